@@ -2,12 +2,11 @@
 
 import os
 import socket
-import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -18,6 +17,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, ReadTimeoutError, SSLError
 
 from hookspecs import Host, ModelError
+from hookspecs.tls import tls_context
 
 MAX_BODY = 256 << 20
 
@@ -214,21 +214,14 @@ class _Pool(urllib3.HTTPConnectionPool):
 
 class _SecureReporting(_Reporting, HTTPSConnection):
     def connect(self) -> None:
-        paths = ssl.get_default_verify_paths()
-        self.ssl_context = _tls(*((path, os.stat(path).st_ctime_ns) for path in (paths.cafile, paths.capath) if path))
+        self.ssl_context = tls_context()
+        if self.proxy_config:
+            self.proxy_config = self.proxy_config._replace(ssl_context=self.ssl_context)
         super().connect()
 
 
 class _SecurePool(urllib3.HTTPSConnectionPool):
     ConnectionCls = _SecureReporting
-
-
-@lru_cache(1)
-def _tls(*authorities: tuple[str, int]) -> ssl.SSLContext:
-    """Reading the authorities costs several turns' work, so connections share them until their files change."""
-    context = urllib3.util.create_urllib3_context()
-    context.load_default_certs()
-    return context
 
 
 def _pools(proxy: str | None) -> urllib3.PoolManager:
