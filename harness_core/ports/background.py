@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from harness_core.errors import log_current
+from harness_core.store.forks import in_each_process
 
 P = TypeVar("P")
 
@@ -17,6 +18,9 @@ class Background(Generic[P]):
 
     def __init__(self, port: P | None) -> None:
         self.port = port
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
         self._backlog: deque[Callable[[P], object]] = deque(maxlen=_BACKLOG)
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None

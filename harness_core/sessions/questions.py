@@ -9,6 +9,7 @@ import msgspec
 from harness_core.errors import NotFound, UsageError
 from harness_core.host.hooks import Hooks
 from harness_core.host.occasion import Occasion
+from harness_core.store.forks import in_each_process
 from harness_core.store.names import iso_time, new_id
 from harness_core.store.settings import SettingsFile
 from hookspecs import Question
@@ -42,6 +43,9 @@ class _Pending:
 class Questions:
     def __init__(self, settings: SettingsFile) -> None:
         self._settings = settings
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
         self._pending: dict[str, _Pending] = {}
 
     def ask(self, occasion: Occasion, hooks: Hooks, question: Question) -> str | None:

@@ -19,7 +19,8 @@ from harness_core.sessions.record import Listener, RunResult, markers
 from harness_core.sessions.request import TurnRequest
 from harness_core.sessions.run import Run
 from harness_core.sessions.services import TurnServices
-from harness_core.store.files import locked_unless_busy, storing
+from harness_core.store.files import interruptible, locked_unless_busy, storing
+from harness_core.store.forks import in_each_process
 from hookspecs import Session
 
 MAX_IDLE = 32
@@ -46,19 +47,25 @@ class Sessions:
         """Each wraps every top-level turn, from before `Run.prepare` to its end."""
         self.listeners = Listeners()
         self.closed = False
-        self._runs: dict[str, Run] = {}
-        self._open: dict[str, _Open] = {}
-        self._busy: dict[str, threading.Thread] = {}
-        self._changed = threading.Condition()
+        self._closing = False
+        in_each_process(self._reset)
         services = TurnServices(self)
         core.host.services.add("question", services.question)
         core.host.services.add("run", services.run)
 
+    def _reset(self) -> None:
+        self._runs: dict[str, Run] = {}
+        self._open: dict[str, _Open] = {}
+        self._busy: dict[str, threading.Thread] = {}
+        self._changed = threading.Condition()
+
     def run(self, request: TurnRequest, listeners: Sequence[Listener] = ()) -> RunResult:
+        self._check_open()
         self.recover()
         try:
             with self._holding(request.session_id) as held, ExitStack() as wrappers:
                 held.running = run = Run(self.core, request, held.resources)
+                wrappers.enter_context(interruptible(lambda: run.occasion.interrupt.check()))
                 wrappers.enter_context(self.tracking(run))
                 for wrapper in self.around:
                     wrappers.enter_context(wrapper(run))
@@ -132,16 +139,26 @@ class Sessions:
         self._close(session_id)
 
     def close(self) -> None:
+        with self._changed:
+            self._check_outside_turns(list(self._open))
+            self._closing = True
         self._stop(list(self._open))
         for session_id in list(self._open):
             self.end(session_id)
         self.closed = True
 
+    def _check_open(self) -> None:
+        if self._closing:
+            raise Refused("This harness is closed.", "Make a new Harness.")
+
+    def _check_outside_turns(self, session_ids: list[str]) -> None:
+        if threading.current_thread() in map(self._busy.get, session_ids):
+            raise Conflict("A turn cannot wait for its own end.", "From inside a turn, call sessions.interrupt.")
+
     def _stop(self, session_ids: list[str]) -> None:
         """Interrupt their turns, and wait until those are over."""
         with self._changed:
-            if threading.current_thread() in map(self._busy.get, session_ids):
-                raise Conflict("A turn cannot wait for its own end.", "From inside a turn, call sessions.interrupt.")
+            self._check_outside_turns(session_ids)
             while busy := [id for id in session_ids if id in self._busy]:
                 all_reached = sum(map(self.interrupt, busy)) == len(busy)
                 self._changed.wait_for(lambda: self._busy.keys().isdisjoint(busy), _LAST_HOOKS if all_reached else 0.05)
@@ -165,6 +182,7 @@ class Sessions:
             refusal = f"The session {session_id} is in the middle of another turn."
             exits.enter_context(locked_unless_busy(self.core.catalog.folder(session_id) / "turn", refusal))
             with self._changed:
+                self._check_open()
                 held = self._open[session_id] = self._open.pop(session_id, _Open())
                 self._busy[session_id] = threading.current_thread()
             try:

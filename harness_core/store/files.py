@@ -3,13 +3,20 @@
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from harness_core.errors import Conflict, StorageError
+from harness_core.store import forks
 
 Stamp = tuple[int, int, int, int]
+
+_PATIENCE = 0.25
+"""Seconds. A lock that is held for less is always waited for, so that an interrupted turn can still be recorded."""
+_check: ContextVar[Callable[[], None] | None] = ContextVar("check", default=None)
 
 
 def stamp(path: str | Path) -> Stamp | None:
@@ -71,11 +78,45 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     with storing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    with holding(descriptor, wait=wait):
+        yield
+
+
+@contextmanager
+def holding(descriptor: int, *, wait: bool = True) -> Iterator[None]:
+    """Lock an open file for the length of the block, and then close it. No forked child shares the lock."""
+    process = os.getpid()
+    forks.keep_from_children(descriptor)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        _lock(descriptor, wait)
         yield
     finally:
+        if os.getpid() == process:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked just as it was opened has a copy
+        forks.release(descriptor)
         os.close(descriptor)
+
+
+@contextmanager
+def interruptible(check: Callable[[], None]) -> Iterator[None]:
+    """Inside the block, a long wait for any lock calls `check`, which raises to give up."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
+
+
+def _lock(descriptor: int, wait: bool) -> None:
+    if not wait or (check := _check.get()) is None:
+        return fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    started = time.monotonic()
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if (waited := time.monotonic() - started) > _PATIENCE:
+            check()
+        time.sleep(min(0.0005 + waited / 4, 0.02))
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """`harness run`."""
 
 import os
-import select
 import signal
 import stat
 import sys
+import threading
 from typing import Any
 
 import click
@@ -73,9 +73,14 @@ def _piped(*, asked_for: bool) -> str:
     """A slow producer is waited for, since a turn on half its input would be a wrong one."""
     if sys.stdin is None or (stat.S_ISCHR(os.fstat(0).st_mode) and not asked_for):
         return ""
-    if not select.select([0], [], [], 3)[0] and not os.isatty(0):
-        warn("Waiting for standard input. If none is meant, add: < /dev/null")
-    if len(data := sys.stdin.buffer.read(_MAX_INPUT + 1)) > _MAX_INPUT:
+    notice = threading.Timer(0.75, warn, ["Waiting for standard input to end. If none is meant, add: < /dev/null"])
+    if not os.isatty(0):
+        notice.start()
+    try:
+        data = sys.stdin.buffer.read(_MAX_INPUT + 1)
+    finally:
+        notice.cancel()
+    if len(data) > _MAX_INPUT:
         raise UsageError(f"Standard input is larger than {_MAX_INPUT >> 20} MiB.", "Name the file in the prompt.")
     if b"\0" in data:
         raise UsageError("Standard input is not UTF-8 text.")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from harness_core.errors import PluginError
 from harness_core.host.sandbox.interpreter import clean_python
+from harness_core.store import forks
 from harness_core.worker.wire import ORDER_SIZE
 
 _PATIENCE = 30
@@ -33,8 +34,7 @@ class Child(NamedTuple):
 
 class Forker:
     def __init__(self) -> None:
-        self._server: _Server | None = None
-        self._lock = threading.Lock()
+        forks.in_each_process(self._reset)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < (wanted := _DESCRIPTORS if hard < 0 else min(hard, _DESCRIPTORS)):
             with suppress(ValueError, OSError):
@@ -71,6 +71,10 @@ class Forker:
         with self._lock:
             self._stop()
 
+    def _reset(self) -> None:
+        self._server: _Server | None = None
+        self._lock = threading.Lock()
+
     def _order(self, server: _Server, pid: int, descriptors: list[int]) -> int:
         try:
             socket.send_fds(server.control, [b"%*d" % (ORDER_SIZE, pid)], descriptors)
@@ -90,6 +94,7 @@ class Forker:
     def _stop(self) -> None:
         server, self._server = self._server, None
         if server:
+            forks.release(server.control.fileno())
             server.control.close()
             try:
                 server.process.wait(5)
@@ -110,5 +115,6 @@ def _start() -> _Server:
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )
+    forks.keep_from_children(control.fileno())  # the server ends the workers when this closes
     control.settimeout(_PATIENCE)
     return _Server(process, control)
