@@ -21,9 +21,9 @@ class Download(NamedTuple):
 
 
 class Files(Protocol):
-    """The file system without the harness's own files. Relative paths start at the working folder.
+    """The file system without the harness's own files, and without what deny rules close.
 
-    Whatever is refused or fails raises `ToolError`.
+    Relative paths start at the working folder. Whatever is refused or fails raises `ToolError`.
     """
 
     def resolve(self, path: str) -> str:
@@ -34,6 +34,9 @@ class Files(Protocol):
 
     def open_each(self, paths: Iterable[str]) -> Iterator[tuple[str, IO[bytes]]]:
         """Open what `walk` gave, each until the next is asked for. A file that is refused or fails is left out."""
+
+    def readable(self, paths: Iterable[str]) -> Iterator[str]:
+        """Those of these real, absolute paths that may be read or named: not private, and closed by no deny rule."""
 
     def write(self, path: str, content: bytes) -> None:
         """Replace a file in one step, making its folders."""

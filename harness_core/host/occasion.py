@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness_core.host.denials import Denials
 from harness_core.host.interrupt import Interrupt
+from harness_core.ports.redaction import Redactor
 from hookspecs import Caller, Usage
 from hookspecs.context import Facts
 
@@ -20,6 +22,7 @@ class Resources:
     """Workers, commands and whatever else lasts while a session is open."""
 
     def __init__(self) -> None:
+        self.redactor = Redactor()
         self._kept: dict[object, Any] = {}
         self._exits = ExitStack()
         self._lock = threading.RLock()
@@ -91,9 +94,15 @@ class Occasion:
     """Each is given a shell command of the agent's, and adds variables for that command alone."""
     shell_sockets: list[Path] = field(default_factory=list)
     """Sockets of the harness that the agent's shell may reach."""
+    denials: Callable[[str | None], Denials] = lambda tool: Denials()
+    """What the deny rules close at this moment, to one tool or, for None, to any reader."""
     notices: Counter[str] = field(default_factory=Counter)
     parent: "Occasion | None" = None
     _spending: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.resources.redactor
 
     @property
     def root(self) -> "Occasion":

@@ -27,15 +27,11 @@ class Denied(Frozen, frozen=True):
 
 
 class Junction:
-    """Where connected apps and the secret broker meet the road. This one changes nothing."""
+    """Where connected apps meet the road. This one changes nothing."""
 
     def route(self, call: ToolCall, tool: Tool) -> tuple[ToolCall, Tool]:
         """The real call that this one stands for, which is what hooks and the gate see. It may raise `ToolError`."""
         return call, tool
-
-    def redact(self, text: str) -> str:
-        """A result's text before any hook sees it."""
-        return text
 
     def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:
         """Hears of a result once it has passed the hooks."""
@@ -76,7 +72,7 @@ class Road:
 
     def redact(self, text: str) -> str:
         """A text without the secrets that the harness knows, before any hook sees it."""
-        return self.without_key(self.junction.redact(text))
+        return self.without_key(self._occasion.redactor.text(text))
 
     def answer(self, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
         """Answer each call, in order. Neighbours whose tools are `concurrent` run side by side."""

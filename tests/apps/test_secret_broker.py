@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from harness_core import Caller, Scope
 from harness_core.errors import HarnessError, UsageError
-from harness_core.parts.apps.redaction import Redactor
+from harness_core.ports.redaction import Redactor
 from harness_core.testing.script import call
 from hookspecs import hookimpl
 

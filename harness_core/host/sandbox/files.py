@@ -1,4 +1,4 @@
-"""The file system as the agent's tools see it: without the harness's own files."""
+"""The file system as the agent's tools see it: without the harness's own files, or what deny rules close."""
 
 import builtins
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from harness_core.errors import UsageError
+from harness_core.host.denials import Denials
 from harness_core.store.roots import Roots, given_path
 from harness_core.store.walk import repository_of, walk
 from hookspecs import ToolError
@@ -51,7 +52,10 @@ def installation() -> tuple[str, ...]:
 
 
 class GuardedFiles:
-    def __init__(self, roots: Roots, cwd: Path, is_kept_output: Callable[[str], bool]) -> None:
+    def __init__(
+        self, roots: Roots, cwd: Path, is_kept_output: Callable[[str], bool], denials: Denials | None = None
+    ) -> None:
+        self._denials = denials or Denials()
         self._roots = roots
         self._cwd = cwd
         self._is_kept_output = is_kept_output
@@ -72,20 +76,25 @@ class GuardedFiles:
             ):
                 state_files = cache(self._state_files)
                 for path in neighbours:
-                    if not self._is_private(real + (name := os.path.basename(path))):
+                    if self._is_readable(real + (name := os.path.basename(path))):
                         with suppress(OSError, ToolError), _open_in(folder, name, path, state_files) as file:
                             yield path, file
+
+    def readable(self, paths: Iterable[str]) -> Iterator[str]:
+        return filter(self._is_readable, paths)
 
     def write(self, path: str, content: bytes) -> None:
         real = resolve(path, self._cwd)
         if any(inside(real, place) for place in (*map(str, self._roots), *installation())):
             raise ToolError(f"{path} belongs to the harness, so no tool may change it.")
+        self._obey(self._denials.writing, path, real)
         with _explained(path), _parent_of(real, make=True) as (folder, name):
             _replace(folder, name, content)
 
     def list(self, path: str) -> builtins.list[str]:
         with _explained(path), os.scandir(self._to_read(path)) as entries:
-            return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+            found = ((entry, "/" * entry.is_dir()) for entry in entries)
+            return sorted(entry.name + end for entry, end in found if not self._denials.reading(entry.path + end))
 
     def walk(self, path: str) -> Iterator[str]:
         real = self._to_read(path)
@@ -98,12 +107,23 @@ class GuardedFiles:
             return False if entry.name == ".git" or (entry.is_dir() and self._is_private(entry.path)) else None
 
         top = str(repository_of(Path(real)) or real)
-        yield from (entry.path for entry in walk(real, verdict, top) if entry.is_file(follow_symlinks=False))
+        files = (entry.path for entry in walk(real, verdict, top) if entry.is_file(follow_symlinks=False))
+        yield from (file for file in files if not self._denials.reading(file))
 
     def _to_read(self, path: str) -> str:
         if self._is_private(real := resolve(path, self._cwd)):
             raise ToolError(f"{path} is private to the harness, so no tool may read it.")
+        self._obey(self._denials.reading, path, real)
         return real
+
+    def _obey(self, rule_against: Callable[[str], str | None], path: str, real: str) -> None:
+        """A rule holds both for a path as it is spelt and for where it leads."""
+        spelt = os.path.normpath(self._cwd / os.path.expanduser(path))
+        if rule := rule_against(real) or rule_against(spelt):
+            raise ToolError(f"The rule {rule} denies it.")
+
+    def _is_readable(self, real: str) -> bool:
+        return not (self._is_private(real) or self._denials.reading(real))
 
     def _is_private(self, real: str) -> bool:
         for root, readable in ((self._roots.state, READABLE_STATE), (self._roots.data, READABLE_DATA)):

@@ -7,7 +7,7 @@ from harness_core.errors import HarnessError, NotFound, Refused
 from harness_core.host.occasion import Occasion
 from harness_core.parts.apps.apps import Apps
 from harness_core.parts.apps.grants import AppTool, Grant, digest
-from harness_core.parts.apps.redaction import Redactor
+from harness_core.ports.redaction import Redactor
 from harness_core.store.names import now
 from harness_core.tools.toolbox import Tool
 from hookspecs import Question, Session, ToolCall, ToolError, ToolResult
@@ -39,7 +39,7 @@ class Access(NamedTuple):
 
     @property
     def redactor(self) -> Redactor:
-        return Redactor.of(self.occasion.resources)
+        return self.occasion.redactor
 
     def hide_stored_secrets(self) -> None:
         """Those that this caller is not given may still lie in a file that it reads."""

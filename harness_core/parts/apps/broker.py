@@ -8,9 +8,9 @@ from pathlib import Path
 
 from harness_core.errors import NotFound, UsageError
 from harness_core.parts.apps.part import BROKER_FILE
-from harness_core.parts.apps.redaction import MIN_LENGTH, Redactor
 from harness_core.plugins.attachments import Scope
 from harness_core.ports.apps import SecretProvider
+from harness_core.ports.redaction import MIN_LENGTH, Redactor
 from harness_core.ports.secrets import SecretStore
 from harness_core.store.document import Document, Versioned
 from hookspecs import Session, ToolError

@@ -74,9 +74,6 @@ class TurnJunction(Junction):
         owner = tool.owner._replace(runtime=_Target(self.access, grant, found))
         return ToolCall(call.id, name, call.args.get("args") or {}), Tool(owner, info, gated)
 
-    def redact(self, text: str) -> str:
-        return self.access.redactor.text(text)
-
     def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:
         if routed := self._routed.pop(call.id, None):
             args = (call.args.get("args") or {}) if call.name == CALL_TOOL else call.args

@@ -18,6 +18,7 @@ from harness_core.parts.apps.grants import Grant
 from harness_core.plugins.description import McpServer
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.servers import expanded, variables_used
+from harness_core.ports.redaction import names_credential
 
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|DISPLAY|WAYLAND_DISPLAY"
@@ -25,8 +26,6 @@ _INHERITED = re.compile(
     r"|(?:UV|PIP)_INDEX_URL|UV_DEFAULT_INDEX"
 )
 """What a server that a person added gets of their environment, besides what its definition names."""
-
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth|cookie|_pat$|dsn|database_ur", re.IGNORECASE)
 
 
 class ServerStart(NamedTuple):
@@ -47,7 +46,7 @@ def launch(access: Access, grant: Grant) -> ServerStart:
     else:
         made = _persons(access, grant.server, grant.name)
     for name, value in (made.server.env | made.server.headers).items():
-        if _SECRET_NAME.search(name):
+        if names_credential(name):
             access.redactor.add(name, re.sub(r"(?i)^(?:bearer|basic|token) ", "", value))
     return made
 
@@ -62,7 +61,7 @@ def _persons(access: Access, stored: McpServer, name: str) -> ServerStart:
     for variable in sorted(variables_used(server)):
         if variable not in environ and (use := f"${{{variable}}}") in settings:  # an argument may be meant for a shell
             raise NotFound(f"The app {name} uses {use}, which is not set.", f"Run: harness secrets set {variable}")
-        if variable in secrets or _SECRET_NAME.search(variable):
+        if variable in secrets or names_credential(variable):
             access.redactor.add(variable, environ.get(variable, ""))
     folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
     server = expanded(server.replace(cwd=None), folder, folder, access.occasion.cwd or folder, {}, environ)
@@ -82,7 +81,12 @@ def _plugins(access: Access, declared: McpServer, plugin: Plugin) -> ServerStart
     assert plugin.path
     permissions, data = shelf.grants.effective(plugin), shelf.roots.plugin_data(plugin.key)
     environ = {name: os.environ[name] for name in permissions.env if name in os.environ}
-    server = expanded(declared, plugin.path, data, cwd or data, shelf.settings.values(plugin), environ)
+    settings = shelf.settings.values(plugin)
+    access.redactor.add_environment(environ)
+    for name, setting in plugin.description.settings.items():
+        if setting.type == "secret":
+            access.redactor.add(name, settings[name])
+    server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
     if server.command:
         command = confined_command(shelf, plugin, [server.command, *server.args], server.env, cwd)
         return ServerStart(server, partial(_start, command, server.cwd))

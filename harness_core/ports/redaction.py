@@ -4,37 +4,52 @@ import re
 import threading
 from base64 import b64encode
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from json import dumps
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from harness_core.host.occasion import Resources
-
 MIN_LENGTH = 4
 """A shorter value would be found in most texts."""
 
+_PLACEHOLDER = re.compile(
+    r"(?is).{0,7}|(sk-)?(not?[-_ ]?(key[-_ ]?)?(needed|required|used)|lm-studio|placeholder|anything|whatever)"
+)
+"""What people give as the key of a server that wants none. A text may hold these words for other reasons."""
+
+_CREDENTIAL = re.compile(r"(?i)key|token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|_pat$|dsn|database_ur")
 _MIN_PIECE = 8
 _MIN_LINE = 16
 _TOKENS_KEPT = 64
 
 
 class Redactor:
-    """Knows every secret that one session has met, in the forms that programs commonly print."""
+    """Replaces secrets, in the forms that programs commonly print, with `[redacted NAME]`.
+
+    A session has one. Whatever hands out a secret adds it here first: a plugin's settings, an account, an app's
+    sign-in, the broker. Redact a text before cutting it, since half a secret is not recognised.
+    """
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
         self._tokens: deque[str] = deque(maxlen=_TOKENS_KEPT)
         self._lock = threading.Lock()
 
-    @classmethod
-    def of(cls, resources: Resources) -> "Redactor":
-        return resources.keep("redactor", cls)
-
-    def add(self, name: str, value: str) -> None:
-        if len(value.strip()) >= MIN_LENGTH and value not in self._names:
+    def add(self, name: str, value: str | None) -> None:
+        if value and len(value.strip()) >= MIN_LENGTH and value not in self._names:
             with self._lock:
                 self._names = dict.fromkeys(_forms(value), name) | self._names
+
+    def add_key(self, key: str | None, name: str = "key") -> None:
+        """Add what may be only a placeholder, such as an account's key."""
+        if key and not _PLACEHOLDER.fullmatch(key):
+            self.add(name, key)
+
+    def add_environment(self, variables: Mapping[str, str]) -> None:
+        """Add the variables whose names suggest a credential."""
+        for name, value in variables.items():
+            if names_credential(name):
+                self.add_key(value, name)
 
     def add_token(self, token: str) -> None:
         """There may be a new token for every request, so only the latest are remembered."""
@@ -43,6 +58,8 @@ class Redactor:
                 self._tokens.append(token)
 
     def text(self, text: str) -> str:
+        if not (self._names or self._tokens):
+            return text
         with self._lock:
             names = dict.fromkeys(self._tokens, "token") | self._names
         if not (found := sorted((form for form in names if form in text), key=len, reverse=True)):
@@ -50,19 +67,26 @@ class Redactor:
         return re.sub("|".join(map(re.escape, found)), lambda match: f"[redacted {names[match[0]]}]", text)
 
     def json(self, value: Any) -> Any:
+        """A copy of JSON data, with each text in it redacted."""
         if isinstance(value, dict):
-            return {self.text(key): self.json(item) for key, item in value.items()}
+            return {self.json(key): self.json(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.json(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
+
+
+def names_credential(name: str) -> bool:
+    """Whether the name of a variable or a header suggests that its value is a secret."""
+    return bool(_CREDENTIAL.search(name))
 
 
 def _forms(value: str) -> Iterator[str]:
     yield value
     value = value.strip()
     raw = value.encode(errors="replace")
-    yield from (value, dumps(value)[1:-1], dumps(value, ensure_ascii=False)[1:-1])
+    yield from (value, repr(value)[1:-1], repr(raw)[2:-1], dumps(value)[1:-1], dumps(value, ensure_ascii=False)[1:-1])
     yield from (quote(raw), quote(raw, safe=""), quote_plus(raw), raw.hex(), raw.hex().upper())
+    yield quote(raw, safe="!#$%&'()*+,/:;=?@[]~")  # as an HTTP client writes a URL that it was given whole
     # `read` and `grep` put something before each line of a key.
     yield from (line.strip() for line in value.splitlines() if len(line.strip()) >= _MIN_LINE)
     for skipped in range(3):  # inside longer data, a value may start at any of three places in a group

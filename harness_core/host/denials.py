@@ -1,0 +1,22 @@
+"""What deny rules close, as the code that opens files and addresses sees it."""
+
+from hookspecs import ToolError
+
+
+class Denials:
+    """Each question is answered with the rule that forbids it, or None. This one, for outside a turn, has no rules."""
+
+    def reading(self, path: str) -> str | None:
+        """`path` is absolute, and no link in it is followed. A folder's ends in a slash."""
+        return None
+
+    def writing(self, path: str) -> str | None:
+        return None
+
+    def fetching(self, url: str) -> str | None:
+        return None
+
+    def check_url(self, url: str) -> None:
+        """Raise `ToolError` if a request may not go there."""
+        if rule := self.fetching(url):
+            raise ToolError(f"The rule {rule} denies the address that it leads to.")
