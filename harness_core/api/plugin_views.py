@@ -75,7 +75,7 @@ class PluginView(Frozen, frozen=True, kw_only=True):
 
 
 def view(host: PluginHost, plugin: Plugin, standing: Standing) -> PluginView:
-    id, description, report = plugin.id, plugin.description, host.health.report(plugin.id)
+    id, description, report = plugin.id, plugin.description, host.health.report(plugin.key)
     problems = [problem for problem in (plugin.error, *description.problems) if problem]
     problems += host.shelf.settings.ignored(plugin)
     obstacle, trust = standing.obstacle(plugin), standing.trust.state(plugin)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from harness_core.errors import PluginError
+from harness_core.errors import HarnessError, Interrupted, PluginError
 from harness_core.host.health import Health
 from harness_core.host.occasion import Occasion
 from harness_core.host.runtime import Crash, PluginCall, Runtime
@@ -44,14 +44,19 @@ class Active(NamedTuple):
                 if kind in (("model", "models") if isinstance(error, ModelError) else ("tool", "check")):
                     raise
                 raise Crash(str(error), "") from error
+            except HarnessError as error:
+                if kind not in ("hook", "section") or isinstance(error, PluginError | Interrupted):
+                    raise
+                self.occasion.interrupt.check()
+                raise Crash(f"{type(error).__name__}: {error}", "") from error
         except PluginError as error:
             trace = error.trace if isinstance(error, Crash) else ""
             self.health.called(
-                self.plugin.id, invocation.label, time.perf_counter() - started, *map(self.redact, (str(error), trace))
+                self.plugin.key, invocation.label, time.perf_counter() - started, *map(self.redact, (str(error), trace))
             )
             raise
         if self.plugin.third_party:
-            self.health.called(self.plugin.id, invocation.label, time.perf_counter() - started)
+            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started)
         return value
 
     def call_hook(self, info: HookInfo, payloads: dict[str, Any]) -> Any:

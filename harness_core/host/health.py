@@ -8,6 +8,7 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.store.document import Document, Versioned
+from harness_core.store.forks import in_each_process
 from harness_core.store.names import now
 from hookspecs.frozen import Frozen
 
@@ -35,51 +36,63 @@ class _Reports(Versioned):
 
 
 class Health:
-    """News gathers in memory, and `flush` merges it into the file."""
+    """News gathers in memory, and `flush` merges it into the file. It is by `Plugin.key`, not by id."""
 
     def __init__(self, state_dir: Path) -> None:
         self._document = Document(state_dir / "plugin-hooks.json", _Reports, cache=True)
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
         self._news: dict[str, Report] = {}
         self._timings: dict[tuple[str, str], tuple[float, str | None]] = {}
         self._lock = threading.Lock()
 
-    def report(self, plugin_id: str) -> Report:
+    def report(self, key: str) -> Report:
         self.flush()
-        return self._document.read().plugins.get(plugin_id) or Report()
+        return self._document.read().plugins.get(key) or Report()
 
-    def listens(self, plugin_id: str, hooks: list[str]) -> None:
+    def listens(self, key: str, hooks: list[str]) -> None:
         with self._lock:
-            self._of(plugin_id).listens = hooks
+            self._of(key).listens = hooks
 
-    def called(self, plugin_id: str, what: str, seconds: float, error: str | None = None, trace: str = "") -> None:
+    def called(self, key: str, what: str, seconds: float, error: str | None = None, trace: str = "") -> None:
         with self._lock:
-            self._timings[plugin_id, what] = seconds, error
+            self._timings[key, what] = seconds, error
             if error:
-                news = self._of(plugin_id)
+                news = self._of(key)
                 news.last_error, news.traceback = f"{what}: {error}", trace or None
 
-    def log(self, plugin_id: str, text: str) -> None:
+    def log(self, key: str, text: str) -> None:
         with self._lock:
-            news = self._of(plugin_id)
+            news = self._of(key)
             news.log = (news.log + text[-_LOG_SIZE:])[-_LOG_SIZE:]
 
-    def forget(self, plugin_id: str) -> None:
+    def forget(self, key: str) -> None:
         self.flush()
         with self._document.edit() as reports:
-            reports.plugins.pop(plugin_id, None)
+            reports.plugins.pop(key, None)
+
+    def drop_texts(self) -> None:
+        """Forget all that plugins wrote, which may quote a session."""
+        self.flush()
+        with self._document.edit() as reports:
+            for report in reports.plugins.values():
+                report.log, report.last_error, report.traceback = "", None, None
+                failed = {what: outcome for what, outcome in report.outcomes.items() if outcome.error}
+                report.outcomes |= {what: outcome.replace(error="failed") for what, outcome in failed.items()}
 
     def flush(self) -> None:
         with self._lock:
-            for (plugin_id, what), (seconds, error) in self._timings.items():
-                self._of(plugin_id).outcomes[what] = Outcome(now(), round(seconds * 1000, 3), error)
+            for (key, what), (seconds, error) in self._timings.items():
+                self._of(key).outcomes[what] = Outcome(now(), round(seconds * 1000, 3), error)
             all_news, self._news, self._timings = self._news, {}, {}
         if all_news:
             with suppress(StorageError), self._document.edit() as reports:
-                for plugin_id, news in all_news.items():
-                    _merge(reports.plugins.setdefault(plugin_id, Report()), news)
+                for key, news in all_news.items():
+                    _merge(reports.plugins.setdefault(key, Report()), news)
 
-    def _of(self, plugin_id: str) -> Report:
-        return self._news.setdefault(plugin_id, Report())
+    def _of(self, key: str) -> Report:
+        return self._news.setdefault(key, Report())
 
 
 def _merge(report: Report, news: Report) -> None:

@@ -23,6 +23,7 @@ from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.shelf import Shelf
 from harness_core.plugins.standing import Choice, Obstacle, Standing
 from harness_core.ports.secrets import SecretStore
+from harness_core.store.forks import in_each_process
 from harness_core.store.settings import SettingsFile
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.registration import Registration
@@ -45,6 +46,9 @@ class PluginHost:
         self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
         self._local: dict[str, Local] = {}
         self._forker: Forker | None = None
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
         self._lock = threading.RLock()
 
     @property
@@ -98,7 +102,7 @@ class PluginHost:
             runtime, registration = self._load(plugin, occasion)
             self.application_events.check(registration)
         except PluginError as error:
-            self.health.called(plugin.id, "load", 0, str(error), error.trace if isinstance(error, Crash) else "")
+            self.health.called(plugin.key, "load", 0, str(error), error.trace if isinstance(error, Crash) else "")
             raise
         if plugin.third_party and plugin.description.contributions:
             plugin = self.shelf.sealed.copy_of(plugin)
@@ -124,7 +128,7 @@ class PluginHost:
         self.shelf.trust.note_guard(plugin, registration.guards)
         if self.registrations.get(plugin, settings) != registration:
             self.registrations.put(plugin, settings, registration)
-            self.health.listens(plugin.id, sorted({info.hook for info in registration.hooks}))
+            self.health.listens(plugin.key, sorted({info.hook for info in registration.hooks}))
 
     def close(self) -> None:
         if self._forker:
@@ -162,7 +166,7 @@ class PluginHost:
         if (registration := self.registrations.get(plugin, settings)) is None:
             started = time.perf_counter()
             registration = remote.learn(occasion)
-            self.health.called(plugin.id, "load", time.perf_counter() - started)
+            self.health.called(plugin.key, "load", time.perf_counter() - started)
         return remote, registration
 
     def _in_process(self, plugin: Plugin, settings: dict[str, Any]) -> Local:

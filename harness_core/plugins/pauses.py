@@ -46,6 +46,13 @@ class Pauses:
             with suppress(StorageError), self._document.edit() as records:
                 records.plugins.get(plugin.key, _Record(None)).failures.pop(what, None)
 
+    def drop_texts(self) -> None:
+        """Forget the errors that the reasons quote. The pauses stay."""
+        with self._document.edit() as records:
+            for key, record in records.plugins.items():
+                if record.paused:
+                    records.plugins[key] = record.replace(paused=f"it failed {MAX_FAILURES} times in a row")
+
     def resume(self, key: str) -> None:
         if key in self._document.read().plugins:
             with self._document.edit() as records:

@@ -1,5 +1,7 @@
 """Running a plugin's `async def` from synchronous code."""
 
+import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
@@ -8,7 +10,12 @@ class Awaiter:
     """Event loops are kept between calls, so what a plugin binds to one keeps working. asyncio loads on first use."""
 
     def __init__(self) -> None:
-        self._idle: list[Any] = []
+        self._loops: defaultdict[int, list[Any]] = defaultdict(list)
+
+    @property
+    def _idle(self) -> list[Any]:
+        """A forked child shares its parent's loops in the kernel, so it must neither run nor close them."""
+        return self._loops[os.getpid()]
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
         import asyncio

@@ -16,6 +16,7 @@ from harness_core.host.events.outbox import Intent, Letter
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.standing import Standing
+from harness_core.store.forks import in_each_process
 from harness_core.worker.registration import Registration
 from hookspecs import Caller, Event
 
@@ -31,8 +32,11 @@ class Events:
         self._outbox = host.outbox
         self._host = host
         self._application = list(application)
-        self._couriers: dict[str, Courier] = {}
         self._found: dict[str, Plugin] = {}
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._couriers: dict[str, Courier] = {}
         self._locked: list[tuple[Caller, dict[str, str]]] = []
         self._vouched: dict[str, str] = {}
         self._lock = threading.Lock()

@@ -1,19 +1,18 @@
 """`outbox/`: the events that are not delivered yet, kept so that no crash comes between a write and its event."""
 
-import fcntl
 import os
+import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from harness_core.errors import StorageError
-from harness_core.store.document import Versioned, load, save
-from harness_core.store.files import locked, storing
-from harness_core.store.names import new_id
+from harness_core.store.document import Document, Versioned, load, save
+from harness_core.store.files import holding, locked, storing
 from hookspecs.frozen import Frozen
 
 _SHOWN = 10
@@ -39,6 +38,10 @@ class Intent(Versioned):
     def came_true(self) -> bool:
         with storing(path := Path(os.fsdecode(self.witness))):
             return path.is_file() and self.mark.encode() in path.read_bytes()
+
+
+class _Sequence(Versioned):
+    last: int | None = None
 
 
 class Parked(Frozen, frozen=True):
@@ -101,6 +104,7 @@ class Outbox:
     def __init__(self, state_dir: Path) -> None:
         self._intents = state_dir / "outbox/intents"
         self._queues = state_dir / "outbox/plugins"
+        self._sequence = Document(state_dir / "outbox/sequence.json", _Sequence, cache=True)
 
     def queue(self, plugin_id: str) -> Queue:
         return Queue(self._queues / plugin_id)
@@ -112,13 +116,13 @@ class Outbox:
     @contextmanager
     def recording(self, intent: Intent) -> Iterator[None]:
         """Put the intent on disk before the block writes. Its lock tells other processes that the writer is alive."""
-        path = self._intents / f"{new_id()}.json"
-        with storing(path):
-            self._intents.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
+        path = self._intents / f"{self._next_name()}.json"
+        with ExitStack() as held:
+            with storing(path):
+                self._intents.mkdir(parents=True, exist_ok=True)
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                held.enter_context(holding(descriptor))
             with storing(path), open(descriptor, "wb", closefd=False) as file:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
                 file.write(msgspec.json.encode(intent) + b"\n")
                 file.flush()
                 os.fsync(descriptor)
@@ -129,8 +133,6 @@ class Outbox:
             finally:
                 with suppress(StorageError):  # the intent stays, and the next writer settles it
                     self._settle(path, intent, done or intent.came_true())
-        finally:
-            os.close(descriptor)
 
     def recover(self) -> None:
         """Settle what dead writers left. This comes before any new write, which might replace a witness."""
@@ -140,10 +142,21 @@ class Outbox:
                     with suppress(OSError, StorageError):  # its writer is alive, or it must wait for better times
                         self._recover(path)
 
+    def _next_name(self) -> str:
+        """The time in microseconds or, if the clock has been set back, just after that of the write before."""
+        with self._sequence.edit() as sequence:
+            last = self._latest_stored() if sequence.last is None else sequence.last
+            sequence.last = max(time.time_ns() // 1000, last + 1)
+        return f"{sequence.last:013x}{os.urandom(4).hex()}"
+
+    def _latest_stored(self) -> int:
+        queues = [self.queue(plugin_id) for plugin_id in self.plugins()]
+        paths = [*_files(self._intents), *(path for queue in queues for path in queue.waiting() + queue.parked())]
+        return max((int(when[0], 16) for path in paths if (when := re.match("[0-9a-f]{13}", path.name))), default=0)
+
     def _recover(self, path: Path) -> None:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            content, status = file.read(), path.stat()
+        with holding(os.open(path, os.O_RDONLY), wait=False):
+            content, status = path.read_bytes(), path.stat()
             if content.endswith(b"\n"):
                 intent = load(path, Intent)
                 self._settle(path, intent, intent.came_true())

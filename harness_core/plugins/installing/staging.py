@@ -1,12 +1,11 @@
 """Building a folder out of sight, so that it appears whole or not at all, even if the process is killed."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from harness_core.store.files import locked, storing
+from harness_core.store.files import holding, locked, storing
 from harness_core.store.names import new_id
 
 _STAGING = "staging"
@@ -52,10 +51,10 @@ class Scratch:
 def scratch_in(state_dir: Path) -> Iterator[Scratch]:
     """A scratch folder for the length of the block. Its lock tells other processes that it is not abandoned."""
     scratch = Scratch(state_dir, state_dir / _STAGING / new_id())
-    with storing(state_dir):
+    with storing(state_dir), ExitStack() as held:
         with locked(state_dir / _STAGING):
             scratch.path.mkdir(parents=True)
-            descriptor = _hold(scratch.path)
+            held.enter_context(_holding(scratch.path))
         try:
             yield scratch
         except OSError as error:
@@ -63,25 +62,17 @@ def scratch_in(state_dir: Path) -> Iterator[Scratch]:
                 raise
         finally:
             scratch.clear()
-            os.close(descriptor)
 
 
 def clear_abandoned(state_dir: Path) -> None:
     """Undo what killed processes left."""
     with suppress(OSError):
         for name in os.listdir(state_dir / _STAGING):
-            with suppress(OSError):
+            with suppress(OSError), ExitStack() as held:
                 with locked(state_dir / _STAGING):
-                    descriptor = _hold(path := state_dir / _STAGING / name)
+                    held.enter_context(_holding(path := state_dir / _STAGING / name))
                 Scratch(state_dir, path).clear()
-                os.close(descriptor)
 
 
-def _hold(folder: Path) -> int:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
+def _holding(folder: Path) -> AbstractContextManager[None]:
+    return holding(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), wait=False)

@@ -19,7 +19,7 @@ from harness_core.store.programs import run_program
 _NOTHING_RUNS = ("--no-config", "--no-sources", "--only-binary", ":all:", "--no-python-downloads")
 _PASSED = re.compile(
     r"HOME|NETRC|SSL_(CERT_FILE|CERT_DIR|CLIENT_CERT)|(?i:(https?|all|no)_proxy)"
-    r"|UV_(INDEX|DEFAULT_INDEX|(EXTRA_)?INDEX_URL|INDEX_\w+_(USERNAME|PASSWORD)|NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|OFFLINE)"
+    r"|UV_(INDEX|DEFAULT_INDEX|(EXTRA_)?INDEX_URL|INDEX_\w+_(USERNAME|PASSWORD)|HTTP_\w+|OFFLINE)"
 )
 _OF_THIS_MACHINE = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 _SHEBANG = re.compile(rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n")
@@ -103,7 +103,7 @@ def _lines(texts: Iterable[str]) -> str:
 def _uv(job: Job, folder: Path, *arguments: str) -> str:
     from uv import find_uv_bin
 
-    own = ("-p", sys.executable, "--cache-dir", str(job.scratch.path / "uv"), "--color", "never")
+    own = ("-p", sys.executable, "--cache-dir", str(job.scratch.path / "uv"), "--color", "never", "--system-certs")
     command = [find_uv_bin(), "pip", *arguments, *_NOTHING_RUNS, *own, *_index_options()]
     env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
     for name in ("INDEX_URL", "EXTRA_INDEX_URL"):

@@ -16,6 +16,7 @@ from harness_core.plugins.description import Description, fallback_id
 from harness_core.plugins.reading import tree
 from harness_core.store.document import Document, Versioned, save
 from harness_core.store.files import is_settled, stamp
+from harness_core.store.forks import in_each_process
 from hookspecs.frozen import Frozen
 
 Layout = Literal["project", "loose", "workspace", "dependencies", "packages"]
@@ -49,6 +50,9 @@ class Scanner:
         stored = Document(cache, _Cache, cache=True).read()
         self._scans = stored.scans if stored.installation == self._installation else {}
         self._unsaved = False
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
 
     def scan(self, folder: Path, layout: Layout = "project", *, sealed: bool = False, only: str = "") -> Scan:

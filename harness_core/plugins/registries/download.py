@@ -9,6 +9,7 @@ from urllib.request import urlopen
 from harness_core.errors import PluginError
 from harness_core.plugins.sources.job import Job
 from harness_core.store.programs import without_credentials
+from hookspecs.tls import tls_context
 
 _SILENCE = 60
 _PATIENCE = 900
@@ -22,7 +23,7 @@ def download(url: str, target: Path, limit: int, job: Job) -> str:
     job.progress(f"Downloading {shown}")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with urlopen(url, timeout=_SILENCE) as response, target.open("wb") as file:
+        with urlopen(url, timeout=_SILENCE, context=tls_context()) as response, target.open("wb") as file:
             while piece := response.read1(1 << 18):
                 digest.update(piece)
                 file.write(piece)

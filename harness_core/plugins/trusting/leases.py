@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from harness_core.store import forks
 from harness_core.store.files import locked, storing
 from harness_core.store.names import new_id
 
@@ -13,7 +14,10 @@ from harness_core.store.names import new_id
 class Leases:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._path = folder / new_id()
+        forks.in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._path = self._folder / new_id()
         self._hashes: dict[str, str] = {}
         self._descriptor: int | None = None
         self._lock = threading.Lock()
@@ -48,6 +52,7 @@ class Leases:
             descriptor, self._descriptor, self._hashes = self._descriptor, None, {}
             if descriptor is not None:
                 self._path.unlink(missing_ok=True)
+                forks.release(descriptor)
                 os.close(descriptor)
 
     def _write(self) -> None:
@@ -55,5 +60,6 @@ class Leases:
             if self._descriptor is None:
                 self._folder.mkdir(exist_ok=True)
                 self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+                forks.keep_from_children(self._descriptor)
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             os.ftruncate(self._descriptor, os.pwrite(self._descriptor, " ".join(self._hashes.values()).encode(), 0))

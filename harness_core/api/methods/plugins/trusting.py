@@ -41,7 +41,7 @@ class Trusting(Listing):
             )
         assert sealed.path
         self._core.host.registrations.forget(plugin.key)
-        self._core.host.health.forget(plugin.id)
+        self._core.host.health.forget(plugin.key)
         self._shelf.trust.trust(plugin, guard=sealed.description.guard or looks_like_guard(sealed.path, sealed.files))
         self._shelf.pauses.resume(plugin.key)
         self._core.host.learn(plugin)
