@@ -13,6 +13,7 @@ from msgspec import UNSET, UnsetType
 
 from harness_core.errors import UsageError
 from harness_core.store.files import Stamp, stamp, storing
+from harness_core.store.forks import in_each_process
 from harness_core.store.journal import Journal
 from harness_core.store.names import file_name, new_id, now
 from hookspecs.frozen import Frozen
@@ -157,6 +158,11 @@ class FileTranscriptStore:
     """`sessions/<id>/transcript.jsonl`, one line for each batch."""
 
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        folder = self._folder
         self._open = lru_cache(128)(lambda id: _Transcript(folder / f"{file_name(id)}/transcript.jsonl"))
 
     def upsert_parts(self, session_id: str, parts: Sequence[PartUpdate]) -> Upserted:

@@ -11,6 +11,7 @@ from harness_core.errors import StorageError
 from harness_core.runner import schema
 from harness_core.runner.claim import Claim, Lost
 from harness_core.runner.connecting import connected, conninfo, failure
+from harness_core.store.forks import in_each_process
 
 _NOT_HELD = "HR001"
 _PASSING = ("08", "25006", "40", "53", "57P")
@@ -28,10 +29,21 @@ class Database:
         with connected(url, wait) as connection:
             schema.check(connection)
         self.address = conninfo(url)
-        self.claims: dict[str, Claim] = {}
         self._patience = patience
+        self._connections = connections
+        in_each_process(self._reset)
+        self._pool.open()
+
+    def _reset(self) -> None:
+        """A forked child has a pool of its own, which connects only if the child uses it."""
+        self.claims: dict[str, Claim] = {}
         self._pool = ConnectionPool(
-            self.address, kwargs={"autocommit": True}, min_size=1, max_size=connections, reconnect_timeout=1, open=True
+            self.address,
+            kwargs={"autocommit": True},
+            min_size=1,
+            max_size=self._connections,
+            reconnect_timeout=1,
+            open=False,
         )
 
     def read(self, query: str, *values: object, claim: Claim | None = None) -> list[tuple[Any, ...]]:
@@ -70,6 +82,7 @@ class Database:
         self.close()
 
     def _once(self, query: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
+        self._pool.open()
         with self._pool.connection(timeout=1) as connection:
             try:
                 return connection.execute(query, values, binary=True).fetchall()

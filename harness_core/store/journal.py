@@ -1,6 +1,5 @@
 """An append-only file of JSON lines that survives a writer's death."""
 
-import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from harness_core.errors import StorageError
-from harness_core.store.files import regular, storing, write_atomic
+from harness_core.store.files import holding, regular, storing, write_atomic
 
 T = TypeVar("T")
 
@@ -59,11 +58,8 @@ class Journal(Generic[T]):
             except FileNotFoundError:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 descriptor = os.open(self.path, flags, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        with holding(descriptor, wait=wait):
             yield Writer(self.path, descriptor)
-        finally:
-            os.close(descriptor)
 
 
 class Writer(Generic[T]):

@@ -7,6 +7,16 @@ from datetime import UTC, datetime
 
 from blake3 import blake3
 
+_CONFLICT_COPY = (
+    r"\.sync-conflict-"  # Syncthing
+    r"|conflicted copy|\((?:case|selective sync|unicode encoding|whitespace) conflict"  # Dropbox, Nextcloud
+    r"|_conflict-\d{8}"  # ownCloud
+    r"|\(SFConflict"  # Seafile
+    r"|[(\[]conflicted(?: \d+)?[)\]]"  # pCloud
+    r"|\d{6}-\d{4}_Conflict"  # Synology Drive
+    r"|\.conflict\d*(?:\.|$)"  # Resilio, rclone
+)
+
 
 def now() -> str:
     return iso_time(time.time())
@@ -19,6 +29,11 @@ def iso_time(seconds: float) -> str:
 def new_id() -> str:
     """A unique id that sorts by the time that it was made."""
     return f"{time.time_ns() // 1000:013x}{os.urandom(4).hex()}"
+
+
+def is_conflict_copy(name: str) -> bool:
+    """Whether a sync tool made this file or folder, to keep the losing side of two edits beside the original."""
+    return "conflict" in name.lower() and bool(re.search(_CONFLICT_COPY, name, re.IGNORECASE))
 
 
 def file_name(id: str) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from harness_core.sessions.sessions import Sessions
+from harness_core.store.forks import in_each_process
 from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
 
 if TYPE_CHECKING:
@@ -19,6 +20,9 @@ class Part:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._core = sessions.core
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._turns: set[str | None] = set()
         self._sleep: Sleep | None = None
