@@ -1,0 +1,6 @@
+from hookspecs import hookimpl
+
+
+@hookimpl
+def register_tools(register):
+    register(lambda: "from a loose file", name="loose")
