@@ -1,6 +1,7 @@
 """What every plain command has: examples, completion, suggestions, fitting tables and piped input."""
 
 import re
+import select
 import shlex
 import subprocess
 import sys
@@ -80,3 +81,14 @@ def test_a_reader_that_leaves_early_gets_no_error(home):
     home.server.script.play("line\n" * 100_000)
     done = subprocess.run(f"{shlex.join(HARNESS)} run go </dev/null | head -1", shell=True, capture_output=True)
     assert (done.stdout, done.stderr) == (b"line\n", b"")
+
+
+@pytest.mark.parametrize("begun", ["", "Half of it"])
+def test_run_says_that_it_waits_for_an_open_standard_input(home, begun):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*HARNESS, "run", "go"], text=True, **pipes) as process:
+        process.stdin.write(begun)
+        process.stdin.flush()
+        said = select.select([process.stderr], [], [], 30)[0] and process.stderr.readline()
+        assert process.communicate()[0] == "Done.\n"
+    assert "Waiting for standard input" in said

@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness_core import FileConversationStore
-from harness_core.errors import Conflict
+from harness_core.errors import Conflict, NotFound, Refused, Stopped, StorageError
+from harness_core.store.files import locked
 from harness_core.testing.script import call
+from hookspecs import hookimpl
 from support import eventually
 
 LAST_HOOKS = """
@@ -84,3 +86,41 @@ def test_a_stores_own_error_is_raised_after_the_run_is_recorded_as_failed(home):
     [run] = home.harness.history.list()
     assert (run.status, home.events[-1].type) == ("failed", "run.ended")
     assert "the database is down" in run.error
+
+
+@pytest.mark.parametrize("error", [NotFound("gone"), Stopped("no"), StorageError("full"), SystemExit(1)], ids=repr)
+@pytest.mark.parametrize("hook", ["session_started", "turn_started", "turn_ending", "turn_ended", "session_ended"])
+def test_whatever_an_applications_hook_raises_the_turn_is_kept(home, hook, error):
+    @hookimpl(specname=hook)
+    def fail():
+        raise error
+
+    home.reopen(plugins={"shop": fail})
+    run = home.run("Answered.", session_id="s")
+    home.reopen()
+    assert (run.status, run.answer) == ("done", "Answered.")
+    assert home.harness.history.show(run.run_id).run.status == "done"
+
+
+def test_no_turn_starts_after_close(home):
+    home.run("Hello.", session_id="s")
+    home.harness.close()
+    with pytest.raises(Refused, match="closed"):
+        home.run("Too late.")
+    with pytest.raises(Refused, match="closed"):
+        home.harness.sessions.compact("s")
+    assert len(home.server.requests) == 1
+
+
+def test_an_interrupt_does_not_wait_for_a_lock_that_another_holds(home):
+    def remember(ctx) -> str:
+        """Keep a note."""
+        ctx.state["note"] = "tea"
+        return "Kept."
+
+    home.harness.sessions.provide(lambda session: [remember])
+    with ThreadPoolExecutor() as pool, locked(home.data / "sessions/s/state.json"):
+        turn = pool.submit(home.run, call("remember"), "Done.", session_id="s")
+        eventually(lambda: any(event.type == "tool.started" for event in home.events))
+        eventually(lambda: not home.harness.sessions.interrupt("s"))
+        assert turn.result().status == "interrupted"

@@ -1,0 +1,108 @@
+"""A harness in a program that forks."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from textwrap import dedent
+
+import pytest
+
+from harness_core.testing.script import call
+from support import eventually
+
+NOTING = """
+@hookimpl
+def turn_started(ctx):
+    return AddContext(f"worker {os.getpid()}")
+
+@hookimpl
+def history_run_ended(event, ctx):
+    (ctx.data_dir / event.run_id).touch()
+"""
+
+PRELOADED = """
+import os, sys
+from harness_core import Harness
+
+harness = Harness()
+if sys.argv[1] == "warm":
+    harness.sessions.run("before", session_id="parent")
+    harness.memory.search("tea")
+children = []
+for number in range(3):
+    if (pid := os.fork()) == 0:
+        for turn in range(3):
+            assert harness.sessions.run("go", session_id=f"child-{number}").status == "done"
+        harness.memory.save(f"Child {number} likes tea.")
+        assert harness.memory.search("tea")
+        harness.close()
+        sys.exit(0)
+    children.append(pid)
+assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
+assert harness.sessions.run("after", session_id="parent").status == "done"
+assert len(harness.memory.search("tea")) == 3
+harness.close()
+"""
+
+POOLED = """
+import multiprocessing, sys, time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from harness_core import Harness
+
+pool = ProcessPoolExecutor(2, multiprocessing.get_context("fork"))
+
+def square(number: int) -> int:
+    "Square a number."
+    result = pool.submit(pow, number, 2).result()
+    if sys.argv[1] == "hang":
+        Path("forked").touch()
+        time.sleep(600)
+    return result
+
+with Harness() as harness:
+    harness.sessions.provide(lambda session: [square])
+    print(*(harness.sessions.run("go", session_id="s", cwd=".").answer for _ in range(2)))
+"""
+
+
+@contextmanager
+def program(source, *arguments):
+    command = [sys.executable, "-P", "-c", dedent(source), *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("state", ["cold", "warm"])
+def test_children_of_a_process_that_made_the_harness_each_run_turns(home, state):
+    for name in ("first", "second"):
+        home.plugin(name, NOTING)
+    with program(PRELOADED, state) as process:
+        assert process.wait(60) == 0
+    home.reopen()
+    runs = {path.name for path in (home.data / "runs").iterdir()}
+    assert len(runs) == (11 if state == "warm" else 10)
+    for name in ("first", "second"):
+        assert {path.name for path in (home.state / f"plugin-data/{name}").iterdir()} == runs
+
+
+def test_a_tool_with_a_forking_pool_leaves_its_session_free(home):
+    home.server.script.play(call("square", number=7), lambda result: result)
+    with program(POOLED, "return") as process:
+        assert process.communicate(timeout=60)[0] == "49 49\n"
+
+
+def test_a_pool_that_outlives_its_killed_parent_holds_no_session(home):
+    home.server.script.play(call("square", number=7))
+    with program(POOLED, "hang") as process:
+        eventually((home.work / "forked").exists, 60)
+        process.kill()
+        process.wait()
+        assert home.harness.sessions.get("s").status == "interrupted"
+        assert home.run("Again.", session_id="s").status == "done"
