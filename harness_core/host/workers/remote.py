@@ -110,16 +110,16 @@ class Remote:
         return occasion.resources.keep(("worker", self._plugin.id), _Seat, _Seat.vacate)
 
     def _link(self, seat: _Seat, occasion: Occasion) -> Link:
-        wanted = self._plugin.hash, self._settings, occasion.cwd, self._host.shelf.grants.of(self._plugin.key)
+        wanted = self._plugin.hash, self._settings, occasion.cwd, self._host.shelf.grants.effective(self._plugin)
         if seat.link and seat.loaded == wanted and seat.link.is_ready():
             return seat.link
         seat.vacate()
         self._check_trust()
-        host, id = self._host, self._plugin.id
+        host, id, key = self._host, self._plugin.id, self._plugin.key
         if reason := self._pauses.reason(self._plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
         load = _frame(self._load_message(occasion))
-        seat.link = link = Link(host.forker, lambda output: host.health.log(id, output.decode(errors="replace")))
+        seat.link = link = Link(host.forker, lambda output: host.health.log(key, output.decode(errors="replace")))
         try:
             seat.registration, seat.loaded = self._register(link, load, occasion), wanted
         except BaseException as error:
