@@ -126,6 +126,7 @@ class Run:
         )
         with RunRecord.opened(core.roots, file, [*own, *self.listeners, *listeners]) as record, self._recording(record):
             file.status, file.error = self._outcome(self.session if opens_session else None)
+            file.error = file.error and occasion.redactor.text(file.error)
             if loop.is_the_persons:
                 occasion.interrupt = Interrupt()
                 with suppress(Interrupted, KeyboardInterrupt):  # the outcome stands

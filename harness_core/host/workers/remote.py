@@ -14,6 +14,7 @@ from harness_core.host.sandbox.confinement import confinement_of
 from harness_core.host.workers.link import Link
 from harness_core.host.workers.serving import serving
 from harness_core.plugins.plugin import Plugin
+from harness_core.ports.redaction import Redactor
 from harness_core.worker import wire
 from harness_core.worker.registration import Registration
 from hookspecs import Chunk, ModelError, ToolError
@@ -133,6 +134,7 @@ class Remote:
 
     def _load_message(self, occasion: Occasion) -> wire.Load:
         place = confinement_of(self._host.shelf, self._plugin, occasion.cwd)
+        occasion.redactor.add_environment(place.environment)
         return wire.Load(
             plugin_id=self._plugin.id,
             version=place.description.version,
@@ -185,7 +187,7 @@ class Remote:
             link.close()
             raise
         if isinstance(answer, wire.Failed):
-            raise _raised(answer)
+            raise _raised(answer, occasion.redactor)
         return answer.value
 
     def _serve(self, request: wire.Request, occasion: Occasion) -> wire.Reply:
@@ -213,9 +215,10 @@ def _decoded(value: msgspec.Raw, kind: Any) -> Any:
         raise wrong_result(kind) from error
 
 
-def _raised(failed: wire.Failed) -> Exception:
+def _raised(failed: wire.Failed, redactor: Redactor) -> Exception:
+    message = redactor.text(failed.message)
     if failed.kind == "crash":
-        return Crash(failed.message[:2000], failed.trace[-8000:])
+        return Crash(message[:2000], redactor.text(failed.trace)[-8000:])
     if failed.kind == "tool":
-        return ToolError(failed.message)
-    return ModelError(failed.message, failed.kind, failed.retry_after)
+        return ToolError(message)
+    return ModelError(message, failed.kind, failed.retry_after)
