@@ -183,7 +183,8 @@ def exchange(
 ) -> Iterator[Exchange]:
     """Send a request over the session's connections, and wait for the headers of its answer."""
     proxy = _proxy_for(url, on_device)
-    pools = host.memo.get(key := f"pools {proxy}") or host.memo.setdefault(key, _pools(proxy))
+    key = f"pools {os.getpid()} {proxy}"  # a forked child must not speak on its parent's connections
+    pools = host.memo.get(key) or host.memo.setdefault(key, _pools(proxy))
     started = Exchange(url, headers, body, pools, patience)
     try:
         with host.on_interrupt(started.abandon):

@@ -1,5 +1,6 @@
 """`local:`, a model on this machine, served by llama.cpp from a process of its own."""
 
+import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,19 +18,19 @@ _HELD = "local server"
 
 
 class LocalModels:
-    """Sessions share a model's server, and it ends when the last of them lets go of it."""
+    """A process's sessions share a model's server, and it ends when the last of them lets go of it."""
 
     def __init__(self) -> None:
-        self._servers: WeakValueDictionary[tuple[str, int], Server] = WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._servers: WeakValueDictionary[tuple[int, str, int], Server] = WeakValueDictionary()
+        self._locks: dict[int, threading.Lock] = {}
 
     def stream(self, request: ModelRequest, ctx: Context, host: Host) -> Iterator[Chunk]:
         from plugins_builtin.models.local.process import Server
         from plugins_builtin.models.openai_chat import API
 
         key = _key(request.model, ctx)
-        with self._lock:
-            server = self._servers.setdefault(key, Server(*key))
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            server = self._servers.setdefault((os.getpid(), *key), Server(*key))
             if host.memo.get(_HELD) is not server:
                 let_go(host)
                 host.memo[_HELD] = server.hold()
@@ -37,8 +38,8 @@ class LocalModels:
         yield from API(request.account.replace(url=url, key=server.key)).stream(request, ctx.settings, host)
 
     def describe(self, model: str, ctx: Context) -> ModelInfo:
-        source, window = key = _key(model, ctx)
-        if (server := self._servers.get(key)) and server.info:
+        source, window = _key(model, ctx)
+        if (server := self._servers.get((os.getpid(), source, window))) and server.info:
             return server.info
         return ModelInfo(window, projector_of(Path(source)).exists() if source.startswith("/") else None)
 

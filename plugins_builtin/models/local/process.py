@@ -19,6 +19,8 @@ _TICK = 0.1
 
 
 class Server:
+    """llama.cpp's server for one model. It belongs to the process that made this object, and not to a forked child."""
+
     def __init__(self, source: str, window: int) -> None:
         self.key = os.urandom(16).hex()
         """Other users of this machine can reach the port."""
@@ -26,6 +28,7 @@ class Server:
         self._orders = {"source": source, "window": window, "key": self.key}
         self._process: subprocess.Popen[bytes] | None = None
         self._url = ""
+        self._owner = os.getpid()
         self._lock = threading.Lock()
         self._holders = 0
         self._holding = threading.Lock()
@@ -36,10 +39,12 @@ class Server:
         return self
 
     def let_go(self) -> None:
+        if os.getpid() != self._owner:
+            return
         with self._holding:
             self._holders -= 1
             if self._holders == 0 and self._process:
-                _end(self._process)
+                _end(self._process, self._owner)
 
     def await_address(self, ctx: Context, host: Host) -> str:
         """Start the server unless it is running."""
@@ -59,7 +64,7 @@ class Server:
         with tempfile.TemporaryFile() as log:
             pipe = subprocess.PIPE
             process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True)
-            end = weakref.finalize(self, _end, process)  # for a holder that is no session, and so never lets go
+            end = weakref.finalize(self, _end, process, self._owner)  # a holder that is no session never lets go
             try:
                 assert process.stdin and process.stdout
                 process.stdin.write(msgspec.json.encode(self._orders) + b"\n")
@@ -93,6 +98,7 @@ def _reports(pipe: IO[bytes], host: Host) -> Iterator[dict[str, Any]]:
             yield msgspec.json.decode(line)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with process:
-        process.kill()
+def _end(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:
+        with process:
+            process.kill()
