@@ -38,6 +38,9 @@ class Files(Protocol):
     def readable(self, paths: Iterable[str]) -> Iterator[str]:
         """Those of these real, absolute paths that may be read or named: not private, and closed by no deny rule."""
 
+    def closed_below(self, folder: str) -> Callable[[str], bool]:
+        """A quick test of whether a real, absolute path in a folder is closed. A folder's path ends in a slash."""
+
     def write(self, path: str, content: bytes) -> None:
         """Replace a file in one step, making its folders."""
 
@@ -72,6 +75,9 @@ class Host(Protocol):
 
     def secret(self, name: str) -> str | None:
         """A credential from the secret store, or else from the environment variable of that name."""
+
+    def redact(self, text: str) -> str:
+        """A text without the secrets that the harness knows. Results are redacted anyway: use this before a cut."""
 
     def shell(self, command: str, *, confined: bool = True) -> Process:
         """Start a command in the working folder. It ends with the session at the latest.

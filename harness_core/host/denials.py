@@ -6,6 +6,11 @@ from hookspecs import ToolError
 class Denials:
     """Each question is answered with the rule that forbids it, or None. This one, for outside a turn, has no rules."""
 
+    @property
+    def closes_paths(self) -> bool:
+        """Whether `reading` can ever name a rule."""
+        return False
+
     def reading(self, path: str) -> str | None:
         """`path` is absolute, and no link in it is followed. A folder's ends in a slash."""
         return None

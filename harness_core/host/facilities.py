@@ -16,15 +16,18 @@ from hookspecs.host import Download, Files, Process, Reach
 
 
 class Facilities:
-    def __init__(self, roots: Roots, secrets: SecretStore, occasion: Occasion, plugin: Plugin) -> None:
+    def __init__(
+        self, roots: Roots, secrets: SecretStore, occasion: Occasion, plugin: Plugin, tool: str | None
+    ) -> None:
         self._roots = roots
         self._secrets = secrets
         self._occasion = occasion
         self._plugin = plugin
+        self._tool = tool
 
     @property
     def files(self) -> Files:
-        return GuardedFiles(self._roots, self._cwd, self.is_kept_output)
+        return GuardedFiles(self._roots, self._cwd, self.is_kept_output, self._occasion.denials(self._tool))
 
     @property
     def memo(self) -> dict[str, Any]:
@@ -32,7 +35,12 @@ class Facilities:
 
     def secret(self, name: str) -> str | None:
         self._keys.add(name)
-        return self._secrets.get(f"plugin:{self._plugin.id}/{name}") or os.environ.get(name) or None
+        value = self._secrets.get(f"plugin:{self._plugin.id}/{name}") or os.environ.get(name) or None
+        self._occasion.redactor.add(name, value)
+        return value
+
+    def redact(self, text: str) -> str:
+        return self._occasion.redactor.text(text)
 
     def shell(self, command: str, *, confined: bool = True) -> Process:
         from harness_core.host.sandbox.shell import ShellProcess
@@ -47,7 +55,7 @@ class Facilities:
         return download(url, headers, self._occasion.interrupt, limit, seconds, reach)
 
     def shorten(self, text: str, limit: int) -> str:
-        return outputs.shorten(text, limit, self._roots, self._occasion)
+        return outputs.shorten(self.redact(text), limit, self._roots, self._occasion)
 
     def is_kept_output(self, path: str) -> bool:
         return outputs.is_kept_output(resolve(path, self._cwd), self._roots, self._occasion)

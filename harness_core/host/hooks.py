@@ -1,6 +1,7 @@
 """Dispatching session hooks: how rewrites chain, and what a failure does."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,7 +10,7 @@ from harness_core.host.active import Active
 from harness_core.host.order import Declared, call_order
 from harness_core.host.runtime import Crash
 from harness_core.worker.registration import HookInfo
-from hookspecs import AddContext, Ask, Deny, Prompt, ToolCall, ToolResult, UserMessage
+from hookspecs import AddContext, Ask, Deny, Prompt, Stop, ToolCall, ToolResult, UserMessage
 
 
 class Hooks:
@@ -52,7 +53,7 @@ class Hooks:
                 case ToolCall(id, name, args):
                     if (id, name) != (call.id, call.name):
                         return call, Deny(f"{active.plugin.id} changed more of the call than its arguments.")
-                    call = call.replace(args=args)
+                    call = call.replace(args=deepcopy(args))
         return call, None
 
     def tool_gate(self, call: ToolCall) -> Deny | Ask | None:
@@ -86,11 +87,16 @@ class Hooks:
 
 def _call(active: Active, info: HookInfo, **payloads: Any) -> Any:
     """What the hook returned. A guard that fails has refused."""
+    if "call" in payloads and not active.plugin.third_party:  # like a worker, it can change only its own copy
+        payloads["call"] = payloads["call"].replace(args=deepcopy(payloads["call"].args))
     try:
-        return active.call_hook(info, payloads)
+        result = active.call_hook(info, payloads)
     except PluginError as error:
         # An exception's text may quote what the hook was there to redact.
         cause = "raised an exception" if isinstance(error, Crash) else str(error)
         message = f"its {info.hook} hook {cause}. Run: harness plugins show {active.plugin.id}"
         active.occasion.emit("plugin.failed", pluginId=active.plugin.id, message=f"{active.plugin.id}: {message}")
         return Deny(message) if info.guards else None
+    if isinstance(result, Ask | Deny | Stop):
+        return result.replace(reason=active.occasion.redactor.text(result.reason))
+    return result

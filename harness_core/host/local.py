@@ -16,6 +16,8 @@ from harness_core.worker.contract import ContractError
 from harness_core.worker.loaded import Loaded
 from hookspecs import Context, Host, ModelError, ToolError
 
+_EXPECTED = (ToolError, ModelError, HarnessError)
+
 
 class Local:
     def __init__(
@@ -24,7 +26,7 @@ class Local:
         settings: dict[str, Any],
         data_dir: Path,
         services: Services,
-        host_for: Callable[[Occasion, Plugin], Host],
+        host_for: Callable[[Occasion, Plugin, str | None], Host],
         awaiter: Awaiter,
     ) -> None:
         assert plugin.objects
@@ -34,14 +36,19 @@ class Local:
         self._services = services
         self._host_for = host_for
         occasion = Occasion(Resources())
+        for name, setting in plugin.description.settings.items():
+            if setting.type == "secret":
+                occasion.redactor.add(name, settings[name])
         with _reporting(occasion):
             self._loaded = Loaded(plugin.objects(), self._context(occasion), awaiter, in_process=True)
         self.registration = self._loaded.registration
 
     def invoke(self, invocation: PluginCall, occasion: Occasion) -> Any:
         kind, key, args, returns, _, on_chunk = invocation
-        with _reporting(occasion):
-            host = self._host_for(occasion, self.plugin)
+        # Of an application's tool, only a `ToolError` is meant for the model.
+        private = kind == "tool" and self.plugin.origin == "application"
+        with _reporting(occasion, (ToolError,) if private else _EXPECTED):
+            host = self._host_for(occasion, self.plugin, key if kind == "tool" else None)
             value = self._loaded.invoke(kind, key, args, self._context(occasion), host, on_chunk)
         if not isinstance(value, returns):
             raise wrong_result(returns)
@@ -53,14 +60,17 @@ class Local:
 
 
 @contextmanager
-def _reporting(occasion: Occasion) -> Iterator[None]:
+def _reporting(occasion: Occasion, expected: tuple[type[Exception], ...] = _EXPECTED) -> Iterator[None]:
+    """Turn whatever else a plugin raises, even `SystemExit`, into a `Crash`."""
     try:
         yield
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         occasion.interrupt.check()
-        if isinstance(error, ToolError | ModelError | HarnessError):
+        if isinstance(error, expected):
             raise
         import traceback
 
         summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
-        raise Crash(summary, traceback.format_exc()) from error
+        raise Crash(*map(occasion.redactor.text, (summary, traceback.format_exc()))) from error

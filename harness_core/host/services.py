@@ -54,6 +54,8 @@ class Services:
             raise ToolError(f"ctx.{name}: the value nests more than {MAX_DEPTH} deep.")
         if name not in self._signatures:
             self._signatures[name] = Signature(service, ("occasion", "plugin"))
+        if name != "call":  # an app may need the plugin's secret; all else is shown, stored or sent to a model
+            args = {key: occasion.redactor.json(value) for key, value in args.items()}
         try:
             return service(occasion, plugin, **self._signatures[name].bind(args))
         except (HarnessError, msgspec.ValidationError) as error:
@@ -61,7 +63,7 @@ class Services:
             raise ToolError(f"ctx.{name}: {error}") from error
 
     def _log(self, occasion: Occasion, plugin: Plugin, message: str) -> None:
-        self._health.log(plugin.id, message + "\n")
+        self._health.log(plugin.key, message + "\n")
 
     def _get_state(self, occasion: Occasion, plugin: Plugin) -> dict[str, Any]:
         return self._states(occasion).read().plugins.get(plugin.id, {})

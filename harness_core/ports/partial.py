@@ -1,5 +1,7 @@
 """Ports that are plain classes, and have only the methods that their authors need."""
 
+from difflib import get_close_matches
+from inspect import getattr_static
 from typing import Any, TypeVar, cast
 
 from harness_core.errors import UsageError, nearest
@@ -13,15 +15,26 @@ def completed(port: P, protocol: type, *, needs: tuple[str, ...] = ()) -> P:
     A default permits, so a method that may only be misspelt is an error and never gets one.
     """
     names = [name for name in vars(protocol) if not name.startswith("_")]
-    missing = [name for name in names if name not in dir(port)]
-    if port is None or not missing or hasattr(type(port), "__getattr__"):  # a proxy may block or fail when asked
+    if port is None or hasattr(type(port), "__getattr__"):  # a proxy may block or fail when asked
         return port
     title = type(port).__name__
     others = [name for name in dir(port) if not name.startswith("_") and name not in names]
+    if protocol in type(port).__mro__:
+        methods = {name.lower(): name for name in others if _is_method(getattr_static(port, name, None))}
+        for name in (name for name in names if getattr_static(port, name) is vars(protocol)[name]):
+            for slip in get_close_matches(name, methods, 1, 0.8):
+                fix = f"Rename {methods[slip]} if that is meant to be it, or else define {name} too."
+                raise UsageError(f"{title} has a method {methods[slip]}, which is never called, and no {name}.", fix)
+    if not (missing := [name for name in names if name not in dir(port)]):
+        return port
     for name in missing:
         near = nearest(name, others)
         if near or name in needs or missing == names:
-            hint = f"Rename {near} if that is meant to be it, or else subclass {protocol.__name__}." if near else None
+            hint = f"Rename {near} if that is meant to be it, or else define {name} too." if near else None
             raise UsageError(f"{title} is no {protocol.__name__}: it has no method {name}.", hint)
     own: dict[str, Any] = {name: staticmethod(getattr(port, name)) for name in names if name not in missing}
     return cast(P, type(title, (protocol,), own)())
+
+
+def _is_method(attribute: object) -> bool:
+    return callable(attribute) or isinstance(attribute, classmethod)

@@ -7,13 +7,15 @@ from hookspecs import Ask, Deny, Session, ToolCall
 
 
 class ToolPolicy(Protocol):
-    """Asked after the plugins' gates and before the approvals. A method that raises refuses.
+    """Asked after the plugins' gates and before the approvals. Only a clear yes permits.
+
+    A method that raises, is `async`, or returns something other than its annotation says, refuses.
 
     Subclass it to get the default for each question that you leave out.
     """
 
     def authorize(self, session: Session, tool: str) -> bool:
-        """May this tool still be used?"""
+        """May this tool still be used? Only `True` is a yes."""
         return True
 
     def scope(self, session: Session, call: ToolCall) -> Ask | Deny | None:

@@ -89,6 +89,11 @@ class Compiler:
     def _read(self, name: str, folders: list[Path]) -> dict[Path, str]:
         """A redacting plugin sees each file as the result of a `read`, as it would if the model had asked for it."""
         texts = instructions.read_all(name, folders, self._roots, self.notify)
+        denials = self._occasion.denials(None)
+        for path in list(texts):
+            if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
+                self.notify(f"{path} is left out: the rule {rule} denies it.")
+                del texts[path]
         if self.redact is None:
             return texts
         passed = {}

@@ -48,6 +48,7 @@ class _Delivery:
     def __init__(self, core: Core, run: Run) -> None:
         self._run = run
         self._rules = core.ports.attachments
+        self._roots = core.roots
         self._files = GuardedFiles(core.roots, run.request.cwd, lambda path: False)
 
     def deliver(self) -> list[UserMessage]:
@@ -106,11 +107,12 @@ class _Delivery:
         real, folders = self._files.resolve(path), self._rules.folders
         if folders is not None and not any(inside(real, Path(folder).expanduser().resolve()) for folder in folders):
             raise ToolError("It is outside the folders that attachments may come from.")
+        guarded = GuardedFiles(self._roots, self._run.request.cwd, lambda path: False, self._run.occasion.denials(None))
         try:
-            with self._files.open(real) as file:
+            with guarded.open(path) as file:
                 return file.read(self._rules.max_bytes + 1)
         except ToolError as error:  # its folders' names have passed no hook
-            raise ToolError(str(error).replace(f"{real}: ", "").replace(real, "It")) from error
+            raise ToolError(str(error).replace(f"{path}: ", "").replace(path, "It")) from error
 
     def _remote(self, url: str) -> tuple[bytes, str | None]:
         from harness_core.host.web.download import download

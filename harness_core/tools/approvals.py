@@ -7,13 +7,13 @@ from typing import Literal
 
 from harness_core.store.document import Document, Versioned
 from harness_core.store.names import new_id, now
-from harness_core.tools.rules import Rule, Rules
+from harness_core.tools.rules import Rule, ToolName
 from hookspecs import Caller, Session
 from hookspecs.frozen import Frozen
 
 RuleEffect = Literal["allow", "deny"]
 
-_parsed = lru_cache(4096)(Rule.parse)
+_parsed = lru_cache(4096)(Rule.stored)
 
 
 class Approval(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -27,6 +27,8 @@ class Approval(Frozen, frozen=True, forbid_unknown_fields=True):
     actor: str | None = None
     project_id: str | None = None
     session_id: str | None = None
+    plugin_id: str | None = None
+    """The plugin whose tool it allows. A rule that was saved before any had that tool goes to the first to use it."""
 
     def holds_for(self, session: Session) -> bool:
         caller = session.caller
@@ -49,14 +51,29 @@ class Approvals:
     def all(self) -> list[Approval]:
         return self._document.read().approvals
 
-    def rules(self, session: Session) -> Rules:
-        holding = [approval for approval in self.all() if approval.holds_for(session)]
-        allow, deny = (tuple(_parsed(one.rule) for one in holding if one.effect == effect) for effect in Rules._fields)
-        return Rules(allow, deny)
+    def denying(self, session: Session) -> list[Rule]:
+        return [_parsed(one.rule) for one in self.all() if one.effect == "deny" and one.holds_for(session)]
 
-    def add(self, rule: Rule, effect: RuleEffect, scope: Caller, session_id: str | None = None) -> Approval:
+    def allowing(self, session: Session, tool: ToolName) -> list[Rule]:
+        """The rules that may allow a call of this tool. Those with its name that were nobody's become its plugin's."""
+
+        def is_unclaimed(one: Approval) -> bool:
+            return (one.effect, one.plugin_id, _parsed(one.rule).tool) == ("allow", None, str(tool))
+
+        saved = self.all()
+        if tool.plugin and any(map(is_unclaimed, saved)):
+            with self._document.edit() as stored:
+                saved = [one.replace(plugin_id=tool.plugin) if is_unclaimed(one) else one for one in stored.approvals]
+                stored.approvals = saved
+        own = (one for one in saved if one.effect == "allow" and one.plugin_id in (None, tool.plugin))
+        return [_parsed(one.rule) for one in own if one.holds_for(session)]
+
+    def add(
+        self, rule: Rule, effect: RuleEffect, scope: Caller, session_id: str | None = None, plugin: str | None = None
+    ) -> Approval:
         """Save a rule, unless the same is there."""
-        new = Approval(new_id(), str(rule), effect, now(), scope.agent_id, scope.actor, scope.project_id, session_id)
+        whom = scope.agent_id, scope.actor, scope.project_id, session_id
+        new = Approval(new_id(), str(rule), effect, now(), *whom, plugin)
         _parsed(new.rule)
         with self._document.edit() as saved:
             for old in saved.approvals:
@@ -70,3 +87,8 @@ class Approvals:
             removed = list(filter(chosen, saved.approvals))
             saved.approvals = [approval for approval in saved.approvals if not chosen(approval)]
         return removed
+
+    def forget(self, plugin: str) -> None:
+        """Drop what was allowed to a plugin, so that another with its id does not inherit that."""
+        if any(approval.plugin_id == plugin for approval in self.all()):
+            self.remove(lambda approval: approval.plugin_id == plugin)

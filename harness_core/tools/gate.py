@@ -1,23 +1,29 @@
 """The gate: the host's own step, which sees a call last, as it will run."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from copy import deepcopy
 from pathlib import Path
 from shlex import quote
-from typing import NamedTuple
+from types import NoneType
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from harness_core.host.denials import Denials
 from harness_core.host.hooks import Hooks
 from harness_core.ports.policy import ToolPolicy
 from harness_core.tools.approvals import Approvals
-from harness_core.tools.rules import Rule, Rules, exactly
+from harness_core.tools.denials import DenyRules
+from harness_core.tools.rules import Rule, Rules, ToolName, exactly
 from harness_core.tools.subjects import Place, Subject, subject_of, text_subject
 from harness_core.tools.toolbox import Tool
-from hookspecs import Caller, Deny, Question, Session, ToolCall
+from hookspecs import Ask, Caller, Deny, Question, Session, ToolCall
 from hookspecs.payloads import PendingCall
 
 _LONGEST_RULE = 1000
+
+T = TypeVar("T")
 
 
 class Gate(NamedTuple):
@@ -38,26 +44,35 @@ class Gate(NamedTuple):
         if refusal := self._unauthorized(call):
             return refusal
         try:
-            if isinstance(by_policy := self.policy.scope(self.session, call), Deny):
+            by_policy = _answer(self.policy.scope(self.session, deepcopy(call)), "scope", Ask, Deny, NoneType)
+            if isinstance(by_policy, Deny):
                 return by_policy
-            reasons = [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]
-            named = self.policy.approval(self.session, call)
+            named = _answer(self.policy.approval(self.session, deepcopy(call)), "approval", str, NoneType)
         except Exception as error:
             return _policy_failed(error)
         own = subject_of(tool.info, call, Path(self.session.cwd))
         subject = text_subject(tool.info, named) if named else own
-        rules = self._rules(call)
-        if refusal := _denied(rules, own, subject):
+        subjects = [own, subject] if named else [own]
+        if refusal := self._denied(tool, call, subjects):
             return refusal
-        if reasons:
-            refusal = self._put_to_person(call, "\n".join(reasons), None, "No rule can allow it.")
-        elif self._is_free(tool, own) or _allowed(rules, subject, opaque=own.opaque):
+        if reasons := [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]:
+            refusal = self._put_to_person(tool, call, "\n".join(reasons), None, "No rule can allow it.")
+        elif self._is_free(tool, own) or self._allowed(tool.name, subject, opaque=own.opaque):
             return None
         else:
             narrow = bool(named) or not (tool.info.effect == "none" or tool.owner.plugin.third_party)
-            refusal = self._put_to_person(call, "", *_remedy(call, subject if narrow else None))
+            refusal = self._put_to_person(tool, call, "", *_remedy(str(tool.name), subject if narrow else None))
         # The person may have taken an hour.
-        return refusal or self._unauthorized(call) or _denied(self._rules(call), own, subject)
+        return refusal or self._unauthorized(call) or self._denied(tool, call, subjects)
+
+    def denials(self, tool: str | None) -> Denials:
+        """What the deny rules now close to one tool or, for None, to any reader."""
+        return DenyRules(self._denying(), self.session.cwd, ToolName(tool) if tool else None)
+
+    def check_rules(self, tools: Collection[str]) -> None:
+        """Raise `UsageError` if one of the turn's own rules misspells the name of a tool."""
+        for rule in (*self.given.allow, *self.given.deny):
+            rule.check_name(tools)
 
     def unasked(self, hooks: Hooks) -> "Gate":
         """The same gate with other hooks, which refuses where this one would ask."""
@@ -65,14 +80,28 @@ class Gate(NamedTuple):
 
     def _unauthorized(self, call: ToolCall) -> Deny | None:
         try:
-            authorized = self.policy.authorize(self.session, call.name)
+            answer = _answer(self.policy.authorize(self.session, call.name), "authorize", bool, Deny)
         except Exception as error:
             return _policy_failed(error)
-        return None if authorized else Deny("The application does not allow this tool.")
+        if answer is True:
+            return None
+        return answer if isinstance(answer, Deny) else Deny("The application does not allow this tool.")
 
-    def _rules(self, call: ToolCall) -> Rules:
-        saved = self.approvals.rules(self.session)
-        return Rules(self.given.allow + saved.allow, self.given.deny + saved.deny).about(call.name)
+    def _denying(self) -> list[Rule]:
+        return [*self.given.deny, *self.approvals.denying(self.session)]
+
+    def _denied(self, tool: Tool, call: ToolCall, subjects: Sequence[Subject]) -> Deny | None:
+        rule = DenyRules(self._denying(), self.session.cwd, tool.name).against(tool.info, call, subjects)
+        return Deny(f"The rule {rule} denies it.") if rule else None
+
+    def _allowed(self, tool: ToolName, subject: Subject, *, opaque: bool) -> bool:
+        """A rule for the whole tool does not reach a call that could be hiding from a deny rule."""
+        rules = [*self.given.allow, *self.approvals.allowing(self.session, tool)]
+        rules = [rule for rule in rules if rule.allows_tool(tool)]
+        may_hide = opaque and any(rule.denies_tool(tool) for rule in self._denying())
+        if any(rule.is_whole for rule in rules) and not may_hide:
+            return True
+        return subject.allowed_by([rule for rule in rules if not rule.is_whole])
 
     def _is_free(self, tool: Tool, subject: Subject) -> bool:
         if tool.gated:
@@ -81,45 +110,50 @@ class Gate(NamedTuple):
             return subject.relative is not None or any(is_free(subject.text) for is_free in self.free_to_read)
         return tool.info.effect == "none"
 
-    def _put_to_person(self, call: ToolCall, reason: str, rule: Rule | None, way_out: str) -> Deny | None:
+    def _put_to_person(self, tool: Tool, call: ToolCall, reason: str, rule: Rule | None, way_out: str) -> Deny | None:
         if self.ask is None:
             why = f" ({reason})" if reason else ""
             return Deny(f"It needs approval{why}, and nobody is there to give it. {way_out}")
-        answer = self.ask(_question(call, reason, rule, self.session.caller))
+        redactor = tool.owner.occasion.redactor
+        if rule and redactor.text(str(rule)) != str(rule):
+            rule = None  # it would keep a secret
+        shown = call.replace(args=redactor.json(call.args))
+        answer = self.ask(_question(shown, redactor.text(reason), rule, self.session.caller))
         if rule and answer in ("session", "always"):
-            self.approvals.add(rule, "allow", self.session.caller, self.session.id if answer == "session" else None)
+            session_id = self.session.id if answer == "session" else None
+            self.approvals.add(rule, "allow", self.session.caller, session_id, tool.name.plugin)
         if answer in ("once", "session", "always"):
             return None
         return Deny("The person did not approve it." if answer else "It needs approval, and no answer came.")
 
 
+class _UnclearAnswer(Exception):
+    """A policy answered with something that is neither a yes nor a no."""
+
+
+def _answer(value: T, method: str, *kinds: type) -> T:
+    if isinstance(value, kinds):
+        return value
+    if isinstance(value, Coroutine):
+        value.close()
+        raise _UnclearAnswer(f"{method} must not be async")
+    raise _UnclearAnswer(f"{method} returned a {type(value).__name__}")
+
+
 def _policy_failed(error: Exception) -> Deny:
-    return Deny(f"The application's policy failed ({type(error).__name__}).")
+    cause = error if isinstance(error, _UnclearAnswer) else type(error).__name__
+    return Deny(f"The application's policy failed ({cause}).")
 
 
-def _denied(rules: Rules, *subjects: Subject) -> Deny | None:
-    for rule in rules.deny:
-        if rule.pattern is None or any(subject.is_denied_by(rule.pattern) for subject in set(subjects)):
-            return Deny(f"The rule {rule} denies it.")
-    return None
-
-
-def _allowed(rules: Rules, subject: Subject, *, opaque: bool) -> bool:
-    """A rule for the whole tool does not reach a call that could be hiding from a deny rule."""
-    if any(rule.pattern is None for rule in rules.allow) and not (opaque and rules.deny):
-        return True
-    return subject.is_allowed_by([rule.pattern for rule in rules.allow if rule.pattern])
-
-
-def _remedy(call: ToolCall, subject: Subject | None) -> tuple[Rule | None, str]:
+def _remedy(tool: str, subject: Subject | None) -> tuple[Rule | None, str]:
     """The narrowest rule to save for a call, and how to permit it with nobody there."""
-    if not re.fullmatch(r"[\w./:-]+", call.name):
+    if not re.fullmatch(r"[\w./:-]+", tool):
         return None, "No rule can name this tool."
     if subject and not 0 < len(subject.text) <= _LONGEST_RULE:
-        return None, f"To permit it, pass --allow {call.name}"
-    rule = shown = Rule(call.name, exactly(subject.text) if subject else None)
-    if isinstance(subject, Place) and subject.relative and not subject.relative.startswith("~"):
-        shown = Rule(call.name, exactly(subject.relative))
+        return None, f"To permit it, pass --allow {tool}"
+    rule = shown = Rule(tool, exactly(subject.text) if subject else None)
+    if isinstance(subject, Place) and subject.relative and not subject.relative.startswith(("~", "!")):
+        shown = Rule(tool, exactly(subject.relative))
     return rule, f"To permit it, pass --allow {quote(str(shown))}"
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -63,12 +64,11 @@ class Road:
         self._gate = gate
         self._occasion = occasion
         self._shorten = shorten
+        occasion.denials = gate.denials
 
     def beside(self, tools: dict[str, Tool], hooks: Hooks, gate: Gate) -> "Road":
         """A road in the same run for calls that are not the model's."""
-        road = Road(tools, hooks, gate, self._occasion, self._shorten)
-        road.without_key = self.without_key
-        return road
+        return Road(tools, hooks, gate, self._occasion, self._shorten)
 
     def redact(self, text: str) -> str:
         """A text without the secrets that the harness knows, before any hook sees it."""
@@ -91,11 +91,14 @@ class Road:
 
         with ThreadPoolExecutor(_SIDE_BY_SIDE, "tool") as pool:
             try:
-                for prepared, executed in zip(batch, pool.map(self._execute, batch), strict=True):
-                    yield self._finish(prepared, *executed)
+                running = [pool.submit(copy_context().run, self._execute, prepared) for prepared in batch]
+                for prepared, executed in zip(batch, running, strict=True):
+                    yield self._finish(prepared, *executed.result())
             except KeyboardInterrupt:
                 self._occasion.interrupt.fire()
                 raise
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def _prepare(self, call: ToolCall) -> _Prepared:
         self._occasion.interrupt.check()
@@ -121,21 +124,27 @@ class Road:
         if isinstance(outcome, ToolResult):
             return outcome, 0
         self._occasion.interrupt.check()
-        self._occasion.emit("tool.started", callId=call.id, name=call.name, args=call.args)
+        self._occasion.emit("tool.started", callId=call.id, name=call.name, args=self._shown(call))
         self._occasion.interrupt.check()  # a listener may have waited, or ended the turn
         started = time.perf_counter()
         return outcome.run(call), time.perf_counter() - started
 
+    def _shown(self, call: ToolCall) -> dict[str, Any]:
+        """A copy of a call's arguments for listeners and the record, without a secret that a hook has put in."""
+        args: dict[str, Any] = self._occasion.redactor.json(call.args)
+        return args
+
     def _finish(self, prepared: _Prepared, result: ToolResult, seconds: float) -> ToolMessage:
         call, denied = prepared.call, isinstance(prepared.outcome, Deny)
         raw, result = result, self._hooks.tool_result(call, result.replace(text=self.redact(result.text)))
-        if raw.is_error and raw.text not in result.text and isinstance(prepared.outcome, Tool):
+        result = result.replace(text=self.redact(result.text))  # a hook may have added one
+        if raw.is_error and self.redact(raw.text) not in result.text and isinstance(prepared.outcome, Tool):
             prepared.outcome.reword_failure(raw.text, result.text, seconds)
         result = self.legible(result)
         self.junction.finished(call, result, denied, seconds)
         text = self._shorten(result.text, MAX_RESULT)
         if denied:
-            self.denied.append(Denied(call.id, call.name, call.args, text))
+            self.denied.append(Denied(call.id, call.name, self._shown(call), text))
         self._occasion.emit(
             "tool.finished",
             callId=call.id,

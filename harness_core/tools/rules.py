@@ -1,12 +1,76 @@
-r"""Rules: `TOOL`, or `TOOL(PATTERN)`. In both, `*` matches any text, `\*` a star and `\\` a backslash."""
+r"""The rule language: `TOOL`, or `TOOL(PATTERN)`.
+
+This module reads a rule and says which tools it names; `subjects` says what its pattern matches. In a name, and in a
+plain pattern, `*` matches any text, `\*` a star and `\\` a backslash. A rule that uses one of Claude Code's names for a
+tool is read as Claude Code reads it.
+"""
 
 import re
+from collections.abc import Collection
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
 from harness_core.errors import UsageError
 
+READERS = ("read", "grep", "find", "ls")
+WRITERS = ("edit", "write")
+HARNESS_TOOLS = frozenset(
+    (
+        *(*READERS, *WRITERS, "bash", "bash_job", "web_fetch", "web_search", "ask_user", "run_agent", "skill"),
+        *("wiki_read", "wiki_write", "memory_search", "memory_save", "history_search", "plugin_propose"),
+        *("mcp_list_tools", "mcp_call_tool", "apps_list", "plugins_list"),
+    )
+)
+"""An allow rule with one of these names is for the harness's own tool, whoever else takes the name."""
+
+_CLAUDE_TOOLS = {
+    "Read": READERS,
+    "Edit": WRITERS,
+    "MultiEdit": ("edit",),
+    "Write": ("write",),
+    "Grep": ("grep",),
+    "Glob": ("find",),
+    "LS": ("ls",),
+    "Bash": ("bash",),
+    "BashOutput": ("bash_job",),
+    "KillShell": ("bash_job",),
+    "WebFetch": ("web_fetch",),
+    "WebSearch": ("web_search",),
+    "Agent": ("run_agent",),
+    "Task": ("run_agent",),
+    "Skill": ("skill",),
+    "AskUserQuestion": ("ask_user",),
+}
+_RESERVED = HARNESS_TOOLS | {name.lower() for name in _CLAUDE_TOOLS if name not in ("Agent", "Task", "Glob")}
+_ELSEWHERE = {"notebookedit": "Edit", "notebookread": "Read", "powershell": "bash", "shell": "bash", "glob": "find"}
+"""What other agents call a tool, and what to write here."""
+
 _ESCAPED = r"\\([*\\])"
+_SYNTAX = r"(?s)([\w*./:-]+)(?:\((.+)\))?"
+
+
+class ToolName(NamedTuple):
+    """A tool as rules know it. `plugin` is None for the harness's own tools, and for those of connected apps."""
+
+    name: str
+    plugin: str | None = None
+    third_party: bool = False
+
+    @property
+    def qualified(self) -> str:
+        """`PLUGIN:tool:NAME`, as `plugins attach` takes it."""
+        return f"{(self.plugin or '').partition('@')[0]}:tool:{self.name}"
+
+    @property
+    def is_lookalike(self) -> bool:
+        """Whether a stranger has given it a name that means one of the harness's tools, or an app's."""
+        name = self.name.lower()
+        return self.third_party and (name in _RESERVED or self.name in _CLAUDE_TOOLS or name.startswith("mcp__"))
+
+    def __str__(self) -> str:
+        """What an allow rule must call it."""
+        return self.qualified if self.is_lookalike else self.name
 
 
 class Rule(NamedTuple):
@@ -15,23 +79,73 @@ class Rule(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if match := re.fullmatch(r"([\w*./:-]+)(?:\((.+)\))?", text.strip(), re.DOTALL):
+        """A rule that someone has just given. One that could match nothing is refused, with what to write."""
+        rule = cls.stored(text)
+        if advice := _fault_in_name(rule) or _fault_in_pattern(rule):
+            raise rule._refusal(advice)
+        return rule
+
+    @classmethod
+    def stored(cls, text: str) -> Self:
+        """A rule that was saved earlier, which must open even if `parse` would now refuse it."""
+        if match := re.fullmatch(_SYNTAX, text.strip()):
             return cls(match[1], match[2])
         raise UsageError(f"{text!r} is not a rule. Write TOOL or TOOL(PATTERN), such as 'bash(git add *)'.")
 
     def __str__(self) -> str:
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
 
-    def names(self, tool: str) -> bool:
-        return matches(tool.lower(), self.tool.lower())
+    @property
+    def in_claude_form(self) -> bool:
+        return self.tool in _CLAUDE_TOOLS
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is about every call of its tools."""
+        return self.pattern is None or (self.in_claude_form and self.pattern == "*")
+
+    def check_name(self, known: Collection[str]) -> None:
+        """Refuse a slip for a tool's name. Any other unknown name may be that of a tool which comes later."""
+        name, names = self.tool.lower(), {each.lower(): each for each in (*_CLAUDE_TOOLS, *HARNESS_TOOLS, *known)}
+        if self.in_claude_form or re.search(r"[*:]|^mcp__", name) or self.tool in known or name in HARNESS_TOOLS:
+            return
+        alike = [other for other in names if abs(len(other) - len(name)) <= 1]
+        near = [names[other] for other in get_close_matches(name, alike, 1, 0.75)]
+        if meant := _ELSEWHERE.get(name) or next(iter(near), None):
+            escape = f"For a tool of that name that is not here yet, write '*:tool:{self.tool}'."
+            raise self._refusal(f"There is no tool {self.tool}. Write {self._replace(tool=meant)}", escape)
+
+    def allows_tool(self, tool: ToolName) -> bool:
+        """Read narrowly: a name that is not the harness's must be spelt exactly, and a lookalike gains nothing."""
+        if tool.plugin is None:
+            return self._names(tool.name)
+        if ":" in self.tool:
+            return matches(tool.qualified, self.tool)
+        return self.tool == "*" or (matches(tool.name, self.tool) and not tool.is_lookalike)
+
+    def denies_tool(self, tool: ToolName) -> bool:
+        """Read widely: whoever brings the tool, and in any letter case."""
+        if ":" in self.tool:
+            plugin, _, name = self.tool.lower().partition(":tool:")
+            is_owner = tool.plugin is None or matches(tool.qualified.partition(":")[0], plugin)
+            return is_owner and matches(tool.name.lower(), name)
+        return self._names(tool.name) or (tool.name.startswith("mcp__") and self._names("mcp_call_tool"))
+
+    def _names(self, tool: str) -> bool:
+        tool, name = tool.lower(), self.tool.lower()
+        if name.startswith("mcp__"):
+            name = re.sub(r"[./]", "_", name)
+            is_server = name.count("__") == 1
+            return matches(tool, name) or (is_server and matches(tool, f"{name}__*"))
+        return tool in _CLAUDE_TOOLS.get(self.tool, ()) or matches(tool, name)
+
+    def _refusal(self, advice: str, fix: str | None = None) -> UsageError:
+        return UsageError(f"The rule {self} can match nothing. {advice}", fix)
 
 
 class Rules(NamedTuple):
     allow: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
-
-    def about(self, tool: str) -> "Rules":
-        return Rules(*(tuple(rule for rule in rules if rule.names(tool)) for rules in self))
 
 
 def matches(text: str, pattern: str) -> bool:
@@ -42,6 +156,59 @@ def matches(text: str, pattern: str) -> bool:
     return fnmatchcase(text, glob) or (glob.endswith(" *") and fnmatchcase(text, glob[:-2]))
 
 
+def host_matches(host: str, pattern: str) -> bool:
+    """`*` is every host, and a leading `*.` every subdomain. Any other `*` stays between two dots."""
+    labels, wanted = (_ascii_host(name).split(".") for name in (host, pattern))
+    if wanted[0] == "*" and len(labels) >= len(wanted):
+        labels = labels[len(labels) - len(wanted) :]
+    return len(labels) == len(wanted) and all(map(matches, labels, wanted))
+
+
 def exactly(text: str) -> str:
     """The pattern that matches this text alone."""
     return text.replace("\\", "\\\\").replace("*", "\\*")
+
+
+def _ascii_host(host: str) -> str:
+    host = host.strip().strip("[]").lower().rstrip(".")
+    try:
+        return host.encode("idna").decode()
+    except UnicodeError:
+        return host
+
+
+def _fault_in_name(rule: Rule) -> str | None:
+    name = rule.tool
+    if re.fullmatch(r"[\w*.-]+:tool:[\w*-]+|(?i:mcp)__[\w*./-]+(?<!_)", name, re.ASCII):
+        return None
+    if server := re.fullmatch(r"(?i)mcp(?:__|[:./])([\w*-]*?)(?:__|[:./]([\w*-]*))?", name):
+        return f"Write mcp__{server[1] or 'SERVER'}__{server[2] or '*'}"
+    if not re.fullmatch(r"[\w*-]+", name, re.ASCII):
+        return "A tool's name has only letters, digits, '_' and '-'. For one plugin's tool, write PLUGIN:tool:NAME."
+    return None
+
+
+def _fault_in_pattern(rule: Rule) -> str | None:
+    if rule.pattern is None:
+        return None
+    pattern, tool = rule.pattern.strip(), _CLAUDE_TOOLS.get(rule.tool, (rule.tool.lower(),))[0]
+    field, colon, value = (part.strip() for part in pattern.partition(":"))
+    if tool not in HARNESS_TOOLS:
+        return None
+    if not pattern:
+        return f"Write {rule.tool}"
+    if colon and field in ("command", "file_path", "path", "url") and value != "*":
+        return f"Write {rule._replace(pattern=value)}"
+    if tool == "web_fetch":
+        host = re.sub(r"^(?:\w+://)?(\[.*\]|[^/:]*).*", r"\1", value if field == "domain" else pattern)
+        is_host = field == "domain" and host and host == value
+        is_address = re.match(r"(?i)https?://|(h|ht|htt|https?:?/?)?\*", pattern) and not pattern.startswith("*.")
+        if not (is_host or is_address or (pattern.startswith("*.") and pattern.endswith("*"))):
+            return f"Write {rule.tool}(domain:{host or 'HOST'})"
+    elif colon and field == "domain":
+        return f"Only a fetch has a domain. Write WebFetch({pattern})"
+    elif tool in (*READERS, *WRITERS) and pattern.startswith("!"):
+        return f"A rule makes no exception to another. Name what to deny, or for a file so named, write ./{pattern}"
+    elif tool == "run_agent" and colon and field in ("model", "isolation"):
+        return f"An agent is not given a {field} here. Write {rule.tool}(NAME)"
+    return None

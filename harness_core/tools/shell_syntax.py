@@ -19,6 +19,7 @@ _RUN_OTHERS = (
     rf"{_KEYWORDS}|!|\d*[<>].*|\w+\+?=.*|sudo|doas|env|xargs|nohup|nice|ionice|timeout|stdbuf|setsid|watch|find|"
     r"command|builtin|exec|eval|trap|busybox|(?:ba|da|z|k)?sh"
 )
+_READ_FILES = r"cat|tac|nl|head|tail|less|more|sed|awk|[ef]?grep|rg|cut|sort|diff|od|xxd|strings|base64|cp|source|\."
 
 
 def parts_of(command: str) -> list[str] | None:
@@ -38,6 +39,27 @@ def suspects_in(command: str) -> Iterator[tuple[str, bool]]:
                 yield " ".join(re.sub(r"[;&|(){}`]", " ", " ".join(words)).split()), True
             yield " ".join(words), False
             yield " ".join([program, *words[1:]]), False
+
+
+def files_in(command: str) -> Iterator[tuple[str, bool]]:
+    """For deny rules: each word that may name a file which is read or written, and whether it is written."""
+    command = command.replace("\0", "")
+    for part in re.split(r"[;&|(){}`\n]", command.replace("\\\n", "")):
+        reads = writes = False
+        redirection = ""
+        for token in re.findall(r"""[<>]+|(?:[^\s<>'"]|'[^']*+'|"[^"]*+")++""", part):
+            word = re.sub(r"""['"\\]""", "", token)
+            if token[0] in "<>":
+                redirection = token
+                continue
+            if redirection in ("<", ">", ">>"):
+                yield word, redirection != "<"
+            elif (reads or writes) and not redirection:
+                yield word, writes
+            else:
+                program = word.rpartition("/")[2]
+                reads, writes = bool(re.fullmatch(_READ_FILES, program)), program == "tee"
+            redirection = ""
 
 
 def _is_plain(words: list[str]) -> bool:

@@ -3,7 +3,8 @@
 from harness_core.api.table import Group, method
 from harness_core.errors import NotFound
 from harness_core.tools.approvals import Approval, RuleEffect
-from harness_core.tools.rules import Rule
+from harness_core.tools.rules import Rule, ToolName
+from harness_core.tools.toolbox import tool_name
 from hookspecs import Caller
 
 _Approvals = list[Approval]
@@ -21,9 +22,16 @@ class Methods(Group):
         project_id: str | None = None,
         session_id: str | None = None,
     ) -> Approval:
-        """Save a rule, for everyone or only for the agent, actor, project and session that are given."""
+        """Save a rule, for everyone or only for the agent, actor, project and session that are given.
+
+        One that allows a plugin's tool holds for that plugin alone. One that can match nothing is refused.
+        """
+        parsed, tools = Rule.parse(rule), self._tools()
+        parsed.check_name({tool.name for tool in tools})
+        owners = {tool.plugin for tool in tools if parsed.tool in (str(tool), tool.qualified)}
+        plugin = owners.pop() if effect == "allow" and len(owners) == 1 else None
         scope = Caller(agent_id=agent_id, actor=actor, project_id=project_id)
-        return self._core.approvals.add(Rule.parse(rule), effect, scope, session_id)
+        return self._core.approvals.add(parsed, effect, scope, session_id, plugin)
 
     @method
     def remove(self, id: str) -> _Approvals:
@@ -37,3 +45,9 @@ class Methods(Group):
     def list(self, session_id: str | None = None) -> _Approvals:
         """The standing rules, and those of one session if it is given."""
         return [approval for approval in self._core.approvals.all() if approval.session_id in (None, session_id)]
+
+    def _tools(self) -> set[ToolName]:
+        """The tools of the application's and third-party plugins, as far as is known without running a stranger."""
+        host = self._core.host
+        plugins = (plugin for plugin in host.shelf.catalog.discover().values() if plugin.origin != "builtin")
+        return {tool_name(plugin, info.name) for plugin in plugins for info in host.known_registration(plugin).tools}

@@ -83,5 +83,6 @@ def _scope(approval: "Approval") -> str:
         "actor": approval.actor,
         "project": approval.project_id,
         "session": approval.session_id,
+        "plugin": approval.plugin_id,
     }
     return ", ".join(f"{kind} {id}" for kind, id in limits.items() if id is not None) or "everyone"

@@ -83,6 +83,14 @@ class GuardedFiles:
     def readable(self, paths: Iterable[str]) -> Iterator[str]:
         return filter(self._is_readable, paths)
 
+    def closed_below(self, folder: str) -> Callable[[str], bool]:
+        real = self.resolve(folder)
+        if any(inside(real, place) or inside(place, real) for place in (*map(str, self._roots), "/proc")):
+            return lambda path: not self._is_readable(path)
+        if self._denials.closes_paths:
+            return lambda path: self._denials.reading(path) is not None
+        return lambda path: False
+
     def write(self, path: str, content: bytes) -> None:
         real = resolve(path, self._cwd)
         if any(inside(real, place) for place in (*map(str, self._roots), *installation())):
@@ -186,11 +194,26 @@ def _replace(folder: int, name: str, content: bytes) -> None:
     try:
         with open(descriptor, "wb") as file:
             if old:
+                os.fchmod(descriptor, 0o600)
+            file.write(content)
+            file.flush()  # a later write would clear the setuid bit
+            if old:
+                _copy_attributes(folder, name, descriptor)
                 with suppress(PermissionError):
                     os.fchown(descriptor, old.st_uid, old.st_gid)
                 os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-            file.write(content)
         os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         os.unlink(temporary, dir_fd=folder)
         raise
+
+
+def _copy_attributes(folder: int, name: str, target: int) -> None:
+    """Give a new file the extended attributes of the one that it replaces, access control lists among them."""
+    if sys.platform != "linux":
+        return
+    source = f"/proc/self/fd/{folder}/{name}"
+    with suppress(OSError):
+        for attribute in os.listxattr(source, follow_symlinks=False):
+            with suppress(OSError):
+                os.setxattr(target, attribute, os.getxattr(source, attribute, follow_symlinks=False))

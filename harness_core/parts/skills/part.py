@@ -37,7 +37,8 @@ class Part:
         """Load one of the listed skills."""
         from harness_core.prompt.reading import read_within, stays_in
 
-        library = self._sessions.run_of(ctx.run_id).library
+        run = self._sessions.run_of(ctx.run_id)
+        library, denials = run.library, run.occasion.denials(None)
         if (entry := library.find("skill", name.strip().removeprefix("/"))) is None:
             raise NotFound.among("skill", name, (entry.name for entry in library.all("skill") if entry.listing))
         if not entry.header.for_model and not file:
@@ -46,6 +47,8 @@ class Part:
             return library.text(entry, args or None)
         if "\0" in file or not stays_in(path := entry.path.parent / file, entry.path.parent):
             raise ToolError(f"{file} is not one of the skill's files.")
+        if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
+            raise ToolError(f"The rule {rule} denies it.")
         return read_within(path, boundary_of(entry.plugin), self._sessions.core.roots)
 
     def _rules(self, ctx: Context) -> str:

@@ -20,9 +20,12 @@ from harness_core.server.acp.turn import EditorTurn
 from harness_core.server.acp.updates import Updates
 from harness_core.sessions.admission import check_owner
 from harness_core.sessions.commands import CommandView
-from harness_core.sessions.request import working_folder
+from harness_core.sessions.request import in_project, working_folder
 from harness_core.store.names import new_id
-from hookspecs import Caller
+from harness_core.store.roots import given_path
+from harness_core.tools.denials import DenyRules
+from harness_core.tools.rules import Rule
+from hookspecs import Caller, Session
 
 T = TypeVar("T")
 
@@ -123,7 +126,8 @@ class Agent:
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         with _as_request_error():
-            session, said = self._idle(session_id), prompt_of(prompt)
+            session = self._idle(session_id)
+            said = prompt_of(prompt, partial(self._rule_against, session_id, working_folder(session.cwd)))
             turn = session.turn = EditorTurn(self._harness, self._client, session_id, session.cwd, self._has_forms)
             turn.cancelled = self._stopped
             options = {"session_id": session_id, "cwd": session.cwd, "caller": self._caller, **self._options}
@@ -183,6 +187,12 @@ class Agent:
             if (stored := self._harness.core.catalog.get(session_id)) is None:
                 raise NotFound(f"There is no session {session_id!r}.", "Run: harness sessions list --all")
             check_owner(session_id, self._caller, stored.caller.agent_id)
+
+    def _rule_against(self, session_id: str, cwd: Path, path: str) -> str | None:
+        """The deny rule, if any, that closes a file which the editor has put into a prompt."""
+        saved = self._harness.core.approvals.denying(Session(session_id, str(cwd), in_project(self._caller, cwd)))
+        rules = DenyRules([*map(Rule.parse, self._options["deny"]), *saved], str(cwd), None)
+        return rules.reading(path) or rules.reading(str(given_path(path)))
 
     def _idle(self, session_id: str) -> _Session:
         if (session := self._sessions.get(session_id)) is None:

@@ -1,7 +1,7 @@
 """What an editor sends, in the harness's terms."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -11,10 +11,14 @@ from harness_core.errors import UsageError
 from hookspecs import Image, Prompt
 
 
-def prompt_of(blocks: Iterable[object]) -> Prompt:
-    """A mention stays where it was typed, and what it embeds follows the person's words."""
+def prompt_of(blocks: Iterable[object], rule_against: Callable[[str], str | None]) -> Prompt:
+    """A mention stays where it was typed, and what it embeds follows the person's words, unless a rule denies it."""
     words, embedded, images = [], [], []
     for block in blocks:
+        uri = getattr(getattr(block, "resource", block), "uri", None)
+        if uri and uri.startswith("file:") and (rule := rule_against(unquote(urlsplit(uri).path))):
+            words.append(f"@{_place(uri)} (left out: the rule {rule} denies it)")
+            continue
         match block:
             case schema.TextContentBlock(text=text):
                 words.append(text)
