@@ -97,6 +97,8 @@ class Run:
             self.model.require_sight()
         rules, ask = Rules(request.allow, request.deny), self.ask if occasion.interactive else None
         self.gate = Gate(self.session, roster.hooks, core.ports.policy, core.approvals, rules, self.free_to_read, ask)
+        if not self.parent:
+            self.gate.check_rules(roster.tools)
         shorten = partial(outputs.shorten, roots=core.roots, occasion=occasion)
         self.road = Road(offered(roster, request.tools, request.gated), roster.hooks, self.gate, occasion, shorten)
         self.road.legible, self.road.without_key = self.model.legible, self.model.without_key
