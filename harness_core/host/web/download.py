@@ -20,6 +20,7 @@ from harness_core.host.web import addresses
 from harness_core.store.threads import in_thread
 from hookspecs import ToolError
 from hookspecs.host import Download, Reach
+from hookspecs.tls import tls_context
 
 MAX_REDIRECTS = 10
 _SECONDS_TO_CONNECT = 10
@@ -103,6 +104,8 @@ class _Transfer:
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
         name, port = (self._url.host or "").strip("[]"), self._url.port or kind.default_port
         with closing(kind(name, port, timeout=self._seconds + 1)) as connection:
+            if isinstance(connection, HTTPSConnection):
+                connection.ssl_context = tls_context()
             connection._new_conn = lambda: self._connect(name, port)  # type: ignore[method-assign]
             connection.request("GET", self._url.request_uri, headers=self._headers, preload_content=False)
             with connection.getresponse() as response:
