@@ -10,6 +10,7 @@ import threading
 from contextlib import ExitStack, suppress
 from hmac import compare_digest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 _PARTS = ("apps", "history", "memory", "wiki")
 """Whose tools the shell may call."""
 
-_MAX_PATH = 100
 _MAX_REQUEST = 8 << 20
 _AT_ONCE = 16
 _READ_SECONDS = 10
@@ -59,17 +59,7 @@ class SessionSocket:
         self._slots = threading.Semaphore(_AT_ONCE)
         self._one_call = threading.Lock()
         self._closed = False
-        try:
-            with ExitStack() as exits:
-                self.path = _free_path(harness.core.roots.state / "run", exits)
-                self._listener = exits.enter_context(socket.socket(socket.AF_UNIX))
-                self._listener.bind(str(self.path))
-                exits.callback(self.path.unlink, missing_ok=True)
-                self.path.chmod(0o600)
-                self._listener.listen(128)
-                self._exits = exits.pop_all()
-        except OSError as error:
-            raise ToolError(f"Cannot open the session's socket: {error}") from error
+        self._listener, self.path, self._exits = _listen(harness.core.roots.state / "run")
         threading.Thread(target=self._accept, name="session socket", daemon=True).start()
 
     def close(self) -> None:
@@ -131,11 +121,28 @@ class SessionSocket:
         return [view(apps, grant, caller).replace(address="") for grant in grants.values()]
 
 
-def _free_path(folder: Path, exits: ExitStack) -> Path:
-    """In a folder of the owner's alone. The system limits the length of a socket's path."""
-    if len(bytes(path := folder / f"{os.urandom(6).hex()}.sock")) <= _MAX_PATH:
-        folder.mkdir(mode=0o700, exist_ok=True)
-        return path
-    from tempfile import TemporaryDirectory
+def _listen(folder: Path) -> tuple[socket.socket, Path, ExitStack]:
+    """A listening socket that is its owner's alone, its path, and what closes and removes it.
 
-    return Path(exits.enter_context(TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)), "session.sock")
+    It lies in `folder` if it can. But a socket's path has room for only about 100 bytes, and some file systems hold no
+    sockets, so the next choices are a new folder in `TMPDIR`, and one in `/tmp`.
+    """
+    failures = []
+    for parent in (folder, Path(os.environ.get("TMPDIR") or "/tmp").absolute(), Path("/tmp")):
+        try:
+            with ExitStack() as exits:
+                if parent is folder:
+                    folder.mkdir(mode=0o700, exist_ok=True)
+                    path = folder / f"{os.urandom(6).hex()}.sock"
+                else:
+                    own = TemporaryDirectory(prefix="harness-", dir=parent, ignore_cleanup_errors=True)
+                    path = Path(exits.enter_context(own), "session.sock")
+                listener = exits.enter_context(socket.socket(socket.AF_UNIX))
+                listener.bind(str(path))
+                exits.callback(path.unlink, missing_ok=True)
+                path.chmod(0o600)
+                listener.listen(128)
+                return listener, path, exits.pop_all()
+        except OSError as error:
+            failures.append(f"in {parent}: {error}")
+    raise ToolError(f"Cannot open the session's socket {'; '.join(failures)}.")
