@@ -132,15 +132,17 @@ def test_knowledge_is_whole(old):
     assert harness.plugins.show("idea").trust == "untrusted"
 
 
-def test_accounts_apps_and_secrets_are_whole(old):
+def test_accounts_apps_and_secrets_are_whole(old, monkeypatch):
     harness = old.harness
     assert "work" in [account.name for account in harness.accounts.list()]
     assert harness.accounts.audit()
-    assert harness.core.settings.read().model == "openai-chat:scripted"
+    monkeypatch.delenv("HARNESS_MODEL")
+    assert harness.history.show(old.run().run_id).run.model == "openai-chat:scripted"
     assert [(app.name, app.enabled) for app in harness.apps.list()] == [("echo", True), ("tracker", False)]
     assert [one.tool for one in harness.apps.trace()] == ["echo"]
     assert [secret.name for secret in harness.secrets.list()] == ["DEPLOY_TOKEN"]
-    assert harness.core.ports.secrets.get("broker/DEPLOY_TOKEN") == "placeholder-secret"
+    old.run(call("bash", command='printf %s "$DEPLOY_TOKEN" > token'), "Done.", allow=["bash"])
+    assert (old.work / "token").read_text() == "placeholder-secret"
 
 
 def test_the_record_of_a_session_is_whole(old):
@@ -150,7 +152,7 @@ def test_the_record_of_a_session_is_whole(old):
     assert old.harness.history.show(run_id).run.answer == "At nine."
     assert "Answer in English." in old.harness.prompt.sent(run_id).system
     assert old.harness.runs.events("first").events[-1].type == "run.ended"
-    assert old.harness.core.ports.transcripts.get_parts("first")[-1].content == "At nine."
+    assert old.harness.call("transcripts.get", {"sessionId": "first"})["parts"][-1]["content"] == "At nine."
 
 
 def test_a_session_goes_on_under_its_guard_and_rules(old):
