@@ -16,7 +16,8 @@ def markdown(html):
 CASES = {
     "nothing": ("", ""),
     "text": (
-        "<h2>A\n <b>title</b></h2><p>snake_case *\n  <b>bold </b><i></i>x<sup>2</sup> <del>old</del><br> &lt;é<p>Next<hr>",
+        "<h2>A\n <b>title</b></h2><p>snake_case *\n  <b>bold </b><i></i>x<sup>2</sup> <del>old</del>"
+        "<br> &lt;é<p>Next<hr>",
         "## A **title**\n\nsnake_case * **bold** x^2 ~~old~~\n<é\n\nNext\n\n---",
     ),
     "what a reader does not see": (
@@ -45,7 +46,8 @@ CASES = {
     ),
     "quotation": ("<blockquote>one<p>two</blockquote>", "> one\n>\n> two"),
     "table": (
-        "<table><caption>Tea</caption><tr><th>A<th>B<tr><td rowspan=2>a|b<td>1<br>2<tr><td>3<tr><td colspan=2>4</table>",
+        "<table><caption>Tea</caption><tr><th>A<th>B"
+        "<tr><td rowspan=2>a|b<td>1<br>2<tr><td>3<tr><td colspan=2>4</table>",
         "Tea\n\n| A | B |\n| --- | --- |\n| a\\|b | 1 2 |\n|  | 3 |\n| 4 |  |",
     ),
     "layout table": (
