@@ -41,7 +41,7 @@ def search(host: Host, key: str | None, query: str, count: int, within: str) -> 
     headers = {"Accept": "application/json", "X-Subscription-Token": key}
     answer = host.download(url, headers, limit=MAX_BYTES, seconds=SECONDS, reach="exact")
     if answer.status != 200:
-        raise ToolError(_failure(answer, key))
+        raise ToolError(_failure(host, answer))
     try:
         web = msgspec.json.decode(answer.body, type=_Answer).web or _Web()
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -49,12 +49,12 @@ def search(host: Host, key: str | None, query: str, count: int, within: str) -> 
     return "\n\n".join(map(_shown, web.results[:count])) or "No results."
 
 
-def _failure(answer: Download, key: str) -> str:
+def _failure(host: Host, answer: Download) -> str:
     if answer.status in (401, 403) or b"SUBSCRIPTION_TOKEN_INVALID" in answer.body:
         return f"Brave refused the key. {_SET_KEY}"
     if answer.status == 429:
         return "Brave's limit on searches for this key is reached. Wait, then try again."
-    return f"Brave answered {answer.status}: {answer.body.decode(errors='replace').replace(key, '[key]')[:500]}"
+    return f"Brave answered {answer.status}: {host.redact(answer.body.decode(errors='replace'))[:500]}"
 
 
 def _shown(result: _Result) -> str:

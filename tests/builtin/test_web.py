@@ -197,7 +197,7 @@ def test_search_sends_the_stored_key_and_lists_the_results(home, site):
         (200, b"<html>", "cannot be read"),
         (401, b"", "refused the key"),
         (429, b"", "limit"),
-        (302, b"see brave-key-123", "answered 302: see [key]"),
+        (302, b"see brave-key-123", "answered 302: see [redacted BRAVE_API_KEY]"),
     ],
 )
 def test_search_explains_a_failure_and_follows_no_redirect(home, site, monkeypatch, status, body, told):

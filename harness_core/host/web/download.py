@@ -15,6 +15,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 from urllib3.util import Url, parse_url
 
+from harness_core.host.denials import Denials
 from harness_core.host.interrupt import Interrupt
 from harness_core.host.web import addresses
 from harness_core.store.threads import in_thread
@@ -35,13 +36,21 @@ class _Answer(NamedTuple):
 
 
 def download(
-    address: str, headers: Mapping[str, str], interrupt: Interrupt, limit: int, seconds: float, reach: Reach
+    address: str,
+    headers: Mapping[str, str],
+    interrupt: Interrupt,
+    limit: int,
+    seconds: float,
+    reach: Reach,
+    denials: Denials | None = None,
 ) -> Download:
     """`limit` counts bytes after decompression. A redirect leads to a private address only within the same server."""
     deadline, first = time.monotonic() + seconds, (url := _web_address(address))
     named = {"public": addresses.resolve_public, "named": addresses.resolve_named, "exact": addresses.resolve}[reach]
     pinned = cache(named)
     for _ in range(MAX_REDIRECTS + 1):
+        if denials:
+            denials.check_url(url.url)
         same_server = (url.scheme, url.netloc) == (first.scheme, first.netloc)
         resolve = pinned if same_server and reach != "public" else addresses.resolve_public
         answer = _Transfer(url, headers, resolve, limit, seconds).finish(interrupt, deadline)
