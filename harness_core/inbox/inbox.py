@@ -11,6 +11,7 @@ from blake3 import blake3
 
 from harness_core.errors import NotFound, Refused, StorageError
 from harness_core.inbox.authors import Author
+from harness_core.store.damage import skipping_damage
 from harness_core.store.document import Versioned, load, save
 from harness_core.store.files import locked, storing
 from harness_core.store.names import now
@@ -19,6 +20,8 @@ from hookspecs.frozen import Frozen
 T = TypeVar("T")
 
 MAX_WAITING = 1000
+
+_ID = re.compile(r"[0-9a-f]{16}")
 
 Kind = Literal["memory", "page", "plugin"]
 
@@ -93,10 +96,10 @@ class Inbox:
             raise
 
     def waiting(self) -> list[Item]:
-        """Oldest first."""
+        """Oldest first. One that is damaged hides no other."""
         items = []
         for id in self._ids():
-            with suppress(NotFound):
+            with skipping_damage(), suppress(NotFound):
                 items.append(self.get(id))
         return sorted(items, key=lambda item: item.created_at)
 
@@ -116,12 +119,21 @@ class Inbox:
         with locked(self._folder / "deciding"):
             self._remove(id)
 
+    def erase(self, chosen: Callable[[bytes], bool]) -> None:
+        """Delete each item whose bytes are chosen, be it whole, damaged, half written or a sync's copy."""
+        if self._folder.exists():
+            with locked(self._folder / "deciding"), storing(self._folder):
+                for path in (*self._folder.glob("*.json"), *self._folder.glob(".*.tmp")):
+                    with suppress(FileNotFoundError, IsADirectoryError):
+                        if chosen(path.read_bytes()):
+                            path.unlink()
+
     def _remove(self, id: str) -> None:
         with storing(path := self._existing(id)):
             path.unlink()
 
     def _existing(self, id: str) -> Path:
-        if not (re.fullmatch(r"[0-9a-f]{16}", id) and self._path(id).exists()):
+        if not (_ID.fullmatch(id) and self._path(id).exists()):
             raise NotFound.among("waiting item", id, self._ids(), "Run: harness inbox list")
         return self._path(id)
 
@@ -129,4 +141,4 @@ class Inbox:
         return self._folder / f"{id}.json"
 
     def _ids(self) -> list[str]:
-        return [path.stem for path in self._folder.glob("*.json")]
+        return [path.stem for path in self._folder.glob("*.json") if _ID.fullmatch(path.stem)]

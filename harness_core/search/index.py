@@ -1,5 +1,6 @@
 """`index.sqlite`. It is a cache: each search first brings it up to date, and one that is damaged is made again."""
 
+import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
@@ -9,11 +10,12 @@ from typing import TypeVar
 from harness_core.errors import StorageError
 from harness_core.search.corpus import SCHEMA, Corpus
 from harness_core.store.files import locked, storing
+from harness_core.store.names import is_conflict_copy
 
 T = TypeVar("T")
 
-_VERSION = 1
-"""Raise this when the tables or the terms change."""
+_VERSION = 2
+"""Raise this when the tables, the terms or the meaning of a stamp change."""
 
 _DAMAGE = (sqlite3.DatabaseError, ArithmeticError, AttributeError, TypeError, ValueError)
 """SQLite keeps no checksums, so damage that it misses shows as values that make no sense."""
@@ -38,11 +40,15 @@ class Index:
                 raise StorageError(f"Cannot use {self._path}: {error}.") from error
 
     def clear(self) -> None:
+        """Delete the index whole, since rows that are only removed stay in its free pages and its lists of terms."""
         with locked(self._path):
             self._delete()
 
     def _attempt(self, corpus: str, work: Callable[[Corpus], T]) -> T:
-        with closing(sqlite3.connect(self._path)) as db, db:
+        with storing(self._path):  # SQLite would make it readable by all, and gives its journal the same mode
+            os.close(os.open(self._path, os.O_RDONLY | os.O_CREAT | os.O_NONBLOCK, 0o600))
+        # Every harness holds our lock, so SQLite's own is some other program's, and is not waited for.
+        with closing(sqlite3.connect(self._path, timeout=0)) as db, db:
             db.execute("PRAGMA synchronous = NORMAL")
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 0:
                 totals = "CREATE TABLE totals (corpus TEXT, passages INT, size INT, mark INT);"
@@ -54,5 +60,6 @@ class Index:
 
     def _delete(self) -> None:
         with storing(self._path):
-            for suffix in ("-journal", ""):
-                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            for path in sorted(self._path.parent.glob("index*.sqlite*"), reverse=True):  # a journal before its file
+                if path.name.startswith(self._path.name) or is_conflict_copy(path.name):
+                    path.unlink(missing_ok=True)

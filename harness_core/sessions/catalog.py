@@ -5,8 +5,10 @@ from typing import Literal
 
 from harness_core.ports.workspaces import Workspace
 from harness_core.sessions.record import RunEvent, stored_run
+from harness_core.store.damage import skipping_damage
 from harness_core.store.document import Versioned, load, save
 from harness_core.store.files import storing
+from harness_core.store.folders import remove_tree
 from harness_core.store.journal import Journal
 from harness_core.store.names import file_name
 from harness_core.store.roots import Roots
@@ -69,8 +71,12 @@ class SessionCatalog:
         return load(path, SessionFile) if path.exists() else None
 
     def all(self) -> list[SessionFile]:
-        """The latest first."""
-        found = (load(path, SessionFile) for path in self._roots.sessions.glob("*/session.json"))
+        """The latest first. One that is damaged hides no other, and a copy of a session's folder is no session."""
+        found = []
+        for path in self._roots.sessions.glob("*/session.json"):
+            with skipping_damage():
+                if file_name((session := load(path, SessionFile)).id) == path.parent.name:
+                    found.append(session)
         return sorted(found, key=lambda session: (session.updated_at, session.last_run_id or ""), reverse=True)
 
     def runs(self, session_id: str) -> list[str]:
@@ -79,17 +85,19 @@ class SessionCatalog:
         return [id for id in dict.fromkeys(ids) if file_name(id) == id]
 
     def view(self, session: SessionFile) -> SessionView:
-        run = stored_run(self._roots, session.last_run_id) if session.last_run_id else None
+        status: Status = "failed"  # if its latest run cannot be read
+        with skipping_damage():
+            run = stored_run(self._roots, session.last_run_id) if session.last_run_id else None
+            status = run.status if run else "done"
         fields = {name: getattr(session, name) for name in session.__struct_fields__ if name != "version"}
-        return SessionView(**fields, status=run.status if run else "done")
+        return SessionView(**fields, status=status)
 
     def forget(self, session_id: str) -> None:
         """Delete all of a session's files but its locks, which another process may be about to take."""
-        import shutil
-
         with storing(folder := self.folder(session_id)):
-            for path in folder.glob("[!.]*"):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            for path in folder.glob("*"):
+                if path.suffix != ".lock":
+                    remove_tree(path) if path.is_dir() else path.unlink()
 
     def follow(self, session: SessionFile, model: str, event: RunEvent) -> None:
         """Bring a session's file up to date. The turn that does so holds the session's lock."""

@@ -10,6 +10,7 @@ from harness_core.errors import HarnessError
 from harness_core.sessions.core import Core
 from harness_core.sessions.record import RunEvent, RunFile, RunRecord
 from harness_core.store.document import load
+from harness_core.store.folders import remove_tree
 from harness_core.store.journal import Journal
 from hookspecs import Usage
 
@@ -18,14 +19,17 @@ def settle(core: Core, markers: Iterable[Path]) -> None:
     """A record that cannot be settled stays marked, and keeps nothing else from starting."""
     for marker in markers:
         with suppress(OSError, HarnessError):
-            folder = marker.readlink()
-            if folder.parent == core.roots.runs:
+            folder = core.roots.run_folder(marker.name)  # not where the link leads, since the home may have moved
+            if not marker.is_symlink() and marker.is_dir():  # a tool that copied the home followed the link
+                remove_tree(marker)
+                marker.symlink_to(folder)
+            if folder.exists():
                 _settle(core, marker, folder)
+            elif marker.readlink() == folder:  # any other is of another data root that shares this state folder
+                marker.unlink()
 
 
 def _settle(core: Core, marker: Path, folder: Path) -> None:
-    if not folder.exists():
-        return marker.unlink()
     journal = Journal(folder / "events.jsonl", RunEvent)
     with journal.writing(wait=False) as writer:  # a live owner holds this lock
         if not marker.is_symlink():

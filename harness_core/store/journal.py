@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
 
 from harness_core.errors import StorageError
+from harness_core.store.damage import warn
 from harness_core.store.files import holding, regular, storing, write_atomic
 
 T = TypeVar("T")
 
 _encode = msgspec.json.Encoder().encode_lines
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class Journal(Generic[T]):
@@ -26,19 +28,26 @@ class Journal(Generic[T]):
     def read(self) -> list[T]:
         return self.read_from(0)[0]
 
+    def readable(self) -> list[T]:
+        """For a listing: the records but for the damaged ones, which a warning names."""
+        with suppress(StorageError):
+            return self.read()
+        records = []
+        for number, line in enumerate((self._bytes_from(0) or b"").split(b"\n")[:-1], 1):
+            try:
+                records += self._decoder.decode_lines(line)
+            except _UNREADABLE as error:
+                warn(f"Line {number} of {self.path} is damaged, or from a newer harness: {error}.")
+        return records
+
     def read_from(self, offset: int) -> tuple[list[T], int]:
         """The records from a byte offset on, and the offset of the next one."""
-        with storing(self.path):
-            try:
-                with open(self.path, "rb", opener=regular) as file:
-                    file.seek(offset)
-                    content = file.read()
-            except FileNotFoundError:
-                return [], 0
+        if (content := self._bytes_from(offset)) is None:
+            return [], 0
         end = content.rfind(b"\n") + 1
         try:
             return self._decoder.decode_lines(memoryview(content)[:end]), offset + end
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except _UNREADABLE as error:
             raise StorageError(f"{self.path} is damaged, or from a newer harness: {error}.") from error
 
     def append(self, records: Iterable[T]) -> None:
@@ -60,6 +69,12 @@ class Journal(Generic[T]):
                 descriptor = os.open(self.path, flags, 0o600)
         with holding(descriptor, wait=wait):
             yield Writer(self.path, descriptor)
+
+    def _bytes_from(self, offset: int) -> bytes | None:
+        with storing(self.path), suppress(FileNotFoundError), open(self.path, "rb", opener=regular) as file:
+            file.seek(offset)
+            return file.read()
+        return None
 
 
 class Writer(Generic[T]):

@@ -1,10 +1,12 @@
 """Where the harness keeps things."""
 
 import os
+import stat
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from harness_core.errors import StorageError, UsageError
+from harness_core.store.damage import warn
 from harness_core.store.names import file_name
 
 StrPath = str | os.PathLike[str]
@@ -34,6 +36,7 @@ class Roots(NamedTuple):
                 roots.state.chmod(0o700)
         except OSError as error:
             raise StorageError(f"Cannot use {error.filename}: {error.strerror}.") from error
+        _make_private(roots.data)
         return roots
 
     @property
@@ -62,6 +65,18 @@ def given_path(path: StrPath, base: StrPath = "") -> Path:
     if len(content) > 4000 or any(len(name) > 255 for name in content.split(b"/")):
         raise UsageError("A path may have at most 4,000 bytes, and a name in it 255.")
     return Path(os.path.realpath(whole))
+
+
+def _make_private(data: Path) -> None:
+    """A root that cannot be closed, such as a mounted volume of another owner's, is still used: our files are 0600."""
+    if not (mode := data.stat().st_mode) & 0o077:
+        return
+    try:
+        if mode & stat.S_ISVTX:
+            raise PermissionError(0, "It is a folder for everyone, as /tmp is")
+        data.chmod(stat.S_IMODE(mode) & ~0o077)
+    except OSError as error:
+        warn(f"Other users can look into the data root {data}, and its mode cannot be changed: {error.strerror}.")
 
 
 def _resolve(given: StrPath | None, kind: str) -> Path:

@@ -9,7 +9,7 @@ from harness_core.api.table import Group, method
 from harness_core.inbox.authors import Reader
 from harness_core.parts.history.importing import Imported, ImportedRun, import_runs
 from harness_core.parts.history.recall import MessageHit, Recall
-from harness_core.parts.history.runs import Runs, Spoken
+from harness_core.parts.history.runs import Runs, Spoken, spoken
 from harness_core.search.index import Index
 from harness_core.sessions.record import RunFile
 from hookspecs import Caller
@@ -44,7 +44,7 @@ class Methods(Group):
     def show(self, id: str, agent_id: str | None = None) -> RunView:
         """A run, with what the person and the agent said."""
         runs = Runs(self._core.roots.data)
-        return RunView(runs.get(id, Reader.person(agent_id)), runs.messages(id))
+        return RunView(runs.get(id, Reader.person(agent_id)), spoken(runs.events(id)))
 
     @method
     def reindex(self) -> Indexed:
@@ -56,5 +56,5 @@ class Methods(Group):
     def list(self, limit: int = 20, agent_id: str | None = None) -> builtins.list[RunFile]:
         """The runs, newest first."""
         runs, reader = Runs(self._core.roots.data), Reader.person(agent_id)
-        seen = (run for run in runs.readable(runs.names()) if reader.sees_run(run.caller.agent_id))
+        seen = (run for run in runs.listed() if reader.sees_run(run.caller.agent_id))
         return sorted(seen, key=lambda run: (run.started_at, run.id), reverse=True)[: max(limit, 0)]

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from harness_core.api.table import Group, method
 from harness_core.inbox.authors import Author, Reader
-from harness_core.parts.wiki.paths import links_in, page_path
 from harness_core.parts.wiki.revisions import Change
 from harness_core.parts.wiki.wiki import Page, Wiki
 from hookspecs.frozen import Frozen
@@ -56,8 +55,7 @@ class Methods(Group):
     @method
     def backlinks(self, path: str) -> builtins.list[str]:
         """The pages that link to this one."""
-        wiki, path = Wiki(self._core), page_path(path)
-        return [page for page in wiki.paths(Reader.person()) if path in links_in(page, wiki.store.text(page) or "")]
+        return Wiki(self._core).backlinks(path)
 
     @method
     def list(self, folder: str = "", agent_id: str | None = None) -> builtins.list[str]:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.inbox.authors import Reader, owner_of
-from harness_core.parts.history.runs import Runs, Spoken
+from harness_core.parts.history.runs import Runs, Spoken, is_whole, spoken
 from harness_core.search.candidates import Filter
 from harness_core.search.corpus import Corpus, Entry, Passage, Source
 from harness_core.search.index import Index
 from harness_core.search.ranking import Weights, ranked
 from harness_core.search.terms import date_in_words
-from harness_core.sessions.record import RunFile
+from harness_core.sessions.record import RunEvent
 from harness_core.store.files import is_settled, stamp
 from harness_core.store.names import file_name
 from hookspecs.frozen import Frozen
@@ -59,7 +59,7 @@ class Recall:
         return self._index.use("runs", work)
 
     def _catch_up(self, corpus: Corpus) -> None:
-        """A run that is done never changes, so only the list of folders and the other runs are looked at."""
+        """A run that is done and whole never changes, so only the list of folders and the other runs are looked at."""
         changed = {name for name, size in corpus.stamps(nonzero=True).items() if size != self._size(name)}
         corpus.remove(changed)
         self._add(corpus, {name for name in changed if (self._runs.folder / name).exists()})
@@ -72,24 +72,34 @@ class Recall:
             corpus.mark = mark
 
     def _add(self, corpus: Corpus, names: set[str]) -> None:
-        """A run that may go on is stamped with the size of its record, and one that cannot be read yet with -1."""
+        """A run that may grow is stamped with the size of its record, and one that cannot be read yet with -1."""
         sizes = {name: self._size(name) for name in names}
         for run in sorted(self._runs.readable(names), key=lambda run: (run.started_at, run.id)):
             if run.status != "running":
                 with suppress(StorageError, KeyError, ValueError):
-                    source = Source(run.id, owner_of(run.caller.agent_id), list(self._entries(run)))
-                    size = sizes.pop(name := file_name(run.id))
-                    corpus.add(name, 0 if run.status == "done" else size, source)
+                    if events := self._runs.events(run.id):
+                        source = Source(run.id, owner_of(run.caller.agent_id), list(_entries(events)))
+                        size = sizes.pop(name := file_name(run.id))
+                        is_final = run.status == "done" and is_whole(events) and self._ends_a_line(name, size)
+                        corpus.add(name, 0 if is_final else size or -1, source)
         for name in sizes:
             corpus.add(name, -1, Source(name, "", []))
 
     def _size(self, name: str) -> int:
         return (stamp(f"{self._runs.folder}/{name}/events.jsonl") or (0, 0))[1]
 
-    def _entries(self, run: RunFile) -> Iterator[Entry]:
-        for message in self._runs.messages(run.id):
-            name, day = message.name or "", date_in_words(date.fromisoformat(message.at[:10]))
-            yield Entry(message.text, message.role, name, message.at, name, day)
+    def _ends_a_line(self, name: str, size: int) -> bool:
+        """An imported record has no last event, so only this shows that it is still being copied."""
+        with suppress(OSError), open(f"{self._runs.folder}/{name}/events.jsonl", "rb") as file:
+            file.seek(size - 1)
+            return file.read(2) == b"\n"
+        return False
+
+
+def _entries(events: list[RunEvent]) -> Iterator[Entry]:
+    for message in spoken(events):
+        name, day = message.name or "", date_in_words(date.fromisoformat(message.at[:10]))
+        yield Entry(message.text, message.role, name, message.at, name, day)
 
 
 def _hit(corpus: Corpus, found: Passage, score: float) -> MessageHit:

@@ -1,13 +1,14 @@
 """Reading the records under `runs/`."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harness_core.errors import NotFound, StorageError
 from harness_core.inbox.authors import Reader
 from harness_core.sessions.record import RunEvent, RunFile
+from harness_core.store.damage import skipping_damage
 from harness_core.store.document import load
 from harness_core.store.files import storing
 from harness_core.store.journal import Journal
@@ -45,6 +46,13 @@ class Runs:
                 if file_name((run := load(self.folder / name / "run.json", RunFile)).id) == name:
                     yield run
 
+    def listed(self) -> Iterator[RunFile]:
+        """All that can be read. A warning names each of the others."""
+        for name in self.names():
+            with skipping_damage():
+                if (path := self.folder / name / "run.json").exists() and file_name((run := load(path, RunFile)).id) == name:
+                    yield run
+
     def get(self, id: str, reader: Reader) -> RunFile:
         path = self.folder / file_name(id) / "run.json"
         if not path.exists() or not reader.sees_run((run := load(path, RunFile)).caller.agent_id):
@@ -58,11 +66,17 @@ class Runs:
     def events(self, id: str) -> list[RunEvent]:
         return Journal(self.folder / file_name(id) / "events.jsonl", RunEvent).read()
 
-    def messages(self, id: str) -> list[Spoken]:
-        """What the person and the agent said, without tool calls and added context. Of an imported run, all."""
-        found: list[Spoken] = []
-        for event in self.events(id):
-            data, role = event.data, event.type.removeprefix("message.")
-            if "role" in data or (role in ("user", "assistant") and data["text"] and not data.get("source")):
-                found.append(Spoken(len(found), data.get("role", role), data.get("name"), data["text"], event.at))
-        return found
+
+def spoken(events: Iterable[RunEvent]) -> list[Spoken]:
+    """What the person and the agent said, without tool calls and added context. Of an imported run, all."""
+    found: list[Spoken] = []
+    for event in events:
+        data, role = event.data, event.type.removeprefix("message.")
+        if "role" in data or (role in ("user", "assistant") and data["text"] and not data.get("source")):
+            found.append(Spoken(len(found), data.get("role", role), data.get("name"), data["text"], event.at))
+    return found
+
+
+def is_whole(events: Sequence[RunEvent]) -> bool:
+    """Whether these are all of a run's events. A sync may bring them after `run.json`, or bring an earlier state."""
+    return bool(events) and (events[-1].type == "run.ended" or "imported" in events[0].data)

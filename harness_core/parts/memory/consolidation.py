@@ -14,7 +14,7 @@ from harness_core.host.occasion import Occasion, Resources
 from harness_core.host.roster import Roster
 from harness_core.inbox.authors import Author, Reader
 from harness_core.inbox.inbox import MAX_WAITING, Inbox
-from harness_core.parts.history.runs import Runs, Spoken
+from harness_core.parts.history.runs import Runs, Spoken, is_whole, spoken
 from harness_core.parts.memory.gate import EvidenceGate
 from harness_core.parts.wiki.search import PageSearch
 from harness_core.plugins.standing import Standing
@@ -97,8 +97,7 @@ class Consolidation:
             for run in new[:limit]:
                 if Inbox(self._core.roots.data).count() > MAX_WAITING - _ROOM:
                     break
-                self._read(run, progress[run.id].parts if run.id in progress else 0)
-                read += 1
+                read += self._read(run, progress[run.id].parts if run.id in progress else 0)
         return Consolidated(read, len(new) - read, list(self._proposed), self._occasion.usage)
 
     def _unread(self, finished: set[str]) -> list[RunFile]:
@@ -106,9 +105,12 @@ class Consolidation:
         ended = (run for run in runs if run.status != "running" and run.parent_id is None)
         return sorted(ended, key=lambda run: (run.started_at, run.id))
 
-    def _read(self, run: RunFile, done: int) -> None:
+    def _read(self, run: RunFile, done: int) -> bool:
+        """False for a run whose record has not all arrived, which is left for another time."""
         try:
-            parts = list(_parts(self._runs.messages(run.id)))
+            if not is_whole(events := self._runs.events(run.id)):
+                return False
+            parts = list(_parts(spoken(events)))
         except StorageError:
             parts = []  # a damaged record can bear out no quotation
         for number, part in enumerate(parts[done:], done + 1):
@@ -116,6 +118,7 @@ class Consolidation:
             self._journal.append([_Progress(run.id, number, number == len(parts))])
         if len(parts) <= done:
             self._journal.append([_Progress(run.id, done, True)])
+        return True
 
     def _review(self, run: RunFile, part: str) -> None:
         known = self._pages.search(part, Reader.agent(run.caller.agent_id), 15, ["fact", "block"])

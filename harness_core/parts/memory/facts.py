@@ -9,10 +9,11 @@ import msgspec
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
 from harness_core.inbox.authors import Author, Reader, owner_of
 from harness_core.inbox.inbox import Evidence, Item
-from harness_core.parts.wiki.paths import kind_of, page_owner, page_path, slug
+from harness_core.parts.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
 from harness_core.parts.wiki.revisions import Revision
 from harness_core.parts.wiki.store import Store, Texts
 from harness_core.store import frontmatter
+from harness_core.store.damage import skipping_damage
 from harness_core.store.names import iso_time, now
 from hookspecs.frozen import Frozen
 
@@ -45,11 +46,11 @@ class Facts:
         self._store = store
 
     def all(self, reader: Reader) -> list[Fact]:
-        """Newest first."""
+        """Newest first. One that cannot be read hides no other."""
         facts = []
         for path, entry in self._store.pages("facts/"):
-            if reader.sees_page(page_owner(path)):
-                with suppress(FileNotFoundError):
+            if reader.sees_page(page_owner(path)) and not is_copy(path):
+                with skipping_damage(), suppress(FileNotFoundError):
                     page = frontmatter.parse(self._store.text(path) or "")
                     at = page.text("at") or iso_time(entry.stat().st_mtime)
                     facts.append(Fact(path, page.body.strip(), at, page.text("superseded_by") or None))
@@ -58,13 +59,13 @@ class Facts:
     def find(self, given: str, reader: Reader) -> str:
         """The path of a fact that exists and that the reader may see."""
         path = page_path(given)
-        if kind_of(path) != "fact" or not reader.sees_page(page_owner(path)) or self._store.text(path) is None:
+        if kind_of(path) != "fact" or not reader.sees_page(page_owner(path)) or self._store.content(path) is None:
             raise NotFound(f"There is no fact {given!r}. Give its path, as a search shows it.")
         return path
 
     def is_known(self, fact: NewFact, agent_id: str | None) -> bool:
         """Whether it was ever saved, for this agent or for all."""
-        return any(self._store.text(self._path(fact, owner)) for owner in ("", owner_of(agent_id)))
+        return any(self._store.content(self._path(fact, owner)) for owner in ("", owner_of(agent_id)))
 
     def save(self, fact: NewFact, author: Author, evidence: Evidence | None = None) -> Fact:
         def plan(current: Callable[[str], Revision]) -> Texts:

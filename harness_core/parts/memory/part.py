@@ -104,7 +104,7 @@ class Part:
     def _blocks(self, ctx: Context) -> str | None:
         if not os.path.isdir(self._core.roots.data / "wiki/blocks"):
             return None
-        from harness_core.parts.wiki.prompt import blocks
+        from harness_core.parts.wiki.prompt import blocks, notifier
 
-        found = blocks(self._core.roots.data / "wiki", ctx.caller.agent_id)
+        found = blocks(self._core.roots.data / "wiki", ctx.caller.agent_id, notifier(self._sessions, ctx))
         return "\n\n".join(f"## {block.label}\n{block.text}" for block in found if block.text) or None

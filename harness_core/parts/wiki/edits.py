@@ -35,7 +35,7 @@ class Edits:
 
     def apply(self, edit: Edit, author: Author) -> str:
         path = page_path(edit.path)
-        self._store.write(lambda current: {path: edit.applied(current(path).text)}, author, "edit")
+        self._store.write(lambda _: {path: edit.applied(self._store.text(path))}, author, "edit")
         return path
 
     def outcome(self, edit: Edit) -> tuple[str, str | None, str]:

@@ -44,6 +44,6 @@ class Part:
     def _knowledge(self, ctx: Context) -> str | None:
         if not os.path.isdir(self._core.roots.data / "wiki"):
             return None
-        from harness_core.parts.wiki.prompt import knowledge
+        from harness_core.parts.wiki.prompt import knowledge, notifier
 
-        return knowledge(self._core.roots.data / "wiki", ctx.caller)
+        return knowledge(self._core.roots.data / "wiki", ctx.caller, notifier(self._sessions, ctx))

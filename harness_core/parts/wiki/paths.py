@@ -11,6 +11,7 @@ from blake3 import blake3
 
 from harness_core.errors import UsageError
 from harness_core.store.files import storing
+from harness_core.store.names import is_conflict_copy
 
 HOME = "home.md"
 FOLDERS = ("library", "projects", "facts", "blocks")
@@ -44,6 +45,11 @@ def page_path(given: str) -> str:
 
 def kind_of(path: str) -> Kind:
     return _KINDS.get(path.partition("/")[0].casefold(), "page")
+
+
+def is_copy(path: str) -> bool:
+    """Whether a sync made this page, or its folder. It can be listed, read and deleted, and is never recalled."""
+    return any(map(is_conflict_copy, path.split("/")))
 
 
 def page_owner(path: str) -> str:

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from harness_core.errors import HarnessError
 from harness_core.inbox.authors import Reader
-from harness_core.parts.wiki.paths import kind_of, page_owner
+from harness_core.parts.wiki.paths import is_copy, kind_of, page_owner
 from harness_core.parts.wiki.store import Store
 from harness_core.parts.wiki.survey import Survey
 from harness_core.search.candidates import Filter
@@ -83,6 +83,8 @@ class PageSearch:
         return len(stamps)
 
     def _entries(self, path: str) -> list[Entry]:
+        if is_copy(path):
+            return []
         try:
             page = frontmatter.read(file := self._store.root / path)
             at = iso_time(file.stat().st_mtime)

@@ -3,24 +3,34 @@
 import errno
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 from harness_core.errors import HarnessError, Refused, StorageError, UsageError
 from harness_core.inbox.authors import Author
 from harness_core.parts.wiki.paths import FOLDERS, MAX_BLOCK, MAX_BLOCKS, kind_of, page_path, pages_in
-from harness_core.parts.wiki.revisions import Change, Revision, Revisions
+from harness_core.parts.wiki.prompt import block_files
+from harness_core.parts.wiki.revisions import Change, Content, Revision, Revisions
 from harness_core.sessions.core import Core
 from harness_core.store import frontmatter
+from harness_core.store.damage import skipping_damage
 from harness_core.store.document import Versioned, load, save
-from harness_core.store.files import locked, storing, write_atomic
-from harness_core.store.names import new_id, now
+from harness_core.store.files import locked, regular, stamp, storing, write_atomic
+from harness_core.store.names import file_name, iso_time, new_id, now
 from hookspecs import Caller, Event, MemoryBlockChanged, MemorySaved, WikiPageSaved
 
 OUTSIDE = "an editor"
 
-Texts = Mapping[str, str | None]
-"""The new text of each page, or None to delete it."""
+_MAX_RAW = 64 << 20
+"""Bytes of a file that is no readable page, which its history will still keep."""
+_MAX_LAG = 100
+"""Revisions by which a synced page may be behind its history."""
+_CLOCK_TICK = 2
+"""Seconds by which a file system may round a time down."""
+
+Texts = Mapping[str, Content]
+"""The new content of each page, or None to delete it."""
 
 Plan = Callable[[Callable[[str], Revision]], Texts]
 """Works out a change from the pages as they are, which it reads through its argument."""
@@ -39,9 +49,10 @@ class Store:
         self.revisions = Revisions(self.root / ".history")
         self._events = core.events
         self._pending = self.root / ".history/pending.json"
+        self._seen = core.roots.state / "cache/wiki"
 
     def text(self, path: str) -> str | None:
-        """What a page's file holds."""
+        """A page's text, or None if there is no page. One that cannot be read is an error that names it."""
         file = self._file(path)
         try:
             return frontmatter.read_text(file)
@@ -50,24 +61,38 @@ class Store:
                 return None
             raise
 
+    def content(self, path: str) -> Content:
+        """What a page's file holds, so that one which is not UTF-8 or too large can still be replaced or deleted."""
+        with suppress(StorageError):
+            return self.text(path)
+        with storing(file := self._file(path)), open(file, "rb", opener=regular) as opened:
+            if len(content := opened.read(_MAX_RAW + 1)) > _MAX_RAW:
+                raise StorageError(f"{file} is larger than {_MAX_RAW >> 20} MiB.", "Move it out of the Wiki.")
+        return content
+
     def pages(self, folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
         self.recover()
         self._file(f"{folder}_")  # refuses a folder that is a link
         return pages_in(str(self.root), folder)
 
     def read(self, path: str) -> Revision:
-        """A page as it is now. An edit that was made outside becomes a revision here."""
+        """A page as it is now. An edit that was made outside becomes a revision here, if there is room for one."""
         self.recover()
-        if (latest := self.revisions.latest(path)).text == self.text(path):
+        latest, content = self.revisions.latest(path), self.content(path)
+        if latest.content == content:
+            self._note_seen(latest)
             return latest
-        with self._writing():
+        with skipping_damage(), self.writing():
             return self._current(path)
+        return Revision.of(path, latest.number, content, latest.at, OUTSIDE)
 
     def write(self, plan: Plan, author: Author, action: str, undoes: str | None = None) -> Change:
-        with self._writing():
+        with self.writing():
             texts = plan(self._current)
-            texts = {path: None if text is None else self.checked(path, text) for path, text in texts.items()}
-            numbers = {path: self._current(path).number + 1 for path in texts}
+            texts = {path: self.checked(path, text) if isinstance(text, str) else text for path, text in texts.items()}
+            for path in texts:
+                self._current(path)  # an editor's text is kept before it is replaced
+            numbers = {path: self.revisions.latest(path).number + 1 for path in texts}
             change = Change(new_id(), now(), author.readable(), action, numbers, author.run_id, undoes)
             self._commit(change, texts, author.caller)
         return change
@@ -82,18 +107,20 @@ class Store:
                 raise Refused(
                     f"A block holds {MAX_BLOCK} characters, and {path} would have {len(text.strip())}. Shorten it."
                 )
-            beside = list(self._file(path).parent.glob("*.md"))
+            beside, _ = block_files(self._file(path).parent)
             if len(beside) >= MAX_BLOCKS and not self._file(path).exists():
                 raise Refused(f"There are {MAX_BLOCKS} blocks already. Add to one of them, or remove one.")
         return text
 
     def recover(self) -> None:
+        """Finish a change that was cut short. If that fails, as on a full disk, reading goes on without it."""
         if self._pending.exists():
-            with self._writing():
+            with skipping_damage(), self.writing():
                 pass
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
+        """Be the only writer, with no change left unfinished."""
         if not self.root.exists():
             for folder in FOLDERS:
                 with storing(self.root):
@@ -101,19 +128,46 @@ class Store:
         with locked(self._pending):
             if self._pending.exists():
                 pending = load(self._pending, _Pending)
-                logged = any(change.id == pending.change.id for change in self.revisions.log.read())
+                logged = any(change.id == pending.change.id for change in self.revisions.log.readable())
                 self._finish(pending.revisions if logged else [])
             yield
 
     def _current(self, path: str) -> Revision:
-        latest, text = self.revisions.latest(path), self.text(path)
-        if latest.text == text:
+        latest, content = self.revisions.latest(path), self.content(path)
+        if latest.content == content:
             return latest
-        change = Change(new_id(), now(), OUTSIDE, "delete" if text is None else "edit", {path: latest.number + 1})
-        return self._commit(change, {path: text}, Caller())[0]
+        if self._is_awaited(latest) and (earlier := self._earlier_with(content, latest)):
+            return earlier
+        change = Change(new_id(), now(), OUTSIDE, "delete" if content is None else "edit", {path: latest.number + 1})
+        return self._commit(change, {path: content}, Caller())[0]
+
+    def _is_awaited(self, latest: Revision) -> bool:
+        """Whether a sync may have brought this revision ahead of its page, so that an old text is nobody's edit.
+
+        That is so if this device has never seen the page at it, or the page's file is from before it.
+        """
+        if self._last_seen(latest.path) != _identity(latest):
+            return True
+        file = stamp(self._file(latest.path))
+        return file is not None and iso_time(file[2] / 1e9 + _CLOCK_TICK) < latest.at
+
+    def _earlier_with(self, content: Content, latest: Revision) -> Revision | None:
+        if content is None:
+            return Revision(latest.path)
+        return next((one for one in islice(self.revisions.before(latest), _MAX_LAG) if one.content == content), None)
+
+    def _last_seen(self, path: str) -> bytes | None:
+        with suppress(OSError):
+            return (self._seen / file_name(path)).read_bytes()
+        return None
+
+    def _note_seen(self, revision: Revision) -> None:
+        if revision.number and self._last_seen(revision.path) != _identity(revision):
+            with suppress(StorageError):
+                write_atomic(self._seen / file_name(revision.path), _identity(revision), durable=False)
 
     def _commit(self, change: Change, texts: Texts, caller: Caller) -> list[Revision]:
-        revisions = [Revision(path, change.pages[path], text, change.at, change.by) for path, text in texts.items()]
+        revisions = [Revision.of(path, change.pages[path], text, change.at, change.by) for path, text in texts.items()]
         for file in (self._file(path) for path, text in texts.items() if text is not None):
             with storing(file.parent):
                 file.parent.mkdir(parents=True, exist_ok=True)  # if this fails, nothing counts yet
@@ -145,13 +199,16 @@ class Store:
             self._pending.unlink()
 
     def _put(self, revision: Revision) -> None:
-        path = page_path(revision.path)
-        if self.text(path) != self.revisions.get(path, revision.number - 1).text:
-            return  # it has the new text already, or an edit that someone has made since
-        if revision.text is None:
-            self._file(path).unlink(missing_ok=True)
-        else:
-            write_atomic(self._file(path), revision.text.encode())
+        """An edit that someone has made since the change was logged stays."""
+        path, new = page_path(revision.path), revision.content
+        if (content := self.content(path)) != new:
+            if not self._earlier_with(content, revision):
+                return
+            if new is None:
+                self._file(path).unlink(missing_ok=True)
+            else:
+                write_atomic(self._file(path), new.encode() if isinstance(new, str) else new)
+        self._note_seen(revision)
 
     def _file(self, path: str) -> Path:
         step = str(self.root)
@@ -159,6 +216,10 @@ class Store:
             if os.path.islink(step := f"{step}/{segment}"):
                 raise Refused(f"{path} is behind a symbolic link, which the Wiki does not follow.")
         return Path(step)
+
+
+def _identity(revision: Revision) -> bytes:
+    return f"{revision.number} {revision.at}".encode()
 
 
 def _event(revision: Revision, caller: Caller) -> Event:
