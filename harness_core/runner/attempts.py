@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from harness_core.api.forgetting import erase_runs
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.runner.bodies import decoded
@@ -40,6 +41,7 @@ class Attempts:
         self._lock_file = lock_file
         self._carried: dict[str, Carried] = {}
         self._entering = threading.Lock()
+        self._forgetting: str | None = None
         harness.open_sessions.around.insert(0, self._stoppable)
 
     def make(self, claim: Claim) -> None:
@@ -54,6 +56,24 @@ class Attempts:
                 self._end(claim, run_id, self._outcome(claim, run_id, session_id, request))
         except Lost:
             log.warning("Job %s is no longer this runner's.", claim.job)
+
+    def forget(self, session_id: str) -> None:
+        """Delete this runner's files of a session that the database has forgotten. Its id may be in use again."""
+        core = self._harness.core
+        if not core.catalog.folder(session_id).exists():
+            return
+        with self._entering:
+            self._forgetting, is_idle = session_id, session_id not in self._database.claims
+        try:
+            if is_idle:  # if the session goes on, its next turn fetches its files from the database
+                self._harness.open_sessions.end(session_id)
+                core.catalog.forget(session_id)
+            since = self._database.read("SELECT id FROM harness_turns WHERE session_id = %s", session_id)
+            erase_runs(core, session_id, kept=[id for (id,) in since])
+        except Exception as error:
+            log.error("The files of the forgotten session %s are not all deleted. %s", session_id, error)
+        finally:
+            self._forgetting = None
 
     def _outcome(self, claim: Claim, run_id: str, session_id: str, request: bytes) -> RunResult:
         try:
@@ -116,6 +136,8 @@ class Attempts:
 
     def _enter(self, session_id: str, claim: Claim) -> bool:
         with self._entering, suppress(BlockingIOError):
+            if session_id == self._forgetting:
+                return False
             if (other := self._database.claims.get(session_id)) is None:
                 # Where runners share a data root, the one that lost the session may be another process.
                 with locked(self._harness.core.catalog.folder(session_id) / "turn", wait=False):

@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from harness_core.errors import Conflict, NotFound, Stopped
 from harness_core.ports.transcripts import Part
-from harness_core.runner import submitting
+from harness_core.runner import forgetting, submitting
 from harness_core.runner.bodies import decoded
 from harness_core.runner.database import Database
 from harness_core.runner.transcripts import PostgresTranscriptStore
@@ -115,9 +115,8 @@ class Client:
         return self.status(run_id)
 
     def forget(self, session_id: str) -> None:
-        """Delete all that the database holds of a session. Its turn ids can then be used again."""
-        if self._database.write(None, "harness_forget", session_id, file_name(session_id)) != [(True,)]:
-            raise Conflict(f"The session {session_id} has a turn that has not ended.", "Cancel it first.")
+        """Delete all that the database holds of a session, and have the runners at work delete their records of it."""
+        forgetting.forget(self._database, session_id)
 
     def close(self) -> None:
         self._database.close()

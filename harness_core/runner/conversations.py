@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from harness_core.ports.conversations import Checkpoint, StoredMessage
+from harness_core.runner import forgetting
 from harness_core.runner.bodies import decoded
 from harness_core.runner.database import Database
 from harness_core.store.names import file_name, new_id
@@ -29,7 +30,8 @@ class PostgresConversationStore:
         self._write("harness_append", session_id, new_id(), msgspec.json.encode(list(messages)), True)
 
     def forget(self, session_id: str) -> None:
-        self._write("harness_forget_messages", session_id)
+        """All that the database holds of the session goes, since its turns and files repeat the conversation."""
+        forgetting.forget(self._database, session_id)
 
     def get_checkpoint(self, session_id: str) -> Checkpoint | None:
         found = self._read("SELECT checkpoint FROM harness_conversations WHERE session = %s", session_id)

@@ -5,17 +5,19 @@ job behind a lock only when it polls.
 """
 
 import asyncio
+import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from procrastinate import PsycopgConnector
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job, Notification, Status
-from procrastinate.manager import JobManager, NotificationCallback
+from procrastinate.manager import JobManager, NotificationCallback, get_channel_for_queues
 from psycopg import AsyncConnection
 
+from harness_core.runner import forgetting
 from harness_core.runner.claim import Claim
 
 log = logging.getLogger("harness.runner")
@@ -38,13 +40,14 @@ async def _autocommit(connection: AsyncConnection) -> None:
 class Jobs(JobManager):
     """`claims` holds the jobs that this worker has fetched and not finished, by id and attempt."""
 
-    def __init__(self, address: str, takeover: float) -> None:
+    def __init__(self, address: str, takeover: float, on_forgotten: Callable[[str], object]) -> None:
         pool = {"min_size": 1, "max_size": 2, "timeout": 1, "reconnect_timeout": 1, "configure": _autocommit}
         super().__init__(PsycopgConnector(conninfo=address, **pool))  # type: ignore[arg-type]
         self.claims: dict[tuple[int, int], Claim] = {}
         self.is_draining = False
         self.fetching = asyncio.Lock()
         self._takeover = takeover
+        self._on_forgotten = on_forgotten
         self._has_news = self._is_cut_off = False
         self._tell_worker: NotificationCallback | None = None
 
@@ -85,10 +88,18 @@ class Jobs(JobManager):
     async def listen_for_jobs(
         self, *, on_notification: NotificationCallback, queues: Iterable[str] | None = None
     ) -> None:
+        """The same connection hears of the sessions that are forgotten."""
+
+        async def hear(*, channel: str, payload: str) -> None:
+            if channel == forgetting.CHANNEL:
+                self._on_forgotten(payload)
+            else:
+                await self._hear(channel=channel, notification=json.loads(payload))
+
         self._tell_worker = on_notification
         while True:
             with suppress(ConnectorException):
-                await super().listen_for_jobs(on_notification=self._hear, queues=queues)
+                await self.connector.listen_notify(hear, [*get_channel_for_queues(queues), forgetting.CHANNEL])
             await asyncio.sleep(0.5)
 
     async def update_heartbeat(self, worker_id: int) -> None:

@@ -81,7 +81,7 @@ class SessionCatalog:
 
     def runs(self, session_id: str) -> list[str]:
         """The ids of its top-level runs, in order."""
-        ids = (started.run_id for started in self._runs(session_id).read())
+        ids = (started.run_id for started in self._runs(session_id).readable())
         return [id for id in dict.fromkeys(ids) if file_name(id) == id]
 
     def view(self, session: SessionFile) -> SessionView:
@@ -97,7 +97,7 @@ class SessionCatalog:
         with storing(folder := self.folder(session_id)):
             for path in folder.glob("*"):
                 if path.suffix != ".lock":
-                    remove_tree(path) if path.is_dir() else path.unlink()
+                    remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def follow(self, session: SessionFile, model: str, event: RunEvent) -> None:
         """Bring a session's file up to date. The turn that does so holds the session's lock."""

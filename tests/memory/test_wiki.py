@@ -199,6 +199,6 @@ def test_the_commands(home):
     assert "\\x1b[2JGreen" in home.cli("wiki", "show", "library/tea").stdout
     path = home.json("memory", "save", "Dana drinks green tea.")["path"]
     assert path in home.cli("memory", "search", "dana's", "tea").stdout
-    home.cli("memory", "forget", path)
+    home.cli("wiki", "delete", path)
     assert path in home.cli("wiki", "undo").stdout
     assert home.json("history", "reindex") == {"runs": 0, "pages": 2}

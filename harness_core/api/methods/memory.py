@@ -14,6 +14,7 @@ from harness_core.parts.wiki.store import Store
 from harness_core.parts.wiki.wiki import Wiki
 
 if TYPE_CHECKING:
+    from harness_core.api.forgetting import ForgottenFact
     from harness_core.parts.memory.consolidation import Consolidated
     from harness_core.parts.wiki.search import PageHit
 
@@ -35,10 +36,11 @@ class Methods(Group):
         return self._part.pages.search(query, Reader.person(agent_id), limit, kinds)
 
     @method
-    def forget(self, path: str) -> Change:
-        """Delete a fact. Its revisions stay, so this can be undone."""
-        wiki = Wiki(self._core)
-        return wiki.save(Facts(wiki.store).find(path, Reader.person()), None, Author.person())
+    def forget(self, path: str) -> "ForgottenFact":
+        """Delete a fact for good, with its revisions. The result says which sessions and pages still hold the words."""
+        from harness_core.api.forgetting import forget_fact
+
+        return forget_fact(self._core, path)
 
     @method
     def blocks(self, agent_id: str | None = None) -> builtins.list[prompt.Block]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness_core.api.table import Group, method
 from harness_core.errors import NotFound, UsageError
@@ -14,10 +15,14 @@ from harness_core.sessions.catalog import SessionFile, SessionView
 from harness_core.sessions.record import Listener, RunResult
 from harness_core.sessions.request import TurnRequest, as_attachment, in_project, working_folder
 from harness_core.sessions.sessions import ToolProvider
+from harness_core.store.files import locked_unless_busy
 from harness_core.store.names import new_id
 from harness_core.store.roots import given_path
 from harness_core.tools.rules import Rule
 from hookspecs import Caller, Image, Prompt
+
+if TYPE_CHECKING:
+    from harness_core.api.forgetting import ForgottenSession
 
 _Views = list[SessionView]
 
@@ -141,12 +146,21 @@ class Methods(Group):
         return self._harness.open_sessions.run(request, [on_event] if on_event else [])
 
     @method
-    def forget(self, session_id: str) -> None:
-        """Delete a session's conversation, transcript, state, approvals and workspace. Its runs' records stay."""
-        if not self._core.catalog.folder(session_id).exists() and not self._core.ports.conversations.get(session_id):
+    def forget(self, session_id: str) -> "ForgottenSession":
+        """Delete a session for good: its conversation, transcript, runs, proposals, state, approvals and workspace.
+
+        What it saved to memory or the Wiki stays, without its quotations. An imported run's id deletes that run.
+        """
+        from harness_core.api.forgetting import erase_runs
+        from harness_core.parts.history.runs import Runs
+
+        core, folder = self._core, self._core.catalog.folder(session_id)
+        runs, listed = Runs(core.roots.data), set(core.catalog.runs(session_id))
+        if not (folder.exists() or core.ports.conversations.get(session_id) or runs.of_session(session_id)):
             self._stored(session_id)
         self._harness.open_sessions.forget(session_id)
-        self._core.models.assignments.forget(session_id)
+        with locked_unless_busy(folder / "turn", f"The session {session_id} is in the middle of another turn."):
+            return erase_runs(core, session_id, listed=listed)
 
     def _workspace(self, session_id: str | None, cwd: object, given: Workspace | None) -> Workspace | None:
         if cwd is not None and given is not None:

@@ -1,5 +1,7 @@
 """`harness memory`. In an agent's shell, each of these that works there is a call of the agent's tool."""
 
+import shlex
+
 import click
 
 from harness_core.cli.invocation import Invocation, json_option
@@ -86,13 +88,21 @@ def list_(invocation: Invocation, agent_id: str | None, superseded: bool, as_jso
 @json_option
 @click.pass_obj
 def forget(invocation: Invocation, path: str, as_json: bool) -> None:
-    """Delete a fact. `harness wiki undo` brings it back.
+    """Delete a fact for good, with its revisions. `harness wiki delete` can be undone; this cannot.
 
     \b
       harness memory forget facts/we-deploy-on-fridays.md
     """
-    change = invocation.harness.memory.forget(path)
-    print_json(change) if as_json else say(f"Forgot {', '.join(change.pages)}.")
+    forgotten = invocation.harness.memory.forget(path)
+    if as_json:
+        return print_json(forgotten)
+    lines = [f"Forgot {', '.join(forgotten.pages)}."]
+    if forgotten.sessions:
+        lines.append("These sessions still hold its words. To forget them too, run:")
+        lines += [f"  harness sessions forget {shlex.quote(id)}" for id in forgotten.sessions]
+    if forgotten.other_pages:
+        lines.append(f"These pages hold its words, now or in a revision: {', '.join(forgotten.other_pages)}")
+    return say("\n".join(lines))
 
 
 @command.command()

@@ -99,15 +99,19 @@ def compact(invocation: Invocation, id: str, instructions: str, model: str | Non
 
 @command.command("forget")
 @click.argument("id")
+@json_option
 @click.pass_obj
-def forget(invocation: Invocation, id: str) -> None:
-    """Delete a session's conversation, state and approvals. The records of its runs stay.
+def forget(invocation: Invocation, id: str, as_json: bool) -> None:
+    """Delete a session for good, with the records of its runs. What it saved to memory or the Wiki stays.
 
     \b
       harness sessions forget fix
     """
-    invocation.harness.sessions.forget(id)
-    say(f"Forgot the session {id}. The records of its runs stay.")
+    forgotten = invocation.harness.sessions.forget(id)
+    if as_json:
+        return print_json(forgotten)
+    stays = f" What it wrote in the Wiki stays: {', '.join(forgotten.pages)}" if forgotten.pages else ""
+    return say(f"Forgot the session {id}.{stays}")
 
 
 def _time(session: "SessionView") -> str:

@@ -1,7 +1,7 @@
 """Reading the records under `runs/`."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from harness_core.sessions.record import RunEvent, RunFile
 from harness_core.store.damage import skipping_damage
 from harness_core.store.document import load
 from harness_core.store.files import storing
+from harness_core.store.folders import remove_tree
 from harness_core.store.journal import Journal
 from harness_core.store.names import file_name
 from hookspecs.frozen import Frozen
@@ -62,6 +63,28 @@ class Runs:
             seen = (one.id for one in near if reader.sees_run(one.caller.agent_id))
             raise NotFound.among("run", id, seen, "Run: harness history list")
         return run
+
+    def session_of(self, name: str) -> str | None:
+        """The session of the run in a folder, if any file there still says. An imported run is one by itself."""
+        with suppress(StorageError):
+            run = load(self.folder / name / "run.json", RunFile)
+            return run.session_id or run.id
+        with suppress(StorageError):
+            for event in Journal(self.folder / name / "events.jsonl", RunEvent).readable():
+                return event.session_id or event.run_id
+        return None
+
+    def of_session(self, session_id: str, listed: Collection[str] = ()) -> list[str]:
+        """The folders of a session's runs, child runs too. One that is `listed` counts even if it cannot be read."""
+        return [name for name in self.names() if (self.session_of(name) or (name in listed and session_id)) == session_id]
+
+    def remove(self, name: str) -> None:
+        """`run.json` goes last, so that a removal which is cut short can be finished."""
+        with storing(folder := self.folder / name):
+            for path in folder.glob("*"):
+                if path.name != "run.json":
+                    remove_tree(path) if path.is_dir() else path.unlink()
+        remove_tree(folder)
 
     def events(self, id: str) -> list[RunEvent]:
         return Journal(self.folder / file_name(id) / "events.jsonl", RunEvent).read()

@@ -1,7 +1,7 @@
 """Facts: one page each under `facts/`, named after what it says, so that saying it again makes no second one."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -38,7 +38,7 @@ class NewFact(Frozen, frozen=True):
 
     @property
     def identity(self) -> str:
-        return _identity(self.text)
+        return identity_of(self.text)
 
 
 class Facts:
@@ -94,7 +94,7 @@ class Facts:
             old = self.find(fact.supersedes, Reader.person(author.caller.agent_id))
             owner = page_owner(old)  # whoever knew the old fact must learn the new one, and nobody else
         path = self._path(fact, owner)
-        while (taken := read(path)) and _identity(frontmatter.parse(taken).body) != fact.identity:
+        while (taken := read(path)) and identity_of(frontmatter.parse(taken).body) != fact.identity:
             path = f"{path.removesuffix('.md')}_.md"  # the person has since edited that page to say something else
         head = {"at": now(), "by": author.readable(), "supersedes": old if old != path else None}
         if evidence:
@@ -108,8 +108,25 @@ class Facts:
         return f"facts/{owner}/{slug(fact.text, fact.identity)}.md".replace("//", "/")
 
 
-def _identity(text: str) -> str:
+def identity_of(text: str) -> str:
+    """What two wordings of one fact have in common."""
     return " ".join(text.casefold().split()).rstrip(".!")
+
+
+def without_quote(text: str, run_ids: Collection[str]) -> str:
+    """A fact's page without its quotation, if that is from one of these runs."""
+    if any(id in text for id in run_ids) and frontmatter.parse(text).text("run") in run_ids:
+        return re.sub(r"(?m)^quote:.*\n(?:[ \t]+.*\n)*", "", text, count=1)
+    return text
+
+
+def without_links(text: str, paths: Collection[str]) -> str:
+    """A fact's page without the paths of these facts, which show their first words. A superseded one stays so."""
+
+    def unlinked(line: re.Match[str]) -> str:
+        return _line(line[1], "a forgotten fact") if line[2].strip("\"' ") in paths else line[0]
+
+    return re.sub(r"(?m)^(supersedes|superseded_by):(.*)\n", unlinked, text)
 
 
 def _line(key: str, value: str | None) -> str:

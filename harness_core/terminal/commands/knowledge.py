@@ -65,10 +65,15 @@ def _open(chat: Chat, kind: str, path: str, content: str) -> None:
     if kind != "fact":
         return
     match chat.choose(
-        "This fact", [Option(None, "Keep it"), Option("correct", "Correct it"), Option("forget", "Forget it")]
+        "This fact", [Option(None, "Keep it"), Option("correct", "Correct it"), Option("forget", "Forget it for good")]
     ):
         case "correct" if (new := chat.ask("The fact", content, multiline=True)) and new != content:
             chat.page.note(f"Saved {methods.save(new, path, chat.caller.agent_id).path}.", "success")
         case "forget":
-            methods.forget(path)
-            chat.page.note("Forgotten. To take that back, run: harness wiki undo", "success")
+            forgotten = methods.forget(path)
+            chat.page.note("Forgotten.", "success")
+            if forgotten.sessions:
+                ids = ", ".join(forgotten.sessions)
+                chat.page.note(f"These sessions still hold its words: {ids}. Run: harness sessions forget ID")
+            if forgotten.other_pages:
+                chat.page.note(f"These pages hold its words, now or in a revision: {', '.join(forgotten.other_pages)}")
