@@ -31,7 +31,6 @@ from harness_core.sessions.record import markers
 from harness_core.store import frontmatter
 from harness_core.store.document import load, save
 from harness_core.store.files import locked, storing
-from harness_core.store.folders import remove_tree
 from harness_core.store.journal import Journal
 from hookspecs.frozen import Frozen
 

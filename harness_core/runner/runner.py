@@ -19,6 +19,7 @@ from harness_core.errors import StorageError, UsageError
 from harness_core.plugins.choice import chosen
 from harness_core.plugins.standing import Choice
 from harness_core.ports.attachments import AttachmentRules
+from harness_core.ports.partial import completed
 from harness_core.ports.policy import DefaultPolicy, ToolPolicy
 from harness_core.ports.workspaces import WorkspaceProvider
 from harness_core.runner.attempts import Attempts
@@ -64,12 +65,14 @@ class Runner:
         (limits := limits or Limits()).validate()
         self._concurrency, self._takeover, self._drain = concurrency, takeover, drain
         self._deadline: float | None = None
+        if workspaces is not None:
+            workspaces = completed(workspaces, WorkspaceProvider, needs=("prepare",))
         with ExitStack() as exits:
             database = exits.enter_context(Database(url, connections=min(concurrency, _MAX_CONNECTIONS), wait=10))
             self.harness = Harness(
                 conversations=PostgresConversationStore(database),
                 transcripts=PostgresTranscriptStore(database),
-                policy=FencedPolicy(DefaultPolicy() if policy is None else policy, database),
+                policy=FencedPolicy(DefaultPolicy() if policy is None else completed(policy, ToolPolicy), database),
                 workspaces=workspaces and FencedWorkspaces(workspaces, database, shared=shared_workspaces),
                 **{"attachments": _FROM_STRANGERS, **options},
             )

@@ -41,13 +41,13 @@ def test_a_forgotten_session_leaves_nothing_and_takes_no_other(home):
     assert home.json("sessions", "forget", "A/b") == {"runs": [run.run_id], "pages": []}
     home.reopen()
     assert holding(home, "zanzibar") == []
-    assert [hit.text for hit in home.harness.history.search("aardvarks")][0] == "Another talk, of aardvarks."
+    assert home.harness.history.search("aardvarks")[0].text == "Another talk, of aardvarks."
     assert home.harness.plugins.show("failing").events.parked == 1
 
 
 def test_child_runs_and_damaged_records_go_too(home):
     home.plugin("asks", "@hookimpl\ndef register_tools(register):\n    register(ask)\n"
-                "def ask(ctx: Context) -> str:\n    'Ask.'\n    return ctx.run('zanzibar77')",
+                "def ask(ctx: Context) -> str:\n    'Ask.'\n    return ctx.run('zanzi' + 'bar77')",
                 "[permissions]\nmodel = true")  # fmt: skip
     home.run(call("ask"), "Child.", "Done.", session_id="s", allow=["ask"])
     for names in (["run.json"], ["run.json", "events.jsonl"]):

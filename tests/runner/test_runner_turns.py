@@ -7,6 +7,7 @@ from harness_core import Attachment, Caller, Launch, Reference, Repository, Work
 from harness_core.errors import Conflict, NotFound, Refused, StorageError, UsageError
 from harness_core.ports.workspaces import ScratchWorkspaces
 from harness_core.runner import Limits
+from hookspecs import Deny
 from support import eventually
 
 
@@ -77,6 +78,22 @@ def test_cancelling_ends_that_turn_alone(fleet, home):
     assert (fleet.wait(running).status, fleet.wait(running).error) == ("interrupted", "The turn was cancelled.")
     assert fleet.wait(last).status == fleet.client.cancel(last.run_id).status == "done"
     assert "unwanted" not in home.sent()
+
+
+def test_a_policy_may_be_partial_but_not_misspelt(fleet):
+    class Partial:
+        def scope(self, session, call):
+            return Deny("Not that.") if "secret" in call.args["command"] else None
+
+    class Misspelt:
+        def authorise(self, session, tool):
+            return False
+
+    with pytest.raises(UsageError, match="authorise"):
+        fleet.thread(policy=Misspelt())
+    fleet.thread(policy=Partial())
+    assert "hello" in fleet.run("$ echo hello", allow=["bash"]).answer
+    assert fleet.run("$ echo secret", allow=["bash"]).denied
 
 
 def test_a_forgotten_session_starts_afresh(fleet, home):

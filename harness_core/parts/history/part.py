@@ -6,7 +6,7 @@ from hookspecs import Context, RegisterTool, hookimpl
 
 class Part:
     def __init__(self, sessions: Sessions) -> None:
-        self._data_root = sessions.core.roots.data
+        self._sessions = sessions
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -16,4 +16,5 @@ class Part:
         """Search your past conversations by keywords, names or dates."""
         from harness_core.parts.history import tools
 
-        return tools.search(self._data_root, ctx.caller, query)
+        interrupt = self._sessions.run_of(ctx.run_id).occasion.interrupt
+        return tools.search(self._sessions.core.roots.data, ctx.caller, query, interrupt)

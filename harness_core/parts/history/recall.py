@@ -7,6 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from harness_core.errors import StorageError
+from harness_core.host.interrupt import Interrupt
 from harness_core.inbox.authors import Reader, owner_of
 from harness_core.parts.history.runs import Runs, Spoken, is_whole, spoken
 from harness_core.search.candidates import Filter
@@ -36,7 +37,10 @@ class MessageHit(Frozen, frozen=True):
 
 
 class Recall:
-    def __init__(self, data_root: Path) -> None:
+    """Indexing a long history takes seconds, so an `interrupt` is checked before each run."""
+
+    def __init__(self, data_root: Path, interrupt: Interrupt | None = None) -> None:
+        self._interrupt = interrupt or Interrupt()
         self._runs = Runs(data_root)
         self._index = Index(data_root)
 
@@ -75,6 +79,7 @@ class Recall:
         """A run that may grow is stamped with the size of its record, and one that cannot be read yet with -1."""
         sizes = {name: self._size(name) for name in names}
         for run in sorted(self._runs.readable(names), key=lambda run: (run.started_at, run.id)):
+            self._interrupt.check()
             if run.status != "running":
                 with suppress(StorageError, KeyError, ValueError):
                     if events := self._runs.events(run.id):

@@ -51,7 +51,9 @@ class Runs:
         """All that can be read. A warning names each of the others."""
         for name in self.names():
             with skipping_damage():
-                if (path := self.folder / name / "run.json").exists() and file_name((run := load(path, RunFile)).id) == name:
+                if (path := self.folder / name / "run.json").exists() and file_name(
+                    (run := load(path, RunFile)).id
+                ) == name:
                     yield run
 
     def get(self, id: str, reader: Reader) -> RunFile:
@@ -76,7 +78,9 @@ class Runs:
 
     def of_session(self, session_id: str, listed: Collection[str] = ()) -> list[str]:
         """The folders of a session's runs, child runs too. One that is `listed` counts even if it cannot be read."""
-        return [name for name in self.names() if (self.session_of(name) or (name in listed and session_id)) == session_id]
+        return [
+            name for name in self.names() if (self.session_of(name) or (name in listed and session_id)) == session_id
+        ]
 
     def remove(self, name: str) -> None:
         """`run.json` goes last, so that a removal which is cut short can be finished."""

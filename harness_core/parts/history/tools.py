@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness_core.host.interrupt import Interrupt
 from harness_core.inbox.authors import Reader
 from harness_core.parts.history.recall import MessageHit, Recall
 from hookspecs import Caller
@@ -11,8 +12,8 @@ _NEIGHBOUR = 300
 """Characters shown of the message before a hit and of the one after."""
 
 
-def search(data_root: Path, caller: Caller, query: str) -> str:
-    hits = Recall(data_root).search(query, Reader.agent(caller.agent_id), 10)
+def search(data_root: Path, caller: Caller, query: str, interrupt: Interrupt) -> str:
+    hits = Recall(data_root, interrupt).search(query, Reader.agent(caller.agent_id), 10)
     shown: set[tuple[str, int]] = {(hit.run_id, hit.index) for hit in hits}
     return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
 

@@ -73,7 +73,9 @@ class Wiki:
         self.store.recover()
         if path is not None:
             self.store.read(path := page_path(path))
-        return [change for change in reversed(self.store.revisions.log.readable()) if path is None or path in change.pages]
+        return [
+            change for change in reversed(self.store.revisions.log.readable()) if path is None or path in change.pages
+        ]
 
     def undo(self, author: Author, id: str | None = None, path: str | None = None) -> Change:
         """Take back a change: by default the last that stands, so that each undo goes one step further back.
