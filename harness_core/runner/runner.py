@@ -5,7 +5,6 @@ import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -80,7 +79,7 @@ class Runner:
             lock_file = None if locked is None else self._pinned(Path(locked).expanduser().resolve(), exits)
             self._attempts = Attempts(database, self.harness, limits, lock_file)
             eraser = exits.enter_context(ThreadPoolExecutor(1, "forgetting"))
-            self._jobs = Jobs(database.address, takeover, partial(eraser.submit, self._attempts.forget))
+            self._jobs = Jobs(database.address, takeover, lambda id: eraser.submit(self._attempts.forget, id))
             self._exits = exits.pop_all()
 
     def work(self) -> None:

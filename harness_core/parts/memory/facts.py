@@ -88,7 +88,7 @@ class Facts:
 
     def _texts(
         self, fact: NewFact, author: Author, evidence: Evidence | None, read: Callable[[str], str | None]
-    ) -> Texts:
+    ) -> dict[str, str]:
         owner, old = author.owner, None
         if fact.supersedes:
             old = self.find(fact.supersedes, Reader.person(author.caller.agent_id))
