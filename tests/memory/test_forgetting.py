@@ -72,7 +72,7 @@ def test_a_forgotten_fact_says_which_sessions_hold_its_words(home):
     home.plugin("failing", FAILING)
     home.run(call("memory_save", text=FACT, quote=SAID), "Saved.", prompt=SAID, session_id="source")
     home.run(call("memory_search", query="locker"), "Found.", session_id="recalled")
-    home.run(prompt="ZANZIBAR77 opens the locker; that is the code.", session_id="reworded")
+    home.run(prompt="Try ZANZIBAR77.", session_id="reworded")
     home.run(prompt="Review the code of the locker service.", session_id="unrelated")
     imported = {"id": "Chat 1", "startedAt": "2024-01-01", "messages": [{"role": "user", "text": SAID}]}
     home.harness.call("history.import", {"runs": [imported]})

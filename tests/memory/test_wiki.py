@@ -153,7 +153,7 @@ def test_links_and_unreadable_files_are_explained_and_left_alone(home):
     with pytest.raises(Refused, match="symbolic link"):
         wiki.get("linked/outside")
     with pytest.raises(StorageError, match="not UTF-8"):
-        wiki.save("latin", "replaced")
+        wiki.get("latin")
     with pytest.raises(StorageError):
         wiki.save("fine.md/below", "text")
     with pytest.raises(UsageError, match="1 MiB"):

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from harness_core import Harness
+from harness_core.errors import StorageError
 from harness_core.store.files import locked
 from harness_core.testing.script import call
 from support import HARNESS, eventually
@@ -104,7 +105,7 @@ def test_reading_goes_on_with_a_full_disk_and_a_pending_change(home, monkeypatch
     (home.data / "wiki/edited.md").write_text("By hand.")
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", full)
-        with pytest.raises(Exception, match="The change is recorded"):
+        with pytest.raises(StorageError, match="The change is recorded"):
             wiki.save("page.md", "two")
         assert [wiki.get(path).body for path in wiki.list()] == ["By hand.", "one"]
         assert (len(wiki.log("page.md")), memory.list(), memory.blocks()) == (2, [], [])

@@ -12,6 +12,8 @@ _SHARE = 0.75
 """Of a phrase's key words, which a line must hold to count. A fact is seldom in quite the words that were said."""
 _DISTINCT = 3
 """Key words that make a part of a text worth looking for by itself."""
+_CODE = re.compile(r"(?=.*\d).{6,}")
+"""A word such as a password or an account's number, which counts by itself."""
 
 _LINE_END = re.compile(r'\n|\\n|(?<!\\)"')
 """In Markdown or JSON, so that neither the keys nor the other values of a record count as a line's words."""
@@ -25,6 +27,7 @@ class Mentions:
         texts = set(texts)
         lines = {line for text in texts for line in text.splitlines() if len(key_terms(line)) >= _DISTINCT}
         self._keys = [keys for phrase in texts | lines if (keys := set(key_terms(phrase) or terms(phrase)))]
+        self._keys += [{key} for keys in self._keys for key in keys if _CODE.fullmatch(key)]
         self._quotations = [_spaced(text) for text in texts if len(words(text)) >= _DISTINCT]
         self._names = [name.encode() for name in names]
 
