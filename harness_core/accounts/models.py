@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from harness_core.accounts.assignment import Assignments
 from harness_core.accounts.facts import Listings, ModelFacts
@@ -10,10 +11,11 @@ from harness_core.accounts.model import Model, NoModel
 from harness_core.accounts.prices import Prices
 from harness_core.accounts.provider import Provider
 from harness_core.accounts.registry import AccountRegistry
-from harness_core.errors import NotFound, UsageError
+from harness_core.errors import HarnessError, NotFound, UsageError
 from harness_core.host.occasion import Occasion
 from harness_core.host.roster import Roster
 from harness_core.ports.bundle import Ports
+from harness_core.ports.presets import KEY_VARIABLES
 from harness_core.store.roots import Roots
 from harness_core.store.settings import ModelSettings, SettingsFile
 
@@ -47,6 +49,11 @@ class Models:
         `permissions` is what decides what the turn may do. A service's handle is good only while they stay the same.
         If a model is `optional` and none is chosen, the error waits for the first request.
         """
+        for variable in KEY_VARIABLES:
+            occasion.redactor.add_key(os.environ.get(variable, "").strip())
+        for other in self.registry.stored():
+            with suppress(HarnessError):  # another account's fault must not stop this turn
+                occasion.redactor.add_key(self.registry.unlock(other).key)
         name = name or self.default()
         if not name:
             error = UsageError("No model is chosen.", self._ways_to_a_model())

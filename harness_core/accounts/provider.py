@@ -16,8 +16,6 @@ _SILENCE = 600
 """Seconds that a third-party provider may go without yielding."""
 
 _MAX_ERROR = 2000
-_SHORTEST_SECRET = 8
-"""Anything shorter is a placeholder for a server that wants no key, and would match ordinary words."""
 
 
 class Provider:
@@ -27,8 +25,9 @@ class Provider:
         self.account = account
         self.occasion = active.occasion
         self.is_built_in = active.plugin.id == BUILT_IN
-        self._active = active._replace(redact=self._without_key)
+        self._active = active
         self._info = info
+        self.occasion.redactor.add_key(account.key)
 
     def stream(self, request: ModelRequest, on_chunk: Callable[[Chunk], None]) -> None:
         self._invoke("model", {"request": request}, object, _SILENCE, on_chunk)
@@ -54,12 +53,8 @@ class Provider:
             failure = ModelError(f"The provider {self.name} failed: {error}")
         except ModelError as error:
             failure = error
-        message = self._without_key(str(failure))[:_MAX_ERROR].encode(errors="replace").decode()
+        message = self.occasion.redactor.text(str(failure))[:_MAX_ERROR].encode(errors="replace").decode()
         raise ModelError(message + self._advice(failure), failure.kind, failure.retry_after)
-
-    def _without_key(self, text: str) -> str:
-        key = self.account.key or ""
-        return text.replace(key, "[key]") if len(key) >= _SHORTEST_SECRET else text
 
     def _advice(self, error: ModelError) -> str:
         if error.kind == "auth" and self.entry.is_default:

@@ -56,7 +56,7 @@ def test_signing_in_choosing_a_model_and_running_from_the_command_line(home, fau
 
 def test_a_rejected_key_is_not_saved(home, faults, add):
     faults.listing = status(401, "No: secret-key-bad")
-    with pytest.raises(Refused, match=r"not saved.*No: \[key\]$"):
+    with pytest.raises(Refused, match=r"not saved.*No: \[redacted key\]$"):
         add("bad")
     assert {account.name for account in home.harness.accounts.list()} == {"Default"}
 

@@ -155,7 +155,7 @@ def test_an_overflow_compacts_and_tries_again(home, faults, play):
 def test_a_key_that_the_server_repeats_is_kept_nowhere(home, faults, play):
     run = play(status(500, f"Lost {KEY}"), status(401, {"error": {"message": f"Incorrect API key: {KEY}"}}))
     assert (run.status, len(faults.seen)) == ("failed", 2)
-    assert "Incorrect API key: [key]" in run.error and "harness accounts" in run.error
+    assert "Incorrect API key: [redacted key]" in run.error and "harness accounts" in run.error
     assert not [path for path in home.folder.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
