@@ -36,13 +36,14 @@ def hookimpl(
 ) -> _F | Callable[[_F], _F]:
     """Mark a function as the hook of the same name, or of `specname`.
 
-    `tools` limits a tool hook to those names, where `*` matches any text; other calls never wake the plugin.
+    `tools` limits a tool hook to those names, in any letter case, where `*` matches any text; other calls never
+    wake the plugin.
     `on_error="continue"` lets the action go ahead when this hook fails, so the hook is not a guard.
     Hooks run `tryfirst` first, then by plugin id, then `trylast`.
     """
     if on_error not in ("refuse", "continue"):
         raise ValueError(f'on_error is "refuse" or "continue", not {on_error!r}')
-    names = (tools,) if isinstance(tools, str) else tools
+    names = (tools,) if isinstance(tools, str) else tools if tools is None else tuple(tools)
 
     def mark(function: _F) -> _F:
         _mark(function, tryfirst=tryfirst, trylast=trylast, specname=specname and specname.replace(".", "_"))

@@ -1,5 +1,6 @@
 """Plugins as people and applications are shown them."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from harness_core.errors import PluginError
@@ -10,10 +11,11 @@ from harness_core.host.roster import contributions_of
 from harness_core.plugins.description import Description, Kind, Permissions, Setting, SettingType
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.standing import Obstacle, Standing
+from harness_core.plugins.trusting import scripts
 from harness_core.plugins.trusting.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.contract import is_event
-from harness_core.worker.registration import Registration
+from harness_core.worker.registration import Registration, misspelt_tools
 from hookspecs.frozen import Frozen
 
 
@@ -57,8 +59,12 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     attachment: AttachmentView
     obstacle: Obstacle | None
     """Why it is not running for this caller."""
+    fault: str | None = None
+    """Why it cannot load, whether or not it is switched on."""
     extends: tuple[str, ...]
     permissions: Permissions
+    """What it declares, without what the person has `revoked`."""
+    revoked: Permissions = Permissions()
     grants: Permissions
     """What the person has added to `permissions` on this device."""
     settings: dict[str, SettingView]
@@ -82,9 +88,13 @@ def view(host: PluginHost, plugin: Plugin, standing: Standing) -> PluginView:
     values, registration, failure = _as_loaded(
         host, plugin, report.outcomes.get("load") if trust == "trusted" else None
     )
+    fault = plugin.error and f"broken: {plugin.error}"
     if failure:
         problems.append(str(failure))
-        obstacle = obstacle or Obstacle(f"failing to load: {failure.message}", f"harness plugins show {id}")
+        fault = fault or f"failing to load: {failure.message}"
+        obstacle = obstacle or Obstacle(fault, f"harness plugins show {id}")
+    obstacle = obstacle or _idle(host, plugin, standing)
+    problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, standing)]
     if plugin.origin == "workspace" and any(is_event(info.hook) for info in registration.hooks):
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
     if (events := host.outbox.queue(plugin.key).backlog()).parked:
@@ -101,11 +111,13 @@ def view(host: PluginHost, plugin: Plugin, standing: Standing) -> PluginView:
         trust=trust,
         enabled=standing.is_on(plugin),
         required=bool(plugin.required),
-        guard=standing.trust.guards.get(plugin.key, registration.guards),
+        guard=_is_guard(plugin, registration, standing),
         attachment=_attachment(plugin, standing),
         obstacle=obstacle,
+        fault=fault,
         extends=description.extends,
-        permissions=description.permissions,
+        permissions=host.shelf.grants.declared(plugin),
+        revoked=host.shelf.grants.revoked(plugin),
         grants=host.shelf.grants.of(plugin.key),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
         contributions=_contributions(plugin, registration, standing),
@@ -146,6 +158,39 @@ def _as_loaded(
     except PluginError as error:
         return values, registration, error
     return values, registration, None
+
+
+def _is_guard(plugin: Plugin, registration: Registration, standing: Standing) -> bool:
+    if plugin.third_party and standing.is_on(plugin):
+        return standing.is_guard(plugin)
+    return standing.trust.guards.get(plugin.key, registration.guards)
+
+
+def _idle(host: PluginHost, plugin: Plugin, standing: Standing) -> Obstacle | None:
+    """Why nothing of a third party's plugin would run, though nothing keeps it from loading."""
+    registration = host.registrations.get(plugin, None) if plugin.description.entries else Registration()
+    if not plugin.third_party or registration is None:
+        return None
+    id, items = plugin.id, _contributions(plugin, registration, standing)
+    hooks = [info.hook for info in registration.hooks if standing.is_on(plugin)]
+    hears_events = (
+        standing.attachments.everywhere.get(plugin.key, plugin.on_by_default) and plugin.origin != "workspace"
+    )
+    if any(item.enabled for item in items) or any(hears_events or not is_event(hook) for hook in hooks):
+        return None
+    if items:
+        return Obstacle("idle: all that it brings is switched off", f"harness plugins attach {items[0].id}")
+    if hooks and plugin.origin != "workspace":
+        return Obstacle("idle: it has only event hooks, and is not attached everywhere", f"harness plugins attach {id}")
+    return Obstacle("idle: it has nothing that can run here", f"harness plugins show {id}")
+
+
+def _untrusted_scripts(plugin: Plugin, standing: Standing) -> Iterator[str]:
+    for command in scripts.commands_of(plugin.description) if standing.trust.state(plugin) == "trusted" else ():
+        try:
+            scripts.check(standing.trust, plugin, command, standing.cwd)
+        except PluginError as error:
+            yield f"{error.message} {error.fix}"
 
 
 def _setting(setting: Setting, value: Any) -> SettingView:

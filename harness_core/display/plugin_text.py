@@ -26,6 +26,7 @@ def details(plugin: PluginView) -> Iterator[str]:
         "Data": plugin.data_dir,
         "Permissions": None if plugin.trust == "builtin" else permissions(plugin.permissions),
         "Granted": None if plugin.grants == Permissions() else permissions(plugin.grants),
+        "Revoked": None if plugin.revoked == Permissions() else permissions(plugin.revoked),
         "Events": f"{plugin.events.waiting} waiting" if plugin.events.waiting else None,
         "Hooks": ", ".join(plugin.hooks),
         "Last error": plugin.last_error,

@@ -36,13 +36,16 @@ def lines(review: Review) -> Iterator[str]:
 def _summary(review: Review) -> Iterator[str]:
     yield from _field("Read it in", review.path)
     yield from _list("Dependencies", (" ".join(item) for item in review.dependencies.items()))
-    for title, items in (("Problems", review.problems), ("Take care", review.cautions)):
+    scripts = ("Scripts in this folder that it runs, which you trust too", review.scripts)
+    for title, items in (("Problems", review.problems), ("Take care", review.cautions), scripts):
         yield from _list(title, items) if items else ()
     yield from _field("Permissions", permissions(review.permissions))
     if len(permissions(review.permissions)) > _MAX_SUMMARY:  # a long path must not push the rest off the screen
         yield from _field("In short, it asks for", ", ".join(msgspec.to_builtins(review.permissions)))
     if (granted := permissions(review.grants)) != "none":
         yield from _field("Granted by you", granted)
+    if (revoked := permissions(review.revoked)) != "none":
+        yield from _field("Revoked by you", revoked)
     if review.unconfined:
         yield from _list("NOT CONFINED on this system", review.unconfined)
     if review.changes:

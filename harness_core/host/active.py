@@ -36,24 +36,23 @@ class Active(NamedTuple):
     ) -> Any:
         """Call the plugin, within the limit for hooks unless `timeout` is given, and note how it went."""
         invocation = PluginCall(kind, key, args, returns, timeout or self.hook_timeout, on_chunk)
-        started = time.perf_counter()
+        started, redact = time.perf_counter(), self.occasion.redactor.text
         try:
             try:
                 value = self.runtime.invoke(invocation, self.occasion)
             except (ToolError, ModelError) as error:
                 if kind in (("model", "models") if isinstance(error, ModelError) else ("tool", "check")):
                     raise
-                raise Crash(str(error), "") from error
+                raise Crash(redact(str(error)), "") from error
             except HarnessError as error:
                 if kind not in ("hook", "section") or isinstance(error, PluginError | Interrupted):
                     raise
                 self.occasion.interrupt.check()
-                raise Crash(f"{type(error).__name__}: {error}", "") from error
+                raise Crash(redact(f"{type(error).__name__}: {error}"), "") from error
         except PluginError as error:
             trace = error.trace if isinstance(error, Crash) else ""
-            self.health.called(
-                self.plugin.key, invocation.label, time.perf_counter() - started, *map(self.redact, (str(error), trace))
-            )
+            texts = (redact(self.redact(text)) for text in (str(error), trace))
+            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started, *texts)
             raise
         if self.plugin.third_party:
             self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started)

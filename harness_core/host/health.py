@@ -1,6 +1,7 @@
 """`plugin-hooks.json`: what each plugin listens for, how its last calls went, and its recent log."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,10 +63,11 @@ class Health:
                 news = self._of(key)
                 news.last_error, news.traceback = f"{what}: {error}", trace or None
 
-    def log(self, key: str, text: str) -> None:
+    def log(self, key: str, text: str, redact: Callable[[str], str] = str) -> None:
+        """The whole is redacted, since a secret may be printed in two writes."""
         with self._lock:
             news = self._of(key)
-            news.log = (news.log + text[-_LOG_SIZE:])[-_LOG_SIZE:]
+            news.log = redact(news.log + text)[-_LOG_SIZE:]
 
     def forget(self, key: str) -> None:
         self.flush()

@@ -3,11 +3,11 @@
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from harness_core.errors import Conflict, PluginError, Stopped
+from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.host.active import Active
 from harness_core.host.events.application_events import ApplicationEvents
 from harness_core.host.events.outbox import Outbox
@@ -22,6 +22,7 @@ from harness_core.host.services import Services
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.shelf import Shelf
 from harness_core.plugins.standing import Choice, Obstacle, Standing
+from harness_core.plugins.trusting import scripts
 from harness_core.ports.secrets import SecretStore
 from harness_core.store.forks import in_each_process
 from harness_core.store.settings import SettingsFile
@@ -41,6 +42,7 @@ class PluginHost:
         self.outbox = Outbox(shelf.roots.state)
         self.application_events = ApplicationEvents(shelf.roots.state)
         self.services = Services(shelf.roots, self.health)
+        self.services.add("scripts.check", self._check_scripts)
         self._settings = settings
         self._facilities = partial(Facilities, shelf.roots, secrets)
         self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
@@ -65,7 +67,7 @@ class PluginHost:
     def roster(self, occasion: Occasion, extra: Iterable[Plugin] = (), choice: Choice | None = None) -> Roster:
         """The plugins for a turn, as their files are now. If an attached guard cannot load, this raises `Stopped`."""
         standing, wanted = self._wanted(occasion, choice)
-        for key in sorted(standing.attached_guards() - {plugin.key for plugin in wanted}):
+        for key in standing.missing_guards({plugin.key for plugin in wanted}):
             raise _missing_guard(key, standing, occasion)
 
         if any(plugin.third_party and self.known_registration(plugin).hooks for plugin in wanted):
@@ -98,6 +100,7 @@ class PluginHost:
 
     def activate(self, plugin: Plugin, occasion: Occasion) -> Active:
         """Make a plugin callable. A worker starts now only if what the plugin registers is not yet known."""
+        self._hide_secrets(plugin, occasion)
         try:
             runtime, registration = self._load(plugin, occasion)
             self.application_events.check(registration)
@@ -151,7 +154,32 @@ class PluginHost:
             chosen={plugin.key for plugin in named.values()},
             only_chosen=bool(choice and choice.lock),
         )
+        for plugin in found.values():
+            if not standing.is_wanted(plugin):  # its key may lie in a file that the agent reads
+                self._hide_secrets(plugin, occasion)
+        with suppress(StorageError):
+            self._share_guards(standing, found.values())
         return standing, list(filter(standing.is_wanted, (found | named).values()))
+
+    def _hide_secrets(self, plugin: Plugin, occasion: Occasion) -> None:
+        for name, value in self.shelf.settings.secrets(plugin).items():
+            occasion.redactor.add(name, value)
+
+    def _share_guards(self, standing: Standing, plugins: Iterable[Plugin]) -> None:
+        """Add to the data root what only this device knows of guards, as when the attachments were written by hand."""
+        attached, shared = standing.attachments.attached(), self.shelf.guards.read()
+        for plugin in plugins:
+            guard = plugin.third_party and standing.trust.guards.get(plugin.key)
+            if guard and (plugin.key in attached or plugin.origin == "workspace"):
+                self.shelf.guards.note(plugin.key, True)
+            elif plugin.key in attached and plugin.key not in shared and not plugin.error:
+                self.shelf.guards.note(plugin.key, plugin.third_party and standing.is_guard(plugin))
+
+    def _check_scripts(self, occasion: Occasion, plugin: Plugin, command: str) -> None:
+        """What the command hooks' adapter asks just before it runs one."""
+        if command not in scripts.commands_of(plugin.description):
+            raise PluginError(f"That is not a command of {plugin.id}.")
+        scripts.check(self.shelf.trust.read(), plugin, command, occasion.cwd)
 
     def _load(self, plugin: Plugin, occasion: Occasion) -> tuple[Runtime, Registration]:
         settings = self.shelf.settings.values(plugin)
@@ -183,7 +211,7 @@ def _missing_guard(key: str, standing: Standing, occasion: Occasion) -> Stopped:
     if "@" in key:
         obstacle = Obstacle("its .harness/ is gone, or hidden by a nearer one", "harness plugins list")
     else:
-        obstacle = Obstacle("missing", "harness plugins install SOURCE")
+        obstacle = Obstacle("missing from this device", "harness plugins install SOURCE")
     return _no_guard(key, obstacle, standing, occasion)
 
 

@@ -13,11 +13,15 @@ from harness_core.store.document import Document, Versioned
 from harness_core.worker.registration import Registration
 from hookspecs.frozen import Frozen
 
+_CONTRACT = 2
+"""Raised when loading checks more, so that what passed the earlier checks is loaded again before it is relied on."""
+
 
 class _Entry(Frozen, frozen=True):
     hash: str | None
     settings: str
     registration: Registration
+    contract: int = 1
 
 
 class _Entries(Versioned):
@@ -31,9 +35,10 @@ class Registrations:
     def get(self, plugin: Plugin, settings: dict[str, Any] | None) -> Registration | None:
         """What these bytes registered under these settings or, for None, under the last ones that they were given."""
         entry = self._document.read().plugins.get(_key(plugin))
-        if entry and entry.hash == plugin.hash and (settings is None or entry.settings == _digest(settings)):
-            return entry.registration
-        return None
+        if entry is None or entry.hash != plugin.hash:
+            return None
+        is_current = settings is None or (entry.settings, entry.contract) == (_digest(settings), _CONTRACT)
+        return entry.registration if is_current else None
 
     def of_hash(self, key: str, hash: str) -> Registration | None:
         entry = self._document.read().plugins.get(key)
@@ -41,7 +46,7 @@ class Registrations:
 
     def put(self, plugin: Plugin, settings: dict[str, Any], registration: Registration) -> None:
         with suppress(StorageError), self._document.edit() as entries:
-            entries.plugins[_key(plugin)] = _Entry(plugin.hash, _digest(settings), registration)
+            entries.plugins[_key(plugin)] = _Entry(plugin.hash, _digest(settings), registration, _CONTRACT)
 
     def forget(self, key: str) -> None:
         with self._document.edit() as entries:

@@ -1,5 +1,6 @@
 """Which plugins and contributions are switched on, and for whom."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from harness_core.errors import UsageError
@@ -38,6 +39,23 @@ class Attachments(Versioned, forbid_unknown_fields=True):
         project = {} if caller.project_id is None else self.projects.get(caller.project_id, {})
         return Switches((agent, project, self.everywhere))
 
+    def attached(self) -> set[str]:
+        """The keys of the plugins that are switched on, as a whole, for some scope."""
+        scopes = (self.everywhere, *self.projects.values(), *self.agents.values())
+        return {id for words in scopes for id, on in words.items() if on and ":" not in id}
+
+    def without(self, keys: Collection[str]) -> "Attachments":
+        """As if nothing had been said of these plugins."""
+
+        def rest(words: Words) -> Words:
+            return {id: on for id, on in words.items() if id.partition(":")[0] not in keys}
+
+        return Attachments(
+            everywhere=rest(self.everywhere),
+            projects={id: rest(words) for id, words in self.projects.items()},
+            agents={id: rest(words) for id, words in self.agents.items()},
+        )
+
     def words(self, scope: Scope) -> Words:
         if scope.agent_id is not None:
             return self.agents.setdefault(scope.agent_id, {})
@@ -63,6 +81,29 @@ class Switches(Frozen, frozen=True):
         """The plugins of which some contribution is switched on by a word of its own."""
         said = (id for words in self.scopes for id, on in words.items() if on and ":" in id)
         return {id.partition(":")[0] for id in said if self.is_on(id, False)}
+
+
+class _Guards(Versioned, forbid_unknown_fields=True):
+    plugins: dict[str, bool] = {}
+
+
+class GuardsFile:
+    """Whether each plugin is a guard, by key. It lies beside the attachments, for a device that lacks the plugin."""
+
+    def __init__(self, data_root: Path) -> None:
+        self._document = Document(data_root / "config/plugin-guards.json", _Guards)
+
+    def read(self) -> dict[str, bool]:
+        return self._document.read().plugins
+
+    def note(self, key: str, guard: bool | None) -> None:
+        """None forgets it."""
+        if self.read().get(key) != guard:
+            with self._document.edit() as guards:
+                if guard is None:
+                    guards.plugins.pop(key, None)
+                else:
+                    guards.plugins[key] = guard
 
 
 class AttachmentsFile:

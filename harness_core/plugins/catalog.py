@@ -12,6 +12,7 @@ from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.reading.reader import PluginReader
 from harness_core.plugins.reading.scanner import Scanner
 from harness_core.store.files import storing
+from harness_core.store.names import is_conflict_copy
 from harness_core.store.roots import Roots
 
 
@@ -77,7 +78,8 @@ class Catalog:
         plugins = [_not_workspace(self.reader.installed(state / "installed" / name)) for name in names]
         yield from sorted(plugins, key=lambda plugin: plugin.path is None or plugin.path.name != plugin.id)
         for name in _names_in(data / "plugins", folders=True):
-            yield _not_workspace(self.reader.in_place(data / "plugins" / name, "folder"))
+            if not is_conflict_copy(name):
+                yield _not_workspace(self.reader.in_place(data / "plugins" / name, "folder"))
         yield from self._loose()
 
 

@@ -24,7 +24,8 @@ def chosen(shelf: Shelf, choice: Choice, found: dict[str, Plugin], progress: Pro
         plugins[plugin.id] = plugin
     for plugin in plugins.values():
         shelf.sealed.copy_of(plugin)  # now, so that an edit in the middle of the turn cannot take it away
-    return {id: plugin.replace(vouched=True) for id, plugin in plugins.items()}
+    untrusts = shelf.trust.read().untrusts
+    return {id: plugin.replace(vouched=True, untrusts=untrusts.get(plugin.key, 0)) for id, plugin in plugins.items()}
 
 
 def _locked(path: Path, found: dict[str, Plugin]) -> dict[str, Plugin]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from harness_core.errors import UsageError
 from harness_core.plugins.description import Contribution, Description, Kind
 from harness_core.plugins.plugin import Plugin
+from harness_core.store.names import is_conflict_copy
 from harness_core.store.roots import Roots, StrPath
 from harness_core.store.walk import project_folders
 
@@ -103,6 +104,9 @@ class _Search:
                 self._problems.append(f"Cannot read {folder}: {error.strerror}.")
                 continue
             entries.sort(key=lambda entry: entry.name)
+            copies = [entry for entry in entries if is_conflict_copy(entry.name)]
+            self._problems += [f"{entry.path} is not used: it is a sync tool's conflict copy." for entry in copies]
+            entries = [entry for entry in entries if entry not in copies]
             inner = [entry for entry in entries if _is_folder(entry)]
             yield folder, [entry.name for entry in entries if not _is_folder(entry)], inner
             if inner and depth == MAX_DEPTH:

@@ -30,6 +30,8 @@ class Plugin(Frozen, frozen=True):
     """It has dependencies that are not on this machine yet."""
     vouched: bool = False
     """A person's word lets it run with no entry in the trust file: it is a loose file, or named for this run."""
+    untrusts: int | None = None
+    """How often it had been untrusted when a run named it. Once more ends that word."""
     site: str = ""
     """Tells apart the plugins that share an id: each repository's `workspace`."""
 

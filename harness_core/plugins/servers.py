@@ -7,6 +7,7 @@ from typing import Any
 
 from harness_core.plugins.description import McpServer
 from harness_core.store.text import as_text
+from harness_core.worker.adapters.command_hooks.quoting import with_places_in_script
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][\w.-]{0,200})(?::-([^{}]*))?\}")
 _PLACES = {"PLUGIN_ROOT", "PLUGIN_DATA", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_PROJECT_DIR"}
@@ -36,9 +37,10 @@ def expanded(
         return server if server.literal else server.replace(url=fill(server.url), headers=headers)
     command = server.command or ""
     command = command if server.literal else fill(command)
+    args = server.args if server.literal else with_places_in_script((command, *server.args), places)[1:]
     return server.replace(
         command=str(root / command) if command.startswith("./") else command,
-        args=tuple(map(fill, server.args)),
+        args=tuple(map(fill, args)),
         env={name: fill(value) for name, value in server.env.items()} | places,
         cwd=str(root / fill(server.cwd or ".")),
     )

@@ -50,6 +50,11 @@ class PluginSettings:
                 raise PluginError(str(error), f"Run: harness plugins configure {plugin.id} {name}=VALUE") from error
         return values
 
+    def secrets(self, plugin: Plugin) -> dict[str, str | None]:
+        """The values of its secret settings, by name."""
+        declared = plugin.description.settings.items()
+        return {name: self._secrets.get(_key(plugin, name)) for name, setting in declared if setting.type == "secret"}
+
     def ignored(self, plugin: Plugin) -> list[str]:
         """What `settings.toml` seems to say to this plugin, to no effect. An update may drop a setting, so no error."""
         tables, declared = self._file.read().plugins, plugin.description.settings
@@ -84,13 +89,15 @@ class PluginSettings:
                 else:
                     document.setdefault("plugins", {plugin.key: {}}).setdefault(plugin.key, {})[name] = value
 
-    def forget(self, plugin: Plugin) -> None:
+    def forget_secrets(self, plugin: Plugin) -> None:
         for name, setting in plugin.description.settings.items():
             if setting.type == "secret":
                 self._secrets.delete(_key(plugin, name))
-        if plugin.key in self._file.read().plugins:
+
+    def forget(self, key: str) -> None:
+        if key in self._file.read().plugins:
             with self._file.edit() as document:
-                document["plugins"].pop(plugin.key, None)
+                document["plugins"].pop(key, None)
 
     def _set_secret(self, key: str, value: str | None) -> None:
         if value is None:

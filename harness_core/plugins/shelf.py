@@ -1,8 +1,10 @@
 """All that is stored about plugins."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
-from harness_core.plugins.attachments import AttachmentsFile
+from harness_core.plugins import workspace
+from harness_core.plugins.attachments import AttachmentsFile, GuardsFile
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.installing.staging import clear_abandoned
 from harness_core.plugins.pauses import Pauses
@@ -29,8 +31,14 @@ class Shelf:
         self.grants = Grants(roots.state)
         self.pauses = Pauses(roots.state)
         self.attachments = AttachmentsFile(roots.data)
+        self.guards = GuardsFile(roots.data)
         self.settings = PluginSettings(settings, secrets)
         clear_abandoned(roots.state)
+
+    def known_keys(self, id: str, cwd: Path) -> list[str]:
+        """The keys that an id has had in a working folder, whether or not their plugins are still there."""
+        known = {*self.trust.read().guards, *self.guards.read(), *self.attachments.read().attached()}
+        return [key for key in workspace.keys_for(id, cwd) if key in known]
 
     def _hashes_in_use(self) -> set[str]:
         present = {plugin.hash for plugin in self.catalog.discover().values() if plugin.hash}

@@ -8,6 +8,7 @@ from typing import Self
 from harness_core.errors import UsageError
 from harness_core.plugins import workspace
 from harness_core.plugins.attachments import Switches
+from harness_core.plugins.folders import PLACES
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.shelf import Shelf
 from harness_core.plugins.trusting.trust import looks_like_guard
@@ -59,10 +60,13 @@ class Standing:
         self._pauses = shelf.pauses
         self.caller = caller
         self._unattended = unattended
-        self._cwd = cwd
+        self.cwd = cwd
         self._chosen = chosen
         self._only_chosen = only_chosen
+        self._shared_guards = shelf.guards.read()
         self.attachments = shelf.attachments.read()
+        if self.trust.removed:
+            self.attachments = self.attachments.without(self.trust.removed)
         scopes = self._said = self.attachments.seen_by(caller).scopes
         if unattended:
             words = self.trust.unattended
@@ -79,20 +83,35 @@ class Standing:
         """Whether the plugin, or any one of its contributions, is switched on."""
         return self.is_on(plugin) or plugin.key in self._lone
 
-    def attached_guards(self) -> set[str]:
-        """The keys of the guards that are switched on, whether or not they are still there."""
-        guards = (key for key, guard in self.trust.guards.items() if guard and self._bears_here(key))
-        return {key for key in guards if self._switches.is_on(key, key in self.trust.on_by_default)}
+    def missing_guards(self, present: Collection[str]) -> list[str]:
+        """The keys that are switched on and not among those `present`, unless they are known not to be guards."""
+        here, shared = self.trust.guards, self._shared_guards
+        keys = {key for known in (here, shared) for key, guard in known.items() if guard}
+        keys |= self.attachments.attached().difference(here, shared, PLACES)
+        return [
+            key
+            for key in sorted(keys.difference(present))
+            if self._bears_here(key) and self._switches.is_on(key, "@" in key or key in self.trust.on_by_default)
+        ]
+
+    def is_guard(self, plugin: Plugin) -> bool:
+        """What loading a third party's plugin showed, here or on another device, or else what its source shows."""
+        here, shared = self.trust.guards.get(plugin.key), self._shared_guards.get(plugin.key)
+        if plugin.origin == "loose" and plugin.path:  # each edit is trusted, and may add a guard
+            return bool(here) or looks_like_guard(plugin.path.parent, (plugin.path.name,))
+        if here is not None:
+            return here or bool(shared and self.trust.state(plugin) != "trusted")
+        if shared or (plugin.origin == "workspace" and plugin.key not in self.attachments.attached()):
+            return bool(shared)  # a cloned repository cannot hold up turns by itself
+        if plugin.error or plugin.path is None:
+            return shared is None
+        return plugin.description.guard or (
+            bool(plugin.description.entries) and looks_like_guard(plugin.path, plugin.files)
+        )
 
     def is_needed(self, plugin: Plugin) -> bool:
         """Whether a turn must not start without it. What the application's own would have registered is unknown."""
-        if not plugin.third_party or plugin.key in self.attached_guards():
-            return True
-        return (
-            plugin.origin == "loose"
-            and plugin.path is not None
-            and looks_like_guard(plugin.path.parent, (plugin.path.name,))
-        )
+        return not plugin.third_party or (self.is_on(plugin) and self.is_guard(plugin))
 
     def obstacle(self, plugin: Plugin) -> Obstacle | None:
         id, state = plugin.id, self.trust.state(plugin)
@@ -102,7 +121,7 @@ class Standing:
             return Obstacle("not in the lock file", "harness plugins lock")
         if state == "changed":
             return Obstacle("changed since it was trusted", f"harness plugins trust {id}")
-        if state == "untrusted":
+        if state == "untrusted" or (state == "no-code" and plugin.third_party and self._shared_guards.get(plugin.key)):
             return Obstacle("not trusted", f"harness plugins trust {id}")
         if not self.is_wanted(plugin):
             return Obstacle("not attached", f"harness plugins attach {id}{self.deciding_option(plugin.key)}")
@@ -122,7 +141,7 @@ class Standing:
         return scope_option(self.caller, by_agent=key in agent, by_project=key in project)
 
     def _bears_here(self, key: str) -> bool:
-        return "@" not in key or (self._cwd is not None and key in workspace.keys_for(_id_of(key), self._cwd))
+        return "@" not in key or (self.cwd is not None and key in workspace.keys_for(_id_of(key), self.cwd))
 
 
 def _id_of(key: str) -> str:

@@ -58,7 +58,7 @@ class Kit:
         """Install, trust, attach and configure a plugin. The test fails here if it does not load."""
         id = self.activate(source).id
         plugin = self.harness.plugins.configure(id, settings) if settings else self.harness.plugins.show(id)
-        if plugin.obstacle:
+        if plugin.obstacle and not plugin.obstacle.reason.startswith("idle"):
             raise AssertionError(f"{id} is {plugin.obstacle.reason}\n{plugin.traceback or ''}")
         self._loaded.append(id)
         return plugin
@@ -68,7 +68,7 @@ class Kit:
         plugins = self.harness.plugins
         installed = plugins.install(source)
         if installed.hash and installed.trust != "no-code":
-            plugins.trust(installed.id, installed.hash)
+            plugins.trust(installed.id, plugins.review(installed.id).hash)
         plugins.attach(installed.id)
         return plugins.show(installed.id)
 

@@ -1,12 +1,15 @@
 """Checking a plugin's hooks against `hookspecs.specs`."""
 
+import ast
 import inspect
 import re
+import sys
 import typing
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import pluggy
@@ -64,17 +67,18 @@ def implementations(objects: Iterable[object], *, in_process: bool) -> Iterator[
     manager = _Finder(PROJECT)
     for index, carrier in enumerate(objects):
         manager.register(carrier, str(index))
-        if isinstance(carrier, ModuleType) and not manager.get_hookcallers(carrier):
-            _check_strays(carrier)
-    if not any(caller.get_hookimpls() for caller in vars(manager.hook).values()):
-        for carrier in manager.get_plugins():
-            _check_submodules(carrier)
+    functions = [found.function for caller in vars(manager.hook).values() for found in caller.get_hookimpls()]
+    for _, carrier in manager.list_name_plugin():
+        _check_strays(carrier, functions, is_bare=not manager.get_hookcallers(carrier), in_process=in_process)
+        if isinstance(carrier, ModuleType) and not (in_process and functions):
+            _check_sources(carrier, functions)
     for name, caller in sorted(vars(manager.hook).items()):
         for implementation in caller.get_hookimpls():
             hook, has_tools = name.replace(".", "_"), implementation.opts.get("tools") is not None
             required = _required(implementation.function)
             events = [hook] if "event" in required else []  # only the host knows the application's
             check_hook(hook, required, has_tools=has_tools, in_process=in_process, events=events)
+            check_tools(hook, implementation.opts.get("tools"))
             if implementation.wrapper or implementation.hookwrapper:
                 raise ContractError(f"{hook} is a wrapper, which would run around the gate. Use a plain hook.")
             yield hook, implementation
@@ -104,31 +108,100 @@ def check_hook(
             )
 
 
+def check_tools(hook: str, tools: Any) -> None:
+    """Raise `ContractError` if a hook's `tools=` holds what no tool's name can match."""
+    if tools is not None and not tools:
+        raise ContractError(f"{hook} has an empty tools=, so it is never called. Leave tools= out to see every call.")
+    for name in tools or ():
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_*?!\[\]-]+", name)):
+            raise ContractError(
+                f"{hook} is never called for {name!r}, which can match no tool's name. "
+                'List names alone, as in tools=["bash", "mcp__tracker__*"].'
+            )
+
+
 def _required(function: Callable[..., object]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def _check_strays(module: ModuleType) -> None:
-    """A module with no hooks would load and do nothing, while its author believed that a guard was in place."""
-    for name, value in vars(module).items():
-        if inspect.isfunction(value) and is_built_in(name):
-            raise ContractError(f"{name} is never called. Put @hookimpl above it.")
-        if isinstance(value, type) and any(hasattr(member, f"{PROJECT}_impl") for member in vars(value).values()):
-            raise ContractError(
-                f"The hooks of the class {name} are never called. "
-                f'Name it in the entry point, as "{module.__name__}:{name}", or make them functions.'
-            )
+def _check_strays(carrier: object, hooks: list[Callable[..., object]], *, is_bare: bool, in_process: bool) -> None:
+    """Refuse what looks like a hook and is never called: its author believes that a guard is in place.
 
-
-def _check_submodules(carrier: object) -> None:
-    for folder in getattr(carrier, "__path__", ()):
-        for path in sorted(Path(folder).rglob("*.py")):
-            if path.name != "__init__.py" and re.search(rb"(?m)^\s*@(\w+\.)?hookimpl\b", path.read_bytes()):
+    Beside other hooks, one that the carrier's code refers to is taken for a helper. An application's object may
+    have other duties, so there only a guard's name counts.
+    """
+    is_module = isinstance(carrier, ModuleType)
+    members = {name: inspect.getattr_static(carrier, name, None) for name in dir(carrier) if not name.startswith("__")}
+    strict = is_module and is_bare
+    used = set() if strict else {name for member in members.values() for name in _names_in(member)}
+    called = {getattr(hook, "__func__", hook) for hook in hooks}
+    for name, value in members.items():
+        function = getattr(value, "__func__", value)
+        counts = is_built_in(name) if strict or not in_process else name in specs.GUARD_HOOKS
+        if name in used or inspect.ismodule(value):
+            continue
+        if isinstance(value, type):
+            marked = [each for each in vars(value).values() if inspect.isfunction(each) and _is_marked(each)]
+            if is_module and marked and called.isdisjoint(marked):
                 raise ContractError(
-                    f"The hooks in {path.relative_to(folder)} are never called. "
+                    f"The hooks of the class {name} are never called. "
+                    f'Name it in the entry point, as "{value.__module__}:{name}", or make them functions.'
+                )
+        elif counts and callable(function) and not (inspect.isroutine(function) and _is_marked(function)):
+            raise ContractError(f"{name} is never called. Put @hookimpl above it, and above any other decorator.")
+
+
+def _is_marked(function: object) -> bool:
+    return hasattr(function, f"{PROJECT}_impl")
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    """The global names and attributes that a function's code uses."""
+    is_function = isinstance(value, FunctionType | staticmethod | classmethod)
+    code = getattr(inspect.unwrap(value), "__code__", None) if is_function else value
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        yield from (name for constant in code.co_consts for name in _names_in(constant))
+
+
+def _check_sources(module: ModuleType, hooks: list[Callable[..., object]]) -> None:
+    """Refuse a marked function that a later one of its name replaced, or that the entry point does not import."""
+    called = {getattr(hook, "__name__", None) for hook in hooks}
+    for name, path in _sources(module):
+        for function, count in Counter(_marked_in(path)).items():
+            if count > 1:
+                raise ContractError(
+                    f"{function} is defined twice in {path.name}, so the first is never called. "
+                    f'Rename one, and mark it @hookimpl(specname="{function}").'
+                )
+            is_lost = name not in sys.modules or function not in called
+            if name != module.__name__ and (not hooks or (function in specs.GUARD_HOOKS and is_lost)):
+                raise ContractError(
+                    f"The hooks in {path.name} are never called. "
                     "Import them in __init__.py, or name that module in the entry point."
                 )
+
+
+def _sources(module: ModuleType) -> Iterator[tuple[str, Path]]:
+    """The name and file of a module and, if it is a package, of those in it."""
+    if (file := getattr(module, "__file__", None)) and file.endswith(".py"):
+        yield module.__name__, Path(file)
+    for folder in getattr(module, "__path__", ()):
+        for path in sorted(Path(folder).rglob("*.py")):
+            parts = path.relative_to(folder).with_suffix("").parts
+            if parts != ("__init__",) and not {"skills", "tests"}.intersection(parts[:-1]):
+                yield ".".join((module.__name__, *parts)).removesuffix(".__init__"), path
+
+
+def _marked_in(path: Path) -> list[str]:
+    """The names of a file's top-level functions that are marked as hooks."""
+    try:
+        body = ast.parse(source).body if b"hookimpl" in (source := path.read_bytes()) else []
+    except (SyntaxError, ValueError):  # it is not imported, or loading would have failed already
+        return []
+    functions = (node for node in body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    return [node.name for node in functions if any("hookimpl" in ast.unparse(mark) for mark in node.decorator_list)]
 
 
 def _suggestion(name: str, known: Iterable[str]) -> str:

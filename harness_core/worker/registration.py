@@ -1,9 +1,12 @@
 """What a plugin registered. A worker sends this, so each field is checked as it is decoded."""
 
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from harness_core.worker.adapters.command_hooks.tools import KNOWN, names_of
 from hookspecs.frozen import Frozen
 from hookspecs.registrars import Effect
 from hookspecs.specs import GUARD_HOOKS
@@ -28,6 +31,14 @@ class HookInfo(Frozen, frozen=True, omit_defaults=True):
     @property
     def guards(self) -> bool:
         return self.hook in GUARD_HOOKS and not self.lenient
+
+    def covers(self, tool: str) -> bool:
+        """Whether it is called for a tool: named in any letter case, as Claude Code does, or by its connected app."""
+        return self.tools is None or any(
+            fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
+            for pattern in map(str.lower, self.tools)
+            for name in map(str.lower, names_of(tool))
+        )
 
 
 class ToolInfo(Frozen, frozen=True, omit_defaults=True):
@@ -72,3 +83,15 @@ class Registration(Frozen, frozen=True, omit_defaults=True):
     @property
     def guards(self) -> bool:
         return any(hook.guards for hook in self.hooks)
+
+
+def misspelt_tools(registration: Registration) -> Iterator[str]:
+    """The names in `tools=` that are close to a built-in tool's. They may be an application's, so this only warns."""
+    from difflib import get_close_matches
+
+    known = [*KNOWN, *(tool.name for tool in registration.tools)]
+    for hook in registration.hooks:
+        for name in hook.tools or ():
+            if not any(map(hook.replace(tools=(name,)).covers, known)):
+                for near in get_close_matches(name.lower(), KNOWN, n=1, cutoff=0.75):
+                    yield f"Its {hook.hook} hook is for {name!r}, which is no built-in tool. Did you mean {near!r}?"

@@ -20,6 +20,9 @@ from harness_core.worker.loaded import Loaded
 from hookspecs import Context, ModelError, ToolError
 from hookspecs.context import Facts
 
+_MAX_TEXT = 100_000
+"""Of a failure. The host cuts it shorter once it has taken secrets out, so that no half of one stays."""
+
 
 class Worker:
     def __init__(self, channel: socket.socket, warden: int) -> None:
@@ -112,5 +115,5 @@ def _failure(error: BaseException, reason: str) -> wire.Failed:
         return wire.Failed(error.kind, clean(str(error) + reason), retry_after=error.retry_after)
     summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
     return wire.Failed(
-        "crash", clean(summary[:1500] + reason), clean("".join(traceback.format_exception(error))[-8000:])
+        "crash", clean(summary[:_MAX_TEXT] + reason), clean("".join(traceback.format_exception(error))[-_MAX_TEXT:])
     )

@@ -81,8 +81,9 @@ def test_the_gate_asks_at_a_terminal(home, typed, written):
 
 def test_the_demo_shows_a_plugin_inert_then_working_then_changed(home):
     shown = home.cli("demo").stdout
-    marks = ["I was told: pretending", "I was told: The call was refused", "changed since it was trusted"]
+    marks = ["is attached but not trusted", "I was told: The call was refused", "changed since it was trusted"]
     assert sorted(marks, key=shown.index) == marks
+    assert "I was told: pretending" not in shown
 
 
 def test_a_turn_that_a_guard_keeps_from_starting_still_prints_json(home):

@@ -93,7 +93,8 @@ def test_settings_are_typed_and_secrets_stay_out_of_the_data_root(home):
     home.cli("plugins", "configure", "p", "count=5", "names=a, b", "loud=Yes", "token=hunter2")
     assert "hunter2" not in home.stored_text() + home.cli("plugins", "show", "p", "--json").stdout
     assert (home.data / "config/settings.toml").read_text().startswith("# mine")
-    assert home.result_of(call("echo"), allow=["echo"]) == '{"count":5,"names":["a","b"],"loud":true,"token":"hunter2"}'
+    told = '{"count":5,"names":["a","b"],"loud":true,"token":"[redacted token]"}'
+    assert home.result_of(call("echo"), allow=["echo"]) == told
     assert "Up to 5" in str(home.server.requests[-1]["tools"])
 
 

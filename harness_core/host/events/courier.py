@@ -36,13 +36,15 @@ class Courier:
         self.idle = threading.Event()
         self.idle.set()
         self.handled = 0
+        self.thread: threading.Thread | None = None
 
     def wake(self) -> None:
         with self._lock:
             self._woken = True
             if self.idle.is_set():
                 self.idle.clear()
-                threading.Thread(target=self._run, name="events", daemon=True).start()
+                self.thread = threading.Thread(target=self._run, name="events", daemon=True)
+                self.thread.start()
 
     def stop(self, *, blame: bool) -> None:
         """End the delivery that is under way. With `blame` it has timed out; otherwise it waits for another process."""

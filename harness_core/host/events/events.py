@@ -37,8 +37,7 @@ class Events:
 
     def _reset(self) -> None:
         self._couriers: dict[str, Courier] = {}
-        self._locked: list[tuple[Caller, dict[str, str]]] = []
-        self._vouched: dict[str, str] = {}
+        self._locked: list[tuple[Caller, dict[str, Plugin]]] = []
         self._lock = threading.Lock()
         self._finding = threading.Lock()
 
@@ -51,10 +50,10 @@ class Events:
         self._outbox.recover()
         audience = self._audience()
         allowed = set(audience)
-        for caller, hashes in self._locked.copy():
+        for caller, named in self._locked.copy():
             if any(event.caller == caller for event in events):
-                audience |= {id: self._host.registrations.of_hash(id, hash) for id, hash in hashes.items()}
-                allowed = {*hashes, *(plugin.id for plugin in self._application if plugin.id in audience)}
+                audience |= {id: self._host.registrations.get(plugin, None) for id, plugin in named.items()}
+                allowed = {*named, *(plugin.id for plugin in self._application if plugin.id in audience)}
         letters = [(_letter(event), ids) for event in events if (ids := _listeners(audience, event))]
         intent = Intent(witness=os.fsencode(witness), mark=mark, letters=letters)
         try:
@@ -66,14 +65,19 @@ class Events:
 
     @contextmanager
     def locked_to(self, plugins: Iterable[Plugin], caller: Caller) -> Iterator[None]:
-        """In a turn under a lock file its plugins hear of that caller's writes, and other listeners are not woken."""
-        hashes = {each.id: each.hash for each in plugins if each.hash and each.origin in ("installed", "folder")}
-        self._vouched |= hashes
-        self._locked.append((caller, hashes))
+        """In a turn under a lock file its plugins hear of that caller's writes, and other listeners are not woken.
+
+        The lock file's word ends with the turn, so the turn waits for the deliveries that rest on it alone.
+        """
+        named = {each.id: each for each in plugins if each.hash and each.origin in ("installed", "folder")}
+        self._locked.append((caller, named))
         try:
             yield
+            with suppress(HarnessError):
+                standing = Standing(self._host.shelf, Caller())
+                self.wait(id for id, plugin in named.items() if standing.obstacle(plugin.replace(vouched=False)))
         finally:
-            self._locked.remove((caller, hashes))
+            self._locked.remove((caller, named))
 
     def retry(self, plugin_id: str) -> None:
         """Deliver a plugin's parked and waiting events, for one hook limit at most."""
@@ -90,10 +94,17 @@ class Events:
         shutil.rmtree(self._outbox.queue(plugin_id).folder, ignore_errors=True)
 
     def wait(self, plugin_ids: Iterable[str] | None = None) -> bool:
-        """Wait for the deliveries that are under way, for one hook limit at most. True if they are done."""
+        """Wait for the deliveries that are under way, for one hook limit at most. True if they are done.
+
+        A hook that calls this does not wait for itself.
+        """
         ids = None if plugin_ids is None else set(plugin_ids)
         deadline = None
-        while busy := [each for id, each in self._running() if (ids is None or id in ids) and not each.idle.is_set()]:
+        while busy := [
+            each
+            for id, each in self._running()
+            if (ids is None or id in ids) and not each.idle.is_set() and each.thread is not threading.current_thread()
+        ]:
             deadline = deadline or time.monotonic() + self._host.hook_timeout()
             if not busy[0].idle.wait(deadline - time.monotonic()):
                 return False
@@ -148,7 +159,10 @@ class Events:
 
     def _find(self, id: str) -> Plugin | None:
         plugin = self._read(id)
-        return plugin.replace(vouched=True) if plugin and plugin.hash == self._vouched.get(id, "") else plugin
+        for _, named in reversed(self._locked.copy()):
+            if plugin and id in named and named[id].hash == plugin.hash:
+                return plugin.replace(vouched=True, untrusts=named[id].untrusts)
+        return plugin
 
     def _read(self, id: str) -> Plugin | None:
         catalog = self._host.shelf.catalog

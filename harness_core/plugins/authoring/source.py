@@ -3,11 +3,12 @@
 import ast
 import sys
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from harness_core.plugins.description import Description
 from harness_core.worker.boot import RESERVED
-from harness_core.worker.contract import ContractError, check_hook, plugin_manager
+from harness_core.worker.contract import ContractError, check_hook, check_tools, plugin_manager
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -57,6 +58,9 @@ def _hook_faults(module: ast.Module, events: Collection[str]) -> Iterator[tuple[
             hook = str(name.value).replace(".", "_")
             try:
                 check_hook(hook, required, has_tools="tools" in options, in_process=False, events=events)
+                with suppress(ValueError):  # it is not a literal
+                    tools = ast.literal_eval(options.get("tools", "None"))
+                    check_tools(hook, [tools] if isinstance(tools, str) else tools)
             except ContractError as error:
                 yield function.lineno, str(error)
 

@@ -93,8 +93,7 @@ def remove(shelf: Shelf, plugin: Plugin) -> None:
             shutil.move(plugin.path, _place_in_trash(shelf, plugin.path))
         if (places := shelf.catalog.reader.places_of(plugin)).exists():
             scratch.discard(places)
-    shelf.attachments.forget(plugin.key)
-    shelf.settings.forget(plugin)
+    shelf.settings.forget_secrets(plugin)
     shelf.sealed.release(plugin)
 
 

@@ -1,6 +1,7 @@
 """All that a person should see before trusting a plugin. Its strings are the plugin's own, so show them as text."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from harness_core.plugins.installing.record import record_of, versions_in
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.reading import extensions, tree
 from harness_core.plugins.shelf import Shelf
+from harness_core.plugins.trusting import scripts
 from harness_core.plugins.trusting.changes import FileChange, compare
 from harness_core.plugins.trusting.trust import TrustState
 from harness_core.store.programs import without_credentials
@@ -51,6 +53,10 @@ class Review(Frozen, frozen=True, kw_only=True):
     permissions: Permissions
     grants: Permissions
     """What the person has granted besides. It stays through an update."""
+    revoked: Permissions
+    """What the person has taken back of `permissions`."""
+    scripts: tuple[str, ...]
+    """The scripts in the working folder that its commands name. `hash` stands for them too, as they are now."""
     cautions: tuple[str, ...]
     problems: tuple[str, ...]
     unconfined: tuple[str, ...] = ()
@@ -59,23 +65,26 @@ class Review(Frozen, frozen=True, kw_only=True):
     """Null if no earlier copy was trusted, or it is no longer there."""
 
 
-def review(shelf: Shelf, plugin: Plugin) -> Review:
+def review(shelf: Shelf, plugin: Plugin, cwd: Path) -> Review:
     sealed, trust, record = shelf.sealed.copy_of(plugin), shelf.trust.read(), record_of(plugin)
     assert sealed.hash
     about, last = sealed.description, trust.trusted.get(plugin.key)
     earlier = shelf.sealed.stored(plugin, last.hash) if last and last.hash != sealed.hash else None
     sources = [record.source.pinned if record.source else str(plugin.path), *(each.pinned for each in record.packages)]
+    named = scripts.named_by(about, cwd)
     return Review(
         id=plugin.id,
         version=about.version,
         trust=trust.state(plugin),
-        hash=sealed.hash,
+        hash=scripts.joint_hash(sealed.hash, named),
         path=str(sealed.path),
         sources=tuple(map(without_credentials, sources)),
         files=tuple(_files(sealed)[0]),
         dependencies=versions_in(sealed.dependencies),
         permissions=about.permissions,
         grants=shelf.grants.of(plugin.key),
+        revoked=shelf.grants.revoked(plugin),
+        scripts=tuple(sorted(named)),
         cautions=about.cautions,
         problems=about.problems,
         changes=_changes(earlier, sealed) if earlier else None,

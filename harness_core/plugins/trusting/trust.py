@@ -29,18 +29,29 @@ class Trust(Versioned, forbid_unknown_fields=True):
     """The guards that need no attachment: loose files and workspaces."""
     withheld: dict[str, bool] = {}
     """The loose files that were untrusted."""
+    untrusts: dict[str, int] = {}
+    """How often each was untrusted or removed, which also ends the word of a run that is under way."""
+    removed: dict[str, bool] = {}
+    """The guards that were removed from this device, and stay attached on those that share its data root."""
+    scripts: dict[str, dict[str, str]] = {}
+    """The hash of each script in a working folder that it may run, by path."""
 
     def state(self, plugin: Plugin) -> TrustState:
         if not plugin.third_party:
             return "no-code" if plugin.origin == "library" else "builtin"
         if (record := self.trusted.get(plugin.key)) and record.hash == plugin.hash:
             return "trusted"
-        if plugin.vouched and not plugin.error and not (plugin.origin == "loose" and plugin.key in self.withheld):
+        if plugin.vouched and not plugin.error and not self._is_withdrawn(plugin):
             return "trusted"
         about = plugin.description
         if not (plugin.error or about.has_code or about.dependencies or self.guards.get(plugin.key)):
             return "no-code"
         return "changed" if record else "untrusted"
+
+    def _is_withdrawn(self, plugin: Plugin) -> bool:
+        if plugin.origin == "loose" and plugin.key in self.withheld:
+            return True
+        return plugin.untrusts not in (None, self.untrusts.get(plugin.key, 0))
 
 
 class TrustFile:
@@ -50,17 +61,19 @@ class TrustFile:
     def read(self) -> Trust:
         return self._document.read()
 
-    def trust(self, plugin: Plugin, *, guard: bool) -> None:
+    def trust(self, plugin: Plugin, *, guard: bool, scripts: dict[str, str]) -> None:
         """Trust these bytes and no earlier ones. A guard stays one until its new code has loaded."""
         assert plugin.hash
         with self._document.edit() as trust:
             trust.trusted[plugin.key] = Trusted(plugin.hash, now())
             trust.withheld.pop(plugin.key, None)
+            if scripts:
+                trust.scripts.setdefault(plugin.key, {}).update(scripts)
             _note(trust, plugin, guard or trust.guards.get(plugin.key, False))
 
     def untrust(self, plugin: Plugin) -> None:
         with self._document.edit() as trust:
-            trust.trusted.pop(plugin.key, None)
+            _withdraw(trust, plugin.key)
             if plugin.origin == "loose":
                 trust.withheld[plugin.key] = True
 
@@ -80,8 +93,23 @@ class TrustFile:
 
     def forget(self, key: str) -> None:
         with self._document.edit() as trust:
-            for table in (trust.trusted, trust.guards, trust.unattended, trust.on_by_default, trust.withheld):
+            for table in (trust.guards, trust.unattended, trust.on_by_default, trust.withheld):
                 table.pop(key, None)
+            _withdraw(trust, key)
+
+    def say_removed(self, key: str, removed: bool) -> None:
+        if (key in self.read().removed) != removed:
+            with self._document.edit() as trust:
+                if removed:
+                    trust.removed[key] = True
+                else:
+                    trust.removed.pop(key, None)
+
+
+def _withdraw(trust: Trust, key: str) -> None:
+    trust.trusted.pop(key, None)
+    trust.scripts.pop(key, None)
+    trust.untrusts[key] = trust.untrusts.get(key, 0) + 1
 
 
 def _note(trust: Trust, plugin: Plugin, guard: bool) -> None:
@@ -93,12 +121,12 @@ def _note(trust: Trust, plugin: Plugin, guard: bool) -> None:
 
 
 def looks_like_guard(folder: Path, files: tuple[str, ...]) -> bool:
-    """Whether the source seems to hold a guard hook. It decides for a plugin that has never loaded."""
-    marked = re.compile(r"@(?:\w+\.)?hookimpl\b(.{0,500}?\bdef\s+\w+)", re.DOTALL)
-    guard = re.compile(rf"\b(?:{'|'.join(GUARD_HOOKS)})\b")
+    """Whether the source seems to hold a guard hook, marked or not. It decides for a plugin that has never loaded."""
+    hooks = "|".join(GUARD_HOOKS)
+    function = re.compile(rf"@(?:\w+\.)?hookimpl\b.{{0,500}}?\bdef\s+\w+|\bdef\s+(?:{hooks})\b", re.DOTALL)
     sources = (path for name in files if name.endswith(".py") and (path := folder / name).is_file())
     return any(
-        guard.search(head) and not re.search(r"on_error\s*=\s*.continue", head)
+        re.search(rf"\b(?:{hooks})\b", head) and not re.search(r"on_error\s*=\s*.continue", head)
         for source in sources
-        for head in marked.findall(source.read_text(errors="replace"))
+        for head in function.findall(source.read_text(errors="replace"))
     )

@@ -6,8 +6,8 @@ from pathlib import Path
 from harness_core.api.methods.plugins.listing import Listing
 from harness_core.api.plugin_views import PluginView
 from harness_core.api.table import method
-from harness_core.errors import Refused, UsageError
-from harness_core.host.sandbox.files import inside
+from harness_core.errors import NotFound, Refused, UsageError
+from harness_core.host.sandbox.files import inside, installation
 from harness_core.plugins.description import Permissions
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.trusting.grants import NOTHING
@@ -23,6 +23,13 @@ class Granting(Listing):
         for path in (*permissions.read, *permissions.write):
             if any(inside(os.path.realpath(path), root) for root in self._core.roots):
                 raise Refused(f"{path} belongs to the harness, and no grant reaches it.")
+            if not os.path.exists(path):
+                raise NotFound(f"There is no file or folder {path}, so nothing was granted.", "Make it first.")
+            if inside(os.path.realpath(path), "/dev"):
+                raise Refused(f"{path} is among the devices, and no grant reaches those.")
+        for path in permissions.write:
+            if any(inside(os.path.realpath(path), place) for place in (*installation(), "/proc", "/sys")):
+                raise Refused(f"{path} belongs to the harness or the system, and no grant lets a plugin change it.")
         self._shelf.grants.grant(plugin.key, permissions)
         self._load_again(plugin)
         return self.show(plugin.id, cwd=folder)
@@ -31,12 +38,12 @@ class Granting(Listing):
     def revoke(
         self, plugin_id: str, permissions: Permissions | None = None, *, cwd: str | Path | None = None
     ) -> PluginView:
-        """Take back these grants, or all. What a plugin declared stays, as part of what was trusted."""
+        """Take these permissions away, whether granted or declared. With none named, take back all grants."""
         plugin = self._confined(plugin_id, folder := working_folder(cwd))
         if permissions is None:
-            self._shelf.grants.forget(plugin.key)
+            self._shelf.grants.revoke_grants(plugin.key)
         else:
-            self._shelf.grants.revoke(plugin.key, _absolute(permissions, folder))
+            self._shelf.grants.revoke(plugin, _absolute(permissions, folder), folder)
         return self.show(plugin.id, cwd=folder)
 
     @method

@@ -80,4 +80,4 @@ class Listing(Group):
         return shown.replace(contributions=[*shown.contributions, *connections])
 
     def _standing(self, cwd: Path, agent_id: str | None, project_id: str | None) -> Standing:
-        return Standing(self._shelf, caller_in(cwd, agent_id, project_id))
+        return Standing(self._shelf, caller_in(cwd, agent_id, project_id), cwd=cwd)

@@ -11,8 +11,10 @@ from harness_core.plugins import workspace
 from harness_core.plugins.description import normalised
 from harness_core.plugins.installing.lockfile import LOCK_FILE, Locked
 from harness_core.plugins.sources.job import job_in
+from harness_core.plugins.standing import Standing
 from harness_core.sessions.request import working_folder
 from harness_core.store.roots import given_path
+from hookspecs import Caller
 
 OnProgress = Callable[[str], object] | None
 
@@ -49,22 +51,36 @@ class Sources(Listing):
         return self.show(plugin.id, cwd=folder)
 
     @method
-    def remove(self, plugin_id: str, *, cwd: str | Path | None = None) -> None:
-        """Remove a plugin with its trust, grants, attachments and settings. Its data folder stays."""
+    def remove(self, plugin_id: str, *, cwd: str | Path | None = None, on_progress: OnProgress = None) -> None:
+        """Remove a plugin with its trust, grants, attachments and settings. Its data folder stays.
+
+        An attached guard goes from this device alone: others that share the data root keep it until it is detached.
+        """
         from harness_core.plugins.installing.install import remove
 
         shelf, id, folder = self._shelf, normalised(plugin_id), working_folder(cwd)
-        keys = [key for key in workspace.keys_for(id, folder) if key in shelf.trust.read().guards]
+        standing, keys = Standing(shelf, Caller()), shelf.known_keys(id, folder)
         if not keys or id in shelf.catalog.discover(folder):
-            remove(shelf, plugin := shelf.catalog.get(plugin_id, folder))
-            keys = [plugin.key]
+            plugin = shelf.catalog.get(plugin_id, folder)
+            keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and standing.is_guard(plugin)
+            remove(shelf, plugin)
         else:  # its files are gone, and only what was said of it is left
-            for key in keys:
-                shelf.attachments.forget(key)
+            guard = id != workspace.WORKSPACE and (standing.trust.guards.get(id) or shelf.guards.read().get(id, True))
         for key in keys:
+            stays = guard and key in shelf.attachments.read().attached()
+            shelf.trust.say_removed(key, stays)
+            shelf.guards.note(key, True if stays else None)
+            if not stays:
+                shelf.attachments.forget(key)
+                shelf.settings.forget(key)
+            elif on_progress:
+                on_progress(
+                    f"Other devices that share this data root keep this guard. See: harness plugins detach {id}"
+                )
             for kept in (
                 shelf.trust,
                 shelf.grants,
+                self._core.approvals,
                 self._core.events,
                 self._core.host.registrations,
                 self._core.host.health,

@@ -8,10 +8,10 @@ from harness_core.api.plugin_views import PluginView
 from harness_core.api.table import method
 from harness_core.errors import NotFound, Refused, UsageError
 from harness_core.host.roster import contributions_of
-from harness_core.plugins import workspace
 from harness_core.plugins.attachments import EVERYWHERE, Scope
 from harness_core.plugins.description import normalised
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.standing import Standing
 from harness_core.sessions.request import working_folder
 from hookspecs import Caller
 
@@ -50,11 +50,12 @@ class Switches(Listing):
             return self.show("apps", agent_id=scope.agent_id, project_id=scope.project_id)
         plugin_id, colon, contribution = id.partition(":")
         id = (plugin_id := normalised(plugin_id)) + colon + contribution
-        keys = {key for key in workspace.keys_for(plugin_id, cwd) if key in self._shelf.trust.read().guards}
+        keys = set(self._shelf.known_keys(plugin_id, cwd))
         gone = not word and keys and plugin_id not in self._shelf.catalog.discover(cwd)
         if not gone:
             self._check_switch(plugin := self._shelf.catalog.get(plugin_id, cwd), id, word)
             keys = {plugin.key} if word or colon else {plugin.key, *keys}
+            self._shelf.trust.say_removed(plugin.key, False)
         if not scope.unattended:
             for key in keys:
                 self._shelf.attachments.say(key + colon + contribution, scope, word)
@@ -63,13 +64,15 @@ class Switches(Listing):
         else:
             for key in keys:
                 self._shelf.trust.say_unattended(key, word)
+        if word and not colon and not plugin.error:
+            self._shelf.guards.note(plugin.key, plugin.third_party and Standing(self._shelf, Caller()).is_guard(plugin))
         return None if gone else self.show(plugin_id, cwd=cwd, agent_id=scope.agent_id, project_id=scope.project_id)
 
     def _connection(self, id: str) -> str | None:
         """The connected app that an id stands for: `apps:app:NAME`, or a bare name that no plugin has."""
         if (name := id.lower().removeprefix("apps:app:")) not in self._harness.part("apps").switches(Caller()):
             return None
-        taken = self._shelf.catalog.discover().keys() | self._shelf.trust.read().guards.keys()
+        taken = {*self._shelf.catalog.discover(), *self._shelf.trust.read().guards, *self._shelf.guards.read()}
         return None if normalised(id) in taken else name
 
     def _check_switch(self, plugin: Plugin, id: str, word: bool | None) -> None:

@@ -10,6 +10,7 @@ from harness_core.errors import Conflict, Refused
 from harness_core.host.sandbox.gaps import plugin_gaps
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.sources.job import job_in
+from harness_core.plugins.trusting import scripts
 from harness_core.plugins.trusting.review import Review, review
 from harness_core.plugins.trusting.trust import looks_like_guard
 from harness_core.sessions.request import working_folder
@@ -25,26 +26,33 @@ class Trusting(Listing):
             with job_in(self._core.roots, working_folder(cwd), on_progress) as job:
                 install.fetch_dependencies(self._shelf, plugin, job)
             plugin = self._third_party(plugin_id, cwd)
-        return review(self._shelf, plugin).replace(unconfined=tuple(plugin_gaps()))
+        return review(self._shelf, plugin, working_folder(cwd)).replace(unconfined=tuple(plugin_gaps()))
 
     @method
     def trust(self, plugin_id: str, hash: str, *, cwd: str | Path | None = None) -> PluginView:
-        """Trust the bytes with this hash, which the person has reviewed. The plugin then loads once, to register."""
+        """Trust the bytes with this hash, which the person has reviewed. The plugin then loads once, to register.
+
+        A review's hash also stands for the scripts that it lists. If the plugin cannot load, `fault` says why.
+        """
         plugin = self._third_party(plugin_id, cwd)
         if plugin.unfetched:
             raise Conflict(f"{plugin.id} lacks its dependencies.", f"Run: harness plugins update {plugin.id}")
         sealed = self._shelf.sealed.copy_of(plugin)
-        if hash != plugin.hash:
+        assert sealed.path and sealed.hash
+        named = scripts.named_by(sealed.description, working_folder(cwd))
+        if hash not in (sealed.hash, scripts.joint_hash(sealed.hash, named)):
             raise Conflict(
                 f"{plugin.id} does not have the hash {hash}, so nothing was trusted. It may have changed.",
                 f"Run: harness plugins trust {plugin.id}",
             )
-        assert sealed.path
         self._core.host.registrations.forget(plugin.key)
         self._core.host.health.forget(plugin.key)
-        self._shelf.trust.trust(plugin, guard=sealed.description.guard or looks_like_guard(sealed.path, sealed.files))
+        guard = sealed.description.guard or looks_like_guard(sealed.path, sealed.files)
+        self._shelf.trust.trust(plugin, guard=guard, scripts={} if hash == sealed.hash else named)
         self._shelf.pauses.resume(plugin.key)
         self._core.host.learn(plugin)
+        if plugin.origin != "loose":  # which is on this device alone
+            self._shelf.guards.note(plugin.key, self._shelf.trust.read().guards.get(plugin.key, guard))
         self._shelf.sealed.sweep()
         return self.show(plugin.id, cwd=cwd)
 

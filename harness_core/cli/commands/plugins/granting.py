@@ -35,14 +35,18 @@ def grant(invocation: Invocation, id: str, assignments: tuple[str, ...], as_json
 @json_option
 @click.pass_obj
 def revoke(invocation: Invocation, id: str, assignments: tuple[str, ...], as_json: bool) -> None:
-    """Take back some of a plugin's grants, or all.
+    """Take permissions away, granted or declared. With none named, take back all grants.
 
     \b
       harness plugins revoke notes network=true
       harness plugins revoke notes
     """
     permissions = _permissions(id, assignments) if assignments else None
-    report(invocation.harness.plugins.revoke(id, permissions), "Took that back from", as_json)
+    report(
+        invocation.harness.plugins.revoke(id, permissions),
+        "Took that back from" if assignments else "Took back all grants from",
+        as_json,
+    )
 
 
 @command.command()
@@ -55,7 +59,7 @@ def retry(invocation: Invocation, id: str, as_json: bool) -> None:
     \b
       harness plugins retry run-journal
     """
-    report(invocation.harness.plugins.retry(id), "Retried", as_json)
+    report(invocation.harness.plugins.retry(id), "Retried", as_json, must_load=True)
 
 
 def _permissions(id: str, assignments: tuple[str, ...]) -> Permissions:

@@ -5,6 +5,7 @@ import click
 from harness_core.api.plugin_views import PluginView
 from harness_core.cli.output import one_line, print_json, say, warn
 from harness_core.display import plugin_text
+from harness_core.errors import PluginError
 
 
 @click.group("plugins")
@@ -18,7 +19,11 @@ def command() -> None:
     """
 
 
-def report(plugin: PluginView, done: str, as_json: bool) -> None:
+def report(plugin: PluginView, done: str, as_json: bool, *, must_load: bool = False) -> None:
+    """Say what was done, and how the plugin stands. With `must_load`, one that cannot is the command's failure."""
+    if must_load and plugin.fault:
+        message = one_line(f"{done} {plugin.id}, but it cannot run. It is {plugin.fault}")
+        raise PluginError(message, f"Run: harness plugins show {plugin.id}")
     if as_json:
         return print_json(plugin)
     say(one_line(f"{done} {plugin.id}. It is {plugin_text.status(plugin)}"))

@@ -57,7 +57,7 @@ def remove(invocation: Invocation, id: str) -> None:
     \b
       harness plugins remove no-force-push
     """
-    invocation.harness.plugins.remove(id)
+    invocation.harness.plugins.remove(id, on_progress=progress)
     say(f"Removed {id}.")
 
 

@@ -25,6 +25,8 @@ def _switch(name: str, done: str, help: str) -> None:
     @click.pass_obj
     def switch(invocation: Invocation, /, id: str, as_json: bool, **scope: Any) -> None:
         plugin: PluginView | None = getattr(invocation.harness.plugins, name)(id, Scope(**scope))
+        if plugin and plugin.fault and name == "attach":
+            return report(plugin, done, as_json, must_load=True)
         if plugin is None or ":" in id or plugin.id == "apps" != id:
             return print_json(plugin) if as_json else say(f"{done} {id}.")
         if scope["unattended"] and name != "attach" and not as_json:

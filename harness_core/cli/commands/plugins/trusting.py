@@ -33,7 +33,7 @@ def trust(invocation: Invocation, id: str, yes: bool, hash: str | None, as_json:
         click.echo('Type "yes" to let this code run: ', nl=False, err=True)
         if sys.stdin.readline().strip().lower() != "yes":
             raise Refused(f"{review.id} was not trusted.", 'Type "yes" when asked, or pass --yes.')
-    report(plugins.trust(id, review.hash if hash is None else hash), "Trusted", as_json)
+    report(plugins.trust(id, review.hash if hash is None else hash), "Trusted", as_json, must_load=True)
 
 
 @command.command()

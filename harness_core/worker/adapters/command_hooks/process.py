@@ -16,6 +16,7 @@ from typing import Any
 
 from .answer import Answer, HookFailed, read_answer
 from .handler import Handler
+from .quoting import with_places, with_places_in_script
 
 MAX_OUTPUT = 16 << 20
 
@@ -56,15 +57,11 @@ def run(handler: Handler, payload: Mapping[str, Any], places: Mapping[str, str],
 
 
 def _words(handler: Handler, places: Mapping[str, str], settings: Mapping[str, str]) -> list[str]:
-    def fill(text: str, values: Mapping[str, str]) -> str:
-        return _VARIABLE.sub(lambda match: values.get(match[1], match[0]), text)
-
-    if handler.args is not None:
-        values = {**places, **{f"user_config.{name}": value for name, value in settings.items()}}
-        return [fill(word, values) for word in (handler.command, *handler.args)]
-    # Commands count on these even in single quotes. The shell expands a path that it could take for code.
-    plain = {name: path for name, path in places.items() if re.fullmatch(r"[\w/.+-]+", path)}
-    return [shutil.which(handler.shell) or "sh", "-c", fill(handler.command, plain)]
+    if handler.args is None:
+        return [shutil.which(handler.shell) or "sh", "-c", with_places(handler.command, places)]
+    values = {**places, **{f"user_config.{name}": value for name, value in settings.items()}}
+    words = with_places_in_script((handler.command, *handler.args), places)
+    return [_VARIABLE.sub(lambda match: values.get(match[1], match[0]), word) for word in words]
 
 
 def _output(process: "subprocess.Popen[bytes]", deadline: float) -> list[str]:

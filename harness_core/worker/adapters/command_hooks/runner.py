@@ -3,14 +3,14 @@
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from hookspecs import Context
+from hookspecs import Context, ToolError
 
 from .answer import Answer, HookFailed
 from .handler import Handler
@@ -34,7 +34,8 @@ class Runner:
             "hook_event_name": handlers[0].event,
         }
         settings = {name: _text(value) for name, value in ctx.settings.items() if value is not None}
-        attempt = partial(_attempt, payload=payload | fields, places=self._places(ctx), settings=settings)
+        faults = {handler: _script_fault(handler, ctx) for handler in handlers}
+        attempt = partial(_attempt, faults, payload=payload | fields, places=self._places(ctx), settings=settings)
         waited_for = [handler for handler in handlers if not handler.background or handler.event == "SessionEnd"]
         for handler in set(handlers).difference(waited_for):
             threading.Thread(target=self._in_background, args=(attempt, handler), daemon=True).start()
@@ -42,6 +43,7 @@ class Runner:
             outcomes = dict(zip(waited_for, (pool.map if waited_for[1:] else map)(attempt, waited_for), strict=True))
         for handler, outcome in outcomes.items():
             if isinstance(outcome, HookFailed) and handler.guards:
+                tell(ctx, faults[handler])
                 raise outcome
         answers = {handler: _lenient(outcome) for handler, outcome in outcomes.items()}
         for answer in answers.values():
@@ -79,7 +81,18 @@ def tell(ctx: Context, message: str | None) -> None:
         ctx.notify(message, "warning")
 
 
-def _attempt(handler: Handler, **surroundings: Any) -> Answer | HookFailed:
+def _script_fault(handler: Handler, ctx: Context) -> str | None:
+    """Why the hook may not run, if it names a script in the working folder that is not trusted as it is now."""
+    try:
+        ctx._ask("scripts.check", {"command": handler.line})
+    except ToolError as error:
+        return str(error).removeprefix("ctx.scripts.check: ")
+    return None
+
+
+def _attempt(faults: Mapping[Handler, str | None], handler: Handler, **surroundings: Any) -> Answer | HookFailed:
+    if fault := faults[handler]:
+        return HookFailed(f"A {handler.event} hook did not run. {fault}")
     try:
         return run(handler, **surroundings)
     except HookFailed as error:

@@ -21,6 +21,7 @@ _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     "skill": (("Skill",), {"name": "skill"}),
     "ask_user": (("AskUserQuestion",), {}),
 }
+KNOWN = tuple(_TOOLS)
 _THEIRS_ALONE = {"Bash": "description", "Agent": "description", "Grep": "output_mode", "WebFetch": "prompt"}
 
 
