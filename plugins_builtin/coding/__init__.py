@@ -1,14 +1,15 @@
 """The tools for working in a folder."""
 
-from hookspecs import Ask, RegisterTool, ToolCall, hookimpl
-from plugins_builtin.coding import files, search, shell
+from hookspecs import Ask, Context, Host, RegisterTool, ToolCall, ToolResult, hookimpl
+from plugins_builtin.coding import reading, search, shell, writing
+from plugins_builtin.coding.seen import Seen
 
 
 @hookimpl
 def register_tools(register: RegisterTool) -> None:
-    register(files.read, effect="read")
-    register(files.write, effect="write")
-    register(files.edit, effect="write")
+    register(reading.read, effect="read")
+    register(writing.write, effect="write")
+    register(writing.edit, effect="write")
     register(shell.bash, effect="execute")
     register(shell.bash_job)
     register(search.grep, effect="read", subject="path")
@@ -16,8 +17,28 @@ def register_tools(register: RegisterTool) -> None:
     register(search.ls, effect="read")
 
 
+@hookimpl
+def turn_started(ctx: Context, host: Host) -> None:
+    Seen(ctx, host).load(ctx.state)
+
+
+@hookimpl(tools=["edit"], tryfirst=True)
+def tool_call(call: ToolCall) -> ToolCall | None:
+    return call.replace(args=writing.with_all_text(call.args)) if call.args.get("edits") else None
+
+
 @hookimpl(tools=["bash"])
 def tool_gate(call: ToolCall) -> Ask | None:
     if call.args.get("unconfined"):
         return Ask("This command would run unconfined, so it could read your secrets and change trust and approvals.")
     return None
+
+
+@hookimpl(tools=["read"], trylast=True)
+def tool_result(call: ToolCall, result: ToolResult, ctx: Context, host: Host) -> None:
+    reading.check_shown(ctx, host, str(call.args.get("path")), result)
+
+
+@hookimpl
+def turn_ended(ctx: Context, host: Host) -> None:
+    Seen(ctx, host).save(ctx.state)

@@ -1,130 +1,262 @@
 """`grep`, `find` and `ls`."""
 
+import os
 import re
-from codecs import BOM_UTF8
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Annotated, Any
+from contextlib import ExitStack
+from typing import IO, Annotated, Any
 
 from msgspec import Meta
 
 from hookspecs import Context, Host, ToolError
-from plugins_builtin.coding.files import Count
+from plugins_builtin.coding.patterns import Expression, Glob, as_basic
+from plugins_builtin.coding.reading import MAX_READ, Count, open_or_suggest
+from plugins_builtin.coding.text import HEAD, as_text, is_binary
 
-MAX_SEARCHED = 64 << 20
-_SMALL = 64 << 10
-"""A read sets aside as many bytes as it asks for, so the first asks for few."""
-_SECONDS_A_FILE = 10
+_CHUNK = 8 << 20
+"""Characters of a file that are in memory at once. Of a binary file only the first chunk is searched."""
+_WINDOW = 1 << 18
+"""Characters that are searched between two looks at the interrupt."""
+_SECONDS_A_WINDOW = 1
+_SECONDS_IN_ALL = 120
+_MAX_TOO_SLOW = 10
 _LINE_SHOWN = 500
-_MAX_PATTERN = 20_000
-_MAX_UNROLLED = 1_000_000
+_MAX_SPANNED = 50
+"""Lines that are shown of one match."""
+_NAMED = 3
 
-Glob = Annotated[str, "A pattern as in .gitignore, such as *.py or src/**/test_*.py"]
+_REASONS = {
+    "ignored": "ignored by git",
+    "link": "behind a symbolic link",
+    "closed": "closed to you",
+    "unreadable": "that cannot be read",
+    "special": "of a special kind",
+    "binary": f"of binary data, past the first {_CHUNK >> 20} MiB",
+    "slow": "on which the pattern is too slow",
+    "late": f"not finished within {_SECONDS_IN_ALL} s",
+}
+
+GlobText = Annotated[str, "Such as *.py, *.{ts,tsx}, src/**/test_*.py or !*.md"]
 
 
 def grep(
     ctx: Context,
     host: Host,
-    pattern: Annotated[str, "A regular expression"],
+    pattern: Annotated[str, "A regular expression, matched within a line unless it has \\n"],
     path: str = ".",
-    glob: Glob = "",
+    glob: GlobText = "",
     ignore_case: bool = False,
     literal: bool = False,
     context: Annotated[int, Meta(ge=0, le=50), "Lines to show around each match"] = 0,
     limit: Count = 200,
 ) -> str:
-    """Search the text files that git would not ignore. Each match is shown as path:line:text."""
-    import regex
-
-    _check_length(pattern)
-    if not literal and _unrolled_size(pattern) > _MAX_UNROLLED:
-        raise ToolError("The pattern's counted repeats are too large.")
-    try:
-        flags = regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0)
-        compiled = regex.compile(re.escape(pattern) if literal else pattern, flags)
-    except (regex.error, RecursionError) as error:
-        raise ToolError(f"The pattern is not a regular expression: {error}") from error
-
-    def matches() -> Iterator[str]:
-        here = f"{ctx.cwd}/"
-        for file, opened in host.files.open_each(_files(host, path, glob)):
-            if (data := opened.read(_SMALL)).find(b"\0", 0, 8192) >= 0:
+    """Search the files that git would not ignore. Each match is shown as path:line:text."""
+    malformed = None
+    for source, is_literal, reading in _readings(pattern, literal):
+        expression = Expression(source, literal=is_literal, ignore_case=ignore_case)
+        with ExitStack() as stack:
+            scope = _Scope(ctx, host, stack, path, glob, expression.outline())
+            try:
+                matches = _Matcher(host, expression, context).in_files(scope)
+            except ValueError as error:
+                malformed = error if source == pattern else malformed
                 continue
-            if len(data) == _SMALL:
-                opened.seek(0)
-                data = opened.read(MAX_SEARCHED)
-            name = file.removeprefix(here)
-            yield from _hits(name, data.removeprefix(BOM_UTF8).decode(errors="replace"), compiled, context)
-            if len(data) == MAX_SEARCHED and opened.read(1):
-                yield f"[Only the first {MAX_SEARCHED >> 20} MiB of {name} were searched]"
-
-    try:
-        return _listing(matches(), limit, "No matches.")
-    except TimeoutError as error:
-        raise ToolError("The pattern is too slow to match. Try a simpler one.") from error
+            if found := _listing(matches, limit):
+                return "\n".join([found, *reading, *scope.notes("searched")])
+    if malformed:
+        raise ToolError(f"The pattern is not a regular expression ({malformed}). For plain text, set literal.")
+    if len(scope.skipped["slow"]) >= min(_MAX_TOO_SLOW, max(len(scope.files), 1)):
+        raise ToolError("The pattern is too slow to match. Try a simpler one.")
+    nothing = f"No matches: no file fits the glob {glob}" if glob and not scope.files else "No matches."
+    return "\n".join([nothing, *scope.notes("searched")])
 
 
-def find(ctx: Context, host: Host, pattern: Glob = "", path: str = ".", limit: Count = 1000) -> str:
+def find(ctx: Context, host: Host, pattern: GlobText = "", path: str = ".", limit: Count = 1000) -> str:
     """List the files below a folder that match a pattern and that git would not ignore."""
-    here = f"{ctx.cwd}/"
-    return _listing((file.removeprefix(here) for file in _files(host, path, pattern)), limit, "No files.")
+    with ExitStack() as stack:
+        scope = _Scope(ctx, host, stack, path, pattern, None)
+    links = [name for name in scope.skipped["link"] if not name.endswith("/")]
+    scope.skipped["link"] = [name for name in scope.skipped["link"] if name.endswith("/")]
+    found = _listing(map(scope.shown, [*scope.files, *links]), limit)
+    return "\n".join([found or "No files.", *scope.notes("listed")])
 
 
 def ls(host: Host, path: str = ".", limit: Count = 1000) -> str:
     """List one folder. The names of folders end in a slash."""
-    return _listing(host.files.list(path), limit, "The folder is empty.")
+    return _listing(host.files.list(path), limit) or "The folder is empty."
 
 
-def _files(host: Host, path: str, glob: str) -> Iterator[str]:
-    from pathspec import GitIgnoreSpec
-
-    _check_length(glob)
-    try:
-        spec = GitIgnoreSpec.from_lines([glob.removeprefix("./")], backend="simple")
-    except (ValueError, re.error) as error:
-        raise ToolError(f"{glob!r} is not a valid pattern.") from error
-    start = len(host.files.resolve(path).rstrip("/")) + 1
-    for file in host.files.walk(path):
-        host.sleep(0)
-        if not glob or spec.match_file(file[start:] or file):
-            yield file
+def _readings(pattern: str, literal: bool) -> Iterator[tuple[str, bool, list[str]]]:
+    """What a pattern may mean, likeliest first, with what to say if that is what matches."""
+    yield pattern, literal, []
+    if not literal and re.search(r"\\[|<>]|\\\{\d", pattern):
+        yield as_basic(pattern), False, ["[The pattern was read in plain grep's syntax]"]
+    if not literal and re.search(r"(?<!\\)(?:[()\[]|\$[\w{]|\+\+)|^[*+?]|[A-Z]:\\", pattern):
+        yield pattern, True, ["[The pattern matched only as plain text]"]
 
 
-def _check_length(pattern: str) -> None:
-    if len(pattern) > _MAX_PATTERN:
-        raise ToolError(f"A pattern may have at most {_MAX_PATTERN:,} characters.")
+class _Scope:
+    """The files that a search is about, and what it has left out. Names are from `folder`."""
 
+    def __init__(self, ctx: Context, host: Host, stack: ExitStack, path: str, glob: str, outline: str | None) -> None:
+        from plugins_builtin.coding.tree import Tree
 
-def _unrolled_size(pattern: str) -> int:
-    """An upper bound. The engine writes out each `{n}` as it compiles, so nested ones can fill any memory."""
-    size, factor = len(pattern), 1
-    for repeat in re.finditer(r"\{([0-9\s]+)[,}]", pattern):
-        count = max(int("".join(repeat[1].split())[:12] or 0), 1)
-        if re.fullmatch(r"[\w.\]]", pattern[repeat.start() - 1 : repeat.start()]):  # of one character, not a group
-            size += count
-        else:
-            factor *= count
-    return size * factor
-
-
-def _hits(name: str, text: str, pattern: Any, context: int) -> Iterator[str]:
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")  # lines are numbered as `read` numbers them
-    lines: list[str] = []
-    position = index = 0
-    while position < len(text) and (match := pattern.search(text, position, timeout=_SECONDS_A_FILE)):
-        lines = lines or text.removesuffix("\n").split("\n")
-        if (index := index + text.count("\n", position, match.start())) == len(lines):
+        self._here = os.path.join(ctx.cwd, "")
+        self._is_loose = False
+        self.skipped: dict[str, list[str]] = defaultdict(list)
+        is_folder = os.path.isdir(real := host.files.resolve(path))
+        self.folder = os.path.join(real if is_folder else os.path.dirname(real), "")
+        self._tree = Tree(host, stack, self.folder, outline)
+        if not is_folder:
+            open_or_suggest(host, path).close()
+            self.files = [os.path.basename(real)]
             return
-        around = range(max(index - context, 0), min(index + context + 1, len(lines)))
-        yield "\n".join(
-            (":" if at == index else "-").join((name, str(at + 1), lines[at][:_LINE_SHOWN])) for at in around
-        )
-        position, index = text.find("\n", match.start()) + 1 or len(text), index + 1
+        host.files.list(path)  # raises if it is closed
+        if glob.startswith(("../", "~/")):
+            raise ToolError("A pattern reaches only what is below path. Give that folder as path.")
+        ways = [self.folder.rstrip("/"), self.shown("").rstrip("/")]
+        fitting = Glob(glob, ways)
+        self._tree.walk()
+        self.files = fitting.select(self._tree.files)
+        if not (self.files or fitting.select(self._tree.skipped["link"])):
+            self.files = Glob(glob, ways, loose=True).select(self._tree.files)
+            self._is_loose = bool(self.files)
+        for reason, names in self._tree.skipped.items():
+            folders = [name for name in names if name.endswith("/") and fitting.may_match_below(name[:-1])]
+            files = fitting.select([name for name in names if not name.endswith("/")])
+            self.skipped[reason] = names if reason == "closed" else folders + files
+
+    def candidates(self) -> list[str]:
+        return self._tree.candidates(self.files)
+
+    def shown(self, name: str) -> str:
+        return (self.folder + name).removeprefix(self._here)
+
+    def notes(self, done: str) -> list[str]:
+        counts = []
+        for reason, words in _REASONS.items():
+            if not (names := self.skipped[reason]):
+                continue
+            folders = sum(name.endswith("/") for name in names)
+            amounts = {"file": len(names) - folders, "folder": folders}
+            amount = " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in amounts.items() if n)
+            named = f" ({', '.join(map(self.shown, names[:_NAMED]))}{', …' * (len(names) > _NAMED)})"
+            counts.append(f"{amount} {words}{named * (reason not in ('ignored', 'closed'))}")
+        way = ". To look in one, give it as path" * bool(self.skipped["ignored"] or self.skipped["link"])
+        loose = ["[No file fits the glob exactly. These are the near ones]"] * self._is_loose
+        return loose + [f"[Not {done}: {'; '.join(counts)}{way}]"] * bool(counts)
 
 
-def _listing(items: Iterable[str], limit: int, nothing: str) -> str:
-    found = list(islice(items, min(limit, 100_000) + 1))
-    if len(found) > limit:
-        found[-1] = f"[There are more than {limit}. Narrow the search, or raise limit]"
-    return "\n".join(found) or nothing
+class _Matcher:
+    """Finds an expression in files, and shows each match with the lines around it."""
+
+    def __init__(self, host: Host, expression: Expression, context: int) -> None:
+        self._host = host
+        self._expression = expression
+        self._compiled = expression.compile()
+        self._context = context
+        self._deadline = time.monotonic() + _SECONDS_IN_ALL
+
+    def in_files(self, scope: _Scope) -> Iterator[str]:
+        pending = dict.fromkeys(scope.candidates())
+        for path, file in self._host.files.open_each([scope.folder + name for name in pending]):
+            name = path.removeprefix(scope.folder)
+            try:
+                yield from self._in_file(scope, name, file)
+            except TimeoutError:
+                if time.monotonic() > self._deadline:
+                    scope.skipped["late"] += pending
+                    return
+                scope.skipped["slow"].append(name)
+                if len(scope.skipped["slow"]) >= _MAX_TOO_SLOW:
+                    raise ToolError("The pattern is too slow to match. Try a simpler one.") from None
+            del pending[name]
+        scope.skipped["unreadable"] += pending
+
+    def _in_file(self, scope: _Scope, name: str, file: IO[bytes]) -> Iterator[str]:
+        binary, first = is_binary(file.read(HEAD)), 1
+        text = as_text(file, keep_returns="\\r" in self._expression.source)
+        size = min(os.fstat(file.fileno()).st_size + HEAD, _CHUNK)  # a read sets aside as much as it asks for
+        while chunk := text.read(size) + text.readline(_CHUNK):
+            if not binary:
+                yield from self._shown(scope.shown(name), chunk, first)
+                first += chunk.count("\n")
+                continue
+            if next(self._matches(chunk), None):
+                yield f"{scope.shown(name)}: a binary file that matches"
+            elif text.read(1):
+                scope.skipped["binary"].append(name)
+            return
+
+    def _shown(self, name: str, text: str, first: int) -> Iterator[str]:
+        """Each match with the lines around it, none of them twice. `first` is the number of the text's first line."""
+        lines: list[str] = []
+        index = position = unshown = 0
+        owed: list[str] = []
+
+        def around(start: int, stop: int) -> list[str]:
+            return [f"{name}-{first + at}-{_excerpt(lines[at], 0)}" for at in range(start, min(stop, len(lines)))]
+
+        for match in self._matches(text):
+            lines = lines or text.removesuffix("\n").split("\n")
+            index, position = index + text.count("\n", position, match.start()), match.start()
+            if owed:
+                yield "\n".join(owed + around(unshown, min(unshown + self._context, index)))
+                unshown = min(unshown + self._context, index)
+            column, last = position - text.rfind("\n", 0, position) - 1, index + match[0].count("\n", 0, -1)
+            owed = around(max(index - self._context, unshown), index)
+            for at in range(index, min(last + 1, index + _MAX_SPANNED)):
+                owed.append(f"{name}:{first + at}:{_excerpt(lines[at], column if at == index else 0)}")
+            unshown = last + 1
+        if owed:
+            yield "\n".join(owed + around(unshown, unshown + self._context))
+
+    def _matches(self, text: str) -> Iterator[Any]:
+        """The first match in each line."""
+        position = 0
+        while position < len(text):
+            self._host.sleep(0)
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            end = len(text) if self._expression.spans_lines else _past_line(text, position + _WINDOW)
+            match = self._search(text, position, end)
+            if match is None or (match.start() == end and text[end - 1] == "\n"):
+                position = end
+                continue
+            start, position = text.rfind("\n", 0, match.start()) + 1, _past_line(text, match.start())
+            if self._expression.spans_lines:
+                position = max(position, _past_line(text, max(match.end() - 1, 0)))
+            elif "\n" in match[0]:
+                match = self._search(text, start, position - 1)
+            if match:
+                yield match
+
+    def _search(self, text: str, start: int, end: int) -> Any:
+        return self._compiled.search(text, start, end, timeout=_SECONDS_A_WINDOW)
+
+
+def _past_line(text: str, position: int) -> int:
+    return text.find("\n", position) + 1 or len(text)
+
+
+def _excerpt(line: str, column: int) -> str:
+    """A line, or of a long one the part around a column, which says where it starts so that `read` can go there."""
+    if len(line) <= _LINE_SHOWN:
+        return line
+    start = max(column - _LINE_SHOWN // 5, 0)
+    before = f"[from column {start + 1}] …" * bool(start)
+    return before + line[start : start + _LINE_SHOWN] + "…" * (start + _LINE_SHOWN < len(line))
+
+
+def _listing(items: Iterable[str], limit: int) -> str:
+    found: list[str] = []
+    room = MAX_READ
+    for item in items:
+        if len(found) == limit:
+            return "\n".join([*found, f"[There are more than {limit}. Narrow the search, or raise limit]"])
+        if (room := room - len(item) - 1) < 0 and found:
+            return "\n".join([*found, f"[There are more than these {len(found)}. Narrow the search]"])
+        found.append(item)
+    return "\n".join(found)

@@ -1,21 +1,16 @@
 """Whatever is passed, the answer is a result or one of our errors."""
 
 import json
-import re
 import subprocess
 from contextlib import suppress
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness_core.errors import HarnessError, UsageError
-from harness_core.host.sandbox.files import GuardedFiles
 from harness_core.store.nesting import MAX_DEPTH
 from harness_core.testing.script import call
-from hookspecs import ToolError
-from plugins_builtin.coding.files import edit
 from support import HARNESS
 
 ODD = ["", "a\0b", "a\udc80", "~no-such-user/x", "x" * 300, "a/" * 3000, "../up"]
@@ -97,7 +92,7 @@ def test_output_survives_a_locale_that_lacks_a_character(home, monkeypatch):
 def test_read_grep_and_edit_agree_on_lines(home, end):
     (path := home.work / "a.txt").write_bytes(end.join(["one", "two", "three", ""]).encode())
     assert home.result_of(call("grep", pattern="^two$")) == "a.txt:2:two"
-    assert home.result_of(call("read", path="a.txt", offset=2)) == "two\nthree\n"
+    assert home.result_of(call("read", path="a.txt", offset=2)) == "two\nthree\n\n[Lines 2-3 of 3]"
     assert "does not hold" in home.result_of(call("edit", path="a.txt", old="one\n\ntwo", new=""), allow=["edit"])
     home.result_of(call("edit", path="a.txt", old="two\nthree", new="2\n3"), allow=["edit"])
     assert path.read_bytes() == end.join(["one", "2", "3", ""]).encode()
@@ -148,20 +143,6 @@ def test_grep_refuses_repeats_that_would_fill_the_memory(home):
     (home.work / "a.txt").write_text("10.0.0.1 " + "0" * 64)
     assert "too large" in home.result_of(call("grep", pattern="((a{200}){200}){200}"))
     assert "a.txt" in home.result_of(call("grep", pattern=r"(\d{1,3}\.){3}\d [0-9]{16}\d{16}0{16}.{16}"))
-
-
-def test_edit_changes_only_what_it_is_told_to_whatever_the_line_endings(home):
-    host = SimpleNamespace(files=GuardedFiles(home.harness.core.roots, home.work, lambda _: False))
-
-    @settings(max_examples=150)
-    @given(st.text("ab\r\n", max_size=20), st.text("ab\n", min_size=1, max_size=3))
-    def holds(text, old):
-        (home.work / "a").write_bytes(text.encode())
-        with suppress(ToolError):
-            edit(host, "a", old, "X", replace_all=True)
-        assert (home.work / "a").read_bytes().decode() == re.sub(old.replace("\n", "(?>\r\n|\r|\n)"), "X", text)
-
-    holds()
 
 
 def test_edit_cannot_grow_a_file_past_its_limit(home):

@@ -1,15 +1,12 @@
 import os
 import re
 
-import pytest
-
 import hookspecs
 from harness_core.testing.script import call
 
 
-@pytest.fixture
-def use(home):
-    return lambda name, **args: home.result_of(call(name, **args), allow=["*"])
+def left_out(done, kind):
+    return f"[Not {done}: 1 {kind} ignored by git. To look in one, give it as path]"
 
 
 def test_edit_keeps_the_bom_line_endings_mode_and_other_bytes(home, use):
@@ -33,7 +30,7 @@ def test_following_reads_hints_gives_the_whole_file(home, use):
     (home.work / "f").write_text(text := "short\n" + "0123456789" * 12_345 + "\n" + "line\n" * 2500)
     got, onward = "", {}
     while True:
-        piece, _, hint = use("read", path="f", **onward).partition("\n[There is more. ")
+        piece, _, hint = use("read", path="f", **onward).partition("\n[Lines ")
         got += piece
         if not (onward := {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", hint)}):
             break
@@ -50,7 +47,7 @@ def test_search_skips_what_git_ignores(home, use):
     (home.work / ".gitignore").write_text("*.log\n")
     for path in ("src/a.py", "src/b.txt", "src/c.log"):
         use("write", path=path, content="one\nNeedle\nthree\n")
-    assert use("find", path="src") == "src/a.py\nsrc/b.txt"
+    assert use("find", path="src") == "src/a.py\nsrc/b.txt\n" + left_out("listed", "file")
     assert use("grep", pattern="^needle$", ignore_case=True, glob="*.py") == "src/a.py:2:Needle"
     assert use("grep", pattern="one", path="src/b.txt", context=1) == "src/b.txt:1:one\nsrc/b.txt-2-Needle"
     assert use("ls") == ".git/\n.gitignore\nsrc/"
@@ -60,7 +57,7 @@ def test_an_ignored_folder_is_searched_when_it_is_named(home, use):
     (home.work / ".git").mkdir()
     (home.work / ".gitignore").write_text("node_modules/\n")
     use("write", path="node_modules/lib/a.js", content="needle\n")
-    assert use("grep", pattern="needle") == "No matches."
+    assert use("grep", pattern="needle") == "No matches.\n" + left_out("searched", "folder")
     assert use("grep", pattern="needle", path="node_modules/lib") == "node_modules/lib/a.js:1:needle"
 
 

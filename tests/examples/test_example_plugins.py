@@ -48,7 +48,7 @@ def test_git_checkpoint(home):
     (home.work / "mine.txt").write_text("mine")
     home.load(EXAMPLES / "git-checkpoint", keep=0)
     writes = [call("write", path=name, content="theirs") for name in ("mine.txt", "new.txt")]
-    home.run(writes, "Done.", allow=["write"], session_id="s")
+    home.run(call("read", path="mine.txt"), writes, "Done.", allow=["write"], session_id="s")
     assert "?? mine.txt" in home.sent()
     undo = home.run(prompt="/rewind", session_id="s").answer.partition("run: git ")[2]
     assert {path.name: path.read_text() for path in home.work.glob("*.txt")} == {"mine.txt": "mine"}

@@ -1,0 +1,121 @@
+"""A command that runs with nobody watching: what it must not wait for, and what the model is shown of its output."""
+
+import re
+
+from hookspecs import Host
+
+MAX_SHOWN = 29_000
+"""Characters of a command's output."""
+
+_NO_EDITOR = (
+    "sh -c 'echo \"Nobody is here to use an editor. Give the text on the command line (git: -m, -F, --no-edit), "
+    "or set GIT_EDITOR=true or GIT_SEQUENCE_EDITOR for the one command.\" >&2; exit 1' editor"
+)
+UNATTENDED = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GH_EDITOR", "HGEDITOR"), _NO_EDITOR),
+    **dict.fromkeys(("JJ_EDITOR", "SVN_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"), _NO_EDITOR),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER", "PSQL_PAGER"), "cat"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",  # an editor's terminal sets one that opens a window
+    "GIT_MERGE_AUTOEDIT": "no",
+    "GCM_INTERACTIVE": "never",
+    "GH_PROMPT_DISABLED": "1",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PIP_NO_INPUT": "1",
+}
+"""Variables under which a program that would wait for a person goes on, or ends at once and says why."""
+
+_CONTROL = re.compile(
+    r"\x1b\[([0-?]*)[ -/]*([@-~])"  # moves, erasures and colours
+    r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # titles, links and pictures
+    r"|\x1b[ -/]*[0-~]?"
+    r"|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f]"
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
+_ROWS, _COLUMNS = 200, 500
+"""The furthest that one move takes the cursor, so that a few bytes cannot ask for a huge screen."""
+
+
+def as_shown(host: Host, output: str) -> str:
+    """What a terminal would show. Of a long text, both ends and the path of the whole."""
+    return host.shorten(rendered(output), MAX_SHOWN)
+
+
+def rendered(output: str) -> str:
+    """The text that is left on a terminal, of unlimited width and memory, once it has shown this."""
+    output = _COLOUR.sub("", output).replace("\r\n", "\n")
+    screen, position = _Screen(), 0
+    for control in _CONTROL.finditer(output):
+        screen.write(output[position : control.start()])
+        screen.obey(control[2] or control[0], control[1] or "")
+        position = control.end()
+    screen.write(output[position:])
+    return "\n".join(screen.lines)
+
+
+class _Screen:
+    """Lines and a cursor. Clearing the screen starts a new page, as what was there can still be scrolled to."""
+
+    def __init__(self) -> None:
+        self.lines = [""]
+        self._row = self._column = self._top = 0
+        self._saved = 0, 0
+
+    def write(self, text: str) -> None:
+        first, *others = text.split("\n")
+        self._put(first)
+        if others and self._row == len(self.lines) - 1:
+            self.lines += others
+            self._move(len(self.lines) - 1, len(others[-1]))
+            return
+        for line in others:
+            self._move(self._row + 1, 0)
+            self._put(line)
+
+    def obey(self, code: str, parameters: str) -> None:
+        numbers = [int(number[:6]) if number.isdigit() else 0 for number in f"{parameters};".split(";")]
+        rows, columns = (min(max(numbers[0], 1), most) for most in (_ROWS, _COLUMNS))
+        row, column, line = self._row, self._column, self.lines[self._row]
+        match code:
+            case "\r":
+                self._move(row, 0)
+            case "\b" | "D":
+                self._move(row, column - columns)
+            case "C":
+                self._move(row, column + columns)
+            case "G":
+                self._move(row, columns - 1)
+            case "A" | "F" | "\x1bM":
+                self._move(row - rows, 0 if code == "F" else column)
+            case "B" | "E":
+                self._move(min(row + rows, len(self.lines)), 0 if code == "E" else column)
+            case "H" | "f":
+                self._move(min(self._top + rows - 1, len(self.lines)), min(numbers[1], _COLUMNS) - 1)
+            case "K":
+                self.lines[row] = (line[:column], " " * column + line[column + 1 :], "")[min(numbers[0], 2)]
+            case "J" if numbers[0] == 0:
+                self.lines[row:] = [line[:column]]
+            case "J" | "\x1bc":
+                self._top = len(self.lines) - (self.lines[-1] == "")
+                self._move(self._top, 0)
+            case "s" | "\x1b7":
+                self._saved = row, column
+            case "u" | "\x1b8":
+                self._move(min(self._saved[0], len(self.lines)), self._saved[1])
+            case "\0":
+                self._put("\u2400")  # `find -print0` separates names with it
+
+    def _put(self, text: str) -> None:
+        if text:
+            line, self.lines[self._row] = self.lines[self._row], ""
+            if self._column == len(line):
+                line += text  # in place, as this is the only reference
+            else:
+                line = line[: self._column].ljust(self._column) + text + line[self._column + len(text) :]
+            self.lines[self._row] = line
+            self._column += len(text)
+
+    def _move(self, row: int, column: int) -> None:
+        self._row, self._column = max(row, 0), max(column, 0)
+        self.lines += [""] * (self._row + 1 - len(self.lines))

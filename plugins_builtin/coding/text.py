@@ -1,0 +1,141 @@
+"""A text file as the model sees it, and the way back to its bytes.
+
+The model sees lines that end in `\\n`. What that hides is the byte order mark, the encoding, the real line endings and
+the bytes that do not decode, and a `TextFile` keeps all four.
+"""
+
+import codecs
+import io
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import IO, NamedTuple
+
+from hookspecs import ToolError
+
+MAX_CHANGED = 64 << 20
+"""Bytes of a file that `write` and `edit` will hold in memory."""
+HEAD = 8192
+"""Bytes that tell what kind of file it is."""
+
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's mark, with which it starts
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_UNDECODED = re.compile("[\ud800-\udfff]")
+
+
+class Change(NamedTuple):
+    """`new` takes the place of `plain[start:end]`."""
+
+    start: int
+    end: int
+    new: str
+
+
+def encoding_of(head: bytes) -> tuple[bytes, str]:
+    """The byte order mark, if there is one, and the encoding."""
+    return next(((mark, name) for mark, name in _MARKS.items() if head.startswith(mark)), (b"", "utf-8"))
+
+
+def is_binary(head: bytes) -> bool:
+    """Source code may hold a stray NUL, so one alone does not decide."""
+    mark, encoding = encoding_of(head)
+    text = head[len(mark) : HEAD].decode(encoding, "replace")
+    return "\0" in text and (text.count("\0") + text.count("\ufffd")) * 20 > len(text)
+
+
+def as_text(file: IO[bytes], *, keep_returns: bool = False) -> io.TextIOWrapper:
+    """A file from its start, as the model sees it."""
+    file.seek(0)
+    mark, encoding = encoding_of(file.read(4))
+    file.seek(len(mark))
+    return io.TextIOWrapper(file, encoding, "replace", "" if keep_returns else None)
+
+
+def plain_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+class TextFile:
+    """A file's text. `plain` is what `read` shows of it, and all that a change does not touch keeps its bytes."""
+
+    def __init__(self, path: str, data: bytes) -> None:
+        self._path = path
+        self._mark, self._encoding = encoding_of(data)
+        self._errors = "surrogateescape" if self._encoding == "utf-8" else "surrogatepass"
+        try:
+            self._exact = data[len(self._mark) :].decode(self._encoding, self._errors)
+        except UnicodeDecodeError as error:
+            raise ToolError(f"{path} is damaged {self._encoding}. Change it with a command.") from error
+        shown, self._undecoded = _UNDECODED.subn("\ufffd", self._exact)
+        self.plain = plain_lines(shown)
+
+    @property
+    def hidden(self) -> list[str]:
+        """What it has that `read` does not show, in words."""
+        return [
+            *([f"{self._encoding.upper()} byte order mark"] if self._mark else []),
+            *(["line endings"] if "\r" in self._exact else []),
+            *(["bytes that are not UTF-8"] if self._undecoded else []),
+        ]
+
+    def changed(self, changes: Sequence[Change]) -> bytes:
+        """The file's bytes after these changes, which are in order and do not overlap."""
+        self._check_encodable("".join(change.new for change in changes))
+        pieces, kept = [], 0
+        for start, end, new in changes:
+            pieces += [self._exact[kept : self._exact_position(start)], new.replace("\n", self._line_end)]
+            kept = self._exact_position(end)
+        return self._encoded("".join([*pieces, self._exact[kept:]]))
+
+    def rewritten(self, content: str) -> bytes:
+        """The bytes for a whole new text. One that spells out `\\r` chooses its own line endings."""
+        content = content.removeprefix("\ufeff") if self._mark else content
+        if not self._undecoded and "\r" in content:
+            return self._encoded(content)
+        content = plain_lines(content)
+        if not self._undecoded and self._exact == self.plain.replace("\n", self._line_end):
+            return self._encoded(content.replace("\n", self._line_end))
+        return self.changed(_changed_lines(self.plain, content))
+
+    def _encoded(self, text: str) -> bytes:
+        return self._mark + text.encode(self._encoding, self._errors)
+
+    def _check_encodable(self, new: str) -> None:
+        if self._undecoded and not new.isascii():
+            raise ToolError(
+                f"{self._path} is not UTF-8, so only ASCII can be put in it without mixing two encodings. Each \ufffd "
+                "stands for a byte that would be lost: use edit on the text around it, or convert the file with iconv."
+            )
+
+    def _exact_position(self, position: int) -> int:
+        return position + bisect_left(self._crlfs, position)
+
+    @cached_property
+    def _crlfs(self) -> list[int]:
+        """Where in `plain` a line ending is one character shorter than in the file."""
+        return [match.start() - before for before, match in enumerate(re.finditer("\r\n", self._exact))]
+
+    @cached_property
+    def _line_end(self) -> str:
+        if "\r" in self._exact and "\n" not in self._exact:
+            return "\r"
+        return "\r\n" if self._exact.count("\r\n") * 2 > self._exact.count("\n") else "\n"
+
+
+def _changed_lines(old: str, new: str) -> list[Change]:
+    from difflib import SequenceMatcher
+
+    before, after = (io.StringIO(text).readlines() for text in (old, new))
+    starts = [0, *accumulate(map(len, before))]
+    return [
+        Change(starts[old_from], starts[old_to], "".join(after[new_from:new_to]))
+        for kind, old_from, old_to, new_from, new_to in SequenceMatcher(None, before, after).get_opcodes()
+        if kind != "equal"
+    ]
