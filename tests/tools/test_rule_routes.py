@@ -1,0 +1,153 @@
+"""A rule binds every route to its subject, and one in Claude Code's form means what it means there."""
+
+import socket
+
+import pytest
+
+from harness_core import UsageError
+from harness_core.testing.script import call
+
+
+@pytest.fixture
+def project(home):
+    for name in (".env", "app/.env", "app/prod.env", "src/a.py", "lib/src/b.py", "docs/a.md", "docs/deep/b.md"):
+        (home.work / name).parent.mkdir(parents=True, exist_ok=True)
+        (home.work / name).write_text(f"inside {name}\n")
+    return home
+
+
+def denied(home, calls, **rules):
+    """Which of the calls were refused."""
+    refused = [one.args for one in home.run(calls, "Done.", **rules).denied]
+    return [one.args in refused for one in calls]
+
+
+@pytest.mark.parametrize("rule", ["read(*.env)", "Read(*.env)", "Read(**/*.env)", "read(**/*.ENV)"])
+def test_no_tool_shows_or_changes_a_file_that_may_not_be_read(project, rule):
+    (project.work / "alias").symlink_to("app/prod.env")
+    calls = [
+        call("grep", pattern="inside"),
+        call("find"),
+        call("ls", path="app"),
+        *(call("grep", pattern="inside", path=path) for path in ("app/prod.env", "alias")),
+        call("edit", path="app/prod.env", old="inside", new="changed"),
+        call("write", path="app/prod.env", content=""),
+        *(call("bash", command=command) for command in ("cat app/prod.env", "head -1 <alias", "ls; cat app/p*")),
+    ]
+    assert denied(project, calls, allow=["*"], deny=[rule]) == [False] * 3 + [True] * 7
+    assert "inside src/a.py" in project.results()[0]
+    assert not any(".env" in result for result in project.results()[:3])
+    assert (project.work / "app/prod.env").read_text() == "inside app/prod.env\n"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "closed"),
+    [
+        (".env", {".env", "app/.env"}),
+        ("./.env", {".env"}),
+        ("/.env", {".env"}),
+        ("/{work}/app/**", {"app/.env"}),
+        ("{work}/app", {"app/.env"}),
+        ("//**/.env", {".env", "app/.env"}),
+        ("src/**", {"src/a.py", "lib/src/b.py"}),
+        ("/src/**", {"src/a.py"}),
+        ("src", {"src/a.py", "lib/src/b.py"}),
+        ("docs/*.md", {"docs/a.md"}),
+        ("docs/**/*.md", {"docs/a.md", "docs/deep/b.md"}),
+        ("[ab].p?", {"src/a.py", "lib/src/b.py"}),
+    ],
+)
+def test_a_path_in_claude_codes_form_is_read_as_in_gitignore(project, pattern, closed):
+    paths = [".env", "app/.env", "src/a.py", "lib/src/b.py", "docs/a.md", "docs/deep/b.md"]
+    rule = f"Read({pattern.format(work=project.work)})"
+    refused = denied(project, [call("read", path=path) for path in paths], deny=[rule])
+    assert {path for path, is_refused in zip(paths, refused, strict=True) if is_refused} == closed
+
+
+def test_an_edit_rule_is_about_every_tool_that_writes(project):
+    writes = [call("write", path=path, content="") for path in ("src/new.py", "lib/src/new.py")]
+    assert denied(project, writes, allow=["Edit(src/**)"]) == [False, True]
+    assert denied(project, writes, allow=["Edit(/src/**/*.py)"]) == [False, True]
+    others = [call("edit", path="src/a.py", old="inside", new=""), call("bash", command="echo > src/a.py")]
+    for rule in ("Edit(src/**)", "write(src/**)"):
+        assert denied(project, [*writes, *others], allow=["*"], deny=[rule]) == [True] * 4
+    assert denied(project, [call("read", path="src/a.py")], deny=["Edit(src/**)"]) == [False]
+
+
+def test_a_whole_read_rule_denies_every_tool_that_reads(project):
+    assert denied(project, [call("grep", pattern="inside"), call("ls")], deny=["Read"]) == [True, True]
+
+
+def test_a_closed_file_reaches_the_model_neither_attached_nor_as_instructions(project):
+    (project.work / "AGENTS.md").symlink_to(".env")
+    project.harness.approvals.add("Read(.env)", "deny")
+    project.run("Done.", attachments=[project.work / "app/.env"])
+    assert "inside" not in project.sent()
+    assert "Read(.env) denies" in project.sent()
+    assert not (project.work / "attachments").exists()
+
+
+def test_an_applications_tool_is_bound_through_host_files(project):
+    def peek(host, name: str):
+        with host.files.open(name) as file:
+            return file.read()
+
+    project.harness.sessions.provide(lambda session: [peek])
+    assert project.result_of(call("peek", name="app/.env"), deny=["Read(.env)"]) == "The rule Read(.env) denies it."
+
+
+@pytest.mark.parametrize(
+    ("rule", "host", "is_denied"),
+    [
+        ("WebFetch", "127.0.0.1", True),
+        ("WebFetch(domain:localhost)", "LOCALHOST.", True),
+        ("WebFetch(domain:127.0.0.*)", "127.0.0.1", True),
+        ("WebFetch(domain:*.0.1)", "127.0.0.1", True),
+        ("WebFetch(domain:127.*)", "127.0.0.1", False),
+        ("WebFetch(domain:*.localhost)", "localhost", False),
+    ],
+)
+def test_a_fetch_rule_names_a_host(home, rule, host, is_denied):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        fetch = call("web_fetch", url=f"http://{host}:{server.getsockname()[1]}/")
+        assert denied(home, [fetch], allow=["*"], deny=[rule]) == [is_denied]
+        assert denied(home, [fetch], allow=[rule]) == [not is_denied]
+
+
+def test_a_command_rule_in_claude_codes_form_allows_and_denies(home):
+    calls = [
+        call("bash", command="echo a"),
+        call("bash", command="echoes"),
+        call("bash", command="echo", background=True),
+    ]
+    assert denied(home, calls, allow=["Bash(echo:*)"], deny=["Bash(run_in_background:true)"]) == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("rule", "spelling"),
+    [
+        ("raed(.env)", "read(.env)"),
+        ("web-fetch", "web_fetch"),
+        ("webfetch", "WebFetch"),
+        ("NotebookEdit", "Edit"),
+        ("Shell(rm *)", "bash(rm *)"),
+        ("WebFetch(example.com)", "WebFetch(domain:example.com)"),
+        ("WebFetch(domain:https://example.com/a)", "WebFetch(domain:example.com)"),
+        ("Bash(command:rm *)", "Bash(rm *)"),
+        ("mcp:tracker", "mcp__tracker__*"),
+        ("mcp__tracker__", "mcp__tracker__*"),
+    ],
+)
+def test_a_rule_that_can_match_nothing_is_refused_with_the_right_spelling(home, rule, spelling):
+    for give in (lambda: home.harness.approvals.add(rule, "deny"), lambda: home.run("Done.", deny=[rule])):
+        with pytest.raises(UsageError) as raised:
+            give()
+        assert f"Write {spelling}" in str(raised.value)
+    assert home.harness.approvals.list() == []
+
+
+def test_a_saved_rule_that_would_now_be_refused_still_opens(home):
+    saved = '{"version": 1, "approvals": [{"id": "1", "rule": "WebFetch(example.com)", "effect": "deny"}]}'
+    (home.state / "approvals.json").write_text(saved)
+    assert denied(home, [call("ls")]) == [False]
+    assert len(home.harness.approvals.remove("WebFetch(example.com)")) == 1
