@@ -105,12 +105,15 @@ class Rule(NamedTuple):
         return self.pattern is None or (self.in_claude_form and self.pattern == "*")
 
     def check_name(self, known: Collection[str]) -> None:
-        """Refuse a slip for a tool's name. Any other unknown name may be that of a tool which comes later."""
-        name, names = self.tool.lower(), {each.lower(): each for each in (*_CLAUDE_TOOLS, *HARNESS_TOOLS, *known)}
-        if self.in_claude_form or re.search(r"[*:]|^mcp__", name) or self.tool in known or name in HARNESS_TOOLS:
+        """Refuse a slip for a tool's name. Any other unknown name may be that of a tool which comes later.
+
+        Sibling tools such as `get_order` and `set_order` are close, so for `known` only the same letters are a slip.
+        """
+        name = self.tool.lower()
+        if self.in_claude_form or re.search(r"[*:]|^mcp__", name) or name in (*HARNESS_TOOLS, *map(str.lower, known)):
             return
-        alike = [other for other in names if abs(len(other) - len(name)) <= 1]
-        near = [names[other] for other in get_close_matches(name, alike, 1, 0.75)]
+        near = get_close_matches(name, [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(name)) <= 1], 1, 0.75)
+        near += [tool for tool in known if _letters(tool) == _letters(name)]
         if meant := _ELSEWHERE.get(name) or next(iter(near), None):
             escape = f"For a tool of that name that is not here yet, write '*:tool:{self.tool}'."
             raise self._refusal(f"There is no tool {self.tool}. Write {self._replace(tool=meant)}", escape)
@@ -167,6 +170,10 @@ def host_matches(host: str, pattern: str) -> bool:
 def exactly(text: str) -> str:
     """The pattern that matches this text alone."""
     return text.replace("\\", "\\\\").replace("*", "\\*")
+
+
+def _letters(name: str) -> list[str]:
+    return sorted(re.sub("[_-]", "", name.lower()))
 
 
 def _ascii_host(host: str) -> str:

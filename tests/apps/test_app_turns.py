@@ -37,6 +37,19 @@ def test_ten_unused_apps_start_nothing_and_import_no_sdk(home, add):
     assert not (home.work / "started").exists()
 
 
+@pytest.mark.parametrize("rule", ["mcp__fake", "mcp__Fake__*", "mcp__fake__dotted.name", "mcp_call_tool"])
+def test_a_deny_rule_binds_an_app_however_it_is_named(home, add, rule):
+    add()
+    home.harness.approvals.add(rule, "deny")
+    assert f"{rule} denies" in home.result_of(app_call("dotted.name", text="x"), **ANY)
+
+
+def test_a_rule_for_a_server_allows_its_tools_alone(home, add):
+    add()
+    assert home.result_of(app_call("echo", text="hi"), allow=["mcp__fake"]) == "echo: hi"
+    assert "refused" in home.result_of(app_call("echo", text="hi"), allow=["mcp__fak"])
+
+
 def test_a_call_asks_and_the_refusal_names_the_rule(home, add):
     add()
     assert "--allow mcp__fake__echo" in home.result_of(app_call("echo", text="hi"))

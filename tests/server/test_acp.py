@@ -204,6 +204,15 @@ def test_piped_lines_are_answered_and_a_bad_one_is_survived(home):
     assert (bad["error"]["code"], good["result"]["agentCapabilities"]["loadSession"]) == (-32700, True)
 
 
+@in_loop
+async def test_a_mentioned_file_that_a_rule_closes_is_left_out(home):
+    home.server.script.play("OK")
+    async with editing("--deny", "Read(.env)") as editor:
+        files = [embedded((home.work / name).as_uri(), f"inside {name}") for name in ("app/.env", "a.py")]
+        await editor.say(await opened(editor, home), "Look", *files)
+    assert ("inside a.py" in home.sent(), "inside app/.env" in home.sent()) == (True, False)
+
+
 def test_an_embedded_file_cannot_end_its_block_or_start_a_command():
     file = embedded("file:///a.md", "```\nhi")
     assert prompt_of([file, schema.TextContentBlock(text="Why?")]).text == "@/a.md\nWhy?\n\n/a.md:\n````\n```\nhi\n````"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness_core import ToolPolicy, UsageError
+from harness_core import ToolPolicy
+from harness_core.errors import UsageError
 from harness_core.testing.script import call
 from hookspecs import Deny, hookimpl
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness_core import NotFound
+from harness_core.errors import NotFound
 from harness_core.testing.script import call
 from hookspecs import ToolError
 from support import HARNESS
@@ -69,7 +69,7 @@ def test_a_secret_setting_is_redacted_on_every_way_out_of_a_plugin(home):
 )
 def test_a_secret_setting_stays_off_standard_error(home, code):
     configured(home, code)
-    home.script("Done.")
+    home.server.script.play("Done.")
     done = subprocess.run([*HARNESS, "run", "Hi"], input="", capture_output=True, text=True, timeout=120)
     assert "[redacted token]" in done.stderr
     assert "s3cr3t" not in done.stdout + done.stderr + seen_anywhere(home)

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from harness_core import UsageError
+from harness_core.errors import UsageError
 from harness_core.testing.script import call
 
 
@@ -128,7 +128,7 @@ def test_a_command_rule_in_claude_codes_form_allows_and_denies(home):
     [
         ("raed(.env)", "read(.env)"),
         ("web-fetch", "web_fetch"),
-        ("webfetch", "WebFetch"),
+        ("webfetch", "web_fetch"),
         ("NotebookEdit", "Edit"),
         ("Shell(rm *)", "bash(rm *)"),
         ("WebFetch(example.com)", "WebFetch(domain:example.com)"),
@@ -144,6 +144,16 @@ def test_a_rule_that_can_match_nothing_is_refused_with_the_right_spelling(home, 
             give()
         assert f"Write {spelling}" in str(raised.value)
     assert home.harness.approvals.list() == []
+
+
+def test_a_rule_may_name_a_tool_that_this_turn_lacks(home):
+    def get_order():
+        return "here"
+
+    home.harness.sessions.provide(lambda session: [get_order])
+    assert home.result_of(call("get_order"), deny=["set_order"]) == "here"
+    with pytest.raises(UsageError, match="Write get_order"):
+        home.run("Done.", deny=["get-order"])
 
 
 def test_a_saved_rule_that_would_now_be_refused_still_opens(home):

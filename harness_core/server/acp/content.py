@@ -11,7 +11,7 @@ from harness_core.errors import UsageError
 from hookspecs import Image, Prompt
 
 
-def prompt_of(blocks: Iterable[object], rule_against: Callable[[str], str | None]) -> Prompt:
+def prompt_of(blocks: Iterable[object], rule_against: Callable[[str], str | None] = lambda path: None) -> Prompt:
     """A mention stays where it was typed, and what it embeds follows the person's words, unless a rule denies it."""
     words, embedded, images = [], [], []
     for block in blocks:
