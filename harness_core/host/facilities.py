@@ -52,7 +52,9 @@ class Facilities:
     ) -> Download:
         from harness_core.host.web.download import download
 
-        return download(url, headers, self._occasion.interrupt, limit, seconds, reach)
+        # An exact address is the plugin's own service, which the model does not choose.
+        denials = None if reach == "exact" else self._occasion.denials(self._tool)
+        return download(url, headers, self._occasion.interrupt, limit, seconds, reach, denials)
 
     def shorten(self, text: str, limit: int) -> str:
         return outputs.shorten(self.redact(text), limit, self._roots, self._occasion)

@@ -15,6 +15,7 @@ from harness_core.ports.observers import UNKNOWN_TYPE, type_by_name
 from harness_core.sessions.core import Core
 from harness_core.sessions.run import Run
 from hookspecs import Prompt, ToolError, UserMessage
+from hookspecs.host import Reach
 
 FOLDER = "attachments"
 _NAME_BYTES = 120
@@ -117,8 +118,9 @@ class _Delivery:
     def _remote(self, url: str) -> tuple[bytes, str | None]:
         from harness_core.host.web.download import download
 
-        rules, interrupt = self._rules, self._run.occasion.interrupt
-        got = download(url, {}, interrupt, rules.max_bytes, rules.seconds, "public" if rules.public_only else "named")
+        rules, occasion = self._rules, self._run.occasion
+        reach: Reach = "public" if rules.public_only else "named"
+        got = download(url, {}, occasion.interrupt, rules.max_bytes, rules.seconds, reach, occasion.denials(None))
         if got.status != 200:
             raise ToolError(f"The server answered {got.status}.")
         if not got.is_whole:

@@ -1,6 +1,8 @@
 """A rule binds every route to its subject, and one in Claude Code's form means what it means there."""
 
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -112,6 +114,29 @@ def test_a_fetch_rule_names_a_host(home, rule, host, is_denied):
         fetch = call("web_fetch", url=f"http://{host}:{server.getsockname()[1]}/")
         assert denied(home, [fetch], allow=["*"], deny=[rule]) == [is_denied]
         assert denied(home, [fetch], allow=[rule]) == [not is_denied]
+
+
+def test_a_denied_address_is_not_reached_by_a_redirect(home):
+    asked = []
+
+    class Redirecting(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(302 if self.path == "/open" else 200)
+            self.send_header("Location", "/closed")
+            self.end_headers()
+
+    def get(host, address: str):
+        return host.download(address, {}, limit=100, seconds=30, reach="named").body
+
+    home.harness.sessions.provide(lambda session: [get])
+    with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/open"
+        told = home.result_of(call("get", address=url), attachments=[url], deny=["web_fetch(*/closed)"])
+        server.shutdown()
+    assert "web_fetch(*/closed) denies" in told
+    assert asked == ["/open", "/open"]
 
 
 def test_a_command_rule_in_claude_codes_form_allows_and_denies(home):
