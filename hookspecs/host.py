@@ -35,11 +35,11 @@ class Files(Protocol):
     def open_each(self, paths: Iterable[str]) -> Iterator[tuple[str, IO[bytes]]]:
         """Open what `walk` gave, each until the next is asked for. A file that is refused or fails is left out."""
 
-    def readable(self, paths: Iterable[str]) -> Iterator[str]:
-        """Those of these real, absolute paths that may be read or named: not private, and closed by no deny rule."""
-
     def closed_below(self, folder: str) -> Callable[[str], bool]:
-        """A quick test of whether a real, absolute path in a folder is closed. A folder's path ends in a slash."""
+        """A quick test of whether a real, absolute path in a folder is private, or closed by a deny rule.
+
+        A folder's path ends in a slash.
+        """
 
     def write(self, path: str, content: bytes) -> None:
         """Replace a file in one step, making its folders."""

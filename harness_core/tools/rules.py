@@ -45,6 +45,7 @@ _CLAUDE_TOOLS = {
 _RESERVED = HARNESS_TOOLS | {name.lower() for name in _CLAUDE_TOOLS if name not in ("Agent", "Task", "Glob")}
 _ELSEWHERE = {"notebookedit": "Edit", "notebookread": "Read", "powershell": "bash", "shell": "bash", "glob": "find"}
 """What other agents call a tool, and what to write here."""
+_CLAUDE_ALONE = r"Todo(Read|Write)|Task[A-Z]\w+|(Enter|Exit)(PlanMode|Worktree)|SlashCommand|ToolSearch|LSP|Cd"
 
 _ESCAPED = r"\\([*\\])"
 _SYNTAX = r"(?s)([\w*./:-]+)(?:\((.+)\))?"
@@ -112,6 +113,8 @@ class Rule(NamedTuple):
         name = self.tool.lower()
         if self.in_claude_form or re.search(r"[*:]|^mcp__", name) or name in (*HARNESS_TOOLS, *map(str.lower, known)):
             return
+        if re.fullmatch(_CLAUDE_ALONE, self.tool):
+            raise self._refusal(f"Nothing here stands for Claude Code's {self.tool}.", "Run: harness plugins list")
         near = get_close_matches(name, [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(name)) <= 1], 1, 0.75)
         near += [tool for tool in known if _letters(tool) == _letters(name)]
         if meant := _ELSEWHERE.get(name) or next(iter(near), None):

@@ -171,6 +171,10 @@ def test_a_rule_that_can_match_nothing_is_refused_with_the_right_spelling(home, 
     assert home.harness.approvals.list() == []
 
 
+def test_a_rule_for_a_tool_that_only_claude_code_has_is_refused(home):
+    assert "can match nothing" in home.cli("approvals", "deny", "TodoWrite", expect=2).stderr
+
+
 def test_a_rule_may_name_a_tool_that_this_turn_lacks(home):
     def get_order():
         return "here"

@@ -80,9 +80,6 @@ class GuardedFiles:
                         with suppress(OSError, ToolError), _open_in(folder, name, path, state_files) as file:
                             yield path, file
 
-    def readable(self, paths: Iterable[str]) -> Iterator[str]:
-        return filter(self._is_readable, paths)
-
     def closed_below(self, folder: str) -> Callable[[str], bool]:
         real = self.resolve(folder)
         if any(inside(real, place) or inside(place, real) for place in (*map(str, self._roots), "/proc")):
