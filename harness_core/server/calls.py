@@ -10,6 +10,7 @@ import msgspec
 from harness_core.errors import HarnessError
 from harness_core.host.interrupt import Interrupt
 from harness_core.server.outlet import Outlet
+from hookspecs import ToolError
 
 _PREFIX = "call-"
 _ENDED = {"error": "its input has ended"}
@@ -43,6 +44,15 @@ class Calls:
             return msgspec.convert(reply.get("result"), returns)
         except msgspec.ValidationError as wrong:
             raise HostError(f"The host's result for {name} is wrong: {wrong}.") from wrong
+
+    def call_tool(
+        self, params: object, returns: Any, interrupt: Interrupt | None = None, timeout: float | None = None
+    ) -> Any:
+        """Run one of the host's tools. The error in its reply is meant for the model."""
+        try:
+            return self.ask("tools.call", params, returns, interrupt, timeout)
+        except HostError as error:
+            raise ToolError(str(error)) from error
 
     @staticmethod
     def owns(id: object) -> bool:

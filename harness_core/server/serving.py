@@ -164,7 +164,7 @@ class Server:
                 on_event=partial(self._forward, job),
                 on_progress=lambda message: self._report(job, "request.progress", message=message),
                 on_url=lambda url: self._report(job, "request.url", url=url),
-                on_call=partial(self._calls.ask, "tools.call") if self._offers.tools else None,
+                on_call=self._calls.call_tool if self._offers.tools else None,
             )
             return unstarted or result
         finally:
