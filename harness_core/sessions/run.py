@@ -101,7 +101,7 @@ class Run:
             self.gate.check_rules(roster.tools)
         shorten = partial(outputs.shorten, roots=core.roots, occasion=occasion)
         self.road = Road(offered(roster, request.tools, request.gated), roster.hooks, self.gate, occasion, shorten)
-        self.road.legible, self.road.without_key = self.model.legible, self.model.without_key
+        self.road.legible = self.model.legible
         for build in core.road_builders:
             build(self)
         self._compiler.redact = self.road.redact

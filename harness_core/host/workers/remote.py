@@ -120,7 +120,9 @@ class Remote:
         if reason := self._pauses.reason(self._plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
         load = _frame(self._load_message(occasion))
-        seat.link = link = Link(host.forker, lambda output: host.health.log(key, output.decode(errors="replace")))
+        seat.link = link = Link(
+            host.forker, lambda output: host.health.log(key, output.decode(errors="replace"), occasion.redactor.text)
+        )
         try:
             seat.registration, seat.loaded = self._register(link, load, occasion), wanted
         except BaseException as error:
