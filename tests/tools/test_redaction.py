@@ -14,6 +14,7 @@ MANIFEST = '[settings.token]\ntype = "secret"\n'
 LEAKY = """
 from urllib.parse import urlencode
 def crash(ctx):
+    print("using", ctx.settings["token"], flush=True)
     ctx.log(ctx.settings["token"])
     ctx.notify(ctx.settings["token"])
     ctx.state["last"] = ctx.settings["token"]
