@@ -6,6 +6,9 @@ from typing import Any, Literal
 from hookspecs.frozen import Frozen
 from hookspecs.messages import Message, Reasoning, ToolCall, Usage
 
+REASONING_LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+"""How hard a model may be asked to think, from the least up. A provider takes the nearest that its model has."""
+
 
 class ToolSchema(Frozen, frozen=True):
     """A tool as the model is told of it. `parameters` is a JSON Schema."""
@@ -16,13 +19,19 @@ class ToolSchema(Frozen, frozen=True):
 
 
 class Account(Frozen, frozen=True):
-    """One of this provider's own accounts. `store` says that the service may keep the conversation."""
+    """One of this provider's own accounts. `store` says that the service may keep the conversation.
+
+    `headers` and `query` go with every request. A `bearer` key goes in `Authorization`, whatever the service's custom.
+    """
 
     id: str = ""
     provider: str = ""
     url: str | None = None
     key: str | None = None
     store: bool = False
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    bearer: bool = False
 
     def __repr__(self) -> str:
         return f"Account({self.id!r}, {self.provider!r}, {self.url!r})"
@@ -31,7 +40,8 @@ class Account(Frozen, frozen=True):
 class ModelRequest(Frozen, frozen=True):
     """One request. `model` is the name after `PROVIDER:`.
 
-    `handle` is that of an earlier `Finish`, if it may stand in for the first `known` of the messages.
+    `handle` is that of an earlier `Finish`, if it may stand in for the first `known` of the messages. `reasoning`
+    is how hard the person wants this model to think: one of `REASONING_LEVELS`, or a number of tokens.
     """
 
     model: str
@@ -42,6 +52,7 @@ class ModelRequest(Frozen, frozen=True):
     session_id: str | None = None
     handle: str | None = None
     known: int = 0
+    reasoning: str | int | None = None
 
 
 class ModelInfo(Frozen, frozen=True):
@@ -58,19 +69,22 @@ class Thinking(Frozen, frozen=True, tag="thinking"):
     text: str
 
 
-FinishReason = Literal["stop", "length", "refusal"]
+FinishReason = Literal["stop", "length", "refusal", "malformed", "other"]
+"""With "malformed" the service could not read the model's tool call, and the model is asked to try again."""
 
 
 class Finish(Frozen, frozen=True, tag="finish"):
     """Why the reply ended, and what it consumed. Its tool calls run only after "stop".
 
     `handle` is the service's own id for the conversation so far, and `limits` holds its rate-limit headers.
+    `detail` is what the service said about a reply that did not end well.
     """
 
     reason: FinishReason = "stop"
     usage: Usage = Usage()
     handle: str | None = None
     limits: dict[str, str] = {}
+    detail: str = ""
 
 
 Chunk = str | Thinking | Reasoning | ToolCall | Finish

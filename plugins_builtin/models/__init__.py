@@ -1,22 +1,15 @@
 """The built-in model providers. A turn imports only the one that it uses."""
 
 from collections.abc import Iterator
-from importlib import import_module
-from typing import TYPE_CHECKING
 
 from hookspecs import Account, Chunk, Context, Host, ModelInfo, ModelRequest, RegisterModel, hookimpl
 from plugins_builtin.models.local import LocalModels, let_go
-
-if TYPE_CHECKING:
-    from plugins_builtin.models.api import Api
-
-_COMPATIBLE = "openai-chat cerebras deepseek fireworks gemini groq lmstudio mistral ollama openrouter together xai"
-_MODULES = {"anthropic": "anthropic", "openai": "openai_responses"} | dict.fromkeys(_COMPATIBLE.split(), "openai_chat")
+from plugins_builtin.models.services import SERVICES
 
 
 @hookimpl
 def register_models(register: RegisterModel) -> None:
-    for name in _MODULES:
+    for name in SERVICES:
         register(_stream, name=name, models=_models)
     local = LocalModels()
     register(local.stream, name="local", describe=local.describe, models=local.models)
@@ -28,15 +21,12 @@ def session_ended(host: Host) -> None:
 
 
 def _stream(request: ModelRequest, ctx: Context, host: Host) -> Iterator[Chunk]:
-    return _api(request.account).stream(request, ctx.settings, host)
+    from plugins_builtin.models.client import stream
+
+    return stream(request, ctx, host)
 
 
 def _models(account: Account, host: Host) -> list[ModelInfo]:
-    from plugins_builtin.models.listing import list_models
+    from plugins_builtin.models.endpoint import endpoint_for
 
-    return list_models(_api(account), host)
-
-
-def _api(account: Account) -> "Api":
-    api: Api = import_module(f"{__name__}.{_MODULES[account.provider]}").API(account)
-    return api
+    return [listed.info for listed in endpoint_for(account, host).models()]

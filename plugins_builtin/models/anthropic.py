@@ -4,19 +4,28 @@ from typing import Any
 
 import msgspec
 
-from hookspecs import Account, AssistantMessage, Image, Message, ModelRequest, Reasoning, ToolCall, ToolMessage, Usage
-from hookspecs.models import FinishReason
+from hookspecs import (
+    AssistantMessage,
+    Image,
+    Message,
+    ModelRequest,
+    Reasoning,
+    ToolCall,
+    ToolMessage,
+    ToolSchema,
+    Usage,
+)
 from plugins_builtin.models import failures
-from plugins_builtin.models.api import Api, Reader, Settings
-from plugins_builtin.models.history import History, in_order, name_of, raw
+from plugins_builtin.models.reader import Reader
+from plugins_builtin.models.reasoning import Wish, budget_for, effort_for
+from plugins_builtin.models.services import Dialect
+from plugins_builtin.models.writer import Writer, filled, in_order, name_of, raw
 
 _MAX_TOKENS = 32_000
+"""For a model whose own limit is not known."""
+
+_MIN_BUDGET = 1024
 _CACHE = {"cache_control": {"type": "ephemeral"}}
-_REASONS: dict[str, FinishReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
 
 
 class _Block(msgspec.Struct):
@@ -68,7 +77,7 @@ class _Reader(Reader):
         elif event.type == "content_block_stop":
             self._end(event.index)
         elif event.delta and event.delta.stop_reason:
-            self.reason = _REASONS.get(event.delta.stop_reason, "stop")
+            self.finish(event.delta.stop_reason)
         elif event.type == "message_stop":
             self.ended = True
             self.reason = self.reason or ("stop" if self.position != (0, 0) and not self._open else None)
@@ -76,7 +85,7 @@ class _Reader(Reader):
             for block in event.content:
                 self._add(0, block)
                 self._end(0)
-            self.reason = _REASONS.get(event.stop_reason or "", "stop")
+            self.finish(event.stop_reason or "stop")
 
     def close(self) -> None:
         for index in list(self._open):
@@ -109,46 +118,83 @@ class _Reader(Reader):
         self.usage = Usage(1, fresh + read + written, output, read, written)
 
 
-class API(Api):
+class _Writer(Writer):
     path = "/messages"
     reader = _Reader
 
-    def __init__(self, account: Account) -> None:
-        super().__init__(account)
-        self.base = self.base.removesuffix("/v1") + "/v1"
+    def __init__(self, dialect: Dialect, provider: str, reasons_from: int = 0) -> None:
+        super().__init__(dialect, provider, reasons_from)
+        self._results = 0
+        """How many results the last message starts with."""
+        self._began_with_thinking = True
+        """Whether the run of replies and results that is under way did."""
 
-    def headers(self) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.account.key} if self.account.key else {})
+    def add(self, message: Message) -> None:
+        """Roles must alternate, results must come first in their message, and no message or text may be empty."""
+        if isinstance(message, AssistantMessage):
+            if parts := list(in_order(message)):
+                if not self._results:
+                    self._began_with_thinking = isinstance(parts[0], Reasoning)
+                self._content("assistant").extend(raw(self._reply_block(part)) for part in parts)
+                self._results = 0
+        elif isinstance(message, ToolMessage):
+            self._add_result(message)
+        else:
+            self._content("user").extend(map(raw, _blocks(message.text, message.images)))
 
-    @staticmethod
-    def add(history: History, message: Message) -> None:
-        """Roles must alternate, and no message or text may be empty."""
-        role = "assistant" if isinstance(message, AssistantMessage) else "user"
-        if blocks := [raw(block) for block in _blocks(history, message)]:
-            if not history.items or history.items[-1]["role"] != role:
-                history.items.append({"role": role, "content": []})
-            history.items[-1]["content"] += blocks
+    def tool(self, tool: ToolSchema) -> dict[str, Any]:
+        return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
 
-    def body(self, request: ModelRequest, items: list[Any], settings: Settings) -> dict[str, Any]:
-        limit = settings["max_output_tokens"] or _MAX_TOKENS
+    def body(self, request: ModelRequest, limit: int | None) -> dict[str, Any]:
+        limit = limit or self.dialect.max_output or _MAX_TOKENS
         body: dict[str, Any] = {"model": request.model, "stream": True, "max_tokens": limit}
-        if (effort := settings["reasoning"]).isdecimal():
-            body["thinking"] = {"type": "enabled", "budget_tokens": int(effort)}
-        elif effort:
-            body |= {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": effort}}
-        if request.tools:
-            body["tools"] = [
-                {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "input_schema": {"type": "object"} | tool.parameters,
-                }
-                for tool in request.tools
-            ]
+        if request.reasoning is not None:
+            body |= self._thinking(request.reasoning, limit)
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system} | _CACHE]
         # The last mark writes the cache. The one before it is where the previous request wrote, however long ago.
-        return body | {"messages": items[:-3] + [_marked(item) for item in items[-3:]]}
+        return body | {"messages": self.items[:-3] + [_marked(item) for item in self.items[-3:]]}
+
+    def _thinking(self, wish: Wish, limit: int) -> dict[str, Any]:
+        types, effort = self.dialect.thinking, effort_for(wish, self.dialect.efforts)
+        with_effort = {"output_config": {"effort": effort}} if effort else {}
+        if wish == "none":
+            return {"thinking": {"type": "disabled"}} if "disabled" in types else with_effort
+        if "adaptive" in types and not (isinstance(wish, int) and "enabled" in types):
+            return {"thinking": {"type": "adaptive", "display": "summarized"}} | with_effort
+        # A budget cannot be switched on in the middle of a run of calls, and must leave room for the answer.
+        if "enabled" in types and limit > _MIN_BUDGET and (self._began_with_thinking or not self._results):
+            budget = budget_for(wish) if budget_for(wish) < limit else limit * 3 // 4
+            return {"thinking": {"type": "enabled", "budget_tokens": max(budget, _MIN_BUDGET)}}
+        return with_effort
+
+    def _add_result(self, message: ToolMessage) -> None:
+        """An error may hold only text, so its images follow the results."""
+        inside, after = ((), message.images) if message.is_error else (message.images, ())
+        result = {"type": "tool_result", "tool_use_id": self.id_of(message.call_id), "is_error": message.is_error}
+        content = self._content("user")
+        content.insert(self._results, raw(result | {"content": _blocks(message.text, inside)}))
+        self._results += 1
+        if after:
+            content.extend(map(raw, _blocks(f"That is from the {message.name} call that failed.", after)))
+
+    def _content(self, role: str) -> list[msgspec.Raw]:
+        if not self.items or self.items[-1]["role"] != role:
+            self.items.append({"role": role, "content": []})
+        content: list[msgspec.Raw] = self.items[-1]["content"]
+        return content
+
+    def _reply_block(self, part: Reasoning | str | ToolCall) -> dict[str, Any]:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        if isinstance(part, ToolCall):
+            return {"type": "tool_use", "id": self.new_id(part), "name": name_of(part), "input": part.args}
+        if "redacted" in part.data:
+            return {"type": "redacted_thinking", "data": part.data["redacted"]}
+        return {"type": "thinking", "thinking": part.text, "signature": part.data.get("signature", "")}
+
+
+WRITER = _Writer
 
 
 def _marked(item: dict[str, Any]) -> dict[str, Any]:
@@ -158,28 +204,7 @@ def _marked(item: dict[str, Any]) -> dict[str, Any]:
     return item | {"content": [*blocks, msgspec.Raw(bytes(last)[:-1] + b"," + bytes(raw(_CACHE))[1:])]}
 
 
-def _blocks(history: History, message: Message) -> list[dict[str, Any]]:
-    if isinstance(message, AssistantMessage):
-        said = message.text.strip() or message.calls
-        return [_reply_block(history, part) for part in in_order(message)] if said else []
-    content = _content(message.text, message.images)
-    if not isinstance(message, ToolMessage):
-        return content
-    result = {"type": "tool_result", "tool_use_id": history.id_of(message.call_id), "is_error": message.is_error}
-    return [result | {"content": content or _content("(no output)", ())}]
-
-
-def _reply_block(history: History, part: Reasoning | str | ToolCall) -> dict[str, Any]:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    if isinstance(part, ToolCall):
-        return {"type": "tool_use", "id": history.new_id(part, unique=True), "name": name_of(part), "input": part.args}
-    if "redacted" in part.data:
-        return {"type": "redacted_thinking", "data": part.data["redacted"]}
-    return {"type": "thinking", "thinking": part.text, "signature": part.data.get("signature", "")}
-
-
-def _content(text: str, images: tuple[Image, ...]) -> list[dict[str, Any]]:
+def _blocks(text: str, images: tuple[Image, ...]) -> list[dict[str, Any]]:
     sources = [{"type": "base64", "media_type": image.mime_type, "data": image.data} for image in images]
     blocks: list[dict[str, Any]] = [{"type": "image", "source": source} for source in sources]
-    return blocks + ([{"type": "text", "text": text}] if text.strip() else [])
+    return blocks if blocks and not text.strip() else [*blocks, {"type": "text", "text": filled(text)}]

@@ -1,8 +1,11 @@
-"""What a server's complaint means. Services word the same few things in many ways."""
+"""What a server's complaint means. Services word the same few things in many ways.
+
+A complaint may quote the prompt or the model's output, so only the service's own words are ever judged.
+"""
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,32 +13,52 @@ import msgspec
 
 from hookspecs import ModelError
 
-_OVERFLOW = (
-    r"context[ _](length|window|size|limit)|(prompt|input) is too long|prompt too long|maximum prompt length"
-    r"|input token count|reduce the length|request_too_large|exceeded model token limit"
+_MALFORMED = (
+    r"tool_use_failed|output_parse_failed|malformed.function.call|(error parsing|failed to parse) (tool call|input at)"
+    r"|tool call validation failed|invalid sequence as part of tooluse"
 )
+_OVERFLOW = (
+    r"context[ _](length|window|size|limit)|(prompt|input|conversation|messages?) (is |are )?too (long|large)"
+    r"|maximum (prompt|input|model) length|input token count|reduce the length|request_too_large"
+    r"|token limit|too many (input |total text )?(tokens|bytes)|too large for model|payload size exceeds"
+    r"|tokens?\b[^.]{0,40}\bexceeds? [^.]{0,30}(limit|maximum)|current length is \d+ while limit"
+    r"|tokens \+ .?max_new_tokens|range of input length|input length[^.]{0,40}exceeds|exceeds? max(imum)? length"
+    r"|longer than the (maximum|model)|max_tokens must be at least 1, got -|model_max_prompt_tokens"
+)
+_NEVER_FITS = r"request too large for"
+"""More tokens than the account may send in a minute. No wait will help."""
 _NO_CREDIT = r"insufficient[ _](quota|balance|credits)|credit balance|billing_error|usage limits"
-_LIMIT = r"rate[ _]limit|resource_exhausted|too many requests"
-_NO_KEY = r"authentication_error|api[ _]key[ _](not valid|invalid)|(invalid|incorrect|valid)[ _]api[ _]key"
-_LASTING = r"invalid_(request|prompt|image)|_policy|policy_|not supported"
+_LIMIT = r"rate[ _-]?limit|resource_exhausted|too[ _]many[ _]requests|throttl"
+_NO_KEY = (
+    r"(?m)^(authentication_error|api[ _]key[ _](not valid|invalid|expired)|(invalid|incorrect)[ _](x-)?api[ _-]key"
+    r"|please pass a valid api key|the security token included in the request is)"
+)
+_LASTING = r"invalid_(request|prompt|image)|_policy|policy_|not supported|must alternate|unexpected role|validationexc"
+_QUOTED = r"""(?s)(?<!\w)(['"`])(?=[^'"`]*\s).*?\1(?!\w)|(raw=|at pos \d+:|last read:|```).*"""
+_WAIT = r"(?:again|retry)\w* (?:in|after) ((?:[\d.]+ ?(?:ms|milli|s|m|h)[a-z]* ?)+)"
+_UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _CREDIT_WAIT = 3600
+_MAX_WORDS = 8000
+"""Characters of a complaint that are read."""
+
+
+class MalformedCall(ModelError):
+    """The service could not read a tool call that its model wrote."""
 
 
 def refusal(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     """The error for an answer that is not a success."""
-    try:
-        detail = msgspec.json.decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        detail = body.decode(errors="replace").strip()
     if 300 <= status < 400:
         return ModelError(f"The server answered {status}, and redirects are not followed. Check the address.")
-    return _error(f"The server answered {status}", status, detail, _retry_after(headers))
+    detail = _parsed(body.decode(errors="replace").strip())
+    return _error(f"The server answered {status}", status, detail, _wait_in_headers(headers))
 
 
 def in_stream(detail: Any) -> ModelError:
     """The error for a complaint that comes after the server has answered 200."""
-    code = detail.get("code") if isinstance(detail, dict) else None
-    return _error("The server reported an error", code if isinstance(code, int) else 500, detail, None)
+    codes = (str(part.get(name)) for part in _layers(detail) for name in ("code", "status_code"))
+    status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), 500)
+    return _error("The server reported an error", status, detail, None)
 
 
 def broken(why: str = "The reply broke off before it was finished.") -> ModelError:
@@ -43,28 +66,80 @@ def broken(why: str = "The reply broke off before it was finished.") -> ModelErr
 
 
 def _error(opening: str, status: int, detail: Any, wait: float | None) -> ModelError:
-    message, text = f"{opening}: {_message(detail)}".removesuffix(": "), str(detail).lower()
-    if status == 402 or re.search(_NO_CREDIT, text):
+    layers = list(_layers(detail))
+    said = list(dict.fromkeys(filter(None, map(_said, layers))))
+    message = ": ".join([opening, *(said or filter(None, [str(detail)]))])
+    codes = [str(part[name]) for part in layers for name in ("code", "type", "status", "reason") if name in part]
+    words = "\n".join([*codes, *(_own_words(text[:_MAX_WORDS]) for text in said)]).lower()
+    wait = _wait_in_body(layers, words) if wait is None else wait
+    if re.search(_MALFORMED, words):
+        return MalformedCall(message)
+    if status == 402 or re.search(_NO_CREDIT, words):
         return ModelError(message, "limit", wait or _CREDIT_WAIT)
-    if status == 429 or (status != 413 and re.search(_LIMIT, text)):
-        return ModelError(message, "limit", wait)
-    if status == 413 or re.search(_OVERFLOW, text):
+    if status == 413 or re.search(_NEVER_FITS, words):
         return ModelError(message, "overflow")
-    if status == 401 or re.search(_NO_KEY, text):
+    if status == 429 or re.search(_LIMIT, words):
+        return ModelError(message, "limit", wait)
+    if re.search(_OVERFLOW, words):
+        return ModelError(message, "overflow")
+    if status == 401 or re.search(_NO_KEY, words):
         return ModelError(message, "auth")
-    if status in (408, 409) or status > 501 or (status == 500 and not re.search(_LASTING, text)):
+    if status in (408, 409) or status > 501 or (status == 500 and not re.search(_LASTING, words)):
         return ModelError(message, "unavailable", wait)
     return ModelError(message)
 
 
-def _message(detail: Any) -> str:
-    match detail:
-        case [inner] | {"error": str() | dict() as inner} | {"message": inner} | {"detail": inner}:
-            return _message(inner)
-    return str(detail)
+def _layers(detail: Any, depth: int = 8) -> Iterator[dict[str, Any]]:
+    """Each object of a complaint that speaks for a service, from the outside in. A gateway wraps its upstream's."""
+    if isinstance(detail, str):
+        yield {"message": detail}
+    elif isinstance(detail, list) and depth:
+        for part in detail[:10]:
+            yield from _layers(part, depth - 1)
+    elif isinstance(detail, dict) and depth:
+        yield detail
+        for name in ("error", "message", "detail", "details", "metadata", "raw"):
+            inner = detail.get(name)
+            if name != "message" or not isinstance(inner, str):
+                yield from _layers(_parsed(inner) if isinstance(inner, str) else inner, depth - 1)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _said(layer: dict[str, Any]) -> str:
+    match layer:
+        case {"msg": str(text), "loc": list(place)}:  # from a validator, whose `input` repeats the request
+            return f"{'.'.join(map(str, place))}: {text}"
+        case {"message": str(text)} | {"Message": str(text)}:
+            return text
+    return ""
+
+
+def _own_words(text: str) -> str:
+    """A message without what it quotes. Some gateways paste their upstream's JSON after a few words of their own."""
+    before, brace, rest = text.partition("{")
+    pasted = _parsed(brace + rest[: rest.rfind("}") + 1])
+    if isinstance(pasted, dict) and not re.search(_QUOTED, before):
+        return " ".join([before, *(re.sub(_QUOTED, "", _said(layer)) for layer in _layers(pasted))])
+    return re.sub(_QUOTED, "", text)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        if isinstance(value := msgspec.json.decode(text), dict | list):
+            return value
+    return text
+
+
+def _wait_in_body(layers: list[dict[str, Any]], words: str) -> float | None:
+    for layer in layers:
+        for name in ("retryDelay", "retry_after", "retry_after_seconds"):
+            if re.fullmatch(r"\d+(\.\d+)?s?", given := str(layer.get(name))):
+                return float(given.removesuffix("s"))
+    found = re.search(_WAIT, words)
+    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)", found[1] if found else "")
+    return sum(float(number) * _UNITS[unit] for number, unit in parts) if parts else None
+
+
+def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
     from email.utils import parsedate_to_datetime
 
     with suppress(KeyError, ValueError):

@@ -1,52 +1,34 @@
-"""The models that a service offers, with whatever it says of each."""
+"""What a service's list of models says of each one. The services have a field of their own for everything."""
 
-from typing import Any
-from urllib.parse import quote
+from typing import Any, Self
 
 import msgspec
 
-from hookspecs import Host, ModelError, ModelInfo
-from plugins_builtin.models import failures
-from plugins_builtin.models.api import Api
+from hookspecs import ModelInfo
+from hookspecs.models import REASONING_LEVELS
 
-_PATIENCE = 20
-_MAX_PAGES = 50
 _WINDOW_FIELDS = "max_input_tokens", "context_length", "context_window", "max_context_length", "max_model_len"
 
 
-class _Page(msgspec.Struct):
+class Page(msgspec.Struct):
     data: list[dict[str, Any]] | None
     has_more: bool | None = None
     last_id: str | None = None
 
 
-def list_models(api: Api, host: Host) -> list[ModelInfo]:
-    found: dict[str, ModelInfo] = {}
-    path = "/models"
-    for _ in range(_MAX_PAGES):
-        page = _page(api, host, path)
-        found |= {info.name: info for info in map(_info, page.data or ()) if info.name}
-        if not (page.has_more and page.last_id):
-            break
-        path = f"/models?after_id={quote(page.last_id)}"
-    return list(found.values())
+class ListedModel(msgspec.Struct):
+    """`traits` are fields of the model's `Dialect`."""
 
+    info: ModelInfo
+    traits: dict[str, Any]
 
-def _page(api: Api, host: Host, path: str) -> _Page:
-    with api.send(host, path, None, _PATIENCE) as reply:
-        body = b"".join(reply.blocks())
-    if reply.status != 200:
-        raise failures.refusal(reply.status, reply.headers, body)
-    try:
-        page: _Page | list[dict[str, Any]] = msgspec.json.decode(body, type=_Page | list[dict[str, Any]])
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise ModelError(f"The server's answer is not a list of models: {error}") from error
-    return _Page(page) if isinstance(page, list) else page
-
-
-def _info(entry: dict[str, Any]) -> ModelInfo:
-    window = next((size for name in _WINDOW_FIELDS if isinstance(size := entry.get(name), int) and size > 0), None)
-    return ModelInfo(window, _sees_images(entry), str(entry.get("id") or "").removeprefix("models/"))
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> Self:
+        window = next((size for name in _WINDOW_FIELDS if isinstance(size := entry.get(name), int) and size > 0), None)
+        traits = _reasoning(entry)
+        if isinstance(limit := entry.get("max_tokens"), int) and limit > 0:
+            traits["max_output"] = limit
+        return cls(ModelInfo(window, _sees_images(entry), str(entry.get("id") or "").removeprefix("models/")), traits)
 
 
 def _sees_images(entry: dict[str, Any]) -> bool | None:
@@ -56,3 +38,22 @@ def _sees_images(entry: dict[str, Any]) -> bool | None:
         case {"architecture": {"input_modalities": list(kinds)}}:
             return "image" in kinds
     return None
+
+
+def _reasoning(entry: dict[str, Any]) -> dict[str, Any]:
+    match entry:
+        case {"capabilities": {"thinking": dict(thinking)} as capabilities}:  # Anthropic
+            types = _supported(thinking.get("types")) if thinking.get("supported", True) else ()
+            return {"thinking": types, "efforts": _supported(capabilities.get("effort"))}
+        case {"capabilities": {"reasoning": False}}:  # Mistral
+            return {"efforts": ()}
+        case {"reasoning": dict(reasoning)}:  # OpenRouter
+            listed = reasoning.get("supported_efforts")
+            levels = REASONING_LEVELS[1:] if reasoning.get("mandatory") else REASONING_LEVELS
+            return {"efforts": tuple(x for x in levels if x == "none" or not isinstance(listed, list) or x in listed)}
+    return {}
+
+
+def _supported(choices: object) -> tuple[str, ...]:
+    named = choices.items() if isinstance(choices, dict) else ()
+    return tuple(name for name, choice in named if isinstance(choice, dict) and choice.get("supported"))

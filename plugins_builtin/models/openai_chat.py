@@ -4,19 +4,16 @@ from typing import Any
 
 import msgspec
 
-from hookspecs import Account, AssistantMessage, Image, Message, ModelRequest, Reasoning, ToolMessage, Usage
-from hookspecs.models import FinishReason
+from hookspecs import AssistantMessage, Image, Message, ModelRequest, Reasoning, ToolMessage, ToolSchema, Usage
 from plugins_builtin.models import failures
-from plugins_builtin.models.api import Api, Reader, Settings
-from plugins_builtin.models.history import History, arguments_of, data_url, name_of, raw
+from plugins_builtin.models.reader import Reader
+from plugins_builtin.models.reasoning import effort_for
+from plugins_builtin.models.services import Dialect
+from plugins_builtin.models.writer import Writer, arguments_of, data_url, filled, name_of, raw
 
-_REASONS: dict[str, FinishReason] = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "refusal",
-}
-_FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
+_BRIDGE = raw({"role": "assistant", "content": "I have the results."})
+"""Stands between a tool's message and a user's, for a server that wants a reply there."""
+
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """What Gemini asks for on a call that another model made."""
 
@@ -46,12 +43,15 @@ class _Choice(msgspec.Struct):
     delta: _Delta | None = None
     message: _Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    error: Any = None
 
 
 class _Event(msgspec.Struct):
     choices: list[_Choice] | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
+    object: str | None = None
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -71,25 +71,28 @@ class _Reader(Reader):
         self._open: dict[int | None, _Call] = {}
         self._thoughts: list[str] = []
         self._kept: dict[str, Any] = {}
+        self._has_refused = False
 
     def read(self, data: bytes) -> None:
         if data == b"[DONE]":
             self.ended = True
             if self.reason is None and (self._said or self._calls):
-                self.reason = "stop"
+                self._finish("stop")
             return
         event = _decode(data)
-        if event.error:
-            raise failures.in_stream(event.error)
+        if event.error or event.object == "error":
+            raise failures.in_stream(event.error or msgspec.json.decode(data))
         if event.usage:
             self.usage = _usage(event.usage)
         for choice in event.choices or ():
             if delta := choice.delta or choice.message:
                 self._add(delta)
-            if choice.finish_reason in _FAILED:
-                raise failures.broken(f"The server gave up on the reply ({choice.finish_reason}).")
-            if choice.finish_reason or (choice.message and not choice.delta):
-                self.reason = _REASONS.get(choice.finish_reason or "", self.reason or "stop")
+            if choice.error:
+                raise failures.in_stream(choice.error)
+            if "malformed" in (choice.native_finish_reason or "").lower():  # OpenRouter calls this "stop" or "error"
+                self.finish("malformed_function_call")
+            elif choice.finish_reason or (choice.message and not choice.delta):
+                self._finish(choice.finish_reason or "stop")
 
     def close(self) -> None:
         if any(call.extra for call in self._calls):
@@ -99,7 +102,11 @@ class _Reader(Reader):
         for call in self._calls:
             self.call(call.id, call.name, "".join(call.arguments))
 
+    def _finish(self, word: str) -> None:
+        self.finish("refusal" if self._has_refused else word)
+
     def _add(self, delta: _Delta) -> None:
+        self._has_refused |= bool(delta.refusal)
         if delta.reasoning_content:
             self._add_thought(delta.reasoning_content, "reasoning_content")
         elif delta.reasoning and isinstance(delta.reasoning, str):
@@ -168,77 +175,110 @@ def _usage(usage: dict[str, Any]) -> Usage:
     given = usage | (details if isinstance(details, dict) else {})
     names = "prompt_tokens", "completion_tokens", "total_tokens", "cached_tokens", "cache_write_tokens"
     prompt, completion, total, read, written = (n if type(n := given.get(name)) is int else 0 for name in names)
-    cost = usage["cost"] if type(usage.get("cost")) in (int, float) else None
     # Gemini and xAI count reasoning in the total alone.
-    return Usage(1, prompt, max(completion, total - prompt if prompt else 0), read, written, cost)
+    return Usage(1, prompt, max(completion, total - prompt if prompt else 0), read, written, _cost(usage))
 
 
-class API(Api):
+def _cost(usage: dict[str, Any]) -> float | None:
+    """With a person's own upstream key, OpenRouter's `cost` is only its fee, and the upstream bills the rest."""
+    details = usage.get("cost_details")
+    given = usage.get("cost"), details.get("upstream_inference_cost") if isinstance(details, dict) else None
+    fee, upstream = (amount if type(amount) in (int, float) else None for amount in given)
+    if usage.get("is_byok") or (upstream and not fee):
+        return None if upstream is None else (fee or 0) + upstream
+    return fee
+
+
+class _Writer(Writer):
     path = "/chat/completions"
     reader = _Reader
 
-    def __init__(self, account: Account) -> None:
-        super().__init__(account)
-        self.id_pattern = r"[A-Za-z0-9]{9}" if account.provider == "mistral" else r".{1,40}"
+    def __init__(self, dialect: Dialect, provider: str, reasons_from: int = 0) -> None:
+        super().__init__(dialect, provider, reasons_from)
+        self._results_end: int | None = None
+        """Where the next result goes, until a reply follows."""
+        self._user_said: list[dict[str, Any]] = []
+        """The parts of the last item, if it is a user's message."""
 
-    @staticmethod
-    def add(history: History, message: Message) -> None:
-        items = history.items
+    def add(self, message: Message) -> None:
         if isinstance(message, AssistantMessage):
-            if message.text or message.calls:  # several servers refuse an empty reply
-                items.append(raw(_reply(history, message)))
+            if message.text.strip() or message.calls:  # several servers refuse an empty reply
+                self.items.append(raw(self._reply(message)))
+                self._results_end, self._user_said = len(self.items) if message.calls else None, []
         elif isinstance(message, ToolMessage):
-            # A result cannot hold images, so they follow the last of the results, in a message from the user.
-            pictures = items.pop()["content"] if items and isinstance(items[-1], dict) else []
-            items.append(raw({"role": "tool", "tool_call_id": history.id_of(message.call_id), "content": message.text}))
-            if message.images:
-                pictures.extend(map(raw, _parts(f"From the {message.name} call:", message.images)))
-            if pictures:
-                items.append({"role": "user", "content": pictures})
+            at = len(self.items) if self._results_end is None else self._results_end
+            result = {"role": "tool", "tool_call_id": self.id_of(message.call_id), "content": filled(message.text)}
+            self.items.insert(at, raw(result))
+            self._results_end = at + 1
+            if message.images:  # a result cannot hold them, so they follow the last of the results
+                self._add_user(_parts(f"From the {message.name} call:", message.images), joins=True)
         else:
-            content = _parts(message.text, message.images) if message.images else message.text
-            items.append(raw({"role": "user", "content": content}))
+            self._add_user(_parts(message.text, message.images), joins=self.dialect.alternates)
 
-    def body(self, request: ModelRequest, items: list[Any], settings: Settings) -> dict[str, Any]:
-        provider = self.account.provider
+    def tool(self, tool: ToolSchema) -> dict[str, Any]:
+        function = msgspec.structs.asdict(tool)
+        if "properties" not in tool.parameters:  # Gemini refuses an object that has none
+            del function["parameters"]
+        return {"type": "function", "function": function}
+
+    def body(self, request: ModelRequest, limit: int | None) -> dict[str, Any]:
+        dialect = self.dialect
         body: dict[str, Any] = {"model": request.model, "stream": True}
-        if self.lessons.takes_stream_options:
+        if dialect.stream_options:
             body["stream_options"] = {"include_usage": True}
-        if limit := settings["max_output_tokens"]:
-            body["max_completion_tokens" if provider == "openai-chat" else "max_tokens"] = limit
-        if settings["reasoning"]:
-            body["reasoning_effort"] = settings["reasoning"]
-        if provider == "openrouter" and request.model.startswith("anthropic/"):
+        if dialect.cache_control:
             body["cache_control"] = {"type": "ephemeral"}
-        if request.tools:
-            body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
-        system = [{"role": "system", "content": request.system}] if request.system else []
-        return body | {"messages": system + items}
+        if limit:
+            body[dialect.limit_field] = limit
+        switch = "disabled" if request.reasoning == "none" else "enabled"
+        if request.reasoning is not None and switch in dialect.thinking:
+            body["thinking"] = {"type": switch}
+        if (effort := effort_for(request.reasoning, dialect.efforts)) and body.get("thinking") != {"type": "disabled"}:
+            body["reasoning_effort"] = effort
+        system = [{"role": "system", "content": request.system}] if request.system.strip() else []
+        return body | {"messages": system + self.items}
+
+    def _add_user(self, parts: list[dict[str, Any]], *, joins: bool) -> None:
+        """Add a user's message. One that `joins` becomes part of a user's message that it follows."""
+        if joins and self._user_said:
+            self.items.pop()
+            parts = self._user_said + parts
+        elif self.dialect.alternates and self._results_end == len(self.items):
+            self.items.append(_BRIDGE)
+        self._user_said = parts
+        is_text = all("text" in part for part in parts)
+        content = "\n\n".join(part["text"] for part in parts) if is_text else parts
+        self.items.append(raw({"role": "user", "content": content}))
+
+    def _reply(self, message: AssistantMessage) -> dict[str, Any]:
+        has_text = message.text.strip() and (self.dialect.text_with_calls or not message.calls)
+        reply: dict[str, Any] = {"role": "assistant", "content": message.text if has_text else ""}
+        calls = [
+            {
+                "id": self.new_id(call),
+                "type": "function",
+                "function": {"name": name_of(call), "arguments": arguments_of(call)},
+            }
+            for call in message.calls
+        ]
+        extras = [_UNSIGNED] if self.dialect.signs_calls else []
+        for block in message.reasoning:
+            extras = block.data.get("extras", extras)
+            if details := block.data.get("details"):
+                reply["reasoning_details"] = details
+            elif name := block.data.get("field"):
+                reply[name] = block.text
+        if self.dialect.past_reasoning == "always":
+            reply.setdefault("reasoning_content", "")
+        for call, extra in zip(calls, extras, strict=False):
+            if extra:
+                call["extra_content"] = extra
+        return reply | ({"tool_calls": calls} if calls else {})
 
 
-def _reply(history: History, message: AssistantMessage) -> dict[str, Any]:
-    reply: dict[str, Any] = {"role": "assistant", "content": message.text}
-    calls = [
-        {
-            "id": history.new_id(call),
-            "type": "function",
-            "function": {"name": name_of(call), "arguments": arguments_of(call)},
-        }
-        for call in message.calls
-    ]
-    extras = [_UNSIGNED] if history.provider == "gemini" else []
-    for block in message.reasoning:
-        extras = block.data.get("extras", extras)
-        if details := block.data.get("details"):
-            reply["reasoning_details"] = details
-        elif name := block.data.get("field"):
-            reply[name] = block.text
-    for call, extra in zip(calls, extras, strict=False):
-        if extra:
-            call["extra_content"] = extra
-    return reply | ({"tool_calls": calls} if calls else {})
+WRITER = _Writer
 
 
 def _parts(text: str, images: tuple[Image, ...]) -> list[dict[str, Any]]:
-    parts: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
+    parts: list[dict[str, Any]] = [{"type": "text", "text": filled(text)}] if text.strip() or not images else []
     return parts + [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]

@@ -6,10 +6,21 @@ from typing import Any
 
 import msgspec
 
-from hookspecs import AssistantMessage, Image, Message, ModelRequest, Reasoning, ToolCall, ToolMessage, Usage
+from hookspecs import (
+    AssistantMessage,
+    Image,
+    Message,
+    ModelRequest,
+    Reasoning,
+    ToolCall,
+    ToolMessage,
+    ToolSchema,
+    Usage,
+)
 from plugins_builtin.models import failures
-from plugins_builtin.models.api import Api, Reader, Settings
-from plugins_builtin.models.history import History, arguments_of, data_url, in_order, name_of, raw
+from plugins_builtin.models.reader import Reader
+from plugins_builtin.models.reasoning import effort_for
+from plugins_builtin.models.writer import Writer, arguments_of, data_url, filled, in_order, name_of, raw
 
 
 class _Part(msgspec.Struct):
@@ -64,6 +75,7 @@ class _Reader(Reader):
         self._streamed = 0
         """Characters that were said for an item that is not yet done."""
         self._done: set[str] = set()
+        self._has_refused = False
 
     def read(self, data: bytes) -> None:
         event = _Event() if data == b"[DONE]" else _decode(data)
@@ -99,6 +111,7 @@ class _Reader(Reader):
             if not self._streamed:
                 self.say("".join(part.text or part.refusal for part in item.content or ()))
             self._streamed = 0
+            self._has_refused |= any(part.refusal for part in item.content or ())
             if item.phase:
                 self.chunks.append(Reasoning("", data={"at": at, "phase": item.phase}))
 
@@ -113,65 +126,63 @@ class _Reader(Reader):
             counts = usage.input_tokens, usage.output_tokens, cached.cached_tokens, cached.cache_write_tokens
             self.usage = Usage(1, *(count or 0 for count in counts))
         self.ended = True
-        if "incomplete" not in (status, response.status):
-            self.reason, self.handle = "stop", response.id
+        if "incomplete" in (status, response.status):
+            self.finish(str((response.incomplete_details or {}).get("reason") or "length"))
         else:
-            self.reason = (
-                "refusal" if (response.incomplete_details or {}).get("reason") == "content_filter" else "length"
-            )
+            self.handle = response.id
+            self.finish("refusal" if self._has_refused else "stop")
 
 
-class API(Api):
+class _Writer(Writer):
     path = "/responses"
     reader = _Reader
 
-    @staticmethod
-    def add(history: History, message: Message) -> None:
-        history.items += map(raw, _items(history, message))
+    def add(self, message: Message) -> None:
+        if isinstance(message, AssistantMessage):
+            self.items += map(raw, self._reply_items(message))
+            return
+        content = _content(message.text, message.images)
+        if isinstance(message, ToolMessage):
+            item = {"type": "function_call_output", "call_id": self.id_of(message.call_id), "output": content}
+        else:
+            item = {"type": "message", "role": "user", "content": content}
+        self.items.append(raw(item))
 
-    def body(self, request: ModelRequest, items: list[Any], settings: Settings) -> dict[str, Any]:
-        body: dict[str, Any] = {"model": request.model, "stream": True, "store": self.account.store}
+    def tool(self, tool: ToolSchema) -> dict[str, Any]:
+        return {"type": "function", "strict": False, **msgspec.structs.asdict(tool)}
+
+    def body(self, request: ModelRequest, limit: int | None) -> dict[str, Any]:
+        body: dict[str, Any] = {"model": request.model, "stream": True, "store": request.account.store}
         if request.handle:
             body["previous_response_id"] = request.handle
         if request.session_id:
             body["prompt_cache_key"] = sha256(request.session_id.encode(errors="replace")).hexdigest()[:32]
-        if limit := settings["max_output_tokens"]:
+        if limit:
             body["max_output_tokens"] = limit
-        if effort := settings["reasoning"]:
-            body |= {"reasoning": {"effort": effort, "summary": "auto"}, "include": ["reasoning.encrypted_content"]}
-        if request.tools:
-            body["tools"] = [
-                {"type": "function", "strict": False, **msgspec.structs.asdict(tool)} for tool in request.tools
-            ]
-        return body | {"instructions": request.system, "input": items}
+        if effort := effort_for(request.reasoning, self.dialect.efforts):
+            summary = {"summary": "auto"} if self.dialect.summarises else {}
+            body |= {"reasoning": {"effort": effort} | summary, "include": ["reasoning.encrypted_content"]}
+        return body | {"instructions": request.system, "input": self.items}
+
+    def _reply_items(self, message: AssistantMessage) -> Iterator[dict[str, Any]]:
+        phase: dict[str, str] = {}
+        for part in in_order(message):
+            if isinstance(part, str):
+                yield {"type": "message", "role": "assistant", "content": part} | phase
+            elif isinstance(part, ToolCall):
+                id = self.new_id(part)
+                yield {"type": "function_call", "call_id": id, "name": name_of(part), "arguments": arguments_of(part)}
+            elif "phase" in part.data:
+                phase = {"phase": part.data["phase"]}
+            elif encrypted := part.data.get("encrypted"):
+                summary = [{"type": "summary_text", "text": text} for text in part.data["summary"]]
+                yield {"type": "reasoning", "id": part.data["id"], "summary": summary, "encrypted_content": encrypted}
 
 
-def _items(history: History, message: Message) -> Iterator[dict[str, Any]]:
-    if isinstance(message, AssistantMessage):
-        if message.text.strip() or message.calls:  # reasoning with nothing after it is refused
-            yield from _reply_items(history, message)
-    elif isinstance(message, ToolMessage):
-        output = _content(message.text, message.images)
-        yield {"type": "function_call_output", "call_id": history.id_of(message.call_id), "output": output}
-    else:
-        yield {"type": "message", "role": "user", "content": _content(message.text, message.images)}
-
-
-def _reply_items(history: History, message: AssistantMessage) -> Iterator[dict[str, Any]]:
-    phase: dict[str, str] = {}
-    for part in in_order(message):
-        if isinstance(part, str):
-            yield {"type": "message", "role": "assistant", "content": part} | phase
-        elif isinstance(part, ToolCall):
-            id = history.new_id(part, unique=True)
-            yield {"type": "function_call", "call_id": id, "name": name_of(part), "arguments": arguments_of(part)}
-        elif "phase" in part.data:
-            phase = {"phase": part.data["phase"]}
-        elif encrypted := part.data.get("encrypted"):
-            summary = [{"type": "summary_text", "text": text} for text in part.data["summary"]]
-            yield {"type": "reasoning", "id": part.data["id"], "summary": summary, "encrypted_content": encrypted}
+WRITER = _Writer
 
 
 def _content(text: str, images: tuple[Image, ...]) -> str | list[dict[str, str]]:
     pictures = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
-    return [{"type": "input_text", "text": text}, *pictures] if images else text
+    words = [{"type": "input_text", "text": text}] if text.strip() else []
+    return words + pictures if images else filled(text)

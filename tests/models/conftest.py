@@ -1,9 +1,12 @@
 import socket
+from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
 from fault_server import KEY, FaultServer
 from harness_core.ports.presets import PRESETS
+from strict_services import SERVICES, StrictServer
 from wire_formats import FORMATS
 
 
@@ -37,3 +40,26 @@ def play(home, faults):
         return home.run(**options)
 
     return play
+
+
+@pytest.fixture
+def strict(home, faults):
+    """Start the strict mock of a service, with an account that leads to it. `server.run` takes a turn there."""
+    with ExitStack() as servers:
+
+        def start(name, **changes):
+            service = replace(SERVICES[name], **changes)
+            server = servers.enter_context(StrictServer(service))
+            url = server.url + "/projects/p/locations/global" * (name == "vertex")
+            account = home.harness.accounts.add(
+                service.provider, name=f"strict {server.server_port}", url=url, key=KEY, check=False
+            )
+
+            def run(*acts, **options):
+                server.play(*acts)
+                return home.run(**{"model": f"{service.provider}:{service.model}", "account_id": account.id} | options)
+
+            server.run = run
+            return server
+
+        yield start

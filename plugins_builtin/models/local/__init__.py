@@ -25,8 +25,8 @@ class LocalModels:
         self._locks: dict[int, threading.Lock] = {}
 
     def stream(self, request: ModelRequest, ctx: Context, host: Host) -> Iterator[Chunk]:
+        from plugins_builtin.models.client import stream
         from plugins_builtin.models.local.process import Server
-        from plugins_builtin.models.openai_chat import API
 
         key = _key(request.model, ctx)
         with self._locks.setdefault(os.getpid(), threading.Lock()):
@@ -35,7 +35,7 @@ class LocalModels:
                 let_go(host)
                 host.memo[_HELD] = server.hold()
         url = server.await_address(ctx, host)
-        yield from API(request.account.replace(url=url, key=server.key)).stream(request, ctx.settings, host)
+        yield from stream(request.replace(account=request.account.replace(url=url, key=server.key)), ctx, host)
 
     def describe(self, model: str, ctx: Context) -> ModelInfo:
         source, window = _key(model, ctx)

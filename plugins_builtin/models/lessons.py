@@ -1,0 +1,151 @@
+"""What the table cannot know of a model, and is learnt from its service: from its list, and from its refusals."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from hookspecs import Context, Message, ModelError, ModelRequest
+from hookspecs.models import REASONING_LEVELS
+from plugins_builtin.models.endpoint import Endpoint
+from plugins_builtin.models.reasoning import reasoning_in
+from plugins_builtin.models.services import MISTRAL, Dialect, dialect_of
+
+_LIFE = 7 * 86400
+"""Seconds for which a lesson holds. Services change, and so does what runs behind an address."""
+
+_MAX_MARKS = 20
+
+_REMEDIES: tuple[tuple[str, dict[str, Any]], ...] = (
+    (r"stream_options", {"stream_options": False}),
+    (r"(use|instead of) .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
+    (
+        r"max_completion_tokens.*(unsupported|not permitted)|(unknown|unrecognized).*max_compl",
+        {"limit_field": "max_tokens"},
+    ),
+    (r"unexpected role .user. after role .tool|length of 9|ids should be alphanumeric", MISTRAL),
+    (r"must alternate|successive user", {"alternates": True}),
+    (r"either content or tool_calls, but not both", {"text_with_calls": False}),
+    (r"tool_use\.id.*should match pattern", {"call_id": r"[A-Za-z0-9_-]{1,40}"}),
+    (r"reasoning_content.*(passed back|missing|required)|missing .?reasoning_content", {"past_reasoning": "always"}),
+    (r"missing a thought_signature", {"signs_calls": True}),
+    (r"messages.*\breasoning(_content|_details)?\b.*(unsupported|not permitted)", {"past_reasoning": "never"}),
+    (r"reasoning\.summary|reasoning summaries", {"summarises": False}),
+    (
+        r"function_?declarations|(invalid|unsupported) (\w+ )?schema|schema (conversion|validation)",
+        {"schemas": "openapi"},
+    ),
+    (r"exclusivem(in|ax)imum|tools\W+\d+\W+function\W+parameters", {"schemas": "openapi"}),
+)
+"""A complaint, and the change of dialect that answers it."""
+
+_TOO_MANY_TOKENS = r"max_\w*tokens\b.*?(?:\d+ > |at most |less than or equal to .?|range of \w+ is \[1, )(\d+)"
+_STALE = r"signature|encrypted|messages\W+\d+.*thinking|thinking\W? block|reasoning\W? (item|detail)|type .reasoning"
+_ABOUT_REASONING = r"reasoning|thinking|effort"
+_CHOICES = r"(?:supported (?:values|levels)|valid (?:values|levels)|one of|must be|should be)\b(.*)"
+
+
+class _Stored(msgspec.Struct):
+    version: int
+    until: float
+    changes: dict[str, Any]
+    is_listed: bool
+
+
+class Lessons:
+    """The dialect of one model on one account. What is learnt is kept in a file, for later processes too."""
+
+    def __init__(self, request: ModelRequest, ctx: Context) -> None:
+        account, self._model = request.account, request.model
+        self._known = dialect_of(account.provider, self._model)
+        address = "" if self._known.on_device else account.url  # the embedded server's port changes
+        name = sha256(f"{account.id} {address} {self._model}".encode(errors="replace")).hexdigest()[:32]
+        self._path = ctx.data_dir / f"{name}.json"
+        self.dialect, self._is_listed = self._known, False
+        with suppress(OSError, msgspec.DecodeError, msgspec.ValidationError):  # it is only a cache
+            stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+            if stored.version == 1 and stored.until > time.time():
+                self.dialect, self._is_listed = _changed(self._known, stored.changes), stored.is_listed
+
+    def consult_list(self, endpoint: Endpoint) -> None:
+        """Take what the service's list says of the model, unless that was done before."""
+        if self._is_listed or not self.dialect.describes_models:
+            return
+        self._is_listed = True
+        try:
+            listed = endpoint.models()
+        except ModelError as error:
+            if error.kind != "other":
+                return  # a later session may have more luck
+            listed = []
+        dated = re.compile(rf"{re.escape(self._model.removesuffix('-latest'))}(-latest|-\d{{8}})?")
+        traits = next((model.traits for model in listed if dated.fullmatch(model.info.name)), {})
+        self.keep(self.dialect.replace(**traits))
+
+    def keep(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        known = msgspec.structs.asdict(self._known)
+        changes = {name: value for name, value in msgspec.structs.asdict(dialect).items() if value != known[name]}
+        with suppress(OSError):
+            with tempfile.NamedTemporaryFile(dir=self._path.parent, delete=False) as file:
+                file.write(msgspec.json.encode(_Stored(1, time.time() + _LIFE, changes, self._is_listed)))
+            os.replace(file.name, self._path)
+
+
+def _changed(dialect: Dialect, changes: dict[str, Any]) -> Dialect:
+    return msgspec.convert(msgspec.structs.asdict(dialect) | changes, Dialect)
+
+
+def remedy(dialect: Dialect, body: dict[str, Any], complaint: str) -> Dialect | None:
+    """The dialect to try next, if the complaint about `body` shows how the service differs."""
+    complaint = complaint.lower()
+    changes = [change for pattern, change in _REMEDIES if re.search(pattern, complaint)]
+    if found := re.search(_TOO_MANY_TOKENS, complaint):
+        changes.append({"max_output": int(found[1])})
+    if not changes and re.search(_ABOUT_REASONING, complaint) and not re.search(_STALE, complaint):
+        changes.append(_without_refused_reasoning(dialect, body, complaint))
+    return next((changed for change in changes if (changed := dialect.replace(**change)) != dialect), None)
+
+
+def _without_refused_reasoning(dialect: Dialect, body: dict[str, Any], complaint: str) -> dict[str, Any]:
+    thinking, effort = reasoning_in(body)
+    if thinking and (not effort or ("thinking" in complaint and not re.search(rf"\b{effort}\b", complaint))):
+        return {"thinking": tuple(type for type in dialect.thinking if type != thinking)}
+    if not effort:
+        return {}
+    choices = re.search(_CHOICES, complaint)
+    named = re.findall(r"\w+", choices[1]) if choices else []
+    if efforts := tuple(level for level in (*REASONING_LEVELS, "default") if level in named and level != effort):
+        return {"efforts": efforts}
+    if effort == "none" or re.search(rf"\b{effort}\b", complaint):
+        return {"efforts": tuple(level for level in dialect.efforts if level != effort)}
+    return {"efforts": ()}
+
+
+def is_about_past_reasoning(complaint: str) -> bool:
+    """Signed reasoning is bound to its model, account and prefix, so a switch or a compaction can spoil it."""
+    return bool(re.search(f"{_STALE}|{_ABOUT_REASONING}", complaint.lower()))
+
+
+def first_unrefused(messages: Sequence[Message], ctx: Context) -> int:
+    """Where the messages start whose reasoning the service has not refused in this session."""
+    thinking = [at for at, message in enumerate(messages) if getattr(message, "reasoning", ())]
+    marks = ctx.state.get("refused_reasoning") if thinking and ctx.session_id else None
+    return next((at + 1 for at in reversed(thinking) if _mark(messages[at]) in marks), 0) if marks else 0
+
+
+def note_refused(messages: Sequence[Message], ctx: Context) -> None:
+    """Keep the reasoning of these messages out of the session's later requests, in any process."""
+    last = next(message for message in reversed(messages) if getattr(message, "reasoning", ()))
+    if ctx.session_id:
+        ctx.state["refused_reasoning"] = [*ctx.state.get("refused_reasoning", ()), _mark(last)][-_MAX_MARKS:]
+
+
+def _mark(message: Message) -> str:
+    return sha256(msgspec.json.encode(message)).hexdigest()[:16]

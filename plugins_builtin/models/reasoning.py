@@ -1,0 +1,51 @@
+"""One scale for how hard to think, and the nearest thing to it that a model has."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hookspecs import ModelError
+from hookspecs.models import REASONING_LEVELS
+
+Wish = str | int
+"""A level, or a number of tokens."""
+
+_BUDGETS = dict(zip(REASONING_LEVELS, (0, 1024, 2048, 8192, 16_384, 24_576, 32_768), strict=True))
+_RANKS = {level: rank for rank, level in enumerate(REASONING_LEVELS)} | {"default": REASONING_LEVELS.index("medium")}
+"""A model that can only be switched on calls that "default"."""
+
+
+def wish_in(setting: Wish) -> Wish | None:
+    """What a setting asks for. None leaves it to the model."""
+    word = str(setting).strip().lower()
+    if word.isdecimal():
+        return int(word) or "none"
+    if word in ("", "default"):
+        return None
+    if word not in (*REASONING_LEVELS, "off"):
+        raise ModelError(
+            f"The setting reasoning is {setting!r}, and must be {', '.join(REASONING_LEVELS)} or a number of tokens.\n"
+            "Run: harness plugins configure models reasoning=medium"
+        )
+    return "none" if word == "off" else word
+
+
+def budget_for(wish: Wish) -> int:
+    return wish if isinstance(wish, int) else _BUDGETS[wish]
+
+
+def effort_for(wish: Wish | None, efforts: Iterable[str]) -> str | None:
+    """The nearest of the `efforts`, and the higher of two. Thinking is switched off only for one who asks for that."""
+    if wish is None:
+        return None
+    if isinstance(wish, int):
+        tokens = wish
+        wish = min(REASONING_LEVELS[1:], key=lambda level: abs(_BUDGETS[level] - tokens))
+    wanted = _RANKS[wish]
+    choices = [effort for effort in efforts if effort in _RANKS and (effort != "none" or wish == "none")]
+    return min(choices, key=lambda effort: (abs(_RANKS[effort] - wanted), -_RANKS[effort]), default=None)
+
+
+def reasoning_in(body: dict[str, Any]) -> tuple[str | None, str | None]:
+    """The type of thinking and the effort that a request asks for, in any of the wire formats."""
+    effort = body.get("reasoning_effort") or (body.get("reasoning") or body.get("output_config") or {}).get("effort")
+    return body.get("thinking", {}).get("type"), effort

@@ -1,0 +1,144 @@
+"""How the services differ, as a table. No other code asks which service or model it is talking to.
+
+A request's dialect is its provider's row, then each rule for its model's family, then what `lessons` has learnt.
+tests/strict_services.py names the source of each rule.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from hookspecs.frozen import Frozen
+from hookspecs.models import REASONING_LEVELS
+
+_LOW_TO_HIGH = ("low", "medium", "high")
+_PLAIN_ID = r"[A-Za-z0-9_-]{1,40}"
+
+
+class Dialect(Frozen, frozen=True, rename=None):
+    """What one model at one service accepts."""
+
+    format: Literal["anthropic", "openai_chat", "openai_responses"] = "openai_chat"
+    """The module that speaks to it."""
+    endpoint: str = "endpoint.Endpoint"
+    """The class that addresses and signs its requests."""
+    key_header: str = "Authorization"
+    on_device: bool = False
+    """Whether requests to this machine go round any proxy."""
+    describes_models: bool = False
+    """Whether its list of models says how each one thinks, or how much it may write."""
+
+    call_id: str = r".{1,40}"
+    """The pattern of a call's id."""
+    alternates: bool = False
+    """Whether a user's message may follow only a reply."""
+    text_with_calls: bool = True
+    """Whether a reply may hold both."""
+    past_reasoning: Literal["as_given", "always", "never"] = "as_given"
+    """When a reply goes back with its reasoning. "always" means `reasoning_content`, even if it is empty."""
+    signs_calls: bool = False
+    """Whether the first call of each reply must carry Gemini's thought signature."""
+    image_types: tuple[str, ...] = ("image/png", "image/jpeg", "image/gif", "image/webp")
+    max_image: int | None = None
+    """Characters of base64."""
+    schemas: Literal["json", "openapi"] = "json"
+    argument_name: str | None = None
+    """The pattern of the names of a tool's arguments."""
+
+    efforts: tuple[str, ...] = REASONING_LEVELS
+    thinking: tuple[str, ...] = ()
+    """The values of `thinking.type`."""
+    summarises: bool = True
+    """Whether a summary of the reasoning may be asked for."""
+    limit_field: str = "max_tokens"
+    max_output: int | None = None
+    stream_options: bool = True
+    cache_control: bool = False
+    """Whether a Chat Completions request must ask for caching."""
+
+
+_CLAUDE = Dialect(
+    "anthropic",
+    key_header="x-api-key",
+    call_id=r"[A-Za-z0-9_-]{1,64}",
+    max_image=5 << 20,
+    argument_name=r"[A-Za-z0-9_.-]{1,64}",
+    efforts=(*_LOW_TO_HIGH, "xhigh", "max"),
+    thinking=("adaptive", "enabled", "disabled"),
+)
+_RESPONSES = Dialect("openai_responses", call_id=r"[A-Za-z0-9_-]{1,64}")
+_CHAT = Dialect(limit_field="max_completion_tokens")
+MISTRAL = {"call_id": r"[A-Za-z0-9]{9}", "alternates": True}
+"""What Mistral's tokenizers demand, wherever they run."""
+
+SERVICES = {
+    "anthropic": _CLAUDE.replace(endpoint="endpoint.Anthropic", describes_models=True),
+    "openai": _RESPONSES,
+    "openai-chat": _CHAT,
+    "cerebras": Dialect(efforts=("none", *_LOW_TO_HIGH, "max")),
+    "deepseek": Dialect(past_reasoning="always", efforts=("low", "high", "max"), thinking=("enabled", "disabled")),
+    "fireworks": Dialect(efforts=("none", *_LOW_TO_HIGH)),
+    "gemini": Dialect(
+        schemas="openapi",
+        signs_calls=True,
+        image_types=("image/png", "image/jpeg", "image/webp", "image/heic", "image/heif"),
+        efforts=("none", "minimal", *_LOW_TO_HIGH),
+    ),
+    "groq": Dialect(efforts=("none", *_LOW_TO_HIGH)),
+    "lmstudio": Dialect(on_device=True),
+    "mistral": Dialect(describes_models=True, stream_options=False).replace(**MISTRAL),
+    "ollama": Dialect(
+        endpoint="ollama.Ollama",
+        on_device=True,
+        image_types=("image/png", "image/jpeg", "image/webp"),
+        schemas="openapi",
+        efforts=("none", *_LOW_TO_HIGH, "max"),
+    ),
+    "openrouter": Dialect(describes_models=True),
+    "together": Dialect(efforts=_LOW_TO_HIGH),
+    "xai": Dialect(image_types=("image/png", "image/jpeg"), efforts=("none", *_LOW_TO_HIGH)),
+}
+
+EMBEDDED = Dialect(on_device=True)
+"""The llama.cpp server behind `local:`."""
+
+
+class _Family(NamedTuple):
+    """The models whose `/NAME/` holds one of the `words`, at the providers that are named or else at any."""
+
+    words: str
+    changes: dict[str, Any]
+    providers: str = ""
+
+
+_ANTHROPIC = "anthropic bedrock vertex"
+_OPENAI = "openai openai-chat azure azure-chat"
+_GATEWAYS = "openai-chat openrouter"
+
+_FAMILIES = (
+    _Family("stral mixtral pixtral", MISTRAL),
+    _Family("gemma", {"alternates": True}),
+    _Family("gemini", {"schemas": "openapi"}),
+    _Family("deepseek", {"past_reasoning": "always"}, "openai-chat"),
+    _Family("claude", {"call_id": _PLAIN_ID, "argument_name": _CLAUDE.argument_name}, _GATEWAYS),
+    _Family("/anthropic/ /~anthropic/", {"cache_control": True}, "openrouter"),
+    _Family("/llama /meta-llama/ /gpt-3 /gpt-4 /gpt-5-chat", {"efforts": ()}),
+    _Family("gpt-oss", {"efforts": _LOW_TO_HIGH}),
+    _Family("/o1 /o3 /o4", {"efforts": _LOW_TO_HIGH}, _OPENAI),
+    _Family("/gpt-5/ /gpt-5-2 /gpt-5-mini /gpt-5-nano", {"efforts": ("minimal", *_LOW_TO_HIGH)}, _OPENAI),
+    _Family("/gpt-5.", {"efforts": ("none", *_LOW_TO_HIGH, "xhigh")}, _OPENAI),
+    _Family("/gpt-5.1/ /gpt-5.1-", {"efforts": ("none", *_LOW_TO_HIGH)}, _OPENAI),
+    _Family("qwen3-32b", {"efforts": ("none", "default")}, "groq"),
+    _Family("grok-3-mini", {"efforts": ("none", "low", "high")}, "xai"),
+    _Family("/grok-4/ grok-4.20 grok-code", {"efforts": ()}, "xai"),
+    _Family("claude-3 -4-0 -4-1 -4-2025 -4@ -4-5", {"thinking": ("enabled", "disabled"), "efforts": ()}, _ANTHROPIC),
+    _Family("claude-3-5", {"thinking": (), "max_output": 8192}, _ANTHROPIC),
+    _Family("claude-3-haiku claude-3-opus", {"thinking": (), "max_output": 4096}, _ANTHROPIC),
+    _Family("-4-6", {"efforts": (*_LOW_TO_HIGH, "max")}, _ANTHROPIC),
+)
+
+
+def dialect_of(provider: str, model: str) -> Dialect:
+    dialect, name = SERVICES.get(provider, EMBEDDED), f"/{model.lower()}/"
+    for words, changes, providers in _FAMILIES:
+        if any(word in name for word in words.split()) and (not providers or provider in providers.split()):
+            dialect = dialect.replace(**changes)
+    return dialect

@@ -1,0 +1,126 @@
+"""What a service's complaint, and its word for the end of a reply, are taken to mean."""
+
+import json
+
+import pytest
+
+from fault_server import status, stream
+from harness_core.host.interrupt import Interrupt
+from plugins_builtin.models import failures
+from wire_formats import Said
+
+DONE = Said("Done.")
+CODE = 'if (!ok) throw new Error("Invalid API key: rate limit, context length or credit balance. Try again in 99s")'
+
+
+def error(message, **more):
+    return {"error": {"message": message, **more}}
+
+
+def upstream(body, code=400):
+    return error("Provider returned error", code=code, metadata={"raw": json.dumps(body), "provider_name": "Some"})
+
+
+def judged(code, body):
+    return failures.refusal(code, {}, json.dumps(body).encode())
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "prompt is too long: 213462 tokens > 200000 maximum",
+        "input length and `max_tokens` exceed context limit: 188240 + 21333 > 200000",
+        "Input is too long for requested model.",
+        "Your input exceeds the context window of this model.",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "This model's maximum prompt length is 131072 but the request contains 537812 tokens.",
+        "Please reduce the length of the messages or completion.",
+        "prompt token count of 9 exceeds the limit of 8",
+        "the request exceeds the available context size, try increasing it",
+        "The number of tokens to keep from the initial prompt is greater than the context length",
+        "Your request exceeded model token limit: 262144",
+        "Prompt contains 40000 tokens and 0 draft tokens, too large for model with 32768 maximum context length",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8193.",
+        "Current length is 9000 while limit is 8192",
+        "prompt tokens (9) exceed model maximum (8)",
+        "The decoder prompt (length 9) is longer than the maximum model length of 8.",
+        "Range of input length should be [1, 30720]",
+        "Prompt has too many tokens",
+        "Token limit exceeded",
+        "The prompt is too long: 9, model maximum context length: 8",
+        'litellm.BadRequestError: AnthropicException - {"error": {"message": "prompt is too long: 9 > 8"}} Retried: 1',
+    ],
+)
+def test_each_services_overflow_is_recognised(message):
+    assert [judged(400, body).kind for body in (error(message), upstream(error(message)))] == ["overflow"] * 2
+
+
+def test_a_request_above_the_tokens_of_a_minute_is_too_long_and_a_throttle_is_not():
+    assert judged(429, error("Request too large for gpt-4o on tokens per min (TPM): Limit 30000")).kind == "overflow"
+    assert judged(429, {"message": "Too many tokens, please wait before trying again."}).kind == "limit"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        error("Failed to generate JSON.", code="json_validate_failed", failed_generation=CODE),
+        error("Flagged.", metadata={"flagged_input": CODE, "reasons": ["x"]}),
+        error(f"Could not use the text '{CODE}'"),
+        error(f"Could not use: raw={CODE}"),
+        {"detail": [{"type": "extra_forbidden", "loc": ["body", "x"], "msg": "Extra inputs", "input": CODE}]},
+        upstream(error("Bad.", failed_generation=CODE)),
+    ],
+)
+def test_what_a_complaint_quotes_is_not_judged(body):
+    assert (judged(400, body).kind, judged(400, body).retry_after) == ("other", None)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        [error("API key not valid. Please pass a valid API key.", status="INVALID_ARGUMENT")],
+        {"code": "Client specified an invalid argument", "error": "Incorrect API key provided: xa***."},
+        {"message": "The security token included in the request is invalid."},
+    ],
+)
+def test_a_rejected_key_is_recognised_without_a_401(body):
+    assert judged(400, body).kind == "auth"
+
+
+@pytest.mark.parametrize(
+    ("body", "seconds"),
+    [
+        (error("Rate limit reached. Please try again in 11.0s. Visit the site."), 11),
+        (error("Please try again in 1m2.5s."), 62.5),
+        (error("Please try again in 250ms."), 0.25),
+        (error("Please retry after 6 seconds."), 6),
+        ([error("Quota.", details=[{"@type": "google.rpc.QuotaFailure"}, {"retryDelay": "34s"}])], 34),
+        (upstream(error("Please retry in 20.5s."), 429), 20.5),
+        (error("Slow down.", metadata={"retry_after_seconds": 9}), 9),
+    ],
+)
+def test_a_wait_in_the_body_or_the_stream_is_kept(play, monkeypatch, body, seconds):
+    waits = []
+    monkeypatch.setattr(Interrupt, "sleep", lambda _, seconds: waits.append(seconds))
+    event = body[0] if isinstance(body, list) else body
+    assert play(status(429, body), stream([event]), DONE).answer == "Done."
+    assert waits == [seconds, seconds]
+
+
+def test_openrouters_real_error_is_shown(play):
+    run = play(status(400, upstream(error("temperature: must be at most 1"))))
+    assert run.error.endswith("Provider returned error: temperature: must be at most 1")
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        ({"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.42}}, 0.42),
+        ({"cost": 0.02, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.4}}, 0.42),
+        ({"cost": 0.42, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.42}}, 0.42),
+        ({"cost": 0, "is_byok": True}, None),
+    ],
+)
+def test_a_request_on_ones_own_upstream_key_costs_what_the_upstream_bills(play, usage, cost):
+    run = play(stream([{"choices": [{"delta": {"content": "Yes."}}], "usage": usage}, "[DONE]"]))
+    assert run.usage.cost == pytest.approx(cost)

@@ -1,0 +1,55 @@
+"""Ollama cuts a long prompt and says nothing. The mock does as server/prompt.go and server/routes.go do."""
+
+import json
+
+import pytest
+
+from fault_server import status
+from strict_services import StrictHandler
+from wire_formats import Said
+
+DONE = Said("Done.")
+
+
+class Ollama(StrictHandler):
+    def do_GET(self):
+        running = {"name": "qwen3:latest", "model": "qwen3:latest", "context_length": self.server.window}
+        status(200, {"models": [running] * self.server.is_loaded})(self) if self.path == "/api/ps" else super().do_GET()
+
+    def do_POST(self):
+        if not self.path.startswith("/api/"):
+            super().do_POST()
+            self.server.cut += len(self.content) // 4 > self.server.window
+            return
+        assert json.loads(self.rfile.read(int(self.headers["Content-Length"])))["model"] == "qwen3"
+        self.server.is_loaded |= self.path == "/api/generate"
+        status(200, self.server.shown if self.path == "/api/show" else {"done_reason": "load"})(self)
+
+
+@pytest.fixture
+def ollama(strict):
+    server = strict("ollama")
+    server.RequestHandlerClass, server.window, server.is_loaded, server.cut = Ollama, 4096, False, 0
+    server.shown = {"model_info": {"qwen3.context_length": 40_960}}
+    return server
+
+
+@pytest.mark.parametrize("prompt", ["word " * 5000, "1234567 " * 700, "漢字" * 2500], ids=["words", "figures", "han"])
+def test_a_prompt_that_would_be_cut_is_refused_with_the_steps_until_the_window_is_raised(ollama, prompt):
+    run = ollama.run(DONE, prompt=prompt, tools=[])
+    assert (run.status, ollama.seen) == ("failed", [])
+    assert "4096 tokens" in run.error and "OLLAMA_CONTEXT_LENGTH=64000 ollama serve" in run.error
+    ollama.window = 32_768
+    assert ollama.run(DONE, prompt=prompt, tools=[]).answer == "Done."
+
+
+def test_a_conversation_is_compacted_before_it_would_be_cut(home, ollama):
+    for turn in range(6):
+        assert ollama.run(DONE, prompt=f"Turn {turn}. " + "word " * 900, tools=["ls"], session_id="s").answer == "Done."
+    assert not ollama.cut and [event for event in home.events if event.type == "session.compacted"]
+    assert len([notice for notice in home.notices() if "OLLAMA_CONTEXT_LENGTH" in notice]) == 1
+
+
+def test_a_cloud_model_is_neither_loaded_nor_held_to_the_window(ollama):
+    ollama.shown = {"remote_host": "https://cloud.invalid"}
+    assert ollama.run(DONE, prompt="word " * 5000).answer == "Done." and not ollama.is_loaded
