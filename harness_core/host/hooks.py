@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from fnmatch import fnmatchcase
 from typing import Any
 
 from harness_core.errors import PluginError, Stopped
@@ -81,7 +80,7 @@ class Hooks:
 
     def _for_tool(self, hook: str, tool: str) -> Iterator[tuple[Active, HookInfo]]:
         for active, info in self._listeners[hook]:
-            if info.tools is None or any(fnmatchcase(tool, pattern) for pattern in info.tools):
+            if info.covers(tool):
                 yield active, info
 
 

@@ -18,6 +18,7 @@ from harness_core.parts.apps.grants import Grant
 from harness_core.plugins.description import McpServer
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.servers import expanded, variables_used
+from harness_core.plugins.trusting import scripts
 from harness_core.ports.redaction import names_credential
 
 _INHERITED = re.compile(
@@ -88,6 +89,7 @@ def _plugins(access: Access, declared: McpServer, plugin: Plugin) -> ServerStart
             access.redactor.add(name, settings[name])
     server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
     if server.command:
+        scripts.check(shelf.trust.read(), plugin, scripts.command_of(declared), cwd)
         command = confined_command(shelf, plugin, [server.command, *server.args], server.env, cwd)
         return ServerStart(server, partial(_start, command, server.cwd))
     if not permissions.network:
