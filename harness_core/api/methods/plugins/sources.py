@@ -74,9 +74,7 @@ class Sources(Listing):
                 shelf.attachments.forget(key)
                 shelf.settings.forget(key)
             elif on_progress:
-                on_progress(
-                    f"Other devices that share this data root keep this guard. See: harness plugins detach {id}"
-                )
+                on_progress(f"Other devices that share this data root keep it, until: harness plugins detach {id}")
             for kept in (
                 shelf.trust,
                 shelf.grants,

@@ -1,0 +1,63 @@
+import pytest
+
+from harness_core.errors import Stopped
+from harness_core.testing.script import call
+
+OTHER = "@hookimpl\ndef turn_ended(): pass\n"
+GATE = "def tool_gate(call): return Deny('no')\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "made"),
+    [
+        ("Bash", call("bash", command="echo ran")),
+        ("BA*", call("bash", command="echo ran")),
+        ("Glob", call("find", pattern="*")),
+    ],
+)
+def test_a_tool_may_be_named_in_any_case_or_as_claude_code_does(home, name, made):
+    home.plugin("p", f"@hookimpl(tools=[{name!r}])\n{GATE}")
+    assert "refused. p: no" in home.result_of(made, allow=["bash"])
+    assert "refused" not in home.result_of(call("ls"))
+
+
+@pytest.mark.parametrize(
+    ("code", "files", "told"),
+    [
+        (OTHER + GATE, {}, "Put @hookimpl above it"),
+        (OTHER + "def wrap(f): return lambda call: f(call)\n@wrap\n@hookimpl\n" + GATE, {}, "any other decorator"),
+        (OTHER + "class G:\n    @hookimpl\n    def tool_gate(self): pass", {}, "hooks of the class G"),
+        (OTHER, {"p/more.py": "from hookspecs import *\n@hookimpl\n" + GATE}, "hooks in more.py"),
+        (f"@hookimpl(tools=['bash'])\n{GATE}@hookimpl(tools=['edit'])\n{GATE}", {}, "defined twice"),
+        (f"@hookimpl(tools=[])\n{GATE}", {}, "empty tools="),
+        (f"@hookimpl(tools=['bash|edit'])\n{GATE}", {}, "can match no tool"),
+        (f"@hookimpl(tools=['Bash(git push:*)'])\n{GATE}", {}, "can match no tool"),
+    ],
+)
+def test_a_guard_that_would_never_be_called_does_not_load(home, code, files, told):
+    assert told in "".join(home.plugin("p", code, files=files).problems)
+    with pytest.raises(Stopped, match="guard p"):
+        home.run()
+
+
+def test_an_applications_unmarked_gate_stops_the_turn(home):
+    from hookspecs import hookimpl
+
+    class Policy:
+        @hookimpl
+        def turn_ended(self): ...
+
+        def tool_gate(self, call): ...
+
+    home.reopen(plugins=[Policy()])
+    with pytest.raises(Stopped, match="tool_gate is never called"):
+        home.run()
+
+
+def test_a_helper_may_have_a_hooks_name(home):
+    home.plugin("p", GATE + "@hookimpl(specname='tool_gate')\ndef gate(call): return tool_gate(call)")
+    assert "refused. p: no" in home.result_of(call("ls"))
+
+
+def test_a_misspelt_tool_is_a_problem(home):
+    assert "Did you mean 'bash'?" in home.plugin("p", f"@hookimpl(tools=['bsh'])\n{GATE}").problems[0]
