@@ -22,8 +22,6 @@ class Active(NamedTuple):
     occasion: Occasion
     health: Health
     hook_timeout: float
-    redact: Callable[[str], str] = str
-    """Takes out of a failure what must not be kept, such as the key that a provider was given."""
 
     def invoke(
         self,
@@ -51,7 +49,7 @@ class Active(NamedTuple):
                 raise Crash(redact(f"{type(error).__name__}: {error}"), "") from error
         except PluginError as error:
             trace = error.trace if isinstance(error, Crash) else ""
-            texts = (redact(self.redact(text)) for text in (str(error), trace))
+            texts = map(redact, (str(error), trace))
             self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started, *texts)
             raise
         if self.plugin.third_party:
