@@ -4,27 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness_core.agent.feed import Feed
+    from harness_core.agent.prompt.sections import Launch, Reference, Section, ToolGroup
     from harness_core.api.asynchronous import AsyncHarness
     from harness_core.api.harness import Harness
+    from harness_core.cancel import CancelToken
     from harness_core.errors import HarnessError
+    from harness_core.features.workspaces.provider import GitWorkspaces
     from harness_core.plugins.attachments import Scope
-    from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TokenInjector
+    from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TaskScope, TokenInjector
     from harness_core.ports.attachments import Attachment, AttachmentRules
-    from harness_core.ports.bundle import TaskScope
     from harness_core.ports.conversations import Checkpoint, ConversationStore, FileConversationStore, StoredMessage
     from harness_core.ports.descriptors import PluginDescriptor
     from harness_core.ports.directory import Directory
-    from harness_core.ports.observers import Artifact, ArtifactInspector, Notifier, Telemetry
+    from harness_core.ports.observers import Artifact, ArtifactInspector, EventSink, Notifier, Telemetry
     from harness_core.ports.policy import ToolPolicy
     from harness_core.ports.secrets import SecretStore
-    from harness_core.ports.sink import EventSink
     from harness_core.ports.transcripts import FileTranscriptStore, Part, PartUpdate, TranscriptStore, Upserted
     from harness_core.ports.workspaces import Repository, ScratchWorkspaces, Workspace, WorkspaceProvider
-    from harness_core.prompt.launch import Launch, Reference, ToolGroup
-    from harness_core.prompt.sections import Section
-    from harness_core.sessions.feed import Feed
-    from harness_core.sessions.record import RunEvent, RunResult
-    from harness_core.workspaces.provider import GitWorkspaces
+    from harness_core.run_events import RunEvent, RunResult
     from hookspecs import Caller, Image, Question, Session
 
 __all__ = [
@@ -34,6 +32,7 @@ __all__ = [
     "Attachment",
     "AttachmentRules",
     "Caller",
+    "CancelToken",
     "Checkpoint",
     "ConversationStore",
     "Directory",
@@ -75,30 +74,27 @@ __all__ = [
 ]
 
 _HOMES = {
+    "harness_core.agent.feed": ("Feed",),
+    "harness_core.agent.prompt.sections": ("Launch", "Reference", "Section", "ToolGroup"),
     "harness_core.api.asynchronous": ("AsyncHarness",),
     "harness_core.api.harness": ("Harness",),
+    "harness_core.cancel": ("CancelToken",),
     "harness_core.errors": ("HarnessError",),
-    "hookspecs": ("Caller", "Image", "Question", "Session"),
+    "harness_core.features.workspaces.provider": ("GitWorkspaces",),
     "harness_core.plugins.attachments": ("Scope",),
-    "harness_core.ports.apps": ("SecretProvider", "TaskMcpProvider", "TokenInjector"),
+    "harness_core.ports.apps": ("SecretProvider", "TaskMcpProvider", "TaskScope", "TokenInjector"),
     "harness_core.ports.attachments": ("Attachment", "AttachmentRules"),
-    "harness_core.ports.bundle": ("TaskScope",),
     "harness_core.ports.conversations": ("Checkpoint", "ConversationStore", "FileConversationStore", "StoredMessage"),
     "harness_core.ports.descriptors": ("PluginDescriptor",),
     "harness_core.ports.directory": ("Directory",),
-    "harness_core.ports.observers": ("Artifact", "ArtifactInspector", "Notifier", "Telemetry"),
+    "harness_core.ports.observers": ("Artifact", "ArtifactInspector", "EventSink", "Notifier", "Telemetry"),
     "harness_core.ports.policy": ("ToolPolicy",),
     "harness_core.ports.secrets": ("SecretStore",),
-    "harness_core.ports.sink": ("EventSink",),
     "harness_core.ports.transcripts": ("FileTranscriptStore", "Part", "PartUpdate", "TranscriptStore", "Upserted"),
     "harness_core.ports.workspaces": ("Repository", "ScratchWorkspaces", "Workspace", "WorkspaceProvider"),
-    "harness_core.prompt.launch": ("Launch", "Reference", "ToolGroup"),
-    "harness_core.prompt.sections": ("Section",),
-    "harness_core.sessions.feed": ("Feed",),
-    "harness_core.sessions.record": ("RunEvent", "RunResult"),
-    "harness_core.workspaces.provider": ("GitWorkspaces",),
+    "harness_core.run_events": ("RunEvent", "RunResult"),
+    "hookspecs": ("Caller", "Image", "Question", "Session"),
 }
-
 
 if not TYPE_CHECKING:  # or a type checker would accept a misspelt name
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import psycopg
 
 from harness_core.runner import Client, Database, PostgresConversationStore, Runner
-from harness_core.store.names import new_id
+from harness_core.storage.names import new_id
 from hookspecs import ToolCall
 from support import HARNESS, eventually
 

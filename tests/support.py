@@ -37,6 +37,10 @@ class Home(Kit):
     def json(self, *words, **options):
         return json.loads(self.cli(*words, "--json", **options).stdout)
 
+    def part(self, kind):
+        """One of the harness's own objects, by its type."""
+        return self.harness._container.get(kind)
+
     def stored_text(self):
         """All that is stored under the data root."""
         return "".join(path.read_text(errors="replace") for path in self.data.rglob("*") if path.is_file())

@@ -11,7 +11,8 @@ from statistics import median
 
 from bench import PEERS, Row
 from harness_core import Harness
-from harness_core.host.occasion import Occasion, Resources
+from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.plugin_host import PluginHost
 from hookspecs import ToolCall
 
 CALLS, WORKERS, ROUNDS = 2000, 10, 3
@@ -29,7 +30,9 @@ def tool_gate(call):
 def measure(bench):
     home = bench.home("isolation", [("guard", GUARD)])
     with Harness(home / "data", home / "state") as harness:
-        rounds = [(*ours(harness.core.host, bench.work), *theirs(bench.folder)) for _ in range(ROUNDS + 1)][1:]
+        rounds = [
+            (*ours(harness._container.get(PluginHost), bench.work), *theirs(bench.folder)) for _ in range(ROUNDS + 1)
+        ][1:]
     call, start, memory, their_call, their_start, their_memory = map(median, zip(*rounds, strict=True))
     yield Row("One isolated hook call", call * 1e6, "cpex, Unix socket", their_call * 1e6, 0.33, "µs")
     yield Row("A further worker, to its first answer", start * 1e3, "cpex, to ready", their_start * 1e3, 0.02, "ms")
@@ -41,7 +44,7 @@ def ours(host, cwd):
     starts, memories, calls = [], [], []
     with ExitStack() as sessions:
         for _ in range(WORKERS):
-            hooks = host.roster(Occasion(sessions.enter_context(closing(Resources())), cwd=cwd)).hooks
+            hooks = host.roster(CallContext(sessions.enter_context(closing(SessionResources())), cwd=cwd)).hooks
             started = time.perf_counter()
             refusal = hooks.tool_gate(ToolCall("1", "read", {"path": ".env"}))
             starts.append(time.perf_counter() - started)

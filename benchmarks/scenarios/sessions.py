@@ -13,6 +13,7 @@ from unittest import mock
 
 from bench import Row
 from harness_core import Caller, Harness
+from harness_core.host.events.events import EventBus
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, call
 
@@ -101,7 +102,7 @@ class Crowd:
 
     def holdings(self):
         """Of this process and all below it."""
-        assert self.harness.core.events.wait()
+        assert self.harness._container.get(EventBus).wait()
         gc.collect()
         table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,rss="], text=True)
         rows, family = [list(map(int, line.split())) for line in table.splitlines()], [os.getpid()]

@@ -8,6 +8,7 @@ from bench import Row
 from harness_core import Harness
 from harness_core.plugins.reading.reader import PluginReader
 from harness_core.plugins.reading.scanner import Scanner
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.testing.projects import write_plugin
 
 
@@ -18,7 +19,7 @@ def measure(bench):
         plugin = harness.plugins.install(write_plugin(bench.folder / "unchanged", "large", "", files=files))
         time.sleep(2.1)  # until the file system's clock has moved on, files are read again each time
         harness.plugins.list()
-        open_reader = harness.core.host.shelf.catalog.reader
+        open_reader = harness._container.get(PluginRegistry).catalog.reader
 
     def check(reader):
         assert reader.installed(state / "installed/large").hash == plugin.hash

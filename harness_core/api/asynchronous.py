@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Self, TypeVar
 
-from harness_core.api import table
+from harness_core.api import discovery, table
 from harness_core.api.harness import Harness
-from harness_core.sessions.record import Listener, RunEvent, RunResult
-from harness_core.store.names import new_id
-from harness_core.store.threads import in_thread
+from harness_core.cancel import CancelToken
+from harness_core.run_events import Listener, RunEvent, RunResult
+from harness_core.threads import in_thread
 from hookspecs import Session
 
 T = TypeVar("T")
@@ -27,10 +27,9 @@ class AsyncHarness:
 
     async def call(self, method: str, params: dict[str, Any] | None = None) -> Any:
         """Run a method by name, with camelCase JSON in and out."""
-        if method != "sessions.run":
-            return await _in_thread(partial(self.sync.call, method, params))
-        params = {**(params or {}), "sessionId": (params or {}).get("sessionId") or new_id()}
-        return await _turn(self.sync, params["sessionId"], partial(self.sync.call, method, params))
+        cancel = CancelToken()
+        work = partial(table.call, self.sync, method, params or {}, cancel=cancel)
+        return await (_turn(work, cancel) if method == "sessions.run" else _in_thread(work))
 
     async def close(self) -> None:
         await _in_thread(self.sync.close)
@@ -42,7 +41,7 @@ class AsyncHarness:
         await self.close()
 
     def __getattr__(self, name: str) -> "_Group":
-        if name not in table.groups():
+        if name not in discovery.groups():
             raise AttributeError(f"'AsyncHarness' object has no attribute {name!r}")
         return _Group(self.sync, name)
 
@@ -53,7 +52,7 @@ class _Group:
         self._name = name
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        @wraps(getattr(table.group_class(self._name), name))
+        @wraps(getattr(discovery.group_class(self._name), name))
         async def adapted(*args: Any, **options: Any) -> Any:
             async with _Callbacks(options) as bridged:
                 return await _in_thread(lambda: getattr(getattr(self._harness, self._name), name)(*args, **bridged))
@@ -62,11 +61,11 @@ class _Group:
 
 
 class _Sessions(_Group):
-    async def run(self, prompt: str, *, session_id: str | None = None, **options: Any) -> RunResult:
+    async def run(self, prompt: str, **options: Any) -> RunResult:
         """Cancelling this interrupts the turn, and waits until it has ended."""
-        id, harness = session_id or new_id(), self._harness
-        async with _Callbacks(options) as bridged:
-            return await _turn(harness, id, lambda: harness.sessions.run(prompt, session_id=id, **bridged))
+        with (options.pop("cancel", None) or CancelToken()).child() as cancel:
+            async with _Callbacks(options) as bridged:
+                return await _turn(lambda: self._harness.sessions.run(prompt, cancel=cancel, **bridged), cancel)
 
     def provide(self, provider: Callable[[Session], Any]) -> None:
         """Tools that are `async def` run on the event loop that calls this, where their connections live."""
@@ -137,14 +136,13 @@ class _Callbacks:
         await asyncio.gather(*(relay.task for relay in self._relays.values()), return_exceptions=True)
 
 
-async def _turn(harness: Harness, session_id: str, run: Callable[[], T]) -> T:
+async def _turn(run: Callable[[], T], cancel: CancelToken) -> T:
     future = _in_thread(run)
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        while not future.done():  # it may not have begun yet
-            harness.open_sessions.interrupt(session_id)
-            await asyncio.wait([future], timeout=0.25)
+        cancel.cancel()
+        await asyncio.wait([future])
         future.exception()
         raise
 

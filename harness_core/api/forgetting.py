@@ -12,26 +12,28 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from harness_core.agent.catalog import SessionFile
+from harness_core.agent.record import markers
 from harness_core.errors import NotFound, StorageError
-from harness_core.host.events.outbox import Letter
-from harness_core.inbox.authors import Author
-from harness_core.inbox.inbox import Inbox
-from harness_core.parts.apps.trace import Traced
-from harness_core.parts.history.mentions import Mentions
-from harness_core.parts.history.runs import Runs
-from harness_core.parts.memory.facts import identity_of, without_links, without_quote
-from harness_core.parts.wiki import erasing
-from harness_core.parts.wiki.paths import is_copy, kind_of, page_path, pages_in
-from harness_core.parts.wiki.revisions import Change
-from harness_core.parts.wiki.store import Store
+from harness_core.features.apps.trace import Traced
+from harness_core.features.history.mentions import Mentions
+from harness_core.features.history.runs import Runs
+from harness_core.features.inbox.authors import Author
+from harness_core.features.inbox.inbox import Inbox
+from harness_core.features.memory.facts import identity_of, without_links, without_quote
+from harness_core.features.wiki import erasing
+from harness_core.features.wiki.paths import is_copy, kind_of, page_path, pages_in
+from harness_core.features.wiki.store import Change, PageStore
+from harness_core.host.events.events import EventBus
+from harness_core.host.events.outbox import QueuedEvent
+from harness_core.host.plugin_host import PluginHost
+from harness_core.models.models import Models
 from harness_core.search.index import Index
-from harness_core.sessions.catalog import SessionFile
-from harness_core.sessions.core import Core
-from harness_core.sessions.record import markers
-from harness_core.store import frontmatter
-from harness_core.store.document import load, save
-from harness_core.store.files import locked, storing
-from harness_core.store.journal import Journal
+from harness_core.storage import frontmatter
+from harness_core.storage.document import load, save
+from harness_core.storage.files import locked, storing
+from harness_core.storage.journal import Journal
+from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 
@@ -50,15 +52,25 @@ class ForgottenFact(Change, frozen=True):
     """Those that hold the words, now or in a revision."""
 
 
+class Forgetting:
+    def __init__(self, roots: Roots, store: PageStore, host: PluginHost, events: EventBus, models: Models) -> None:
+        self.roots, self.store, self.host, self.events, self.models = roots, store, host, events, models
+
+    def erase_runs(
+        self, session_id: str, *, listed: Collection[str] = (), kept: Collection[str] = ()
+    ) -> ForgottenSession:
+        return erase_runs(self, session_id, listed=listed, kept=kept)
+
+
 def erase_runs(
-    core: Core, session_id: str, *, listed: Collection[str] = (), kept: Collection[str] = ()
+    core: "Forgetting", session_id: str, *, listed: Collection[str] = (), kept: Collection[str] = ()
 ) -> ForgottenSession:
     """Remove a session's runs, and what they left elsewhere, but for the `kept` turns with their child runs.
 
     A run that is `listed` as the session's goes even if it is too damaged to say whose it is.
     """
-    runs, store = Runs(core.roots.data), Store(core)
-    with locked(core.catalog.folder(session_id) / "forgetting"):
+    runs, store = Runs(core.roots.data), core.store
+    with locked(core.roots.session_folder(session_id) / "forgetting"):
         found, kept = runs.of_session(session_id, listed), set(kept)
         for run in sorted(runs.readable(found), key=lambda run: (run.started_at, run.id)):
             if run.parent_id in kept:
@@ -83,9 +95,9 @@ def erase_runs(
     return ForgottenSession(sorted(names), sorted(path for path in pages if (store.root / path).exists()))
 
 
-def forget_fact(core: Core, given: str) -> ForgottenFact:
+def forget_fact(core: "Forgetting", given: str) -> ForgottenFact:
     """Remove a fact with all of its past, even one that is already deleted."""
-    store, path = Store(core), page_path(given)
+    store, path = core.store, page_path(given)
     store.recover()
     if kind_of(path) != "fact" or (store.content(path) is None and not store.revisions.folder_of(path).exists()):
         raise NotFound(f"There is no fact {given!r}. Give its path, as a search shows it.")
@@ -110,7 +122,7 @@ def forget_fact(core: Core, given: str) -> ForgottenFact:
     )
 
 
-def _versions(store: Store, path: str) -> tuple[set[str], list[frontmatter.Markdown]]:
+def _versions(store: PageStore, path: str) -> tuple[set[str], list[frontmatter.Markdown]]:
     """The paths that a fact has, and its texts. A sync may have copied it, and an editor may have renamed it."""
     texts: dict[str, set[str]] = {path: set()}
     for _, revision in erasing.stored_revisions(store):
@@ -130,7 +142,7 @@ def _versions(store: Store, path: str) -> tuple[set[str], list[frontmatter.Markd
     return paths, [frontmatter.parse(text) for page in paths for text in texts.get(page, ())]
 
 
-def _sessions_with(core: Core, mentions: Mentions, sources: set[str]) -> list[str]:
+def _sessions_with(core: "Forgetting", mentions: Mentions, sources: set[str]) -> list[str]:
     """`sources` are the runs that the fact quoted."""
     runs, found = Runs(core.roots.data), set()
     for name in runs.names():
@@ -146,19 +158,19 @@ def _sessions_with(core: Core, mentions: Mentions, sources: set[str]) -> list[st
     return sorted(found)
 
 
-def _pages_with(store: Store, mentions: Mentions) -> list[str]:
+def _pages_with(store: PageStore, mentions: Mentions) -> list[str]:
     past = {revision.path for file, revision in erasing.stored_revisions(store) if mentions.are_in(file)}
     return sorted(past.union(path for path, _ in pages_in(str(store.root)) if mentions.are_in(store.root / path)))
 
 
-def _erase_traces(core: Core, session_id: str) -> None:
+def _erase_traces(core: "Forgetting", session_id: str) -> None:
     for path in (core.roots.state / "app-traces").glob("*.jsonl"):
         with locked(path):
             journal = Journal(path, Traced)
             journal.replace([traced for traced in journal.readable() if traced.session_id != session_id])
 
 
-def _erase_from_plugins(core: Core, is_about: Callable[[bytes], bool], rewrite: Callable[[str], str]) -> None:
+def _erase_from_plugins(core: "Forgetting", is_about: Callable[[bytes], bool], rewrite: Callable[[str], str]) -> None:
     """Drop the undelivered events about it, rewrite the pages in the others, and empty what plugins have logged.
 
     Deliveries that are under way come first, so that a plugin hears of a deletion, and logs nothing afterwards.
@@ -172,12 +184,12 @@ def _erase_from_plugins(core: Core, is_about: Callable[[bytes], bool], rewrite: 
             else:
                 _rewrite_letter(file, rewrite)
     core.host.health.drop_texts()
-    core.host.shelf.pauses.drop_texts()
+    core.host.registry.breaker.drop_texts()
 
 
 def _rewrite_letter(file: Path, rewrite: Callable[[str], str]) -> None:
     try:
-        letter = load(file, Letter)
+        letter = load(file, QueuedEvent)
     except StorageError:
         return
     if isinstance(body := letter.event.get("body"), str) and (new := rewrite(body)) != body:

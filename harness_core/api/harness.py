@@ -1,62 +1,72 @@
 """The one place that wires things together."""
 
-import threading
 from collections.abc import Iterable, Mapping
 from functools import partial
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from harness_core import parts
-from harness_core.api import table
-from harness_core.api.wiring import wire_apps, wire_ports
+import pluggy
+
+from harness_core.agent.plugin_questions import PluginQuestions
+from harness_core.agent.sessions import Sessions
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.transcript import Transcripts
+from harness_core.api import discovery, hookspecs, table
+from harness_core.api.container import Container
+from harness_core.host.events.events import EventBus
+from harness_core.host.features import PROJECT, FeatureHooks
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.builtin import application_plugins, builtin_plugins, own_plugin
 from harness_core.plugins.folders import Folders
-from harness_core.plugins.shelf import Shelf
+from harness_core.plugins.health import Health
+from harness_core.plugins.registry import PluginRegistry
+from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TokenInjector
 from harness_core.ports.attachments import AttachmentRules
-from harness_core.ports.background import Background
-from harness_core.ports.bundle import Ports
 from harness_core.ports.conversations import ConversationStore, FileConversationStore
-from harness_core.ports.descriptors import PluginDescriptor, by_id
+from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName
 from harness_core.ports.directory import Directory, Names
-from harness_core.ports.observers import ArtifactInspector, FileInspector, Notifier, Telemetry
+from harness_core.ports.observers import (
+    ArtifactInspector,
+    Background,
+    BackgroundSink,
+    EventSink,
+    FileInspector,
+    Notifier,
+    Telemetry,
+)
 from harness_core.ports.partial import completed
 from harness_core.ports.policy import DefaultPolicy, ToolPolicy
 from harness_core.ports.secrets import SecretStore, default_secret_store
-from harness_core.ports.sink import BackgroundSink, EventSink
 from harness_core.ports.transcripts import FileTranscriptStore, TranscriptStore
-from harness_core.ports.workspaces import ScratchWorkspaces, WorkspaceProvider
-from harness_core.sessions.core import Core
-from harness_core.sessions.sessions import Sessions
-from harness_core.store.roots import Roots, StrPath
-from harness_core.store.settings import SettingsFile
+from harness_core.ports.workspaces import DefaultWorkspace, ScratchWorkspaces, Workspace, WorkspaceProvider
+from harness_core.storage.roots import Roots, StrPath
+from harness_core.storage.settings import SettingsFile
 
 if TYPE_CHECKING:
-    from harness_core.api.methods import (
-        accounts,
-        approvals,
-        apps,
-        commands,
-        directory,
-        events,
-        history,
-        inbox,
-        marketplaces,
-        memory,
-        models,
-        plugins,
-        prompt,
-        questions,
-        runs,
-        secrets,
-        sessions,
-        skills,
-        themes,
-        tools,
-        transcripts,
-        wiki,
-    )
-    from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TokenInjector
+    from harness_core.api.methods.accounts import AccountsMethods
+    from harness_core.api.methods.approvals import ApprovalsMethods
+    from harness_core.api.methods.commands import CommandsMethods
+    from harness_core.api.methods.directory import DirectoryMethods
+    from harness_core.api.methods.events import EventsMethods
+    from harness_core.api.methods.harness import HarnessMethods
+    from harness_core.api.methods.marketplaces import MarketplacesMethods
+    from harness_core.api.methods.models import ModelsMethods
+    from harness_core.api.methods.plugins import PluginsMethods
+    from harness_core.api.methods.prompt import PromptMethods
+    from harness_core.api.methods.questions import QuestionsMethods
+    from harness_core.api.methods.runs import RunsMethods
+    from harness_core.api.methods.sessions import SessionsMethods
+    from harness_core.api.methods.tools import ToolsMethods
+    from harness_core.api.methods.transcripts import TranscriptsMethods
+    from harness_core.features.apps.methods import AppsMethods
+    from harness_core.features.history.methods import HistoryMethods
+    from harness_core.features.inbox.methods import InboxMethods
+    from harness_core.features.memory.methods import MemoryMethods
+    from harness_core.features.secrets.methods import SecretsMethods
+    from harness_core.features.skills.methods import SkillsMethods
+    from harness_core.features.themes.methods import ThemesMethods
+    from harness_core.features.wiki.methods import WikiMethods
+
+T = TypeVar("T")
 
 
 class Harness:
@@ -65,28 +75,29 @@ class Harness:
     Its methods come in groups, such as `harness.plugins.attach(…)`, which load when they are first used.
     """
 
-    accounts: "accounts.Methods"
-    approvals: "approvals.Methods"
-    apps: "apps.Methods"
-    commands: "commands.Methods"
-    directory: "directory.Methods"
-    events: "events.Methods"
-    history: "history.Methods"
-    inbox: "inbox.Methods"
-    memory: "memory.Methods"
-    marketplaces: "marketplaces.Methods"
-    models: "models.Methods"
-    plugins: "plugins.Methods"
-    prompt: "prompt.Methods"
-    questions: "questions.Methods"
-    runs: "runs.Methods"
-    secrets: "secrets.Methods"
-    sessions: "sessions.Methods"
-    skills: "skills.Methods"
-    themes: "themes.Methods"
-    tools: "tools.Methods"
-    transcripts: "transcripts.Methods"
-    wiki: "wiki.Methods"
+    accounts: "AccountsMethods"
+    approvals: "ApprovalsMethods"
+    apps: "AppsMethods"
+    commands: "CommandsMethods"
+    directory: "DirectoryMethods"
+    events: "EventsMethods"
+    harness: "HarnessMethods"
+    history: "HistoryMethods"
+    inbox: "InboxMethods"
+    marketplaces: "MarketplacesMethods"
+    memory: "MemoryMethods"
+    models: "ModelsMethods"
+    plugins: "PluginsMethods"
+    prompt: "PromptMethods"
+    questions: "QuestionsMethods"
+    runs: "RunsMethods"
+    secrets: "SecretsMethods"
+    sessions: "SessionsMethods"
+    skills: "SkillsMethods"
+    themes: "ThemesMethods"
+    tools: "ToolsMethods"
+    transcripts: "TranscriptsMethods"
+    wiki: "WikiMethods"
 
     def __init__(
         self,
@@ -109,65 +120,85 @@ class Harness:
         artifacts: ArtifactInspector | None = None,
         workspaces: WorkspaceProvider | None = None,
         attachments: AttachmentRules | None = None,
-        token_injector: "TokenInjector | None" = None,
-        task_mcp: "TaskMcpProvider | None" = None,
-        secret_provider: "SecretProvider | None" = None,
+        token_injector: TokenInjector | None = None,
+        task_mcp: TaskMcpProvider | None = None,
+        secret_provider: SecretProvider | None = None,
     ) -> None:
-        self._lock = threading.RLock()
-        self._parts: dict[str, Any] = {}
-        self.descriptors = by_id(descriptors)
-        self.has_own_workspaces = workspaces is not None
+        self.product_name = product_name
+        self.roots = roots = Roots.open(data_root, state_dir)
+        self._features = pluggy.PluginManager(PROJECT)
+        self._features.add_hookspecs(hookspecs)
+
+        secrets = default_secret_store(roots.state) if secrets is None else secrets
         workspaces = completed(workspaces, WorkspaceProvider, needs=("prepare",))
-        roots = Roots.open(data_root, state_dir)
-        settings = SettingsFile(roots.data)
-        ports = Ports(
-            DefaultPolicy() if policy is None else completed(policy, ToolPolicy),
-            default_secret_store(roots.state) if secrets is None else secrets,
-            FileConversationStore(roots.sessions) if conversations is None else conversations,
-            FileTranscriptStore(roots.sessions) if transcripts is None else transcripts,
-            BackgroundSink(completed(sink, EventSink)),
-            Background(completed(notifier, Notifier)),
-            Background(telemetry),
-            Names(roots.data, directory),
-            FileInspector() if artifacts is None else artifacts,
-            ScratchWorkspaces(f"{roots.state}-workspaces") if workspaces is None else workspaces,
-            attachments or AttachmentRules(),
-            token_injector=token_injector,
-            task_mcp=task_mcp,
-            secret_provider=secret_provider,
+        ports = {
+            ProductName: product_name,
+            Descriptors: Descriptors(descriptors),
+            ToolPolicy: DefaultPolicy() if policy is None else completed(policy, ToolPolicy),
+            SecretStore: secrets,
+            ConversationStore: FileConversationStore(roots.sessions) if conversations is None else conversations,
+            TranscriptStore: FileTranscriptStore(roots.sessions) if transcripts is None else transcripts,
+            BackgroundSink: BackgroundSink(completed(sink, EventSink)),
+            Background[Notifier]: Background(completed(notifier, Notifier)),
+            Background[Telemetry]: Background(telemetry),
+            Names: Names(roots.data, directory),
+            ArtifactInspector: FileInspector() if artifacts is None else artifacts,
+            WorkspaceProvider: ScratchWorkspaces(f"{roots.state}-workspaces") if workspaces is None else workspaces,
+            DefaultWorkspace: DefaultWorkspace(None if workspaces is None else Workspace()),
+            AttachmentRules: attachments or AttachmentRules(),
+            TokenInjector | None: token_injector,
+            TaskMcpProvider | None: task_mcp,
+            SecretProvider | None: secret_provider,
+        }
+
+        features = discovery.feature_hooks()
+        listed = [
+            own_plugin(folder.name, folder, partial(self._objects_of, kind))
+            for folder, kind in features.items()
+            if discovery.is_plugin(folder)
+        ]
+        settings, application = SettingsFile(roots.data), list(application_plugins(plugins))
+        registry = PluginRegistry(
+            roots, settings, secrets, [*builtin_plugins(), *listed, *application], Folders(roots, builtins)
         )
-        own = [own_plugin(folder.name, folder, partial(self._part_objects, folder.name)) for folder in parts.folders()]
-        application = list(application_plugins(plugins))
-        shelf = Shelf(roots, settings, ports.secrets, [*builtin_plugins(), *own, *application])
-        shelf.catalog.finders.append(Folders(roots, builtins))
-        host = PluginHost(shelf, settings, ports.secrets)
+        host = PluginHost(registry, settings, secrets, self._features.hook)
         host.application_events.declare(events)
-        self.core = Core.around(host, settings, ports, application, product_name)
-        self.open_sessions = Sessions(self.core)
-        wire_ports(self.open_sessions)
-        wire_apps(self)
+        core = {
+            Roots: roots,
+            SettingsFile: settings,
+            FeatureHooks: self._features.hook,
+            PluginRegistry: registry,
+            PluginHost: host,
+            Health: host.health,
+            EventBus: EventBus(host, application),
+            Approvals: Approvals(roots.state),
+        }
+
+        self._container = Container(ports | core)
+        self._sessions = self._container.get(Sessions)
+        for kind in (PluginHost, Sessions, PluginQuestions, Transcripts, *features.values()):
+            self._features.register(self._container.get(kind))
+        self._features.check_pending()
 
     def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Run a method by name, such as "plugins.attach", with camelCase JSON in and out."""
         return table.call(self, method, params or {})
 
-    def part(self, name: str) -> Any:
-        """The object behind one of the required parts."""
-        with self._lock:
-            if name not in self._parts:
-                self._parts[name] = import_module(f"{parts.__name__}.{name}.part").Part(self.open_sessions)
-            return self._parts[name]
+    def add_feature(self, kind: type[T], **given: object) -> T:
+        """Make one more of the host's own features, as a runner does. Applications add `plugins` instead."""
+        self._features.register(feature := self._container.call(kind, **given))
+        return feature
 
     def close(self) -> None:
         """End the open sessions and every process that the harness started."""
+        get = self._container.get
         try:
-            self.open_sessions.close()
-            self.core.events.close()
-            for part in self._parts.values():
-                getattr(part, "close", lambda: None)()
+            self._sessions.close()
+            get(EventBus).close()
+            self._features.hook.harness_closing()
         finally:
-            self.core.host.close()
-            for port in (self.core.ports.notifier, self.core.ports.telemetry, self.core.ports.sink):
+            get(PluginHost).close()
+            for port in (get(Background[Notifier]), get(Background[Telemetry]), get(BackgroundSink)):
                 port.close()
 
     def __enter__(self) -> Self:
@@ -177,11 +208,11 @@ class Harness:
         self.close()
 
     def __getattr__(self, name: str) -> Any:
-        if name not in table.groups():
+        if name not in discovery.groups():
             raise AttributeError(f"'Harness' object has no attribute {name!r}")
         if name != "plugins":  # settling a run wakes event hooks, and managing plugins runs none
-            self.open_sessions.recover()
-        return vars(self).setdefault(name, table.group_class(name)(self))
+            self._sessions.recover()
+        return vars(self).setdefault(name, self._container.get(discovery.group_class(name)))
 
-    def _part_objects(self, name: str) -> list[object]:
-        return [self.part(name)]
+    def _objects_of(self, kind: type) -> list[object]:
+        return [self._container.get(kind)]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from harness_core.prompt.context import ContextFile
-from harness_core.prompt.launch import Launch
-from harness_core.sessions.preview import Preview
-from harness_core.store.tokens import tokens, tokens_as_json
+from harness_core.agent.preview import Preview
+from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.prompt.system import ContextFile
+from harness_core.models.tokens import tokens, tokens_as_json
 from hookspecs.frozen import Frozen
 
 ItemKind = Literal["section", "toolGroup", "tool", "skill", "rule"]
@@ -17,7 +17,7 @@ Claims = Mapping[tuple[ItemKind, str], str]
 _NOBODY = (None, "application")
 
 
-class Item(Frozen, frozen=True):
+class InventoryItem(Frozen, frozen=True):
     """`tokens` is an estimate, or null if only a third party's code could tell. It is part of `section`'s, if any."""
 
     kind: ItemKind
@@ -30,21 +30,21 @@ class Item(Frozen, frozen=True):
 
 class Holding(Frozen, frozen=True):
     id: str
-    items: list[Item]
+    items: list[InventoryItem]
 
 
 class Inventory(Frozen, frozen=True):
     """`tokens` is the whole, of the sections and the tools."""
 
     plugins: list[Holding]
-    unattributed: list[Item]
+    unattributed: list[InventoryItem]
     tokens: int
     notices: list[str]
 
 
 def inventory(preview: Preview, launch: Launch, claims: Claims) -> Inventory:
-    context = preview.context(launch)
-    owned: dict[str | None, list[Item]] = {}
+    context = preview.prompt(launch)
+    owned: dict[str | None, list[InventoryItem]] = {}
     for item in _items(preview, launch, context):
         owner = claims.get((item.kind, item.name)) if item.plugin_id in _NOBODY else item.plugin_id
         owned.setdefault(owner, []).append(item.replace(plugin_id=owner))
@@ -53,17 +53,17 @@ def inventory(preview: Preview, launch: Launch, claims: Claims) -> Inventory:
     return Inventory(plugins, owned.get(None, []), whole, context.notices)
 
 
-def _items(preview: Preview, launch: Launch, context: ContextFile) -> Iterator[Item]:
+def _items(preview: Preview, launch: Launch, context: ContextFile) -> Iterator[InventoryItem]:
     sent = {section.id for section in context.sections}
     for section in context.sections:
-        yield Item("section", section.id, section.plugin_id, section.tokens, files=tuple(section.files))
+        yield InventoryItem("section", section.id, section.plugin_id, section.tokens, files=tuple(section.files))
     for group in launch.tool_groups:
-        if notes := group.rendered(preview.roster.tools):
-            yield Item("toolGroup", group.id, None, tokens(notes) if "tools" in sent else 0, "tools")
+        if notes := group.rendered(preview.active.tools):
+            yield InventoryItem("toolGroup", group.id, None, tokens(notes) if "tools" in sent else 0, "tools")
     for tool in context.tools:
-        owner = preview.roster.tools[tool.name][0].plugin.id
-        yield Item("tool", tool.name, owner, tokens_as_json(tool))
+        owner = preview.active.tools[tool.name][0].plugin.id
+        yield InventoryItem("tool", tool.name, owner, tokens_as_json(tool))
     for kind in ("skill", "rule"):
         for entry in preview.library.all(kind):
             size = tokens(entry.listing) if f"{kind}s" in sent else 0
-            yield Item(kind, entry.name, entry.plugin.id, size, f"{kind}s", (str(entry.path),))
+            yield InventoryItem(kind, entry.name, entry.plugin.id, size, f"{kind}s", (str(entry.path),))

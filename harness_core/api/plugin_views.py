@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from harness_core.errors import PluginError
+from harness_core.host.active import contributions_of
 from harness_core.host.events.outbox import Backlog
-from harness_core.host.health import Outcome
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.roster import contributions_of
-from harness_core.plugins.description import Description, Kind, Permissions, Setting, SettingType
-from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.standing import Obstacle, Standing
+from harness_core.plugins.eligibility import BlockedReason, Eligibility
+from harness_core.plugins.health import Outcome
+from harness_core.plugins.plugin import Description, Kind, Permissions, Plugin, Setting, SettingType
 from harness_core.plugins.trusting import scripts
 from harness_core.plugins.trusting.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
@@ -57,7 +56,7 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     required: bool
     guard: bool
     attachment: AttachmentView
-    obstacle: Obstacle | None
+    obstacle: BlockedReason | None
     """Why it is not running for this caller."""
     fault: str | None = None
     """Why it cannot load, whether or not it is switched on."""
@@ -80,11 +79,11 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     """What the application said, if this is one of its own features."""
 
 
-def view(host: PluginHost, plugin: Plugin, standing: Standing) -> PluginView:
+def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> PluginView:
     id, description, report = plugin.id, plugin.description, host.health.report(plugin.key)
     problems = [problem for problem in (plugin.error, *description.problems) if problem]
-    problems += host.shelf.settings.ignored(plugin)
-    obstacle, trust = standing.obstacle(plugin), standing.trust.state(plugin)
+    problems += host.registry.settings.ignored(plugin)
+    obstacle, trust = eligibility.obstacle(plugin), eligibility.trust.state(plugin)
     values, registration, failure = _as_loaded(
         host, plugin, report.outcomes.get("load") if trust == "trusted" else None
     )
@@ -92,9 +91,9 @@ def view(host: PluginHost, plugin: Plugin, standing: Standing) -> PluginView:
     if failure:
         problems.append(str(failure))
         fault = fault or f"failing to load: {failure.message}"
-        obstacle = obstacle or Obstacle(fault, f"harness plugins show {id}")
-    obstacle = obstacle or _idle(host, plugin, standing)
-    problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, standing)]
+        obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
+    obstacle = obstacle or _idle(host, plugin, eligibility)
+    problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
     if plugin.origin == "workspace" and any(is_event(info.hook) for info in registration.hooks):
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
     if (events := host.outbox.queue(plugin.key).backlog()).parked:
@@ -106,21 +105,21 @@ def view(host: PluginHost, plugin: Plugin, standing: Standing) -> PluginView:
         description=description.summary,
         origin=plugin.origin,
         path=str(plugin.path) if plugin.path else None,
-        data_dir=str(host.shelf.roots.plugin_data(plugin.key)),
+        data_dir=str(host.registry.roots.plugin_data(plugin.key)),
         hash=plugin.hash,
         trust=trust,
-        enabled=standing.is_on(plugin),
+        enabled=eligibility.is_on(plugin),
         required=bool(plugin.required),
-        guard=_is_guard(plugin, registration, standing),
-        attachment=_attachment(plugin, standing),
+        guard=_is_guard(plugin, registration, eligibility),
+        attachment=_attachment(plugin, eligibility),
         obstacle=obstacle,
         fault=fault,
         extends=description.extends,
-        permissions=host.shelf.grants.declared(plugin),
-        revoked=host.shelf.grants.revoked(plugin),
-        grants=host.shelf.grants.of(plugin.key),
+        permissions=host.registry.grants.declared(plugin),
+        revoked=host.registry.grants.revoked(plugin),
+        grants=host.registry.grants.of(plugin.key),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
-        contributions=_contributions(plugin, registration, standing),
+        contributions=_contributions(plugin, registration, eligibility),
         hooks=sorted({info.hook for info in registration.hooks}),
         events=events,
         problems=problems,
@@ -131,13 +130,13 @@ def view(host: PluginHost, plugin: Plugin, standing: Standing) -> PluginView:
     )
 
 
-def descriptor_view(host: PluginHost, descriptor: PluginDescriptor, standing: Standing) -> PluginView:
+def descriptor_view(host: PluginHost, descriptor: PluginDescriptor, eligibility: Eligibility) -> PluginView:
     id, on = descriptor.id, descriptor.enabled
     description = Description(id, descriptor.title, descriptor.version, descriptor.description)
-    return view(host, Plugin(description, "application", objects=list, site="descriptor"), standing).replace(
+    return view(host, Plugin(description, "application", objects=list, site="descriptor"), eligibility).replace(
         enabled=on,
         required=not descriptor.switchable,
-        obstacle=None if on else Obstacle("switched off by the application", f"harness plugins show {id}"),
+        obstacle=None if on else BlockedReason("switched off by the application", f"harness plugins show {id}"),
         attachment=AttachmentView(None, {}, {}, None),
         contributions=[ContributionView(f"{id}:{kind}:{name}", kind, name, on) for kind, name in descriptor.items],
         descriptor=descriptor,
@@ -150,7 +149,7 @@ def _as_loaded(
     """Its settings and what it registers, as far as they are known, and why it would not load."""
     values, registration = {}, Registration()
     try:
-        values = host.shelf.settings.values(plugin)
+        values = host.registry.settings.values(plugin)
         registration = host.known_registration(plugin)
         host.application_events.check(registration)
         if last_load and last_load.error and host.registrations.get(plugin, values) is None:
@@ -160,35 +159,37 @@ def _as_loaded(
     return values, registration, None
 
 
-def _is_guard(plugin: Plugin, registration: Registration, standing: Standing) -> bool:
-    if plugin.third_party and standing.is_on(plugin):
-        return standing.is_guard(plugin)
-    return standing.trust.guards.get(plugin.key, registration.guards)
+def _is_guard(plugin: Plugin, registration: Registration, eligibility: Eligibility) -> bool:
+    if plugin.third_party and eligibility.is_on(plugin):
+        return eligibility.is_guard(plugin)
+    return eligibility.trust.guards.get(plugin.key, registration.guards)
 
 
-def _idle(host: PluginHost, plugin: Plugin, standing: Standing) -> Obstacle | None:
+def _idle(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> BlockedReason | None:
     """Why nothing of a third party's plugin would run, though nothing keeps it from loading."""
     registration = host.registrations.get(plugin, None) if plugin.description.entries else Registration()
     if not plugin.third_party or registration is None:
         return None
-    id, items = plugin.id, _contributions(plugin, registration, standing)
-    hooks = [info.hook for info in registration.hooks if standing.is_on(plugin)]
+    id, items = plugin.id, _contributions(plugin, registration, eligibility)
+    hooks = [info.hook for info in registration.hooks if eligibility.is_on(plugin)]
     hears_events = (
-        standing.attachments.everywhere.get(plugin.key, plugin.on_by_default) and plugin.origin != "workspace"
+        eligibility.attachments.everywhere.get(plugin.key, plugin.on_by_default) and plugin.origin != "workspace"
     )
     if any(item.enabled for item in items) or any(hears_events or not is_event(hook) for hook in hooks):
         return None
     if items:
-        return Obstacle("idle: all that it brings is switched off", f"harness plugins attach {items[0].id}")
+        return BlockedReason("idle: all that it brings is switched off", f"harness plugins attach {items[0].id}")
     if hooks and plugin.origin != "workspace":
-        return Obstacle("idle: it has only event hooks, and is not attached everywhere", f"harness plugins attach {id}")
-    return Obstacle("idle: it has nothing that can run here", f"harness plugins show {id}")
+        return BlockedReason(
+            "idle: it has only event hooks, and is not attached everywhere", f"harness plugins attach {id}"
+        )
+    return BlockedReason("idle: it has nothing that can run here", f"harness plugins show {id}")
 
 
-def _untrusted_scripts(plugin: Plugin, standing: Standing) -> Iterator[str]:
-    for command in scripts.commands_of(plugin.description) if standing.trust.state(plugin) == "trusted" else ():
+def _untrusted_scripts(plugin: Plugin, eligibility: Eligibility) -> Iterator[str]:
+    for command in scripts.commands_of(plugin.description) if eligibility.trust.state(plugin) == "trusted" else ():
         try:
-            scripts.check(standing.trust, plugin, command, standing.cwd)
+            scripts.check(eligibility.trust, plugin, command, eligibility.cwd)
         except PluginError as error:
             yield f"{error.message} {error.fix}"
 
@@ -197,13 +198,13 @@ def _setting(setting: Setting, value: Any) -> SettingView:
     return SettingView(setting.type, setting.description, bool(value) if setting.type == "secret" else value)
 
 
-def _contributions(plugin: Plugin, registration: Registration, standing: Standing) -> list[ContributionView]:
+def _contributions(plugin: Plugin, registration: Registration, eligibility: Eligibility) -> list[ContributionView]:
     named = ((item.id(plugin.id), item) for item in contributions_of(plugin, registration))
-    return [ContributionView(id, item.kind, item.name, standing.is_on(plugin, id)) for id, item in named]
+    return [ContributionView(id, item.kind, item.name, eligibility.is_on(plugin, id)) for id, item in named]
 
 
-def _attachment(plugin: Plugin, standing: Standing) -> AttachmentView:
-    id, said = plugin.key, standing.attachments
+def _attachment(plugin: Plugin, eligibility: Eligibility) -> AttachmentView:
+    id, said = plugin.key, eligibility.attachments
     projects = {project: words[id] for project, words in said.projects.items() if id in words}
     agents = {agent: words[id] for agent, words in said.agents.items() if id in words}
-    return AttachmentView(said.everywhere.get(id), projects, agents, standing.trust.unattended.get(plugin.key))
+    return AttachmentView(said.everywhere.get(id), projects, agents, eligibility.trust.unattended.get(plugin.key))

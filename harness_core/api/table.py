@@ -5,45 +5,22 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
+from harness_core.api.discovery import group_class, groups
 from harness_core.errors import NotFound, UsageError, not_unicode
-from harness_core.store.modules import modules_in
-from harness_core.store.nesting import MAX_DEPTH, is_too_deep
+from harness_core.storage.text import MAX_DEPTH, is_too_deep
 from harness_core.worker.signatures import Signature
-
-if TYPE_CHECKING:
-    from harness_core.api.harness import Harness
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-class Group:
-    """The base of the class `Methods` in each module of `api.methods`. The module's name is the methods' prefix."""
-
-    def __init__(self, harness: "Harness") -> None:
-        self._harness = harness
-        self._core = harness.core
-
-
 def method(function: _F) -> _F:
-    """Put a function in the table. Parameters named `on_…` are callbacks, which only Python can pass."""
+    """Put a function in the table. Only Python can pass its `cancel` token and its callbacks, `on_…`."""
     vars(function)["in_table"] = True
     return function
-
-
-@cache
-def groups() -> frozenset[str]:
-    return frozenset(modules_in(Path(__file__).with_name("methods")))
-
-
-def group_class(group: str) -> type[Group]:
-    found: type[Group] = import_module(f"harness_core.api.methods.{group}").Methods
-    return found
 
 
 @cache
@@ -59,11 +36,11 @@ def all_methods() -> dict[str, Callable[..., Any]]:
 
 @cache
 def signature_of(function: Callable[..., Any]) -> Signature:
-    callbacks = [name for name in function.__annotations__ if name.startswith("on_")]
+    callbacks = [name for name in function.__annotations__ if name.startswith("on_") or name == "cancel"]
     return Signature(function, ("self", *callbacks), "camel")
 
 
-def call(harness: "Harness", name: str, params: Mapping[str, Any], **callbacks: Any) -> Any:
+def call(harness: object, name: str, params: Mapping[str, Any], **callbacks: Any) -> Any:
     """Run a method with JSON in and out. It is given those of the `callbacks` that it takes."""
     group = name.partition(".")[0]
     if group not in groups() or (function := methods_of(group).get(name)) is None:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import click
 
-from harness_core.cli.output import one_line, warn
+from harness_core.cli.output import warn
+from harness_core.display.safe import one_line
 from hookspecs import Question
 
 

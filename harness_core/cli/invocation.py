@@ -87,7 +87,7 @@ def product_options(function: _F) -> _F:
 def project_named(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     if value != ".":
         return value
-    from harness_core.store.walk import repository_of
+    from harness_core.storage.walk import repository_of
 
     if (repository := repository_of(Path.cwd())) is None:
         raise click.BadParameter("this folder is not in a git repository")

@@ -9,20 +9,27 @@ from pathlib import Path
 
 import click
 
+from harness_core.api.discovery import in_features
 from harness_core.cli.invocation import Invocation
 from harness_core.cli.output import at_terminal, warn
 from harness_core.errors import HarnessError, not_unicode
-from harness_core.store.modules import modules_in
+from harness_core.storage.names import modules_in
+
+
+def _modules() -> dict[str, str]:
+    """The module of each command: the harness's own, and each feature's `commands.py`."""
+    own = {name: f"harness_core.cli.commands.{name}" for name in modules_in(Path(__file__).with_name("commands"))}
+    return {**own, **in_features("commands")}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return modules_in(Path(__file__).with_name("commands"))
+        return sorted(_modules())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = import_module(f"harness_core.cli.commands.{cmd_name}").command
+        command: click.Command = import_module(_modules()[cmd_name]).command
         if ctx.resilient_parsing:
             from harness_core.cli.completing import teach
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from harness_core.cli.given import text_in
-from harness_core.cli.output import one_line, print_json, say
+from harness_core.cli.output import print_json, say
+from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:
-    from harness_core.parts.wiki.search import PageHit
+    from harness_core.features.wiki.search import PageHit
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

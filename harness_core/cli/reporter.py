@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from harness_core.cli.output import one_line, printable, show_progress, warn
+from harness_core.cli.output import show_progress, warn
 from harness_core.display import run_text
+from harness_core.display.safe import one_line, printable
 from harness_core.errors import NotFound
 from hookspecs import Question
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
-    from harness_core.sessions.record import RunEvent
+    from harness_core.run_events import RunEvent
 
 
 class Reporter:

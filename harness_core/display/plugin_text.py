@@ -7,7 +7,7 @@ import msgspec
 
 from harness_core.api.plugin_views import PluginView
 from harness_core.display.safe import one_line
-from harness_core.plugins.description import Permissions
+from harness_core.plugins.plugin import Permissions
 
 
 def status(plugin: PluginView) -> str:

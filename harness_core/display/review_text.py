@@ -10,7 +10,7 @@ from harness_core.display.plugin_text import permissions
 from harness_core.display.safe import spelt
 from harness_core.plugins.trusting.changes import FileChange
 from harness_core.plugins.trusting.review import Change, Changes, Review
-from harness_core.store.text import as_text
+from harness_core.storage.text import as_text
 
 _MAX_FILES = 200
 _MAX_SUMMARY = 300

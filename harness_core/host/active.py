@@ -1,62 +1,90 @@
-"""A plugin that takes part in a turn or a delivery."""
+"""Everything that plugins bring to one turn."""
 
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
 
-from harness_core.errors import HarnessError, Interrupted, PluginError
-from harness_core.host.health import Health
-from harness_core.host.occasion import Occasion
-from harness_core.host.runtime import Crash, PluginCall, Runtime
-from harness_core.plugins.plugin import Plugin
-from harness_core.worker.contract import hook_types
-from harness_core.worker.loaded import Kind
-from harness_core.worker.registration import HookInfo, Registration
-from hookspecs import ModelError, ToolError
+from harness_core.host.context import CallContext
+from harness_core.host.dispatch import HookDispatcher
+from harness_core.host.runtime import LoadedPlugin
+from harness_core.plugins.eligibility import Eligibility
+from harness_core.plugins.plugin import Contribution, Kind, Plugin
+from harness_core.worker.registration import CommandInfo, ProviderInfo, Registration, SectionInfo, ToolInfo
+
+Info = TypeVar("Info", ToolInfo, CommandInfo, SectionInfo, ProviderInfo)
 
 
-class Active(NamedTuple):
-    plugin: Plugin
-    registration: Registration
-    runtime: Runtime
-    occasion: Occasion
-    health: Health
-    hook_timeout: float
+class ActivePlugins:
+    """The plugins that take part in one turn, and the tools, commands, sections and providers that they bring.
 
-    def invoke(
-        self,
-        kind: Kind,
-        key: str,
-        args: dict[str, Any],
-        returns: Any,
-        timeout: float | None = None,
-        on_chunk: Callable[[Any], None] | None = None,
-    ) -> Any:
-        """Call the plugin, within the limit for hooks unless `timeout` is given, and note how it went."""
-        invocation = PluginCall(kind, key, args, returns, timeout or self.hook_timeout, on_chunk)
-        started, redact = time.perf_counter(), self.occasion.redactor.text
-        try:
-            try:
-                value = self.runtime.invoke(invocation, self.occasion)
-            except (ToolError, ModelError) as error:
-                if kind in (("model", "models") if isinstance(error, ModelError) else ("tool", "check")):
-                    raise
-                raise Crash(redact(str(error)), "") from error
-            except HarnessError as error:
-                if kind not in ("hook", "section") or isinstance(error, PluginError | Interrupted):
-                    raise
-                self.occasion.interrupt.check()
-                raise Crash(redact(f"{type(error).__name__}: {error}"), "") from error
-        except PluginError as error:
-            trace = error.trace if isinstance(error, Crash) else ""
-            texts = map(redact, (str(error), trace))
-            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started, *texts)
-            raise
-        if self.plugin.third_party:
-            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started)
-        return value
+    The harness's own come first, then the application's, so no stranger can take the name of their tools.
+    """
 
-    def call_hook(self, info: HookInfo, payloads: dict[str, Any]) -> Any:
-        args = {name: value for name, value in payloads.items() if name in info.takes}
-        returns = hook_types(info.hook)["return"]
-        return self.invoke("hook", info.key, args, object if returns is type(None) else returns)
+    def __init__(
+        self, plugins: list[LoadedPlugin], eligibility: Eligibility, notify: Callable[[str, str], None]
+    ) -> None:
+        self.plugins = plugins
+        self.eligibility = eligibility
+        self._notify = notify
+        # A built-in tool that is switched on alone still needs its plugin's gate, as `bash` does.
+        self.hooks = HookDispatcher(
+            each for each in plugins if each.plugin.origin == "builtin" or eligibility.is_on(each.plugin)
+        )
+
+    def within(self, context: CallContext) -> "ActivePlugins":
+        """The very same plugins, even if files or attachments have changed since, to be called in another context."""
+        plugins = [loaded._replace(context=context) for loaded in self.plugins]
+        return ActivePlugins(plugins, self.eligibility, lambda plugin_id, message: None)
+
+    @cached_property
+    def tools(self) -> dict[str, tuple[LoadedPlugin, ToolInfo]]:
+        return self._switched_on("tool", lambda registration: registration.tools)
+
+    @cached_property
+    def commands(self) -> dict[str, tuple[LoadedPlugin, CommandInfo]]:
+        return self._switched_on("command", lambda registration: registration.commands)
+
+    @cached_property
+    def sections(self) -> dict[str, tuple[LoadedPlugin, SectionInfo]]:
+        return self._switched_on("section", lambda registration: registration.sections)
+
+    @cached_property
+    def providers(self) -> dict[str, tuple[LoadedPlugin, ProviderInfo]]:
+        return self._switched_on("model", lambda registration: registration.providers)
+
+    def files(self, kind: Kind) -> Iterator[tuple[Plugin, Contribution, Path]]:
+        """The skills, prompts and the like that are switched on, each with its file."""
+        for plugin in (loaded.plugin for loaded in self.plugins):
+            for item in plugin.description.contributions:
+                if (
+                    item.kind == kind
+                    and item.path
+                    and plugin.path
+                    and self.eligibility.is_on(plugin, item.id(plugin.id))
+                ):
+                    yield plugin, item, plugin.path / item.path
+
+    def _switched_on(
+        self, kind: Kind, infos: Callable[[Registration], Iterable[Info]]
+    ) -> dict[str, tuple[LoadedPlugin, Info]]:
+        found: dict[str, tuple[LoadedPlugin, Info]] = {}
+        for loaded in self.plugins:
+            id = loaded.plugin.id
+            for info in infos(loaded.registration):
+                if not self.eligibility.is_on(loaded.plugin, f"{id}:{kind}:{info.name}"):
+                    continue
+                if (owner := found.setdefault(info.name, (loaded, info))[0]) is not loaded:
+                    self._notify(id, f"The {kind} {info.name} of {id} is left out: {owner.plugin.id} has that name.")
+        return found
+
+
+def contributions_of(plugin: Plugin, registration: Registration) -> list[Contribution]:
+    """What can be switched alone: what a plugin registered, then what its files bring."""
+    return [
+        *(Contribution("tool", info.name) for info in registration.tools),
+        *(Contribution("command", info.name) for info in registration.commands),
+        *(Contribution("section", info.name) for info in registration.sections),
+        *(Contribution("model", info.name) for info in registration.providers),
+        *plugin.description.contributions,
+    ]

@@ -7,71 +7,80 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.host import outputs
-from harness_core.host.occasion import Occasion
-from harness_core.host.sandbox.files import GuardedFiles, resolve
+from harness_core.host.context import CallContext
+from harness_core.host.features import FeatureHooks
+from harness_core.host.files import GuardedFiles, resolve
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.secrets import SecretStore
-from harness_core.store.roots import Roots
+from harness_core.storage.roots import Roots
 from hookspecs.host import Download, Files, Process, Reach
 
 
-class Facilities:
+class HostAccess:
     def __init__(
-        self, roots: Roots, secrets: SecretStore, occasion: Occasion, plugin: Plugin, tool: str | None
+        self,
+        roots: Roots,
+        secrets: SecretStore,
+        features: FeatureHooks,
+        context: CallContext,
+        plugin: Plugin,
+        tool: str | None,
     ) -> None:
         self._roots = roots
         self._secrets = secrets
-        self._occasion = occasion
+        self._features = features
+        self._context = context
         self._plugin = plugin
         self._tool = tool
 
     @property
     def files(self) -> Files:
-        return GuardedFiles(self._roots, self._cwd, self.is_kept_output, self._occasion.denials(self._tool))
+        return GuardedFiles(self._roots, self._cwd, self.is_kept_output, self._context.denials(self._tool))
 
     @property
     def memo(self) -> dict[str, Any]:
-        return self._occasion.resources.keep(("memo", self._plugin.id), dict[str, Any])
+        return self._context.resources.keep(("memo", self._plugin.id), dict[str, Any])
 
     def secret(self, name: str) -> str | None:
         self._keys.add(name)
         value = self._secrets.get(f"plugin:{self._plugin.id}/{name}") or os.environ.get(name) or None
-        self._occasion.redactor.add(name, value)
+        self._context.redactor.add(name, value)
         return value
 
     def redact(self, text: str) -> str:
-        return self._occasion.redactor.text(text)
+        return self._context.redactor.text(text)
 
     def shell(self, command: str, *, confined: bool = True) -> Process:
-        from harness_core.host.sandbox.shell import ShellProcess
+        from harness_core.host.shell import ShellProcess
 
-        return ShellProcess(command, self._roots, self._occasion, self._keys, confined=confined)
+        given = self._features.shell_access(context=self._context, command=command)
+        return ShellProcess(command, given, self._roots, self._context, self._keys, confined=confined)
 
     def download(
         self, url: str, headers: Mapping[str, str], *, limit: int, seconds: float, reach: Reach = "public"
     ) -> Download:
-        from harness_core.host.web.download import download
+        from harness_core.http import download
 
         # An exact address is the plugin's own service, which the model does not choose.
-        denials = None if reach == "exact" else self._occasion.denials(self._tool)
-        return download(url, headers, self._occasion.interrupt, limit, seconds, reach, denials)
+        denials = None if reach == "exact" else self._context.denials(self._tool)
+        return download(url, headers, self._context.cancel, limit, seconds, reach, denials)
 
     def shorten(self, text: str, limit: int) -> str:
-        return outputs.shorten(self.redact(text), limit, self._roots, self._occasion)
+        return outputs.shorten(self.redact(text), limit, self._roots, self._context)
 
     def is_kept_output(self, path: str) -> bool:
-        return outputs.is_kept_output(resolve(path, self._cwd), self._roots, self._occasion)
+        return outputs.is_kept_output(resolve(path, self._cwd), self._roots, self._context)
 
     def on_interrupt(self, callback: Callable[[], object]) -> AbstractContextManager[None]:
-        return self._occasion.interrupt.calling(callback)
+        return self._context.cancel.on_cancel(callback)
 
     def sleep(self, seconds: float) -> None:
-        self._occasion.interrupt.sleep(seconds)
+        self._context.cancel.sleep(seconds)
 
     @property
     def _keys(self) -> set[str]:
-        return self._occasion.resources.keep("key variables", set[str])
+        return self._context.resources.keep("key variables", set[str])
 
     @property
     def _cwd(self) -> Path:
-        return self._occasion.cwd or self._roots.plugin_data(self._plugin.id)
+        return self._context.cwd or self._roots.plugin_data(self._plugin.id)

@@ -1,11 +1,17 @@
-"""Calling a plugin's code, wherever it runs."""
+"""A loaded plugin, and calling its code wherever that runs."""
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from harness_core.errors import PluginError
-from harness_core.host.occasion import Occasion
+from harness_core.errors import HarnessError, Interrupted, PluginError
+from harness_core.host.context import CallContext
+from harness_core.plugins.health import Health
+from harness_core.plugins.plugin import Plugin
+from harness_core.worker.contract import hook_types
 from harness_core.worker.loaded import Kind
+from harness_core.worker.registration import HookInfo, Registration
+from hookspecs import ModelError, ToolError
 
 
 class PluginCall(NamedTuple):
@@ -32,10 +38,57 @@ class Crash(PluginError):
 
 
 class Runtime(Protocol):
-    def invoke(self, invocation: PluginCall, occasion: Occasion) -> Any:
+    def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         """The checked result. The plugin's `ToolError` and `ModelError` pass; any other failure is a `PluginError`."""
 
 
 def wrong_result(expected: Any) -> PluginError:
     names = [kind.__name__.replace("NoneType", "None") for kind in getattr(expected, "__args__", [expected])]
     return PluginError(f"returned something other than {' or '.join(names)}")
+
+
+class LoadedPlugin(NamedTuple):
+    plugin: Plugin
+    registration: Registration
+    runtime: Runtime
+    context: CallContext
+    health: Health
+    hook_timeout: float
+
+    def invoke(
+        self,
+        kind: Kind,
+        key: str,
+        args: dict[str, Any],
+        returns: Any,
+        timeout: float | None = None,
+        on_chunk: Callable[[Any], None] | None = None,
+    ) -> Any:
+        """Call the plugin, within the limit for hooks unless `timeout` is given, and note how it went."""
+        invocation = PluginCall(kind, key, args, returns, timeout or self.hook_timeout, on_chunk)
+        started, redact = time.perf_counter(), self.context.redactor.text
+        try:
+            try:
+                value = self.runtime.invoke(invocation, self.context)
+            except (ToolError, ModelError) as error:
+                if kind in (("model", "models") if isinstance(error, ModelError) else ("tool", "check")):
+                    raise
+                raise Crash(redact(str(error)), "") from error
+            except HarnessError as error:
+                if kind not in ("hook", "section") or isinstance(error, PluginError | Interrupted):
+                    raise
+                self.context.cancel.check()
+                raise Crash(redact(f"{type(error).__name__}: {error}"), "") from error
+        except PluginError as error:
+            trace = error.trace if isinstance(error, Crash) else ""
+            texts = map(redact, (str(error), trace))
+            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started, *texts)
+            raise
+        if self.plugin.third_party:
+            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started)
+        return value
+
+    def call_hook(self, info: HookInfo, payloads: dict[str, Any]) -> Any:
+        args = {name: value for name, value in payloads.items() if name in info.takes}
+        returns = hook_types(info.hook)["return"]
+        return self.invoke("hook", info.key, args, object if returns is type(None) else returns)

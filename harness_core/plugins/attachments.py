@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from harness_core.errors import UsageError
-from harness_core.store.document import Document, Versioned
+from harness_core.storage.document import Document, Versioned
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 

@@ -8,10 +8,9 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.description import Description, fallback_id, plugin_id
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Description, Plugin, fallback_id, plugin_id
 from harness_core.plugins.reading.manifest import ENTRY_POINT_GROUP, MANIFEST, Manifest, with_manifest
-from harness_core.store.toml import read_toml
+from harness_core.storage.text import read_toml
 from harness_core.worker.contract import carrier_of
 from hookspecs import RegisterTool, hookimpl
 

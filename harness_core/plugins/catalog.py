@@ -1,29 +1,28 @@
 """Finding plugins, in the chosen places and never on `sys.path` at large."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from harness_core.errors import NotFound, StorageError
 from harness_core.plugins import workspace
-from harness_core.plugins.description import normalised
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.folders import Folders
+from harness_core.plugins.plugin import Plugin, normalised
 from harness_core.plugins.reading.reader import PluginReader
 from harness_core.plugins.reading.scanner import Scanner
-from harness_core.store.files import storing
-from harness_core.store.names import is_conflict_copy
-from harness_core.store.roots import Roots
+from harness_core.storage.files import storing
+from harness_core.storage.names import is_conflict_copy
+from harness_core.storage.roots import Roots
 
 
 class Catalog:
-    def __init__(self, roots: Roots, scanner: Scanner, in_process: Iterable[Plugin]) -> None:
+    def __init__(self, roots: Roots, scanner: Scanner, in_process: Iterable[Plugin], folders: Folders) -> None:
         self._roots = roots
         self._scanner = scanner
         self._in_process = list(in_process)
         self.reader = PluginReader(roots.state, scanner)
-        self.finders: list[Callable[[Path | None], Iterable[Plugin]]] = []
-        """Each gives further plugins for a working folder."""
+        self._folders = folders
 
     def discover(self, cwd: Path | None = None, *, installed: Iterable[str] | None = None) -> dict[str, Plugin]:
         """Every plugin by id, as its files are now. Of two with one id, the first found wins and says so.
@@ -31,8 +30,7 @@ class Catalog:
         With `installed`, only the folders of those names are read in `state/installed/`.
         """
         found: dict[str, Plugin] = {}
-        further = (plugin for find in self.finders for plugin in find(cwd))
-        for plugin in (*self._in_process, *further, *self._third_party(cwd, installed)):
+        for plugin in (*self._in_process, *self._folders(cwd), *self._third_party(cwd, installed)):
             while plugin.origin == "loose" and plugin.id in found:  # it is on unasked, and may be a guard
                 plugin = _renamed(plugin, f"{plugin.id}-loose")
             if (first := found.setdefault(plugin.id, plugin)) is not plugin:

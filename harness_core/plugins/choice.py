@@ -3,18 +3,20 @@
 from pathlib import Path
 
 from harness_core.errors import NotFound, PluginError, Refused, Stopped
+from harness_core.plugins.eligibility import RunPlugins
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.shelf import Shelf
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.sources.job import Progress, job_in
-from harness_core.plugins.standing import Choice
 from harness_core.plugins.workspace import WORKSPACE
 
 
-def chosen(shelf: Shelf, choice: Choice, found: dict[str, Plugin], progress: Progress) -> dict[str, Plugin]:
+def chosen(
+    registry: PluginRegistry, choice: RunPlugins, found: dict[str, Plugin], progress: Progress
+) -> dict[str, Plugin]:
     """By id, as their files are now. Nothing is stored as trusted or attached."""
     plugins = _locked(choice.lock, found) if choice.lock else {}
     for folder in dict.fromkeys(choice.folders):
-        plugin = _in_folder(shelf, folder, progress)
+        plugin = _in_folder(registry, folder, progress)
         if plugin.id in plugins:
             raise Refused(f"Two plugins for this run have the id {plugin.id}.")
         if plugin.id == WORKSPACE or (plugin.id in found and not found[plugin.id].third_party):
@@ -23,8 +25,8 @@ def chosen(shelf: Shelf, choice: Choice, found: dict[str, Plugin], progress: Pro
             progress(f"For this run, {folder} takes the place of the {plugin.id} in {found[plugin.id].path}.")
         plugins[plugin.id] = plugin
     for plugin in plugins.values():
-        shelf.sealed.copy_of(plugin)  # now, so that an edit in the middle of the turn cannot take it away
-    untrusts = shelf.trust.read().untrusts
+        registry.sealed.copy_of(plugin)  # now, so that an edit in the middle of the turn cannot take it away
+    untrusts = registry.trust.read().untrusts
     return {id: plugin.replace(vouched=True, untrusts=untrusts.get(plugin.key, 0)) for id, plugin in plugins.items()}
 
 
@@ -41,15 +43,15 @@ def _locked(path: Path, found: dict[str, Plugin]) -> dict[str, Plugin]:
     return {id: found[id] for id in entries}
 
 
-def _in_folder(shelf: Shelf, folder: Path, progress: Progress) -> Plugin:
+def _in_folder(registry: PluginRegistry, folder: Path, progress: Progress) -> Plugin:
     if not folder.is_dir():
         raise NotFound(f"There is no folder {folder}.")
-    if (plugin := shelf.catalog.reader.in_place(folder, "run")).unfetched:
+    if (plugin := registry.catalog.reader.in_place(folder, "run")).unfetched:
         from harness_core.plugins.installing import install
 
-        with job_in(shelf.roots, folder, progress) as job:
-            install.fetch_dependencies(shelf, plugin, job)
-        plugin = shelf.catalog.reader.in_place(folder, "run")
+        with job_in(registry.roots, folder, progress) as job:
+            install.fetch_dependencies(registry, plugin, job)
+        plugin = registry.catalog.reader.in_place(folder, "run")
     if plugin.error:
         raise PluginError(f"Cannot load {folder}. {plugin.error}")
     return plugin.replace(vouched=True)

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness_core.errors import UsageError
-from harness_core.plugins.description import Contribution, Description, Kind
-from harness_core.plugins.plugin import Plugin
-from harness_core.store.names import is_conflict_copy
-from harness_core.store.roots import Roots, StrPath
-from harness_core.store.walk import project_folders
+from harness_core.plugins.plugin import Contribution, Description, Kind, Plugin
+from harness_core.storage.names import is_conflict_copy
+from harness_core.storage.roots import Roots, StrPath
+from harness_core.storage.walk import project_folders
 
 PROJECT, YOURS, HOME, BUILTINS = PLACES = ("project-skills", "yours", "home-skills", "builtins")
 """Of two files with one name, that of the earlier place has it. Other plugins come last."""
@@ -19,7 +18,7 @@ MAX_DEPTH = 6
 MAX_FOLDERS = 2000
 
 _ALL: tuple[Kind, ...] = ("skill", "prompt", "rule")
-_OWN = Path(__file__).parents[1] / "parts/skills/builtins"
+_OWN = Path(__file__).parents[1] / "features/skills/builtins"
 
 
 def boundary_of(plugin: Plugin) -> Path | None:

@@ -1,11 +1,11 @@
-"""`plugin-pauses.json`: the plugins that keep dying, or failing to load."""
+"""`plugin-breaker.json`: the plugins that keep dying, or failing to load."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.plugins.plugin import Plugin
-from harness_core.store.document import Document, Versioned
+from harness_core.storage.document import Document, Versioned
 from hookspecs.frozen import Frozen
 
 MAX_FAILURES = 5
@@ -23,7 +23,7 @@ class _Records(Versioned):
     plugins: dict[str, _Record] = {}
 
 
-class Pauses:
+class CircuitBreaker:
     def __init__(self, state_dir: Path) -> None:
         self._document = Document(state_dir / "plugin-pauses.json", _Records, cache=True)
 

@@ -1,11 +1,123 @@
-"""A plugin that was found."""
+"""A plugin that was found, and what its files say about it. Every format is read into this, and no code runs."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from harness_core.plugins.description import Description
+from harness_core.errors import PluginError
 from hookspecs.frozen import Frozen
+
+SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
+Kind = Literal["tool", "command", "section", "model", "skill", "prompt", "rule", "theme", "agent", "app"]
+
+
+class Setting(Frozen, frozen=True, forbid_unknown_fields=True):
+    type: SettingType = "string"
+    default: Any = None
+    description: str = ""
+
+
+class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What a plugin may reach. All is off unless it is named."""
+
+    network: bool = False
+    workspace: Literal["read", "write"] | None = None
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    exec: bool = False
+    connections: tuple[str, ...] = ()
+    model: bool = False
+
+
+class McpServer(Frozen, frozen=True, omit_defaults=True):
+    """An MCP server: a `command` to start, or a `url`. `plugins.servers.expanded` fills in its variables."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    sse: bool = False
+    """Whether the `url` speaks the older transport, not streamable HTTP."""
+    literal: bool = False
+    """Whether only `${PLUGIN_ROOT}` and `${PLUGIN_DATA}` expand, and only in `args`, `env` and `cwd`."""
+
+
+class Contribution(Frozen, frozen=True, omit_defaults=True):
+    """Something that can be switched alone. `path` is its file, from the plugin's folder, if it is one."""
+
+    kind: Kind
+    name: str
+    path: str | None = None
+    server: McpServer | None = None
+
+    def id(self, plugin_id: str) -> str:
+        return f"{plugin_id}:{self.kind}:{self.name}"
+
+
+class Dialect(Frozen, frozen=True, omit_defaults=True):
+    """How a plugin's skills, prompts and rules are written, where formats differ."""
+
+    first_argument: int = 1
+    """The number of the first argument: whether it is `$1` or `$0`."""
+    variables: dict[str, Literal["root", "data", "project", "folder", "session"]] = {}
+    """What each `${NAME}` stands for: the plugin's folder, its data folder, the project, the file's folder, or the
+    session's id."""
+
+
+class Description(Frozen, frozen=True, omit_defaults=True):
+    """Paths are relative to the plugin's folder. `problems` are faults that leave the rest of the plugin usable."""
+
+    id: str
+    title: str = ""
+    version: str = ""
+    summary: str = ""
+    entries: tuple[str, ...] = ()
+    """The objects that carry hooks, each `module` or `module:attribute`."""
+    entry_arguments: dict[str, Any] = {}
+    """JSON that an entry which is a class is called with."""
+    import_paths: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = ()
+    extends: tuple[str, ...] = ()
+    settings: dict[str, Setting] = {}
+    permissions: Permissions = Permissions()
+    contributions: tuple[Contribution, ...] = ()
+    dialect: Dialect = Dialect()
+    guard: bool = False
+    """Whether its manifest shows it to be a guard, before it has ever loaded."""
+    cautions: tuple[str, ...] = ()
+    """What a person should be told before trusting it."""
+    problems: tuple[str, ...] = ()
+
+    @property
+    def has_code(self) -> bool:
+        return bool(self.entries) or any(contribution.kind == "app" for contribution in self.contributions)
+
+
+def plugin_id(name: str) -> str:
+    """The id for a project name. It is safe as a file name and as a word of a command."""
+    from packaging.utils import InvalidName, canonicalize_name
+
+    try:
+        if len(name) <= 100:
+            return canonicalize_name(name, validate=True)
+    except InvalidName:
+        pass
+    raise PluginError(f"{name[:100]!r} is not a valid name: use up to 100 letters, digits, '-', '_' and '.'.")
+
+
+def fallback_id(name: str) -> str:
+    """An id for a plugin whose own name cannot be read."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:100] or "unnamed"
+
+
+def normalised(name: str) -> str:
+    """A project's name as people may type it, such as `No_Force_Push`, in the form that packaging compares."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
 
 Origin = Literal["builtin", "application", "library", "installed", "folder", "loose", "workspace", "run"]
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness_core.plugins.description import McpServer
-from harness_core.store.text import as_text
+from harness_core.plugins.plugin import McpServer
+from harness_core.storage.text import as_text
 from harness_core.worker.adapters.command_hooks.quoting import with_places_in_script
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][\w.-]{0,200})(?::-([^{}]*))?\}")

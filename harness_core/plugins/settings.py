@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import NotFound, PluginError, UsageError
-from harness_core.plugins.description import Setting, normalised
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Plugin, Setting, normalised
 from harness_core.ports.secrets import SecretStore
-from harness_core.store.settings import SettingsFile
+from harness_core.storage.settings import SettingsFile
 
 _TYPES = {"string": str, "secret": str, "integer": int, "number": float, "boolean": bool, "list": list[Any]}
 _WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from harness_core.store.walk import project_folders
+from harness_core.storage.walk import project_folders
 
 WORKSPACE = "workspace"
 

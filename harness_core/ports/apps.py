@@ -1,12 +1,18 @@
 """What an application may supply for connected apps and for the secrets of shell commands."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from hookspecs import Session
+from hookspecs.frozen import Frozen
 
-if TYPE_CHECKING:
-    from harness_core.ports.bundle import TaskScope
+
+class TaskScope(Frozen, frozen=True, forbid_unknown_fields=True):
+    """Which of the application's tasks a turn works on. It means something only to its `TaskMcpProvider`."""
+
+    task_id: str | None = None
+    parent_task_id: str | None = None
+    artifact_task_id: str | None = None
 
 
 class TokenInjector(Protocol):
@@ -17,7 +23,7 @@ class TokenInjector(Protocol):
 
 
 class TaskMcpProvider(Protocol):
-    def url(self, session: Session, scope: "TaskScope") -> str | None:
+    def url(self, session: Session, scope: TaskScope) -> str | None:
         """The application's own task server for a turn, which gets it as the connection `tasks`; or None."""
 
 

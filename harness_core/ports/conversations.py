@@ -5,10 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol
 
-from harness_core.store.document import Document, Versioned
-from harness_core.store.files import Stamp, stamp
-from harness_core.store.journal import Journal
-from harness_core.store.names import file_name
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import Stamp, stamp
+from harness_core.storage.journal import Journal
+from harness_core.storage.names import file_name
 from hookspecs import Message
 from hookspecs.frozen import Frozen
 

@@ -3,10 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NewType
 
 from harness_core.errors import UsageError
 from hookspecs.frozen import Frozen
+
+ProductName = NewType("ProductName", str)
+"""What the model and connected apps are told that this program is."""
 
 
 class PluginDescriptor(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -38,6 +41,13 @@ class PluginDescriptor(Frozen, frozen=True, forbid_unknown_fields=True):
         """The kind and name of each thing that it claims."""
         kinds = {"tool": self.tools, "section": self.sections, "toolGroup": self.tool_groups}
         return [(kind, name) for kind, names in kinds.items() for name in names]
+
+
+class Descriptors:
+    """The descriptors that a harness has been given, by id."""
+
+    def __init__(self, descriptors: Iterable[PluginDescriptor]) -> None:
+        self.by_id = by_id(descriptors)
 
 
 def by_id(descriptors: Iterable[PluginDescriptor]) -> dict[str, PluginDescriptor]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from harness_core.errors import log_current
-from harness_core.store.document import Document, Versioned
+from harness_core.storage.document import Document, Versioned
 from hookspecs.frozen import Frozen
 
 NameKind = Literal["agent", "actor", "project"]

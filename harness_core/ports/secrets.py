@@ -1,10 +1,47 @@
-"""Where credentials are kept."""
+"""Where credentials are kept: in a file, or in the system's keyring."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from harness_core.store.document import Document, Versioned
+from harness_core.errors import StorageError
+from harness_core.storage.document import Document, Versioned
+
+
+class KeyringSecretStore:
+    """A `SecretStore`. `service` keeps one harness's secrets apart from another's."""
+
+    def __init__(self, service: str = "harness") -> None:
+        self._service = service
+
+    def get(self, key: str) -> str | None:
+        with _keyring() as keyring:
+            value: str | None = keyring.get_password(self._service, key)
+        return value
+
+    def set(self, key: str, value: str) -> None:
+        with _keyring() as keyring:
+            keyring.set_password(self._service, key, value)
+
+    def delete(self, key: str) -> None:
+        if self.get(key) is not None:
+            with _keyring() as keyring:
+                keyring.delete_password(self._service, key)
+
+
+@contextmanager
+def _keyring() -> Iterator[Any]:
+    try:
+        import keyring
+    except ImportError as error:
+        fix = "In the harness's folder, run: pip install '.[keyring]'"
+        raise StorageError("The keyring extra is not installed.", fix) from error
+    try:
+        yield keyring
+    except keyring.errors.KeyringError as error:
+        raise StorageError(f"Cannot use the keyring: {error}", "To use a file, unset HARNESS_KEYRING.") from error
 
 
 class SecretStore(Protocol):
@@ -43,6 +80,5 @@ class FileSecretStore:
 def default_secret_store(state: Path) -> SecretStore:
     if os.environ.get("HARNESS_KEYRING", "0") in ("", "0"):
         return FileSecretStore(state / "secrets")
-    from harness_core.ports.keyring import KeyringSecretStore
 
     return KeyringSecretStore(f"harness {state}")

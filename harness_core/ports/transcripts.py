@@ -12,10 +12,10 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from harness_core.errors import UsageError
-from harness_core.store.files import Stamp, stamp, storing
-from harness_core.store.forks import in_each_process
-from harness_core.store.journal import Journal
-from harness_core.store.names import file_name, new_id, now
+from harness_core.storage.files import Stamp, stamp, storing
+from harness_core.storage.forks import in_each_process
+from harness_core.storage.journal import Journal
+from harness_core.storage.names import file_name, new_id, now
 from hookspecs.frozen import Frozen
 
 _HEAD = 48

@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from harness_core.errors import Refused, UsageError
-from harness_core.store.files import storing
-from harness_core.store.folders import remove_tree
-from harness_core.store.names import file_name
-from harness_core.store.roots import StrPath
+from harness_core.storage.files import remove_tree, storing
+from harness_core.storage.names import file_name
+from harness_core.storage.roots import StrPath
 from hookspecs.frozen import Frozen
 
 Report = Callable[[str], object]
@@ -32,6 +31,12 @@ class Workspace(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     """What a session is to work in. With no repositories it is an empty scratch folder."""
 
     repositories: tuple[Repository, ...] = ()
+
+
+class DefaultWorkspace(NamedTuple):
+    """What a turn that names no folder gets: an empty workspace if the application has a provider, and else none."""
+
+    workspace: Workspace | None
 
 
 class WorkspaceProvider(Protocol):

@@ -6,24 +6,29 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from harness_core.api.forgetting import erase_runs
+from harness_core.agent.catalog import SessionCatalog
+from harness_core.agent.request import TurnRequest
+from harness_core.agent.sessions import Sessions
+from harness_core.agent.turn import Turn
+from harness_core.api.forgetting import Forgetting
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, Stopped
+from harness_core.host.features import core_hookimpl
+from harness_core.run_events import Listener, RunResult
 from harness_core.runner.bodies import decoded
 from harness_core.runner.carried import Carried
 from harness_core.runner.claim import Claim, Lost
 from harness_core.runner.database import Database
 from harness_core.runner.limits import Limits
 from harness_core.runner.turns import Submission
-from harness_core.sessions.record import RunResult
-from harness_core.sessions.run import Run
-from harness_core.store.files import locked
-from hookspecs import Usage
+from harness_core.storage.files import locked
+from hookspecs import Usage, UserMessage
 from hookspecs.payloads import Status
 
 MAX_ATTEMPTS = 10
@@ -33,7 +38,16 @@ log = logging.getLogger("harness.runner")
 
 
 class Attempts:
-    def __init__(self, database: Database, harness: Harness, limits: Limits, lock_file: Path | None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        harness: Harness,
+        limits: Limits,
+        lock_file: Path | None,
+        catalog: SessionCatalog,
+        sessions: Sessions,
+        forgetting: Forgetting,
+    ) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._database = database
         self._harness = harness
@@ -42,7 +56,9 @@ class Attempts:
         self._carried: dict[str, Carried] = {}
         self._entering = threading.Lock()
         self._forgetting: str | None = None
-        harness.open_sessions.around.insert(0, self._stoppable)
+        self._catalog = catalog
+        self._sessions = sessions
+        self._eraser = forgetting
 
     def make(self, claim: Claim) -> None:
         """End the turn or give it back. If this raises, the next heartbeat gives it back."""
@@ -59,17 +75,16 @@ class Attempts:
 
     def forget(self, session_id: str) -> None:
         """Delete this runner's files of a session that the database has forgotten. Its id may be in use again."""
-        core = self._harness.core
-        if not core.catalog.folder(session_id).exists():
+        if not self._catalog.folder(session_id).exists():
             return
         with self._entering:
             self._forgetting, is_idle = session_id, session_id not in self._database.claims
         try:
             if is_idle:  # if the session goes on, its next turn fetches its files from the database
-                self._harness.open_sessions.end(session_id)
-                core.catalog.forget(session_id)
+                self._sessions.end(session_id)
+                self._catalog.forget(session_id)
             since = self._database.read("SELECT id FROM harness_turns WHERE session_id = %s", session_id)
-            erase_runs(core, session_id, kept=[id for (id,) in since])
+            self._eraser.erase_runs(session_id, kept=[id for (id,) in since])
         except Exception as error:
             log.error("The files of the forgotten session %s are not all deleted. %s", session_id, error)
         finally:
@@ -89,18 +104,18 @@ class Attempts:
             return RunResult(run_id, session_id, "failed", "", Usage(), [], f"Unexpected error: {error!r}")
 
     def _run(self, claim: Claim, run_id: str, session_id: str, turn: Submission) -> RunResult:
-        core = self._harness.core
-        carried = self._carried[session_id] = Carried(self._database, claim, core.catalog, session_id)
+        carried = self._carried[session_id] = Carried(self._database, claim, self._catalog, session_id)
         if session := carried.fetch():
             turn = turn.replace(model=turn.model or session.model, workspace=turn.workspace or session.workspace)
+        claim.cancel.check()
         result = self._harness.sessions.run(
-            **msgspec.structs.asdict(self._limits.applied(turn, core.models.default())),
+            **msgspec.structs.asdict(self._limits.applied(turn, self._harness.models.get_default())),
             session_id=session_id,
             run_id=run_id,
             resume=True,
             unattended=True,
             locked=self._lock_file,
-            on_event=carried.follow,
+            cancel=claim.cancel,
         )
         carried.send()
         return result
@@ -114,12 +129,25 @@ class Attempts:
         self._database.write(claim, "harness_end", claim.job, msgspec.json.encode(result))
         return log.info("Turn %s: %s. %s", run_id, result.status, result.error or "")
 
-    def _stoppable(self, run: Run) -> AbstractContextManager[None]:
-        if claim := self._database.claims.get(run.session.id):
-            self._carried[run.session.id].take_up(run)
-            claim.on_stop(run.occasion.interrupt.fire)
-            run.occasion.interrupt.check()
-        return nullcontext()
+    @core_hookimpl
+    def earlier_usage(self, request: TurnRequest) -> Usage | None:
+        carried = self._carried.get(request.session_id)
+        return carried.spent_on(request.run_id) if carried else None
+
+    @core_hookimpl
+    def turn_listener(self, turn: Turn) -> Listener | None:
+        carried = self._carried.get(turn.session.id)
+        return partial(carried.follow, turn) if carried else None
+
+    @core_hookimpl
+    def turn_context(self, turn: Turn) -> list[UserMessage] | None:
+        carried = self._carried.get(turn.session.id)
+        return carried.compare_files(turn) if carried else None
+
+    @core_hookimpl(trylast=True)
+    def turn_finishing(self, turn: Turn) -> None:
+        if carried := self._carried.get(turn.session.id):
+            carried.note_files(turn)
 
     @contextmanager
     def _alone_in(self, session_id: str, claim: Claim) -> Iterator[None]:
@@ -140,7 +168,7 @@ class Attempts:
                 return False
             if (other := self._database.claims.get(session_id)) is None:
                 # Where runners share a data root, the one that lost the session may be another process.
-                with locked(self._harness.core.catalog.folder(session_id) / "turn", wait=False):
+                with locked(self._catalog.folder(session_id) / "turn", wait=False):
                     self._database.claims[session_id] = claim
                 return True
             if (other.job, other.attempt) < (claim.job, claim.attempt):

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import msgspec
 
+from harness_core.agent.catalog import SessionCatalog, SessionFile
+from harness_core.agent.turn import Turn
+from harness_core.run_events import AssistantSaid, RunEvent
 from harness_core.runner import left_behind
 from harness_core.runner.bodies import decoded
 from harness_core.runner.claim import Claim
 from harness_core.runner.database import Database
-from harness_core.sessions.catalog import SessionCatalog, SessionFile
-from harness_core.sessions.record import RunEvent
-from harness_core.sessions.run import Run
-from harness_core.store.document import save
-from harness_core.store.files import Stamp, stamp, storing, write_atomic
-from harness_core.store.names import file_name
+from harness_core.storage.document import save
+from harness_core.storage.files import Stamp, stamp, storing, write_atomic
+from harness_core.storage.names import file_name
 from hookspecs import Usage, UserMessage
 from hookspecs.frozen import Frozen
 
@@ -41,7 +41,6 @@ class Carried:
         self._sent: list[Stamp | None] = []
         self._spent: dict[str, Usage] = {}
         """By the latest run, under its id."""
-        self._run: Run | None = None
         self._sizes: dict[str, int] = {}
         """Of the workspace's files, as the last turn left them."""
 
@@ -56,32 +55,28 @@ class Carried:
         self._put_session(files.session)
         return files.session
 
-    def take_up(self, run: Run) -> None:
-        """Count on from what earlier attempts spent, and tell the model of files that did not come along."""
-        self._run, run.occasion.usage = run, self._spent.get(run.id, Usage())
+    def spent_on(self, run_id: str | None) -> Usage | None:
+        return self._spent.get(run_id or "")
 
-        def note_files() -> None:
-            self._sizes = left_behind.sizes_in(run.session.cwd)
+    def compare_files(self, turn: Turn) -> list[UserMessage]:
+        """What the model must be told of the workspace's files that did not come along."""
+        return [] if turn.request.workspace is None else left_behind.note_on(turn.session.cwd, self._sizes)
 
-        def compare_files() -> list[UserMessage]:
-            run.finishers.append(note_files)  # only now, so that a refused prompt does not use the note up
-            return left_behind.note_on(run.session.cwd, self._sizes)
+    def note_files(self, turn: Turn) -> None:
+        """Only once the prompt is stored, so that a refused one does not use the note up."""
+        if turn.request.workspace is not None and turn.conversation.opening(turn.id):
+            self._sizes = left_behind.sizes_in(turn.session.cwd)
 
-        if run.request.workspace is not None and run.conversation.opening(run.id):
-            run.finishers.append(note_files)
-        elif run.request.workspace is not None:
-            run.context.append(compare_files)
-
-    def follow(self, event: RunEvent) -> None:
+    def follow(self, turn: Turn, event: RunEvent) -> None:
         """A listener, so that whoever continues the turn finds the state as it was at the last step."""
-        goes_on = event.type == "message.assistant" and event.data["calls"]
+        self._spent = {turn.id: turn.context.usage}
+        goes_on = isinstance(body := event.body, AssistantSaid) and body.calls
         if goes_on or (event.type in _STEPS and self._stamps() != self._sent):
             self.send()
 
     def send(self) -> None:
         stamps, (state, prompt) = self._stamps(), map(_text, self._paths)
-        spent = {self._run.id: self._run.occasion.usage} if self._run else self._spent
-        files = _Files(self._catalog.get(self._id), state, prompt, self._sizes, spent)
+        files = _Files(self._catalog.get(self._id), state, prompt, self._sizes, self._spent)
         self._database.write(self._claim, "harness_keep_files", file_name(self._id), msgspec.json.encode(files))
         self._sent = stamps
 

@@ -1,9 +1,9 @@
 """A runner's hold on one job."""
 
 import threading
-from collections.abc import Callable
 from typing import Literal
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import StorageError
 
 Reason = Literal["cancelled", "leaving", "lost"]
@@ -22,18 +22,13 @@ class Claim:
         self.job = job
         self.attempt = attempt
         self.reason: Reason | None = None
-        self._stop: Callable[[], object] = lambda: None
+        self.cancel = CancelToken()
         self._lock = threading.Lock()
 
     def stop(self, reason: Reason) -> None:
         with self._lock:
             self.reason = max(self.reason, reason, key=_BY_WEIGHT.index)
-        self._stop()
-
-    def on_stop(self, callback: Callable[[], object]) -> None:
-        self._stop = callback
-        if self.reason:
-            callback()
+        self.cancel.cancel()
 
     @property
     def is_given_up(self) -> bool:

@@ -10,13 +10,13 @@ from blake3 import blake3
 
 from harness_core.errors import Conflict, NotFound, Stopped
 from harness_core.ports.transcripts import Part
+from harness_core.run_events import RunResult
 from harness_core.runner import forgetting, submitting
 from harness_core.runner.bodies import decoded
 from harness_core.runner.database import Database
 from harness_core.runner.transcripts import PostgresTranscriptStore
 from harness_core.runner.turns import FleetView, TurnView
-from harness_core.sessions.record import RunResult
-from harness_core.store.names import file_name, new_id
+from harness_core.storage.names import file_name, new_id
 
 _TURNS = """
 SELECT turn.id, session_id, job.status = 'doing', turn.attempts, runner, rev, submitted_at, ended_at, result
@@ -86,7 +86,7 @@ class Client:
     ) -> TurnView:
         """Wait for a turn to end. `on_part` hears each of its parts as it appears or grows, after `since_rev`."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        for _ in _pauses():
+        for _ in _breaker():
             turn = self.status(run_id)  # before the parts, so that none comes after the last look
             if on_part:
                 for part in self._news(turn.session_id, max(since_rev, turn.rev)):
@@ -101,7 +101,7 @@ class Client:
 
     def follow(self, session_id: str, since_rev: int = 0) -> Iterator[Part]:
         """A session's parts as they appear or grow, until it has no turn left to run."""
-        for _ in _pauses():
+        for _ in _breaker():
             is_busy = self._turns("session_id = %s AND job.id IS NOT NULL", session_id)
             for part in self._news(session_id, since_rev):
                 since_rev = part.rev
@@ -149,7 +149,7 @@ def _time(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds")
 
 
-def _pauses() -> Iterator[None]:
+def _breaker() -> Iterator[None]:
     """Quick at first, since many turns are short."""
     pause = 0.005
     while True:

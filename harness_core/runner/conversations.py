@@ -8,7 +8,7 @@ from harness_core.ports.conversations import Checkpoint, StoredMessage
 from harness_core.runner import forgetting
 from harness_core.runner.bodies import decoded
 from harness_core.runner.database import Database
-from harness_core.store.names import file_name, new_id
+from harness_core.storage.names import file_name, new_id
 from hookspecs import Message
 
 

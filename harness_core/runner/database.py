@@ -11,7 +11,7 @@ from harness_core.errors import StorageError
 from harness_core.runner import schema
 from harness_core.runner.claim import Claim, Lost
 from harness_core.runner.connecting import connected, conninfo, failure
-from harness_core.store.forks import in_each_process
+from harness_core.storage.forks import in_each_process
 
 _NOT_HELD = "HR001"
 _PASSING = ("08", "25006", "40", "53", "57P")

@@ -2,7 +2,7 @@
 
 from harness_core.errors import Conflict
 from harness_core.runner.database import Database
-from harness_core.store.names import file_name
+from harness_core.storage.names import file_name
 
 CHANNEL = "harness_forgotten"
 """Its payload is the session's id."""

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from itertools import islice
 
-from harness_core.store.walk import walk
+from harness_core.storage.walk import walk
 from hookspecs import UserMessage
 
 _COMPARED = 1000

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from shlex import quote
 
+from harness_core.agent.request import working_folder
+from harness_core.agent.tools.rules import Rule, matches
 from harness_core.errors import Refused
 from harness_core.ports.workspaces import Workspace
 from harness_core.runner.turns import Submission
-from harness_core.sessions.request import working_folder
-from harness_core.tools.rules import Rule, matches
 from hookspecs.frozen import Frozen
 
 

@@ -16,7 +16,8 @@ from psycopg import Error
 from harness_core.api.harness import Harness
 from harness_core.errors import StorageError, UsageError
 from harness_core.plugins.choice import chosen
-from harness_core.plugins.standing import Choice
+from harness_core.plugins.eligibility import RunPlugins
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.attachments import AttachmentRules
 from harness_core.ports.partial import completed
 from harness_core.ports.policy import DefaultPolicy, ToolPolicy
@@ -28,8 +29,8 @@ from harness_core.runner.fence import FencedPolicy, FencedWorkspaces
 from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
 from harness_core.runner.transcripts import PostgresTranscriptStore
-from harness_core.store.files import storing, write_atomic
-from harness_core.store.roots import StrPath
+from harness_core.storage.files import storing, write_atomic
+from harness_core.storage.roots import StrPath
 
 log = logging.getLogger("harness.runner")
 
@@ -77,7 +78,9 @@ class Runner:
             )
             exits.enter_context(self.harness)
             lock_file = None if locked is None else self._pinned(Path(locked).expanduser().resolve(), exits)
-            self._attempts = Attempts(database, self.harness, limits, lock_file)
+            self._attempts = self.harness.add_feature(
+                Attempts, database=database, harness=self.harness, limits=limits, lock_file=lock_file
+            )
             eraser = exits.enter_context(ThreadPoolExecutor(1, "forgetting"))
             self._jobs = Jobs(database.address, takeover, lambda id: eraser.submit(self._attempts.forget, id))
             self._exits = exits.pop_all()
@@ -102,10 +105,10 @@ class Runner:
 
     def _pinned(self, path: Path, exits: ExitStack) -> Path:
         """A copy of the lock file where no tool can write, so that no turn can change what the next one runs."""
-        shelf = self.harness.core.host.shelf
-        chosen(shelf, Choice(lock=path), shelf.catalog.discover(None), log.info)
+        registry = self.harness._container.get(PluginRegistry)
+        chosen(registry, RunPlugins(lock=path), registry.catalog.discover(None), log.info)
         with storing(path):
-            folder = exits.enter_context(TemporaryDirectory(prefix="runner-", dir=shelf.roots.state))
+            folder = exits.enter_context(TemporaryDirectory(prefix="runner-", dir=registry.roots.state))
             write_atomic(copy := Path(folder, path.name), path.read_bytes(), durable=False)
         return copy
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
+from harness_core.agent.request import TurnRequest, as_attachment
+from harness_core.agent.tools.rules import Rule
 from harness_core.errors import Refused, StorageError, UsageError
-from harness_core.host.sandbox.files import GuardedFiles
+from harness_core.host.files import GuardedFiles
 from harness_core.ports.attachments import Attachment, AttachmentRules
 from harness_core.runner.turns import Submission
-from harness_core.sessions.request import TurnRequest, as_attachment
-from harness_core.store.roots import Roots
-from harness_core.tools.rules import Rule
+from harness_core.storage.roots import Roots
 from hookspecs import Prompt, ToolError
 
 MAX_FILES = AttachmentRules().max_bytes

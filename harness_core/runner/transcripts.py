@@ -7,7 +7,7 @@ import msgspec
 from harness_core.ports.transcripts import Part, PartUpdate, Upserted, as_stored, in_order, merge
 from harness_core.runner.bodies import decoded
 from harness_core.runner.database import Database
-from harness_core.store.names import file_name, now
+from harness_core.storage.names import file_name, now
 
 _TOUCHED = """
 SELECT rev, parts, ARRAY(SELECT body FROM harness_parts WHERE session = transcript.session AND part = ANY(%s))

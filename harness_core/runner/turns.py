@@ -2,11 +2,11 @@
 
 from typing import Literal
 
+from harness_core.agent.prompt.sections import Launch
+from harness_core.ports.apps import TaskScope
 from harness_core.ports.attachments import Attachment
-from harness_core.ports.bundle import TaskScope
 from harness_core.ports.workspaces import Workspace
-from harness_core.prompt.launch import Launch
-from harness_core.tools.road import Denied
+from harness_core.run_events import Denied
 from hookspecs import Caller, Image, Usage
 from hookspecs.frozen import Frozen
 

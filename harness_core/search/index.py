@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from harness_core.errors import StorageError
 from harness_core.search.corpus import SCHEMA, Corpus
-from harness_core.store.files import locked, storing
-from harness_core.store.names import is_conflict_copy
+from harness_core.storage.files import locked, storing
+from harness_core.storage.names import is_conflict_copy
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError
-from harness_core.host.interrupt import Interrupt
 from harness_core.server.outlet import Outlet
 from hookspecs import ToolError
 
@@ -31,10 +31,10 @@ class Calls:
         self._ended = False
 
     def ask(
-        self, name: str, params: object, returns: Any, interrupt: Interrupt | None = None, timeout: float | None = None
+        self, name: str, params: object, returns: Any, cancel: CancelToken | None = None, timeout: float | None = None
     ) -> Any:
         """The result of the reply, which must be a `returns`."""
-        reply = self._exchange(name, params, interrupt, timeout or self._timeout)
+        reply = self._exchange(name, params, cancel, timeout or self._timeout)
         if (error := reply.get("error")) is not None:
             said = error.get("message", error) if isinstance(error, dict) else error
             raise HostError(f"The host failed on {name}: {str(said)[:10_000]}")
@@ -46,11 +46,11 @@ class Calls:
             raise HostError(f"The host's result for {name} is wrong: {wrong}.") from wrong
 
     def call_tool(
-        self, params: object, returns: Any, interrupt: Interrupt | None = None, timeout: float | None = None
+        self, params: object, returns: Any, cancel: CancelToken | None = None, timeout: float | None = None
     ) -> Any:
         """Run one of the host's tools. The error in its reply is meant for the model."""
         try:
-            return self.ask("tools.call", params, returns, interrupt, timeout)
+            return self.ask("tools.call", params, returns, cancel, timeout)
         except HostError as error:
             raise ToolError(str(error)) from error
 
@@ -69,16 +69,16 @@ class Calls:
         for id in self._waiting.copy():
             self.settle(id, _ENDED)
 
-    def _exchange(self, name: str, params: object, interrupt: Interrupt | None, timeout: float) -> dict[str, Any]:
-        if interrupt:
-            interrupt.check()
+    def _exchange(self, name: str, params: object, cancel: CancelToken | None, timeout: float) -> dict[str, Any]:
+        if cancel:
+            cancel.check()
         id = f"{_PREFIX}{next(self._numbers)}"
         waiting = self._waiting.setdefault(id, SimpleQueue())
         try:
             if self._ended:
                 return _ENDED
             self._outlet.send({"v": 1, "id": id, "call": name, "params": params})
-            with interrupt.calling(lambda: waiting.put({})) if interrupt else nullcontext():
+            with cancel.on_cancel(lambda: waiting.put({})) if cancel else nullcontext():
                 return waiting.get(timeout=timeout)
         except Empty:
             raise HostError(f"The host did not answer {name} within {timeout:g} s.") from None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from harness_core.host.interrupt import Interrupt
+from harness_core.cancel import CancelToken
 from harness_core.ports.policy import ToolPolicy
 from harness_core.server.calls import Calls
 from harness_core.server.outlet import Outlet
@@ -34,7 +34,7 @@ class _Verdict(Frozen, frozen=True, forbid_unknown_fields=True):
 class HostPolicy(ToolPolicy):
     """Whatever goes wrong raises, which the gate takes for a refusal."""
 
-    def __init__(self, calls: Calls, interrupt_of: Callable[[str], Interrupt | None]) -> None:
+    def __init__(self, calls: Calls, interrupt_of: Callable[[str], CancelToken | None]) -> None:
         self._calls = calls
         self._interrupt_of = interrupt_of
 
@@ -57,8 +57,8 @@ class HostPolicy(ToolPolicy):
         return allowed
 
     def _ask(self, name: str, session: Session, returns: Any, **params: object) -> Any:
-        interrupt = self._interrupt_of(session.id)
-        return self._calls.ask(f"policy.{name}", {"session": session, **params}, returns, interrupt)
+        cancel = self._interrupt_of(session.id)
+        return self._calls.ask(f"policy.{name}", {"session": session, **params}, returns, cancel)
 
 
 class HostDirectory:

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from harness_core.store.nesting import MAX_DEPTH, is_too_deep
+from harness_core.storage.text import MAX_DEPTH, is_too_deep
 
 MAX_LINE = 64 << 20
 

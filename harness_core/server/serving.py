@@ -15,10 +15,12 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
+from harness_core.agent.turn import RunningTurns
 from harness_core.api import table
 from harness_core.api.harness import Harness
+from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Interrupted, NotFound, UsageError
-from harness_core.host.interrupt import Interrupt
+from harness_core.run_events import RunEvent
 from harness_core.server.calls import Calls
 from harness_core.server.host_ports import HostDirectory, HostPolicy, HostSecrets, NoticeSink
 from harness_core.server.lanes import Budget, Lane
@@ -26,7 +28,6 @@ from harness_core.server.lines import BadLine, Line, read_lines
 from harness_core.server.outlet import Outlet
 from harness_core.server.requests import Busy, Request, error_for, request_in
 from harness_core.server.staleness import Staleness
-from harness_core.sessions.record import RunEvent
 
 MAX_LONG = 256
 MAX_OTHERS = 32
@@ -71,7 +72,7 @@ class Server:
             sink=NoticeSink(outlet),
         )
         self._staleness = Staleness(
-            self._harness.core.roots, lambda topic: outlet.send({"v": 1, "notice": {"topic": topic}})
+            self._harness.roots, lambda topic: outlet.send({"v": 1, "notice": {"topic": topic}})
         )
         self._received: SimpleQueue[_Job | None] = SimpleQueue()
         self._budget = Budget()
@@ -83,7 +84,7 @@ class Server:
         """Until the input has ended and all that it asked is answered, or nobody reads the answers."""
         threading.Thread(target=self._read, args=[source], name="reader", daemon=True).start()
         try:
-            self._harness.open_sessions.recover()
+            self._harness._sessions.recover()
             self._dispatch()
             self._end_input()
             while not self._budget.wait_until_empty(_TICK) and not self._outlet.is_broken():
@@ -181,7 +182,7 @@ class Server:
 
     def _forward(self, job: _Job, event: RunEvent) -> None:
         if event.type == "run.started" and (job.interrupted or self._stopped):
-            self._harness.open_sessions.interrupt(event.session_id)
+            self._harness._sessions.interrupt(event.session_id)
         self._outlet.send({"v": 1, "event": msgspec.to_builtins(event) | {"requestId": job.request.id}})
         if event.type == "question.asked" and self._ended:
             self._dismiss(event.data["id"])
@@ -189,24 +190,24 @@ class Server:
     def _report(self, job: _Job, type: str, **data: str) -> None:
         self._outlet.send({"v": 1, "event": {"type": type, "requestId": job.request.id, "data": data}})
 
-    def _interrupt_of(self, session_id: str) -> Interrupt | None:
-        run = self._harness.open_sessions.running(session_id)
-        return run.occasion.interrupt if run else None
+    def _interrupt_of(self, session_id: str) -> CancelToken | None:
+        run = self._harness._container.get(RunningTurns).in_session(session_id)
+        return run.context.cancel if run else None
 
     def _end_input(self) -> None:
         """Nobody can answer a question now."""
         self._ended = True
-        for question in self._harness.core.questions.waiting():
+        for question in self._harness.questions.list():
             self._dismiss(question.id)
 
     def _dismiss(self, id: str) -> None:
         with suppress(NotFound):
-            self._harness.core.questions.answer(id, None)
+            self._harness.questions.answer(id, None)
 
     def _stop(self) -> None:
         self._stopped = True
         self._calls.end()
         self._end_input()
-        self._harness.open_sessions.close()
+        self._harness._sessions.close()
         self._budget.wait_until_empty(_GRACE)
         self._outlet.flush()

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from harness_core.store.roots import Roots
+from harness_core.storage.roots import Roots
 
 _Signature = tuple[int, int, int] | None
 

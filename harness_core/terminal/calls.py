@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rich.console import Group, RenderableType
 
 from harness_core.display.safe import one_line, spelt
-from harness_core.store.text import as_text
+from harness_core.storage.text import as_text
 from harness_core.terminal.painter import Hanging, text
 
 _RESULT_LINES, _DIFF_LINES, _LONGEST_LINE = 4, 16, 300

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness_core.agent.request import in_project
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
-from harness_core.sessions.record import RunEvent, RunResult
-from harness_core.sessions.request import in_project
-from harness_core.store.names import new_id
+from harness_core.run_events import RunEvent, RunResult
+from harness_core.storage.names import new_id
 from harness_core.terminal.dialogs import Field, Menu, Option, Picked
 from harness_core.terminal.follower import Follower
 from harness_core.terminal.page import Page
@@ -35,7 +35,7 @@ class Chat:
         self._follower = Follower(harness, screen, self.page)
         self._interrupted = threading.Event()
         options["session_id"] = options["session_id"] or new_id()
-        screen.on_interrupt = self._interrupt
+        screen.on_interrupt = self._cancel
 
     @property
     def session_id(self) -> str:
@@ -124,10 +124,10 @@ class Chat:
             if event.data["model"] != self.status.model:
                 self.use_model(event.data["model"])
             if self._interrupted.is_set() or self.screen.messages.is_closed:  # before there was a turn to interrupt
-                self._interrupt()
+                self._cancel()
         self._follower(event)
 
-    def _interrupt(self) -> None:
+    def _cancel(self) -> None:
         self._interrupted.set()
         self.status.activity = "Interrupting"
         self.in_background(partial(self.harness.sessions.interrupt, self.session_id))  # it waits for what it ends

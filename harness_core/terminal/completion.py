@@ -55,7 +55,7 @@ def _rank(path: str, typed: str) -> tuple[bool, bool, bool, int, str]:
 def _project_files() -> list[str]:
     from pathlib import Path
 
-    from harness_core.store.walk import repository_of, walk
+    from harness_core.storage.walk import repository_of, walk
 
     top = repository_of(cwd := Path.cwd())
     entries = walk(str(cwd), lambda entry: False if entry.name == ".git" else None, str(top) if top else None)

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from shlex import quote
 
+from harness_core.agent.slash_commands import is_path, split_command
 from harness_core.errors import HarnessError, NotFound, Stopped, nearest
-from harness_core.sessions.commands import is_path, split_command
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands import COMMANDS, Command, looks, models, plugins, sessions
 from harness_core.terminal.messages import Closed

@@ -19,7 +19,7 @@ from hookspecs import Question
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
-    from harness_core.sessions.record import RunEvent
+    from harness_core.run_events import RunEvent
 
 _LEVELS = {"warning": "warning", "error": "error"}
 _THOUGHT = 40

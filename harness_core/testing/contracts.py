@@ -10,7 +10,7 @@ import pytest
 
 from harness_core.ports.conversations import Checkpoint, ConversationStore
 from harness_core.ports.transcripts import Part, PartUpdate, TranscriptStore
-from harness_core.store.names import new_id
+from harness_core.storage.names import new_id
 from hookspecs import AssistantMessage, Image, Message, Reasoning, ToolCall, ToolMessage, UserMessage
 from hookspecs.messages import TurnMark
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from harness_core.api.harness import Harness
 from harness_core.api.plugin_views import PluginView
+from harness_core.plugins.health import Health
 from harness_core.ports.presets import PRESETS
-from harness_core.sessions.record import RunEvent, RunResult
+from harness_core.run_events import RunEvent, RunResult
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, Step
 from hookspecs import ToolCall
@@ -28,7 +29,7 @@ class Kit:
         """The working folder."""
         self.work.mkdir()
         self.harness = Harness()
-        self.data, self.state = self.harness.core.roots
+        self.data, self.state = self.harness.roots
         self.events: list[RunEvent] = []
         self._loaded: list[str] = []
 
@@ -109,5 +110,5 @@ class Kit:
     def _print_logs(self) -> None:
         """pytest shows this for a test that failed. A hook's traceback would otherwise stay in its worker."""
         for id in self._loaded:
-            report = self.harness.core.host.health.report(id)
+            report = self.harness._container.get(Health).report(id)
             print(*filter(None, (report.log, report.last_error, report.traceback)), sep="\n")

@@ -11,7 +11,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from harness_core.errors import HarnessError
-from harness_core.store.names import new_id
+from harness_core.storage.names import new_id
 
 
 def programs() -> Path | None:

@@ -21,7 +21,7 @@ Kind = Literal["hook", "tool", "check", "command", "section", "model", "describe
 Function = Callable[..., Any]
 
 
-class Loaded:
+class PluginCode:
     def __init__(self, objects: Iterable[object], ctx: Context, awaiter: Awaiter, *, in_process: bool) -> None:
         self._supplied = ("ctx", "host") if in_process else ("ctx",)
         self._awaiter = awaiter

@@ -16,7 +16,7 @@ from harness_core.worker.confine import refusals
 from harness_core.worker.confine.entering import enter
 from harness_core.worker.contract import ContractError
 from harness_core.worker.importing import import_entries
-from harness_core.worker.loaded import Loaded
+from harness_core.worker.loaded import PluginCode
 from hookspecs import Context, ModelError, ToolError
 from hookspecs.context import Facts
 
@@ -50,7 +50,7 @@ class Worker:
         os.chdir(self._load.cwd)
         enter(self._load.sandbox, self._warden)
         refusals.announce_early(self._load.sandbox)
-        self._plugin = Loaded(import_entries(self._load), self._context(Facts()), Awaiter(), in_process=False)
+        self._plugin = PluginCode(import_entries(self._load), self._context(Facts()), Awaiter(), in_process=False)
         return self._plugin.registration
 
     def _serve(self, call: wire.Call) -> None:

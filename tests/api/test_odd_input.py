@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness_core.errors import HarnessError, UsageError
-from harness_core.store.nesting import MAX_DEPTH
+from harness_core.storage.text import MAX_DEPTH
 from harness_core.testing.script import call
 from support import HARNESS
 

@@ -7,7 +7,7 @@ import pytest
 from app_calls import ANY, app_call
 
 from harness_core import Caller, Scope
-from harness_core.plugins.description import Permissions
+from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 from hookspecs import Deny, hookimpl
 from support import eventually, is_alive

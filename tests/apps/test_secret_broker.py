@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from harness_core import Caller, Scope
 from harness_core.errors import HarnessError, UsageError
-from harness_core.ports.redaction import Redactor
+from harness_core.redaction import Redactor
 from harness_core.testing.script import call
 from hookspecs import hookimpl
 
@@ -93,7 +93,7 @@ def test_each_ending_revokes_that_sessions_token_and_no_other(home, vault, endin
         home.run("Done.", session_id="a")
     [first] = vault.tokens
     if ending == "eviction":
-        monkeypatch.setattr("harness_core.sessions.sessions.MAX_IDLE", 1)
+        monkeypatch.setattr("harness_core.agent.sessions.MAX_IDLE", 1)
     assert home.result_of(bash("echo $DEPLOY,$UNASKED"), session_id="b", **BASH) == "[redacted DEPLOY],\n"
     if ending != "eviction":
         (sessions.forget if ending == "forget" else sessions.end)("a")

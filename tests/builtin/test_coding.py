@@ -2,6 +2,7 @@ import os
 import re
 
 import hookspecs
+from harness_core.ports.secrets import SecretStore
 from harness_core.testing.script import call
 
 
@@ -82,7 +83,7 @@ def test_no_file_tool_changes_the_harness(home, use):
 
 
 def test_no_file_tool_reaches_the_secrets(home, use):
-    home.harness.core.ports.secrets.set("a/key", "hunter2")
+    home.part(SecretStore).set("a/key", "hunter2")
     (home.work / "soft").symlink_to(home.state / "secrets")
     (home.work / "hard").hardlink_to(home.state / "secrets")
     told = [use("read", path=path) for path in ("soft", "hard", "/proc/self/environ")]
@@ -90,4 +91,4 @@ def test_no_file_tool_reaches_the_secrets(home, use):
     assert "hunter2" not in str(told)
     assert "private to the harness" in told[2]
     use("write", path="hard", content="{}")
-    assert home.harness.core.ports.secrets.get("a/key") == "hunter2"
+    assert home.part(SecretStore).get("a/key") == "hunter2"

@@ -35,7 +35,7 @@ def test_a_harness_with_no_arguments_runs_a_turn(home, monkeypatch):
         monkeypatch.setenv(name, str(home.folder / name))
     with Harness() as harness:
         assert harness.sessions.run("go").answer == "Done."
-        assert all(root.is_relative_to(home.folder) for root in harness.core.roots)
+        assert all(root.is_relative_to(home.folder) for root in harness.roots)
 
 
 def test_the_exports_load_and_are_the_ones_that_type_checkers_see():

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness_core import Attachment, AttachmentRules
-from harness_core.host.web import addresses
-from harness_core.sessions.attachments import safe_name, safe_type
+from harness_core import Attachment, AttachmentRules, http
+from harness_core.features.attachments.delivery import safe_name, safe_type
+from harness_core.ports.secrets import SecretStore
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
 
@@ -82,7 +82,7 @@ def test_json_attachments_reach_a_scratch_workspace(home):
 
 def test_each_failure_fails_only_that_file(home, site):
     home.reopen(attachments=AttachmentRules(max_bytes=1000, seconds=2))
-    home.harness.core.ports.secrets.set("a/b", "c")
+    home.part(SecretStore).set("a/b", "c")
     (home.work / "large").write_bytes(bytes(1001))
     urls = [f"{site.url}/{name}" for name in ("bomb", "short", "slow", "gone", "elsewhere", "here")]
     others = ["large", home.state / "secrets", home.folder, "file:///passwd", Attachment(name="nothing")]
@@ -105,8 +105,8 @@ def test_rules_keep_strangers_from_local_files_and_servers(home, site):
 
 
 def test_link_local_addresses_are_not_local_ones():
-    assert all(map(addresses.is_local, ["127.0.0.1", "::1", "10.1.2.3", "::ffff:192.168.0.2"]))
-    assert not any(map(addresses.is_local, ["169.254.1.1", "::ffff:169.254.1.1", "fe80::1", "0.0.0.0"]))
+    assert all(map(http.is_local, ["127.0.0.1", "::1", "10.1.2.3", "::ffff:192.168.0.2"]))
+    assert not any(map(http.is_local, ["169.254.1.1", "::ffff:169.254.1.1", "fe80::1", "0.0.0.0"]))
 
 
 def test_a_linked_attachments_folder_is_not_followed(home):

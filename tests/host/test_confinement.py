@@ -12,9 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.errors import Refused
-from harness_core.host.sandbox import gaps, places
-from harness_core.host.sandbox.confinement import confined_command
-from harness_core.plugins.description import Permissions
+from harness_core.host.confinement import confined_command
+from harness_core.plugins.plugin import Permissions
+from harness_core.plugins.registry import PluginRegistry
+from harness_core.ports.secrets import SecretStore
+from harness_core.sandbox import gaps, places
 from harness_core.testing.script import call
 from harness_core.worker.confine import landlock
 from harness_core.worker.confine.sandbox import Sandbox
@@ -269,7 +271,7 @@ def test_model(home, probe):
 def test_no_grant_reaches_the_roots_or_another_plugins_data(home, probe, marker):
     other = Path(home.plugin("other", "").data_dir, "kept")
     other.write_text("theirs")
-    home.harness.core.ports.secrets.set("a/key", "hunter2")
+    home.part(SecretStore).set("a/key", "hunter2")
     (home.folder / "link").symlink_to(home.state)
     attempt = probe(f'workspace = "write"\nread = ["{home.state}"]\nwrite = ["{home.folder}", "{home.folder}/link"]')
     assert attempt(f"Path('{marker}').write_text('new')", cwd=home.folder) == "ok 3"
@@ -306,7 +308,7 @@ def test_the_working_folder_is_never_imported_from(home, probe):
 
 def test_a_plugins_program_is_confined_and_leaves_nothing_behind(home, probe, marker):
     probe()
-    shelf = home.harness.core.host.shelf
+    shelf = home.part(PluginRegistry)
     script = f'cat {marker} 2>&1; echo "$ADDED$OPENAI_API_KEY"; setsid sleep 300 >/dev/null & echo $!; read line'
     argv, env = confined_command(shelf, shelf.catalog.get("p"), ["sh", "-c", script], {"ADDED": "yes"}, home.work)
     with subprocess.Popen(argv, env=env, stdin=-1, stdout=-1, text=True) as keeper:
@@ -321,7 +323,7 @@ def test_a_plugins_program_is_confined_and_leaves_nothing_behind(home, probe, ma
 def test_a_plugins_program_has_the_network_only_with_the_permission(home, probe, marker, network, monkeypatch):
     monkeypatch.setenv("PATH", os.defpath)  # so that the harness's own libraries are not among what it may read
     probe(f"network = {str(network).lower()}")
-    shelf = home.harness.core.host.shelf
+    shelf = home.part(PluginRegistry)
     with socket.create_server(("127.0.0.1", 0)) as server:
         script = f"chmod 777 {marker}; echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
         argv, env = confined_command(shelf, shelf.catalog.get("p"), ["bash", "-c", script], {}, home.work)

@@ -11,9 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from harness_core.errors import Stopped
+from harness_core.host.events.events import EventBus
 from harness_core.host.events.outbox import Queue
 from harness_core.plugins.pauses import MAX_FAILURES
-from harness_core.store.names import new_id, now
+from harness_core.storage.names import new_id, now
 from harness_core.testing.script import call
 from hookspecs import Caller, MemorySaved, hookimpl
 from support import eventually
@@ -44,7 +45,7 @@ def lines(folder):
 def save(home, *texts):
     for text in texts:
         home.harness.memory.save(text)
-    assert home.harness.core.events.wait()
+    assert home.part(EventBus).wait()
 
 
 def test_with_nobody_listening_nothing_is_stored(home):
@@ -136,7 +137,7 @@ def test_the_switch_and_trust_are_checked_before_each_delivery(home, stop):
 def test_a_write_that_raises_is_announced_only_if_it_happened(home, written):
     folder, witness = listener(home), home.work / "witness"
     event = MemorySaved(new_id(), now(), Caller(), "one")
-    with pytest.raises(OSError), home.harness.core.events.announcing(event, witness=witness, mark="done"):
+    with pytest.raises(OSError), home.part(EventBus).announcing(event, witness=witness, mark="done"):
         witness.write_text("done" if written else "half")
         raise OSError
     home.harness.close()
@@ -146,9 +147,11 @@ def test_a_write_that_raises_is_announced_only_if_it_happened(home, written):
 DIES_IN_A_WRITE = """
 import os, pathlib, sys
 from harness_core import Harness
+from harness_core.host.events.events import EventBus
 from hookspecs import Caller, MemorySaved
 witness = pathlib.Path("witness")
-with Harness().core.events.announcing(MemorySaved("id", "at", Caller(), sys.argv[1]), witness=witness, mark="done"):
+bus = Harness()._container.get(EventBus)
+with bus.announcing(MemorySaved("id", "at", Caller(), sys.argv[1]), witness=witness, mark="done"):
     witness.write_text(sys.argv[1])
     os._exit(9)
 """
@@ -193,12 +196,13 @@ def test_two_hosts_deliver_each_event_once_and_in_order(home):
 WRITER = """
 import itertools, sys
 from harness_core import Harness
+from harness_core.host.events.events import EventBus
 with Harness() as harness:
     for n in itertools.count():
         harness.memory.save(f"round {sys.argv[1]} fact {n}")
         print(flush=True)
         if n % 4 == 3:
-            harness.core.events.wait()
+            harness._container.get(EventBus).wait()
 """
 
 
@@ -245,6 +249,6 @@ def test_a_plugin_that_keeps_failing_to_load_is_no_longer_started(home):
     starts = Path(home.plugin("p", code).data_dir, "starts")
     for _ in range(MAX_FAILURES + 1):
         home.run("Done.")
-        home.harness.core.events.wait()
+        home.part(EventBus).wait()
     assert len(starts.read_text()) in (MAX_FAILURES, MAX_FAILURES + 1)
     assert "paused: load failed" in home.harness.plugins.show("p").obstacle.reason

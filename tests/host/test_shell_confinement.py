@@ -10,7 +10,8 @@ import threading
 import pytest
 
 import hookspecs
-from harness_core.host.sandbox import gaps, interpreter, shell_confinement
+from harness_core.ports.secrets import SecretStore
+from harness_core.sandbox import gaps, interpreter, shell_confinement
 from harness_core.testing.script import call
 from support import HARNESS, eventually, is_alive
 
@@ -64,7 +65,7 @@ def test_a_command_reads_no_secret_and_no_other_agents_runs(home, bash, monkeypa
     monkeypatch.setenv("COPY", "Bearer test-key-0123456789")
     monkeypatch.setenv("GROQ_API_KEY", "test-key-other")
     monkeypatch.setenv("ORDINARY", "kept")
-    home.harness.core.ports.secrets.set("a/key", "test-key-stored")
+    home.part(SecretStore).set("a/key", "test-key-stored")
     home.run("Done.", prompt="test-key-said", caller=hookspecs.Caller(agent_id="other"))
     with subprocess.Popen(["sleep", "300"]) as holder:
         places = f"/proc/{holder.pid}/environ /proc/$PPID/environ /proc/{holder.pid}/root{home.state}/secrets"
@@ -168,7 +169,7 @@ def test_plugins_and_commands_still_run_where_the_system_is_not_linux(home, monk
         return [*command[:at], "-c", pretend, *command[at:]]
 
     monkeypatch.setattr(interpreter, "clean_python", clean_python)
-    monkeypatch.setattr("harness_core.host.workers.forker.clean_python", clean_python)
+    monkeypatch.setattr("harness_core.host.fork_server.clean_python", clean_python)
     monkeypatch.setattr(shell_confinement, "bubblewrap", lambda: None)
     home.plugin("p", f"@hookimpl\ndef tool_gate(): open('{home.work}/unconfined', 'w').close()")
     job = "sh -c 'echo $$ > pid; exec sleep 300' >/dev/null 2>&1 & until [ -s pid ]; do sleep .02; done; ls"

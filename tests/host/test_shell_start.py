@@ -3,7 +3,7 @@
 import subprocess
 import time
 
-from harness_core.host.sandbox.shell import ShellProcess
+from harness_core.host.shell import ShellProcess
 from harness_core.testing.script import call
 from support import eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
 from harness_core.errors import HarnessError
-from harness_core.parts.memory import consolidation
+from harness_core.features.memory import consolidation
 from harness_core.testing.script import call
 from hookspecs import Caller
 from support import eventually

@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
+from harness_core.agent.catalog import SessionCatalog
 from harness_core.errors import NotFound
+from harness_core.host.events.events import EventBus
 from harness_core.testing.script import call
 
 SAID = "My locker code is zanzibar77, and my rival is quetzal."
@@ -35,8 +37,8 @@ def test_a_forgotten_session_leaves_nothing_and_takes_no_other(home):
     (home.work / "long").write_text("zanzibar77\n" * 50_000)
     proposal = call("memory_save", text="Rival zanzibar77 has 12 cats.", quote=SAID)
     run = home.run(proposal, call("bash", command="cat long"), SAID, prompt=SAID, session_id="A/b", allow=["bash"])
-    assert home.harness.inbox.list() and search(home)[0] and home.harness.core.events.wait()
-    (home.harness.core.catalog.folder("A/b") / ".0123456789abcdef.tmp").write_text(SAID)
+    assert home.harness.inbox.list() and search(home)[0] and home.part(EventBus).wait()
+    (home.part(SessionCatalog).folder("A/b") / ".0123456789abcdef.tmp").write_text(SAID)
     shutil.copy(home.data / "index.sqlite", home.data / "index.sync-conflict-20240101-120000-ABCDEFG.sqlite")
     assert home.json("sessions", "forget", "A/b") == {"runs": [run.run_id], "pages": []}
     home.reopen()

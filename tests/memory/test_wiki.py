@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from harness_core import Harness
 from harness_core.errors import Conflict, NotFound, Refused, StorageError, UsageError
-from harness_core.parts.wiki import store
-from harness_core.parts.wiki.paths import page_path
+from harness_core.features.wiki import store
+from harness_core.features.wiki.paths import page_path
 
 
 def paths(hits):

@@ -21,7 +21,7 @@ def faults(home, monkeypatch):
         for preset in (PRESETS["anthropic"], PRESETS["openai"]):
             monkeypatch.setenv(preset.url_variable, server.url)
             monkeypatch.setenv(preset.key_variable, KEY)
-        monkeypatch.setattr("harness_core.accounts.model._FIRST_WAIT", 0.01)
+        monkeypatch.setattr("harness_core.models.model._FIRST_WAIT", 0.01)
         yield server
 
 

@@ -8,6 +8,7 @@ from keyring.backend import KeyringBackend
 
 from fault_server import KEY, status, stream
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
+from harness_core.ports.conversations import ConversationStore
 from wire_formats import Said
 
 DONE = Said("Done.")
@@ -165,7 +166,7 @@ def test_a_handle_is_used_only_by_its_owner_under_the_same_permissions(home, fau
     assert handles(status(404, "Previous response not found"), Said("C", id="r4")) == ["r3", None]
     assert handles(Said("D", id="r5"), allow=["bash"]) == [None]
     assert handles(Said("E", id="r6"), allow=["bash"], account_id="second") == [None]
-    store = home.harness.core.ports.conversations
+    store = home.part(ConversationStore)
     store.set_checkpoint("s", store.get_checkpoint("s").replace(owner=None))
     assert handles(Said("F", id="r7"), allow=["bash"]) == [None]
     home.harness.accounts.sign_in("second", "another-organisation")

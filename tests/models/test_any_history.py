@@ -7,6 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fault_server import status
+from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.presets import PRESETS
 from hookspecs import Image, ToolResult, hookimpl
 from strict_services import SERVICES
@@ -111,7 +112,7 @@ def test_no_service_refuses_any_history(home, strict):
                 servers[name].run(*acts, session_id=session_id, **options)
         messages = home.harness.sessions.get(session_id).messages
         for name, server in servers.items():
-            home.harness.core.ports.conversations.replace(session_id, messages)
+            home.part(ConversationStore).replace(session_id, messages)
             run = server.run(Said("Done."), session_id=session_id)
             assert (name, server.refusals, run.answer) == (name, [], "Done.")
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fault_server import status, stream
-from harness_core.host.interrupt import Interrupt
+from harness_core.cancel import CancelToken
 from plugins_builtin.models import failures
 from wire_formats import Said
 
@@ -101,7 +101,7 @@ def test_a_rejected_key_is_recognised_without_a_401(body):
 )
 def test_a_wait_in_the_body_or_the_stream_is_kept(play, monkeypatch, body, seconds):
     waits = []
-    monkeypatch.setattr(Interrupt, "sleep", lambda _, seconds: waits.append(seconds))
+    monkeypatch.setattr(CancelToken, "sleep", lambda _, seconds: waits.append(seconds))
     event = body[0] if isinstance(body, list) else body
     assert play(status(429, body), stream([event]), DONE).answer == "Done."
     assert waits == [seconds, seconds]

@@ -8,7 +8,8 @@ from email.utils import formatdate
 import pytest
 
 from fault_server import KEY, silence, status, stream
-from harness_core.host.interrupt import Interrupt
+from harness_core.cancel import CancelToken
+from harness_core.ports.transcripts import TranscriptStore
 from support import eventually
 from wire_formats import Said
 
@@ -39,7 +40,7 @@ def test_parallel_calls_usage_and_one_connection(home, faults, play):
 )
 def test_a_429_waits_as_long_as_the_server_asks(play, monkeypatch, headers, seconds):
     waits = []
-    monkeypatch.setattr(Interrupt, "sleep", lambda _, seconds: waits.append(seconds))
+    monkeypatch.setattr(CancelToken, "sleep", lambda _, seconds: waits.append(seconds))
     assert play(status(429, **headers()), DONE).answer == "Done."
     assert waits == [pytest.approx(seconds, rel=0.3)]
 
@@ -72,7 +73,7 @@ def test_a_broken_stream_is_retried_and_its_text_is_kept_once(home, faults, play
         elif event.type == "model.retry" and event.data["discard"]:
             shown = ""
     assert shown == "Second try."
-    assert [part.content for part in home.harness.core.ports.transcripts.get_parts("s")] == ["go", "Second try."]
+    assert [part.content for part in home.part(TranscriptStore).get_parts("s")] == ["go", "Second try."]
     assert "FIRST" not in faults.seen[-1].text + str(home.harness.sessions.get("s").messages)
 
 

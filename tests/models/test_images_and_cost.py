@@ -7,8 +7,8 @@ from genai_prices import calc_price
 from genai_prices.data import providers
 
 from fault_server import status
-from harness_core.accounts.prices import Prices
 from harness_core.errors import UsageError
+from harness_core.models.facts import Prices
 from harness_core.ports.presets import PRESETS
 from hookspecs import Image, ToolResult, Usage
 from wire_formats import Said

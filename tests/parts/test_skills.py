@@ -6,7 +6,7 @@ import pytest
 
 from harness_core import Caller, Harness, Launch, Scope, ToolGroup
 from harness_core.errors import Conflict, NotFound, Refused, UsageError
-from harness_core.store import frontmatter
+from harness_core.storage import frontmatter
 from harness_core.testing.script import call
 from prompts import everything, notices, system, updates, write
 

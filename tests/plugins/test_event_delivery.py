@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from harness_core.host.events.events import EventBus
+
 LISTENER = """
 @hookimpl
 def wiki_page_saved(event, ctx):
@@ -28,7 +30,7 @@ def test_a_lock_files_word_ends_with_its_turn(home, stop):
     plugin, plugins = home.plugin("p", FAILING), home.harness.plugins
     plugins.lock()
     home.run(locked="harness.lock")
-    home.harness.core.events.wait()
+    home.part(EventBus).wait()
     getattr(plugins, stop)("p")
     plugins.retry("p")
     assert heard(plugin) == ["run"]

@@ -7,8 +7,8 @@ import pytest
 from packages import GUARD, needing, tool
 
 from harness_core.errors import HarnessError, Stopped
-from harness_core.host.sandbox.gaps import plugin_gaps
 from harness_core.plugins.attachments import Scope
+from harness_core.sandbox.gaps import plugin_gaps
 from harness_core.testing.script import call
 from support import PRELUDE, eventually
 

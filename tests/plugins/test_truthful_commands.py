@@ -2,7 +2,7 @@ import pytest
 from bundles import claude
 
 from harness_core.errors import NotFound, Refused
-from harness_core.plugins.description import Permissions
+from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 
 READER = """

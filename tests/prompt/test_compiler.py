@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core import Caller, Launch, Reference, Scope, Section, ToolGroup
+from harness_core.agent.prompt.sections import fit
 from harness_core.errors import UsageError
-from harness_core.prompt.sections import fit
-from harness_core.store.tokens import tokens
+from harness_core.models.tokens import tokens
+from harness_core.ports.conversations import ConversationStore
+from harness_core.ports.secrets import SecretStore
 from harness_core.testing.script import call
 from hookspecs import ModelError, hookimpl
 from prompts import everything, notices, system, updates, write
@@ -113,7 +115,7 @@ def test_an_update_outlives_compaction(home):
         home.run(session_id="s", prompt="words " * 2000)
     home.server.script.play("A summary.")
     home.harness.sessions.compact("s")
-    stored = home.harness.core.ports.conversations.get("s")
+    stored = home.part(ConversationStore).get("s")
     assert not any("glad" in item.message.text for item in stored)
     home.run(session_id="s")
     assert "calm" in system(home)
@@ -243,7 +245,7 @@ def test_a_cloned_repository_cannot_link_other_files_into_the_prompt(home, targe
 
 
 def test_the_harness_keeps_its_secrets_when_they_lie_inside_the_working_folder(home):
-    home.harness.core.ports.secrets.set("a/b", "hidden-text")
+    home.part(SecretStore).set("a/b", "hidden-text")
     (home.folder / "AGENTS.md").symlink_to(home.state / "secrets")
     os.link(home.state / "secrets", home.folder / "SYSTEM.md")
     write(home.data, {"registry/rules/.keep": ""})

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness_core.agent.prompt.template import expand
 from harness_core.errors import UsageError
-from harness_core.plugins.description import Dialect
-from harness_core.prompt.template import expand
+from harness_core.plugins.plugin import Dialect
 
 FROM_ZERO = Dialect(0, {"ROOT": "root"})
 

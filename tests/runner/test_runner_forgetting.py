@@ -12,7 +12,7 @@ def rows_with(fleet, word):
 
 def files_with(runner, word):
     try:
-        paths = [path for root in runner.harness.core.roots for path in root.rglob("*") if path.is_file()]
+        paths = [path for root in runner.harness.roots for path in root.rglob("*") if path.is_file()]
         return [path for path in paths if word.encode() in path.read_bytes()]
     except FileNotFoundError as error:
         return [error.filename]

@@ -21,7 +21,7 @@ def test_the_model_is_told_of_files_that_stayed_on_another_runner(fleet, shared)
 
 
 def test_a_submitter_sends_none_of_the_harnesss_own_files(home, url):
-    (secrets := home.harness.core.roots.state / "secrets").write_text("{}")
+    (secrets := home.harness.roots.state / "secrets").write_text("{}")
     with Client(url) as client:
         for path in (secrets, f"/proc/{os.getpid()}/environ"):
             with pytest.raises(StorageError, match="private to the harness"):

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness_core.agent.compaction import cut_point
 from harness_core.errors import Refused
-from harness_core.sessions.compaction import cut_point
-from harness_core.store.tokens import tokens_in
+from harness_core.models.tokens import tokens_in
+from harness_core.ports.conversations import ConversationStore
 from hookspecs import (
     AssistantMessage,
     Caller,
@@ -86,7 +87,7 @@ def test_one_result_larger_than_the_window_is_shortened(home):
 
 def test_a_history_of_many_windows_is_read_in_pieces(home):
     old = [message for n in range(100) for message in (UserMessage(f"<{n}>" + "é" * 1000), AssistantMessage("ok"))]
-    home.harness.core.ports.conversations.append("s", old)
+    home.part(ConversationStore).append("s", old)
     model = Small(home, tells=False)
     assert model.run().answer == "Done."
     read = "".join(request.messages[0].text for request in model.summaries)

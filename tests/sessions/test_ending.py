@@ -7,7 +7,7 @@ import pytest
 
 from harness_core import FileConversationStore
 from harness_core.errors import Conflict, NotFound, Refused, Stopped, StorageError
-from harness_core.store.files import locked
+from harness_core.storage.files import locked
 from harness_core.testing.script import call
 from hookspecs import hookimpl
 from support import eventually

@@ -144,7 +144,7 @@ def test_a_turn_goes_on_from_its_last_saved_step(home, stuck, elsewhere):
     assert [message["role"] for message in home.server.requests[-1]["messages"]].count("user") == 1
     assert "may or may not have run" in home.results()[-1]
     assert (home.work / "ran").read_text() == "1\n2\n"
-    seqs = [event["seq"] for event in lines(home.harness.core.roots.data / "runs/t1/events.jsonl")]
+    seqs = [event["seq"] for event in lines(home.harness.roots.data / "runs/t1/events.jsonl")]
     assert seqs == list(range(1, len(seqs) + 1))
     home.run(**turn | {"run_id": "t2"}, resume=True)
     with pytest.raises(Conflict, match="later"):

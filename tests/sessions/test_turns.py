@@ -2,11 +2,13 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
+from harness_core.agent.turn import RunningTurns
 from harness_core.errors import Conflict
+from harness_core.host.features import core_hookimpl
+from harness_core.ports.transcripts import TranscriptStore
 from harness_core.testing.script import call
 from hookspecs import hookimpl
 from support import eventually
@@ -73,7 +75,7 @@ def test_the_transcript_shows_the_turn_and_the_sink_hears_of_it(home):
     revs = []
     home.reopen(sink=type("Sink", (), {"transcript_changed": lambda _, session, rev: revs.append(rev)})())
     home.run(call("ls"), "All done now", session_id="s")
-    transcripts = home.harness.core.ports.transcripts
+    transcripts = home.part(TranscriptStore)
     parts = [(part.role, part.type, part.content) for part in transcripts.get_parts("s")]
     assert parts == [
         ("user", "text", "go"),
@@ -83,25 +85,24 @@ def test_the_transcript_shows_the_turn_and_the_sink_hears_of_it(home):
     eventually(lambda: revs[-1:] == [transcripts.get_max_rev("s")])
 
 
-def test_a_wrapper_and_a_tool_reach_the_current_run(home):
-    sessions, seen = home.harness.open_sessions, []
+def test_a_feature_wraps_a_turn_and_a_tool_finds_it(home):
+    seen = []
 
-    @contextmanager
-    def wrapper(run):
-        seen.append("before")
-        run.free_to_read.append(lambda path: path.endswith("outside"))
-        yield
-        seen.append("after")
+    class Wrapping:
+        @core_hookimpl(wrapper=True)
+        def run_turn(self, request):
+            seen.append(request.prompt.text)
+            result = yield
+            seen.append(result.status)
+            return result
 
     def whoami(ctx):
-        seen.append(sessions.run_of(ctx.run_id).id)
+        seen.append(home.part(RunningTurns).get(ctx.run_id).id)
 
-    (home.folder / "outside").write_text("out")
-    sessions.around.append(wrapper)
+    home.harness.add_feature(Wrapping)
     home.harness.sessions.provide(lambda session: [whoami])
-    run = home.run([call("whoami"), call("read", path="../outside")], "Done.")
-    assert seen == ["before", run.run_id, "after"]
-    assert not run.denied
+    run = home.run(call("whoami"), "Done.")
+    assert seen == ["go", run.run_id, "done"]
 
 
 @pytest.mark.parametrize("sent", [b"", b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"])

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness_core.errors import HarnessError, PluginError, StorageError
-from harness_core.store.toml import read_toml
+from harness_core.storage.text import read_toml
 from harness_core.testing.script import call
 
 GUARD = "@hookimpl\ndef tool_gate(call):\n    return Deny('No.') if call.args['path'] == 'guarded' else None"

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.errors import StorageError
-from harness_core.store import frontmatter
-from harness_core.store.frontmatter import parse
+from harness_core.storage import frontmatter
+from harness_core.storage.frontmatter import parse
 
 CLEAN = "---\nname: pdf\ndescription: >\n  Fill in\n  forms.\n---\nBody\n"
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_core.store.globs import IgnoreFile, spec_of
+from harness_core.storage.globs import IgnoreFile, spec_of
 
 # Not `[!a]`, which pathspec lets match a slash, and git does not.
 PIECES = ["a", "b", ".", "*", "*", "**", "/", "/", "?", "[ab]", "!", " ", "\\ ", "\\", "#", "*a*b*a*"]

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.errors import StorageError
-from harness_core.store.document import Document, Versioned
-from harness_core.store.files import is_settled
-from harness_core.store.journal import Journal
-from harness_core.store.names import file_name
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import is_settled
+from harness_core.storage.journal import Journal
+from harness_core.storage.names import file_name
 
 
 class Counter(Versioned):

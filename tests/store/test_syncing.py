@@ -10,7 +10,7 @@ import pytest
 
 from harness_core import Harness
 from harness_core.errors import StorageError
-from harness_core.store.files import locked
+from harness_core.storage.files import locked
 from harness_core.testing.script import call
 from support import HARNESS, eventually
 
@@ -70,7 +70,7 @@ def test_a_conflict_copy_is_no_fact(home, name):
 def test_history_that_arrives_before_its_page_logs_no_edit(home):
     ours, root = home.harness.wiki, home.data / "wiki"
     with Harness(home.folder / "far/data", home.folder / "far/state") as far:
-        theirs = far.core.roots.data / "wiki"
+        theirs = far.roots.data / "wiki"
         for text, shown in (("one", []), ("two", ["one"])):
             far.wiki.save("page.md", text)
             shutil.copytree(theirs / ".history", root / ".history", dirs_exist_ok=True)

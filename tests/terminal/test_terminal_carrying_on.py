@@ -17,7 +17,7 @@ def register_commands(register):
 
 
 def test_a_sessions_cost_is_kept_and_shown_on_resuming(home, start, monkeypatch):
-    from harness_core.accounts.model import Model
+    from harness_core.models.model import Model
 
     complete = Model.complete
     priced = Usage(requests=1, cost=0.125)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from harness_core.tools.rules import Rule, exactly, matches
-from harness_core.tools.subjects import Command
+from harness_core.agent.tools.rules import Rule, exactly, matches
+from harness_core.agent.tools.subjects import ShellCommand
 
 EXAMPLES = 20_000 if os.environ.get("HARNESS_SOAK") else 400
 ALLOWED = ["good add *", "echo *", "printf *", "test *", "cd *"]
@@ -97,20 +97,20 @@ def test_the_oracle_sees_what_runs(bash):
 @example("printf '-'v 'a[$(evil)]' x")
 @example("echo x # '\nevil '")
 def test_no_command_that_rules_approve_runs_a_program_outside_them(bash, command):
-    if Command(command).is_allowed_by(ALLOWED):
+    if ShellCommand(command).is_allowed_by(ALLOWED):
         assert bash(command) <= {"good add"}
 
 
 @pytest.mark.parametrize("start", ["good add", "echo", "printf -v", "test -v"])
 def test_no_single_trick_gets_past_the_rules(bash, start):
     for command in (f"{start} {trick} evil" for trick in (*WORDS, *TRICKS, *JOINTS)):
-        assert not Command(command).is_allowed_by(ALLOWED) or bash(command) <= {"good add"}, command
+        assert not ShellCommand(command).is_allowed_by(ALLOWED) or bash(command) <= {"good add"}, command
 
 
 @settings(max_examples=EXAMPLES)
 @given(commands)
 def test_a_denied_program_runs_only_in_a_command_that_is_denied_or_opaque(bash, command):
-    subject = Command(command)
+    subject = ShellCommand(command)
     if not subject.opaque and not subject.is_denied_by("evil *"):
         assert not any(line.startswith("evil") for line in bash(command))
 
@@ -126,12 +126,12 @@ def test_a_saved_rule_matches_its_own_text_alone(text, other):
     "command", ["good add", "good  add 'a b' *.py", "cd src && good add . | echo\necho done;", "printf '%s' a"]
 )
 def test_a_command_is_covered_when_every_part_is(command):
-    assert Command(command).is_allowed_by(ALLOWED)
-    assert not Command(f"{command.rstrip(';')}; good push").is_allowed_by(ALLOWED)
+    assert ShellCommand(command).is_allowed_by(ALLOWED)
+    assert not ShellCommand(f"{command.rstrip(';')}; good push").is_allowed_by(ALLOWED)
 
 
 def test_a_pattern_for_a_folder_of_programs_does_not_reach_out_of_it():
-    assert not Command("./scripts/../../evil").is_allowed_by(["./scripts/*"])
+    assert not ShellCommand("./scripts/../../evil").is_allowed_by(["./scripts/*"])
 
 
 @pytest.mark.parametrize(
@@ -142,9 +142,9 @@ def test_a_pattern_for_a_folder_of_programs_does_not_reach_out_of_it():
     ],
 )
 def test_a_deny_rule_sees_through_common_disguises(command):
-    assert Command(command).is_denied_by("rm *")
+    assert ShellCommand(command).is_denied_by("rm *")
 
 
 @pytest.mark.parametrize("command", ["git rm x", "echo 'a; rm x'", "rmdir x"])
 def test_a_deny_rule_leaves_other_programs_alone(command):
-    assert not Command(command).is_denied_by("rm *")
+    assert not ShellCommand(command).is_denied_by("rm *")

@@ -160,7 +160,7 @@ def test_settings_arrive_as_text_and_never_as_code(home):
 
 
 def test_a_hook_is_confined(home):
-    from harness_core.host.sandbox.gaps import plugin_gaps
+    from harness_core.sandbox.gaps import plugin_gaps
 
     if plugin_gaps():
         pytest.skip("this system cannot confine")

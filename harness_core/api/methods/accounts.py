@@ -4,13 +4,15 @@ import builtins
 import re
 from datetime import UTC, datetime
 
-from harness_core.accounts.ledger import AuditLine, State
-from harness_core.accounts.reach import ProviderAccess, reaching
-from harness_core.accounts.registry import BUILT_IN, AccountEntry, clean_key, clean_url
-from harness_core.api.table import Group, method
+from harness_core.api.table import method
 from harness_core.errors import Refused, UsageError
+from harness_core.host.plugin_host import PluginHost
+from harness_core.models.access import ProviderAccess, reaching
+from harness_core.models.accounts import BUILT_IN, AccountEntry, clean_key, clean_url
+from harness_core.models.ledger import AuditLine, State
+from harness_core.models.models import Models
 from harness_core.ports.presets import PRESETS
-from harness_core.store.names import new_id
+from harness_core.storage.names import new_id
 from hookspecs import Account, ModelError
 from hookspecs.frozen import Frozen
 
@@ -31,7 +33,11 @@ class AccountView(Frozen, frozen=True):
     limits: dict[str, str]
 
 
-class Methods(Group):
+class AccountsMethods:
+    def __init__(self, host: PluginHost, models: Models) -> None:
+        self._host = host
+        self._models = models
+
     @method
     def add(
         self,
@@ -48,10 +54,10 @@ class Methods(Group):
 
         New sessions are spread over a provider's `pooled` accounts. `store` lets the service keep conversations.
         """
-        models = self._core.models
-        with reaching(self._core.host, models) as reach:
-            active, info = reach.find(provider)
-            entry = _new_entry(info.name, active.plugin.id, name, clean_url(url), key := clean_key(key))
+        models = self._models
+        with reaching(self._host, models) as reach:
+            loaded, info = reach.find(provider)
+            entry = _new_entry(info.name, loaded.plugin.id, name, clean_url(url), key := clean_key(key))
             entry = entry.replace(pooled=pooled, store=store)
             error = _try_key(reach, entry, key) if check else None
         entry = models.registry.add(entry, key)
@@ -61,11 +67,11 @@ class Methods(Group):
     @method
     def sign_in(self, id: str, key: str, *, check: bool = True) -> AccountView:
         """Replace an account's key. `id` is its id or its name, here and below."""
-        models = self._core.models
+        models = self._models
         entry = models.registry.find(id)
         if not (cleaned := clean_key(key)):
             raise UsageError("The key is empty.")
-        with reaching(self._core.host, models) as reach:
+        with reaching(self._host, models) as reach:
             error = _try_key(reach, entry, cleaned) if check and not entry.is_default else None
         entry = models.registry.set_key(entry, cleaned)
         models.ledger.reset(entry)
@@ -75,7 +81,7 @@ class Methods(Group):
     @method
     def update(self, id: str, *, pooled: bool | None = None, store: bool | None = None) -> AccountView:
         """Put an account in its provider's pool or take it out; let its service keep conversations, or not."""
-        models = self._core.models
+        models = self._models
         choices = {name: value for name, value in (("pooled", pooled), ("store", store)) if value is not None}
         entry = models.registry.change(models.registry.find(id), **choices)
         models.ledger.note(entry, "changed", ", ".join(f"{name}={value}".lower() for name, value in choices.items()))
@@ -84,7 +90,7 @@ class Methods(Group):
     @method
     def remove(self, id: str) -> None:
         """Forget an account and its key. Its sessions wait until someone names another."""
-        models = self._core.models
+        models = self._models
         models.registry.remove(entry := models.registry.find(id))
         models.ledger.reset(entry)
         models.ledger.note(entry, "removed")
@@ -92,25 +98,25 @@ class Methods(Group):
     @method
     def check(self, id: str | None = None) -> builtins.list[AccountView]:
         """Try one account or all, by asking for the list of models, which costs nothing."""
-        models = self._core.models
-        with reaching(self._core.host, models) as reach:
+        models = self._models
+        with reaching(self._host, models) as reach:
             entries = [models.registry.find(id)] if id else models.registry.all()
             return [self._checked(entry, _try(reach, entry)) for entry in entries]
 
     @method
     def audit(self, id: str | None = None, limit: int = 100) -> builtins.list[AuditLine]:
         """The latest lines of the audit log, oldest first. They outlive their account."""
-        lines = self._core.models.ledger.audit.read()
+        lines = self._models.ledger.audit.read()
         lines = [line for line in lines if not id or id.casefold() in (line.account_id, line.account_name.casefold())]
         return lines[max(len(lines) - limit, 0) :]
 
     @method
     def list(self) -> builtins.list[AccountView]:
         """Every account, with its health as last seen."""
-        return [self._view(entry) for entry in self._core.models.registry.all()]
+        return [self._view(entry) for entry in self._models.registry.all()]
 
     def _checked(self, entry: AccountEntry, error: ModelError | None) -> AccountView:
-        ledger = self._core.models.ledger
+        ledger = self._models.ledger
         if error:
             ledger.failed(entry, error)
             return self._view(entry).replace(error=str(error))
@@ -119,7 +125,7 @@ class Methods(Group):
         return self._view(entry)
 
     def _view(self, entry: AccountEntry) -> AccountView:
-        models = self._core.models
+        models = self._models
         health = models.ledger.health(entry)
         resting = health.state != "rejected" and not health.is_usable
         return AccountView(

@@ -1,16 +1,21 @@
 """`approvals.…`: the rules that are saved on this device."""
 
-from harness_core.api.table import Group, method
+from harness_core.agent.tools.approvals import Approval, Approvals, RuleEffect
+from harness_core.agent.tools.rules import Rule, ToolName
+from harness_core.agent.tools.tool import tool_name
+from harness_core.api.table import method
 from harness_core.errors import NotFound
-from harness_core.tools.approvals import Approval, RuleEffect
-from harness_core.tools.rules import Rule, ToolName
-from harness_core.tools.toolbox import tool_name
+from harness_core.host.plugin_host import PluginHost
 from hookspecs import Caller
 
 _Approvals = list[Approval]
 
 
-class Methods(Group):
+class ApprovalsMethods:
+    def __init__(self, host: PluginHost, approvals: Approvals) -> None:
+        self._host = host
+        self._approvals = approvals
+
     @method
     def add(
         self,
@@ -31,12 +36,12 @@ class Methods(Group):
         owners = {tool.plugin for tool in tools if parsed.tool in (str(tool), tool.qualified)}
         plugin = owners.pop() if effect == "allow" and len(owners) == 1 else None
         scope = Caller(agent_id=agent_id, actor=actor, project_id=project_id)
-        return self._core.approvals.add(parsed, effect, scope, session_id, plugin)
+        return self._approvals.add(parsed, effect, scope, session_id, plugin)
 
     @method
     def remove(self, id: str) -> _Approvals:
         """Remove the rule with this id, or every rule with this text."""
-        approvals = self._core.approvals
+        approvals = self._approvals
         if removed := approvals.remove(lambda approval: id in (approval.id, approval.rule)):
             return removed
         raise NotFound.among("approval", id, (one.rule for one in approvals.all()), "Run: harness approvals list")
@@ -44,10 +49,10 @@ class Methods(Group):
     @method
     def list(self, session_id: str | None = None) -> _Approvals:
         """The standing rules, and those of one session if it is given."""
-        return [approval for approval in self._core.approvals.all() if approval.session_id in (None, session_id)]
+        return [approval for approval in self._approvals.all() if approval.session_id in (None, session_id)]
 
     def _tools(self) -> set[ToolName]:
         """The tools of the application's and third-party plugins, as far as is known without running a stranger."""
-        host = self._core.host
-        plugins = (plugin for plugin in host.shelf.catalog.discover().values() if plugin.origin != "builtin")
+        host = self._host
+        plugins = (plugin for plugin in host.registry.catalog.discover().values() if plugin.origin != "builtin")
         return {tool_name(plugin, info.name) for plugin in plugins for info in host.known_registration(plugin).tools}

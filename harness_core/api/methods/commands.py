@@ -4,12 +4,15 @@ import builtins
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness_core.api.previewing import Previewing
+from harness_core.agent.preview import Previews
+from harness_core.agent.slash_commands import CommandView, SlashCommands
 from harness_core.api.table import method
-from harness_core.sessions.commands import Commands, CommandView
 
 
-class Methods(Previewing):
+class CommandsMethods:
+    def __init__(self, previews: Previews) -> None:
+        self._previews = previews
+
     @method
     def list(
         self,
@@ -23,5 +26,5 @@ class Methods(Previewing):
 
         No third-party code runs, but for the folders in `plugins`, which are loaded as `sessions.run` loads them.
         """
-        preview = self._preview(cwd, agent_id, project_id, plugins)
-        return sorted(Commands(preview.roster, preview.library).views(), key=lambda view: view.name)
+        preview = self._previews.for_method(cwd, agent_id, project_id, plugins)
+        return sorted(SlashCommands(preview.active, preview.library).views(), key=lambda view: view.name)

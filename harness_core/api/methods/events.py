@@ -4,28 +4,34 @@ from typing import Any
 
 import msgspec
 
-from harness_core.api.table import Group, method
+from harness_core.api.table import method
 from harness_core.errors import NotFound, UsageError
-from harness_core.store.names import new_id, now
+from harness_core.host.events.events import EventBus
+from harness_core.host.plugin_host import PluginHost
+from harness_core.storage.names import new_id, now
 from hookspecs import ApplicationEvent, Caller
 
 MAX_PAYLOAD = 1 << 20
 
 
-class Methods(Group):
+class EventsMethods:
+    def __init__(self, host: PluginHost, bus: EventBus) -> None:
+        self._host = host
+        self._bus = bus
+
     @method
     def declare(self, names: list[str]) -> None:
         """Add event hooks to the contract on this device. A plugin hears "order.shipped" in `order_shipped(event)`."""
-        self._core.host.application_events.declare(names)
+        self._host.application_events.declare(names)
 
     @method
     def emit(self, name: str, payload: Any = None, *, caller: Caller | None = None) -> str:
         """Store an event for the plugins that listen, and give its id. No hook is waited for."""
-        declared = self._core.host.application_events
+        declared = self._host.application_events
         if (hook := name.replace(".", "_")) not in declared.hooks():
             raise NotFound.among("application event", hook, declared.hooks(), "Declare it first, with events.declare.")
         event = ApplicationEvent(new_id(), now(), caller or Caller(), name, _as_json(payload))
-        with self._core.events.announcing(event, witness=declared.document.path):
+        with self._bus.announcing(event, witness=declared.document.path):
             return event.id
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from harness_core.api import table
 from harness_core.api.checks import Check, run_checks
+from harness_core.api.container import Container
 from hookspecs.frozen import Frozen
 
 
@@ -14,11 +15,14 @@ class MethodInfo(Frozen, frozen=True):
     params: dict[str, Any]
 
 
-class Methods(table.Group):
+class HarnessMethods:
+    def __init__(self, container: Container) -> None:
+        self._container = container
+
     @table.method
     def doctor(self) -> list[Check]:
         """Check the set-up, and say what this system cannot confine."""
-        return list(run_checks(self._harness))
+        return list(run_checks(self._container))
 
     @table.method
     def methods(self) -> list[MethodInfo]:

@@ -4,12 +4,13 @@ import builtins
 from functools import cached_property
 from pathlib import Path
 
-from harness_core.api.table import Group, method
+from harness_core.api.table import method
 from harness_core.errors import PluginError
-from harness_core.plugins.description import fallback_id
+from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.registries.marketplaces import Marketplaces
 from harness_core.plugins.sources.job import job_in
-from harness_core.store.programs import without_credentials
+from harness_core.sandbox.process import without_credentials
+from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 
@@ -21,11 +22,14 @@ class MarketplaceView(Frozen, frozen=True):
     problems: tuple[str, ...] = ()
 
 
-class Methods(Group):
+class MarketplacesMethods:
+    def __init__(self, roots: Roots) -> None:
+        self._roots = roots
+
     @method
     def add(self, source: str | Path) -> MarketplaceView:
         """Add a folder, OWNER/NAME on GitHub, a git address or the URL of a marketplace.json. Nothing is installed."""
-        with job_in(self._core.roots, Path.cwd()) as job:
+        with job_in(self._roots, Path.cwd()) as job:
             return self._view(self._known.add(str(source), job))
 
     @method
@@ -36,18 +40,18 @@ class Methods(Group):
     @method
     def update(self, name: str) -> MarketplaceView:
         """Fetch a marketplace again. Installed plugins stay as they are until `plugins.update`."""
-        with job_in(self._core.roots, Path.cwd()) as job:
+        with job_in(self._roots, Path.cwd()) as job:
             return self._view(self._known.add(self._known.source(name).address, job, fallback_id(name)))
 
     @method
     def remove(self, name: str) -> None:
         """Forget a marketplace. What was installed from it stays."""
-        with job_in(self._core.roots, Path.cwd()) as job:
+        with job_in(self._roots, Path.cwd()) as job:
             self._known.remove(name, job)
 
     @cached_property
     def _known(self) -> Marketplaces:
-        return Marketplaces(self._core.roots)
+        return Marketplaces(self._roots)
 
     def _view(self, name: str) -> MarketplaceView:
         source = without_credentials(self._known.source(name).address)

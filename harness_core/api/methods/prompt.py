@@ -2,19 +2,24 @@
 
 from pathlib import Path
 
-from harness_core.api.previewing import Previewing
+from harness_core.agent.preview import Previews
+from harness_core.agent.prompt.profiles import Profile, Profiles, SectionChoice
+from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.prompt.system import ContextFile
+from harness_core.agent.request import caller_in, working_folder
 from harness_core.api.table import method
 from harness_core.errors import NotFound, UsageError
 from harness_core.plugins.attachments import EVERYWHERE, Scope
-from harness_core.prompt.context import ContextFile
-from harness_core.prompt.launch import Launch
-from harness_core.prompt.profiles import Profile, Profiles, SectionChoice
-from harness_core.sessions.request import caller_in, working_folder
-from harness_core.store.document import load
+from harness_core.storage.document import load
+from harness_core.storage.roots import Roots
 from hookspecs import Caller
 
 
-class Methods(Previewing):
+class PromptMethods:
+    def __init__(self, roots: Roots, previews: Previews) -> None:
+        self._roots = roots
+        self._previews = previews
+
     @method
     def preview(
         self,
@@ -25,12 +30,12 @@ class Methods(Previewing):
         launch: Launch | None = None,
     ) -> ContextFile:
         """What a new session would be told. No third-party code runs, so what it would compute is missing."""
-        return self._preview(cwd, agent_id, project_id).context(launch or Launch())
+        return self._previews.for_method(cwd, agent_id, project_id).prompt(launch or Launch())
 
     @method
     def sent(self, run_id: str) -> ContextFile:
         """What a run told the model: its `context.json`."""
-        if not (path := self._core.roots.run_folder(run_id) / "context.json").exists():
+        if not (path := self._roots.run_folder(run_id) / "context.json").exists():
             raise NotFound(f"There is no run {run_id!r} that got as far as the model.")
         return load(path, ContextFile)
 
@@ -40,7 +45,7 @@ class Methods(Previewing):
     ) -> Profile:
         """The caller's context profile: what is said of each section, over all of their scopes."""
         caller = caller_in(working_folder(cwd), agent_id, project_id)
-        return Profiles(self._core.roots.data).of(caller)
+        return Profiles(self._roots.data).of(caller)
 
     @method
     def set_section(
@@ -65,6 +70,6 @@ class Methods(Previewing):
         return self._say(id, scope, None)
 
     def _say(self, id: str, scope: Scope, choice: SectionChoice | None) -> Profile:
-        profiles = Profiles(self._core.roots.data)
+        profiles = Profiles(self._roots.data)
         profiles.say(id, scope, choice)
         return profiles.of(Caller(agent_id=scope.agent_id, project_id=scope.project_id))

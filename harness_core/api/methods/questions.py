@@ -2,17 +2,21 @@
 
 import builtins
 
-from harness_core.api.table import Group, method
+from harness_core.agent.questions import Questions
+from harness_core.api.table import method
 from hookspecs import Question
 
 
-class Methods(Group):
+class QuestionsMethods:
+    def __init__(self, questions: Questions) -> None:
+        self._questions = questions
+
     @method
     def answer(self, id: str, answer: str | None) -> None:
         """Answer a question, with one of its options if it has any. Null dismisses it."""
-        self._core.questions.answer(id, answer)
+        self._questions.answer(id, answer)
 
     @method
     def list(self, session_id: str | None = None) -> builtins.list[Question]:
         """The questions that are waiting."""
-        return [question for question in self._core.questions.waiting() if session_id in (None, question.session_id)]
+        return [question for question in self._questions.waiting() if session_id in (None, question.session_id)]

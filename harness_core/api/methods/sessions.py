@@ -4,21 +4,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness_core.api.table import Group, method
+from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView
+from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.request import TurnRequest, as_attachment, in_project, working_folder
+from harness_core.agent.sessions import Sessions
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.rules import Rule
+from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
+from harness_core.api.container import Container
+from harness_core.api.table import method
+from harness_core.cancel import CancelToken
 from harness_core.errors import NotFound, UsageError
-from harness_core.plugins.standing import Choice
+from harness_core.host.features import FeatureHooks
+from harness_core.plugins.eligibility import RunPlugins
+from harness_core.ports.apps import TaskScope
 from harness_core.ports.attachments import Attachment
-from harness_core.ports.bundle import TaskScope
-from harness_core.ports.workspaces import Workspace
-from harness_core.prompt.launch import Launch
-from harness_core.sessions.catalog import SessionFile, SessionView
-from harness_core.sessions.record import Listener, RunResult
-from harness_core.sessions.request import TurnRequest, as_attachment, in_project, working_folder
-from harness_core.sessions.sessions import ToolProvider
-from harness_core.store.files import locked_unless_busy
-from harness_core.store.names import new_id
-from harness_core.store.roots import given_path
-from harness_core.tools.rules import Rule
+from harness_core.ports.conversations import ConversationStore
+from harness_core.ports.directory import Names
+from harness_core.ports.workspaces import DefaultWorkspace, Workspace
+from harness_core.run_events import Listener, RunResult
+from harness_core.storage.names import new_id
+from harness_core.storage.roots import Roots, given_path
 from hookspecs import Caller, Image, Prompt
 
 if TYPE_CHECKING:
@@ -27,7 +33,31 @@ if TYPE_CHECKING:
 _Views = list[SessionView]
 
 
-class Methods(Group):
+class SessionsMethods:
+    def __init__(
+        self,
+        roots: Roots,
+        approvals: Approvals,
+        catalog: SessionCatalog,
+        names: Names,
+        conversations: ConversationStore,
+        sessions: Sessions,
+        features: FeatureHooks,
+        default_workspace: DefaultWorkspace,
+        application_tools: ApplicationTools,
+        container: Container,
+    ) -> None:
+        self._roots = roots
+        self._approvals = approvals
+        self._catalog = catalog
+        self._names = names
+        self._conversations = conversations
+        self._sessions = sessions
+        self._features = features
+        self._default_workspace = default_workspace
+        self._application_tools = application_tools
+        self._container = container
+
     @method
     def run(
         self,
@@ -56,6 +86,7 @@ class Methods(Group):
         run_id: str | None = None,
         resume: bool = False,
         on_event: Listener | None = None,
+        cancel: CancelToken | None = None,
     ) -> RunResult:
         """Run one turn, continuing the session or starting it.
 
@@ -89,18 +120,18 @@ class Methods(Group):
             interactive=interactive,
             unattended=unattended,
             timeout=timeout,
-            choice=Choice.of(plugins, locked, folder),
+            plugins=RunPlugins.of(plugins, locked, folder),
             task=task,
             launch=launch,
             run_id=run_id,
             resume=resume,
         )
-        return self._harness.open_sessions.run(request, [on_event] if on_event else [])
+        return self._sessions.run(request, cancel, on_event)
 
     @method
     def interrupt(self, session_id: str) -> bool:
         """End the session's turn. The result says whether one was running."""
-        return self._harness.open_sessions.interrupt(session_id)
+        return self._sessions.interrupt(session_id)
 
     @method
     def end(self, session_id: str, *, keep_workspace: bool = False) -> None:
@@ -108,29 +139,35 @@ class Methods(Group):
 
         If it was given a `workspace`, that is deleted with all in it, unless `keep_workspace` is set.
         """
-        self._harness.open_sessions.end(session_id)
-        if not keep_workspace and (stored := self._core.catalog.get(session_id)) and stored.workspace:
-            self._harness.open_sessions.wipe_workspace(session_id)
+        self._sessions.end(session_id)
+        if not keep_workspace and (stored := self._catalog.get(session_id)) and stored.workspace:
+            self._features.session_discarded(session_id=session_id)
 
     @method
     def list(self, cwd: str | Path | None = None, *, agent_id: str | None = None, limit: int = 100) -> _Views:
         """The sessions, the latest first, without their messages: all, or those of one working folder or agent."""
-        self._harness.open_sessions.recover()
+        self._sessions.recover()
         folder = None if cwd is None else str(given_path(cwd))
-        catalog = self._core.catalog
+        catalog = self._catalog
         found = [one for one in catalog.all() if folder in (None, one.cwd) and agent_id in (None, one.caller.agent_id)]
         return [catalog.view(session) for session in found[: max(limit, 0)]]
 
     @method
     def get(self, session_id: str) -> SessionView:
         """A session, with the messages that the model remembers."""
-        self._harness.open_sessions.recover()
-        messages = tuple(stored.message for stored in self._core.ports.conversations.get(session_id))
-        return self._core.catalog.view(self._stored(session_id)).replace(messages=messages)
+        self._sessions.recover()
+        messages = tuple(stored.message for stored in self._conversations.get(session_id))
+        return self._catalog.view(self._stored(session_id)).replace(messages=messages)
 
     @method
     def compact(
-        self, session_id: str, instructions: str = "", *, model: str | None = None, on_event: Listener | None = None
+        self,
+        session_id: str,
+        instructions: str = "",
+        *,
+        model: str | None = None,
+        on_event: Listener | None = None,
+        cancel: CancelToken | None = None,
     ) -> RunResult:
         """Replace the old part of a session with a summary, which is the answer. With none, there was no old part."""
         session = self._stored(session_id)
@@ -143,7 +180,7 @@ class Methods(Group):
             model=model,
             compact=instructions,
         )
-        return self._harness.open_sessions.run(request, [on_event] if on_event else [])
+        return self._sessions.run(request, cancel, on_event)
 
     @method
     def forget(self, session_id: str) -> "ForgottenSession":
@@ -151,40 +188,46 @@ class Methods(Group):
 
         What it saved to memory or the Wiki stays, without its quotations. An imported run's id deletes that run.
         """
-        from harness_core.api.forgetting import erase_runs
-        from harness_core.parts.history.runs import Runs
+        from harness_core.api.forgetting import Forgetting
+        from harness_core.features.history.runs import Runs
 
-        core, folder = self._core, self._core.catalog.folder(session_id)
-        runs, listed = Runs(core.roots.data), set(core.catalog.runs(session_id))
-        if not (folder.exists() or core.ports.conversations.get(session_id) or runs.of_session(session_id)):
+        runs, listed = Runs(self._roots.data), set(self._catalog.runs(session_id))
+        if not (
+            self._catalog.folder(session_id).exists()
+            or self._conversations.get(session_id)
+            or runs.of_session(session_id)
+        ):
             self._stored(session_id)
-        self._harness.open_sessions.forget(session_id)
-        with locked_unless_busy(folder / "turn", f"The session {session_id} is in the middle of another turn."):
-            return erase_runs(core, session_id, listed=listed)
+        with self._sessions.ended(session_id):
+            self._features.session_discarded(session_id=session_id)
+            self._features.forget_session(session_id=session_id)
+            self._approvals.remove(lambda approval: approval.session_id == session_id)
+            self._catalog.forget(session_id)
+            return self._container.get(Forgetting).erase_runs(session_id, listed=listed)
 
     def _workspace(self, session_id: str | None, cwd: object, given: Workspace | None) -> Workspace | None:
         if cwd is not None and given is not None:
             raise UsageError("A turn has a working folder or a workspace, not both.")
         if cwd is not None or given is not None:
             return given
-        stored = self._core.catalog.get(session_id) if session_id else None
-        return (stored.workspace if stored else None) or (Workspace() if self._harness.has_own_workspaces else None)
+        stored = self._catalog.get(session_id) if session_id else None
+        return (stored.workspace if stored else None) or self._default_workspace.workspace
 
     def _named(self, caller: Caller) -> Caller:
         """All that writes of a turn's agent takes its name from the caller."""
         if caller.agent_name or not caller.agent_id:
             return caller
-        return caller.replace(agent_name=self._core.ports.names.name("agent", caller.agent_id))
+        return caller.replace(agent_name=self._names.name("agent", caller.agent_id))
 
     def _stored(self, session_id: str) -> SessionFile:
-        if (session := self._core.catalog.get(session_id)) is None:
-            known = (one.id for one in self._core.catalog.all())
+        if (session := self._catalog.get(session_id)) is None:
+            known = (one.id for one in self._catalog.all())
             raise NotFound.among("session", session_id, known, "Run: harness sessions list --all")
         return session
 
     def provide(self, provider: ToolProvider) -> None:
         """Add the application's own tools: `provider(session)` gives the functions for each turn."""
-        self._harness.open_sessions.providers.append(provider)
+        self._application_tools.add(provider)
 
 
 def _check_lists(**given: object) -> None:

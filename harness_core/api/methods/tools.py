@@ -2,20 +2,19 @@
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 
-from harness_core.api.table import Group, method
+from harness_core.agent.tools.tool import ApplicationTools
+from harness_core.agent.turn import RunningTurns
+from harness_core.api.table import method
 from harness_core.errors import NotFound, Refused, UsageError
 from harness_core.worker.registration import Few, Name, Text
 from harness_core.worker.tools import schema_compiler
 from hookspecs import Session, ToolResult
 from hookspecs.frozen import Frozen
 from hookspecs.registrars import Effect
-
-if TYPE_CHECKING:
-    from harness_core.api.harness import Harness
 
 _Ask = Callable[..., Any]
 """Takes the parameters of `tools.call`, the type of its result, the turn's interrupt and a time limit."""
@@ -33,11 +32,11 @@ class HostTool(Frozen, frozen=True, forbid_unknown_fields=True):
     concurrent: bool = False
 
 
-class Methods(Group):
-    def __init__(self, harness: "Harness") -> None:
-        super().__init__(harness)
+class ToolsMethods:
+    def __init__(self, application_tools: ApplicationTools, running: RunningTurns) -> None:
+        self._running = running
         self._tools: dict[str, tuple[HostTool, _Ask]] = {}
-        harness.open_sessions.providers.append(self._functions)
+        application_tools.add(self._functions)
 
     @method
     def register(self, tools: Annotated[Sequence[HostTool], Few], on_call: _Ask | None = None) -> builtins.list[str]:
@@ -62,10 +61,10 @@ class Methods(Group):
 
     def _function(self, session: Session, tool: HostTool, ask: _Ask) -> Callable[..., Any]:
         def call(**args: Any) -> Any:  # it takes neither `ctx` nor `host`, which an argument may be named
-            if (run := self._harness.open_sessions.running(session.id)) is None:
+            if (turn := self._running.in_session(session.id)) is None:
                 raise Refused("This works only inside a turn.")
-            params = {"name": tool.name, "args": args, "session": session, "runId": run.id}
-            return _result(ask(params, Any, run.occasion.interrupt, tool.timeout))
+            params = {"name": tool.name, "args": args, "session": session, "runId": turn.id}
+            return _result(ask(params, Any, turn.context.cancel, tool.timeout))
 
         options = {name: value for name, value in msgspec.structs.asdict(tool).items() if value is not None}
         vars(call)["tool_options"] = options

@@ -1,7 +1,7 @@
 """`transcripts.…`: the view of a session that a user interface shows."""
 
-from harness_core.api.table import Group, method
-from harness_core.ports.transcripts import Part
+from harness_core.api.table import method
+from harness_core.ports.transcripts import Part, TranscriptStore
 from hookspecs.frozen import Frozen
 
 
@@ -12,11 +12,14 @@ class Delta(Frozen, frozen=True):
     max_rev: int
 
 
-class Methods(Group):
+class TranscriptsMethods:
+    def __init__(self, transcripts: TranscriptStore) -> None:
+        self._transcripts = transcripts
+
     @method
     def get(self, session_id: str, since_rev: int = 0) -> Delta:
         """A session's parts that changed after `since_rev`; by default, all."""
-        store = self._core.ports.transcripts
+        store = self._transcripts
         before = store.get_max_rev(session_id)  # read first, so that no change falls between the two
         parts = store.get_delta(session_id, since_rev)
         return Delta(parts, max([before, *(part.rev for part in parts)]))

@@ -7,7 +7,8 @@ import click
 from harness_core.api.methods.accounts import AccountView
 from harness_core.cli.given import read_secret
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, print_table, say, warn
+from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.display.safe import one_line
 
 _check_option = click.option("--check/--no-check", default=True, help="Try the key before saving it.")
 _POOL = "Share the provider's new sessions with its other pooled accounts."

@@ -29,9 +29,9 @@ def command(
       harness acp
       harness acp --model anthropic:NAME --allow 'bash(git status)'
     """
+    from harness_core.agent.tools.rules import Rule
     from harness_core.server.acp.transport import serve
     from harness_core.server.lines import take_standard_streams
-    from harness_core.tools.rules import Rule
     from hookspecs import Caller
 
     for rule in (*options["allow"], *options["deny"]):

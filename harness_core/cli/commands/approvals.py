@@ -8,7 +8,7 @@ from harness_core.cli.invocation import Invocation, json_option, project_named
 from harness_core.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from harness_core.tools.approvals import Approval, RuleEffect
+    from harness_core.agent.tools.approvals import Approval, RuleEffect
 
 
 @click.group("approvals", invoke_without_command=True)

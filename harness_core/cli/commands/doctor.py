@@ -2,9 +2,9 @@
 
 import click
 
-from harness_core.api.methods.harness import Methods
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, say
+from harness_core.cli.output import print_json, say
+from harness_core.display.safe import one_line
 
 
 @click.command("doctor")
@@ -17,7 +17,7 @@ def command(invocation: Invocation, as_json: bool) -> int:
       harness doctor
       harness doctor --json
     """
-    checks = Methods(invocation.harness).doctor()
+    checks = invocation.harness.harness.doctor()
     if as_json:
         print_json(checks)
     else:

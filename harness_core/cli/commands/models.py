@@ -3,7 +3,8 @@
 import click
 
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, print_table, say, warn
+from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.display.safe import one_line
 
 _YES_NO = {True: "yes", False: "no", None: ""}
 

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness_core.cli.invocation import Invocation, caller_options, json_option
-from harness_core.cli.output import one_line, print_json, print_table, say, warn
+from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.display.safe import one_line
 from harness_core.plugins.attachments import Scope
 
 if TYPE_CHECKING:
-    from harness_core.prompt.profiles import Profile
+    from harness_core.agent.prompt.profiles import Profile
 
 
 @click.group("prompt")

@@ -7,12 +7,13 @@ import click
 import msgspec
 
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, print_table, say
+from harness_core.cli.output import print_json, print_table, say
+from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from hookspecs import AssistantMessage, Message, ToolMessage
 
 if TYPE_CHECKING:
-    from harness_core.sessions.catalog import SessionView
+    from harness_core.agent.catalog import SessionView
 
 
 @click.group("sessions", invoke_without_command=True)

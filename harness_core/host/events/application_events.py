@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.store.document import Document, Versioned
+from harness_core.storage.document import Document, Versioned
 from harness_core.worker.contract import is_built_in, no_such_hook
 from harness_core.worker.registration import Registration
 from hookspecs.markers import PROJECT

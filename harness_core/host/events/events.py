@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from harness_core.errors import HarnessError
-from harness_core.host.events.outbox import Intent, Letter
+from harness_core.host.events.outbox import PendingWrite, QueuedEvent
 from harness_core.host.plugin_host import PluginHost
+from harness_core.plugins.eligibility import Eligibility
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.standing import Standing
-from harness_core.store.forks import in_each_process
+from harness_core.storage.forks import in_each_process
 from harness_core.worker.registration import Registration
 from hookspecs import Caller, Event
 
 if TYPE_CHECKING:
-    from harness_core.host.events.courier import Courier
+    from harness_core.host.events.deliverer import EventDeliverer
 
 Audience = dict[str, Registration | None]
 """What each plugin registered. One for which that is not known yet may be listening for anything."""
 
 
-class Events:
+class EventBus:
     def __init__(self, host: PluginHost, application: Iterable[Plugin] = ()) -> None:
         self._outbox = host.outbox
         self._host = host
@@ -36,7 +36,7 @@ class Events:
         in_each_process(self._reset)
 
     def _reset(self) -> None:
-        self._couriers: dict[str, Courier] = {}
+        self._deliverers: dict[str, EventDeliverer] = {}
         self._locked: list[tuple[Caller, dict[str, Plugin]]] = []
         self._lock = threading.Lock()
         self._finding = threading.Lock()
@@ -55,7 +55,7 @@ class Events:
                 audience |= {id: self._host.registrations.get(plugin, None) for id, plugin in named.items()}
                 allowed = {*named, *(plugin.id for plugin in self._application if plugin.id in audience)}
         letters = [(_letter(event), ids) for event in events if (ids := _listeners(audience, event))]
-        intent = Intent(witness=os.fsencode(witness), mark=mark, letters=letters)
+        intent = PendingWrite(witness=os.fsencode(witness), mark=mark, letters=letters)
         try:
             with self._outbox.recording(intent) if letters else nullcontext():
                 yield
@@ -74,8 +74,8 @@ class Events:
         try:
             yield
             with suppress(HarnessError):
-                standing = Standing(self._host.shelf, Caller())
-                self.wait(id for id, plugin in named.items() if standing.obstacle(plugin.replace(vouched=False)))
+                eligibility = Eligibility(self._host.registry, Caller())
+                self.wait(id for id, plugin in named.items() if eligibility.obstacle(plugin.replace(vouched=False)))
         finally:
             self._locked.remove((caller, named))
 
@@ -115,33 +115,33 @@ class Events:
 
     def _finish(self, ids: list[str] | None, *, patient: bool = True) -> None:
         """A delivery that takes up the whole wait has timed out, or every later command would wait for it again."""
-        handled = {id: courier.handled for id, courier in self._running()}
+        handled = {id: deliverer.handled for id, deliverer in self._running()}
         expired = False
         try:
             expired = patient and not self.wait(ids)
         finally:
             with self._lock:
-                ending = {id: self._couriers.pop(id) for id in list(self._couriers) if ids is None or id in ids}
-            for id, courier in ending.items():
-                courier.stop(blame=expired and handled.get(id) == courier.handled)
-            for courier in ending.values():
-                courier.close()
+                ending = {id: self._deliverers.pop(id) for id in list(self._deliverers) if ids is None or id in ids}
+            for id, deliverer in ending.items():
+                deliverer.stop(blame=expired and handled.get(id) == deliverer.handled)
+            for deliverer in ending.values():
+                deliverer.close()
 
-    def _running(self) -> list[tuple[str, "Courier"]]:
+    def _running(self) -> list[tuple[str, "EventDeliverer"]]:
         with self._lock:
-            return list(self._couriers.items())
+            return list(self._deliverers.items())
 
     def _audience(self) -> Audience:
         """By what was trusted, with no look at an installed plugin's files: a `changed` one has its events held."""
         host = self._host
-        standing = Standing(host.shelf, Caller())
-        attached = standing.attachments.everywhere
-        trusted = {id: record.hash for id, record in standing.trust.trusted.items() if attached.get(id)}
-        for plugin in host.shelf.catalog.loose():
-            if plugin.hash and standing.is_on(plugin) and standing.trust.state(plugin) == "trusted":
+        eligibility = Eligibility(host.registry, Caller())
+        attached = eligibility.attachments.everywhere
+        trusted = {id: record.hash for id, record in eligibility.trust.trusted.items() if attached.get(id)}
+        for plugin in host.registry.catalog.loose():
+            if plugin.hash and eligibility.is_on(plugin) and eligibility.trust.state(plugin) == "trusted":
                 trusted[plugin.id] = plugin.hash
         audience: Audience = {id: host.registrations.of_hash(id, hash) for id, hash in trusted.items()}
-        for plugin in filter(standing.is_on, self._application):
+        for plugin in filter(eligibility.is_on, self._application):
             audience[plugin.id] = None
             with suppress(HarnessError):
                 audience[plugin.id] = host.known_registration(plugin)
@@ -150,12 +150,12 @@ class Events:
     def _wake(self, ids: Iterable[str]) -> None:
         for id in ids:
             if (queue := self._outbox.queue(id)).has_waiting():
-                from harness_core.host.events.courier import Courier
+                from harness_core.host.events.deliverer import EventDeliverer
 
                 with self._lock:
-                    if id not in self._couriers:
-                        self._couriers[id] = Courier(self._host, queue, partial(self._find, id))
-                    self._couriers[id].wake()
+                    if id not in self._deliverers:
+                        self._deliverers[id] = EventDeliverer(self._host, queue, partial(self._find, id))
+                    self._deliverers[id].wake()
 
     def _find(self, id: str) -> Plugin | None:
         plugin = self._read(id)
@@ -165,7 +165,7 @@ class Events:
         return plugin
 
     def _read(self, id: str) -> Plugin | None:
-        catalog = self._host.shelf.catalog
+        catalog = self._host.registry.catalog
         if (known := self._found.get(id)) and (plugin := catalog.again(known)).id == id and not plugin.error:
             return plugin
         with self._finding:
@@ -178,8 +178,8 @@ def _hook(event: Event) -> str:
     return event.name.replace(".", "_")
 
 
-def _letter(event: Event) -> Letter:
-    return Letter(hook=_hook(event), event=msgspec.to_builtins(event))
+def _letter(event: Event) -> QueuedEvent:
+    return QueuedEvent(hook=_hook(event), event=msgspec.to_builtins(event))
 
 
 def _listeners(audience: Audience, event: Event) -> list[str]:

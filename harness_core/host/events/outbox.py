@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import StorageError
-from harness_core.store.document import Document, Versioned, load, save
-from harness_core.store.files import holding, locked, storing
+from harness_core.storage.document import Document, Versioned, load, save
+from harness_core.storage.files import holding, locked, storing
 from hookspecs.frozen import Frozen
 
 _SHOWN = 10
@@ -20,7 +20,7 @@ _ABANDONED = 3600
 """Seconds after which an empty intent is no longer taken for one that is just being made."""
 
 
-class Letter(Versioned):
+class QueuedEvent(Versioned):
     """One event. `error` is why it was parked."""
 
     hook: str
@@ -28,12 +28,12 @@ class Letter(Versioned):
     error: str | None = None
 
 
-class Intent(Versioned):
+class PendingWrite(Versioned):
     """A write that is about to happen, with each of its events and the plugins that listen for it."""
 
     witness: bytes
     mark: str
-    letters: list[tuple[Letter, list[str]]]
+    letters: list[tuple[QueuedEvent, list[str]]]
 
     def came_true(self) -> bool:
         with storing(path := Path(os.fsdecode(self.witness))):
@@ -82,12 +82,12 @@ class Queue:
         parked = self.parked()
         return Backlog(len(self.waiting()), len(parked), tuple(map(_failure, parked[-_SHOWN:])))
 
-    def add(self, name: str, letter: Letter) -> None:
+    def add(self, name: str, letter: QueuedEvent) -> None:
         save(self.folder / f"waiting/{name}.json", letter)
 
     def park(self, path: Path, error: str) -> None:
         with suppress(StorageError):  # a damaged one is kept as it is
-            save(path, msgspec.structs.replace(load(path, Letter), error=error))
+            save(path, msgspec.structs.replace(load(path, QueuedEvent), error=error))
         self._move(path, "parked")
 
     def unpark(self) -> None:
@@ -114,7 +114,7 @@ class Outbox:
         return [path.name for path in _files(self._queues)]
 
     @contextmanager
-    def recording(self, intent: Intent) -> Iterator[None]:
+    def recording(self, intent: PendingWrite) -> Iterator[None]:
         """Put the intent on disk before the block writes. Its lock tells other processes that the writer is alive."""
         path = self._intents / f"{self._next_name()}.json"
         with ExitStack() as held:
@@ -158,12 +158,12 @@ class Outbox:
         with holding(os.open(path, os.O_RDONLY), wait=False):
             content, status = path.read_bytes(), path.stat()
             if content.endswith(b"\n"):
-                intent = load(path, Intent)
+                intent = load(path, PendingWrite)
                 self._settle(path, intent, intent.came_true())
             elif content or time.time() - status.st_mtime > _ABANDONED:
                 path.unlink()
 
-    def _settle(self, path: Path, intent: Intent, happened: bool) -> None:
+    def _settle(self, path: Path, intent: PendingWrite, happened: bool) -> None:
         for index, (letter, plugins) in enumerate(intent.letters if happened else ()):
             for plugin_id in plugins:
                 self.queue(plugin_id).add(f"{path.stem}-{index:06}", letter)
@@ -173,7 +173,7 @@ class Outbox:
 
 def _failure(path: Path) -> Parked:
     try:
-        letter = load(path, Letter)
+        letter = load(path, QueuedEvent)
     except StorageError as error:
         return Parked(path.stem, "unknown", error.message)
     return Parked(str(letter.event.get("id")), letter.hook, letter.error or "")

@@ -10,11 +10,11 @@ from packaging.version import InvalidVersion, Version
 from harness_core.errors import HarnessError, PluginError
 from harness_core.plugins.authoring.source import packages_of, source_faults
 from harness_core.plugins.authoring.wheel import Project, Remedy
-from harness_core.plugins.description import Description, fallback_id
 from harness_core.plugins.formats import describe
+from harness_core.plugins.plugin import Description, fallback_id
 from harness_core.plugins.reading import tree
 from harness_core.plugins.reading.manifest import MANIFEST
-from harness_core.store import frontmatter
+from harness_core.storage import frontmatter
 from hookspecs.frozen import Frozen
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from string import Template
 
 from harness_core.errors import Conflict, PluginError, UsageError
-from harness_core.plugins.description import plugin_id
-from harness_core.store.files import storing
+from harness_core.plugins.plugin import plugin_id
+from harness_core.storage.files import storing
 
 _TAKEN = {"hookspecs", "pluggy", "msgspec", "harness_core", "harness_host", "pytest", "tests", "src"}
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from harness_core.plugins.description import Description
+from harness_core.plugins.plugin import Description
 from harness_core.worker.boot import RESERVED
 from harness_core.worker.contract import ContractError, check_hook, check_tools, plugin_manager
 

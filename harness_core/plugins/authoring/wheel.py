@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.errors import PluginError
-from harness_core.store.frontmatter import read_text
-from harness_core.store.globs import spec_of
-from harness_core.store.toml import read_toml
-from harness_core.store.walk import repository_of, walk
+from harness_core.storage.frontmatter import read_text
+from harness_core.storage.globs import spec_of
+from harness_core.storage.text import read_toml
+from harness_core.storage.walk import repository_of, walk
 
 Remedy = Callable[[str], str | None]
 """Given a file's path, how to get it into the wheel; None if it is there."""

@@ -5,9 +5,9 @@ from pathlib import Path
 from types import ModuleType
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Description
 from harness_core.plugins.formats import agent_plugins, claude, claude_hooks, pi, python, skills
 from harness_core.plugins.formats.bundle import Bundle, is_skill
+from harness_core.plugins.plugin import Description
 from harness_core.plugins.reading.manifest import ENTRY_POINT_GROUP, MANIFEST
 
 

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Description, McpServer
 from harness_core.plugins.formats import mcp
 from harness_core.plugins.formats.bundle import Bundle
 from harness_core.plugins.formats.reach import with_reach
-from harness_core.store.frontmatter import Markdown
+from harness_core.plugins.plugin import Description, McpServer
+from harness_core.storage.frontmatter import Markdown
 
 MANIFEST = "plugin.json"
 

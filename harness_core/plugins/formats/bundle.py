@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError, StorageError
-from harness_core.plugins.description import Contribution, Description, Kind, fallback_id
-from harness_core.store import frontmatter
+from harness_core.plugins.plugin import Contribution, Description, Kind, fallback_id
+from harness_core.storage import frontmatter
 
 ENTRY = ".claude-plugin/entry.json"
 """Written at install: what a marketplace says of the plugin, or only its name, where its own files do not give it."""

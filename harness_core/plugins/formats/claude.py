@@ -3,10 +3,10 @@
 from typing import Any
 
 from harness_core.errors import UsageError
-from harness_core.plugins.description import Description, Dialect, Kind, McpServer, Setting, SettingType
 from harness_core.plugins.formats import claude_hooks, mcp
 from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, text
 from harness_core.plugins.formats.reach import with_reach
+from harness_core.plugins.plugin import Description, Dialect, Kind, McpServer, Setting, SettingType
 from harness_core.plugins.settings import checked
 
 MANIFEST = ".claude-plugin/plugin.json"

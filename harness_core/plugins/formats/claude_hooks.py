@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Description
 from harness_core.plugins.formats.bundle import Bundle, listed
+from harness_core.plugins.plugin import Description
 from harness_core.worker import adapters
 from harness_core.worker.adapters.command_hooks.handler import EVENTS, Handler
 

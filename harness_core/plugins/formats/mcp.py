@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Contribution, Description, McpServer
 from harness_core.plugins.formats.bundle import Bundle
 from harness_core.plugins.formats.reach import with_cautions
-from harness_core.store.text import as_text
+from harness_core.plugins.plugin import Contribution, Description, McpServer
+from harness_core.storage.text import as_text
 
 _Scalar = str | int | float | bool
 

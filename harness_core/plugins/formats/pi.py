@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from harness_core.plugins.description import Description
 from harness_core.plugins.formats.bundle import Bundle, is_skill, listed, text
+from harness_core.plugins.plugin import Description
 
 MANIFEST = "package.json"
 
@@ -69,7 +69,7 @@ def _chosen(bundle: Bundle, kind: str, table: dict[str, Any]) -> Iterator[tuple[
 
 def _matching(bundle: Bundle, pattern: str, *, anchored: bool = True) -> list[str]:
     """The outermost files and folders that a glob matches."""
-    from harness_core.store.globs import spec_of
+    from harness_core.storage.globs import spec_of
 
     try:
         spec = spec_of(["/" * anchored + posixpath.normpath(pattern)])

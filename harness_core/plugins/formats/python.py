@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Description, plugin_id
 from harness_core.plugins.installing import requirements
+from harness_core.plugins.plugin import Description, plugin_id
 from harness_core.plugins.reading.manifest import ENTRY_POINT_GROUP, MANIFEST, with_package
-from harness_core.store.toml import MAX_SIZE, read_toml
+from harness_core.storage.text import MAX_SIZE, read_toml
 
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core.build")
 

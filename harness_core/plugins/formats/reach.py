@@ -7,8 +7,8 @@ from contextlib import suppress
 from shlex import join
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Description, Permissions
 from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.plugin import Description, Permissions
 from harness_core.plugins.servers import variables_used
 
 _GAP = r"""["',\s]{1,6}"""  # a command line, or a list of words in a script

@@ -1,8 +1,8 @@
 """A folder of Agent Skills with no manifest: one skill, or any number at any depth."""
 
-from harness_core.plugins.description import Description
 from harness_core.plugins.formats.bundle import Bundle
 from harness_core.plugins.formats.claude import DIALECT
+from harness_core.plugins.plugin import Description
 
 
 def add_all(bundle: Bundle) -> list[str]:

@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 from harness_core.errors import PluginError, Refused
 from harness_core.plugins import sources
-from harness_core.plugins.description import Description
 from harness_core.plugins.formats import python
 from harness_core.plugins.installing import requirements
 from harness_core.plugins.installing.record import InstallRecord, Pin
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Description, Plugin
 from harness_core.plugins.reading import extensions, layouts, tree
 from harness_core.plugins.reading.reader import package_path
 from harness_core.plugins.registries.entries import completed
 from harness_core.plugins.sources.job import Job, Source
-from harness_core.store.document import save
-from harness_core.store.programs import without_credentials
+from harness_core.sandbox.process import without_credentials
+from harness_core.storage.document import save
 
 
 class Package(NamedTuple):

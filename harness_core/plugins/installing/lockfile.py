@@ -10,9 +10,9 @@ from harness_core.errors import NotFound, StorageError
 from harness_core.plugins.installing.record import Pin, record_of
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.sources.job import Digest, Source
-from harness_core.store.document import FORMAT_VERSION, check_version
-from harness_core.store.files import write_atomic
-from harness_core.store.toml import read_toml
+from harness_core.storage.document import FORMAT_VERSION, check_version
+from harness_core.storage.files import write_atomic
+from harness_core.storage.text import read_toml
 from hookspecs.frozen import Frozen
 
 LOCK_FILE = "harness.lock"

@@ -10,35 +10,35 @@ from harness_core.plugins.installing import assembly, install, lockfile
 from harness_core.plugins.installing.lockfile import ANY_PLATFORM, Locked
 from harness_core.plugins.installing.record import InstallRecord, Pin, record_of, versions_in
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.shelf import Shelf
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.sources.job import Job, Source
-from harness_core.store.files import locked
-from harness_core.store.programs import without_credentials
+from harness_core.sandbox.process import without_credentials
+from harness_core.storage.files import locked
 
 
-def lock(shelf: Shelf, path: Path, cwd: Path, job: Job) -> dict[str, Locked]:
+def lock(registry: PluginRegistry, path: Path, cwd: Path, job: Job) -> dict[str, Locked]:
     """Lock every third-party plugin that has a source, and the workspace if it is trusted."""
     try:
         earlier = lockfile.read(path) if path.exists() else {}
     except StorageError as error:
         raise StorageError(error.message, "It is not overwritten. To start afresh, move it away.") from error
-    entries, trust = {}, shelf.trust.read()
-    for plugin in (plugin for plugin in shelf.catalog.discover(cwd).values() if plugin.third_party):
+    entries, trust = {}, registry.trust.read()
+    for plugin in (plugin for plugin in registry.catalog.discover(cwd).values() if plugin.third_party):
         if plugin.origin == "loose":
             job.progress(f"{plugin.id} is left out: a loose file has no source to fetch it from")
         elif plugin.origin == "workspace" and trust.state(plugin) != "trusted":
             job.progress("workspace is left out: it is not trusted")
         else:
-            entries[plugin.id] = _entry(shelf, plugin, earlier.get(plugin.id), path.parent, job)
+            entries[plugin.id] = _entry(registry, plugin, earlier.get(plugin.id), path.parent, job)
     lockfile.write(path, entries)
     return entries
 
 
-def sync(shelf: Shelf, path: Path, cwd: Path, job: Job) -> list[str]:
+def sync(registry: PluginRegistry, path: Path, cwd: Path, job: Job) -> list[str]:
     """Install what a lock file names, or nothing if any of it cannot be had. Other plugins stay."""
-    entries, found = lockfile.read(path), shelf.catalog.discover(cwd)
+    entries, found = lockfile.read(path), registry.catalog.discover(cwd)
     steps = [
-        _prepared(shelf, id, entry, found.get(id), job._replace(base=path.parent))
+        _prepared(registry, id, entry, found.get(id), job._replace(base=path.parent))
         for id, entry in entries.items()
         if id not in found or not entry.is_met_by(found[id])
     ]
@@ -47,12 +47,12 @@ def sync(shelf: Shelf, path: Path, cwd: Path, job: Job) -> list[str]:
     return list(entries)
 
 
-def _entry(shelf: Shelf, plugin: Plugin, earlier: Locked | None, base: Path, job: Job) -> Locked:
+def _entry(registry: PluginRegistry, plugin: Plugin, earlier: Locked | None, base: Path, job: Job) -> Locked:
     record = record_of(plugin)
     if plugin.hash is None or plugin.unfetched or (plugin.origin == "installed" and record.hash != plugin.hash):
         why = plugin.error or "Its files are not as its source gives them."
         raise Conflict(f"Cannot lock {plugin.id}. {why}", f"Run: harness plugins update {plugin.id}")
-    source, files = record.source, shelf.catalog.reader.own(plugin).hash or ""
+    source, files = record.source, registry.catalog.reader.own(plugin).hash or ""
     if plugin.origin == "folder":
         source = Source(str(plugin.path), str(plugin.path), files=files)
     entry = Locked(
@@ -89,12 +89,12 @@ def _portable(source: Source, base: Path) -> Source:
     return source.replace(address=portable(source.address), pinned=portable(source.pinned))
 
 
-def _prepared(shelf: Shelf, id: str, entry: Locked, present: Plugin | None, job: Job) -> Callable[[], None]:
+def _prepared(registry: PluginRegistry, id: str, entry: Locked, present: Plugin | None, job: Job) -> Callable[[], None]:
     """Fetch and check one entry. The result puts it in place."""
     if present and (not present.third_party or present.origin == "loose"):
         raise Conflict(f"The lock file names {id}, which here is the id of another plugin.")
     if present and present.origin != "installed":
-        return _prepared_in_place(shelf, entry, present, job)
+        return _prepared_in_place(registry, entry, present, job)
     if entry.source is None:
         raise Conflict(f"The lock file has no source for {id}, and it is not here.", "Run this in its working folder.")
     package = assembly.fetched_exactly(entry.source, job)
@@ -102,17 +102,17 @@ def _prepared(shelf: Shelf, id: str, entry: Locked, present: Plugin | None, job:
         raise Refused(f"The source of {id} in the lock file holds the plugin {package.description.id}.")
     record = assembly.complete(package, job, entry.dependencies)
     record.locked = entry.identity
-    _check(entry, plugin := install.finished(shelf, package.folder, record))
+    _check(entry, plugin := install.finished(registry, package.folder, record))
 
     def put_in_place() -> None:
-        with locked(shelf.roots.state / "installed"):
-            install.put_in_place(shelf, plugin, job, replacing=present)
+        with locked(registry.roots.state / "installed"):
+            install.put_in_place(registry, plugin, job, replacing=present)
 
     return put_in_place
 
 
-def _prepared_in_place(shelf: Shelf, entry: Locked, plugin: Plugin, job: Job) -> Callable[[], None]:
-    reader = shelf.catalog.reader
+def _prepared_in_place(registry: PluginRegistry, entry: Locked, plugin: Plugin, job: Job) -> Callable[[], None]:
+    reader = registry.catalog.reader
     if reader.own(plugin).hash != (entry.source.files if entry.source else entry.files):
         raise Conflict(f"{plugin.path} is not as it was locked.", "Restore it, or run: harness plugins lock")
     if not plugin.description.dependencies:
@@ -120,7 +120,7 @@ def _prepared_in_place(shelf: Shelf, entry: Locked, plugin: Plugin, job: Job) ->
         return lambda: None
     folder = assembly.dependencies_for(plugin, job, entry.dependencies, entry.packages)
     _check(entry, reader.with_dependencies_in(plugin, folder))
-    return partial(install.put_dependencies, shelf, plugin, folder, job, locked_as=entry.identity)
+    return partial(install.put_dependencies, registry, plugin, folder, job, locked_as=entry.identity)
 
 
 def _check(entry: Locked, plugin: Plugin) -> None:

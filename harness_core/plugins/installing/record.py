@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from harness_core.plugins.description import normalised
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Plugin, normalised
 from harness_core.plugins.reading import tree
 from harness_core.plugins.sources.job import Digest, Source
-from harness_core.store.document import Document, Versioned
+from harness_core.storage.document import Document, Versioned
 from hookspecs.frozen import Frozen
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import normalised
+from harness_core.plugins.plugin import normalised
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from harness_core.store.files import holding, locked, storing
-from harness_core.store.names import new_id
+from harness_core.storage.files import holding, locked, storing
+from harness_core.storage.names import new_id
 
 _STAGING = "staging"
 _ASIDE = "set-aside"

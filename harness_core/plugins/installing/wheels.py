@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import normalised
 from harness_core.plugins.installing import requirements
 from harness_core.plugins.installing.record import Pin
+from harness_core.plugins.plugin import normalised
 from harness_core.plugins.sources.job import Job
-from harness_core.store.programs import run_program
+from harness_core.sandbox.process import run_program
 
 _NOTHING_RUNS = ("--no-config", "--no-sources", "--only-binary", ":all:", "--no-python-downloads")
 _PASSED = re.compile(

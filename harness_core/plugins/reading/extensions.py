@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Description, Permissions, fallback_id
+from harness_core.plugins.plugin import Description, Permissions, fallback_id
 from harness_core.plugins.reading.reader import including
 from harness_core.plugins.trusting.trust import looks_like_guard
 from harness_core.plugins.workspace import WORKSPACE
-from harness_core.store.toml import read_toml
+from harness_core.storage.text import read_toml
 
 FOLDER = "extensions"
 SETTINGS = "settings.toml"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness_core.errors import PluginError
 from harness_core.plugins import formats
-from harness_core.plugins.description import Description
 from harness_core.plugins.formats import python
+from harness_core.plugins.plugin import Description
 from harness_core.plugins.reading import extensions, tree
 from harness_core.plugins.reading.scanner import Layout
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.description import Contribution, Description, Kind, Permissions, Setting
+from harness_core.plugins.plugin import Contribution, Description, Kind, Permissions, Setting
 from harness_core.plugins.settings import checked
-from harness_core.store.toml import read_toml
+from harness_core.storage.text import read_toml
 from hookspecs.frozen import Frozen
 
 ENTRY_POINT_GROUP = "harness.plugins"

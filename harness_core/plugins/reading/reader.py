@@ -7,8 +7,7 @@ from pathlib import Path, PurePosixPath
 from blake3 import blake3
 
 from harness_core.plugins import workspace
-from harness_core.plugins.description import Description
-from harness_core.plugins.plugin import Origin, Plugin
+from harness_core.plugins.plugin import Description, Origin, Plugin
 from harness_core.plugins.reading import tree
 from harness_core.plugins.reading.scanner import Layout, Scan, Scanner
 

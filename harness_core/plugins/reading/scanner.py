@@ -12,11 +12,11 @@ import msgspec
 from blake3 import blake3
 
 from harness_core.errors import PluginError, StorageError
-from harness_core.plugins.description import Description, fallback_id
+from harness_core.plugins.plugin import Description, fallback_id
 from harness_core.plugins.reading import tree
-from harness_core.store.document import Document, Versioned, save
-from harness_core.store.files import is_settled, stamp
-from harness_core.store.forks import in_each_process
+from harness_core.storage.document import Document, Versioned, save
+from harness_core.storage.files import is_settled, stamp
+from harness_core.storage.forks import in_each_process
 from hookspecs.frozen import Frozen
 
 Layout = Literal["project", "loose", "workspace", "dependencies", "packages"]

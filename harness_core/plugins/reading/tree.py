@@ -9,7 +9,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from harness_core.errors import PluginError
-from harness_core.store.walk import walk
+from harness_core.storage.walk import walk
 
 MAX_FILES = 100_000
 MAX_BYTES = 4 << 30

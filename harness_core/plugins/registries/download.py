@@ -8,7 +8,7 @@ from urllib.request import urlopen
 
 from harness_core.errors import PluginError
 from harness_core.plugins.sources.job import Job
-from harness_core.store.programs import without_credentials
+from harness_core.sandbox.process import without_credentials
 from hookspecs.tls import tls_context
 
 _SILENCE = 60

@@ -9,14 +9,14 @@ from pathlib import Path
 import msgspec
 
 from harness_core.errors import PluginError, StorageError
-from harness_core.plugins.description import fallback_id
 from harness_core.plugins.formats import claude
 from harness_core.plugins.formats.bundle import ENTRY, NAME, Bundle, text
+from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.reading import tree
 from harness_core.plugins.registries.listing import Entry, read_listing
 from harness_core.plugins.sources.job import Fetched, Job
-from harness_core.store import frontmatter
-from harness_core.store.files import write_atomic
+from harness_core.storage import frontmatter
+from harness_core.storage.files import write_atomic
 
 _ABOUT = {"displayName", "version", "description"}
 _MANIFESTS = (claude.MANIFEST, "plugin.json", "pyproject.toml", "package.json", ENTRY)

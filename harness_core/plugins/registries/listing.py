@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from harness_core.errors import NotFound, PluginError, StorageError
-from harness_core.plugins.description import fallback_id
 from harness_core.plugins.formats.bundle import text
 from harness_core.plugins.formats.claude import MARKETPLACE
-from harness_core.store.frontmatter import read_text
+from harness_core.plugins.plugin import fallback_id
+from harness_core.storage.frontmatter import read_text
 
 MAX_SIZE = 32 << 20
 

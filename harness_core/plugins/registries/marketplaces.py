@@ -4,15 +4,15 @@ import re
 from pathlib import Path
 
 from harness_core.errors import Conflict, NotFound
-from harness_core.plugins.description import fallback_id
 from harness_core.plugins.formats.claude import MARKETPLACE
+from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.registries.download import download
 from harness_core.plugins.registries.listing import MAX_SIZE, Listing, read_listing
 from harness_core.plugins.sources import git
 from harness_core.plugins.sources.job import Fetched, Job, Source
-from harness_core.store.document import Document, Versioned
-from harness_core.store.programs import without_credentials
-from harness_core.store.roots import Roots
+from harness_core.sandbox.process import without_credentials
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.roots import Roots
 
 
 class _Known(Versioned):

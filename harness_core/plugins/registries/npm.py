@@ -7,7 +7,7 @@ import msgspec
 from harness_core.errors import PluginError, UsageError
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.sources.job import Fetched, Job, Source
-from harness_core.store.programs import run_program
+from harness_core.sandbox.process import run_program
 
 # npm also takes folders, archives and git addresses in these places, and builds some of them.
 _SPEC = re.compile(r"(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<version>[\w^~<>=*][\w.^~<>=*|+ -]*))?")

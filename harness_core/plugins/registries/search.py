@@ -5,7 +5,7 @@ from contextlib import suppress
 from harness_core.errors import PluginError
 from harness_core.plugins.formats.bundle import listed, text
 from harness_core.plugins.registries.marketplaces import Marketplaces
-from harness_core.store.roots import Roots
+from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 _SEARCHED = ("name", "displayName", "description", "category", "tags", "keywords")

@@ -10,8 +10,8 @@ from harness_core.errors import PluginError, UsageError
 from harness_core.plugins.reading.tree import check_limits
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.sources.job import Fetched, Job, Source
-from harness_core.store.git import AS_COMMITTED, check_address, git_command, git_environment, repository_name, run_git
-from harness_core.store.programs import without_credentials
+from harness_core.sandbox.git import AS_COMMITTED, check_address, git_command, git_environment, repository_name, run_git
+from harness_core.sandbox.process import without_credentials
 
 _ADDRESS = re.compile(r"(?P<url>(?:\w+://[^/]*|[^:]*:)[^@]*)(?:@(?P<ref>.+))?")
 _PAGE = re.compile(r"(?P<url>https://github\.com/[^/]+/[^/]+)/tree/(?P<ref>[^/]+)/?(?P<folder>.*)")

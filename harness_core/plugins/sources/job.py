@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from harness_core.plugins.installing.staging import Scratch, scratch_in
-from harness_core.store.roots import Roots
+from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 Progress = Callable[[str], object]

@@ -1,9 +1,9 @@
 """A requirement, such as `harness-notes>=2`, in a package index."""
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import normalised
 from harness_core.plugins.installing import requirements, wheels
 from harness_core.plugins.installing.record import Pin
+from harness_core.plugins.plugin import normalised
 from harness_core.plugins.sources.job import Fetched, Job, Source
 
 

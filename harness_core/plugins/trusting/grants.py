@@ -8,9 +8,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from harness_core.errors import NotFound, Refused
-from harness_core.plugins.description import Permissions, normalised
-from harness_core.plugins.plugin import Plugin
-from harness_core.store.document import Document, Versioned
+from harness_core.plugins.plugin import Permissions, Plugin, normalised
+from harness_core.storage.document import Document, Versioned
 
 NOTHING = Permissions()
 

@@ -6,9 +6,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from harness_core.store import forks
-from harness_core.store.files import locked, storing
-from harness_core.store.names import new_id
+from harness_core.storage import forks
+from harness_core.storage.files import locked, storing
+from harness_core.storage.names import new_id
 
 
 class Leases:

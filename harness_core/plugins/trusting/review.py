@@ -6,15 +6,14 @@ from typing import Any
 
 import msgspec
 
-from harness_core.plugins.description import Permissions
 from harness_core.plugins.installing.record import record_of, versions_in
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.plugins.reading import extensions, tree
-from harness_core.plugins.shelf import Shelf
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.trusting import scripts
 from harness_core.plugins.trusting.changes import FileChange, compare
 from harness_core.plugins.trusting.trust import TrustState
-from harness_core.store.programs import without_credentials
+from harness_core.sandbox.process import without_credentials
 from hookspecs.frozen import Frozen
 
 
@@ -65,11 +64,11 @@ class Review(Frozen, frozen=True, kw_only=True):
     """Null if no earlier copy was trusted, or it is no longer there."""
 
 
-def review(shelf: Shelf, plugin: Plugin, cwd: Path) -> Review:
-    sealed, trust, record = shelf.sealed.copy_of(plugin), shelf.trust.read(), record_of(plugin)
+def review(registry: PluginRegistry, plugin: Plugin, cwd: Path) -> Review:
+    sealed, trust, record = registry.sealed.copy_of(plugin), registry.trust.read(), record_of(plugin)
     assert sealed.hash
     about, last = sealed.description, trust.trusted.get(plugin.key)
-    earlier = shelf.sealed.stored(plugin, last.hash) if last and last.hash != sealed.hash else None
+    earlier = registry.sealed.stored(plugin, last.hash) if last and last.hash != sealed.hash else None
     sources = [record.source.pinned if record.source else str(plugin.path), *(each.pinned for each in record.packages)]
     named = scripts.named_by(about, cwd)
     return Review(
@@ -82,8 +81,8 @@ def review(shelf: Shelf, plugin: Plugin, cwd: Path) -> Review:
         files=tuple(_files(sealed)[0]),
         dependencies=versions_in(sealed.dependencies),
         permissions=about.permissions,
-        grants=shelf.grants.of(plugin.key),
-        revoked=shelf.grants.revoked(plugin),
+        grants=registry.grants.of(plugin.key),
+        revoked=registry.grants.revoked(plugin),
         scripts=tuple(sorted(named)),
         cautions=about.cautions,
         problems=about.problems,

@@ -17,11 +17,10 @@ import msgspec
 from blake3 import blake3
 
 from harness_core.errors import PluginError
-from harness_core.plugins.description import Description, McpServer
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Description, McpServer, Plugin
 from harness_core.plugins.reading import tree
 from harness_core.plugins.trusting.trust import Trust
-from harness_core.store.files import regular
+from harness_core.storage.files import regular
 from harness_core.worker.adapters.command_hooks.handler import Handler
 
 Scripts = dict[str, str]

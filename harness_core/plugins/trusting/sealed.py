@@ -12,8 +12,8 @@ from harness_core.plugins.reading import tree
 from harness_core.plugins.reading.reader import joined, layouts_of
 from harness_core.plugins.reading.scanner import Scan, Scanner
 from harness_core.plugins.trusting.leases import Leases
-from harness_core.store.document import Document, Versioned, save
-from harness_core.store.files import locked
+from harness_core.storage.document import Document, Versioned, save
+from harness_core.storage.files import locked
 
 
 class _Compiled(Versioned):

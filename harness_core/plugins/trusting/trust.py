@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from harness_core.plugins.plugin import Plugin
-from harness_core.store.document import Document, Versioned
-from harness_core.store.names import now
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.names import now
 from hookspecs.frozen import Frozen
 from hookspecs.specs import GUARD_HOOKS
 

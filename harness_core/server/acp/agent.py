@@ -12,19 +12,21 @@ from typing import Any, TypeVar
 import acp
 from acp import schema
 
+from harness_core.agent.catalog import SessionCatalog
+from harness_core.agent.request import in_project, working_folder
+from harness_core.agent.sessions import check_owner
+from harness_core.agent.slash_commands import CommandView
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.deny_rules import DenyRules
+from harness_core.agent.tools.rules import Rule
 from harness_core.api.harness import Harness
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
 from harness_core.plugins.builtin import DISTRIBUTION
 from harness_core.server.acp.content import prompt_of, servers_of
 from harness_core.server.acp.turn import EditorTurn
 from harness_core.server.acp.updates import Updates
-from harness_core.sessions.admission import check_owner
-from harness_core.sessions.commands import CommandView
-from harness_core.sessions.request import in_project, working_folder
-from harness_core.store.names import new_id
-from harness_core.store.roots import given_path
-from harness_core.tools.denials import DenyRules
-from harness_core.tools.rules import Rule
+from harness_core.storage.names import new_id
+from harness_core.storage.roots import given_path
 from hookspecs import Caller, Session
 
 T = TypeVar("T")
@@ -72,8 +74,8 @@ class Agent:
     ) -> schema.InitializeResponse:
         elicitation = client_capabilities.elicitation if client_capabilities else None
         self._has_forms = elicitation is not None and elicitation.form is not None
-        await _in_thread(self._harness.open_sessions.recover)
-        about = schema.Implementation(name=self._harness.core.product_name, version=version(DISTRIBUTION))
+        await _in_thread(self._harness._sessions.recover)
+        about = schema.Implementation(name=self._harness.product_name, version=version(DISTRIBUTION))
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION, agent_capabilities=_CAPABILITIES, agent_info=about, auth_methods=[]
         )
@@ -106,7 +108,7 @@ class Agent:
     ) -> schema.ListSessionsResponse:
         if not (cursor := cursor or "0").isdecimal() or len(cursor) > 9:
             raise acp.RequestError.invalid_params({"details": "That is not a cursor of this agent's."})
-        stored = await _in_thread(self._harness.core.catalog.all)
+        stored = await _in_thread(self._harness._container.get(SessionCatalog).all)
         folder, start = cwd and str(Path(cwd).resolve()), int(cursor)
         found = [one for one in stored if one.caller.agent_id == self._caller.agent_id and folder in (None, one.cwd)]
         page = [
@@ -129,7 +131,8 @@ class Agent:
             session = self._idle(session_id)
             said = prompt_of(prompt, partial(self._rule_against, session_id, working_folder(session.cwd)))
             turn = session.turn = EditorTurn(self._harness, self._client, session_id, session.cwd, self._has_forms)
-            turn.cancelled = self._stopped
+            if self._stopped:
+                turn.cancel()
             options = {"session_id": session_id, "cwd": session.cwd, "caller": self._caller, **self._options}
             try:
                 start = partial(self._harness.sessions.run, said.text, images=said.images, interactive=True, **options)
@@ -137,12 +140,12 @@ class Agent:
                 if result.status == "failed":
                     raise HarnessError(result.error or "The turn failed.")
             except HarnessError:
-                if not turn.cancelled:  # the protocol wants no error for a turn that was cancelled
+                if not turn.cancel_token.cancelled:  # the protocol wants no error for a turn that was cancelled
                     raise
             finally:
                 session.turn = None
                 self.announce_commands(session_id)
-        return schema.PromptResponse(stop_reason="cancelled" if turn.cancelled else "end_turn")
+        return schema.PromptResponse(stop_reason="cancelled" if turn.cancel_token.cancelled else "end_turn")
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if (session := self._sessions.get(session_id)) and session.turn:
@@ -184,13 +187,15 @@ class Agent:
 
     def _check_stored(self, session_id: str) -> None:
         if session_id not in self._sessions:
-            if (stored := self._harness.core.catalog.get(session_id)) is None:
+            if (stored := self._harness._container.get(SessionCatalog).get(session_id)) is None:
                 raise NotFound(f"There is no session {session_id!r}.", "Run: harness sessions list --all")
             check_owner(session_id, self._caller, stored.caller.agent_id)
 
     def _rule_against(self, session_id: str, cwd: Path, path: str) -> str | None:
         """The deny rule, if any, that closes a file which the editor has put into a prompt."""
-        saved = self._harness.core.approvals.denying(Session(session_id, str(cwd), in_project(self._caller, cwd)))
+        saved = self._harness._container.get(Approvals).denying(
+            Session(session_id, str(cwd), in_project(self._caller, cwd))
+        )
         rules = DenyRules([*map(Rule.parse, self._options["deny"]), *saved], str(cwd), None)
         return rules.reading(path) or rules.reading(str(given_path(path)))
 

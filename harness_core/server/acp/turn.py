@@ -8,16 +8,17 @@ import acp
 import msgspec
 
 from harness_core.api.harness import Harness
+from harness_core.cancel import CancelToken
 from harness_core.errors import NotFound
+from harness_core.run_events import RunEvent, RunResult
 from harness_core.server.acp.asking import Asking
 from harness_core.server.acp.updates import Updates
-from harness_core.sessions.record import RunEvent, RunResult
 from hookspecs import Question
 
 
 class EditorTurn:
     def __init__(self, harness: Harness, client: acp.Client, session_id: str, cwd: str, has_forms: bool) -> None:
-        self.cancelled = False
+        self.cancel_token = CancelToken()
         self._harness = harness
         self._client = client
         self._session_id = session_id
@@ -28,19 +29,16 @@ class EditorTurn:
 
     async def run(self, start: Callable[..., RunResult]) -> RunResult:
         try:
-            return await asyncio.to_thread(start, on_event=self._hear)
+            return await asyncio.to_thread(start, on_event=self._hear, cancel=self.cancel_token)
         except asyncio.CancelledError:
             self.cancel()
             raise
 
     def cancel(self) -> None:
-        self.cancelled = True
-        self._harness.open_sessions.interrupt(self._session_id)
+        self.cancel_token.cancel()
 
     def _hear(self, event: RunEvent) -> None:
         """The turn waits, which keeps the updates in order and ahead of the prompt's response."""
-        if self.cancelled and event.type == "run.started":
-            self.cancel()
         asyncio.run_coroutine_threadsafe(self._tell(event), self._loop).result()
 
     async def _tell(self, event: RunEvent) -> None:
@@ -62,4 +60,4 @@ class EditorTurn:
         finally:
             with suppress(NotFound):
                 is_valid = not question.options or answer in question.options
-                self._harness.core.questions.answer(question.id, answer if is_valid else None)
+                self._harness.questions.answer(question.id, answer if is_valid else None)

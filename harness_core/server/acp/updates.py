@@ -7,8 +7,8 @@ from typing import Any
 from acp import schema
 
 from harness_core.display import run_text
+from harness_core.run_events import RunEvent
 from harness_core.server.acp.content import fenced
-from harness_core.sessions.record import RunEvent
 
 _KINDS: dict[str, schema.ToolKind] = {
     "read": "read",

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.table import Table
 
-from harness_core.api.inventory import Item
+from harness_core.api.inventory import InventoryItem
 from harness_core.display.safe import one_line
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import Option
@@ -61,13 +61,13 @@ def show_context(chat: Chat, args: str) -> None:
         chat.page.note(notice, "warning")
 
 
-def _own(item: Item, every: Sequence[Item]) -> int:
+def _own(item: InventoryItem, every: Sequence[InventoryItem]) -> int:
     """A section's tokens include those of the skills or rules in it, which count for their own plugins."""
     inside = sum(other.tokens or 0 for other in every if other.section == item.name) if item.kind == "section" else 0
     return max((item.tokens or 0) - inside, 0)
 
 
-def _parts(items: Sequence[Item]) -> str:
+def _parts(items: Sequence[InventoryItem]) -> str:
     kinds = [item.kind for item in items]
     counted = [f"{kinds.count(kind)} {kind}{'s' * (kinds.count(kind) > 1)}" for kind in dict.fromkeys(kinds)]
     return ", ".join(counted + ["some of unknown size"] * any(item.tokens is None for item in items))

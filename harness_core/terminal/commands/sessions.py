@@ -3,9 +3,9 @@
 from datetime import datetime
 from functools import partial
 
-from harness_core.sessions.admission import check_owner
-from harness_core.sessions.catalog import SessionView
-from harness_core.store.names import new_id
+from harness_core.agent.catalog import SessionView
+from harness_core.agent.sessions import check_owner
+from harness_core.storage.names import new_id
 from harness_core.terminal.calls import Call
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import Option

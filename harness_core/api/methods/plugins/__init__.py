@@ -8,5 +8,5 @@ from harness_core.api.methods.plugins.switches import Switches
 from harness_core.api.methods.plugins.trusting import Trusting
 
 
-class Methods(Sources, Trusting, Granting, Switches, Inventorying, Finding):
+class PluginsMethods(Sources, Trusting, Granting, Switches, Inventorying, Finding):
     pass

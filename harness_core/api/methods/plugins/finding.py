@@ -4,12 +4,12 @@ import builtins
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness_core.agent.request import working_folder
 from harness_core.api.methods.plugins.listing import Listing
 from harness_core.api.table import method
 from harness_core.errors import Conflict, NotFound
-from harness_core.plugins.description import fallback_id
-from harness_core.sessions.request import working_folder
-from harness_core.store.roots import given_path
+from harness_core.plugins.plugin import fallback_id
+from harness_core.storage.roots import given_path
 from hookspecs.frozen import Frozen
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Finding(Listing):
         """The plugins of every marketplace that match each word of the text, those with it in their name first."""
         from harness_core.plugins.registries.search import search
 
-        return search(self._core.roots, text)
+        return search(self._roots, text)
 
     @method
     def new(self, name: str | Path, *, cwd: str | Path | None = None) -> NewProject:
@@ -47,7 +47,7 @@ class Finding(Listing):
 
         if not (folder := given_path(path)).is_dir():
             raise NotFound(f"There is no folder {path}.")
-        return check(folder, self._own_ids(), self._core.host.application_events.hooks())
+        return check(folder, self._own_ids(), self._host.application_events.hooks())
 
     def _own_ids(self) -> set[str]:
-        return {id for id, plugin in self._shelf.catalog.discover().items() if not plugin.third_party}
+        return {id for id, plugin in self._registry.catalog.discover().items() if not plugin.third_party}

@@ -4,16 +4,16 @@ import builtins
 from collections.abc import Callable
 from pathlib import Path
 
+from harness_core.agent.request import working_folder
 from harness_core.api.methods.plugins.listing import Listing
 from harness_core.api.plugin_views import PluginView
 from harness_core.api.table import method
 from harness_core.plugins import workspace
-from harness_core.plugins.description import normalised
+from harness_core.plugins.eligibility import Eligibility
 from harness_core.plugins.installing.lockfile import LOCK_FILE, Locked
+from harness_core.plugins.plugin import normalised
 from harness_core.plugins.sources.job import job_in
-from harness_core.plugins.standing import Standing
-from harness_core.sessions.request import working_folder
-from harness_core.store.roots import given_path
+from harness_core.storage.roots import given_path
 from hookspecs import Caller
 
 OnProgress = Callable[[str], object] | None
@@ -27,8 +27,8 @@ class Sources(Listing):
         """Install a folder, a wheel, a requirement or a git address. Nothing runs, is trusted or is attached."""
         from harness_core.plugins.installing import install
 
-        with job_in(self._core.roots, folder := working_folder(cwd), on_progress) as job:
-            id = install.install(self._shelf, _address(source), job)
+        with job_in(self._roots, folder := working_folder(cwd), on_progress) as job:
+            id = install.install(self._registry, _address(source), job)
         return self.show(id, cwd=folder)
 
     @method
@@ -43,11 +43,11 @@ class Sources(Listing):
         """Fetch a plugin again, from its source or another. Attachments and settings stay; new code waits for trust."""
         from harness_core.plugins.installing import install
 
-        plugin = self._shelf.catalog.get(plugin_id, folder := working_folder(cwd))
-        with job_in(self._core.roots, folder, on_progress) as job:
-            install.update(self._shelf, plugin, _address(source) if source else None, job)
-        self._shelf.sealed.release(plugin)
-        self._shelf.sealed.sweep()
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        with job_in(self._roots, folder, on_progress) as job:
+            install.update(self._registry, plugin, _address(source) if source else None, job)
+        self._registry.sealed.release(plugin)
+        self._registry.sealed.sweep()
         return self.show(plugin.id, cwd=folder)
 
     @method
@@ -58,34 +58,36 @@ class Sources(Listing):
         """
         from harness_core.plugins.installing.install import remove
 
-        shelf, id, folder = self._shelf, normalised(plugin_id), working_folder(cwd)
-        standing, keys = Standing(shelf, Caller()), shelf.known_keys(id, folder)
-        if not keys or id in shelf.catalog.discover(folder):
-            plugin = shelf.catalog.get(plugin_id, folder)
-            keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and standing.is_guard(plugin)
-            remove(shelf, plugin)
+        registry, id, folder = self._registry, normalised(plugin_id), working_folder(cwd)
+        eligibility, keys = Eligibility(registry, Caller()), registry.known_keys(id, folder)
+        if not keys or id in registry.catalog.discover(folder):
+            plugin = registry.catalog.get(plugin_id, folder)
+            keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and eligibility.is_guard(plugin)
+            remove(registry, plugin)
         else:  # its files are gone, and only what was said of it is left
-            guard = id != workspace.WORKSPACE and (standing.trust.guards.get(id) or shelf.guards.read().get(id, True))
+            guard = id != workspace.WORKSPACE and (
+                eligibility.trust.guards.get(id) or registry.guards.read().get(id, True)
+            )
         for key in keys:
-            stays = guard and key in shelf.attachments.read().attached()
-            shelf.trust.say_removed(key, stays)
-            shelf.guards.note(key, True if stays else None)
+            stays = guard and key in registry.attachments.read().attached()
+            registry.trust.say_removed(key, stays)
+            registry.guards.note(key, True if stays else None)
             if not stays:
-                shelf.attachments.forget(key)
-                shelf.settings.forget(key)
+                registry.attachments.forget(key)
+                registry.settings.forget(key)
             elif on_progress:
                 on_progress(f"Other devices that share this data root keep it, until: harness plugins detach {id}")
             for kept in (
-                shelf.trust,
-                shelf.grants,
-                self._core.approvals,
-                self._core.events,
-                self._core.host.registrations,
-                self._core.host.health,
+                registry.trust,
+                registry.grants,
+                self._approvals,
+                self._bus,
+                self._host.registrations,
+                self._host.health,
             ):
                 kept.forget(key)
-            shelf.pauses.resume(key)
-        shelf.sealed.sweep()
+            registry.breaker.resume(key)
+        registry.sealed.sweep()
 
     @method
     def lock(
@@ -94,8 +96,8 @@ class Sources(Listing):
         """Write the third-party plugins' sources, exact versions and hashes to a lock file."""
         from harness_core.plugins.installing import locking
 
-        with job_in(self._core.roots, folder := working_folder(cwd), on_progress) as job:
-            return locking.lock(self._shelf, given_path(file, folder), folder, job)
+        with job_in(self._roots, folder := working_folder(cwd), on_progress) as job:
+            return locking.lock(self._registry, given_path(file, folder), folder, job)
 
     @method
     def sync(
@@ -104,9 +106,9 @@ class Sources(Listing):
         """Install exactly what a lock file names. Nothing is trusted or attached, and other plugins stay."""
         from harness_core.plugins.installing import locking
 
-        with job_in(self._core.roots, folder := working_folder(cwd), on_progress) as job:
-            ids = locking.sync(self._shelf, given_path(file, folder), folder, job)
-        self._shelf.sealed.sweep()
+        with job_in(self._roots, folder := working_folder(cwd), on_progress) as job:
+            ids = locking.sync(self._registry, given_path(file, folder), folder, job)
+        self._registry.sealed.sweep()
         return [plugin for plugin in self.list(cwd=folder) if plugin.id in ids]
 
 

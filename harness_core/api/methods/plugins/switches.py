@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from harness_core.agent.request import working_folder
 from harness_core.api.methods.plugins.listing import Listing
 from harness_core.api.plugin_views import PluginView
 from harness_core.api.table import method
 from harness_core.errors import NotFound, Refused, UsageError
-from harness_core.host.roster import contributions_of
+from harness_core.host.active import contributions_of
 from harness_core.plugins.attachments import EVERYWHERE, Scope
-from harness_core.plugins.description import normalised
-from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.standing import Standing
-from harness_core.sessions.request import working_folder
+from harness_core.plugins.eligibility import Eligibility
+from harness_core.plugins.plugin import Plugin, normalised
 from hookspecs import Caller
 
 
@@ -36,43 +35,45 @@ class Switches(Listing):
     def configure(self, plugin_id: str, settings: dict[str, Any], *, cwd: str | Path | None = None) -> PluginView:
         """Set some of a plugin's settings. Null restores the default."""
         self._refuse_descriptor(plugin_id, working_folder(cwd))
-        plugin = self._shelf.catalog.get(plugin_id, working_folder(cwd))
-        self._shelf.settings.configure(plugin, settings)
-        if self._shelf.trust.read().state(plugin) == "trusted":
-            self._core.host.learn(plugin)
+        plugin = self._registry.catalog.get(plugin_id, working_folder(cwd))
+        self._registry.settings.configure(plugin, settings)
+        if self._registry.trust.read().state(plugin) == "trusted":
+            self._host.learn(plugin)
         return self.show(plugin.id, cwd=cwd)
 
     def _say(self, id: str, scope: Scope, word: bool | None, cwd: Path) -> PluginView | None:
         """The plugin as it now stands in that scope; None for a guard that is gone and is being let go."""
         self._refuse_descriptor(id, cwd)
         if connection := self._connection(id):
-            self._harness.part("apps").apps.connections.say(connection, scope, word)
+            self._features.switch(id=f"apps:app:{connection}", scope=scope, on=word)
             return self.show("apps", agent_id=scope.agent_id, project_id=scope.project_id)
         plugin_id, colon, contribution = id.partition(":")
         id = (plugin_id := normalised(plugin_id)) + colon + contribution
-        keys = set(self._shelf.known_keys(plugin_id, cwd))
-        gone = not word and keys and plugin_id not in self._shelf.catalog.discover(cwd)
+        keys = set(self._registry.known_keys(plugin_id, cwd))
+        gone = not word and keys and plugin_id not in self._registry.catalog.discover(cwd)
         if not gone:
-            self._check_switch(plugin := self._shelf.catalog.get(plugin_id, cwd), id, word)
+            self._check_switch(plugin := self._registry.catalog.get(plugin_id, cwd), id, word)
             keys = {plugin.key} if word or colon else {plugin.key, *keys}
-            self._shelf.trust.say_removed(plugin.key, False)
+            self._registry.trust.say_removed(plugin.key, False)
         if not scope.unattended:
             for key in keys:
-                self._shelf.attachments.say(key + colon + contribution, scope, word)
+                self._registry.attachments.say(key + colon + contribution, scope, word)
         elif contribution:
             raise UsageError("Unattended turns are allowed for a whole plugin, not for one contribution.")
         else:
             for key in keys:
-                self._shelf.trust.say_unattended(key, word)
+                self._registry.trust.say_unattended(key, word)
         if word and not colon and not plugin.error:
-            self._shelf.guards.note(plugin.key, plugin.third_party and Standing(self._shelf, Caller()).is_guard(plugin))
+            self._registry.guards.note(
+                plugin.key, plugin.third_party and Eligibility(self._registry, Caller()).is_guard(plugin)
+            )
         return None if gone else self.show(plugin_id, cwd=cwd, agent_id=scope.agent_id, project_id=scope.project_id)
 
     def _connection(self, id: str) -> str | None:
         """The connected app that an id stands for: `apps:app:NAME`, or a bare name that no plugin has."""
-        if (name := id.lower().removeprefix("apps:app:")) not in self._harness.part("apps").switches(Caller()):
+        if "apps:app:" + (name := id.lower().removeprefix("apps:app:")) not in self._switches(Caller()):
             return None
-        taken = {*self._shelf.catalog.discover(), *self._shelf.trust.read().guards, *self._shelf.guards.read()}
+        taken = {*self._registry.catalog.discover(), *self._registry.trust.read().guards, *self._registry.guards.read()}
         return None if normalised(id) in taken else name
 
     def _check_switch(self, plugin: Plugin, id: str, word: bool | None) -> None:
@@ -80,9 +81,7 @@ class Switches(Listing):
             if plugin.required and word is False:
                 raise Refused(f"{plugin.id} cannot be detached. {plugin.required}")
         elif word is not None:
-            known = [
-                item.id(plugin.id) for item in contributions_of(plugin, self._core.host.known_registration(plugin))
-            ]
+            known = [item.id(plugin.id) for item in contributions_of(plugin, self._host.known_registration(plugin))]
             if id not in known:
                 fix = f"A plugin's tools are known once it is trusted. Run: harness plugins show {plugin.id}"
                 raise NotFound.among("contribution", id, known, fix)

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from harness_core.cli.commands.plugins.group import command
-from harness_core.store.modules import modules_in
+from harness_core.storage.names import modules_in
 
 for _name in modules_in(__path__[0]):
     import_module(f"{__name__}.{_name}")

@@ -6,7 +6,8 @@ import click
 
 from harness_core.cli.commands.plugins.group import command
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, say, warn
+from harness_core.cli.output import print_json, say, warn
+from harness_core.display.safe import one_line
 from harness_core.errors import PluginError
 
 

@@ -8,7 +8,7 @@ import msgspec
 from harness_core.cli.commands.plugins.group import command, report
 from harness_core.cli.invocation import Invocation, json_option
 from harness_core.errors import NotFound, UsageError
-from harness_core.plugins.description import Permissions, Setting
+from harness_core.plugins.plugin import Permissions, Setting
 from harness_core.plugins.settings import checked
 from harness_core.plugins.trusting.grants import NOTHING
 

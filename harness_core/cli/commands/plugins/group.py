@@ -3,8 +3,9 @@
 import click
 
 from harness_core.api.plugin_views import PluginView
-from harness_core.cli.output import one_line, print_json, say, warn
+from harness_core.cli.output import print_json, say, warn
 from harness_core.display import plugin_text
+from harness_core.display.safe import one_line
 from harness_core.errors import PluginError
 
 

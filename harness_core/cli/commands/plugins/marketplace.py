@@ -8,7 +8,8 @@ import click
 
 from harness_core.cli.commands.plugins.group import command
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, print_table, say, warn
+from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:
     from harness_core.api.methods.marketplaces import MarketplaceView

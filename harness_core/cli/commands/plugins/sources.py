@@ -6,8 +6,9 @@ import click
 
 from harness_core.cli.commands.plugins.group import command, report
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, print_table, say, warn
+from harness_core.cli.output import print_json, print_table, say, warn
 from harness_core.display import plugin_text
+from harness_core.display.safe import one_line
 
 
 def progress(step: str) -> None:

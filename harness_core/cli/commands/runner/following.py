@@ -8,8 +8,9 @@ import click
 from harness_core.cli.commands.run import EXIT_STATUS, print_result
 from harness_core.cli.commands.runner.group import client_of, command, database_option
 from harness_core.cli.invocation import json_option
-from harness_core.cli.output import one_line, print_json, print_table, printable, say, warn
+from harness_core.cli.output import print_json, print_table, say, warn
 from harness_core.display import run_text
+from harness_core.display.safe import one_line, printable
 from harness_core.errors import NotFound
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ import click
 
 from harness_core.cli.commands.runner.group import command, database_option
 from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import one_line, print_json, say, warn
+from harness_core.cli.output import print_json, say, warn
+from harness_core.display.safe import one_line
 
 
 @command.command()
@@ -57,10 +58,10 @@ def work(
       harness runner work --locked harness.lock
       harness runner work --repository https://git.example.com/team --deny 'bash(git push *)'
     """
+    from harness_core.features.workspaces.provider import GitWorkspaces
     from harness_core.runner.limits import Limits
     from harness_core.runner.runner import Runner
-    from harness_core.store.roots import Roots
-    from harness_core.workspaces.provider import GitWorkspaces
+    from harness_core.storage.roots import Roots
 
     limits = Limits(**{name: options.pop(name) for name in Limits.__struct_fields__})
     roots = Roots.open(invocation.data, invocation.state)

@@ -1,0 +1,129 @@
+"""`sessions/ID/session.json`: whose a session is, where it works and how it stands."""
+
+from pathlib import Path
+from typing import Literal
+
+from harness_core.agent.record import stored_run
+from harness_core.ports.workspaces import Workspace
+from harness_core.run_events import AssistantSaid, RunEnded, RunEvent, RunStarted, SessionCompacted, Spending, UserSaid
+from harness_core.storage.damage import skipping_damage
+from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.files import remove_tree, storing
+from harness_core.storage.journal import Journal
+from harness_core.storage.names import file_name
+from harness_core.storage.roots import Roots
+from hookspecs import Caller, Message
+from hookspecs.frozen import Frozen
+from hookspecs.payloads import Status
+
+_TITLE = 100
+
+
+class SessionFile(Versioned):
+    """`cwd` and `caller` are the latest turn's. `model` is the last that answered, so a mistyped one never sticks."""
+
+    id: str
+    created_at: str = ""
+    updated_at: str = ""
+    title: str = ""
+    cwd: str = ""
+    caller: Caller = Caller()
+    model: str | None = None
+    last_run_id: str | None = None
+    context_tokens: int = 0
+    workspace: Workspace | None = None
+    cost: float | None = None
+
+
+class _Started(Frozen, frozen=True):
+    v: Literal[1]
+    run_id: str
+
+
+class SessionView(Frozen, frozen=True):
+    """`status` is that of the latest run. `cost` is in US dollars, for all of its requests whose price is known."""
+
+    id: str
+    title: str
+    cwd: str
+    caller: Caller
+    model: str | None
+    created_at: str
+    updated_at: str
+    last_run_id: str | None
+    context_tokens: int
+    status: Status
+    workspace: Workspace | None = None
+    cost: float | None = None
+    messages: tuple[Message, ...] = ()
+
+
+class SessionCatalog:
+    """The sessions that are stored in the data root, whichever process or device ran them."""
+
+    def __init__(self, roots: Roots) -> None:
+        self._roots = roots
+
+    def folder(self, session_id: str) -> Path:
+        return self._roots.session_folder(session_id)
+
+    def get(self, session_id: str) -> SessionFile | None:
+        path = self.folder(session_id) / "session.json"
+        return load(path, SessionFile) if path.exists() else None
+
+    def all(self) -> list[SessionFile]:
+        """The latest first. One that is damaged hides no other, and a copy of a session's folder is no session."""
+        found = []
+        for path in self._roots.sessions.glob("*/session.json"):
+            with skipping_damage():
+                if file_name((session := load(path, SessionFile)).id) == path.parent.name:
+                    found.append(session)
+        return sorted(found, key=lambda session: (session.updated_at, session.last_run_id or ""), reverse=True)
+
+    def runs(self, session_id: str) -> list[str]:
+        """The ids of its top-level runs, in order."""
+        ids = (started.run_id for started in self._runs(session_id).readable())
+        return [id for id in dict.fromkeys(ids) if file_name(id) == id]
+
+    def view(self, session: SessionFile) -> SessionView:
+        status: Status = "failed"  # if its latest run cannot be read
+        with skipping_damage():
+            run = stored_run(self._roots, session.last_run_id) if session.last_run_id else None
+            status = run.status if run else "done"
+        fields = {name: getattr(session, name) for name in session.__struct_fields__ if name != "version"}
+        return SessionView(**fields, status=status)
+
+    def forget(self, session_id: str) -> None:
+        """Delete all of a session's files but its locks, which another process may be about to take."""
+        with storing(folder := self.folder(session_id)):
+            for path in folder.glob("*"):
+                if path.suffix != ".lock":
+                    remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def follow(self, session: SessionFile, model: str, event: RunEvent) -> None:
+        """Bring a session's file up to date. The turn that does so holds the session's lock."""
+        if isinstance(body := event.body, Spending) and body.usage.cost is not None:
+            session.cost = (session.cost or 0) + body.usage.cost
+        match body:
+            case RunStarted():
+                self._runs(session.id).append([_Started(1, event.run_id)])
+                session.created_at = session.created_at or event.at
+                session.cwd, session.last_run_id = body.cwd, event.run_id
+            case UserSaid() if not session.title and not body.source:
+                session.title = " ".join(body.text[: 10 * _TITLE].split())[:_TITLE]
+            case AssistantSaid() if body.usage.requests:
+                session.context_tokens = body.usage.total_tokens
+                if session.model == model:
+                    return
+                session.model = model
+            case SessionCompacted():
+                session.context_tokens = body.tokens_after
+            case RunEnded():
+                pass
+            case _:
+                return
+        session.updated_at = event.at
+        save(self.folder(session.id) / "session.json", session, durable=False)
+
+    def _runs(self, session_id: str) -> Journal[_Started]:
+        return Journal(self.folder(session_id) / "runs.jsonl", _Started)

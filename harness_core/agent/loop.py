@@ -1,0 +1,281 @@
+"""What a turn does, from the first event of its record to the last. `turn.py` has what it is made of.
+
+    accept the prompt       redact it, fill in a slash command, `user_prompt` hooks, context from plugins and features
+    ask the model           bring the system prompt up to date, `model_request` hooks, compact if need be, send
+    answer its tool calls   `tools/pipeline.py`; then ask the model again
+    end                     `turn_ending` hooks may continue it; `turn_ended` hooks; the record is closed
+
+Each message is stored before it is acted on, so a turn can be resumed from any step.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import hookspecs
+from harness_core.agent import compaction
+from harness_core.agent.record import RunFile, RunRecord
+from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands
+from harness_core.agent.turn import RunningTurns, Turn
+from harness_core.errors import HarnessError, Interrupted, Stopped, UsageError
+from harness_core.host.events.events import EventBus
+from harness_core.host.features import FeatureHooks
+from harness_core.models.model import ModelReply
+from harness_core.run_events import (
+    AssistantSaid,
+    CompactionFailed,
+    Listener,
+    PromptExpanded,
+    RunResult,
+    RunStarted,
+    TextDelta,
+    ThinkingDelta,
+    UserSaid,
+)
+from harness_core.storage.names import now
+from harness_core.storage.roots import Roots
+from hookspecs import ModelError, Request, Stop, Thinking, UserMessage
+from hookspecs.payloads import Status
+
+MAX_CONTINUATIONS = 8
+MAX_OVERFLOWS = 3
+"""For one request."""
+
+
+class TurnRunner:
+    """Runs a built turn inside its record, so that however the turn ends, the record says so."""
+
+    def __init__(self, roots: Roots, running: RunningTurns, bus: EventBus, features: FeatureHooks) -> None:
+        self._roots = roots
+        self._running = running
+        self._bus = bus
+        self._features = features
+
+    def run(
+        self, turn: Turn, listeners: Sequence[Listener], *, opens_session: bool = False, started_at: str | None = None
+    ) -> RunResult:
+        """`started_at` is that of an earlier attempt. An error that is not ours is raised once the record is closed."""
+        session, context, loop = turn.session, turn.context, TurnLoop(turn, self._features)
+        run = RunFile(turn.id, session.id, started_at or now(), session.cwd, session.caller, turn.model.name)
+        run.parent_id = turn.parent.id if turn.parent else None
+        with self._running.running(turn), RunRecord.opened(self._roots, run, listeners) as record:
+            record.emit(RunStarted(turn.model.name, session.cwd))
+            with turn.events.going_to(record):
+                failure = loop.run(opens_session)
+                run.status, run.error = _outcome(failure)
+                run.error = run.error and context.redactor.text(run.error)
+                loop.announce_end(run.status)
+                if not turn.parent:
+                    self._features.turn_finishing(turn=turn)
+                run.answer, run.usage = loop.answer, context.usage
+                result = record.end(turn.pipeline.denied, self._bus)
+        if failure and not isinstance(failure, HarnessError | ModelError):
+            raise failure
+        return result
+
+
+class TurnLoop:
+    """The steps of one turn."""
+
+    def __init__(self, turn: Turn, features: FeatureHooks) -> None:
+        self._turn = turn
+        self._features = features
+        self._hooks = turn.plugins.hooks
+        self._progress = hookspecs.Turn(turn.id, turn.session.id, "")
+        """The turn so far, as plugins are shown it."""
+        self._is_the_persons = turn.parent is None and turn.request.compact is None
+        """Whether the hooks round a turn fire. They do not for a child turn, or for a request to compact."""
+
+    @property
+    def answer(self) -> str:
+        return self._progress.answer
+
+    def run(self, opens_session: bool) -> Exception | None:
+        """Take the request through to its answer. The result is what ended it sooner, if anything did."""
+        turn = self._turn
+        try:
+            with self._time_limit():
+                turn.conversation.close_open_calls()
+                if turn.request.compact is not None:
+                    self._progress = self._progress.replace(answer=compaction.compact(turn, "request") or "")
+                elif turn.conversation.opening(turn.id):
+                    self._resume(opens_session)
+                else:
+                    self._begin(opens_session)
+        except (Interrupted, KeyboardInterrupt):
+            turn.context.cancel.cancel()
+            return Interrupted("The turn was interrupted.")
+        except Exception as error:
+            return error
+        finally:
+            with suppress(Exception):  # if this fails, the next turn does it
+                turn.conversation.close_open_calls()
+        return None
+
+    def announce_end(self, status: Status) -> None:
+        """The outcome stands, even if a second interrupt cuts these hooks short."""
+        if self._is_the_persons:
+            context = self._turn.context
+            context.cancel.reset()
+            with suppress(Interrupted, KeyboardInterrupt):
+                self._hooks.announce("turn_ended", turn=self._progress.replace(status=status, usage=context.usage))
+
+    def _begin(self, opens_session: bool) -> None:
+        turn, request = self._turn, self._turn.request
+        if not (request.prompt.text.strip() or request.prompt.images or request.attachments):
+            raise UsageError("The turn ended before its prompt was saved, so there is nothing to continue.")
+        self._say(*self._session_started(opens_session))
+        prompt, added, answer, expanded = self._accept_prompt()
+        if answer is not None:
+            return self._answer_without_model(prompt.text, turn.context.redactor.text(answer))
+        if not turn.parent:
+            added += (message for messages in self._features.turn_context(turn=turn) for message in messages)
+        added += self._turn_started(prompt.text)
+        self._update_system_prompt()
+        if expanded:
+            turn.context.emit(PromptExpanded())
+        self._say(*added, UserMessage(prompt.text, prompt.images, request.source, turn.mark))
+        return self._work()
+
+    def _resume(self, opens_session: bool) -> None:
+        """Go on from the last saved step. What the hooks add was stored by the first attempt."""
+        conversation = self._turn.conversation
+        self._features.turn_resumed(turn=self._turn)
+        self._session_started(opens_session)
+        self._turn_started(opening.text if (opening := conversation.opening()) else "")
+        if (answer := conversation.answer()) is not None:
+            self._progress = self._progress.replace(answer=answer)
+        if answer is None or self._is_continued():
+            self._work()
+
+    def _work(self) -> None:
+        while True:
+            reply = self._ask_model()
+            if reply.message.calls:
+                for answer in self._turn.pipeline.answer(reply.message.calls):
+                    self._turn.conversation.add(answer)
+            elif reply.finish.reason == "length":
+                raise Stopped("The reply reached the model's limit on tokens, so the answer is cut short.")
+            elif reply.finish.reason == "refusal":
+                raise Stopped("The model's service refused to finish the reply.")
+            elif not self._is_continued():
+                return
+
+    def _accept_prompt(self) -> AcceptedPrompt:
+        """Only the person's prompt can be a command: a child turn's may come from the model."""
+        turn, prompt = self._turn, self._turn.request.prompt
+        prompt = prompt.replace(text=turn.context.redactor.text(prompt.text))
+        if turn.parent or not prompt.text.startswith("/"):
+            return AcceptedPrompt(*self._hooks.user_prompt(prompt))
+        return SlashCommands(turn.plugins, turn.library).accept(prompt)
+
+    def _answer_without_model(self, line: str, answer: str) -> None:
+        """A command's exchange is shown like any other, and stays out of what the model remembers."""
+        self._progress = self._progress.replace(prompt=line, answer=answer)
+        self._turn.context.emit(UserSaid(line))
+        if answer:
+            self._show(answer)
+            self._turn.context.emit(AssistantSaid(answer))
+
+    def _session_started(self, opens_session: bool) -> list[UserMessage]:
+        added = self._hooks.results("session_started", session=self._turn.session) if opens_session else ()
+        return [UserMessage(context.text, source=plugin_id) for plugin_id, context in added]
+
+    def _turn_started(self, prompt: str) -> list[UserMessage]:
+        self._progress = self._progress.replace(prompt=prompt)
+        added = self._hooks.results("turn_started", turn=self._progress) if self._is_the_persons else ()
+        return [UserMessage(context.text, source=plugin_id) for plugin_id, context in added]
+
+    def _ask_model(self) -> ModelReply:
+        turn, context = self._turn, self._turn.context
+        context.cancel.check()
+        self._update_system_prompt()
+        request = Request(turn.model.name, context.root.usage, len(turn.conversation.messages))
+        for plugin_id, result in self._hooks.results("model_request", request=request):
+            if isinstance(result, Stop):
+                raise Stopped(f"{plugin_id} stopped the run: {result.reason}")
+            self._say(UserMessage(result.text, source=plugin_id))
+        reply = self._send_within_window()
+        context.meter.spend(reply.usage)
+        self._progress = self._progress.replace(answer=reply.message.text, usage=context.usage)
+        turn.conversation.add(reply.message)
+        turn.context_usage.note(reply.usage.total_tokens)
+        context.emit(AssistantSaid(reply.message.text, list(reply.message.calls), reply.usage))
+        return reply
+
+    def _send_within_window(self) -> ModelReply:
+        turn = self._turn
+        if turn.context_usage.is_nearly_full(turn.system_prompt.system, turn.pipeline.schemas):
+            try:
+                self._make_room("window")
+            except ModelError as error:  # the request may fit as it is
+                turn.context_usage.restart()
+                turn.context.emit(CompactionFailed(f"The conversation could not be compacted. {error}"))
+        for _ in range(MAX_OVERFLOWS):
+            try:
+                return self._send()
+            except ModelError as error:
+                if error.kind != "overflow" or not self._make_room("overflow"):
+                    raise
+        return self._send()
+
+    def _send(self) -> ModelReply:
+        turn = self._turn
+        system, messages = turn.system_prompt.system, turn.conversation.messages
+        return turn.model.complete(system, messages, turn.pipeline.schemas, self._show, resume=turn.parent is None)
+
+    def _make_room(self, reason: compaction.Reason) -> bool:
+        summary = compaction.compact(self._turn, reason)
+        self._update_system_prompt()
+        return summary is not None
+
+    def _update_system_prompt(self) -> None:
+        """A session's system prompt never changes, so a section that has is told to the model as a message."""
+        turn = self._turn
+        self._say(*turn.system_prompt.updates(turn.conversation.messages, turn.pipeline.schemas))
+
+    def _is_continued(self) -> bool:
+        wishes = list(self._hooks.results("turn_ending", turn=self._progress)) if self._is_the_persons else []
+        if not wishes or self._progress.continuations >= MAX_CONTINUATIONS:
+            return False
+        self._progress = self._progress.replace(continuations=self._progress.continuations + 1)
+        self._say(*(UserMessage(wish.message, source=plugin_id) for plugin_id, wish in wishes))
+        return True
+
+    def _say(self, *messages: UserMessage) -> None:
+        context = self._turn.context
+        messages = tuple(message.replace(text=context.redactor.text(message.text)) for message in messages)
+        self._turn.conversation.add(*messages)
+        for message in messages:
+            context.emit(UserSaid(message.text, message.source, len(message.images)))
+
+    def _show(self, piece: str | Thinking) -> None:
+        context = self._turn.context
+        context.cancel.check()
+        context.emit(TextDelta(piece) if isinstance(piece, str) else ThinkingDelta(piece.text))
+
+    @contextmanager
+    def _time_limit(self) -> Iterator[None]:
+        if (limit := self._turn.request.timeout) is None:
+            yield
+            return
+        cause = Stopped(f"The turn timed out after {limit:g} s.")
+        timer = threading.Timer(limit, self._turn.context.cancel.cancel, [cause])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+def _outcome(failure: Exception | None) -> tuple[Status, str | None]:
+    match failure:
+        case None:
+            return "done", None
+        case Interrupted():
+            return "interrupted", str(failure)
+        case Stopped():
+            return "stopped", str(failure)
+        case HarnessError() | ModelError():
+            return "failed", str(failure)
+    return "failed", f"Unexpected error: {failure!r}"

@@ -1,0 +1,120 @@
+"""Gathering the sections that reach a caller, under their context profile."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.agent.prompt import reading
+from harness_core.agent.prompt.profiles import Profiles, SectionChoice
+from harness_core.agent.prompt.sections import SYSTEM, Launch, Section, fit
+from harness_core.errors import HarnessError
+from harness_core.host.active import ActivePlugins
+from harness_core.host.context import CallContext
+from harness_core.host.runtime import LoadedPlugin
+from harness_core.run_events import ContextNotice
+from harness_core.storage.roots import Roots
+from harness_core.storage.walk import project_folders
+from hookspecs import ToolCall, ToolResult
+
+STRANGER_BUDGET = 10_000
+"""Tokens, for a third-party section that names no budget."""
+
+
+class SectionSource(NamedTuple):
+    """A section that is not yet within its budget. Its text is to be asked of `owner` if it is `computed`."""
+
+    section: Section
+    owner: LoadedPlugin | None = None
+    computed: bool = False
+    files: tuple[Path, ...] = ()
+
+
+class Compiler:
+    """Gathers a caller's sections from the harness, the instruction files and the plugins, and fits each."""
+
+    def __init__(self, roots: Roots, product_name: str, active: ActivePlugins, context: CallContext) -> None:
+        self._roots = roots
+        self._product_name = product_name
+        self._active = active
+        self._context = context
+        self.notices: list[str] = []
+
+    def sources(self, launch: Launch, offered: Collection[str]) -> list[SectionSource]:
+        """In their order. A launch may take the place of any section; no plugin takes the place of ours."""
+        found: dict[str, SectionSource] = {}
+        for source in (*map(SectionSource, launch.as_sections(offered)), *self._own(), *self._of_plugins()):
+            first = found.setdefault(id := source.section.id, source)
+            if first is not source and source.owner and first.section not in launch.sections:
+                self.notify(f"The section {id} of {source.owner.plugin.id} is left out: that id is taken.")
+        profile = Profiles(self._roots.data).of(self._context.caller)
+        chosen = (_as_chosen(source, profile.get(id)) for id, source in found.items())
+        return sorted(filter(None, chosen), key=lambda source: (source.section.order, source.section.id))
+
+    def compile(self, source: SectionSource) -> Section | None:
+        """The section with its text, within its budget. None if its plugin failed to give one."""
+        section, text = source.section, source.section.text
+        if source.owner and source.computed:
+            try:
+                text = source.owner.invoke("section", section.id, {}, str | None) or ""
+            except HarnessError:
+                self._context.cancel.check()
+                id = source.owner.plugin.id
+                self.notify(f"The section {section.id} of {id} failed. Run: harness plugins show {id}")
+                return None
+        text = text.strip().encode(errors="replace").decode()
+        text = self._context.redactor.text(text)
+        if (fitted := fit(text, section.budget)) != text:
+            fix = f"harness prompt set {section.id} --budget TOKENS"
+            self.notify(f"The section {section.id} is cut to {section.budget} tokens. To raise that, run: {fix}")
+        return section.replace(text=fitted)
+
+    def notify(self, message: str) -> None:
+        if message not in self.notices:
+            self.notices.append(message)
+            self._context.emit(ContextNotice(message))
+
+    def _own(self) -> Iterator[SectionSource]:
+        cwd, name = self._context.cwd, self._context.caller.agent_name
+        assert cwd
+        folders = project_folders(cwd)
+        system = self._read("SYSTEM.md", folders)
+        who = f"{' '.join(name.split())}, an agent" if name else "an agent"
+        text = "\n\n".join(system.values()) or f"You are {who} running in {self._product_name}."
+        yield SectionSource(Section(SYSTEM, text, "Who you are", 0, 20_000, True), files=tuple(system))
+        yield SectionSource(Section("environment", f"The working folder is {cwd}.", "Environment", 10, dynamic=True))
+        agents = self._read("AGENTS.md", folders)
+        text = "\n\n".join(f"## From {path}\n{text}" for path, text in agents.items())
+        yield SectionSource(Section("instructions", text, "Instructions", 20, 20_000, True), files=tuple(agents))
+
+    def _read(self, name: str, folders: list[Path]) -> dict[Path, str]:
+        """A redacting plugin sees each file as the result of a `read`, as it would if the model had asked for it."""
+        texts = reading.read_all(name, folders, self._roots, self.notify)
+        denials = self._context.denials(None)
+        for path in list(texts):
+            if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
+                self.notify(f"{path} is left out: the rule {rule} denies it.")
+                del texts[path]
+        if self._context.run_id is None:  # a preview calls no hooks
+            return texts
+        passed = {}
+        for path, text in texts.items():
+            call = ToolCall(name, "read", {"path": str(path)})
+            result = self._active.hooks.tool_result(call, ToolResult(self._context.redactor.text(text)), trim=False)
+            if result.is_error:
+                self.notify(f"{path} is left out. {result.text}")
+            else:
+                passed[path] = result.text
+        return passed
+
+    def _of_plugins(self) -> Iterator[SectionSource]:
+        for loaded, info in self._active.sections.values():
+            budget = STRANGER_BUDGET if info.budget is None and loaded.plugin.third_party else info.budget
+            section = Section(info.name, info.text or "", info.title, info.order, budget, info.dynamic)
+            yield SectionSource(section, loaded, info.text is None)
+
+
+def _as_chosen(source: SectionSource, choice: SectionChoice | None) -> SectionSource | None:
+    if choice is None:
+        return source
+    said = {name: value for name in ("budget", "order") if (value := getattr(choice, name)) is not None}
+    return None if choice.enabled is False else source._replace(section=source.section.replace(**said))

@@ -1,0 +1,208 @@
+"""The skills, prompts and rules that reach one caller."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.agent.prompt.reading import read_within, stays_in
+from harness_core.errors import StorageError
+from harness_core.host.active import ActivePlugins
+from harness_core.host.context import CallContext
+from harness_core.plugins.folders import PLACES, boundary_of
+from harness_core.plugins.plugin import Contribution, Kind, Plugin
+from harness_core.storage import frontmatter
+from harness_core.storage.document import Document, Versioned, save
+from harness_core.storage.files import Stamp, is_settled, stamp
+from harness_core.storage.roots import Roots
+from hookspecs.frozen import Frozen
+
+MAX_DESCRIPTION = 1536
+_PERSON_ONLY = "disable-model-invocation"
+
+
+class Header(Frozen, frozen=True, omit_defaults=True):
+    """With an `error` the file is left out. `problems` leave it usable. Only a rule's `text` is kept."""
+
+    description: str = ""
+    alias: str = ""
+    argument_hint: str = ""
+    for_model: bool = True
+    for_person: bool = True
+    text: str = ""
+    problems: tuple[str, ...] = ()
+    error: str | None = None
+
+
+class _Cache(Versioned):
+    installation: Stamp | None = None
+    headers: dict[str, tuple[Stamp, Header]] = {}
+
+
+class Headers:
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / "cache/headers.json"
+        stored = Document(self._path, _Cache, cache=True).read()
+        self._cache = stored if stored.installation == stamp(__file__) else _Cache(stamp(__file__))
+        self._unsaved = False
+
+    def of(self, item: Contribution, path: Path, read: Callable[[], str]) -> Header:
+        try:
+            current, known = stamp(path), self._cache.headers.get(key := str(path))
+            if known and known[0] == current:
+                return known[1]
+            looked, header = time.time_ns(), _header(item, read())
+        except (StorageError, OSError) as error:
+            return Header(error=str(error))
+        if current and is_settled(current[3], looked) and key.isprintable():
+            self._cache.headers[key], self._unsaved = (current, header), True
+        return header
+
+    def save(self) -> None:
+        if self._unsaved:
+            self._unsaved = False
+            self._cache.headers = {path: known for path, known in self._cache.headers.items() if os.path.exists(path)}
+            with suppress(StorageError):
+                save(self._path, self._cache, durable=False)
+
+
+def _header(item: Contribution, text: str) -> Header:
+    file = frontmatter.parse(text)
+    body = file.body.strip()
+    described = " ".join(filter(None, (file.text("description"), file.text("when_to_use"))))
+    if not body and not (described and item.kind == "skill"):
+        return Header(error="It has no text.")
+    problems = [f"It is read without its settings: {file.problem}."] if file.problem else []
+    if item.kind == "skill":
+        problems += _skill_problems(item.name, file, described)
+    if ignored := ["allowed-tools"] * bool(file.meta.get("allowed-tools")) + file.code():
+        problems.append(f"These are inert here: {', '.join(ignored)}.")
+    if item.kind == "rule" and (paths := file.words("paths") or file.words("globs")):
+        body = f"This applies to the files {', '.join(paths)}.\n{body}"
+    return Header(
+        (described or _opening(file.body))[:MAX_DESCRIPTION],
+        file.text("name"),
+        file.text("argument-hint")[:200],
+        not file.flag(_PERSON_ONLY, default=bool(file.problem) and _PERSON_ONLY in text),
+        file.flag("user-invocable", True),
+        body if item.kind == "rule" else "",
+        tuple(problems),
+    )
+
+
+def _skill_problems(name: str, file: frontmatter.Markdown, described: str) -> list[str]:
+    faults = {
+        f"It is known by its folder's name, not as {file.text('name')[:100]!r}.": file.text("name") not in ("", name),
+        "It has no description, so its first paragraph is used.": not described,
+        f"Its description is cut at {MAX_DESCRIPTION} characters.": len(described) > MAX_DESCRIPTION,
+    }
+    return [message for message, holds in faults.items() if holds]
+
+
+def _opening(body: str) -> str:
+    """The first paragraph that is no heading, or else the first heading."""
+    prose = re.sub(r"^#.*", "", body, flags=re.MULTILINE).strip() or body.strip().lstrip("#")
+    return " ".join(prose.partition("\n\n")[0].split())
+
+
+File = tuple[Plugin, Contribution, Path]
+
+
+class LibraryEntry(NamedTuple):
+    name: str
+    """What it is called by: its own name or, when another has that, `PLUGIN:NAME`."""
+    plugin: Plugin
+    item: Contribution
+    path: Path
+    header: Header
+
+    @property
+    def id(self) -> str:
+        return self.item.id(self.plugin.id)
+
+    @property
+    def listing(self) -> str:
+        """All that the prompt holds of it."""
+        if self.item.kind == "rule":
+            return f"## {self.name}\n{self.header.text}"
+        return f"- {self.name}: {self.header.description}" if self.header.for_model else ""
+
+
+def entries(files: Iterable[File], roots: Roots) -> list[LibraryEntry]:
+    """Files of one kind, strongest first, those that cannot be used included."""
+    headers, taken, found = Headers(roots.state), set(), []
+    for plugin, item, path in sorted(files, key=_strength):
+        header = headers.of(item, path, partial(read_within, path, boundary_of(plugin), roots))
+        if (name := _word(item.name)).lower() in taken:
+            name = f"{plugin.id}:{name}"
+        if name.lower() in taken and not header.error:
+            header = header.replace(error=f"Another {item.kind} of {plugin.id} has that name.")
+        if not header.error:
+            taken.add(name.lower())
+        found.append(LibraryEntry(name, plugin, item, path, header))
+    headers.save()
+    return found
+
+
+class Library:
+    def __init__(
+        self, active: ActivePlugins, roots: Roots, context: CallContext, notify: Callable[[str], None]
+    ) -> None:
+        self._active = active
+        self._roots = roots
+        self._context = context
+        self._notify = notify
+        self._usable: dict[Kind, list[LibraryEntry]] = {}
+
+    def all(self, kind: Kind) -> list[LibraryEntry]:
+        if kind not in self._usable:
+            found = entries(self._active.files(kind), self._roots)
+            for entry in found:
+                if entry.header.error:
+                    self._notify(f"The {kind} {entry.id} is left out. {entry.header.error}")
+            self._usable[kind] = [entry for entry in found if not entry.header.error]
+        return self._usable[kind]
+
+    def find(self, kind: Kind, name: str) -> LibraryEntry | None:
+        """By its name, or else as `PLUGIN:NAME`, `KIND:NAME` or the name in its front matter, in any letter case."""
+        name, usable = name.lower(), self.all(kind)
+        for entry in usable:
+            if entry.name.lower() == name:
+                return entry
+        for entry in usable:
+            others = f"{entry.plugin.id}:{_word(entry.item.name)}", f"{kind}:{entry.name}", entry.header.alias
+            if name in map(str.lower, filter(None, others)):
+                return entry
+        return None
+
+    def holds(self, real: str) -> bool:
+        """Whether a resolved path is in the folder of one of the skills."""
+        return any(
+            stays_in(real, entry.path.parent) and stays_in(real, boundary_of(entry.plugin))
+            for entry in self.all("skill")
+        )
+
+    def text(self, entry: LibraryEntry, args: str | None) -> str:
+        """What the model is given when a prompt or a skill is used."""
+        from harness_core.agent.prompt.template import expand, places_of
+
+        file = frontmatter.parse(read_within(entry.path, boundary_of(entry.plugin), self._roots))
+        places = places_of(entry.plugin, entry.path, self._roots, self._context)
+        text = expand(file.body, entry.plugin.description.dialect, places, args, file.words("arguments"))
+        if entry.item.kind == "skill":
+            return f"[The skill {entry.name}. Its paths start at {entry.path.parent}]\n\n{text}"
+        return text
+
+
+def _strength(file: File) -> tuple[int, str, str]:
+    id = file[0].id
+    return PLACES.index(id) if id in PLACES else len(PLACES), id, file[1].name
+
+
+def _word(name: str) -> str:
+    """A file's name as one word after a slash: `git/sync` is `git:sync`."""
+    return re.sub(r"\s+", "-", name.replace("/", ":"))

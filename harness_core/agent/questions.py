@@ -1,0 +1,95 @@
+"""Questions that wait for a person. Any face may answer them."""
+
+import threading
+import time
+from contextvars import ContextVar
+
+import msgspec
+
+from harness_core.errors import NotFound, UsageError
+from harness_core.host.context import CallContext
+from harness_core.host.dispatch import HookDispatcher
+from harness_core.run_events import QuestionAsked, QuestionClosed
+from harness_core.storage.forks import in_each_process
+from harness_core.storage.names import iso_time, new_id
+from harness_core.storage.settings import SettingsFile
+from hookspecs import Question
+
+_announcing = ContextVar("announcing", default=False)
+
+
+class _Pending:
+    def __init__(self, question: Question, seconds: float) -> None:
+        self.question = question
+        self.answer: str | None = None
+        self._deadline = time.monotonic() + seconds
+        self._settled = threading.Event()
+        self._lock = threading.Lock()
+
+    def is_open(self) -> bool:
+        return not self._settled.is_set() and time.monotonic() < self._deadline
+
+    def settle(self, answer: str | None = None) -> bool:
+        """Only the first answer counts."""
+        with self._lock:
+            if was_open := self.is_open():
+                self.answer = answer
+            self._settled.set()
+        return was_open
+
+    def wait(self) -> None:
+        self._settled.wait(self._deadline - time.monotonic())
+
+
+class Questions:
+    """The questions of this process that wait for an answer."""
+
+    def __init__(self, settings: SettingsFile) -> None:
+        self._settings = settings
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._pending: dict[str, _Pending] = {}
+
+    def ask(self, context: CallContext, hooks: HookDispatcher, question: Question) -> str | None:
+        """Wait for the answer. None when nobody is there, or the question is dismissed or expires."""
+        if not context.interactive:
+            return None
+        seconds = self._settings.read().question_timeout
+        expires_at = iso_time(time.time() + seconds)
+        question = question.replace(
+            id=new_id(), session_id=context.session_id, run_id=context.run_id, expires_at=expires_at
+        )
+        _announce(hooks, question)
+        pending = _Pending(question, seconds)
+        with context.clock.paused(), context.cancel.on_cancel(pending.settle):
+            self._pending[question.id] = pending
+            try:
+                context.emit(QuestionAsked(*msgspec.structs.astuple(question)))
+                pending.wait()
+            finally:
+                pending.settle()
+                del self._pending[question.id]
+                choice = pending.answer if question.kind == "approval" else None
+                context.emit(QuestionClosed(question.id, pending.answer is not None, choice))
+        return pending.answer
+
+    def waiting(self) -> list[Question]:
+        return [pending.question for pending in self._pending.copy().values() if pending.is_open()]
+
+    def answer(self, id: str, answer: str | None) -> None:
+        pending = self._pending.get(id)
+        if pending and answer is not None and (options := pending.question.options) and answer not in options:
+            raise UsageError(f"The answer must be one of: {', '.join(options)}.")
+        if pending is None or not pending.settle(answer):
+            raise NotFound(f"No question {id!r} is waiting. It may have been answered, or have expired.")
+
+
+def _announce(hooks: HookDispatcher, question: Question) -> None:
+    """A question that an `input_needed` hook asks is not announced, or it would never end."""
+    if not _announcing.get():
+        token = _announcing.set(True)
+        try:
+            hooks.announce("input_needed", question=question)
+        finally:
+            _announcing.reset(token)

@@ -1,0 +1,109 @@
+"""What a turn is asked to do."""
+
+import os
+from pathlib import Path
+
+from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.tools.rules import Rule
+from harness_core.errors import UsageError
+from harness_core.models.images import check_images
+from harness_core.plugins.eligibility import RunPlugins
+from harness_core.ports.apps import TaskScope
+from harness_core.ports.attachments import Attachment
+from harness_core.ports.workspaces import Workspace
+from harness_core.storage.names import file_name
+from harness_core.storage.roots import StrPath, given_path
+from harness_core.storage.walk import repository_of
+from hookspecs import Caller, Prompt
+from hookspecs.frozen import Frozen
+
+MAX_ATTACHMENTS = 100
+
+
+class TurnRequest(Frozen, frozen=True, kw_only=True):
+    """The arguments of `sessions.run`, checked. A request to compact and a child turn are made of these too."""
+
+    prompt: Prompt
+    session_id: str
+    cwd: Path
+    caller: Caller
+    model: str | None = None
+    account_id: str | None = None
+    requires_image_input: bool = False
+    tools: tuple[str, ...] | None = None
+    gated: tuple[str, ...] = ()
+    allow: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+    interactive: bool = False
+    unattended: bool = False
+    timeout: float | None = None
+    plugins: RunPlugins | None = None
+    task: TaskScope | None = None
+    attachments: tuple[Attachment, ...] = ()
+    workspace: Workspace | None = None
+    """With one, `cwd` is replaced by the folder that its provider gives."""
+    launch: Launch | None = None
+    """None keeps the session's last one."""
+    run_id: str | None = None
+    resume: bool = False
+    """If the turn `run_id` is in the conversation, go on from its last saved step; if not, start it."""
+    compact: str | None = None
+    """Only compact the conversation, with these further instructions for the summary."""
+    source: str | None = None
+    """The plugin that delegates, in a child turn."""
+    system: str | None = None
+    """A child turn's own system prompt."""
+
+    def __post_init__(self) -> None:
+        if self.run_id is not None and file_name(self.run_id) != self.run_id:
+            raise UsageError("A run id is up to 64 lower-case letters, digits, hyphens and underscores.")
+        if self.resume and self.run_id is None:
+            raise UsageError("To resume a turn, give its run id.")
+        if self.timeout is not None and not 0 < self.timeout < 1e7:
+            raise UsageError("The timeout must be a positive number of seconds.")
+        if len(self.attachments) > MAX_ATTACHMENTS:
+            raise UsageError(f"A turn takes at most {MAX_ATTACHMENTS} attachments.")
+        check_images(self.prompt.images)
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether a lock file names its plugins."""
+        return bool(self.plugins and self.plugins.lock)
+
+    @property
+    def permissions(self) -> object:
+        """All in the request that decides what the turn may do."""
+        return self.caller, self.cwd, self.tools, self.gated, self.allow, self.deny, self.unattended
+
+
+def working_folder(cwd: StrPath | None) -> Path:
+    try:
+        os.stat(folder := given_path(cwd or "."))
+    except OSError as error:
+        raise UsageError(f"The working folder {cwd or '.'} does not exist.") from error
+    if not folder.is_dir():
+        raise UsageError(f"The working folder {folder} is not a folder.")
+    return folder
+
+
+def as_attachment(given: str | Path | Attachment) -> Attachment:
+    """A text is a URL or a path. A relative path starts where this process is, as it does in a command."""
+    if isinstance(given, str) and "://" in given[:12]:
+        return Attachment(url=given)
+    attachment = given if isinstance(given, Attachment) else Attachment(path=str(given))
+    return (
+        attachment.replace(path=os.path.abspath(os.path.expanduser(attachment.path))) if attachment.path else attachment
+    )
+
+
+def in_project(caller: Caller | None, cwd: Path) -> Caller:
+    """The caller, whose project is by default the path of the working folder's repository."""
+    caller = caller or Caller()
+    if caller.project_id is None and (repository := repository_of(cwd)):
+        return caller.replace(project_id=str(repository))
+    return caller
+
+
+def caller_in(cwd: Path, agent_id: str | None, project_id: str | None) -> Caller:
+    """Whom a method that takes these three parameters is asked about."""
+    return in_project(Caller(agent_id=agent_id, project_id=project_id), cwd)

@@ -1,0 +1,272 @@
+"""The sessions that are open in this process, and a turn's way into one."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from shlex import quote
+
+from harness_core.agent.catalog import SessionCatalog, SessionFile
+from harness_core.agent.conversation import Conversation
+from harness_core.agent.loop import TurnRunner
+from harness_core.agent.record import RunFile, stored_run
+from harness_core.agent.recovery import settle_dead_runs
+from harness_core.agent.request import TurnRequest
+from harness_core.agent.turn import RunningTurns, Turn, TurnBuilder
+from harness_core.cancel import CancelToken
+from harness_core.errors import Conflict, Refused
+from harness_core.host.active import ActivePlugins
+from harness_core.host.context import SessionResources
+from harness_core.host.events.events import EventBus
+from harness_core.host.features import FeatureHooks, core_hookimpl
+from harness_core.plugins.health import Health
+from harness_core.ports.conversations import ConversationStore
+from harness_core.ports.observers import log_failure
+from harness_core.run_events import Listener, RunEvent, RunResult
+from harness_core.storage.files import interruptible, locked_unless_busy
+from harness_core.storage.forks import in_each_process
+from harness_core.storage.names import new_id
+from harness_core.storage.roots import Roots
+from hookspecs import Caller, Session, Usage
+
+MAX_IDLE = 32
+"""Beyond this many idle sessions, the one unused for longest is closed. It resumes like any other."""
+_LAST_HOOKS = 5
+"""Seconds for the `turn_ended` hooks of a turn whose session is being ended, before they are interrupted too."""
+
+
+class Listeners:
+    """Those who hear the events of this process's runs, whoever started them."""
+
+    def __init__(self) -> None:
+        self._by_session: dict[str | None, dict[object, Listener]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, listener: Listener, session_id: str | None = None) -> Callable[[], None]:
+        """From now on, in runs that have begun too. The result takes it off again."""
+        key = object()
+
+        def remove() -> None:
+            with self._lock:
+                others = {other: each for other, each in self._by_session.get(session_id, {}).items() if other != key}
+                if others:
+                    self._by_session[session_id] = others
+                else:
+                    self._by_session.pop(session_id, None)
+
+        with self._lock:  # each table is replaced and never changed, so that telling takes no lock
+            self._by_session[session_id] = self._by_session.get(session_id, {}) | {key: listener}
+        return remove
+
+    def __call__(self, event: RunEvent) -> None:
+        for session_id in (None, event.session_id):
+            for listener in self._by_session.get(session_id, {}).values():
+                try:
+                    listener(event)
+                except Exception:
+                    log_failure(listener)
+
+
+class _OpenSession:
+    """What a session keeps between its turns: its workers and commands, and whom to tell when it ends."""
+
+    def __init__(self) -> None:
+        self.resources = SessionResources()
+        self.last: tuple[Session, ActivePlugins] | None = None
+
+    def remember(self, turn: Turn) -> None:
+        self.last = turn.session, turn.plugins.within(turn.context.after_run())
+
+    def close(self) -> None:
+        try:
+            if self.last:
+                session, plugins = self.last
+                plugins.hooks.announce("session_ended", session=session)
+        finally:
+            self.resources.close()
+
+
+class Sessions:
+    """Lets each session run one turn at a time, across all processes, and keeps it open for the next."""
+
+    def __init__(
+        self,
+        roots: Roots,
+        catalog: SessionCatalog,
+        conversations: ConversationStore,
+        builder: TurnBuilder,
+        runner: TurnRunner,
+        running: RunningTurns,
+        listeners: Listeners,
+        bus: EventBus,
+        health: Health,
+        features: FeatureHooks,
+    ) -> None:
+        self.closed = False
+        self._roots = roots
+        self._catalog = catalog
+        self._conversations = conversations
+        self._builder = builder
+        self._runner = runner
+        self._running = running
+        self._listeners = listeners
+        self._bus = bus
+        self._health = health
+        self._features = features
+        self._closing = False
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._open: dict[str, _OpenSession] = {}
+        self._busy: dict[str, tuple[threading.Thread, CancelToken]] = {}
+        self._changed = threading.Condition()
+
+    def run(self, request: TurnRequest, cancel: CancelToken | None, on_event: Listener | None) -> RunResult:
+        """Hold the session, and run the turn inside whatever the features wrap round it."""
+        self._check_open()
+        self.recover()
+        try:
+            with (
+                (cancel or CancelToken()).child() as own,
+                self._holding(request.session_id, own),
+                interruptible(own.check),
+            ):
+                result: RunResult = self._features.run_turn(request=request, cancel=own, on_event=on_event)
+                return result
+        finally:
+            self._health.flush()
+            with self._changed:
+                surplus = [id for id in self._open if id not in self._busy][:-MAX_IDLE]
+            for id in surplus:
+                self._close(id)
+
+    @core_hookimpl(trylast=True)
+    def run_turn(self, request: TurnRequest, cancel: CancelToken, on_event: Listener | None) -> RunResult:
+        """Admit the turn, build it and run it."""
+        held, id = self._open[request.session_id], request.run_id or new_id()
+        conversation = Conversation(self._conversations, request.session_id)
+        stored, earlier = self._admit(request, conversation)
+        with self._running.reserving(id):
+            turn = self._builder.top_level(
+                id,
+                request.replace(model=request.model or stored.model),
+                cancel,
+                held.resources,
+                conversation,
+                spent=earlier.usage if earlier else self._features.earlier_usage(request=request) or Usage(),
+                context_tokens=stored.context_tokens,
+            )
+            listeners = [
+                partial(self._catalog.follow, stored, turn.model.name),
+                *self._features.turn_listener(turn=turn),
+                self._listeners,
+                *([on_event] if on_event else []),
+            ]
+            opens_session = held.last is None
+            if request.compact is None:
+                held.remember(turn)
+            locked = [loaded.plugin for loaded in turn.plugins.plugins]
+            with self._bus.locked_to(locked, request.caller) if request.is_locked else nullcontext():
+                started_at = earlier.started_at if earlier else None
+                return self._runner.run(turn, listeners, opens_session=opens_session, started_at=started_at)
+
+    @core_hookimpl
+    def forget_session(self, session_id: str) -> None:
+        self._conversations.forget(session_id)
+
+    def recover(self) -> None:
+        """Settle as interrupted the runs whose process died."""
+        settle_dead_runs(self._roots, self._bus, self._running)
+
+    def interrupt(self, session_id: str) -> bool:
+        """Cancel the session's turn. The result says whether it had one."""
+        if busy := self._busy.get(session_id):
+            busy[1].cancel()
+        return busy is not None
+
+    def end(self, session_id: str) -> None:
+        """Interrupt the session's turn, tell its plugins, and end its workers and commands."""
+        self._stop([session_id])
+        self._close(session_id)
+
+    @contextmanager
+    def ended(self, session_id: str) -> Iterator[None]:
+        """Close an idle session, and let no turn start in it during the block."""
+        self._close(session_id)
+        with self._holding(session_id, CancelToken()):
+            yield
+
+    def close(self) -> None:
+        with self._changed:
+            self._check_outside_turns(list(self._open))
+            self._closing = True
+        self._stop(list(self._open))
+        for session_id in list(self._open):
+            self._close(session_id)
+        self.closed = True
+
+    def _admit(self, request: TurnRequest, conversation: Conversation) -> tuple[SessionFile, RunFile | None]:
+        """The session's file, and the record of an earlier attempt at this turn, if it may take its place here.
+
+        The conversation is asked as well as the files, since it is all that another machine shares.
+        """
+        if (session := self._catalog.get(request.session_id)) is not None:
+            check_owner(request.session_id, request.caller, session.caller.agent_id)
+        if (latest := conversation.opening()) and latest.turn:
+            check_owner(request.session_id, request.caller, latest.turn.agent_id)
+        earlier = stored_run(self._roots, request.run_id) if request.run_id else None
+        if request.run_id and ((opening := conversation.opening(request.run_id)) or earlier):
+            if not request.resume or (earlier and earlier.session_id != request.session_id):
+                raise Conflict(f"The run id {request.run_id} is taken.")
+            if opening is not latest and (opening or (session and session.last_run_id != request.run_id)):
+                raise Conflict(f"The turn {request.run_id} cannot be continued, because a later one has begun.")
+        session = session or SessionFile(request.session_id)
+        session.caller, session.workspace = request.caller, request.workspace or session.workspace
+        return session, earlier
+
+    def _check_open(self) -> None:
+        if self._closing:
+            raise Refused("This harness is closed.", "Make a new Harness.")
+
+    def _check_outside_turns(self, session_ids: list[str]) -> None:
+        if any(self._busy[id][0] is threading.current_thread() for id in session_ids if id in self._busy):
+            raise Conflict("A turn cannot wait for its own end.", "From inside a turn, call sessions.interrupt.")
+
+    def _stop(self, session_ids: list[str]) -> None:
+        """Interrupt their turns, and wait until those are over."""
+        with self._changed:
+            self._check_outside_turns(session_ids)
+            while busy := [id for id in session_ids if self.interrupt(id)]:
+                self._changed.wait_for(lambda: self._busy.keys().isdisjoint(busy), _LAST_HOOKS)
+
+    def _close(self, session_id: str) -> None:
+        with self._changed:
+            held = None if session_id in self._busy else self._open.pop(session_id, None)
+        if held:
+            held.close()
+
+    @contextmanager
+    def _holding(self, session_id: str, cancel: CancelToken) -> Iterator[None]:
+        with ExitStack() as exits:
+            refusal = f"The session {session_id} is in the middle of another turn."
+            exits.enter_context(locked_unless_busy(self._catalog.folder(session_id) / "turn", refusal))
+            with self._changed:
+                self._check_open()
+                self._open[session_id] = self._open.pop(session_id, _OpenSession())  # now the latest used
+                self._busy[session_id] = threading.current_thread(), cancel
+            try:
+                yield
+            finally:
+                with self._changed:
+                    exits.close()  # whoever is woken may start the next turn at once
+                    del self._busy[session_id]
+                    self._changed.notify_all()
+
+
+def check_owner(session_id: str, caller: Caller, owner: str | None) -> None:
+    """A conversation holds what its agent remembers."""
+    if owner != caller.agent_id:
+        whose, fix = (
+            (f"the agent {owner}", f"Pass --agent {quote(owner)}") if owner else ("no agent", "Leave out --agent")
+        )
+        raise Refused(f"The session {session_id} belongs to {whose}.", f"{fix}, or start another session.")

@@ -1,0 +1,94 @@
+"""`approvals.json`: the rules that a person has saved on this device."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from harness_core.agent.tools.rules import Rule, ToolName
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.names import new_id, now
+from hookspecs import Caller, Session
+from hookspecs.frozen import Frozen
+
+RuleEffect = Literal["allow", "deny"]
+
+_parsed = lru_cache(4096)(Rule.stored)
+
+
+class Approval(Frozen, frozen=True, forbid_unknown_fields=True):
+    """A saved rule. It holds only for the agent, actor, project and session that it names, if it names any."""
+
+    id: str
+    rule: str
+    effect: RuleEffect
+    created_at: str = ""
+    agent_id: str | None = None
+    actor: str | None = None
+    project_id: str | None = None
+    session_id: str | None = None
+    plugin_id: str | None = None
+    """The plugin whose tool it allows. A rule that was saved before any had that tool goes to the first to use it."""
+
+    def holds_for(self, session: Session) -> bool:
+        caller = session.caller
+        return (
+            self.session_id in (None, session.id)
+            and self.agent_id in (None, caller.agent_id)
+            and self.actor in (None, caller.actor)
+            and self.project_id in (None, caller.project_id)
+        )
+
+
+class _Saved(Versioned, forbid_unknown_fields=True):
+    approvals: list[Approval] = []
+
+
+class Approvals:
+    def __init__(self, state: Path) -> None:
+        self._document = Document(state / "approvals.json", _Saved)
+
+    def all(self) -> list[Approval]:
+        return self._document.read().approvals
+
+    def denying(self, session: Session) -> list[Rule]:
+        return [_parsed(one.rule) for one in self.all() if one.effect == "deny" and one.holds_for(session)]
+
+    def allowing(self, session: Session, tool: ToolName) -> list[Rule]:
+        """The rules that may allow a call of this tool. Those with its name that were nobody's become its plugin's."""
+
+        def is_unclaimed(one: Approval) -> bool:
+            return (one.effect, one.plugin_id, _parsed(one.rule).tool) == ("allow", None, str(tool))
+
+        saved = self.all()
+        if tool.plugin and any(map(is_unclaimed, saved)):
+            with self._document.edit() as stored:
+                saved = [one.replace(plugin_id=tool.plugin) if is_unclaimed(one) else one for one in stored.approvals]
+                stored.approvals = saved
+        own = (one for one in saved if one.effect == "allow" and one.plugin_id in (None, tool.plugin))
+        return [_parsed(one.rule) for one in own if one.holds_for(session)]
+
+    def add(
+        self, rule: Rule, effect: RuleEffect, scope: Caller, session_id: str | None = None, plugin: str | None = None
+    ) -> Approval:
+        """Save a rule, unless the same is there."""
+        whom = scope.agent_id, scope.actor, scope.project_id, session_id
+        new = Approval(new_id(), str(rule), effect, now(), *whom, plugin)
+        _parsed(new.rule)
+        with self._document.edit() as saved:
+            for old in saved.approvals:
+                if old == new.replace(id=old.id, created_at=old.created_at):
+                    return old
+            saved.approvals.append(new)
+        return new
+
+    def remove(self, chosen: Callable[[Approval], bool]) -> list[Approval]:
+        with self._document.edit() as saved:
+            removed = list(filter(chosen, saved.approvals))
+            saved.approvals = [approval for approval in saved.approvals if not chosen(approval)]
+        return removed
+
+    def forget(self, plugin: str) -> None:
+        """Drop what was allowed to a plugin, so that another with its id does not inherit that."""
+        if any(approval.plugin_id == plugin for approval in self.all()):
+            self.remove(lambda approval: approval.plugin_id == plugin)

@@ -1,0 +1,154 @@
+"""The one pipeline from the model's call to the result that it reads."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import copy_context
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from harness_core.agent.tools.gate import Gate
+from harness_core.agent.tools.tool import Tool
+from harness_core.errors import NotFound
+from harness_core.host.context import CallContext
+from harness_core.run_events import Denied, ToolFinished, ToolStarted
+from hookspecs import Deny, ToolCall, ToolError, ToolMessage, ToolResult, ToolSchema
+
+MAX_RESULT = 200_000
+"""Characters. The model gets the head and tail of a longer result, and the path of the whole."""
+
+_SIDE_BY_SIDE = 8
+
+
+class ToolRouter:
+    """Turns a call such as `mcp_call_tool` into the real one that it stands for. This one changes nothing."""
+
+    def destinations(self) -> list[str]:
+        """Where it can send calls, as the model is told."""
+        return []
+
+    def route(self, call: ToolCall, tool: Tool) -> tuple[ToolCall, Tool]:
+        """The real call that this one stands for, which is what hooks and the gate see. It may raise `ToolError`."""
+        return call, tool
+
+    def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:
+        """Hears of a result once it has passed the hooks."""
+
+
+class _Prepared(NamedTuple):
+    """A call as it will run, with its tool; or as far as it got, with what keeps it from running."""
+
+    call: ToolCall
+    outcome: Tool | Deny | ToolResult
+    asked_as: str
+    """The name that the model used, which its answer must carry."""
+
+
+class ToolPipeline:
+    """The steps of every tool call, whoever provides the tool and whoever makes the call.
+
+        router → `tool_call` hooks → the schema → the gate → run → redact → `tool_result` hooks → shorten → record
+
+    `legible` gives a result in a form that the turn's model can take in. `denied` gathers the refused calls.
+    """
+
+    def __init__(
+        self,
+        tools: Mapping[str, Tool],
+        router: ToolRouter,
+        gate: Gate,
+        context: CallContext,
+        *,
+        shorten: Callable[[str, int], str] = lambda text, limit: text,
+        legible: Callable[[ToolResult], ToolResult] = lambda result: result,
+        on_success: Callable[..., object] = lambda tool, call: None,
+    ) -> None:
+        self.tools = tools
+        self.router = router
+        self.gate = gate
+        self.shorten = shorten
+        self.denied: list[Denied] = []
+        self._hooks = gate.hooks
+        self._context = context
+        self._legible = legible
+        self._on_success = on_success
+
+    @cached_property
+    def schemas(self) -> list[ToolSchema]:
+        return [tool.schema for tool in self.tools.values()]
+
+    def answer(self, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
+        """Answer each call, in order. Neighbours whose tools are `concurrent` run side by side."""
+        for concurrent, group in groupby(
+            calls, lambda call: call.name in self.tools and self.tools[call.name].info.concurrent
+        ):
+            neighbours = list(group)
+            if concurrent and len(neighbours) > 1:
+                yield from self._side_by_side([self._prepare(call) for call in neighbours])
+            else:
+                for prepared in map(self._prepare, neighbours):
+                    yield self._finish(prepared, *self._execute(prepared))
+
+    def _side_by_side(self, batch: list[_Prepared]) -> Iterator[ToolMessage]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_SIDE_BY_SIDE, "tool") as pool:
+            try:
+                running = [pool.submit(copy_context().run, self._execute, prepared) for prepared in batch]
+                for prepared, executed in zip(batch, running, strict=True):
+                    yield self._finish(prepared, *executed.result())
+            except KeyboardInterrupt:
+                self._context.cancel.cancel()
+                raise
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _prepare(self, call: ToolCall) -> _Prepared:
+        self._context.cancel.check()
+        asked_as = call.name
+        try:
+            if (tool := self.tools.get(call.name)) is None:
+                raise ToolError(NotFound.among("tool", call.name, self.tools).message)
+            if call.malformed is not None:
+                raise ToolError("The arguments were cut short or are not a JSON object, so the tool did not run.")
+            call, tool = self.router.route(call, tool)
+            call, refusal = self._hooks.tool_call(call)
+            if refusal is None:
+                tool.check(call)
+                refusal = self.gate.judge(tool, call)
+        except ToolError as error:
+            return _Prepared(call, ToolResult(str(error), is_error=True), asked_as)
+        return _Prepared(call, refusal or tool, asked_as)
+
+    def _execute(self, prepared: _Prepared) -> tuple[ToolResult, float]:
+        call, outcome, _ = prepared
+        if isinstance(outcome, Deny):
+            return ToolResult(f"The call was refused. {outcome.reason}", is_error=True), 0
+        if isinstance(outcome, ToolResult):
+            return outcome, 0
+        self._context.cancel.check()
+        self._context.emit(ToolStarted(call.id, call.name, self._shown(call)))
+        self._context.cancel.check()  # a listener may have waited, or ended the turn
+        started = time.perf_counter()
+        return outcome.run(call), time.perf_counter() - started
+
+    def _shown(self, call: ToolCall) -> dict[str, Any]:
+        """A copy of a call's arguments for listeners and the record, without a secret that a hook has put in."""
+        args: dict[str, Any] = self._context.redactor.json(call.args)
+        return args
+
+    def _finish(self, prepared: _Prepared, result: ToolResult, seconds: float) -> ToolMessage:
+        call, denied, redact = prepared.call, isinstance(prepared.outcome, Deny), self._context.redactor.text
+        raw, result = result, self._hooks.tool_result(call, result.replace(text=redact(result.text)))
+        result = result.replace(text=redact(result.text))  # a hook may have added one
+        if raw.is_error and redact(raw.text) not in result.text and isinstance(prepared.outcome, Tool):
+            prepared.outcome.reword_failure(raw.text, result.text, seconds)
+        result = self._legible(result)
+        self.router.finished(call, result, denied, seconds)
+        text = self.shorten(result.text, MAX_RESULT)
+        if denied:
+            self.denied.append(Denied(call.id, call.name, self._shown(call), text))
+        self._context.emit(ToolFinished(call.id, call.name, text, result.is_error, denied, round(seconds, 4)))
+        if isinstance(prepared.outcome, Tool) and not result.is_error:
+            self._on_success(tool=prepared.outcome, call=call)
+        return ToolMessage(call.id, prepared.asked_as, text, result.images, result.is_error)

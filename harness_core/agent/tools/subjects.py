@@ -1,0 +1,211 @@
+"""What the pattern of a rule is matched on. An allow rule is read narrowly, and a deny rule widely."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from harness_core.agent.tools.rules import Rule, exactly, host_matches, matches
+from harness_core.host.files import resolve
+from harness_core.storage.roots import inside
+from harness_core.worker.registration import ToolInfo
+from hookspecs import ToolCall
+
+
+class Subject:
+    """A plain text. It is `opaque` if a deny rule could apply to it without matching."""
+
+    opaque = False
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def allowed_by(self, rules: Sequence[Rule]) -> bool:
+        """Whether these rules, which all have patterns, cover it between them."""
+        return self.is_allowed_by([pattern for rule in rules for pattern in _readings(rule)])
+
+    def denied_by(self, rule: Rule) -> bool:
+        return any(map(self.is_denied_by, _readings(rule)))
+
+    def is_allowed_by(self, patterns: Sequence[str]) -> bool:
+        return any(matches(self.text, pattern) for pattern in patterns)
+
+    def is_denied_by(self, pattern: str) -> bool:
+        """A tool may overlook the space round a name, or a slash before it, so a deny rule does too."""
+        text = self.text.lower()
+        return any(matches(form, pattern.lower()) for form in {text, text.strip().removeprefix("/")})
+
+
+class Unknown(Subject):
+    opaque = True
+
+    def is_allowed_by(self, patterns: Sequence[str]) -> bool:
+        return False
+
+
+class Address(Subject):
+    """A URL. `domain:HOST` is matched on its host, and any other pattern on the whole."""
+
+    def __init__(self, url: str) -> None:
+        from urllib3.util import parse_url  # the parser that the request will use
+
+        self.text, self.host, self._forms = url, None, {url}
+        try:
+            parts = parse_url(url.strip())
+        except ValueError:
+            return
+        if parts.host:
+            self.host = parts.host
+            port = None if (parts.scheme, parts.port) in (("http", 80), ("https", 443)) else parts.port
+            plain = parts._replace(auth=None, host=parts.host.rstrip("."), port=port, fragment=None)
+            self._forms |= {unquote(plain._replace(path=path).url) for path in (parts.path or "/", parts.path)}
+
+    def is_allowed_by(self, patterns: Sequence[str]) -> bool:
+        return any(self._has_host(pattern) or matches(self.text, pattern) for pattern in patterns)
+
+    def is_denied_by(self, pattern: str) -> bool:
+        return self._has_host(pattern) or any(Subject(form).is_denied_by(pattern) for form in self._forms)
+
+    def _has_host(self, pattern: str) -> bool:
+        field, _, host = pattern.partition(":")
+        return self.host is not None and field.strip() == "domain" and host_matches(self.host, host)
+
+
+class PathSubject(Subject):
+    """Where a path leads. A relative pattern allows only what is in the working folder."""
+
+    def __init__(self, path: str, cwd: Path) -> None:
+        self.text = resolve(path, cwd)
+        self.relative = os.path.relpath(self.text, cwd) if inside(self.text, cwd) else None
+        self._spelt = os.path.normpath(cwd / os.path.expanduser(path))
+        self._cwd = str(cwd)
+        self._end = "/" if os.path.isdir(self.text) else ""
+
+    def allowed_by(self, rules: Sequence[Rule]) -> bool:
+        return any(map(self._is_opened_by, rules))
+
+    def denied_by(self, rule: Rule) -> bool:
+        closes = closed_by(rule, self._cwd)
+        return any(closes(path.rstrip("/") + self._end) for path in {self.text, self._spelt})
+
+    def _is_opened_by(self, rule: Rule) -> bool:
+        assert rule.pattern
+        if rule.in_claude_form:
+            return _gitignore(*_anchored(rule.pattern, self._cwd, deny=False))(self.text + self._end)
+        name = self.text if os.path.isabs(pattern := _tidy(rule.pattern)) else self.relative
+        return name is not None and matches(name, pattern)
+
+
+class ShellCommand(Subject):
+    """Allowed when each of its parts is, or by a pattern that spells out all of it."""
+
+    def __init__(self, command: str) -> None:
+        from harness_core.agent.tools.shell_syntax import parts_of
+
+        self.text = command.strip(" \t\n") if "\\" not in command else command
+        self._parts = parts_of(command)
+        self.opaque = self._parts is None
+
+    def is_allowed_by(self, patterns: Sequence[str]) -> bool:
+        if exactly(self.text) in patterns:
+            return True
+        return self._parts is not None and all(Subject(part).is_allowed_by(patterns) for part in self._parts)
+
+    def is_denied_by(self, pattern: str) -> bool:
+        from harness_core.agent.tools.shell_syntax import suspects_in
+
+        if any(Subject(text).is_denied_by(pattern) for text in (self.text, *(self._parts or ()))):
+            return True
+        pattern = " ".join(pattern.split())
+        within = (f"* {pattern} *", f"*/{pattern} *", f"* {pattern}", f"*/{pattern}")
+        return any(
+            any(map(Subject(suspect).is_denied_by, within if runs_others else [pattern]))
+            for suspect, runs_others in suspects_in(self.text)
+        )
+
+
+def subject_of(info: ToolInfo, call: ToolCall, cwd: Path) -> Subject:
+    value = call.args.get(info.subject or "")
+    if info.effect == "read":
+        value = value or "."
+    if not isinstance(value, str | int) or "\0" in str(value):
+        return Unknown("")
+    if info.effect in ("read", "write"):
+        return PathSubject(str(value), cwd)
+    return text_subject(info, str(value))
+
+
+def text_subject(info: ToolInfo, text: str) -> Subject:
+    if info.effect == "execute":
+        return ShellCommand(text)
+    return Address(text) if re.match(r"(?i)\s*https?://", text) else Subject(text)
+
+
+def closed_by(rule: Rule, cwd: str) -> Callable[[str], bool]:
+    """The test of whether a deny rule closes an absolute path. A folder's ends in a slash.
+
+    The pattern is read as in `.gitignore`. It is also read as plain text, except where a rule in Claude Code's form
+    has a meaning of its own: for a relative pattern, inside the working folder.
+    """
+    assert rule.pattern
+    pattern, top = rule.pattern.strip(), cwd.rstrip("/").lower() + "/"
+    plain = _tidy(pattern).lower()
+    anchors = {_anchored(pattern, cwd, deny=True)}
+    if os.path.isabs(plain):
+        anchors.add(_anchored(f"/{_tidy(pattern)}", cwd, deny=True))
+    anchors |= {(os.path.realpath(folder), rest) for folder, rest in anchors}
+    tests = [_gitignore(folder.lower(), rest.lower()) for folder, rest in anchors]
+
+    def closes(path: str) -> bool:
+        path = path.lower()
+        if any(test(path) for test in tests):
+            return True
+        is_inside = path.startswith(top)
+        if rule.in_claude_form and is_inside and not os.path.isabs(plain):
+            return False
+        relative = path[len(top) :] if is_inside else os.path.relpath(path or "/", top)
+        return any(matches(name.rstrip("/") + end, plain) for name in (path, relative or ".") for end in ("", "/"))
+
+    return closes
+
+
+def _anchored(pattern: str, cwd: str, *, deny: bool) -> tuple[str, str]:
+    """The folder that a path pattern starts in, and the `.gitignore` line that it is from there."""
+    if deny and re.fullmatch(r"[^/~.*][^/]*/\*\*|\.[^/.][^/]*/\*\*", pattern):  # `secrets/**`, at any depth
+        return cwd, f"**/{pattern}"
+    starts = (("//", "/"), ("~/", os.path.expanduser("~")), ("/", cwd), ("./", cwd), ("", cwd))
+    start, folder = next((start, folder) for start, folder in starts if pattern.startswith(start))
+    rest = pattern.removeprefix(start)
+    if not start and "/" not in rest.rstrip("/"):
+        return cwd, f"**/{rest}"
+    # The plain folders at its start join the anchor, so that `..` is understood and a link among them can be followed.
+    *folders, last = rest.rstrip("/").split("/")
+    while folders and not re.search(r"[*?\[\\]", folders[0]):
+        folder = os.path.normpath(os.path.join(folder, folders.pop(0)))
+    return folder, "/".join(["", *folders, last or "**"]) + "/" * (rest.endswith("/") and bool(last))
+
+
+@lru_cache(1024)
+def _gitignore(folder: str, line: str) -> Callable[[str], bool]:
+    """The test of an absolute path against one `.gitignore` line in a folder. `name/**` includes `name` itself."""
+    from harness_core.storage.globs import spec_of
+
+    top, whole = folder.rstrip("/") + "/", line == "/**"
+    spec = spec_of([line, line[:-2]] if line.endswith("/**") and not whole else [line], strict=False)
+    return lambda path: path.startswith(top) and (whole or (path != top and spec.match_file(path[len(top) :])))
+
+
+def _readings(rule: Rule) -> Iterator[str]:
+    """`rm:*` is another way to write `rm *`."""
+    assert rule.pattern
+    if rule.pattern.endswith(":*") and rule.pattern != "domain:*":
+        yield f"{rule.pattern[:-2]} *"
+        if rule.tool == "Bash":
+            return
+    yield rule.pattern
+
+
+def _tidy(pattern: str) -> str:
+    return re.sub("^//", "/", os.path.expanduser(pattern).removeprefix("./"))

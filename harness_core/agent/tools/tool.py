@@ -1,0 +1,94 @@
+"""The tools that a turn offers the model."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from harness_core.agent.tools.rules import ToolName
+from harness_core.errors import HarnessError, NotFound, PluginError
+from harness_core.host.active import ActivePlugins
+from harness_core.host.runtime import Crash, LoadedPlugin
+from harness_core.plugins.builtin import tools_plugin
+from harness_core.plugins.plugin import Plugin
+from harness_core.worker.registration import ToolInfo
+from hookspecs import Session, ToolCall, ToolError, ToolResult, ToolSchema
+
+ToolProvider = Callable[[Session], Iterable[Callable[..., Any]]]
+
+
+class Tool(NamedTuple):
+    """A tool of one turn, with the plugin that runs it."""
+
+    owner: LoadedPlugin
+    info: ToolInfo
+    gated: bool
+    """Whether it asks whatever its effect: it is a stranger's, or the application said so."""
+
+    @property
+    def schema(self) -> ToolSchema:
+        redactor = self.owner.context.redactor
+        return ToolSchema(self.info.name, redactor.text(self.info.description), redactor.json(self.info.schema))
+
+    @property
+    def name(self) -> ToolName:
+        return tool_name(self.owner.plugin, self.info.name)
+
+    def with_note(self, note: str) -> "Tool":
+        """The same tool, with a sentence added to its description."""
+        return self._replace(info=self.info.replace(description=f"{self.info.description} {note}"))
+
+    def check(self, call: ToolCall) -> None:
+        """Raise `ToolError` unless the arguments fit the schema."""
+        try:
+            self.owner.invoke("check", self.info.name, call.args, object)
+        except PluginError as error:
+            raise ToolError(self._failure(error)) from error
+
+    def run(self, call: ToolCall) -> ToolResult:
+        args = deepcopy(call.args)
+        try:
+            result: ToolResult = self.owner.invoke("tool", self.info.name, args, ToolResult, self.info.timeout)
+        except (ToolError, HarnessError) as error:
+            self.owner.context.cancel.check()
+            return ToolResult(self._failure(error) if isinstance(error, PluginError) else str(error), is_error=True)
+        return result
+
+    def reword_failure(self, raw: str, redacted: str, seconds: float) -> None:
+        """What was taken out of a crash's result must not stay in the plugin's last error, or in its traceback."""
+        if raw.startswith(prefix := self._failure("")):
+            error = redacted.removeprefix(prefix)[:2000] or "failed"
+            self.owner.health.called(self.owner.plugin.key, f"tool {self.info.name}", seconds, error)
+
+    def _failure(self, error: Exception | str) -> str:
+        """An application's exception may quote secrets that no redactor knows, so the model gets only its kind."""
+        if isinstance(error, Crash) and self.owner.plugin.origin == "application":
+            error = f"an unexpected {type(error.__cause__).__name__}."
+        return f"The tool {self.info.name} of the plugin {self.owner.plugin.id} failed: {error}"
+
+
+class ApplicationTools:
+    """The tools that the application gives with `sessions.provide`."""
+
+    def __init__(self) -> None:
+        self._providers: list[ToolProvider] = []
+
+    def add(self, provider: ToolProvider) -> None:
+        self._providers.append(provider)
+
+    def plugins(self, session: Session) -> list[Plugin]:
+        """Those for one turn, as a plugin like any other."""
+        functions = [function for provider in self._providers for function in provider(session)]
+        return [tools_plugin("application", functions)] if functions else []
+
+
+def tool_name(plugin: Plugin, name: str) -> ToolName:
+    return ToolName(name, None if plugin.origin == "builtin" else plugin.key, plugin.third_party)
+
+
+def offered(active: ActivePlugins, names: Sequence[str] | None, gated: Collection[str]) -> dict[str, Tool]:
+    """The named tools in that order, or all that reach the caller."""
+    for name in (*(names or ()), *(name for name in gated if not name.startswith("mcp__"))):
+        if name not in active.tools:
+            raise NotFound.among("tool", name, active.tools, "Run: harness plugins list")
+    chosen = (active.tools[name] for name in (active.tools if names is None else names))
+    return {info.name: Tool(owner, info, owner.plugin.third_party or info.name in gated) for owner, info in chosen}

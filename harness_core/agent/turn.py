@@ -1,0 +1,262 @@
+"""What a turn is made of, and how it is built. `loop.py` has what it then does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from harness_core.agent.conversation import ContextUsage, Conversation
+from harness_core.agent.prompt.compiler import Compiler
+from harness_core.agent.prompt.library import Library
+from harness_core.agent.prompt.system import SystemPrompt
+from harness_core.agent.questions import Questions
+from harness_core.agent.record import EventStream
+from harness_core.agent.request import TurnRequest
+from harness_core.agent.slash_commands import is_plugin_command
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.gate import Gate, SessionRules
+from harness_core.agent.tools.pipeline import ToolPipeline, ToolRouter
+from harness_core.agent.tools.tool import ApplicationTools, Tool, offered
+from harness_core.cancel import CancelToken
+from harness_core.errors import Conflict, Refused
+from harness_core.host import outputs
+from harness_core.host.active import ActivePlugins
+from harness_core.host.context import CallContext, SessionResources, UsageMeter
+from harness_core.host.features import FeatureHooks
+from harness_core.host.plugin_host import PluginHost
+from harness_core.models.model import Model
+from harness_core.models.models import Models
+from harness_core.ports.descriptors import ProductName
+from harness_core.ports.policy import ToolPolicy
+from harness_core.storage.forks import in_each_process
+from harness_core.storage.names import new_id
+from harness_core.storage.roots import Roots
+from hookspecs import Session, Usage
+from hookspecs.messages import TurnMark
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """One prompt on its way to an answer, with all that it needs for that. It is built once, and never changed.
+
+    Each turn leaves one run, which is its record and has its id.
+    """
+
+    id: str
+    request: TurnRequest
+    session: Session
+    context: CallContext
+    """What goes with every call into a plugin: the caller, the cancel token, the usage and a way to emit events."""
+    events: EventStream
+    plugins: ActivePlugins
+    model: Model
+    pipeline: ToolPipeline
+    """The tools, and the one way to call them: past the hooks and the gate."""
+    library: Library
+    """The skills, prompts, rules and agents that reach the caller."""
+    system_prompt: SystemPrompt
+    conversation: Conversation
+    context_usage: ContextUsage
+    parent: "Turn | None"
+    """The turn that delegated, in a child turn."""
+
+    @property
+    def mark(self) -> TurnMark:
+        return TurnMark(self.id, self.request.caller.agent_id)
+
+    def size(self) -> int:
+        """The tokens that a request would now have."""
+        return self.context_usage.size(self.system_prompt.system, self.pipeline.schemas)
+
+
+class TurnBuilder:
+    """Builds turns. If building raises, as it does when a guard cannot load, the turn has left no record."""
+
+    def __init__(
+        self,
+        roots: Roots,
+        host: PluginHost,
+        models: Models,
+        application_tools: ApplicationTools,
+        policy: ToolPolicy,
+        approvals: Approvals,
+        questions: Questions,
+        features: FeatureHooks,
+        product_name: ProductName,
+    ) -> None:
+        self._roots = roots
+        self._host = host
+        self._models = models
+        self._application_tools = application_tools
+        self._policy = policy
+        self._approvals = approvals
+        self._questions = questions
+        self._features = features
+        self._product_name = product_name
+
+    def top_level(
+        self,
+        id: str,
+        request: TurnRequest,
+        cancel: CancelToken,
+        resources: SessionResources,
+        conversation: Conversation,
+        *,
+        spent: Usage,
+        context_tokens: int,
+    ) -> Turn:
+        """A turn of the session's own. `spent` is what earlier attempts at it have cost."""
+        events = EventStream()
+        context = CallContext(
+            resources,
+            request.caller,
+            request.cwd,
+            request.session_id,
+            id,
+            interactive=request.interactive and not request.unattended,
+            unattended=request.unattended,
+            cancel=cancel,
+            meter=UsageMeter(spent),
+            emit=events.emit,
+        )
+        request = request.replace(cwd=self._features.working_folder(request=request, context=context) or request.cwd)
+        session = Session(request.session_id, str(request.cwd), request.caller, bool(conversation.messages))
+        context = replace(context, cwd=request.cwd, denials=self._rules(request, session).denials)
+        plugins = self._host.active_plugins(context, self._application_tools.plugins(session), request.plugins)
+        self._rules(request, session).check_names(plugins.tools)
+        self._features.prepare_turn(session=session, context=context)
+        return self._build(id, request, session, context, events, plugins, conversation, context_tokens, None)
+
+    def child(self, parent: Turn, request: TurnRequest, cancel: CancelToken) -> Turn:
+        """A turn with the very plugins that its parent has, and a conversation of its own that is never stored."""
+        id, events = new_id(), EventStream()
+        context = parent.context.for_child(id, cancel, events.emit)
+        plugins, conversation = parent.plugins.within(context), Conversation(None, request.session_id)
+        return self._build(id, request, parent.session, context, events, plugins, conversation, 0, parent)
+
+    def _rules(self, request: TurnRequest, session: Session) -> SessionRules:
+        return SessionRules(session, self._approvals, request.allow, request.deny)
+
+    def _build(
+        self,
+        id: str,
+        request: TurnRequest,
+        session: Session,
+        context: CallContext,
+        events: EventStream,
+        plugins: ActivePlugins,
+        conversation: Conversation,
+        context_tokens: int,
+        parent: Turn | None,
+    ) -> Turn:
+        roots = self._roots
+        model = self._models.open(
+            request.model,
+            plugins,
+            context,
+            account_id=request.account_id,
+            permissions=request.permissions,
+            optional=parent is None and is_plugin_command(request.prompt.text, plugins),
+        )
+        if request.prompt.images or request.requires_image_input:
+            model.require_sight()
+
+        compiler = Compiler(roots, self._product_name, plugins, context)
+        library = Library(plugins, roots, context, compiler.notify)
+        system_prompt = SystemPrompt(
+            compiler,
+            request.launch,
+            request.system and context.redactor.text(request.system),
+            kept=None if parent else roots.session_folder(session.id) / "prompt.json",
+            record=roots.run_folder(id) / "context.json",
+        )
+
+        gate = Gate(
+            plugins.hooks,
+            self._policy,
+            self._rules(request, session),
+            free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
+            ask=partial(self._questions.ask, context, plugins.hooks) if context.interactive else None,
+        )
+        router, tools = tools_for(self._features, request, session, context, plugins)
+        pipeline = ToolPipeline(
+            tools,
+            router,
+            gate,
+            context,
+            shorten=partial(outputs.shorten, roots=roots, context=context),
+            legible=model.legible,
+            on_success=partial(self._features.tool_succeeded, context=context),
+        )
+
+        usage = ContextUsage(model, conversation, context_tokens)
+        return Turn(
+            id,
+            request,
+            session,
+            context,
+            events,
+            plugins,
+            model,
+            pipeline,
+            library,
+            system_prompt,
+            conversation,
+            usage,
+            parent,
+        )
+
+
+def tools_for(
+    features: FeatureHooks, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
+) -> tuple[ToolRouter, dict[str, Tool]]:
+    """The tools that a request is offered, once the features have had their say. Previews share this."""
+    tools = offered(plugins, request.tools, request.gated)
+    router = features.tool_router(request=request, session=session, context=context, plugins=plugins) or ToolRouter()
+    features.adjust_tools(session=session, context=context, plugins=plugins, router=router, tools=tools)
+    return router, tools
+
+
+class RunningTurns:
+    """The turns at work in this process, children too. A tool or a hook finds its own here, by `ctx.run_id`."""
+
+    def __init__(self) -> None:
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._reserved: dict[str, object] = {}
+        self._turns: dict[str | None, Turn] = {}
+
+    def find(self, run_id: str | None) -> Turn | None:
+        return self._turns.get(run_id)
+
+    def get(self, run_id: str | None) -> Turn:
+        if (turn := self.find(run_id)) is None:
+            raise Refused("The turn has not begun." if run_id in self else "This works only inside a turn.")
+        return turn
+
+    def in_session(self, session_id: str) -> Turn | None:
+        """The session's top-level turn."""
+        turns = self._turns.copy().values()
+        return next((turn for turn in turns if turn.session.id == session_id and not turn.parent), None)
+
+    def __contains__(self, run_id: object) -> bool:
+        """Whether a turn with this id is at work, or is being built."""
+        return run_id in self._turns or run_id in self._reserved
+
+    @contextmanager
+    def reserving(self, run_id: str) -> Iterator[None]:
+        if self._reserved.setdefault(run_id, mine := object()) is not mine:
+            raise Conflict(f"The run id {run_id} is taken.")
+        try:
+            yield
+        finally:
+            del self._reserved[run_id]
+
+    @contextmanager
+    def running(self, turn: Turn) -> Iterator[None]:
+        self._turns[turn.id] = turn
+        try:
+            yield
+        finally:
+            del self._turns[turn.id]

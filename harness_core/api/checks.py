@@ -1,0 +1,106 @@
+"""What `harness doctor` looks at. A feature adds to it with a function `checks` in its `checks.py`."""
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from tempfile import TemporaryFile
+from typing import Literal
+
+from harness_core.agent.request import caller_in, working_folder
+from harness_core.api.container import Container
+from harness_core.api.discovery import in_features
+from harness_core.api.methods.accounts import AccountsMethods
+from harness_core.api.methods.models import ModelsMethods
+from harness_core.api.methods.plugins import PluginsMethods
+from harness_core.errors import HarnessError
+from harness_core.host.plugin_host import PluginHost
+from harness_core.plugins.eligibility import Eligibility
+from harness_core.sandbox.gaps import plugin_gaps, shell_gaps
+from harness_core.storage.roots import Roots
+from harness_core.storage.settings import SettingsFile
+from harness_core.worker.confine import landlock, seccomp
+from hookspecs.frozen import Frozen
+
+
+class Check(Frozen, frozen=True):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str | None = None
+
+
+def run_checks(container: Container) -> Iterator[Check]:
+    own = {function.__name__: function for function in (confinement, models, plugins, storage)}
+    for name, function in (
+        own | {name: import_module(module).checks for name, module in in_features("checks").items()}
+    ).items():
+        try:
+            yield from container.call(function)
+        except HarnessError as error:
+            yield Check(name, "failed", error.message, error.fix)
+
+
+def confinement() -> Iterator[Check]:
+    """How far this system confines plugins and the agent's shell."""
+    linux = sys.platform == "linux"
+    if gaps := plugin_gaps():
+        fix = "Install the system package libseccomp2 (or libseccomp)." if linux and not seccomp.library() else None
+        yield Check("plugin confinement", "warning", " ".join(gaps), fix)
+    else:
+        yield Check("plugin confinement", "ok", f"Landlock (ABI {landlock.abi()}) and seccomp confine each plugin.")
+    if gaps := shell_gaps():
+        fix = "Install the system package bubblewrap, and allow it user namespaces." if linux else None
+        yield Check("shell confinement", "warning", " ".join(gaps), fix)
+    else:
+        yield Check("shell confinement", "ok", "bubblewrap confines the agent's shell.")
+
+
+def models(models: ModelsMethods, accounts: AccountsMethods) -> Iterator[Check]:
+    """Whether a turn would find a model and an account. No service is asked."""
+    model = models.get_default()
+    ready = {provider.name for provider in models.providers() if provider.ready}
+    if model is None:
+        yield Check("model", "warning", "No default model is chosen.", "Run: harness models default PROVIDER:NAME")
+    elif (provider := model.partition(":")[0].lower()) in map(str.lower, ready):
+        yield Check("model", "ok", model)
+    else:
+        yield Check("model", "failed", f"Nothing serves {model}.", f"Run: harness accounts add {provider}")
+    for account in accounts.list():
+        if account.error:
+            yield Check(
+                f"account {account.name}", "warning", account.error, f"Run: harness accounts check {account.id}"
+            )
+
+
+def plugins(plugins: PluginsMethods, host: PluginHost) -> Iterator[Check]:
+    """Whether the plugins that are switched on here can run."""
+    enabled = [plugin for plugin in plugins.list() if plugin.enabled]
+    for plugin in enabled:
+        name = f"plugin {plugin.id}"
+        if plugin.obstacle:
+            detail = f"It is {plugin.obstacle.reason}." + " No turn starts without this guard." * plugin.guard
+            yield Check(name, "failed" if plugin.guard else "warning", detail, f"Run: {plugin.obstacle.fix}")
+        elif plugin.problems:
+            yield Check(name, "warning", plugin.problems[0], f"Run: harness plugins show {plugin.id}")
+    found = host.registry.catalog.discover(cwd := working_folder(None))
+    eligibility = Eligibility(host.registry, caller_in(cwd, None, None), cwd=cwd)
+    for id in (key.partition("@")[0] for key in eligibility.missing_guards({plugin.key for plugin in found.values()})):
+        detail = "It is attached, but missing from this device. No turn starts without this guard."
+        yield Check(f"plugin {id}", "failed", detail, f"Install it, or run: harness plugins detach {id}")
+    active = sum(plugin.obstacle is None for plugin in enabled)
+    yield Check(
+        "plugins", "ok" if active == len(enabled) else "warning", f"{active} of {len(enabled)} that are on can run."
+    )
+
+
+def storage(roots: Roots, settings: SettingsFile) -> Iterator[Check]:
+    """Whether the roots can be written and the settings read."""
+    for name, root in zip(("data root", "state folder"), roots, strict=True):
+        try:
+            with TemporaryFile(dir=root, buffering=0) as file:
+                file.write(b".")
+            yield Check(name, "ok", str(root))
+        except OSError as error:
+            yield Check(name, "failed", f"Cannot write to {root}: {error.strerror}.")
+    settings.read()
+    yield Check("settings", "ok", str(settings.path))

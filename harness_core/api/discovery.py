@@ -1,0 +1,47 @@
+"""Finding features, method groups, commands and checks by their place, so that adding one edits no list."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from harness_core.storage.names import modules_in
+
+_ROOT = Path(__file__).parents[1]
+
+
+@cache
+def in_features(module: str) -> Mapping[str, str]:
+    """The full name of the module of that name in each feature that has one, by the feature's name."""
+    features = (
+        name for name in modules_in(_ROOT / "features") if os.path.exists(f"{_ROOT}/features/{name}/{module}.py")
+    )
+    return {name: f"harness_core.features.{name}.{module}" for name in features}
+
+
+def feature_hooks() -> dict[Path, type]:
+    """Each feature's class of hooks, such as `WikiHooks`, by its folder."""
+    return {_ROOT / "features" / name: _class(module, name, "Hooks") for name, module in in_features("hooks").items()}
+
+
+def is_plugin(feature: Path) -> bool:
+    """Whether a feature has public hooks too, and so is listed among the plugins."""
+    return (feature / "harness.toml").exists()
+
+
+@cache
+def groups() -> Mapping[str, str]:
+    """The module of each group of methods, by the group's name."""
+    own = {name: f"harness_core.api.methods.{name}" for name in modules_in(_ROOT / "api/methods")}
+    return {**own, **in_features("methods")}
+
+
+def group_class(group: str) -> type:
+    """Such as `WikiMethods`."""
+    return _class(groups()[group], group, "Methods")
+
+
+def _class(module: str, name: str, suffix: str) -> type:
+    found: type = getattr(import_module(module), name.title().replace("_", "") + suffix)
+    return found

@@ -1,0 +1,136 @@
+"""The host's private hooks: all the ways in which a feature joins in, beyond those that any plugin has.
+
+A feature implements one by marking a method of the class in its `hooks.py` with `@core_hookimpl`, and takes any of the
+listed arguments. These are never offered to a worker or to an application, and none is called between the gate and a
+tool's execution. Unless a hook says otherwise, an exception in it is not caught: it keeps a turn from starting, or
+ends one that has started.
+
+A turn's hooks come first, in the order in which it calls them.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness_core.agent.request import TurnRequest
+from harness_core.agent.tools.pipeline import ToolRouter
+from harness_core.agent.tools.tool import Tool
+from harness_core.agent.turn import Turn
+from harness_core.cancel import CancelToken
+from harness_core.host.active import ActivePlugins
+from harness_core.host.context import CallContext
+from harness_core.host.features import ShellAccess, core_hookspec
+from harness_core.plugins.attachments import Scope
+from harness_core.run_events import Listener, RunResult
+from hookspecs import Caller, Session, ToolCall, Usage, UserMessage
+
+
+@core_hookspec(firstresult=True)
+def run_turn(request: TurnRequest, cancel: CancelToken, on_event: Listener | None) -> RunResult:
+    """Runs a top-level turn, while its session is held. `Sessions` implements it; a feature wraps it.
+
+    Use `@core_hookimpl(wrapper=True)` to hold something from before the turn is built until its record is closed.
+    """
+
+
+@core_hookspec(firstresult=True)
+def earlier_usage(request: TurnRequest) -> Usage | None:
+    """What earlier attempts at a top-level turn have spent, where this device has no record of them."""
+
+
+@core_hookspec(firstresult=True)
+def working_folder(request: TurnRequest, context: CallContext) -> Path | None:
+    """A folder for a top-level turn to work in, in place of the request's. No plugin is loaded yet."""
+
+
+@core_hookspec
+def prepare_turn(session: Session, context: CallContext) -> None:
+    """Fires for a top-level turn once its plugins are loaded, before any of its text is redacted or stored."""
+
+
+@core_hookspec(firstresult=True)
+def tool_router(
+    request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
+) -> ToolRouter | None:
+    """What turns a call into the real one that it stands for, before any hook or the gate sees it.
+
+    This and `adjust_tools` fire for child turns too, and for previews, whose `context.run_id` is None.
+    """
+
+
+@core_hookspec
+def adjust_tools(
+    session: Session, context: CallContext, plugins: ActivePlugins, router: ToolRouter, tools: dict[str, Tool]
+) -> None:
+    """Change in place the tools that a turn will offer, such as to withdraw one that has nothing to do."""
+
+
+@core_hookspec
+def turn_listener(turn: Turn) -> Listener | None:
+    """What is to hear a top-level turn's events, each after it is saved. A listener that raises is only logged."""
+
+
+@core_hookspec
+def turn_context(turn: Turn) -> list[UserMessage] | None:
+    """Messages to go before a top-level turn's prompt, once the `user_prompt` hooks have accepted that."""
+
+
+@core_hookspec
+def turn_resumed(turn: Turn) -> None:
+    """Fires in the place of `turn_context` when a turn goes on from its last saved step."""
+
+
+@core_hookspec
+def shell_access(context: CallContext, command: str) -> ShellAccess | None:
+    """What one shell command of the agent's is given. Of two variables with one name, the earlier hook's counts.
+
+    Raise `ToolError` to keep the command from running.
+    """
+
+
+@core_hookspec
+def tool_succeeded(context: CallContext, tool: Tool, call: ToolCall) -> None:
+    """Fires for a call of the model's that ran and gave no error, after its result is recorded."""
+
+
+@core_hookspec
+def turn_finishing(turn: Turn) -> None:
+    """Fires when a top-level turn's work is over, however it went, while its record is still open. Do not raise."""
+
+
+@core_hookspec
+def plugin_services() -> Mapping[str, Callable[..., Any]]:
+    """What plugins may ask of the host through `ctx`, by name: `service(context, plugin, …)`.
+
+    A stranger supplies the other arguments, which are checked against their annotations.
+    """
+
+
+@core_hookspec
+def session_discarded(session_id: str) -> None:
+    """Fires when an ended session's working files are no longer wanted. Its conversation stays."""
+
+
+@core_hookspec
+def forget_session(session_id: str) -> None:
+    """Delete all that the feature holds of a session. The session is held, and its own files are still there."""
+
+
+@core_hookspec
+def switches(caller: Caller) -> Mapping[str, bool]:
+    """What the feature lets people attach and detach like a contribution: whether each id is on for a caller."""
+
+
+@core_hookspec
+def switch(id: str, scope: Scope, on: bool | None) -> None:
+    """Attach or detach an id that some feature's `switches` gave. None lets a wider scope decide."""
+
+
+@core_hookspec(firstresult=True)
+def inbox_handler(kind: str) -> object:
+    """The `ItemHandler` that previews and applies the Inbox's items of a kind, from the feature that proposes them."""
+
+
+@core_hookspec
+def harness_closing() -> None:
+    """Fires once the sessions have ended, while workers can still run. End the feature's threads and processes."""

@@ -1,0 +1,70 @@
+"""Ending work from another thread."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from harness_core.errors import HarnessError, Interrupted
+
+
+class CancelToken:
+    """A request to stop. Pass one to `sessions.run` and call `cancel` from any thread, even before the turn begins."""
+
+    def __init__(self) -> None:
+        self._cause: HarnessError | None = None
+        self._cancelled = threading.Event()
+        self._callbacks: list[Callable[[], object]] = []
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cause is not None
+
+    def cancel(self, cause: HarnessError | None = None) -> None:
+        """The first cause is the one that the work ends with. By default it is `Interrupted`."""
+        self._cause = self._cause or cause or Interrupted("The turn was interrupted.")
+        self._cancelled.set()
+        for callback in self._callbacks.copy():
+            with suppress(Exception):
+                callback()
+
+    def check(self) -> None:
+        """Raise the cause, if there is one."""
+        if self._cause:
+            raise self._cause
+
+    def sleep(self, seconds: float) -> None:
+        if seconds:
+            self._cancelled.wait(seconds)
+        self.check()
+
+    @contextmanager
+    def on_cancel(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Have `callback` unblock the block. Whatever then comes out of it, the cause is what is raised."""
+        self._callbacks.append(callback)
+        try:
+            self.check()
+            yield
+        finally:
+            self._callbacks.remove(callback)
+            self.check()
+
+    @contextmanager
+    def child(self) -> Iterator["CancelToken"]:
+        """A token that follows this one during the block, and can also be cancelled alone."""
+        child = CancelToken()
+
+        def follow() -> None:
+            child.cancel(self._cause)
+
+        self._callbacks.append(follow)
+        try:
+            if self.cancelled:
+                follow()
+            yield child
+        finally:
+            self._callbacks.remove(follow)
+
+    def reset(self) -> None:
+        """Let clean-up run after the work was cancelled. Cancelling again ends that too."""
+        self._cancelled.clear()
+        self._cause = None

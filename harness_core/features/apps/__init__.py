@@ -1,0 +1,4 @@
+"""Connected apps: the tools of MCP servers, and those that the application exposes."""
+
+LIST_TOOLS, CALL_TOOL = "mcp_list_tools", "mcp_call_tool"
+CONNECTIONS_FILE = "connections.json"

@@ -1,0 +1,123 @@
+"""A server on standard input and output. The SDK's transport bounds neither a line nor a flood, and cannot confine."""
+
+import os
+import re
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from subprocess import Popen
+from typing import IO, Any
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from harness_core.features.apps.client.wire import Wire
+
+_LAST_WORDS = 2000
+_GRACE = 0.25
+"""Seconds for a server to leave after its input closes, and again after SIGTERM."""
+
+_HALF_PAIR = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
+"""JavaScript servers write half a surrogate pair when they cut a text, and the SDK's parser refuses that."""
+
+
+@asynccontextmanager
+async def transport(start: Callable[[], Popen[bytes]], wire: Wire) -> AsyncIterator[Any]:
+    incoming, received = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    sent, outgoing = anyio.create_memory_object_stream[SessionMessage]()
+    server = _Server(start(), wire)
+    try:
+        with incoming, received, sent, outgoing:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(server.read, incoming)
+                tasks.start_soon(server.write, outgoing)
+                tasks.start_soon(server.read_errors)
+                try:
+                    yield received, sent
+                finally:
+                    tasks.cancel_scope.cancel()
+    finally:
+        with anyio.CancelScope(shield=True):
+            await server.end()
+
+
+class _Server:
+    def __init__(self, process: Popen[bytes], wire: Wire) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self._process = process
+        self._wire = wire
+        self._input, self._output, self._errors = process.stdin, process.stdout, process.stderr
+        self._last_words = b""
+        self._silent = anyio.Event()
+        for pipe in (self._input, self._output, self._errors):
+            os.set_blocking(pipe.fileno(), False)
+
+    async def read(self, incoming: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
+        pending = bytearray()
+        while block := await self._block(self._output):
+            self._wire.meter.count(0, block.count(b"\n"))
+            pending += block
+            if b"\n" in block:
+                *lines, pending = pending.split(b"\n")
+                for line in lines:
+                    await self._deliver(line, incoming)
+        with anyio.move_on_after(1):
+            await self._silent.wait()
+        status = await self._exit(1)
+        how = "closed its output" if status is None else f"exited with status {status}"
+        said = self._last_words.decode(errors="replace").strip()
+        self._wire.reason = self._wire.reason or f"{how}." + (f" It last wrote:\n{said}" if said else "")
+        incoming.close()
+
+    async def write(self, outgoing: MemoryObjectReceiveStream[SessionMessage]) -> None:
+        async for message in outgoing:
+            rest = memoryview(message.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+            with suppress(BrokenPipeError):  # `read` says why
+                while rest:
+                    await anyio.wait_writable(self._input.fileno())
+                    rest = rest[os.write(self._input.fileno(), rest) :]
+
+    async def read_errors(self) -> None:
+        while block := await self._block(self._errors):
+            self._note(block)
+        self._silent.set()
+
+    async def end(self) -> None:
+        self._input.close()
+        for last_resort in (signal.SIGTERM, signal.SIGKILL):
+            await self._exit(_GRACE)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, last_resort)
+        await self._exit(_GRACE)
+        self._output.close()
+        self._errors.close()
+
+    async def _deliver(self, line: bytearray, incoming: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
+        try:
+            text = _HALF_PAIR.sub(lambda match: match[1] or "?", line.decode(errors="replace"))
+            message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+        except ValueError:  # many servers print a banner
+            self._note(bytes(line[:200]) + b"\n")
+        else:
+            with suppress(anyio.BrokenResourceError):
+                await incoming.send(SessionMessage(message))
+
+    def _note(self, text: bytes) -> None:
+        """Only whole lines are kept, because part of a secret would not be recognised."""
+        self._last_words += text
+        if len(self._last_words) > _LAST_WORDS:
+            self._last_words = self._last_words[-_LAST_WORDS:].partition(b"\n")[2]
+
+    async def _block(self, pipe: IO[bytes]) -> bytes:
+        await anyio.wait_readable(pipe.fileno())
+        block = os.read(pipe.fileno(), 1 << 16)
+        self._wire.meter.count(len(block))
+        return block
+
+    async def _exit(self, seconds: float) -> int | None:
+        with anyio.move_on_after(seconds):
+            while self._process.poll() is None:
+                await anyio.sleep(0.005)
+        return self._process.returncode

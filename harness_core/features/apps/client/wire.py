@@ -1,0 +1,124 @@
+"""One life of a connection: an SDK client on a thread of its own, which the synchronous apps can wait for."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+from mcp import Client
+
+from harness_core.cancel import CancelToken
+from harness_core.features.apps.client.meter import Meter
+from harness_core.threads import in_thread
+
+T = TypeVar("T")
+
+_GOODBYE = 1.0
+"""Seconds that closing waits for a server."""
+
+
+class Ended(Exception):
+    """The connection is over. The message completes "The app NAME …"."""
+
+
+class Wire:
+    def __init__(self, connect: Callable[["Wire"], Client], may_run: Callable[[], bool] | None) -> None:
+        self._may_run = may_run
+        """Asked every second, so that a server which is idle still stops when its plugin loses trust."""
+        self.meter = Meter(self.stop)
+        self.reason: str | None = None
+        """Why it ended, where that is known."""
+        self.refusal = ""
+        """The HTTP status with which the server turned down the current request."""
+        self.started: Future[Client] = Future()
+        self.person_waits = 0
+        """While the person is being asked, time does not count against the server."""
+        self._ended: Future[None] = Future()
+        self._wake = threading.Event()
+        self._ended.add_done_callback(lambda _: self._wake.set())
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._live, args=[connect], name="connected app", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.reason) or self._ended.done()
+
+    def request(self, send: Callable[[Client], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
+        async def sending() -> T:
+            self.meter.reset()
+            self.refusal = ""
+            return await send(self.started.result())
+
+        coroutine = sending()
+        try:
+            future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        except RuntimeError:  # the loop has closed
+            coroutine.close()
+            future = Future()
+        try:
+            return self.wait(future, seconds, cancel)
+        finally:
+            with suppress(RuntimeError):
+                future.cancel()
+
+    def wait(self, future: Future[T], seconds: float, cancel: CancelToken) -> T:
+        future.add_done_callback(lambda _: self._wake.set())
+        left = seconds
+        with cancel.on_cancel(self._wake.set):
+            while not (future.done() and not future.cancelled()):
+                if self._ended.done():
+                    self._ended.result()
+                    raise Ended(self.reason)
+                if left <= 0:
+                    self.stop(f"did not answer within {seconds:g} s, and was stopped.")
+                    raise Ended(self.reason)
+                if not self._wake.wait(step := min(left, 1)) and not self.person_waits:
+                    left -= step
+                self._wake.clear()
+                cancel.check()
+        return future.result()
+
+    def stop(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._stopping.set)
+
+    def close(self) -> None:
+        self.stop("was closed.")
+        self._thread.join(_GOODBYE)
+
+    def _live(self, connect: Callable[["Wire"], Client]) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            try:
+                runner.run(self._serve(connect))
+            except Exception as error:
+                self._ended.set_exception(Ended(self.reason) if self.reason else error)
+            else:
+                self._ended.set_result(None)
+
+    async def _serve(self, connect: Callable[["Wire"], Client]) -> None:
+        async def hold() -> None:
+            async with connect(self) as client:
+                self.started.set_result(client)
+                await anyio.sleep_forever()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(hold)
+            if self._may_run:
+                tasks.start_soon(self._watch, self._may_run)
+            await self._stopping.wait()
+            tasks.cancel_scope.cancel()
+
+    async def _watch(self, may_run: Callable[[], bool]) -> None:
+        while may_run():
+            await anyio.sleep(1)
+        self.stop("was stopped, because its plugin is no longer trusted.")
+
+
+async def awaited(function: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(in_thread(function, "connected app helper"))

@@ -1,0 +1,138 @@
+"""`connections.json`: the apps that a person added, whom each is on for, and the tools that need no approval."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from harness_core.errors import Conflict, UsageError
+from harness_core.features.apps import CONNECTIONS_FILE
+from harness_core.plugins.attachments import Scope
+from harness_core.plugins.plugin import McpServer
+from harness_core.ports.secrets import SecretStore
+from harness_core.storage.document import Document, Versioned
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+TASKS = "tasks"
+PLUGIN_PREFIX = "plugin_"
+
+
+class OAuth(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How to log in, for a server that does not register clients by itself."""
+
+    client_id: str | None = None
+    client_secret: str | None = None
+    private_key: str | None = None
+    """PEM, for `private_key_jwt`."""
+    algorithm: str = "RS256"
+    issuer: str | None = None
+    skip_issuer_check: bool = False
+    """Accept an authorization server whose metadata names another issuer, which RFC 8414 forbids."""
+    client_credentials: bool = False
+    """Log in as the client itself, with no browser."""
+    client_metadata_url: str | None = None
+    redirect_uri: str | None = None
+    scopes: tuple[str, ...] | None = None
+
+
+class Credentials(Frozen, frozen=True, omit_defaults=True):
+    """The part of a connection that goes to the secret store."""
+
+    env: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    oauth: OAuth = OAuth()
+
+
+class Connection(Frozen, frozen=True, omit_defaults=True):
+    """One with no `server` is a plugin's or the application's, and holds only what the person said of it."""
+
+    server: McpServer | None = None
+    revision: str = ""
+    """Changes whenever the connection is added anew."""
+    description: str = ""
+    timeout: float | None = None
+    everywhere: bool = True
+    projects: dict[str, bool] = {}
+    agents: dict[str, bool] = {}
+    marks: dict[str, str] = {}
+    """For each tool that needs no approval, the digest of the definition that the person saw."""
+
+    def is_on(self, caller: Caller) -> bool:
+        return self.agents.get(caller.agent_id or "", self.projects.get(caller.project_id or "", self.everywhere))
+
+
+class _Connections(Versioned):
+    connections: dict[str, Connection] = {}
+
+
+class Connections:
+    def __init__(self, state_dir: Path, secrets: SecretStore) -> None:
+        self._document = Document(state_dir / CONNECTIONS_FILE, _Connections)
+        self._secrets = secrets
+
+    def all(self) -> Mapping[str, Connection]:
+        return self._document.read().connections
+
+    def get(self, name: str) -> Connection:
+        return self.all().get(name) or Connection()
+
+    def credentials(self, name: str) -> Credentials:
+        return msgspec.json.decode(self._secrets.get(f"app:{name}/credentials") or "{}", type=Credentials)
+
+    def add(self, added: Mapping[str, tuple[Connection, Credentials]], *, replace: bool) -> None:
+        """A connection that is replaced keeps its scope and its login."""
+        with self._document.edit() as stored:
+            for name in added:
+                if not replace and stored.connections.get(name, Connection()).server:
+                    raise Conflict(f"There is already an app named {name}.", "To take its place, pass --replace.")
+            for name, (connection, credentials) in added.items():
+                if credentials == Credentials():
+                    self._secrets.delete(f"app:{name}/credentials")
+                else:
+                    self._secrets.set(f"app:{name}/credentials", msgspec.json.encode(credentials).decode())
+                old = stored.connections.get(name, connection)
+                scope = {"everywhere": old.everywhere, "projects": old.projects, "agents": old.agents}
+                stored.connections[name] = connection.replace(**scope)
+
+    def remove(self, name: str) -> None:
+        with self._document.edit() as stored:
+            for key in ("credentials", "login", "challenge"):
+                self._secrets.delete(f"app:{name}/{key}")
+            stored.connections.pop(name, None)
+
+    def say(self, name: str, scope: Scope, word: bool | None) -> None:
+        if scope.unattended:
+            raise UsageError("A connection has no switch for unattended turns. Its tools need a rule or a mark there.")
+        with self._document.edit() as stored:
+            connection = stored.connections.setdefault(name, Connection())
+            words = connection.projects if scope.agent_id is None else connection.agents
+            if (id := scope.agent_id or scope.project_id) is None:
+                stored.connections[name] = connection.replace(everywhere=word is not False)
+            elif word is None:
+                words.pop(id, None)
+            else:
+                words[id] = word
+
+    def mark(self, name: str, digests: Mapping[str, str]) -> None:
+        with self._document.edit() as stored:
+            stored.connections.setdefault(name, Connection()).marks.update(digests)
+
+    def unmark(self, name: str, tools: Iterable[str]) -> None:
+        with self._document.edit() as stored:
+            for tool in tools:
+                stored.connections.get(name, Connection()).marks.pop(tool, None)
+
+
+def normalised(name: str) -> str:
+    """Rules ignore letter case, and `__` parts a connection from its tool, so a name has neither capitals nor that."""
+    return re.sub(r"[^a-z0-9-]+", "_", name.lower()).strip("_")
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", normal := normalised(name)):
+        raise UsageError(f"{name[:100]!r} cannot name an app. Use up to 64 letters, digits, '-' and '_'.")
+    if normal.startswith(PLUGIN_PREFIX):
+        raise UsageError(f"Names that start with {PLUGIN_PREFIX!r} belong to the servers of plugins.")
+    return normal

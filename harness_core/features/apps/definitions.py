@@ -1,0 +1,66 @@
+"""Servers as people define them: by URL, by command, or in the usual `mcpServers` JSON."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from harness_core.errors import PluginError, UsageError
+from harness_core.features.apps.connections import Connection, Credentials, OAuth, checked_name
+from harness_core.features.apps.grants import Grant
+from harness_core.plugins.formats import mcp
+from harness_core.storage.names import new_id
+
+Definition = tuple[Connection, Credentials]
+
+
+def define(
+    name: str, entry: Mapping[str, Any], folder: Path, description: str, timeout: float | None, oauth: OAuth
+) -> Definition:
+    try:
+        server = mcp.server(dict(entry))
+    except PluginError as error:
+        raise UsageError(f"The app {name} was not added. {error}") from error
+    if timeout is not None and not 0 < timeout <= 86_400:
+        raise UsageError("The timeout must be between 0 and 86,400 seconds.")
+    if server.url and not re.match(r"(?i)https?://[^\s/]\S*\Z|\$\{", server.url):
+        raise UsageError(f"The URL of {name} must start with https:// or http://, and hold no spaces.")
+    for header, value in server.headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
+            raise UsageError(f"The header {header[:100]!r} has a character that a header cannot hold.")
+    _check(oauth, bool(server.url))
+    cwd = str(folder / os.path.expanduser(server.cwd or ".")) if server.command else None
+    stored = server.replace(env={}, headers={}, cwd=cwd)
+    connection = Connection(stored, new_id(), " ".join(description.split())[:200], timeout)
+    return connection, Credentials(server.env, server.headers, oauth)
+
+
+def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The servers of `{"mcpServers": {…}}`, of an editor's `{"servers": {…}}`, or of the bare map."""
+    servers = config.get("mcpServers", config.get("servers", config))
+    if not isinstance(servers, dict) or not servers or not all(isinstance(entry, dict) for entry in servers.values()):
+        raise UsageError('Expected JSON such as {"mcpServers": {"NAME": {"command": "…"}}}.')
+    if len(entries := {checked_name(name): entry for name, entry in servers.items()}) < len(servers):
+        raise UsageError("Two of the servers have names that differ only in letter case or punctuation.")
+    return entries
+
+
+def lent_grants(servers: Mapping[str, Any], folder: Path) -> list[Grant]:
+    """They may come from a repository, so their names inherit no approvals and no secret is filled in."""
+    grants = []
+    for name, entry in entries_in({"mcpServers": servers}).items():
+        connection, credentials = define(name, entry, folder, "", None, OAuth())
+        assert connection.server
+        server = connection.server.replace(env=credentials.env, headers=credentials.headers)
+        grants.append(Grant(f"session_{name}", "session", "", server, None, connection.revision, contribution=name))
+    return grants
+
+
+def _check(oauth: OAuth, has_url: bool) -> None:
+    if oauth != OAuth() and not has_url:
+        raise UsageError("Only an app at a URL can log in with OAuth.")
+    if (oauth.client_secret or oauth.private_key or oauth.client_credentials) and not oauth.client_id:
+        raise UsageError("These OAuth options need a client id.")
+    if oauth.client_credentials and bool(oauth.client_secret) == bool(oauth.private_key):
+        raise UsageError("Client credentials need either a client secret or a private key.")

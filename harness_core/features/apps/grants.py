@@ -1,0 +1,73 @@
+"""A connection as a session is given it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+from blake3 import blake3
+
+from harness_core.errors import NotFound
+from harness_core.features.apps.connections import PLUGIN_PREFIX, normalised
+from harness_core.plugins.plugin import Contribution, McpServer, Plugin
+from hookspecs.frozen import Frozen
+
+Source = Literal["person", "plugin", "application", "session"]
+
+
+class Grant(Frozen, frozen=True):
+    name: str
+    source: Source
+    description: str = ""
+    server: McpServer | None = None
+    """None for the tools that the application exposes."""
+    plugin: Plugin | None = None
+    """What brings the server, or holds the exposed tools."""
+    revision: str = ""
+    """With another one, it is another server: it starts anew, and its marks have lapsed."""
+    timeout: float | None = None
+    gated: frozenset[str] = frozenset()
+    """Those of the application's tools that ask."""
+    contribution: str | None = None
+    """A plugin's or an editor's own name for its server."""
+
+    @property
+    def id(self) -> str:
+        """What `plugins attach` and `detach` take."""
+        return (
+            f"{self.plugin.id}:app:{self.contribution}"
+            if self.plugin and self.contribution
+            else f"apps:app:{self.name}"
+        )
+
+    def call_name(self, tool: str) -> str:
+        return f"mcp__{self.name}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
+
+
+class AppTool(Frozen, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+    digest: str
+    """Of all that the server says of the tool."""
+
+
+def digest(revision: str, definition: object) -> str:
+    return blake3(msgspec.json.encode((revision, definition), order="sorted")).hexdigest(16)
+
+
+def plugin_grants(brought: Iterable[tuple[Plugin, Contribution]]) -> Iterator[Grant]:
+    """The names hold the plugin's id, so that no stranger inherits the approvals of a well-known name."""
+    for plugin, item in brought:
+        if item.server:
+            name = f"{PLUGIN_PREFIX}{plugin.id}_{normalised(item.name) or 'server'}"
+            yield Grant(name, "plugin", "", item.server, plugin, plugin.hash or "", contribution=item.name)
+
+
+def find(grants: dict[str, Grant], name: str, fix: str | None = None) -> Grant:
+    """A connection by its name or, where only one plugin has a server of that name, by that."""
+    if grant := grants.get(normalised(name)):
+        return grant
+    if len(namesakes := [grant for grant in grants.values() if grant.contribution == name]) == 1:
+        return namesakes[0]
+    raise NotFound.among("connected app", name, grants, fix)

@@ -1,0 +1,108 @@
+"""How connected apps join a turn. Every turn imports this; the rest loads only when there is an app."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from harness_core.agent.request import TurnRequest
+from harness_core.agent.tools.pipeline import ToolRouter
+from harness_core.agent.tools.tool import Tool
+from harness_core.agent.turn import RunningTurns
+from harness_core.api.container import Container
+from harness_core.errors import Refused
+from harness_core.features.apps import CALL_TOOL, CONNECTIONS_FILE, LIST_TOOLS
+from harness_core.host.active import ActivePlugins
+from harness_core.host.context import CallContext
+from harness_core.host.features import core_hookimpl
+from harness_core.plugins.attachments import Scope
+from harness_core.plugins.plugin import Plugin
+from harness_core.ports.apps import TaskMcpProvider
+from harness_core.storage.roots import Roots
+from hookspecs import Caller, Context, RegisterTool, Session, hookimpl
+
+if TYPE_CHECKING:
+    from harness_core.features.apps.apps import Apps
+
+_SWITCH = "apps:app:"
+
+
+class AppsHooks:
+    def __init__(
+        self, roots: Roots, running: RunningTurns, task_mcp: TaskMcpProvider | None, container: Container
+    ) -> None:
+        self._connections_file = roots.state / CONNECTIONS_FILE
+        self._running = running
+        self._task_mcp = task_mcp
+        self._container = container
+
+    @cached_property
+    def apps(self) -> "Apps":
+        from harness_core.features.apps.apps import Apps
+
+        return self._container.get(Apps)
+
+    @hookimpl
+    def register_tools(self, register: RegisterTool) -> None:
+        register(self._list_tools, name=LIST_TOOLS)
+        register(self._call_tool, name=CALL_TOOL)
+
+    @core_hookimpl
+    def tool_router(
+        self, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
+    ) -> ToolRouter | None:
+        if not (self._has_own_apps() or self._task_mcp is not None or any(plugins.files("app"))):
+            return None
+        from harness_core.features.apps.router import router_for
+
+        return router_for(self.apps, request, session, context, plugins)
+
+    @core_hookimpl
+    def adjust_tools(self, router: ToolRouter, tools: dict[str, Tool]) -> None:
+        if not (connected := router.destinations()):
+            tools.pop(LIST_TOOLS, None)
+            tools.pop(CALL_TOOL, None)
+        elif LIST_TOOLS in tools:
+            tools[LIST_TOOLS] = tools[LIST_TOOLS].with_note(f"Connected: {', '.join(connected)}.")
+
+    @core_hookimpl
+    def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
+        return {"call": self._call_for_plugin}
+
+    @core_hookimpl
+    def switches(self, caller: Caller) -> Mapping[str, bool]:
+        """Each connection that no plugin brings."""
+        names = self.apps.own() if self._has_own_apps() else ()
+        return {_SWITCH + name: self.apps.connections.get(name).is_on(caller) for name in names}
+
+    @core_hookimpl
+    def switch(self, id: str, scope: Scope, on: bool | None) -> None:
+        if id.startswith(_SWITCH):
+            self.apps.connections.say(id.removeprefix(_SWITCH), scope, on)
+
+    def _has_own_apps(self) -> bool:
+        """Whether a person or the application may have added one."""
+        return "apps" in vars(self) or self._connections_file.exists()
+
+    def _list_tools(self, ctx: Context, connection: str | None = None, search: str = "") -> str:
+        """List a connected app's tools with their arguments, or with no connection, the apps."""
+        from harness_core.features.apps.router import AppRouter
+
+        router = self._running.get(ctx.run_id).pipeline.router
+        assert isinstance(router, AppRouter)
+        return router.listing(connection, search)
+
+    def _call_tool(self, connection: str, tool: str, args: dict[str, Any] | None = None) -> None:
+        """Call a tool of a connected app. Look it up with mcp_list_tools first."""
+        raise AssertionError("The router puts the real call in the place of this one.")
+
+    def _call_for_plugin(
+        self, context: CallContext, plugin: Plugin, connection: str, tool: str, args: dict[str, Any]
+    ) -> Any:
+        from harness_core.features.apps import plugin_calls
+
+        turn = self._running.find(context.run_id)  # an event, or the end of a session, has none
+        if turn is None and context.run_id in self._running:
+            raise Refused("A plugin cannot call an app while it registers.")
+        return msgspec.to_builtins(plugin_calls.call(self.apps, turn, context, plugin, connection, tool, args))

@@ -1,0 +1,106 @@
+"""From a grant to what is started or connected to: variables, credentials and, for a plugin's server, its limits."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.errors import NotFound, Refused
+from harness_core.features.apps.access import Access
+from harness_core.features.apps.connections import OAuth
+from harness_core.features.apps.grants import Grant
+from harness_core.features.secrets.broker import PREFIX
+from harness_core.host.confinement import confined_command
+from harness_core.plugins.plugin import McpServer, Plugin
+from harness_core.plugins.servers import expanded, variables_used
+from harness_core.plugins.trusting import scripts
+from harness_core.redaction import names_credential
+from harness_core.sandbox.interpreter import Program, kept_command
+
+_INHERITED = re.compile(
+    r"HOME|LOGNAME|PATH|SHELL|TERM|USER|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|DISPLAY|WAYLAND_DISPLAY"
+    r"|(?i:(?:https?|all|no)_proxy|npm_config_registry)|SSL_CERT_(?:FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE"
+    r"|(?:UV|PIP)_INDEX_URL|UV_DEFAULT_INDEX"
+)
+"""What a server that a person added gets of their environment, besides what its definition names."""
+
+
+class ServerStart(NamedTuple):
+    server: McpServer
+    start: Callable[[], subprocess.Popen[bytes]] | None = None
+    """None for a server at a URL."""
+    oauth: OAuth = OAuth()
+
+
+def launch(access: Access, grant: Grant) -> ServerStart:
+    assert grant.server
+    if grant.source == "application":
+        return ServerStart(grant.server)
+    if grant.source == "session":
+        made = _as_given(grant.server, grant.server.env)
+    elif grant.plugin:
+        made = _plugins(access, grant.server, grant.plugin)
+    else:
+        made = _persons(access, grant.server, grant.name)
+    for name, value in (made.server.env | made.server.headers).items():
+        if names_credential(name):
+            access.redactor.add(name, re.sub(r"(?i)^(?:bearer|basic|token) ", "", value))
+    return made
+
+
+def _persons(access: Access, stored: McpServer, name: str) -> ServerStart:
+    """It runs where it was added, not in the session's folder: `npx` or `python -m` would run a repository's code."""
+    credentials = access.apps.connections.credentials(name)
+    server = stored.replace(env=credentials.env, headers=credentials.headers)
+    secrets = {prefix + id: value for id, value in access.apps.secrets.values().items() for prefix in (PREFIX, "")}
+    environ = os.environ | secrets
+    settings = " ".join((server.url or "", *server.headers.values(), *server.env.values()))
+    for variable in sorted(variables_used(server)):
+        if variable not in environ and (use := f"${{{variable}}}") in settings:  # an argument may be meant for a shell
+            raise NotFound(f"The app {name} uses {use}, which is not set.", f"Run: harness secrets set {variable}")
+        if variable in secrets or names_credential(variable):
+            access.redactor.add(variable, environ.get(variable, ""))
+    folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
+    server = expanded(server.replace(cwd=None), folder, folder, access.context.cwd or folder, {}, environ)
+    return _as_given(server, {name: server.env[name] for name in credentials.env})._replace(oauth=credentials.oauth)
+
+
+def _as_given(server: McpServer, variables: dict[str, str]) -> ServerStart:
+    if not server.command:
+        return ServerStart(server)
+    env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | variables
+    return ServerStart(server, partial(_start, kept_command([server.command, *server.args], env), server.cwd))
+
+
+def _plugins(access: Access, declared: McpServer, plugin: Plugin) -> ServerStart:
+    registry, cwd = access.apps.host.registry, access.context.cwd
+    plugin = registry.sealed.copy_of(plugin)
+    assert plugin.path
+    permissions, data = registry.grants.effective(plugin), registry.roots.plugin_data(plugin.key)
+    environ = {name: os.environ[name] for name in permissions.env if name in os.environ}
+    settings = registry.settings.values(plugin)
+    access.redactor.add_environment(environ)
+    for name, setting in plugin.description.settings.items():
+        if setting.type == "secret":
+            access.redactor.add(name, settings[name])
+    server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
+    if server.command:
+        scripts.check(registry.trust.read(), plugin, scripts.command_of(declared), cwd)
+        command = confined_command(registry, plugin, [server.command, *server.args], server.env, cwd)
+        return ServerStart(server, partial(_start, command, server.cwd))
+    if not permissions.network:
+        raise Refused(
+            f"{plugin.id} brings a server at a URL, but has no permission to use the network.",
+            f"Run: harness plugins grant {plugin.id} network=true",
+        )
+    return ServerStart(server)
+
+
+def _start(command: Program, cwd: str | None) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        command.argv, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=command.env, bufsize=0, start_new_session=True
+    )

@@ -1,0 +1,67 @@
+"""Connections as people and applications are shown them. No view holds a credential."""
+
+import shlex
+from typing import Any, Literal
+
+from harness_core.features.apps.apps import Apps
+from harness_core.features.apps.grants import Grant, Source
+from harness_core.plugins.eligibility import BlockedReason, Eligibility, scope_option
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+
+class AppToolView(Frozen, frozen=True):
+    name: str
+    call: str
+    """The name that hooks, the gate and rules see."""
+    description: str
+    schema: dict[str, Any]
+    needs_approval: bool
+    lapsed: bool
+    """Whether it was marked, and its definition has changed since."""
+
+
+class AppView(Frozen, frozen=True):
+    name: str
+    id: str
+    source: Source
+    description: str
+    transport: Literal["stdio", "http", "sse", "in-process"]
+    address: str
+    """The command, or the URL without its query and user."""
+    enabled: bool
+    obstacle: BlockedReason | None
+    marked: list[str]
+    tools: list[AppToolView] | None = None
+    """Only `show` asks the server. If that fails, `error` says why."""
+    error: str | None = None
+
+
+def view(apps: Apps, grant: Grant, caller: Caller) -> AppView:
+    stored, server, obstacle = apps.connections.get(grant.name), grant.server, None
+    enabled = stored.is_on(caller)
+    if grant.source == "plugin" and grant.plugin:
+        eligibility = Eligibility(apps.host.registry, caller)
+        enabled, obstacle = eligibility.is_on(grant.plugin, grant.id), eligibility.obstacle(grant.plugin)
+    if not enabled and not obstacle:
+        option = scope_option(
+            caller, by_agent=caller.agent_id in stored.agents, by_project=caller.project_id in stored.projects
+        )
+        obstacle = BlockedReason("not attached", f"harness plugins attach {grant.id}{option}")
+    return AppView(
+        grant.name,
+        grant.id,
+        grant.source,
+        grant.description,
+        "in-process" if not server else "stdio" if server.command else "sse" if server.sse else "http",
+        "" if not server else shlex.join([server.command, *server.args]) if server.command else _bare(server.url or ""),
+        enabled,
+        obstacle,
+        sorted(stored.marks),
+    )
+
+
+def _bare(url: str) -> str:
+    scheme, slashes, rest = url.partition("?")[0].partition("//")
+    host, slash, path = rest.partition("/")
+    return scheme + slashes + host.rpartition("@")[2] + slash + path

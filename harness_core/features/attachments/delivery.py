@@ -1,0 +1,142 @@
+"""Putting a turn's attachments into `attachments/` of its working folder."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+from urllib.parse import unquote
+
+from blake3 import blake3
+
+from harness_core.agent.turn import Turn
+from harness_core.errors import Stopped, StorageError
+from harness_core.host.files import GuardedFiles
+from harness_core.ports.attachments import Attachment, AttachmentRules
+from harness_core.ports.observers import UNKNOWN_TYPE, type_by_name
+from harness_core.run_events import AttachmentFailed, AttachmentSaved
+from harness_core.storage.roots import Roots, inside
+from hookspecs import Prompt, ToolError, UserMessage
+from hookspecs.host import Reach
+
+FOLDER = "attachments"
+_NAME_BYTES = 120
+_TOKEN = r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}"
+
+
+def safe_name(given: str) -> str:
+    """One path segment of letters, digits and `._-`, which needs no quoting in a prompt or a command."""
+    last = unicodedata.normalize("NFC", _last_segment(given))
+    plain = "".join(char if char in ".-" or unicodedata.category(char)[0] in "LMN" else "_" for char in last)
+    stem, suffix = os.path.splitext(re.sub(r"([_.])\1+", r"\1", plain).strip("._-"))
+    suffix = _cut(suffix, 16)
+    return (_cut(stem, _NAME_BYTES - len(suffix.encode())).rstrip(".") or "attachment") + suffix
+
+
+def safe_type(given: str) -> str:
+    kind = given.partition(";")[0].strip().lower()
+    return kind if re.fullmatch(f"{_TOKEN}/{_TOKEN}", kind) else UNKNOWN_TYPE
+
+
+class Delivery:
+    def __init__(self, roots: Roots, rules: AttachmentRules, turn: Turn) -> None:
+        self._turn = turn
+        self._rules = rules
+        self._roots = roots
+        self._files = GuardedFiles(roots, turn.request.cwd, lambda path: False)
+
+    def deliver(self) -> UserMessage:
+        prefix = blake3(self._turn.id.encode()).hexdigest(6)
+        named = zip(self._turn.request.attachments, self._names(), strict=True)
+        lines = [self._deliver(file, name, f"{prefix}-{number}-") for number, (file, name) in enumerate(named, 1)]
+        return UserMessage("\n".join(["Attached to the next message:", *lines]), source="attachments")
+
+    def _names(self) -> list[str]:
+        """A name is stored and shown like the prompt, so one that the prompt's hooks change or refuse is withheld."""
+        given = [_last_segment(_name_of(attachment)) for attachment in self._turn.request.attachments]
+        try:
+            passed = self._turn.plugins.hooks.user_prompt(Prompt(self._turn.context.redactor.text("\n".join(given))))[
+                0
+            ].text
+        except Stopped:
+            passed = ""
+        return [safe_name(name) if name in passed else _nameless(name, passed) for name in given]
+
+    def _deliver(self, attachment: Attachment, name: str, prefix: str) -> str:
+        """A line for the model. It holds nothing of a URL but the file's name, since the rest may be a credential."""
+        context = self._turn.context
+        context.cancel.check()
+        path = f"{FOLDER}/{prefix}{name}"
+        try:
+            served, size = self._store(attachment, self._turn.request.cwd / path)
+        except (ToolError, StorageError, OSError, ValueError) as error:
+            reason = " ".join(self._turn.context.redactor.text(str(error)).split())[:300]
+            context.emit(AttachmentFailed(f"{name} could not be attached. {reason}", name))
+            return f"- {name} could not be attached. {reason}"
+        kind = safe_type(served or type_by_name(name) if attachment.mime_type is None else attachment.mime_type)
+        context.emit(AttachmentSaved(name, path, kind, size))
+        return f"- {path} ({kind}, {size:,} bytes)"
+
+    def _store(self, attachment: Attachment, target: Path) -> tuple[str | None, int]:
+        """The type that a server gave, and the size. Writes are atomic, so what an earlier attempt left is whole."""
+        if self._files.resolve(str(target)) != str(target):
+            raise ToolError(f"{FOLDER}/ or the file in it is a link.")
+        if target.is_file():
+            return None, target.stat().st_size
+        content, served = self._read(attachment)
+        if len(content) > self._rules.max_bytes:
+            raise ToolError(f"It is larger than {self._rules.max_bytes:,} bytes.")
+        self._files.write(str(target), content)
+        return served, len(content)
+
+    def _read(self, attachment: Attachment) -> tuple[bytes, str | None]:
+        match attachment:
+            case Attachment(path=str(path), url=None, data=None):
+                return self._local(path), None
+            case Attachment(path=None, url=str(url), data=None):
+                return self._remote(url)
+            case Attachment(path=None, url=None, data=bytes(data)):
+                return data, None
+        raise ToolError("It needs exactly one of path, url and data.")
+
+    def _local(self, path: str) -> bytes:
+        real, folders = self._files.resolve(path), self._rules.folders
+        if folders is not None and not any(inside(real, Path(folder).expanduser().resolve()) for folder in folders):
+            raise ToolError("It is outside the folders that attachments may come from.")
+        guarded = GuardedFiles(
+            self._roots, self._turn.request.cwd, lambda path: False, self._turn.context.denials(None)
+        )
+        try:
+            with guarded.open(path) as file:
+                return file.read(self._rules.max_bytes + 1)
+        except ToolError as error:  # its folders' names have passed no hook
+            raise ToolError(str(error).replace(f"{path}: ", "").replace(path, "It")) from error
+
+    def _remote(self, url: str) -> tuple[bytes, str | None]:
+        from harness_core.http import download
+
+        rules, context = self._rules, self._turn.context
+        reach: Reach = "public" if rules.public_only else "named"
+        got = download(url, {}, context.cancel, rules.max_bytes, rules.seconds, reach, context.denials(None))
+        if got.status != 200:
+            raise ToolError(f"The server answered {got.status}.")
+        if not got.is_whole:
+            raise ToolError(f"It is larger than {rules.max_bytes:,} bytes.")
+        return got.body, got.content_type
+
+
+def _name_of(attachment: Attachment) -> str:
+    url_path = re.sub(r"^[^/]*//[^/?#]*|[?#].*", "", attachment.url or "", flags=re.DOTALL)
+    return attachment.name or attachment.path or unquote(url_path)
+
+
+def _last_segment(given: str) -> str:
+    return re.split(r"[/\\]", given.strip().rstrip("/\\"))[-1][-1000:].encode(errors="replace").decode()
+
+
+def _nameless(name: str, passed: str) -> str:
+    suffix = os.path.splitext(name)[1]
+    return safe_name("attachment" + suffix * (suffix in passed))
+
+
+def _cut(text: str, size: int) -> str:
+    return text.encode()[:size].decode(errors="ignore")

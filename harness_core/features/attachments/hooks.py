@@ -1,0 +1,27 @@
+"""When a turn's attachments are fetched. Every turn imports this, so the rest loads when there is one."""
+
+from harness_core.agent.turn import Turn
+from harness_core.host.features import core_hookimpl
+from harness_core.ports.attachments import AttachmentRules
+from harness_core.storage.roots import Roots
+from hookspecs import UserMessage
+
+
+class AttachmentsHooks:
+    def __init__(self, roots: Roots, rules: AttachmentRules) -> None:
+        self._roots = roots
+        self._rules = rules
+
+    @core_hookimpl
+    def turn_context(self, turn: Turn) -> list[UserMessage]:
+        """Nothing is fetched until the guards have accepted the prompt."""
+        if not turn.request.attachments:
+            return []
+        from harness_core.features.attachments.delivery import Delivery
+
+        return [Delivery(self._roots, self._rules, turn).deliver()]
+
+    @core_hookimpl
+    def turn_resumed(self, turn: Turn) -> None:
+        """The model has been told of them, but another machine may lack the files."""
+        self.turn_context(turn)

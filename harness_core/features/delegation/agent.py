@@ -1,0 +1,39 @@
+"""What an agent's file asks for."""
+
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from harness_core.agent.turn import Turn
+from harness_core.errors import NotFound
+from harness_core.storage import frontmatter
+from harness_core.worker.adapters.command_hooks.tools import our_name
+
+_COMPANIONS = {
+    "bash": ("bash_job",),
+    "find": ("ls",),
+    "MultiEdit": ("edit",),
+    "mcp": ("mcp_list_tools", "mcp_call_tool"),
+}
+
+
+def brief(turn: Turn, name: str, own_tool: str) -> tuple[str, list[str]]:
+    """The agent's system prompt, and those of the run's tools that it gets. A file can only narrow them."""
+    library = turn.library
+    if (entry := library.find("agent", name.strip())) is None:
+        raise NotFound.among("agent", name, (entry.name for entry in library.all("agent")))
+    page = frontmatter.read(entry.path)
+    skills = filter(None, (library.find("skill", skill) for skill in page.words("skills")))
+    texts = [library.text(entry, None), *(library.text(skill, None) for skill in skills if skill.header.for_model)]
+    rules = [rule.listing for rule in library.all("rule")]
+    offered = turn.pipeline.tools
+    tools = _named(page.words("tools"), offered) if page.meta.get("tools", "") != "" else offered.keys() - {own_tool}
+    tools -= _named(page.words("disallowedTools"), offered)
+    system = "\n\n".join((*texts, *rules, f"The working folder is {turn.session.cwd}."))
+    return system, [tool for tool in offered if tool in tools]
+
+
+def _named(words: Iterable[str], offered: Collection[str]) -> set[str]:
+    """The tools for a list such as `Read, Bash(git:*)`. A pattern in brackets is left to the gate."""
+    names = {"mcp" if word.startswith("mcp__") else our_name(word.partition("(")[0].strip()) for word in words}
+    names |= {companion for name in names for companion in _COMPANIONS.get(name, ())}
+    return {tool for tool in offered if any(fnmatchcase(tool, name) for name in names)}

@@ -1,0 +1,132 @@
+"""`ctx.run`: a child turn, under its parent's gate, guards, budget and cancel token."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from harness_core.agent.loop import TurnRunner
+from harness_core.agent.turn import Turn, TurnBuilder
+from harness_core.cancel import CancelToken
+from harness_core.errors import Conflict, HarnessError, NotFound, Refused, Stopped, UsageError
+from harness_core.host.workers import limited
+from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.registry import PluginRegistry
+from harness_core.run_events import (
+    AssistantSaid,
+    ChildEnded,
+    ChildEvent,
+    ChildStarted,
+    ExtensionNotice,
+    PluginFailed,
+    PluginNotice,
+    PluginSkipped,
+    QuestionAsked,
+    QuestionClosed,
+    RunEvent,
+    ToolFinished,
+    ToolStarted,
+)
+from hookspecs import Prompt
+
+MAX_DEPTH = 3
+
+_AS_THEY_ARE = (
+    QuestionAsked | QuestionClosed | ExtensionNotice | PluginFailed | PluginNotice | PluginSkipped | ChildEvent
+)
+_TO_FOLLOW = ToolStarted | ToolFinished | AssistantSaid
+
+
+class ChildTurns:
+    def __init__(self, builder: TurnBuilder, runner: TurnRunner, registry: PluginRegistry) -> None:
+        self._builder = builder
+        self._runner = runner
+        self._registry = registry
+
+    def run(
+        self,
+        parent: Turn,
+        plugin: Plugin,
+        prompt: str,
+        system: str | None,
+        tools: Sequence[str] | None,
+        model: str | None,
+    ) -> str:
+        """The child's answer. If it ends any other way, this raises."""
+        self._check_permission(plugin)
+        _check(parent, prompt, tools)
+        request = parent.request.replace(
+            prompt=Prompt(prompt),
+            system=system,
+            source=plugin.id,
+            tools=tuple(parent.pipeline.tools if tools is None else tools),
+            model=model or parent.model.name,
+            run_id=None,
+            resume=False,
+            compact=None,
+            timeout=None,
+        )
+        with _alone(parent, plugin), _bounded(parent.context.cancel) as cancel:
+            child = self._builder.child(parent, request, cancel)
+            parent.context.emit(ChildStarted(child.id, plugin.id, child.model.name))
+            result = self._runner.run(child, [partial(_forward, parent)])
+            parent.pipeline.denied.extend(result.denied)
+            parent.context.emit(ChildEnded(child.id, result.status, result.usage))
+        if result.status == "interrupted":  # by Ctrl-C, which only the innermost turn sees
+            parent.context.cancel.cancel()
+        if result.status != "done":
+            raise HarnessError(f"The child turn ended as {result.status}. {result.error}")
+        return result.answer
+
+    def _check_permission(self, plugin: Plugin) -> None:
+        if plugin.third_party and not self._registry.grants.effective(plugin).model:
+            grant = f"harness plugins grant {plugin.id} model=true"
+            fix = f"Its harness.toml needs [permissions] model = true. Or run: {grant}"
+            raise Refused(f"{plugin.id} may not use the model.", fix)
+
+
+def _check(parent: Turn, prompt: str, tools: Sequence[str] | None) -> None:
+    if parent.context.depth >= MAX_DEPTH:
+        raise Refused(f"Child turns nest at most {MAX_DEPTH} deep.")
+    if not prompt.strip():
+        raise UsageError("The prompt is empty.")
+    for name in tools or ():
+        if name not in parent.pipeline.tools:
+            raise NotFound.among("tool", name, parent.pipeline.tools, "A child has only tools that its parent has.")
+
+
+@contextmanager
+def _alone(parent: Turn, plugin: Plugin) -> Iterator[None]:
+    """Two workers that delegated side by side could each wait for the other's hooks for ever."""
+    if not plugin.third_party:
+        yield
+        return
+    lock = parent.context.resources.keep("delegating", threading.RLock)
+    if not lock.acquire(blocking=False):
+        raise Conflict("Another plugin of this turn is delegating. Try again when it is done.")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _bounded(parents: CancelToken) -> Iterator[CancelToken]:
+    """The child ends with its parent, and with the call that started it, or a plugin could keep a turn for ever."""
+    parents.check()
+    with parents.child() as cancel:
+
+        def stop(error: HarnessError) -> None:
+            if not parents.cancelled:
+                cancel.cancel(Stopped(f"The plugin that started it {error}."))
+
+        with limited(stop):
+            yield cancel
+    parents.check()
+
+
+def _forward(parent: Turn, event: RunEvent) -> None:
+    if isinstance(body := event.body, _AS_THEY_ARE):
+        parent.context.emit(body)
+    elif isinstance(body, _TO_FOLLOW):
+        parent.context.emit(ChildEvent(event.run_id, event.type, event.data))

@@ -1,0 +1,89 @@
+"""Conversations from elsewhere, stored as runs like any other."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import msgspec
+
+from harness_core.agent.record import RunFile
+from harness_core.errors import Conflict, UsageError
+from harness_core.features.history.runs import Runs
+from harness_core.run_events import RunEvent
+from harness_core.storage.document import save
+from harness_core.storage.files import locked, write_atomic
+from harness_core.storage.names import file_name
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+MAX_MESSAGE = 1 << 20
+MAX_NAME = 256
+
+
+class ImportedMessage(Frozen, frozen=True):
+    role: str
+    text: str
+    name: str | None = None
+
+
+class ImportedRun(Frozen, frozen=True):
+    id: str
+    started_at: str
+    messages: list[ImportedMessage]
+
+
+class Imported(Frozen, frozen=True):
+    """`skipped` counts the runs that were there already."""
+
+    imported: int
+    skipped: int
+
+
+def import_runs(runs: Runs, given: Sequence[ImportedRun], caller: Caller) -> Imported:
+    """Check every run, and only then store the new ones. After a failure half way, the same import finishes the job."""
+    with locked(runs.folder):
+        new: dict[str, list[RunEvent]] = {}
+        for run in given:
+            events, known = _events(run), new.get(run.id)
+            if stored := next(runs.readable([file_name(run.id)]), None):
+                known = runs.events(run.id) if stored.caller == caller else []
+            elif known is None and (runs.folder / file_name(run.id) / "run.json").exists():
+                known = []
+            if known is None:
+                new[run.id] = events
+            elif known != events:
+                raise Conflict(
+                    f"There is already a different run {run.id!r}. Nothing was imported.", "Give it another id."
+                )
+        for id, events in new.items():
+            _store(runs, id, events, caller)
+    return Imported(len(new), len(given) - len(new))
+
+
+def _events(run: ImportedRun) -> list[RunEvent]:
+    if not 0 < len(run.id) <= MAX_NAME:
+        raise UsageError(f"A run's id has 1 to {MAX_NAME} characters.")
+    try:
+        started = datetime.fromisoformat(run.started_at.strip())
+    except ValueError:
+        raise UsageError(f"The run {run.id!r} has a startedAt that is not ISO 8601: {run.started_at[:60]!r}.") from None
+    at = started.replace(tzinfo=started.tzinfo or UTC).isoformat(timespec="milliseconds")
+    events = [RunEvent(1, at, "run.started", run.id, "", {"imported": True})]
+    for index, message in enumerate(run.messages):
+        if len(message.text) > MAX_MESSAGE or max(len(message.role), len(message.name or "")) > MAX_NAME:
+            limits = f"{MAX_MESSAGE:,} characters of text, and {MAX_NAME} of role or name"
+            raise UsageError(f"Message {index} of the run {run.id!r} is too long. The limits are {limits}.")
+        role = message.role.strip().lower()
+        data = {"role": role, "name": message.name, "text": message.text.encode(errors="replace").decode()}
+        if role not in ("user", "assistant"):
+            data["source"] = role or "unknown"
+        type = "message.assistant" if role == "assistant" else "message.user"
+        events.append(RunEvent(len(events) + 1, at, type, run.id, "", data))
+    return events
+
+
+def _store(runs: Runs, id: str, events: list[RunEvent], caller: Caller) -> None:
+    """`run.json` comes last, since a folder without one is no run."""
+    folder, at = runs.folder / file_name(id), events[0].at
+    write_atomic(folder / "events.jsonl", msgspec.json.Encoder().encode_lines(events), durable=False)
+    write_atomic(folder / "caller.json", msgspec.json.encode(caller), durable=False)
+    save(folder / "run.json", RunFile(id, "", at, caller=caller, status="done", ended_at=at), durable=False)

@@ -1,0 +1,66 @@
+"""`history.…`: past runs. With `agent_id`, only that agent's."""
+
+import builtins
+from collections.abc import Sequence
+
+import msgspec
+
+from harness_core.agent.record import RunFile
+from harness_core.api.table import method
+from harness_core.features.history.importing import Imported, ImportedRun, import_runs
+from harness_core.features.history.recall import MessageHit, Recall
+from harness_core.features.history.runs import Runs, Spoken, spoken
+from harness_core.features.inbox.authors import Reader
+from harness_core.features.wiki.hooks import WikiHooks
+from harness_core.search.index import Index
+from harness_core.storage.roots import Roots
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+
+class RunView(Frozen, frozen=True):
+    run: RunFile
+    messages: list[Spoken]
+
+
+class Indexed(Frozen, frozen=True):
+    runs: int
+    pages: int
+
+
+class HistoryMethods:
+    def __init__(self, roots: Roots, wiki_hooks: WikiHooks) -> None:
+        self._roots = roots
+        self._wiki_hooks = wiki_hooks
+
+    @method
+    def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> builtins.list[MessageHit]:
+        """The messages that fit a query best, each with its date and neighbours. Any text is a valid query."""
+        return Recall(self._roots.data).search(query, Reader.person(agent_id), limit)
+
+    @method
+    def import_(self, runs: Sequence[ImportedRun], agent_id: str | None = None) -> Imported:
+        """Store conversations from elsewhere as runs. One that is there already is skipped."""
+        data_root, given = self._roots.data, msgspec.convert(runs, builtins.list[ImportedRun])
+        result = import_runs(Runs(data_root), given, Caller(agent_id=agent_id))
+        Recall(data_root).catch_up()
+        return result
+
+    @method
+    def show(self, id: str, agent_id: str | None = None) -> RunView:
+        """A run, with what the person and the agent said."""
+        runs = Runs(self._roots.data)
+        return RunView(runs.get(id, Reader.person(agent_id)), spoken(runs.events(id)))
+
+    @method
+    def reindex(self) -> Indexed:
+        """Make the search index again from the files."""
+        Index(self._roots.data).clear()
+        return Indexed(Recall(self._roots.data).catch_up(), self._wiki_hooks.pages.catch_up())
+
+    @method
+    def list(self, limit: int = 20, agent_id: str | None = None) -> builtins.list[RunFile]:
+        """The runs, newest first."""
+        runs, reader = Runs(self._roots.data), Reader.person(agent_id)
+        seen = (run for run in runs.listed() if reader.sees_run(run.caller.agent_id))
+        return sorted(seen, key=lambda run: (run.started_at, run.id), reverse=True)[: max(limit, 0)]

@@ -1,0 +1,139 @@
+"""Searching the messages of the runs that have ended, and telling the agent what was found."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+from harness_core.cancel import CancelToken
+from harness_core.errors import StorageError
+from harness_core.features.history.runs import Runs, Spoken, is_whole, spoken
+from harness_core.features.inbox.authors import Reader, owner_of
+from harness_core.run_events import RunEvent
+from harness_core.search.candidates import Filter
+from harness_core.search.corpus import Corpus, Entry, Passage, Source
+from harness_core.search.index import Index
+from harness_core.search.ranking import Weights, ranked
+from harness_core.search.terms import date_in_words
+from harness_core.storage.files import is_settled, stamp
+from harness_core.storage.names import file_name
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+_NEIGHBOURS = 2
+
+
+class MessageHit(Frozen, frozen=True):
+    run_id: str
+    index: int
+    role: str
+    name: str | None
+    text: str
+    at: str
+    score: float
+    passage: str
+    """The part of a long message that fits best."""
+    neighbours: list[Spoken]
+
+
+class Recall:
+    """Indexing a long history takes seconds, so an `cancel` is checked before each run."""
+
+    def __init__(self, data_root: Path, cancel: CancelToken | None = None) -> None:
+        self._cancel = cancel or CancelToken()
+        self._runs = Runs(data_root)
+        self._index = Index(data_root)
+
+    def search(self, query: str, reader: Reader, limit: int) -> list[MessageHit]:
+        allowed = Filter(None if reader.sees_all else [reader.owner])
+
+        def work(corpus: Corpus) -> list[MessageHit]:
+            self._catch_up(corpus)
+            return [_hit(corpus, *found) for found in ranked(corpus, query, allowed, limit, Weights())]
+
+        return self._index.use("runs", work)
+
+    def catch_up(self) -> int:
+        """Bring the index up to date, and return the number of runs in it."""
+
+        def work(corpus: Corpus) -> int:
+            self._catch_up(corpus)
+            return sum(size != -1 for size in corpus.stamps().values())
+
+        return self._index.use("runs", work)
+
+    def _catch_up(self, corpus: Corpus) -> None:
+        """A run that is done and whole never changes, so only the list of folders and the other runs are looked at."""
+        changed = {name for name, size in corpus.stamps(nonzero=True).items() if size != self._size(name)}
+        corpus.remove(changed)
+        self._add(corpus, {name for name in changed if (self._runs.folder / name).exists()})
+        looked, folder = time.time_ns(), stamp(self._runs.folder)
+        mark = hash(folder) if folder and is_settled(folder[3], looked) else None
+        if mark is None or mark != corpus.mark:
+            names, known = set(self._runs.names()), corpus.keys()
+            corpus.remove(known - names)
+            self._add(corpus, names - known)
+            corpus.mark = mark
+
+    def _add(self, corpus: Corpus, names: set[str]) -> None:
+        """A run that may grow is stamped with the size of its record, and one that cannot be read yet with -1."""
+        sizes = {name: self._size(name) for name in names}
+        for run in sorted(self._runs.readable(names), key=lambda run: (run.started_at, run.id)):
+            self._cancel.check()
+            if run.status != "running":
+                with suppress(StorageError, KeyError, ValueError):
+                    if events := self._runs.events(run.id):
+                        source = Source(run.id, owner_of(run.caller.agent_id), list(_entries(events)))
+                        size = sizes.pop(name := file_name(run.id))
+                        is_final = run.status == "done" and is_whole(events) and self._ends_a_line(name, size)
+                        corpus.add(name, 0 if is_final else size or -1, source)
+        for name in sizes:
+            corpus.add(name, -1, Source(name, "", []))
+
+    def _size(self, name: str) -> int:
+        return (stamp(f"{self._runs.folder}/{name}/events.jsonl") or (0, 0))[1]
+
+    def _ends_a_line(self, name: str, size: int) -> bool:
+        """An imported record has no last event, so only this shows that it is still being copied."""
+        with suppress(OSError), open(f"{self._runs.folder}/{name}/events.jsonl", "rb") as file:
+            file.seek(size - 1)
+            return file.read(2) == b"\n"
+        return False
+
+
+def _entries(events: list[RunEvent]) -> Iterator[Entry]:
+    for message in spoken(events):
+        name, day = message.name or "", date_in_words(date.fromisoformat(message.at[:10]))
+        yield Entry(message.text, message.role, name, message.at, name, day)
+
+
+def _hit(corpus: Corpus, found: Passage, score: float) -> MessageHit:
+    near = [
+        Spoken(one.place, one.kind, one.name or None, one.text, one.at) for one in corpus.around(found, _NEIGHBOURS)
+    ]
+    own = next(one for one in near if one.index == found.place)
+    near.remove(own)
+    return MessageHit(found.source, own.index, own.role, own.name, own.text, own.at, score, found.text, near)
+
+
+_NEIGHBOUR = 300
+"""Characters shown of the message before a hit and of the one after."""
+
+
+def search(data_root: Path, caller: Caller, query: str, cancel: CancelToken) -> str:
+    hits = Recall(data_root, cancel).search(query, Reader.agent(caller.agent_id), 10)
+    shown: set[tuple[str, int]] = {(hit.run_id, hit.index) for hit in hits}
+    return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
+
+
+def _lines(hit: MessageHit, shown: set[tuple[str, int]]) -> Iterator[str]:
+    yield f"run {hit.run_id} ({hit.at[:10]})"
+    lines = {hit.index: f"{hit.name or hit.role}: {hit.passage.strip()}"}
+    for near in hit.neighbours:
+        if abs(near.index - hit.index) == 1 and (hit.run_id, near.index) not in shown:
+            shown.add((hit.run_id, near.index))
+            lines[near.index] = f"{near.name or near.role}: {near.text[:_NEIGHBOUR]}" + "…" * (
+                len(near.text) > _NEIGHBOUR
+            )
+    yield from (f"[{index}] {line}" for index, line in sorted(lines.items()))

@@ -1,0 +1,144 @@
+"""`inbox/ID.json`, one file for each item that waits."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
+
+import msgspec
+from blake3 import blake3
+
+from harness_core.errors import NotFound, Refused, StorageError
+from harness_core.features.inbox.authors import Author
+from harness_core.storage.damage import skipping_damage
+from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.files import locked, storing
+from harness_core.storage.names import now
+from hookspecs.frozen import Frozen
+
+T = TypeVar("T")
+
+MAX_WAITING = 1000
+
+_ID = re.compile(r"[0-9a-f]{16}")
+
+Kind = Literal["memory", "page", "plugin"]
+
+
+class Evidence(Frozen, frozen=True):
+    """A quotation that was found in a run's record. `source` is "person", or the name of the tool that gave it."""
+
+    run_id: str
+    quote: str
+    source: str
+
+
+class Item(Versioned):
+    id: str
+    kind: Kind
+    title: str
+    created_at: str
+    by: str
+    author: Author
+    reason: str
+    """Why it waits for the person."""
+    change: dict[str, Any]
+    evidence: Evidence | None = None
+
+    def change_as(self, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.change, kind)
+        except msgspec.ValidationError as error:
+            raise StorageError(f"The item is damaged: {error}.", f"Run: harness inbox reject {self.id}") from error
+
+
+class ItemHandler(Protocol):
+    """What the items of one kind do. The data root may be synced, so a handler checks an item afresh."""
+
+    def preview(self, item: Item) -> Iterable[tuple[str, str | None, str | None]]:
+        """Each file that accepting would change, with its text before and after."""
+
+    def accept(self, item: Item) -> str:
+        """Make the change, and return the page's path or the plugin's id."""
+
+
+class Inbox:
+    def __init__(self, data_root: Path) -> None:
+        self._folder = data_root / "inbox"
+
+    def propose(
+        self,
+        kind: Kind,
+        title: str,
+        change: Frozen,
+        author: Author,
+        reason: str,
+        evidence: Evidence | None = None,
+        same_as: object = None,
+    ) -> Item:
+        """Add an item, or return the agent's waiting one for the same change, or with the same `same_as`."""
+        id = blake3(msgspec.json.encode([kind, author.caller.agent_id, same_as or change])).hexdigest(8)
+        with suppress(NotFound):
+            return self.get(id)
+        if self.count() >= MAX_WAITING:
+            raise Refused(f"The Inbox is full: {MAX_WAITING} items wait for the person.", "Run: harness inbox list")
+        title = " ".join(title.split())[:120]
+        item = Item(id, kind, title, now(), author.readable(), author, reason, msgspec.to_builtins(change), evidence)
+        save(self._path(id), item)
+        return item
+
+    def get(self, id: str) -> Item:
+        try:
+            return load(self._existing(id), Item)
+        except StorageError:
+            self._existing(id)  # it may have been decided meanwhile
+            raise
+
+    def waiting(self) -> list[Item]:
+        """Oldest first. One that is damaged hides no other."""
+        items = []
+        for id in self._ids():
+            with skipping_damage(), suppress(NotFound):
+                items.append(self.get(id))
+        return sorted(items, key=lambda item: item.created_at)
+
+    def count(self) -> int:
+        return len(self._ids())
+
+    def accept(self, id: str, apply: Callable[[Item], T]) -> T:
+        """Apply an item once. If that fails, it keeps waiting."""
+        with locked(self._folder / "deciding"):
+            item = self.get(id)
+            item.author = item.author.replace(accepted=True)
+            result = apply(item)
+            self._remove(id)
+        return result
+
+    def reject(self, id: str) -> None:
+        with locked(self._folder / "deciding"):
+            self._remove(id)
+
+    def erase(self, chosen: Callable[[bytes], bool]) -> None:
+        """Delete each item whose bytes are chosen, be it whole, damaged, half written or a sync's copy."""
+        if self._folder.exists():
+            with locked(self._folder / "deciding"), storing(self._folder):
+                for path in (*self._folder.glob("*.json"), *self._folder.glob(".*.tmp")):
+                    with suppress(FileNotFoundError, IsADirectoryError):
+                        if chosen(path.read_bytes()):
+                            path.unlink()
+
+    def _remove(self, id: str) -> None:
+        with storing(path := self._existing(id)):
+            path.unlink()
+
+    def _existing(self, id: str) -> Path:
+        if not (_ID.fullmatch(id) and self._path(id).exists()):
+            raise NotFound.among("waiting item", id, self._ids(), "Run: harness inbox list")
+        return self._path(id)
+
+    def _path(self, id: str) -> Path:
+        return self._folder / f"{id}.json"
+
+    def _ids(self) -> list[str]:
+        return [path.stem for path in self._folder.glob("*.json") if _ID.fullmatch(path.stem)]

@@ -1,0 +1,90 @@
+"""`inbox.…`: what agents have proposed. Only the person can call these."""
+
+import builtins
+from collections.abc import Iterable
+from difflib import unified_diff
+
+from harness_core.api.table import method
+from harness_core.features.inbox.inbox import Evidence, Inbox, Item, ItemHandler, Kind
+from harness_core.host.features import FeatureHooks
+from harness_core.storage.roots import Roots
+from hookspecs.frozen import Frozen
+
+
+def diff(files: Iterable[tuple[str, str | None, str | None]]) -> str:
+    """A unified diff of each file's text before and after. None is no file."""
+    lines: list[str] = []
+    for path, before, after in files:
+        names = ("/dev/null" if before is None else f"a/{path}", "/dev/null" if after is None else f"b/{path}")
+        lines += list(unified_diff(_lines(before), _lines(after), *names, lineterm="")) or [f"=== {path}"]
+    return "\n".join(lines)
+
+
+def _lines(text: str | None) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+class ItemView(Frozen, frozen=True):
+    """`reason` says why it waits. `diff` is given by `inbox.show` alone."""
+
+    id: str
+    kind: Kind
+    title: str
+    created_at: str
+    by: str
+    agent_id: str | None
+    run_id: str | None
+    reason: str
+    evidence: Evidence | None
+    diff: str | None = None
+
+
+class Accepted(Frozen, frozen=True):
+    """`target` is the path of the page that was written, or the id of the new plugin."""
+
+    id: str
+    kind: Kind
+    target: str
+
+
+class InboxMethods:
+    def __init__(self, roots: Roots, features: FeatureHooks) -> None:
+        self._roots = roots
+        self._features = features
+
+    @method
+    def show(self, id: str) -> ItemView:
+        """An item, with a diff of what accepting it would change now."""
+
+        item = self._inbox.get(id)
+        return _view(item).replace(diff=diff(self._handler(item.kind).preview(item)))
+
+    @method
+    def accept(self, id: str) -> Accepted:
+        """Make the change. A plugin must then still be trusted and attached."""
+        return self._inbox.accept(id, lambda item: Accepted(id, item.kind, self._handler(item.kind).accept(item)))
+
+    @method
+    def reject(self, id: str) -> None:
+        """Drop an item."""
+        self._inbox.reject(id)
+
+    @method
+    def list(self) -> builtins.list[ItemView]:
+        """The items that wait, oldest first."""
+        return [_view(item) for item in self._inbox.waiting()]
+
+    @property
+    def _inbox(self) -> Inbox:
+        return Inbox(self._roots.data)
+
+    def _handler(self, kind: Kind) -> ItemHandler:
+        handler: ItemHandler = self._features.inbox_handler(kind=kind)
+        return handler
+
+
+def _view(item: Item) -> ItemView:
+    agent_id, run_id = item.author.caller.agent_id, item.author.run_id
+    return ItemView(
+        item.id, item.kind, item.title, item.created_at, item.by, agent_id, run_id, item.reason, item.evidence
+    )

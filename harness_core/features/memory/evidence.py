@@ -1,0 +1,137 @@
+"""Checking a quotation against the record of a run, and a claim against the quotation."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from harness_core.errors import Refused
+from harness_core.features.inbox.inbox import Evidence
+from harness_core.run_events import RunEvent
+from harness_core.search.terms import key_terms, terms, words
+
+PERSON = "person"
+MAX_QUOTE = 2000
+_MAX_UNSAID = 8
+_MAX_REMOVED = 20
+"""Words that a saved text may add to the person's, and take from a page."""
+
+_RECALLED = "recalled"
+_OWN = "own"
+_ADDED = "added"
+_NO_EVIDENCE = {
+    _RECALLED: "The quotation is recalled memory, which is no evidence. Quote the original words, with their `run`.",
+    _OWN: "The quotation is of your own words, which are no evidence. Quote the person, or a tool's result.",
+    _ADDED: "The quotation is of text that the harness or a plugin added. Quote the person, or a tool's result.",
+}
+RECALLING_TOOLS = ("memory_search", "memory_save", "wiki_read", "wiki_write", "history_search")
+_RECALLING_COMMAND = re.compile(r"\bharness\s+(?:memory|wiki|history)\b")
+_FRAMING = frozenset(
+    terms(
+        "user person prefers preference likes wants says named called uses fact note remember 用户 ユーザーは 사용자는"
+    )
+)
+"""Words that turn "I take tea" into a fact about someone without adding to it."""
+_NEGATION = re.compile(r"\b(?:no|not|never|cannot|without|avoid\w*|dislike\w*|hate\w*)\b|n['\u2019]t\b", re.IGNORECASE)
+_CLAUSE_END = re.compile(r"[.,;:!?]\s|\n|\s(?:and|but|so)\s")
+
+
+class Said(NamedTuple):
+    run_id: str
+    source: str
+    """`PERSON`, `tool NAME`, or one of the sources that are no evidence."""
+    text: str
+
+
+class Verdict(NamedTuple):
+    evidence: Evidence
+    doubt: str | None
+    """Why the person must look at it first. None when they said it themselves."""
+
+
+def statements(events: Iterable[RunEvent]) -> Iterator[Said]:
+    """Every text of a run, with whose word it is."""
+    recalling, prompter = set(), PERSON
+    for event in events:
+        data, source = event.data, None
+        if event.type == "tool.started" and _RECALLING_COMMAND.search(str(data["args"].get("command", ""))):
+            recalling.add(data["callId"])
+        elif event.type == "prompt.expanded":
+            prompter = "tool a slash command"
+        elif event.type == "message.user":
+            source = _ADDED if data.get("source") else prompter
+        elif event.type == "message.assistant":
+            source = _OWN
+        elif event.type == "tool.finished" and not data.get("denied"):
+            source = PERSON if data["name"] == "ask_user" and not data["isError"] else f"tool {data['name']}"
+            if data["name"] in RECALLING_TOOLS or data["callId"] in recalling:
+                source = _RECALLED
+        if source and data["text"]:
+            yield Said(event.run_id, source, data["text"])
+
+
+def judge(claim: str, quote: str, said: list[Said], foreign: Iterable[str], kept: str) -> Verdict:
+    """Raise `Refused` for a claim that is unfounded.
+
+    `foreign` is what else tools have shown the agent, and `kept` the text being replaced, whose words claim nothing.
+    """
+    found = _locate(quote, said)
+    claimed = (set(key_terms(claim)) - _FRAMING or set(terms(claim))) - set(terms(kept))
+    if claimed and claimed.isdisjoint(terms(quote)):
+        raise Refused("The quotation does not support the text. Quote the words that say it, and keep close to them.")
+    evidence = Evidence(found.run_id, " ".join(quote.split()), found.source.removeprefix("tool "))
+    if found.source != PERSON:
+        return Verdict(evidence, f"It rests on the output of {evidence.source}, not on the person's word.")
+    if not claimed or len(set(key_terms(kept)).difference(terms(claim))) > _MAX_REMOVED:
+        return Verdict(evidence, "It mostly removes or rearranges text.")
+    if _hides_text(claim, found.text) or _adds_to(claimed, said, foreign):
+        return Verdict(evidence, "It says more than the person did.")
+    if _reverses(claim, claimed, found.text):
+        return Verdict(evidence, "It may say the opposite of what the person did.")
+    return Verdict(evidence, None)
+
+
+def _adds_to(claimed: set[str], said: list[Said], foreign: Iterable[str]) -> bool:
+    """A true quotation must not carry in a guess, or what a page or a tool told the agent to save."""
+    unsaid = claimed.difference(*(terms(one.text) for one in said if one.source == PERSON))
+    if len(unsaid) > min(len(claimed) / 2, _MAX_UNSAID) or any(map(_is_figure, unsaid)):
+        return True
+    shown = {*foreign, *(one.text for one in said if one.source.startswith("tool "))}
+    return bool(unsaid) and any(not unsaid.isdisjoint(terms(text)) for text in shown)
+
+
+def _hides_text(claim: str, message: str) -> bool:
+    """Invisible characters are no words here, and yet a model can read them."""
+    return not all(character.isprintable() or character.isspace() for character in set(claim) - set(message))
+
+
+def _reverses(claim: str, claimed: set[str], message: str) -> bool:
+    """Whether the claim adds a negation to the message, or drops that of the clause which it is closest to."""
+    if _NEGATION.search(claim):
+        return not _NEGATION.search(message)
+    closest = max(_CLAUSE_END.split(message), key=lambda clause: len(claimed.intersection(terms(clause))))
+    return bool(_NEGATION.search(closest))
+
+
+def _locate(quote: str, said: list[Said]) -> Said:
+    """Case, spacing and punctuation do not count. The person's word comes before a tool's."""
+    if len(quote) > MAX_QUOTE:
+        raise Refused(f"A quotation has at most {MAX_QUOTE} characters. Quote only the words that matter.")
+    if not (wanted := _comparable(quote)).strip():
+        raise Refused("Give in `quote` the exact words that the text rests on.")
+    by_weight = sorted(said, key=lambda one: (one.source != PERSON, one.source in _NO_EVIDENCE))
+    if (found := next((one for one in by_weight if wanted in _comparable(one.text)), None)) is None:
+        raise Refused(
+            "The quotation is not in the record. Copy one unbroken passage exactly, from the person or a tool's result."
+            " If it is from another session, give its `run`, which history_search shows."
+        )
+    if found.source in _NO_EVIDENCE:
+        raise Refused(_NO_EVIDENCE[found.source])
+    return found
+
+
+def _comparable(text: str) -> str:
+    return f" {' '.join(words(text))} "
+
+
+def _is_figure(term: str) -> bool:
+    return any(character.isdigit() for character in term)

@@ -1,0 +1,155 @@
+"""Facts and blocks, which are pages of the Wiki.
+
+A fact is a page under `facts/`, named after what it says. A block is a short labelled page under `blocks/` that is
+always in the prompt.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+
+import msgspec
+
+from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
+from harness_core.features.inbox.authors import Author, Reader, owner_of
+from harness_core.features.inbox.inbox import Evidence, Item
+from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
+from harness_core.features.wiki.store import PageStore, Revision, Texts
+from harness_core.storage import frontmatter
+from harness_core.storage.damage import skipping_damage
+from harness_core.storage.names import iso_time, now
+from hookspecs.frozen import Frozen
+
+MAX_FACT = 10_000
+"""Characters."""
+
+
+class Fact(Frozen, frozen=True):
+    path: str
+    text: str
+    at: str
+    superseded_by: str | None = None
+
+
+class NewFact(Frozen, frozen=True):
+    text: str
+    supersedes: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.text.strip()) <= MAX_FACT:
+            raise UsageError(f"A fact has 1 to {MAX_FACT:,} characters. Put a longer text in a Wiki page.")
+
+    @property
+    def identity(self) -> str:
+        return identity_of(self.text)
+
+
+class FactStore:
+    def __init__(self, store: PageStore) -> None:
+        self._store = store
+
+    def all(self, reader: Reader) -> list[Fact]:
+        """Newest first. One that cannot be read hides no other."""
+        facts = []
+        for path, entry in self._store.pages("facts/"):
+            if reader.sees_page(page_owner(path)) and not is_copy(path):
+                with skipping_damage(), suppress(FileNotFoundError):
+                    page = frontmatter.parse(self._store.text(path) or "")
+                    at = page.text("at") or iso_time(entry.stat().st_mtime)
+                    facts.append(Fact(path, page.body.strip(), at, page.text("superseded_by") or None))
+        return sorted(facts, key=lambda fact: fact.at, reverse=True)
+
+    def find(self, given: str, reader: Reader) -> str:
+        """The path of a fact that exists and that the reader may see."""
+        path = page_path(given)
+        if kind_of(path) != "fact" or not reader.sees_page(page_owner(path)) or self._store.content(path) is None:
+            raise NotFound(f"There is no fact {given!r}. Give its path, as a search shows it.")
+        return path
+
+    def is_known(self, fact: NewFact, agent_id: str | None) -> bool:
+        """Whether it was ever saved, for this agent or for all."""
+        return any(self._store.content(self._path(fact, owner)) for owner in ("", owner_of(agent_id)))
+
+    def save(self, fact: NewFact, author: Author, evidence: Evidence | None = None) -> Fact:
+        def plan(current: Callable[[str], Revision]) -> Texts:
+            return self._texts(fact, author, evidence, lambda path: current(path).text)
+
+        change = self._store.write(plan, author, "correct" if fact.supersedes else "remember")
+        return Fact(next(iter(change.pages)), fact.text.strip(), change.at)
+
+    def preview(self, item: Item) -> Iterator[tuple[str, str | None, str | None]]:
+        fact = item.change_as(NewFact)
+        try:
+            texts = self._texts(fact, item.author, item.evidence, self._store.text)
+        except HarnessError as error:
+            texts = {}
+            yield f"facts ({error.message})", None, fact.text
+        yield from ((path, self._store.text(path), text) for path, text in texts.items())
+
+    def accept(self, item: Item) -> str:
+        return self.save(item.change_as(NewFact), item.author, item.evidence).path
+
+    def _texts(
+        self, fact: NewFact, author: Author, evidence: Evidence | None, read: Callable[[str], str | None]
+    ) -> dict[str, str]:
+        owner, old = author.owner, None
+        if fact.supersedes:
+            old = self.find(fact.supersedes, Reader.person(author.caller.agent_id))
+            owner = page_owner(old)  # whoever knew the old fact must learn the new one, and nobody else
+        path = self._path(fact, owner)
+        while (taken := read(path)) and identity_of(frontmatter.parse(taken).body) != fact.identity:
+            path = f"{path.removesuffix('.md')}_.md"  # the person has since edited that page to say something else
+        head = {"at": now(), "by": author.readable(), "supersedes": old if old != path else None}
+        if evidence:
+            head |= {"run": evidence.run_id, "source": evidence.source, "quote": evidence.quote}
+        texts = {path: f"---\n{''.join(_line(*item) for item in head.items() if item[1])}---\n{fact.text.strip()}\n"}
+        if old and old != path:
+            texts[old] = _superseded(old, read(old) or "", path)
+        return texts
+
+    def _path(self, fact: NewFact, owner: str) -> str:
+        return f"facts/{owner}/{slug(fact.text, fact.identity)}.md".replace("//", "/")
+
+
+def identity_of(text: str) -> str:
+    """What two wordings of one fact have in common."""
+    return " ".join(text.casefold().split()).rstrip(".!")
+
+
+def without_quote(text: str, run_ids: Collection[str]) -> str:
+    """A fact's page without its quotation, if that is from one of these runs."""
+    if any(id in text for id in run_ids) and frontmatter.parse(text).text("run") in run_ids:
+        return re.sub(r"(?m)^quote:.*\n(?:[ \t]+.*\n)*", "", text, count=1)
+    return text
+
+
+def without_links(text: str, paths: Collection[str]) -> str:
+    """A fact's page without the paths of these facts, which show their first words. A superseded one stays so."""
+
+    def unlinked(line: re.Match[str]) -> str:
+        return _line(line[1], "a forgotten fact") if line[2].strip("\"' ") in paths else line[0]
+
+    return re.sub(r"(?m)^(supersedes|superseded_by):(.*)\n", unlinked, text)
+
+
+def _line(key: str, value: str | None) -> str:
+    """A JSON string is valid YAML, once it has only printable characters."""
+    plain = "".join(character if character.isprintable() else " " for character in value or "")
+    return f"{key}: {msgspec.json.encode(plain).decode()}\n"
+
+
+def _superseded(path: str, text: str, successor: str) -> str:
+    page, line = frontmatter.parse(text), _line("superseded_by", successor)
+    if (newer := page.text("superseded_by")) == successor:
+        return text
+    if newer:
+        raise Conflict(f"{path} has already been superseded by {newer}. Correct that one.")
+    if page.meta and "superseded_by" not in page.meta:
+        return re.sub(r"\n", lambda _: f"\n{line}", text.lstrip(), count=1)
+    return f"---\n{line}---\n{text}"
+
+
+def block_path(label: str, owner: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,39}", name := label.strip().lower()):
+        raise UsageError(f"{label[:100]!r} is not a block's label. Use up to 40 letters, digits, '-' and '_'.")
+    return f"blocks/{owner}/{name}.md".replace("//", "/")

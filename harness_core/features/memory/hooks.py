@@ -1,0 +1,115 @@
+"""Memory's tools and its section of the prompt. Every turn imports this, so the rest loads when it is used."""
+
+import os
+import threading
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from harness_core.agent.turn import RunningTurns
+from harness_core.api.container import Container
+from harness_core.features.wiki.hooks import WikiHooks
+from harness_core.host.features import core_hookimpl
+from harness_core.plugins.health import Health
+from harness_core.storage.forks import in_each_process
+from harness_core.storage.roots import Roots
+from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
+
+if TYPE_CHECKING:
+    from harness_core.cancel import CancelToken
+    from harness_core.features.memory.consolidation import Consolidated, IdleTimer
+
+
+class MemoryHooks:
+    def __init__(
+        self, roots: Roots, running: RunningTurns, health: Health, wiki: WikiHooks, container: Container
+    ) -> None:
+        self._roots = roots
+        self._running = running
+        self._health = health
+        self._wiki = wiki
+        self._container = container
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._turns: set[str | None] = set()
+        self._sleep: IdleTimer | None = None
+
+    @core_hookimpl
+    def inbox_handler(self, kind: str) -> object:
+        from harness_core.features.memory.facts import FactStore
+
+        return self._container.get(FactStore) if kind == "memory" else None
+
+    @hookimpl
+    def register_tools(self, register: RegisterTool) -> None:
+        register(self.memory_search, concurrent=True)
+        register(self.memory_save)
+
+    @hookimpl
+    def register_sections(self, register: RegisterSection) -> None:
+        register(self._blocks, id="blocks", title="Memory blocks", order=30, budget=16_000, dynamic=True)
+
+    @hookimpl
+    def turn_started(self, ctx: Context) -> None:
+        with self._lock:
+            self._turns.add(ctx.run_id)
+            if self._sleep:
+                self._sleep.wake()
+
+    @hookimpl(tryfirst=True)  # an interrupt can cut the later hooks short
+    def turn_ended(self, ctx: Context) -> None:
+        with self._lock:
+            self._turns.discard(ctx.run_id)
+            if not self._turns and (minutes := ctx.settings["consolidate_after"]) > 0:
+                from harness_core.features.memory.consolidation import IdleTimer
+
+                if self._sleep:
+                    self._sleep.wake()
+                self._sleep = IdleTimer(
+                    self._health, minutes, partial(self.consolidate, ctx.settings["consolidate_model"], None)
+                )
+
+    def consolidate(self, model: str | None, limit: int | None, cancel: "CancelToken | None" = None) -> "Consolidated":
+        from harness_core.features.memory.consolidation import Consolidation
+
+        return self._container.call(Consolidation, pages=self._wiki.pages, model=model, cancel=cancel).run(limit)
+
+    @core_hookimpl
+    def harness_closing(self) -> None:
+        if self._sleep:
+            self._sleep.wake()
+            self._sleep.join()
+
+    def memory_search(self, ctx: Context, query: str) -> str:
+        """Search saved facts and the Wiki by keywords."""
+        from harness_core.features.memory import tools
+        from harness_core.features.memory.facts import FactStore
+
+        return tools.search(self._container.get(FactStore), self._wiki.pages, ctx.caller, query)
+
+    def memory_save(
+        self,
+        ctx: Context,
+        text: str,
+        quote: Annotated[str, "Exact words of the person, or of a tool result, that say it"],
+        run: Annotated[str | None, "The run quoted, if not in this session"] = None,
+        replaces: Annotated[str, "The path of a fact that this corrects, or the old text in the block"] = "",
+        block: Annotated[str, "Add to the block with this label, which is always in your prompt"] = "",
+    ) -> str:
+        """Remember a lasting fact, in words close to the quotation."""
+        from harness_core.features.memory.gate import EvidenceGate
+        from harness_core.features.wiki.store import PageStore
+
+        gate = EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id))
+        return (
+            gate.edit_block(block, text, replaces, quote, run) if block else gate.remember(text, replaces, quote, run)
+        )
+
+    def _blocks(self, ctx: Context) -> str | None:
+        if not os.path.isdir(self._roots.data / "wiki/blocks"):
+            return None
+        from harness_core.features.wiki.prompt import blocks, notifier
+
+        found = blocks(self._roots.data / "wiki", ctx.caller.agent_id, notifier(self._running, ctx))
+        return "\n\n".join(f"## {block.label}\n{block.text}" for block in found if block.text) or None

@@ -1,0 +1,84 @@
+"""`memory.…`: facts and blocks, as the person sees them. With `agent_id` they are that agent's; without, shared."""
+
+import builtins
+from typing import TYPE_CHECKING
+
+from harness_core.api.container import Container
+from harness_core.api.table import method
+from harness_core.features.inbox.authors import Author, Reader
+from harness_core.features.memory.facts import Fact, FactStore, NewFact, block_path
+from harness_core.features.memory.hooks import MemoryHooks
+from harness_core.features.wiki import prompt
+from harness_core.features.wiki.hooks import WikiHooks
+from harness_core.features.wiki.store import Change, PageStore
+from harness_core.features.wiki.wiki import Wiki
+
+if TYPE_CHECKING:
+    from harness_core.api.forgetting import ForgottenFact
+    from harness_core.features.memory.consolidation import Consolidated
+    from harness_core.features.wiki.search import PageHit
+
+
+class MemoryMethods:
+    def __init__(
+        self,
+        wiki: Wiki,
+        facts: FactStore,
+        store: PageStore,
+        container: Container,
+        wiki_hooks: WikiHooks,
+        hooks: MemoryHooks,
+    ) -> None:
+        self._wiki = wiki
+        self._facts = facts
+        self._store = store
+        self._container = container
+        self._wiki_hooks = wiki_hooks
+        self._hooks = hooks
+
+    @method
+    def save(self, text: str, supersedes: str | None = None, agent_id: str | None = None) -> Fact:
+        """Remember a fact. `supersedes` is the path of one that it corrects, which then leaves default search."""
+        return self._facts.save(NewFact(text, supersedes), Author.person(agent_id))
+
+    @method
+    def search(
+        self, query: str, limit: int = 10, agent_id: str | None = None, superseded: bool = False
+    ) -> "builtins.list[PageHit]":
+        """The facts, blocks and pages that fit a query best. Any text is a valid query."""
+        from harness_core.features.wiki.search import CURRENT, SUPERSEDED
+
+        kinds = (*CURRENT, SUPERSEDED) if superseded else CURRENT
+        return self._wiki_hooks.pages.search(query, Reader.person(agent_id), limit, kinds)
+
+    @method
+    def forget(self, path: str) -> "ForgottenFact":
+        """Delete a fact for good, with its revisions. The result says which sessions and pages still hold the words."""
+        from harness_core.api.forgetting import Forgetting, forget_fact
+
+        return forget_fact(self._container.get(Forgetting), path)
+
+    @method
+    def blocks(self, agent_id: str | None = None) -> builtins.list[prompt.Block]:
+        """The blocks in an agent's prompt."""
+        store = self._store
+        store.recover()
+        return prompt.blocks(store.root, agent_id)
+
+    @method
+    def set_block(self, label: str, text: str, agent_id: str | None = None) -> Change:
+        """Write a block. An empty text removes it."""
+        body = f"{text.strip()}\n" if text.strip() else None
+        author = Author.person(agent_id)
+        return self._wiki.save(block_path(label, author.owner), body, author)
+
+    @method
+    def consolidate(self, model: str | None = None, limit: int | None = None) -> "Consolidated":
+        """Have a model read the runs that it has not read, or `limit` of them, and propose facts to the Inbox."""
+        return self._hooks.consolidate(model, None if limit is None else max(limit, 0))
+
+    @method
+    def list(self, agent_id: str | None = None, superseded: bool = False) -> builtins.list[Fact]:
+        """The facts, newest first."""
+        facts = self._facts.all(Reader.person(agent_id))
+        return [fact for fact in facts if superseded or not fact.superseded_by]

@@ -1,0 +1,1 @@
+"""Telling the application's sink, notifier, telemetry and artifact inspector of a turn."""

@@ -1,0 +1,1 @@
+"""The secret broker: a shell command gets the secrets that it names, and no other command does."""

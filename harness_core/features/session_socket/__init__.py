@@ -1,0 +1,1 @@
+"""Letting the `harness` command work from an agent's shell."""

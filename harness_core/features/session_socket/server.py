@@ -1,0 +1,142 @@
+"""The socket through which the `harness` command works from an agent's shell.
+
+It knows a few tools and two listings. The method table is not behind it, so nothing can be trusted, attached, accepted
+or approved here.
+"""
+
+import os
+import socket
+import threading
+from contextlib import ExitStack, suppress
+from hmac import compare_digest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from harness_core.agent.tools.tool import Tool
+from harness_core.agent.turn import RunningTurns, Turn
+from harness_core.api.container import Container
+from harness_core.errors import HarnessError, Refused
+from harness_core.storage.names import new_id
+from harness_core.storage.roots import Roots
+from harness_core.worker.registration import ToolInfo
+from hookspecs import ToolCall, ToolError
+
+_PLUGINS = ("apps", "history", "memory", "wiki")
+"""Whose tools the shell may call."""
+
+_MAX_REQUEST = 8 << 20
+_AT_ONCE = 16
+_READ_SECONDS = 10
+
+
+class _Request(msgspec.Struct):
+    token: str
+    name: str
+    args: dict[str, Any]
+
+
+class SessionSocket:
+    def __init__(self, roots: Roots, running: RunningTurns, container: Container, session_id: str) -> None:
+        self.token = os.urandom(32).hex()
+        self._running = running
+        self._container = container
+        self._session_id = session_id
+        self._slots = threading.Semaphore(_AT_ONCE)
+        self._one_call = threading.Lock()
+        self._closed = False
+        self._listener, self.path, self._exits = _listen(roots.state / "run")
+        threading.Thread(target=self._accept, name="session socket", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as waker:  # closing does not end `accept`
+            waker.setblocking(False)
+            waker.connect(str(self.path))
+        self._exits.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while self._slots.acquire() and not self._closed:
+                connection = self._listener.accept()[0]
+                threading.Thread(target=self._serve, args=[connection], name="session call", daemon=True).start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        try:
+            with suppress(OSError), connection, connection.makefile("rb") as lines:
+                connection.settimeout(_READ_SECONDS)
+                connection.sendall(msgspec.json.encode(self._reply(lines.readline(_MAX_REQUEST))) + b"\n")
+        finally:
+            self._slots.release()
+
+    def _reply(self, line: bytes) -> dict[str, Any]:
+        try:
+            request = msgspec.json.decode(line, type=_Request)
+            if self._closed or not compare_digest(request.token.encode(), self.token.encode()):
+                raise Refused("That is not this session's token.")
+            with self._one_call:
+                if (turn := self._running.in_session(self._session_id)) is None:
+                    raise Refused("The session is between turns, so there is no gate to ask.")
+                return {"result": self._answer(turn, ToolCall(f"shell_{new_id()}", request.name, request.args))}
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return {"error": f"A request is one line of JSON, of at most {_MAX_REQUEST >> 20} MiB."}
+        except HarnessError as error:
+            return {"error": str(error)}
+
+    def _answer(self, turn: Turn, call: ToolCall) -> Any:
+        if call.name in ("plugins_list", "apps_list"):
+            return self._listing(turn, call.replace(args={}))
+        tool = turn.pipeline.tools.get(call.name)
+        if tool is None or tool.owner.plugin.origin != "builtin" or tool.owner.plugin.id not in _PLUGINS:
+            raise Refused(f"This turn has no tool {call.name[:100]!r} that its shell may call.")
+        [message] = turn.pipeline.answer([call])
+        return {"text": message.text, "isError": message.is_error}
+
+    def _listing(self, turn: Turn, call: ToolCall) -> Any:
+        """Without commands, addresses and logs, which may hold credentials."""
+        owner = next(loaded for loaded in turn.plugins.plugins if loaded.plugin.id == "apps")
+        if refusal := turn.pipeline.gate.judge(Tool(owner, ToolInfo(call.name, "", {}), False), call):
+            raise Refused(f"The call was refused. {refusal.reason}")
+        caller, cwd = turn.session.caller, turn.session.cwd
+        if call.name == "plugins_list":
+            from harness_core.api.methods.plugins import PluginsMethods
+
+            plugins = self._container.get(PluginsMethods).list(
+                cwd=cwd, agent_id=caller.agent_id, project_id=caller.project_id
+            )
+            return [plugin.replace(log="", traceback=None, last_error=None, outcomes={}) for plugin in plugins]
+        from harness_core.features.apps.apps import Apps
+        from harness_core.features.apps.router import grants_of
+        from harness_core.features.apps.views import view
+
+        apps, grants = self._container.get(Apps), grants_of(turn)
+        return [view(apps, grant, caller).replace(address="") for grant in grants.values()]
+
+
+def _listen(folder: Path) -> tuple[socket.socket, Path, ExitStack]:
+    """A listening socket that is its owner's alone, its path, and what closes and removes it.
+
+    It lies in `folder` if it can. But a socket's path has room for only about 100 bytes, and some file systems hold no
+    sockets, so the next choices are a new folder in `TMPDIR`, and one in `/tmp`.
+    """
+    failures = []
+    for parent in (folder, Path(os.environ.get("TMPDIR") or "/tmp").absolute(), Path("/tmp")):
+        try:
+            with ExitStack() as exits:
+                if parent is folder:
+                    folder.mkdir(mode=0o700, exist_ok=True)
+                    path = folder / f"{os.urandom(6).hex()}.sock"
+                else:
+                    own = TemporaryDirectory(prefix="harness-", dir=parent, ignore_cleanup_errors=True)
+                    path = Path(exits.enter_context(own), "session.sock")
+                listener = exits.enter_context(socket.socket(socket.AF_UNIX))
+                listener.bind(str(path))
+                exits.callback(path.unlink, missing_ok=True)
+                path.chmod(0o600)
+                listener.listen(128)
+                return listener, path, exits.pop_all()
+        except OSError as error:
+            failures.append(f"in {parent}: {error}")
+    raise ToolError(f"Cannot open the session's socket {'; '.join(failures)}.")

@@ -1,0 +1,77 @@
+"""The sections `skills` and `rules`, and the tool that loads a skill."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated
+from weakref import WeakKeyDictionary
+
+from harness_core.agent.preview import Previews
+from harness_core.agent.turn import RunningTurns, Turn
+from harness_core.errors import NotFound
+from harness_core.plugins.folders import boundary_of
+from harness_core.plugins.plugin import Kind
+from harness_core.storage.roots import Roots
+from hookspecs import Context, RegisterSection, RegisterTool, ToolError, hookimpl
+
+if TYPE_CHECKING:
+    from harness_core.agent.prompt.library import LibraryEntry
+
+_INTRODUCTION = "When a task fits one of these, load it with the `skill` tool before you start, and follow it."
+
+
+class SkillsHooks:
+    def __init__(self, roots: Roots, running: RunningTurns, previews: Previews) -> None:
+        self._roots = roots
+        self._running = running
+        self._previews = previews
+        self._listings: WeakKeyDictionary[Turn, dict[Kind, str]] = WeakKeyDictionary()
+
+    @hookimpl
+    def register_tools(self, register: RegisterTool) -> None:
+        register(self.skill, concurrent=True)
+
+    @hookimpl
+    def register_sections(self, register: RegisterSection) -> None:
+        register(self._rules, id="rules", title="Rules", order=40, budget=20_000, dynamic=True)
+        register(self._skills, id="skills", title="Skills", order=60, budget=30_000, dynamic=True)
+
+    def skill(
+        self, ctx: Context, name: str, args: str = "", file: Annotated[str, "One of its files, to read instead"] = ""
+    ) -> str:
+        """Load one of the listed skills."""
+        from harness_core.agent.prompt.reading import read_within, stays_in
+
+        turn = self._running.get(ctx.run_id)
+        library, denials = turn.library, turn.context.denials(None)
+        if (entry := library.find("skill", name.strip().removeprefix("/"))) is None:
+            raise NotFound.among("skill", name, (entry.name for entry in library.all("skill") if entry.listing))
+        if not entry.header.for_model and not file:
+            raise ToolError(f"Only the person can start this skill, with /{entry.name}.")
+        if not file:
+            return library.text(entry, args or None)
+        if "\0" in file or not stays_in(path := entry.path.parent / file, entry.path.parent):
+            raise ToolError(f"{file} is not one of the skill's files.")
+        if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
+            raise ToolError(f"The rule {rule} denies it.")
+        return read_within(path, boundary_of(entry.plugin), self._roots)
+
+    def _rules(self, ctx: Context) -> str:
+        return self._listing("rule", "\n\n", ctx)[0]
+
+    def _skills(self, ctx: Context) -> str | None:
+        listing, offered = self._listing("skill", "\n", ctx)
+        return f"{_INTRODUCTION}\n{listing}" if listing and "skill" in offered else None
+
+    def _listing(self, kind: Kind, between: str, ctx: Context) -> tuple[str, Collection[str]]:
+        """The caller's skills or rules, and the names of their tools. Each step asks, and a run reads only once."""
+        if ctx.run_id is None:
+            preview = self._previews.of(ctx.caller, ctx.cwd)
+            return _joined(preview.library.all(kind), between), preview.active.tools
+        turn = self._running.get(ctx.run_id)
+        known = self._listings.setdefault(turn, {})
+        if kind not in known:
+            known[kind] = _joined(turn.library.all(kind), between) if any(turn.plugins.files(kind)) else ""
+        return known[kind], turn.pipeline.tools
+
+
+def _joined(entries: list["LibraryEntry"], between: str) -> str:
+    return between.join(filter(None, (entry.listing for entry in entries)))

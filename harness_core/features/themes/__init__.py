@@ -1,0 +1,1 @@
+"""The terminal's themes, which plugins bring."""

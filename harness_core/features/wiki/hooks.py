@@ -1,0 +1,86 @@
+"""The Wiki's tools and its section of the prompt. Every turn imports this, so the rest loads when it is used."""
+
+import os
+import threading
+from typing import TYPE_CHECKING, Annotated
+
+from harness_core.agent.turn import RunningTurns
+from harness_core.api.container import Container
+from harness_core.host.features import core_hookimpl
+from harness_core.storage.forks import in_each_process
+from harness_core.storage.roots import Roots
+from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
+
+if TYPE_CHECKING:
+    from harness_core.features.wiki.search import PageSearch
+
+
+class WikiHooks:
+    def __init__(self, roots: Roots, running: RunningTurns, container: Container) -> None:
+        self._roots = roots
+        self._running = running
+        self._container = container
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._pages: PageSearch | None = None
+
+    @property
+    def pages(self) -> "PageSearch":
+        """There is one for a process, since it watches the Wiki's folders."""
+        from harness_core.features.wiki.search import PageSearch
+
+        with self._lock:
+            self._pages = self._pages or self._container.call(PageSearch)
+            return self._pages
+
+    @core_hookimpl
+    def inbox_handler(self, kind: str) -> object:
+        from harness_core.features.wiki.wiki import Edits
+
+        return self._container.get(Edits) if kind == "page" else None
+
+    @core_hookimpl(trylast=True)  # memory may still be searching
+    def harness_closing(self) -> None:
+        if self._pages:
+            self._pages.close()
+
+    @hookimpl
+    def register_tools(self, register: RegisterTool) -> None:
+        register(self.wiki_read, concurrent=True)
+        register(self.wiki_write)
+
+    @hookimpl
+    def register_sections(self, register: RegisterSection) -> None:
+        register(self._knowledge, id="knowledge", title="Knowledge", order=80, budget=2000)
+
+    def wiki_read(self, ctx: Context, path: str = "") -> str:
+        """Read a Wiki page, or list a folder of the Wiki."""
+        from harness_core.features.wiki import wiki
+
+        return wiki.read(self._container.get(wiki.Wiki), ctx.caller, path)
+
+    def wiki_write(
+        self,
+        ctx: Context,
+        path: Annotated[str, "Such as library/tea.md"],
+        new: str,
+        quote: Annotated[str, "As in memory_save"],
+        old: str = "",
+        run: str | None = None,
+    ) -> str:
+        """Add `new` to a Wiki page, or put it in the place of `old`. Link pages with [[library/tea]]."""
+        from harness_core.features.memory.gate import EvidenceGate
+        from harness_core.features.wiki.store import PageStore
+
+        return EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id)).edit_page(
+            path, new, old, quote, run
+        )
+
+    def _knowledge(self, ctx: Context) -> str | None:
+        if not os.path.isdir(self._roots.data / "wiki"):
+            return None
+        from harness_core.features.wiki.prompt import knowledge, notifier
+
+        return knowledge(self._roots.data / "wiki", ctx.caller, notifier(self._running, ctx))

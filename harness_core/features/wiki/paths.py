@@ -1,0 +1,119 @@
+"""Where pages lie, and whose they are."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from blake3 import blake3
+
+from harness_core.errors import UsageError
+from harness_core.storage.files import storing
+from harness_core.storage.names import is_conflict_copy
+
+HOME = "home.md"
+FOLDERS = ("library", "projects", "facts", "blocks")
+MAX_DEPTH = 12
+MAX_BLOCK = 2000
+"""Characters."""
+MAX_BLOCKS = 12
+"""For each agent, and as many shared."""
+
+Kind = Literal["page", "fact", "block"]
+
+_KINDS: dict[str, Kind] = {"facts": "fact", "blocks": "block"}
+# A turn imports this module, so its patterns are compiled only when they are used.
+_CONTROL = r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]"
+_LINK = r"\[\[([^\[\]|#\n]{1,300}+)[^\[\]\n]{0,300}+\]\]|\]\((?![a-z]+:)<?([^()<>#\n]{1,300}\.md)[>#)]"
+
+
+def page_path(given: str) -> str:
+    """A path as it is stored. `.md` may be left out."""
+    path = given.strip().removeprefix("./")
+    segments = (path if path.lower().endswith(".md") else f"{path}.md").split("/")
+    if not _fits(segments):
+        raise UsageError(
+            f"{given[:200]!r} is not a page's path.",
+            f"Give one like library/tea.md: relative, at most {MAX_DEPTH} deep, with no name that starts with a dot.",
+        )
+    if segments[0].casefold() in _KINDS:  # where the file system ignores case, `Facts/` is the same folder
+        segments[0] = segments[0].casefold()
+    return "/".join(segments)
+
+
+def kind_of(path: str) -> Kind:
+    return _KINDS.get(path.partition("/")[0].casefold(), "page")
+
+
+def is_copy(path: str) -> bool:
+    """Whether a sync made this page, or its folder. It can be listed, read and deleted, and is never recalled."""
+    return any(map(is_conflict_copy, path.split("/")))
+
+
+def page_owner(path: str) -> str:
+    """`facts/AGENT/…` and `blocks/AGENT/…` are private to that agent. All else is shared, which is ""."""
+    segments = path.split("/")
+    return segments[1] if len(segments) > 2 and kind_of(path) != "page" else ""
+
+
+def project_folder(project_id: str) -> str:
+    """An id that is not a plain name, such as a repository's path, gives its last words and a hash."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", project_id):
+        return f"projects/{project_id}"
+    return f"projects/{slug(project_id.rstrip('/').rpartition('/')[2], project_id)}"
+
+
+def slug(text: str, identity: str) -> str:
+    """A short file name that shows the start of `text` and differs for each `identity`."""
+    start = re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKD", text[:48]).encode(errors="ignore").decode().lower())
+    return "-".join([*start[:6], blake3(identity.encode(errors="replace")).hexdigest(5)])
+
+
+def links_in(path: str, text: str) -> list[str]:
+    """The pages that a page links to. `[[library/tea]]` starts at the top; `[Tea](tea.md)` at the page's folder."""
+    from urllib.parse import unquote
+
+    found = []
+    for from_top, relative in re.findall(_LINK, text):
+        try:
+            found.append(page_path(from_top or posixpath.normpath(f"./{path}/../{unquote(relative)}")))
+        except UsageError:
+            continue
+    return list(dict.fromkeys(found))
+
+
+def is_page_name(name: str) -> bool:
+    return name[-3:].lower() == ".md" and _is_name(name)
+
+
+def pages_in(
+    root: str, folder: str = "", entering: Callable[[str], None] = lambda folder: None
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each page below a folder, which is "" or ends in a slash. Hidden files and links are no pages."""
+    pending = [folder]
+    while pending:
+        with storing(place := f"{root}/{(folder := pending.pop())}"):
+            try:
+                # With a descriptor, the `stat` of an entry need not walk its whole path.
+                descriptor = os.open(place, os.O_RDONLY | os.O_DIRECTORY)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            try:
+                entering(folder)
+                for entry in os.scandir(descriptor):
+                    if is_page_name(entry.name) and entry.is_file(follow_symlinks=False):
+                        yield folder + entry.name, entry
+                    elif entry.is_dir(follow_symlinks=False) and _fits([*folder.split("/")[:-1], entry.name, "a"]):
+                        pending.append(f"{folder}{entry.name}/")
+            finally:
+                os.close(descriptor)
+
+
+def _fits(segments: list[str]) -> bool:
+    return len(segments) <= MAX_DEPTH and all(_is_name(s) and len(s.encode()) <= 255 for s in segments)
+
+
+def _is_name(name: str) -> bool:
+    return name[:1] not in ("", ".") and "\\" not in name and (name.isprintable() or not re.search(_CONTROL, name))

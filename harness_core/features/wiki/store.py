@@ -1,0 +1,302 @@
+"""The one way that pages are written: under a lock, all or nothing, with revisions, a log entry and events."""
+
+import errno
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Literal, Self
+
+from harness_core.errors import HarnessError, Refused, StorageError, UsageError
+from harness_core.features.inbox.authors import Author
+from harness_core.features.wiki.paths import FOLDERS, MAX_BLOCK, MAX_BLOCKS, kind_of, page_path, pages_in
+from harness_core.features.wiki.prompt import block_files
+from harness_core.host.events.events import EventBus
+from harness_core.storage import frontmatter
+from harness_core.storage.damage import skipping_damage
+from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.files import locked, regular, stamp, storing, write_atomic
+from harness_core.storage.frontmatter import MAX_SIZE
+from harness_core.storage.journal import Journal
+from harness_core.storage.names import file_name, iso_time, new_id, now
+from harness_core.storage.roots import Roots
+from hookspecs import Caller, Event, MemoryBlockChanged, MemorySaved, WikiPageSaved
+from hookspecs.frozen import Frozen
+
+Content = str | bytes | None
+"""What a page's file holds: its text, its bytes if they cannot be read as a page, or None if there is no file."""
+
+
+class Revision(Versioned):
+    """`text` is None where the page was deleted. Revision 0 is the page before it existed."""
+
+    path: str
+    number: int = 0
+    text: str | None = None
+    at: str = ""
+    by: str = ""
+    raw: bytes | None = None
+    """The file of a page that is not UTF-8 or is too large, for an undo. `text` is then only a likeness of it."""
+
+    @classmethod
+    def of(cls, path: str, number: int, content: Content, at: str, by: str) -> Self:
+        if isinstance(content, bytes):
+            return cls(path, number, content[:MAX_SIZE].decode(errors="replace"), at, by, content)
+        return cls(path, number, content, at, by)
+
+    @property
+    def content(self) -> Content:
+        return self.text if self.raw is None else self.raw
+
+
+class Change(Frozen, frozen=True):
+    """A line of the log. `pages` gives the revision that it made of each."""
+
+    id: str
+    at: str
+    by: str
+    action: str
+    pages: dict[str, int]
+    run_id: str | None = None
+    undoes: str | None = None
+    v: Literal[1] = 1
+
+
+class Revisions:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.log = Journal(folder / "log.jsonl", Change)
+
+    def latest(self, path: str) -> Revision:
+        with storing(folder := self.folder_of(path)):
+            names = os.listdir(folder) if folder.exists() else []
+        numbers = [int(stem) for name in names if (stem := name.removesuffix(".json")).isdecimal()]
+        return self.get(path, max(numbers, default=0))
+
+    def get(self, path: str, number: int) -> Revision:
+        return load(self.folder_of(path) / f"{number}.json", Revision) if number else Revision(path)
+
+    def before(self, revision: Revision) -> Iterator[Revision]:
+        """Those that can be read, newest first, down to revision 0. A sync may not have brought them all yet."""
+        for number in reversed(range(revision.number)):
+            with suppress(StorageError):
+                yield self.get(revision.path, number)
+
+    def add(self, revision: Revision) -> None:
+        save(self.folder_of(revision.path) / f"{revision.number}.json", revision)
+
+    def folder_of(self, path: str) -> Path:
+        return self.folder / "pages" / file_name(path)
+
+
+OUTSIDE = "an editor"
+
+_MAX_RAW = 64 << 20
+"""Bytes of a file that is no readable page, which its history will still keep."""
+_MAX_LAG = 100
+"""Revisions by which a synced page may be behind its history."""
+_CLOCK_TICK = 2
+"""Seconds by which a file system may round a time down."""
+
+Texts = Mapping[str, Content]
+"""The new content of each page, or None to delete it."""
+
+Plan = Callable[[Callable[[str], Revision]], Texts]
+"""Works out a change from the pages as they are, which it reads through its argument."""
+
+
+class _Pending(Versioned):
+    change: Change
+    revisions: list[Revision]
+
+
+class PageStore:
+    """A change is staged in `pending.json` and counts once it is in the log. The next reader finishes a cut one."""
+
+    def __init__(self, roots: Roots, events: EventBus) -> None:
+        self.root = roots.data / "wiki"
+        self.revisions = Revisions(self.root / ".history")
+        self._events = events
+        self._pending = self.root / ".history/pending.json"
+        self._seen = roots.state / "cache/wiki"
+
+    def text(self, path: str) -> str | None:
+        """A page's text, or None if there is no page. One that cannot be read is an error that names it."""
+        file = self._file(path)
+        try:
+            return frontmatter.read_text(file)
+        except StorageError as error:
+            if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+                return None
+            raise
+
+    def content(self, path: str) -> Content:
+        """What a page's file holds, so that one which is not UTF-8 or too large can still be replaced or deleted."""
+        with suppress(StorageError):
+            return self.text(path)
+        with storing(file := self._file(path)), open(file, "rb", opener=regular) as opened:
+            if len(content := opened.read(_MAX_RAW + 1)) > _MAX_RAW:
+                raise StorageError(f"{file} is larger than {_MAX_RAW >> 20} MiB.", "Move it out of the Wiki.")
+        return content
+
+    def pages(self, folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+        self.recover()
+        self._file(f"{folder}_")  # refuses a folder that is a link
+        return pages_in(str(self.root), folder)
+
+    def read(self, path: str) -> Revision:
+        """A page as it is now. An edit that was made outside becomes a revision here, if there is room for one."""
+        self.recover()
+        latest, content = self.revisions.latest(path), self.content(path)
+        if latest.content == content:
+            self._note_seen(latest)
+            return latest
+        with skipping_damage(), self.writing():
+            return self._current(path)
+        return Revision.of(path, latest.number, content, latest.at, OUTSIDE)
+
+    def write(self, plan: Plan, author: Author, action: str, undoes: str | None = None) -> Change:
+        with self.writing():
+            texts = plan(self._current)
+            texts = {path: self.checked(path, text) if isinstance(text, str) else text for path, text in texts.items()}
+            for path in texts:
+                self._current(path)  # an editor's text is kept before it is replaced
+            numbers = {path: self.revisions.latest(path).number + 1 for path in texts}
+            change = Change(new_id(), now(), author.readable(), action, numbers, author.run_id, undoes)
+            self._commit(change, texts, author.caller)
+        return change
+
+    def checked(self, path: str, text: str) -> str:
+        """A text as it would be stored, if it may be."""
+        text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace").decode()
+        if len(text.encode()) > frontmatter.MAX_SIZE:
+            raise UsageError(f"A page holds at most {frontmatter.MAX_SIZE >> 20} MiB. Split {path} into several.")
+        if kind_of(path) == "block":
+            if len(text.strip()) > MAX_BLOCK:
+                raise Refused(
+                    f"A block holds {MAX_BLOCK} characters, and {path} would have {len(text.strip())}. Shorten it."
+                )
+            beside, _ = block_files(self._file(path).parent)
+            if len(beside) >= MAX_BLOCKS and not self._file(path).exists():
+                raise Refused(f"There are {MAX_BLOCKS} blocks already. Add to one of them, or remove one.")
+        return text
+
+    def recover(self) -> None:
+        """Finish a change that was cut short. If that fails, as on a full disk, reading goes on without it."""
+        if self._pending.exists():
+            with skipping_damage(), self.writing():
+                pass
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer, with no change left unfinished."""
+        if not self.root.exists():
+            for folder in FOLDERS:
+                with storing(self.root):
+                    (self.root / folder).mkdir(parents=True, exist_ok=True)
+        with locked(self._pending):
+            if self._pending.exists():
+                pending = load(self._pending, _Pending)
+                logged = any(change.id == pending.change.id for change in self.revisions.log.readable())
+                self._finish(pending.revisions if logged else [])
+            yield
+
+    def _current(self, path: str) -> Revision:
+        latest, content = self.revisions.latest(path), self.content(path)
+        if latest.content == content:
+            return latest
+        if self._is_awaited(latest) and (earlier := self._earlier_with(content, latest)):
+            return earlier
+        change = Change(new_id(), now(), OUTSIDE, "delete" if content is None else "edit", {path: latest.number + 1})
+        return self._commit(change, {path: content}, Caller())[0]
+
+    def _is_awaited(self, latest: Revision) -> bool:
+        """Whether a sync may have brought this revision ahead of its page, so that an old text is nobody's edit.
+
+        That is so if this device has never seen the page at it, or the page's file is from before it.
+        """
+        if self._last_seen(latest.path) != _identity(latest):
+            return True
+        file = stamp(self._file(latest.path))
+        return file is not None and iso_time(file[2] / 1e9 + _CLOCK_TICK) < latest.at
+
+    def _earlier_with(self, content: Content, latest: Revision) -> Revision | None:
+        if content is None:
+            return Revision(latest.path)
+        return next((one for one in islice(self.revisions.before(latest), _MAX_LAG) if one.content == content), None)
+
+    def _last_seen(self, path: str) -> bytes | None:
+        with suppress(OSError):
+            return (self._seen / file_name(path)).read_bytes()
+        return None
+
+    def _note_seen(self, revision: Revision) -> None:
+        if revision.number and self._last_seen(revision.path) != _identity(revision):
+            with suppress(StorageError):
+                write_atomic(self._seen / file_name(revision.path), _identity(revision), durable=False)
+
+    def _commit(self, change: Change, texts: Texts, caller: Caller) -> list[Revision]:
+        revisions = [Revision.of(path, change.pages[path], text, change.at, change.by) for path, text in texts.items()]
+        for file in (self._file(path) for path, text in texts.items() if text is not None):
+            with storing(file.parent):
+                file.parent.mkdir(parents=True, exist_ok=True)  # if this fails, nothing counts yet
+        events = [_event(revision, caller) for revision in revisions]
+        with self._events.announcing(*events, witness=self.revisions.log.path, mark=change.id):
+            save(self._pending, _Pending(change, revisions))
+            self.revisions.log.append([change])
+            try:
+                self._finish(revisions)
+            except StorageError as error:
+                if not self._pending.exists():
+                    raise
+                raise StorageError(
+                    error.message, "The change is recorded, and is finished once that is mended."
+                ) from error
+        return revisions
+
+    def _finish(self, revisions: list[Revision]) -> None:
+        for revision in revisions:
+            self.revisions.add(revision)
+        with storing(self._pending):
+            try:
+                for revision in revisions:
+                    self._put(revision)
+            except HarnessError as error:
+                if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                    self._pending.unlink()  # its text is safe in the history, and one page must not block the others
+                raise
+            self._pending.unlink()
+
+    def _put(self, revision: Revision) -> None:
+        """An edit that someone has made since the change was logged stays."""
+        path, new = page_path(revision.path), revision.content
+        if (content := self.content(path)) != new:
+            if not self._earlier_with(content, revision):
+                return
+            if new is None:
+                self._file(path).unlink(missing_ok=True)
+            else:
+                write_atomic(self._file(path), new.encode() if isinstance(new, str) else new)
+        self._note_seen(revision)
+
+    def _file(self, path: str) -> Path:
+        step = str(self.root)
+        for segment in path.split("/"):
+            if os.path.islink(step := f"{step}/{segment}"):
+                raise Refused(f"{path} is behind a symbolic link, which the Wiki does not follow.")
+        return Path(step)
+
+
+def _identity(revision: Revision) -> bytes:
+    return f"{revision.number} {revision.at}".encode()
+
+
+def _event(revision: Revision, caller: Caller) -> Event:
+    path, number, body = revision.path, revision.number, revision.text
+    common = new_id(), revision.at, caller
+    if kind_of(path) == "block":
+        return MemoryBlockChanged(*common, (body or "").strip(), Path(path).stem, path, number, body)
+    if kind_of(path) == "fact" and body and not (fact := frontmatter.parse(body)).text("superseded_by"):
+        return MemorySaved(*common, fact.body.strip(), path, number, body)
+    return WikiPageSaved(*common, path, number, body)

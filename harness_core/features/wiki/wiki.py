@@ -1,0 +1,167 @@
+"""Reading, saving, editing and undoing, as methods and tools do it."""
+
+from collections.abc import Callable, Iterator
+
+from harness_core.errors import Conflict, NotFound
+from harness_core.features.inbox.authors import Author, Reader
+from harness_core.features.inbox.inbox import Item
+from harness_core.features.wiki.paths import links_in, page_owner, page_path
+from harness_core.features.wiki.store import OUTSIDE, Change, PageStore, Revision, Texts
+from harness_core.storage.damage import skipping_damage
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+
+class WikiPage(Frozen, frozen=True):
+    path: str
+    body: str
+    revision: int
+    at: str
+    by: str
+    links: list[str]
+
+
+class Wiki:
+    def __init__(self, store: PageStore) -> None:
+        self.store = store
+
+    def paths(self, reader: Reader, folder: str = "") -> list[str]:
+        folder = page_path(f"{folder.strip('/')}/_").removesuffix("_.md") if folder.strip("/.") else ""
+        return sorted(path for path, _ in self.store.pages(folder) if reader.sees_page(page_owner(path)))
+
+    def get(self, path: str, reader: Reader, revision: int | None = None) -> WikiPage:
+        path = page_path(path)
+        is_seen = reader.sees_page(page_owner(path))
+        found = self.store.read(path) if is_seen else Revision(path)
+        if revision is None and found.raw is not None:
+            self.store.text(path)  # raises what is wrong with it
+        if revision is not None:
+            if not (is_seen and 1 <= revision <= self.store.revisions.latest(path).number):
+                raise NotFound(f"{path} has no revision {revision}.", "Run: harness wiki log")
+            found = self.store.revisions.get(path, revision)
+        if found.text is None:
+            raise NotFound.among("page", path, self.paths(reader)[:2000])
+        return WikiPage(path, found.text, found.number, found.at, found.by, links_in(path, found.text))
+
+    def backlinks(self, path: str) -> list[str]:
+        path, found = page_path(path), []
+        for page in self.paths(Reader.person()):
+            with skipping_damage():
+                if path in links_in(page, self.store.text(page) or ""):
+                    found.append(page)
+        return found
+
+    def save(self, path: str, body: str | None, author: Author, revision: int | None = None) -> Change:
+        """Write a page, or with None delete it. If `revision` is given, the page must still be at it."""
+        path = page_path(path)
+
+        def plan(current: Callable[[str], Revision]) -> Texts:
+            page = current(path)
+            if body is None and page.text is None:
+                raise NotFound(f"There is no page {path!r}.", "Run: harness wiki list")
+            if revision is not None and revision != (0 if page.text is None else page.number):
+                raise Conflict(
+                    f"{path} is at revision {page.number}, by {page.by or 'nobody'}, and this edit is of {revision}.",
+                    "Read the page again, and make the edit to that.",
+                )
+            return {path: body}
+
+        return self.store.write(plan, author, "delete" if body is None else "save")
+
+    def log(self, path: str | None = None) -> list[Change]:
+        """Newest first."""
+        self.store.recover()
+        if path is not None:
+            self.store.read(path := page_path(path))
+        return [
+            change for change in reversed(self.store.revisions.log.readable()) if path is None or path in change.pages
+        ]
+
+    def undo(self, author: Author, id: str | None = None, path: str | None = None) -> Change:
+        """Take back a change: by default the last that stands, so that each undo goes one step further back.
+
+        An editor's is undone only by its id, since it is logged when it is noticed and not when it was made.
+        """
+        self.store.revisions.log.read()  # past a damaged line, the last change is not known
+        changes = [change for change in self.log(path) if change.pages]  # a forgotten fact has left nothing to undo
+        undone = {change.undoes for change in changes}
+        eligibility = (
+            change for change in changes if not (change.undoes or change.id in undone or change.by == OUTSIDE)
+        )
+        if (change := next(eligibility if id is None else (c for c in changes if c.id == id), None)) is None:
+            raise NotFound(
+                f"There is no change {id!r}." if id else "There is nothing to undo.", "Run: harness wiki log"
+            )
+        revisions = self.store.revisions
+
+        def plan(current: Callable[[str], Revision]) -> Texts:
+            for page, number in change.pages.items():
+                if current(page_path(page)).content != revisions.get(page, number).content:
+                    raise Conflict(f"{page} has changed since then.", f"Run: harness wiki log {page}")
+            return {page: revisions.get(page, number - 1).content for page, number in change.pages.items()}
+
+        return self.store.write(plan, author, "undo", change.id)
+
+
+class Edit(Frozen, frozen=True):
+    """Put `new` in the place of `old`, or without `old` at the end."""
+
+    path: str
+    new: str
+    old: str = ""
+
+    def applied(self, text: str | None) -> str:
+        text = text or ""
+        if not self.old:
+            added = self.new.strip("\n")
+            if f"\n{added}\n" in f"\n{text}\n":
+                return text
+            return text + "\n" * (text[-1:] not in ("", "\n")) + added + "\n"
+        if (count := text.count(self.old)) != 1:
+            raise Conflict(f"The text to replace is in {self.path} {count} times, not once. Read the page again.")
+        return text.replace(self.old, self.new)
+
+
+class Edits:
+    def __init__(self, store: PageStore) -> None:
+        self._store = store
+
+    def apply(self, edit: Edit, author: Author) -> str:
+        path = page_path(edit.path)
+        self._store.write(lambda _: {path: edit.applied(self._store.text(path))}, author, "edit")
+        return path
+
+    def outcome(self, edit: Edit) -> tuple[str, str | None, str]:
+        """The page, with its text now and after the edit. This raises if the edit could not be made."""
+        before = self._store.text(path := page_path(edit.path))
+        return path, before, self._store.checked(path, edit.applied(before))
+
+    def preview(self, item: Item) -> Iterator[tuple[str, str | None, str | None]]:
+        edit = item.change_as(Edit)
+        try:
+            yield self.outcome(edit)
+        except Conflict:
+            yield f"{edit.path} (has changed, so this no longer applies)", edit.old, edit.new
+
+    def accept(self, item: Item) -> str:
+        return self.apply(item.change_as(Edit), item.author)
+
+
+_LISTED = 200
+
+
+def read(wiki: Wiki, caller: Caller, path: str) -> str:
+    reader = Reader.agent(caller.agent_id)
+    if not path.strip("/.") or path.endswith("/"):
+        return _listing(wiki.paths(reader, path))
+    try:
+        return wiki.get(path, reader).body
+    except NotFound:
+        if paths := wiki.paths(reader, path):
+            return _listing(paths)
+        raise
+
+
+def _listing(paths: list[str]) -> str:
+    more = [f"… and {len(paths) - _LISTED} more. Name a folder, or search."] * (len(paths) > _LISTED)
+    return "\n".join(paths[:_LISTED] + more) or "There are no pages."

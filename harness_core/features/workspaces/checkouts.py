@@ -1,0 +1,87 @@
+"""Making a checkout in an empty folder, and keeping snapshots in a backup repository."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.errors import Refused
+from harness_core.features.workspaces.snapshot import Snapshot, git, scratch_repository
+from harness_core.sandbox.git import AS_COMMITTED
+
+_FETCH = ("fetch", "--quiet", "--no-recurse-submodules")
+
+
+def clone(url: str, ref: str | None, folder: Path) -> None:
+    here = _started(url, folder)
+    here(*_FETCH, "--tags", "origin", remote=True)
+    if ref is None:
+        here("remote", "set-head", "origin", "--auto", remote=True)
+        ref = here("symbolic-ref", "refs/remotes/origin/HEAD").removeprefix("refs/remotes/origin/")
+    try:
+        here("switch", "--quiet", "--", ref)
+    except Refused:  # it is not a branch
+        here("switch", "--quiet", "--detach", _commit(here, ref))
+
+
+class Backup(NamedTuple):
+    """Under `prefix`, a checkout has its latest `snapshot` and its `refs/`."""
+
+    url: str
+    prefix: str
+
+    def latest(self) -> str | None:
+        return next((id for id, name in self._listed() if name == f"{self.prefix}/snapshot"), None)
+
+    def save(self, snapshot: Snapshot, replacing: str | None) -> None:
+        """This fails, and changes nothing, if another machine has saved since."""
+        tip = f"{self.prefix}/snapshot"
+        push = ("push", "--quiet", "--atomic", "--prune", "--no-follow-tags", "--recurse-submodules=no")
+        refs = (f"+refs/*:{self.prefix}/refs/*", f"{snapshot.id}:{tip}")
+        lease = f"--force-with-lease={tip}:{replacing or ''}"
+        git(snapshot.repository, *push, lease, "--", self.url, *refs, remote=True)
+
+    def restore(self, origin: str, folder: Path) -> str:
+        """The result is the id of the snapshot."""
+        here, tip = _started(origin, folder), "refs/restoring/snapshot"
+        refs = (f"+{self.prefix}/refs/*:refs/*", f"{self.prefix}/snapshot:{tip}")
+        here(*_FETCH, "--no-tags", "--update-head-ok", "--", self.url, *refs, remote=True)
+        id, branch = here("log", "-1", "--format=%H %s", tip).split(" ", 1)
+        here("update-ref", "-d", tip)
+        (attributes := folder / ".git/info/attributes").write_text(AS_COMMITTED)
+        here("read-tree", "--reset", "-u", id)
+        attributes.unlink()
+        if branch.startswith("refs/heads/"):
+            here("symbolic-ref", "HEAD", branch)
+        else:
+            here("update-ref", "--no-deref", "HEAD", f"{id}^")
+        here("read-tree", "HEAD")
+        return id
+
+    def delete(self) -> None:
+        if deletions := [f":{name}" for _, name in self._listed()]:
+            with scratch_repository() as repository:
+                git(repository, "push", "--quiet", "--", self.url, *deletions, remote=True)
+
+    def _listed(self) -> list[list[str]]:
+        with scratch_repository() as repository:
+            listing = git(repository, "ls-remote", "--refs", "--", self.url, f"{self.prefix}/*", remote=True)
+        found = [line.split("\t") for line in listing.split("\n") if line]
+        return [entry for entry in found if entry[1].startswith(f"{self.prefix}/")]
+
+
+def _started(origin: str, folder: Path) -> Callable[..., str]:
+    here = partial(git, folder / ".git", work_tree=folder)
+    here("init", "--quiet", "--template=")
+    here("remote", "add", "origin", origin)
+    (folder / ".git/info").mkdir()
+    (folder / ".git/info/exclude").write_text("/attachments/\n")
+    return here
+
+
+def _commit(here: Callable[..., str], ref: str) -> str:
+    try:
+        return here("rev-parse", "--verify", f"{ref}^{{commit}}")
+    except Refused:  # such as refs/pull/7/head
+        here(*_FETCH, "--", "origin", ref, remote=True)
+        return "FETCH_HEAD"

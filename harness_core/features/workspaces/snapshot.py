@@ -1,0 +1,89 @@
+"""All that a checkout holds, as one commit. The agent wrote its git settings, so git is never run inside it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from harness_core.errors import Refused
+from harness_core.sandbox.git import AS_COMMITTED, run_git
+
+git = partial(run_git, error=Refused)
+
+_FIXED = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in {"NAME": "harness", "EMAIL": "harness@localhost", "DATE": "2000-01-01T00:00:00Z"}.items()
+}
+"""So that the same work always has the same id."""
+_UNFINISHED = ("refs/stash", "logs/refs/stash", "rebase-merge", "rebase-apply", "MERGE_HEAD", "worktrees", "modules")
+
+
+@contextmanager
+def scratch_repository() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="harness-git-") as folder:
+        git(Path(folder), "init", "--quiet", "--bare", "--template=")
+        (Path(folder) / "info").mkdir()
+        (Path(folder) / "info/attributes").write_text(AS_COMMITTED)
+        yield Path(folder)
+
+
+class Snapshot:
+    """The commit `id` has the files as its tree and HEAD as its parent. Its message names the branch, then each ref.
+
+    It is made in `repository`, a scratch one that borrows the checkout's objects and takes copies of its refs.
+    """
+
+    def __init__(self, repository: Path, checkout: Path) -> None:
+        self.repository = repository
+        self._checkout = checkout
+        self._git = partial(git, repository, work_tree=checkout)
+        (repository / "objects/info/alternates").write_bytes(bytes(checkout / ".git/objects") + b"\n")
+        branch, refs = self._refs()
+        if "HEAD" not in refs:
+            raise Refused(f"{checkout} is not on any commit.")
+        self._head = refs.pop("HEAD")
+        listing = "".join(f"create {name} {id}\n" for name, id in refs.items())
+        self._git("update-ref", "--stdin", input=listing)
+        self._git("read-tree", self._head)
+        paths = self._git("ls-files", "-z", "--cached").split("\0")[:-1] + self._others()
+        self._has_nested = any(path.endswith("/") for path in paths)
+        files = "".join(f"{path}\0" for path in paths if not path.endswith("/"))
+        self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=files)
+        commit = ("commit-tree", "-p", self._head, self._git("write-tree"))
+        self.id = self._git(*commit, input=f"{branch}\n\n{listing}", variables=_FIXED)
+
+    def is_whole(self) -> bool:
+        """False if the checkout has more: ignored files, other repositories, staged changes, a stash or a merge."""
+        own = self._checkout / ".git"
+        if self._has_nested or any((own / name).exists() for name in _UNFINISHED):
+            return False
+        entries = self._git("ls-files", "-z", "--stage").split("\0")
+        submodules = (self._checkout / entry.partition("\t")[2] for entry in entries if entry.startswith("160000"))
+        staged = ("diff-index", "--cached", "--name-only", self._head)
+        return not (
+            any(any(folder.glob("*")) for folder in submodules)
+            or self._others("--ignored", "--directory", "--no-empty-directory")
+            or self._git(*staged, variables={"GIT_INDEX_FILE": str(own / "index")})
+        )
+
+    def _refs(self) -> tuple[str, dict[str, str]]:
+        """git serves a repository's refs without trusting its settings."""
+        branch, refs = "HEAD", {}
+        for line in self._git("ls-remote", "--symref", "--", str(self._checkout / ".git")).split("\n"):
+            value, _, name = line.partition("\t")
+            if name == "HEAD" and value.startswith("ref: "):
+                branch = value.removeprefix("ref: ")
+            elif name and name != "refs/stash" and not name.endswith(("^{}", "/HEAD")) and " " not in value:
+                refs[name] = value
+        return branch, refs
+
+    def _others(self, *options: str) -> list[str]:
+        return self._git("ls-files", "-z", "--others", "--exclude-standard", *options).split("\0")[:-1]
+
+
+@contextmanager
+def snapshot_of(checkout: Path) -> Iterator[Snapshot]:
+    with scratch_repository() as repository:
+        yield Snapshot(repository, checkout)

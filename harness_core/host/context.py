@@ -1,0 +1,146 @@
+"""What goes with every call into a plugin: for whom and where it is made, and what lasts for the session."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness_core.cancel import CancelToken
+from harness_core.denials import Denials
+from harness_core.redaction import Redactor
+from harness_core.run_events import EventBody
+from hookspecs import Caller, Usage
+from hookspecs.context import Facts
+
+T = TypeVar("T")
+
+
+class SessionResources:
+    """What must be closed when a session ends, such as its workers and commands, and the session's redactor."""
+
+    def __init__(self) -> None:
+        self.redactor = Redactor()
+        self._kept: dict[object, Any] = {}
+        self._exits = ExitStack()
+        self._lock = threading.RLock()
+
+    def keep(self, key: object, make: Callable[[], T], close: Callable[[T], object] | None = None) -> T:
+        """The thing under `key`, made on first use."""
+        with self._lock:
+            if key not in self._kept:
+                self._kept[key] = made = make()
+                if close:
+                    self._exits.callback(close, made)
+            kept: T = self._kept[key]
+            return kept
+
+    def close(self) -> None:
+        with self._lock:
+            self._kept.clear()
+            exits = self._exits.pop_all()
+        exits.close()
+
+
+class Clock:
+    """Time that stands still while a person is being waited for."""
+
+    def __init__(self) -> None:
+        self._waited = self._paused_at = 0.0
+        self._breaker = 0
+        self._lock = threading.Lock()
+
+    def now(self) -> float:
+        with self._lock:
+            return (self._paused_at if self._breaker else time.monotonic()) - self._waited
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._count_pause(1)
+        try:
+            yield
+        finally:
+            self._count_pause(-1)
+
+    def _count_pause(self, change: int) -> None:
+        with self._lock:
+            now = time.monotonic()
+            self._waited += now - self._paused_at if self._breaker else 0
+            self._paused_at = now
+            self._breaker += change
+
+
+class UsageMeter:
+    """What a turn has consumed so far, with its child turns."""
+
+    def __init__(self, usage: Usage | None = None, parent: "UsageMeter | None" = None) -> None:
+        self.usage = usage or Usage()
+        self._parent = parent
+        self._lock = threading.Lock()
+
+    def spend(self, usage: Usage) -> None:
+        with self._lock:
+            self.usage += usage
+        if self._parent:
+            self._parent.spend(usage)
+
+
+def unheard(event: EventBody) -> None:
+    """Outside a run there is no record to add to."""
+
+
+@dataclass(frozen=True, eq=False)
+class CallContext:
+    """The host's side of a plugin's `ctx`: for whom and where it is called, in which run, and how to end the call.
+
+    A turn has one. So has whatever else calls plugins, such as the delivery of an event, with only the first fields.
+    """
+
+    resources: SessionResources
+    caller: Caller = field(default_factory=Caller)
+    cwd: Path | None = None
+    session_id: str | None = None
+    run_id: str | None = None
+    interactive: bool = False
+    unattended: bool = False
+    cancel: CancelToken = field(default_factory=CancelToken)
+    clock: Clock = field(default_factory=Clock)
+    meter: UsageMeter = field(default_factory=UsageMeter)
+    emit: Callable[[EventBody], object] = unheard
+    """Adds an event to the run's record."""
+    denials: Callable[[str | None], Denials] = lambda tool: Denials()
+    """What the deny rules close at this moment, to one tool or, for None, to any reader."""
+    notices: Counter[str] = field(default_factory=Counter)
+    """How many each plugin has shown in this run."""
+    parent: "CallContext | None" = None
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.resources.redactor
+
+    @property
+    def usage(self) -> Usage:
+        return self.meter.usage
+
+    @property
+    def root(self) -> "CallContext":
+        """That of the top-level turn."""
+        return self.parent.root if self.parent else self
+
+    @property
+    def depth(self) -> int:
+        return self.parent.depth + 1 if self.parent else 0
+
+    def for_child(self, run_id: str, cancel: CancelToken, emit: Callable[[EventBody], object]) -> "CallContext":
+        return replace(self, run_id=run_id, cancel=cancel, meter=UsageMeter(parent=self.meter), emit=emit, parent=self)
+
+    def after_run(self) -> "CallContext":
+        """For a call once the run's record is closed, when nobody is there to answer."""
+        return replace(self, interactive=False, cancel=CancelToken(), emit=unheard)
+
+    def facts(self) -> Facts:
+        cwd = str(self.cwd) if self.cwd else None
+        return Facts(self.caller, cwd, self.session_id, self.run_id, self.interactive, self.root.usage)

@@ -1,0 +1,112 @@
+"""Dispatching session hooks: how rewrites chain, and what a failure does."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from typing import Any
+
+from harness_core.errors import PluginError, Stopped
+from harness_core.host.runtime import Crash, LoadedPlugin
+from harness_core.run_events import PluginFailed
+from harness_core.worker.registration import HookInfo
+from hookspecs import AddContext, Ask, Deny, Prompt, Stop, ToolCall, ToolResult, UserMessage
+
+_Listener = tuple[LoadedPlugin, HookInfo]
+
+
+class HookDispatcher:
+    """Calls some plugins' public hooks in order: `tryfirst`, then by plugin id, then `trylast`.
+
+    pluggy does not make these calls, since it can neither chain results nor turn a failure into a refusal.
+    """
+
+    def __init__(self, plugins: Iterable[LoadedPlugin]) -> None:
+        self._listeners: defaultdict[str, list[_Listener]] = defaultdict(list)
+        listeners = ((loaded, info) for loaded in plugins for info in loaded.registration.hooks)
+        for loaded, info in sorted(listeners, key=_place):
+            self._listeners[info.hook].append((loaded, info))
+
+    def results(self, hook: str, **payloads: Any) -> Iterator[tuple[str, Any]]:
+        """Call a hook's functions one by one, yielding each plugin's id and what it returned, unless that is None."""
+        for loaded, info in self._listeners[hook]:
+            if (result := _call(loaded, info, **payloads)) is not None:
+                yield loaded.plugin.id, result
+
+    def announce(self, hook: str, **payloads: Any) -> None:
+        for _ in self.results(hook, **payloads):
+            pass
+
+    def user_prompt(self, prompt: Prompt) -> tuple[Prompt, list[UserMessage]]:
+        """The prompt as rewritten, and the context that was added. A refusal raises `Stopped`."""
+        added = []
+        for loaded, info in self._listeners["user_prompt"]:
+            match _call(loaded, info, prompt=prompt):
+                case Deny(reason):
+                    raise Stopped(f"{loaded.plugin.id} refused the prompt: {reason}")
+                case AddContext(text):
+                    added.append(UserMessage(text, source=loaded.plugin.id))
+                case Prompt() as rewritten:
+                    prompt = rewritten
+        return prompt, added
+
+    def tool_call(self, call: ToolCall) -> tuple[ToolCall, Deny | None]:
+        for loaded, info in self._for_tool("tool_call", call.name):
+            match _call(loaded, info, call=call):
+                case Deny(reason):
+                    return call, Deny(f"{loaded.plugin.id}: {reason}")
+                case ToolCall(id, name, args):
+                    if (id, name) != (call.id, call.name):
+                        return call, Deny(f"{loaded.plugin.id} changed more of the call than its arguments.")
+                    call = call.replace(args=deepcopy(args))
+        return call, None
+
+    def tool_gate(self, call: ToolCall) -> Deny | Ask | None:
+        """The first refusal, or else every reason to ask."""
+        reasons = []
+        for loaded, info in self._for_tool("tool_gate", call.name):
+            match _call(loaded, info, call=call):
+                case Deny(reason):
+                    return Deny(f"{loaded.plugin.id}: {reason}")
+                case Ask(reason):
+                    reasons.append(f"{loaded.plugin.id}: {reason}")
+        return Ask("\n".join(reasons)) if reasons else None
+
+    def tool_result(self, call: ToolCall, result: ToolResult, *, trim: bool = True) -> ToolResult:
+        """Without `trim`, the harness's own hooks are passed over."""
+        for loaded, info in self._for_tool("tool_result", call.name):
+            if not trim and loaded.plugin.origin == "builtin":
+                continue
+            match _call(loaded, info, call=call, result=result):
+                case Deny(reason):
+                    return ToolResult(f"The result was withheld. {loaded.plugin.id}: {reason}", is_error=True)
+                case ToolResult() as rewritten:
+                    result = rewritten
+        return result
+
+    def _for_tool(self, hook: str, tool: str) -> Iterator[tuple[LoadedPlugin, HookInfo]]:
+        for loaded, info in self._listeners[hook]:
+            if info.covers(tool):
+                yield loaded, info
+
+
+def _place(listener: _Listener) -> tuple[Any, ...]:
+    """The harness's own `trylast` hooks come after all others, so that output-trim keeps only redacted text."""
+    plugin, info = listener[0].plugin, listener[1]
+    return not info.tryfirst, info.trylast, info.trylast and plugin.origin == "builtin", plugin.id, info.key
+
+
+def _call(loaded: LoadedPlugin, info: HookInfo, **payloads: Any) -> Any:
+    """What the hook returned. A guard that fails has refused."""
+    if "call" in payloads and not loaded.plugin.third_party:  # like a worker, it can change only its own copy
+        payloads["call"] = payloads["call"].replace(args=deepcopy(payloads["call"].args))
+    try:
+        result = loaded.call_hook(info, payloads)
+    except PluginError as error:
+        # An exception's text may quote what the hook was there to redact.
+        cause = "raised an exception" if isinstance(error, Crash) else str(error)
+        message = f"its {info.hook} hook {cause}. Run: harness plugins show {loaded.plugin.id}"
+        loaded.context.emit(PluginFailed(f"{loaded.plugin.id}: {message}", loaded.plugin.id))
+        return Deny(message) if info.guards else None
+    if isinstance(result, Ask | Deny | Stop):
+        return result.replace(reason=loaded.context.redactor.text(result.reason))
+    return result

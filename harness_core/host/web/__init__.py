@@ -1,1 +1,0 @@
-"""Fetching from the web, for the web tools and for attachments."""

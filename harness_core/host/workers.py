@@ -1,0 +1,260 @@
+"""Running a third-party plugin, in a worker that is started when needed and killed when it misbehaves."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from harness_core.errors import HarnessError, PluginError
+from harness_core.host.confinement import confinement_of
+from harness_core.host.context import CallContext
+from harness_core.host.fork_server import WorkerConnection
+from harness_core.host.runtime import Crash, PluginCall, wrong_result
+from harness_core.plugins.plugin import Plugin
+from harness_core.redaction import Redactor
+from harness_core.worker import wire
+from harness_core.worker.registration import Registration
+from hookspecs import Chunk, ModelError, ToolError
+
+if TYPE_CHECKING:
+    from harness_core.host.plugin_host import PluginHost
+
+_watch: ContextVar[Callable[[], None] | None] = ContextVar("watch", default=None)
+
+
+@contextmanager
+def serving(watch: Callable[[], None]) -> Iterator[None]:
+    """Wrap the answering of a worker's request. `watch` raises once that worker's call must end."""
+    token = _watch.set(watch)
+    try:
+        yield
+    finally:
+        _watch.reset(token)
+
+
+@contextmanager
+def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
+    """If a worker is being served and its call must end during the block, call `on_limit` from another thread."""
+    watch, done = _watch.get(), threading.Event()
+
+    def poll() -> None:
+        try:
+            while watch and not done.wait(0.1):
+                watch()
+        except HarnessError as error:
+            on_limit(error)
+
+    if watch:
+        threading.Thread(target=poll, name="call limit", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+MAX_REGISTRATION = 4 << 20
+
+
+class Unavailable(PluginError):
+    """The plugin may not run now, through no fault of this call."""
+
+
+class _WorkerSlot:
+    """A plugin's place in a session. It holds at most one worker, which serves one thread at a time."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self.link: WorkerConnection | None = None
+        self.loaded: object = None
+        self.registration = Registration()
+
+    @contextmanager
+    def taken(self, context: CallContext, limit: float) -> Iterator[None]:
+        """The wait is bounded, since two plugins that delegate may each be waiting for the other's worker."""
+        deadline = context.clock.now() + limit
+        while not self._lock.acquire(timeout=0.1):
+            context.cancel.check()
+            if context.clock.now() > deadline:
+                raise Unavailable(f"was busy with another call for {limit:g} s")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def vacate(self) -> None:
+        link, self.link = self.link, None
+        if link:
+            link.close()
+
+
+class _Watch:
+    """Ends a wait at the time limit, on an interrupt, or when the plugin is no longer trusted."""
+
+    def __init__(self, context: CallContext, limit: float, check_trust: Callable[[], None]) -> None:
+        self._context = context
+        self._limit = limit
+        self._check_trust = check_trust
+        self.restart()
+
+    def restart(self) -> None:
+        self._deadline = self._context.clock.now() + self._limit
+
+    def __call__(self) -> None:
+        self._context.cancel.check()
+        self._check_trust()
+        if self._context.clock.now() > self._deadline:
+            raise PluginError(f"timed out after {self._limit:g} s and was killed")
+
+
+class WorkerRuntime:
+    def __init__(self, host: "PluginHost", plugin: Plugin, settings: dict[str, Any]) -> None:
+        self._host = host
+        self._plugin = plugin
+        self._settings = settings
+        self._breaker = host.registry.breaker
+
+    def learn(self, context: CallContext) -> Registration:
+        """Load the plugin to see what it registers."""
+        slot = self._slot(context)
+        with slot.taken(context, self._host.hook_timeout()):
+            self._link(slot, context)
+            return slot.registration
+
+    def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
+        kind, key, args, returns, timeout, on_chunk = invocation
+        slot = self._slot(context)
+        with slot.taken(context, timeout):
+            link = self._link(slot, context)
+            frame = _frame(wire.Call(kind, key, args, context.facts()))
+            try:
+                answer = self._exchange(link, frame, context, timeout, on_chunk)
+            except PluginError as error:
+                if link.closed:
+                    self._count(invocation.label, error)
+                raise
+            finally:
+                if not link.closed:
+                    self._breaker.worked(self._plugin, invocation.label)
+        return _decoded(answer, returns)
+
+    def _slot(self, context: CallContext) -> _WorkerSlot:
+        return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.vacate)
+
+    def _link(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
+        wanted = self._plugin.hash, self._settings, context.cwd, self._host.registry.grants.effective(self._plugin)
+        if slot.link and slot.loaded == wanted and slot.link.is_ready():
+            return slot.link
+        slot.vacate()
+        self._check_trust()
+        host, id, key = self._host, self._plugin.id, self._plugin.key
+        if reason := self._breaker.reason(self._plugin):
+            raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
+        load = _frame(self._load_message(context))
+        slot.link = link = WorkerConnection(
+            host.fork_server,
+            lambda output: host.health.log(key, output.decode(errors="replace"), context.redactor.text),
+        )
+        try:
+            slot.registration, slot.loaded = self._register(link, load, context), wanted
+        except BaseException as error:
+            slot.vacate()
+            if isinstance(error, PluginError):
+                self._count("load", error)
+            raise
+        self._breaker.worked(self._plugin, "load")
+        host.registered(self._plugin, self._settings, slot.registration)
+        return link
+
+    def _load_message(self, context: CallContext) -> wire.Load:
+        place = confinement_of(self._host.registry, self._plugin, context.cwd)
+        context.redactor.add_environment(place.environment)
+        return wire.Load(
+            plugin_id=self._plugin.id,
+            version=place.description.version,
+            entries=place.description.entries,
+            entry_arguments=place.description.entry_arguments,
+            import_paths=place.import_paths,
+            settings=self._settings,
+            data_dir=place.data_dir,
+            cwd=str(context.cwd or place.data_dir),
+            sandbox=place.sandbox,
+            environment=place.environment,
+        )
+
+    def _register(self, link: WorkerConnection, load: bytes, context: CallContext) -> Registration:
+        try:
+            answer = self._exchange(link, load, context, self._host.hook_timeout())
+            if len(answer) > MAX_REGISTRATION:
+                raise PluginError(f"registered more than {MAX_REGISTRATION >> 20} MiB")
+            return msgspec.json.decode(answer, type=Registration)
+        except (ToolError, ModelError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise PluginError(f"could not register: {error}") from error
+
+    def _count(self, what: str, error: PluginError) -> None:
+        if not isinstance(error, Unavailable):
+            self._breaker.failed(self._plugin, what, error.message[:300])
+
+    def _exchange(
+        self,
+        link: WorkerConnection,
+        frame: bytes,
+        context: CallContext,
+        timeout: float,
+        on_chunk: Callable[[Any], None] | None = None,
+    ) -> msgspec.Raw:
+        """Send a message and serve the worker until it answers. If this ends any other way, the worker is killed."""
+        watch = _Watch(context, timeout, self._check_trust)
+        try:
+            link.send(frame, watch)
+            while not isinstance(answer := link.receive(watch), wire.Done | wire.Failed):
+                if isinstance(answer, wire.Request):
+                    with serving(watch):
+                        reply = self._serve(answer, context)
+                    if link.closed:
+                        raise PluginError("died in a nested call")
+                    link.send(_frame(reply), watch)
+                elif on_chunk:
+                    on_chunk(_decoded(answer.value, Chunk))
+                    watch.restart()
+        except BaseException:
+            link.close()
+            raise
+        if isinstance(answer, wire.Failed):
+            raise _raised(answer, context.redactor)
+        return answer.value
+
+    def _serve(self, request: wire.Request, context: CallContext) -> wire.Reply:
+        try:
+            return wire.Reply(self._host.services.ask(context, self._plugin, request.service, request.args))
+        except ToolError as error:
+            return wire.Reply(error=str(error))
+
+    def _check_trust(self) -> None:
+        if self._host.registry.trust.read().state(self._plugin) != "trusted":
+            raise Unavailable("is no longer trusted")
+
+
+def _frame(message: wire.Load | wire.Call | wire.Reply) -> bytes:
+    try:
+        return wire.frame(message)
+    except (ValueError, RecursionError) as error:
+        raise PluginError(f"could not be called: {error}") from error
+
+
+def _decoded(value: msgspec.Raw, kind: Any) -> Any:
+    try:
+        return None if kind is object else msgspec.json.decode(value, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise wrong_result(kind) from error
+
+
+def _raised(failed: wire.Failed, redactor: Redactor) -> Exception:
+    message = redactor.text(failed.message)
+    if failed.kind == "crash":
+        return Crash(message[:2000], redactor.text(failed.trace)[-8000:])
+    if failed.kind == "tool":
+        return ToolError(message)
+    return ModelError(message, failed.kind, failed.retry_after)

@@ -1,1 +1,0 @@
-"""Connected apps (MCP), and the broker that gives secrets to shell commands."""

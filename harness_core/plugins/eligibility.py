@@ -1,0 +1,155 @@
+"""Whether a plugin takes part for a caller and, if not, what would change that."""
+
+from collections.abc import Collection
+from pathlib import Path
+from shlex import quote
+from typing import Self
+
+from harness_core.errors import UsageError
+from harness_core.plugins import workspace
+from harness_core.plugins.attachments import Switches
+from harness_core.plugins.folders import PLACES
+from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.registry import PluginRegistry
+from harness_core.plugins.trusting.trust import looks_like_guard
+from harness_core.storage.roots import given_path
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+
+class BlockedReason(Frozen, frozen=True):
+    """Why a plugin does not run, and the command that would change that."""
+
+    reason: str
+    fix: str
+
+
+class RunPlugins(Frozen, frozen=True):
+    """What a person names for one run: plugins' folders, and a lock file that shuts out all other third parties."""
+
+    folders: tuple[Path, ...] = ()
+    lock: Path | None = None
+
+    @classmethod
+    def of(cls, folders: Collection[str | Path], lock: str | Path | None, cwd: Path) -> Self | None:
+        def path(given: str | Path) -> Path:
+            if not given:
+                raise UsageError("The path of a plugin's folder or of a lock file is empty.")
+            return given_path(given, cwd)
+
+        if not folders and lock is None:
+            return None
+        return cls(tuple(map(path, folders)), None if lock is None else path(lock))
+
+
+class Eligibility:
+    """The attachments and trust for one caller, as they were at one moment. The `chosen` keys are on whatever was said;
+    with `only_chosen`, no other third party may run."""
+
+    def __init__(
+        self,
+        registry: PluginRegistry,
+        caller: Caller,
+        *,
+        unattended: bool = False,
+        cwd: Path | None = None,
+        chosen: Collection[str] = (),
+        only_chosen: bool = False,
+    ) -> None:
+        self.trust = registry.trust.read()
+        self._breaker = registry.breaker
+        self.caller = caller
+        self._unattended = unattended
+        self.cwd = cwd
+        self._chosen = chosen
+        self._only_chosen = only_chosen
+        self._shared_guards = registry.guards.read()
+        self.attachments = registry.attachments.read()
+        if self.trust.removed:
+            self.attachments = self.attachments.without(self.trust.removed)
+        scopes = self._said = self.attachments.seen_by(caller).scopes
+        if unattended:
+            words = self.trust.unattended
+            scopes = ({id: False for id, on in words.items() if not on}, *scopes, words)
+        self._switches = Switches((dict.fromkeys(chosen, True), *scopes))
+        self._lone = self._switches.lone_contributions()
+
+    def is_on(self, plugin: Plugin, contribution_id: str | None = None) -> bool:
+        if plugin.required and contribution_id is None:
+            return True
+        return self._switches.is_on(plugin.keyed(contribution_id or plugin.id), plugin.on_by_default)
+
+    def is_wanted(self, plugin: Plugin) -> bool:
+        """Whether the plugin, or any one of its contributions, is switched on."""
+        return self.is_on(plugin) or plugin.key in self._lone
+
+    def missing_guards(self, present: Collection[str]) -> list[str]:
+        """The keys that are switched on and not among those `present`, unless they are known not to be guards."""
+        here, shared = self.trust.guards, self._shared_guards
+        keys = {key for known in (here, shared) for key, guard in known.items() if guard}
+        keys |= self.attachments.attached().difference(here, shared, PLACES)
+        return [
+            key
+            for key in sorted(keys.difference(present))
+            if self._bears_here(key) and self._switches.is_on(key, "@" in key or key in self.trust.on_by_default)
+        ]
+
+    def is_guard(self, plugin: Plugin) -> bool:
+        """What loading a third party's plugin showed, here or on another device, or else what its source shows."""
+        here, shared = self.trust.guards.get(plugin.key), self._shared_guards.get(plugin.key)
+        if plugin.origin == "loose" and plugin.path:  # each edit is trusted, and may add a guard
+            return bool(here) or looks_like_guard(plugin.path.parent, (plugin.path.name,))
+        if here is not None:
+            return here or bool(shared and self.trust.state(plugin) != "trusted")
+        if shared or (plugin.origin == "workspace" and plugin.key not in self.attachments.attached()):
+            return bool(shared)  # a cloned repository cannot hold up turns by itself
+        if plugin.error or plugin.path is None:
+            return shared is None
+        return plugin.description.guard or (
+            bool(plugin.description.entries) and looks_like_guard(plugin.path, plugin.files)
+        )
+
+    def is_needed(self, plugin: Plugin) -> bool:
+        """Whether a turn must not start without it. What the application's own would have registered is unknown."""
+        return not plugin.third_party or (self.is_on(plugin) and self.is_guard(plugin))
+
+    def obstacle(self, plugin: Plugin) -> BlockedReason | None:
+        id, state = plugin.id, self.trust.state(plugin)
+        if plugin.error:
+            return BlockedReason(f"broken: {plugin.error}", f"harness plugins show {id}")
+        if self._only_chosen and plugin.third_party and plugin.key not in self._chosen:
+            return BlockedReason("not in the lock file", "harness plugins lock")
+        if state == "changed":
+            return BlockedReason("changed since it was trusted", f"harness plugins trust {id}")
+        if state == "untrusted" or (state == "no-code" and plugin.third_party and self._shared_guards.get(plugin.key)):
+            return BlockedReason("not trusted", f"harness plugins trust {id}")
+        if not self.is_wanted(plugin):
+            return BlockedReason("not attached", f"harness plugins attach {id}{self.deciding_option(plugin.key)}")
+        if (
+            self._unattended
+            and state == "trusted"
+            and not (plugin.key in self._chosen or self.trust.unattended.get(plugin.key))
+        ):
+            return BlockedReason("not allowed in unattended turns", f"harness plugins attach {id} --unattended")
+        if state == "trusted" and (reason := self._breaker.reason(plugin)):
+            return BlockedReason(f"paused: {reason}", f"harness plugins retry {id}")
+        return None
+
+    def deciding_option(self, key: str) -> str:
+        """The option of `attach` and `detach` for the scope whose word counts now."""
+        agent, project = self._said[:2]
+        return scope_option(self.caller, by_agent=key in agent, by_project=key in project)
+
+    def _bears_here(self, key: str) -> bool:
+        return "@" not in key or (self.cwd is not None and key in workspace.keys_for(_id_of(key), self.cwd))
+
+
+def _id_of(key: str) -> str:
+    return key.partition("@")[0]
+
+
+def scope_option(caller: Caller, *, by_agent: bool, by_project: bool) -> str:
+    """The command's option for the narrowest of the caller's scopes that has a word."""
+    if by_agent:
+        return f" --agent {quote(caller.agent_id or '')}"
+    return f" --project {quote(caller.project_id or '')}" if by_project else ""

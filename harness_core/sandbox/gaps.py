@@ -1,0 +1,49 @@
+"""What this system cannot confine, in plain words."""
+
+import sys
+
+from harness_core.sandbox.shell_confinement import bubblewrap
+from harness_core.worker.confine import landlock, seccomp
+
+
+def plugin_gaps() -> list[str]:
+    """Nothing, where a plugin reaches only what it declared."""
+    if sys.platform != "linux":
+        return [
+            "Plugins are NOT confined on this system, which is not Linux. "
+            "Whatever it declares, a plugin can read and change your files, use the network and run programs."
+        ]
+    gaps = []
+    if not (abi := landlock.abi()):
+        gaps.append(
+            "Files are NOT confined: this kernel has no Landlock (Linux 5.13). "
+            "A plugin can read and change all of your files, the harness's secrets and trust among them."
+        )
+    elif abi < landlock.TRUNCATE_ABI:
+        gaps.append("A plugin can empty a file that it may only read: this kernel's Landlock is older than Linux 6.2.")
+    if abi < landlock.SIGNAL_ABI:
+        gaps.append("A plugin can signal your other processes, the harness too: stopping that takes Linux 6.12.")
+    if not seccomp.library():
+        gaps.append(
+            "The network is NOT confined: libseccomp is missing, or the kernel has no seccomp. "
+            "A plugin can use the network and local sockets, and change the modes of your files."
+        )
+    return gaps
+
+
+def shell_gaps() -> list[str]:
+    """Nothing, where bubblewrap confines the agent's shell."""
+    if bubblewrap():
+        return []
+    if not landlock.abi():
+        return [
+            "The agent's shell is NOT confined: this system has neither bubblewrap nor Landlock. "
+            "A command that you approve can change trust and approvals, and read stored secrets and the model's key."
+        ]
+    gaps = [
+        "bubblewrap is missing or cannot run here, so Landlock confines the agent's shell. A command can neither "
+        "list nor add to the folders that lead to the harness's roots, such as your home folder."
+    ]
+    if landlock.abi() < landlock.SOCKET_ABI:
+        gaps.append("It can reach local services, Docker among them: this kernel's Landlock does not cover sockets.")
+    return gaps

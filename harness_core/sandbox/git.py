@@ -1,0 +1,58 @@
+"""Running git so that no hook or monitor runs, and no address can name a command."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness_core.errors import HarnessError, UsageError
+from harness_core.sandbox.process import run_program, without_credentials
+
+AS_COMMITTED = "* -filter -text -ident -export-ignore -export-subst !eol !working-tree-encoding\n"
+"""Attributes under which a file's bytes pass unchanged."""
+
+_URL = re.compile(r"(?:https?|ssh|git)://[\w\[][^\s]*|file:///.+|\w[\w.-]*@\w[\w.-]*:[^-\s:][^\s]*")
+_QUIET = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
+_KEPT = ("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_PROXY_", "GIT_HTTP_", "GIT_TERMINAL_", "GIT_CONFIG_", "GIT_EXEC_")
+
+
+def check_address(url: str, ref: str | None) -> None:
+    if not _URL.fullmatch(url):
+        raise UsageError(f"{without_credentials(url)} is not an https, http, ssh, git or file address.")
+    if ref is not None and not re.fullmatch(r"\w[\w./+@-]*", ref):
+        raise UsageError(f"{ref!r} is not the name of a branch, a tag or a commit.")
+
+
+def repository_name(url: str) -> str:
+    return re.split("[/:]", url.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
+
+
+def run_git(
+    repository: Path,
+    *arguments: str,
+    error: type[HarnessError],
+    remote: bool = False,
+    work_tree: Path | None = None,
+    input: str = "",
+    variables: Mapping[str, str] = {},
+) -> str:
+    """What it printed. `repository` is a git folder whose settings are ours: those of anyone else's can run code."""
+    env = git_environment(repository, remote) | ({"GIT_WORK_TREE": str(work_tree)} if work_tree else {})
+    done = run_program(
+        git_command(*arguments), work_tree or repository, {**env, **variables}, error, minutes=15, input=input
+    )
+    if done.status:
+        raise error(f"git failed: {done.complaint[-1000:]}")
+    return done.output.removesuffix("\n")
+
+
+def git_command(*arguments: str) -> list[str]:
+    return ["git", *(word for setting in _QUIET for word in ("-c", setting)), *arguments]
+
+
+def git_environment(repository: Path, remote: bool) -> dict[str, str]:
+    """Only a command that talks to the remote reads the person's git settings, for their credentials and proxies."""
+    kept = _KEPT if remote else ("GIT_EXEC_",)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(kept)}
+    env |= {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "GIT_DIR": str(repository), "GIT_NO_LAZY_FETCH": "1"}
+    return env if remote else env | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}

@@ -1,0 +1,43 @@
+"""Starting a Python that has seen nothing of the host: not its environment, its folder or its site packages."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from harness_core.worker.confine.sandbox import Sandbox
+from harness_core.worker.orders import ORDERS, PREFIX, Orders
+
+_PACKAGES = ("harness_core", "hookspecs", "pluggy", "msgspec", "fastjsonschema", "py_landlock", "pyseccomp")
+
+
+class Program(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+
+
+@cache
+def package_paths() -> dict[str, Path]:
+    """The folder or the file of each package that the clean process needs."""
+    origins = {spec.name: Path(spec.origin) for spec in map(find_spec, _PACKAGES) if spec and spec.origin}
+    return {name: origin.parent if origin.stem == "__init__" else origin for name, origin in origins.items()}
+
+
+def clean_python(role: str, *words: str) -> list[str]:
+    folders = "\n".join(dict.fromkeys(str(path.parent) for path in package_paths().values()))
+    boot = Path(__file__).parents[1] / "worker/boot.py"
+    return [sys.executable, "-I", "-S", "-u", "-X", "utf8", str(boot), folders, role, *words]
+
+
+def kept_command(
+    argv: Sequence[str], env: Mapping[str, str], sandbox: Sandbox | None = None, status: int | None = None
+) -> Program:
+    """A program under a keeper, which ends all that it started on SIGTERM or when this process, its parent, dies."""
+    orders = msgspec.json.encode(Orders(os.getpid(), sandbox, status)).decode()
+    variables = {PREFIX + name: value for name, value in env.items()}
+    return Program(clean_python("keeper", *argv), {ORDERS: orders, **variables})

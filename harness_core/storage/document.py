@@ -1,0 +1,89 @@
+"""A versioned JSON file with a typed value."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from harness_core.errors import StorageError
+from harness_core.storage.files import Stamp, locked, regular, stamp, storing, write_atomic
+
+FORMAT_VERSION = 1
+
+
+class Versioned(msgspec.Struct, rename="camel", kw_only=True):
+    """The base of what a `Document` holds."""
+
+    version: int = FORMAT_VERSION
+
+
+class _Stated(msgspec.Struct):
+    version: int
+
+
+T = TypeVar("T", bound=Versioned)
+
+
+def check_version(version: int, path: Path) -> None:
+    if version != FORMAT_VERSION:
+        raise StorageError(
+            f"{path} has format version {version}, and this harness reads version {FORMAT_VERSION}.",
+            "Upgrade the harness.",
+        )
+
+
+def load(path: Path, kind: type[T], *, ours: bool = True) -> T:
+    """Read a file that must be there. One of `ours` always has a version, so `{}` is damage and not a fresh start."""
+    with storing(path), open(path, "rb", opener=regular) as file:
+        content = file.read().removeprefix(BOM_UTF8)
+    try:
+        check_version(msgspec.json.decode(content, type=_Stated if ours else Versioned).version, path)
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise StorageError(f"{path} is damaged: {error}.", "Mend it, or move it away to start afresh.") from error
+
+
+def save(path: Path, value: Versioned, *, durable: bool = True) -> None:
+    write_atomic(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n", durable=durable)
+
+
+class Document(Generic[T]):
+    """A missing file is the empty value. A damaged or unwritable one is an error, unless it is only a `cache`."""
+
+    def __init__(self, path: Path, kind: type[T], *, cache: bool = False, ours: bool = True) -> None:
+        self.path = path
+        self._kind = kind
+        self._cache = cache
+        self._ours = ours
+        self._known: tuple[Stamp | None, T] | None = None
+
+    def read(self) -> T:
+        """The current value, which is shared and must not be changed. It costs one `stat` while the file stands."""
+        known, current = self._known, stamp(self.path)
+        if known is None or known[0] != current:
+            known = self._known = current, self._load()
+        return known[1]
+
+    @contextmanager
+    def edit(self) -> Iterator[T]:
+        """Change the value in place, under a lock. Nothing is saved if the block raises."""
+        with locked(self.path):
+            value = self._load()
+            before = msgspec.json.encode(value)
+            yield value
+            if (after := msgspec.json.encode(value)) != before:
+                content = after if self._cache else msgspec.json.format(after) + b"\n"
+                with suppress(StorageError) if self._cache else nullcontext():
+                    write_atomic(self.path, content, durable=not self._cache)
+                self._known = None
+
+    def _load(self) -> T:
+        try:
+            return load(self.path, self._kind, ours=self._ours) if self.path.exists() else self._kind()
+        except StorageError:
+            if self._cache:
+                return self._kind()
+            raise

@@ -1,0 +1,161 @@
+"""Atomic writes, whole folders, and locks that hold across processes."""
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from harness_core.errors import Conflict, StorageError
+from harness_core.storage import forks
+from harness_core.storage.names import new_id
+
+Stamp = tuple[int, int, int, int]
+
+_PATIENCE = 0.25
+"""Seconds. A lock that is held for less is always waited for, so that an interrupted turn can still be recorded."""
+_check: ContextVar[Callable[[], None] | None] = ContextVar("check", default=None)
+
+
+def stamp(path: str | Path) -> Stamp | None:
+    """A value that changes whenever the file does, or None if there is no file. Nobody can set a ctime back."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def is_settled(changed_ns: int, looked_ns: int) -> bool:
+    """Whether a file cannot change unnoticed after a look: within one tick of its clock, its stamp would stay."""
+    tick = 2_000_000_000 if changed_ns % 1_000_000 == 0 else 50_000_000
+    return changed_ns < looked_ns - tick
+
+
+@contextmanager
+def storing(path: str | Path) -> Iterator[None]:
+    """Report a failure of the system, such as a full disk, as one of the harness."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot use {path}: {error.strerror or error}.") from error
+    except MemoryError as error:
+        raise StorageError(f"Cannot use {path}: it does not fit in memory.") from error
+
+
+def regular(path: str, flags: int) -> int:
+    """An opener for `open`. A pipe in the place of a file would be waited on for ever, and a device never end."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError("it is not a regular file")
+    return descriptor
+
+
+def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Replace a file so that readers see all of the old or all of the new. A durable write survives a power cut."""
+    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    with storing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            temporary.replace(path)
+        except BaseException:
+            with suppress(OSError):
+                temporary.unlink()
+            raise
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold the lock on `path`, against other threads too. Without `wait`, a held lock raises `BlockingIOError`."""
+    with storing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    with holding(descriptor, wait=wait):
+        yield
+
+
+@contextmanager
+def holding(descriptor: int, *, wait: bool = True) -> Iterator[None]:
+    """Lock an open file for the length of the block, and then close it. No forked child shares the lock."""
+    process = os.getpid()
+    forks.keep_from_children(descriptor)
+    try:
+        _lock(descriptor, wait)
+        yield
+    finally:
+        if os.getpid() == process:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked just as it was opened has a copy
+        forks.release(descriptor)
+        os.close(descriptor)
+
+
+@contextmanager
+def interruptible(check: Callable[[], None]) -> Iterator[None]:
+    """Inside the block, a long wait for any lock calls `check`, which raises to give up."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
+
+
+def _lock(descriptor: int, wait: bool) -> None:
+    if not wait or (check := _check.get()) is None:
+        return fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    started = time.monotonic()
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if (waited := time.monotonic() - started) > _PATIENCE:
+            check()
+        time.sleep(min(0.0005 + waited / 4, 0.02))
+
+
+@contextmanager
+def locked_unless_busy(path: Path, refusal: str) -> Iterator[None]:
+    """Hold the lock on `path`, or raise `Conflict` if another does."""
+    with ExitStack() as exits:
+        try:
+            exits.enter_context(locked(path, wait=False))
+        except BlockingIOError:
+            raise Conflict(refusal) from None
+        yield
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A hidden folder that takes the place of `target` if the block succeeds."""
+    import shutil
+
+    staging = target.with_name(f".{new_id()}")
+    try:
+        with storing(target):
+            yield staging
+            shutil.rmtree(target, ignore_errors=True)
+            staging.rename(target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def remove_tree(path: Path) -> None:
+    """Read-only folders go too, such as those of Go's module cache. Links are not followed."""
+    import shutil
+
+    with storing(path):
+        if path.is_symlink():
+            path.unlink()
+        elif path.exists():
+            for folder, names, _ in os.walk(path):
+                for inner in (Path(folder, name) for name in names):
+                    if not inner.is_symlink():
+                        inner.chmod(0o700)
+            shutil.rmtree(path)

@@ -1,0 +1,120 @@
+"""Markdown with YAML front matter, read as people really write it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness_core.errors import StorageError
+from harness_core.storage.files import regular
+
+MAX_SIZE = 1 << 20
+MAX_HEAD = 1 << 16
+_MAX_DEPTH = 20
+
+_FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_ENTRY = re.compile(r"^([\w-]+):[ \t\xa0]+(\S.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+class Markdown(NamedTuple):
+    """Every scalar in `meta` is text, so `version: 1.10` and `name: no` stay as written."""
+
+    meta: dict[str, Any]
+    body: str
+    problem: str | None = None
+    """Why there is front matter and yet `meta` is empty."""
+
+    def text(self, key: str) -> str:
+        """A value on one line, or "". `[file]` is a list to YAML, but was meant as it stands."""
+        value = self.meta.get(key)
+        if isinstance(value, list):
+            value = f"[{', '.join(map(str, value))}]"
+        return " ".join(value.split()) if isinstance(value, str) else ""
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return _FLAGS.get(self.text(key).lower(), default)
+
+    def words(self, key: str) -> list[str]:
+        """A YAML list, or a text that is split at commas and spaces outside parentheses."""
+        if isinstance(value := self.meta.get(key), list):
+            return [item for item in value if isinstance(item, str)]
+        return re.findall(r"(?:\([^()]*\)|[^\s,])+", self.text(key))
+
+    def code(self) -> list[str]:
+        """What in it other tools would run."""
+        shell = "!" in self.body and re.search(r"(?<!\S)!`|^[ \t]*```!", self.body, re.MULTILINE)
+        return ["hooks"] * bool(self.meta.get("hooks")) + ["inline shell"] * bool(shell)
+
+
+def read(path: str | Path) -> Markdown:
+    return parse(read_text(path))
+
+
+def read_text(path: str | Path, limit: int = MAX_SIZE) -> str:
+    """A regular file of at most `limit` bytes, without its BOM and with plain newlines. Else `StorageError`."""
+    try:
+        with open(path, "rb", opener=regular) as file:
+            if len(content := file.read(limit + 1)) > limit:
+                raise ValueError(f"it is larger than {limit >> 10} KiB")
+        return _plain(content.decode())
+    except UnicodeError as error:
+        raise StorageError(f"Cannot read {path}: it is not UTF-8.") from error
+    except (OSError, ValueError) as error:
+        raise StorageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def parse(text: str) -> Markdown:
+    """Never raises: hopeless front matter gives no `meta`, and a `problem`."""
+    text = _plain(text)
+    if not (match := _FENCED.match(text)):
+        return Markdown({}, text)
+    head, body = match[1], text[match.end() :]
+    if len(head) > MAX_HEAD:
+        return Markdown({}, body, f"its front matter is longer than {MAX_HEAD} characters")
+    try:
+        return Markdown(_mapping(head), body)
+    except ValueError as error:
+        try:
+            return Markdown(_mapping(_ENTRY.sub(_quoted, head)), body)
+        except ValueError:
+            return Markdown({}, body, f"its front matter is not valid YAML: {error}")
+
+
+def _plain(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _quoted(entry: re.Match[str]) -> str:
+    """An entry that YAML cannot read, such as one with an unquoted colon, with its value taken as it stands."""
+    try:
+        _mapping(entry[0])
+    except ValueError:
+        return "{}: '{}'".format(entry[1], " ".join(entry[2].split()).replace("'", "''"))
+    return entry[0]
+
+
+def _mapping(head: str) -> dict[str, Any]:
+    """The value is built from the parser's events, so that no alias expands and no tag constructs anything."""
+    import yaml
+
+    def value(event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> Any:
+        if isinstance(event, yaml.ScalarEvent):
+            return event.value
+        if not isinstance(event, yaml.CollectionStartEvent) or depth > _MAX_DEPTH:
+            raise ValueError("aliases and deep nesting are not read")
+        items = []
+        while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+            items.append(value(inner, events, depth + 1))
+        if isinstance(event, yaml.SequenceStartEvent):
+            return items
+        return dict(zip(map(str, items[::2]), items[1::2], strict=True))
+
+    try:
+        events = yaml.parse(head, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        documents = [value(event, events, 0) for event in events if isinstance(event, yaml.NodeEvent)]
+    except yaml.YAMLError as error:
+        raise ValueError(getattr(error, "problem", None) or "it holds a control character") from error
+    if not all(isinstance(document, dict) for document in documents):
+        raise ValueError("it is not of the form key: value")
+    return documents[0] if documents else {}

@@ -1,0 +1,101 @@
+"""Where the harness keeps things."""
+
+import os
+import stat
+import sys
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from harness_core.errors import StorageError, UsageError
+from harness_core.storage.damage import warn
+from harness_core.storage.names import file_name
+
+StrPath = str | os.PathLike[str]
+
+READABLE_STATE = ("sealed", "installed", "extensions")
+READABLE_DATA = ("registry", "plugins")
+"""The folders in each root that tools may read."""
+
+
+class Roots(NamedTuple):
+    data: Path
+    """A person's knowledge and choices. It may be synced, so nothing in it grants anything."""
+    state: Path
+    """This device's trust, approvals and secrets."""
+
+    @classmethod
+    def find(cls, data: StrPath | None = None, state: StrPath | None = None) -> Self:
+        """Where both roots are, or would be."""
+        return cls(_resolve(data, "data"), _resolve(state, "state"))
+
+    @classmethod
+    def open(cls, data: StrPath | None = None, state: StrPath | None = None) -> Self:
+        """Find both roots and make them, readable by their owner alone."""
+        roots = cls.find(data, state)
+        if roots.state.is_relative_to(roots.data):
+            raise StorageError(f"The state folder {roots.state} must lie outside the data root, which may be synced.")
+        try:
+            for root in roots:
+                root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if roots.state.stat().st_mode & 0o077:
+                roots.state.chmod(0o700)
+        except OSError as error:
+            raise StorageError(f"Cannot use {error.filename}: {error.strerror}.") from error
+        _make_private(roots.data)
+        return roots
+
+    @property
+    def runs(self) -> Path:
+        return self.data / "runs"
+
+    @property
+    def sessions(self) -> Path:
+        return self.data / "sessions"
+
+    def run_folder(self, run_id: str) -> Path:
+        return self.data / f"runs/{file_name(run_id)}"
+
+    def session_folder(self, session_id: str) -> Path:
+        return self.data / f"sessions/{file_name(session_id)}"
+
+    def plugin_data(self, plugin_id: str) -> Path:
+        return self.state / f"plugin-data/{plugin_id}"
+
+
+def given_path(path: StrPath, base: StrPath = "") -> Path:
+    """Where a path that someone gave leads from `base`. Nothing need be there."""
+    whole = os.path.join(base, os.path.expanduser(path))
+    if b"\0" in (content := whole.encode(errors="replace")):
+        raise UsageError("A path cannot hold a NUL character.")
+    if len(content) > 4000 or any(len(name) > 255 for name in content.split(b"/")):
+        raise UsageError("A path may have at most 4,000 bytes, and a name in it 255.")
+    return Path(os.path.realpath(whole))
+
+
+def _make_private(data: Path) -> None:
+    """A root that cannot be closed, such as a mounted volume of another owner's, is still used: our files are 0600."""
+    if not (mode := data.stat().st_mode) & 0o077:
+        return
+    try:
+        if mode & stat.S_ISVTX:
+            raise PermissionError(0, "It is a folder for everyone, as /tmp is")
+        data.chmod(stat.S_IMODE(mode) & ~0o077)
+    except OSError as error:
+        warn(f"Other users can look into the data root {data}, and its mode cannot be changed: {error.strerror}.")
+
+
+def _resolve(given: StrPath | None, kind: str) -> Path:
+    if given is None and (home := os.environ.get("HARNESS_HOME")):
+        given = Path(home, kind)
+    elif given is None:
+        import platformdirs
+
+        folder = platformdirs.user_data_path if kind == "data" else platformdirs.user_state_path
+        given = folder("harness") / kind
+    return given_path(given)
+
+
+def inside(path: str, folder: str | Path) -> bool:
+    if sys.platform == "darwin":
+        path, folder = path.casefold(), str(folder).casefold()
+    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")

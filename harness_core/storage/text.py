@@ -1,0 +1,57 @@
+"""Text and JSON from outside: decoding it, and the limits on its size and nesting."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from harness_core.errors import HarnessError
+from harness_core.storage.files import regular
+
+
+def as_text(value: object) -> str:
+    """A text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+MAX_DEPTH = 100
+
+
+def is_too_deep(message: Mapping[str, Any]) -> bool:
+    level: list[Any] = [dict(message)]
+    for _ in range(MAX_DEPTH):
+        values = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
+        if not (level := [value for value in values if isinstance(value, dict | list)]):
+            return False
+    return True
+
+
+T = TypeVar("T")
+
+MAX_SIZE = 1 << 20
+MAX_DOTS = 20
+"""In one key. The parser's time and memory grow with the square of their number: 80 KB would take gigabytes."""
+
+_LONG_KEY = rf"""(?m)(?:^|[\[{{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){{{MAX_DOTS + 1}}}"""
+
+
+def read_toml(
+    path: Path, kind: type[T], error: type[HarnessError], shown: str | None = None, limit: int = MAX_SIZE
+) -> T:
+    """Read and check a file. Whatever is wrong with it raises `error`, naming the file as `shown`."""
+    import tomllib
+
+    try:
+        if path.stat().st_size > limit:
+            raise ValueError(f"it is larger than {limit >> 20} MiB")
+        with open(path, encoding="utf-8-sig", opener=regular) as file:
+            text = file.read()
+        if text.count(".") > MAX_DOTS and re.search(_LONG_KEY, text):
+            raise ValueError(f"a key has more than {MAX_DOTS} dots")
+        return msgspec.convert(tomllib.loads(text), kind)
+    except UnicodeError as cause:
+        raise error(f"Cannot read {shown or path}: it is not UTF-8.") from cause
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as cause:
+        raise error(f"Cannot read {shown or path}: {getattr(cause, 'strerror', None) or cause}.") from cause
