@@ -11,6 +11,7 @@ from harness_core.models.accounts import BUILT_IN, AccountEntry
 from harness_core.worker.loaded import Kind
 from harness_core.worker.registration import ProviderInfo
 from hookspecs import Account, Chunk, ModelError, ModelInfo, ModelRequest
+from hookspecs.text import well_formed
 
 _SILENCE = 600
 """Seconds that a third-party provider may go without yielding."""
@@ -53,7 +54,7 @@ class Provider:
             failure = ModelError(f"The provider {self.name} failed: {error}")
         except ModelError as error:
             failure = error
-        message = self.context.redactor.text(str(failure))[:_MAX_ERROR].encode(errors="replace").decode()
+        message = well_formed(self.context.redactor.text(str(failure))[:_MAX_ERROR])
         raise ModelError(message + self._advice(failure), failure.kind, failure.retry_after)
 
     def _advice(self, error: ModelError) -> str:

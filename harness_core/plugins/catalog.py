@@ -14,6 +14,7 @@ from harness_core.plugins.reading.scanner import Scanner
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots
+from hookspecs.text import well_formed
 
 
 class Catalog:
@@ -96,6 +97,6 @@ def _names_in(place: Path, *, folders: bool) -> list[str]:
     with storing(place), suppress(FileNotFoundError), os.scandir(place) as entries:
         names = sorted(each.name for each in entries if each.is_dir() == folders and not each.name.startswith("."))
     for name in names:
-        if name.encode(errors="replace").decode() != name:  # it could be a guard, so it is not passed over
+        if well_formed(name) != name:  # it could be a guard, so it is not passed over
             raise StorageError(f"The name {name!r} in {place} is not UTF-8.", "Rename it.")
     return names

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from harness_core.storage.document import Document, Versioned
-from harness_core.storage.files import Stamp, stamp
+from harness_core.storage.files import CachedFile
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from hookspecs import Message
@@ -59,23 +59,17 @@ class _Messages:
 
     def __init__(self, path: Path) -> None:
         self.journal = Journal(path, _Batch)
-        self._known: tuple[Stamp | None, list[StoredMessage]] = None, []
+        self._cached = CachedFile(path, self._load)
 
     def get(self) -> list[StoredMessage]:
-        known, current = self._known, stamp(self.journal.path)
-        if known[0] != current:
-            known = self._known = (
-                current,
-                _numbered((one for batch in self.journal.read() for one in batch.messages), 0),
-            )
-        return known[1].copy()
+        return self._cached.read().copy()
 
     def append(self, messages: Sequence[Message]) -> None:
-        with self.journal.writing() as writer:
-            (seen, earlier), before = self._known, stamp(self.journal.path)
+        with self.journal.writing() as writer, self._cached.changing(lambda old: old + _numbered(messages, len(old))):
             writer.append([_Batch(1, messages)])
-            if seen == before:
-                self._known = stamp(self.journal.path), earlier + _numbered(messages, len(earlier))
+
+    def _load(self) -> list[StoredMessage]:
+        return _numbered((message for batch in self.journal.read() for message in batch.messages), 0)
 
 
 def _numbered(messages: Iterable[Message], after: int) -> list[StoredMessage]:

@@ -14,6 +14,7 @@ from harness_core.ports.attachments import Attachment, AttachmentRules
 from harness_core.runner.turns import Submission
 from harness_core.storage.roots import Roots
 from hookspecs import Prompt, ToolError
+from hookspecs.text import well_formed
 
 MAX_FILES = AttachmentRules().max_bytes
 """For a turn's attachments together."""
@@ -34,7 +35,7 @@ def encoded(run_id: str, session_id: str, prompt: str, options: dict[str, Any]) 
         )
     options["attachments"] = _with_contents(options.get("attachments", ()))
     try:
-        submission = Submission(prompt.encode(errors="replace").decode(), **options)
+        submission = Submission(well_formed(prompt), **options)
         body = msgspec.json.encode(submission, enc_hook=os.fspath)
         _check(run_id, session_id, submission := msgspec.json.decode(body, type=Submission))
     except (TypeError, UnicodeError, msgspec.ValidationError) as error:
@@ -67,7 +68,7 @@ def _with_contents(given: Any) -> tuple[Attachment, ...]:
     attachments, room = [], MAX_FILES
     for attachment in map(as_attachment, given):
         if attachment.path is not None:
-            name = attachment.name or Path(attachment.path).name.encode(errors="replace").decode()
+            name = attachment.name or well_formed(Path(attachment.path).name)
             attachment = attachment.replace(path=None, data=_read(attachment.path, room + 1), name=name)
         if (room := room - len(attachment.data or b"")) < 0:
             raise UsageError(f"A turn's files may have at most {MAX_FILES >> 20} MiB in all.", "Attach a URL instead.")

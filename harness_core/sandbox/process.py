@@ -1,10 +1,13 @@
-"""Running the programs that fetch files: git, npm and uv."""
+"""The one way that the host starts a process, and ends it with all that it started."""
 
 import os
 import re
+import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from harness_core.errors import HarnessError
@@ -17,29 +20,71 @@ class Finished(NamedTuple):
     """Its standard error, without the password of any address in it."""
 
 
+def start(
+    command: Sequence[str],
+    *,
+    cwd: Path | str,
+    env: Mapping[str, str] | None,
+    stdin: int = DEVNULL,
+    stdout: int = PIPE,
+    stderr: int | None = PIPE,
+    pass_fds: Collection[int] = (),
+    own_group: bool = True,
+    buffered: bool = True,
+) -> "subprocess.Popen[bytes]":
+    """With its `own_group`, the person's Ctrl-C does not reach it, and it cannot ask at their terminal."""
+    return subprocess.Popen(
+        command,
+        bufsize=-1 if buffered else 0,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        cwd=cwd,
+        env=env,
+        pass_fds=pass_fds,
+        start_new_session=own_group,
+    )
+
+
+def kill(process: "subprocess.Popen[bytes]", *, grace: float = 0) -> None:
+    """End a process, and its group if it has its own. It is first asked to, if it has `grace` seconds for that."""
+    if grace:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(grace)
+    if process.returncode is None:  # it is not reaped, so its id is still its own
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.wait()
+
+
 def run_program(
     command: Sequence[str],
     cwd: Path,
     env: Mapping[str, str] | None,
     error: type[HarnessError],
     *,
-    minutes: int,
+    minutes: float,
     input: str = "",
 ) -> Finished:
-    """`error` is raised if it cannot start, or does not finish in time."""
+    """Run a program such as git, npm or uv to its end. `error` is raised if it cannot start, or takes too long."""
     name = Path(command[0]).name
     try:
-        done = subprocess.run(
-            command, cwd=cwd, env=env, input=os.fsencode(input), capture_output=True, timeout=minutes * 60
-        )
+        process = start(command, cwd=cwd, env=env, stdin=PIPE, own_group=False)  # it may ask for a password
     except FileNotFoundError as cause:
         raise error(
             f"{name} is not installed, and this source needs it." if cause.filename == command[0] else f"{cause}."
         ) from cause
-    except subprocess.TimeoutExpired as cause:
-        raise error(f"{name} did not finish within {minutes} minutes.") from cause
+    with process:
+        try:
+            output, complaint = process.communicate(os.fsencode(input), minutes * 60)
+        except subprocess.TimeoutExpired as cause:
+            raise error(f"{name} did not finish within {minutes:g} minutes.") from cause
+        finally:
+            kill(process)
     return Finished(
-        done.returncode, os.fsdecode(done.stdout), without_credentials(done.stderr.decode(errors="replace").strip())
+        process.returncode, os.fsdecode(output), without_credentials(complaint.decode(errors="replace").strip())
     )
 
 

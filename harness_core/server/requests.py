@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from harness_core.errors import HarnessError, UsageError
+from hookspecs.text import well_formed
 
 
 class Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -42,4 +43,4 @@ def error_for(id: object, error: Exception, *, debug: bool = False) -> dict[str,
 
 
 def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return well_formed(text)

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from harness_core.errors import StorageError
-from harness_core.storage.files import Stamp, locked, regular, stamp, storing, write_atomic
+from harness_core.storage.files import CachedFile, locked, regular, storing, write_atomic
 
 FORMAT_VERSION = 1
 
@@ -58,14 +58,11 @@ class Document(Generic[T]):
         self._kind = kind
         self._cache = cache
         self._ours = ours
-        self._known: tuple[Stamp | None, T] | None = None
+        self._cached = CachedFile(path, self._load)
 
     def read(self) -> T:
-        """The current value, which is shared and must not be changed. It costs one `stat` while the file stands."""
-        known, current = self._known, stamp(self.path)
-        if known is None or known[0] != current:
-            known = self._known = current, self._load()
-        return known[1]
+        """The current value, which is shared and must not be changed."""
+        return self._cached.read()
 
     @contextmanager
     def edit(self) -> Iterator[T]:
@@ -78,7 +75,7 @@ class Document(Generic[T]):
                 content = after if self._cache else msgspec.json.format(after) + b"\n"
                 with suppress(StorageError) if self._cache else nullcontext():
                     write_atomic(self.path, content, durable=not self._cache)
-                self._known = None
+                self._cached.forget()
 
     def _load(self) -> T:
         try:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from harness_core.errors import Conflict, StorageError
 from harness_core.storage import forks
 from harness_core.storage.names import new_id
 
+T = TypeVar("T")
 Stamp = tuple[int, int, int, int]
 
 _PATIENCE = 0.25
@@ -27,6 +29,32 @@ def stamp(path: str | Path) -> Stamp | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class CachedFile(Generic[T]):
+    """A file's value, loaded again only when the file has changed. While it stands, a `read` costs one `stat`."""
+
+    def __init__(self, path: Path, load: Callable[[], T]) -> None:
+        self._path = path
+        self._load = load
+        self._known: tuple[Stamp | None, T] | None = None
+
+    def read(self) -> T:
+        """The value is shared, and must not be changed."""
+        known, current = self._known, stamp(self._path)
+        if known is None or known[0] != current:
+            known = self._known = current, self._load()
+        return known[1]
+
+    @contextmanager
+    def changing(self, change: Callable[[T], T]) -> Iterator[None]:
+        """Wrap a write, made under a lock, that does `change` to the value. The next `read` then loads nothing."""
+        known, before = self._known, stamp(self._path)
+        yield
+        self._known = (stamp(self._path), change(known[1])) if known and known[0] == before else None
+
+    def forget(self) -> None:
+        self._known = None
 
 
 def is_settled(changed_ns: int, looked_ns: int) -> bool:

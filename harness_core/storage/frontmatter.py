@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from harness_core.errors import StorageError
 from harness_core.storage.files import regular
+from hookspecs.text import decoded, plain
 
 MAX_SIZE = 1 << 20
 MAX_HEAD = 1 << 16
@@ -57,7 +58,7 @@ def read_text(path: str | Path, limit: int = MAX_SIZE) -> str:
         with open(path, "rb", opener=regular) as file:
             if len(content := file.read(limit + 1)) > limit:
                 raise ValueError(f"it is larger than {limit >> 10} KiB")
-        return _plain(content.decode())
+        return decoded(content)
     except UnicodeError as error:
         raise StorageError(f"Cannot read {path}: it is not UTF-8.") from error
     except (OSError, ValueError) as error:
@@ -66,7 +67,7 @@ def read_text(path: str | Path, limit: int = MAX_SIZE) -> str:
 
 def parse(text: str) -> Markdown:
     """Never raises: hopeless front matter gives no `meta`, and a `problem`."""
-    text = _plain(text)
+    text = plain(text)
     if not (match := _FENCED.match(text)):
         return Markdown({}, text)
     head, body = match[1], text[match.end() :]
@@ -79,10 +80,6 @@ def parse(text: str) -> Markdown:
             return Markdown(_mapping(_ENTRY.sub(_quoted, head)), body)
         except ValueError:
             return Markdown({}, body, f"its front matter is not valid YAML: {error}")
-
-
-def _plain(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _quoted(entry: re.Match[str]) -> str:

@@ -9,7 +9,7 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.document import FORMAT_VERSION, check_version
-from harness_core.storage.files import Stamp, locked, stamp, write_atomic
+from harness_core.storage.files import CachedFile, locked, write_atomic
 from harness_core.storage.text import read_toml
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=7 * 86400)]
@@ -41,14 +41,15 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class SettingsFile:
     def __init__(self, data_root: Path) -> None:
         self.path = data_root / "config/settings.toml"
-        self._known: tuple[Stamp | None, Settings] = None, Settings()
+        self._cached = CachedFile(self.path, self._load)
 
     def read(self) -> Settings:
-        if (current := stamp(self.path)) != self._known[0]:
-            settings = read_toml(self.path, Settings, StorageError) if current else Settings()
-            check_version(settings.version, self.path)
-            self._known = current, settings
-        return self._known[1]
+        return self._cached.read()
+
+    def _load(self) -> Settings:
+        settings = read_toml(self.path, Settings, StorageError) if self.path.exists() else Settings()
+        check_version(settings.version, self.path)
+        return settings
 
     @contextmanager
     def edit(self) -> Iterator[MutableMapping[str, Any]]:

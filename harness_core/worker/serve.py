@@ -19,6 +19,7 @@ from harness_core.worker.importing import import_entries
 from harness_core.worker.loaded import PluginCode
 from hookspecs import Context, ModelError, ToolError
 from hookspecs.context import Facts
+from hookspecs.text import well_formed
 
 _MAX_TEXT = 100_000
 """Of a failure. The host cuts it shorter once it has taken secrets out, so that no half of one stays."""
@@ -107,7 +108,7 @@ def _failure(error: BaseException, reason: str) -> wire.Failed:
     import traceback
 
     def clean(text: str) -> str:
-        return text.encode(errors="replace").decode()
+        return well_formed(text)
 
     if isinstance(error, ToolError):
         return wire.Failed("tool", clean(str(error) + reason))

@@ -10,6 +10,7 @@ import msgspec
 from harness_core.worker.contract import ContractError
 from harness_core.worker.signatures import Signature
 from hookspecs import ToolError, ToolResult
+from hookspecs.text import well_formed
 
 
 @cache
@@ -63,8 +64,7 @@ def described(function: Callable[..., Any]) -> str:
 
 def as_result(value: object) -> ToolResult:
     result = value if isinstance(value, ToolResult) else ToolResult(_text(value))
-    # A file name that is not valid UTF-8 holds surrogates, which no JSON can carry.
-    return result if result.text.isascii() else result.replace(text=result.text.encode(errors="replace").decode())
+    return result.replace(text=well_formed(result.text))
 
 
 def _text(value: object) -> str:

@@ -15,6 +15,7 @@ from harness_core.run_events import ContextNotice
 from harness_core.storage.roots import Roots
 from harness_core.storage.walk import project_folders
 from hookspecs import ToolCall, ToolResult
+from hookspecs.text import well_formed
 
 STRANGER_BUDGET = 10_000
 """Tokens, for a third-party section that names no budget."""
@@ -61,7 +62,7 @@ class Compiler:
                 id = source.owner.plugin.id
                 self.notify(f"The section {section.id} of {id} failed. Run: harness plugins show {id}")
                 return None
-        text = text.strip().encode(errors="replace").decode()
+        text = well_formed(text.strip())
         text = self._context.redactor.text(text)
         if (fitted := fit(text, section.budget)) != text:
             fix = f"harness prompt set {section.id} --budget TOKENS"

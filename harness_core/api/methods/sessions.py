@@ -26,6 +26,7 @@ from harness_core.run_events import Listener, RunResult
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots, given_path
 from hookspecs import Caller, Image, Prompt
+from hookspecs.text import well_formed
 
 if TYPE_CHECKING:
     from harness_core.api.forgetting import ForgottenSession
@@ -104,7 +105,7 @@ class SessionsMethods:
             raise UsageError("The caller must be a Caller, such as Caller(agent_id=…).")
         folder, workspace = working_folder(cwd), self._workspace(session_id, cwd, workspace)
         request = TurnRequest(
-            prompt=Prompt(prompt.encode(errors="replace").decode(), tuple(images)),
+            prompt=Prompt(well_formed(prompt), tuple(images)),
             session_id=session_id or new_id(),
             cwd=folder,
             caller=self._named((caller or Caller()) if workspace else in_project(caller, folder)),

@@ -17,6 +17,7 @@ from harness_core.run_events import AttachmentFailed, AttachmentSaved
 from harness_core.storage.roots import Roots, inside
 from hookspecs import Prompt, ToolError, UserMessage
 from hookspecs.host import Reach
+from hookspecs.text import well_formed
 
 FOLDER = "attachments"
 _NAME_BYTES = 120
@@ -130,7 +131,7 @@ def _name_of(attachment: Attachment) -> str:
 
 
 def _last_segment(given: str) -> str:
-    return re.split(r"[/\\]", given.strip().rstrip("/\\"))[-1][-1000:].encode(errors="replace").decode()
+    return well_formed(re.split(r"[/\\]", given.strip().rstrip("/\\"))[-1][-1000:])
 
 
 def _nameless(name: str, passed: str) -> str:

@@ -14,6 +14,7 @@ from harness_core.storage.files import locked, write_atomic
 from harness_core.storage.names import file_name
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
+from hookspecs.text import well_formed
 
 MAX_MESSAGE = 1 << 20
 MAX_NAME = 256
@@ -73,7 +74,7 @@ def _events(run: ImportedRun) -> list[RunEvent]:
             limits = f"{MAX_MESSAGE:,} characters of text, and {MAX_NAME} of role or name"
             raise UsageError(f"Message {index} of the run {run.id!r} is too long. The limits are {limits}.")
         role = message.role.strip().lower()
-        data = {"role": role, "name": message.name, "text": message.text.encode(errors="replace").decode()}
+        data = {"role": role, "name": message.name, "text": well_formed(message.text)}
         if role not in ("user", "assistant"):
             data["source"] = role or "unknown"
         type = "message.assistant" if role == "assistant" else "message.user"

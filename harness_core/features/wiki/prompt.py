@@ -15,6 +15,7 @@ from harness_core.storage.frontmatter import read_text
 from harness_core.storage.names import is_conflict_copy
 from hookspecs import Caller, Context
 from hookspecs.frozen import Frozen
+from hookspecs.text import well_formed
 
 Notify = Callable[[str], None]
 """Tells the person of a file that is left out."""
@@ -63,7 +64,7 @@ def blocks(root: Path, agent_id: str | None, notify: Notify = warn) -> list[Bloc
         for name in names[:MAX_BLOCKS]:
             text = _text(root, f"{folder}/{name}", notify)
             cut = f"\n[Cut at {MAX_BLOCK} characters.]" if len(text) > MAX_BLOCK else ""
-            found.append(Block(name[:-3].encode(errors="replace").decode(), text[:MAX_BLOCK] + cut, f"{folder}/{name}"))
+            found.append(Block(well_formed(name[:-3]), text[:MAX_BLOCK] + cut, f"{folder}/{name}"))
     return found
 
 
@@ -90,4 +91,4 @@ def _text(root: Path, path: str, notify: Notify) -> str:
 
 
 def _left_out(path: str, why: str) -> str:
-    return f"The Wiki's {path} is left out of the prompt. {why}".encode(errors="replace").decode()
+    return well_formed(f"The Wiki's {path} is left out of the prompt. {why}")

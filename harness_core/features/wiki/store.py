@@ -23,6 +23,7 @@ from harness_core.storage.names import file_name, iso_time, new_id, now
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, Event, MemoryBlockChanged, MemorySaved, WikiPageSaved
 from hookspecs.frozen import Frozen
+from hookspecs.text import plain, well_formed
 
 Content = str | bytes | None
 """What a page's file holds: its text, its bytes if they cannot be read as a page, or None if there is no file."""
@@ -169,7 +170,7 @@ class PageStore:
 
     def checked(self, path: str, text: str) -> str:
         """A text as it would be stored, if it may be."""
-        text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace").decode()
+        text = well_formed(plain(text.lstrip("\ufeff")))
         if len(text.encode()) > frontmatter.MAX_SIZE:
             raise UsageError(f"A page holds at most {frontmatter.MAX_SIZE >> 20} MiB. Split {path} into several.")
         if kind_of(path) == "block":

@@ -3,6 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
+from hookspecs.text import well_formed
+
 from .handler import Handler
 
 MAX_TEXT = 10_000
@@ -70,4 +72,4 @@ def _json(stdout: str) -> dict[str, Any] | None:
 
 
 def _text(value: object) -> str:
-    return value.strip()[:MAX_TEXT].encode(errors="replace").decode() if isinstance(value, str) else ""
+    return well_formed(value.strip()[:MAX_TEXT]) if isinstance(value, str) else ""
