@@ -19,11 +19,11 @@ _MALFORMED = (
 )
 _OVERFLOW = (
     r"context[ _](length|window|size|limit)|(prompt|input|conversation|messages?) (is |are )?too (long|large)"
-    r"|maximum (prompt|input|model) length|input token count|reduce the length|request_too_large"
-    r"|token limit|too many (input |total text )?(tokens|bytes)|too large for model|payload size exceeds"
-    r"|tokens?\b[^.]{0,40}\bexceeds? [^.]{0,30}(limit|maximum)|current length is \d+ while limit"
-    r"|tokens \+ .?max_new_tokens|range of input length|input length[^.]{0,40}exceeds|exceeds? max(imum)? length"
-    r"|longer than the (maximum|model)|max_tokens must be at least 1, got -|model_max_prompt_tokens"
+    r"|maximum (prompt|input|model) length|input token count|reduce the length|request_too_large|too large for model"
+    r"|(model|input|prompt) token limit|token limit exceeded|too many (input |total text )?(tokens|bytes)"
+    r"|(input|prompt|total) (tokens?|length)\b[^.]{0,40}\bexceeds?|current length is \d+ while limit"
+    r"|tokens \+ .?max_new_tokens|range of input length|prompt exceeds max|longer than the (maximum|model)"
+    r"|max_tokens must be at least 1, got -|model_max_prompt_tokens|payload size exceeds"
 )
 _NEVER_FITS = r"request too large for"
 """More tokens than the account may send in a minute. No wait will help."""
@@ -114,12 +114,10 @@ def _said(layer: dict[str, Any]) -> str:
 
 
 def _own_words(text: str) -> str:
-    """A message without what it quotes. Some gateways paste their upstream's JSON after a few words of their own."""
-    before, brace, rest = text.partition("{")
-    pasted = _parsed(brace + rest[: rest.rfind("}") + 1])
-    if isinstance(pasted, dict) and not re.search(_QUOTED, before):
-        return " ".join([before, *(re.sub(_QUOTED, "", _said(layer)) for layer in _layers(pasted))])
-    return re.sub(_QUOTED, "", text)
+    """A message on one line, without what it quotes. Some gateways paste in their upstream's error, which counts."""
+    before, _, rest = text.partition("{")
+    pasted = None if re.search(_QUOTED, before) else re.search(r"""message['"]: ?(['"])(.*?)(?<!\\)\1""", rest)
+    return " ".join(re.sub(_QUOTED, "", f"{before} {pasted[2]}" if pasted else text).split())
 
 
 def _parsed(text: str) -> Any:

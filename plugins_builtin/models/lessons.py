@@ -45,7 +45,7 @@ _REMEDIES: tuple[tuple[str, dict[str, Any]], ...] = (
 )
 """A complaint, and the change of dialect that answers it."""
 
-_TOO_MANY_TOKENS = r"max_\w*tokens\b.*?(?:\d+ > |at most |less than or equal to .?|range of \w+ is \[1, )(\d+)"
+_TOO_MANY_TOKENS = r"max\w*[_ ]tokens\b.*?(?:\d+ > |at most |or equal to .?|model limit of |range of \w+ is \[1, )(\d+)"
 _STALE = r"signature|encrypted|messages\W+\d+.*thinking|thinking\W? block|reasoning\W? (item|detail)|type .reasoning"
 _ABOUT_REASONING = r"reasoning|thinking|effort"
 _CHOICES = r"(?:supported (?:values|levels)|valid (?:values|levels)|one of|must be|should be)\b(.*)"

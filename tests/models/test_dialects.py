@@ -192,3 +192,18 @@ def test_a_damaged_lesson_is_learnt_again(home, strict, content):
     lesson.write_text(content)
     home.reopen()
     assert (server.run(DONE).answer, server.seen[0].body["max_tokens"]) == ("Done.", 64_000)
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "max_tokens is too large: 9000. This model supports at most 8192 completion tokens, whereas you provided 9000.",
+        "The maximum tokens you requested exceeds the model limit of 8192.",
+        "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+        "`max_tokens` must be less than or equal to `8192`",
+    ],
+)
+def test_a_limit_above_the_models_own_is_lowered(home, faults, play, complaint):
+    home.harness.plugins.configure("models", {"max_output_tokens": 9000})
+    assert play(status(400, complaint), DONE).answer == "Done."
+    assert [seen.body["max_completion_tokens"] for seen in faults.seen] == [9000, 8192]
