@@ -66,7 +66,7 @@ class Lessons:
         self._known = dialect_of(account.provider, self._model)
         address = "" if self._known.on_device else account.url  # the embedded server's port changes
         name = sha256(f"{account.id} {address} {self._model}".encode(errors="replace")).hexdigest()[:32]
-        self._path = ctx.data_dir / f"{name}.json"
+        self._path = ctx._data_dir / f"{name}.json"  # `data_dir` would make the folder on every turn
         self.dialect, self._is_listed = self._known, False
         with suppress(OSError, msgspec.DecodeError, msgspec.ValidationError):  # it is only a cache
             stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
@@ -93,6 +93,7 @@ class Lessons:
         known = msgspec.structs.asdict(self._known)
         changes = {name: value for name, value in msgspec.structs.asdict(dialect).items() if value != known[name]}
         with suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._path.parent, delete=False) as file:
                 file.write(msgspec.json.encode(_Stored(1, time.time() + _LIFE, changes, self._is_listed)))
             os.replace(file.name, self._path)
