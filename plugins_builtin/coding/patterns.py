@@ -4,6 +4,7 @@ import fnmatch
 import re
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
@@ -12,11 +13,14 @@ from hookspecs import ToolError
 MAX_PATTERN = 20_000
 _MAX_UNROLLED = 1_000_000
 _MAX_ALTERNATIVES = 256
-_MAX_OUTLINE = 2000
+_MAX_OUTLINE = 20_000
+_TELLING_LENGTH = 4
+"""Bytes of literal text that rule out most files."""
 
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}|@?\(([^()]*\|[^()]*)\)")
 _LIST_SEPARATOR = re.compile(r"\s*[,;|]\s*|\s+(?=!|\*)")
 _GAP = ".*"
+_CATEGORIES = {"CATEGORY_DIGIT": "0-9", "CATEGORY_WORD": "0-9A-Za-z_", "CATEGORY_SPACE": r"\x09-\x0d\x1c-\x20"}
 
 
 class Glob:
@@ -38,6 +42,8 @@ class Glob:
 
     def select(self, paths: list[str]) -> list[str]:
         """Those that match, of paths from the folder."""
+        if not (self._wanted or self._unwanted):
+            return paths
         wanted = set[str]().union(*(one.select(paths) for one in self._wanted)) if self._wanted else set(paths)
         wanted.difference_update(*(one.select(paths) for one in self._unwanted))
         return [path for path in paths if path in wanted]
@@ -132,53 +138,70 @@ class Expression:
     def outline(self) -> str | None:
         """A PCRE for bytes that matches some line of every UTF-8 file that this matches, and may match more.
 
-        It keeps the literal text and the ASCII classes, and has a gap for all on which two engines could disagree.
+        It has a gap for all on which two engines could disagree. Literal text is found fastest, so classes are kept
+        only where there is too little of it.
         """
         if self.spans_lines or re.search(r"\[:|\{[^}]*[a-z]", self.source):  # `re` misreads these of `regex`
             return None
+        any_case = bool(self._flags & re.IGNORECASE or re.search(r"\(\?[a-z]*i", self.source))
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = _parser.parse(self.source)
-            any_case = bool(self._flags & re.IGNORECASE or re.search(r"\(\?[a-z]*i", self.source))
-            outline = _outline(tree, any_case).removeprefix(_GAP).removesuffix(_GAP)
+            outline = _outline(tree, any_case, classes=False, leads=True)
+            if _parser.parse(outline).getwidth()[0] < _TELLING_LENGTH:
+                outline = _outline(tree, any_case, classes=True, leads=True)
         except (re.error, RecursionError, OverflowError):
             return None
+        outline = outline.removesuffix(_GAP)
         return "(?i)" * any_case + outline if 0 < len(outline) <= _MAX_OUTLINE else None
 
 
-def _outline(tree: Any, any_case: bool) -> str:
-    outline = ""
+def _outline(tree: Any, any_case: bool, *, classes: bool, leads: bool = False) -> str:
+    """One that `leads` the whole pattern needs no gap at its start, where the engine would be slow over it."""
+    pieces: list[str] = []
     for operator, operand in tree:
-        piece = _GAP
+        piece, inner = _GAP, partial(_outline, any_case=any_case, classes=classes)
         match operator.name:
             case "LITERAL" if operand < 128 or not (operand == 0xFFFD or (any_case and _has_case(chr(operand)))):
                 piece = "".join(f"\\x{byte:02x}" for byte in chr(operand).encode(errors="surrogatepass"))
-            case "IN":
-                piece = _ascii_class(operand) or _GAP
+            case "IN" if classes:
+                piece = _class(operand)
             case "AT" | "ASSERT" | "ASSERT_NOT":
                 piece = ""
             case "SUBPATTERN":
-                piece = _outline(operand[-1], any_case)
+                piece = inner(operand[-1], leads=leads)
             case "BRANCH":
-                branches = [_outline(branch, any_case) for branch in operand[1]]
-                is_open = not outline.removeprefix(_GAP)
-                piece = f"(?:{'|'.join(branch.removeprefix(_GAP * is_open) for branch in branches)})"
+                piece = f"(?:{'|'.join(inner(branch, leads=leads) for branch in operand[1])})"
             case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
                 least, most, body = operand
-                piece = _outline(body, any_case) * min(least, 32) + _GAP * (most > least or least > 32)
-        outline = (outline + piece).replace(_GAP * 2, _GAP)[: _MAX_OUTLINE * 2]
-    return outline
+                once = inner(body)
+                if classes and _GAP not in once:
+                    piece = f"(?:{once}){{{least},{'' if most is _parser.MAXREPEAT else most}}}"
+                elif least:
+                    piece = (once + _GAP * (most > 1)).lstrip(_GAP * leads)
+        if piece and not (leads and piece == _GAP):
+            pieces.append(piece)
+            leads = False
+    return re.sub(r"(?:\.\*)+", _GAP, "".join(pieces))
 
 
 def _has_case(character: str) -> bool:
     return character.lower() != character.upper()
 
 
-def _ascii_class(members: Any) -> str | None:
-    ranges = [(one, one) if kind.name == "LITERAL" else one for kind, one in members]
-    if all(kind.name in ("LITERAL", "RANGE") for kind, _ in members) and all(high < 128 for _, high in ranges):
-        return "[" + "".join(f"\\x{low:02x}-\\x{high:02x}" for low, high in ranges) + "]"
-    return None
+def _class(members: Any) -> str:
+    """Its members in ASCII and, if it has others, any character beyond."""
+    listed, is_wide = "", False
+    for kind, member in members:
+        low, high = (member, member) if kind.name == "LITERAL" else member if kind.name == "RANGE" else (0, 0xFFFD)
+        if kind.name == "CATEGORY" and member.name in _CATEGORIES:
+            listed += _CATEGORIES[member.name]
+        elif low <= 0xFFFD <= high:  # it matches a byte that is not UTF-8, or it is negated
+            return _GAP
+        elif low < 128:
+            listed += f"\\x{low:02x}-\\x{min(high, 127):02x}"
+        is_wide |= high >= 128
+    return f"[{listed}\\xc2-\\xf4][\\x80-\\xbf]{{0,3}}" if is_wide else f"[{listed}]"
 
 
 def _our_escape(escape: re.Match[str]) -> str:

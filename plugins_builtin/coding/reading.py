@@ -40,12 +40,12 @@ def read(
     ctx: Context,
     host: Host,
     path: str,
-    offset: Annotated[Count, "The first line, from 1"] = 1,
+    offset: Annotated[int, Meta(ge=0), "The first line, from 1"] = 1,
     limit: Annotated[Count, "The most lines"] = 2000,
     column: Annotated[Count, "Where to start in the first line"] = 1,
 ) -> str | ToolResult:
     """Read a text file, a notebook or an image. A long file comes in pieces, each saying how to go on."""
-    start, seen = (offset, column), Seen(ctx, host)
+    start, seen = (max(offset, 1), column), Seen(ctx, host)
     with open_or_suggest(host, path) as file:
         size = os.fstat(file.fileno()).st_size
         data = file.read(MAX_CHANGED if size <= MAX_CHANGED else HEAD)

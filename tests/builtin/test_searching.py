@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness_core.testing.script import call
@@ -112,16 +112,20 @@ def test_a_match_is_found_and_visible(plant, use, content, pattern, shown):
     assert use("grep", pattern=pattern) == shown
 
 
-ATOMS = ["a", "b", "é", "É", ".", r"\w", r"\b", "^", "$", "[ab]", "[^a]", "(?!a)", "(?<=b)", ""]
+ATOMS = ["a", "b", "é", "É", ".", r"\w", r"\b", "^", "$", "[ab]", "[^a]", "[é-ü]", r"\S", "(?!a)", "(?<=b)", ""]
 PATTERNS = st.recursive(
     st.sampled_from(ATOMS),
     lambda inner: st.builds(
-        str.format, st.sampled_from(["{}{}", "({}|{})", "({})*{}", "({}){{2}}{}", "(?i:{})+{}"]), inner, inner
+        str.format,
+        st.sampled_from(["{}{}", "({}|{})", "({})*{}", "({})?{}", "({}){{2}}{}", "(?i:{})+{}"]),
+        inner,
+        inner,
     ),
     max_leaves=6,
 )
 
 
+@example("aa(b|[^a])a", ["aa a"], False)
 @given(PATTERNS, st.lists(st.text("abAéÉ ", max_size=5), min_size=30, max_size=30), st.booleans())
 def test_an_outline_never_rules_out_a_match(pattern, lines, ignore_case):
     expression = Expression(pattern, literal=False, ignore_case=ignore_case)
