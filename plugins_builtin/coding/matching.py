@@ -3,16 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from heapq import nlargest
 from itertools import islice
 
 from hookspecs import ToolError
+from plugins_builtin.coding.diffs import common_length
 from plugins_builtin.coding.text import Change
 
 _LISTED = 20
 _MAX_QUOTED = 4000
-_MAX_COMPARED = 200_000
+_MAX_COMPARED = 100_000
 """Lines in which a near miss is sought."""
-_LOOKALIKES = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", "\u200b\u200c\u200d\ufeff")
+_LOOKALIKES = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''''---", "\u200b\u200c\u200d\ufeff")
 
 
 def occurrences(text: str, old: str) -> Iterator[int]:
@@ -34,8 +36,8 @@ def changes_for(name: str, text: str, old: str, new: str, *, everywhere: bool) -
             f"{name} holds that text {len(starts)} times, at lines {lines}{' and more' * (len(starts) > _LISTED)}. "
             "Add the text around the one that you mean, or set replace_all."
         )
-    head = _common_length(old, new)
-    tail = _common_length(old[head:][::-1], new[head:][::-1])
+    head = common_length(old, new)
+    tail = common_length(old[head:][::-1], new[head:][::-1])
     middle = new[head : len(new) - tail]
     return [Change(start + head, start + len(old) - tail, middle) for start in starts]
 
@@ -63,7 +65,7 @@ def nearest(text: str, old: str, new: str) -> str:
 def _loosely(line: str) -> str:
     """A line without what models get wrong: white space, letter case, and characters that look like others."""
     line = line if line.isascii() else unicodedata.normalize("NFKC", line).translate(_LOOKALIKES)
-    return "".join(line.split()).casefold()
+    return "".join(line.split()).casefold().replace('"', "'")
 
 
 def _most_alike(lines: list[str], wanted: list[str]) -> int | None:
@@ -78,11 +80,11 @@ def _most_alike(lines: list[str], wanted: list[str]) -> int | None:
     if starts and len(wanted) == 1:
         return min(starts)
     if anchors and not starts:
-        sought = wanted[anchors[0]]
-        pieces = re.compile("|".join(re.escape(sought[at : at + 3]) for at in range(min(len(sought), 200))))
-        shared = [len(set(pieces.findall(line, 0, 1000))) for line in lines]
-        likeliest = sorted(range(len(lines)), key=lambda at: -shared[at])[:_LISTED]
-        starts = {max(at - anchors[0], 0) for at in likeliest}
+        sought = wanted[anchors[0]][:200]
+        for pieces in (re.findall(r"\w+", sought), [sought[at : at + 3] for at in range(len(sought))]):
+            pattern = re.compile("|".join(map(re.escape, sorted(pieces, key=len, reverse=True))))
+            shared = [sum(map(len, set(pattern.findall(line, 0, 1000)))) for line in lines]
+            starts.update(max(at - anchors[0], 0) for at in nlargest(_LISTED, range(len(lines)), shared.__getitem__))
 
     def likeness(start: int) -> float:
         found, sought = ("\n".join(run)[:1000] for run in (lines[start : start + len(wanted)], wanted))
@@ -94,7 +96,7 @@ def _most_alike(lines: list[str], wanted: list[str]) -> int | None:
 
 def _difference(number: int, has: str, given: str) -> str:
     has = has[_alignment(has, given) :]
-    at = _common_length(has, given)
+    at = common_length(has, given)
     if at == len(given):
         return "" if has[at:].strip() else f" Line {number} ends in white space."
     return f" Line {number} has {_named(has[at : at + 1])} where you have {_named(given[at])}."
@@ -112,7 +114,3 @@ def _named(character: str) -> str:
     names = {"": "nothing more", " ": "a space", "\t": "a tab"}
     code = "" if character.isascii() else f" (U+{ord(character):04X} {unicodedata.name(character, '')})"
     return names.get(character, f"{character!r}{code}")
-
-
-def _common_length(one: str, other: str) -> int:
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))

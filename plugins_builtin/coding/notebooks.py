@@ -1,12 +1,12 @@
 """Jupyter notebooks, which the model reads and edits as cells."""
 
-import io
 import json
 import re
 from typing import Any
 
 import msgspec
 
+from plugins_builtin.coding.diffs import lines_of
 from plugins_builtin.coding.output import rendered
 
 _OUTPUT_SHOWN = 2000
@@ -58,7 +58,7 @@ class Notebook:
         """The notebook's text with these in its cells, laid out as it was."""
         for cell, old, new in zip(self._json["cells"], self.sources, sources, strict=True):
             if new != old:
-                cell["source"] = new if isinstance(cell["source"], str) else io.StringIO(new).readlines()
+                cell["source"] = new if isinstance(cell["source"], str) else lines_of(new)
         indent = re.match(r"\s*\{\n([ \t]*)", self._text)
         is_escaped = self._text.isascii() and "\\u00" in self._text.replace("\\u001b", "")
         text = json.dumps(self._json, indent=indent[1] if indent else None, ensure_ascii=is_escaped)

@@ -33,6 +33,9 @@ _CONTROL = re.compile(
     r"|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f]"
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
+_WIDTH = 10_000
+_WRAPPED = "\x1b"
+"""Ends a line that goes on in the next. No text on the screen has it."""
 _ROWS, _COLUMNS = 200, 500
 """The furthest that one move takes the cursor, so that a few bytes cannot ask for a huge screen."""
 
@@ -43,15 +46,16 @@ def as_shown(host: Host, output: str) -> str:
 
 
 def rendered(output: str) -> str:
-    """The text that is left on a terminal, of unlimited width and memory, once it has shown this."""
+    """The text that is left on a terminal, a very wide one that forgets nothing, once it has shown this."""
     output = _COLOUR.sub("", output).replace("\r\n", "\n")
+    output = output.replace("\0", "\u2400")  # `find -print0` separates names with it
     screen, position = _Screen(), 0
     for control in _CONTROL.finditer(output):
         screen.write(output[position : control.start()])
         screen.obey(control[2] or control[0], control[1] or "")
         position = control.end()
     screen.write(output[position:])
-    return "\n".join(screen.lines)
+    return "\n".join(screen.lines).replace(f"{_WRAPPED}\n", "")
 
 
 class _Screen:
@@ -74,12 +78,13 @@ class _Screen:
             self._put(line)
 
     def obey(self, code: str, parameters: str) -> None:
+        if code == "\r":
+            self._column = 0
+            return
         numbers = [int(number[:6]) if number.isdigit() else 0 for number in f"{parameters};".split(";")]
         rows, columns = (min(max(numbers[0], 1), most) for most in (_ROWS, _COLUMNS))
         row, column, line = self._row, self._column, self.lines[self._row]
         match code:
-            case "\r":
-                self._move(row, 0)
             case "\b" | "D":
                 self._move(row, column - columns)
             case "C":
@@ -103,18 +108,16 @@ class _Screen:
                 self._saved = row, column
             case "u" | "\x1b8":
                 self._move(min(self._saved[0], len(self.lines)), self._saved[1])
-            case "\0":
-                self._put("\u2400")  # `find -print0` separates names with it
 
     def _put(self, text: str) -> None:
-        if text:
-            line, self.lines[self._row] = self.lines[self._row], ""
-            if self._column == len(line):
-                line += text  # in place, as this is the only reference
-            else:
-                line = line[: self._column].ljust(self._column) + text + line[self._column + len(text) :]
-            self.lines[self._row] = line
-            self._column += len(text)
+        if not text:
+            return
+        if len(self.lines[self._row]) > _WIDTH:  # it wraps, as on a terminal, so that no step copies much
+            self.lines[-1] += _WRAPPED
+            self._move(len(self.lines), 0)
+        line = self.lines[self._row]
+        self.lines[self._row] = line[: self._column].ljust(self._column) + text + line[self._column + len(text) :]
+        self._column += len(text)
 
     def _move(self, row: int, column: int) -> None:
         self._row, self._column = max(row, 0), max(column, 0)

@@ -14,6 +14,7 @@ from itertools import accumulate
 from typing import IO, NamedTuple
 
 from hookspecs import ToolError
+from plugins_builtin.coding.diffs import differences, lines_of
 
 MAX_CHANGED = 64 << 20
 """Bytes of a file that `write` and `edit` will hold in memory."""
@@ -27,6 +28,8 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_MAX_UNMATCHED = 1000
+"""Lines in a row that may be rewritten in a file whose lines each hide something of their own."""
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -102,7 +105,15 @@ class TextFile:
         content = plain_lines(content)
         if not self._undecoded and self._exact == self.plain.replace("\n", self._line_end):
             return self._encoded(content.replace("\n", self._line_end))
-        return self.changed(_changed_lines(self.plain, content))
+        before, after = lines_of(self.plain), lines_of(content)
+        starts, changes = [0, *accumulate(map(len, before))], []
+        for start, end, new_start, new_end in differences(before, after):
+            if min(end - start, new_end - new_start) > _MAX_UNMATCHED:
+                raise ToolError(
+                    f"{self._path} has {' and '.join(self.hidden)} that so large a change would lose. Use edit."
+                )
+            changes.append(Change(starts[start], starts[end], "".join(after[new_start:new_end])))
+        return self.changed(changes)
 
     def _encoded(self, text: str) -> bytes:
         return self._mark + text.encode(self._encoding, self._errors)
@@ -127,15 +138,3 @@ class TextFile:
         if "\r" in self._exact and "\n" not in self._exact:
             return "\r"
         return "\r\n" if self._exact.count("\r\n") * 2 > self._exact.count("\n") else "\n"
-
-
-def _changed_lines(old: str, new: str) -> list[Change]:
-    from difflib import SequenceMatcher
-
-    before, after = (io.StringIO(text).readlines() for text in (old, new))
-    starts = [0, *accumulate(map(len, before))]
-    return [
-        Change(starts[old_from], starts[old_to], "".join(after[new_from:new_to]))
-        for kind, old_from, old_to, new_from, new_to in SequenceMatcher(None, before, after).get_opcodes()
-        if kind != "equal"
-    ]

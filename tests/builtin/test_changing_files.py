@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from harness_core.testing.script import call
 from hookspecs import ToolError
+from plugins_builtin.coding.diffs import differences
 from plugins_builtin.coding.matching import changes_for
 from plugins_builtin.coding.text import TextFile
 
@@ -121,6 +122,14 @@ def test_edit_changes_only_what_it_is_told_to_whatever_the_line_endings(text, ol
     with suppress(ToolError):
         data = file.changed(changes_for("f", file.plain, old, "X", everywhere=True))
     assert data.decode() == re.sub(old.replace("\n", "(?>\r\n|\r|\n)"), "X", text)
+
+
+@given(*[st.lists(st.sampled_from("abcdefgh"), max_size=25)] * 2)
+def test_the_differences_turn_one_text_into_the_other(before, after):
+    patched = list(before)
+    for start, end, new_start, new_end in reversed(list(differences(before, after))):
+        patched[start:end] = after[new_start:new_end]
+    assert patched == after
 
 
 def test_a_broken_hard_link_is_told(home, file, use):
