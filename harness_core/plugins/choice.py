@@ -14,7 +14,7 @@ def chosen(
     registry: PluginRegistry, choice: RunPlugins, found: dict[str, Plugin], progress: Progress
 ) -> dict[str, Plugin]:
     """By id, as their files are now. Nothing is stored as trusted or attached."""
-    plugins = _locked(choice.lock, found) if choice.lock else {}
+    plugins = locked_plugins(choice.lock, found) if choice.lock else {}
     for folder in dict.fromkeys(choice.folders):
         plugin = _in_folder(registry, folder, progress)
         if plugin.id in plugins:
@@ -30,7 +30,7 @@ def chosen(
     return {id: plugin.replace(vouched=True, untrusts=untrusts.get(plugin.key, 0)) for id, plugin in plugins.items()}
 
 
-def _locked(path: Path, found: dict[str, Plugin]) -> dict[str, Plugin]:
+def locked_plugins(path: Path, found: dict[str, Plugin]) -> dict[str, Plugin]:
     from shlex import quote
 
     from harness_core.plugins.installing import lockfile

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from harness_core.errors import PluginError
 from hookspecs.frozen import Frozen
 
+ENTRY_POINT_GROUP = "harness.plugins"
+
 SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
 Kind = Literal["tool", "command", "section", "model", "skill", "prompt", "rule", "theme", "agent", "app"]
 

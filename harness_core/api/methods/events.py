@@ -31,7 +31,7 @@ class EventsMethods:
         if (hook := name.replace(".", "_")) not in declared.hooks():
             raise NotFound.among("application event", hook, declared.hooks(), "Declare it first, with events.declare.")
         event = ApplicationEvent(new_id(), now(), caller or Caller(), name, _as_json(payload))
-        with self._bus.announcing(event, witness=declared.document.path):
+        with self._bus.announcing(event, commit_marker=declared.document.path):
             return event.id
 
 

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,7 @@ Audience = dict[str, Registration | None]
 
 class EventBus:
     def __init__(self, host: PluginHost, application: Iterable[Plugin] = ()) -> None:
-        self._outbox = host.outbox
+        self.outbox = host.outbox
         self._host = host
         self._application = list(application)
         self._found: dict[str, Plugin] = {}
@@ -42,12 +42,14 @@ class EventBus:
         self._finding = threading.Lock()
 
     @contextmanager
-    def announcing(self, *events: Event, witness: Path, mark: str = "") -> Iterator[None]:
+    def announcing(
+        self, *events: Event, commit_marker: Path = Path(), witness: Path | None = None, mark: str = ""
+    ) -> Iterator[None]:
         """Wrap a write that the events tell of. It counts as done once the file `witness` exists and holds `mark`.
 
         No hook is waited for, so the writer may hold locks, and a hook may write.
         """
-        self._outbox.recover()
+        self.outbox.recover()
         audience = self._audience()
         allowed = set(audience)
         for caller, named in self._locked.copy():
@@ -55,13 +57,13 @@ class EventBus:
                 audience |= {id: self._host.registrations.get(plugin, None) for id, plugin in named.items()}
                 allowed = {*named, *(plugin.id for plugin in self._application if plugin.id in audience)}
         letters = [(_letter(event), ids) for event in events if (ids := _listeners(audience, event))]
-        intent = PendingWrite(witness=os.fsencode(witness), mark=mark, letters=letters)
+        intent = PendingWrite(witness=os.fsencode(witness or commit_marker), mark=mark, letters=letters)
         try:
-            with self._outbox.recording(intent) if letters else nullcontext():
+            with self.outbox.recording(intent) if letters else nullcontext():
                 yield
         finally:
             with suppress(HarnessError):
-                self._wake(allowed.intersection(self._outbox.plugins()) if allowed else ())
+                self._wake(allowed.intersection(self.outbox.plugins()) if allowed else ())
 
     @contextmanager
     def locked_to(self, plugins: Iterable[Plugin], caller: Caller) -> Iterator[None]:
@@ -81,17 +83,17 @@ class EventBus:
 
     def retry(self, plugin_id: str) -> None:
         """Deliver a plugin's parked and waiting events, for one hook limit at most."""
-        self._outbox.recover()
-        self._outbox.queue(plugin_id).unpark()
+        self.outbox.recover()
+        self.outbox.queue(plugin_id).unpark()
         self._wake([plugin_id])
         self._finish([plugin_id])
 
     def forget(self, plugin_id: str) -> None:
         import shutil
 
-        self._outbox.recover()
+        self.outbox.recover()
         self._finish([plugin_id], patient=False)
-        shutil.rmtree(self._outbox.queue(plugin_id).folder, ignore_errors=True)
+        shutil.rmtree(self.outbox.queue(plugin_id).folder, ignore_errors=True)
 
     def wait(self, plugin_ids: Iterable[str] | None = None) -> bool:
         """Wait for the deliveries that are under way, for one hook limit at most. True if they are done.
@@ -109,6 +111,17 @@ class EventBus:
             if not busy[0].idle.wait(deadline - time.monotonic()):
                 return False
         return True
+
+    def erase(self, is_about: Callable[[bytes], bool], rewrite: Callable[[str], str]) -> None:
+        """Drop the undelivered events about something, rewrite the pages in the others, and empty plugins' logs.
+
+        Deliveries that are under way come first, so that a plugin hears of a deletion, and logs nothing afterwards.
+        """
+        self.outbox.recover()
+        self.wait()
+        self.outbox.erase(is_about, rewrite)
+        self._host.health.drop_texts()
+        self._host.registry.breaker.drop_texts()
 
     def close(self) -> None:
         self._finish(None)
@@ -149,7 +162,7 @@ class EventBus:
 
     def _wake(self, ids: Iterable[str]) -> None:
         for id in ids:
-            if (queue := self._outbox.queue(id)).has_waiting():
+            if (queue := self.outbox.queue(id)).has_waiting():
                 from harness_core.host.events.deliverer import EventDeliverer
 
                 with self._lock:

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -142,6 +142,15 @@ class Outbox:
                     with suppress(OSError, StorageError):  # its writer is alive, or it must wait for better times
                         self._recover(path)
 
+    def erase(self, is_about: Callable[[bytes], bool], rewrite: Callable[[str], str]) -> None:
+        """Delete the queued events whose JSON `is_about` accepts, and `rewrite` the page in each of the others."""
+        for path in list(self._queues.glob("*/*/*")):
+            with storing(path), suppress(FileNotFoundError):
+                if is_about(path.read_bytes()):
+                    path.unlink()
+                else:
+                    _rewrite_page(path, rewrite)
+
     def _next_name(self) -> str:
         """The time in microseconds or, if the clock has been set back, just after that of the write before."""
         with self._sequence.edit() as sequence:
@@ -169,6 +178,16 @@ class Outbox:
                 self.queue(plugin_id).add(f"{path.stem}-{index:06}", letter)
         with storing(path):
             path.unlink()
+
+
+def _rewrite_page(path: Path, rewrite: Callable[[str], str]) -> None:
+    try:
+        queued = load(path, QueuedEvent)
+    except StorageError:
+        return
+    if isinstance(body := queued.event.get("body"), str) and (new := rewrite(body)) != body:
+        queued.event["body"], queued.error = new, queued.error and "The plugin failed."
+        save(path, queued)
 
 
 def _failure(path: Path) -> Parked:

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from harness_core.errors import PluginError, UsageError
+from harness_core.plugins.plugin import ENTRY_POINT_GROUP as ENTRY_POINT_GROUP
 from harness_core.plugins.plugin import Contribution, Description, Kind, Permissions, Setting
 from harness_core.plugins.settings import checked
 from harness_core.storage.text import read_toml
 from hookspecs.frozen import Frozen
 
-ENTRY_POINT_GROUP = "harness.plugins"
 MANIFEST = "harness.toml"
 
 _CONTRIBUTIONS: dict[Kind, str] = {

@@ -11,13 +11,14 @@ from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.plugins.reading import extensions, tree
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.trusting import scripts
-from harness_core.plugins.trusting.changes import FileChange, compare
+from harness_core.plugins.trusting.changes import FileChange as FileChange
+from harness_core.plugins.trusting.changes import compare
 from harness_core.plugins.trusting.trust import TrustState
 from harness_core.sandbox.process import without_credentials
 from hookspecs.frozen import Frozen
 
 
-class Change(Frozen, frozen=True):
+class Difference(Frozen, frozen=True):
     """Of a dependency's version, or of a permission. Null is its absence."""
 
     name: str
@@ -25,13 +26,16 @@ class Change(Frozen, frozen=True):
     after: Any
 
 
+Change = Difference
+
+
 class Changes(Frozen, frozen=True):
     """Since the copy that was last trusted, which had this `version` and `hash`."""
 
     version: str
     hash: str
-    dependencies: tuple[Change, ...]
-    permissions: tuple[Change, ...]
+    dependencies: tuple[Difference, ...]
+    permissions: tuple[Difference, ...]
     files: tuple[FileChange, ...]
     dependency_files: int
     """How many files of the dependencies differ and are not among `files`, because their versions changed."""
@@ -116,6 +120,6 @@ def _files(sealed: Plugin) -> tuple[list[str], list[str]]:
     return own, [path for path in paths if not path.startswith(packages)]
 
 
-def _differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[Change, ...]:
+def _differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[Difference, ...]:
     names = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
-    return tuple(Change(name, before.get(name), after.get(name)) for name in names)
+    return tuple(Difference(name, before.get(name), after.get(name)) for name in names)

@@ -9,7 +9,8 @@ from harness_core.api.methods.plugins.listing import Listing
 from harness_core.api.plugin_views import PluginView
 from harness_core.api.table import method
 from harness_core.plugins import workspace
-from harness_core.plugins.eligibility import Eligibility
+from harness_core.plugins.choice import chosen
+from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.installing.lockfile import LOCK_FILE, Locked
 from harness_core.plugins.plugin import normalised
 from harness_core.plugins.sources.job import job_in
@@ -110,6 +111,11 @@ class Sources(Listing):
             ids = locking.sync(self._registry, given_path(file, folder), folder, job)
         self._registry.sealed.sweep()
         return [plugin for plugin in self.list(cwd=folder) if plugin.id in ids]
+
+    def check_lock(self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None) -> builtins.list[str]:
+        """The ids in a lock file, or `Stopped` unless each of those plugins is here exactly as it was locked."""
+        choice = RunPlugins(lock=given_path(file, working_folder(cwd)))
+        return list(chosen(self._registry, choice, self._registry.catalog.discover(), lambda step: None))
 
 
 def _address(source: str | Path) -> str:
