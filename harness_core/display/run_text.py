@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from harness_core.display.safe import one_line
+from harness_core.run_events import ModelRetry
 
 STANDING_NOTICES = ("plugin.skipped", "plugin.notice", "context.notice")
 """These come again with every turn, for as long as their cause stands."""
@@ -19,6 +20,10 @@ def call_line(tool: str, args: object) -> str:
 
 def failure_line(tool: str, result: str) -> str:
     return one_line(f"! {tool}: {result[-500:]}")
+
+
+def retry_notice(retry: ModelRetry) -> str:
+    return f"Trying again in {retry.seconds:g} s. {one_line(retry.reason[:300])}"
 
 
 def retry_line(data: Mapping[str, Any]) -> str:

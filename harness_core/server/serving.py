@@ -24,7 +24,7 @@ from harness_core.run_events import RunEvent
 from harness_core.server.calls import Calls
 from harness_core.server.host_ports import HostDirectory, HostPolicy, HostSecrets, NoticeSink
 from harness_core.server.lanes import Budget, Lane
-from harness_core.server.lines import BadLine, Line, read_lines
+from harness_core.server.lines import BadLine, Line, read_lines, take_standard_streams
 from harness_core.server.outlet import Outlet
 from harness_core.server.requests import Busy, Request, error_for, request_in
 from harness_core.server.staleness import Staleness
@@ -48,6 +48,12 @@ class Offers(NamedTuple):
     policy: bool = False
     tools: bool = False
     directory: bool = False
+
+
+def serve(open_harness: Callable[..., Harness], offers: Offers, timeout: float, debug: bool) -> None:
+    """Answer a host on standard input and output until it leaves. `open_harness` takes the ports that it offers."""
+    source, sink = take_standard_streams()
+    Server(open_harness, Outlet(sink, timeout), offers, timeout, debug).run(source)
 
 
 @dataclass(eq=False)
