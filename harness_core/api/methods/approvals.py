@@ -1,12 +1,16 @@
 """`approvals.…`: the rules that are saved on this device."""
 
+from collections.abc import Sequence
+
 from harness_core.agent.tools.approvals import Approval, Approvals, RuleEffect
+from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.agent.tools.rules import Rule, ToolName
 from harness_core.agent.tools.tool import tool_name
 from harness_core.api.table import method
+from harness_core.denials import Denials
 from harness_core.errors import NotFound
 from harness_core.host.plugin_host import PluginHost
-from hookspecs import Caller
+from hookspecs import Caller, Session
 
 _Approvals = list[Approval]
 
@@ -50,6 +54,10 @@ class ApprovalsMethods:
     def list(self, session_id: str | None = None) -> _Approvals:
         """The standing rules, and those of one session if it is given."""
         return [approval for approval in self._approvals.all() if approval.session_id in (None, session_id)]
+
+    def denials(self, session: Session, deny: Sequence[str] = ()) -> Denials:
+        """What `deny` and the saved rules close to a session, for a face that puts files into a prompt itself."""
+        return DenyRules([*map(Rule.parse, deny), *self._approvals.denying(session)], session.cwd, None)
 
     def _tools(self) -> set[ToolName]:
         """The tools of the application's and third-party plugins, as far as is known without running a stranger."""

@@ -11,6 +11,7 @@ from harness_core.agent.sessions import Sessions
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
+from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
@@ -43,6 +44,7 @@ class SessionsMethods:
         names: Names,
         conversations: ConversationStore,
         sessions: Sessions,
+        running: RunningTurns,
         features: FeatureHooks,
         default_workspace: DefaultWorkspace,
         application_tools: ApplicationTools,
@@ -54,6 +56,7 @@ class SessionsMethods:
         self._names = names
         self._conversations = conversations
         self._sessions = sessions
+        self._running = running
         self._features = features
         self._default_workspace = default_workspace
         self._application_tools = application_tools
@@ -229,6 +232,24 @@ class SessionsMethods:
     def provide(self, provider: ToolProvider) -> None:
         """Add the application's own tools: `provider(session)` gives the functions for each turn."""
         self._application_tools.add(provider)
+
+    def find(self, session_id: str) -> SessionView | None:
+        """A session without its messages, or None if there is none."""
+        session = self._catalog.get(session_id)
+        return self._catalog.view(session) if session else None
+
+    def cancel_token(self, session_id: str) -> CancelToken | None:
+        """That of the session's running turn, for a port that waits on the turn's behalf."""
+        turn = self._running.in_session(session_id)
+        return turn.context.cancel if turn else None
+
+    def recover(self) -> None:
+        """Settle as interrupted the runs whose process died. Other methods do so when they need it."""
+        self._sessions.recover()
+
+    def close(self) -> None:
+        """End every open session, and refuse new turns. `Harness.close` begins with this."""
+        self._sessions.close()
 
 
 def _check_lists(**given: object) -> None:
