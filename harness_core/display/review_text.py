@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from harness_core.display.plugin_text import permissions
-from harness_core.display.safe import spelt
+from harness_core.display.safe import escape_invisible
 from harness_core.plugins.trusting.changes import FileChange
 from harness_core.plugins.trusting.review import Change, Changes, Review
 from harness_core.storage.text import as_text
@@ -86,7 +86,7 @@ def _change(change: Change) -> str:
 
 def _field(name: str, value: str) -> Iterator[str]:
     whole = name in ("Hash", "Read it in")  # these are ours, and are there to be copied
-    return iter([f"{name}: {spelt(value)}"]) if whole else _wrapped(value, f"{name}: ", "    ")
+    return iter([f"{name}: {escape_invisible(value)}"]) if whole else _wrapped(value, f"{name}: ", "    ")
 
 
 def _list(name: str, items: Iterable[str]) -> Iterator[str]:
@@ -96,7 +96,7 @@ def _list(name: str, items: Iterable[str]) -> Iterator[str]:
 
 def _wrapped(text: str, first: str, further: str) -> Iterator[str]:
     """We break long lines ourselves, after a space if we can: the terminal would continue them at the margin."""
-    text, start, indent = spelt(text), 0, first
+    text, start, indent = escape_invisible(text), 0, first
     width = max(shutil.get_terminal_size((120, 0)).columns, 40) - 1
     while True:
         piece = text[start : start + width - len(indent)]

@@ -16,7 +16,7 @@ def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-def spelt(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """For what a person must judge: controls, and all else that is invisible or draws over its neighbours."""
     text = text.replace("\t", "    ")
     if text.isascii() and text.isprintable():
@@ -26,3 +26,6 @@ def spelt(text: str) -> str:
 
 def _is_visible(character: str) -> bool:
     return character.isprintable() and character not in _BLANK and unicodedata.category(character) not in ("Mn", "Me")
+
+
+spelt = escape_invisible  # until terminal/ says the new name
