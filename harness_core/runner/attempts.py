@@ -21,11 +21,9 @@ from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import Listener, RunResult
-from harness_core.runner.bodies import decoded
-from harness_core.runner.carried import Carried
-from harness_core.runner.claim import Claim, Lost
-from harness_core.runner.database import Database
+from harness_core.runner.database import Claim, Database, Lost, from_json
 from harness_core.runner.limits import Limits
+from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.turns import Submission
 from harness_core.storage.files import locked
 from hookspecs import Usage, UserMessage
@@ -38,6 +36,8 @@ log = logging.getLogger("harness.runner")
 
 
 class Attempts:
+    """The runner's feature: it runs each claimed job as a turn, and keeps the session's files in step meanwhile."""
+
     def __init__(
         self,
         database: Database,
@@ -53,7 +53,7 @@ class Attempts:
         self._harness = harness
         self._limits = limits
         self._lock_file = lock_file
-        self._carried: dict[str, Carried] = {}
+        self._syncs: dict[str, SessionSync] = {}
         self._entering = threading.Lock()
         self._forgetting: str | None = None
         self._catalog = catalog
@@ -96,7 +96,7 @@ class Attempts:
                 raise HarnessError(
                     f"The turn was given up, since {MAX_ATTEMPTS} runners died or left while they had it."
                 )
-            return self._run(claim, run_id, session_id, decoded(request, Submission, "The turn"))
+            return self._run(claim, run_id, session_id, from_json(request, Submission, "The turn"))
         except HarnessError as error:
             return RunResult(run_id, session_id, _status(error), "", Usage(), [], str(error))
         except Exception as error:
@@ -104,8 +104,8 @@ class Attempts:
             return RunResult(run_id, session_id, "failed", "", Usage(), [], f"Unexpected error: {error!r}")
 
     def _run(self, claim: Claim, run_id: str, session_id: str, turn: Submission) -> RunResult:
-        carried = self._carried[session_id] = Carried(self._database, claim, self._catalog, session_id)
-        if session := carried.fetch():
+        sync = self._syncs[session_id] = SessionSync(self._database, claim, self._catalog, session_id)
+        if session := sync.fetch():
             turn = turn.replace(model=turn.model or session.model, workspace=turn.workspace or session.workspace)
         claim.cancel.check()
         result = self._harness.sessions.run(
@@ -117,7 +117,7 @@ class Attempts:
             locked=self._lock_file,
             cancel=claim.cancel,
         )
-        carried.send()
+        sync.send()
         return result
 
     def _end(self, claim: Claim, run_id: str, result: RunResult) -> None:
@@ -131,23 +131,23 @@ class Attempts:
 
     @core_hookimpl
     def earlier_usage(self, request: TurnRequest) -> Usage | None:
-        carried = self._carried.get(request.session_id)
-        return carried.spent_on(request.run_id) if carried else None
+        sync = self._syncs.get(request.session_id)
+        return sync.spent_on(request.run_id) if sync else None
 
     @core_hookimpl
     def turn_listener(self, turn: Turn) -> Listener | None:
-        carried = self._carried.get(turn.session.id)
-        return partial(carried.follow, turn) if carried else None
+        sync = self._syncs.get(turn.session.id)
+        return partial(sync.follow, turn) if sync else None
 
     @core_hookimpl
     def turn_context(self, turn: Turn) -> list[UserMessage] | None:
-        carried = self._carried.get(turn.session.id)
-        return carried.compare_files(turn) if carried else None
+        sync = self._syncs.get(turn.session.id)
+        return sync.compare_files(turn) if sync else None
 
     @core_hookimpl(trylast=True)
     def turn_finishing(self, turn: Turn) -> None:
-        if carried := self._carried.get(turn.session.id):
-            carried.note_files(turn)
+        if sync := self._syncs.get(turn.session.id):
+            sync.note_files(turn)
 
     @contextmanager
     def _alone_in(self, session_id: str, claim: Claim) -> Iterator[None]:
@@ -159,7 +159,7 @@ class Attempts:
         try:
             yield
         finally:
-            self._carried.pop(session_id, None)
+            self._syncs.pop(session_id, None)
             del self._database.claims[session_id]
 
     def _enter(self, session_id: str, claim: Claim) -> bool:

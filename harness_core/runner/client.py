@@ -11,11 +11,9 @@ from blake3 import blake3
 from harness_core.errors import Conflict, NotFound, Stopped
 from harness_core.ports.transcripts import Part
 from harness_core.run_events import RunResult
-from harness_core.runner import forgetting, submitting
-from harness_core.runner.bodies import decoded
-from harness_core.runner.database import Database
-from harness_core.runner.transcripts import PostgresTranscriptStore
-from harness_core.runner.turns import FleetView, TurnView
+from harness_core.runner.database import Database, from_json
+from harness_core.runner.stores import PostgresTranscriptStore, forget_session
+from harness_core.runner.turns import FleetView, TurnView, encode_submission
 from harness_core.storage.names import file_name, new_id
 
 _TURNS = """
@@ -31,7 +29,10 @@ _SEE_TURNS = "Run: harness runner status --database URL"
 
 
 class Client:
-    """It needs no harness home, and any thread may use it. `transcripts` is the fleet's `TranscriptStore`."""
+    """Submits turns to the runners of a database, and follows them.
+
+    It needs no harness home, and any thread may use it. `transcripts` is the fleet's `TranscriptStore`.
+    """
 
     def __init__(self, url: str, *, connections: int = 4, patience: float = 60) -> None:
         self._database = Database(url, connections=connections, patience=patience)
@@ -51,7 +52,7 @@ class Client:
         The same turn under the same `run_id` is queued once, and gives how it now stands. `origin` is for `latest`.
         """
         run_id, session = run_id or new_id(), session_id or new_id()
-        request = submitting.encoded(run_id, session, prompt, options)
+        request = encode_submission(run_id, session, prompt, options)
         digest, place = blake3(request).hexdigest(), origin and file_name(origin)
         self._database.write(None, "harness_submit", run_id, session, file_name(session), place, digest, request)
         same = self._turns("turn.id = %s AND digest = %s", run_id, digest)
@@ -86,7 +87,7 @@ class Client:
     ) -> TurnView:
         """Wait for a turn to end. `on_part` hears each of its parts as it appears or grows, after `since_rev`."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        for _ in _breaker():
+        for _ in _polls():
             turn = self.status(run_id)  # before the parts, so that none comes after the last look
             if on_part:
                 for part in self._news(turn.session_id, max(since_rev, turn.rev)):
@@ -101,7 +102,7 @@ class Client:
 
     def follow(self, session_id: str, since_rev: int = 0) -> Iterator[Part]:
         """A session's parts as they appear or grow, until it has no turn left to run."""
-        for _ in _breaker():
+        for _ in _polls():
             is_busy = self._turns("session_id = %s AND job.id IS NOT NULL", session_id)
             for part in self._news(session_id, since_rev):
                 since_rev = part.rev
@@ -116,7 +117,7 @@ class Client:
 
     def forget(self, session_id: str) -> None:
         """Delete all that the database holds of a session, and have the runners at work delete their records of it."""
-        forgetting.forget(self._database, session_id)
+        forget_session(self._database, session_id)
 
     def close(self) -> None:
         self._database.close()
@@ -141,7 +142,7 @@ def _view(row: tuple[Any, ...]) -> TurnView:
     times = _time(submitted_at), ended_at and _time(ended_at)
     view = TurnView(id, session_id, "running" if is_running else "queued", attempts, runner, rev, *times)
     if result is not None:
-        return view.replace(**msgspec.structs.asdict(decoded(result, RunResult, "A result")))
+        return view.replace(**msgspec.structs.asdict(from_json(result, RunResult, "A result")))
     return view.replace(status="interrupted", error="The turn was cancelled.") if ended_at else view
 
 
@@ -149,7 +150,7 @@ def _time(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds")
 
 
-def _breaker() -> Iterator[None]:
+def _polls() -> Iterator[None]:
     """Quick at first, since many turns are short."""
     pause = 0.005
     while True:

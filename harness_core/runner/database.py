@@ -1,17 +1,53 @@
-"""Statements that wait out a restart of the database, and writes that are fenced."""
+"""Statements that wait out a restart of the database, and writes that are fenced by a runner's claim on a job."""
 
+import threading
 import time
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeVar
 
+import msgspec
 import psycopg
 from psycopg_pool import ConnectionPool, PoolClosed
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import StorageError
 from harness_core.runner import schema
-from harness_core.runner.claim import Claim, Lost
-from harness_core.runner.connecting import connected, conninfo, failure
+from harness_core.runner.schema import connected, conninfo, failure
 from harness_core.storage.forks import in_each_process
+
+Reason = Literal["cancelled", "leaving", "lost"]
+_BY_WEIGHT = (None, "cancelled", "leaving", "lost")
+
+
+class Lost(StorageError):
+    """Another runner has taken the turn, or it has gone back to the queue."""
+
+    def __init__(self) -> None:
+        super().__init__("This runner no longer has the turn.")
+
+
+class Claim:
+    """A runner's hold on one job.
+
+    `job` and `attempt` are what the database checks with every write. `reason` is why the turn must stop here.
+    """
+
+    def __init__(self, job: int, attempt: int) -> None:
+        self.job = job
+        self.attempt = attempt
+        self.reason: Reason | None = None
+        self.cancel = CancelToken()
+        self._lock = threading.Lock()
+
+    def stop(self, reason: Reason) -> None:
+        with self._lock:
+            self.reason = max(self.reason, reason, key=_BY_WEIGHT.index)
+        self.cancel.cancel()
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.reason in ("lost", "leaving")
+
 
 _NOT_HELD = "HR001"
 _PASSING = ("08", "25006", "40", "53", "57P")
@@ -95,3 +131,13 @@ def _is_passing(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError) and not isinstance(error, PoolClosed)
     return error.sqlstate.startswith(_PASSING)
+
+
+T = TypeVar("T")
+
+
+def from_json(body: bytes, kind: type[T], what: str) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise StorageError(f"{what} in the database is damaged, or from a newer harness: {error}.") from error

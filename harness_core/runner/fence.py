@@ -5,8 +5,7 @@ from pathlib import Path
 
 from harness_core.ports.policy import ToolPolicy
 from harness_core.ports.workspaces import Report, Workspace, WorkspaceProvider
-from harness_core.runner.claim import Lost
-from harness_core.runner.database import Database
+from harness_core.runner.database import Database, Lost
 from hookspecs import Ask, Deny, Session, ToolCall
 
 _HELD = "SELECT true FROM procrastinate_jobs WHERE id = %s AND attempts = %s AND status = 'doing'"
@@ -34,7 +33,10 @@ class FencedPolicy(ToolPolicy):
 
 
 class FencedWorkspaces(WorkspaceProvider):
-    """A session that is idle here may be at work on another runner, so a `shared` workspace is freed only by force."""
+    """The application's workspaces, which only the runner that holds the turn may save.
+
+    A session that is idle here may be at work on another runner, so a `shared` workspace is freed only by force.
+    """
 
     def __init__(self, provider: WorkspaceProvider, database: Database, *, shared: bool) -> None:
         self._provider = provider

@@ -17,8 +17,8 @@ from procrastinate.jobs import Job, Notification, Status
 from procrastinate.manager import JobManager, NotificationCallback, get_channel_for_queues
 from psycopg import AsyncConnection
 
-from harness_core.runner import forgetting
-from harness_core.runner.claim import Claim
+from harness_core.runner.database import Claim
+from harness_core.runner.stores import FORGOTTEN_CHANNEL
 
 log = logging.getLogger("harness.runner")
 
@@ -38,7 +38,7 @@ async def _autocommit(connection: AsyncConnection) -> None:
 
 
 class Jobs(JobManager):
-    """`claims` holds the jobs that this worker has fetched and not finished, by id and attempt."""
+    """One worker's view of the queue. `claims` holds the jobs that it has fetched and not finished."""
 
     def __init__(self, address: str, takeover: float, on_forgotten: Callable[[str], object]) -> None:
         pool = {"min_size": 1, "max_size": 2, "timeout": 1, "reconnect_timeout": 1, "configure": _autocommit}
@@ -91,7 +91,7 @@ class Jobs(JobManager):
         """The same connection hears of the sessions that are forgotten."""
 
         async def hear(*, channel: str, payload: str) -> None:
-            if channel == forgetting.CHANNEL:
+            if channel == FORGOTTEN_CHANNEL:
                 self._on_forgotten(payload)
             else:
                 await self._hear(channel=channel, notification=json.loads(payload))
@@ -99,7 +99,7 @@ class Jobs(JobManager):
         self._tell_worker = on_notification
         while True:
             with suppress(ConnectorException):
-                await self.connector.listen_notify(hear, [*get_channel_for_queues(queues), forgetting.CHANNEL])
+                await self.connector.listen_notify(hear, [*get_channel_for_queues(queues), FORGOTTEN_CHANNEL])
             await asyncio.sleep(0.5)
 
     async def update_heartbeat(self, worker_id: int) -> None:

@@ -13,7 +13,7 @@ from hookspecs.frozen import Frozen
 
 
 class Limits(Frozen, frozen=True, kw_only=True):
-    """A turn that asks for more fails before it starts. In a pattern, `*` matches any text."""
+    """What a turn may use. One that asks for more fails before it starts. In a pattern, `*` matches any text."""
 
     folders: tuple[str, ...] = ()
     """A turn's `cwd` must lie in one of these, since all that is inside it can be read without a rule."""

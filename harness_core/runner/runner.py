@@ -15,20 +15,16 @@ from psycopg import Error
 
 from harness_core.api.harness import Harness
 from harness_core.errors import StorageError, UsageError
-from harness_core.plugins.choice import chosen
-from harness_core.plugins.eligibility import RunPlugins
-from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.attachments import AttachmentRules
 from harness_core.ports.partial import completed
 from harness_core.ports.policy import DefaultPolicy, ToolPolicy
 from harness_core.ports.workspaces import WorkspaceProvider
 from harness_core.runner.attempts import Attempts
-from harness_core.runner.conversations import PostgresConversationStore
 from harness_core.runner.database import Database
 from harness_core.runner.fence import FencedPolicy, FencedWorkspaces
 from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
-from harness_core.runner.transcripts import PostgresTranscriptStore
+from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import StrPath
 
@@ -105,10 +101,9 @@ class Runner:
 
     def _pinned(self, path: Path, exits: ExitStack) -> Path:
         """A copy of the lock file where no tool can write, so that no turn can change what the next one runs."""
-        registry = self.harness._container.get(PluginRegistry)
-        chosen(registry, RunPlugins(lock=path), registry.catalog.discover(None), log.info)
+        self.harness.plugins.check_lock(path)
         with storing(path):
-            folder = exits.enter_context(TemporaryDirectory(prefix="runner-", dir=registry.roots.state))
+            folder = exits.enter_context(TemporaryDirectory(prefix="runner-", dir=self.harness.roots.state))
             write_atomic(copy := Path(folder, path.name), path.read_bytes(), durable=False)
         return copy
 

@@ -1,14 +1,24 @@
-"""What a submitter asks for, and how a turn stands."""
+"""What a submitter asks for, how that is checked, and how a turn stands."""
 
-from typing import Literal
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
 
 from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.request import TurnRequest, as_attachment
+from harness_core.agent.tools.rules import Rule
+from harness_core.errors import Refused, StorageError, UsageError
+from harness_core.host.files import GuardedFiles
 from harness_core.ports.apps import TaskScope
-from harness_core.ports.attachments import Attachment
+from harness_core.ports.attachments import Attachment, AttachmentRules
 from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import Denied
-from hookspecs import Caller, Image, Usage
+from harness_core.storage.roots import Roots
+from hookspecs import Caller, Image, Prompt, ToolError, Usage
 from hookspecs.frozen import Frozen
+from hookspecs.text import well_formed
 
 
 class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -56,3 +66,72 @@ class FleetView(Frozen, frozen=True):
     running: int
     heartbeats: list[float]
     turns: list[TurnView]
+
+
+MAX_FILES = AttachmentRules().max_bytes
+"""For a turn's attachments together."""
+MAX_REQUEST = 200 << 20
+_MAX_SESSION_ID = 256
+
+
+def encode_submission(run_id: str, session_id: str, prompt: str, options: dict[str, Any]) -> bytes:
+    """The request as the database holds it. It is checked on the submitter's machine, so a mistake shows at once."""
+    if not (session_id.isprintable() and len(session_id) <= _MAX_SESSION_ID):
+        raise UsageError(f"A session id is up to {_MAX_SESSION_ID} printable characters.")
+    options = {name: value for name, value in options.items() if value is not None}
+    options.pop("unattended", None)
+    if any([options.pop("plugins", None), options.pop("locked", None)]):
+        raise Refused(
+            "A submitted turn cannot name plugins: each runner has its own.",
+            "Start the runners with: harness runner work --locked FILE",
+        )
+    options["attachments"] = _with_contents(options.get("attachments", ()))
+    try:
+        submission = Submission(well_formed(prompt), **options)
+        body = msgspec.json.encode(submission, enc_hook=os.fspath)
+        _check(run_id, session_id, submission := msgspec.json.decode(body, type=Submission))
+    except (TypeError, UnicodeError, msgspec.ValidationError) as error:
+        raise UsageError(f"The turn cannot be submitted: {error}.") from error
+    if len(body) > MAX_REQUEST:
+        raise UsageError(f"A turn may have at most {MAX_REQUEST >> 20} MiB.")
+    return msgspec.json.encode(submission)
+
+
+def _check(run_id: str, session_id: str, turn: Submission) -> None:
+    if not (turn.prompt.strip() or turn.images or turn.attachments):
+        raise UsageError("The prompt is empty.")
+    if turn.cwd is not None and (turn.workspace is not None or not os.path.isabs(turn.cwd)):
+        raise UsageError("Give either a workspace or the absolute path of a working folder on the runners.")
+    TurnRequest(
+        prompt=Prompt(turn.prompt, turn.images),
+        session_id=session_id,
+        cwd=Path(),
+        caller=turn.caller,
+        allow=tuple(map(Rule.parse, (*turn.allow, *turn.deny))),
+        timeout=turn.timeout,
+        run_id=run_id,
+    )
+
+
+def _with_contents(given: Any) -> tuple[Attachment, ...]:
+    """A path means nothing on a runner, so the file travels with the turn."""
+    if isinstance(given, str | Path):
+        raise UsageError("The attachments must be a list.")
+    attachments, room = [], MAX_FILES
+    for attachment in map(as_attachment, given):
+        if attachment.path is not None:
+            name = attachment.name or well_formed(Path(attachment.path).name)
+            attachment = attachment.replace(path=None, data=_read(attachment.path, room + 1), name=name)
+        if (room := room - len(attachment.data or b"")) < 0:
+            raise UsageError(f"A turn's files may have at most {MAX_FILES >> 20} MiB in all.", "Attach a URL instead.")
+        attachments.append(attachment)
+    return tuple(attachments)
+
+
+def _read(path: str, most: int) -> bytes:
+    """As for any turn, the harness's own files and a process's environment are refused."""
+    try:
+        with GuardedFiles(Roots.find(), Path(), lambda path: False).open(path) as file:
+            return file.read(most)
+    except (ToolError, OSError) as error:
+        raise StorageError(f"The file cannot be attached. {error}") from error

@@ -1,8 +1,12 @@
-"""Reading one JSON object a line, within limits."""
+"""One JSON object a line: reading within limits, and writing to a reader that may be slow or gone."""
 
 import os
 import re
+import select
+import threading
+import time
 from codecs import BOM_UTF8
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
@@ -19,12 +23,14 @@ _HEAD = re.compile(rb'\s*\{\s*(?:"(?:v|jsonrpc)"\s*:[^,]{1,9},\s*)?"id"\s*:\s*(-
 
 
 class Line(NamedTuple):
+    """A line that was read, and its size in bytes."""
+
     message: dict[str, Any]
     size: int
 
 
 class BadLine(NamedTuple):
-    """`id` is there if the line started with one, so that whoever waits on it can be told."""
+    """A line that is refused. `id` is there if it started with one, so that whoever waits on it can be told."""
 
     problem: str
     id: str | int | None = None
@@ -67,3 +73,101 @@ def parse(line: bytes) -> Line | BadLine:
 def _bad(problem: str, line: bytes) -> BadLine:
     head = _HEAD.match(line[:300])
     return BadLine(problem, (head[1][1:-1].decode() if head[1].startswith(b'"') else int(head[1])) if head else None)
+
+
+MAX_BACKLOG = 32 << 20
+
+_LINE_BREAKS = {mark.encode(): b"\\u%04x" % ord(mark) for mark in "\x85\u2028\u2029"}
+"""JSON allows them raw, and some readers end a line at them."""
+
+
+def encode(message: object) -> bytes:
+    line = msgspec.json.encode(message)
+    if not line.isascii():
+        for raw, escaped in _LINE_BREAKS.items():
+            line = line.replace(raw, escaped)
+    return line + b"\n"
+
+
+class LineWriter:
+    """Writes one JSON object a line, from any thread, to a reader that may be slow or gone.
+
+    Senders wait only behind a full backlog. A reader that then takes nothing for `patience` seconds is given up.
+    """
+
+    def __init__(self, descriptor: int, patience: float) -> None:
+        self.failure: str | None = None
+        """Why nothing more is written."""
+        self._descriptor = descriptor
+        self._patience = patience
+        self._lines: deque[bytes] = deque()
+        self._size = 0
+        self._moved_at = 0.0
+        self._ready = select.poll()
+        self._ready.register(descriptor, select.POLLOUT)
+        lock = threading.Lock()
+        self._filled, self._drained = threading.Condition(lock), threading.Condition(lock)
+        threading.Thread(target=self._write, name="writer", daemon=True).start()
+
+    def send(self, message: object) -> None:
+        line = encode(message)
+        with self._filled:
+            self._wait_until_within(MAX_BACKLOG)
+            if self.failure is None and (line := self._write_at_once(line)):
+                self._moved_at = self._moved_at if self._size else time.monotonic()
+                self._lines.append(line)
+                self._size += len(line)
+                self._filled.notify()
+
+    def flush(self) -> None:
+        with self._drained:
+            self._wait_until_within(0)
+
+    def is_broken(self) -> bool:
+        """Also notices a reader that has left while there was nothing to write."""
+        with self._drained:
+            if any(happened & (select.POLLERR | select.POLLHUP) for _, happened in self._ready.poll(0)):
+                self._fail("The client closed standard output.")
+        return self.failure is not None
+
+    def _write_at_once(self, line: bytes) -> bytes:
+        """What is left for the thread. A pipe that says that it is ready takes a short line without blocking."""
+        if self._size or len(line) > select.PIPE_BUF or self._ready.poll(0) != [(self._descriptor, select.POLLOUT)]:
+            return line
+        try:
+            return line[os.write(self._descriptor, line) :]
+        except OSError:
+            return line
+
+    def _wait_until_within(self, size: int) -> None:
+        while self._size > size and self.failure is None:
+            if (left := self._moved_at + self._patience - time.monotonic()) > 0:
+                self._drained.wait(left)
+            else:
+                self._fail(f"The client has read nothing for {self._patience:g} s.")
+
+    def _fail(self, reason: str) -> None:
+        self.failure = self.failure or reason
+        self._lines.clear()
+        self._drained.notify_all()
+
+    def _write(self) -> None:
+        try:
+            while True:
+                batch = memoryview(self._take())
+                while batch:
+                    written = os.write(self._descriptor, batch[:_BLOCK])
+                    batch = batch[written:]
+                    with self._drained:
+                        self._size, self._moved_at = self._size - written, time.monotonic()
+                        self._drained.notify_all()
+        except OSError as error:
+            with self._drained:
+                self._fail(f"Cannot write to standard output: {error.strerror}.")
+
+    def _take(self) -> bytes:
+        with self._filled:
+            self._filled.wait_for(lambda: self._lines)
+            batch = b"".join(self._lines)
+            self._lines.clear()
+        return batch

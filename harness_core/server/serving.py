@@ -1,33 +1,67 @@
 """`harness serve`: the method table over JSON lines.
 
 One thread reads, and waits on nothing but room, so replies to the harness's calls always arrive. The main thread takes
-the requests in order: it runs the urgent ones itself and hands the others to lanes.
+the requests in order: it runs the urgent ones itself and hands the others to pools of threads.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import msgspec
 
-from harness_core.agent.turn import RunningTurns
 from harness_core.api import table
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Interrupted, NotFound, UsageError
-from harness_core.run_events import RunEvent
-from harness_core.server.calls import Calls
-from harness_core.server.host_ports import HostDirectory, HostPolicy, HostSecrets, NoticeSink
-from harness_core.server.lanes import Budget, Lane
-from harness_core.server.lines import BadLine, Line, read_lines, take_standard_streams
-from harness_core.server.outlet import Outlet
-from harness_core.server.requests import Busy, Request, error_for, request_in
-from harness_core.server.staleness import Staleness
+from harness_core.run_events import QuestionAsked, RunEvent
+from harness_core.server.capacity import RequestBudget, ThreadPool
+from harness_core.server.changes import ChangeNotifier
+from harness_core.server.host import HostCalls, HostDirectory, HostPolicy, HostSecrets, NoticeSink
+from harness_core.server.lines import BadLine, Line, LineWriter, read_lines, take_standard_streams
+from hookspecs.text import well_formed
+
+
+class HostRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """One line in which the host calls a method."""
+
+    v: Literal[1]
+    id: int | str
+    method: str
+    params: dict[str, Any] | None = None
+
+
+class Busy(HarnessError):
+    """Too many requests are waiting."""
+
+    code = "busy"
+
+
+def request_in(message: dict[str, Any]) -> HostRequest:
+    try:
+        return msgspec.convert(message, HostRequest)
+    except msgspec.ValidationError as error:
+        raise UsageError(f'A request is {{"v": 1, "id": …, "method": …, "params": {{…}}}}: {error}.') from error
+
+
+def error_for(id: object, error: Exception, *, debug: bool = False) -> dict[str, Any]:
+    if isinstance(error, HarnessError):
+        code, message, fix = error.code, error.message, error.fix
+    elif isinstance(error, OSError):
+        code, message, fix = "failed", str(error), None
+    else:
+        code, message, fix = "internal", f"Unexpected error: {error!r}", "For a traceback, run: harness --debug serve"
+        if debug:
+            sys.excepthook(type(error), error, error.__traceback__)
+    body = {"code": code, "message": well_formed(message), "fix": fix and well_formed(fix)}
+    return {"v": 1, "id": id if type(id) in (int, str) else None, "error": body}
+
 
 MAX_LONG = 256
 MAX_OTHERS = 32
@@ -53,36 +87,41 @@ class Offers(NamedTuple):
 def serve(open_harness: Callable[..., Harness], offers: Offers, timeout: float, debug: bool) -> None:
     """Answer a host on standard input and output until it leaves. `open_harness` takes the ports that it offers."""
     source, sink = take_standard_streams()
-    Server(open_harness, Outlet(sink, timeout), offers, timeout, debug).run(source)
+    JsonLinesServer(open_harness, LineWriter(sink, timeout), offers, timeout, debug).run(source)
 
 
 @dataclass(eq=False)
 class _Job:
-    request: Request
+    """A request from its arrival to its answer. The token exists before its turn, so no interrupt comes too early."""
+
+    request: HostRequest
     size: int
-    interrupted: bool = False
+    session_id: object
+    cancel: CancelToken = field(default_factory=CancelToken)
 
 
-class Server:
+class JsonLinesServer:
+    """One harness, served to one host: it answers requests, forwards events and tells what has changed."""
+
     def __init__(
-        self, open_harness: Callable[..., Harness], outlet: Outlet, offers: Offers, timeout: float, debug: bool
+        self, open_harness: Callable[..., Harness], writer: LineWriter, offers: Offers, timeout: float, debug: bool
     ) -> None:
-        self._outlet = outlet
+        self._writer = writer
         self._offers = offers
         self._debug = debug
-        self._calls = Calls(outlet, timeout)
+        self._calls = HostCalls(writer, timeout)
         self._harness = open_harness(
             secrets=HostSecrets(self._calls) if offers.secrets else None,
-            policy=HostPolicy(self._calls, self._interrupt_of) if offers.policy else None,
+            policy=HostPolicy(self._calls, self._cancel_token) if offers.policy else None,
             directory=HostDirectory() if offers.directory else None,
-            sink=NoticeSink(outlet),
+            sink=NoticeSink(writer),
         )
-        self._staleness = Staleness(
-            self._harness.roots, lambda topic: outlet.send({"v": 1, "notice": {"topic": topic}})
+        self._changes = ChangeNotifier(
+            self._harness.roots, lambda topic: writer.send({"v": 1, "notice": {"topic": topic}})
         )
         self._received: SimpleQueue[_Job | None] = SimpleQueue()
-        self._budget = Budget()
-        self._long, self._others = Lane("turn", MAX_LONG), Lane("request", MAX_OTHERS)
+        self._budget = RequestBudget()
+        self._long, self._others = ThreadPool("turn", MAX_LONG), ThreadPool("request", MAX_OTHERS)
         self._turns: set[_Job] = set()
         self._ended = self._stopped = False
 
@@ -90,15 +129,15 @@ class Server:
         """Until the input has ended and all that it asked is answered, or nobody reads the answers."""
         threading.Thread(target=self._read, args=[source], name="reader", daemon=True).start()
         try:
-            self._harness._sessions.recover()
+            self._harness.sessions.recover()
             self._dispatch()
             self._end_input()
-            while not self._budget.wait_until_empty(_TICK) and not self._outlet.is_broken():
+            while not self._budget.wait_until_empty(_TICK) and not self._writer.is_broken():
                 pass
         finally:
             self._stop()
-        if self._outlet.failure:
-            raise HarnessError(self._outlet.failure)
+        if self._writer.failure:
+            raise HarnessError(self._writer.failure)
 
     def _read(self, source: IO[bytes]) -> None:
         try:
@@ -111,7 +150,7 @@ class Server:
     def _refuse(self, line: BadLine) -> None:
         if self._calls.owns(line.id):
             self._calls.settle(str(line.id), {"error": line.problem})
-        self._outlet.send(error_for(line.id, UsageError(line.problem)))
+        self._writer.send(error_for(line.id, UsageError(line.problem)))
 
     def _receive(self, line: Line) -> None:
         id = line.message.get("id")
@@ -123,9 +162,9 @@ class Server:
             if not self._budget.take(line.size, urgent=request.method.startswith(_URGENT)):
                 raise Busy("Too many requests are waiting.", "Send it again once some are answered.")
         except HarnessError as error:
-            self._outlet.send(error_for(id, error))
+            self._writer.send(error_for(id, error))
         else:
-            self._received.put(_Job(request, line.size))
+            self._received.put(_Job(request, line.size, (request.params or {}).get("sessionId")))
 
     def _dispatch(self) -> None:
         look_at = time.monotonic() + _TICK
@@ -135,9 +174,9 @@ class Server:
                     return
                 self._start(job)
             if time.monotonic() >= look_at:
-                if self._outlet.is_broken():
+                if self._writer.is_broken():
                     return
-                self._staleness.check()
+                self._changes.check()
                 look_at = time.monotonic() + _TICK
 
     def _start(self, job: _Job) -> None:
@@ -152,53 +191,51 @@ class Server:
     def _answer(self, job: _Job) -> None:
         id = job.request.id
         try:
-            self._outlet.send({"v": 1, "id": id, "result": self._perform(job)})
+            self._writer.send({"v": 1, "id": id, "result": self._perform(job)})
         except Exception as error:
-            self._outlet.send(error_for(id, error, debug=self._debug))
+            self._writer.send(error_for(id, error, debug=self._debug))
         finally:
             self._budget.give_back(job.size)
 
     def _perform(self, job: _Job) -> Any:
         method, params = job.request.method, job.request.params or {}
         try:
-            if job.interrupted or self._stopped:
+            if job.cancel.cancelled or self._stopped:
                 raise Interrupted("The request was interrupted before it began.")
-            unstarted = method == "sessions.interrupt" and self._mark_interrupted(params.get("sessionId"))
-            result = table.call(
+            if method == "sessions.interrupt" and self._cancel_turns(params):
+                return True
+            return table.call(
                 self._harness,
                 method,
                 params,
+                cancel=job.cancel,
                 on_event=partial(self._forward, job),
                 on_progress=lambda message: self._report(job, "request.progress", message=message),
                 on_url=lambda url: self._report(job, "request.url", url=url),
                 on_call=self._calls.call_tool if self._offers.tools else None,
             )
-            return unstarted or result
         finally:
             self._turns.discard(job)
-            self._staleness.check(method)
+            self._changes.check(method)
 
-    def _mark_interrupted(self, session_id: object) -> bool:
-        """A turn that was asked for may not have reached its session yet."""
-        asked = self._turns.copy() if session_id else ()
-        jobs = [job for job in asked if (job.request.params or {}).get("sessionId") == session_id]
+    def _cancel_turns(self, params: dict[str, Any]) -> bool:
+        """Cancel a session's turns, queued or running. The result says whether the host had asked for any."""
+        jobs = [job for job in self._turns.copy() if job.session_id and params == {"sessionId": job.session_id}]
         for job in jobs:
-            job.interrupted = True
+            job.cancel.cancel()
         return bool(jobs)
 
     def _forward(self, job: _Job, event: RunEvent) -> None:
-        if event.type == "run.started" and (job.interrupted or self._stopped):
-            self._harness._sessions.interrupt(event.session_id)
-        self._outlet.send({"v": 1, "event": msgspec.to_builtins(event) | {"requestId": job.request.id}})
-        if event.type == "question.asked" and self._ended:
-            self._dismiss(event.data["id"])
+        job.session_id = event.session_id  # the request may have left it to the harness
+        self._writer.send({"v": 1, "event": msgspec.to_builtins(event) | {"requestId": job.request.id}})
+        if self._ended and isinstance(body := event.body, QuestionAsked):
+            self._dismiss(body.id)
 
     def _report(self, job: _Job, type: str, **data: str) -> None:
-        self._outlet.send({"v": 1, "event": {"type": type, "requestId": job.request.id, "data": data}})
+        self._writer.send({"v": 1, "event": {"type": type, "requestId": job.request.id, "data": data}})
 
-    def _interrupt_of(self, session_id: str) -> CancelToken | None:
-        run = self._harness._container.get(RunningTurns).in_session(session_id)
-        return run.context.cancel if run else None
+    def _cancel_token(self, session_id: str) -> CancelToken | None:
+        return self._harness.sessions.cancel_token(session_id)
 
     def _end_input(self) -> None:
         """Nobody can answer a question now."""
@@ -214,6 +251,6 @@ class Server:
         self._stopped = True
         self._calls.end()
         self._end_input()
-        self._harness._sessions.close()
+        self._harness.sessions.close()
         self._budget.wait_until_empty(_GRACE)
-        self._outlet.flush()
+        self._writer.flush()

@@ -18,8 +18,8 @@ _QUIET = ("read", "ls", "find", "grep", "skill")
 _SIGNS = {"+": "added", "-": "removed", "@": "accent"}
 
 
-class Call(NamedTuple):
-    """One that `was_shown` has been printed in full, for its approval."""
+class CallView(NamedTuple):
+    """A tool call and its result. One that `was_shown` has been printed in full, for its approval."""
 
     name: str
     args: Mapping[str, Any]
@@ -35,7 +35,7 @@ class Call(NamedTuple):
         return one_line(" ".join(as_text(value)[:_LONGEST_LINE] for value in values)[:_LONGEST_LINE])
 
 
-def compact(call: Call) -> RenderableType:
+def compact(call: CallView) -> RenderableType:
     if (change := _change(call.name, call.args)) and not call.is_error:
         signed = [line[0] for line in change[1]]
         lines = [] if call.was_shown else change[1]
@@ -51,7 +51,7 @@ def compact(call: Call) -> RenderableType:
     return Group(_head(call, took), *_indented([*more, *shown] if at_end else [*shown, *more]))
 
 
-def expanded(call: Call) -> RenderableType:
+def expanded(call: CallView) -> RenderableType:
     return Group(
         _head(call, ""), *_indented([*arguments(call.name, call.args), text(), text(call.result.rstrip("\n"))])
     )
@@ -100,7 +100,7 @@ def _change(name: str, args: Mapping[str, Any]) -> tuple[tuple[str, ...], list[s
     return ("old", "new"), lines
 
 
-def _head(call: Call, note: str) -> RenderableType:
+def _head(call: CallView, note: str) -> RenderableType:
     role, sign = ("error", "✗ ") if call.is_error else ("success", "✓ ")
     return Hanging(role, sign, text(("title", one_line(call.name[:100])), f" {call.subject}", ("muted", f"  {note}")))
 

@@ -11,31 +11,29 @@ from typing import Any
 from harness_core.agent.request import in_project
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
-from harness_core.run_events import RunEvent, RunResult
+from harness_core.run_events import RunEvent, RunResult, RunStarted
 from harness_core.storage.names import new_id
 from harness_core.terminal.dialogs import Field, Menu, Option, Picked
-from harness_core.terminal.follower import Follower
-from harness_core.terminal.page import Page
+from harness_core.terminal.events import EventRenderer
+from harness_core.terminal.page import ChatPage
 from harness_core.terminal.screen import Screen
 from hookspecs import Caller
 
 
 class Chat:
-    """`options` are those of `sessions.run`, for the next turn."""
+    """The session in hand, the harness and the screen. `options` are those of `sessions.run`, for the next turn."""
 
     def __init__(self, harness: Harness, screen: Screen, options: dict[str, Any]) -> None:
         self.harness = harness
         self.screen = screen
         self.status = screen.status
-        self.page = Page(screen)
+        self.page = ChatPage(screen)
         self.options = options
         self.caller: Caller = in_project(options["caller"], Path.cwd())
         self.has_begun = False
         """Whether the session has anything to come back to."""
-        self._follower = Follower(harness, screen, self.page)
-        self._interrupted = threading.Event()
+        self._renderer = EventRenderer(harness, screen, self.page)
         options["session_id"] = options["session_id"] or new_id()
-        screen.on_interrupt = self._cancel
 
     @property
     def session_id(self) -> str:
@@ -49,7 +47,7 @@ class Chat:
     def switch_to(self, session_id: str) -> None:
         self.harness.sessions.end(self.session_id, keep_workspace=True)
         self.options["session_id"], self.has_begun = session_id, False
-        self._follower = Follower(self.harness, self.screen, self.page)
+        self._renderer = EventRenderer(self.harness, self.screen, self.page)
         self.status.start_session()
 
     def use_model(self, model: str | None) -> None:
@@ -58,19 +56,16 @@ class Chat:
         self.in_background(lambda: self._learn_window(model))
 
     def send(self, prompt: str) -> RunResult:
-        run = self.harness.sessions.run
-        return self.follow(lambda listener: run(prompt, interactive=True, on_event=listener, **self.options))
+        return self.follow(partial(self.harness.sessions.run, prompt, interactive=True, **self.options))
 
-    def follow(self, start: Callable[[Callable[[RunEvent], None]], RunResult], activity: str = "") -> RunResult:
+    def follow(self, start: Callable[..., RunResult], activity: str = "") -> RunResult:
+        """Show a turn until it ends. `start` is a method that takes `on_event` and `cancel`."""
         self.screen.release()
-        self._interrupted.clear()
-        self.status.in_turn = True
         try:
-            with self.busy(activity):
-                result = start(self._hear)
+            with self.screen.turn() as cancel, self.busy(activity):
+                result = start(on_event=self._hear, cancel=cancel)
         finally:
-            self.status.in_turn = False
-            self._follower.settle()
+            self._renderer.settle()
         if result.status == "interrupted":
             self.page.note("Interrupted.", "warning")
         elif result.error:
@@ -118,16 +113,9 @@ class Chat:
             self.status.window = window
 
     def _hear(self, event: RunEvent) -> None:
-        if event.type == "run.started":
+        if isinstance(body := event.body, RunStarted):
             self.has_begun = True
             self.options.pop("attachments", None)
-            if event.data["model"] != self.status.model:
-                self.use_model(event.data["model"])
-            if self._interrupted.is_set() or self.screen.messages.is_closed:  # before there was a turn to interrupt
-                self._cancel()
-        self._follower(event)
-
-    def _cancel(self) -> None:
-        self._interrupted.set()
-        self.status.activity = "Interrupting"
-        self.in_background(partial(self.harness.sessions.interrupt, self.session_id))  # it waits for what it ends
+            if body.model != self.status.model:
+                self.use_model(body.model)
+        self._renderer.show(body)

@@ -2,24 +2,31 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from heapq import nsmallest
 from itertools import islice
+from pathlib import Path
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from harness_core.display.safe import one_line, printable
+from harness_core.storage.walk import repository_of, walk
 
 _MAX_FILES = 50_000
 _MAX_SHOWN = 50
 
 
 class Completions(Completer):
+    """What Tab offers: the commands that it was last given, and the working folder's files."""
+
     def __init__(self) -> None:
-        self.commands: dict[str, str] = {}
-        """Each one's description, by its name."""
+        self.commands: Mapping[str, str] = {}
         self._paths: list[str] | None = None
+
+    def offer(self, commands: Mapping[str, str]) -> None:
+        """Each one's description, by its name."""
+        self.commands = commands
 
     def forget_files(self) -> None:
         self._paths = None
@@ -53,10 +60,6 @@ def _rank(path: str, typed: str) -> tuple[bool, bool, bool, int, str]:
 
 
 def _project_files() -> list[str]:
-    from pathlib import Path
-
-    from harness_core.storage.walk import repository_of, walk
-
     top = repository_of(cwd := Path.cwd())
     entries = walk(str(cwd), lambda entry: False if entry.name == ".git" else None, str(top) if top else None)
     start = len(str(cwd).rstrip("/")) + 1

@@ -11,8 +11,8 @@ from harness_core.agent.slash_commands import is_path, split_command
 from harness_core.errors import HarnessError, NotFound, Stopped, nearest
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands import COMMANDS, Command, looks, models, plugins, sessions
-from harness_core.terminal.messages import Closed
 from harness_core.terminal.painter import text
+from harness_core.terminal.screen import Closed
 
 _ALIASES = {"exit": "quit", "clear": "new", "login": "model"}
 
@@ -53,7 +53,7 @@ def _take_stock(chat: Chat) -> None:
     completions, harness = chat.screen.editor.completions, chat.harness
     completions.forget_files()
     own = {name: command.about for name, command in COMMANDS.items()}
-    completions.commands = completions.commands or own
+    completions.offer(completions.commands or own)
     if chat.screen.messages.waiting:
         return
     found, status = harness.plugins.list(**chat.who), chat.status
@@ -64,7 +64,7 @@ def _take_stock(chat: Chat) -> None:
         if plugin.obstacle:
             status.said.pop(plugin.id, None)
             status.widgets.pop(plugin.id, None)
-    completions.commands = own | {name: about for name, about in looks.brought(chat).items() if name not in own}
+    completions.offer(own | {name: about for name, about in looks.brought(chat).items() if name not in own})
 
 
 def _handle(chat: Chat, line: str) -> None:

@@ -1,6 +1,7 @@
 """What takes the input's place for a while: a menu, a field, or a long text to scroll."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from prompt_toolkit.application import get_app
@@ -35,17 +36,22 @@ def _line(role: str, text: str) -> Window:
 
 
 class Dialog:
-    """The screen sets `close`, which takes the answer. `lead` is printed when the dialog comes into view."""
+    """Something that takes the input's place until it has its `answer`, which is None if it was dismissed."""
 
     window: Window
     container: AnyContainer
-    close: Callable[[Any], None]
-    lead = ""
-    escape_interrupts = False
+
+    def __init__(self, *, escape_interrupts: bool = False) -> None:
+        self.answer: Future[Any] = Future()
+        self.escape_interrupts = escape_interrupts
+
+    def close(self, answer: object) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
 
 
 class Option(NamedTuple):
-    """`mark` is a role and a sign. Typing one of the `words` picks this option, whatever else it would match."""
+    """A row of a menu. `mark` is a role and a sign. Typing one of the `words` picks it, whatever else matches."""
 
     value: Any
     label: str
@@ -55,15 +61,18 @@ class Option(NamedTuple):
 
 
 class Picked(NamedTuple):
-    """`key` is "enter" or one of the menu's own. A text that matched no option is the `value`."""
+    """A menu's answer. `key` is "enter" or one of the menu's own. A text that matched no option is the `value`."""
 
     value: Any
     key: str = "enter"
 
 
 class Menu(Dialog):
-    """Typing narrows the options. With `at=None` none is chosen yet, so a stray Enter answers nothing, and a
-    `strict` menu matches only whole `words`, so a stray sentence does not either."""
+    """A list to pick from, which typing narrows. `escape` says what that key does: "interrupts" ends the turn.
+
+    With `at=None` none is chosen yet, so a stray Enter answers nothing, and a `strict` menu matches only whole `words`,
+    so a stray sentence does not either.
+    """
 
     def __init__(
         self,
@@ -77,6 +86,7 @@ class Menu(Dialog):
         strict: bool = False,
         escape: str = "goes back",
     ) -> None:
+        super().__init__(escape_interrupts=escape == "interrupts")
         self._options = self._shown = options
         self._at = self._start = at
         self._takes_text, self._strict = takes_text, strict
@@ -140,7 +150,10 @@ def _row(option: Option, chosen: bool, column: int) -> list[tuple[str, str]]:
 
 
 class Field(Dialog):
+    """A text to type."""
+
     def __init__(self, title: str, text: str = "", *, secret: bool = False, multiline: bool = False) -> None:
+        super().__init__()
         buffer = Buffer(document=Document(text), multiline=multiline, tempfile_suffix=".md")
         keys = enter_keys(buffer, lambda: self.close(buffer.text)) if multiline else KeyBindings()
         if not multiline:
@@ -154,6 +167,7 @@ class Viewer(Dialog):
     """Shows one of `total` pages, starting `at` one. `page(index, width)` gives its rows."""
 
     def __init__(self, title: str, total: int, page: Callable[[int, int], Rows], at: int = 0) -> None:
+        super().__init__()
         self._title, self._total, self._page = title, total, page
         self._index, self._top = at, 0
         self._cached: tuple[tuple[int, int], Rows] = (-1, 0), []

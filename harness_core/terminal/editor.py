@@ -17,6 +17,7 @@ from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor, P
 from prompt_toolkit.widgets import SearchToolbar
 
 from harness_core.terminal.completion import Completions
+from hookspecs.text import plain
 
 PROMPT = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} "
 PLACEHOLDER = "Ask anything. / for commands, @ for files"
@@ -60,6 +61,8 @@ def enter_keys(buffer: Buffer, send: Callable[[], None]) -> KeyBindings:
 
 
 class Editor:
+    """The input, with its history, completions and folded pastes. Enter gives its text to `send`."""
+
     def __init__(self, send: Callable[[str], None]) -> None:
         self.completions = Completions()
         self.buffer = Buffer(
@@ -113,7 +116,7 @@ class Editor:
             self._send(text.rstrip())
 
     def _paste(self, event: KeyPressEvent) -> None:
-        text = re.sub(r"\r\n?", "\n", event.data)
+        text = plain(event.data)
         if (lines := len(text.splitlines())) > _LONG_PASTE[0] or len(text) > _LONG_PASTE[1]:
             size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
             self._pastes[word := f"[paste #{len(self._pastes) + 1}: {size}]"] = text

@@ -1,36 +1,32 @@
 """The conversation as it is printed."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from rich.console import Group, RenderableType
 
 from harness_core.terminal import calls, theme
-from harness_core.terminal.blocks import Blocks, Piece
 from harness_core.terminal.dialogs import Rows, Viewer
 from harness_core.terminal.editor import PROMPT
-from harness_core.terminal.markdown import Markdown
+from harness_core.terminal.markdown import CopyableMarkdown, MarkdownPiece, MarkdownSplitter
 from harness_core.terminal.painter import Hanging, Painter, text
 from harness_core.terminal.screen import Screen
 
 _PROMPT_LINES, _PROMPT_SIZE = 12, 2000
-_KEPT_CALLS = 200
 _UNWRAPPED = 1 << 16
 """A width that leaves the wrapping to the terminal, which copies a long line as one."""
 _SIGNS = {"muted": "· ", "success": "✓ ", "warning": "! ", "error": "✗ "}
 
 
-class Page:
+class ChatPage:
+    """Prints the conversation to the scrollback: prompts, streamed answers, tool calls and notes."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._painter = Painter(theme.DEFAULT)
-        self._blocks = Blocks()
-        self._lock = threading.Lock()
-        self._calls: deque[calls.Call] = deque(maxlen=_KEPT_CALLS)
+        self._blocks = MarkdownSplitter()
         self._last = ""
         self._drawn: tuple[object, Rows] = None, []
-        screen.status.unfinished, screen.on_expand = self._unfinished, self._expand
 
     def restyle(self, styles: Mapping[str, str]) -> None:
         self._painter = Painter(styles := {role: styles.get(role, style) for role, style in theme.DEFAULT.items()})
@@ -65,25 +61,24 @@ class Page:
         rest = f"\n… {len(message) - len(shown):,} more characters" * (shown != message)
         self.show(Hanging("accent", PROMPT, text(("user", shown), ("muted", rest + " [image]" * images))))
 
-    def call(self, call: calls.Call, indent: str = "") -> None:
-        self._calls.append(call)
+    def call(self, call: calls.CallView, indent: str = "") -> None:
+        self._screen.keep_call(lambda width: self._painter.rows(calls.expanded(call), width))
         self.show(Hanging("muted", indent, calls.compact(call)), kind="call")
 
     def stream(self, delta: str) -> None:
-        with self._lock:
-            pieces = list(self._blocks.feed(delta))
+        pieces = list(self._blocks.feed(delta))
+        self._screen.show_draft(partial(self._draft, self._blocks.unfinished))
         for piece in pieces:
             self._print(piece)
-        self._screen.refresh()
 
     def end_stream(self, *, keep: bool = True) -> None:
-        with self._lock:
-            blocks, self._blocks = self._blocks, Blocks()
+        blocks, self._blocks = self._blocks, MarkdownSplitter()
+        self._screen.show_draft(lambda width: [])
         for piece in blocks.finish() if keep else ():
             self._print(piece)
 
-    def _print(self, piece: Piece) -> None:
-        markdown = Markdown(piece.text)
+    def _print(self, piece: MarkdownPiece) -> None:
+        markdown = CopyableMarkdown(piece.text)
         lines = self._painter.lines(markdown, _UNWRAPPED if markdown.is_code else self._screen.width)
         self._write([""] * (not piece.continues) + (lines if markdown.is_code else _from_first_word(lines)))
 
@@ -91,19 +86,12 @@ class Page:
         self._screen.write("".join(f"{line}\n" for line in lines))
         self._last = ""
 
-    def _unfinished(self, width: int) -> Rows:
-        with self._lock:
-            piece = self._blocks.unfinished
+    def _draft(self, piece: MarkdownPiece, width: int) -> Rows:
         if self._drawn[0] != (piece, width):
-            rows = self._painter.rows(Markdown(piece.text), width) if piece.text.strip() else []
+            rows = self._painter.rows(CopyableMarkdown(piece.text), width) if piece.text.strip() else []
             rows = rows[1:] if rows and not rows[0] else rows
             self._drawn = (piece, width), [[]] * bool(rows and not piece.continues) + rows
         return self._drawn[1]
-
-    def _expand(self) -> None:
-        if kept := list(self._calls):
-            viewer = self.viewer("Tool call", len(kept), lambda index: calls.expanded(kept[index]), at=len(kept) - 1)
-            self._screen.offer(viewer, lambda answer: None)
 
 
 def _from_first_word(lines: list[str]) -> list[str]:

@@ -47,6 +47,8 @@ class Hanging(NamedTuple):
 
 
 class Painter:
+    """Renders with rich in a theme's styles, as lines to print or as rows for the screen."""
+
     def __init__(self, styles: Mapping[str, str]) -> None:
         markdown = {f"markdown.{name}": styles[role] for name, role in _MARKDOWN.items()}
         self._console = Console(theme=Theme({**styles, **markdown}), markup=False, emoji=False, highlight=False)

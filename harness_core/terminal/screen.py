@@ -6,11 +6,12 @@ The screen has the main thread. Its public methods may be called from any other.
 import asyncio
 import os
 import signal
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -21,24 +22,71 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import ConditionalContainer, DynamicContainer, HSplit, Layout, VerticalAlign
 from prompt_toolkit.output import ColorDepth, create_output
 
+from harness_core.cancel import CancelToken
 from harness_core.terminal import theme
-from harness_core.terminal.dialogs import Dialog, Rows, rows_window, size
+from harness_core.terminal.dialogs import Dialog, Rows, Viewer, rows_window, size
 from harness_core.terminal.editor import Editor
-from harness_core.terminal.messages import Closed, Messages
 from harness_core.terminal.status import Status, fitted
+from harness_core.threads import in_thread
+
+
+class Closed(Exception):
+    """The person has left."""
+
+
+class MessageQueue:
+    """What the person has sent, waiting for its turn."""
+
+    def __init__(self) -> None:
+        self.waiting: list[str] = []
+        self.is_closed = False
+        self._changed = threading.Condition()
+
+    def put(self, text: str) -> None:
+        with self._changed:
+            self.waiting.append(text)
+            self._changed.notify()
+
+    def take(self) -> str:
+        with self._changed:
+            self._changed.wait_for(lambda: self.waiting or self.is_closed)
+            if self.is_closed:
+                raise Closed
+            return self.waiting.pop(0)
+
+    def take_back(self) -> list[str]:
+        with self._changed:
+            taken, self.waiting = self.waiting, []
+        return taken
+
+    def close(self) -> None:
+        with self._changed:
+            self.is_closed = True
+            self._changed.notify()
+
 
 _BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
 _TICK = 0.15
 _SECOND_PRESS = 2
+_KEPT_CALLS = 200
+
+Drawing = Callable[[int], Rows]
+"""Gives rows for a width, so that they can be drawn again when the terminal is resized."""
 
 
 class Screen:
+    """The terminal itself: the input or a dialog, the status round it, the keys, and printing above them."""
+
     def __init__(self) -> None:
         self.status = Status()
-        self.messages = Messages()
+        self.messages = MessageQueue()
         self.editor = Editor(self.messages.put)
-        self.on_interrupt: Callable[[], object] = lambda: None
-        self.on_expand: Callable[[], object] = lambda: None
+        self._left = CancelToken()
+        """Cancelled when the person leaves. Every turn's token follows it."""
+        self._turn = CancelToken()
+        self._draft: Drawing = lambda width: []
+        self._calls: deque[Drawing] = deque(maxlen=_KEPT_CALLS)
+        self._leads: dict[Dialog, str] = {}
         self._unprinted: deque[str] = deque()
         self._dialog: Dialog | None = None
         self._dialogs: list[Dialog] = []
@@ -65,7 +113,17 @@ class Screen:
         finally:
             self.messages.close()
             self._awaited.cancel()
-            self.on_interrupt()
+            in_thread(self._left.cancel, "interrupt")
+
+    @contextmanager
+    def turn(self) -> Iterator[CancelToken]:
+        """The token for a turn that runs in the block. Escape cancels it, and so does leaving."""
+        with self._left.child() as self._turn:
+            self.status.in_turn = True
+            try:
+                yield self._turn
+            finally:
+                self.status.in_turn = False
 
     def close(self, error: Exception | None = None) -> None:
         def leave() -> None:
@@ -94,6 +152,15 @@ class Screen:
         self._unprinted.append(painted)
         self.refresh()
 
+    def show_draft(self, draft: Drawing) -> None:
+        """Show the end of an answer that is still being written, in place of the last draft."""
+        self._draft = draft
+        self.refresh()
+
+    def keep_call(self, expanded: Drawing) -> None:
+        """Keep a tool call in full, for Ctrl-O."""
+        self._calls.append(expanded)
+
     def flush(self) -> None:
         with suppress(OSError):  # the terminal may be gone
             while self._unprinted:
@@ -108,14 +175,10 @@ class Screen:
         """Return these and the queued messages to the input, since what they follow did not happen."""
         self.soon(partial(self.editor.give_back, [*texts, *self.messages.take_back()]))
 
-    def offer(self, dialog: Dialog, answered: Callable[[Any], object]) -> None:
-        """Show a dialog after those before it. One that is dismissed is answered with None."""
-
-        def close(answer: Any) -> None:
-            self._remove(dialog)
-            answered(answer)
-
-        dialog.close = close
+    def offer(self, dialog: Dialog, lead: str = "") -> None:
+        """Show a dialog after those before it. `lead` is printed when it comes into view."""
+        self._leads[dialog] = lead
+        dialog.answer.add_done_callback(lambda answer: self._remove(dialog))
         self.soon(partial(self._dialogs.append, dialog), self._advance)
 
     def withdraw(self, dialog: Dialog) -> None:
@@ -123,20 +186,18 @@ class Screen:
 
     def ask(self, dialog: Dialog) -> Any:
         """Wait for the answer. Keys after it are held for the next dialog, or until `release`."""
-        awaited = self._awaited = Future()
+        self._awaited = dialog.answer
         if self.messages.is_closed:
             raise Closed
 
-        def close(answer: Any) -> None:
-            if not awaited.done():
-                self._dialogs.remove(dialog)
-                self._held = []
-                awaited.set_result(answer)
+        def hold_keys(answer: Future[Any]) -> None:
+            self._held = []
+            self._remove(dialog)
 
-        dialog.close = close
+        dialog.answer.add_done_callback(hold_keys)
         self.soon(partial(self._dialogs.insert, 0, dialog), self._release)
         try:
-            return awaited.result()
+            return dialog.answer.result()
         except CancelledError:
             raise Closed from None
 
@@ -153,6 +214,7 @@ class Screen:
     def _remove(self, dialog: Dialog) -> None:
         with suppress(ValueError):
             self._dialogs.remove(dialog)
+        self._leads.pop(dialog, None)
         self._advance()
 
     def _advance(self) -> None:
@@ -162,9 +224,8 @@ class Screen:
             return
         self._dialog = wanted
         self._app.layout.focus((wanted or self.editor).window)
-        if wanted and wanted.lead:
-            self.write(wanted.lead)
-            wanted.lead = ""
+        if wanted and (lead := self._leads.pop(wanted, None)):
+            self.write(lead)
 
     def _application(self) -> Application[None]:
         output = create_output()
@@ -212,7 +273,7 @@ class Screen:
         width, height = size()
         work = [fitted(line, width) for line in self.status.above(self.messages.waiting, asking=bool(self._dialog))]
         work = work[: max(height // 3, 1)]
-        text = [] if self._dialog else self.status.unfinished(width)[-max(height - len(work) - 8, 1) :]
+        text = [] if self._dialog else self._draft(width)[-max(height - len(work) - 8, 1) :]
         return [*text, [], *work, []] if work else [*text, []]
 
     def _below(self) -> Rows:
@@ -226,7 +287,7 @@ class Screen:
         keys.add("escape", filter=~is_searching)(self._escape)
         keys.add("c-c", filter=~is_searching)(keys.add(Keys.SIGINT)(self._cancel))
         keys.add("c-d", filter=typing & Condition(lambda: not buffer.text))(lambda event: self.close())
-        keys.add("c-o", filter=typing)(lambda event: self.on_expand() and None)
+        keys.add("c-o", filter=typing)(self._expand)
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
         return keys
 
@@ -241,7 +302,12 @@ class Screen:
             self._dialog.close(None)
         elif self.status.in_turn:
             self.give_back()
-            self.on_interrupt()
+            self.status.activity = "Interrupting"
+            in_thread(self._turn.cancel, "interrupt")  # it waits for what it ends
+
+    def _expand(self, event: KeyPressEvent) -> None:
+        if kept := list(self._calls):
+            self.offer(Viewer("Tool call", len(kept), lambda index, width: kept[index](width), at=len(kept) - 1))
 
     def _cancel(self, event: KeyPressEvent) -> None:
         if self._dialog or (self.status.in_turn and self.status.activity != "Interrupting"):

@@ -1,7 +1,7 @@
 """What is shown round the input: the work in hand, plugins' widgets, and the status line."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.utils import get_cwidth
@@ -33,7 +33,7 @@ def fitted(line: Sequence[tuple[str, str]], width: int) -> StyleAndTextTuples:
 
 
 class Status:
-    """Turns write to this from their own threads, and the screen reads it."""
+    """What is shown round the input. Turns write to this from their own threads, and the screen reads it."""
 
     def __init__(self) -> None:
         self.model = self.activity = self.hint = ""
@@ -41,7 +41,6 @@ class Status:
         self.plugins = self.troubled = self.inbox = 0
         self.in_turn = False
         self.busy_since: float | None = None
-        self.unfinished: Callable[[int], list[StyleAndTextTuples]] = lambda width: []
         self.calls: dict[str, str] = {}
         self.start_session()
 

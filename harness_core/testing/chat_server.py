@@ -10,7 +10,7 @@ from harness_core.testing.script import Script
 
 
 class ChatServer(LoopbackServer):
-    """`requests` holds what it was sent, unless `remember` is off."""
+    """A model's server that plays a script. `requests` holds what it was sent, unless `remember` is off."""
 
     def __init__(self, script: Script, *, remember: bool = True) -> None:
         super().__init__(_Handler)

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from harness_core.api.harness import Harness
 from harness_core.api.plugin_views import PluginView
-from harness_core.plugins.health import Health
+from harness_core.errors import HarnessError
 from harness_core.ports.presets import PRESETS
-from harness_core.run_events import RunEvent, RunResult
+from harness_core.run_events import PluginMessage, RunEvent, RunResult
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, Step
 from hookspecs import ToolCall
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Kit:
-    """`harness` is real, and so are its workers and its tools. Only the model is a script, on a loopback server."""
+    """A throwaway harness. Its workers and tools are real; only the model is a script, on a loopback server."""
 
     def __init__(self, folder: Path, server: ChatServer) -> None:
         self.folder = folder
@@ -99,8 +99,7 @@ class Kit:
 
     def notices(self) -> list[str]:
         """What plugins have said with `ctx.notify`."""
-        notices = (event.data for event in self.events if event.type == "extension.notice")
-        return [notice["message"] for notice in notices if notice["kind"] == "notify"]
+        return [body.message for event in self.events if isinstance(body := event.body, PluginMessage)]
 
     def reopen(self, **options: Any) -> None:
         """Close the harness, which ends its sessions and waits for its events, and open another on the same home."""
@@ -110,5 +109,6 @@ class Kit:
     def _print_logs(self) -> None:
         """pytest shows this for a test that failed. A hook's traceback would otherwise stay in its worker."""
         for id in self._loaded:
-            report = self.harness._container.get(Health).report(id)
-            print(*filter(None, (report.log, report.last_error, report.traceback)), sep="\n")
+            with suppress(HarnessError, OSError):  # the test may have removed it
+                plugin = self.harness.plugins.show(id)
+                print(*filter(None, (plugin.log, plugin.last_error, plugin.traceback)), sep="\n")

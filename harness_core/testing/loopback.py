@@ -7,6 +7,8 @@ from typing import Any, Self
 
 
 class LoopbackServer(ThreadingHTTPServer):
+    """Serves `handler` at `origin`, on a thread of its own."""
+
     request_queue_size = 256
 
     def __init__(self, handler: Callable[..., BaseHTTPRequestHandler]) -> None:

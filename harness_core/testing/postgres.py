@@ -22,7 +22,7 @@ def programs() -> Path | None:
 
 
 class Postgres:
-    """Use it in a `with` block. `settings` are the server's, such as `fsync="off"`."""
+    """A server for the length of a `with` block. `settings` are the server's, such as `fsync="off"`."""
 
     def __init__(self, **settings: object) -> None:
         if (folder := programs()) is None:

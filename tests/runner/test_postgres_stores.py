@@ -7,7 +7,7 @@ from harness_core.errors import StorageError, UsageError
 from harness_core.ports.conversations import Checkpoint
 from harness_core.ports.transcripts import PartUpdate
 from harness_core.runner import Client, Database, PostgresConversationStore, PostgresTranscriptStore, migrate
-from harness_core.runner.claim import Claim, Lost
+from harness_core.runner.database import Claim, Lost
 from harness_core.testing.contracts import ConversationStoreContract, TranscriptStoreContract
 from hookspecs import UserMessage
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.server import lines
-from harness_core.server.outlet import encode
+from harness_core.server.lines import encode
 from harness_core.testing.script import call
 from support import HARNESS, eventually
 
@@ -32,7 +32,7 @@ def request(id, method, /, **params):
 def with_limits(**limits):
     """The command, with some of its constants lowered."""
     changes = "".join(f"{name.replace('__', '.')} = {value}; " for name, value in limits.items())
-    imports = "from harness_core.server import lanes, outlet, serving; from harness_core.cli.main import main"
+    imports = "from harness_core.server import capacity, lines, serving; from harness_core.cli.main import main"
     return [sys.executable, "-P", "-c", f"{imports}; {changes}main()"]
 
 
@@ -247,7 +247,7 @@ def test_a_guard_whose_secret_the_host_cannot_give_stops_the_turn(home, serve):
 
 
 def test_answers_interrupts_and_replies_get_through_when_every_thread_is_taken(home, serve):
-    host = serve("--host-tools", command=with_limits(serving__MAX_LONG=3, lanes__MAX_REQUESTS=5))
+    host = serve("--host-tools", command=with_limits(serving__MAX_LONG=3, capacity__MAX_REQUESTS=5))
     host.ask("tools.register", tools=[PING])
     home.server.script.reply = lambda last: ("", [call("ping").replace(id="c")]) if last() == "go" else ("Done.", [])
     for id in ("asks", "hangs", "calls", "queued", "dropped"):
@@ -267,7 +267,7 @@ def test_answers_interrupts_and_replies_get_through_when_every_thread_is_taken(h
 
 
 def test_more_piped_requests_than_may_wait_are_all_answered(start):
-    process = start(command=with_limits(lanes__MAX_REQUESTS=10, lanes___PAUSE=60))
+    process = start(command=with_limits(capacity__MAX_REQUESTS=10, capacity___PAUSE=60))
     output, _ = process.communicate("".join(request(id, "approvals.list") for id in range(300)), 120)
     responses = [json.loads(line) for line in output.splitlines()]
     assert sorted((response["id"], response["result"]) for response in responses) == [(id, []) for id in range(300)]
@@ -303,7 +303,7 @@ def test_a_host_that_dies_takes_its_turns_with_it(home, start):
 
 
 def test_a_host_that_stops_reading_is_given_up(start):
-    process = start("--host-timeout", "0.5", command=with_limits(outlet__MAX_BACKLOG=100_000))
+    process = start("--host-timeout", "0.5", command=with_limits(lines__MAX_BACKLOG=100_000))
     process.stdin.write(request(1, "harness.methods") * 20)
     process.stdin.flush()
     assert process.wait(60) == 1

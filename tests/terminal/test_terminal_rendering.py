@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from rich.console import Group
 
 from harness_core.terminal import calls, theme
-from harness_core.terminal.blocks import MAX_PIECE, Blocks
-from harness_core.terminal.markdown import Markdown
+from harness_core.terminal.markdown import MAX_PIECE, CopyableMarkdown, MarkdownSplitter
 from harness_core.terminal.painter import Painter
 
 BITS = ["\n", "\n\n", "```", "```py\n", "~~~\n", "- ", "2. ", "  ", "> ", "# ", "|", "---", "word ", "*", "\r\n", "<T>"]
@@ -17,7 +16,7 @@ EVIL = ["\x1b[8m", "\x9b", "\r", "&#13;", "&#x202e;", "<http://a/%1B%07>", "[a](
 
 
 def pieces(*deltas):
-    blocks = Blocks()
+    blocks = MarkdownSplitter()
     return [*(piece for delta in deltas for piece in blocks.feed(delta)), *blocks.finish()]
 
 
@@ -26,7 +25,7 @@ def shown(body, width=80):
 
 
 def streamed(source):
-    return "\n".join("\n" * (not piece.continues) + shown(Markdown(piece.text)) for piece in pieces(source))[1:]
+    return "\n".join("\n" * (not piece.continues) + shown(CopyableMarkdown(piece.text)) for piece in pieces(source))[1:]
 
 
 @given(st.lists(st.sampled_from(BITS), max_size=40))
@@ -63,9 +62,9 @@ def test_markdown_hides_no_words():
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from(EVIL) | st.text(max_size=3), max_size=12).map("".join))
 def test_no_text_becomes_a_control(source):
-    call = calls.Call(source, {source: source}, source)
-    edit = calls.Call("edit", {"old": source, "new": "x"})
-    for body in (Markdown(source), calls.compact(call), calls.expanded(call), calls.compact(edit)):
+    call = calls.CallView(source, {source: source}, source)
+    edit = calls.CallView("edit", {"old": source, "new": "x"})
+    for body in (CopyableMarkdown(source), calls.compact(call), calls.expanded(call), calls.compact(edit)):
         lines = Painter(theme.DEFAULT).lines(body, 40)
         assert not re.search("\x1b\\[8m", "".join(lines))
         assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", shown(body))

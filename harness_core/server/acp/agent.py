@@ -1,6 +1,7 @@
 """The methods that an editor calls."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,14 +13,11 @@ from typing import Any, TypeVar
 import acp
 from acp import schema
 
-from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.request import in_project, working_folder
 from harness_core.agent.sessions import check_owner
 from harness_core.agent.slash_commands import CommandView
-from harness_core.agent.tools.approvals import Approvals
-from harness_core.agent.tools.deny_rules import DenyRules
-from harness_core.agent.tools.rules import Rule
 from harness_core.api.harness import Harness
+from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
 from harness_core.plugins.builtin import DISTRIBUTION
 from harness_core.server.acp.content import prompt_of, servers_of
@@ -49,6 +47,8 @@ _CAPABILITIES = schema.AgentCapabilities(
 
 @dataclass
 class _Session:
+    """A session that the editor has open."""
+
     cwd: str
     turn: EditorTurn | None = None
     commands: list[CommandView] | None = None
@@ -56,6 +56,8 @@ class _Session:
 
 
 class Agent:
+    """The agent's side of the protocol, for one editor. The SDK calls its methods by name."""
+
     _client: acp.Client
 
     def __init__(self, harness: Harness, caller: Caller, options: dict[str, Any]) -> None:
@@ -63,7 +65,9 @@ class Agent:
         self._caller = caller
         self._options = options
         self._sessions: dict[str, _Session] = {}
-        self._has_forms = self._stopped = False
+        self._has_forms = False
+        self._left = CancelToken()
+        """Cancelled when the editor leaves. Every turn's token follows it."""
         self._announcing: set[asyncio.Task[None]] = set()
 
     def on_connect(self, conn: acp.Client) -> None:
@@ -74,7 +78,7 @@ class Agent:
     ) -> schema.InitializeResponse:
         elicitation = client_capabilities.elicitation if client_capabilities else None
         self._has_forms = elicitation is not None and elicitation.form is not None
-        await _in_thread(self._harness._sessions.recover)
+        await _in_thread(lambda: self._harness.sessions.recover())
         about = schema.Implementation(name=self._harness.product_name, version=version(DISTRIBUTION))
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION, agent_capabilities=_CAPABILITIES, agent_info=about, auth_methods=[]
@@ -108,9 +112,9 @@ class Agent:
     ) -> schema.ListSessionsResponse:
         if not (cursor := cursor or "0").isdecimal() or len(cursor) > 9:
             raise acp.RequestError.invalid_params({"details": "That is not a cursor of this agent's."})
-        stored = await _in_thread(self._harness._container.get(SessionCatalog).all)
-        folder, start = cwd and str(Path(cwd).resolve()), int(cursor)
-        found = [one for one in stored if one.caller.agent_id == self._caller.agent_id and folder in (None, one.cwd)]
+        folder, start, agent_id = cwd and str(Path(cwd).resolve()), int(cursor), self._caller.agent_id
+        stored = await _in_thread(partial(self._harness.sessions.list, folder, agent_id=agent_id, limit=sys.maxsize))
+        found = [one for one in stored if one.caller.agent_id == agent_id]
         page = [
             schema.SessionInfo(session_id=one.id, cwd=one.cwd, title=one.title, updated_at=one.updated_at)
             for one in found[start : start + _PAGE]
@@ -127,12 +131,11 @@ class Agent:
         return schema.CloseSessionResponse()
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
-        with _as_request_error():
+        with _as_request_error(), self._left.child() as cancel:
             session = self._idle(session_id)
             said = prompt_of(prompt, partial(self._rule_against, session_id, working_folder(session.cwd)))
-            turn = session.turn = EditorTurn(self._harness, self._client, session_id, session.cwd, self._has_forms)
-            if self._stopped:
-                turn.cancel()
+            turn = EditorTurn(self._harness, self._client, session_id, session.cwd, self._has_forms, cancel)
+            session.turn = turn
             options = {"session_id": session_id, "cwd": session.cwd, "caller": self._caller, **self._options}
             try:
                 start = partial(self._harness.sessions.run, said.text, images=said.images, interactive=True, **options)
@@ -140,12 +143,12 @@ class Agent:
                 if result.status == "failed":
                     raise HarnessError(result.error or "The turn failed.")
             except HarnessError:
-                if not turn.cancel_token.cancelled:  # the protocol wants no error for a turn that was cancelled
+                if not cancel.cancelled:  # the protocol wants no error for a turn that was cancelled
                     raise
             finally:
                 session.turn = None
                 self.announce_commands(session_id)
-        return schema.PromptResponse(stop_reason="cancelled" if turn.cancel_token.cancelled else "end_turn")
+        return schema.PromptResponse(stop_reason="cancelled" if cancel.cancelled else "end_turn")
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if (session := self._sessions.get(session_id)) and session.turn:
@@ -153,13 +156,10 @@ class Agent:
 
     def stop(self) -> None:
         """The editor has left."""
-        self._stopped = True
-        for session in self._sessions.copy().values():
-            if session.turn:
-                session.turn.cancel()
+        self._left.cancel()
 
     def announce_commands(self, session_id: str) -> None:
-        if (session := self._sessions.get(session_id)) and not self._stopped:
+        if (session := self._sessions.get(session_id)) and not self._left.cancelled:
             self._announcing.add(task := asyncio.create_task(self._announce(session_id, session)))
             task.add_done_callback(self._announcing.discard)
 
@@ -187,16 +187,14 @@ class Agent:
 
     def _check_stored(self, session_id: str) -> None:
         if session_id not in self._sessions:
-            if (stored := self._harness._container.get(SessionCatalog).get(session_id)) is None:
+            if (stored := self._harness.sessions.find(session_id)) is None:
                 raise NotFound(f"There is no session {session_id!r}.", "Run: harness sessions list --all")
             check_owner(session_id, self._caller, stored.caller.agent_id)
 
     def _rule_against(self, session_id: str, cwd: Path, path: str) -> str | None:
         """The deny rule, if any, that closes a file which the editor has put into a prompt."""
-        saved = self._harness._container.get(Approvals).denying(
-            Session(session_id, str(cwd), in_project(self._caller, cwd))
-        )
-        rules = DenyRules([*map(Rule.parse, self._options["deny"]), *saved], str(cwd), None)
+        session = Session(session_id, str(cwd), in_project(self._caller, cwd))
+        rules = self._harness.approvals.denials(session, self._options["deny"])
         return rules.reading(path) or rules.reading(str(given_path(path)))
 
     def _idle(self, session_id: str) -> _Session:

@@ -12,8 +12,7 @@ import acp
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
 from harness_core.server.acp.agent import Agent
-from harness_core.server.lines import BadLine, read_lines
-from harness_core.server.outlet import Outlet
+from harness_core.server.lines import BadLine, LineWriter, read_lines
 from hookspecs import Caller
 
 _PATIENCE = 30
@@ -23,15 +22,15 @@ _THREADS = 64
 
 def serve(harness: Harness, source: IO[bytes], sink: int, caller: Caller, options: dict[str, Any]) -> None:
     """Until the editor leaves. `options` are those of `sessions.run` that every turn gets."""
-    outlet = Outlet(sink, _PATIENCE)
-    asyncio.run(_serve(Agent(harness, caller, options), source, outlet))
-    outlet.flush()
-    if outlet.failure:
-        raise HarnessError(outlet.failure)
+    writer = LineWriter(sink, _PATIENCE)
+    asyncio.run(_serve(Agent(harness, caller, options), source, writer))
+    writer.flush()
+    if writer.failure:
+        raise HarnessError(writer.failure)
 
 
-async def _serve(agent: Agent, source: IO[bytes], outlet: Outlet) -> None:
-    loop, transport = asyncio.get_running_loop(), _Transport(agent, outlet)
+async def _serve(agent: Agent, source: IO[bytes], writer: LineWriter) -> None:
+    loop, transport = asyncio.get_running_loop(), _Transport(agent, writer)
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, transport.end)
@@ -40,9 +39,11 @@ async def _serve(agent: Agent, source: IO[bytes], outlet: Outlet) -> None:
 
 
 class _Transport:
-    def __init__(self, agent: Agent, outlet: Outlet) -> None:
+    """What the SDK sends and receives messages through."""
+
+    def __init__(self, agent: Agent, writer: LineWriter) -> None:
         self._agent = agent
-        self._outlet = outlet
+        self._writer = writer
         self._received: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._room = threading.Semaphore(4)
         self._unanswered = 0
@@ -53,7 +54,7 @@ class _Transport:
             for line in read_lines(source):
                 if isinstance(line, BadLine):
                     error = acp.RequestError.parse_error({"details": line.problem})
-                    self._outlet.send({"jsonrpc": "2.0", "id": line.id, "error": error.to_error_obj()})
+                    self._writer.send({"jsonrpc": "2.0", "id": line.id, "error": error.to_error_obj()})
                 else:
                     self._room.acquire()
                     loop.call_soon_threadsafe(self._received.put_nowait, line.message)
@@ -71,8 +72,8 @@ class _Transport:
         return message
 
     async def send(self, message: dict[str, Any]) -> None:
-        self._outlet.send(message)
-        if self._outlet.failure:
+        self._writer.send(message)
+        if self._writer.failure:
             self.end()
         if "method" not in message:
             self._unanswered -= 1
@@ -81,7 +82,7 @@ class _Transport:
                 self._agent.announce_commands(result["sessionId"])  # only now does the editor know the session
 
     async def close(self) -> None:
-        """The outlet is flushed once the loop has ended."""
+        """The writer is flushed once the loop has ended."""
 
     async def _wind_down(self) -> None:
         """The SDK drops what is unanswered when its input ends."""

@@ -7,7 +7,23 @@ from typing import Any
 from acp import schema
 
 from harness_core.display import run_text
-from harness_core.run_events import RunEvent
+from harness_core.run_events import (
+    AssistantSaid,
+    ChildEvent,
+    EventBody,
+    ModelRetry,
+    Notice,
+    PluginMessage,
+    QuestionAsked,
+    RunEnded,
+    RunEvent,
+    SessionCompacted,
+    TextDelta,
+    ThinkingDelta,
+    ToolFinished,
+    ToolStarted,
+    UserSaid,
+)
 from harness_core.server.acp.content import fenced
 
 _KINDS: dict[str, schema.ToolKind] = {
@@ -26,7 +42,10 @@ _SUBJECTS = ("command", "pattern", "path", "url", "query")
 
 
 class Updates:
-    """A `replay` shows a stored session: with the person's prompts, and each reply in one piece."""
+    """Turns run events into session updates.
+
+    A `replay` shows a stored session: with the person's prompts, and each reply in one piece.
+    """
 
     def __init__(self, cwd: str, *, replay: bool = False) -> None:
         self._cwd = cwd
@@ -37,30 +56,29 @@ class Updates:
         """The arguments of the latest calls, since no later event has those of one that is refused."""
 
     def of(self, event: RunEvent) -> Iterator[Any]:
-        data, run_id = event.data, event.run_id
-        match event.type:
-            case "message.user" if self._replay and not data["source"]:
-                yield schema.UserMessageChunk(content=_block(data["text"]))
-            case "message.delta" if not self._replay:
-                yield schema.AgentMessageChunk(content=_block(data["text"]))
-            case "thinking.delta" if not self._replay:
-                yield schema.AgentThoughtChunk(content=_block(data["text"]))
-            case "message.assistant":
-                self._asked = {call_id(run_id, call["id"]): call["args"] for call in data["calls"]}
-                if self._replay and data["text"]:
-                    yield schema.AgentMessageChunk(content=_block(data["text"]))
-            case "tool.started" | "tool.finished":
-                yield from self._tool(event.type, run_id, data)
-            case "child.event" if data["type"] in ("tool.started", "tool.finished"):
-                yield from self._tool(data["type"], data["childId"], data["data"])
-            case "question.asked" if call := data.get("call"):
-                yield from self._show(call_id(data["runId"], call["id"]), call["tool"], call["args"], "pending")
-            case "run.ended":
+        match body := event.body:
+            case UserSaid() if self._replay and not body.source:
+                yield schema.UserMessageChunk(content=_block(body.text))
+            case TextDelta() if not self._replay:
+                yield schema.AgentMessageChunk(content=_block(body.text))
+            case ThinkingDelta() if not self._replay:
+                yield schema.AgentThoughtChunk(content=_block(body.text))
+            case AssistantSaid():
+                self._asked = {call_id(event.run_id, call.id): call.args for call in body.calls}
+                if self._replay and body.text:
+                    yield schema.AgentMessageChunk(content=_block(body.text))
+            case ToolStarted() | ToolFinished():
+                yield from self._tool(event.run_id, body)
+            case ChildEvent(body=ToolStarted() | ToolFinished() as step):
+                yield from self._tool(body.child_id, step)
+            case QuestionAsked(call=call) if call:
+                yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending")
+            case RunEnded():
                 yield from (schema.ToolCallProgress(tool_call_id=id, status="failed") for id in self._open)
                 self._open = {}
-                if data["status"] == "stopped" or (self._replay and data["error"]):
-                    yield _aside(data["error"])
-            case _ if not self._replay and (message := _notice(event)):
+                if body.error and (body.status == "stopped" or self._replay):
+                    yield _aside(body.error)
+            case _ if not self._replay and (message := _notice(body)):
                 yield _aside(message)
 
     def _show(self, id: str, name: str, args: dict[str, Any], status: schema.ToolCallStatus) -> Iterator[Any]:
@@ -93,14 +111,16 @@ class Updates:
             else:
                 yield schema.FileEditToolCallContent(path=path, new_text=args["content"])
 
-    def _tool(self, type: str, run_id: str, data: dict[str, Any]) -> Iterator[Any]:
-        id = call_id(run_id, data["callId"])
-        if type == "tool.started" or id not in self._open:
-            yield from self._show(id, data["name"], data.get("args", self._asked.get(id, {})), "in_progress")
-        if type == "tool.finished":
-            kept, failed = self._open.pop(id), data["isError"]
-            content = [*([] if failed else kept), verbatim(data["text"])]
-            yield schema.ToolCallProgress(tool_call_id=id, status="failed" if failed else "completed", content=content)
+    def _tool(self, run_id: str, step: ToolStarted | ToolFinished) -> Iterator[Any]:
+        id = call_id(run_id, step.call_id)
+        if isinstance(step, ToolStarted):
+            yield from self._show(id, step.name, step.args, "in_progress")
+            return
+        if id not in self._open:
+            yield from self._show(id, step.name, self._asked.get(id, {}), "in_progress")
+        kept, failed = self._open.pop(id), step.is_error
+        content = [*([] if failed else kept), verbatim(step.text)]
+        yield schema.ToolCallProgress(tool_call_id=id, status="failed" if failed else "completed", content=content)
 
 
 def call_id(run_id: str, id: str) -> str:
@@ -122,14 +142,15 @@ def _block(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(text=text)
 
 
-def _notice(event: RunEvent) -> str | None:
-    data = event.data
-    match event.type:
-        case "extension.notice" if data["kind"] == "notify":
-            return f"{data['pluginId']}: {data['message']}"
-        case "model.retry":
-            dropped = "The reply above is dropped. " if data["discard"] else ""
-            return dropped + run_text.retry_line(data)
-        case "session.compacted":
-            return f"Compacted the conversation to about {data['tokensAfter']:,} tokens."
-    return data["message"] if event.type in run_text.NOTICES else None
+def _notice(body: EventBody | None) -> str | None:
+    match body:
+        case Notice():
+            return body.message
+        case PluginMessage():
+            return f"{body.plugin_id}: {body.message}"
+        case ModelRetry():
+            dropped = "The reply above is dropped. " if body.discard else ""
+            return dropped + run_text.retry_notice(body)
+        case SessionCompacted():
+            return f"Compacted the conversation to about {body.tokens_after:,} tokens."
+    return None

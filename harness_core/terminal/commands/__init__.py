@@ -8,6 +8,8 @@ from harness_core.terminal.commands import knowledge, looks, models, plugins, se
 
 
 class Command(NamedTuple):
+    """One of the terminal's own commands. `run` is given what was typed after its name."""
+
     run: Callable[[Chat, str], None]
     about: str
 

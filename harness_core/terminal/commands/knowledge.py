@@ -3,7 +3,7 @@
 from harness_core.display.safe import one_line, spelt
 from harness_core.terminal import calls
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands.plugins import Manager
+from harness_core.terminal.commands.plugins import PluginMenu
 from harness_core.terminal.dialogs import Option
 from harness_core.terminal.painter import Hanging, text
 
@@ -32,7 +32,7 @@ def _decide(chat: Chat, id: str) -> None:
             done = inbox.accept(id)
             page.note(f"{'Added' if done.kind == 'plugin' else 'Saved'} {done.target}.", "success")
             if done.kind == "plugin":
-                Manager(chat).switch(done.target, on=True)
+                PluginMenu(chat).switch(done.target, on=True)
         case "reject":
             inbox.reject(id)
             page.note("Rejected.")

@@ -24,7 +24,7 @@ _DIFF_ROLES = {"  | +": "added", "  : +": "added", "  | -": "removed", "  : -": 
 
 
 def manage(chat: Chat, args: str) -> None:
-    manager = Manager(chat)
+    manager = PluginMenu(chat)
     if args.startswith("install "):
         with chat.busy("Installing"):
             id = chat.harness.plugins.install(args.removeprefix("install ").strip(), on_progress=chat.progress).id
@@ -43,7 +43,7 @@ def blocking_guard(chat: Chat) -> PluginView | None:
 
 def offer_review(chat: Chat, guard: PluginView) -> bool:
     """The result says whether to try the turn again."""
-    manager, reason = Manager(chat), guard.obstacle.reason if guard.obstacle else guard.trust
+    manager, reason = PluginMenu(chat), guard.obstacle.reason if guard.obstacle else guard.trust
     chat.page.note(f"The guard {guard.id} is {reason}, so the turn has not started.", "warning")
     options = [
         Option("review", "Review it", "its files, permissions and diff"),
@@ -97,8 +97,8 @@ def _file(folder: str, name: str) -> Group:
     return Group(text(("accent", spelt(name)), ("warning", cut)), *numbered)
 
 
-class Manager:
-    """Switches are for the narrowest scope that the caller has, until Tab picks another."""
+class PluginMenu:
+    """The menus of `/plugins`. Switches are for the narrowest scope that the caller has, until Tab picks another."""
 
     def __init__(self, chat: Chat) -> None:
         self._chat = chat

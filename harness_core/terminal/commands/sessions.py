@@ -6,7 +6,7 @@ from functools import partial
 from harness_core.agent.catalog import SessionView
 from harness_core.agent.sessions import check_owner
 from harness_core.storage.names import new_id
-from harness_core.terminal.calls import Call
+from harness_core.terminal.calls import CallView
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import Option
 from hookspecs import AssistantMessage, ToolMessage, UserMessage
@@ -24,7 +24,7 @@ def new(chat: Chat, args: str) -> None:
 def compact(chat: Chat, instructions: str) -> None:
     if chat.has_begun:
         start = partial(chat.harness.sessions.compact, chat.session_id, instructions, model=chat.options["model"])
-        result = chat.follow(lambda listener: start(on_event=listener), "Compacting")
+        result = chat.follow(start, "Compacting")
         if result.answer or result.status != "done":
             return
     chat.page.note("There is nothing to compact yet.")
@@ -58,7 +58,7 @@ def replay(chat: Chat, session: SessionView) -> None:
                 page.stream(message.text)
                 page.end_stream()
             case ToolMessage():
-                page.call(Call(message.name, args.get(message.call_id, {}), message.text, message.is_error))
+                page.call(CallView(message.name, args.get(message.call_id, {}), message.text, message.is_error))
     chat.has_begun, chat.status.tokens, chat.status.cost = True, session.context_tokens, session.cost
     chat.use_model(chat.options["model"] or session.model or chat.harness.models.get_default())
 

@@ -10,8 +10,8 @@ MAX_BYTES = 256 << 20
 _PAUSE = 1
 
 
-class Lane:
-    """Up to `width` jobs at once, and the rest in order. Unlike an executor's, a stuck thread cannot keep us alive."""
+class ThreadPool:
+    """Threads for up to `width` jobs at once. Unlike an executor's, one that is stuck cannot keep the process alive."""
 
     def __init__(self, name: str, width: int) -> None:
         self._name = name
@@ -33,8 +33,8 @@ class Lane:
             self._idle.release()
 
 
-class Budget:
-    """The requests that are received and not yet answered."""
+class RequestBudget:
+    """A bound on the number and size of the requests that are received and not yet answered."""
 
     def __init__(self) -> None:
         self.requests = 0

@@ -1,23 +1,27 @@
-"""The files of a session that go with it from runner to runner. They are from the data root, so they grant nothing."""
+"""The files of a session that go with it from runner to runner, and noticing those of its workspace that did not.
 
+Those that go are from the data root, so they grant nothing.
+"""
+
+import os
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.turn import Turn
-from harness_core.run_events import AssistantSaid, RunEvent
-from harness_core.runner import left_behind
-from harness_core.runner.bodies import decoded
-from harness_core.runner.claim import Claim
-from harness_core.runner.database import Database
+from harness_core.run_events import AssistantSaid, RunEvent, ToolFinished, ToolStarted, UserSaid
+from harness_core.runner.database import Claim, Database, from_json
 from harness_core.storage.document import save
 from harness_core.storage.files import Stamp, stamp, storing, write_atomic
 from harness_core.storage.names import file_name
+from harness_core.storage.walk import walk
 from hookspecs import Usage, UserMessage
 from hookspecs.frozen import Frozen
 
-_STEPS = ("message.user", "message.assistant", "tool.started", "tool.finished")
+_STEPS = UserSaid | AssistantSaid | ToolStarted | ToolFinished
 
 
 class _Files(Frozen, frozen=True):
@@ -28,8 +32,11 @@ class _Files(Frozen, frozen=True):
     spent: dict[str, Usage] = {}
 
 
-class Carried:
-    """`session.json` (model, workspace, size), `state.json` (`ctx.state`) and `prompt.json` (sections, launch)."""
+class SessionSync:
+    """Keeps one session's files in step with the database for the length of an attempt.
+
+    They are `session.json` (model, workspace, size), `state.json` (`ctx.state`) and `prompt.json` (sections, launch).
+    """
 
     def __init__(self, database: Database, claim: Claim, catalog: SessionCatalog, session_id: str) -> None:
         self._database = database
@@ -48,7 +55,7 @@ class Carried:
         """Put the database's copies in place of this runner's, which another runner may have outdated."""
         query = "SELECT files FROM harness_sessions WHERE session = %s"
         rows = self._database.read(query, file_name(self._id), claim=self._claim)
-        files = decoded(rows[0][0], _Files, "A session") if rows else _Files()
+        files = from_json(rows[0][0], _Files, "A session") if rows else _Files()
         for path, text in zip(self._paths, (files.state, files.prompt), strict=True):
             _put(path, text)
         self._sent, self._sizes, self._spent = self._stamps(), files.sizes, files.spent
@@ -60,18 +67,18 @@ class Carried:
 
     def compare_files(self, turn: Turn) -> list[UserMessage]:
         """What the model must be told of the workspace's files that did not come along."""
-        return [] if turn.request.workspace is None else left_behind.note_on(turn.session.cwd, self._sizes)
+        return [] if turn.request.workspace is None else _note_on(turn.session.cwd, self._sizes)
 
     def note_files(self, turn: Turn) -> None:
         """Only once the prompt is stored, so that a refused one does not use the note up."""
         if turn.request.workspace is not None and turn.conversation.opening(turn.id):
-            self._sizes = left_behind.sizes_in(turn.session.cwd)
+            self._sizes = _sizes_in(turn.session.cwd)
 
     def follow(self, turn: Turn, event: RunEvent) -> None:
         """A listener, so that whoever continues the turn finds the state as it was at the last step."""
         self._spent = {turn.id: turn.context.usage}
         goes_on = isinstance(body := event.body, AssistantSaid) and body.calls
-        if goes_on or (event.type in _STEPS and self._stamps() != self._sent):
+        if goes_on or (isinstance(body, _STEPS) and self._stamps() != self._sent):
             self.send()
 
     def send(self) -> None:
@@ -103,3 +110,32 @@ def _put(path: Path, text: str | None) -> None:
             path.unlink(missing_ok=True)
     elif text != _text(path):
         write_atomic(path, text.encode(), durable=False)
+
+
+_COMPARED = 1000
+_NAMED = 20
+
+
+def _sizes_in(folder: str) -> dict[str, int]:
+    """Of the first files that git would not ignore, by relative path."""
+    sizes = {}
+    for entry in islice(walk(folder, lambda entry: False if entry.name == ".git" else None), _COMPARED):
+        with suppress(OSError):
+            if entry.is_file(follow_symlinks=False) and entry.path.isprintable():
+                sizes[os.path.relpath(entry.path, folder)] = entry.stat().st_size
+    return sizes
+
+
+def _note_on(folder: str, earlier: dict[str, int]) -> list[UserMessage]:
+    """What the model must know so as not to take this folder for the one that it left."""
+    if not (lost := [path for path, size in earlier.items() if _size(os.path.join(folder, path)) != size]):
+        return []
+    names = ", ".join(map(repr, lost[:_NAMED])) + f" and {len(lost) - _NAMED} more" * (len(lost) > _NAMED)
+    text = f"These files are missing here, or not as the last turn left them, which may have run elsewhere: {names}."
+    return [UserMessage(f"{text} Tell the person if that matters.", source="workspace")]
+
+
+def _size(path: str) -> int | None:
+    with suppress(OSError, ValueError):
+        return os.lstat(path).st_size
+    return None

@@ -1,12 +1,10 @@
 """Which of a host's caches have gone stale. The files tell, so it does not matter who changed them."""
 
-import os
 import threading
 from collections.abc import Callable
 
+from harness_core.storage.files import Stamp, stamp
 from harness_core.storage.roots import Roots
-
-_Signature = tuple[int, int, int] | None
 
 _WHAT_IS_ON = ("plugins", "skills", "commands", "prompt", "apps", "models")
 
@@ -47,8 +45,8 @@ _READS = (".list", ".get", ".show", ".search", ".preview", ".events")
 """Looking would take longer than these methods do."""
 
 
-class Staleness:
-    """A topic is the name of a group of methods, whose results may now differ."""
+class ChangeNotifier:
+    """Tells a host which topics have changed. A topic is a group of methods, whose results may now differ."""
 
     def __init__(self, roots: Roots, tell: Callable[[str], None]) -> None:
         places = ((roots.data, _IN_DATA), (roots.state, _IN_STATE))
@@ -69,13 +67,12 @@ class Staleness:
             for topic in sorted(stale):
                 self._tell(topic)
 
-    def _look(self) -> dict[str, _Signature]:
-        return {path: _signature(path) for path in self._topics}
+    def _look(self) -> dict[str, Stamp | None]:
+        return {path: _stamp_if_readable(path) for path in self._topics}
 
 
-def _signature(path: str) -> _Signature:
+def _stamp_if_readable(path: str) -> Stamp | None:
     try:
-        status = os.stat(path)
+        return stamp(path)
     except OSError:
         return None
-    return status.st_ino, status.st_ctime_ns, status.st_size

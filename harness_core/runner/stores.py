@@ -1,0 +1,106 @@
+"""The conversation and transcript stores on PostgreSQL, and forgetting a session there."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from harness_core.errors import Conflict
+from harness_core.ports.conversations import Checkpoint, StoredMessage
+from harness_core.ports.transcripts import Part, PartUpdate, Upserted, as_stored, in_order, merge
+from harness_core.runner.database import Database, from_json
+from harness_core.storage.names import file_name, new_id, now
+from hookspecs import Message
+
+FORGOTTEN_CHANNEL = "harness_forgotten"
+"""Its payload is the session's id."""
+
+
+def forget_session(database: Database, session_id: str) -> None:
+    """Delete a session's conversation, transcript, files and turns, and tell the runners, whose roots hold its runs."""
+    claim = database.claims.get(session_id)
+    if database.write(claim, "harness_forget", session_id, file_name(session_id)) != [(True,)]:
+        raise Conflict(f"The session {session_id} has a turn that has not ended.", "Cancel it first.")
+    database.read("SELECT pg_notify(%s, %s)", FORGOTTEN_CHANNEL, session_id)
+
+
+class PostgresConversationStore:
+    """The `ConversationStore`: one row for each `append`, under an id that makes a repeated attempt harmless."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, session_id: str) -> list[StoredMessage]:
+        bodies = self._read("SELECT body FROM harness_messages WHERE session = %s ORDER BY position", session_id)
+        messages = (message for body in bodies for message in from_json(body, list[Message], "A message"))
+        return [StoredMessage(seq, message) for seq, message in enumerate(messages, 1)]
+
+    def append(self, session_id: str, messages: Sequence[Message]) -> None:
+        self._write("harness_append", session_id, new_id(), msgspec.json.encode(list(messages)), False)
+
+    def replace(self, session_id: str, messages: Sequence[Message]) -> None:
+        self._write("harness_append", session_id, new_id(), msgspec.json.encode(list(messages)), True)
+
+    def forget(self, session_id: str) -> None:
+        """All that the database holds of the session goes, since its turns and files repeat the conversation."""
+        forget_session(self._database, session_id)
+
+    def get_checkpoint(self, session_id: str) -> Checkpoint | None:
+        found = self._read("SELECT checkpoint FROM harness_conversations WHERE session = %s", session_id)
+        return from_json(found[0], Checkpoint, "A checkpoint") if any(found) else None
+
+    def set_checkpoint(self, session_id: str, checkpoint: Checkpoint | None) -> None:
+        self._write("harness_set_checkpoint", session_id, checkpoint and msgspec.json.encode(checkpoint))
+
+    def _read(self, query: str, session_id: str) -> list[bytes]:
+        claim = self._database.claims.get(session_id)
+        return [body for (body,) in self._database.read(query, file_name(session_id), claim=claim)]
+
+    def _write(self, function: str, session_id: str, *values: object) -> None:
+        self._database.write(self._database.claims.get(session_id), function, file_name(session_id), *values)
+
+
+_TOUCHED = """
+SELECT rev, parts, ARRAY(SELECT body FROM harness_parts WHERE session = transcript.session AND part = ANY(%s))
+FROM harness_transcripts AS transcript WHERE session = %s
+"""
+
+
+class PostgresTranscriptStore:
+    """The `TranscriptStore`.
+
+    A batch is merged here and written only if the session's `rev` still stands, so no lock outlasts a statement.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def upsert_parts(self, session_id: str, parts: Sequence[PartUpdate]) -> Upserted:
+        updates, at, claim = as_stored(parts), now(), self._database.claims.get(session_id)
+        session, keys = file_name(session_id), [file_name(update.id) for update in updates]
+        while True:
+            [(seen, count, bodies)] = self._database.read(_TOUCHED, keys, session, claim=claim) or [(0, 0, [])]
+            old = {part.id: part for part in _parts(bodies)}
+            if not (changed := merge(old, updates, count=count, rev=seen, at=at)):
+                return Upserted(seen, [])
+            revs, count = [part.rev for part in changed.values()], count + len(changed.keys() - old.keys())
+            rows = list(map(file_name, changed)), revs, list(map(msgspec.json.encode, changed.values()))
+            if self._database.write(claim, "harness_put_parts", session, seen, max(revs), count, *rows) == [(True,)]:
+                return Upserted(max(revs), list(changed))
+
+    def get_delta(self, session_id: str, since_rev: int) -> list[Part]:
+        query = "SELECT body FROM harness_parts WHERE session = %s AND rev > %s"
+        return in_order(_parts(body for (body,) in self._database.read(query, file_name(session_id), since_rev)))
+
+    def get_parts(self, session_id: str) -> list[Part]:
+        return self.get_delta(session_id, 0)
+
+    def get_max_rev(self, session_id: str) -> int:
+        rows = self._database.read("SELECT rev FROM harness_transcripts WHERE session = %s", file_name(session_id))
+        return int(rows[0][0]) if rows else 0
+
+    def delete_parts(self, session_id: str) -> None:
+        self._database.write(self._database.claims.get(session_id), "harness_forget_parts", file_name(session_id))
+
+
+def _parts(bodies: Iterable[bytes]) -> list[Part]:
+    return [from_json(body, Part, "A transcript's part") for body in bodies]

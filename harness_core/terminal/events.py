@@ -1,0 +1,169 @@
+"""Following a run's events."""
+
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+
+from harness_core.api.harness import Harness
+from harness_core.display import run_text
+from harness_core.display.safe import one_line
+from harness_core.errors import NotFound
+from harness_core.run_events import (
+    AssistantSaid,
+    ChildEnded,
+    ChildEvent,
+    CompactionRequest,
+    ContextNotice,
+    EventBody,
+    ExtensionNotice,
+    ModelRetry,
+    Notice,
+    PluginMessage,
+    PluginNotice,
+    PluginProgress,
+    PluginSkipped,
+    PluginStatus,
+    PluginWidget,
+    QuestionAsked,
+    QuestionClosed,
+    SessionCompacted,
+    TextDelta,
+    ThinkingDelta,
+    ToolFinished,
+    ToolStarted,
+    UserSaid,
+)
+from harness_core.terminal import questions
+from harness_core.terminal.calls import CallView
+from harness_core.terminal.dialogs import Dialog, Picked
+from harness_core.terminal.page import ChatPage
+from harness_core.terminal.screen import Screen
+from harness_core.terminal.status import count
+from hookspecs import Question, Usage
+
+_STANDING = PluginSkipped | PluginNotice | ContextNotice
+"""These come again with every turn, for as long as their cause stands, and are shown once."""
+_LEVELS = {"warning": "warning", "error": "error"}
+_THOUGHT = 40
+"""Characters, which at 80 columns leave room for the way to interrupt."""
+
+
+class EventRenderer:
+    """Shows one session's run events on the page and in the status, and puts their questions to the person."""
+
+    def __init__(self, harness: Harness, screen: Screen, page: ChatPage) -> None:
+        self._harness = harness
+        self._screen = screen
+        self._status = screen.status
+        self._page = page
+        self._calls: dict[str, CallView] = {}
+        self._dialogs: dict[str, Dialog] = {}
+        self._told: set[str] = set()
+        self._streamed = False
+        self._thought = ""
+
+    def show(self, body: EventBody | None) -> None:
+        page, status = self._page, self._status
+        match body:
+            case TextDelta():
+                self._streamed, status.activity = True, ""
+                page.stream(body.text)
+            case ThinkingDelta():
+                self._thought = (self._thought + body.text)[-_THOUGHT:]
+                status.activity = f"Thinking: {'…' * (len(self._thought) == _THOUGHT)}{one_line(self._thought)}"
+            case UserSaid() if not body.source:
+                page.prompt(body.text, body.images)
+            case AssistantSaid():
+                self._replied(body)
+            case ToolStarted() | ToolFinished():
+                self._tool(body)
+            case ChildEvent(body=ToolStarted() | ToolFinished() as step):
+                self._tool(step, body.child_id)
+            case ChildEnded() | CompactionRequest():
+                self._spend(body.usage)
+            case QuestionAsked():
+                self._ask(body)
+            case QuestionClosed():
+                self._screen.withdraw(self._dialogs.pop(body.id))
+            case ExtensionNotice():
+                self._notice(body)
+            case ModelRetry():
+                self._retry(body)
+            case SessionCompacted():
+                status.tokens = body.tokens_after
+                page.note(f"Compacted from about {count(body.tokens_before)} to {count(status.tokens)} tokens.")
+            case Notice() if body.message not in self._told:
+                if isinstance(body, _STANDING):
+                    self._told.add(body.message)
+                page.note(body.message, "warning")
+        self._screen.refresh()
+
+    def settle(self) -> None:
+        """Keep what an ended run left half done."""
+        self._page.end_stream()
+        for key in list(self._status.calls):
+            self._page.call(self._calls[key]._replace(result="It did not finish.", is_error=True))
+        self._status.calls, self._calls, self._streamed = {}, {}, False
+
+    def _replied(self, reply: AssistantSaid) -> None:
+        if not self._streamed:
+            self._page.stream(reply.text)
+        self._page.end_stream()
+        self._streamed, self._thought, self._status.activity = False, "", ""
+        self._calls |= {call.id: CallView(call.name, call.args) for call in reply.calls}
+        if reply.usage.requests:
+            self._status.tokens = reply.usage.input_tokens + reply.usage.output_tokens
+            self._spend(reply.usage)
+
+    def _spend(self, usage: Usage) -> None:
+        if usage.cost is not None:
+            self._status.cost = (self._status.cost or 0) + usage.cost
+
+    def _tool(self, step: ToolStarted | ToolFinished, child_id: str = "") -> None:
+        key = child_id + step.call_id
+        call = self._calls.pop(key, CallView(step.name, {}))
+        if isinstance(step, ToolStarted):
+            call = self._calls[key] = call._replace(args=step.args)
+            self._status.calls[key] = f"{call.name} {call.subject}"
+        else:
+            self._status.calls.pop(key, None)
+            self._status.activity = ""
+            done = call._replace(result=step.text, is_error=step.is_error, seconds=step.seconds)
+            self._page.call(done, "  ↳ " * bool(child_id))
+
+    def _ask(self, question: Question) -> None:
+        if call := question.call:
+            self._calls[call.id] = CallView(call.tool, call.args, was_shown=True)
+        dialog = self._dialogs[question.id] = questions.dialog_for(question)
+        dialog.answer.add_done_callback(partial(self._answer, question))
+        self._page.break_off()
+        self._screen.offer(dialog, lead=self._page.painted(questions.lead_for(question)))
+
+    def _answer(self, question: Question, answered: Future[Picked | str | None]) -> None:
+        given = answered.result()
+        answer = given.value if isinstance(given, Picked) else given
+        if not question.call:
+            self._page.note("No answer." if answer is None else f"You answered: {one_line(answer[:200])}")
+        with suppress(NotFound):  # it has just expired
+            self._harness.questions.answer(question.id, answer)
+
+    def _notice(self, notice: ExtensionNotice) -> None:
+        plugin_id, status = notice.plugin_id, self._status
+        match notice:
+            case PluginMessage():
+                self._page.note(f"{plugin_id}: {notice.message}", _LEVELS.get(notice.level, "muted"))
+            case PluginProgress():
+                share = "" if notice.fraction is None else f" {notice.fraction:.0%}"
+                status.activity = f"{plugin_id}: {one_line(notice.message[:200])}{share}"
+            case PluginStatus():
+                status.said[plugin_id] = one_line((notice.text or "")[:200])
+            case PluginWidget():
+                status.widgets[plugin_id] = notice.lines
+
+    def _retry(self, retry: ModelRetry) -> None:
+        self._thought, self._status.activity = "", ""
+        dropped = "The reply so far is dropped. " * (retry.discard and self._streamed)
+        if dropped:
+            self._page.end_stream(keep=False)
+            self._streamed = False
+        self._page.note(dropped + run_text.retry_notice(retry), "warning")
