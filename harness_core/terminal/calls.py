@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 
-from harness_core.display.safe import one_line, spelt
+from harness_core.display.safe import escape_invisible, one_line
 from harness_core.storage.text import as_text
 from harness_core.terminal.painter import Hanging, text
 
@@ -62,13 +62,13 @@ def arguments(name: str, args: Mapping[str, Any]) -> Iterator[RenderableType]:
     covered, lines = _change(name, args) or ((), [])
     for key, value in args.items():
         if key not in covered:
-            sign = "$ " if (name, key) == ("bash", "command") else f"{spelt(key)}: "
+            sign = "$ " if (name, key) == ("bash", "command") else f"{escape_invisible(key)}: "
             if len(sign) > _LONGEST_SIGN:
                 yield text(("muted", sign))
                 sign = "  "
             for number, line in enumerate(as_text(value).split("\n")):
-                yield Hanging("muted", "↵ ".rjust(len(sign)) if number else sign, text(spelt(line)))
-    yield from diff(map(spelt, lines))
+                yield Hanging("muted", "↵ ".rjust(len(sign)) if number else sign, text(escape_invisible(line)))
+    yield from diff(map(escape_invisible, lines))
 
 
 def diff(lines: Iterable[str]) -> Iterator[RenderableType]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from harness_core.display.safe import spelt
+from harness_core.display.safe import escape_invisible
 from harness_core.terminal import calls
 from harness_core.terminal.dialogs import Dialog, Field, Menu, Option
 from harness_core.terminal.painter import Hanging, text
@@ -41,7 +41,7 @@ def lead_for(question: Question) -> RenderableType:
     """What is asked goes to the scrollback, where no length of it is cut."""
     if call := question.call:
         body = Group(*_reasons(call), *calls.arguments(call.tool, call.args), *_rule(call))
-        head = text(("title", spelt(call.tool)), " needs your approval")
+        head = text(("title", escape_invisible(call.tool)), " needs your approval")
         return Group(Hanging("warning", "? ", head), Hanging("warning", "  │ ", body, "  │ "))
     parts = [text(("muted", f"{asker(question)} asks: "), ("title", question.title))]
     parts += [text(question.detail)] if question.detail else []
@@ -66,4 +66,4 @@ def _reasons(call: PendingCall) -> Iterator[RenderableType]:
 
 def _rule(call: PendingCall) -> Iterator[RenderableType]:
     if call.rule:
-        yield Hanging("muted", "rule: ", text(("muted", spelt(call.rule))))
+        yield Hanging("muted", "rule: ", text(("muted", escape_invisible(call.rule))))

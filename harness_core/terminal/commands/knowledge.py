@@ -1,6 +1,6 @@
 """`/inbox` and `/memory`."""
 
-from harness_core.display.safe import one_line, spelt
+from harness_core.display.safe import escape_invisible, one_line
 from harness_core.terminal import calls
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands.plugins import PluginMenu
@@ -22,7 +22,7 @@ def _decide(chat: Chat, id: str) -> None:
     item = inbox.show(id)
     about = [f"Proposed by {item.by} at {item.created_at[:16].replace('T', ' ')} UTC. {item.reason}"]
     about += [f'Evidence, from {item.evidence.source}: "{item.evidence.quote}"'] if item.evidence else []
-    changes = calls.diff(map(spelt, (item.diff or "").split("\n")))
+    changes = calls.diff(map(escape_invisible, (item.diff or "").split("\n")))
     head = [text(("title", one_line(item.title))), *(text(("muted", one_line(line))) for line in about)]
     page.show(*head, *(Hanging("muted", "  │ ", line, "  │ ") for line in changes))
     then = "you review it next, before it can run" if item.kind == "plugin" else ""

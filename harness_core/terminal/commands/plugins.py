@@ -9,7 +9,7 @@ from rich.text import Text
 
 from harness_core.api.plugin_views import PluginView
 from harness_core.display import plugin_text, review_text
-from harness_core.display.safe import spelt
+from harness_core.display.safe import escape_invisible
 from harness_core.errors import HarnessError
 from harness_core.plugins.attachments import Scope
 from harness_core.plugins.trusting.review import Review
@@ -80,7 +80,7 @@ def review(chat: Chat, plugin_id: str) -> bool:
 
 def _read_files(chat: Chat, shown: Review) -> None:
     """From the sealed copy, which holds the very bytes that would be trusted."""
-    options = [Option(index, spelt(name)) for index, name in enumerate(shown.files)]
+    options = [Option(index, escape_invisible(name)) for index, name in enumerate(shown.files)]
     while (at := chat.choose(f"Files of {shown.id}", options)) is not None:
         chat.screen.ask(chat.page.viewer("File", len(options), lambda n: _file(shown.path, shown.files[n]), at))
 
@@ -90,11 +90,11 @@ def _file(folder: str, name: str) -> Group:
         with open(Path(folder, name), "rb") as file:
             data = file.read(_MAX_READ + 1)
     except OSError as error:
-        return Group(text(("error", f"Cannot read {spelt(name)}: {error.strerror}.")))
+        return Group(text(("error", f"Cannot read {escape_invisible(name)}: {error.strerror}.")))
     lines = data[:_MAX_READ].decode(errors="backslashreplace").replace("\r\n", "\n").removesuffix("\n").split("\n")
     cut = f"  Only the first {_MAX_READ >> 10} KiB are shown." * (len(data) > _MAX_READ)
-    numbered = (Hanging("muted", f"{n:5} ", text(spelt(line))) for n, line in enumerate(lines, 1))
-    return Group(text(("accent", spelt(name)), ("warning", cut)), *numbered)
+    numbered = (Hanging("muted", f"{n:5} ", text(escape_invisible(line))) for n, line in enumerate(lines, 1))
+    return Group(text(("accent", escape_invisible(name)), ("warning", cut)), *numbered)
 
 
 class PluginMenu:
