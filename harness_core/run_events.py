@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from hookspecs import Question, ToolCall, Usage
 from hookspecs.frozen import Frozen
@@ -41,9 +42,12 @@ class EventBody(Frozen, frozen=True):
 
 
 class RunStarted(EventBody, frozen=True):
+    """`imported` is set only for a conversation from elsewhere, whose messages then have a `role` and a `name`."""
+
     TYPE = "run.started"
     model: str = ""
     cwd: str = ""
+    imported: bool | UnsetType = UNSET
 
 
 class RunEnded(RunResult, EventBody, frozen=True):
@@ -63,6 +67,8 @@ class UserSaid(EventBody, frozen=True):
     text: str
     source: str | None = None
     images: int = 0
+    role: str | UnsetType = UNSET
+    name: str | UnsetType | None = UNSET
 
 
 class TextDelta(EventBody, frozen=True):
@@ -80,6 +86,8 @@ class AssistantSaid(EventBody, frozen=True):
     text: str
     calls: list[ToolCall] = []
     usage: Usage = Usage()
+    role: str | UnsetType = UNSET
+    name: str | UnsetType | None = UNSET
 
 
 class ModelRetry(EventBody, frozen=True):

@@ -8,7 +8,7 @@ ends one that has started.
 A turn's hooks come first, in the order in which it calls them.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,16 @@ def shell_access(context: CallContext, command: str) -> ShellAccess | None:
 
 
 @core_hookspec
+def shell_plugin() -> str:
+    """The feature's id as a plugin, if the `harness` command in an agent's shell may call its tools."""
+
+
+@core_hookspec
+def shell_listings() -> Mapping[str, Callable[[Turn], object]]:
+    """What the `harness` command in an agent's shell may list, by the name that the gate sees. Leave out credentials."""
+
+
+@core_hookspec
 def tool_succeeded(context: CallContext, tool: Tool, call: ToolCall) -> None:
     """Fires for a call of the model's that ran and gave no error, after its result is recorded."""
 
@@ -113,7 +123,30 @@ def session_discarded(session_id: str) -> None:
 
 @core_hookspec
 def forget_session(session_id: str) -> None:
-    """Delete all that the feature holds of a session. The session is held, and its own files are still there."""
+    """Delete what a store of the application's holds of a session, which is held. A runner keeps its stores."""
+
+
+@core_hookspec
+def forget_runs(session_id: str, run_ids: Collection[str]) -> list[str] | None:
+    """Erase what the feature's files hold of a session's runs, and return the pages that they wrote, which stay.
+
+    The runs' records are still there. If forgetting is cut short, this is called again.
+    """
+
+
+@core_hookspec(firstresult=True)
+def unquote_page(page: str, run_ids: Collection[str]) -> str | None:
+    """The text of a page, which an undelivered event holds, without what it quotes of runs that are being forgotten."""
+
+
+@core_hookspec
+def runs_forgotten() -> None:
+    """Fires once the records are gone. Drop what was derived from them, which until now could be made again."""
+
+
+@core_hookspec
+def index_pages() -> int:
+    """Put the feature's pages in the search index, which has been emptied, and return how many there are."""
 
 
 @core_hookspec

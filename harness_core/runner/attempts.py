@@ -13,10 +13,10 @@ from pathlib import Path
 import msgspec
 
 from harness_core.agent.catalog import SessionCatalog
+from harness_core.agent.forgetting import Forgetting
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.turn import Turn
-from harness_core.api.forgetting import Forgetting
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.host.features import core_hookimpl

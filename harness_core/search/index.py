@@ -1,16 +1,145 @@
 """`index.sqlite`. It is a cache: each search first brings it up to date, and one that is damaged is made again."""
 
 import os
+import re
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from harness_core.errors import StorageError
-from harness_core.search.corpus import SCHEMA, Corpus
+from harness_core.search.terms import terms
 from harness_core.storage.files import locked, storing
 from harness_core.storage.names import is_conflict_copy
+
+_PASSAGE = re.compile(r".{1,1000}\Z|.{300,1000}\n\n|.{300,1000}\n|.{300,1000}\s|.{1000}", re.DOTALL)
+_GAP = 8
+"""Ids left unused between two sources, so that ids which are close always belong to one."""
+
+SCHEMA = """
+CREATE TABLE {0}_sources (key TEXT PRIMARY KEY, stamp INT, first INT, last INT) WITHOUT ROWID;
+CREATE INDEX {0}_stamped ON {0}_sources (stamp) WHERE stamp != 0;
+CREATE TABLE {0} (
+    id INTEGER PRIMARY KEY, owner TEXT, kind TEXT, source TEXT, place INT, terms TEXT, label TEXT, day TEXT,
+    asks INT, name TEXT, at TEXT, text TEXT
+);
+CREATE VIRTUAL TABLE {0}_fts USING fts5(terms, label, day, content={0}, content_rowid=id, tokenize=ascii);
+CREATE VIRTUAL TABLE {0}_terms USING fts5vocab({0}_fts, row);
+INSERT INTO totals VALUES ('{0}', 0, 0, NULL);
+"""
+
+
+class Entry(NamedTuple):
+    """A message of a run, or a page."""
+
+    text: str
+    kind: str
+    name: str
+    at: str
+    label: str
+    """Words that it is found by besides its own: its speaker, or its title and path."""
+    day: str = ""
+
+
+class IndexedSource(NamedTuple):
+    """A run, or a page. `owner` is the agent that it is private to, or ""."""
+
+    id: str
+    owner: str
+    entries: Sequence[Entry]
+
+
+class Passage(NamedTuple):
+    id: int
+    owner: str
+    kind: str
+    source: str
+    place: int
+    """Its entry's place in the source."""
+    name: str
+    at: str
+    text: str
+
+
+class Corpus:
+    """One searchable collection in the index: its sources, cut into passages whose ids are consecutive."""
+
+    def __init__(self, db: sqlite3.Connection, name: str) -> None:
+        self.db = db
+        self.name = name
+
+    @property
+    def mark(self) -> int | None:
+        """What the files looked like as a whole when the corpus last matched them."""
+        mark: int | None = self.db.execute("SELECT mark FROM totals WHERE corpus = ?", [self.name]).fetchone()[0]
+        return mark
+
+    @mark.setter
+    def mark(self, mark: int | None) -> None:
+        self.db.execute("UPDATE totals SET mark = ?1 WHERE corpus = ?2 AND mark IS NOT ?1", [mark, self.name])
+
+    def totals(self) -> tuple[int, int]:
+        """How many passages there are, and how many characters their terms have."""
+        count, size = self.db.execute("SELECT passages, size FROM totals WHERE corpus = ?", [self.name]).fetchone()
+        return count, size
+
+    def stamps(self, *, nonzero: bool = False) -> dict[str, int | None]:
+        return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources" + " WHERE stamp != 0" * nonzero))
+
+    def keys(self) -> set[str]:
+        joined = self.db.execute(f"SELECT group_concat(key, char(10)) FROM {self.name}_sources").fetchone()[0]
+        return set(joined.split("\n")) if joined else set()
+
+    def add(self, key: str, stamp: int | None, source: IndexedSource) -> None:
+        name, execute = self.name, self.db.execute
+        first = (execute(f"SELECT max(id) FROM {name}").fetchone()[0] or 0) + _GAP
+        rows = [(id, *row) for id, row in enumerate(_rows(source), first)]
+        self.db.executemany(f"INSERT INTO {name} VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        indexed = [(row[0], *row[5:8]) for row in rows]
+        self.db.executemany(f"INSERT INTO {name}_fts (rowid, terms, label, day) VALUES (?,?,?,?)", indexed)
+        execute(f"INSERT INTO {name}_sources VALUES (?,?,?,?)", [key, stamp, first, first + len(rows) - 1])
+        self._count(len(rows), sum(len(row[1]) for row in indexed))
+
+    def remove(self, keys: Iterable[str]) -> None:
+        name, execute = self.name, self.db.execute
+        for key in keys:
+            span = execute(f"SELECT first, last FROM {name}_sources WHERE key = ?", [key]).fetchone()
+            rows = execute(f"SELECT id, terms, label, day FROM {name} WHERE id BETWEEN ? AND ?", span).fetchall()
+            forget = f"INSERT INTO {name}_fts ({name}_fts, rowid, terms, label, day) VALUES ('delete',?,?,?,?)"
+            self.db.executemany(forget, rows)
+            execute(f"DELETE FROM {name} WHERE id BETWEEN ? AND ?", span)
+            execute(f"DELETE FROM {name}_sources WHERE key = ?", [key])
+            self._count(-len(rows), -sum(len(row[1]) for row in rows))
+
+    def passage(self, id: int) -> Passage | None:
+        query = f"SELECT {', '.join(Passage._fields)} FROM {self.name} WHERE id = ?"
+        row = self.db.execute(query, [id]).fetchone()
+        return Passage(*row) if row else None
+
+    def around(self, passage: Passage, distance: int) -> list[Passage]:
+        """The whole entries that lie within `distance` places of a passage's own, in order."""
+        pieces: dict[int, list[Passage]] = {passage.place: [passage]}
+        for step in (-1, 1):
+            near = self.passage(passage.id + step)
+            while near and abs(near.place - passage.place) <= distance:
+                pieces.setdefault(near.place, []).append(near)
+                near = self.passage(near.id + step)
+        entries = (sorted(pieces[place]) for place in sorted(pieces))
+        return [entry[0]._replace(text="".join(piece.text for piece in entry)) for entry in entries]
+
+    def _count(self, passages: int, size: int) -> None:
+        query = "UPDATE totals SET passages = passages + ?, size = size + ? WHERE corpus = ?"
+        self.db.execute(query, [passages, size, self.name])
+
+
+def _rows(source: IndexedSource) -> Iterator[tuple[str, str, str, int, str, str, str, bool, str, str, str]]:
+    for place, entry in enumerate(source.entries):
+        label, day = " ".join(terms(entry.label)), " ".join(terms(entry.day))
+        for text in _PASSAGE.findall(entry.text) or [""]:
+            found, asks = " ".join(terms(text)), text.rstrip().endswith(("?", "\uff1f", "\u061f"))
+            yield source.owner, entry.kind, source.id, place, found, label, day, asks, entry.name, entry.at, text
+
 
 T = TypeVar("T")
 
@@ -24,6 +153,8 @@ _CORPORA = ("pages", "runs")
 
 
 class Index:
+    """The file of the index, which one process uses at a time."""
+
     def __init__(self, data_root: Path) -> None:
         self._path = data_root / "index.sqlite"
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView
+from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import TurnRequest, as_attachment, in_project, working_folder
 from harness_core.agent.sessions import Sessions
@@ -12,7 +12,6 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
 from harness_core.agent.turn import RunningTurns
-from harness_core.api.container import Container
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
 from harness_core.errors import NotFound, UsageError
@@ -25,12 +24,9 @@ from harness_core.ports.directory import Names
 from harness_core.ports.workspaces import DefaultWorkspace, Workspace
 from harness_core.run_events import Listener, RunResult
 from harness_core.storage.names import new_id
-from harness_core.storage.roots import Roots, given_path
+from harness_core.storage.roots import given_path
 from hookspecs import Caller, Image, Prompt
 from hookspecs.text import well_formed
-
-if TYPE_CHECKING:
-    from harness_core.api.forgetting import ForgottenSession
 
 _Views = list[SessionView]
 
@@ -38,7 +34,6 @@ _Views = list[SessionView]
 class SessionsMethods:
     def __init__(
         self,
-        roots: Roots,
         approvals: Approvals,
         catalog: SessionCatalog,
         names: Names,
@@ -48,9 +43,8 @@ class SessionsMethods:
         features: FeatureHooks,
         default_workspace: DefaultWorkspace,
         application_tools: ApplicationTools,
-        container: Container,
+        forgetting: Forgetting,
     ) -> None:
-        self._roots = roots
         self._approvals = approvals
         self._catalog = catalog
         self._names = names
@@ -60,7 +54,7 @@ class SessionsMethods:
         self._features = features
         self._default_workspace = default_workspace
         self._application_tools = application_tools
-        self._container = container
+        self._forgetting = forgetting
 
     @method
     def run(
@@ -187,19 +181,16 @@ class SessionsMethods:
         return self._sessions.run(request, cancel, on_event)
 
     @method
-    def forget(self, session_id: str) -> "ForgottenSession":
+    def forget(self, session_id: str) -> ForgottenSession:
         """Delete a session for good: its conversation, transcript, runs, proposals, state, approvals and workspace.
 
         What it saved to memory or the Wiki stays, without its quotations. An imported run's id deletes that run.
         """
-        from harness_core.api.forgetting import Forgetting
-        from harness_core.features.history.runs import Runs
-
-        runs, listed = Runs(self._roots.data), set(self._catalog.runs(session_id))
+        listed = set(self._catalog.runs(session_id))
         if not (
             self._catalog.folder(session_id).exists()
             or self._conversations.get(session_id)
-            or runs.of_session(session_id)
+            or self._forgetting.has_runs(session_id)
         ):
             self._stored(session_id)
         with self._sessions.ended(session_id):
@@ -207,7 +198,7 @@ class SessionsMethods:
             self._features.forget_session(session_id=session_id)
             self._approvals.remove(lambda approval: approval.session_id == session_id)
             self._catalog.forget(session_id)
-            return self._container.get(Forgetting).erase_runs(session_id, listed=listed)
+            return self._forgetting.erase_runs(session_id, listed=listed)
 
     def _workspace(self, session_id: str | None, cwd: object, given: Workspace | None) -> Workspace | None:
         if cwd is not None and given is not None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import msgspec
 
@@ -12,6 +11,7 @@ from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import McpServer
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.document import Document, Versioned
+from harness_core.storage.roots import Roots
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
@@ -68,8 +68,10 @@ class _Connections(Versioned):
 
 
 class Connections:
-    def __init__(self, state_dir: Path, secrets: SecretStore) -> None:
-        self._document = Document(state_dir / CONNECTIONS_FILE, _Connections)
+    """The stored connections. Their credentials are kept apart, in the secret store."""
+
+    def __init__(self, roots: Roots, secrets: SecretStore) -> None:
+        self._document = Document(roots.state / CONNECTIONS_FILE, _Connections)
         self._secrets = secrets
 
     def all(self) -> Mapping[str, Connection]:
@@ -102,18 +104,18 @@ class Connections:
                 self._secrets.delete(f"app:{name}/{key}")
             stored.connections.pop(name, None)
 
-    def say(self, name: str, scope: Scope, word: bool | None) -> None:
+    def switch(self, name: str, scope: Scope, on: bool | None) -> None:
         if scope.unattended:
             raise UsageError("A connection has no switch for unattended turns. Its tools need a rule or a mark there.")
         with self._document.edit() as stored:
             connection = stored.connections.setdefault(name, Connection())
-            words = connection.projects if scope.agent_id is None else connection.agents
+            switches = connection.projects if scope.agent_id is None else connection.agents
             if (id := scope.agent_id or scope.project_id) is None:
-                stored.connections[name] = connection.replace(everywhere=word is not False)
-            elif word is None:
-                words.pop(id, None)
+                stored.connections[name] = connection.replace(everywhere=on is not False)
+            elif on is None:
+                switches.pop(id, None)
             else:
-                words[id] = word
+                switches[id] = on
 
     def mark(self, name: str, digests: Mapping[str, str]) -> None:
         with self._document.edit() as stored:

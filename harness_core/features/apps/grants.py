@@ -1,21 +1,25 @@
-"""A connection as a session is given it."""
+"""A connection as a session is given it, its tools, and who uses them."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 from blake3 import blake3
 
 from harness_core.errors import NotFound
 from harness_core.features.apps.connections import PLUGIN_PREFIX, normalised
+from harness_core.host.context import CallContext
 from harness_core.plugins.plugin import Contribution, McpServer, Plugin
+from hookspecs import Question, Session
 from hookspecs.frozen import Frozen
 
 Source = Literal["person", "plugin", "application", "session"]
 
 
 class Grant(Frozen, frozen=True):
+    """An app that a session may use, whoever brought it."""
+
     name: str
     source: Source
     description: str = ""
@@ -50,6 +54,19 @@ class AppTool(Frozen, frozen=True):
     schema: dict[str, Any]
     digest: str
     """Of all that the server says of the tool."""
+
+
+class Requester(NamedTuple):
+    """Who is using an app: a turn, a plugin's call, or a person's command."""
+
+    context: CallContext
+    session: Session
+    ask: Callable[[Question], str | None] | None = None
+    """None when nobody is there to answer a server's questions."""
+
+    @classmethod
+    def outside_turn(cls, context: CallContext) -> Self:
+        return cls(context, Session(context.session_id or "", str(context.cwd or ""), context.caller))
 
 
 def digest(revision: str, definition: object) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import ToolRouter
 from harness_core.agent.tools.tool import Tool
-from harness_core.agent.turn import RunningTurns
+from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.api.container import Container
 from harness_core.errors import Refused
 from harness_core.features.apps import CALL_TOOL, CONNECTIONS_FILE, LIST_TOOLS
@@ -23,12 +23,14 @@ from harness_core.storage.roots import Roots
 from hookspecs import Caller, Context, RegisterTool, Session, hookimpl
 
 if TYPE_CHECKING:
-    from harness_core.features.apps.apps import Apps
+    from harness_core.features.apps.catalog import AppCatalog
 
 _SWITCH = "apps:app:"
 
 
 class AppsHooks:
+    """Connected apps as a plugin: its two tools, a turn's router, `ctx.call`, and each app's switch."""
+
     def __init__(
         self, roots: Roots, running: RunningTurns, task_mcp: TaskMcpProvider | None, container: Container
     ) -> None:
@@ -38,10 +40,11 @@ class AppsHooks:
         self._container = container
 
     @cached_property
-    def apps(self) -> "Apps":
-        from harness_core.features.apps.apps import Apps
+    def catalog(self) -> "AppCatalog":
+        """Take it from here, so that turns know that it may hold what no file tells of."""
+        from harness_core.features.apps.catalog import AppCatalog
 
-        return self._container.get(Apps)
+        return self._container.get(AppCatalog)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -54,9 +57,9 @@ class AppsHooks:
     ) -> ToolRouter | None:
         if not (self._has_own_apps() or self._task_mcp is not None or any(plugins.files("app"))):
             return None
-        from harness_core.features.apps.router import router_for
+        from harness_core.features.apps.router import AppRouters
 
-        return router_for(self.apps, request, session, context, plugins)
+        return self._container.get(AppRouters).make(request, session, context, plugins)
 
     @core_hookimpl
     def adjust_tools(self, router: ToolRouter, tools: dict[str, Tool]) -> None:
@@ -73,17 +76,41 @@ class AppsHooks:
     @core_hookimpl
     def switches(self, caller: Caller) -> Mapping[str, bool]:
         """Each connection that no plugin brings."""
-        names = self.apps.own() if self._has_own_apps() else ()
-        return {_SWITCH + name: self.apps.connections.get(name).is_on(caller) for name in names}
+        if not self._has_own_apps():
+            return {}
+        on = {grant.name for grant in self.catalog.on_for(caller)}
+        return {_SWITCH + name: name in on for name in self.catalog.own()}
 
     @core_hookimpl
     def switch(self, id: str, scope: Scope, on: bool | None) -> None:
         if id.startswith(_SWITCH):
-            self.apps.connections.say(id.removeprefix(_SWITCH), scope, on)
+            from harness_core.features.apps.connections import Connections
+
+            self._container.get(Connections).switch(id.removeprefix(_SWITCH), scope, on)
+
+    @core_hookimpl
+    def shell_plugin(self) -> str:
+        return "apps"
+
+    @core_hookimpl
+    def shell_listings(self) -> Mapping[str, Callable[[Turn], object]]:
+        return {"apps_list": self._list_for_shell}
+
+    @core_hookimpl
+    def forget_runs(self, session_id: str) -> None:
+        from harness_core.features.apps.trace import Traces
+
+        self._container.get(Traces).forget_session(session_id)
+
+    def _list_for_shell(self, turn: Turn) -> object:
+        """Without commands and addresses, which may hold credentials."""
+        from harness_core.features.apps.router import grants_of
+
+        return [self.catalog.view(grant, turn.session.caller).replace(address="") for grant in grants_of(turn).values()]
 
     def _has_own_apps(self) -> bool:
         """Whether a person or the application may have added one."""
-        return "apps" in vars(self) or self._connections_file.exists()
+        return "catalog" in vars(self) or self._connections_file.exists()
 
     def _list_tools(self, ctx: Context, connection: str | None = None, search: str = "") -> str:
         """List a connected app's tools with their arguments, or with no connection, the apps."""
@@ -100,9 +127,10 @@ class AppsHooks:
     def _call_for_plugin(
         self, context: CallContext, plugin: Plugin, connection: str, tool: str, args: dict[str, Any]
     ) -> Any:
-        from harness_core.features.apps import plugin_calls
+        from harness_core.features.apps.plugin_calls import PluginCalls
 
         turn = self._running.find(context.run_id)  # an event, or the end of a session, has none
         if turn is None and context.run_id in self._running:
             raise Refused("A plugin cannot call an app while it registers.")
-        return msgspec.to_builtins(plugin_calls.call(self.apps, turn, context, plugin, connection, tool, args))
+        result = self._container.get(PluginCalls).call(turn, context, plugin, connection, tool, args)
+        return msgspec.to_builtins(result)

@@ -6,21 +6,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from harness_core.agent.questions import Questions
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import ToolRouter
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, NotFound
 from harness_core.features.apps import CALL_TOOL
-from harness_core.features.apps.access import Access
-from harness_core.features.apps.apps import Apps
+from harness_core.features.apps.calls import AppCalls
+from harness_core.features.apps.catalog import AppCatalog
 from harness_core.features.apps.connections import TASKS
-from harness_core.features.apps.grants import AppTool, Grant, find, plugin_grants
+from harness_core.features.apps.grants import AppTool, Grant, Requester, find, plugin_grants
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.host.runtime import PluginCall
 from harness_core.plugins.plugin import McpServer
-from harness_core.ports.apps import TaskScope
+from harness_core.ports.apps import TaskMcpProvider, TaskScope
 from harness_core.run_events import PluginSkipped
 from harness_core.worker.registration import ToolInfo
 from hookspecs import Session, ToolCall, ToolError, ToolResult
@@ -29,37 +30,15 @@ _FULL_LISTING = 30_000
 """Characters. Past this, a listing gives only each tool's name and first words."""
 
 
-def router_for(
-    apps: Apps, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
-) -> "AppRouter":
-    ask = partial(apps.questions.ask, context, plugins.hooks) if context.interactive else None
-    access = Access(apps, context, session, ask)
-    grants = [
-        *apps.on_for(session.caller),
-        *brought_by(plugins),
-        *_task_server(access, request),
-        *apps.lent.get(session.id, ()),
-    ]
-    try:
-        return AppRouter(access, apps.narrowed(session, grants), request.gated)
-    except Exception as error:
-        _left_out(context, "connected apps", "policy", error)
-        return AppRouter(access, {}, request.gated)
-
-
-def grants_of(turn: Turn) -> dict[str, Grant]:
-    router = turn.pipeline.router
-    return router.grants if isinstance(router, AppRouter) else {}
-
-
-def brought_by(active: ActivePlugins) -> Iterator[Grant]:
-    return plugin_grants((plugin, item) for plugin, item, _ in active.files("app"))
-
-
 class AppRouter(ToolRouter):
-    def __init__(self, access: Access, grants: dict[str, Grant], gated: tuple[str, ...], by: str = "agent") -> None:
-        self.access = access
+    """Puts the real call to an app in the place of each `mcp_call_tool`. `by` is who the trace says made it."""
+
+    def __init__(
+        self, calls: AppCalls, requester: Requester, grants: dict[str, Grant], gated: tuple[str, ...], by: str = "agent"
+    ) -> None:
         self.grants = grants
+        self._calls = calls
+        self._requester = requester
         self._gated = gated
         self._by = by
         self._routed: dict[str, tuple[Grant, str]] = {}
@@ -74,26 +53,26 @@ class AppRouter(ToolRouter):
         try:
             grant = find(self.grants, call.args["connection"])
             self._routed[call.id] = grant, call.args["tool"]
-            found = self.access.tool(grant, call.args["tool"])
+            found = self._calls.tool(self._requester, grant, call.args["tool"])
         except HarnessError as error:
-            self.access.context.cancel.check()
+            self._requester.context.cancel.check()
             raise ToolError(str(error)) from error
         name = grant.call_name(found.name)
         info = ToolInfo(name, found.description, found.schema, subject=_first_property(found.schema))
-        gated = tool.gated or name in self._gated or self.access.needs_approval(grant, found)
-        owner = tool.owner._replace(runtime=_Target(self.access, grant, found))
+        gated = tool.gated or name in self._gated or self._calls.needs_approval(grant, found)
+        owner = tool.owner._replace(runtime=_AppRuntime(self._calls, self._requester, grant, found))
         return ToolCall(call.id, name, call.args.get("args") or {}), Tool(owner, info, gated)
 
     def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:
         if routed := self._routed.pop(call.id, None):
             args = (call.args.get("args") or {}) if call.name == CALL_TOOL else call.args
-            self.access.trace(*routed, args, result, self._by, seconds, denied)
+            self._calls.trace(self._requester, *routed, args, result, self._by, seconds, denied)
 
     def listing(self, connection: str | None, search: str) -> str:
         if not connection:
             return "\n".join(map(_label, self.grants.values()))
-        link = self.access.link(grant := find(self.grants, connection))
-        tools = link.tools(self.access, fresh=True)
+        client = self._calls.client(self._requester, grant := find(self.grants, connection))
+        tools = client.tools(self._requester, fresh=True)
         if not (chosen := [tools[search]] if search in tools else list(_matching(tools, search))):
             raise NotFound.among(f"{grant.name} tool", search, tools) if search else NotFound("It has no tools.")
         entries = [
@@ -102,34 +81,68 @@ class AppRouter(ToolRouter):
         if len(chosen) > 1 and sum(map(len, entries)) > _FULL_LISTING:
             names = "\n".join(f"{tool.name}: {' '.join(tool.description[:100].split())}" for tool in chosen)
             entries = [names, "For a tool's arguments, pass its name as `search`."]
-        return "\n\n".join(entries if search or not link.instructions else [link.instructions[:4000], *entries])
+        return "\n\n".join(entries if search or not client.instructions else [client.instructions[:4000], *entries])
 
 
-class _Target(NamedTuple):
+class AppRouters:
+    """Makes each turn's router, with the apps that its caller is granted."""
+
+    def __init__(
+        self, catalog: AppCatalog, calls: AppCalls, questions: Questions, task_mcp: TaskMcpProvider | None
+    ) -> None:
+        self._catalog = catalog
+        self._calls = calls
+        self._questions = questions
+        self._task_mcp = task_mcp
+
+    def make(self, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins) -> AppRouter:
+        offered = [
+            *self._catalog.on_for(session.caller),
+            *plugin_grants((plugin, item) for plugin, item, _ in plugins.files("app")),
+            *self._task_server(request, session, context),
+            *self._catalog.lent.get(session.id, ()),
+        ]
+        try:
+            grants = self._catalog.narrowed(session, offered)
+        except Exception as error:
+            _left_out(context, "connected apps", "policy", error)
+            grants = {}
+        ask = partial(self._questions.ask, context, plugins.hooks) if context.interactive else None
+        return AppRouter(self._calls, Requester(context, session, ask), grants, request.gated)
+
+    def _task_server(self, request: TurnRequest, session: Session, context: CallContext) -> list[Grant]:
+        if self._task_mcp is None or context.run_id is None:
+            return []
+        try:
+            url = self._task_mcp.url(session, request.task or TaskScope())
+        except Exception as error:
+            _left_out(context, "its task server", "TaskMcpProvider", error)
+            return []
+        return [Grant(TASKS, "application", server=McpServer(url=url), revision=url)] if url else []
+
+
+def grants_of(turn: Turn) -> dict[str, Grant]:
+    router = turn.pipeline.router
+    return router.grants if isinstance(router, AppRouter) else {}
+
+
+class _AppRuntime(NamedTuple):
     """Stands where a plugin's code would, so that an app's tool is a `Tool` like any other."""
 
-    access: Access
+    calls: AppCalls
+    requester: Requester
     grant: Grant
     tool: AppTool
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         try:
-            link = self.access.link(self.grant)
-            return (link.check if invocation.kind == "check" else link.call)(self.access, self.tool, invocation.args)
+            client = self.calls.client(self.requester, self.grant)
+            return (client.check if invocation.kind == "check" else client.call)(
+                self.requester, self.tool, invocation.args
+            )
         except HarnessError as error:
             context.cancel.check()
             raise ToolError(str(error)) from error
-
-
-def _task_server(access: Access, request: TurnRequest) -> list[Grant]:
-    if (provider := access.apps.task_mcp) is None or access.context.run_id is None:
-        return []
-    try:
-        url = provider.url(access.session, request.task or TaskScope())
-    except Exception as error:
-        _left_out(access.context, "its task server", "TaskMcpProvider", error)
-        return []
-    return [Grant(TASKS, "application", server=McpServer(url=url), revision=url)] if url else []
 
 
 def _left_out(context: CallContext, what: str, port: str, error: Exception) -> None:

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.errors import NotFound, Refused
-from harness_core.features.apps.access import Access
-from harness_core.features.apps.connections import OAuth
+from harness_core.features.apps.connections import Connections, OAuth
 from harness_core.features.apps.grants import Grant
-from harness_core.features.secrets.broker import PREFIX
+from harness_core.features.secrets.broker import PREFIX, StoredSecrets
 from harness_core.host.confinement import confined_command
+from harness_core.host.context import CallContext
 from harness_core.plugins.plugin import McpServer, Plugin
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import expanded, variables_used
 from harness_core.plugins.trusting import scripts
 from harness_core.redaction import names_credential
+from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
 
 _INHERITED = re.compile(
@@ -29,43 +31,85 @@ _INHERITED = re.compile(
 
 
 class ServerStart(NamedTuple):
+    """A server with its variables filled in, and what starts it or logs in to it."""
+
     server: McpServer
     start: Callable[[], subprocess.Popen[bytes]] | None = None
     """None for a server at a URL."""
     oauth: OAuth = OAuth()
 
 
-def launch(access: Access, grant: Grant) -> ServerStart:
-    assert grant.server
-    if grant.source == "application":
-        return ServerStart(grant.server)
-    if grant.source == "session":
-        made = _as_given(grant.server, grant.server.env)
-    elif grant.plugin:
-        made = _plugins(access, grant.server, grant.plugin)
-    else:
-        made = _persons(access, grant.server, grant.name)
-    for name, value in (made.server.env | made.server.headers).items():
-        if names_credential(name):
-            access.redactor.add(name, re.sub(r"(?i)^(?:bearer|basic|token) ", "", value))
-    return made
+class Launcher:
+    """Works out how a granted server is started or reached, and whether it may run at all."""
 
+    def __init__(self, registry: PluginRegistry, connections: Connections, secrets: StoredSecrets) -> None:
+        self._registry = registry
+        self._connections = connections
+        self._secrets = secrets
 
-def _persons(access: Access, stored: McpServer, name: str) -> ServerStart:
-    """It runs where it was added, not in the session's folder: `npx` or `python -m` would run a repository's code."""
-    credentials = access.apps.connections.credentials(name)
-    server = stored.replace(env=credentials.env, headers=credentials.headers)
-    secrets = {prefix + id: value for id, value in access.apps.secrets.values().items() for prefix in (PREFIX, "")}
-    environ = os.environ | secrets
-    settings = " ".join((server.url or "", *server.headers.values(), *server.env.values()))
-    for variable in sorted(variables_used(server)):
-        if variable not in environ and (use := f"${{{variable}}}") in settings:  # an argument may be meant for a shell
-            raise NotFound(f"The app {name} uses {use}, which is not set.", f"Run: harness secrets set {variable}")
-        if variable in secrets or names_credential(variable):
-            access.redactor.add(variable, environ.get(variable, ""))
-    folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
-    server = expanded(server.replace(cwd=None), folder, folder, access.context.cwd or folder, {}, environ)
-    return _as_given(server, {name: server.env[name] for name in credentials.env})._replace(oauth=credentials.oauth)
+    def is_trusted(self, grant: Grant) -> bool:
+        return grant.plugin is None or self._registry.trust.read().state(grant.plugin) == "trusted"
+
+    def terms(self, grant: Grant, cwd: Path | None) -> object:
+        """All that a running server depends on. If this changes, the server must start anew."""
+        plugin = grant.plugin
+        limits = plugin and (self._registry.grants.effective(plugin), self._registry.settings.values(plugin))
+        return grant.revision, cwd, limits
+
+    def prepare(self, grant: Grant, context: CallContext) -> ServerStart:
+        assert grant.server
+        if grant.source == "application":
+            return ServerStart(grant.server)
+        if grant.source == "session":
+            made = _as_given(grant.server, grant.server.env)
+        elif grant.plugin:
+            made = self._plugins(context, grant.server, grant.plugin)
+        else:
+            made = self._persons(context, grant.server, grant.name)
+        for name, value in (made.server.env | made.server.headers).items():
+            if names_credential(name):
+                context.redactor.add(name, re.sub(r"(?i)^(?:bearer|basic|token) ", "", value))
+        return made
+
+    def _persons(self, context: CallContext, stored: McpServer, name: str) -> ServerStart:
+        """It runs where it was added, not in the session's folder: `npx` or `python -m` would run a repository's code."""
+        credentials = self._connections.credentials(name)
+        server = stored.replace(env=credentials.env, headers=credentials.headers)
+        secrets = {prefix + id: value for id, value in self._secrets.values().items() for prefix in (PREFIX, "")}
+        environ = os.environ | secrets
+        # Not the arguments, whose variables may be meant for a shell.
+        settings = " ".join((server.url or "", *server.headers.values(), *server.env.values()))
+        for variable in sorted(variables_used(server)):
+            if variable not in environ and (use := f"${{{variable}}}") in settings:
+                raise NotFound(f"The app {name} uses {use}, which is not set.", f"Run: harness secrets set {variable}")
+            if variable in secrets or names_credential(variable):
+                context.redactor.add(variable, environ.get(variable, ""))
+        folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
+        server = expanded(server.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)
+        return _as_given(server, {name: server.env[name] for name in credentials.env})._replace(oauth=credentials.oauth)
+
+    def _plugins(self, context: CallContext, declared: McpServer, plugin: Plugin) -> ServerStart:
+        registry, cwd = self._registry, context.cwd
+        plugin = registry.sealed.copy_of(plugin)
+        assert plugin.path
+        permissions, data = registry.grants.effective(plugin), registry.roots.plugin_data(plugin.key)
+        environ = {name: os.environ[name] for name in permissions.env if name in os.environ}
+        settings = registry.settings.values(plugin)
+        context.redactor.add_environment(environ)
+        for name, setting in plugin.description.settings.items():
+            if setting.type == "secret":
+                context.redactor.add(name, settings[name])
+        server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
+        if server.command:
+            scripts.check(registry.trust.read(), plugin, scripts.command_of(declared), cwd)
+            command = confined_command(registry, plugin, [server.command, *server.args], server.env, cwd)
+            return ServerStart(server, partial(_start, command, server.cwd))
+        if not permissions.network:
+            raise Refused(
+                f"{plugin.id} brings a server at a URL, but has no permission to use the network.",
+                f"Run: harness plugins grant {plugin.id} network=true",
+            )
+        return ServerStart(server)
 
 
 def _as_given(server: McpServer, variables: dict[str, str]) -> ServerStart:
@@ -75,32 +119,5 @@ def _as_given(server: McpServer, variables: dict[str, str]) -> ServerStart:
     return ServerStart(server, partial(_start, kept_command([server.command, *server.args], env), server.cwd))
 
 
-def _plugins(access: Access, declared: McpServer, plugin: Plugin) -> ServerStart:
-    registry, cwd = access.apps.host.registry, access.context.cwd
-    plugin = registry.sealed.copy_of(plugin)
-    assert plugin.path
-    permissions, data = registry.grants.effective(plugin), registry.roots.plugin_data(plugin.key)
-    environ = {name: os.environ[name] for name in permissions.env if name in os.environ}
-    settings = registry.settings.values(plugin)
-    access.redactor.add_environment(environ)
-    for name, setting in plugin.description.settings.items():
-        if setting.type == "secret":
-            access.redactor.add(name, settings[name])
-    server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
-    if server.command:
-        scripts.check(registry.trust.read(), plugin, scripts.command_of(declared), cwd)
-        command = confined_command(registry, plugin, [server.command, *server.args], server.env, cwd)
-        return ServerStart(server, partial(_start, command, server.cwd))
-    if not permissions.network:
-        raise Refused(
-            f"{plugin.id} brings a server at a URL, but has no permission to use the network.",
-            f"Run: harness plugins grant {plugin.id} network=true",
-        )
-    return ServerStart(server)
-
-
 def _start(command: Program, cwd: str | None) -> subprocess.Popen[bytes]:
-    pipe = subprocess.PIPE
-    return subprocess.Popen(
-        command.argv, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=command.env, bufsize=0, start_new_session=True
-    )
+    return process.start(command.argv, cwd=cwd or ".", env=command.env, stdin=subprocess.PIPE, buffered=False)

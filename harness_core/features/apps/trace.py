@@ -1,7 +1,6 @@
 """`app-traces/NAME.jsonl`: the latest calls to each connection, with their results."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -10,6 +9,7 @@ from harness_core.errors import StorageError
 from harness_core.storage.files import locked
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
+from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 _MAX_FILE = 2 << 20
@@ -34,8 +34,10 @@ class Traced(Frozen, frozen=True, kw_only=True):
 
 
 class Traces:
-    def __init__(self, state_dir: Path) -> None:
-        self._folder = state_dir / "app-traces"
+    """The calls to each connection. A file that grows too large loses its older half."""
+
+    def __init__(self, roots: Roots) -> None:
+        self._folder = roots.state / "app-traces"
 
     def add(self, traced: Traced) -> None:
         """The call has happened, so a trace that cannot be written must not cost its result."""
@@ -54,6 +56,12 @@ class Traces:
 
     def forget(self, name: str) -> None:
         self._journal(name).path.unlink(missing_ok=True)
+
+    def forget_session(self, session_id: str) -> None:
+        for path in self._folder.glob("*.jsonl"):
+            with locked(path):
+                journal = Journal(path, Traced)
+                journal.replace([traced for traced in journal.readable() if traced.session_id != session_id])
 
     def _journal(self, name: str) -> Journal[Traced]:
         return Journal(self._folder / f"{file_name(name)}.jsonl", Traced)

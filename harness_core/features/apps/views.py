@@ -3,9 +3,10 @@
 import shlex
 from typing import Any, Literal
 
-from harness_core.features.apps.apps import Apps
+from harness_core.features.apps.connections import Connection
 from harness_core.features.apps.grants import Grant, Source
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, scope_option
+from harness_core.plugins.registry import PluginRegistry
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
@@ -37,11 +38,11 @@ class AppView(Frozen, frozen=True):
     error: str | None = None
 
 
-def view(apps: Apps, grant: Grant, caller: Caller) -> AppView:
-    stored, server, obstacle = apps.connections.get(grant.name), grant.server, None
+def view_of(grant: Grant, stored: Connection, registry: PluginRegistry, caller: Caller) -> AppView:
+    server, obstacle = grant.server, None
     enabled = stored.is_on(caller)
     if grant.source == "plugin" and grant.plugin:
-        eligibility = Eligibility(apps.host.registry, caller)
+        eligibility = Eligibility(registry, caller)
         enabled, obstacle = eligibility.is_on(grant.plugin, grant.id), eligibility.obstacle(grant.plugin)
     if not enabled and not obstacle:
         option = scope_option(

@@ -39,6 +39,8 @@ def safe_type(given: str) -> str:
 
 
 class Delivery:
+    """Fetches and saves the attachments of one turn. One that fails does not stop the turn."""
+
     def __init__(self, roots: Roots, rules: AttachmentRules, turn: Turn) -> None:
         self._turn = turn
         self._rules = rules
@@ -54,10 +56,9 @@ class Delivery:
     def _names(self) -> list[str]:
         """A name is stored and shown like the prompt, so one that the prompt's hooks change or refuse is withheld."""
         given = [_last_segment(_name_of(attachment)) for attachment in self._turn.request.attachments]
+        as_prompt = Prompt(self._turn.context.redactor.text("\n".join(given)))
         try:
-            passed = self._turn.plugins.hooks.user_prompt(Prompt(self._turn.context.redactor.text("\n".join(given))))[
-                0
-            ].text
+            passed = self._turn.plugins.hooks.user_prompt(as_prompt)[0].text
         except Stopped:
             passed = ""
         return [safe_name(name) if name in passed else _nameless(name, passed) for name in given]
@@ -116,8 +117,8 @@ class Delivery:
         from harness_core.http import download
 
         rules, context = self._rules, self._turn.context
-        reach: Reach = "public" if rules.public_only else "named"
-        got = download(url, {}, context.cancel, rules.max_bytes, rules.seconds, reach, context.denials(None))
+        addresses: Reach = "public" if rules.public_only else "named"
+        got = download(url, {}, context.cancel, rules.max_bytes, rules.seconds, addresses, context.denials(None))
         if got.status != 200:
             raise ToolError(f"The server answered {got.status}.")
         if not got.is_whole:

@@ -8,6 +8,8 @@ from hookspecs import UserMessage
 
 
 class AttachmentsHooks:
+    """Saves a turn's attachments, and tells the model where they are."""
+
     def __init__(self, roots: Roots, rules: AttachmentRules) -> None:
         self._roots = roots
         self._rules = rules

@@ -16,8 +16,8 @@ _COMPANIONS = {
 }
 
 
-def brief(turn: Turn, name: str, own_tool: str) -> tuple[str, list[str]]:
-    """The agent's system prompt, and those of the run's tools that it gets. A file can only narrow them."""
+def prompt_and_tools(turn: Turn, name: str, own_tool: str) -> tuple[str, list[str]]:
+    """The agent's system prompt, and those of the turn's tools that it gets. A file can only narrow them."""
     library = turn.library
     if (entry := library.find("agent", name.strip())) is None:
         raise NotFound.among("agent", name, (entry.name for entry in library.all("agent")))

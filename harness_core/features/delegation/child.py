@@ -38,6 +38,8 @@ _TO_FOLLOW = ToolStarted | ToolFinished | AssistantSaid
 
 
 class ChildTurns:
+    """Builds and runs child turns, and passes their events on to the parent."""
+
     def __init__(self, builder: TurnBuilder, runner: TurnRunner, registry: PluginRegistry) -> None:
         self._builder = builder
         self._runner = runner

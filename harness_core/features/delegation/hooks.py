@@ -20,6 +20,8 @@ _INTRODUCTION = f"When a task fits one of these, you may hand it over with the `
 
 
 class DelegationHooks:
+    """Delegation as a plugin: the tool `run_agent`, the list of agents, and the service `ctx.run`."""
+
     def __init__(self, running: RunningTurns, previews: Previews, container: Container) -> None:
         self._running = running
         self._previews = previews
@@ -49,9 +51,9 @@ class DelegationHooks:
         self, ctx: Context, agent: str, task: Annotated[str, "All that it needs: it sees nothing else"]
     ) -> str:
         """Have one of the listed agents do a task, and get its answer."""
-        from harness_core.features.delegation.agent import brief
+        from harness_core.features.delegation.agent import prompt_and_tools
 
-        system, tools = brief(self._running.get(ctx.run_id), agent, TOOL)
+        system, tools = prompt_and_tools(self._running.get(ctx.run_id), agent, TOOL)
         return ctx.run(task, system=system, tools=tools)
 
     def _agents(self, ctx: Context) -> str | None:

@@ -1,11 +1,14 @@
 """History's tool. Every turn imports this, so the rest loads when it is used."""
 
 from harness_core.agent.turn import RunningTurns
+from harness_core.host.features import core_hookimpl
 from harness_core.storage.roots import Roots
 from hookspecs import Context, RegisterTool, hookimpl
 
 
 class HistoryHooks:
+    """History as a plugin: the tool `history_search`, and the index that forgetting empties."""
+
     def __init__(self, roots: Roots, running: RunningTurns) -> None:
         self._roots = roots
         self._running = running
@@ -13,6 +16,16 @@ class HistoryHooks:
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
         register(self.history_search, concurrent=True)
+
+    @core_hookimpl
+    def shell_plugin(self) -> str:
+        return "history"
+
+    @core_hookimpl
+    def runs_forgotten(self) -> None:
+        from harness_core.search.index import Index
+
+        Index(self._roots.data).clear()
 
     def history_search(self, ctx: Context, query: str) -> str:
         """Search your past conversations by keywords, names or dates."""

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import msgspec
 
 from harness_core.agent.record import RunFile
+from harness_core.agent.runs import Runs
 from harness_core.errors import Conflict, UsageError
-from harness_core.features.history.runs import Runs
-from harness_core.run_events import RunEvent
+from harness_core.run_events import AssistantSaid, RunEvent, RunStarted, UserSaid
 from harness_core.storage.document import save
 from harness_core.storage.files import locked, write_atomic
 from harness_core.storage.names import file_name
@@ -61,6 +61,7 @@ def import_runs(runs: Runs, given: Sequence[ImportedRun], caller: Caller) -> Imp
 
 
 def _events(run: ImportedRun) -> list[RunEvent]:
+    """They hold these keys and no others, since a run is known again by comparing them with the stored ones."""
     if not 0 < len(run.id) <= MAX_NAME:
         raise UsageError(f"A run's id has 1 to {MAX_NAME} characters.")
     try:
@@ -68,7 +69,7 @@ def _events(run: ImportedRun) -> list[RunEvent]:
     except ValueError:
         raise UsageError(f"The run {run.id!r} has a startedAt that is not ISO 8601: {run.started_at[:60]!r}.") from None
     at = started.replace(tzinfo=started.tzinfo or UTC).isoformat(timespec="milliseconds")
-    events = [RunEvent(1, at, "run.started", run.id, "", {"imported": True})]
+    events = [RunEvent(1, at, RunStarted.TYPE, run.id, "", {"imported": True})]
     for index, message in enumerate(run.messages):
         if len(message.text) > MAX_MESSAGE or max(len(message.role), len(message.name or "")) > MAX_NAME:
             limits = f"{MAX_MESSAGE:,} characters of text, and {MAX_NAME} of role or name"
@@ -77,7 +78,7 @@ def _events(run: ImportedRun) -> list[RunEvent]:
         data = {"role": role, "name": message.name, "text": well_formed(message.text)}
         if role not in ("user", "assistant"):
             data["source"] = role or "unknown"
-        type = "message.assistant" if role == "assistant" else "message.user"
+        type = AssistantSaid.TYPE if role == "assistant" else UserSaid.TYPE
         events.append(RunEvent(len(events) + 1, at, type, run.id, "", data))
     return events
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import msgspec
 
 from harness_core.agent.record import RunFile
+from harness_core.agent.runs import Runs
 from harness_core.api.table import method
+from harness_core.features.authors import Viewer
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
 from harness_core.features.history.recall import MessageHit, Recall
-from harness_core.features.history.runs import Runs, Spoken, spoken
-from harness_core.features.inbox.authors import Reader
-from harness_core.features.wiki.hooks import WikiHooks
+from harness_core.features.history.runs import Spoken, spoken, visible_run
+from harness_core.host.features import FeatureHooks
 from harness_core.search.index import Index
 from harness_core.storage.roots import Roots
 from hookspecs import Caller
@@ -29,14 +30,16 @@ class Indexed(Frozen, frozen=True):
 
 
 class HistoryMethods:
-    def __init__(self, roots: Roots, wiki_hooks: WikiHooks) -> None:
+    """`harness.history`: listing, searching and importing past runs."""
+
+    def __init__(self, roots: Roots, features: FeatureHooks) -> None:
         self._roots = roots
-        self._wiki_hooks = wiki_hooks
+        self._features = features
 
     @method
     def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> builtins.list[MessageHit]:
         """The messages that fit a query best, each with its date and neighbours. Any text is a valid query."""
-        return Recall(self._roots.data).search(query, Reader.person(agent_id), limit)
+        return Recall(self._roots.data).search(query, Viewer.person(agent_id), limit)
 
     @method
     def import_(self, runs: Sequence[ImportedRun], agent_id: str | None = None) -> Imported:
@@ -50,17 +53,17 @@ class HistoryMethods:
     def show(self, id: str, agent_id: str | None = None) -> RunView:
         """A run, with what the person and the agent said."""
         runs = Runs(self._roots.data)
-        return RunView(runs.get(id, Reader.person(agent_id)), spoken(runs.events(id)))
+        return RunView(visible_run(runs, id, Viewer.person(agent_id)), spoken(runs.events(id)))
 
     @method
     def reindex(self) -> Indexed:
         """Make the search index again from the files."""
         Index(self._roots.data).clear()
-        return Indexed(Recall(self._roots.data).catch_up(), self._wiki_hooks.pages.catch_up())
+        return Indexed(Recall(self._roots.data).catch_up(), sum(self._features.index_pages()))
 
     @method
     def list(self, limit: int = 20, agent_id: str | None = None) -> builtins.list[RunFile]:
         """The runs, newest first."""
-        runs, reader = Runs(self._roots.data), Reader.person(agent_id)
-        seen = (run for run in runs.listed() if reader.sees_run(run.caller.agent_id))
+        runs, viewer = Runs(self._roots.data), Viewer.person(agent_id)
+        seen = (run for run in runs.listed() if viewer.sees_run(run.caller.agent_id))
         return sorted(seen, key=lambda run: (run.started_at, run.id), reverse=True)[: max(limit, 0)]

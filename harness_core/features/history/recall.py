@@ -6,15 +6,14 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
+from harness_core.agent.runs import Runs
 from harness_core.cancel import CancelToken
 from harness_core.errors import StorageError
-from harness_core.features.history.runs import Runs, Spoken, is_whole, spoken
-from harness_core.features.inbox.authors import Reader, owner_of
+from harness_core.features.authors import Viewer, owner_of
+from harness_core.features.history.runs import Spoken, is_whole, spoken
 from harness_core.run_events import RunEvent
-from harness_core.search.candidates import Filter
-from harness_core.search.corpus import Corpus, Entry, Passage, Source
-from harness_core.search.index import Index
-from harness_core.search.ranking import Weights, ranked
+from harness_core.search.index import Corpus, Entry, Index, IndexedSource, Passage
+from harness_core.search.ranking import Filter, Weights, ranked
 from harness_core.search.terms import date_in_words
 from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.names import file_name
@@ -38,15 +37,15 @@ class MessageHit(Frozen, frozen=True):
 
 
 class Recall:
-    """Indexing a long history takes seconds, so an `cancel` is checked before each run."""
+    """The search over past runs. Indexing many takes seconds, so `cancel` is checked before each."""
 
     def __init__(self, data_root: Path, cancel: CancelToken | None = None) -> None:
         self._cancel = cancel or CancelToken()
         self._runs = Runs(data_root)
         self._index = Index(data_root)
 
-    def search(self, query: str, reader: Reader, limit: int) -> list[MessageHit]:
-        allowed = Filter(None if reader.sees_all else [reader.owner])
+    def search(self, query: str, viewer: Viewer, limit: int) -> list[MessageHit]:
+        allowed = Filter(None if viewer.sees_all else [viewer.owner])
 
         def work(corpus: Corpus) -> list[MessageHit]:
             self._catch_up(corpus)
@@ -84,12 +83,12 @@ class Recall:
             if run.status != "running":
                 with suppress(StorageError, KeyError, ValueError):
                     if events := self._runs.events(run.id):
-                        source = Source(run.id, owner_of(run.caller.agent_id), list(_entries(events)))
+                        source = IndexedSource(run.id, owner_of(run.caller.agent_id), list(_entries(events)))
                         size = sizes.pop(name := file_name(run.id))
                         is_final = run.status == "done" and is_whole(events) and self._ends_a_line(name, size)
                         corpus.add(name, 0 if is_final else size or -1, source)
         for name in sizes:
-            corpus.add(name, -1, Source(name, "", []))
+            corpus.add(name, -1, IndexedSource(name, "", []))
 
     def _size(self, name: str) -> int:
         return (stamp(f"{self._runs.folder}/{name}/events.jsonl") or (0, 0))[1]
@@ -122,7 +121,7 @@ _NEIGHBOUR = 300
 
 
 def search(data_root: Path, caller: Caller, query: str, cancel: CancelToken) -> str:
-    hits = Recall(data_root, cancel).search(query, Reader.agent(caller.agent_id), 10)
+    hits = Recall(data_root, cancel).search(query, Viewer.agent(caller.agent_id), 10)
     shown: set[tuple[str, int]] = {(hit.run_id, hit.index) for hit in hits}
     return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
 

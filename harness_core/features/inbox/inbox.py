@@ -10,7 +10,7 @@ import msgspec
 from blake3 import blake3
 
 from harness_core.errors import NotFound, Refused, StorageError
-from harness_core.features.inbox.authors import Author
+from harness_core.features.authors import Author
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import locked, storing
@@ -35,6 +35,8 @@ class Evidence(Frozen, frozen=True):
 
 
 class Item(Versioned):
+    """One proposed change. The feature that proposes its `kind` gives `change` its meaning."""
+
     id: str
     kind: Kind
     title: str
@@ -64,6 +66,8 @@ class ItemHandler(Protocol):
 
 
 class Inbox:
+    """The changes that agents have proposed, and that wait for the person."""
+
     def __init__(self, data_root: Path) -> None:
         self._folder = data_root / "inbox"
 

@@ -48,14 +48,15 @@ class Accepted(Frozen, frozen=True):
 
 
 class InboxMethods:
+    """`harness.inbox`: reading, accepting and rejecting proposals."""
+
     def __init__(self, roots: Roots, features: FeatureHooks) -> None:
-        self._roots = roots
+        self._inbox = Inbox(roots.data)
         self._features = features
 
     @method
     def show(self, id: str) -> ItemView:
         """An item, with a diff of what accepting it would change now."""
-
         item = self._inbox.get(id)
         return _view(item).replace(diff=diff(self._handler(item.kind).preview(item)))
 
@@ -73,10 +74,6 @@ class InboxMethods:
     def list(self) -> builtins.list[ItemView]:
         """The items that wait, oldest first."""
         return [_view(item) for item in self._inbox.waiting()]
-
-    @property
-    def _inbox(self) -> Inbox:
-        return Inbox(self._roots.data)
 
     def _handler(self, kind: Kind) -> ItemHandler:
         handler: ItemHandler = self._features.inbox_handler(kind=kind)

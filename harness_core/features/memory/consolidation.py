@@ -9,12 +9,14 @@ from typing import Literal
 import msgspec
 
 from harness_core.agent.record import RunFile
+from harness_core.agent.runs import Runs
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, Interrupted, StorageError
-from harness_core.features.history.runs import Runs, Spoken, is_whole, spoken
-from harness_core.features.inbox.authors import Author, Reader
+from harness_core.features.authors import Author, Viewer
+from harness_core.features.history.runs import Spoken, is_whole, spoken
 from harness_core.features.inbox.inbox import MAX_WAITING, Inbox
-from harness_core.features.memory.gate import EvidenceGate
+from harness_core.features.memory.tools import MemoryTools
+from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.search import PageSearch
 from harness_core.features.wiki.store import PageStore
 from harness_core.host.active import ActivePlugins
@@ -33,7 +35,7 @@ from hookspecs.frozen import Frozen
 
 
 class IdleTimer:
-    """One wait, then one pass. A command that exits after its turn ends this long before it starts."""
+    """Does some work once the host has been idle for a while, unless it is cancelled before or during that."""
 
     def __init__(self, health: Health, minutes: float, work: Callable[[CancelToken], object]) -> None:
         self._cancel = CancelToken()
@@ -41,7 +43,7 @@ class IdleTimer:
         self._timer.daemon = True
         self._timer.start()
 
-    def wake(self) -> None:
+    def cancel(self) -> None:
         self._timer.cancel()
         self._cancel.cancel()
 
@@ -107,12 +109,15 @@ class Consolidated(Frozen, frozen=True):
 
 
 class Consolidation:
+    """One pass of a model over the unread runs. It goes on where the last pass stopped."""
+
     def __init__(
         self,
         roots: Roots,
         store: PageStore,
         host: PluginHost,
         models: Models,
+        tools: MemoryTools,
         pages: PageSearch,
         model: str | None,
         cancel: CancelToken | None = None,
@@ -121,6 +126,7 @@ class Consolidation:
         self._store = store
         self._host = host
         self._models = models
+        self._tools = tools
         self._pages = pages
         self._model_name = model
         self._model: Model | None = None
@@ -164,7 +170,7 @@ class Consolidation:
         return True
 
     def _review(self, run: RunFile, part: str) -> None:
-        known = self._pages.search(part, Reader.agent(run.caller.agent_id), 15, ["fact", "block"])
+        known = self._pages.search(part, Viewer.agent(run.caller.agent_id), 15, ["fact", "block"])
         listed = "\n".join(f"{hit.path}: {hit.text[:500]}" for hit in known) or "Nothing."
         prompt = f"# Already known\n{listed}\n\n# The conversation, on {run.started_at[:10]}\n{part}"
         messages: list[Message] = [UserMessage(prompt)]
@@ -176,14 +182,14 @@ class Consolidation:
             except ModelError as error:
                 raise HarnessError(str(error), "To go on from here, run: harness memory consolidate") from error
             self._context.meter.spend(reply.usage)
-            answers = [_answer(gate, call) for call in reply.message.calls]
+            answers = [_answer(self._tools, gate, call) for call in reply.message.calls]
             self._proposed |= dict.fromkeys(item.id for item in gate.proposed)
             if not any(answer.is_error for answer in answers):
                 return
             messages += [reply.message, *answers]
 
     def _opened(self) -> Model:
-        """The model, from a roster with no stranger's plugin, so that no guard can hold this up."""
+        """The model, from among the harness's own plugins alone, so that no guard can hold this up."""
         if self._model is None:
             host = self._host
             eligibility = Eligibility(host.registry, Caller())
@@ -194,13 +200,13 @@ class Consolidation:
         return self._model
 
 
-def _answer(gate: EvidenceGate, call: ToolCall) -> ToolMessage:
+def _answer(tools: MemoryTools, gate: EvidenceGate, call: ToolCall) -> ToolMessage:
     if call.name != _PROPOSE.name:
         return ToolMessage(call.id, call.name, f"The only tool is {_PROPOSE.name}.", is_error=True)
     try:
         proposal = msgspec.convert(call.args, _Proposal)
         return ToolMessage(
-            call.id, call.name, gate.remember(proposal.text, proposal.replaces or "", proposal.quote, None)
+            call.id, call.name, tools.remember(gate, proposal.text, proposal.replaces or "", proposal.quote, None)
         )
     except StorageError:
         raise

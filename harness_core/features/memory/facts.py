@@ -11,8 +11,9 @@ from contextlib import suppress
 import msgspec
 
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
-from harness_core.features.inbox.authors import Author, Reader, owner_of
+from harness_core.features.authors import Author, Viewer, owner_of
 from harness_core.features.inbox.inbox import Evidence, Item
+from harness_core.features.wiki import erasing
 from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
 from harness_core.features.wiki.store import PageStore, Revision, Texts
 from harness_core.storage import frontmatter
@@ -45,24 +46,26 @@ class NewFact(Frozen, frozen=True):
 
 
 class FactStore:
+    """Reads and writes facts as pages of the Wiki. It is also the Inbox's handler for proposed ones."""
+
     def __init__(self, store: PageStore) -> None:
         self._store = store
 
-    def all(self, reader: Reader) -> list[Fact]:
+    def all(self, viewer: Viewer) -> list[Fact]:
         """Newest first. One that cannot be read hides no other."""
         facts = []
         for path, entry in self._store.pages("facts/"):
-            if reader.sees_page(page_owner(path)) and not is_copy(path):
+            if viewer.sees_page(page_owner(path)) and not is_copy(path):
                 with skipping_damage(), suppress(FileNotFoundError):
                     page = frontmatter.parse(self._store.text(path) or "")
                     at = page.text("at") or iso_time(entry.stat().st_mtime)
                     facts.append(Fact(path, page.body.strip(), at, page.text("superseded_by") or None))
         return sorted(facts, key=lambda fact: fact.at, reverse=True)
 
-    def find(self, given: str, reader: Reader) -> str:
-        """The path of a fact that exists and that the reader may see."""
+    def find(self, given: str, viewer: Viewer) -> str:
+        """The path of a fact that exists and that the viewer may see."""
         path = page_path(given)
-        if kind_of(path) != "fact" or not reader.sees_page(page_owner(path)) or self._store.content(path) is None:
+        if kind_of(path) != "fact" or not viewer.sees_page(page_owner(path)) or self._store.content(path) is None:
             raise NotFound(f"There is no fact {given!r}. Give its path, as a search shows it.")
         return path
 
@@ -76,6 +79,12 @@ class FactStore:
 
         change = self._store.write(plan, author, "correct" if fact.supersedes else "remember")
         return Fact(next(iter(change.pages)), fact.text.strip(), change.at)
+
+    def drop_quotes(self, run_ids: Collection[str]) -> None:
+        """Take what these runs said out of the facts that quote it, and out of their revisions."""
+        if self._store.root.exists():
+            with self._store.writing():
+                erasing.rewrite_facts(self._store, lambda text: without_quote(text, run_ids))
 
     def preview(self, item: Item) -> Iterator[tuple[str, str | None, str | None]]:
         fact = item.change_as(NewFact)
@@ -94,7 +103,7 @@ class FactStore:
     ) -> dict[str, str]:
         owner, old = author.owner, None
         if fact.supersedes:
-            old = self.find(fact.supersedes, Reader.person(author.caller.agent_id))
+            old = self.find(fact.supersedes, Viewer.person(author.caller.agent_id))
             owner = page_owner(old)  # whoever knew the old fact must learn the new one, and nobody else
         path = self._path(fact, owner)
         while (taken := read(path)) and identity_of(frontmatter.parse(taken).body) != fact.identity:

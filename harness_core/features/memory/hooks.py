@@ -2,11 +2,13 @@
 
 import os
 import threading
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
+from harness_core.cancel import CancelToken
 from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.host.features import core_hookimpl
 from harness_core.plugins.health import Health
@@ -15,11 +17,13 @@ from harness_core.storage.roots import Roots
 from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
 
 if TYPE_CHECKING:
-    from harness_core.cancel import CancelToken
     from harness_core.features.memory.consolidation import Consolidated, IdleTimer
+    from harness_core.features.memory.tools import MemoryTools
 
 
 class MemoryHooks:
+    """Memory as a plugin: its two tools, the blocks in the prompt, and consolidation while the host is idle."""
+
     def __init__(
         self, roots: Roots, running: RunningTurns, health: Health, wiki: WikiHooks, container: Container
     ) -> None:
@@ -33,13 +37,29 @@ class MemoryHooks:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._turns: set[str | None] = set()
-        self._sleep: IdleTimer | None = None
+        self._idle: IdleTimer | None = None
 
     @core_hookimpl
     def inbox_handler(self, kind: str) -> object:
         from harness_core.features.memory.facts import FactStore
 
         return self._container.get(FactStore) if kind == "memory" else None
+
+    @core_hookimpl
+    def shell_plugin(self) -> str:
+        return "memory"
+
+    @core_hookimpl
+    def forget_runs(self, run_ids: Collection[str]) -> None:
+        from harness_core.features.memory.facts import FactStore
+
+        self._container.get(FactStore).drop_quotes(run_ids)
+
+    @core_hookimpl
+    def unquote_page(self, page: str, run_ids: Collection[str]) -> str:
+        from harness_core.features.memory.facts import without_quote
+
+        return without_quote(page, run_ids)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -54,8 +74,8 @@ class MemoryHooks:
     def turn_started(self, ctx: Context) -> None:
         with self._lock:
             self._turns.add(ctx.run_id)
-            if self._sleep:
-                self._sleep.wake()
+            if self._idle:
+                self._idle.cancel()
 
     @hookimpl(tryfirst=True)  # an interrupt can cut the later hooks short
     def turn_ended(self, ctx: Context) -> None:
@@ -64,29 +84,26 @@ class MemoryHooks:
             if not self._turns and (minutes := ctx.settings["consolidate_after"]) > 0:
                 from harness_core.features.memory.consolidation import IdleTimer
 
-                if self._sleep:
-                    self._sleep.wake()
-                self._sleep = IdleTimer(
+                if self._idle:
+                    self._idle.cancel()
+                self._idle = IdleTimer(
                     self._health, minutes, partial(self.consolidate, ctx.settings["consolidate_model"], None)
                 )
 
-    def consolidate(self, model: str | None, limit: int | None, cancel: "CancelToken | None" = None) -> "Consolidated":
+    def consolidate(self, model: str | None, limit: int | None, cancel: CancelToken | None = None) -> "Consolidated":
         from harness_core.features.memory.consolidation import Consolidation
 
         return self._container.call(Consolidation, pages=self._wiki.pages, model=model, cancel=cancel).run(limit)
 
     @core_hookimpl
     def harness_closing(self) -> None:
-        if self._sleep:
-            self._sleep.wake()
-            self._sleep.join()
+        if self._idle:
+            self._idle.cancel()
+            self._idle.join()
 
     def memory_search(self, ctx: Context, query: str) -> str:
         """Search saved facts and the Wiki by keywords."""
-        from harness_core.features.memory import tools
-        from harness_core.features.memory.facts import FactStore
-
-        return tools.search(self._container.get(FactStore), self._wiki.pages, ctx.caller, query)
+        return self._tools().search(ctx.caller, query)
 
     def memory_save(
         self,
@@ -98,13 +115,18 @@ class MemoryHooks:
         block: Annotated[str, "Add to the block with this label, which is always in your prompt"] = "",
     ) -> str:
         """Remember a lasting fact, in words close to the quotation."""
-        from harness_core.features.memory.gate import EvidenceGate
+        from harness_core.features.wiki.gate import EvidenceGate
         from harness_core.features.wiki.store import PageStore
 
         gate = EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id))
-        return (
-            gate.edit_block(block, text, replaces, quote, run) if block else gate.remember(text, replaces, quote, run)
-        )
+        if block:
+            return self._tools().edit_block(gate, block, text, replaces, quote, run)
+        return self._tools().remember(gate, text, replaces, quote, run)
+
+    def _tools(self) -> "MemoryTools":
+        from harness_core.features.memory.tools import MemoryTools
+
+        return self._container.get(MemoryTools)
 
     def _blocks(self, ctx: Context) -> str | None:
         if not os.path.isdir(self._roots.data / "wiki/blocks"):

@@ -5,21 +5,24 @@ from typing import TYPE_CHECKING
 
 from harness_core.api.container import Container
 from harness_core.api.table import method
-from harness_core.features.inbox.authors import Author, Reader
+from harness_core.features.authors import Author, Viewer
 from harness_core.features.memory.facts import Fact, FactStore, NewFact, block_path
 from harness_core.features.memory.hooks import MemoryHooks
 from harness_core.features.wiki import prompt
 from harness_core.features.wiki.hooks import WikiHooks
-from harness_core.features.wiki.store import Change, PageStore
+from harness_core.features.wiki.paths import CURRENT, SUPERSEDED
+from harness_core.features.wiki.store import PageStore, WikiChange
 from harness_core.features.wiki.wiki import Wiki
 
-if TYPE_CHECKING:
-    from harness_core.api.forgetting import ForgottenFact
+if TYPE_CHECKING:  # each of these loads SQLite and a stemmer
     from harness_core.features.memory.consolidation import Consolidated
+    from harness_core.features.memory.forgetting import ForgottenFact
     from harness_core.features.wiki.search import PageHit
 
 
 class MemoryMethods:
+    """`harness.memory`: facts and blocks, which the person changes without the evidence gate."""
+
     def __init__(
         self,
         wiki: Wiki,
@@ -46,27 +49,24 @@ class MemoryMethods:
         self, query: str, limit: int = 10, agent_id: str | None = None, superseded: bool = False
     ) -> "builtins.list[PageHit]":
         """The facts, blocks and pages that fit a query best. Any text is a valid query."""
-        from harness_core.features.wiki.search import CURRENT, SUPERSEDED
-
         kinds = (*CURRENT, SUPERSEDED) if superseded else CURRENT
-        return self._wiki_hooks.pages.search(query, Reader.person(agent_id), limit, kinds)
+        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit, kinds)
 
     @method
     def forget(self, path: str) -> "ForgottenFact":
         """Delete a fact for good, with its revisions. The result says which sessions and pages still hold the words."""
-        from harness_core.api.forgetting import Forgetting, forget_fact
+        from harness_core.features.memory.forgetting import forget_fact
 
-        return forget_fact(self._container.get(Forgetting), path)
+        return self._container.call(forget_fact, given=path)
 
     @method
     def blocks(self, agent_id: str | None = None) -> builtins.list[prompt.Block]:
         """The blocks in an agent's prompt."""
-        store = self._store
-        store.recover()
-        return prompt.blocks(store.root, agent_id)
+        self._store.recover()
+        return prompt.blocks(self._store.root, agent_id)
 
     @method
-    def set_block(self, label: str, text: str, agent_id: str | None = None) -> Change:
+    def set_block(self, label: str, text: str, agent_id: str | None = None) -> WikiChange:
         """Write a block. An empty text removes it."""
         body = f"{text.strip()}\n" if text.strip() else None
         author = Author.person(agent_id)
@@ -80,5 +80,5 @@ class MemoryMethods:
     @method
     def list(self, agent_id: str | None = None, superseded: bool = False) -> builtins.list[Fact]:
         """The facts, newest first."""
-        facts = self._facts.all(Reader.person(agent_id))
+        facts = self._facts.all(Viewer.person(agent_id))
         return [fact for fact in facts if superseded or not fact.superseded_by]

@@ -40,6 +40,8 @@ _BODY = 200
 
 
 class ObserversHooks:
+    """Tells the application's observers of each turn. One that fails never harms the turn."""
+
     def __init__(
         self,
         sink: BackgroundSink,

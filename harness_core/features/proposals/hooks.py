@@ -3,17 +3,15 @@
 from typing import Annotated
 
 from harness_core.api.container import Container
+from harness_core.features.authors import Author
+from harness_core.features.proposals import File
 from harness_core.host.features import core_hookimpl
 from hookspecs import Context, RegisterTool, hookimpl
-from hookspecs.frozen import Frozen
-
-
-class File(Frozen, frozen=True, forbid_unknown_fields=True):
-    path: str
-    content: str
 
 
 class ProposalsHooks:
+    """Proposals as a plugin: the tool `plugin_propose`, and the Inbox's handler for its items."""
+
     def __init__(self, container: Container) -> None:
         self._container = container
 
@@ -36,7 +34,6 @@ class ProposalsHooks:
     ) -> str:
         """Propose a plugin to the person. Its hooks, such as memory_saved(event, ctx), tool_gate(call) or \
 register_tools(register), are marked with hookspecs.hookimpl."""
-        from harness_core.features.inbox.authors import Author
         from harness_core.features.proposals.plugins import ProposedPlugins
 
         author = Author(ctx.caller, ctx.run_id or "")

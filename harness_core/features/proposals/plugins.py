@@ -10,9 +10,9 @@ from pathlib import PurePosixPath
 import tomlkit
 
 from harness_core.errors import Conflict, UsageError
-from harness_core.features.inbox.authors import Author
+from harness_core.features.authors import Author
 from harness_core.features.inbox.inbox import Inbox, Item
-from harness_core.features.proposals.hooks import File
+from harness_core.features.proposals import File
 from harness_core.plugins.plugin import plugin_id
 from harness_core.plugins.reading.manifest import ENTRY_POINT_GROUP
 from harness_core.plugins.registry import PluginRegistry
@@ -52,6 +52,8 @@ class Proposal(Frozen, frozen=True):
 
 
 class ProposedPlugins:
+    """Puts an agent's plugin in the Inbox, and writes its folder once it is accepted."""
+
     def __init__(self, roots: Roots, registry: PluginRegistry) -> None:
         self._data_root = roots.data
         self._catalog = registry.catalog

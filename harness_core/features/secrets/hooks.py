@@ -12,6 +12,8 @@ from hookspecs import Session
 
 
 class SecretsHooks:
+    """Leases a session its secrets, has them redacted, and gives each to the commands that name it."""
+
     def __init__(self, stored: StoredSecrets, provider: SecretProvider | None) -> None:
         self._stored = stored
         self._provider = stored if provider is None else provider

@@ -16,6 +16,8 @@ class SecretView(Frozen, frozen=True):
 
 
 class SecretsMethods:
+    """`harness.secrets`: storing, listing and removing the broker's secrets."""
+
     def __init__(self, secret_provider: SecretProvider | None, secrets: StoredSecrets) -> None:
         self._secret_provider = secret_provider
         self._secrets = secrets

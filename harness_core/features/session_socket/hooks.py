@@ -1,14 +1,18 @@
 """Opening a session's socket for its first shell command."""
 
 import os
+from collections.abc import Callable, Mapping
 from functools import partial
 
+from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
 from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 
 
 class SessionSocketHooks:
+    """Gives each shell command the path and the token of its session's socket."""
+
     def __init__(self, container: Container) -> None:
         self._container = container
 
@@ -26,3 +30,15 @@ class SessionSocketHooks:
             "HARNESS_SESSION_HOME": os.environ.get("HARNESS_HOME", ""),
         }
         return ShellAccess(variables, (opened.path,))
+
+    @core_hookimpl
+    def shell_listings(self) -> Mapping[str, Callable[[Turn], object]]:
+        return {"plugins_list": self._list_plugins}
+
+    def _list_plugins(self, turn: Turn) -> object:
+        """Without logs and errors, which may hold credentials."""
+        from harness_core.api.methods.plugins import PluginsMethods
+
+        caller, methods = turn.session.caller, self._container.get(PluginsMethods)
+        plugins = methods.list(cwd=turn.session.cwd, agent_id=caller.agent_id, project_id=caller.project_id)
+        return [plugin.replace(log="", traceback=None, last_error=None, outcomes={}) for plugin in plugins]

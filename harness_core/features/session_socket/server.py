@@ -1,7 +1,7 @@
 """The socket through which the `harness` command works from an agent's shell.
 
-It knows a few tools and two listings. The method table is not behind it, so nothing can be trusted, attached, accepted
-or approved here.
+It knows only the tools and listings that features offer it. The method table is not behind it, so nothing can be
+trusted, attached, accepted or approved here.
 """
 
 import os
@@ -17,15 +17,12 @@ import msgspec
 
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
-from harness_core.api.container import Container
 from harness_core.errors import HarnessError, Refused
+from harness_core.host.features import FeatureHooks
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
 from harness_core.worker.registration import ToolInfo
 from hookspecs import ToolCall, ToolError
-
-_PLUGINS = ("apps", "history", "memory", "wiki")
-"""Whose tools the shell may call."""
 
 _MAX_REQUEST = 8 << 20
 _AT_ONCE = 16
@@ -39,10 +36,13 @@ class _Request(msgspec.Struct):
 
 
 class SessionSocket:
-    def __init__(self, roots: Roots, running: RunningTurns, container: Container, session_id: str) -> None:
+    """One session's socket. It answers a line of JSON at a time, under the gate of the running turn."""
+
+    def __init__(self, roots: Roots, running: RunningTurns, features: FeatureHooks, session_id: str) -> None:
         self.token = os.urandom(32).hex()
         self._running = running
-        self._container = container
+        self._plugin_ids = set(features.shell_plugin())
+        self._listings = {name: listing for each in features.shell_listings() for name, listing in each.items()}
         self._session_id = session_id
         self._slots = threading.Semaphore(_AT_ONCE)
         self._one_call = threading.Lock()
@@ -85,34 +85,21 @@ class SessionSocket:
         except HarnessError as error:
             return {"error": str(error)}
 
-    def _answer(self, turn: Turn, call: ToolCall) -> Any:
-        if call.name in ("plugins_list", "apps_list"):
-            return self._listing(turn, call.replace(args={}))
+    def _answer(self, turn: Turn, call: ToolCall) -> object:
+        if listing := self._listings.get(call.name):
+            self._pass_gate(turn, call.replace(args={}))
+            return listing(turn)
         tool = turn.pipeline.tools.get(call.name)
-        if tool is None or tool.owner.plugin.origin != "builtin" or tool.owner.plugin.id not in _PLUGINS:
+        if tool is None or tool.owner.plugin.origin != "builtin" or tool.owner.plugin.id not in self._plugin_ids:
             raise Refused(f"This turn has no tool {call.name[:100]!r} that its shell may call.")
         [message] = turn.pipeline.answer([call])
         return {"text": message.text, "isError": message.is_error}
 
-    def _listing(self, turn: Turn, call: ToolCall) -> Any:
-        """Without commands, addresses and logs, which may hold credentials."""
-        owner = next(loaded for loaded in turn.plugins.plugins if loaded.plugin.id == "apps")
+    def _pass_gate(self, turn: Turn, call: ToolCall) -> None:
+        """A listing is no tool, so the gate sees it as one of the first plugin that the shell may call."""
+        owner = next(loaded for loaded in turn.plugins.plugins if loaded.plugin.id == min(self._plugin_ids))
         if refusal := turn.pipeline.gate.judge(Tool(owner, ToolInfo(call.name, "", {}), False), call):
             raise Refused(f"The call was refused. {refusal.reason}")
-        caller, cwd = turn.session.caller, turn.session.cwd
-        if call.name == "plugins_list":
-            from harness_core.api.methods.plugins import PluginsMethods
-
-            plugins = self._container.get(PluginsMethods).list(
-                cwd=cwd, agent_id=caller.agent_id, project_id=caller.project_id
-            )
-            return [plugin.replace(log="", traceback=None, last_error=None, outcomes={}) for plugin in plugins]
-        from harness_core.features.apps.apps import Apps
-        from harness_core.features.apps.router import grants_of
-        from harness_core.features.apps.views import view
-
-        apps, grants = self._container.get(Apps), grants_of(turn)
-        return [view(apps, grant, caller).replace(address="") for grant in grants.values()]
 
 
 def _listen(folder: Path) -> tuple[socket.socket, Path, ExitStack]:

@@ -19,6 +19,8 @@ _INTRODUCTION = "When a task fits one of these, load it with the `skill` tool be
 
 
 class SkillsHooks:
+    """Skills as a plugin: the lists of skills and rules in the prompt, and the tool `skill`."""
+
     def __init__(self, roots: Roots, running: RunningTurns, previews: Previews) -> None:
         self._roots = roots
         self._running = running
@@ -62,7 +64,7 @@ class SkillsHooks:
         return f"{_INTRODUCTION}\n{listing}" if listing and "skill" in offered else None
 
     def _listing(self, kind: Kind, between: str, ctx: Context) -> tuple[str, Collection[str]]:
-        """The caller's skills or rules, and the names of their tools. Each step asks, and a run reads only once."""
+        """The caller's skills or rules, and the names of their tools. Each step asks, and a turn reads only once."""
         if ctx.run_id is None:
             preview = self._previews.of(ctx.caller, ctx.cwd)
             return _joined(preview.library.all(kind), between), preview.active.tools

@@ -39,6 +39,8 @@ class SkillView(Frozen, frozen=True):
 
 
 class SkillsMethods:
+    """`harness.skills`: listing, switching and importing skills, prompts and rules."""
+
     def __init__(self, registry: PluginRegistry, roots: Roots) -> None:
         self._registry = registry
         self._roots = roots

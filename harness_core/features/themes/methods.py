@@ -14,12 +14,13 @@ from harness_core.plugins.registry import PluginRegistry
 from harness_core.storage.settings import SettingsFile
 from harness_core.storage.text import MAX_SIZE, read_toml
 from hookspecs.frozen import Frozen
+from hookspecs.text import decoded
 
 _COLOUR = "black|red|green|yellow|blue|magenta|cyan|white|#[0-9a-fA-F]{6}"
 _WORD = f"(bold|dim|italic|underline|reverse|(on )?({_COLOUR}))"
 
 
-class _File(Frozen, frozen=True):
+class _ThemeFile(Frozen, frozen=True):
     styles: dict[str, str]
 
     def __post_init__(self) -> None:
@@ -39,6 +40,8 @@ class Theme(Frozen, frozen=True):
 
 
 class ThemesMethods:
+    """`harness.themes`: listing themes, and choosing one."""
+
     def __init__(self, registry: PluginRegistry, settings: SettingsFile) -> None:
         self._registry = registry
         self._settings = settings
@@ -87,9 +90,9 @@ def _load(name: str, themes: list[Theme]) -> Theme:
     if theme is None:
         raise NotFound.among("theme", name, (one.name for one in themes), "Attach its plugin, or choose with /theme.")
     if (path := Path(theme.path)).suffix == ".toml":
-        return theme.replace(styles=read_toml(path, _File, PluginError).styles)
+        return theme.replace(styles=read_toml(path, _ThemeFile, PluginError).styles)
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return theme.replace(styles=msgspec.json.decode(file.read(MAX_SIZE), type=_File).styles)
+        with open(path, "rb") as file:
+            return theme.replace(styles=msgspec.json.decode(decoded(file.read(MAX_SIZE)), type=_ThemeFile).styles)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise PluginError(f"Cannot read {path}: {error}.") from error

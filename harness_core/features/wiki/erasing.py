@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.features.wiki.paths import kind_of, pages_in
-from harness_core.features.wiki.store import Change, PageStore, Revision
+from harness_core.features.wiki.store import PageStore, Revision, WikiChange
 from harness_core.storage.document import load, save
 from harness_core.storage.files import remove_tree, storing, write_atomic
 from harness_core.storage.journal import Journal
@@ -38,7 +38,7 @@ def rewrite_facts(store: PageStore, change: Callable[[str], str]) -> None:
 def erase(store: PageStore, paths: Collection[str]) -> None:
     """Remove pages with their revisions, and their paths from the log. The revisions go last, for a second try."""
     for file in store.revisions.folder.glob("log*.jsonl"):  # a sync's copies too
-        log = Journal(file, Change)
+        log = Journal(file, WikiChange)
         kept = (one.replace(pages={p: n for p, n in one.pages.items() if p not in paths}) for one in log.read())
         log.replace([change for change in kept if change.pages or change.action == FORGET])
     for path in paths:

@@ -1,13 +1,13 @@
 """The Wiki's tools and its section of the prompt. Every turn imports this, so the rest loads when it is used."""
 
 import os
-import threading
+from collections.abc import Collection
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
 from harness_core.host.features import core_hookimpl
-from harness_core.storage.forks import in_each_process
 from harness_core.storage.roots import Roots
 from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
 
@@ -16,24 +16,33 @@ if TYPE_CHECKING:
 
 
 class WikiHooks:
+    """The Wiki as a plugin: its two tools, its home pages in the prompt, and the search over its pages."""
+
     def __init__(self, roots: Roots, running: RunningTurns, container: Container) -> None:
         self._roots = roots
         self._running = running
         self._container = container
-        in_each_process(self._reset)
 
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._pages: PageSearch | None = None
-
-    @property
+    @cached_property
     def pages(self) -> "PageSearch":
-        """There is one for a process, since it watches the Wiki's folders."""
+        """Take it from here, so that it stops watching the Wiki's folders when the harness closes."""
         from harness_core.features.wiki.search import PageSearch
 
-        with self._lock:
-            self._pages = self._pages or self._container.call(PageSearch)
-            return self._pages
+        return self._container.get(PageSearch)
+
+    @core_hookimpl
+    def shell_plugin(self) -> str:
+        return "wiki"
+
+    @core_hookimpl
+    def index_pages(self) -> int:
+        return self.pages.catch_up()
+
+    @core_hookimpl
+    def forget_runs(self, run_ids: Collection[str]) -> list[str]:
+        from harness_core.features.wiki.store import PageStore
+
+        return self._container.get(PageStore).written_by(run_ids)
 
     @core_hookimpl
     def inbox_handler(self, kind: str) -> object:
@@ -43,8 +52,8 @@ class WikiHooks:
 
     @core_hookimpl(trylast=True)  # memory may still be searching
     def harness_closing(self) -> None:
-        if self._pages:
-            self._pages.close()
+        if "pages" in vars(self):
+            self.pages.close()
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -71,12 +80,11 @@ class WikiHooks:
         run: str | None = None,
     ) -> str:
         """Add `new` to a Wiki page, or put it in the place of `old`. Link pages with [[library/tea]]."""
-        from harness_core.features.memory.gate import EvidenceGate
+        from harness_core.features.wiki.gate import EvidenceGate
         from harness_core.features.wiki.store import PageStore
 
-        return EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id)).edit_page(
-            path, new, old, quote, run
-        )
+        gate = EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id))
+        return gate.edit_page(path, new, old, quote, run)
 
     def _knowledge(self, ctx: Context) -> str | None:
         if not os.path.isdir(self._roots.data / "wiki"):

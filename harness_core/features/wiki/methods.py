@@ -4,13 +4,13 @@ import builtins
 from typing import TYPE_CHECKING
 
 from harness_core.api.table import method
-from harness_core.features.inbox.authors import Author, Reader
+from harness_core.features.authors import Author, Viewer
 from harness_core.features.wiki.hooks import WikiHooks
-from harness_core.features.wiki.store import Change
+from harness_core.features.wiki.store import WikiChange
 from harness_core.features.wiki.wiki import Wiki, WikiPage
 from hookspecs.frozen import Frozen
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # searching loads SQLite and a stemmer
     from harness_core.features.wiki.search import PageHit
 
 
@@ -23,6 +23,8 @@ class Saved(Frozen, frozen=True):
 
 
 class WikiMethods:
+    """`harness.wiki`: pages and their history, which the person changes without the evidence gate."""
+
     def __init__(self, wiki: Wiki, wiki_hooks: WikiHooks) -> None:
         self._wiki = wiki
         self._wiki_hooks = wiki_hooks
@@ -30,7 +32,7 @@ class WikiMethods:
     @method
     def get(self, path: str, revision: int | None = None, agent_id: str | None = None) -> WikiPage:
         """A page, as it is now or was at a revision. With `agent_id`, only what that agent may read."""
-        return self._wiki.get(path, Reader.person(agent_id), revision)
+        return self._wiki.get(path, Viewer.person(agent_id), revision)
 
     @method
     def save(self, path: str, body: str, revision: int | None = None) -> Saved:
@@ -43,21 +45,19 @@ class WikiMethods:
         return _saved(self._wiki.save(path, None, Author.person(), revision))
 
     @method
-    def undo(self, change: str | None = None, path: str | None = None) -> Change:
+    def undo(self, change: str | None = None, path: str | None = None) -> WikiChange:
         """Take back a change of the log: by default the last that stands, in the whole Wiki or to one page."""
         return self._wiki.undo(Author.person(), change, path)
 
     @method
-    def log(self, path: str | None = None, limit: int = 50) -> builtins.list[Change]:
+    def log(self, path: str | None = None, limit: int = 50) -> builtins.list[WikiChange]:
         """The changes, newest first."""
         return self._wiki.log(path)[: max(limit, 0)]
 
     @method
     def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> "builtins.list[PageHit]":
         """The pages, facts and blocks that fit a query best. Any text is a valid query."""
-        from harness_core.features.wiki.search import CURRENT
-
-        return self._wiki_hooks.pages.search(query, Reader.person(agent_id), limit, CURRENT)
+        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit)
 
     @method
     def backlinks(self, path: str) -> builtins.list[str]:
@@ -67,9 +67,9 @@ class WikiMethods:
     @method
     def list(self, folder: str = "", agent_id: str | None = None) -> builtins.list[str]:
         """The paths of the pages."""
-        return self._wiki.paths(Reader.person(agent_id), folder)
+        return self._wiki.paths(Viewer.person(agent_id), folder)
 
 
-def _saved(change: Change) -> Saved:
+def _saved(change: WikiChange) -> Saved:
     [(path, revision)] = change.pages.items()
     return Saved(path, revision, change.id)

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Literal
+from urllib.parse import unquote
 
 from blake3 import blake3
 
@@ -22,6 +23,10 @@ MAX_BLOCKS = 12
 """For each agent, and as many shared."""
 
 Kind = Literal["page", "fact", "block"]
+
+CURRENT = ("page", "fact", "block")
+SUPERSEDED = "superseded"
+"""The kinds that a search knows. A fact that another has corrected is of its own kind."""
 
 _KINDS: dict[str, Kind] = {"facts": "fact", "blocks": "block"}
 # A turn imports this module, so its patterns are compiled only when they are used.
@@ -73,8 +78,6 @@ def slug(text: str, identity: str) -> str:
 
 def links_in(path: str, text: str) -> list[str]:
     """The pages that a page links to. `[[library/tea]]` starts at the top; `[Tea](tea.md)` at the page's folder."""
-    from urllib.parse import unquote
-
     found = []
     for from_top, relative in re.findall(_LINK, text):
         try:

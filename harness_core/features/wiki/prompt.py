@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness_core.agent.turn import RunningTurns
 from harness_core.errors import StorageError
-from harness_core.features.inbox.authors import owner_of
+from harness_core.features.authors import owner_of
 from harness_core.features.wiki.paths import HOME, MAX_BLOCK, MAX_BLOCKS, project_folder
 from harness_core.run_events import ContextNotice
 from harness_core.storage.damage import warn

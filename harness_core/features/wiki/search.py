@@ -14,16 +14,15 @@ from typing import Any
 from zlib import crc32
 
 from harness_core.errors import HarnessError
-from harness_core.features.inbox.authors import Reader
-from harness_core.features.wiki.paths import is_copy, is_page_name, kind_of, page_owner, pages_in
+from harness_core.features.authors import Viewer
+from harness_core.features.wiki.paths import CURRENT, SUPERSEDED, is_copy, is_page_name, kind_of, page_owner, pages_in
 from harness_core.features.wiki.store import PageStore
-from harness_core.search.candidates import Filter
-from harness_core.search.corpus import Corpus, Entry, Source
-from harness_core.search.index import Index
-from harness_core.search.ranking import Weights, ranked
+from harness_core.search.index import Corpus, Entry, Index, IndexedSource
+from harness_core.search.ranking import Filter, Weights, ranked
 from harness_core.search.terms import date_in_words
 from harness_core.storage import frontmatter
 from harness_core.storage.files import is_settled
+from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import iso_time
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -35,8 +34,8 @@ _TRUSTED_FOR = 60
 """Seconds between two walks. Nothing tells us of what another machine writes to a network folder."""
 
 
-class Survey:
-    """It takes a `stat` of every page. From its second use on, Linux says which ones to look at."""
+class PageWatcher:
+    """Knows which pages have changed. It takes a `stat` of each; from its second use on, Linux says which to look at."""
 
     def __init__(self, root: Path) -> None:
         self._root = str(root)
@@ -112,9 +111,6 @@ def _stamp(status: os.stat_result, looked: int) -> int | None:
     return status.st_ctime_ns ^ status.st_ino & 0xFFFFFFFF if is_settled(status.st_ctime_ns, looked) else None
 
 
-CURRENT = ("page", "fact", "block")
-SUPERSEDED = "superseded"
-
 _WEIGHTS = Weights(length=0.75, asking=1, label=1.5, named=0, day=0.5, substance=0)
 _HEADING = re.compile(r"^# +(.+)", re.MULTILINE)
 
@@ -132,13 +128,18 @@ class PageHit(Frozen, frozen=True):
 
 
 class PageSearch:
+    """The search over pages. It brings the index up to date first, so an editor's changes are found too."""
+
     def __init__(self, roots: Roots, store: PageStore) -> None:
         self._store = store
-        self._survey = Survey(self._store.root)
         self._index = Index(roots.data)
+        in_each_process(self._reset)
 
-    def search(self, query: str, reader: Reader, limit: int, kinds: Collection[str] = CURRENT) -> list[PageHit]:
-        allowed = Filter(None if reader.sees_all else ("", reader.owner), kinds)
+    def _reset(self) -> None:
+        self._watcher = PageWatcher(self._store.root)
+
+    def search(self, query: str, viewer: Viewer, limit: int, kinds: Collection[str] = CURRENT) -> list[PageHit]:
+        allowed = Filter(None if viewer.sees_all else ("", viewer.owner), kinds)
 
         def work(corpus: Corpus) -> list[PageHit]:
             self._catch_up(corpus)
@@ -157,18 +158,18 @@ class PageSearch:
         return self._index.use("pages", self._catch_up)
 
     def close(self) -> None:
-        self._survey.close()
+        self._watcher.close()
 
     def _catch_up(self, corpus: Corpus) -> int:
         self._store.recover()
-        stamps = self._survey.stamps()
+        stamps = self._watcher.stamps()
         mark = None if None in stamps.values() else hash((crc32("\0".join(stamps).encode()), *stamps.values()))
         if mark is None or mark != corpus.mark:
             known = corpus.stamps()
             stale = [path for path, stamp in stamps.items() if stamp is None or stamp != known.get(path)]
             corpus.remove([*(known.keys() - stamps.keys()), *(known.keys() & stale)])
             for path in sorted(stale, key=lambda path: (stamps[path] or math.inf, path)):
-                corpus.add(path, stamps[path], Source(path, page_owner(path), self._entries(path)))
+                corpus.add(path, stamps[path], IndexedSource(path, page_owner(path), self._entries(path)))
             corpus.mark = mark
         return len(stamps)
 

@@ -2,14 +2,14 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Literal, Self
 
 from harness_core.errors import HarnessError, Refused, StorageError, UsageError
-from harness_core.features.inbox.authors import Author
+from harness_core.features.authors import Author
 from harness_core.features.wiki.paths import FOLDERS, MAX_BLOCK, MAX_BLOCKS, kind_of, page_path, pages_in
 from harness_core.features.wiki.prompt import block_files
 from harness_core.host.events.events import EventBus
@@ -51,7 +51,7 @@ class Revision(Versioned):
         return self.text if self.raw is None else self.raw
 
 
-class Change(Frozen, frozen=True):
+class WikiChange(Frozen, frozen=True):
     """A line of the log. `pages` gives the revision that it made of each."""
 
     id: str
@@ -65,9 +65,11 @@ class Change(Frozen, frozen=True):
 
 
 class Revisions:
+    """`.history/`: each page's revisions, and the log of changes."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.log = Journal(folder / "log.jsonl", Change)
+        self.log = Journal(folder / "log.jsonl", WikiChange)
 
     def latest(self, path: str) -> Revision:
         with storing(folder := self.folder_of(path)):
@@ -107,13 +109,16 @@ Plan = Callable[[Callable[[str], Revision]], Texts]
 """Works out a change from the pages as they are, which it reads through its argument."""
 
 
-class _Pending(Versioned):
-    change: Change
+class _PendingChange(Versioned):
+    change: WikiChange
     revisions: list[Revision]
 
 
 class PageStore:
-    """A change is staged in `pending.json` and counts once it is in the log. The next reader finishes a cut one."""
+    """The Wiki's files.
+
+    A change is staged in `pending.json` and counts once it is in the log. The next reader finishes a cut one.
+    """
 
     def __init__(self, roots: Roots, events: EventBus) -> None:
         self.root = roots.data / "wiki"
@@ -157,14 +162,14 @@ class PageStore:
             return self._current(path)
         return Revision.of(path, latest.number, content, latest.at, OUTSIDE)
 
-    def write(self, plan: Plan, author: Author, action: str, undoes: str | None = None) -> Change:
+    def write(self, plan: Plan, author: Author, action: str, undoes: str | None = None) -> WikiChange:
         with self.writing():
             texts = plan(self._current)
             texts = {path: self.checked(path, text) if isinstance(text, str) else text for path, text in texts.items()}
             for path in texts:
                 self._current(path)  # an editor's text is kept before it is replaced
             numbers = {path: self.revisions.latest(path).number + 1 for path in texts}
-            change = Change(new_id(), now(), author.readable(), action, numbers, author.run_id, undoes)
+            change = WikiChange(new_id(), now(), author.readable(), action, numbers, author.run_id, undoes)
             self._commit(change, texts, author.caller)
         return change
 
@@ -183,6 +188,14 @@ class PageStore:
                 raise Refused(f"There are {MAX_BLOCKS} blocks already. Add to one of them, or remove one.")
         return text
 
+    def written_by(self, run_ids: Collection[str]) -> list[str]:
+        """The pages that these runs changed, and that still exist."""
+        if not self.root.exists():
+            return []
+        with self.writing():
+            paths = {path for one in self.revisions.log.readable() if one.run_id in run_ids for path in one.pages}
+        return [path for path in paths if (self.root / path).exists()]
+
     def recover(self) -> None:
         """Finish a change that was cut short. If that fails, as on a full disk, reading goes on without it."""
         if self._pending.exists():
@@ -198,7 +211,7 @@ class PageStore:
                     (self.root / folder).mkdir(parents=True, exist_ok=True)
         with locked(self._pending):
             if self._pending.exists():
-                pending = load(self._pending, _Pending)
+                pending = load(self._pending, _PendingChange)
                 logged = any(change.id == pending.change.id for change in self.revisions.log.readable())
                 self._finish(pending.revisions if logged else [])
             yield
@@ -209,7 +222,9 @@ class PageStore:
             return latest
         if self._is_awaited(latest) and (earlier := self._earlier_with(content, latest)):
             return earlier
-        change = Change(new_id(), now(), OUTSIDE, "delete" if content is None else "edit", {path: latest.number + 1})
+        change = WikiChange(
+            new_id(), now(), OUTSIDE, "delete" if content is None else "edit", {path: latest.number + 1}
+        )
         return self._commit(change, {path: content}, Caller())[0]
 
     def _is_awaited(self, latest: Revision) -> bool:
@@ -237,14 +252,14 @@ class PageStore:
             with suppress(StorageError):
                 write_atomic(self._seen / file_name(revision.path), _identity(revision), durable=False)
 
-    def _commit(self, change: Change, texts: Texts, caller: Caller) -> list[Revision]:
+    def _commit(self, change: WikiChange, texts: Texts, caller: Caller) -> list[Revision]:
         revisions = [Revision.of(path, change.pages[path], text, change.at, change.by) for path, text in texts.items()]
         for file in (self._file(path) for path, text in texts.items() if text is not None):
             with storing(file.parent):
                 file.parent.mkdir(parents=True, exist_ok=True)  # if this fails, nothing counts yet
         events = [_event(revision, caller) for revision in revisions]
         with self._events.announcing(*events, witness=self.revisions.log.path, mark=change.id):
-            save(self._pending, _Pending(change, revisions))
+            save(self._pending, _PendingChange(change, revisions))
             self.revisions.log.append([change])
             try:
                 self._finish(revisions)

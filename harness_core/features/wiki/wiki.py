@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from harness_core.errors import Conflict, NotFound
-from harness_core.features.inbox.authors import Author, Reader
+from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Item
 from harness_core.features.wiki.paths import links_in, page_owner, page_path
-from harness_core.features.wiki.store import OUTSIDE, Change, PageStore, Revision, Texts
+from harness_core.features.wiki.store import OUTSIDE, PageStore, Revision, Texts, WikiChange
 from harness_core.storage.damage import skipping_damage
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -22,16 +22,18 @@ class WikiPage(Frozen, frozen=True):
 
 
 class Wiki:
+    """The pages as someone may see and change them, with their log and undo."""
+
     def __init__(self, store: PageStore) -> None:
         self.store = store
 
-    def paths(self, reader: Reader, folder: str = "") -> list[str]:
+    def paths(self, viewer: Viewer, folder: str = "") -> list[str]:
         folder = page_path(f"{folder.strip('/')}/_").removesuffix("_.md") if folder.strip("/.") else ""
-        return sorted(path for path, _ in self.store.pages(folder) if reader.sees_page(page_owner(path)))
+        return sorted(path for path, _ in self.store.pages(folder) if viewer.sees_page(page_owner(path)))
 
-    def get(self, path: str, reader: Reader, revision: int | None = None) -> WikiPage:
+    def get(self, path: str, viewer: Viewer, revision: int | None = None) -> WikiPage:
         path = page_path(path)
-        is_seen = reader.sees_page(page_owner(path))
+        is_seen = viewer.sees_page(page_owner(path))
         found = self.store.read(path) if is_seen else Revision(path)
         if revision is None and found.raw is not None:
             self.store.text(path)  # raises what is wrong with it
@@ -40,18 +42,18 @@ class Wiki:
                 raise NotFound(f"{path} has no revision {revision}.", "Run: harness wiki log")
             found = self.store.revisions.get(path, revision)
         if found.text is None:
-            raise NotFound.among("page", path, self.paths(reader)[:2000])
+            raise NotFound.among("page", path, self.paths(viewer)[:2000])
         return WikiPage(path, found.text, found.number, found.at, found.by, links_in(path, found.text))
 
     def backlinks(self, path: str) -> list[str]:
         path, found = page_path(path), []
-        for page in self.paths(Reader.person()):
+        for page in self.paths(Viewer.person()):
             with skipping_damage():
                 if path in links_in(page, self.store.text(page) or ""):
                     found.append(page)
         return found
 
-    def save(self, path: str, body: str | None, author: Author, revision: int | None = None) -> Change:
+    def save(self, path: str, body: str | None, author: Author, revision: int | None = None) -> WikiChange:
         """Write a page, or with None delete it. If `revision` is given, the page must still be at it."""
         path = page_path(path)
 
@@ -68,7 +70,7 @@ class Wiki:
 
         return self.store.write(plan, author, "delete" if body is None else "save")
 
-    def log(self, path: str | None = None) -> list[Change]:
+    def log(self, path: str | None = None) -> list[WikiChange]:
         """Newest first."""
         self.store.recover()
         if path is not None:
@@ -77,7 +79,7 @@ class Wiki:
             change for change in reversed(self.store.revisions.log.readable()) if path is None or path in change.pages
         ]
 
-    def undo(self, author: Author, id: str | None = None, path: str | None = None) -> Change:
+    def undo(self, author: Author, id: str | None = None, path: str | None = None) -> WikiChange:
         """Take back a change: by default the last that stands, so that each undo goes one step further back.
 
         An editor's is undone only by its id, since it is logged when it is noticed and not when it was made.
@@ -85,10 +87,8 @@ class Wiki:
         self.store.revisions.log.read()  # past a damaged line, the last change is not known
         changes = [change for change in self.log(path) if change.pages]  # a forgotten fact has left nothing to undo
         undone = {change.undoes for change in changes}
-        eligibility = (
-            change for change in changes if not (change.undoes or change.id in undone or change.by == OUTSIDE)
-        )
-        if (change := next(eligibility if id is None else (c for c in changes if c.id == id), None)) is None:
+        standing = (change for change in changes if not (change.undoes or change.id in undone or change.by == OUTSIDE))
+        if (change := next(standing if id is None else (c for c in changes if c.id == id), None)) is None:
             raise NotFound(
                 f"There is no change {id!r}." if id else "There is nothing to undo.", "Run: harness wiki log"
             )
@@ -123,6 +123,8 @@ class Edit(Frozen, frozen=True):
 
 
 class Edits:
+    """Makes an agent's edits. It is also the Inbox's handler for proposed ones."""
+
     def __init__(self, store: PageStore) -> None:
         self._store = store
 
@@ -151,13 +153,13 @@ _LISTED = 200
 
 
 def read(wiki: Wiki, caller: Caller, path: str) -> str:
-    reader = Reader.agent(caller.agent_id)
+    viewer = Viewer.agent(caller.agent_id)
     if not path.strip("/.") or path.endswith("/"):
-        return _listing(wiki.paths(reader, path))
+        return _listing(wiki.paths(viewer, path))
     try:
-        return wiki.get(path, reader).body
+        return wiki.get(path, viewer).body
     except NotFound:
-        if paths := wiki.paths(reader, path):
+        if paths := wiki.paths(viewer, path):
             return _listing(paths)
         raise
 

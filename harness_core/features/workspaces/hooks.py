@@ -18,6 +18,8 @@ from hookspecs import UserMessage
 
 
 class WorkspacesHooks:
+    """Prepares a session's workspace before a turn, backs it up after, and releases it with the session."""
+
     def __init__(self, roots: Roots, provider: WorkspaceProvider, sink: BackgroundSink, running: RunningTurns) -> None:
         self._roots = roots
         self._provider = provider

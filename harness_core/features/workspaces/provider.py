@@ -26,7 +26,7 @@ class _Checkout(Frozen, frozen=True):
     """The backup's snapshot, as this machine last saw it."""
 
 
-class _Record(Versioned):
+class _WorkspaceRecord(Versioned):
     checkouts: dict[str, _Checkout] = {}
     notes: list[str] = []
 
@@ -161,8 +161,8 @@ class GitWorkspaces(ScratchWorkspaces):
         prefix = f"refs/harness/{file_name(session_id)}/{file_name(place)}"
         return Backup(self._backup_url, prefix) if self._backup_url else None
 
-    def _record(self, session_id: str) -> Document[_Record]:
-        return Document(self._own(session_id) / "record.json", _Record)
+    def _record(self, session_id: str) -> Document[_WorkspaceRecord]:
+        return Document(self._own(session_id) / "record.json", _WorkspaceRecord)
 
     def _own(self, session_id: str) -> Path:
         return self.folder / ".sessions" / file_name(session_id)

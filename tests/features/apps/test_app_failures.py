@@ -29,7 +29,7 @@ def test_a_server_that_hangs_is_stopped_though_it_ignores_signals(home, add, mon
     add()
     pid = home.result_of(app_call("pid"), session_id="s", **ANY)
     with monkeypatch.context() as patch:
-        patch.setattr("harness_core.features.apps.client.link.CALL_SECONDS", 0.3)
+        patch.setattr("harness_core.features.apps.client.client.CALL_SECONDS", 0.3)
         assert "did not answer within 0.3 s" in home.result_of(app_call("hang"), session_id="s", **ANY)
     eventually(lambda: not is_alive(pid))
     assert home.result_of(app_call("echo", text="a"), session_id="s", **ANY) == "echo: a"

@@ -8,14 +8,13 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from harness_core.features.apps.client.meter import MAX_BYTES
-from harness_core.features.apps.client.wire import Ended, Wire
+from harness_core.features.apps.client.connection import MAX_BYTES, Ended, McpConnection
 from harness_core.plugins.plugin import McpServer
 
 
 @asynccontextmanager
 async def transport(
-    server: McpServer, auth: httpx2.Auth | None, wire: Wire, sent: Callable[[str], None]
+    server: McpServer, auth: httpx2.Auth | None, connection: McpConnection, sent: Callable[[str], None]
 ) -> AsyncIterator[Any]:
     """`sent` is told each token that went out, so that it can be redacted from what comes back."""
     assert server.url
@@ -23,12 +22,14 @@ async def transport(
     async def on_response(response: httpx2.Response) -> None:
         sent(response.request.headers.get("authorization", "").rpartition(" ")[2])
         if response.headers.get("content-encoding", "identity").lower() != "identity":
-            wire.stop("compressed its reply although we asked it not to, so the size of the reply cannot be bounded.")
-            raise Ended(wire.reason)
+            connection.stop(
+                "compressed its reply although we asked it not to, so the size of the reply cannot be bounded."
+            )
+            raise Ended(connection.reason)
         if response.status_code >= 400 and response.request.method == "POST":
-            wire.refusal = f"HTTP {response.status_code} {response.reason_phrase[:100]}"
+            connection.refusal = f"HTTP {response.status_code} {response.reason_phrase[:100]}"
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Metered(response.stream, wire)
+        response.stream = _Metered(response.stream, connection)
 
     client = httpx2.AsyncClient(
         headers=httpx2.Headers(server.headers),
@@ -53,9 +54,9 @@ async def transport(
 
 
 class _Metered(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, wire: Wire) -> None:
+    def __init__(self, stream: httpx2.AsyncByteStream, connection: McpConnection) -> None:
         self._stream = stream
-        self._meter = wire.meter
+        self._meter = connection.meter
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for block in self._stream:

@@ -8,29 +8,35 @@ import msgspec
 from mcp.client import oauth as sdk
 
 from harness_core.errors import UsageError
-from harness_core.features.apps.apps import Apps
-from harness_core.features.apps.client.wire import awaited
+from harness_core.features.apps.client.connection import awaited
 from harness_core.features.apps.connections import OAuth
+from harness_core.ports.secrets import SecretStore
 from harness_core.storage.files import locked
 from harness_core.storage.names import new_id
+from harness_core.storage.roots import Roots
 
 LOGIN_SECONDS = 300
 
 
 class Login:
-    def __init__(self, apps: Apps, name: str, url: str, options: OAuth) -> None:
-        self._apps = apps
+    """The OAuth login of one connection."""
+
+    def __init__(
+        self, roots: Roots, secrets: SecretStore, product_name: str, name: str, url: str, options: OAuth
+    ) -> None:
+        self._secrets = secrets
+        self._product_name = product_name
         self._name = name
         self._url = url
         self._options = options
-        self._store = _Store(apps, f"app:{name}/login")
+        self._store = _TokenStore(roots, secrets, f"app:{name}/login")
         self._settings: sdk.ServerSettings | None = None
 
     def auth(self) -> sdk.UserAuth:
         """It never opens a browser: a request that needs a login raises."""
         try:
             app = sdk.OAuthApp(
-                self._apps.product_name,
+                self._product_name,
                 store=self._store,
                 client_metadata_url=self._options.client_metadata_url,
                 server_settings=self._server_settings,
@@ -42,10 +48,10 @@ class Login:
     def remember(self, challenge: sdk.Challenge | None) -> None:
         """Keep what the server asked for, such as more scopes, for the next login."""
         if challenge and challenge.insufficient_scope:
-            self._apps.store.set(f"app:{self._name}/challenge", challenge.model_dump_json())
+            self._secrets.set(f"app:{self._name}/challenge", challenge.model_dump_json())
 
     async def authorize(self, challenge: sdk.Challenge | None, show: Callable[[str], object] | None) -> None:
-        secrets, key, auth = self._apps.store, f"app:{self._name}/challenge", self.auth()
+        secrets, key, auth = self._secrets, f"app:{self._name}/challenge", self.auth()
         if self._options.client_credentials:
             await auth.refresh()
             return
@@ -83,7 +89,7 @@ class Login:
         """The one that the server first named, so that it cannot later have the client's secret sent elsewhere."""
         key = sdk.StoreKey(kind="issuer", id=f"{self._url} {self._options.client_id}")
         if (issuer := await self._store.get(key)) is None:
-            anonymous = sdk.OAuthApp(self._apps.product_name, store=sdk.InMemoryOAuthStore())
+            anonymous = sdk.OAuthApp(self._product_name, store=sdk.InMemoryOAuthStore())
             issuer = (await anonymous.auth(self._url, user_id="local").discover()).authorization_server.issuer
             await self._store.compare_and_set(key, None, issuer, None)
         return issuer
@@ -96,12 +102,12 @@ class Login:
         return jwt.encode(claims | {"iat": now, "exp": now + 300}, options.private_key or "", options.algorithm)
 
 
-class _Store:
+class _TokenStore:
     """The SDK's `OAuthStore` as one secret, so that removing a connection can forget all of it."""
 
-    def __init__(self, apps: Apps, key: str) -> None:
-        self._secrets = apps.store
-        self._lock = apps.roots.state / "app-logins"
+    def __init__(self, roots: Roots, secrets: SecretStore, key: str) -> None:
+        self._secrets = secrets
+        self._lock = roots.state / "app-logins"
         self._key = key
 
     async def get(self, key: sdk.StoreKey, /) -> str | None:

@@ -13,7 +13,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from harness_core.features.apps.client.wire import Wire
+from harness_core.features.apps.client.connection import McpConnection
 
 _LAST_WORDS = 2000
 _GRACE = 0.25
@@ -24,10 +24,10 @@ _HALF_PAIR = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-
 
 
 @asynccontextmanager
-async def transport(start: Callable[[], Popen[bytes]], wire: Wire) -> AsyncIterator[Any]:
+async def transport(start: Callable[[], Popen[bytes]], connection: McpConnection) -> AsyncIterator[Any]:
     incoming, received = anyio.create_memory_object_stream[SessionMessage | Exception]()
     sent, outgoing = anyio.create_memory_object_stream[SessionMessage]()
-    server = _Server(start(), wire)
+    server = _ServerProcess(start(), connection)
     try:
         with incoming, received, sent, outgoing:
             async with anyio.create_task_group() as tasks:
@@ -43,11 +43,11 @@ async def transport(start: Callable[[], Popen[bytes]], wire: Wire) -> AsyncItera
             await server.end()
 
 
-class _Server:
-    def __init__(self, process: Popen[bytes], wire: Wire) -> None:
+class _ServerProcess:
+    def __init__(self, process: Popen[bytes], connection: McpConnection) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process = process
-        self._wire = wire
+        self._connection = connection
         self._input, self._output, self._errors = process.stdin, process.stdout, process.stderr
         self._last_words = b""
         self._silent = anyio.Event()
@@ -57,7 +57,7 @@ class _Server:
     async def read(self, incoming: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
         pending = bytearray()
         while block := await self._block(self._output):
-            self._wire.meter.count(0, block.count(b"\n"))
+            self._connection.meter.count(0, block.count(b"\n"))
             pending += block
             if b"\n" in block:
                 *lines, pending = pending.split(b"\n")
@@ -68,7 +68,7 @@ class _Server:
         status = await self._exit(1)
         how = "closed its output" if status is None else f"exited with status {status}"
         said = self._last_words.decode(errors="replace").strip()
-        self._wire.reason = self._wire.reason or f"{how}." + (f" It last wrote:\n{said}" if said else "")
+        self._connection.reason = self._connection.reason or f"{how}." + (f" It last wrote:\n{said}" if said else "")
         incoming.close()
 
     async def write(self, outgoing: MemoryObjectReceiveStream[SessionMessage]) -> None:
@@ -113,7 +113,7 @@ class _Server:
     async def _block(self, pipe: IO[bytes]) -> bytes:
         await anyio.wait_readable(pipe.fileno())
         block = os.read(pipe.fileno(), 1 << 16)
-        self._wire.meter.count(len(block))
+        self._connection.meter.count(len(block))
         return block
 
     async def _exit(self, seconds: float) -> int | None:

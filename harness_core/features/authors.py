@@ -37,7 +37,9 @@ def owner_of(agent_id: str | None) -> str:
     return file_name(agent_id) if agent_id else "_default"
 
 
-class Reader(NamedTuple):
+class Viewer(NamedTuple):
+    """Someone who reads. They see what is shared and what is `owner`'s, or with `sees_all` everything."""
+
     owner: str
     sees_all: bool = False
 

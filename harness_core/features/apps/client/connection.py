@@ -1,4 +1,4 @@
-"""One life of a connection: an SDK client on a thread of its own, which the synchronous apps can wait for."""
+"""One life of a connection to a server: an SDK client on a thread of its own, and how much the server may send."""
 
 import asyncio
 import threading
@@ -11,8 +11,34 @@ import anyio
 from mcp import Client
 
 from harness_core.cancel import CancelToken
-from harness_core.features.apps.client.meter import Meter
 from harness_core.threads import in_thread
+
+MAX_BYTES = 32 << 20
+MAX_MESSAGES = 20_000
+
+
+class Flood(Exception):
+    """A server sent more than it may."""
+
+
+class Meter:
+    """Counts what a server sends for one request. Past the limit, `stop(reason)` ends the connection."""
+
+    def __init__(self, stop: Callable[[str], None]) -> None:
+        self._stop = stop
+        self.reset()
+
+    def reset(self) -> None:
+        self._bytes = self._messages = 0
+
+    def count(self, size: int, messages: int = 0) -> None:
+        self._bytes += size
+        self._messages += messages
+        if self._bytes > MAX_BYTES or self._messages > MAX_MESSAGES:
+            limit = f"{MAX_BYTES >> 20} MiB" if self._bytes > MAX_BYTES else f"{MAX_MESSAGES:,} messages"
+            self._stop(f"sent more than {limit} for one request, and was stopped.")
+            raise Flood
+
 
 T = TypeVar("T")
 
@@ -24,8 +50,10 @@ class Ended(Exception):
     """The connection is over. The message completes "The app NAME …"."""
 
 
-class Wire:
-    def __init__(self, connect: Callable[["Wire"], Client], may_run: Callable[[], bool] | None) -> None:
+class McpConnection:
+    """A running SDK client, whose answers the synchronous harness can wait for, with a time limit."""
+
+    def __init__(self, connect: Callable[["McpConnection"], Client], may_run: Callable[[], bool] | None) -> None:
         self._may_run = may_run
         """Asked every second, so that a server which is idle still stops when its plugin loses trust."""
         self.meter = Meter(self.stop)
@@ -92,7 +120,7 @@ class Wire:
         self.stop("was closed.")
         self._thread.join(_GOODBYE)
 
-    def _live(self, connect: Callable[["Wire"], Client]) -> None:
+    def _live(self, connect: Callable[["McpConnection"], Client]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             try:
                 runner.run(self._serve(connect))
@@ -101,7 +129,7 @@ class Wire:
             else:
                 self._ended.set_result(None)
 
-    async def _serve(self, connect: Callable[["Wire"], Client]) -> None:
+    async def _serve(self, connect: Callable[["McpConnection"], Client]) -> None:
         async def hold() -> None:
             async with connect(self) as client:
                 self.started.set_result(client)

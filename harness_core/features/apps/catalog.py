@@ -4,61 +4,33 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness_core.agent.questions import Questions
-from harness_core.agent.tools.approvals import Approvals
 from harness_core.errors import Conflict, Refused
 from harness_core.features.apps.connections import Connections, checked_name
 from harness_core.features.apps.grants import Grant, plugin_grants
-from harness_core.features.apps.trace import Traces
-from harness_core.features.secrets.broker import StoredSecrets
+from harness_core.features.apps.views import AppView, view_of
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.builtin import tools_plugin
-from harness_core.ports.apps import TaskMcpProvider, TokenInjector
-from harness_core.ports.descriptors import ProductName
 from harness_core.ports.policy import ToolPolicy
-from harness_core.ports.secrets import SecretStore
-from harness_core.storage.roots import Roots
 from hookspecs import Caller, Session
 
 
-class Apps:
-    """The connected apps of one harness, with what using them takes."""
+class AppCatalog:
+    """The connections that there are: the person's, the plugins', the application's, and those lent to a session."""
 
-    def __init__(
-        self,
-        roots: Roots,
-        host: PluginHost,
-        store: SecretStore,
-        secrets: StoredSecrets,
-        policy: ToolPolicy,
-        approvals: Approvals,
-        questions: Questions,
-        token_injector: TokenInjector | None,
-        task_mcp: TaskMcpProvider | None,
-        product_name: ProductName,
-    ) -> None:
-        self.roots = roots
-        self.host = host
-        self.store = store
-        self.secrets = secrets
-        self.policy = policy
-        self.approvals = approvals
-        self.questions = questions
-        self.token_injector = token_injector
-        self.task_mcp = task_mcp
-        self.product_name = product_name
-        self.connections = Connections(roots.state, store)
-        self.traces = Traces(roots.state)
+    def __init__(self, connections: Connections, host: PluginHost, policy: ToolPolicy) -> None:
+        self._connections = connections
+        self._host = host
+        self._policy = policy
         self.exposed: dict[str, Grant] = {}
         self.lent: dict[str, list[Grant]] = {}
         """By session."""
 
     def expose(self, name: str, tools: Iterable[Callable[..., Any]], description: str, gated: Collection[str]) -> Grant:
         name = checked_name(name)
-        if self.connections.get(name).server:
+        if self._connections.get(name).server:
             raise Conflict(f"A person has added an app named {name}.", f"Run: harness apps remove {name}")
         plugin = tools_plugin(f"app.{name}", list(tools))
-        if unknown := set(gated) - {tool.name for tool in self.host.known_registration(plugin).tools}:
+        if unknown := set(gated) - {tool.name for tool in self._host.known_registration(plugin).tools}:
             raise Refused(f"`gated` names what is not among the tools: {', '.join(sorted(unknown))}.")
         self.exposed[name] = grant = Grant(name, "application", description, None, plugin, gated=frozenset(gated))
         return grant
@@ -67,22 +39,25 @@ class Apps:
         """What the person added and what the application exposes, whomever it is on for."""
         added = {
             name: Grant(name, "person", stored.description, stored.server, None, stored.revision, stored.timeout)
-            for name, stored in self.connections.all().items()
+            for name, stored in self._connections.all().items()
             if stored.server
         }
         return added | self.exposed
 
     def on_for(self, caller: Caller) -> Iterator[Grant]:
-        return (grant for grant in self.own().values() if self.connections.get(grant.name).is_on(caller))
+        return (grant for grant in self.own().values() if self._connections.get(grant.name).is_on(caller))
 
     def known(self, cwd: Path | None) -> dict[str, Grant]:
         """Every connection, with those of plugins that are untrusted or switched off."""
-        plugins = self.host.registry.catalog.discover(cwd).values()
+        plugins = self._host.registry.catalog.discover(cwd).values()
         brought = ((plugin, item) for plugin in plugins for item in plugin.description.contributions)
         return self.own() | {grant.name: grant for grant in plugin_grants(brought)}
 
     def narrowed(self, session: Session, grants: Iterable[Grant]) -> dict[str, Grant]:
         """Those that the policy lets a session see. It can add none, and if it raises, so does this."""
         by_name = {grant.name: grant for grant in grants}
-        allowed = set(self.policy.connections(session, sorted(by_name))) if by_name else set()
+        allowed = set(self._policy.connections(session, sorted(by_name))) if by_name else set()
         return {name: by_name[name] for name in sorted(by_name) if name in allowed}
+
+    def view(self, grant: Grant, caller: Caller) -> AppView:
+        return view_of(grant, self._connections.get(grant.name), self._host.registry, caller)

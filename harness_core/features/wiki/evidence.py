@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harness_core.errors import Refused
 from harness_core.features.inbox.inbox import Evidence
-from harness_core.run_events import RunEvent
+from harness_core.run_events import AssistantSaid, PromptExpanded, RunEvent, ToolFinished, ToolStarted, UserSaid
 from harness_core.search.terms import key_terms, terms, words
 
 PERSON = "person"
@@ -52,21 +52,22 @@ def statements(events: Iterable[RunEvent]) -> Iterator[Said]:
     """Every text of a run, with whose word it is."""
     recalling, prompter = set(), PERSON
     for event in events:
-        data, source = event.data, None
-        if event.type == "tool.started" and _RECALLING_COMMAND.search(str(data["args"].get("command", ""))):
-            recalling.add(data["callId"])
-        elif event.type == "prompt.expanded":
-            prompter = "tool a slash command"
-        elif event.type == "message.user":
-            source = _ADDED if data.get("source") else prompter
-        elif event.type == "message.assistant":
-            source = _OWN
-        elif event.type == "tool.finished" and not data.get("denied"):
-            source = PERSON if data["name"] == "ask_user" and not data["isError"] else f"tool {data['name']}"
-            if data["name"] in RECALLING_TOOLS or data["callId"] in recalling:
-                source = _RECALLED
-        if source and data["text"]:
-            yield Said(event.run_id, source, data["text"])
+        source, text = None, ""
+        match event.body:
+            case ToolStarted(call_id, args=args) if _RECALLING_COMMAND.search(str(args.get("command", ""))):
+                recalling.add(call_id)
+            case PromptExpanded():
+                prompter = "tool a slash command"
+            case UserSaid(text, added_by):
+                source = _ADDED if added_by else prompter
+            case AssistantSaid(text):
+                source = _OWN
+            case ToolFinished(call_id, name, text, is_error, denied=False):
+                source = PERSON if name == "ask_user" and not is_error else f"tool {name}"
+                if name in RECALLING_TOOLS or call_id in recalling:
+                    source = _RECALLED
+        if source and text:
+            yield Said(event.run_id, source, text)
 
 
 def judge(claim: str, quote: str, said: list[Said], foreign: Iterable[str], kept: str) -> Verdict:

@@ -1,0 +1,277 @@
+"""A session's client of one MCP server. The server starts on first use, and again after it has failed."""
+
+import binascii
+import re
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx2
+import msgspec
+from mcp import Client
+from mcp.client import oauth as sdk
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import (
+    CallToolResult,
+    ContentBlock,
+    ElicitRequestParams,
+    ElicitResult,
+    EmbeddedResource,
+    ImageContent,
+    Implementation,
+    ResourceLink,
+    TextContent,
+    ToolListChangedNotification,
+)
+
+from harness_core.errors import Conflict, HarnessError, Refused, UsageError
+from harness_core.features.apps.client import forms, http, schemas, stdio
+from harness_core.features.apps.client.connection import Ended, McpConnection, awaited
+from harness_core.features.apps.client.oauth import Login
+from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
+from harness_core.features.apps.starting import Launcher, ServerStart
+from harness_core.plugins.builtin import DISTRIBUTION
+from harness_core.ports.apps import TokenInjector
+from harness_core.ports.descriptors import ProductName
+from harness_core.ports.secrets import SecretStore
+from harness_core.storage.roots import Roots
+from harness_core.worker.awaiting import Awaiter
+from hookspecs import Image, ToolResult
+
+START_SECONDS = 30
+CALL_SECONDS = 60
+MAX_TOOLS = 5000
+_MAX_IMAGES = 8
+_MAX_IMAGE = 5 << 20
+_SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
+
+T = TypeVar("T")
+
+
+class McpClient:
+    """The `AppClient` of an MCP server. It makes one request at a time, and explains each failure."""
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        injector: TokenInjector | None,
+        roots: Roots,
+        secrets: SecretStore,
+        product_name: ProductName,
+        grant: Grant,
+    ) -> None:
+        self.instructions = ""
+        self._launcher = launcher
+        self._injector = injector
+        self._new_login = partial(Login, roots, secrets, product_name)
+        self._product_name = product_name
+        self._grant = grant
+        self._terms: object = None
+        self._connection: McpConnection | None = None
+        self._login: Login | None = None
+        self._tools: dict[str, AppTool] | None = None
+        self._lock = threading.Lock()
+        self._requester: Requester
+
+    def serve(self, grant: Grant, cwd: Path | None) -> None:
+        """Go on under the grant as it is now. A server that was started on other terms is stopped."""
+        if grant.plugin and not self._launcher.is_trusted(grant):
+            self.close()
+            raise Refused(f"{grant.name} waits for trust.", f"Run: harness plugins trust {grant.plugin.id}")
+        if (terms := self._launcher.terms(grant, cwd)) != self._terms:
+            self.close()
+        self._grant, self._terms = grant, terms
+
+    def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]:
+        if fresh or (tools := self._tools) is None or self._connection is None or self._connection.is_over:
+            tools = self._tools = self._request(requester, self._list)
+        return tools
+
+    def check(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> None:
+        schemas.check(tool.schema, args)
+
+    def call(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> ToolResult:
+        return _as_result(self._request(requester, lambda client: client.call_tool(tool.name, args)))
+
+    def log_in(self, requester: Requester, show: Callable[[str], object] | None) -> None:
+        """Ask the server what it wants, then take the person through the browser."""
+        with self._one_at_a_time(), self._explaining(requester):
+            challenge = None
+            try:
+                self._send(self._list)
+            except Exception as error:
+                if not isinstance(refusal := _innermost(error), sdk.OAuthError):
+                    raise
+                challenge = getattr(refusal, "challenge", None)
+            self.close()
+            if self._login is None:
+                raise UsageError(f"{self._grant.name} does not log in with OAuth.")
+            with closing(Awaiter()) as awaiter:
+                awaiter.wait(self._login.authorize(challenge, show))
+
+    def close(self) -> None:
+        connection, self._connection, self._tools = self._connection, None, None
+        if connection:
+            connection.close()
+
+    def _request(self, requester: Requester, send: Callable[[Client], Awaitable[T]]) -> T:
+        with self._one_at_a_time(), self._explaining(requester):
+            try:
+                return self._send(send)
+            except SessionNotFoundError:  # the server has restarted, and did nothing with the request
+                self.close()
+                return self._send(send)
+
+    def _send(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        cancel, timeout = self._requester.context.cancel, self._grant.timeout
+        if self._connection is None or self._connection.is_over:
+            self.close()
+            may_run = partial(self._launcher.is_trusted, self._grant) if self._grant.plugin else None
+            launch = self._launcher.prepare(self._grant, self._requester.context)
+            self._connection = McpConnection(partial(self._client, launch), may_run)
+        connection = self._connection
+        self.instructions = connection.wait(connection.started, timeout or START_SECONDS, cancel).instructions or ""
+        return connection.request(send, timeout or CALL_SECONDS, cancel)
+
+    async def _list(self, client: Client) -> dict[str, AppTool]:
+        tools: dict[str, AppTool] = {}
+        cursor = None
+        while client.server_capabilities.tools is not None:
+            page = await client.list_tools(cursor=cursor)
+            for tool in page.tools:
+                definition = digest(self._grant.revision, tool.model_dump(mode="json", exclude={"meta", "icons"}))
+                tools[tool.name] = AppTool(tool.name, tool.description or "", tool.input_schema, definition)
+            if len(tools) > MAX_TOOLS:
+                raise Ended(f"lists more than {MAX_TOOLS:,} tools.")
+            if not (cursor := page.next_cursor):
+                break
+        return tools
+
+    def _client(self, launch: ServerStart, connection: McpConnection) -> Client:
+        async def elicit(context: object, params: ElicitRequestParams) -> ElicitResult:
+            connection.person_waits += 1
+            try:
+                return await awaited(partial(forms.answer, self._grant.name, params, self._requester.ask))
+            finally:
+                connection.person_waits -= 1
+
+        async def hear(message: object) -> None:
+            if isinstance(message, ToolListChangedNotification):
+                self._tools = None
+
+        if launch.start:
+            transport = stdio.transport(launch.start, connection)
+        else:
+            transport = http.transport(
+                launch.server, self._auth(launch), connection, self._requester.context.redactor.add_token
+            )
+        return Client(
+            transport,
+            client_info=Implementation(name=self._product_name, version=version(DISTRIBUTION)),
+            elicitation_callback=elicit,
+            message_handler=hear,
+            cache=None,
+            validate_tool_results=False,  # it would match a stranger's patterns with no time limit
+        )
+
+    def _auth(self, launch: ServerStart) -> httpx2.Auth | None:
+        name, url = self._grant.name, launch.server.url or ""
+        self._login = None
+        if self._grant.source == "session" or "authorization" in map(str.lower, launch.server.headers):
+            return None
+        if (injector := self._injector) is not None and self._grant.source != "plugin":
+            # The injector is told the URL, so it is the judge of plain HTTP.
+            return sdk.BearerAuth(
+                lambda: awaited(partial(injector.token, self._requester.session, name, url)), allow_insecure_http=True
+            )
+        self._login = self._new_login(name, url, launch.oauth)
+        return self._login.auth()
+
+    @contextmanager
+    def _one_at_a_time(self) -> Iterator[None]:
+        if not self._lock.acquire(timeout=CALL_SECONDS):
+            raise Conflict(f"The app {self._grant.name} is still busy with another call of this session.")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    @contextmanager
+    def _explaining(self, requester: Requester) -> Iterator[None]:
+        self._requester = requester
+        try:
+            yield
+        except Exception as raised:
+            requester.context.cancel.check()
+            if isinstance(error := _innermost(raised), HarnessError):
+                raise error from None
+            what, fix = self._explain(error)
+            raise HarnessError(
+                requester.context.redactor.text(f"The app {self._grant.name} {what}")[:4000], fix
+            ) from raised
+
+    def _explain(self, error: BaseException) -> tuple[str, str | None]:
+        name, connection = self._grant.name, self._connection
+        match error:
+            case sdk.AuthorizationRequiredError() if self._login:
+                self._login.remember(error.challenge)
+                return f"needs a login: {error}.", f"Run: harness apps login {name}"
+            case sdk.PreRegistrationRequiredError():
+                register = f"Register a client at {error.issuer} with the redirect address {error.redirect_uri}"
+                return "does not register clients itself.", f"{register}, and add the app again with --client-id."
+            case sdk.OAuthError(reason="application_error") if self._login is None:
+                return f"was not called: the TokenInjector failed ({type(error.__cause__).__name__}).", None
+            case sdk.OAuthError():
+                return f"could not be authorized: {error}.", None
+            case Ended():
+                return str(error), None
+            case ConnectionClosedError():
+                if connection and connection.reason:
+                    return connection.reason, None
+                self.close()
+                return self._explain(error.__cause__) if error.__cause__ else ("closed the connection.", None)
+            case MCPError():
+                status = f" ({connection.refusal})" if connection and connection.refusal else ""
+                return f"answered with an error: {error}{status}", None
+            case OSError() | httpx2.HTTPError():
+                return f"cannot be reached: {str(error) or type(error).__name__}.", None
+        return f"sent something that is not valid MCP ({type(error).__name__}).", None
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _as_result(result: CallToolResult) -> ToolResult:
+    texts, images = [], list[Image]()
+    for block in result.content:
+        if isinstance(block, ImageContent) and len(images) < _MAX_IMAGES and (image := _image(block.data)):
+            images.append(image)
+        else:
+            texts.append(_text(block))
+    if not texts and result.structured_content is not None:
+        texts.append(msgspec.json.encode(result.structured_content).decode())
+    return ToolResult("\n".join(texts) or ("" if images else "[No output]"), tuple(images), result.is_error)
+
+
+def _text(block: ContentBlock) -> str:
+    if isinstance(block, TextContent):
+        return block.text
+    if isinstance(block, ResourceLink):
+        return f"[Resource {block.name}: {block.uri}]"
+    if isinstance(block, EmbeddedResource):
+        return f"[Resource {block.resource.uri}]\n{getattr(block.resource, 'text', '[Binary content is left out]')}"
+    return f"[Content of type {block.mime_type[:100]} is left out]"
+
+
+def _image(data: str) -> Image | None:
+    """A provider refuses every later request of a conversation that holds a bad image."""
+    try:
+        raw = binascii.a2b_base64(data, strict_mode=True) if len(data) <= _MAX_IMAGE else b""
+    except ValueError:
+        return None
+    return next((Image(data, f"image/{kind}") for kind, start in _SIGNATURES.items() if re.match(start, raw)), None)

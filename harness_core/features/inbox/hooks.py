@@ -1,0 +1,20 @@
+"""How the Inbox joins in: it drops the proposals of a session that is forgotten."""
+
+from collections.abc import Collection
+
+from harness_core.agent.forgetting import has_field
+from harness_core.host.features import core_hookimpl
+from harness_core.storage.roots import Roots
+
+
+class InboxHooks:
+    """The Inbox's part in forgetting."""
+
+    def __init__(self, roots: Roots) -> None:
+        self._roots = roots
+
+    @core_hookimpl
+    def forget_runs(self, run_ids: Collection[str]) -> None:
+        from harness_core.features.inbox.inbox import Inbox
+
+        Inbox(self._roots.data).erase(has_field("runId", run_ids))
