@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from textwrap import dedent
 
+from harness_core.storage.files import is_settled
 from harness_core.testing.kit import Kit
 from harness_core.testing.projects import write_plugin
 
@@ -52,6 +53,12 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def wait_until_settled(folder):
+    """Wait until a cache would trust the stamps of the files, which it does not while they are new."""
+    newest = max(path.lstat().st_ctime_ns for path in (folder, *folder.rglob("*")))
+    eventually(lambda: is_settled(newest, time.time_ns()))
 
 
 def is_alive(pid):

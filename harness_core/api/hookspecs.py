@@ -95,7 +95,7 @@ def shell_plugin() -> str:
 
 @core_hookspec
 def shell_listings() -> Mapping[str, Callable[[Turn], object]]:
-    """What the `harness` command in an agent's shell may list, by the name that the gate sees. Leave out credentials."""
+    """What `harness` may list in an agent's shell, by the name that the gate sees. Leave out credentials."""
 
 
 @core_hookspec

@@ -72,7 +72,7 @@ class Launcher:
         return made
 
     def _persons(self, context: CallContext, stored: McpServer, name: str) -> ServerStart:
-        """It runs where it was added, not in the session's folder: `npx` or `python -m` would run a repository's code."""
+        """It runs where it was added, since in the session's folder `npx` would run a repository's code."""
         credentials = self._connections.credentials(name)
         server = stored.replace(env=credentials.env, headers=credentials.headers)
         secrets = {prefix + id: value for id, value in self._secrets.values().items() for prefix in (PREFIX, "")}

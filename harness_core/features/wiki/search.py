@@ -35,7 +35,7 @@ _TRUSTED_FOR = 60
 
 
 class PageWatcher:
-    """Knows which pages have changed. It takes a `stat` of each; from its second use on, Linux says which to look at."""
+    """Knows which pages have changed, by a `stat` of each. From its second use on, Linux says which to look at."""
 
     def __init__(self, root: Path) -> None:
         self._root = str(root)

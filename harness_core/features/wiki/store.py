@@ -258,7 +258,7 @@ class PageStore:
             with storing(file.parent):
                 file.parent.mkdir(parents=True, exist_ok=True)  # if this fails, nothing counts yet
         events = [_event(revision, caller) for revision in revisions]
-        with self._events.announcing(*events, witness=self.revisions.log.path, mark=change.id):
+        with self._events.announcing(*events, commit_marker=self.revisions.log.path, mark=change.id):
             save(self._pending, _PendingChange(change, revisions))
             self.revisions.log.append([change])
             try:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from harness_core import Harness
 from harness_core.errors import Conflict, UsageError
+from harness_core.search import ranking
 
 
 def run_of(id, *texts, at="2023-05-08T13:56:00Z", name=None):

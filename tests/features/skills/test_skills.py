@@ -1,6 +1,5 @@
 import base64
 import json
-import time
 
 import pytest
 
@@ -9,6 +8,7 @@ from harness_core.errors import Conflict, NotFound, Refused, UsageError
 from harness_core.storage import frontmatter
 from harness_core.testing.script import call
 from prompts import everything, notices, system, updates, write
+from support import wait_until_settled
 
 
 def skill(description, body="The steps.", **keys):
@@ -127,7 +127,7 @@ def test_a_repositorys_skills_lead_nowhere_outside_it(home):
 
 def test_an_unchanged_skill_is_parsed_once_across_starts(home, yours, monkeypatch):
     write(yours, {"skills/a/SKILL.md": skill("One"), "rules/r.md": "Rule"})
-    time.sleep(0.06)  # a stamp counts only once it is older than the file system's tick
+    wait_until_settled(yours)
     home.run()
     home.reopen()
     parsed, parse = [], frontmatter.parse

@@ -1,5 +1,4 @@
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from harness_core import Harness
 from harness_core.errors import Conflict, NotFound, Refused, StorageError, UsageError
 from harness_core.features.wiki import store
 from harness_core.features.wiki.paths import page_path
+from support import wait_until_settled
 
 
 def paths(hits):
@@ -88,7 +88,7 @@ def test_a_long_lived_search_follows_the_files(home):
         (lambda: (root / "shelf/b.md").rename(root / "c.md"), ["c.md"]),
         (lambda: root.rename(home.data / "old"), []),
     ):
-        time.sleep(0.04)  # so that the index takes the files for settled
+        wait_until_settled(root)
         wiki.search("moss")
         change()
         assert paths(wiki.search("moss")) == expected
