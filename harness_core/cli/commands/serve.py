@@ -30,11 +30,8 @@ def command(invocation: Invocation, /, name: str, builtins: tuple[str, ...], tim
       echo '{"v": 1, "id": 1, "method": "harness.methods"}' | harness serve
       harness serve --name Acme --host-tools --host-policy
     """
-    from harness_core.server.lines import take_standard_streams
-    from harness_core.server.outlet import Outlet
-    from harness_core.server.serving import Offers, Server
+    from harness_core.server.serving import Offers, serve
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    source, sink = take_standard_streams()
     open_harness = partial(invocation.open, product_name=name, builtins=builtins)
-    Server(open_harness, Outlet(sink, timeout), Offers(**offers), timeout, invocation.debug).run(source)
+    serve(open_harness, Offers(**offers), timeout, invocation.debug)
