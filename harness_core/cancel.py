@@ -49,7 +49,7 @@ class CancelToken:
             self.check()
 
     @contextmanager
-    def child(self) -> Iterator["CancelToken"]:
+    def child(self) -> Iterator[CancelToken]:
         """A token that follows this one during the block, and can also be cancelled alone."""
         child = CancelToken()
 

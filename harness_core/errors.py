@@ -29,7 +29,7 @@ class NotFound(HarnessError):
     code = "not_found"
 
     @classmethod
-    def among(cls, what: str, name: str, known: Iterable[str], fix: str | None = None) -> "NotFound":
+    def among(cls, what: str, name: str, known: Iterable[str], fix: str | None = None) -> NotFound:
         """The error for `name`, suggesting the nearest of `known`."""
         near = nearest(name := name[:200], known)
         return cls(f"There is no {what} {name!r}." + (f" Did you mean {near!r}?" if near else ""), fix)

@@ -293,6 +293,6 @@ Listener = Callable[[RunEvent], object]
 def _body(type: str, data: dict[str, Any]) -> EventBody | None:
     try:
         body: EventBody = msgspec.convert(data, _KINDS[type])
-    except (KeyError, msgspec.ValidationError):
+    except KeyError, msgspec.ValidationError:
         return None
     return body

@@ -4,12 +4,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def in_thread(work: Callable[[], T], name: str) -> Future[T]:
+def in_thread[T](work: Callable[[], T], name: str) -> Future[T]:
     """Unlike a pool's thread, this one is never waited for to start, and cannot hold up the process's exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()

@@ -1,31 +1,30 @@
 """The decorators that mark hooks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import pluggy
 
 PROJECT = "harness"
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 _mark = pluggy.HookimplMarker(PROJECT)
 
 
 @overload
-def hookimpl(function: _F, /) -> _F: ...
+def hookimpl[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def hookimpl(
+def hookimpl[F: Callable[..., Any]](
     *,
     tools: Sequence[str] | None = None,
     on_error: Literal["refuse", "continue"] = "refuse",
     tryfirst: bool = False,
     trylast: bool = False,
     specname: str | None = None,
-) -> Callable[[_F], _F]: ...
-def hookimpl(
-    function: _F | None = None,
+) -> Callable[[F], F]: ...
+def hookimpl[F: Callable[..., Any]](
+    function: F | None = None,
     /,
     *,
     tools: Sequence[str] | None = None,
@@ -33,7 +32,7 @@ def hookimpl(
     tryfirst: bool = False,
     trylast: bool = False,
     specname: str | None = None,
-) -> _F | Callable[[_F], _F]:
+) -> F | Callable[[F], F]:
     """Mark a function as the hook of the same name, or of `specname`.
 
     `tools` limits a tool hook to those names, in any letter case, where `*` matches any text; other calls never
@@ -45,7 +44,7 @@ def hookimpl(
         raise ValueError(f'on_error is "refuse" or "continue", not {on_error!r}')
     names = (tools,) if isinstance(tools, str) else tools if tools is None else tuple(tools)
 
-    def mark(function: _F) -> _F:
+    def mark(function: F) -> F:
         _mark(function, tryfirst=tryfirst, trylast=trylast, specname=specname and specname.replace(".", "_"))
         getattr(function, f"{PROJECT}_impl").update(tools=names, on_error=on_error)
         return function

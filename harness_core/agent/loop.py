@@ -102,7 +102,7 @@ class TurnLoop:
                     self._resume(opens_session)
                 else:
                     self._begin(opens_session)
-        except (Interrupted, KeyboardInterrupt):
+        except Interrupted, KeyboardInterrupt:
             turn.context.cancel.cancel()
             return Interrupted("The turn was interrupted.")
         except Exception as error:

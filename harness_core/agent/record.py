@@ -73,7 +73,7 @@ class RunRecord:
 
     @classmethod
     @contextmanager
-    def opened(cls, roots: Roots, run: RunFile, listeners: Iterable[Listener]) -> Iterator["RunRecord"]:
+    def opened(cls, roots: Roots, run: RunFile, listeners: Iterable[Listener]) -> Iterator[RunRecord]:
         """Start a record, or add to that of an earlier attempt."""
         folder, marker = roots.run_folder(run.id), markers(roots) / run.id
         journal = Journal(folder / "events.jsonl", RunEvent)

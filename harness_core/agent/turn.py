@@ -57,7 +57,7 @@ class Turn:
     system_prompt: SystemPrompt
     conversation: Conversation
     context_usage: ContextUsage
-    parent: "Turn | None"
+    parent: Turn | None
     """The turn that delegated, in a child turn."""
 
     @property

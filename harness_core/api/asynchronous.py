@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from harness_core.api import discovery, table
 from harness_core.api.harness import Harness
@@ -13,8 +13,6 @@ from harness_core.cancel import CancelToken
 from harness_core.run_events import Listener, RunEvent, RunResult
 from harness_core.threads import in_thread
 from hookspecs import Session
-
-T = TypeVar("T")
 
 
 class AsyncHarness:
@@ -40,7 +38,7 @@ class AsyncHarness:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    def __getattr__(self, name: str) -> "_Group":
+    def __getattr__(self, name: str) -> _Group:
         if name not in discovery.groups():
             raise AttributeError(f"'AsyncHarness' object has no attribute {name!r}")
         return _Group(self.sync, name)
@@ -136,7 +134,7 @@ class _Callbacks:
         await asyncio.gather(*(relay.task for relay in self._relays.values()), return_exceptions=True)
 
 
-async def _turn(run: Callable[[], T], cancel: CancelToken) -> T:
+async def _turn[T](run: Callable[[], T], cancel: CancelToken) -> T:
     future = _in_thread(run)
     try:
         return await asyncio.shield(future)
@@ -147,7 +145,7 @@ async def _turn(run: Callable[[], T], cancel: CancelToken) -> T:
         raise
 
 
-def _in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+def _in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:
     """A thread of its own: in a pool, turns that wait for answers could leave no thread for the answers."""
     return asyncio.wrap_future(in_thread(work, "harness"))
 

@@ -3,11 +3,9 @@
 import inspect
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from harness_core.storage.forks import in_each_process
-
-T = TypeVar("T")
 
 
 class Container:
@@ -24,14 +22,14 @@ class Container:
     def _reset(self) -> None:
         self._lock = threading.RLock()
 
-    def get(self, kind: type[T]) -> T:
+    def get[T](self, kind: type[T]) -> T:
         with self._lock:
             if kind not in self._objects:
                 self._objects[kind] = self.call(kind)
             found: T = self._objects[kind]
             return found
 
-    def call(self, function: Callable[..., T], **given: object) -> T:
+    def call[T](self, function: Callable[..., T], **given: object) -> T:
         """Call a function or a class with `given`, and with what its other parameters name."""
         annotations = inspect.get_annotations(
             inspect.getattr_static(function, "__init__") if isinstance(function, type) else function

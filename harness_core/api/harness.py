@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import pluggy
 
@@ -66,8 +66,6 @@ if TYPE_CHECKING:
     from harness_core.features.themes.methods import ThemesMethods
     from harness_core.features.wiki.methods import WikiMethods
 
-T = TypeVar("T")
-
 
 class Harness:
     """An agent harness. Every argument is optional. Use it in a `with` block, or call `close`.
@@ -75,29 +73,29 @@ class Harness:
     Its methods come in groups, such as `harness.plugins.attach(…)`, which load when they are first used.
     """
 
-    accounts: "AccountsMethods"
-    approvals: "ApprovalsMethods"
-    apps: "AppsMethods"
-    commands: "CommandsMethods"
-    directory: "DirectoryMethods"
-    events: "EventsMethods"
-    harness: "HarnessMethods"
-    history: "HistoryMethods"
-    inbox: "InboxMethods"
-    marketplaces: "MarketplacesMethods"
-    memory: "MemoryMethods"
-    models: "ModelsMethods"
-    plugins: "PluginsMethods"
-    prompt: "PromptMethods"
-    questions: "QuestionsMethods"
-    runs: "RunsMethods"
-    secrets: "SecretsMethods"
-    sessions: "SessionsMethods"
-    skills: "SkillsMethods"
-    themes: "ThemesMethods"
-    tools: "ToolsMethods"
-    transcripts: "TranscriptsMethods"
-    wiki: "WikiMethods"
+    accounts: AccountsMethods
+    approvals: ApprovalsMethods
+    apps: AppsMethods
+    commands: CommandsMethods
+    directory: DirectoryMethods
+    events: EventsMethods
+    harness: HarnessMethods
+    history: HistoryMethods
+    inbox: InboxMethods
+    marketplaces: MarketplacesMethods
+    memory: MemoryMethods
+    models: ModelsMethods
+    plugins: PluginsMethods
+    prompt: PromptMethods
+    questions: QuestionsMethods
+    runs: RunsMethods
+    secrets: SecretsMethods
+    sessions: SessionsMethods
+    skills: SkillsMethods
+    themes: ThemesMethods
+    tools: ToolsMethods
+    transcripts: TranscriptsMethods
+    wiki: WikiMethods
 
     def __init__(
         self,
@@ -184,7 +182,7 @@ class Harness:
         """Run a method by name, such as "plugins.attach", with camelCase JSON in and out."""
         return table.call(self, method, params or {})
 
-    def add_feature(self, kind: type[T], **given: object) -> T:
+    def add_feature[T](self, kind: type[T], **given: object) -> T:
         """Make one more of the host's own features, as a runner does. Applications add `plugins` instead."""
         self._features.register(feature := self._container.call(kind, **given))
         return feature

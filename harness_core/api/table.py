@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -14,10 +14,8 @@ from harness_core.errors import NotFound, UsageError, not_unicode
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
 from harness_core.worker.signatures import Signature
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 
-
-def method(function: _F) -> _F:
+def method[F: Callable[..., Any]](function: F) -> F:
     """Put a function in the table. Only Python can pass its `cancel` token and its callbacks, `on_…`."""
     vars(function)["in_table"] = True
     return function

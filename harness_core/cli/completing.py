@@ -16,29 +16,29 @@ if TYPE_CHECKING:
 _Lister = Callable[["Harness"], Iterable[str]]
 
 
-def _plugins(harness: "Harness") -> list[str]:
+def _plugins(harness: Harness) -> list[str]:
     return [plugin.id for plugin in harness.plugins.list()]
 
 
-def _switches(harness: "Harness") -> list[str]:
+def _switches(harness: Harness) -> list[str]:
     return [id for one in harness.plugins.list() for id in (one.id, *(item.id for item in one.contributions))]
 
 
-def _sessions(harness: "Harness") -> list[str]:
+def _sessions(harness: Harness) -> list[str]:
     return [session.id for session in harness.sessions.list()]
 
 
-def _accounts(harness: "Harness") -> list[str]:
+def _accounts(harness: Harness) -> list[str]:
     return [account.name for account in harness.accounts.list()]
 
 
-def _methods(harness: "Harness") -> Iterable[str]:
+def _methods(harness: Harness) -> Iterable[str]:
     from harness_core.api.table import all_methods
 
     return all_methods()
 
 
-def _providers(harness: "Harness") -> Iterable[str]:
+def _providers(harness: Harness) -> Iterable[str]:
     from harness_core.ports.presets import PRESETS
 
     return PRESETS
@@ -83,6 +83,6 @@ def _listed(lister: _Lister, ctx: click.Context, typed: str) -> list[CompletionI
     invocation.data, invocation.state = given["data"], given["state"]
     try:
         names = dict.fromkeys(lister(invocation.harness))
-    except (HarnessError, OSError):
+    except HarnessError, OSError:
         return []
     return [CompletionItem(name) for name in names if name.startswith(typed) and _PLAIN.fullmatch(name)]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,8 +13,6 @@ from harness_core.errors import HarnessError, Refused
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Invocation:
@@ -45,10 +43,10 @@ class Invocation:
             say(result["text"])
 
     @cached_property
-    def harness(self) -> "Harness":
+    def harness(self) -> Harness:
         return self.open()
 
-    def open(self, **options: Any) -> "Harness":
+    def open(self, **options: Any) -> Harness:
         """Make `harness` with these options."""
         if self.in_session:
             raise Refused(
@@ -68,7 +66,7 @@ class Invocation:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def caller_options(function: _F) -> _F:
+def caller_options[F: Callable[..., Any]](function: F) -> F:
     """Adds `agent_id` and `project_id`."""
     project_help = "The project; '.' is the one here. [default: the working folder's repository]"
     function = click.option("--project", "project_id", metavar="ID", callback=project_named, help=project_help)(
@@ -77,7 +75,7 @@ def caller_options(function: _F) -> _F:
     return click.option("--agent", "agent_id", metavar="ID", help="The agent.")(function)
 
 
-def product_options(function: _F) -> _F:
+def product_options[F: Callable[..., Any]](function: F) -> F:
     """Adds `name` and `builtins`."""
     folder, builtins_help = click.Path(exists=True, file_okay=False), "A folder with skills/, prompts/ and rules/."
     function = click.option("--builtins", type=folder, multiple=True, help=builtins_help)(function)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from textwrap import indent
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,13 +13,12 @@ from harness_core.display.safe import one_line
 if TYPE_CHECKING:
     from harness_core.features.wiki.search import PageHit
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 agent_option = click.option("--agent", "agent_id", metavar="ID", help="As this agent's, or as it sees things.")
 limit_option = click.option("--limit", "-n", type=click.IntRange(1), default=10, show_default=True, metavar="N")
 
 
-def evidence_options(function: _F) -> _F:
+def evidence_options[F: Callable[..., Any]](function: F) -> F:
     """Adds `quote` and `run`."""
     function = click.option("--run", metavar="ID", help="In an agent's shell: the run that is quoted.")(function)
     return click.option("--quote", metavar="TEXT", help="In an agent's shell: the words that it rests on.")(function)
@@ -30,7 +29,7 @@ def text_of(argument: str) -> str:
     return text_in("-") if argument == "-" else argument.encode().decode()
 
 
-def print_hits(hits: Sequence["PageHit"], as_json: bool) -> None:
+def print_hits(hits: Sequence[PageHit], as_json: bool) -> None:
     if as_json:
         return print_json(hits)
     heads = (f"{one_line(hit.path)}  {hit.at[:10]}" + "  superseded" * (hit.kind == "superseded") for hit in hits)

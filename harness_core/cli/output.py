@@ -49,4 +49,4 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
         return print_fitted(header, lines[1:], shutil.get_terminal_size().columns)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    return click.echo("\n".join("  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines))

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 class Reporter:
-    def __init__(self, harness: "Harness", *, stream: bool) -> None:
+    def __init__(self, harness: Harness, *, stream: bool) -> None:
         self._harness = harness
         self.streams = stream
 
-    def __call__(self, event: "RunEvent") -> None:
+    def __call__(self, event: RunEvent) -> None:
         data = event.data
         match event.type:
             case "message.delta" if self.streams:
@@ -60,7 +60,7 @@ class Reporter:
             questions.answer(
                 question.id, Asking(question, lambda: question.id in [q.id for q in questions.list()]).answer()
             )
-        except (Gone, NotFound):
+        except Gone, NotFound:
             warn("\nThe question is no longer waiting.")
         except click.ClickException as error:
             warn(error.message)

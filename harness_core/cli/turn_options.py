@@ -1,14 +1,12 @@
 """The options that `harness run` and `harness terminal` share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from harness_core.cli.invocation import Invocation, caller_options
 from harness_core.errors import NotFound
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 _OPTIONS = (
     click.option("--model", "-m", metavar="PROVIDER:NAME", help="[default: $HARNESS_MODEL, or model in settings.toml]"),
@@ -30,7 +28,7 @@ _OPTIONS = (
 )
 
 
-def turn_options(function: _F) -> _F:
+def turn_options[F: Callable[..., Any]](function: F) -> F:
     for option in reversed(_OPTIONS):
         function = option(function)
     return function

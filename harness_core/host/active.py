@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
@@ -11,8 +10,6 @@ from harness_core.host.runtime import LoadedPlugin
 from harness_core.plugins.eligibility import Eligibility
 from harness_core.plugins.plugin import Contribution, Kind, Plugin
 from harness_core.worker.registration import CommandInfo, ProviderInfo, Registration, SectionInfo, ToolInfo
-
-Info = TypeVar("Info", ToolInfo, CommandInfo, SectionInfo, ProviderInfo)
 
 
 class ActivePlugins:
@@ -32,7 +29,7 @@ class ActivePlugins:
             each for each in plugins if each.plugin.origin == "builtin" or eligibility.is_on(each.plugin)
         )
 
-    def within(self, context: CallContext) -> "ActivePlugins":
+    def within(self, context: CallContext) -> ActivePlugins:
         """The very same plugins, even if files or attachments have changed since, to be called in another context."""
         plugins = [loaded._replace(context=context) for loaded in self.plugins]
         return ActivePlugins(plugins, self.eligibility, lambda plugin_id, message: None)
@@ -65,7 +62,7 @@ class ActivePlugins:
                 ):
                     yield plugin, item, plugin.path / item.path
 
-    def _switched_on(
+    def _switched_on[Info: (ToolInfo, CommandInfo, SectionInfo, ProviderInfo)](
         self, kind: Kind, infos: Callable[[Registration], Iterable[Info]]
     ) -> dict[str, tuple[LoadedPlugin, Info]]:
         found: dict[str, tuple[LoadedPlugin, Info]] = {}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from harness_core.cancel import CancelToken
 from harness_core.denials import Denials
@@ -15,8 +15,6 @@ from harness_core.redaction import Redactor
 from harness_core.run_events import EventBody
 from hookspecs import Caller, Usage
 from hookspecs.context import Facts
-
-T = TypeVar("T")
 
 
 class SessionResources:
@@ -28,7 +26,7 @@ class SessionResources:
         self._exits = ExitStack()
         self._lock = threading.RLock()
 
-    def keep(self, key: object, make: Callable[[], T], close: Callable[[T], object] | None = None) -> T:
+    def keep[T](self, key: object, make: Callable[[], T], close: Callable[[T], object] | None = None) -> T:
         """The thing under `key`, made on first use."""
         with self._lock:
             if key not in self._kept:
@@ -76,7 +74,7 @@ class Clock:
 class UsageMeter:
     """What a turn has consumed so far, with its child turns."""
 
-    def __init__(self, usage: Usage | None = None, parent: "UsageMeter | None" = None) -> None:
+    def __init__(self, usage: Usage | None = None, parent: UsageMeter | None = None) -> None:
         self.usage = usage or Usage()
         self._parent = parent
         self._lock = threading.Lock()
@@ -115,7 +113,7 @@ class CallContext:
     """What the deny rules close at this moment, to one tool or, for None, to any reader."""
     notices: Counter[str] = field(default_factory=Counter)
     """How many each plugin has shown in this run."""
-    parent: "CallContext | None" = None
+    parent: CallContext | None = None
 
     @property
     def redactor(self) -> Redactor:
@@ -126,7 +124,7 @@ class CallContext:
         return self.meter.usage
 
     @property
-    def root(self) -> "CallContext":
+    def root(self) -> CallContext:
         """That of the top-level turn."""
         return self.parent.root if self.parent else self
 
@@ -134,10 +132,10 @@ class CallContext:
     def depth(self) -> int:
         return self.parent.depth + 1 if self.parent else 0
 
-    def for_child(self, run_id: str, cancel: CancelToken, emit: Callable[[EventBody], object]) -> "CallContext":
+    def for_child(self, run_id: str, cancel: CancelToken, emit: Callable[[EventBody], object]) -> CallContext:
         return replace(self, run_id=run_id, cancel=cancel, meter=UsageMeter(parent=self.meter), emit=emit, parent=self)
 
-    def after_run(self) -> "CallContext":
+    def after_run(self) -> CallContext:
         """For a call once the run's record is closed, when nobody is there to answer."""
         return replace(self, interactive=False, cancel=CancelToken(), emit=unheard)
 

@@ -29,7 +29,7 @@ _DESCRIPTORS = 10_240
 
 
 class _Server(NamedTuple):
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     control: socket.socket
 
 

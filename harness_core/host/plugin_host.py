@@ -56,7 +56,7 @@ class PluginHost:
         self._lock = threading.RLock()
 
     @property
-    def fork_server(self) -> "ForkServerClient":
+    def fork_server(self) -> ForkServerClient:
         from harness_core.host.fork_server import ForkServerClient
 
         with self._lock:

@@ -110,7 +110,7 @@ class _Watch:
 
 
 class WorkerRuntime:
-    def __init__(self, host: "PluginHost", plugin: Plugin, settings: dict[str, Any]) -> None:
+    def __init__(self, host: PluginHost, plugin: Plugin, settings: dict[str, Any]) -> None:
         self._host = host
         self._plugin = plugin
         self._settings = settings

@@ -109,7 +109,7 @@ class Model:
         provider: Provider,
         facts: ModelFacts,
         ledger: Ledger,
-        checkpoints: "ServiceHandles | None",
+        checkpoints: ServiceHandles | None,
         retries: int,
     ) -> None:
         self.name = name

@@ -34,7 +34,7 @@ class Attachments(Versioned, forbid_unknown_fields=True):
     projects: dict[str, Words] = {}
     agents: dict[str, Words] = {}
 
-    def seen_by(self, caller: Caller) -> "Switches":
+    def seen_by(self, caller: Caller) -> Switches:
         agent = {} if caller.agent_id is None else self.agents.get(caller.agent_id, {})
         project = {} if caller.project_id is None else self.projects.get(caller.project_id, {})
         return Switches((agent, project, self.everywhere))
@@ -44,7 +44,7 @@ class Attachments(Versioned, forbid_unknown_fields=True):
         scopes = (self.everywhere, *self.projects.values(), *self.agents.values())
         return {id for words in scopes for id, on in words.items() if on and ":" not in id}
 
-    def without(self, keys: Collection[str]) -> "Attachments":
+    def without(self, keys: Collection[str]) -> Attachments:
         """As if nothing had been said of these plugins."""
 
         def rest(words: Words) -> Words:

@@ -5,18 +5,16 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from harness_core.errors import log_current
 from harness_core.storage.forks import in_each_process
 from hookspecs.frozen import Frozen
 
-P = TypeVar("P")
-
 _BACKLOG = 10_000
 
 
-class Background(Generic[P]):
+class Background[P]:
     """Calls one of the application's ports, if there is one, in order from a thread. A stuck one loses the oldest."""
 
     def __init__(self, port: P | None) -> None:

@@ -2,14 +2,12 @@
 
 from difflib import get_close_matches
 from inspect import getattr_static
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from harness_core.errors import UsageError, nearest
 
-P = TypeVar("P")
 
-
-def completed(port: P, protocol: type, *, needs: tuple[str, ...] = ()) -> P:
+def completed[P](port: P, protocol: type, *, needs: tuple[str, ...] = ()) -> P:
     """The port, with the protocol's default for each method that it lacks, as if it were a subclass.
 
     A default permits, so a method that may only be misspelt is an error and never gets one.

@@ -31,7 +31,7 @@ def conninfo(url: str) -> str:
     try:
         if url.strip():
             return make_conninfo(**_DEFAULTS | conninfo_to_dict(url.strip()))  # type: ignore[arg-type]
-    except (psycopg.Error, ValueError):
+    except psycopg.Error, ValueError:
         pass
     raise UsageError("The database's address cannot be read.", "Write it as postgresql://USER:PASSWORD@HOST:PORT/NAME")
 

@@ -31,7 +31,7 @@ def start(
     pass_fds: Collection[int] = (),
     own_group: bool = True,
     buffered: bool = True,
-) -> "subprocess.Popen[bytes]":
+) -> subprocess.Popen[bytes]:
     """With its `own_group`, the person's Ctrl-C does not reach it, and it cannot ask at their terminal."""
     return subprocess.Popen(
         command,
@@ -46,7 +46,7 @@ def start(
     )
 
 
-def kill(process: "subprocess.Popen[bytes]", *, grace: float = 0) -> None:
+def kill(process: subprocess.Popen[bytes], *, grace: float = 0) -> None:
     """End a process, and its group if it has its own. It is first asked to, if it has `grace` seconds for that."""
     if grace:
         process.terminate()

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from harness_core.errors import StorageError
 from harness_core.search.terms import terms
@@ -141,8 +141,6 @@ def _rows(source: IndexedSource) -> Iterator[tuple[str, str, str, int, str, str,
             yield source.owner, entry.kind, source.id, place, found, label, day, asks, entry.name, entry.at, text
 
 
-T = TypeVar("T")
-
 _VERSION = 2
 """Raise this when the tables, the terms or the meaning of a stamp change."""
 
@@ -158,7 +156,7 @@ class Index:
     def __init__(self, data_root: Path) -> None:
         self._path = data_root / "index.sqlite"
 
-    def use(self, corpus: str, work: Callable[[Corpus], T]) -> T:
+    def use[T](self, corpus: str, work: Callable[[Corpus], T]) -> T:
         """Do some work in one transaction, again from nothing if the index turns out to be damaged."""
         with locked(self._path):
             try:
@@ -175,7 +173,7 @@ class Index:
         with locked(self._path):
             self._delete()
 
-    def _attempt(self, corpus: str, work: Callable[[Corpus], T]) -> T:
+    def _attempt[T](self, corpus: str, work: Callable[[Corpus], T]) -> T:
         with storing(self._path):  # SQLite would make it readable by all, and gives its journal the same mode
             os.close(os.open(self._path, os.O_RDONLY | os.O_CREAT | os.O_NONBLOCK, 0o600))
         # Every harness holds our lock, so SQLite's own is some other program's, and is not waited for.

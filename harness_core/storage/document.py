@@ -4,7 +4,6 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -24,9 +23,6 @@ class _Stated(msgspec.Struct):
     version: int
 
 
-T = TypeVar("T", bound=Versioned)
-
-
 def check_version(version: int, path: Path) -> None:
     if version != FORMAT_VERSION:
         raise StorageError(
@@ -35,7 +31,7 @@ def check_version(version: int, path: Path) -> None:
         )
 
 
-def load(path: Path, kind: type[T], *, ours: bool = True) -> T:
+def load[T: Versioned](path: Path, kind: type[T], *, ours: bool = True) -> T:
     """Read a file that must be there. One of `ours` always has a version, so `{}` is damage and not a fresh start."""
     with storing(path), open(path, "rb", opener=regular) as file:
         content = file.read().removeprefix(BOM_UTF8)
@@ -50,7 +46,7 @@ def save(path: Path, value: Versioned, *, durable: bool = True) -> None:
     write_atomic(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n", durable=durable)
 
 
-class Document(Generic[T]):
+class Document[T: Versioned]:
     """A missing file is the empty value. A damaged or unwritable one is an error, unless it is only a `cache`."""
 
     def __init__(self, path: Path, kind: type[T], *, cache: bool = False, ours: bool = True) -> None:

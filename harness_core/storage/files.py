@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from harness_core.errors import Conflict, StorageError
 from harness_core.storage import forks
 from harness_core.storage.names import new_id
 
-T = TypeVar("T")
 Stamp = tuple[int, int, int, int]
 
 _PATIENCE = 0.25
@@ -26,12 +24,12 @@ def stamp(path: str | Path) -> Stamp | None:
     """A value that changes whenever the file does, or None if there is no file. Nobody can set a ctime back."""
     try:
         status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class CachedFile(Generic[T]):
+class CachedFile[T]:
     """A file's value, loaded again only when the file has changed. While it stands, a `read` costs one `stat`."""
 
     def __init__(self, path: Path, load: Callable[[], T]) -> None:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -12,13 +11,11 @@ from harness_core.errors import StorageError
 from harness_core.storage.damage import warn
 from harness_core.storage.files import holding, regular, storing, write_atomic
 
-T = TypeVar("T")
-
 _encode = msgspec.json.Encoder().encode_lines
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-class Journal(Generic[T]):
+class Journal[T]:
     """A line counts once its newline is written, so half a line is never read, and the next writer drops it."""
 
     def __init__(self, path: Path, kind: type[T]) -> None:
@@ -58,7 +55,7 @@ class Journal(Generic[T]):
         write_atomic(self.path, _encode(records))
 
     @contextmanager
-    def writing(self, *, wait: bool = True) -> Iterator["Writer[T]"]:
+    def writing(self, *, wait: bool = True) -> Iterator[Writer[T]]:
         """Be the only writer for the length of the block. Without `wait`, another one raises `BlockingIOError`."""
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
         with storing(self.path):
@@ -77,7 +74,7 @@ class Journal(Generic[T]):
         return None
 
 
-class Writer(Generic[T]):
+class Writer[T]:
     def __init__(self, path: Path, descriptor: int) -> None:
         self._path = path
         self._descriptor = descriptor

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -28,8 +28,6 @@ def is_too_deep(message: Mapping[str, Any]) -> bool:
     return True
 
 
-T = TypeVar("T")
-
 MAX_SIZE = 1 << 20
 MAX_DOTS = 20
 """In one key. The parser's time and memory grow with the square of their number: 80 KB would take gigabytes."""
@@ -37,7 +35,7 @@ MAX_DOTS = 20
 _LONG_KEY = rf"""(?m)(?:^|[\[{{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){{{MAX_DOTS + 1}}}"""
 
 
-def read_toml(
+def read_toml[T](
     path: Path, kind: type[T], error: type[HarnessError], shown: str | None = None, limit: int = MAX_SIZE
 ) -> T:
     """Read and check a file. Whatever is wrong with it raises `error`, naming the file as `shown`."""

@@ -32,7 +32,7 @@ def walk(
         try:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
-        except (PermissionError, FileNotFoundError):
+        except PermissionError, FileNotFoundError:
             continue
         if any(entry.name == ".gitignore" for entry in entries):
             rules += _rules_of(folder)

@@ -14,7 +14,7 @@ _PATIENCE = 2
 
 
 def open_terminal(
-    harness: Callable[[], "Harness"], options: Callable[[], dict[str, Any]], prompt: str | None, *, debug: bool
+    harness: Callable[[], Harness], options: Callable[[], dict[str, Any]], prompt: str | None, *, debug: bool
 ) -> None:
     """Talk until the person leaves. `options` gives those of `sessions.run`.
 

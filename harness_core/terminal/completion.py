@@ -71,6 +71,6 @@ def _in_folder(typed: str) -> list[str]:
     try:
         with os.scandir(os.path.expanduser(folder)) as entries:
             names = [entry.name + "/" * entry.is_dir() for entry in entries if entry.name.startswith(start)]
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     return [os.path.join(folder, name) for name in nsmallest(_MAX_SHOWN, names)]

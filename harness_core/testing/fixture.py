@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def harness_kit(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator["Kit"]:
+def harness_kit(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Kit]:
     """A throwaway harness and working folder, with a scripted model and real workers."""
     from harness_core.testing.kit import Kit
 

@@ -35,7 +35,7 @@ class Kit:
 
     @classmethod
     @contextmanager
-    def opened(cls, folder: Path, monkeypatch: "pytest.MonkeyPatch") -> Iterator[Self]:
+    def opened(cls, folder: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Self]:
         """Point this process, and the `harness` commands that it starts, at a home in `folder`."""
         for name in list(os.environ):
             if name.startswith(("HARNESS_", "OPENAI_", "ANTHROPIC_")) or any(

@@ -198,7 +198,7 @@ def _marked_in(path: Path) -> list[str]:
     """The names of a file's top-level functions that are marked as hooks."""
     try:
         body = ast.parse(source).body if b"hookimpl" in (source := path.read_bytes()) else []
-    except (SyntaxError, ValueError):  # it is not imported, or loading would have failed already
+    except SyntaxError, ValueError:  # it is not imported, or loading would have failed already
         return []
     functions = (node for node in body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     return [node.name for node in functions if any("hookimpl" in ast.unparse(mark) for mark in node.decorator_list)]

@@ -90,7 +90,7 @@ def frame(message: _Message) -> bytes:
     return len(body).to_bytes(HEADER) + body
 
 
-def ready_soon(poll: "select.poll") -> list[tuple[int, int]]:
+def ready_soon(poll: select.poll) -> list[tuple[int, int]]:
     """What becomes ready within a moment, without sleeping: waking an idle processor takes longer than most hooks."""
     deadline = time.perf_counter() + _MOMENT
     while not (ready := poll.poll(0)) and time.perf_counter() < deadline:

@@ -150,7 +150,7 @@ class Expression:
             outline = _outline(tree, any_case, classes=False, leads=True)
             if _parser.parse(outline).getwidth()[0] < _TELLING_LENGTH:
                 outline = _outline(tree, any_case, classes=True, leads=True)
-        except (re.error, RecursionError, OverflowError):
+        except re.error, RecursionError, OverflowError:
             return None
         outline = outline.removesuffix(_GAP)
         return "(?i)" * any_case + outline if 0 < len(outline) <= _MAX_OUTLINE else None

@@ -48,7 +48,7 @@ class _Event(msgspec.Struct):
 
     type: str = ""
     index: int = 0
-    message: "_Event | None" = None
+    message: _Event | None = None
     content_block: _Block | None = None
     delta: _Block | None = None
     content: list[_Block] | None = None

@@ -147,7 +147,7 @@ def _is_another(call: _Call, id: str | None, function: _Function) -> bool:
         return True
     try:
         msgspec.json.decode("".join(call.arguments))
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return function.name != call.name
     return bool(function.arguments) or function.name != call.name
 

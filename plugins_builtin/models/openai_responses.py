@@ -57,7 +57,7 @@ class _Event(msgspec.Struct):
     type: str = ""
     delta: Any = None
     item: _Item | None = None
-    response: "_Event | None" = None
+    response: _Event | None = None
     id: str | None = None
     status: str | None = None
     output: list[_Item] | None = None

@@ -89,7 +89,7 @@ class Reader(ABC):
         try:
             args = msgspec.json.decode(arguments.strip() or "{}", type=dict[str, Any])
             self.chunks.append(ToolCall(id or "", name or "", args))
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             self.chunks.append(ToolCall(id or "", name or "", {}, malformed=arguments))
 
     def finish(self, word: str) -> None:

@@ -29,7 +29,7 @@ _DOWN = 180
 """Seconds to leave a server on this machine that is not running. That is too long for a turn to wait."""
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_current: ContextVar["Exchange"] = ContextVar("exchange")
+_current: ContextVar[Exchange] = ContextVar("exchange")
 
 
 class Exchange:
@@ -233,7 +233,7 @@ def _pools(proxy: str | None) -> urllib3.PoolManager:
             address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
             headers = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
             pools = urllib3.ProxyManager(address._replace(auth=None).url, proxy_headers=headers, maxsize=4)
-        except (HTTPError, ValueError):
+        except HTTPError, ValueError:
             raise ModelError("The proxy variable does not hold an http:// or https:// address.") from None
     pools.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
     return pools

@@ -50,7 +50,7 @@ def _decoded(body: bytes, declarations: str) -> str:
     charset = _CHARSET.search(declarations)
     try:
         return body.decode(charset[1] if charset else "utf-8", "replace").removeprefix("\ufeff")
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         return body.decode("utf-8-sig", "replace")
 
 

@@ -141,7 +141,7 @@ def test_a_broken_hard_link_is_told(home, file, use):
 def test_extended_attributes_are_kept(file, use):
     try:
         os.setxattr(file, "user.colour", b"red")
-    except (AttributeError, OSError):
+    except AttributeError, OSError:
         pytest.skip("this file system has no extended attributes")
     assert "Not kept" not in use("edit", path="f", old="one", new="1")
     assert os.getxattr(file, "user.colour") == b"red"

@@ -18,7 +18,7 @@ class SectionChoice(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fiel
     budget: int | None = None
     order: int | None = None
 
-    def over(self, other: "SectionChoice") -> "SectionChoice":
+    def over(self, other: SectionChoice) -> SectionChoice:
         return other.replace(**msgspec.to_builtins(self))
 
 

@@ -24,7 +24,7 @@ class SectionView(Frozen, frozen=True):
     files: list[str]
 
     @classmethod
-    def of(cls, source: SectionSource, compiled: Section | None) -> "SectionView":
+    def of(cls, source: SectionSource, compiled: Section | None) -> SectionView:
         section, owner = source.section, source.owner and source.owner.plugin.id
         size = tokens(compiled.rendered) if compiled else None
         files = list(map(str, source.files))

@@ -6,7 +6,7 @@ from copy import deepcopy
 from pathlib import Path
 from shlex import quote
 from types import NoneType
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,8 +22,6 @@ from hookspecs import Ask, Caller, Deny, Question, Session, ToolCall
 from hookspecs.payloads import PendingCall
 
 _LONGEST_RULE = 1000
-
-T = TypeVar("T")
 
 
 class SessionRules(NamedTuple):
@@ -92,7 +90,7 @@ class Gate(NamedTuple):
     def session(self) -> Session:
         return self.rules.session
 
-    def unasked(self, hooks: HookDispatcher) -> "Gate":
+    def unasked(self, hooks: HookDispatcher) -> Gate:
         """The same gate with other hooks, which refuses where this one would ask."""
         return self._replace(hooks=hooks, ask=None)
 
@@ -145,7 +143,7 @@ class _UnclearAnswer(Exception):
     """A policy answered with something that is neither a yes nor a no."""
 
 
-def _answer(value: T, method: str, *kinds: type) -> T:
+def _answer[T](value: T, method: str, *kinds: type) -> T:
     if isinstance(value, kinds):
         return value
     if isinstance(value, Coroutine):

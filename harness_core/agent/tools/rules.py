@@ -167,7 +167,7 @@ def host_matches(host: str, pattern: str) -> bool:
     labels, wanted = (_ascii_host(name).split(".") for name in (host, pattern))
     if wanted[0] == "*" and len(labels) >= len(wanted):
         labels = labels[len(labels) - len(wanted) :]
-    return len(labels) == len(wanted) and all(map(matches, labels, wanted))
+    return len(labels) == len(wanted) and all(map(matches, labels, wanted, strict=False))
 
 
 def exactly(text: str) -> str:

@@ -33,7 +33,7 @@ class Tool(NamedTuple):
     def name(self) -> ToolName:
         return tool_name(self.owner.plugin, self.info.name)
 
-    def with_note(self, note: str) -> "Tool":
+    def with_note(self, note: str) -> Tool:
         """The same tool, with a sentence added to its description."""
         return self._replace(info=self.info.replace(description=f"{self.info.description} {note}"))
 

@@ -44,7 +44,7 @@ def list_(invocation: Invocation, session_id: str | None, as_json: bool) -> None
         say("No rules are saved. To add one, run: harness approvals allow RULE")
 
 
-def _adding(effect: "RuleEffect", help: str) -> None:
+def _adding(effect: RuleEffect, help: str) -> None:
     @command.command(effect, help=f"{help}\n\n\b\n  harness approvals {effect} 'bash(git push *)' --project .")
     @click.argument("rule")
     @click.option("--agent", "agent_id", metavar="ID", help="Only for this agent.")
@@ -77,7 +77,7 @@ def remove(invocation: Invocation, id: str) -> None:
         say(f"Removed: {approval.effect} {approval.rule} for {_scope(approval)}.")
 
 
-def _scope(approval: "Approval") -> str:
+def _scope(approval: Approval) -> str:
     limits = {
         "agent": approval.agent_id,
         "actor": approval.actor,

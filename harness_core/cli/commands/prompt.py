@@ -94,7 +94,7 @@ def reset(invocation: Invocation, /, section: str, as_json: bool, **scope: Any) 
     _report(invocation.harness.prompt.reset_section(section, Scope(**scope)), as_json)
 
 
-def _report(profile: "Profile", as_json: bool) -> None:
+def _report(profile: Profile, as_json: bool) -> None:
     if as_json:
         return print_json(profile)
     if not profile:

@@ -115,7 +115,7 @@ def forget(invocation: Invocation, id: str, as_json: bool) -> None:
     return say(f"Forgot the session {id}.{stays}")
 
 
-def _time(session: "SessionView") -> str:
+def _time(session: SessionView) -> str:
     return f"{datetime.fromisoformat(session.updated_at).astimezone():%Y-%m-%d %H:%M}"
 
 

@@ -40,7 +40,7 @@ class AppsHooks:
         self._container = container
 
     @cached_property
-    def catalog(self) -> "AppCatalog":
+    def catalog(self) -> AppCatalog:
         """Take it from here, so that turns know that it may hold what no file tells of."""
         from harness_core.features.apps.catalog import AppCatalog
 

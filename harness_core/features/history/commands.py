@@ -111,7 +111,7 @@ def reindex(invocation: Invocation, as_json: bool) -> None:
     print_json(done) if as_json else say(f"Runs indexed: {done.runs}. Pages: {done.pages}.")
 
 
-def _lines(hit: "MessageHit") -> Iterable[str]:
+def _lines(hit: MessageHit) -> Iterable[str]:
     lines = {near.index: f"  [{near.index}] {near.name or near.role}: {near.text[:160]}" for near in hit.neighbours}
     lines[hit.index] = f"> [{hit.index}] {hit.name or hit.role}: {hit.passage}"
     yield one_line(f"{hit.run_id} {hit.at[:10]}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import msgspec
 from blake3 import blake3
@@ -16,8 +16,6 @@ from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import locked, storing
 from harness_core.storage.names import now
 from hookspecs.frozen import Frozen
-
-T = TypeVar("T")
 
 MAX_WAITING = 1000
 
@@ -48,7 +46,7 @@ class Item(Versioned):
     change: dict[str, Any]
     evidence: Evidence | None = None
 
-    def change_as(self, kind: type[T]) -> T:
+    def change_as[T](self, kind: type[T]) -> T:
         try:
             return msgspec.convert(self.change, kind)
         except msgspec.ValidationError as error:
@@ -110,7 +108,7 @@ class Inbox:
     def count(self) -> int:
         return len(self._ids())
 
-    def accept(self, id: str, apply: Callable[[Item], T]) -> T:
+    def accept[T](self, id: str, apply: Callable[[Item], T]) -> T:
         """Apply an item once. If that fails, it keeps waiting."""
         with locked(self._folder / "deciding"):
             item = self.get(id)

@@ -90,7 +90,7 @@ class MemoryHooks:
                     self._health, minutes, partial(self.consolidate, ctx.settings["consolidate_model"], None)
                 )
 
-    def consolidate(self, model: str | None, limit: int | None, cancel: CancelToken | None = None) -> "Consolidated":
+    def consolidate(self, model: str | None, limit: int | None, cancel: CancelToken | None = None) -> Consolidated:
         from harness_core.features.memory.consolidation import Consolidation
 
         return self._container.call(Consolidation, pages=self._wiki.pages, model=model, cancel=cancel).run(limit)
@@ -123,7 +123,7 @@ class MemoryHooks:
             return self._tools().edit_block(gate, block, text, replaces, quote, run)
         return self._tools().remember(gate, text, replaces, quote, run)
 
-    def _tools(self) -> "MemoryTools":
+    def _tools(self) -> MemoryTools:
         from harness_core.features.memory.tools import MemoryTools
 
         return self._container.get(MemoryTools)

@@ -47,13 +47,13 @@ class MemoryMethods:
     @method
     def search(
         self, query: str, limit: int = 10, agent_id: str | None = None, superseded: bool = False
-    ) -> "builtins.list[PageHit]":
+    ) -> builtins.list[PageHit]:
         """The facts, blocks and pages that fit a query best. Any text is a valid query."""
         kinds = (*CURRENT, SUPERSEDED) if superseded else CURRENT
         return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit, kinds)
 
     @method
-    def forget(self, path: str) -> "ForgottenFact":
+    def forget(self, path: str) -> ForgottenFact:
         """Delete a fact for good, with its revisions. The result says which sessions and pages still hold the words."""
         from harness_core.features.memory.forgetting import forget_fact
 
@@ -73,7 +73,7 @@ class MemoryMethods:
         return self._wiki.save(block_path(label, author.owner), body, author)
 
     @method
-    def consolidate(self, model: str | None = None, limit: int | None = None) -> "Consolidated":
+    def consolidate(self, model: str | None = None, limit: int | None = None) -> Consolidated:
         """Have a model read the runs that it has not read, or `limit` of them, and propose facts to the Inbox."""
         return self._hooks.consolidate(model, None if limit is None else max(limit, 0))
 

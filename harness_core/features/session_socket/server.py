@@ -80,7 +80,7 @@ class SessionSocket:
                 if (turn := self._running.in_session(self._session_id)) is None:
                     raise Refused("The session is between turns, so there is no gate to ask.")
                 return {"result": self._answer(turn, ToolCall(f"shell_{new_id()}", request.name, request.args))}
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeError, RecursionError:
             return {"error": f"A request is one line of JSON, of at most {_MAX_REQUEST >> 20} MiB."}
         except HarnessError as error:
             return {"error": str(error)}

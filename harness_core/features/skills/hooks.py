@@ -75,5 +75,5 @@ class SkillsHooks:
         return known[kind], turn.pipeline.tools
 
 
-def _joined(entries: list["LibraryEntry"], between: str) -> str:
+def _joined(entries: list[LibraryEntry], between: str) -> str:
     return between.join(filter(None, (entry.listing for entry in entries)))

@@ -185,7 +185,7 @@ def undo(invocation: Invocation, change: str | None, path: str | None, as_json: 
     print_json(done) if as_json else say(f"Undid {done.undoes}: {', '.join(done.pages)}")
 
 
-def _report(saved: "Saved", done: str, as_json: bool) -> None:
+def _report(saved: Saved, done: str, as_json: bool) -> None:
     print_json(saved) if as_json else say(f"{done} {saved.path}, revision {saved.revision}.")
 
 

@@ -24,7 +24,7 @@ class WikiHooks:
         self._container = container
 
     @cached_property
-    def pages(self) -> "PageSearch":
+    def pages(self) -> PageSearch:
         """Take it from here, so that it stops watching the Wiki's folders when the harness closes."""
         from harness_core.features.wiki.search import PageSearch
 

@@ -55,7 +55,7 @@ class WikiMethods:
         return self._wiki.log(path)[: max(limit, 0)]
 
     @method
-    def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> "builtins.list[PageHit]":
+    def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> builtins.list[PageHit]:
         """The pages, facts and blocks that fit a query best. Any text is a valid query."""
         return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit)
 

@@ -101,7 +101,7 @@ def pages_in(
             try:
                 # With a descriptor, the `stat` of an entry need not walk its whole path.
                 descriptor = os.open(place, os.O_RDONLY | os.O_DIRECTORY)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 continue
             try:
                 entering(folder)

@@ -179,7 +179,7 @@ class PageSearch:
         try:
             page = frontmatter.read(file := self._store.root / path)
             at = iso_time(file.stat().st_mtime)
-        except (HarnessError, OSError):  # it is still found by its name, and reading it says what is wrong
+        except HarnessError, OSError:  # it is still found by its name, and reading it says what is wrong
             page, at = frontmatter.Markdown({}, "This page cannot be read."), iso_time(0)
         kind: str = kind_of(path)
         title = page.text("title") or next(iter(_HEADING.findall(page.body)), "").strip()[:200]

@@ -116,7 +116,7 @@ def _call(loaded: LoadedPlugin, hook: str, event: Event) -> str | None:
     for info in (info for info in loaded.registration.hooks if info.hook == hook):
         try:
             loaded.call_hook(info, {"event": event})
-        except (Unavailable, Interrupted):
+        except Unavailable, Interrupted:
             raise
         except HarnessError as error:
             failure = failure or str(error)

@@ -140,7 +140,7 @@ class EventBus:
             for deliverer in ending.values():
                 deliverer.close()
 
-    def _running(self) -> list[tuple[str, "EventDeliverer"]]:
+    def _running(self) -> list[tuple[str, EventDeliverer]]:
         with self._lock:
             return list(self._deliverers.items())
 

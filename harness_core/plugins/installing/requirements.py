@@ -24,7 +24,7 @@ def needs_building(reason: str) -> PluginError:
     return PluginError(f"It needs building, which would run its code: {reason}.", "Ask its author for a wheel.")
 
 
-def parsed(text: str) -> "Requirement":
+def parsed(text: str) -> Requirement:
     """A requirement that can only mean a project in a package index."""
     from packaging.requirements import Requirement
 
@@ -51,7 +51,7 @@ def needed(declared: Iterable[str], extras: Collection[str] = ()) -> tuple[str, 
     return tuple(dict.fromkeys(found))
 
 
-def check_provided(requirement: "Requirement", by: str = "It") -> None:
+def check_provided(requirement: Requirement, by: str = "It") -> None:
     from importlib_metadata import version
 
     have = version(PROVIDED[normalised(requirement.name)])

@@ -71,7 +71,7 @@ def _shown(old: Path | None, new: Path | None, room: int) -> tuple[tuple[str, ..
         return (), "not shown: the diff is too long", False
     try:
         before, after = _lines(old), _lines(new)
-    except (ValueError, SyntaxError, LookupError):
+    except ValueError, SyntaxError, LookupError:
         return (), "not shown: it is not text", False
     if before is None or after is None:
         return (), "not shown: it is too long", False

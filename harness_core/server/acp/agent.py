@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import acp
 from acp import schema
@@ -26,8 +26,6 @@ from harness_core.server.acp.updates import Updates
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import given_path
 from hookspecs import Caller, Session
-
-T = TypeVar("T")
 
 _CODES = {"invalid": -32602, "not_found": -32002}
 _INTERNAL = -32603
@@ -218,6 +216,6 @@ def _as_request_error() -> Iterator[None]:
         raise acp.RequestError(_CODES.get(error.code, _INTERNAL), str(error), {"code": error.code}) from error
 
 
-async def _in_thread(function: Callable[..., T], *args: Any) -> T:
+async def _in_thread[T](function: Callable[..., T], *args: Any) -> T:
     with _as_request_error():
         return await asyncio.to_thread(function, *args)

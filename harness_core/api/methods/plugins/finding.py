@@ -24,7 +24,7 @@ class NewProject(Frozen, frozen=True):
 
 class Finding(Listing):
     @method
-    def search(self, text: str = "") -> "builtins.list[Offer]":
+    def search(self, text: str = "") -> builtins.list[Offer]:
         """The plugins of every marketplace that match each word of the text, those with it in their name first."""
         from harness_core.plugins.registries.search import search
 
@@ -41,7 +41,7 @@ class Finding(Listing):
         return NewProject(scaffold(folder), str(folder))
 
     @method
-    def check(self, path: str | Path) -> "Findings":
+    def check(self, path: str | Path) -> Findings:
         """Validate a plugin's folder, and that its wheel would be whole. None of its code runs."""
         from harness_core.plugins.authoring.check import check
 

@@ -112,11 +112,11 @@ def search(invocation: Invocation, words: tuple[str, ...], as_json: bool) -> Non
         say("No plugin matches." if known else "There is no marketplace. Run: harness plugins marketplace add SOURCE")
 
 
-def _count(view: "MarketplaceView") -> str:
+def _count(view: MarketplaceView) -> str:
     return f"{view.plugins} plugin{'s' * (view.plugins != 1)}"
 
 
-def _warn(views: Iterable["MarketplaceView"]) -> None:
+def _warn(views: Iterable[MarketplaceView]) -> None:
     for view in views:
         for problem in view.problems:
             warn(f"Problem in {view.name}: {one_line(problem)}")

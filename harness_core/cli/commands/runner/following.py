@@ -75,7 +75,7 @@ def status(id: str | None, url: str, limit: int, as_json: bool) -> None:
     return say(f"\n{turn.error or turn.answer}") if turn.ended_at else None
 
 
-def _turn_named(client: "Client", id: str) -> "TurnView | None":
+def _turn_named(client: Client, id: str) -> TurnView | None:
     """None if the id is a session's."""
     try:
         return client.status(id)
@@ -85,7 +85,7 @@ def _turn_named(client: "Client", id: str) -> "TurnView | None":
         raise NotFound(f"There is no turn or session {id!r}.", error.fix) from None
 
 
-def _print_turns(turns: list["TurnView"]) -> None:
+def _print_turns(turns: list[TurnView]) -> None:
     rows = [(t.run_id, t.session_id, t.status, str(t.attempts), t.runner or "", t.submitted_at[:19]) for t in turns]
     if rows:
         print_table(("TURN", "SESSION", "STATUS", "ATTEMPTS", "RUNNER", "SUBMITTED (UTC)"), rows)
@@ -105,7 +105,7 @@ class _Printer:
         self._calls: set[str] = set()
         self._id, self._text = "", ""
 
-    def __call__(self, part: "Part") -> None:
+    def __call__(self, part: Part) -> None:
         if part.id != self._id or not part.content.startswith(self._text):
             self._end_text()
         if part.tool:
@@ -117,7 +117,7 @@ class _Printer:
                 click.echo(printable(part.content.removeprefix(self._text)), nl=False)
             self._id, self._text = part.id, part.content
 
-    def end(self, turn: "TurnView") -> None:
+    def end(self, turn: TurnView) -> None:
         is_answer = self._text == turn.answer
         if self._streams or not is_answer:
             self._end_text()
@@ -130,7 +130,7 @@ class _Printer:
             warn(self._text)
         self._id, self._text = "", ""
 
-    def _call(self, part: "Part") -> None:
+    def _call(self, part: Part) -> None:
 
         if part.id not in self._calls and part.payload is not None:
             self._calls.add(part.id)

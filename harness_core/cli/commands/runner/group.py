@@ -39,7 +39,7 @@ def command(invocation: Invocation) -> None:
         logging.getLogger(name).setLevel(logging.DEBUG if invocation.debug else logging.ERROR)
 
 
-def client_of(url: str) -> "Client":
+def client_of(url: str) -> Client:
     from harness_core.runner.client import Client
 
     return click.get_current_context().with_resource(Client(url, connections=1))

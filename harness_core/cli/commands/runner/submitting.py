@@ -73,7 +73,7 @@ def cancel(id: str, url: str, as_json: bool) -> None:
     return say(f"{id} is cancelled." if turn.status == "interrupted" else f"{id} had already ended: {turn.status}.")
 
 
-def _workspace(repositories: tuple[str, ...]) -> "Workspace | None":
+def _workspace(repositories: tuple[str, ...]) -> Workspace | None:
     from harness_core.ports.workspaces import Repository, Workspace
 
     named = (given.partition("#") for given in repositories)

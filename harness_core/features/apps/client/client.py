@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 import msgspec
@@ -48,8 +48,6 @@ MAX_TOOLS = 5000
 _MAX_IMAGES = 8
 _MAX_IMAGE = 5 << 20
 _SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
-
-T = TypeVar("T")
 
 
 class McpClient:
@@ -118,7 +116,7 @@ class McpClient:
         if connection:
             connection.close()
 
-    def _request(self, requester: Requester, send: Callable[[Client], Awaitable[T]]) -> T:
+    def _request[T](self, requester: Requester, send: Callable[[Client], Awaitable[T]]) -> T:
         with self._one_at_a_time(), self._explaining(requester):
             try:
                 return self._send(send)
@@ -126,7 +124,7 @@ class McpClient:
                 self.close()
                 return self._send(send)
 
-    def _send(self, send: Callable[[Client], Awaitable[T]]) -> T:
+    def _send[T](self, send: Callable[[Client], Awaitable[T]]) -> T:
         cancel, timeout = self._requester.context.cancel, self._grant.timeout
         if self._connection is None or self._connection.is_over:
             self.close()

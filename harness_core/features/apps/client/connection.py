@@ -5,7 +5,6 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
 
 import anyio
 from mcp import Client
@@ -40,8 +39,6 @@ class Meter:
             raise Flood
 
 
-T = TypeVar("T")
-
 _GOODBYE = 1.0
 """Seconds that closing waits for a server."""
 
@@ -53,7 +50,7 @@ class Ended(Exception):
 class McpConnection:
     """A running SDK client, whose answers the synchronous harness can wait for, with a time limit."""
 
-    def __init__(self, connect: Callable[["McpConnection"], Client], may_run: Callable[[], bool] | None) -> None:
+    def __init__(self, connect: Callable[[McpConnection], Client], may_run: Callable[[], bool] | None) -> None:
         self._may_run = may_run
         """Asked every second, so that a server which is idle still stops when its plugin loses trust."""
         self.meter = Meter(self.stop)
@@ -76,7 +73,7 @@ class McpConnection:
     def is_over(self) -> bool:
         return bool(self.reason) or self._ended.done()
 
-    def request(self, send: Callable[[Client], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
+    def request[T](self, send: Callable[[Client], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
         async def sending() -> T:
             self.meter.reset()
             self.refusal = ""
@@ -94,7 +91,7 @@ class McpConnection:
             with suppress(RuntimeError):
                 future.cancel()
 
-    def wait(self, future: Future[T], seconds: float, cancel: CancelToken) -> T:
+    def wait[T](self, future: Future[T], seconds: float, cancel: CancelToken) -> T:
         future.add_done_callback(lambda _: self._wake.set())
         left = seconds
         with cancel.on_cancel(self._wake.set):
@@ -120,7 +117,7 @@ class McpConnection:
         self.stop("was closed.")
         self._thread.join(_GOODBYE)
 
-    def _live(self, connect: Callable[["McpConnection"], Client]) -> None:
+    def _live(self, connect: Callable[[McpConnection], Client]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             try:
                 runner.run(self._serve(connect))
@@ -129,7 +126,7 @@ class McpConnection:
             else:
                 self._ended.set_result(None)
 
-    async def _serve(self, connect: Callable[["McpConnection"], Client]) -> None:
+    async def _serve(self, connect: Callable[[McpConnection], Client]) -> None:
         async def hold() -> None:
             async with connect(self) as client:
                 self.started.set_result(client)
@@ -148,5 +145,5 @@ class McpConnection:
         self.stop("was stopped, because its plugin is no longer trusted.")
 
 
-async def awaited(function: Callable[[], T]) -> T:
+async def awaited[T](function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(in_thread(function, "connected app helper"))

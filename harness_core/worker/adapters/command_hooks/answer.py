@@ -66,7 +66,7 @@ def _of_json(said: dict[str, Any]) -> Answer:
 def _json(stdout: str) -> dict[str, Any] | None:
     try:
         said: dict[str, Any] | None = json.loads(stdout, strict=False) if stdout.lstrip().startswith("{") else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return said
 

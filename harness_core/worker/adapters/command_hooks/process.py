@@ -48,7 +48,7 @@ def run(handler: Handler, payload: Mapping[str, Any], places: Mapping[str, str],
         try:
             stdout, stderr = _output(process, deadline)
             return read_answer(handler, process.wait(max(deadline - time.monotonic(), 0.01)), stdout, stderr)
-        except (TimeoutError, subprocess.TimeoutExpired):
+        except TimeoutError, subprocess.TimeoutExpired:
             raise HookFailed(f"timed out after {handler.timeout:g} s and was killed") from None
         finally:
             if process.returncode is None:
@@ -64,7 +64,7 @@ def _words(handler: Handler, places: Mapping[str, str], settings: Mapping[str, s
     return [_VARIABLE.sub(lambda match: values.get(match[1], match[0]), word) for word in words]
 
 
-def _output(process: "subprocess.Popen[bytes]", deadline: float) -> list[str]:
+def _output(process: subprocess.Popen[bytes], deadline: float) -> list[str]:
     """All that it prints until it ends. What it leaves in the background may hold the pipes for much longer."""
     printed = {pipe.fileno(): bytearray() for pipe in (process.stdout, process.stderr) if pipe}
     open_pipes = set(printed)
