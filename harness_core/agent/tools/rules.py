@@ -149,11 +149,6 @@ class Rule(NamedTuple):
         return UsageError(f"The rule {self} can match nothing. {advice}", fix)
 
 
-class Rules(NamedTuple):
-    allow: tuple[Rule, ...] = ()
-    deny: tuple[Rule, ...] = ()
-
-
 def matches(text: str, pattern: str) -> bool:
     """`git add *` matches `git add` too."""
     if "*" not in re.sub(_ESCAPED, "", pattern):

@@ -22,7 +22,7 @@ name = "$id"
 version = "0.1.0"
 description = "Counts words, and refuses force pushes"
 readme = "README.md"
-requires-python = ">=3.15"
+requires-python = ">=3.14"
 dependencies = []  # the harness provides hookspecs, pluggy and msgspec
 
 [project.entry-points."harness.plugins"]
