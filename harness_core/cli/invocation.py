@@ -1,12 +1,8 @@
-"""What every subcommand is given, and the options that several share."""
+"""What every subcommand is given."""
 
 import os
-from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import click
 
 from harness_core.cli.output import print_json, say
 from harness_core.errors import HarnessError, Refused
@@ -16,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Invocation:
+    """One use of the `harness` command: its global options, and the harness or the session that it talks to."""
+
     data: str | None = None
     state: str | None = None
     debug = False
@@ -61,32 +59,3 @@ class Invocation:
     def close(self) -> None:
         if "harness" in vars(self):
             self.harness.close()
-
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def caller_options[F: Callable[..., Any]](function: F) -> F:
-    """Adds `agent_id` and `project_id`."""
-    project_help = "The project; '.' is the one here. [default: the working folder's repository]"
-    function = click.option("--project", "project_id", metavar="ID", callback=project_named, help=project_help)(
-        function
-    )
-    return click.option("--agent", "agent_id", metavar="ID", help="The agent.")(function)
-
-
-def product_options[F: Callable[..., Any]](function: F) -> F:
-    """Adds `name` and `builtins`."""
-    folder, builtins_help = click.Path(exists=True, file_okay=False), "A folder with skills/, prompts/ and rules/."
-    function = click.option("--builtins", type=folder, multiple=True, help=builtins_help)(function)
-    return click.option("--name", default="harness", help="What the model is told that it is.")(function)
-
-
-def project_named(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    if value != ".":
-        return value
-    from harness_core.storage.walk import repository_of
-
-    if (repository := repository_of(Path.cwd())) is None:
-        raise click.BadParameter("this folder is not in a git repository")
-    return str(repository)

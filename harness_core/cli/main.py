@@ -23,6 +23,8 @@ def _modules() -> dict[str, str]:
 
 
 class _Commands(click.Group):
+    """The top group, which imports a command's module only when that is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_modules())
 
@@ -30,10 +32,6 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = import_module(_modules()[cmd_name]).command
-        if ctx.resilient_parsing:
-            from harness_core.cli.completing import teach
-
-            teach(command, cmd_name)
         return command
 
     def resolve_command(

@@ -2,12 +2,37 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import click
 
-from harness_core.display.safe import one_line as one_line
-from harness_core.display.safe import printable as printable
+from harness_core.display.safe import one_line, printable
+
+
+class Table(NamedTuple):
+    """Rows under a header. `empty` is said in place of a table with no rows."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    empty: str | None = None
+
+
+type Output = str | Table | Iterator[Output] | None
+"""What a renderer returns or yields, for standard output."""
+
+
+def print_output(output: Output) -> None:
+    if isinstance(output, str):
+        say(output)
+    elif isinstance(output, Table):
+        if output.empty and not output.rows:
+            say(output.empty)
+        else:
+            print_table(output.header, output.rows)
+    elif output is not None:
+        for part in output:
+            print_output(part)
 
 
 def at_terminal() -> bool:

@@ -1,10 +1,14 @@
 """Following a run in plain text, and putting its questions to the person."""
 
-from typing import TYPE_CHECKING, Any
+import os
+import select
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
+from harness_core import run_events as events
 from harness_core.cli.output import show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable
@@ -13,55 +17,128 @@ from hookspecs import Question
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
-    from harness_core.run_events import RunEvent
 
 
 class Reporter:
+    """The listener of `harness run`. It tells what happens on standard error, and may stream the model's text."""
+
     def __init__(self, harness: Harness, *, stream: bool) -> None:
         self._harness = harness
         self.streams = stream
 
-    def __call__(self, event: RunEvent) -> None:
-        data = event.data
-        match event.type:
-            case "message.delta" if self.streams:
-                click.echo(printable(data["text"]), nl=False)
-            case "message.assistant" if data["text"] and self.streams:
+    def __call__(self, event: events.RunEvent) -> None:
+        match body := event.body:
+            case events.TextDelta() if self.streams:
+                click.echo(printable(body.text), nl=False)
+            case events.AssistantSaid() if body.text and self.streams:
                 click.echo()
-            case "message.assistant" if data["text"] and data["calls"]:
-                warn(data["text"])
-            case "tool.started":
-                warn(run_text.call_line(data["name"], data["args"]))
-            case "tool.finished" if data["isError"]:
-                warn(run_text.failure_line(data["name"], data["text"]))
-            case "child.event" if data["type"] == "tool.started":
-                warn("  " + run_text.call_line(data["data"]["name"], data["data"]["args"]))
-            case "session.compacted":
-                warn(
-                    f"Compacted the conversation from about {data['tokensBefore']:,} to {data['tokensAfter']:,} tokens."
-                )
-            case notice if notice in run_text.NOTICES:
-                warn(data["message"])
-            case "extension.notice" if data["kind"] == "notify":
-                warn(f"{data['pluginId']}: {one_line(data['message'])}")
-            case "extension.notice" if data["kind"] == "progress" and data["pluginId"] == "models":
-                show_progress(data["message"], data["fraction"])
-            case "model.retry":
-                dropped = "\nThe text above is dropped. " if data["discard"] and self.streams else ""
-                warn(dropped + run_text.retry_line(data))
-            case "question.asked":
-                self._ask(data)
+            case events.AssistantSaid() if body.text and body.calls:
+                warn(body.text)
+            case events.ToolStarted():
+                warn(run_text.call_line(body.name, body.args))
+            case events.ToolFinished(is_error=True):
+                warn(run_text.failure_line(body.name, body.text))
+            case events.ChildEvent(body=events.ToolStarted() as call):
+                warn("  " + run_text.call_line(call.name, call.args))
+            case events.SessionCompacted():
+                warn(f"Compacted the conversation from about {body.tokens_before:,} to {body.tokens_after:,} tokens.")
+            case events.Notice():
+                warn(body.message)
+            case events.PluginMessage():
+                warn(f"{body.plugin_id}: {one_line(body.message)}")
+            case events.PluginProgress(plugin_id="models"):
+                show_progress(body.message, body.fraction)
+            case events.ModelRetry():
+                dropped = "\nThe text above is dropped. " if body.discard and self.streams else ""
+                warn(dropped + run_text.retry_notice(body))
+            case events.QuestionAsked():
+                self._ask(body)
 
-    def _ask(self, data: dict[str, Any]) -> None:
-        from harness_core.cli.asking import Asking, Gone
-
-        question, questions = msgspec.convert(data, Question), self._harness.questions
+    def _ask(self, question: Question) -> None:
+        questions = self._harness.questions
+        prompt = QuestionPrompt(question, lambda: any(one.id == question.id for one in questions.list()))
         try:
-            questions.answer(
-                question.id, Asking(question, lambda: question.id in [q.id for q in questions.list()]).answer()
-            )
-        except Gone, NotFound:
+            questions.answer(question.id, prompt.answer())
+        except QuestionGone, NotFound:
             warn("\nThe question is no longer waiting.")
         except click.ClickException as error:
             warn(error.message)
             questions.answer(question.id, None)
+
+
+class QuestionGone(Exception):
+    """The question expired, or was answered elsewhere."""
+
+
+class QuestionPrompt:
+    """One question, put to the person at a plain terminal."""
+
+    def __init__(self, question: Question, is_waiting: Callable[[], bool]) -> None:
+        self._question = question
+        self._is_waiting = is_waiting
+
+    def answer(self) -> str | None:
+        question = self._question
+        asker = "" if question.source in ("gate", "ask-user") else f"{question.source} asks: "
+        warn(f"{asker}{question.title}\n{question.detail}".strip())
+        try:
+            return getattr(self, f"_{question.kind}")()  # type: ignore[no-any-return]
+        except EOFError:
+            warn("")
+            return None
+
+    def _approval(self) -> str:
+        if (call := self._question.call) and call.rule:
+            scope = (("agent", call.caller.agent_id), ("project", call.caller.project_id))
+            where = " and ".join(f"the {kind} {id}" for kind, id in scope if id) or "every agent and folder"
+            warn(one_line(f"Session and always save the rule {call.rule} for {where}."))
+        return self._pick("Allow it?", yes="once")
+
+    def _confirm(self) -> str:
+        return self._pick("Your answer:", yes="yes")
+
+    def _select(self) -> str | None:
+        options = self._question.options
+        warn("\n".join(f"  {number}. {one_line(option)}" for number, option in enumerate(options, 1)))
+        choices = {option.lower(): option for option in options} | {str(n): one for n, one in enumerate(options, 1)}
+        while (
+            typed := self._line(f"Choose 1 to {len(options)}, or Enter for none: ").lower()
+        ) and typed not in choices:
+            pass
+        return choices[typed] if typed else None
+
+    def _input(self) -> str | None:
+        default = self._question.default
+        return self._line(f"[{one_line(default)}] > " if default else "> ") or default
+
+    def _editor(self) -> str | None:
+        text = self._question.default or ""
+        warn(text)
+        match self._line("[e]dit it, [k]eep it, or Enter to dismiss: ").lower()[:1]:
+            case "e":
+                return click.edit(text, require_save=False)
+            case "k":
+                return text
+        return None
+
+    def _pick(self, prompt: str, yes: str) -> str:
+        options = self._question.options
+        choices = {name: option for option in options for name in (option, option[0])} | {
+            "": "no",
+            "y": yes,
+            "yes": yes,
+        }
+        menu = ", ".join(f"[{option[0]}]{option[1:]}" for option in options)
+        while (typed := self._line(f"{prompt} {menu} (default no): ").lower()) not in choices:
+            pass
+        return choices[typed]
+
+    def _line(self, prompt: str) -> str:
+        """Unlike `input`, this gives up when the question does."""
+        click.echo(prompt, nl=False, err=True)
+        while not select.select([sys.stdin], [], [], 0.1)[0]:
+            if not self._is_waiting():
+                raise QuestionGone
+        if not (line := os.read(sys.stdin.fileno(), 1 << 16)):
+            raise EOFError
+        return line.decode(errors="replace").strip()

@@ -8,8 +8,7 @@ import msgspec
 
 from harness_core.display.plugin_text import permissions
 from harness_core.display.safe import escape_invisible
-from harness_core.plugins.trusting.changes import FileChange
-from harness_core.plugins.trusting.review import Change, Changes, Review
+from harness_core.plugins.trusting.review import Changes, Difference, FileChange, Review
 from harness_core.storage.text import as_text
 
 _MAX_FILES = 200
@@ -77,7 +76,7 @@ def _tally(changes: Changes) -> str:
     return ", ".join([*parts, files + (f", of which {unseen} could not be shown" if unseen else "")])
 
 
-def _change(change: Change) -> str:
+def _change(change: Difference) -> str:
     before, after = as_text(change.before), as_text(change.after)
     if change.before is None or change.after is None:
         return f"+ {change.name} {after}" if change.before is None else f"- {change.name} {before}"

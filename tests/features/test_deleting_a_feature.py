@@ -26,7 +26,7 @@ def without(home, tmp_path_factory):
             line = [sys.executable, "-P", "-m", "harness_core", *words, "--json"]
             done = subprocess.run(line, env=os.environ | {"PYTHONPATH": str(copy)}, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
-            return json.loads(done.stdout.splitlines()[-1] if words[0] == "run" else done.stdout)
+            return json.loads(done.stdout)
 
         return command
 
@@ -46,5 +46,5 @@ def test_the_harness_works_without_a_feature_that_no_other_imports(home, without
     assert command("doctor")
 
     [session] = home.harness.sessions.list()
-    command("sessions", "forget", session.id, "--yes")
+    command("sessions", "forget", session.id)
     assert "green tea" not in home.stored_text()

@@ -1,55 +1,67 @@
 """`harness accounts`."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.api.methods.accounts import AccountView
-from harness_core.cli.given import read_secret
-from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.inputs import read_secret
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    COMPLETIONS,
+    Argument,
+    Option,
+    json_option,
+    names_from,
+)
+from harness_core.cli.output import Output, Table, print_json, say, warn
 from harness_core.display.safe import one_line
+from harness_core.ports.presets import PRESETS
 
-_check_option = click.option("--check/--no-check", default=True, help="Try the key before saving it.")
+if TYPE_CHECKING:
+    from harness_core.api.methods.accounts import AccountView
+    from harness_core.models.ledger import AuditLine
+
 _POOL = "Share the provider's new sessions with its other pooled accounts."
 _STORE = "Let the service keep conversations, so that only what is new is sent."
+_ACCOUNT = Argument("account")
+_CHECK = Option("--check/--no-check", default=True, help="Try the key before saving it.")
+
+command = MethodGroup(
+    "accounts",
+    "Sign in to model services. A key in the usual environment variable is already the account Default.",
+    example=(
+        "harness accounts add anthropic",
+        "harness accounts add openai-chat --name lab --url https://models.example/v1 < key.txt",
+        "harness accounts check",
+    ),
+    default="list",
+    json=True,
+    completions={"id": COMPLETIONS["account_id"]},
+)
 
 
-@click.group("accounts", invoke_without_command=True)
-@json_option
-@click.pass_context
-def command(ctx: click.Context, as_json: bool) -> None:
-    """Sign in to model services. A key in the usual environment variable is already the account Default.
-
-    \b
-      harness accounts add anthropic
-      harness accounts add openai-chat --name lab --url https://models.example/v1 < key.txt
-      harness accounts check
-    """
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(list_, as_json=as_json)
-
-
-@command.command("list")
-@json_option
-@click.pass_obj
-def list_(invocation: Invocation, as_json: bool) -> None:
-    """Show the accounts and their health. A star marks those that new sessions get.
-
-    \b
-      harness accounts list --json
-    """
-    _show(invocation.harness.accounts.list(), as_json)
+@command.method("accounts.list", example="harness accounts list --json")
+def list_(accounts: list[AccountView]) -> Iterator[Output]:
+    """Show the accounts and their health. A star marks those that new sessions get."""
+    empty = "There are no accounts. Run: harness accounts add PROVIDER"
+    yield Table(("NAME", "PROVIDER", "HEALTH", "ADDRESS"), list(map(_row, accounts)), empty)
+    for account in accounts:
+        if account.error:
+            warn(one_line(f"{account.name} ({account.provider}): {account.error}"))
 
 
 @command.command()
-@click.argument("provider")
+@click.argument("provider", shell_complete=names_from(lambda harness: PRESETS))
 @click.option("--name", help="[default: the provider's]")
 @click.option("--url", help="The server's address, if it is not the provider's own.")
 @click.option("--no-key", is_flag=True, help="The server needs no key.")
 @click.option("--pool", "pooled", is_flag=True, help=_POOL)
 @click.option("--store", is_flag=True, help=_STORE)
-@_check_option
+@_CHECK.on("check")
 @json_option
 @click.pass_obj
 def add(invocation: Invocation, /, provider: str, no_key: bool, as_json: bool, **options: Any) -> None:
@@ -66,8 +78,8 @@ def add(invocation: Invocation, /, provider: str, no_key: bool, as_json: bool, *
 
 
 @command.command("sign-in")
-@click.argument("account")
-@_check_option
+@click.argument("account", shell_complete=names_from(COMPLETIONS["account_id"]))
+@_CHECK.on("check")
 @json_option
 @click.pass_obj
 def sign_in(invocation: Invocation, account: str, check: bool, as_json: bool) -> None:
@@ -79,85 +91,63 @@ def sign_in(invocation: Invocation, account: str, check: bool, as_json: bool) ->
     _report(invocation.harness.accounts.sign_in(account, read_secret("Key"), check=check), "Signed in to", as_json)
 
 
-@command.command()
-@click.argument("account")
-@click.option("--pool/--no-pool", "pooled", default=None, help=_POOL)
-@click.option("--store/--no-store", default=None, help=_STORE)
-@json_option
-@click.pass_obj
-def update(invocation: Invocation, /, account: str, as_json: bool, **choices: Any) -> None:
-    """Change how an account is used.
-
-    \b
-      harness accounts update lab --pool
-    """
-    _report(invocation.harness.accounts.update(account, **choices), "Updated", as_json)
-
-
-@command.command()
-@click.argument("account")
-@click.pass_obj
-def remove(invocation: Invocation, account: str) -> None:
-    """Forget an account and its key.
-
-    \b
-      harness accounts remove lab
-    """
-    invocation.harness.accounts.remove(account)
-    say(one_line(f"Removed {account}."))
-
-
-@command.command()
-@click.argument("account", required=False)
-@json_option
-@click.pass_obj
-def check(invocation: Invocation, account: str | None, as_json: bool) -> int:
-    """Try one account or all, and show their limits. The exit status is 1 if any fails.
-
-    \b
-      harness accounts check
-      harness accounts check lab
-    """
-    accounts = invocation.harness.accounts.check(account)
-    _show(accounts, as_json)
-    for view in () if as_json else accounts:
-        for name, value in view.limits.items():
-            say(one_line(f"{view.name}: {name} = {value}"))
-    return int(any(view.error for view in accounts))
-
-
-@command.command()
-@click.argument("account", required=False)
-@click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
-@json_option
-@click.pass_obj
-def audit(invocation: Invocation, account: str | None, limit: int, as_json: bool) -> None:
-    """Show what happened to the accounts.
-
-    \b
-      harness accounts audit lab --limit 20
-    """
-    lines = invocation.harness.accounts.audit(account, limit)
-    rows = [(line.at[:19], line.account_name, line.action, line.detail[:200]) for line in lines]
-    print_json(lines) if as_json else print_table(("TIME (UTC)", "ACCOUNT", "ACTION", "DETAIL"), rows)
-
-
-def _report(account: AccountView, done: str, as_json: bool) -> None:
-    print_json(account) if as_json else say(one_line(f"{done} {account.name} ({account.provider})."))
+def _warn_if_unchecked(account: AccountView) -> None:
     if account.error:
         warn(f"It could not be checked: {one_line(account.error)}")
 
 
-def _show(accounts: list[AccountView], as_json: bool) -> None:
-    if as_json:
-        return print_json(accounts)
-    if not accounts:
-        return say("There are no accounts. Run: harness accounts add PROVIDER")
-    print_table(("NAME", "PROVIDER", "HEALTH", "ADDRESS"), list(map(_row, accounts)))
+@command.method(
+    "accounts.update",
+    id=_ACCOUNT,
+    pooled=Option("--pool/--no-pool", help=_POOL),
+    store=Option("--store/--no-store", help=_STORE),
+    after=_warn_if_unchecked,
+    example="harness accounts update lab --pool",
+)
+def update(account: AccountView) -> Output:
+    """Change how an account is used."""
+    return _done("Updated", account)
+
+
+@command.method("accounts.remove", id=_ACCOUNT, example="harness accounts remove lab")
+def remove(_: None, id: str) -> Output:
+    """Forget an account and its key."""
+    return one_line(f"Removed {id}.")
+
+
+@command.method(
+    "accounts.check",
+    id=_ACCOUNT,
+    after=lambda accounts: int(any(account.error for account in accounts)),
+    example=("harness accounts check", "harness accounts check lab"),
+)
+def check(accounts: list[AccountView]) -> Iterator[Output]:
+    """Try one account or all, and show their limits. The exit status is 1 if any fails."""
+    yield list_(accounts)
     for account in accounts:
-        if account.error:
-            warn(one_line(f"{account.name} ({account.provider}): {account.error}"))
-    return None
+        for name, value in account.limits.items():
+            yield one_line(f"{account.name}: {name} = {value}")
+
+
+@command.method(
+    "accounts.audit",
+    id=_ACCOUNT,
+    limit=Option(type=click.IntRange(1), show_default=True),
+    example="harness accounts audit lab --limit 20",
+)
+def audit(lines: list[AuditLine]) -> Output:
+    """Show what happened to the accounts."""
+    rows = [(line.at[:19], line.account_name, line.action, line.detail[:200]) for line in lines]
+    return Table(("TIME (UTC)", "ACCOUNT", "ACTION", "DETAIL"), rows)
+
+
+def _report(account: AccountView, done: str, as_json: bool) -> None:
+    print_json(account) if as_json else say(_done(done, account))
+    _warn_if_unchecked(account)
+
+
+def _done(done: str, account: AccountView) -> str:
+    return one_line(f"{done} {account.name} ({account.provider}).")
 
 
 def _row(account: AccountView) -> tuple[str, ...]:

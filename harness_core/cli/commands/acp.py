@@ -4,11 +4,17 @@ from typing import Any
 
 import click
 
-from harness_core.cli.invocation import Invocation, caller_options, product_options
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    MODEL,
+    caller_options,
+    product_options,
+)
+from hookspecs import Caller
 
 
 @click.command("acp")
-@click.option("--model", "-m", metavar="PROVIDER:NAME", help="[default: $HARNESS_MODEL, or model in settings.toml]")
+@MODEL.on("model")
 @caller_options
 @click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) in every turn.")
 @click.option("--deny", metavar="RULE", multiple=True, help="Refuse it in every turn, whatever allows it.")
@@ -32,7 +38,6 @@ def command(
     from harness_core.agent.tools.rules import Rule
     from harness_core.server.acp.transport import serve
     from harness_core.server.lines import take_standard_streams
-    from hookspecs import Caller
 
     for rule in (*options["allow"], *options["deny"]):
         Rule.parse(rule)

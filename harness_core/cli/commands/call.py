@@ -1,14 +1,25 @@
 """`harness call`."""
 
+from collections.abc import Iterable
+
 import click
 
-from harness_core.cli.given import json_object, object_in
+from harness_core.cli.inputs import parse_object, read_object
 from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    names_from,
+)
 from harness_core.cli.output import print_json
 
 
+def _methods(harness: object) -> Iterable[str]:
+    from harness_core.api.table import all_methods
+
+    return all_methods()
+
+
 @click.command("call")
-@click.argument("method")
+@click.argument("method", shell_complete=names_from(_methods))
 @click.argument("params", metavar="[JSON]", default="{}")
 @click.pass_obj
 def command(invocation: Invocation, method: str, params: str) -> None:
@@ -18,5 +29,5 @@ def command(invocation: Invocation, method: str, params: str) -> None:
       harness call harness.methods
       harness call plugins.attach '{"id": "output-trim", "scope": {"agentId": "support"}}'
     """
-    decoded = object_in("-") if params == "-" else json_object(params)
+    decoded = read_object("-") if params == "-" else parse_object(params)
     print_json(invocation.harness.call(method, decoded))

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -32,6 +31,8 @@ def command() -> None:
     \b
       harness demo
     """
+    from harness_core.sandbox import process
+
     script = Script(call("bash", command="echo pretending to git push --force"), lambda result: f"I was told: {result}")
     with tempfile.TemporaryDirectory(prefix="harness-demo-") as home, ChatServer(script) as server:
         environment = os.environ | {"HARNESS_HOME": home, "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}
@@ -42,11 +43,13 @@ def command() -> None:
             click.secho(f"$ harness {shlex.join(words)}", fg="cyan")
             sys.stdout.flush()
             command = [sys.executable, "-P", "-m", "harness_core", *words]
-            done = subprocess.run(
-                command, cwd=work, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT
-            )
-            if done.returncode != expect:
-                raise HarnessError(f"That step exited with {done.returncode}, not {expect}.")
+            step = process.start(command, cwd=work, env=environment, stdout=1, stderr=1, own_group=False)
+            try:
+                status = step.wait()
+            finally:
+                process.kill(step, grace=1)
+            if status != expect:
+                raise HarnessError(f"That step exited with {status}, not {expect}.")
 
         turn = ("run", "Push my work", "--model", "openai-chat:scripted", "--allow", "bash(echo *)")
         _step("The model here is scripted: it always tries one command, then repeats the result. All else is real.")

@@ -2,7 +2,10 @@
 
 import click
 
-from harness_core.cli.invocation import Invocation, json_option
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    json_option,
+)
 from harness_core.cli.output import print_json, say
 from harness_core.display.safe import one_line
 

@@ -1,67 +1,64 @@
 """`harness models`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
-from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    Argument,
+    Option,
+    json_option,
+)
+from harness_core.cli.output import Output, Table, print_json, say, warn
 from harness_core.display.safe import one_line
+from harness_core.ports.presets import PRESETS
+
+if TYPE_CHECKING:
+    from harness_core.api.methods.models import ModelList, ProviderView
 
 _YES_NO = {True: "yes", False: "no", None: ""}
 
-
-@click.group("models", invoke_without_command=True)
-@json_option
-@click.pass_context
-def command(ctx: click.Context, as_json: bool) -> None:
-    """See the models that your accounts offer, and choose the default.
-
-    \b
-      harness models
-      harness models list ollama
-      harness models default local:default
-    """
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(list_, as_json=as_json)
+command = MethodGroup(
+    "models",
+    "See the models that your accounts offer, and choose the default.",
+    example=("harness models", "harness models list ollama", "harness models default local:default"),
+    default="list",
+    json=True,
+    completions={"provider": lambda harness: PRESETS},
+)
 
 
-@command.command("list")
-@click.argument("provider", required=False)
-@click.option("--account", "account_id", metavar="NAME", help="Ask through this account.")
-@json_option
-@click.pass_obj
-def list_(invocation: Invocation, provider: str | None, account_id: str | None, as_json: bool) -> int:
-    """Ask the services for their models.
-
-    \b
-      harness models list anthropic
-    """
-    found = invocation.harness.models.list(provider, account_id)
-    if as_json:
-        print_json(found)
-    elif found.models:
-        rows = [
-            (m.id, f"{m.context_window:,}" if m.context_window else "", _YES_NO[m.sees_images]) for m in found.models
-        ]
-        print_table(("MODEL", "CONTEXT", "IMAGES"), rows)
-    elif not found.problems:
-        say("No models were found. To add an account, run: harness accounts add PROVIDER")
+def _warn_of_problems(found: ModelList) -> int:
     for problem in found.problems:
         warn(one_line(problem))
     return int(bool(found.problems) and not found.models)
 
 
-@command.command()
-@json_option
-@click.pass_obj
-def providers(invocation: Invocation, as_json: bool) -> None:
-    """Show the providers, and the variable that each one's key is read from.
+@command.method(
+    "models.list",
+    provider=Argument(),
+    account_id=Option(metavar="NAME", help="Ask through this account."),
+    after=_warn_of_problems,
+    example="harness models list anthropic",
+)
+def list_(found: ModelList) -> Output:
+    """Ask the services for their models."""
+    if found.problems and not found.models:
+        return None
+    rows = [(m.id, f"{m.context_window:,}" if m.context_window else "", _YES_NO[m.sees_images]) for m in found.models]
+    empty = "No models were found. To add an account, run: harness accounts add PROVIDER"
+    return Table(("MODEL", "CONTEXT", "IMAGES"), rows, empty)
 
-    \b
-      harness models providers --json
-    """
-    found = invocation.harness.models.providers()
-    rows = [(view.name, _YES_NO[view.ready], view.key_variable or "", view.plugin_id) for view in found]
-    print_json(found) if as_json else print_table(("PROVIDER", "READY", "KEY", "PLUGIN"), rows)
+
+@command.method("models.providers", example="harness models providers --json")
+def providers(views: list[ProviderView]) -> Output:
+    """Show the providers, and the variable that each one's key is read from."""
+    rows = [(view.name, _YES_NO[view.ready], view.key_variable or "", view.plugin_id) for view in views]
+    return Table(("PROVIDER", "READY", "KEY", "PLUGIN"), rows)
 
 
 @command.command()

@@ -1,27 +1,34 @@
 """`harness prompt`."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.cli.invocation import Invocation, caller_options, json_option
-from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    Argument,
+    Option,
+    caller_options,
+    json_option,
+)
+from harness_core.cli.output import Output, Table, print_json, say, warn
 from harness_core.display.safe import one_line
-from harness_core.plugins.attachments import Scope
 
 if TYPE_CHECKING:
     from harness_core.agent.prompt.profiles import Profile
 
-
-@click.group("prompt")
-def command() -> None:
-    """See the system prompt, and choose its sections and budgets.
-
-    \b
-      harness prompt show --agent support
-      harness prompt set skills --budget 2000 --agent support
-      harness prompt set instructions --off --project .
-    """
+command = MethodGroup(
+    "prompt",
+    "See the system prompt, and choose its sections and budgets.",
+    example=(
+        "harness prompt show --agent support",
+        "harness prompt set skills --budget 2000 --agent support",
+        "harness prompt set instructions --off --project .",
+    ),
+)
 
 
 @command.command()
@@ -47,64 +54,33 @@ def show(invocation: Invocation, /, run_id: str | None, as_json: bool, **caller:
     return None
 
 
-@command.command()
-@caller_options
-@json_option
-@click.pass_obj
-def profile(invocation: Invocation, /, as_json: bool, **caller: Any) -> None:
-    """Show a caller's context profile.
-
-    \b
-      harness prompt profile --agent support
-    """
-    _report(invocation.harness.prompt.profile(**caller), as_json)
-
-
-@command.command("set")
-@click.argument("section")
-@click.option("--on/--off", "enabled", default=None, help="Whether it is sent.")
-@click.option("--budget", type=int, metavar="TOKENS", help="Cut it to this size.")
-@click.option("--order", type=int, metavar="N", help="Its place; lower comes first.")
-@caller_options
-@json_option
-@click.pass_obj
-def set_(
-    invocation: Invocation, /, section: str, agent_id: str | None, project_id: str | None, as_json: bool, **choice: Any
-) -> None:
-    """Change one section in a profile. With no option, the scope is everywhere.
-
-    \b
-      harness prompt set skills --budget 500 --project .
-    """
-    prompt = invocation.harness.prompt
-    _report(prompt.set_section(section, Scope(agent_id, project_id), **choice), as_json)
-
-
-@command.command()
-@click.argument("section")
-@caller_options
-@json_option
-@click.pass_obj
-def reset(invocation: Invocation, /, section: str, as_json: bool, **scope: Any) -> None:
-    """Let a wider scope decide about a section.
-
-    \b
-      harness prompt reset skills --project .
-    """
-    _report(invocation.harness.prompt.reset_section(section, Scope(**scope)), as_json)
-
-
-def _report(profile: Profile, as_json: bool) -> None:
-    if as_json:
-        return print_json(profile)
-    if not profile:
-        return say("Every section is as it was registered.")
+@command.method(
+    "prompt.profile", help="Show a caller's context profile.", example="harness prompt profile --agent support"
+)
+@command.method(
+    "prompt.setSection",
+    "set",
+    id=Argument("section"),
+    enabled=Option("--on/--off", help="Whether it is sent."),
+    budget=Option(metavar="TOKENS", help="Cut it to this size."),
+    order=Option(metavar="N", help="Its place; lower comes first."),
+    help="Change one section in a profile. With no option, the scope is everywhere.",
+    example="harness prompt set skills --budget 500 --project .",
+)
+@command.method(
+    "prompt.resetSection",
+    "reset",
+    id=Argument("section"),
+    help="Let a wider scope decide about a section.",
+    example="harness prompt reset skills --project .",
+)
+def sections(profile: Profile) -> Output:
     rows = [
-        (
-            id,
-            "off" if said.enabled is False else "on",
-            *("-" if n is None else str(n) for n in (said.budget, said.order)),
-        )
+        (id, "off" if said.enabled is False else "on", _number(said.budget), _number(said.order))
         for id, said in sorted(profile.items())
     ]
-    return print_table(("SECTION", "STATUS", "BUDGET", "ORDER"), rows)
+    return Table(("SECTION", "STATUS", "BUDGET", "ORDER"), rows, "Every section is as it was registered.")
+
+
+def _number(number: int | None) -> str:
+    return "-" if number is None else str(number)

@@ -9,12 +9,17 @@ from typing import Any
 
 import click
 
-from harness_core.cli.invocation import Invocation, json_option
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    json_option,
+    run_arguments,
+    turn_options,
+)
 from harness_core.cli.output import print_json, warn
 from harness_core.cli.reporter import Reporter
-from harness_core.cli.turn_options import run_arguments, turn_options
 from harness_core.errors import Stopped, UsageError
 from hookspecs import Usage
+from hookspecs.text import decoded
 
 EXIT_STATUS = {"done": 0, "failed": 1, "stopped": 3, "interrupted": 130}
 _MAX_INPUT = 16 << 20
@@ -84,4 +89,4 @@ def _piped(*, asked_for: bool) -> str:
         raise UsageError(f"Standard input is larger than {_MAX_INPUT >> 20} MiB.", "Name the file in the prompt.")
     if b"\0" in data:
         raise UsageError("Standard input is not UTF-8 text.")
-    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n").strip("\n")
+    return decoded(data, "replace").strip("\n")

@@ -5,7 +5,10 @@ from functools import partial
 
 import click
 
-from harness_core.cli.invocation import Invocation, product_options
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    product_options,
+)
 
 
 @click.command("serve")

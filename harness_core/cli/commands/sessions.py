@@ -1,118 +1,95 @@
 """`harness sessions`."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.output import print_json, print_table, say
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.options import (
+    Argument,
+    Option,
+)
+from harness_core.cli.output import Output, Table
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from hookspecs import AssistantMessage, Message, ToolMessage
 
 if TYPE_CHECKING:
     from harness_core.agent.catalog import SessionView
+    from harness_core.agent.forgetting import ForgottenSession
+    from harness_core.run_events import RunResult
+
+command = MethodGroup(
+    "sessions",
+    "The conversations that can be continued.",
+    example=(
+        "harness sessions",
+        'harness run "And now the tests" --session ID',
+        'harness sessions compact ID "Keep the failing test names"',
+    ),
+    default="list",
+)
 
 
-@click.group("sessions", invoke_without_command=True)
-@click.pass_context
-def command(ctx: click.Context) -> None:
-    """The conversations that can be continued.
-
-    \b
-      harness sessions
-      harness run "And now the tests" --session ID
-      harness sessions compact ID "Keep the failing test names"
-    """
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(list_)
-
-
-@command.command("list")
-@click.option("--all", "everywhere", is_flag=True, help="Those of every working folder, not only this one.")
-@click.option("--agent", "agent_id", metavar="ID", help="Only this agent's.")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
-@json_option
-@click.pass_obj
-def list_(invocation: Invocation, everywhere: bool, agent_id: str | None, limit: int, as_json: bool) -> None:
-    """List the sessions of this folder, the latest first.
-
-    \b
-      harness sessions list --all
-    """
-    sessions = invocation.harness.sessions.list(None if everywhere else ".", agent_id=agent_id, limit=limit)
-    if as_json:
-        print_json(sessions)
-    elif sessions:
-        header = ["ID", "UPDATED", "STATUS", *(["FOLDER"] if everywhere else []), "TITLE"]
-        rows = [
-            [one.id, _time(one), one.status, *([one.cwd] if everywhere else []), one.title[:26]] for one in sessions
-        ]
-        print_table(header, rows)
-    else:
-        say("There are no sessions." if everywhere else "There are none here. Run: harness sessions list --all")
+@command.method(
+    "sessions.list",
+    cwd=Option(
+        "--all",
+        is_flag=True,
+        default=False,
+        read=lambda everywhere: None if everywhere else ".",
+        help="Those of every working folder, not only this one.",
+    ),
+    agent_id=Option(help="Only this agent's."),
+    limit=Option(type=click.IntRange(1), default=50, show_default=True),
+    example="harness sessions list --all",
+)
+def list_(sessions: list[SessionView], cwd: str | None) -> Output:
+    """List the sessions of this folder, the latest first."""
+    if cwd is None:
+        rows = [[one.id, _time(one), one.status, one.cwd, one.title[:26]] for one in sessions]
+        return Table(("ID", "UPDATED", "STATUS", "FOLDER", "TITLE"), rows, "There are no sessions.")
+    rows = [[one.id, _time(one), one.status, one.title[:26]] for one in sessions]
+    return Table(("ID", "UPDATED", "STATUS", "TITLE"), rows, "There are none here. Run: harness sessions list --all")
 
 
-@command.command("show")
-@click.argument("id")
-@json_option
-@click.pass_obj
-def show(invocation: Invocation, id: str, as_json: bool) -> None:
-    """Print a session as the model remembers it.
-
-    \b
-      harness sessions show fix
-    """
-    session = invocation.harness.sessions.get(id)
-    if as_json:
-        return print_json(session)
+@command.method("sessions.get", "show", example="harness sessions show fix")
+def show(session: SessionView) -> Iterator[Output]:
+    """Print a session as the model remembers it."""
     agent = f", for {session.caller.agent_id}" if session.caller.agent_id else ""
-    say(
-        f"{session.id}: {session.status} in {session.cwd}{agent}" + (f", with {session.model}" if session.model else "")
-    )
+    model = f", with {session.model}" if session.model else ""
+    yield f"{session.id}: {session.status} in {session.cwd}{agent}{model}"
     for message in session.messages:
-        say(f"\n{_text(message)}")
-    return None
+        yield f"\n{_text(message)}"
 
 
-@command.command("compact")
-@click.argument("id")
-@click.argument("instructions", default="")
-@click.option("--model", "-m", metavar="PROVIDER:NAME", help="[default: the session's]")
-@json_option
-@click.pass_obj
-def compact(invocation: Invocation, id: str, instructions: str, model: str | None, as_json: bool) -> None:
-    """Replace the old part of a session with a summary.
-
-    \b
-      harness sessions compact fix "Keep the list of failing tests"
-    """
-    result = invocation.harness.sessions.compact(id, instructions, model=model)
-    if as_json:
-        print_json(result)
+def _raise_its_error(result: RunResult) -> None:
     if result.error:
         raise HarnessError(result.error)
-    if not as_json:
-        say(result.answer or "There was nothing to compact.")
 
 
-@command.command("forget")
-@click.argument("id")
-@json_option
-@click.pass_obj
-def forget(invocation: Invocation, id: str, as_json: bool) -> None:
-    """Delete a session for good, with the records of its runs. What it saved to memory or the Wiki stays.
+@command.method(
+    "sessions.compact",
+    instructions=Argument(),
+    model=Option("--model", "-m", metavar="PROVIDER:NAME", help="[default: the session's]"),
+    after=_raise_its_error,
+    example='harness sessions compact fix "Keep the list of failing tests"',
+)
+def compact(result: RunResult) -> Output:
+    """Replace the old part of a session with a summary."""
+    return None if result.error else result.answer or "There was nothing to compact."
 
-    \b
-      harness sessions forget fix
-    """
-    forgotten = invocation.harness.sessions.forget(id)
-    if as_json:
-        return print_json(forgotten)
+
+@command.method("sessions.forget", example="harness sessions forget fix")
+def forget(forgotten: ForgottenSession, session_id: str) -> Output:
+    """Delete a session for good, with the records of its runs. What it saved to memory or the Wiki stays."""
     stays = f" What it wrote in the Wiki stays: {', '.join(forgotten.pages)}" if forgotten.pages else ""
-    return say(f"Forgot the session {id}.{stays}")
+    return f"Forgot the session {session_id}.{stays}"
 
 
 def _time(session: SessionView) -> str:

@@ -6,8 +6,11 @@ from typing import Any
 import click
 
 from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    run_arguments,
+    turn_options,
+)
 from harness_core.cli.output import at_terminal
-from harness_core.cli.turn_options import run_arguments, turn_options
 from harness_core.errors import UsageError
 
 

@@ -1,72 +1,77 @@
 """`harness apps`."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
-from harness_core.cli.given import json_object, object_in, read_secret, text_in
-from harness_core.cli.invocation import Invocation, caller_options, json_option
-from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.inputs import parse_object, read_object, read_secret, read_text
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    Argument,
+    Option,
+    file_names,
+    json_option,
+    names_from,
+)
+from harness_core.cli.output import Output, Table, print_json, print_output, say, warn
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, UsageError
 from harness_core.features.apps import CALL_TOOL, LIST_TOOLS
-from harness_core.features.apps.views import AppView
+
+if TYPE_CHECKING:
+    from harness_core.api.harness import Harness
+    from harness_core.features.apps.trace import Traced
+    from harness_core.features.apps.views import AppView
 
 
-@click.group("apps")
-def command() -> None:
-    """Connect apps (MCP servers), and see what was asked of them.
-
-    \b
-      harness apps add tracker https://tracker.example/mcp
-      harness apps login tracker
-      harness apps allow tracker search_issues
-      harness plugins detach apps:app:tracker --agent support
-    """
+def _names(harness: Harness) -> list[str]:
+    return [app.name for app in harness.apps.list()]
 
 
-@command.command("list")
-@caller_options
-@json_option
-@click.pass_obj
-def list_(invocation: Invocation, /, as_json: bool, **caller: Any) -> None:
-    """Show every connection. Nothing is started.
+command = MethodGroup(
+    "apps",
+    "Connect apps (MCP servers), and see what was asked of them.",
+    example=(
+        "harness apps add tracker https://tracker.example/mcp",
+        "harness apps login tracker",
+        "harness apps allow tracker search_issues",
+        "harness plugins detach apps:app:tracker --agent support",
+    ),
+    completions={"name": _names},
+)
 
-    \b
-      harness apps list --project .
-    """
-    if invocation.in_session:
-        apps = msgspec.convert(invocation.ask_session("apps_list"), list[AppView])
-    else:
-        apps = invocation.harness.apps.list(**caller)
-    if as_json:
-        return print_json(apps)
+
+@command.method("apps.list", listing="apps_list", example="harness apps list --project .")
+def list_(apps: list[AppView]) -> Output:
+    """Show every connection. Nothing is started."""
     rows = [(app.name, app.source, app.address[:60] or app.description, _status(app)) for app in apps]
-    return print_table(("APP", "FROM", "SERVER", "STATUS"), rows) if rows else say("No apps. Run: harness apps add -h")
+    return Table(("APP", "FROM", "SERVER", "STATUS"), rows, "No apps. Run: harness apps add -h")
+
+
+def _must_start(app: AppView) -> None:
+    if app.error:
+        raise HarnessError(app.error)
+
+
+@command.method(
+    "apps.show",
+    tool=lambda name: (LIST_TOOLS, {"connection": name}),
+    after=_must_start,
+    example="harness apps show github",
+)
+def show(app: AppView) -> Output:
+    """Start an app and show its tools."""
+    return _details(app)
 
 
 @command.command()
-@click.argument("name")
-@caller_options
-@json_option
-@click.pass_obj
-def show(invocation: Invocation, /, name: str, as_json: bool, **caller: Any) -> None:
-    """Start an app and show its tools.
-
-    \b
-      harness apps show github
-    """
-    if invocation.in_session:
-        return invocation.call_tool(LIST_TOOLS, {"connection": name}, as_json)
-    return _report(invocation.harness.apps.show(name, **caller), as_json)
-
-
-@command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=names_from(_names))
 @click.option("--no-browser", is_flag=True, help="Print the address to open.")
 @json_option
 @click.pass_obj
@@ -78,57 +83,34 @@ def login(invocation: Invocation, name: str, no_browser: bool, as_json: bool) ->
     """
     app = invocation.harness.apps.login(name, on_url=(lambda url: warn(f"Open {url}")) if no_browser else None)
     warn(f"Logged in to {app.name}.")
-    _report(app, as_json)
+    print_json(app) if as_json else print_output(_details(app))
+    _must_start(app)
 
 
-@command.command()
-@click.argument("name")
-@click.pass_obj
-def remove(invocation: Invocation, name: str) -> None:
-    """Forget an app, with its credentials, login, marks and trace.
-
-    \b
-      harness apps remove github
-    """
-    invocation.harness.apps.remove(name)
-    say(f"Removed {name}.")
+@command.method("apps.remove", example="harness apps remove github")
+def remove(_: None, name: str) -> Output:
+    """Forget an app, with its credentials, login, marks and trace."""
+    return f"Removed {name}."
 
 
-@command.command()
-@click.argument("name")
-@click.argument("tools", nargs=-1, required=True)
-@json_option
-@click.pass_obj
-def allow(invocation: Invocation, name: str, tools: tuple[str, ...], as_json: bool) -> None:
-    """Mark tools as needing no approval, until their definitions change.
-
-    \b
-      harness apps allow github search_issues
-    """
-    app = invocation.harness.apps.allow(name, tools)
-    if as_json:
-        return print_json(app)
+@command.method(
+    "apps.allow", tools=Argument(nargs=-1, required=True), example="harness apps allow github search_issues"
+)
+def allow(app: AppView, tools: tuple[str, ...]) -> Output:
+    """Mark tools as needing no approval, until their definitions change."""
     marked = (tool for tool in app.tools or () if tool.name in tools)
-    return say("\n".join(one_line(f"{tool.call} needs no approval: {tool.description[:200]}") for tool in marked))
+    return "\n".join(one_line(f"{tool.call} needs no approval: {tool.description[:200]}") for tool in marked)
+
+
+@command.method(
+    "apps.revoke", tools=Argument(nargs=-1, required=True), example="harness apps revoke github search_issues"
+)
+def revoke(_: AppView, tools: tuple[str, ...]) -> Output:
+    return f"Asking again for: {', '.join(tools)}."
 
 
 @command.command()
-@click.argument("name")
-@click.argument("tools", nargs=-1, required=True)
-@json_option
-@click.pass_obj
-def revoke(invocation: Invocation, name: str, tools: tuple[str, ...], as_json: bool) -> None:
-    """Take marks back, so that the tools ask again.
-
-    \b
-      harness apps revoke github search_issues
-    """
-    app = invocation.harness.apps.revoke(name, tools)
-    print_json(app) if as_json else say(f"Asking again for: {', '.join(tools)}.")
-
-
-@command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=names_from(_names))
 @click.argument("tool")
 @click.argument("args", metavar="[JSON]", default="{}")
 @json_option
@@ -139,7 +121,7 @@ def call(invocation: Invocation, name: str, tool: str, args: str, as_json: bool)
     \b
       harness apps call github search_issues '{"query": "crash"}'
     """
-    decoded = json_object(args)
+    decoded = parse_object(args)
     if invocation.in_session:
         return invocation.call_tool(CALL_TOOL, {"connection": name, "tool": tool, "args": decoded}, as_json)
     result = invocation.harness.apps.call(name, tool, decoded)
@@ -150,63 +132,28 @@ def call(invocation: Invocation, name: str, tool: str, args: str, as_json: bool)
     return None if as_json else say(result.text + "".join(f"\n[{image.mime_type}]" for image in result.images))
 
 
-@command.command()
-@click.argument("name", required=False)
-@click.option("--limit", type=int, default=20, show_default=True)
-@json_option
-@click.pass_obj
-def trace(invocation: Invocation, name: str | None, limit: int, as_json: bool) -> None:
-    """Show the latest calls and their results.
-
-    \b
-      harness apps trace github --limit 5
-    """
-    calls = invocation.harness.apps.trace(name, limit=limit)
-    if as_json:
-        return print_json(calls)
+@command.method(
+    "apps.trace", name=Argument(), limit=Option(show_default=True), example="harness apps trace github --limit 5"
+)
+def trace(calls: list[Traced]) -> Output:
+    """Show the latest calls and their results."""
     rows = [(c.at[:19], c.connection, c.tool[:60], c.by, c.outcome, f"{c.seconds:.2f}", c.result[:60]) for c in calls]
-    return print_table(("AT", "APP", "TOOL", "BY", "OUTCOME", "S", "RESULT"), rows) if rows else say("No calls yet.")
+    return Table(("AT", "APP", "TOOL", "BY", "OUTCOME", "S", "RESULT"), rows, "No calls yet.")
 
 
-def _report(app: AppView, as_json: bool) -> None:
-    print_json(app) if as_json else say("\n".join(_details(app)))
-    if app.error:
-        raise HarnessError(app.error)
-
-
-def _details(app: AppView) -> Iterator[str]:
-    fields = {
-        "App": app.name,
-        "About": app.description,
-        "Server": app.address,
-        "Switch": app.id,
-        "Status": _status(app),
-    }
-    yield from (f"{name + ':':8}{one_line(value)}" for name, value in fields.items() if value)
-    if app.tools is not None:
-        yield f"Tools ({len(app.tools)}), which rules name as mcp__{app.name}__TOOL:"
-    for tool in app.tools or ():
-        mark = "mark lapsed" if tool.lapsed else "asks" if tool.needs_approval else "no approval"
-        yield f"  {mark:13}{one_line(f'{tool.name[:100]}: {tool.description[:100]}')}"
-
-
-def _status(app: AppView) -> str:
-    return f"{app.obstacle.reason}; run: {app.obstacle.fix}" if app.obstacle else "on"
-
-
-@click.command()
+@command.command()
 @click.argument("name")
 @click.argument("target", metavar="[URL | -- COMMAND…]", nargs=-1)
 @click.option("--env", "-e", metavar="NAME=VALUE", multiple=True, help="A variable for the command.")
 @click.option("--header", "-H", metavar="'NAME: VALUE'", multiple=True, help="A header for the URL.")
-@click.option("--cwd", metavar="DIR", help="Where the command runs. [default: here]")
+@click.option("--cwd", metavar="DIR", shell_complete=file_names, help="Where the command runs. [default: here]")
 @click.option("--sse", is_flag=True, help="The URL speaks the older SSE transport.")
 @click.option("--description", default="", help="A few words that tell the model what the app is for.")
 @click.option("--timeout", type=float, metavar="S", help="Seconds to start, and for a call. [default: 30 and 60]")
 @click.option("--replace", is_flag=True, help="Take the place of an app of that name.")
 @click.option("--client-id", metavar="ID", help="OAuth: a client that you registered.")
 @click.option("--client-secret", is_flag=True, help="OAuth: ask for its secret, or read it from standard input.")
-@click.option("--private-key", metavar="FILE", help="OAuth: its signing key, as PEM.")
+@click.option("--private-key", metavar="FILE", shell_complete=file_names, help="OAuth: its signing key, as PEM.")
 @click.option("--algorithm", default="RS256", show_default=True, help="OAuth: the algorithm of that key.")
 @click.option("--client-credentials", is_flag=True, help="OAuth: log in as the client, with no browser.")
 @click.option("--issuer", metavar="URL", help="OAuth: the authorization server. [default: the app's word]")
@@ -245,7 +192,7 @@ def _arguments(
     from harness_core.features.apps.connections import OAuth
 
     options["client_secret"] = read_secret("Client secret") if options["client_secret"] else None
-    options |= {"private_key": private_key and text_in(private_key), "scopes": options["scopes"] or None}
+    options |= {"private_key": private_key and read_text(private_key), "scopes": options["scopes"] or None}
     oauth = OAuth(**{field: options.pop(field) for field in OAuth.__struct_fields__})
     is_url = len(target) == 1 and re.match(r"\w+://", target[0])
     return options | {
@@ -265,10 +212,27 @@ def _pairs(items: tuple[str, ...], separator: str, form: str) -> dict[str, str]:
 
 def _config(source: str) -> dict[str, Any]:
     if source.lstrip().startswith("{"):
-        return json_object(source)
+        return parse_object(source)
     if source != "-" and not os.path.exists(source):
         raise UsageError(f"There is no file {source}.", "To add one server: harness apps add NAME (URL | -- COMMAND…)")
-    return object_in(source)
+    return read_object(source)
 
 
-command.add_command(add)
+def _details(app: AppView) -> Iterator[str]:
+    fields = {
+        "App": app.name,
+        "About": app.description,
+        "Server": app.address,
+        "Switch": app.id,
+        "Status": _status(app),
+    }
+    yield from (f"{name + ':':8}{one_line(value)}" for name, value in fields.items() if value)
+    if app.tools is not None:
+        yield f"Tools ({len(app.tools)}), which rules name as mcp__{app.name}__TOOL:"
+    for tool in app.tools or ():
+        mark = "mark lapsed" if tool.lapsed else "asks" if tool.needs_approval else "no approval"
+        yield f"  {mark:13}{one_line(f'{tool.name[:100]}: {tool.description[:100]}')}"
+
+
+def _status(app: AppView) -> str:
+    return f"{app.obstacle.reason}; run: {app.obstacle.fix}" if app.obstacle else "on"

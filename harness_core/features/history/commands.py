@@ -1,90 +1,73 @@
 """`harness history`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from textwrap import indent
 from typing import TYPE_CHECKING
 
 import click
 
-from harness_core.cli.given import object_in
-from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.memory_text import agent_option, limit_option
-from harness_core.cli.output import print_json, print_table, say
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.inputs import read_object
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    AS_AGENT,
+    LIMIT,
+    QUERY,
+    file_names,
+    json_option,
+)
+from harness_core.cli.output import Output, Table, print_json, say
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:
+    from harness_core.agent.record import RunFile
+    from harness_core.features.history.methods import Indexed, RunView
     from harness_core.features.history.recall import MessageHit
 
-
-@click.group("history")
-def command() -> None:
-    """Search and read past runs.
-
-    \b
-      harness history search why we chose sqlite
-      harness history show RUN
-      harness history import conversations.json --agent support
-    """
-
-
-@command.command()
-@click.argument("query", nargs=-1, required=True)
-@limit_option
-@agent_option
-@json_option
-@click.pass_obj
-def search(invocation: Invocation, query: tuple[str, ...], limit: int, agent_id: str | None, as_json: bool) -> None:
-    """Find messages. Each hit, marked >, comes with its date and neighbours.
-
-    \b
-      harness history search flaky login test
-    """
-    if invocation.in_session:
-        return invocation.call_tool("history_search", {"query": " ".join(query)}, as_json)
-    hits = invocation.harness.history.search(" ".join(query), limit, agent_id)
-    if as_json:
-        return print_json(hits)
-    return say("\n\n".join("\n".join(_lines(hit)) for hit in hits) or "Nothing was found.")
+command = MethodGroup(
+    "history",
+    "Search and read past runs.",
+    example=(
+        "harness history search why we chose sqlite",
+        "harness history show RUN",
+        "harness history import conversations.json --agent support",
+    ),
+    completions={"id": lambda harness: (run.id for run in harness.history.list())},
+)
 
 
-@command.command("list")
-@limit_option
-@agent_option
-@json_option
-@click.pass_obj
-def list_(invocation: Invocation, limit: int, agent_id: str | None, as_json: bool) -> None:
-    """List the runs, newest first.
+@command.method(
+    "history.search",
+    query=QUERY,
+    limit=LIMIT,
+    agent_id=AS_AGENT,
+    tool=lambda query: ("history_search", {"query": query}),
+    example="harness history search flaky login test",
+)
+def search(hits: list[MessageHit]) -> Output:
+    """Find messages. Each hit, marked >, comes with its date and neighbours."""
+    return "\n\n".join("\n".join(_lines(hit)) for hit in hits) or "Nothing was found."
 
-    \b
-      harness history list --limit 5
-    """
-    runs = invocation.harness.history.list(limit, agent_id)
-    if as_json:
-        return print_json(runs)
+
+@command.method("history.list", limit=LIMIT, agent_id=AS_AGENT, example="harness history list --limit 5")
+def list_(runs: list[RunFile]) -> Output:
+    """List the runs, newest first."""
     rows = [(run.id, run.started_at[:16], run.caller.agent_id or "", run.status, run.answer[:30]) for run in runs]
-    return print_table(("RUN", "STARTED", "AGENT", "STATUS", "ANSWER"), rows)
+    return Table(("RUN", "STARTED", "AGENT", "STATUS", "ANSWER"), rows)
 
 
-@command.command()
-@click.argument("id")
-@json_option
-@click.pass_obj
-def show(invocation: Invocation, id: str, as_json: bool) -> None:
-    """Print what was said in a run.
-
-    \b
-      harness history show RUN --json
-    """
-    shown = invocation.harness.history.show(id)
-    if as_json:
-        return print_json(shown)
+@command.method("history.show", agent_id=None, example="harness history show RUN --json")
+def show(shown: RunView) -> Output:
+    """Print what was said in a run."""
     said = (f"[{one.index}] {one_line(one.name or one.role)}\n{indent(one.text, '  ')}" for one in shown.messages)
-    return say("\n\n".join([one_line(f"{shown.run.id} {shown.run.started_at} {shown.run.status}"), *said]))
+    return "\n\n".join([one_line(f"{shown.run.id} {shown.run.started_at} {shown.run.status}"), *said])
 
 
 @command.command("import")
-@click.argument("file", type=click.Path(allow_dash=True))
-@agent_option
+@click.argument("file", type=click.Path(allow_dash=True), shell_complete=file_names)
+@AS_AGENT.on("agent_id")
 @json_option
 @click.pass_obj
 def import_(invocation: Invocation, file: str, agent_id: str | None, as_json: bool) -> None:
@@ -93,22 +76,14 @@ def import_(invocation: Invocation, file: str, agent_id: str | None, as_json: bo
     \b
       harness history import conversations.json --agent support
     """
-    params = object_in(file, limit=512 << 20)
+    params = read_object(file, limit=512 << 20)
     done = invocation.harness.call("history.import", params | ({"agentId": agent_id} if agent_id else {}))
     print_json(done) if as_json else say(f"Runs imported: {done['imported']}. Already there: {done['skipped']}.")
 
 
-@command.command()
-@json_option
-@click.pass_obj
-def reindex(invocation: Invocation, as_json: bool) -> None:
-    """Make the search index again from the files.
-
-    \b
-      harness history reindex
-    """
-    done = invocation.harness.history.reindex()
-    print_json(done) if as_json else say(f"Runs indexed: {done.runs}. Pages: {done.pages}.")
+@command.method("history.reindex", example="harness history reindex")
+def reindex(done: Indexed) -> Output:
+    return f"Runs indexed: {done.runs}. Pages: {done.pages}."
 
 
 def _lines(hit: MessageHit) -> Iterable[str]:

@@ -1,74 +1,63 @@
 """`harness secrets`."""
 
-from typing import Any
+from __future__ import annotations
 
-import click
+from typing import TYPE_CHECKING
 
-from harness_core.cli.given import read_secret
-from harness_core.cli.invocation import Invocation, caller_options, json_option
-from harness_core.cli.output import print_json, print_table, say
-from harness_core.plugins.attachments import Scope
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.inputs import read_secret
+from harness_core.cli.options import (
+    Argument,
+)
+from harness_core.cli.output import Output, Table
 
+if TYPE_CHECKING:
+    from harness_core.features.secrets.methods import SecretView
+    from harness_core.plugins.attachments import Scope
 
-@click.group("secrets")
-def command() -> None:
+command = MethodGroup(
+    "secrets",
     """Keep secrets for the agent's shell commands.
 
     A command that names $NAME or $SECRET_NAME gets the value, and no other does. Values are redacted from every result.
+    """,
+    example=(
+        "harness secrets set GITHUB_TOKEN",
+        "gh auth token | harness secrets set GITHUB_TOKEN --agent release",
+        "harness secrets list",
+    ),
+    completions={"name": lambda harness: (secret.name for secret in harness.secrets.list())},
+)
 
-    \b
-      harness secrets set GITHUB_TOKEN
-      gh auth token | harness secrets set GITHUB_TOKEN --agent release
-      harness secrets list
-    """
+
+def _value(typed: str | None, name: str) -> str:
+    return read_secret(f"Value of {name}") if typed is None or typed == "-" else typed
 
 
-@command.command("set")
-@click.argument("name")
-@click.argument("value", required=False)
-@caller_options
-@json_option
-@click.pass_obj
-def set_(invocation: Invocation, /, name: str, value: str | None, as_json: bool, **scope: Any) -> None:
+@command.method(
+    "secrets.set",
+    value=Argument(required=False, read=_value),
+    example="harness secrets set GITHUB_TOKEN --project . < token.txt",
+)
+def set_(_: SecretView, name: str) -> Output:
     """Store a secret, for everyone unless an option says otherwise.
 
     Leave VALUE out to type it unseen or pipe it in, which keeps it out of your shell's history.
-
-    \b
-      harness secrets set GITHUB_TOKEN --project . < token.txt
     """
-    secrets = invocation.harness.secrets
-    stored = secrets.set(name, read_secret(f"Value of {name}") if value in (None, "-") else value or "", Scope(**scope))
-    print_json(stored) if as_json else say(f"Stored {name}. A command that names ${name} gets it.")
+    return f"Stored {name}. A command that names ${name} gets it."
 
 
-@command.command("list")
-@json_option
-@click.pass_obj
-def list_(invocation: Invocation, as_json: bool) -> None:
-    """Show the names, never the values.
-
-    \b
-      harness secrets list --json
-    """
-    secrets = invocation.harness.secrets.list()
-    if as_json:
-        return print_json(secrets)
+@command.method("secrets.list", example="harness secrets list --json")
+def list_(secrets: list[SecretView]) -> Output:
+    """Show the names, never the values."""
     rows = [(secret.name, _whom(secret.scope)) for secret in secrets]
-    return print_table(("SECRET", "FOR"), rows) if rows else say("No secrets. Run: harness secrets set NAME")
+    return Table(("SECRET", "FOR"), rows, "No secrets. Run: harness secrets set NAME")
 
 
-@command.command()
-@click.argument("name")
-@click.pass_obj
-def remove(invocation: Invocation, name: str) -> None:
-    """Forget a secret.
-
-    \b
-      harness secrets remove GITHUB_TOKEN
-    """
-    invocation.harness.secrets.remove(name)
-    say(f"Removed {name}.")
+@command.method("secrets.remove", example="harness secrets remove GITHUB_TOKEN")
+def remove(_: None, name: str) -> Output:
+    """Forget a secret."""
+    return f"Removed {name}."
 
 
 def _whom(scope: Scope) -> str:

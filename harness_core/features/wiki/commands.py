@@ -1,69 +1,91 @@
-"""`harness wiki`. In an agent's shell, each of these that works there is a call of the agent's tool."""
+"""`harness wiki`."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 import click
 
-from harness_core.cli.invocation import Invocation, json_option
-from harness_core.cli.memory_text import agent_option, evidence_options, limit_option, print_hits, text_of
-from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.cli.derived import MethodGroup
+from harness_core.cli.inputs import text_or_stdin
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    AS_AGENT,
+    LIMIT,
+    QUERY,
+    Argument,
+    Option,
+    file_names,
+    json_option,
+    names_from,
+)
+from harness_core.cli.output import Output, Table, print_json, say, warn
+from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, NotFound
 
 if TYPE_CHECKING:
+    from harness_core.api.harness import Harness
     from harness_core.features.wiki.methods import Saved
+    from harness_core.features.wiki.search import PageHit
+    from harness_core.features.wiki.store import WikiChange
+    from harness_core.features.wiki.wiki import WikiPage
+
+QUOTE = Option("--quote", metavar="TEXT", help="In an agent's shell: the words that it rests on.")
+QUOTED_RUN = Option("--run", metavar="ID", help="In an agent's shell: the run that is quoted.")
 
 
-@click.group("wiki")
-def command() -> None:
-    """Read and write the Wiki. Its pages are Markdown files, which any editor may change too.
-
-    \b
-      harness wiki save library/tea "Green tea wants 80 °C. See [[library/kettles]]."
-      harness wiki search kettle temperature
-      harness wiki undo
-    """
+def _paths(harness: Harness) -> list[str]:
+    return harness.wiki.list()
 
 
-@command.command("list")
-@click.argument("folder", default="")
-@agent_option
-@json_option
-@click.pass_obj
-def list_(invocation: Invocation, folder: str, agent_id: str | None, as_json: bool) -> None:
-    """List the pages.
+command = MethodGroup(
+    "wiki",
+    "Read and write the Wiki. Its pages are Markdown files, which any editor may change too.",
+    example=(
+        'harness wiki save library/tea "Green tea wants 80 °C. See [[library/kettles]]."',
+        "harness wiki search kettle temperature",
+        "harness wiki undo",
+    ),
+    completions={"path": _paths},
+)
 
-    \b
-      harness wiki list projects
-    """
-    if invocation.in_session:
-        return invocation.call_tool("wiki_read", {"path": f"{folder}/"}, as_json)
-    return _print_paths(invocation.harness.wiki.list(folder, agent_id), as_json)
+
+@command.method(
+    "wiki.list",
+    folder=Argument(shell_complete=file_names),
+    agent_id=AS_AGENT,
+    tool=lambda folder: ("wiki_read", {"path": f"{folder}/"}),
+    help="List the pages.",
+    example="harness wiki list projects",
+)
+@command.method(
+    "wiki.backlinks", help="List the pages that link to a page.", example="harness wiki backlinks deploys.md"
+)
+def pages(paths: list[str]) -> Output:
+    return "\n".join(paths) or "There are none."
+
+
+@command.method(
+    "wiki.get",
+    "show",
+    revision=Option(metavar="N", help="As it was then."),
+    agent_id=None,
+    tool=lambda path, revision: ("wiki_read", {"path": path}) if revision is None else None,
+    example="harness wiki show deploys.md --revision 2",
+)
+def show(page: WikiPage) -> Output:
+    """Print a page."""
+    return page.body.removesuffix("\n")
 
 
 @command.command()
-@click.argument("path")
-@click.option("--revision", type=int, metavar="N", help="As it was then.")
-@json_option
-@click.pass_obj
-def show(invocation: Invocation, path: str, revision: int | None, as_json: bool) -> None:
-    """Print a page.
-
-    \b
-      harness wiki show deploys.md --revision 2
-    """
-    if invocation.in_session and revision is None:
-        return invocation.call_tool("wiki_read", {"path": path}, as_json)
-    page = invocation.harness.wiki.get(path, revision)
-    return print_json(page) if as_json else say(page.body.removesuffix("\n"))
-
-
-@command.command()
-@click.argument("path")
+@click.argument("path", shell_complete=names_from(_paths))
 @click.argument("text", default="-")
 @click.option("--revision", type=int, metavar="N", help="Fail unless the page is still at this revision.")
 @click.option("--old", metavar="TEXT", help="In an agent's shell: what TEXT replaces. Without it, TEXT is added.")
-@evidence_options
+@QUOTE.on("quote")
+@QUOTED_RUN.on("run")
 @json_option
 @click.pass_obj
 def save(
@@ -75,14 +97,15 @@ def save(
       harness wiki save deploys.md < notes.md
     """
     if invocation.in_session:
-        return invocation.call_tool("wiki_write", {"path": path, "new": text_of(text), **cited}, as_json)
+        return invocation.call_tool("wiki_write", {"path": path, "new": text_or_stdin(text), **cited}, as_json)
     if cited["old"]:
         raise click.UsageError("--old is for an agent's shell. To change part of a page, run: harness wiki edit PATH")
-    return _report(invocation.harness.wiki.save(path, text_of(text), revision), "Saved", as_json)
+    saved = invocation.harness.wiki.save(path, text_or_stdin(text), revision)
+    return print_json(saved) if as_json else say(_done("Saved", saved))
 
 
 @command.command()
-@click.argument("path")
+@click.argument("path", shell_complete=names_from(_paths))
 @click.pass_obj
 def edit(invocation: Invocation, path: str) -> None:
     """Change a page in $EDITOR.
@@ -98,96 +121,54 @@ def edit(invocation: Invocation, path: str) -> None:
     if (edited := click.edit(body, extension=".md")) is None or edited == body:
         return say("Nothing changed.")
     try:
-        return _report(wiki.save(path, edited, revision), "Saved", False)
+        return say(_done("Saved", wiki.save(path, edited, revision)))
     except HarnessError:
         say(edited)
         warn("Your text was not saved. It is printed above.")
         raise
 
 
-@command.command()
-@click.argument("path")
-@json_option
-@click.pass_obj
-def delete(invocation: Invocation, path: str, as_json: bool) -> None:
-    """Delete a page. This can be undone.
-
-    \b
-      harness wiki delete deploys.md
-    """
-    _report(invocation.harness.wiki.delete(path), "Deleted", as_json)
+@command.method("wiki.delete", revision=None, example="harness wiki delete deploys.md")
+def delete(saved: Saved) -> Output:
+    """Delete a page. This can be undone."""
+    return _done("Deleted", saved)
 
 
-@command.command()
-@click.argument("query", nargs=-1, required=True)
-@limit_option
-@agent_option
-@json_option
-@click.pass_obj
-def search(invocation: Invocation, query: tuple[str, ...], limit: int, agent_id: str | None, as_json: bool) -> None:
-    """Search pages, facts and blocks.
-
-    \b
-      harness wiki search release checklist
-    """
-    if invocation.in_session:
-        return invocation.call_tool("memory_search", {"query": " ".join(query)}, as_json)
-    return print_hits(invocation.harness.wiki.search(" ".join(query), limit, agent_id), as_json)
+@command.method(
+    "wiki.search",
+    query=QUERY,
+    limit=LIMIT,
+    agent_id=AS_AGENT,
+    tool=lambda query: ("memory_search", {"query": query}),
+    example="harness wiki search release checklist",
+)
+def search(hits: list[PageHit]) -> Output:
+    """Search pages, facts and blocks."""
+    heads = (f"{one_line(hit.path)}  {hit.at[:10]}" + "  superseded" * (hit.kind == "superseded") for hit in hits)
+    shown = (f"{head}\n{indent(hit.text, '  ')}" for head, hit in zip(heads, hits, strict=True))
+    return "\n\n".join(shown) or "Nothing was found."
 
 
-@command.command()
-@click.argument("path")
-@json_option
-@click.pass_obj
-def backlinks(invocation: Invocation, path: str, as_json: bool) -> None:
-    """List the pages that link to a page.
-
-    \b
-      harness wiki backlinks deploys.md
-    """
-    _print_paths(invocation.harness.wiki.backlinks(path), as_json)
-
-
-@command.command()
-@click.argument("path", required=False)
-@limit_option
-@json_option
-@click.pass_obj
-def log(invocation: Invocation, path: str | None, limit: int, as_json: bool) -> None:
-    """Show who changed what, newest first.
-
-    \b
-      harness wiki log deploys.md
-    """
-    changes = invocation.harness.wiki.log(path, limit)
-    if as_json:
-        return print_json(changes)
+@command.method("wiki.log", path=Argument(), limit=LIMIT, example="harness wiki log deploys.md")
+def log(changes: list[WikiChange]) -> Output:
+    """Show who changed what, newest first."""
     rows = [
         (change.id, change.at[:16], change.by, change.action, ", ".join(f"{p} r{n}" for p, n in change.pages.items()))
         for change in changes
     ]
-    return print_table(("CHANGE", "UTC", "BY", "ACTION", "PAGES"), rows)
+    return Table(("CHANGE", "UTC", "BY", "ACTION", "PAGES"), rows)
 
 
-@command.command()
-@click.argument("change", required=False)
-@click.option("--page", "path", metavar="PATH", help="The last change to this page.")
-@json_option
-@click.pass_obj
-def undo(invocation: Invocation, change: str | None, path: str | None, as_json: bool) -> None:
-    """Take back a change of the log, by default the last. Each undo goes one step further back.
-
-    \b
-      harness wiki undo
-      harness wiki undo --page deploys.md
-    """
-    done = invocation.harness.wiki.undo(change, path)
-    print_json(done) if as_json else say(f"Undid {done.undoes}: {', '.join(done.pages)}")
+@command.method(
+    "wiki.undo",
+    change=Argument(),
+    path=Option("--page", metavar="PATH", help="The last change to this page."),
+    example=("harness wiki undo", "harness wiki undo --page deploys.md"),
+)
+def undo(done: WikiChange) -> Output:
+    """Take back a change of the log, by default the last. Each undo goes one step further back."""
+    return f"Undid {done.undoes}: {', '.join(done.pages)}"
 
 
-def _report(saved: Saved, done: str, as_json: bool) -> None:
-    print_json(saved) if as_json else say(f"{done} {saved.path}, revision {saved.revision}.")
-
-
-def _print_paths(paths: Sequence[str], as_json: bool) -> None:
-    print_json(paths) if as_json else say("\n".join(paths) or "There are none.")
+def _done(done: str, saved: Saved) -> str:
+    return f"{done} {saved.path}, revision {saved.revision}."

@@ -1,11 +1,386 @@
-"""`harness plugins`. Each module here adds its subcommands to the group."""
+"""`harness plugins`: a plugin's life, from install to removal."""
 
-from importlib import import_module
+from __future__ import annotations
 
-from harness_core.cli.commands.plugins.group import command
-from harness_core.storage.names import modules_in
+import signal
+import sys
+from collections.abc import Iterator
+from shlex import quote
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any
 
-for _name in modules_in(__path__[0]):
-    import_module(f"{__name__}.{_name}")
+import click
+import msgspec
 
-__all__ = ["command"]
+from harness_core.cli.commands.plugins.marketplaces import marketplace, warn_of_problems
+from harness_core.cli.derived import MethodGroup, RendererDecorator
+from harness_core.cli.invocation import Invocation
+from harness_core.cli.options import (
+    Argument,
+    Option,
+    file_names,
+    json_option,
+    names_from,
+)
+from harness_core.cli.output import Output, Table, print_json, print_output, print_table, say, warn
+from harness_core.display import plugin_text
+from harness_core.display.safe import one_line
+from harness_core.errors import NotFound, PluginError, Refused, UsageError
+from harness_core.plugins.plugin import Permissions, Setting
+from harness_core.plugins.settings import checked
+from harness_core.plugins.trusting.grants import NOTHING
+from harness_core.worker.contract import is_event
+
+if TYPE_CHECKING:
+    from harness_core.api.harness import Harness
+    from harness_core.api.inventory import Inventory
+    from harness_core.api.methods.plugins.finding import NewProject
+    from harness_core.api.plugin_views import PluginView
+    from harness_core.plugins.authoring.check import Findings
+    from harness_core.plugins.installing.lockfile import Locked
+    from harness_core.plugins.trusting.review import Review
+
+
+def _plugin_ids(harness: Harness) -> list[str]:
+    return [plugin.id for plugin in harness.plugins.list()]
+
+
+def _switch_ids(harness: Harness) -> list[str]:
+    return [id for one in harness.plugins.list() for id in (one.id, *(item.id for item in one.contributions))]
+
+
+command = MethodGroup(
+    "plugins",
+    "Install, trust and switch plugins.",
+    example=(
+        "harness plugins install ./no-force-push",
+        "harness plugins trust no-force-push",
+        "harness plugins attach no-force-push",
+    ),
+    completions={"plugin_id": _plugin_ids, "id": _switch_ids},
+)
+command.add_command(marketplace)
+
+
+def _progress(step: str) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # from here on there is something to clean up
+    warn(one_line(step))
+
+
+def _outcome(done: str, plugin: PluginView) -> Iterator[str]:
+    """What was done, and how the plugin stands."""
+    yield one_line(f"{done} {plugin.id}. It is {plugin_text.status(plugin)}")
+    for problem in plugin.problems:
+        warn(f"Problem: {one_line(problem)}")
+
+
+def _must_load(plugin: PluginView | None, done: str) -> None:
+    if plugin and plugin.fault:
+        message = one_line(f"{done} {plugin.id}, but it cannot run. It is {plugin.fault}")
+        raise PluginError(message, f"Run: harness plugins show {plugin.id}")
+
+
+# Looking
+
+
+@command.method("plugins.list", account_id=None, listing="plugins_list", example="harness plugins list --project .")
+def list_(plugins: list[PluginView]) -> Output:
+    """Show every plugin, and why it is not running."""
+    rows = [(plugin.id, plugin.version[:16], plugin.trust, plugin_text.status(plugin)) for plugin in plugins]
+    return Table(("PLUGIN", "VERSION", "TRUST", "STATUS"), rows)
+
+
+@command.method("plugins.show", example="harness plugins show no-force-push")
+def show(plugin: PluginView) -> Output:
+    """Show all that is known of one plugin."""
+    return "\n".join(plugin_text.details(plugin))
+
+
+@command.method("plugins.inventory", example="harness plugins inventory --agent support")
+def inventory(found: Inventory) -> Iterator[Output]:
+    """Show what a caller's prompt is made of, whose each part is, and its estimated tokens."""
+    rows = [
+        (
+            item.plugin_id or "unattributed",
+            item.kind,
+            item.name,
+            "?" if item.tokens is None else str(item.tokens),
+            f"in the section {item.section}" if item.section else ", ".join(item.files),
+        )
+        for item in (*(item for plugin in found.plugins for item in plugin.items), *found.unattributed)
+    ]
+    yield Table(("PLUGIN", "KIND", "NAME", "TOKENS", ""), rows)
+    for notice in found.notices:
+        warn(one_line(notice))
+    yield f"About {found.tokens} tokens in all."
+
+
+@command.command()
+@click.argument("words", metavar="[TEXT]…", nargs=-1)
+@json_option
+@click.pass_obj
+def search(invocation: Invocation, words: tuple[str, ...], as_json: bool) -> None:
+    """Find the plugins in your marketplaces that match every word.
+
+    \b
+      harness plugins search code review
+    """
+    offers, known = invocation.harness.plugins.search(" ".join(words)), invocation.harness.marketplaces.list()
+    warn_of_problems(view for view in known if not view.plugins)
+    if as_json:
+        print_json(offers)
+    elif offers:
+        rows = [(offer.source, offer.version[:16], shorten(offer.description, 90, placeholder="…")) for offer in offers]
+        print_table(("INSTALL AS", "VERSION", "ABOUT"), rows)
+    else:
+        say("No plugin matches." if known else "There is no marketplace. Run: harness plugins marketplace add SOURCE")
+
+
+# Installing
+
+
+@command.method(
+    "plugins.install",
+    source=Argument(shell_complete=file_names),
+    on_progress=_progress,
+    example=(
+        "harness plugins install ./no-force-push",
+        "harness plugins install dist/notes-1.0-py3-none-any.whl",
+        "harness plugins install 'harness-notes>=1'",
+        "harness plugins install 'git+https://example.com/tools.git@v2#subdirectory=notes'",
+    ),
+)
+def install(plugin: PluginView) -> Output:
+    """Install a plugin with its dependencies. None of their code runs."""
+    return _outcome("Installed", plugin)
+
+
+@command.command()
+@click.argument("id", shell_complete=names_from(_plugin_ids))
+@click.argument("source", required=False, shell_complete=file_names)
+@json_option
+@click.pass_obj
+def update(invocation: Invocation, id: str, source: str | None, as_json: bool) -> None:
+    """Fetch a plugin and its dependencies again. New code waits for trust.
+
+    \b
+      harness plugins update notes
+      harness plugins update notes 'notes>=2'
+    """
+    plugins = invocation.harness.plugins
+    before, after = plugins.show(id), plugins.update(id, source, on_progress=_progress)
+    done = "Nothing is new for" if before.hash == after.hash else "Updated"
+    print_json(after) if as_json else print_output(_outcome(done, after))
+
+
+@command.method("plugins.remove", on_progress=_progress, example="harness plugins remove no-force-push")
+def remove(_: None, plugin_id: str) -> Output:
+    """Remove a plugin, with its trust, attachments and settings."""
+    return f"Removed {plugin_id}."
+
+
+_LOCK_FILE = Argument(shell_complete=file_names)
+
+
+@command.method("plugins.lock", file=_LOCK_FILE, on_progress=_progress, example="harness plugins lock harness.lock")
+def lock(entries: dict[str, Locked], file: str) -> Iterator[Output]:
+    """Write the plugins' sources, exact versions and hashes to FILE, by default harness.lock."""
+    rows = [(id, each.version[:16], each.source.pinned if each.source else ".harness/") for id, each in entries.items()]
+    if rows:
+        yield Table(("PLUGIN", "VERSION", "SOURCE"), rows)
+    yield f"Wrote {file}. To run exactly these plugins: harness run --locked {file} PROMPT"
+
+
+@command.method("plugins.sync", file=_LOCK_FILE, on_progress=_progress, example="harness plugins sync harness.lock")
+def sync(plugins: list[PluginView]) -> Output:
+    """Install exactly what FILE, by default harness.lock, names. This trusts and attaches nothing."""
+    rows = [(plugin.id, plugin.version[:16], plugin_text.status(plugin)) for plugin in plugins]
+    return Table(("PLUGIN", "VERSION", "STATUS"), rows)
+
+
+# Trusting
+
+
+@command.method("plugins.review", on_progress=_progress, example="harness plugins review no-force-push")
+def review(shown: Review) -> str:
+    """Show what `trust` would show, and trust nothing."""
+    from harness_core.display import review_text
+
+    return "\n".join(review_text.lines(shown))
+
+
+@command.command()
+@click.argument("id", shell_complete=names_from(_plugin_ids))
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.option("--hash", metavar="HASH", help="Trust it only if this is its hash.")
+@json_option
+@click.pass_obj
+def trust(invocation: Invocation, id: str, yes: bool, hash: str | None, as_json: bool) -> None:
+    """Review a plugin, and let exactly those bytes run.
+
+    \b
+      harness plugins trust no-force-push
+      harness plugins trust workspace
+    """
+    plugins = invocation.harness.plugins
+    shown = plugins.review(id, on_progress=_progress)
+    (warn if as_json else say)(review(shown))
+    if not yes:
+        click.echo('Type "yes" to let this code run: ', nl=False, err=True)
+        if sys.stdin.readline().strip().lower() != "yes":
+            raise Refused(f"{shown.id} was not trusted.", 'Type "yes" when asked, or pass --yes.')
+    plugin = plugins.trust(id, shown.hash if hash is None else hash)
+    _must_load(plugin, "Trusted")
+    print_json(plugin) if as_json else print_output(_outcome("Trusted", plugin))
+
+
+@command.method("plugins.untrust", example="harness plugins untrust no-force-push")
+def untrust(plugin: PluginView) -> Output:
+    """Stop a plugin at once."""
+    return _outcome("Untrusted", plugin)
+
+
+def _permissions(assignments: tuple[str, ...], plugin_id: str) -> Permissions | None:
+    values: dict[str, Any] = {}
+    for name, _, text in (assignment.partition("=") for assignment in assignments):
+        if (name := name.strip().lower()) not in (known := Permissions.__struct_fields__):
+            raise UsageError(NotFound.among("permission", name, known).message, f"There are: {', '.join(known)}.")
+        if isinstance(default := getattr(NOTHING, name), tuple):
+            is_one_path = name in ("read", "write") and not text.startswith("[")
+            values[name] = [*values.get(name, ()), *([text] if is_one_path else checked(name, Setting("list"), text))]
+        elif default is None:
+            values[name] = text.lower()
+        elif checked(name, Setting("boolean"), text or "true"):
+            values[name] = True
+        else:
+            fix = f"To take one back, run: harness plugins revoke {plugin_id} {name}=true"
+            raise UsageError("A grant only adds.", fix)
+    try:
+        return msgspec.convert(values, Permissions) if values else None
+    except msgspec.ValidationError as error:
+        raise UsageError(f"Wrong permission: {error}.", "Run: harness plugins grant --help") from error
+
+
+@command.method(
+    "plugins.grant",
+    permissions=Argument("assignments", metavar="PERMISSION=VALUE…", nargs=-1, required=True, read=_permissions),
+    example=(
+        "harness plugins grant notes read=~/notes write=~/notes/inbox",
+        "harness plugins grant notes network=true exec=true env=GITHUB_TOKEN",
+        "harness plugins grant notes workspace=write connections=github model=true",
+    ),
+)
+def grant(plugin: PluginView) -> Output:
+    """Let a plugin reach more than it declared."""
+    return _outcome("Granted that to", plugin)
+
+
+@command.method(
+    "plugins.revoke",
+    permissions=Argument("assignments", metavar="[PERMISSION=VALUE…]", nargs=-1, read=_permissions),
+    example=("harness plugins revoke notes network=true", "harness plugins revoke notes"),
+)
+def revoke(plugin: PluginView, permissions: Permissions | None) -> Output:
+    """Take permissions away, granted or declared. With none named, take back all grants."""
+    return _outcome("Took back all grants from" if permissions is None else "Took that back from", plugin)
+
+
+# Switching
+
+
+def _switch(name: str, help: str, **more: Any) -> RendererDecorator:
+    return command.method(
+        f"plugins.{name}",
+        unattended=Option(is_flag=True, help="This device's unattended turns."),
+        help=f"{help}\n\nID is a plugin or PLUGIN:KIND:NAME. With no option, the scope is everywhere.",
+        example=(f"harness plugins {name} no-force-push", f"harness plugins {name} coding:tool:bash --project ."),
+        **more,
+    )
+
+
+def _is_whole(plugin: PluginView, id: str) -> bool:
+    """Whether the id named the plugin itself. An app can be switched by its bare name."""
+    return ":" not in id and (plugin.id != "apps" or id == "apps")
+
+
+def _switched(done: str, plugin: PluginView | None, id: str, unattended: bool = False) -> Output:
+    if plugin is None or not _is_whole(plugin, id):
+        return f"{done} {id}."
+    return f"{done} {plugin.id} for unattended turns." if unattended else _outcome(done, plugin)
+
+
+def _warn_of_silent_hooks(plugin: PluginView | None, id: str) -> None:
+    if plugin and _is_whole(plugin, id) and not plugin.attachment.everywhere and any(map(is_event, plugin.hooks)):
+        warn(f"Its event hooks stay silent until it is attached everywhere: harness plugins attach {plugin.id}")
+
+
+@_switch(
+    "attach",
+    "Switch a plugin or a contribution on.",
+    before=lambda plugin: _must_load(plugin, "Attached"),
+    after=_warn_of_silent_hooks,
+)
+def attach(plugin: PluginView | None, id: str) -> Output:
+    return _switched("Attached", plugin, id)
+
+
+@_switch("detach", "Switch a plugin or a contribution off.")
+def detach(plugin: PluginView | None, id: str, unattended: bool) -> Output:
+    return _switched("Detached", plugin, id, unattended)
+
+
+@_switch("inherit", "Let a wider scope decide.")
+def inherit(plugin: PluginView | None, id: str, unattended: bool) -> Output:
+    return _switched("Reset", plugin, id, unattended)
+
+
+def _settings(assignments: tuple[str, ...], plugin_id: str, reset: tuple[str, ...]) -> dict[str, str | None]:
+    if not (assignments or reset) or any("=" not in assignment for assignment in assignments):
+        fix = f"To see the settings, run: harness plugins show {plugin_id}"
+        raise UsageError("Give each setting as KEY=VALUE.", fix)
+    return dict.fromkeys(reset) | dict(assignment.split("=", 1) for assignment in assignments)
+
+
+@command.method(
+    "plugins.configure",
+    settings=Argument("assignments", metavar="KEY=VALUE…", nargs=-1, read=_settings),
+    reset=Option(metavar="KEY", multiple=True, help="Restore a default."),
+    example="harness plugins configure no-force-push branch=main",
+)
+def configure(plugin: PluginView) -> Output:
+    """Change a plugin's settings."""
+    return _outcome("Configured", plugin)
+
+
+@command.method(
+    "plugins.retry", before=lambda plugin: _must_load(plugin, "Retried"), example="harness plugins retry run-journal"
+)
+def retry(plugin: PluginView) -> Output:
+    return _outcome("Retried", plugin)
+
+
+# Writing one
+
+
+@command.method("plugins.new", example=("harness plugins new no-force-push", "cd no-force-push && pytest"))
+def new(made: NewProject, name: str) -> Output:
+    """Start a plugin project, with a passing test, in the folder NAME."""
+    return f"Made {made.id} in {made.path}. To test it, run: cd {quote(name)} && pytest"
+
+
+def _must_have_no_problems(findings: Findings) -> None:
+    if count := len(findings.problems):
+        raise PluginError(f"{findings.id} has {count} problem{'s' * (count > 1)}.")
+
+
+@command.method(
+    "plugins.check",
+    path=Argument("folder", metavar="[DIR]", default=".", shell_complete=file_names),
+    after=_must_have_no_problems,
+    example="harness plugins check ./no-force-push",
+)
+def check(findings: Findings) -> Output:
+    for label, lines in (("Problem", findings.problems), ("Note", findings.notes)):
+        for line in lines:
+            warn(f"{label}: {one_line(line)}")
+    return None if findings.problems else f"{findings.id} has no problems."

@@ -12,7 +12,7 @@ from harness_core.errors import UsageError
 MAX_SIZE = 64 << 20
 
 
-def text_in(file: str, limit: int = MAX_SIZE) -> str:
+def read_text(file: str, limit: int = MAX_SIZE) -> str:
     """What a file holds, where `-` is standard input."""
     shown, content = _shown(file), bytearray()
     try:
@@ -28,18 +28,23 @@ def text_in(file: str, limit: int = MAX_SIZE) -> str:
         raise UsageError(f"{shown} is not UTF-8.") from error
 
 
+def text_or_stdin(argument: str) -> str:
+    """An argument, where `-` is standard input."""
+    return read_text("-") if argument == "-" else argument.encode().decode()
+
+
 def read_secret(prompt: str) -> str:
     """Typed unseen, or piped in. As an argument, other users and the shell's history would see it."""
     if sys.stdin.isatty():
         return str(click.prompt(prompt, hide_input=True, default="", show_default=False, err=True))
-    return text_in("-", 1 << 20).rstrip("\r\n")
+    return read_text("-", 1 << 20).rstrip("\r\n")
 
 
-def object_in(file: str, limit: int = MAX_SIZE) -> dict[str, Any]:
-    return json_object(text_in(file, limit), _shown(file))
+def read_object(file: str, limit: int = MAX_SIZE) -> dict[str, Any]:
+    return parse_object(read_text(file, limit), _shown(file))
 
 
-def json_object(text: str, shown: str = "The argument") -> dict[str, Any]:
+def parse_object(text: str, shown: str = "The argument") -> dict[str, Any]:
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
     except RecursionError as error:

@@ -1,0 +1,205 @@
+"""Arguments and options: how to describe one, those that several commands share, and what the shell completes."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from harness_core.cli.invocation import Invocation
+from harness_core.errors import HarnessError, NotFound
+from hookspecs import Caller
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+    from harness_core.api.harness import Harness
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+Lister = Callable[["Harness"], Iterable[str]]
+"""Lists the names that a parameter can take. It must run no third-party code."""
+
+COMPLETIONS: Mapping[str, Lister] = {
+    "session_id": lambda harness: (session.id for session in harness.sessions.list()),
+    "account_id": lambda harness: (account.name for account in harness.accounts.list()),
+}
+
+_SAFE_UNQUOTED = re.compile(r"[\w./:@+-]+")
+"""A shell puts a completion on the command line unquoted, and some of these names are strangers'."""
+
+
+def names_from(lister: Lister) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """A `shell_complete` for click."""
+
+    def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        invocation, given = ctx.obj, ctx.find_root().params
+        invocation.data, invocation.state = given["data"], given["state"]
+        try:
+            names = dict.fromkeys(lister(invocation.harness))
+        except HarnessError, OSError:
+            return []
+        return [name for name in names if name.startswith(typed) and _SAFE_UNQUOTED.fullmatch(name)]
+
+    return complete
+
+
+def file_names(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """A `shell_complete` that leaves it to the shell."""
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(typed, type="file")]
+
+
+class Parameter:
+    """How a method's parameter is typed on the command line, as far as the method does not say.
+
+    `names` and `settings` are click's. `read` turns what was typed into what the method takes.
+    """
+
+    def __init__(self, *names: str, read: Callable[..., object] | None = None, **settings: Any) -> None:
+        self.names = names
+        self.read = read
+        self.settings = settings
+
+    def build(self, name: str, **defaults: Any) -> click.Parameter:
+        """Click's form of it, for the parameter `name`."""
+        raise NotImplementedError
+
+
+class Argument(Parameter):
+    """A positional argument. `plugin_id` is shown as ID, unless it is given a name."""
+
+    def build(self, name: str, **defaults: Any) -> click.Parameter:
+        settings = defaults | self.settings
+        if settings.get("nargs") == -1:
+            settings.pop("default", None)
+        required = "default" not in settings and "nargs" not in settings
+        shown = self.names or ["id" if name.endswith("_id") else name]
+        return click.Argument(shown, **{"required": required, **settings})
+
+
+class Option(Parameter):
+    """An option. `agent_id` is `--agent ID`, unless it is given names."""
+
+    def build(self, name: str, **defaults: Any) -> click.Parameter:
+        flags = self.names or ["--" + name.removesuffix("_id").replace("_", "-")]
+        metavar: dict[str, Any] = {"metavar": "ID"} if name.endswith("_id") else {}
+        return click.Option([*flags, name], **(metavar | defaults | self.settings))
+
+    def on(self, name: str) -> Callable[[_F], _F]:
+        """A decorator that gives it to a command that is written by hand."""
+        return click.option(*self.names, name, **self.settings)
+
+
+def resolve_project(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    """A `callback` for click: the project '.' is the repository of the working folder."""
+    if value != ".":
+        return value
+    from harness_core.storage.walk import repository_of
+
+    if (repository := repository_of(Path.cwd())) is None:
+        raise click.BadParameter("this folder is not in a git repository")
+    return str(repository)
+
+
+JSON = Option("--json", is_flag=True, help="Print JSON.")
+AGENT = Option("--agent", metavar="ID", help="The agent.")
+PROJECT = Option(
+    "--project",
+    metavar="ID",
+    callback=resolve_project,
+    help="The project; '.' is the one here. [default: the working folder's repository]",
+)
+MODEL = Option("--model", "-m", metavar="PROVIDER:NAME", help="[default: $HARNESS_MODEL, or model in settings.toml]")
+QUERY = Argument(nargs=-1, required=True, read=" ".join)
+LIMIT = Option("--limit", "-n", type=click.IntRange(1), default=10, show_default=True, metavar="N")
+AS_AGENT = Option("--agent", metavar="ID", help="As this agent's, or as it sees things.")
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    def add(function: _F) -> _F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return add
+
+
+json_option = JSON.on("as_json")
+caller_options = _together(AGENT.on("agent_id"), PROJECT.on("project_id"))
+product_options = _together(
+    click.option("--name", default="harness", help="What the model is told that it is."),
+    click.option(
+        "--builtins",
+        type=click.Path(exists=True, file_okay=False),
+        multiple=True,
+        help="A folder with skills/, prompts/ and rules/.",
+    ),
+)
+turn_options = _together(
+    MODEL.on("model"),
+    click.option(
+        "--account",
+        "account_id",
+        metavar="NAME",
+        shell_complete=names_from(COMPLETIONS["account_id"]),
+        help="Use this account, from now on in this session.",
+    ),
+    click.option(
+        "--session",
+        "session_id",
+        metavar="ID",
+        shell_complete=names_from(COMPLETIONS["session_id"]),
+        help="Continue this session, or start it.",
+    ),
+    click.option(
+        "--continue", "-c", "latest", is_flag=True, help="Continue the latest session of this folder and agent."
+    ),
+    caller_options,
+    click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) for this run."),
+    click.option("--deny", metavar="RULE", multiple=True, help="Refuse it for this run, whatever allows it."),
+    click.option(
+        "--unattended", is_flag=True, help="Nobody is watching: never ask, and run only plugins allowed for that."
+    ),
+    click.option(
+        "--attach",
+        "attachments",
+        metavar="FILE",
+        shell_complete=file_names,
+        multiple=True,
+        help="Copy a file or URL to attachments/.",
+    ),
+    click.option(
+        "--plugin",
+        "plugins",
+        metavar="DIR",
+        shell_complete=file_names,
+        multiple=True,
+        help="Trust this plugin's folder for this run.",
+    ),
+    click.option(
+        "--locked",
+        metavar="FILE",
+        shell_complete=file_names,
+        help="Run exactly the plugins of this lock file, or fail.",
+    ),
+    click.option("--timeout", type=float, metavar="S", help="Stop a turn after this many seconds."),
+)
+
+
+def run_arguments(
+    invocation: Invocation, /, agent_id: str | None, project_id: str | None, latest: bool, **options: Any
+) -> dict[str, Any]:
+    """The `turn_options`, as `sessions.run` takes them."""
+    if latest and not options["session_id"]:
+        options["session_id"] = _latest(invocation, agent_id)
+    return options | {"caller": Caller(agent_id=agent_id, project_id=project_id)}
+
+
+def _latest(invocation: Invocation, agent_id: str | None) -> str:
+    for session in invocation.harness.sessions.list(".", agent_id=agent_id):
+        if session.caller.agent_id == agent_id:
+            return session.id
+    raise NotFound("This folder has no session to continue.", "Run: harness sessions list --all")
