@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from annotationlib import Format
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial, wraps
@@ -154,7 +155,7 @@ def _on(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Callab
     """The function for a turn's thread to call. An interrupt cancels a tool that is `async def`."""
     if not inspect.iscoroutinefunction(function):
         return function
-    signature = inspect.signature(function)
+    signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
     takes_host = "host" in signature.parameters
 
     @wraps(function)

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+from annotationlib import Format, get_annotations
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -34,7 +35,8 @@ def all_methods() -> dict[str, Callable[..., Any]]:
 
 @cache
 def signature_of(function: Callable[..., Any]) -> Signature:
-    callbacks = [name for name in function.__annotations__ if name.startswith("on_") or name == "cancel"]
+    names = get_annotations(function, format=Format.FORWARDREF)
+    callbacks = [name for name in names if name.startswith("on_") or name == "cancel"]
     return Signature(function, ("self", *callbacks), "camel")
 
 
