@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from harness_core.api.discovery import in_features
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.output import at_terminal, warn
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.output import at_terminal, warn
 from harness_core.errors import HarnessError, not_unicode
 from harness_core.storage.names import modules_in
 

@@ -26,6 +26,3 @@ def escape_invisible(text: str) -> str:
 
 def _is_visible(character: str) -> bool:
     return character.isprintable() and character not in _BLANK and unicodedata.category(character) not in ("Mn", "Me")
-
-
-spelt = escape_invisible  # until terminal/ says the new name

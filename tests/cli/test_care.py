@@ -11,7 +11,7 @@ import click
 import pytest
 
 from harness_core.cli.main import cli
-from harness_core.cli.output import print_table
+from harness_core.command_kit.output import print_table
 from pty_driver import TAB, Terminal
 from support import HARNESS
 

@@ -1,23 +1,15 @@
 """`harness accounts`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.inputs import read_secret
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    COMPLETIONS,
-    Argument,
-    Option,
-    json_option,
-    names_from,
-)
-from harness_core.cli.output import Output, Table, print_json, say, warn
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.inputs import read_secret
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import COMPLETIONS, Argument, Option, json_option, names_from
+from harness_core.command_kit.output import Output, Table, print_json, say, warn
 from harness_core.display.safe import one_line
 from harness_core.ports.presets import PRESETS
 

@@ -1,15 +1,12 @@
 """`harness acp`."""
 
+from functools import partial
 from typing import Any
 
 import click
 
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    MODEL,
-    caller_options,
-    product_options,
-)
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import MODEL, caller_options, product_options
 from hookspecs import Caller
 
 
@@ -35,12 +32,7 @@ def command(
       harness acp
       harness acp --model anthropic:NAME --allow 'bash(git status)'
     """
-    from harness_core.agent.tools.rules import Rule
     from harness_core.server.acp.transport import serve
-    from harness_core.server.lines import take_standard_streams
 
-    for rule in (*options["allow"], *options["deny"]):
-        Rule.parse(rule)
-    source, sink = take_standard_streams()
-    harness = invocation.open(product_name=name, builtins=builtins)
-    serve(harness, source, sink, Caller(agent_id=agent_id, project_id=project_id), options)
+    open_harness = partial(invocation.open, product_name=name, builtins=builtins)
+    serve(open_harness, Caller(agent_id=agent_id, project_id=project_id), options)

@@ -1,16 +1,10 @@
 """`harness approvals`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
-from harness_core.cli.derived import MethodGroup, RendererDecorator
-from harness_core.cli.options import (
-    Argument,
-    Option,
-    resolve_project,
-)
-from harness_core.cli.output import Output, Table
+from harness_core.command_kit.derived import MethodGroup, RendererDecorator
+from harness_core.command_kit.options import Argument, Option, resolve_project
+from harness_core.command_kit.output import Output, Table
 
 if TYPE_CHECKING:
     from harness_core.agent.tools.approvals import Approval

@@ -1,25 +1,16 @@
 """`harness call`."""
 
-from collections.abc import Iterable
-
 import click
 
-from harness_core.cli.inputs import parse_object, read_object
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    names_from,
-)
-from harness_core.cli.output import print_json
-
-
-def _methods(harness: object) -> Iterable[str]:
-    from harness_core.api.table import all_methods
-
-    return all_methods()
+from harness_core.api.table import all_methods
+from harness_core.command_kit.inputs import parse_object, read_object
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import names_from
+from harness_core.command_kit.output import print_json
 
 
 @click.command("call")
-@click.argument("method", shell_complete=names_from(_methods))
+@click.argument("method", shell_complete=names_from(lambda harness: all_methods()))
 @click.argument("params", metavar="[JSON]", default="{}")
 @click.pass_obj
 def command(invocation: Invocation, method: str, params: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from harness_core.errors import HarnessError
+from harness_core.sandbox import process
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.projects import write_plugin
 from harness_core.testing.script import Script, call
@@ -31,8 +32,6 @@ def command() -> None:
     \b
       harness demo
     """
-    from harness_core.sandbox import process
-
     script = Script(call("bash", command="echo pretending to git push --force"), lambda result: f"I was told: {result}")
     with tempfile.TemporaryDirectory(prefix="harness-demo-") as home, ChatServer(script) as server:
         environment = os.environ | {"HARNESS_HOME": home, "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}

@@ -2,11 +2,9 @@
 
 import click
 
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    json_option,
-)
-from harness_core.cli.output import print_json, say
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import json_option
+from harness_core.command_kit.output import print_json, say
 from harness_core.display.safe import one_line
 
 

@@ -1,20 +1,13 @@
 """`harness prompt`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    Argument,
-    Option,
-    caller_options,
-    json_option,
-)
-from harness_core.cli.output import Output, Table, print_json, say, warn
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import Argument, Option, caller_options, json_option
+from harness_core.command_kit.output import Output, Table, print_json, say, warn
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:

@@ -1,25 +1,28 @@
-"""`harness run`."""
+"""`harness run`: one turn, followed in plain text, with its questions put to the person."""
 
 import os
+import select
 import signal
 import stat
 import sys
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    json_option,
-    run_arguments,
-    turn_options,
-)
-from harness_core.cli.output import print_json, warn
-from harness_core.cli.reporter import Reporter
-from harness_core.errors import Stopped, UsageError
-from hookspecs import Usage
+from harness_core import run_events as events
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import json_option, run_arguments, turn_options
+from harness_core.command_kit.output import print_json, show_progress, warn
+from harness_core.display import run_text
+from harness_core.display.safe import one_line, printable
+from harness_core.errors import NotFound, Stopped, UsageError
+from hookspecs import Question, Usage
 from hookspecs.text import decoded
+
+if TYPE_CHECKING:
+    from harness_core.api.harness import Harness
 
 EXIT_STATUS = {"done": 0, "failed": 1, "stopped": 3, "interrupted": 130}
 _MAX_INPUT = 16 << 20
@@ -90,3 +93,128 @@ def _piped(*, asked_for: bool) -> str:
     if b"\0" in data:
         raise UsageError("Standard input is not UTF-8 text.")
     return decoded(data, "replace").strip("\n")
+
+
+class Reporter:
+    """The listener of `harness run`. It tells what happens on standard error, and may stream the model's text."""
+
+    def __init__(self, harness: Harness, *, stream: bool) -> None:
+        self._harness = harness
+        self.streams = stream
+
+    def __call__(self, event: events.RunEvent) -> None:
+        match body := event.body:
+            case events.TextDelta() if self.streams:
+                click.echo(printable(body.text), nl=False)
+            case events.AssistantSaid() if body.text and self.streams:
+                click.echo()
+            case events.AssistantSaid() if body.text and body.calls:
+                warn(body.text)
+            case events.ToolStarted():
+                warn(run_text.call_line(body.name, body.args))
+            case events.ToolFinished(is_error=True):
+                warn(run_text.failure_line(body.name, body.text))
+            case events.ChildEvent(body=events.ToolStarted() as call):
+                warn("  " + run_text.call_line(call.name, call.args))
+            case events.SessionCompacted():
+                warn(f"Compacted the conversation from about {body.tokens_before:,} to {body.tokens_after:,} tokens.")
+            case events.Notice():
+                warn(body.message)
+            case events.PluginMessage():
+                warn(f"{body.plugin_id}: {one_line(body.message)}")
+            case events.PluginProgress(plugin_id="models"):
+                show_progress(body.message, body.fraction)
+            case events.ModelRetry():
+                dropped = "\nThe text above is dropped. " if body.discard and self.streams else ""
+                warn(dropped + run_text.retry_notice(body))
+            case events.QuestionAsked():
+                self._ask(body)
+
+    def _ask(self, question: Question) -> None:
+        questions = self._harness.questions
+        prompt = QuestionPrompt(question, lambda: any(one.id == question.id for one in questions.list()))
+        try:
+            questions.answer(question.id, prompt.answer())
+        except QuestionGone, NotFound:
+            warn("\nThe question is no longer waiting.")
+        except click.ClickException as error:
+            warn(error.message)
+            questions.answer(question.id, None)
+
+
+class QuestionGone(Exception):
+    """The question expired, or was answered elsewhere."""
+
+
+class QuestionPrompt:
+    """One question, put to the person at a plain terminal."""
+
+    def __init__(self, question: Question, is_waiting: Callable[[], bool]) -> None:
+        self._question = question
+        self._is_waiting = is_waiting
+
+    def answer(self) -> str | None:
+        question = self._question
+        asker = "" if question.source in ("gate", "ask-user") else f"{question.source} asks: "
+        warn(f"{asker}{question.title}\n{question.detail}".strip())
+        try:
+            return getattr(self, f"_{question.kind}")()  # type: ignore[no-any-return]
+        except EOFError:
+            warn("")
+            return None
+
+    def _approval(self) -> str:
+        if (call := self._question.call) and call.rule:
+            scope = (("agent", call.caller.agent_id), ("project", call.caller.project_id))
+            where = " and ".join(f"the {kind} {id}" for kind, id in scope if id) or "every agent and folder"
+            warn(one_line(f"Session and always save the rule {call.rule} for {where}."))
+        return self._pick("Allow it?", yes="once")
+
+    def _confirm(self) -> str:
+        return self._pick("Your answer:", yes="yes")
+
+    def _select(self) -> str | None:
+        options = self._question.options
+        warn("\n".join(f"  {number}. {one_line(option)}" for number, option in enumerate(options, 1)))
+        choices = {option.lower(): option for option in options} | {str(n): one for n, one in enumerate(options, 1)}
+        while (
+            typed := self._line(f"Choose 1 to {len(options)}, or Enter for none: ").lower()
+        ) and typed not in choices:
+            pass
+        return choices[typed] if typed else None
+
+    def _input(self) -> str | None:
+        default = self._question.default
+        return self._line(f"[{one_line(default)}] > " if default else "> ") or default
+
+    def _editor(self) -> str | None:
+        text = self._question.default or ""
+        warn(text)
+        match self._line("[e]dit it, [k]eep it, or Enter to dismiss: ").lower()[:1]:
+            case "e":
+                return click.edit(text, require_save=False)
+            case "k":
+                return text
+        return None
+
+    def _pick(self, prompt: str, yes: str) -> str:
+        options = self._question.options
+        choices = {name: option for option in options for name in (option, option[0])} | {
+            "": "no",
+            "y": yes,
+            "yes": yes,
+        }
+        menu = ", ".join(f"[{option[0]}]{option[1:]}" for option in options)
+        while (typed := self._line(f"{prompt} {menu} (default no): ").lower()) not in choices:
+            pass
+        return choices[typed]
+
+    def _line(self, prompt: str) -> str:
+        """Unlike `input`, this gives up when the question does."""
+        click.echo(prompt, nl=False, err=True)
+        while not select.select([sys.stdin], [], [], 0.1)[0]:
+            if not self._is_waiting():
+                raise QuestionGone
+        if not (line := os.read(sys.stdin.fileno(), 1 << 16)):
+            raise EOFError
+        return line.decode(errors="replace").strip()

@@ -1,7 +1,5 @@
 """`harness runner`. These talk to PostgreSQL, and so load its libraries only when they run."""
 
-from __future__ import annotations
-
 import logging
 import os
 import signal
@@ -12,21 +10,17 @@ import click
 import msgspec
 
 from harness_core.cli.commands.run import EXIT_STATUS, print_result, prompt_from
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    file_names,
-    json_option,
-    run_arguments,
-    turn_options,
-)
-from harness_core.cli.output import print_json, print_table, say, warn
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import file_names, json_option, run_arguments, turn_options
+from harness_core.command_kit.output import print_json, print_table, say, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable
 from harness_core.errors import NotFound, Refused
+from harness_core.ports.workspaces import Repository, Workspace
+from harness_core.storage.roots import Roots
 
 if TYPE_CHECKING:
     from harness_core.ports.transcripts import Part
-    from harness_core.ports.workspaces import Workspace
     from harness_core.runner.client import Client
     from harness_core.runner.turns import TurnView
 
@@ -115,10 +109,9 @@ def work(
       harness runner work --locked harness.lock
       harness runner work --repository https://git.example.com/team --deny 'bash(git push *)'
     """
-    from harness_core.features.workspaces.provider import GitWorkspaces
+    from harness_core import GitWorkspaces
     from harness_core.runner.limits import Limits
     from harness_core.runner.runner import Runner
-    from harness_core.storage.roots import Roots
 
     limits = Limits(**{name: options.pop(name) for name in Limits.__struct_fields__})
     roots = Roots.open(invocation.data, invocation.state)
@@ -259,8 +252,6 @@ def _connect(url: str) -> Client:
 
 
 def _workspace(repositories: tuple[str, ...]) -> Workspace | None:
-    from harness_core.ports.workspaces import Repository, Workspace
-
     named = (given.partition("#") for given in repositories)
     return Workspace(tuple(Repository(url, ref or None) for url, _, ref in named)) if repositories else None
 

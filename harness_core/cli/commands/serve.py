@@ -5,10 +5,8 @@ from functools import partial
 
 import click
 
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    product_options,
-)
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import product_options
 
 
 @click.command("serve")

@@ -1,7 +1,5 @@
 """`harness sessions`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -9,12 +7,9 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.options import (
-    Argument,
-    Option,
-)
-from harness_core.cli.output import Output, Table
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.options import Argument, Option
+from harness_core.command_kit.output import Output, Table
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from hookspecs import AssistantMessage, Message, ToolMessage

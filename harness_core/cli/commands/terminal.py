@@ -5,12 +5,9 @@ from typing import Any
 
 import click
 
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    run_arguments,
-    turn_options,
-)
-from harness_core.cli.output import at_terminal
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import run_arguments, turn_options
+from harness_core.command_kit.output import at_terminal
 from harness_core.errors import UsageError
 
 

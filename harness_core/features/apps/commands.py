@@ -1,7 +1,5 @@
 """`harness apps`."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -9,17 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.inputs import parse_object, read_object, read_secret, read_text
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    Argument,
-    Option,
-    file_names,
-    json_option,
-    names_from,
-)
-from harness_core.cli.output import Output, Table, print_json, print_output, say, warn
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.inputs import parse_object, read_object, read_secret, read_text
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
+from harness_core.command_kit.output import Output, Table, print_json, print_output, say, warn
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, UsageError
 from harness_core.features.apps import CALL_TOOL, LIST_TOOLS

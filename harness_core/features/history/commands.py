@@ -1,24 +1,16 @@
 """`harness history`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from textwrap import indent
 from typing import TYPE_CHECKING
 
 import click
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.inputs import read_object
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    AS_AGENT,
-    LIMIT,
-    QUERY,
-    file_names,
-    json_option,
-)
-from harness_core.cli.output import Output, Table, print_json, say
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.inputs import read_object
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, file_names, json_option
+from harness_core.command_kit.output import Output, Table, print_json, say
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:

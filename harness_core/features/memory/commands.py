@@ -1,23 +1,15 @@
 """`harness memory`."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.inputs import text_or_stdin
-from harness_core.cli.options import (
-    AS_AGENT,
-    LIMIT,
-    QUERY,
-    Argument,
-    Option,
-)
-from harness_core.cli.output import Output, Table
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.inputs import text_or_stdin
+from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, Argument, Option
+from harness_core.command_kit.output import Output, Table
 from harness_core.features.wiki import commands as wiki
 
 if TYPE_CHECKING:

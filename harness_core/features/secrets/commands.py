@@ -1,15 +1,11 @@
 """`harness secrets`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.inputs import read_secret
-from harness_core.cli.options import (
-    Argument,
-)
-from harness_core.cli.output import Output, Table
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.inputs import read_secret
+from harness_core.command_kit.options import Argument
+from harness_core.command_kit.output import Output, Table
 
 if TYPE_CHECKING:
     from harness_core.features.secrets.methods import SecretView

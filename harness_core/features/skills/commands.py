@@ -1,19 +1,14 @@
 """`harness skills`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from harness_core.cli.derived import MethodGroup, RendererDecorator
-from harness_core.cli.options import (
-    Argument,
-    Option,
-)
-from harness_core.cli.output import Output, Table, warn
+from harness_core.command_kit.derived import MethodGroup, RendererDecorator
+from harness_core.command_kit.options import Argument, Option
+from harness_core.command_kit.output import Output, Table, warn
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:

@@ -1,16 +1,14 @@
 """`harness wiki`."""
 
-from __future__ import annotations
-
 from textwrap import indent
 from typing import TYPE_CHECKING
 
 import click
 
-from harness_core.cli.derived import MethodGroup
-from harness_core.cli.inputs import text_or_stdin
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
+from harness_core.command_kit.derived import MethodGroup
+from harness_core.command_kit.inputs import text_or_stdin
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import (
     AS_AGENT,
     LIMIT,
     QUERY,
@@ -20,7 +18,7 @@ from harness_core.cli.options import (
     json_option,
     names_from,
 )
-from harness_core.cli.output import Output, Table, print_json, say, warn
+from harness_core.command_kit.output import Output, Table, print_json, say, warn
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, NotFound
 

@@ -3,16 +3,18 @@
 import asyncio
 import signal
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any, cast
 
 import acp
 
+from harness_core.agent.tools.rules import Rule
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
 from harness_core.server.acp.agent import Agent
-from harness_core.server.lines import BadLine, LineWriter, read_lines
+from harness_core.server.lines import BadLine, LineWriter, read_lines, take_standard_streams
 from hookspecs import Caller
 
 _PATIENCE = 30
@@ -20,9 +22,12 @@ _GRACE = 10
 _THREADS = 64
 
 
-def serve(harness: Harness, source: IO[bytes], sink: int, caller: Caller, options: dict[str, Any]) -> None:
+def serve(open_harness: Callable[[], Harness], caller: Caller, options: dict[str, Any]) -> None:
     """Until the editor leaves. `options` are those of `sessions.run` that every turn gets."""
-    writer = LineWriter(sink, _PATIENCE)
+    for rule in (*options["allow"], *options["deny"]):
+        Rule.parse(rule)  # a mistake is told now, and not in each turn
+    source, sink = take_standard_streams()
+    harness, writer = open_harness(), LineWriter(sink, _PATIENCE)
     asyncio.run(_serve(Agent(harness, caller, options), source, writer))
     writer.flush()
     if writer.failure:

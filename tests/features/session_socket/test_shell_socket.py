@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness_core import Caller, Scope
-from harness_core.cli.session_client import ask_session
+from harness_core.command_kit.invocation import ask_session
 from harness_core.errors import HarnessError
 from harness_core.testing.script import call
 from support import HARNESS

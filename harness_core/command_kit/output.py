@@ -1,11 +1,13 @@
 """Printing. Text from a model, a tool or a plugin never reaches a terminal as control sequences."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import click
+import msgspec
 
 from harness_core.display.safe import one_line, printable
 
@@ -58,8 +60,6 @@ def show_progress(message: str, fraction: float | None) -> None:
 
 
 def print_json(value: object) -> None:
-    import msgspec
-
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)) + b"\n")
     sys.stdout.flush()
 
@@ -68,9 +68,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """It is fitted to a terminal, or to `COLUMNS`. A pipe gets one whole line for each row."""
     lines = [header, *([one_line(cell) for cell in row] for row in rows)]
     if sys.stdout.isatty() or "COLUMNS" in os.environ:
-        import shutil
-
-        from harness_core.cli.tables import print_fitted
+        from harness_core.command_kit.tables import print_fitted  # rich is slow to import
 
         return print_fitted(header, lines[1:], shutil.get_terminal_size().columns)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

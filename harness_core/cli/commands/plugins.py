@@ -1,10 +1,8 @@
 """`harness plugins`: a plugin's life, from install to removal."""
 
-from __future__ import annotations
-
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from shlex import quote
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
@@ -12,21 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from harness_core.cli.commands.plugins.marketplaces import marketplace, warn_of_problems
-from harness_core.cli.derived import MethodGroup, RendererDecorator
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import (
-    Argument,
-    Option,
-    file_names,
-    json_option,
-    names_from,
-)
-from harness_core.cli.output import Output, Table, print_json, print_output, print_table, say, warn
+from harness_core.command_kit.derived import MethodGroup, RendererDecorator
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
+from harness_core.command_kit.output import Output, Table, print_json, print_output, print_table, say, warn
 from harness_core.display import plugin_text
 from harness_core.display.safe import one_line
 from harness_core.errors import NotFound, PluginError, Refused, UsageError
-from harness_core.plugins.plugin import Permissions, Setting
+from harness_core.plugins.plugin import Permissions, Setting, normalised
 from harness_core.plugins.settings import checked
 from harness_core.plugins.trusting.grants import NOTHING
 from harness_core.worker.contract import is_event
@@ -34,6 +25,7 @@ from harness_core.worker.contract import is_event
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
     from harness_core.api.inventory import Inventory
+    from harness_core.api.methods.marketplaces import MarketplaceView
     from harness_core.api.methods.plugins.finding import NewProject
     from harness_core.api.plugin_views import PluginView
     from harness_core.plugins.authoring.check import Findings
@@ -59,7 +51,6 @@ command = MethodGroup(
     ),
     completions={"plugin_id": _plugin_ids, "id": _switch_ids},
 )
-command.add_command(marketplace)
 
 
 def _progress(step: str) -> None:
@@ -126,7 +117,7 @@ def search(invocation: Invocation, words: tuple[str, ...], as_json: bool) -> Non
       harness plugins search code review
     """
     offers, known = invocation.harness.plugins.search(" ".join(words)), invocation.harness.marketplaces.list()
-    warn_of_problems(view for view in known if not view.plugins)
+    _warn_of_problems(view for view in known if not view.plugins)
     if as_json:
         print_json(offers)
     elif offers:
@@ -299,8 +290,8 @@ def _switch(name: str, help: str, **more: Any) -> RendererDecorator:
 
 
 def _is_whole(plugin: PluginView, id: str) -> bool:
-    """Whether the id named the plugin itself. An app can be switched by its bare name."""
-    return ":" not in id and (plugin.id != "apps" or id == "apps")
+    """Whether the id named the plugin itself, and not a contribution, which may have a bare name too."""
+    return normalised(id) == plugin.id
 
 
 def _switched(done: str, plugin: PluginView | None, id: str, unattended: bool = False) -> Output:
@@ -384,3 +375,69 @@ def check(findings: Findings) -> Output:
         for line in lines:
             warn(f"{label}: {one_line(line)}")
     return None if findings.problems else f"{findings.id} has no problems."
+
+
+# Marketplaces
+
+
+marketplace = MethodGroup(
+    "marketplace",
+    "Add collections of plugins to search and install from.",
+    example=(
+        "harness plugins marketplace add anthropics/claude-plugins-official",
+        "harness plugins search review",
+        "harness plugins install code-review@claude-plugins-official",
+    ),
+)
+command.add_command(marketplace)
+
+
+@marketplace.method(
+    "marketplaces.add", source=Argument(shell_complete=file_names), example="harness plugins marketplace add OWNER/NAME"
+)
+def add_marketplace(added: MarketplaceView) -> Iterator[Output]:
+    """Add a folder, OWNER/NAME on GitHub, a git address, or the URL of a marketplace.json."""
+    yield f"Added {added.name}, which offers {_count(added)}. To see what it has, run: harness plugins search"
+    _warn_of_problems([added])
+
+
+@marketplace.method("marketplaces.list", example="harness plugins marketplace list --json")
+def list_marketplaces(known: list[MarketplaceView]) -> Iterator[Output]:
+    """Show the marketplaces that you have added."""
+    yield Table(("MARKETPLACE", "PLUGINS", "SOURCE"), [(view.name, str(view.plugins), view.source) for view in known])
+    _warn_of_problems(known)
+
+
+@marketplace.command("update")
+@click.argument("names", metavar="[NAME]…", nargs=-1)
+@json_option
+@click.pass_obj
+def update_marketplaces(invocation: Invocation, names: tuple[str, ...], as_json: bool) -> None:
+    """Fetch these marketplaces again, or all of them. Installed plugins wait for `plugins update`.
+
+    \b
+      harness plugins marketplace update NAME
+    """
+    marketplaces = invocation.harness.marketplaces
+    updated = [marketplaces.update(name) for name in names or [view.name for view in marketplaces.list()]]
+    if as_json:
+        return print_json(updated)
+    for view in updated:
+        say(f"Updated {view.name}, which offers {_count(view)}.")
+    return _warn_of_problems(updated)
+
+
+@marketplace.method("marketplaces.remove", example="harness plugins marketplace remove NAME")
+def remove_marketplace(_: None, name: str) -> Output:
+    """Forget a marketplace. What you installed from it stays."""
+    return f"Removed {name}."
+
+
+def _warn_of_problems(views: Iterable[MarketplaceView]) -> None:
+    for view in views:
+        for problem in view.problems:
+            warn(f"Problem in {view.name}: {one_line(problem)}")
+
+
+def _count(view: MarketplaceView) -> str:
+    return f"{view.plugins} plugin{'s' * (view.plugins != 1)}"

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.cli.invocation import Invocation
+from harness_core.command_kit.invocation import Invocation
 from harness_core.errors import HarnessError, NotFound
+from harness_core.storage.walk import repository_of
 from hookspecs import Caller
 
 if TYPE_CHECKING:
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
 
     from harness_core.api.harness import Harness
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-Lister = Callable[["Harness"], Iterable[str]]
+type Lister = Callable[[Harness], Iterable[str]]
 """Lists the names that a parameter can take. It must run no third-party code."""
 
 COMPLETIONS: Mapping[str, Lister] = {
@@ -88,7 +89,7 @@ class Option(Parameter):
         metavar: dict[str, Any] = {"metavar": "ID"} if name.endswith("_id") else {}
         return click.Option([*flags, name], **(metavar | defaults | self.settings))
 
-    def on(self, name: str) -> Callable[[_F], _F]:
+    def on(self, name: str) -> Decorator:
         """A decorator that gives it to a command that is written by hand."""
         return click.option(*self.names, name, **self.settings)
 
@@ -97,8 +98,6 @@ def resolve_project(ctx: click.Context, parameter: click.Parameter, value: str |
     """A `callback` for click: the project '.' is the repository of the working folder."""
     if value != ".":
         return value
-    from harness_core.storage.walk import repository_of
-
     if (repository := repository_of(Path.cwd())) is None:
         raise click.BadParameter("this folder is not in a git repository")
     return str(repository)
@@ -118,8 +117,8 @@ LIMIT = Option("--limit", "-n", type=click.IntRange(1), default=10, show_default
 AS_AGENT = Option("--agent", metavar="ID", help="As this agent's, or as it sees things.")
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
-    def add(function: _F) -> _F:
+def _together(*options: Decorator) -> Decorator:
+    def add(function: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
             function = option(function)
         return function

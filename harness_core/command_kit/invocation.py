@@ -1,10 +1,13 @@
 """What every subcommand is given."""
 
 import os
+import socket
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from harness_core.cli.output import print_json, say
+import msgspec
+
+from harness_core.command_kit.output import print_json, say
 from harness_core.errors import HarnessError, Refused
 
 if TYPE_CHECKING:
@@ -25,8 +28,6 @@ class Invocation:
         return same_home and self.state is None
 
     def ask_session(self, name: str, args: dict[str, Any] | None = None) -> Any:
-        from harness_core.cli.session_client import ask_session
-
         path, token = (os.environ.get(f"HARNESS_SESSION_{part}", "") for part in ("SOCKET", "TOKEN"))
         return ask_session(path, token, name, {key: value for key, value in (args or {}).items() if value is not None})
 
@@ -59,3 +60,18 @@ class Invocation:
     def close(self) -> None:
         if "harness" in vars(self):
             self.harness.close()
+
+
+def ask_session(path: str, token: str, name: str, args: dict[str, Any]) -> Any:
+    """Have the session call a tool or give a listing. The other end is the socket that it gives to its shell."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(path)
+            connection.sendall(msgspec.json.encode({"token": token, "name": name, "args": args}) + b"\n")
+            with connection.makefile("rb") as replies:
+                reply = msgspec.json.decode(replies.readline())
+    except (OSError, msgspec.DecodeError) as error:
+        raise HarnessError(f"The session that started this shell does not answer: {error}.") from error
+    if "error" in reply:
+        raise HarnessError(reply["error"])
+    return reply["result"]

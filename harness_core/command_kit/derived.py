@@ -13,18 +13,28 @@ from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import click
 import msgspec
 
-from harness_core.cli.invocation import Invocation
-from harness_core.cli.options import AGENT, COMPLETIONS, JSON, PROJECT, Argument, Lister, Option, Parameter, names_from
-from harness_core.cli.output import Output, print_json, print_output
+from harness_core.api.table import methods_of
+from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.options import (
+    AGENT,
+    COMPLETIONS,
+    JSON,
+    PROJECT,
+    Argument,
+    Lister,
+    Option,
+    Parameter,
+    names_from,
+)
+from harness_core.command_kit.output import Output, print_json, print_output
 from harness_core.plugins.attachments import Scope
 
-_Renderer = TypeVar("_Renderer", bound=Callable[..., Output])
-RendererDecorator = Callable[[Callable[..., Output]], Callable[..., Output]]
+type RendererDecorator = Callable[[Callable[..., Output]], Callable[..., Output]]
 
 _USUAL: Mapping[str, Parameter] = {"agent_id": AGENT, "project_id": PROJECT}
 _ONLY_IN_PYTHON = ("self", "cwd", "launch", "cancel", "on_")
@@ -58,7 +68,7 @@ class MethodGroup(click.Group):
         self._completions = {**COMPLETIONS, **(completions or {})}
         self._derived: dict[str, MethodCommand] = {}
 
-    def method(
+    def method[R: Callable[..., Output]](
         self,
         method: str,
         name: str | None = None,
@@ -72,10 +82,10 @@ class MethodGroup(click.Group):
         tool: Callable[..., tuple[str, dict[str, Any]] | None] | None = None,
         listing: str | None = None,
         **differences: object,
-    ) -> Callable[[_Renderer], _Renderer]:
+    ) -> Callable[[R], R]:
         """Derive a command from a method, with this function as its renderer. See `MethodCommand`."""
 
-        def add(render: _Renderer) -> _Renderer:
+        def add(render: R) -> R:
             about = help or render.__doc__
             derived = MethodCommand(method, render, about, example, differences, json, before, after, tool, listing)
             self._derived[name or method.partition(".")[2]] = derived
@@ -149,8 +159,6 @@ class MethodCommand:
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        from harness_core.api.table import methods_of
-
         return methods_of(self.method.partition(".")[0])[self.method]
 
     @cached_property
