@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import cache
+from hashlib import sha256
 from http.client import HTTPException
 from ipaddress import IPv4Address, ip_address, ip_network
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
@@ -73,11 +75,12 @@ def resolve_named(host: str, port: int) -> list[str]:
 
 MAX_REDIRECTS = 10
 _SECONDS_TO_CONNECT = 10
+_SECONDS_OF_SILENCE = 60
 
 Resolver = Callable[[str, int], list[str]]
 
 
-class _Answer(NamedTuple):
+class _Response(NamedTuple):
     status: int
     headers: HTTPHeaderDict
     body: bytes
@@ -112,6 +115,26 @@ def download(
     raise ToolError(f"It redirects more than {MAX_REDIRECTS} times.")
 
 
+def save(address: str, target: Path, limit: int, *, minutes: int) -> str:
+    """Stream a file that the person asked for to disk, through their proxy if they have one, and give its SHA-256."""
+    from urllib.request import urlopen
+
+    digest, deadline = sha256(), time.monotonic() + minutes * 60
+    try:
+        with (
+            urlopen(address, timeout=_SECONDS_OF_SILENCE, context=tls_context()) as response,
+            target.open("wb") as file,
+        ):
+            while piece := response.read1(1 << 18):
+                digest.update(piece)
+                file.write(piece)
+                if file.tell() > limit or time.monotonic() > deadline:
+                    raise ToolError(f"it is over {limit >> 20} MiB, or takes over {minutes} minutes")
+    except (OSError, ValueError, HTTPException) as error:
+        raise ToolError(str(error)) from error
+    return digest.hexdigest()
+
+
 def _web_address(text: str) -> Url:
     """No error quotes the text, which may hold a credential."""
     try:
@@ -136,7 +159,7 @@ class _Transfer:
         self._closed = False
         self._lock = threading.Lock()
 
-    def finish(self, cancel: CancelToken, deadline: float) -> _Answer:
+    def finish(self, cancel: CancelToken, deadline: float) -> _Response:
         """It runs in a thread, since nothing else bounds a name's lookup or a server that drips its headers."""
         settled = threading.Event()
         with closing(self), cancel.on_cancel(settled.set):
@@ -157,7 +180,7 @@ class _Transfer:
                 with self._handle, suppress(OSError):
                     self._handle.shutdown(socket.SHUT_RDWR)
 
-    def _download(self) -> _Answer:
+    def _download(self) -> _Response:
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
         name, port = (self._url.host or "").strip("[]"), self._url.port or kind.default_port
         with closing(kind(name, port, timeout=self._seconds + 1)) as connection:
@@ -169,7 +192,7 @@ class _Transfer:
                 body = response.read(self._limit + 1)
                 if len(body) <= self._limit:
                     body += response.read(1)  # only this read notices that the server hung up early
-                return _Answer(response.status, response.headers, body)
+                return _Response(response.status, response.headers, body)
 
     def _connect(self, name: str, port: int) -> socket.socket:
         """The name is looked up once, here, so the address that was checked is the one that is connected to."""

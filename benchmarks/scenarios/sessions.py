@@ -13,7 +13,7 @@ from unittest import mock
 
 from bench import Row
 from harness_core import Caller, Harness
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, call
 

@@ -6,8 +6,7 @@ from statistics import median
 
 from bench import Row
 from harness_core import Harness
-from harness_core.plugins.reading.reader import PluginReader
-from harness_core.plugins.reading.scanner import Scanner
+from harness_core.plugins.reader import PluginReader, Scanner
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.testing.projects import write_plugin
 

@@ -11,7 +11,7 @@ import msgspec
 
 from harness_core.agent.record import markers
 from harness_core.agent.runs import Runs
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
 from harness_core.storage.files import locked, storing

@@ -18,7 +18,7 @@ from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, UsageError
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.model import ModelReply
 from harness_core.run_events import (

@@ -88,7 +88,7 @@ class Previews:
     def of(self, caller: Caller, cwd: Path, choice: RunPlugins | None = None) -> Preview:
         registry, context = self._host.registry, CallContext(SessionResources(), caller, cwd)
         named = self._learnt(choice, cwd) if choice else {}
-        eligibility = Eligibility(registry, caller, chosen={plugin.key for plugin in named.values()})
+        eligibility = registry.eligibility(caller, chosen={plugin.key for plugin in named.values()})
         provided = self._application_tools.plugins(Session("", str(cwd), caller))
         found = (*provided, *(registry.catalog.discover(cwd) | named).values())
         plugins = list(self._loaded((plugin for plugin in found if not eligibility.obstacle(plugin)), context))
@@ -103,10 +103,8 @@ class Previews:
 
     def _learnt(self, choice: RunPlugins, cwd: Path) -> dict[str, Plugin]:
         """Naming a folder is trusting it, so these alone are loaded to find what they register."""
-        from harness_core.plugins.choice import chosen
-
         registry = self._host.registry
-        named = chosen(registry, choice, registry.catalog.discover(cwd), lambda text: None)
+        named = registry.for_run(choice, registry.catalog.discover(cwd), lambda text: None)
         for plugin in named.values():
             self._host.learn(plugin)
         return named

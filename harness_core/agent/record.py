@@ -9,7 +9,7 @@ import msgspec
 
 from harness_core.errors import log_current
 from harness_core.host.context import unheard
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.run_events import Denied, EventBody, Listener, RunEnded, RunEvent, RunResult
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import storing, write_atomic
@@ -107,7 +107,7 @@ class RunRecord:
         run.ended_at = now()
         ended = HistoryRunEnded(new_id(), now(), run.caller, run.id, run.status, run.answer, run.usage, run.session_id)
         mark = f'"status": "{run.status}"'
-        with nullcontext() if run.parent_id else events.announcing(ended, witness=self._path, mark=mark):
+        with nullcontext() if run.parent_id else events.announcing(ended, commit_marker=self._path, mark=mark):
             save(self._path, run)
             return self.close(denied)
 

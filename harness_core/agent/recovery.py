@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness_core.agent.record import RunFile, RunRecord, markers
 from harness_core.errors import HarnessError
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.run_events import AssistantSaid, RunEnded, RunEvent, Spending
 from harness_core.storage.document import load
 from harness_core.storage.files import remove_tree, storing

@@ -17,7 +17,7 @@ from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import SessionResources
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks, core_hookimpl
 from harness_core.plugins.health import Health
 from harness_core.ports.conversations import ConversationStore

@@ -14,7 +14,6 @@ from harness_core.api.methods.models import ModelsMethods
 from harness_core.api.methods.plugins import PluginsMethods
 from harness_core.errors import HarnessError
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins.eligibility import Eligibility
 from harness_core.sandbox.gaps import plugin_gaps, shell_gaps
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
@@ -83,7 +82,7 @@ def plugins(plugins: PluginsMethods, host: PluginHost) -> Iterator[Check]:
         elif plugin.problems:
             yield Check(name, "warning", plugin.problems[0], f"Run: harness plugins show {plugin.id}")
     found = host.registry.catalog.discover(cwd := working_folder(None))
-    eligibility = Eligibility(host.registry, caller_in(cwd, None, None), cwd=cwd)
+    eligibility = host.registry.eligibility(caller_in(cwd, None, None), cwd=cwd)
     for id in (key.partition("@")[0] for key in eligibility.missing_guards({plugin.key for plugin in found.values()})):
         detail = "It is attached, but missing from this device. No turn starts without this guard."
         yield Check(f"plugin {id}", "failed", detail, f"Install it, or run: harness plugins detach {id}")

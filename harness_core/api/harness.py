@@ -12,10 +12,10 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.transcript import Transcripts
 from harness_core.api import discovery, hookspecs, table
 from harness_core.api.container import Container
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.host.features import PROJECT, FeatureHooks
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins.builtin import application_plugins, builtin_plugins, own_plugin
+from harness_core.plugins.catalog import application_plugins, builtin_plugins, own_plugin
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.health import Health
 from harness_core.plugins.registry import PluginRegistry

@@ -1,17 +1,17 @@
 """Plugins as people and applications are shown them."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, cast
 
 from harness_core.errors import PluginError
 from harness_core.host.active import contributions_of
-from harness_core.host.events.outbox import Backlog
+from harness_core.host.outbox import Backlog
 from harness_core.host.plugin_host import PluginHost
+from harness_core.plugins import scripts
 from harness_core.plugins.eligibility import BlockedReason, Eligibility
 from harness_core.plugins.health import Outcome
 from harness_core.plugins.plugin import Description, Kind, Permissions, Plugin, Setting, SettingType
-from harness_core.plugins.trusting import scripts
-from harness_core.plugins.trusting.trust import TrustState
+from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.contract import is_event
 from harness_core.worker.registration import Registration, misspelt_tools
@@ -79,7 +79,8 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     """What the application said, if this is one of its own features."""
 
 
-def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> PluginView:
+def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: Mapping[str, bool]) -> PluginView:
+    """`switches` are those of all features. A plugin shows its own among its contributions."""
     id, description, report = plugin.id, plugin.description, host.health.report(plugin.key)
     problems = [problem for problem in (plugin.error, *description.problems) if problem]
     problems += host.registry.settings.ignored(plugin)
@@ -119,7 +120,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> PluginVi
         revoked=host.registry.grants.revoked(plugin),
         grants=host.registry.grants.of(plugin.key),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
-        contributions=_contributions(plugin, registration, eligibility),
+        contributions=[*_contributions(plugin, registration, eligibility), *_switches(plugin, switches)],
         hooks=sorted({info.hook for info in registration.hooks}),
         events=events,
         problems=problems,
@@ -133,7 +134,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> PluginVi
 def descriptor_view(host: PluginHost, descriptor: PluginDescriptor, eligibility: Eligibility) -> PluginView:
     id, on = descriptor.id, descriptor.enabled
     description = Description(id, descriptor.title, descriptor.version, descriptor.description)
-    return view(host, Plugin(description, "application", objects=list, site="descriptor"), eligibility).replace(
+    return view(host, Plugin(description, "application", objects=list, site="descriptor"), eligibility, {}).replace(
         enabled=on,
         required=not descriptor.switchable,
         obstacle=None if on else BlockedReason("switched off by the application", f"harness plugins show {id}"),
@@ -152,7 +153,7 @@ def _as_loaded(
         values = host.registry.settings.values(plugin)
         registration = host.known_registration(plugin)
         host.application_events.check(registration)
-        if last_load and last_load.error and host.registrations.get(plugin, values) is None:
+        if last_load and last_load.error and host.registry.registrations.get(plugin, values) is None:
             raise PluginError(last_load.error)
     except PluginError as error:
         return values, registration, error
@@ -167,7 +168,7 @@ def _is_guard(plugin: Plugin, registration: Registration, eligibility: Eligibili
 
 def _idle(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> BlockedReason | None:
     """Why nothing of a third party's plugin would run, though nothing keeps it from loading."""
-    registration = host.registrations.get(plugin, None) if plugin.description.entries else Registration()
+    registration = host.registry.registrations.get(plugin, None) if plugin.description.entries else Registration()
     if not plugin.third_party or registration is None:
         return None
     id, items = plugin.id, _contributions(plugin, registration, eligibility)
@@ -201,6 +202,13 @@ def _setting(setting: Setting, value: Any) -> SettingView:
 def _contributions(plugin: Plugin, registration: Registration, eligibility: Eligibility) -> list[ContributionView]:
     named = ((item.id(plugin.id), item) for item in contributions_of(plugin, registration))
     return [ContributionView(id, item.kind, item.name, eligibility.is_on(plugin, id)) for id, item in named]
+
+
+def _switches(plugin: Plugin, switches: Mapping[str, bool]) -> Iterator[ContributionView]:
+    for id, on in switches.items():
+        plugin_id, kind, name = id.split(":", 2)
+        if plugin_id == plugin.id:
+            yield ContributionView(id, cast(Kind, kind), name, on)
 
 
 def _attachment(plugin: Plugin, eligibility: Eligibility) -> AttachmentView:

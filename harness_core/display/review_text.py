@@ -8,7 +8,7 @@ import msgspec
 
 from harness_core.display.plugin_text import permissions
 from harness_core.display.safe import escape_invisible
-from harness_core.plugins.trusting.review import Changes, Difference, FileChange, Review
+from harness_core.plugins.review import Changes, Difference, FileChange, Review
 from harness_core.storage.text import as_text
 
 _MAX_FILES = 200

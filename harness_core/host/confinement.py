@@ -70,7 +70,7 @@ def confined_command(
     registry: PluginRegistry, plugin: Plugin, argv: Sequence[str], env: Mapping[str, str], cwd: Path | None
 ) -> Program:
     """A trusted plugin's program, under its permissions. `env` adds variables; `cwd` is what `workspace` stands for."""
-    if registry.trust.read().state(plugin) != "trusted":
+    if registry.trust_file.read().state(plugin) != "trusted":
         raise PluginError(f"{plugin.id} is not trusted.", f"Run: harness plugins trust {plugin.id}")
     place = confinement_of(registry, plugin, cwd, program=True)
     return kept_command(argv, place.environment | dict(env), place.sandbox)

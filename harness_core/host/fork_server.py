@@ -18,6 +18,7 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.sandbox.interpreter import clean_python
+from harness_core.sandbox.process import start
 from harness_core.storage import forks
 from harness_core.worker import wire
 from harness_core.worker.confine.sandbox import MAX_PROCESSES, MAX_THREADS
@@ -28,7 +29,7 @@ _DESCRIPTORS = 10_240
 """The most that macOS grants. A hundred sessions with workers need more than the usual 256 or 1,024."""
 
 
-class _Server(NamedTuple):
+class _ForkServerProcess(NamedTuple):
     process: subprocess.Popen[bytes]
     control: socket.socket
 
@@ -39,7 +40,7 @@ class Child(NamedTuple):
     pid: int
     channel: socket.socket
     output: int
-    server: _Server
+    server: _ForkServerProcess
 
 
 class ForkServerClient:
@@ -82,10 +83,10 @@ class ForkServerClient:
             self._stop()
 
     def _reset(self) -> None:
-        self._server: _Server | None = None
+        self._server: _ForkServerProcess | None = None
         self._lock = threading.Lock()
 
-    def _order(self, server: _Server, pid: int, descriptors: list[int]) -> int:
+    def _order(self, server: _ForkServerProcess, pid: int, descriptors: list[int]) -> int:
         try:
             socket.send_fds(server.control, [b"%*d" % (ORDER_SIZE, pid)], descriptors)
             if not (answer := server.control.recv(ORDER_SIZE)):
@@ -95,7 +96,7 @@ class ForkServerClient:
             self._stop()  # an answer may still come, and would be taken for the next order's
             raise
 
-    def _running(self) -> _Server:
+    def _running(self) -> _ForkServerProcess:
         if self._server is None or self._server.process.poll() is not None:
             self._stop()
             self._server = _start()
@@ -113,21 +114,20 @@ class ForkServerClient:
                 server.process.wait()
 
 
-def _start() -> _Server:
+def _start() -> _ForkServerProcess:
     control, theirs = socket.socketpair()
     with theirs:
-        process = subprocess.Popen(
+        process = start(
             clean_python("forkserver", str(theirs.fileno())),
-            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
+            stderr=None,
             cwd="/",
             env={"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath)},
             pass_fds=[theirs.fileno()],
-            start_new_session=True,
         )
     forks.keep_from_children(control.fileno())  # the server ends the workers when this closes
     control.settimeout(_PATIENCE)
-    return _Server(process, control)
+    return _ForkServerProcess(process, control)
 
 
 _TICK_MS = 100
@@ -169,7 +169,7 @@ class WorkerConnection:
             except ConnectionError:
                 raise self._death() from None
 
-    def receive(self, watch: Watch) -> wire.Request | wire.Piece | wire.Done | wire.Failed:
+    def receive(self, watch: Watch) -> wire.ServiceRequest | wire.Piece | wire.Done | wire.Failed:
         self._fill(wire.HEADER, watch)
         if (size := int.from_bytes(self._received[: wire.HEADER])) > wire.MAX_MESSAGE:
             raise PluginError(f"sent a message of more than {wire.MAX_MESSAGE >> 20} MiB")
@@ -177,7 +177,7 @@ class WorkerConnection:
         body = self._received[wire.HEADER : end]
         del self._received[:end]
         try:
-            message: wire.Request | wire.Piece | wire.Done | wire.Failed = wire.to_host.decode(body)
+            message: wire.ServiceRequest | wire.Piece | wire.Done | wire.Failed = wire.to_host.decode(body)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise PluginError("sent something that is not a message") from error
         return message

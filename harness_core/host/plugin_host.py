@@ -10,19 +10,17 @@ from typing import TYPE_CHECKING, Any
 from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext, SessionResources
-from harness_core.host.events.application_events import ApplicationEvents
-from harness_core.host.events.outbox import Outbox
 from harness_core.host.facilities import HostAccess
 from harness_core.host.features import FeatureHooks, core_hookimpl
 from harness_core.host.in_process import InProcessRuntime
+from harness_core.host.outbox import Outbox
 from harness_core.host.runtime import Crash, LoadedPlugin, Runtime
 from harness_core.host.services import Services
+from harness_core.plugins import scripts
+from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
-from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.registrations import Registrations
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.trusting import scripts
 from harness_core.ports.secrets import SecretStore
 from harness_core.run_events import PluginNotice, PluginSkipped
 from harness_core.storage.forks import in_each_process
@@ -36,19 +34,20 @@ if TYPE_CHECKING:
 
 
 class PluginHost:
+    """Runs what the `PluginRegistry` keeps: it picks a turn's plugins, and loads each in a worker or in process."""
+
     def __init__(
         self, registry: PluginRegistry, settings: SettingsFile, secrets: SecretStore, features: FeatureHooks
     ) -> None:
         self.registry = registry
-        self.health = Health(registry.roots.state)
-        self.registrations = Registrations(registry.roots.state)
-        self.outbox = Outbox(registry.roots.state)
+        self.health = registry.health
+        self.outbox = Outbox(registry.roots)
         self.application_events = ApplicationEvents(registry.roots.state)
         self.services = Services(registry.roots, self.health, features)
         self._settings = settings
         self._facilities = partial(HostAccess, registry.roots, secrets, features)
         self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
-        self._local: dict[str, InProcessRuntime] = {}
+        self._runtimes: dict[str, InProcessRuntime] = {}
         self._fork_server: ForkServerClient | None = None
         in_each_process(self._reset)
 
@@ -132,14 +131,8 @@ class PluginHost:
     def known_registration(self, plugin: Plugin) -> Registration:
         """What a plugin registers, as far as that is known without running a stranger's code."""
         if plugin.third_party:
-            return self.registrations.get(plugin, None) or Registration()
+            return self.registry.registrations.get(plugin, None) or Registration()
         return self._in_process(plugin, self.registry.settings.values(plugin)).registration
-
-    def registered(self, plugin: Plugin, settings: dict[str, Any], registration: Registration) -> None:
-        self.registry.trust.note_guard(plugin, registration.guards)
-        if self.registrations.get(plugin, settings) != registration:
-            self.registrations.put(plugin, settings, registration)
-            self.health.listens(plugin.key, sorted({info.hook for info in registration.hooks}))
 
     def close(self) -> None:
         if self._fork_server:
@@ -151,11 +144,8 @@ class PluginHost:
     def _wanted(self, context: CallContext, choice: RunPlugins | None) -> tuple[Eligibility, list[Plugin]]:
         found, named = self.registry.catalog.discover(context.cwd), {}
         if choice:
-            from harness_core.plugins.choice import chosen
-
-            named = chosen(self.registry, choice, found, lambda text: context.emit(PluginNotice(text)))
-        eligibility = Eligibility(
-            self.registry,
+            named = self.registry.for_run(choice, found, lambda text: context.emit(PluginNotice(text)))
+        eligibility = self.registry.eligibility(
             context.caller,
             unattended=context.unattended,
             cwd=context.cwd,
@@ -166,53 +156,43 @@ class PluginHost:
             if not eligibility.is_wanted(plugin):  # its key may lie in a file that the agent reads
                 self._hide_secrets(plugin, context)
         with suppress(StorageError):
-            self._share_guards(eligibility, found.values())
+            self.registry.share_guards(eligibility, found.values())
         return eligibility, list(filter(eligibility.is_wanted, (found | named).values()))
 
     def _hide_secrets(self, plugin: Plugin, context: CallContext) -> None:
         for name, value in self.registry.settings.secrets(plugin).items():
             context.redactor.add(name, value)
 
-    def _share_guards(self, eligibility: Eligibility, plugins: Iterable[Plugin]) -> None:
-        """Add to the data root what only this device knows of guards, as when the attachments were written by hand."""
-        attached, shared = eligibility.attachments.attached(), self.registry.guards.read()
-        for plugin in plugins:
-            guard = plugin.third_party and eligibility.trust.guards.get(plugin.key)
-            if guard and (plugin.key in attached or plugin.origin == "workspace"):
-                self.registry.guards.note(plugin.key, True)
-            elif plugin.key in attached and plugin.key not in shared and not plugin.error:
-                self.registry.guards.note(plugin.key, plugin.third_party and eligibility.is_guard(plugin))
-
     def _check_scripts(self, context: CallContext, plugin: Plugin, command: str) -> None:
         """What the command hooks' adapter asks just before it runs one."""
         if command not in scripts.commands_of(plugin.description):
             raise PluginError(f"That is not a command of {plugin.id}.")
-        scripts.check(self.registry.trust.read(), plugin, command, context.cwd)
+        scripts.check(self.registry.trust_file.read(), plugin, command, context.cwd)
 
     def _load(self, plugin: Plugin, context: CallContext) -> tuple[Runtime, Registration]:
-        settings = self.registry.settings.values(plugin)
-        if not plugin.third_party:
-            local = self._in_process(plugin, settings)
-            return local, local.registration
         from harness_core.host.workers import WorkerRuntime
 
-        remote = WorkerRuntime(self, plugin, settings)
+        settings = self.registry.settings.values(plugin)
+        if not plugin.third_party:
+            in_process = self._in_process(plugin, settings)
+            return in_process, in_process.registration
+        runtime = WorkerRuntime(plugin, settings, self.registry, self.services, self.fork_server, self.hook_timeout)
         if not plugin.description.entries:
-            return remote, Registration()
-        if (registration := self.registrations.get(plugin, settings)) is None:
+            return runtime, Registration()
+        if (registration := self.registry.registrations.get(plugin, settings)) is None:
             started = time.perf_counter()
-            registration = remote.learn(context)
+            registration = runtime.learn(context)
             self.health.called(plugin.key, "load", time.perf_counter() - started)
-        return remote, registration
+        return runtime, registration
 
     def _in_process(self, plugin: Plugin, settings: dict[str, Any]) -> InProcessRuntime:
         with self._lock:
-            local = self._local.get(plugin.id)
-            if local is None or local.plugin.objects is not plugin.objects or local.settings != settings:
-                data_dir = self.registry.roots.plugin_data(plugin.id)
-                local = InProcessRuntime(plugin, settings, data_dir, self.services, self._facilities, self._awaiter)
-                self._local[plugin.id] = local
-            return local
+            runtime = self._runtimes.get(plugin.key)
+            if runtime is None or runtime.plugin.objects is not plugin.objects or runtime.settings != settings:
+                data_dir = self.registry.roots.plugin_data(plugin.key)
+                runtime = InProcessRuntime(plugin, settings, data_dir, self.services, self._facilities, self._awaiter)
+                self._runtimes[plugin.key] = runtime
+            return runtime
 
 
 def _missing_guard(key: str, eligibility: Eligibility, context: CallContext) -> Stopped:

@@ -4,23 +4,22 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from harness_core.errors import HarnessError, PluginError
 from harness_core.host.confinement import confinement_of
 from harness_core.host.context import CallContext
-from harness_core.host.fork_server import WorkerConnection
+from harness_core.host.fork_server import ForkServerClient, WorkerConnection
 from harness_core.host.runtime import Crash, PluginCall, wrong_result
+from harness_core.host.services import Services
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.redaction import Redactor
 from harness_core.worker import wire
 from harness_core.worker.registration import Registration
 from hookspecs import Chunk, ModelError, ToolError
-
-if TYPE_CHECKING:
-    from harness_core.host.plugin_host import PluginHost
 
 _watch: ContextVar[Callable[[], None] | None] = ContextVar("watch", default=None)
 
@@ -67,7 +66,7 @@ class _WorkerSlot:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self.link: WorkerConnection | None = None
+        self.connection: WorkerConnection | None = None
         self.loaded: object = None
         self.registration = Registration()
 
@@ -85,9 +84,9 @@ class _WorkerSlot:
             self._lock.release()
 
     def vacate(self) -> None:
-        link, self.link = self.link, None
-        if link:
-            link.close()
+        connection, self.connection = self.connection, None
+        if connection:
+            connection.close()
 
 
 class _Watch:
@@ -110,66 +109,79 @@ class _Watch:
 
 
 class WorkerRuntime:
-    def __init__(self, host: PluginHost, plugin: Plugin, settings: dict[str, Any]) -> None:
-        self._host = host
+    """Calls one third-party plugin, in the worker that the calling session keeps for it."""
+
+    def __init__(
+        self,
+        plugin: Plugin,
+        settings: dict[str, Any],
+        registry: PluginRegistry,
+        services: Services,
+        fork_server: ForkServerClient,
+        hook_timeout: Callable[[], float],
+    ) -> None:
         self._plugin = plugin
         self._settings = settings
-        self._breaker = host.registry.breaker
+        self._registry = registry
+        self._breaker = registry.breaker
+        self._services = services
+        self._fork_server = fork_server
+        self._hook_timeout = hook_timeout
 
     def learn(self, context: CallContext) -> Registration:
         """Load the plugin to see what it registers."""
         slot = self._slot(context)
-        with slot.taken(context, self._host.hook_timeout()):
-            self._link(slot, context)
+        with slot.taken(context, self._hook_timeout()):
+            self._connection(slot, context)
             return slot.registration
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         kind, key, args, returns, timeout, on_chunk = invocation
         slot = self._slot(context)
         with slot.taken(context, timeout):
-            link = self._link(slot, context)
+            connection = self._connection(slot, context)
             frame = _frame(wire.Call(kind, key, args, context.facts()))
             try:
-                answer = self._exchange(link, frame, context, timeout, on_chunk)
+                answer = self._exchange(connection, frame, context, timeout, on_chunk)
             except PluginError as error:
-                if link.closed:
+                if connection.closed:
                     self._count(invocation.label, error)
                 raise
             finally:
-                if not link.closed:
+                if not connection.closed:
                     self._breaker.worked(self._plugin, invocation.label)
         return _decoded(answer, returns)
 
     def _slot(self, context: CallContext) -> _WorkerSlot:
         return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.vacate)
 
-    def _link(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
-        wanted = self._plugin.hash, self._settings, context.cwd, self._host.registry.grants.effective(self._plugin)
-        if slot.link and slot.loaded == wanted and slot.link.is_ready():
-            return slot.link
+    def _connection(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
+        wanted = self._plugin.hash, self._settings, context.cwd, self._registry.grants.effective(self._plugin)
+        if slot.connection and slot.loaded == wanted and slot.connection.is_ready():
+            return slot.connection
         slot.vacate()
         self._check_trust()
-        host, id, key = self._host, self._plugin.id, self._plugin.key
+        id, key = self._plugin.id, self._plugin.key
         if reason := self._breaker.reason(self._plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
         load = _frame(self._load_message(context))
-        slot.link = link = WorkerConnection(
-            host.fork_server,
-            lambda output: host.health.log(key, output.decode(errors="replace"), context.redactor.text),
+        slot.connection = connection = WorkerConnection(
+            self._fork_server,
+            lambda output: self._registry.health.log(key, output.decode(errors="replace"), context.redactor.text),
         )
         try:
-            slot.registration, slot.loaded = self._register(link, load, context), wanted
+            slot.registration, slot.loaded = self._register(connection, load, context), wanted
         except BaseException as error:
             slot.vacate()
             if isinstance(error, PluginError):
                 self._count("load", error)
             raise
         self._breaker.worked(self._plugin, "load")
-        host.registered(self._plugin, self._settings, slot.registration)
-        return link
+        self._registry.note_registration(self._plugin, self._settings, slot.registration)
+        return connection
 
     def _load_message(self, context: CallContext) -> wire.Load:
-        place = confinement_of(self._host.registry, self._plugin, context.cwd)
+        place = confinement_of(self._registry, self._plugin, context.cwd)
         context.redactor.add_environment(place.environment)
         return wire.Load(
             plugin_id=self._plugin.id,
@@ -184,9 +196,9 @@ class WorkerRuntime:
             environment=place.environment,
         )
 
-    def _register(self, link: WorkerConnection, load: bytes, context: CallContext) -> Registration:
+    def _register(self, connection: WorkerConnection, load: bytes, context: CallContext) -> Registration:
         try:
-            answer = self._exchange(link, load, context, self._host.hook_timeout())
+            answer = self._exchange(connection, load, context, self._hook_timeout())
             if len(answer) > MAX_REGISTRATION:
                 raise PluginError(f"registered more than {MAX_REGISTRATION >> 20} MiB")
             return msgspec.json.decode(answer, type=Registration)
@@ -199,7 +211,7 @@ class WorkerRuntime:
 
     def _exchange(
         self,
-        link: WorkerConnection,
+        connection: WorkerConnection,
         frame: bytes,
         context: CallContext,
         timeout: float,
@@ -208,32 +220,32 @@ class WorkerRuntime:
         """Send a message and serve the worker until it answers. If this ends any other way, the worker is killed."""
         watch = _Watch(context, timeout, self._check_trust)
         try:
-            link.send(frame, watch)
-            while not isinstance(answer := link.receive(watch), wire.Done | wire.Failed):
-                if isinstance(answer, wire.Request):
+            connection.send(frame, watch)
+            while not isinstance(answer := connection.receive(watch), wire.Done | wire.Failed):
+                if isinstance(answer, wire.ServiceRequest):
                     with serving(watch):
                         reply = self._serve(answer, context)
-                    if link.closed:
+                    if connection.closed:
                         raise PluginError("died in a nested call")
-                    link.send(_frame(reply), watch)
+                    connection.send(_frame(reply), watch)
                 elif on_chunk:
                     on_chunk(_decoded(answer.value, Chunk))
                     watch.restart()
         except BaseException:
-            link.close()
+            connection.close()
             raise
         if isinstance(answer, wire.Failed):
             raise _raised(answer, context.redactor)
         return answer.value
 
-    def _serve(self, request: wire.Request, context: CallContext) -> wire.Reply:
+    def _serve(self, request: wire.ServiceRequest, context: CallContext) -> wire.Reply:
         try:
-            return wire.Reply(self._host.services.ask(context, self._plugin, request.service, request.args))
+            return wire.Reply(self._services.ask(context, self._plugin, request.service, request.args))
         except ToolError as error:
             return wire.Reply(error=str(error))
 
     def _check_trust(self) -> None:
-        if self._host.registry.trust.read().state(self._plugin) != "trusted":
+        if self._registry.trust_file.read().state(self._plugin) != "trusted":
             raise Unavailable("is no longer trusted")
 
 

@@ -30,6 +30,8 @@ EVERYWHERE = Scope()
 
 
 class Attachments(Versioned, forbid_unknown_fields=True):
+    """What has been switched on or off, at each scope."""
+
     everywhere: Words = {}
     projects: dict[str, Words] = {}
     agents: dict[str, Words] = {}
@@ -107,6 +109,8 @@ class GuardsFile:
 
 
 class AttachmentsFile:
+    """`plugin-attachments.json`, which the devices that share a data root all read."""
+
     def __init__(self, data_root: Path) -> None:
         self._document = Document(data_root / "config/plugin-attachments.json", Attachments)
 

@@ -1,25 +1,34 @@
 """Finding plugins, in the chosen places and never on `sys.path` at large."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
 
-from harness_core.errors import NotFound, StorageError
+from harness_core.errors import NotFound, PluginError, StorageError, UsageError
 from harness_core.plugins import workspace
 from harness_core.plugins.folders import Folders
-from harness_core.plugins.plugin import Plugin, normalised
-from harness_core.plugins.reading.reader import PluginReader
-from harness_core.plugins.reading.scanner import Scanner
+from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, Manifest, with_manifest
+from harness_core.plugins.plugin import Description, Plugin, fallback_id, normalised, plugin_id
+from harness_core.plugins.reader import PluginReader, Scanner
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots
+from harness_core.storage.text import read_toml
+from harness_core.worker.contract import carrier_of
+from hookspecs import RegisterTool, hookimpl
 from hookspecs.text import well_formed
 
 
 class Catalog:
+    """The plugins that are there now: the program's own, the installed ones, and those used where they lie."""
+
     def __init__(self, roots: Roots, scanner: Scanner, in_process: Iterable[Plugin], folders: Folders) -> None:
-        self._roots = roots
+        self.roots = roots
         self._scanner = scanner
         self._in_process = list(in_process)
         self.reader = PluginReader(roots.state, scanner)
@@ -42,7 +51,7 @@ class Catalog:
 
     def get(self, id: str, cwd: Path | None = None) -> Plugin:
         name = normalised(id)
-        if name in _names_in(self._roots.state / "installed", folders=True):
+        if name in _names_in(self.roots.state / "installed", folders=True):
             plugin = self.discover(cwd, installed=[name]).get(name)
             if plugin and plugin.origin == "installed":
                 return plugin
@@ -65,12 +74,12 @@ class Catalog:
         return [plugin for plugin in self.discover().values() if plugin.origin == "loose"] if self._loose() else []
 
     def _loose(self) -> list[Plugin]:
-        folder = self._roots.state / "extensions"
+        folder = self.roots.state / "extensions"
         names = (name for name in _names_in(folder, folders=False) if name.endswith(".py") and name[0] != "_")
         return [_not_workspace(self.reader.loose(folder / name)) for name in names]
 
     def _third_party(self, cwd: Path | None, installed: Iterable[str] | None) -> Iterator[Plugin]:
-        state, data = self._roots.state, self._roots.data
+        state, data = self.roots.state, self.roots.data
         if cwd and (place := workspace.find(cwd)) and place != state:
             yield self.reader.workspace(place)
         names = _names_in(state / "installed", folders=True) if installed is None else installed
@@ -100,3 +109,66 @@ def _names_in(place: Path, *, folders: bool) -> list[str]:
         if well_formed(name) != name:  # it could be a guard, so it is not passed over
             raise StorageError(f"The name {name!r} in {place} is not UTF-8.", "Rename it.")
     return names
+
+
+DISTRIBUTION = "harness-host"
+
+
+class _OwnManifest(Manifest, frozen=True):
+    """The keys that only the harness's own plugins may use."""
+
+    required: str | None = None
+    enabled: bool = True
+
+
+def own_plugin(id: str, folder: Path, objects: Callable[[], Sequence[object]], version: str = "") -> Plugin:
+    manifest = read_toml(folder / MANIFEST, _OwnManifest, PluginError)
+    description = with_manifest(Description(id, version=version), manifest)
+    return Plugin(
+        description, "builtin", folder, objects=objects, required=manifest.required, on_by_default=manifest.enabled
+    )
+
+
+def builtin_plugins() -> Iterator[Plugin]:
+    """The entry points of this distribution, and of no other."""
+    from importlib_metadata import distribution
+
+    for point in distribution(DISTRIBUTION).entry_points.select(group=ENTRY_POINT_GROUP):
+        spec = find_spec(point.module)
+        assert spec and spec.origin
+        yield own_plugin(point.name, Path(spec.origin).parent, _importer(point.module))
+
+
+def application_plugins(plugins: Mapping[str, object] | Iterable[object]) -> Iterator[Plugin]:
+    """Modules or objects with hooks, each under the id given for it, or else its own name."""
+    named = plugins.items() if isinstance(plugins, Mapping) else ((_name(plugin), plugin) for plugin in plugins)
+    for name, plugin in named:
+        if isinstance(plugin, str | Path):
+            raise UsageError(
+                f"plugins= takes modules and objects with hooks, not {plugin!r}.",
+                "For a folder, use harness.plugins.install(), or sessions.run(plugins=[FOLDER]).",
+            )
+        id, plugin = plugin_id(name), carrier_of(plugin, {})
+        yield Plugin(Description(id, id), "application", objects=[plugin].copy, on_by_default=True)
+
+
+def tools_plugin(id: str, functions: Sequence[Callable[..., Any]]) -> Plugin:
+    """The application's functions as tools. One may carry the options for `register` as its `tool_options`."""
+
+    @hookimpl
+    def register_tools(register: RegisterTool) -> None:
+        for function in functions:
+            register(function, **getattr(function, "tool_options", {}))
+
+    objects = [SimpleNamespace(register_tools=register_tools)]
+    return Plugin(Description(id), "application", objects=objects.copy, on_by_default=True)
+
+
+def _importer(module: str) -> Callable[[], Sequence[object]]:
+    return lambda: [import_module(module)]
+
+
+def _name(plugin: object) -> str:
+    return fallback_id(
+        plugin.__name__ if isinstance(plugin, ModuleType | FunctionType | type) else type(plugin).__name__
+    )

@@ -1,17 +1,17 @@
 """Whether a plugin takes part for a caller and, if not, what would change that."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from shlex import quote
 from typing import Self
 
 from harness_core.errors import UsageError
 from harness_core.plugins import workspace
-from harness_core.plugins.attachments import Switches
+from harness_core.plugins.attachments import Attachments, Switches
 from harness_core.plugins.folders import PLACES
+from harness_core.plugins.health import CircuitBreaker
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.trusting.trust import looks_like_guard
+from harness_core.plugins.trust import Trust, looks_like_guard
 from harness_core.storage.roots import given_path
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -43,30 +43,30 @@ class RunPlugins(Frozen, frozen=True):
 
 
 class Eligibility:
-    """The attachments and trust for one caller, as they were at one moment. The `chosen` keys are on whatever was said;
-    with `only_chosen`, no other third party may run."""
+    """Which plugins may run for one caller, by the attachments and trust as they were at one moment."""
 
     def __init__(
         self,
-        registry: PluginRegistry,
+        trust: Trust,
+        attachments: Attachments,
+        shared_guards: Mapping[str, bool],
+        breaker: CircuitBreaker,
         caller: Caller,
         *,
-        unattended: bool = False,
-        cwd: Path | None = None,
-        chosen: Collection[str] = (),
-        only_chosen: bool = False,
+        unattended: bool,
+        cwd: Path | None,
+        chosen: Collection[str],
+        only_chosen: bool,
     ) -> None:
-        self.trust = registry.trust.read()
-        self._breaker = registry.breaker
+        self.trust = trust
+        self._breaker = breaker
         self.caller = caller
         self._unattended = unattended
         self.cwd = cwd
         self._chosen = chosen
         self._only_chosen = only_chosen
-        self._shared_guards = registry.guards.read()
-        self.attachments = registry.attachments.read()
-        if self.trust.removed:
-            self.attachments = self.attachments.without(self.trust.removed)
+        self._shared_guards = shared_guards
+        self.attachments = attachments.without(trust.removed) if trust.removed else attachments
         scopes = self._said = self.attachments.seen_by(caller).scopes
         if unattended:
             words = self.trust.unattended

@@ -27,6 +27,8 @@ def boundary_of(plugin: Plugin) -> Path | None:
 
 
 class Folders:
+    """The places that hold loose skills, prompts and rules. Calling it gives a plugin for each."""
+
     def __init__(self, roots: Roots, builtins: StrPath | Iterable[StrPath]) -> None:
         self._registry = roots.data / "registry"
         given = [builtins] if isinstance(builtins, str | os.PathLike) else builtins

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from harness_core.errors import PluginError
 from hookspecs.frozen import Frozen
-
-ENTRY_POINT_GROUP = "harness.plugins"
 
 SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
 Kind = Literal["tool", "command", "section", "model", "skill", "prompt", "rule", "theme", "agent", "app"]
@@ -71,7 +69,7 @@ class Dialect(Frozen, frozen=True, omit_defaults=True):
 
 
 class Description(Frozen, frozen=True, omit_defaults=True):
-    """Paths are relative to the plugin's folder. `problems` are faults that leave the rest of the plugin usable."""
+    """What a plugin's files say of it, with paths from its folder. `problems` leave the rest of it usable."""
 
     id: str
     title: str = ""
@@ -97,6 +95,19 @@ class Description(Frozen, frozen=True, omit_defaults=True):
     @property
     def has_code(self) -> bool:
         return bool(self.entries) or any(contribution.kind == "app" for contribution in self.contributions)
+
+
+def including(whole: Description, folder: str, part: Description) -> Description:
+    """A plugin with what another, in one of its folders, brings. Permissions are never taken over."""
+    moved = (item.replace(path=item.path and str(PurePosixPath(folder, item.path))) for item in part.contributions)
+    return whole.replace(
+        entries=(*whole.entries, *part.entries),
+        import_paths=(*whole.import_paths, *(str(PurePosixPath(folder, path)) for path in part.import_paths)),
+        settings=part.settings | whole.settings,
+        contributions=(*whole.contributions, *moved),
+        guard=whole.guard or part.guard,
+        problems=(*whole.problems, *part.problems),
+    )
 
 
 def plugin_id(name: str) -> str:
@@ -125,6 +136,8 @@ Origin = Literal["builtin", "application", "library", "installed", "folder", "lo
 
 
 class Plugin(Frozen, frozen=True):
+    """A plugin as it was found: what its files say, where they lie, and their hash."""
+
     description: Description
     origin: Origin
     path: Path | None = None
@@ -157,6 +170,11 @@ class Plugin(Frozen, frozen=True):
     def key(self) -> str:
         """What its trust, grants, switches, settings and data are kept under. It is safe as a file name."""
         return f"{self.id}@{self.site}" if self.site else self.id
+
+    @property
+    def cache_key(self) -> str:
+        """Its key, except that a folder named for one run displaces nothing of an installed plugin with its id."""
+        return f"{self.key}@run" if self.origin == "run" else self.key
 
     def keyed(self, id: str) -> str:
         """Its id, or a contribution's, as the attachments file has it."""

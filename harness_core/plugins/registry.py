@@ -1,26 +1,44 @@
-"""All that is stored about plugins."""
+"""A plugin's life cycle, from install to removal."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from harness_core.plugins import workspace
-from harness_core.plugins.attachments import AttachmentsFile, GuardsFile
+from harness_core.errors import Conflict, NotFound, PluginError, Refused, UsageError
+from harness_core.plugins import scripts, workspace
+from harness_core.plugins.attachments import AttachmentsFile, GuardsFile, Scope
 from harness_core.plugins.catalog import Catalog
+from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.folders import Folders
-from harness_core.plugins.installing.staging import clear_abandoned
-from harness_core.plugins.pauses import CircuitBreaker
-from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.reading.scanner import Scanner
+from harness_core.plugins.grants import Grants, absolute_permissions, check_grantable
+from harness_core.plugins.health import CircuitBreaker, Health, Registrations
+from harness_core.plugins.plugin import Permissions, Plugin, normalised
+from harness_core.plugins.reader import Scanner
+from harness_core.plugins.sealed import Sealed
 from harness_core.plugins.settings import PluginSettings
-from harness_core.plugins.trusting.grants import Grants
-from harness_core.plugins.trusting.sealed import Sealed
-from harness_core.plugins.trusting.trust import TrustFile
+from harness_core.plugins.staging import Progress, clear_abandoned, job_in
+from harness_core.plugins.trust import TrustFile, looks_like_guard
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
+from harness_core.worker.registration import Registration
+from hookspecs import Caller
+
+if TYPE_CHECKING:
+    from harness_core.plugins import lockfile
+    from harness_core.plugins.review import Review
+
+
+Loader = Callable[[Plugin], None]
+"""Loads a trusted plugin once, so that what it registers is known. Only the host can, since that runs its code."""
 
 
 class PluginRegistry:
+    """All that is stored about plugins, and each step that changes it: install, trust, switch, grant and remove.
+
+    People name a plugin by its id, in a working folder. Every store keeps it under its `Plugin.key`.
+    """
+
     def __init__(
         self, roots: Roots, settings: SettingsFile, secrets: SecretStore, in_process: Iterable[Plugin], folders: Folders
     ) -> None:
@@ -28,19 +46,267 @@ class PluginRegistry:
         self.scanner = Scanner(roots.state / "cache/plugin-scans.json")
         self.catalog = Catalog(roots, self.scanner, in_process, folders)
         self.sealed = Sealed(roots.state, self.scanner, self._hashes_in_use)
-        self.trust = TrustFile(roots.state)
+        self.trust_file = TrustFile(roots.state)
         self.grants = Grants(roots.state)
-        self.breaker = CircuitBreaker(roots.state)
         self.attachments = AttachmentsFile(roots.data)
         self.guards = GuardsFile(roots.data)
         self.settings = PluginSettings(settings, secrets)
+        self.registrations = Registrations(roots.state)
+        self.health = Health(roots.state)
+        self.breaker = CircuitBreaker(roots.state)
         clear_abandoned(roots.state)
 
-    def known_keys(self, id: str, cwd: Path) -> list[str]:
+    # Installing and removing
+
+    def install(self, address: str, cwd: Path, progress: Progress | None) -> str:
+        """Install a plugin, and give its id. It is neither trusted nor attached."""
+        from harness_core.plugins import installer
+
+        with job_in(self.roots, cwd, progress) as job:
+            return installer.install(self.catalog, address, job)
+
+    def update(self, plugin: Plugin, address: str | None, cwd: Path, progress: Progress | None) -> None:
+        from harness_core.plugins import installer
+
+        with job_in(self.roots, cwd, progress) as job:
+            installer.update(self.catalog, plugin, address, job)
+        self.sealed.release(plugin)
+        self.sealed.sweep()
+
+    def lock(self, file: Path, cwd: Path, progress: Progress | None) -> dict[str, lockfile.Locked]:
+        from harness_core.plugins import installer
+
+        with job_in(self.roots, cwd, progress) as job:
+            return installer.lock(self.catalog, self.trust_file.read(), file, cwd, job)
+
+    def sync(self, file: Path, cwd: Path, progress: Progress | None) -> list[str]:
+        """Install exactly what a lock file names, and give those ids."""
+        from harness_core.plugins import installer
+
+        with job_in(self.roots, cwd, progress) as job:
+            ids = installer.sync(self.catalog, file, cwd, job)
+        self.sealed.sweep()
+        return ids
+
+    def remove(self, plugin_id: str, cwd: Path, progress: Progress | None, forget: Callable[[str], None]) -> None:
+        """Take away a plugin's files and all that was said of it. `forget` clears what others keep under a key."""
+        from harness_core.plugins import installer
+
+        id, eligibility = normalised(plugin_id), self.eligibility(Caller())
+        keys = self._known_keys(id, cwd)
+        if not keys or id in self.catalog.discover(cwd):
+            plugin = self.catalog.get(plugin_id, cwd)
+            keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and eligibility.is_guard(plugin)
+            installer.remove(self.catalog, plugin)
+            self.settings.forget_secrets(plugin)
+            self.sealed.release(plugin)
+        else:  # its files are gone, and only what was said of it is left
+            guard = id != workspace.WORKSPACE and (eligibility.trust.guards.get(id) or self.guards.read().get(id, True))
+        for key in keys:
+            stays = guard and key in self.attachments.read().attached()
+            self.trust_file.say_removed(key, stays)
+            self.guards.note(key, True if stays else None)
+            if not stays:
+                self.attachments.forget(key)
+                self.settings.forget(key)
+            elif progress:
+                progress(f"Other devices that share this data root keep it, until: harness plugins detach {id}")
+            self.trust_file.forget(key)
+            self.grants.forget(key)
+            forget(key)
+            self._forget_runs(key)
+        self.sealed.sweep()
+
+    # Trust
+
+    def review(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> Review:
+        """What trusting a plugin would let run. Dependencies that it lacks are fetched first."""
+        from harness_core.plugins.review import review
+
+        _check_third_party(plugin, "trust does")
+        if plugin.unfetched:
+            self._fetch_dependencies(plugin, cwd, progress)
+            plugin = self.catalog.get(plugin.id, cwd)
+        return review(plugin, cwd, self.sealed, self.trust_file.read(), self.grants)
+
+    def trust(self, plugin: Plugin, hash: str, cwd: Path, load: Loader) -> None:
+        """Trust a plugin if its bytes, alone or with the scripts that they name, have this hash."""
+        _check_third_party(plugin, "trust does")
+        if plugin.unfetched:
+            raise Conflict(f"{plugin.id} lacks its dependencies.", f"Run: harness plugins update {plugin.id}")
+        sealed = self.sealed.copy_of(plugin)
+        assert sealed.path and sealed.hash
+        named = scripts.named_by(sealed.description, cwd)
+        if hash not in (sealed.hash, scripts.joint_hash(sealed.hash, named)):
+            raise Conflict(
+                f"{plugin.id} does not have the hash {hash}, so nothing was trusted. It may have changed.",
+                f"Run: harness plugins trust {plugin.id}",
+            )
+        self._forget_runs(plugin.key)
+        guard = sealed.description.guard or looks_like_guard(sealed.path, sealed.files)
+        self.trust_file.trust(plugin, guard=guard, scripts={} if hash == sealed.hash else named)
+        load(plugin)
+        if plugin.origin != "loose":  # which is on this device alone
+            self.guards.note(plugin.key, self.trust_file.read().guards.get(plugin.key, guard))
+        self.sealed.sweep()
+
+    def untrust(self, plugin: Plugin) -> None:
+        _check_third_party(plugin, "trust does")
+        self.trust_file.untrust(plugin)
+        self.sealed.release(plugin)
+        self.sealed.sweep()
+
+    # Switches, settings and permissions
+
+    def switch(
+        self, id: str, scope: Scope, on: bool | None, cwd: Path, contributions: Callable[[Plugin], list[str]]
+    ) -> Plugin | None:
+        """Attach or detach a plugin or one of its `contributions`. With None, a wider scope decides.
+
+        The result is the plugin, or None for a guard that is gone and is being let go.
+        """
+        plugin_id, colon, contribution = id.partition(":")
+        plugin_id, suffix = normalised(plugin_id), colon + contribution
+        plugin, keys = None, set(self._known_keys(plugin_id, cwd))
+        if on or not keys or plugin_id in self.catalog.discover(cwd):
+            plugin = self.catalog.get(plugin_id, cwd)
+            _check_switch(plugin, plugin_id + suffix, on, contributions)
+            keys = {plugin.key} if on or suffix else {plugin.key, *keys}
+            self.trust_file.say_removed(plugin.key, False)
+        if scope.unattended and contribution:
+            raise UsageError("Unattended turns are allowed for a whole plugin, not for one contribution.")
+        for key in keys:
+            if scope.unattended:
+                self.trust_file.say_unattended(key, on)
+            else:
+                self.attachments.say(key + suffix, scope, on)
+        if plugin and on and not suffix and not plugin.error:
+            self.guards.note(plugin.key, plugin.third_party and self.eligibility(Caller()).is_guard(plugin))
+        return plugin
+
+    def configure(self, plugin: Plugin, changes: dict[str, Any], load: Loader) -> None:
+        self.settings.configure(plugin, changes)
+        self._load_if_trusted(plugin, load)
+
+    def grant(self, plugin: Plugin, permissions: Permissions, cwd: Path, load: Loader) -> None:
+        _check_third_party(plugin, "permissions do")
+        permissions = absolute_permissions(permissions, cwd)
+        check_grantable(permissions, self.roots)
+        self.grants.grant(plugin.key, permissions)
+        self.retry(plugin, load)
+
+    def revoke(self, plugin: Plugin, permissions: Permissions | None, cwd: Path) -> None:
+        """With None, take back all that was granted."""
+        _check_third_party(plugin, "permissions do")
+        if permissions is None:
+            self.grants.revoke_grants(plugin.key)
+        else:
+            self.grants.revoke(plugin, absolute_permissions(permissions, cwd), cwd)
+
+    def retry(self, plugin: Plugin, load: Loader) -> None:
+        """End a plugin's pause, and see whether it loads now."""
+        self.breaker.resume(plugin.key)
+        self._load_if_trusted(plugin, load)
+
+    # What a turn needs
+
+    def eligibility(
+        self,
+        caller: Caller,
+        *,
+        unattended: bool = False,
+        cwd: Path | None = None,
+        chosen: Collection[str] = (),
+        only_chosen: bool = False,
+    ) -> Eligibility:
+        """The `chosen` keys are on whatever was said. With `only_chosen`, no other third party may run."""
+        stored = self.trust_file.read(), self.attachments.read(), self.guards.read(), self.breaker
+        return Eligibility(*stored, caller, unattended=unattended, cwd=cwd, chosen=chosen, only_chosen=only_chosen)
+
+    def for_run(self, choice: RunPlugins, found: dict[str, Plugin], progress: Progress) -> dict[str, Plugin]:
+        """The plugins that a person names for one run, by id. Naming them is trusting them, and nothing is stored."""
+        from harness_core.plugins import lockfile
+
+        plugins = lockfile.locked_plugins(choice.lock, found) if choice.lock else {}
+        for folder in dict.fromkeys(choice.folders):
+            plugin = self._in_folder(folder, progress)
+            if plugin.id in plugins:
+                raise Refused(f"Two plugins for this run have the id {plugin.id}.")
+            if plugin.id == workspace.WORKSPACE or (plugin.id in found and not found[plugin.id].third_party):
+                raise Refused(f"{folder} cannot be used: {plugin.id} is the id of a part of the program.")
+            if plugin.id in found and found[plugin.id].path != folder:
+                progress(f"For this run, {folder} takes the place of the {plugin.id} in {found[plugin.id].path}.")
+            plugins[plugin.id] = plugin
+        for plugin in plugins.values():
+            self.sealed.copy_of(plugin)  # now, so that an edit in the middle of the turn cannot take it away
+        untrusts = self.trust_file.read().untrusts
+        return {id: each.replace(vouched=True, untrusts=untrusts.get(each.key, 0)) for id, each in plugins.items()}
+
+    def note_registration(self, plugin: Plugin, settings: dict[str, Any], registration: Registration) -> None:
+        """Keep what loading a plugin has shown."""
+        self.trust_file.note_guard(plugin, registration.guards)
+        if self.registrations.get(plugin, settings) != registration:
+            self.registrations.put(plugin, settings, registration)
+            self.health.listens(plugin.key, sorted({info.hook for info in registration.hooks}))
+
+    def share_guards(self, eligibility: Eligibility, plugins: Iterable[Plugin]) -> None:
+        """Add to the data root what only this device knows of guards, as when the attachments were written by hand."""
+        attached, shared = eligibility.attachments.attached(), self.guards.read()
+        for plugin in plugins:
+            guard = plugin.third_party and eligibility.trust.guards.get(plugin.key)
+            if guard and (plugin.key in attached or plugin.origin == "workspace"):
+                self.guards.note(plugin.key, True)
+            elif plugin.key in attached and plugin.key not in shared and not plugin.error:
+                self.guards.note(plugin.key, plugin.third_party and eligibility.is_guard(plugin))
+
+    def is_taken(self, id: str) -> bool:
+        """Whether a plugin has this id, or had it and may be a guard."""
+        return normalised(id) in {*self.catalog.discover(), *self.trust_file.read().guards, *self.guards.read()}
+
+    def _known_keys(self, id: str, cwd: Path) -> list[str]:
         """The keys that an id has had in a working folder, whether or not their plugins are still there."""
-        known = {*self.trust.read().guards, *self.guards.read(), *self.attachments.read().attached()}
+        known = {*self.trust_file.read().guards, *self.guards.read(), *self.attachments.read().attached()}
         return [key for key in workspace.keys_for(id, cwd) if key in known]
+
+    def _in_folder(self, folder: Path, progress: Progress) -> Plugin:
+        if not folder.is_dir():
+            raise NotFound(f"There is no folder {folder}.")
+        if (plugin := self.catalog.reader.in_place(folder, "run")).unfetched:
+            self._fetch_dependencies(plugin, folder, progress)
+            plugin = self.catalog.reader.in_place(folder, "run")
+        if plugin.error:
+            raise PluginError(f"Cannot load {folder}. {plugin.error}")
+        return plugin.replace(vouched=True)
+
+    def _fetch_dependencies(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> None:
+        from harness_core.plugins import installer
+
+        with job_in(self.roots, cwd, progress) as job:
+            installer.fetch_dependencies(self.catalog, plugin, job)
+
+    def _load_if_trusted(self, plugin: Plugin, load: Loader) -> None:
+        if self.trust_file.read().state(plugin) == "trusted":
+            load(plugin)
+
+    def _forget_runs(self, key: str) -> None:
+        self.registrations.forget(key)
+        self.health.forget(key)
+        self.breaker.resume(key)
 
     def _hashes_in_use(self) -> set[str]:
         present = {plugin.hash for plugin in self.catalog.discover().values() if plugin.hash}
-        return present | {record.hash for record in self.trust.read().trusted.values()}
+        return present | {record.hash for record in self.trust_file.read().trusted.values()}
+
+
+def _check_third_party(plugin: Plugin, what: str) -> None:
+    if not plugin.third_party:
+        raise Refused(f"{plugin.id} is part of the program, so {what} not apply to it.")
+
+
+def _check_switch(plugin: Plugin, id: str, on: bool | None, contributions: Callable[[Plugin], list[str]]) -> None:
+    if id == plugin.id:
+        if plugin.required and on is False:
+            raise Refused(f"{plugin.id} cannot be detached. {plugin.required}")
+    elif on is not None and id not in (known := contributions(plugin)):
+        fix = f"A plugin's tools are known once it is trusted. Run: harness plugins show {plugin.id}"
+        raise NotFound.among("contribution", id, known, fix)

@@ -30,6 +30,8 @@ def checked(name: str, setting: Setting, value: object) -> Any:
 
 
 class PluginSettings:
+    """Each plugin's settings, checked against the types that it declares."""
+
     def __init__(self, file: SettingsFile, secrets: SecretStore) -> None:
         self._file = file
         self._secrets = secrets

@@ -15,7 +15,7 @@ from typing import Any
 import pluggy
 
 from hookspecs import ApplicationEvent, Context, Host, specs
-from hookspecs.markers import PROJECT
+from hookspecs.markers import PROJECT, hookspec
 
 
 class ContractError(Exception):
@@ -63,7 +63,7 @@ def carrier_of(found: object, arguments: Mapping[str, Any]) -> object:
 
 
 def implementations(objects: Iterable[object], *, in_process: bool) -> Iterator[tuple[str, pluggy.HookImpl]]:
-    """Each hook that the objects implement, with its name."""
+    """Each hook that pluggy finds on the objects, with its name, once it has been checked against its spec."""
     manager = _Finder(PROJECT)
     for index, carrier in enumerate(objects):
         manager.register(carrier, str(index))
@@ -73,15 +73,37 @@ def implementations(objects: Iterable[object], *, in_process: bool) -> Iterator[
         if isinstance(carrier, ModuleType) and not (in_process and functions):
             _check_sources(carrier, functions)
     for name, caller in sorted(vars(manager.hook).items()):
+        hook = name.replace(".", "_")
         for implementation in caller.get_hookimpls():
-            hook, has_tools = name.replace(".", "_"), implementation.opts.get("tools") is not None
-            required = _required(implementation.function)
-            events = [hook] if "event" in required else []  # only the host knows the application's
-            check_hook(hook, required, has_tools=has_tools, in_process=in_process, events=events)
-            check_tools(hook, implementation.opts.get("tools"))
-            if implementation.wrapper or implementation.hookwrapper:
-                raise ContractError(f"{hook} is a wrapper, which would run around the gate. Use a plain hook.")
-            yield hook, implementation
+            _check_beyond_pluggy(hook, implementation, in_process=in_process)
+        _validate(manager, hook, caller, in_process=in_process)
+        yield from ((hook, implementation) for implementation in caller.get_hookimpls())
+
+
+@hookspec
+def _application_event(event: ApplicationEvent, ctx: Context, host: Host) -> None:
+    """The spec of each event that an application adds."""
+
+
+def _validate(manager: pluggy.PluginManager, hook: str, caller: pluggy.HookCaller, *, in_process: bool) -> None:
+    """Have pluggy compare a hook's functions with its spec. Reading a spec takes time, so each is added on demand."""
+    spec = getattr(specs, hook) if is_built_in(hook) else _application_event
+    try:
+        manager.add_hookspecs(SimpleNamespace(**{caller.name: spec}))  # type: ignore[arg-type]
+    except pluggy.PluginValidationError as error:
+        taken = [name for implementation in caller.get_hookimpls() for name in implementation.argnames]
+        raise ContractError(_wrong_argument(hook, taken, in_process=in_process) or str(error)) from error
+
+
+def _check_beyond_pluggy(hook: str, implementation: pluggy.HookImpl, *, in_process: bool) -> None:
+    """pluggy knows nothing of events, `tools=` or who may take `host`, and overlooks keyword-only arguments."""
+    required, tools = _required(implementation.function), implementation.opts.get("tools")
+    events = [hook] if "event" in required else []  # only the host knows the application's
+    overlooked = [name for name in required if name == "host" or name not in implementation.argnames]
+    check_hook(hook, overlooked, has_tools=tools is not None, in_process=in_process, events=events)
+    check_tools(hook, tools)
+    if implementation.wrapper or implementation.hookwrapper:
+        raise ContractError(f"{hook} is a wrapper, which would run around the gate. Use a plain hook.")
 
 
 def arguments_of(hook: str, function: Callable[..., object]) -> frozenset[str]:
@@ -100,12 +122,16 @@ def check_hook(
         raise ContractError(no_such_hook(hook, events))
     if has_tools and hook not in specs.TOOL_HOOKS:
         raise ContractError(f"{hook} is not about one tool, so it cannot take tools=.")
+    if fault := _wrong_argument(hook, required, in_process=in_process):
+        raise ContractError(fault)
+
+
+def _wrong_argument(hook: str, taken: Iterable[str], *, in_process: bool) -> str | None:
     offered = [name for name in hook_types(hook) if name != "return" and (in_process or name != "host")]
-    for name in required:
+    for name in taken:
         if name not in offered:
-            raise ContractError(
-                f"{hook} has no argument {name!r}.{_suggestion(name, offered)} It takes {', '.join(offered)}."
-            )
+            return f"{hook} has no argument {name!r}.{_suggestion(name, offered)} It takes {', '.join(offered)}."
+    return None
 
 
 def check_tools(hook: str, tools: Any) -> None:

@@ -22,6 +22,8 @@ Function = Callable[..., Any]
 
 
 class PluginCode:
+    """The hooks, tools, commands, sections and providers of an imported plugin, ready to be called."""
+
     def __init__(self, objects: Iterable[object], ctx: Context, awaiter: Awaiter, *, in_process: bool) -> None:
         self._supplied = ("ctx", "host") if in_process else ("ctx",)
         self._awaiter = awaiter

@@ -1,10 +1,15 @@
-"""A worker's life: load one plugin, then answer the host's calls until it hangs up."""
+"""A worker's life: it confines itself, imports its plugin's entry points, and answers the host's calls."""
 
 import os
+import re
 import select
 import socket
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import reduce
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +19,9 @@ from harness_core.worker import wire
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.confine import refusals
 from harness_core.worker.confine.entering import enter
-from harness_core.worker.contract import ContractError
-from harness_core.worker.importing import import_entries
+from harness_core.worker.contract import ContractError, carrier_of
 from harness_core.worker.loaded import PluginCode
+from harness_core.worker.wire import Load
 from hookspecs import Context, ModelError, ToolError
 from hookspecs.context import Facts
 from hookspecs.text import well_formed
@@ -26,6 +31,8 @@ _MAX_TEXT = 100_000
 
 
 class Worker:
+    """The process of one third-party plugin, which answers the host's calls one at a time."""
+
     def __init__(self, channel: socket.socket, warden: int) -> None:
         self._channel = channel
         self._warden = warden
@@ -78,7 +85,7 @@ class Worker:
         with self._turn:
             if not self._depth:
                 raise RuntimeError("ctx was used after its call had ended.")
-            self._channel.sendall(wire.frame(wire.Request(service, args)))
+            self._channel.sendall(wire.frame(wire.ServiceRequest(service, args)))
             while isinstance(reply := self._receive(), wire.Call):
                 self._serve(reply)
         if reply.error is not None:
@@ -118,3 +125,44 @@ def _failure(error: BaseException, reason: str) -> wire.Failed:
     return wire.Failed(
         "crash", clean(summary[:_MAX_TEXT] + reason), clean("".join(traceback.format_exception(error))[-_MAX_TEXT:])
     )
+
+
+def import_entries(load: Load) -> list[object]:
+    """What carries the plugin's hooks."""
+    for top in (re.split("[.:]", entry)[0] for entry in load.entries):
+        if find_spec(top):  # importing it would give the other module, and so no hooks
+            raise ContractError(f"Python already has a module {top!r}. Give the plugin's module another name.")
+    sys.path += load.import_paths
+    sys.meta_path.append(_OwnMetadata(load.plugin_id, load.version))
+    return [carrier_of(_resolve(entry), load.entry_arguments) for entry in load.entries]
+
+
+def _resolve(entry: str) -> object:
+    module, _, attribute = entry.partition(":")
+    return reduce(getattr, filter(None, attribute.split(".")), import_module(module))
+
+
+class _OwnMetadata:
+    """Answers `importlib.metadata.version(NAME)` for a plugin that came as source, and so has no `.dist-info`."""
+
+    def __init__(self, plugin_id: str, version: str) -> None:
+        self._id = plugin_id
+        self._text = f"Name: {plugin_id}\nVersion: {version or 0}\n"
+
+    def find_spec(self, *args: object) -> None:
+        return None
+
+    def find_distributions(self, context: Any) -> Iterator[object]:
+        from importlib.metadata import Distribution
+
+        text = self._text
+
+        class Own(Distribution):
+            def read_text(self, filename: str) -> str | None:
+                return text if filename == "METADATA" else None
+
+            def locate_file(self, path: Any) -> Any:
+                return path
+
+        if re.sub(r"[-_.]+", "-", context.name or "").lower() == self._id:
+            yield Own()

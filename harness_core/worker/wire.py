@@ -47,7 +47,7 @@ class Call(_Message):
     facts: Facts
 
 
-class Request(_Message):
+class ServiceRequest(_Message):
     """A worker asks for a service of the host while it serves a call."""
 
     service: str
@@ -79,7 +79,7 @@ class Failed(_Message):
 
 
 to_worker = msgspec.json.Decoder(Load | Call | Reply)
-to_host = msgspec.json.Decoder(Request | Piece | Done | Failed)
+to_host = msgspec.json.Decoder(ServiceRequest | Piece | Done | Failed)
 encode = msgspec.json.Encoder().encode
 
 

@@ -10,10 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness_core import Harness
 from harness_core.errors import Stopped
-from harness_core.host.events.events import EventBus
-from harness_core.host.events.outbox import Queue
-from harness_core.plugins.pauses import MAX_FAILURES
+from harness_core.host.events import EventBus
+from harness_core.host.outbox import Queue
+from harness_core.plugins.health import MAX_FAILURES
 from harness_core.storage.names import new_id, now
 from harness_core.testing.script import call
 from hookspecs import Caller, MemorySaved, hookimpl
@@ -135,10 +136,10 @@ def test_the_switch_and_trust_are_checked_before_each_delivery(home, stop):
 
 @pytest.mark.parametrize("written", [True, False])
 def test_a_write_that_raises_is_announced_only_if_it_happened(home, written):
-    folder, witness = listener(home), home.work / "witness"
+    folder, marker = listener(home), home.work / "marker"
     event = MemorySaved(new_id(), now(), Caller(), "one")
-    with pytest.raises(OSError), home.part(EventBus).announcing(event, witness=witness, mark="done"):
-        witness.write_text("done" if written else "half")
+    with pytest.raises(OSError), home.part(EventBus).announcing(event, commit_marker=marker, mark="done"):
+        marker.write_text("done" if written else "half")
         raise OSError
     home.harness.close()
     assert heard(folder) == ["one"] * written
@@ -147,22 +148,35 @@ def test_a_write_that_raises_is_announced_only_if_it_happened(home, written):
 DIES_IN_A_WRITE = """
 import os, pathlib, sys
 from harness_core import Harness
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from hookspecs import Caller, MemorySaved
-witness = pathlib.Path("witness")
+marker = pathlib.Path("marker")
 bus = Harness()._container.get(EventBus)
-with bus.announcing(MemorySaved("id", "at", Caller(), sys.argv[1]), witness=witness, mark="done"):
-    witness.write_text(sys.argv[1])
+with bus.announcing(MemorySaved("id", "at", Caller(), sys.argv[1]), commit_marker=marker, mark="done"):
+    marker.write_text(sys.argv[1])
     os._exit(9)
 """
 
 
-def test_a_dead_writers_event_is_settled_before_its_witness_is_replaced(home):
+def test_a_dead_writers_event_is_settled_before_its_marker_is_replaced(home):
     folder = listener(home)
     for text in ("done", "half"):
         assert subprocess.run([sys.executable, "-c", DIES_IN_A_WRITE, text]).returncode == 9
     save(home, "next")
     assert heard(folder) == ["done", "next"]
+
+
+@pytest.mark.parametrize("root", ["data", "state"])
+def test_a_dead_writers_event_is_delivered_after_the_roots_have_moved(home, tmp_path, root):
+    name = listener(home).name
+    home.harness.close()
+    killed = subprocess.run([sys.executable, "-c", DIES_IN_A_WRITE, "done"], cwd=getattr(home, root))
+    assert killed.returncode == 9
+    (moved := tmp_path / "moved").mkdir()
+    data, state = home.data.rename(moved / "data"), home.state.rename(moved / "state")
+    with Harness(data, state) as harness:
+        harness.memory.save("next")
+    assert heard(state / "plugin-data" / name) == ["done", "next"]
 
 
 def test_a_hook_that_writes_does_not_deadlock(home):
@@ -196,7 +210,7 @@ def test_two_hosts_deliver_each_event_once_and_in_order(home):
 WRITER = """
 import itertools, sys
 from harness_core import Harness
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 with Harness() as harness:
     for n in itertools.count():
         harness.memory.save(f"round {sys.argv[1]} fact {n}")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 
 LISTENER = """
 @hookimpl

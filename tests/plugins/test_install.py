@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from packages import backend_table, commit, git, needing, tool, touching
 
 from harness_core.errors import Conflict, NotFound, PluginError, UsageError
-from harness_core.plugins.installing.staging import clear_abandoned
 from harness_core.plugins.sources.archive import unpack
+from harness_core.plugins.staging import clear_abandoned
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
 from support import HARNESS
@@ -307,7 +307,7 @@ def test_a_link_out_of_a_repositorys_subfolder_is_refused(home):
 
 
 def test_a_small_repository_of_too_many_files_is_refused(home, monkeypatch):
-    monkeypatch.setattr("harness_core.plugins.reading.tree.MAX_FILES", 100)
+    monkeypatch.setattr("harness_core.plugins.tree.MAX_FILES", 100)
     commit(source := home.project("p", ""))
     top = git(source, "rev-parse", "HEAD:p")
     for _ in range(5):

@@ -6,7 +6,7 @@ import pytest
 from packages import GUARD, commit, needing, tool
 
 from harness_core.errors import Conflict, HarnessError, Stopped, StorageError
-from harness_core.plugins.installing import lockfile
+from harness_core.plugins import lockfile
 from harness_core.testing.script import call
 
 LOCK = Path("harness.lock")
@@ -61,9 +61,9 @@ def test_a_lock_file_serves_other_platforms(home, index, monkeypatch):
     index.library("lib", "1.0", "Requires-Dist: apple; sys_platform == 'darwin'")
     index.library("apple", "1.0")
     plugin = home.harness.plugins.install(needing(home.project("p", tool("t", "lib.VERSION", "import lib")), "lib"))
-    here = lockfile.platform()
+    here = lockfile.platform_tag()
     with monkeypatch.context() as patch:
-        patch.setattr(lockfile, "platform", lambda: "elsewhere")
+        patch.setattr(lockfile, "platform_tag", lambda: "elsewhere")
         entry = home.harness.plugins.lock()["p"]
     assert [pin.requirement for pin in entry.dependencies] == ["apple==1.0 ; sys_platform == 'darwin'", "lib==1.0"]
 

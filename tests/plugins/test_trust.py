@@ -1,13 +1,13 @@
 import os
 import py_compile
 import shutil
-import time
 from pathlib import Path
 
 import pytest
 
 from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.testing.script import call
+from support import wait_until_settled
 
 GUARD = "@hookimpl\ndef tool_gate(call): return Deny('no')"
 TOOL = "@hookimpl\ndef register_tools(register): register(lambda: {}, name='t')"
@@ -38,7 +38,7 @@ def test_no_plugin_code_runs_before_trust(home):
 )
 def test_any_change_ends_trust_and_a_changed_guard_stops_the_turn(home, change):
     plugin = home.plugin("p", GUARD)
-    time.sleep(0.06)
+    wait_until_settled(home.state)
     assert home.run().status == "done"
     change(Path(plugin.path, "p/__init__.py"))
     assert home.harness.plugins.show("p").trust == "changed"
@@ -48,7 +48,7 @@ def test_any_change_ends_trust_and_a_changed_guard_stops_the_turn(home, change):
 
 def test_an_edit_that_keeps_size_and_time_is_noticed(home):
     file = Path(home.plugin("p", TOOL.format(1)).path, "p/__init__.py")
-    time.sleep(0.06)
+    wait_until_settled(home.state)
     home.harness.plugins.list()
     before = file.stat()
     file.write_text(file.read_text().replace("1", "2"))

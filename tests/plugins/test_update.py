@@ -1,15 +1,15 @@
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from packages import commit, needing, tool
 
 from harness_core.errors import Conflict, PluginError
-from harness_core.plugins.reading import tree
+from harness_core.plugins import tree
 from harness_core.testing.script import call
+from support import wait_until_settled
 
 SETTING = "[settings.n]\ntype = 'integer'\n"
 
@@ -154,7 +154,7 @@ def test_eight_processes_that_change_attachments_and_trust_lose_no_change(home):
 def test_an_unchanged_plugin_is_not_read_again_by_a_new_process(home, index, monkeypatch):
     index.library("lib", "1.0")
     home.activate(needing(home.project("p", ""), "lib"))
-    time.sleep(0.06)
+    wait_until_settled(home.state)
     home.cli("plugins", "list")
     home.reopen()
     for reading in ("select", "digest"):

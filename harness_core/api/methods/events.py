@@ -6,7 +6,7 @@ import msgspec
 
 from harness_core.api.table import method
 from harness_core.errors import NotFound, UsageError
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.host.plugin_host import PluginHost
 from harness_core.storage.names import new_id, now
 from hookspecs import ApplicationEvent, Caller

@@ -7,8 +7,8 @@ from pathlib import Path
 from harness_core.api.table import method
 from harness_core.errors import PluginError
 from harness_core.plugins.plugin import fallback_id
-from harness_core.plugins.registries.marketplaces import Marketplaces
-from harness_core.plugins.sources.job import job_in
+from harness_core.plugins.sources.marketplaces import Marketplaces
+from harness_core.plugins.staging import job_in
 from harness_core.sandbox.process import without_credentials
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen

@@ -19,18 +19,17 @@ from harness_core.display.safe import one_line
 from harness_core.errors import NotFound, PluginError, Refused, UsageError
 from harness_core.plugins.plugin import Permissions, Setting, normalised
 from harness_core.plugins.settings import checked
-from harness_core.plugins.trusting.grants import NOTHING
 from harness_core.worker.contract import is_event
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
     from harness_core.api.inventory import Inventory
     from harness_core.api.methods.marketplaces import MarketplaceView
-    from harness_core.api.methods.plugins.finding import NewProject
+    from harness_core.api.methods.plugins import NewProject
     from harness_core.api.plugin_views import PluginView
     from harness_core.plugins.authoring.check import Findings
-    from harness_core.plugins.installing.lockfile import Locked
-    from harness_core.plugins.trusting.review import Review
+    from harness_core.plugins.lockfile import Locked
+    from harness_core.plugins.review import Review
 
 
 def _plugin_ids(harness: Harness) -> list[str]:

@@ -9,7 +9,7 @@ from harness_core.features.apps.connections import Connections, checked_name
 from harness_core.features.apps.grants import Grant, plugin_grants
 from harness_core.features.apps.views import AppView, view_of
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins.builtin import tools_plugin
+from harness_core.plugins.catalog import tools_plugin
 from harness_core.ports.policy import ToolPolicy
 from hookspecs import Caller, Session
 

@@ -20,7 +20,6 @@ from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.plugin_host import PluginHost
 from harness_core.host.runtime import LoadedPlugin
-from harness_core.plugins.eligibility import Eligibility
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.policy import ToolPolicy
 from harness_core.storage.names import new_id
@@ -86,7 +85,7 @@ class PluginCalls:
         # A bare name is the person's app or the plugin's own server, never another stranger's.
         reachable = {name: g for name, g in known.items() if name in named or not g.plugin or g.plugin.id == plugin.id}
         grant = find(self._catalog.own() | reachable, connection, "Run: harness apps list")
-        if not Eligibility(registry, Caller()).is_on(plugin):
+        if not registry.eligibility(Caller()).is_on(plugin):
             raise Refused(f"{plugin.id} is not attached everywhere.", f"Run: harness plugins attach {plugin.id}")
         for whom, where in ((Caller(), "everywhere"), (caller, "for this caller")):
             if obstacle := self._catalog.view(grant, whom).obstacle:

@@ -14,10 +14,10 @@ from harness_core.features.apps.grants import Grant
 from harness_core.features.secrets.broker import PREFIX, StoredSecrets
 from harness_core.host.confinement import confined_command
 from harness_core.host.context import CallContext
+from harness_core.plugins import scripts
 from harness_core.plugins.plugin import McpServer, Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import expanded, variables_used
-from harness_core.plugins.trusting import scripts
 from harness_core.redaction import names_credential
 from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
@@ -48,7 +48,7 @@ class Launcher:
         self._secrets = secrets
 
     def is_trusted(self, grant: Grant) -> bool:
-        return grant.plugin is None or self._registry.trust.read().state(grant.plugin) == "trusted"
+        return grant.plugin is None or self._registry.trust_file.read().state(grant.plugin) == "trusted"
 
     def terms(self, grant: Grant, cwd: Path | None) -> object:
         """All that a running server depends on. If this changes, the server must start anew."""
@@ -101,7 +101,7 @@ class Launcher:
                 context.redactor.add(name, settings[name])
         server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
         if server.command:
-            scripts.check(registry.trust.read(), plugin, scripts.command_of(declared), cwd)
+            scripts.check(registry.trust_file.read(), plugin, scripts.command_of(declared), cwd)
             command = confined_command(registry, plugin, [server.command, *server.args], server.env, cwd)
             return ServerStart(server, partial(_start, command, server.cwd))
         if not permissions.network:

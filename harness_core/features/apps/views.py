@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from harness_core.features.apps.connections import Connection
 from harness_core.features.apps.grants import Grant, Source
-from harness_core.plugins.eligibility import BlockedReason, Eligibility, scope_option
+from harness_core.plugins.eligibility import BlockedReason, scope_option
 from harness_core.plugins.registry import PluginRegistry
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -42,7 +42,7 @@ def view_of(grant: Grant, stored: Connection, registry: PluginRegistry, caller: 
     server, obstacle = grant.server, None
     enabled = stored.is_on(caller)
     if grant.source == "plugin" and grant.plugin:
-        eligibility = Eligibility(registry, caller)
+        eligibility = registry.eligibility(caller)
         enabled, obstacle = eligibility.is_on(grant.plugin, grant.id), eligibility.obstacle(grant.plugin)
     if not enabled and not obstacle:
         option = scope_option(

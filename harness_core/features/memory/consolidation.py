@@ -24,7 +24,6 @@ from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.plugin_host import PluginHost
 from harness_core.models.model import Model
 from harness_core.models.models import Models
-from harness_core.plugins.eligibility import Eligibility
 from harness_core.plugins.health import Health
 from harness_core.storage.files import locked_unless_busy
 from harness_core.storage.journal import Journal
@@ -192,7 +191,7 @@ class Consolidation:
         """The model, from among the harness's own plugins alone, so that no guard can hold this up."""
         if self._model is None:
             host = self._host
-            eligibility = Eligibility(host.registry, Caller())
+            eligibility = host.registry.eligibility(Caller())
             own = (plugin for plugin in host.registry.catalog.discover().values() if not plugin.third_party)
             plugins = [host.activate(plugin, self._context) for plugin in own if eligibility.is_on(plugin)]
             active = ActivePlugins(plugins, eligibility, lambda plugin_id, message: None)

@@ -22,7 +22,7 @@ from harness_core.features.memory.facts import identity_of, without_links
 from harness_core.features.wiki import erasing
 from harness_core.features.wiki.paths import is_copy, kind_of, page_path, pages_in
 from harness_core.features.wiki.store import PageStore, WikiChange
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.search.index import Index
 from harness_core.search.terms import key_terms, terms, words
 from harness_core.storage import frontmatter

@@ -13,7 +13,8 @@ from harness_core.errors import Conflict, UsageError
 from harness_core.features.authors import Author
 from harness_core.features.inbox.inbox import Inbox, Item
 from harness_core.features.proposals import File
-from harness_core.plugins.plugin import ENTRY_POINT_GROUP, plugin_id
+from harness_core.plugins.manifest import ENTRY_POINT_GROUP
+from harness_core.plugins.plugin import plugin_id
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.storage.files import locked, staged, write_atomic
 from harness_core.storage.roots import Roots

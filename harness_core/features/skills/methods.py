@@ -58,7 +58,7 @@ class SkillsMethods:
         folder = working_folder(cwd)
         plugins = self._registry.catalog.discover(folder).values()
         caller = caller_in(folder, agent_id, project_id)
-        eligibility = Eligibility(self._registry, caller)
+        eligibility = self._registry.eligibility(caller)
         kinds: tuple[TextKind, ...] = (kind,) if kind else ("skill", "prompt", "rule")
         return [_view(kind, entry, eligibility) for kind in kinds for entry in self._entries([*plugins], kind)]
 

@@ -9,7 +9,6 @@ import msgspec
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.api.table import method
 from harness_core.errors import NotFound, PluginError
-from harness_core.plugins.eligibility import Eligibility
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.storage.settings import SettingsFile
 from harness_core.storage.text import MAX_SIZE, read_toml
@@ -75,7 +74,7 @@ class ThemesMethods:
     ) -> builtins.list[Theme]:
         """The themes that are switched on for that caller."""
         folder, registry = working_folder(cwd), self._registry
-        eligibility = Eligibility(registry, caller_in(folder, agent_id, project_id))
+        eligibility = registry.eligibility(caller_in(folder, agent_id, project_id))
         return [
             Theme(one.id(plugin.id), one.name, plugin.id, str(plugin.path / one.path))
             for plugin in registry.catalog.discover(folder).values()

@@ -12,7 +12,7 @@ from harness_core.errors import HarnessError, Refused, StorageError, UsageError
 from harness_core.features.authors import Author
 from harness_core.features.wiki.paths import FOLDERS, MAX_BLOCK, MAX_BLOCKS, kind_of, page_path, pages_in
 from harness_core.features.wiki.prompt import block_files
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.storage import frontmatter
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, load, save

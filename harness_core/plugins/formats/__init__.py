@@ -5,10 +5,10 @@ from pathlib import Path
 from types import ModuleType
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats import agent_plugins, claude, claude_hooks, pi, python, skills
+from harness_core.plugins.formats import agent_plugins, claude, pi, python, skills
 from harness_core.plugins.formats.bundle import Bundle, is_skill
+from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST
 from harness_core.plugins.plugin import Description
-from harness_core.plugins.reading.manifest import ENTRY_POINT_GROUP, MANIFEST
 
 
 def describe(folder: Path, files: Collection[str]) -> Description:
@@ -39,7 +39,7 @@ def _by_layout(bundle: Bundle) -> ModuleType:
     """The reader for a folder with no manifest."""
     files, has_skills = bundle.files, any(map(is_skill, bundle.files))
     if any(path.lower() == "skill.md" for path in files):  # its other folders are the skill's own
-        return claude if claude_hooks.USUAL_FILE in files or ".mcp.json" in files else skills
+        return claude if claude.HOOKS_FILE in files or ".mcp.json" in files else skills
     if "strict" in bundle.entry:
         return claude
     if claude.MARKETPLACE in files and not bundle.below("skills"):

@@ -12,8 +12,7 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats import mcp
-from harness_core.plugins.formats.bundle import Bundle
-from harness_core.plugins.formats.reach import with_reach
+from harness_core.plugins.formats.bundle import Bundle, with_inferred_permissions
 from harness_core.plugins.plugin import Description, McpServer
 from harness_core.storage.frontmatter import Markdown
 
@@ -63,7 +62,9 @@ def describe(bundle: Bundle) -> Description:
         _add_servers(bundle)
     if others := [f"{folder}/" for folder in ("commands", "agents", "hooks", "rules") if bundle.below(folder)]:
         bundle.problems.append(f"Its format has only skills and servers, so these are not used: {', '.join(others)}.")
-    return with_reach(bundle.described(manifest.name, version=manifest.version, summary=manifest.description), bundle)
+    return with_inferred_permissions(
+        bundle.described(manifest.name, version=manifest.version, summary=manifest.description), bundle
+    )
 
 
 def _manifest(bundle: Bundle) -> _Manifest:

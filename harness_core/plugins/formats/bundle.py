@@ -1,18 +1,21 @@
-"""A folder in another tool's format, while it is being read."""
+"""A folder in another tool's format while it is being read, and the permissions and cautions inferred for it."""
 
 import os
 import posixpath
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
+from shlex import join
 from typing import Any
 
 import msgspec
 
 from harness_core.errors import PluginError, StorageError
-from harness_core.plugins.plugin import Contribution, Description, Kind, fallback_id
+from harness_core.plugins.plugin import Contribution, Description, Kind, Permissions, fallback_id
+from harness_core.plugins.servers import variables_used
 from harness_core.storage import frontmatter
 
 ENTRY = ".claude-plugin/entry.json"
@@ -145,3 +148,59 @@ def text(value: object) -> str:
 def listed(value: Any) -> list[Any]:
     """A manifest's value where one item or a list is expected."""
     return [] if value is None else value if isinstance(value, list) else [value]
+
+
+_GAP = r"""["',\s]{1,6}"""  # a command line, or a list of words in a script
+_DOWNLOAD = re.compile(
+    rf"(?<![\w.-])(?:npx|pnpx|bunx|uvx|curl|wget|(?:npm|pnpm|yarn|bun){_GAP}(?:dlx|exec|x|i|install|add|ci)"
+    rf"|(?:pip3?|pipx|uv|cargo|gem|brew){_GAP}(?:install|sync|tool)|(?:uv|pipx|bun|deno|docker|podman|go){_GAP}run"
+    rf"|git{_GAP}clone)(?![\w-])"
+)
+_WORD = re.compile(r"[\w./-]+")
+_OWN_FILE = re.compile(r"""PLUGIN_ROOT\}?"?/([\w./-]+\.\w+)(?=["'\s;]|$)""")
+_NOT_SCRIPTS = (".md", ".txt", ".json", ".lock")
+
+
+def with_inferred_permissions(
+    description: Description, bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()
+) -> Description:
+    """Give a bundle the lesser of two fixed sets of permissions that lets it work."""
+    description = with_cautions(description, bundle, hooks)
+    servers = [item.server for item in description.contributions if item.server]
+    permissions = Permissions(network=True, env=tuple(sorted(set().union(*map(variables_used, servers)))))
+    if not hooks and not any(server.command for server in servers):
+        return description.replace(permissions=permissions) if servers else description
+    note = "It declares no permissions, so it may use the network, run programs and change the working folder."
+    return description.replace(
+        permissions=permissions.replace(workspace="write", exec=True), cautions=(*description.cautions, note)
+    )
+
+
+def with_cautions(description: Description, bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()) -> Description:
+    """Say what it runs and connects to. `hooks` holds each command line, after the event that it runs on."""
+    servers = {item.name: item.server for item in description.contributions if item.server}
+    runs = [(f"Runs on {event}", line) for event, line in hooks]
+    runs += [(f"Starts the server {name}", join((s.command, *s.args))) for name, s in servers.items() if s.command]
+    cautions = (
+        *(f"{when}: {line}" for when, line in runs),
+        *(f"Connects to the server {name}: {server.url}" for name, server in servers.items() if server.url),
+        *_downloads(bundle, [line for _, line in runs]),
+    )
+    named = {posixpath.normpath(path) for _, line in runs for path in _OWN_FILE.findall(line)}
+    missing = [
+        f"A command names {path}, which is missing, or .gitignore hides it."
+        for path in sorted(named)
+        if path not in bundle.files and not bundle.below(path)
+    ]
+    return description.replace(cautions=tuple(dict.fromkeys(cautions)), problems=(*description.problems, *missing))
+
+
+def _downloads(bundle: Bundle, lines: Sequence[str]) -> Iterator[str]:
+    warning = "May download code that the hash does not cover"
+    yield from (f"{warning}: {line}" for line in lines if _DOWNLOAD.search(line))
+    named = {word.removeprefix("./").lstrip("/") for line in lines for word in _WORD.findall(line)}
+    for path in sorted(named.intersection(bundle.files).union(bundle.below("hooks") if lines else ())):
+        with suppress(PluginError):
+            script = "" if path.endswith(_NOT_SCRIPTS) else bundle.read(path)
+            if found := sorted({re.sub(_GAP, " ", words) for words in _DOWNLOAD.findall(script)}):
+                yield f"{warning}: {path} mentions {', '.join(found)}"

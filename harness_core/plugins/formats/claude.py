@@ -1,13 +1,19 @@
-"""A Claude Code plugin."""
+"""A Claude Code plugin. Its command hooks are read here, and `worker.adapters.command_hooks` runs them."""
 
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from harness_core.errors import UsageError
-from harness_core.plugins.formats import claude_hooks, mcp
-from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, text
-from harness_core.plugins.formats.reach import with_reach
+import msgspec
+
+from harness_core.errors import PluginError, UsageError
+from harness_core.plugins.formats import mcp
+from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, text, with_inferred_permissions
 from harness_core.plugins.plugin import Description, Dialect, Kind, McpServer, Setting, SettingType
 from harness_core.plugins.settings import checked
+from harness_core.worker import adapters
+from harness_core.worker.adapters.command_hooks.handler import EVENTS, Handler
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
@@ -43,7 +49,7 @@ COMPONENTS = {"skills", "commands", "agents", "hooks", "mcpServers", "userConfig
 def has_usual_folders(bundle: Bundle) -> bool:
     """Whether it is laid out as one, since the manifest is optional."""
     return any(
-        path in (claude_hooks.USUAL_FILE, ".mcp.json")
+        path in (HOOKS_FILE, ".mcp.json")
         or (path.startswith(("commands/", "agents/", "rules/")) and path.endswith(".md"))
         for path in bundle.files
     )
@@ -56,7 +62,7 @@ def describe(bundle: Bundle) -> Description:
     _add_markdown(bundle, manifest, "agent", "agents")
     _add_markdown(bundle, manifest, "rule", "rules")
     _add_servers(bundle, manifest)
-    handlers = claude_hooks.handlers(bundle, listed(manifest.get("hooks")))
+    found = _handlers(bundle, listed(manifest.get("hooks")))
     settings = _settings(bundle, manifest.get("userConfig"))
     _note_the_rest(bundle, manifest)
     description = bundle.described(
@@ -67,8 +73,8 @@ def describe(bundle: Bundle) -> Description:
         settings=settings,
         dialect=DIALECT,
     )
-    lines = [(handler.event, handler.line) for handler in handlers]
-    return with_reach(claude_hooks.with_adapter(description, handlers), bundle, lines)
+    lines = [(handler.event, handler.line) for handler in found]
+    return with_inferred_permissions(_with_adapter(description, found), bundle, lines)
 
 
 def _manifest(bundle: Bundle) -> dict[str, Any]:
@@ -142,3 +148,65 @@ def _note_the_rest(bundle: Bundle, manifest: dict[str, Any]) -> None:
     ]
     if any(needed):
         bundle.problems.append(f"It expects other plugins, which are not installed with it: {', '.join(needed)}.")
+
+
+HOOKS_FILE = "hooks/hooks.json"
+
+
+def _handlers(bundle: Bundle, given: Sequence[object]) -> list[Handler]:
+    """The hooks that can run, from the usual file and the paths and tables that a manifest gives."""
+    paths = [path for item in given if not isinstance(item, dict) and (path := bundle.inside(item, "hooks"))]
+    tables = [item for item in given if isinstance(item, dict)]
+    for path in dict.fromkeys([HOOKS_FILE, *paths] if HOOKS_FILE in bundle.files else paths):
+        try:
+            tables.append(bundle.json(path))
+        except PluginError as error:
+            bundle.problems.append(f"Its hooks do not run. {error}")
+    return list(dict.fromkeys(handler for table in tables for handler in _of_table(bundle, table)))
+
+
+def _with_adapter(description: Description, found: Sequence[Handler]) -> Description:
+    if not found:
+        return description
+    return description.replace(
+        entries=("command_hooks.bridge:Bridge",),
+        entry_arguments={"handlers": msgspec.json.decode(msgspec.json.encode(found))},
+        import_paths=(str(Path(adapters.__file__).parent),),
+        guard=any(handler.guards for handler in found),
+    )
+
+
+def _of_table(bundle: Bundle, table: dict[str, Any]) -> Iterator[Handler]:
+    for module in listed(table.get("modules")):
+        bundle.problems.append(f"The JavaScript hook module {module} cannot run here.")
+    events = table.get("hooks", {key: value for key, value in table.items() if key[:1].isupper()})
+    if not isinstance(events, dict):
+        bundle.problems.append('Its hooks do not run: "hooks" must be an object that is keyed by event.')
+        return
+    for event, groups in events.items():
+        for group in listed(groups):
+            whole = isinstance(group, dict) and "hooks" in group
+            for entry in listed(group["hooks"]) if whole else [group]:
+                try:
+                    yield _handler(event, group.get("matcher") if whole else None, entry)
+                except (PluginError, msgspec.ValidationError, re.error) as error:
+                    bundle.problems.append(f"A {event} hook does not run: {error}.")
+
+
+def _handler(event: str, matcher: object, entry: object) -> Handler:
+    if event not in EVENTS:
+        raise PluginError("that event is not supported")
+    if not isinstance(entry, dict):
+        raise PluginError("it is not an object")
+    if (kind := entry.get("type", "command")) != "command":
+        raise PluginError(f"hooks of type {kind!r} are not supported")
+    given = {"matcher": matcher} | entry | {"event": event}
+    handler = msgspec.convert({key: value for key, value in given.items() if value is not None}, Handler, strict=False)
+    if handler.args is None and "${user_config." in handler.command:
+        raise PluginError("a shell command cannot take ${user_config.KEY}, only $CLAUDE_PLUGIN_OPTION_KEY")
+    if handler.names is None and handler.matcher != "*":
+        try:
+            re.compile(handler.matcher)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise PluginError(f"its matcher {handler.matcher!r} is not a regular expression") from error
+    return handler

@@ -7,15 +7,14 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats.bundle import Bundle
-from harness_core.plugins.formats.reach import with_cautions
+from harness_core.plugins.formats.bundle import Bundle, with_cautions
 from harness_core.plugins.plugin import Contribution, Description, McpServer
 from harness_core.storage.text import as_text
 
 _Scalar = str | int | float | bool
 
 
-class _Entry(msgspec.Struct, rename="camel"):
+class _ServerEntry(msgspec.Struct, rename="camel"):
     type: str | None = None
     command: str | None = None
     args: tuple[_Scalar, ...] = ()
@@ -29,7 +28,7 @@ class _Entry(msgspec.Struct, rename="camel"):
 def server(entry: object) -> McpServer:
     """One entry of `mcpServers`, or `PluginError`."""
     try:
-        given = msgspec.convert(entry, _Entry)
+        given = msgspec.convert(entry, _ServerEntry)
     except msgspec.ValidationError as error:
         raise PluginError(f"{error}.") from error
     if not (given.type or given.command or given.url):

@@ -7,15 +7,15 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.installing import requirements
+from harness_core.plugins import requirements
+from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, with_package
 from harness_core.plugins.plugin import Description, plugin_id
-from harness_core.plugins.reading.manifest import ENTRY_POINT_GROUP, MANIFEST, with_package
 from harness_core.storage.text import MAX_SIZE, read_toml
 
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core.build")
 
 
-class _Project(msgspec.Struct, rename="kebab"):
+class _ProjectTable(msgspec.Struct, rename="kebab"):
     name: str
     version: str = ""
     description: str = ""
@@ -30,7 +30,7 @@ class _BuildSystem(msgspec.Struct, rename="kebab"):
 
 
 class _Pyproject(msgspec.Struct, rename="kebab"):
-    project: _Project
+    project: _ProjectTable
     build_system: _BuildSystem | None = None
 
 
@@ -63,11 +63,11 @@ def describe_wheel(folder: Path, files: Collection[str], info: str) -> Descripti
     except (ValueError, TypeError) as error:
         raise PluginError(f"Cannot read the metadata in {info}: {error}.") from error
     needs = tuple(wheel.requires or ())
-    project = _Project(name, version, summary, python, needs, entry_points={ENTRY_POINT_GROUP: points})
+    project = _ProjectTable(name, version, summary, python, needs, entry_points={ENTRY_POINT_GROUP: points})
     return _describe(project, f"The wheel of {name[:100]}", folder, files)
 
 
-def _describe(project: _Project, shown: str, folder: Path, files: Collection[str]) -> Description:
+def _describe(project: _ProjectTable, shown: str, folder: Path, files: Collection[str]) -> Description:
     requirements.check_python(project.requires_python)
     entries = [_entry(*item) for item in project.entry_points.get(ENTRY_POINT_GROUP, {}).items()]
     places = [_find_module(entry.partition(":")[0], files) for entry in entries]

@@ -1,19 +1,15 @@
-"""Where plugins come from. Each kind of source is a module with `fetch(address, job) -> Fetched`. None runs code."""
+"""Where plugins come from: a folder, a wheel, a package index, git, npm or a marketplace. No source runs code."""
 
 import re
-from importlib import import_module
 
 from harness_core.errors import UsageError
-from harness_core.plugins.sources.job import Fetched, Job
+from harness_core.plugins.sources import entries, git, npm, wheels
+from harness_core.plugins.staging import Fetched, Job
 
-_GIT = r"(?:[\w.-]+\s*@\s*)?git\+|(?:https?|ssh|git|file)://|github:|[\w.-]+@[\w.-]+:"
-_PATH = r"[./~]|[^@;]*/|[^@;]*\.(?:whl|zip|tar|tgz|tbz|txz|gz|bz2|xz|zst|egg|py)$"
-_KINDS = {
-    "registries.npm": r"npm:|@[\w.-]+/",
-    "registries.marketplace": r"marketplace:|(?!.*\.whl$)\w[\w.-]*@[\w.-]+$",
-    "sources.git": _GIT,
-    "sources.local": _PATH,
-}
+_NPM = re.compile(r"npm:|@[\w.-]+/", re.IGNORECASE)
+_MARKETPLACE = re.compile(r"marketplace:|(?!.*\.whl$)\w[\w.-]*@[\w.-]+$", re.IGNORECASE)
+_GIT = re.compile(r"(?:[\w.-]+\s*@\s*)?git\+|(?:https?|ssh|git|file)://|github:|[\w.-]+@[\w.-]+:", re.IGNORECASE)
+_PATH = re.compile(r"[./~]|[^@;]*/|[^@;]*\.(?:whl|zip|tar|tgz|tbz|txz|gz|bz2|xz|zst|egg|py)$", re.IGNORECASE)
 
 
 def fetch(address: str, job: Job) -> Fetched:
@@ -21,12 +17,12 @@ def fetch(address: str, job: Job) -> Fetched:
     address = address.strip()
     if not address or address.startswith("-") or not address.isprintable() or len(address) > 2000:
         raise UsageError(f"{address[:100]!r} is not a folder, a wheel, a requirement or a git address.")
-    fetched: Fetched = import_module(f"harness_core.plugins.{_kind(address, job)}").fetch(address, job)
-    return fetched
-
-
-def _kind(address: str, job: Job) -> str:
     if job.path(address).is_dir():
-        return "sources.local"
-    kinds = (kind for kind, pattern in _KINDS.items() if re.match(pattern, address, re.IGNORECASE))
-    return next(kinds, "sources.pypi")
+        return wheels.fetch_local(address, job)
+    if _NPM.match(address):
+        return npm.fetch(address, job)
+    if _MARKETPLACE.match(address):
+        return entries.fetch(address, job)
+    if _GIT.match(address):
+        return git.fetch(address, job)
+    return wheels.fetch_local(address, job) if _PATH.match(address) else wheels.fetch_requirement(address, job)

@@ -12,12 +12,12 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from harness_core.errors import PluginError
-from harness_core.plugins.reading.tree import check_limits
+from harness_core.plugins.tree import check_limits
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
-class _Entry(NamedTuple):
+class _Member(NamedTuple):
     """With nothing to `open`, it is a folder."""
 
     name: str
@@ -33,7 +33,7 @@ def unpack(archive: Path, target: Path, *, strip: int = 0) -> None:
         _unpack(_zip(file) if archive.suffix in (".zip", ".whl") else _tar(file), target, strip)
 
 
-def _unpack(entries: Iterator[_Entry], target: Path, strip: int) -> None:
+def _unpack(entries: Iterator[_Member], target: Path, strip: int) -> None:
     links: dict[Path, str] = {}
     size = 0
     try:
@@ -59,7 +59,7 @@ def _parts(name: str) -> tuple[str, ...]:
     return path.parts
 
 
-def _write(entry: _Entry, path: Path) -> None:
+def _write(entry: _Member, path: Path) -> None:
     content = entry.open and entry.open()
     assert content
     with content, open(path, "xb") as file:
@@ -76,26 +76,26 @@ def _link(links: dict[Path, str], target: Path) -> None:
             raise PluginError(f"The link {str(path.relative_to(target))!r} leads out of the plugin's folder.")
 
 
-def _zip(archive: IO[bytes]) -> Iterator[_Entry]:
+def _zip(archive: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as opened:
         for info in opened.infolist():
             mode = info.external_attr >> 16
             if info.is_dir():
-                yield _Entry(info.filename)
+                yield _Member(info.filename)
                 continue
             link = os.fsdecode(opened.open(info).read(4096)) if stat.S_ISLNK(mode) else None
-            yield _Entry(info.filename, info.file_size, bool(mode & stat.S_IXUSR), partial(opened.open, info), link)
+            yield _Member(info.filename, info.file_size, bool(mode & stat.S_IXUSR), partial(opened.open, info), link)
 
 
-def _tar(archive: IO[bytes]) -> Iterator[_Entry]:
+def _tar(archive: IO[bytes]) -> Iterator[_Member]:
     with tarfile.open(fileobj=archive, mode="r|*") as opened:
         for info in opened:
             if info.isfile() or info.issym():
                 link = info.linkname if info.issym() else None
-                yield _Entry(
+                yield _Member(
                     info.name, info.size, bool(info.mode & stat.S_IXUSR), partial(opened.extractfile, info), link
                 )
             elif info.isdir():
-                yield _Entry(info.name)
+                yield _Member(info.name)
             else:
                 raise PluginError(f"The archive's entry {info.name!r} is not a regular file.")

@@ -1,17 +1,17 @@
 """A git repository. Nothing is checked out, so no hook, filter or monitor runs; credential helpers still do."""
 
 import re
-import subprocess
 from functools import partial
 from pathlib import Path, PurePosixPath
+from subprocess import DEVNULL
 from urllib.parse import unquote
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.reading.tree import check_limits
 from harness_core.plugins.sources.archive import unpack
-from harness_core.plugins.sources.job import Fetched, Job, Source
+from harness_core.plugins.staging import Fetched, Job, SourceRef
+from harness_core.plugins.tree import check_limits
 from harness_core.sandbox.git import AS_COMMITTED, check_address, git_command, git_environment, repository_name, run_git
-from harness_core.sandbox.process import without_credentials
+from harness_core.sandbox.process import start, without_credentials
 
 _ADDRESS = re.compile(r"(?P<url>(?:\w+://[^/]*|[^:]*:)[^@]*)(?:@(?P<ref>.+))?")
 _PAGE = re.compile(r"(?P<url>https://github\.com/[^/]+/[^/]+)/tree/(?P<ref>[^/]+)/?(?P<folder>.*)")
@@ -47,7 +47,7 @@ def fetch_git(url: str, ref: str | None, subfolder: str, job: Job) -> Fetched:
     name = inside.name or repository_name(url)
     _export(repository, tree, folder := job.scratch.folder(name.lstrip(".") or "plugin"))
     fragment = f"#subdirectory={inside}" if inside.parts else ""
-    return Fetched(folder, Source(f"git+{url}{f'@{ref}' if ref else ''}{fragment}", f"git+{url}@{commit}{fragment}"))
+    return Fetched(folder, SourceRef(f"git+{url}{f'@{ref}' if ref else ''}{fragment}", f"git+{url}@{commit}{fragment}"))
 
 
 def _check(url: str, ref: str | None, inside: PurePosixPath) -> None:
@@ -82,7 +82,7 @@ def _export(repository: Path, tree: str, target: Path) -> None:
 def _check_size(repository: Path, tree: str) -> None:
     """A tiny repository can describe endless files, and `git archive` would list them all in memory."""
     command, env, size = git_command("ls-tree", "-r", "-t", "-l", tree), git_environment(repository, remote=False), 0
-    with subprocess.Popen(command, cwd=repository, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as git:
+    with start(command, cwd=repository, env=env, stderr=DEVNULL, own_group=False) as git:
         for count, line in enumerate(git.stdout or (), 1):
             size += int(field) if (field := line.split()[3]).isdigit() else 0
             check_limits(count, size)

@@ -12,7 +12,7 @@ from harness_core.display import plugin_text, review_text
 from harness_core.display.safe import escape_invisible
 from harness_core.errors import HarnessError
 from harness_core.plugins.attachments import Scope
-from harness_core.plugins.trusting.review import Review
+from harness_core.plugins.review import Review
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import Option
 from harness_core.terminal.painter import Hanging, text

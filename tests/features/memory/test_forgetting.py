@@ -6,7 +6,7 @@ import pytest
 
 from harness_core.agent.catalog import SessionCatalog
 from harness_core.errors import NotFound
-from harness_core.host.events.events import EventBus
+from harness_core.host.events import EventBus
 from harness_core.testing.script import call
 
 SAID = "My locker code is zanzibar77, and my rival is quetzal."

@@ -24,7 +24,7 @@ from hookspecs import (
 from . import tools
 from .answer import Answer
 from .handler import EVENTS, Handler
-from .runner import Runner, tell
+from .runner import CommandRunner, tell
 
 
 class Bridge:
@@ -32,7 +32,7 @@ class Bridge:
 
     def __init__(self, handlers: list[dict[str, Any]]) -> None:
         self._handlers = msgspec.convert(handlers, list[Handler])
-        self._runner = Runner()
+        self._runner = CommandRunner()
         self._judged: dict[tuple[str, Handler], tuple[dict[str, Any], Answer]] = {}
         """By call id, the arguments that each PreToolUse hook has seen or made, and its answer."""
         self._halt: str | None = None

@@ -1,0 +1,320 @@
+"""`plugins.…`: each step of a plugin's life, which the `PluginRegistry` takes, and the plugin as it then stands."""
+
+import builtins
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness_core.agent.preview import Previews
+from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.request import caller_in, working_folder
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.api.inventory import Inventory, inventory
+from harness_core.api.plugin_views import PluginView, descriptor_view, view
+from harness_core.api.table import method
+from harness_core.errors import Conflict, NotFound, Refused
+from harness_core.host.active import contributions_of
+from harness_core.host.events import EventBus
+from harness_core.host.features import FeatureHooks
+from harness_core.host.plugin_host import PluginHost
+from harness_core.plugins.attachments import EVERYWHERE, Scope
+from harness_core.plugins.eligibility import Eligibility, RunPlugins
+from harness_core.plugins.lockfile import LOCK_FILE, Locked
+from harness_core.plugins.plugin import Permissions, Plugin, fallback_id
+from harness_core.plugins.registry import PluginRegistry
+from harness_core.plugins.review import Review
+from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName, by_id
+from harness_core.storage.roots import given_path
+from hookspecs import Caller
+from hookspecs.frozen import Frozen
+
+if TYPE_CHECKING:
+    from harness_core.plugins.authoring.check import Findings
+    from harness_core.plugins.sources.marketplaces import Offer
+
+
+OnProgress = Callable[[str], object] | None
+
+
+class NewProject(Frozen, frozen=True):
+    id: str
+    path: str
+
+
+class PluginsMethods:
+    def __init__(
+        self,
+        registry: PluginRegistry,
+        host: PluginHost,
+        bus: EventBus,
+        approvals: Approvals,
+        product_name: ProductName,
+        features: FeatureHooks,
+        previews: Previews,
+        descriptors: Descriptors,
+    ) -> None:
+        self._registry = registry
+        self._host = host
+        self._bus = bus
+        self._approvals = approvals
+        self._product_name = product_name
+        self._features = features
+        self._previews = previews
+        self._descriptors = descriptors
+
+    @method
+    def list(
+        self,
+        *,
+        cwd: str | Path | None = None,
+        account_id: str | None = None,
+        agent_id: str | None = None,
+        project_id: str | None = None,
+    ) -> builtins.list[PluginView]:
+        """Every plugin, and how it stands for that caller, the same with any account. No third-party code runs."""
+        folder = working_folder(cwd)
+        eligibility = self._eligibility(folder, agent_id, project_id)
+        found = self._registry.catalog.discover(folder)
+        described = [descriptor for id, descriptor in self._descriptors.by_id.items() if id not in found]
+        switches = self._switches(eligibility.caller)
+        return [
+            *(view(self._host, plugin, eligibility, switches) for plugin in found.values()),
+            *(descriptor_view(self._host, descriptor, eligibility) for descriptor in described),
+        ]
+
+    @method
+    def show(
+        self,
+        plugin_id: str,
+        *,
+        cwd: str | Path | None = None,
+        agent_id: str | None = None,
+        project_id: str | None = None,
+    ) -> PluginView:
+        """One plugin, and how it stands for that caller."""
+        folder = working_folder(cwd)
+        eligibility = self._eligibility(folder, agent_id, project_id)
+        if descriptor := self._descriptor(plugin_id, folder):
+            return descriptor_view(self._host, descriptor, eligibility)
+        return view(
+            self._host, self._registry.catalog.get(plugin_id, folder), eligibility, self._switches(eligibility.caller)
+        )
+
+    @method
+    def inventory(
+        self,
+        *,
+        cwd: str | Path | None = None,
+        agent_id: str | None = None,
+        project_id: str | None = None,
+        launch: Launch | None = None,
+    ) -> Inventory:
+        """Each section, tool group, tool, skill and rule that the caller gets. No third-party code runs."""
+        claims = {item: id for id, descriptor in self._descriptors.by_id.items() for item in descriptor.items}
+        return inventory(self._previews.for_method(cwd, agent_id, project_id), launch or Launch(), claims)
+
+    @method
+    def describe(self, descriptors: builtins.list[PluginDescriptor]) -> None:
+        """List the application's own features among the plugins, in place of those that it described before."""
+        described = by_id(descriptors)
+        if taken := described.keys() & self._registry.catalog.discover().keys():
+            raise Conflict(f"There is already a plugin {min(taken)}.", "Give the descriptor another id.")
+        self._descriptors.by_id = described
+
+    @method
+    def install(
+        self, source: str | Path, *, cwd: str | Path | None = None, on_progress: OnProgress = None
+    ) -> PluginView:
+        """Install a folder, a wheel, a requirement or a git address. Nothing runs, is trusted or is attached."""
+        folder = working_folder(cwd)
+        return self.show(self._registry.install(_address(source), folder, on_progress), cwd=folder)
+
+    @method
+    def update(
+        self,
+        plugin_id: str,
+        source: str | Path | None = None,
+        *,
+        cwd: str | Path | None = None,
+        on_progress: OnProgress = None,
+    ) -> PluginView:
+        """Fetch a plugin again, from its source or another. Attachments and settings stay; new code waits for trust."""
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        self._registry.update(plugin, _address(source) if source else None, folder, on_progress)
+        return self.show(plugin.id, cwd=folder)
+
+    @method
+    def remove(self, plugin_id: str, *, cwd: str | Path | None = None, on_progress: OnProgress = None) -> None:
+        """Remove a plugin with its trust, grants, attachments and settings. Its data folder stays.
+
+        An attached guard goes from this device alone: others that share the data root keep it until it is detached.
+        """
+        self._registry.remove(plugin_id, working_folder(cwd), on_progress, self._forget)
+
+    @method
+    def lock(
+        self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None, on_progress: OnProgress = None
+    ) -> dict[str, Locked]:
+        """Write the third-party plugins' sources, exact versions and hashes to a lock file."""
+        folder = working_folder(cwd)
+        return self._registry.lock(given_path(file, folder), folder, on_progress)
+
+    @method
+    def sync(
+        self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None, on_progress: OnProgress = None
+    ) -> builtins.list[PluginView]:
+        """Install exactly what a lock file names. Nothing is trusted or attached, and other plugins stay."""
+        folder = working_folder(cwd)
+        ids = self._registry.sync(given_path(file, folder), folder, on_progress)
+        return [plugin for plugin in self.list(cwd=folder) if plugin.id in ids]
+
+    def check_lock(self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None) -> builtins.list[str]:
+        """The ids in a lock file, or `Stopped` unless each of those plugins is here exactly as it was locked."""
+        choice = RunPlugins(lock=given_path(file, working_folder(cwd)))
+        return list(self._registry.for_run(choice, self._registry.catalog.discover(), lambda step: None))
+
+    @method
+    def review(self, plugin_id: str, *, cwd: str | Path | None = None, on_progress: OnProgress = None) -> Review:
+        """What a person should see before trusting a plugin. Dependencies that it lacks are fetched first."""
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        return self._registry.review(plugin, folder, on_progress)
+
+    @method
+    def trust(self, plugin_id: str, hash: str, *, cwd: str | Path | None = None) -> PluginView:
+        """Trust the bytes with this hash, which the person has reviewed. The plugin then loads once, to register.
+
+        A review's hash also stands for the scripts that it lists. If the plugin cannot load, `fault` says why.
+        """
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        self._registry.trust(plugin, hash, folder, self._host.learn)
+        return self.show(plugin.id, cwd=folder)
+
+    @method
+    def untrust(self, plugin_id: str, *, cwd: str | Path | None = None) -> PluginView:
+        """Stop a plugin at once, in every process."""
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        self._registry.untrust(plugin)
+        return self.show(plugin.id, cwd=folder)
+
+    @method
+    def attach(self, id: str, scope: Scope = EVERYWHERE, *, cwd: str | Path | None = None) -> PluginView | None:
+        """Switch a plugin or one contribution on for a scope, from the next turn."""
+        return self._switch(id, scope, True, working_folder(cwd))
+
+    @method
+    def detach(self, id: str, scope: Scope = EVERYWHERE, *, cwd: str | Path | None = None) -> PluginView | None:
+        """Switch a plugin or one contribution off for a scope, from the next turn."""
+        return self._switch(id, scope, False, working_folder(cwd))
+
+    @method
+    def inherit(self, id: str, scope: Scope = EVERYWHERE, *, cwd: str | Path | None = None) -> PluginView | None:
+        """Take back what was said for a scope, so that a wider one decides."""
+        return self._switch(id, scope, None, working_folder(cwd))
+
+    @method
+    def configure(self, plugin_id: str, settings: dict[str, Any], *, cwd: str | Path | None = None) -> PluginView:
+        """Set some of a plugin's settings. Null restores the default."""
+        self._refuse_descriptor(plugin_id, folder := working_folder(cwd))
+        plugin = self._registry.catalog.get(plugin_id, folder)
+        self._registry.configure(plugin, settings, self._host.learn)
+        return self.show(plugin.id, cwd=folder)
+
+    @method
+    def grant(self, plugin_id: str, permissions: Permissions, *, cwd: str | Path | None = None) -> PluginView:
+        """Let a plugin reach more than it declared, on this device. Grants outlast updates."""
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        self._registry.grant(plugin, permissions, folder, self._host.learn)
+        return self.show(plugin.id, cwd=folder)
+
+    @method
+    def revoke(
+        self, plugin_id: str, permissions: Permissions | None = None, *, cwd: str | Path | None = None
+    ) -> PluginView:
+        """Take these permissions away, whether granted or declared. With none named, take back all grants."""
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        self._registry.revoke(plugin, permissions, folder)
+        return self.show(plugin.id, cwd=folder)
+
+    @method
+    def retry(self, plugin_id: str, *, cwd: str | Path | None = None) -> PluginView:
+        """End a plugin's pause, and deliver its parked and waiting events."""
+        plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
+        self._registry.retry(plugin, self._host.learn)
+        self._bus.retry(plugin.key)
+        return self.show(plugin.id, cwd=folder)
+
+    @method
+    def search(self, text: str = "") -> builtins.list[Offer]:
+        """The plugins of every marketplace that match each word of the text, those with it in their name first."""
+        from harness_core.plugins.sources.marketplaces import search
+
+        return search(self._registry.roots, text)
+
+    @method
+    def new(self, name: str | Path, *, cwd: str | Path | None = None) -> NewProject:
+        """Make a plugin project, with a passing test, in a new folder of that name."""
+        from harness_core.plugins.authoring.scaffold import scaffold
+
+        folder = given_path(name, working_folder(cwd))
+        if (id := fallback_id(folder.name)) in self._own_ids():
+            raise Conflict(f"The harness has a plugin named {id}.", "Choose another name.")
+        return NewProject(scaffold(folder), str(folder))
+
+    @method
+    def check(self, path: str | Path) -> Findings:
+        """Validate a plugin's folder, and that its wheel would be whole. None of its code runs."""
+        from harness_core.plugins.authoring.check import check
+
+        if not (folder := given_path(path)).is_dir():
+            raise NotFound(f"There is no folder {path}.")
+        return check(folder, self._own_ids(), self._host.application_events.hooks())
+
+    def _switch(self, id: str, scope: Scope, on: bool | None, cwd: Path) -> PluginView | None:
+        """The plugin as it now stands in that scope; None for a guard that is gone and is being let go."""
+        self._refuse_descriptor(id, cwd)
+        if switch := self._feature_switch(id):
+            self._features.switch(id=switch, scope=scope, on=on)
+            plugin_id = switch.partition(":")[0]
+        elif plugin := self._registry.switch(id, scope, on, cwd, self._contribution_ids):
+            plugin_id = plugin.id
+        else:
+            return None
+        return self.show(plugin_id, cwd=cwd, agent_id=scope.agent_id, project_id=scope.project_id)
+
+    def _feature_switch(self, id: str) -> str | None:
+        """The switch of a feature's that an id stands for: `PLUGIN:KIND:NAME`, or a bare name that no plugin has."""
+        for switch in self._switches(Caller()):
+            if id.lower() in (switch, switch.split(":", 2)[2]) and not self._registry.is_taken(id):
+                return switch
+        return None
+
+    def _switches(self, caller: Caller) -> dict[str, bool]:
+        return {id: on for some in self._features.switches(caller=caller) for id, on in some.items()}
+
+    def _contribution_ids(self, plugin: Plugin) -> builtins.list[str]:
+        return [item.id(plugin.id) for item in contributions_of(plugin, self._host.known_registration(plugin))]
+
+    def _forget(self, key: str) -> None:
+        self._approvals.forget(key)
+        self._bus.forget(key)
+
+    def _eligibility(self, cwd: Path, agent_id: str | None, project_id: str | None) -> Eligibility:
+        return self._registry.eligibility(caller_in(cwd, agent_id, project_id), cwd=cwd)
+
+    def _descriptor(self, id: str, cwd: Path) -> PluginDescriptor | None:
+        """A descriptor never hides a real plugin, which may be a guard."""
+        descriptor = self._descriptors.by_id.get(id)
+        return None if descriptor is None or id in self._registry.catalog.discover(cwd) else descriptor
+
+    def _refuse_descriptor(self, id: str, cwd: Path) -> None:
+        if descriptor := self._descriptor(id.partition(":")[0], cwd):
+            name = self._product_name
+            raise Refused(f"{descriptor.id} is part of {name}, which alone switches and configures it.")
+
+    def _own_ids(self) -> set[str]:
+        return {id for id, plugin in self._registry.catalog.discover().items() if not plugin.third_party}
+
+
+def _address(source: str | Path) -> str:
+    """A `Path` is never taken for a name in a package index."""
+    return f"./{source}" if isinstance(source, Path) and not str(source).startswith(("/", "~")) else str(source)

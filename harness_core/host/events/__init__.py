@@ -1,1 +1,0 @@
-"""News of finished writes, kept until each plugin that listens has had it."""

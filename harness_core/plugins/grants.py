@@ -1,0 +1,155 @@
+"""`plugin-grants.json`: what the person has added to a plugin's permissions on this device, and taken from them."""
+
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from harness_core.errors import NotFound, Refused, UsageError
+from harness_core.plugins.plugin import Permissions, Plugin, normalised
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.roots import Roots, inside
+
+NOTHING = Permissions()
+
+_WORKSPACE = (None, "read", "write")
+_GIVEN_BY = {"read": ("read", "write"), "write": ("write",), "env": ("env",)}
+"""For a path or a variable, the permissions in which a wider one may stand."""
+
+
+class _Grants(Versioned):
+    plugins: dict[str, Permissions] = {}
+    revoked: dict[str, Permissions] = {}
+    """What is taken from whatever the plugin declares, now or after an update."""
+
+
+class Grants:
+    """The permissions that a person has given to each plugin or taken from it, on this device."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._document = Document(state_dir / "plugin-grants.json", _Grants)
+
+    def of(self, key: str) -> Permissions:
+        return self._document.read().plugins.get(key, NOTHING)
+
+    def declared(self, plugin: Plugin) -> Permissions:
+        """What a plugin declared, without what was revoked."""
+        return _without(plugin.description.permissions, self._document.read().revoked.get(plugin.key, NOTHING))
+
+    def revoked(self, plugin: Plugin) -> Permissions:
+        """What a plugin declared and does not have."""
+        taken = _without(plugin.description.permissions, self.declared(plugin), exactly=True)
+        return _without(taken, self.of(plugin.key), exactly=True)
+
+    def effective(self, plugin: Plugin) -> Permissions:
+        """All that a plugin may reach."""
+        return _union(self.declared(plugin), self.of(plugin.key))
+
+    def grant(self, key: str, more: Permissions) -> None:
+        with self._document.edit() as grants:
+            grants.plugins[key] = _union(grants.plugins.get(key, NOTHING), more)
+
+    def revoke(self, plugin: Plugin, less: Permissions, cwd: Path) -> None:
+        """Take these away, granted or declared. If one is not held, or would stay by another, nothing changes."""
+        key, declared = plugin.key, self.declared(plugin)
+        with self._document.edit() as grants:
+            granted = grants.plugins.get(key, NOTHING)
+            taken = _without(declared, kept := _without(declared, less, cwd), exactly=True)
+            grants.plugins[key] = _without(granted, less, cwd)
+            grants.revoked[key] = _union(grants.revoked.get(key, NOTHING), taken)
+            _check_gone(plugin.id, less, _union(declared, granted), _union(kept, grants.plugins[key]), cwd)
+
+    def revoke_grants(self, key: str) -> None:
+        with self._document.edit() as grants:
+            grants.plugins.pop(key, None)
+
+    def forget(self, key: str) -> None:
+        with self._document.edit() as grants:
+            grants.plugins.pop(key, None)
+            grants.revoked.pop(key, None)
+
+
+def _union(first: Permissions, second: Permissions) -> Permissions:
+    def joined(one: Any, other: Any) -> Any:
+        return tuple(dict.fromkeys(one + other)) if isinstance(one, tuple) else one or other
+
+    both = Permissions(**{name: joined(value, getattr(second, name)) for name, value in asdict(first).items()})
+    return both.replace(workspace=max(first.workspace, second.workspace, key=_WORKSPACE.index))
+
+
+def _without(held: Permissions, less: Permissions, cwd: Path | None = None, *, exactly: bool = False) -> Permissions:
+    """What `less` does not include or, with `exactly`, does not name."""
+
+    def is_taken(name: str, item: Any) -> bool:
+        return any(item == taken if exactly else _includes(name, taken, item, cwd) for taken in _items(less, name))
+
+    rest = {name: tuple(item for item in _items(held, name) if not is_taken(name, item)) for name in asdict(held)}
+    values: dict[str, Any] = {
+        name: items if isinstance(getattr(held, name), tuple) else items[0] for name, items in rest.items() if items
+    }
+    return Permissions(**values)
+
+
+def _check_gone(id: str, less: Permissions, before: Permissions, after: Permissions, cwd: Path) -> None:
+    fix = f"Run: harness plugins show {id}"
+    named = [(name, item) for name in asdict(less) for item in _items(less, name)]
+    for name, item in named:
+        shown = f"{name}={'true' if item is True else item}"
+        for wider in _GIVEN_BY.get(name, ()):
+            for held in _items(after, wider):
+                if _includes(name, held, item, cwd):
+                    raise Refused(f"{id} would keep {shown}, as part of {wider}={held}. Revoke that too.", fix)
+        if not any(_includes(name, item, held, cwd) for held in _items(before, name)):
+            raise NotFound(f"{id} does not have the permission {shown}, so nothing was revoked.", fix)
+
+
+def _items(permissions: Permissions, name: str) -> tuple[Any, ...]:
+    value = getattr(permissions, name)
+    return value if isinstance(value, tuple) else (value,) if value else ()
+
+
+def _includes(name: str, whole: Any, part: Any, cwd: Path | None) -> bool:
+    """Whether one value of a permission takes in another. To lose reading the workspace is to lose writing it too."""
+    if name in ("read", "write"):
+        return _place(part, cwd).is_relative_to(_place(whole, cwd))
+    if name == "workspace":
+        return _WORKSPACE.index(whole) <= _WORKSPACE.index(part)
+    if name == "connections":
+        return normalised(whole) == normalised(part)
+    return whole == part or (name == "env" and fnmatchcase(part, whole))
+
+
+def _place(path: str, cwd: Path | None) -> Path:
+    """With no working folder, paths are compared as they are written."""
+    path = os.path.expanduser(path.replace("\0", ""))
+    return Path(os.path.realpath(cwd / path) if cwd else os.path.normpath(path))
+
+
+def absolute_permissions(permissions: Permissions, cwd: Path) -> Permissions:
+    if permissions == NOTHING:
+        raise UsageError("Name a permission, such as network=true or read=~/notes.")
+    if not all(item and "\0" not in item for item in (*permissions.read, *permissions.write, *permissions.env)):
+        raise UsageError("A path or a variable's name cannot be empty or hold a NUL character.")
+
+    def absolute(paths: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(os.path.normpath(cwd / os.path.expanduser(path)) for path in paths)
+
+    return permissions.replace(read=absolute(permissions.read), write=absolute(permissions.write))
+
+
+def check_grantable(permissions: Permissions, roots: Roots) -> None:
+    """Refuse the paths that no grant reaches."""
+    from harness_core.sandbox.places import installation
+
+    for path in (*permissions.read, *permissions.write):
+        if any(inside(os.path.realpath(path), root) for root in roots):
+            raise Refused(f"{path} belongs to the harness, and no grant reaches it.")
+        if not os.path.exists(path):
+            raise NotFound(f"There is no file or folder {path}, so nothing was granted.", "Make it first.")
+        if inside(os.path.realpath(path), "/dev"):
+            raise Refused(f"{path} is among the devices, and no grant reaches those.")
+    for path in permissions.write:
+        if any(inside(os.path.realpath(path), place) for place in (*installation(), "/proc", "/sys")):
+            raise Refused(f"{path} belongs to the harness or the system, and no grant lets a plugin change it.")

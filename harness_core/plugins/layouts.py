@@ -1,0 +1,133 @@
+"""Which files count in each kind of folder, and what they say: a project, a loose file, or a `.harness/`."""
+
+import os
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness_core.errors import PluginError
+from harness_core.plugins import formats, tree
+from harness_core.plugins.formats import python
+from harness_core.plugins.plugin import Description, Permissions, fallback_id, including
+from harness_core.plugins.tree import Layout
+from harness_core.plugins.trust import looks_like_guard
+from harness_core.plugins.workspace import WORKSPACE
+from harness_core.storage.text import read_toml
+
+
+def select(folder: Path, layout: Layout, sealed: bool, only: str) -> tree.Selection:
+    if only:
+        if (folder / only).is_symlink() or not only.isprintable():
+            raise PluginError(f"{only!r} must be a regular file with a plain name, not a link.")
+        return tree.Selection([only], [])
+    if sealed:
+        return tree.select(folder, tree.as_sealed)
+    if layout == "workspace":
+        return _workspace_files(folder)
+    return tree.select(folder, None if layout == "project" else tree.as_wheel)
+
+
+def describe(folder: Path, layout: Layout, files: Collection[str]) -> Description:
+    match layout:
+        case "project":
+            return describe_project(folder, files)
+        case "loose":
+            return describe_loose(files)
+        case "workspace":
+            return describe_workspace(folder, files)
+        case "dependencies":
+            return Description("dependencies", import_paths=(".",))
+        case "packages":
+            return describe_packages(folder, files, describe_project)
+
+
+def describe_project(folder: Path, files: Collection[str]) -> Description:
+    if info := python.wheel_info(files):
+        return python.describe_wheel(folder, files, info)
+    return formats.describe(folder, files)
+
+
+def _workspace_files(folder: Path) -> tree.Selection:
+    """No ignore rule applies, so that a guard which a person keeps out of git still counts."""
+
+    def verdict(entry: os.DirEntry[str]) -> bool:
+        if os.path.dirname(entry.path) == str(folder):
+            return entry.name in (FOLDER, SETTINGS)
+        return tree.as_source(entry) is not False
+
+    return tree.select(folder, verdict)
+
+
+FOLDER = "extensions"
+SETTINGS = "settings.toml"
+MAX_PACKAGES = 100
+
+_ENTRY = re.compile(rf"{FOLDER}/([^_./][^/]*)(?:\.py|/__init__\.py)")
+
+
+def describe_loose(files: Collection[str]) -> Description:
+    if len(entries := _entries(files)) != 1:
+        raise PluginError("A loose plugin is one .py file.")
+    id = fallback_id(entries[0].removeprefix(FOLDER))
+    return Description(id, id, entries=entries, import_paths=(".",))
+
+
+def describe_workspace(folder: Path, files: Collection[str]) -> Description:
+    """Of its settings only `packages` is read, so they can grant nothing and switch nothing off."""
+    shown = f".harness/{SETTINGS}"
+    settings = read_toml(folder / SETTINGS, dict[str, Any], PluginError, shown) if SETTINGS in files else {}
+    try:
+        packages = msgspec.convert(settings.pop("packages", ()), tuple[str, ...])
+    except msgspec.ValidationError as error:
+        raise PluginError(f"`packages` in {shown} must be a list of sources.") from error
+    if len(packages) > MAX_PACKAGES:
+        raise PluginError(f"{shown} may list at most {MAX_PACKAGES} packages.")
+    ignored = ", ".join(sorted(settings.keys() - {"version"}))
+    return Description(
+        WORKSPACE,
+        "This folder's .harness/",
+        entries=_entries(files),
+        import_paths=(".", FOLDER),
+        dependencies=tuple(dict.fromkeys(packages)),
+        problems=(f"{shown} can only list packages, so this is ignored: {ignored[:200]}.",) if ignored else (),
+    )
+
+
+def describe_packages(
+    folder: Path, files: Collection[str], describe: Callable[[Path, Collection[str]], Description]
+) -> Description:
+    """A workspace's packages as one plugin. What they ask for is told, and not granted."""
+    whole = Description("packages", import_paths=(".",))
+    for name in sorted({path.split("/")[1] for path in files if path.startswith(f"{tree.PACKAGES}/")}):
+        prefix = f"{tree.PACKAGES}/{name}/"
+        own = tuple(path.removeprefix(prefix) for path in files if path.startswith(prefix))
+        part = describe(folder / prefix, set(own))
+        _check_package(part)
+        if part.permissions != Permissions():
+            asked = msgspec.json.encode(part.permissions).decode()
+            fix = f"To allow that, run: harness plugins grant {WORKSPACE} PERMISSION=VALUE"
+            part = part.replace(problems=(*part.problems, f"{part.id} asks for {asked} and gets none of it. {fix}"))
+        whole = including(whole, prefix, part.replace(guard=part.guard or looks_like_guard(folder / prefix, own)))
+    return whole
+
+
+def _check_package(package: Description) -> None:
+    """These depend on having a folder, or a place in the secret store, of their own."""
+    has_secret = any(setting.type == "secret" for setting in package.settings.values())
+    if has_secret or package.entry_arguments or any(item.kind == "app" for item in package.contributions):
+        raise PluginError(
+            f"{package.id} has command hooks, an MCP server or a secret, so it cannot be a workspace's package.",
+            "Install it by itself: harness plugins install SOURCE",
+        )
+
+
+def _entries(files: Collection[str]) -> tuple[str, ...]:
+    """Each is imported from a package, so that `secrets.py` is not taken for the standard module of that name."""
+    names = sorted({match[1] for match in map(_ENTRY.fullmatch, files) if match and "/" not in match[1]})
+    for name in names:
+        if not re.fullmatch(r"[^.:]+", name):
+            raise PluginError(f"{FOLDER}/{name}.py cannot be imported: rename it without '.' or ':'.")
+    return tuple(f"{FOLDER}.{name}" for name in names)

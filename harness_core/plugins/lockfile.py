@@ -1,0 +1,142 @@
+"""Where plugins came from: the record beside each one's files, and `harness.lock`, which pins a set of them.
+
+Neither is hashed, and neither grants anything by lying somewhere.
+"""
+
+import sys
+from pathlib import Path
+from shlex import quote
+
+import msgspec
+from blake3 import blake3
+
+from harness_core.errors import NotFound, Stopped, StorageError
+from harness_core.plugins import tree
+from harness_core.plugins.plugin import Plugin, normalised
+from harness_core.plugins.staging import Digest, SourceRef
+from harness_core.storage.document import FORMAT_VERSION, Document, Versioned, check_version
+from harness_core.storage.files import write_atomic
+from harness_core.storage.text import read_toml
+from hookspecs.frozen import Frozen
+
+
+class Pin(Frozen, frozen=True, forbid_unknown_fields=True):
+    """One exact version, perhaps for some platforms only, with the digests of its files."""
+
+    requirement: str
+    sha256: tuple[Digest, ...]
+
+
+class InstallRecord(Versioned):
+    source: SourceRef | None = None
+    packages: tuple[SourceRef, ...] = ()
+    requirements: tuple[str, ...] = ()
+    hash: str | None = None
+    """The plugin's hash when its files were put in place."""
+    locked: str | None = None
+    """Identifies the entry of a lock file that they were checked against."""
+
+
+def record_in(folder: Path) -> InstallRecord:
+    return Document(folder / tree.RECORD, InstallRecord).read()
+
+
+def record_of(plugin: Plugin) -> InstallRecord:
+    folder = plugin.path if plugin.origin == "installed" else plugin.dependencies
+    return record_in(folder) if folder else InstallRecord()
+
+
+def versions_in(folder: Path | None) -> dict[str, str]:
+    """The distributions in a folder of dependencies, by name."""
+    names = sorted(path.stem.rpartition("-") for path in folder.glob("*.dist-info")) if folder else ()
+    return {normalised(name): version for name, _, version in names}
+
+
+LOCK_FILE = "harness.lock"
+ANY_PLATFORM = "any"
+
+_HEAD = "# Written by `harness plugins lock`. To install these plugins, run: harness plugins sync\n"
+
+
+class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    version: str = ""
+    hashes: dict[str, Digest] = {}
+    """The plugin's hash on each platform where it has been locked."""
+    source: SourceRef | None = None
+    files: str = ""
+    """The hash of a workspace's own files. It has `packages` in the place of a source."""
+    packages: tuple[SourceRef, ...] = ()
+    dependencies: tuple[Pin, ...] = ()
+
+    @property
+    def hash(self) -> str | None:
+        return self.hashes.get(ANY_PLATFORM) or self.hashes.get(platform_tag())
+
+    @property
+    def identity(self) -> str:
+        """Stands for what is to be installed, on whatever platform."""
+        return blake3(msgspec.json.encode(self.replace(hashes={}))).hexdigest()
+
+    def is_met_by(self, plugin: Plugin) -> bool:
+        """On a platform with no hash of its own, the files must be as `sync` left them after checking each digest."""
+        if plugin.hash is None or self.hash:
+            return plugin.hash is not None and plugin.hash == self.hash
+        record = record_of(plugin)
+        return (record.locked, record.hash) == (self.identity, plugin.hash)
+
+
+class _Lock(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    plugins: dict[str, Locked] = {}
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+def read(path: Path) -> dict[str, Locked]:
+    if not path.is_file():
+        raise NotFound(f"There is no lock file {path}.", "To write one, run: harness plugins lock")
+    try:
+        lock = read_toml(path, _Lock, StorageError, limit=16 << 20)
+    except StorageError:
+        check_version(read_toml(path, _Version, StorageError, limit=16 << 20).version, path)
+        raise
+    check_version(lock.version, path)
+    return lock.plugins
+
+
+def write(path: Path, plugins: dict[str, Locked]) -> None:
+    import tomlkit
+
+    def laid_out(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: laid_out(item) for key, item in value.items()}
+        if not isinstance(value, tuple):
+            return value
+        if all(isinstance(item, str) for item in value):
+            return tomlkit.item(list(value)).multiline(len(value) > 1)
+        return list(map(laid_out, value))
+
+    content = laid_out(msgspec.to_builtins(_Lock(FORMAT_VERSION, dict(sorted(plugins.items())))))
+    assert isinstance(content, dict)
+    write_atomic(path, (_HEAD + tomlkit.dumps(content)).encode())
+    path.chmod(0o644)
+
+
+def platform_tag() -> str:
+    """All that decides which of a version's wheels is installed."""
+    import platform
+
+    runtime = "".join(platform.libc_ver()) or platform.mac_ver()[0].partition(".")[0]
+    return "-".join(filter(None, (sys.implementation.cache_tag, sys.platform, platform.machine(), runtime)))
+
+
+def locked_plugins(path: Path, found: dict[str, Plugin]) -> dict[str, Plugin]:
+    """Those of `found` that a lock file names, or `Stopped` unless each is there exactly as it was locked."""
+    entries = read(path)
+    for id, entry in entries.items():
+        if id not in found or not entry.is_met_by(found[id]):
+            fault = "is not as it was locked" if id in found else "is not installed"
+            raise Stopped(f"The turn did not start: {id} {fault}.", f"Run: harness plugins sync {quote(str(path))}")
+    return {id: found[id] for id in entries}

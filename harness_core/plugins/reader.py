@@ -1,0 +1,197 @@
+"""Making a `Plugin` of a folder and its dependencies, at the cost of one `stat` a file while nothing changes."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from blake3 import blake3
+
+from harness_core.errors import PluginError, StorageError
+from harness_core.plugins import tree, workspace
+from harness_core.plugins.plugin import Description, Origin, Plugin, fallback_id, including
+from harness_core.plugins.tree import Layout
+from harness_core.storage.document import Document, Versioned, save
+from harness_core.storage.files import is_settled, stamp
+from harness_core.storage.forks import in_each_process
+from hookspecs.frozen import Frozen
+
+
+class Scan(Frozen, frozen=True):
+    """What a folder held when it was read. With an `error` it is no usable plugin."""
+
+    description: Description
+    hash: str | None = None
+    files: tuple[str, ...] = ()
+    error: str | None = None
+
+
+class _Remembered(Frozen, frozen=True):
+    scan: Scan
+    folders: tuple[str, ...]
+    signature: str
+
+
+class _ScanCache(Versioned):
+    installation: str = ""
+    scans: dict[str, _Remembered] = {}
+
+
+class Scanner:
+    """Reads and hashes a plugin's folder, and remembers the result for as long as `stat` shows no change."""
+
+    def __init__(self, cache: Path) -> None:
+        self._path = cache
+        self._installation = f"{__file__} {stamp(__file__)}"  # another release may read the same manifest differently
+        stored = Document(cache, _ScanCache, cache=True).read()
+        self._scans = stored.scans if stored.installation == self._installation else {}
+        self._unsaved = False
+        in_each_process(self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+
+    def scan(self, folder: Path, layout: Layout = "project", *, sealed: bool = False, only: str = "") -> Scan:
+        """In a `sealed` folder every file counts. With `only`, that one file does."""
+        key = f"{layout}\n{sealed}\n{folder}\n{only}"
+        if known := self._scans.get(key):
+            with suppress(OSError):
+                if _signature(str(folder), known.folders + known.scan.files)[0] == known.signature:
+                    return known.scan
+        try:
+            return self._read(key, folder, layout, sealed, only)
+        except (OSError, PluginError) as error:
+            return Scan(Description(fallback_id(Path(only).stem or folder.name)), error=str(error))
+
+    def save(self) -> None:
+        """Keep what was learnt for the next process."""
+        with self._lock, suppress(StorageError):
+            if self._unsaved:
+                self._unsaved = False
+                scans = {key: scan for key, scan in self._scans.copy().items() if _is_there(key)}
+                save(self._path, _ScanCache(installation=self._installation, scans=scans), durable=False)
+
+    def _read(self, key: str, folder: Path, layout: Layout, sealed: bool, only: str) -> Scan:
+        from harness_core.plugins import layouts
+
+        started = time.time_ns()
+        files, folders = layouts.select(folder, layout, sealed, only)
+        description = layouts.describe(folder, layout, set(files))
+        scan = Scan(description, tree.digest(folder, files), tuple(files))
+        signature, changed = _signature(str(folder), folders + files)
+        if is_settled(changed, started):
+            self._scans[key] = _Remembered(scan, tuple(folders), signature)
+            self._unsaved = True
+        return scan
+
+
+def _is_there(key: str) -> bool:
+    return os.path.exists("/".join(key.split("\n")[2:]))
+
+
+def _signature(folder: str, paths: Iterable[str]) -> tuple[str, int]:
+    """A hash of what `stat` says of the paths, and the time of the latest change."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        statuses = [os.lstat(path, dir_fd=descriptor) for path in paths]
+    finally:
+        os.close(descriptor)
+    stamps = [(status.st_ctime_ns, status.st_mtime_ns, status.st_ino, status.st_size) for status in statuses]
+    return blake3(msgspec.json.encode(stamps)).hexdigest(16), max(stamps)[0]
+
+
+class PluginReader:
+    """Makes a `Plugin` of a folder and its dependencies.
+
+    An installed plugin holds its dependencies. A folder that is used where it lies may be synced or cloned, so its
+    dependencies are kept in the state folder, and those that it brings along are never believed.
+    """
+
+    def __init__(self, state_dir: Path, scanner: Scanner) -> None:
+        self._state_dir = state_dir
+        self._scanner = scanner
+
+    def installed(self, path: Path) -> Plugin:
+        return self._with_dependencies(_plugin(self._scanner.scan(path), "installed", path), path / tree.DEPENDENCIES)
+
+    def in_place(self, path: Path, origin: Origin) -> Plugin:
+        return self._completed(_plugin(self._scanner.scan(path), origin, path))
+
+    def loose(self, file: Path) -> Plugin:
+        scan = self._scanner.scan(file.parents[1], "loose", only=f"{file.parent.name}/{file.name}")
+        return _plugin(scan, "loose", file).replace(vouched=True, on_by_default=True)
+
+    def workspace(self, path: Path) -> Plugin:
+        scan = self._scanner.scan(path, "workspace")
+        plugin = _plugin(scan, "workspace", path).replace(site=workspace.site_of(path), on_by_default=True)
+        return self._completed(plugin.replace(description=scan.description.replace(id=workspace.WORKSPACE)))
+
+    def place_for(self, plugin: Plugin) -> Path:
+        """Where the dependencies that a plugin now asks for belong. Asking for others leads to another place."""
+        assert plugin.path
+        if plugin.origin == "installed":
+            return plugin.path / tree.DEPENDENCIES
+        asked = [sys.implementation.cache_tag, *plugin.description.dependencies]
+        if plugin.origin == "workspace":
+            folders = (package_path(plugin.path, package) for package in plugin.description.dependencies)
+            asked += [self._scanner.scan(f).hash or "" for f in folders if f and os.path.isfile(f / "pyproject.toml")]
+        return self.places_of(plugin) / blake3("\0".join(asked).encode()).hexdigest(12)
+
+    def places_of(self, plugin: Plugin) -> Path:
+        return self._state_dir / "dependencies" / plugin.cache_key
+
+    def own(self, plugin: Plugin) -> Scan:
+        """A plugin's own files, without its dependencies."""
+        assert plugin.path
+        return self._scanner.scan(plugin.path, layouts_of(plugin)[0])
+
+    def with_dependencies_in(self, plugin: Plugin, folder: Path) -> Plugin:
+        own = self.own(plugin)
+        return self._with_dependencies(
+            plugin.replace(description=own.description, hash=own.hash, error=own.error), folder
+        )
+
+    def _completed(self, plugin: Plugin) -> Plugin:
+        return self._with_dependencies(plugin, self.place_for(plugin)) if plugin.description.dependencies else plugin
+
+    def _with_dependencies(self, plugin: Plugin, folder: Path) -> Plugin:
+        about = plugin.description
+        if plugin.error:
+            return plugin
+        if os.path.isdir(folder):
+            return joined(plugin, folder, self._scanner.scan(folder, layouts_of(plugin)[1]))
+        if not about.dependencies:
+            return plugin
+        problem = f"Its dependencies are not fetched yet. Run: harness plugins update {plugin.id}"
+        return plugin.replace(unfetched=True, description=about.replace(problems=(*about.problems, problem)))
+
+
+def layouts_of(plugin: Plugin) -> tuple[Layout, Layout]:
+    """How a plugin's own files are read, and how its dependencies are."""
+    if plugin.origin == "workspace":
+        return "workspace", "packages"
+    return "loose" if plugin.origin == "loose" else "project", "dependencies"
+
+
+def package_path(place: Path, address: str) -> Path | None:
+    """The file or folder that a workspace's package names, from beside `.harness/` or else from inside it."""
+    paths = (os.path.abspath(base / os.path.expanduser(address)) for base in (place.parent, place))
+    return next((Path(path) for path in paths if os.path.exists(path)), None) if address.isprintable() else None
+
+
+def joined(plugin: Plugin, folder: Path, dependencies: Scan) -> Plugin:
+    if dependencies.error or plugin.hash is None:
+        return plugin.replace(hash=None, error=f"Its dependencies cannot be used. {dependencies.error}")
+    return plugin.replace(
+        description=including(plugin.description, tree.DEPENDENCIES, dependencies.description),
+        hash=tree.joined(plugin.hash, dependencies.hash if dependencies.files else None),
+        dependencies=folder,
+    )
+
+
+def _plugin(scan: Scan, origin: Origin, path: Path) -> Plugin:
+    return Plugin(scan.description, origin, path, scan.hash, scan.files, scan.error)

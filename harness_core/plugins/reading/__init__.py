@@ -1,1 +1,0 @@
-"""Reading a plugin's folder: which files count, their hash, and what they say."""

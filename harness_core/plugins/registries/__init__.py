@@ -1,1 +1,0 @@
-"""Other tools' ways to find a plugin by name: marketplaces and npm."""

@@ -1,0 +1,42 @@
+"""A package from npm. The person's own `npm` downloads it, with their registry and credentials, and runs no script."""
+
+import re
+
+import msgspec
+
+from harness_core.errors import PluginError, UsageError
+from harness_core.plugins.sources.archive import unpack
+from harness_core.plugins.staging import Fetched, Job, SourceRef
+from harness_core.sandbox.process import run_program
+
+# npm also takes folders, archives and git addresses in these places, and builds some of them.
+_SPEC = re.compile(r"(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<version>[\w^~<>=*][\w.^~<>=*|+ -]*))?")
+_ARCHIVE = re.compile(r"\.(?:tgz|tar|tar\.gz)$", re.IGNORECASE)
+
+
+class _Packed(msgspec.Struct):
+    version: str
+
+
+def fetch(address: str, job: Job) -> Fetched:
+    """`address` is `npm:NAME`, or `npm:NAME@VERSION` with a version, a range or a tag."""
+    return fetch_package(re.sub("(?i)^npm:", "", address), None, job)
+
+
+def fetch_package(spec: str, registry: str | None, job: Job) -> Fetched:
+    if not (match := _SPEC.fullmatch(spec)) or _ARCHIVE.search(spec):
+        raise UsageError(f"{spec[:100]!r} is not an npm package.", "Write it as npm:NAME or npm:NAME@VERSION.")
+    job.progress(f"Downloading {spec} with npm")
+    empty = job.scratch.folder("npm")
+    command = ["npm", "pack", "--ignore-scripts", "--loglevel=error", "--no-update-notifier", f"--prefix={empty}"]
+    command += [f"--registry={registry}"] if registry else []
+    command += ["--", f"{match['name']}@{match['version'] or 'latest'}"]
+    done = run_program(command, empty, None, PluginError, minutes=10)
+    if done.status or (archive := next(empty.glob("*.tgz"), None)) is None:
+        raise PluginError(f"npm failed: {done.complaint[:1000]}")
+    unpack(archive, folder := job.scratch.folder(match["name"].rpartition("/")[2]), strip=1)
+    try:
+        version = msgspec.json.decode((folder / "package.json").read_text("utf-8-sig"), type=_Packed).version
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise PluginError(f"The package {spec} has no package.json that gives its version.") from error
+    return Fetched(folder, SourceRef(f"npm:{spec}", f"npm:{match['name']}@{version}"))

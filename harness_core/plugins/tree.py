@@ -1,0 +1,136 @@
+"""A plugin's files: which ones count, their hash, and copying exactly those."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from blake3 import blake3
+
+from harness_core.errors import PluginError
+from harness_core.storage.walk import walk
+
+MAX_FILES = 100_000
+MAX_BYTES = 4 << 30
+
+DEPENDENCIES = ".harness-deps"
+RECORD = ".harness-source.json"
+"""Both are the harness's own, at the top of a plugin's folder. A source can never supply them."""
+
+PACKAGES = ".packages"
+"""Where the whole plugins lie among a workspace's dependencies."""
+
+Layout = Literal["project", "loose", "workspace", "dependencies", "packages"]
+"""What a folder is read as. "packages" are the dependencies of a workspace, among which are whole plugins."""
+
+Verdict = Callable[[os.DirEntry[str]], bool | None]
+
+_NEVER = {".git", ".hg", ".venv", "venv", ".tox", ".nox", ".DS_Store", "__pycache__", ".hypothesis"}
+_NEVER_ENDING = (".pyc", ".pyo", ".egg-info", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+_ALWAYS = {
+    "pyproject.toml",
+    "harness.toml",
+    "mcp.json",
+    ".mcp.json",
+    ".gitignore",
+    "package.json",
+    "SKILL.md",
+    "skill.md",
+}
+_ALWAYS |= {".claude-plugin", "plugin.json", "marketplace.json", "entry.json", "hooks", "hooks.json"}
+
+
+class Selection(NamedTuple):
+    """Relative paths. Adding or removing a file changes one of `folders`."""
+
+    files: list[str]
+    folders: list[str]
+
+
+def as_source(entry: os.DirEntry[str]) -> bool | None:
+    """What git would keep, and every manifest."""
+    if entry.name in _NEVER or entry.name.endswith(_NEVER_ENDING):
+        return False
+    return True if entry.name in _ALWAYS else None
+
+
+def as_wheel(entry: os.DirEntry[str]) -> bool:
+    """All but bytecode, which would run in the place of the source that a person can read."""
+    return entry.name != "__pycache__" and not entry.name.endswith((".pyc", ".pyo"))
+
+
+def as_sealed(entry: os.DirEntry[str]) -> bool:
+    return True
+
+
+def select(folder: Path, verdict: Verdict | None = None) -> Selection:
+    """The files that count. By default, ignore rules apply unless the folder is an unpacked wheel."""
+    selection, size, top = Selection([], ["."]), 0, str(folder)
+    keeps = verdict or (as_wheel if any(folder.glob("*.dist-info/WHEEL")) else as_source)
+    ours = {f"{top}/{name}".lower() for name in (DEPENDENCIES, RECORD)}
+    for entry in walk(top, lambda entry: entry.path.lower() not in ours and keeps(entry)):
+        path = entry.path[len(top) + 1 :]
+        if not path.isprintable():
+            raise PluginError(f"The file name {path!r} has characters that cannot be shown.")
+        if entry.is_dir(follow_symlinks=False):
+            selection.folders.append(path)
+        else:
+            _check(entry, path, folder)
+            selection.files.append(path)
+            size += entry.stat(follow_symlinks=False).st_size
+        check_limits(len(selection.files) + len(selection.folders), size)
+    selection.files.sort()
+    return selection
+
+
+def check_limits(count: int, size: int) -> None:
+    if count > MAX_FILES or size > MAX_BYTES:
+        raise PluginError(f"A plugin may have at most {MAX_FILES:,} files and {MAX_BYTES >> 30} GiB.")
+
+
+def digest(folder: Path, files: Iterable[str]) -> str:
+    """The BLAKE3 hash of the files' relative paths, run bits and contents."""
+    whole = blake3()
+    for path in files:
+        full, content = f"{folder}/{path}", blake3()
+        mode = os.lstat(full).st_mode
+        if stat.S_ISLNK(mode):
+            content.update(os.fsencode(os.readlink(full)))
+        else:
+            with open(full, "rb", buffering=0, opener=_without_waiting) as file:
+                while block := file.read(1 << 18):
+                    content.update(block)
+        kind = b"l" if stat.S_ISLNK(mode) else b"x" if mode & stat.S_IXUSR else b"-"
+        whole.update(kind + os.fsencode(path) + b"\0" + content.digest())
+    return whole.hexdigest()
+
+
+def joined(own: str, dependencies: str | None) -> str:
+    """A plugin's hash, from those of its own files and of its dependencies."""
+    return blake3(f"+{own}{dependencies}".encode()).hexdigest() if dependencies else own
+
+
+def copy(source: Path, files: Collection[str], target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for folder in {os.path.dirname(path) for path in files}:
+        os.makedirs(f"{target}/{folder}", exist_ok=True)
+    for path in files:
+        mode = os.lstat(f"{source}/{path}").st_mode
+        shutil.copyfile(f"{source}/{path}", f"{target}/{path}", follow_symlinks=False)
+        if not stat.S_ISLNK(mode):
+            os.chmod(f"{target}/{path}", 0o755 if mode & stat.S_IXUSR else 0o644)
+
+
+def _check(entry: os.DirEntry[str], path: str, folder: Path) -> None:
+    if entry.is_symlink():
+        inside = Path(os.path.realpath(entry.path)).is_relative_to(os.path.realpath(folder))
+        if not inside or os.path.isabs(os.readlink(entry.path)):
+            raise PluginError(f"The link {path} leads out of the plugin's folder.")
+    elif not entry.is_file():
+        raise PluginError(f"{path} is not a regular file.")
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

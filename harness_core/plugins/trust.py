@@ -1,0 +1,134 @@
+"""What the person has trusted on this device, and which plugins are guards."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from harness_core.plugins.plugin import Plugin
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.names import now
+from hookspecs.frozen import Frozen
+from hookspecs.specs import GUARD_HOOKS
+
+TrustState = Literal["builtin", "no-code", "untrusted", "trusted", "changed"]
+
+
+class Trusted(Frozen, frozen=True):
+    hash: str
+    at: str
+
+
+class Trust(Versioned, forbid_unknown_fields=True):
+    """Each table is by `Plugin.key`."""
+
+    trusted: dict[str, Trusted] = {}
+    guards: dict[str, bool] = {}
+    """Not by hash, so that a guard is still known as one when its code is changed, broken or gone."""
+    unattended: dict[str, bool] = {}
+    on_by_default: dict[str, bool] = {}
+    """The guards that need no attachment: loose files and workspaces."""
+    withheld: dict[str, bool] = {}
+    """The loose files that were untrusted."""
+    untrusts: dict[str, int] = {}
+    """How often each was untrusted or removed, which also ends the word of a run that is under way."""
+    removed: dict[str, bool] = {}
+    """The guards that were removed from this device, and stay attached on those that share its data root."""
+    scripts: dict[str, dict[str, str]] = {}
+    """The hash of each script in a working folder that it may run, by path."""
+
+    def state(self, plugin: Plugin) -> TrustState:
+        if not plugin.third_party:
+            return "no-code" if plugin.origin == "library" else "builtin"
+        if (record := self.trusted.get(plugin.key)) and record.hash == plugin.hash:
+            return "trusted"
+        if plugin.vouched and not plugin.error and not self._is_withdrawn(plugin):
+            return "trusted"
+        about = plugin.description
+        if not (plugin.error or about.has_code or about.dependencies or self.guards.get(plugin.key)):
+            return "no-code"
+        return "changed" if record else "untrusted"
+
+    def _is_withdrawn(self, plugin: Plugin) -> bool:
+        if plugin.origin == "loose" and plugin.key in self.withheld:
+            return True
+        return plugin.untrusts not in (None, self.untrusts.get(plugin.key, 0))
+
+
+class TrustFile:
+    """`plugin-trust.json`: the hash that a person has trusted of each plugin, on this device."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._document = Document(state_dir / "plugin-trust.json", Trust)
+
+    def read(self) -> Trust:
+        return self._document.read()
+
+    def trust(self, plugin: Plugin, *, guard: bool, scripts: dict[str, str]) -> None:
+        """Trust these bytes and no earlier ones. A guard stays one until its new code has loaded."""
+        assert plugin.hash
+        with self._document.edit() as trust:
+            trust.trusted[plugin.key] = Trusted(plugin.hash, now())
+            trust.withheld.pop(plugin.key, None)
+            if scripts:
+                trust.scripts.setdefault(plugin.key, {}).update(scripts)
+            _note(trust, plugin, guard or trust.guards.get(plugin.key, False))
+
+    def untrust(self, plugin: Plugin) -> None:
+        with self._document.edit() as trust:
+            _withdraw(trust, plugin.key)
+            if plugin.origin == "loose":
+                trust.withheld[plugin.key] = True
+
+    def note_guard(self, plugin: Plugin, guard: bool) -> None:
+        """Record what loading the plugin showed, unless other bytes have been trusted since, or it is for one run."""
+        if self.read().guards.get(plugin.key) != guard:
+            with self._document.edit() as trust:
+                if trust.state(plugin.replace(vouched=plugin.origin == "loose")) == "trusted":
+                    _note(trust, plugin, guard)
+
+    def say_unattended(self, key: str, word: bool | None) -> None:
+        with self._document.edit() as trust:
+            if word is None:
+                trust.unattended.pop(key, None)
+            else:
+                trust.unattended[key] = word
+
+    def forget(self, key: str) -> None:
+        with self._document.edit() as trust:
+            for table in (trust.guards, trust.unattended, trust.on_by_default, trust.withheld):
+                table.pop(key, None)
+            _withdraw(trust, key)
+
+    def say_removed(self, key: str, removed: bool) -> None:
+        if (key in self.read().removed) != removed:
+            with self._document.edit() as trust:
+                if removed:
+                    trust.removed[key] = True
+                else:
+                    trust.removed.pop(key, None)
+
+
+def _withdraw(trust: Trust, key: str) -> None:
+    trust.trusted.pop(key, None)
+    trust.scripts.pop(key, None)
+    trust.untrusts[key] = trust.untrusts.get(key, 0) + 1
+
+
+def _note(trust: Trust, plugin: Plugin, guard: bool) -> None:
+    trust.guards[plugin.key] = guard
+    if guard and plugin.on_by_default:
+        trust.on_by_default[plugin.key] = True
+    else:
+        trust.on_by_default.pop(plugin.key, None)
+
+
+def looks_like_guard(folder: Path, files: tuple[str, ...]) -> bool:
+    """Whether the source seems to hold a guard hook, marked or not. It decides for a plugin that has never loaded."""
+    hooks = "|".join(GUARD_HOOKS)
+    function = re.compile(rf"@(?:\w+\.)?hookimpl\b.{{0,500}}?\bdef\s+\w+|\bdef\s+(?:{hooks})\b", re.DOTALL)
+    sources = (path for name in files if name.endswith(".py") and (path := folder / name).is_file())
+    return any(
+        re.search(rf"\b(?:{hooks})\b", head) and not re.search(r"on_error\s*=\s*.continue", head)
+        for source in sources
+        for head in function.findall(source.read_text(errors="replace"))
+    )
