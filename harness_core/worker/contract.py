@@ -14,6 +14,7 @@ from typing import Any
 
 import pluggy
 
+from harness_core.worker.signatures import parameters_of
 from hookspecs import ApplicationEvent, Context, Host, specs
 from hookspecs.markers import PROJECT, hookspec
 
@@ -108,7 +109,7 @@ def _check_beyond_pluggy(hook: str, implementation: pluggy.HookImpl, *, in_proce
 
 def arguments_of(hook: str, function: Callable[..., object]) -> frozenset[str]:
     """Those of the hook's arguments that the function takes. pluggy overlooks keyword-only ones."""
-    parameters = inspect.signature(function).parameters
+    parameters = parameters_of(function)
     offered = frozenset(hook_types(hook)) - {"return"}
     is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return offered if is_open else offered.intersection(parameters)
@@ -147,7 +148,7 @@ def check_tools(hook: str, tools: Any) -> None:
 
 
 def _required(function: Callable[..., object]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = parameters_of(function).values()
     return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import typing
+from annotationlib import Format
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
@@ -14,6 +15,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """An annotation may name what is imported only under `TYPE_CHECKING`, so such a name is left unresolved."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 class Signature:
     """`hidden` parameters are supplied by the program, so they are not in the schema and JSON cannot set them."""
 
@@ -22,7 +28,7 @@ class Signature:
     ) -> None:
         self._function = function
         self._rename = rename
-        parameters = inspect.signature(function).parameters
+        parameters = parameters_of(function)
         self.hidden = frozenset(name for name in hidden if name in parameters)
         self._is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self._never = hidden

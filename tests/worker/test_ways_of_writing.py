@@ -1,5 +1,7 @@
 """Plugins as authors really write them."""
 
+from pathlib import Path
+
 import pytest
 
 from harness_core import Harness
@@ -101,3 +103,33 @@ def test_an_application_may_pass_a_class_or_a_function_and_not_a_path(home):
         assert [harness.plugins.show(id).hooks for id in ("guard", "tool-gate")] == [["tool_call"], ["tool_gate"]]
     with pytest.raises(UsageError, match="modules and objects"):
         Harness(plugins=["./guard"])
+
+
+ONLY_FOR_TYPES = """
+from typing import TYPE_CHECKING
+from hookspecs import Deny, hookimpl
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from pathlib import Path
+    from hookspecs import Context, RegisterTool, ToolCall
+
+def count(words: Sequence[str], folder: Path, ctx: Context, more: list[Path] | None = None) -> Path:
+    return folder / str(len(words))
+
+@hookimpl
+def register_tools(register: RegisterTool): register(count)
+
+@hookimpl
+def tool_gate(call: ToolCall, ctx: Context): return None if call.args["words"] else Deny("Nothing to count.")
+"""
+
+
+def test_annotations_may_name_what_is_imported_only_for_type_checkers(home):
+    plugin = home.activate(home.project("p", ""))
+    Path(plugin.path, "p/__init__.py").write_text(ONLY_FOR_TYPES)
+    assert home.harness.plugins.trust("p", home.harness.plugins.review("p").hash).fault is None
+    home.run(call("count", words=["a", "b"], folder="x"), call("count", words=[], folder="x"), "Done.", allow=["count"])
+    counted, refused = home.results()
+    assert counted == "x/2"
+    assert "Nothing to count." in refused

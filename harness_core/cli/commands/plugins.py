@@ -17,6 +17,7 @@ from harness_core.command_kit.output import Output, Table, print_json, print_out
 from harness_core.display import plugin_text
 from harness_core.display.safe import one_line
 from harness_core.errors import NotFound, PluginError, Refused, UsageError
+from harness_core.plugins.grants import NOTHING
 from harness_core.plugins.plugin import Permissions, Setting, normalised
 from harness_core.plugins.settings import checked
 from harness_core.worker.contract import is_event
