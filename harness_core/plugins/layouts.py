@@ -17,6 +17,9 @@ from harness_core.plugins.trust import looks_like_guard
 from harness_core.plugins.workspace import WORKSPACE
 from harness_core.storage.text import read_toml
 
+_WHEEL = re.compile(r"[^/]+\.dist-info/WHEEL")
+_ABI = re.compile(r"^Tag: *[^-\s]+-([^-\s]+)-", re.MULTILINE)
+
 
 def select(folder: Path, layout: Layout, sealed: bool, only: str) -> tree.Selection:
     if only:
@@ -48,6 +51,16 @@ def describe_project(folder: Path, files: Collection[str]) -> Description:
     if info := python.wheel_info(files):
         return python.describe_wheel(folder, files, info)
     return formats.describe(folder, files)
+
+
+def abis_in(folder: Path, files: Collection[str]) -> tuple[str, ...]:
+    """The ABI tag of each unpacked wheel that runs on one version of CPython alone."""
+    found = set()
+    for path in filter(_WHEEL.fullmatch, files):
+        tags = set(_ABI.findall((folder / path).read_text(errors="replace")))
+        if len(tags) == 1 and (tag := tags.pop()).startswith("cp"):
+            found.add(tag)
+    return tuple(sorted(found))
 
 
 def _workspace_files(folder: Path) -> tree.Selection:

@@ -79,8 +79,10 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     def is_met_by(self, plugin: Plugin) -> bool:
         """On a platform with no hash of its own, the files must be as `sync` left them after checking each digest."""
-        if plugin.hash is None or self.hash:
-            return plugin.hash is not None and plugin.hash == self.hash
+        if plugin.error or plugin.hash is None:
+            return False
+        if self.hash:
+            return plugin.hash == self.hash
         record = record_of(plugin)
         return (record.locked, record.hash) == (self.identity, plugin.hash)
 

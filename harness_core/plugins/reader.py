@@ -20,6 +20,9 @@ from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.forks import in_each_process
 from hookspecs.frozen import Frozen
 
+_THIS_ABI = f"cp{sys.version_info.major}{sys.version_info.minor}{sys.abiflags}"
+_EARLIER_PYTHONS = [f"cpython-3{minor}" for minor in range(11, sys.version_info.minor)]
+
 
 class Scan(Frozen, frozen=True):
     """What a folder held when it was read. With an `error` it is no usable plugin."""
@@ -28,6 +31,12 @@ class Scan(Frozen, frozen=True):
     hash: str | None = None
     files: tuple[str, ...] = ()
     error: str | None = None
+    abis: tuple[str, ...] = ()
+    """The versions of Python that its wheels were compiled for, such as `cp311`."""
+
+    @property
+    def fits_this_python(self) -> bool:
+        return all(abi == _THIS_ABI for abi in self.abis)
 
 
 class _Remembered(Frozen, frozen=True):
@@ -81,7 +90,7 @@ class Scanner:
         started = time.time_ns()
         files, folders = layouts.select(folder, layout, sealed, only)
         description = layouts.describe(folder, layout, set(files))
-        scan = Scan(description, tree.digest(folder, files), tuple(files))
+        scan = Scan(description, tree.digest(folder, files), tuple(files), abis=layouts.abis_in(folder, files))
         signature, changed = _signature(str(folder), folders + files)
         if is_settled(changed, started):
             self._scans[key] = _Remembered(scan, tuple(folders), signature)
@@ -116,7 +125,12 @@ class PluginReader:
         self._scanner = scanner
 
     def installed(self, path: Path) -> Plugin:
-        return self._with_dependencies(_plugin(self._scanner.scan(path), "installed", path), path / tree.DEPENDENCIES)
+        own, folder = self._scanner.scan(path), path / tree.DEPENDENCIES
+        plugin = self._with_dependencies(_plugin(own, "installed", path), folder)
+        if plugin.error or (own.fits_this_python and (not plugin.dependencies or self._fits(plugin, folder))):
+            return plugin
+        fix = f"Run: harness plugins update {plugin.id}"
+        return plugin.replace(error=f"It was installed with code that is compiled for another version of Python. {fix}")
 
     def in_place(self, path: Path, origin: Origin) -> Plugin:
         return self._completed(_plugin(self._scanner.scan(path), origin, path))
@@ -130,12 +144,12 @@ class PluginReader:
         plugin = _plugin(scan, "workspace", path).replace(site=workspace.site_of(path), on_by_default=True)
         return self._completed(plugin.replace(description=scan.description.replace(id=workspace.WORKSPACE)))
 
-    def place_for(self, plugin: Plugin) -> Path:
+    def place_for(self, plugin: Plugin, python: str = sys.implementation.cache_tag) -> Path:
         """Where the dependencies that a plugin now asks for belong. Asking for others leads to another place."""
         assert plugin.path
         if plugin.origin == "installed":
             return plugin.path / tree.DEPENDENCIES
-        asked = [sys.implementation.cache_tag, *plugin.description.dependencies]
+        asked = [python, *plugin.description.dependencies]
         if plugin.origin == "workspace":
             folders = (package_path(plugin.path, package) for package in plugin.description.dependencies)
             asked += [self._scanner.scan(f).hash or "" for f in folders if f and os.path.isfile(f / "pyproject.toml")]
@@ -156,7 +170,16 @@ class PluginReader:
         )
 
     def _completed(self, plugin: Plugin) -> Plugin:
-        return self._with_dependencies(plugin, self.place_for(plugin)) if plugin.description.dependencies else plugin
+        """Dependencies that were fetched under an earlier Python still serve, unless they are compiled for it."""
+        if not plugin.description.dependencies:
+            return plugin
+        if not os.path.isdir(place := self.place_for(plugin)):
+            earlier = (self.place_for(plugin, python) for python in _EARLIER_PYTHONS)
+            place = next((each for each in earlier if os.path.isdir(each) and self._fits(plugin, each)), place)
+        return self._with_dependencies(plugin, place)
+
+    def _fits(self, plugin: Plugin, dependencies: Path) -> bool:
+        return self._scanner.scan(dependencies, layouts_of(plugin)[1]).fits_this_python
 
     def _with_dependencies(self, plugin: Plugin, folder: Path) -> Plugin:
         about = plugin.description

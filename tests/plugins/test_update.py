@@ -1,13 +1,16 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from packages import commit, needing, tool
+from packaging.tags import sys_tags
 
 from harness_core.errors import Conflict, PluginError
 from harness_core.plugins import tree
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.testing.script import call
 from support import wait_until_settled
 
@@ -160,3 +163,40 @@ def test_an_unchanged_plugin_is_not_read_again_by_a_new_process(home, index, mon
     for reading in ("select", "digest"):
         monkeypatch.delattr(tree, reading)
     assert home.harness.plugins.show("p").trust == "trusted"
+
+
+ABI = f"cp{sys.version_info.major}{sys.version_info.minor}"
+LIBRARY_TOOL = "@hookimpl\ndef register_tools(register): register(lambda: __import__('lib').VERSION, name='t')"
+
+
+def as_if_compiled_for_python_3_11(dependencies):
+    (wheel,) = dependencies.glob("*.dist-info/WHEEL")
+    wheel.write_text(wheel.read_text().replace(ABI, "cp311"))
+
+
+def works_once_updated_and_trusted(home):
+    home.cli("plugins", "update", "p")
+    home.cli("plugins", "trust", "p", "--yes")
+    home.cli("plugins", "attach", "p")
+    home.run(call("t"), "Done.", allow=["t"])
+    return home.results() == ["1.0"]
+
+
+def test_a_plugin_compiled_for_another_python_says_so_and_an_update_mends_it(home, index):
+    index.library("lib", "1.0", tag=str(next(sys_tags())))
+    plugin = home.activate(needing(home.project("p", LIBRARY_TOOL), "lib"))
+    as_if_compiled_for_python_3_11(Path(plugin.path, tree.DEPENDENCIES))
+    reason = home.harness.plugins.show("p").obstacle.reason
+    assert reason.endswith("compiled for another version of Python. Run: harness plugins update p")
+    assert works_once_updated_and_trusted(home)
+
+
+def test_compiled_dependencies_that_an_earlier_python_fetched_are_fetched_again(home, index):
+    index.library("lib", "1.0", tag=str(next(sys_tags())))
+    shutil.copytree(needing(home.project("p", LIBRARY_TOOL), "lib"), home.data / "plugins/p")
+    home.harness.plugins.update("p")
+    catalog = home.part(PluginRegistry).catalog
+    earlier = (plugin := catalog.get("p")).dependencies.rename(catalog.reader.place_for(plugin, "cpython-311"))
+    as_if_compiled_for_python_3_11(earlier)
+    assert "Run: harness plugins update p" in home.harness.plugins.show("p").problems[0]
+    assert works_once_updated_and_trusted(home)
