@@ -15,7 +15,7 @@ from harness_core.errors import HarnessError, Interrupted, PluginError, StorageE
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.outbox import Queue, QueuedEvent
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.runtime import LoadedPlugin
+from harness_core.host.runtime import LoadedPlugin, Unavailable
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import load
 from harness_core.storage.files import locked, storing
@@ -292,8 +292,6 @@ class EventDeliverer:
 
 def _call(loaded: LoadedPlugin, hook: str, event: Event) -> str | None:
     """Why the event must be parked, if one of the plugin's functions for it failed."""
-    from harness_core.host.workers import Unavailable
-
     failure = None
     for info in (info for info in loaded.registration.hooks if info.hook == hook):
         try:

@@ -170,12 +170,12 @@ class PluginHost:
         scripts.check(self.registry.trust_file.read(), plugin, command, context.cwd)
 
     def _load(self, plugin: Plugin, context: CallContext) -> tuple[Runtime, Registration]:
-        from harness_core.host.workers import WorkerRuntime
-
         settings = self.registry.settings.values(plugin)
         if not plugin.third_party:
             in_process = self._in_process(plugin, settings)
             return in_process, in_process.registration
+        from harness_core.host.workers import WorkerRuntime
+
         runtime = WorkerRuntime(plugin, settings, self.registry, self.services, self.fork_server, self.hook_timeout)
         if not plugin.description.entries:
             return runtime, Registration()

@@ -37,6 +37,10 @@ class Crash(PluginError):
         self.trace = trace
 
 
+class Unavailable(PluginError):
+    """The plugin may not run now, through no fault of this call."""
+
+
 class Runtime(Protocol):
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         """The checked result. The plugin's `ToolError` and `ModelError` pass; any other failure is a `PluginError`."""

@@ -12,7 +12,7 @@ from harness_core.errors import HarnessError, PluginError
 from harness_core.host.confinement import confinement_of
 from harness_core.host.context import CallContext
 from harness_core.host.fork_server import ForkServerClient, WorkerConnection
-from harness_core.host.runtime import Crash, PluginCall, wrong_result
+from harness_core.host.runtime import Crash, PluginCall, Unavailable, wrong_result
 from harness_core.host.services import Services
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
@@ -55,10 +55,6 @@ def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
 
 
 MAX_REGISTRATION = 4 << 20
-
-
-class Unavailable(PluginError):
-    """The plugin may not run now, through no fault of this call."""
 
 
 class _WorkerSlot:

@@ -32,13 +32,13 @@ class Manifest(Frozen, frozen=True, forbid_unknown_fields=True):
 
 def with_package(description: Description, folder: Path, package: PurePosixPath, files: Collection[str]) -> Description:
     """Add what a plugin's package folder holds."""
-    from harness_core.plugins.formats.mcp import with_servers
-
     path = str(package / MANIFEST)
     manifest = read_toml(folder / path, Manifest, PluginError, path) if path in files else Manifest()
     description = with_manifest(description, manifest).replace(contributions=tuple(contributions_in(package, files)))
     if (servers := str(package / "mcp.json")) not in files:
         return description
+    from harness_core.plugins.formats.mcp import with_servers
+
     return with_servers(description, folder, files, servers)
 
 

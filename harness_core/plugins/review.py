@@ -1,7 +1,6 @@
 """All that a person should see before trusting a plugin. Its strings are the plugin's own, so show them as text."""
 
 import difflib
-import filecmp
 import os
 import stat
 from collections.abc import Collection, Iterator, Mapping
@@ -52,6 +51,8 @@ def compare(
 
 
 def _same(old: Path, new: Path) -> bool:
+    import filecmp
+
     if old.is_symlink() or new.is_symlink():
         return _kind(old) == _kind(new)
     return _kind(old) == _kind(new) and filecmp.cmp(old, new, shallow=False)
