@@ -11,6 +11,7 @@ from msgspec import UNSET, UnsetType
 
 from hookspecs import Question, ToolCall, Usage
 from hookspecs.frozen import Frozen
+from hookspecs.models import FinishReason
 from hookspecs.payloads import Status
 
 
@@ -24,7 +25,7 @@ class Denied(Frozen, frozen=True):
 
 
 class RunResult(Frozen, frozen=True):
-    """How a run ended. `error` says why, unless it is done."""
+    """How a run ended. `error` says why, unless it is done, and `finish_reason` if the model's reply was cut."""
 
     run_id: str
     session_id: str
@@ -33,6 +34,7 @@ class RunResult(Frozen, frozen=True):
     usage: Usage
     denied: list[Denied]
     error: str | None = None
+    finish_reason: FinishReason | None = None
 
 
 class EventBody(Frozen, frozen=True):

@@ -15,7 +15,7 @@ from hookspecs.messages import (
     Usage,
     UserMessage,
 )
-from hookspecs.models import Account, Chunk, Finish, ModelError, ModelInfo, ModelRequest, Thinking, ToolSchema
+from hookspecs.models import Account, Chunk, Finish, ModelError, ModelInfo, ModelRequest, SignIn, Thinking, ToolSchema
 from hookspecs.payloads import Caller, Prompt, Question, Request, Session, Turn
 from hookspecs.registrars import RegisterCommand, RegisterModel, RegisterSection, RegisterTool
 from hookspecs.results import AddContext, Ask, Continue, Deny, Stop, ToolError
@@ -51,6 +51,7 @@ __all__ = [
     "RegisterTool",
     "Request",
     "Session",
+    "SignIn",
     "Stop",
     "Thinking",
     "ToolCall",

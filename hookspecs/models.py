@@ -1,12 +1,15 @@
 """What a model provider is given, and what it yields."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta
 
 from hookspecs.frozen import Frozen
 from hookspecs.messages import Message, Reasoning, ToolCall, Usage
 
-REASONING_LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+ReasoningLevel = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+REASONING_LEVELS: tuple[str, ...] = get_args(ReasoningLevel)
 """How hard a model may be asked to think, from the least up. A provider takes the nearest that its model has."""
 
 
@@ -37,11 +40,29 @@ class Account(Frozen, frozen=True):
         return f"Account({self.id!r}, {self.provider!r}, {self.url!r})"
 
 
+class SignIn(Frozen, frozen=True):
+    """How a person logs in to a provider's service: in a browser at `authorize_url`, or with a code from `device_url`.
+
+    The host does it, renews the token, and gives the provider a current one as `account.key`. A relative address
+    starts from the account's. `port` is that of the redirect to `http://127.0.0.1:PORT/callback`; 0 is any free one.
+    The `flow` "key" is OpenRouter's, which needs no `client_id` and ends in a lasting key.
+    """
+
+    token_url: str
+    authorize_url: str | None = None
+    device_url: str | None = None
+    client_id: str = ""
+    scope: str = ""
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 0
+    flow: Literal["oauth", "key"] = "oauth"
+
+
 class ModelRequest(Frozen, frozen=True):
     """One request. `model` is the name after `PROVIDER:`.
 
     `handle` is that of an earlier `Finish`, if it may stand in for the first `known` of the messages. `reasoning`
-    is how hard the person wants this model to think: one of `REASONING_LEVELS`, or a number of tokens.
+    is how hard the person wants this model to think: one of `REASONING_LEVELS`, or a number of tokens. `notes` are
+    those that a `Finish` gave for this account and model within the last week.
     """
 
     model: str
@@ -53,6 +74,8 @@ class ModelRequest(Frozen, frozen=True):
     handle: str | None = None
     known: int = 0
     reasoning: str | int | None = None
+    max_output_tokens: int | None = None
+    notes: dict[str, Any] = {}
 
 
 class ModelInfo(Frozen, frozen=True):
@@ -77,7 +100,8 @@ class Finish(Frozen, frozen=True, tag="finish"):
     """Why the reply ended, and what it consumed. Its tool calls run only after "stop".
 
     `handle` is the service's own id for the conversation so far, and `limits` holds its rate-limit headers.
-    `detail` is what the service said about a reply that did not end well.
+    `detail` is what the service said about a reply that did not end well. `notes`, up to 4 KiB of JSON, hold what
+    the provider has learnt of the model, and replace those that the request had.
     """
 
     reason: FinishReason = "stop"
@@ -85,6 +109,7 @@ class Finish(Frozen, frozen=True, tag="finish"):
     handle: str | None = None
     limits: dict[str, str] = {}
     detail: str = ""
+    notes: dict[str, Any] | None = None
 
 
 Chunk = str | Thinking | Reasoning | ToolCall | Finish

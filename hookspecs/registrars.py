@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
-from hookspecs.models import ModelInfo
+from hookspecs.models import ModelInfo, SignIn
 
 Effect = Literal["none", "read", "write", "execute", "network"]
 
@@ -72,8 +72,10 @@ class RegisterModel(Protocol):
         name: str,
         describe: Callable[..., ModelInfo] | None = None,
         models: Callable[..., list[ModelInfo]] | None = None,
+        sign_in: SignIn | None = None,
     ) -> None:
         """Serve the models `name:…`. `stream(request)` takes a `ModelRequest` and yields `Chunk`s.
 
-        `describe(model)` says what is known of one of them, and `models(account)` lists them.
+        `describe(model)`, which may also take `account`, says what is known of one of them, and `models(account)`
+        lists them. With `sign_in`, a person can run `harness accounts login name`.
         """

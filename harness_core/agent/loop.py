@@ -35,11 +35,30 @@ from harness_core.run_events import (
 from harness_core.storage.names import now
 from harness_core.storage.roots import Roots
 from hookspecs import ModelError, Request, Stop, Thinking, UserMessage
+from hookspecs.models import FinishReason
 from hookspecs.payloads import Status
 
 MAX_CONTINUATIONS = 8
 MAX_OVERFLOWS = 3
 """For one request."""
+MAX_SPOILT_REPLIES = 4
+"""Replies in a row whose calls were cut short, refused or malformed."""
+
+_WHY_CUT = {
+    "length": "The reply reached the model's limit on tokens, so the answer is cut short.",
+    "refusal": "The model's service refused to finish the reply.",
+    "malformed": "The model's tool call was malformed.",
+    "other": "The model's service ended the reply early.",
+}
+
+
+class ReplyCut(Stopped):
+    """The model did not get to the end of what it had to say."""
+
+    def __init__(self, reason: FinishReason, detail: str, times: int = 1) -> None:
+        repeats = f" It happened {times} times in a row." if times > 1 else ""
+        super().__init__(_WHY_CUT[reason] + (f" ({detail})" if detail else "") + repeats)
+        self.reason = reason
 
 
 class TurnRunner:
@@ -64,6 +83,7 @@ class TurnRunner:
                 failure = loop.run(opens_session)
                 run.status, run.error = _outcome(failure)
                 run.error = run.error and context.redactor.text(run.error)
+                run.finish_reason = failure.reason if isinstance(failure, ReplyCut) else None
                 loop.announce_end(run.status)
                 if not turn.parent:
                     self._features.turn_finishing(turn=turn)
@@ -149,15 +169,24 @@ class TurnLoop:
             self._work()
 
     def _work(self) -> None:
+        spoilt = 0
         while True:
             reply = self._ask_model()
-            if reply.message.calls:
-                for answer in self._turn.pipeline.answer(reply.message.calls):
-                    self._turn.conversation.add(answer)
-            elif reply.finish.reason == "length":
-                raise Stopped("The reply reached the model's limit on tokens, so the answer is cut short.")
-            elif reply.finish.reason == "refusal":
-                raise Stopped("The model's service refused to finish the reply.")
+            calls, reason, detail = reply.message.calls, reply.finish.reason, reply.finish.detail
+            if reason == "stop" and calls and all(call.malformed is not None for call in calls):
+                reason = "malformed"
+            for answer in self._turn.pipeline.answer(calls) if calls else ():
+                self._turn.conversation.add(answer)
+            spoilt = 0 if reason == "stop" else spoilt + 1
+            if spoilt >= MAX_SPOILT_REPLIES:
+                raise ReplyCut(reason, detail, spoilt)
+            if calls:
+                continue
+            if reason == "malformed":
+                note = f"Your last tool call was malformed, so it did not run. Make it again, with care. {detail}"
+                self._say(UserMessage(note.strip(), source="harness"))
+            elif reason != "stop":
+                raise ReplyCut(reason, detail)
             elif not self._is_continued():
                 return
 

@@ -17,6 +17,7 @@ from harness_core.storage.journal import Journal, Writer
 from harness_core.storage.names import new_id, now
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, HistoryRunEnded, Usage
+from hookspecs.models import FinishReason
 from hookspecs.payloads import Status
 
 
@@ -35,6 +36,7 @@ class RunFile(Versioned):
     usage: Usage = Usage()
     error: str | None = None
     parent_id: str | None = None
+    finish_reason: FinishReason | None = None
 
 
 def stored_run(roots: Roots, run_id: str) -> RunFile | None:
@@ -113,7 +115,9 @@ class RunRecord:
 
     def close(self, denied: list[Denied]) -> RunResult:
         run = self.run
-        result = RunResult(run.id, run.session_id, run.status, run.answer, run.usage, denied, run.error)
+        result = RunResult(
+            run.id, run.session_id, run.status, run.answer, run.usage, denied, run.error, run.finish_reason
+        )
         self.emit(RunEnded(*msgspec.structs.astuple(result)))
         self._marker.unlink(missing_ok=True)
         return result

@@ -8,11 +8,12 @@ from harness_core.errors import HarnessError, NotFound
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.plugin_host import PluginHost
 from harness_core.host.runtime import LoadedPlugin
-from harness_core.models.accounts import BUILT_IN, AccountEntry
-from harness_core.models.models import Models, provider_named
+from harness_core.models.accounts import BUILT_IN, AccountEntry, AccountSecrets
+from harness_core.models.models import Models, provider_named, split_name
 from harness_core.models.provider import Provider
+from harness_core.ports.presets import PRESETS
 from harness_core.worker.registration import ProviderInfo
-from hookspecs import Account, ModelError, ModelInfo
+from hookspecs import ModelError, ModelInfo
 
 Providers = dict[str, tuple[LoadedPlugin, ProviderInfo]]
 
@@ -31,14 +32,24 @@ class ProviderAccess:
         """Our own providers are found without the other plugins, so none of those can keep a person from signing in."""
         return self._built_in.get(name.lower()) or self.providers[provider_named(name, list(self.providers))]
 
-    def models(self, entry: AccountEntry, account: Account | None = None) -> list[ModelInfo]:
-        """Ask the account's service, or raise `ModelError`. `account` holds a key to try in place of the stored one."""
+    def provider(self, entry: AccountEntry, secrets: AccountSecrets | None = None) -> Provider:
+        """An account's provider. `secrets` are tried in place of the stored ones."""
         loaded, info = self.find(entry.provider)
         if loaded.plugin.id != entry.plugin:
             raise NotFound(f"The account {entry.name} belongs to the plugin {entry.plugin}, which is not attached.")
-        return self._models.listings.fetch(
-            Provider(loaded, info, entry, account or self._models.registry.unlock(entry))
-        )
+        return self._models.provider(loaded, info, entry, secrets)
+
+    def models(self, entry: AccountEntry, secrets: AccountSecrets | None = None) -> list[ModelInfo]:
+        """Ask the account's service, or raise `ModelError`."""
+        return self._models.listings.fetch(self.provider(entry, secrets))
+
+    def may_use_network(self, loaded: LoadedPlugin) -> bool:
+        return not loaded.plugin.third_party or bool(self._host.registry.grants.effective(loaded.plugin).network)
+
+    def model_named(self, model: str) -> tuple[str, str]:
+        """The provider and the name in `PROVIDER:NAME`."""
+        provider = model.partition(":")[0].strip()
+        return split_name(model, [self.find(provider)[1].name] if ":" in model else [*PRESETS])
 
     @cached_property
     def _built_in(self) -> Providers:

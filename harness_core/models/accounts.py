@@ -2,13 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from harness_core.errors import Conflict, NotFound, UsageError
-from harness_core.ports.presets import PRESETS
+from harness_core.ports.presets import PRESETS, Preset
 from harness_core.ports.secrets import SecretStore
+from harness_core.redaction import names_credential
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.names import new_id
 from hookspecs import Account
@@ -21,7 +24,7 @@ DEFAULT = "Default"
 
 
 class AccountEntry(Frozen, frozen=True):
-    """An account without its key. It serves only `plugin`'s `provider`. Each key has a new `sign_in`."""
+    """An account without its secrets. It serves only `plugin`'s `provider`. Each key has a new `sign_in`."""
 
     id: str
     name: str
@@ -31,10 +34,40 @@ class AccountEntry(Frozen, frozen=True):
     pooled: bool = False
     store: bool = False
     sign_in: str = ""
+    headers: tuple[str, ...] = ()
+    """Their names. The values, and the query's, may be credentials, so they are kept with the key."""
+    query: tuple[str, ...] = ()
+    bearer: bool = False
+    key_command: str | None = None
+    logged_in: bool = False
 
     @property
     def is_default(self) -> bool:
         return self.name == DEFAULT
+
+    @property
+    def renews(self) -> bool:
+        """Whether its key comes from `FreshKeys`."""
+        return bool(self.key_command) or self.logged_in
+
+
+class Token(Frozen, frozen=True):
+    """What a login gave, and where to renew it. `expires` is in seconds since 1970."""
+
+    key: str
+    expires: float | None
+    refresh_token: str | None
+    token_url: str
+    client_id: str
+
+
+class AccountSecrets(Frozen, frozen=True, omit_defaults=True):
+    """What the secret store holds for an account: the key as `ID/key`, and the rest as JSON in `ID/more`."""
+
+    key: str | None = None
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    token: Token | None = None
 
 
 class _Entries(Versioned):
@@ -63,43 +96,73 @@ class AccountRegistry:
             raise UsageError(f"Several accounts are called {reference}. Give an id: {', '.join(e.id for e in found)}.")
         return found[0]
 
-    def unlock(self, entry: AccountEntry) -> Account:
-        """The account with its key, for its provider."""
-        if not entry.is_default:
-            key = self._secrets.get(_key_name(entry))
-        elif entry.plugin == BUILT_IN and (preset := PRESETS.get(entry.provider)) and preset.key_variable:
-            key = clean_key(os.environ.get(preset.key_variable), preset.key_variable)
-        else:
-            key = None
-        return Account(entry.id, entry.provider, entry.url, key, entry.store)
+    def secrets_of(self, entry: AccountEntry) -> AccountSecrets:
+        if entry.is_default:
+            preset = PRESETS.get(entry.provider) if entry.plugin == BUILT_IN else None
+            return _secrets_in_environment(preset) if preset else AccountSecrets()
+        more = self._secrets.get(f"{entry.id}/more") if entry.headers or entry.query or entry.logged_in else None
+        return msgspec.json.decode(more or "{}", type=AccountSecrets).replace(key=self._secrets.get(f"{entry.id}/key"))
 
-    def add(self, entry: AccountEntry, key: str | None) -> AccountEntry:
+    def unlock(self, entry: AccountEntry, secrets: AccountSecrets | None = None) -> Account:
+        """The account as its provider gets it, with its stored secrets unless others are given."""
+        secrets = secrets or self.secrets_of(entry)
+        key = secrets.token.key if secrets.token else secrets.key
+        bearer = entry.bearer or entry.logged_in
+        return Account(entry.id, entry.provider, entry.url, key, entry.store, secrets.headers, secrets.query, bearer)
+
+    def add(self, entry: AccountEntry, secrets: AccountSecrets) -> AccountEntry:
         with self._document.edit() as stored:
-            taken = {name.casefold() for other in stored.accounts.values() for name in (other.id, other.name)}
-            if entry.name.casefold() in taken or re.fullmatch(r"default(-.*)?", entry.name, re.IGNORECASE):
-                raise Conflict(f"The name {entry.name} is taken.", "Choose another with --name.")
-            _check_pool(entry, stored)
-            stored.accounts[entry.id] = entry = entry.replace(sign_in=new_id())
-            if key:
-                self._secrets.set(_key_name(entry), key)
-        return entry
+            self.check_addition(entry)
+            return self._save(stored, entry.replace(sign_in=new_id()), secrets)
 
-    def set_key(self, entry: AccountEntry, key: str) -> AccountEntry:
-        with self._editing(entry) as stored:
-            self._secrets.set(_key_name(entry), key)
-            stored.accounts[entry.id] = entry = stored.accounts[entry.id].replace(sign_in=new_id())
-        return entry
+    def check_addition(self, entry: AccountEntry) -> None:
+        taken = {name.casefold() for other in self.stored() for name in (other.id, other.name)}
+        if entry.name.casefold() in taken or re.fullmatch(r"default(-.*)?", entry.name, re.IGNORECASE):
+            raise Conflict(f"The name {entry.name} is taken.", "Choose another with --name.")
+        _check_pool(entry, self._document.read())
 
-    def change(self, entry: AccountEntry, **choices: bool) -> AccountEntry:
+    def sign_in(
+        self, entry: AccountEntry, *, key: str | None = None, token: Token | None = None, command: str | None = None
+    ) -> AccountEntry:
+        """Give an account a key, a login's token or a key command, in place of whichever it had."""
         with self._editing(entry) as stored:
-            stored.accounts[entry.id] = entry = stored.accounts[entry.id].replace(**choices)
+            entry = stored.accounts[entry.id]
+            secrets = self.secrets_of(entry).replace(key=key, token=token)
+            return self._save(stored, entry.replace(sign_in=new_id(), key_command=command), secrets)
+
+    def keep_token(self, entry: AccountEntry, token: Token) -> None:
+        """Keep the renewed token of a login, unless the account has been given something else meanwhile."""
+        with self._editing(entry) as stored:
+            if (entry := stored.accounts[entry.id]).logged_in:
+                self._save(stored, entry, self.secrets_of(entry).replace(token=token))
+
+    def change(
+        self, entry: AccountEntry, headers: Mapping[str, str], query: Mapping[str, str], **choices: bool
+    ) -> AccountEntry:
+        """The `headers` and the `query` join those that it has. An empty value takes one away."""
+        with self._editing(entry) as stored:
+            entry = stored.accounts[entry.id].replace(**choices)
             _check_pool(entry, stored)
-        return entry
+            secrets = self.secrets_of(entry)
+            secrets = secrets.replace(
+                headers=clean_headers(secrets.headers | dict(headers)), query=clean_query(secrets.query | dict(query))
+            )
+            return self._save(stored, entry, secrets)
 
     def remove(self, entry: AccountEntry) -> None:
         with self._editing(entry) as stored:
-            self._secrets.delete(_key_name(entry))
+            self._save(stored, stored.accounts[entry.id], AccountSecrets())
             del stored.accounts[entry.id]
+
+    def _save(self, stored: _Entries, entry: AccountEntry, secrets: AccountSecrets) -> AccountEntry:
+        more = secrets.replace(key=None)
+        values = {"key": secrets.key, "more": None if more == AccountSecrets() else msgspec.json.encode(more).decode()}
+        for name, value in values.items():
+            if value != self._secrets.get(name := f"{entry.id}/{name}"):
+                self._secrets.set(name, value) if value else self._secrets.delete(name)
+        entry = entry.replace(headers=tuple(secrets.headers), query=tuple(secrets.query), logged_in=bool(secrets.token))
+        stored.accounts[entry.id] = entry
+        return entry
 
     @contextmanager
     def _editing(self, entry: AccountEntry) -> Iterator[_Entries]:
@@ -114,15 +177,62 @@ class AccountRegistry:
 
 def in_environment(provider: str) -> bool:
     preset = PRESETS.get(provider)
-    return bool(preset and any(os.environ.get(name, "").strip() for name in preset.variables))
+    return bool(preset and any(os.environ.get(name, "").strip() for name in preset.account_variables))
 
 
 def default_entry(provider: str, plugin: str) -> AccountEntry:
     """A provider that is not ours gets an empty one, whatever name it has taken."""
-    url = None
-    if plugin == BUILT_IN and (preset := PRESETS.get(provider)):
-        url = clean_url(os.environ.get(preset.url_variable), preset.url_variable) or preset.url
-    return AccountEntry(f"default-{provider}", DEFAULT, provider, plugin, url)
+    entry = AccountEntry(f"default-{provider}", DEFAULT, provider, plugin)
+    if plugin != BUILT_IN or (preset := PRESETS.get(provider)) is None:
+        return entry
+    url = clean_url(os.environ.get(preset.url_variable), preset.url_variable) or preset.url
+    key, token = (os.environ.get(name or "", "").strip() for name in (preset.key_variable, preset.token_variable))
+    return entry.replace(url=url, bearer=bool(token and not key))
+
+
+def _secrets_in_environment(preset: Preset) -> AccountSecrets:
+    """With both a key and a token, as some gateways want, the service gets both."""
+    key, token = (
+        clean_key(os.environ.get(name), name) if name else None for name in (preset.key_variable, preset.token_variable)
+    )
+    headers = {"Authorization": f"Bearer {token}"} if key and token else {}
+    for variable, name in preset.header_variables.items():
+        value = os.environ.get(variable, "")
+        headers |= clean_headers({name: value} if name else headers_in(value.splitlines(), variable), variable)
+    return AccountSecrets(key or token, headers)
+
+
+def secrets_in(account: Account) -> Iterator[str | None]:
+    """An account's key, and whatever in its headers and its query goes by the name of a credential."""
+    yield account.key
+    for name, value in (*account.headers.items(), *account.query.items()):
+        if names_credential(name) or name in ("code", "sig"):
+            yield from (value, value.rpartition(" ")[2])
+
+
+def headers_in(lines: Iterable[str], what: str = "A header") -> dict[str, str]:
+    """The headers in lines of `Name: value`."""
+    pairs = [line.partition(":") for line in lines if line.strip()]
+    if not all(colon for _, colon, _ in pairs):
+        raise UsageError(f"{what} must be written as Name: value")
+    return {name.strip(): value for name, _, value in pairs}
+
+
+def clean_headers(headers: Mapping[str, str], what: str = "the headers") -> dict[str, str]:
+    """The last of each name, without the empty ones. No error quotes a value, which may be a credential."""
+    last = dict({name.lower(): (name, value.strip()) for name, value in headers.items()}.values())
+    for name, value in last.items():
+        if not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", name) or not re.fullmatch(r"[ -~]{0,8192}", value):
+            raise UsageError(f"In {what}, each name must be like X-Team, and each value one line of plain ASCII.")
+        if name.lower() in ("content-length", "transfer-encoding", "connection", "accept-encoding"):
+            raise UsageError(f"In {what}, {name} cannot be set.")
+    return {name: value for name, value in last.items() if value}
+
+
+def clean_query(query: Mapping[str, str]) -> dict[str, str]:
+    if not all(name.strip() and f"{name}{value}".isprintable() for name, value in query.items()):
+        raise UsageError("In the query, each parameter needs a name, and must be one line of text.")
+    return {name.strip(): value for name, value in query.items() if value}
 
 
 def clean_key(key: str | None, what: str = "The key") -> str | None:
@@ -135,12 +245,11 @@ def clean_key(key: str | None, what: str = "The key") -> str | None:
 def clean_url(url: str | None, what: str = "The address") -> str | None:
     url = (url or "").strip().rstrip("/")
     if url and not re.fullmatch(r"(?i)https?://[^\s/@?#]+(/[^\s?#]*)?", url):
-        raise UsageError(f"{what} must be like https://HOST/v1, with no password or query in it.")
+        raise UsageError(
+            f"{what} must be like https://HOST/v1, with no password or query in it.",
+            "An account takes a query as --query NAME=VALUE.",
+        )
     return url or None
-
-
-def _key_name(entry: AccountEntry) -> str:
-    return f"{entry.id}/key"
 
 
 def _check_pool(entry: AccountEntry, stored: _Entries) -> None:

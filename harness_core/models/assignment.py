@@ -55,7 +55,7 @@ class Assignments:
         preset = PRESETS.get(provider) if plugin == BUILT_IN else None
         if preset and in_environment(provider):
             return [*pool, default_entry(provider, plugin), *others]
-        return [*pool, *others] + ([] if preset and preset.key_variable else [default_entry(provider, plugin)])
+        return [*pool, *others] + ([] if preset and preset.needs_key else [default_entry(provider, plugin)])
 
     def preferred(self, provider: str, plugin: str) -> AccountEntry:
         if not (candidates := self.candidates(provider, plugin)):

@@ -141,12 +141,13 @@ class ModelFacts:
         self._provider = provider
         self._model = model
         self._said = said
+        self.reasoning = said.reasoning
         self._listings = listings
         self._prices = prices
 
     @cached_property
     def info(self) -> ModelInfo:
-        """This never waits for the network."""
+        """Only a provider that has to asks its server, as Ollama's does."""
         listed = self._listings.known(self._provider.entry, self._model) or ModelInfo()
         sources = self._said, self._provider.describe(self._model), listed
         window = next((s.context_window for s in sources if s.context_window), None) or self._published.context_window

@@ -15,6 +15,7 @@ from harness_core.run_events import ModelRetry
 from harness_core.storage.names import new_id
 from harness_core.storage.text import is_too_deep
 from hookspecs import (
+    Account,
     AssistantMessage,
     Chunk,
     Finish,
@@ -110,6 +111,7 @@ class Model:
         facts: ModelFacts,
         ledger: Ledger,
         checkpoints: ServiceHandles | None,
+        refused_images: images.RefusedImages,
         retries: int,
     ) -> None:
         self.name = name
@@ -118,8 +120,7 @@ class Model:
         self._ledger = ledger
         self._checkpoints = checkpoints
         self._retries = retries
-        self._refused_images = 0
-        """How many messages there were when the server last refused their images."""
+        self._refused_images = refused_images
 
     @property
     def account_id(self) -> str:
@@ -151,7 +152,9 @@ class Model:
         provider, checkpoints = self._provider, self._checkpoints if resume else None
         model, session_id = self.name.partition(":")[2], provider.context.session_id
         handle, known = checkpoints.resume(messages) if checkpoints else (None, 0)
-        request = ModelRequest(model, system, messages, tools, provider.account, session_id, handle, known)
+        request = ModelRequest(
+            model, system, messages, tools, Account(), session_id, handle, known, self._facts.reasoning
+        )
         assembly = self._despite_images(request, on_piece)
         self._ledger.worked(provider.entry, assembly.finish.limits)
         message, usage = assembly.message(), assembly.usage(request)
@@ -160,23 +163,28 @@ class Model:
         return ModelReply(message, usage.replace(cost=self._facts.cost(usage)), assembly.finish)
 
     def _despite_images(self, request: ModelRequest, on_piece: OnPiece) -> ReplyBuilder:
-        """An image that the server refuses must not end the session for good. One in the prompt ends this turn."""
-        try:
-            return self._with_retries(request.replace(messages=self._fitted(request.messages)), on_piece)
-        except ModelError as error:
-            sent = any(map(images.has_images, request.messages[self._refused_images :]))
-            if not sent or not images.is_about_images(error) or images.in_open_prompt(request.messages):
-                raise
-        self._refused_images = len(request.messages)
-        return self._despite_images(request, on_piece)
+        """An image that the server refuses must cost neither the session nor its other images."""
+        messages, refused = self._fitted(request.messages), self._refused_images
+        guess: frozenset[str] | None = frozenset()
+        guesses = None
+        while True:
+            try:
+                reply = self._with_retries(request.replace(messages=refused.left_out(messages, guess or ())), on_piece)
+                break
+            except ModelError as error:
+                if not images.is_about_images(error):
+                    raise
+                guesses = guesses or refused.guesses(messages)
+                if (guess := next(guesses, None)) is None:
+                    raise
+        if guess:
+            refused.add(guess)
+        return reply
 
     def _fitted(self, messages: Sequence[Message]) -> Sequence[Message]:
         """The messages without what the model cannot see, or what another provider made for itself."""
         if self.info().sees_images is False:
-            messages = [images.without_images(message, images.UNSEEN) for message in messages]
-        elif refused := self._refused_images:
-            note = "The model's server refused the image, so it was left out."
-            messages = [*(images.without_images(message, note) for message in messages[:refused]), *messages[refused:]]
+            messages = list(map(images.for_a_blind_model, messages))
         if self._provider.is_built_in:
             return messages  # it leaves out the others' reasoning itself, once for each message
         return [_with_reasoning_of(self._provider.name, message) for message in messages]

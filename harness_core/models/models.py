@@ -7,17 +7,21 @@ from contextlib import suppress
 from harness_core.errors import HarnessError, NotFound, UsageError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
-from harness_core.models.accounts import AccountRegistry
+from harness_core.host.runtime import LoadedPlugin
+from harness_core.models.accounts import AccountEntry, AccountRegistry, AccountSecrets, secrets_in
 from harness_core.models.assignment import Assignments
 from harness_core.models.facts import Listings, ModelFacts, Prices
+from harness_core.models.images import RefusedImages
+from harness_core.models.keys import FreshKeys
 from harness_core.models.ledger import Ledger
 from harness_core.models.model import Model, NoModel
-from harness_core.models.provider import Provider
+from harness_core.models.provider import Provider, ProviderNotes
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.presets import KEY_VARIABLES
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import ModelSettings, SettingsFile
+from harness_core.worker.registration import ProviderInfo
 
 
 class Models:
@@ -29,7 +33,10 @@ class Models:
         self.ledger = Ledger(folder)
         self.assignments = Assignments(folder, self.registry, self.ledger)
         self.listings = Listings(roots.state)
+        self.keys = FreshKeys(folder, self.registry)
+        self._roots = roots
         self._prices = Prices(roots.state)
+        self._notes = ProviderNotes(roots.state)
         self._settings = settings
         self._conversations = conversations
 
@@ -55,7 +62,8 @@ class Models:
             context.redactor.add_key(os.environ.get(variable, "").strip())
         for other in self.registry.stored():
             with suppress(HarnessError):  # another account's fault must not stop this turn
-                context.redactor.add_key(self.registry.unlock(other).key)
+                for secret in secrets_in(self.registry.unlock(other)):
+                    context.redactor.add_key(secret)
         name = name or self.default()
         if not name:
             error = UsageError("No model is chosen.", self._ways_to_a_model())
@@ -66,15 +74,27 @@ class Models:
         loaded, info = active.providers[provider_name]
         session_id, settings = context.session_id, self._settings.read()
         entry = self.assignments.for_session(session_id, provider_name, loaded.plugin.id, account_id)
-        provider = Provider(loaded._replace(context=context), info, entry, self.registry.unlock(entry))
+        provider = self.provider(loaded._replace(context=context), info, entry)
         name = f"{provider_name}:{model}"
-        facts = ModelFacts(provider, model, settings.models.get(name, ModelSettings()), self.listings, self._prices)
         checkpoints = None
         if entry.store and session_id:
             from harness_core.models.handles import ServiceHandles, digest
 
             checkpoints = ServiceHandles(self._conversations, session_id, entry, digest(permissions))
-        return Model(name, provider, facts, self.ledger, checkpoints, settings.model_retries)
+        refused = RefusedImages(self._roots.session_folder(session_id) if session_id else None, name)
+        return Model(
+            name, provider, self.facts(provider, model), self.ledger, checkpoints, refused, settings.model_retries
+        )
+
+    def provider(
+        self, loaded: LoadedPlugin, info: ProviderInfo, entry: AccountEntry, secrets: AccountSecrets | None = None
+    ) -> Provider:
+        """A plugin's provider on an account. `secrets` are tried in place of the stored ones."""
+        return Provider(loaded, info, entry, self.registry.unlock(entry, secrets), self.keys, self._notes)
+
+    def facts(self, provider: Provider, model: str) -> ModelFacts:
+        said = self._settings.read().models.get(f"{provider.name}:{model}", ModelSettings())
+        return ModelFacts(provider, model, said, self.listings, self._prices)
 
     def _ways_to_a_model(self) -> str:
         if providers := dict.fromkeys(entry.provider for entry in self.registry.all()):
@@ -85,6 +105,7 @@ class Models:
         return (
             "With a key:     set ANTHROPIC_API_KEY or OPENAI_API_KEY, or run: harness accounts add PROVIDER\n"
             "                then pass --model PROVIDER:NAME; harness models lists the names\n"
+            "With a browser: harness accounts login openrouter\n"
             "With Ollama:    pass --model ollama:NAME\n"
             "With neither:   install the [local] extra and pass --model local:default (a download of about 3 GB)\n"
             "To save a choice, run: harness models default PROVIDER:NAME"

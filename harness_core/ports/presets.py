@@ -1,27 +1,75 @@
-"""The model services that the harness knows by name, and the environment variables that lead to them."""
+"""The model services that the harness knows by name, and the environment variables that lead to them.
 
-from typing import NamedTuple
+How each one is spoken to is the `models` plugin's own table.
+"""
+
+from hookspecs.frozen import Frozen
 
 
-class Preset(NamedTuple):
-    """A preset with no `key_variable` needs no key. `prices` is its id in genai-prices."""
+class Preset(Frozen, frozen=True):
+    """A service's address and variables, which are those of its own SDK. `prices` is its id in genai-prices."""
 
-    url: str
+    url: str | None
+    """None where it depends on the customer or the region."""
     key_variable: str | None
     url_variable: str
     prices: str | None = None
+    token_variable: str | None = None
+    """It holds a bearer token."""
+    header_variables: dict[str, str] = {}
+    """The header that each one holds. For "", it holds whole lines of `Name: value`."""
+    is_cloud: bool = False
+    """Whether its cloud's library finds credentials for an account that has no key."""
+    needs_url: bool = False
+
+    @property
+    def needs_key(self) -> bool:
+        return bool(self.key_variable) and not self.is_cloud
+
+    @property
+    def account_variables(self) -> list[str]:
+        """Any of these makes the account Default."""
+        return [name for name in (self.key_variable, self.token_variable, self.url_variable) if name]
 
     @property
     def variables(self) -> list[str]:
-        return [name for name in (self.key_variable, self.url_variable) if name]
+        return [*self.account_variables, *self.header_variables]
 
 
-_OPENAI = Preset("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "openai")
+_OPENAI = Preset(
+    "https://api.openai.com/v1",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "openai",
+    header_variables={"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"},
+)
+_AZURE = Preset(
+    None,
+    "AZURE_OPENAI_API_KEY",
+    "AZURE_OPENAI_ENDPOINT",
+    "azure",
+    "AZURE_OPENAI_AD_TOKEN",
+    is_cloud=True,
+    needs_url=True,
+)
+_CLAUDE_HEADERS = {"ANTHROPIC_CUSTOM_HEADERS": ""}
 
 PRESETS = {
-    "anthropic": Preset("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "anthropic"),
+    "anthropic": Preset(
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_BASE_URL",
+        "anthropic",
+        "ANTHROPIC_AUTH_TOKEN",
+        _CLAUDE_HEADERS,
+    ),
     "openai": _OPENAI,
     "openai-chat": _OPENAI,
+    "azure": _AZURE,
+    "azure-chat": _AZURE,
+    "bedrock": Preset(
+        None, "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", "aws", None, _CLAUDE_HEADERS, is_cloud=True
+    ),
     "cerebras": Preset("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "CEREBRAS_BASE_URL", "cerebras"),
     "deepseek": Preset("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL", "deepseek"),
     "fireworks": Preset(
@@ -36,8 +84,11 @@ PRESETS = {
     "ollama": Preset("http://127.0.0.1:11434/v1", None, "OLLAMA_BASE_URL"),
     "openrouter": Preset("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "openrouter"),
     "together": Preset("https://api.together.xyz/v1", "TOGETHER_API_KEY", "TOGETHER_BASE_URL", "together"),
+    "vertex": Preset(None, None, "ANTHROPIC_VERTEX_BASE_URL", "google", None, _CLAUDE_HEADERS, is_cloud=True),
     "xai": Preset("https://api.x.ai/v1", "XAI_API_KEY", "XAI_BASE_URL", "x-ai"),
 }
 
-KEY_VARIABLES = frozenset(preset.key_variable for preset in PRESETS.values() if preset.key_variable)
-"""Every variable that a model key is read from. The agent's shell gets none of them."""
+KEY_VARIABLES = frozenset(
+    name for preset in PRESETS.values() for name in (preset.key_variable, preset.token_variable) if name
+) | {*_CLAUDE_HEADERS}
+"""Every variable that a model's credentials are read from. The agent's shell gets none of them."""

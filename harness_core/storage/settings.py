@@ -11,6 +11,7 @@ from harness_core.errors import StorageError
 from harness_core.storage.document import FORMAT_VERSION, check_version
 from harness_core.storage.files import CachedFile, locked, write_atomic
 from harness_core.storage.text import read_toml
+from hookspecs.models import ReasoningLevel
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=7 * 86400)]
 Price = Annotated[float, msgspec.Meta(ge=0)]
@@ -21,6 +22,7 @@ class ModelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     context_window: Annotated[int, msgspec.Meta(gt=0)] | None = None
     sees_images: bool | None = None
+    reasoning: ReasoningLevel | Annotated[int, msgspec.Meta(ge=0)] | None = None
     input_price: Price | None = None
     output_price: Price | None = None
     cache_read_price: Price | None = None

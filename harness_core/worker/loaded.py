@@ -12,13 +12,14 @@ from harness_core.worker.contract import ContractError, arguments_of, hook_types
 from harness_core.worker.registration import CommandInfo, HookInfo, ProviderInfo, Registration, SectionInfo, ToolInfo
 from harness_core.worker.signatures import Signature
 from harness_core.worker.tools import FunctionTool, as_result, described
-from hookspecs import Account, Context, Host, ModelRequest
+from hookspecs import Account, Context, Host, ModelRequest, SignIn
 from hookspecs.specs import REGISTRATION_HOOKS
 
 Kind = Literal["hook", "tool", "check", "command", "section", "model", "describe", "models"]
 """What is called. "check" tries a tool's arguments without running it; "describe" and "models" question a provider."""
 
 Function = Callable[..., Any]
+_PROVIDER_ARGUMENTS = {"request": ModelRequest, "account": Account, "model": str}
 
 
 class PluginCode:
@@ -70,9 +71,9 @@ class PluginCode:
 
     def revive(self, kind: Kind, key: str, args: dict[str, Any]) -> dict[str, Any]:
         """Arguments that came as JSON, in the types that the function expects."""
-        if kind not in ("hook", "model", "models"):
+        if kind not in ("hook", "model", "describe", "models"):
             return args
-        types = hook_types(key.partition("/")[0]) if kind == "hook" else {"request": ModelRequest, "account": Account}
+        types = hook_types(key.partition("/")[0]) if kind == "hook" else _PROVIDER_ARGUMENTS
         return {name: msgspec.convert(value, types[name]) for name, value in args.items()}
 
     def add_tool(
@@ -106,14 +107,21 @@ class PluginCode:
         self._found["sections"].append(SectionInfo(id, text=None if callable(content) else content, **options))
 
     def _add_provider(
-        self, stream: Function, /, *, name: str, describe: Function | None = None, models: Function | None = None
+        self,
+        stream: Function,
+        /,
+        *,
+        name: str,
+        describe: Function | None = None,
+        models: Function | None = None,
+        sign_in: SignIn | None = None,
     ) -> None:
         self._add("model", name, stream, self._takes(stream, "request"))
         if describe:
-            self._add("describe", name, describe, self._takes(describe, "model"))
+            self._add("describe", name, describe, self._takes(describe, "model", "account"))
         if models:
             self._add("models", name, models, self._takes(models, "account"))
-        self._found["providers"].append(ProviderInfo(name, describe is not None, models is not None))
+        self._found["providers"].append(ProviderInfo(name, describe is not None, models is not None, sign_in))
 
     def _add_hook(
         self, key: str, hook: str, function: Function, takes: frozenset[str], opts: Mapping[str, Any]

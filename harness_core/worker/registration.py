@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from harness_core.worker.adapters.command_hooks.tools import KNOWN, names_of
 from hookspecs.frozen import Frozen
+from hookspecs.models import SignIn
 from hookspecs.registrars import Effect
 from hookspecs.specs import GUARD_HOOKS
 
@@ -71,6 +72,7 @@ class ProviderInfo(Frozen, frozen=True):
     name: Name
     describes: bool = False
     lists: bool = False
+    sign_in: SignIn | None = None
 
 
 class Registration(Frozen, frozen=True, omit_defaults=True):

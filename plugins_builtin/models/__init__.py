@@ -9,8 +9,9 @@ from plugins_builtin.models.services import SERVICES
 
 @hookimpl
 def register_models(register: RegisterModel) -> None:
-    for name in SERVICES:
-        register(_stream, name=name, models=_models)
+    for name, dialect in SERVICES.items():
+        describe = _describe if dialect.cuts_silently else None
+        register(_stream, name=name, describe=describe, models=_models, sign_in=dialect.sign_in)
     local = LocalModels()
     register(local.stream, name="local", describe=local.describe, models=local.models)
 
@@ -24,6 +25,12 @@ def _stream(request: ModelRequest, ctx: Context, host: Host) -> Iterator[Chunk]:
     from plugins_builtin.models.client import stream
 
     return stream(request, ctx, host)
+
+
+def _describe(model: str, account: Account, host: Host) -> ModelInfo:
+    from plugins_builtin.models.endpoint import endpoint_for
+
+    return ModelInfo(endpoint_for(account, host).window(model))
 
 
 def _models(account: Account, host: Host) -> list[ModelInfo]:

@@ -29,30 +29,30 @@ class _Client:
     def __init__(self, request: ModelRequest, ctx: Context, host: Host) -> None:
         wish = wish_in(ctx.settings["reasoning"] if request.reasoning is None else request.reasoning)
         self._request = request.replace(reasoning=wish)
+        self._limit = min(filter(None, (request.max_output_tokens, ctx.settings["max_output_tokens"])), default=0)
         self._ctx = ctx
         self._memo = host.memo
         self._endpoint = endpoint_for(request.account, host)
-        key = f"lessons {request.account.id} {request.account.url} {request.model}"
-        self._lessons: Lessons = host.memo.get(key) or host.memo.setdefault(key, Lessons(request, ctx))
+        self._lessons = Lessons(request)
         if wish is not None or self._lessons.dialect.format == "anthropic":  # which needs to be told a limit
             self._lessons.consult_list(self._endpoint)
-        self._dialect = self._lessons.dialect
+        self._has_learnt = False
         self._reasoning_is_refused = False
 
     def stream(self) -> Iterator[Chunk]:
         self._endpoint.check_fit(self._request, self._ctx)
         for remedies_left in range(_MAX_REMEDIES, -1, -1):
             writer = self._writer()
-            body = writer.write(self._request, self._ctx.settings["max_output_tokens"])
+            body = writer.write(self._request, self._limit)
             has_begun = False
             try:
                 with self._send(writer.path, body) as reply:
                     self._memo["writer"] = writer
                     for chunk in writer.reader().follow(reply, self._endpoint.events):
-                        if not has_begun:
-                            has_begun = True
-                            self._remember(body)
-                        yield writer.restore(chunk) if isinstance(chunk, ToolCall) else chunk
+                        has_begun = True
+                        if isinstance(chunk, ToolCall):
+                            chunk = writer.restore(chunk)
+                        yield self._with_lessons(chunk, body) if isinstance(chunk, Finish) else chunk
                 return
             except ModelError as error:
                 may_help = error.kind == "other" and not isinstance(error, MalformedCall) and not has_begun
@@ -61,7 +61,7 @@ class _Client:
 
     def _writer(self) -> Writer:
         """The session's writer if this request carries on from its last one, or else a new one."""
-        request, dialect = self._request, self._dialect
+        request, dialect = self._request, self._lessons.dialect
         writer: Writer | None = self._memo.pop("writer", None)  # taken, since child turns share the memo
         is_same = writer and (writer.dialect, writer.provider) == (dialect, request.account.provider)
         if writer and is_same and writer.leads_to(request) and not self._reasoning_is_refused:
@@ -79,8 +79,8 @@ class _Client:
         """Do without what the service objects to. The result says whether there was such a thing."""
         if self._request.handle:
             self._request = self._request.replace(handle=None, known=0)
-        elif dialect := remedy(self._dialect, body, complaint):
-            self._dialect = dialect
+        elif dialect := remedy(self._lessons.dialect, body, complaint):
+            self._lessons.dialect, self._has_learnt = dialect, True
         elif self._carries_reasoning() and is_about_past_reasoning(complaint):
             self._reasoning_is_refused = True
         else:
@@ -89,17 +89,16 @@ class _Client:
 
     def _carries_reasoning(self) -> bool:
         """Whether the request holds earlier reasoning that it could do without."""
-        if self._reasoning_is_refused or self._dialect.past_reasoning != "as_given":
+        if self._reasoning_is_refused or self._lessons.dialect.past_reasoning != "as_given":
             return False
         messages, provider = self._request.messages, self._request.account.provider
         replies = (one for one in messages[first_unrefused(messages, self._ctx) :] if isinstance(one, AssistantMessage))
         return any(block.provider == provider for reply in replies for block in reply.reasoning)
 
-    def _remember(self, body: dict[str, Any]) -> None:
+    def _with_lessons(self, finish: Finish, body: dict[str, Any]) -> Finish:
         """Keep what was changed, now that the service has shown that it was right."""
-        if self._dialect != self._lessons.dialect:
-            self._lessons.keep(self._dialect)
-            if self._request.reasoning not in (None, "none") and reasoning_in(body) == (None, None):
-                self._ctx.notify(f"{self._request.model} takes no reasoning setting, so it is asked without one.")
+        if self._has_learnt and self._request.reasoning not in (None, "none") and reasoning_in(body) == (None, None):
+            self._ctx.notify(f"{self._request.model} takes no reasoning setting, so it is asked without one.")
         if self._reasoning_is_refused:
             note_refused(self._request.messages, self._ctx)
+        return finish.replace(notes=self._lessons.notes())

@@ -45,6 +45,10 @@ class Endpoint:
         """For each block of a streamed reply, the events that it completes."""
         return batches(blocks)
 
+    def window(self, model: str) -> int | None:
+        """The context window that the server gives a model just now, if it has a way to say."""
+        return None
+
     def check_fit(self, request: ModelRequest, ctx: Context) -> None:
         """Raise an overflow if the server would cut the request and not say so. Most servers do say."""
 

@@ -1,9 +1,6 @@
 """What the table cannot know of a model, and is learnt from its service: from its list, and from its refusals."""
 
-import os
 import re
-import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -16,9 +13,6 @@ from hookspecs.models import REASONING_LEVELS
 from plugins_builtin.models.endpoint import Endpoint
 from plugins_builtin.models.reasoning import reasoning_in
 from plugins_builtin.models.services import MISTRAL, Dialect, dialect_of
-
-_LIFE = 7 * 86400
-"""Seconds for which a lesson holds. Services change, and so does what runs behind an address."""
 
 _MAX_MARKS = 20
 
@@ -51,56 +45,37 @@ _ABOUT_REASONING = r"reasoning|thinking|effort"
 _CHOICES = r"(?:supported (?:values|levels)|valid (?:values|levels)|one of|must be|should be)\b(.*)"
 
 
-class _Stored(msgspec.Struct):
-    version: int
-    until: float
-    changes: dict[str, Any]
-    is_listed: bool
-
-
 class Lessons:
-    """The dialect of one model on one account. What is learnt is kept in a file, for later processes too."""
+    """The dialect of one model on one account. What is learnt goes into the notes that the host keeps for it."""
 
-    def __init__(self, request: ModelRequest, ctx: Context) -> None:
-        account, self._model = request.account, request.model
-        self._known = dialect_of(account.provider, self._model)
-        address = "" if self._known.on_device else account.url  # the embedded server's port changes
-        name = sha256(f"{account.id} {address} {self._model}".encode(errors="replace")).hexdigest()[:32]
-        self._path = ctx._data_dir / f"{name}.json"  # `data_dir` would make the folder on every turn
-        self.dialect, self._is_listed = self._known, False
-        with suppress(OSError, msgspec.DecodeError, msgspec.ValidationError):  # it is only a cache
-            stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
-            if stored.version == 1 and stored.until > time.time():
-                self.dialect, self._is_listed = _changed(self._known, stored.changes), stored.is_listed
+    def __init__(self, request: ModelRequest) -> None:
+        self._model = request.model
+        self.dialect = self._known = dialect_of(request.account.provider, request.model)
+        self._is_listed = bool(request.notes.get("listed"))
+        if changes := request.notes.get("dialect"):
+            with suppress(msgspec.ValidationError):  # another release wrote them, and they can be learnt again
+                self.dialect = msgspec.convert(msgspec.structs.asdict(self._known) | changes, Dialect)
 
     def consult_list(self, endpoint: Endpoint) -> None:
         """Take what the service's list says of the model, unless that was done before."""
         if self._is_listed or not self.dialect.describes_models:
             return
-        self._is_listed = True
-        try:
-            listed = endpoint.models()
-        except ModelError as error:
-            if error.kind != "other":
-                return  # a later session may have more luck
-            listed = []
+        memo, key = endpoint.host.memo, f"list {endpoint.account.id} {endpoint.base}"
+        if key not in memo:
+            try:
+                memo[key] = endpoint.models()
+            except ModelError as error:
+                memo[key] = [] if error.kind == "other" else None  # it has none, or a later session may have more luck
         dated = re.compile(rf"{re.escape(self._model.removesuffix('-latest'))}(-latest|-\d{{8}})?")
-        traits = next((model.traits for model in listed if dated.fullmatch(model.info.name)), {})
-        self.keep(self.dialect.replace(**traits))
+        traits = next((model.traits for model in memo[key] or () if dated.fullmatch(model.info.name)), {})
+        self.dialect, self._is_listed = self.dialect.replace(**traits), memo[key] is not None
 
-    def keep(self, dialect: Dialect) -> None:
-        self.dialect = dialect
-        known = msgspec.structs.asdict(self._known)
-        changes = {name: value for name, value in msgspec.structs.asdict(dialect).items() if value != known[name]}
-        with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._path.parent, delete=False) as file:
-                file.write(msgspec.json.encode(_Stored(1, time.time() + _LIFE, changes, self._is_listed)))
-            os.replace(file.name, self._path)
-
-
-def _changed(dialect: Dialect, changes: dict[str, Any]) -> Dialect:
-    return msgspec.convert(msgspec.structs.asdict(dialect) | changes, Dialect)
+    def notes(self) -> dict[str, Any]:
+        known, learnt = msgspec.structs.asdict(self._known), msgspec.structs.asdict(self.dialect)
+        changes = {
+            name: list(new) if isinstance(new, tuple) else new for name, new in learnt.items() if new != known[name]
+        }
+        return {"dialect": changes, "listed": self._is_listed} if changes or self._is_listed else {}
 
 
 def remedy(dialect: Dialect, body: dict[str, Any], complaint: str) -> Dialect | None:

@@ -7,7 +7,7 @@ tests/strict_services.py names the source of each rule.
 from typing import Any, Literal, NamedTuple
 
 from hookspecs.frozen import Frozen
-from hookspecs.models import REASONING_LEVELS
+from hookspecs.models import REASONING_LEVELS, SignIn
 
 _LOW_TO_HIGH = ("low", "medium", "high")
 _PLAIN_ID = r"[A-Za-z0-9_-]{1,40}"
@@ -23,6 +23,9 @@ class Dialect(Frozen, frozen=True, rename=None):
     key_header: str = "Authorization"
     on_device: bool = False
     """Whether requests to this machine go round any proxy."""
+    sign_in: SignIn | None = None
+    cuts_silently: bool = False
+    """Whether it shortens a prompt that is too long, so that its window has to be asked for."""
     describes_models: bool = False
     """Whether its list of models says how each one thinks, or how much it may write."""
 
@@ -66,6 +69,7 @@ _CLAUDE = Dialect(
 )
 _RESPONSES = Dialect("openai_responses", call_id=r"[A-Za-z0-9_-]{1,64}")
 _CHAT = Dialect(limit_field="max_completion_tokens")
+_AZURE = {"endpoint": "clouds.Azure", "key_header": "api-key"}
 MISTRAL = {"call_id": r"[A-Za-z0-9]{9}", "alternates": True}
 """What Mistral's tokenizers demand, wherever they run."""
 
@@ -73,6 +77,9 @@ SERVICES = {
     "anthropic": _CLAUDE.replace(endpoint="endpoint.Anthropic", describes_models=True),
     "openai": _RESPONSES,
     "openai-chat": _CHAT,
+    "azure": _RESPONSES.replace(**_AZURE),
+    "azure-chat": _CHAT.replace(**_AZURE),
+    "bedrock": _CLAUDE.replace(endpoint="clouds.Bedrock", key_header="Authorization"),
     "cerebras": Dialect(efforts=("none", *_LOW_TO_HIGH, "max")),
     "deepseek": Dialect(past_reasoning="always", efforts=("low", "high", "max"), thinking=("enabled", "disabled")),
     "fireworks": Dialect(efforts=("none", *_LOW_TO_HIGH)),
@@ -87,13 +94,15 @@ SERVICES = {
     "mistral": Dialect(describes_models=True, stream_options=False).replace(**MISTRAL),
     "ollama": Dialect(
         endpoint="ollama.Ollama",
+        cuts_silently=True,
         on_device=True,
         image_types=("image/png", "image/jpeg", "image/webp"),
         schemas="openapi",
         efforts=("none", *_LOW_TO_HIGH, "max"),
     ),
-    "openrouter": Dialect(describes_models=True),
+    "openrouter": Dialect(describes_models=True, sign_in=SignIn("auth/keys", "/auth", flow="key")),
     "together": Dialect(efforts=_LOW_TO_HIGH),
+    "vertex": _CLAUDE.replace(endpoint="clouds.Vertex", key_header="Authorization"),
     "xai": Dialect(image_types=("image/png", "image/jpeg"), efforts=("none", *_LOW_TO_HIGH)),
 }
 

@@ -7,13 +7,10 @@ from harness_core.errors import HarnessError
 from harness_core.host.plugin_host import PluginHost
 from harness_core.models.access import ProviderAccess, reaching
 from harness_core.models.accounts import BUILT_IN, AccountEntry
-from harness_core.models.facts import ModelFacts, Prices
-from harness_core.models.models import Models, split_name
-from harness_core.models.provider import Provider
+from harness_core.models.models import Models
 from harness_core.ports.presets import PRESETS
-from harness_core.storage.roots import Roots
-from harness_core.storage.settings import ModelSettings, SettingsFile
-from hookspecs import Account, ModelError, ModelInfo
+from harness_core.storage.settings import SettingsFile
+from hookspecs import ModelError, ModelInfo
 from hookspecs.frozen import Frozen
 
 
@@ -44,9 +41,8 @@ class ModelList(Frozen, frozen=True):
 
 
 class ModelsMethods:
-    def __init__(self, host: PluginHost, roots: Roots, settings: SettingsFile, models: Models) -> None:
+    def __init__(self, host: PluginHost, settings: SettingsFile, models: Models) -> None:
         self._host = host
-        self._roots = roots
         self._settings = settings
         self._models = models
 
@@ -81,14 +77,13 @@ class ModelsMethods:
 
     @method
     def describe(self, model: str) -> ModelInfo:
-        """A model's context window and sight, as far as they are known without asking its service."""
+        """A model's context window and sight, as far as they are known without asking for its service's list."""
         models = self._models
         with reaching(self._host, models) as reach:
-            provider, name = _split(reach, model)
+            provider, name = reach.model_named(model)
             loaded, info = reach.find(provider)
-            reached = Provider(loaded, info, models.assignments.preferred(provider, loaded.plugin.id), Account())
-            said = self._settings.read().models.get(f"{provider}:{name}", ModelSettings())
-            return ModelFacts(reached, name, said, models.listings, Prices(self._roots.state)).info
+            entry = models.assignments.preferred(provider, loaded.plugin.id)
+            return models.facts(models.provider(loaded, info, entry), name).info
 
     @method
     def get_default(self) -> str | None:
@@ -100,7 +95,7 @@ class ModelsMethods:
         """Save the default model, or with null forget it."""
         if model is not None:
             with reaching(self._host, self._models) as reach:
-                model = ":".join(_split(reach, model))
+                model = ":".join(reach.model_named(model))
         with self._settings.edit() as settings:
             settings.pop("model", None) if model is None else settings.update(model=model)
 
@@ -119,8 +114,3 @@ class ModelsMethods:
             (name, loaded.plugin.id) for name, (loaded, _) in reach.providers.items() if loaded.plugin.id != BUILT_IN
         ]
         return [assignments.preferred(*served) for served in dict.fromkeys(having + added)]
-
-
-def _split(reach: ProviderAccess, model: str) -> tuple[str, str]:
-    provider = model.partition(":")[0].strip()
-    return split_name(model, [reach.find(provider)[1].name] if ":" in model else [*PRESETS])
