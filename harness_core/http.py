@@ -1,4 +1,4 @@
-"""Outbound HTTP: a GET that is bounded in size and time, over connections to addresses that we have checked."""
+"""Outbound HTTP: a GET that is bounded in size and time, to addresses that we have checked, and a POST for logins."""
 
 import socket
 import threading
@@ -133,6 +133,24 @@ def save(address: str, target: Path, limit: int, *, minutes: int) -> str:
     except (OSError, ValueError, HTTPException) as error:
         raise ToolError(str(error)) from error
     return digest.hexdigest()
+
+
+def post(address: str, headers: Mapping[str, str], body: bytes, limit: int, seconds: float) -> tuple[int, bytes]:
+    """The status and the body from a service that the person chose, or `OSError`. HTTPS goes by their proxy.
+
+    No redirect is followed, so what is sent goes nowhere else.
+    """
+    from urllib import request  # a download needs none of it
+
+    opener = request.OpenerDirector()
+    opener.add_handler(request.ProxyHandler(None if address.startswith("https:") else {}))
+    opener.add_handler(request.HTTPHandler())
+    opener.add_handler(request.HTTPSHandler(context=tls_context()))
+    try:
+        with opener.open(request.Request(address, body, {"User-Agent": "harness", **headers}), None, seconds) as reply:
+            return reply.status, reply.read(limit)
+    except (HTTPException, ValueError) as error:
+        raise OSError(str(error)) from error
 
 
 def _web_address(text: str) -> Url:

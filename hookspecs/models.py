@@ -13,6 +13,16 @@ REASONING_LEVELS: tuple[str, ...] = get_args(ReasoningLevel)
 """How hard a model may be asked to think, from the least up. A provider takes the nearest that its model has."""
 
 
+def parse_reasoning(given: str | int | None) -> str | int | None:
+    """A level or a number of tokens, from what a person typed, or else `ValueError`. None leaves it open."""
+    word = "" if given is None else str(given).strip().lower()
+    if word.isdecimal():
+        return int(word) or "none"
+    if word not in (*REASONING_LEVELS, "off", "default", ""):
+        raise ValueError(f"reasoning is {given!r}, and must be {', '.join(REASONING_LEVELS)} or a number of tokens.")
+    return {"off": "none", "default": None, "": None}.get(word, word)
+
+
 class ToolSchema(Frozen, frozen=True):
     """A tool as the model is told of it. `parameters` is a JSON Schema."""
 

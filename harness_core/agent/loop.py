@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 
 import hookspecs
 from harness_core.agent import compaction
+from harness_core.agent.cut_replies import CutReplies, ReplyCut
 from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands
 from harness_core.agent.turn import RunningTurns, Turn
@@ -35,30 +36,11 @@ from harness_core.run_events import (
 from harness_core.storage.names import now
 from harness_core.storage.roots import Roots
 from hookspecs import ModelError, Request, Stop, Thinking, UserMessage
-from hookspecs.models import FinishReason
 from hookspecs.payloads import Status
 
 MAX_CONTINUATIONS = 8
 MAX_OVERFLOWS = 3
 """For one request."""
-MAX_SPOILT_REPLIES = 4
-"""Replies in a row whose calls were cut short, refused or malformed."""
-
-_WHY_CUT = {
-    "length": "The reply reached the model's limit on tokens, so the answer is cut short.",
-    "refusal": "The model's service refused to finish the reply.",
-    "malformed": "The model's tool call was malformed.",
-    "other": "The model's service ended the reply early.",
-}
-
-
-class ReplyCut(Stopped):
-    """The model did not get to the end of what it had to say."""
-
-    def __init__(self, reason: FinishReason, detail: str, times: int = 1) -> None:
-        repeats = f" It happened {times} times in a row." if times > 1 else ""
-        super().__init__(_WHY_CUT[reason] + (f" ({detail})" if detail else "") + repeats)
-        self.reason = reason
 
 
 class TurnRunner:
@@ -169,25 +151,15 @@ class TurnLoop:
             self._work()
 
     def _work(self) -> None:
-        spoilt = 0
+        cut_replies = CutReplies()
         while True:
             reply = self._ask_model()
-            calls, reason, detail = reply.message.calls, reply.finish.reason, reply.finish.detail
-            if reason == "stop" and calls and all(call.malformed is not None for call in calls):
-                reason = "malformed"
-            for answer in self._turn.pipeline.answer(calls) if calls else ():
-                self._turn.conversation.add(answer)
-            spoilt = 0 if reason == "stop" else spoilt + 1
-            if spoilt >= MAX_SPOILT_REPLIES:
-                raise ReplyCut(reason, detail, spoilt)
-            if calls:
-                continue
-            if reason == "malformed":
-                note = f"Your last tool call was malformed, so it did not run. Make it again, with care. {detail}"
-                self._say(UserMessage(note.strip(), source="harness"))
-            elif reason != "stop":
-                raise ReplyCut(reason, detail)
-            elif not self._is_continued():
+            if reply.message.calls:
+                for answer in self._turn.pipeline.answer(reply.message.calls):
+                    self._turn.conversation.add(answer)
+            if note := cut_replies.after(reply):
+                self._say(UserMessage(note, source="harness"))
+            elif not reply.message.calls and not self._is_continued():
                 return
 
     def _accept_prompt(self) -> AcceptedPrompt:
@@ -250,8 +222,10 @@ class TurnLoop:
 
     def _send(self) -> ModelReply:
         turn = self._turn
-        system, messages = turn.system_prompt.system, turn.conversation.messages
-        return turn.model.complete(system, messages, turn.pipeline.schemas, self._show, resume=turn.parent is None)
+        system, messages, tools = turn.system_prompt.system, turn.conversation.messages, turn.pipeline.schemas
+        return turn.model.complete(
+            system, messages, tools, self._show, reasoning=turn.request.reasoning, resume=turn.parent is None
+        )
 
     def _make_room(self, reason: compaction.Reason) -> bool:
         summary = compaction.compact(self._turn, reason)

@@ -16,6 +16,7 @@ from harness_core.storage.roots import StrPath, given_path
 from harness_core.storage.walk import repository_of
 from hookspecs import Caller, Prompt
 from hookspecs.frozen import Frozen
+from hookspecs.models import parse_reasoning
 
 MAX_ATTACHMENTS = 100
 
@@ -29,6 +30,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     caller: Caller
     model: str | None = None
     account_id: str | None = None
+    reasoning: str | int | None = None
+    """How hard to think. None leaves it to the settings."""
     requires_image_input: bool = False
     tools: tuple[str, ...] | None = None
     gated: tuple[str, ...] = ()
@@ -84,6 +87,13 @@ def working_folder(cwd: StrPath | None) -> Path:
     if not folder.is_dir():
         raise UsageError(f"The working folder {folder} is not a folder.")
     return folder
+
+
+def as_reasoning(given: str | int | None) -> str | int | None:
+    try:
+        return parse_reasoning(given)
+    except ValueError as error:
+        raise UsageError(f"The {error}") from None
 
 
 def as_attachment(given: str | Path | Attachment) -> Attachment:

@@ -186,20 +186,21 @@ def default_entry(provider: str, plugin: str) -> AccountEntry:
     if plugin != BUILT_IN or (preset := PRESETS.get(provider)) is None:
         return entry
     url = clean_url(os.environ.get(preset.url_variable), preset.url_variable) or preset.url
+    return entry.replace(url=url, bearer=_uses_token(preset))
+
+
+def _uses_token(preset: Preset) -> bool:
     key, token = (os.environ.get(name or "", "").strip() for name in (preset.key_variable, preset.token_variable))
-    return entry.replace(url=url, bearer=bool(token and not key))
+    return bool(token) and (preset.prefers_token or not key)
 
 
 def _secrets_in_environment(preset: Preset) -> AccountSecrets:
-    """With both a key and a token, as some gateways want, the service gets both."""
-    key, token = (
-        clean_key(os.environ.get(name), name) if name else None for name in (preset.key_variable, preset.token_variable)
-    )
-    headers = {"Authorization": f"Bearer {token}"} if key and token else {}
+    holder = preset.token_variable if _uses_token(preset) else preset.key_variable
+    headers: dict[str, str] = {}
     for variable, name in preset.header_variables.items():
         value = os.environ.get(variable, "")
         headers |= clean_headers({name: value} if name else headers_in(value.splitlines(), variable), variable)
-    return AccountSecrets(key or token, headers)
+    return AccountSecrets(holder and clean_key(os.environ.get(holder), holder), headers)
 
 
 def secrets_in(account: Account) -> Iterator[str | None]:

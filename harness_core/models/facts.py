@@ -141,7 +141,7 @@ class ModelFacts:
         self._provider = provider
         self._model = model
         self._said = said
-        self.reasoning = said.reasoning
+        self.reasoning = "none" if said.reasoning == 0 else said.reasoning
         self._listings = listings
         self._prices = prices
 

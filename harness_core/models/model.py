@@ -146,15 +146,18 @@ class Model:
         tools: Sequence[ToolSchema],
         on_piece: OnPiece,
         *,
+        reasoning: str | int | None = None,
         resume: bool = False,
     ) -> ModelReply:
-        """One whole reply, or `ModelError`. With `resume`, `messages` is the log that the reply will join."""
+        """One whole reply, or `ModelError`.
+
+        `reasoning` takes the place of the person's setting. With `resume`, `messages` is the log that the reply joins.
+        """
         provider, checkpoints = self._provider, self._checkpoints if resume else None
         model, session_id = self.name.partition(":")[2], provider.context.session_id
         handle, known = checkpoints.resume(messages) if checkpoints else (None, 0)
-        request = ModelRequest(
-            model, system, messages, tools, Account(), session_id, handle, known, self._facts.reasoning
-        )
+        reasoning = reasoning or self._facts.reasoning
+        request = ModelRequest(model, system, messages, tools, Account(), session_id, handle, known, reasoning)
         assembly = self._despite_images(request, on_piece)
         self._ledger.worked(provider.entry, assembly.finish.limits)
         message, usage = assembly.message(), assembly.usage(request)

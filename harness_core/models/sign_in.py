@@ -8,22 +8,21 @@ import hashlib
 import re
 import secrets
 import time
-import urllib.request
 import webbrowser
 from collections.abc import Callable
 from contextlib import suppress
-from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 
 import msgspec
 
+from harness_core import http
+from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Refused, UsageError
 from harness_core.models.accounts import Token, clean_key
 from harness_core.redaction import Redactor
 from hookspecs import ModelError, SignIn
-from hookspecs.tls import tls_context
 
 _WAIT = 600
 """Seconds that a person has to sign in."""
@@ -32,8 +31,7 @@ _PATIENCE = 30
 _MAX_ANSWER = 1 << 20
 _DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 
-_T = TypeVar("_T")
-Show = Callable[[str, str | None], object]
+type Show = Callable[[str, str | None], object]
 """Sends the person to an address, with the code to type there if there is one."""
 
 
@@ -52,15 +50,17 @@ def resolved(offer: SignIn, base: str | None) -> SignIn:
     return offer.replace(**{name: _private(url) for name, url in addresses.items()})
 
 
-def log_in(offer: SignIn, show: Show | None, read: Callable[[], str] | None, *, device: bool) -> Token:
+def log_in(
+    offer: SignIn, show: Show | None, read: Callable[[], str] | None, cancel: CancelToken, *, device: bool
+) -> Token:
     """Log in with a browser, or with a code if that is asked for or is all that the service offers."""
     if offer.authorize_url and not device:
-        return _in_browser(offer, show or _open_browser, read)
+        return _in_browser(offer, show or _open_browser, read, cancel)
     if not offer.device_url:
         raise UsageError("This service has no device code.", "For a browser on another machine, pass --paste.")
     if show is None:
         raise UsageError("A device code has to be shown.", "Pass on_url, or run: harness accounts login")
-    return _with_device_code(offer, show)
+    return _with_device_code(offer, show, cancel)
 
 
 def _open_browser(url: str, code: str | None) -> None:
@@ -68,8 +68,9 @@ def _open_browser(url: str, code: str | None) -> None:
         raise HarnessError("This machine has no browser.", "Pass on_url, or run: harness accounts login")
 
 
-def _in_browser(offer: SignIn, show: Show, read: Callable[[], str] | None = None) -> Token:
+def _in_browser(offer: SignIn, show: Show, read: Callable[[], str] | None, cancel: CancelToken) -> Token:
     """With `read`, the browser is on another machine, and the person brings back the address that it ends at."""
+    assert offer.authorize_url
     verifier, state = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
     proof = {"code_challenge": challenge, "code_challenge_method": "S256"}
@@ -79,10 +80,8 @@ def _in_browser(offer: SignIn, show: Show, read: Callable[[], str] | None = None
         else:
             redirect = {"redirect_uri": f"http://127.0.0.1:{callback.server_port}/callback"}
             query = {"response_type": "code", **_client(offer), **redirect, "state": state}
-        show(
-            f"{offer.authorize_url}{'&' if '?' in (offer.authorize_url or '') else '?'}{urlencode(query | proof)}", None
-        )
-        answer = callback.wait() if read is None else _answer_in(read().strip(), state)
+        show(f"{offer.authorize_url}{'&' if '?' in offer.authorize_url else '?'}{urlencode(query | proof)}", None)
+        answer = callback.wait(cancel) if read is None else _answer_in(read().strip(), state)
     if answer is None:
         raise UsageError("That is not the address that this sign-in led to.")
     if "code" not in answer:
@@ -94,7 +93,7 @@ def _in_browser(offer: SignIn, show: Show, read: Callable[[], str] | None = None
     return _token(_post(offer.token_url, grant), offer)
 
 
-def _with_device_code(offer: SignIn, show: Show) -> Token:
+def _with_device_code(offer: SignIn, show: Show, cancel: CancelToken) -> Token:
     assert offer.device_url
     started = _convert(_post(offer.device_url, _client(offer)), _DeviceCode)
     address = started.verification_uri_complete or started.verification_uri or started.verification_url
@@ -102,7 +101,7 @@ def _with_device_code(offer: SignIn, show: Show) -> Token:
     deadline, interval = time.monotonic() + min(started.expires_in, 3 * _WAIT), max(started.interval, 0.1)
     grant = {"grant_type": _DEVICE_GRANT, "device_code": started.device_code, "client_id": offer.client_id}
     while time.monotonic() + interval < deadline:
-        time.sleep(interval)
+        cancel.sleep(interval)
         try:
             return _token(_post(offer.token_url, grant), offer)
         except _Denied as denied:
@@ -150,7 +149,7 @@ def _token(answer: dict[str, Any], offer: SignIn) -> Token:
     return Token(key, expires, granted.refresh_token, offer.token_url, offer.client_id)
 
 
-def _convert(answer: dict[str, Any], shape: type[_T]) -> _T:
+def _convert[T](answer: dict[str, Any], shape: type[T]) -> T:
     try:
         return msgspec.convert(answer, shape, strict=False)
     except msgspec.ValidationError as error:
@@ -169,18 +168,13 @@ def _private(url: str) -> str:
 
 
 def _post(url: str, fields: dict[str, str], *, as_json: bool = False) -> dict[str, Any]:
-    """The JSON answer. The opener has no handler for redirects or statuses, so a code goes nowhere else."""
-    opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.ProxyHandler(None if url.startswith("https:") else {}))
-    opener.add_handler(urllib.request.HTTPHandler())
-    opener.add_handler(urllib.request.HTTPSHandler(context=tls_context()))
     kind = "json" if as_json else "x-www-form-urlencoded"
-    headers = {"Content-Type": f"application/{kind}", "Accept": "application/json", "User-Agent": "harness"}
     body = msgspec.json.encode(fields) if as_json else urlencode(fields).encode()
     try:
-        with opener.open(urllib.request.Request(url, body, headers), timeout=_PATIENCE) as reply:
-            status, content = reply.status, reply.read(_MAX_ANSWER)
-    except (OSError, HTTPException) as error:
+        status, content = http.post(
+            url, {"Content-Type": f"application/{kind}", "Accept": "application/json"}, body, _MAX_ANSWER, _PATIENCE
+        )
+    except OSError as error:
         raise ModelError(f"The request to {urlsplit(url).netloc} failed: {error}", "unavailable") from error
     answer: dict[str, Any] = {}
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
@@ -219,9 +213,10 @@ class _Callback(ThreadingHTTPServer):
         except OSError as error:
             raise HarnessError(f"The sign-in needs port {port} of this machine: {error}") from error
 
-    def wait(self) -> dict[str, str]:
+    def wait(self, cancel: CancelToken) -> dict[str, str]:
         deadline = time.monotonic() + _WAIT
         while self.answer is None:
+            cancel.check()
             if time.monotonic() > deadline:
                 raise HarnessError(f"Nobody signed in within {_WAIT // 60} minutes.")
             self.handle_request()

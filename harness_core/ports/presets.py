@@ -21,6 +21,8 @@ class Preset(Frozen, frozen=True):
     is_cloud: bool = False
     """Whether its cloud's library finds credentials for an account that has no key."""
     needs_url: bool = False
+    prefers_token: bool = False
+    """Whether the token is used, and not the key, when both variables are set."""
 
     @property
     def needs_key(self) -> bool:
@@ -51,6 +53,7 @@ _AZURE = Preset(
     "AZURE_OPENAI_AD_TOKEN",
     is_cloud=True,
     needs_url=True,
+    prefers_token=True,
 )
 _CLAUDE_HEADERS = {"ANTHROPIC_CUSTOM_HEADERS": ""}
 

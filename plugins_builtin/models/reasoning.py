@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hookspecs import ModelError
-from hookspecs.models import REASONING_LEVELS
+from hookspecs.models import REASONING_LEVELS, parse_reasoning
 
 Wish = str | int
 """A level, or a number of tokens."""
@@ -16,17 +16,10 @@ _RANKS = {level: rank for rank, level in enumerate(REASONING_LEVELS)} | {"defaul
 
 def wish_in(setting: Wish) -> Wish | None:
     """What a setting asks for. None leaves it to the model."""
-    word = str(setting).strip().lower()
-    if word.isdecimal():
-        return int(word) or "none"
-    if word in ("", "default"):
-        return None
-    if word not in (*REASONING_LEVELS, "off"):
-        raise ModelError(
-            f"The setting reasoning is {setting!r}, and must be {', '.join(REASONING_LEVELS)} or a number of tokens.\n"
-            "Run: harness plugins configure models reasoning=medium"
-        )
-    return "none" if word == "off" else word
+    try:
+        return parse_reasoning(setting)
+    except ValueError as error:
+        raise ModelError(f"The setting {error}\nRun: harness plugins configure models reasoning=medium") from None
 
 
 def budget_for(wish: Wish) -> int:

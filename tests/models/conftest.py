@@ -1,3 +1,4 @@
+import os
 import socket
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,6 +9,11 @@ from fault_server import KEY, FaultServer
 from harness_core.ports.presets import PRESETS
 from strict_services import SERVICES, StrictServer
 from wire_formats import FORMATS
+
+# Else the clouds' libraries look for credentials at a metadata address. Google's reads this as it is imported.
+os.environ.update(
+    NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", AZURE_TOKEN_CREDENTIALS="EnvironmentCredential"
+)
 
 
 @pytest.fixture

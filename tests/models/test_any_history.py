@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 
 from fault_server import status
 from harness_core.ports.conversations import ConversationStore
-from harness_core.ports.presets import PRESETS
 from hookspecs import Image, ToolResult, hookimpl
 from strict_services import SERVICES
 from wire_formats import Said
 
-NAMES = [name for name, service in SERVICES.items() if service.provider in PRESETS]
+NAMES = list(SERVICES)
 
 
 def picture(start, type):

@@ -28,7 +28,7 @@ def piece(arguments, name=None, **fields):
     return delta(tool_calls=[{"function": {"name": name, "arguments": arguments}} | fields])
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name, preset in PRESETS.items() if not preset.is_cloud])
 def test_each_preset_uses_its_own_variables(faults, play, monkeypatch, name):
     preset = PRESETS[name]
     monkeypatch.setenv(preset.url_variable, faults.url + "/ ")

@@ -15,7 +15,7 @@ from wire_formats import Said
 DONE = Said("Done.")
 LIST = Said(calls=[("c1", "ls", "{}")], thought="Hm.")
 PNG = Image("iVBORw0KGgoAAAAA", "image/png")
-KNOWN = [(name, service.model) for name, service in rules.SERVICES.items() if service.provider in PRESETS]
+KNOWN = [(name, service.model) for name, service in rules.SERVICES.items()]
 
 
 def set_reasoning(home, value, **more):

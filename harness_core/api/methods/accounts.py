@@ -107,13 +107,14 @@ class AccountsMethods:
         pooled: bool = False,
         on_url: Callable[[str, str | None], object] | None = None,
         on_paste: Callable[[], str] | None = None,
+        cancel: CancelToken | None = None,
     ) -> AccountView:
         """Log in with a browser, or with a `device` code. The account of that name is made, or else logged in again.
 
         `on_url` is given the address to open and the code to type there, if any; without it, this machine's browser
         opens. For a browser on another machine, `on_paste` returns the address that it ended at.
         """
-        from harness_core.models import sign_in  # it brings an HTTP client and a server
+        from harness_core.models.sign_in import log_in, resolved  # it brings an HTTP client and a server
 
         models = self._models
         with reaching(self._host, models) as reach:
@@ -127,8 +128,8 @@ class AccountsMethods:
             existing = self._same_account(entry, has_url=bool(url))
             if not existing:
                 models.registry.check_addition(entry)
-            offer = sign_in.resolved(info.sign_in, (existing or entry).url)
-            token = sign_in.log_in(offer, on_url, on_paste, device=device)
+            offer = resolved(info.sign_in, (existing or entry).url)
+            token = log_in(offer, on_url, on_paste, cancel or CancelToken(), device=device)
             if existing:
                 entry = models.registry.sign_in(existing, token=token)
                 models.ledger.reset(entry)

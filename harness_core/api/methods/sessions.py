@@ -6,7 +6,7 @@ from pathlib import Path
 from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.prompt.sections import Launch
-from harness_core.agent.request import TurnRequest, as_attachment, in_project, working_folder
+from harness_core.agent.request import TurnRequest, as_attachment, as_reasoning, in_project, working_folder
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
@@ -65,6 +65,7 @@ class SessionsMethods:
         cwd: str | Path | None = None,
         model: str | None = None,
         account_id: str | None = None,
+        reasoning: str | int | None = None,
         caller: Caller | None = None,
         images: Sequence[Image] = (),
         attachments: Sequence[str | Path | Attachment] = (),
@@ -94,6 +95,7 @@ class SessionsMethods:
         says how it ended. A prompt `/name args` calls a command, and `launch` adds to the system prompt. The folders in
         `plugins`, and exactly the plugins of the lock file `locked`, run in this turn with no trust or attachment.
         `attachments` are paths or URLs, copied to `attachments/`. A `workspace` takes the place of `cwd`, and sticks.
+        `reasoning` is how hard the model thinks in this turn: a level from "none" to "max", or a number of tokens.
         """
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
@@ -110,6 +112,7 @@ class SessionsMethods:
             workspace=workspace,
             model=model,
             account_id=account_id,
+            reasoning=as_reasoning(reasoning),
             requires_image_input=requires_image_input,
             tools=None if tools is None else tuple(tools),
             gated=tuple(gated),

@@ -30,6 +30,13 @@ from hookspecs import Caller, Session
 _CODES = {"invalid": -32602, "not_found": -32002}
 _INTERNAL = -32603
 _PAGE = 100
+_STOPS: dict[str | None, schema.StopReason] = {
+    None: "end_turn",
+    "length": "max_tokens",
+    "refusal": "refusal",
+    "other": "refusal",
+    "malformed": "max_turn_requests",
+}
 
 _CAPABILITIES = schema.AgentCapabilities(
     load_session=True,
@@ -146,7 +153,7 @@ class Agent:
             finally:
                 session.turn = None
                 self.announce_commands(session_id)
-        return schema.PromptResponse(stop_reason="cancelled" if cancel.cancelled else "end_turn")
+        return schema.PromptResponse(stop_reason="cancelled" if cancel.cancelled else _STOPS[result.finish_reason])
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if (session := self._sessions.get(session_id)) and session.turn:
