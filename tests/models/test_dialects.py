@@ -6,6 +6,7 @@ import pytest
 
 import strict_services as rules
 from fault_server import status
+from harness_core.errors import UsageError
 from harness_core.ports.presets import PRESETS
 from hookspecs import Image, ToolResult, hookimpl
 from hookspecs.models import REASONING_LEVELS
@@ -207,3 +208,20 @@ def test_a_limit_above_the_models_own_is_lowered(home, faults, play, complaint):
     home.harness.plugins.configure("models", {"max_output_tokens": 9000})
     assert play(status(400, complaint), DONE).answer == "Done."
     assert [seen.body["max_completion_tokens"] for seen in faults.seen] == [9000, 8192]
+
+
+def test_a_turns_reasoning_beats_its_models_which_beats_the_setting(home, strict):
+    server = strict("openai-chat")
+
+    def effort(**options):
+        server.run(DONE, **options)
+        return server.seen[0].body["reasoning_effort"]
+
+    set_reasoning(home, "low")
+    assert effort() == "low"
+    home.settings(
+        (home.data / "config/settings.toml").read_text() + '\n[models."openai-chat:gpt-5.1"]\nreasoning = 8000'
+    )
+    assert [effort(), effort(reasoning=" MAX"), effort(reasoning=0)] == ["medium", "high", "none"]
+    with pytest.raises(UsageError, match="minimal, low"):
+        effort(reasoning="hard")

@@ -6,7 +6,7 @@ from genai_prices import Usage as Priced
 from genai_prices import calc_price
 from genai_prices.data import providers
 
-from fault_server import status
+from fault_server import status, stream
 from harness_core.errors import UsageError
 from harness_core.models.facts import Prices
 from harness_core.ports.presets import PRESETS
@@ -107,3 +107,17 @@ def test_the_files_of_a_local_model_are_chosen_by_quantisation():
     names = ["README.md", "m-Q8_0.gguf", "mmproj-F16.gguf", "mmproj-BF16.gguf", *reversed(shards)]
     assert choose(names, "") == (shards, "mmproj-F16.gguf")
     assert (choose(names, "q8_0")[0], choose(names, "F16")[0]) == (["m-Q8_0.gguf"], [])
+
+
+def test_one_refused_image_costs_no_other_and_is_not_sent_by_a_later_process(home, faults, play):
+    bad, good = Image("YmFk", "image/png"), Image("Z29vZA==", "image/png")
+
+    def picky(handler):
+        (status(400, "Could not process image.") if f",{bad.data}" in faults.seen[-1].text else stream(DONE))(handler)
+
+    assert play(LOOK, picky, session_id="s").status == "done"
+    assert play(picky, images=[bad], session_id="s").status == "failed"
+    assert play(picky, images=[good], session_id="s").status == "done"
+    home.reopen()
+    assert (play(picky, session_id="s").status, len(faults.seen)) == ("done", 1)
+    assert PICTURE.data in faults.seen[0].text and good.data in faults.seen[0].text

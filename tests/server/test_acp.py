@@ -12,9 +12,11 @@ import mcp_fake
 import pytest
 from acp import schema
 
+from fault_server import FaultServer
 from harness_core.server.acp.content import prompt_of
 from harness_core.testing.script import call
 from support import HARNESS
+from wire_formats import Said
 
 
 class Editor:
@@ -216,3 +218,18 @@ async def test_a_mentioned_file_that_a_rule_closes_is_left_out(home):
 def test_an_embedded_file_cannot_end_its_block_or_start_a_command():
     file = embedded("file:///a.md", "```\nhi")
     assert prompt_of([file, schema.TextContentBlock(text="Why?")]).text == "@/a.md\nWhy?\n\n/a.md:\n````\n```\nhi\n````"
+
+
+@in_loop
+async def test_a_reply_that_was_cut_or_refused_is_no_end_of_turn(home, monkeypatch):
+    with FaultServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        async with editing() as editor:
+            id = await opened(editor, home)
+            for said, reason in (
+                (Said("Half", stop="length"), "max_tokens"),
+                (Said("No", stop="refusal"), "refusal"),
+                (Said(calls=[("c1", "ls", "[")]), "max_turn_requests"),
+            ):
+                server.play(said)
+                assert await editor.say(id, "Go.") == reason
