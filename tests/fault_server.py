@@ -52,7 +52,7 @@ class Handler(QuietHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.seen.append(Seen(self.path, headers, body, self.client_address[1]))
-        self.format = FORMATS[self.path.partition("/v1/")[2]]
+        self.format = FORMATS[self.path.partition("/v1/")[2].partition("?")[0]]
         acts = self.server.acts
         act = acts.pop(0) if len(acts) > 1 else acts[0]
         (stream(act) if isinstance(act, Said) else act)(self)

@@ -233,6 +233,12 @@ def within_the_models_means(body):
         yield "`max_tokens` must be greater than `thinking.budget_tokens`, which is at least 1024"
 
 
+@rule("Anthropic's guide 'Claude on Amazon Bedrock (Opus 4.6 and earlier)', which warns of the SDKs' later default")
+def the_version_of_older_models(body):
+    if body["anthropic_version"] != "bedrock-2023-05-31":
+        yield "Invalid API version"
+
+
 def listed_claude(name):
     most, types, levels = CLAUDES[name]
 
@@ -475,8 +481,16 @@ SERVICES = {
             only_fields(
                 "anthropic 2.25, _cloud_clients/bedrock/_client.py", f"{MESSAGE_FIELDS} model anthropic_version"
             ),
+            the_version_of_older_models,
         ],
         path="/model/(?P<model>[^/]+)/invoke-with-response-stream",
+        key_header="authorization",
+    ),
+    "bedrock-mantle": replace(
+        ANTHROPIC,
+        provider="bedrock-mantle",
+        model="anthropic.claude-opus-4-7",
+        path="/anthropic/v1/messages",
         key_header="authorization",
     ),
     "vertex": replace(
@@ -605,7 +619,7 @@ class StrictServer(FaultServer):
         self.RequestHandlerClass = StrictHandler
         self.service = service
         self.refusals = []
-        self.url = self.origin + "/v1" * service.path.startswith("/v1")
+        self.url = self.origin + re.match("(/v1|/anthropic)?", service.path)[0]
         self.listing = status(200, {"data": service.listing})
 
 

@@ -140,6 +140,9 @@ product_options = _together(
 turn_options = _together(
     MODEL.on("model"),
     click.option(
+        "--reasoning", metavar="LEVEL", help="How hard to think: none, minimal, low, medium, high, xhigh or max."
+    ),
+    click.option(
         "--account",
         "account_id",
         metavar="NAME",

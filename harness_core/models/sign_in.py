@@ -7,6 +7,7 @@ import base64
 import hashlib
 import re
 import secrets
+import threading
 import time
 import webbrowser
 from collections.abc import Callable
@@ -64,8 +65,11 @@ def log_in(
 
 
 def _open_browser(url: str, code: str | None) -> None:
-    if not webbrowser.open(url):
-        raise HarnessError("This machine has no browser.", "Pass on_url, or run: harness accounts login")
+    try:
+        browser = webbrowser.get()
+    except webbrowser.Error:
+        raise HarnessError("This machine has no browser.", "Pass on_url, or run: harness accounts login") from None
+    threading.Thread(target=browser.open, args=[url], daemon=True).start()  # it may wait for the browser to close
 
 
 def _in_browser(offer: SignIn, show: Show, read: Callable[[], str] | None, cancel: CancelToken) -> Token:

@@ -56,6 +56,9 @@ _AZURE = Preset(
     prefers_token=True,
 )
 _CLAUDE_HEADERS = {"ANTHROPIC_CUSTOM_HEADERS": ""}
+_BEDROCK = Preset(
+    None, "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", "aws", None, _CLAUDE_HEADERS, is_cloud=True
+)
 
 PRESETS = {
     "anthropic": Preset(
@@ -70,9 +73,8 @@ PRESETS = {
     "openai-chat": _OPENAI,
     "azure": _AZURE,
     "azure-chat": _AZURE,
-    "bedrock": Preset(
-        None, "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", "aws", None, _CLAUDE_HEADERS, is_cloud=True
-    ),
+    "bedrock": _BEDROCK,
+    "bedrock-mantle": _BEDROCK.replace(url_variable="ANTHROPIC_BEDROCK_MANTLE_BASE_URL"),
     "cerebras": Preset("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "CEREBRAS_BASE_URL", "cerebras"),
     "deepseek": Preset("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL", "deepseek"),
     "fireworks": Preset(

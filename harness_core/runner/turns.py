@@ -28,6 +28,7 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     caller: Caller = Caller()
     model: str | None = None
     account_id: str | None = None
+    reasoning: str | int | None = None
     cwd: str | None = None
     workspace: Workspace | None = None
     attachments: tuple[Attachment, ...] = ()
@@ -57,6 +58,7 @@ class TurnView(Frozen, frozen=True):
     usage: Usage = Usage()
     denied: list[Denied] = []
     error: str | None = None
+    finish_reason: str | None = None
 
 
 class FleetView(Frozen, frozen=True):

@@ -15,7 +15,7 @@ import msgspec
 
 from hookspecs import Account, Host, ModelError
 from plugins_builtin.models import failures
-from plugins_builtin.models.endpoint import Endpoint
+from plugins_builtin.models.endpoint import ANTHROPIC_VERSION, Endpoint
 from plugins_builtin.models.events import MAX_EVENT
 from plugins_builtin.models.listing import ListedModel
 
@@ -90,17 +90,11 @@ class Azure(_Cloud):
         return {"Authorization": f"Bearer {token()}"}
 
 
-class Bedrock(_Cloud):
-    """Claude on Amazon Bedrock, through `InvokeModelWithResponseStream`."""
-
+class _Aws(_Cloud):
     extra = "bedrock"
     advice = "Set AWS_BEARER_TOKEN_BEDROCK or AWS_PROFILE, or run: aws sso login"
-
-    def route(self, path: str, body: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        base = self.base or f"https://bedrock-runtime.{self._region()}.amazonaws.com"
-        rest = {name: value for name, value in body.items() if name not in ("model", "stream")}
-        url = f"{base}/model/{quote(body['model'], safe=':')}/invoke-with-response-stream"
-        return url, {"anthropic_version": "bedrock-2023-05-31"} | rest
+    service: str
+    """The name that a request is signed for."""
 
     def sign(self, url: str, body: bytes | None) -> dict[str, str]:
         from botocore.auth import SigV4Auth
@@ -109,8 +103,51 @@ class Bedrock(_Cloud):
         if (credentials := self._session().get_credentials()) is None:
             raise LookupError("AWS's library found none.")
         request = AWSRequest("POST", url, data=body)
-        SigV4Auth(credentials.get_frozen_credentials(), "bedrock", self._region()).add_auth(request)
+        SigV4Auth(credentials.get_frozen_credentials(), self.service, self._region()).add_auth(request)
         return dict(request.headers)
+
+    def models(self) -> list[ListedModel]:
+        """It lists none at this address, so this only shows that there are credentials."""
+        self.credentials(self.route("", {"model": ""})[0], b"")
+        return []
+
+    def _session(self) -> Any:
+        from botocore.session import Session
+
+        return self.kept(Session)
+
+    def _region(self) -> str:
+        in_address = re.search(r"bedrock-(?:runtime|mantle)(?:-fips)?\.([a-z0-9-]+)\.", self.base)
+        region = in_address[1] if in_address else os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        if not region:
+            with self.library():
+                region = self._session().get_config_variable("region")
+        return _plain(region, "Set AWS_REGION to a region such as us-east-1.")
+
+
+class BedrockMantle(_Aws):
+    """Claude on Amazon Bedrock, through its Messages API."""
+
+    service = "bedrock-mantle"
+
+    def route(self, path: str, body: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        base = self.base.removesuffix("/v1") or f"https://bedrock-mantle.{self._region()}.api.aws/anthropic"
+        return f"{base}/v1{path}", body
+
+    def credentials(self, url: str, body: bytes | None) -> dict[str, str]:
+        return ANTHROPIC_VERSION | super().credentials(url, body)
+
+
+class Bedrock(_Aws):
+    """Claude on Amazon Bedrock, through `InvokeModelWithResponseStream`."""
+
+    service = "bedrock"
+
+    def route(self, path: str, body: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        base = self.base or f"https://bedrock-runtime.{self._region()}.amazonaws.com"
+        rest = {name: value for name, value in body.items() if name not in ("model", "stream")}
+        url = f"{base}/model/{quote(body['model'], safe=':')}/invoke-with-response-stream"
+        return url, {"anthropic_version": "bedrock-2023-05-31"} | rest
 
     def events(self, blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
         """AWS's event stream. A frame is two lengths and their checksum, headers, a payload, and a checksum of all."""
@@ -127,24 +164,6 @@ class Bedrock(_Cloud):
                 batch.append(_unwrapped(bytes(pending[:size]), 12 + headers))
                 del pending[:size]
             yield batch
-
-    def models(self) -> list[ListedModel]:
-        """The runtime lists none, so this only shows that there are credentials."""
-        self.credentials(self.route("", {"model": ""})[0], b"")
-        return []
-
-    def _session(self) -> Any:
-        from botocore.session import Session
-
-        return self.kept(Session)
-
-    def _region(self) -> str:
-        in_address = re.search(r"bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.", self.base)
-        region = in_address[1] if in_address else os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        if not region:
-            with self.library():
-                region = self._session().get_config_variable("region")
-        return _plain(region, "Set AWS_REGION to a region such as us-east-1.")
 
 
 def _unwrapped(frame: bytes, payload_at: int) -> bytes:

@@ -15,6 +15,9 @@ from plugins_builtin.models.listing import ListedModel, Page
 from plugins_builtin.models.services import dialect_of
 from plugins_builtin.models.transport import Exchange, exchange
 
+ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
+"""Anthropic keeps it unchanged, and gateways know it. Bedrock's older models refuse its successor, 2026-10-21."""
+
 _PATIENCE = 20
 """Seconds to wait for an answer that takes no thought."""
 
@@ -109,7 +112,7 @@ class Anthropic(Endpoint):
         self.base = self.base.removesuffix("/v1") + "/v1"
 
     def credentials(self, url: str, body: bytes | None) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | super().credentials(url, body)
+        return ANTHROPIC_VERSION | super().credentials(url, body)
 
 
 def endpoint_for(account: Account, host: Host) -> Endpoint:

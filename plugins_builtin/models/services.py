@@ -80,6 +80,7 @@ SERVICES = {
     "azure": _RESPONSES.replace(**_AZURE),
     "azure-chat": _CHAT.replace(**_AZURE),
     "bedrock": _CLAUDE.replace(endpoint="clouds.Bedrock", key_header="Authorization"),
+    "bedrock-mantle": _CLAUDE.replace(endpoint="clouds.BedrockMantle", key_header="Authorization"),
     "cerebras": Dialect(efforts=("none", *_LOW_TO_HIGH, "max")),
     "deepseek": Dialect(past_reasoning="always", efforts=("low", "high", "max"), thinking=("enabled", "disabled")),
     "fireworks": Dialect(efforts=("none", *_LOW_TO_HIGH)),
@@ -118,7 +119,7 @@ class _Family(NamedTuple):
     providers: str = ""
 
 
-_ANTHROPIC = "anthropic bedrock vertex"
+_ANTHROPIC = "anthropic bedrock bedrock-mantle vertex"
 _OPENAI = "openai openai-chat azure azure-chat"
 _GATEWAYS = "openai-chat openrouter"
 

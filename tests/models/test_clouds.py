@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
-from anthropic import AnthropicBedrock
+from anthropic import AnthropicBedrock, AnthropicBedrockMantle
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from fault_server import status
 from harness_core.errors import UsageError
+from harness_core.ports.presets import PRESETS
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from strict_services import SERVICES, StrictServer, aws_frame, aws_stream
 from wire_formats import Said
@@ -86,28 +87,27 @@ def test_azure_without_a_key_asks_its_library(home, cloud, monkeypatch, tmp_path
     assert "entra-token" not in home.run().error
 
 
-def test_bedrock_is_signed_with_a_profile_and_addressed_as_anthropics_sdk_does(home, bedrock):
+@pytest.mark.parametrize(("name", "sdk"), [("bedrock", AnthropicBedrock), ("bedrock-mantle", AnthropicBedrockMantle)])
+def test_bedrock_is_signed_with_a_profile_and_addressed_as_anthropics_sdk_does(home, cloud, monkeypatch, name, sdk):
     (home.folder / ".aws").mkdir()
     (home.folder / ".aws/credentials").write_text("[default]\naws_access_key_id=AKID\naws_secret_access_key=made-up\n")
-    assert home.json("accounts", "add", "bedrock", "--no-key")["health"] == "ok"
-    bodies = []
-    bedrock.play(lambda handler: (bodies.append(handler.content), handler._say(DONE)))
+    (home.folder / ".aws/config").write_text("[default]\nregion=eu-west-1\n")
+    server, bodies = cloud(name), []
+    monkeypatch.setenv(PRESETS[name].url_variable, server.url)
+    assert home.json("accounts", "add", name, "--no-key")["health"] == "ok"
+    server.play(lambda handler: (bodies.append(handler.content), handler._say(DONE)))
     assert home.run().answer == "Done."
-    ours = bedrock.seen[0]
-    request = AWSRequest("POST", bedrock.origin + ours.path, {"X-Amz-Date": ours.headers["x-amz-date"]}, bodies[0])
+    ours = server.seen[0]
+    request = AWSRequest("POST", server.origin + ours.path, {"X-Amz-Date": ours.headers["x-amz-date"]}, bodies[0])
     request.context["timestamp"] = ours.headers["x-amz-date"]
-    signer = SigV4Auth(Credentials("AKID", "made-up"), "bedrock", "eu-west-1")
+    signer = SigV4Auth(Credentials("AKID", "made-up"), name, "eu-west-1")
     signature = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
     assert ours.headers["authorization"].endswith(f"Signature={signature}")
 
-    messages = [{"role": "user", "content": [{"type": "text", "text": "go"}]}]
-    sdk = AnthropicBedrock(api_key="a-token").messages
-    events = list(sdk.create(model=bedrock.service.model, max_tokens=9, messages=messages, stream=True))
-    assert events[-1].type == "message_stop"
-    assert (ours.path, ours.body["anthropic_version"]) == (
-        bedrock.seen[1].path,
-        bedrock.seen[1].body["anthropic_version"],
-    )
+    body = {"max_tokens": 9, "messages": ours.body["messages"], "model": server.service.model, "stream": True}
+    version = {"anthropic_version": ours.body["anthropic_version"]} if name == "bedrock" else None
+    events = list(sdk(aws_region="eu-west-1", api_key="a-token").messages.create(**body, extra_body=version))
+    assert (events[-1].type, server.seen[1].path) == ("message_stop", ours.path)
 
 
 def test_bedrocks_throttle_in_a_stream_is_retried_and_a_key_needs_no_library(home, bedrock, monkeypatch):

@@ -74,15 +74,14 @@ def test_the_variables_give_the_headers_that_the_vendors_sdk_sends(faults, play,
         if provider == "anthropic":
             anthropic.Anthropic(base_url=faults.origin).messages.create(model="m", max_tokens=1, messages=[])
         elif provider == "azure":
-            openai.AzureOpenAI(base_url=faults.url, api_version="", default_query={}).post(
-                faults.url + "/responses", cast_to=object, body={}
-            )
+            openai.AzureOpenAI(base_url=faults.url, api_version="v1").responses.create(model="m", input="")
         else:
             openai.OpenAI().responses.create(model="m", input="")
-    theirs = faults.seen[0].headers
+    theirs = faults.seen[0]
     assert play(DONE, model=f"{provider}:scripted").answer == "Done."
-    names = "authorization x-api-key api-key x-team x-cost openai-organization openai-project".split()  # noqa: SIM905
-    assert [faults.seen[0].headers.get(name) for name in names] == [theirs.get(name) for name in names]
+    ours, names = faults.seen[0], ("api-key", "x-team", "x-cost", "openai-organization", "openai-project")
+    assert [ours.key, *map(ours.headers.get, names)] == [theirs.key, *map(theirs.headers.get, names)]
+    assert ("authorization" in ours.headers) == ("a-token" in ours.key or provider == "openai")
 
 
 def test_the_agents_shell_sees_no_token(home, faults, play, monkeypatch):
@@ -112,7 +111,11 @@ def test_a_key_command_runs_when_its_key_is_old_or_rejected_and_its_key_is_never
 
 @pytest.mark.parametrize(
     ("command", "said"),
-    [("echo Log in first. >&2; exit 3", "status 3. Log in first"), ("true", "nothing"), ("echo two words", "prints")],
+    [
+        ("echo Log in first. >&2; exit 3", "status 3. Log in first"),
+        ("true", "nothing"),
+        ("echo Welcome; echo the-key", "prints"),
+    ],
 )
 def test_a_key_command_that_gives_no_key_is_not_saved(home, faults, command, said):
     with pytest.raises((HarnessError, ModelError), match=said):

@@ -18,7 +18,7 @@ def ending(word):
 SPOILT = {
     "length": Said(calls=[("c1", "ls", '{"pa')], stop="length"),
     "refusal": Said(calls=LIST.calls, stop="refusal"),
-    "malformed": Said(calls=[("c1", "ls", "[")]),
+    "malformed": Said(calls=[("c1", "ls", "[1]")]),
 }
 
 

@@ -189,7 +189,7 @@ def test_anthropics_list_is_asked_once(home, strict):
 def test_a_damaged_lesson_is_learnt_again(home, strict, content):
     server = strict("anthropic")
     server.run(DONE)
-    [lesson] = home.folder.rglob("plugin-data/models/*.json")
+    [lesson] = home.state.glob("cache/model-notes.json")
     lesson.write_text(content)
     home.reopen()
     assert (server.run(DONE).answer, server.seen[0].body["max_tokens"]) == ("Done.", 64_000)

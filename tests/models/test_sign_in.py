@@ -102,7 +102,7 @@ def login(home, authority):
 
 def test_openrouter_from_the_command_line(home, authority, monkeypatch):
     browser = home.folder / "browser.py"
-    browser.write_text("import sys, urllib.request\nurllib.request.urlopen(sys.argv[1].replace(' ', ''))")
+    browser.write_text("import sys, urllib.request\nurllib.request.urlopen(sys.argv[1])")
     monkeypatch.setenv("BROWSER", f"{sys.executable} {browser} %s")
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     done = home.cli("accounts", "login", "openrouter", "--url", f"{authority.origin}/api/v1")

@@ -229,7 +229,7 @@ async def test_a_reply_that_was_cut_or_refused_is_no_end_of_turn(home, monkeypat
             for said, reason in (
                 (Said("Half", stop="length"), "max_tokens"),
                 (Said("No", stop="refusal"), "refusal"),
-                (Said(calls=[("c1", "ls", "[")]), "max_turn_requests"),
+                (Said(calls=[("c1", "ls", "[1]")]), "max_turn_requests"),
             ):
                 server.play(said)
                 assert await editor.say(id, "Go.") == reason
