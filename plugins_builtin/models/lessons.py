@@ -11,6 +11,7 @@ import msgspec
 from hookspecs import Context, Message, ModelError, ModelRequest
 from hookspecs.models import REASONING_LEVELS
 from plugins_builtin.models.endpoint import Endpoint
+from plugins_builtin.models.listing import ListedModel
 from plugins_builtin.models.reasoning import reasoning_in
 from plugins_builtin.models.services import MISTRAL, Dialect, dialect_of
 
@@ -67,7 +68,8 @@ class Lessons:
             except ModelError as error:
                 memo[key] = [] if error.kind == "other" else None  # it has none, or a later session may have more luck
         dated = re.compile(rf"{re.escape(self._model.removesuffix('-latest'))}(-latest|-\d{{8}})?")
-        traits = next((model.traits for model in memo[key] or () if dated.fullmatch(model.info.name)), {})
+        listed: list[ListedModel] = memo[key] or []
+        traits = next((model.traits for model in listed if dated.fullmatch(model.info.name)), {})
         self.dialect, self._is_listed = self.dialect.replace(**traits), memo[key] is not None
 
     def notes(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class ProviderView(Frozen, frozen=True):
     url: str | None
     key_variable: str | None
     ready: bool
+    offers_login: bool = False
 
 
 class ModelView(Frozen, frozen=True):
@@ -51,11 +52,14 @@ class ModelsMethods:
         """The built-in providers, then those of plugins."""
         models, views = self._models, []
         with reaching(self._host, models) as reach:
-            for name, (loaded, _) in reach.providers.items():
+            for name, (loaded, info) in reach.providers.items():
                 preset = PRESETS.get(name) if loaded.plugin.id == BUILT_IN else None
                 url, variable = (preset.url, preset.key_variable) if preset else (None, None)
-                ready = bool(models.assignments.candidates(name, loaded.plugin.id))
-                views.append(ProviderView(name, loaded.plugin.id, url, variable, ready))
+                if preset and preset.is_cloud:  # whether its library would find credentials is not known
+                    ready = any(entry.provider == name for entry in models.registry.all())
+                else:
+                    ready = bool(models.assignments.candidates(name, loaded.plugin.id))
+                views.append(ProviderView(name, loaded.plugin.id, url, variable, ready, info.sign_in is not None))
         return views
 
     @method

@@ -10,6 +10,7 @@ from harness_core.terminal.status import count
 
 _ELSEWHERE = Option("", "Another provider, or sign in…")
 _REASON = 160
+_OWN_ADDRESS = ("openai-chat", "azure", "azure-chat")
 _ABOUT = {"openai-chat": "any compatible server", "local": "runs on this machine, after a download"}
 
 
@@ -72,7 +73,7 @@ def _account(chat: Chat, provider: ProviderView) -> str | None:
         options = [Option(one.id, one.name, f"{one.health} · {one.url or ''}") for one in known]
         if (id := chat.choose(f"Accounts for {provider.name}", [*options, Option("", "Sign in with a key…")])) != "":
             return None if id is None else str(id)
-    url = chat.ask("The server's address", provider.url or "") if provider.name == "openai-chat" else ""
+    url = chat.ask("The server's address", provider.url or "") if provider.name in _OWN_ADDRESS else ""
     if url is None or (key := chat.ask(f"Your key for {provider.name}; it stays on this device", secret=True)) is None:
         return None
     name = f"{provider.name} {len(known) + 1}" if known else None
