@@ -143,6 +143,7 @@ _FAMILIES = (
     _Family("claude-3-5", {"thinking": (), "max_output": 8192}, _ANTHROPIC),
     _Family("claude-3-haiku claude-3-opus", {"thinking": (), "max_output": 4096}, _ANTHROPIC),
     _Family("-4-6", {"efforts": (*_LOW_TO_HIGH, "max")}, _ANTHROPIC),
+    _Family("-4-7", {"thinking": ("adaptive", "disabled")}, _ANTHROPIC),
 )
 
 
