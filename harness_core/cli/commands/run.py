@@ -54,7 +54,7 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, **opti
     except Stopped as error:
         if as_json:  # a script reads the same fields after every status 3
             unstarted = {"runId": None, "sessionId": arguments.get("session_id"), "status": "stopped", "answer": ""}
-            print_json(unstarted | {"usage": Usage(), "denied": [], "error": str(error)})
+            print_json(unstarted | {"usage": Usage(), "denied": [], "error": str(error), "finishReason": None})
         raise
     if as_json:
         print_json(result)
