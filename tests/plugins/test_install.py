@@ -109,7 +109,9 @@ def test_neither_pth_files_nor_shipped_bytecode_run(home, index):
 def test_large_dependencies_run_from_our_bytecode_and_from_no_other(home, index, marker):
     traps = dict.fromkeys(["compileall.py", "sitecustomize.py", "trap.pth"], touching(marker))
     index.wheel("lib", "1.0", {"lib/__init__.py": "VERSION = 'sealed'\n" + "# padding\n" * 20_000, **traps})
-    plugin = home.activate(needing(home.project("p", tool("t", "[lib.VERSION, lib.__cached__]", "import lib")), "lib"))
+    plugin = home.activate(
+        needing(home.project("p", tool("t", "[lib.VERSION, lib.__spec__.cached]", "import lib")), "lib")
+    )
     (cached,) = home.state.glob(f"sealed/{plugin.hash}/**/__init__.*.pyc")
     assert answer(home) == f'["sealed","{cached}"]'
     cached.write_bytes(bytecode("VERSION = 'swapped'"))
