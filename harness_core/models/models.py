@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from harness_core.errors import HarnessError, NotFound, UsageError
 from harness_core.host.active import ActivePlugins
@@ -12,7 +14,6 @@ from harness_core.models.accounts import AccountEntry, AccountRegistry, AccountS
 from harness_core.models.assignment import Assignments
 from harness_core.models.facts import Listings, ModelFacts, Prices
 from harness_core.models.images import RefusedImages
-from harness_core.models.keys import FreshKeys
 from harness_core.models.ledger import Ledger
 from harness_core.models.model import Model, NoModel
 from harness_core.models.provider import Provider, ProviderNotes
@@ -22,6 +23,9 @@ from harness_core.ports.secrets import SecretStore
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import ModelSettings, SettingsFile
 from harness_core.worker.registration import ProviderInfo
+
+if TYPE_CHECKING:
+    from harness_core.models.keys import FreshKeys
 
 
 class Models:
@@ -33,12 +37,18 @@ class Models:
         self.ledger = Ledger(folder)
         self.assignments = Assignments(folder, self.registry, self.ledger)
         self.listings = Listings(roots.state)
-        self.keys = FreshKeys(folder, self.registry)
+        self._folder = folder
         self._roots = roots
         self._prices = Prices(roots.state)
         self._notes = ProviderNotes(roots.state)
         self._settings = settings
         self._conversations = conversations
+
+    @cached_property
+    def keys(self) -> FreshKeys:
+        from harness_core.models.keys import FreshKeys  # most accounts start no process
+
+        return FreshKeys(self._folder, self.registry)
 
     def default(self) -> str | None:
         return os.environ.get("HARNESS_MODEL") or self._settings.read().model
@@ -90,7 +100,8 @@ class Models:
         self, loaded: LoadedPlugin, info: ProviderInfo, entry: AccountEntry, secrets: AccountSecrets | None = None
     ) -> Provider:
         """A plugin's provider on an account. `secrets` are tried in place of the stored ones."""
-        return Provider(loaded, info, entry, self.registry.unlock(entry, secrets), self.keys, self._notes)
+        keys = self.keys if entry.renews else None
+        return Provider(loaded, info, entry, self.registry.unlock(entry, secrets), keys, self._notes)
 
     def facts(self, provider: Provider, model: str) -> ModelFacts:
         said = self._settings.read().models.get(f"{provider.name}:{model}", ModelSettings())

@@ -3,19 +3,21 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.host.runtime import LoadedPlugin
 from harness_core.models.accounts import BUILT_IN, AccountEntry, secrets_in
-from harness_core.models.keys import FreshKeys
 from harness_core.storage.document import Document, Versioned
 from harness_core.worker.loaded import Kind
 from harness_core.worker.registration import ProviderInfo
 from hookspecs import Account, Chunk, Finish, ModelError, ModelInfo, ModelRequest
 from hookspecs.text import well_formed
+
+if TYPE_CHECKING:
+    from harness_core.models.keys import FreshKeys
 
 _SILENCE = 600
 """Seconds that a third-party provider may go without yielding."""
@@ -58,7 +60,7 @@ class Provider:
         info: ProviderInfo,
         entry: AccountEntry,
         account: Account,
-        keys: FreshKeys,
+        keys: FreshKeys | None,
         notes: ProviderNotes,
     ) -> None:
         self.name = info.name
@@ -124,7 +126,7 @@ class Provider:
             raise self._presentable(error) from None
 
     def _current(self, rejected: str | None = None) -> Account:
-        if not self.entry.renews:
+        if self._keys is None:
             return self._account
         key = self._keys.get(self.entry, self.context.cancel, rejected)
         self.context.redactor.add_key(key)
