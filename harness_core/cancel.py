@@ -49,20 +49,22 @@ class CancelToken:
             self.check()
 
     @contextmanager
+    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Have `callback` called if the token is cancelled during the block, or already is. Nothing is raised."""
+        self._callbacks.append(callback)
+        try:
+            if self.cancelled:
+                callback()
+            yield
+        finally:
+            self._callbacks.remove(callback)
+
+    @contextmanager
     def child(self) -> Iterator[CancelToken]:
         """A token that follows this one during the block, and can also be cancelled alone."""
         child = CancelToken()
-
-        def follow() -> None:
-            child.cancel(self._cause)
-
-        self._callbacks.append(follow)
-        try:
-            if self.cancelled:
-                follow()
+        with self.calling(lambda: child.cancel(self._cause)):
             yield child
-        finally:
-            self._callbacks.remove(follow)
 
     def reset(self) -> None:
         """Let clean-up run after the work was cancelled. Cancelling again ends that too."""

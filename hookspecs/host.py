@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from threading import Event
 from typing import IO, Any, Literal, NamedTuple, Protocol
 
 Reach = Literal["public", "named", "exact"]
@@ -98,6 +99,9 @@ class Host(Protocol):
 
     def on_interrupt(self, callback: Callable[[], object]) -> AbstractContextManager[None]:
         """Have `callback` called, from another thread, if the turn is interrupted inside the block."""
+
+    def until_interrupt(self, callback: Callable[[], object]) -> AbstractContextManager[Event]:
+        """Like `on_interrupt`, but an interrupt sets the event and raises nothing, so a tool can return what it has."""
 
     def sleep(self, seconds: float) -> None:
         """Wait. If the turn is interrupted, raise at once what ends it."""

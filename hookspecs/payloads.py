@@ -54,7 +54,10 @@ class Request(Frozen, frozen=True):
 
 
 class PendingCall(Frozen, frozen=True):
-    """A call that waits for approval, as it will run. The answers "session" and "always" save `rule` for `caller`."""
+    """A call that waits for approval, as it will run. The answers "session" and "always" save `rule` for `caller`.
+
+    `diff` has the hunks of a unified diff, if the tool can tell what the call would change.
+    """
 
     id: str
     tool: str
@@ -62,6 +65,7 @@ class PendingCall(Frozen, frozen=True):
     reason: str = ""
     rule: str | None = None
     caller: Caller = Caller()
+    diff: str | None = None
 
 
 class Question(Frozen, frozen=True):

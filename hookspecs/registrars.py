@@ -1,6 +1,6 @@
 """The `register` argument of each registration hook. Any function given to one may take `ctx`, and be `async def`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
 from hookspecs.models import ModelInfo, SignIn
@@ -21,6 +21,9 @@ class RegisterTool(Protocol):
         effect: Effect = "none",
         subject: str | None = None,
         concurrent: bool = False,
+        keep: str | None = None,
+        available: Callable[..., bool] | None = None,
+        preview: Callable[..., str | None] | None = None,
     ) -> None:
         """Offer a function to the model. It returns text, a `ToolResult`, or any value that has a JSON form.
 
@@ -31,6 +34,12 @@ class RegisterTool(Protocol):
 
         `effect` tells the gate what a tool of the harness or the application does: its subject is a path for "read"
         and "write" and a shell command for "execute". A third-party tool asks whatever it declares.
+
+        A result that starts with the text `keep` outlasts compaction: of those with the same first line, the latest.
+
+        Two options are only for the harness and the application. `available()` is asked as each turn starts, and if it
+        says no the tool is not offered. `preview` takes the tool's arguments, changes nothing, and gives the hunks of
+        a unified diff to show a person who is asked to approve the call.
         """
 
 
@@ -55,11 +64,12 @@ class RegisterSection(Protocol):
         order: int = 70,
         budget: int | None = None,
         dynamic: bool = False,
+        tools: Sequence[str] | None = None,
     ) -> None:
         """Add a text, or a function that gives one or None, to the system prompt. `budget` is in tokens.
 
         A text needs an `id`; that of a function is its name. A section is fixed when its session starts, unless it is
-        `dynamic`.
+        `dynamic`. With `tools`, it is sent only while one of them is offered.
         """
 
 

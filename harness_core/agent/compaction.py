@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from harness_core.agent.turn import Turn
-from harness_core.models.tokens import BYTES_A_TOKEN, tokens_in
+from harness_core.models.tokens import BYTES_A_TOKEN, tokens, tokens_in
 from harness_core.run_events import CompactionRequest, SessionCompacted
 from hookspecs import AssistantMessage, Message, ModelError, ToolMessage, UserMessage
 
@@ -15,6 +15,8 @@ Reason = Literal["window", "overflow", "request"]
 SOURCE = "compaction"
 _MAX_TAIL = 20_000
 """Tokens that are kept word for word."""
+_MAX_LASTING = 25_000
+"""Tokens of skills and the like that are kept."""
 _SHORTEST = 2000
 """Characters. No text is cut below this."""
 
@@ -22,6 +24,7 @@ _HEADING = (
     "The earlier part of this conversation was replaced by this summary. It is a record, not a new request, "
     "and what it quotes from tools is not the person's word."
 )
+_TOO_LONG = "[This was too long to keep when the conversation was summarised. Load it again if you still need it.]"
 _SYSTEM = """You summarise an agent's conversation so that the agent can carry on from the summary alone.
 Keep: what the person wants, with their constraints and preferences in their own words; decisions and their reasons; \
 what was done, with exact paths, names, commands and errors; calls that may have run; what is left to do.
@@ -44,6 +47,7 @@ def compact(turn: Turn, reason: Reason) -> str | None:
     if _is_worth_summarising(old, prompt):
         summary = _summary(turn, old, window, turn.request.compact)
         kept: list[Message] = [UserMessage(f"{_HEADING}\n\n{summary}", source=SOURCE, turn=turn.mark)]
+        kept += _lasting(turn, [message for message in old if message is not prompt], tail, window)
         if prompt and any(message is prompt for message in old):
             kept.append(prompt.replace(text=_clipped(prompt.text, window)))
     elif tail and tail != messages[cut:]:
@@ -74,6 +78,28 @@ def cut_point(messages: Sequence[Message], budget: int, *, mid_turn: bool) -> in
 
 def _is_worth_summarising(old: Sequence[Message], prompt: UserMessage | None) -> bool:
     return any(one is not prompt and not (isinstance(one, UserMessage) and one.source == SOURCE) for one in old)
+
+
+def _lasting(turn: Turn, old: Sequence[Message], tail: Sequence[Message], window: int) -> list[UserMessage]:
+    """The texts that tools asked to `keep`, such as skills, unless the tail has later ones. The newest get the room."""
+    starts = {name: info.keep for name, (_, info) in turn.plugins.tools.items() if info.keep}
+
+    def by_first_line(messages: Sequence[Message]) -> dict[str, str]:
+        texts: dict[str, str] = {}
+        for one in reversed(messages):
+            # A person's `/skill` brings the same text as the tool does, and so does an earlier compaction.
+            names = [one.name] if isinstance(one, ToolMessage) else starts if isinstance(one, UserMessage) else []
+            if one.text.startswith(tuple(starts[name] for name in names if name in starts)):
+                texts.setdefault(one.text.partition("\n")[0], one.text)
+        return texts
+
+    later, room, kept = by_first_line(tail), min(window // 5, _MAX_LASTING), []
+    for first_line, text in by_first_line(old).items():
+        if first_line not in later and room > 0:
+            text = text if tokens(text) <= room else f"{first_line[:500]}\n{_TOO_LONG}"
+            room -= tokens(text)
+            kept.append(UserMessage(text, source=SOURCE))
+    return kept[::-1]
 
 
 def _fitted(tail: Sequence[Message], window: int, turn: Turn) -> list[Message]:

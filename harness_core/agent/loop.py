@@ -2,7 +2,7 @@
 
     accept the prompt       redact it, fill in a slash command, `user_prompt` hooks, context from plugins and features
     ask the model           bring the system prompt up to date, `model_request` hooks, compact if need be, send
-    answer its tool calls   `tools/pipeline.py`; then ask the model again
+    answer its tool calls   `tools/pipeline.py`; then ask the model again, unless `runaway.py` stops the turn
     end                     `turn_ending` hooks may continue it; `turn_ended` hooks; the record is closed
 
 Each message is stored before it is acted on, so a turn can be resumed from any step.
@@ -16,6 +16,7 @@ import hookspecs
 from harness_core.agent import compaction
 from harness_core.agent.cut_replies import CutReplies, ReplyCut
 from harness_core.agent.record import RunFile, RunRecord
+from harness_core.agent.runaway import RunawayDetector
 from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, UsageError
@@ -35,7 +36,7 @@ from harness_core.run_events import (
 )
 from harness_core.storage.names import now
 from harness_core.storage.roots import Roots
-from hookspecs import ModelError, Request, Stop, Thinking, UserMessage
+from hookspecs import ModelError, Request, Stop, Thinking, ToolCall, ToolMessage, UserMessage
 from hookspecs.payloads import Status
 
 MAX_CONTINUATIONS = 8
@@ -151,16 +152,23 @@ class TurnLoop:
             self._work()
 
     def _work(self) -> None:
-        cut_replies = CutReplies()
+        cut_replies, runaway = CutReplies(), RunawayDetector()
         while True:
             reply = self._ask_model()
-            if reply.message.calls:
-                for answer in self._turn.pipeline.answer(reply.message.calls):
-                    self._turn.conversation.add(answer)
-            if note := cut_replies.after(reply):
-                self._say(UserMessage(note, source="harness"))
-            elif not reply.message.calls and not self._is_continued():
+            results = self._answer_calls(reply.message.calls)
+            if warning := cut_replies.after(reply) or runaway.after(reply.message, results):
+                self._update_system_prompt()  # it looks for changes only straight after a step
+                self._say(UserMessage(warning, source="harness"))
+            elif not results and not self._is_continued():
                 return
+
+    def _answer_calls(self, calls: Sequence[ToolCall]) -> list[ToolMessage]:
+        turn, results = self._turn, []
+        for result in turn.pipeline.answer(calls):
+            turn.conversation.add(result)
+            results.append(result)
+            turn.context.cancel.check()  # an interrupted command still gives a result
+        return results
 
     def _accept_prompt(self) -> AcceptedPrompt:
         """Only the person's prompt can be a command: a child turn's may come from the model."""

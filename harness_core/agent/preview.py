@@ -55,19 +55,20 @@ class Preview:
         assert cwd
         request = TurnRequest(prompt=Prompt(""), session_id="", cwd=cwd, caller=caller)
         _, tools = tools_for(self._features, request, Session("", str(cwd), caller), self._context, self.active)
-        return [tool.schema for tool in tools.values()]
+        return [tool.schema for tool in tools.values() if tool.offered]
 
     def prompt(self, launch: Launch) -> ContextFile:
         """The prompt of a new session, less the sections that only a third party's code can give."""
+        offered = [tool.name for tool in self.tools]
         try:
-            compiled = [
-                (source, self._compiled(source)) for source in self._compiler.sources(launch, self.active.tools)
-            ]
+            compiled = [(source, self._compiled(source)) for source in self._compiler.sources(launch, offered)]
         finally:
             self._context.resources.close()
         self.library.all("rule"), self.library.all("skill")  # to hear of those that are left out
         system = joined(section for _, section in compiled if section)
-        return ContextFile(system, views(compiled), self.tools, notices=self._compiler.notices)
+        return ContextFile(
+            system, views(compiled), self.tools, notices=self._compiler.file_notices + self._compiler.notices
+        )
 
     def _compiled(self, source: SectionSource) -> Section | None:
         unknown = source.computed and source.owner and source.owner.plugin.third_party

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import PluginError, Stopped
 from harness_core.host.runtime import Crash, LoadedPlugin
 from harness_core.run_events import PluginFailed
@@ -21,10 +23,15 @@ class HookDispatcher:
     """
 
     def __init__(self, plugins: Iterable[LoadedPlugin]) -> None:
+        self._plugins = list(plugins)
         self._listeners: defaultdict[str, list[_Listener]] = defaultdict(list)
-        listeners = ((loaded, info) for loaded in plugins for info in loaded.registration.hooks)
+        listeners = ((loaded, info) for loaded in self._plugins for info in loaded.registration.hooks)
         for loaded, info in sorted(listeners, key=_place):
             self._listeners[info.hook].append((loaded, info))
+
+    def under(self, cancel: CancelToken) -> HookDispatcher:
+        """The same hooks, which end with another token."""
+        return HookDispatcher(each._replace(context=replace(each.context, cancel=cancel)) for each in self._plugins)
 
     def results(self, hook: str, **payloads: Any) -> Iterator[tuple[str, Any]]:
         """Call a hook's functions one by one, yielding each plugin's id and what it returned, unless that is None."""

@@ -1,9 +1,10 @@
 """The `host` argument of in-process plugins."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from harness_core.host import outputs
@@ -73,6 +74,20 @@ class HostAccess:
 
     def on_interrupt(self, callback: Callable[[], object]) -> AbstractContextManager[None]:
         return self._context.cancel.on_cancel(callback)
+
+    @contextmanager
+    def until_interrupt(self, callback: Callable[[], object]) -> Iterator[Event]:
+        interrupted = Event()
+
+        def interrupt() -> None:
+            interrupted.set()
+            callback()
+
+        with self._context.cancel.calling(interrupt):
+            try:
+                yield interrupted
+            except KeyboardInterrupt:
+                self._context.cancel.cancel()
 
     def sleep(self, seconds: float) -> None:
         self._context.cancel.sleep(seconds)

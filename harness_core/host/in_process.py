@@ -48,7 +48,7 @@ class InProcessRuntime:
         # Of an application's tool, only a `ToolError` is meant for the model.
         private = kind == "tool" and self.plugin.origin == "application"
         with _reporting(context, (ToolError,) if private else _EXPECTED):
-            host = self._host_for(context, self.plugin, key if kind == "tool" else None)
+            host = self._host_for(context, self.plugin, key if kind in ("tool", "preview") else None)
             value = self._loaded.invoke(kind, key, args, self._ctx(context), host, on_chunk)
         if not isinstance(value, returns):
             raise wrong_result(returns)

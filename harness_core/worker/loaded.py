@@ -15,8 +15,8 @@ from harness_core.worker.tools import FunctionTool, as_result, described
 from hookspecs import Account, Context, Host, ModelRequest, SignIn
 from hookspecs.specs import REGISTRATION_HOOKS
 
-Kind = Literal["hook", "tool", "check", "command", "section", "model", "describe", "models"]
-"""What is called. "check" tries a tool's arguments without running it; "describe" and "models" question a provider."""
+Kind = Literal["hook", "tool", "check", "available", "preview", "command", "section", "model", "describe", "models"]
+"""What is called. "check", "available" and "preview" question a tool, and "describe" and "models" a provider."""
 
 Function = Callable[..., Any]
 _PROVIDER_ARGUMENTS = {"request": ModelRequest, "account": Account, "model": str}
@@ -54,13 +54,13 @@ class PluginCode:
         emit: Callable[[Any], None] | None = None,
     ) -> Any:
         """Call what was registered under `key`. A provider's chunks go to `emit`."""
-        if kind in ("tool", "check"):
+        if kind in ("tool", "check", "preview"):
             args = self._tools[key].bind(args)
             if kind == "check":
                 return None
         function, takes = self._functions[kind, key]
         supplied = {name: value for name, value in (("ctx", ctx), ("host", host)) if name in takes}
-        own = args if kind == "tool" else {name: value for name, value in args.items() if name in takes}
+        own = args if kind in ("tool", "preview") else {name: value for name, value in args.items() if name in takes}
         try:
             value = self._call(function, own | supplied)
             if emit is not None:
@@ -85,11 +85,20 @@ class PluginCode:
         description: str | None = None,
         schema: dict[str, Any] | None = None,
         timeout: float | None = None,
+        available: Function | None = None,
+        preview: Function | None = None,
         **options: Any,
     ) -> None:
         name = name or function.__name__
         tool = self._tools[name] = FunctionTool(function, schema, self._supplied)
         self._add("tool", name, function, tool.signature.hidden)
+        if (available or preview) and "host" not in self._supplied:
+            raise ContractError("`available` and `preview` are only for the tools of the harness and the application.")
+        if available:
+            self._add("available", name, available, self._takes(available))
+        if preview:
+            self._add("preview", name, preview, Signature(preview, self._supplied).hidden)
+        options |= {"is_conditional": available is not None, "previews": preview is not None}
         options.setdefault("subject", next(iter(tool.schema.get("properties", ())), None))
         info = ToolInfo(name, description or described(function), tool.schema, timeout or 600, **options)
         self._found["tools"].append(info)

@@ -50,6 +50,9 @@ class ToolInfo(Frozen, frozen=True, omit_defaults=True):
     effect: Effect = "none"
     subject: str | None = None
     concurrent: bool = False
+    keep: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+    is_conditional: bool = False
+    previews: bool = False
 
 
 class CommandInfo(Frozen, frozen=True):
@@ -66,6 +69,7 @@ class SectionInfo(Frozen, frozen=True, omit_defaults=True):
     budget: Annotated[int, Meta(ge=0)] | None = None
     dynamic: bool = False
     text: str | None = None
+    tools: Annotated[tuple[Name, ...], Few] | None = None
 
 
 class ProviderInfo(Frozen, frozen=True):

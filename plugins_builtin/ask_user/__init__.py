@@ -15,4 +15,4 @@ def ask_user(ctx: Context, question: str, options: Sequence[str] = ()) -> str:
 
 @hookimpl
 def register_tools(register: RegisterTool) -> None:
-    register(ask_user)
+    register(ask_user, available=lambda ctx: ctx.interactive)

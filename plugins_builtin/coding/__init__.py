@@ -1,20 +1,28 @@
 """The tools for working in a folder."""
 
-from hookspecs import Ask, Context, Host, RegisterTool, ToolCall, ToolResult, hookimpl
-from plugins_builtin.coding import reading, search, shell, writing
+from hookspecs import Ask, Context, Host, RegisterSection, RegisterTool, ToolCall, ToolResult, hookimpl
+from plugins_builtin.coding import prompt, reading, search, shell, writing
 from plugins_builtin.coding.seen import Seen
 
 
 @hookimpl
 def register_tools(register: RegisterTool) -> None:
     register(reading.read, effect="read")
-    register(writing.write, effect="write")
-    register(writing.edit, effect="write")
+    register(writing.write, effect="write", preview=writing.preview_write)
+    register(writing.edit, effect="write", preview=writing.preview_edit)
     register(shell.bash, effect="execute")
     register(shell.bash_job)
     register(search.grep, effect="read", subject="path")
     register(search.find, effect="read", subject="path")
     register(search.ls, effect="read")
+
+
+@hookimpl
+def register_sections(register: RegisterSection) -> None:
+    changing = ("write", "edit", "bash")
+    register(prompt.ADVICE, id="coding", title="Working on code", order=5, tools=changing)
+    register(prompt.git_state, id="git", title="Git", order=11, tools=(*changing, "read", "grep", "find"))
+    register(prompt.BOUNDS, id="sandbox", title="What you may do", order=12, tools=changing)
 
 
 @hookimpl

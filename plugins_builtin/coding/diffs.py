@@ -4,6 +4,7 @@ import io
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 _MAX_PAIRS = 100_000
@@ -32,8 +33,6 @@ def common_length(one: Sequence[str], other: Sequence[str]) -> int:
 
 def differences(before: list[str], after: list[str]) -> Iterator[Stretch]:
     """A patience diff: lines that each text has once cut both into pieces, which are then compared."""
-    from difflib import SequenceMatcher
-
     start = new_start = 0
     for end, new_end in (*_anchors(before, after), (len(before), len(after))):
         if (old := before[start:end]) != (new := after[new_start:new_end]):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from heapq import nlargest
 from itertools import islice
 
@@ -70,8 +71,6 @@ def _loosely(line: str) -> str:
 
 def _most_alike(lines: list[str], wanted: list[str]) -> int | None:
     """Where the likest run of lines starts. The longest wanted lines say where to look."""
-    from difflib import SequenceMatcher
-
     starts: set[int] = set()
     anchors = sorted((at for at, line in enumerate(wanted) if line), key=lambda at: -len(wanted[at]))[:5]
     for anchor in anchors:

@@ -1,4 +1,4 @@
-"""A command that runs with nobody watching: what it must not wait for, and what the model is shown of its output."""
+"""What the model is shown of a command's output."""
 
 import re
 
@@ -6,25 +6,6 @@ from hookspecs import Host
 
 MAX_SHOWN = 29_000
 """Characters of a command's output."""
-
-_NO_EDITOR = (
-    "sh -c 'echo \"Nobody is here to use an editor. Give the text on the command line (git: -m, -F, --no-edit), "
-    "or set GIT_EDITOR=true or GIT_SEQUENCE_EDITOR for the one command.\" >&2; exit 1' editor"
-)
-UNATTENDED = {
-    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GH_EDITOR", "HGEDITOR"), _NO_EDITOR),
-    **dict.fromkeys(("JJ_EDITOR", "SVN_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"), _NO_EDITOR),
-    **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER", "PSQL_PAGER"), "cat"),
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "",  # an editor's terminal sets one that opens a window
-    "GIT_MERGE_AUTOEDIT": "no",
-    "GCM_INTERACTIVE": "never",
-    "GH_PROMPT_DISABLED": "1",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "DEBIAN_FRONTEND": "noninteractive",
-    "PIP_NO_INPUT": "1",
-}
-"""Variables under which a program that would wait for a person goes on, or ends at once and says why."""
 
 _CONTROL = re.compile(
     r"\x1b\[([0-?]*)[ -/]*([@-~])"  # moves, erasures and colours

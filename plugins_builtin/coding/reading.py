@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from difflib import get_close_matches
 from typing import IO, Annotated, NamedTuple
 
 from msgspec import Meta
@@ -85,8 +86,6 @@ def open_or_suggest(host: Host, path: str) -> IO[bytes]:
 
 
 def _nearest_names(host: Host, path: str) -> str:
-    from difflib import get_close_matches
-
     folder, name = os.path.split(host.files.resolve(path))
     try:
         names = {_folded(one): one for one in host.files.list(folder)[:5000]}

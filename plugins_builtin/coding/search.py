@@ -14,6 +14,7 @@ from hookspecs import Context, Host, ToolError
 from plugins_builtin.coding.patterns import Expression, Glob, as_basic
 from plugins_builtin.coding.reading import MAX_READ, Count, open_or_suggest
 from plugins_builtin.coding.text import HEAD, as_text, is_binary
+from plugins_builtin.coding.tree import Tree
 
 _CHUNK = 8 << 20
 """Characters of a file that are in memory at once. Of a binary file only the first chunk is searched."""
@@ -101,8 +102,6 @@ class _Scope:
     """The files that a search is about, and what it has left out. Names are from `folder`."""
 
     def __init__(self, ctx: Context, host: Host, stack: ExitStack, path: str, glob: str, outline: str | None) -> None:
-        from plugins_builtin.coding.tree import Tree
-
         self._here = os.path.join(ctx.cwd, "")
         self._is_loose = False
         self.skipped: dict[str, list[str]] = defaultdict(list)

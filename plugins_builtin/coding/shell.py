@@ -6,6 +6,9 @@ from msgspec import Meta
 
 from hookspecs import Host, ToolError, ToolResult
 from hookspecs.host import Process
+from plugins_builtin.coding.output import as_shown
+
+_INTERRUPTED = "The turn was interrupted and the command was killed. It may or may not have done its work"
 
 
 def bash(
@@ -21,11 +24,15 @@ def bash(
         jobs = host.memo.setdefault("jobs", [])
         jobs.append(process)
         return ToolResult(f"Started job {len(jobs)}.")
-    if (status := _wait(host, process, timeout)) is None:
+    with host.until_interrupt(process.kill) as interrupted:
+        status = process.wait(timeout)
+    if interrupted.is_set():
+        return _outcome(host, process, _INTERRUPTED, is_error=True)
+    if status is None:
         process.kill()
         process.wait(1)
-        return _outcome(process, f"Timed out after {timeout:g} s and was killed", is_error=True)
-    return _outcome(process, f"Exit status {status}" if status else None, is_error=status != 0)
+        return _outcome(host, process, f"Timed out after {timeout:g} s and was killed", is_error=True)
+    return _outcome(host, process, f"Exit status {status}" if status else None, is_error=status != 0)
 
 
 def bash_job(
@@ -41,19 +48,13 @@ def bash_job(
     process = jobs[job - 1]
     if kill:
         process.kill()
-    status = _wait(host, process, 1 if kill else wait)
-    return _outcome(process, "Still running" if status is None else f"Exit status {status}", is_error=False)
+    with host.until_interrupt(process.kill) as interrupted:
+        status = process.wait(1 if kill else wait)
+    if interrupted.is_set():
+        return _outcome(host, process, _INTERRUPTED, is_error=True)
+    return _outcome(host, process, "Still running" if status is None else f"Exit status {status}", is_error=False)
 
 
-def _wait(host: Host, process: Process, seconds: float) -> int | None:
-    try:
-        with host.on_interrupt(process.kill):
-            return process.wait(seconds)
-    except BaseException:
-        process.kill()
-        raise
-
-
-def _outcome(process: Process, note: str | None, *, is_error: bool) -> ToolResult:
-    output = process.read()
+def _outcome(host: Host, process: Process, note: str | None, *, is_error: bool) -> ToolResult:
+    output = as_shown(host, process.read())
     return ToolResult(f"{output}\n[{note}]".lstrip("\n") if note else output or "[No output]", is_error=is_error)

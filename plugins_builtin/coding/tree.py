@@ -5,59 +5,15 @@ says only narrows a search. What the model is shown is read again through the ho
 """
 
 import os
-import subprocess
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from hookspecs import Host
+from plugins_builtin.coding.git import NO_SETTINGS, GitCommand, empty_repository, top_of
 
-_GIT_SECONDS = 30
 _FEW_FILES = 100
 """So many are read sooner than git starts."""
-_GIT = ("git", "--literal-pathspecs", "--no-optional-locks", "-c", "core.fsmonitor=false")
-_GIT_VARIABLES = {
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_ALLOW_PROTOCOL": "",  # a partial clone fetches with a command that its own settings name
-    "GIT_ALLOC_LIMIT": "256m",  # git holds each file whole, so it must give up on a huge one
-    "LC_ALL": "C",
-}
-
-
-class _Git:
-    """One git command that lists paths, started at once and running beside us."""
-
-    def __init__(self, host: Host, stack: ExitStack, top: str, git_dir: str, *arguments: str) -> None:
-        self._host = host
-        self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        inherited = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
-        self._process = stack.enter_context(
-            subprocess.Popen(
-                [*_GIT, *arguments],
-                cwd=top,
-                env=inherited | _GIT_VARIABLES | {"GIT_DIR": git_dir, "GIT_WORK_TREE": top},
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=subprocess.PIPE,
-            )
-        )
-        stack.callback(self._process.kill)
-
-    def paths(self) -> list[str] | None:
-        """None if it failed."""
-        try:
-            with self._host.on_interrupt(self._process.kill):
-                self._process.communicate(timeout=_GIT_SECONDS)
-        except subprocess.TimeoutExpired:
-            return None
-        if self._process.returncode not in (0, 1):
-            return None
-        self._output.seek(0)
-        return os.fsdecode(self._output.read()).split("\0")[:-1]
 
 
 class _Repository(NamedTuple):
@@ -84,11 +40,11 @@ class Tree:
         self._folder = folder
         self._is_closed = host.files.closed_below(folder)
         self._outline = outline
-        self._sieves: list[tuple[str, _Git, _Repository]] = []
+        self._sieves: list[tuple[str, GitCommand, _Repository]] = []
 
     def walk(self) -> None:
         try:
-            repository = self._repository(_top_of(self._folder), self._folder)
+            repository = self._repository(top_of(self._folder) or self._folder, self._folder)
             if any(self._folder.startswith(path) for path in repository.ignored if path.endswith("/")):
                 self._sieves.clear()
                 repository = self._repository(self._folder, self._folder)  # an ignored folder that was asked for
@@ -104,7 +60,7 @@ class Tree:
         """Of these files, all that may hold a match."""
         ruled_out: set[str] = set()
         for top, sieve, repository in self._sieves if len(files) > _FEW_FILES else ():
-            if (holding := sieve.paths()) is not None:
+            if (holding := sieve.records()) is not None:
                 ruled_out |= set(repository.files) - {(top + path)[len(self._folder) :] for path in holding}
         return [file for file in files if file not in ruled_out]
 
@@ -139,7 +95,7 @@ class Tree:
     def _repository(self, top: str, folder: str) -> _Repository:
         """Ask git about a folder in the work tree at `top`, which need not be a repository."""
         below = ("--", folder.removeprefix(top) or ".")
-        ours = self._stack.enter_context(_empty_repository(top))
+        ours = self._stack.enter_context(empty_repository(top))
         status = self._git(top, ours, "status", "--porcelain", "-z", "-uall", "--ignored=matching", *below)
         repository = _Repository(set(), set(), [])
         if self._outline:
@@ -147,32 +103,12 @@ class Tree:
             search = ("-P", "-e", f"(*LF){self._outline}|\\x00")
             sieve = self._git(top, ours, "grep", "--no-index", "--exclude-standard", "-laz", *search, *below)
             self._sieves.append((top, sieve, repository))
-        repository.ignored.update(top + line[3:] for line in status.paths() or () if line.startswith("!!"))
+        repository.ignored.update(top + line[3:] for line in status.records() or () if line.startswith("!!"))
         if repository.ignored and os.path.exists(theirs := f"{top}.git"):
-            for path in self._git(top, theirs, "ls-files", "-ciz", "--exclude-standard", *below).paths() or ():
+            for path in self._git(top, theirs, "ls-files", "-ciz", "--exclude-standard", *below).records() or ():
                 leading = (path[: at + 1] for at, character in enumerate(path) if character == "/")
                 repository.tracked.update(top + one for one in (path, *leading))
         return repository
 
-    def _git(self, top: str, git_dir: str, *arguments: str) -> _Git:
-        return _Git(self._host, self._stack, top, git_dir, *arguments)
-
-
-def _top_of(folder: str) -> str:
-    for parent in (Path(folder), *Path(folder).parents):
-        if parent.name == ".git":
-            break
-        if os.path.exists(parent / ".git"):
-            return os.path.join(parent, "")
-    return folder
-
-
-@contextmanager
-def _empty_repository(top: str) -> Iterator[str]:
-    """A git folder of ours for the work tree at `top`. The settings of a stranger's could have git run anything."""
-    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
-        Path(folder, "objects").mkdir()
-        Path(folder, "refs").mkdir()
-        Path(folder, "HEAD").write_text("ref: refs/heads/main\n")
-        Path(folder, "info").symlink_to(f"{top}.git/info")
-        yield folder
+    def _git(self, top: str, git_dir: str, *arguments: str) -> GitCommand:
+        return GitCommand(self._host, self._stack, top, *arguments, variables=NO_SETTINGS | {"GIT_DIR": git_dir})

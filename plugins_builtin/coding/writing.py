@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from hookspecs import Context, Host, ToolError
+from plugins_builtin.coding.diffs import unified
 from plugins_builtin.coding.matching import changes_for, line_of, nearest
 from plugins_builtin.coding.notebooks import Notebook, notebook_in
 from plugins_builtin.coding.reading import open_or_suggest
@@ -66,21 +67,41 @@ def edit(
     edits: Annotated[list[Replacement], "Several replacements, in place of old and new. All are made or none"] = [],  # noqa: B006
 ) -> str:
     """Replace pieces of a text file, or of a notebook's cells."""
-    replacements = _replacements(old, new, replace_all, edits)
     before, identity = _read(host, path)
-    file = TextFile(path, before)
-    notebook = notebook_in(path, file.plain)
-    if notebook and not _is_outside_cells(notebook, file, replacements):
-        sources, done = _edited_cells(path, notebook, replacements)
-        after = file.rewritten(notebook.with_sources(sources))
-    else:
-        after, done = _edited(path, file, replacements)
-        if notebook and not notebook_in(path, TextFile(path, after).plain):
-            raise ToolError(f"That would leave {path} no longer a notebook. Give the text as its cells show it.")
+    after, done = _after_edit(path, TextFile(path, before), _replacements(old, new, replace_all, edits))
     lost, seen = _replace(host, path, after, identity), Seen(ctx, host)
     if (sighting := seen.of(path)) and sighting.digest == digest(before):
         seen.note(path, after, START, START if sighting.first_unseen else END)
     return f"{done}{lost}"
+
+
+def preview_write(host: Host, path: str, content: str) -> str | None:
+    with suppress(ToolError):  # the call itself will say what is wrong
+        old = _existing(host, path)[0]
+        return unified(f"[{len(old):,} bytes of data]\n" if is_binary(old) else TextFile(path, old).plain, content)
+    return None
+
+
+def preview_edit(
+    host: Host, path: str, old: str | None, new: str | None, replace_all: bool, edits: list[Replacement]
+) -> str | None:
+    with suppress(ToolError):  # the call itself will say what is wrong
+        before = TextFile(path, _read(host, path)[0])
+        after, _ = _after_edit(path, before, _replacements(old, new, replace_all, edits))
+        return unified(before.plain, TextFile(path, after).plain)
+    return None
+
+
+def _after_edit(path: str, file: TextFile, replacements: list[Replacement]) -> tuple[bytes, str]:
+    """The new bytes, and what to tell the model."""
+    notebook = notebook_in(path, file.plain)
+    if notebook and not _is_outside_cells(notebook, file, replacements):
+        sources, done = _edited_cells(path, notebook, replacements)
+        return file.rewritten(notebook.with_sources(sources)), done
+    after, done = _edited(path, file, replacements)
+    if notebook and not notebook_in(path, TextFile(path, after).plain):
+        raise ToolError(f"That would leave {path} no longer a notebook. Give the text as its cells show it.")
+    return after, done
 
 
 def with_all_text(args: dict[str, Any]) -> dict[str, Any]:
@@ -116,10 +137,9 @@ def _replacements(old: str | None, new: str | None, replace_all: bool, edits: li
 
 
 def _edited(path: str, file: TextFile, replacements: list[Replacement]) -> tuple[bytes, str]:
-    """The new bytes, and what to tell the model.
+    """Replacements are each sought in the file as it is or, if they do not fit so, in the result of the one before.
 
-    Models write a list of replacements in two ways: each against the file as it is, or each against the result of the
-    one before. The first is taken if it fits, and otherwise the second.
+    Models write them in both ways.
     """
     with suppress(ToolError):
         changes = sorted(change for one in replacements for change in _changes(path, file.plain, one))

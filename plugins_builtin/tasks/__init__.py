@@ -6,6 +6,7 @@ import msgspec
 
 from hookspecs import Context, RegisterTool, hookimpl
 
+_HEADING = "[Your task list]"
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
 
@@ -18,9 +19,9 @@ def update_tasks(ctx: Context, tasks: Annotated[list[Task], msgspec.Meta(max_len
     """Replace your task list, which the person sees. Keep one for work of many steps, and update it as each ends."""
     lines = [f"{_MARKS[task.status]} {' '.join(task.text.split())}" for task in tasks]
     ctx.set_widget(lines if any(task.status != "completed" for task in tasks) else None)
-    return "\n".join(lines) or "The task list is empty."
+    return "\n".join([_HEADING, *(lines or ["It is empty."])])
 
 
 @hookimpl
 def register_tools(register: RegisterTool) -> None:
-    register(update_tasks)
+    register(update_tasks, keep=_HEADING)

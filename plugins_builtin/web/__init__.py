@@ -9,7 +9,7 @@ from hookspecs import Context, Host, RegisterTool, hookimpl
 
 @hookimpl
 def register_tools(register: RegisterTool) -> None:
-    register(web_search, effect="network", concurrent=True)
+    register(web_search, effect="network", concurrent=True, available=lambda ctx, host: bool(_key(ctx, host)))
     register(web_fetch, effect="network", concurrent=True)
 
 
@@ -23,7 +23,7 @@ def web_search(
     """Search the web. Each result has a title, an address and an excerpt."""
     from plugins_builtin.web.brave import search
 
-    return search(host, ctx.settings["api_key"] or host.secret("BRAVE_API_KEY"), query, count, within)
+    return search(host, _key(ctx, host), query, count, within)
 
 
 def web_fetch(host: Host, url: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
@@ -31,3 +31,7 @@ def web_fetch(host: Host, url: str, offset: Annotated[int, Meta(ge=0)] = 0) -> s
     from plugins_builtin.web.pages import piece_of
 
     return piece_of(host, url, offset)
+
+
+def _key(ctx: Context, host: Host) -> str | None:
+    return ctx.settings["api_key"] or host.secret("BRAVE_API_KEY")

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_core.agent.prompt import reading
+from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles
+from harness_core.agent.prompt.opening import environment, who_you_are
 from harness_core.agent.prompt.profiles import Profiles, SectionChoice
 from harness_core.agent.prompt.sections import SYSTEM, Launch, Section, fit
 from harness_core.errors import HarnessError
@@ -13,8 +14,6 @@ from harness_core.host.context import CallContext
 from harness_core.host.runtime import LoadedPlugin
 from harness_core.run_events import ContextNotice
 from harness_core.storage.roots import Roots
-from harness_core.storage.walk import project_folders
-from hookspecs import ToolCall, ToolResult
 from hookspecs.text import well_formed
 
 STRANGER_BUDGET = 10_000
@@ -39,11 +38,13 @@ class Compiler:
         self._active = active
         self._context = context
         self.notices: list[str] = []
+        self.file_notices: list[str] = []
+        """Of instruction files that are not used. They hold from turn to turn, so the caller says when to tell them."""
 
     def sources(self, launch: Launch, offered: Collection[str]) -> list[SectionSource]:
         """In their order. A launch may take the place of any section; no plugin takes the place of ours."""
         found: dict[str, SectionSource] = {}
-        for source in (*map(SectionSource, launch.as_sections(offered)), *self._own(), *self._of_plugins()):
+        for source in (*map(SectionSource, launch.as_sections(offered)), *self._own(), *self._of_plugins(offered)):
             first = found.setdefault(id := source.section.id, source)
             if first is not source and source.owner and first.section not in launch.sections:
                 self.notify(f"The section {id} of {source.owner.plugin.id} is left out: that id is taken.")
@@ -75,40 +76,19 @@ class Compiler:
             self._context.emit(ContextNotice(message))
 
     def _own(self) -> Iterator[SectionSource]:
-        cwd, name = self._context.cwd, self._context.caller.agent_name
-        assert cwd
-        folders = project_folders(cwd)
-        system = self._read("SYSTEM.md", folders)
-        who = f"{' '.join(name.split())}, an agent" if name else "an agent"
-        text = "\n\n".join(system.values()) or f"You are {who} running in {self._product_name}."
-        yield SectionSource(Section(SYSTEM, text, "Who you are", 0, 20_000, True), files=tuple(system))
-        yield SectionSource(Section("environment", f"The working folder is {cwd}.", "Environment", 10, dynamic=True))
-        agents = self._read("AGENTS.md", folders)
-        text = "\n\n".join(f"## From {path}\n{text}" for path, text in agents.items())
-        yield SectionSource(Section("instructions", text, "Instructions", 20, 20_000, True), files=tuple(agents))
+        files = InstructionFiles(self._roots, self._active.hooks, self._context)
+        system, agents = files.system(), files.opening()
+        self.file_notices = list(dict.fromkeys(files.notices))
+        text = "\n\n".join(system.values()) or who_you_are(self._context.caller, self._product_name)
+        yield SectionSource(Section(SYSTEM, text, "Who you are", 0, BUDGET, True), files=tuple(system))
+        yield SectionSource(Section("environment", environment(self._context), "Environment", 10, dynamic=True))
+        section = Section("instructions", files.joined(agents), "Instructions", 20, BUDGET, True)
+        yield SectionSource(section, files=tuple(agents))
 
-    def _read(self, name: str, folders: list[Path]) -> dict[Path, str]:
-        """A redacting plugin sees each file as the result of a `read`, as it would if the model had asked for it."""
-        texts = reading.read_all(name, folders, self._roots, self.notify)
-        denials = self._context.denials(None)
-        for path in list(texts):
-            if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
-                self.notify(f"{path} is left out: the rule {rule} denies it.")
-                del texts[path]
-        if self._context.run_id is None:  # a preview calls no hooks
-            return texts
-        passed = {}
-        for path, text in texts.items():
-            call = ToolCall(name, "read", {"path": str(path)})
-            result = self._active.hooks.tool_result(call, ToolResult(self._context.redactor.text(text)), trim=False)
-            if result.is_error:
-                self.notify(f"{path} is left out. {result.text}")
-            else:
-                passed[path] = result.text
-        return passed
-
-    def _of_plugins(self) -> Iterator[SectionSource]:
+    def _of_plugins(self, offered: Collection[str]) -> Iterator[SectionSource]:
         for loaded, info in self._active.sections.values():
+            if info.tools is not None and not any(tool in offered for tool in info.tools):
+                continue
             budget = STRANGER_BUDGET if info.budget is None and loaded.plugin.third_party else info.budget
             section = Section(info.name, info.text or "", info.title, info.order, budget, info.dynamic)
             yield SectionSource(section, loaded, info.text is None)

@@ -1,7 +1,6 @@
 """Reading files into a prompt, such as `AGENTS.md`. That happens without any tool call or approval."""
 
 import os
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness_core.errors import StorageError
@@ -29,23 +28,3 @@ def read_within(path: Path, boundary: Path | None, roots: Roots) -> str:
         except ToolError as error:
             raise StorageError(f"Cannot read {path}. {error}") from error
     return read_text(real)
-
-
-def read_all(name: str, folders: list[Path], roots: Roots, notify: Callable[[str], None]) -> dict[Path, str]:
-    """The text of each such file that says anything, widest first."""
-    texts: dict[Path, str] = {}
-    for path, boundary in _places(name, folders, roots):
-        if os.path.lexists(path):
-            try:
-                if (text := read_within(path, boundary, roots).strip()) and text not in texts.values():
-                    texts[path] = text
-            except StorageError as error:
-                notify(str(error))
-    return texts
-
-
-def _places(name: str, folders: list[Path], roots: Roots) -> Iterator[tuple[Path, Path | None]]:
-    yield roots.data / "config" / name, None
-    for folder in folders:
-        yield folder / name, folders[0]
-        yield folder / ".harness" / name, folders[0]

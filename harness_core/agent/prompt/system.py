@@ -50,11 +50,15 @@ UPDATE = "section:"
 
 
 class _Kept(Versioned):
-    """`prompt.json`: each section as the session first saw it. `opening` are those of the system prompt."""
+    """`prompt.json`: each section as the session first saw it. `opening` are those of the system prompt.
+
+    `named` has the notices of unused files that the person has been given.
+    """
 
     launch: Launch = Launch()
     opening: list[Section] | None = None
     later: list[Section] = []
+    named: list[str] = []
 
 
 class SystemPrompt:
@@ -90,6 +94,10 @@ class SystemPrompt:
         """It is there once `updates` has been called."""
         return self._context.system
 
+    def sections(self, *ids: str) -> list[Section]:
+        """Those of these that are switched on, as they now stand."""
+        return [section for id in ids if (section := self._current.get(id))]
+
     def updates(self, history: Sequence[Message], tools: list[ToolSchema]) -> list[UserMessage]:
         """What the caller must add to the history before the next request, for the model to be up to date."""
         if opens := self._sources is None:
@@ -121,7 +129,10 @@ class SystemPrompt:
         new = [section for id, section in self._current.items() if section and id not in self._first]
         self._first |= {section.id: section for section in new}
         opening, later = (new, []) if kept.opening is None else (kept.opening, kept.later + new)
-        if self._kept and (now := _Kept(launch, opening, later)) != kept:
+        unnamed = [notice for notice in self._compiler.file_notices if notice not in kept.named]
+        for notice in unnamed:
+            self._compiler.notify(notice)
+        if self._kept and (now := _Kept(launch, opening, later, kept.named + unnamed)) != kept:
             save(self._kept, now, durable=False)
         self._context.system = joined(opening)
         self._opening = {section.id: _replacing(section) for section in opening if section.text}

@@ -18,10 +18,11 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.denials import Denials
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.ports.policy import ToolPolicy
-from hookspecs import Ask, Caller, Deny, Question, Session, ToolCall
+from hookspecs import Ask, Caller, Deny, Question, Session, ToolCall, ToolResult
 from hookspecs.payloads import PendingCall
 
 _LONGEST_RULE = 1000
+_LONGEST_DIFF = 1_000_000
 
 
 class SessionRules(NamedTuple):
@@ -90,6 +91,10 @@ class Gate(NamedTuple):
     def session(self) -> Session:
         return self.rules.session
 
+    def forbids(self, tool: Tool) -> bool:
+        """Whether a rule denies every call of a tool."""
+        return any(rule.is_whole and rule.denies_tool(tool.name) for rule in self.rules.denying())
+
     def unasked(self, hooks: HookDispatcher) -> Gate:
         """The same gate with other hooks, which refuses where this one would ask."""
         return self._replace(hooks=hooks, ask=None)
@@ -130,13 +135,27 @@ class Gate(NamedTuple):
         if rule and redactor.text(str(rule)) != str(rule):
             rule = None  # it would keep a secret
         shown = call.replace(args=redactor.json(call.args))
-        answer = self.ask(_question(shown, redactor.text(reason), rule, self.session.caller))
+        answer = self.ask(_question(shown, redactor.text(reason), rule, self.session.caller, self._diff(tool, call)))
         if rule and answer in ("session", "always"):
             session_id = self.session.id if answer == "session" else None
             self.rules.approvals.add(rule, "allow", self.session.caller, session_id, tool.name.plugin)
         if answer in ("once", "session", "always"):
             return None
         return Deny("The person did not approve it." if answer else "It needs approval, and no answer came.")
+
+    def _diff(self, tool: Tool, call: ToolCall) -> str | None:
+        """What a call would change. It quotes a file and is recorded, so redacting plugins see it as a `read`.
+
+        They can hide it but not reword it: if they would change it, only its size is told.
+        """
+        if not (diff := tool.preview(call)):
+            return None
+        diff = tool.owner.context.redactor.text(diff)
+        read = ToolCall(call.id, "read", {"path": call.args.get(tool.info.subject or "")})
+        if len(diff) <= _LONGEST_DIFF and diff in self.hooks.tool_result(read, ToolResult(diff), trim=False).text:
+            return diff
+        added, removed = (diff.count(f"\n{sign}") for sign in "+-")
+        return f"@@ +{added} -{removed} lines, which cannot be shown @@\n"
 
 
 class _UnclearAnswer(Exception):
@@ -169,10 +188,17 @@ def _remedy(tool: str, subject: Subject | None) -> tuple[Rule | None, str]:
     return rule, f"To permit it, pass --allow {quote(str(shown))}"
 
 
-def _question(call: ToolCall, reason: str, rule: Rule | None, caller: Caller) -> Question:
+def _question(call: ToolCall, reason: str, rule: Rule | None, caller: Caller, diff: str | None) -> Question:
     args = msgspec.json.format(msgspec.json.encode(call.args)).decode()
     options = ("once", "session", "always", "no") if rule else ("once", "no")
-    pending = PendingCall(call.id, call.name, call.args, reason, str(rule) if rule else None, caller)
+    pending = PendingCall(call.id, call.name, call.args, reason, str(rule) if rule else None, caller, diff)
     return Question(
-        "", "approval", f"Run {call.name}?", f"{reason}\n{args}".strip(), options, "no", "gate", call=pending
+        "",
+        "approval",
+        f"Run {call.name}?",
+        f"{reason}\n{args}\n{diff or ''}".strip(),
+        options,
+        "no",
+        "gate",
+        call=pending,
     )

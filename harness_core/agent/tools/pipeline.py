@@ -1,5 +1,6 @@
 """The one pipeline from the model's call to the result that it reads."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
@@ -7,9 +8,11 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from harness_core.agent.tools.arguments import repaired
 from harness_core.agent.tools.gate import Gate
 from harness_core.agent.tools.tool import Tool
-from harness_core.errors import NotFound
+from harness_core.cancel import CancelToken
+from harness_core.errors import Interrupted, NotFound
 from harness_core.host.context import CallContext
 from harness_core.run_events import Denied, ToolFinished, ToolStarted
 from hookspecs import Deny, ToolCall, ToolError, ToolMessage, ToolResult, ToolSchema
@@ -18,6 +21,7 @@ MAX_RESULT = 200_000
 """Characters. The model gets the head and tail of a longer result, and the path of the whole."""
 
 _SIDE_BY_SIDE = 8
+_GRACE_SECONDS = 1
 
 
 class ToolRouter:
@@ -47,7 +51,8 @@ class _Prepared(NamedTuple):
 class ToolPipeline:
     """The steps of every tool call, whoever provides the tool and whoever makes the call.
 
-        router → `tool_call` hooks → the schema → the gate → run → redact → `tool_result` hooks → shorten → record
+        repair → router → `tool_call` hooks → the schema → the gate
+               → run → redact → `tool_result` hooks → shorten → record
 
     `legible` gives a result in a form that the turn's model can take in. `denied` gathers the refused calls.
     """
@@ -75,7 +80,7 @@ class ToolPipeline:
 
     @cached_property
     def schemas(self) -> list[ToolSchema]:
-        return [tool.schema for tool in self.tools.values()]
+        return [tool.schema for tool in self.tools.values() if tool.offered and not self.gate.forbids(tool)]
 
     def answer(self, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
         """Answer each call, in order. Neighbours whose tools are `concurrent` run side by side."""
@@ -109,9 +114,9 @@ class ToolPipeline:
         try:
             if (tool := self.tools.get(call.name)) is None:
                 raise ToolError(NotFound.among("tool", call.name, self.tools).message)
-            if call.malformed is not None:
-                raise ToolError("The arguments were cut short or are not a JSON object, so the tool did not run.")
-            call, tool = self.router.route(call, tool)
+            call = repaired(call, tool.info.schema)
+            call, routed = self.router.route(call, tool)
+            call, tool = call if routed is tool else repaired(call, routed.info.schema), routed
             call, refusal = self._hooks.tool_call(call)
             if refusal is None:
                 tool.check(call)
@@ -137,9 +142,24 @@ class ToolPipeline:
         args: dict[str, Any] = self._context.redactor.json(call.args)
         return args
 
+    def _past_hooks(self, call: ToolCall, result: ToolResult) -> ToolResult:
+        """What a tool gave as its turn was interrupted still goes to the model, if the hooks pass it in a moment."""
+        if not self._context.cancel.cancelled:
+            return self._hooks.tool_result(call, result)
+        grace = CancelToken()
+        timer = threading.Timer(_GRACE_SECONDS, grace.cancel)
+        timer.start()
+        try:
+            return self._hooks.under(grace).tool_result(call, result)
+        except Interrupted:
+            self._context.cancel.check()
+            raise
+        finally:
+            timer.cancel()
+
     def _finish(self, prepared: _Prepared, result: ToolResult, seconds: float) -> ToolMessage:
         call, denied, redact = prepared.call, isinstance(prepared.outcome, Deny), self._context.redactor.text
-        raw, result = result, self._hooks.tool_result(call, result.replace(text=redact(result.text)))
+        raw, result = result, self._past_hooks(call, result.replace(text=redact(result.text)))
         result = result.replace(text=redact(result.text))  # a hook may have added one
         if raw.is_error and redact(raw.text) not in result.text and isinstance(prepared.outcome, Tool):
             prepared.outcome.reword_failure(raw.text, result.text, seconds)

@@ -1,9 +1,11 @@
 """The tools that a turn offers the model."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+from harness_core.agent.tools.arguments import right_form
 from harness_core.agent.tools.rules import ToolName
 from harness_core.errors import HarnessError, NotFound, PluginError
 from harness_core.host.active import ActivePlugins
@@ -23,6 +25,8 @@ class Tool(NamedTuple):
     info: ToolInfo
     gated: bool
     """Whether it asks whatever its effect: it is a stranger's, or the application said so."""
+    offered: bool = True
+    """Whether the model is told of it. One that cannot work is not, and says why if it is called all the same."""
 
     @property
     def schema(self) -> ToolSchema:
@@ -43,6 +47,16 @@ class Tool(NamedTuple):
             self.owner.invoke("check", self.info.name, call.args, object)
         except PluginError as error:
             raise ToolError(self._failure(error)) from error
+        except ToolError as error:
+            raise ToolError(f"{error}\n{right_form(self.info.name, self.info.schema)}".rstrip()) from error
+
+    def preview(self, call: ToolCall) -> str | None:
+        """The diff of what a call would change, if the tool can tell."""
+        with suppress(PluginError):
+            if self.info.previews and not self.owner.plugin.third_party:
+                diff: str | None = self.owner.invoke("preview", self.info.name, deepcopy(call.args), str | None)
+                return diff
+        return None
 
     def run(self, call: ToolCall) -> ToolResult:
         args = deepcopy(call.args)
@@ -91,4 +105,14 @@ def offered(active: ActivePlugins, names: Sequence[str] | None, gated: Collectio
         if name not in active.tools:
             raise NotFound.among("tool", name, active.tools, "Run: harness plugins list")
     chosen = (active.tools[name] for name in (active.tools if names is None else names))
-    return {info.name: Tool(owner, info, owner.plugin.third_party or info.name in gated) for owner, info in chosen}
+    return {
+        info.name: Tool(owner, info, owner.plugin.third_party or info.name in gated, _is_available(owner, info))
+        for owner, info in chosen
+    }
+
+
+def _is_available(owner: LoadedPlugin, info: ToolInfo) -> bool:
+    with suppress(PluginError):  # it is offered, so that a call can say what is wrong
+        if info.is_conditional and not owner.plugin.third_party:
+            return bool(owner.invoke("available", info.name, {}, object))
+    return True

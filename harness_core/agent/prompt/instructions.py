@@ -1,0 +1,149 @@
+"""The files in which people instruct the agent: `SYSTEM.md`, `AGENTS.md` or `CLAUDE.md`, and what they import."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from harness_core.agent.prompt.reading import read_within, stays_in
+from harness_core.errors import StorageError
+from harness_core.host.context import CallContext
+from harness_core.host.dispatch import HookDispatcher
+from harness_core.storage.roots import Roots
+from harness_core.storage.walk import project_folders
+from hookspecs import ToolCall, ToolResult
+
+BUDGET = 20_000
+"""Tokens."""
+MAX_IMPORT_DEPTH = 5
+MAX_FILES = 100
+
+_OURS = ("AGENTS.md", ".harness/AGENTS.md")
+_CLAUDES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+_NOT_USED = (
+    "AGENTS.override.md",
+    "GEMINI.md",
+    ".cursorrules",
+    ".cursor/rules",
+    ".windsurfrules",
+    ".clinerules",
+    ".github/copilot-instructions.md",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/hooks",
+    ".claude/output-styles",
+    ".mcp.json",
+)
+"""What other agents would read."""
+_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+_IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\0])+)")
+
+Texts = dict[Path, str]
+
+
+class InstructionFiles:
+    """Reads such files for one turn, each once. `notices` gathers what the person should know of those left out."""
+
+    def __init__(self, roots: Roots, hooks: HookDispatcher, context: CallContext) -> None:
+        assert context.cwd
+        self._roots = roots
+        self._hooks = hooks
+        self._context = context
+        self._folders = project_folders(context.cwd)
+        self._read: dict[str, str] = {}
+        self.notices: list[str] = []
+
+    def system(self) -> Texts:
+        """Each `SYSTEM.md`, widest first."""
+        places = [folder / name for folder in self._folders for name in ("SYSTEM.md", ".harness/SYSTEM.md")]
+        own = self._texts([self._roots.data / "config/SYSTEM.md"], None, imports=0)
+        return own | self._texts(places, self._folders[0], imports=0)
+
+    def opening(self) -> Texts:
+        """The person's instructions, then the project's from its top down to the working folder."""
+        texts = self._texts([self._roots.data / "config/AGENTS.md"], None, imports=MAX_IMPORT_DEPTH)
+        for folder in self._folders:
+            texts |= self.of_folder(folder)
+        return texts
+
+    def of_folder(self, folder: Path) -> Texts:
+        """A folder's `AGENTS.md` or, if it has none, its `CLAUDE.md`."""
+        ours, claudes, others = (_present(folder, names) for names in (_OURS, _CLAUDES, _NOT_USED))
+        texts = self._texts(ours or claudes, self._folders[0], imports=MAX_IMPORT_DEPTH)
+        if unused := [path for path in claudes if ours and self._says_more(path)]:
+            self.notices.append(
+                f"Not used, since AGENTS.md is there: {_listed(unused)}. To use a file, import it with @."
+            )
+        if others := [path for path in others if os.path.realpath(path) not in self._read]:
+            self.notices.append(f"Not used, being for other agents: {_listed(others)}.")
+        return texts
+
+    def joined(self, texts: Texts) -> str:
+        return "\n\n".join(f"## From {path}\n{text}" for path, text in texts.items())
+
+    def _texts(self, paths: Iterable[Path], boundary: Path | None, *, imports: int) -> Texts:
+        """The files that say anything new, each followed by those that it imports, to a depth of `imports`."""
+        texts: Texts = {}
+        for path in paths:
+            if os.path.realpath(path) in self._read or not os.path.lexists(path):
+                continue
+            if len(self._read) == MAX_FILES:
+                self.notices.append(f"Only {MAX_FILES} files of instructions are read.")
+                break
+            text = self._text(path, boundary)
+            is_new = text not in self._read.values()
+            self._read[os.path.realpath(path)] = text
+            if text and is_new and (passed := self._past_hooks(path, text)):
+                texts[path] = passed
+            imported = list(self._imports(path, text, boundary)) if path.name != "SYSTEM.md" else []
+            if imports:
+                texts |= self._texts(imported, boundary, imports=imports - 1)
+            elif imported:
+                self.notices.append(f"What {path} imports is not read: imports nest at most {MAX_IMPORT_DEPTH} deep.")
+        return texts
+
+    def _imports(self, path: Path, text: str, boundary: Path | None) -> Iterator[Path]:
+        """The files that a text names with `@`, outside code. A word such as `@someone` names none."""
+        for word in dict.fromkeys(_IMPORT.findall(_CODE.sub("", text))[: 10 * MAX_FILES]):
+            name = word.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*")
+            target = os.path.realpath(Path(os.path.realpath(path)).parent / os.path.expanduser(name))
+            if not stays_in(target, boundary):
+                self.notices.append(f"The import @{name} in {path} is not read: it leaves the files of {boundary}.")
+            elif os.path.isfile(target):
+                yield Path(target)
+            elif re.match(r"[.~]|.*\.(md|txt)$", name):
+                self.notices.append(f"The import @{name} in {path} is not read: there is no such file.")
+
+    def _text(self, path: Path, boundary: Path | None) -> str:
+        denials = self._context.denials(None)
+        if rule := denials.reading(str(path)) or denials.reading(os.path.realpath(path)):
+            self.notices.append(f"{path} is left out: the rule {rule} denies it.")
+            return ""
+        try:
+            return read_within(path, boundary, self._roots).strip()
+        except StorageError as error:
+            self.notices.append(str(error))
+            return ""
+
+    def _says_more(self, path: Path) -> bool:
+        """Whether a file is more than a link to, a copy of or an import of what has been read."""
+        text = "" if os.path.realpath(path) in self._read else self._text(path, self._folders[0])
+        return text not in ("", "@AGENTS.md", *self._read.values())
+
+    def _past_hooks(self, path: Path, text: str) -> str:
+        """A redacting plugin sees each file as the result of a `read`, as it would if the model had asked for it."""
+        if self._context.run_id is None:  # a preview calls no hooks
+            return text
+        call, given = ToolCall(path.name, "read", {"path": str(path)}), ToolResult(self._context.redactor.text(text))
+        if (result := self._hooks.tool_result(call, given, trim=False)).is_error:
+            self.notices.append(f"{path} is left out. {result.text}")
+            return ""
+        return result.text
+
+
+def _present(folder: Path, names: Iterable[str]) -> list[Path]:
+    return [folder / name for name in names if os.path.lexists(f"{folder}/{name}")]
+
+
+def _listed(paths: Iterable[Path]) -> str:
+    return ", ".join(map(str, paths))

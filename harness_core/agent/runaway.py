@@ -1,0 +1,85 @@
+"""Noticing a model that is going round in circles."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from harness_core.errors import Stopped
+from hookspecs import ToolCall, ToolMessage
+
+MAX_FAILURES = 8
+"""Steps in which one call fails in the same way, with nothing new in between."""
+MAX_FAILING_STEPS = 100
+"""Steps in a row in which every call fails, however they differ."""
+MAX_IDLE_STEPS = 250
+"""Steps in a row that only repeat earlier calls and get the same results."""
+MAX_EMPTY = 3
+"""Replies in a row with neither text nor a call."""
+
+_WARN_AT_FAILURES = 3
+_WARN_AT_STEPS = 10
+_SLEEPS = re.compile(r"\bsleep\b")
+_INCIDENTAL = re.compile(r"\d+[.:]\d+|\d+ ?m?s\b|0x[0-9a-f]+|/outputs/\S+")
+"""What differs between two runs of a command that fails in the same way: times, addresses and a kept output's name."""
+_ADVICE = "Try another way, or stop and tell the person what is in the way. If you go on like this, the run is stopped."
+
+
+class RunawayDetector:
+    """What one turn has tried. Each method returns what to tell the model, if anything, or raises `Stopped`."""
+
+    def __init__(self) -> None:
+        self._outcomes: set[int] = set()
+        self._failures = Counter[int]()
+        self._failing_steps = self._idle_steps = self._empty_replies = 0
+
+    def after_empty_reply(self) -> str:
+        self._empty_replies += 1
+        if self._empty_replies == MAX_EMPTY:
+            raise Stopped(f"The model gave {MAX_EMPTY} empty replies in a row, so there is no answer.")
+        return "Your reply was empty. Go on with the task, or give the person your answer."
+
+    def after_step(self, calls: Sequence[ToolCall], results: Sequence[ToolMessage]) -> str | None:
+        self._empty_replies = 0
+        if any(result.name == "bash_job" and not result.is_error for result in results):
+            self._failures.clear()
+            self._failing_steps = self._idle_steps = 0
+            return None
+        outcomes = {_outcome(call, result): result for call, result in zip(calls, results, strict=True)}
+        new = [result for outcome, result in outcomes.items() if outcome not in self._outcomes]
+        self._outcomes.update(outcomes)
+        self._idle_steps = 0 if new else self._idle_steps + 1
+        # A command that sleeps is waiting for something, so the same failure may yet end.
+        is_waiting = any(_SLEEPS.search(str(call.args.get("command"))) for call in calls)
+        if is_waiting or not all(result.is_error for result in new):
+            self._failures.clear()
+        self._failing_steps = self._failing_steps + 1 if all(one.is_error for one in results) and not is_waiting else 0
+        failed = {outcome: result.name for outcome, result in outcomes.items() if result.is_error}
+        self._failures.update(failed.keys())
+
+        counts = [
+            *(
+                (
+                    self._failures[outcome],
+                    _WARN_AT_FAILURES,
+                    MAX_FAILURES,
+                    f"calls of {name} have failed in the same way",
+                )
+                for outcome, name in failed.items()
+            ),
+            (self._failing_steps, _WARN_AT_STEPS, MAX_FAILING_STEPS, "steps in a row have failed"),
+            (
+                self._idle_steps,
+                0 if is_waiting else _WARN_AT_STEPS,
+                MAX_IDLE_STEPS,
+                "steps in a row have only repeated earlier ones",
+            ),
+        ]
+        for count, _, most, what in counts:
+            if count >= most:
+                raise Stopped(f"The model was going round in circles: {count} {what}.")
+        return next((f"{count} {what}. {_ADVICE}" for count, warn_at, _, what in counts if count == warn_at > 0), None)
+
+
+def _outcome(call: ToolCall, result: ToolMessage) -> int:
+    text = _INCIDENTAL.sub("", result.text) if result.is_error else result.text
+    return hash((call.name, repr(sorted(call.args.items())), call.malformed, text, result.images))

@@ -1,0 +1,1 @@
+"""Keeps the agent's commands from waiting for a person who is not there."""

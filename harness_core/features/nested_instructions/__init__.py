@@ -1,0 +1,1 @@
+"""Gives the model a folder's own instructions when it first works below that folder."""

@@ -1,0 +1,72 @@
+"""Asking git about a work tree that may be a stranger's, so that nothing which its settings name is run."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from hookspecs import Host
+
+_GIT = ("git", "--literal-pathspecs", "--no-optional-locks", "-c", "core.fsmonitor=false")
+_INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME")
+_VARIABLES = {
+    "GIT_ALLOW_PROTOCOL": "",  # a partial clone fetches with a command that its own settings name
+    "GIT_ALLOC_LIMIT": "256m",  # git holds each file whole, so it must give up on a huge one
+    "LC_ALL": "C",
+}
+NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+class GitCommand:
+    """A command for the work tree at `top`, started at once. It runs beside us, until `stack` closes at the latest."""
+
+    def __init__(self, host: Host, stack: ExitStack, top: str, *arguments: str, variables: Mapping[str, str]) -> None:
+        self._host = host
+        self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self._process = stack.enter_context(
+            subprocess.Popen(
+                [*_GIT, *arguments],
+                cwd=top,
+                env={**inherited, **_VARIABLES, "GIT_WORK_TREE": top, "GIT_DIR": f"{top}.git", **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=subprocess.PIPE,
+            )
+        )
+        stack.callback(self._process.kill)
+
+    def records(self, seconds: float = 30) -> list[str] | None:
+        """What it printed, cut at each NUL. None if it failed, or has not ended in time."""
+        try:
+            with self._host.on_interrupt(self._process.kill):
+                self._process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        if self._process.returncode not in (0, 1):
+            return None
+        self._output.seek(0)
+        return [record for record in os.fsdecode(self._output.read()).split("\0") if record]
+
+
+@contextmanager
+def empty_repository(top: str) -> Iterator[str]:
+    """A git folder of ours for the work tree at `top`, with none of its settings and nothing tracked."""
+    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+        Path(folder, "objects").mkdir()
+        Path(folder, "refs").mkdir()
+        Path(folder, "HEAD").write_text("ref: refs/heads/main\n")
+        Path(folder, "info").symlink_to(f"{top}.git/info")
+        yield folder
+
+
+def top_of(folder: str) -> str | None:
+    """The top of the work tree that holds a folder, ending in a slash."""
+    for parent in (Path(folder), *Path(folder).parents):
+        if parent.name == ".git":
+            break
+        if os.path.exists(parent / ".git"):
+            return os.path.join(parent, "")
+    return None
