@@ -64,6 +64,11 @@ class Turn:
     def mark(self) -> TurnMark:
         return TurnMark(self.id, self.request.caller.agent_id)
 
+    @property
+    def root(self) -> Turn:
+        """The session's own turn: this one, or that which it was delegated from."""
+        return self.parent.root if self.parent else self
+
     def size(self) -> int:
         """The tokens that a request would now have."""
         return self.context_usage.size(self.system_prompt.system, self.pipeline.schemas)

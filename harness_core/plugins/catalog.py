@@ -13,7 +13,7 @@ from harness_core.errors import NotFound, PluginError, StorageError, UsageError
 from harness_core.plugins import workspace
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, Manifest, with_manifest
-from harness_core.plugins.plugin import Description, Plugin, fallback_id, normalised, plugin_id
+from harness_core.plugins.plugin import Contribution, Description, Plugin, fallback_id, normalised, plugin_id
 from harness_core.plugins.reader import PluginReader, Scanner
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
@@ -119,11 +119,14 @@ class _OwnManifest(Manifest, frozen=True):
 
     required: str | None = None
     enabled: bool = True
+    agents: tuple[str, ...] = ()
+    """The files in its `agents/`. They are named so that start-up lists no folder."""
 
 
 def own_plugin(id: str, folder: Path, objects: Callable[[], Sequence[object]], version: str = "") -> Plugin:
     manifest = read_toml(folder / MANIFEST, _OwnManifest, PluginError)
-    description = with_manifest(Description(id, version=version), manifest)
+    agents = tuple(Contribution("agent", name.removesuffix(".md"), f"agents/{name}") for name in manifest.agents)
+    description = with_manifest(Description(id, version=version, contributions=agents), manifest)
     return Plugin(
         description, "builtin", folder, objects=objects, required=manifest.required, on_by_default=manifest.enabled
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from harness_core.errors import UsageError
@@ -11,13 +11,19 @@ from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.walk import project_folders
 
-PROJECT, YOURS, HOME, BUILTINS = PLACES = ("project-skills", "yours", "home-skills", "builtins")
+PLACES = ("project-skills", "project-claude", "yours", "home-skills", "builtins")
 """Of two files with one name, that of the earlier place has it. Other plugins come last."""
+PROJECT, CLAUDE, YOURS, HOME, BUILTINS = PLACES
 
 MAX_DEPTH = 6
 MAX_FOLDERS = 2000
 
-_ALL: tuple[Kind, ...] = ("skill", "prompt", "rule")
+FolderNames = Mapping[Kind, str]
+"""The folder that holds each kind."""
+
+_SKILLS: FolderNames = {"skill": "skills"}
+_ALL: FolderNames = {"skill": "skills", "prompt": "prompts", "rule": "rules"}
+_CLAUDES: FolderNames = {"skill": "skills", "prompt": "commands", "agent": "agents"}
 _OWN = Path(__file__).parents[1] / "features/skills/builtins"
 
 
@@ -38,15 +44,36 @@ class Folders:
                 raise UsageError(f"{folder} is not a folder. Built-ins are a folder with skills/, prompts/ or rules/.")
 
     def __call__(self, cwd: Path | None) -> Iterator[Plugin]:
-        home = Path(os.path.expanduser("~/.agents"))
-        folders = project_folders(cwd) if cwd else []
-        shared = [folder / ".agents" for folder in reversed(folders) if os.path.isdir(f"{folder}/.agents/skills")]
-        if shared := [folder for folder in shared if folder != home]:
-            yield _Search(folders[0], confined=True).plugin(PROJECT, "This project's skills", shared, ("skill",))
+        if cwd:
+            yield from _of_project(project_folders(cwd))
         yield _Search(self._registry).plugin(YOURS, "Yours", [self._registry], _ALL)
-        if os.path.isdir(home / "skills"):
-            yield _Search(home).plugin(HOME, "Skills shared with other tools", [home], ("skill",))
+        if os.path.isdir((home := Path(os.path.expanduser("~/.agents"))) / "skills"):
+            yield _Search(home).plugin(HOME, "Skills shared with other tools", [home], _SKILLS)
         yield _Search(self._builtins[0]).plugin(BUILTINS, "Built in", self._builtins, _ALL)
+
+
+def _of_project(folders: list[Path]) -> Iterator[Plugin]:
+    """Repositories often have one skill in both places, by a link or a copy. It is used once."""
+    home, taken = Path(os.path.expanduser("~")), set()
+
+    def holding(name: str, names: FolderNames) -> list[Path]:
+        places = (folder / name for folder in reversed(folders) if folder != home)
+        return [place for place in places if any(os.path.isdir(f"{place}/{inner}") for inner in names.values())]
+
+    if places := holding(".agents", _SKILLS):
+        plugin = _Search(folders[0], confined=True).plugin(PROJECT, "This project's skills", places, _SKILLS)
+        taken = {item.name for item in plugin.description.contributions}
+        yield plugin
+    if places := holding(".claude", _CLAUDES):
+        from harness_core.plugins.formats import claude  # the readers of every format come with it
+
+        plugin = _Search(folders[0], confined=True).plugin(CLAUDE, "This project's .claude", places, _CLAUDES)
+        items = tuple(item for item in plugin.description.contributions if _is_wanted(item, taken))
+        yield plugin.replace(description=plugin.description.replace(contributions=items, dialect=claude.DIALECT))
+
+
+def _is_wanted(item: Contribution, skills: Collection[str]) -> bool:
+    return item.name not in skills if item.kind == "skill" else item.name.lower() != "readme"
 
 
 class _Search:
@@ -57,9 +84,9 @@ class _Search:
         self._confined = confined
         self._problems: list[str] = []
 
-    def plugin(self, id: str, title: str, folders: list[Path], kinds: tuple[Kind, ...]) -> Plugin:
+    def plugin(self, id: str, title: str, folders: list[Path], names: FolderNames) -> Plugin:
         found: dict[tuple[Kind, str], Contribution] = {}
-        for kind, start in ((kind, f"{folder}/{kind}s") for folder in folders for kind in kinds):
+        for kind, start in ((kind, f"{folder}/{name}") for folder in folders for kind, name in names.items()):
             for name, path in self._skills(start) if kind == "skill" else self._texts(start):
                 item = Contribution(kind, name, path.removeprefix(f"{self._top}/"))
                 if not path.isprintable():

@@ -15,11 +15,15 @@ _LONGEST_SIGN = 20
 _MAX_COMPARED = 2000
 _QUIET = ("read", "ls", "find", "grep", "skill")
 """Tools whose result is only counted, until it is expanded."""
+_FILE_TEXT = ("content", "old", "new", "edits")
 _SIGNS = {"+": "added", "-": "removed", "@": "accent"}
 
 
 class CallView(NamedTuple):
-    """A tool call and its result. One that `was_shown` has been printed in full, for its approval."""
+    """A tool call and its result. One that `was_shown` has been printed in full, for its approval.
+
+    `diff` is what the approval said that it would change.
+    """
 
     name: str
     args: Mapping[str, Any]
@@ -27,6 +31,7 @@ class CallView(NamedTuple):
     is_error: bool = False
     was_shown: bool = False
     seconds: float = 0
+    diff: str | None = None
 
     @property
     def subject(self) -> str:
@@ -36,14 +41,16 @@ class CallView(NamedTuple):
 
 
 def compact(call: CallView) -> RenderableType:
-    if (change := _change(call.name, call.args)) and not call.is_error:
-        signed = [line[0] for line in change[1]]
+    if (change := _change(call.name, call.args, call.diff)) and not call.is_error:
+        added, removed = (sum(line[0] == sign for line in change[1]) for sign in "+-")
+        # Without a diff, nothing here knows what a `write` replaced.
+        size = f"wrote {_lines(added)}" if call.name == "write" and not call.diff else f"+{added} -{removed}"
         lines = [] if call.was_shown else change[1]
         shown = [*diff(line[:_LONGEST_LINE] for line in lines[:_DIFF_LINES]), *_more(len(lines) - _DIFF_LINES)]
-        return Group(_head(call, f"+{signed.count('+')} -{signed.count('-')}"), *_indented(shown))
+        return Group(_head(call, size), *_indented(shown))
     lines = call.result.strip("\n").splitlines()
     if call.name in _QUIET and not call.is_error:
-        return _head(call, f"{len(lines):,} line{'s' * (len(lines) != 1)}")
+        return _head(call, _lines(len(lines)))
     at_end = call.name == "bash"
     kept, more = lines[-_RESULT_LINES:] if at_end else lines[:_RESULT_LINES], _more(len(lines) - _RESULT_LINES)
     shown = [text(("muted", line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE))) for line in kept]
@@ -53,13 +60,14 @@ def compact(call: CallView) -> RenderableType:
 
 def expanded(call: CallView) -> RenderableType:
     return Group(
-        _head(call, ""), *_indented([*arguments(call.name, call.args), text(), text(call.result.rstrip("\n"))])
+        _head(call, ""),
+        *_indented([*arguments(call.name, call.args, call.diff), text(), text(call.result.rstrip("\n"))]),
     )
 
 
-def arguments(name: str, args: Mapping[str, Any]) -> Iterator[RenderableType]:
+def arguments(name: str, args: Mapping[str, Any], hunks: str | None) -> Iterator[RenderableType]:
     """Every argument, whole, with all that is invisible spelt out, and a new line told from a wrapped one."""
-    covered, lines = _change(name, args) or ((), [])
+    covered, lines = _change(name, args, hunks) or ((), [])
     for key, value in args.items():
         if key not in covered:
             sign = "$ " if (name, key) == ("bash", "command") else f"{escape_invisible(key)}: "
@@ -80,8 +88,10 @@ def diff(lines: Iterable[str]) -> Iterator[RenderableType]:
             yield Hanging(role, f"{line[:1] or ' '} ", text((role, line[1:])))
 
 
-def _change(name: str, args: Mapping[str, Any]) -> tuple[tuple[str, ...], list[str]] | None:
+def _change(name: str, args: Mapping[str, Any], hunks: str | None) -> tuple[tuple[str, ...], list[str]] | None:
     """The arguments that say what is written to a file, and the same as the lines of a diff."""
+    if hunks:
+        return _FILE_TEXT if name in ("write", "edit") else (), hunks.removesuffix("\n").split("\n")
     old, new, content = (args.get(key) for key in ("old", "new", "content"))
     if name == "write" and isinstance(content, str):
         return ("content",), [f"+{line}" for line in content.removesuffix("\n").split("\n")]
@@ -103,6 +113,10 @@ def _change(name: str, args: Mapping[str, Any]) -> tuple[tuple[str, ...], list[s
 def _head(call: CallView, note: str) -> RenderableType:
     role, sign = ("error", "✗ ") if call.is_error else ("success", "✓ ")
     return Hanging(role, sign, text(("title", one_line(call.name[:100])), f" {call.subject}", ("muted", f"  {note}")))
+
+
+def _lines(count: int) -> str:
+    return f"{count:,} line{'s' * (count != 1)}"
 
 
 def _more(hidden: int) -> list[RenderableType]:

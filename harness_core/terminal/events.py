@@ -133,7 +133,7 @@ class EventRenderer:
 
     def _ask(self, question: Question) -> None:
         if call := question.call:
-            self._calls[call.id] = CallView(call.tool, call.args, was_shown=True)
+            self._calls[call.id] = CallView(call.tool, call.args, was_shown=True, diff=call.diff)
         dialog = self._dialogs[question.id] = questions.dialog_for(question)
         dialog.answer.add_done_callback(partial(self._answer, question))
         self._page.break_off()

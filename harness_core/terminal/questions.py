@@ -40,7 +40,7 @@ def asker(question: Question) -> str:
 def lead_for(question: Question) -> RenderableType:
     """What is asked goes to the scrollback, where no length of it is cut."""
     if call := question.call:
-        body = Group(*_reasons(call), *calls.arguments(call.tool, call.args), *_rule(call))
+        body = Group(*_reasons(call), *calls.arguments(call.tool, call.args, call.diff), *_rule(call))
         head = text(("title", escape_invisible(call.tool)), " needs your approval")
         return Group(Hanging("warning", "? ", head), Hanging("warning", "  │ ", body, "  │ "))
     parts = [text(("muted", f"{asker(question)} asks: "), ("title", question.title))]

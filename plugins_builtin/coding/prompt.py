@@ -12,8 +12,8 @@ ADVICE = """\
 - Prefer the file and search tools to shell commands that do the same. Make independent calls together, in one reply.
 - Make the smallest change that solves the whole problem, at its cause. Leave alone what you were not asked about.
 - Run the project's own tests and checks on what you changed. Never weaken a test to make it pass.
-- Changes that you did not make are the person's work: keep them. Commit, push, rewrite history or delete only when asked.
-- Commands have no terminal, so pass flags in place of answering prompts. Start servers and watchers in the background."""
+- Changes that you did not make are the person's: keep them. Commit, push or rewrite history only when asked.
+- Commands have no terminal, so pass flags in place of answering prompts. Start servers in the background."""
 
 BOUNDS = """\
 Reading inside the working folder is free. Writing, commands and the network need approval, unless a rule allows them.

@@ -31,6 +31,7 @@ _NOT_USED = (
     ".claude/settings.json",
     ".claude/settings.local.json",
     ".claude/hooks",
+    ".claude/rules",
     ".claude/output-styles",
     ".mcp.json",
 )

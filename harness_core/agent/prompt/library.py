@@ -22,6 +22,7 @@ from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 MAX_DESCRIPTION = 1536
+SKILL_HEADING = "[The skill "
 _PERSON_ONLY = "disable-model-invocation"
 
 
@@ -194,7 +195,7 @@ class Library:
         places = places_of(entry.plugin, entry.path, self._roots, self._context)
         text = expand(file.body, entry.plugin.description.dialect, places, args, file.words("arguments"))
         if entry.item.kind == "skill":
-            return f"[The skill {entry.name}. Its paths start at {entry.path.parent}]\n\n{text}"
+            return f"{SKILL_HEADING}{entry.name}. Its paths start at {entry.path.parent}]\n\n{text}"
         return text
 
 

@@ -1,7 +1,7 @@
 """Repairing a model's slips in a call's arguments, where only one reading is possible.
 
-It happens before any hook sees the call. A schema may be a stranger's, so nothing here runs a pattern from one or follows
-it further than the arguments go. What cannot be repaired is left as it is, for the check against the schema to refuse.
+It happens before any hook sees the call. A schema may be a stranger's, so nothing here runs a pattern from one or
+follows it further than the arguments go. What cannot be repaired is left for the check against the schema to refuse.
 """
 
 import ast
@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from harness_core.store.nesting import is_too_deep
+from harness_core.storage.text import is_too_deep
 from hookspecs import ToolCall, ToolError
 
 Schema = dict[str, Any]
@@ -34,6 +34,7 @@ _SYNONYMS = (
     {"edits", "replacements"},
     {"tasks", "todos"},
     {"task", "prompt"},
+    {"agent", "subagenttype"},
     {"job", "jobid"},
     {"url", "uri"},
 )
@@ -203,7 +204,7 @@ def _parsed(text: str) -> Any:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError, msgspec.MsgspecError):
             value = parse(text)
             value = _as_json(value) if isinstance(value, str) else value  # encoded twice
-            if not is_too_deep(value):
+            if not is_too_deep({"value": value}):
                 return msgspec.json.decode(json.dumps(value))  # refuses NaN and lone surrogates
     return None
 

@@ -135,7 +135,10 @@ class Gate(NamedTuple):
         if rule and redactor.text(str(rule)) != str(rule):
             rule = None  # it would keep a secret
         shown = call.replace(args=redactor.json(call.args))
-        answer = self.ask(_question(shown, redactor.text(reason), rule, self.session.caller, self._diff(tool, call)))
+        diff, instead = self._diff(tool, call)
+        answer = self.ask(
+            _question(shown, redactor.text(f"{reason} {instead}".strip()), rule, self.session.caller, diff)
+        )
         if rule and answer in ("session", "always"):
             session_id = self.session.id if answer == "session" else None
             self.rules.approvals.add(rule, "allow", self.session.caller, session_id, tool.name.plugin)
@@ -143,19 +146,19 @@ class Gate(NamedTuple):
             return None
         return Deny("The person did not approve it." if answer else "It needs approval, and no answer came.")
 
-    def _diff(self, tool: Tool, call: ToolCall) -> str | None:
-        """What a call would change. It quotes a file and is recorded, so redacting plugins see it as a `read`.
+    def _diff(self, tool: Tool, call: ToolCall) -> tuple[str | None, str]:
+        """What a call would change, or else its size in words.
 
-        They can hide it but not reword it: if they would change it, only its size is told.
+        A diff quotes a file and is recorded, so redacting plugins see it as a `read`. They can hide it, not reword it.
         """
         if not (diff := tool.preview(call)):
-            return None
+            return None, ""
         diff = tool.owner.context.redactor.text(diff)
         read = ToolCall(call.id, "read", {"path": call.args.get(tool.info.subject or "")})
         if len(diff) <= _LONGEST_DIFF and diff in self.hooks.tool_result(read, ToolResult(diff), trim=False).text:
-            return diff
+            return diff, ""
         added, removed = (diff.count(f"\n{sign}") for sign in "+-")
-        return f"@@ +{added} -{removed} lines, which cannot be shown @@\n"
+        return None, f"It changes the file by +{added} -{removed} lines. The diff is too long or too private to show."
 
 
 class _UnclearAnswer(Exception):
@@ -192,13 +195,5 @@ def _question(call: ToolCall, reason: str, rule: Rule | None, caller: Caller, di
     args = msgspec.json.format(msgspec.json.encode(call.args)).decode()
     options = ("once", "session", "always", "no") if rule else ("once", "no")
     pending = PendingCall(call.id, call.name, call.args, reason, str(rule) if rule else None, caller, diff)
-    return Question(
-        "",
-        "approval",
-        f"Run {call.name}?",
-        f"{reason}\n{args}\n{diff or ''}".strip(),
-        options,
-        "no",
-        "gate",
-        call=pending,
-    )
+    detail = f"{reason}\n{args}\n{diff or ''}".strip()
+    return Question("", "approval", f"Run {call.name}?", detail, options, "no", "gate", call=pending)

@@ -14,6 +14,9 @@ _COMPANIONS = {
     "MultiEdit": ("edit",),
     "mcp": ("mcp_list_tools", "mcp_call_tool"),
 }
+_SHARED = ("environment", "git", "sandbox", "mode", "instructions")
+"""The sections of the session's prompt that every agent gets."""
+_WITH_TOOL = {"coding": "edit", "skills": "skill"}
 
 
 def prompt_and_tools(turn: Turn, name: str, own_tool: str) -> tuple[str, list[str]]:
@@ -28,7 +31,8 @@ def prompt_and_tools(turn: Turn, name: str, own_tool: str) -> tuple[str, list[st
     offered = turn.pipeline.tools
     tools = _named(page.words("tools"), offered) if page.meta.get("tools", "") != "" else offered.keys() - {own_tool}
     tools -= _named(page.words("disallowedTools"), offered)
-    system = "\n\n".join((*texts, *rules, f"The working folder is {turn.session.cwd}."))
+    shared = turn.root.system_prompt.sections(*_SHARED, *(id for id, tool in _WITH_TOOL.items() if tool in tools))
+    system = "\n\n".join((*texts, *(section.rendered for section in shared if section.text), *rules))
     return system, [tool for tool in offered if tool in tools]
 
 

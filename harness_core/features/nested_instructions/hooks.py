@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles
 from harness_core.agent.prompt.sections import fit
 from harness_core.agent.tools.tool import Tool
-from harness_core.agent.turn import RunningTurns, Turn
+from harness_core.agent.turn import RunningTurns
 from harness_core.host.context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import ContextNotice
@@ -42,7 +42,7 @@ class NestedInstructionsHooks:
         turn = self._running.get(ctx.run_id)
         paths = self._worked_on.pop(turn.context, [])
         folders = dict.fromkeys(folder for path in paths for folder in _folders_to(path, ctx.cwd))
-        if not folders or not _root(turn).system_prompt.sections("instructions"):
+        if not folders or not turn.root.system_prompt.sections("instructions"):
             return None
         files = InstructionFiles(self._roots, turn.plugins.hooks, turn.context)
         texts = [
@@ -58,10 +58,6 @@ class NestedInstructionsHooks:
             turn.context.emit(ContextNotice(notice))
         new = [text for text in texts if text not in said]
         return AddContext("\n\n".join(new)) if new else None
-
-
-def _root(turn: Turn) -> Turn:
-    return _root(turn.parent) if turn.parent else turn
 
 
 def _folders_to(path: str, cwd: Path) -> Iterator[Path]:

@@ -1,19 +1,17 @@
 """The sections `skills` and `rules`, and the tool that loads a skill."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from weakref import WeakKeyDictionary
 
 from harness_core.agent.preview import Previews
+from harness_core.agent.prompt.library import SKILL_HEADING, LibraryEntry
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import NotFound
 from harness_core.plugins.folders import boundary_of
 from harness_core.plugins.plugin import Kind
 from harness_core.storage.roots import Roots
 from hookspecs import Context, RegisterSection, RegisterTool, ToolError, hookimpl
-
-if TYPE_CHECKING:
-    from harness_core.agent.prompt.library import LibraryEntry
 
 _INTRODUCTION = "When a task fits one of these, load it with the `skill` tool before you start, and follow it."
 
@@ -29,7 +27,7 @@ class SkillsHooks:
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
-        register(self.skill, concurrent=True)
+        register(self.skill, concurrent=True, keep=SKILL_HEADING)
 
     @hookimpl
     def register_sections(self, register: RegisterSection) -> None:

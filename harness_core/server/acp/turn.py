@@ -40,7 +40,7 @@ class EditorDialogs:
         return await self._choose(question) if question.options else None
 
     async def _approve(self, question: Question, call: PendingCall) -> str | None:
-        fields = self._updates.fields(call.tool, call.args)
+        fields = self._updates.fields(call.tool, call.args, call.diff)
         if call.reason:
             fields["content"].insert(0, verbatim(call.reason))
         options = [

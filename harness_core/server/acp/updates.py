@@ -1,6 +1,7 @@
 """A run's events, as the updates that an editor shows."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -72,7 +73,7 @@ class Updates:
             case ChildEvent(body=ToolStarted() | ToolFinished() as step):
                 yield from self._tool(body.child_id, step)
             case QuestionAsked(call=call) if call:
-                yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending")
+                yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending", call.diff)
             case RunEnded():
                 yield from (schema.ToolCallProgress(tool_call_id=id, status="failed") for id in self._open)
                 self._open = {}
@@ -81,15 +82,17 @@ class Updates:
             case _ if not self._replay and (message := _notice(body)):
                 yield _aside(message)
 
-    def _show(self, id: str, name: str, args: dict[str, Any], status: schema.ToolCallStatus) -> Iterator[Any]:
+    def _show(
+        self, id: str, name: str, args: dict[str, Any], status: schema.ToolCallStatus, hunks: str | None = None
+    ) -> Iterator[Any]:
         if id in self._open:
             yield schema.ToolCallProgress(tool_call_id=id, status=status)
         else:
-            fields = self.fields(name, args)
+            fields = self.fields(name, args, hunks)
             self._open[id] = fields["content"]
             yield schema.ToolCallStart(tool_call_id=id, status=status, **fields)
 
-    def fields(self, name: str, args: dict[str, Any]) -> dict[str, Any]:
+    def fields(self, name: str, args: dict[str, Any], hunks: str | None) -> dict[str, Any]:
         """What is shown of a call, both in the thread and in a request for permission."""
         known = args if name in _KINDS else {}
         subject = next((str(known[key]) for key in _SUBJECTS if key in known), "")
@@ -99,7 +102,7 @@ class Updates:
             "kind": _KINDS.get(name, "other"),
             "raw_input": args,
             "locations": [schema.ToolCallLocation(path=path)] if path else [],
-            "content": list(self._diff(name, path, args)) if path else [],
+            "content": list(_edits(path, hunks) if hunks else self._diff(name, path, args)) if path else [],
         }
 
     def _diff(self, name: str, path: str, args: dict[str, Any]) -> Iterator[Any]:
@@ -121,6 +124,14 @@ class Updates:
         kept, failed = self._open.pop(id), step.is_error
         content = [*([] if failed else kept), verbatim(step.text)]
         yield schema.ToolCallProgress(tool_call_id=id, status="failed" if failed else "completed", content=content)
+
+
+def _edits(path: str, hunks: str) -> Iterator[schema.FileEditToolCallContent]:
+    """Each hunk of a unified diff, as the text before and after."""
+    for hunk in re.split(r"(?m)^@@.*\n", hunks)[1:]:
+        lines = re.findall(r"(?m)^([ +-])(.*)(?:\n\\.*|(\n))", hunk)
+        old, new = ("".join(text + end for sign, text, end in lines if sign != other) for other in "+-")
+        yield schema.FileEditToolCallContent(path=path, old_text=old or None, new_text=new)
 
 
 def call_id(run_id: str, id: str) -> str:
