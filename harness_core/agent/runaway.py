@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from harness_core.errors import Stopped
 from hookspecs import ToolCall, ToolMessage
@@ -16,12 +17,17 @@ MAX_IDLE_STEPS = 250
 MAX_EMPTY = 3
 """Replies in a row with neither text nor a call."""
 
-_WARN_AT_FAILURES = 3
-_WARN_AT_STEPS = 10
 _SLEEPS = re.compile(r"\bsleep\b")
 _INCIDENTAL = re.compile(r"\d+[.:]\d+|\d+ ?m?s\b|0x[0-9a-f]+|/outputs/\S+")
 """What differs between two runs of a command that fails in the same way: times, addresses and a kept output's name."""
 _ADVICE = "Try another way, or stop and tell the person what is in the way. If you go on like this, the run is stopped."
+
+
+class _Count(NamedTuple):
+    number: int
+    what: str
+    warn_at: int
+    stop_at: int
 
 
 class RunawayDetector:
@@ -40,7 +46,7 @@ class RunawayDetector:
 
     def after_step(self, calls: Sequence[ToolCall], results: Sequence[ToolMessage]) -> str | None:
         self._empty_replies = 0
-        if any(result.name == "bash_job" and not result.is_error for result in results):
+        if any(result.name == "bash_job" and "[Still running]" in result.text for result in results):
             self._failures.clear()
             self._failing_steps = self._idle_steps = 0
             return None
@@ -57,27 +63,16 @@ class RunawayDetector:
         self._failures.update(failed.keys())
 
         counts = [
-            *(
-                (
-                    self._failures[outcome],
-                    _WARN_AT_FAILURES,
-                    MAX_FAILURES,
-                    f"calls of {name} have failed in the same way",
-                )
-                for outcome, name in failed.items()
-            ),
-            (self._failing_steps, _WARN_AT_STEPS, MAX_FAILING_STEPS, "steps in a row have failed"),
-            (
-                self._idle_steps,
-                0 if is_waiting else _WARN_AT_STEPS,
-                MAX_IDLE_STEPS,
-                "steps in a row have only repeated earlier ones",
-            ),
+            _Count(self._failures[outcome], f"calls of {name} have failed in the same way", 3, MAX_FAILURES)
+            for outcome, name in failed.items()
         ]
-        for count, _, most, what in counts:
-            if count >= most:
-                raise Stopped(f"The model was going round in circles: {count} {what}.")
-        return next((f"{count} {what}. {_ADVICE}" for count, warn_at, _, what in counts if count == warn_at > 0), None)
+        counts.append(_Count(self._failing_steps, "steps in a row have failed", 10, MAX_FAILING_STEPS))
+        counts.append(_Count(self._idle_steps, "steps in a row have only repeated earlier ones", 10, MAX_IDLE_STEPS))
+        for one in counts:
+            if one.number >= one.stop_at:
+                raise Stopped(f"The model was going round in circles: {one.number} {one.what}.")
+        due = (one for one in counts if one.number == one.warn_at and not is_waiting)
+        return next((f"{one.number} {one.what}. {_ADVICE}" for one in due), None)
 
 
 def _outcome(call: ToolCall, result: ToolMessage) -> int:

@@ -59,10 +59,8 @@ def compact(call: CallView) -> RenderableType:
 
 
 def expanded(call: CallView) -> RenderableType:
-    return Group(
-        _head(call, ""),
-        *_indented([*arguments(call.name, call.args, call.diff), text(), text(call.result.rstrip("\n"))]),
-    )
+    body = [*arguments(call.name, call.args, call.diff), text(), text(call.result.rstrip("\n"))]
+    return Group(_head(call, ""), *_indented(body))
 
 
 def arguments(name: str, args: Mapping[str, Any], hunks: str | None) -> Iterator[RenderableType]:

@@ -16,7 +16,7 @@ ADVICE = """\
 - Commands have no terminal, so pass flags in place of answering prompts. Start servers in the background."""
 
 BOUNDS = """\
-Reading inside the working folder is free. Writing, commands and the network need approval, unless a rule allows them.
+Reading in the working folder is free. Writing, commands and the network need approval, unless a rule allows them.
 Commands run in a sandbox that closes the harness's own files and credentials, and where sudo and Docker do not work."""
 
 _LARGE_INDEX = 500_000

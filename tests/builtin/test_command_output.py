@@ -1,9 +1,15 @@
+import re
+import signal
+import subprocess
+
 import pyte
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness_core.testing.script import call
 from plugins_builtin.coding.output import rendered
+from support import HARNESS, eventually
 
 
 @pytest.mark.parametrize(
@@ -35,3 +41,36 @@ def test_output_agrees_with_a_terminal_emulator(printed):
         return "\n".join(map(str.rstrip, lines)).rstrip()
 
     assert visible(rendered(printed).split("\n")) == visible(screen.display)
+
+
+def test_a_progress_bar_is_shown_as_it_ended(use):
+    assert use("bash", command="for n in $(seq 3000); do printf '\\r%s of 3000' $n; done") == "3000 of 3000"
+
+
+def test_long_output_has_both_ends_and_the_path_of_the_whole(use):
+    shown = use("bash", command="seq 100000")
+    assert len(shown) <= 30_000 and shown.startswith("1\n2\n") and shown.rstrip().endswith("\n100000")
+    assert use("read", path=re.search(r"/\S+/outputs/[\w.-]*\w", shown)[0], offset=50_000, limit=1).startswith(
+        "50000\n"
+    )
+
+
+@pytest.mark.parametrize("command", ["git commit --amend --allow-empty", "git rebase -i --root", "git tag -a v1"])
+def test_a_command_that_wants_an_editor_ends_and_says_why(use, monkeypatch, command):
+    monkeypatch.setenv("EDITOR", "sleep 100")
+    setup = "git init -q && git config user.name A && git config user.email a@example.com"
+    subprocess.run(f"{setup} && git commit -qm one --allow-empty", shell=True, check=True)
+    assert "Nobody is here to use an editor" in use("bash", command=command)
+
+
+@pytest.mark.parametrize("how", ["signal", "timeout"])
+def test_an_interrupted_commands_output_reaches_the_model_redacted(home, how):
+    home.plugin("mask", "@hookimpl\ndef tool_result(result): return result.replace(text=result.text.replace('2', '#'))")
+    home.server.script.play(call("bash", command="echo step $((6 * 7)); touch begun; sleep 100"))
+    words = ["run", "go", "--session", "s", "--allow", "bash", *(["--timeout", "4"] if how == "timeout" else [])]
+    with subprocess.Popen([*HARNESS, *words], stdin=subprocess.DEVNULL) as process:
+        eventually((home.work / "begun").exists)
+        if how == "signal":
+            process.send_signal(signal.SIGINT)
+    home.run(session_id="s")
+    assert home.results()[0].startswith("step 4#") and "interrupted" in home.results()[0]

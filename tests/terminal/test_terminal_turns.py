@@ -82,6 +82,15 @@ def test_an_approval_shows_the_call_and_takes_each_answer(home, start):
     assert [one.rule for one in home.harness.approvals.list()] == [f"write({home.work}/b)"]
 
 
+def test_an_approval_shows_what_a_write_would_replace(home, start):
+    (home.work / "a.txt").write_text("first\nsecond\nthird\n")
+    home.server.script.play(call("read", path="a.txt"), call("write", path="a.txt", content="oops\n"), "All done.")
+    terminal = start("go", ready="Run write? a.txt")
+    terminal.see("- first", "- third", "+ oops")
+    terminal.say("y")
+    terminal.see("+1 -3", "All done.")
+
+
 def test_escape_interrupts_and_a_message_waits_for_its_turn(home, start):
     home.server.script.play(WAIT)
     terminal = start("--allow", "bash")

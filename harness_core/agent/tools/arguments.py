@@ -60,7 +60,8 @@ def repaired(call: ToolCall, schema: Schema) -> ToolCall:
     """The call as the model must have meant it. Raises `ToolError` if its arguments are no object at all."""
     args = call.args if call.malformed is None else _parsed(call.malformed)
     if not isinstance(args, dict):
-        raise ToolError("The arguments were cut short or are not a JSON object, so the tool did not run.")
+        fault = "The arguments were cut short or are not a JSON object, so the tool did not run."
+        raise ToolError(f"{fault}\n{right_form(call.name, schema)}".rstrip())
     with suppress(AttributeError, TypeError):  # a malformed schema
         args = _Repair(schema).arguments(args)
     return ToolCall(call.id, call.name, args)

@@ -136,9 +136,8 @@ class Gate(NamedTuple):
             rule = None  # it would keep a secret
         shown = call.replace(args=redactor.json(call.args))
         diff, instead = self._diff(tool, call)
-        answer = self.ask(
-            _question(shown, redactor.text(f"{reason} {instead}".strip()), rule, self.session.caller, diff)
-        )
+        reason = redactor.text(f"{reason} {instead}".strip())
+        answer = self.ask(_question(shown, reason, rule, self.session.caller, diff))
         if rule and answer in ("session", "always"):
             session_id = self.session.id if answer == "session" else None
             self.rules.approvals.add(rule, "allow", self.session.caller, session_id, tool.name.plugin)

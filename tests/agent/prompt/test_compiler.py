@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,6 +32,7 @@ LAUNCH = Launch(
 
 def golden(home, name, text):
     """To accept a change, run the tests with UPDATE_GOLDEN=1 and read the diff."""
+    text = re.sub(r"Today is [^.]+\. The system is [^.]+", "Today is DATE. The system is NAME", text)
     text = text.replace(str(home.folder), "") + "\n"
     if os.environ.get("UPDATE_GOLDEN"):
         (GOLDEN / name).write_text(text)

@@ -10,6 +10,7 @@ def tools_of(request):
 
 
 def test_the_tool_is_offered_only_while_an_agent_is_on(home):
+    home.harness.plugins.detach("subagent")
     home.run()
     assert "run_agent" not in home.offered() + home.sent().split("`")
     assert [tool.name for tool in home.harness.prompt.preview().tools] == home.offered()
@@ -45,3 +46,14 @@ def test_an_agent_stays_under_the_gate_and_the_guards(home):
 def test_a_wrong_name_is_a_result_that_suggests_the_right_one(home):
     home.load(claude(home, files={"agents/r.md": page("reviewer")}))
     assert "Did you mean 'reviewer'?" in home.result_of(call("run_agent", agent="reviwer", task="x"))
+
+
+def test_the_general_agent_knows_the_project_and_has_the_parents_tools(home):
+    (home.work / "AGENTS.md").write_text("Use tabs.")
+    ask = call("run_agent", subagent_type="general-purpose", prompt="Look around")
+    assert home.run(ask, "Nothing here.", lambda last: last).answer == "Nothing here."
+    parent, child = home.server.requests[:2]
+    system, task = (message["content"] for message in child["messages"])
+    assert "- general: " in parent["messages"][0]["content"] and task == "Look around"
+    assert "Use tabs." in system and "# Working on code" in system and str(home.work) in system
+    assert set(tools_of(parent)) - set(tools_of(child)) == {"run_agent", "update_tasks"}
