@@ -37,9 +37,7 @@ def test_an_edit_shows_every_place_that_it_would_change(home, ask):
 
 
 def test_a_diff_does_not_record_what_a_plugin_would_redact(home, ask):
-    home.plugin(
-        "mask", "@hookimpl\ndef tool_result(result): return result.replace(text=result.text[:-9])"
-    )
+    home.plugin("mask", "@hookimpl\ndef tool_result(result): return result.replace(text=result.text[:-9])")
     (home.work / "a").write_text("pin=1234\n")
     question = ask(call("write", path="a", content="oops\n"))
     assert question.call.diff is None and "+1 -1" in question.call.reason and "pin=1234" not in home.stored_text()
