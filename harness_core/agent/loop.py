@@ -167,7 +167,6 @@ class TurnLoop:
         for result in turn.pipeline.answer(calls):
             turn.conversation.add(result)
             results.append(result)
-            turn.context.cancel.check()  # an interrupted command still gives a result
         return results
 
     def _accept_prompt(self) -> AcceptedPrompt:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness_core.errors import Stopped
-from hookspecs import ToolCall, ToolMessage
+from hookspecs import AssistantMessage, ToolCall, ToolMessage
 
 MAX_FAILURES = 8
 """Steps in which one call fails in the same way, with nothing new in between."""
@@ -31,21 +31,27 @@ class _Count(NamedTuple):
 
 
 class RunawayDetector:
-    """What one turn has tried. Each method returns what to tell the model, if anything, or raises `Stopped`."""
+    """What one turn has tried."""
 
     def __init__(self) -> None:
         self._outcomes: set[int] = set()
         self._failures = Counter[int]()
         self._failing_steps = self._idle_steps = self._empty_replies = 0
 
-    def after_empty_reply(self) -> str:
+    def after(self, reply: AssistantMessage, results: Sequence[ToolMessage]) -> str | None:
+        """Raise `Stopped`, or return what to tell the model, if anything."""
+        if not reply.calls and not reply.text.strip():
+            return self._after_empty_reply()
+        self._empty_replies = 0
+        return self._after_calls(reply.calls, results) if reply.calls else None
+
+    def _after_empty_reply(self) -> str:
         self._empty_replies += 1
         if self._empty_replies == MAX_EMPTY:
             raise Stopped(f"The model gave {MAX_EMPTY} empty replies in a row, so there is no answer.")
         return "Your reply was empty. Go on with the task, or give the person your answer."
 
-    def after_step(self, calls: Sequence[ToolCall], results: Sequence[ToolMessage]) -> str | None:
-        self._empty_replies = 0
+    def _after_calls(self, calls: Sequence[ToolCall], results: Sequence[ToolMessage]) -> str | None:
         if any(result.name == "bash_job" and "[Still running]" in result.text for result in results):
             self._failures.clear()
             self._failing_steps = self._idle_steps = 0

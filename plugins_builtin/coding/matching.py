@@ -50,7 +50,8 @@ def line_of(text: str, position: int) -> int:
 def nearest(text: str, old: str, new: str) -> str:
     """The lines that are most like `old`, and how they differ from it."""
     lines, wanted = text.split("\n", _MAX_COMPARED)[:_MAX_COMPARED], old.strip("\n").split("\n")
-    done = " It does hold the new text, so the change may be made already." if new.strip() and new in text else ""
+    is_done = new.strip() and text.count(new) == 1  # a text that is there many times proves nothing
+    done = " It does hold the new text, so the change may be made already." if is_done else ""
     if (first := _most_alike(list(map(_loosely, lines)), list(map(_loosely, wanted)))) is None:
         return f"Nothing in it is close. Read it again.{done}"
     found = lines[first : first + len(wanted)]
@@ -60,7 +61,7 @@ def nearest(text: str, old: str, new: str) -> str:
     if len(found) == 1 and len(found[0]) > _MAX_QUOTED:
         found = [found[0][max(_alignment(found[0], wanted[0]) - 100, 0) :][: len(wanted[0]) + 200]]
     quoted = "\n".join(found)[:_MAX_QUOTED]
-    return f"The nearest is at {place}.{difference}{done}\n{quoted}"
+    return f"The nearest is at {place}.{difference}{done} It reads:\n{quoted}"
 
 
 def _loosely(line: str) -> str:

@@ -3,7 +3,10 @@
 import io
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
+from itertools import islice
 from typing import IO, Annotated, NamedTuple
 
 from msgspec import Meta
@@ -19,6 +22,8 @@ MAX_READ = 50_000
 _BLOCK = 1 << 20
 """Characters that are passed over between two looks at the interrupt."""
 
+_MAX_FOLDERS = 100
+"""That are looked in for a file which is not where the model thought."""
 _OTHER_FORMATS = {
     b"%PDF-": "a PDF. Get its text with a command, such as pdftotext",
     b"PK\x03\x04": "a zip archive, as Office documents are too. Open it with a command, such as unzip",
@@ -76,7 +81,7 @@ def check_shown(ctx: Context, host: Host, path: str, result: ToolResult) -> None
 
 
 def open_or_suggest(host: Host, path: str) -> IO[bytes]:
-    """Open a file. If there is none, the error names the nearest ones in its folder."""
+    """Open a file. If there is none, the error names the nearest ones in its folder or below it."""
     try:
         return host.files.open(path)
     except ToolError as error:
@@ -91,9 +96,23 @@ def _nearest_names(host: Host, path: str) -> str:
         names = {_folded(one): one for one in host.files.list(folder)[:5000]}
     except ToolError:
         return " Its folder is not there either."
-    near = get_close_matches(_folded(name), names, cutoff=0.75)
-    paths = (os.path.join(os.path.dirname(path), names[one]) for one in near)
+    alike = [names[one] for one in get_close_matches(_folded(name), names, cutoff=0.75)]
+    near = [*islice(_below(host, folder, name), 3), *alike]
+    paths = (os.path.join(os.path.dirname(path), one) for one in near)
     return f" Did you mean {' or '.join(map(repr, paths))}?" if near else ""
+
+
+def _below(host: Host, folder: str, name: str) -> Iterator[str]:
+    """The files of that name in the nearest folders below this one."""
+    folders = [""]
+    for inner in islice(folders, _MAX_FOLDERS):
+        if inner and os.path.islink(os.path.join(folder, inner[:-1])):
+            continue
+        with suppress(ToolError):
+            entries = host.files.list(os.path.join(folder, inner))
+            folders += [inner + one for one in entries if one[-1] == "/" and one[0] != "." and one != "node_modules/"]
+            if inner and name in entries:
+                yield inner + name
 
 
 def _folded(name: str) -> str:

@@ -3,7 +3,7 @@ import pytest
 from harness_core.agent.runaway import MAX_FAILING_STEPS, MAX_FAILURES, MAX_IDLE_STEPS, RunawayDetector
 from harness_core.errors import Stopped
 from harness_core.testing.script import call
-from hookspecs import ToolMessage
+from hookspecs import AssistantMessage, ToolMessage
 
 MISSING = call("read", path="missing")
 
@@ -11,7 +11,10 @@ MISSING = call("read", path="missing")
 def play(steps):
     """The warnings for steps that are each a call, its result and whether that is an error."""
     detector = RunawayDetector()
-    said = (detector.after_step([sent], [ToolMessage("", sent.name, text, is_error=bad)]) for sent, text, bad in steps)
+    said = (
+        detector.after(AssistantMessage(calls=(sent,)), [ToolMessage("", sent.name, text, is_error=failed)])
+        for sent, text, failed in steps
+    )
     return list(filter(None, said))
 
 

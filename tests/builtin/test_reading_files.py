@@ -45,6 +45,9 @@ def test_pages_make_up_the_text_and_count_its_lines(text, limit):
 def test_a_missing_file_names_its_neighbours(home, use):
     (home.work / "Shot 9.41\u202fAM.txt").touch()
     assert "Did you mean 'Shot 9.41\\u202fAM.txt'?" in use("read", path="shot 9.41 AM.txt")
+    (home.work / "tests/unit").mkdir(parents=True)
+    (home.work / "tests/unit/test_a.py").touch()
+    assert "Did you mean 'tests/unit/test_a.py'?" in use("read", path="tests/test_a.py")
 
 
 @pytest.mark.parametrize(("saved", "sent"), [("JPEG", "jpeg"), ("WEBP", "webp"), ("GIF", "gif"), ("BMP", "png")])

@@ -2,11 +2,11 @@
 
 from harness_core.host.features import ShellAccess, core_hookimpl
 
-_NO_EDITOR = (
-    "sh -c 'echo \"Nobody is here to use an editor. Give the text on the command line (git: -m, -F, --no-edit), "
-    "or set GIT_EDITOR=true or GIT_SEQUENCE_EDITOR for the one command.\" >&2; exit 1' editor"
-)
+_NO_EDITOR = """sh -c 'echo "$NO_EDITOR_MESSAGE" >&2; exit 1' editor"""
 _VARIABLES = {
+    # It is not in the command itself, which git quotes back.
+    "NO_EDITOR_MESSAGE": "Nobody is here to use an editor. Give the text on the command line (git: -m, -F, --no-edit), "
+    "or set GIT_EDITOR=true or GIT_SEQUENCE_EDITOR for the one command.",
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GH_EDITOR", "HGEDITOR"), _NO_EDITOR),
     **dict.fromkeys(("JJ_EDITOR", "SVN_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"), _NO_EDITOR),
     **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER", "PSQL_PAGER"), "cat"),

@@ -6,8 +6,11 @@ from weakref import WeakKeyDictionary
 
 from harness_core.agent.preview import Previews
 from harness_core.agent.prompt.library import SKILL_HEADING, LibraryEntry
+from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import NotFound
+from harness_core.host.active import ActivePlugins
+from harness_core.host.features import core_hookimpl
 from harness_core.plugins.folders import boundary_of
 from harness_core.plugins.plugin import Kind
 from harness_core.storage.roots import Roots
@@ -33,6 +36,11 @@ class SkillsHooks:
     def register_sections(self, register: RegisterSection) -> None:
         register(self._rules, id="rules", title="Rules", order=40, budget=20_000, dynamic=True)
         register(self._skills, id="skills", title="Skills", order=60, budget=30_000, dynamic=True)
+
+    @core_hookimpl
+    def adjust_tools(self, plugins: ActivePlugins, tools: dict[str, Tool]) -> None:
+        if "skill" in tools and tools["skill"].owner.plugin.origin == "builtin" and not any(plugins.files("skill")):
+            tools["skill"] = tools["skill"]._replace(offered=False)
 
     def skill(
         self, ctx: Context, name: str, args: str = "", file: Annotated[str, "One of its files, to read instead"] = ""
