@@ -8,7 +8,7 @@ from hookspecs import Host, ToolError, ToolResult
 from hookspecs.host import Process
 from plugins_builtin.coding.output import as_shown
 
-_INTERRUPTED = "The turn was interrupted and the command was killed. It may or may not have done its work"
+_INTERRUPTED = "It did not finish. The turn was interrupted and the command killed, so its work may be half done"
 
 
 def bash(

@@ -25,8 +25,5 @@ def environment(context: CallContext) -> str:
     """Each change to this costs a message, so it has the date and no time."""
     system = os.uname()
     name = "macOS" if system.sysname == "Darwin" else system.sysname
-    person = "A person is there to answer." if context.interactive else "Nobody can answer or approve during this run."
-    return (
-        f"The working folder is {context.cwd}.\n"
-        f"Today is {time.strftime('%Y-%m-%d')}. The system is {name} on {system.machine}. {person}"
-    )
+    today = time.strftime("%Y-%m-%d")
+    return f"The working folder is {context.cwd}.\nToday is {today}. The system is {name} on {system.machine}."

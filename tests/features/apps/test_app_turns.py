@@ -87,7 +87,7 @@ def test_hooks_see_the_real_call_and_the_trace_holds_only_what_passed_them(home,
 
 def test_mistakes_are_results_that_the_model_can_mend(home, add):
     add()
-    calls = [app_call("echo", "fak"), app_call("ehco"), app_call("echo", text=5), call("mcp_call_tool", tool="echo")]
+    calls = [app_call("echo", "fak"), app_call("ehco"), app_call("echo", text=[]), call("mcp_call_tool", tool="echo")]
     home.run([*calls, app_call("bad_image")], "Done.", **ANY)
     expected = ["Did you mean 'fake'", "Did you mean 'echo'", "not of type 'string'", "connection", "is left out"]
     assert all(words in result for words, result in zip(expected, home.results(), strict=True))
