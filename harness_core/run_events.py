@@ -73,6 +73,13 @@ class UserSaid(EventBody, frozen=True):
     name: str | UnsetType | None = UNSET
 
 
+class SteeringDelivered(EventBody, frozen=True):
+    """The user message before this is the one that `sessions.steer` gave `id`."""
+
+    TYPE = "steering.delivered"
+    id: str
+
+
 class TextDelta(EventBody, frozen=True):
     TYPE = "message.delta"
     text: str
@@ -206,6 +213,11 @@ class Notice(EventBody, frozen=True):
 
 class ContextNotice(Notice, frozen=True):
     TYPE = "context.notice"
+
+
+class SteeringRefused(Notice, frozen=True):
+    TYPE = "steering.refused"
+    id: str
 
 
 class PluginNotice(Notice, frozen=True):

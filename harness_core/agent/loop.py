@@ -1,9 +1,9 @@
 """What a turn does, from the first event of its record to the last. `turn.py` has what it is made of.
 
     accept the prompt       redact it, fill in a slash command, `user_prompt` hooks, context from plugins and features
-    ask the model           bring the system prompt up to date, `model_request` hooks, compact if need be, send
+    ask the model           update the system prompt, take steering, `model_request` hooks, compact if need be, send
     answer its tool calls   `tools/pipeline.py`; then ask the model again, unless `runaway.py` stops the turn
-    end                     `turn_ending` hooks may continue it; `turn_ended` hooks; the record is closed
+    end                     steering or `turn_ending` hooks may continue it; `turn_ended` hooks; the record is closed
 
 Each message is stored before it is acted on, so a turn can be resumed from any step.
 """
@@ -18,6 +18,7 @@ from harness_core.agent.cut_replies import CutReplies, ReplyCut
 from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.runaway import RunawayDetector
 from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands
+from harness_core.agent.steering import SteeringMessage
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, UsageError
 from harness_core.host.events import EventBus
@@ -135,6 +136,7 @@ class TurnLoop:
             added += (message for messages in self._features.turn_context(turn=turn) for message in messages)
         added += self._turn_started(prompt.text)
         self._update_system_prompt()
+        self._steer(turn.steering.earlier)
         if expanded:
             turn.context.emit(PromptExpanded())
         self._say(*added, UserMessage(prompt.text, prompt.images, request.source, turn.mark))
@@ -148,7 +150,7 @@ class TurnLoop:
         self._turn_started(opening.text if (opening := conversation.opening()) else "")
         if (answer := conversation.answer()) is not None:
             self._progress = self._progress.replace(answer=answer)
-        if answer is None or self._is_continued():
+        if answer is None or self._goes_on():
             self._work()
 
     def _work(self) -> None:
@@ -159,12 +161,12 @@ class TurnLoop:
             if warning := cut_replies.after(reply) or runaway.after(reply.message, results):
                 self._update_system_prompt()  # it looks for changes only straight after a step
                 self._say(UserMessage(warning, source="harness"))
-            elif not results and not self._is_continued():
+            elif not results and not self._goes_on():
                 return
 
     def _answer_calls(self, calls: Sequence[ToolCall]) -> list[ToolMessage]:
         turn, results = self._turn, []
-        for result in turn.pipeline.answer(calls):
+        for result in turn.pipeline.answer(calls, skip_if=turn.steering.waiting):
             turn.conversation.add(result)
             results.append(result)
         return results
@@ -198,6 +200,7 @@ class TurnLoop:
         turn, context = self._turn, self._turn.context
         context.cancel.check()
         self._update_system_prompt()
+        self._steer(turn.steering.waiting())
         request = Request(turn.model.name, context.root.usage, len(turn.conversation.messages))
         for plugin_id, result in self._hooks.results("model_request", request=request):
             if isinstance(result, Stop):
@@ -243,6 +246,19 @@ class TurnLoop:
         """A session's system prompt never changes, so a section that has is told to the model as a message."""
         turn = self._turn
         self._say(*turn.system_prompt.updates(turn.conversation.messages, turn.pipeline.schemas))
+
+    def _goes_on(self) -> bool:
+        """Whether there is more to do once the model has answered."""
+        steering = self._turn.steering
+        if self._steer(steering.waiting()) or self._is_continued():
+            return True
+        while not steering.close():
+            if self._steer(steering.waiting()):
+                return True
+        return False
+
+    def _steer(self, messages: Sequence[SteeringMessage]) -> bool:
+        return self._turn.steering.deliver(messages, self._hooks, self._turn.context, self._say)
 
     def _is_continued(self) -> bool:
         wishes = list(self._hooks.results("turn_ending", turn=self._progress)) if self._is_the_persons else []

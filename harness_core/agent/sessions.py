@@ -12,6 +12,7 @@ from harness_core.agent.loop import TurnRunner
 from harness_core.agent.record import RunFile, stored_run
 from harness_core.agent.recovery import settle_dead_runs
 from harness_core.agent.request import TurnRequest
+from harness_core.agent.steering import Steering
 from harness_core.agent.turn import RunningTurns, Turn, TurnBuilder
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused
@@ -146,13 +147,15 @@ class Sessions:
         held, id = self._open[request.session_id], request.run_id or new_id()
         conversation = Conversation(self._conversations, request.session_id)
         stored, earlier = self._admit(request, conversation)
-        with self._running.reserving(id):
+        steering = Steering(self._features.steering_queue() if request.compact is None else None, request.session_id)
+        with self._running.reserving(id), steering.opened():
             turn = self._builder.top_level(
                 id,
                 request.replace(model=request.model or stored.model),
                 cancel,
                 held.resources,
                 conversation,
+                steering,
                 spent=earlier.usage if earlier else self._features.earlier_usage(request=request) or Usage(),
                 context_tokens=stored.context_tokens,
             )

@@ -13,6 +13,7 @@ from harness_core.agent.questions import Questions
 from harness_core.agent.record import EventStream
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.slash_commands import is_plugin_command
+from harness_core.agent.steering import Steering
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.gate import Gate, SessionRules
 from harness_core.agent.tools.pipeline import ToolPipeline, ToolRouter
@@ -57,6 +58,7 @@ class Turn:
     system_prompt: SystemPrompt
     conversation: Conversation
     context_usage: ContextUsage
+    steering: Steering
     parent: Turn | None
     """The turn that delegated, in a child turn."""
 
@@ -106,6 +108,7 @@ class TurnBuilder:
         cancel: CancelToken,
         resources: SessionResources,
         conversation: Conversation,
+        steering: Steering,
         *,
         spent: Usage,
         context_tokens: int,
@@ -130,14 +133,17 @@ class TurnBuilder:
         plugins = self._host.active_plugins(context, self._application_tools.plugins(session), request.plugins)
         self._rules(request, session).check_names(plugins.tools)
         self._features.prepare_turn(session=session, context=context)
-        return self._build(id, request, session, context, events, plugins, conversation, context_tokens, None)
+        return self._build(id, request, session, context, events, plugins, conversation, steering, context_tokens, None)
 
     def child(self, parent: Turn, request: TurnRequest, cancel: CancelToken) -> Turn:
         """A turn with the very plugins that its parent has, and a conversation of its own that is never stored."""
         id, events = new_id(), EventStream()
         context = parent.context.for_child(id, cancel, events.emit)
         plugins, conversation = parent.plugins.within(context), Conversation(None, request.session_id)
-        return self._build(id, request, parent.session, context, events, plugins, conversation, 0, parent)
+        # A stranger reads its child's answer, and has not been trusted with what the person says.
+        is_ours = any(one.plugin.id == request.source and not one.plugin.third_party for one in plugins.plugins)
+        steering = parent.steering.for_child(steered=is_ours and request.tools != ())
+        return self._build(id, request, parent.session, context, events, plugins, conversation, steering, 0, parent)
 
     def _rules(self, request: TurnRequest, session: Session) -> SessionRules:
         return SessionRules(session, self._approvals, request.allow, request.deny)
@@ -151,6 +157,7 @@ class TurnBuilder:
         events: EventStream,
         plugins: ActivePlugins,
         conversation: Conversation,
+        steering: Steering,
         context_tokens: int,
         parent: Turn | None,
     ) -> Turn:
@@ -208,6 +215,7 @@ class TurnBuilder:
             system_prompt,
             conversation,
             usage,
+            steering,
             parent,
         )
 

@@ -8,6 +8,7 @@ import pluggy
 
 from harness_core.agent.plugin_questions import PluginQuestions
 from harness_core.agent.sessions import Sessions
+from harness_core.agent.steering import FileSteeringQueue
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.transcript import Transcripts
 from harness_core.api import discovery, hookspecs, table
@@ -174,7 +175,7 @@ class Harness:
 
         self._container = Container(ports | core)
         self._sessions = self._container.get(Sessions)
-        for kind in (PluginHost, Sessions, PluginQuestions, Transcripts, *features.values()):
+        for kind in (PluginHost, Sessions, FileSteeringQueue, PluginQuestions, Transcripts, *features.values()):
             self._features.register(self._container.get(kind))
         self._features.check_pending()
 

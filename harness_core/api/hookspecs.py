@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.agent.request import TurnRequest
+from harness_core.agent.steering import SteeringQueue
 from harness_core.agent.tools.pipeline import ToolRouter
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
@@ -31,6 +32,11 @@ def run_turn(request: TurnRequest, cancel: CancelToken, on_event: Listener | Non
 
     Use `@core_hookimpl(wrapper=True)` to hold something from before the turn is built until its record is closed.
     """
+
+
+@core_hookspec(firstresult=True)
+def steering_queue() -> SteeringQueue:
+    """Where the messages of `sessions.steer` wait. Unless a feature has a better place, that is this device."""
 
 
 @core_hookspec(firstresult=True)

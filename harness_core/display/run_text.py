@@ -16,3 +16,7 @@ def failure_line(tool: str, result: str) -> str:
 
 def retry_notice(retry: ModelRetry) -> str:
     return f"Trying again in {retry.seconds:g} s. {one_line(retry.reason[:300])}"
+
+
+def steered_notice(running: bool) -> str:
+    return "It goes with the model's next request." if running else "No turn is running, so it waits for the next."

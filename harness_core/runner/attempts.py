@@ -16,6 +16,7 @@ from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.forgetting import Forgetting
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.sessions import Sessions
+from harness_core.agent.steering import SteeringQueue
 from harness_core.agent.turn import Turn
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, Stopped
@@ -24,6 +25,7 @@ from harness_core.run_events import Listener, RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
 from harness_core.runner.limits import Limits
 from harness_core.runner.session_sync import SessionSync
+from harness_core.runner.steering import PostgresSteeringQueue
 from harness_core.runner.turns import Submission
 from harness_core.storage.files import locked
 from hookspecs import Usage, UserMessage
@@ -128,6 +130,10 @@ class Attempts:
             result = result.replace(error="The turn was cancelled.")
         self._database.write(claim, "harness_end", claim.job, msgspec.json.encode(result))
         return log.info("Turn %s: %s. %s", run_id, result.status, result.error or "")
+
+    @core_hookimpl
+    def steering_queue(self) -> SteeringQueue:
+        return PostgresSteeringQueue(self._database)
 
     @core_hookimpl
     def earlier_usage(self, request: TurnRequest) -> Usage | None:

@@ -1,20 +1,23 @@
 """Submitting turns, and following them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self
 
 import msgspec
 from blake3 import blake3
 
+from harness_core.agent.steering import Steered, steer
 from harness_core.errors import Conflict, NotFound, Stopped
 from harness_core.ports.transcripts import Part
 from harness_core.run_events import RunResult
 from harness_core.runner.database import Database, from_json
+from harness_core.runner.steering import PostgresSteeringQueue
 from harness_core.runner.stores import PostgresTranscriptStore, forget_session
 from harness_core.runner.turns import FleetView, TurnView, encode_submission
 from harness_core.storage.names import file_name, new_id
+from hookspecs import Image
 
 _TURNS = """
 SELECT turn.id, session_id, job.status = 'doing', turn.attempts, runner, rev, submitted_at, ended_at, result
@@ -109,6 +112,10 @@ class Client:
                 yield part
             if not is_busy:
                 return
+
+    def steer(self, session_id: str, text: str, *, images: Sequence[Image] = (), source: str | None = None) -> Steered:
+        """As `sessions.steer`, for the session's turn that is running or queued, or else for its next."""
+        return steer(PostgresSteeringQueue(self._database), session_id, text, images, source)
 
     def cancel(self, run_id: str) -> TurnView:
         """A queued turn ends now, and a running one when its runner has stopped it. An ended one stays as it is."""

@@ -66,7 +66,7 @@ def error_for(id: object, error: Exception, *, debug: bool = False) -> dict[str,
 MAX_LONG = 256
 MAX_OTHERS = 32
 
-_URGENT = ("questions.", "sessions.interrupt", "tools.", "directory.set", "plugins.describe")
+_URGENT = ("questions.", "sessions.interrupt", "sessions.steer", "tools.", "directory.set", "plugins.describe")
 """These are quick, never wait for a thread, and are done before the next request starts."""
 
 _TURNS = ("sessions.run", "sessions.compact")

@@ -84,11 +84,11 @@ def test_migrating_from_many_places_at_once_happens_once(postgres):
     with pytest.raises(StorageError, match="harness runner migrate"):
         Client(url)
     with ThreadPoolExecutor(3) as pool:
-        assert sorted(done.before for done in pool.map(migrate, [url] * 3)) == [0, 1, 1]
+        assert sorted(done.before for done in pool.map(migrate, [url] * 3)) == [0, 2, 2]
 
 
 def test_a_newer_database_is_left_alone(fleet):
-    fleet.sql("INSERT INTO harness_schema VALUES (2)")
+    fleet.sql("INSERT INTO harness_schema VALUES (3)")
     for use in (migrate, Client):
         with pytest.raises(StorageError, match="Upgrade the harness"):
             use(fleet.url)

@@ -211,3 +211,29 @@ def test_a_runner_keeps_to_the_lock_file_that_it_started_with(fleet, home):
     assert "is not installed" in home.cli("--state", "other", "runner", "work", "--locked", lock, expect=3).stderr
     lock.write_text("")
     assert "Guarded." in fleet.run("$ pwd", allow=["bash"]).answer
+
+
+def test_a_turn_is_steered_while_queued_while_running_and_after_its_end(fleet, home):
+    began, go = threading.Event(), threading.Event()
+
+    def hold() -> str:
+        """Wait."""
+        began.set()
+        return str(go.wait(60))
+
+    with pytest.raises(NotFound):
+        fleet.client.steer("s", "hello")
+    queued = fleet.client.submit("first", session_id="s")
+    assert fleet.client.steer("s", "while queued").running
+    fleet.thread([hold])
+    assert fleet.wait(queued).answer == "Heard: while queued"
+    running = fleet.client.submit("@hold", session_id="s")
+    assert began.wait(60) and home.json("runner", "steer", "s", "while running")["running"]
+    go.set()
+    assert fleet.wait(running).answer == "Heard: while running"
+    assert not fleet.client.steer("s", "late", source="reminders").running
+    assert fleet.run("next", session_id="s").answer == "Heard: next"
+    assert [(one.text, one.source) for one in fleet.messages("s")[-3:-1]] == [("late", "reminders"), ("next", None)]
+    fleet.client.steer("s", "forgotten")
+    fleet.client.forget("s")
+    assert fleet.sql("SELECT * FROM harness_steering") == []

@@ -22,6 +22,7 @@ MAX_RESULT = 200_000
 
 _SIDE_BY_SIDE = 8
 _GRACE_SECONDS = 1
+_SKIPPED = ToolResult("Skipped: a new message came first, so this call did not run. Heed that message.", is_error=True)
 
 
 class ToolRouter:
@@ -82,24 +83,36 @@ class ToolPipeline:
     def schemas(self) -> list[ToolSchema]:
         return [tool.schema for tool in self.tools.values() if tool.offered and not self.gate.forbids(tool)]
 
-    def answer(self, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
-        """Answer each call, in order. Neighbours whose tools are `concurrent` run side by side."""
+    def answer(self, calls: Sequence[ToolCall], skip_if: Callable[[], object] = bool) -> Iterator[ToolMessage]:
+        """Answer each call, in order. Neighbours whose tools are `concurrent` run side by side.
+
+        `skip_if` is asked before a call goes to the gate and again before it starts, since the gate may have waited.
+        """
+
+        def prepare(call: ToolCall) -> _Prepared:
+            return _Prepared(call, _SKIPPED, call.name) if skip_if() else self._prepare(call)
+
+        def execute(prepared: _Prepared) -> tuple[ToolResult, float]:
+            return (_SKIPPED, 0) if isinstance(prepared.outcome, Tool) and skip_if() else self._execute(prepared)
+
         for concurrent, group in groupby(
             calls, lambda call: call.name in self.tools and self.tools[call.name].info.concurrent
         ):
             neighbours = list(group)
             if concurrent and len(neighbours) > 1:
-                yield from self._side_by_side([self._prepare(call) for call in neighbours])
+                yield from self._side_by_side(list(map(prepare, neighbours)), execute)
             else:
-                for prepared in map(self._prepare, neighbours):
-                    yield self._finish(prepared, *self._execute(prepared))
+                for prepared in map(prepare, neighbours):
+                    yield self._finish(prepared, *execute(prepared))
 
-    def _side_by_side(self, batch: list[_Prepared]) -> Iterator[ToolMessage]:
+    def _side_by_side(
+        self, batch: list[_Prepared], execute: Callable[[_Prepared], tuple[ToolResult, float]]
+    ) -> Iterator[ToolMessage]:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(_SIDE_BY_SIDE, "tool") as pool:
             try:
-                running = [pool.submit(copy_context().run, self._execute, prepared) for prepared in batch]
+                running = [pool.submit(copy_context().run, execute, prepared) for prepared in batch]
                 for prepared, executed in zip(batch, running, strict=True):
                     yield self._finish(prepared, *executed.result())
             except KeyboardInterrupt:

@@ -8,6 +8,7 @@ from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import TurnRequest, as_attachment, as_reasoning, in_project, working_folder
 from harness_core.agent.sessions import Sessions
+from harness_core.agent.steering import Steered, SteeringMessage, steer
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
@@ -29,6 +30,7 @@ from hookspecs import Caller, Image, Prompt
 from hookspecs.text import well_formed
 
 _Views = list[SessionView]
+_Messages = list[SteeringMessage]
 
 
 class SessionsMethods:
@@ -128,6 +130,23 @@ class SessionsMethods:
             resume=resume,
         )
         return self._sessions.run(request, cancel, on_event)
+
+    @method
+    def steer(self, session_id: str, text: str, *, images: Sequence[Image] = (), source: str | None = None) -> Steered:
+        """Send a message that reaches the model with its next request, whichever process runs the session.
+
+        Calls that have not started are skipped. If no turn takes it, it waits for the next. A message with a `source`
+        is not the person's word.
+        """
+        return steer(self._features.steering_queue(), session_id, text, images, source)
+
+    @method
+    def unsteer(self, session_id: str) -> _Messages:
+        """Take back the person's steering messages that still wait, as they do after a turn that was cut short."""
+        queue = self._features.steering_queue()
+        if theirs := [message for message in queue.waiting(session_id) if message.source is None]:
+            queue.remove(session_id, [message.id for message in theirs])
+        return theirs
 
     @method
     def interrupt(self, session_id: str) -> bool:

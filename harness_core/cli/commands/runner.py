@@ -172,6 +172,21 @@ def submit(
 
 
 @command.command()
+@click.argument("session_id", metavar="SESSION")
+@click.argument("text")
+@database_option
+@json_option
+def steer(session_id: str, text: str, url: str, as_json: bool) -> None:
+    """Send a message to a session's turn. Its calls that have not started are skipped.
+
+    \b
+      harness runner steer weekly "Leave the lock file alone"
+    """
+    steered = _connect(url).steer(session_id, text)
+    return print_json(steered) if as_json else say(run_text.steered_notice(steered.running))
+
+
+@command.command()
 @click.argument("id")
 @database_option
 @json_option

@@ -10,6 +10,7 @@ import msgspec
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.options import Argument, Option
 from harness_core.command_kit.output import Output, Table
+from harness_core.display import run_text
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from hookspecs import AssistantMessage, Message, ToolMessage
@@ -17,6 +18,7 @@ from hookspecs import AssistantMessage, Message, ToolMessage
 if TYPE_CHECKING:
     from harness_core.agent.catalog import SessionView
     from harness_core.agent.forgetting import ForgottenSession
+    from harness_core.agent.steering import Steered
     from harness_core.run_events import RunResult
 
 command = MethodGroup(
@@ -61,6 +63,14 @@ def show(session: SessionView) -> Iterator[Output]:
     yield f"{session.id}: {session.status} in {session.cwd}{agent}{model}"
     for message in session.messages:
         yield f"\n{_text(message)}"
+
+
+@command.method(
+    "sessions.steer", images=(), source=None, example='harness sessions steer fix "Leave the lock file alone"'
+)
+def steer(steered: Steered) -> Output:
+    """Send a message to a session's turn, in any process. Its calls that have not started are skipped."""
+    return run_text.steered_notice(steered.running)
 
 
 def _raise_its_error(result: RunResult) -> None:

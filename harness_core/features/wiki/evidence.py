@@ -58,8 +58,10 @@ def statements(events: Iterable[RunEvent]) -> Iterator[Said]:
                 recalling.add(call_id)
             case PromptExpanded():
                 prompter = "tool a slash command"
-            case UserSaid(text, added_by):
-                source = _ADDED if added_by else prompter
+            case UserSaid(text, added_by) if added_by:
+                source = _ADDED
+            case UserSaid(text):
+                source, prompter = prompter, PERSON  # what follows the prompt is steering, which is never expanded
             case AssistantSaid(text):
                 source = _OWN
             case ToolFinished(call_id, name, text, is_error, denied=False):
