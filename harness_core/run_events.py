@@ -238,6 +238,10 @@ class CompactionFailed(Notice, frozen=True):
     TYPE = "compaction.failed"
 
 
+class CheckpointFailed(Notice, frozen=True):
+    TYPE = "checkpoint.failed"
+
+
 class AttachmentFailed(Notice, frozen=True):
     TYPE = "attachment.failed"
     name: str

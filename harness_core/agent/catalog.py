@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness_core.agent.record import stored_run
+from harness_core.errors import NotFound
 from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import AssistantSaid, RunEnded, RunEvent, RunStarted, SessionCompacted, Spending, UserSaid
 from harness_core.storage.damage import skipping_damage
@@ -33,6 +34,8 @@ class SessionFile(Versioned):
     context_tokens: int = 0
     workspace: Workspace | None = None
     cost: float | None = None
+    parent_id: str | None = None
+    """The session that it is a fork of."""
 
 
 class _Started(Frozen, frozen=True):
@@ -56,6 +59,7 @@ class SessionView(Frozen, frozen=True):
     workspace: Workspace | None = None
     cost: float | None = None
     messages: tuple[Message, ...] = ()
+    parent_id: str | None = None
 
 
 class SessionCatalog:
@@ -70,6 +74,16 @@ class SessionCatalog:
     def get(self, session_id: str) -> SessionFile | None:
         path = self.folder(session_id) / "session.json"
         return load(path, SessionFile) if path.exists() else None
+
+    def stored(self, session_id: str) -> SessionFile:
+        if (session := self.get(session_id)) is None:
+            known = (one.id for one in self.all())
+            raise NotFound.among("session", session_id, known, "Run: harness sessions list --all")
+        return session
+
+    def save(self, session: SessionFile) -> None:
+        """Whoever calls this holds the session."""
+        save(self.folder(session.id) / "session.json", session, durable=False)
 
     def all(self) -> list[SessionFile]:
         """The latest first. One that is damaged hides no other, and a copy of a session's folder is no session."""
@@ -123,7 +137,7 @@ class SessionCatalog:
             case _:
                 return
         session.updated_at = event.at
-        save(self.folder(session.id) / "session.json", session, durable=False)
+        self.save(session)
 
     def _runs(self, session_id: str) -> Journal[_Started]:
         return Journal(self.folder(session_id) / "runs.jsonl", _Started)

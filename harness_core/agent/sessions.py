@@ -199,6 +199,14 @@ class Sessions:
         with self._holding(session_id, CancelToken()):
             yield
 
+    @contextmanager
+    def held(self, session_id: str) -> Iterator[SessionFile]:
+        """Let no turn start in a stored session during the block. One that is running raises `Conflict`."""
+        self.recover()
+        self._catalog.stored(session_id)  # before the lock makes a folder for it
+        with self._holding(session_id, CancelToken()):
+            yield self._catalog.stored(session_id)
+
     def close(self) -> None:
         with self._changed:
             self._check_outside_turns(list(self._open))

@@ -51,7 +51,7 @@ class _Group:
         self._name = name
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        @wraps(getattr(discovery.group_class(self._name), name))
+        @wraps(getattr(discovery.class_with(self._name, name), name))
         async def adapted(*args: Any, **options: Any) -> Any:
             async with _Callbacks(options) as bridged:
                 return await _in_thread(lambda: getattr(getattr(self._harness, self._name), name)(*args, **bridged))

@@ -42,6 +42,21 @@ def group_class(group: str) -> type:
     return _class(groups()[group], group, "Methods")
 
 
+def additions(group: str) -> list[type]:
+    """The classes whose methods features add to a group, as `forks/sessions_methods.py` does with `ForksMethods`."""
+    return [_class(module, name, "Methods") for name, module in in_features(f"{group}_methods").items()]
+
+
+def class_with(group: str, name: str) -> type:
+    """The class that has one of a group's methods. Features are imported only if the group's own lacks it."""
+    if name in dir(own := group_class(group)):
+        return own
+    for kind in () if name.startswith("_") else additions(group):
+        if name in vars(kind):
+            return kind
+    raise AttributeError(f"{own.__name__!r} object has no attribute {name!r}")
+
+
 def _class(module: str, name: str, suffix: str) -> type:
     found: type = getattr(import_module(module), name.title().replace("_", "") + suffix)
     return found

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from harness_core.api.discovery import group_class, groups
+from harness_core.api.discovery import additions, group_class, groups
 from harness_core.errors import NotFound, UsageError, not_unicode
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
 from harness_core.worker.signatures import Signature
@@ -25,7 +25,8 @@ def method[F: Callable[..., Any]](function: F) -> F:
 @cache
 def methods_of(group: str) -> dict[str, Callable[..., Any]]:
     """A group's functions by their names in JSON: `skills.set_enabled` is "skills.setEnabled"."""
-    functions = (found for _, found in inspect.getmembers(group_class(group)) if hasattr(found, "in_table"))
+    members = (member for kind in (group_class(group), *additions(group)) for member in inspect.getmembers(kind))
+    functions = (found for _, found in members if hasattr(found, "in_table"))
     return {f"{group}.{_camel(function.__name__)}": function for function in functions}
 
 
@@ -54,7 +55,7 @@ def call(harness: object, name: str, params: Mapping[str, Any], **callbacks: Any
         raise UsageError(f"Wrong parameters for {name}: {error}.") from error
     arguments |= {name: callback for name, callback in callbacks.items() if name in signature.hidden}
     try:
-        return to_json(function(getattr(harness, group), **arguments))
+        return to_json(getattr(getattr(harness, group), function.__name__)(**arguments))
     except UnicodeEncodeError as error:
         raise not_unicode(error) from error
 

@@ -209,7 +209,8 @@ class MethodCommand:
         arguments = {name: value for name, value in given.items() if name in self._signature.parameters}
         if "scope" in self._signature.parameters:
             arguments["scope"] = Scope(**{name: given[name] for name in Scope.__struct_fields__ if name in given})
-        return self._function(getattr(invocation.harness, self.method.partition(".")[0]), **arguments)
+        group = getattr(invocation.harness, self.method.partition(".")[0])
+        return getattr(group, self._function.__name__)(**arguments)
 
 
 def _defaults(parameter: inspect.Parameter | None) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class GuardedFiles:
         return resolve(path, self._cwd)
 
     def open(self, path: str) -> IO[bytes]:
-        with _explained(path), _parent_of(self._to_read(path)) as (folder, name):
+        with _explained(path), parent_of(self._to_read(path)) as (folder, name):
             return _open_in(folder, name, path, self._state_files)
 
     def open_each(self, paths: Iterable[str]) -> Iterator[tuple[str, IO[bytes]]]:
@@ -52,7 +52,7 @@ class GuardedFiles:
         for parent, neighbours in groupby(paths, os.path.dirname):
             with (
                 suppress(OSError, ToolError),
-                _parent_of(real := os.path.join(self.resolve(parent), "")) as (folder, _),
+                parent_of(real := os.path.join(self.resolve(parent), "")) as (folder, _),
             ):
                 state_files = cache(self._state_files)
                 for path in neighbours:
@@ -73,7 +73,7 @@ class GuardedFiles:
         if any(inside(real, place) for place in (*map(str, self._roots), *installation())):
             raise ToolError(f"{path} belongs to the harness, so no tool may change it.")
         self._obey(self._denials.writing, path, real)
-        with _explained(path), _parent_of(real, make=True) as (folder, name):
+        with _explained(path), parent_of(real, make=True) as (folder, name):
             _replace(folder, name, content)
 
     def list(self, path: str) -> builtins.list[str]:
@@ -143,7 +143,7 @@ def _explained(path: str) -> Iterator[None]:
 
 
 @contextmanager
-def _parent_of(real: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
+def parent_of(real: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
     """Open a resolved path's folder step by step, so that a link swapped in since the check is not followed."""
     *folders, name = real.split("/")[1:]
     descriptor = os.open("/", _FOLDER)

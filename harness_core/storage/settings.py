@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     models: dict[str, ModelSettings] = {}
     hook_timeout: Seconds = 30
     question_timeout: Seconds = 3600
+    checkpoint_megabytes: Annotated[int, msgspec.Meta(ge=0)] = 1024
     theme: str | None = None
     plugins: dict[str, dict[str, Any]] = {}
 

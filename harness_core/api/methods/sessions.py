@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView
+from harness_core.agent.catalog import SessionCatalog, SessionView
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import TurnRequest, as_attachment, as_reasoning, in_project, working_folder
@@ -13,9 +14,11 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
 from harness_core.agent.turn import RunningTurns
+from harness_core.api.container import Container
+from harness_core.api.discovery import class_with
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
-from harness_core.errors import NotFound, UsageError
+from harness_core.errors import UsageError
 from harness_core.host.features import FeatureHooks
 from harness_core.plugins.eligibility import RunPlugins
 from harness_core.ports.apps import TaskScope
@@ -46,6 +49,7 @@ class SessionsMethods:
         default_workspace: DefaultWorkspace,
         application_tools: ApplicationTools,
         forgetting: Forgetting,
+        container: Container,
     ) -> None:
         self._approvals = approvals
         self._catalog = catalog
@@ -57,6 +61,12 @@ class SessionsMethods:
         self._default_workspace = default_workspace
         self._application_tools = application_tools
         self._forgetting = forgetting
+        self._container = container
+
+    def __getattr__(self, name: str) -> Any:
+        """The methods that features add, such as `rewind` and `fork`."""
+        kind = class_with("sessions", name)
+        return getattr(self._container.get(kind), name)
 
     @method
     def run(
@@ -177,7 +187,7 @@ class SessionsMethods:
         """A session, with the messages that the model remembers."""
         self._sessions.recover()
         messages = tuple(stored.message for stored in self._conversations.get(session_id))
-        return self._catalog.view(self._stored(session_id)).replace(messages=messages)
+        return self._catalog.view(self._catalog.stored(session_id)).replace(messages=messages)
 
     @method
     def compact(
@@ -190,7 +200,7 @@ class SessionsMethods:
         cancel: CancelToken | None = None,
     ) -> RunResult:
         """Replace the old part of a session with a summary, which is the answer. With none, there was no old part."""
-        session = self._stored(session_id)
+        session = self._catalog.stored(session_id)
         request = TurnRequest(
             prompt=Prompt(""),
             session_id=session_id,
@@ -214,7 +224,7 @@ class SessionsMethods:
             or self._conversations.get(session_id)
             or self._forgetting.has_runs(session_id)
         ):
-            self._stored(session_id)
+            self._catalog.stored(session_id)
         with self._sessions.ended(session_id):
             self._features.session_discarded(session_id=session_id)
             self._features.forget_session(session_id=session_id)
@@ -235,12 +245,6 @@ class SessionsMethods:
         if caller.agent_name or not caller.agent_id:
             return caller
         return caller.replace(agent_name=self._names.name("agent", caller.agent_id))
-
-    def _stored(self, session_id: str) -> SessionFile:
-        if (session := self._catalog.get(session_id)) is None:
-            known = (one.id for one in self._catalog.all())
-            raise NotFound.among("session", session_id, known, "Run: harness sessions list --all")
-        return session
 
     def provide(self, provider: ToolProvider) -> None:
         """Add the application's own tools: `provider(session)` gives the functions for each turn."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
+from harness_core.api.discovery import in_features
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.options import Argument, Option
 from harness_core.command_kit.output import Output, Table
@@ -95,6 +97,10 @@ def forget(forgotten: ForgottenSession, session_id: str) -> Output:
     """Delete a session for good, with the records of its runs. What it saved to memory or the Wiki stays."""
     stays = f" What it wrote in the Wiki stays: {', '.join(forgotten.pages)}" if forgotten.pages else ""
     return f"Forgot the session {session_id}.{stays}"
+
+
+for module in in_features("sessions_commands").values():
+    import_module(module).add_to(command)
 
 
 def _time(session: SessionView) -> str:
