@@ -1,0 +1,1 @@
+"""Checkpoints of what each turn changes, and going back to before one: files, conversation or both."""

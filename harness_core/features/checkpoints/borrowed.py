@@ -1,0 +1,95 @@
+"""The contents that a repository already holds, so that a checkpoint need not copy its unchanged files.
+
+git is never run in the person's repository, whose settings can run code. It is run in a folder of ours, which has a copy
+of the index, reads the repository's objects, and defines no hook, filter or monitor.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from harness_core.errors import StorageError
+from harness_core.sandbox.git import run_git
+from harness_core.storage.files import regular, storing
+
+_CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
+_SHA256 = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+
+
+class Borrowed:
+    """A repository's index as it was when `own`, our git folder, was made from it."""
+
+    def __init__(self, top: bytes, own: Path) -> None:
+        self.top = top
+        self.own = own
+        self._listing = self._git("ls-files", "-z", "-v", "--stage")
+        start, prefix = self._listing.find(b"\t") + 1, top + b"/"
+        self.files = {prefix + line[start:]: line for line in self._listing.split(b"\0")[:-1]}
+        """Each tracked path's line: `TAG MODE OBJECT STAGE<tab>PATH`."""
+
+    @classmethod
+    def of(cls, top: bytes, own: Path) -> Borrowed | None:
+        """None if the repository has no index that git can read, so that its files must be copied."""
+        private, common = git_folders(top)
+        with storing(own):
+            for folder in ("objects/info", "refs", "info"):
+                (own / folder).mkdir(parents=True)
+            (own / "HEAD").write_text("ref: refs/heads/main\n")
+            (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
+            (own / "info/attributes").write_bytes(small_file(common / "info/attributes"))
+            if re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", small_file(common / "config")):
+                (own / "config").write_text(_SHA256)
+        with suppress(OSError, StorageError):
+            for index in (private / "index", *private.glob("sharedindex.*")):
+                shutil.copy2(index, own)  # git judges by the index's time whether to trust an entry
+            return cls(top, own)
+        return None
+
+    def differing(self) -> list[bytes]:
+        """The tracked paths whose bytes may not be those of their objects."""
+        names = self._git("diff", "-z", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
+        if b".gitattributes\0" in self._listing or (self.own / "info/attributes").stat().st_size:
+            names += self._git("ls-files", "-z", "--", _CONVERTED)
+        unchecked = re.findall(rb"\0[^H][^\t]*\t([^\0]*)", b"\0" + self._listing)  # such as assume-unchanged
+        return [self.top + b"/" + name for name in (*names.split(b"\0")[:-1], *unchecked)]
+
+    def read(self, files: Sequence[tuple[bytes, int]]) -> list[bytes | None]:
+        """The content of each path, as it was when it had that size. None if the repository no longer has it."""
+        wanted = b"".join(self.files[path].split()[2] + b"\n" for path, _ in files)
+        try:
+            output = self._git("cat-file", "--batch", input=wanted.decode()) + b"\n"
+        except StorageError:
+            return [None] * len(files)
+        found: list[bytes | None] = []
+        start = 0
+        for _, size in files:
+            header = output[start : (end := output.index(b"\n", start) + 1)].split()
+            start = end + int(header[2]) + 1 if len(header) == 3 else end
+            content = output[end : start - 1]
+            if len(content) != size:  # git keeps a text with line feeds alone
+                content = content.replace(b"\n", b"\r\n")
+            found.append(content if len(header) == 3 and len(content) == size else None)
+        return found
+
+    def _git(self, *arguments: str, input: str = "") -> bytes:
+        top = Path(os.fsdecode(self.top))
+        work_tree = None if arguments[0] == "cat-file" else top
+        return os.fsencode(run_git(self.own, *arguments, error=StorageError, work_tree=work_tree, input=input))
+
+
+def git_folders(top: bytes) -> tuple[Path, Path]:
+    """Where a checkout has its index, and where its objects. They differ in a linked worktree."""
+    private = Path(os.fsdecode(top), ".git")
+    if link := small_file(private).removeprefix(b"gitdir:").strip():
+        private = private.parent / os.fsdecode(link)
+    return private, private / os.fsdecode(small_file(private / "commondir").strip())
+
+
+def small_file(path: Path) -> bytes:
+    """Nothing if it is missing or is no file."""
+    with suppress(OSError, ValueError), open(path, "rb", opener=regular) as file:
+        return file.read(1 << 20)
+    return b""

@@ -1,0 +1,55 @@
+"""Changes as a person reads them."""
+
+import difflib
+import re
+from collections.abc import Callable, Sequence
+
+from harness_core.features.checkpoints.results import FileDiff
+from harness_core.features.checkpoints.store import Change, Entry, shown
+
+_MAX_LINES = 20_000
+"""Comparing can take time that grows with the square of this."""
+_NAMED = 20
+
+type Reader = Callable[[bytes, Entry], bytes | None]
+"""Gives the content that a path had, if that is kept."""
+
+
+def file_diff(changes: Sequence[Change], read: Reader, cwd: str) -> FileDiff | None:
+    """Of one path's changes, in order. A folder has none."""
+    changes = [change.replace(before=_file(change.before), after=_file(change.after)) for change in changes]
+    if not (changes := [change for change in changes if change.entries]):
+        return None
+    name = shown(changes[0].path, cwd)
+    diff = "".join(_unified(name, change, read) for change in changes)
+    return FileDiff(name, "deleted" if not changes[-1].after else "modified" if changes[0].before else "added", diff)
+
+
+def listed(paths: Sequence[bytes], cwd: str) -> str:
+    """For a sentence."""
+    names = ", ".join(shown(path, cwd) for path in paths[:_NAMED])
+    return f"{names} and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else names
+
+
+def _file(entry: Entry | None) -> Entry | None:
+    return None if entry and entry.is_folder else entry
+
+
+def _unified(name: str, change: Change, read: Reader) -> str:
+    before, after = change.before, change.after
+    label = name.lstrip("/") if name.isprintable() else ascii(name)[1:-1]
+    head = f"--- {f'a/{label}' if before else '/dev/null'}\n+++ {f'b/{label}' if after else '/dev/null'}\n"
+    if before and after and before.mode != after.mode:
+        head = f"old mode {before.mode:o}\nnew mode {after.mode:o}\n{head}"
+    old, new = (read(change.path, entry) if entry else b"" for entry in (before, after))
+    if old is None or new is None:
+        return f"{head}The contents are not kept.\n"
+    if old == new:
+        return head
+    if b"\0" in old or b"\0" in new:
+        return f"{head}Binary files differ.\n"
+    lines = [re.findall(r"[^\n]*\n|[^\n]+", content.decode(errors="backslashreplace")) for content in (old, new)]
+    if max(map(len, lines)) > _MAX_LINES:
+        return f"{head}The file has more than {_MAX_LINES:,} lines, so its changes are not shown.\n"
+    body = list(difflib.unified_diff(lines[0], lines[1]))[2:]
+    return head + "".join(line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in body)

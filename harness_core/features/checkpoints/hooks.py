@@ -1,0 +1,92 @@
+"""When checkpoints are taken. Every turn imports this, so the rest loads at the first call that may change a file."""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+from harness_core.agent.request import TurnRequest
+from harness_core.agent.turn import Turn
+from harness_core.api.container import Container
+from harness_core.features.checkpoints.calls import reach
+from harness_core.host.features import core_hookimpl
+from harness_core.run_events import (
+    ChildEvent,
+    Listener,
+    RunEvent,
+    RunResult,
+    SessionCompacted,
+    ToolFinished,
+    ToolStarted,
+)
+from harness_core.storage.names import file_name
+from harness_core.storage.roots import Roots
+
+if TYPE_CHECKING:
+    from harness_core.features.checkpoints.recorder import Recorders
+    from harness_core.features.checkpoints.rewinder import Rewinder
+    from harness_core.features.checkpoints.timeline import Timelines
+
+_FOLLOWED = {kind.TYPE for kind in (ToolStarted, ToolFinished, ChildEvent, SessionCompacted)}
+
+
+class CheckpointsHooks:
+    """Records what each call of a turn changes. As a listener it hears of a call before it runs, and cannot alter it."""
+
+    def __init__(self, roots: Roots, container: Container) -> None:
+        self._roots = roots
+        self._container = container
+        self._recorders: Recorders | None = None
+
+    @property
+    def recorders(self) -> Recorders:
+        from harness_core.features.checkpoints.recorder import Recorders
+
+        self._recorders = self._container.get(Recorders)
+        return self._recorders
+
+    @core_hookimpl(wrapper=True)
+    def run_turn(self, request: TurnRequest) -> Generator[None, RunResult, RunResult]:
+        """A turn starts from a whole state, even if a process died in a call or in a rewind."""
+        if any((self._roots.state / "checkpoints" / file_name(request.session_id)).glob("*.json")):
+            self._rewinder().recover(request.session_id)
+        return (yield)
+
+    @core_hookimpl(tryfirst=True)
+    def turn_listener(self, turn: Turn) -> Listener:
+        messages = turn.conversation.messages
+
+        def follow(event: RunEvent) -> None:
+            nonlocal messages
+            body, run_id = event.body if event.type in _FOLLOWED else None, event.run_id
+            if isinstance(body, ChildEvent):
+                body, run_id = body.body, body.child_id
+            match body:
+                case ToolStarted():
+                    if (extent := reach(tool := turn.pipeline.tools.get(body.name), body.args)) != "nothing":
+                        path = body.args.get(tool.info.subject or "") if tool and tool.info.effect == "write" else None
+                        self.recorders.begin_call(turn, (run_id, body.call_id), path, anywhere=extent == "anything")
+                case ToolFinished() if self._recorders:
+                    self._recorders.end_call(turn, (run_id, body.call_id))
+                case SessionCompacted():  # the conversation has a new list, so the old one is still whole
+                    old, messages = messages, turn.conversation.messages
+                    self._timelines().of(turn.session.id).keep_compacted(turn.id, old)
+
+        return follow
+
+    @core_hookimpl(tryfirst=True)
+    def turn_finishing(self, turn: Turn) -> None:
+        if self._recorders:
+            self._recorders.end_turn(turn)
+
+    @core_hookimpl
+    def forget_runs(self, session_id: str) -> None:
+        self._rewinder().forget(session_id)
+
+    def _rewinder(self) -> Rewinder:
+        from harness_core.features.checkpoints.rewinder import Rewinder
+
+        return self._container.get(Rewinder)
+
+    def _timelines(self) -> Timelines:
+        from harness_core.features.checkpoints.timeline import Timelines
+
+        return self._container.get(Timelines)

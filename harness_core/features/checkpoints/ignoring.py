@@ -1,0 +1,42 @@
+"""Which untracked paths git ignores."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from harness_core.features.checkpoints.borrowed import git_folders, small_file
+from harness_core.storage.globs import IgnoreFile
+
+_Rules = tuple[tuple[bytes, IgnoreFile], ...]
+
+
+class Ignores:
+    """The ignore files of a repository and of those inside it, each as it is when it is first needed."""
+
+    def __init__(self, top: bytes) -> None:
+        self._top = top
+        self._rules: dict[bytes, _Rules] = {}
+
+    def match(self, path: bytes, is_folder: bool) -> bool:
+        for folder, file in self._in_force(os.path.dirname(path)):
+            if (ignored := file.ignores(os.fsdecode(path[len(folder) + 1 :]) + "/" * is_folder)) is not None:
+                return ignored
+        return False
+
+    def _in_force(self, folder: bytes) -> _Rules:
+        """The nearest first."""
+        if folder not in self._rules:
+            files = [Path(os.fsdecode(folder), ".gitignore")]
+            outer: _Rules = ()
+            if folder == self._top or os.path.lexists(folder + b"/.git"):
+                settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+                files += [git_folders(folder)[1] / "info/exclude", settings / "git/ignore"]
+            else:
+                outer = self._in_force(os.path.dirname(folder))
+            self._rules[folder] = (*((folder, _parsed(text)) for text in map(small_file, files) if text), *outer)
+        return self._rules[folder]
+
+
+@lru_cache(64)
+def _parsed(text: bytes) -> IgnoreFile:
+    return IgnoreFile(text.decode("utf-8-sig", "surrogateescape").splitlines())

@@ -1,0 +1,216 @@
+"""Telling the agent's changes from the person's: what changes while a call runs is the agent's, and nothing else is."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness_core.agent.turn import Turn
+from harness_core.errors import HarnessError, Interrupted, Stopped
+from harness_core.features.checkpoints.store import Change, CheckpointStore, Contents, Entry, Step, read_entry
+from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
+from harness_core.features.checkpoints.tree import Tree
+from harness_core.host.files import resolve
+from harness_core.run_events import CheckpointFailed
+from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.files import storing
+from harness_core.storage.roots import Roots
+from harness_core.storage.walk import repository_of
+from hookspecs import ToolError
+
+_NO_REPOSITORY = "Outside a repository, only what the file tools change is recorded, and not what commands change."
+
+
+class _Running(Versioned):
+    """`running.json`, while a call runs: what the next process needs to finish the checkpoint, if this one dies."""
+
+    run_id: str
+    files: list[tuple[bytes, Entry | None]]
+    top: bytes | None
+
+
+class Recorder:
+    """One turn's checkpoint. Calls may overlap, as when one delegates."""
+
+    def __init__(
+        self, roots: Roots, store: CheckpointStore, session_id: str, run_id: str, cwd: Path, check: Callable[[], None]
+    ) -> None:
+        self._store = store
+        self._run_id = run_id
+        self._cwd = cwd
+        self._check = check
+        self._private = [bytes(root) for root in roots]
+        self._checkpoint = store.checkpoint(session_id, run_id)
+        self._cache = Contents(store.folder(session_id) / "_cache")
+        self._running = store.folder(session_id) / "running.json"
+        self._calls: dict[object, bool] = {}
+        """Those that are running, and whether each may write anywhere."""
+        self._files: dict[bytes, Entry | None] = {}
+        """The paths that running calls name, ignored or not, with their folders."""
+        self._tree: Tree | None = None
+        self._has_looked = False
+        self._lock = threading.RLock()
+        self._gaps: set[str] = set()
+        self.failure: str | None = None
+
+    def open(self, timeline: Timeline) -> None:
+        with self._guarded():
+            timeline.add(Recorded(self._run_id))
+            self._checkpoint.journal.append([])
+
+    def begin(self, call: object, path: object, *, anywhere: bool) -> None:
+        with self._guarded():
+            self._collect()
+            if isinstance(path, str):
+                with suppress(ToolError):  # the tool refuses it too
+                    named = Path(resolve(path, self._cwd))
+                    self._files[bytes(named)] = read_entry(bytes(named), self._checkpoint)
+                    self._files |= {bytes(folder): None for folder in named.parents if not os.path.lexists(folder)}
+            was_watching, self._calls[call] = self._is_watching, anywhere
+            if anywhere and not was_watching and not self._look() and not self._has_looked:
+                self._note(_NO_REPOSITORY)
+            self._mark_running()
+
+    def end(self, call: object) -> None:
+        if call in self._calls:
+            with self._guarded():
+                try:
+                    self._collect()
+                finally:
+                    del self._calls[call]
+                    self._files = self._files if self._calls else {}
+                self._mark_running()
+
+    def unheld(self, paths: list[bytes]) -> list[bytes]:
+        with self._guarded():
+            self._collect()
+            if tree := self._look():
+                return [one for path in paths for one in tree.unheld(path)]
+        return paths
+
+    def close(self, *, unsure: bool = False) -> None:
+        """A call that was interrupted has had no `end`."""
+        with self._guarded():
+            self._collect(unsure=unsure)
+        with self._guarded():
+            self._calls.clear()
+            self._mark_running()
+            if self._tree:
+                self._tree.close()
+            self._store.account([self._cache, self._checkpoint] if self._has_looked else [self._checkpoint])
+
+    def resume(self, running: _Running) -> None:
+        """Take up the calls of a process that died."""
+        self._files, self._calls = dict(running.files), {"dead": running.top is not None}
+        with self._guarded():
+            if running.top is not None:
+                self._tree, self._has_looked = Tree(running.top, self._cache, self._private), True
+                self._tree.reload()
+
+    @property
+    def _is_watching(self) -> bool:
+        return any(self._calls.values())
+
+    def _look(self) -> Tree | None:
+        """Bring the tree up to date with what the person has done. A failure is not met again in this turn."""
+        if self._tree:
+            self._tree.skip()
+        elif not self._has_looked and (top := repository_of(self._cwd)):
+            self._tree, self._has_looked = Tree(bytes(top), self._cache, self._private), True
+            self._tree.take(self._check)
+        return self._tree
+
+    def _collect(self, *, unsure: bool = False) -> None:
+        """Record what the running calls have changed so far."""
+        step = self._tree.changes() if self._tree and self._is_watching else Step(1)
+        changes = {change.path: change for change in step.changes}
+        for path, before in self._files.items():
+            self._files[path] = after = read_entry(path, self._checkpoint)
+            if after != before:
+                changes[path] = Change(path, before, after)
+        if changes or step.ignored:
+            found = [change.replace(unsure=unsure) for change in changes.values()]
+            self._checkpoint.record(step.replace(changes=found), self._cache)
+
+    def _mark_running(self) -> None:
+        if not self._calls:
+            with storing(self._running):
+                return self._running.unlink(missing_ok=True)
+        if tree := self._tree if self._is_watching else None:
+            tree.save()
+        running = _Running(self._run_id, list(self._files.items()), tree and tree.top)
+        return save(self._running, running, durable=False)
+
+    def _note(self, gap: str) -> None:
+        if gap not in self._gaps:
+            self._gaps.add(gap)
+            self._checkpoint.journal.append([Step(1, gap=gap)])
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """A look that was cut short leaves a tree that cannot be trusted."""
+        with self._lock:
+            try:
+                yield
+            except (HarnessError, OSError, KeyboardInterrupt) as error:
+                tree, self._tree = self._tree, None
+                if tree:
+                    with suppress(HarnessError):
+                        tree.close()
+                if not isinstance(error, Interrupted | Stopped):
+                    self.failure = f"A checkpoint failed, so some changes cannot be rewound. {error}".strip()
+                    with suppress(HarnessError):
+                        self._note(self.failure)
+                if isinstance(error, KeyboardInterrupt):
+                    raise
+
+
+class Recorders:
+    """The recorder of each running turn that has needed one. A child turn shares its parent's."""
+
+    def __init__(self, roots: Roots, store: CheckpointStore, timelines: Timelines) -> None:
+        self._roots = roots
+        self._store = store
+        self._timelines = timelines
+        self._open: dict[str | None, Recorder] = {}
+        self._lock = threading.Lock()
+
+    def begin_call(self, turn: Turn, call: object, path: object, *, anywhere: bool) -> None:
+        if self._store.limit:
+            self._of(turn).begin(call, path, anywhere=anywhere)
+
+    def end_call(self, turn: Turn, call: object) -> None:
+        if recorder := self._open.get(turn.id):
+            recorder.end(call)
+
+    def end_turn(self, turn: Turn) -> None:
+        if recorder := self._open.pop(turn.id, None):
+            recorder.close()
+            if recorder.failure:
+                turn.context.emit(CheckpointFailed(recorder.failure))
+
+    def unheld(self, turn: Turn, paths: Iterable[str]) -> list[str]:
+        """What is at or below these absolute paths, and no rewind could bring back if a command deleted it."""
+        there = [os.fsencode(path) for path in paths if os.path.lexists(path)]
+        return list(map(os.fsdecode, self._of(turn).unheld(there) if there and self._store.limit else there))
+
+    def recover(self, session_id: str) -> None:
+        """Finish the checkpoint of a call that outlived its process. The session is held."""
+        if (path := self._store.folder(session_id) / "running.json").exists():
+            running = load(path, _Running)
+            recorder = Recorder(self._roots, self._store, session_id, running.run_id, Path(), lambda: None)
+            recorder.resume(running)
+            recorder.close(unsure=True)
+
+    def _of(self, turn: Turn) -> Recorder:
+        context, session_id = turn.context.root, turn.session.id
+        assert context.run_id and context.cwd
+        with self._lock:
+            if (recorder := self._open.get(context.run_id)) is None:
+                recorder = Recorder(
+                    self._roots, self._store, session_id, context.run_id, context.cwd, context.cancel.check
+                )
+                recorder.open(self._timelines.of(session_id))
+                self._open[context.run_id] = recorder
+            return recorder

@@ -1,0 +1,181 @@
+"""Working out what a rewind does to each file, and doing it."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from harness_core.errors import StorageError
+from harness_core.features.checkpoints.store import Change, Checkpoint, Entry, read_entry
+from harness_core.host.files import parent_of
+
+_TEMPORARY = ".harness-rewind.tmp"
+"""One name, so that finishing a rewind that was killed leaves none behind."""
+
+
+class History:
+    """What some checkpoints hold, taken together."""
+
+    def __init__(self, checkpoints: Sequence[Checkpoint]) -> None:
+        self.stretches: dict[bytes, list[Change]] = {}
+        """For each path, the agent's net changes. Between one and the next, someone else changed it."""
+        self.ignored: set[bytes] = set()
+        self.gaps: list[str] = []
+        self.holders: dict[str, Checkpoint] = {}
+        """Where each content is."""
+        for checkpoint in checkpoints:
+            self.holders |= dict.fromkeys(os.listdir(checkpoint.folder), checkpoint)
+            for step in checkpoint.journal.read():
+                self.ignored.update(step.ignored)
+                self.gaps += [step.gap] if step.gap and step.gap not in self.gaps else []
+                for change in step.changes:
+                    self._add(change)
+
+    def holds(self, entry: Entry | None) -> bool:
+        return entry is None or entry.is_folder or entry.content in self.holders
+
+    def content(self, entry: Entry) -> bytes:
+        return self.holders[entry.content].get(entry.content)
+
+    def _add(self, change: Change) -> None:
+        stretches = self.stretches.pop(change.path, [])
+        if stretches and stretches[-1].after == change.before:
+            last = stretches.pop()
+            change = change.replace(before=last.before, unsure=last.unsure or change.unsure)
+        if stretches := [*stretches, change] if change.before != change.after else stretches:
+            self.stretches[change.path] = stretches
+
+
+class Plan(NamedTuple):
+    """Each of `changes` goes from what is there now. `unheld` have no copy on one side, so they stay as they are."""
+
+    changes: list[Change]
+    conflicts: list[bytes]
+    unheld: list[bytes]
+
+
+def plan(history: History, *, overwrite: bool) -> Plan:
+    """With `overwrite`, a file that both have changed goes back too. What only the person has made never goes."""
+    changes: dict[bytes, Change] = {}
+    conflicts, unheld = [], []
+    for path, (first, *others) in history.stretches.items():
+        if (now := read_entry(path)) == first.before:
+            continue
+        if not history.holds(first.before) or (now and now.is_unread):
+            unheld.append(path)
+            continue
+        if is_shared := bool(others) or first.unsure or now != first.after:
+            conflicts.append(path)
+        if overwrite or not is_shared:
+            changes[path] = Change(path, now, first.before)
+    for path in sorted(changes, reverse=True):  # what is in a folder comes before the folder
+        if _is_occupied(change := changes[path], changes):
+            del changes[path]
+            conflicts += [path] if change.after else []
+    for path in sorted(changes):
+        if changes[path].after and _is_blocked(path, changes):
+            del changes[path]
+            conflicts.append(path)
+    return Plan([changes[path] for path in sorted(changes)], sorted(set(conflicts)), sorted(unheld))
+
+
+def _is_occupied(change: Change, changes: dict[bytes, Change]) -> bool:
+    """Whether a folder that is to go holds something that is to stay."""
+    if not _is_folder(change.before) or _is_folder(change.after):
+        return False
+    try:
+        inner = [changes.get(change.path + b"/" + name) for name in os.listdir(change.path)]
+    except OSError:
+        return True
+    return any(one is None or one.after for one in inner)
+
+
+def _is_blocked(path: bytes, changes: dict[bytes, Change]) -> bool:
+    """Whether a file or a link will be where one of a path's folders must."""
+    while (path := os.path.dirname(path)) != b"/":
+        if path in changes:
+            return not _is_folder(changes[path].after)
+        if os.path.lexists(path):
+            return os.path.realpath(path) != path or not os.path.isdir(path)
+    return False
+
+
+def apply(changes: Sequence[Change], contents: Checkpoint) -> list[bytes]:
+    """Make the changes, or those that an earlier attempt has not. The result is the paths that could not be changed.
+
+    A path that is neither as it was planned from nor on its way is somebody's newer work, and is left.
+    """
+    left, todo = list[bytes](), list[Change]()
+    for change in changes:
+        now = read_entry(change.path)
+        is_half_done = (now is None and _changes_kind(change)) or (_is_folder(now) and _is_folder(change.after))
+        if now == change.before or is_half_done:
+            todo.append(change.replace(before=now))
+        elif now != change.after:
+            left.append(change.path)
+
+    def each(changes: Iterable[Change], step: Callable[[int, str, Change], object], *, make: bool = False) -> None:
+        for change in changes:
+            try:
+                with parent_of(os.fsdecode(change.path), make=make) as (folder, name):
+                    step(folder, name, change)
+            except OSError, StorageError:
+                left.append(change.path)
+
+    each((one for one in todo if _is_folder(one.before)), _make_writable)
+    each((one for one in reversed(todo) if one.before and _changes_kind(one)), _remove)
+    each((one for one in todo if one.after), partial(_put, contents), make=True)
+    each((one for one in reversed(todo) if _is_folder(one.after)), _set_mode)
+    return sorted(set(left))
+
+
+def _make_writable(folder: int, name: str, change: Change) -> None:
+    if change.before and ~change.before.mode & stat.S_IRWXU:
+        _set_mode(folder, name, change.replace(after=Entry(change.before.mode | stat.S_IRWXU)))
+
+
+def _remove(folder: int, name: str, change: Change) -> None:
+    (os.rmdir if _is_folder(change.before) else os.unlink)(name, dir_fd=folder)
+
+
+def _put(contents: Checkpoint, folder: int, name: str, change: Change) -> None:
+    entry = change.after
+    assert entry
+    if entry.is_folder:
+        with suppress(FileExistsError):
+            os.mkdir(name, 0o700, dir_fd=folder)
+        return
+    content = contents.get(entry.content)
+    with suppress(FileNotFoundError):
+        os.unlink(_TEMPORARY, dir_fd=folder)
+    try:
+        if stat.S_ISLNK(entry.mode):
+            os.symlink(content, _TEMPORARY, dir_fd=folder)
+        else:
+            with open(os.open(_TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+                file.write(content)
+                file.flush()  # a later write would clear the setuid bit
+                os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
+        os.replace(_TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(_TEMPORARY, dir_fd=folder)
+
+
+def _set_mode(folder: int, name: str, change: Change) -> None:
+    assert change.after
+    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        os.fchmod(descriptor, stat.S_IMODE(change.after.mode))
+    finally:
+        os.close(descriptor)
+
+
+def _is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry.is_folder
+
+
+def _changes_kind(change: Change) -> bool:
+    return change.after is None or _is_folder(change.before) != _is_folder(change.after)

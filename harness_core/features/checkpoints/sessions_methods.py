@@ -1,0 +1,93 @@
+"""`sessions.rewind` and its kin."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+from harness_core.agent.catalog import SessionCatalog, SessionFile
+from harness_core.agent.runs import Runs
+from harness_core.agent.sessions import Sessions
+from harness_core.api.table import method
+from harness_core.errors import UsageError
+from harness_core.features.checkpoints.restoring import History
+from harness_core.features.checkpoints.results import Conflicts, Rewound, SessionDiff, TurnView
+from harness_core.features.checkpoints.rewinder import Rewinder
+from harness_core.features.checkpoints.store import CheckpointStore
+from harness_core.features.checkpoints.timeline import Timelines
+from harness_core.storage.roots import Roots
+
+
+class CheckpointsMethods:
+    def __init__(
+        self,
+        roots: Roots,
+        catalog: SessionCatalog,
+        sessions: Sessions,
+        store: CheckpointStore,
+        timelines: Timelines,
+        rewinder: Rewinder,
+    ) -> None:
+        self._runs = Runs(roots.data)
+        self._catalog = catalog
+        self._sessions = sessions
+        self._store = store
+        self._timelines = timelines
+        self._rewinder = rewinder
+
+    @method
+    def turns(self, session_id: str) -> list[TurnView]:
+        """The turns that a session can be rewound or forked to just before, oldest first."""
+        prompts = self._timelines.of(self._catalog.stored(session_id).id).prompts()
+        started = {run.id: run.started_at for run in self._runs.readable(prompts)}
+        return [TurnView(id, one.text, started.get(id), self._changed(session_id, id)) for id, one in prompts.items()]
+
+    @method
+    def rewind(
+        self,
+        session_id: str,
+        run_id: str,
+        *,
+        files: bool = True,
+        conversation: bool = True,
+        conflicts: Conflicts = "stop",
+        preview: bool = False,
+    ) -> Rewound:
+        """Go back to just before a run: undo what the agent has changed since, and keep what the person has.
+
+        Where both changed a file, nothing is done, unless `conflicts` says to `keep` or to `overwrite` such files.
+        A `preview` changes nothing, and shows what would happen.
+        """
+        if not files and not conversation:
+            raise UsageError("With neither the files nor the conversation, there is nothing to rewind.")
+        with self._held(session_id, conflicts) as session:
+            rewound = self._rewinder.rewind(
+                session, run_id, files=files, conversation=conversation, conflicts=conflicts, preview=preview
+            )
+            is_empty = not self._timelines.of(session_id).messages()
+        if is_empty and rewound.turns and not preview and not session.workspace:
+            self._sessions.end(session_id)  # so that `session_started` hooks give their context again
+        return rewound
+
+    @method
+    def undo_rewind(self, session_id: str, *, conflicts: Conflicts = "stop", preview: bool = False) -> Rewound:
+        """Bring back the files and the conversation that the latest rewind set aside, if no turn has run since."""
+        with self._held(session_id, conflicts) as session:
+            return self._rewinder.undo(session, conflicts=conflicts, preview=preview)
+
+    @method
+    def diff(self, session_id: str, run_id: str | None = None) -> SessionDiff:
+        """What the agent has changed in a session, or in one run, without the person's changes."""
+        return self._rewinder.diff(self._catalog.stored(session_id), run_id)
+
+    @contextmanager
+    def _held(self, session_id: str, conflicts: str) -> Iterator[SessionFile]:
+        if conflicts not in get_args(Conflicts):
+            raise UsageError("conflicts is stop, keep or overwrite.")
+        with self._sessions.held(session_id):
+            self._rewinder.recover(session_id)
+            yield self._catalog.stored(session_id)
+
+    def _changed(self, session_id: str, run_id: str) -> int:
+        checkpoint = self._store.checkpoint(session_id, run_id)
+        stretches = History([checkpoint] if checkpoint.folder.exists() else []).stretches.values()
+        return sum(any(not entry.is_folder for one in changes for entry in one.entries) for changes in stretches)

@@ -1,0 +1,192 @@
+"""`checkpoints/SESSION/ID/` in the state folder: what one turn or rewind changed, and the contents on both sides.
+
+Paths are absolute and in bytes, since a file's name need not be text.
+"""
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from blake3 import blake3
+
+from harness_core.host.files import parent_of
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import remove_tree, storing, write_atomic
+from harness_core.storage.journal import Journal
+from harness_core.storage.names import file_name
+from harness_core.storage.roots import Roots
+from harness_core.storage.settings import SettingsFile
+from hookspecs.frozen import Frozen
+
+MAX_FILE = 32 << 20
+MAX_CHECKPOINTS = 2000
+
+
+class Entry(Frozen, frozen=True):
+    """What is at a path. `content` is the hash of a file's bytes or a link's target, and is empty for a folder."""
+
+    mode: int
+    content: str = ""
+
+    @classmethod
+    def unread(cls, mode: int, inode: int, size: int, modified: int) -> Entry:
+        """A file that is known only by its status, so that a change shows but cannot be undone."""
+        return cls(mode, f"?{inode}-{size}-{modified}")
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_unread(self) -> bool:
+        return self.content.startswith("?")
+
+
+class Change(Frozen, frozen=True, omit_defaults=True):
+    """None is nothing there. It is `unsure` if the harness died during the call, so that anyone may have made it."""
+
+    path: bytes
+    before: Entry | None
+    after: Entry | None
+    unsure: bool = False
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for entry in (self.before, self.after) if entry]
+
+
+class Step(Frozen, frozen=True, omit_defaults=True):
+    """What one call did. `ignored` changed with no copy kept, and `gap` says why changes may have gone unseen."""
+
+    v: Literal[1]
+    changes: list[Change] = []
+    ignored: list[bytes] = []
+    gap: str | None = None
+
+
+class Contents:
+    """A folder of files' contents, each named by its hash."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def add(self, content: bytes) -> str:
+        if not self.has(name := blake3(content).hexdigest(20)):
+            write_atomic(self.folder / name, content, durable=False)
+        return name
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(f"{self.folder}/{name}")
+
+    def get(self, name: str) -> bytes:
+        with storing(self.folder / name):
+            return (self.folder / name).read_bytes()
+
+    def share(self, other: Contents, name: str) -> None:
+        """Take a content from another folder, if that has it, without a second copy where there are hard links."""
+        if other.has(name) and not self.has(name):
+            try:
+                os.link(other.folder / name, self.folder / name)
+            except OSError:
+                self.add(other.get(name))
+
+    def size(self) -> int:
+        return sum(os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(self.folder) for name in names)
+
+
+class Checkpoint(Contents):
+    """The steps of one turn or rewind, with the contents that they name."""
+
+    @property
+    def journal(self) -> Journal[Step]:
+        return Journal(self.folder / "steps.jsonl", Step)
+
+    def record(self, step: Step, source: Contents) -> None:
+        with storing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        for entry in (entry for change in step.changes for entry in change.entries if entry.content):
+            self.share(source, entry.content)
+        self.journal.append([step])
+
+
+def read_entry(path: bytes, keep: Contents | None = None) -> Entry | None:
+    """What is at a path now, with its content put in `keep`. No link is followed, on the way there either."""
+    try:
+        with parent_of(os.fsdecode(path)) as (folder, name):
+            status = os.lstat(name, dir_fd=folder)
+            if stat.S_ISDIR(status.st_mode):
+                return Entry(status.st_mode)
+            content = _content(folder, name, status)
+    except FileNotFoundError, NotADirectoryError:
+        return None
+    except OSError:
+        return Entry.unread(0, 0, 0, 0)
+    if content is None:
+        return Entry.unread(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns)
+    return Entry(status.st_mode, keep.add(content) if keep else blake3(content).hexdigest(20))
+
+
+def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
+    if stat.S_ISLNK(status.st_mode):
+        return os.fsencode(os.readlink(name, dir_fd=folder))
+    if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with suppress(PermissionError), open(os.open(name, flags, dir_fd=folder), "rb") as file:
+            return file.read(MAX_FILE * 2)
+    return None
+
+
+def shown(path: bytes, cwd: str) -> str:
+    """A path as a person is told it."""
+    return path.removeprefix(os.fsencode(cwd.rstrip("/") + "/")).decode(errors="backslashreplace")
+
+
+class _Sizes(Versioned):
+    folders: dict[str, int] = {}
+    """The bytes in each `SESSION/ID`, the least recently written first."""
+
+
+class CheckpointStore:
+    """Every session's checkpoints, within one limit of space."""
+
+    def __init__(self, roots: Roots, settings: SettingsFile) -> None:
+        self._root = roots.state / "checkpoints"
+        self._settings = settings
+        self._sizes = Document(self._root / ".sizes.json", _Sizes, cache=True)
+
+    @property
+    def limit(self) -> int:
+        return self._settings.read().checkpoint_megabytes << 20
+
+    def folder(self, session_id: str) -> Path:
+        return self._root / file_name(session_id)
+
+    def checkpoint(self, session_id: str, id: str) -> Checkpoint:
+        return Checkpoint(self.folder(session_id) / file_name(id))
+
+    def account(self, written: Iterable[Contents]) -> None:
+        """Note the size of folders that were just written, and delete the oldest others until all is within limits."""
+        new = {str(one.folder.relative_to(self._root)): one.size() for one in written if one.folder.exists()}
+        with self._sizes.edit() as sizes:
+            old = {name: size for name, size in (sizes.folders or self._measured()).items() if name not in new}
+            excess = sum(old.values()) + sum(new.values()) - self.limit
+            while old and (excess > 0 or len(old) + len(new) > MAX_CHECKPOINTS):
+                excess -= old.pop(name := next(iter(old)))
+                with storing(self._root / name):
+                    (self._root / name / "steps.jsonl").unlink(missing_ok=True)  # no half of one is ever used
+                remove_tree(self._root / name)
+            sizes.folders = old | new
+
+    def forget(self, session_id: str) -> None:
+        if self.folder(session_id).exists():
+            with self._sizes.edit() as sizes:
+                own = f"{file_name(session_id)}/"
+                sizes.folders = {name: size for name, size in sizes.folders.items() if not name.startswith(own)}
+            remove_tree(self.folder(session_id))
+
+    def _measured(self) -> dict[str, int]:
+        folders = sorted(self._root.glob("*/*/"), key=os.path.getmtime)
+        return {str(folder.relative_to(self._root)): Contents(folder).size() for folder in folders}

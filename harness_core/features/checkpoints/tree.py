@@ -1,0 +1,318 @@
+"""A repository's files as they were last seen, and what has changed since.
+
+The first look takes each file's status, and copies only those whose bytes git does not already hold. A later look lists
+the folders that have changed, and copies what is new in them.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from itertools import batched
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from harness_core.errors import Refused, StorageError
+from harness_core.features.checkpoints.borrowed import Borrowed
+from harness_core.features.checkpoints.ignoring import Ignores
+from harness_core.features.checkpoints.store import MAX_FILE, Change, Contents, Entry, Step, read_entry
+from harness_core.features.checkpoints.watcher import Watcher
+from harness_core.storage.files import is_settled, remove_tree, storing, write_atomic
+from harness_core.storage.names import file_name
+from harness_core.threads import in_thread
+
+MAX_ENTRIES = 500_000
+MAX_COPIED = 256 << 20
+"""In one look."""
+
+
+class Status(msgspec.Struct, array_like=True, gc=False):
+    """`changed` is 0 if the file was read so soon after a write that a second one might leave its times as they are."""
+
+    mode: int
+    inode: int
+    size: int
+    modified: int
+    changed: int
+    links: int
+
+    @property
+    def identity(self) -> tuple[int, int, int]:
+        """What a move leaves as it is."""
+        return self.inode, self.size, self.modified
+
+
+class Seen(msgspec.Struct, kw_only=True):
+    """All that a `Tree` knows. A file that is neither ignored nor in `copies` is borrowed."""
+
+    version: int = 1
+    top: bytes
+    folders: dict[bytes, dict[bytes, Status]] = {}
+    copies: dict[bytes, tuple[Status, Entry]] = {}
+    ignored: dict[bytes, Status] = {}
+    repositories: list[bytes] = []
+
+
+class _Found(NamedTuple):
+    """A path whose status has changed. `before` is None for a borrowed file too, until git has been asked."""
+
+    path: bytes
+    was: Status | None
+    before: Entry | None
+    after: Entry | None
+
+
+class Tree:
+    """`cache` keeps the copies from turn to turn. The folders in `private` are never looked into."""
+
+    def __init__(self, top: bytes, cache: Contents, private: Collection[bytes]) -> None:
+        self.top = top
+        self._cache = cache
+        self._private = private
+        self._seen = Seen(top=top)
+        self._watcher = Watcher(top)
+        self._borrowed: list[Borrowed] = []
+        self._tracked: dict[bytes, bytes] = {}
+        self._tracked_folders: set[bytes] = set()
+        self._is_saved = False
+        self._begin_look()
+
+    def take(self, check: Callable[[], None]) -> None:
+        """The first look. `check` raises to give up."""
+        earlier = self._load("copies")
+        remove_tree(self._cache.folder / "git")
+        seen, folders, count = self._seen, [self.top], 0
+        differing: list[tuple[Borrowed, Future[list[bytes]]]] = []
+        to_copy: list[bytes] = []
+        tracked, recent = self._tracked, self._started - 2_000_000_000
+        while folders:
+            check()
+            if (listing := self._list(folder := folders.pop())) is None:
+                seen.ignored[folder] = self._status(folder) or Status(0, 0, 0, 0, 0, 0)  # what it holds is not new
+                continue
+            seen.folders[folder] = listing
+            if (count := count + len(listing)) > MAX_ENTRIES:
+                raise Refused(f"The repository has more than {MAX_ENTRIES:,} files.")
+            if b".git" in listing and (borrowed := Borrowed.of(folder, self._git_folder(folder))):
+                self._borrow(borrowed)
+                seen.repositories.append(folder)
+                differing.append((borrowed, in_thread(borrowed.differing, "git diff")))
+            prefix = folder + b"/"
+            for name, status in listing.items():
+                path = prefix + name
+                if status.mode & stat.S_IFREG and path in tracked:  # links have this bit too
+                    if status.changed > recent and not is_settled(status.changed, self._started):
+                        to_copy.append(path)
+                elif self._is_ignored(path, status):
+                    seen.ignored[path] = status
+                else:
+                    (folders if stat.S_ISDIR(status.mode) else to_copy).append(path)
+        for borrowed, paths in differing:
+            to_copy += borrowed.files if paths.exception() else paths.result()
+        for size, path in sorted({(found.size, path) for path in to_copy if (found := self._status(path))}):
+            check()
+            if (known := earlier.copies.get(path)) and known[0] == self._status(path) and self._has(known[1]):
+                seen.copies[path] = known
+            elif path not in seen.ignored:
+                self._copy(path, size)
+
+    def reload(self) -> None:
+        """In place of the first look: what a process that died had last saved."""
+        self._seen = self._load("seen")
+        if not self._seen.folders:
+            raise StorageError("What the repository held before the command is no longer known.")
+        self._watcher.close()
+        for top in self._seen.repositories:
+            self._borrow(Borrowed(top, self._git_folder(top)))
+
+    def save(self) -> None:
+        if not self._is_saved:
+            write_atomic(self._cache.folder / "seen", msgspec.msgpack.encode(self._seen), durable=False)
+            self._is_saved = True
+
+    def skip(self) -> None:
+        """Take in what has changed, and tell nobody."""
+        self._look()
+
+    def changes(self) -> Step:
+        """What has changed since the last look, with the contents of both sides in the cache."""
+        found, ignored = self._look()
+        lent = self._read_borrowed({one.path: one.was for one in found if one.was and not one.before})
+        changes = (Change(one.path, one.before or lent.get(one.path), one.after) for one in found)
+        return Step(1, [change for change in changes if change.before != change.after], ignored)
+
+    def unheld(self, path: bytes) -> Iterator[bytes]:
+        """What is at or below a path, and could not be brought back."""
+        below, seen = path.rstrip(b"/") + b"/", self._seen
+        if not below.startswith(self.top + b"/") or any(below.startswith(one + b"/") for one in seen.ignored):
+            yield from [path] if os.path.lexists(path) else []
+            return
+        yield from (one for one in seen.ignored if one.startswith(below))
+        for one in (*seen.copies, *self._tracked):
+            if (one + b"/").startswith(below) and (status := self._status(one)) and not stat.S_ISDIR(status.mode):
+                if not self._has(seen.copies[one][1]) if one in seen.copies else status.size > MAX_FILE:
+                    yield one
+
+    def close(self) -> None:
+        """Keep only the copies that the next turn can use."""
+        self._watcher.close()
+        kept = Seen(top=self.top, copies=self._seen.copies)
+        write_atomic(self._cache.folder / "copies", msgspec.msgpack.encode(kept), durable=False)
+        remove_tree(self._cache.folder / "git")
+        wanted = {"copies", *(entry.content for _, entry in kept.copies.values())}
+        with storing(self._cache.folder):
+            for name in set(os.listdir(self._cache.folder)) - wanted:
+                os.unlink(self._cache.folder / name)
+
+    def _begin_look(self) -> None:
+        self._started, self._room, self._ignores = time.time_ns(), MAX_COPIED, Ignores(self.top)
+        self._moved = {status.identity for status in self._seen.ignored.values()}
+        self._moved |= {status.identity for status, entry in self._seen.copies.values() if entry.is_unread}
+
+    def _look(self) -> tuple[list[_Found], list[bytes]]:
+        seen, found, ignored = self._seen, list[_Found](), list[bytes]()
+        for path, status in seen.ignored.items():  # nothing below an ignored folder is watched
+            if stat.S_ISDIR(status.mode) and (now := _status_of(path)) and now.inode == status.inode and now != status:
+                seen.ignored[path] = seen.folders[os.path.dirname(path)][os.path.basename(path)] = now
+                ignored += [] if self._is_private(path) else [path]
+        self._begin_look()
+        changed = self._watcher.changed()
+        self._compare(set(seen.folders) if changed is None else changed, found, ignored)
+        if changed is not None and any(
+            _is_hard_link(one.was) or _is_hard_link(self._status(one.path)) for one in found
+        ):
+            self._compare(set(seen.folders), found, ignored)  # the folders of its other names have had no event
+        first, last = {one.path: one for one in reversed(found)}, {one.path: one.after for one in found}
+        return [first[path]._replace(after=after) for path, after in last.items()], ignored
+
+    def _compare(self, folders: set[bytes], found: list[_Found], ignored: list[bytes]) -> None:
+        """List these folders again, parents first, and any below them that have come, gone or changed."""
+        seen, done = self._seen, set()
+        pending = [(folder, True) for folder in sorted(folders & seen.folders.keys(), reverse=True)]
+        while pending:
+            folder, exists = pending.pop()
+            if folder in done:
+                continue
+            done.add(folder)
+            old, new = seen.folders.get(folder, {}), self._list(folder) if exists else {}
+            if new is None or (new == old and exists and folder in seen.folders):
+                continue
+            self._is_saved, seen.folders[folder] = False, new
+            if not exists:
+                del seen.folders[folder]
+            for name in old.keys() | new.keys():
+                if (was := old.get(name)) == (now := new.get(name)):
+                    continue
+                path = folder + b"/" + name
+                if path in seen.ignored or (now and not was and self._is_ignored(path, now)):
+                    seen.ignored.pop(path, None)
+                    seen.ignored |= {path: now} if now else {}
+                    ignored += [] if was and now and self._is_private(path) else [path]
+                    continue
+                is_folder = bool(now and stat.S_ISDIR(now.mode))
+                if is_folder or path in seen.folders:
+                    pending.append((path, is_folder))
+                found.append(self._found(path, was, now))
+
+    def _found(self, path: bytes, was: Status | None, now: Status | None) -> _Found:
+        copy = self._seen.copies.pop(path, None)
+        before = Entry(was.mode) if was and stat.S_ISDIR(was.mode) else copy and copy[1]
+        return _Found(path, was, before, now and self._copy(path, now.size))
+
+    def _copy(self, path: bytes, size: int) -> Entry:
+        status = self._status(path)
+        assert status
+        if stat.S_ISDIR(status.mode):
+            return Entry(status.mode)
+        entry = read_entry(path, self._cache) if size <= min(self._room, MAX_FILE) else None
+        if entry and entry.content and not entry.is_unread:
+            self._room -= size
+            status.changed *= is_settled(status.changed, self._started)
+        else:
+            entry = Entry.unread(status.mode, *status.identity)
+        self._seen.copies[path] = status, entry
+        return entry
+
+    def _read_borrowed(self, files: dict[bytes, Status]) -> dict[bytes, Entry]:
+        entries = {path: Entry.unread(status.mode, *status.identity) for path, status in files.items()}
+        for borrowed in self._borrowed:
+            own = [(path, status.size) for path, status in files.items() if path in borrowed.files]
+            for batch in batched((file for file in own if file[1] <= MAX_FILE), 500, strict=False):
+                for (path, _), content in zip(batch, borrowed.read(batch), strict=True):
+                    if content is not None:
+                        entries[path] = Entry(files[path].mode, self._cache.add(content))
+        return entries
+
+    def _list(self, folder: bytes) -> dict[bytes, Status] | None:
+        """None if it cannot be read. The watch comes first, so that no change falls between the two."""
+        self._watcher.add(folder)
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except OSError as error:
+            return {} if isinstance(error, FileNotFoundError) else None
+        listing = {}
+        try:
+            for name in os.listdir(folder):
+                try:
+                    s = os.lstat(name, dir_fd=descriptor)
+                except FileNotFoundError:
+                    continue
+                listing[name] = Status(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)
+        except OSError:
+            return None
+        finally:
+            os.close(descriptor)
+        return listing
+
+    def _is_ignored(self, path: bytes, status: Status) -> bool:
+        """Judged once, when a path appears. A file with no copy is not new for having been moved or unignored."""
+        is_folder = stat.S_ISDIR(status.mode)
+        if self._is_private(path) or status.identity in self._moved:
+            return True
+        if path in self._tracked or (is_folder and path in self._tracked_folders):
+            return False
+        is_special = not (is_folder or stat.S_ISREG(status.mode) or stat.S_ISLNK(status.mode))
+        return is_special or self._ignores.match(path, is_folder)
+
+    def _is_private(self, path: bytes) -> bool:
+        return path.endswith(b"/.git") or path in self._private
+
+    def _borrow(self, borrowed: Borrowed) -> None:
+        self._borrowed.append(borrowed)
+        self._tracked |= borrowed.files
+        folders = {path.rpartition(b"/")[0] for path in borrowed.files}
+        while folders:
+            self._tracked_folders |= folders
+            folders = {folder.rpartition(b"/")[0] for folder in folders} - self._tracked_folders
+
+    def _status(self, path: bytes) -> Status | None:
+        folder, _, name = path.rpartition(b"/")
+        return self._seen.folders.get(folder, {}).get(name)
+
+    def _has(self, entry: Entry) -> bool:
+        return not entry.is_unread and self._cache.has(entry.content)
+
+    def _git_folder(self, top: bytes) -> Path:
+        return self._cache.folder / "git" / file_name(os.fsdecode(top))
+
+    def _load(self, name: str) -> Seen:
+        try:
+            seen = msgspec.msgpack.decode((self._cache.folder / name).read_bytes(), type=Seen)
+        except OSError, msgspec.DecodeError:
+            return Seen(top=self.top)
+        return seen if seen.version == 1 and seen.top == self.top else Seen(top=self.top)
+
+
+def _status_of(path: bytes) -> Status | None:
+    try:
+        s = os.lstat(path)
+    except OSError:
+        return None
+    return Status(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)
+
+
+def _is_hard_link(status: Status | None) -> bool:
+    return status is not None and status.links > 1 and not stat.S_ISDIR(status.mode)

@@ -1,0 +1,1 @@
+"""A session as one document, to keep or to show."""

@@ -1,0 +1,1 @@
+"""Forks of a session, its title, and finding one again."""

@@ -1,0 +1,96 @@
+"""Making a fork. It has its own copy of all that it needs, so it outlives its parent."""
+
+import os
+
+from harness_core.agent.catalog import SessionCatalog, SessionFile
+from harness_core.agent.conversation import Conversation
+from harness_core.features.checkpoints.store import CheckpointStore
+from harness_core.features.checkpoints.timeline import Inherited, Recorded, Timeline, Timelines
+from harness_core.models.tokens import tokens_in
+from harness_core.ports.conversations import ConversationStore
+from harness_core.ports.observers import BackgroundSink
+from harness_core.ports.transcripts import PartUpdate, TranscriptStore
+from harness_core.storage.files import storing, write_atomic
+from harness_core.storage.names import new_id, now
+from hookspecs import UserMessage
+
+_NEW_WORKSPACE = "[This session is a fork, in a new workspace. Files from before it may be missing or different.]"
+
+
+class Forker:
+    def __init__(
+        self,
+        catalog: SessionCatalog,
+        conversations: ConversationStore,
+        transcripts: TranscriptStore,
+        sink: BackgroundSink,
+        store: CheckpointStore,
+        timelines: Timelines,
+    ) -> None:
+        self._catalog = catalog
+        self._conversations = conversations
+        self._transcripts = transcripts
+        self._sink = sink
+        self._store = store
+        self._timelines = timelines
+
+    def fork(self, parent: SessionFile, run_id: str | None, title: str) -> SessionFile:
+        """The parent is held. The fork's file comes first, so that a fork which is cut short can be forgotten."""
+        source = self._timelines.of(parent.id)
+        messages, later = (source.messages(), []) if run_id is None else source.before(run_id)
+        fork = SessionFile(
+            new_id(),
+            created_at=(at := now()),
+            updated_at=at,
+            title=title,
+            cwd=parent.cwd,
+            caller=parent.caller,
+            model=parent.model,
+            context_tokens=tokens_in(messages) if later else parent.context_tokens,
+            workspace=parent.workspace,
+            parent_id=parent.id,
+        )
+        self._catalog.save(fork)
+        conversation = Conversation(self._conversations, fork.id)
+        conversation.add(*messages)
+        conversation.close_open_calls()
+        if parent.workspace:
+            conversation.add(UserMessage(_NEW_WORKSPACE, source="workspace"))
+        self._copy_transcript(parent.id, fork.id, set(later))
+        for name in ("prompt.json", "state.json"):
+            with storing(path := self._catalog.folder(parent.id) / name):
+                if path.exists():
+                    write_atomic(self._catalog.folder(fork.id) / name, path.read_bytes(), durable=False)
+        self._inherit(source, self._timelines.of(fork.id), run_id, later, has_same_files=not parent.workspace)
+        return fork
+
+    def _copy_transcript(self, parent_id: str, fork_id: str, later: set[str]) -> None:
+        parts = [
+            PartUpdate(part.id, part.role, part.type, part.content, part.tool, part.payload, part.created_at)
+            for part in self._transcripts.get_parts(parent_id)
+            if part.type != "rewound" and part.id.partition(":")[0] not in later
+        ]
+        if parts:
+            self._sink.transcript_changed(fork_id, self._transcripts.upsert_parts(fork_id, parts).max_rev)
+
+    def _inherit(
+        self, source: Timeline, own: Timeline, run_id: str | None, later: list[str], *, has_same_files: bool
+    ) -> None:
+        """So that the fork can be rewound to before it began."""
+        after = set(source.since(run_id) if run_id else ())
+        ids = [id for id in source.ids() if id not in after]
+        turns = [id for id in source.turns() if id not in later]
+        own.add(Inherited(ids, turns), *(record for record in source.all(Recorded) if record.id not in after))
+        for kept in source.compacted(turns):
+            own.keep_compacted(kept.run_id, kept.messages)
+        copies = []
+        for id in ids if has_same_files else ():
+            if (theirs := self._store.checkpoint(source.session_id, id)).journal.path.exists():
+                copies.append(copy := self._store.checkpoint(own.session_id, id))
+                with storing(copy.folder):
+                    copy.folder.mkdir(parents=True)
+                    for name in set(os.listdir(theirs.folder)) - {theirs.journal.path.name}:
+                        copy.share(theirs, name)
+                copy.journal.replace(theirs.journal.read())
+        if copies:
+            self._store.account(copies)

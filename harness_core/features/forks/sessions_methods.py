@@ -1,0 +1,127 @@
+"""`sessions.fork`, `rename` and `search`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView
+from harness_core.agent.sessions import Sessions
+from harness_core.api.table import method
+from harness_core.errors import UsageError
+from harness_core.features.checkpoints.rewinder import Rewinder
+from harness_core.features.forks.forking import Forker
+from harness_core.ports.conversations import ConversationStore
+from harness_core.ports.transcripts import TranscriptStore
+from harness_core.storage.damage import skipping_damage
+from harness_core.storage.roots import given_path
+from hookspecs.frozen import Frozen
+from hookspecs.text import well_formed
+
+MAX_TITLE = 200
+MAX_WORDS = 32
+_AROUND = 40
+
+
+class SessionMatch(Frozen, frozen=True):
+    """`depth` is how many of its ancestors are listed above it. `excerpt` is from a message that matched, if one did."""
+
+    session: SessionView
+    depth: int
+    excerpt: str
+
+
+class ForksMethods:
+    def __init__(
+        self,
+        catalog: SessionCatalog,
+        sessions: Sessions,
+        conversations: ConversationStore,
+        transcripts: TranscriptStore,
+        rewinder: Rewinder,
+        forker: Forker,
+    ) -> None:
+        self._catalog = catalog
+        self._sessions = sessions
+        self._conversations = conversations
+        self._transcripts = transcripts
+        self._rewinder = rewinder
+        self._forker = forker
+
+    @method
+    def fork(self, session_id: str, run_id: str | None = None, *, title: str | None = None) -> SessionView:
+        """A new session with a copy of this one's conversation: all of it, or as it was just before a run.
+
+        No file changes, and the approvals that were given for the session do not carry over.
+        """
+        title = None if title is None else _checked(title)
+        with self._sessions.held(session_id) as parent:
+            self._rewinder.recover(session_id)
+            fork = self._forker.fork(parent, run_id, title or parent.title)
+        return self._catalog.view(fork).replace(messages=tuple(one.message for one in self._conversations.get(fork.id)))
+
+    @method
+    def rename(self, session_id: str, title: str) -> SessionView:
+        """Set a session's title, which is otherwise the start of its first prompt."""
+        with self._sessions.held(session_id) as session:
+            session.title = _checked(title)
+            self._catalog.save(session)
+        return self._catalog.view(session)
+
+    @method
+    def search(
+        self, query: str = "", cwd: str | Path | None = None, *, agent_id: str | None = None, limit: int = 100
+    ) -> list[SessionMatch]:
+        """The latest sessions that have each word of the query in their id, title or messages, in any letter case.
+
+        Forks come under their parents, which are listed for that even if they do not match.
+        """
+        if len(words := query.split()) > MAX_WORDS:
+            raise UsageError(f"A query has at most {MAX_WORDS} words.")
+        self._sessions.recover()
+        folder = None if cwd is None else str(given_path(cwd))
+        found = (one for one in self._catalog.all() if folder in (None, one.cwd))
+        sessions = {one.id: one for one in found if agent_id in (None, one.caller.agent_id)}
+        patterns = [re.compile(re.escape(word), re.IGNORECASE) for word in words]
+        matches = ((id, text) for id, one in sessions.items() if (text := self._excerpt(one, patterns)) is not None)
+        excerpts = dict(islice(matches, max(limit, 0)))
+        return [
+            SessionMatch(self._catalog.view(sessions[id]), depth, excerpts.get(id, ""))
+            for id, depth in _as_tree(list(excerpts), sessions)
+        ]
+
+    def _excerpt(self, session: SessionFile, patterns: list[re.Pattern[str]]) -> str | None:
+        """None if the session does not match."""
+        if not (wanted := [pattern for pattern in patterns if not pattern.search(f"{session.id} {session.title}")]):
+            return ""
+        text = ""
+        with skipping_damage():
+            text = "\n".join(part.content for part in self._transcripts.get_parts(session.id) if part.type == "text")
+        hits = [pattern.search(text) for pattern in wanted]
+        if not (hits[0] and all(hits)):
+            return None
+        return " ".join(text[max(hits[0].start() - _AROUND, 0) : hits[0].end() + _AROUND].split())
+
+
+def _as_tree(ids: list[str], sessions: dict[str, SessionFile]) -> Iterator[tuple[str, int]]:
+    """Each with its ancestors and its depth. A family is as recent as its latest member."""
+    children: defaultdict[str | None, list[str]] = defaultdict(list)
+    placed = set()
+    for latest in ids:
+        id: str | None = latest
+        while id is not None and id not in placed:
+            placed.add(id)
+            parent = sessions[id].parent_id
+            children[parent := parent if parent in sessions else None].append(id)
+            id = parent
+    pending = [(root, 0) for root in reversed(children[None])]
+    while pending:
+        yield (last := pending.pop())
+        pending += ((child, last[1] + 1) for child in reversed(children[last[0]]))
+
+
+def _checked(title: str) -> str:
+    if not 0 < len(title := " ".join(well_formed(title).split())) <= MAX_TITLE:
+        raise UsageError(f"A title has 1 to {MAX_TITLE} characters.")
+    return title
