@@ -22,11 +22,23 @@ def method[F: Callable[..., Any]](function: F) -> F:
     return function
 
 
-@cache
 def methods_of(group: str) -> dict[str, Callable[..., Any]]:
     """A group's functions by their names in JSON: `skills.set_enabled` is "skills.setEnabled"."""
-    members = (member for kind in (group_class(group), *additions(group)) for member in inspect.getmembers(kind))
-    functions = (found for _, found in members if hasattr(found, "in_table"))
+    return dict(item for kind in (group_class(group), *additions(group)) for item in _methods_in(kind, group).items())
+
+
+def function_of(name: str) -> Callable[..., Any]:
+    """What features add to a group is imported only if the group's own class lacks the method."""
+    group = name.partition(".")[0]
+    found = group in groups() and (_methods_in(group_class(group), group).get(name) or methods_of(group).get(name))
+    if not found:
+        raise NotFound.among("method", name, all_methods(), "Run: harness call harness.methods")
+    return found
+
+
+@cache
+def _methods_in(kind: type, group: str) -> dict[str, Callable[..., Any]]:
+    functions = (found for _, found in inspect.getmembers(kind) if hasattr(found, "in_table"))
     return {f"{group}.{_camel(function.__name__)}": function for function in functions}
 
 
@@ -43,9 +55,7 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 
 def call(harness: object, name: str, params: Mapping[str, Any], **callbacks: Any) -> Any:
     """Run a method with JSON in and out. It is given those of the `callbacks` that it takes."""
-    group = name.partition(".")[0]
-    if group not in groups() or (function := methods_of(group).get(name)) is None:
-        raise NotFound.among("method", name, all_methods(), "Run: harness call harness.methods")
+    group, function = name.partition(".")[0], function_of(name)
     if is_too_deep(params):
         raise UsageError(f"The parameters of {name} nest more than {MAX_DEPTH} deep.")
     signature = signature_of(function)

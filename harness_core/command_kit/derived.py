@@ -18,7 +18,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from harness_core.api.table import methods_of
+from harness_core.api.table import function_of
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import (
     AGENT,
@@ -159,7 +159,7 @@ class MethodCommand:
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        return methods_of(self.method.partition(".")[0])[self.method]
+        return function_of(self.method)
 
     @cached_property
     def _signature(self) -> inspect.Signature:

@@ -38,7 +38,9 @@ _IN_STATE = {
     "marketplaces.json": ("marketplaces",),
     "marketplaces": ("marketplaces",),
 }
-_UNSEEN = {"sessions.forget": "sessions", "plugins.configure": "plugins", "apps.login": "apps"}
+_UNSEEN = {"plugins.configure": "plugins", "apps.login": "apps"} | {
+    f"sessions.{name}": "sessions" for name in ("forget", "rewind", "undoRewind", "rename")
+}
 """Methods that may change none of those files."""
 
 _READS = (".list", ".get", ".show", ".search", ".preview", ".events")

@@ -1,7 +1,7 @@
 """The contents that a repository already holds, so that a checkpoint need not copy its unchanged files.
 
-git is never run in the person's repository, whose settings can run code. It is run in a folder of ours, which has a copy
-of the index, reads the repository's objects, and defines no hook, filter or monitor.
+git is never run in the person's repository, whose settings can run code. It is run in a folder of ours, which has a
+copy of the index, reads the repository's objects, and defines no hook, filter or monitor.
 """
 
 import os

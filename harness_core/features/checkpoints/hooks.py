@@ -29,7 +29,7 @@ _FOLLOWED = {kind.TYPE for kind in (ToolStarted, ToolFinished, ChildEvent, Sessi
 
 
 class CheckpointsHooks:
-    """Records what each call of a turn changes. As a listener it hears of a call before it runs, and cannot alter it."""
+    """Records what each call of a turn changes. A listener hears of a call before it runs, and cannot alter it."""
 
     def __init__(self, roots: Roots, container: Container) -> None:
         self._roots = roots
@@ -58,7 +58,7 @@ class CheckpointsHooks:
             nonlocal messages
             body, run_id = event.body if event.type in _FOLLOWED else None, event.run_id
             if isinstance(body, ChildEvent):
-                body, run_id = body.body, body.child_id
+                run_id, body = body.child_id, body.body
             match body:
                 case ToolStarted():
                     if (extent := reach(tool := turn.pipeline.tools.get(body.name), body.args)) != "nothing":

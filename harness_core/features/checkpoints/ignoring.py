@@ -3,11 +3,14 @@
 import os
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness_core.features.checkpoints.borrowed import git_folders, small_file
-from harness_core.storage.globs import IgnoreFile
 
-_Rules = tuple[tuple[bytes, IgnoreFile], ...]
+if TYPE_CHECKING:
+    from harness_core.storage.globs import IgnoreFile
+
+type _Rules = tuple[tuple[bytes, IgnoreFile], ...]
 
 
 class Ignores:
@@ -39,4 +42,6 @@ class Ignores:
 
 @lru_cache(64)
 def _parsed(text: bytes) -> IgnoreFile:
+    from harness_core.storage.globs import IgnoreFile
+
     return IgnoreFile(text.decode("utf-8-sig", "surrogateescape").splitlines())

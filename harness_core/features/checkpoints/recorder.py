@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.features.checkpoints.store import Change, CheckpointStore, Contents, Entry, Step, read_entry
 from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
-from harness_core.features.checkpoints.tree import Tree
 from harness_core.host.files import resolve
 from harness_core.run_events import CheckpointFailed
 from harness_core.storage.document import Versioned, load, save
@@ -18,6 +18,9 @@ from harness_core.storage.files import storing
 from harness_core.storage.roots import Roots
 from harness_core.storage.walk import repository_of
 from hookspecs import ToolError
+
+if TYPE_CHECKING:
+    from harness_core.features.checkpoints.tree import Tree
 
 _NO_REPOSITORY = "Outside a repository, only what the file tools change is recorded, and not what commands change."
 
@@ -105,8 +108,7 @@ class Recorder:
         self._files, self._calls = dict(running.files), {"dead": running.top is not None}
         with self._guarded():
             if running.top is not None:
-                self._tree, self._has_looked = Tree(running.top, self._cache, self._private), True
-                self._tree.reload()
+                self._new_tree(running.top).reload()
 
     @property
     def _is_watching(self) -> bool:
@@ -117,8 +119,13 @@ class Recorder:
         if self._tree:
             self._tree.skip()
         elif not self._has_looked and (top := repository_of(self._cwd)):
-            self._tree, self._has_looked = Tree(bytes(top), self._cache, self._private), True
-            self._tree.take(self._check)
+            self._new_tree(bytes(top)).take(self._check)
+        return self._tree
+
+    def _new_tree(self, top: bytes) -> Tree:
+        from harness_core.features.checkpoints.tree import Tree  # a turn with no command needs no git
+
+        self._tree, self._has_looked = Tree(top, self._cache, self._private), True
         return self._tree
 
     def _collect(self, *, unsure: bool = False) -> None:
@@ -139,7 +146,7 @@ class Recorder:
                 return self._running.unlink(missing_ok=True)
         if tree := self._tree if self._is_watching else None:
             tree.save()
-        running = _Running(self._run_id, list(self._files.items()), tree and tree.top)
+        running = _Running(self._run_id, list(self._files.items()), tree.top if tree else None)
         return save(self._running, running, durable=False)
 
     def _note(self, gap: str) -> None:

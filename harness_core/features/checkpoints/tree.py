@@ -9,6 +9,7 @@ import stat
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
+from functools import cached_property
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
@@ -50,6 +51,8 @@ class Seen(msgspec.Struct, kw_only=True):
 
     version: int = 1
     top: bytes
+    looked: int = 0
+    """When the latest look began."""
     folders: dict[bytes, dict[bytes, Status]] = {}
     copies: dict[bytes, tuple[Status, Entry]] = {}
     ignored: dict[bytes, Status] = {}
@@ -63,6 +66,26 @@ class _Found(NamedTuple):
     was: Status | None
     before: Entry | None
     after: Entry | None
+
+
+class _Origins:
+    """Tells whether a file that has appeared was there before, with no copy. A rewind must not take it for new."""
+
+    def __init__(self, seen: Seen) -> None:
+        self._looked = seen.looked
+        self._listings = list(seen.folders.values())
+        self._unheld = {status.identity for status in seen.ignored.values()}
+        self._unheld |= {status.identity for status, entry in seen.copies.values() if entry.is_unread}
+
+    def is_unheld(self, status: Status) -> bool:
+        """One that is older than the last look came with its folder, perhaps from where no look goes."""
+        return status.identity in self._unheld or (
+            is_settled(status.changed, self._looked) and status.inode not in self._known
+        )
+
+    @cached_property
+    def _known(self) -> set[int]:
+        return {status.inode for listing in self._listings for status in listing.values()}
 
 
 class Tree:
@@ -87,7 +110,7 @@ class Tree:
         seen, folders, count = self._seen, [self.top], 0
         differing: list[tuple[Borrowed, Future[list[bytes]]]] = []
         to_copy: list[bytes] = []
-        tracked, recent = self._tracked, self._started - 2_000_000_000
+        tracked, recent = self._tracked, self._seen.looked - 2_000_000_000
         while folders:
             check()
             if (listing := self._list(folder := folders.pop())) is None:
@@ -104,7 +127,7 @@ class Tree:
             for name, status in listing.items():
                 path = prefix + name
                 if status.mode & stat.S_IFREG and path in tracked:  # links have this bit too
-                    if status.changed > recent and not is_settled(status.changed, self._started):
+                    if status.changed > recent and not is_settled(status.changed, self._seen.looked):
                         to_copy.append(path)
                 elif self._is_ignored(path, status):
                     seen.ignored[path] = status
@@ -153,8 +176,8 @@ class Tree:
         yield from (one for one in seen.ignored if one.startswith(below))
         for one in (*seen.copies, *self._tracked):
             if (one + b"/").startswith(below) and (status := self._status(one)) and not stat.S_ISDIR(status.mode):
-                if not self._has(seen.copies[one][1]) if one in seen.copies else status.size > MAX_FILE:
-                    yield one
+                is_held = self._has(seen.copies[one][1]) if one in seen.copies else status.size <= MAX_FILE
+                yield from [] if is_held else [one]
 
     def close(self) -> None:
         """Keep only the copies that the next turn can use."""
@@ -168,9 +191,8 @@ class Tree:
                 os.unlink(self._cache.folder / name)
 
     def _begin_look(self) -> None:
-        self._started, self._room, self._ignores = time.time_ns(), MAX_COPIED, Ignores(self.top)
-        self._moved = {status.identity for status in self._seen.ignored.values()}
-        self._moved |= {status.identity for status, entry in self._seen.copies.values() if entry.is_unread}
+        self._origins = _Origins(self._seen)
+        self._seen.looked, self._room, self._ignores = time.time_ns(), MAX_COPIED, Ignores(self.top)
 
     def _look(self) -> tuple[list[_Found], list[bytes]]:
         seen, found, ignored = self._seen, list[_Found](), list[bytes]()
@@ -219,8 +241,8 @@ class Tree:
 
     def _found(self, path: bytes, was: Status | None, now: Status | None) -> _Found:
         copy = self._seen.copies.pop(path, None)
-        before = Entry(was.mode) if was and stat.S_ISDIR(was.mode) else copy and copy[1]
-        return _Found(path, was, before, now and self._copy(path, now.size))
+        before = Entry(was.mode) if was and stat.S_ISDIR(was.mode) else copy[1] if copy else None
+        return _Found(path, was, before, self._copy(path, now.size) if now else None)
 
     def _copy(self, path: bytes, size: int) -> Entry:
         status = self._status(path)
@@ -230,7 +252,7 @@ class Tree:
         entry = read_entry(path, self._cache) if size <= min(self._room, MAX_FILE) else None
         if entry and entry.content and not entry.is_unread:
             self._room -= size
-            status.changed *= is_settled(status.changed, self._started)
+            status.changed *= is_settled(status.changed, self._seen.looked)
         else:
             entry = Entry.unread(status.mode, *status.identity)
         self._seen.copies[path] = status, entry
@@ -268,9 +290,9 @@ class Tree:
         return listing
 
     def _is_ignored(self, path: bytes, status: Status) -> bool:
-        """Judged once, when a path appears. A file with no copy is not new for having been moved or unignored."""
+        """Judged once, when a path appears, so that a change to the rules makes no file look new."""
         is_folder = stat.S_ISDIR(status.mode)
-        if self._is_private(path) or status.identity in self._moved:
+        if self._is_private(path) or self._origins.is_unheld(status):
             return True
         if path in self._tracked or (is_folder and path in self._tracked_folders):
             return False

@@ -25,7 +25,7 @@ _AROUND = 40
 
 
 class SessionMatch(Frozen, frozen=True):
-    """`depth` is how many of its ancestors are listed above it. `excerpt` is from a message that matched, if one did."""
+    """`depth` is how many of its ancestors are listed above it. `excerpt` is from a message that matched, if any."""
 
     session: SessionView
     depth: int

@@ -1,0 +1,140 @@
+"""No rewind loses the person's work or leaves the agent's. The oracle is a full copy of the folder after each step."""
+
+import itertools
+import os
+import shutil
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from harness_core.errors import Conflict
+from harness_core.features.checkpoints import watcher
+from harness_core.testing.script import call
+
+paths = st.sampled_from(["a", "b", "loose", "new", "d", "d/x", "d/y", "d/e", "d/e/z", "n", "n/m", "link"])
+texts = st.sampled_from(["one", "two", "longer"])
+commands = st.one_of(
+    st.builds("mkdir -p $(dirname {0}); echo {1} > {0}".format, paths, texts),
+    st.builds("echo {1} >> {0}".format, paths, texts),
+    st.builds("mv {} {}".format, paths, paths),
+    st.builds("rm -rf {}".format, paths),
+    st.builds("mkdir -p {}".format, paths),
+    st.builds("test -L {1} || chmod {0} {1}".format, st.sampled_from(["700", "755", "750"]), paths),
+    st.builds("ln -sfn {} {}".format, paths, paths),
+    st.builds("ln -f {} {}".format, paths, paths),
+)
+shell = st.lists(commands, min_size=1, max_size=3).map("; ".join)
+calls = st.one_of(
+    shell.map(lambda command: call("bash", command=command)),
+    st.builds(lambda path, text: [call("read", path=path), call("write", path=path, content=text)], paths, texts),
+    st.builds(lambda path: call("edit", path=path, old="one", new="eins"), paths),
+)
+steps = st.tuples(calls, st.none() | commands)
+"""What the agent does, and what the person does after it, while the model thinks."""
+sessions = st.lists(st.tuples(st.lists(steps, min_size=1, max_size=3), st.none() | commands), min_size=1, max_size=3)
+
+
+@pytest.mark.parametrize("watching", [True, False], ids=["with events", "by listing"])
+def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, watching):
+    if not watching:
+        monkeypatch.setattr(watcher, "_LOCAL", set())
+    project.commit(
+        "mkdir -p d/e && for f in a b d/x d/y d/e/z; do echo one $f > $f; done && ln -s a link && chmod 600 b"
+    )
+    project.sh("echo mine > loose; echo edited >> d/y")
+    template, numbers = project.top, itertools.count()
+
+    @settings(max_examples=int(os.environ.get("HARNESS_SOAK", 0)) * 300 or 20, phases=[Phase.generate])
+    @given(sessions, st.integers(0, 2), st.booleans())
+    def check(turns, back_to, borrowed):
+        project.id = f"s{next(numbers)}"
+        project.top = shutil.copytree(template, template.with_name(project.id), symlinks=True)
+        with monkeypatch.context() as patch:
+            if borrowed:  # as if the files were old
+                patch.setattr(
+                    "harness_core.features.checkpoints.tree.is_settled", lambda changed, looked: changed < min(made, looked)
+                )
+                made = project.top.stat().st_ctime_ns + 1
+                project.sh("sleep 0.01")
+            runs, log = play(project, turns)
+        back_to %= len(runs)
+        judge(project, runs[back_to], [entry[1:] for entry in log if entry[0] >= back_to])
+        project.sessions.end(project.id)
+
+    check()
+
+
+def play(project, turns):
+    """The runs' ids, and each change as (turn, who, path, before, after)."""
+    runs, log, last = [], [], project.state()
+
+    def note(who):
+        nonlocal last
+        before, last = last, project.state()
+        changed = (path for path in {*before, *last} if before.get(path) != last.get(path))
+        log.extend((len(runs), who, path, before.get(path), last.get(path)) for path in changed)
+
+    def person(command):
+        if command:
+            project.sh(command, check=False)
+            note("person")
+
+    def follow(event):
+        if event.type == "tool.finished" and event.body.name != "read":
+            note("agent")
+            person(next(between))
+
+    for turn, afterwards in turns:
+        between = (command for _, command in turn)
+        run_id = project.turn(*(step for step, _ in turn), on_event=follow)
+        person(afterwards)
+        runs.append(run_id)
+    return runs, log
+
+
+def judge(project, run_id, log):
+    before = project.state()
+    conflicts = project.rewind(run_id, preview=True).conflicts
+    if conflicts:
+        with pytest.raises(Conflict):
+            project.rewind(run_id)
+    assert project.state() == before
+    assert project.rewind(run_id, conflicts="keep").conflicts == conflicts
+    after = project.state()
+
+    for path in {*before, *after, *(entry[1] for entry in log)}:
+        own = list(itertools.dropwhile(lambda entry: entry[0] == "person", (one for one in log if one[1] == path)))
+        inner = any(other.startswith(f"{path}/") for other in after)
+        if not own:
+            assert after.get(path) == before.get(path) or (inner and path not in before), path
+            continue
+        original, is_shared = own[0][2], any(who == "person" for who, *_ in own)
+        if path in conflicts:
+            assert after.get(path) == before.get(path), path
+            near = [
+                one
+                for one in log
+                if one[0] == "person" and (f"{one[1]}/".startswith(f"{path}/") or path.startswith(f"{one[1]}/"))
+            ]
+            assert near, f"{path} is a conflict, and the person never came near it"
+        elif not is_shared:
+            assert after.get(path) == original or (inner and original is None), f"the agent's work on {path} is left"
+        else:
+            assert after.get(path) in allowed(own, before.get(path)) or inner, path
+
+    project.sessions.undo_rewind(project.id)
+    assert {path: value for path, value in project.state().items() if path in before or value[1] is not None} == before
+
+
+def allowed(own, now):
+    """With no conflict, where both touched a path: someone's changes cancelled out, or it is as it began."""
+    stretches = [(who, list(group)) for who, group in itertools.groupby(own, lambda entry: entry[0])]
+    net = [(who, group[0][2], group[-1][3]) for who, group in stretches if group[0][2] != group[-1][3]]
+    agents = [before for who, before, _ in net if who == "agent"]
+    if not agents:
+        return [now]
+    later = list(itertools.dropwhile(lambda entry: entry[0] == "person", net))
+    if all(who == "agent" for who, *_ in later) or now == agents[0]:
+        return [agents[0]]
+    return [now] if later[-1][0] == "person" and later[-1][1] == agents[0] else []

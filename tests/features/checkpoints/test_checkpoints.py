@@ -1,0 +1,213 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness_core.agent.turn import RunningTurns
+from harness_core.errors import Conflict, Refused
+from harness_core.features.checkpoints import store, tree
+from harness_core.features.checkpoints.recorder import Recorders
+from harness_core.testing.script import call
+from support import eventually
+
+FILES = "mkdir src && echo one > src/a && echo two > b"
+
+
+def test_the_repository_is_untouched_and_none_of_its_programs_runs(project, tmp_path):
+    filtered = "echo '*.up filter=up' > .gitattributes && git config filter.up.clean 'tr a-z A-Z' && echo low > c.up"
+    project.commit(f"{FILES} && {filtered}")
+    spy = f"touch {tmp_path}/ran"
+    project.sh(f"""echo staged >> b; git add b; echo more >> b; git config filter.up.clean '{spy}'
+        git config filter.up.smudge '{spy}'; git config core.fsmonitor '{spy}'; git config diff.external '{spy}'
+        printf '#!/bin/sh\\n{spy}' > .git/hooks/post-index-change; chmod +x .git/hooks/post-index-change""")
+    listing = "find .git -type f -printf '%p %s %C@\\n' | sort"
+    before, inside = project.state(), project.sh(listing)
+    project.rewind(project.turn("rm -r src; echo x > b; echo new > c.up"))
+    assert (project.state(), project.sh(listing)) == (before, inside)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "init, setup, then",
+    [
+        ("--object-format=sha256", "", ""),
+        ("", "git config core.autocrlf true && printf 'x\\r\\ny\\r\\n' > b", ""),
+        ("", "echo '* text=auto' > .gitattributes && printf 'x\\r\\ny\\r\\n' > b", ""),
+        ("", "", "git update-index --assume-unchanged b && echo TWO > b"),
+        ("", "", "git update-index --skip-worktree b && echo TWO > b"),
+        ("", "", "git update-index --split-index && git gc -q"),
+        ("", "", "echo junk > .git/index"),
+        ("", "", "cd src && git init -q && git add a && git commit -qm inner"),
+        ("", "echo b > .gitignore && git add -f b", ""),
+        ("", "echo odd > \"$(printf 'src/\\377\\n x')\"", ""),
+    ],
+)
+def test_files_come_back_byte_for_byte_from_any_repository(project, init, setup, then):
+    project.commit(f"{FILES} && {setup or 'true'}", init)
+    project.sh(f"{then or 'true'}; sleep 0.06")
+    before = project.state()
+    rewound = project.rewind(project.turn("rm src/*; echo changed > b"))
+    assert project.state() == before and len(rewound.not_covered) == 1
+
+
+def test_a_linked_worktree_borrows_and_a_command_in_a_subfolder_is_followed_upwards(project, home):
+    project.commit(FILES)
+    project.sh("git worktree add -q ../other; sleep 0.06")
+    project.top = home.folder / "other"
+    project.turn("touch src/new")
+    assert sum(path.read_bytes() == b"two\n" for path in home.state.glob("checkpoints/**/*") if path.is_file()) == 0
+    project.sh("rm src/new")
+    before = project.state()
+
+    def sweep() -> str:
+        """Clears up."""
+        (project.top / "b").unlink()
+        return "Swept."
+
+    project.sessions.provide(lambda session: [sweep])
+    project.rewind(project.turn(call("sweep"), cwd=project.top / "src"))
+    assert project.state() == before
+
+
+def test_a_turn_that_only_reads_records_nothing(project, home):
+    project.commit(FILES)
+    project.turn(call("read", path="b"), call("ls"), "git status && cat b | wc -l")
+    assert not (home.state / "checkpoints").exists()
+
+
+def test_ignored_files_are_named_and_never_deleted(project):
+    project.commit(
+        "printf '.env\\nkey\\nbuild/\\n' > .gitignore && echo s > .env && echo k > key && mkdir build && touch build/o"
+    )
+    run_id = project.turn(
+        "echo more >> .env; mv key shown; touch build/p; mv build out; echo > .gitignore", "touch new"
+    )
+    rewound = project.rewind(run_id)
+    assert sorted(project.state()) == [".env", ".gitignore", "out", "out/o", "shown"]
+    assert (
+        ".env" in rewound.not_covered[0] and "shown" in rewound.not_covered[0] and "commits" in rewound.not_covered[1]
+    )
+
+
+def test_the_file_tools_are_followed_in_ignored_files_and_outside_a_repository(project):
+    project.sh("echo old > a")
+    before = project.state()
+    writes = call("read", path="a"), call("write", path="a", content="new"), call("write", path="x/y/z", content="new")
+    rewound = project.rewind(project.turn(*writes, "touch by-shell"))
+    assert [file.path for file in rewound.files] == ["a", "x/y/z"]
+    assert project.state().keys() - before.keys() == {"by-shell"} and project.read("a") == "old\n"
+    assert "Outside a repository" in rewound.not_covered[0]
+
+    project.commit("echo a > .gitignore")
+    assert project.rewind(project.turn(*writes)).files == rewound.files
+    assert project.read("a") == "old\n"
+
+
+def test_a_child_turns_changes_are_the_agents(project, home):
+    project.commit(FILES)
+    before = project.state()
+
+    def delegate(ctx) -> str:
+        """Has a child do it."""
+        return ctx.run("Do it.")
+
+    project.sessions.provide(lambda session: [delegate])
+    home.server.script.play(
+        call("delegate"),
+        call("edit", path="b", old="two", new="x"),
+        call("bash", command="rm -r src"),
+        "Done.",
+        "Done.",
+    )
+    run = project.sessions.run("go", session_id="s", allow=["*"])
+    assert project.state().keys() == {"b"} and project.read("b") == "x\n"
+    assert project.rewind(run.run_id).conflicts == [] and project.state() == before
+
+
+def test_an_interrupted_command_is_recorded(project, home):
+    project.commit(FILES)
+    before = project.state()
+    run = home.run(call("bash", command="rm b; touch started; sleep 30"), session_id="s", allow=["bash"], timeout=2)
+    assert run.status == "stopped" and "started" in project.state()
+    project.rewind(run.run_id)
+    assert project.state() == before
+
+
+def test_after_a_kill_in_a_command_its_changes_are_known_but_not_whose(project, home):
+    project.commit(FILES)
+    before = project.state()
+    home.server.script.play(call("bash", command="rm b; touch started; sleep 30"))
+    words = [sys.executable, "-m", "harness_core", "run", "go", "--session", "s", "--allow", "bash"]
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as process:
+        eventually(lambda: (project.top / "started").exists())
+        process.send_signal(signal.SIGKILL)
+    [turn] = project.sessions.turns("s")
+    with pytest.raises(Conflict, match="b, started"):
+        project.rewind(turn.run_id)
+    project.rewind(turn.run_id, conflicts="overwrite")
+    assert project.state() == before
+
+
+def test_a_file_that_is_too_large_stays_and_is_named(project, monkeypatch):
+    monkeypatch.setattr(store, "MAX_FILE", 10)
+    monkeypatch.setattr(tree, "MAX_FILE", 10)
+    project.commit(FILES)
+    project.sh("seq 100 > big; seq 200 > moved")
+    rewound = project.rewind(project.turn("echo short > big; mv moved there; rm b"))
+    assert (project.read("big"), project.read("b")) == ("short\n", "two\n") and "there" in project.state()
+    assert "big, moved" in rewound.not_covered[0]
+
+
+def test_the_oldest_checkpoints_make_room(project, home):
+    home.settings("checkpoint_megabytes = 1")
+    runs = [project.turn(call("write", path=f"f{n}", content=str(n) * 400_000)) for n in range(4)]
+    assert sum(path.stat().st_size for path in home.state.glob("checkpoints/**/*") if path.is_file()) < 1 << 20
+    with pytest.raises(Refused, match="made room"):
+        project.rewind(runs[1])
+    project.rewind(runs[2])
+    assert sorted(project.state()) == ["f0", "f1"]
+    assert project.rewind(runs[0], files=False).turns == runs[:2]
+
+
+def test_with_checkpoints_off_the_files_refuse_to_go_back(project, home):
+    home.settings("checkpoint_megabytes = 0")
+    run_id = project.turn(call("write", path="a", content=""))
+    assert not (home.state / "checkpoints").exists()
+    with pytest.raises(Refused, match="no checkpoint"):
+        project.rewind(run_id)
+
+
+def test_a_checkpoint_that_fails_says_so_and_the_turn_goes_on(project, home, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 2)
+    project.commit(FILES)
+    run_id = project.turn("rm b")
+    assert "more than 2 files" in next(event.body.message for event in home.events if event.type == "checkpoint.failed")
+    assert "A checkpoint failed" in project.rewind(run_id).not_covered[0]
+
+
+def test_the_harnesss_own_folders_inside_a_repository_are_left_out(project, home):
+    project.top = home.folder
+    project.sh("git init -q")
+    run_id = project.turn("touch work/a")
+    assert [file.path for file in project.sessions.diff("s").files] == ["work/a"]
+    project.rewind(run_id)
+    assert project.sessions.get("s").messages == ()
+
+
+def test_what_no_checkpoint_holds_can_be_asked(project, home):
+    project.commit(f"{FILES} && echo '*.pyc' > .gitignore && touch src/a.pyc")
+    answers = []
+
+    def ask(event):
+        if event.type == "message.user" and not event.body.source:
+            turn = home.part(RunningTurns).get(event.run_id)
+            for names in (["b", "missing"], ["src"], [".git/HEAD", ".."]):
+                paths = [os.path.normpath(project.top / name) for name in names]
+                answers.append(
+                    [os.path.relpath(path, project.top) for path in home.part(Recorders).unheld(turn, paths)]
+                )
+
+    project.turn(on_event=ask)
+    assert answers == [[], ["src/a.pyc"], [".git/HEAD", ".."]]

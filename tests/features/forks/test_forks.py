@@ -1,0 +1,91 @@
+import pytest
+
+from harness_core.errors import NotFound, Refused, UsageError
+from harness_core.ports.workspaces import Workspace
+from harness_core.testing.script import call
+from hookspecs import Caller
+
+
+def turn(home, prompt, session_id="s", **options):
+    step = call("write", path=prompt, content="")
+    return home.run(step, "Done.", prompt=prompt, session_id=session_id, allow=["write"], **options).run_id
+
+
+def test_a_fork_goes_its_own_way(home):
+    sessions = home.harness.sessions
+    _, second = turn(home, "apple"), turn(home, "pear")
+    parent, whole, early = sessions.get("s"), sessions.fork("s"), sessions.fork("s", second, title="Other")
+    assert whole == sessions.get(whole.id) and whole.messages == parent.messages
+    assert (early.parent_id, early.title, early.model, early.cwd) == ("s", "Other", parent.model, parent.cwd)
+    turn(home, "plum", early.id)
+    assert "apple" in home.sent() and "pear" not in home.sent()
+    assert sessions.get("s") == parent and "pear" not in sessions.export(early.id).text
+    with pytest.raises(NotFound):
+        sessions.fork("s", "nope")
+
+
+def test_a_fork_outlives_its_parent_and_can_be_rewound_to_before_it_began(home):
+    sessions = home.harness.sessions
+    turn(home, "apple")
+    second = turn(home, "pear")
+    home.server.script.play("A summary.")
+    sessions.compact("s")
+    fork = sessions.fork("s")
+    turn(home, "plum", fork.id)
+    sessions.forget("s")
+    assert [(match.session.id, match.depth) for match in sessions.search("pear")] == [(fork.id, 0)]
+    assert sessions.rewind(fork.id, second).prompt == "pear"
+    assert [path.name for path in home.work.iterdir()] == ["apple"]
+    assert [one.prompt for one in sessions.turns(fork.id)] == ["apple"]
+    sessions.forget(fork.id)
+    assert "apple" not in home.stored_text()
+
+
+def test_forgetting_a_fork_leaves_its_parent_whole(home):
+    run_id = turn(home, "apple")
+    home.harness.sessions.forget(home.harness.sessions.fork("s").id)
+    assert home.harness.sessions.rewind("s", run_id).files[0].path == "apple"
+
+
+def test_a_fork_belongs_to_the_same_agent(home):
+    turn(home, "apple", caller=Caller(agent_id="ada"))
+    with pytest.raises(Refused, match="belongs to the agent ada"):
+        turn(home, "pear", home.harness.sessions.fork("s").id)
+
+
+def test_a_fork_has_a_workspace_of_its_own_and_the_model_is_told(home):
+    run_id = turn(home, "apple", workspace=Workspace())
+    fork = home.harness.sessions.fork("s")
+    assert "apple" not in home.result_of(call("ls"), session_id=fork.id) and "new workspace" in home.sent()
+    with pytest.raises(Refused, match="no checkpoint"):
+        home.harness.sessions.rewind(fork.id, run_id)
+
+
+def test_a_title_sticks(home):
+    turn(home, "apple")
+    assert "Fruit salad" in home.cli("sessions", "rename", "s", " Fruit\nsalad ").stdout
+    turn(home, "pear")
+    assert home.harness.sessions.get("s").title == "Fruit salad"
+    for title in (" ", "x" * 201):
+        with pytest.raises(UsageError):
+            home.harness.sessions.rename("s", title)
+
+
+def test_search_shows_forks_under_their_parents(home):
+    sessions = home.harness.sessions
+    turn(home, "apple")
+    child = home.json("sessions", "fork", "s")["id"]
+    grandchild = sessions.fork(child).id
+    turn(home, "Äpfel (c++)", "t")
+    turn(home, "plum", grandchild)
+
+    def found(*query, **options):
+        return [(match.session.id, match.depth) for match in sessions.search(*query, **options)]
+
+    family = [("s", 0), (child, 1), (grandchild, 2)]
+    assert found() == [*family, ("t", 0)]
+    assert found("PLUM apple") == found(limit=1) == family
+    assert found("äpfel c++)") == [("t", 0)]
+    assert found("plum c++") == found(cwd="/") == found(agent_id="ada") == []
+    assert "plum" in sessions.search("plum")[-1].excerpt
+    assert "↳ ↳ apple" in home.cli("sessions", "search", "plum").stdout
