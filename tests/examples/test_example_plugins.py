@@ -1,5 +1,4 @@
 import re
-import subprocess
 
 import pytest
 
@@ -19,7 +18,7 @@ def test_the_examples_cover_every_hook():
 
 def test_every_example_passes_the_check(home):
     findings = [home.harness.plugins.check(project.parent) for project in EXAMPLES.glob("*/pyproject.toml")]
-    assert len(findings) >= 8 and [one for one in findings if one.problems or one.notes] == []
+    assert len(findings) >= 7 and [one for one in findings if one.problems or one.notes] == []
 
 
 def test_secret_redactor(home):
@@ -38,27 +37,6 @@ def test_format_on_edit(home):
     assert "sort reformatted it" in home.result_of(call("write", path="a.txt", content="b\na\n"), allow=["write"])
     assert (home.work / "a.txt").read_text() == "a\nb\n"
     assert "false failed" in home.result_of(call("write", path="a.md", content=""), allow=["write"])
-
-
-def test_git_checkpoint(home):
-    def git(*words):
-        return subprocess.run(["git", *words], cwd=home.work, capture_output=True, text=True, check=True).stdout
-
-    git("init")
-    (home.work / "mine.txt").write_text("mine")
-    home.load(EXAMPLES / "git-checkpoint", keep=0)
-    writes = [call("write", path=name, content="theirs") for name in ("mine.txt", "new.txt")]
-    home.run(call("read", path="mine.txt"), writes, "Done.", allow=["write"], session_id="s")
-    assert "?? mine.txt" in home.sent()
-    undo = home.run(prompt="/rewind", session_id="s").answer.partition("run: git ")[2]
-    assert {path.name: path.read_text() for path in home.work.glob("*.txt")} == {"mine.txt": "mine"}
-    assert git("status", "--short") == "?? mine.txt\n"
-    git(*undo.split())
-    assert (home.work / "new.txt").read_text() == "theirs"
-    home.run(session_id="s")
-    assert git("for-each-ref", "refs/checkpoints")
-    home.reopen()
-    assert not git("for-each-ref", "refs/checkpoints")
 
 
 def test_todo(home):

@@ -53,7 +53,8 @@ def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, wa
         with monkeypatch.context() as patch:
             if borrowed:  # as if the files were old
                 patch.setattr(
-                    "harness_core.features.checkpoints.tree.is_settled", lambda changed, looked: changed < min(made, looked)
+                    "harness_core.features.checkpoints.tree.is_settled",
+                    lambda changed, looked: changed < min(made, looked),
                 )
                 made = project.top.stat().st_ctime_ns + 1
                 project.sh("sleep 0.01")
