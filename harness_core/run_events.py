@@ -206,7 +206,7 @@ class WorkspaceStatus(EventBody, frozen=True):
 
 
 class Notice(EventBody, frozen=True):
-    """The base of the harness's own warnings, which a face shows as they are."""
+    """The base of the harness's own warnings and remarks, which a face shows as they are."""
 
     message: str
 
@@ -218,6 +218,11 @@ class ContextNotice(Notice, frozen=True):
 class SteeringRefused(Notice, frozen=True):
     TYPE = "steering.refused"
     id: str
+
+
+class MemoryRecalled(Notice, frozen=True):
+    TYPE = "memory.recalled"
+    paths: list[str]
 
 
 class PluginNotice(Notice, frozen=True):

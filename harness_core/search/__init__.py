@@ -1,1 +1,1 @@
-"""Finding text in the Wiki and in past runs, with no model."""
+"""Finding text in the Wiki and in past runs: by its words, and with the `[semantic]` extra by its meaning too."""

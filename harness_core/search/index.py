@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -22,12 +22,21 @@ CREATE TABLE {0}_sources (key TEXT PRIMARY KEY, stamp INT, first INT, last INT) 
 CREATE INDEX {0}_stamped ON {0}_sources (stamp) WHERE stamp != 0;
 CREATE TABLE {0} (
     id INTEGER PRIMARY KEY, owner TEXT, kind TEXT, source TEXT, place INT, terms TEXT, label TEXT, day TEXT,
-    asks INT, name TEXT, at TEXT, text TEXT
+    asks INT, name TEXT, at TEXT, text TEXT, part INT
 );
+CREATE TABLE {0}_vectors (id INTEGER PRIMARY KEY, owner TEXT, kind TEXT, vector BLOB);
+CREATE INDEX {0}_unembedded ON {0}_vectors (id) WHERE vector IS NULL;
 CREATE VIRTUAL TABLE {0}_fts USING fts5(terms, label, day, content={0}, content_rowid=id, tokenize=ascii);
 CREATE VIRTUAL TABLE {0}_terms USING fts5vocab({0}_fts, row);
-INSERT INTO totals VALUES ('{0}', 0, 0, NULL);
+INSERT INTO totals VALUES ('{0}', 0, 0);
 """
+_SHARED = """
+CREATE TABLE totals (corpus TEXT, passages INT, size INT);
+CREATE TABLE marks (name TEXT PRIMARY KEY, mark INT) WITHOUT ROWID;
+"""
+
+REPLY = "assistant"
+"""The kind of an entry that the agent wrote."""
 
 
 class Entry(NamedTuple):
@@ -38,7 +47,7 @@ class Entry(NamedTuple):
     name: str
     at: str
     label: str
-    """Words that it is found by besides its own: its speaker, or its title and path."""
+    """Words that it is found by besides its own: its speaker, its title and path, or its tags."""
     day: str = ""
 
 
@@ -62,6 +71,19 @@ class Passage(NamedTuple):
     text: str
 
 
+class Filter(NamedTuple):
+    """Whose passages may be found, and of which kinds. None is any."""
+
+    owners: Collection[str] | None = None
+    kinds: Collection[str] | None = None
+
+    def sql(self) -> tuple[str, list[str]]:
+        """Conditions that each start with AND, and their values."""
+        given = [(column, among) for column, among in zip(("owner", "kind"), self, strict=True) if among is not None]
+        conditions = "".join(f" AND {column} IN ({','.join('?' * len(among))})" for column, among in given)
+        return conditions, [value for _, among in given for value in among]
+
+
 class Corpus:
     """One searchable collection in the index: its sources, cut into passages whose ids are consecutive."""
 
@@ -69,15 +91,14 @@ class Corpus:
         self.db = db
         self.name = name
 
-    @property
-    def mark(self) -> int | None:
-        """What the files looked like as a whole when the corpus last matched them."""
-        mark: int | None = self.db.execute("SELECT mark FROM totals WHERE corpus = ?", [self.name]).fetchone()[0]
-        return mark
+    def is_marked(self, mark: int | None, part: str = "") -> bool:
+        """Whether the files, or a part of them, look as they did when the corpus last matched them."""
+        query = "SELECT 1 FROM marks WHERE name = ? AND mark = ?"
+        return self.db.execute(query, [self.name + part, mark]).fetchone() is not None
 
-    @mark.setter
-    def mark(self, mark: int | None) -> None:
-        self.db.execute("UPDATE totals SET mark = ?1 WHERE corpus = ?2 AND mark IS NOT ?1", [mark, self.name])
+    def mark(self, mark: int | None, part: str = "") -> None:
+        query = "INSERT INTO marks VALUES (:name, :mark) ON CONFLICT DO UPDATE SET mark = :mark WHERE mark IS NOT :mark"
+        self.db.execute(query, {"name": self.name + part, "mark": mark})
 
     def totals(self) -> tuple[int, int]:
         """How many passages there are, and how many characters their terms have."""
@@ -87,6 +108,17 @@ class Corpus:
     def stamps(self, *, nonzero: bool = False) -> dict[str, int | None]:
         return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources" + " WHERE stamp != 0" * nonzero))
 
+    def stamp(self, key: str) -> int | None:
+        stamp: int | None = self.db.execute(
+            f"SELECT max(stamp) FROM {self.name}_sources WHERE key = ?", [key]
+        ).fetchone()[0]
+        return stamp
+
+    def has_more_than(self, count: int, prefix: str) -> bool:
+        """Whether more than so many sources have a key that starts so."""
+        query = f"SELECT 1 FROM {self.name}_sources WHERE key GLOB ? LIMIT 1 OFFSET ?"
+        return self.db.execute(query, [f"{prefix}*", count]).fetchone() is not None
+
     def keys(self) -> set[str]:
         joined = self.db.execute(f"SELECT group_concat(key, char(10)) FROM {self.name}_sources").fetchone()[0]
         return set(joined.split("\n")) if joined else set()
@@ -95,7 +127,10 @@ class Corpus:
         name, execute = self.name, self.db.execute
         first = (execute(f"SELECT max(id) FROM {name}").fetchone()[0] or 0) + _GAP
         rows = [(id, *row) for id, row in enumerate(_rows(source), first)]
-        self.db.executemany(f"INSERT INTO {name} VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        self.db.executemany(f"INSERT INTO {name} VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        # Replies are most of all text, and the start of one says what it is about.
+        wanted = f"SELECT id, owner, kind, NULL FROM {name} WHERE id >= ? AND terms != '' AND (kind != ? OR part = 0)"
+        execute(f"INSERT INTO {name}_vectors {wanted}", [first, REPLY])
         indexed = [(row[0], *row[5:8]) for row in rows]
         self.db.executemany(f"INSERT INTO {name}_fts (rowid, terms, label, day) VALUES (?,?,?,?)", indexed)
         execute(f"INSERT INTO {name}_sources VALUES (?,?,?,?)", [key, stamp, first, first + len(rows) - 1])
@@ -109,6 +144,7 @@ class Corpus:
             forget = f"INSERT INTO {name}_fts ({name}_fts, rowid, terms, label, day) VALUES ('delete',?,?,?,?)"
             self.db.executemany(forget, rows)
             execute(f"DELETE FROM {name} WHERE id BETWEEN ? AND ?", span)
+            execute(f"DELETE FROM {name}_vectors WHERE id BETWEEN ? AND ?", span)
             execute(f"DELETE FROM {name}_sources WHERE key = ?", [key])
             self._count(-len(rows), -sum(len(row[1]) for row in rows))
 
@@ -128,26 +164,46 @@ class Corpus:
         entries = (sorted(pieces[place]) for place in sorted(pieces))
         return [entry[0]._replace(text="".join(piece.text for piece in entry)) for entry in entries]
 
+    def unembedded(self, limit: int) -> list[tuple[int, str]]:
+        """The newest of the passages that have no vector yet, with their texts."""
+        tables = f"{self.name}_vectors v INDEXED BY {self.name}_unembedded CROSS JOIN {self.name} USING (id)"
+        query = f"SELECT id, text FROM {tables} WHERE vector IS NULL ORDER BY v.id DESC LIMIT ?"
+        return self.db.execute(query, [limit]).fetchall()
+
+    def backlog(self) -> int:
+        """How many passages have no vector yet."""
+        return int(self.db.execute(f"SELECT count(*) FROM {self.name}_vectors WHERE vector IS NULL").fetchone()[0])
+
+    def set_vectors(self, embedded: Iterable[tuple[int, str, bytes]]) -> None:
+        """Each is for an id and a text, since the id may meanwhile have gone to another passage."""
+        text = f"SELECT text FROM {self.name} WHERE id = :id"
+        query = f"UPDATE {self.name}_vectors SET vector = :vector WHERE id = :id AND ({text}) = :text"
+        self.db.executemany(query, ({"id": id, "text": text, "vector": vector} for id, text, vector in embedded))
+
+    def vectors(self, allowed: Filter) -> Iterator[tuple[int, bytes]]:
+        conditions, values = allowed.sql()
+        return self.db.execute(f"SELECT id, vector FROM {self.name}_vectors WHERE vector NOTNULL{conditions}", values)
+
     def _count(self, passages: int, size: int) -> None:
         query = "UPDATE totals SET passages = passages + ?, size = size + ? WHERE corpus = ?"
         self.db.execute(query, [passages, size, self.name])
 
 
-def _rows(source: IndexedSource) -> Iterator[tuple[str, str, str, int, str, str, str, bool, str, str, str]]:
+def _rows(source: IndexedSource) -> Iterator[tuple[str, str, str, int, str, str, str, bool, str, str, str, int]]:
     for place, entry in enumerate(source.entries):
         label, day = " ".join(terms(entry.label)), " ".join(terms(entry.day))
-        for text in _PASSAGE.findall(entry.text) or [""]:
+        for part, text in enumerate(_PASSAGE.findall(entry.text) or [""]):
             found, asks = " ".join(terms(text)), text.rstrip().endswith(("?", "\uff1f", "\u061f"))
-            yield source.owner, entry.kind, source.id, place, found, label, day, asks, entry.name, entry.at, text
+            yield source.owner, entry.kind, source.id, place, found, label, day, asks, entry.name, entry.at, text, part
 
 
-_VERSION = 2
-"""Raise this when the tables, the terms or the meaning of a stamp change."""
+_VERSION = 3
+"""Raise this when the tables, the terms, the embedding model or the meaning of a stamp change."""
 
 _DAMAGE = (sqlite3.DatabaseError, ArithmeticError, AttributeError, TypeError, ValueError)
 """SQLite keeps no checksums, so damage that it misses shows as values that make no sense."""
 
-_CORPORA = ("pages", "runs")
+CORPORA = ("pages", "runs")
 
 
 class Index:
@@ -180,9 +236,8 @@ class Index:
         with closing(sqlite3.connect(self._path, timeout=0)) as db, db:
             db.execute("PRAGMA synchronous = NORMAL")
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 0:
-                totals = "CREATE TABLE totals (corpus TEXT, passages INT, size INT, mark INT);"
-                tables = "".join(map(SCHEMA.format, _CORPORA))
-                db.executescript(f"BEGIN; {totals} {tables} PRAGMA user_version = {_VERSION}; COMMIT;")
+                tables = "".join(map(SCHEMA.format, CORPORA))
+                db.executescript(f"BEGIN; {_SHARED} {tables} PRAGMA user_version = {_VERSION}; COMMIT;")
             elif version != _VERSION:
                 raise sqlite3.DatabaseError("another version")
             return work(Corpus(db, corpus))

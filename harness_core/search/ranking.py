@@ -1,187 +1,140 @@
-"""A search, in two steps.
+"""The second step of a search: BM25 over the candidates, with their meaning and what is known of conversations."""
 
-FTS5 picks the passages to score, in a time that hardly grows with the corpus. Then BM25 scores each of them with its
-neighbours, and with what is known of conversations.
-"""
-
+import heapq
 import math
-from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing
-from itertools import accumulate, islice, pairwise
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from harness_core.errors import UsageError
-from harness_core.search.index import Corpus, Passage
-from harness_core.search.terms import query_terms
-
-MAX_TERMS = 48
-_LOOKED_UP = 256
-_OF_ONE_ENTRY = 3
-_SCANNED = 4000
-"""Matches that FTS5 scores for one query. Beyond this, a word is too common to find anything by itself."""
-_TELLING = 60_000
-"""To score a word, FTS5 counts all of its matches. Words beyond this many are left to the second step."""
-
-
-class Filter(NamedTuple):
-    """Whose passages may be found, and of which kinds. None is any."""
-
-    owners: Collection[str] | None = None
-    kinds: Collection[str] | None = None
-
-
-def frequencies(corpus: Corpus, terms: Iterable[str]) -> dict[str, int]:
-    """How many passages hold each term, rarest first. A term that none holds gives way to those that it begins."""
-    found: dict[str, int] = {}
-    for term in list(dict.fromkeys(terms))[:_LOOKED_UP]:
-        if count := _frequency(corpus, term):
-            found[term] = count
-        elif len(term) >= 4 and term.isalpha():
-            longer = f"SELECT term, doc FROM {corpus.name}_terms WHERE term > ? AND term < ? LIMIT 3"
-            found.update(corpus.db.execute(longer, [term, f"{term}\U0010ffff"]))
-    return dict(sorted(found.items(), key=lambda item: item[1])[:MAX_TERMS])
-
-
-def _frequency(corpus: Corpus, term: str) -> int:
-    """Exact for a rare term. For a common one, it is estimated from how far back its newest matches reach."""
-    fts, execute = f"{corpus.name}_fts", corpus.db.execute
-    newest = f"SELECT rowid FROM {fts} WHERE {fts} MATCH ? ORDER BY rowid DESC LIMIT {_SCANNED + 1}"
-    count, oldest = execute(f"SELECT count(*), min(rowid) FROM ({newest})", [_quoted([term], "OR")]).fetchone()
-    if count <= _SCANNED:
-        return int(count)
-    first, last = (execute(f"SELECT {end}(id) FROM {corpus.name}").fetchone()[0] for end in ("min", "max"))
-    return min(int(count * (last - first + 1) / (last - oldest + 1)), corpus.totals()[0])
-
-
-def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: int) -> list[int]:
-    """The best of the passages that hold a rare term, then the newest that hold all the others, then any of them."""
-    terms, totals = list(counts), list(accumulate(counts.values()))
-    rare, telling = (terms[: bisect_right(totals, most)] for most in (_SCANNED, _TELLING))
-    match = _quoted(rare or terms[:1], "OR")
-    if telling[1:] and telling != rare:  # this adds no condition, and makes more terms count towards the score
-        match += f" AND {_quoted(telling, 'OR')}"
-    found = _matching(corpus, match, allowed, wanted, scored=bool(telling))
-    if rare != terms and (not rare or len(found) < wanted):
-        found += _matching(corpus, _quoted(terms[len(rare) :], "AND"), allowed, wanted, scored=False)
-    if rare != terms and len(found) < wanted:
-        found += _matching(corpus, _quoted(terms, "OR"), allowed, wanted, scored=False)
-    return found
-
-
-def _quoted(terms: Sequence[str], operator: str) -> str:
-    """No term holds a quotation mark, so nothing that was typed is read as FTS5 syntax."""
-    return "({})".format(f" {operator} ".join(f'"{term}"' for term in terms))
-
-
-def _matching(corpus: Corpus, match: str, allowed: Filter, wanted: int, *, scored: bool) -> list[int]:
-    """The newest matches, or the best among many of the newest."""
-    fts, conditions, values = f"{corpus.name}_fts", "", [match]
-    for column, among in (("owner", allowed.owners), ("kind", allowed.kinds)):
-        if among is not None:
-            conditions += f" AND {column} IN ({','.join('?' * len(among))})"
-            values += among
-    join = f"CROSS JOIN {corpus.name} ON id = {fts}.rowid" if conditions else ""
-    newest = f"FROM {fts} {join} WHERE {fts} MATCH ?{conditions} ORDER BY {fts}.rowid DESC"
-    query = f"SELECT {fts}.rowid {newest} LIMIT {_SCANNED}"
-    if scored:
-        scores = f"SELECT {fts}.rowid AS id, bm25({fts}) AS score {newest} LIMIT {_SCANNED}"
-        query = f"SELECT id FROM ({scores}) ORDER BY score, id DESC"
-    with closing(corpus.db.execute(query, values)) as ids:
-        return list(islice(_spread(corpus, (id for (id,) in ids)), wanted))
-
-
-def _spread(corpus: Corpus, ids: Iterable[int]) -> Iterator[int]:
-    """A few passages of each entry, so that one long page cannot crowd out the rest."""
-    taken: Counter[tuple[str, int]] = Counter()
-    for id in ids:
-        entry = corpus.db.execute(f"SELECT source, place FROM {corpus.name} WHERE id = ?", [id]).fetchone()
-        taken[entry] += 1
-        if taken[entry] <= _OF_ONE_ENTRY:
-            yield id
-
+from harness_core.search.candidates import candidates, frequencies, is_label
+from harness_core.search.index import REPLY, Corpus, Filter, Passage
+from harness_core.search.terms import query_terms, terms
 
 MAX_LIMIT = 1000
 MAX_QUERY = 20_000
 """Characters of a query that are read."""
 
+_SHORT = 200
+"""Characters of terms. A sentence or two leans on those round it, and is no better a match for its brevity."""
+_CHANCE = 0.2
+"""The similarity that unrelated texts reach. Only what is above it counts."""
+_RELATED = 0.25
+"""The similarity at which a passage is found with no word of the query."""
+_ABOUT_THE_AGENT = r"(?i)\b(?<!can )(?<!could )(?<!would )(?<!will )(?<!do )(?:your?|(?:the|my) (?:assistant|agent))\b"
+"""In "what did you suggest?", but not in "can you tell me?"."""
+
+Similarities = Callable[[Corpus, str, Filter], Mapping[int, float]]
+"""How near in meaning each passage is to a text, as a cosine."""
+
 
 class Weights(NamedTuple):
+    """These suit conversations. A word in a passage's own text counts for 1."""
+
     saturation: float = 1.2
     length: float = 0.5
     """BM25's k1 and b."""
-    near: tuple[tuple[int, float], ...] = ((-2, 0.3), (-1, 0.3), (1, 0.3), (2, 0.2))
-    """What a word counts for when it stands so many passages away."""
-    asked: float = 0.7
-    """What a word counts for when it stands in the question just before."""
-    asking: float = 0.8
-    """What a word counts for in a passage that is itself a question."""
-    label: float = 1.0
-    named: float = 0.4
-    """The gain of a passage whose speaker or title the query names."""
-    day: float = 1.5
     pair: float = 0.3
-    """For two words that stand side by side in the query and in the passage."""
+    """For two words side by side in the query and in the passage, which are often one name."""
+    near: float = 0.3
+    """For a word up to two passages from a short one, which seldom repeats its subject."""
+    asked: float = 0.7
+    """For a word, or the meaning, of the question just before a short passage, which may be only "Biscuit"."""
     source: float = 0.3
-    """For each word of the query that the run or page has anywhere."""
-    complete: float = 0.6
-    """The gain of a passage that itself has every word of the query."""
-    substance: float = 0.1
-    """The power of a passage's length: a longer message more often holds a fact."""
+    """For a word anywhere in the run or page, which keeps to a subject."""
+    label: float = 0.5
+    day: float = 1.5
+    """For a word of the speaker, title or tags, and of the date. Whoever gives a date means it."""
+    named: float = 0.6
+    """The gain of a message whose speaker the query names. The name is too common to count for much as a word."""
+    exchange: float = 0.3
+    """The share that a prompt and its reply have in each other's score, since they are about one thing."""
+    reply: float = 0.5
+    """For each reply but the best, unless the query is about the agent. Replies are long, and repeat one another."""
+    meaning: float = 2.0
+    """For the cosine, where the best match in words has 1. Cosines seldom span more than a half."""
+
+
+class Hit(NamedTuple):
+    passage: Passage
+    score: float
+    terms: dict[str, int]
+    """The terms of the query that its text or label has, each with the number of passages that have it."""
+    similarity: float
 
 
 class _Row(NamedTuple):
-    source: str
+    entry: tuple[str, int]
+    """Its source, and its place there."""
+    is_reply: bool
     found: dict[str, float]
     """How often it has each term of the query, for its length."""
     pairs: set[tuple[str, str]]
     label: set[str]
     day: set[str]
     asks: bool
-    size: float
+    leaning: float
+    """How much its neighbours count: 1 if it is short, and soon nothing."""
 
 
-def ranked(corpus: Corpus, query: str, allowed: Filter, limit: int, weights: Weights) -> list[tuple[Passage, float]]:
-    """The best passage of each of the best entries, with its score. Of two that are equal, the newer comes first."""
+def ranked(
+    corpus: Corpus, query: str, allowed: Filter, limit: int, weights: Weights, similarities: Similarities | None = None
+) -> list[Hit]:
+    """The best passage of each of the best entries. Of two that are equal, the newer comes first."""
     if not 1 <= limit <= MAX_LIMIT:
         raise UsageError(f"The limit must be between 1 and {MAX_LIMIT}.")
-    terms = query_terms(query[:MAX_QUERY])
-    if not (counts := frequencies(corpus, terms)):
-        return []
-    total, size = corpus.totals()
+    wanted, query = 50 + 3 * limit, query[:MAX_QUERY]
+    counts = frequencies(corpus, asked := query_terms(query))
+    ids = candidates(corpus, counts, allowed, wanted) if counts else []
+    similar = similarities(corpus, _topic(corpus, query, weights), allowed) if similarities and asked else {}
+    ids += (id for id in heapq.nlargest(wanted, similar, key=similar.__getitem__) if similar[id] >= _RELATED)
+    rows = dict(_rows(corpus, ids, set(counts), set(pairwise(asked)), weights))
+    total = corpus.totals()[0]
     rarity = {term: math.log(1 + (total - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
-    ids = candidates(corpus, counts, allowed, 50 + 3 * limit)
-    rows = dict(_rows(corpus, ids, rarity, set(pairwise(terms)), max(size / total, 1), weights))
-    best: dict[tuple[str, int], tuple[Passage, float]] = {}
-    for score, id in sorted(_scores(rows, rarity, weights), reverse=True):
-        if len(best) == limit:
-            break
-        if passage := corpus.passage(id):
-            best.setdefault((passage.source, passage.place), (passage, round(score, 4)))
-    return sorted(best.values(), key=lambda hit: (hit[1], hit[0].at), reverse=True)
+    scores = _by_entry(rows, dict(_by_words(rows, rarity, weights)), similar, weights)
+    scores = _in_conversation(rows, scores, weights, about_the_agent=bool(re.search(_ABOUT_THE_AGENT, query)))
+    hits = [
+        Hit(passage, round(score, 4), {t: counts[t] for t in (*rows[id].found, *rows[id].label)}, similar.get(id, 0))
+        for score, id in heapq.nlargest(limit, ((score, id) for id, score in scores.items() if score))
+        if (passage := corpus.passage(id))
+    ]
+    return sorted(hits, key=lambda hit: (hit.score, hit.passage.at), reverse=True)
+
+
+def _topic(corpus: Corpus, query: str, w: Weights) -> str:
+    """The query without the speakers that it names, or it would be nearest to whoever greets them."""
+
+    def unless_speaker(word: re.Match[str]) -> str:
+        return "" if any(is_label(corpus, term) for term in terms(word[1])) else word[0]
+
+    return (w.named and re.sub(r"(\w+)(?:['\u2019]s)? ?", unless_speaker, query[:2000])) or query
 
 
 def _rows(
-    corpus: Corpus, ids: list[int], rarity: dict[str, float], pairs: set[tuple[str, str]], usual: float, w: Weights
+    corpus: Corpus, ids: list[int], wanted: set[str], pairs: set[tuple[str, str]], w: Weights
 ) -> Iterator[tuple[int, _Row]]:
-    """The candidates and their neighbours, which are of the same source and so have the same owner."""
-    near = ",".join(map(str, {id + step for id in ids for step in range(-2, 3)}))
-    query = f"SELECT id, source, terms, label, day, asks FROM {corpus.name} WHERE id IN ({near})"
-    wanted = set(rarity)
-    for id, source, terms, label, day, asks in corpus.db.execute(query):
-        words, size = terms.split(), len(terms) / usual
-        each = 1 / (1 - w.length + w.length * size)
+    """The candidates, the passages round each, and those round the start of its entry. All are of its source."""
+    total, size = corpus.totals()
+    usual = max(size / max(total, 1), _SHORT)
+    starts = corpus.db.execute(f"SELECT id - part FROM {corpus.name} WHERE id IN ({','.join(map(str, ids))})")
+    near = {id + step for id in ids for step in range(-2, 3)} | {id + step for (id,) in starts for step in (-1, 0)}
+    columns = "id, source, place, kind, terms, label, day, asks"
+    query = f"SELECT {columns} FROM {corpus.name} WHERE id IN ({','.join(map(str, near))})"
+    for id, source, place, kind, text, label, day, asks in corpus.db.execute(query):
+        words, length = text.split(), max(len(text), _SHORT)
+        each = 1 / (1 - w.length + w.length * length / usual)
         found = {term: words.count(term) * each for term in wanted.intersection(words)}
         adjacent = pairs.intersection(pairwise(words)) if len(found) > 1 else set()
         labels, days = wanted.intersection(label.split()), wanted.intersection(day.split())
-        yield id, _Row(source, found, adjacent, labels, days, asks, size)
+        yield id, _Row((source, place), kind == REPLY, found, adjacent, labels, days, asks, (_SHORT / length) ** 2)
 
 
-def _scores(rows: dict[int, _Row], rarity: dict[str, float], w: Weights) -> Iterator[tuple[float, int]]:
+def _by_words(rows: dict[int, _Row], rarity: dict[str, float], w: Weights) -> Iterator[tuple[int, float]]:
     in_source: defaultdict[str, set[str]] = defaultdict(set)
     for row in rows.values():
-        in_source[row.source].update(row.found)
+        in_source[row.entry[0]].update(row.found)
     breadth = {source: sum(map(rarity.__getitem__, terms)) for source, terms in in_source.items()}
     for id, row in rows.items():
         score = sum(
@@ -189,19 +142,50 @@ def _scores(rows: dict[int, _Row], rarity: dict[str, float], w: Weights) -> Iter
         )
         score += w.label * sum(map(rarity.__getitem__, row.label)) + w.day * sum(map(rarity.__getitem__, row.day))
         score += w.pair * sum(min(rarity.get(first, 0), rarity.get(second, 0)) for first, second in row.pairs)
-        if score:
-            complete = bool(row.found) and len(row.label.union(row.found, row.day)) == len(rarity)
-            gain = (1 + w.named * bool(row.label)) * (1 + w.complete * complete)
-            yield (score + w.source * breadth[row.source]) * gain * (0.2 + min(row.size, 3)) ** w.substance, id
+        yield id, score and score + w.source * breadth[row.entry[0]]
 
 
 def _seen(rows: dict[int, _Row], id: int, w: Weights) -> dict[str, float]:
     """How much of each term there is in a passage and round it."""
-    own = rows[id]
-    seen = {term: n * (w.asking if own.asks else 1) for term, n in own.found.items()}
-    for step, weight in w.near:
+    seen = dict(rows[id].found)
+    for step in (-2, -1, 1, 2):
         if (other := rows.get(id + step)) and other.found:
-            weight = w.asked if step == -1 and other.asks else weight
+            weight = (w.asked if step == -1 and other.asks else w.near) * rows[id].leaning
             for term, n in other.found.items():
                 seen[term] = seen.get(term, 0) + n * weight
     return seen
+
+
+def _by_entry(
+    rows: dict[int, _Row], by_words: dict[int, float], similar: Mapping[int, float], w: Weights
+) -> dict[int, float]:
+    """Each entry's best score in words plus its best in meaning, under the id of the passage that fits best."""
+    unit = max(by_words.values(), default=0) or 1
+    passages: defaultdict[tuple[str, int], list[tuple[float, float, int]]] = defaultdict(list)
+    for id, row in rows.items():
+        meaning = max(similar.get(id, 0) - _CHANCE, 0)
+        if (before := rows.get(id - 1)) and before.asks:
+            meaning += w.asked * row.leaning * max(similar.get(id - 1, 0) - _CHANCE, 0)
+        passages[row.entry].append((by_words[id], w.meaning * unit * meaning, id))
+    scores = {}
+    for parts in passages.values():
+        words, meanings, _ = zip(*parts, strict=True)
+        id = max(parts, key=lambda part: part[0] + part[1])[2]
+        scores[id] = (max(words) + max(meanings)) * (1 + w.named * bool(rows[id].label))
+    return scores
+
+
+def _in_conversation(
+    rows: dict[int, _Row], scores: dict[int, float], w: Weights, *, about_the_agent: bool
+) -> dict[int, float]:
+    """A prompt and its reply support each other. Then the replies, but for the best, give way to the person's words."""
+    ids = {rows[id].entry: id for id in scores}
+    shared = dict(scores)
+    for (source, place), id in ids.items():
+        if rows[id].is_reply and (prompt := ids.get((source, place - 1))) and not rows[prompt].is_reply:
+            shared[id] += w.exchange * scores[prompt]
+            shared[prompt] += w.exchange * scores[id]
+    if not about_the_agent:
+        replies = sorted((id for id in shared if rows[id].is_reply), key=shared.__getitem__)
+        shared |= {id: shared[id] * w.reply for id in replies[:-1]}
+    return shared

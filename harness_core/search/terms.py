@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from datetime import date
-from functools import lru_cache
+from functools import cache, lru_cache
 
-import regex
 from Stemmer import Stemmer
 
 STOP_WORDS = frozenset(
@@ -43,15 +43,13 @@ MONTHS = "january february march april may june july august september october no
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
 
 
+_FRAMING = "user person prefers preference likes wants says named called uses fact note remember"
 _MAX_WORD = 64
 
 _UNSPACED = r"[[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]&&[\p{L}\p{M}]]"
-_WORD = regex.compile(rf"({_UNSPACED}+)|([[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]+(?:\+\+|#\B)?|\p{{So}})", regex.V1)
 _ASCII_WORD = re.compile(r"[a-z0-9]+(?:\+\+|#\B)?")
 # Accents, Hebrew and Arabic vowel points and invisible characters are often left out. An Indic vowel sign never is.
-_OPTIONAL = re.compile(
-    "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\xad\u200c-\u200f\ufe00-\ufe0f]"
-)
+_OPTIONAL = "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\xad\u200c-\u200f\ufe00-\ufe0f]"
 _PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"})
 _LANGUAGES = {"LATIN": "english", "CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 _ISO_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])(?:-(\d\d))?\b")
@@ -60,13 +58,23 @@ _ORDINAL = re.compile(r"(\d+)(?:st|nd|rd|th)")
 
 def words(text: str) -> list[str]:
     """The words, without case or accents. A script that has no spaces gives each character, and each pair of them."""
+    if not text.isascii():
+        text = re.sub(_OPTIONAL, "", unicodedata.normalize("NFKD", text).casefold()).translate(_PLAIN)
+        text = re.sub("[\u2010-\u2027]", " ", text)  # dashes and curly quotes, which English has too
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
-    bare = _OPTIONAL.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_PLAIN)
     found = []
-    for unspaced, word in _WORD.findall(unicodedata.normalize("NFC", bare)):
+    for unspaced, word in _any_script()(unicodedata.normalize("NFC", text)):
         found += [unspaced[n // 2 : (n + 1) // 2 + 1] for n in range(2 * len(unspaced) - 1)] if unspaced else [word]
     return found
+
+
+@cache
+def _any_script() -> Callable[[str], list[tuple[str, str]]]:
+    import regex  # loading it takes longer than all the rest of recalling facts for a prompt
+
+    word = rf"({_UNSPACED}+)|([[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]+(?:\+\+|#\B)?|\p{{So}})"
+    return regex.compile(word, regex.V1).findall
 
 
 def terms(text: str) -> list[str]:
@@ -76,6 +84,16 @@ def terms(text: str) -> list[str]:
 def key_terms(text: str) -> list[str]:
     """The terms that carry a text's meaning."""
     return [_stem(word) for word in words(text) if word not in STOP_WORDS]
+
+
+def claimed_terms(text: str) -> set[str]:
+    """The key terms, but for those that turn "I take tea" into a fact about someone without adding to it."""
+    return set(key_terms(text)) - _framing(text.isascii())
+
+
+@cache
+def _framing(english: bool) -> set[str]:
+    return set(terms(_FRAMING if english else f"{_FRAMING} 用户 ユーザーは 사용자는"))
 
 
 def query_terms(query: str) -> list[str]:

@@ -9,11 +9,13 @@ from harness_core.agent.record import RunFile
 from harness_core.agent.runs import Runs
 from harness_core.api.table import method
 from harness_core.features.authors import Viewer
+from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
 from harness_core.features.history.recall import MessageHit, Recall
 from harness_core.features.history.runs import Spoken, spoken, visible_run
 from harness_core.host.features import FeatureHooks
-from harness_core.search.index import Index
+from harness_core.search.index import CORPORA, Index
+from harness_core.search.semantic import PATIENCE
 from harness_core.storage.roots import Roots
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -32,14 +34,19 @@ class Indexed(Frozen, frozen=True):
 class HistoryMethods:
     """`harness.history`: listing, searching and importing past runs."""
 
-    def __init__(self, roots: Roots, features: FeatureHooks) -> None:
+    def __init__(self, roots: Roots, features: FeatureHooks, hooks: HistoryHooks) -> None:
         self._roots = roots
         self._features = features
+        self._semantic = hooks.semantic
 
     @method
     def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> builtins.list[MessageHit]:
         """The messages that fit a query best, each with its date and neighbours. Any text is a valid query."""
-        return Recall(self._roots.data).search(query, Viewer.person(agent_id), limit)
+        recall = Recall(self._roots.data)
+        if self._semantic.is_on:
+            recall.catch_up()
+            self._semantic.wait("runs", PATIENCE)
+        return recall.search(query, Viewer.person(agent_id), limit, self._semantic.similarities())
 
     @method
     def import_(self, runs: Sequence[ImportedRun], agent_id: str | None = None) -> Imported:
@@ -47,6 +54,7 @@ class HistoryMethods:
         data_root, given = self._roots.data, msgspec.convert(runs, builtins.list[ImportedRun])
         result = import_runs(Runs(data_root), given, Caller(agent_id=agent_id))
         Recall(data_root).catch_up()
+        self._semantic.wait("runs")
         return result
 
     @method
@@ -59,7 +67,10 @@ class HistoryMethods:
     def reindex(self) -> Indexed:
         """Make the search index again from the files."""
         Index(self._roots.data).clear()
-        return Indexed(Recall(self._roots.data).catch_up(), sum(self._features.index_pages()))
+        indexed = Indexed(Recall(self._roots.data).catch_up(), sum(self._features.index_pages()))
+        for corpus in CORPORA:
+            self._semantic.wait(corpus)
+        return indexed
 
     @method
     def list(self, limit: int = 20, agent_id: str | None = None) -> builtins.list[RunFile]:

@@ -12,8 +12,8 @@ from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer, owner_of
 from harness_core.features.history.runs import Spoken, is_whole, spoken
 from harness_core.run_events import RunEvent
-from harness_core.search.index import Corpus, Entry, Index, IndexedSource, Passage
-from harness_core.search.ranking import Filter, Weights, ranked
+from harness_core.search.index import Corpus, Entry, Filter, Index, IndexedSource, Passage
+from harness_core.search.ranking import Similarities, Weights, ranked
 from harness_core.search.terms import date_in_words
 from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.names import file_name
@@ -44,12 +44,13 @@ class Recall:
         self._runs = Runs(data_root)
         self._index = Index(data_root)
 
-    def search(self, query: str, viewer: Viewer, limit: int) -> list[MessageHit]:
+    def search(self, query: str, viewer: Viewer, limit: int, similarities: Similarities | None) -> list[MessageHit]:
         allowed = Filter(None if viewer.sees_all else [viewer.owner])
 
         def work(corpus: Corpus) -> list[MessageHit]:
             self._catch_up(corpus)
-            return [_hit(corpus, *found) for found in ranked(corpus, query, allowed, limit, Weights())]
+            hits = ranked(corpus, query, allowed, limit, Weights(), similarities)
+            return [_hit(corpus, hit.passage, hit.score) for hit in hits]
 
         return self._index.use("runs", work)
 
@@ -69,11 +70,11 @@ class Recall:
         self._add(corpus, {name for name in changed if (self._runs.folder / name).exists()})
         looked, folder = time.time_ns(), stamp(self._runs.folder)
         mark = hash(folder) if folder and is_settled(folder[3], looked) else None
-        if mark is None or mark != corpus.mark:
+        if not corpus.is_marked(mark):
             names, known = set(self._runs.names()), corpus.keys()
             corpus.remove(known - names)
             self._add(corpus, names - known)
-            corpus.mark = mark
+            corpus.mark(mark)
 
     def _add(self, corpus: Corpus, names: set[str]) -> None:
         """A run that may grow is stamped with the size of its record, and one that cannot be read yet with -1."""
@@ -120,8 +121,8 @@ _NEIGHBOUR = 300
 """Characters shown of the message before a hit and of the one after."""
 
 
-def search(data_root: Path, caller: Caller, query: str, cancel: CancelToken) -> str:
-    hits = Recall(data_root, cancel).search(query, Viewer.agent(caller.agent_id), 10)
+def search(data_root: Path, caller: Caller, query: str, cancel: CancelToken, similarities: Similarities | None) -> str:
+    hits = Recall(data_root, cancel).search(query, Viewer.agent(caller.agent_id), 10, similarities)
     shown: set[tuple[str, int]] = {(hit.run_id, hit.index) for hit in hits}
     return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
 

@@ -14,6 +14,7 @@ from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
 from harness_core.features.authors import Author, Viewer, owner_of
 from harness_core.features.inbox.inbox import Evidence, Item
 from harness_core.features.wiki import erasing
+from harness_core.features.wiki.credentials import may_show_credential
 from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
 from harness_core.features.wiki.store import PageStore, Revision, Texts
 from harness_core.storage import frontmatter
@@ -35,6 +36,8 @@ class Fact(Frozen, frozen=True):
 class NewFact(Frozen, frozen=True):
     text: str
     supersedes: str | None = None
+    tags: str = ""
+    """Words that it is found by besides its own. No model is shown them."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.text.strip()) <= MAX_FACT:
@@ -108,7 +111,7 @@ class FactStore:
         path = self._path(fact, owner)
         while (taken := read(path)) and identity_of(frontmatter.parse(taken).body) != fact.identity:
             path = f"{path.removesuffix('.md')}_.md"  # the person has since edited that page to say something else
-        head = {"at": now(), "by": author.readable(), "supersedes": old if old != path else None}
+        head = {"at": now(), "by": author.readable(), "supersedes": old if old != path else None, "tags": fact.tags}
         if evidence:
             head |= {"run": evidence.run_id, "source": evidence.source, "quote": evidence.quote}
         texts = {path: f"---\n{''.join(_line(*item) for item in head.items() if item[1])}---\n{fact.text.strip()}\n"}
@@ -117,7 +120,9 @@ class FactStore:
         return texts
 
     def _path(self, fact: NewFact, owner: str) -> str:
-        return f"facts/{owner}/{slug(fact.text, fact.identity)}.md".replace("//", "/")
+        """A name shows in listings, logs and commits, so it must not give a secret away."""
+        name = slug("private" if may_show_credential(fact.text) else fact.text, fact.identity)
+        return f"facts/{owner}/{name}.md".replace("//", "/")
 
 
 def identity_of(text: str) -> str:

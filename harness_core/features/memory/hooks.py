@@ -3,7 +3,9 @@
 import os
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from harness_core.agent.turn import RunningTurns
@@ -14,7 +16,7 @@ from harness_core.host.features import core_hookimpl
 from harness_core.plugins.health import Health
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.roots import Roots
-from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
+from hookspecs import AddContext, Context, RegisterSection, RegisterTool, Turn, hookimpl
 
 if TYPE_CHECKING:
     from harness_core.features.memory.consolidation import Consolidated, IdleTimer
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class MemoryHooks:
-    """Memory as a plugin: its two tools, the blocks in the prompt, and consolidation while the host is idle."""
+    """Memory as a plugin: its two tools, the blocks and facts that a prompt gets, and consolidation while idle."""
 
     def __init__(
         self, roots: Roots, running: RunningTurns, health: Health, wiki: WikiHooks, container: Container
@@ -71,11 +73,18 @@ class MemoryHooks:
         register(self._blocks, id="blocks", title="Memory blocks", order=30, budget=16_000, dynamic=True)
 
     @hookimpl
-    def turn_started(self, ctx: Context) -> None:
+    def turn_started(self, turn: Turn, ctx: Context) -> AddContext | None:
         with self._lock:
             self._turns.add(ctx.run_id)
             if self._idle:
                 self._idle.cancel()
+        if ctx.settings["recall"] <= 0 or not _has_entries(self._roots.data / "wiki/facts"):
+            return None
+        from harness_core.features.memory.recall import FactRecall
+
+        return self._container.get(FactRecall).for_prompt(
+            self._running.get(ctx.run_id), turn.prompt, ctx.settings["recall"]
+        )
 
     @hookimpl(tryfirst=True)  # an interrupt can cut the later hooks short
     def turn_ended(self, ctx: Context) -> None:
@@ -113,6 +122,7 @@ class MemoryHooks:
         run: Annotated[str | None, "The run quoted, if not in this session"] = None,
         replaces: Annotated[str, "The path of a fact that this corrects, or the old text in the block"] = "",
         block: Annotated[str, "Add to the block with this label, which is always in your prompt"] = "",
+        tags: Annotated[str, "A few other words that a prompt which needs it might have"] = "",
     ) -> str:
         """Remember a lasting fact, in words close to the quotation."""
         from harness_core.features.wiki.gate import EvidenceGate
@@ -121,7 +131,7 @@ class MemoryHooks:
         gate = EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id))
         if block:
             return self._tools().edit_block(gate, block, text, replaces, quote, run)
-        return self._tools().remember(gate, text, replaces, quote, run)
+        return self._tools().remember(gate, text, replaces, quote, run, tags)
 
     def _tools(self) -> MemoryTools:
         from harness_core.features.memory.tools import MemoryTools
@@ -135,3 +145,9 @@ class MemoryHooks:
 
         found = blocks(self._roots.data / "wiki", ctx.caller.agent_id, notifier(self._running, ctx))
         return "\n\n".join(f"## {block.label}\n{block.text}" for block in found if block.text) or None
+
+
+def _has_entries(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return any(entries)
+    return False

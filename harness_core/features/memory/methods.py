@@ -50,7 +50,7 @@ class MemoryMethods:
     ) -> builtins.list[PageHit]:
         """The facts, blocks and pages that fit a query best. Any text is a valid query."""
         kinds = (*CURRENT, SUPERSEDED) if superseded else CURRENT
-        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit, kinds)
+        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit, kinds, patient=True)
 
     @method
     def forget(self, path: str) -> ForgottenFact:

@@ -1,13 +1,24 @@
 """What `memory_search` and `memory_save` do, and what the agent is told."""
 
+from contextlib import suppress
+
+from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer
-from harness_core.features.memory.facts import FactStore, NewFact, block_path
+from harness_core.features.memory.facts import FactStore, NewFact, block_path, identity_of
+from harness_core.features.wiki.credentials import has_credential, without_credentials
 from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.features.wiki.paths import page_owner
 from harness_core.features.wiki.store import PageStore
 from harness_core.features.wiki.wiki import Edit
+from harness_core.search.terms import claimed_terms
+from harness_core.search.topics import topics_of
 from hookspecs import Caller
+
+_MAX_TAGS = 8
+_MAX_OLDER = 3
+_SAME_SUBJECT = 0.45
+"""A similarity."""
 
 
 class MemoryTools:
@@ -27,9 +38,12 @@ class MemoryTools:
             found = [(fact.path, fact.at, fact.text) for fact in self._facts.all(viewer) if not fact.superseded_by]
         return "\n\n".join(f"{path} ({at[:10]})\n{text}" for path, at, text in found[:50]) or "Nothing was found."
 
-    def remember(self, gate: EvidenceGate, text: str, replaces: str, quote: str, run: str | None) -> str:
+    def remember(
+        self, gate: EvidenceGate, text: str, replaces: str, quote: str, run: str | None, tags: str = ""
+    ) -> str:
         facts = self._facts
-        fact = NewFact(text, facts.find(replaces, gate.viewer) if replaces else None)
+        tags = "" if has_credential(tags) else " ".join(tags[:200].replace(",", " ").split()[:_MAX_TAGS])
+        fact = NewFact(text, facts.find(replaces, gate.viewer) if replaces else None, tags)
         verdict = gate.weigh(text, quote, run, page_owner(fact.supersedes) if fact.supersedes else gate.viewer.owner)
         if verdict.doubt and not fact.supersedes and facts.is_known(fact, gate.author.caller.agent_id):
             return "That is already in memory."
@@ -37,7 +51,26 @@ class MemoryTools:
         def save() -> str:
             return facts.save(fact, gate.author, verdict.evidence).path
 
-        return gate.settle("memory", text, fact, verdict, save, same_as=[fact.identity, fact.supersedes])
+        title, same_as = without_credentials(text), [fact.identity, fact.supersedes]
+        told = gate.settle("memory", title, fact, verdict, save, same_as)
+        with suppress(StorageError):  # the fact is saved, even if the index cannot be written
+            told += "" if fact.supersedes else self._older(fact, gate.viewer)
+        return told
+
+    def _older(self, fact: NewFact, viewer: Viewer) -> str:
+        """The facts that a new one may make untrue. Only a model can tell whether it does."""
+        query = " ".join([fact.text, fact.tags, *topics_of(fact.text)])
+        subject = claimed_terms(query)
+        similarities = self._wiki.pages.semantic.similarities()
+        rivals = [
+            f"{hit.passage.source} ({hit.passage.at[:10]}): {' '.join(hit.passage.text.split())[:300]}"
+            for hit in self._wiki.pages.facts(query, viewer, 10, similarities)
+            if (hit.similarity >= _SAME_SUBJECT or not subject.isdisjoint(hit.terms))
+            and identity_of(hit.passage.text) != fact.identity
+            and not has_credential(hit.passage.text)
+        ]
+        advice = "\nIf this makes one of these older facts untrue, save it again with that path as `replaces`:"
+        return "\n".join([advice, *rivals[:_MAX_OLDER]]) if rivals else ""
 
     def edit_block(self, gate: EvidenceGate, label: str, new: str, old: str, quote: str, run: str | None) -> str:
         own, shared = block_path(label, gate.author.owner), block_path(label, "")

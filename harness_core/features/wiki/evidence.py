@@ -7,7 +7,7 @@ from typing import NamedTuple
 from harness_core.errors import Refused
 from harness_core.features.inbox.inbox import Evidence
 from harness_core.run_events import AssistantSaid, PromptExpanded, RunEvent, ToolFinished, ToolStarted, UserSaid
-from harness_core.search.terms import key_terms, terms, words
+from harness_core.search.terms import claimed_terms, key_terms, terms, words
 
 PERSON = "person"
 MAX_QUOTE = 2000
@@ -25,12 +25,6 @@ _NO_EVIDENCE = {
 }
 RECALLING_TOOLS = ("memory_search", "memory_save", "wiki_read", "wiki_write", "history_search")
 _RECALLING_COMMAND = re.compile(r"\bharness\s+(?:memory|wiki|history)\b")
-_FRAMING = frozenset(
-    terms(
-        "user person prefers preference likes wants says named called uses fact note remember 用户 ユーザーは 사용자는"
-    )
-)
-"""Words that turn "I take tea" into a fact about someone without adding to it."""
 _NEGATION = re.compile(r"\b(?:no|not|never|cannot|without|avoid\w*|dislike\w*|hate\w*)\b|n['\u2019]t\b", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[.,;:!?]\s|\n|\s(?:and|but|so)\s")
 
@@ -78,7 +72,7 @@ def judge(claim: str, quote: str, said: list[Said], foreign: Iterable[str], kept
     `foreign` is what else tools have shown the agent, and `kept` the text being replaced, whose words claim nothing.
     """
     found = _locate(quote, said)
-    claimed = (set(key_terms(claim)) - _FRAMING or set(terms(claim))) - set(terms(kept))
+    claimed = (claimed_terms(claim) or set(terms(claim))) - set(terms(kept))
     if claimed and claimed.isdisjoint(terms(quote)):
         raise Refused("The quotation does not support the text. Quote the words that say it, and keep close to them.")
     evidence = Evidence(found.run_id, " ".join(quote.split()), found.source.removeprefix("tool "))

@@ -9,6 +9,7 @@ from harness_core.errors import Refused
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.history.runs import visible_run
 from harness_core.features.inbox.inbox import Inbox, Item, Kind
+from harness_core.features.wiki.credentials import has_credential, without_credentials
 from harness_core.features.wiki.evidence import RECALLING_TOOLS, Said, Verdict, judge, statements
 from harness_core.features.wiki.paths import kind_of, page_owner, page_path
 from harness_core.features.wiki.store import PageStore
@@ -46,6 +47,8 @@ class EvidenceGate:
     def edit_page(self, path: str, new: str, old: str, quote: str, run: str | None) -> str:
         if kind_of(path := page_path(path)) != "page":
             raise Refused("Facts and blocks are changed with memory_save.")
+        if has_credential(path.removesuffix(".md").replace("/", " ")):
+            raise Refused("That path looks as if it held a password or a key. Choose another.")
         return self.edit(Edit(path, new, old), quote, run)
 
     def edit(self, edit: Edit, quote: str, run: str | None) -> str:
@@ -71,7 +74,9 @@ class EvidenceGate:
         verdict = judge(claim, quote, self._said(run), self._tool_results(), kept)
         is_foreign = self.author.caller.agent_id and owner != self.viewer.owner
         shared = "Other agents would read it." if is_foreign else None
-        return verdict._replace(doubt=verdict.doubt or shared or self._hold)
+        secret = "It looks as if it held a password or a key." if has_credential(claim) else None
+        evidence = verdict.evidence.replace(quote=without_credentials(verdict.evidence.quote))
+        return Verdict(evidence, secret or verdict.doubt or shared or self._hold)
 
     def _said(self, cited: str | None) -> list[Said]:
         """All that was said in this run and the cited one, or else in the session's latest."""

@@ -57,7 +57,7 @@ class WikiMethods:
     @method
     def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> builtins.list[PageHit]:
         """The pages, facts and blocks that fit a query best. Any text is a valid query."""
-        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit)
+        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit, patient=True)
 
     @method
     def backlinks(self, path: str) -> builtins.list[str]:

@@ -1,0 +1,111 @@
+"""The few facts that bear on a prompt, which arrive with it.
+
+They are a message before the prompt, so what the model has cached stays. A search gives its best hits however poor they
+are, so most of this is about when to say nothing.
+"""
+
+import time
+from collections.abc import Sequence
+
+from harness_core.agent.turn import Turn
+from harness_core.errors import Conflict, Refused, StorageError
+from harness_core.features.authors import Viewer
+from harness_core.features.wiki.credentials import has_credential
+from harness_core.features.wiki.hooks import WikiHooks
+from harness_core.run_events import ContextNotice, MemoryRecalled
+from harness_core.search.ranking import MAX_QUERY, Hit
+from harness_core.search.terms import key_terms
+from harness_core.storage.files import interruptible
+from hookspecs import AddContext, Message, ToolMessage, UserMessage
+
+_HEADING = "Recalled from memory. These are saved notes that may bear on the next message, not part of it:"
+_MAX_FACTS = 5
+_MAX_LINE = 400
+_PATIENCE = 1
+"""Seconds to wait for the index while another process has it."""
+_SIMILAR = 0.35
+"""The similarity at which a fact bears on a prompt, whatever their words."""
+_COMMON = 50
+"""A word that more passages have picks out none of them."""
+
+_EVERYDAY = """
+    add ago agent already always another answer anything app ask back bad begin best better big bit call case change check
+    close code come continue create current day different easy end enough error even every everything example explain fact
+    fail feel few file find fine first fix full get give go good great happen hard hello help hey hi high idea important
+    instead issue keep kind know last late leave let like line list little live long look lot love low main make many may
+    maybe mean month move name need never new next nice note nothing now number often ok okay old one open part people
+    person place please point prefer problem project put question quick read real really remember right run say second
+    see set short show simple since small something sound start still stop sure take talk task tell thank thing think
+    three time today try turn two use user usually want way week well without word work world write year yes yet
+"""
+"""Words that a prompt and a fact often share by chance. A few facts are too little text to learn them from."""
+
+
+class FactRecall:
+    """Chooses the facts for each prompt, and tells the person which they were."""
+
+    def __init__(self, wiki: WikiHooks) -> None:
+        self._pages = wiki.pages
+        self._everyday = set(key_terms(_EVERYDAY))
+        self._is_first = True
+
+    def for_prompt(self, turn: Turn, prompt: str, budget: int) -> AddContext | None:
+        """At most `budget` characters of facts that the conversation does not hold yet."""
+        try:
+            hits = self._search(turn, prompt)
+        except (Conflict, Refused, StorageError) as error:
+            turn.context.emit(ContextNotice(f"No facts were recalled. {error.message}"))
+            return None
+        asked = set(key_terms(prompt[:MAX_QUERY]))
+        relevant = [hit for hit in hits if self._bears_on(hit, asked) and not has_credential(hit.passage.text)]
+        paths, lines, texts = [], [], []
+        for passage, score, _, _ in relevant[:_MAX_FACTS]:
+            text = " ".join(passage.text.split())
+            text = text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"
+            line = f"- {text} ({passage.source}, {passage.at[:10]})"
+            is_new = not _was_told(turn.conversation.messages, passage.source)
+            if is_new and score >= relevant[0].score / 3 and len(line) <= budget:
+                budget -= len(line)
+                paths.append(passage.source)
+                lines.append(line)
+                texts.append(text)
+        if not paths:
+            return None
+        turn.context.emit(MemoryRecalled(turn.context.redactor.text(f"Recalled: {' | '.join(texts)}"), paths))
+        return AddContext("\n".join([_HEADING, *lines]))
+
+    def _search(self, turn: Turn, prompt: str) -> list[Hit]:
+        """Loading the model takes longer than the rest of a turn. A person at a terminal waits for it, once.
+
+        Any other host has it loaded in the background, from its second prompt on, since its first may be its last.
+        """
+        context, deadline = turn.context, time.monotonic() + _PATIENCE
+        semantic, is_first, self._is_first = self._pages.semantic, self._is_first, False
+        is_wanted = context.interactive or semantic.is_loaded or not is_first
+        similarities = semantic.similarities(load=context.interactive) if is_wanted else None
+
+        def check_waiting() -> None:
+            context.cancel.check()
+            if time.monotonic() > deadline:
+                raise Conflict("Another process is building the search index.")
+
+        with interruptible(check_waiting):
+            viewer = Viewer.agent(turn.request.caller.agent_id)
+            return self._pages.facts(prompt, viewer, 3 * _MAX_FACTS, similarities, context.cancel.check)
+
+    def _bears_on(self, hit: Hit, asked: set[str]) -> bool:
+        """It is near in meaning, or has most of the prompt's words, or enough telling ones for the prompt's length."""
+        shared = asked.intersection(hit.terms)
+        telling = sum(1 if hit.terms[term] <= _COMMON else 0.5 for term in shared - self._everyday)
+        needed = 1 if len(asked) <= 15 else 2 if len(asked) <= 100 else 3
+        return hit.similarity >= _SIMILAR or len(shared) > len(asked) / 2 or telling >= needed
+
+
+def _was_told(messages: Sequence[Message], path: str) -> bool:
+    """Whether the fact was recalled, found or saved in what the model still remembers."""
+    return any(
+        path in message.text
+        for message in messages
+        if (isinstance(message, UserMessage) and message.source == "memory")
+        or (isinstance(message, ToolMessage) and message.name.startswith("memory_"))
+    )

@@ -1,0 +1,59 @@
+"""Telling what looks like a password or a key, by its shape or by the words round it.
+
+The redactor knows the secrets that the harness was given. These are guesses, about those that somebody typed.
+"""
+
+import re
+from collections.abc import Iterator
+
+_NAME = (
+    r"(?:pass(?:words?|wd|wort|phrase|code)?|pwd?|pin|cvv|secret|token|credentials?|login|bearer|(?:api|access)?key"
+    r"|(?:recovery|seed|backup|door|alarm|security) (?:code|phrase)|mot de passe|contraseña|пароль|密码|パスワード)"
+)
+_NAMED = rf"(?i)(?<![a-z]){_NAME}(?![a-z])"
+_SHAPES = (
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\s\S]*",
+    r"\b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|AIza|eyJ)(?=[\w.-]{0,99}[A-Z\d])[\w.-]{10,}",
+    r"\bA[KS]IA[A-Z\d]{16}\b",
+    r"(?<=://)[^\s/:@]{0,200}:[^\s/@]{1,200}(?=@)",
+    r"(?<![A-Za-z\d])(?=(?:[A-Za-z]{0,12}\d){3})(?=[a-z\d]{0,40}[A-Z])(?=[A-Z\d]{0,40}[a-z])[A-Za-z\d]{20,}",
+)
+_STATED = (
+    r"(?i)(?<![a-z])(?:pass(?:word|wd|wort|phrase|code)|pwd?|pin|secret|(?:api|access|auth|private)[ _-]?(?:key|token)"
+    r"|(?:recovery|seed) phrase|mot de passe|contraseña|пароль|密码|パスワード)"
+    r"(?: (?:for|to|of|on|at)(?: [^\s:=]{1,40}){1,5}?)?(?: (?:is|was|ist|est|es)(?: now)?:? |[\"']? ?[:=是は] ?)"
+    r"(?!(?:in|on|at|under|inside|an?|the|not|never|always|only|set|kept|read|sent|\w+ed|\w+ing) |\$[A-Z{])"
+    r"(?!(?:required|expired|optional|wrong|invalid)\b)(?P<value>\S[^\n,;]{2,199}?)(?=[.,;]?(?:$|\n)|[.,;] | and )"
+)
+"""Any value counts where a text says that it is the password, unless it goes on as a sentence about one would."""
+_CODE = r"(?<![\w/.$-])(?=[^\s/]{0,99}\d)(?=[^\s/]{0,99}[A-Za-z])[^\s/=:,]{6,}"
+_DIGITS = r"(?i)\b(?:pin|cvv|passcode|password|code)\b[^\d.\n]{0,30}(?P<value>\d{3,})"
+_REACH = 40
+"""Characters from a word such as "token", within which a word of letters and digits is taken for one."""
+
+
+def has_credential(text: str) -> bool:
+    return any(_spans(text))
+
+
+def may_show_credential(text: str) -> bool:
+    """A looser test, for where a false alarm costs nothing."""
+    return bool(re.search(_NAMED, text)) or has_credential(text)
+
+
+def without_credentials(text: str) -> str:
+    pieces, done = [], 0
+    for start, end in sorted(_spans(text)):
+        if start >= done:
+            pieces += [text[done:start], "[redacted]"]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    yield from (found.span() for found in re.finditer("|".join(_SHAPES), text))
+    if re.search(_NAMED, text):
+        yield from (found.span("value") for pattern in (_STATED, _DIGITS) for found in re.finditer(pattern, text))
+        for found in re.finditer(_CODE, text):
+            if re.search(_NAMED, text[max(found.start() - _REACH, 0) : found.end() + _REACH]):
+                yield found.span()
