@@ -20,4 +20,5 @@ def pytest_collection_modifyitems(items):
 def home(tmp_path, monkeypatch):
     """A throwaway harness and working folder, whose model is a script on a loopback server."""
     with Home.opened(tmp_path, monkeypatch) as made:
+        monkeypatch.setenv("HARNESS_SEMANTIC", "off")  # in case the extra is installed
         yield made

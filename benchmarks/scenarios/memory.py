@@ -32,6 +32,21 @@ def measure(bench):
         *(bench.harness(home, "run", "go") for home in (homes[0], bench.home("none"))), rounds=15
     )
     yield Row("One prompt, with all that stored", ours.seconds, "nothing stored", empty.seconds, 1.05)
+    homes = with_facts(bench, 10_000), bench.home("no facts")
+    prompt = "Install the requests package, then look at w70x and w900x."
+    ours, empty = bench.compare(*(bench.harness(home, "run", prompt) for home in homes), rounds=15)
+    yield Row("One prompt that recalls from 10,000 facts", ours.seconds, "no facts", empty.seconds, 1.1)
+
+
+def with_facts(bench, count):
+    draw, home = random.Random(3), bench.home("facts")
+    (folder := home / "data/wiki/facts").mkdir(parents=True)
+    for n in range(count - 1):
+        (folder / f"fact-{n}.md").write_text(f"{text(draw, 12)}\n")
+    with Harness(home / "data", home / "state") as harness:
+        harness.memory.save("I always use uv, never pip.")
+        assert harness.memory.search("install")
+    return home
 
 
 def operations():

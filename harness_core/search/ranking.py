@@ -19,7 +19,7 @@ MAX_QUERY = 20_000
 
 _SHORT = 200
 """Characters of terms. A sentence or two leans on those round it, and is no better a match for its brevity."""
-_CHANCE = 0.2
+_CHANCE = 0.1
 """The similarity that unrelated texts reach. Only what is above it counts."""
 _RELATED = 0.25
 """The similarity at which a passage is found with no word of the query."""
@@ -42,13 +42,15 @@ class Weights(NamedTuple):
     """For a word up to two passages from a short one, which seldom repeats its subject."""
     asked: float = 0.7
     """For a word, or the meaning, of the question just before a short passage, which may be only "Biscuit"."""
-    source: float = 0.3
+    source: float = 0.2
     """For a word anywhere in the run or page, which keeps to a subject."""
     label: float = 0.5
-    day: float = 1.5
+    day: float = 2.0
     """For a word of the speaker, title or tags, and of the date. Whoever gives a date means it."""
     named: float = 0.6
     """The gain of a message whose speaker the query names. The name is too common to count for much as a word."""
+    asking: float = 0.15
+    """The loss of a short message that only asks, since it is the answer that holds the fact."""
     exchange: float = 0.3
     """The share that a prompt and its reply have in each other's score, since they are about one thing."""
     reply: float = 0.5
@@ -146,13 +148,13 @@ def _by_words(rows: dict[int, _Row], rarity: dict[str, float], w: Weights) -> It
 
 
 def _seen(rows: dict[int, _Row], id: int, w: Weights) -> dict[str, float]:
-    """How much of each term there is in a passage and round it."""
+    """How much of each term there is in a passage and round it. A neighbour counts once, however long it is."""
     seen = dict(rows[id].found)
     for step in (-2, -1, 1, 2):
         if (other := rows.get(id + step)) and other.found:
             weight = (w.asked if step == -1 and other.asks else w.near) * rows[id].leaning
             for term, n in other.found.items():
-                seen[term] = seen.get(term, 0) + n * weight
+                seen[term] = seen.get(term, 0) + min(n, 1) * weight
     return seen
 
 
@@ -171,7 +173,9 @@ def _by_entry(
     for parts in passages.values():
         words, meanings, _ = zip(*parts, strict=True)
         id = max(parts, key=lambda part: part[0] + part[1])[2]
-        scores[id] = (max(words) + max(meanings)) * (1 + w.named * bool(rows[id].label))
+        row = rows[id]
+        gain = (1 + w.named * bool(row.label)) * (1 - w.asking * row.asks * row.leaning)
+        scores[id] = (max(words) + max(meanings)) * gain
     return scores
 
 

@@ -5,6 +5,7 @@ from harness_core.search.terms import words
 _TOOLS = {
     "install package dependency": "uv pip pipx pipenv poetry conda mamba pdm npm pnpm yarn bun cargo bundler composer "
     "maven gradle nuget brew homebrew apt dnf pacman nix",
+    "venv virtualenv": "uv pipenv poetry conda mamba pdm",
     "test": "pytest unittest tox nox jest vitest mocha playwright cypress rspec junit phpunit",
     "lint format": "ruff flake8 pylint isort eslint prettier biome clippy rustfmt gofmt rubocop shellcheck",
     "typecheck annotation": "mypy pyright tsc",

@@ -16,6 +16,7 @@ from harness_core.run_events import (
     ContextNotice,
     EventBody,
     ExtensionNotice,
+    MemoryRecalled,
     ModelRetry,
     Notice,
     PluginMessage,
@@ -92,6 +93,8 @@ class EventRenderer:
             case SessionCompacted():
                 status.tokens = body.tokens_after
                 page.note(f"Compacted from about {count(body.tokens_before)} to {count(status.tokens)} tokens.")
+            case MemoryRecalled():
+                page.note(body.message)
             case Notice() if body.message not in self._told:
                 if isinstance(body, _STANDING):
                     self._told.add(body.message)

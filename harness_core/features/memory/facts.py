@@ -14,7 +14,7 @@ from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
 from harness_core.features.authors import Author, Viewer, owner_of
 from harness_core.features.inbox.inbox import Evidence, Item
 from harness_core.features.wiki import erasing
-from harness_core.features.wiki.credentials import may_show_credential
+from harness_core.features.wiki.credentials import speaks_of_credential
 from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
 from harness_core.features.wiki.store import PageStore, Revision, Texts
 from harness_core.storage import frontmatter
@@ -103,7 +103,7 @@ class FactStore:
 
     def _texts(
         self, fact: NewFact, author: Author, evidence: Evidence | None, read: Callable[[str], str | None]
-    ) -> dict[str, str]:
+    ) -> dict[str, str | None]:
         owner, old = author.owner, None
         if fact.supersedes:
             old = self.find(fact.supersedes, Viewer.person(author.caller.agent_id))
@@ -114,14 +114,19 @@ class FactStore:
         head = {"at": now(), "by": author.readable(), "supersedes": old if old != path else None, "tags": fact.tags}
         if evidence:
             head |= {"run": evidence.run_id, "source": evidence.source, "quote": evidence.quote}
-        texts = {path: f"---\n{''.join(_line(*item) for item in head.items() if item[1])}---\n{fact.text.strip()}\n"}
+        texts: dict[str, str | None] = {
+            path: f"---\n{''.join(_line(*item) for item in head.items() if item[1])}---\n{fact.text.strip()}\n"
+        }
         if old and old != path:
             texts[old] = _superseded(old, read(old) or "", path)
+            own = self._path(fact, author.owner)
+            if own not in texts and identity_of(frontmatter.parse(read(own) or "").body) == fact.identity:
+                texts[own] = None  # it was saved a moment ago, before the shared fact that it corrects was shown
         return texts
 
     def _path(self, fact: NewFact, owner: str) -> str:
         """A name shows in listings, logs and commits, so it must not give a secret away."""
-        name = slug("private" if may_show_credential(fact.text) else fact.text, fact.identity)
+        name = slug("private" if speaks_of_credential(fact.text) else fact.text, fact.identity)
         return f"facts/{owner}/{name}.md".replace("//", "/")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from harness_core.agent.turn import Turn
 from harness_core.errors import Conflict, Refused, StorageError
 from harness_core.features.authors import Viewer
-from harness_core.features.wiki.credentials import has_credential
+from harness_core.features.wiki.credentials import may_have_credential
 from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.run_events import ContextNotice, MemoryRecalled
 from harness_core.search.ranking import MAX_QUERY, Hit
@@ -29,14 +29,16 @@ _COMMON = 50
 """A word that more passages have picks out none of them."""
 
 _EVERYDAY = """
-    add ago agent already always another answer anything app ask back bad begin best better big bit call case change check
-    close code come continue create current day different easy end enough error even every everything example explain fact
-    fail feel few file find fine first fix full get give go good great happen hard hello help hey hi high idea important
-    instead issue keep kind know last late leave let like line list little live long look lot love low main make many may
-    maybe mean month move name need never new next nice note nothing now number often ok okay old one open part people
-    person place please point prefer problem project put question quick read real really remember right run say second
-    see set short show simple since small something sound start still stop sure take talk task tell thank thing think
-    three time today try turn two use user usually want way week well without word work world write year yes yet
+    add agent ago already always another answer anything app ask back bad begin best better big bit black blue call
+    case change check class close code come continue create current data date day different easy end enough error even
+    every everything example explain fact fail feel few file find fine first fix full function get give go good great
+    green happen hard hello help hey hi high idea important input instead issue item keep kind know last late leave let
+    like line list little live long look lot love low main make many may maybe mean message method month move name need
+    never new next nice note nothing now number often ok okay old one open output page part people person place please
+    point prefer problem project put question quick read real really red remember result right run say script second
+    see set short show simple since small something sound start still stop string sure system take talk task tell text
+    thank thing think three time today try turn two type update use user usually value version want way week well white
+    without word work world write year yes yet
 """
 """Words that a prompt and a fact often share by chance. A few facts are too little text to learn them from."""
 
@@ -46,7 +48,6 @@ class FactRecall:
 
     def __init__(self, wiki: WikiHooks) -> None:
         self._pages = wiki.pages
-        self._everyday = set(key_terms(_EVERYDAY))
         self._is_first = True
 
     def for_prompt(self, turn: Turn, prompt: str, budget: int) -> AddContext | None:
@@ -57,7 +58,7 @@ class FactRecall:
             turn.context.emit(ContextNotice(f"No facts were recalled. {error.message}"))
             return None
         asked = set(key_terms(prompt[:MAX_QUERY]))
-        relevant = [hit for hit in hits if self._bears_on(hit, asked) and not has_credential(hit.passage.text)]
+        relevant = [hit for hit in hits if _bears_on(hit, asked) and not may_have_credential(hit.passage.text)]
         paths, lines, texts = [], [], []
         for passage, score, _, _ in relevant[:_MAX_FACTS]:
             text = " ".join(passage.text.split())
@@ -91,14 +92,19 @@ class FactRecall:
 
         with interruptible(check_waiting):
             viewer = Viewer.agent(turn.request.caller.agent_id)
-            return self._pages.facts(prompt, viewer, 3 * _MAX_FACTS, similarities, context.cancel.check)
+            return self._pages.facts(prompt, viewer, 2 * _MAX_FACTS, similarities, context.cancel.check)
 
-    def _bears_on(self, hit: Hit, asked: set[str]) -> bool:
-        """It is near in meaning, or has most of the prompt's words, or enough telling ones for the prompt's length."""
-        shared = asked.intersection(hit.terms)
-        telling = sum(1 if hit.terms[term] <= _COMMON else 0.5 for term in shared - self._everyday)
-        needed = 1 if len(asked) <= 15 else 2 if len(asked) <= 100 else 3
-        return hit.similarity >= _SIMILAR or len(shared) > len(asked) / 2 or telling >= needed
+
+def _bears_on(hit: Hit, asked: set[str]) -> bool:
+    """It is near in meaning, or has most of the prompt's words, or enough telling ones for the prompt's length."""
+    shared = asked.intersection(hit.terms)
+    telling = sum(1 if hit.terms[term] <= _COMMON else 0.5 for term in shared if not _is_everyday(term))
+    needed = 1 if len(asked) <= 15 else 2 if len(asked) <= 100 else 3
+    return hit.similarity >= _SIMILAR or len(shared) > len(asked) / 2 or telling >= needed
+
+
+def _is_everyday(term: str) -> bool:
+    return term in key_terms(" ".join(word for word in _EVERYDAY.split() if word[:2] == term[:2]))
 
 
 def _was_told(messages: Sequence[Message], path: str) -> bool:

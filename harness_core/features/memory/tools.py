@@ -5,7 +5,7 @@ from contextlib import suppress
 from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer
 from harness_core.features.memory.facts import FactStore, NewFact, block_path, identity_of
-from harness_core.features.wiki.credentials import has_credential, without_credentials
+from harness_core.features.wiki.credentials import has_credential, may_have_credential, without_credentials
 from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.features.wiki.paths import page_owner
@@ -67,7 +67,7 @@ class MemoryTools:
             for hit in self._wiki.pages.facts(query, viewer, 10, similarities)
             if (hit.similarity >= _SAME_SUBJECT or not subject.isdisjoint(hit.terms))
             and identity_of(hit.passage.text) != fact.identity
-            and not has_credential(hit.passage.text)
+            and not may_have_credential(hit.passage.text)
         ]
         advice = "\nIf this makes one of these older facts untrue, save it again with that path as `replaces`:"
         return "\n".join([advice, *rivals[:_MAX_OLDER]]) if rivals else ""

@@ -6,11 +6,15 @@ The redactor knows the secrets that the harness was given. These are guesses, ab
 import re
 from collections.abc import Iterator
 
-_NAME = (
-    r"(?:pass(?:words?|wd|wort|phrase|code)?|pwd?|pin|cvv|secret|token|credentials?|login|bearer|(?:api|access)?key"
-    r"|(?:recovery|seed|backup|door|alarm|security) (?:code|phrase)|mot de passe|contraseña|пароль|密码|パスワード)"
+from harness_core.search.terms import words
+
+_NAMES = frozenset(
+    """
+    password passwords passwd passphrase passcode pwd pw pin cvv secret token credential credentials login bearer key
+    apikey accesskey passwort passe contrasena пароль 密码 パス
+    """.split()  # noqa: SIM905
 )
-_NAMED = rf"(?i)(?<![a-z]){_NAME}(?![a-z])"
+_PHRASES = ("pass:", "pass=", "recovery ", "backup code", "door code", "alarm code", "seed phrase")
 _SHAPES = (
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[\s\S]*",
     r"\b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|AIza|eyJ)(?=[\w.-]{0,99}[A-Z\d])[\w.-]{10,}",
@@ -18,15 +22,18 @@ _SHAPES = (
     r"(?<=://)[^\s/:@]{0,200}:[^\s/@]{1,200}(?=@)",
     r"(?<![A-Za-z\d])(?=(?:[A-Za-z]{0,12}\d){3})(?=[a-z\d]{0,40}[A-Z])(?=[A-Z\d]{0,40}[a-z])[A-Za-z\d]{20,}",
 )
+_SHORTEST = 12
+"""Characters with no space that all of those shapes have, but for the first."""
 _STATED = (
-    r"(?i)(?<![a-z])(?:pass(?:word|wd|wort|phrase|code)|pwd?|pin|secret|(?:api|access|auth|private)[ _-]?(?:key|token)"
+    r"(?i)(?<![a-z])(?:pass(?:word|wd|wort|phrase|code)?|pwd?|pin|secret|(?:api|access|auth|private)[ _-]?(?:key|token)"
     r"|(?:recovery|seed) phrase|mot de passe|contraseña|пароль|密码|パスワード)"
     r"(?: (?:for|to|of|on|at)(?: [^\s:=]{1,40}){1,5}?)?(?: (?:is|was|ist|est|es)(?: now)?:? |[\"']? ?[:=是は] ?)"
     r"(?!(?:in|on|at|under|inside|an?|the|not|never|always|only|set|kept|read|sent|\w+ed|\w+ing) |\$[A-Z{])"
     r"(?!(?:required|expired|optional|wrong|invalid)\b)(?P<value>\S[^\n,;]{2,199}?)(?=[.,;]?(?:$|\n)|[.,;] | and )"
 )
 """Any value counts where a text says that it is the password, unless it goes on as a sentence about one would."""
-_CODE = r"(?<![\w/.$-])(?=[^\s/]{0,99}\d)(?=[^\s/]{0,99}[A-Za-z])[^\s/=:,]{6,}"
+_TERMS = r"(?i:1password|(?:ed|x)25519|(?:sha|rsa|aes|[hre]s)-?\d+|oauth2|argon2(?:id)?|pbkdf2|base64|python3[.\d]*)"
+_CODE = rf"(?<![\w/.$-])(?!{_TERMS}[.,]?(?!\S))" + r"(?=[^\s/]{0,99}\d)(?=[^\s/]{0,99}[A-Za-z])[^\s/=:,]{6,}"
 _DIGITS = r"(?i)\b(?:pin|cvv|passcode|password|code)\b[^\d.\n]{0,30}(?P<value>\d{3,})"
 _REACH = 40
 """Characters from a word such as "token", within which a word of letters and digits is taken for one."""
@@ -36,9 +43,14 @@ def has_credential(text: str) -> bool:
     return any(_spans(text))
 
 
-def may_show_credential(text: str) -> bool:
-    """A looser test, for where a false alarm costs nothing."""
-    return bool(re.search(_NAMED, text)) or has_credential(text)
+def may_have_credential(text: str) -> bool:
+    """Also a code, which may be a locker's or a postal one. It is saved, but no model is shown it unasked."""
+    return has_credential(text) or bool(re.search(r"(?:code|combination)(?: is|:) \S{0,40}\d", text.lower()))
+
+
+def speaks_of_credential(text: str) -> bool:
+    """The loosest test, for where a false alarm costs nothing."""
+    return may_have_credential(text) or _names_one(text)
 
 
 def without_credentials(text: str) -> str:
@@ -50,10 +62,16 @@ def without_credentials(text: str) -> str:
     return "".join([*pieces, text[done:]])
 
 
+def _names_one(text: str) -> bool:
+    return not _NAMES.isdisjoint(words(text)) or any(phrase in text.lower() for phrase in _PHRASES)
+
+
 def _spans(text: str) -> Iterator[tuple[int, int]]:
-    yield from (found.span() for found in re.finditer("|".join(_SHAPES), text))
-    if re.search(_NAMED, text):
+    """A prompt waits for this, and compiling the patterns is the slow part, so each has a quick test before it."""
+    if "-----" in text or any(len(word) >= _SHORTEST for word in text.split()):
+        yield from (found.span() for found in re.finditer("|".join(_SHAPES), text))
+    if _names_one(text):
         yield from (found.span("value") for pattern in (_STATED, _DIGITS) for found in re.finditer(pattern, text))
         for found in re.finditer(_CODE, text):
-            if re.search(_NAMED, text[max(found.start() - _REACH, 0) : found.end() + _REACH]):
+            if _names_one(text[max(found.start() - _REACH, 0) : found.end() + _REACH]):
                 yield found.span()

@@ -27,7 +27,7 @@ from harness_core.storage.names import iso_time
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
-_WEIGHTS = Weights(label=1, named=0, day=0.5)
+_WEIGHTS = Weights(label=1, named=0, asking=0, day=0.5)
 """A title says what a page is about, while its date is only when it was saved."""
 _FEW = 300
 """So many facts are each looked at before a prompt. Of more, only their folders are, and those that are found."""

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from harness_core import Harness
 from harness_core.errors import Conflict, UsageError
-from harness_core.search import ranking
+from harness_core.search import candidates
 
 
 def run_of(id, *texts, at="2023-05-08T13:56:00Z", name=None):
@@ -89,8 +89,29 @@ def test_speakers_dates_and_questions_count(home):
     assert found(home.harness, "dog") == [("pet", 0), ("pet", 1)]
 
 
+def exchange(id, prompt, reply):
+    return run_of(id) | {"messages": [{"role": "user", "text": prompt}, {"role": "assistant", "text": reply}]}
+
+
+def test_long_replies_bury_neither_the_person_nor_the_best_reply(home):
+    advice = "A cache lowers latency. Measure the latency of the cache before and after. " * 30
+    store(home.harness, *(exchange(f"chat-{n}", "Any advice?", advice) for n in range(100)))
+    store(home.harness, exchange("mine", "The cache latency is now 250 ms.", "Good."))
+    store(home.harness, exchange("theirs", "What else?", f"{advice} Put Valkey in front. {advice}"))
+    assert ("mine", 0) in found(home.harness, "cache latency", limit=3)
+    assert found(home.harness, "Valkey cache")[0] == ("theirs", 1)
+
+
+def test_a_question_about_the_agent_finds_its_replies(home):
+    store(home.harness, *(exchange(f"asked-{n}", "I need a new kettle and a pan.", "Good.") for n in range(12)))
+    store(home.harness, *(exchange(f"told-{n}", "Ideas?", "A steel kettle: that kettle lasts.") for n in range(3)))
+    replies = [(f"told-{n}", 1) for n in range(3)]
+    assert sorted(found(home.harness, "Which kettle did you suggest?", limit=3)) == replies
+    assert len(set(found(home.harness, "Can you find my kettle?", limit=3)).intersection(replies)) == 1
+
+
 def test_common_words_still_find_the_message_that_has_them_all(home, monkeypatch):
-    monkeypatch.setattr(ranking, "_SCANNED", 20)
+    monkeypatch.setattr(candidates, "_SCANNED", 20)
     store(home.harness, run_of("both", "red apple", at="2020-01-01"), run_of("many", *["red", "apple"] * 200))
     assert found(home.harness, "red apple")[0] == ("both", 0)
 
@@ -131,9 +152,9 @@ def test_losing_the_index_loses_nothing(home, harm):
     assert all(before)
 
 
-def test_a_turn_that_does_not_search_leaves_the_index_alone(home):
+def test_a_turn_with_no_facts_to_recall_leaves_the_index_alone(home):
     home.harness.memory.set_block("style", "Be brief.")
-    home.harness.memory.save("A fact.")
+    home.harness.wiki.save("tea", "A page.")
     code = (
         "import sys, harness_core as h; h.Harness().sessions.run('go'); print({'sqlite3', 'regex'} & set(sys.modules))"
     )
