@@ -21,7 +21,7 @@ from harness_core.sandbox.interpreter import clean_python
 from harness_core.sandbox.process import start
 from harness_core.storage import forks
 from harness_core.worker import wire
-from harness_core.worker.confine.sandbox import MAX_PROCESSES, MAX_THREADS
+from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS
 from harness_core.worker.wire import ORDER_SIZE
 
 _PATIENCE = 30

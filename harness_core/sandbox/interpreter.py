@@ -1,5 +1,6 @@
 """Starting a Python that has seen nothing of the host: not its environment, its folder or its site packages."""
 
+import marshal
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -8,12 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
+from harness_core.worker.confine.bounds import Bounds
+from harness_core.worker.confine.reaper import ORDERS, PREFIX
 
-from harness_core.worker.confine.sandbox import Sandbox
-from harness_core.worker.orders import ORDERS, PREFIX, Orders
-
-_PACKAGES = ("harness_core", "hookspecs", "pluggy", "msgspec", "fastjsonschema", "py_landlock", "pyseccomp")
+_PACKAGES = ("harness_core", "hookspecs", "pluggy", "msgspec", "fastjsonschema")
 
 
 class Program(NamedTuple):
@@ -29,15 +28,13 @@ def package_paths() -> dict[str, Path]:
 
 
 def clean_python(role: str, *words: str) -> list[str]:
-    folders = "\n".join(dict.fromkeys(str(path.parent) for path in package_paths().values()))
-    boot = Path(__file__).parents[1] / "worker/boot.py"
-    return [sys.executable, "-I", "-S", "-u", "-X", "utf8", str(boot), folders, role, *words]
+    folders = "\n".join(dict.fromkeys(os.path.realpath(path.parent) for path in package_paths().values()))
+    boot = os.path.realpath(package_paths()["harness_core"] / "worker/boot.py")
+    return [sys.executable, "-I", "-S", "-u", "-X", "utf8", boot, folders, role, *words]
 
 
-def kept_command(
-    argv: Sequence[str], env: Mapping[str, str], sandbox: Sandbox | None = None, status: int | None = None
-) -> Program:
-    """A program under a keeper, which ends all that it started on SIGTERM or when this process, its parent, dies."""
-    orders = msgspec.json.encode(Orders(os.getpid(), sandbox, status)).decode()
+def kept_command(argv: Sequence[str], env: Mapping[str, str], bounds: Bounds | None = None) -> Program:
+    """A program under a reaper, which ends all that it started on SIGTERM or when this process, its parent, dies."""
+    orders = marshal.dumps((os.getpid(), bounds and tuple(bounds))).hex()
     variables = {PREFIX + name: value for name, value in env.items()}
-    return Program(clean_python("keeper", *argv), {ORDERS: orders, **variables})
+    return Program(clean_python("program", *argv), {ORDERS: orders, **variables})

@@ -1,6 +1,7 @@
-"""The places on this machine that confinement has to know."""
+"""The places on this machine that bounds are made of: the system's, the harness's own, and a repository's."""
 
 import os
+import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -11,20 +12,37 @@ from pathlib import Path
 
 from harness_core.sandbox.interpreter import package_paths
 from harness_core.storage.names import new_id
-from harness_core.storage.roots import Roots, StrPath, inside
+from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.walk import repository_of
+from harness_core.worker.confine.bounds import within
+
+READABLE_STATE = ("sealed", "installed", "extensions")
+READABLE_DATA = ("registry", "plugins")
+"""What the agent may read of the two roots."""
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
-_SYSTEM = """
+_LIBRARIES = """
     /nix/store /gnu/store /etc/alternatives /etc/fonts /etc/gitconfig /etc/group /etc/ld.so.cache /etc/locale.alias
     /etc/localtime /etc/mime.types /etc/apache2/mime.types /etc/httpd/mime.types /etc/httpd/conf/mime.types
     /usr/local/etc/mime.types /etc/nsswitch.conf /etc/os-release /etc/debian_version /etc/passwd /etc/timezone
     /etc/ssl/openssl.cnf /etc/crypto-policies /proc/cpuinfo /proc/loadavg /proc/meminfo /proc/stat /proc/uptime
     /proc/sys/vm /sys/devices/system/cpu /sys/fs/cgroup /sys/kernel/mm
+    /System/Library /System/Cryptexes /Library/Apple /Library/Frameworks /var/db/dyld /var/db/timezone /var/select
+    /opt/homebrew/Cellar /opt/homebrew/lib /usr/local/Cellar
 """
 _NETWORK = """
     /etc/gai.conf /etc/host.conf /etc/hosts /etc/protocols /etc/resolv.conf /etc/services /etc/ca-certificates
     /etc/pki/ca-trust /etc/pki/tls/certs /etc/ssl/cert.pem /etc/ssl/certs /var/lib/ca-certificates
+"""
+_SYSTEM = """
+    /usr /etc /opt /sys /proc /nix /snap /run/current-system /home/linuxbrew /var/lib/dpkg /var/lib/rpm
+    /var/lib/pacman /var/lib/apt /var/lib/texmf /var/cache/fontconfig
+    /Library/Developer /Library/Java /Library/Fonts /Library/Preferences /Library/TeX /Applications/Xcode.app
+"""
+_SYSTEM_SECRETS = """
+    /etc/shadow* /etc/gshadow* /etc/security/opasswd /etc/ssh/*_key /etc/ssl/private/* /etc/pki/tls/private/*
+    /etc/krb5.keytab /etc/apt/auth.conf /etc/apt/auth.conf.d/* /etc/letsencrypt/archive/*/privkey*
+    /etc/wireguard/* /etc/NetworkManager/system-connections/* /etc/kubernetes/*.conf /etc/rancher/k3s/k3s.yaml
 """
 
 
@@ -32,44 +50,97 @@ def real(paths: Iterable[StrPath]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(os.path.realpath, paths)))
 
 
+def outermost(paths: Iterable[str]) -> tuple[str, ...]:
+    """Those that exist and lie in no other. Each costs a rule or a mount."""
+    kept: list[str] = []
+    for path in sorted(filter(os.path.exists, paths), key=lambda path: path.split("/")):
+        if not within(path, kept[-1:]):
+            kept.append(path)
+    return tuple(kept)
+
+
+def links_on(paths: Iterable[StrPath]) -> tuple[tuple[str, str], ...]:
+    """The symbolic links that are passed on the way to these paths, each with its target."""
+    links: dict[str, str] = {}
+    plain: set[str] = set()
+    pending = list(map(str, paths))
+    while pending:
+        reached, names = "/", pending.pop().split("/")
+        for index, name in enumerate(names):
+            if (reached := os.path.normpath(os.path.join(reached, name))) in plain:
+                continue
+            if not os.path.islink(reached):
+                plain.add(reached)
+                continue
+            if reached not in links:
+                links[reached] = os.readlink(reached)
+                pending.append(os.path.join(os.path.dirname(reached), links[reached], *names[index + 1 :]))
+            reached = os.path.realpath(reached)
+    return tuple(links.items())
+
+
+def home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
 def private(roots: Roots) -> tuple[str, ...]:
     """Both roots, and where the links at their tops lead, as when `config` is kept among a person's dotfiles."""
-    links: list[str] = []
-    for root in roots:
-        with os.scandir(root) as entries:
-            links += [entry.path for entry in entries if entry.is_symlink()]
-    return real([*roots, *links])
+    return real([*roots, *(link for root in roots for link in _links_in(os.fspath(root)))])
 
 
 def temporary_folder(roots: Roots) -> str:
-    """Within the state folder, where no other plugin's permissions reach."""
+    """A name for a plugin's, within the state folder, where no other plugin's permissions reach."""
     return f"{os.path.realpath(roots.state / 'tmp')}/{new_id()}"
 
 
 @cache
-def system() -> tuple[str, ...]:
-    """What Python and its libraries read. Not all of /etc, where root could read passwords and keys."""
-    folders = [f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS]
+def installation() -> tuple[str, ...]:
+    """What the harness runs from: its packages, its libraries, its interpreter and its command."""
+    packages = [package_paths()["harness_core"].with_name(name) for name in ("hookspecs", "plugins_builtin")]
+    libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    places = [*package_paths().values(), *packages, *libraries, sys.executable]
+    places.append(Path(sysconfig.get_path("scripts"), "harness"))
+    places.append(sys.prefix if sys.prefix != sys.base_prefix else site.getusersitepackages())
+    return real(map(str, places))
+
+
+@cache
+def libraries() -> tuple[str, ...]:
+    """What Python and its libraries read, which is all that a plugin gets of the system."""
     python = [sysconfig.get_path("stdlib"), *(f"{sys.base_prefix}/{name}" for name in ("lib", "share/zoneinfo", "ssl"))]
     reserved = [package_paths()[name] for name in ("hookspecs", "pluggy", "msgspec")]
-    return outermost(real([*folders, *_SYSTEM.split(), *glob("/etc/python3*"), *python, *reserved]))
+    return outermost(real([*_program_folders(), *_LIBRARIES.split(), *glob("/etc/python3*"), *python, *reserved]))
 
 
 @cache
 def network() -> tuple[str, ...]:
+    """What looking up a name and checking a certificate read."""
     return real(_NETWORK.split())
 
 
 @cache
-def programs(search_path: str) -> tuple[str, ...]:
-    """The folders on PATH with the libraries beside them, and /proc, where many programs look themselves up."""
-    home = os.path.realpath(os.path.expanduser("~"))
-    folders = [
-        folder for folder in real(filter(os.path.isabs, search_path.split(os.pathsep))) if not inside(home, folder)
-    ]
-    others = [folder for folder in folders if not any(inside(folder, place) for place in system())]
+def system() -> tuple[str, ...]:
+    """The installed system, as its paths are written. Not the places of people's and services' data."""
+    return (*_program_folders(), *_SYSTEM.split(), "/var/lib/ca-certificates", *libraries())
+
+
+def system_secrets() -> tuple[str, ...]:
+    """The passwords and keys in the system's folders that this user could read, as root can."""
+    return real(path for pattern in _SYSTEM_SECRETS.split() for path in glob(pattern) if os.access(path, os.R_OK))
+
+
+@cache
+def programs(search_path: str, writable: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """The folders on PATH with the libraries beside them, and /proc, where many programs look themselves up.
+
+    A folder that the sandbox can write adds nothing: a link that was put there could lead anywhere.
+    """
+    named = [folder for folder in search_path.split(os.pathsep) if os.path.isabs(folder)]
+    passed = {folder: [*dict(links_on([folder])), os.path.realpath(folder)] for folder in named}
+    folders = [steps[-1] for steps in passed.values() if not any(within(step, writable) for step in steps)]
+    others = [folder for folder in folders if not within(home(), [folder]) and not within(folder, libraries())]
     linked = real([sys.executable, *(link for folder in others for link in _links_in(folder))])
-    beside = (path for folder in {*others, *map(os.path.dirname, linked)} for path in _beside(Path(folder), home))
+    beside = (path for folder in {*others, *map(os.path.dirname, linked)} for path in _beside(Path(folder)))
     python = [Path(sys.executable).parent, Path(sys.prefix, "pyvenv.cfg")]
     return outermost(real(["/proc", *others, *filter(os.path.isfile, linked), *python, *beside]))
 
@@ -90,9 +161,19 @@ def git_folders(cwd: Path) -> list[Path]:
     return []
 
 
+def text_of(path: StrPath) -> str:
+    """The start of a file of settings. Nothing if it is missing, or is something that would keep a reader waiting."""
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return os.fsdecode(file.read(1 << 20) or b"")
+    return ""
+
+
 def _first_line(path: Path) -> str:
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
-        return file.readline(4096).strip()
+    return text_of(path).partition("\n")[0].strip()
+
+
+def _program_folders() -> list[str]:
+    return [f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS]
 
 
 def _links_in(folder: str) -> list[str]:
@@ -101,30 +182,12 @@ def _links_in(folder: str) -> list[str]:
     return []
 
 
-def _beside(folder: Path, home: str) -> Iterator[Path]:
+def _beside(folder: Path) -> Iterator[Path]:
     """Not the whole parent: those of ~/bin, ~/.local/bin and ~/.cargo/bin hold a person's files and tokens."""
-    if folder.name in ("shims", ".bin") and not inside(home, folder.parent):
+    if folder.name in ("shims", ".bin") and not within(home(), [str(folder.parent)]):
         yield folder.parent
     elif folder.name == "bin":
-        yield from (folder.with_name(name) for name in ("bin", "lib", "lib64", "libexec", "pyvenv.cfg"))
+        yield from (folder.with_name(name) for name in ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"))
         yield from (folder.parent / "ssl" / name for name in ("openssl.cnf", "cacert.pem"))  # conda's node needs these
-        if not inside(str(folder), home):
+        if not within(str(folder), [home()]):
             yield from (folder.with_name(name) for name in ("share", "Cellar"))
-
-
-def outermost(paths: tuple[str, ...]) -> tuple[str, ...]:
-    """Those that exist and lie in no other. Each costs a rule or a mount."""
-    there = list(filter(os.path.exists, paths))
-    return tuple(path for path in there if not any(path.startswith(f"{other}/") for other in there))
-
-
-@cache
-def installation() -> tuple[str, ...]:
-    """What the harness runs from: its packages, its libraries, its interpreter and its command."""
-    import site
-
-    packages = [Path(__file__).parents[2] / name for name in ("hookspecs", "harness_core", "plugins_builtin")]
-    libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    places = [*packages, *libraries, sys.executable, Path(sysconfig.get_path("scripts"), "harness")]
-    places.append(sys.prefix if sys.prefix != sys.base_prefix else site.getusersitepackages())
-    return tuple(dict.fromkeys(os.path.realpath(str(place)) for place in places))

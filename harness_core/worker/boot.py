@@ -26,12 +26,12 @@ def forkserver(standard: list[str], descriptor: int) -> None:
 def boot(folders: str, role: str, *words: str) -> int:
     standard = list(sys.path)
     sys.path += folders.split("\n")
-    if role == "keeper":
-        from harness_core.worker import keeper
+    if role == "forkserver":
+        forkserver(standard, int(words[0]))
+        return 0
+    from harness_core.worker.confine import reaper
 
-        return keeper.main(list(words))
-    forkserver(standard, int(words[0]))
-    return 0
+    return reaper.keep_program(list(words)) if role == "program" else reaper.keep_commands(*map(int, words))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from harness_core.worker.confine.warden import TICK, Warden
+from harness_core.worker.confine.supervisor import TICK, Supervisor
 from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, PR_SET_PDEATHSIG, kill_strays, prctl
 from harness_core.worker.serve import Worker
 from harness_core.worker.wire import ORDER_SIZE, OVER_LIMIT
@@ -22,7 +22,7 @@ from harness_core.worker.wire import ORDER_SIZE, OVER_LIMIT
 class ForkServer:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
-        self._workers: dict[int, Warden] = {}
+        self._workers: dict[int, Supervisor] = {}
         self._over_limit: set[int] = set()
         self._next_count = 0.0
         self._newest = b""
@@ -37,14 +37,17 @@ class ForkServer:
             self._kill(pid)
 
     def _watch(self) -> bool:
-        """Serve the wardens for a while. True when an order has come."""
-        wardens = {descriptor: each for each in self._workers.values() if (descriptor := each.fileno()) is not None}
+        """Serve the supervisors for a while. True when an order has come."""
+        supervisors = {descriptor: each for each in self._workers.values() for descriptor in each.descriptors()}
         poll = select.poll()
-        for descriptor in (self._control.fileno(), *wardens):
+        for descriptor in (self._control.fileno(), *supervisors):
             poll.register(descriptor, select.POLLIN)
-        ready = dict(poll.poll(TICK * 1000 if self._workers else None))
-        for descriptor in ready.keys() & wardens.keys():
-            wardens[descriptor].serve(ready[descriptor])
+        seconds = min((each.patience(TICK) or TICK for each in self._workers.values()), default=None)
+        ready = dict(poll.poll(seconds and seconds * 1000))
+        for descriptor in ready.keys() & supervisors.keys():
+            supervisors[descriptor].serve(descriptor, ready[descriptor])
+        for supervisor in self._workers.values():
+            supervisor.retry()
         if time.monotonic() >= self._next_count:
             self._count()
             self._next_count = time.monotonic() + TICK
@@ -62,7 +65,7 @@ class ForkServer:
         with suppress(FileNotFoundError):
             if (newest := Path("/proc/loadavg").read_bytes().split()[-1]) != self._newest:
                 self._newest = newest
-                for pid in [pid for pid, warden in self._workers.items() if warden.is_over_limit()]:
+                for pid in [pid for pid, supervisor in self._workers.items() if supervisor.is_over_limit()]:
                     self._over_limit.add(pid)
                     _signal(pid)
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
@@ -72,21 +75,21 @@ class ForkServer:
         ours, theirs = (end.detach() for end in socket.socketpair())
         if (pid := os.fork()) == 0:
             self._control.close()
-            for warden in (Warden(pid, ours), *self._workers.values()):
-                warden.close()
+            for supervisor in (Supervisor(pid, ours), *self._workers.values()):
+                supervisor.close()
             _become_worker(channel, output, theirs)
         for descriptor in (channel, output, theirs):
             os.close(descriptor)
-        self._workers[pid] = Warden(pid, ours)
+        self._workers[pid] = Supervisor(pid, ours)
         return pid
 
     def _kill(self, pid: int) -> int:
         """End a worker and all that it started, and give its exit code. It was not reaped yet, so `pid` is its."""
-        warden = self._workers.pop(pid)
+        supervisor = self._workers.pop(pid)
         _signal(pid)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         kill_strays(self._workers)
-        warden.clear_up()
+        supervisor.clear_up()
         if pid in self._over_limit:
             self._over_limit.remove(pid)
             return OVER_LIMIT
@@ -99,7 +102,7 @@ def _signal(pid: int) -> None:
     os.kill(pid, signal.SIGKILL)
 
 
-def _become_worker(channel: int, output: int, warden: int) -> NoReturn:
+def _become_worker(channel: int, output: int, supervisor: int) -> NoReturn:
     try:
         os.setsid()
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -108,6 +111,6 @@ def _become_worker(channel: int, output: int, warden: int) -> NoReturn:
         os.dup2(output, 2)
         os.close(output)
         os.set_inheritable(channel, False)
-        Worker(socket.socket(fileno=channel), warden).run()
+        Worker(socket.socket(fileno=channel), supervisor).run()
     finally:
         os._exit(1)

@@ -11,6 +11,9 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
+COMMAND_VARIABLE = "HARNESS_COMMAND"
+"""Holds the id of the agent's command that a process descends from."""
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -37,6 +40,34 @@ def kill_strays(spared: Collection[int] = ()) -> None:
                     os.kill(pid, signal.SIGKILL)
         for stray in strays:
             os.waitpid(stray, 0)
+
+
+def ended_children() -> dict[int, int]:
+    """Reap the children that have ended, and give their statuses as a shell would."""
+    ended = {}
+    with suppress(ChildProcessError):
+        while (result := os.waitpid(-1, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(result[1])
+            ended[result[0]] = code if code >= 0 else 128 - code
+    return ended
+
+
+def signal_pipe() -> int:
+    """A pipe that gets the number of SIGCHLD, and of each signal that would otherwise end this process politely."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+def command_of(pid: int) -> str:
+    """The id of the command that a process descends from, if it has kept the variable."""
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        variables = os.fsdecode(b"\0" + file.read())
+        return variables.partition(f"\0{COMMAND_VARIABLE}=")[2].partition("\0")[0]
+    return ""
 
 
 def _look_at(pid: int) -> tuple[int, list[int]]:

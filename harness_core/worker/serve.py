@@ -33,9 +33,9 @@ _MAX_TEXT = 100_000
 class Worker:
     """The process of one third-party plugin, which answers the host's calls one at a time."""
 
-    def __init__(self, channel: socket.socket, warden: int) -> None:
+    def __init__(self, channel: socket.socket, supervisor: int) -> None:
         self._channel = channel
-        self._warden = warden
+        self._supervisor = supervisor
         self._input = channel.makefile("rb")
         self._poll = select.poll()
         self._poll.register(channel, select.POLLIN)
@@ -56,8 +56,8 @@ class Worker:
     def _import(self) -> object:
         os.environ.update(self._load.environment)
         os.chdir(self._load.cwd)
-        enter(self._load.sandbox, self._warden)
-        refusals.announce_early(self._load.sandbox)
+        enter(self._load.bounds, self._supervisor)
+        refusals.announce_early(self._load.bounds, self._load.plugin_id)
         self._plugin = PluginCode(import_entries(self._load), self._context(Facts()), Awaiter(), in_process=False)
         return self._plugin.registration
 
@@ -74,7 +74,7 @@ class Worker:
         try:
             answer = wire.frame(wire.Done(msgspec.Raw(wire.encode(work()))))
         except BaseException as error:
-            answer = wire.frame(_failure(error, refusals.explained(error, self._load.sandbox)))
+            answer = wire.frame(_failure(error, refusals.explained(error, self._load.bounds, self._load.plugin_id)))
         if os.getpid() != self._pid:
             os._exit(0)  # the plugin forked, and this is its child
         with self._turn:

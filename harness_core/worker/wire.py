@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from harness_core.worker.confine.sandbox import Sandbox
+from harness_core.worker.confine.bounds import Bounds
 from harness_core.worker.loaded import Kind
 from hookspecs.context import Facts
 from hookspecs.models import ModelErrorKind
@@ -36,7 +36,7 @@ class Load(_Message):
     settings: dict[str, Any]
     data_dir: str
     cwd: str
-    sandbox: Sandbox
+    bounds: Bounds
     environment: dict[str, str]
 
 

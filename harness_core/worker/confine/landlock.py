@@ -1,63 +1,100 @@
-"""Landlock: which files a process reaches, and that it signals and inspects only its own kind."""
+"""Landlock: which files and ports a process reaches, and that it signals and inspects only its own kind.
 
+Landlock can only allow, so it cannot close `.git/hooks` inside an open folder. With a supervisor, it therefore keeps
+all of the person's folders closed to writing, and the supervisor makes the changes that the bounds permit.
+"""
+
+import ctypes
 import os
 import stat
+import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from harness_core.worker.confine.sandbox import Sandbox, holds, within
-
-if sys.platform == "linux":
-    import py_landlock
-    from py_landlock import AccessFs
-    from py_landlock.abi import ABIVersion, get_supported_fs, get_supported_scope
+from harness_core.worker.confine.bounds import Bounds, holds, within
+from harness_core.worker.processes import libc
 
 TRUNCATE_ABI = 3
+TCP_ABI = 4
 SIGNAL_ABI = 6
 SOCKET_ABI = 9
 
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_PATH_RULE, _PORT_RULE = 1, 2
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
+_MAKE_CHAR, _MAKE_SOCKET, _MAKE_BLOCK = 1 << 6, 1 << 9, 1 << 11
+_REFER, _TRUNCATE, _IOCTL, _CONNECT = 1 << 13, 1 << 14, 1 << 15, 1 << 16
+_SINCE = {_REFER: 2, _TRUNCATE: TRUNCATE_ABI, _IOCTL: 5, _CONNECT: SOCKET_ABI}
+_ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL | _CONNECT
+_CHANGE = ~(_EXECUTE | _MAKE_CHAR | _MAKE_BLOCK | _CONNECT)
+_CONNECT_TCP = 1 << 1
+_SCOPE_SOCKETS_AND_SIGNALS = 0b11
+
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_CONNECT = 1 << 16
-"""LANDLOCK_ACCESS_FS_RESOLVE_UNIX, which the library has no name for yet."""
+_TERMINALS = ("/dev/pts", "/dev/tty")
+"""Only in a namespace are these not the person's."""
 
 
 @cache
 def abi() -> int:
     """The version of Landlock that this kernel has; 0 for none."""
-    if sys.platform == "linux":
-        with suppress(py_landlock.LandlockError):
-            return py_landlock.get_abi_version()
-    return 0
+    return max(libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1), 0) if sys.platform == "linux" else 0
 
 
-def restrict(sandbox: Sandbox) -> None:
-    version = ABIVersion(abi())
-    handled = int(get_supported_fs(version)) | (_CONNECT if version >= SOCKET_ABI else 0)
-    on_files = int(AccessFs.EXECUTE | AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV)
-    ruleset = py_landlock.create_ruleset(py_landlock.RulesetAttr(handled, 0, get_supported_scope(version)))
-    for paths, access in _rules(sandbox):
+def restrict(bounds: Bounds, *, mounted: bool, supervised: bool) -> None:
+    """Confine this process. If it is `mounted`, namespaces already hide all that it may not read or connect to."""
+    handled = (_REFER - 1) | sum(right for right, version in _SINCE.items() if abi() >= version)
+    by_port = bounds.network == "proxy" and not mounted and abi() >= TCP_ABI
+    scopes = _SCOPE_SOCKETS_AND_SIGNALS if abi() >= SIGNAL_ABI else 0
+    attributes = struct.pack("QQQ", handled, _CONNECT_TCP if by_port else 0, scopes)
+    ruleset = _call(_CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0)
+    for paths, rights in _rules(bounds, mounted, supervised):
         for descriptor, mode in _opened(paths):
-            if allowed := access & handled & (-1 if stat.S_ISDIR(mode) else on_files | _CONNECT):
-                py_landlock.add_rule(ruleset, py_landlock.PathBeneathAttr(allowed, descriptor))
-    py_landlock.restrict_self(ruleset, None)
+            if allowed := rights & handled & (-1 if stat.S_ISDIR(mode) else _ON_FILES):
+                _call(_ADD_RULE, ruleset, _PATH_RULE, struct.pack("=Qi", allowed, descriptor), 0)
+    for port in (bounds.proxy_port, *bounds.ports) if by_port and not supervised else ():
+        _call(_ADD_RULE, ruleset, _PORT_RULE, struct.pack("QQ", _CONNECT_TCP, port), 0)
+    _call(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 
 
-def _rules(sandbox: Sandbox) -> Iterator[tuple[Iterable[str], int]]:
-    read = int(AccessFs.READ_FILE | AccessFs.READ_DIR | (AccessFs.EXECUTE if sandbox.exec else 0))
-    write = read | int(~(AccessFs.EXECUTE | AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK))
-    connect = 0 if sandbox.plugin_id else _CONNECT
-    yield _DEVICES, write
-    yield (*sandbox.own_read, f"/proc/{os.getpid()}"), read | connect
-    yield (*sandbox.own_write, sandbox.tmp), write | _CONNECT
-    yield _apart_from((*sandbox.read, *sandbox.write), sandbox.hidden), read | connect
-    yield _apart_from(sandbox.write, (*sandbox.hidden, *sandbox.frozen)), write
+def partly_readable(bounds: Bounds) -> tuple[str, ...]:
+    """The folders in which Landlock cannot allow all that may be read, because they hold something hidden."""
+    folders = tuple(filter(os.path.isdir, bounds.hidden))
+    written = (path for path in bounds.write if holds(path, bounds.hidden))
+    return (*written, *(path for path in bounds.read if holds(path, folders)))
+
+
+def footing(bounds: Bounds) -> dict[str, int]:
+    """The inodes that rules are tied to in folders that hold something hidden. A newer file there has no rule."""
+    inodes = {}
+    for path in _apart_from(partly_readable(bounds), bounds.hidden) if abi() else ():
+        with suppress(OSError):
+            inodes[path] = os.lstat(path).st_ino
+    return inodes
+
+
+def _rules(bounds: Bounds, mounted: bool, supervised: bool) -> Iterator[tuple[Iterable[str], int]]:
+    read = _READ_FILE | _READ_DIR | (_EXECUTE if bounds.exec else 0)
+    hidden = () if mounted else bounds.hidden
+    granted = (*bounds.read, *bounds.write)
+    yield (*_DEVICES, *(_TERMINALS if mounted else ())), _CHANGE
+    yield (*bounds.own_write, bounds.tmp), read | _CHANGE
+    yield ("/",) if mounted else (*bounds.own_read, f"/proc/{os.getpid()}", *_apart_from(granted, hidden)), read
+    yield _apart_from(filter(os.path.isdir, granted), tuple(filter(os.path.isdir, hidden))), _READ_DIR
+    yield bounds.sockets, _CONNECT  # those that the sandbox itself makes need no rule
+    if supervised:
+        yield _apart_from(bounds.write, hidden), _MAKE_SOCKET
+    elif bounds.best_effort:
+        yield (*_apart_from(bounds.write, hidden), "/dev/shm"), _CHANGE
+    else:
+        yield _apart_from(bounds.write, (*hidden, *bounds.frozen)), _CHANGE
 
 
 def _apart_from(paths: Iterable[str], barred: tuple[str, ...]) -> Iterator[str]:
-    """Landlock only allows, so a folder that holds a barred place gives way to that place's siblings."""
+    """A folder that holds a barred place gives way to that place's siblings."""
     for path in paths:
         if within(path, barred):
             continue
@@ -65,7 +102,8 @@ def _apart_from(paths: Iterable[str], barred: tuple[str, ...]) -> Iterator[str]:
             yield path
             continue
         with suppress(OSError):
-            yield from _apart_from([os.path.join(path, name) for name in os.listdir(path)], barred)
+            below = tuple(place for place in barred if within(place, [path]))
+            yield from _apart_from([os.path.join(path, name) for name in os.listdir(path)], below)
 
 
 def _opened(paths: Iterable[str]) -> Iterator[tuple[int, int]]:
@@ -79,3 +117,9 @@ def _opened(paths: Iterable[str]) -> Iterator[tuple[int, int]]:
         if not stat.S_ISLNK(mode) and os.readlink(f"/proc/self/fd/{descriptor}") == path:
             yield descriptor, mode
         os.close(descriptor)
+
+
+def _call(number: int, *arguments: object) -> int:
+    if (result := libc.syscall(number, *arguments)) < 0:
+        raise OSError(ctypes.get_errno(), f"Landlock failed: {os.strerror(ctypes.get_errno())}")
+    return int(result)

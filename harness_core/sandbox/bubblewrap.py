@@ -1,0 +1,119 @@
+"""bubblewrap: namespaces in which a sandbox has its own processes, network and `/tmp`, and sees only its bounds."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from harness_core.sandbox import places
+from harness_core.worker.confine import landlock
+from harness_core.worker.confine.bounds import Bounds, within
+
+_NAMESPACES = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL")
+_FOR_ROOT = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVICE")
+"""Root unpacks archives and works in other users' folders. None of these gets past a mount."""
+_READ, _WRITE, _HIDE, _SHARED_TMP = "--ro-bind", "--bind", "hide", "tmp"
+
+
+@cache
+def program() -> str | None:
+    """Where it is installed, whether or not it can run. The system's comes first: much of PATH is the person's."""
+    found = shutil.which("bwrap", path=os.pathsep.join(["/usr/bin", os.environ.get("PATH", os.defpath)]))
+    return os.path.realpath(found) if found and sys.platform == "linux" else None
+
+
+def command(bounds: Bounds, shared_tmp: str) -> list[str]:
+    """The words that start a program inside the bounds, with the folder `shared_tmp` as its `/tmp`."""
+    kept = [word for name in _FOR_ROOT for word in ("--cap-add", name)] if os.geteuid() == 0 else []
+    network = [] if bounds.network == "all" else ["--unshare-net"]
+    mounts = [word for mount in _mounts(bounds, shared_tmp) for word in mount]
+    return [program() or "bwrap", *_NAMESPACES, *kept, *network, *mounts, "--chdir", "/", "--"]
+
+
+def seen_inside(bounds: Bounds) -> Bounds:
+    """The bounds as the supervisor inside must know them, where `/tmp` and `/dev/shm` are the sandbox's own.
+
+    They are not `own_write`, since Landlock's rule for one would reach the person's folders that are mounted below it.
+    """
+    return bounds._replace(write=(*bounds.write, "/dev/shm", *(() if _has_real_tmp(bounds) else ["/tmp"])))
+
+
+def masked(bounds: Bounds, *, supervised: bool) -> dict[str, int]:
+    """The inodes under the mounts that close something. A mount is gone once its file is replaced from outside."""
+    inodes = {}
+    for path in bounds.hidden if supervised else (*bounds.hidden, *bounds.frozen):
+        with suppress(OSError):
+            inodes[path] = os.lstat(path).st_ino
+    return inodes
+
+
+def _has_real_tmp(bounds: Bounds) -> bool:
+    return within("/tmp", (*bounds.read, *bounds.write))
+
+
+def _mounts(bounds: Bounds, shared_tmp: str) -> Iterator[tuple[str, ...]]:
+    """Outer places first. The folders that only lead to them are empty and read-only, so a write there fails."""
+    made: dict[str, str] = {}
+    sealed = ["/"]
+
+    def around(path: str) -> str | None:
+        while path != "/":
+            if (path := os.path.dirname(path)) in made:
+                return made[path]
+        return None
+
+    def lead_to(path: str) -> Iterator[tuple[str, ...]]:
+        if around(path) == _SHARED_TMP and len(parts := Path(path).parts) > 3:
+            made[top := os.path.join(*parts[:3])] = _HIDE
+            sealed.append(top)
+            yield "--tmpfs", top
+
+    for path, kind in sorted(_wanted(bounds).items(), key=lambda item: item[0].split("/")):
+        outer = around(path)
+        if kind in ("--dev", "--proc"):
+            yield kind, path
+        elif kind == _SHARED_TMP:
+            yield "--bind", shared_tmp, path
+        elif kind == _HIDE:
+            if outer not in (_READ, _WRITE):
+                continue
+            sealed += [path] if os.path.isdir(path) else []
+            yield ("--tmpfs", path) if os.path.isdir(path) else (_READ, os.devnull, path)
+        elif kind != outer or kind == _WRITE:
+            yield from lead_to(path)
+            yield kind, path, path
+        made[path] = kind
+    for link, target in bounds.links:
+        if around(link) not in (_READ, _WRITE) and link not in made and not within(link, ["/proc", "/dev"]):
+            yield from lead_to(link)
+            yield "--symlink", target, link
+    if around(places.home()) not in (_READ, _WRITE) and places.home() not in made:
+        yield from lead_to(f"{places.home()}/.keep")
+        yield "--dir", places.home()
+    yield from (("--remount-ro", path) for path in sealed if made.get(path, _HIDE) == _HIDE)
+
+
+def _wanted(bounds: Bounds) -> dict[str, str]:
+    """Each place with the kind of its mount. Of two entries for one place, the later counts."""
+    granted = dict.fromkeys(bounds.read, _READ) | dict.fromkeys(bounds.write, _WRITE)
+    wanted = {path: kind for path, kind in granted.items() if kind == _WRITE or not within(path, bounds.write)}
+    closed = [path for path in (*bounds.frozen, *bounds.hidden) if within(path, bounds.write)]
+    if _may_be_unsupervised():  # a folder that is a mount point cannot be moved aside
+        holders = (str(parent) for path in filter(os.path.lexists, closed) for parent in Path(path).parents)
+        wanted |= dict.fromkeys(filter(bounds.may_write, holders), _WRITE)
+    wanted |= {path: _READ for path in (*wanted, *closed) if within(path, bounds.frozen)}
+    wanted = {path: kind for path, kind in wanted.items() if not within(path, bounds.hidden)}
+    wanted |= dict.fromkeys(bounds.hidden, _HIDE) | dict.fromkeys((*bounds.own_read, *bounds.sockets), _READ)
+    wanted |= dict.fromkeys((*bounds.own_write, bounds.tmp, bounds.record), _WRITE)
+    there = {path: kind for path, kind in wanted.items() if os.path.exists(path) and not os.path.islink(path)}
+    there = {path: kind for path, kind in there.items() if not within(path, ["/proc"])}
+    there |= {"/dev": "--dev", "/proc": "--proc"}
+    return there if _has_real_tmp(bounds) else there | {"/tmp": _SHARED_TMP}
+
+
+def _may_be_unsupervised() -> bool:
+    """Only under a filter of another program's can the one listener be taken."""
+    return not landlock.abi() or "\nSeccomp:\t0" not in places.text_of("/proc/self/status")

@@ -1,0 +1,271 @@
+"""A running sandbox: the host's end of its reaper and its command server."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+from harness_core.errors import HarnessError
+from harness_core.sandbox import bubblewrap, relay
+from harness_core.sandbox.command import Command
+from harness_core.sandbox.interpreter import clean_python
+from harness_core.sandbox.proxy import Destination, Proxy
+from harness_core.worker.confine import commands, landlock, reaper
+from harness_core.worker.confine.bounds import Bounds
+from harness_core.worker.confine.listeners import is_served_by, listeners
+from harness_core.worker.processes import family
+
+_PATIENCE = 30
+_SECONDS_TO_DIE = 5
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+
+class SandboxError(HarnessError):
+    """A sandbox could not be started, or has died."""
+
+
+class Sandbox:
+    """One set of bounds, in force, in which commands are started. With no bounds it only ends what they leave behind.
+
+    With `shared_tmp` it is built with bubblewrap, and that folder is its `/tmp`.
+    """
+
+    def __init__(self, bounds: Bounds | None, proxy: Proxy | None = None, shared_tmp: str | None = None) -> None:
+        self.bounds = bounds
+        self.is_mounted = bool(bounds and shared_tmp)
+        self._lock = threading.Lock()
+        self._network: _Network | None = None
+        self._line, their_line = socket.socketpair()
+        self._channel, their_channel = socket.socketpair()
+        with their_line, their_channel:
+            descriptors = [their_line.fileno(), their_channel.fileno()]
+            argv = clean_python("commands", *map(str, descriptors))
+            self._process = subprocess.Popen(
+                [*bubblewrap.command(bounds, shared_tmp), *argv] if bounds and shared_tmp else argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                cwd="/",
+                env={},
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        try:
+            self.is_supervised = self._hear_start(bounds) == reaper.SUPERVISED
+            if bounds and self.is_mounted and proxy:
+                self._network = _Network(self._socket_inside, proxy, () if self.is_supervised else bounds.ports)
+        except BaseException:
+            self.stop()
+            raise
+        self._made_on = self._footing()
+
+    @classmethod
+    def start(cls, bounds: Bounds, proxy: Proxy | None, shared_tmp: str) -> Self:
+        """With bubblewrap if that works here. Trying it is as quick as any test of it would be."""
+        if bubblewrap.program():
+            with suppress(SandboxError):
+                return cls(bounds, proxy, shared_tmp)
+        return cls(bounds, proxy)
+
+    @property
+    def back_end(self) -> str:
+        if self.is_mounted:
+            return "bubblewrap"
+        return "Seatbelt" if sys.platform == "darwin" else "Landlock" if landlock.abi() else "none"
+
+    def run(
+        self, id: str, argv: Sequence[str], env: Mapping[str, str], cwd: str, finish: Callable[[], None]
+    ) -> Command:
+        """Start a program, given by its full path. `finish` is called when it has ended."""
+        (output, their_output), (status, their_status) = os.pipe(), os.pipe()
+        try:
+            self._send(("run", id, list(argv), dict(env), cwd), (their_output, their_status))
+        except OSError as error:
+            os.close(output)
+            os.close(status)
+            self.stop()
+            raise SandboxError(f"The sandbox has died: {error}.") from error
+        finally:
+            os.close(their_output)
+            os.close(their_status)
+        if self._network:
+            self._network.watch(self.is_busy)
+        return Command(output, status, partial(self._kill, id), partial(self._finish, finish))
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def is_busy(self) -> bool:
+        """Whether a command, or a job that one left, is running. Only Linux tells."""
+        own = 3 if self.is_mounted else 2
+        return self.is_alive() and (sys.platform != "linux" or any(n >= own for n, _ in enumerate(self._pids())))
+
+    def is_stale(self) -> bool:
+        """Whether files have changed so that it no longer enforces its bounds, or refuses more than they do."""
+        return self._footing() != self._made_on and (self.is_mounted or not self.is_busy())
+
+    def connect(self, destination: Destination) -> socket.socket | None:
+        """A connection to a server that a command here has started, if one has the destination's port."""
+        if self._network:
+            return self._network.connect(destination.port)
+        if sys.platform == "linux" and self.is_alive() and is_served_by(destination.port, self._pids()):
+            return socket.create_connection((destination.host, destination.port), _PATIENCE)
+        return None
+
+    def stop(self) -> None:
+        """End everything in it. The temporary folder stays."""
+        if self._network:
+            self._network.close()
+        with suppress(OSError):
+            self._line.send(reaper.STOP)
+        for each in (self._line, self._channel):
+            relay.hang_up(each)
+        try:
+            self._process.wait(_SECONDS_TO_DIE)
+        except subprocess.TimeoutExpired:
+            for pid in self._pids():
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            self._process.wait()
+        with self._lock:
+            self._line.close()
+            self._channel.close()
+
+    def _hear_start(self, bounds: Bounds | None) -> bytes:
+        assert self._process.stderr
+        inside = bubblewrap.seen_inside(bounds) if bounds and self.is_mounted else bounds
+        for each in (self._line, self._channel):
+            each.settimeout(_PATIENCE)
+        with self._process.stderr as errors:
+            with suppress(OSError):
+                commands.send(self._line, (inside and tuple(inside), self.is_mounted))
+                if word := self._channel.recv(1):
+                    return word
+            self.stop()
+            os.set_blocking(errors.fileno(), False)
+            raise SandboxError(
+                f"Cannot start the sandbox. {(errors.read(2000) or b'').decode(errors='replace').strip()}"
+            )
+
+    def _send(self, message: tuple[object, ...], descriptors: tuple[int, ...] = ()) -> None:
+        with self._lock:
+            commands.send(self._channel, message, descriptors)
+
+    def _kill(self, id: str, command: Command) -> None:
+        """A command can stop the server, its sibling. Then the whole sandbox goes."""
+        with suppress(OSError):
+            self._send(("kill", id))
+        if command.wait(_SECONDS_TO_DIE) is None:
+            self.stop()
+
+    def _finish(self, finish: Callable[[], None], has_died: bool) -> None:
+        if has_died:
+            self.stop()
+        elif self._network:
+            self._network.publish()
+        finish()
+
+    def _socket_inside(self, request: bytes) -> socket.socket:
+        with self._lock:
+            self._line.sendall(request)
+            if descriptors := socket.recv_fds(self._line, 1, 1)[1]:
+                os.set_inheritable(descriptors[0], False)
+                return socket.socket(fileno=descriptors[0])
+        raise ConnectionError("the sandbox gave no socket")
+
+    def _pids(self) -> list[int]:
+        return [pid for pid, _ in family(self._process.pid)]
+
+    def _footing(self) -> object:
+        """What a back end's rules rest on, beside the bounds: the files under masks, or beside what is hidden."""
+        if self.bounds is None:
+            return None
+        if self.is_mounted:
+            return bubblewrap.masked(self.bounds, supervised=self.is_supervised)
+        return landlock.footing(self.bounds)
+
+
+class _Network:
+    """Joins a sandbox's own network to this machine's: the proxy listens inside, and servers inside listen outside."""
+
+    def __init__(self, socket_inside: Callable[[bytes], socket.socket], proxy: Proxy, ports: Sequence[int]) -> None:
+        self._socket_inside = socket_inside
+        self._monitor = socket_inside(reaper.MONITOR)
+        self._monitor.settimeout(_SECONDS_TO_DIE)
+        self._lock = threading.Lock()
+        self._is_closed = threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._published: dict[int, relay.Acceptor] = {}
+        self._inward = {proxy.port: self._listen_inside(proxy.port, partial(proxy.serve, needs_token=False))}
+        for port in ports:
+            with suppress(OSError):
+                self._inward[port] = self._listen_inside(port, partial(proxy.carry, Destination("127.0.0.1", port)))
+
+    def connect(self, port: int) -> socket.socket | None:
+        with self._lock:
+            if port not in self._served():
+                return None
+        for request, host in ((reaper.IPV4, "127.0.0.1"), (reaper.IPV6, "::1")):
+            connection = self._socket_inside(request)
+            if connection.connect_ex((host, port)) == 0:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return connection
+            connection.close()
+        raise ConnectionRefusedError("the server in the sandbox refused")
+
+    def watch(self, is_busy: Callable[[], bool]) -> None:
+        """From now on, publish servers as they start."""
+
+        def look() -> None:
+            while not self._is_closed.wait(_SECONDS_BETWEEN_LOOKS):
+                if self._published or is_busy():
+                    self.publish()
+
+        if self._watcher is None:
+            self._watcher = threading.Thread(target=look, name="sandbox ports", daemon=True)
+            self._watcher.start()
+
+    def publish(self) -> None:
+        """Listen on this machine's loopback at each port that a server inside has, unless it is taken here."""
+        with self._lock:
+            served = self._served()
+            for port in self._published.keys() - served:
+                self._published.pop(port).stop_listening()
+            for port in served - self._published.keys():
+                with suppress(OSError):
+                    listener = socket.create_server(("127.0.0.1", port), backlog=128)
+                    self._published[port] = relay.Acceptor(listener, partial(self._carry_in, port))
+
+    def close(self) -> None:
+        self._is_closed.set()
+        with self._lock:
+            for acceptor in (*self._inward.values(), *self._published.values()):
+                acceptor.close()
+            self._inward, self._published = {}, {}
+            self._monitor.close()
+
+    def _served(self) -> set[int]:
+        with suppress(OSError):
+            return {listener.port for listener in listeners(self._monitor)} - self._inward.keys()
+        return set()
+
+    def _listen_inside(self, port: int, serve: Callable[[socket.socket], object]) -> relay.Acceptor:
+        listener = self._socket_inside(reaper.IPV4)
+        try:
+            listener.bind(("127.0.0.1", port))
+            listener.listen(128)
+        except OSError:
+            listener.close()
+            raise
+        return relay.Acceptor(listener, serve)
+
+    def _carry_in(self, port: int, client: socket.socket) -> None:
+        if server := self.connect(port):
+            with server:
+                relay.splice(client, server)

@@ -1,0 +1,214 @@
+"""A session's shell: the sandbox that its commands run in, with the folders and the proxy that outlast each of them."""
+
+import os
+import re
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.sandbox import places, protected, toolchains
+from harness_core.sandbox.command import Command
+from harness_core.sandbox.proxy import Destination, Proxy
+from harness_core.sandbox.running import Sandbox, SandboxError
+from harness_core.storage.walk import repository_of
+from harness_core.worker.confine import record
+from harness_core.worker.confine.bounds import Bounds, within
+from harness_core.worker.confine.record import Refusal
+from harness_core.worker.confine.supervisor import remove_folder
+
+_COMPLAINT = r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy).*$"
+_PATH_IN_TEXT = r"""(?<![\w/.])(?:/|\.\./)[^\s'"\u2018\u2019`:,()]+"""
+
+
+class Access(NamedTuple):
+    """What commands get of the person's files, beside the system and the toolchains. Paths are free of links."""
+
+    cwd: str
+    write: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    frozen: tuple[str, ...] = ()
+    """More than what `protected.frozen` finds."""
+    shown: tuple[str, ...] = ()
+    """Readable though they lie in something hidden."""
+    sockets: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
+    """The ports of this machine that rules name."""
+
+
+class Shell:
+    """Starts a session's commands. Nothing is started or made until the first of them.
+
+    Commands with the same `Access` share one sandbox, so their processes see each other. When the access changes,
+    a sandbox with jobs in it stays for those, and the temporary folders and the servers' ports carry over.
+
+    `cache` is a folder for the toolchains' caches. `decide` is given each destination and the text of its command.
+    """
+
+    def __init__(self, cache: Path, decide: Callable[[Destination, str], bool]) -> None:
+        self._cache = cache
+        self._decide = decide
+        self._lock = threading.RLock()
+        self._ids = count(1)
+        self._texts: dict[str, str] = {}
+        self._folder = ""
+        self._proxy: Proxy | None = None
+        self._current: dict[Access | None, tuple[Sandbox, dict[str, str]]] = {}
+        self._all: list[Sandbox] = []
+        self._is_closed = False
+
+    def run(self, text: str, access: Access, env: Mapping[str, str], *, confined: bool = True) -> Command:
+        """Start `bash -c text`. `env` is taken as it is, so the caller leaves credentials out."""
+        with self._lock:
+            if self._is_closed:
+                raise SandboxError("The session has ended.")
+            sandbox, variables = self._sandbox_for(access if confined else None, env)
+            self._texts[id := str(next(self._ids))] = text
+            snapshot = None
+            if sandbox.bounds and self._proxy:
+                variables = variables | self._proxy.variables(
+                    id, direct_loopback=sandbox.is_mounted or sandbox.is_supervised
+                )
+                if not sandbox.is_supervised:
+                    snapshot = protected.Snapshot(sandbox.bounds, mounted=sandbox.is_mounted)
+            argv = [_bash(env.get("PATH"), access.write), "-c", text]
+            return sandbox.run(id, argv, {**env, **variables}, access.cwd, lambda: self._restore(snapshot))
+
+    def sandbox(self, access: Access, env: Mapping[str, str]) -> Sandbox:
+        """The sandbox that the next command with this access will run in."""
+        with self._lock:
+            return self._sandbox_for(access, env)[0]
+
+    def refusals(self, access: Access, output: str) -> list[Refusal]:
+        """What was refused since this was last asked, with what a command's `output` shows to be out of its bounds."""
+        refusals = record.read(self._record) if self._folder else []
+        if refusals:
+            record.clear(self._record)
+        if (current := self._current.get(access)) and (bounds := current[0].bounds):
+            known = {refusal.target for refusal in refusals}
+            refusals += [each for each in _complained_of(output, access.cwd, bounds) if each.target not in known]
+        return list(dict.fromkeys(refusals))
+
+    def temporary_folders(self) -> tuple[str, ...]:
+        """Those that commands have as `TMPDIR` and, with bubblewrap, as `/tmp`."""
+        return (f"{self._folder}/own", f"{self._folder}/tmp") if self._folder else ()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            while self._all:
+                self._all.pop().stop()
+            if self._proxy:
+                self._proxy.close()
+            if self._folder:
+                remove_folder(self._folder)
+
+    @property
+    def _record(self) -> str:
+        return f"{self._folder}/refused"
+
+    def _sandbox_for(self, access: Access | None, env: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
+        for known, (sandbox, variables) in list(self._current.items()):
+            if known == access or (
+                known and access and sandbox.is_supervised and known == access._replace(ports=known.ports)
+            ):
+                del self._current[known]
+                if sandbox.is_alive() and not sandbox.is_stale():
+                    self._current[access] = sandbox, variables
+                    return sandbox, variables
+        for sandbox in [sandbox for sandbox in self._all if not sandbox.is_busy()]:
+            sandbox.stop()
+            self._all.remove(sandbox)
+        self._current = {known: pair for known, pair in self._current.items() if pair[0] in self._all}
+        self._current[access] = started = self._start(access, env) if access else (Sandbox(None), {})
+        self._all.append(started[0])
+        return started
+
+    def _start(self, access: Access, env: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
+        self._folder = self._folder or os.path.realpath(tempfile.mkdtemp(prefix="harness-"))
+        self._proxy = self._proxy or Proxy(self._judge, self._connect_inside)
+        own, shared = self.temporary_folders()
+        for folder in (own, shared):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        Path(self._record).touch(0o600)
+        settings = Path(self._folder, "settings")
+        tools = toolchains.prepare(os.environ, access.write, self._cache, settings)
+        bounds = _bounds(access, tools, env.get("PATH", os.defpath))
+        bounds = bounds._replace(
+            tmp=own,
+            own_read=(*bounds.own_read, str(settings)),
+            hidden=(*bounds.hidden, self._folder),
+            proxy_port=self._proxy.port,
+            proxy_token=self._proxy.token,
+            record=self._record,
+        )
+        variables = tools.variables | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), own)
+        return Sandbox.start(bounds, self._proxy, shared), variables
+
+    def _judge(self, destination: Destination) -> bool:
+        text = self._texts.get(destination.command) or next(reversed(self._texts.values()), "")
+        if not (is_allowed := self._decide(destination, text)):
+            record.add(self._record, Refusal("network", str(destination)))
+        return is_allowed
+
+    def _connect_inside(self, destination: Destination) -> socket.socket | None:
+        return next(filter(None, (each.connect(destination) for each in self._all[::-1] if each.bounds)), None)
+
+    def _restore(self, snapshot: protected.Snapshot | None) -> None:
+        for path in snapshot.restore(str(self._cache / "undone")) if snapshot else ():
+            record.add(self._record, Refusal("protected", path))
+
+
+def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> Bounds:
+    cwd, write, read = Path(access.cwd), list(access.write), [access.cwd, *access.read]
+    if (top := repository_of(cwd)) and not within(places.home(), [str(top)]):
+        git = list(map(str, places.git_folders(cwd)))
+        read += [str(top), *git]  # a commit from a subfolder would otherwise take all the rest for deleted
+        write += git if within(access.cwd, access.write) else []
+    named = [*places.system(), *tools.read, *places.installation(), *places.programs(search_path, access.write)]
+    searched = filter(os.path.isabs, search_path.split(os.pathsep))
+    return Bounds(
+        own_read=places.outermost(
+            path for path in (*access.shown, *places.installation()) if within(path, access.hidden)
+        ),
+        own_write=tools.caches,
+        read=places.outermost((*places.real(named), *read, *access.shown)),
+        write=places.outermost(write),
+        hidden=places.outermost((*access.hidden, *places.system_secrets(), *protected.keys((*read, *write)))),
+        frozen=(*protected.frozen(write), *access.frozen),
+        links=places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")]),
+        sockets=access.sockets,
+        network="proxy",
+        ports=access.ports,
+        exec=True,
+        best_effort=True,
+    )
+
+
+def _bash(search_path: str | None, writable: tuple[str, ...]) -> str:
+    """Not one that a command has left on PATH, for the next may be unconfined."""
+    folders = [
+        each for each in (search_path or "").split(os.pathsep) if os.path.isabs(each) and not within(each, writable)
+    ]
+    return shutil.which("bash", path=os.pathsep.join([*folders, os.defpath])) or "/bin/bash"
+
+
+def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
+    """A mount or Landlock refuses without a word to the host, so the paths in error messages are held to the bounds."""
+    for line in re.findall(_COMPLAINT, output[-20_000:])[-20:]:
+        for text in re.findall(_PATH_IN_TEXT, line)[:4]:
+            with suppress(OSError, ValueError):
+                path = os.path.realpath(os.path.join(cwd, text))
+                if within(path, ["/dev", "/proc"]):
+                    continue
+                if not bounds.may_read(path) and os.path.exists(path):
+                    yield Refusal("read", path)
+                elif re.search("Read-only|EROFS", line) and not bounds.may_write(path) and not line.startswith(text):
+                    yield Refusal("protected" if within(path, bounds.write) else "write", path)

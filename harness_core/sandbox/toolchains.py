@@ -1,0 +1,166 @@
+"""The person's toolchains as a command gets them: readable, with their settings, and with none of their credentials."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.sandbox import places
+from harness_core.worker.confine.bounds import within
+
+CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO"),
+)
+
+_IN_THE_HOME = """
+    .local/bin .local/lib .pyenv .local/share/uv/python .local/share/uv/tools .local/share/pipx .local/pipx
+    .local/share/pypoetry .local/share/virtualenvs .virtualenvs miniconda3 anaconda3 miniforge3 mambaforge micromamba
+    .conda/envs .pixi/bin .pixi/envs .cargo/bin .rustup .nvm .volta .fnm .local/share/fnm .local/share/pnpm .bun/bin
+    .deno/bin .asdf .local/share/mise .config/mise .tool-versions .python-version go/bin sdk .sdkman/candidates .jdks
+    .rbenv .rvm .gem/ruby .local/share/gem/ruby .ghcup .opam .elan .juliaup .nix-profile .editorconfig .config/ruff
+    .config/git/ignore .config/git/attributes .gitignore .gitignore_global
+"""
+_HOME_VARIABLES = """
+    RUSTUP_HOME PYENV_ROOT NVM_DIR VOLTA_HOME ASDF_DATA_DIR MISE_DATA_DIR SDKMAN_DIR JAVA_HOME GOROOT ANDROID_HOME
+    DOTNET_ROOT CONDA_PREFIX VIRTUAL_ENV UV_PYTHON_INSTALL_DIR PLAYWRIGHT_BROWSERS_PATH PIP_CONSTRAINT
+"""
+_SETTINGS = {
+    "GIT_CONFIG_GLOBAL": ("{config}/git/config", "~/.gitconfig"),
+    "NPM_CONFIG_USERCONFIG": ("~/.npmrc",),
+    "PIP_CONFIG_FILE": ("~/.pip/pip.conf", "{config}/pip/pip.conf"),
+    "UV_CONFIG_FILE": ("{config}/uv/uv.toml",),
+}
+"""For each tool, the variable that names another file of settings, and where the person's are."""
+_CACHES = """
+    XDG_CACHE_HOME XDG_STATE_HOME PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache pnpm_config_store_dir YARN_CACHE_FOLDER
+    YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GRADLE_USER_HOME CCACHE_DIR
+"""
+
+_SECRET_NAME = (
+    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
+)
+_SECRET_VALUE = (
+    r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|AKIA|npm_|hf_)[\w-]{16}"
+)
+_SECRET_SETTING = r"(?im)^[^=\n]*(token|passw|secret|_auth|extraheader|smtppass|helper)[^=\n]*=(.*\\\r?\n)*.*$"
+_USER_IN_URL = r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]+@"
+_SERVICES = """
+    SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DOCKER_HOST CONTAINER_HOST DISPLAY WAYLAND_DISPLAY XAUTHORITY
+    TMUX TMUX_PANE STY XDG_RUNTIME_DIR WSL_INTEROP VSCODE_IPC_HOOK_CLI VSCODE_GIT_IPC_HANDLE GIT_ASKPASS SSH_ASKPASS
+    BASH_ENV OP_SESSION BW_SESSION MYSQL_PWD
+"""
+
+
+class Toolchains(NamedTuple):
+    read: tuple[str, ...]
+    """As the paths are written, so with links."""
+    caches: tuple[str, ...]
+    variables: dict[str, str]
+
+
+def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables that look like credentials or lead to services, and with no password left in a URL."""
+    kept, services = {}, _SERVICES.split()
+    for name, value in environment.items():
+        is_secret = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
+        if not (is_secret or name in services or re.search(_SECRET_VALUE, value)):
+            kept[name] = re.sub(_USER_IN_URL, "", value) if "@" in value else value
+            if name.startswith("GIT_CONFIG_VALUE_"):  # git stops at a key with no value
+                key = environment.get(name.replace("VALUE", "KEY"), "")
+                kept[name] = "" if re.match(_SECRET_SETTING, f"{key}=") else kept[name]
+        elif name.startswith("GIT_CONFIG_VALUE_"):
+            kept[name] = ""
+    return kept
+
+
+def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Path, copies: Path) -> Toolchains:
+    """Find the toolchains, and point them at caches below `cache` and at settings that are put in `copies`.
+
+    A command must be able to write neither of those two folders itself, since the host writes there.
+    """
+    home = os.path.expanduser("~")
+    files, cargo = cache / "files", cache / "cargo"
+    for folder in (files, cargo, copies):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
+    named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
+    read = [*(f"{home}/{name}" for name in _IN_THE_HOME.split()), *filter(os.path.isabs, named)]
+    settings = _Settings(copies, writable)
+    config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    for name, defaults in _SETTINGS.items():
+        given = environment.get(name) or environment.get(name.lower())
+        paths = [given] if given else [os.path.expanduser(path.format(config=config)) for path in defaults]
+        if copy := settings.cleaned(paths):
+            variables |= {name: copy} | ({name.lower(): copy} if name.lower() in environment else {})
+    with suppress(OSError):
+        (cargo / "config.toml").unlink(missing_ok=True)
+        theirs = f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml"
+        if os.path.isfile(theirs):
+            (cargo / "config.toml").symlink_to(settings.cleaned([theirs]) or theirs)
+    read = [path for path in (*read, *settings.read) if os.path.exists(path) and _is_safe(path, writable)]
+    return Toolchains(tuple(read), places.real([files, cargo]), variables)
+
+
+def _is_safe(path: str, writable: tuple[str, ...]) -> bool:
+    """It is not the home folder under another name, and passes no link that a command could have made."""
+    planted = any(within(link, writable) for link, _ in places.links_on([path]))
+    return not planted and not within(places.home(), places.real([path]))
+
+
+class _Settings:
+    """A file of settings is read where it is, unless it holds a credential. Then a command gets a copy without it."""
+
+    def __init__(self, copies: Path, writable: tuple[str, ...]) -> None:
+        self._copies = copies
+        self._writable = writable
+        self._seen: dict[str, str] = {}
+        self.read: list[str] = []
+
+    def cleaned(self, paths: list[str]) -> str | None:
+        """The path of one copy of all of these, if any needs one."""
+        texts = dict(self._texts(paths))
+        self.read += [path for path, text in texts.items() if text == places.text_of(path)]
+        if all(path in self.read for path in texts):
+            return None
+        copy = self._copies / f"{len(os.listdir(self._copies))}-{os.path.basename(paths[-1])}"
+        copy.write_bytes(os.fsencode("\n".join(self._anchored(text, path) for path, text in texts.items())))
+        return str(copy)
+
+    def _texts(self, paths: list[str]) -> Iterator[tuple[str, str]]:
+        for path in paths:
+            if os.path.isfile(path) and _is_safe(path, self._writable):
+                text = re.sub(_SECRET_SETTING, "", re.sub(_USER_IN_URL, "", places.text_of(path)))
+                yield path, self._with_named_files(text, path)
+
+    def _with_named_files(self, text: str, path: str) -> str:
+        """The files that settings name are read too: those that git includes, its ignore file, and certificates."""
+
+        def follow(match: re.Match[str]) -> str:
+            named = _named_by(match, path)
+            if within(os.path.realpath(path), self._writable):
+                return match[0]
+            if match["key"].lower() != "path":
+                self.read += [named] if os.path.isfile(named) else []
+            elif named not in self._seen:
+                self._seen[named] = ""  # a file may include itself
+                self._seen[named] = self.cleaned([named]) or ""
+            return f"{match['start']}{self._seen[named]}" if self._seen.get(named) else match[0]
+
+        return re.sub(_NAMED_FILE, follow, text)
+
+    def _anchored(self, text: str, path: str) -> str:
+        """A relative path in a copy would count from the copy."""
+        return re.sub(_NAMED_FILE, lambda match: f"{match['start']}{_named_by(match, path)}", text)
+
+
+_NAMED_FILE = (
+    r"(?im)^(?P<start>[ \t]*(?P<key>path|excludesFile|attributesFile|template|sslCAInfo|cafile|cert|constraint)"
+    r'[ \t]*=[ \t]*"?)(?P<file>[^"\r\n]+)'
+)
+
+
+def _named_by(match: re.Match[str], path: str) -> str:
+    return os.path.join(os.path.dirname(path), os.path.expanduser(match["file"].strip()))

@@ -1,0 +1,78 @@
+"""The one description of what a confined process may reach. Every back end is built from it."""
+
+import sys
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+MAX_MEMORY = 4 << 30
+"""Of each process: its heap and its other private, writable memory."""
+MAX_PROCESSES = 256
+MAX_THREADS = 2048
+
+
+class Bounds(NamedTuple):
+    """What a process and all that it starts may reach. Paths are absolute and free of links.
+
+    What may be written may be read. Whatever is not named here is out of reach.
+    """
+
+    tmp: str = ""
+    """The sandbox's own temporary folder."""
+    own_read: tuple[str, ...] = ()
+    own_write: tuple[str, ...] = ()
+    """The sandbox's own places, to which `hidden` and `frozen` do not apply."""
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    """The person's places. In these, nothing that git would run can be planted in any repository."""
+    hidden: tuple[str, ...] = ()
+    """Taken out of `read` and `write`."""
+    frozen: tuple[str, ...] = ()
+    """Taken out of `write`: these cannot be changed, made or moved aside."""
+    links: tuple[tuple[str, str], ...] = ()
+    """The symbolic links by which programs know those places, each with its target."""
+    sockets: tuple[str, ...] = ()
+    """Local sockets, made outside, that may be connected to."""
+    network: Literal["none", "proxy", "all"] = "none"
+    proxy_port: int = 0
+    proxy_token: str = ""
+    ports: tuple[int, ...] = ()
+    """Ports of this machine that rules name. They are opened directly where no supervisor can relay a connection."""
+    exec: bool = False
+    limited: bool = False
+    """Whether memory and processes are limited, and the kernel's shared objects closed."""
+    best_effort: bool = False
+    """Where a system cannot tell the protected from the rest, whether ordinary work goes on or both are refused."""
+    record: str = ""
+    """The file that refusals are added to."""
+    record_reads: bool = False
+    """Whether refused reads are recorded too, which takes a look at every `open`."""
+
+    def is_own(self, path: str) -> bool:
+        return within(path, (self.tmp, *self.own_write) if self.tmp else self.own_write)
+
+    def may_read(self, path: str) -> bool:
+        granted = within(path, (*self.write, *self.read)) and not within(path, self.hidden)
+        return granted or self.is_own(path) or within(path, self.own_read)
+
+    def may_write(self, path: str) -> bool:
+        return self.is_own(path) or (within(path, self.write) and not within(path, (*self.hidden, *self.frozen)))
+
+    def may_move(self, path: str) -> bool:
+        """Whether the name may be taken away, or given to something else, with all that lies below it."""
+        is_top = path in self.write or path in self.own_write or path == self.tmp
+        return self.may_write(path) and not is_top and not holds(path, (*self.hidden, *self.frozen))
+
+
+def within(path: str, places: Iterable[str]) -> bool:
+    """Whether the path is one of the places, or lies below one."""
+    if sys.platform == "darwin":
+        path, places = path.casefold(), map(str.casefold, places)
+    return any(
+        path.startswith(place) and (place == "/" or path[len(place) : len(place) + 1] in ("", "/")) for place in places
+    )
+
+
+def holds(folder: str, places: Iterable[str]) -> bool:
+    """Whether one of the places lies below the folder."""
+    prefix = folder.rstrip("/") + "/"
+    return any(place.startswith(prefix) for place in places)

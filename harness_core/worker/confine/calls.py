@@ -1,0 +1,85 @@
+"""A system call that waits for the supervisor."""
+
+import errno
+import fcntl
+import os
+import struct
+from contextlib import suppress
+
+from harness_core.worker.confine import seccomp
+
+_RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
+_NOTICE = struct.Struct("=QI4xi12x6Q")
+_ANSWER = struct.Struct("=Q8xiI")
+_ADDITION = struct.Struct("=QIIII")
+_CONTINUE, _AT_NUMBER, _AS_RESULT = 1, 1, 2
+_PATH_MAX = 4096
+
+
+class Call:
+    """The next call on a seccomp listener. It is answered once: by `proceed`, `finish` or `give`.
+
+    Its process can change what the arguments point to at any moment. So a check never ends in `proceed`, which leaves
+    the verdict to Landlock: what the supervisor permits, it does itself, on its own copy of the arguments.
+    """
+
+    def __init__(self, listener: int) -> None:
+        self._listener = listener
+        self._id, self.pid, number, *values = _NOTICE.unpack(fcntl.ioctl(listener, _RECEIVE, bytes(_NOTICE.size)))
+        self.name = seccomp.names()[number]
+        self.arguments: dict[str, int] = dict(zip(seccomp.SUPERVISED[self.name].split(), values, strict=False))
+
+    def integer(self, name: str, default: int = 0) -> int:
+        """An argument of C's type `int`."""
+        return (self.arguments.get(name, default) + (1 << 31)) % (1 << 32) - (1 << 31)
+
+    def memory(self, name: str, size: int) -> bytes:
+        """What an argument points to."""
+        descriptor = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
+        try:
+            self.check_waiting()  # else the pid may be another's by now
+            return os.pread(descriptor, size, self.arguments[name])
+        except OverflowError:
+            raise OSError(errno.EFAULT, "Bad address") from None
+        finally:
+            os.close(descriptor)
+
+    def text(self, name: str) -> str:
+        return os.fsdecode(self.memory(name, _PATH_MAX).partition(b"\0")[0])
+
+    def fact(self, file: str, name: bytes) -> int:
+        """An octal field of one of the process's files in /proc."""
+        descriptor = os.open(f"/proc/{self.pid}/{file}", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 256).partition(b"\n%s:" % name)[2].split(maxsplit=1)[0], 8)
+        finally:
+            os.close(descriptor)
+
+    def check_waiting(self) -> None:
+        fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._id))
+
+    def proceed(self) -> None:
+        """Leave the call to the kernel."""
+        self._answer(0, _CONTINUE)
+
+    def finish(self, error: int = 0) -> None:
+        """End the call without the kernel running it."""
+        self._answer(-error, 0)
+
+    def give(self, descriptor: int, flags: int) -> None:
+        """End the call with a copy of a descriptor as its result."""
+        self._add(_AS_RESULT, descriptor, 0, flags)
+
+    def replace(self, number: int, descriptor: int) -> None:
+        """Put a copy of a descriptor in the place of one of the process's, with that one's flags."""
+        flags = self.fact(f"fdinfo/{number}", b"flags")
+        os.set_blocking(descriptor, not flags & os.O_NONBLOCK)
+        self._add(_AT_NUMBER, descriptor, number, flags)
+
+    def _add(self, how: int, descriptor: int, number: int, flags: int) -> None:
+        addition = _ADDITION.pack(self._id, how, descriptor, number, flags & os.O_CLOEXEC)
+        fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, addition)
+
+    def _answer(self, error: int, flags: int) -> None:
+        with suppress(OSError):  # the caller has died
+            fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(self._id, error, flags))

@@ -1,0 +1,120 @@
+"""The command server: the first process in a session's sandbox, which starts each command there.
+
+It is confined like the commands, so the host believes nothing that it says but their exit statuses.
+"""
+
+import marshal
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+from typing import Any
+
+from harness_core.worker.processes import (
+    COMMAND_VARIABLE,
+    PR_SET_CHILD_SUBREAPER,
+    command_of,
+    ended_children,
+    family,
+    prctl,
+    signal_pipe,
+)
+
+_HEADER = 4
+
+
+def send(channel: socket.socket, message: tuple[Any, ...], descriptors: tuple[int, ...] = ()) -> None:
+    """From the host into a sandbox. Nothing comes back in this form, which is not safe to read from a stranger."""
+    body = marshal.dumps(message)
+    socket.send_fds(channel, [len(body).to_bytes(_HEADER)], descriptors)
+    channel.sendall(body)
+
+
+def receive(channel: socket.socket) -> tuple[Any, list[int]]:
+    """The next message and its descriptors. The message is None once the host has gone."""
+    with suppress(OSError, EOFError):
+        header, descriptors, _, _ = socket.recv_fds(channel, _HEADER, 2)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        if header:
+            return marshal.loads(channel.recv(int.from_bytes(header), socket.MSG_WAITALL)), descriptors
+    return None, []
+
+
+class CommandServer:
+    """Obeys `("run", id, argv, env, cwd)`, which brings pipes for the output and the status, and `("kill", id)`."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._statuses: dict[int, int] = {}
+        self._groups: dict[str, int] = {}
+
+    def run(self) -> None:
+        prctl(PR_SET_CHILD_SUBREAPER, 1)
+        signals = signal_pipe()  # so that `pkill python` ends the agent's server and not its sandbox
+        while True:
+            ready = select.select([signals, self._channel.fileno()], [], [])[0]
+            if signals in ready:
+                os.read(signals, 4096)
+                self._report()
+            if self._channel.fileno() in ready:
+                message, descriptors = receive(self._channel)
+                if message is None:
+                    break
+                (self._start if message[0] == "run" else self._kill)(*message[1:], *descriptors)
+        for id in list(self._groups):
+            self._kill(id)
+
+    def _start(self, id: str, argv: list[str], env: dict[str, str], cwd: str, output: int, status: int) -> None:
+        try:
+            os.chdir(cwd)
+            pid = os.posix_spawn(
+                argv[0],
+                argv,
+                env | {COMMAND_VARIABLE: id},
+                file_actions=[(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            )
+            self._statuses[pid], self._groups[id] = status, pid
+        except (OSError, ValueError) as error:
+            _say_last(output, f"Cannot start the command: {error}\n")
+            _say_last(status, "127")
+        else:
+            os.close(output)
+
+    def _report(self) -> None:
+        for pid, status in ended_children().items():
+            if pid in self._statuses:
+                _say_last(self._statuses.pop(pid), str(status))
+        self._groups = {id: group for id, group in self._groups.items() if _signal_group(group, 0)}
+
+    def _kill(self, id: str) -> None:
+        """A process that has left both the command's group and its tree is still known by its environment."""
+        group = self._groups.pop(id, None)
+        killed = {os.getpid()}
+        while tops := [pid for pid, _ in family(os.getpid()) if pid not in killed and _is_of(pid, id, group)]:
+            for pid in [pid for top in tops for pid, _ in family(top)]:
+                killed.add(pid)
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+        if group:
+            _signal_group(group, signal.SIGKILL)
+
+
+def _is_of(pid: int, id: str, group: int | None) -> bool:
+    return pid == group or command_of(pid) == id
+
+
+def _signal_group(group: int, number: int) -> bool:
+    with suppress(OSError):
+        os.killpg(group, number)
+        return True
+    return False
+
+
+def _say_last(pipe: int, text: str) -> None:
+    with suppress(OSError):
+        os.write(pipe, text.encode(errors="replace"))
+    os.close(pipe)

@@ -1,0 +1,336 @@
+"""The supervisor's work on files: it makes the changes that the bounds permit and Landlock cannot express."""
+
+import ctypes
+import errno
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from harness_core.worker.confine import git, landlock, record, seccomp
+from harness_core.worker.confine.bounds import Bounds, within
+from harness_core.worker.confine.calls import Call
+from harness_core.worker.confine.record import Refusal
+from harness_core.worker.processes import libc
+
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x200, 0x400
+_NO_REPLACE, _EXCHANGE = 1, 2
+_MAX_LINKS = 40
+_KERNEL = ("/dev", "/proc", "/sys")
+"""What is opened here depends on who opens it, so the supervisor never does."""
+_SHARED_MEMORY = "/dev/shm"
+
+
+class _LeftToKernel(Exception):
+    """The supervisor has nothing to add to a call: Landlock allows or refuses it."""
+
+
+class _Entry(NamedTuple):
+    """A name in a folder that is held open, so that nothing on the way can be swapped once it is checked."""
+
+    folder: int
+    name: str
+    path: str
+    kind: int
+    """Its type as `stat` gives it; 0 if nothing has the name."""
+
+
+class FileCalls:
+    """Answers one sandbox's calls on files, one at a time, so that none can change what another has checked."""
+
+    def __init__(self, bounds: Bounds, *, mounted: bool) -> None:
+        self._bounds = bounds
+        self._partly_readable = () if mounted else landlock.partly_readable(bounds)
+        self._has_shared_memory = not (mounted or bounds.limited)
+        self._shared_memory: set[str] = set()
+        self._held: list[int] = []
+        self.waiting: list[Call] = []
+        """Calls that open a named pipe which has no reader yet."""
+        kinds: dict[str, Callable[[Call], None]] = {
+            "open openat creat": self._open,
+            "truncate": self._truncate,
+            "mkdir mkdirat": self._make_folder,
+            "mknod mknodat": self._make_node,
+            "symlink symlinkat": self._make_symlink,
+            "link linkat": self._link,
+            "rename renameat renameat2": self._rename,
+            "rmdir unlink unlinkat": self._remove,
+            " ".join(seccomp.METADATA): self._change_metadata,
+        }
+        self._handlers = {name: handler for names, handler in kinds.items() for name in names.split()}
+
+    def answer(self, call: Call) -> None:
+        try:
+            self._handlers[call.name](call)
+        except _LeftToKernel:
+            call.proceed()
+        except OSError as error:
+            call.finish(error.errno or errno.EPERM)
+        finally:
+            while self._held:
+                os.close(self._held.pop())
+
+    def retry(self) -> None:
+        waiting, self.waiting = self.waiting, []
+        for call in waiting:
+            self.answer(call)
+
+    def clear_up(self) -> None:
+        for path in self._shared_memory:
+            with suppress(OSError):
+                os.unlink(path)
+
+    def _open(self, call: Call) -> None:
+        flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
+        is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        entry = self._entry(call, follow=not (flags & os.O_NOFOLLOW or is_exclusive))
+        if flags & os.O_PATH or not (entry.kind or flags & os.O_CREAT):
+            raise _LeftToKernel
+        if not flags & seccomp.WRITING:
+            self._check_reading(entry)
+        elif entry.kind not in (0, stat.S_IFREG, stat.S_IFIFO) or (entry.kind and is_exclusive):
+            raise _LeftToKernel
+        elif not entry.kind and entry.name in ("config", ".git") and self._is_in_new_repository(entry.path):
+            flags = flags & ~(os.O_ACCMODE | os.O_TRUNC)  # some tools start with an empty one, which stays empty
+        else:
+            self._check_writing(entry)
+        extra = os.O_NOFOLLOW | (os.O_NONBLOCK if entry.kind == stat.S_IFIFO else 0)
+        try:
+            mode = 0 if entry.kind else _new_mode(call)
+            opened = self._hold(_unmasked(os.open, entry.name, flags | extra, mode, dir_fd=entry.folder))
+        except OSError as error:
+            if error.errno != errno.ENXIO or flags & os.O_NONBLOCK:
+                raise
+            return self.waiting.append(call)
+        if entry.kind == stat.S_IFIFO:
+            os.set_blocking(opened, not flags & os.O_NONBLOCK)
+        return call.give(opened, flags)
+
+    def _truncate(self, call: Call) -> None:
+        entry = self._entry(call, follow=True)
+        if entry.kind != stat.S_IFREG:
+            raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
+        self._check(entry.path)  # before Linux 6.2, Landlock would let it pass
+        opened = self._hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
+        os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
+        call.finish()
+
+    def _make_folder(self, call: Call) -> None:
+        entry = self._new_entry(call)
+        self._check_writing(entry, is_folder=True)
+        _unmasked(os.mkdir, entry.name, _new_mode(call), dir_fd=entry.folder)
+        call.finish()
+
+    def _make_node(self, call: Call) -> None:
+        entry, kind = self._new_entry(call), stat.S_IFMT(call.integer("mode") & 0xFFFF)
+        if kind not in (0, stat.S_IFREG, stat.S_IFIFO):
+            raise _LeftToKernel
+        self._check_writing(entry)
+        _unmasked(os.mknod, entry.name, kind | _new_mode(call), dir_fd=entry.folder)
+        call.finish()
+
+    def _make_symlink(self, call: Call) -> None:
+        entry = self._new_entry(call)
+        self._check_writing(entry)
+        self._check_arrival(entry.path, stat.S_IFLNK)
+        os.symlink(call.text("text"), entry.name, dir_fd=entry.folder)
+        call.finish()
+
+    def _link(self, call: Call) -> None:
+        old = self._entry(call, "old_", follow=bool(call.integer("flags") & _AT_SYMLINK_FOLLOW))
+        new = self._new_entry(call)
+        if not old.kind:
+            raise _LeftToKernel
+        if not self._may_write(old.path):  # tools take this error as the cue to copy
+            raise OSError(errno.EXDEV, "A second name would open the file to writing")
+        self._check(new.path)
+        self._check_arrival(new.path, old.kind)
+        os.link(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder, follow_symlinks=False)
+        call.finish()
+
+    def _rename(self, call: Call) -> None:
+        old, new, flags = self._entry(call, "old_"), self._entry(call), call.integer("flags")
+        if not old.kind or flags & ~(_NO_REPLACE | _EXCHANGE):
+            raise _LeftToKernel
+        is_config = old.kind == stat.S_IFREG and (old.name, new.name, flags) == ("config.lock", "config", 0)
+        if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
+            self._replace_config(new)
+            return call.finish()
+        for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
+            self._check(source.path)
+            self._check(target.path)
+            self._check_arrival(source.path, source.kind)
+            self._check_arrival(target.path, source.kind)
+            if source.kind == stat.S_IFDIR and self._bounds.is_own(source.path) > self._bounds.is_own(target.path):
+                raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
+        if flags:
+            if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
+                raise OSError(ctypes.get_errno(), "Cannot rename")
+        else:
+            os.rename(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder)
+        return call.finish()
+
+    def _replace_config(self, config: _Entry) -> None:
+        """It is copied, since whoever wrote it may still have it open."""
+        reading = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        content = os.read(self._hold(os.open("config.lock", reading, dir_fd=config.folder)), git.MAX_CONFIG)
+        if not git.is_harmless(content):
+            self._refuse(config.path)
+        os.unlink("config.lock", dir_fd=config.folder)
+        copy = self._hold(os.open("config.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=config.folder))
+        os.write(copy, content)
+        os.rename("config.lock", "config", src_dir_fd=config.folder, dst_dir_fd=config.folder)
+
+    def _remove(self, call: Call) -> None:
+        entry = self._entry(call)
+        if not entry.kind or self._bounds.is_own(entry.path):
+            raise _LeftToKernel
+        if not (self._bounds.may_move(entry.path) or entry.path in self._shared_memory):
+            self._leave_or_refuse(entry.path)
+        is_folder = call.name == "rmdir" or call.integer("flags") & _AT_REMOVEDIR
+        (os.rmdir if is_folder else os.unlink)(entry.name, dir_fd=entry.folder)
+        self._shared_memory.discard(entry.path)
+        call.finish()
+
+    def _change_metadata(self, call: Call) -> None:
+        """Landlock does not see these calls, so none is left to the kernel."""
+        name = call.text("path") if call.arguments.get("path") else ""
+        is_link = name and (call.name == "lchown" or call.integer("flags") & _AT_SYMLINK_NOFOLLOW)
+        flags = os.O_PATH | (os.O_NOFOLLOW if is_link else 0)
+        held = self._hold(os.open(_as_seen_by(call, name, call.integer("folder", _AT_FDCWD)), flags))
+        handle = f"/proc/self/fd/{held}"
+        path = os.readlink(handle)
+        is_device = stat.S_IFMT(os.fstat(held).st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
+        if is_device or not (self._bounds.may_write(path) or path in self._shared_memory):
+            self._refuse(path)
+        if "mode" in call.arguments:
+            os.chmod(handle, call.integer("mode") & 0o1777)
+        elif "user" in call.arguments:
+            os.chown(handle, call.integer("user"), call.integer("group"))
+        else:
+            times = call.memory("times", 32).ljust(32, b"\0") if call.arguments["times"] else None
+            if libc.utimensat(_AT_FDCWD, handle.encode(), times, 0) < 0:
+                raise OSError(ctypes.get_errno(), "Cannot set the times")
+        call.finish()
+
+    def _check_reading(self, entry: _Entry) -> None:
+        """Return only if the supervisor has to open it."""
+        if entry.kind not in (stat.S_IFREG, stat.S_IFDIR) or self._is_kernels(entry.path):
+            raise _LeftToKernel
+        if not self._bounds.may_read(entry.path):
+            record.add(self._bounds.record, Refusal("read", entry.path))
+            raise _LeftToKernel
+        if not within(entry.path, self._partly_readable):
+            raise _LeftToKernel
+
+    def _check_writing(self, entry: _Entry, *, is_folder: bool = False) -> None:
+        """Return only if the supervisor has to make the change."""
+        if self._bounds.is_own(entry.path):
+            raise _LeftToKernel
+        if not self._may_write(entry.path, is_folder=is_folder):
+            self._leave_or_refuse(entry.path)
+
+    def _check(self, path: str) -> None:
+        if not self._may_write(path):
+            self._refuse(path)
+
+    def _check_arrival(self, path: str, kind: int) -> None:
+        """A folder or a link stands for all that lies below it."""
+        if self._bounds.is_own(path) or path in self._shared_memory:
+            return
+        if not self._bounds.may_move(path) or (kind in (stat.S_IFDIR, stat.S_IFLNK) and git.is_structure(path)):
+            self._refuse(path)
+
+    def _may_write(self, path: str, *, is_folder: bool = False) -> bool:
+        if self._bounds.is_own(path):
+            return True
+        if self._is_kernels(path):  # locks between processes are files there, and the sandbox gets only those it made
+            if self._has_shared_memory and os.path.dirname(path) == _SHARED_MEMORY and not os.path.lexists(path):
+                self._shared_memory.add(path)
+            return path in self._shared_memory and not is_folder
+        return self._bounds.may_write(path) and (is_folder or not git.is_run(path))
+
+    def _is_kernels(self, path: str) -> bool:
+        return within(path, _KERNEL) and not (within(path, [_SHARED_MEMORY]) and self._bounds.may_write(path))
+
+    def _is_in_new_repository(self, path: str) -> bool:
+        """Whether git would run what this file says, and the bounds do not freeze it."""
+        return git.is_run(path) and self._bounds.may_write(path) and not self._bounds.is_own(path)
+
+    def _leave_or_refuse(self, path: str) -> NoReturn:
+        if self._is_kernels(path):
+            raise _LeftToKernel
+        self._refuse(path)
+
+    def _refuse(self, path: str) -> NoReturn:
+        if path.startswith("/") and "/__pycache__" not in path:  # Python tries that beside every module, and goes on
+            record.add(self._bounds.record, Refusal("protected" if within(path, self._bounds.write) else "write", path))
+        raise PermissionError(errno.EACCES, "Outside the bounds")
+
+    def _new_entry(self, call: Call) -> _Entry:
+        if (entry := self._entry(call)).kind:
+            raise FileExistsError(errno.EEXIST, "File exists")
+        return entry
+
+    def _entry(self, call: Call, prefix: str = "", *, follow: bool = False) -> _Entry:
+        """What a call's path names. Where it cannot be found, the kernel gives the right error."""
+        try:
+            if name := call.text(f"{prefix}path"):
+                path = _as_seen_by(call, name, call.integer(f"{prefix}folder", _AT_FDCWD))
+                for _ in range(_MAX_LINKS):
+                    entry = self._look_up(path, follow)
+                    if not follow or entry.kind != stat.S_IFLNK:
+                        return entry
+                    target = os.readlink(entry.name, dir_fd=entry.folder)
+                    if within(entry.path, ["/proc"]) and not (target.startswith("/") and os.path.exists(target)):
+                        break  # a pipe, or a file that has lost its name
+                    path = _as_seen_by(call, os.path.join(os.path.dirname(entry.path), target), _AT_FDCWD)
+        except OSError as error:
+            if call.name == "truncate":
+                raise
+            raise _LeftToKernel from error
+        if call.name == "truncate":
+            raise FileNotFoundError(errno.ENOENT, "No such file")
+        raise _LeftToKernel
+
+    def _look_up(self, path: str, follow: bool) -> _Entry:
+        parent, name = os.path.split(path.rstrip("/"))
+        if name in ("", ".", "..") or (follow and path.endswith("/")):
+            parent, name = path, "."
+        folder = self._hold(os.open(parent, os.O_PATH | os.O_DIRECTORY))
+        real = os.readlink(f"/proc/self/fd/{folder}")
+        try:
+            kind = stat.S_IFMT(os.lstat(name, dir_fd=folder).st_mode)
+        except FileNotFoundError:
+            kind = 0
+        slash = "/" if path.endswith("/") else ""  # the kernel must see it: it demands a folder
+        return _Entry(folder, name + slash, real if name == "." else os.path.join(real, name), kind)
+
+    def _hold(self, descriptor: int) -> int:
+        self._held.append(descriptor)
+        return descriptor
+
+
+def _as_seen_by(call: Call, name: str, folder: int) -> str:
+    """A path that leads the supervisor where `name` leads the calling process."""
+    if not name.startswith("/"):
+        start = f"/proc/{call.pid}/cwd" if folder == _AT_FDCWD else f"/proc/{call.pid}/fd/{folder}"
+        return f"{start}/{name}" if name else start
+    for alias, own in (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/")):
+        if name.startswith(alias):
+            return f"/proc/{call.pid}/{own}{name.removeprefix(alias)}"
+    return name
+
+
+def _new_mode(call: Call) -> int:
+    return call.integer("mode") & 0o1777 & ~call.fact("status", b"Umask")
+
+
+def _unmasked(make: Callable[..., int | None], *arguments: object, dir_fd: int) -> int:
+    """Make a file with the caller's mode, whatever the supervisor's own umask."""
+    umask = os.umask(0)
+    try:
+        return make(*arguments, dir_fd=dir_fd) or 0
+    finally:
+        os.umask(umask)

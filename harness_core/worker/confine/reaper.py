@@ -1,0 +1,153 @@
+"""The reaper: the parent of a program or of a session's commands. Nothing that they start outlives it or the host.
+
+It stays outside the bounds, and is the supervisor of those inside.
+"""
+
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from harness_core.worker.confine import commands, listeners
+from harness_core.worker.confine.bounds import Bounds
+from harness_core.worker.confine.entering import enter
+from harness_core.worker.confine.supervisor import TICK, Supervisor
+from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, ended_children, kill_strays, prctl, signal_pipe
+
+ORDERS = "HARNESS_REAPER"
+PREFIX = "KEPT_"
+"""A program's variables come under this prefix, so that one such as LD_PRELOAD does nothing to the reaper."""
+
+SUPERVISED, UNSUPERVISED = b"S", b"U"
+"""The command server's one word to the host, once it is inside its bounds."""
+STOP, MONITOR, IPV4, IPV6 = b"q", b"m", b"4", b"6"
+"""What the host can ask on its line: to end and leave the temporary folder, or for a socket of the network inside."""
+
+
+def keep_program(argv: list[str]) -> int:
+    """Run a program until it ends, SIGTERM comes or the host dies, and give its exit status."""
+    host, fields = marshal.loads(bytes.fromhex(os.environ[ORDERS]))
+    reaper = _Reaper(partial(_become_program, argv, fields and Bounds(*fields)))
+    while reaper.status is None and os.getppid() == host and not reaper.supervisor.is_over_limit():
+        reaper.watch(TICK)
+        if reaper.is_signalled:
+            break
+    reaper.finish()
+    return 128 + signal.SIGKILL if reaper.status is None else reaper.status
+
+
+def keep_commands(line_descriptor: int, channel_descriptor: int) -> int:
+    """Run a command server on `channel` for as long as the host holds its `line`."""
+    line, channel = socket.socket(fileno=line_descriptor), socket.socket(fileno=channel_descriptor)
+    (fields, mounted), _ = commands.receive(line)
+    reaper = _Reaper(partial(_become_server, line, channel, fields and Bounds(*fields), mounted))
+    channel.close()
+    request = None
+    while reaper.status is None and request not in (b"", STOP):
+        if reaper.watch(None, line.fileno()):
+            request = _answer_host(line)
+    if sys.platform != "linux":
+        time.sleep(TICK)  # only the server knows the commands' groups there, and it is ending them
+    reaper.finish(keep_tmp=request != b"")
+    return 0
+
+
+class _Reaper:
+    """Forks a child, which is given its line to the supervisor, and adopts every orphan below it."""
+
+    def __init__(self, become: Callable[[int], object]) -> None:
+        prctl(PR_SET_CHILD_SUBREAPER, 1)
+        self.status: int | None = None
+        self.is_signalled = False
+        self._signals = signal_pipe()
+        ours, theirs = (end.detach() for end in socket.socketpair())
+        self._child = os.fork()
+        if self._child == 0:
+            try:
+                os.close(ours)
+                if sys.platform != "linux":
+                    os.setpgid(0, 0)  # with no subreaper, its group is all there is to find its jobs by
+                become(theirs)
+            except Exception as error:
+                print(f"Cannot start: {error}", file=sys.stderr)
+            finally:
+                os._exit(127)
+        os.close(theirs)
+        _leave_streams()
+        self.supervisor = Supervisor(os.getpid(), ours)
+
+    def watch(self, seconds: float | None, line: int | None = None) -> bool:
+        """Serve the sandbox until something happens. True if that is input on `line`."""
+        poll = select.poll()
+        for descriptor in (self._signals, *self.supervisor.descriptors(), *(() if line is None else (line,))):
+            poll.register(descriptor, select.POLLIN)
+        seconds = self.supervisor.patience(seconds)
+        ready = dict(poll.poll(None if seconds is None else seconds * 1000))
+        if ready.pop(self._signals, 0):
+            self.is_signalled |= bool(set(os.read(self._signals, 256)) - {signal.SIGCHLD})
+            self.status = ended_children().get(self._child, self.status)
+        for descriptor, events in ready.items():
+            self.supervisor.serve(descriptor, events)
+        self.supervisor.retry()
+        return line in ready
+
+    def finish(self, *, keep_tmp: bool = False) -> None:
+        kill_strays()
+        if sys.platform != "linux":
+            with suppress(OSError):
+                os.killpg(self._child, signal.SIGKILL)
+        self.supervisor.clear_up(keep_tmp=keep_tmp)
+
+
+def _become_program(argv: list[str], bounds: Bounds | None, supervisor: int) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    variables = {name.removeprefix(PREFIX): value for name, value in os.environ.items() if name.startswith(PREFIX)}
+    if bounds:
+        enter(bounds, supervisor)
+    try:
+        os.execvpe(argv[0], argv, variables)
+    except OSError as error:
+        print(f"Cannot start {argv[0]}: {error}", file=sys.stderr)
+
+
+def _become_server(
+    line: socket.socket, channel: socket.socket, bounds: Bounds | None, mounted: bool, supervisor: int
+) -> None:
+    line.close()
+    channel.set_inheritable(False)
+    supervised = bounds is not None and enter(bounds, supervisor, mounted=mounted)
+    _leave_streams()
+    channel.sendall(SUPERVISED if supervised else UNSUPERVISED)
+    commands.CommandServer(channel).run()
+
+
+def _answer_host(line: socket.socket) -> bytes:
+    """A socket belongs to the network in which it was made, so with these the host can listen and connect inside."""
+    try:
+        request = line.recv(1)
+    except OSError:
+        return b""
+    if request in (MONITOR, IPV4, IPV6):
+        kind = socket.AF_INET6 if request == IPV6 else socket.AF_INET
+        try:
+            with listeners.monitor() if request == MONITOR else socket.socket(kind) as made:
+                socket.send_fds(line, [request], [made.fileno()])
+        except OSError:
+            with suppress(OSError):
+                line.send(request)
+    return request
+
+
+def _leave_streams() -> None:
+    """So that the other ends see it when the program closes them."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(nothing, stream)
+    os.close(nothing)

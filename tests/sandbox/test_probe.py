@@ -1,0 +1,43 @@
+"""The probe tells the truth about each kind of system."""
+
+import subprocess
+import sys
+
+import pytest
+
+from harness_core.sandbox import probe, running
+from systems import on
+
+REPORT = "from harness_core.sandbox.probe import probe; p = probe(); print(p.back_end, *p.failed, bool(p.steps))"
+
+
+@pytest.mark.parametrize(
+    ("system", "report"),
+    [
+        ("bubblewrap", "bubblewrap False"),
+        ("bubblewrap, not root", "bubblewrap False"),
+        ("no namespaces", "Landlock False"),
+        ("no namespaces, not root", "Landlock False"),
+        ("listener taken", "bubblewrap protected True"),
+        ("no namespaces, listener taken", "Landlock modes protected network True"),
+    ],
+)
+def test_each_system(system, report, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert subprocess.check_output([*on(system), sys.executable, "-c", REPORT], text=True).strip() == report
+
+
+def test_with_no_confinement_every_bound_fails(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(running.bubblewrap, "program", lambda: None)
+    send = running.commands.send
+    monkeypatch.setattr(running.commands, "send", lambda to, m, *rest: send(to, m if rest else (None, False), *rest))
+    assert set(probe.BOUNDS) - set(probe.probe().failed) == {"work"}
+
+
+def test_only_a_proof_that_held_is_remembered(tmp_path, monkeypatch):
+    proofs = [probe.Proof("Landlock", ("read",)), probe.Proof("bubblewrap", ()), probe.Proof("Landlock", ())]
+    monkeypatch.setattr(probe, "probe", iter(proofs).__next__)
+    assert [probe.proven(tmp_path / "proof") for _ in range(3)] == [proofs[0], proofs[1], proofs[1]]
+    monkeypatch.setattr(probe, "_machine", lambda: "after a restart")
+    assert probe.proven(tmp_path / "proof") == proofs[2]

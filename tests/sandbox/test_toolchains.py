@@ -1,0 +1,116 @@
+"""Package managers work once their host is allowed. The registry is a folder that the test serves."""
+
+import hashlib
+import io
+import json
+import os
+import pwd
+import shutil
+import sys
+import tarfile
+import threading
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import uv
+
+from harness_core.sandbox import addresses, toolchains
+
+both = pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
+
+
+@pytest.fixture
+def registry(box, monkeypatch):
+    """The URL at which `box.outside` is served, under a name that only the proxy can resolve."""
+    monkeypatch.setattr(addresses, "resolve", lambda host, port: {"registry.test": ["127.0.0.1"]}[host])
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=box.outside)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        box.allowed.add(host := f"registry.test:{server.server_address[1]}")
+        yield f"http://{host}"
+        server.shutdown()
+    assert {asked for asked, *_ in box.asked} == {host}
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def tarball(files):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+        for name, text in files.items():
+            (entry := tarfile.TarInfo(name)).size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return packed.getvalue()
+
+
+def need(program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+
+
+@both
+def test_pip_and_uv(box, registry, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as wheel:
+        wheel.writestr("tiny.py", "print('installed')")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    put(box.outside / "tiny/tiny-1-py3-none-any.whl", packed.getvalue())
+    put(box.home / ".config/pip/pip.conf", f"[global]\nindex-url = {registry}\ntrusted-host = registry.test\n")
+    put(box.home / ".config/uv/uv.toml", f'index-url = "{registry}"\n')
+    pip = f"{sys.executable} -m venv a && a/bin/pip install -q --disable-pip-version-check tiny && a/bin/python -m tiny"
+    assert box(pip) == "installed\n"
+    command = uv.find_uv_bin()
+    steps = f"{command} venv -qp {sys.executable} && {command} pip install -q tiny && .venv/bin/python -m tiny"
+    assert box(steps) == "installed\n"
+
+
+@both
+def test_npm(box, registry):
+    need("npm")
+    package = {"name": "tiny", "version": "1.0.0", "bin": {"tiny": "cli.js"}}
+    files = {"package/package.json": json.dumps(package), "package/cli.js": "#!/usr/bin/env node\nconsole.log('ran')"}
+    put(box.outside / "tiny.tgz", tarball(files | {"package/.vscode/settings.json": "{}"}))
+    versions = {"1.0.0": package | {"dist": {"tarball": f"{registry}/tiny.tgz"}}}
+    put(box.outside / "tiny", json.dumps({"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": versions}))
+    put(box.home / ".npmrc", f"registry={registry}\naudit=false\nupdate-notifier=false\n//x/:_authToken=private\n")
+    put(box.work / "package.json", "{}")
+    assert box(f"npm install --silent --registry={registry} tiny && node_modules/.bin/tiny") == "ran\n"
+
+
+@both
+def test_cargo(box, registry, monkeypatch):
+    need("cargo")
+    monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{pwd.getpwuid(os.getuid()).pw_dir}/.rustup"))
+    monkeypatch.delenv("CARGO_HOME", raising=False)
+    files = {"tiny-1.0.0/Cargo.toml": '[package]\nname = "tiny"\nversion = "1.0.0"\n', "tiny-1.0.0/src/lib.rs": ""}
+    checksum = put(box.outside / "crates/tiny/1.0.0/download", tarball(files))
+    put(box.outside / "config.json", json.dumps({"dl": f"{registry}/crates"}))
+    entry = {"name": "tiny", "vers": "1.0.0", "deps": [], "cksum": checksum, "features": {}}
+    put(box.outside / "ti/ny/tiny", json.dumps(entry))
+    source = f'[source.crates-io]\nreplace-with = "ours"\n[source.ours]\nregistry = "sparse+{registry}/"\n'
+    put(box.home / ".cargo/config.toml", source)
+    assert box("cargo new -q app && cd app && echo 'tiny = \"1\"' >> Cargo.toml && cargo run -q") == "Hello, world!\n"
+
+
+@both
+def test_git(box, registry):
+    box.git("init", "source")
+    box.git("-C", "source", "commit", "--allow-empty", "-m", "served")
+    box.git("clone", "--bare", "source", box.outside / "r.git")
+    box.git("-C", box.outside / "r.git", "update-server-info")
+    assert box(f"git clone -q {registry}/r.git && cd r && git pull -q && git log --format=%s") == "served\n"
+
+
+def test_the_environment_loses_what_looks_like_a_credential_and_no_more():
+    gone = "GITHUB_TOKEN AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID PGPASSWORD npm_config__authToken SSH_AUTH_SOCK DB_PASS"
+    kept = dict.fromkeys(("PATH", "PWD", "GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM", "KEYBOARD", "PYTHONPATH"), "x")
+    kept["REMOTE"] = "ssh://git@example.invalid/r"
+    given = dict.fromkeys(gone.split(), "x") | kept | {"INNOCENT": "ghp_" + "a" * 36, "DB": "postgres://me:pw@db/a"}
+    assert toolchains.without_credentials(given) == kept | {"DB": "postgres://db/a"}
