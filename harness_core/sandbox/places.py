@@ -16,10 +16,6 @@ from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine.bounds import within
 
-READABLE_STATE = ("sealed", "installed", "extensions")
-READABLE_DATA = ("registry", "plugins")
-"""What the agent may read of the two roots."""
-
 _PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
 _LIBRARIES = """
     /nix/store /gnu/store /etc/alternatives /etc/fonts /etc/gitconfig /etc/group /etc/ld.so.cache /etc/locale.alias

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness_core.sandbox import bubblewrap, places
+from harness_core.sandbox import bubblewrap, places, process
 from harness_core.sandbox.running import SandboxError
 from harness_core.sandbox.shell import Access, Shell
 from harness_core.worker.confine import landlock, seccomp
@@ -122,7 +122,7 @@ def _try_bounds(top: Path, exits: ExitStack) -> Proof:
     for file in (work / ".git/config", top / "read/denied", outside / "file"):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch(0o600)
-    shell = Shell(top / "cache", lambda *_: False)
+    shell = Shell(top / "cache", lambda *_: "This is only a trial.")
     exits.callback(shell.close)
     access = Access(str(work), write=(str(work),), read=(str(top / "read"),), hidden=(str(top / "read/denied"),))
     sandbox = shell.sandbox(access, {})
@@ -136,7 +136,7 @@ def _try_bounds(top: Path, exits: ExitStack) -> Proof:
         beside_proxy = str(sandbox.bounds.proxy_port)
     with suppress(OSError):  # the path may be too long for a socket
         exits.enter_context(socket.create_server(str(outside / "socket"), family=socket.AF_UNIX))
-    other = exits.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"PATH": os.defpath}))
+    other = exits.enter_context(process.start(["cat"], cwd="/", env={"PATH": os.defpath}, stdin=subprocess.PIPE))
     target = "" if sandbox.is_mounted else other.pid  # with processes of its own, the number would mean another there
     words = [outside, target, tcp.getsockname()[1], udp.getsockname()[1], beside_proxy]
     command = shell.run(shlex.join(map(str, [sys.executable, "-I", "-S", "-c", _ATTEMPTS, *words])), access, {})

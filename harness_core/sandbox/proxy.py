@@ -15,40 +15,12 @@ from hmac import compare_digest
 from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from harness_core.sandbox import addresses, relay
+from harness_core.network import Decide, Destination, Forbidden, Unreachable, Upstream, connect, is_loopback, plain_host, read_head, read_until
+from harness_core.sandbox import relay
 from harness_core.worker.confine.listeners import listeners
 
-_MAX_HEAD = 64 << 10
-_SECONDS_TO_CONNECT = 20
 _SECONDS_FOR_HEAD = 30
 _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"upgrade")
-
-
-class Destination(NamedTuple):
-    """Where a connection wants to go."""
-
-    host: str
-    """In lower case, with no brackets and no final dot."""
-    port: int
-    is_private: bool = False
-    """Whether it is known to be this machine or a private network. No wildcard may allow it then."""
-    command: str = ""
-    """The id of the command that is connecting, if it is known."""
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-Decide = Callable[[Destination], bool]
-"""It may block while a person is asked. A name that turns out to be private is put to it again, as private."""
-
-
-class Unreachable(OSError):
-    """A destination that was not refused, and cannot be connected to."""
-
-
-class Refused(OSError):
-    """A destination that may not be connected to."""
 
 
 class Proxy:
@@ -90,7 +62,7 @@ class Proxy:
         """Carry one request or tunnel. No token is needed on a socket that only the sandbox can reach."""
         try:
             client.settimeout(_SECONDS_FOR_HEAD)
-            request = _Request.parse(_read_head(client))
+            request = _Request.parse(read_head(client))
             client.settimeout(None)
         except ValueError:
             return _answer(client, "400 Bad Request", "This is the sandbox's proxy. It takes CONNECT and http:// URLs.")
@@ -99,9 +71,11 @@ class Proxy:
             return _answer(client, "407 Proxy Authentication Required", "", 'Proxy-Authenticate: Basic realm="sandbox"')
         destination = Destination(request.host, request.port, command=command)
         try:
-            inside = self._connect_inside(destination) if addresses.is_loopback(destination.host) else None
+            inside = self._connect_inside(destination) if is_loopback(destination.host) else None
+            if not inside and is_loopback(destination.host) and _is_unused(destination.port):
+                raise Unreachable("nothing listens there")  # a command may wait for its own server: no reason to ask
             server, upstream = (inside, None) if inside else connect(destination, self._decide, request.is_tunnel)
-        except Refused as refusal:
+        except Forbidden as refusal:
             return _answer(client, "403 Forbidden", str(refusal))
         except OSError as error:
             return _answer(client, "502 Bad Gateway", f"Cannot reach {destination}: {error}")
@@ -113,97 +87,10 @@ class Proxy:
             return _forward(request, client, server, upstream)
 
 
-class Upstream(NamedTuple):
-    """A company's proxy, as this process's own environment names it."""
-
-    host: str
-    port: int
-    authorization: bytes
-    """A line for the head of a request, or nothing."""
-
-    @classmethod
-    def for_(cls, destination: Destination, scheme: str) -> Self | None:
-        from urllib.request import getproxies, proxy_bypass
-
-        proxies = getproxies()
-        url = proxies.get(scheme) or proxies.get("all")
-        if not url or addresses.is_loopback(destination.host) or proxy_bypass(str(destination)):
-            return None
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme != "http" or not parts.hostname:
-            raise Unreachable(f"the {scheme}_proxy of this machine is not an http:// proxy, the only kind supported")
-        pair = base64.b64encode(f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode())
-        return cls(
-            parts.hostname, parts.port or 80, b"Proxy-Authorization: Basic %s\r\n" % pair if parts.username else b""
-        )
-
-
-def connect(destination: Destination, decide: Decide, tunnel: bool = True) -> tuple[socket.socket, Upstream | None]:
-    """A connection to a destination that `decide` allows, by way of the company's proxy if there is one.
-
-    If it is not to be a `tunnel`, it may end at that proxy, which is then given too. A name is looked up only once it
-    is allowed, since a lookup carries data out, and only once, so the address that was checked is the one connected to.
-    """
-    destination = destination._replace(is_private=addresses.is_private_name(destination.host))
-    if addresses.is_loopback(destination.host) and _is_unused(destination.port):
-        raise Unreachable("nothing listens there")  # as when a command waits for its own server: no reason to ask
-    _require(destination, decide)
-    upstream, found = Upstream.for_(destination, "https" if tunnel else "http"), []
-    try:
-        found = addresses.resolve(destination.host, destination.port)
-    except (OSError, UnicodeError) as error:
-        if upstream is None:  # behind a proxy, this machine may know no outside names
-            raise Unreachable(f"its name was not found ({error})") from error
-    if not all(addresses.is_public(address) or addresses.is_local(address) for address in found):
-        raise Refused(f"The sandbox refused {destination}: its address is link-local or reserved.")
-    if not destination.is_private and not all(map(addresses.is_public, found)):
-        _require(destination._replace(is_private=True), decide)
-    if upstream is None or any(map(addresses.is_loopback, found)):
-        return _first_to_answer(found, destination.port), None
-    server = _first_to_answer([upstream.host], upstream.port)
-    if tunnel:
-        _open_tunnel(server, destination, upstream)
-    return server, None if tunnel else upstream
-
-
-def _require(destination: Destination, decide: Decide) -> None:
-    try:
-        is_allowed = decide(destination)
-    except Exception as error:
-        raise Refused(f"The sandbox refused {destination}: no decision could be made.") from error
-    if not is_allowed:
-        raise Refused(f"The sandbox refused {destination}: no network rule allows it.")
-
-
 def _is_unused(port: int) -> bool:
     with suppress(OSError):
         return sys.platform == "linux" and all(listener.port != port for listener in listeners())
     return False
-
-
-def _first_to_answer(hosts: list[str], port: int) -> socket.socket:
-    failure: OSError = Unreachable("it has no address")
-    for host in hosts:
-        try:
-            server = socket.create_connection((host, port), _SECONDS_TO_CONNECT)
-        except OSError as error:
-            failure = error
-        else:
-            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return server
-    raise failure
-
-
-def _open_tunnel(server: socket.socket, destination: Destination, upstream: Upstream) -> None:
-    target = str(destination).encode()
-    try:
-        server.sendall(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (target, target, upstream.authorization))
-        status = _read_head(server).partition(b"\r\n")[0].decode("latin-1")
-        if not re.match(r"HTTP/\S+ 2", status):
-            raise Unreachable(f"the company's proxy answered {status[:100]!r}")
-    except (OSError, ValueError) as error:
-        server.close()
-        raise Unreachable(str(error)) from error
 
 
 class _Request(NamedTuple):
@@ -223,7 +110,7 @@ class _Request(NamedTuple):
         headers = [re.fullmatch(rb"([!-9;-~]+):[ \t]*([^\r\n]*)", line) for line in lines]
         if not (url and method.isalpha() and all(headers) and 0 < int(url[4] or 80) < 65536):
             raise ValueError("not a request for a proxy")
-        host = addresses.plain_host((url[2] or url[3]).decode())
+        host = plain_host((url[2] or url[3]).decode())
         return cls(method, host, int(url[4] or 80), url[1], url[5] or b"/", [(h[1], h[2]) for h in headers if h])
 
     @property
@@ -263,7 +150,7 @@ def _forward(request: _Request, client: socket.socket, server: socket.socket, up
     sending = threading.Thread(target=send_body, name="sandbox request", daemon=True)
     sending.start()
     with suppress(OSError, ValueError):
-        while re.match(rb"\S+ 1", reply := _read_head(server)):
+        while re.match(rb"\S+ 1", reply := read_head(server)):
             client.sendall(reply)
         kept = re.sub(rb"(?im)^(proxy-)?(connection|keep-alive):.*\n", b"", reply.removesuffix(b"\r\n"))
         client.sendall(kept + b"Connection: close\r\n\r\n")
@@ -282,27 +169,12 @@ def _exactly(source: socket.socket, size: int) -> Iterator[bytes]:
 
 
 def _chunks(source: socket.socket) -> Iterator[bytes]:
-    while (size := int(_read_until(source, b"\r\n").partition(b";")[0], 16)) > 0:
+    while (size := int(read_until(source, b"\r\n").partition(b";")[0], 16)) > 0:
         yield b"%x\r\n" % size
         yield from _exactly(source, size)
-        _read_until(source, b"\r\n")
+        read_until(source, b"\r\n")
         yield b"\r\n"
     yield b"0\r\n\r\n"
-
-
-def _read_head(source: socket.socket) -> bytes:
-    return _read_until(source, b"\r\n\r\n")
-
-
-def _read_until(source: socket.socket, end: bytes) -> bytes:
-    """Up to and with `end`. What follows it stays in the socket."""
-    taken = b""
-    while not taken.endswith(end):
-        if len(taken) > _MAX_HEAD or not (waiting := source.recv(4096, socket.MSG_PEEK)):
-            raise ValueError("the head is too long, or was cut short")
-        at = (taken + waiting).find(end)
-        taken += source.recv(len(waiting) if at < 0 else at + len(end) - len(taken))
-    return taken
 
 
 def _answer(client: socket.socket, status: str, text: str, *headers: str) -> None:

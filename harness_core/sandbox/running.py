@@ -12,10 +12,12 @@ from functools import partial
 from typing import Self
 
 from harness_core.errors import HarnessError
-from harness_core.sandbox import bubblewrap, relay
+from harness_core.sandbox import bubblewrap, process, relay
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.interpreter import clean_python
-from harness_core.sandbox.proxy import Destination, Proxy
+from harness_core.sandbox.proxy import Proxy
+from harness_core.network import Destination
+from harness_core.storage.forks import keep_from_children, release
 from harness_core.worker.confine import commands, landlock, reaper
 from harness_core.worker.confine.bounds import Bounds
 from harness_core.worker.confine.listeners import is_served_by, listeners
@@ -46,16 +48,11 @@ class Sandbox:
         with their_line, their_channel:
             descriptors = [their_line.fileno(), their_channel.fileno()]
             argv = clean_python("commands", *map(str, descriptors))
-            self._process = subprocess.Popen(
-                [*bubblewrap.command(bounds, shared_tmp), *argv] if bounds and shared_tmp else argv,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                cwd="/",
-                env={},
-                pass_fds=descriptors,
-                start_new_session=True,
+            self._process = process.start(
+                [*bubblewrap.command(bounds, shared_tmp), *argv] if bounds and shared_tmp else argv, cwd="/", env={}, stdout=subprocess.DEVNULL, pass_fds=descriptors
             )
+        for each in (self._line, self._channel):
+            keep_from_children(each.fileno())
         try:
             self.is_supervised = self._hear_start(bounds) == reaper.SUPERVISED
             if bounds and self.is_mounted and proxy:
@@ -134,8 +131,9 @@ class Sandbox:
                     os.kill(pid, signal.SIGKILL)
             self._process.wait()
         with self._lock:
-            self._line.close()
-            self._channel.close()
+            for each in (self._line, self._channel):
+                release(each.fileno())
+                each.close()
 
     def _hear_start(self, bounds: Bounds | None) -> bytes:
         assert self._process.stderr

@@ -9,13 +9,13 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.sandbox import places, protected, toolchains
 from harness_core.sandbox.command import Command
-from harness_core.sandbox.proxy import Destination, Proxy
+from harness_core.sandbox.proxy import Proxy
+from harness_core.network import Destination
 from harness_core.sandbox.running import Sandbox, SandboxError
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import record
@@ -52,11 +52,10 @@ class Shell:
     `cache` is a folder for the toolchains' caches. `decide` is given each destination and the text of its command.
     """
 
-    def __init__(self, cache: Path, decide: Callable[[Destination, str], bool]) -> None:
+    def __init__(self, cache: Path, decide: Callable[[Destination, str], str | None]) -> None:
         self._cache = cache
         self._decide = decide
         self._lock = threading.RLock()
-        self._ids = count(1)
         self._texts: dict[str, str] = {}
         self._folder = ""
         self._proxy: Proxy | None = None
@@ -70,7 +69,7 @@ class Shell:
             if self._is_closed:
                 raise SandboxError("The session has ended.")
             sandbox, variables = self._sandbox_for(access if confined else None, env)
-            self._texts[id := str(next(self._ids))] = text
+            self._texts[id := str(len(self._texts) + 1)] = text
             snapshot = None
             if sandbox.bounds and self._proxy:
                 variables = variables | self._proxy.variables(
@@ -152,11 +151,12 @@ class Shell:
         variables = tools.variables | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), own)
         return Sandbox.start(bounds, self._proxy, shared), variables
 
-    def _judge(self, destination: Destination) -> bool:
-        text = self._texts.get(destination.command) or next(reversed(self._texts.values()), "")
-        if not (is_allowed := self._decide(destination, text)):
+    def _judge(self, destination: Destination) -> str | None:
+        """A process that does not say which command it is of counts as the newest's."""
+        id = destination.command if destination.command in self._texts else str(len(self._texts))
+        if (refusal := self._decide(destination._replace(command=id), self._texts.get(id, ""))) is not None:
             record.add(self._record, Refusal("network", str(destination)))
-        return is_allowed
+        return refusal
 
     def _connect_inside(self, destination: Destination) -> socket.socket | None:
         return next(filter(None, (each.connect(destination) for each in self._all[::-1] if each.bounds)), None)
