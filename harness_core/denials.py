@@ -1,5 +1,6 @@
 """What deny rules close, as the code that opens files and addresses sees it."""
 
+from harness_core.network import Destination
 from hookspecs import ToolError
 
 
@@ -19,6 +20,9 @@ class Denials:
         return None
 
     def fetching(self, url: str) -> str | None:
+        return None
+
+    def connecting(self, destination: Destination) -> str | None:
         return None
 
     def check_url(self, url: str) -> None:

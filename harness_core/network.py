@@ -1,8 +1,10 @@
 """Hosts and addresses: which are private, what a rule says of them, and connecting to one that was allowed."""
 
 import base64
+import os
 import re
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import IPv4Address, ip_address, ip_network
@@ -60,16 +62,16 @@ class HostPattern(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises `ValueError`, saying what to write."""
+        """Raises a `ValueError` whose text is what to write instead."""
         text = text.strip()
         bare = re.sub(r"^\w+://(?:[^/@]*@)?|/.*", "", text)
         if re.fullmatch(r"[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*", text):
             text = bare = f"[{text}]"
         found = re.fullmatch(r"(\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", bare)
         if found is None or not 0 < int(found[2] or 1) < 65536 or re.fullmatch(r"[\d.]+/\d+", text):
-            raise ValueError("Write HOST, *.HOST or HOST:PORT")
+            raise ValueError("HOST, *.HOST or HOST:PORT")
         if bare != text:
-            raise ValueError(f"Write {bare}")
+            raise ValueError(bare)
         return cls(plain_host(found[1].encode("idna").decode()), int(found[2]) if found[2] else None)
 
     @classmethod
@@ -110,12 +112,14 @@ class Upstream(NamedTuple):
 
     host: str
     port: int
-    authorization: bytes
-    """A line for the head of a request, or nothing."""
+    headers: dict[str, str]
+    """Its credentials, if it needs any."""
 
     @classmethod
     def for_(cls, destination: Destination, scheme: str) -> Self | None:
-        from urllib.request import getproxies, proxy_bypass
+        if sys.platform != "darwin" and not any(name.lower().endswith("_proxy") for name in os.environ):
+            return None
+        from urllib.request import getproxies, proxy_bypass  # slow to import
 
         proxies = getproxies()
         url = proxies.get(scheme) or proxies.get("all")
@@ -125,9 +129,13 @@ class Upstream(NamedTuple):
         if parts.scheme != "http" or not parts.hostname:
             raise Unreachable(f"the {scheme}_proxy of this machine is not an http:// proxy, the only kind supported")
         pair = base64.b64encode(f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode())
-        return cls(
-            parts.hostname, parts.port or 80, b"Proxy-Authorization: Basic %s\r\n" % pair if parts.username else b""
-        )
+        headers = {"Proxy-Authorization": f"Basic {pair.decode()}"} if parts.username else {}
+        return cls(parts.hostname, parts.port or 80, headers)
+
+    @property
+    def authorization(self) -> bytes:
+        """`headers`, as lines for the head of a request."""
+        return "".join(f"{name}: {value}\r\n" for name, value in self.headers.items()).encode()
 
 
 def connect(destination: Destination, decide: Decide, tunnel: bool = True) -> tuple[socket.socket, Upstream | None]:
@@ -248,5 +256,3 @@ def plain_host(host: str) -> str:
 
 def resolve(host: str, port: int) -> list[str]:
     return [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-
-

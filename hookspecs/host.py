@@ -1,13 +1,14 @@
 """`host`: what the harness's own plugins, and the application's, get beyond `ctx`. Third-party plugins never do."""
 
 import builtins
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from threading import Event
 from typing import IO, Any, Literal, NamedTuple, Protocol
 
-Reach = Literal["public", "named", "exact"]
-"""Public addresses only; also the private server that the URL names; or that server, any, with no redirects."""
+Reach = Literal["public", "named", "exact", "rules"]
+"""Public addresses only; also the private server that the URL names; that server, with no redirects; or the URL's
+own host if it is public, and any other that a `network` rule or the person allows."""
 
 
 class Download(NamedTuple):
@@ -61,6 +62,9 @@ class Process(Protocol):
     def read(self) -> str:
         """What it has printed since the last `read`."""
 
+    def refusals(self) -> str:
+        """What the sandbox has refused it and how to ask for that, in words for the model. Call it after `read`."""
+
     def kill(self) -> None: ...
 
 
@@ -80,10 +84,11 @@ class Host(Protocol):
     def redact(self, text: str) -> str:
         """A text without the secrets that the harness knows. Results are redacted anyway: use this before a cut."""
 
-    def shell(self, command: str, *, confined: bool = True) -> Process:
+    def shell(self, command: str, *, confined: bool = True, needs: Sequence[str] = ()) -> Process:
         """Start a command in the working folder. It ends with the session at the latest.
 
-        Only while it is `confined` are the harness's own files out of its reach.
+        A `confined` one runs in the session's sandbox. It `needs` more as `read(PATH)`, `write(PATH)` or
+        `network(HOST)`, and `ToolError` is raised unless a rule or the person allows each.
         """
 
     def download(

@@ -28,6 +28,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     session_id: str
     cwd: Path
     caller: Caller
+    dirs: tuple[str, ...] = ()
+    """More folders that commands may write, free of links."""
     model: str | None = None
     account_id: str | None = None
     reasoning: str | int | None = None
@@ -76,7 +78,7 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     @property
     def permissions(self) -> object:
         """All in the request that decides what the turn may do."""
-        return self.caller, self.cwd, self.tools, self.gated, self.allow, self.deny, self.unattended
+        return self.caller, self.cwd, self.dirs, self.tools, self.gated, self.allow, self.deny, self.unattended
 
 
 def working_folder(cwd: StrPath | None) -> Path:
@@ -94,6 +96,10 @@ def as_reasoning(given: str | int | None) -> str | int | None:
         return parse_reasoning(given)
     except ValueError as error:
         raise UsageError(f"The {error}") from None
+def added_folder(path: StrPath) -> str:
+    if not (folder := given_path(path)).is_dir():
+        raise UsageError(f"{path} is not a folder, so it cannot be added to the working folder.")
+    return str(folder)
 
 
 def as_attachment(given: str | Path | Attachment) -> Attachment:

@@ -14,7 +14,8 @@ from harness_core.api.methods.models import ModelsMethods
 from harness_core.api.methods.plugins import PluginsMethods
 from harness_core.errors import HarnessError
 from harness_core.host.plugin_host import PluginHost
-from harness_core.sandbox.gaps import plugin_gaps, shell_gaps
+from harness_core.sandbox.gaps import plugin_gaps
+from harness_core.sandbox.probe import probe
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
 from harness_core.worker.confine import landlock, seccomp
@@ -47,11 +48,11 @@ def confinement() -> Iterator[Check]:
         yield Check("plugin confinement", "warning", " ".join(gaps), fix)
     else:
         yield Check("plugin confinement", "ok", f"Landlock (ABI {landlock.abi()}) and seccomp confine each plugin.")
-    if gaps := shell_gaps():
-        fix = "Install the system package bubblewrap, and allow it user namespaces." if linux else None
-        yield Check("shell confinement", "warning", " ".join(gaps), fix)
+    if (proof := probe()).holds:
+        yield Check("shell confinement", "ok", f"{proof.back_end} confines the agent's shell. Every bound was tried.")
     else:
-        yield Check("shell confinement", "ok", "bubblewrap confines the agent's shell.")
+        detail = f"With {proof.back_end}, not every bound holds, so auto mode is not offered. {' '.join(proof.gaps)}"
+        yield Check("shell confinement", "warning", detail, " ".join(proof.steps) or None)
 
 
 def models(models: ModelsMethods, accounts: AccountsMethods) -> Iterator[Check]:

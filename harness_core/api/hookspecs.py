@@ -8,9 +8,9 @@ ends one that has started.
 A turn's hooks come first, in the order in which it calls them.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.steering import SteeringQueue
@@ -21,9 +21,10 @@ from harness_core.cancel import CancelToken
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookspec
+from harness_core.network import Destination
 from harness_core.plugins.attachments import Scope
 from harness_core.run_events import Listener, RunResult
-from hookspecs import Caller, Session, ToolCall, Usage, UserMessage
+from hookspecs import Caller, Deny, Session, ToolCall, Usage, UserMessage
 
 
 @core_hookspec(firstresult=True)
@@ -87,10 +88,18 @@ def turn_resumed(turn: Turn) -> None:
 
 
 @core_hookspec
-def shell_access(context: CallContext, command: str) -> ShellAccess | None:
+def shell_access(context: CallContext, command: str, needs: Sequence[str]) -> ShellAccess | None:
     """What one shell command of the agent's is given. Of two variables with one name, the earlier hook's counts.
 
-    Raise `ToolError` to keep the command from running.
+    `needs` is what it asks for beyond its bounds. Raise `ToolError` to keep the command from running.
+    """
+
+
+@core_hookspec(firstresult=True)
+def judge_connection(context: CallContext, destination: Destination, asker: Mapping[str, str]) -> Deny | Literal[True]:
+    """Whether a connection may be made, which waits meanwhile. It is called from any thread, also between turns.
+
+    `asker` is what the person is shown: the `command` that connects, or the `url` that is fetched.
     """
 
 

@@ -160,6 +160,7 @@ turn_options = _together(
         "--continue", "-c", "latest", is_flag=True, help="Continue the latest session of this folder and agent."
     ),
     caller_options,
+    click.option("--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too."),
     click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) for this run."),
     click.option("--deny", metavar="RULE", multiple=True, help="Refuse it for this run, whatever allows it."),
     click.option(

@@ -15,7 +15,7 @@ from harness_core.sandbox.interpreter import Program, kept_command
 from harness_core.sandbox.places import installation
 from harness_core.storage.files import storing
 from harness_core.storage.roots import inside
-from harness_core.worker.confine.sandbox import Sandbox
+from harness_core.worker.confine.bounds import Bounds
 
 _CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -35,7 +35,7 @@ class Confinement(NamedTuple):
     description: Description
     import_paths: list[str]
     data_dir: str
-    sandbox: Sandbox
+    sandbox: Bounds
     environment: dict[str, str]
 
 
@@ -49,7 +49,7 @@ def confinement_of(registry: PluginRegistry, plugin: Plugin, cwd: Path | None, *
     allowed = allowed.replace(exec=True) if program else allowed
     import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
     read, write = _granted(allowed, cwd)
-    sandbox = Sandbox(
+    sandbox = Bounds(
         tmp=places.temporary_folder(registry.roots),
         own_read=places.real([sealed.path, *import_paths]),
         own_write=places.real([data_dir]),
@@ -57,9 +57,9 @@ def confinement_of(registry: PluginRegistry, plugin: Plugin, cwd: Path | None, *
         write=write,
         hidden=(*places.private(registry.roots), "/dev"),  # root could read the roots from the disk's device
         frozen=(*installation(), "/proc", "/sys"),
-        network=allowed.network,
+        network="all" if allowed.network else "none",
         exec=allowed.exec,
-        plugin_id=sealed.id,
+        limited=True,
     )
     own = {"HARNESS_PLUGIN_ROOT": str(sealed.path), "HARNESS_PLUGIN_DATA": str(data_dir), "TMPDIR": sandbox.tmp}
     environment = _environment(allowed, sandbox, data_dir, [str(sealed.path), *import_paths]) | own
@@ -77,7 +77,7 @@ def confined_command(
 
 
 def _eligibility(allowed: Permissions) -> Iterator[str]:
-    yield from places.system()
+    yield from places.libraries()
     if allowed.network:
         yield from places.network()
         yield from places.real(filter(os.path.isabs, (os.environ.get(name, "") for name in _CERTIFICATES)))
@@ -106,7 +106,7 @@ def _named(paths: Iterable[str], cwd: Path | None) -> Iterator[str]:
             yield real
 
 
-def _environment(allowed: Permissions, sandbox: Sandbox, data_dir: Path, own: list[str]) -> dict[str, str]:
+def _environment(allowed: Permissions, sandbox: Bounds, data_dir: Path, own: list[str]) -> dict[str, str]:
     home = os.path.expanduser("~")
     variables = {"LANG": "C.UTF-8", "HOME": home}
     if any("*" in name or "?" in name for name in allowed.env):

@@ -36,6 +36,10 @@ class SessionResources:
             kept: T = self._kept[key]
             return kept
 
+    def find(self, key: object) -> Any:
+        """The thing under `key`, or None if it was never needed."""
+        return self._kept.get(key)
+
     def close(self) -> None:
         with self._lock:
             self._kept.clear()
@@ -111,6 +115,8 @@ class CallContext:
     """Adds an event to the run's record."""
     denials: Callable[[str | None], Denials] = lambda tool: Denials()
     """What the deny rules close at this moment, to one tool or, for None, to any reader."""
+    dirs: tuple[str, ...] = ()
+    """The folders that were added to the working folder."""
     notices: Counter[str] = field(default_factory=Counter)
     """How many each plugin has shown in this run."""
     parent: CallContext | None = None
@@ -118,6 +124,11 @@ class CallContext:
     @property
     def redactor(self) -> Redactor:
         return self.resources.redactor
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """Those that the agent works in, the working folder first."""
+        return (str(self.cwd), *self.dirs) if self.cwd else ()
 
     @property
     def usage(self) -> Usage:

@@ -1,7 +1,7 @@
 """The `host` argument of in-process plugins."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from threading import Event
@@ -9,8 +9,9 @@ from typing import Any
 
 from harness_core.host import outputs
 from harness_core.host.context import CallContext
-from harness_core.host.features import FeatureHooks
+from harness_core.host.features import FeatureHooks, refusal_of
 from harness_core.host.files import GuardedFiles, resolve
+from harness_core.network import Destination
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.roots import Roots
@@ -36,7 +37,8 @@ class HostAccess:
 
     @property
     def files(self) -> Files:
-        return GuardedFiles(self._roots, self._cwd, self.is_kept_output, self._context.denials(self._tool))
+        denials = self._context.denials(self._tool)
+        return GuardedFiles(self._roots, self._cwd, self.is_kept_output, denials, self._context.dirs)
 
     @property
     def memo(self) -> dict[str, Any]:
@@ -51,11 +53,11 @@ class HostAccess:
     def redact(self, text: str) -> str:
         return self._context.redactor.text(text)
 
-    def shell(self, command: str, *, confined: bool = True) -> Process:
-        from harness_core.host.shell import ShellProcess
+    def shell(self, command: str, *, confined: bool = True, needs: Sequence[str] = ()) -> Process:
+        from harness_core.host.shell import SessionShell
 
-        given = self._features.shell_access(context=self._context, command=command)
-        return ShellProcess(command, given, self._roots, self._context, self._keys, confined=confined)
+        shell = SessionShell.of(self._roots, self._features, self._context)
+        return shell.start(command, self._context, self._keys, needs, confined=confined)
 
     def download(
         self, url: str, headers: Mapping[str, str], *, limit: int, seconds: float, reach: Reach = "public"
@@ -64,7 +66,12 @@ class HostAccess:
 
         # An exact address is the plugin's own service, which the model does not choose.
         denials = None if reach == "exact" else self._context.denials(self._tool)
-        return download(url, headers, self._context.cancel, limit, seconds, reach, denials)
+        context = self._context
+
+        def by_rules(address: str, destination: Destination) -> str | None:
+            return refusal_of(self._features, context, destination, {"url": address})
+
+        return download(url, headers, context.cancel, limit, seconds, reach, denials, by_rules, context.clock.now)
 
     def shorten(self, text: str, limit: int) -> str:
         return outputs.shorten(self.redact(text), limit, self._roots, self._context)

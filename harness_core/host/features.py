@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import pluggy
 
+from harness_core.host.context import CallContext
+from harness_core.network import Destination
+
 PROJECT = "harness_core"
 """Not the public hooks' project, so pluggy never finds a private hook on a plugin, nor a public one on a feature."""
 
@@ -17,7 +20,28 @@ FeatureHooks = pluggy.HookRelay
 
 
 class ShellAccess(NamedTuple):
-    """What a feature gives one shell command: variables, and sockets of the harness that it may reach."""
+    """What a feature gives one shell command, or takes from it. Paths are absolute and free of links.
 
-    variables: Mapping[str, str]
+    Commands that differ in more than `variables` run in different sandboxes, and do not see each other's processes.
+    """
+
+    variables: Mapping[str, str] = {}
     sockets: tuple[Path, ...] = ()
+    """Those of the harness that it may connect to."""
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    frozen: tuple[str, ...] = ()
+    """These can be read, but not changed, made or moved aside."""
+    ports: tuple[int, ...] = ()
+    """Those of this machine that rules name."""
+    read_only: bool = False
+    """Whether it writes nothing but the sandbox's own temporary and cache folders."""
+
+
+def refusal_of(
+    features: FeatureHooks, context: CallContext, destination: Destination, asker: Mapping[str, str]
+) -> str | None:
+    """Why a connection may not be made, if it may not. With no feature to judge it, it may not."""
+    verdict = features.judge_connection(context=context, destination=destination, asker=asker)
+    return None if verdict is True else verdict.reason if verdict else f"No rule allows {destination}."

@@ -15,6 +15,7 @@ from typing import IO
 from harness_core.denials import Denials
 from harness_core.errors import UsageError
 from harness_core.sandbox.places import installation
+from harness_core.sandbox.protected import is_protected
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots, given_path, inside
 from harness_core.storage.walk import repository_of, walk
 from hookspecs import ToolError
@@ -33,11 +34,17 @@ def resolve(path: str, cwd: Path) -> str:
 
 class GuardedFiles:
     def __init__(
-        self, roots: Roots, cwd: Path, is_kept_output: Callable[[str], bool], denials: Denials | None = None
+        self,
+        roots: Roots,
+        cwd: Path,
+        is_kept_output: Callable[[str], bool],
+        denials: Denials | None = None,
+        dirs: tuple[str, ...] = (),
     ) -> None:
         self._denials = denials or Denials()
         self._roots = roots
         self._cwd = cwd
+        self._folders = (str(cwd), *dirs)
         self._is_kept_output = is_kept_output
 
     def resolve(self, path: str) -> str:
@@ -72,6 +79,8 @@ class GuardedFiles:
         real = resolve(path, self._cwd)
         if any(inside(real, place) for place in (*map(str, self._roots), *installation())):
             raise ToolError(f"{path} belongs to the harness, so no tool may change it.")
+        if is_protected(real, self._folders):
+            raise ToolError(f"{path} is protected: it runs later outside the sandbox, so only the person changes it.")
         self._obey(self._denials.writing, path, real)
         with _explained(path), parent_of(real, make=True) as (folder, name):
             _replace(folder, name, content)

@@ -1,137 +1,167 @@
-"""The agent's shell commands."""
+"""The agent's shell: what a session's commands are given, and what the model is told of what they were refused."""
 
-import codecs
 import os
-import signal
-import subprocess
-import threading
-from collections.abc import Callable, Collection, Sequence
+import re
+import shutil
+import time
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
+
+from blake3 import blake3
 
 from harness_core.host.context import CallContext
-from harness_core.host.features import ShellAccess
+from harness_core.host.features import FeatureHooks, ShellAccess, refusal_of
 from harness_core.host.outputs import folder_for
-from harness_core.sandbox.credentials import shareable_environment
-from harness_core.sandbox.interpreter import Program, kept_command
-from harness_core.sandbox.shell_confinement import confined_shell
-from harness_core.storage.roots import Roots
+from harness_core.network import Destination
+from harness_core.sandbox import places
+from harness_core.sandbox.command import Command
+from harness_core.sandbox.credentials import shareable_environment, without_credentials
+from harness_core.sandbox.running import SandboxError
+from harness_core.sandbox.shell import COMPLAINT, Access, Shell
+from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots
+from harness_core.worker.confine.bounds import within
+from harness_core.worker.confine.record import Refusal
 from hookspecs import ToolError
 
-_KEPT = 4 << 20
-"""Of what a command prints between two reads, this many bytes are kept from each end."""
+_MOST_TOLD = 5
+_TAIL = 20_000
+_DAYS_A_CACHE_IS_KEPT = 30
+
+
+class SessionShell:
+    """Runs a session's commands in its sandbox, which starts with the first of them."""
+
+    def __init__(self, roots: Roots, features: FeatureHooks, context: CallContext) -> None:
+        self._roots = roots
+        self._features = features
+        self._context = context
+        self._private = places.private(roots)
+        readable = [*(roots.state / name for name in READABLE_STATE), *(roots.data / name for name in READABLE_DATA)]
+        self._readable = places.real(readable)
+        self._outputs: set[Path] = set()
+        self._reasons: dict[str, str] = {}
+        self._shell = Shell(_cache_of(roots, context), self._decide)
+
+    @classmethod
+    def of(cls, roots: Roots, features: FeatureHooks, context: CallContext) -> SessionShell:
+        return context.resources.keep(cls, partial(cls, roots, features, context), cls.close)
+
+    def start(
+        self, command: str, context: CallContext, keys: Collection[str], needs: Sequence[str], *, confined: bool
+    ) -> ShellProcess:
+        """`keys` names the variables that the harness has read credentials from."""
+        self._context = context
+        given = self._features.shell_access(context=context, command=command, needs=needs if confined else ())
+        added = {name: value for each in reversed(given) for name, value in each.variables.items()}
+        inherited = shareable_environment(keys)
+        access = self._access(command, context, given)
+        try:
+            env = (without_credentials(inherited) if confined else inherited) | added
+            started = self._shell.run(command, access, env, confined=confined)
+        except (OSError, SandboxError) as error:
+            raise ToolError(f"Cannot start the command: {error}") from error
+        return ShellProcess(started, context, self, access if confined else None)
+
+    def refusals(self, access: Access, output: str, *, failed: bool) -> str:
+        """Programs try much that they can do without, so a path is told of only if something went wrong."""
+        refusals = self._shell.refusals(access, output)
+        if not (failed or (refusals and re.search(COMPLAINT, output))):
+            refusals = [refusal for refusal in refusals if refusal.kind in ("network", "protected")]
+        refusals.sort(key=lambda each: (each.kind != "network", os.path.basename(each.target) not in output))
+        lines = list(dict.fromkeys(self._explain(refusal, access) for refusal in refusals))
+        return "\n".join(f"[Sandbox: {line}]" for line in lines[:_MOST_TOLD])
+
+    def close(self) -> None:
+        self._shell.close()
+
+    def _access(self, command: str, context: CallContext, given: Sequence[ShellAccess]) -> Access:
+        def joined(paths: Iterable[Sequence[str | Path]]) -> tuple[str, ...]:
+            return tuple(str(path) for some in paths for path in some)
+
+        folders, write = context.folders or (os.getcwd(),), joined(each.write for each in given)
+        is_read_only = any(each.read_only for each in given)
+        if is_read_only and write:
+            raise ToolError("Nothing outside $TMPDIR can be written in this mode.")
+        self._outputs.add(folder_for(self._roots, context))
+        # Each turn has a folder of long outputs. If all commands saw it, each turn would need a new sandbox.
+        outputs = places.real(self._outputs) if "/outputs" in command else ()
+        return Access(
+            folders[0],
+            write=() if is_read_only else (*folders, *write),
+            read=(*folders, *joined(each.read for each in given)),
+            hidden=(*self._private, *joined(each.hidden for each in given)),
+            frozen=joined(each.frozen for each in given),
+            shown=tuple(filter(os.path.exists, (*self._readable, *outputs))),
+            sockets=joined(each.sockets for each in given),
+            ports=tuple(port for each in given for port in each.ports),
+        )
+
+    def _decide(self, destination: Destination, command: str) -> str | None:
+        refusal = refusal_of(self._features, self._context, destination, {"command": command})
+        self._reasons[str(destination)] = refusal or ""
+        return refusal
+
+    def _explain(self, refusal: Refusal, access: Access) -> str:
+        kind, path = refusal
+        if kind == "network":
+            return self._reasons.get(path) or f"The connection to {path or 'the network'} was refused."
+        if within(path, self._private):
+            return f"{path} is private to the harness."
+        denials = self._context.denials(None)
+        if rule := denials.writing(path + "/" * os.path.isdir(path)):
+            return f"The rule {rule} closes {path}."
+        if kind == "protected":
+            return (
+                f"{path} is protected, since it runs later outside the sandbox or is needed as it is. Ask the person."
+            )
+        if kind == "write" and not access.write:
+            return f"{path} is read-only in this mode. $TMPDIR can be written."
+        if kind == "write":
+            there = next(each for each in (path, *map(str, Path(path).parents)) if os.path.exists(each))
+            return f'{path} cannot be written. Use $TMPDIR, or run it again with needs=["write({there})"].'
+        return f'{path} is out of sight. To ask for it, run it again with needs=["read({path})"], or "write(…)".'
 
 
 class ShellProcess:
-    """`keys` names the variables that the harness has read credentials from."""
+    """One command, as a tool sees it. `access` is None if it is unconfined."""
 
-    def __init__(
-        self,
-        command: str,
-        given: Sequence[ShellAccess],
-        roots: Roots,
-        context: CallContext,
-        keys: Collection[str],
-        *,
-        confined: bool,
-    ) -> None:
-        added = {name: value for access in reversed(given) for name, value in access.variables.items()}
-        env, cwd = shareable_environment(keys) | added, context.cwd or Path.cwd()
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._output = bytearray()
-        self._dropped = 0
-        self._status: int | None = None
-        self._lock = threading.Lock()
-        self._exited = threading.Event()
-        self._reader = threading.Thread(target=self._collect, name="shell output", daemon=True)
-        self._running = context.resources.keep("shells", set[ShellProcess], _kill_all)
-        statuses, status = os.pipe()
-        started: SimpleQueue[Exception | None] = SimpleQueue()
-        try:
-            if confined:
-                launch = confined_shell(command, env, status, roots, cwd, _shown(given, roots, context))
-            else:
-                launch = kept_command(["bash", "-c", command], env, status=status)
-            run = partial(self._run, launch, cwd, status, statuses, started.put)
-            threading.Thread(target=run, name="shell", daemon=True).start()
-            if error := started.get():
-                raise error
-        except (OSError, ValueError) as error:
-            os.close(statuses)
-            raise ToolError(f"Cannot start the command: {error}") from error
-        finally:
-            os.close(status)
+    def __init__(self, command: Command, context: CallContext, shell: SessionShell, access: Access | None) -> None:
+        self._command = command
+        self._clock = context.clock
+        self._shell = shell
+        self._access = access
+        self._tail = ""
 
     def wait(self, timeout: float) -> int | None:
-        return self._status if self._exited.wait(timeout) else None
+        """The time in which the person is being asked, as about a host, does not count."""
+        deadline = self._clock.now() + timeout
+        while (status := self._command.wait(timeout)) is None and (left := deadline - self._clock.now()) > 0:
+            timeout = max(left, 0.05)
+        return status
 
     def read(self) -> str:
-        with self._lock:
-            output, dropped, self._output, self._dropped = self._output, self._dropped, bytearray(), 0
-        if dropped:
-            output[_KEPT:_KEPT] = f"\n[{dropped:,} bytes were dropped here]\n".encode()
-        return self._decoder.decode(output, final=self._exited.is_set())
+        output = self._command.read()
+        self._tail = (self._tail + output[-_TAIL:])[-_TAIL:]
+        return output
+
+    def refusals(self) -> str:
+        tail, self._tail = self._tail, ""
+        return self._shell.refusals(self._access, tail, failed=bool(self._command.wait(0))) if self._access else ""
 
     def kill(self) -> None:
-        """Its keeper ends all that the command started, even what has left the group."""
-        self._process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
-        # bubblewrap that is ended in its first moments leaves a child that does not yet know to die with it.
-        if self._process.returncode is None or not self._exited.is_set():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._reader.join(1)
-
-    def _run(
-        self, launch: Program, cwd: Path, status: int, statuses: int, report: Callable[[Exception | None], None]
-    ) -> None:
-        """bubblewrap dies with the thread that started it, so this one starts the command and stays to its end."""
-        try:
-            self._process = subprocess.Popen(
-                launch.argv,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd=cwd,
-                env=launch.env,
-                pass_fds=[status],
-                start_new_session=True,
-            )
-        except Exception as error:
-            return report(error)
-        self._reader.start()
-        self._running.add(self)
-        report(None)
-        with open(statuses, "rb") as lines:
-            told = next((line for line in lines if line.strip().isdigit()), None)
-        code = int(told) if told else self._process.wait()
-        self._status = code if code >= 0 else 128 - code
-        self._reader.join(0.2)  # a job that it left behind may hold the pipe open
-        self._exited.set()
-        self._process.wait()
-        return self._running.discard(self)
-
-    def _collect(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as pipe:
-            while block := os.read(pipe.fileno(), 1 << 16):
-                with self._lock:
-                    self._output += block
-                    if (excess := len(self._output) - 2 * _KEPT) > _KEPT:
-                        del self._output[_KEPT : _KEPT + excess]
-                        self._dropped += excess
+        self._command.kill()
 
 
-def _shown(given: Sequence[ShellAccess], roots: Roots, context: CallContext) -> list[Path]:
-    """Of the harness's own files: the session's sockets, and the long outputs that were kept for it."""
-    outputs = context.resources.keep("shell outputs", set[Path])
-    outputs.add(folder_for(roots, context))
-    return [*(path for access in given for path in access.sockets), *outputs]
-
-
-def _kill_all(processes: set[ShellProcess]) -> None:
-    for process in list(processes):
-        process.kill()
+def _cache_of(roots: Roots, context: CallContext) -> Path:
+    """Each project and actor has its own, since a command can put in a cache what a later one will run."""
+    owner = repr((context.caller.project_id or str(context.cwd), context.caller.actor))
+    folder = roots.state / "cache/shell" / blake3(owner.encode()).hexdigest(8)
+    with suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        os.utime(folder)
+        for other in folder.parent.iterdir():
+            if other.stat().st_mtime < time.time() - _DAYS_A_CACHE_IS_KEPT * 86_400:
+                shutil.rmtree(other, ignore_errors=True)
+    return folder

@@ -188,7 +188,7 @@ class WorkerRuntime:
             settings=self._settings,
             data_dir=place.data_dir,
             cwd=str(context.cwd or place.data_dir),
-            sandbox=place.sandbox,
+            bounds=place.sandbox,
             environment=place.environment,
         )
 

@@ -23,7 +23,7 @@ class Command:
     """
 
     def __init__(
-        self, output: int, status: int, kill: Callable[["Command"], None], finish: Callable[[bool], None]
+        self, output: int, status: int, kill: Callable[[Command], None], finish: Callable[[bool], None]
     ) -> None:
         self._kill = kill
         self._finish = finish

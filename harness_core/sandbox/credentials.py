@@ -1,8 +1,8 @@
-"""The variables that hold the harness's own credentials."""
+"""Keeping credentials, the harness's and the person's, out of what a program is given."""
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from harness_core.ports.presets import KEY_VARIABLES
 
@@ -10,10 +10,44 @@ _OWN = r"HARNESS_\w*(KEY|TOKEN|SECRET|PASSWORD|DATABASE)|BRAVE_API_KEY$"
 _SHORTEST_KEY = 12
 """A shorter value is a placeholder, such as "none", which other variables may hold by chance."""
 
+_SECRET_NAME = (
+    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
+)
+_SECRET_VALUE = (
+    r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|AKIA|npm_|hf_)[\w-]{16}"
+)
+_SECRET_SETTING = r"(?im)^[^=\n]*(token|passw|secret|_auth|extraheader|smtppass|helper)[^=\n]*=(.*\\\r?\n)*.*$"
+_USER_IN_URL = r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]+@"
+_SERVICES = """
+    SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DOCKER_HOST CONTAINER_HOST DISPLAY WAYLAND_DISPLAY XAUTHORITY
+    TMUX TMUX_PANE STY XDG_RUNTIME_DIR WSL_INTEROP VSCODE_IPC_HOOK_CLI VSCODE_GIT_IPC_HANDLE GIT_ASKPASS SSH_ASKPASS
+    BASH_ENV OP_SESSION BW_SESSION MYSQL_PWD
+"""
+
 
 def shareable_environment(more: Collection[str] = ()) -> dict[str, str]:
-    """This process's environment without those variables, and without any other that repeats one of their values."""
+    """This process's environment without the harness's own credentials, and without any other that repeats one of their values."""
     environment = dict(os.environ)
     names = [name for name in environment if name in KEY_VARIABLES or name in more or re.match(_OWN, name)]
     keys = [key for key in map(environment.pop, names) if len(key) >= _SHORTEST_KEY]
     return {name: value for name, value in environment.items() if not any(key in value for key in keys)}
+
+
+def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables that look like credentials or lead to services, and with no password left in a URL."""
+    kept, services = {}, _SERVICES.split()
+    for name, value in environment.items():
+        is_secret = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
+        if not (is_secret or name in services or re.search(_SECRET_VALUE, value)):
+            kept[name] = re.sub(_USER_IN_URL, "", value) if "@" in value else value
+            if name.startswith("GIT_CONFIG_VALUE_"):  # git stops at a key with no value
+                key = environment.get(name.replace("VALUE", "KEY"), "")
+                kept[name] = "" if re.match(_SECRET_SETTING, f"{key}=") else kept[name]
+        elif name.startswith("GIT_CONFIG_VALUE_"):
+            kept[name] = ""
+    return kept
+
+
+def without_secret_settings(text: str) -> str:
+    """A file of settings, such as git's or npm's, without its tokens and passwords."""
+    return re.sub(_SECRET_SETTING, "", re.sub(_USER_IN_URL, "", text))

@@ -2,7 +2,6 @@
 
 import sys
 
-from harness_core.sandbox.shell_confinement import bubblewrap
 from harness_core.worker.confine import landlock, seccomp
 
 
@@ -28,22 +27,4 @@ def plugin_gaps() -> list[str]:
             "The network is NOT confined: libseccomp is missing, or the kernel has no seccomp. "
             "A plugin can use the network and local sockets, and change the modes of your files."
         )
-    return gaps
-
-
-def shell_gaps() -> list[str]:
-    """Nothing, where bubblewrap confines the agent's shell."""
-    if bubblewrap():
-        return []
-    if not landlock.abi():
-        return [
-            "The agent's shell is NOT confined: this system has neither bubblewrap nor Landlock. "
-            "A command that you approve can change trust and approvals, and read stored secrets and the model's key."
-        ]
-    gaps = [
-        "bubblewrap is missing or cannot run here, so Landlock confines the agent's shell. A command can neither "
-        "list nor add to the folders that lead to the harness's roots, such as your home folder."
-    ]
-    if landlock.abi() < landlock.SOCKET_ABI:
-        gaps.append("It can reach local services, Docker among them: this kernel's Landlock does not cover sockets.")
     return gaps

@@ -17,6 +17,7 @@ import msgspec
 from harness_core.sandbox import bubblewrap, places, process
 from harness_core.sandbox.running import SandboxError
 from harness_core.sandbox.shell import Access, Shell
+from harness_core.storage.roots import Roots
 from harness_core.worker.confine import landlock, seccomp
 
 BOUNDS = {
@@ -93,21 +94,22 @@ class _Remembered(msgspec.Struct, frozen=True):
     proof: Proof
 
 
-def proven(memory: Path) -> Proof:
-    """The proof, from the file `memory` if it held and nothing that it rests on has changed since."""
-    machine = _machine()
+def proven(roots: Roots) -> Proof:
+    """The proof. One that held is remembered until something that it rests on changes."""
+    machine, memory = _machine(), roots.state / "cache/sandbox.json"
     with suppress(OSError, msgspec.DecodeError):
         known = msgspec.json.decode(memory.read_bytes(), type=_Remembered)
         if (known.version, known.machine) == (1, machine) and known.proof.holds:
             return known.proof
     proof = probe()
     with suppress(OSError):
+        memory.parent.mkdir(0o700, exist_ok=True)
         memory.write_bytes(msgspec.json.encode(_Remembered(1, machine, proof)))
     return proof
 
 
 def probe() -> Proof:
-    """Try every bound now. It takes about a fifth of a second."""
+    """Try every bound now."""
     try:
         with ExitStack() as exits:
             return _try_bounds(

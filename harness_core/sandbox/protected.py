@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from glob import escape, glob
 from pathlib import Path
@@ -44,6 +44,20 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
             named += _of_repository(folder)
     passed = (link for link, _ in places.links_on(named))
     return tuple(path for path in dict.fromkeys([*places.real(named), *passed]) if _overlaps(path, folders))
+
+
+def is_protected(path: str, folders: Sequence[str]) -> bool:
+    """Whether a resolved path must not be written by one who works in these folders. It may lie anywhere."""
+    if git.is_run(path):
+        return True
+    if not within(path, folders):
+        folders = [places.home(), *(str(parent) for parent in Path(path).parents if parent.is_dir())]
+    return within(path, frozen(folders))
+
+
+def is_writable(path: str, folders: Sequence[str]) -> bool:
+    """Whether a resolved path is within the bounds of one who works in these folders."""
+    return within(path, folders) and not within(path, keys(folders)) and not is_protected(path, folders)
 
 
 def keys(folders: Iterable[str]) -> tuple[str, ...]:
@@ -105,7 +119,7 @@ class Snapshot:
                     _put(path, *self._before[path])
         return [path for path in changed if not within(os.path.dirname(path), changed)]
 
-    def _look(self) -> dict[str, "_Content"]:
+    def _look(self) -> dict[str, _Content]:
         """Of a repository that is newer than the sandbox, only what git would run counts."""
         planted = {path: content for path, content in _contents(self._new_git) if _is_planted(path, content)}
         return dict(_contents(self._tops)) | planted

@@ -13,9 +13,19 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hmac import compare_digest
 from typing import NamedTuple, Self
-from urllib.parse import unquote, urlsplit
 
-from harness_core.network import Decide, Destination, Forbidden, Unreachable, Upstream, connect, is_loopback, plain_host, read_head, read_until
+from harness_core.network import (
+    Decide,
+    Destination,
+    Forbidden,
+    Unreachable,
+    Upstream,
+    connect,
+    is_loopback,
+    plain_host,
+    read_head,
+    read_until,
+)
 from harness_core.sandbox import relay
 from harness_core.worker.confine.listeners import listeners
 

@@ -12,11 +12,11 @@ from functools import partial
 from typing import Self
 
 from harness_core.errors import HarnessError
+from harness_core.network import Destination
 from harness_core.sandbox import bubblewrap, process, relay
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.interpreter import clean_python
 from harness_core.sandbox.proxy import Proxy
-from harness_core.network import Destination
 from harness_core.storage.forks import keep_from_children, release
 from harness_core.worker.confine import commands, landlock, reaper
 from harness_core.worker.confine.bounds import Bounds
@@ -49,7 +49,11 @@ class Sandbox:
             descriptors = [their_line.fileno(), their_channel.fileno()]
             argv = clean_python("commands", *map(str, descriptors))
             self._process = process.start(
-                [*bubblewrap.command(bounds, shared_tmp), *argv] if bounds and shared_tmp else argv, cwd="/", env={}, stdout=subprocess.DEVNULL, pass_fds=descriptors
+                [*bubblewrap.command(bounds, shared_tmp), *argv] if bounds and shared_tmp else argv,
+                cwd="/",
+                env={},
+                stdout=subprocess.DEVNULL,
+                pass_fds=descriptors,
             )
         for each in (self._line, self._channel):
             keep_from_children(each.fileno())

@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from harness_core.network import Destination
 from harness_core.sandbox import places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
-from harness_core.network import Destination
 from harness_core.sandbox.running import Sandbox, SandboxError
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import record
@@ -23,7 +23,9 @@ from harness_core.worker.confine.bounds import Bounds, within
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.confine.supervisor import remove_folder
 
-_COMPLAINT = r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy).*$"
+_KEPT_IDLE = 3
+"""Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
+COMPLAINT = r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy).*$"
 _PATH_IN_TEXT = r"""(?<![\w/.])(?:/|\.\./)[^\s'"\u2018\u2019`:,()]+"""
 
 
@@ -122,7 +124,8 @@ class Shell:
                 if sandbox.is_alive() and not sandbox.is_stale():
                     self._current[access] = sandbox, variables
                     return sandbox, variables
-        for sandbox in [sandbox for sandbox in self._all if not sandbox.is_busy()]:
+        recent = [sandbox for sandbox, _ in self._current.values()][-_KEPT_IDLE:]
+        for sandbox in [sandbox for sandbox in self._all if sandbox not in recent and not sandbox.is_busy()]:
             sandbox.stop()
             self._all.remove(sandbox)
         self._current = {known: pair for known, pair in self._current.items() if pair[0] in self._all}
@@ -202,7 +205,8 @@ def _bash(search_path: str | None, writable: tuple[str, ...]) -> str:
 
 def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
     """A mount or Landlock refuses without a word to the host, so the paths in error messages are held to the bounds."""
-    for line in re.findall(_COMPLAINT, output[-20_000:])[-20:]:
+    for line in re.findall(COMPLAINT, output[-20_000:])[-20:]:
+        yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         for text in re.findall(_PATH_IN_TEXT, line)[:4]:
             with suppress(OSError, ValueError):
                 path = os.path.realpath(os.path.join(cwd, text))
@@ -212,3 +216,5 @@ def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
                     yield Refusal("read", path)
                 elif re.search("Read-only|EROFS", line) and not bounds.may_write(path) and not line.startswith(text):
                     yield Refusal("protected" if within(path, bounds.write) else "write", path)
+                elif not bounds.may_read(path) and os.path.isdir(folder := os.path.dirname(path)):
+                    yield from [] if folder in ("/", "/tmp") else [Refusal("read", folder)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.sandbox import places
+from harness_core.sandbox.credentials import without_secret_settings
 from harness_core.worker.confine.bounds import within
 
 CERTIFICATE_VARIABLES = (
@@ -39,20 +40,6 @@ _CACHES = """
     YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GRADLE_USER_HOME CCACHE_DIR
 """
 
-_SECRET_NAME = (
-    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
-)
-_SECRET_VALUE = (
-    r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|AKIA|npm_|hf_)[\w-]{16}"
-)
-_SECRET_SETTING = r"(?im)^[^=\n]*(token|passw|secret|_auth|extraheader|smtppass|helper)[^=\n]*=(.*\\\r?\n)*.*$"
-_USER_IN_URL = r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]+@"
-_SERVICES = """
-    SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DOCKER_HOST CONTAINER_HOST DISPLAY WAYLAND_DISPLAY XAUTHORITY
-    TMUX TMUX_PANE STY XDG_RUNTIME_DIR WSL_INTEROP VSCODE_IPC_HOOK_CLI VSCODE_GIT_IPC_HANDLE GIT_ASKPASS SSH_ASKPASS
-    BASH_ENV OP_SESSION BW_SESSION MYSQL_PWD
-"""
-
 
 class Toolchains(NamedTuple):
     read: tuple[str, ...]
@@ -61,19 +48,9 @@ class Toolchains(NamedTuple):
     variables: dict[str, str]
 
 
-def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without the variables that look like credentials or lead to services, and with no password left in a URL."""
-    kept, services = {}, _SERVICES.split()
-    for name, value in environment.items():
-        is_secret = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
-        if not (is_secret or name in services or re.search(_SECRET_VALUE, value)):
-            kept[name] = re.sub(_USER_IN_URL, "", value) if "@" in value else value
-            if name.startswith("GIT_CONFIG_VALUE_"):  # git stops at a key with no value
-                key = environment.get(name.replace("VALUE", "KEY"), "")
-                kept[name] = "" if re.match(_SECRET_SETTING, f"{key}=") else kept[name]
-        elif name.startswith("GIT_CONFIG_VALUE_"):
-            kept[name] = ""
-    return kept
+def in_home() -> list[str]:
+    """Where toolchains are in the home folder, if they are."""
+    return [os.path.expanduser(f"~/{name}") for name in _IN_THE_HOME.split()]
 
 
 def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Path, copies: Path) -> Toolchains:
@@ -87,7 +64,7 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
         folder.mkdir(0o700, parents=True, exist_ok=True)
     variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
     named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
-    read = [*(f"{home}/{name}" for name in _IN_THE_HOME.split()), *filter(os.path.isabs, named)]
+    read = [*in_home(), *filter(os.path.isabs, named)]
     settings = _Settings(copies, writable)
     config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"
     for name, defaults in _SETTINGS.items():
@@ -132,7 +109,7 @@ class _Settings:
     def _texts(self, paths: list[str]) -> Iterator[tuple[str, str]]:
         for path in paths:
             if os.path.isfile(path) and _is_safe(path, self._writable):
-                text = re.sub(_SECRET_SETTING, "", re.sub(_USER_IN_URL, "", places.text_of(path)))
+                text = without_secret_settings(places.text_of(path))
                 yield path, self._with_named_files(text, path)
 
     def _with_named_files(self, text: str, path: str) -> str:

@@ -55,7 +55,8 @@ def _approval(question: Question, call: PendingCall) -> Dialog:
     where = " and ".join(f"this {kind}" for kind, id in scope if id) or "every agent and folder"
     details = {"session": "saves the rule for this session", "always": f"saves the rule for {where}"}
     options = [_CHOICES[name]._replace(detail=details.get(name, "")) for name in question.options]
-    title = f"Run {call.tool}? {calls.CallView(call.tool, call.args).subject}"
+    is_call = question.title == f"Run {call.tool}?"  # and not a host or a path that a command wants
+    title = f"{question.title} {calls.CallView(call.tool, call.args).subject * is_call}".rstrip()
     return Menu(title, options, at=None, strict=True, prompt="a letter, then enter", escape="interrupts")
 
 

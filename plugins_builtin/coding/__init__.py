@@ -22,7 +22,6 @@ def register_sections(register: RegisterSection) -> None:
     changing = ("write", "edit", "bash")
     register(prompt.ADVICE, id="coding", title="Working on code", order=5, tools=changing)
     register(prompt.git_state, id="git", title="Git", order=11, tools=(*changing, "read", "grep", "find"))
-    register(prompt.BOUNDS, id="sandbox", title="What you may do", order=12, tools=changing)
 
 
 @hookimpl

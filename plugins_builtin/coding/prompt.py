@@ -15,10 +15,6 @@ ADVICE = """\
 - Changes that you did not make are the person's: keep them. Commit, push or rewrite history only when asked.
 - Commands have no terminal, so pass flags in place of answering prompts. Start servers in the background."""
 
-BOUNDS = """\
-Reading in the working folder is free. Writing, commands and the network need approval, unless a rule allows them.
-Commands run in a sandbox that closes the harness's own files and credentials, and where sudo and Docker do not work."""
-
 _LARGE_INDEX = 500_000
 """Bytes, which is some 5,000 files. Looking at each of more would hold up the first reply."""
 _SECONDS = 2

@@ -16,10 +16,11 @@ def bash(
     command: str,
     timeout: Annotated[float, Meta(gt=0, le=86_400), "Seconds before it is killed"] = 120,
     background: Annotated[bool, "Leave it running, and follow it with bash_job"] = False,
-    unconfined: Annotated[bool, "Only for what the sandbox refuses, such as sudo and Docker. Always asks"] = False,
+    needs: Annotated[tuple[str, ...], "More than the sandbox gives: read(PATH), write(PATH), network(HOST)"] = (),
+    unconfined: Annotated[bool, "Only for what needs cannot give, such as sudo and Docker. Always asks"] = False,
 ) -> ToolResult:
     """Run a shell command in the working folder. It has no standard input, and each call starts a new shell."""
-    process = host.shell(command, confined=not unconfined)
+    process = host.shell(command, confined=not unconfined, needs=needs)
     if background:
         jobs = host.memo.setdefault("jobs", [])
         jobs.append(process)
@@ -57,4 +58,6 @@ def bash_job(
 
 def _outcome(host: Host, process: Process, note: str | None, *, is_error: bool) -> ToolResult:
     output = as_shown(host, process.read())
+    if refusals := process.refusals():
+        output = f"{output.rstrip()}\n{refusals}".lstrip("\n")
     return ToolResult(f"{output}\n[{note}]".lstrip("\n") if note else output or "[No output]", is_error=is_error)

@@ -31,7 +31,7 @@ def piece_of(host: Host, url: str, offset: int) -> str:
 
 
 def _page(host: Host, asked: str) -> str:
-    page = host.download(asked, _ACCEPT, limit=MAX_BYTES, seconds=SECONDS)
+    page = host.download(asked, _ACCEPT, limit=MAX_BYTES, seconds=SECONDS, reach="rules")
     url, content_type = page.url, page.content_type or ""
     kind = content_type.partition(";")[0].strip().lower()
     if page.status >= 300:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from harness_core import http
+from harness_core import network
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
 from plugins_builtin.web import pages
@@ -35,7 +35,7 @@ def site(monkeypatch):
         server.pages, server.seen = {}, []
         server.url = f"http://site.test:{server.server_port}"
         server.names = {"site.test": ["127.0.0.1"], "inner.test": ["127.0.0.2"]}
-        monkeypatch.setattr(http, "resolve", lambda name, port: server.names[name])
+        monkeypatch.setattr(network, "resolve", lambda name, port: server.names[name])
         monkeypatch.delenv("BRAVE_API_KEY", raising=False)
         monkeypatch.setenv("BRAVE_BASE_URL", server.url)
         yield server
@@ -44,7 +44,7 @@ def site(monkeypatch):
 @pytest.fixture
 def fetch(home, site, monkeypatch):
     """Fetch from the site, whose one address passes for public."""
-    monkeypatch.setattr(http, "is_public", lambda address: address == "127.0.0.1")
+    monkeypatch.setattr(network, "is_public", lambda address: address == "127.0.0.1")
     return lambda path, **args: home.result_of(call("web_fetch", url=site.url + path, **args), allow=["web_fetch"])
 
 
@@ -55,8 +55,8 @@ def page(body, kind="text/html", **headers):
 def test_addresses_are_told_apart_without_any_connection():
     inner = "127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.7.7 100.64.0.1 192.0.0.77 224.0.0.1 240.0.0.1"
     inner += " ::1 :: fe80::1%lo fd00::1 fec0::1 ff0e::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1:: 2001::1"
-    assert [address for address in inner.split() if http.is_public(address)] == []
-    assert all(map(http.is_public, ["11.22.33.44", "2a00::1", "::ffff:11.22.33.44", "64:ff9b::b16:212c"]))
+    assert [address for address in inner.split() if network.is_public(address)] == []
+    assert all(map(network.is_public, ["11.22.33.44", "2a00::1", "::ffff:11.22.33.44", "64:ff9b::b16:212c"]))
 
 
 def test_a_name_that_leads_to_this_machine_is_refused_before_connecting(home, site):
@@ -98,7 +98,7 @@ def test_one_inner_address_among_public_ones_refuses_the_name(site, fetch):
 
 def test_a_name_that_changes_its_answer_is_checked_at_each_connection(site, fetch, monkeypatch):
     answers = iter([["127.0.0.1"], ["127.0.0.2"]])
-    monkeypatch.setattr(http, "resolve", lambda name, port: next(answers))
+    monkeypatch.setattr(network, "resolve", lambda name, port: next(answers))
     site.pages["/"] = 302, {"Location": "/next"}, b""
     assert "not a public address" in fetch("/")
     assert [request.path for request in site.seen] == ["/"]

@@ -19,7 +19,7 @@ from harness_core.ports.secrets import SecretStore
 from harness_core.sandbox import gaps, places
 from harness_core.testing.script import call
 from harness_core.worker.confine import landlock
-from harness_core.worker.confine.sandbox import Sandbox
+from harness_core.worker.confine.bounds import Bounds
 from support import eventually, is_alive
 
 pytestmark = pytest.mark.skipif(
@@ -351,7 +351,7 @@ _PATHS = st.lists(st.sampled_from(["a", "b", "ab"]), max_size=3).map(lambda name
 
 @given(st.lists(_PATHS), _PATHS, _PATHS)
 def test_nothing_at_or_below_a_hidden_place_is_granted(granted, hidden, below):
-    sandbox = Sandbox("/tmp/own", read=tuple(granted), write=tuple(granted), hidden=(hidden,))
+    sandbox = Bounds("/tmp/own", read=tuple(granted), write=tuple(granted), hidden=(hidden,))
     path = os.path.normpath(hidden.rstrip("/") + below)
     assert not (sandbox.may_read(path) or sandbox.may_write(path))
 
@@ -359,10 +359,10 @@ def test_nothing_at_or_below_a_hidden_place_is_granted(granted, hidden, below):
 OLDER_KERNEL = """
 import array, os, socket, sys  # send_fds imports array, which this sandbox cannot read
 from harness_core.worker.confine import entering, landlock
-from harness_core.worker.confine.sandbox import Sandbox
+from harness_core.worker.confine.bounds import Bounds
 folder, landlock.abi = sys.argv[2], lambda: int(sys.argv[1])
 ours, theirs = socket.socketpair()
-entering.enter(Sandbox(f"{folder}/tmp", network=True, plugin_id="p"), theirs.detach())
+entering.enter(Bounds(f"{folder}/tmp", network=True, plugin_id="p"), theirs.detach())
 socket.socket(), socket.socketpair()
 for attempt in (
     lambda: socket.socket(socket.AF_UNIX),

@@ -42,10 +42,10 @@ class Box:
 
     def _decide(self, destination, text):
         self.asked.append((str(destination), destination.is_private, text))
-        return str(destination) in self.allowed
+        return None if str(destination) in self.allowed else f"{destination} is not allowed."
 
 
-@pytest.fixture(params=["bubblewrap", "Landlock", "Landlock 4", "Landlock 2"])
+@pytest.fixture(params=["bubblewrap", "bubblewrap 4", "Landlock", "Landlock 4", "Landlock 2"])
 def box(request, tmp_path, monkeypatch):
     """In each back end. An older Landlock, as on Ubuntu 24.04 and Debian 12, is this one less its newer parts."""
     back_end, _, abi = request.param.partition(" ")

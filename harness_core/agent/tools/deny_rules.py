@@ -7,9 +7,10 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from harness_core.agent.tools.rules import Rule, ToolName, matches
+from harness_core.agent.tools.rules import NETWORK, Rule, ToolName, matches
 from harness_core.agent.tools.subjects import Address, PathSubject, ShellCommand, Subject, closed_by
 from harness_core.denials import Denials
+from harness_core.network import Destination
 from harness_core.worker.registration import ToolInfo
 from hookspecs import ToolCall
 
@@ -41,6 +42,13 @@ class DenyRules(Denials):
 
     def fetching(self, url: str) -> str | None:
         return next((str(rule) for rule in self._about("web_fetch") if Address(url).denied_by(rule)), None)
+
+    def connecting(self, destination: Destination) -> str | None:
+        for rule in self._rules:
+            if rule.is_whole and rule.denies_tool(ToolName(NETWORK)):
+                return str(rule)
+        by_host = (rule for rule in self._about("web_fetch") if rule.host or "domain:" in str(rule))
+        return next((str(rule) for rule in by_host if Address(f"https://{destination}").denied_by(rule)), None)
 
     def against(self, info: ToolInfo, call: ToolCall, subjects: Sequence[Subject]) -> str | None:
         """The rule that refuses a call of this tool."""

@@ -7,19 +7,23 @@ tool is read as Claude Code reads it.
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
 from harness_core.errors import UsageError
+from harness_core.network import HostPattern
 
+NETWORK = "network"
+"""Not a tool: its rules are about hosts, for commands and `web_fetch` alike."""
 READERS = ("read", "grep", "find", "ls")
 WRITERS = ("edit", "write")
 HARNESS_TOOLS = frozenset(
     (
         *(*READERS, *WRITERS, "bash", "bash_job", "web_fetch", "web_search", "ask_user", "run_agent", "skill"),
         *("wiki_read", "wiki_write", "memory_search", "memory_save", "history_search", "plugin_propose"),
-        *("mcp_list_tools", "mcp_call_tool", "apps_list", "plugins_list"),
+        *("mcp_list_tools", "mcp_call_tool", "apps_list", "plugins_list", NETWORK),
     )
 )
 """An allow rule with one of these names is for the harness's own tool, whoever else takes the name."""
@@ -105,6 +109,13 @@ class Rule(NamedTuple):
         """Whether it is about every call of its tools."""
         return self.pattern is None or (self.in_claude_form and self.pattern == "*")
 
+    @property
+    def host(self) -> HostPattern | None:
+        """What a `network(…)` rule names."""
+        with suppress(ValueError):
+            return HostPattern.parse(self.pattern) if self.tool.lower() == NETWORK and self.pattern else None
+        return None
+
     def check_name(self, known: Collection[str]) -> None:
         """Refuse a slip for a tool's name. Any other unknown name may be that of a tool which comes later.
 
@@ -143,7 +154,7 @@ class Rule(NamedTuple):
             name = re.sub(r"[./]", "_", name)
             is_server = name.count("__") == 1
             return matches(tool, name) or (is_server and matches(tool, f"{name}__*"))
-        return tool in _CLAUDE_TOOLS.get(self.tool, ()) or matches(tool, name)
+        return tool in _CLAUDE_TOOLS.get(self.tool, ()) or matches(tool, name) or (name, tool) == (NETWORK, "web_fetch")
 
     def _refusal(self, advice: str, fix: str | None = None) -> UsageError:
         return UsageError(f"The rule {self} can match nothing. {advice}", fix)
@@ -202,6 +213,12 @@ def _fault_in_pattern(rule: Rule) -> str | None:
         return None
     if not pattern:
         return f"Write {rule.tool}"
+    if tool == NETWORK:
+        try:
+            HostPattern.parse(value if field == "domain" else pattern)
+        except ValueError as error:
+            return f"Write {NETWORK}({error})"
+        return f"Write {NETWORK}({value})" if field == "domain" else None
     if colon and field in ("command", "file_path", "path", "url") and value != "*":
         return f"Write {rule._replace(pattern=value)}"
     if tool == "web_fetch":

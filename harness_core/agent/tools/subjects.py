@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from harness_core.agent.tools.rules import Rule, exactly, host_matches, matches
 from harness_core.host.files import resolve
+from harness_core.network import Destination, is_private_name, plain_host
 from harness_core.storage.roots import inside
 from harness_core.worker.registration import ToolInfo
 from hookspecs import ToolCall
@@ -46,21 +47,31 @@ class Unknown(Subject):
 
 
 class Address(Subject):
-    """A URL. `domain:HOST` is matched on its host, and any other pattern on the whole."""
+    """A URL. A `network` rule or `domain:HOST` is matched on its host, and any other pattern on the whole."""
 
     def __init__(self, url: str) -> None:
         from urllib3.util import parse_url  # the parser that the request will use
 
         self.text, self.host, self._forms = url, None, {url}
+        self._destination = Destination("", 0, is_private=True)
         try:
             parts = parse_url(url.strip())
         except ValueError:
             return
         if parts.host:
-            self.host = parts.host
+            self.host, name = parts.host, plain_host(parts.host)
+            default = 443 if parts.scheme == "https" else 80
+            self._destination = Destination(name, parts.port or default, is_private_name(name))
             port = None if (parts.scheme, parts.port) in (("http", 80), ("https", 443)) else parts.port
             plain = parts._replace(auth=None, host=parts.host.rstrip("."), port=port, fragment=None)
             self._forms |= {unquote(plain._replace(path=path).url) for path in (parts.path or "/", parts.path)}
+
+    def allowed_by(self, rules: Sequence[Rule]) -> bool:
+        by_host = any(host.allows(self._destination) for rule in rules if (host := rule.host))
+        return by_host or super().allowed_by([rule for rule in rules if not rule.host])
+
+    def denied_by(self, rule: Rule) -> bool:
+        return host.denies(self._destination) if (host := rule.host) else super().denied_by(rule)
 
     def is_allowed_by(self, patterns: Sequence[str]) -> bool:
         return any(self._has_host(pattern) or matches(self.text, pattern) for pattern in patterns)

@@ -7,7 +7,14 @@ from typing import Any
 from harness_core.agent.catalog import SessionCatalog, SessionView
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.prompt.sections import Launch
-from harness_core.agent.request import TurnRequest, as_attachment, as_reasoning, in_project, working_folder
+from harness_core.agent.request import (
+    TurnRequest,
+    added_folder,
+    as_attachment,
+    as_reasoning,
+    in_project,
+    working_folder,
+)
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.steering import Steered, SteeringMessage, steer
 from harness_core.agent.tools.approvals import Approvals
@@ -75,6 +82,7 @@ class SessionsMethods:
         *,
         session_id: str | None = None,
         cwd: str | Path | None = None,
+        dirs: Sequence[str | Path] = (),
         model: str | None = None,
         account_id: str | None = None,
         reasoning: str | int | None = None,
@@ -108,10 +116,13 @@ class SessionsMethods:
         `plugins`, and exactly the plugins of the lock file `locked`, run in this turn with no trust or attachment.
         `attachments` are paths or URLs, copied to `attachments/`. A `workspace` takes the place of `cwd`, and sticks.
         `reasoning` is how hard the model thinks in this turn: a level from "none" to "max", or a number of tokens.
+        Commands may write the folders in `dirs` as they do the working folder.
         """
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
-        _check_lists(attachments=attachments, tools=tools, gated=gated, allow=allow, deny=deny, plugins=plugins)
+        _check_lists(
+            attachments=attachments, tools=tools, gated=gated, allow=allow, deny=deny, plugins=plugins, dirs=dirs
+        )
         if not isinstance(caller, Caller | None):
             raise UsageError("The caller must be a Caller, such as Caller(agent_id=…).")
         folder, workspace = working_folder(cwd), self._workspace(session_id, cwd, workspace)
@@ -119,6 +130,7 @@ class SessionsMethods:
             prompt=Prompt(well_formed(prompt), tuple(images)),
             session_id=session_id or new_id(),
             cwd=folder,
+            dirs=tuple(map(added_folder, dirs)),
             caller=self._named((caller or Caller()) if workspace else in_project(caller, folder)),
             attachments=tuple(map(as_attachment, attachments)),
             workspace=workspace,

@@ -1,5 +1,6 @@
 """The sections `skills` and `rules`, and the tool that loads a skill."""
 
+import os
 from collections.abc import Collection
 from typing import Annotated
 from weakref import WeakKeyDictionary
@@ -10,10 +11,11 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import NotFound
 from harness_core.host.active import ActivePlugins
-from harness_core.host.features import core_hookimpl
+from harness_core.host.context import CallContext
+from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.plugins.folders import boundary_of
 from harness_core.plugins.plugin import Kind
-from harness_core.storage.roots import Roots
+from harness_core.storage.roots import Roots, inside
 from hookspecs import Context, RegisterSection, RegisterTool, ToolError, hookimpl
 
 _INTRODUCTION = "When a task fits one of these, load it with the `skill` tool before you start, and follow it."
@@ -27,6 +29,7 @@ class SkillsHooks:
         self._running = running
         self._previews = previews
         self._listings: WeakKeyDictionary[Turn, dict[Kind, str]] = WeakKeyDictionary()
+        self._folders: WeakKeyDictionary[Turn, tuple[str, ...]] = WeakKeyDictionary()
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -41,6 +44,18 @@ class SkillsHooks:
     def adjust_tools(self, plugins: ActivePlugins, tools: dict[str, Tool]) -> None:
         if "skill" in tools and tools["skill"].owner.plugin.origin == "builtin" and not any(plugins.files("skill")):
             tools["skill"] = tools["skill"]._replace(offered=False)
+
+    @core_hookimpl
+    def shell_access(self, context: CallContext) -> ShellAccess | None:
+        """A skill's scripts can be run wherever its folder is."""
+        if (turn := self._running.find(context.root.run_id)) is None:
+            return None
+        if turn not in self._folders:
+            skills = (
+                (os.path.realpath(each.path.parent), boundary_of(each.plugin)) for each in turn.library.all("skill")
+            )
+            self._folders[turn] = tuple(real for real, top in skills if not top or inside(real, top.resolve()))
+        return ShellAccess(read=self._folders[turn])
 
     def skill(
         self, ctx: Context, name: str, args: str = "", file: Annotated[str, "One of its files, to read instead"] = ""

@@ -45,7 +45,7 @@ class SocketCalls:
             address = call.memory("address", min(call.arguments["size"], 128))
             if protocol.startswith(b"TCP"):
                 self._connect(call, *_internet_address(address))
-            elif self._mounted or landlock.abi() >= landlock.SOCKET_ABI:
+            elif landlock.abi() >= landlock.SOCKET_ABI or (self._mounted and not protocol.startswith(b"UNIX-STREAM")):
                 call.proceed()
             elif protocol.startswith(b"UNIX"):
                 self._connect_locally(call, address[2:])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness_core import Attachment, AttachmentRules, http
+from harness_core import Attachment, AttachmentRules, network
 from harness_core.features.attachments.delivery import safe_name, safe_type
 from harness_core.ports.secrets import SecretStore
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
@@ -105,8 +105,8 @@ def test_rules_keep_strangers_from_local_files_and_servers(home, site):
 
 
 def test_link_local_addresses_are_not_local_ones():
-    assert all(map(http.is_local, ["127.0.0.1", "::1", "10.1.2.3", "::ffff:192.168.0.2"]))
-    assert not any(map(http.is_local, ["169.254.1.1", "::ffff:169.254.1.1", "fe80::1", "0.0.0.0"]))
+    assert all(map(network.is_local, ["127.0.0.1", "::1", "10.1.2.3", "::ffff:192.168.0.2"]))
+    assert not any(map(network.is_local, ["169.254.1.1", "::ffff:169.254.1.1", "fe80::1", "0.0.0.0"]))
 
 
 def test_a_linked_attachments_folder_is_not_followed(home):

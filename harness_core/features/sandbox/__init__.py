@@ -1,0 +1,1 @@
+"""The rules and the person, applied to the sandbox: which hosts are reached, and which more paths a command gets."""

@@ -1,0 +1,83 @@
+"""The files that deny rules close. A kernel knows paths and no patterns, so they are looked for before each command."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.agent.tools.rules import WRITERS, Rule, ToolName
+from harness_core.denials import Denials
+from harness_core.sandbox import places, toolchains
+from harness_core.storage.files import is_settled
+from harness_core.storage.walk import repository_of
+from harness_core.worker.confine.bounds import within
+
+
+class _Listing(NamedTuple):
+    changed: int
+    folders: list[str]
+    closed: list[str]
+
+
+class ClosedPaths:
+    """Remembers what it found in each folder, and lists again only those that have changed."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._listings: dict[str, _Listing] = {}
+
+    def find(
+        self, rules: Sequence[Rule], denials: Denials, folders: Sequence[str]
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """What may not be read, and what may not be written. The working folder is the first of `folders`."""
+        tools = [ToolName(name) for name in ("read", *WRITERS)]
+        patterns = [rule.pattern for rule in rules if rule.pattern and any(map(rule.denies_tool, tools))]
+        if not patterns:
+            return (), ()
+        if self._key != (key := (list(rules), folders[0])):
+            self._key, self._listings = key, {}
+        starts = [_start_of(pattern, folders[0]) for pattern in patterns]
+        visible = places.real((*places.system(), *toolchains.in_home()))
+        tops = [*folders, str(repository_of(Path(folders[0])) or folders[0])]
+        tops += [start for start in places.real(starts) if within(start, visible)]
+        found = [start for start in starts if denials.writing(_as_tested(start)) and start != folders[0]]
+        found += [path for top in places.outermost(tops) for path in self._below(top, denials)]
+        unreadable = [path for path in found if denials.reading(_as_tested(path))]
+        return tuple(sorted(places.real(unreadable))), tuple(sorted({*found, *places.real(found)}))
+
+    def _below(self, top: str, denials: Denials) -> Iterator[str]:
+        pending = [top]
+        while pending:
+            with suppress(OSError):
+                listing = self._listing(pending.pop(), denials)
+                yield from listing.closed
+                pending += listing.folders
+
+    def _listing(self, folder: str, denials: Denials) -> _Listing:
+        looked, changed = time.time_ns(), os.stat(folder).st_ctime_ns
+        if (known := self._listings.get(folder)) and known.changed == changed:
+            return known
+        listing = _Listing(changed, [], [])
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                tested = entry.path + "/" * entry.is_dir()
+                if denials.writing(tested):
+                    listing.closed.append(entry.path)
+                if entry.is_dir(follow_symlinks=False) and not denials.reading(tested):
+                    listing.folders.append(entry.path)
+        if is_settled(changed, looked):
+            self._listings[folder] = listing
+        return listing
+
+
+def _start_of(pattern: str, cwd: str) -> str:
+    """As much of a pattern as is a plain path."""
+    plain = re.sub(r"[^/]*[*?\[].*", "", pattern.strip())
+    return os.path.normpath(os.path.join(cwd, os.path.expanduser(re.sub("^//", "/", plain))))
+
+
+def _as_tested(path: str) -> str:
+    return path + "/" * os.path.isdir(path)
