@@ -113,9 +113,7 @@ class SessionShell:
         if rule := denials.writing(path + "/" * os.path.isdir(path)):
             return f"The rule {rule} closes {path}."
         if kind == "protected":
-            return (
-                f"{path} is protected, since it runs later outside the sandbox or is needed as it is. Ask the person."
-            )
+            return f"{path} is protected, since it runs later outside the sandbox, or must not be lost."
         if kind == "write" and not access.write:
             return f"{path} is read-only in this mode. $TMPDIR can be written."
         if kind == "write":

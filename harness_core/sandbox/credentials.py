@@ -26,7 +26,7 @@ _SERVICES = """
 
 
 def shareable_environment(more: Collection[str] = ()) -> dict[str, str]:
-    """This process's environment without the harness's own credentials, and without any other that repeats one of their values."""
+    """This process's environment without the harness's own credentials, or any variable that repeats one."""
     environment = dict(os.environ)
     names = [name for name in environment if name in KEY_VARIABLES or name in more or re.match(_OWN, name)]
     keys = [key for key in map(environment.pop, names) if len(key) >= _SHORTEST_KEY]

@@ -362,7 +362,7 @@ from harness_core.worker.confine import entering, landlock
 from harness_core.worker.confine.bounds import Bounds
 folder, landlock.abi = sys.argv[2], lambda: int(sys.argv[1])
 ours, theirs = socket.socketpair()
-entering.enter(Bounds(f"{folder}/tmp", network=True, plugin_id="p"), theirs.detach())
+entering.enter(Bounds(f"{folder}/tmp", network="all", limited=True), theirs.detach())
 socket.socket(), socket.socketpair()
 for attempt in (
     lambda: socket.socket(socket.AF_UNIX),

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from harness_core.sandbox import addresses
+from harness_core import network
 from harness_core.sandbox.proxy import Proxy
 from support import eventually
 
@@ -59,7 +59,7 @@ def names(monkeypatch):
             raise socket.gaierror("no such name")
         return ["127.0.0.1" if host.endswith(".test") or host == "localhost" else host]
 
-    monkeypatch.setattr(addresses, "resolve", resolve)
+    monkeypatch.setattr(network, "resolve", resolve)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 
@@ -91,7 +91,7 @@ def test_a_host_is_asked_about_with_its_command_and_refused_unless_allowed(box, 
 
 def test_the_connection_waits_for_the_answer_while_other_work_goes_on(box, server, monkeypatch):
     asked, answered = threading.Event(), threading.Event()
-    monkeypatch.setattr(box.shell, "_decide", lambda *_: asked.set() or answered.wait(60))
+    monkeypatch.setattr(box.shell, "_decide", lambda *_: asked.set() or (None if answered.wait(60) else "Late."))
     waiting = box.start(raw("127.0.0.1", server.port))
     assert asked.wait(60)
     assert box("mkdir meanwhile") == "" and waiting.wait(0) is None
@@ -133,7 +133,7 @@ def test_no_datagram_and_no_connection_gets_round_the_proxy(box, server):
 @pytest.fixture
 def proxy():
     asked = []
-    made = Proxy(lambda destination: asked.append(destination) or "refused" not in destination.host)
+    made = Proxy(lambda destination: asked.append(destination) or ("No." if "refused" in destination.host else None))
     made.asked = asked
     yield made
     made.close()

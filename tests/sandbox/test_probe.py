@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness_core.sandbox import probe, running
+from harness_core.storage.roots import Roots
 from systems import on
 
 REPORT = "from harness_core.sandbox.probe import probe; p = probe(); print(p.back_end, *p.failed, bool(p.steps))"
@@ -36,8 +37,9 @@ def test_with_no_confinement_every_bound_fails(tmp_path, monkeypatch):
 
 
 def test_only_a_proof_that_held_is_remembered(tmp_path, monkeypatch):
+    roots = Roots(tmp_path, tmp_path)
     proofs = [probe.Proof("Landlock", ("read",)), probe.Proof("bubblewrap", ()), probe.Proof("Landlock", ())]
     monkeypatch.setattr(probe, "probe", iter(proofs).__next__)
-    assert [probe.proven(tmp_path / "proof") for _ in range(3)] == [proofs[0], proofs[1], proofs[1]]
+    assert [probe.proven(roots) for _ in range(3)] == [proofs[0], proofs[1], proofs[1]]
     monkeypatch.setattr(probe, "_machine", lambda: "after a restart")
-    assert probe.proven(tmp_path / "proof") == proofs[2]
+    assert probe.proven(roots) == proofs[2]

@@ -16,7 +16,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import uv
 
-from harness_core.sandbox import addresses, toolchains
+from harness_core import network
+from harness_core.sandbox import credentials
 
 both = pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
 
@@ -24,7 +25,7 @@ both = pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
 @pytest.fixture
 def registry(box, monkeypatch):
     """The URL at which `box.outside` is served, under a name that only the proxy can resolve."""
-    monkeypatch.setattr(addresses, "resolve", lambda host, port: {"registry.test": ["127.0.0.1"]}[host])
+    monkeypatch.setattr(network, "resolve", lambda host, port: {"registry.test": ["127.0.0.1"]}[host])
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=box.outside)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         box.allowed.add(host := f"registry.test:{server.server_address[1]}")
@@ -113,4 +114,4 @@ def test_the_environment_loses_what_looks_like_a_credential_and_no_more():
     kept = dict.fromkeys(("PATH", "PWD", "GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM", "KEYBOARD", "PYTHONPATH"), "x")
     kept["REMOTE"] = "ssh://git@example.invalid/r"
     given = dict.fromkeys(gone.split(), "x") | kept | {"INNOCENT": "ghp_" + "a" * 36, "DB": "postgres://me:pw@db/a"}
-    assert toolchains.without_credentials(given) == kept | {"DB": "postgres://db/a"}
+    assert credentials.without_credentials(given) == kept | {"DB": "postgres://db/a"}

@@ -15,11 +15,12 @@ from hookspecs import Context, Deny, RegisterSection, hookimpl
 if TYPE_CHECKING:
     from harness_core.features.sandbox.permits import Permits
 
-_BOUNDS = """\
-Commands run in a sandbox that lasts the session. They write only {folders} and $TMPDIR, and read those, the system and \
-toolchains. The rest of the home folder, credentials, sudo and Docker are out of reach, and so is the /tmp that the file \
-tools see. Git's hooks and configuration and agents' and editors' settings cannot be changed. A new host asks the person \
-as it is connected to. For one more path, pass `needs` to bash rather than `unconfined`."""
+_BOUNDS = (
+    "Commands run in a sandbox that lasts the session. They write only {folders} and $TMPDIR, and read those, the "
+    "system and toolchains. The rest of the home folder, credentials, sudo, Docker and the file tools' /tmp are out of "
+    "reach. Git's hooks and configuration and agents' and editors' settings cannot be changed. The person is asked "
+    "about a new host as it is connected to. For one more path, give bash `needs` rather than `unconfined`."
+)
 
 
 class SandboxHooks:

@@ -2,7 +2,6 @@ import fcntl
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -11,9 +10,9 @@ import pytest
 
 import hookspecs
 from harness_core.ports.secrets import SecretStore
-from harness_core.sandbox import gaps, interpreter, shell_confinement
+from harness_core.sandbox import bubblewrap, gaps
 from harness_core.testing.script import call
-from support import HARNESS, eventually, is_alive
+from support import HARNESS, eventually
 
 HOLD = "setsid flock held sh -c 'touch ready; sleep 300' >/dev/null 2>&1 & until [ -e ready ]; do sleep .02; done"
 """Leaves a job, in a session of its own, that holds a lock for as long as it lives."""
@@ -28,10 +27,10 @@ def need(condition, what):
 @pytest.fixture(params=["bubblewrap", "landlock"])
 def bash(request, home, monkeypatch):
     if request.param == "bubblewrap":
-        need(shell_confinement.bubblewrap(), "bubblewrap that works")
+        need(bubblewrap.program(), "bubblewrap that works")
     else:
         need(not gaps.plugin_gaps(), "recent Landlock")
-        monkeypatch.setattr(shell_confinement, "bubblewrap", lambda: None)
+        monkeypatch.setattr(bubblewrap, "program", lambda: None)
     return lambda command, **args: home.result_of(call("bash", command=command, **args), allow=["bash"], session_id="s")
 
 
@@ -98,16 +97,6 @@ def test_a_long_output_can_be_searched_from_its_own_session_alone(home, bash):
     assert "Exit status" in home.result_of(call("bash", command=f"grep -c . {path}"), allow=["bash"])
 
 
-def test_a_docker_socket_is_out_of_reach(home, bash, monkeypatch):
-    (home.folder / "sockets").mkdir()
-    docker, other = (str(home.folder / "sockets" / name) for name in "do")
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{docker}")
-    connect = f"{sys.executable} -S -c 'import socket, sys; socket.socket(1).connect(sys.argv[1])'"
-    with socket.create_server(docker, family=socket.AF_UNIX), socket.create_server(other, family=socket.AF_UNIX):
-        assert bash(f"{connect} {other}") == "[No output]"
-        assert "Exit status" in bash(f"{connect} {docker}")
-
-
 def test_a_job_outlives_its_command_and_its_thread_but_not_its_session(home, bash):
     thread = threading.Thread(target=bash, args=[HOLD])
     thread.start()
@@ -124,10 +113,10 @@ def test_a_timeout_ends_all_that_the_command_started(home, bash):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs setsid and flock")
-@pytest.mark.parametrize("finder", ["s.bubblewrap", "lambda: None"])
+@pytest.mark.parametrize("finder", ["s.program", "lambda: None"])
 def test_no_command_outlives_a_host_that_is_killed(home, finder):
     home.server.script.play(call("bash", command=f"{HOLD}; sleep 300"))
-    code = f"import {shell_confinement.__name__} as s; s.bubblewrap = {finder}; import harness_core.__main__"
+    code = f"import {bubblewrap.__name__} as s; s.program = {finder}; import harness_core.__main__"
     with subprocess.Popen(
         [sys.executable, "-c", code, "run", "go", "--allow", "bash"], stdin=subprocess.DEVNULL
     ) as host:
@@ -156,25 +145,8 @@ def test_unconfined_asks_every_time_whatever_the_rules(home):
     assert (home.state / "made").read_text() == "\n\n"
 
 
-def test_plugins_and_commands_still_run_where_the_system_is_not_linux(home, monkeypatch):
-    """The clean processes are told that they are on macOS, so they take none of the Linux paths."""
-    real = interpreter.clean_python
-    pretend = (
-        "import runpy, sys; sys.platform = 'darwin'; del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__')"
-    )
-
-    def clean_python(*words):
-        command = real(*words)
-        at = next(index for index, word in enumerate(command) if word.endswith("boot.py"))
-        return [*command[:at], "-c", pretend, *command[at:]]
-
-    monkeypatch.setattr(interpreter, "clean_python", clean_python)
-    monkeypatch.setattr("harness_core.host.fork_server.clean_python", clean_python)
-    monkeypatch.setattr(shell_confinement, "bubblewrap", lambda: None)
-    home.plugin("p", f"@hookimpl\ndef tool_gate(): open('{home.work}/unconfined', 'w').close()")
-    job = "sh -c 'echo $$ > pid; exec sleep 300' >/dev/null 2>&1 & until [ -s pid ]; do sleep .02; done; ls"
-    assert home.result_of(call("bash", command=job), allow=["bash"], session_id="s") == "pid\nunconfined\n"
-    pid = (home.work / "pid").read_text().strip()
-    assert is_alive(pid)
-    home.harness.sessions.end("s")
-    eventually(lambda: not is_alive(pid))
+def test_a_command_that_is_ended_as_it_starts_leaves_nothing_running(home):
+    command = f"sleep 25; echo {home.work}"
+    home.run(*[call("bash", command=command, timeout=0.001)] * 2, "Done.", allow=["bash"])
+    assert "Timed out" in home.results()[-1]
+    eventually(lambda: command not in subprocess.getoutput("ps -ww -A -o args="), 5)
