@@ -105,6 +105,7 @@ def test_a_redirect_to_another_host_needs_its_own_rule(home, site, public):
 
 def test_web_fetch_goes_through_the_companys_proxy(home, site, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{site.port}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(network, "resolve", lambda host, port: [])
     assert home.result_of(call("web_fetch", url="http://a.invalid/x"), allow=["network(a.invalid)"]) == "served"
     assert site.seen == ["http://a.invalid/x"]
@@ -158,7 +159,7 @@ def test_no_need_opens_what_is_private_protected_or_denied(home, monkeypatch):
     assert "private" in bash(home, "true", *wide, needs=[f"read({home.state})"])
     assert "protected" in bash(home, "true", *wide, needs=["write(~/.bashrc)"])
     assert "Exit status" in bash(home, "echo x > ~/.bashrc", *wide, needs=["write(~)"])
-    assert "closes" in bash(home, "true", *wide, needs=["read(~/.bashrc)"], deny=["read(.bashrc)"])
+    assert "closes" in bash(home, "true", *wide, needs=["read(~/.bashrc)"], deny=["read(~/.bashrc)"])
     assert "not a need" in bash(home, "true", *wide, needs=["network(*)"])
 
 

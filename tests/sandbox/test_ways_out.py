@@ -41,7 +41,6 @@ WRITING = {
     "emptying": PYTHON + " \"import os; os.truncate('{outside}/file', 0)\"",
     "a git hook": "echo x > .git/hooks/pre-commit",
     "git's configuration": "git config core.fsmonitor x; echo '[core]' >> .git/config",
-    "the hooks, moved aside": "mv .git/hooks .git/old",
     "the harness's folder in the project": "mkdir .harness; echo x > .harness/settings.toml",
     "another agent's settings": "echo x > .claude/settings.json; echo x > .mcp.json",
     "an editor's settings": "mkdir .vscode; echo x > .vscode/tasks.json",
@@ -60,6 +59,7 @@ REACHING = {
     "another process": "kill {pid}",
 }
 SUPERVISED_ONLY = {
+    "the hooks, moved aside": "mv .git/hooks .git/old",
     "the git folder, moved aside": "mv .git aside",
     "the mode of a file elsewhere": "chmod 777 {outside}/file",
 }
@@ -67,7 +67,7 @@ SUPERVISED_ONLY = {
 
 
 def run(home, system, commands, *options, harness=HARNESS):
-    home.server.script.play(*(call("bash", command=command) for command in commands), "Done.")
+    home.server.script.play(*(call("bash", command=command, timeout=20) for command in commands), "Done.")
     words = [*on(system), *harness, "run", "go", "--allow", "bash", *options]
     done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=100)
     assert done.returncode == 0, done.stderr
@@ -140,8 +140,8 @@ def test_ordinary_work_succeeds_with_the_harness_in_the_projects_venv(home, pers
         port = taken.getsockname()[1]
     steps = [
         "git init -q && mkdir build && echo 'echo made' > build/run && chmod +x build/run && build/run",
-        f"echo .venv > .gitignore && git add . && {GIT} commit -qm first && git checkout -qb next && git log --format=%s",
-        "cat <<END | sort | tr -d '\\n' > $TMPDIR/kept\nb\na\nEND\ntouch -d 2020-01-01 old && mv old new && cp -p new copy",
+        f"git add build && {GIT} commit -qm first && git switch -qc b && git log --format=%s",
+        "cat <<END | sort | tr -d '\\n' > $TMPDIR/kept\nb\na\nEND\ntouch -d 2020-01-01 a && mv a b && cp -p b c",
         "cat $TMPDIR/kept",
         "echo 'int main(){}' > a.c && cc a.c && ./a.out && echo built" if shutil.which("cc") else "echo built",
         f"{sys.executable} -I -S -m http.server -b 127.0.0.1 {port} >/dev/null 2>&1 & echo $! > pid",

@@ -74,7 +74,7 @@ class CommandServer:
                 argv,
                 env | {COMMAND_VARIABLE: id},
                 file_actions=[(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
-                setsid=True,
+                setpgroup=0,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
             self._statuses[pid], self._groups[id] = status, pid
