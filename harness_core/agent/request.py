@@ -96,6 +96,8 @@ def as_reasoning(given: str | int | None) -> str | int | None:
         return parse_reasoning(given)
     except ValueError as error:
         raise UsageError(f"The {error}") from None
+
+
 def added_folder(path: StrPath) -> str:
     if not (folder := given_path(path)).is_dir():
         raise UsageError(f"{path} is not a folder, so it cannot be added to the working folder.")

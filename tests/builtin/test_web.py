@@ -44,7 +44,7 @@ def site(monkeypatch):
 @pytest.fixture
 def fetch(home, site, monkeypatch):
     """Fetch from the site, whose one address passes for public."""
-    monkeypatch.setattr(network, "is_public", lambda address: address == "127.0.0.1")
+    monkeypatch.setattr(network, "is_public", lambda address: str(network.ip_address(address)) == "127.0.0.1")
     return lambda path, **args: home.result_of(call("web_fetch", url=site.url + path, **args), allow=["web_fetch"])
 
 
@@ -61,7 +61,7 @@ def test_addresses_are_told_apart_without_any_connection():
 
 def test_a_name_that_leads_to_this_machine_is_refused_before_connecting(home, site):
     site.pages["/"] = page(b"private")
-    assert "not a public address" in home.result_of(call("web_fetch", url=site.url), allow=["web_fetch"])
+    assert "--allow 'network(" in home.result_of(call("web_fetch", url=site.url), allow=["web_fetch"])
     assert site.seen == []
 
 
@@ -79,7 +79,7 @@ def test_a_page_becomes_markdown_with_whole_links(site, fetch):
 @pytest.mark.parametrize(
     ("location", "refusal"),
     [
-        ("http://inner.test:{port}/", "not a public address"),
+        ("http://inner.test:{port}/", "--allow 'network("),
         ("file:///no/such/file", "not a web address"),
         ("http://me:pw@site.test:{port}/", "user name"),
         ("/", "more than 10 times"),
@@ -92,7 +92,7 @@ def test_a_redirect_is_checked_like_the_first_address(site, fetch, location, ref
 
 def test_one_inner_address_among_public_ones_refuses_the_name(site, fetch):
     site.names["site.test"].append("127.0.0.2")
-    assert "not a public address" in fetch("/")
+    assert "--allow 'network(" in fetch("/")
     assert site.seen == []
 
 
@@ -100,7 +100,7 @@ def test_a_name_that_changes_its_answer_is_checked_at_each_connection(site, fetc
     answers = iter([["127.0.0.1"], ["127.0.0.2"]])
     monkeypatch.setattr(network, "resolve", lambda name, port: next(answers))
     site.pages["/"] = 302, {"Location": "/next"}, b""
-    assert "not a public address" in fetch("/")
+    assert "--allow 'network(" in fetch("/")
     assert [request.path for request in site.seen] == ["/"]
 
 

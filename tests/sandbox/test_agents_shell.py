@@ -82,7 +82,7 @@ def test_everyday_work_just_works(home, bash):
     steps = [
         "git init -q . && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm first",
         "f=$(mktemp) && chmod +x $f && touch -d 2020-01-01 $f && mv $f here && cp here there && diff <(echo) <(echo)",
-        f"{sys.executable} -m pytest -q --assert=plain -p no:hypothesispytest --rootdir=. test_a.py >/dev/null",
+        f"{sys.executable} -m pytest -q --assert=plain --disable-plugin-autoload --rootdir=. test_a.py >/dev/null",
         f"{sys.executable} -m venv --without-pip env && env/bin/python -c pass",
         "echo 'int main(){}' > a.c && cc a.c && ./a.out" if shutil.which("cc") else "true",
         "tar cf a.tar env && mkdir x && tar xf a.tar -C x && cp -a x y",
