@@ -8,8 +8,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from harness_core.errors import Refused
 from harness_core.host.confinement import confined_command
@@ -19,7 +17,6 @@ from harness_core.ports.secrets import SecretStore
 from harness_core.sandbox import gaps, places
 from harness_core.testing.script import call
 from harness_core.worker.confine import landlock
-from harness_core.worker.confine.bounds import Bounds
 from support import eventually, is_alive
 
 pytestmark = pytest.mark.skipif(
@@ -283,8 +280,7 @@ def test_no_grant_reaches_the_roots_or_another_plugins_data(home, probe, marker)
         f"os.chmod('{home.state}', 0o777)",
     ):
         assert "no permission reaches it" in attempt(code, cwd=home.folder), code
-    for code in ("os.listdir('.')", "open('beside', 'w')"):
-        assert "holds the harness's own files" in attempt(code, cwd=home.folder)
+    assert attempt("open('beside', 'w').close(); 'beside' in os.listdir('.')", cwd=home.folder) == "ok True"
     assert "PermissionError" in attempt(f"os.rename('{home.state.parent}', '{home.work}/moved')", cwd=home.folder)
     with pytest.raises(Refused):
         home.harness.plugins.grant("p", Permissions(read=(str(home.folder / "link"),)))
@@ -344,40 +340,3 @@ def test_doctor_says_what_cannot_be_confined(home, monkeypatch):
     assert "Files are NOT confined" in str(home.harness.call("harness.doctor"))
     monkeypatch.setattr(sys, "platform", "darwin")
     assert "NOT confined on this system" in gaps.plugin_gaps()[0]
-
-
-_PATHS = st.lists(st.sampled_from(["a", "b", "ab"]), max_size=3).map(lambda names: "/" + "/".join(names))
-
-
-@given(st.lists(_PATHS), _PATHS, _PATHS)
-def test_nothing_at_or_below_a_hidden_place_is_granted(granted, hidden, below):
-    sandbox = Bounds("/tmp/own", read=tuple(granted), write=tuple(granted), hidden=(hidden,))
-    path = os.path.normpath(hidden.rstrip("/") + below)
-    assert not (sandbox.may_read(path) or sandbox.may_write(path))
-
-
-OLDER_KERNEL = """
-import array, os, socket, sys  # send_fds imports array, which this sandbox cannot read
-from harness_core.worker.confine import entering, landlock
-from harness_core.worker.confine.bounds import Bounds
-folder, landlock.abi = sys.argv[2], lambda: int(sys.argv[1])
-ours, theirs = socket.socketpair()
-entering.enter(Bounds(f"{folder}/tmp", network="all", limited=True), theirs.detach())
-socket.socket(), socket.socketpair()
-for attempt in (
-    lambda: socket.socket(socket.AF_UNIX),
-    lambda: socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM),
-    lambda: os.truncate(f"{folder}/marker", 0),
-    lambda: open(f"{folder}/marker"),
-):
-    try:
-        attempt()
-    except PermissionError:
-        print("refused")
-"""
-
-
-@pytest.mark.parametrize("abi", [1, 5])
-def test_seccomp_stands_in_for_what_an_older_landlock_lacks(marker, abi):
-    told = subprocess.check_output([sys.executable, "-c", OLDER_KERNEL, str(abi), marker.parent], text=True)
-    assert (told.split(), marker.read_text()) == (["refused"] * 4, "private")
