@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from harness_core.errors import UsageError
-from harness_core.plugins.plugin import Contribution, Description, Kind, Plugin
+from harness_core.plugins.plugin import CLAUDE_DIALECT, Contribution, Description, Kind, Plugin
 from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.walk import project_folders
@@ -65,11 +65,9 @@ def _of_project(folders: list[Path]) -> Iterator[Plugin]:
         taken = {item.name for item in plugin.description.contributions}
         yield plugin
     if places := holding(".claude", _CLAUDES):
-        from harness_core.plugins.formats import claude  # the readers of every format come with it
-
         plugin = _Search(folders[0], confined=True).plugin(CLAUDE, "This project's .claude", places, _CLAUDES)
         items = tuple(item for item in plugin.description.contributions if _is_wanted(item, taken))
-        yield plugin.replace(description=plugin.description.replace(contributions=items, dialect=claude.DIALECT))
+        yield plugin.replace(description=plugin.description.replace(contributions=items, dialect=CLAUDE_DIALECT))
 
 
 def _is_wanted(item: Contribution, skills: Collection[str]) -> bool:

@@ -68,6 +68,18 @@ class Dialect(Frozen, frozen=True, omit_defaults=True):
     session's id."""
 
 
+CLAUDE_DIALECT = Dialect(
+    first_argument=0,
+    variables={
+        "CLAUDE_PLUGIN_ROOT": "root",
+        "CLAUDE_PLUGIN_DATA": "data",
+        "CLAUDE_PROJECT_DIR": "project",
+        "CLAUDE_SKILL_DIR": "folder",
+        "CLAUDE_SESSION_ID": "session",
+    },
+)
+
+
 class Description(Frozen, frozen=True, omit_defaults=True):
     """What a plugin's files say of it, with paths from its folder. `problems` leave the rest of it usable."""
 

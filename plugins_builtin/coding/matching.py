@@ -106,8 +106,11 @@ def _alignment(has: str, given: str) -> int:
     """Where in a line the given text starts, for one that is only a part of it."""
     if _loosely(has) == _loosely(given):
         return 0
-    starts = (has.find(given[:length]) for length in range(min(len(given), 40), 2, -1))
-    return next((start for start in starts if start >= 0), 0)
+    for skip in range(min(len(given), 4)):  # the slip may be in its first characters
+        for end in range(min(len(given), 40), skip + 2, -1):
+            if (start := has.find(given[skip:end])) >= 0:
+                return max(start - skip, 0)
+    return 0
 
 
 def _named(character: str) -> str:

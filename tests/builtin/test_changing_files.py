@@ -180,6 +180,7 @@ def test_a_guard_that_knows_only_old_and_new_sees_every_replacement(home, file, 
     ("line", "old", "told"),
     [
         ("say(\u201chello\u201d)", 'say("hello")', "U+201C LEFT DOUBLE QUOTATION MARK"),
+        ("He said \u201chello\u201d there", '"hello"', "U+201C LEFT DOUBLE QUOTATION MARK"),
         ("\treturn total", "    return total", "a tab where you have a space"),
         ("x = 1\u00a0+ 2", "x = 1 + 2", "NO-BREAK SPACE"),
         ("total = price * count  ", "total = price * count\nlast", "ends in white space"),

@@ -10,6 +10,7 @@ _VARIABLES = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GH_EDITOR", "HGEDITOR"), _NO_EDITOR),
     **dict.fromkeys(("JJ_EDITOR", "SVN_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"), _NO_EDITOR),
     **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER", "PSQL_PAGER"), "cat"),
+    "VIMINIT": "autocmd VimEnter * cquit",  # vim warns that it has no terminal, and then waits all the same
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",  # an editor's terminal sets one that opens a window
     "GIT_MERGE_AUTOEDIT": "no",

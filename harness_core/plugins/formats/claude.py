@@ -10,24 +10,13 @@ import msgspec
 from harness_core.errors import PluginError, UsageError
 from harness_core.plugins.formats import mcp
 from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, text, with_inferred_permissions
-from harness_core.plugins.plugin import Description, Dialect, Kind, McpServer, Setting, SettingType
+from harness_core.plugins.plugin import CLAUDE_DIALECT, Description, Kind, McpServer, Setting, SettingType
 from harness_core.plugins.settings import checked
 from harness_core.worker import adapters
 from harness_core.worker.adapters.command_hooks.handler import EVENTS, Handler
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
-
-DIALECT = Dialect(
-    first_argument=0,
-    variables={
-        "CLAUDE_PLUGIN_ROOT": "root",
-        "CLAUDE_PLUGIN_DATA": "data",
-        "CLAUDE_PROJECT_DIR": "project",
-        "CLAUDE_SKILL_DIR": "folder",
-        "CLAUDE_SESSION_ID": "session",
-    },
-)
 
 _NOT_RUN = {
     "language servers": ("lspServers", ".lsp.json"),
@@ -71,7 +60,7 @@ def describe(bundle: Bundle) -> Description:
         version=text(manifest.get("version")),
         summary=text(manifest.get("description")),
         settings=settings,
-        dialect=DIALECT,
+        dialect=CLAUDE_DIALECT,
     )
     lines = [(handler.event, handler.line) for handler in found]
     return with_inferred_permissions(_with_adapter(description, found), bundle, lines)

@@ -1,8 +1,7 @@
 """A folder of Agent Skills with no manifest: one skill, or any number at any depth."""
 
 from harness_core.plugins.formats.bundle import Bundle
-from harness_core.plugins.formats.claude import DIALECT
-from harness_core.plugins.plugin import Description
+from harness_core.plugins.plugin import CLAUDE_DIALECT, Description
 
 
 def add_all(bundle: Bundle) -> list[str]:
@@ -22,4 +21,4 @@ def describe(bundle: Bundle) -> Description:
         bundle.problems.append(f"{others[0]} is in a format that is not supported, so only the skills are used.")
     page = bundle.markdown(shown[0]) if shown and "/" not in shown[0] else None
     name, summary = (page.text("name"), page.text("description")) if page else ("", "")
-    return bundle.described(name, summary=summary, dialect=DIALECT)
+    return bundle.described(name, summary=summary, dialect=CLAUDE_DIALECT)
