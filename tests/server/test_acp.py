@@ -120,6 +120,17 @@ async def test_the_sdks_client_completes_a_turn_with_plugins_and_permission_requ
 
 
 @in_loop
+async def test_a_request_for_permission_shows_what_a_write_would_replace(home):
+    (home.work / "a").write_text("first\n@@ second")
+    home.server.script.play(call("write", path="a", content="oops\n"), "Done.")
+    async with editing() as editor:
+        editor.choices = ["no"]
+        await editor.say(await opened(editor, home), "go")
+    [change] = editor.requests[0][0].content
+    assert (change.old_text, change.new_text) == ("first\n@@ second", "oops\n")
+
+
+@in_loop
 async def test_cancel_ends_a_turn_wherever_it_is_and_so_does_leaving(home):
     async with editing("--allow", "bash") as editor:
         id = await opened(editor, home)
