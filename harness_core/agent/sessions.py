@@ -202,6 +202,7 @@ class Sessions:
     @contextmanager
     def held(self, session_id: str) -> Iterator[SessionFile]:
         """Let no turn start in a stored session during the block. One that is running raises `Conflict`."""
+        self._features.session_changing(session_id=session_id)
         self.recover()
         self._catalog.stored(session_id)  # before the lock makes a folder for it
         with self._holding(session_id, CancelToken()):

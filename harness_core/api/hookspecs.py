@@ -132,6 +132,11 @@ def plugin_services() -> Mapping[str, Callable[..., Any]]:
 
 
 @core_hookspec
+def session_changing(session_id: str) -> None:
+    """Fires before a stored session is changed or copied outside a turn, as by a rewind. Raise to refuse."""
+
+
+@core_hookspec
 def session_discarded(session_id: str) -> None:
     """Fires when an ended session's working files are no longer wanted. Its conversation stays."""
 

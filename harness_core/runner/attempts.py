@@ -19,7 +19,7 @@ from harness_core.agent.sessions import Sessions
 from harness_core.agent.steering import SteeringQueue
 from harness_core.agent.turn import Turn
 from harness_core.api.harness import Harness
-from harness_core.errors import HarnessError, Interrupted, Stopped
+from harness_core.errors import HarnessError, Interrupted, Refused, Stopped
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import Listener, RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
@@ -134,6 +134,10 @@ class Attempts:
     @core_hookimpl
     def steering_queue(self) -> SteeringQueue:
         return PostgresSteeringQueue(self._database)
+
+    @core_hookimpl
+    def session_changing(self) -> None:
+        raise Refused("A runner cannot rewind, fork or rename a session, since another runner may be in it.")
 
     @core_hookimpl
     def earlier_usage(self, request: TurnRequest) -> Usage | None:

@@ -34,6 +34,7 @@ from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
 from hookspecs import Message, UserMessage
 
+_NO_FILES = "The conversation alone can go back: pass --no-files, or files=False."
 _NEVER = (
     "A rewind does not undo commits or other changes in .git, what commands did to ignored files, what background jobs"
     " wrote, or anything outside the repository, such as requests, installs, memory and plugins' state."
@@ -82,6 +83,8 @@ class Rewinder:
     def rewind(
         self, session: SessionFile, run_id: str, *, files: bool, conversation: bool, conflicts: Conflicts, preview: bool
     ) -> Rewound:
+        if files and not os.path.isdir(session.cwd):
+            raise Refused(f"The files cannot go back, because the working folder {session.cwd} is gone.", _NO_FILES)
         timeline = self._timelines.of(session.id)
         since, prompts = timeline.since(run_id), timeline.prompts()
         history = self._history(timeline, since if files else [])
@@ -154,7 +157,7 @@ class Rewinder:
             raise Refused(
                 f"The files cannot go back, because this device has no checkpoint of {missing[0]}. It ran elsewhere or"
                 " with checkpoints off, or its checkpoint has made room for newer ones.",
-                "The conversation alone can go back: pass --no-files, or files=False.",
+                _NO_FILES,
             )
         checkpoints = (self._store.checkpoint(timeline.session_id, id) for id in ids)
         return History([checkpoint for checkpoint in checkpoints if checkpoint.journal.path.exists()])

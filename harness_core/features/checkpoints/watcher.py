@@ -5,6 +5,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from harness_core.threads import in_thread
+
 _LOCAL = {b"ext2", b"ext3", b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"bcachefs", b"tmpfs", b"overlay"}
 """On any other, such as a share or a virtual machine's view of its host, a change may come with no event."""
 
@@ -40,7 +42,7 @@ class Watcher:
 
     def close(self) -> None:
         if self._notifier:
-            self._notifier.close()
+            in_thread(self._notifier.close, "unwatch")  # the kernel takes its time over thousands of watches
         self._notifier = None
 
 
