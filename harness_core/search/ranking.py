@@ -23,6 +23,7 @@ _CHANCE = 0.1
 """The similarity that unrelated texts reach. Only what is above it counts."""
 _RELATED = 0.25
 """The similarity at which a passage is found with no word of the query."""
+_COMPLETE = 3
 _ABOUT_THE_AGENT = r"(?i)\b(?<!can )(?<!could )(?<!would )(?<!will )(?<!do )(?:your?|(?:the|my) (?:assistant|agent))\b"
 """In "what did you suggest?", but not in "can you tell me?"."""
 
@@ -54,7 +55,7 @@ class Weights(NamedTuple):
     exchange: float = 0.3
     """The share that a prompt and its reply have in each other's score, since they are about one thing."""
     reply: float = 0.5
-    """For each reply but the best, unless the query is about the agent. Replies are long, and repeat one another."""
+    """For all but the best replies, unless the query is about the agent. They are long, and repeat one another."""
     meaning: float = 2.0
     """For the cosine, where the best match in words has 1. Cosines seldom span more than a half."""
 
@@ -96,7 +97,11 @@ def ranked(
     total = corpus.totals()[0]
     rarity = {term: math.log(1 + (total - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
     scores = _by_entry(rows, dict(_by_words(rows, rarity, weights)), similar, weights)
-    scores = _in_conversation(rows, scores, weights, about_the_agent=bool(re.search(_ABOUT_THE_AGENT, query)))
+    about_the_agent = bool(re.search(_ABOUT_THE_AGENT, query))
+    repeating = set() if about_the_agent else _lesser_replies(rows, scores, set(asked))
+    scores = {
+        id: score * (weights.reply if id in repeating else 1) for id, score in _shared(rows, scores, weights).items()
+    }
     hits = [
         Hit(passage, round(score, 4), {t: counts[t] for t in (*rows[id].found, *rows[id].label)}, similar.get(id, 0))
         for score, id in heapq.nlargest(limit, ((score, id) for id, score in scores.items() if score))
@@ -179,17 +184,19 @@ def _by_entry(
     return scores
 
 
-def _in_conversation(
-    rows: dict[int, _Row], scores: dict[int, float], w: Weights, *, about_the_agent: bool
-) -> dict[int, float]:
-    """A prompt and its reply support each other. Then the replies, but for the best, give way to the person's words."""
+def _lesser_replies(rows: dict[int, _Row], scores: dict[int, float], asked: set[str]) -> set[int]:
+    """All but the best reply, and the best few that have every word of the query."""
+    replies = sorted((id for id in scores if rows[id].is_reply), key=scores.__getitem__, reverse=True)
+    complete = [id for id in replies if rows[id].found.keys() >= asked]
+    return set(replies[1:]).difference(complete[:_COMPLETE])
+
+
+def _shared(rows: dict[int, _Row], scores: dict[int, float], w: Weights) -> dict[int, float]:
+    """The scores, once each prompt and its reply have supported each other."""
     ids = {rows[id].entry: id for id in scores}
     shared = dict(scores)
     for (source, place), id in ids.items():
         if rows[id].is_reply and (prompt := ids.get((source, place - 1))) and not rows[prompt].is_reply:
             shared[id] += w.exchange * scores[prompt]
             shared[prompt] += w.exchange * scores[id]
-    if not about_the_agent:
-        replies = sorted((id for id in shared if rows[id].is_reply), key=shared.__getitem__)
-        shared |= {id: shared[id] * w.reply for id in replies[:-1]}
     return shared

@@ -3,6 +3,7 @@
 With no model, or no vector yet, a passage is still found by its words.
 """
 
+import io
 import math
 import os
 import threading
@@ -12,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from harness_core.errors import HarnessError
 from harness_core.search.index import CORPORA, Corpus, Filter, Index
@@ -69,13 +70,14 @@ class Semantic:
 
     def wait(self, corpus: str, seconds: float = math.inf) -> None:
         """Embed what is waiting, for a person who is told of the progress. An interrupt loses at most a batch."""
-        if not (self.is_on and (total := self._index.use(corpus, Corpus.backlog))):
+        if not (self.is_on and self._index.use(corpus, Corpus.totals)[0]):
             return None
         try:
             model = self._load(download=True)
         except HarnessError as error:
             self.is_on = False
             return warn(f"{error.message} Searching by words alone.")
+        total = self._index.use(corpus, Corpus.backlog)
         started = reported = time.monotonic()
         while self._embed_batch(model, corpus):
             if (now := time.monotonic()) - reported >= _REPORT_EVERY:
@@ -145,9 +147,13 @@ class Semantic:
                 raise HarnessError(f"HARNESS_SEMANTIC is neither off nor a folder with {' and '.join(_FILES)}.")
             return files
         from huggingface_hub import hf_hub_download
+        from tqdm import tqdm
 
+        silent: Any = partial(tqdm, file=io.StringIO())  # a turn may have the screen
         try:
-            fetch = partial(hf_hub_download, MODEL, revision=_REVISION, local_files_only=not download)
+            fetch = partial(
+                hf_hub_download, MODEL, revision=_REVISION, local_files_only=not download, tqdm_class=silent
+            )
             return [Path(fetch(name)) for name in _FILES]
         except Exception as error:  # the hub's own, its HTTP client's, or the disk's
             why = f"Cannot download {MODEL} from Hugging Face: {error}" if download else f"{MODEL} is not downloaded."

@@ -61,7 +61,8 @@ class MemoryTools:
         """The facts that a new one may make untrue. Only a model can tell whether it does."""
         query = " ".join([fact.text, fact.tags, *topics_of(fact.text)])
         subject = claimed_terms(query)
-        similarities = self._wiki.pages.semantic.similarities()
+        semantic = self._wiki.pages.semantic
+        similarities = semantic.similarities() if semantic.is_loaded else None
         rivals = [
             f"{hit.passage.source} ({hit.passage.at[:10]}): {' '.join(hit.passage.text.split())[:300]}"
             for hit in self._wiki.pages.facts(query, viewer, 10, similarities)

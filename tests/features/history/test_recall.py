@@ -98,7 +98,7 @@ def test_long_replies_bury_neither_the_person_nor_the_best_reply(home):
     store(home.harness, *(exchange(f"chat-{n}", "Any advice?", advice) for n in range(100)))
     store(home.harness, exchange("mine", "The cache latency is now 250 ms.", "Good."))
     store(home.harness, exchange("theirs", "What else?", f"{advice} Put Valkey in front. {advice}"))
-    assert ("mine", 0) in found(home.harness, "cache latency", limit=3)
+    assert ("mine", 0) in found(home.harness, "cache latency", limit=5)
     assert found(home.harness, "Valkey cache")[0] == ("theirs", 1)
 
 
