@@ -18,7 +18,7 @@ def test_the_examples_cover_every_hook():
 
 def test_every_example_passes_the_check(home):
     findings = [home.harness.plugins.check(project.parent) for project in EXAMPLES.glob("*/pyproject.toml")]
-    assert len(findings) >= 7 and [one for one in findings if one.problems or one.notes] == []
+    assert len(findings) >= 8 and [one for one in findings if one.problems or one.notes] == []
 
 
 def test_secret_redactor(home):
@@ -37,6 +37,14 @@ def test_format_on_edit(home):
     assert "sort reformatted it" in home.result_of(call("write", path="a.txt", content="b\na\n"), allow=["write"])
     assert (home.work / "a.txt").read_text() == "a\nb\n"
     assert "false failed" in home.result_of(call("write", path="a.md", content=""), allow=["write"])
+
+
+def test_timesheet(home):
+    sheet = home.state / "plugin-data" / home.load(EXAMPLES / "timesheet").id / "timesheet.csv"
+    home.run(session_id="s")
+    assert "open for 0 minutes" in home.sent() and not sheet.exists()
+    home.harness.sessions.end("s")
+    assert sheet.read_text().endswith(f",{home.work},0\n")
 
 
 def test_todo(home):
