@@ -21,6 +21,7 @@ class RegisterTool(Protocol):
         effect: Effect = "none",
         subject: str | None = None,
         concurrent: bool = False,
+        max_result: int | None = None,
         keep: str | None = None,
         available: Callable[..., bool] | None = None,
         preview: Callable[..., str | None] | None = None,
@@ -35,6 +36,8 @@ class RegisterTool(Protocol):
         `effect` tells the gate what a tool of the harness or the application does: its subject is a path for "read"
         and "write" and a shell command for "execute". A third-party tool asks whatever it declares.
 
+        Of a result longer than `max_result` characters (1,000 to 200,000), the model gets both ends and the path of the
+        whole. It is cut after the `tool_result` hooks, so what is kept is redacted.
         A result that starts with the text `keep` outlasts compaction: of those with the same first line, the latest.
 
         Two options are only for the harness and the application. `available()` is asked as each turn starts, and if it

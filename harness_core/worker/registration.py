@@ -51,6 +51,7 @@ class ToolInfo(Frozen, frozen=True, omit_defaults=True):
     subject: str | None = None
     concurrent: bool = False
     keep: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+    max_result: Annotated[int, Meta(ge=1000)] | None = None
     is_conditional: bool = False
     previews: bool = False
 

@@ -2,6 +2,7 @@
 
 from hookspecs import Ask, Context, Host, RegisterSection, RegisterTool, ToolCall, ToolResult, hookimpl
 from plugins_builtin.coding import prompt, reading, search, shell, writing
+from plugins_builtin.coding.output import MAX_SHOWN
 from plugins_builtin.coding.seen import Seen
 
 
@@ -10,8 +11,8 @@ def register_tools(register: RegisterTool) -> None:
     register(reading.read, effect="read")
     register(writing.write, effect="write", preview=writing.preview_write)
     register(writing.edit, effect="write", preview=writing.preview_edit)
-    register(shell.bash, effect="execute")
-    register(shell.bash_job)
+    register(shell.bash, effect="execute", max_result=MAX_SHOWN)
+    register(shell.bash_job, max_result=MAX_SHOWN)
     register(search.grep, effect="read", subject="path")
     register(search.find, effect="read", subject="path")
     register(search.ls, effect="read")

@@ -2,8 +2,6 @@
 
 import re
 
-from hookspecs import Host
-
 MAX_SHOWN = 29_000
 """Characters of a command's output."""
 
@@ -19,11 +17,6 @@ _WRAPPED = "\x1b"
 """Ends a line that goes on in the next. No text on the screen has it."""
 _ROWS, _COLUMNS = 200, 500
 """The furthest that one move takes the cursor, so that a few bytes cannot ask for a huge screen."""
-
-
-def as_shown(host: Host, output: str) -> str:
-    """What a terminal would show. Of a long text, both ends and the path of the whole."""
-    return host.shorten(rendered(output), MAX_SHOWN)
 
 
 def rendered(output: str) -> str:

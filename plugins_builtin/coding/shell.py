@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from hookspecs import Host, ToolError, ToolResult
 from hookspecs.host import Process
-from plugins_builtin.coding.output import as_shown
+from plugins_builtin.coding.output import rendered
 
 _INTERRUPTED = "It did not finish. The turn was interrupted and the command killed, so its work may be half done"
 
@@ -28,12 +28,12 @@ def bash(
     with host.until_interrupt(process.kill) as interrupted:
         status = process.wait(timeout)
     if interrupted.is_set():
-        return _outcome(host, process, _INTERRUPTED, is_error=True)
+        return _outcome(process, _INTERRUPTED, is_error=True)
     if status is None:
         process.kill()
         process.wait(1)
-        return _outcome(host, process, f"Timed out after {timeout:g} s and was killed", is_error=True)
-    return _outcome(host, process, f"Exit status {status}" if status else None, is_error=status != 0)
+        return _outcome(process, f"Timed out after {timeout:g} s and was killed", is_error=True)
+    return _outcome(process, f"Exit status {status}" if status else None, is_error=status != 0)
 
 
 def bash_job(
@@ -52,12 +52,12 @@ def bash_job(
     with host.until_interrupt(process.kill) as interrupted:
         status = process.wait(1 if kill else wait)
     if interrupted.is_set():
-        return _outcome(host, process, _INTERRUPTED, is_error=True)
-    return _outcome(host, process, "Still running" if status is None else f"Exit status {status}", is_error=False)
+        return _outcome(process, _INTERRUPTED, is_error=True)
+    return _outcome(process, "Still running" if status is None else f"Exit status {status}", is_error=False)
 
 
-def _outcome(host: Host, process: Process, note: str | None, *, is_error: bool) -> ToolResult:
-    output = as_shown(host, process.read())
+def _outcome(process: Process, note: str | None, *, is_error: bool) -> ToolResult:
+    output = rendered(process.read())
     if refusals := process.refusals():
         output = f"{output.rstrip()}\n{refusals}".lstrip("\n")
     return ToolResult(f"{output}\n[{note}]".lstrip("\n") if note else output or "[No output]", is_error=is_error)

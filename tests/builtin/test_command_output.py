@@ -55,6 +55,14 @@ def test_long_output_has_both_ends_and_the_path_of_the_whole(use):
     )
 
 
+def test_long_output_is_kept_only_as_plugins_have_redacted_it(home, use):
+    home.plugin(
+        "mask", "@hookimpl\ndef tool_result(result): return result.replace(text=result.text.replace('pin', ''))"
+    )
+    use("bash", command="seq 30000; echo pin$((6 * 7)); seq 30000")
+    assert "\n30000\n42\n" in home.stored_text() and "pin42" not in home.stored_text()
+
+
 @pytest.mark.parametrize("command", ["git commit --amend --allow-empty", "git rebase -i --root", "git tag -a v1"])
 def test_a_command_that_wants_an_editor_ends_and_says_why(use, monkeypatch, command):
     monkeypatch.setenv("EDITOR", "sleep 100")

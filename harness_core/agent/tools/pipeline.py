@@ -178,7 +178,8 @@ class ToolPipeline:
             prepared.outcome.reword_failure(raw.text, result.text, seconds)
         result = self._legible(result)
         self.router.finished(call, result, denied, seconds)
-        text = self.shorten(result.text, MAX_RESULT)
+        limit = prepared.outcome.info.max_result if isinstance(prepared.outcome, Tool) else None
+        text = self.shorten(result.text, min(limit or MAX_RESULT, MAX_RESULT))
         if denied:
             self.denied.append(Denied(call.id, call.name, self._shown(call), text))
         self._context.emit(ToolFinished(call.id, call.name, text, result.is_error, denied, round(seconds, 4)))
