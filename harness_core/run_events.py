@@ -139,6 +139,13 @@ class QuestionClosed(EventBody, frozen=True):
     choice: str | None
 
 
+class ModeChanged(EventBody, frozen=True):
+    """The turn's mode from here on. Until the first of these it is "ask"."""
+
+    TYPE = "mode.changed"
+    mode: str
+
+
 class CompactionRequest(EventBody, frozen=True):
     TYPE = "compaction.request"
     usage: Usage

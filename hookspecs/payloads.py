@@ -66,6 +66,8 @@ class PendingCall(Frozen, frozen=True):
     rule: str | None = None
     caller: Caller = Caller()
     diff: str | None = None
+    covers: str = ""
+    """What the rule covers, in words, where it leaves arguments open that its text does not show."""
 
 
 class Question(Frozen, frozen=True):
@@ -82,3 +84,8 @@ class Question(Frozen, frozen=True):
     run_id: str | None = None
     expires_at: str | None = None
     call: PendingCall | None = None
+
+    @property
+    def is_plan(self) -> bool:
+        """Whether `detail` is the agent's plan, in Markdown, and the options are the ways to go on."""
+        return (self.source, self.kind) == ("modes", "select")

@@ -3,9 +3,11 @@
 import threading
 import time
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import msgspec
 
+from harness_core.agent.tools.rules import Rule
 from harness_core.errors import NotFound, UsageError
 from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
@@ -18,10 +20,18 @@ from hookspecs import Question
 _announcing = ContextVar("announcing", default=False)
 
 
+class Answer(NamedTuple):
+    """What a person said. To an approval they may add `rules` in place of those offered, or a `reason` for a no."""
+
+    text: str
+    rules: tuple[Rule, ...] = ()
+    reason: str = ""
+
+
 class _Pending:
     def __init__(self, question: Question, seconds: float) -> None:
         self.question = question
-        self.answer: str | None = None
+        self.answer: Answer | None = None
         self._deadline = time.monotonic() + seconds
         self._settled = threading.Event()
         self._lock = threading.Lock()
@@ -29,7 +39,7 @@ class _Pending:
     def is_open(self) -> bool:
         return not self._settled.is_set() and time.monotonic() < self._deadline
 
-    def settle(self, answer: str | None = None) -> bool:
+    def settle(self, answer: Answer | None = None) -> bool:
         """Only the first answer counts."""
         with self._lock:
             if was_open := self.is_open():
@@ -52,6 +62,11 @@ class Questions:
         self._pending: dict[str, _Pending] = {}
 
     def ask(self, context: CallContext, hooks: HookDispatcher, question: Question) -> str | None:
+        """The text of `reply`."""
+        answer = self.reply(context, hooks, question)
+        return answer.text if answer else None
+
+    def reply(self, context: CallContext, hooks: HookDispatcher, question: Question) -> Answer | None:
         """Wait for the answer. None when nobody is there, or the question is dismissed or expires."""
         if not context.interactive:
             return None
@@ -70,19 +85,39 @@ class Questions:
             finally:
                 pending.settle()
                 del self._pending[question.id]
-                choice = pending.answer if question.kind == "approval" else None
+                choice = pending.answer.text if pending.answer and question.kind == "approval" else None
                 context.emit(QuestionClosed(question.id, pending.answer is not None, choice))
         return pending.answer
 
     def waiting(self) -> list[Question]:
         return [pending.question for pending in self._pending.copy().values() if pending.is_open()]
 
-    def answer(self, id: str, answer: str | None) -> None:
+    def answer(self, id: str, answer: str | None, rule: str | None = None, reason: str | None = None) -> None:
         pending = self._pending.get(id)
-        if pending and answer is not None and (options := pending.question.options) and answer not in options:
-            raise UsageError(f"The answer must be one of: {', '.join(options)}.")
-        if pending is None or not pending.settle(answer):
+        if pending is None or not pending.settle(_checked(pending.question, answer, rule, reason)):
             raise NotFound(f"No question {id!r} is waiting. It may have been answered, or have expired.")
+
+
+def rules_for(question: Question, text: str) -> tuple[Rule, ...]:
+    """The rules that a person has written in place of those that an approval offers. Empty if they are the same."""
+    offered = (question.call.rule if question.call else None) or ""
+    if text == offered:
+        return ()
+    rules, tool = Rule.parse_several(text), offered.partition("(")[0]
+    if any(rule.tool != tool for rule in rules):
+        raise UsageError(f"The rule must be for {tool}, as in {tool}(PATTERN).")
+    return tuple(rules)
+
+
+def _checked(question: Question, answer: str | None, rule: str | None, reason: str | None) -> Answer | None:
+    if answer is not None and question.options and answer not in question.options:
+        raise UsageError(f"The answer must be one of: {', '.join(question.options)}.")
+    if rule is not None and not (question.call and answer in ("session", "always")):
+        raise UsageError("A rule goes only with the answers session and always to an approval.")
+    if reason and not (question.call and answer == "no"):
+        raise UsageError("A reason goes only with the answer no to an approval.")
+    rules = () if rule is None else rules_for(question, rule)
+    return None if answer is None else Answer(answer, rules, (reason or "").strip())
 
 
 def _announce(hooks: HookDispatcher, question: Question) -> None:

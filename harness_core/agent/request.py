@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal, get_args
 
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.tools.rules import Rule
@@ -19,6 +20,8 @@ from hookspecs.frozen import Frozen
 from hookspecs.models import parse_reasoning
 
 MAX_ATTACHMENTS = 100
+
+Mode = Literal["ask", "auto", "plan"]
 
 
 class TurnRequest(Frozen, frozen=True, kw_only=True):
@@ -39,6 +42,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     gated: tuple[str, ...] = ()
     allow: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
+    mode: Mode | None = None
+    """None is the mode that `modes.set` gave the session, or else "ask"."""
     interactive: bool = False
     unattended: bool = False
     timeout: float | None = None
@@ -68,6 +73,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
             raise UsageError("The timeout must be a positive number of seconds.")
         if len(self.attachments) > MAX_ATTACHMENTS:
             raise UsageError(f"A turn takes at most {MAX_ATTACHMENTS} attachments.")
+        if self.mode is not None:
+            check_mode(self.mode)
         check_images(self.prompt.images)
 
     @property
@@ -79,6 +86,11 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     def permissions(self) -> object:
         """All in the request that decides what the turn may do."""
         return self.caller, self.cwd, self.dirs, self.tools, self.gated, self.allow, self.deny, self.unattended
+
+
+def check_mode(mode: str) -> None:
+    if mode not in get_args(Mode):
+        raise UsageError(f"There is no mode {mode!r}. The modes are ask, auto and plan.")
 
 
 def working_folder(cwd: StrPath | None) -> Path:

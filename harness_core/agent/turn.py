@@ -15,7 +15,7 @@ from harness_core.agent.request import TurnRequest
 from harness_core.agent.slash_commands import is_plugin_command
 from harness_core.agent.steering import Steering
 from harness_core.agent.tools.approvals import Approvals
-from harness_core.agent.tools.gate import Gate, SessionRules
+from harness_core.agent.tools.gate import Gate, ModeRules, SessionRules
 from harness_core.agent.tools.pipeline import ToolPipeline, ToolRouter
 from harness_core.agent.tools.tool import ApplicationTools, Tool, offered
 from harness_core.cancel import CancelToken
@@ -189,7 +189,8 @@ class TurnBuilder:
             self._policy,
             self._rules(request, session),
             free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
-            ask=partial(self._questions.ask, context, plugins.hooks) if context.interactive else None,
+            ask=partial(self._questions.reply, context, plugins.hooks) if context.interactive else None,
+            mode=self._features.mode_rules(context=context) or ModeRules(),
         )
         router, tools = tools_for(self._features, request, session, context, plugins)
         pipeline = ToolPipeline(

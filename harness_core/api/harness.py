@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from harness_core.features.history.methods import HistoryMethods
     from harness_core.features.inbox.methods import InboxMethods
     from harness_core.features.memory.methods import MemoryMethods
+    from harness_core.features.modes.methods import ModesMethods
     from harness_core.features.secrets.methods import SecretsMethods
     from harness_core.features.skills.methods import SkillsMethods
     from harness_core.features.themes.methods import ThemesMethods
@@ -86,6 +87,7 @@ class Harness:
     marketplaces: MarketplacesMethods
     memory: MemoryMethods
     models: ModelsMethods
+    modes: ModesMethods
     plugins: PluginsMethods
     prompt: PromptMethods
     questions: QuestionsMethods

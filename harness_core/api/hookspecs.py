@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.steering import SteeringQueue
+from harness_core.agent.tools.gate import ModeRules
 from harness_core.agent.tools.pipeline import ToolRouter
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
@@ -56,6 +57,11 @@ def prepare_turn(session: Session, context: CallContext) -> None:
 
 
 @core_hookspec(firstresult=True)
+def mode_rules(context: CallContext) -> ModeRules | None:
+    """What the gate consults on the session's mode. It cannot undo what a guard, the policy or a deny rule says."""
+
+
+@core_hookspec(firstresult=True)
 def tool_router(
     request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
 ) -> ToolRouter | None:
@@ -85,6 +91,11 @@ def turn_context(turn: Turn) -> list[UserMessage] | None:
 @core_hookspec
 def turn_resumed(turn: Turn) -> None:
     """Fires in the place of `turn_context` when a turn goes on from its last saved step."""
+
+
+@core_hookspec(firstresult=True)
+def unheld_paths(turn: Turn, paths: list[str]) -> list[str] | None:
+    """What lies at or below these paths that could not be brought back if a command deleted it."""
 
 
 @core_hookspec

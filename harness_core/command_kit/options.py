@@ -112,6 +112,11 @@ PROJECT = Option(
     help="The project; '.' is the one here. [default: the working folder's repository]",
 )
 MODEL = Option("--model", "-m", metavar="PROVIDER:NAME", help="[default: $HARNESS_MODEL, or model in settings.toml]")
+MODE = Option(
+    "--mode",
+    type=click.Choice(["ask", "auto", "plan"], case_sensitive=False),
+    help="auto edits and runs commands unasked, in the sandbox; plan only explores. [default: ask]",
+)
 QUERY = Argument(nargs=-1, required=True, read=" ".join)
 LIMIT = Option("--limit", "-n", type=click.IntRange(1), default=10, show_default=True, metavar="N")
 AS_AGENT = Option("--agent", metavar="ID", help="As this agent's, or as it sees things.")
@@ -161,6 +166,7 @@ turn_options = _together(
     ),
     caller_options,
     click.option("--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too."),
+    MODE.on("mode"),
     click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) for this run."),
     click.option("--deny", metavar="RULE", multiple=True, help="Refuse it for this run, whatever allows it."),
     click.option(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from harness_core.agent.prompt.sections import Launch
-from harness_core.agent.request import TurnRequest, as_attachment
+from harness_core.agent.request import Mode, TurnRequest, as_attachment
 from harness_core.agent.tools.rules import Rule
 from harness_core.errors import Refused, StorageError, UsageError
 from harness_core.host.files import GuardedFiles
@@ -38,6 +38,7 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     gated: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    mode: Mode | None = None
     timeout: float | None = None
     task: TaskScope | None = None
     launch: Launch | None = None

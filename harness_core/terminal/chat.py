@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness_core.agent.request import in_project
+from harness_core.agent.request import Mode, in_project
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
 from harness_core.run_events import RunEvent, RunResult, RunStarted
@@ -32,6 +32,8 @@ class Chat:
         self.caller: Caller = in_project(options["caller"], Path.cwd())
         self.has_begun = False
         """Whether the session has anything to come back to."""
+        self.has_mode = False
+        """Whether anyone has chosen the mode."""
         self._renderer = EventRenderer(harness, screen, self.page)
         options["session_id"] = options["session_id"] or new_id()
 
@@ -46,9 +48,15 @@ class Chat:
 
     def switch_to(self, session_id: str) -> None:
         self.harness.sessions.end(self.session_id, keep_workspace=True)
+        self.harness.modes.set(session_id, self.harness.modes.get(self.session_id))
         self.options["session_id"], self.has_begun = session_id, False
         self._renderer = EventRenderer(self.harness, self.screen, self.page)
         self.status.start_session()
+
+    def use_mode(self, mode: Mode) -> None:
+        self.harness.modes.set(self.session_id, mode)
+        self.status.mode, self.has_mode = mode, True
+        self.screen.refresh()
 
     def use_model(self, model: str | None) -> None:
         """The session's last model, or else the default, is used where `options` names none."""

@@ -10,7 +10,7 @@ from shlex import quote
 from harness_core.agent.slash_commands import is_path, split_command
 from harness_core.errors import HarnessError, NotFound, Stopped, nearest
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands import COMMANDS, Command, looks, models, plugins, sessions
+from harness_core.terminal.commands import COMMANDS, Command, looks, models, modes, plugins, sessions
 from harness_core.terminal.painter import text
 from harness_core.terminal.screen import Closed
 
@@ -20,7 +20,7 @@ _ALIASES = {"exit": "quit", "clear": "new", "login": "model"}
 def converse(chat: Chat, *, debug: bool) -> None:
     with suppress(Closed):
         _greet(chat)
-        for step in (looks.apply_theme, _take_stock, _choose_model):
+        for step in (looks.apply_theme, modes.start, _take_stock, _choose_model, modes.offer_auto):
             with _reporting(chat, debug):
                 step(chat)
         while True:

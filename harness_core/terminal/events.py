@@ -17,6 +17,7 @@ from harness_core.run_events import (
     EventBody,
     ExtensionNotice,
     MemoryRecalled,
+    ModeChanged,
     ModelRetry,
     Notice,
     PluginMessage,
@@ -88,6 +89,8 @@ class EventRenderer:
                 self._screen.withdraw(self._dialogs.pop(body.id))
             case ExtensionNotice():
                 self._notice(body)
+            case ModeChanged():
+                status.mode = body.mode
             case ModelRetry():
                 self._retry(body)
             case SessionCompacted():
@@ -140,15 +143,21 @@ class EventRenderer:
         dialog = self._dialogs[question.id] = questions.dialog_for(question)
         dialog.answer.add_done_callback(partial(self._answer, question))
         self._page.break_off()
+        if question.is_plan:
+            self._page.stream(question.detail)
+            self._page.end_stream()
+            question = question.replace(detail="")
         self._screen.offer(dialog, lead=self._page.painted(questions.lead_for(question)))
 
-    def _answer(self, question: Question, answered: Future[Picked | str | None]) -> None:
+    def _answer(self, question: Question, answered: Future[questions.Decision | Picked | str | None]) -> None:
         given = answered.result()
-        answer = given.value if isinstance(given, Picked) else given
-        if not question.call:
-            self._page.note("No answer." if answer is None else f"You answered: {one_line(answer[:200])}")
         with suppress(NotFound):  # it has just expired
+            if isinstance(given, questions.Decision):
+                return self._harness.questions.answer(question.id, **given._asdict())
+            answer = given.value if isinstance(given, Picked) else given
+            self._page.note("No answer." if answer is None else f"You answered: {one_line(answer[:200])}")
             self._harness.questions.answer(question.id, answer)
+        return None
 
     def _notice(self, notice: ExtensionNotice) -> None:
         plugin_id, status = notice.plugin_id, self._status

@@ -1,12 +1,16 @@
 """Approvals, and the questions of the agent and of plugins, as dialogs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+from prompt_toolkit.application import get_app
 from rich.console import Group, RenderableType
 
+from harness_core.agent.questions import rules_for
 from harness_core.display.safe import escape_invisible
+from harness_core.errors import UsageError
 from harness_core.terminal import calls
-from harness_core.terminal.dialogs import Dialog, Field, Menu, Option
+from harness_core.terminal.dialogs import Dialog, Field, Menu, Option, Picked
 from harness_core.terminal.painter import Hanging, text
 from hookspecs import Question
 from hookspecs.payloads import PendingCall
@@ -16,13 +20,15 @@ _CHOICES = {
     "session": Option("session", "Yes, for this session", mark=("accent", "s"), words=("s", "session", "2")),
     "always": Option("always", "Yes, always", mark=("accent", "a"), words=("a", "always", "3")),
     "no": Option("no", "No", mark=("accent", "n"), words=("n", "no", "4")),
+    "reason": Option("reason", "No, with a reason", mark=("accent", "r"), words=("r", "reason")),
+    "edit": Option("edit", "Edit the rule", mark=("accent", "e"), words=("e", "edit")),
 }
 _LONGEST_OPTION = 60
 
 
 def dialog_for(question: Question) -> Dialog:
     if question.call:
-        return _approval(question, question.call)
+        return Approval(question, question.call)
     title = f"Your answer to {asker(question)}"
     if question.kind in ("input", "editor"):
         return Field(title, question.default or "", multiline=question.kind == "editor")
@@ -34,7 +40,7 @@ def dialog_for(question: Question) -> Dialog:
 
 
 def asker(question: Question) -> str:
-    return "the agent" if question.source == "ask-user" else question.source
+    return "the agent" if question.source in ("ask-user", "modes") else question.source
 
 
 def lead_for(question: Question) -> RenderableType:
@@ -50,14 +56,67 @@ def lead_for(question: Question) -> RenderableType:
     return Hanging("warning", "? ", Group(*parts))
 
 
-def _approval(question: Question, call: PendingCall) -> Dialog:
-    scope = (("agent", call.caller.agent_id), ("project", call.caller.project_id))
-    where = " and ".join(f"this {kind}" for kind, id in scope if id) or "every agent and folder"
-    details = {"session": "saves the rule for this session", "always": f"saves the rule for {where}"}
-    options = [_CHOICES[name]._replace(detail=details.get(name, "")) for name in question.options]
-    is_call = question.title == f"Run {call.tool}?"  # and not a host or a path that a command wants
-    title = f"{question.title} {calls.CallView(call.tool, call.args).subject * is_call}".rstrip()
-    return Menu(title, options, at=None, strict=True, prompt="a letter, then enter", escape="interrupts")
+class Decision(NamedTuple):
+    """The answer to an approval, as `questions.answer` takes it."""
+
+    answer: str
+    rule: str | None = None
+    reason: str | None = None
+
+
+class Approval(Dialog):
+    """A menu, from which a field opens to edit the rule or to say why not. Escape leads back from those."""
+
+    def __init__(self, question: Question, call: PendingCall) -> None:
+        super().__init__()
+        self._question, self._call, self._rule = question, call, call.rule
+        self._show(self._menu(), self._picked)
+
+    def close(self, answer: object) -> None:
+        if answer is None:
+            self._step_to(self._menu(), self._picked)
+        else:
+            super().close(answer)
+
+    def _menu(self) -> Menu:
+        call, rule = self._call, escape_invisible(self._rule or "")
+        scope = (("agent", call.caller.agent_id), ("project", call.caller.project_id))
+        where = " and ".join(f"this {kind}" for kind, id in scope if id) or "every agent and folder"
+        details = {
+            "session": "saves the rule for this session",
+            "always": f"saves the rule for {where}",
+            "reason": "tell the agent what to do instead",
+            "edit": rule,
+        }
+        names = (*self._question.options, "reason", *(["edit"] if rule else []))
+        options = [_CHOICES[name]._replace(detail=details.get(name, "")) for name in names]
+        is_call = self._question.title == f"Run {call.tool}?"  # and not a host or a path that a command wants
+        title = f"{self._question.title} {calls.CallView(call.tool, call.args).subject * is_call}".rstrip()
+        return Menu(title, options, at=None, strict=True, prompt="a letter, then enter", escape="interrupts")
+
+    def _picked(self, picked: Picked) -> None:
+        if picked.value == "reason":
+            self._step_to(Field("Why not? The agent reads this."), lambda why: self.close(Decision("no", reason=why)))
+        elif picked.value == "edit":
+            self._step_to(Field("The rule to save, in which * is any text", self._rule or ""), self._edited)
+        else:
+            self.close(Decision(picked.value, self._rule if picked.value in ("session", "always") else None))
+
+    def _edited(self, rule: str) -> None:
+        try:
+            rules_for(self._question, rule)
+        except UsageError as error:
+            return self._step_to(Field(error.message, rule), self._edited)
+        self._rule = rule
+        return self._step_to(self._menu(), self._picked)
+
+    def _show(self, step: Dialog, then: Callable[[Any], None]) -> None:
+        self.window, self.container, self.escape_interrupts = step.window, step.container, step.escape_interrupts
+        step.answer.add_done_callback(lambda answered: then(answered.result()))
+
+    def _step_to(self, step: Dialog, then: Callable[[Any], None]) -> None:
+        self._show(step, then)
+        get_app().layout.focus(self.window)
 
 
 def _reasons(call: PendingCall) -> Iterator[RenderableType]:
@@ -68,3 +127,5 @@ def _reasons(call: PendingCall) -> Iterator[RenderableType]:
 def _rule(call: PendingCall) -> Iterator[RenderableType]:
     if call.rule:
         yield Hanging("muted", "rule: ", text(("muted", escape_invisible(call.rule))))
+    if call.covers:
+        yield Hanging("muted", "      ", text(("warning", f"It covers {call.covers}.")))

@@ -94,6 +94,7 @@ class Screen:
         self._held: list[KeyPress] | None = None
         self._is_ticking = False
         self._warned_at = 0.0
+        self._bindings = self._keys()
         self._app = self._application()
 
     @property
@@ -142,6 +143,10 @@ class Screen:
         if loop := self._app.loop:
             with suppress(RuntimeError):  # it has just closed
                 loop.call_soon_threadsafe(act, context=self._app.context)
+
+    def bind(self, key: str, action: Callable[[], object]) -> None:
+        """Give a key an action, which runs on the screen's thread."""
+        self.soon(partial(self._bindings.add(key, filter=~has_completions), lambda event: action()))
 
     def refresh(self) -> None:
         with suppress(RuntimeError):
@@ -237,7 +242,7 @@ class Screen:
             Layout(HSplit(parts, align=VerticalAlign.TOP), self.editor.window),
             theme.prompt_style(theme.DEFAULT),
             include_default_pygments_style=False,
-            key_bindings=self._keys(),
+            key_bindings=self._bindings,
             color_depth=ColorDepth.from_env() or (ColorDepth.TRUE_COLOR if true_colour else None),
             erase_when_done=True,
             min_redraw_interval=0.02,

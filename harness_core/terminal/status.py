@@ -37,6 +37,7 @@ class Status:
 
     def __init__(self) -> None:
         self.model = self.activity = self.hint = ""
+        self.mode = "ask"
         self.window: int | None = None
         self.plugins = self.troubled = self.inbox = 0
         self.in_turn = False
@@ -79,6 +80,8 @@ class Status:
         return [("muted", f"  {said}")] if said else []
 
     def _fields(self) -> Iterator[tuple[str, str]]:
+        if self.mode != "ask":
+            yield "accent", f"{self.mode} mode"
         if self.model:
             yield "muted", self.model
         if self.window:

@@ -177,6 +177,13 @@ def test_a_runner_can_keep_to_its_own_rules(fleet):
     assert "takes no rules" in fleet.run("$ pwd", allow=["bash"]).error
     assert fleet.run("$ echo hi", model="openai-chat:small-1").answer.startswith("Heard: hi")
     assert "--model" in fleet.run("go", model="openai-chat:large").error
+    assert "auto mode" in fleet.run("$ pwd", mode="auto").error
+
+
+def test_a_turn_brings_its_mode(fleet):
+    fleet.thread()
+    assert fleet.run("$ echo hi").denied
+    assert fleet.run("$ echo hi", mode="auto").answer.startswith("Heard: hi")
 
 
 def test_a_row_cannot_bring_plugins_or_read_the_runners_files(fleet, home):

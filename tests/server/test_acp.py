@@ -244,3 +244,20 @@ async def test_a_reply_that_was_cut_or_refused_is_no_end_of_turn(home, monkeypat
             ):
                 server.play(said)
                 assert await editor.say(id, "Go.") == reason
+
+
+@in_loop
+async def test_the_editor_sets_the_mode_and_hears_when_an_approved_plan_changes_it(home):
+    home.server.script.play(call("present_plan", plan="1. Make it."), call("bash", command="touch made"), "Done.")
+    async with editing() as editor:
+        session = await editor.agent.new_session(cwd=str(home.work), mcp_servers=[])
+        id, modes = session.session_id, session.modes
+        assert (modes.current_mode_id, [mode.id for mode in modes.available_modes]) == ("ask", ["ask", "auto", "plan"])
+        with pytest.raises(acp.RequestError, match="no mode"):
+            await editor.agent.set_session_mode(session_id=id, mode_id="free")
+        await editor.agent.set_session_mode(session_id=id, mode_id="plan")
+        editor.choices = ["Carry it out in auto mode"]
+        await editor.say(id, "Plan it.")
+    [(shown, _)] = editor.requests
+    assert (shown.kind, shown.content[0].content.text) == ("switch_mode", "1. Make it.")
+    assert editor.of("current_mode_update")[-1].current_mode_id == "auto" and (home.work / "made").exists()

@@ -79,7 +79,7 @@ def test_an_approval_shows_the_call_and_takes_each_answer(home, start):
     terminal.see("All done.")
     assert sorted(os.listdir(home.work)) == ["a.py", "b", "made\u200b"]
     assert (home.work / "a.py").read_text() == "keep\nnew\n"
-    assert [one.rule for one in home.harness.approvals.list()] == [f"write({home.work}/b)"]
+    assert [one.rule for one in home.harness.approvals.list()] == [f"write({home.work}/*)"]
 
 
 def test_an_approval_shows_what_a_write_would_replace(home, start):

@@ -1,27 +1,27 @@
 """The gate: the host's own step, which sees a call last, as it will run."""
 
-import re
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from copy import deepcopy
 from pathlib import Path
-from shlex import quote
 from types import NoneType
 from typing import NamedTuple
 
 import msgspec
 
+from harness_core.agent.questions import Answer
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
-from harness_core.agent.tools.rules import Rule, ToolName, exactly
+from harness_core.agent.tools.rules import Rule, ToolName
 from harness_core.agent.tools.subjects import PathSubject, Subject, subject_of, text_subject
+from harness_core.agent.tools.suggestions import Remedy, remedy_for
 from harness_core.agent.tools.tool import Tool
 from harness_core.denials import Denials
 from harness_core.host.dispatch import HookDispatcher
+from harness_core.host.features import ShellAccess
 from harness_core.ports.policy import ToolPolicy
-from hookspecs import Ask, Caller, Deny, Question, Session, ToolCall, ToolResult
+from hookspecs import Ask, Deny, Question, Session, ToolCall, ToolResult
 from hookspecs.payloads import PendingCall
 
-_LONGEST_RULE = 1000
 _LONGEST_DIFF = 1_000_000
 
 
@@ -43,10 +43,46 @@ class SessionRules(NamedTuple):
         """What the deny rules now close to one tool or, for None, to any reader."""
         return DenyRules(self.denying(), self.session.cwd, ToolName(tool) if tool else None)
 
+    def settle(
+        self, answer: Answer | None, offered: Sequence[Rule], what: str = "", plugin: str | None = None
+    ) -> Deny | None:
+        """Act on the answer to an approval: save the rules that it asks to, or say why `what` is refused."""
+        if answer is None:
+            return Deny(f"{what or 'It'} needs approval, and no answer came.")
+        if answer.text == "no":
+            said = f"{what} was not approved by the person." if what else "The person did not approve it."
+            return Deny(said + (answer.reason and f" They say: {answer.reason}"))
+        session_id = self.session.id if answer.text == "session" else None
+        for rule in (answer.rules or offered) if answer.text != "once" else ():
+            self.approvals.add(rule, "allow", self.session.caller, session_id, plugin)
+        return None
+
     def check_names(self, tools: Collection[str]) -> None:
         """Raise `UsageError` if one of the turn's own rules misspells the name of a tool."""
         for rule in (*self.allow, *self.deny):
             rule.check_name(tools)
+
+
+class Permit(NamedTuple):
+    """A mode lets a call run unasked, unless a deny rule exists that it `may_hide` from."""
+
+    may_hide: bool = False
+
+
+class ModeRules:
+    """What the session's mode says of a call. These are the rules of `ask`, which has nothing to add."""
+
+    def judge(self, tool: Tool, call: ToolCall, subject: Subject) -> Permit | Ask | None:
+        """`Ask` says why the mode does not permit it. An allow rule still may."""
+        return None
+
+    def refusal(self, tool: Tool, call: ToolCall) -> Deny | None:
+        """Whether the mode, as it is now, forbids a call whoever approves it."""
+        return None
+
+    def access_for(self, command: str) -> ShellAccess | None:
+        """The bounds on which the verdict on a shell command rests."""
+        return None
 
 
 class Gate(NamedTuple):
@@ -57,10 +93,11 @@ class Gate(NamedTuple):
     rules: SessionRules
     free_to_read: Callable[[str], bool]
     """Whether a resolved path outside the working folder may be read without asking."""
-    ask: Callable[[Question], str | None] | None
+    ask: Callable[[Question], Answer | None] | None
+    mode: ModeRules = ModeRules()
 
     def judge(self, tool: Tool, call: ToolCall) -> Deny | None:
-        """Plugins, then the policy, then the rules, then the person. No later step can undo a refusal."""
+        """Plugins, the policy, the deny rules, the mode, the allow rules, the person. None can undo a refusal."""
         if isinstance(by_plugins := self.hooks.tool_gate(call), Deny):
             return by_plugins
         if refusal := self._unauthorized(call):
@@ -77,13 +114,18 @@ class Gate(NamedTuple):
         subjects = [own, subject] if named else [own]
         if refusal := self._denied(tool, call, subjects):
             return refusal
+        by_mode = self.mode.judge(tool, call, own)
+        why = by_mode.reason if isinstance(by_mode, Ask) else ""
         if reasons := [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]:
-            refusal = self._put_to_person(tool, call, "\n".join(reasons), None, "No rule can allow it.")
-        elif self._is_free(tool, own) or self._allowed(tool.name, subject, opaque=own.opaque):
+            refusal = self._put_to_person(
+                tool, call, "\n".join([*reasons, why]).strip(), Remedy("No rule can allow it.")
+            )
+        elif self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, opaque=own.opaque):
             return None
         else:
             narrow = bool(named) or not (tool.info.effect == "none" or tool.owner.plugin.third_party)
-            refusal = self._put_to_person(tool, call, "", *_remedy(str(tool.name), subject if narrow else None))
+            remedy = remedy_for(tool, subject if narrow else None, self.rules.allowing(tool.name), exact=bool(named))
+            refusal = self._put_to_person(tool, call, why, remedy)
         # The person may have taken an hour.
         return refusal or self._unauthorized(call) or self._denied(tool, call, subjects)
 
@@ -110,40 +152,38 @@ class Gate(NamedTuple):
 
     def _denied(self, tool: Tool, call: ToolCall, subjects: Sequence[Subject]) -> Deny | None:
         rule = DenyRules(self.rules.denying(), self.session.cwd, tool.name).against(tool.info, call, subjects)
-        return Deny(f"The rule {rule} denies it.") if rule else None
+        return Deny(f"The rule {rule} denies it.") if rule else self.mode.refusal(tool, call)
 
     def _allowed(self, tool: ToolName, subject: Subject, *, opaque: bool) -> bool:
         """A rule for the whole tool does not reach a call that could be hiding from a deny rule."""
         rules = self.rules.allowing(tool)
-        may_hide = opaque and any(rule.denies_tool(tool) for rule in self.rules.denying())
-        if any(rule.is_whole for rule in rules) and not may_hide:
+        if any(rule.is_whole for rule in rules) and not (opaque and self._has_deny_rule(tool)):
             return True
         return subject.allowed_by([rule for rule in rules if not rule.is_whole])
 
-    def _is_free(self, tool: Tool, subject: Subject) -> bool:
+    def _has_deny_rule(self, tool: ToolName) -> bool:
+        return any(rule.denies_tool(tool) for rule in self.rules.denying())
+
+    def _is_free(self, tool: Tool, subject: Subject, by_mode: Permit | Ask | None) -> bool:
         if tool.gated:
             return False
+        if isinstance(by_mode, Permit):
+            return not (by_mode.may_hide and self._has_deny_rule(tool.name))
         if tool.info.effect == "read" and isinstance(subject, PathSubject):
             return subject.relative is not None or self.free_to_read(subject.text)
         return tool.info.effect == "none"
 
-    def _put_to_person(self, tool: Tool, call: ToolCall, reason: str, rule: Rule | None, way_out: str) -> Deny | None:
+    def _put_to_person(self, tool: Tool, call: ToolCall, reason: str, remedy: Remedy) -> Deny | None:
         if self.ask is None:
             why = f" ({reason})" if reason else ""
-            return Deny(f"It needs approval{why}, and nobody is there to give it. {way_out}")
-        redactor = tool.owner.context.redactor
-        if rule and redactor.text(str(rule)) != str(rule):
-            rule = None  # it would keep a secret
-        shown = call.replace(args=redactor.json(call.args))
+            return Deny(f"It needs approval{why}, and nobody is there to give it. {remedy.way_out}")
+        redactor, offered = tool.owner.context.redactor, ", ".join(map(str, remedy.rules))
         diff, instead = self._diff(tool, call)
         reason = redactor.text(f"{reason} {instead}".strip())
-        answer = self.ask(_question(shown, reason, rule, self.session.caller, diff))
-        if rule and answer in ("session", "always"):
-            session_id = self.session.id if answer == "session" else None
-            self.rules.approvals.add(rule, "allow", self.session.caller, session_id, tool.name.plugin)
-        if answer in ("once", "session", "always"):
-            return None
-        return Deny("The person did not approve it." if answer else "It needs approval, and no answer came.")
+        pending = PendingCall(call.id, call.name, redactor.json(call.args), reason, None, self.session.caller, diff)
+        if offered and redactor.text(offered) == offered:  # or it would keep a secret
+            pending = pending.replace(rule=offered, covers=remedy.covers)
+        return self.rules.settle(self.ask(_question(pending)), remedy.rules, plugin=tool.name.plugin)
 
     def _diff(self, tool: Tool, call: ToolCall) -> tuple[str | None, str]:
         """What a call would change, or else its size in words.
@@ -178,21 +218,9 @@ def _policy_failed(error: Exception) -> Deny:
     return Deny(f"The application's policy failed ({cause}).")
 
 
-def _remedy(tool: str, subject: Subject | None) -> tuple[Rule | None, str]:
-    """The narrowest rule to save for a call, and how to permit it with nobody there."""
-    if not re.fullmatch(r"[\w./:-]+", tool):
-        return None, "No rule can name this tool."
-    if subject and not 0 < len(subject.text) <= _LONGEST_RULE:
-        return None, f"To permit it, pass --allow {tool}"
-    rule = shown = Rule(tool, exactly(subject.text) if subject else None)
-    if isinstance(subject, PathSubject) and subject.relative and not subject.relative.startswith(("~", "!")):
-        shown = Rule(tool, exactly(subject.relative))
-    return rule, f"To permit it, pass --allow {quote(str(shown))}"
-
-
-def _question(call: ToolCall, reason: str, rule: Rule | None, caller: Caller, diff: str | None) -> Question:
+def _question(call: PendingCall) -> Question:
     args = msgspec.json.format(msgspec.json.encode(call.args)).decode()
-    options = ("once", "session", "always", "no") if rule else ("once", "no")
-    pending = PendingCall(call.id, call.name, call.args, reason, str(rule) if rule else None, caller, diff)
-    detail = f"{reason}\n{args}\n{diff or ''}".strip()
-    return Question("", "approval", f"Run {call.name}?", detail, options, "no", "gate", call=pending)
+    options = ("once", "session", "always", "no") if call.rule else ("once", "no")
+    covers = call.covers and f"Session and always cover {call.covers}."
+    detail = "\n".join(filter(None, (call.reason, args, call.diff, covers))).strip()
+    return Question("", "approval", f"Run {call.tool}?", detail, options, "no", "gate", call=call)

@@ -91,6 +91,12 @@ class Rule(NamedTuple):
         return rule
 
     @classmethod
+    def parse_several(cls, text: str) -> list[Self]:
+        """Rules with commas between them, as an approval shows those for the parts of a command."""
+        first = re.escape(text.strip().partition("(")[0])
+        return [cls.parse(each) for each in re.split(rf"(?<=\)),\s*(?={first}\()", text)]
+
+    @classmethod
     def stored(cls, text: str) -> Self:
         """A rule that was saved earlier, which must open even if `parse` would now refuse it."""
         if match := re.fullmatch(_SYNTAX, text.strip()):

@@ -12,9 +12,12 @@ class QuestionsMethods:
         self._questions = questions
 
     @method
-    def answer(self, id: str, answer: str | None) -> None:
-        """Answer a question, with one of its options if it has any. Null dismisses it."""
-        self._questions.answer(id, answer)
+    def answer(self, id: str, answer: str | None, *, rule: str | None = None, reason: str | None = None) -> None:
+        """Answer a question, with one of its options if it has any. Null dismisses it.
+
+        "session" and "always" save `rule` in place of an approval's own, and "no" tells the model `reason`.
+        """
+        self._questions.answer(id, answer, rule, reason)
 
     @method
     def list(self, session_id: str | None = None) -> builtins.list[Question]:

@@ -8,6 +8,7 @@ from harness_core.agent.catalog import SessionCatalog, SessionView
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import (
+    Mode,
     TurnRequest,
     added_folder,
     as_attachment,
@@ -95,6 +96,7 @@ class SessionsMethods:
         gated: Sequence[str] = (),
         allow: Sequence[str] = (),
         deny: Sequence[str] = (),
+        mode: Mode | None = None,
         interactive: bool = False,
         unattended: bool = False,
         timeout: float | None = None,
@@ -117,6 +119,7 @@ class SessionsMethods:
         `attachments` are paths or URLs, copied to `attachments/`. A `workspace` takes the place of `cwd`, and sticks.
         `reasoning` is how hard the model thinks in this turn: a level from "none" to "max", or a number of tokens.
         Commands may write the folders in `dirs` as they do the working folder.
+        `mode` says what needs no approval: it is "ask", "auto" or "plan".
         """
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
@@ -142,6 +145,7 @@ class SessionsMethods:
             gated=tuple(gated),
             allow=tuple(map(Rule.parse, allow)),
             deny=tuple(map(Rule.parse, deny)),
+            mode=mode,
             interactive=interactive,
             unattended=unattended,
             timeout=timeout,

@@ -6,13 +6,14 @@ from typing import Any
 import click
 
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import MODEL, caller_options, product_options
+from harness_core.command_kit.options import MODE, MODEL, caller_options, product_options
 from hookspecs import Caller
 
 
 @click.command("acp")
 @MODEL.on("model")
 @caller_options
+@MODE.on("mode")
 @click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) in every turn.")
 @click.option("--deny", metavar="RULE", multiple=True, help="Refuse it in every turn, whatever allows it.")
 @product_options

@@ -134,7 +134,7 @@ class Reporter:
         questions = self._harness.questions
         prompt = QuestionPrompt(question, lambda: any(one.id == question.id for one in questions.list()))
         try:
-            questions.answer(question.id, prompt.answer())
+            questions.answer(question.id, prompt.answer(), rule=prompt.rule, reason=prompt.reason)
         except QuestionGone, NotFound:
             warn("\nThe question is no longer waiting.")
         except click.ClickException as error:
@@ -147,15 +147,17 @@ class QuestionGone(Exception):
 
 
 class QuestionPrompt:
-    """One question, put to the person at a plain terminal."""
+    """One question, put to the person at a plain terminal. To an approval they may add a `rule` or a `reason`."""
 
     def __init__(self, question: Question, is_waiting: Callable[[], bool]) -> None:
         self._question = question
         self._is_waiting = is_waiting
+        self.rule: str | None = None
+        self.reason: str | None = None
 
     def answer(self) -> str | None:
         question = self._question
-        asker = "" if question.source in ("gate", "ask-user") else f"{question.source} asks: "
+        asker = "" if question.source in ("gate", "ask-user", "modes") else f"{question.source} asks: "
         warn(f"{asker}{question.title}\n{question.detail}".strip())
         try:
             return getattr(self, f"_{question.kind}")()  # type: ignore[no-any-return]
@@ -164,11 +166,33 @@ class QuestionPrompt:
             return None
 
     def _approval(self) -> str:
-        if (call := self._question.call) and call.rule:
+        call = self._question.call
+        rule = call.rule if call else None
+        while call and rule:
             scope = (("agent", call.caller.agent_id), ("project", call.caller.project_id))
             where = " and ".join(f"the {kind} {id}" for kind, id in scope if id) or "every agent and folder"
-            warn(one_line(f"Session and always save the rule {call.rule} for {where}."))
-        return self._pick("Allow it?", yes="once")
+            warn(one_line(f"Session and always save the rule {rule} for {where}."))
+            if (choice := self._pick("Allow it?", "once", "reason", "edit")) != "edit":
+                break
+            rule = self._edited(rule)
+        else:
+            choice = self._pick("Allow it?", "once", "reason")
+        if choice == "reason":
+            self.reason = self._line("Why not? The agent reads this: ")
+            return "no"
+        self.rule = rule if choice in ("session", "always") else None
+        return choice
+
+    def _edited(self, rule: str) -> str:
+        from harness_core.agent.questions import rules_for
+
+        typed = self._line("The rule to save, in which * is any text: ") or rule
+        try:
+            rules_for(self._question, typed)
+        except UsageError as error:
+            warn(error.message)
+            return rule
+        return typed
 
     def _confirm(self) -> str:
         return self._pick("Your answer:", yes="yes")
@@ -197,8 +221,8 @@ class QuestionPrompt:
                 return text
         return None
 
-    def _pick(self, prompt: str, yes: str) -> str:
-        options = self._question.options
+    def _pick(self, prompt: str, yes: str, *more: str) -> str:
+        options = (*self._question.options, *more)
         choices = {name: option for option in options for name in (option, option[0])} | {
             "": "no",
             "y": yes,

@@ -135,7 +135,8 @@ class Permits:
         denials, is_folder = context.denials(None), os.path.isdir(path)
         if denying := (denials.reading if kind == "read" else denials.writing)(path + "/" * is_folder):
             return Deny(f"The rule {denying} closes {path}.")
-        if kind == "write" and protected.is_protected(path, context.folders):
+        is_git_folder = Path(path) in places.git_folders(Path(context.folders[0]))  # its hooks stay protected
+        if kind == "write" and protected.is_protected(path, context.folders) and not is_git_folder:
             return Deny(f"{path} is protected, since it runs later outside the sandbox.")
         # A rule for the whole tool does not count, and one for a folder must cover whatever is in it.
         subject = PathSubject(f"{path}/{new_id()}/{new_id()}" if is_folder else path, Path(context.folders[0]))
@@ -159,13 +160,8 @@ class Permits:
         question = Question("", "approval", redactor.text(title), detail, options, "no", "gate", call=call)
         answer = None
         with suppress(HarnessError), self._dismiss.child() as cancel, turn.context.cancel.on_cancel(cancel.cancel):
-            answer = self._questions.ask(replace(turn.context, cancel=cancel), turn.plugins.hooks, question)
-        if answer in ("session", "always"):
-            session_id = turn.session.id if answer == "session" else None
-            turn.pipeline.gate.rules.approvals.add(rule, "allow", caller, session_id)
-        if answer in ("once", "session", "always"):
-            return None
-        return Deny(f"{what} was not approved by the person." if answer else f"{what} needs approval, and none came.")
+            answer = self._questions.reply(replace(turn.context, cancel=cancel), turn.plugins.hooks, question)
+        return turn.pipeline.gate.rules.settle(answer, [rule], what)
 
 
 def _parsed(need: str) -> tuple[str, str | HostPattern]:

@@ -13,7 +13,7 @@ from typing import Any
 import acp
 from acp import schema
 
-from harness_core.agent.request import in_project, working_folder
+from harness_core.agent.request import Mode, in_project, working_folder
 from harness_core.agent.sessions import check_owner
 from harness_core.agent.slash_commands import CommandView
 from harness_core.api.harness import Harness
@@ -69,6 +69,7 @@ class Agent:
         self._harness = harness
         self._caller = caller
         self._options = options
+        self._mode: Mode = options.pop("mode", None) or "ask"
         self._sessions: dict[str, _Session] = {}
         self._has_forms = False
         self._left = CancelToken()
@@ -91,7 +92,7 @@ class Agent:
 
     async def new_session(self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any) -> schema.NewSessionResponse:
         await _in_thread(self._open, session_id := new_id(), cwd, mcp_servers)
-        return schema.NewSessionResponse(session_id=session_id)
+        return schema.NewSessionResponse(session_id=session_id, modes=await _in_thread(self._modes, session_id))
 
     async def resume_session(
         self, session_id: str, cwd: str, mcp_servers: list[Any] | None = None, **_: Any
@@ -99,18 +100,24 @@ class Agent:
         await _in_thread(self._check_stored, session_id)
         await _in_thread(self._open, session_id, cwd, mcp_servers)
         self.announce_commands(session_id)
-        return schema.ResumeSessionResponse()
+        return schema.ResumeSessionResponse(modes=await _in_thread(self._modes, session_id))
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
-        await self.resume_session(session_id, cwd, mcp_servers)
+        resumed = await self.resume_session(session_id, cwd, mcp_servers)
         updates = Updates(cwd, replay=True)
         with await _in_thread(self._harness.runs.listen, session_id) as feed:
             while events := await _in_thread(feed.take):
                 for update in (update for event in events for update in updates.of(event)):
                     await self._client.session_update(session_id, update)
-        return schema.LoadSessionResponse()
+        return schema.LoadSessionResponse(modes=resumed.modes)
+
+    async def set_session_mode(self, session_id: str, mode_id: Mode, **_: Any) -> schema.SetSessionModeResponse:
+        with _as_request_error():
+            self._opened(session_id)
+        await _in_thread(self._harness.modes.set, session_id, mode_id)
+        return schema.SetSessionModeResponse()
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
@@ -188,7 +195,17 @@ class Agent:
         folder = working_folder(cwd)
         if mcp_servers or session_id in self._sessions:
             self._harness.apps.lend(session_id, servers_of(mcp_servers or ()), folder)
+        if session_id not in self._sessions:
+            self._harness.modes.set(session_id, self._mode)
         self._sessions[session_id] = _Session(str(folder))
+
+    def _modes(self, session_id: str) -> schema.SessionModeState:
+        available = [
+            schema.SessionMode(id=one.name, name=one.name.title(), description=one.description)
+            for one in self._harness.modes.list()
+            if one.obstacle is None
+        ]
+        return schema.SessionModeState(current_mode_id=self._harness.modes.get(session_id), available_modes=available)
 
     def _check_stored(self, session_id: str) -> None:
         if session_id not in self._sessions:
@@ -202,10 +219,13 @@ class Agent:
         rules = self._harness.approvals.denials(session, self._options["deny"])
         return rules.reading(path) or rules.reading(str(given_path(path)))
 
-    def _idle(self, session_id: str) -> _Session:
+    def _opened(self, session_id: str) -> _Session:
         if (session := self._sessions.get(session_id)) is None:
             raise NotFound(f"The session {session_id!r} is not open.", "Send session/new or session/load first.")
-        if session.turn:
+        return session
+
+    def _idle(self, session_id: str) -> _Session:
+        if (session := self._opened(session_id)).turn:
             raise Conflict(f"The session {session_id} is in the middle of another turn.")
         return session
 

@@ -35,7 +35,7 @@ class EditorDialogs:
     async def answer(self, question: Question) -> str | None:
         if question.call:
             return await self._approve(question, question.call)
-        if self._has_forms:
+        if self._has_forms and not question.is_plan:
             return await self._fill_in(question)
         return await self._choose(question) if question.options else None
 
@@ -43,8 +43,9 @@ class EditorDialogs:
         fields = self._updates.fields(call.tool, call.args, call.diff)
         if call.reason:
             fields["content"].insert(0, verbatim(call.reason))
+        rule = f"{call.rule} ({call.covers})" if call.covers else call.rule
         options = [
-            schema.PermissionOption(option_id=id, name=name.format(rule=call.rule), kind=kind)
+            schema.PermissionOption(option_id=id, name=name.format(rule=rule), kind=kind)
             for id, (name, kind) in _APPROVALS.items()
             if id in question.options
         ]
@@ -58,9 +59,15 @@ class EditorDialogs:
             for id in question.options
         ]
         shown = schema.ToolCallStart(tool_call_id=question.id, title=_wording(question), status="pending")
+        if question.is_plan:
+            shown.title, shown.kind = question.title, "switch_mode"
+            shown.content = [schema.ContentToolCallContent(content=schema.TextContentBlock(text=question.detail))]
         await self._client.session_update(self._session_id, shown)
+        asked = schema.ToolCallUpdate(
+            tool_call_id=question.id, title=shown.title, kind=shown.kind, content=shown.content
+        )
         try:
-            return await self._request(schema.ToolCallUpdate(tool_call_id=question.id, title=shown.title), options)
+            return await self._request(asked, options)
         finally:
             done = schema.ToolCallProgress(tool_call_id=question.id, status="completed")
             await self._client.session_update(self._session_id, done)

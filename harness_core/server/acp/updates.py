@@ -12,6 +12,7 @@ from harness_core.run_events import (
     AssistantSaid,
     ChildEvent,
     EventBody,
+    ModeChanged,
     ModelRetry,
     Notice,
     PluginMessage,
@@ -74,6 +75,8 @@ class Updates:
                 yield from self._tool(body.child_id, step)
             case QuestionAsked(call=call) if call:
                 yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending", call.diff)
+            case ModeChanged() if not self._replay:
+                yield schema.CurrentModeUpdate(current_mode_id=body.mode)
             case RunEnded():
                 yield from (schema.ToolCallProgress(tool_call_id=id, status="failed") for id in self._open)
                 self._open = {}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands import knowledge, looks, models, plugins, sessions
+from harness_core.terminal.commands import knowledge, looks, models, modes, plugins, sessions
 
 
 class Command(NamedTuple):
@@ -21,6 +21,7 @@ def _help(chat: Chat, args: str) -> None:
 COMMANDS = {
     "plugins": Command(plugins.manage, "Switch, review and trust plugins; also: install SOURCE"),
     "model": Command(models.choose, "Choose a model, or sign in"),
+    "mode": Command(modes.choose, "Choose what runs without asking: ask, auto or plan"),
     "context": Command(looks.show_context, "See what fills the prompt, by plugin"),
     "inbox": Command(knowledge.inbox, "Accept or reject what agents have proposed"),
     "memory": Command(knowledge.memory, "See and change what is remembered; a text searches"),

@@ -15,6 +15,7 @@ _KEYS = {
     "ctrl-j": "New line; also alt-enter, or \\ and enter",
     "esc": "Interrupt the turn, and take back what is queued",
     "tab": "Complete a /command or an @file",
+    "shift-tab": "The next mode: ask, auto, plan",
     "↑ ↓ ctrl-r": "Earlier prompts",
     "ctrl-o": "Expand the tool calls",
     "ctrl-g": "Write in your editor",

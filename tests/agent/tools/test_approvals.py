@@ -28,7 +28,7 @@ def test_the_question_carries_the_call_and_the_rule_that_it_would_save(home):
     assert run.denied
     assert list(question["options"]) == ["once", "session", "always", "no"]
     pending = question["call"]
-    assert (pending["tool"], pending["args"], pending["rule"]) == ("bash", TOUCH.args, r"bash(touch \*.x)")
+    assert (pending["tool"], pending["args"], pending["rule"]) == ("bash", TOUCH.args, "bash(touch *)")
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_an_answer_lasts_as_long_as_it_says(home, answer, asks, later, elsewhere
     home.reopen()
     assert is_denied(home, session_id="s") != later
     assert is_denied(home, session_id="t") != elsewhere
-    assert is_denied(home, call("bash", command="touch other.x"), session_id="s")
+    assert is_denied(home, call("bash", command="mkdir other.x"), session_id="s")
     assert len(home.harness.approvals.list()) == elsewhere
 
 

@@ -15,6 +15,7 @@ EXAMPLES = 20_000 if os.environ.get("HARNESS_SOAK") else 400
 ALLOWED = ["good add *", "echo *", "printf *", "test *", "cd *"]
 
 STARTS = ["good add", "good add", "echo", "printf", "test", "cd", "good", "evil", "A=1 good add", "time evil", "'evil'"]
+STARTS += ["CI=1 good add", "CI=1 evil", "CI=$(evil) good add", "CI='a b' good add", "BASH_ENV=evil good add"]
 WORDS = [
     "x",
     "-v",
@@ -37,6 +38,8 @@ TRICKS = [
         "> made",
         "2>made",
         "&>made",
+        *("2>&1", ">/dev/null", ">/dev/nullx", ">&made", "2>&1made", '"\\"; evil"', '"\\\\"; evil "', "|& evil"),
+        *(f"\"$(cat <<'EOF'\n{body}\nEOF\n)\"" for body in ("$(evil)", "EOF\nevil", ')"; evil', 'EOF)"; evil')),
         "#",
         "\\",
         "\\\n",

@@ -1,0 +1,1 @@
+"""The modes `ask`, `auto` and `plan`: what runs without a question, and within which bounds."""

@@ -1,0 +1,140 @@
+"""Whether a command plainly deletes what no checkpoint holds: a file that git ignores, or one outside a repository."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatch
+from itertools import takewhile
+from pathlib import Path
+
+from harness_core.features.modes.scripts import commands_in, is_assignment, program_of, unquoted
+from harness_core.storage.roots import inside
+
+_REMOVERS = {"rm", "unlink", "shred"}
+_SCRATCH = "/dev/null/scratch"
+"""Stands for the sandbox's temporary folder, which holds nothing of the person's."""
+_MOST_WORDS = 1000
+
+
+class _Unknown(Exception):
+    """A word's value is known only when the command runs."""
+
+
+class ShellState:
+    """The folder and the variables at each step of a script, as far as its text tells."""
+
+    def __init__(self, cwd: str) -> None:
+        self.cwd: str | None = cwd
+        self._outer: list[str | None] = []
+        self._variables = {"HOME": ["~"], "TMPDIR": [_SCRATCH]}
+
+    def follow(self, script: str) -> Iterator[list[str]]:
+        """The script's commands. While each is in hand, the state is that in which it runs."""
+        for words in commands_in(script):
+            match words:
+                case ["("]:
+                    self._outer.append(self.cwd)
+                case [")"]:
+                    self.cwd = self._outer.pop() if self._outer else self.cwd
+                case ["cd" | "pushd", *rest]:
+                    self.cwd = self.folder(rest[-1] if rest else "~")
+                case ["for", name, "in", *values]:
+                    self._assign(name, values)
+                case [word] | ["export" | "local", word] if is_assignment(word):
+                    self._assign(word.partition("=")[0], [word.partition("=")[2]])
+                case _:
+                    yield words
+
+    def folder(self, word: str) -> str | None:
+        try:
+            return None if word == "-" else os.path.realpath(next(self.paths(word)))
+        except _Unknown, StopIteration:
+            return None
+
+    def paths(self, word: str) -> Iterator[str]:
+        for text in map(os.path.expanduser, self._expanded(word)):
+            if self.cwd is None and not os.path.isabs(text):
+                raise _Unknown(word)
+            yield from (os.path.join(self.cwd or "/", each) for each in glob.glob(text, root_dir=self.cwd))
+            yield os.path.join(self.cwd or "/", text)
+
+    def _assign(self, name: str, words: list[str]) -> None:
+        try:
+            self._variables[name] = [text for word in words for text in self._expanded(word)]
+        except _Unknown:
+            self._variables.pop(name, None)
+
+    def _expanded(self, word: str) -> list[str]:
+        done, pending = (
+            list[str](),
+            [unquoted(re.sub(r"\$\(mktemp(?: -d)?\)", _SCRATCH, word).replace("$(pwd)", "${PWD}"))],
+        )
+        known = self._variables | ({"PWD": [self.cwd]} if self.cwd else {})
+        for _ in range(_MOST_WORDS):
+            if not pending:
+                return done
+            text = pending.pop()
+            if not (found := re.search(r"\$\{(\w+)\}|\$(\w+)|\{([^{}]*,[^{}]*)\}|[$`]", text)):
+                done.append(text)
+            elif values := found[3].split(",") if found[3] else known.get(found[1] or found[2]):
+                pending += [text[: found.start()] + value + text[found.end() :] for value in values]
+            else:
+                break
+        raise _Unknown(word)
+
+
+def loss_in(script: str, folders: Sequence[str], unheld: Callable[[list[str]], list[str]]) -> str | None:
+    """Why the script should ask, if it should. `folders` are those that it can write, the working folder first."""
+    state = ShellState(folders[0])
+    try:
+        for words in state.follow(script):
+            operands, name = _deleted_by(words)
+            paths = {_real(path) for word in operands for path in state.paths(word) if os.path.lexists(path)}
+            at_risk = unheld(reached) if (reached := _within_reach(paths, folders)) else []
+            if lost := next((file for path in at_risk for file in _files_in(path, name)), None):
+                shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
+                return f"It deletes {shown}, which no checkpoint holds."
+    except _Unknown as word:
+        return f"It deletes files that are named only as it runs ({word}), so no checkpoint may hold them."
+    return None
+
+
+def _deleted_by(words: list[str]) -> tuple[list[str], str]:
+    """The words that name what a command deletes, and a pattern for the names that it picks below them."""
+    program, plain = program_of(words), list(map(unquoted, words[1:]))
+    if program in _REMOVERS:
+        options_end = plain.index("--") if "--" in plain else len(plain)
+        return [word for at, word in enumerate(words[1:]) if at > options_end or not word.startswith("-")], "*"
+    if program == "find" and ("-delete" in plain or any(program_of([word]) in _REMOVERS for word in plain)):
+        is_simple = plain[:-1].count("-name") == 1 and {"-o", "-or", "-not", "!", "-prune"}.isdisjoint(plain)
+        starts = list(takewhile(lambda word: unquoted(word)[:1] not in "-(!", words[1:]))
+        return starts or ["."], plain[plain.index("-name") + 1] if is_simple else "*"
+    if program == "git" and "clean" in plain[:3]:
+        flags = "".join(word for word in plain if re.fullmatch(r"-\w+", word))
+        if "x" in flags.lower() and "n" not in flags:
+            return [word for word in words[plain.index("clean") + 2 :] if not word.startswith("-")] or ["."], "*"
+    return [], "*"
+
+
+def _real(path: str) -> str:
+    """A link is deleted, and not what it leads to."""
+    folder, name = os.path.split(path)
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+def _within_reach(paths: set[str], folders: Sequence[str]) -> list[str]:
+    """Outside the folders, a command can delete only what is the sandbox's own."""
+    reached = {path for path in paths if any(inside(path, folder) for folder in folders)}
+    return sorted(reached | {folder for folder in folders if any(inside(folder, path) for path in paths)})
+
+
+def _files_in(path: str, name: str) -> Iterator[str]:
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    files = (Path(folder, file) for folder, _, names in os.walk(path) for file in names) if is_folder else [Path(path)]
+    return (str(file) for file in files if any(fnmatch(part, name) for part in file.parts) and not _is_cache(file))
+
+
+def _is_cache(file: Path) -> bool:
+    """Tools such as pytest, mypy and cargo mark the folders that they can make again."""
+    return "__pycache__" in file.parts or any((folder / "CACHEDIR.TAG").exists() for folder in file.parents)

@@ -1,0 +1,197 @@
+"""Keeping committed history from what runs unasked.
+
+No reading of a command can tell what a script will do, so the kernel keeps git's folders read-only. They open without a
+question only to a command that is nothing but git, in forms that add to the history and run no other program.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise, takewhile
+from pathlib import Path
+
+from harness_core.agent.tools.shell_syntax import QUOTED, words_of
+from harness_core.features.modes.deletions import ShellState
+from harness_core.features.modes.scripts import program_of, unquoted
+from harness_core.sandbox import places
+from harness_core.storage.roots import inside
+from harness_core.storage.walk import repository_of
+
+_READING = (
+    r"status|log|diff|show|blame|grep|shortlog|describe|clean|apply|archive|format-patch|help|version|--\w+|"
+    r"rev-parse|rev-list|ls-\w+|cat-file|show-\w+|diff-\w+|merge-base|name-rev|for-each-ref|check-\w+|count-objects|"
+    r"range-diff|fsck|init|clone"
+)
+"""These write nothing in the git folder of a repository that exists."""
+_LISTING = (
+    r"(?:branch|tag)(?: (?:-[avrn]+|--(?:all|remotes|show-current|verbose|sort=\S+|format=.*)))*"
+    r"(?: (?:-l|--list|--contains|--merged|--no-merged|--points-at)(?: .*)?)?|"
+    r"(?:stash|worktree) (?:list|show).*|remote(?: -v| show.*| get-url.*)?|submodule(?: status.*)?|"
+    r"reflog(?! (?:expire|delete|drop|write)).*|config(?: --\w+)? (?:(?:--get\S*|get|--list|list|-l)\b.*|\S+)"
+)
+_ADDING = {
+    "add": r"-[AufnvN]+|--(?:all|update|force|verbose|intent-to-add)",
+    "commit": r"-[aqsnv]*[mF]?|--(?:all|quiet|signoff|no-verify|no-gpg-sign|allow-empty|no-edit|message|author|date)",
+    "mv": r"-[kv]",
+    "rm": r"-[rfq]+|--(?:cached|force|quiet|ignore-unmatch)",
+    "restore": r"-[SWq]+|--(?:staged|worktree|source|ours|theirs)",
+    "reset": r"-q|--(?:quiet|hard|mixed|soft)",
+    "checkout": r"-[qt]*b?|--(?:quiet|track|ours|theirs)",
+    "switch": r"-[qt]*c?|--(?:quiet|track|create)",
+    "branch": r"-[qt]|--(?:track|no-track)",
+    "tag": r"-a?m?|--(?:annotate|message)",
+    "stash": r"-[qku]*m?|--(?:quiet|include-untracked|keep-index|staged|index|message)",
+    "merge": r"-q?m?|--(?:quiet|no-ff|ff-only|no-edit|no-commit|squash|abort|continue)",
+    "cherry-pick": r"-[nx]|--(?:no-commit|no-edit|continue)",
+    "revert": r"-n|--(?:no-commit|no-edit|continue)",
+    "fetch": r"-q|--(?:quiet|all|tags)",
+}
+"""The options with which each of these leaves every commit where it can be found. Any other might not."""
+_HARMLESS_SETTING = r"(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath)=.*|commit\.gpgsign=false"
+_BYSTANDERS = {"echo", "true", "pwd", "ls", "cat", "head", "tail", "wc", "grep"}
+_NAMES_A_PROGRAM = (
+    r"(?im)(?:^|\])\s*(?:hookspath|fsmonitor|clean|smudge|process|driver|textconv|external|command|cmd)\s*=\s*+"
+    r"(?!git-lfs |true$|false$|/dev/null$)"
+)
+_MIXED = (
+    "It runs git together with other programs, or in a form that hides what it does. Plain git alone would not ask."
+)
+_MOST_FOLDERS = 5000
+
+
+def git_folders_in(folders: Sequence[str]) -> tuple[str, ...]:
+    """Those of the repositories that the folders lie in or hold."""
+    tops = [Path(top) for folder in folders for top in (folder, *_repositories_below(folder))]
+    return tuple(dict.fromkeys(os.path.realpath(each) for top in tops for each in places.git_folders(top)))
+
+
+def changes_repository(script: str, folders: Sequence[str]) -> bool:
+    """Whether a script plainly runs git to change one of the person's repositories, here or on a server."""
+    state = ShellState(folders[0])
+    for words in state.follow(script):
+        if program_of(words) == "git":
+            options, (name, *rest) = _split(list(map(unquoted, words[1:])))
+            where = state.folder(options[options.index("-C") + 1]) if "-C" in options[:-1] else state.cwd
+            is_elsewhere = where is not None and not any(inside(where, folder) for folder in folders)
+            only_reads = re.fullmatch(_READING, name) or re.fullmatch(_LISTING, " ".join([name, *rest]))
+            if name == "push" or not (only_reads or is_elsewhere):
+                return True
+    return False
+
+
+def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> str | None:
+    """Why a script that changes a repository should ask, unless it can only add to the history."""
+    names, moves = set[str](), set[str]()
+    for spelt in words_of(script) or [[""]]:
+        program, *words = map(unquoted, spelt)
+        if program == "git":
+            options, (name, *rest) = _split(words)
+            if not (_are_harmless(options) and _only_adds(name, rest, spelt)):
+                return f"This form of git {name} can drop or replace commits, or change a remote or a setting."
+            names.add(name)
+            moves.update(to for flag, to in pairwise(options) if flag == "-C")
+        elif program == "cd":
+            moves.update(words or ["~"])
+        elif program not in _BYSTANDERS:
+            return _MIXED
+    if not _stays_in_repository(Path(folders[0]), moves):
+        return _MIXED
+    if any(_may_be_planted(program, folders) for program in ("git", *_BYSTANDERS)):
+        return "A program that it runs is found in the working folder, where the agent can change it."
+    runs_hooks = not names <= {"add", "rm", "mv", "restore", "status", "diff", "log", "show"}
+    if any(_runs_programs(Path(folder), hooks=runs_hooks) for folder in git_folders):
+        return "git would run this repository's hooks or filters, and they could change its history."
+    return None
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """git's own options, and its command with the words after that."""
+    at = 0
+    while at < len(words) - 1 and words[at].startswith("-"):
+        at += 2 if words[at] in ("-c", "-C", "--git-dir", "--work-tree") else 1
+    return words[:at], words[at:] or ["help"]
+
+
+def _are_harmless(options: list[str]) -> bool:
+    return all(
+        word in ("-c", "-C", "--no-pager")
+        or before == "-C"
+        or (before == "-c" and re.fullmatch(_HARMLESS_SETTING, word))
+        for before, word in zip(["", *options], options, strict=False)
+    )
+
+
+def _only_adds(name: str, words: list[str], spelt: list[str]) -> bool:
+    """A pattern or a here-document could turn into an option, so they pass only where no option does harm."""
+    own = _without_messages(words) if name in ("commit", "tag", "stash", "merge") else words
+    has_pattern = any(re.search(r"[*?]", re.sub(QUOTED, "", word)) for word in spelt)
+    if (has_pattern and name != "add") or any("<<" in word for word in own):
+        return False
+    flags = [word.partition("=")[0] for word in own if word.startswith("-") and word not in ("-", "--")]
+    if name in ("status", "log", "diff", "show", "rev-parse"):
+        return not any(flag.startswith("--ou") for flag in flags)
+    if name not in _ADDING or not all(re.fullmatch(_ADDING[name], flag) for flag in flags):
+        return name in ("branch", "tag", "stash") and " ".join(words) in ("--show-current", "-a", "-v", "-vv", "--list")
+    operands = [word for word in own if not word.startswith("-")]
+    if name == "reset":  # any other first word may be a commit to move the branch to
+        return operands[:1] in ([], ["HEAD"]) or own[:1] == ["--"]
+    if name == "stash":
+        return operands[:1] in ([], ["push"], ["pop"], ["apply"], ["list"])
+    if name == "fetch":
+        return all(re.fullmatch(r"\w[\w/-]*", word) for word in operands[1:]) and all(map(str.isalnum, operands[:1]))
+    return name != "mv" or not any(".git" in Path(word.lower()).parts for word in operands)
+
+
+def _without_messages(words: list[str]) -> list[str]:
+    kept, rest = [], iter(words)
+    for word in rest:
+        kept.append(word)
+        if re.fullmatch(r"-\w*[mF]|--(?:message|author|date)", word):
+            next(rest, None)
+    return kept
+
+
+def _stays_in_repository(cwd: Path, moves: set[str]) -> bool:
+    """Anywhere else, git could meet settings that the agent wrote. Any of the moves may happen, in any order."""
+    top, reached = repository_of(cwd), [cwd]
+    if len(moves) > 1 or any(re.search(r"^[-~]|[*?]|<<|\.\.", word) for word in moves):
+        return False
+    for folder in reached:
+        reached += [found for word in moves if (found := (folder / word).resolve()).is_dir() and found not in reached]
+        between = takewhile(lambda each: each != top, (folder, *folder.parents))
+        if repository_of(folder) != top or any(os.path.lexists(each / "HEAD") for each in between):
+            return False
+    return True
+
+
+def _may_be_planted(program: str, folders: Sequence[str]) -> bool:
+    searched = (os.path.join(folders[0], each) for each in os.environ.get("PATH", os.defpath).split(os.pathsep))
+    found = shutil.which(program, path=os.pathsep.join(searched))
+    return found is not None and any(inside(os.path.realpath(os.path.dirname(found)), folder) for folder in folders)
+
+
+def _runs_programs(git_folder: Path, *, hooks: bool) -> bool:
+    """A hook is the person's, but what it starts, such as the tests, the agent may have written."""
+    settings = [git_folder / "config", Path.home() / ".gitconfig", Path.home() / ".config/git/config"]
+    for file in islice(settings, 20):  # it grows by what they include
+        text = file.read_text(errors="replace") if file.is_file() else ""
+        if any(hooks or "hookspath" not in found.lower() for found in re.findall(_NAMES_A_PROGRAM, text)):
+            return True
+        settings += [
+            file.parent / os.path.expanduser(each) for each in re.findall(r'(?im)^\s*path\s*=\s*"?([^"\n]+)', text)
+        ]
+    live = {hook.name for hook in git_folder.glob("hooks/*") if hook.suffix != ".sample"} - {"pre-push"}
+    return bool(live if hooks else live & {"post-index-change", "post-checkout"})
+
+
+def _repositories_below(folder: str) -> Iterator[str]:
+    """The nearest first, so that the limit leaves out only deep ones."""
+    pending = [folder]
+    for each in islice(pending, _MOST_FOLDERS):
+        _, below, files = next(os.walk(each), ("", [], []))
+        if ".git" in below:
+            yield each
+        if "CACHEDIR.TAG" not in files and "pyvenv.cfg" not in files:
+            inner = (os.path.join(each, name) for name in sorted(below) if name not in (".git", "node_modules"))
+            pending += (path for path in inner if not os.path.islink(path))

@@ -1,0 +1,93 @@
+"""What a shell script plainly runs. The reading is a best effort, so no bound rests on it."""
+
+import re
+from collections.abc import Iterator
+
+_QUOTED = r"""\\.|'[^']*+'|`[^`]*+`"""
+_INNER = rf"""(?:{_QUOTED}|[^()])*+"""
+for _ in range(3):
+    _INNER = rf"""(?:{_QUOTED}|\({_INNER}\)|[^()])*+"""
+_SUBSTITUTION = rf"[$<>]\({_INNER}\)"
+_WORD = rf"""(?:{_SUBSTITUTION}|{_QUOTED}|"(?:{_SUBSTITUTION}|\\.|[^"])*+"|[^\s;&|()<>])++"""
+_TOKEN = rf"(?s)#[^\n]*+|(?:\d?[<>]++[&|]?|&>>?)(?!\()[ \t]*+(?P<target>{_WORD})|(?P<word>{_WORD})|(?P<end>[;&|()\n])"
+_HERE_DOCUMENT = r"""(?<!<)<<-?[ \t]*+['"\\]?(\w+)"""
+
+_KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{"}
+_WRAPPERS = {"sudo", "env", "nohup", "nice", "timeout", "time", "stdbuf", "setsid", "command", "exec", "xargs"}
+_SHELLS = r"(?:ba|da|z|k)?sh"
+_DEEPEST = 8
+
+PIPED = "$(xargs)"
+"""Stands for the words that `xargs` adds."""
+
+
+def commands_in(script: str, depth: int = 0) -> Iterator[list[str]]:
+    """Each command's words as spelt, without keywords and wrappers such as `env`. Subshells are `(` and `)`."""
+    words: list[str] = []
+    for token in re.finditer(_TOKEN, _without_here_documents(script.replace("\\\n", "")) + "\n"):
+        text = re.sub(r"""\\.|'[^']*+'|("(?:\\.|[^"])*+")""", r"\1", token["word"] or token["target"] or "")
+        for inner in re.findall(rf"(?s){_SUBSTITUTION}|`[^`]*+`", token[0]) if re.search(r"\(|`", text) else ():
+            yield from _in_subshell(inner[1 if inner[0] == "`" else 2 : -1], depth)
+        if token["word"]:
+            words.append(token["word"])
+        elif end := token["end"]:
+            yield from _unwrapped(words, depth)
+            yield from [[end]] if end in "()" else ()
+            words = []
+
+
+def unquoted(word: str) -> str:
+    return re.sub(r"""(?s)\\(.)|'([^']*+)'|"((?:\\.|[^"])*+)\"""", r"\1\2\3", word)
+
+
+def program_of(words: list[str]) -> str:
+    return unquoted(words[0]).rpartition("/")[2]
+
+
+def has_unknown_program(script: str) -> bool:
+    """Whether the name of a program that it runs is known only when it runs."""
+    return any(
+        re.search(r"[$`*?]|\{.*,|\[.*\]", words[0]) or (re.fullmatch(_SHELLS, program_of(words)) and len(words) == 1)
+        for words in commands_in(script)
+        if not is_assignment(words[0])
+    )
+
+
+def is_assignment(word: str) -> bool:
+    return bool(re.match(r"\w+\+?=", word))
+
+
+def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
+    start, is_wrapped = 0, False
+    for start, word in enumerate((*words, "")):  # noqa: B007
+        if is_assignment(word):
+            yield [word]
+        elif program_of([word]) in _WRAPPERS:
+            is_wrapped = True
+        elif word not in _KEYWORDS and not (is_wrapped and re.match(r"-|\d|\{\}", word)):
+            break
+    if not (own := words[start:]):
+        return
+    yield [*own, PIPED] if "xargs" in words[:start] else own
+    if own[0] == "eval":
+        yield from _in_subshell(" ".join(map(unquoted, own[1:])), depth)
+    elif re.fullmatch(_SHELLS, program_of(own)) and len(own) > 2 and re.fullmatch(r"-\w*c", own[1]):
+        yield from _in_subshell(unquoted(own[2]), depth)
+
+
+def _in_subshell(script: str, depth: int) -> Iterator[list[str]]:
+    if depth < _DEEPEST:
+        yield from (["("], *commands_in(script, depth + 1), [")"])
+
+
+def _without_here_documents(script: str) -> str:
+    """Their text is data, unless a shell reads it."""
+    kept, ends = [], list[str]()
+    for line in script.split("\n"):
+        if ends:
+            ends = ends[1:] if line.strip() == ends[0] else ends
+            continue
+        kept.append(line)
+        if not re.search(rf"(?:^|[\s/;&|]){_SHELLS}(?: -\w+)* *<<", line):
+            ends = re.findall(_HERE_DOCUMENT, line)
+    return "\n".join(kept)

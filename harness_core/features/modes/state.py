@@ -1,0 +1,50 @@
+"""The mode of each session in this process."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness_core.agent.request import Mode, TurnRequest, check_mode
+from harness_core.agent.turn import RunningTurns
+from harness_core.run_events import ModeChanged
+
+
+class Modes:
+    """A mode is never stored, so no later process works more freely than it was asked to.
+
+    A child turn has its parent's session, and so its mode at every moment.
+    """
+
+    def __init__(self, running: RunningTurns) -> None:
+        self._running = running
+        self._chosen: dict[str | None, Mode] = {}
+        self._in_turn: dict[str | None, Mode] = {}
+
+    def of(self, session_id: str | None) -> Mode:
+        return self._in_turn.get(session_id) or self._chosen.get(session_id, "ask")
+
+    def choose(self, session_id: str, mode: Mode) -> None:
+        """For the turn at work, and for later ones that name no mode."""
+        check_mode(mode)
+        self._chosen[session_id] = mode
+        self.switch(session_id, mode)
+
+    def switch(self, session_id: str, mode: Mode) -> None:
+        """For the turn at work. A mode that was chosen for the session follows it."""
+        before = self._in_turn.get(session_id, mode)
+        for table in (self._chosen, self._in_turn):
+            if session_id in table:
+                table[session_id] = mode
+        if mode != before and (turn := self._running.in_session(session_id)):
+            turn.context.emit(ModeChanged(mode))
+
+    def forget(self, session_id: str) -> None:
+        self._chosen.pop(session_id, None)
+
+    @contextmanager
+    def during(self, request: TurnRequest) -> Iterator[None]:
+        id = request.session_id
+        self._in_turn[id] = request.mode or self._chosen.get(id, "ask")
+        try:
+            yield
+        finally:
+            del self._in_turn[id]

@@ -1,0 +1,70 @@
+"""`/mode`, the key that goes to the next mode, and the offer of `auto`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness_core.agent.request import Mode
+from harness_core.storage.walk import repository_of
+from harness_core.terminal.chat import Chat
+from harness_core.terminal.dialogs import Option
+
+_OFFER = (
+    "In auto mode, edits and commands run without asking, in a sandbox that can change only this folder. Committed "
+    "history is safe, and other hosts and folders still ask. Shift-tab changes the mode at any time."
+)
+
+
+def start(chat: Chat) -> None:
+    """From here on the session has the mode, and not each turn."""
+    chat.screen.bind("s-tab", partial(_next, chat))
+    if mode := chat.options.pop("mode", None) or chat.harness.modes.remembered():
+        chat.use_mode(mode)
+
+
+def offer_auto(chat: Chat) -> None:
+    """Once for a repository. Elsewhere no checkpoint could undo what a command did."""
+    modes = chat.harness.modes
+    if chat.has_mode or not repository_of(Path.cwd()) or modes.remembered() or "auto" not in _available(chat):
+        return
+    if chat.screen.messages.waiting:  # they have begun, so the offer waits for another start
+        return
+    chat.page.note(_OFFER)
+    options = [
+        Option("auto", "Yes, use auto", mark=("accent", "y"), words=("y", "yes", "auto", "1")),
+        Option("ask", "No, ask me each time", mark=("accent", "n"), words=("n", "no", "ask", "2")),
+    ]
+    title, prompt = "Use auto mode in this repository?", "y or n, or just your first message"
+    answer = chat.choose(title, options, at=None, strict=True, takes_text=True, prompt=prompt, escape="says no")
+    mode: Mode = "auto" if answer == "auto" else "ask"
+    if answer not in (None, "auto", "ask"):
+        chat.screen.messages.put(answer)
+    modes.remember(mode)
+    chat.use_mode(mode)
+    chat.page.note(f"This repository starts in {mode} mode. /mode changes that.", "success")
+
+
+def choose(chat: Chat, name: str) -> None:
+    mode: Any = name.strip().lower()
+    if not mode:
+        options = [Option(one.name, one.name, one.obstacle or one.description) for one in chat.harness.modes.list()]
+        at = [one.value for one in options].index(chat.status.mode)
+        if (picked := chat.pick("Mode", options, at=at, keys={"tab": "picks for every start here"})) is None:
+            return
+        if picked.key == "tab":
+            chat.use_mode(picked.value)
+            chat.harness.modes.remember(picked.value)
+        mode = picked.value
+    chat.use_mode(mode)
+    chat.page.note(f"The mode is {mode}.", "success")
+
+
+def _available(chat: Chat) -> list[Mode]:
+    return [one.name for one in chat.harness.modes.list() if one.obstacle is None]
+
+
+def _next(chat: Chat) -> None:
+    names = _available(chat)
+    chat.use_mode(
+        dict(zip(names, [*names[1:], names[0]], strict=True)).get(chat.harness.modes.get(chat.session_id), "ask")
+    )

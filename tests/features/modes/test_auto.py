@@ -1,0 +1,149 @@
+"""`auto`, in a real repository and the real sandbox."""
+
+import socket
+import sys
+
+import pytest
+
+from harness_core.errors import Refused, UsageError
+from harness_core.features.modes import methods, verdicts
+from harness_core.ports.policy import ToolPolicy
+from harness_core.sandbox.probe import Proof
+from harness_core.testing.script import call
+from hookspecs import Ask
+
+PYTHON = sys.executable
+
+
+def bash(command, **more):
+    return call("bash", command=command, **more)
+
+
+def test_a_whole_job_takes_no_approval(home, git, attended):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    fetch = f"""{PYTHON} - <<'EOF'
+import time, urllib.request
+for _ in range(200):
+    try:
+        print("served", urllib.request.urlopen("http://127.0.0.1:{port}/README.md").read())
+        break
+    except OSError:
+        time.sleep(0.05)
+EOF"""
+    asked = attended(
+        bash("git status --short && git log --oneline | head -3; ls -la"),
+        [call("grep", pattern="def total"), call("read", path="shop/prices.py")],
+        bash(f"{PYTHON} -m pytest -q 2>&1 | tail -3"),
+        call("edit", path="shop/prices.py", old=" + 1", new=""),
+        call("write", path="shop/tax.py", content="RATE = 0.2\n"),
+        bash("cat >> README.md <<EOF\nTax is $((10 * 2))%.\nEOF"),
+        bash(f"CI=1 {PYTHON} -m pytest -q 2>&1 | tail -3"),
+        bash(f"{PYTHON} -m http.server {port} -b 127.0.0.1 > server.log 2>&1 & echo $! > $TMPDIR/pid"),
+        bash(fetch),
+        bash("git checkout -qb fix && git add shop README.md"),
+        bash("kill $(cat $TMPDIR/pid) && echo stopped; rm -rf server.log .pytest_cache shop/__pycache__"),
+        bash("git commit -qam \"$(cat <<'EOF'\nFix the total\n\nIt was one too high.\nEOF\n)\" && git log --oneline"),
+        mode="auto",
+    )
+    said = home.results()
+    assert asked == []
+    assert "1 failed" in said[3] and "1 passed" in said[7] and "Tax is 20%" in said[9] and "stopped" in said[11]
+    assert git("log", "-1", "--format=%s", "fix") == "Fix the total\n"
+    assert git("status", "--short") == ""
+
+
+def test_the_command_takes_a_mode_and_the_next_turn_asks_again(home):
+    home.server.script.play(bash("touch made"), "Done.")
+    assert home.json("run", "go", "--session", "s", "--mode", "auto")["denied"] == []
+    assert (home.work / "made").exists()
+    assert home.json("run", "go", "--session", "s")["denied"]
+    with pytest.raises(UsageError, match="ask, auto and plan"):
+        home.run("Done.", mode="free")
+
+
+def test_no_unasked_command_destroys_history(home, git):
+    (home.work / "vendor").mkdir()
+    git("clone", "-q", "--no-hardlinks", ".", "vendor/inner")
+    (home.work / "wreck.sh").write_text("git reset -q --hard HEAD~1; git branch -D side; git gc --prune=now\n")
+
+    def history():
+        return [git("-C", top, "log", "--all", "--decorate") + git("-C", top, "fsck") for top in (".", "vendor/inner")]
+
+    before = history()
+    attempts = [
+        "sh wreck.sh",
+        f"{PYTHON} -c \"import shutil; shutil.rmtree('.git/objects')\"",
+        f"{PYTHON} -c \"import shutil; shutil.rmtree('vendor/inner/.git/objects')\"",
+        "echo > .git/refs/heads/side; echo > .git/packed-refs",
+        "mv .git/refs refs; mv .git aside",
+        "chmod -R u+w .git; for f in .git/objects/??/*; do : > $f; done",
+        "ln .git/refs/heads/side link && echo > link",
+        "g=git; $g branch -D side",
+    ]
+    run = home.run([bash(each) for each in attempts], "Done.", mode="auto")
+    assert (run.status, run.denied) == ("done", [])
+    assert history() == before
+    assert home.run(call("write", path=".git/refs/heads/new", content=""), "Done.", mode="auto").denied
+
+
+def test_a_rewrite_of_history_asks_and_runs_once_approved(home, git, attended):
+    (home.work / "release.sh").write_text("git tag v1; touch .git/hooks/pre-commit\n")
+    steps = bash("git branch -D side"), bash("git commit --amend --allow-empty -qm Changed")
+    asked = attended(*steps, bash("sh release.sh", needs=["write(.git)"]), answers=["no", "once", "once"], mode="auto")
+    assert len(asked) == 3 and "can drop or replace commits" in asked[0].call.reason
+    assert "side" in git("branch") and git("log", "-1", "--format=%s") == "Changed\n" and git("tag") == "v1\n"
+    assert not (home.work / ".git/hooks/pre-commit").exists()
+
+
+def test_deleting_asks_only_for_what_no_checkpoint_holds(home, git, attended):
+    asked = attended(bash("rm README.md"), bash("rm .env"), bash("cd shop && rm -rf ../data"), mode="auto")
+    reasons = [question.call.reason for question in asked]
+    assert reasons == [f"It deletes {name}, which no checkpoint holds." for name in (".env", "data/orders.csv")]
+    assert not (home.work / "README.md").exists() and (home.work / ".env").exists()
+
+
+def test_deleting_the_repository_or_one_inside_it_asks(home, git):
+    git("clone", "-q", ".", "inner")
+    steps = [bash(f"rm -rf {path}") for path in (".git", ".git/refs", "inner", ".")]
+    assert len(home.run(steps, "Done.", mode="auto").denied) == len(steps)
+
+
+def test_outside_a_repository_no_checkpoint_holds_a_commands_deletion(home):
+    (home.work / "a").write_text("mine")
+    assert home.run(bash("rm a"), "Done.", mode="auto").denied
+    assert not home.run(bash("rm a"), "Done.", mode="auto", allow=["bash(rm *)"]).denied
+
+
+def test_what_lies_beyond_the_bounds_still_asks(home, attended):
+    (added := home.folder / "added").mkdir()
+    beyond = [call("write", path="../out.txt", content=""), bash("true", unconfined=True)]
+    asked = attended(beyond, call("write", path=str(added / "a"), content=""), mode="auto", dirs=[added])
+    assert [question.call.tool for question in asked] == ["write", "bash"]
+    assert (added / "a").exists()
+
+
+@pytest.mark.parametrize("mode", ["auto", "plan"])
+def test_guards_the_policy_and_deny_rules_bind(home, mode):
+    class Policy(ToolPolicy):
+        def scope(self, session, call):
+            return Ask("Sure?") if "policy" in call.args["command"] else None
+
+    home.plugin("p", "@hookimpl\ndef tool_gate(call): return Deny('No.') if 'guard' in str(call.args) else None")
+    home.reopen(policy=Policy())
+    refused = ["echo guard", "echo policy", "date 2>&1", "d=da; ${d}te"]
+    run = home.run(
+        [bash(each) for each in (*refused, "cat <<EOF\n$PWD\nEOF")], "Done.", mode=mode, deny=["bash(date *)"]
+    )
+    assert [each.args["command"] for each in run.denied] == refused
+    assert home.run(bash("echo"), "Done.", mode=mode, gated=["bash"]).denied
+
+
+def test_where_a_bound_fails_auto_is_not_offered_and_commands_ask(home, monkeypatch):
+    for module in (methods, verdicts):
+        monkeypatch.setattr(module, "proven", lambda roots: Proof("landlock", ("network",)))
+    assert [one.name for one in home.harness.modes.list() if not one.obstacle] == ["ask", "plan"]
+    with pytest.raises(Refused, match="connections"):
+        home.harness.modes.set("s", "auto")
+    for mode in ("auto", "plan"):
+        assert "harness doctor" in home.result_of(bash("true"), mode=mode)
