@@ -109,6 +109,14 @@ class ModelRetry(EventBody, frozen=True):
     discard: bool
 
 
+class ReplyRefused(EventBody, frozen=True):
+    """A `model_response` hook refused a reply, of which only the cost is recorded."""
+
+    TYPE = "reply.refused"
+    plugin_id: str
+    usage: Usage
+
+
 class ToolStarted(EventBody, frozen=True):
     TYPE = "tool.started"
     call_id: str
@@ -288,7 +296,7 @@ class PluginWidget(ExtensionNotice, frozen=True, tag="widget"):
     lines: list[str]
 
 
-Spending = AssistantSaid | CompactionRequest | ChildEnded
+Spending = AssistantSaid | ReplyRefused | CompactionRequest | ChildEnded
 """The events whose `usage` adds up to the run's."""
 
 _KINDS: dict[str, Any] = {

@@ -16,9 +16,9 @@ from hookspecs.messages import (
     UserMessage,
 )
 from hookspecs.models import Account, Chunk, Finish, ModelError, ModelInfo, ModelRequest, SignIn, Thinking, ToolSchema
-from hookspecs.payloads import Caller, Prompt, Question, Request, Session, Turn
+from hookspecs.payloads import Caller, Failure, Prompt, Question, Request, Response, Session, Turn
 from hookspecs.registrars import RegisterCommand, RegisterModel, RegisterSection, RegisterTool
-from hookspecs.results import AddContext, Ask, Continue, Deny, Stop, ToolError
+from hookspecs.results import AddContext, Ask, Continue, Deny, Retry, Stop, ToolError
 
 __all__ = [
     "Account",
@@ -32,6 +32,7 @@ __all__ = [
     "Continue",
     "Deny",
     "Event",
+    "Failure",
     "Finish",
     "HistoryRunEnded",
     "Host",
@@ -50,6 +51,8 @@ __all__ = [
     "RegisterSection",
     "RegisterTool",
     "Request",
+    "Response",
+    "Retry",
     "Session",
     "SignIn",
     "Stop",

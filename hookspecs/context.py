@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from hookspecs.frozen import Frozen
-from hookspecs.messages import ToolResult, Usage
+from hookspecs.messages import Message, ToolResult, Usage
 from hookspecs.payloads import Caller
 
 
@@ -59,6 +59,11 @@ class Context:
     def cwd(self) -> Path:
         """The session's working folder; `data_dir` outside a session."""
         return Path(self._cwd) if self._cwd else self.data_dir
+
+    @property
+    def messages(self) -> list[Message]:
+        """The conversation as it is stored; in a child turn, the child's. Needs `[permissions] conversation`."""
+        return list(self._ask("messages", {}))
 
     @property
     def state(self) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """What session hooks are given."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from hookspecs.frozen import Frozen
-from hookspecs.messages import Image, Usage
+from hookspecs.messages import Image, Message, ToolCall, Usage
+from hookspecs.models import ModelErrorKind, ToolSchema
 
 Status = Literal["running", "done", "failed", "stopped", "interrupted"]
+Purpose = Literal["turn", "child", "compaction", "consolidation"]
 
 
 class Caller(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -45,12 +48,50 @@ class Turn(Frozen, frozen=True):
     continuations: int = 0
 
 
-class Request(Frozen, frozen=True):
-    """A model request that is about to be sent. `usage` is the run's so far."""
+class Request(Frozen, frozen=True, tag="request"):
+    """A model request that is about to be sent. `usage` is the run's so far.
+
+    `system`, `messages` and `tools` are empty without `[permissions] conversation`. `reasoning` is a level, such as
+    "low", or a number of tokens; None leaves it to the settings. `purpose` is "turn", "child", "compaction" or
+    "consolidation".
+    """
 
     model: str
     usage: Usage
     message_count: int
+    system: str = ""
+    messages: Sequence[Message] = ()
+    tools: Sequence[ToolSchema] = ()
+    reasoning: str | int | None = None
+    purpose: Purpose = "turn"
+
+
+class Response(Frozen, frozen=True, tag="response"):
+    """The model's whole reply to one request, with what that consumed and how long it took.
+
+    `text`, `thinking` and `calls` are empty without `[permissions] conversation`.
+    """
+
+    model: str
+    usage: Usage
+    seconds: float
+    text: str = ""
+    thinking: str = ""
+    calls: Sequence[ToolCall] = ()
+    purpose: Purpose = "turn"
+
+
+class Failure(Frozen, frozen=True):
+    """A model request that failed. `kind` is "overflow", "auth", "limit", "unavailable" or "other".
+
+    `attempt` counts from 1 for each request. `message` may quote the conversation, so it needs that permission.
+    """
+
+    model: str
+    kind: ModelErrorKind
+    attempt: int
+    message: str = ""
+    purpose: Purpose = "turn"
 
 
 class PendingCall(Frozen, frozen=True):

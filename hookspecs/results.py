@@ -10,7 +10,7 @@ class AddContext(Frozen, frozen=True, tag="addContext"):
 
 
 class Deny(Frozen, frozen=True, tag="deny"):
-    """Refuse the prompt or the tool call. Nothing can overrule this."""
+    """Refuse the prompt, the tool call or the reply. Nothing can overrule this."""
 
     reason: str
 
@@ -31,6 +31,12 @@ class Continue(Frozen, frozen=True, tag="continue"):
     """Send the model this message."""
 
     message: str
+
+
+class Retry(Frozen, frozen=True, tag="retry"):
+    """Send the failed request again, to `model` or else to the same one."""
+
+    model: str | None = None
 
 
 class ToolError(Exception):

@@ -13,13 +13,15 @@ from hookspecs.events import HistoryRunEnded, MemoryBlockChanged, MemorySaved, W
 from hookspecs.host import Host
 from hookspecs.markers import hookspec
 from hookspecs.messages import Message, ToolCall, ToolResult
-from hookspecs.payloads import Prompt, Question, Request, Session, Turn
+from hookspecs.payloads import Failure, Prompt, Question, Request, Response, Session, Turn
 from hookspecs.registrars import RegisterCommand, RegisterModel, RegisterSection, RegisterTool
-from hookspecs.results import AddContext, Ask, Continue, Deny, Stop
+from hookspecs.results import AddContext, Ask, Continue, Deny, Retry, Stop
 
 REGISTRATION_HOOKS = ("register_tools", "register_commands", "register_sections", "register_models")
 TOOL_HOOKS = ("tool_call", "tool_gate", "tool_result")
 GUARD_HOOKS = ("user_prompt", *TOOL_HOOKS)
+REWRITING_HOOKS = ("model_request", "model_response")
+"""These are guard hooks too in a plugin with `conversation = "write"`."""
 EVENT_HOOKS = ("memory_saved", "memory_block_changed", "wiki_page_saved", "history_run_ended")
 
 
@@ -69,10 +71,31 @@ def turn_started(turn: Turn, ctx: Context, host: Host) -> AddContext | None:
 
 
 @hookspec
-def model_request(request: Request, ctx: Context, host: Host) -> AddContext | Stop | None:
-    """Fires before each request to the model.
+def model_request(request: Request, ctx: Context, host: Host) -> Request | AddContext | Stop | None:
+    """Fires before each request to the model. May return `AddContext`, or `Stop` to end the run.
 
-    May return `AddContext`, or `Stop` to end the run. On failure the run goes on.
+    With `[permissions] conversation` it fires once all context is in, for compaction's and consolidation's requests
+    too, and sees the request as the hook before left it. With "write" it may return `request.replace(…)` of `system`,
+    `messages`, `tools`, `model` or `reasoning`, which changes that request and not the stored history.
+    On failure the run goes on, but with "write" the request is not sent.
+    """
+
+
+@hookspec
+def model_response(response: Response, ctx: Context, host: Host) -> Response | Deny | None:
+    """Fires for each whole reply before it is stored, and sees it as the hook before left it.
+
+    With `conversation = "write"` it may return `response.replace(text=…)`, or `Deny` to stop the run. While a guard
+    has this hook, nothing of a reply is shown until it has passed.
+    On failure the run goes on, but with "write" the reply is refused.
+    """
+
+
+@hookspec
+def model_failed(failure: Failure, ctx: Context, host: Host) -> Retry | None:
+    """Fires when a request has failed, and the harness's own retries have not helped.
+
+    May return `Retry`; the first is used, at most four times for a request. On failure the model's error stands.
     """
 
 

@@ -129,13 +129,12 @@ def _by_model(turn: Turn, old: Sequence[Message], window: int, instructions: str
         so_far = f"The summary so far, to merge into yours:\n{summary}\n\n" if summary else ""
         asked = UserMessage(f"{so_far}The conversation:\n{text[start : start + piece]}\n\nWrite the summary now.")
         try:
-            reply = turn.model.complete(system, [asked], [], lambda _: turn.context.cancel.check())
+            reply = turn.requests.send(turn.requests.draft("compaction", system, [asked])).reply
         except ModelError as error:
             if error.kind != "overflow" or piece < _SHORTEST:
                 raise
             piece //= 2
             continue
-        turn.context.meter.spend(reply.usage)
         turn.context.emit(CompactionRequest(reply.usage))
         if not reply.message.text.strip() or reply.finish.reason == "refusal":
             raise ModelError("The model wrote no summary, so the conversation was left as it is.")

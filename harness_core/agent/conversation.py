@@ -65,9 +65,13 @@ _NEARLY_FULL = 0.8
 
 
 class ContextUsage:
-    """How full the model's context is. `counted` is the provider's last count of the conversation as it stands."""
+    """How full the model's context is. `counted` is the provider's last count of the conversation as it stands.
 
-    def __init__(self, model: Model, conversation: Conversation, counted: int) -> None:
+    Where a plugin `rewrites` requests, they may be far shorter than the conversation, so only the count is used.
+    """
+
+    def __init__(self, model: Model, conversation: Conversation, counted: int, *, rewrites: bool) -> None:
+        self._rewrites = rewrites
         self._model = model
         self._conversation = conversation
         self._counted, self._counted_to = counted, len(conversation.messages)
@@ -86,7 +90,7 @@ class ContextUsage:
         self._estimate += tokens_in(messages[self._estimated_to :])
         self._estimated_to = len(messages)
         counted = self._counted and self._counted + tokens_in(messages[self._counted_to :])
-        return max(self._fixed + self._estimate, counted)
+        return counted if counted and self._rewrites else max(self._fixed + self._estimate, counted)
 
     def is_nearly_full(self, system: str, tools: Sequence[ToolSchema]) -> bool:
         if len(self._conversation.messages) < 3 or self._floor is None or not self.window:

@@ -1,7 +1,7 @@
 """What a turn does, from the first event of its record to the last. `turn.py` has what it is made of.
 
     accept the prompt       redact it, fill in a slash command, `user_prompt` hooks, context from plugins and features
-    ask the model           update the system prompt, take steering, `model_request` hooks, compact if need be, send
+    ask the model           update the system prompt and take steering; then `asking.py`
     answer its tool calls   `tools/pipeline.py`; then ask the model again, unless `runaway.py` stops the turn
     end                     steering or `turn_ending` hooks may continue it; `turn_ended` hooks; the record is closed
 
@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 
 import hookspecs
 from harness_core.agent import compaction
+from harness_core.agent.asking import ask_model
 from harness_core.agent.cut_replies import CutReplies, ReplyCut
 from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.runaway import RunawayDetector
@@ -26,23 +27,19 @@ from harness_core.host.features import FeatureHooks
 from harness_core.models.model import ModelReply
 from harness_core.run_events import (
     AssistantSaid,
-    CompactionFailed,
     Listener,
     PromptExpanded,
     RunResult,
     RunStarted,
     TextDelta,
-    ThinkingDelta,
     UserSaid,
 )
 from harness_core.storage.names import now
 from harness_core.storage.roots import Roots
-from hookspecs import ModelError, Request, Stop, Thinking, ToolCall, ToolMessage, UserMessage
+from hookspecs import ModelError, ToolCall, ToolMessage, UserMessage
 from hookspecs.payloads import Status
 
 MAX_CONTINUATIONS = 8
-MAX_OVERFLOWS = 3
-"""For one request."""
 
 
 class TurnRunner:
@@ -128,18 +125,18 @@ class TurnLoop:
         turn, request = self._turn, self._turn.request
         if not (request.prompt.text.strip() or request.prompt.images or request.attachments):
             raise UsageError("The turn ended before its prompt was saved, so there is nothing to continue.")
-        self._say(*self._session_started(opens_session))
+        turn.say(*self._session_started(opens_session))
         prompt, added, answer, expanded = self._accept_prompt()
         if answer is not None:
             return self._answer_without_model(prompt.text, turn.context.redactor.text(answer))
         if not turn.parent:
             added += (message for messages in self._features.turn_context(turn=turn) for message in messages)
         added += self._turn_started(prompt.text)
-        self._update_system_prompt()
+        turn.update_system_prompt()
         self._steer(turn.steering.earlier)
         if expanded:
             turn.context.emit(PromptExpanded())
-        self._say(*added, UserMessage(prompt.text, prompt.images, request.source, turn.mark))
+        turn.say(*added, UserMessage(prompt.text, prompt.images, request.source, turn.mark))
         return self._work()
 
     def _resume(self, opens_session: bool) -> None:
@@ -159,8 +156,8 @@ class TurnLoop:
             reply = self._ask_model()
             results = self._answer_calls(reply.message.calls)
             if warning := cut_replies.after(reply) or runaway.after(reply.message, results):
-                self._update_system_prompt()  # it looks for changes only straight after a step
-                self._say(UserMessage(warning, source="harness"))
+                self._turn.update_system_prompt()  # it looks for changes only straight after a step
+                self._turn.say(UserMessage(warning, source="harness"))
             elif not results and not self._goes_on():
                 return
 
@@ -184,7 +181,7 @@ class TurnLoop:
         self._progress = self._progress.replace(prompt=line, answer=answer)
         self._turn.context.emit(UserSaid(line))
         if answer:
-            self._show(answer)
+            self._turn.context.emit(TextDelta(answer))
             self._turn.context.emit(AssistantSaid(answer))
 
     def _session_started(self, opens_session: bool) -> list[UserMessage]:
@@ -199,53 +196,11 @@ class TurnLoop:
     def _ask_model(self) -> ModelReply:
         turn, context = self._turn, self._turn.context
         context.cancel.check()
-        self._update_system_prompt()
+        turn.update_system_prompt()
         self._steer(turn.steering.waiting())
-        request = Request(turn.model.name, context.root.usage, len(turn.conversation.messages))
-        for plugin_id, result in self._hooks.results("model_request", request=request):
-            if isinstance(result, Stop):
-                raise Stopped(f"{plugin_id} stopped the run: {result.reason}")
-            self._say(UserMessage(result.text, source=plugin_id))
-        reply = self._send_within_window()
-        context.meter.spend(reply.usage)
+        reply = ask_model(turn)
         self._progress = self._progress.replace(answer=reply.message.text, usage=context.usage)
-        turn.conversation.add(reply.message)
-        turn.context_usage.note(reply.usage.total_tokens)
-        context.emit(AssistantSaid(reply.message.text, list(reply.message.calls), reply.usage))
         return reply
-
-    def _send_within_window(self) -> ModelReply:
-        turn = self._turn
-        if turn.context_usage.is_nearly_full(turn.system_prompt.system, turn.pipeline.schemas):
-            try:
-                self._make_room("window")
-            except ModelError as error:  # the request may fit as it is
-                turn.context_usage.restart()
-                turn.context.emit(CompactionFailed(f"The conversation could not be compacted. {error}"))
-        for _ in range(MAX_OVERFLOWS):
-            try:
-                return self._send()
-            except ModelError as error:
-                if error.kind != "overflow" or not self._make_room("overflow"):
-                    raise
-        return self._send()
-
-    def _send(self) -> ModelReply:
-        turn = self._turn
-        system, messages, tools = turn.system_prompt.system, turn.conversation.messages, turn.pipeline.schemas
-        return turn.model.complete(
-            system, messages, tools, self._show, reasoning=turn.request.reasoning, resume=turn.parent is None
-        )
-
-    def _make_room(self, reason: compaction.Reason) -> bool:
-        summary = compaction.compact(self._turn, reason)
-        self._update_system_prompt()
-        return summary is not None
-
-    def _update_system_prompt(self) -> None:
-        """A session's system prompt never changes, so a section that has is told to the model as a message."""
-        turn = self._turn
-        self._say(*turn.system_prompt.updates(turn.conversation.messages, turn.pipeline.schemas))
 
     def _goes_on(self) -> bool:
         """Whether there is more to do once the model has answered."""
@@ -258,27 +213,15 @@ class TurnLoop:
         return False
 
     def _steer(self, messages: Sequence[SteeringMessage]) -> bool:
-        return self._turn.steering.deliver(messages, self._hooks, self._turn.context, self._say)
+        return self._turn.steering.deliver(messages, self._hooks, self._turn.context, self._turn.say)
 
     def _is_continued(self) -> bool:
         wishes = list(self._hooks.results("turn_ending", turn=self._progress)) if self._is_the_persons else []
         if not wishes or self._progress.continuations >= MAX_CONTINUATIONS:
             return False
         self._progress = self._progress.replace(continuations=self._progress.continuations + 1)
-        self._say(*(UserMessage(wish.message, source=plugin_id) for plugin_id, wish in wishes))
+        self._turn.say(*(UserMessage(wish.message, source=plugin_id) for plugin_id, wish in wishes))
         return True
-
-    def _say(self, *messages: UserMessage) -> None:
-        context = self._turn.context
-        messages = tuple(message.replace(text=context.redactor.text(message.text)) for message in messages)
-        self._turn.conversation.add(*messages)
-        for message in messages:
-            context.emit(UserSaid(message.text, message.source, len(message.images)))
-
-    def _show(self, piece: str | Thinking) -> None:
-        context = self._turn.context
-        context.cancel.check()
-        context.emit(TextDelta(piece) if isinstance(piece, str) else ThinkingDelta(piece.text))
 
     @contextmanager
     def _time_limit(self) -> Iterator[None]:

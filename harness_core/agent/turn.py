@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from harness_core.agent.conversation import ContextUsage, Conversation
+from harness_core.agent.model_requests import ModelRequests
 from harness_core.agent.prompt.compiler import Compiler
 from harness_core.agent.prompt.library import Library
 from harness_core.agent.prompt.system import SystemPrompt
@@ -29,10 +30,11 @@ from harness_core.models.model import Model
 from harness_core.models.models import Models
 from harness_core.ports.descriptors import ProductName
 from harness_core.ports.policy import ToolPolicy
+from harness_core.run_events import UserSaid
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
-from hookspecs import Session, Usage
+from hookspecs import Session, Usage, UserMessage
 from hookspecs.messages import TurnMark
 
 
@@ -51,6 +53,8 @@ class Turn:
     events: EventStream
     plugins: ActivePlugins
     model: Model
+    requests: ModelRequests
+    """The one way to ask a model: past the hooks."""
     pipeline: ToolPipeline
     """The tools, and the one way to call them: past the hooks and the gate."""
     library: Library
@@ -74,6 +78,17 @@ class Turn:
     def size(self) -> int:
         """The tokens that a request would now have."""
         return self.context_usage.size(self.system_prompt.system, self.pipeline.schemas)
+
+    def say(self, *messages: UserMessage) -> None:
+        """Redact messages, store them, and tell the listeners."""
+        messages = tuple(message.replace(text=self.context.redactor.text(message.text)) for message in messages)
+        self.conversation.add(*messages)
+        for message in messages:
+            self.context.emit(UserSaid(message.text, message.source, len(message.images)))
+
+    def update_system_prompt(self) -> None:
+        """A session's system prompt never changes, so a section that has is told to the model as a message."""
+        self.say(*self.system_prompt.updates(self.conversation.messages, self.pipeline.schemas))
 
 
 class TurnBuilder:
@@ -203,7 +218,8 @@ class TurnBuilder:
             on_success=partial(self._features.tool_succeeded, context=context),
         )
 
-        usage = ContextUsage(model, conversation, context_tokens)
+        requests = ModelRequests(model, self._models, plugins, context)
+        usage = ContextUsage(model, conversation, context_tokens, rewrites=requests.rewrites)
         return Turn(
             id,
             request,
@@ -212,6 +228,7 @@ class TurnBuilder:
             events,
             plugins,
             model,
+            requests,
             pipeline,
             library,
             system_prompt,

@@ -163,7 +163,7 @@ def _as_loaded(
 def _is_guard(plugin: Plugin, registration: Registration, eligibility: Eligibility) -> bool:
     if plugin.third_party and eligibility.is_on(plugin):
         return eligibility.is_guard(plugin)
-    return eligibility.trust.guards.get(plugin.key, registration.guards)
+    return eligibility.trust.guards.get(plugin.key, registration.guards(plugin.description.rewrites))
 
 
 def _idle(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> BlockedReason | None:

@@ -1,7 +1,7 @@
 """Dispatching session hooks: how rewrites chain, and what a failure does."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from harness_core.run_events import PluginFailed
 from harness_core.worker.registration import HookInfo
 from hookspecs import AddContext, Ask, Deny, Prompt, Stop, ToolCall, ToolResult, UserMessage
 
-_Listener = tuple[LoadedPlugin, HookInfo]
+Listener = tuple[LoadedPlugin, HookInfo]
 
 
 class HookDispatcher:
@@ -24,7 +24,7 @@ class HookDispatcher:
 
     def __init__(self, plugins: Iterable[LoadedPlugin]) -> None:
         self._plugins = list(plugins)
-        self._listeners: defaultdict[str, list[_Listener]] = defaultdict(list)
+        self._listeners: defaultdict[str, list[Listener]] = defaultdict(list)
         listeners = ((loaded, info) for loaded in self._plugins for info in loaded.registration.hooks)
         for loaded, info in sorted(listeners, key=_place):
             self._listeners[info.hook].append((loaded, info))
@@ -33,10 +33,13 @@ class HookDispatcher:
         """The same hooks, which end with another token."""
         return HookDispatcher(each._replace(context=replace(each.context, cancel=cancel)) for each in self._plugins)
 
+    def listeners(self, hook: str) -> list[Listener]:
+        return self._listeners[hook]
+
     def results(self, hook: str, **payloads: Any) -> Iterator[tuple[str, Any]]:
         """Call a hook's functions one by one, yielding each plugin's id and what it returned, unless that is None."""
         for loaded, info in self._listeners[hook]:
-            if (result := _call(loaded, info, **payloads)) is not None:
+            if (result := call_hook(loaded, info, **payloads)) is not None:
                 yield loaded.plugin.id, result
 
     def announce(self, hook: str, **payloads: Any) -> None:
@@ -47,7 +50,7 @@ class HookDispatcher:
         """The prompt as rewritten, and the context that was added. A refusal raises `Stopped`."""
         added = []
         for loaded, info in self._listeners["user_prompt"]:
-            match _call(loaded, info, prompt=prompt):
+            match call_hook(loaded, info, prompt=prompt):
                 case Deny(reason):
                     raise Stopped(f"{loaded.plugin.id} refused the prompt: {reason}")
                 case AddContext(text):
@@ -58,7 +61,7 @@ class HookDispatcher:
 
     def tool_call(self, call: ToolCall) -> tuple[ToolCall, Deny | None]:
         for loaded, info in self._for_tool("tool_call", call.name):
-            match _call(loaded, info, call=call):
+            match call_hook(loaded, info, call=call):
                 case Deny(reason):
                     return call, Deny(f"{loaded.plugin.id}: {reason}")
                 case ToolCall(id, name, args):
@@ -71,7 +74,7 @@ class HookDispatcher:
         """The first refusal, or else every reason to ask."""
         reasons = []
         for loaded, info in self._for_tool("tool_gate", call.name):
-            match _call(loaded, info, call=call):
+            match call_hook(loaded, info, call=call):
                 case Deny(reason):
                     return Deny(f"{loaded.plugin.id}: {reason}")
                 case Ask(reason):
@@ -83,7 +86,7 @@ class HookDispatcher:
         for loaded, info in self._for_tool("tool_result", call.name):
             if not trim and loaded.plugin.origin == "builtin":
                 continue
-            match _call(loaded, info, call=call, result=result):
+            match call_hook(loaded, info, call=call, result=result):
                 case Deny(reason):
                     return ToolResult(f"The result was withheld. {loaded.plugin.id}: {reason}", is_error=True)
                 case ToolResult() as rewritten:
@@ -96,24 +99,24 @@ class HookDispatcher:
                 yield loaded, info
 
 
-def _place(listener: _Listener) -> tuple[Any, ...]:
+def _place(listener: Listener) -> tuple[Any, ...]:
     """The harness's own `trylast` hooks come after all others, so that output-trim keeps only redacted text."""
     plugin, info = listener[0].plugin, listener[1]
     return not info.tryfirst, info.trylast, info.trylast and plugin.origin == "builtin", plugin.id, info.key
 
 
-def _call(loaded: LoadedPlugin, info: HookInfo, **payloads: Any) -> Any:
-    """What the hook returned. A guard that fails has refused."""
+def call_hook(loaded: LoadedPlugin, info: HookInfo, check: Callable[[Any], Any] | None = None, **payloads: Any) -> Any:
+    """What the hook returned, past `check`. A guard that fails has refused."""
     if "call" in payloads and not loaded.plugin.third_party:  # like a worker, it can change only its own copy
         payloads["call"] = payloads["call"].replace(args=deepcopy(payloads["call"].args))
     try:
-        result = loaded.call_hook(info, payloads)
+        result = loaded.call_hook(info, payloads, check)
     except PluginError as error:
         # An exception's text may quote what the hook was there to redact.
         cause = "raised an exception" if isinstance(error, Crash) else str(error)
         message = f"its {info.hook} hook {cause}. Run: harness plugins show {loaded.plugin.id}"
         loaded.context.emit(PluginFailed(f"{loaded.plugin.id}: {message}", loaded.plugin.id))
-        return Deny(message) if info.guards else None
+        return Deny(message) if info.guards(loaded.rewrites) else None
     if isinstance(result, Ask | Deny | Stop):
         return result.replace(reason=loaded.context.redactor.text(result.reason))
     return result

@@ -70,12 +70,17 @@ class PluginHost:
         return self._settings.read().hook_timeout
 
     def active_plugins(
-        self, context: CallContext, extra: Iterable[Plugin] = (), choice: RunPlugins | None = None
+        self,
+        context: CallContext,
+        extra: Iterable[Plugin] = (),
+        choice: RunPlugins | None = None,
+        only: Callable[[Plugin], bool] | None = None,
     ) -> ActivePlugins:
         """The plugins for a turn, as their files are now. If an attached guard cannot load, this raises `Stopped`."""
         eligibility, wanted = self._wanted(context, choice)
         for key in eligibility.missing_guards({plugin.key for plugin in wanted}):
             raise _missing_guard(key, eligibility, context)
+        wanted = list(filter(only, wanted))
 
         if any(plugin.third_party and self.known_registration(plugin).hooks for plugin in wanted):
             self.fork_server.warm()
@@ -116,13 +121,16 @@ class PluginHost:
             raise
         if plugin.third_party and plugin.description.contributions:
             plugin = self.registry.sealed.copy_of(plugin)
-        return LoadedPlugin(plugin, registration, runtime, context, self.health, self.hook_timeout())
+        permissions = self.registry.grants.effective(plugin) if plugin.third_party else plugin.description.permissions
+        return LoadedPlugin(plugin, registration, runtime, context, self.health, self.hook_timeout(), permissions)
 
     def learn(self, plugin: Plugin) -> None:
         """Load a trusted plugin once, to record what it registers or why it cannot."""
         with closing(SessionResources()) as resources:
             try:
-                self.activate(plugin, CallContext(resources))
+                loaded = self.activate(plugin, CallContext(resources))
+                if loaded.rewrites and loaded.registration.guards(rewrites=True):  # a grant may just have made it one
+                    self.registry.trust_file.note_guard(plugin, True)
             except PluginError:
                 return
             finally:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from harness_core.errors import HarnessError, Interrupted, PluginError
 from harness_core.host.context import CallContext
 from harness_core.plugins.health import Health
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.worker.contract import hook_types
 from harness_core.worker.loaded import Kind
 from harness_core.worker.registration import HookInfo, Registration
@@ -58,6 +58,13 @@ class LoadedPlugin(NamedTuple):
     context: CallContext
     health: Health
     hook_timeout: float
+    permissions: Permissions = Permissions()
+    """All that it may reach: what it declared and was granted."""
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether it is meant to rewrite the conversation, even if that was revoked."""
+        return self.plugin.description.rewrites or self.permissions.conversation == "write"
 
     def invoke(
         self,
@@ -67,13 +74,19 @@ class LoadedPlugin(NamedTuple):
         returns: Any,
         timeout: float | None = None,
         on_chunk: Callable[[Any], None] | None = None,
+        check: Callable[[Any], Any] | None = None,
     ) -> Any:
-        """Call the plugin, within the limit for hooks unless `timeout` is given, and note how it went."""
+        """Call the plugin, within the limit for hooks unless `timeout` is given, and note how it went.
+
+        A result other than None goes through `check`, whose `PluginError` is the call's failure.
+        """
         invocation = PluginCall(kind, key, args, returns, timeout or self.hook_timeout, on_chunk)
         started, redact = time.perf_counter(), self.context.redactor.text
         try:
             try:
                 value = self.runtime.invoke(invocation, self.context)
+                if check and value is not None:
+                    value = check(value)
             except (ToolError, ModelError) as error:
                 if kind in (("model", "models") if isinstance(error, ModelError) else ("tool", "check")):
                     raise
@@ -92,7 +105,7 @@ class LoadedPlugin(NamedTuple):
             self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started)
         return value
 
-    def call_hook(self, info: HookInfo, payloads: dict[str, Any]) -> Any:
+    def call_hook(self, info: HookInfo, payloads: dict[str, Any], check: Callable[[Any], Any] | None = None) -> Any:
         args = {name: value for name, value in payloads.items() if name in info.takes}
         returns = hook_types(info.hook)["return"]
-        return self.invoke("hook", info.key, args, object if returns is type(None) else returns)
+        return self.invoke("hook", info.key, args, object if returns is type(None) else returns, check=check)

@@ -18,6 +18,7 @@ from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.redaction import Redactor
 from harness_core.worker import wire
+from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration
 from hookspecs import Chunk, ModelError, ToolError
 
@@ -65,6 +66,7 @@ class _WorkerSlot:
         self.connection: WorkerConnection | None = None
         self.loaded: object = None
         self.registration = Registration()
+        self.mirror = Mirror()
 
     @contextmanager
     def taken(self, context: CallContext, limit: float) -> Iterator[None]:
@@ -80,7 +82,7 @@ class _WorkerSlot:
             self._lock.release()
 
     def vacate(self) -> None:
-        connection, self.connection = self.connection, None
+        connection, self.connection, self.mirror = self.connection, None, Mirror()
         if connection:
             connection.close()
 
@@ -136,7 +138,10 @@ class WorkerRuntime:
         slot = self._slot(context)
         with slot.taken(context, timeout):
             connection = self._connection(slot, context)
-            frame = _frame(wire.Call(kind, key, args, context.facts()))
+            with slot.mirror.sending():
+                if kind == "hook" and "request" in args and args["request"].messages:
+                    args = args | {"request": slot.mirror.reduced(args["request"], _conversation_of(context))}
+                frame = _frame(wire.Call(kind, key, args, context.facts()))
             try:
                 answer = self._exchange(connection, frame, context, timeout, on_chunk)
             except PluginError as error:
@@ -223,7 +228,7 @@ class WorkerRuntime:
                         reply = self._serve(answer, context)
                     if connection.closed:
                         raise PluginError("died in a nested call")
-                    connection.send(_frame(reply), watch)
+                    connection.send(reply, watch)
                 elif on_chunk:
                     on_chunk(_decoded(answer.value, Chunk))
                     watch.restart()
@@ -234,15 +239,23 @@ class WorkerRuntime:
             raise _raised(answer, context.redactor)
         return answer.value
 
-    def _serve(self, request: wire.ServiceRequest, context: CallContext) -> wire.Reply:
+    def _serve(self, request: wire.ServiceRequest, context: CallContext) -> bytes:
         try:
-            return wire.Reply(self._services.ask(context, self._plugin, request.service, request.args))
+            value = self._services.ask(context, self._plugin, request.service, request.args)
         except ToolError as error:
-            return wire.Reply(error=str(error))
+            return _frame(wire.Reply(error=str(error)))
+        if request.service == "messages":
+            value = self._slot(context).mirror.patch(f"stored {_conversation_of(context)}", value)
+        return _frame(wire.Reply(value))
 
     def _check_trust(self) -> None:
         if self._registry.trust_file.read().state(self._plugin) != "trusted":
             raise Unavailable("is no longer trusted")
+
+
+def _conversation_of(context: CallContext) -> str:
+    """A session's own goes on from turn to turn."""
+    return f"of {context.run_id}" if context.parent else "of the session"
 
 
 def _frame(message: wire.Load | wire.Call | wire.Reply) -> bytes:

@@ -9,11 +9,21 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import msgspec
+
 from harness_core.errors import NotFound, PluginError, StorageError, UsageError
 from harness_core.plugins import workspace
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, Manifest, with_manifest
-from harness_core.plugins.plugin import Contribution, Description, Plugin, fallback_id, normalised, plugin_id
+from harness_core.plugins.plugin import (
+    Contribution,
+    Description,
+    Permissions,
+    Plugin,
+    fallback_id,
+    normalised,
+    plugin_id,
+)
 from harness_core.plugins.reader import PluginReader, Scanner
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
@@ -143,7 +153,10 @@ def builtin_plugins() -> Iterator[Plugin]:
 
 
 def application_plugins(plugins: Mapping[str, object] | Iterable[object]) -> Iterator[Plugin]:
-    """Modules or objects with hooks, each under the id given for it, or else its own name."""
+    """Modules or objects with hooks, each under the id given for it, or else its own name.
+
+    One may carry its `[permissions]` table as `harness_permissions`.
+    """
     named = plugins.items() if isinstance(plugins, Mapping) else ((_name(plugin), plugin) for plugin in plugins)
     for name, plugin in named:
         if isinstance(plugin, str | Path):
@@ -152,7 +165,12 @@ def application_plugins(plugins: Mapping[str, object] | Iterable[object]) -> Ite
                 "For a folder, use harness.plugins.install(), or sessions.run(plugins=[FOLDER]).",
             )
         id, plugin = plugin_id(name), carrier_of(plugin, {})
-        yield Plugin(Description(id, id), "application", objects=[plugin].copy, on_by_default=True)
+        try:
+            permissions = msgspec.convert(getattr(plugin, "harness_permissions", {}), Permissions)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"The harness_permissions of {id} are wrong: {error}.") from error
+        about = Description(id, id, permissions=permissions)
+        yield Plugin(about, "application", objects=[plugin].copy, on_by_default=True)
 
 
 def tools_plugin(id: str, functions: Sequence[Callable[..., Any]]) -> Plugin:

@@ -106,7 +106,8 @@ class Eligibility:
         if plugin.error or plugin.path is None:
             return shared is None
         return plugin.description.guard or (
-            bool(plugin.description.entries) and looks_like_guard(plugin.path, plugin.files)
+            bool(plugin.description.entries)
+            and looks_like_guard(plugin.path, plugin.files, plugin.description.rewrites)
         )
 
     def is_needed(self, plugin: Plugin) -> bool:

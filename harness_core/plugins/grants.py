@@ -14,7 +14,8 @@ from harness_core.storage.roots import Roots, inside
 
 NOTHING = Permissions()
 
-_WORKSPACE = (None, "read", "write")
+_LEVELS = (None, "read", "write")
+_WITH_LEVELS = ("workspace", "conversation")
 _GIVEN_BY = {"read": ("read", "write"), "write": ("write",), "env": ("env",)}
 """For a path or a variable, the permissions in which a wider one may stand."""
 
@@ -47,6 +48,10 @@ class Grants:
         """All that a plugin may reach."""
         return _union(self.declared(plugin), self.of(plugin.key))
 
+    def rewrites(self, plugin: Plugin) -> bool:
+        """Whether it is meant to rewrite the conversation. Revoking that must not turn a redactor off unnoticed."""
+        return plugin.description.rewrites or self.of(plugin.key).conversation == "write"
+
     def grant(self, key: str, more: Permissions) -> None:
         with self._document.edit() as grants:
             grants.plugins[key] = _union(grants.plugins.get(key, NOTHING), more)
@@ -76,7 +81,8 @@ def _union(first: Permissions, second: Permissions) -> Permissions:
         return tuple(dict.fromkeys(one + other)) if isinstance(one, tuple) else one or other
 
     both = Permissions(**{name: joined(value, getattr(second, name)) for name, value in asdict(first).items()})
-    return both.replace(workspace=max(first.workspace, second.workspace, key=_WORKSPACE.index))
+    higher = {name: max(getattr(first, name), getattr(second, name), key=_LEVELS.index) for name in _WITH_LEVELS}
+    return both.replace(**higher)
 
 
 def _without(held: Permissions, less: Permissions, cwd: Path | None = None, *, exactly: bool = False) -> Permissions:
@@ -114,8 +120,8 @@ def _includes(name: str, whole: Any, part: Any, cwd: Path | None) -> bool:
     """Whether one value of a permission takes in another. To lose reading the workspace is to lose writing it too."""
     if name in ("read", "write"):
         return _place(part, cwd).is_relative_to(_place(whole, cwd))
-    if name == "workspace":
-        return _WORKSPACE.index(whole) <= _WORKSPACE.index(part)
+    if name in _WITH_LEVELS:
+        return _LEVELS.index(whole) <= _LEVELS.index(part)
     if name == "connections":
         return normalised(whole) == normalised(part)
     return whole == part or (name == "env" and fnmatchcase(part, whole))

@@ -29,6 +29,8 @@ class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults
     exec: bool = False
     connections: tuple[str, ...] = ()
     model: bool = False
+    conversation: Literal["read", "write"] | None = None
+    session: bool = False
 
 
 class McpServer(Frozen, frozen=True, omit_defaults=True):
@@ -103,6 +105,11 @@ class Description(Frozen, frozen=True, omit_defaults=True):
     cautions: tuple[str, ...] = ()
     """What a person should be told before trusting it."""
     problems: tuple[str, ...] = ()
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether it declares that it rewrites the conversation, which makes more of its hooks guards."""
+        return self.permissions.conversation == "write"
 
     @property
     def has_code(self) -> bool:

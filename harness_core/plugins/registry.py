@@ -143,7 +143,7 @@ class PluginRegistry:
                 f"Run: harness plugins trust {plugin.id}",
             )
         self._forget_runs(plugin.key)
-        guard = sealed.description.guard or looks_like_guard(sealed.path, sealed.files)
+        guard = sealed.description.guard or looks_like_guard(sealed.path, sealed.files, self.grants.rewrites(sealed))
         self.trust_file.trust(plugin, guard=guard, scripts={} if hash == sealed.hash else named)
         load(plugin)
         if plugin.origin != "loose":  # which is on this device alone
@@ -244,7 +244,7 @@ class PluginRegistry:
 
     def note_registration(self, plugin: Plugin, settings: dict[str, Any], registration: Registration) -> None:
         """Keep what loading a plugin has shown."""
-        self.trust_file.note_guard(plugin, registration.guards)
+        self.trust_file.note_guard(plugin, registration.guards(self.grants.rewrites(plugin)))
         if self.registrations.get(plugin, settings) != registration:
             self.registrations.put(plugin, settings, registration)
             self.health.listens(plugin.key, sorted({info.hook for info in registration.hooks}))

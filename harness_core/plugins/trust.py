@@ -8,7 +8,7 @@ from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.names import now
 from hookspecs.frozen import Frozen
-from hookspecs.specs import GUARD_HOOKS
+from hookspecs.specs import GUARD_HOOKS, REWRITING_HOOKS
 
 TrustState = Literal["builtin", "no-code", "untrusted", "trusted", "changed"]
 
@@ -122,9 +122,9 @@ def _note(trust: Trust, plugin: Plugin, guard: bool) -> None:
         trust.on_by_default.pop(plugin.key, None)
 
 
-def looks_like_guard(folder: Path, files: tuple[str, ...]) -> bool:
+def looks_like_guard(folder: Path, files: tuple[str, ...], rewrites: bool = False) -> bool:
     """Whether the source seems to hold a guard hook, marked or not. It decides for a plugin that has never loaded."""
-    hooks = "|".join(GUARD_HOOKS)
+    hooks = "|".join(GUARD_HOOKS + REWRITING_HOOKS if rewrites else GUARD_HOOKS)
     function = re.compile(rf"@(?:\w+\.)?hookimpl\b.{{0,500}}?\bdef\s+\w+|\bdef\s+(?:{hooks})\b", re.DOTALL)
     sources = (path for name in files if name.endswith(".py") and (path := folder / name).is_file())
     return any(

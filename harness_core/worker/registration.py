@@ -10,7 +10,7 @@ from harness_core.worker.adapters.command_hooks.tools import KNOWN, names_of
 from hookspecs.frozen import Frozen
 from hookspecs.models import SignIn
 from hookspecs.registrars import Effect
-from hookspecs.specs import GUARD_HOOKS
+from hookspecs.specs import GUARD_HOOKS, REWRITING_HOOKS
 
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 DottedName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:-]{1,100}\Z")]
@@ -29,9 +29,9 @@ class HookInfo(Frozen, frozen=True, omit_defaults=True):
     tryfirst: bool = False
     trylast: bool = False
 
-    @property
-    def guards(self) -> bool:
-        return self.hook in GUARD_HOOKS and not self.lenient
+    def guards(self, rewrites: bool) -> bool:
+        """Whether its failure refuses. `rewrites` says that its plugin is meant to rewrite the conversation."""
+        return not self.lenient and (self.hook in GUARD_HOOKS or (rewrites and self.hook in REWRITING_HOOKS))
 
     def covers(self, tool: str) -> bool:
         """Whether it is called for a tool: named in any letter case, as Claude Code does, or by its connected app."""
@@ -87,9 +87,8 @@ class Registration(Frozen, frozen=True, omit_defaults=True):
     sections: Annotated[tuple[SectionInfo, ...], Few] = ()
     providers: Annotated[tuple[ProviderInfo, ...], Few] = ()
 
-    @property
-    def guards(self) -> bool:
-        return any(hook.guards for hook in self.hooks)
+    def guards(self, rewrites: bool) -> bool:
+        return any(hook.guards(rewrites) for hook in self.hooks)
 
 
 def misspelt_tools(registration: Registration) -> Iterator[str]:

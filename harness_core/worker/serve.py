@@ -21,8 +21,9 @@ from harness_core.worker.confine import refusals
 from harness_core.worker.confine.entering import enter
 from harness_core.worker.contract import ContractError, carrier_of
 from harness_core.worker.loaded import PluginCode
+from harness_core.worker.mirror import Mirror
 from harness_core.worker.wire import Load
-from hookspecs import Context, ModelError, ToolError
+from hookspecs import Context, Message, ModelError, ToolError
 from hookspecs.context import Facts
 from hookspecs.text import well_formed
 
@@ -42,6 +43,7 @@ class Worker:
         self._pid = os.getpid()
         self._turn = threading.RLock()  # a plugin's threads take turns at asking
         self._depth = 0
+        self._mirror = Mirror()
         os.register_at_fork(after_in_child=self._leave_channel)
         load = self._receive()
         assert isinstance(load, wire.Load)
@@ -63,7 +65,10 @@ class Worker:
 
     def _serve(self, call: wire.Call) -> None:
         def invoke() -> object:
-            args = self._plugin.revive(call.kind, call.key, call.args)
+            if call.kind == "hook" and "request" in call.args and call.args["request"]["messages"]:
+                args = {"request": self._mirror.restored(call.args["request"])}
+            else:
+                args = self._plugin.revive(call.kind, call.key, call.args)
             emit = self._emit if call.kind == "model" else None
             return self._plugin.invoke(call.kind, call.key, args, self._context(call.facts), emit=emit)
 
@@ -88,9 +93,9 @@ class Worker:
             self._channel.sendall(wire.frame(wire.ServiceRequest(service, args)))
             while isinstance(reply := self._receive(), wire.Call):
                 self._serve(reply)
-        if reply.error is not None:
-            raise ToolError(reply.error)
-        return reply.value
+            if reply.error is not None:
+                raise ToolError(reply.error)
+            return self._mirror.apply(reply.value, Message) if service == "messages" else reply.value
 
     def _emit(self, chunk: object) -> None:
         with self._turn:

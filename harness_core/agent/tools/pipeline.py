@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import cached_property
 from itertools import groupby
@@ -74,6 +74,7 @@ class ToolPipeline:
         self.gate = gate
         self.shorten = shorten
         self.denied: list[Denied] = []
+        self._hidden: Collection[str] = ()
         self._hooks = gate.hooks
         self._context = context
         self._legible = legible
@@ -82,6 +83,11 @@ class ToolPipeline:
     @cached_property
     def schemas(self) -> list[ToolSchema]:
         return [tool.schema for tool in self.tools.values() if tool.offered and not self.gate.forbids(tool)]
+
+    def keep_to(self, offered: Sequence[ToolSchema]) -> None:
+        """Until the next request, refuse calls to the tools that plugins took out of this one."""
+        is_whole = offered is self.schemas
+        self._hidden = () if is_whole else {tool.name for tool in self.schemas} - {tool.name for tool in offered}
 
     def answer(self, calls: Sequence[ToolCall], skip_if: Callable[[], object] = bool) -> Iterator[ToolMessage]:
         """Answer each call, in order. Neighbours whose tools are `concurrent` run side by side.
@@ -127,6 +133,8 @@ class ToolPipeline:
         try:
             if (tool := self.tools.get(call.name)) is None:
                 raise ToolError(NotFound.among("tool", call.name, self.tools).message)
+            if call.name in self._hidden:
+                return _Prepared(call, Deny(f"A plugin has withdrawn the tool {call.name} for now."), asked_as)
             call = repaired(call, tool.info.schema)
             call, routed = self.router.route(call, tool)
             call, tool = call if routed is tool else repaired(call, routed.info.schema), routed

@@ -1,13 +1,17 @@
 """A model reads the runs that it has not read yet, and proposes what to remember. It can do nothing else."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
 from textwrap import wrap
 from typing import Literal
 
 import msgspec
 
+from harness_core.agent.model_requests import ModelRequests
 from harness_core.agent.record import RunFile
 from harness_core.agent.runs import Runs
 from harness_core.cancel import CancelToken
@@ -19,12 +23,11 @@ from harness_core.features.memory.tools import MemoryTools
 from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.search import PageSearch
 from harness_core.features.wiki.store import PageStore
-from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.plugin_host import PluginHost
-from harness_core.models.model import Model
 from harness_core.models.models import Models
 from harness_core.plugins.health import Health
+from harness_core.plugins.plugin import Plugin
 from harness_core.storage.files import locked_unless_busy
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
@@ -128,8 +131,8 @@ class Consolidation:
         self._tools = tools
         self._pages = pages
         self._model_name = model
-        self._model: Model | None = None
-        self._context = CallContext(SessionResources(), unattended=True, cancel=cancel or CancelToken())
+        self._requests: dict[tuple[Caller, str], ModelRequests] = {}
+        self._context = CallContext(SessionResources(), cancel=cancel or CancelToken())
         self._runs = Runs(roots.data)
         self._journal = Journal(roots.data / "inbox/consolidated.jsonl", _Progress)
         self._proposed: dict[str, None] = {}
@@ -174,29 +177,35 @@ class Consolidation:
         prompt = f"# Already known\n{listed}\n\n# The conversation, on {run.started_at[:10]}\n{part}"
         messages: list[Message] = [UserMessage(prompt)]
         gate = EvidenceGate(self._roots, self._store, Author(run.caller, run.id), hold="It was found by consolidation.")
+        requests = self._requests_for(run)
         for _ in range(_ROUNDS):
             self._context.cancel.check()
             try:
-                reply = self._opened().complete(_SYSTEM, messages, [_PROPOSE], lambda _: self._context.cancel.check())
+                reply = requests.send(requests.draft("consolidation", _SYSTEM, messages, [_PROPOSE])).reply
             except ModelError as error:
                 raise HarnessError(str(error), "To go on from here, run: harness memory consolidate") from error
-            self._context.meter.spend(reply.usage)
             answers = [_answer(self._tools, gate, call) for call in reply.message.calls]
             self._proposed |= dict.fromkeys(item.id for item in gate.proposed)
             if not any(answer.is_error for answer in answers):
                 return
             messages += [reply.message, *answers]
 
-    def _opened(self) -> Model:
-        """The model, from among the harness's own plugins alone, so that no guard can hold this up."""
-        if self._model is None:
-            host = self._host
-            eligibility = host.registry.eligibility(Caller())
-            own = (plugin for plugin in host.registry.catalog.discover().values() if not plugin.third_party)
-            plugins = [host.activate(plugin, self._context) for plugin in own if eligibility.is_on(plugin)]
-            active = ActivePlugins(plugins, eligibility, lambda plugin_id, message: None)
-            self._model = self._models.open(self._model_name, active, self._context)
-        return self._model
+    def _requests_for(self, run: RunFile) -> ModelRequests:
+        """Past the plugins that would see a request of that run's now, such as a redactor."""
+        if (key := (run.caller, run.cwd)) not in self._requests:
+            cwd = Path(run.cwd) if run.cwd and os.path.isdir(run.cwd) else None
+            context = replace(self._context, caller=run.caller, cwd=cwd)
+            plugins = self._host.active_plugins(context, only=self._takes_part)
+            model = self._models.open(self._model_name, plugins, context)
+            self._requests[key] = ModelRequests(model, self._models, plugins, context)
+        return self._requests[key]
+
+    def _takes_part(self, plugin: Plugin) -> bool:
+        """A guard of something else cannot hold this up, unless its files no longer show what it was trusted for."""
+        registry = self._host.registry
+        if not plugin.third_party or plugin.error or registry.trust_file.read().state(plugin) == "changed":
+            return True
+        return bool(registry.grants.rewrites(plugin) or registry.grants.effective(plugin).conversation)
 
 
 def _answer(tools: MemoryTools, gate: EvidenceGate, call: ToolCall) -> ToolMessage:

@@ -26,6 +26,7 @@ from harness_core.run_events import (
     Listener,
     QuestionAsked,
     QuestionClosed,
+    ReplyRefused,
     RunEnded,
     RunEvent,
     RunResult,
@@ -108,7 +109,7 @@ class ObserversHooks:
 
 def _measure(turn: Turn, started: float, body: EventBody | None) -> tuple[str, dict[str, Any]] | None:
     match body:
-        case AssistantSaid(usage=usage) | CompactionRequest(usage=usage) if usage.requests:
+        case AssistantSaid(usage=usage) | CompactionRequest(usage=usage) | ReplyRefused(usage=usage) if usage.requests:
             return "model.request", msgspec.to_builtins(usage)
         case ToolFinished():
             tool = body.name if body.name in turn.pipeline.tools or body.name.startswith("mcp__") else None

@@ -1,0 +1,54 @@
+"""A turn's request for its next reply: gather context, compact if need be, send, and store what comes back."""
+
+from functools import partial
+from itertools import count
+
+from harness_core.agent import compaction
+from harness_core.agent.turn import Turn
+from harness_core.models.model import ModelReply
+from harness_core.run_events import AssistantSaid, CompactionFailed, TextDelta, ThinkingDelta
+from hookspecs import ModelError, Request, Thinking
+
+MAX_OVERFLOWS = 3
+"""For one request."""
+
+
+def ask_model(turn: Turn) -> ModelReply:
+    overflows = count(1)
+
+    def shorten() -> Request | None:
+        return _draft(turn) if next(overflows) <= MAX_OVERFLOWS and _make_room(turn, "overflow") else None
+
+    turn.requests.announce(_draft(turn), turn.say)
+    _keep_within_window(turn)
+    request, reply = turn.requests.send(_draft(turn), show=partial(_show, turn), say=turn.say, shorten=shorten)
+    turn.pipeline.keep_to(request.tools)
+    turn.conversation.add(reply.message)
+    turn.context_usage.note(reply.usage.total_tokens)
+    turn.context.emit(AssistantSaid(reply.message.text, list(reply.message.calls), reply.usage))
+    return reply
+
+
+def _draft(turn: Turn) -> Request:
+    system, messages, tools = turn.system_prompt.system, turn.conversation.messages, turn.pipeline.schemas
+    draft = turn.requests.draft("child" if turn.parent else "turn", system, messages, tools)
+    return draft.replace(reasoning=turn.request.reasoning)
+
+
+def _keep_within_window(turn: Turn) -> None:
+    if turn.context_usage.is_nearly_full(turn.system_prompt.system, turn.pipeline.schemas):
+        try:
+            _make_room(turn, "window")
+        except ModelError as error:  # the request may fit as it is
+            turn.context_usage.restart()
+            turn.context.emit(CompactionFailed(f"The conversation could not be compacted. {error}"))
+
+
+def _make_room(turn: Turn, reason: compaction.Reason) -> bool:
+    summary = compaction.compact(turn, reason)
+    turn.update_system_prompt()
+    return summary is not None
+
+
+def _show(turn: Turn, piece: str | Thinking) -> None:
+    turn.context.emit(TextDelta(piece) if isinstance(piece, str) else ThinkingDelta(piece.text))
