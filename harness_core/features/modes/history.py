@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise
 from pathlib import Path
 
 from harness_core.agent.tools.shell_syntax import QUOTED, words_of
@@ -73,7 +73,9 @@ def changes_repository(script: str, folders: Sequence[str]) -> bool:
         if program_of(words) == "git":
             options, (name, *rest) = _split(list(map(unquoted, words[1:])))
             where = state.folder(options[options.index("-C") + 1]) if "-C" in options[:-1] else state.cwd
-            is_elsewhere = where is not None and not any(inside(where, folder) for folder in folders)
+            is_elsewhere = where is not None and not any(
+                inside(where, repository_of(Path(each)) or each) for each in folders
+            )
             only_reads = re.fullmatch(_READING, name) or re.fullmatch(_LISTING, " ".join([name, *rest]))
             if name == "push" or not (only_reads or is_elsewhere):
                 return True
@@ -95,7 +97,7 @@ def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> 
             moves.update(words or ["~"])
         elif program not in _BYSTANDERS:
             return _MIXED
-    if not _stays_in_repository(Path(folders[0]), moves):
+    if not _stays_in_repositories(Path(folders[0]), moves, git_folders):
         return _MIXED
     if any(_may_be_planted(program, folders) for program in ("git", *_BYSTANDERS)):
         return "A program that it runs is found in the working folder, where the agent can change it."
@@ -152,15 +154,17 @@ def _without_messages(words: list[str]) -> list[str]:
     return kept
 
 
-def _stays_in_repository(cwd: Path, moves: set[str]) -> bool:
+def _stays_in_repositories(cwd: Path, moves: set[str], git_folders: Sequence[str]) -> bool:
     """Anywhere else, git could meet settings that the agent wrote. Any of the moves may happen, in any order."""
-    top, reached = repository_of(cwd), [cwd]
+    reached = [cwd]
     if len(moves) > 1 or any(re.search(r"^[-~]|[*?]|<<|\.\.", word) for word in moves):
         return False
     for folder in reached:
         reached += [found for word in moves if (found := (folder / word).resolve()).is_dir() and found not in reached]
-        between = takewhile(lambda each: each != top, (folder, *folder.parents))
-        if repository_of(folder) != top or any(os.path.lexists(each / "HEAD") for each in between):
+        top = repository_of(folder)
+        is_known = any(os.path.realpath(each) in git_folders for each in places.git_folders(folder))
+        between = (each for each in (folder, *folder.parents) if top is None or top in each.parents)
+        if not (is_known or (folder, top) == (cwd, None)) or any(os.path.lexists(each / "HEAD") for each in between):
             return False
     return True
 

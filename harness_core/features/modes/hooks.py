@@ -98,7 +98,7 @@ class _TurnRules(ModeRules):
     def judge(self, tool: Tool, call: ToolCall, subject: Subject) -> Permit | Ask | None:
         mode = self._modes.of(self._context.session_id)
         verdict, access = (None, None) if mode == "ask" else self._verdicts.on(mode, self._context, tool, call, subject)
-        if tool.info.effect == "execute":
+        if call.name == "bash":
             self._judged = {str(call.args.get("command")): access}
         return verdict
 

@@ -68,7 +68,7 @@ class Verdicts:
         if any(inside(resolve(path, Path(folders[0])), each) for path in written for each in git_folders):
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
-        if "git" in script:  # it may start or clone a repository
+        if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
             context.resources.keep("git folders", dict[object, tuple[str, ...]]).clear()
         verdict = Ask(" ".join(filter(None, reasons))) if any(reasons) else self._if_bounded(script)
         return verdict, None if opens_git else ShellAccess(frozen=git_folders)

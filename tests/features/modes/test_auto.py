@@ -87,6 +87,12 @@ def test_no_unasked_command_destroys_history(home, git):
     assert home.run(call("write", path=".git/refs/heads/new", content=""), "Done.", mode="auto").denied
 
 
+def test_a_repository_that_the_agent_starts_takes_commits_and_then_keeps_them(home, git):
+    steps = ["git init -q app", "cd app && git commit -q --allow-empty -m One", "echo > app/.git/HEAD"]
+    assert not home.run([bash(each) for each in steps], "Done.", mode="auto").denied
+    assert git("-C", "app", "log", "--format=%s") == "One\n"
+
+
 def test_a_rewrite_of_history_asks_and_runs_once_approved(home, git, attended):
     (home.work / "release.sh").write_text("git tag v1; touch .git/hooks/pre-commit\n")
     steps = bash("git branch -D side"), bash("git commit --amend --allow-empty -qm Changed")
