@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Coroutine, Sequence
 from copy import deepcopy
 from pathlib import Path
 from types import NoneType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -13,7 +13,6 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.agent.tools.rules import Rule, ToolName
 from harness_core.agent.tools.subjects import PathSubject, Subject, subject_of, text_subject
-from harness_core.agent.tools.suggestions import Remedy, remedy_for
 from harness_core.agent.tools.tool import Tool
 from harness_core.denials import Denials
 from harness_core.host.dispatch import HookDispatcher
@@ -21,6 +20,9 @@ from harness_core.host.features import ShellAccess
 from harness_core.ports.policy import ToolPolicy
 from hookspecs import Ask, Deny, Question, Session, ToolCall, ToolResult
 from hookspecs.payloads import PendingCall
+
+if TYPE_CHECKING:
+    from harness_core.agent.tools.suggestions import Remedy
 
 _LONGEST_DIFF = 1_000_000
 
@@ -117,12 +119,12 @@ class Gate(NamedTuple):
         by_mode = self.mode.judge(tool, call, own)
         why = by_mode.reason if isinstance(by_mode, Ask) else ""
         if reasons := [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]:
-            refusal = self._put_to_person(
-                tool, call, "\n".join([*reasons, why]).strip(), Remedy("No rule can allow it.")
-            )
+            refusal = self._put_to_person(tool, call, "\n".join([*reasons, why]).strip(), None)
         elif self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, opaque=own.opaque):
             return None
         else:
+            from harness_core.agent.tools.suggestions import remedy_for  # most turns ask nothing
+
             narrow = bool(named) or not (tool.info.effect == "none" or tool.owner.plugin.third_party)
             remedy = remedy_for(tool, subject if narrow else None, self.rules.allowing(tool.name), exact=bool(named))
             refusal = self._put_to_person(tool, call, why, remedy)
@@ -173,17 +175,18 @@ class Gate(NamedTuple):
             return subject.relative is not None or self.free_to_read(subject.text)
         return tool.info.effect == "none"
 
-    def _put_to_person(self, tool: Tool, call: ToolCall, reason: str, remedy: Remedy) -> Deny | None:
+    def _put_to_person(self, tool: Tool, call: ToolCall, reason: str, remedy: Remedy | None) -> Deny | None:
+        way_out, rules, covers = remedy or ("No rule can allow it.", (), "")
         if self.ask is None:
             why = f" ({reason})" if reason else ""
-            return Deny(f"It needs approval{why}, and nobody is there to give it. {remedy.way_out}")
-        redactor, offered = tool.owner.context.redactor, ", ".join(map(str, remedy.rules))
+            return Deny(f"It needs approval{why}, and nobody is there to give it. {way_out}")
+        redactor, offered = tool.owner.context.redactor, ", ".join(map(str, rules))
         diff, instead = self._diff(tool, call)
         reason = redactor.text(f"{reason} {instead}".strip())
         pending = PendingCall(call.id, call.name, redactor.json(call.args), reason, None, self.session.caller, diff)
         if offered and redactor.text(offered) == offered:  # or it would keep a secret
-            pending = pending.replace(rule=offered, covers=remedy.covers)
-        return self.rules.settle(self.ask(_question(pending)), remedy.rules, plugin=tool.name.plugin)
+            pending = pending.replace(rule=offered, covers=covers)
+        return self.rules.settle(self.ask(_question(pending)), rules, plugin=tool.name.plugin)
 
     def _diff(self, tool: Tool, call: ToolCall) -> tuple[str | None, str]:
         """What a call would change, or else its size in words.

@@ -92,9 +92,10 @@ def loss_in(script: str, folders: Sequence[str], unheld: Callable[[list[str]], l
             operands, name = _deleted_by(words)
             paths = {_real(path) for word in operands for path in state.paths(word) if os.path.lexists(path)}
             at_risk = unheld(reached) if (reached := _within_reach(paths, folders)) else []
-            if lost := next((file for path in at_risk for file in _files_in(path, name)), None):
+            if lost := next((path for path in at_risk if any(_files_in(path, name))), None):
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
-                return f"It deletes {shown}, which no checkpoint holds."
+                shown += "/" * os.path.isdir(lost)
+                return f"It deletes {shown if name == '*' else f'files in {shown}'}, which no checkpoint holds."
     except _Unknown as word:
         return f"It deletes files that are named only as it runs ({word}), so no checkpoint may hold them."
     return None

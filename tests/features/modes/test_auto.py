@@ -105,7 +105,7 @@ def test_a_rewrite_of_history_asks_and_runs_once_approved(home, git, attended):
 def test_deleting_asks_only_for_what_no_checkpoint_holds(home, git, attended):
     asked = attended(bash("rm README.md"), bash("rm .env"), bash("cd shop && rm -rf ../data"), mode="auto")
     reasons = [question.call.reason for question in asked]
-    assert reasons == [f"It deletes {name}, which no checkpoint holds." for name in (".env", "data/orders.csv")]
+    assert reasons == [f"It deletes {name}, which no checkpoint holds." for name in (".env", "data/")]
     assert not (home.work / "README.md").exists() and (home.work / ".env").exists()
 
 
