@@ -30,9 +30,9 @@ calls = st.one_of(
     st.builds(lambda path, text: [call("read", path=path), call("write", path=path, content=text)], paths, texts),
     st.builds(lambda path: call("edit", path=path, old="one", new="eins"), paths),
 )
-steps = st.tuples(calls, st.none() | commands)
+steps = st.tuples(calls, commands)
 """What the agent does, and what the person does after it, while the model thinks."""
-sessions = st.lists(st.tuples(st.lists(steps, min_size=1, max_size=3), st.none() | commands), min_size=1, max_size=3)
+sessions = st.lists(st.tuples(st.lists(steps, min_size=2, max_size=4), st.none() | commands), min_size=1, max_size=3)
 
 
 @pytest.mark.parametrize("watching", [True, False], ids=["with events", "by listing"])
