@@ -4,7 +4,7 @@ import re
 import threading
 from base64 import b64encode
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from json import dumps
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -60,11 +60,17 @@ class Redactor:
     def text(self, text: str) -> str:
         if not (self._names or self._tokens):
             return text
-        with self._lock:
-            names = dict.fromkeys(self._tokens, "token") | self._names
-        if not (found := sorted((form for form in names if form in text), key=len, reverse=True)):
-            return text
-        return re.sub("|".join(map(re.escape, found)), lambda match: f"[redacted {names[match[0]]}]", text)
+        names = self._known()
+        pattern = _pattern(names, text)
+        return pattern.sub(lambda match: f"[redacted {names[match[0]]}]", text) if pattern else text
+
+    def so_far(self, text: str) -> tuple[str, str]:
+        """Of a text that is still growing: what is settled, redacted, and the rest, to give again with what follows."""
+        names = self._known()
+        cut = min((_start_of_unfinished(form, text) for form in names), default=len(text))
+        if pattern := _pattern(names, text):
+            cut = min(cut, next((match.start() for match in pattern.finditer(text) if match.end() > cut), cut))
+        return self.text(text[:cut]), text[cut:]
 
     def json(self, value: Any) -> Any:
         """A copy of JSON data, with each text in it redacted."""
@@ -73,6 +79,24 @@ class Redactor:
         if isinstance(value, list | tuple):
             return [self.json(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
+
+    def _known(self) -> dict[str, str]:
+        with self._lock:
+            return dict.fromkeys(self._tokens, "token") | self._names
+
+
+def _pattern(forms: Iterable[str], text: str) -> re.Pattern[str] | None:
+    found = sorted((form for form in forms if form in text), key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, found))) if found else None
+
+
+def _start_of_unfinished(form: str, text: str) -> int:
+    """Where the longest end of the text starts that more text could make into `form`."""
+    at = max(len(text) - len(form), -1)
+    while (at := text.find(form[0], at + 1)) >= 0:
+        if form.startswith(text[at:]):
+            return at
+    return len(text)
 
 
 def names_credential(name: str) -> bool:

@@ -124,6 +124,22 @@ class ToolStarted(EventBody, frozen=True):
     args: dict[str, Any]
 
 
+class ToolOutput(EventBody, frozen=True):
+    """More of what a running command has printed, redacted."""
+
+    TYPE = "tool.output"
+    call_id: str
+    text: str
+
+
+class ToolProgress(EventBody, frozen=True):
+    """In place of the output where a guard must pass that first: how many bytes there are so far."""
+
+    TYPE = "tool.progress"
+    call_id: str
+    size: int
+
+
 class ToolFinished(EventBody, frozen=True):
     TYPE = "tool.finished"
     call_id: str

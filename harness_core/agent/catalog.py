@@ -36,6 +36,7 @@ class SessionFile(Versioned):
     cost: float | None = None
     parent_id: str | None = None
     """The session that it is a fork of."""
+    reasoning: str | int | None = None
 
 
 class _Started(Frozen, frozen=True):
@@ -44,7 +45,10 @@ class _Started(Frozen, frozen=True):
 
 
 class SessionView(Frozen, frozen=True):
-    """`status` is that of the latest run. `cost` is in US dollars, for all of its requests whose price is known."""
+    """`status` is that of the latest run that was no mistyped command.
+
+    `cost` is in US dollars, for all of its requests whose price is known.
+    """
 
     id: str
     title: str
@@ -60,6 +64,7 @@ class SessionView(Frozen, frozen=True):
     cost: float | None = None
     messages: tuple[Message, ...] = ()
     parent_id: str | None = None
+    reasoning: str | int | None = None
 
 
 class SessionCatalog:
@@ -103,6 +108,9 @@ class SessionCatalog:
         status: Status = "failed"  # if its latest run cannot be read
         with skipping_damage():
             run = stored_run(self._roots, session.last_run_id) if session.last_run_id else None
+            if run and run.mistyped:
+                earlier = (stored_run(self._roots, id) for id in reversed(self.runs(session.id)))
+                run = next((one for one in earlier if one and not one.mistyped), None)
             status = run.status if run else "done"
         fields = {name: getattr(session, name) for name in session.__struct_fields__ if name != "version"}
         return SessionView(**fields, status=status)

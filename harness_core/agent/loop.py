@@ -18,7 +18,7 @@ from harness_core.agent.asking import ask_model
 from harness_core.agent.cut_replies import CutReplies, ReplyCut
 from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.runaway import RunawayDetector
-from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands
+from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands, UnknownCommand
 from harness_core.agent.steering import SteeringMessage
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, UsageError
@@ -65,6 +65,7 @@ class TurnRunner:
                 run.status, run.error = _outcome(failure)
                 run.error = run.error and context.redactor.text(run.error)
                 run.finish_reason = failure.reason if isinstance(failure, ReplyCut) else None
+                run.mistyped = isinstance(failure, UnknownCommand)
                 loop.announce_end(run.status)
                 if not turn.parent:
                     self._features.turn_finishing(turn=turn)

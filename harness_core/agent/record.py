@@ -37,6 +37,8 @@ class RunFile(Versioned):
     error: str | None = None
     parent_id: str | None = None
     finish_reason: FinishReason | None = None
+    mistyped: bool = False
+    """Whether its prompt named a command that does not exist, so that it says nothing of how its session stands."""
 
 
 def stored_run(roots: Roots, run_id: str) -> RunFile | None:

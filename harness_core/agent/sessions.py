@@ -234,6 +234,8 @@ class Sessions:
                 raise Conflict(f"The turn {request.run_id} cannot be continued, because a later one has begun.")
         session = session or SessionFile(request.session_id)
         session.caller, session.workspace = request.caller, request.workspace or session.workspace
+        if request.compact is None:
+            session.reasoning = request.reasoning
         return session, earlier
 
     def _check_open(self) -> None:

@@ -16,6 +16,10 @@ COMMAND_TIMEOUT = 600
 _LINE = re.compile(r"/([^\s/]{1,200})(?:\s+(.*))?", re.DOTALL)
 
 
+class UnknownCommand(NotFound):
+    """A prompt starts with a slash and a name that nothing has."""
+
+
 class AcceptedPrompt(NamedTuple):
     """A prompt that has passed the hooks, and the context that they added. With an `answer`, no model is asked."""
 
@@ -81,7 +85,7 @@ class SlashCommands(NamedTuple):
     def _call(self, name: str, args: str) -> str | Continue | None:
         if (known := self._command(name)) is None:
             fix = "To see them, run: harness skills commands\nTo send the line as it is, start it with a space."
-            raise NotFound.among("command", f"/{name}", (f"/{view.name}" for view in self.views()), fix)
+            raise UnknownCommand.among("command", f"/{name}", (f"/{view.name}" for view in self.views()), fix)
         loaded, returns = self.active.commands[known][0], str | Continue | None
         try:
             result: str | Continue | None = loaded.invoke("command", known, {"args": args}, returns, COMMAND_TIMEOUT)

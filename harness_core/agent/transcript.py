@@ -15,6 +15,7 @@ from harness_core.run_events import (
     RunEvent,
     TextDelta,
     ToolFinished,
+    ToolOutput,
     ToolStarted,
     UserSaid,
 )
@@ -22,6 +23,8 @@ from harness_core.storage.names import new_id
 
 _CHARACTERS_A_SECOND = 20_000
 """A growing part is rewritten whole, so the longer it is, the less often."""
+_LIVE_OUTPUT = 4000
+"""Characters. The part of a running command holds the end of its output."""
 
 
 class Transcripts:
@@ -52,6 +55,7 @@ class _Transcriber:
         self._due = 0.0
         self._calls: dict[str, str] = {}
         """The part of each call that is running. Some servers use one call id again in a later reply."""
+        self._output: dict[str, str] = {}
         self._attempt = f"{new_id()[-8:]}."  # `seq` starts again when another machine resumes the run
 
     def __call__(self, event: RunEvent) -> None:
@@ -81,6 +85,9 @@ class _Transcriber:
             case ToolStarted():
                 self._calls[body.call_id] = id
                 return PartUpdate(id, "assistant", "tool", tool=body.name, payload=body.args, created_at=event.at)
+            case ToolOutput() if part := self._calls.get(body.call_id):
+                self._output[part] = (self._output.get(part, "") + body.text)[-_LIVE_OUTPUT:]
+                return PartUpdate(part, content=self._output[part])
             case ToolFinished():
                 id, kind = self._calls.pop(body.call_id, id), "tool-error" if body.is_error else "tool"
                 return PartUpdate(id, "assistant", kind, body.text, body.name, created_at=event.at)

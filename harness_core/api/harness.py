@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from harness_core.api.methods.questions import QuestionsMethods
     from harness_core.api.methods.runs import RunsMethods
     from harness_core.api.methods.sessions import SessionsMethods
+    from harness_core.api.methods.shell import ShellMethods
     from harness_core.api.methods.tools import ToolsMethods
     from harness_core.api.methods.transcripts import TranscriptsMethods
     from harness_core.features.apps.methods import AppsMethods
@@ -94,6 +95,7 @@ class Harness:
     runs: RunsMethods
     secrets: SecretsMethods
     sessions: SessionsMethods
+    shell: ShellMethods
     skills: SkillsMethods
     themes: ThemesMethods
     tools: ToolsMethods

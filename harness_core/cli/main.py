@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -37,6 +38,9 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        """An option or a prompt is the terminal's. One plain word is more likely a mistyped command than a prompt."""
+        if args[0].startswith("-") or (at_terminal() and not re.fullmatch(r"[\w.-]*", args[0], re.ASCII)):
+            return "terminal", self.get_command(ctx, "terminal"), args
         try:
             return super().resolve_command(ctx, args)
         except click.exceptions.NoSuchCommand:
@@ -44,7 +48,11 @@ class _Commands(click.Group):
             raise click.exceptions.NoSuchCommand(args[0], hint, self.list_commands(ctx), ctx) from None
 
 
-@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "ignore_unknown_options": True},
+)
 @click.option("--data", metavar="DIR", help="The data root. [default: $HARNESS_HOME/data]")
 @click.option("--state", metavar="DIR", help="This device's state. [default: $HARNESS_HOME/state]")
 @click.option("--debug", is_flag=True, help="Show tracebacks.")
@@ -53,10 +61,12 @@ class _Commands(click.Group):
 def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) -> None:
     """An agent harness where you can install a stranger's plugin without fear.
 
-    With no command, it opens the interactive terminal.
+    With no command, it opens the interactive terminal, and takes that command's prompt and options.
 
     \b
       harness
+      harness "Find the bug"
+      harness -c
       harness run "Summarise README.md"
       harness demo
     """

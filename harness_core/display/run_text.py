@@ -3,7 +3,7 @@
 import msgspec
 
 from harness_core.display.safe import one_line
-from harness_core.run_events import ModelRetry
+from harness_core.run_events import ModelRetry, ToolProgress
 
 
 def call_line(tool: str, args: object) -> str:
@@ -20,3 +20,7 @@ def retry_notice(retry: ModelRetry) -> str:
 
 def steered_notice(running: bool) -> str:
     return "It goes with the model's next request." if running else "No turn is running, so it waits for the next."
+
+
+def progress(event: ToolProgress) -> str:
+    return f"{event.size:,} bytes so far, which a guard reads first"

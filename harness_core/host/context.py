@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness_core.cancel import CancelToken
 from harness_core.denials import Denials
@@ -88,6 +89,17 @@ class UsageMeter:
             self.usage += usage
         if self._parent:
             self._parent.spend(usage)
+
+
+class RunningCall(NamedTuple):
+    """A tool call whose commands' output is shown as it comes. One that `is_guarded` shows only how much there is."""
+
+    id: str
+    emit: Callable[[EventBody], object]
+    is_guarded: bool
+
+
+RUNNING_CALL: ContextVar[RunningCall | None] = ContextVar("running call", default=None)
 
 
 def unheard(event: EventBody) -> None:

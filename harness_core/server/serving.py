@@ -70,7 +70,7 @@ _URGENT = ("questions.", "sessions.interrupt", "sessions.steer", "tools.", "dire
 """These are quick, never wait for a thread, and are done before the next request starts."""
 
 _TURNS = ("sessions.run", "sessions.compact")
-_LONG = (*_TURNS, "runs.events", "memory.consolidate", "apps.login")
+_LONG = (*_TURNS, "runs.events", "memory.consolidate", "apps.login", "shell.run")
 _TICK = 0.5
 _GRACE = 5
 

@@ -12,7 +12,7 @@ from typing import IO, Annotated, NamedTuple
 from msgspec import Meta
 
 from hookspecs import Context, Host, ToolError, ToolResult
-from plugins_builtin.coding.images import is_image, shown_image
+from hookspecs.images import is_image, shown_image
 from plugins_builtin.coding.notebooks import notebook_in
 from plugins_builtin.coding.seen import END, START, Position, Seen
 from plugins_builtin.coding.text import HEAD, MAX_CHANGED, as_text, is_binary

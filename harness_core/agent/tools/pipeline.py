@@ -13,7 +13,7 @@ from harness_core.agent.tools.gate import Gate
 from harness_core.agent.tools.tool import Tool
 from harness_core.cancel import CancelToken
 from harness_core.errors import Interrupted, NotFound
-from harness_core.host.context import CallContext
+from harness_core.host.context import RUNNING_CALL, CallContext, RunningCall
 from harness_core.run_events import Denied, ToolFinished, ToolStarted
 from hookspecs import Deny, ToolCall, ToolError, ToolMessage, ToolResult, ToolSchema
 
@@ -156,7 +156,10 @@ class ToolPipeline:
         self._context.emit(ToolStarted(call.id, call.name, self._shown(call)))
         self._context.cancel.check()  # a listener may have waited, or ended the turn
         started = time.perf_counter()
-        return outcome.run(call), time.perf_counter() - started
+        running = RunningCall(call.id, self._context.emit, self._hooks.guards_results_of(call.name))
+        # Of an application's tool, only what it returns is meant to be seen.
+        with RUNNING_CALL.set(running if outcome.owner.plugin.origin == "builtin" else None):
+            return outcome.run(call), time.perf_counter() - started
 
     def _shown(self, call: ToolCall) -> dict[str, Any]:
         """A copy of a call's arguments for listeners and the record, without a secret that a hook has put in."""

@@ -117,7 +117,7 @@ class SessionsMethods:
         says how it ended. A prompt `/name args` calls a command, and `launch` adds to the system prompt. The folders in
         `plugins`, and exactly the plugins of the lock file `locked`, run in this turn with no trust or attachment.
         `attachments` are paths or URLs, copied to `attachments/`. A `workspace` takes the place of `cwd`, and sticks.
-        `reasoning` is how hard the model thinks in this turn: a level from "none" to "max", or a number of tokens.
+        `reasoning` is how hard the model thinks from now on: "none" to "max", a number of tokens, or "default".
         Commands may write the folders in `dirs` as they do the working folder.
         `mode` says what needs no approval: it is "ask", "auto" or "plan".
         """
@@ -139,7 +139,7 @@ class SessionsMethods:
             workspace=workspace,
             model=model,
             account_id=account_id,
-            reasoning=as_reasoning(reasoning),
+            reasoning=self._reasoning(session_id, reasoning),
             requires_image_input=requires_image_input,
             tools=None if tools is None else tuple(tools),
             gated=tuple(gated),
@@ -255,6 +255,10 @@ class SessionsMethods:
             return given
         stored = self._catalog.get(session_id) if session_id else None
         return (stored.workspace if stored else None) or self._default_workspace.workspace
+
+    def _reasoning(self, session_id: str | None, given: str | int | None) -> str | int | None:
+        stored = self._catalog.get(session_id) if session_id and given is None else None
+        return stored.reasoning if stored else as_reasoning(given)
 
     def _named(self, caller: Caller) -> Caller:
         """All that writes of a turn's agent takes its name from the caller."""

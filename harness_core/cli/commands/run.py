@@ -101,9 +101,17 @@ class Reporter:
     def __init__(self, harness: Harness, *, stream: bool) -> None:
         self._harness = harness
         self.streams = stream
+        self._is_in_line = False
 
     def __call__(self, event: events.RunEvent) -> None:
-        match body := event.body:
+        body = event.body
+        if isinstance(body, events.ToolOutput):
+            click.echo(printable(body.text.replace("\r", "\n")), nl=False, err=True)
+            self._is_in_line = not body.text.endswith(("\r", "\n"))
+        elif self._is_in_line:
+            click.echo(err=True)
+            self._is_in_line = False
+        match body:
             case events.TextDelta() if self.streams:
                 click.echo(printable(body.text), nl=False)
             case events.AssistantSaid() if body.text and self.streams:

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,11 +16,16 @@ from harness_core.ports.attachments import Attachment, AttachmentRules
 from harness_core.ports.observers import UNKNOWN_TYPE, type_by_name
 from harness_core.run_events import AttachmentFailed, AttachmentSaved
 from harness_core.storage.roots import Roots, inside
-from hookspecs import Prompt, ToolError, UserMessage
+from harness_core.storage.walk import repository_of
+from hookspecs import Image, Prompt, ToolError, UserMessage
 from hookspecs.host import Reach
+from hookspecs.images import is_image, shown_image
 from hookspecs.text import well_formed
 
 FOLDER = "attachments"
+MAX_IMAGES = 20
+_IGNORED = f"/.gitignore\n/{'[0-9a-f]' * 12}-*\n".encode()
+"""Only what is named as an attachment, since the folder may hold the project's own files too."""
 _NAME_BYTES = 120
 _TOKEN = r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}"
 
@@ -46,12 +52,14 @@ class Delivery:
         self._rules = rules
         self._roots = roots
         self._files = GuardedFiles(roots, turn.request.cwd, lambda path: False)
+        self._images: list[Image] = []
 
     def deliver(self) -> UserMessage:
         prefix = blake3(self._turn.id.encode()).hexdigest(6)
         named = zip(self._turn.request.attachments, self._names(), strict=True)
         lines = [self._deliver(file, name, f"{prefix}-{number}-") for number, (file, name) in enumerate(named, 1)]
-        return UserMessage("\n".join(["Attached to the next message:", *lines]), source="attachments")
+        text = "\n".join(["Attached to the next message:", *lines])
+        return UserMessage(text, tuple(self._images), source="attachments")
 
     def _names(self) -> list[str]:
         """A name is stored and shown like the prompt, so one that the prompt's hooks change or refuse is withheld."""
@@ -67,16 +75,48 @@ class Delivery:
         """A line for the model. It holds nothing of a URL but the file's name, since the rest may be a credential."""
         context = self._turn.context
         context.cancel.check()
-        path = f"{FOLDER}/{prefix}{name}"
         try:
+            path = f"{self._folder}/{prefix}{name}"
             served, size = self._store(attachment, self._turn.request.cwd / path)
+            note = self._show(path)
         except (ToolError, StorageError, OSError, ValueError) as error:
             reason = " ".join(self._turn.context.redactor.text(str(error)).split())[:300]
             context.emit(AttachmentFailed(f"{name} could not be attached. {reason}", name))
             return f"- {name} could not be attached. {reason}"
         kind = safe_type(served or type_by_name(name) if attachment.mime_type is None else attachment.mime_type)
         context.emit(AttachmentSaved(name, path, kind, size))
-        return f"- {path} ({kind}, {size:,} bytes)"
+        return f"- {path} ({kind}, {size:,} bytes){note}"
+
+    @cached_property
+    def _folder(self) -> str:
+        """In a repository, one that git ignores. A `.gitignore` of the project's own is left as it is."""
+        cwd, folder = self._turn.request.cwd, FOLDER
+        if repository_of(cwd):
+            if os.path.lexists(cwd / folder / ".gitignore") and not self._is_ours(cwd / folder / ".gitignore"):
+                folder = f"{FOLDER}/.ignored"
+            self._store(Attachment(data=_IGNORED), cwd / folder / ".gitignore")
+        return folder
+
+    def _is_ours(self, ignore_file: Path) -> bool:
+        with self._files.open(str(ignore_file)) as file:
+            return file.read(len(_IGNORED) + 1) == _IGNORED
+
+    def _show(self, path: str) -> str:
+        """Send an image as one, if it passes the prompt's hooks as a pasted one would. The result says how it went."""
+        with self._files.open(path) as file:
+            if not is_image(head := file.read(16)) or len(self._images) == MAX_IMAGES:
+                return ""
+            content = head + file.read()
+        try:
+            shown = self._turn.model.legible(shown_image(path, content))
+            if not shown.images:
+                return ", which this model cannot see"
+            passed = self._turn.plugins.hooks.user_prompt(Prompt(path, shown.images))[0].images
+        except (ToolError, Stopped) as error:
+            self._turn.context.cancel.check()
+            return f", not shown: {error}"
+        self._images += passed
+        return ", shown here" * bool(passed)
 
     def _store(self, attachment: Attachment, target: Path) -> tuple[str | None, int]:
         """The type that a server gave, and the size. Writes are atomic, so what an earlier attempt left is whole."""

@@ -25,6 +25,8 @@ from harness_core.run_events import (
     QuestionClosed,
     RunEvent,
     ToolFinished,
+    ToolOutput,
+    ToolProgress,
     ToolStarted,
 )
 from hookspecs import Prompt
@@ -34,7 +36,7 @@ MAX_DEPTH = 3
 _AS_THEY_ARE = (
     QuestionAsked | QuestionClosed | ExtensionNotice | PluginFailed | PluginNotice | PluginSkipped | ChildEvent
 )
-_TO_FOLLOW = ToolStarted | ToolFinished | AssistantSaid
+_TO_FOLLOW = ToolStarted | ToolOutput | ToolProgress | ToolFinished | AssistantSaid
 
 
 class ChildTurns:

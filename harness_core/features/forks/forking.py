@@ -46,6 +46,7 @@ class Forker:
             cwd=parent.cwd,
             caller=parent.caller,
             model=parent.model,
+            reasoning=parent.reasoning,
             context_tokens=tokens_in(messages) if later else parent.context_tokens,
             workspace=parent.workspace,
             parent_id=parent.id,

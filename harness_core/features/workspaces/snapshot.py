@@ -80,7 +80,9 @@ class Snapshot:
         return branch, refs
 
     def _others(self, *options: str) -> list[str]:
-        return self._git("ls-files", "-z", "--others", "--exclude-standard", *options).split("\0")[:-1]
+        """Attachments are kept from the agent's commits, and still go with the workspace."""
+        options = "--exclude-standard", "--exclude=!/attachments/**", *options
+        return self._git("ls-files", "-z", "--others", *options).split("\0")[:-1]
 
 
 @contextmanager

@@ -23,6 +23,8 @@ from harness_core.run_events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolOutput,
+    ToolProgress,
     ToolStarted,
     UserSaid,
 )
@@ -41,6 +43,8 @@ _KINDS: dict[str, schema.ToolKind] = {
     "web_search": "fetch",
 }
 _SUBJECTS = ("command", "pattern", "path", "url", "query")
+_LIVE_OUTPUT = 4000
+_STEP = ToolStarted | ToolOutput | ToolProgress | ToolFinished
 
 
 class Updates:
@@ -54,6 +58,7 @@ class Updates:
         self._replay = replay
         self._open: dict[str, list[Any]] = {}
         """The calls that are shown and not finished, each with the diff that it keeps."""
+        self._output: dict[str, str] = {}
         self._asked: dict[str, dict[str, Any]] = {}
         """The arguments of the latest calls, since no later event has those of one that is refused."""
 
@@ -69,9 +74,9 @@ class Updates:
                 self._asked = {call_id(event.run_id, call.id): call.args for call in body.calls}
                 if self._replay and body.text:
                     yield schema.AgentMessageChunk(content=_block(body.text))
-            case ToolStarted() | ToolFinished():
+            case ToolStarted() | ToolOutput() | ToolProgress() | ToolFinished():
                 yield from self._tool(event.run_id, body)
-            case ChildEvent(body=ToolStarted() | ToolFinished() as step):
+            case ChildEvent(body=ToolStarted() | ToolOutput() | ToolProgress() | ToolFinished() as step):
                 yield from self._tool(body.child_id, step)
             case QuestionAsked(call=call) if call:
                 yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending", call.diff)
@@ -117,11 +122,20 @@ class Updates:
             else:
                 yield schema.FileEditToolCallContent(path=path, new_text=args["content"])
 
-    def _tool(self, run_id: str, step: ToolStarted | ToolFinished) -> Iterator[Any]:
+    def _tool(self, run_id: str, step: _STEP) -> Iterator[Any]:
         id = call_id(run_id, step.call_id)
         if isinstance(step, ToolStarted):
             yield from self._show(id, step.name, step.args, "in_progress")
             return
+        if isinstance(step, ToolOutput | ToolProgress):
+            if not self._replay:  # an update replaces the content, so each has the end of all so far
+                shown = (
+                    self._output.get(id, "") + step.text if isinstance(step, ToolOutput) else run_text.progress(step)
+                )
+                self._output[id] = shown[-_LIVE_OUTPUT:]
+                yield schema.ToolCallProgress(tool_call_id=id, content=[verbatim(self._output[id])])
+            return
+        self._output.pop(id, None)
         if id not in self._open:
             yield from self._show(id, step.name, self._asked.get(id, {}), "in_progress")
         kept, failed = self._open.pop(id), step.is_error

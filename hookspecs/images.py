@@ -5,7 +5,8 @@ import re
 import warnings
 from base64 import b64encode
 
-from hookspecs import Image, ToolError, ToolResult
+from hookspecs.messages import Image, ToolResult
+from hookspecs.results import ToolError
 
 MAX_SIDE = 2000
 """Pixels. Anthropic refuses more once a conversation holds many images."""
