@@ -8,15 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness_core.agent.request import Mode, in_project
+from harness_core.agent.request import Mode, as_reasoning, in_project
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
-from harness_core.run_events import RunEvent, RunResult, RunStarted
+from harness_core.run_events import RunEvent, RunResult, RunStarted, SteeringDelivered, SteeringRefused
 from harness_core.storage.names import new_id
 from harness_core.terminal.dialogs import Field, Menu, Option, Picked
 from harness_core.terminal.events import EventRenderer
 from harness_core.terminal.page import ChatPage
 from harness_core.terminal.screen import Screen
+from harness_core.terminal.steering import Steerer
 from hookspecs import Caller
 
 
@@ -42,6 +43,11 @@ class Chat:
         return str(self.options["session_id"])
 
     @property
+    def sessions(self) -> Any:
+        """With the methods that features add to the group, whose types a face may not import."""
+        return self.harness.sessions
+
+    @property
     def who(self) -> dict[str, Any]:
         """The caller, as the methods that look at plugins take it."""
         return {"agent_id": self.caller.agent_id, "project_id": self.caller.project_id}
@@ -63,17 +69,26 @@ class Chat:
         self.status.model, self.status.window = model or "", None
         self.in_background(lambda: self._learn_window(model))
 
+    def use_effort(self, effort: str | int | None) -> None:
+        """From the next turn, which saves it with the session."""
+        self.status.effort = as_reasoning(effort)
+        self.options["reasoning"] = self.status.effort or "default"
+
     def send(self, prompt: str) -> RunResult:
-        return self.follow(partial(self.harness.sessions.run, prompt, interactive=True, **self.options))
+        images = self.screen.editor.images.named_in(prompt)
+        return self.follow(partial(self.harness.sessions.run, prompt, images=images, interactive=True, **self.options))
 
     def follow(self, start: Callable[..., RunResult], activity: str = "") -> RunResult:
         """Show a turn until it ends. `start` is a method that takes `on_event` and `cancel`."""
         self.screen.release()
+        steerer, started = Steerer(self.harness, self.screen, self.session_id), time.monotonic()
         try:
-            with self.screen.turn() as cancel, self.busy(activity):
-                result = start(on_event=self._hear, cancel=cancel)
+            with self.screen.turn(steerer.steer) as cancel, self.busy(activity):
+                result = start(on_event=partial(self._hear, steerer), cancel=cancel)
         finally:
             self._renderer.settle()
+            steerer.close()
+        self.screen.notify_after(started, "the turn has ended")
         if result.status == "interrupted":
             self.page.note("Interrupted.", "warning")
         elif result.error:
@@ -120,10 +135,13 @@ class Chat:
         if self.status.model == model:
             self.status.window = window
 
-    def _hear(self, event: RunEvent) -> None:
+    def _hear(self, steerer: Steerer, event: RunEvent) -> None:
         if isinstance(body := event.body, RunStarted):
+            steerer.open()
             self.has_begun = True
             self.options.pop("attachments", None)
             if body.model != self.status.model:
                 self.use_model(body.model)
+        elif isinstance(body, SteeringDelivered | SteeringRefused):
+            steerer.taken(body.id)
         self._renderer.show(body)

@@ -10,11 +10,11 @@ from shlex import quote
 from harness_core.agent.slash_commands import is_path, split_command
 from harness_core.errors import HarnessError, NotFound, Stopped, nearest
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands import COMMANDS, Command, looks, models, modes, plugins, sessions
+from harness_core.terminal.commands import COMMANDS, Command, looks, models, modes, plugins, sessions, shell
 from harness_core.terminal.painter import text
 from harness_core.terminal.screen import Closed
 
-_ALIASES = {"exit": "quit", "clear": "new", "login": "model"}
+_ALIASES = {"exit": "quit", "clear": "new", "login": "model", "undo": "rewind", "mcp": "apps"}
 
 
 def converse(chat: Chat, *, debug: bool) -> None:
@@ -38,8 +38,11 @@ def _greet(chat: Chat) -> None:
     folder = re.sub(f"^{re.escape(str(Path.home()))}(?=/|$)", "~", os.getcwd())
     chat.page.show(text(("selected", "harness"), f"  {folder}", ("muted", "  /help shows the keys")))
     chat.use_model(chat.options["model"] or chat.harness.models.get_default())
+    effort = chat.options["reasoning"]
     with suppress(NotFound):
         sessions.replay(chat, chat.harness.sessions.get(chat.session_id))
+    if effort is not None:
+        chat.use_effort(effort)
     chat.in_background(lambda: sessions.recall_prompts(chat))
 
 
@@ -68,11 +71,12 @@ def _take_stock(chat: Chat) -> None:
 
 
 def _handle(chat: Chat, line: str) -> None:
+    if line.startswith("!"):
+        return shell.run(chat, line)
     name, args = split_command(line)
     if command := _own_command(chat, name.lower()):
         chat.page.prompt(line)
-        command.run(chat, args)
-        return
+        return command.run(chat, args)
     status = None
     try:
         if name and not is_path(name):
@@ -82,6 +86,7 @@ def _handle(chat: Chat, line: str) -> None:
     finally:
         if status != "done":
             chat.screen.give_back([] if status else [line])
+    return None
 
 
 def _own_command(chat: Chat, name: str) -> Command | None:

@@ -71,7 +71,7 @@ class Menu(Dialog):
     """A list to pick from, which typing narrows. `escape` says what that key does: "interrupts" ends the turn.
 
     With `at=None` none is chosen yet, so a stray Enter answers nothing, and a `strict` menu matches only whole `words`,
-    so a stray sentence does not either.
+    so a stray sentence does not either. A menu that `takes_text` says that when nothing matches.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class Menu(Dialog):
         at: int | None = 0,
         keys: Mapping[str, str] | None = None,
         prompt: str = "type to filter",
-        takes_text: bool = False,
+        takes_text: str = "",
         strict: bool = False,
         escape: str = "goes back",
     ) -> None:
@@ -130,7 +130,7 @@ class Menu(Dialog):
     def _rows(self) -> Rows:
         (width, height), shown = size(), self._shown
         if not shown:
-            return [[("class:muted", "  Enter uses what you typed." if self._takes_text else "  Nothing matches.")]]
+            return [[("class:muted", f"  {self._takes_text or 'Nothing matches.'}")]]
         room, at = max(min(height - 9, 16), 3), None if self._at is None else min(self._at, len(shown) - 1)
         top = max(0, min((at or 0) - room // 2, len(shown) - room))
         column = min(max(get_cwidth(one.label[:width]) for one in shown[top : top + room]), width // 2)

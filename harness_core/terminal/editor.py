@@ -16,15 +16,18 @@ from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor, Processor
 from prompt_toolkit.widgets import SearchToolbar
 
+from harness_core.errors import UsageError
 from harness_core.terminal.completion import Completions
+from harness_core.terminal.images import PastedImages
 from hookspecs.text import plain
 
 PROMPT = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} "
-PLACEHOLDER = "Ask anything. / for commands, @ for files"
+PLACEHOLDER = "Ask anything. / for commands, @ for files, ! for your shell"
 
 _LONG_PASTE = 10, 2000
 """Lines and characters beyond which a paste shows as one word."""
 _PASTED = re.compile(r"\[paste #\d+: [\d,]+ \w+\]")
+_TO_COMPLETE = re.compile(r"\A/\S*\Z|(?<!\S)@\S*\Z")
 
 
 def input_window(control: BufferControl) -> Window:
@@ -61,15 +64,25 @@ def enter_keys(buffer: Buffer, send: Callable[[], None]) -> KeyBindings:
 
 
 class Editor:
-    """The input, with its history, completions and folded pastes. Enter gives its text to `send`."""
+    """The input, with its history, completions, folded pastes and images.
 
-    def __init__(self, send: Callable[[str], None]) -> None:
+    Enter gives its text to `send`. Tab gives it to `queue`, if there is a turn to wait for and nothing to complete.
+    """
+
+    def __init__(
+        self,
+        send: Callable[[str], None],
+        queue: Callable[[str], None],
+        in_turn: Callable[[], bool],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.images = PastedImages()
         self.completions = Completions()
         self.buffer = Buffer(
             completer=ThreadedCompleter(self.completions), complete_while_typing=True, tempfile_suffix=".md"
         )
         self.buffer.on_text_changed += self._touched
-        self._send = send
+        self._send, self._queue, self._in_turn, self._warn = send, queue, in_turn, warn
         self._pastes: dict[str, str] = {}
         self._touched_at = 0.0
         search = SearchToolbar(backward_search_prompt="  history: ", ignore_case=True)
@@ -101,6 +114,8 @@ class Editor:
     def _keys(self) -> KeyBindings:
         keys = enter_keys(self.buffer, self._enter)
         keys.add(Keys.BracketedPaste)(self._paste)
+        keys.add("c-v")(lambda event: self._insert_images(self.images.from_clipboard))
+        keys.add("tab", filter=Condition(self._tab_queues) & ~has_completions)(lambda event: self._submit(self._queue))
         keys.add("escape", filter=has_completions)(lambda event: self.buffer.cancel_completion())
         return keys
 
@@ -110,13 +125,31 @@ class Editor:
         if chosen and chosen.text.startswith("@"):
             buffer.complete_state = None
             buffer.insert_text("" if chosen.text.endswith("/") else " ")
-        elif buffer.text.strip():
-            text = _PASTED.sub(lambda match: self._pastes.get(match[0], match[0]), buffer.text)
-            buffer.reset(append_to_history=True)
-            self._send(text.rstrip())
+        else:
+            self._submit(self._send)
+
+    def _tab_queues(self) -> bool:
+        return self._in_turn() and not _TO_COMPLETE.search(self.buffer.document.text_before_cursor[-500:])
+
+    def _submit(self, to: Callable[[str], None]) -> None:
+        if self.buffer.text.strip():
+            text = _PASTED.sub(lambda match: self._pastes.get(match[0], match[0]), self.buffer.text)
+            self.buffer.reset(append_to_history=True)
+            to(text.rstrip())
+
+    def _insert_images(self, words: Callable[[], str | None]) -> bool:
+        try:
+            found = words()
+        except UsageError as error:
+            self._warn(error.message)
+            return False
+        self.buffer.insert_text(found or "")
+        return bool(found)
 
     def _paste(self, event: KeyPressEvent) -> None:
         text = plain(event.data)
+        if not self.buffer.text.startswith(("/", "!")) and self._insert_images(lambda: self.images.from_paste(text)):
+            return
         if (lines := len(text.splitlines())) > _LONG_PASTE[0] or len(text) > _LONG_PASTE[1]:
             size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
             self._pastes[word := f"[paste #{len(self._pastes) + 1}: {size}]"] = text

@@ -32,6 +32,8 @@ from harness_core.run_events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolOutput,
+    ToolProgress,
     ToolStarted,
     UserSaid,
 )
@@ -81,6 +83,10 @@ class EventRenderer:
                 self._tool(body)
             case ChildEvent(body=ToolStarted() | ToolFinished() as step):
                 self._tool(step, body.child_id)
+            case ToolOutput() | ToolProgress():
+                self._output(body)
+            case ChildEvent(body=ToolOutput() | ToolProgress() as output):
+                self._output(output, body.child_id)
             case ChildEnded() | CompactionRequest():
                 self._spend(body.usage)
             case QuestionAsked():
@@ -109,7 +115,8 @@ class EventRenderer:
         self._page.end_stream()
         for key in list(self._status.calls):
             self._page.call(self._calls[key]._replace(result="It did not finish.", is_error=True))
-        self._status.calls, self._calls, self._streamed = {}, {}, False
+            self._status.end_call(key)
+        self._calls, self._streamed = {}, False
 
     def _replied(self, reply: AssistantSaid) -> None:
         if not self._streamed:
@@ -132,12 +139,17 @@ class EventRenderer:
             call = self._calls[key] = call._replace(args=step.args)
             self._status.calls[key] = f"{call.name} {call.subject}"
         else:
-            self._status.calls.pop(key, None)
+            self._status.end_call(key)
             self._status.activity = ""
             done = call._replace(result=step.text, is_error=step.is_error, seconds=step.seconds)
             self._page.call(done, "  ↳ " * bool(child_id))
 
+    def _output(self, event: ToolOutput | ToolProgress, child_id: str = "") -> None:
+        text = event.text if isinstance(event, ToolOutput) else f"\r{run_text.progress(event)}"
+        self._status.add_output(child_id + event.call_id, text)
+
     def _ask(self, question: Question) -> None:
+        self._screen.notify("it needs your approval" if question.call else "it has a question")
         if call := question.call:
             self._calls[call.id] = CallView(call.tool, call.args, was_shown=True, diff=call.diff)
         dialog = self._dialogs[question.id] = questions.dialog_for(question)

@@ -47,6 +47,11 @@ class MessageQueue:
             self.waiting.append(text)
             self._changed.notify()
 
+    def put_first(self, texts: Sequence[str]) -> None:
+        with self._changed:
+            self.waiting[:0] = texts
+            self._changed.notify()
+
     def take(self) -> str:
         with self._changed:
             self._changed.wait_for(lambda: self.waiting or self.is_closed)
@@ -69,6 +74,9 @@ _BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
 _TICK = 0.15
 _SECOND_PRESS = 2
 _KEPT_CALLS = 200
+_LONG_WORK = 10
+"""Seconds, after which the person may have turned to something else."""
+_LEAVING = "Press ctrl-c again to leave."
 
 Drawing = Callable[[int], Rows]
 """Gives rows for a width, so that they can be drawn again when the terminal is resized."""
@@ -80,7 +88,8 @@ class Screen:
     def __init__(self) -> None:
         self.status = Status()
         self.messages = MessageQueue()
-        self.editor = Editor(self.messages.put)
+        self.editor = Editor(self._send, self.messages.put, lambda: self.status.in_turn, self._hint)
+        self._steer: Callable[[str], bool] = lambda text: False
         self._left = CancelToken()
         """Cancelled when the person leaves. Every turn's token follows it."""
         self._turn = CancelToken()
@@ -117,10 +126,13 @@ class Screen:
             in_thread(self._left.cancel, "interrupt")
 
     @contextmanager
-    def turn(self) -> Iterator[CancelToken]:
-        """The token for a turn that runs in the block. Escape cancels it, and so does leaving."""
+    def turn(self, steer: Callable[[str], bool] = lambda text: False) -> Iterator[CancelToken]:
+        """The token for a turn that runs in the block. Escape cancels it, and so does leaving.
+
+        What is sent meanwhile is offered to `steer`, and queued if that does not take it.
+        """
         with self._left.child() as self._turn:
-            self.status.in_turn = True
+            self.status.in_turn, self._steer = True, steer
             try:
                 yield self._turn
             finally:
@@ -156,6 +168,16 @@ class Screen:
         """Print whole lines, which only a `Painter` may have made."""
         self._unprinted.append(painted)
         self.refresh()
+
+    def notify(self, what: str) -> None:
+        """Ring the bell, and ask the terminal for a desktop notification. Only our own words may go in it."""
+        if os.environ.get("HARNESS_NOTIFY", "").lower() not in ("0", "off", "no", "false"):
+            self.write(f"\x1b]9;harness: {what}\x07\x07")
+
+    def notify_after(self, started: float, what: str) -> None:
+        """Of work that took long, unless the person ended it or has more queued."""
+        if time.monotonic() - started > _LONG_WORK and not self._turn.cancelled and not self.messages.waiting:
+            self.notify(what)
 
     def show_draft(self, draft: Drawing) -> None:
         """Show the end of an answer that is still being written, in place of the last draft."""
@@ -208,6 +230,13 @@ class Screen:
 
     def release(self) -> None:
         self.soon(self._release)
+
+    def _send(self, text: str) -> None:
+        if not (self.status.in_turn and self._steer(text)):
+            self.messages.put(text)
+
+    def _hint(self, message: str) -> None:
+        self.status.hint, self._warned_at = message, time.monotonic()
 
     def _release(self) -> None:
         held, self._held = self._held, None
@@ -277,7 +306,7 @@ class Screen:
     def _above(self) -> Rows:
         width, height = size()
         work = [fitted(line, width) for line in self.status.above(self.messages.waiting, asking=bool(self._dialog))]
-        work = work[: max(height // 3, 1)]
+        work = work[: max(height // 2, 1)]
         text = [] if self._dialog else self._draft(width)[-max(height - len(work) - 8, 1) :]
         return [*text, [], *work, []] if work else [*text, []]
 
@@ -323,6 +352,6 @@ class Screen:
             self._leave_at_second_press()
 
     def _leave_at_second_press(self) -> None:
-        if self.status.hint:
+        if self.status.hint == _LEAVING:
             self.close()
-        self.status.hint, self._warned_at = "Press ctrl-c again to leave.", time.monotonic()
+        self._hint(_LEAVING)

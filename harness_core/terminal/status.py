@@ -11,6 +11,7 @@ from harness_core.display.safe import one_line, printable
 _SPINNER = "◐◓◑◒"
 _MAX_WIDGET = 8
 _MAX_LISTED = 4
+_LIVE_LINES, _LIVE_SIZE = 5, 4000
 
 
 def count(tokens: int) -> str:
@@ -32,6 +33,12 @@ def fitted(line: Sequence[tuple[str, str]], width: int) -> StyleAndTextTuples:
     return row
 
 
+def _last_lines(output: str, count: int) -> list[str]:
+    """A line that a progress bar writes over shows as it was last written."""
+    lines = output.rstrip().split("\n")[-count:] if output.strip() else []
+    return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
+
+
 class Status:
     """What is shown round the input. Turns write to this from their own threads, and the screen reads it."""
 
@@ -43,24 +50,42 @@ class Status:
         self.in_turn = False
         self.busy_since: float | None = None
         self.calls: dict[str, str] = {}
+        self.output: dict[str, str] = {}
+        """The end of what each of the `calls` has printed."""
+        self.steering: dict[str, str] = {}
+        """The messages that the turn has yet to take."""
         self.start_session()
 
     def start_session(self) -> None:
         self.tokens = 0
+        self.effort: str | int | None = None
         self.cost: float | None = None
         self.said: dict[str, str] = {}
         self.widgets: dict[str, list[str]] = {}
+
+    def add_output(self, call: str, text: str) -> None:
+        self.output[call] = (self.output.get(call, "") + text)[-_LIVE_SIZE:]
+
+    def end_call(self, call: str) -> None:
+        self.calls.pop(call, None)
+        self.output.pop(call, None)
 
     def above(self, queued: Sequence[str], *, asking: bool) -> Iterator[list[tuple[str, str]]]:
         if (since := self.busy_since) is not None and not asking:
             seconds = time.monotonic() - since
             spinner = ("accent", f"{_SPINNER[int(seconds * 6) % len(_SPINNER)]} ")
-            yield from ([spinner, ("", call)] for call in list(self.calls.values())[:_MAX_LISTED])
+            running = list(self.calls.items())[:_MAX_LISTED]
+            for key, call in running:
+                yield [spinner, ("", call)]
+                lines = _last_lines(self.output.get(key, ""), _LIVE_LINES // len(running))
+                yield from ([("muted", f"  │ {line}")] for line in lines)
             lead = ("", "  ") if self.calls else spinner
             yield [
                 lead,
                 ("muted", f"{self.activity or 'Working'} · {seconds:.0f} s" + " · esc interrupts" * self.in_turn),
             ]
+        for text in list(self.steering.values())[-_MAX_LISTED:]:
+            yield [("accent", "  steering: "), ("", one_line(text[:500]))]
         yield from ([("muted", f"  queued: {one_line(text[:500])}")] for text in queued[:_MAX_LISTED])
         if len(queued) > _MAX_LISTED:
             yield [("muted", f"  and {len(queued) - _MAX_LISTED} more")]
@@ -83,7 +108,7 @@ class Status:
         if self.mode != "ask":
             yield "accent", f"{self.mode} mode"
         if self.model:
-            yield "muted", self.model
+            yield "muted", self.model + f" ({self.effort})" * bool(self.effort)
         if self.window:
             share = self.tokens / self.window
             yield "warning" if share > 0.7 else "muted", f"{share:.0%} of {count(self.window)}"

@@ -11,11 +11,13 @@ from harness_core.terminal.dialogs import Option
 from harness_core.terminal.painter import text
 
 _KEYS = {
-    "enter": "Send; during a turn, queue",
+    "enter": "Send; during a turn, steer it",
     "ctrl-j": "New line; also alt-enter, or \\ and enter",
     "esc": "Interrupt the turn, and take back what is queued",
-    "tab": "Complete a /command or an @file",
     "shift-tab": "The next mode: ask, auto, plan",
+    "tab": "Complete a /command or an @file; during a turn, queue",
+    "ctrl-v": "Paste an image; or drag one in",
+    "!command": "Run it in your shell; with !! the model is not told",
     "↑ ↓ ctrl-r": "Earlier prompts",
     "ctrl-o": "Expand the tool calls",
     "ctrl-g": "Write in your editor",

@@ -1,4 +1,4 @@
-"""`/model`, and the first start."""
+"""`/model`, `/effort`, and the first start."""
 
 from harness_core.api.methods.models import ModelView, ProviderView
 from harness_core.display.safe import one_line
@@ -7,9 +7,11 @@ from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import Option
 from harness_core.terminal.painter import text
 from harness_core.terminal.status import count
+from hookspecs.models import REASONING_LEVELS
 
 _ELSEWHERE = Option("", "Another provider, or sign in…")
 _REASON = 160
+_TYPED = "Enter uses what you typed."
 _OWN_ADDRESS = ("openai-chat", "azure", "azure-chat")
 _ABOUT = {"openai-chat": "any compatible server", "local": "runs on this machine, after a download"}
 
@@ -31,12 +33,22 @@ def choose(chat: Chat, model: str) -> None:
     at = next((index for index, one in enumerate(options) if one.value == chat.status.model), 0)
     prompt = "type to filter, or PROVIDER:NAME"
     picked = chat.pick(
-        "Models", options, at=at, keys={"tab": "also makes it the default"}, prompt=prompt, takes_text=True
+        "Models", options, at=at, keys={"tab": "also makes it the default"}, prompt=prompt, takes_text=_TYPED
     )
     if picked:
         save = picked.key == "tab" or not chat.harness.models.get_default()
         _use(chat, picked.value, save=save) if picked.value else _from_provider(chat, save=save)
     return None
+
+
+def choose_effort(chat: Chat, effort: str) -> None:
+    if not effort:
+        options = [Option("default", "default", "as the settings say"), *(Option(one, one) for one in REASONING_LEVELS)]
+        at = next((index for index, one in enumerate(options) if one.value == chat.status.effort), 0)
+        effort = chat.choose("Reasoning effort", options, at=at, prompt="or a number of tokens", takes_text=_TYPED)
+    if effort:
+        chat.use_effort(effort)
+        chat.page.note(f"The effort in this session is {chat.status.effort or 'the default'}.", "success")
 
 
 def _use(chat: Chat, model: str, *, save: bool, account_id: str | None = None) -> None:
@@ -91,7 +103,7 @@ def _model(chat: Chat, provider: ProviderView, account_id: str) -> str | None:
         chat.page.note(f"There is no list of its models. {one_line(str(error))[:_REASON]}", "warning")
         models = []
     options, prompt = [_option(chat, view) for view in models], "type to filter, or a model's name"
-    if (picked := chat.pick(f"Models of {provider.name}", options, prompt=prompt, takes_text=True)) is None:
+    if (picked := chat.pick(f"Models of {provider.name}", options, prompt=prompt, takes_text=_TYPED)) is None:
         return None
     return f"{provider.name}:{picked.value.removeprefix(f'{provider.name}:')}"
 

@@ -1,10 +1,12 @@
-"""`/resume`, `/new` and `/compact`."""
+"""`/resume`, `/new`, `/fork`, `/title` and `/compact`."""
 
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from harness_core.agent.catalog import SessionView
 from harness_core.agent.sessions import check_owner
+from harness_core.display.safe import one_line
 from harness_core.storage.names import new_id
 from harness_core.terminal.calls import CallView
 from harness_core.terminal.chat import Chat
@@ -13,11 +15,14 @@ from hookspecs import AssistantMessage, ToolMessage, UserMessage
 
 _REPLAYED = 60
 _RECALLED_SESSIONS = 10
+_WHOLE = object()
 
 
 def new(chat: Chat, args: str) -> None:
     chat.options["model"] = chat.status.model or None
+    effort = chat.status.effort
     chat.switch_to(new_id())
+    chat.use_effort(effort)
     chat.page.note("This is a new session.", "success")
 
 
@@ -30,18 +35,72 @@ def compact(chat: Chat, instructions: str) -> None:
     chat.page.note("There is nothing to compact yet.")
 
 
-def resume(chat: Chat, session_id: str) -> None:
-    if not session_id:
-        options = [Option(one.id, one.title or one.id, _about(one)) for one in _here(chat) if one.id != chat.session_id]
-        if not options:
-            return chat.page.note("This folder has no other session.")
-        if (session_id := chat.choose("Sessions of this folder", options)) is None:
-            return None
-    session = chat.harness.sessions.get(session_id)
+def rename(chat: Chat, title: str) -> None:
+    if not chat.has_begun:
+        return chat.page.note("A session can be named once it has a message.")
+    if title := title or chat.ask("This session's title", chat.sessions.find(chat.session_id).title) or "":
+        chat.page.note(f"The title is: {chat.sessions.rename(chat.session_id, title).title}", "success")
+    return None
+
+
+def fork(chat: Chat, title: str) -> None:
+    whole = Option(_WHOLE, "Here, with the whole conversation")
+    if (turn := choose_turn(chat, "Fork here, or just before a turn", whole)) is None:
+        return
+    parent, effort = chat.session_id, chat.status.effort
+    copy = chat.sessions.fork(parent, None if turn is _WHOLE else turn.run_id, title=title or None)
+    chat.switch_to(copy.id)
+    chat.use_effort(effort)
+    chat.has_begun, chat.status.tokens = True, copy.context_tokens
+    chat.page.note(f"This is a fork of {parent}, which /resume leads back to. No file has changed.", "success")
+    if turn is not _WHOLE:
+        chat.screen.give_back([turn.prompt])
+
+
+def choose_turn(chat: Chat, title: str, *first: Option) -> Any:
+    """One of the session's turns, which are offered the latest first, or None."""
+    if not (turns := chat.sessions.turns(chat.session_id) if chat.has_begun else []):
+        return chat.page.note("This session has no turn yet.")
+    options = [
+        Option(turn, one_line(turn.prompt[:200]), f"{turn.files} file{'s' * (turn.files > 1)}" * bool(turn.files))
+        for turn in reversed(turns)
+    ]
+    return chat.choose(title, [*first, *options])
+
+
+def resume(chat: Chat, query: str) -> None:
+    """A text is a session's id, or else words to search for."""
+    chosen = (chat.harness.sessions.find(query) if query else None) or query
+    while isinstance(chosen, str):
+        chosen = _search(chat, chosen)
+    if chosen is None:
+        return None
+    session = chat.harness.sessions.get(chosen.id)
     check_owner(session.id, chat.caller, session.caller.agent_id)
     chat.switch_to(session.id)
     chat.options |= {"model": None, "account_id": None}
     return replay(chat, session)
+
+
+def _search(chat: Chat, query: str) -> Any:
+    """The session that is picked, or other words to search for, or None."""
+    agent_id = chat.caller.agent_id
+    with chat.busy("Searching"):
+        found = chat.sessions.search(query, ".", agent_id=agent_id)
+    found = [match for match in found if match.session.caller.agent_id == agent_id]
+    others = [index for index, match in enumerate(found) if match.session.id != chat.session_id]
+    if not others:
+        return chat.page.note("This folder has no other session" + f" with {query!r}" * bool(query) + ".")
+    options = [
+        Option(
+            match.session,
+            "  " * (match.depth - 1) + "└ " * bool(match.depth) + (match.session.title or match.session.id),
+            "this one" if match.session.id == chat.session_id else _about(match.session, match.excerpt),
+        )
+        for match in found
+    ]
+    title, prompt = "Sessions of this folder" + f" with {query!r}" * bool(query), "type to search"
+    return chat.choose(title, options, at=others[0], prompt=prompt, takes_text="Enter searches the messages.")
 
 
 def replay(chat: Chat, session: SessionView) -> None:
@@ -60,6 +119,7 @@ def replay(chat: Chat, session: SessionView) -> None:
             case ToolMessage():
                 page.call(CallView(message.name, args.get(message.call_id, {}), message.text, message.is_error))
     chat.has_begun, chat.status.tokens, chat.status.cost = True, session.context_tokens, session.cost
+    chat.use_effort(session.reasoning)
     chat.use_model(chat.options["model"] or session.model or chat.harness.models.get_default())
 
 
@@ -76,6 +136,6 @@ def _here(chat: Chat) -> list[SessionView]:
     return [one for one in chat.harness.sessions.list(".", agent_id=agent_id) if one.caller.agent_id == agent_id]
 
 
-def _about(session: SessionView) -> str:
+def _about(session: SessionView, excerpt: str) -> str:
     when = datetime.fromisoformat(session.updated_at).astimezone().strftime("%d %b %H:%M")
-    return when + f" · {session.status}" * (session.status != "done") + f" · {session.model}" * bool(session.model)
+    return " · ".join(filter(None, (when, session.status * (session.status != "done"), excerpt or session.model)))

@@ -1,0 +1,106 @@
+"""`/diff` and `/rewind`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Group
+
+from harness_core.display.safe import escape_invisible
+from harness_core.errors import UsageError
+from harness_core.terminal import calls
+from harness_core.terminal.chat import Chat
+from harness_core.terminal.commands.sessions import choose_turn, replay
+from harness_core.terminal.dialogs import Option
+from harness_core.terminal.painter import text
+
+_PRINTED_LINES = 300
+_PARTS = {
+    "Files and conversation": (True, True),
+    "Only the conversation": (False, True),
+    "Only the files": (True, False),
+}
+
+
+def show_diff(chat: Chat, args: str) -> None:
+    changed = chat.sessions.diff(chat.session_id) if chat.has_begun else None
+    if changed and changed.files:
+        _show_files(chat, changed.files)
+    else:
+        chat.page.note("The agent has changed no file in this session.")
+    for limit in changed.not_covered if changed else ():
+        chat.page.note(limit)
+
+
+def rewind(chat: Chat, args: str) -> None:
+    if args.lower() == "undo":
+        return _undo(chat)
+    if args:
+        raise UsageError("/rewind takes nothing, or the word undo.")
+    if (turn := choose_turn(chat, "Go back to just before")) is None:
+        return None
+    with chat.busy("Comparing"):
+        preview = chat.sessions.rewind(chat.session_id, turn.run_id, preview=True)
+    _show_files(chat, preview.files)
+    for limit in preview.not_covered:
+        chat.page.note(limit)
+    has_files = preview.files or preview.conflicts
+    options = [Option(parts, label) for label, parts in _PARTS.items() if has_files or not parts[0]]
+    if (parts := chat.choose("What goes back?", options)) is None:
+        return None
+    files, conversation = parts
+    if (conflicts := _about_conflicts(chat, preview.conflicts if files else [])) is None:
+        return None
+    with chat.busy("Rewinding"):
+        done = chat.sessions.rewind(
+            chat.session_id, turn.run_id, files=files, conversation=conversation, conflicts=conflicts
+        )
+    chat.page.note(f"Rewound {_extent(done)}. /rewind undo brings that back.", "success")
+    if conversation:
+        chat.status.tokens = chat.sessions.get(chat.session_id).context_tokens
+        chat.screen.give_back([done.prompt])
+    return None
+
+
+def _undo(chat: Chat) -> None:
+    preview = chat.sessions.undo_rewind(chat.session_id, preview=True)
+    if conflicts := _about_conflicts(chat, preview.conflicts):
+        done = chat.sessions.undo_rewind(chat.session_id, conflicts=conflicts)
+        if done.turns:
+            replay(chat, chat.sessions.get(chat.session_id))
+        chat.page.note(f"Brought back {_extent(done)}.", "success")
+
+
+def _about_conflicts(chat: Chat, paths: Sequence[str]) -> str | None:
+    if not paths:
+        return "stop"
+    chat.page.note(f"Both you and the agent changed {', '.join(map(escape_invisible, paths))}.", "warning")
+    options = [
+        Option(None, "Stop", "nothing changes"),
+        Option("keep", "Keep them as they are", "the other files go back"),
+        Option("overwrite", "Overwrite them", "your changes to them go too"),
+    ]
+    choice: str | None = chat.choose("What about those files?", options)
+    return choice
+
+
+def _show_files(chat: Chat, files: Sequence[Any]) -> None:
+    """A short diff is printed. A long one opens a file to a page."""
+    if sum(file.diff.count("\n") for file in files) <= _PRINTED_LINES:
+        for file in files:
+            chat.page.show(_file(file))
+    else:
+        chat.screen.ask(chat.page.viewer("File", len(files), lambda index: _file(files[index])))
+
+
+def _file(file: Any) -> Group:
+    lines = file.diff.removesuffix("\n").split("\n")
+    start = next((index for index, line in enumerate(lines) if line.startswith("@@")), None)
+    head = text(("title", escape_invisible(file.path)), ("muted", f"  {file.status}"))
+    if start is None:  # a binary file, a link or a mode
+        return Group(head, *(text(("muted", escape_invisible(line))) for line in lines))
+    return Group(head, *calls.diff(map(escape_invisible, lines[start:])))
+
+
+def _extent(rewound: Any) -> str:
+    counts = {"file": len(rewound.files), "turn": len(rewound.turns)}
+    return " and ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items())

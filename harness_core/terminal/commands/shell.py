@@ -1,0 +1,46 @@
+"""`!command`."""
+
+import time
+from functools import partial
+
+from harness_core.host.live_output import without_controls
+from harness_core.terminal.chat import Chat
+from harness_core.terminal.painter import Hanging, text
+
+_KEY = "!"
+
+
+def run(chat: Chat, line: str) -> None:
+    """The model is told of it with the next message, unless the line starts with two marks."""
+    is_private, status = line.startswith("!!"), chat.status
+    command = line.removeprefix("!").removeprefix("!").strip()
+    chat.page.prompt(line)
+    chat.screen.release()
+    status.calls[_KEY], started = f"$ {command}", time.monotonic()
+    try:
+        with chat.screen.turn() as cancel, chat.busy("Running"):
+            result = chat.harness.shell.run(
+                command,
+                session_id=None if is_private else chat.session_id,
+                caller=chat.caller,
+                on_output=partial(_show, chat),
+                cancel=cancel,
+            )
+    finally:
+        status.end_call(_KEY)
+    chat.has_begun |= not is_private
+    shown = [line.rstrip("\r").rpartition("\r")[2] for line in result.output.strip("\n").split("\n")]
+    if any(shown):
+        chat.page.show(Hanging("muted", "  │ ", text("…\n" * result.is_cut + "\n".join(shown)), "  │ "))
+    if cancel.cancelled:
+        chat.page.note("Interrupted.", "warning")
+    elif result.status:
+        chat.page.note(f"Exit status {result.status}.", "error")
+    elif not any(shown):
+        chat.page.note("Done, with no output.")
+    chat.screen.notify_after(started, "the command has ended")
+
+
+def _show(chat: Chat, piece: str) -> None:
+    chat.status.add_output(_KEY, without_controls(piece[-4000:]))
+    chat.screen.refresh()

@@ -1,0 +1,69 @@
+"""Images that the person drags in or pastes. Each is one word in the input, and goes with a message that has the word."""
+
+import io
+import os
+import shlex
+from contextlib import suppress
+from urllib.parse import unquote
+
+from harness_core.display.safe import one_line
+from harness_core.errors import UsageError
+from hookspecs import Image, ToolError
+from hookspecs.images import is_image, shown_image
+
+_LONGEST_PASTE = 10_000
+_LARGEST_FILE = 100 << 20
+
+
+class PastedImages:
+    def __init__(self) -> None:
+        self._by_word: dict[str, Image] = {}
+
+    def named_in(self, text: str) -> list[Image]:
+        return [self._by_word[word] for word in sorted((one for one in self._by_word if one in text), key=text.index)]
+
+    def from_paste(self, text: str) -> str | None:
+        """The words for a paste that is only the paths of images, as a terminal gives the files that are dragged in.
+
+        They are read at once, since a screenshot's file may soon be gone.
+        """
+        if len(text) > _LONGEST_PASTE:
+            return None
+        readings = [[text.strip()]]
+        with suppress(ValueError):
+            readings.append(shlex.split(text))
+        for words in readings:
+            paths = [os.path.expanduser(unquote(one[7:]) if one.startswith("file://") else one) for one in words]
+            if paths and all(map(_is_image_file, paths)):
+                return "".join(self._add(path, _content(path)) for path in paths)
+        return None
+
+    def from_clipboard(self) -> str:
+        from PIL import ImageGrab
+
+        try:
+            found = ImageGrab.grabclipboard()
+        except (NotImplementedError, OSError) as error:
+            raise UsageError(f"Cannot read the clipboard: {error}.") from error
+        if found is None or isinstance(found, list):
+            raise UsageError("The clipboard holds no image.")
+        found.save(content := io.BytesIO(), "PNG")
+        return self._add("clipboard", content.getvalue())
+
+    def _add(self, name: str, content: bytes) -> str:
+        try:
+            [image] = shown_image(name, content).images
+        except ToolError as error:
+            raise UsageError(str(error)) from error
+        self._by_word[word := f"[image #{len(self._by_word) + 1}: {one_line(name)}]"] = image
+        return f"{word} "
+
+
+def _is_image_file(path: str) -> bool:
+    return os.path.isabs(path) and os.path.isfile(path) and is_image(_content(path, 16))
+
+
+def _content(path: str, most: int = _LARGEST_FILE) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(most)
+    return b""
