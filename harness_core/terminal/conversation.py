@@ -15,6 +15,8 @@ from harness_core.terminal.painter import text
 from harness_core.terminal.screen import Closed
 
 _ALIASES = {"exit": "quit", "clear": "new", "login": "model", "undo": "rewind", "mcp": "apps"}
+_SHELL_LINE = re.compile(r"!!?\s*[^\s!\[]")
+"""Not a Markdown image, which a paste may start with."""
 
 
 def converse(chat: Chat, *, debug: bool) -> None:
@@ -71,7 +73,7 @@ def _take_stock(chat: Chat) -> None:
 
 
 def _handle(chat: Chat, line: str) -> None:
-    if line.startswith("!"):
+    if _SHELL_LINE.match(line):
         return shell.run(chat, line)
     name, args = split_command(line)
     if command := _own_command(chat, name.lower()):

@@ -1,4 +1,4 @@
-"""Images that the person drags in or pastes. Each is one word in the input, and goes with a message that has the word."""
+"""Images that the person drags in or pastes. Each is a word in the input, and goes with a message that has it."""
 
 import io
 import os

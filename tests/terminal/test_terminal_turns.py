@@ -4,7 +4,7 @@ import os
 import signal
 import termios
 
-from harness_core.terminal.editor import PLACEHOLDER
+from harness_core.terminal.editor import PLACEHOLDER, PROMPT
 from harness_core.testing.script import call
 from pty_driver import CTRL_C, CTRL_D, CTRL_J, CTRL_O, CTRL_U, ENTER, ESCAPE, LEFT, TAB, UP
 from support import eventually, is_alive
@@ -97,16 +97,16 @@ def test_escape_interrupts_and_a_message_waits_for_its_turn(home, start):
     terminal.say("first")
     terminal.see("bash echo")
     terminal.say("second")
-    terminal.see("queued: second")
+    terminal.see("steering: second")
     terminal.press(ESCAPE)
     terminal.see("Interrupted.", "It did not finish.")
-    terminal.lose("queued")
+    terminal.see(f"{PROMPT}second")
     assert prompts(home) == ["first"]
 
     home.server.script.play(WAIT, "One.", "Two.")
     terminal.press(ENTER)
     terminal.see("esc interrupts")
-    terminal.say("third")
+    terminal.press("third", "\t")
     terminal.see("queued: third")
     (home.work / "go").touch()
     terminal.see("Two.")
