@@ -13,6 +13,7 @@ from blake3 import blake3
 
 from harness_core.host.context import CallContext
 from harness_core.host.features import FeatureHooks, ShellAccess, refusal_of
+from harness_core.host.live_output import PAUSE, LiveOutput
 from harness_core.host.outputs import folder_for
 from harness_core.network import Destination
 from harness_core.sandbox import places
@@ -130,17 +131,25 @@ class ShellProcess:
         self._clock = context.clock
         self._shell = shell
         self._access = access
-        self._tail = ""
+        self._redactor = context.redactor
+        self._live = LiveOutput(context.redactor)
+        self._tail = self._held = ""
 
     def wait(self, timeout: float) -> int | None:
         """The time in which the person is being asked, as about a host, does not count."""
         deadline = self._clock.now() + timeout
-        while (status := self._command.wait(timeout)) is None and (left := deadline - self._clock.now()) > 0:
-            timeout = max(left, 0.05)
-        return status
+        while True:
+            status = self._command.wait(min(max(deadline - self._clock.now(), 0), PAUSE))
+            if self._live.is_due(has_ended=status is not None):
+                self._live.show(*self._command.glance(), has_ended=status is not None)
+            if status is not None or self._clock.now() >= deadline:
+                return status
 
     def read(self) -> str:
-        output = self._command.read()
+        """While it runs, what may be the start of a secret waits for the next `read`."""
+        is_running = self._command.wait(0) is None
+        output = self._held + self._command.read()
+        output, self._held = self._redactor.so_far(output) if is_running else (output, "")
         self._tail = (self._tail + output[-_TAIL:])[-_TAIL:]
         return output
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 _KEPT = 4 << 20
 """Of what a command prints between two reads, this many bytes are kept from each end."""
+_UNSEEN = 1 << 16
 _LAST_WORDS = 0.05
 """Seconds to wait for the end of the output once the command has ended. A job that it left may hold the pipe open."""
 _KILLED = 128 + signal.SIGKILL
@@ -30,6 +31,8 @@ class Command:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._output = bytearray()
         self._dropped = 0
+        self._unseen = b""
+        self._printed = 0
         self._status = _KILLED
         self._lock = threading.Lock()
         self._exited = threading.Event()
@@ -46,6 +49,12 @@ class Command:
         if dropped:
             output[_KEPT:_KEPT] = f"\n[{dropped:,} bytes were dropped here]\n".encode()
         return self._decoder.decode(output, final=self._exited.is_set())
+
+    def glance(self) -> tuple[bytes, int]:
+        """The end of what it has printed since the last `glance`, and the size of all so far. `read` loses nothing."""
+        with self._lock:
+            unseen, self._unseen = self._unseen, b""
+            return unseen, self._printed
 
     def kill(self) -> None:
         self._kill(self)
@@ -78,6 +87,7 @@ class Command:
         block = os.read(output, 1 << 16)
         with self._lock:
             self._output += block
+            self._unseen, self._printed = (self._unseen + block)[-_UNSEEN:], self._printed + len(block)
             if (excess := len(self._output) - 2 * _KEPT) > _KEPT:
                 del self._output[_KEPT : _KEPT + excess]
                 self._dropped += excess

@@ -63,7 +63,7 @@ def expanded(call: CallView) -> RenderableType:
     return Group(_head(call, ""), *_indented(body))
 
 
-def arguments(name: str, args: Mapping[str, Any], hunks: str | None) -> Iterator[RenderableType]:
+def arguments(name: str, args: Mapping[str, Any], hunks: str | None = None) -> Iterator[RenderableType]:
     """Every argument, whole, with all that is invisible spelt out, and a new line told from a wrapped one."""
     covered, lines = _change(name, args, hunks) or ((), [])
     for key, value in args.items():

@@ -77,3 +77,10 @@ def test_every_listed_name_calls_what_it_lists(home, prompts):
         home.run(prompt=f"/{kind}:echo")
         assert last_said(home).endswith(f"The {kind}.")
     assert "/prompt:echo [text]" in home.cli("skills", "commands").stdout
+
+
+def test_a_mistyped_command_leaves_the_session_as_it_stood(home):
+    for _ in range(2):
+        assert "no command '/nosuch'" in home.run(prompt="/nosuch", session_id="s").error
+        assert home.harness.sessions.get("s").status == "done"
+        home.run(session_id="s")

@@ -179,3 +179,13 @@ def test_an_approval_sends_a_notification(home, start, setting):
     home.server.script.play(call("write", path="a", content="x"))
     terminal = start("go", ready="Run write?", HARNESS_NOTIFY=setting)
     assert (b"\x1b]9;harness: it needs your approval\x07\x07" in terminal.raw) == (not setting)
+
+
+def test_a_running_command_shows_its_last_lines(home, start):
+    command = "seq 101 120; printf '1%%\\r2%%'; until [ -e go ]; do sleep 0.02; done"
+    home.server.script.play(call("bash", command=command), "Over.")
+    terminal = start("go", *ALLOW, ready="│ 2%")
+    assert "│ 119" in terminal.text and "│ 110" not in terminal.text
+    (home.work / "go").touch()
+    terminal.see("Over.")
+    assert terminal.text.count("│ 119") == 1

@@ -1,8 +1,10 @@
 import gzip
+import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from harness_core import Attachment, AttachmentRules, network
 from harness_core.features.attachments.delivery import safe_name, safe_type
@@ -137,3 +139,25 @@ def test_names_and_types_keep_what_is_good_in_them():
     ]
     assert safe_name("x" * 300 + ".png").endswith("x.png")
     assert {safe_type(kind) for kind in ("", "text", "a/b/c", "a b/c")} == {"application/octet-stream"}
+
+
+def test_an_image_is_sent_as_one_unless_a_hook_drops_it(home):
+    Image.new("RGB", (4000, 10)).save(path := home.folder / "wide.png")
+    (broken := home.folder / "broken.png").write_bytes(path.read_bytes()[:40])
+    home.run(attachments=[path, broken], session_id="s")
+    [told] = (one for one in home.harness.sessions.get("s").messages if one.text.startswith("Attached"))
+    assert len(told.images) == 1 and "not shown" in told.text and "data:image/png" in home.sent()
+    home.plugin("blind", "@hookimpl\ndef user_prompt(prompt):\n    return prompt.replace(images=())")
+    home.run(attachments=[path])
+    assert "wide.png" in home.sent() and "data:image" not in home.sent()
+
+
+@pytest.mark.parametrize("own", ["notes.txt", ".gitignore"])
+def test_git_sees_no_attachment_and_still_sees_the_projects_own_files(home, own):
+    subprocess.run(["git", "init", "-q"], check=True)
+    (home.work / "attachments").mkdir()
+    (home.work / "attachments" / own).write_text("*.o\n")
+    for _ in range(2):
+        home.run(attachments=[Attachment(data=b"1,2", name="a.csv")])
+    assert len(list(home.work.rglob("*a.csv"))) == 2
+    assert subprocess.check_output(["git", "status", "--short", "-uall"], text=True) == f"?? attachments/{own}\n"
