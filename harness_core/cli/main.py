@@ -61,12 +61,11 @@ class _Commands(click.Group):
 def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) -> None:
     """An agent harness where you can install a stranger's plugin without fear.
 
-    With no command, it opens the interactive terminal, and takes that command's prompt and options.
+    With no command, it opens the interactive terminal, which takes a prompt and options:
+    `harness "Find the bug"`, `harness -c`.
 
     \b
       harness
-      harness "Find the bug"
-      harness -c
       harness run "Summarise README.md"
       harness demo
     """

@@ -1,6 +1,7 @@
 """A running command's output, as events."""
 
 import os
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -46,7 +47,7 @@ PIECES = [SECRET, SECRET[:8], SECRET[8:], "abab", "ab", "\x1b[1;31m", "\x1b]0;ti
 @given(st.lists(st.sampled_from(PIECES), max_size=12), st.sets(st.integers(0, 80), max_size=20))
 def test_however_the_output_is_cut_it_shows_as_it_would_whole(pieces, cuts):
     whole, cuts = "".join(pieces), [0, *sorted(cuts), None]
-    blocks = [(whole.encode()[start:end], 0) for start, end in zip(cuts, cuts[1:], strict=False)]
+    blocks = [(whole.encode()[start:end], 0) for start, end in pairwise(cuts)]
     text, redactor = shown(*blocks, secrets=(SECRET, "ababab"))
     assert text == redactor.text(without_controls(whole))
 
