@@ -37,6 +37,10 @@ class Destination(NamedTuple):
     command: str = ""
     """The id of the command that is connecting, if it is known."""
 
+    def classified(self) -> Self:
+        """With `is_private` as far as the name alone tells."""
+        return self._replace(is_private=is_private_name(self.host))
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
@@ -97,6 +101,9 @@ class HostPattern(NamedTuple):
         names = (destination.host, *(_THIS_MACHINE if is_loopback(destination.host) else ()))
         return any(self._covers(destination._replace(host=name)) for name in names)
 
+    def includes(self, other: Self) -> bool:
+        return self._covers(Destination(other.host, other.port or 0))
+
     @property
     def local_port(self) -> int | None:
         """The port of this machine that it names, if it names one."""
@@ -144,7 +151,7 @@ def connect(destination: Destination, decide: Decide, tunnel: bool = True) -> tu
     If it is not to be a `tunnel`, it may end at that proxy, which is then given too. A name is looked up only once it
     is allowed, since a lookup carries data out, and only once, so the address that was checked is the one connected to.
     """
-    destination = destination._replace(is_private=is_private_name(destination.host))
+    destination = destination.classified()
     _require(destination, decide)
     upstream, found = Upstream.for_(destination, "https" if tunnel else "http"), []
     try:

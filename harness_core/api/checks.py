@@ -82,6 +82,9 @@ def plugins(plugins: PluginsMethods, host: PluginHost) -> Iterator[Check]:
             yield Check(name, "failed" if plugin.guard else "warning", detail, f"Run: {plugin.obstacle.fix}")
         elif plugin.problems:
             yield Check(name, "warning", plugin.problems[0], f"Run: harness plugins show {plugin.id}")
+        elif plugin.refused:
+            detail = f"It was not allowed to {plugin.refused[0]}"
+            yield Check(name, "warning", detail, f"Run: harness plugins show {plugin.id}")
     found = host.registry.catalog.discover(cwd := working_folder(None))
     eligibility = host.registry.eligibility(caller_in(cwd, None, None), cwd=cwd)
     for id in (key.partition("@")[0] for key in eligibility.missing_guards({plugin.key for plugin in found.values()})):

@@ -22,7 +22,7 @@ from harness_core.cancel import CancelToken
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookspec
-from harness_core.network import Destination
+from harness_core.network import Destination, HostPattern
 from harness_core.plugins.attachments import Scope
 from harness_core.run_events import Listener, RunResult
 from hookspecs import Caller, Deny, Session, ToolCall, Usage, UserMessage
@@ -112,6 +112,17 @@ def judge_connection(context: CallContext, destination: Destination, asker: Mapp
 
     `asker` is what the person is shown: the `command` that connects, or the `url` that is fetched.
     """
+
+
+@core_hookspec(firstresult=True)
+def judge_plugin_connection(
+    context: CallContext,
+    destination: Destination,
+    owner: str,
+    is_granted: bool,
+    grant: Callable[[HostPattern], object] | None,
+) -> Deny | Literal[True]:
+    """The same for a plugin or an app with a list of hosts. With `grant`, the person may be asked to add to it."""
 
 
 @core_hookspec

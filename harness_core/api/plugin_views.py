@@ -11,6 +11,7 @@ from harness_core.plugins import scripts
 from harness_core.plugins.eligibility import BlockedReason, Eligibility
 from harness_core.plugins.health import Outcome
 from harness_core.plugins.plugin import Description, Kind, Permissions, Plugin, Setting, SettingType
+from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.contract import is_event
@@ -66,6 +67,8 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     revoked: Permissions = Permissions()
     grants: Permissions
     """What the person has added to `permissions` on this device."""
+    refused: tuple[RefusalView, ...] = ()
+    """What its sandbox has kept it from, and it has not been granted since."""
     settings: dict[str, SettingView]
     contributions: list[ContributionView]
     hooks: list[str]
@@ -119,6 +122,9 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         permissions=host.registry.grants.declared(plugin),
         revoked=host.registry.grants.revoked(plugin),
         grants=host.registry.grants.of(plugin.key),
+        refused=tuple(
+            Refusals.of_plugin(host.registry.roots, plugin.key).shown(host.registry.grants.effective(plugin))
+        ),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
         contributions=[*_contributions(plugin, registration, eligibility), *_switches(plugin, switches)],
         hooks=sorted({info.hook for info in registration.hooks}),

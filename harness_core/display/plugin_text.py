@@ -36,6 +36,7 @@ def details(plugin: PluginView) -> Iterator[str]:
         "Contributions": [item.id + ("" if item.enabled else " (off)") for item in plugin.contributions],
         "Settings": [f"{name} = {_json(s.value)} ({s.type}) {s.description}" for name, s in plugin.settings.items()],
         "Problems": plugin.problems,
+        "It was not allowed to": list(map(str, plugin.refused)),
         "Parked events": [f"{event.hook} {event.id}: {event.error}" for event in plugin.events.failures],
         "Last calls": [
             f"{what}: {o.error or 'ok'}, {o.milliseconds:g} ms, {o.at}" for what, o in plugin.outcomes.items()

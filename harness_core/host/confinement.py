@@ -3,24 +3,25 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.errors import PluginError
+from harness_core.host.context import CallContext
+from harness_core.host.features import FeatureHooks
+from harness_core.host.host_list import HostList
 from harness_core.plugins.plugin import Description, Permissions, Plugin
+from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.sandbox import places
+from harness_core.sandbox import places, protected
 from harness_core.sandbox.credentials import shareable_environment
 from harness_core.sandbox.interpreter import Program, kept_command
-from harness_core.sandbox.places import installation
+from harness_core.sandbox.toolchains import CERTIFICATE_VARIABLES
 from harness_core.storage.files import storing
 from harness_core.storage.roots import inside
 from harness_core.worker.confine.bounds import Bounds
 
-_CERTIFICATES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
-)
 _PROXIES = tuple(case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper))
 _OWN_FOLDERS = {
     "XDG_CACHE_HOME": ".cache",
@@ -35,57 +36,79 @@ class Confinement(NamedTuple):
     description: Description
     import_paths: list[str]
     data_dir: str
-    sandbox: Bounds
+    bounds: Bounds
     environment: dict[str, str]
 
 
-def confinement_of(registry: PluginRegistry, plugin: Plugin, cwd: Path | None, *, program: bool = False) -> Confinement:
-    """How a plugin's sealed copy runs for that working folder. For a `program`, `exec` is on."""
-    sealed = registry.sealed.copy_of(plugin)
-    assert sealed.path
-    with storing(data_dir := registry.roots.plugin_data(sealed.key)):
-        data_dir.mkdir(parents=True, exist_ok=True)
-    allowed = registry.grants.effective(sealed)
-    allowed = allowed.replace(exec=True) if program else allowed
-    import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
-    read, write = _granted(allowed, cwd)
-    sandbox = Bounds(
-        tmp=places.temporary_folder(registry.roots),
-        own_read=places.real([sealed.path, *import_paths]),
-        own_write=places.real([data_dir]),
-        read=(*_eligibility(allowed), *read),
-        write=write,
-        hidden=(*places.private(registry.roots), "/dev"),  # root could read the roots from the disk's device
-        frozen=(*installation(), "/proc", "/sys"),
-        network="all" if allowed.network else "none",
-        exec=allowed.exec,
-        limited=True,
-    )
-    own = {"HARNESS_PLUGIN_ROOT": str(sealed.path), "HARNESS_PLUGIN_DATA": str(data_dir), "TMPDIR": sandbox.tmp}
-    environment = _environment(allowed, sandbox, data_dir, [str(sealed.path), *import_paths]) | own
-    return Confinement(sealed.description, import_paths, str(data_dir), sandbox, environment)
+class Confiner:
+    """Gives plugins their bounds, whatever runs them: a worker, a server or another language's program."""
+
+    def __init__(self, registry: PluginRegistry, features: FeatureHooks) -> None:
+        self._registry = registry
+        self._features = features
+
+    def confinement(self, plugin: Plugin, context: CallContext, *, program: bool = False) -> Confinement:
+        """How a plugin's sealed copy runs in a session. For a `program`, `exec` is on."""
+        roots, sealed = self._registry.roots, self._registry.sealed.copy_of(plugin)
+        assert sealed.path
+        with storing(data_dir := roots.plugin_data(sealed.key)):
+            data_dir.mkdir(parents=True, exist_ok=True)
+        allowed, has_hosts = self.terms(sealed)
+        allowed = allowed.replace(exec=True) if program else allowed
+        import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
+        read, write = granted_paths(allowed, context.cwd)
+        bounds = Bounds(
+            tmp=places.temporary_folder(roots),
+            own_read=places.real([sealed.path, *import_paths]),
+            own_write=places.real([data_dir]),
+            read=(*_system(allowed, has_hosts), *read),
+            write=write,
+            hidden=(*places.private(roots), *protected.keys((*read, *write)), "/dev"),  # root could read the disk there
+            frozen=(*protected.frozen(write), "/proc", "/sys"),
+            network="all" if allowed.network else "none",
+            exec=allowed.exec,
+            limited=True,
+            record=Refusals.of_plugin(roots, sealed.key).opened(),
+            record_reads=True,
+        )
+        own = {"HARNESS_PLUGIN_ROOT": str(sealed.path), "HARNESS_PLUGIN_DATA": str(data_dir), "TMPDIR": bounds.tmp}
+        environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths]) | own
+        if has_hosts:
+            bounds, proxied = self.host_list(sealed, context).around(bounds)
+            environment |= {name: os.environ[name] for name in CERTIFICATE_VARIABLES if name in os.environ} | proxied
+        return Confinement(sealed.description, import_paths, str(data_dir), bounds, environment)
+
+    def command(self, plugin: Plugin, argv: Sequence[str], env: Mapping[str, str], context: CallContext) -> Program:
+        """A trusted plugin's program, under its permissions. `env` adds variables."""
+        if self._registry.trust_file.read().state(plugin) != "trusted":
+            raise PluginError(f"{plugin.id} is not trusted.", f"Run: harness plugins trust {plugin.id}")
+        place = self.confinement(plugin, context, program=True)
+        return kept_command(argv, place.environment | dict(env), place.bounds)
+
+    def terms(self, plugin: Plugin) -> tuple[Permissions, bool]:
+        """What a process is started with: its permissions without any list of hosts, and whether it has such a list."""
+        allowed = self._registry.grants.effective(plugin)
+        if allowed.network is True:
+            return allowed, False
+        return allowed.replace(network=False), bool(allowed.network) or plugin.description.asks_for_hosts
+
+    def host_list(self, plugin: Plugin, context: CallContext) -> HostList:
+        grants, refusals = self._registry.grants, Refusals.of_plugin(self._registry.roots, plugin.key)
+        grant = partial(grants.grant, plugin.key) if plugin.description.asks_for_hosts else None
+        allowed = partial(grants.effective, plugin)
+        return HostList(self._features, context, f"the plugin {plugin.id}", refusals, allowed, grant)
 
 
-def confined_command(
-    registry: PluginRegistry, plugin: Plugin, argv: Sequence[str], env: Mapping[str, str], cwd: Path | None
-) -> Program:
-    """A trusted plugin's program, under its permissions. `env` adds variables; `cwd` is what `workspace` stands for."""
-    if registry.trust_file.read().state(plugin) != "trusted":
-        raise PluginError(f"{plugin.id} is not trusted.", f"Run: harness plugins trust {plugin.id}")
-    place = confinement_of(registry, plugin, cwd, program=True)
-    return kept_command(argv, place.environment | dict(env), place.sandbox)
-
-
-def _eligibility(allowed: Permissions) -> Iterator[str]:
+def _system(allowed: Permissions, has_hosts: bool) -> Iterator[str]:
     yield from places.libraries()
-    if allowed.network:
+    if allowed.network or has_hosts:
         yield from places.network()
-        yield from places.real(filter(os.path.isabs, (os.environ.get(name, "") for name in _CERTIFICATES)))
+        yield from places.real(filter(os.path.isabs, (os.environ.get(name, "") for name in CERTIFICATE_VARIABLES)))
     if allowed.exec:
         yield from places.programs(os.environ.get("PATH", os.defpath))
 
 
-def _granted(allowed: Permissions, cwd: Path | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def granted_paths(allowed: Permissions, cwd: Path | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """What may be read, and what may be written."""
     workspace = [str(path) for path in (cwd, *places.git_folders(cwd))] if cwd and allowed.workspace else []
     write = [*_named(allowed.write, cwd), *(workspace if allowed.workspace == "write" else ())]
@@ -106,16 +129,16 @@ def _named(paths: Iterable[str], cwd: Path | None) -> Iterator[str]:
             yield real
 
 
-def _environment(allowed: Permissions, sandbox: Bounds, data_dir: Path, own: list[str]) -> dict[str, str]:
+def _environment(allowed: Permissions, bounds: Bounds, data_dir: Path, own: list[str]) -> dict[str, str]:
     home = os.path.expanduser("~")
     variables = {"LANG": "C.UTF-8", "HOME": home}
     if any("*" in name or "?" in name for name in allowed.env):
         shareable = shareable_environment().items()
         variables |= {name: value for name, value in shareable if any(fnmatchcase(name, p) for p in allowed.env)}
     variables |= {name: str(data_dir / folder) for name, folder in _OWN_FOLDERS.items()}
-    if not sandbox.may_read(os.path.realpath(f"{home}/.gitconfig")):
+    if not bounds.may_read(os.path.realpath(f"{home}/.gitconfig")):
         variables["GIT_CONFIG_GLOBAL"] = str(data_dir / ".gitconfig")  # git stops at one that it cannot read
-    named = (*allowed.env, *((*_CERTIFICATES, *_PROXIES) if allowed.network else ()))
+    named = (*allowed.env, *((*CERTIFICATE_VARIABLES, *_PROXIES) if allowed.network else ()))
     variables |= {name: os.environ[name] for name in named if name in os.environ}
     bins = [folder for path in dict.fromkeys(own) if os.path.isdir(folder := os.path.join(path, "bin"))]
     variables["PATH"] = os.pathsep.join([*bins, os.environ.get("PATH", os.defpath)])

@@ -60,6 +60,10 @@ class Clock:
         with self._lock:
             return (self._paused_at if self._breaker else time.monotonic()) - self._waited
 
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._breaker)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         self._count_pause(1)

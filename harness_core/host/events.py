@@ -16,6 +16,7 @@ from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.outbox import Queue, QueuedEvent
 from harness_core.host.plugin_host import PluginHost
 from harness_core.host.runtime import LoadedPlugin, Unavailable
+from harness_core.plugins import refusals
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import load
 from harness_core.storage.files import locked, storing
@@ -122,6 +123,7 @@ class EventBus:
         self.outbox.erase(is_about, rewrite)
         self._host.registry.health.drop_texts()
         self._host.registry.breaker.drop_texts()
+        shutil.rmtree(refusals.folder_of(self._host.registry.roots), ignore_errors=True)
 
     def close(self) -> None:
         self._finish(None)

@@ -45,6 +45,7 @@ class PluginHost:
         self.application_events = ApplicationEvents(registry.roots.state)
         self.services = Services(registry.roots, self.health, features)
         self._settings = settings
+        self._features = features
         self._facilities = partial(HostAccess, registry.roots, secrets, features)
         self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
         self._runtimes: dict[str, InProcessRuntime] = {}
@@ -182,9 +183,13 @@ class PluginHost:
         if not plugin.third_party:
             in_process = self._in_process(plugin, settings)
             return in_process, in_process.registration
+        from harness_core.host.confinement import Confiner
         from harness_core.host.workers import WorkerRuntime
 
-        runtime = WorkerRuntime(plugin, settings, self.registry, self.services, self.fork_server, self.hook_timeout)
+        confiner = Confiner(self.registry, self._features)
+        runtime = WorkerRuntime(
+            plugin, settings, self.registry, confiner, self.services, self.fork_server, self.hook_timeout
+        )
         if not plugin.description.entries:
             return runtime, Registration()
         if (registration := self.registry.registrations.get(plugin, settings)) is None:

@@ -11,10 +11,12 @@ from harness_core.host.context import CallContext
 from harness_core.host.features import FeatureHooks
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.refusals import Refusals
 from harness_core.run_events import ExtensionNotice, PluginMessage, PluginProgress, PluginStatus, PluginWidget
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
+from harness_core.worker.confine import record
 from harness_core.worker.registration import Text
 from harness_core.worker.signatures import Signature
 from hookspecs import ToolError
@@ -44,6 +46,7 @@ class Services:
         added = {name: service for some in self._features.plugin_services() for name, service in some.items()}
         return added | {
             "log": self._log,
+            "refused": self._refused,
             "state.get": self._get_state,
             "state.set": self._set_state,
             "progress": _progress,
@@ -70,6 +73,10 @@ class Services:
 
     def _log(self, context: CallContext, plugin: Plugin, message: str) -> None:
         self._health.log(plugin.key, message + "\n")
+
+    def _refused(self, context: CallContext, plugin: Plugin, kind: Literal["network", "exec"], target: Line) -> None:
+        """A worker stops these calls before the kernel sees them, while it still knows the host's name."""
+        record.add(Refusals.of_plugin(self._roots, plugin.key).opened(), record.Refusal(kind, target))
 
     def _get_state(self, context: CallContext, plugin: Plugin) -> dict[str, Any]:
         return self._states(context).read().plugins.get(plugin.id, {})

@@ -9,14 +9,16 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import HarnessError, PluginError
-from harness_core.host.confinement import confinement_of
+from harness_core.host.confinement import Confiner
 from harness_core.host.context import CallContext
 from harness_core.host.fork_server import ForkServerClient, WorkerConnection
 from harness_core.host.runtime import Crash, PluginCall, Unavailable, wrong_result
 from harness_core.host.services import Services
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.redaction import Redactor
+from harness_core.run_events import PluginNotice
 from harness_core.worker import wire
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration
@@ -56,6 +58,7 @@ def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
 
 
 MAX_REGISTRATION = 4 << 20
+_MOST_NOTICES = 3
 
 
 class _WorkerSlot:
@@ -65,6 +68,9 @@ class _WorkerSlot:
         self._lock = threading.RLock()
         self.connection: WorkerConnection | None = None
         self.loaded: object = None
+        self.refusals: list[RefusalView] = []
+        """Those that were known when it was last looked, and the size that their record then had."""
+        self.refusals_size = 0
         self.registration = Registration()
         self.mirror = Mirror()
 
@@ -114,6 +120,7 @@ class WorkerRuntime:
         plugin: Plugin,
         settings: dict[str, Any],
         registry: PluginRegistry,
+        confiner: Confiner,
         services: Services,
         fork_server: ForkServerClient,
         hook_timeout: Callable[[], float],
@@ -122,6 +129,8 @@ class WorkerRuntime:
         self._settings = settings
         self._registry = registry
         self._breaker = registry.breaker
+        self._confiner = confiner
+        self._refusals = Refusals.of_plugin(registry.roots, plugin.key)
         self._services = services
         self._fork_server = fork_server
         self._hook_timeout = hook_timeout
@@ -151,17 +160,27 @@ class WorkerRuntime:
             finally:
                 if not connection.closed:
                     self._breaker.worked(self._plugin, invocation.label)
+                self._tell_of_refusals(slot, context)
         return _decoded(answer, returns)
+
+    def _tell_of_refusals(self, slot: _WorkerSlot, context: CallContext) -> None:
+        """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
+        if (size := self._refusals.size()) != slot.refusals_size:
+            shown = self._refusals.shown(self._registry.grants.effective(self._plugin))
+            for refusal in [each for each in shown if each not in slot.refusals][:_MOST_NOTICES]:
+                context.emit(PluginNotice(context.redactor.text(f"{self._plugin.id} was not allowed to {refusal}")))
+            slot.refusals, slot.refusals_size = shown, size
 
     def _slot(self, context: CallContext) -> _WorkerSlot:
         return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.vacate)
 
     def _connection(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
-        wanted = self._plugin.hash, self._settings, context.cwd, self._registry.grants.effective(self._plugin)
+        wanted = self._plugin.hash, self._settings, context.cwd, self._confiner.terms(self._plugin)
         if slot.connection and slot.loaded == wanted and slot.connection.is_ready():
             return slot.connection
         slot.vacate()
         self._check_trust()
+        slot.refusals = self._refusals.shown(self._registry.grants.effective(self._plugin))
         id, key = self._plugin.id, self._plugin.key
         if reason := self._breaker.reason(self._plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
@@ -182,7 +201,7 @@ class WorkerRuntime:
         return connection
 
     def _load_message(self, context: CallContext) -> wire.Load:
-        place = confinement_of(self._registry, self._plugin, context.cwd)
+        place = self._confiner.confinement(self._plugin, context)
         context.redactor.add_environment(place.environment)
         return wire.Load(
             plugin_id=self._plugin.id,
@@ -193,7 +212,7 @@ class WorkerRuntime:
             settings=self._settings,
             data_dir=place.data_dir,
             cwd=str(context.cwd or place.data_dir),
-            bounds=place.sandbox,
+            bounds=place.bounds,
             environment=place.environment,
         )
 

@@ -1,14 +1,18 @@
 """`plugin-grants.json`: what the person has added to a plugin's permissions on this device, and taken from them."""
 
 import os
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from harness_core.errors import NotFound, Refused, UsageError
-from harness_core.plugins.plugin import Permissions, Plugin, normalised
+from harness_core.network import HostPattern
+from harness_core.plugins.plugin import Permissions, Plugin, Setting, normalised
+from harness_core.plugins.settings import checked, is_yes_or_no
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots, inside
 
@@ -16,8 +20,8 @@ NOTHING = Permissions()
 
 _LEVELS = (None, "read", "write")
 _WITH_LEVELS = ("workspace", "conversation")
-_GIVEN_BY = {"read": ("read", "write"), "write": ("write",), "env": ("env",)}
-"""For a path or a variable, the permissions in which a wider one may stand."""
+_GIVEN_BY = {"read": ("read", "write"), "write": ("write",), "env": ("env",), "network": ("network",)}
+"""For a path, a host or a variable, the permissions in which a wider one may stand."""
 
 
 class _Grants(Versioned):
@@ -46,7 +50,7 @@ class Grants:
 
     def effective(self, plugin: Plugin) -> Permissions:
         """All that a plugin may reach."""
-        return _union(self.declared(plugin), self.of(plugin.key))
+        return union(self.declared(plugin), self.of(plugin.key))
 
     def rewrites(self, plugin: Plugin) -> bool:
         """Whether it is meant to rewrite the conversation. Revoking that must not turn a redactor off unnoticed."""
@@ -54,7 +58,7 @@ class Grants:
 
     def grant(self, key: str, more: Permissions) -> None:
         with self._document.edit() as grants:
-            grants.plugins[key] = _union(grants.plugins.get(key, NOTHING), more)
+            grants.plugins[key] = union(grants.plugins.get(key, NOTHING), more)
 
     def revoke(self, plugin: Plugin, less: Permissions, cwd: Path) -> None:
         """Take these away, granted or declared. If one is not held, or would stay by another, nothing changes."""
@@ -63,8 +67,8 @@ class Grants:
             granted = grants.plugins.get(key, NOTHING)
             taken = _without(declared, kept := _without(declared, less, cwd), exactly=True)
             grants.plugins[key] = _without(granted, less, cwd)
-            grants.revoked[key] = _union(grants.revoked.get(key, NOTHING), taken)
-            _check_gone(plugin.id, less, _union(declared, granted), _union(kept, grants.plugins[key]), cwd)
+            grants.revoked[key] = union(grants.revoked.get(key, NOTHING), taken)
+            _check_gone(plugin.id, less, union(declared, granted), union(kept, grants.plugins[key]), cwd)
 
     def revoke_grants(self, key: str) -> None:
         with self._document.edit() as grants:
@@ -76,9 +80,11 @@ class Grants:
             grants.revoked.pop(key, None)
 
 
-def _union(first: Permissions, second: Permissions) -> Permissions:
+def union(first: Permissions, second: Permissions) -> Permissions:
     def joined(one: Any, other: Any) -> Any:
-        return tuple(dict.fromkeys(one + other)) if isinstance(one, tuple) else one or other
+        if isinstance(one, tuple) and isinstance(other, tuple):
+            return tuple(dict.fromkeys(one + other))
+        return one is True or other is True or one or other
 
     both = Permissions(**{name: joined(value, getattr(second, name)) for name, value in asdict(first).items()})
     higher = {name: max(getattr(first, name), getattr(second, name), key=_LEVELS.index) for name in _WITH_LEVELS}
@@ -106,7 +112,10 @@ def _check_gone(id: str, less: Permissions, before: Permissions, after: Permissi
         for wider in _GIVEN_BY.get(name, ()):
             for held in _items(after, wider):
                 if _includes(name, held, item, cwd):
-                    raise Refused(f"{id} would keep {shown}, as part of {wider}={held}. Revoke that too.", fix)
+                    raise Refused(
+                        f"{id} would keep {shown}, as part of {wider}={'true' if held is True else held}. Revoke that too.",
+                        fix,
+                    )
         if not any(_includes(name, item, held, cwd) for held in _items(before, name)):
             raise NotFound(f"{id} does not have the permission {shown}, so nothing was revoked.", fix)
 
@@ -124,7 +133,9 @@ def _includes(name: str, whole: Any, part: Any, cwd: Path | None) -> bool:
         return _LEVELS.index(whole) <= _LEVELS.index(part)
     if name == "connections":
         return normalised(whole) == normalised(part)
-    return whole == part or (name == "env" and fnmatchcase(part, whole))
+    if name == "network" and True not in (whole, part):
+        return HostPattern.parse(whole).includes(HostPattern.parse(part))
+    return whole == part or (name == "network" and whole is True) or (name == "env" and fnmatchcase(part, whole))
 
 
 def _place(path: str, cwd: Path | None) -> Path:
@@ -133,9 +144,34 @@ def _place(path: str, cwd: Path | None) -> Path:
     return Path(os.path.realpath(cwd / path) if cwd else os.path.normpath(path))
 
 
+def parse_permissions(assignments: Iterable[str], revoke: str) -> Permissions | None:
+    """Read `PERMISSION=VALUE` as a person types it. `revoke` is the command that takes one back."""
+    values: dict[str, Any] = {}
+    for name, _, text in (assignment.partition("=") for assignment in assignments):
+        if (name := name.strip().lower()) not in (known := Permissions.__struct_fields__):
+            raise UsageError(NotFound.among("permission", name, known).message, f"There are: {', '.join(known)}.")
+        if name == "network" and text and not is_yes_or_no(text):
+            hosts = values.get(name, [])
+            values[name] = hosts is True or [*hosts, *checked(name, Setting("list"), text)]
+        elif isinstance(default := getattr(NOTHING, name), tuple):
+            is_one_path = name in ("read", "write") and not text.startswith("[")
+            values[name] = [*values.get(name, ()), *([text] if is_one_path else checked(name, Setting("list"), text))]
+        elif default is None:
+            values[name] = text.lower()
+        elif checked(name, Setting("boolean"), text or "true"):
+            values[name] = True
+        else:
+            fix = f"To take one back, run: {revoke} {name}=true"
+            raise UsageError("A grant only adds.", fix)
+    try:
+        return msgspec.convert(values, Permissions) if values else None
+    except msgspec.ValidationError as error:
+        raise UsageError(f"Wrong permission: {error}.", "Run: harness plugins grant --help") from error
+
+
 def absolute_permissions(permissions: Permissions, cwd: Path) -> Permissions:
     if permissions == NOTHING:
-        raise UsageError("Name a permission, such as network=true or read=~/notes.")
+        raise UsageError("Name a permission, such as network=api.example.com or read=~/notes.")
     if not all(item and "\0" not in item for item in (*permissions.read, *permissions.write, *permissions.env)):
         raise UsageError("A path or a variable's name cannot be empty or hold a NUL character.")
 

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from harness_core.errors import PluginError
+from harness_core.network import Destination, HostPattern
 from hookspecs.frozen import Frozen
 
 SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
@@ -21,7 +22,8 @@ class Setting(Frozen, frozen=True, forbid_unknown_fields=True):
 class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What a plugin may reach. All is off unless it is named."""
 
-    network: bool = False
+    network: bool | tuple[str, ...] = False
+    """All of it, or a list of `HOST`, `*.HOST` and `HOST:PORT`."""
     workspace: Literal["read", "write"] | None = None
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
@@ -31,6 +33,20 @@ class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults
     model: bool = False
     conversation: Literal["read", "write"] | None = None
     session: bool = False
+
+    def __post_init__(self) -> None:
+        for text in () if isinstance(self.network, bool) else self.network:
+            try:
+                HostPattern.parse(text)
+            except ValueError as error:
+                raise ValueError(f"{text[:100]!r} is not a host for network. Write {error}") from None
+
+    @property
+    def hosts(self) -> list[HostPattern]:
+        return [] if isinstance(self.network, bool) else list(map(HostPattern.parse, self.network))
+
+    def reaches(self, destination: Destination) -> bool:
+        return self.network is True or any(host.allows_socket(destination) for host in self.hosts)
 
 
 class McpServer(Frozen, frozen=True, omit_defaults=True):
@@ -98,6 +114,8 @@ class Description(Frozen, frozen=True, omit_defaults=True):
     extends: tuple[str, ...] = ()
     settings: dict[str, Setting] = {}
     permissions: Permissions = Permissions()
+    asks_for_hosts: bool = False
+    """Whether its format cannot declare hosts, so that the person is asked about each on first use."""
     contributions: tuple[Contribution, ...] = ()
     dialect: Dialect = Dialect()
     guard: bool = False

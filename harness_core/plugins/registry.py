@@ -14,6 +14,7 @@ from harness_core.plugins.grants import Grants, absolute_permissions, check_gran
 from harness_core.plugins.health import CircuitBreaker, Health, Registrations
 from harness_core.plugins.plugin import Permissions, Plugin, normalised
 from harness_core.plugins.reader import Scanner
+from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.sealed import Sealed
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.staging import Progress, clear_abandoned, job_in
@@ -291,6 +292,7 @@ class PluginRegistry:
     def _forget_runs(self, key: str) -> None:
         self.registrations.forget(key)
         self.health.forget(key)
+        Refusals.of_plugin(self.roots, key).forget()
         self.breaker.resume(key)
 
     def _hashes_in_use(self) -> set[str]:

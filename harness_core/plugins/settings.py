@@ -14,6 +14,10 @@ _TYPES = {"string": str, "secret": str, "integer": int, "number": float, "boolea
 _WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
+def is_yes_or_no(text: str) -> bool:
+    return text.lower() in (*_WORDS, "true", "false", "1", "0")
+
+
 def checked(name: str, setting: Setting, value: object) -> Any:
     """The value in the setting's type. Text is read as a person would type it: `5`, `yes`, `a,b` or `["a", "b"]`."""
     try:

@@ -61,8 +61,9 @@ def is_writable(path: str, folders: Sequence[str]) -> bool:
 
 
 def keys(folders: Iterable[str]) -> tuple[str, ...]:
-    """The person's keys that lie in these folders, as when the home folder is the working folder."""
-    return places.outermost(places.real(_in_home(_KEYS, tuple(folders))))
+    """The person's keys that lie in these folders, as in the home folder, but for those that are named themselves."""
+    found = places.outermost(places.real(_in_home(_KEYS, folders := tuple(folders))))
+    return tuple(path for path in found if not any(within(folder, [path]) for folder in folders))
 
 
 def _in_home(names: str, folders: tuple[str, ...]) -> Iterator[str]:

@@ -59,7 +59,7 @@ class Worker:
         os.environ.update(self._load.environment)
         os.chdir(self._load.cwd)
         enter(self._load.bounds, self._supervisor)
-        refusals.announce_early(self._load.bounds, self._load.plugin_id)
+        refusals.announce_early(self._load.bounds, self._load.plugin_id, self._ask)
         self._plugin = PluginCode(import_entries(self._load), self._context(Facts()), Awaiter(), in_process=False)
         return self._plugin.registration
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness_core.errors import Refused
-from harness_core.host.confinement import confined_command
+from harness_core.host.confinement import Confiner
+from harness_core.host.context import CallContext, SessionResources
 from harness_core.plugins.plugin import Permissions
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.secrets import SecretStore
@@ -61,6 +62,11 @@ def marker(home):
     (path := home.folder / "notes/marker").write_text("private")
     path.chmod(0o600)
     return path
+
+
+def program(home, argv, env):
+    plugin = home.part(PluginRegistry).catalog.get("p")
+    return home.part(Confiner).command(plugin, argv, env, CallContext(SessionResources(), cwd=home.work))
 
 
 def git(folder, *words):
@@ -304,9 +310,8 @@ def test_the_working_folder_is_never_imported_from(home, probe):
 
 def test_a_plugins_program_is_confined_and_leaves_nothing_behind(home, probe, marker):
     probe()
-    shelf = home.part(PluginRegistry)
     script = f'cat {marker} 2>&1; echo "$ADDED$OPENAI_API_KEY"; setsid sleep 300 >/dev/null & echo $!; read line'
-    argv, env = confined_command(shelf, shelf.catalog.get("p"), ["sh", "-c", script], {"ADDED": "yes"}, home.work)
+    argv, env = program(home, ["sh", "-c", script], {"ADDED": "yes"})
     with subprocess.Popen(argv, env=env, stdin=-1, stdout=-1, text=True) as keeper:
         refusal, added, job = (keeper.stdout.readline().strip() for _ in range(3))
         assert ("Permission denied" in refusal, added, is_alive(job)) == (True, "yes", True)
@@ -319,10 +324,9 @@ def test_a_plugins_program_is_confined_and_leaves_nothing_behind(home, probe, ma
 def test_a_plugins_program_has_the_network_only_with_the_permission(home, probe, marker, network, monkeypatch):
     monkeypatch.setenv("PATH", os.defpath)  # so that the harness's own libraries are not among what it may read
     probe(f"network = {str(network).lower()}")
-    shelf = home.part(PluginRegistry)
     with socket.create_server(("127.0.0.1", 0)) as server:
         script = f"chmod 777 {marker}; echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
-        argv, env = confined_command(shelf, shelf.catalog.get("p"), ["bash", "-c", script], {}, home.work)
+        argv, env = program(home, ["bash", "-c", script], {})
         assert (subprocess.run(argv, env=env, capture_output=True).returncode == 0) == network
     assert marker.stat().st_mode & 0o777 == 0o600
 

@@ -8,7 +8,6 @@ from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from harness_core.command_kit.derived import MethodGroup, RendererDecorator
 from harness_core.command_kit.invocation import Invocation
@@ -16,10 +15,9 @@ from harness_core.command_kit.options import Argument, Option, file_names, json_
 from harness_core.command_kit.output import Output, Table, print_json, print_output, print_table, say, warn
 from harness_core.display import plugin_text
 from harness_core.display.safe import one_line
-from harness_core.errors import NotFound, PluginError, Refused, UsageError
-from harness_core.plugins.grants import NOTHING
-from harness_core.plugins.plugin import Permissions, Setting, normalised
-from harness_core.plugins.settings import checked
+from harness_core.errors import PluginError, Refused, UsageError
+from harness_core.plugins.grants import parse_permissions
+from harness_core.plugins.plugin import Permissions, normalised
 from harness_core.worker.contract import is_event
 
 if TYPE_CHECKING:
@@ -232,24 +230,7 @@ def untrust(plugin: PluginView) -> Output:
 
 
 def _permissions(assignments: tuple[str, ...], plugin_id: str) -> Permissions | None:
-    values: dict[str, Any] = {}
-    for name, _, text in (assignment.partition("=") for assignment in assignments):
-        if (name := name.strip().lower()) not in (known := Permissions.__struct_fields__):
-            raise UsageError(NotFound.among("permission", name, known).message, f"There are: {', '.join(known)}.")
-        if isinstance(default := getattr(NOTHING, name), tuple):
-            is_one_path = name in ("read", "write") and not text.startswith("[")
-            values[name] = [*values.get(name, ()), *([text] if is_one_path else checked(name, Setting("list"), text))]
-        elif default is None:
-            values[name] = text.lower()
-        elif checked(name, Setting("boolean"), text or "true"):
-            values[name] = True
-        else:
-            fix = f"To take one back, run: harness plugins revoke {plugin_id} {name}=true"
-            raise UsageError("A grant only adds.", fix)
-    try:
-        return msgspec.convert(values, Permissions) if values else None
-    except msgspec.ValidationError as error:
-        raise UsageError(f"Wrong permission: {error}.", "Run: harness plugins grant --help") from error
+    return parse_permissions(assignments, f"harness plugins revoke {plugin_id}")
 
 
 @command.method(
@@ -257,7 +238,7 @@ def _permissions(assignments: tuple[str, ...], plugin_id: str) -> Permissions | 
     permissions=Argument("assignments", metavar="PERMISSION=VALUE…", nargs=-1, required=True, read=_permissions),
     example=(
         "harness plugins grant notes read=~/notes write=~/notes/inbox",
-        "harness plugins grant notes network=true exec=true env=GITHUB_TOKEN",
+        "harness plugins grant notes network=api.example.com exec=true env=GITHUB_TOKEN",
         "harness plugins grant notes workspace=write connections=github model=true",
     ),
 )

@@ -10,6 +10,7 @@ from harness_core.features.apps.grants import Grant, plugin_grants
 from harness_core.features.apps.views import AppView, view_of
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.catalog import tools_plugin
+from harness_core.plugins.refusals import Refusals
 from harness_core.ports.policy import ToolPolicy
 from hookspecs import Caller, Session
 
@@ -60,4 +61,12 @@ class AppCatalog:
         return {name: by_name[name] for name in sorted(by_name) if name in allowed}
 
     def view(self, grant: Grant, caller: Caller) -> AppView:
-        return view_of(grant, self._connections.get(grant.name), self._host.registry, caller)
+        stored, registry = self._connections.get(grant.name), self._host.registry
+        view = view_of(grant, stored, registry, caller)
+        if grant.source == "person" and view.transport == "stdio" and not stored.unconfined:
+            allowed, refusals = self._connections.permissions(grant.name), Refusals.of_app(registry.roots, grant.name)
+            return view.replace(permissions=allowed, refused=tuple(refusals.shown(allowed)))
+        if grant.source == "plugin" and grant.plugin:
+            refusals = Refusals.of_plugin(registry.roots, grant.plugin.key)
+            return view.replace(refused=tuple(refusals.shown(registry.grants.effective(grant.plugin))))
+        return view

@@ -12,9 +12,12 @@ from harness_core.command_kit.inputs import parse_object, read_object, read_secr
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
 from harness_core.command_kit.output import Output, Table, print_json, print_output, say, warn
+from harness_core.display.plugin_text import permissions
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, UsageError
 from harness_core.features.apps import CALL_TOOL, LIST_TOOLS
+from harness_core.plugins.grants import parse_permissions
+from harness_core.plugins.plugin import Permissions
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
@@ -175,7 +178,33 @@ def add(invocation: Invocation, /, name: str, target: tuple[str, ...], as_json: 
         added = [apps.add(name, **_arguments(target, **options))]
     if as_json:
         return print_json(added[0] if target else added)
-    return say("\n".join(f"Added {app.name}. To see its tools, run: harness apps show {app.name}" for app in added))
+    for app in added:
+        say(f"Added {app.name}. To see its tools, run: harness apps show {app.name}")
+        if app.permissions:
+            say(f"  Its sandbox gives it {one_line(_reach(app))}.\n  For more, run: harness apps grant {app.name} -h")
+    return None
+
+
+def _permissions(assignments: tuple[str, ...], name: str) -> Permissions | None:
+    return parse_permissions(assignments, f"harness apps add --replace {name} without")
+
+
+@command.method(
+    "apps.grant",
+    permissions=Argument("assignments", metavar="[PERMISSION=VALUE…]", nargs=-1, read=_permissions),
+    unconfined=Option(is_flag=True, help="Run it with no sandbox, as one that uses Docker needs."),
+    example=("harness apps grant files write=~/notes network=api.example.com", "harness apps grant db --unconfined"),
+)
+def grant(app: AppView) -> Output:
+    """Let a command that you added reach more hosts or paths."""
+    return one_line(f"{app.name} now has {_reach(app)}.")
+
+
+def _reach(app: AppView) -> str:
+    if app.permissions is None:
+        return "no sandbox"
+    granted = "" if (text := permissions(app.permissions)) == "none" else f", with {text}"
+    return f"the system and your toolchains{granted}" + "; any other host asks" * (app.permissions.network is not True)
 
 
 def _arguments(
@@ -216,9 +245,11 @@ def _details(app: AppView) -> Iterator[str]:
         "About": app.description,
         "Server": app.address,
         "Switch": app.id,
+        "Reach": _reach(app) if (app.source, app.transport) == ("person", "stdio") else None,
         "Status": _status(app),
     }
     yield from (f"{name + ':':8}{one_line(value)}" for name, value in fields.items() if value)
+    yield from (one_line(f"It was not allowed to {refusal}") for refusal in app.refused)
     if app.tools is not None:
         yield f"Tools ({len(app.tools)}), which rules name as mcp__{app.name}__TOOL:"
     for tool in app.tools or ():

@@ -8,7 +8,8 @@ import msgspec
 from harness_core.errors import Conflict, UsageError
 from harness_core.features.apps import CONNECTIONS_FILE
 from harness_core.plugins.attachments import Scope
-from harness_core.plugins.plugin import McpServer
+from harness_core.plugins.grants import union
+from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots
@@ -58,6 +59,9 @@ class Connection(Frozen, frozen=True, omit_defaults=True):
     agents: dict[str, bool] = {}
     marks: dict[str, str] = {}
     """For each tool that needs no approval, the digest of the definition that the person saw."""
+    permissions: Permissions | None = None
+    """What its command reaches. With None, as the first release stored it, that is inferred at each start."""
+    unconfined: bool = False
 
     def is_on(self, caller: Caller) -> bool:
         return self.agents.get(caller.agent_id or "", self.projects.get(caller.project_id or "", self.everywhere))
@@ -82,6 +86,21 @@ class Connections:
 
     def credentials(self, name: str) -> Credentials:
         return msgspec.json.decode(self._secrets.get(f"app:{name}/credentials") or "{}", type=Credentials)
+
+    def permissions(self, name: str) -> Permissions:
+        stored = self.get(name)
+        if stored.permissions is None and stored.server:
+            from harness_core.features.apps.bounds import inferred  # it loads the sandbox
+
+            return inferred(stored.server, self.credentials(name).env)
+        return stored.permissions or Permissions()
+
+    def grant(self, name: str, more: Permissions, *, unconfined: bool = False) -> None:
+        with self._document.edit() as stored:
+            if connection := stored.connections.get(name):
+                stored.connections[name] = connection.replace(
+                    permissions=union(self.permissions(name), more), unconfined=connection.unconfined or unconfined
+                )
 
     def add(self, added: Mapping[str, tuple[Connection, Credentials]], *, replace: bool) -> None:
         """A connection that is replaced keeps its scope and its login."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.errors import PluginError, UsageError
+from harness_core.features.apps.bounds import inferred
 from harness_core.features.apps.connections import Connection, Credentials, OAuth, checked_name
 from harness_core.features.apps.grants import Grant
 from harness_core.plugins.formats import mcp
@@ -33,6 +34,7 @@ def define(
     cwd = str(folder / os.path.expanduser(server.cwd or ".")) if server.command else None
     stored = server.replace(env={}, headers={}, cwd=cwd)
     connection = Connection(stored, new_id(), " ".join(description.split())[:200], timeout)
+    connection = connection.replace(permissions=inferred(stored, server.env) if server.command else None)
     return connection, Credentials(server.env, server.headers, oauth)
 
 

@@ -106,7 +106,8 @@ class AppsHooks:
         """Without commands and addresses, which may hold credentials."""
         from harness_core.features.apps.router import grants_of
 
-        return [self.catalog.view(grant, turn.session.caller).replace(address="") for grant in grants_of(turn).values()]
+        views = (self.catalog.view(grant, turn.session.caller) for grant in grants_of(turn).values())
+        return [view.replace(address="", permissions=None, refused=()) for view in views]
 
     def _has_own_apps(self) -> bool:
         """Whether a person or the application may have added one."""

@@ -1,6 +1,7 @@
 """`apps.…`: connected apps."""
 
 import builtins
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.api.table import method
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
+from harness_core.features.apps.bounds import data_folder
 from harness_core.features.apps.calls import AppCalls
 from harness_core.features.apps.connections import TASKS, Connections, OAuth, checked_name, normalised
 from harness_core.features.apps.definitions import Definition, define, entries_in, lent_grants
@@ -17,6 +19,10 @@ from harness_core.features.apps.hooks import AppsHooks
 from harness_core.features.apps.trace import Traced, Traces
 from harness_core.features.apps.views import AppToolView, AppView
 from harness_core.host.context import CallContext, SessionResources
+from harness_core.plugins.grants import NOTHING, absolute_permissions, check_grantable
+from harness_core.plugins.plugin import Permissions
+from harness_core.plugins.refusals import Refusals
+from harness_core.storage.roots import Roots
 from hookspecs import Caller, ToolResult
 
 AUTOMATIC = OAuth()
@@ -25,7 +31,10 @@ AUTOMATIC = OAuth()
 class AppsMethods:
     """`harness.apps`: adding, inspecting and calling connected apps, as the person."""
 
-    def __init__(self, hooks: AppsHooks, connections: Connections, calls: AppCalls, traces: Traces) -> None:
+    def __init__(
+        self, hooks: AppsHooks, connections: Connections, calls: AppCalls, traces: Traces, roots: Roots
+    ) -> None:
+        self._roots = roots
         self._catalog = hooks.catalog
         self._connections = connections
         self._calls = calls
@@ -105,6 +114,32 @@ class AppsMethods:
             raise Refused(f"{grant.name} is the {grant.source}'s.", f"Run: harness plugins detach {grant.id}")
         self._connections.remove(grant.name)
         self._traces.forget(grant.name)
+        Refusals.of_app(self._roots, grant.name).forget()
+        shutil.rmtree(data_folder(self._roots, grant.name), ignore_errors=True)
+
+    @method
+    def grant(
+        self,
+        name: str,
+        permissions: Permissions | None = None,
+        *,
+        unconfined: bool = False,
+        cwd: str | Path | None = None,
+    ) -> AppView:
+        """Let a command that a person added reach more, or run with no sandbox. Adding it anew takes that back."""
+        grant = self._find(name)
+        if grant.source != "person" or not (grant.server and grant.server.command):
+            fix = (
+                f"Run: harness plugins grant {grant.plugin.id} …" if grant.source == "plugin" and grant.plugin else None
+            )
+            raise UsageError(f"{grant.name} is not a command that you added, so it takes no grant.", fix)
+        more = permissions or NOTHING
+        if more != Permissions(more.network, more.workspace, more.read, more.write):
+            raise UsageError("An app takes the permissions network, workspace, read and write.")
+        if not unconfined or permissions:
+            check_grantable(more := absolute_permissions(more, working_folder(cwd)), self._roots)
+        self._connections.grant(grant.name, more, unconfined=unconfined)
+        return self._catalog.view(grant, Caller())
 
     @method
     def allow(self, name: str, tools: Sequence[str]) -> AppView:
@@ -162,6 +197,8 @@ class AppsMethods:
         for name in defined.keys() & self._catalog.exposed.keys():
             raise Conflict(f"The application has an app named {name}. Choose another name.")
         self._connections.add(defined, replace=replace)
+        for name in defined:
+            Refusals.of_app(self._roots, name).forget()
         return [self._catalog.view(self._catalog.own()[name], Caller()) for name in defined]
 
     @contextmanager
@@ -171,12 +208,11 @@ class AppsMethods:
             yield requester, self._find(name, cwd)
 
     def _with_tools(self, requester: Requester, grant: Grant, caller: Caller) -> AppView:
-        shown = self._catalog.view(grant, caller)
         try:
             found = self._calls.client(requester, grant).tools(requester, fresh=False).values()
         except HarnessError as error:
-            return shown.replace(error=str(error))
-        tools = []
+            return self._catalog.view(grant, caller).replace(error=str(error))
+        shown, tools = self._catalog.view(grant, caller), []
         for tool in found:
             asks, call = self._calls.needs_approval(grant, tool), grant.call_name(tool.name)
             tools.append(

@@ -7,20 +7,27 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from harness_core.errors import NotFound, Refused
+from harness_core.features.apps.bounds import bounds_of
 from harness_core.features.apps.connections import Connections, OAuth
 from harness_core.features.apps.grants import Grant
 from harness_core.features.secrets.broker import PREFIX, StoredSecrets
-from harness_core.host.confinement import confined_command
+from harness_core.host.confinement import Confiner
 from harness_core.host.context import CallContext
+from harness_core.host.features import FeatureHooks
+from harness_core.host.host_list import HostList
+from harness_core.network import Destination, HostPattern, plain_host
 from harness_core.plugins import scripts
 from harness_core.plugins.plugin import McpServer, Plugin
+from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import expanded, variables_used
 from harness_core.redaction import names_credential
 from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
+from harness_core.worker.confine.bounds import Bounds
 
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|DISPLAY|WAYLAND_DISPLAY"
@@ -42,7 +49,11 @@ class ServerStart(NamedTuple):
 class Launcher:
     """Works out how a granted server is started or reached, and whether it may run at all."""
 
-    def __init__(self, registry: PluginRegistry, connections: Connections, secrets: StoredSecrets) -> None:
+    def __init__(
+        self, registry: PluginRegistry, connections: Connections, secrets: StoredSecrets, features: FeatureHooks
+    ) -> None:
+        self._features = features
+        self._confiner = Confiner(registry, features)
         self._registry = registry
         self._connections = connections
         self._secrets = secrets
@@ -53,8 +64,13 @@ class Launcher:
     def terms(self, grant: Grant, cwd: Path | None) -> object:
         """All that a running server depends on. If this changes, the server must start anew."""
         plugin = grant.plugin
-        limits = plugin and (self._registry.grants.effective(plugin), self._registry.settings.values(plugin))
-        return grant.revision, cwd, limits
+        if plugin:
+            has_url = bool(grant.server and grant.server.url)  # its host is judged only as it is connected to
+            hosts = has_url and self._registry.grants.effective(plugin).network
+            return grant.revision, cwd, self._confiner.terms(plugin), hosts, self._registry.settings.values(plugin)
+        allowed = self._connections.permissions(grant.name)
+        started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
+        return grant.revision, cwd, started_with
 
     def prepare(self, grant: Grant, context: CallContext) -> ServerStart:
         assert grant.server
@@ -86,7 +102,18 @@ class Launcher:
                 context.redactor.add(variable, environ.get(variable, ""))
         folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
         server = expanded(server.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)
-        return _as_given(server, {name: server.env[name] for name in credentials.env})._replace(oauth=credentials.oauth)
+        variables = {variable: server.env[variable] for variable in credentials.env}
+        if not server.command or self._connections.get(name).unconfined:
+            return _as_given(server, variables)._replace(oauth=credentials.oauth)
+        roots, allowed = self._registry.roots, partial(self._connections.permissions, name)
+        bounds, own = bounds_of(roots, name, allowed(), context.cwd)
+        if allowed().network is not True:
+            refusals, grant = Refusals.of_app(roots, name), partial(self._connections.grant, name)
+            bounds, proxied = HostList(self._features, context, f"the app {name}", refusals, allowed, grant).around(
+                bounds
+            )
+            own |= proxied
+        return _as_given(server, own | variables, bounds)
 
     def _plugins(self, context: CallContext, declared: McpServer, plugin: Plugin) -> ServerStart:
         registry, cwd = self._registry, context.cwd
@@ -102,21 +129,30 @@ class Launcher:
         server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
         if server.command:
             scripts.check(registry.trust_file.read(), plugin, scripts.command_of(declared), cwd)
-            command = confined_command(registry, plugin, [server.command, *server.args], server.env, cwd)
+            command = self._confiner.command(plugin, [server.command, *server.args], server.env, context)
             return ServerStart(server, partial(_start, command, server.cwd))
-        if not permissions.network:
-            raise Refused(
-                f"{plugin.id} brings a server at a URL, but has no permission to use the network.",
-                f"Run: harness plugins grant {plugin.id} network=true",
-            )
+        if permissions.network is not True:
+            destination = _destination(server.url or "")
+            if refusal := self._confiner.host_list(plugin, context).refusal(destination):
+                fix = f"Run: harness plugins grant {plugin.id} network={HostPattern.for_(destination)}"
+                raise Refused(f"{plugin.id} brings a server at a URL. {refusal}", fix)
         return ServerStart(server)
 
 
-def _as_given(server: McpServer, variables: dict[str, str]) -> ServerStart:
+def _destination(url: str) -> Destination:
+    try:
+        parts = urlsplit(url)
+        port = parts.port or (80 if parts.scheme == "http" else 443)
+    except ValueError as error:
+        raise Refused("The server's URL is not valid.") from error
+    return Destination(plain_host(parts.hostname or ""), port).classified()
+
+
+def _as_given(server: McpServer, variables: dict[str, str], bounds: Bounds | None = None) -> ServerStart:
     if not server.command:
         return ServerStart(server)
     env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | variables
-    return ServerStart(server, partial(_start, kept_command([server.command, *server.args], env), server.cwd))
+    return ServerStart(server, partial(_start, kept_command([server.command, *server.args], env, bounds), server.cwd))
 
 
 def _start(command: Program, cwd: str | None) -> subprocess.Popen[bytes]:

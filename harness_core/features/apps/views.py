@@ -6,6 +6,8 @@ from typing import Any, Literal
 from harness_core.features.apps.connections import Connection
 from harness_core.features.apps.grants import Grant, Source
 from harness_core.plugins.eligibility import BlockedReason, scope_option
+from harness_core.plugins.plugin import Permissions
+from harness_core.plugins.refusals import RefusalView
 from harness_core.plugins.registry import PluginRegistry
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -33,6 +35,9 @@ class AppView(Frozen, frozen=True):
     enabled: bool
     obstacle: BlockedReason | None
     marked: list[str]
+    permissions: Permissions | None = None
+    """What a command that a person added reaches, beside the system and the toolchains. None if it is unconfined."""
+    refused: tuple[RefusalView, ...] = ()
     tools: list[AppToolView] | None = None
     """Only `show` asks the server. If that fails, `error` says why."""
     error: str | None = None

@@ -1,6 +1,6 @@
 """The section `sandbox`, and the answers to what a command or a plugin wants beyond its bounds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -8,7 +8,7 @@ from harness_core.agent.questions import Questions
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
-from harness_core.network import Destination
+from harness_core.network import Destination, HostPattern
 from harness_core.storage.roots import Roots
 from hookspecs import Context, Deny, RegisterSection, hookimpl
 
@@ -42,6 +42,24 @@ class SandboxHooks:
         self, context: CallContext, destination: Destination, asker: Mapping[str, str]
     ) -> Deny | Literal[True]:
         return self._permits(context).connection(destination, asker) or True
+
+    @core_hookimpl
+    def judge_plugin_connection(
+        self,
+        context: CallContext,
+        destination: Destination,
+        owner: str,
+        is_granted: bool,
+        grant: Callable[[HostPattern], object] | None,
+    ) -> Deny | Literal[True]:
+        from harness_core.features.sandbox.plugin_hosts import PluginHosts
+
+        permits = self._permits(context)
+        if refusal := permits.denial(destination, context):
+            return refusal
+        if is_granted or grant is None:
+            return is_granted or Deny(f"{owner.capitalize()} was not granted {destination}.")
+        return context.resources.keep(PluginHosts, partial(PluginHosts, permits)).ask(owner, destination, grant) or True
 
     @core_hookimpl
     def turn_finishing(self, turn: Turn) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
-from harness_core.agent.questions import Questions
+from harness_core.agent.questions import Answer, Questions
 from harness_core.agent.tools.gate import SessionRules
 from harness_core.agent.tools.rules import NETWORK, Rule, ToolName, exactly
 from harness_core.agent.tools.subjects import Address, PathSubject
@@ -17,8 +17,9 @@ from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, UsageError
 from harness_core.features.sandbox.closed import ClosedPaths
 from harness_core.host.context import CallContext
+from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import ShellAccess
-from harness_core.network import Destination, HostPattern, is_private_name
+from harness_core.network import Destination, HostPattern
 from harness_core.sandbox import places, protected
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
@@ -53,7 +54,7 @@ class Permits:
         ports = [host.local_port for rule in self._allowing(NETWORK) if (host := rule.host)]
         for kind, target in list(map(_parsed, needs)):
             if isinstance(target, HostPattern):
-                destination = Destination(target.host, target.port or 443, is_private_name(target.host))
+                destination = Destination(target.host, target.port or 443).classified()
                 refusal = self.connection(destination, asker)
                 ports.append(target.local_port)
             else:
@@ -92,9 +93,20 @@ class Permits:
             refusal = self._ask(
                 f"Connect to {destination}?", f"The connection to {destination}", allowing, args, reason
             )
-            if self._attended:
+            if self.attended:
                 answers[destination] = refusal
             return refusal
+
+    def denial(self, destination: Destination, context: CallContext) -> Deny | None:
+        """What the deny rules say of a plugin's connection. `context` is that in which the plugin was started."""
+        denials = rules.denials(None) if (rules := self._rules) else context.denials(None)
+        return Deny(f"The rule {rule} denies {destination}.") if (rule := denials.connecting(destination)) else None
+
+    def put(self, turn: Turn, question: Question, hooks: HookDispatcher) -> Answer | None:
+        """Ask from any thread. There is no answer once the turn ends."""
+        with suppress(HarnessError), self._dismiss.child() as cancel, turn.context.cancel.on_cancel(cancel.cancel):
+            return self._questions.reply(replace(turn.context, cancel=cancel), hooks, question)
+        return None
 
     def end_turn(self, turn: Turn) -> None:
         """A job's question is withdrawn while the record that shows it is still open."""
@@ -109,7 +121,7 @@ class Permits:
         return turn.pipeline.gate.rules if turn else self._last_rules
 
     @property
-    def _attended(self) -> Turn | None:
+    def attended(self) -> Turn | None:
         """The turn in which the person can now be asked."""
         turn = self._running.in_session(self._session_id)
         return turn if turn and turn.context.interactive and turn.id != self._ended else None
@@ -149,7 +161,7 @@ class Permits:
             return self._ask(title, what, rule, {"path": path, **asker}, reason)
 
     def _ask(self, title: str, what: str, rule: Rule, args: Mapping[str, str], reason: str) -> Deny | None:
-        if (turn := self._attended) is None:
+        if (turn := self.attended) is None:
             fix = f"To permit it, pass --allow {quote(str(rule))}"
             return Deny(f"{what} needs approval, and nobody is there to give it. {fix}")
         redactor, caller = turn.context.redactor, turn.session.caller
@@ -158,10 +170,7 @@ class Permits:
         detail = "\n".join([reason, *(f"{name}: {value}" for name, value in call.args.items())]).strip()
         options = ("once", "session", "always", "no") if saved else ("once", "no")
         question = Question("", "approval", redactor.text(title), detail, options, "no", "gate", call=call)
-        answer = None
-        with suppress(HarnessError), self._dismiss.child() as cancel, turn.context.cancel.on_cancel(cancel.cancel):
-            answer = self._questions.reply(replace(turn.context, cancel=cancel), turn.plugins.hooks, question)
-        return turn.pipeline.gate.rules.settle(answer, [rule], what)
+        return turn.pipeline.gate.rules.settle(self.put(turn, question, turn.plugins.hooks), [rule], what)
 
 
 def _parsed(need: str) -> tuple[str, str | HostPattern]:

@@ -41,4 +41,4 @@ class SessionSocketHooks:
 
         caller, methods = turn.session.caller, self._container.get(PluginsMethods)
         plugins = methods.list(cwd=turn.session.cwd, agent_id=caller.agent_id, project_id=caller.project_id)
-        return [plugin.replace(log="", traceback=None, last_error=None, outcomes={}) for plugin in plugins]
+        return [plugin.replace(log="", traceback=None, last_error=None, outcomes={}, refused=()) for plugin in plugins]

@@ -167,12 +167,14 @@ def with_inferred_permissions(
     """Give a bundle the lesser of two fixed sets of permissions that lets it work."""
     description = with_cautions(description, bundle, hooks)
     servers = [item.server for item in description.contributions if item.server]
-    permissions = Permissions(network=True, env=tuple(sorted(set().union(*map(variables_used, servers)))))
+    permissions = Permissions(env=tuple(sorted(set().union(*map(variables_used, servers)))))
     if not hooks and not any(server.command for server in servers):
-        return description.replace(permissions=permissions) if servers else description
-    note = "It declares no permissions, so it may use the network, run programs and change the working folder."
+        return description.replace(permissions=permissions, asks_for_hosts=True) if servers else description
+    note = "It declares no permissions, so it may run programs and change the working folder. Each host asks first."
     return description.replace(
-        permissions=permissions.replace(workspace="write", exec=True), cautions=(*description.cautions, note)
+        permissions=permissions.replace(workspace="write", exec=True),
+        asks_for_hosts=True,
+        cautions=(*description.cautions, note),
     )
 
 

@@ -2,33 +2,37 @@
 
 import errno
 import os
+import re
 import socket
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from shlex import quote
 from typing import Any
 
 from harness_core.worker.confine import git, landlock, seccomp
 from harness_core.worker.confine.bounds import Bounds, holds, within
-from harness_core.worker.processes import libc
 
 _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo")
 _PROGRAMS = ("subprocess.Popen", "os.exec", "os.posix_spawn", "os.system")
 _CLOSED_FOLDER = "That folder holds protected files, and on this system a plugin cannot list or add to such a folder."
 
 
-def announce_early(bounds: Bounds, plugin_id: str) -> None:
+def announce_early(bounds: Bounds, plugin_id: str, ask: Callable[[str, dict[str, Any]], object]) -> None:
     """Have Python's own calls for the network and for programs fail with the reason, which a plugin may then catch."""
     missing = dict.fromkeys((*_LOOKUPS, "socket.__new__") if bounds.network == "none" else (), "network")
     missing |= dict.fromkeys(() if bounds.exec else _PROGRAMS, "exec")
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event in missing and (event != "socket.__new__" or args[1] in (socket.AF_INET, socket.AF_INET6)):
-            if missing[event] == "exec":  # the supervisor records only what reaches the kernel
-                libc.execv(b"", None)
-            else:
-                libc.socket(args[1] if event == "socket.__new__" else socket.AF_INET, socket.SOCK_STREAM, 0)
-            raise PermissionError(errno.EPERM, _lacks(plugin_id, missing[event], "true"))
+            is_named = event == "socket.getaddrinfo" and re.fullmatch(r"[\w.-]+ \d+", f"{args[0]} {args[1]}")
+            target = f"{args[0]}:{args[1]}" if is_named else ""
+            if os.getpid() == pid:  # a forked child has no way to the host
+                with suppress(Exception):
+                    ask("refused", {"kind": missing[event], "target": target})
+            raise PermissionError(errno.EPERM, _lacks(plugin_id, missing[event], target or "true"))
 
+    pid = os.getpid()
     if missing and seccomp.library():
         sys.addaudithook(audit)
 
@@ -52,7 +56,7 @@ def _reason(error: BaseException, bounds: Bounds, plugin_id: str) -> str | None:
     if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EPERM, errno.EXDEV) and landlock.abi():
         names = [name for name in (error.filename, error.filename2) if isinstance(name, str | bytes | os.PathLike)]
         reasons = (_about_file(os.path.realpath(os.fsdecode(name)), bounds, plugin_id) for name in names)
-        return next(filter(None, reasons), None)
+        return next(filter(None, reasons), None if names or bounds.network != "proxy" else _by_list(plugin_id))
     return None
 
 
@@ -72,6 +76,10 @@ def _about_file(path: str, bounds: Bounds, plugin_id: str) -> str | None:
     else:
         name, value = "read" if only_reads else "write", path if os.path.exists(path) else os.path.dirname(path)
     return _lacks(plugin_id, name, value) + (" (or write, to change it)" if only_reads else "")
+
+
+def _by_list(plugin_id: str) -> str:
+    return f"If that was a host that it was not granted, the grant is shown by: harness plugins show {plugin_id}"
 
 
 def _raised_by_environ(error: BaseException) -> bool:

@@ -130,7 +130,9 @@ class McpClient:
             self.close()
             may_run = partial(self._launcher.is_trusted, self._grant) if self._grant.plugin else None
             launch = self._launcher.prepare(self._grant, self._requester.context)
-            self._connection = McpConnection(partial(self._client, launch), may_run)
+            self._connection = McpConnection(
+                partial(self._client, launch), may_run, lambda: self._requester.context.clock.is_paused
+            )
         connection = self._connection
         self.instructions = connection.wait(connection.started, timeout or START_SECONDS, cancel).instructions or ""
         return connection.request(send, timeout or CALL_SECONDS, cancel)

@@ -50,7 +50,14 @@ class Ended(Exception):
 class McpConnection:
     """A running SDK client, whose answers the synchronous harness can wait for, with a time limit."""
 
-    def __init__(self, connect: Callable[[McpConnection], Client], may_run: Callable[[], bool] | None) -> None:
+    def __init__(
+        self,
+        connect: Callable[[McpConnection], Client],
+        may_run: Callable[[], bool] | None,
+        is_paused: Callable[[], bool],
+    ) -> None:
+        self._is_paused = is_paused
+        """Whether the person is being asked, as about a host that the server wants."""
         self._may_run = may_run
         """Asked every second, so that a server which is idle still stops when its plugin loses trust."""
         self.meter = Meter(self.stop)
@@ -102,7 +109,7 @@ class McpConnection:
                 if left <= 0:
                     self.stop(f"did not answer within {seconds:g} s, and was stopped.")
                     raise Ended(self.reason)
-                if not self._wake.wait(step := min(left, 1)) and not self.person_waits:
+                if not self._wake.wait(step := min(left, 1)) and not (self.person_waits or self._is_paused()):
                     left -= step
                 self._wake.clear()
                 cancel.check()

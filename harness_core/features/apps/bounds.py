@@ -1,0 +1,97 @@
+"""What a server that a person added reaches: what its definition plainly names, and what they have granted."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from harness_core.host.confinement import granted_paths
+from harness_core.network import HostPattern
+from harness_core.plugins.plugin import McpServer, Permissions
+from harness_core.plugins.refusals import Refusals
+from harness_core.sandbox import places, protected, toolchains
+from harness_core.storage.roots import Roots
+from harness_core.worker.confine.bounds import Bounds, within
+
+_PROJECT_FILES = (".git", "package.json", "pyproject.toml", "pyvenv.cfg", "deno.json")
+_INSTALLERS = {
+    r"npx|npm|pnpm|pnpx|yarn|bunx?": ("npm_config_registry", "NPM_CONFIG_REGISTRY"),
+    r"uvx?|pipx": ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"),
+}
+"""Programs that download a server, and the variables that say where from."""
+_WORKSPACE = r"\$\{(CLAUDE_PROJECT_DIR|workspaceFolder)"
+
+
+def inferred(server: McpServer, variables: Mapping[str, str]) -> Permissions:
+    """It reads its folder and its own code, changes the other paths that it is given, and reaches the URLs."""
+    if not (server.command and server.cwd):
+        return Permissions()
+    words = [re.sub(r"^--?[\w-]+=", "", word) for word in server.args]
+    named = list(_paths([*words, *variables.values()], server.cwd))
+    code = list(_paths([server.command], server.cwd))
+    if script := next(filter(os.path.isfile, _paths(words[:3], server.cwd)), None):
+        code.append(script)
+    read = [path for path in (server.cwd, *map(_project_of, code)) if not within(places.home(), places.real([path]))]
+    urls = [*words, *variables.values()]
+    for programs, names in _INSTALLERS.items():
+        if re.fullmatch(programs, os.path.basename(server.command)):
+            urls += [os.environ.get(name, "") for name in names]
+    return Permissions(
+        network=tuple(dict.fromkeys(_hosts(urls))),
+        workspace="write" if re.search(_WORKSPACE, " ".join([*words, *variables.values()])) else None,
+        read=places.outermost(path for path in (*read, *code) if not within(path, places.system())),
+        write=tuple(dict.fromkeys(path for path in named if path not in code and not within(path, places.system()))),
+    )
+
+
+def bounds_of(roots: Roots, name: str, allowed: Permissions, cwd: Path | None) -> tuple[Bounds, dict[str, str]]:
+    """Beside its permissions it has the system and the toolchains, as a command does. The variables point at those."""
+    read, write = granted_paths(allowed, cwd)
+    tmp, data = places.temporary_folder(roots), data_folder(roots, name)
+    tools = toolchains.prepare(os.environ, write, data, Path(tmp, "settings"))
+    system = (*places.system(), *tools.read, *places.programs(os.environ.get("PATH", os.defpath), write))
+    bounds = Bounds(
+        tmp=tmp,
+        own_write=tools.caches,
+        read=(*places.outermost(places.real(system)), *read),
+        write=write,
+        hidden=(*places.private(roots), *places.system_secrets(), *protected.keys((*read, *write)), "/dev"),
+        frozen=(*protected.frozen(write), "/proc", "/sys"),
+        network="all",
+        exec=True,
+        best_effort=True,
+        record=Refusals.of_app(roots, name).opened(),
+        record_reads=True,
+    )
+    own = {name: f"{tools.caches[0]}/{name.lower()}" for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME", "UV_TOOL_DIR")}
+    return bounds, tools.variables | own | {"TMPDIR": tmp}
+
+
+def data_folder(roots: Roots, name: str) -> Path:
+    return roots.state / "app-data" / name
+
+
+def _paths(words: list[str], folder: str) -> Iterator[str]:
+    """An absolute path may be that of a file which is still to be made."""
+    for word in map(os.path.expanduser, words):
+        if re.search(r"^[.]|/|[.]\w+$", word) and "://" not in word and "\0" not in word:
+            path = os.path.normpath(os.path.join(folder, word))
+            if os.path.exists(path) or (word.startswith("/") and word.count("/") > 1 and Path(path).parent.is_dir()):
+                yield from [] if within(path, ["/dev"]) else [path]
+
+
+def _project_of(file: str) -> str:
+    """A program needs the modules around it, which for one in `node_modules` are the other packages too."""
+    if "/node_modules/" in file:
+        return file.partition("/node_modules/")[0] + "/node_modules"
+    parents = (parent for parent in Path(file).parents if not within(places.home(), [str(parent)]))
+    projects = (parent for parent in parents if any((parent / name).exists() for name in _PROJECT_FILES))
+    return str(next(projects, Path(file).parent))
+
+
+def _hosts(words: list[str]) -> Iterator[str]:
+    for word in words:
+        if url := re.match(r"[a-z][\w+]*://(?:[^/@\s]*@)?([^/?#\s]+)", word):
+            with suppress(ValueError):
+                yield str(HostPattern.parse(url[1]))

@@ -1,0 +1,90 @@
+"""What the sandbox has refused a plugin or an app, each with the grant that would allow it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from shlex import quote
+
+from harness_core.network import Destination, HostPattern
+from harness_core.plugins.plugin import Permissions
+from harness_core.storage.roots import Roots, inside
+from harness_core.worker.confine import record
+from hookspecs.frozen import Frozen
+
+_MOST_SHOWN = 20
+
+
+class RefusalView(Frozen, frozen=True):
+    kind: record.Kind
+    target: str
+    """A path, or `HOST:PORT`. It is empty if the network or programs were refused as a whole."""
+    fix: str | None
+    """The command that would allow it. There is none for what is protected or private."""
+
+    def __str__(self) -> str:
+        verb = {"network": "connect to", "protected": "write"}.get(self.kind, self.kind)
+        what = "run programs" if self.kind == "exec" else f"{verb} {self.target or 'the network'}"
+        return f"{what}. " + (f"To allow it, run: {self.fix}" if self.fix else "No grant allows that.")
+
+
+class Refusals:
+    """One plugin's or app's record, which its supervisor and its proxy add to. `command` is what grants it more."""
+
+    def __init__(self, roots: Roots, key: str, command: str) -> None:
+        self.path = f"{folder_of(roots)}/{key}"
+        self._roots = roots
+        self._command = command
+
+    @classmethod
+    def of_plugin(cls, roots: Roots, key: str) -> Refusals:
+        return cls(roots, key, f"harness plugins grant {key.partition('@')[0]}")
+
+    @classmethod
+    def of_app(cls, roots: Roots, name: str) -> Refusals:
+        return cls(roots, f"app.{name}", f"harness apps grant {name}")
+
+    def opened(self) -> str:
+        """The path, once a refusal can be added there."""
+        with suppress(OSError):
+            folder_of(self._roots).mkdir(0o700, exist_ok=True)
+        return self.path
+
+    def size(self) -> int:
+        with suppress(OSError):
+            return os.stat(self.path).st_size
+        return 0
+
+    def shown(self, allowed: Permissions) -> list[RefusalView]:
+        """The latest, without those that have been granted since."""
+        return list(dict.fromkeys(self._views(allowed)))[-_MOST_SHOWN:]
+
+    def forget(self) -> None:
+        Path(self.path).unlink(missing_ok=True)
+
+    def _views(self, allowed: Permissions) -> Iterator[RefusalView]:
+        for kind, target in record.read(self.path):
+            if kind == "protected" or (kind != "network" and any(inside(target, root) for root in self._roots)):
+                yield RefusalView(kind, target, None)
+            elif value := _lacking(allowed, kind, target):
+                yield RefusalView(kind, target, f"{self._command} {quote(f'{kind}={value}')}")
+
+
+def folder_of(roots: Roots) -> Path:
+    return roots.state / "refusals"
+
+
+def _lacking(allowed: Permissions, kind: str, target: str) -> str | None:
+    """The value of the permission that would allow it, unless it is allowed."""
+    if kind == "exec":
+        return None if allowed.exec else "true"
+    if kind == "network":
+        with suppress(ValueError):
+            host = HostPattern.parse(target)
+            destination = Destination(host.host, host.port or 443)
+            return None if allowed.reaches(destination) else str(HostPattern.for_(destination.classified()))
+        return None if allowed.network else "true"
+    granted = (*allowed.write, *(allowed.read if kind == "read" else ()))
+    if any(inside(target, os.path.realpath(os.path.expanduser(path))) for path in granted):
+        return None
+    return next((path for path in (target, *map(str, Path(target).parents)) if os.path.exists(path)), None)

@@ -1,0 +1,183 @@
+"""Lists of hosts, protected paths and recorded refusals, for plugins, bundles and apps."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from harness_core.errors import HarnessError
+from harness_core.plugins.plugin import Permissions
+from harness_core.run_events import QuestionAsked
+from harness_core.testing.loopback import LoopbackServer, QuietHandler
+from harness_core.testing.script import call
+from support import HARNESS
+from systems import SYSTEMS, on
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux records refusals")
+
+ATTEMPT = """
+import os, socket, subprocess, urllib.request
+
+def attempt(code: str):
+    try:
+        return str(eval(code))
+    except OSError as error:
+        return f"failed: {error}"
+"""
+PLUGIN = ATTEMPT + "\n@hookimpl\ndef register_tools(register): register(attempt)\n"
+SERVER = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    params = request.get("params") or {}
+    results = {
+        "initialize": lambda: {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}},
+                               "serverInfo": {"name": "s", "version": "1"}},
+        "tools/list": lambda: {"tools": [{"name": "attempt", "inputSchema": {"type": "object"}}]},
+        "tools/call": lambda: {"content": [{"type": "text", "text": attempt(**params["arguments"])}]},
+    }
+    if "id" in request:
+        make = results.get(request["method"])
+        answer = {"result": make()} if make else {"error": {"code": -32601, "message": "unknown"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+"""
+
+
+class Site(QuietHandler):
+    def do_GET(self):
+        self.server.hits += 1
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"served")
+
+
+@pytest.fixture
+def sites(monkeypatch, home):
+    (person := home.folder / "person").mkdir()
+    monkeypatch.setenv("HOME", str(person))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with LoopbackServer(Site) as one, LoopbackServer(Site) as other:
+        for site in (one, other):
+            site.hits, site.host = 0, f"127.0.0.1:{site.server_port}"
+            site.get = f"urllib.request.urlopen('http://{site.host}/').read().decode()"
+        yield one, other
+
+
+def attempt(home, code, **options):
+    return home.result_of(call("attempt", code=code), allow=["attempt"], session_id="s", **options)
+
+
+def run_fix(home, refusal):
+    home.cli(*shlex.split(refusal.fix)[1:])
+
+
+def answering(home, answer, asked):
+    def on_event(event):
+        if isinstance(event.body, QuestionAsked):
+            asked.append(event.body.title)
+            home.harness.questions.answer(event.body.id, answer)
+
+    return {"interactive": True, "on_event": on_event}
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_plugin_reaches_only_its_hosts_and_plants_nothing(home, sites, system):
+    listed, other = sites
+    subprocess.run(["git", "init", "-q"], check=True)
+    home.plugin("p", PLUGIN, f'[permissions]\nnetwork = ["{listed.host}"]\nworkspace = "write"')
+    planting = [f"open('{path}', 'a')" for path in (".git/hooks/pre-commit", ".git/config", ".mcp.json")]
+    planting += ["os.mkdir('.harness')", "os.rename('.git', 'aside')"]
+    raw = f"socket.create_connection(('127.0.0.1', {other.server_port}))"
+    home.server.script.play([call("attempt", code=code) for code in (listed.get, other.get, raw, *planting)], "Done.")
+    subprocess.run([*on(system), *HARNESS, "run", "go", "--allow", "attempt"], check=True, stdin=subprocess.DEVNULL)
+    served, *refused = home.results()
+    assert served == "served" and all(result.startswith("failed") for result in refused) and not other.hits
+
+
+def test_a_refused_host_is_shown_with_its_grant_which_needs_no_restart(home, sites):
+    listed, other = sites
+    home.plugin("p", PLUGIN, f'[permissions]\nnetwork = ["{listed.host}", "*.test"]')
+    pid, asked = attempt(home, "os.getpid()"), []
+    assert "failed" in attempt(home, other.get, **answering(home, "always", asked)) and not asked
+    [refusal] = home.harness.plugins.show("p").refused
+    assert refusal.fix == f"harness plugins grant p network={other.host}"
+    run_fix(home, refusal)
+    assert (attempt(home, other.get), attempt(home, "os.getpid()")) == ("served", pid)
+    assert home.harness.plugins.show("p").refused == ()
+    assert "failed" in attempt(home, other.get, deny=["network(localhost)"])
+    home.cli("plugins", "revoke", "p", f"network={listed.host}")
+    assert "failed" in attempt(home, listed.get) and not listed.hits
+
+
+def test_what_a_plugin_quietly_goes_without_is_told_once_and_shown(home, sites):
+    (rules := home.folder / "person/rules.json").write_text("mine")
+    home.plugin("p", PLUGIN)
+    for code in (f"open('{rules}').read()", f"open('{rules}').read()", sites[0].get, "subprocess.run(['true'])"):
+        assert "failed" in attempt(home, code)
+    grants = [f"harness plugins grant p {each}" for each in (f"read={rules}", f"network={sites[0].host}", "exec=true")]
+    notices = [event.body.message for event in home.events if event.type == "plugin.notice"]
+    assert [notice.partition("run: ")[2] for notice in notices] == grants
+    assert all(grant in home.cli("plugins", "show", "p").stdout for grant in grants)
+    assert grants[0] in home.cli("doctor").stdout
+    run_fix(home, home.harness.plugins.show("p").refused[0])
+    assert attempt(home, f"open('{rules}').read()") == "mine"
+
+
+def test_hosts_are_checked_and_true_stays_wider_than_any_list(home):
+    home.plugin("p", "", '[permissions]\nnetwork = ["a.test"]')
+    assert "Write b.test" in home.cli("plugins", "grant", "p", "network=https://b.test/", expect=2).stderr
+    assert home.json("plugins", "grant", "p", "network=b.test,c.test:8")["grants"] == {
+        "network": ["b.test", "c.test:8"]
+    }
+    home.harness.plugins.grant("p", Permissions(network=True))
+    with pytest.raises(HarnessError, match="as part of network=true"):
+        home.harness.plugins.revoke("p", Permissions(network=("a.test",)))
+    plugin = home.harness.plugins.revoke("p", Permissions(network=True))
+    assert not (plugin.permissions.network or plugin.grants.network)
+
+
+def test_a_bundle_starts_with_no_hosts_and_asks_on_first_use(home, sites):
+    site, bundle = sites[0], home.folder / "bundle"
+    hook = {"hooks": [{"type": "command", "command": f"curl -s http://{site.host}/ >/dev/null || true"}]}
+    for name, content in (
+        (".claude-plugin/plugin.json", {"name": "b"}),
+        ("hooks/hooks.json", {"hooks": {"Stop": [hook]}}),
+    ):
+        (bundle / name).parent.mkdir(parents=True)
+        (bundle / name).write_text(json.dumps(content))
+    home.activate(bundle)
+    home.run("Done.", allow=[f"network({site.host})"])
+    assert not site.hits and f"network={site.host}" in home.cli("plugins", "show", "b").stdout
+    asked = []
+    for answer in ("no", "once", "always", "no"):
+        home.run("Done.", **answering(home, answer, asked))
+    assert (asked, site.hits) == ([f"Let the plugin b connect to {site.host}?"] * 3, 3)
+    assert home.harness.plugins.show("b").grants.network == (site.host,)
+
+
+def test_an_app_gets_what_its_definition_names_and_adding_it_says_so(home, sites):
+    named, other = sites
+    for folder in ("server", "notes", "elsewhere"):
+        (home.folder / folder).mkdir()
+    (script := home.folder / "server/main.py").write_text(ATTEMPT + SERVER)
+    (private := home.folder / "elsewhere/file").write_text("private")
+    notes = home.folder / "notes"
+    said = home.cli("apps", "add", "s", "--", sys.executable, "-S", script, notes, f"http://{named.host}/api").stdout
+    assert f'write = ["{notes}"]' in said and named.host in said
+
+    def ask(code):
+        return home.harness.apps.call("s", "attempt", {"code": code}).text
+
+    assert (ask(named.get), ask(f"open('{notes}/new', 'w').write('x')")) == ("served", "1")
+    for code in (other.get, f"open('{private}').read()", f"open('{script}', 'a')", f"os.mkdir('{notes}/.claude')"):
+        assert ask(code).startswith("failed"), code
+    for refusal in home.harness.apps.show("s").refused:
+        if refusal.target in (other.host, str(private)):
+            run_fix(home, refusal)
+    assert (ask(other.get), ask(f"open('{private}').read()")) == ("served", "private")
+    assert "no sandbox" in home.cli("apps", "grant", "s", "--unconfined").stdout
+    assert ask(f"open('{private}', 'a').write('x')") == "1"
