@@ -1,6 +1,6 @@
 # bubblewrap confines the agent's shell, and libseccomp a plugin's system calls.
-if [ "$(uname)" = Linux ] && ! { command -v bwrap && python -c 'import pyseccomp'; } >/dev/null 2>&1; then
+if [ "$(uname)" = Linux ] && ! { command -v bwrap && command -v curl && python -c 'import ctypes; ctypes.CDLL("libseccomp.so.2")'; } >/dev/null 2>&1; then
   as_root=$([ "$(id -u)" = 0 ] || echo sudo)
   $as_root apt-get update -qq
-  $as_root apt-get install -qq --yes bubblewrap libseccomp2
+  $as_root apt-get install -qq --yes bubblewrap libseccomp2 curl
 fi

@@ -17,7 +17,7 @@ def measure(bench):
     compare = partial(bench.compare, ours, pi, rounds=3)
 
     costs = compare(steps=[*[call("bash", command="echo $((6 * 7))")] * 50, done_if("42")])
-    yield row("50 `bash` calls", costs)
+    yield row("50 `bash` calls, ours in the sandbox", costs, 0.45)
 
     plant(bench.work)
     if shutil.which("rg"):

@@ -343,4 +343,4 @@ def test_doctor_says_what_cannot_be_confined(home, monkeypatch):
     monkeypatch.setattr(landlock, "abi", lambda: 0)
     assert "Files are NOT confined" in str(home.harness.call("harness.doctor"))
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert "NOT confined on this system" in gaps.plugin_gaps()[0]
+    assert "never been tested" in gaps.plugin_gaps()[0]
