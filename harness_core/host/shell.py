@@ -42,6 +42,7 @@ class SessionShell:
         readable = [*(roots.state / name for name in READABLE_STATE), *(roots.data / name for name in READABLE_DATA)]
         self._readable = places.real(readable)
         self._outputs: set[Path] = set()
+        self._environment: tuple[object, dict[str, str]] = None, {}
         self._reasons: dict[str, str] = {}
         self._shell = Shell(_cache_of(roots, context), self._decide)
 
@@ -56,10 +57,9 @@ class SessionShell:
         self._context = context
         given = self._features.shell_access(context=context, command=command, needs=needs if confined else ())
         added = {name: value for each in reversed(given) for name, value in each.variables.items()}
-        inherited = shareable_environment(keys)
         access = self._access(command, context, given)
         try:
-            env = (without_credentials(inherited) if confined else inherited) | added
+            env = (self._inherited(context, keys) if confined else shareable_environment(keys)) | added
             started = self._shell.run(command, access, env, confined=confined)
         except (OSError, SandboxError) as error:
             raise ToolError(f"Cannot start the command: {error}") from error
@@ -76,6 +76,13 @@ class SessionShell:
 
     def close(self) -> None:
         self._shell.close()
+
+    def _inherited(self, context: CallContext, keys: Collection[str]) -> dict[str, str]:
+        """Sifting it costs as much as a quick command, so that is done once in a turn."""
+        key = context.root.run_id or object(), frozenset(keys)
+        if self._environment[0] != key:
+            self._environment = key, without_credentials(shareable_environment(keys))
+        return self._environment[1]
 
     def _access(self, command: str, context: CallContext, given: Sequence[ShellAccess]) -> Access:
         def joined(paths: Iterable[Sequence[str | Path]]) -> tuple[str, ...]:

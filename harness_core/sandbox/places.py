@@ -105,7 +105,8 @@ def libraries() -> tuple[str, ...]:
     """What Python and its libraries read, which is all that a plugin gets of the system."""
     python = [sysconfig.get_path("stdlib"), *(f"{sys.base_prefix}/{name}" for name in ("lib", "share/zoneinfo", "ssl"))]
     reserved = [package_paths()[name] for name in ("hookspecs", "pluggy", "msgspec")]
-    return outermost(real([*_program_folders(), *_LIBRARIES.split(), *glob("/etc/python3*"), *python, *reserved]))
+    named = [*_program_folders(), *_LIBRARIES.split(), *glob("/etc/python3*"), *python, *map(str, reserved)]
+    return outermost(real(filter(os.path.exists, named)))
 
 
 @cache
@@ -117,7 +118,8 @@ def network() -> tuple[str, ...]:
 @cache
 def system() -> tuple[str, ...]:
     """The installed system, as its paths are written. Not the places of people's and services' data."""
-    return (*_program_folders(), *_SYSTEM.split(), "/var/lib/ca-certificates", *libraries())
+    named = (*_program_folders(), *_SYSTEM.split(), "/var/lib/ca-certificates", *libraries())
+    return tuple(filter(os.path.exists, named))
 
 
 def system_secrets() -> tuple[str, ...]:

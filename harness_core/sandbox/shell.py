@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -195,6 +196,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> B
     )
 
 
+@lru_cache(8)
 def _bash(search_path: str | None, writable: tuple[str, ...]) -> str:
     """Not one that a command has left on PATH, for the next may be unconfined."""
     folders = [

@@ -179,7 +179,7 @@ def test_network(home, probe, monkeypatch):
     attempt = probe()
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"socket.create_connection(('localhost', {server.getsockname()[1]})).send(b'hi')"
-        assert "harness plugins grant p network=true" in attempt(connect)
+        assert "harness plugins grant p network=localhost:" in attempt(connect)
         assert attempt("os.environ.get('https_proxy')") == "ok None"
         home.cli("plugins", "grant", "p", "network=true")
         assert attempt(connect) == "ok 2"

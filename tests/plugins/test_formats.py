@@ -79,7 +79,7 @@ def test_the_trust_screen_shows_commands_downloads_and_the_broad_permissions(hom
         ".mcp.json": {"mcpServers": {"db": {"command": "uvx", "args": ["db-server"], "env": {"K": "${DB_KEY}"}}}},
     }
     plugin = home.harness.plugins.install(claude(home, files=files, hooks="./hooks/hooks.json"))
-    assert plugin.permissions == Permissions(network=True, workspace="write", exec=True, env=("DB_KEY",))
+    assert plugin.permissions == Permissions(workspace="write", exec=True, env=("DB_KEY",))
     screen = home.cli("plugins", "trust", "kit", expect=1).stdout.replace("\n    ", "")
     assert screen.count("Runs on PostToolUse: npx -y prettier") == 1 and "declares no permissions" in screen
     assert all(f"does not cover: {what}" in screen for what in ("npx -y", "uvx db-server", "a.sh mentions pip install"))
@@ -118,9 +118,9 @@ def test_a_bundle_works_where_it_lies_and_for_one_run(home):
     assert "Hello from staying" in home.sent()
 
 
-def test_a_remote_server_is_code_and_gets_only_the_network(tmp_path):
+def test_a_remote_server_is_code_and_only_asks_for_its_host(tmp_path):
     found = read(tmp_path, {".mcp.json": {"docs": {"type": "http", "url": "https://example.com/mcp"}}})
-    assert found.has_code and found.permissions == Permissions(network=True)
+    assert found.has_code and found.permissions == Permissions() and found.asks_for_hosts
 
 
 def test_ignore_rules_cannot_hide_a_manifest(tmp_path):

@@ -87,7 +87,7 @@ def test_a_plugins_url_needs_the_network_and_never_gets_an_injected_token(home, 
 
     home.reopen(token_injector=Injector())
     home.activate(kit(home, {"type": "http", "url": remote.url}, f"[permissions]\nnetwork = {str(network).lower()}"))
-    assert ("<None>" if network else "no permission to use the network") in home.result_of(app_call("token"), **ANY)
+    assert ("<None>" if network else "plugins grant kit network=127.0.0.1:") in home.result_of(app_call("token"), **ANY)
     assert bool(remote.seen) is network
 
 
