@@ -28,7 +28,7 @@ class PluginHosts:
             if turn and not any(key in self._answers for key in keys):
                 # Hooks are not told of it, since this very plugin may have one that is waiting for the answer.
                 answer = self._permits.put(turn, _question(owner, destination), HookDispatcher(()))
-                choice = answer.choice if answer else "no"
+                choice = answer.text if answer else "no"
                 if answer and choice == "always":
                     edited = [rule.host for rule in answer.rules if rule.host]
                     for host in edited or [HostPattern.for_(destination)]:
