@@ -159,6 +159,13 @@ def git_folders(cwd: Path) -> list[Path]:
     return []
 
 
+def borrowed_objects(git_folder: str) -> list[str]:
+    """The object stores of other repositories that a clone made with `--shared` or `--reference` reads."""
+    lines = text_of(f"{git_folder}/objects/info/alternates").splitlines()
+    stores = real(os.path.join(git_folder, "objects", line) for line in lines if line and "\0" not in line)
+    return [store for store in stores if store.endswith("/objects") and os.path.isfile(f"{store}/../HEAD")]
+
+
 def text_of(path: StrPath) -> str:
     """The start of a file of settings. Nothing if it is missing, or is something that would keep a reader waiting."""
     with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

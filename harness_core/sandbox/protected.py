@@ -20,7 +20,7 @@ _IN_A_PROJECT = """
     .vscode .idea .zed .devcontainer .nvim.lua .exrc .envrc .husky .githooks HEAD
 """
 """With a `HEAD`, git could be made to take the folder itself for a git folder, whose settings nobody has checked."""
-_IN_A_GIT_FOLDER = ("config", "config.worktree", "commondir", "hooks")
+_IN_A_GIT_FOLDER = ("config", "config.worktree", "commondir", "hooks", "objects/info/alternates")
 _IN_THE_HOME = """
     .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshrc .zshenv .zprofile .zlogin .zlogout
     .gitconfig .npmrc .vimrc .vim .emacs .emacs.d .tmux.conf .xprofile .xinitrc .pam_environment .claude.json .ssh

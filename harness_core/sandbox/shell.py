@@ -175,6 +175,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> B
     if (top := repository_of(cwd)) and not within(places.home(), [str(top)]):
         git = list(map(str, places.git_folders(cwd)))
         read += [str(top), *git]  # a commit from a subfolder would otherwise take all the rest for deleted
+        read += [store for folder in git for store in places.borrowed_objects(folder)]
         write += git if within(access.cwd, access.write) else []
     named = [*places.system(), *tools.read, *places.installation(), *places.programs(search_path, access.write)]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))

@@ -227,3 +227,12 @@ def test_nothing_at_or_below_a_hidden_place_is_granted_and_nothing_above_it_move
     bounds = Bounds("/tmp/own", read=tuple(granted), write=tuple(granted), hidden=(hidden,))
     path = os.path.normpath(hidden.rstrip("/") + below)
     assert not (bounds.may_read(path) or bounds.may_write(path) or bounds.may_move(os.path.dirname(hidden)))
+
+
+def test_a_shared_clone_reads_the_objects_that_it_borrows_and_cannot_borrow_more(box):
+    box.git("init", box.outside)
+    box.git("-C", box.outside, "commit", "--allow-empty", "-m", "borrowed")
+    box.git("clone", "--shared", box.outside, ".")
+    assert box("git log --format=%s") == "borrowed\n"
+    assert box("echo / >> .git/objects/info/alternates").endswith("]")
+    assert box("git init -q new && echo / > new/.git/objects/info/alternates").endswith("]")

@@ -14,6 +14,7 @@ from hookspecs import Caller
 @MODEL.on("model")
 @caller_options
 @MODE.on("mode")
+@click.option("--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too.")
 @click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) in every turn.")
 @click.option("--deny", metavar="RULE", multiple=True, help="Refuse it in every turn, whatever allows it.")
 @product_options

@@ -67,7 +67,7 @@ def within(path: str, places: Iterable[str]) -> bool:
     """Whether the path is one of the places, or lies below one."""
     if sys.platform == "darwin":
         path, places = path.casefold(), map(str.casefold, places)
-    for place in places:  # noqa: SIM110 - the supervisor asks for each call, and a generator takes twice as long
+    for place in places:  # the supervisor asks for each call, and a generator takes twice as long
         if path.startswith(place) and (place == "/" or path[len(place) : len(place) + 1] in ("", "/")):
             return True
     return False

@@ -5,7 +5,7 @@ A command may start or clone a repository, so its configuration is judged by wha
 
 import re
 
-_SETTINGS = ("config", "config.worktree", "commondir")
+_SETTINGS = ("config", "config.worktree", "commondir", "alternates")
 _HARMLESS = {
     "core": "autocrlf bare eol filemode ignorecase logallrefupdates precomposeunicode repositoryformatversion "
     "sparsecheckout sparsecheckoutcone symlinks",
@@ -33,6 +33,8 @@ def is_run(path: str) -> bool:
 def is_structure(path: str) -> bool:
     """Whether a link or a whole folder that was put at this path could bring such files with it."""
     below = _below_git(path)
+    if below in (["objects"], ["objects", "info"]):
+        return True
     return below is not None and (not below or below[0] in ("hooks", "modules", "worktrees", *_SETTINGS))
 
 
