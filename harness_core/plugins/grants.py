@@ -112,10 +112,8 @@ def _check_gone(id: str, less: Permissions, before: Permissions, after: Permissi
         for wider in _GIVEN_BY.get(name, ()):
             for held in _items(after, wider):
                 if _includes(name, held, item, cwd):
-                    raise Refused(
-                        f"{id} would keep {shown}, as part of {wider}={'true' if held is True else held}. Revoke that too.",
-                        fix,
-                    )
+                    part_of = f"{wider}={'true' if held is True else held}"
+                    raise Refused(f"{id} would keep {shown}, as part of {part_of}. Revoke that too.", fix)
         if not any(_includes(name, item, held, cwd) for held in _items(before, name)):
             raise NotFound(f"{id} does not have the permission {shown}, so nothing was revoked.", fix)
 
