@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -22,14 +22,19 @@ class Facts(Frozen, frozen=True):
     usage: Usage = Usage()
 
 
-class Context:
+class Context[Deps = Any]:
     """Any hook, tool or command gets this by taking an argument named `ctx`. It lasts for that one call.
 
     Its methods are plain functions, in an `async def` too.
     """
 
     def __init__(
-        self, settings: Mapping[str, Any], data_dir: Path, facts: Facts, ask: Callable[[str, dict[str, Any]], Any]
+        self,
+        settings: Mapping[str, Any],
+        data_dir: Path,
+        facts: Facts,
+        ask: Callable[[str, dict[str, Any]], Any],
+        deps: object = None,
     ) -> None:
         self.settings = settings
         """The settings that `harness.toml` declares, with the person's values."""
@@ -43,6 +48,8 @@ class Context:
         """Whether a person is there to answer."""
         self.usage = facts.usage
         """What the turn has consumed so far, with all its child turns."""
+        self.deps = cast("Deps", deps)
+        """The `deps` of `sessions.run`, typed as `Context[Deps]`. It is None but in the application's own code."""
         self._data_dir = data_dir
         self._cwd = facts.cwd
         self._ask = ask

@@ -28,10 +28,13 @@ class RegisterTool(Protocol):
     ) -> None:
         """Offer a function to the model. It returns text, a `ToolResult`, or any value that has a JSON form.
 
-        The name, description and schema come from the function unless given; describe a parameter with
-        `Annotated[str, "…"]`. `timeout` is in seconds, ten minutes by default. `subject` is the argument that the
-        pattern of a rule `TOOL(PATTERN)` is matched on, by default the first one. Neighbouring calls to `concurrent`
-        tools run side by side.
+        The name, description and schema come from the function unless given; describe a parameter in the
+        docstring or with `Annotated[str, "…"]`. Arguments and results may be dataclasses, TypedDicts and Pydantic
+        models. A constraint is enforced, or the tool is refused.
+
+        `timeout` is in seconds, ten minutes by default. `subject` is the argument that the pattern of a rule
+        `TOOL(PATTERN)` is matched on, by default the first one. Neighbouring calls to `concurrent` tools run side by
+        side.
 
         `effect` tells the gate what a tool of the harness or the application does: its subject is a path for "read"
         and "write" and a shell command for "execute". A third-party tool asks whatever it declares.

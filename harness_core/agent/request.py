@@ -54,6 +54,7 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     """With one, `cwd` is replaced by the folder that its provider gives."""
     launch: Launch | None = None
     """None keeps the session's last one."""
+    deps: object = None
     run_id: str | None = None
     resume: bool = False
     """If the turn `run_id` is in the conversation, go on from its last saved step; if not, start it."""

@@ -142,6 +142,7 @@ class TurnBuilder:
             meter=UsageMeter(spent),
             emit=events.emit,
             dirs=request.dirs,
+            deps=request.deps,
         )
         request = request.replace(cwd=self._features.working_folder(request=request, context=context) or request.cwd)
         session = Session(request.session_id, str(request.cwd), request.caller, bool(conversation.messages))

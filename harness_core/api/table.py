@@ -17,7 +17,7 @@ from harness_core.worker.signatures import Signature
 
 
 def method[F: Callable[..., Any]](function: F) -> F:
-    """Put a function in the table. Only Python can pass its `cancel` token and its callbacks, `on_…`."""
+    """Put a function in the table. Only Python can pass its `cancel` token, its `deps` and its callbacks, `on_…`."""
     vars(function)["in_table"] = True
     return function
 
@@ -49,7 +49,7 @@ def all_methods() -> dict[str, Callable[..., Any]]:
 @cache
 def signature_of(function: Callable[..., Any]) -> Signature:
     names = get_annotations(function, format=Format.FORWARDREF)
-    callbacks = [name for name in names if name.startswith("on_") or name == "cancel"]
+    callbacks = [name for name in names if name.startswith("on_") or name in ("cancel", "deps")]
     return Signature(function, ("self", *callbacks), "camel")
 
 

@@ -135,6 +135,8 @@ class CallContext:
     """The folders that were added to the working folder."""
     notices: Counter[str] = field(default_factory=Counter)
     """How many each plugin has shown in this run."""
+    deps: object = None
+    """What the application gave the turn for its own tools."""
     parent: CallContext | None = None
 
     @property
@@ -164,7 +166,7 @@ class CallContext:
 
     def after_run(self) -> CallContext:
         """For a call once the run's record is closed, when nobody is there to answer."""
-        return replace(self, interactive=False, cancel=CancelToken(), emit=unheard)
+        return replace(self, interactive=False, cancel=CancelToken(), emit=unheard, deps=None)
 
     def facts(self) -> Facts:
         cwd = str(self.cwd) if self.cwd else None

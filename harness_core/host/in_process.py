@@ -56,7 +56,8 @@ class InProcessRuntime:
 
     def _ctx(self, context: CallContext) -> Context:
         ask = partial(self._services.ask, context, self.plugin)
-        return Context(self.settings, self._data_dir, context.facts(), ask)
+        deps = context.deps if self.plugin.origin == "application" else None
+        return Context(self.settings, self._data_dir, context.facts(), ask, deps)
 
 
 @contextmanager

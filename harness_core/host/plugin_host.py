@@ -96,6 +96,8 @@ class PluginHost:
                     plugins.append(self.activate(plugin, context))
                     continue
                 except (PluginError, Conflict) as error:
+                    if plugin not in wanted:  # the application's tools, which no command shows or detaches
+                        raise Stopped(f"The turn did not start. {error}") from error
                     obstacle = BlockedReason(f"failing to load: {error}", f"harness plugins show {plugin.id}")
             if plugin.vouched and plugin.origin != "loose":
                 raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}")

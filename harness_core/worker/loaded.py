@@ -90,7 +90,10 @@ class PluginCode:
         **options: Any,
     ) -> None:
         name = name or function.__name__
-        tool = self._tools[name] = FunctionTool(function, schema, self._supplied)
+        try:
+            tool = self._tools[name] = FunctionTool(function, schema, self._supplied)
+        except Exception as error:  # pydantic has errors of its own for a type that it cannot check
+            raise ContractError(f"The tool {name} is refused: {error}") from error
         self._add("tool", name, function, tool.signature.hidden)
         if (available or preview) and "host" not in self._supplied:
             raise ContractError("`available` and `preview` are only for the tools of the harness and the application.")
@@ -100,7 +103,7 @@ class PluginCode:
             self._add("preview", name, preview, Signature(preview, self._supplied).hidden)
         options |= {"is_conditional": available is not None, "previews": preview is not None}
         options.setdefault("subject", next(iter(tool.schema.get("properties", ())), None))
-        info = ToolInfo(name, description or described(function), tool.schema, timeout or 600, **options)
+        info = ToolInfo(name, description or tool.description, tool.schema, timeout or 600, **options)
         self._found["tools"].append(info)
 
     def _add_command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:

@@ -10,9 +10,11 @@ from functools import cached_property, partial, reduce
 from operator import or_
 from pathlib import Path
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+
+from harness_core.worker.json_types import JsonType, MsgspecType, PydanticType, is_pydantics, needs_pydantic, pydantic
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -39,24 +41,23 @@ class Signature:
         }
 
     def schema(self) -> dict[str, Any]:
-        schema = msgspec.json.schema(self._struct, schema_hook=_path_schema)
-        definitions = schema["$defs"]
-        top: dict[str, Any] = definitions.pop(schema["$ref"].rpartition("/")[2])
-        del top["title"]
-        return top | {"$defs": definitions} if definitions else top
+        return {key: value for key, value in self._arguments.schema().items() if key not in ("title", "description")}
 
     def bind(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """The keyword arguments for these JSON values, or `msgspec.ValidationError`."""
-        bound = msgspec.structs.asdict(msgspec.convert(args, self._struct, dec_hook=_path))
+        """The keyword arguments for these JSON values, or `ValueError`."""
+        checked = self._arguments.convert(args)
+        bound = {name: getattr(checked, name) for name in self.parameters}
         return {name: args[name] for name in args if name not in self._never} | bound if self._is_open else bound
 
     @cached_property
-    def _struct(self) -> type[msgspec.Struct]:
+    def _arguments(self) -> JsonType:
+        """A class with a field for each parameter."""
         types = self._types()
         fields = [_field(parameter, types.get(name)) for name, parameter in self.parameters.items()]
-        return msgspec.defstruct(
-            "Arguments", fields, kw_only=True, forbid_unknown_fields=not self._is_open, rename=self._rename
-        )
+        if [field for field in fields if _needs_pydantic(field) or is_pydantics(field.default)]:  # checks every field
+            return _as_dataclass(fields, is_open=self._is_open)
+        options: dict[str, Any] = {"kw_only": True, "forbid_unknown_fields": not self._is_open, "rename": self._rename}
+        return MsgspecType(msgspec.defstruct("Arguments", map(_for_msgspec, fields), **options))
 
     def _types(self) -> dict[str, Any]:
         """Linters move the import of a name that only annotations use under `TYPE_CHECKING`, so we supply the usual."""
@@ -72,27 +73,68 @@ class Signature:
             ) from error
 
 
-def _field(parameter: inspect.Parameter, kind: Any) -> Any:
+class _Field(NamedTuple):
+    name: str
+    kind: Any
+    notes: tuple[Any, ...]
+    """What `Annotated` adds to the type. A text has become a `msgspec.Meta`."""
+    default: Any
+
+
+def _field(parameter: inspect.Parameter, kind: Any) -> _Field:
     default = msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
+    kind, *notes = typing.get_args(kind) if typing.get_origin(kind) is Annotated else [kind]
     if _is_text_or_path(kind):
         kind = _without_path(kind)
     elif typing.get_origin(kind) is Sequence and any(map(_is_text_or_path, items := typing.get_args(kind))):
         kind = GenericAlias(Sequence, _without_path(items[0]))
     elif kind is None:
-        kind = Any if default is msgspec.NODEFAULT or default is None else type(default)
-    elif typing.get_origin(kind) is Annotated:
-        base, *notes = typing.get_args(kind)
-        kind = Annotated[base, *(msgspec.Meta(description=note) if isinstance(note, str) else note for note in notes)]
-    if default is None and kind in (
-        str,
-        int,
-        float,
-        bool,
-    ):  # `name: str = None`, whose schema offers null as the default
-        kind |= None
+        kind = Any if default is msgspec.NODEFAULT or default is None or is_pydantics(default) else type(default)
+    if default is None and not notes and kind in (str, int, float, bool):
+        kind |= None  # `name: str = None`, whose schema offers null as the default
+    described = (msgspec.Meta(description=note) if isinstance(note, str) else note for note in notes)
+    return _Field(parameter.name, kind, tuple(described), default)
+
+
+def _needs_pydantic(field: _Field) -> bool:
+    """A `msgspec.Meta` on the parameter itself does not count, since it can be said in pydantic's words too."""
+    try:
+        return needs_pydantic(_noted(field.kind, [note for note in field.notes if not isinstance(note, msgspec.Meta)]))
+    except TypeError as error:
+        raise TypeError(f"in its parameter {field.name}, {error}") from error
+
+
+def _for_msgspec(field: _Field) -> tuple[str, Any, Any]:
+    name, kind, notes, default = field
     if isinstance(default, list | dict | set):
         default = msgspec.field(default_factory=partial(copy, default))
-    return parameter.name, kind, default
+    return name, _noted(kind, notes), default
+
+
+def _as_dataclass(fields: list[_Field], *, is_open: bool) -> PydanticType:
+    """Not a model, whose own attributes a parameter could shadow. Each field has a `Field`, which keeps their order."""
+    library, kinds, defaults = pydantic(), {}, {}
+    for name, kind, notes, default in fields:
+        kinds[name] = _noted(kind, [_as_pydantic(note) if isinstance(note, msgspec.Meta) else note for note in notes])
+        if not isinstance(default, library.fields.FieldInfo):
+            default = library.Field(... if default is msgspec.NODEFAULT else default)
+        needs_pydantic(Annotated[kinds[name], default])  # refuses what is msgspec's further in
+        defaults[name] = default
+    plain = type("Arguments", (), {"__annotations__": kinds, **defaults})
+    config = {"extra": "ignore" if is_open else "forbid"}
+    return PydanticType(library.dataclasses.dataclass(plain, config=config, kw_only=True, eq=False))
+
+
+def _as_pydantic(meta: msgspec.Meta) -> Any:
+    said = dict(meta.__rich_repr__())
+    if "tz" in said:
+        raise TypeError("pydantic would not enforce msgspec.Meta(tz=…). Use AwareDatetime or NaiveDatetime")
+    said.pop("extra", None)
+    return pydantic().Field(json_schema_extra=said.pop("extra_json_schema", None), **said)
+
+
+def _noted(kind: Any, notes: Sequence[Any]) -> Any:
+    return Annotated[kind, *notes] if notes else kind
 
 
 def _is_text_or_path(kind: Any) -> bool:
@@ -102,15 +144,3 @@ def _is_text_or_path(kind: Any) -> bool:
 def _without_path(union: Any) -> Any:
     """In JSON a path is a text, and msgspec takes no union with a type of ours in it."""
     return reduce(or_, (kind for kind in union.__args__ if kind is not Path))
-
-
-def _path_schema(kind: type) -> dict[str, Any]:
-    if kind is Path:
-        return {"type": "string"}
-    raise TypeError(f"A parameter cannot be a {kind.__name__}. Use JSON's types, a dataclass, or register(schema=…).")
-
-
-def _path(kind: type, value: Any) -> Path:
-    if kind is Path:
-        return Path(value)
-    raise NotImplementedError

@@ -7,7 +7,9 @@ from typing import Any
 
 import msgspec
 
+from harness_core.worker import docstrings
 from harness_core.worker.contract import ContractError
+from harness_core.worker.json_types import to_json
 from harness_core.worker.signatures import Signature
 from hookspecs import ToolError, ToolResult
 from hookspecs.text import well_formed
@@ -38,10 +40,16 @@ class FunctionTool:
         self.function = function
         self.signature = Signature(function, supplied)
         self._own_schema = schema
+        self.description, self.schema = self._from_function() if schema is None else (described(function), schema)
 
-    @cached_property
-    def schema(self) -> dict[str, Any]:
-        return self.signature.schema() if self._own_schema is None else self._own_schema
+    def _from_function(self) -> tuple[str, dict[str, Any]]:
+        """What the docstring says of each parameter moves into the schema, unless its annotation has a description."""
+        schema = self.signature.schema()
+        properties = schema.get("properties", {})
+        description, said = docstrings.split(described(self.function), {*properties, *self.signature.hidden})
+        for name in said.keys() & properties.keys():
+            properties[name].setdefault("description", said[name])
+        return description, schema
 
     def bind(self, args: dict[str, Any]) -> dict[str, Any]:
         """The function's arguments, or `ToolError` if these do not fit the schema."""
@@ -74,10 +82,4 @@ def _text(value: object) -> str:
         return value
     if value is None or hasattr(value, "__fspath__"):
         return str(value or "")
-    return msgspec.json.encode(value, enc_hook=_plain).decode()
-
-
-def _plain(value: object) -> str:
-    if hasattr(value, "__fspath__"):
-        return str(value)
-    raise TypeError(f"A tool cannot return a {type(value).__name__}; return text or JSON data.")
+    return to_json(value).decode()

@@ -85,14 +85,17 @@ class ApplicationTools:
 
     def __init__(self) -> None:
         self._providers: list[ToolProvider] = []
+        self._last: tuple[list[Callable[..., Any]], list[Plugin]] = [], []
 
     def add(self, provider: ToolProvider) -> None:
         self._providers.append(provider)
 
     def plugins(self, session: Session) -> list[Plugin]:
-        """Those for one turn, as a plugin like any other."""
+        """Those for one turn, as a plugin like any other. The same functions give the same one, which stays loaded."""
         functions = [function for provider in self._providers for function in provider(session)]
-        return [tools_plugin("application", functions)] if functions else []
+        if (last := self._last)[0] != functions:
+            self._last = last = functions, [tools_plugin("application", functions)] if functions else []
+        return last[1]
 
 
 def tool_name(plugin: Plugin, name: str) -> ToolName:

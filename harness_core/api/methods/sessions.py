@@ -104,6 +104,7 @@ class SessionsMethods:
         locked: str | Path | None = None,
         task: TaskScope | None = None,
         launch: Launch | None = None,
+        deps: object = None,
         run_id: str | None = None,
         resume: bool = False,
         on_event: Listener | None = None,
@@ -120,6 +121,7 @@ class SessionsMethods:
         `reasoning` is how hard the model thinks from now on: "none" to "max", a number of tokens, or "default".
         Commands may write the folders in `dirs` as they do the working folder.
         `mode` says what needs no approval: it is "ask", "auto" or "plan".
+        `deps` reaches the application's own tools as `ctx.deps`.
         """
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
@@ -152,6 +154,7 @@ class SessionsMethods:
             plugins=RunPlugins.of(plugins, locked, folder),
             task=task,
             launch=launch,
+            deps=deps,
             run_id=run_id,
             resume=resume,
         )
