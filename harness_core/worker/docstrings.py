@@ -27,7 +27,8 @@ _STYLES = (
 
 def split(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The rest of a docstring, and its text for each parameter. A block that speaks of others than `names` stays."""
-    text, found = f"{docstring}\n", {}
+    text = f"{docstring}\n"
+    found: dict[str, str] = {}
     for word, block_pattern, entry_pattern in _STYLES:
         for block in re.finditer(block_pattern, text, re.MULTILINE) if word in text else ():
             entries = {
