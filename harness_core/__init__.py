@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from harness_core.agent.prompt.sections import Launch, Reference, Section, ToolGroup
     from harness_core.api.asynchronous import AsyncHarness
     from harness_core.api.harness import Harness
+    from harness_core.api.streams import TurnStream
     from harness_core.cancel import CancelToken
     from harness_core.errors import HarnessError
     from harness_core.features.workspaces.provider import GitWorkspaces
@@ -68,6 +69,7 @@ __all__ = [
     "ToolGroup",
     "ToolPolicy",
     "TranscriptStore",
+    "TurnStream",
     "Upserted",
     "Workspace",
     "WorkspaceProvider",
@@ -78,6 +80,7 @@ _HOMES = {
     "harness_core.agent.prompt.sections": ("Launch", "Reference", "Section", "ToolGroup"),
     "harness_core.api.asynchronous": ("AsyncHarness",),
     "harness_core.api.harness": ("Harness",),
+    "harness_core.api.streams": ("TurnStream",),
     "harness_core.cancel": ("CancelToken",),
     "harness_core.errors": ("HarnessError",),
     "harness_core.features.workspaces.provider": ("GitWorkspaces",),

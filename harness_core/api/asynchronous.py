@@ -5,24 +5,37 @@ import inspect
 from annotationlib import Format
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from functools import partial, wraps
-from typing import Any, Self
+from functools import lru_cache, partial, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from harness_core.api import discovery, table
 from harness_core.api.harness import Harness
+from harness_core.api.streams import TurnStream
 from harness_core.cancel import CancelToken
 from harness_core.run_events import Listener, RunEvent, RunResult
 from harness_core.threads import in_thread
 from hookspecs import Session
 
+if TYPE_CHECKING:
+    from harness_core.api.awaited import Groups
+else:
+    Groups = object
 
-class AsyncHarness:
+_KEPT_TOOLS = 128
+
+
+def _signed_as[**P](
+    model: Callable[Concatenate[Any, P], None],
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, P], None]]:
+    return wraps(model, assigned=(), updated=())
+
+
+class AsyncHarness(Groups):
     """Takes the arguments of `Harness`, which is its `sync`. Await any method, as in `await harness.plugins.list()`."""
 
+    @_signed_as(Harness.__init__)
     def __init__(self, *args: Any, **options: Any) -> None:
-        self.sync = Harness(*args, **options)
-        self.sessions = _Sessions(self.sync, "sessions")
-        self.runs = _Runs(self.sync, "runs")
+        self.sync: Harness = Harness(*args, **options)
 
     async def call(self, method: str, params: dict[str, Any] | None = None) -> Any:
         """Run a method by name, with camelCase JSON in and out."""
@@ -39,10 +52,10 @@ class AsyncHarness:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    def __getattr__(self, name: str) -> _Group:
+    def __getattr__(self, name: str) -> Any:
         if name not in discovery.groups():
             raise AttributeError(f"'AsyncHarness' object has no attribute {name!r}")
-        return _Group(self.sync, name)
+        return {"sessions": _Sessions, "runs": _Runs}.get(name, _Group)(self.sync, name)
 
 
 class _Group:
@@ -66,10 +79,14 @@ class _Sessions(_Group):
             async with _Callbacks(options) as bridged:
                 return await _turn(lambda: self._harness.sessions.run(prompt, cancel=cancel, **bridged), cancel)
 
+    def stream(self, prompt: str, *, on_event: Listener | None = None, **options: Any) -> TurnStream:
+        on_event = on_event and _on(asyncio.get_running_loop(), on_event)
+        return self._harness.sessions.stream(prompt, on_event=on_event, **options)
+
     def provide(self, provider: Callable[[Session], Any]) -> None:
         """Tools that are `async def` run on the event loop that calls this, where their connections live."""
-        loop = asyncio.get_running_loop()
-        self._harness.sessions.provide(lambda session: [_on(loop, tool) for tool in _on(loop, provider)(session)])
+        on_loop = lru_cache(_KEPT_TOOLS)(partial(_on, asyncio.get_running_loop()))  # the same tools stay loaded
+        self._harness.sessions.provide(lambda session: list(map(on_loop, on_loop(provider)(session))))
 
 
 class _Runs(_Group):

@@ -4,9 +4,9 @@ import inspect
 import os
 import re
 from annotationlib import Format, get_annotations
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Concatenate, Protocol, cast, overload
 
 import msgspec
 
@@ -16,10 +16,23 @@ from harness_core.storage.text import MAX_DEPTH, is_too_deep
 from harness_core.worker.signatures import Signature
 
 
-def method[F: Callable[..., Any]](function: F) -> F:
+class Awaited:
+    """Marks a group of `AsyncHarness`, for type checkers."""
+
+
+class Method[**P, R](Protocol):
+    """How type checkers see a method: as it is written, or as a coroutine function in a group that is `Awaited`."""
+
+    @overload
+    def __get__(self, group: Awaited, owner: type, /) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def __get__(self, group: object, owner: type, /) -> Callable[P, R]: ...
+
+
+def method[**P, R](function: Callable[Concatenate[Any, P], R]) -> Method[P, R]:
     """Put a function in the table. Only Python can pass its `cancel` token, its `deps` and its callbacks, `on_…`."""
     vars(function)["in_table"] = True
-    return function
+    return cast("Method[P, R]", function)
 
 
 def methods_of(group: str) -> dict[str, Callable[..., Any]]:

@@ -1,8 +1,9 @@
 """`sessions.…`: running turns, and keeping the sessions that they make."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, update_wrapper
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate
 
 from harness_core.agent.catalog import SessionCatalog, SessionView
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
@@ -40,8 +41,22 @@ from harness_core.storage.roots import given_path
 from hookspecs import Caller, Image, Prompt
 from hookspecs.text import well_formed
 
+if TYPE_CHECKING:
+    from harness_core.api.streams import TurnStream
+
 _Views = list[SessionView]
 _Messages = list[SteeringMessage]
+
+
+def _streamed[**P](run: Callable[Concatenate[Any, P], RunResult]) -> Callable[Concatenate[Any, P], TurnStream]:
+    def stream(self: SessionsMethods, /, *args: Any, **options: Any) -> TurnStream:
+        """Take what `run` takes, and give the turn's events to `for` or `async for`. Leaving the loop interrupts it."""
+        from harness_core.api.streams import TurnStream  # it imports asyncio
+
+        on_event, cancel = options.pop("on_event", None), options.pop("cancel", None)
+        return TurnStream(partial(run, self, *args, **options), on_event, cancel)
+
+    return update_wrapper(stream, run, assigned=(), updated=())
 
 
 class SessionsMethods:
@@ -76,7 +91,6 @@ class SessionsMethods:
         kind = class_with("sessions", name)
         return getattr(self._container.get(kind), name)
 
-    @method
     def run(
         self,
         prompt: str,
@@ -159,6 +173,9 @@ class SessionsMethods:
             resume=resume,
         )
         return self._sessions.run(request, cancel, on_event)
+
+    method(run)  # as a decorator it would hide the function's own type, from which `stream` takes its
+    stream = _streamed(run)
 
     @method
     def steer(self, session_id: str, text: str, *, images: Sequence[Image] = (), source: str | None = None) -> Steered:
