@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from shlex import quote
+from typing import NamedTuple
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.conversation import Conversation
@@ -87,6 +88,13 @@ class _OpenSession:
             self.resources.close()
 
 
+class _Busy(NamedTuple):
+    thread: threading.Thread
+    cancel: CancelToken
+    given: CancelToken | None
+    """The caller's token. Unlike the turn's own, it stays cancelled while the turn clears up."""
+
+
 class Sessions:
     """Lets each session run one turn at a time, across all processes, and keeps it open for the next."""
 
@@ -119,7 +127,7 @@ class Sessions:
 
     def _reset(self) -> None:
         self._open: dict[str, _OpenSession] = {}
-        self._busy: dict[str, tuple[threading.Thread, CancelToken]] = {}
+        self._busy: dict[str, _Busy] = {}
         self._changed = threading.Condition()
 
     def run(self, request: TurnRequest, cancel: CancelToken | None, on_event: Listener | None) -> RunResult:
@@ -129,7 +137,7 @@ class Sessions:
         try:
             with (
                 (cancel or CancelToken()).child() as own,
-                self._holding(request.session_id, own),
+                self._holding(request.session_id, own, cancel),
                 interruptible(own.check),
             ):
                 result: RunResult = self._features.run_turn(request=request, cancel=own, on_event=on_event)
@@ -184,7 +192,7 @@ class Sessions:
     def interrupt(self, session_id: str) -> bool:
         """Cancel the session's turn. The result says whether it had one."""
         if busy := self._busy.get(session_id):
-            busy[1].cancel()
+            busy.cancel.cancel()
         return busy is not None
 
     def end(self, session_id: str) -> None:
@@ -243,7 +251,7 @@ class Sessions:
             raise Refused("This harness is closed.", "Make a new Harness.")
 
     def _check_outside_turns(self, session_ids: list[str]) -> None:
-        if any(self._busy[id][0] is threading.current_thread() for id in session_ids if id in self._busy):
+        if any(self._busy[id].thread is threading.current_thread() for id in session_ids if id in self._busy):
             raise Conflict("A turn cannot wait for its own end.", "From inside a turn, call sessions.interrupt.")
 
     def _stop(self, session_ids: list[str]) -> None:
@@ -260,14 +268,17 @@ class Sessions:
             held.close()
 
     @contextmanager
-    def _holding(self, session_id: str, cancel: CancelToken) -> Iterator[None]:
+    def _holding(self, session_id: str, cancel: CancelToken, given: CancelToken | None = None) -> Iterator[None]:
+        with self._changed:  # a turn that its caller has left, as `async for` does without waiting, is about to end
+            if (busy := self._busy.get(session_id)) and busy.given and busy.given.cancelled:
+                self._changed.wait_for(lambda: session_id not in self._busy, _LAST_HOOKS)
         with ExitStack() as exits:
             refusal = f"The session {session_id} is in the middle of another turn."
             exits.enter_context(locked_unless_busy(self._catalog.folder(session_id) / "turn", refusal))
             with self._changed:
                 self._check_open()
                 self._open[session_id] = self._open.pop(session_id, _OpenSession())  # now the latest used
-                self._busy[session_id] = threading.current_thread(), cancel
+                self._busy[session_id] = _Busy(threading.current_thread(), cancel, given)
             try:
                 yield
             finally:

@@ -181,8 +181,11 @@ def _on(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Callab
         future = asyncio.run_coroutine_threadsafe(function(*args, **options), loop)
         if host is None:
             return future.result()
-        with host.on_interrupt(future.cancel):
-            return future.result()
+        try:
+            with host.on_interrupt(future.cancel):
+                return future.result()
+        finally:
+            future.cancel()  # if the interrupt came first, the block was never entered
 
     if not takes_host:
         added = inspect.Parameter("host", inspect.Parameter.KEYWORD_ONLY)

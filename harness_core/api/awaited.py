@@ -1,4 +1,4 @@
-"""The groups of `AsyncHarness` as type checkers see them. Nothing imports this at run time.
+"""The groups of `AsyncHarness` as type checkers see them. The harness does not import this as it runs.
 
 Each is the group of `Harness` marked as `Awaited`, which makes its methods coroutine functions. See `table.Method`.
 """
@@ -26,6 +26,7 @@ from harness_core.features.apps.methods import AppsMethods
 from harness_core.features.history.methods import HistoryMethods
 from harness_core.features.inbox.methods import InboxMethods
 from harness_core.features.memory.methods import MemoryMethods
+from harness_core.features.modes.methods import ModesMethods
 from harness_core.features.secrets.methods import SecretsMethods
 from harness_core.features.skills.methods import SkillsMethods
 from harness_core.features.themes.methods import ThemesMethods
@@ -39,7 +40,7 @@ type _Tools = Iterable[Callable[..., Any]]
 def _awaited[**P, R](
     function: Callable[Concatenate[Any, P], R],
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
-    raise NotImplementedError
+    return function  # type: ignore[return-value]
 
 
 class Sessions(SessionsMethods, Awaited):
@@ -66,6 +67,7 @@ class Inbox(InboxMethods, Awaited): ...
 class Marketplaces(MarketplacesMethods, Awaited): ...
 class Memory(MemoryMethods, Awaited): ...
 class Models(ModelsMethods, Awaited): ...
+class Modes(ModesMethods, Awaited): ...
 class Plugins(PluginsMethods, Awaited): ...
 class Prompt(PromptMethods, Awaited): ...
 class Questions(QuestionsMethods, Awaited): ...
@@ -91,6 +93,7 @@ class Groups:
     marketplaces: Marketplaces
     memory: Memory
     models: Models
+    modes: Modes
     plugins: Plugins
     prompt: Prompt
     questions: Questions

@@ -108,12 +108,12 @@ def test_cancelling_the_reader_interrupts_the_turn_and_its_async_tool(home):
                     pass
 
             reader = asyncio.create_task(read())
-            await started.wait()
+            await asyncio.wait_for(started.wait(), 20)
             reader.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await reader
             assert heard[-1].data["status"] == "interrupted"
-            await cancelled.wait()
+            await asyncio.wait_for(cancelled.wait(), 5)
 
     asyncio.run(main())
 
@@ -154,7 +154,8 @@ async def main() -> None:
 """
 
 
-def test_a_type_checker_knows_the_async_methods():
+def test_a_type_checker_knows_the_async_methods(tmp_path):
     pytest.importorskip("mypy")
-    done = subprocess.run([sys.executable, "-m", "mypy", "-c", PROGRAM], cwd=ROOT, capture_output=True, text=True)
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    done = subprocess.run([sys.executable, "-m", "mypy", program], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
