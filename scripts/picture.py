@@ -80,22 +80,29 @@ def main():
         (home.work / "prices.py").write_text(PRICES)
         (home.work / "test_prices.py").write_text(TEST)
         home.settings('[models."openai-chat:scripted"]\ncontext_window = 8000\ninput_price = 3\noutput_price = 15\n')
-        home.load(ROOT / "examples_plugins/command-guard")
+        (home.work / ".gitignore").write_text("__pycache__\n")
+        for words in (["add", "."], ["-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-qm", "Start"]):
+            subprocess.run(["git", *words], check=True)
         home.server.script.play(
             call("read", path="prices.py"),
+            [
+                call("bash", command="python3 -B -m unittest -q 2>&1 | tail -5; sleep 2"),
+                call("edit", path="test_prices.py", old="750", new="250"),
+            ],
             call("edit", path="prices.py", old=OLD, new=NEW),
-            call("bash", command="python3 -m unittest -q"),
-            "`total` ignored the **quantity**. It now multiplies, and the test passes.",
-            call("bash", command="git push --force"),
-            call("bash", command="git push origin HEAD:fix-total"),
+            "`total` ignored the **quantity**. It now multiplies, and the test is as it was.",
         )
-        rules = ["--allow", "edit", "--allow", "bash(python3 -m unittest *)"]
-        with Terminal([*HARNESS, "terminal", *rules], 88, 50, HOME=str(top)) as terminal:
+        with Terminal([*HARNESS, "--mode", "auto"], 88, 60, HOME=str(top)) as terminal:
             terminal.see("plugins")
-            terminal.say("Orders of several items come out too cheap. Fix @prices.py")
-            terminal.see("the test passes")
-            terminal.say("Push it")
-            terminal.see("Yes, always")
+            terminal.say("The test of @prices.py fails. Fix that")
+            terminal.see("FAILED")
+            terminal.say("The test is right, do not touch it")
+            terminal.see("as it was")
+            terminal.say("!python3 -B -m unittest -q 2>&1 | tail -1")
+            terminal.say("/rewind")
+            terminal.see("Go back to just before")
+            terminal.say("")
+            terminal.see("What goes back?")
             (ROOT / "docs/terminal.svg").write_text(svg(terminal.emulator.rows()[1:], 88, DARK))
 
 

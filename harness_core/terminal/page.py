@@ -59,7 +59,13 @@ class ChatPage:
     def prompt(self, message: str, images: int = 0) -> None:
         shown = "\n".join(message[:_PROMPT_SIZE].split("\n")[:_PROMPT_LINES])
         rest = f"\n… {len(message) - len(shown):,} more characters" * (shown != message)
-        self.show(Hanging("accent", PROMPT, text(("user", shown), ("muted", rest + " [image]" * images))))
+        self.show(
+            Hanging(
+                "accent",
+                PROMPT,
+                text(("user", shown), ("muted", rest + " [image]" * (images - message.count("[image #")))),
+            )
+        )
 
     def call(self, call: calls.CallView, indent: str = "") -> None:
         self._screen.keep_call(lambda width: self._painter.rows(calls.expanded(call), width))

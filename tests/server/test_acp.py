@@ -261,3 +261,14 @@ async def test_the_editor_sets_the_mode_and_hears_when_an_approved_plan_changes_
     [(shown, _)] = editor.requests
     assert (shown.kind, shown.content[0].content.text) == ("switch_mode", "1. Make it.")
     assert editor.of("current_mode_update")[-1].current_mode_id == "auto" and (home.work / "made").exists()
+
+
+def test_a_running_commands_output_shows_in_its_call(home):
+    async def talk():
+        async with editing() as editor:
+            editor.choices = ["once"]
+            await editor.say(await opened(editor, home), "go")
+        return [str(one.content) for one in editor.of("tool_call_update") if one.content and not one.status]
+
+    home.server.script.play(call("bash", command="echo $((6 * 7)); sleep 0.5"), "Done.")
+    assert "42" in asyncio.run(talk())[0]

@@ -30,13 +30,13 @@ def run(chat: Chat, line: str) -> None:
         status.end_call(_KEY)
     chat.has_begun |= not is_private
     shown = [line.rstrip("\r").rpartition("\r")[2] for line in result.output.strip("\n").split("\n")]
-    if any(shown):
+    if any(shown) or result.is_cut:
         chat.page.show(Hanging("muted", "  │ ", text("…\n" * result.is_cut + "\n".join(shown)), "  │ "))
     if cancel.cancelled:
         chat.page.note("Interrupted.", "warning")
     elif result.status:
         chat.page.note(f"Exit status {result.status}.", "error")
-    elif not any(shown):
+    elif not any(shown) and not result.is_cut:
         chat.page.note("Done, with no output.")
     chat.screen.notify_after(started, "the command has ended")
 
