@@ -94,7 +94,7 @@ class HookDispatcher:
         return result
 
     def guards_results_of(self, tool: str) -> bool:
-        return any(info.guards for _, info in self._for_tool("tool_result", tool))
+        return any(info.guards(rewrites=False) for _, info in self._for_tool("tool_result", tool))
 
     def _for_tool(self, hook: str, tool: str) -> Iterator[tuple[LoadedPlugin, HookInfo]]:
         for loaded, info in self._listeners[hook]:

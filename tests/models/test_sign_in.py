@@ -18,6 +18,7 @@ from fault_server import FaultServer, Handler, status
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Interrupted, Refused, UsageError
 from hookspecs import ModelError
+from pty_driver import Terminal
 from support import HARNESS
 
 PROVIDER = """
@@ -178,3 +179,17 @@ def test_a_login_needs_an_offer_the_network_and_a_private_address(home, authorit
         home.harness.accounts.login("acme")
     with pytest.raises(UsageError, match="https://"):
         home.harness.accounts.login("openrouter", url="http://models.invalid/v1")
+
+
+def test_the_terminals_first_start_offers_the_login(home, authority, login, monkeypatch):
+    for name in ("HARNESS_MODEL", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    with Terminal(HARNESS, columns=600, BROWSER="true") as terminal:
+        terminal.see("Providers")
+        terminal.say("acme")
+        terminal.see("Log in with a browser")
+        terminal.say("")
+        terminal.see("Open http")
+        browse(re.search(r"Open (\S+)", terminal.text)[1])
+        terminal.see("Logged in to acme.")
+    assert home.run(model="acme:any").answer == "1"

@@ -187,7 +187,7 @@ def test_a_host_tool_is_checked_gated_and_may_fail(home, serve):
     for wrong in ({"type": "array"}, {"type": "object", "$ref": "other.json"}, {"type": "object", "required": 1}):
         assert host.ask("tools.register", tools=[PING | {"schema": wrong}])["code"] == "invalid"
     assert host.ask("tools.register", tools=[PING, PING | {"name": "mail", "effect": "network"}]) == ["ping", "mail"]
-    home.server.script.play([call("ping", host=1), call("mail"), *[call("ping", host="a")] * 4], "Done.")
+    home.server.script.play([call("ping", host=[1, 2]), call("mail"), *[call("ping", host="a")] * 4], "Done.")
     host.send(1, "sessions.run", prompt="go")
     for reply in (
         {"result": {"ms": 3}},

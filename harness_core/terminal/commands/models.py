@@ -1,5 +1,9 @@
 """`/model`, `/effort`, and the first start."""
 
+import os
+import sys
+import webbrowser
+
 from harness_core.api.methods.models import ModelView, ProviderView
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
@@ -10,6 +14,7 @@ from harness_core.terminal.status import count
 from hookspecs.models import REASONING_LEVELS
 
 _ELSEWHERE = Option("", "Another provider, or sign in…")
+_LOG_IN = Option(object(), "Log in with a browser…")
 _REASON = 160
 _TYPED = "Enter uses what you typed."
 _OWN_ADDRESS = ("openai-chat", "azure", "azure-chat")
@@ -79,19 +84,36 @@ def _from_provider(chat: Chat, *, save: bool) -> bool:
 def _account(chat: Chat, provider: ProviderView) -> str | None:
     """The id of the account to use, "" for the provider's usual one, or None to go back."""
     accounts = chat.harness.accounts
-    if provider.ready and not provider.key_variable:
+    if provider.ready and not provider.key_variable and not provider.offers_login:
         return ""
-    if known := [one for one in accounts.list() if one.provider == provider.name]:
-        options = [Option(one.id, one.name, f"{one.health} · {one.url or ''}") for one in known]
-        if (id := chat.choose(f"Accounts for {provider.name}", [*options, Option("", "Sign in with a key…")])) != "":
+    known = [one for one in accounts.list() if one.provider == provider.name]
+    name = f"{provider.name} {len(known) + 1}" if known else None
+    options = [Option(one.id, one.name, f"{one.health} · {one.url or ''}") for one in known]
+    if options := options + [_LOG_IN] * provider.offers_login:
+        id = chat.choose(f"Accounts for {provider.name}", [*options, Option("", "Sign in with a key…")])
+        if id is _LOG_IN.value:
+            return _log_in(chat, provider, name)
+        if id != "":
             return None if id is None else str(id)
     url = chat.ask("The server's address", provider.url or "") if provider.name in _OWN_ADDRESS else ""
     if url is None or (key := chat.ask(f"Your key for {provider.name}; it stays on this device", secret=True)) is None:
         return None
-    name = f"{provider.name} {len(known) + 1}" if known else None
     with chat.busy("Checking the key"):
         account = accounts.add(provider.name, key=key or None, name=name, url=url or None)
     chat.page.note(f"Signed in to {provider.name}." + " The key could not be checked." * bool(account.error), "success")
+    return account.id
+
+
+def _log_in(chat: Chat, provider: ProviderView, name: str | None) -> str:
+    def show(url: str, code: str | None) -> None:
+        chat.page.show_unwrapped(text(f"Open {one_line(url)}" + f" and enter the code {code}" * bool(code)))
+        if sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():  # no text browser
+            chat.in_background(lambda: webbrowser.open(url))
+
+    chat.screen.release()
+    with chat.screen.turn() as cancel, chat.busy("Waiting for the login"):
+        account = chat.harness.accounts.login(provider.name, name=name, on_url=show, cancel=cancel)
+    chat.page.note(f"Logged in to {provider.name}.", "success")
     return account.id
 
 
