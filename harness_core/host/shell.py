@@ -16,7 +16,7 @@ from harness_core.host.features import FeatureHooks, ShellAccess, refusal_of
 from harness_core.host.live_output import PAUSE, LiveOutput
 from harness_core.host.outputs import folder_for
 from harness_core.network import Destination
-from harness_core.sandbox import places
+from harness_core.sandbox import places, protected
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.credentials import shareable_environment, without_credentials
 from harness_core.sandbox.running import SandboxError
@@ -117,6 +117,8 @@ class SessionShell:
             return self._reasons.get(path) or f"The connection to {path or 'the network'} was refused."
         if within(path, self._private):
             return f"{path} is private to the harness."
+        if within(path, protected.keys([places.home()])):
+            return f"{path} is among the person's credentials, which commands do not get."
         denials = self._context.denials(None)
         if rule := denials.writing(path + "/" * os.path.isdir(path)):
             return f"The rule {rule} closes {path}."
@@ -126,6 +128,8 @@ class SessionShell:
             return f"{path} is read-only in this mode. $TMPDIR can be written."
         if kind == "write":
             there = next(each for each in (path, *map(str, Path(path).parents)) if os.path.exists(each))
+            if within(places.home(), [there]) or there == "/tmp":  # too much to ask for
+                return f"{path} cannot be written. Use $TMPDIR or the working folder."
             return f'{path} cannot be written. Use $TMPDIR, or run it again with needs=["write({there})"].'
         return f'{path} is out of sight. To ask for it, run it again with needs=["read({path})"], or "write(…)".'
 

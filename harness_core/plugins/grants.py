@@ -143,7 +143,7 @@ def _place(path: str, cwd: Path | None) -> Path:
 
 
 def parse_permissions(assignments: Iterable[str], revoke: str) -> Permissions | None:
-    """Read `PERMISSION=VALUE` as a person types it. `revoke` is the command that takes one back."""
+    """Read `PERMISSION=VALUE` as a person types it. `revoke` says how to take the permission `{name}` back."""
     values: dict[str, Any] = {}
     for name, _, text in (assignment.partition("=") for assignment in assignments):
         if (name := name.strip().lower()) not in (known := Permissions.__struct_fields__):
@@ -159,8 +159,7 @@ def parse_permissions(assignments: Iterable[str], revoke: str) -> Permissions | 
         elif checked(name, Setting("boolean"), text or "true"):
             values[name] = True
         else:
-            fix = f"To take one back, run: {revoke} {name}=true"
-            raise UsageError("A grant only adds.", fix)
+            raise UsageError("A grant only adds.", revoke.replace("{name}", name))
     try:
         return msgspec.convert(values, Permissions) if values else None
     except msgspec.ValidationError as error:

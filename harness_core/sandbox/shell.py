@@ -219,5 +219,7 @@ def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
                     yield Refusal("read", path)
                 elif re.search("Read-only|EROFS", line) and not bounds.may_write(path) and not line.startswith(text):
                     yield Refusal("protected" if within(path, bounds.write) else "write", path)
-                elif not bounds.may_read(path) and os.path.isdir(folder := os.path.dirname(path)):
-                    yield from [] if folder in ("/", "/tmp") else [Refusal("read", folder)]
+                elif re.search("No such|ENOENT", line) and not bounds.may_read(path):
+                    folder = os.path.dirname(path)
+                    if os.path.isdir(folder) and folder not in ("/", "/tmp", places.home()):
+                        yield Refusal("read", folder)

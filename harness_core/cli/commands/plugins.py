@@ -230,7 +230,7 @@ def untrust(plugin: PluginView) -> Output:
 
 
 def _permissions(assignments: tuple[str, ...], plugin_id: str) -> Permissions | None:
-    return parse_permissions(assignments, f"harness plugins revoke {plugin_id}")
+    return parse_permissions(assignments, f"To take one back, run: harness plugins revoke {plugin_id} {{name}}=true")
 
 
 @command.method(

@@ -38,7 +38,7 @@ def inferred(server: McpServer, variables: Mapping[str, str]) -> Permissions:
         if re.fullmatch(programs, os.path.basename(server.command)):
             urls += [os.environ.get(name, "") for name in names]
     return Permissions(
-        network=tuple(dict.fromkeys(_hosts(urls))),
+        network=tuple(dict.fromkeys(_hosts(urls))) or False,
         workspace="write" if re.search(_WORKSPACE, " ".join([*words, *variables.values()])) else None,
         read=places.outermost(path for path in (*read, *code) if not within(path, places.system())),
         write=tuple(dict.fromkeys(path for path in named if path not in code and not within(path, places.system()))),

@@ -186,7 +186,7 @@ def add(invocation: Invocation, /, name: str, target: tuple[str, ...], as_json: 
 
 
 def _permissions(assignments: tuple[str, ...], name: str) -> Permissions | None:
-    return parse_permissions(assignments, f"harness apps add --replace {name} without")
+    return parse_permissions(assignments, f"Adding it anew takes its grants back: harness apps add --replace {name} …")
 
 
 @command.method(

@@ -42,7 +42,7 @@ class Permits:
         self._last_rules: SessionRules | None = None
         self._ended: str | None = None
         self._answers: dict[str, dict[Destination, Deny | None]] = {}
-        """What the person has told each asker. A program connects many times, and is asked about once."""
+        """What the person has told each command. A program connects many times, and is asked about once."""
         self._asking = threading.RLock()
         self._dismiss = CancelToken()
 
@@ -79,7 +79,7 @@ class Permits:
             return Deny(f"{destination} is refused: outside a turn, no rule allows a host.")
         if rule := rules.denials(None).connecting(destination):
             return Deny(f"The rule {rule} denies {destination}.")
-        answers = self._answers.setdefault(repr(asker), {})
+        answers = {} if "url" in asker else self._answers.setdefault(repr(asker), {})
         if self._allows(destination, asker) or answers.get(destination, True) is None:
             return None
         with self._asking:  # the answer to another connection's question may settle this one too

@@ -46,7 +46,7 @@ def _files(bounds: Bounds) -> Iterator[str]:
     yield from _rule("allow file-write*", "subpath", bounds.write)
     yield from _rule("deny file-read* file-write*", "subpath", bounds.hidden)
     yield from _rule("deny file-write*", "subpath", bounds.frozen)
-    yield r'(deny file-write* (regex #"/\.git/(.*/)?(hooks/[^./]+|commondir|config\.worktree)$"))'
+    yield r'(deny file-write* (regex #"/\.git/(.*/)?(hooks/[^./]+|commondir|alternates|config\.worktree)$"))'
     yield from _rule("deny file-write-unlink", "literal", sorted({*holders, *bounds.write}))
     yield from _rule("allow file-read* file-map-executable", "subpath", (*bounds.own_read, *own))
     yield from _rule("allow file-write*", "subpath", own)
