@@ -1,6 +1,7 @@
 """A running sandbox: the host's end of its reaper and its command server."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -42,6 +43,7 @@ class Sandbox:
         self.bounds = bounds
         self.is_mounted = bool(bounds and shared_tmp)
         self._lock = threading.Lock()
+        self._is_stopped = False
         self._network: _Network | None = None
         self._line, their_line = socket.socketpair()
         self._channel, their_channel = socket.socketpair()
@@ -100,7 +102,7 @@ class Sandbox:
         return Command(output, status, partial(self._kill, id), partial(self._finish, finish))
 
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._is_stopped and self._process.poll() is None
 
     def is_busy(self) -> bool:
         """Whether a command, or a job that one left, is running. Only Linux tells."""
@@ -123,21 +125,23 @@ class Sandbox:
         """End everything in it. The temporary folder stays."""
         if self._network:
             self._network.close()
+        self._is_stopped = True
         with suppress(OSError):
             self._line.send(reaper.STOP)
-        for each in (self._line, self._channel):
-            relay.hang_up(each)
-        try:
-            self._process.wait(_SECONDS_TO_DIE)
-        except subprocess.TimeoutExpired:
-            for pid in self._pids():
-                with suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
-            self._process.wait()
+        relay.hang_up(self._channel)
         with self._lock:
+            if self._line.fileno() < 0:
+                return
+            # The reaper's line closes when all below it are dead, which is well before the namespaces are gone.
+            (poll := select.poll()).register(self._line, select.POLLIN)
+            if not poll.poll(_SECONDS_TO_DIE * 1000):
+                for pid in self._pids():
+                    with suppress(OSError):
+                        os.kill(pid, signal.SIGKILL)
             for each in (self._line, self._channel):
                 release(each.fileno())
                 each.close()
+        threading.Thread(target=self._process.wait, name="sandbox exit", daemon=True).start()
 
     def _hear_start(self, bounds: Bounds | None) -> bytes:
         assert self._process.stderr
@@ -150,6 +154,8 @@ class Sandbox:
                 if word := self._channel.recv(1):
                     return word
             self.stop()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_DIE)
             os.set_blocking(errors.fileno(), False)
             raise SandboxError(
                 f"Cannot start the sandbox. {(errors.read(2000) or b'').decode(errors='replace').strip()}"

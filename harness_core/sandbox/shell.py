@@ -110,7 +110,9 @@ class Shell:
             if self._proxy:
                 self._proxy.close()
             if self._folder:
-                remove_folder(self._folder)
+                shutil.rmtree(self._folder, ignore_errors=True)
+                if os.path.exists(self._folder):
+                    remove_folder(self._folder)
 
     @property
     def _record(self) -> str:

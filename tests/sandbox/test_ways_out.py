@@ -144,7 +144,7 @@ def test_ordinary_work_succeeds_with_the_harness_in_the_projects_venv(home, pers
         "cat <<END | sort | tr -d '\\n' > $TMPDIR/kept\nb\na\nEND\ntouch -d 2020-01-01 a && mv a b && cp -p b c",
         "cat $TMPDIR/kept",
         "echo 'int main(){}' > a.c && cc a.c && ./a.out && echo built" if shutil.which("cc") else "echo built",
-        f"{sys.executable} -I -S -m http.server -b 127.0.0.1 {port} >/dev/null 2>&1 & echo $! > pid",
+        f".venv/bin/python -I -S -m http.server -b 127.0.0.1 {port} >/dev/null 2>&1 & echo $! > pid",
         f"until curl -fs http://127.0.0.1:{port}/build/run; do sleep .05; done",
         "kill $(cat pid)",
     ]
