@@ -24,7 +24,7 @@ class Denied(Frozen, frozen=True):
     reason: str
 
 
-class RunResult(Frozen, frozen=True):
+class RunResult[Output = Any](Frozen, frozen=True):
     """How a run ended. `error` says why, unless it is done, and `finish_reason` if the model's reply was cut."""
 
     run_id: str
@@ -35,6 +35,8 @@ class RunResult(Frozen, frozen=True):
     denied: list[Denied]
     error: str | None = None
     finish_reason: FinishReason | None = None
+    output: Output | None = None
+    """The checked answer of a turn that was given a type or a schema for it, and is done."""
 
 
 class EventBody(Frozen, frozen=True):

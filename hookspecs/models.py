@@ -72,7 +72,8 @@ class ModelRequest(Frozen, frozen=True):
 
     `handle` is that of an earlier `Finish`, if it may stand in for the first `known` of the messages. `reasoning`
     is how hard the person wants this model to think: one of `REASONING_LEVELS`, or a number of tokens. `notes` are
-    those that a `Finish` gave for this account and model within the last week.
+    those that a `Finish` gave for this account and model within the last week. `output_schema` is the JSON
+    Schema of a final answer, for a service that can hold the model to one. The host tells the model of it, and checks.
     """
 
     model: str
@@ -86,6 +87,7 @@ class ModelRequest(Frozen, frozen=True):
     reasoning: str | int | None = None
     max_output_tokens: int | None = None
     notes: dict[str, Any] = {}
+    output_schema: dict[str, Any] | None = None
 
 
 class ModelInfo(Frozen, frozen=True):

@@ -116,6 +116,41 @@ def schemas_are_valid(body):
             yield "JSON schema is invalid. It must match JSON Schema draft 2020-12."
 
 
+def output_format(body):
+    """The part of a request that holds the answer's `schema`, in any of the three formats."""
+    holder = body.get("text") or body.get("output_config") or {}
+    return holder.get("format") or body.get("response_format", {}).get("json_schema") or {}
+
+
+def is_open(node):
+    is_typed = node.keys() & {"type", "anyOf"} and "prefixItems" not in node
+    return not is_typed or (node.get("type") == "object" and node.get("additionalProperties") is not False)
+
+
+@rule("anthropic 2.25, lib/_parse/_transform.py, which takes all else out of a schema")
+def the_output_schema_is_closed(body):
+    for node in nodes(output_format(body).get("schema")):
+        if is_open(node) or node.keys() & {"minimum", "exclusiveMinimum", "maximum", "maxLength", "oneOf", "$ref"}:
+            yield "output_config.format.schema: it is not supported, or 'additionalProperties' must be false"
+
+
+@rule("pydantic-ai 2.85, profiles/openai.py, OpenAIJsonSchemaTransformer")
+def the_output_schema_is_strict(body):
+    format = output_format(body)
+    if format and (format["schema"].get("type") != "object" or not re.fullmatch(NAME, format["name"])):
+        yield "Invalid schema for response_format: it must be a JSON Schema of 'type: object', with a name."
+    for node in nodes(format["schema"]) if format.get("strict") else ():
+        all_required = set(node.get("required", ())) == set(node.get("properties", ()))
+        if is_open(node) or not all_required or node.keys() & {"default", "maxLength", "uniqueItems", "oneOf"}:
+            yield "Invalid schema for response_format: a strict one lists and requires every property."
+
+
+@rule("pydantic-ai 2.85: models/groq.py and google.py; a server that decodes by a grammar could call no tool")
+def no_output_schema_beside_tools(body):
+    if output_format(body) and body.get("tools"):
+        yield "json mode cannot be combined with tool/function calling"
+
+
 # Anthropic's Messages
 
 
@@ -264,6 +299,7 @@ MESSAGES = [
     arguments_are_well_named,
     thinking_is_whole,
     within_the_models_means,
+    the_output_schema_is_closed,
 ]
 MESSAGE_FIELDS = "max_tokens messages system tools thinking output_config"
 
@@ -296,6 +332,7 @@ def reasoning_leads_somewhere(body):
 
 
 OPENAI = [
+    the_output_schema_is_strict,
     an_object_at_the_top,
     arrays_have_items,
     schemas_are_valid,
@@ -426,8 +463,8 @@ def properties_are_plain(body):
 
 
 CHAT = [results_follow_their_calls, calls_are_well_named, no_message_is_empty, an_object_at_the_top, schemas_are_valid]
-CHAT_FIELDS = "model stream messages tools reasoning_effort"
-MISTRAL = [*CHAT, ids_have_nine_characters, a_user_follows_only_a_reply]
+CHAT_FIELDS = "model stream messages tools reasoning_effort response_format"
+MISTRAL = [*CHAT, ids_have_nine_characters, a_user_follows_only_a_reply, no_output_schema_beside_tools]
 OPENAI_CHAT = [
     *CHAT,
     *OPENAI,
@@ -439,7 +476,7 @@ RESPONSES = [
     reasoning_leads_somewhere,
     only_fields(
         "openai 3.77, types/responses/response_create_params.py",
-        "model stream store input instructions tools reasoning include prompt_cache_key max_output_tokens",
+        "model stream store input instructions tools reasoning include prompt_cache_key max_output_tokens text",
     ),
 ]
 COMPATIBLE = [*CHAT, arrays_have_items]
@@ -528,6 +565,10 @@ SERVICES = {
             reasoning_is_passed_back,
             efforts("pydantic-ai 2.85, providers/deepseek.py", {"deepseek-v4-pro": "low high max"}),
             only_fields("pydantic-ai 2.85, providers/deepseek.py", f"{CHAT_FIELDS} stream_options max_tokens thinking"),
+            Rule(
+                "pydantic-ai 2.85, providers/deepseek.py",
+                lambda body: ["This response_format type is unavailable now"] * bool(output_format(body)),
+            ),
         ],
     ),
     "fireworks": Service("fireworks", "accounts/fireworks/models/kimi-k2", COMPATIBLE),
@@ -538,6 +579,7 @@ SERVICES = {
             *CHAT,
             schemas_are_openapi,
             calls_are_signed,
+            no_output_schema_beside_tools,
             image_types("Gemini's guide to image understanding", "png", "jpeg", "webp", "heic", "heif"),
             efforts("Gemini's guide to OpenAI compatibility", {"gemini-3-flash": f"none minimal {LOW_TO_HIGH}"}),
         ],
@@ -548,6 +590,7 @@ SERVICES = {
         "qwen/qwen3-32b",
         [
             *COMPATIBLE,
+            no_output_schema_beside_tools,
             reply_fields("groq 1.7, chat_completion_assistant_message_param.py; janhq/jan, issue 8136", "reasoning"),
             efforts(
                 "groq 1.7, types/chat/completion_create_params.py",
@@ -576,6 +619,7 @@ SERVICES = {
         [
             *CHAT,
             properties_are_plain,
+            no_output_schema_beside_tools,
             image_types("ollama, openai/openai.go, decodeImageURL", "png", "jpeg", "jpg", "webp"),
             efforts("ollama, openai/openai.go", {"qwen3": f"none minimal {LOW_TO_HIGH} xhigh max"}),
         ],

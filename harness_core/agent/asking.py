@@ -21,7 +21,10 @@ def ask_model(turn: Turn) -> ModelReply:
 
     turn.requests.announce(_draft(turn), turn.say)
     _keep_within_window(turn)
-    request, reply = turn.requests.send(_draft(turn), show=partial(_show, turn), say=turn.say, shorten=shorten)
+    schema = turn.context.redactor.json(turn.request.output.schema) if turn.request.output else None
+    request, reply = turn.requests.send(
+        _draft(turn), show=partial(_show, turn), say=turn.say, shorten=shorten, output_schema=schema
+    )
     turn.pipeline.keep_to(request.tools)
     turn.conversation.add(reply.message)
     turn.context_usage.note(reply.usage.total_tokens)

@@ -3,7 +3,7 @@
     accept the prompt       redact it, fill in a slash command, `user_prompt` hooks, context from plugins and features
     ask the model           update the system prompt and take steering; then `asking.py`
     answer its tool calls   `tools/pipeline.py`; then ask the model again, unless `runaway.py` stops the turn
-    end                     steering or `turn_ending` hooks may continue it; `turn_ended` hooks; the record is closed
+    end                     steering, `output.py` or `turn_ending` hooks may continue it; `turn_ended`; the record
 
 Each message is stored before it is acted on, so a turn can be resumed from any step.
 """
@@ -16,6 +16,7 @@ import hookspecs
 from harness_core.agent import compaction
 from harness_core.agent.asking import ask_model
 from harness_core.agent.cut_replies import CutReplies, ReplyCut
+from harness_core.agent.output import Output, OutputCheck
 from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.runaway import RunawayDetector
 from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands, UnknownCommand
@@ -70,7 +71,8 @@ class TurnRunner:
                 if not turn.parent:
                     self._features.turn_finishing(turn=turn)
                 run.answer, run.usage = loop.answer, context.usage
-                result = record.end(turn.pipeline.denied, self._bus)
+                output = Output() if failure else loop.answers.output
+                result = record.end(turn.pipeline.denied, self._bus, output.data).replace(output=output.value)
         if failure and not isinstance(failure, HarnessError | ModelError):
             raise failure
         return result
@@ -82,6 +84,7 @@ class TurnLoop:
     def __init__(self, turn: Turn, features: FeatureHooks) -> None:
         self._turn = turn
         self._features = features
+        self.answers = OutputCheck(turn.request.output)
         self._hooks = turn.plugins.hooks
         self._progress = hookspecs.Turn(turn.id, turn.session.id, "")
         """The turn so far, as plugins are shown it."""
@@ -133,6 +136,7 @@ class TurnLoop:
         if not turn.parent:
             added += (message for messages in self._features.turn_context(turn=turn) for message in messages)
         added += self._turn_started(prompt.text)
+        added += [request.output.instruction()] if request.output else []
         turn.update_system_prompt()
         self._steer(turn.steering.earlier)
         if expanded:
@@ -184,6 +188,7 @@ class TurnLoop:
         if answer:
             self._turn.context.emit(TextDelta(answer))
             self._turn.context.emit(AssistantSaid(answer))
+        self.answers.correction(answer, may_retry=False)
 
     def _session_started(self, opens_session: bool) -> list[UserMessage]:
         added = self._hooks.results("session_started", session=self._turn.session) if opens_session else ()
@@ -206,7 +211,7 @@ class TurnLoop:
     def _goes_on(self) -> bool:
         """Whether there is more to do once the model has answered."""
         steering = self._turn.steering
-        if self._steer(steering.waiting()) or self._is_continued():
+        if self._steer(steering.waiting()) or self._is_corrected() or self._is_continued():
             return True
         while not steering.close():
             if self._steer(steering.waiting()):
@@ -215,6 +220,11 @@ class TurnLoop:
 
     def _steer(self, messages: Sequence[SteeringMessage]) -> bool:
         return self._turn.steering.deliver(messages, self._hooks, self._turn.context, self._turn.say)
+
+    def _is_corrected(self) -> bool:
+        if correction := self.answers.correction(self.answer):
+            self._turn.say(correction)
+        return correction is not None
 
     def _is_continued(self) -> bool:
         wishes = list(self._hooks.results("turn_ending", turn=self._progress)) if self._is_the_persons else []

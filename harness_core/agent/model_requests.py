@@ -87,18 +87,20 @@ class ModelRequests:
         show: OnPiece | None = None,
         say: Callable[[UserMessage], None] = lambda message: None,
         shorten: Callable[[], Request | None] = lambda: None,
+        output_schema: dict[str, Any] | None = None,
     ) -> Exchange:
         """One whole reply, or `ModelError`. A hook's refusal raises `Stopped`.
 
         `show` gets the reply's pieces, and `say` the context that hooks add. If the model finds the request too
         long, `shorten` may give another.
         """
+        self._context.root.meter.admit_request()
         fallback, failures = None, 0
         while True:
             draft, request = self._past_request_hooks(draft, fallback, say)
             stream = _Stream(self._context, None if self._holds_replies else show)
             try:
-                return Exchange(request, self._complete(draft, request, stream, show))
+                return Exchange(request, self._complete(draft, request, stream, show, output_schema))
             except ModelError as error:
                 if error.kind == "overflow" and (shorter := shorten()):
                     draft = shorter
@@ -170,7 +172,9 @@ class ModelRequests:
         except HarnessError as error:
             raise PluginError(f"named a model that cannot be used: {error.message.rstrip('.')}") from error
 
-    def _complete(self, draft: Request, request: Request, stream: _Stream, show: OnPiece | None) -> ModelReply:
+    def _complete(
+        self, draft: Request, request: Request, stream: _Stream, show: OnPiece | None, schema: dict[str, Any] | None
+    ) -> ModelReply:
         started = time.perf_counter()
         is_the_log = request.purpose == "turn" and request.messages is draft.messages
         reply = self._open(request.model).complete(
@@ -179,6 +183,7 @@ class ModelRequests:
             request.tools,
             stream.add,
             reasoning=request.reasoning,
+            output_schema=schema,
             resume=is_the_log and request.model == self._model.name,
         )
         self._context.meter.spend(reply.usage)

@@ -105,7 +105,7 @@ class RunRecord:
                         self._logged.add(failure)
                         log_current(f"A listener failed on {event.type}")
 
-    def end(self, denied: list[Denied], events: EventBus) -> RunResult:
+    def end(self, denied: list[Denied], events: EventBus, output: object = None) -> RunResult:
         """Save the outcome that `run` now holds. Plugins hear only of top-level runs."""
         run = self.run
         run.ended_at = now()
@@ -113,12 +113,12 @@ class RunRecord:
         mark = f'"status": "{run.status}"'
         with nullcontext() if run.parent_id else events.announcing(ended, commit_marker=self._path, mark=mark):
             save(self._path, run)
-            return self.close(denied)
+            return self.close(denied, output)
 
-    def close(self, denied: list[Denied]) -> RunResult:
+    def close(self, denied: list[Denied], output: object = None) -> RunResult:
         run = self.run
         result = RunResult(
-            run.id, run.session_id, run.status, run.answer, run.usage, denied, run.error, run.finish_reason
+            run.id, run.session_id, run.status, run.answer, run.usage, denied, run.error, run.finish_reason, output
         )
         self.emit(RunEnded(*msgspec.structs.astuple(result)))
         self._marker.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal, get_args
 
+from harness_core.agent.output import OutputType
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.tools.rules import Rule
 from harness_core.errors import UsageError
@@ -47,6 +48,7 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     interactive: bool = False
     unattended: bool = False
     timeout: float | None = None
+    max_requests: int | None = None
     plugins: RunPlugins | None = None
     task: TaskScope | None = None
     attachments: tuple[Attachment, ...] = ()
@@ -55,6 +57,7 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     launch: Launch | None = None
     """None keeps the session's last one."""
     deps: object = None
+    output: OutputType | None = None
     run_id: str | None = None
     resume: bool = False
     """If the turn `run_id` is in the conversation, go on from its last saved step; if not, start it."""
@@ -72,6 +75,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
             raise UsageError("To resume a turn, give its run id.")
         if self.timeout is not None and not 0 < self.timeout < 1e7:
             raise UsageError("The timeout must be a positive number of seconds.")
+        if self.max_requests is not None and self.max_requests < 1:
+            raise UsageError("The limit of model requests must be at least 1.")
         if len(self.attachments) > MAX_ATTACHMENTS:
             raise UsageError(f"A turn takes at most {MAX_ATTACHMENTS} attachments.")
         if self.mode is not None:

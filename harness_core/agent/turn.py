@@ -139,7 +139,7 @@ class TurnBuilder:
             interactive=request.interactive and not request.unattended,
             unattended=request.unattended,
             cancel=cancel,
-            meter=UsageMeter(spent),
+            meter=UsageMeter(spent, max_requests=request.max_requests),
             emit=events.emit,
             dirs=request.dirs,
             deps=request.deps,

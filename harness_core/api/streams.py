@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Self
+from typing import Any, Self
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import UsageError
@@ -18,7 +18,7 @@ _PATIENCE = 5
 """Seconds that leaving waits for the turn to end. The garbage collector may leave a loop, in any thread."""
 
 
-class TurnStream:
+class TurnStream[Output = Any]:
     """One turn's events, for `for` or `async for`. The turn starts with the loop, and leaving the loop interrupts it.
 
     It runs on a thread of its own and does not wait for the reader. If it cannot start, the loop raises.
@@ -34,7 +34,7 @@ class TurnStream:
         self._turn: Future[RunResult] | None = None
 
     @property
-    def result(self) -> RunResult:
+    def result(self) -> RunResult[Output]:
         """What `sessions.run` would have given. It is there once the loop has ended."""
         if self._turn is None:
             raise UsageError("The turn has not begun.", "Iterate over the stream first.")

@@ -30,7 +30,7 @@ class Method[**P, R](Protocol):
 
 
 def method[**P, R](function: Callable[Concatenate[Any, P], R]) -> Method[P, R]:
-    """Put a function in the table. Only Python can pass its `cancel` token, its `deps` and its callbacks, `on_…`."""
+    """Put a function in the table. Only Python can pass its `cancel`, `deps`, `output` and callbacks, `on_…`."""
     vars(function)["in_table"] = True
     return cast("Method[P, R]", function)
 
@@ -62,7 +62,7 @@ def all_methods() -> dict[str, Callable[..., Any]]:
 @cache
 def signature_of(function: Callable[..., Any]) -> Signature:
     names = get_annotations(function, format=Format.FORWARDREF)
-    callbacks = [name for name in names if name.startswith("on_") or name in ("cancel", "deps")]
+    callbacks = [name for name in names if name.startswith("on_") or name in ("cancel", "deps", "output")]
     return Signature(function, ("self", *callbacks), "camel")
 
 

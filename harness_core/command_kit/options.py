@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness_core.command_kit.inputs import read_object
 from harness_core.command_kit.invocation import Invocation
 from harness_core.errors import HarnessError, NotFound
 from harness_core.storage.walk import repository_of
@@ -119,6 +120,13 @@ MODE = Option(
 )
 QUERY = Argument(nargs=-1, required=True, read=" ".join)
 LIMIT = Option("--limit", "-n", type=click.IntRange(1), default=10, show_default=True, metavar="N")
+OUTPUT_SCHEMA = Option(
+    "--output-schema",
+    metavar="FILE",
+    callback=lambda ctx, parameter, file: None if file is None else read_object(file),
+    shell_complete=file_names,
+    help="Have the answer be JSON that fits this JSON Schema.",
+)
 AS_AGENT = Option("--agent", metavar="ID", help="As this agent's, or as it sees things.")
 
 
@@ -167,6 +175,8 @@ turn_options = _together(
     caller_options,
     click.option("--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too."),
     MODE.on("mode"),
+    click.option("--system", metavar="TEXT", help="Open the system prompt with this, in place of the usual text."),
+    click.option("--tools", metavar="NAME,…", multiple=True, help="Offer only these tools; '' is none."),
     click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) for this run."),
     click.option("--deny", metavar="RULE", multiple=True, help="Refuse it for this run, whatever allows it."),
     click.option(
@@ -195,6 +205,7 @@ turn_options = _together(
         help="Run exactly the plugins of this lock file, or fail.",
     ),
     click.option("--timeout", type=float, metavar="S", help="Stop a turn after this many seconds."),
+    click.option("--max-requests", type=click.IntRange(1), metavar="N", help="Stop a turn after N model requests."),
 )
 
 
@@ -204,6 +215,12 @@ def run_arguments(
     """The `turn_options`, as `sessions.run` takes them."""
     if latest and not options["session_id"]:
         options["session_id"] = _latest(invocation, agent_id)
+    lists = options["tools"]
+    options["tools"] = [name for names in lists for name in names.replace(",", " ").split()] if lists else None
+    if (system := options.pop("system")) is not None:
+        from harness_core.agent.prompt.sections import SYSTEM, Launch, Section
+
+        options["launch"] = Launch((Section(SYSTEM, system, "Who you are", dynamic=True),))
     return options | {"caller": Caller(agent_id=agent_id, project_id=project_id)}
 
 

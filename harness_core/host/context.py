@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from harness_core.cancel import CancelToken
 from harness_core.denials import Denials
+from harness_core.errors import Stopped
 from harness_core.redaction import Redactor
 from harness_core.run_events import EventBody
 from hookspecs import Caller, Usage
@@ -83,10 +84,21 @@ class Clock:
 class UsageMeter:
     """What a turn has consumed so far, with its child turns."""
 
-    def __init__(self, usage: Usage | None = None, parent: UsageMeter | None = None) -> None:
+    def __init__(
+        self, usage: Usage | None = None, parent: UsageMeter | None = None, max_requests: int | None = None
+    ) -> None:
         self.usage = usage or Usage()
         self._parent = parent
+        self._max_requests = max_requests
+        self._admitted = self.usage.requests
         self._lock = threading.Lock()
+
+    def admit_request(self) -> None:
+        """Count one before it is sent, so that child turns side by side cannot pass the limit together."""
+        with self._lock:
+            if self._max_requests is not None and self._admitted >= self._max_requests:
+                raise Stopped(f"The turn has reached its limit of model requests, which is {self._max_requests}.")
+            self._admitted += 1
 
     def spend(self, usage: Usage) -> None:
         with self._lock:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness_core.errors import UsageError
 from harness_core.models import images
@@ -147,6 +147,7 @@ class Model:
         on_piece: OnPiece,
         *,
         reasoning: str | int | None = None,
+        output_schema: dict[str, Any] | None = None,
         resume: bool = False,
     ) -> ModelReply:
         """One whole reply, or `ModelError`.
@@ -158,7 +159,7 @@ class Model:
         handle, known = checkpoints.resume(messages) if checkpoints else (None, 0)
         reasoning = reasoning or self._facts.reasoning
         request = ModelRequest(model, system, messages, tools, Account(), session_id, handle, known, reasoning)
-        assembly = self._despite_images(request, on_piece)
+        assembly = self._despite_images(request.replace(output_schema=output_schema), on_piece)
         self._ledger.worked(provider.entry, assembly.finish.limits)
         message, usage = assembly.message(), assembly.usage(request)
         if checkpoints:

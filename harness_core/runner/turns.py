@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from harness_core.agent.output import OutputType
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import Mode, TurnRequest, as_attachment
 from harness_core.agent.tools.rules import Rule
@@ -40,8 +41,10 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     deny: tuple[str, ...] = ()
     mode: Mode | None = None
     timeout: float | None = None
+    max_requests: int | None = None
     task: TaskScope | None = None
     launch: Launch | None = None
+    output_schema: dict[str, Any] | None = None
 
 
 class TurnView(Frozen, frozen=True):
@@ -60,6 +63,7 @@ class TurnView(Frozen, frozen=True):
     denied: list[Denied] = []
     error: str | None = None
     finish_reason: str | None = None
+    output: Any = None
 
 
 class FleetView(Frozen, frozen=True):
@@ -112,6 +116,8 @@ def _check(run_id: str, session_id: str, turn: Submission) -> None:
         caller=turn.caller,
         allow=tuple(map(Rule.parse, (*turn.allow, *turn.deny))),
         timeout=turn.timeout,
+        max_requests=turn.max_requests,
+        output=OutputType.of(None, turn.output_schema),
         run_id=run_id,
     )
 

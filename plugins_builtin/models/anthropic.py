@@ -18,6 +18,7 @@ from hookspecs import (
 from plugins_builtin.models import failures
 from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.reasoning import Wish, budget_for, effort_for
+from plugins_builtin.models.schemas import closed
 from plugins_builtin.models.services import Dialect
 from plugins_builtin.models.writer import Writer, filled, in_order, name_of, raw
 
@@ -154,6 +155,12 @@ class _Writer(Writer):
             body["system"] = [{"type": "text", "text": request.system} | _CACHE]
         # The last mark writes the cache. The one before it is where the previous request wrote, however long ago.
         return body | {"messages": self.items[:-3] + [_marked(item) for item in self.items[-3:]]}
+
+    def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+        if (strict := closed(schema, all_required=False)) is None:
+            return body
+        format = {"format": {"type": "json_schema", "schema": strict}}
+        return body | {"output_config": body.get("output_config", {}) | format}
 
     def _thinking(self, wish: Wish, limit: int) -> dict[str, Any]:
         types, effort = self.dialect.thinking, effort_for(wish, self.dialect.efforts)

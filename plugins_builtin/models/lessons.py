@@ -42,6 +42,7 @@ _REMEDIES: tuple[tuple[str, dict[str, Any]], ...] = (
 
 _TOO_MANY_TOKENS = r"max\w*[_ ]tokens\b.*?(?:\d+ > |at most |or equal to .?|model limit of |range of \w+ is \[1, )(\d+)"
 _STALE = r"signature|encrypted|messages\W+\d+.*thinking|thinking\W? block|reasoning\W? (item|detail)|type .reasoning"
+_ABOUT_OUTPUT = r"response.?(format|mime|schema)|(text|output|output_config).format|json.(schema|mode)|structured.out"
 _ABOUT_REASONING = r"reasoning|thinking|effort"
 _CHOICES = r"(?:supported (?:values|levels)|valid (?:values|levels)|one of|must be|should be)\b(.*)"
 
@@ -83,12 +84,19 @@ class Lessons:
 def remedy(dialect: Dialect, body: dict[str, Any], complaint: str) -> Dialect | None:
     """The dialect to try next, if the complaint about `body` shows how the service differs."""
     complaint = complaint.lower()
+    if _has_output_schema(body) and re.search(_ABOUT_OUTPUT, complaint):
+        is_the_tools = "tools" in body and re.search(r"tool|function", complaint)
+        return dialect.replace(output_schemas="without_tools" if is_the_tools else "never")
     changes = [change for pattern, change in _REMEDIES if re.search(pattern, complaint)]
     if found := re.search(_TOO_MANY_TOKENS, complaint):
         changes.append({"max_output": int(found[1])})
     if not changes and re.search(_ABOUT_REASONING, complaint) and not re.search(_STALE, complaint):
         changes.append(_without_refused_reasoning(dialect, body, complaint))
     return next((changed for change in changes if (changed := dialect.replace(**change)) != dialect), None)
+
+
+def _has_output_schema(body: dict[str, Any]) -> bool:
+    return "response_format" in body or "text" in body or "format" in body.get("output_config", ())
 
 
 def _without_refused_reasoning(dialect: Dialect, body: dict[str, Any], complaint: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from hookspecs import AssistantMessage, Image, Message, ModelRequest, Reasoning,
 from plugins_builtin.models import failures
 from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.reasoning import effort_for
+from plugins_builtin.models.schemas import openai_format
 from plugins_builtin.models.services import Dialect
 from plugins_builtin.models.writer import Writer, arguments_of, data_url, filled, name_of, raw
 
@@ -237,6 +238,10 @@ class _Writer(Writer):
             body["reasoning_effort"] = effort
         system = [{"role": "system", "content": request.system}] if request.system.strip() else []
         return body | {"messages": system + self.items}
+
+    def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+        format = openai_format(schema)
+        return body | {"response_format": {"type": "json_schema", "json_schema": format}} if format else body
 
     def _add_user(self, parts: list[dict[str, Any]], *, joins: bool) -> None:
         """Add a user's message. One that `joins` becomes part of a user's message that it follows."""

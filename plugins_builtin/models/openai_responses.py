@@ -20,6 +20,7 @@ from hookspecs import (
 from plugins_builtin.models import failures
 from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.reasoning import effort_for
+from plugins_builtin.models.schemas import openai_format
 from plugins_builtin.models.writer import Writer, arguments_of, data_url, filled, in_order, name_of, raw
 
 
@@ -163,6 +164,10 @@ class _Writer(Writer):
             summary = {"summary": "auto"} if self.dialect.summarises else {}
             body |= {"reasoning": {"effort": effort} | summary, "include": ["reasoning.encrypted_content"]}
         return body | {"instructions": request.system, "input": self.items}
+
+    def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+        format = openai_format(schema)
+        return body | {"text": {"format": {"type": "json_schema"} | format}} if format else body
 
     def _reply_items(self, message: AssistantMessage) -> Iterator[dict[str, Any]]:
         phase: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""A tool's JSON Schema, cut down to what a service accepts. The host still checks each call against the whole one.
+"""A tool's or an answer's JSON Schema, cut down to what a service accepts. The host checks against the whole one.
 
 "json" is JSON Schema 2020-12 with a plain object at the top, and with the `type` and `items` that validators insist
 on. "openapi" is Gemini's subset of OpenAPI 3.0. A constraint that it has no word for goes into the description.
@@ -33,6 +33,27 @@ def fitted(schema: Schema, dialect: Literal["json", "openapi"]) -> Schema:
     whole = _normal(schema)
     top = _as_object(whole, _References(whole))
     return _openapi(top, _References(whole), ()) if dialect == "openapi" else top
+
+
+def closed(schema: Schema, *, all_required: bool) -> Schema | None:
+    """An answer's schema in the few words that constrained decoding takes. None if that would shut out a right answer.
+
+    Constraints are left out. An object must list all its properties, and nothing may be untyped or refer to itself.
+    """
+    whole = _normal(schema)
+    try:
+        return _closed(whole, _References(whole), (), all_required)
+    except _Open:
+        return None
+
+
+def openai_format(schema: Schema) -> Schema | None:
+    """OpenAI's `json_schema`, which must have an object at the top. One that is not `strict` only guides the model."""
+    if (strict := closed(schema, all_required=True)) and strict.get("type") == "object":
+        return {"name": "output", "schema": strict, "strict": True}
+    if schema.get("type") == "object" and schema.get("properties"):
+        return {"name": "output", "schema": fitted(schema, "json"), "strict": False}
+    return None
 
 
 def argument_aliases(schema: Schema, pattern: str | None) -> dict[str, str]:
@@ -140,6 +161,51 @@ def _as_object(node: Schema, references: _References, above: tuple[str, ...] = (
             if all(len(need) > len(common) for need in needs):
                 top = _noting(top, f"Give one of these sets: {'; '.join(', '.join(map(str, need)) for need in needs)}.")
     return top
+
+
+class _Open(Exception):
+    """A part of a schema allows more than a closed one can say."""
+
+
+def _closed(node: Schema, references: _References, above: tuple[str, ...], all_required: bool) -> Schema:
+    if node.get("$ref") in above:
+        raise _Open
+    node, above = references.written_out(node, above)
+    kept = {"description": node["description"]} if "description" in node else {}
+    types, unions = _types_of(node), [node[union] for union in _UNIONS if union in node]
+    if unions or len(types) > 1:
+        if unions and (types or "properties" in node):
+            raise _Open
+        parts = unions[0] if unions else [node | {"type": one} for one in types]
+        return kept | {"anyOf": [_closed(part, references, above, all_required) for part in parts]}
+    if not types or "prefixItems" in node:
+        raise _Open
+    kept["type"] = kind = types[0]
+    if kind == "array":
+        kept["items"] = _closed(node.get("items", {}), references, above, all_required)
+    elif kind == "object":
+        kept |= _closed_properties(node, references, above, all_required)
+    elif kind != "null" and (values := [node["const"]] if "const" in node else node.get("enum")):
+        kinds = ("integer", "number") if kind == "number" else (kind,)
+        kept["enum"] = [value for value in values if _TYPES.get(type(value)) in kinds]
+        if not kept["enum"]:
+            raise _Open
+    return kept
+
+
+def _closed_properties(node: Schema, references: _References, above: tuple[str, ...], all_required: bool) -> Schema:
+    """Where all are required, a property that could be left out needs a default, or the model would make a value up."""
+    properties, required = node.get("properties", {}), node.get("required", [])
+    takes_others = node.get("additionalProperties", False) is not False or "patternProperties" in node
+    if not properties or takes_others or any(name not in properties for name in required):
+        raise _Open
+    if all_required and any(name not in required and "default" not in part for name, part in properties.items()):
+        raise _Open
+    return {
+        "properties": {name: _closed(part, references, above, all_required) for name, part in properties.items()},
+        "required": list(properties) if all_required else required,
+        "additionalProperties": False,
+    }
 
 
 def _openapi(node: Schema, references: _References, above: tuple[str, ...]) -> Schema:

@@ -45,6 +45,8 @@ class Dialect(Frozen, frozen=True, rename=None):
     schemas: Literal["json", "openapi"] = "json"
     argument_name: str | None = None
     """The pattern of the names of a tool's arguments."""
+    output_schemas: Literal["always", "without_tools", "never"] = "without_tools"
+    """When it can hold the answer to a schema. Many servers refuse one beside tools, or then let no tool be called."""
 
     efforts: tuple[str, ...] = REASONING_LEVELS
     thinking: tuple[str, ...] = ()
@@ -63,12 +65,13 @@ _CLAUDE = Dialect(
     key_header="x-api-key",
     call_id=r"[A-Za-z0-9_-]{1,64}",
     max_image=5 << 20,
+    output_schemas="always",
     argument_name=r"[A-Za-z0-9_.-]{1,64}",
     efforts=(*_LOW_TO_HIGH, "xhigh", "max"),
     thinking=("adaptive", "enabled", "disabled"),
 )
-_RESPONSES = Dialect("openai_responses", call_id=r"[A-Za-z0-9_-]{1,64}")
-_CHAT = Dialect(limit_field="max_completion_tokens")
+_RESPONSES = Dialect("openai_responses", call_id=r"[A-Za-z0-9_-]{1,64}", output_schemas="always")
+_CHAT = Dialect(limit_field="max_completion_tokens", output_schemas="always")
 _AZURE = {"endpoint": "clouds.Azure", "key_header": "api-key"}
 MISTRAL = {"call_id": r"[A-Za-z0-9]{9}", "alternates": True}
 """What Mistral's tokenizers demand, wherever they run."""
@@ -82,7 +85,12 @@ SERVICES = {
     "bedrock": _CLAUDE.replace(endpoint="clouds.Bedrock", key_header="Authorization"),
     "bedrock-mantle": _CLAUDE.replace(endpoint="clouds.BedrockMantle", key_header="Authorization"),
     "cerebras": Dialect(efforts=("none", *_LOW_TO_HIGH, "max")),
-    "deepseek": Dialect(past_reasoning="always", efforts=("low", "high", "max"), thinking=("enabled", "disabled")),
+    "deepseek": Dialect(
+        past_reasoning="always",
+        output_schemas="never",
+        efforts=("low", "high", "max"),
+        thinking=("enabled", "disabled"),
+    ),
     "fireworks": Dialect(efforts=("none", *_LOW_TO_HIGH)),
     "gemini": Dialect(
         schemas="openapi",
@@ -104,7 +112,7 @@ SERVICES = {
     "openrouter": Dialect(describes_models=True, sign_in=SignIn("auth/keys", "/auth", flow="key")),
     "together": Dialect(efforts=_LOW_TO_HIGH),
     "vertex": _CLAUDE.replace(endpoint="clouds.Vertex", key_header="Authorization"),
-    "xai": Dialect(image_types=("image/png", "image/jpeg"), efforts=("none", *_LOW_TO_HIGH)),
+    "xai": Dialect(output_schemas="always", image_types=("image/png", "image/jpeg"), efforts=("none", *_LOW_TO_HIGH)),
 }
 
 EMBEDDED = Dialect(on_device=True)
@@ -122,6 +130,7 @@ class _Family(NamedTuple):
 _ANTHROPIC = "anthropic bedrock bedrock-mantle vertex"
 _OPENAI = "openai openai-chat azure azure-chat"
 _GATEWAYS = "openai-chat openrouter"
+_NOT_OPENAIS = "llama qwen stral mixtral pixtral gemma gemini deepseek gpt-oss glm kimi minimax phi- granite nemo gguf"
 
 _FAMILIES = (
     _Family("stral mixtral pixtral", MISTRAL),
@@ -129,6 +138,10 @@ _FAMILIES = (
     _Family("gemini", {"schemas": "openapi"}),
     _Family("deepseek", {"past_reasoning": "always"}, "openai-chat"),
     _Family("claude", {"call_id": _PLAIN_ID, "argument_name": _CLAUDE.argument_name}, _GATEWAYS),
+    _Family(_NOT_OPENAIS, {"output_schemas": "without_tools"}, _OPENAI),
+    _Family("/openai/gpt-4o /openai/gpt-4.1 /openai/gpt-5 /openai/o", {"output_schemas": "always"}, "openrouter"),
+    _Family("/gpt-3 /gpt-4/ /gpt-4-", {"output_schemas": "never"}, _OPENAI),
+    _Family("claude-3 -4-0 -4-2025 -4@", {"output_schemas": "never"}, _ANTHROPIC),
     _Family("/anthropic/ /~anthropic/", {"cache_control": True}, "openrouter"),
     _Family("/llama /meta-llama/ /gpt-3 /gpt-4 /gpt-5-chat", {"efforts": ()}),
     _Family("gpt-oss", {"efforts": _LOW_TO_HIGH}),

@@ -59,6 +59,10 @@ class Writer(ABC):
     def body(self, request: ModelRequest, limit: int | None) -> dict[str, Any]:
         """The request for `items`, without its tools. `limit` is the most tokens that the reply may have."""
 
+    @abstractmethod
+    def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+        """The request with its answer held to a schema, if the format has a way to say this one."""
+
     def leads_to(self, request: ModelRequest) -> bool:
         return list(request.messages[request.known :][: len(self._messages)]) == self._messages
 
@@ -71,6 +75,9 @@ class Writer(ABC):
         if request.tools != self._tools:
             self._declare(request.tools)
         body = self.body(request, min(limit, self.dialect.max_output or limit) or None)
+        when = self.dialect.output_schemas
+        if request.output_schema and (when == "always" or (when == "without_tools" and not request.tools)):
+            body = self.with_output(body, request.output_schema)
         return body | ({"tools": self._encoded_tools} if request.tools else {})
 
     def restore(self, call: ToolCall) -> ToolCall:

@@ -142,6 +142,9 @@ from harness_core import AsyncHarness, RunEvent
 async def main() -> None:
     async with AsyncHarness(product_name="Shop") as harness:
         assert_type((await harness.sessions.run("go")).answer, str)
+        assert_type((await harness.sessions.run("go", output=list[int])).output, list[int] | None)
+        assert_type(harness.sync.sessions.run("go", output=int).output, int | None)
+        assert_type(harness.sessions.stream("go", output=int).result.output, int | None)
         assert_type((await harness.plugins.list())[0].id, str)
         assert_type(harness.sync.plugins.list()[0].id, str)
         async for event in harness.sessions.stream("go", model="m"):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import strict_services as rules
-from plugins_builtin.models.schemas import fitted
+from plugins_builtin.models.schemas import closed, fitted, openai_format
 from wire_formats import Said
 
 names = st.sampled_from(["a", "b", "type", "items"])
@@ -55,6 +55,14 @@ def test_any_schema_becomes_one_that_is_accepted(dialect, top, shared):
     body = {"tools": [{"parameters": fitted(schema, dialect)}]}
     assert [complaint for rule in ACCEPTED[dialect] for complaint in rule.complaints(body)] == []
     assert msgspec.json.encode(schema) == before
+
+
+@given(part=any_schema, shared=any_schema)
+def test_any_output_schema_becomes_one_that_is_accepted_or_none(part, shared):
+    schema = {"type": "object", "properties": {"a": part}, "required": ["a"], "$defs": {"shared": shared}}
+    anthropic = {"output_config": {"format": {"schema": closed(schema, all_required=False)}}}
+    assert list(rules.the_output_schema_is_closed.complaints(anthropic)) == []
+    assert list(rules.the_output_schema_is_strict.complaints({"text": {"format": openai_format(schema)}})) == []
 
 
 def test_alternatives_at_the_top_become_one_object_that_tells_of_them():

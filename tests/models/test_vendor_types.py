@@ -57,14 +57,15 @@ def test_requests_have_the_sdks_shape(home, faults, play, provider, settings):
     play(Said(""), session_id="s")
     run = play(
         Said("Looking.", CALLS, "" if provider == "openai-chat" else "Hm."),
-        Said("Done."),
+        Said('{"n": 1}'),
         session_id="s",
         images=[PICTURE],
+        output_schema={"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]},
     )
     assert run.status == "done"
     body, kind = faults.seen[-1].body, REQUESTS[provider]
     assert faults.seen[-1].text.count(PICTURE.data) == 2
-    assert conforms(body, kind)
+    assert conforms(body, kind) and "json_schema" in faults.seen[-1].text
     last = body.get("messages", body.get("input"))[-1]
     last["unknown"] = 1
     assert not conforms(body, kind)

@@ -8,6 +8,7 @@ from harness_core.models.tokens import BYTES_A_TOKEN, tokens
 from hookspecs.frozen import Frozen
 
 SYSTEM = "system"
+_DEFAULT_ORDER = 70
 _CUT = "\n[The rest is left out for length.]"
 
 
@@ -17,7 +18,7 @@ class Section(Frozen, frozen=True, forbid_unknown_fields=True):
     id: str
     text: str = ""
     title: str = ""
-    order: int = 70
+    order: int = _DEFAULT_ORDER
     budget: int | None = None
     dynamic: bool = False
 
@@ -80,7 +81,8 @@ class Launch(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True
                 raise UsageError(f"Each section of a launch needs an id of its own, and {id!r} is not one.")
 
     def as_sections(self, offered: Collection[str]) -> Iterator[Section]:
-        yield from self.sections
+        for section in self.sections:  # `system` opens the prompt, unless it is given an order of its own
+            yield section.replace(order=0) if (section.id, section.order) == (SYSTEM, _DEFAULT_ORDER) else section
         references = "\n\n".join(reference.rendered for reference in self.references)
         yield Section("references", references, "References", 50, dynamic=True)
         notes = "\n\n".join(filter(None, (group.rendered(offered) for group in self.tool_groups)))

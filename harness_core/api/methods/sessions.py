@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate
 
 from harness_core.agent.catalog import SessionCatalog, SessionView
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
+from harness_core.agent.output import OutputType
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import (
     Mode,
@@ -48,8 +49,10 @@ _Views = list[SessionView]
 _Messages = list[SteeringMessage]
 
 
-def _streamed[**P](run: Callable[Concatenate[Any, P], RunResult]) -> Callable[Concatenate[Any, P], TurnStream]:
-    def stream(self: SessionsMethods, /, *args: Any, **options: Any) -> TurnStream:
+def _streamed[**P, T](
+    run: Callable[Concatenate[Any, P], RunResult[T]],
+) -> Callable[Concatenate[Any, P], TurnStream[T]]:
+    def stream(self: SessionsMethods, /, *args: Any, **options: Any) -> TurnStream[T]:
         """Take what `run` takes, and give the turn's events to `for` or `async for`. Leaving the loop interrupts it."""
         from harness_core.api.streams import TurnStream  # it imports asyncio
 
@@ -91,7 +94,7 @@ class SessionsMethods:
         kind = class_with("sessions", name)
         return getattr(self._container.get(kind), name)
 
-    def run(
+    def run[Output = Any](
         self,
         prompt: str,
         *,
@@ -114,16 +117,19 @@ class SessionsMethods:
         interactive: bool = False,
         unattended: bool = False,
         timeout: float | None = None,
+        max_requests: int | None = None,
         plugins: Sequence[str | Path] = (),
         locked: str | Path | None = None,
         task: TaskScope | None = None,
         launch: Launch | None = None,
         deps: object = None,
+        output: type[Output] | None = None,
+        output_schema: dict[str, Any] | None = None,
         run_id: str | None = None,
         resume: bool = False,
         on_event: Listener | None = None,
         cancel: CancelToken | None = None,
-    ) -> RunResult:
+    ) -> RunResult[Output]:
         """Run one turn, continuing the session or starting it.
 
         `tools` picks and orders what the model is offered, `gated` adds to the tools that ask, and `allow` holds rules
@@ -135,7 +141,8 @@ class SessionsMethods:
         `reasoning` is how hard the model thinks from now on: "none" to "max", a number of tokens, or "default".
         Commands may write the folders in `dirs` as they do the working folder.
         `mode` says what needs no approval: it is "ask", "auto" or "plan".
-        `deps` reaches the application's own tools as `ctx.deps`.
+        `deps` reaches the application's own tools as `ctx.deps`. `max_requests` counts those of child turns too.
+        With an `output` type or an `output_schema`, the result's `output` is the answer, parsed and checked.
         """
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
@@ -165,10 +172,12 @@ class SessionsMethods:
             interactive=interactive,
             unattended=unattended,
             timeout=timeout,
+            max_requests=max_requests,
             plugins=RunPlugins.of(plugins, locked, folder),
             task=task,
             launch=launch,
             deps=deps,
+            output=OutputType.of(output, output_schema),
             run_id=run_id,
             resume=resume,
         )

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
 from harness_core import run_events as events
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import json_option, run_arguments, turn_options
+from harness_core.command_kit.options import OUTPUT_SCHEMA, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import print_json, show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable
@@ -31,9 +32,11 @@ _MAX_INPUT = 16 << 20
 @click.command("run")
 @click.argument("prompt", required=False)
 @turn_options
+@OUTPUT_SCHEMA.on("output_schema")
+@click.option("--events", "as_events", is_flag=True, help="Print a line of JSON for each event, the result last.")
 @json_option
 @click.pass_obj
-def command(invocation: Invocation, /, prompt: str | None, as_json: bool, **options: Any) -> int:
+def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_events: bool, **options: Any) -> int:
     """Run one turn. The answer goes to standard output, and all else to standard error.
 
     Piped input follows the prompt, or is the prompt if there is none.
@@ -42,11 +45,14 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, **opti
       harness run "Summarise README.md" --model openai-chat:NAME
       harness run "What went wrong?" --attach ~/crash.log
       harness run "Stage the fix" --allow edit --allow 'bash(git add *)'
+      harness run "List the TODOs" --tools read,grep --max-requests 10 --output-schema todos.json
       git diff | harness run "Review this change"
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     prompt, harness = prompt_from(prompt), invocation.harness
-    reporter = Reporter(harness, stream=sys.stdout.isatty() and not as_json)
+    as_json, as_text = as_json and not as_events, not (as_json or as_events)
+    stream = as_text and options["output_schema"] is None and sys.stdout.isatty()
+    reporter = Reporter(harness, stream=stream, as_lines=as_events)
     interactive = os.isatty(0) and sys.stderr.isatty()
     arguments = run_arguments(invocation, **options)
     try:
@@ -54,11 +60,15 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, **opti
     except Stopped as error:
         if as_json:  # a script reads the same fields after every status 3
             unstarted = {"runId": None, "sessionId": arguments.get("session_id"), "status": "stopped", "answer": ""}
-            print_json(unstarted | {"usage": Usage(), "denied": [], "error": str(error), "finishReason": None})
+            rest = {"usage": Usage(), "denied": [], "error": str(error), "finishReason": None, "output": None}
+            print_json(unstarted | rest)
         raise
+    answer = result.answer if as_text and not stream else ""
     if as_json:
         print_json(result)
-    print_result("" if as_json or reporter.streams else result.answer, result.error)
+    elif as_text and options["output_schema"] is not None:  # only what has passed the schema is printed
+        answer = msgspec.json.encode(result.output).decode() if result.status == "done" else ""
+    print_result(answer, result.error)
     return EXIT_STATUS[result.status]
 
 
@@ -98,12 +108,15 @@ def _piped(*, asked_for: bool) -> str:
 class Reporter:
     """The listener of `harness run`. It tells what happens on standard error, and may stream the model's text."""
 
-    def __init__(self, harness: Harness, *, stream: bool) -> None:
+    def __init__(self, harness: Harness, *, stream: bool, as_lines: bool = False) -> None:
         self._harness = harness
         self.streams = stream
+        self._as_lines = as_lines
         self._is_in_line = False
 
     def __call__(self, event: events.RunEvent) -> None:
+        if self._as_lines:
+            click.echo(msgspec.json.encode(event))
         body = event.body
         if isinstance(body, events.ToolOutput):
             click.echo(printable(body.text.replace("\r", "\n")), nl=False, err=True)

@@ -68,6 +68,7 @@ class ChildTurns:
             run_id=None,
             resume=False,
             compact=None,
+            output=None,
             timeout=None,
         )
         with _alone(parent, plugin), _bounded(parent.context.cancel) as cancel:

@@ -1,0 +1,45 @@
+import json
+
+from harness_core import Launch, Section
+from harness_core.testing.script import call
+
+
+def system_prompt(home):
+    return home.server.requests[-1]["messages"][0]["content"]
+
+
+def test_events_are_lines_of_json_and_the_last_has_the_result(home):
+    home.server.script.play(call("ls"), "Two\nlines.")
+    lines = [json.loads(line) for line in home.cli("run", "go", "--events", "--session", "s").stdout.splitlines()]
+    assert lines == home.harness.call("runs.events", {"sessionId": "s"})["events"]
+    assert (lines[-1]["type"], lines[-1]["data"]["answer"]) == ("run.ended", "Two\nlines.")
+
+
+def test_tools_names_what_is_offered(home):
+    home.cli("run", "go", "--tools", "grep, read", "--tools", "ls")
+    assert home.offered() == ["grep", "read", "ls"]
+    home.cli("run", "go", "--tools", "")
+    assert home.offered() == []
+    assert "read" in home.cli("run", "go", "--tools", "raed", expect=1).stderr
+
+
+def test_system_opens_the_prompt_and_can_change_in_a_session(home):
+    home.cli("run", "go", "--system", "You review code.", "--session", "s")
+    assert system_prompt(home).startswith("You review code.\n\n# ")
+    home.cli("run", "go", "--system", "You write tests.", "--session", "s")
+    assert "You write tests." in home.sent()
+
+
+def test_a_launchs_system_section_takes_the_first_place(home):
+    home.run(launch=Launch((Section("tone", "Be brief.", order=5), Section("system", "You sell tea."))))
+    assert system_prompt(home).startswith("You sell tea.\n\n# tone\nBe brief.")
+
+
+def test_max_requests_stops_the_turn_and_counts_children(home):
+    home.server.script.play(call("ls"), "Done.")
+    assert home.json("run", "go", "--max-requests", 2)["status"] == "done"
+    home.server.requests.clear()
+    home.server.script.play(call("run_agent", agent="general", task="Look."), call("ls"), call("ls", path=".."))
+    run = home.json("run", "go", "--max-requests", 2, expect=3)
+    assert (run["status"], len(home.server.requests)) == ("stopped", 2)
+    assert "limit of model requests" in run["error"]
