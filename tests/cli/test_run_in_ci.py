@@ -31,7 +31,7 @@ def test_system_opens_the_prompt_and_can_change_in_a_session(home):
 
 
 def test_a_launchs_system_section_takes_the_first_place(home):
-    home.run(launch=Launch((Section("tone", "Be brief.", order=5), Section("system", "You sell tea."))))
+    home.run(launch=Launch((Section("tone", "Be brief.", order=1), Section("system", "You sell tea."))))
     assert system_prompt(home).startswith("You sell tea.\n\n# tone\nBe brief.")
 
 

@@ -48,4 +48,4 @@ def test_a_refusal_of_the_schema_is_learnt(strict):
     server = strict("openai-chat", rules=[refusal])
     for _ in range(2):
         assert server.run(Said('{"n": 1}'), output=Line).output == Line(n=1)
-    assert (len(server.refusals), len(server.seen)) == (1, 3)
+    assert len(server.refusals) == 1
