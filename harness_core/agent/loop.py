@@ -59,7 +59,11 @@ class TurnRunner:
         session, context, loop = turn.session, turn.context, TurnLoop(turn, self._features)
         run = RunFile(turn.id, session.id, started_at or now(), session.cwd, session.caller, turn.model.name)
         run.parent_id = turn.parent.id if turn.parent else None
-        with self._running.running(turn), RunRecord.opened(self._roots, run, listeners) as record:
+        with (
+            context.tracer.turn(turn.id, turn.model.name) as traced,
+            self._running.running(turn),
+            RunRecord.opened(self._roots, run, listeners) as record,
+        ):
             record.emit(RunStarted(turn.model.name, session.cwd))
             with turn.events.going_to(record):
                 failure = loop.run(opens_session)
@@ -73,6 +77,7 @@ class TurnRunner:
                 run.answer, run.usage = loop.answer, context.usage
                 output = Output() if failure else loop.answers.output
                 result = record.end(turn.pipeline.denied, self._bus, output.data).replace(output=output.value)
+            traced(loop.prompt, result)
         if failure and not isinstance(failure, HarnessError | ModelError):
             raise failure
         return result
@@ -90,6 +95,10 @@ class TurnLoop:
         """The turn so far, as plugins are shown it."""
         self._is_the_persons = turn.parent is None and turn.request.compact is None
         """Whether the hooks round a turn fire. They do not for a child turn, or for a request to compact."""
+
+    @property
+    def prompt(self) -> str:
+        return self._progress.prompt
 
     @property
     def answer(self) -> str:

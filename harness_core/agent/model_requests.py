@@ -177,15 +177,17 @@ class ModelRequests:
     ) -> ModelReply:
         started = time.perf_counter()
         is_the_log = request.purpose == "turn" and request.messages is draft.messages
-        reply = self._open(request.model).complete(
-            request.system,
-            request.messages,
-            request.tools,
-            stream.add,
-            reasoning=request.reasoning,
-            output_schema=schema,
-            resume=is_the_log and request.model == self._model.name,
-        )
+        with self._context.tracer.request(request, is_typed=schema is not None) as traced:
+            reply = self._open(request.model).complete(
+                request.system,
+                request.messages,
+                request.tools,
+                stream.add,
+                reasoning=request.reasoning,
+                output_schema=schema,
+                resume=is_the_log and request.model == self._model.name,
+            )
+            traced(reply.usage, reply.finish, None if self._holds_replies else reply.message)
         self._context.meter.spend(reply.usage)
         if not self._responding:
             return reply

@@ -26,6 +26,7 @@ from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext, SessionResources, UsageMeter
 from harness_core.host.features import FeatureHooks
 from harness_core.host.plugin_host import PluginHost
+from harness_core.host.tracer import Tracer
 from harness_core.models.model import Model
 from harness_core.models.models import Models
 from harness_core.ports.descriptors import ProductName
@@ -143,6 +144,7 @@ class TurnBuilder:
             emit=events.emit,
             dirs=request.dirs,
             deps=request.deps,
+            tracer=self._features.tracer(request=request, resources=resources) or Tracer(),
         )
         request = request.replace(cwd=self._features.working_folder(request=request, context=context) or request.cwd)
         session = Session(request.session_id, str(request.cwd), request.caller, bool(conversation.messages))

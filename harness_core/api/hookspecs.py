@@ -20,8 +20,9 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
 from harness_core.cancel import CancelToken
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
+from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.features import ShellAccess, core_hookspec
+from harness_core.host.tracer import Tracer
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.attachments import Scope
 from harness_core.run_events import Listener, RunResult
@@ -44,6 +45,11 @@ def steering_queue() -> SteeringQueue:
 @core_hookspec(firstresult=True)
 def earlier_usage(request: TurnRequest) -> Usage | None:
     """What earlier attempts at a top-level turn have spent, where this device has no record of them."""
+
+
+@core_hookspec(firstresult=True)
+def tracer(request: TurnRequest, resources: SessionResources) -> Tracer | None:
+    """What opens spans round a top-level turn and its requests, tool calls, hooks and child turns. It only watches."""
 
 
 @core_hookspec(firstresult=True)

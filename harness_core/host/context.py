@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from harness_core.cancel import CancelToken
 from harness_core.denials import Denials
 from harness_core.errors import Stopped
+from harness_core.host.tracer import Tracer
 from harness_core.redaction import Redactor
 from harness_core.run_events import EventBody
 from hookspecs import Caller, Usage
@@ -149,6 +150,7 @@ class CallContext:
     """How many each plugin has shown in this run."""
     deps: object = None
     """What the application gave the turn for its own tools."""
+    tracer: Tracer = field(default_factory=Tracer)
     parent: CallContext | None = None
 
     @property
@@ -174,11 +176,12 @@ class CallContext:
         return self.parent.depth + 1 if self.parent else 0
 
     def for_child(self, run_id: str, cancel: CancelToken, emit: Callable[[EventBody], object]) -> CallContext:
-        return replace(self, run_id=run_id, cancel=cancel, meter=UsageMeter(parent=self.meter), emit=emit, parent=self)
+        meter, tracer = UsageMeter(parent=self.meter), self.tracer.for_child()
+        return replace(self, run_id=run_id, cancel=cancel, meter=meter, emit=emit, tracer=tracer, parent=self)
 
     def after_run(self) -> CallContext:
         """For a call once the run's record is closed, when nobody is there to answer."""
-        return replace(self, interactive=False, cancel=CancelToken(), emit=unheard, deps=None)
+        return replace(self, interactive=False, cancel=CancelToken(), emit=unheard, deps=None, tracer=Tracer())
 
     def facts(self) -> Facts:
         cwd = str(self.cwd) if self.cwd else None

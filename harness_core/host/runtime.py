@@ -108,4 +108,7 @@ class LoadedPlugin(NamedTuple):
     def call_hook(self, info: HookInfo, payloads: dict[str, Any], check: Callable[[Any], Any] | None = None) -> Any:
         args = {name: value for name, value in payloads.items() if name in info.takes}
         returns = hook_types(info.hook)["return"]
-        return self.invoke("hook", info.key, args, object if returns is type(None) else returns, check=check)
+        with self.context.tracer.hook(info.hook, self.plugin.id) as traced:
+            result = self.invoke("hook", info.key, args, object if returns is type(None) else returns, check=check)
+            traced(result)
+        return result

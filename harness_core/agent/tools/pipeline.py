@@ -99,7 +99,7 @@ class ToolPipeline:
             return _Prepared(call, _SKIPPED, call.name) if skip_if() else self._prepare(call)
 
         def execute(prepared: _Prepared) -> tuple[ToolResult, float]:
-            return (_SKIPPED, 0) if isinstance(prepared.outcome, Tool) and skip_if() else self._execute(prepared)
+            return (_SKIPPED, 0) if isinstance(prepared.outcome, Tool) and skip_if() else self._traced(prepared)
 
         for concurrent, group in groupby(
             calls, lambda call: call.name in self.tools and self.tools[call.name].info.concurrent
@@ -145,6 +145,14 @@ class ToolPipeline:
         except ToolError as error:
             return _Prepared(call, ToolResult(str(error), is_error=True), asked_as)
         return _Prepared(call, refusal or tool, asked_as)
+
+    def _traced(self, prepared: _Prepared) -> tuple[ToolResult, float]:
+        call, outcome, asked_as = prepared
+        with self._context.tracer.tool(call, exists=asked_as in self.tools) as traced:
+            result, seconds = self._execute(prepared)
+            error = "denied" if isinstance(outcome, Deny) else "tool_error" if result.is_error else None
+            traced(error, None if self._hooks.guards_results_of(call.name) else result.text)
+        return result, seconds
 
     def _execute(self, prepared: _Prepared) -> tuple[ToolResult, float]:
         call, outcome, _ = prepared

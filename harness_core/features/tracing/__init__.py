@@ -1,0 +1,1 @@
+"""OpenTelemetry spans for turns, model requests, tool calls and hooks."""
