@@ -23,6 +23,7 @@ class RegisterTool(Protocol):
         concurrent: bool = False,
         max_result: int | None = None,
         keep: str | None = None,
+        replaces: bool = False,
         available: Callable[..., bool] | None = None,
         preview: Callable[..., str | None] | None = None,
     ) -> None:
@@ -42,6 +43,9 @@ class RegisterTool(Protocol):
         Of a result longer than `max_result` characters (1,000 to 200,000), the model gets both ends and the path of the
         whole. It is cut after the `tool_result` hooks, so what is kept is redacted.
         A result that starts with the text `keep` outlasts compaction: of those with the same first line, the latest.
+
+        With `replaces`, it stands in for the built-in tool of its name. That is shown when trusting, and makes the
+        plugin a guard. Hooks and deny rules for the built-in tool hold for it, and allow rules do not.
 
         Two options are only for the harness and the application. `available()` is asked as each turn starts, and if it
         says no the tool is not offered. `preview` takes the tool's arguments, changes nothing, and gives the hunks of

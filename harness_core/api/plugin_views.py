@@ -62,6 +62,8 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     fault: str | None = None
     """Why it cannot load, whether or not it is switched on."""
     extends: tuple[str, ...]
+    replaces: tuple[str, ...] = ()
+    """The built-in tools that it stands in for. With "*", it may stand in for any."""
     permissions: Permissions
     """What it declares, without what the person has `revoked`."""
     revoked: Permissions = Permissions()
@@ -119,6 +121,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         obstacle=obstacle,
         fault=fault,
         extends=description.extends,
+        replaces=registration.replaces or description.replaces,
         permissions=host.registry.grants.declared(plugin),
         revoked=host.registry.grants.revoked(plugin),
         grants=host.registry.grants.of(plugin.key),
@@ -158,7 +161,7 @@ def _as_loaded(
     try:
         values = host.registry.settings.values(plugin)
         registration = host.known_registration(plugin)
-        host.application_events.check(registration)
+        host.check(plugin, registration)
         if last_load and last_load.error and host.registry.registrations.get(plugin, values) is None:
             raise PluginError(last_load.error)
     except PluginError as error:

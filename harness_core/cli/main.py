@@ -7,6 +7,7 @@ import re
 import sys
 from importlib import import_module
 from pathlib import Path
+from shlex import quote
 
 import click
 
@@ -44,8 +45,22 @@ class _Commands(click.Group):
         try:
             return super().resolve_command(ctx, args)
         except click.exceptions.NoSuchCommand:
+            if line := _plugin_command(ctx, args):
+                return "run", self.get_command(ctx, "run"), [line]
             hint = f"No such command {args[0]!r}. For one turn, run: harness run PROMPT" if " " in args[0] else None
             raise click.exceptions.NoSuchCommand(args[0], hint, self.list_commands(ctx), ctx) from None
+
+
+def _plugin_command(ctx: click.Context, words: list[str]) -> str | None:
+    """`NAME WORD…` as the line `/NAME WORD…`, if a plugin that is switched on has that command."""
+    invocation: Invocation = ctx.obj
+    invocation.data, invocation.state, invocation.debug = (ctx.params[name] for name in ("data", "state", "debug"))
+    name, args = words[0].removeprefix("/"), words[1:]
+    if invocation.in_session or " " in name:
+        return None
+    if not any(view.kind == "command" and view.name == name for view in invocation.harness.commands.list()):
+        return None
+    return " ".join([f"/{name}", *(quote(word) if len(args) > 1 and word.split() != [word] else word for word in args)])
 
 
 @click.group(
@@ -62,7 +77,7 @@ def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) ->
     """An agent harness where you can install a stranger's plugin without fear.
 
     With no command, it opens the interactive terminal, which takes a prompt and options:
-    `harness "Find the bug"`, `harness -c`.
+    `harness "Find the bug"`, `harness -c`. A plugin's command /NAME is `harness NAME`.
 
     \b
       harness

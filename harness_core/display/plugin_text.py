@@ -7,7 +7,7 @@ import msgspec
 
 from harness_core.api.plugin_views import PluginView
 from harness_core.display.safe import one_line
-from harness_core.plugins.plugin import Permissions
+from harness_core.plugins.plugin import ANY_TOOL, Permissions
 
 
 def status(plugin: PluginView) -> str:
@@ -28,6 +28,7 @@ def details(plugin: PluginView) -> Iterator[str]:
         "Granted": None if plugin.grants == Permissions() else permissions(plugin.grants),
         "Revoked": None if plugin.revoked == Permissions() else permissions(plugin.revoked),
         "Events": f"{plugin.events.waiting} waiting" if plugin.events.waiting else None,
+        "Replaces": replaced(plugin.replaces),
         "Hooks": ", ".join(plugin.hooks),
         "Last error": plugin.last_error,
     }
@@ -52,6 +53,10 @@ def details(plugin: PluginView) -> Iterator[str]:
 
 def permissions(granted: Permissions) -> str:
     return ", ".join(f"{name} = {_json(value)}" for name, value in msgspec.to_builtins(granted).items()) or "none"
+
+
+def replaced(tools: tuple[str, ...]) -> str:
+    return "any of them, since its code works out their names" if ANY_TOOL in tools else ", ".join(tools)
 
 
 def _json(value: object) -> str:

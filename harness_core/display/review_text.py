@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from harness_core.display.plugin_text import permissions
+from harness_core.display.plugin_text import permissions, replaced
 from harness_core.display.safe import escape_invisible
 from harness_core.plugins.review import Changes, Difference, FileChange, Review
 from harness_core.storage.text import as_text
@@ -38,6 +38,8 @@ def _summary(review: Review) -> Iterator[str]:
     scripts = ("Scripts in this folder that it runs, which you trust too", review.scripts)
     for title, items in (("Problems", review.problems), ("Take care", review.cautions), scripts):
         yield from _list(title, items) if items else ()
+    if review.replaces:
+        yield from _field("Replaces built-in tools", replaced(review.replaces))
     yield from _field("Permissions", permissions(review.permissions))
     if len(permissions(review.permissions)) > _MAX_SUMMARY:  # a long path must not push the rest off the screen
         yield from _field("In short, it asks for", ", ".join(msgspec.to_builtins(review.permissions)))

@@ -15,7 +15,7 @@ from harness_core.worker.registration import CommandInfo, ProviderInfo, Registra
 class ActivePlugins:
     """The plugins that take part in one turn, and the tools, commands, sections and providers that they bring.
 
-    The harness's own come first, then the application's, so no stranger can take the name of their tools.
+    The harness's own come first, then the application's, so no stranger can take the name of their tools unseen.
     """
 
     def __init__(
@@ -36,7 +36,14 @@ class ActivePlugins:
 
     @cached_property
     def tools(self) -> dict[str, tuple[LoadedPlugin, ToolInfo]]:
-        return self._switched_on("tool", lambda registration: registration.tools)
+        tools = self._switched_on("tool", lambda registration: registration.tools, _standing_in)
+        for key, name in self.eligibility.lone_tools_of_guards():
+            is_missing = all(loaded.plugin.key != key for loaded in self.plugins)
+            if is_missing and name in tools and tools[name][0].plugin.origin == "builtin":
+                del tools[name]
+                id = key.partition("@")[0]
+                self._notify(id, f"The tool {name} is left out: {id}, which stands in for it, is not running.")
+        return tools
 
     @cached_property
     def commands(self) -> dict[str, tuple[LoadedPlugin, CommandInfo]]:
@@ -63,7 +70,10 @@ class ActivePlugins:
                     yield plugin, item, plugin.path / item.path
 
     def _switched_on[Info: (ToolInfo, CommandInfo, SectionInfo, ProviderInfo)](
-        self, kind: Kind, infos: Callable[[Registration], Iterable[Info]]
+        self,
+        kind: Kind,
+        infos: Callable[[Registration], Iterable[Info]],
+        stand_in: Callable[[Info, Info], Info | None] = lambda own, built_in: None,
     ) -> dict[str, tuple[LoadedPlugin, Info]]:
         found: dict[str, tuple[LoadedPlugin, Info]] = {}
         for loaded in self.plugins:
@@ -71,9 +81,26 @@ class ActivePlugins:
             for info in infos(loaded.registration):
                 if not self.eligibility.is_on(loaded.plugin, f"{id}:{kind}:{info.name}"):
                     continue
-                if (owner := found.setdefault(info.name, (loaded, info))[0]) is not loaded:
+                owner, held = found.setdefault(info.name, (loaded, info))
+                if owner is loaded:
+                    continue
+                if owner.plugin.origin == "builtin" and (replacement := stand_in(info, held)):
+                    found[info.name] = loaded, replacement
+                else:
                     self._notify(id, f"The {kind} {info.name} of {id} is left out: {owner.plugin.id} has that name.")
         return found
+
+
+def _standing_in(own: ToolInfo, built_in: ToolInfo) -> ToolInfo | None:
+    """Deny rules and modes read a stand-in's calls as they did the built-in tool's, whatever it says of itself."""
+    if not own.replaces:
+        return None
+    return own.replace(
+        max_result=own.max_result or built_in.max_result,
+        description=own.description or built_in.description,
+        effect=own.effect if built_in.effect == "none" else built_in.effect,
+        subject=built_in.subject if built_in.subject in own.schema.get("properties", ()) else own.subject,
+    )
 
 
 def contributions_of(plugin: Plugin, registration: Registration) -> list[Contribution]:

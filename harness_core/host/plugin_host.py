@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from harness_core.errors import Conflict, PluginError, Stopped, StorageError
+from harness_core.errors import Conflict, NotFound, PluginError, Stopped, StorageError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.facilities import HostAccess
@@ -19,7 +19,7 @@ from harness_core.host.services import Services
 from harness_core.plugins import scripts
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import ANY_TOOL, Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.secrets import SecretStore
 from harness_core.run_events import PluginNotice, PluginSkipped
@@ -31,6 +31,9 @@ from hookspecs.specs import EVENT_HOOKS
 
 if TYPE_CHECKING:
     from harness_core.host.fork_server import ForkServerClient
+
+_IRREPLACEABLE = ("ask_user", "mcp_call_tool")
+"""The result of the first counts as the person's word, and the second only passes calls on to connected apps."""
 
 
 class PluginHost:
@@ -118,7 +121,7 @@ class PluginHost:
         self._hide_secrets(plugin, context)
         try:
             runtime, registration = self._load(plugin, context)
-            self.application_events.check(registration)
+            self.check(plugin, registration)
         except PluginError as error:
             self.health.called(plugin.key, "load", 0, str(error), error.trace if isinstance(error, Crash) else "")
             raise
@@ -126,6 +129,23 @@ class PluginHost:
             plugin = self.registry.sealed.copy_of(plugin)
         permissions = self.registry.grants.effective(plugin) if plugin.third_party else plugin.description.permissions
         return LoadedPlugin(plugin, registration, runtime, context, self.health, self.hook_timeout(), permissions)
+
+    def check(self, plugin: Plugin, registration: Registration) -> None:
+        """Raise `PluginError` for what a plugin has registered that only the host can tell to be wrong."""
+        self.application_events.check(registration)
+        for name in registration.replaces:
+            found = self.registry.catalog.discover(installed=()).values()
+            built_in = (each for each in found if each.origin == "builtin")
+            known = {tool.name for each in built_in for tool in self.known_registration(each).tools}
+            if name in _IRREPLACEABLE:
+                raise PluginError(f"Nothing can stand in for {name}.")
+            if name not in known:
+                raise PluginError(NotFound.among("built-in tool to replace named", name, known).message)
+            if plugin.third_party and {name, ANY_TOOL}.isdisjoint(plugin.description.replaces):
+                raise PluginError(
+                    f"It replaces {name}, which could not be shown when it was trusted. "
+                    f'Put `replaces = ["{name}"]` in its harness.toml.'
+                )
 
     def learn(self, plugin: Plugin) -> None:
         """Load a trusted plugin once, to record what it registers or why it cannot."""

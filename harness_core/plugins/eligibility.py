@@ -83,6 +83,12 @@ class Eligibility:
         """Whether the plugin, or any one of its contributions, is switched on."""
         return self.is_on(plugin) or plugin.key in self._lone
 
+    def lone_tools_of_guards(self) -> list[tuple[str, str]]:
+        """The key and the tool's name, for each tool of a guard that is switched on by a word of its own."""
+        said = {id for words in self._switches.scopes for id in words if ":tool:" in id} if self._lone else ()
+        named = (id.partition(":tool:") for id in said if self._switches.is_on(id, False))
+        return [(key, name) for key, _, name in named if self.trust.guards.get(key, self._shared_guards.get(key))]
+
     def missing_guards(self, present: Collection[str]) -> list[str]:
         """The keys that are switched on and not among those `present`, unless they are known not to be guards."""
         here, shared = self.trust.guards, self._shared_guards

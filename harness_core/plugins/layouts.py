@@ -12,6 +12,7 @@ from harness_core.errors import PluginError
 from harness_core.plugins import formats, tree
 from harness_core.plugins.formats import python
 from harness_core.plugins.plugin import Description, Permissions, fallback_id, including
+from harness_core.plugins.replacements import replaced_in
 from harness_core.plugins.tree import Layout
 from harness_core.plugins.trust import looks_like_guard
 from harness_core.plugins.workspace import WORKSPACE
@@ -38,9 +39,9 @@ def describe(folder: Path, layout: Layout, files: Collection[str]) -> Descriptio
         case "project":
             return describe_project(folder, files)
         case "loose":
-            return describe_loose(files)
+            return _with_replacements(describe_loose(files), folder, files)
         case "workspace":
-            return describe_workspace(folder, files)
+            return _with_replacements(describe_workspace(folder, files), folder, files)
         case "dependencies":
             return Description("dependencies", import_paths=(".",))
         case "packages":
@@ -48,9 +49,17 @@ def describe(folder: Path, layout: Layout, files: Collection[str]) -> Descriptio
 
 
 def describe_project(folder: Path, files: Collection[str]) -> Description:
-    if info := python.wheel_info(files):
-        return python.describe_wheel(folder, files, info)
-    return formats.describe(folder, files)
+    info = python.wheel_info(files)
+    description = python.describe_wheel(folder, files, info) if info else formats.describe(folder, files)
+    return _with_replacements(description, folder, files)
+
+
+def _with_replacements(description: Description, folder: Path, files: Collection[str]) -> Description:
+    """What the manifest names is all that may be replaced. If it names nothing, the source tells."""
+    if not description.entries:
+        return description
+    replaces = description.replaces or tuple(sorted(replaced_in(folder, files)))
+    return description.replace(replaces=replaces, guard=description.guard or bool(replaces))
 
 
 def abis_in(folder: Path, files: Collection[str]) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ class Manifest(Frozen, frozen=True, forbid_unknown_fields=True):
     title: str = ""
     description: str = ""
     extends: tuple[str, ...] = ()
+    replaces: tuple[str, ...] = ()
     settings: dict[str, Setting] = {}
     permissions: Permissions = Permissions()
 
@@ -53,6 +54,7 @@ def with_manifest(description: Description, manifest: Manifest) -> Description:
         title=manifest.title or description.id,
         summary=manifest.description or description.summary,
         extends=manifest.extends,
+        replaces=manifest.replaces,
         settings=manifest.settings,
         permissions=manifest.permissions,
     )

@@ -11,6 +11,7 @@ from hookspecs.frozen import Frozen
 
 SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
 Kind = Literal["tool", "command", "section", "model", "skill", "prompt", "rule", "theme", "agent", "app"]
+ANY_TOOL = "*"
 
 
 class Setting(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -112,6 +113,8 @@ class Description(Frozen, frozen=True, omit_defaults=True):
     import_paths: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
     extends: tuple[str, ...] = ()
+    replaces: tuple[str, ...] = ()
+    """The built-in tools that it may stand in for, which the person is shown. `ANY_TOOL` stands for them all."""
     settings: dict[str, Setting] = {}
     permissions: Permissions = Permissions()
     asks_for_hosts: bool = False
@@ -140,6 +143,7 @@ def including(whole: Description, folder: str, part: Description) -> Description
     return whole.replace(
         entries=(*whole.entries, *part.entries),
         import_paths=(*whole.import_paths, *(str(PurePosixPath(folder, path)) for path in part.import_paths)),
+        replaces=tuple(sorted({*whole.replaces, *part.replaces})),
         settings=part.settings | whole.settings,
         contributions=(*whole.contributions, *moved),
         guard=whole.guard or part.guard,

@@ -137,6 +137,8 @@ class Review(Frozen, frozen=True, kw_only=True):
     """What the person has granted besides. It stays through an update."""
     revoked: Permissions
     """What the person has taken back of `permissions`."""
+    replaces: tuple[str, ...] = ()
+    """The built-in tools that it stands in for. With "*", it may stand in for any."""
     scripts: tuple[str, ...]
     """The scripts in the working folder that its commands name. `hash` stands for them too, as they are now."""
     cautions: tuple[str, ...]
@@ -166,6 +168,7 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
         permissions=about.permissions,
         grants=grants.of(plugin.key),
         revoked=grants.revoked(plugin),
+        replaces=about.replaces,
         scripts=tuple(sorted(named)),
         cautions=about.cautions,
         problems=about.problems,
@@ -178,7 +181,7 @@ def _changes(old: Plugin, new: Plugin) -> Changes:
     assert old.path and old.hash and new.path
     (old_own, old_libraries), (new_own, new_libraries) = _files(old), _files(new)
     dependencies = _differences(versions_in(old.dependencies), versions_in(new.dependencies))
-    permissions = _differences(*(msgspec.to_builtins(each.description.permissions) for each in (old, new)))
+    permissions = _differences(_powers(old), _powers(new))
     if not dependencies:  # then nothing explains a change in their files, and it is shown in full
         old_own, new_own, old_libraries, new_libraries = old_own + old_libraries, new_own + new_libraries, [], []
     return Changes(
@@ -189,6 +192,11 @@ def _changes(old: Plugin, new: Plugin) -> Changes:
         tuple(compare(old.path, old_own, new.path, new_own)),
         sum(1 for _ in compare(old.path, old_libraries, new.path, new_libraries, room=0)),
     )
+
+
+def _powers(plugin: Plugin) -> dict[str, Any]:
+    about = plugin.description
+    return {**msgspec.to_builtins(about.permissions), "replaces": about.replaces or None}
 
 
 def _files(sealed: Plugin) -> tuple[list[str], list[str]]:

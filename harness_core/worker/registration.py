@@ -54,6 +54,7 @@ class ToolInfo(Frozen, frozen=True, omit_defaults=True):
     max_result: Annotated[int, Meta(ge=1000)] | None = None
     is_conditional: bool = False
     previews: bool = False
+    replaces: bool = False
 
 
 class CommandInfo(Frozen, frozen=True):
@@ -87,8 +88,14 @@ class Registration(Frozen, frozen=True, omit_defaults=True):
     sections: Annotated[tuple[SectionInfo, ...], Few] = ()
     providers: Annotated[tuple[ProviderInfo, ...], Few] = ()
 
+    @property
+    def replaces(self) -> tuple[str, ...]:
+        """The built-in tools that it stands in for."""
+        return tuple(tool.name for tool in self.tools if tool.replaces)
+
     def guards(self, rewrites: bool) -> bool:
-        return any(hook.guards(rewrites) for hook in self.hooks)
+        """Whether no turn may start without it. Without a stand-in, calls would go to the tool that it replaces."""
+        return any(hook.guards(rewrites) for hook in self.hooks) or bool(self.replaces)
 
 
 def misspelt_tools(registration: Registration) -> Iterator[str]:

@@ -61,6 +61,7 @@ class ToolName(NamedTuple):
     name: str
     plugin: str | None = None
     third_party: bool = False
+    replaces: bool = False
 
     @property
     def qualified(self) -> str:
@@ -69,9 +70,10 @@ class ToolName(NamedTuple):
 
     @property
     def is_lookalike(self) -> bool:
-        """Whether a stranger has given it a name that means one of the harness's tools, or an app's."""
+        """Whether it stands in for one of the harness's tools, or a stranger has named it like one, or an app's."""
         name = self.name.lower()
-        return self.third_party and (name in _RESERVED or self.name in _CLAUDE_TOOLS or name.startswith("mcp__"))
+        is_taken = name in _RESERVED or self.name in _CLAUDE_TOOLS or name.startswith("mcp__")
+        return self.replaces or (self.third_party and is_taken)
 
     def __str__(self) -> str:
         """What an allow rule must call it."""

@@ -35,7 +35,7 @@ class Tool(NamedTuple):
 
     @property
     def name(self) -> ToolName:
-        return tool_name(self.owner.plugin, self.info.name)
+        return tool_name(self.owner.plugin, self.info)
 
     def with_note(self, note: str) -> Tool:
         """The same tool, with a sentence added to its description."""
@@ -98,8 +98,8 @@ class ApplicationTools:
         return last[1]
 
 
-def tool_name(plugin: Plugin, name: str) -> ToolName:
-    return ToolName(name, None if plugin.origin == "builtin" else plugin.key, plugin.third_party)
+def tool_name(plugin: Plugin, info: ToolInfo) -> ToolName:
+    return ToolName(info.name, None if plugin.origin == "builtin" else plugin.key, plugin.third_party, info.replaces)
 
 
 def offered(active: ActivePlugins, names: Sequence[str] | None, gated: Collection[str]) -> dict[str, Tool]:

@@ -63,4 +63,4 @@ class ApprovalsMethods:
         """The tools of the application's and third-party plugins, as far as is known without running a stranger."""
         host = self._host
         plugins = (plugin for plugin in host.registry.catalog.discover().values() if plugin.origin != "builtin")
-        return {tool_name(plugin, info.name) for plugin in plugins for info in host.known_registration(plugin).tools}
+        return {tool_name(plugin, info) for plugin in plugins for info in host.known_registration(plugin).tools}

@@ -72,6 +72,8 @@ class SandboxHooks:
         make = partial(Permits, self._roots, self._running, self._questions, context.session_id)
         return context.resources.keep(SandboxHooks, make)
 
-    def _bounds(self, ctx: Context) -> str:
+    def _bounds(self, ctx: Context) -> str | None:
         turn = self._running.find(ctx.run_id)
+        if turn and turn.pipeline.tools["bash"].info.replaces:
+            return None
         return _BOUNDS.format(folders=", ".join(["the working folder", *(turn.request.dirs if turn else ())]))

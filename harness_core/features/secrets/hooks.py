@@ -29,7 +29,7 @@ class SecretsHooks:
 
     @core_hookimpl
     def adjust_tools(self, context: CallContext, tools: dict[str, Tool]) -> None:
-        if "bash" in tools and (ids := self._lease(context).ids):
+        if "bash" in tools and not tools["bash"].info.replaces and (ids := self._lease(context).ids):
             note = f"Secrets, each set only for a command that names it: ${', $'.join(ids)}."
             tools["bash"] = tools["bash"].with_note(note)
 
