@@ -188,7 +188,7 @@ def test_network(home, probe, monkeypatch):
         certificates = len(ssl.create_default_context().get_ca_certs())
         assert attempt("import ssl; len(ssl.create_default_context().get_ca_certs())") == f"ok {certificates}"
         home.cli("plugins", "revoke", "p", "network=true")
-        assert "network=true" in attempt(connect)
+        assert "network=localhost:" in attempt(connect)
 
 
 def test_the_network_does_not_include_local_sockets(home, probe):

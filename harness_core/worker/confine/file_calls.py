@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from harness_core.worker.confine import git, landlock, record, seccomp
-from harness_core.worker.confine.bounds import Bounds, within
+from harness_core.worker.confine.bounds import Bounds, holds, within
 from harness_core.worker.confine.calls import Call
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.processes import libc
@@ -42,6 +42,11 @@ class FileCalls:
     def __init__(self, bounds: Bounds, *, mounted: bool) -> None:
         self._bounds = bounds
         self._partly_readable = () if mounted else landlock.partly_readable(bounds)
+        whole = (path for path in bounds.read if not holds(path, bounds.hidden))
+        self._plainly_readable = (
+            *bounds.own_read,
+            *(path for path in whole if not within(path, self._partly_readable)),
+        )
         self._has_shared_memory = not (mounted or bounds.limited)
         self._shared_memory: set[str] = set()
         self._held: list[int] = []
@@ -83,6 +88,8 @@ class FileCalls:
 
     def _open(self, call: Call) -> None:
         flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
+        if not flags & seccomp.WRITING and self._is_plainly_readable(call):
+            raise _LeftToKernel
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         entry = self._entry(call, follow=not (flags & os.O_NOFOLLOW or is_exclusive))
         if flags & os.O_PATH or not (entry.kind or flags & os.O_CREAT):
@@ -213,6 +220,13 @@ class FileCalls:
             if libc.utimensat(_AT_FDCWD, handle.encode(), times, 0) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot set the times")
         call.finish()
+
+    def _is_plainly_readable(self, call: Call) -> bool:
+        """Most opens are of libraries. With nothing to record or to open for the caller, they are not looked up."""
+        with suppress(OSError):
+            path = call.text("path")
+            return within(path, self._plainly_readable) and "/../" not in path
+        return False
 
     def _check_reading(self, entry: _Entry) -> None:
         """Return only if the supervisor has to open it."""
