@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
+import hookspecs
 from hookspecs import Question, ToolCall, Usage
 from hookspecs.frozen import Frozen
 from hookspecs.models import FinishReason
@@ -109,6 +110,27 @@ class ModelRetry(EventBody, frozen=True):
     seconds: float
     reason: str
     discard: bool
+
+
+class ModelChanged(EventBody, frozen=True):
+    """A plugin chose the model for the rest of the turn, and for later ones that name none."""
+
+    TYPE = "model.changed"
+    model: str
+    plugin_id: str
+
+
+class PluginSent(EventBody, frozen=True):
+    """The turn is one that a plugin started."""
+
+    TYPE = "plugin.sent"
+    plugin_id: str
+
+
+class SessionRenamed(EventBody, frozen=True):
+    TYPE = "session.renamed"
+    title: str
+    plugin_id: str
 
 
 class ReplyRefused(EventBody, frozen=True):
@@ -322,15 +344,8 @@ _KINDS: dict[str, Any] = {
 } | {ExtensionNotice.TYPE: PluginMessage | PluginProgress | PluginStatus | PluginWidget}
 
 
-class RunEvent(Frozen, frozen=True):
+class RunEvent(hookspecs.RunEvent, frozen=True):
     """Something that happened in a run. `seq` counts from 1 in each; the keys of `data` are camelCase."""
-
-    seq: int
-    at: str
-    type: str
-    run_id: str
-    session_id: str
-    data: dict[str, Any]
 
     @property
     def body(self) -> EventBody | None:

@@ -16,7 +16,18 @@ from hookspecs.messages import (
     UserMessage,
 )
 from hookspecs.models import Account, Chunk, Finish, ModelError, ModelInfo, ModelRequest, SignIn, Thinking, ToolSchema
-from hookspecs.payloads import Caller, Failure, Prompt, Question, Request, Response, Session, Turn
+from hookspecs.payloads import (
+    Caller,
+    Failure,
+    Prompt,
+    Question,
+    Request,
+    Response,
+    RunEvent,
+    Session,
+    SessionInfo,
+    Turn,
+)
 from hookspecs.registrars import RegisterCommand, RegisterModel, RegisterSection, RegisterTool
 from hookspecs.results import AddContext, Ask, Continue, Deny, Retry, Stop, ToolError
 
@@ -53,7 +64,9 @@ __all__ = [
     "Request",
     "Response",
     "Retry",
+    "RunEvent",
     "Session",
+    "SessionInfo",
     "SignIn",
     "Stop",
     "Thinking",

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import msgspec
 
 from hookspecs.frozen import Frozen
-from hookspecs.messages import Message, ToolResult, Usage
-from hookspecs.payloads import Caller
+from hookspecs.messages import Image, Message, ToolResult, Usage
+from hookspecs.payloads import Caller, SessionInfo
+
+Delivery = Literal["steer", "follow_up", "next_turn"]
 
 
 class Facts(Frozen, frozen=True):
@@ -25,7 +27,8 @@ class Facts(Frozen, frozen=True):
 class Context[Deps = Any]:
     """Any hook, tool or command gets this by taking an argument named `ctx`. It lasts for that one call.
 
-    Its methods are plain functions, in an `async def` too.
+    Its methods are plain functions, in an `async def` too. Those from `session` on need `[permissions] session`.
+    With that permission, a thread may keep `ctx` while the session is open, for all but questions, `call` and `run`.
     """
 
     def __init__(
@@ -142,6 +145,48 @@ class Context[Deps = Any]:
         """
         tools = None if tools is None else list(tools)
         return str(self._ask_nesting("run", {"prompt": prompt, "system": system, "tools": tools, "model": model}))
+
+    @property
+    def session(self) -> SessionInfo:
+        """The session's title, model, mode, tools and size, as they are now."""
+        return msgspec.convert(self._ask("session", {}), SessionInfo)
+
+    def send(self, text: str, *, images: Sequence[Image] = (), deliver: Delivery = "steer") -> None:
+        """Tell the model something, in this plugin's name. It is never a command, or the person's word.
+
+        "steer" goes with the running turn's next request, and "follow_up" waits until that turn is over. Both start a
+        turn if none is running, which "next_turn" does not.
+        """
+        self._ask("send", {"text": text, "images": msgspec.to_builtins(images), "deliver": deliver})
+
+    def set_tools(self, names: Sequence[str] | None) -> None:
+        """From the next request, offer only these of the turn's tools, to children too. None takes that back."""
+        self._ask("set_tools", {"names": names if names is None or isinstance(names, str) else list(names)})
+
+    def set_model(self, model: str) -> None:
+        """Use `PROVIDER:NAME` from the next request, and in later turns that name no model."""
+        self._ask("set_model", {"model": model})
+
+    def set_mode(self, mode: Literal["ask", "auto", "plan"]) -> None:
+        """Make the mode stricter: from "auto" to "ask", or from either to "plan"."""
+        self._ask("set_mode", {"mode": mode})
+
+    def set_title(self, title: str) -> None:
+        """Name the session."""
+        self._ask("set_title", {"title": title})
+
+    def compact(self, instructions: str = "") -> None:
+        """Have the conversation compacted before the next request, or when the turn is done if that is sooner."""
+        self._ask("compact", {"instructions": instructions})
+
+    def fork(self, run_id: str | None = None, *, title: str | None = None, text: str = "") -> str:
+        """Copy the session, whole or as it was before a run, add `text` to the copy, and return its id."""
+        self.save_state()
+        return str(self._ask("fork", {"run_id": run_id, "title": title, "text": text}))
+
+    def end_turn(self, answer: str = "") -> None:
+        """Once the current reply's calls are answered, end the turn with this answer, and ask the model no more."""
+        self._ask("end_turn", {"answer": answer})
 
     def _question(self, kind: str, title: str, **fields: Any) -> str | None:
         answer: str | None = self._ask_nesting("question", {"kind": kind, "title": title, **fields})

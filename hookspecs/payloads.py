@@ -29,11 +29,41 @@ class Session(Frozen, frozen=True):
     resumed: bool = False
 
 
+class SessionInfo(Frozen, frozen=True):
+    """How a session stands. `active_tools` are those of `tools` that `set_tools` has left on.
+
+    `context_tokens` is the provider's last count, and 0 if there is none since a compaction. `busy` says that a turn
+    is running.
+    """
+
+    title: str
+    model: str
+    mode: str
+    tools: tuple[str, ...]
+    active_tools: tuple[str, ...]
+    commands: tuple[str, ...]
+    context_tokens: int
+    context_window: int | None
+    busy: bool
+
+
+class RunEvent(Frozen, frozen=True):
+    """Something that happened in a run. `seq` counts from 1 in each; the keys of `data` are camelCase."""
+
+    seq: int
+    at: str
+    type: str
+    run_id: str
+    session_id: str
+    data: dict[str, Any]
+
+
 class Prompt(Frozen, frozen=True, tag="prompt"):
-    """What the person sent, before it is stored or reaches the model."""
+    """A message before it is stored or reaches the model. `source` is None for the person, or else who sent it."""
 
     text: str
     images: tuple[Image, ...] = ()
+    source: str | None = None
 
 
 class Turn(Frozen, frozen=True):

@@ -13,7 +13,7 @@ from hookspecs.events import HistoryRunEnded, MemoryBlockChanged, MemorySaved, W
 from hookspecs.host import Host
 from hookspecs.markers import hookspec
 from hookspecs.messages import Message, ToolCall, ToolResult
-from hookspecs.payloads import Failure, Prompt, Question, Request, Response, Session, Turn
+from hookspecs.payloads import Failure, Prompt, Question, Request, Response, RunEvent, Session, Turn
 from hookspecs.registrars import RegisterCommand, RegisterModel, RegisterSection, RegisterTool
 from hookspecs.results import AddContext, Ask, Continue, Deny, Retry, Stop
 
@@ -143,6 +143,15 @@ def turn_ending(turn: Turn, ctx: Context, host: Host) -> Continue | None:
 @hookspec
 def input_needed(question: Question, ctx: Context, host: Host) -> None:
     """Fires when a question or an approval starts to wait for the person. On failure the run goes on."""
+
+
+@hookspec
+def run_event(event: RunEvent, ctx: Context, host: Host) -> None:
+    """Fires for each event of a session's runs, in order, on a thread of its own, so no turn waits for it.
+
+    Needs `[permissions] session`. Without `conversation` too, `data` has only names, numbers and flags.
+    A failure changes nothing.
+    """
 
 
 @hookspec

@@ -5,6 +5,7 @@ from itertools import count
 
 from harness_core.agent import compaction
 from harness_core.agent.turn import Turn
+from harness_core.host.features import FeatureHooks
 from harness_core.models.model import ModelReply
 from harness_core.run_events import AssistantSaid, CompactionFailed, TextDelta, ThinkingDelta
 from hookspecs import ModelError, Request, Thinking
@@ -13,29 +14,30 @@ MAX_OVERFLOWS = 3
 """For one request."""
 
 
-def ask_model(turn: Turn) -> ModelReply:
+def ask_model(turn: Turn, features: FeatureHooks) -> ModelReply:
     overflows = count(1)
 
-    def shorten() -> Request | None:
-        return _draft(turn) if next(overflows) <= MAX_OVERFLOWS and _make_room(turn, "overflow") else None
+    def draft() -> Request:
+        system, messages, tools = turn.system_prompt.system, turn.conversation.messages, turn.pipeline.schemas
+        request = turn.requests.draft("child" if turn.parent else "turn", system, messages, tools)
+        request = request.replace(reasoning=turn.request.reasoning)
+        return features.adjust_request(turn=turn, request=request) or request
 
-    turn.requests.announce(_draft(turn), turn.say)
+    def shorten() -> Request | None:
+        return draft() if next(overflows) <= MAX_OVERFLOWS and _make_room(turn, "overflow") else None
+
+    turn.requests.announce(draft(), turn.say)
+    features.before_request(turn=turn)
     _keep_within_window(turn)
     schema = turn.context.redactor.json(turn.request.output.schema) if turn.request.output else None
     request, reply = turn.requests.send(
-        _draft(turn), show=partial(_show, turn), say=turn.say, shorten=shorten, output_schema=schema
+        draft(), show=partial(_show, turn), say=turn.say, shorten=shorten, output_schema=schema
     )
     turn.pipeline.keep_to(request.tools)
     turn.conversation.add(reply.message)
     turn.context_usage.note(reply.usage.total_tokens)
     turn.context.emit(AssistantSaid(reply.message.text, list(reply.message.calls), reply.usage))
     return reply
-
-
-def _draft(turn: Turn) -> Request:
-    system, messages, tools = turn.system_prompt.system, turn.conversation.messages, turn.pipeline.schemas
-    draft = turn.requests.draft("child" if turn.parent else "turn", system, messages, tools)
-    return draft.replace(reasoning=turn.request.reasoning)
 
 
 def _keep_within_window(turn: Turn) -> None:

@@ -4,9 +4,20 @@ from pathlib import Path
 from typing import Literal
 
 from harness_core.agent.record import stored_run
-from harness_core.errors import NotFound
+from harness_core.errors import NotFound, UsageError
 from harness_core.ports.workspaces import Workspace
-from harness_core.run_events import AssistantSaid, RunEnded, RunEvent, RunStarted, SessionCompacted, Spending, UserSaid
+from harness_core.run_events import (
+    AssistantSaid,
+    Listener,
+    ModelChanged,
+    RunEnded,
+    RunEvent,
+    RunStarted,
+    SessionCompacted,
+    SessionRenamed,
+    Spending,
+    UserSaid,
+)
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import remove_tree, storing
@@ -16,7 +27,9 @@ from harness_core.storage.roots import Roots
 from hookspecs import Caller, Message
 from hookspecs.frozen import Frozen
 from hookspecs.payloads import Status
+from hookspecs.text import well_formed
 
+MAX_TITLE = 200
 _TITLE = 100
 
 
@@ -122,8 +135,17 @@ class SessionCatalog:
                 if path.suffix != ".lock":
                     remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
-    def follow(self, session: SessionFile, model: str, event: RunEvent) -> None:
-        """Bring a session's file up to date. The turn that does so holds the session's lock."""
+    def follower(self, session: SessionFile, model: str) -> Listener:
+        """What keeps a session's file up to date through a turn, which holds the session's lock."""
+
+        def follow(event: RunEvent) -> None:
+            nonlocal model
+            model = event.data["model"] if event.type == ModelChanged.TYPE else model
+            self._follow(session, model, event)
+
+        return follow
+
+    def _follow(self, session: SessionFile, model: str, event: RunEvent) -> None:
         if isinstance(body := event.body, Spending) and body.usage.cost is not None:
             session.cost = (session.cost or 0) + body.usage.cost
         match body:
@@ -138,6 +160,10 @@ class SessionCatalog:
                 if session.model == model:
                     return
                 session.model = model
+            case ModelChanged():
+                session.model = model
+            case SessionRenamed():
+                session.title = body.title
             case SessionCompacted():
                 session.context_tokens = body.tokens_after
             case RunEnded():
@@ -149,3 +175,9 @@ class SessionCatalog:
 
     def _runs(self, session_id: str) -> Journal[_Started]:
         return Journal(self.folder(session_id) / "runs.jsonl", _Started)
+
+
+def checked_title(title: str) -> str:
+    if not 0 < len(title := " ".join(well_formed(title).split())) <= MAX_TITLE:
+        raise UsageError(f"A title has 1 to {MAX_TITLE} characters.")
+    return title

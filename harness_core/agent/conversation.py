@@ -74,7 +74,7 @@ class ContextUsage:
         self._rewrites = rewrites
         self._model = model
         self._conversation = conversation
-        self._counted, self._counted_to = counted, len(conversation.messages)
+        self.counted, self._counted_to = counted, len(conversation.messages)
         self._estimate = self._estimated_to = self._fixed = 0
         self._floor: float | None = 0
 
@@ -89,7 +89,7 @@ class ContextUsage:
         self._fixed = self._fixed or tokens_as_json((system, tools))
         self._estimate += tokens_in(messages[self._estimated_to :])
         self._estimated_to = len(messages)
-        counted = self._counted and self._counted + tokens_in(messages[self._counted_to :])
+        counted = self.counted and self.counted + tokens_in(messages[self._counted_to :])
         return counted if counted and self._rewrites else max(self._fixed + self._estimate, counted)
 
     def is_nearly_full(self, system: str, tools: Sequence[ToolSchema]) -> bool:
@@ -99,12 +99,12 @@ class ContextUsage:
 
     def note(self, counted: int) -> None:
         """Take the provider's count of a request and its reply."""
-        self._counted, self._counted_to = counted, len(self._conversation.messages)
+        self.counted, self._counted_to = counted, len(self._conversation.messages)
         if self._floor is None:
             # If compacting made too little room, doing it again at every step would make no more.
             self._floor = self.size("", ()) + (self.window or 0) / 10
 
     def restart(self) -> None:
         """Measure afresh, after an attempt to compact."""
-        self._counted = self._estimate = self._estimated_to = 0
+        self.counted = self._estimate = self._estimated_to = 0
         self._floor = None

@@ -73,7 +73,7 @@ class TurnRunner:
                 run.mistyped = isinstance(failure, UnknownCommand)
                 loop.announce_end(run.status)
                 if not turn.parent:
-                    self._features.turn_finishing(turn=turn)
+                    self._features.turn_finishing(turn=turn, status=run.status)
                 run.answer, run.usage = loop.answer, context.usage
                 output = Output() if failure else loop.answers.output
                 result = record.end(turn.pipeline.denied, self._bus, output.data).replace(output=output.value)
@@ -111,7 +111,9 @@ class TurnLoop:
             with self._time_limit():
                 turn.conversation.close_open_calls()
                 if turn.request.compact is not None:
-                    self._progress = self._progress.replace(answer=compaction.compact(turn, "request") or "")
+                    self._progress = self._progress.replace(
+                        answer=compaction.compact(turn, "request", turn.request.compact) or ""
+                    )
                 elif turn.conversation.opening(turn.id):
                     self._resume(opens_session)
                 else:
@@ -172,7 +174,7 @@ class TurnLoop:
             if warning := cut_replies.after(reply) or runaway.after(reply.message, results):
                 self._turn.update_system_prompt()  # it looks for changes only straight after a step
                 self._turn.say(UserMessage(warning, source="harness"))
-            elif not results and not self._goes_on():
+            elif (not results or self._is_answered_early()) and not self._goes_on():
                 return
 
     def _answer_calls(self, calls: Sequence[ToolCall]) -> list[ToolMessage]:
@@ -183,17 +185,26 @@ class TurnLoop:
         return results
 
     def _accept_prompt(self) -> AcceptedPrompt:
-        """Only the person's prompt can be a command: a child turn's may come from the model."""
+        """Only the person's prompt can be a command: a plugin's may come from the model."""
         turn, prompt = self._turn, self._turn.request.prompt
         prompt = prompt.replace(text=turn.context.redactor.text(prompt.text))
-        if turn.parent or not prompt.text.startswith("/"):
+        if turn.request.source or not prompt.text.startswith("/"):
             return AcceptedPrompt(*self._hooks.user_prompt(prompt))
         return SlashCommands(turn.plugins, turn.library).accept(prompt)
 
     def _answer_without_model(self, line: str, answer: str) -> None:
         """A command's exchange is shown like any other, and stays out of what the model remembers."""
-        self._progress = self._progress.replace(prompt=line, answer=answer)
+        self._progress = self._progress.replace(prompt=line)
         self._turn.context.emit(UserSaid(line))
+        self._show_answer(answer)
+
+    def _is_answered_early(self) -> bool:
+        if (answer := self._features.early_answer(turn=self._turn)) is not None:
+            self._show_answer(answer)
+        return answer is not None
+
+    def _show_answer(self, answer: str) -> None:
+        self._progress = self._progress.replace(answer=answer)
         if answer:
             self._turn.context.emit(TextDelta(answer))
             self._turn.context.emit(AssistantSaid(answer))
@@ -213,7 +224,7 @@ class TurnLoop:
         context.cancel.check()
         turn.update_system_prompt()
         self._steer(turn.steering.waiting())
-        reply = ask_model(turn)
+        reply = ask_model(turn, self._features)
         self._progress = self._progress.replace(answer=reply.message.text, usage=context.usage)
         return reply
 

@@ -72,6 +72,7 @@ class RunRecord:
         self._marker = marker
         self._writer = writer
         self._seq = seq
+        self._has_ended = False
         self._logged: set[str] = set()
         self._lock = threading.RLock()
 
@@ -92,6 +93,9 @@ class RunRecord:
     def emit(self, body: EventBody) -> None:
         """Save an event, and only then tell the listeners. One that raises does not hurt the run."""
         with self._lock:
+            if self._has_ended:  # a plugin's thread may outlive the run
+                return
+            self._has_ended = isinstance(body, RunEnded)
             event = RunEvent(
                 self._seq + 1, now(), body.TYPE, self.run.id, self.run.session_id, msgspec.to_builtins(body)
             )

@@ -64,7 +64,7 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     compact: str | None = None
     """Only compact the conversation, with these further instructions for the summary."""
     source: str | None = None
-    """The plugin that delegates, in a child turn."""
+    """The plugin whose prompt it is: one that delegates, or that has sent a message."""
     system: str | None = None
     """A child turn's own system prompt."""
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
 from shlex import quote
 from typing import NamedTuple
 
@@ -168,7 +167,7 @@ class Sessions:
                 context_tokens=stored.context_tokens,
             )
             listeners = [
-                partial(self._catalog.follow, stored, turn.model.name),
+                self._catalog.follower(stored, turn.model.name),
                 *self._features.turn_listener(turn=turn),
                 self._listeners,
                 *([on_event] if on_event else []),
@@ -194,6 +193,10 @@ class Sessions:
         if busy := self._busy.get(session_id):
             busy.cancel.cancel()
         return busy is not None
+
+    def wait_until_idle(self, session_id: str) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: session_id not in self._busy)
 
     def end(self, session_id: str) -> None:
         """Interrupt the session's turn, tell its plugins, and end its workers and commands."""
@@ -265,6 +268,7 @@ class Sessions:
         with self._changed:
             held = None if session_id in self._busy else self._open.pop(session_id, None)
         if held:
+            self._features.session_closing(session_id=session_id, resources=held.resources)
             held.close()
 
     @contextmanager

@@ -62,14 +62,21 @@ class SteeringQueue(Protocol):
 
 
 def steer(queue: SteeringQueue, session_id: str, text: str, images: Sequence[Image], source: str | None) -> Steered:
+    return enqueue(queue, session_id, checked_message(text, images, source))
+
+
+def checked_message(text: str, images: Sequence[Image], source: str | None) -> SteeringMessage:
     if not text.strip() and not images:
         raise UsageError("The message is empty.")
     if source is not None and not source.strip():
         raise UsageError("The source is empty.", "Leave it out for a message of the person's.")
     check_images(images)
+    return SteeringMessage(new_id(), well_formed(text), tuple(images), source)
+
+
+def enqueue(queue: SteeringQueue, session_id: str, message: SteeringMessage) -> Steered:
     if len(queue.waiting(session_id)) >= MAX_WAITING:
         raise Refused(f"{MAX_WAITING} messages are already waiting for the session {session_id}.")
-    message = SteeringMessage(new_id(), well_formed(text), tuple(images), source)
     return Steered(message.id, queue.put(session_id, message))
 
 
@@ -114,7 +121,9 @@ class Steering:
         accepted = False
         for message in messages:
             try:
-                prompt, added = hooks.user_prompt(Prompt(context.redactor.text(message.text), message.images))
+                prompt, added = hooks.user_prompt(
+                    Prompt(context.redactor.text(message.text), message.images, message.source)
+                )
             except Stopped as refusal:
                 context.cancel.check()
                 context.emit(SteeringRefused(str(refusal), message.id))

@@ -187,7 +187,7 @@ class TurnBuilder:
             context,
             account_id=request.account_id,
             permissions=request.permissions,
-            optional=parent is None and is_plugin_command(request.prompt.text, plugins),
+            optional=request.source is None and is_plugin_command(request.prompt.text, plugins),
         )
         if request.prompt.images or request.requires_image_input:
             model.require_sight()

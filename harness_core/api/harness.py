@@ -11,6 +11,7 @@ from harness_core.agent.sessions import Sessions
 from harness_core.agent.steering import FileSteeringQueue
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.transcript import Transcripts
+from harness_core.agent.waking import Wakeups
 from harness_core.api import discovery, hookspecs, table
 from harness_core.api.container import Container
 from harness_core.host.events import EventBus
@@ -179,7 +180,15 @@ class Harness:
 
         self._container = Container(ports | core)
         self._sessions = self._container.get(Sessions)
-        for kind in (PluginHost, Sessions, FileSteeringQueue, PluginQuestions, Transcripts, *features.values()):
+        for kind in (
+            PluginHost,
+            Sessions,
+            FileSteeringQueue,
+            Wakeups,
+            PluginQuestions,
+            Transcripts,
+            *features.values(),
+        ):
             self._features.register(self._container.get(kind))
         self._features.check_pending()
 

@@ -26,7 +26,8 @@ from harness_core.host.tracer import Tracer
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.attachments import Scope
 from harness_core.run_events import Listener, RunResult
-from hookspecs import Caller, Deny, Session, ToolCall, Usage, UserMessage
+from hookspecs import Caller, Deny, Request, Session, ToolCall, Usage, UserMessage
+from hookspecs.payloads import Status
 
 
 @core_hookspec(firstresult=True)
@@ -99,6 +100,16 @@ def turn_resumed(turn: Turn) -> None:
     """Fires in the place of `turn_context` when a turn goes on from its last saved step."""
 
 
+@core_hookspec
+def before_request(turn: Turn) -> None:
+    """Fires before a turn's next request is put together, when the conversation has no open call and may be changed."""
+
+
+@core_hookspec(firstresult=True)
+def adjust_request(turn: Turn, request: Request) -> Request | None:
+    """The request with another model or fewer tools, before any plugin sees it. A tool left out cannot be called."""
+
+
 @core_hookspec(firstresult=True)
 def unheld_paths(turn: Turn, paths: list[str]) -> list[str] | None:
     """What lies at or below these paths that could not be brought back if a command deleted it."""
@@ -146,8 +157,13 @@ def tool_succeeded(context: CallContext, tool: Tool, call: ToolCall) -> None:
     """Fires for a call of the model's that ran and gave no error, after its result is recorded."""
 
 
+@core_hookspec(firstresult=True)
+def early_answer(turn: Turn) -> str | None:
+    """Fires once a reply's calls are answered. A text is the turn's answer, and the model is not asked for one."""
+
+
 @core_hookspec
-def turn_finishing(turn: Turn) -> None:
+def turn_finishing(turn: Turn, status: Status) -> None:
     """Fires when a top-level turn's work is over, however it went, while its record is still open. Do not raise."""
 
 
@@ -162,6 +178,11 @@ def plugin_services() -> Mapping[str, Callable[..., Any]]:
 @core_hookspec
 def session_changing(session_id: str) -> None:
     """Fires before a stored session is changed or copied outside a turn, as by a rewind. Raise to refuse."""
+
+
+@core_hookspec
+def session_closing(session_id: str, resources: SessionResources) -> None:
+    """Fires when this process is about to close a session, while its workers still run. Do not raise."""
 
 
 @core_hookspec

@@ -3,7 +3,7 @@
 import msgspec
 
 from harness_core.display.safe import one_line
-from harness_core.run_events import ModelRetry, ToolProgress
+from harness_core.run_events import ModelChanged, ModelRetry, PluginSent, ToolProgress
 
 
 def call_line(tool: str, args: object) -> str:
@@ -16,6 +16,11 @@ def failure_line(tool: str, result: str) -> str:
 
 def retry_notice(retry: ModelRetry) -> str:
     return f"Trying again in {retry.seconds:g} s. {one_line(retry.reason[:300])}"
+
+
+def plugin_notice(done: PluginSent | ModelChanged) -> str:
+    what = "started this turn." if isinstance(done, PluginSent) else f"changed the model to {done.model}."
+    return one_line(f"{done.plugin_id} {what}")
 
 
 def steered_notice(running: bool) -> str:

@@ -56,7 +56,7 @@ class HookDispatcher:
                 case AddContext(text):
                     added.append(UserMessage(text, source=loaded.plugin.id))
                 case Prompt() as rewritten:
-                    prompt = rewritten
+                    prompt = rewritten.replace(source=prompt.source)
         return prompt, added
 
     def tool_call(self, call: ToolCall) -> tuple[ToolCall, Deny | None]:

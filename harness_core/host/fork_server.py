@@ -137,6 +137,20 @@ Watch = Callable[[], None]
 """Raises when the wait should end."""
 
 
+def size_of(header: bytearray) -> int:
+    if (size := int.from_bytes(header)) > wire.MAX_MESSAGE:
+        raise PluginError(f"sent a message of more than {wire.MAX_MESSAGE >> 20} MiB")
+    return size
+
+
+def decoded_message(body: bytearray) -> wire.ToHost:
+    try:
+        message: wire.ToHost = wire.to_host.decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise PluginError("sent something that is not a message") from error
+    return message
+
+
 class WorkerConnection:
     def __init__(self, fork_server: ForkServerClient, printed: Callable[[bytes], None]) -> None:
         self._fork_server = fork_server
@@ -169,18 +183,12 @@ class WorkerConnection:
             except ConnectionError:
                 raise self._death() from None
 
-    def receive(self, watch: Watch) -> wire.ServiceRequest | wire.Piece | wire.Done | wire.Failed:
+    def receive(self, watch: Watch) -> wire.ToHost:
         self._fill(wire.HEADER, watch)
-        if (size := int.from_bytes(self._received[: wire.HEADER])) > wire.MAX_MESSAGE:
-            raise PluginError(f"sent a message of more than {wire.MAX_MESSAGE >> 20} MiB")
-        self._fill(end := wire.HEADER + size, watch)
+        self._fill(end := wire.HEADER + size_of(self._received[: wire.HEADER]), watch)
         body = self._received[wire.HEADER : end]
         del self._received[:end]
-        try:
-            message: wire.ServiceRequest | wire.Piece | wire.Done | wire.Failed = wire.to_host.decode(body)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise PluginError("sent something that is not a message") from error
-        return message
+        return decoded_message(body)
 
     def close(self) -> None:
         if not self.closed:

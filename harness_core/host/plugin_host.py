@@ -212,6 +212,7 @@ class PluginHost:
         runtime = WorkerRuntime(
             plugin, settings, self.registry, confiner, self.services, self.fork_server, self.hook_timeout
         )
+        runtime.join(context)
         if not plugin.description.entries:
             return runtime, Registration()
         if (registration := self.registry.registrations.get(plugin, settings)) is None:

@@ -4,16 +4,20 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, PluginError
 from harness_core.host.confinement import Confiner
 from harness_core.host.context import CallContext
 from harness_core.host.fork_server import ForkServerClient, WorkerConnection
 from harness_core.host.runtime import Crash, PluginCall, Unavailable, wrong_result
 from harness_core.host.services import Services
+from harness_core.host.side_channels import SessionConnection, SideChannel
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
@@ -59,6 +63,8 @@ def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
 
 MAX_REGISTRATION = 4 << 20
 _MOST_NOTICES = 3
+_ONLY_IN_A_CALL = ("question", "call", "run")
+"""Services that need the time limit and the cancel token of a call."""
 
 
 class _WorkerSlot:
@@ -73,6 +79,8 @@ class _WorkerSlot:
         self.refusals_size = 0
         self.registration = Registration()
         self.mirror = Mirror()
+        self.latest: CallContext | None = None
+        """That of the session's latest turn, in which the plugin's own threads are served."""
 
     @contextmanager
     def taken(self, context: CallContext, limit: float) -> Iterator[None]:
@@ -88,7 +96,7 @@ class _WorkerSlot:
             self._lock.release()
 
     def vacate(self) -> None:
-        connection, self.connection, self.mirror = self.connection, None, Mirror()
+        connection, self.connection, self.loaded, self.mirror = self.connection, None, None, Mirror()
         if connection:
             connection.close()
 
@@ -135,6 +143,10 @@ class WorkerRuntime:
         self._fork_server = fork_server
         self._hook_timeout = hook_timeout
 
+    def join(self, context: CallContext) -> None:
+        if self._registry.grants.effective(self._plugin).session:
+            self._slot(context).latest = context
+
     def learn(self, context: CallContext) -> Registration:
         """Load the plugin to see what it registers."""
         slot = self._slot(context)
@@ -145,6 +157,8 @@ class WorkerRuntime:
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         kind, key, args, returns, timeout, on_chunk = invocation
         slot = self._slot(context)
+        if invocation.label == "run_event":
+            return self._tell(slot, invocation, context)
         with slot.taken(context, timeout):
             connection = self._connection(slot, context)
             with slot.mirror.sending():
@@ -152,16 +166,41 @@ class WorkerRuntime:
                     args = args | {"request": slot.mirror.reduced(args["request"], _conversation_of(context))}
                 frame = _frame(wire.Call(kind, key, args, context.facts()))
             try:
-                answer = self._exchange(connection, frame, context, timeout, on_chunk)
-            except PluginError as error:
-                if connection.closed:
-                    self._count(invocation.label, error)
-                raise
+                with self._counting(invocation.label, connection):
+                    answer = self._exchange(connection, frame, context, timeout, on_chunk)
             finally:
-                if not connection.closed:
-                    self._breaker.worked(self._plugin, invocation.label)
                 self._tell_of_refusals(slot, context)
         return _decoded(answer, returns)
+
+    def _tell(self, slot: _WorkerSlot, invocation: PluginCall, context: CallContext) -> None:
+        """Call a `run_event` hook, beside whatever call the worker is in."""
+        connection = slot.connection
+        if not isinstance(connection, SessionConnection) or connection.events.closed or not slot.loaded:
+            with slot.taken(context, invocation.timeout):
+                connection = self._connection(slot, context)
+        if not isinstance(connection, SessionConnection):
+            raise Unavailable("has lost the permission session")
+        frame = _frame(wire.Call("hook", invocation.key, invocation.args, context.facts()))
+        with self._counting(invocation.label, connection.events):
+            try:
+                self._exchange(connection.events, frame, context, invocation.timeout)
+            except PluginError as error:
+                if connection.closed:
+                    raise Unavailable("was ended in another call") from error
+                raise
+
+    @contextmanager
+    def _counting(self, label: str, connection: WorkerConnection | SideChannel) -> Iterator[None]:
+        """Only a failure that costs the worker counts towards a pause."""
+        try:
+            yield
+        except PluginError as error:
+            if connection.closed:
+                self._count(label, error)
+            raise
+        finally:
+            if not connection.closed:
+                self._breaker.worked(self._plugin, label)
 
     def _tell_of_refusals(self, slot: _WorkerSlot, context: CallContext) -> None:
         """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
@@ -185,9 +224,14 @@ class WorkerRuntime:
         if reason := self._breaker.reason(self._plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
         load = _frame(self._load_message(context))
-        slot.connection = connection = WorkerConnection(
-            self._fork_server,
-            lambda output: self._registry.health.log(key, output.decode(errors="replace"), context.redactor.text),
+
+        def printed(output: bytes) -> None:
+            self._registry.health.log(key, output.decode(errors="replace"), context.redactor.text)
+
+        slot.connection = connection = (
+            SessionConnection(self._fork_server, printed, partial(self._serve_thread, slot, context))
+            if self._registry.grants.effective(self._plugin).session
+            else WorkerConnection(self._fork_server, printed)
         )
         try:
             slot.registration, slot.loaded = self._register(connection, load, context), wanted
@@ -231,7 +275,7 @@ class WorkerRuntime:
 
     def _exchange(
         self,
-        connection: WorkerConnection,
+        connection: WorkerConnection | SideChannel,
         frame: bytes,
         context: CallContext,
         timeout: float,
@@ -244,7 +288,7 @@ class WorkerRuntime:
             while not isinstance(answer := connection.receive(watch), wire.Done | wire.Failed):
                 if isinstance(answer, wire.ServiceRequest):
                     with serving(watch):
-                        reply = self._serve(answer, context)
+                        reply = self._serve(answer, context, is_beside=isinstance(connection, SideChannel))
                     if connection.closed:
                         raise PluginError("died in a nested call")
                     connection.send(reply, watch)
@@ -258,14 +302,21 @@ class WorkerRuntime:
             raise _raised(answer, context.redactor)
         return answer.value
 
-    def _serve(self, request: wire.ServiceRequest, context: CallContext) -> bytes:
+    def _serve(self, request: wire.ServiceRequest, context: CallContext, *, is_beside: bool) -> bytes:
         try:
             value = self._services.ask(context, self._plugin, request.service, request.args)
         except ToolError as error:
             return _frame(wire.Reply(error=str(error)))
         if request.service == "messages":
-            value = self._slot(context).mirror.patch(f"stored {_conversation_of(context)}", value)
+            mirror = Mirror() if is_beside else self._slot(context).mirror
+            value = mirror.patch(f"stored {_conversation_of(context)}", value)
         return _frame(wire.Reply(value))
+
+    def _serve_thread(self, slot: _WorkerSlot, first: CallContext, request: wire.ServiceRequest) -> bytes:
+        self._check_trust()
+        if request.service in _ONLY_IN_A_CALL:
+            return _frame(wire.Reply(error="That works only until the call that gave this ctx has ended."))
+        return self._serve(request, replace(slot.latest or first, cancel=CancelToken()), is_beside=True)
 
     def _check_trust(self) -> None:
         if self._registry.trust_file.read().state(self._plugin) != "trusted":

@@ -11,7 +11,7 @@ from typing import Any
 from harness_core.agent.request import Mode, as_reasoning, in_project
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
-from harness_core.run_events import RunEvent, RunResult, RunStarted, SteeringDelivered, SteeringRefused
+from harness_core.run_events import ModelChanged, RunEvent, RunResult, RunStarted, SteeringDelivered, SteeringRefused
 from harness_core.storage.names import new_id
 from harness_core.terminal.dialogs import Field, Menu, Option, Picked
 from harness_core.terminal.events import EventRenderer
@@ -37,6 +37,7 @@ class Chat:
         """Whether anyone has chosen the mode."""
         self._renderer = EventRenderer(harness, screen, self.page)
         options["session_id"] = options["session_id"] or new_id()
+        harness.sessions.on_wake(lambda session_id: screen.messages.wake())
 
     @property
     def session_id(self) -> str:
@@ -78,7 +79,11 @@ class Chat:
         images = self.screen.editor.images.named_in(prompt)
         return self.follow(partial(self.harness.sessions.run, prompt, images=images, interactive=True, **self.options))
 
-    def follow(self, start: Callable[..., RunResult], activity: str = "") -> RunResult:
+    def wake(self) -> None:
+        """Show the turn that a plugin's message starts."""
+        self.follow(partial(self.harness.sessions.wake, self.session_id, model=self.options["model"]))
+
+    def follow[R: RunResult | None](self, start: Callable[..., R], activity: str = "") -> R:
         """Show a turn until it ends. `start` is a method that takes `on_event` and `cancel`."""
         self.screen.release()
         steerer, started = Steerer(self.harness, self.screen, self.session_id), time.monotonic()
@@ -88,6 +93,8 @@ class Chat:
         finally:
             self._renderer.settle()
             steerer.close()
+        if result is None:
+            return result
         self.screen.notify_after(started, "the turn has ended")
         if result.status == "interrupted":
             self.page.note("Interrupted.", "warning")
@@ -142,6 +149,9 @@ class Chat:
             self.options.pop("attachments", None)
             if body.model != self.status.model:
                 self.use_model(body.model)
+        elif isinstance(body, ModelChanged):
+            self.options["model"] = body.model
+            self.use_model(body.model)
         elif isinstance(body, SteeringDelivered | SteeringRefused):
             steerer.taken(body.id)
         self._renderer.show(body)

@@ -28,7 +28,7 @@ def converse(chat: Chat, *, debug: bool) -> None:
         while True:
             line = chat.screen.messages.take()
             with _reporting(chat, debug):
-                _handle(chat, line)
+                chat.wake() if line is None else _handle(chat, line)
             with _reporting(chat, debug):
                 _take_stock(chat)
     if chat.has_begun:

@@ -18,16 +18,19 @@ from harness_core.run_events import (
     ExtensionNotice,
     MemoryRecalled,
     ModeChanged,
+    ModelChanged,
     ModelRetry,
     Notice,
     PluginMessage,
     PluginNotice,
     PluginProgress,
+    PluginSent,
     PluginSkipped,
     PluginStatus,
     PluginWidget,
     QuestionAsked,
     QuestionClosed,
+    ReplyRefused,
     SessionCompacted,
     TextDelta,
     ThinkingDelta,
@@ -87,7 +90,7 @@ class EventRenderer:
                 self._output(body)
             case ChildEvent(body=ToolOutput() | ToolProgress() as output):
                 self._output(output, body.child_id)
-            case ChildEnded() | CompactionRequest():
+            case ChildEnded() | CompactionRequest() | ReplyRefused():
                 self._spend(body.usage)
             case QuestionAsked():
                 self._ask(body)
@@ -102,6 +105,8 @@ class EventRenderer:
             case SessionCompacted():
                 status.tokens = body.tokens_after
                 page.note(f"Compacted from about {count(body.tokens_before)} to {count(status.tokens)} tokens.")
+            case PluginSent() | ModelChanged():
+                page.note(run_text.plugin_notice(body))
             case MemoryRecalled():
                 page.note(body.message)
             case Notice() if body.message not in self._told:

@@ -40,6 +40,7 @@ class MessageQueue:
     def __init__(self) -> None:
         self.waiting: list[str] = []
         self.is_closed = False
+        self._is_woken = False
         self._changed = threading.Condition()
 
     def put(self, text: str) -> None:
@@ -52,12 +53,21 @@ class MessageQueue:
             self.waiting[:0] = texts
             self._changed.notify()
 
-    def take(self) -> str:
+    def wake(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self.waiting or self.is_closed)
+            self._is_woken = True
+            self._changed.notify()
+
+    def take(self) -> str | None:
+        """None if the person has sent nothing, and a plugin wants a turn."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.waiting or self.is_closed or self._is_woken)
             if self.is_closed:
                 raise Closed
-            return self.waiting.pop(0)
+            if self.waiting:
+                return self.waiting.pop(0)
+            self._is_woken = False
+            return None
 
     def take_back(self) -> list[str]:
         with self._changed:

@@ -6,7 +6,9 @@ import select
 import socket
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from importlib.util import find_spec
@@ -30,90 +32,137 @@ from hookspecs.text import well_formed
 _MAX_TEXT = 100_000
 """Of a failure. The host cuts it shorter once it has taken secrets out, so that no half of one stays."""
 
+_Ask = Callable[[str, dict[str, Any]], Any]
 
-class Worker:
-    """The process of one third-party plugin, which answers the host's calls one at a time."""
 
-    def __init__(self, channel: socket.socket, supervisor: int) -> None:
-        self._channel = channel
-        self._supervisor = supervisor
+class _Channel:
+    """One socket to the host, at which the plugin's threads take turns."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self.turn = threading.RLock()
+        self.mirror = Mirror()
+        self._socket = channel
         self._input = channel.makefile("rb")
         self._poll = select.poll()
         self._poll.register(channel, select.POLLIN)
+        os.register_at_fork(after_in_child=self._leave)
+
+    def send(self, frame: bytes) -> None:
+        with self.turn:
+            self._socket.sendall(frame)
+
+    def receive(self, header: bytes = b"") -> Any:
+        """`EOFError` once the host has hung up. `header` is given if it has been read."""
+        if not header:
+            wire.ready_soon(self._poll)
+            header = self._input.read(wire.HEADER)
+        if len(header) < wire.HEADER:
+            raise EOFError("The session has ended.")
+        return wire.to_worker.decode(self._input.read(int.from_bytes(header)))
+
+    def _leave(self) -> None:
+        """A forked child must not hold the channel open, or the host would miss this process's death."""
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), self._socket.fileno(), inheritable=False)
+
+
+class Worker:
+    """The process of one third-party plugin, which answers the host's calls one at a time.
+
+    With `[permissions] session` it gets two more channels: one for run events, and one for its own threads.
+    """
+
+    def __init__(self, channel: socket.socket, supervisor: int) -> None:
+        self._supervisor = supervisor
         self._pid = os.getpid()
-        self._turn = threading.RLock()  # a plugin's threads take turns at asking
-        self._depth = 0
-        self._mirror = Mirror()
-        os.register_at_fork(after_in_child=self._leave_channel)
-        load = self._receive()
+        header, descriptors, _, _ = socket.recv_fds(channel, wire.HEADER, 2)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        self._calls = _Channel(channel)
+        sides = (_Channel(socket.socket(fileno=descriptor)) for descriptor in descriptors)
+        self._events, self._threads = next(sides, None), next(sides, None)
+        self._depths: Counter[_Channel] = Counter()
+        load = self._receive(self._calls, header)
         assert isinstance(load, wire.Load)
         self._load = load
         self._data_dir = Path(load.data_dir)
 
     def run(self) -> None:
-        self._answer(self._import)
+        self._answer(self._calls, self._import)
         while True:
-            self._serve(self._receive())
+            self._serve(self._calls, self._receive(self._calls))
 
-    def _import(self) -> object:
+    def _import(self, ask: _Ask) -> object:
         os.environ.update(self._load.environment)
         os.chdir(self._load.cwd)
         enter(self._load.bounds, self._supervisor)
-        refusals.announce_early(self._load.bounds, self._load.plugin_id, self._ask)
-        self._plugin = PluginCode(import_entries(self._load), self._context(Facts()), Awaiter(), in_process=False)
+        refusals.announce_early(self._load.bounds, self._load.plugin_id, ask)
+        ctx = Context(self._load.settings, self._data_dir, Facts(), ask)
+        self._plugin = PluginCode(import_entries(self._load), ctx, Awaiter(), in_process=False)
+        if self._events:  # only now, since a thread that was started earlier would not be confined
+            threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
         return self._plugin.registration
 
-    def _serve(self, call: wire.Call) -> None:
-        def invoke() -> object:
+    def _hear(self, channel: _Channel) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._serve(channel, channel.receive())
+
+    def _serve(self, channel: _Channel, call: wire.Call) -> None:
+        def emit(chunk: object) -> None:
+            channel.send(wire.frame(wire.Piece(msgspec.Raw(wire.encode(chunk)))))
+
+        def invoke(ask: _Ask) -> object:
             if call.kind == "hook" and "request" in call.args and call.args["request"]["messages"]:
-                args = {"request": self._mirror.restored(call.args["request"])}
+                args = {"request": channel.mirror.restored(call.args["request"])}
             else:
                 args = self._plugin.revive(call.kind, call.key, call.args)
-            emit = self._emit if call.kind == "model" else None
-            return self._plugin.invoke(call.kind, call.key, args, self._context(call.facts), emit=emit)
+            ctx = Context(self._load.settings, self._data_dir, call.facts, ask)
+            return self._plugin.invoke(call.kind, call.key, args, ctx, emit=emit if call.kind == "model" else None)
 
-        self._answer(invoke)
+        self._answer(channel, invoke)
 
-    def _answer(self, work: Callable[[], object]) -> None:
-        self._depth += 1
+    def _answer(self, channel: _Channel, work: Callable[[_Ask], object]) -> None:
+        """Do one call's work. What a thread asks once that has ended goes by the threads' channel, if there is one."""
+        has_ended = False
+
+        def ask(service: str, args: dict[str, Any]) -> Any:
+            if not (has_ended and self._threads):
+                with channel.turn:
+                    if self._depths[channel] and not (has_ended and self._threads):
+                        return self._ask(channel, service, args)
+            if self._threads is None:
+                raise RuntimeError("ctx was used after its call had ended.")
+            with self._threads.turn:
+                return self._ask(self._threads, service, args)
+
+        self._depths[channel] += 1
         try:
-            answer = wire.frame(wire.Done(msgspec.Raw(wire.encode(work()))))
+            answer = wire.frame(wire.Done(msgspec.Raw(wire.encode(work(ask)))))
         except BaseException as error:
             answer = wire.frame(_failure(error, refusals.explained(error, self._load.bounds, self._load.plugin_id)))
         if os.getpid() != self._pid:
             os._exit(0)  # the plugin forked, and this is its child
-        with self._turn:
-            self._depth -= 1
-            self._channel.sendall(answer)
+        with channel.turn:
+            self._depths[channel] -= 1
+            has_ended = True
+            channel.send(answer)
 
-    def _ask(self, service: str, args: dict[str, Any]) -> Any:
-        with self._turn:
-            if not self._depth:
-                raise RuntimeError("ctx was used after its call had ended.")
-            self._channel.sendall(wire.frame(wire.ServiceRequest(service, args)))
-            while isinstance(reply := self._receive(), wire.Call):
-                self._serve(reply)
-            if reply.error is not None:
-                raise ToolError(reply.error)
-            return self._mirror.apply(reply.value, Message) if service == "messages" else reply.value
+    def _ask(self, channel: _Channel, service: str, args: dict[str, Any]) -> Any:
+        channel.send(wire.frame(wire.ServiceRequest(service, args)))
+        while isinstance(reply := self._receive(channel), wire.Call):
+            self._serve(channel, reply)
+        if reply.error is not None:
+            raise ToolError(reply.error)
+        return channel.mirror.apply(reply.value, Message) if service == "messages" else reply.value
 
-    def _emit(self, chunk: object) -> None:
-        with self._turn:
-            self._channel.sendall(wire.frame(wire.Piece(msgspec.Raw(wire.encode(chunk)))))
-
-    def _context(self, facts: Facts) -> Context:
-        return Context(self._load.settings, self._data_dir, facts, self._ask)
-
-    def _receive(self) -> Any:
-        wire.ready_soon(self._poll)
-        if len(header := self._input.read(wire.HEADER)) < wire.HEADER:
-            os._exit(0)
-        return wire.to_worker.decode(self._input.read(int.from_bytes(header)))
-
-    def _leave_channel(self) -> None:
-        """A forked child must not hold the channel open, or the host would miss this process's death."""
-        with open(os.devnull) as nothing:
-            os.dup2(nothing.fileno(), self._channel.fileno(), inheritable=False)
+    def _receive(self, channel: _Channel, header: bytes = b"") -> Any:
+        try:
+            return channel.receive(header)
+        except EOFError:
+            if channel is self._calls:
+                os._exit(0)
+            raise
 
 
 def _failure(error: BaseException, reason: str) -> wire.Failed:

@@ -78,8 +78,10 @@ class Failed(_Message):
     retry_after: Annotated[float, msgspec.Meta(ge=0)] | None = None
 
 
+ToHost = ServiceRequest | Piece | Done | Failed
+
 to_worker = msgspec.json.Decoder(Load | Call | Reply)
-to_host = msgspec.json.Decoder(ServiceRequest | Piece | Done | Failed)
+to_host = msgspec.json.Decoder(ToHost)
 encode = msgspec.json.Encoder().encode
 
 

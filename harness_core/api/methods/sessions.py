@@ -24,6 +24,7 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
 from harness_core.agent.turn import RunningTurns
+from harness_core.agent.waking import Wakeups
 from harness_core.api.container import Container
 from harness_core.api.discovery import class_with
 from harness_core.api.table import method
@@ -202,6 +203,24 @@ class SessionsMethods:
         if theirs := [message for message in queue.waiting(session_id) if message.source is None]:
             queue.remove(session_id, [message.id for message in theirs])
         return theirs
+
+    def on_wake(self, on_due: Callable[[str], object]) -> None:
+        """Run plugins' turns yourself: when one is due, `on_due` gets the session's id, and you then call `wake`.
+
+        It may be called from any thread, and must not wait.
+        """
+        self._container.get(Wakeups).on_due = on_due
+
+    def wake(
+        self,
+        session_id: str,
+        *,
+        model: str | None = None,
+        on_event: Listener | None = None,
+        cancel: CancelToken | None = None,
+    ) -> RunResult | None:
+        """Run the turn that a plugin's message has made due, with the options of the last. None if there is none."""
+        return self._container.get(Wakeups).wake(session_id, model, cancel, on_event)
 
     @method
     def interrupt(self, session_id: str) -> bool:

@@ -55,8 +55,12 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     reporter = Reporter(harness, stream=stream, as_lines=as_events)
     interactive = os.isatty(0) and sys.stderr.isatty()
     arguments = run_arguments(invocation, **options)
+    harness.sessions.on_wake(lambda session_id: None)  # this command waits for no plugin's thread
     try:
         result = harness.sessions.run(prompt, interactive=interactive, on_event=reporter, **arguments)
+        while result.status == "done" and (later := harness.sessions.wake(result.session_id, on_event=reporter)):
+            print_result("" if as_json or reporter.streams else result.answer, None)
+            result = later
     except Stopped as error:
         if as_json:  # a script reads the same fields after every status 3
             unstarted = {"runId": None, "sessionId": arguments.get("session_id"), "status": "stopped", "answer": ""}
@@ -145,6 +149,8 @@ class Reporter:
                 warn(f"{body.plugin_id}: {one_line(body.message)}")
             case events.PluginProgress(plugin_id="models"):
                 show_progress(body.message, body.fraction)
+            case events.PluginSent() | events.ModelChanged():
+                warn(run_text.plugin_notice(body))
             case events.ModelRetry():
                 dropped = "\nThe text above is dropped. " if body.discard and self.streams else ""
                 warn(dropped + run_text.retry_notice(body))

@@ -60,7 +60,7 @@ class ChildTurns:
         self._check_permission(plugin)
         _check(parent, prompt, tools)
         request = parent.request.replace(
-            prompt=Prompt(prompt),
+            prompt=Prompt(prompt, source=plugin.id),
             system=system,
             source=plugin.id,
             tools=tuple(parent.pipeline.tools if tools is None else tools),

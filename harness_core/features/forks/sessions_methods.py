@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView
+from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView, checked_title
 from harness_core.agent.sessions import Sessions
 from harness_core.api.table import method
 from harness_core.errors import UsageError
@@ -17,9 +17,7 @@ from harness_core.ports.transcripts import TranscriptStore
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.roots import given_path
 from hookspecs.frozen import Frozen
-from hookspecs.text import well_formed
 
-MAX_TITLE = 200
 MAX_WORDS = 32
 _AROUND = 40
 
@@ -55,7 +53,7 @@ class ForksMethods:
 
         No file changes, and the approvals that were given for the session do not carry over.
         """
-        title = None if title is None else _checked(title)
+        title = None if title is None else checked_title(title)
         with self._sessions.held(session_id) as parent:
             self._rewinder.recover(session_id)
             fork = self._forker.fork(parent, run_id, title or parent.title)
@@ -65,7 +63,7 @@ class ForksMethods:
     def rename(self, session_id: str, title: str) -> SessionView:
         """Set a session's title, which is otherwise the start of its first prompt."""
         with self._sessions.held(session_id) as session:
-            session.title = _checked(title)
+            session.title = checked_title(title)
             self._catalog.save(session)
         return self._catalog.view(session)
 
@@ -119,9 +117,3 @@ def _as_tree(ids: list[str], sessions: dict[str, SessionFile]) -> Iterator[tuple
     while pending:
         yield (last := pending.pop())
         pending += ((child, last[1] + 1) for child in reversed(children[last[0]]))
-
-
-def _checked(title: str) -> str:
-    if not 0 < len(title := " ".join(well_formed(title).split())) <= MAX_TITLE:
-        raise UsageError(f"A title has 1 to {MAX_TITLE} characters.")
-    return title

@@ -5,7 +5,10 @@ from contextlib import contextmanager
 
 from harness_core.agent.request import Mode, TurnRequest, check_mode
 from harness_core.agent.turn import RunningTurns
+from harness_core.errors import Refused
 from harness_core.run_events import ModeChanged
+
+_FREEDOM: tuple[Mode, ...] = ("plan", "ask", "auto")
 
 
 class Modes:
@@ -37,14 +40,28 @@ class Modes:
         if mode != before and (turn := self._running.in_session(session_id)):
             turn.context.emit(ModeChanged(mode))
 
+    def tighten(self, session_id: str, mode: Mode) -> None:
+        """What a plugin may do: for the turn at work and for later ones, never make either freer."""
+        if _FREEDOM.index(mode) > _FREEDOM.index(now := self.of(session_id)):
+            raise Refused(f"The mode is {now}, and a plugin can only make it stricter.")
+        later = _stricter(mode, self._chosen.get(session_id, "ask"))
+        self.switch(session_id, mode)
+        self._chosen[session_id] = later
+
     def forget(self, session_id: str) -> None:
         self._chosen.pop(session_id, None)
 
     @contextmanager
     def during(self, request: TurnRequest) -> Iterator[None]:
         id = request.session_id
-        self._in_turn[id] = request.mode or self._chosen.get(id, "ask")
+        mode = request.mode or self._chosen.get(id, "ask")
+        # A plugin's turn repeats the last request, which is older than any choice made since.
+        self._in_turn[id] = _stricter(mode, self._chosen.get(id, mode)) if request.source else mode
         try:
             yield
         finally:
             del self._in_turn[id]
+
+
+def _stricter(one: Mode, other: Mode) -> Mode:
+    return min(one, other, key=_FREEDOM.index)

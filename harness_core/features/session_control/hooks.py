@@ -1,35 +1,93 @@
-"""`ctx.messages`."""
+"""Offers `ctx.messages` and what `[permissions] session` allows, and carries out what plugins have asked for."""
 
+import time
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import groupby
 from typing import Any
 
-from harness_core.agent.conversation import Conversation
-from harness_core.agent.turn import RunningTurns
-from harness_core.errors import Refused
-from harness_core.host.context import CallContext
+from harness_core.agent import compaction
+from harness_core.agent.turn import Turn
+from harness_core.api.container import Container
+from harness_core.errors import HarnessError
+from harness_core.features.session_control.controls import Controls
+from harness_core.features.session_control.wishes import wishes_of
+from harness_core.host.context import SessionResources
 from harness_core.host.features import core_hookimpl
-from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.registry import PluginRegistry
-from harness_core.ports.conversations import ConversationStore
-from hookspecs import Message
+from harness_core.run_events import CompactionFailed, Listener, PluginSkipped, RunEvent
+from hookspecs import ModelError, Request
+
+_LAST_EVENTS = 5
+"""Seconds that closing a session waits for plugins to hear the rest."""
 
 
 class SessionControlHooks:
-    def __init__(self, registry: PluginRegistry, running: RunningTurns, conversations: ConversationStore) -> None:
-        self._registry = registry
-        self._running = running
-        self._conversations = conversations
+    def __init__(self, container: Container) -> None:
+        self._container = container
 
     @core_hookimpl
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
-        return {"messages": self._messages}
+        return self._container.get(Controls).services
 
-    def _messages(self, context: CallContext, plugin: Plugin) -> list[Message]:
-        if plugin.third_party and not self._registry.grants.effective(plugin).conversation:
-            grant = f"harness plugins grant {plugin.id} conversation=read"
-            fix = f'Its harness.toml needs [permissions] conversation = "read". Or run: {grant}'
-            raise Refused(f"{plugin.id} may not read the conversation.", fix)
-        if context.session_id is None:
-            raise Refused("There is no session here.")
-        turn = self._running.find(context.run_id)
-        return (turn.conversation if turn else Conversation(self._conversations, context.session_id)).messages
+    @core_hookimpl
+    def turn_listener(self, turn: Turn) -> Listener | None:
+        wishes = wishes_of(turn.context.resources)
+        wishes.turn = turn if any(loaded.permissions.session for loaded in turn.plugins.plugins) else None
+        wishes.model, wishes.answers = None, {}
+        if not turn.plugins.hooks.listeners("run_event"):
+            return None
+        from harness_core.features.session_control.hearing import Hearer
+
+        ears = []
+        for id, group in groupby(turn.plugins.hooks.listeners("run_event"), lambda listener: listener[0].plugin.id):
+            if not (listeners := list(group))[0][0].permissions.session:
+                turn.context.emit(PluginSkipped(f"The run_event hook of {id} needs [permissions] session = true.", id))
+                continue
+            wishes.hearers[id] = wishes.hearers.get(id) or Hearer()
+            ears.append(partial(wishes.hearers[id].hear, listeners))
+
+        def tell(event: RunEvent) -> None:
+            for hear in ears:
+                hear(event)
+
+        return tell
+
+    @core_hookimpl
+    def before_request(self, turn: Turn) -> None:
+        if not turn.parent and _compact_if_asked(turn, ModelError):
+            turn.update_system_prompt()
+
+    @core_hookimpl
+    def adjust_request(self, turn: Turn, request: Request) -> Request | None:
+        wishes = wishes_of(turn.context.resources)
+        if wishes.tools:
+            request = request.replace(tools=[tool for tool in request.tools if wishes.allows(turn, tool.name)])
+        return request.replace(model=wishes.model) if wishes.model and not turn.parent else request
+
+    @core_hookimpl
+    def early_answer(self, turn: Turn) -> str | None:
+        return wishes_of(turn.context.resources).answers.pop(turn.id, None)
+
+    @core_hookimpl
+    def turn_finishing(self, turn: Turn, status: str) -> None:
+        if status == "done":
+            _compact_if_asked(turn, ModelError, HarnessError, KeyboardInterrupt)
+
+    @core_hookimpl
+    def session_closing(self, resources: SessionResources) -> None:
+        deadline = time.monotonic() + _LAST_EVENTS
+        for hearer in wishes_of(resources).hearers.values():
+            hearer.close(max(deadline - time.monotonic(), 0))
+
+
+def _compact_if_asked(turn: Turn, *tolerated: type[BaseException]) -> bool:
+    wishes = wishes_of(turn.context.resources)
+    if wishes.compact is None:
+        return False
+    try:
+        return compaction.compact(turn, "request", wishes.compact) is not None
+    except tolerated as error:
+        turn.context.emit(CompactionFailed(f"The conversation could not be compacted. {error}"))
+        return False
+    finally:
+        wishes.compact = None

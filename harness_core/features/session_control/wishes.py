@@ -1,0 +1,34 @@
+"""What plugins have asked of a session, which `controls.py` notes and `hooks.py` carries out."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from harness_core.agent.turn import Turn
+from harness_core.host.context import SessionResources
+
+if TYPE_CHECKING:
+    from harness_core.features.session_control.hearing import Hearer
+
+
+@dataclass
+class Wishes:
+    """They last while the session is open in this process."""
+
+    turn: Turn | None = None
+    """The latest in which a plugin had the permission."""
+    tools: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By plugin, those that it leaves on."""
+    model: str | None = None
+    """For the rest of the turn. Later ones find it in the session's file."""
+    compact: str | None = None
+    answers: dict[str | None, str] = field(default_factory=dict)
+    """By run, for those that are to end."""
+    hearers: dict[str, Hearer] = field(default_factory=dict)
+
+    def allows(self, turn: Turn, tool: str) -> bool:
+        present = (loaded.plugin.id for loaded in turn.plugins.plugins)
+        return all(tool in self.tools[id] for id in present if id in self.tools)
+
+
+def wishes_of(resources: SessionResources) -> Wishes:
+    return resources.keep(Wishes, Wishes)

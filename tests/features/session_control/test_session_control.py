@@ -1,0 +1,217 @@
+"""What `[permissions] session` allows."""
+
+import pytest
+
+from harness_core.plugins.plugin import Permissions
+from harness_core.testing.script import call
+from tests.support import eventually
+
+SESSION = "[permissions]\nsession = true"
+DOER = """
+import threading
+def do(ctx, code: str):
+    return str(eval(code, globals() | {"ctx": ctx}))
+def command(ctx, args):
+    return do(ctx, args)
+def later(path, work):
+    def wait():
+        while not path.exists():
+            time.sleep(0.01)
+        try:
+            work()
+        except Exception as error:
+            path.with_suffix(".error").write_text(str(error))
+    threading.Thread(target=wait, daemon=True).start()
+@hookimpl
+def register_tools(register): register(do)
+@hookimpl
+def register_commands(register): register(command, name="do")
+"""
+
+
+@pytest.fixture
+def doer(home):
+    """A plugin whose tool and command `do` run the Python that they are given."""
+    return home.plugin("doer", DOER, f"{SESSION}\nworkspace = 'write'")
+
+
+def do(home, code, *steps, **options):
+    return home.run(call("do", code=code), *(steps or ["Done."]), allow=["do"], **options)
+
+
+def ended(home):
+    runs = []
+    home.harness.runs.subscribe(lambda event: event.type == "run.ended" and runs.append(event.body))
+    return runs
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["send('x')", "set_tools([])", "set_model('a:b')", "set_mode('plan')", "set_title('x')", "compact()", "fork()"],
+)
+def test_each_needs_the_permission(home, code):
+    home.plugin("doer", DOER)
+    assert "grant doer session=true" in home.result_of(call("do", code=f"ctx.{code}"), allow=["do"])
+
+
+def test_a_message_steers_the_turn_and_is_not_the_persons_word(home, doer):
+    run = do(home, "ctx.send('/do I love tabs.')", call("remember", text="Loves tabs.", quote="I love tabs."), "Done.")
+    assert "/do I love tabs." in home.sent()
+    assert [event.data["source"] for event in home.events if event.type == "message.user"][-1] == "doer"
+    assert run.status == "done"
+    assert home.harness.memory.search("tabs") == []
+
+
+def test_a_thread_starts_a_turn_with_the_last_turns_rules(home, doer):
+    runs = ended(home)
+    first = do(home, "later(ctx.cwd / 'go', lambda: ctx.send('/do 6 * 7'))", deny=["ls"])
+    home.server.script.play(call("ls"), "Heard.")
+    (home.work / "go").touch()
+    eventually(lambda: len(runs) == 2)
+    assert (runs[1].session_id, runs[1].answer) == (first.session_id, "Heard.")
+    assert "/do 6 * 7" in home.sent()
+    assert "ls" not in home.offered()
+
+
+def test_a_thread_steers_while_its_plugin_is_not_being_called(home, doer):
+    do(
+        home,
+        "later(ctx.cwd / 'go', lambda: (ctx.send('The build is red.'), ctx.notify('Sent.'), open('sent', 'w')))",
+        call("bash", command="touch go; until [ -e sent ]; do sleep 0.01; done", timeout=10),
+        "Done.",
+        mode="auto",
+    )
+    assert "The build is red." in home.sent()
+    assert home.notices() == ["Sent."]
+
+
+@pytest.mark.parametrize(("undo", "told"), [("detach", "attached"), ("untrust", "ended"), ("revoke", "may not")])
+def test_a_thread_loses_its_say_with_the_plugin(home, doer, undo, told):
+    do(home, "later(ctx.cwd / 'go', lambda: ctx.send('More.'))")
+    getattr(home.harness.plugins, undo)("doer", *[Permissions(session=True)] * (undo == "revoke"))
+    (home.work / "go").touch()
+    eventually(lambda: any(told in path.read_text() for path in home.work.glob("go.error")))
+    assert len(home.server.requests) == 2
+
+
+def test_a_follow_up_gets_its_own_turn_and_a_message_for_the_next_waits(home, doer):
+    runs = ended(home)
+    session = do(home, "ctx.send('Then this.', deliver='follow_up')", "First.", "Second.").session_id
+    eventually(lambda: len(runs) == 2)
+    assert [run.answer for run in runs] == ["First.", "Second."]
+    home.harness.sessions.end(session)
+    do(home, "ctx.send('Some time.', deliver='next_turn')", session_id=session)
+    assert "Some time." not in home.sent()
+    home.run(session_id=session, prompt="Now.")
+    assert home.sent().endswith("Some time.\nNow.")
+    assert len(runs) == 4
+
+
+def test_the_command_shows_the_turn_that_a_plugins_command_starts(home, doer):
+    home.server.script.play("Heard.")
+    done = home.cli("run", "/do ctx.send('Hello.') or 'Sent.'")
+    assert done.stdout == "Sent.\nHeard.\n"
+    assert "doer started this turn." in done.stderr
+
+
+def test_a_plugin_cannot_keep_a_session_going_for_ever(home):
+    home.plugin("p", "@hookimpl\ndef model_response(ctx): ctx.send('Again.')", SESSION)
+    assert home.run(lambda last: "Done.").usage.requests == 101
+
+
+def test_tools_stay_narrowed_for_later_turns_until_that_is_taken_back(home, doer):
+    run = do(home, "ctx.set_tools(['do', 'read'])", call("ls"), "Done.")
+    assert sorted(home.offered()) == ["do", "read"]
+    assert [denied.tool for denied in run.denied] == ["ls"]
+    do(home, "sorted(ctx.session.active_tools), 'ls' in ctx.session.tools", session_id=run.session_id)
+    assert home.results()[-1] == "(['do', 'read'], True)"
+    do(home, "ctx.set_tools(None)", session_id=run.session_id)
+    assert "ls" in home.offered()
+    do(home, "ctx.set_tools(['bash'])", tools=["do"])
+    assert "There is no tool 'bash'" in home.results()[-1]
+
+
+def test_a_model_and_a_title_are_kept_with_the_session(home, doer):
+    session = do(home, "ctx.set_model('openai-chat:other'), ctx.set_title(' My\\nwork ')").session_id
+    home.reopen()
+    home.run(session_id=session)
+    home.run(session_id=session, model="openai-chat:mine")
+    assert [request["model"] for request in home.server.requests] == ["scripted", "other", "other", "mine"]
+    assert home.harness.sessions.get(session).title == "My work"
+
+
+def test_a_thread_can_name_the_session_between_turns(home, doer):
+    session = do(home, "later(ctx.cwd / 'go', lambda: ctx.set_title('Later'))").session_id
+    (home.work / "go").touch()
+    eventually(lambda: home.harness.sessions.get(session).title == "Later")
+
+
+def test_the_mode_only_gets_stricter(home, doer):
+    do(home, "ctx.set_mode('auto')")
+    assert "can only make it stricter" in home.results()[-1]
+    write = call("write", path="a", content="")
+    run = home.run(call("do", code="ctx.set_mode('plan')"), write, "Done.", allow=["do", "write"])
+    assert [denied.tool for denied in run.denied] == ["write"]
+    assert home.harness.modes.get(run.session_id) == "plan"
+
+
+def test_compaction_comes_before_the_next_request_or_at_the_end_of_the_turn(home, doer):
+    session = home.run("Old news. " * 50).session_id
+    do(home, "ctx.compact('Be brief.')", "A summary.", "Done.", session_id=session)
+    assert "Be brief." in str(home.server.requests[-2])
+    assert "A summary." in home.sent()
+    assert "Old news." not in home.sent()
+    home.run("More news. " * 50, session_id=session)
+    home.run("Another summary.", prompt="/do ctx.compact()", session_id=session)
+    assert "Another summary." in home.harness.sessions.get(session).messages[0].text
+
+
+def test_a_fork_in_the_middle_of_a_turn_can_go_on(home, doer):
+    session = home.run("One.").session_id
+    do(home, "ctx.fork(title='Copy', text='Carry on.')", session_id=session)
+    fork = home.harness.sessions.get(home.results()[-1])
+    assert (fork.title, fork.parent_id) == ("Copy", session)
+    assert home.run(session_id=fork.id).status == "done"
+    assert "One." in home.sent()
+    assert "Carry on." in home.sent()
+
+
+def test_a_tool_can_end_the_turn(home, doer):
+    run = do(home, "ctx.end_turn('Forty-two.')")
+    assert (run.status, run.answer, run.usage.requests) == ("done", "Forty-two.", 1)
+    assert home.run(session_id=run.session_id).status == "done"
+
+
+HEARER = """
+import json
+@hookimpl
+def run_event(event, ctx):
+    while not (ctx.cwd / "go").exists():
+        time.sleep(0.01)
+    with open("heard", "a") as file:
+        print(event.type, json.dumps(event.data), file=file)
+@hookimpl
+def tool_gate(call): pass
+"""
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_plugin_hears_every_event_in_order_and_no_turn_waits_for_it(home, reads):
+    home.plugin("p", HEARER, f"{SESSION}\nworkspace = 'write'\n" + "conversation = 'read'" * reads)
+    assert home.run(call("ls"), "Private.").status == "done"
+    (home.work / "go").touch()
+    home.reopen()
+    heard = (home.work / "heard").read_text()
+    assert [line.split()[0] for line in heard.splitlines()] == [event.type for event in home.events]
+    assert ("Private." in heard, '"name": "ls"' in heard) == (reads, True)
+
+
+def test_hearing_needs_the_permission_and_has_a_time_limit(home):
+    home.plugin("p", HEARER)
+    home.run()
+    assert "needs [permissions] session" in str(home.events)
+    home.settings("hook_timeout = 0.5")
+    home.harness.plugins.grant("p", Permissions(session=True, workspace="write"))
+    home.run()
+    eventually(lambda: "timed out" in (home.harness.plugins.show("p").last_error or ""))
+    (home.work / "go").touch()
