@@ -66,11 +66,11 @@ class Bench:
         self.server.__exit__()
 
     def home(self, name, plugins=()):
-        """A harness home in which each (id, code) is installed, trusted and attached."""
+        """A harness home in which each (id, code) or (id, code, manifest) is installed, trusted and attached."""
         home = self.folder / name
         with Harness(home / "data", home / "state") as harness:
-            for id, code in plugins:
-                installed = harness.plugins.install(write_plugin(home / "sources", id, code))
+            for id, *source in plugins:
+                installed = harness.plugins.install(write_plugin(home / "sources", id, *source))
                 harness.plugins.trust(id, installed.hash)
                 assert harness.plugins.attach(id).obstacle is None
         return home

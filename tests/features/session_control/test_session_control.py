@@ -4,7 +4,7 @@ import pytest
 
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
-from tests.support import eventually
+from support import eventually
 
 SESSION = "[permissions]\nsession = true"
 DOER = """

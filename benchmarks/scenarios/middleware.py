@@ -1,0 +1,30 @@
+"""Many tool calls under a plugin that reads the conversation before each request, beside Pi with the same."""
+
+from bench import Row
+from scenarios.turns import reads
+
+READER = """
+from hookspecs import Stop, hookimpl
+
+@hookimpl
+def model_request(request):
+    if len(request.messages) != request.message_count or "BEGIN PRIVATE KEY" in request.messages[-1].text:
+        return Stop("No.")
+"""
+PI_READER = """
+export default function (pi) {
+  pi.on("context", async ({ messages }, ctx) => {
+    if (JSON.stringify(messages.at(-1).content).includes("BEGIN PRIVATE KEY")) ctx.abort();
+  });
+}
+"""
+
+
+def measure(bench):
+    bare = bench.harness(bench.home("no-reader"), "run", "go")
+    home = bench.home("reader", [("reader", READER, '[permissions]\nconversation = "read"')])
+    read, pi = bench.harness(home, "run", "go"), bench.pi("reader", [("reader", PI_READER)])
+    alone, ours, theirs = bench.compare(bare, read, pi, steps=reads(bench, 1000), rounds=1)
+    what = "1,000 `read` calls under a plugin that reads the conversation"
+    yield Row(what, ours.seconds, "Pi", theirs.seconds, 0.25)
+    yield Row("The same, beside no plugin", ours.seconds, "harness", alone.seconds, 1.5)

@@ -1,0 +1,29 @@
+"""A turn that a plugin starts, through a pseudo-terminal."""
+
+from harness_core.testing.script import call
+
+WATCHER = """
+import threading
+def watch(ctx):
+    def wait():
+        while not (ctx.cwd / "go").exists():
+            time.sleep(0.01)
+        ctx.send("The build is red.")
+    ctx.set_model("openai-chat:other")
+    threading.Thread(target=wait, daemon=True).start()
+    return "Watching."
+@hookimpl
+def register_commands(register): register(watch)
+"""
+
+
+def test_it_is_shown_and_asks_like_any_other(home, start):
+    home.plugin("watcher", WATCHER, "[permissions]\nsession = true\nworkspace = 'read'")
+    home.server.script.play(call("bash", command="touch made"), "All done.")
+    terminal = start("/watch", ready="Watching.")
+    (home.work / "go").touch()
+    terminal.see("watcher started this turn.", "Run bash? touch made")
+    terminal.say("y")
+    terminal.see("All done.")
+    assert (home.work / "made").exists()
+    assert [request["model"] for request in home.server.requests] == ["other", "other"]
