@@ -1,7 +1,8 @@
 """Many tool calls under a plugin that reads the conversation before each request, beside Pi with the same."""
 
-from bench import Row
 from scenarios.turns import reads
+
+from bench import Row
 
 READER = """
 from hookspecs import Stop, hookimpl
