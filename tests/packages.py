@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import tarfile
 import zipfile
@@ -96,3 +97,18 @@ def commit(folder):
     git(folder, "add", "-A")
     git(folder, "commit", "--allow-empty", "-m", "Change")
     return git(folder, "rev-parse", "HEAD")
+
+
+def blocking(home, version="1.0", name="acme-guard", more=""):
+    """The source of a guard that refuses any call with the word in its setting `blocked`."""
+    code = f"""
+@hookimpl
+def tool_gate(ctx, call):
+    if ctx.settings["blocked"] in str(call.args):
+        return Deny("blocked by {version}")
+"""
+    manifest = '[settings.blocked]\ndefault = "zzz"\n[settings.token]\ntype = "secret"\n'
+    project = home.project(name, code + more, manifest)
+    path = project / "pyproject.toml"
+    path.write_text(re.sub(r"(?m)^version = .*", f'version = "{version}"', path.read_text()))
+    return project

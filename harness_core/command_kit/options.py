@@ -140,6 +140,9 @@ def _together(*options: Decorator) -> Decorator:
 
 
 json_option = JSON.on("as_json")
+locked_option = click.option(
+    "--locked", metavar="FILE", shell_complete=file_names, help="Run exactly the plugins of this lock file, or fail."
+)
 caller_options = _together(AGENT.on("agent_id"), PROJECT.on("project_id"))
 product_options = _together(
     click.option("--name", default="harness", help="What the model is told that it is."),
@@ -198,12 +201,7 @@ turn_options = _together(
         multiple=True,
         help="Trust this plugin's folder for this run.",
     ),
-    click.option(
-        "--locked",
-        metavar="FILE",
-        shell_complete=file_names,
-        help="Run exactly the plugins of this lock file, or fail.",
-    ),
+    locked_option,
     click.option("--timeout", type=float, metavar="S", help="Stop a turn after this many seconds."),
     click.option("--max-requests", type=click.IntRange(1), metavar="N", help="Stop a turn after N model requests."),
 )

@@ -176,7 +176,7 @@ class EventBus:
         plugin = self._read(key)
         for _, named in reversed(self._locked.copy()):
             if plugin and key in named and named[key].hash == plugin.hash:
-                return plugin.replace(vouched=True, untrusts=named[key].untrusts)
+                return plugin.replace(vouched=True, untrusts=named[key].untrusts, pinned=named[key].pinned)
         return plugin
 
     def _read(self, key: str) -> Plugin | None:

@@ -15,6 +15,7 @@ from harness_core.plugins.formats import python
 from harness_core.plugins.lockfile import ANY_PLATFORM, InstallRecord, Locked, Pin, record_in, record_of, versions_in
 from harness_core.plugins.plugin import Description, Plugin
 from harness_core.plugins.reader import package_path
+from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.sources import wheels
 from harness_core.plugins.sources.entries import completed
 from harness_core.plugins.staging import Job, SourceRef, scratch_in
@@ -118,7 +119,9 @@ def _place_in_trash(catalog: Catalog, path: Path) -> Path:
     return trash / f"{path.name}-{new_id()}"
 
 
-def lock(catalog: Catalog, trust: Trust, path: Path, cwd: Path, job: Job) -> dict[str, Locked]:
+def lock(
+    catalog: Catalog, trust: Trust, settings: PluginSettings, path: Path, cwd: Path, job: Job
+) -> dict[str, Locked]:
     """Lock every third-party plugin that has a source, and the workspace if it is trusted."""
     try:
         earlier = lockfile.read(path) if path.exists() else {}
@@ -131,7 +134,8 @@ def lock(catalog: Catalog, trust: Trust, path: Path, cwd: Path, job: Job) -> dic
         elif plugin.origin == "workspace" and trust.state(plugin) != "trusted":
             job.progress("workspace is left out: it is not trusted")
         else:
-            entries[plugin.id] = _entry(catalog, plugin, earlier.get(plugin.id), path.parent, job)
+            entry = _entry(catalog, plugin, earlier.get(plugin.id), path.parent, job)
+            entries[plugin.id] = entry.replace(settings=settings.to_pin(plugin))
     lockfile.write(path, entries)
     return entries
 
@@ -163,7 +167,7 @@ def _entry(catalog: Catalog, plugin: Plugin, earlier: Locked | None, base: Path,
         files="" if source else files,
         packages=tuple(_portable(package, base) for package in record.packages),
     )
-    if earlier and earlier.is_met_by(plugin) and earlier.replace(hashes={}, dependencies=()) == entry:
+    if earlier and earlier.is_met_by(plugin) and earlier.replace(hashes={}, dependencies=(), settings=None) == entry:
         entry = earlier
     elif record.requirements:
         entry = entry.replace(dependencies=_for_all_platforms(plugin, record, job))

@@ -6,6 +6,7 @@ Neither is hashed, and neither grants anything by lying somewhere.
 import sys
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 import msgspec
 from blake3 import blake3
@@ -13,8 +14,9 @@ from blake3 import blake3
 from harness_core.errors import NotFound, Stopped, StorageError
 from harness_core.plugins import tree
 from harness_core.plugins.plugin import Plugin, normalised
-from harness_core.plugins.staging import Digest, SourceRef
-from harness_core.storage.document import FORMAT_VERSION, Document, Versioned, check_version
+from harness_core.plugins.settings import pinnable
+from harness_core.plugins.staging import Digest, Progress, SourceRef
+from harness_core.storage.document import FORMAT_VERSION, Document, Versioned
 from harness_core.storage.files import write_atomic
 from harness_core.storage.text import read_toml
 from hookspecs.frozen import Frozen
@@ -54,6 +56,8 @@ def versions_in(folder: Path | None) -> dict[str, str]:
 
 LOCK_FILE = "harness.lock"
 ANY_PLATFORM = "any"
+_WITH_SETTINGS = 2
+"""The format version of a file that pins settings. One that pins none stays readable by every release."""
 
 _HEAD = "# Written by `harness plugins lock`. To install these plugins, run: harness plugins sync\n"
 
@@ -67,6 +71,8 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     """The hash of a workspace's own files. It has `packages` in the place of a source."""
     packages: tuple[SourceRef, ...] = ()
     dependencies: tuple[Pin, ...] = ()
+    settings: dict[str, Any] | None = None
+    """All but its secrets. One that is not named has its default. None, as in format version 1, pins nothing."""
 
     @property
     def hash(self) -> str | None:
@@ -75,7 +81,7 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def identity(self) -> str:
         """Stands for what is to be installed, on whatever platform."""
-        return blake3(msgspec.json.encode(self.replace(hashes={}))).hexdigest()
+        return blake3(msgspec.json.encode(self.replace(hashes={}, settings=None))).hexdigest()
 
     def is_met_by(self, plugin: Plugin) -> bool:
         """On a platform with no hash of its own, the files must be as `sync` left them after checking each digest."""
@@ -85,6 +91,9 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
             return plugin.hash == self.hash
         record = record_of(plugin)
         return (record.locked, record.hash) == (self.identity, plugin.hash)
+
+    def pins(self, plugin: Plugin) -> dict[str, Any]:
+        return {} if self.settings is None else dict.fromkeys(pinnable(plugin)) | self.settings
 
 
 class _Lock(msgspec.Struct, forbid_unknown_fields=True):
@@ -102,10 +111,16 @@ def read(path: Path) -> dict[str, Locked]:
     try:
         lock = read_toml(path, _Lock, StorageError, limit=16 << 20)
     except StorageError:
-        check_version(read_toml(path, _Version, StorageError, limit=16 << 20).version, path)
+        _check_version(read_toml(path, _Version, StorageError, limit=16 << 20).version, path)
         raise
-    check_version(lock.version, path)
+    _check_version(lock.version, path)
     return lock.plugins
+
+
+def _check_version(version: int, path: Path) -> None:
+    if version not in (FORMAT_VERSION, _WITH_SETTINGS):
+        known = f"this harness reads versions {FORMAT_VERSION} and {_WITH_SETTINGS}"
+        raise StorageError(f"{path} has format version {version}, and {known}.", "Upgrade the harness.")
 
 
 def write(path: Path, plugins: dict[str, Locked]) -> None:
@@ -120,7 +135,8 @@ def write(path: Path, plugins: dict[str, Locked]) -> None:
             return tomlkit.item(list(value)).multiline(len(value) > 1)
         return list(map(laid_out, value))
 
-    content = laid_out(msgspec.to_builtins(_Lock(FORMAT_VERSION, dict(sorted(plugins.items())))))
+    version = FORMAT_VERSION if all(each.settings is None for each in plugins.values()) else _WITH_SETTINGS
+    content = laid_out(msgspec.to_builtins(_Lock(version, dict(sorted(plugins.items())))))
     assert isinstance(content, dict)
     write_atomic(path, (_HEAD + tomlkit.dumps(content)).encode())
     path.chmod(0o644)
@@ -134,11 +150,13 @@ def platform_tag() -> str:
     return "-".join(filter(None, (sys.implementation.cache_tag, sys.platform, platform.machine(), runtime)))
 
 
-def locked_plugins(path: Path, found: dict[str, Plugin]) -> dict[str, Plugin]:
+def locked_plugins(path: Path, found: dict[str, Plugin], progress: Progress) -> dict[str, Plugin]:
     """Those of `found` that a lock file names, or `Stopped` unless each is there exactly as it was locked."""
     entries = read(path)
     for id, entry in entries.items():
         if id not in found or not entry.is_met_by(found[id]):
             fault = "is not as it was locked" if id in found else "is not installed"
             raise Stopped(f"The turn did not start: {id} {fault}.", f"Run: harness plugins sync {quote(str(path))}")
-    return {id: found[id] for id in entries}
+        if entry.settings is None and pinnable(found[id]):
+            progress(f"The lock file does not pin the settings of {id}. To pin them, run: harness plugins lock")
+    return {id: found[id].replace(pinned=entry.pins(found[id]) | found[id].pinned) for id, entry in entries.items()}

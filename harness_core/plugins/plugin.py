@@ -202,6 +202,8 @@ class Plugin(Frozen, frozen=True):
     """How often it had been untrusted when a run named it. Once more ends that word."""
     site: str = ""
     """Tells apart the plugins that share an id: each repository's `workspace`."""
+    pinned: dict[str, Any] = {}
+    """The settings that a lock file or a policy fixes, whatever the person has chosen. None is the default."""
 
     @property
     def id(self) -> str:

@@ -78,7 +78,7 @@ class PluginRegistry:
         from harness_core.plugins import installer
 
         with job_in(self.roots, cwd, progress) as job:
-            return installer.lock(self.catalog, self.trust_file.read(), file, cwd, job)
+            return installer.lock(self.catalog, self.trust_file.read(), self.settings, file, cwd, job)
 
     def sync(self, file: Path, cwd: Path, progress: Progress | None) -> list[str]:
         """Install exactly what a lock file names, and give those ids."""
@@ -228,7 +228,7 @@ class PluginRegistry:
         """The plugins that a person names for one run, by id. Naming them is trusting them, and nothing is stored."""
         from harness_core.plugins import lockfile
 
-        plugins = lockfile.locked_plugins(choice.lock, found) if choice.lock else {}
+        plugins = lockfile.locked_plugins(choice.lock, found, progress) if choice.lock else {}
         for folder in dict.fromkeys(choice.folders):
             plugin = self._in_folder(folder, progress)
             if plugin.id in plugins:

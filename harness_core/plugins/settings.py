@@ -41,10 +41,11 @@ class PluginSettings:
         self._secrets = secrets
 
     def values(self, plugin: Plugin) -> dict[str, Any]:
-        """Every declared setting, with the person's value or else its default."""
+        """Every declared setting, with its pinned value, or else the person's, or else its default."""
+        _check_pins(plugin)
         if not plugin.description.settings:
             return {}
-        chosen = self._file.read().plugins.get(plugin.key, {})
+        chosen = self._file.read().plugins.get(plugin.key, {}) | plugin.pinned
         values = {}
         for name, setting in plugin.description.settings.items():
             value = self._secrets.get(_key(plugin, name)) if setting.type == "secret" else chosen.get(name)
@@ -54,6 +55,11 @@ class PluginSettings:
             except UsageError as error:
                 raise PluginError(str(error), f"Run: harness plugins configure {plugin.id} {name}=VALUE") from error
         return values
+
+    def to_pin(self, plugin: Plugin) -> dict[str, Any] | None:
+        """What a lock file keeps of them. None if the plugin has no settings but secrets."""
+        names, values = pinnable(plugin), self.values(plugin)
+        return {name: values[name] for name in names if values[name] is not None} if names else None
 
     def secrets(self, plugin: Plugin) -> dict[str, str | None]:
         """The values of its secret settings, by name."""
@@ -109,6 +115,23 @@ class PluginSettings:
             self._secrets.delete(key)
         else:
             self._secrets.set(key, value)
+
+
+def pinnable(plugin: Plugin) -> list[str]:
+    return [name for name, setting in plugin.description.settings.items() if setting.type != "secret"]
+
+
+def _check_pins(plugin: Plugin) -> None:
+    """A misspelt pin would leave the setting to the person."""
+    for name, value in plugin.pinned.items():
+        by = "the lock file"
+        if name not in pinnable(plugin):
+            raise PluginError(f"{by} pins the setting {name!r}, which {plugin.id} lacks or keeps as a secret.")
+        try:
+            if value is not None:
+                checked(name, plugin.description.settings[name], value)
+        except UsageError as error:
+            raise PluginError(f"{by} pins a wrong value. {error}") from error
 
 
 def _key(plugin: Plugin, name: str) -> str:

@@ -6,7 +6,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from procrastinate import App, JobContext
@@ -25,7 +24,6 @@ from harness_core.runner.fence import FencedPolicy, FencedWorkspaces
 from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
 from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore
-from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import StrPath
 
 log = logging.getLogger("harness.runner")
@@ -73,7 +71,7 @@ class Runner:
                 **{"attachments": _FROM_STRANGERS, **options},
             )
             exits.enter_context(self.harness)
-            lock_file = None if locked is None else self._pinned(Path(locked).expanduser().resolve(), exits)
+            lock_file = None if locked is None else exits.enter_context(self.harness.plugins.holding_lock(Path(locked)))
             self._attempts = self.harness.add_feature(
                 Attempts, database=database, harness=self.harness, limits=limits, lock_file=lock_file
             )
@@ -98,14 +96,6 @@ class Runner:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _pinned(self, path: Path, exits: ExitStack) -> Path:
-        """A copy of the lock file where no tool can write, so that no turn can change what the next one runs."""
-        self.harness.plugins.check_lock(path)
-        with storing(path):
-            folder = exits.enter_context(TemporaryDirectory(prefix="runner-", dir=self.harness.roots.state))
-            write_atomic(copy := Path(folder, path.name), path.read_bytes(), durable=False)
-        return copy
 
     async def _work(self) -> None:
         app = App(connector=self._jobs.connector)

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -19,7 +19,7 @@ import msgspec
 from harness_core.api import table
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
-from harness_core.errors import HarnessError, Interrupted, NotFound, UsageError
+from harness_core.errors import HarnessError, Interrupted, NotFound, Refused, UsageError
 from harness_core.run_events import QuestionAsked, RunEvent
 from harness_core.server.capacity import RequestBudget, ThreadPool
 from harness_core.server.changes import ChangeNotifier
@@ -84,10 +84,10 @@ class Offers(NamedTuple):
     directory: bool = False
 
 
-def serve(open_harness: Callable[..., Harness], offers: Offers, timeout: float, debug: bool) -> None:
+def serve(open_harness: Callable[..., Harness], offers: Offers, timeout: float, debug: bool, lock: str | None) -> None:
     """Answer a host on standard input and output until it leaves. `open_harness` takes the ports that it offers."""
     source, sink = take_standard_streams()
-    JsonLinesServer(open_harness, LineWriter(sink, timeout), offers, timeout, debug).run(source)
+    JsonLinesServer(open_harness, LineWriter(sink, timeout), offers, timeout, debug, lock).run(source)
 
 
 @dataclass(eq=False)
@@ -104,7 +104,13 @@ class JsonLinesServer:
     """One harness, served to one host: it answers requests, forwards events and tells what has changed."""
 
     def __init__(
-        self, open_harness: Callable[..., Harness], writer: LineWriter, offers: Offers, timeout: float, debug: bool
+        self,
+        open_harness: Callable[..., Harness],
+        writer: LineWriter,
+        offers: Offers,
+        timeout: float,
+        debug: bool,
+        lock: str | None,
     ) -> None:
         self._writer = writer
         self._offers = offers
@@ -115,6 +121,10 @@ class JsonLinesServer:
             policy=HostPolicy(self._calls, self._cancel_token) if offers.policy else None,
             directory=HostDirectory() if offers.directory else None,
             sink=NoticeSink(writer),
+        )
+        self._exits = ExitStack()
+        self._lock_file = (
+            None if lock is None else self._exits.enter_context(self._harness.plugins.holding_lock(lock, cwd="."))
         )
         self._changes = ChangeNotifier(
             self._harness.roots, lambda topic: writer.send({"v": 1, "notice": {"topic": topic}})
@@ -207,7 +217,7 @@ class JsonLinesServer:
             return table.call(
                 self._harness,
                 method,
-                params,
+                self._held_to_lock(method, params),
                 cancel=job.cancel,
                 on_event=partial(self._forward, job),
                 on_progress=lambda message: self._report(job, "request.progress", message=message),
@@ -217,6 +227,13 @@ class JsonLinesServer:
         finally:
             self._turns.discard(job)
             self._changes.check(method)
+
+    def _held_to_lock(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        if self._lock_file is None:
+            return params
+        if params.get("plugins") or params.get("locked") is not None:
+            raise Refused("This server was started with --locked, so a request cannot name plugins or a lock file.")
+        return params | {"locked": str(self._lock_file)} if method in _TURNS else params
 
     def _cancel_turns(self, params: dict[str, Any]) -> bool:
         """Cancel a session's turns, queued or running. The result says whether the host had asked for any."""
@@ -254,3 +271,4 @@ class JsonLinesServer:
         self._harness.sessions.close()
         self._budget.wait_until_empty(_GRACE)
         self._writer.flush()
+        self._exits.close()

@@ -129,7 +129,7 @@ def test_a_workspace_is_locked_with_its_packages(home, index, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "error"),
     [
-        ("version = 1", "version = 2", "format version 2"),
+        ("version = 1", "version = 3", "format version 3"),
         ("lib==1.0", "lib==1.0 --no-binary :all:", "not a requirement"),
     ],
 )

@@ -11,6 +11,7 @@ import acp
 import mcp_fake
 import pytest
 from acp import schema
+from packages import blocking
 
 from fault_server import FaultServer
 from harness_core.server.acp.content import prompt_of
@@ -272,3 +273,15 @@ def test_a_running_commands_output_shows_in_its_call(home):
 
     home.server.script.play(call("bash", command="echo $((6 * 7)); sleep 0.5"), "Done.")
     assert "42" in asyncio.run(talk())[0]
+
+
+@in_loop
+async def test_a_lock_file_holds_for_every_turn_as_it_was_at_the_start(home):
+    home.load(blocking(home), blocked="payroll")
+    home.harness.plugins.lock()
+    home.harness.plugins.configure("acme-guard", {"blocked": "zzz"})
+    async with editing("--locked", "harness.lock") as editor:
+        home.harness.plugins.lock()
+        home.server.script.play(call("read", path="payroll.txt"), "Done.")
+        await editor.say(await opened(editor, home), "go")
+    assert "blocked by" in home.results()[0]

@@ -1,8 +1,10 @@
 """`plugins.…`: each step of a plugin's life, which the `PluginRegistry` takes, and the plugin as it then stands."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from harness_core.agent.preview import Previews
@@ -24,6 +26,7 @@ from harness_core.plugins.plugin import Permissions, Plugin, fallback_id
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.review import Review
 from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName, by_id
+from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import given_path
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -155,7 +158,7 @@ class PluginsMethods:
     def lock(
         self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None, on_progress: OnProgress = None
     ) -> dict[str, Locked]:
-        """Write the third-party plugins' sources, exact versions and hashes to a lock file."""
+        """Write the third-party plugins' sources, exact versions, hashes and settings to a lock file."""
         folder = working_folder(cwd)
         return self._registry.lock(given_path(file, folder), folder, on_progress)
 
@@ -170,8 +173,18 @@ class PluginsMethods:
 
     def check_lock(self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None) -> builtins.list[str]:
         """The ids in a lock file, or `Stopped` unless each of those plugins is here exactly as it was locked."""
-        choice = RunPlugins(lock=given_path(file, working_folder(cwd)))
-        return list(self._registry.for_run(choice, self._registry.catalog.discover(), lambda step: None))
+        choice = RunPlugins(lock=given_path(file, folder := working_folder(cwd)))
+        found = self._registry.catalog.discover(None if cwd is None else folder)
+        return list(self._registry.for_run(choice, found, lambda step: None))
+
+    @contextmanager
+    def holding_lock(self, file: str | Path, *, cwd: str | Path | None = None) -> Iterator[Path]:
+        """A checked copy of a lock file where no tool can write, so that no turn can change what the next one runs."""
+        self.check_lock(path := given_path(file), cwd=cwd)
+        with TemporaryDirectory(prefix="lock-", dir=self._registry.roots.state) as folder:
+            with storing(path):
+                write_atomic(copy := Path(folder, path.name), path.read_bytes(), durable=False)
+            yield copy
 
     @method
     def review(self, plugin_id: str, *, cwd: str | Path | None = None, on_progress: OnProgress = None) -> Review:

@@ -260,6 +260,7 @@ class SessionsMethods:
         instructions: str = "",
         *,
         model: str | None = None,
+        locked: str | Path | None = None,
         on_event: Listener | None = None,
         cancel: CancelToken | None = None,
     ) -> RunResult:
@@ -268,7 +269,8 @@ class SessionsMethods:
         request = TurnRequest(
             prompt=Prompt(""),
             session_id=session_id,
-            cwd=working_folder(None if session.workspace else session.cwd),
+            cwd=(folder := working_folder(None if session.workspace else session.cwd)),
+            plugins=RunPlugins.of((), locked, folder),
             workspace=session.workspace,
             caller=session.caller,
             model=model,

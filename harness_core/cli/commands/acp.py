@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import MODE, MODEL, caller_options, product_options
+from harness_core.command_kit.options import MODE, MODEL, caller_options, locked_option, product_options
 from hookspecs import Caller
 
 
@@ -17,6 +17,7 @@ from hookspecs import Caller
 @click.option("--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too.")
 @click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) in every turn.")
 @click.option("--deny", metavar="RULE", multiple=True, help="Refuse it in every turn, whatever allows it.")
+@locked_option
 @product_options
 @click.pass_obj
 def command(

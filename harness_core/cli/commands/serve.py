@@ -6,11 +6,12 @@ from functools import partial
 import click
 
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import product_options
+from harness_core.command_kit.options import locked_option, product_options
 
 
 @click.command("serve")
 @product_options
+@locked_option
 @click.option("--host-secrets", "secrets", is_flag=True, help="The host keeps credentials: it answers secrets.*")
 @click.option("--host-policy", "policy", is_flag=True, help="The host has a say in each tool call: it answers policy.*")
 @click.option("--host-tools", "tools", is_flag=True, help="The host may use tools.register, and answers tools.call.")
@@ -24,7 +25,9 @@ from harness_core.command_kit.options import product_options
     help="How long to wait for the host to answer a call, or to read. [default: 30]",
 )
 @click.pass_obj
-def command(invocation: Invocation, /, name: str, builtins: tuple[str, ...], timeout: float, **offers: bool) -> None:
+def command(
+    invocation: Invocation, /, name: str, builtins: tuple[str, ...], locked: str | None, timeout: float, **offers: bool
+) -> None:
     """Serve every method to a host program, one JSON object a line on standard input and output.
 
     \b
@@ -35,4 +38,4 @@ def command(invocation: Invocation, /, name: str, builtins: tuple[str, ...], tim
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     open_harness = partial(invocation.open, product_name=name, builtins=builtins)
-    serve(open_harness, Offers(**offers), timeout, invocation.debug)
+    serve(open_harness, Offers(**offers), timeout, invocation.debug, locked)

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import IO, Any, cast
 
 import acp
@@ -28,7 +28,9 @@ def serve(open_harness: Callable[[], Harness], caller: Caller, options: dict[str
         Rule.parse(rule)  # a mistake is told now, and not in each turn
     source, sink = take_standard_streams()
     harness, writer = open_harness(), LineWriter(sink, _PATIENCE)
-    asyncio.run(_serve(Agent(harness, caller, options), source, writer))
+    lock = options["locked"]
+    with nullcontext() if lock is None else harness.plugins.holding_lock(lock, cwd=".") as held:
+        asyncio.run(_serve(Agent(harness, caller, options | {"locked": held}), source, writer))
     writer.flush()
     if writer.failure:
         raise HarnessError(writer.failure)

@@ -28,7 +28,13 @@ def new(chat: Chat, args: str) -> None:
 
 def compact(chat: Chat, instructions: str) -> None:
     if chat.has_begun:
-        start = partial(chat.harness.sessions.compact, chat.session_id, instructions, model=chat.options["model"])
+        start = partial(
+            chat.harness.sessions.compact,
+            chat.session_id,
+            instructions,
+            model=chat.options["model"],
+            locked=chat.options.get("locked"),
+        )
         result = chat.follow(start, "Compacting")
         if result.answer or result.status != "done":
             return
