@@ -16,7 +16,7 @@ class Limits(Frozen, frozen=True, kw_only=True):
     """What a turn may use. One that asks for more fails before it starts. In a pattern, `*` matches any text."""
 
     folders: tuple[str, ...] = ()
-    """A turn's `cwd` must lie in one of these, since all that is inside it can be read without a rule."""
+    """A turn's `cwd` and `dirs` must lie in one of these, since all that is inside them can be read without a rule."""
     models: tuple[str, ...] = ()
     """Patterns for models besides the default. With none, any but `local:`, which downloads and loads files."""
     deny: tuple[str, ...] = ()
@@ -37,9 +37,10 @@ class Limits(Frozen, frozen=True, kw_only=True):
             raise Refused(f"This runner's own rules decide what runs, so it takes no turn in {turn.mode} mode.")
         if turn.model and turn.model != default_model and not self._has_model(turn.model):
             raise _refusal("model", turn.model)
+        turn = turn.replace(dirs=tuple(map(self._folder, turn.dirs)), deny=turn.deny + self.deny)
         if turn.cwd is not None:
-            return turn.replace(cwd=self._folder(turn.cwd), workspace=None, deny=turn.deny + self.deny)
-        return turn.replace(workspace=turn.workspace or Workspace(), deny=turn.deny + self.deny)
+            return turn.replace(cwd=self._folder(turn.cwd), workspace=None)
+        return turn.replace(workspace=turn.workspace or Workspace())
 
     def _has_model(self, model: str) -> bool:
         if self.models:

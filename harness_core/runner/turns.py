@@ -31,6 +31,7 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     account_id: str | None = None
     reasoning: str | int | None = None
     cwd: str | None = None
+    dirs: tuple[str, ...] = ()
     workspace: Workspace | None = None
     attachments: tuple[Attachment, ...] = ()
     images: tuple[Image, ...] = ()

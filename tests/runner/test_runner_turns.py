@@ -67,8 +67,9 @@ def test_a_watcher_goes_on_from_its_cursor(fleet):
 
 
 def test_cancelling_ends_that_turn_alone(fleet, home):
-    fleet.thread()
-    running = fleet.client.submit(f"$ touch {home.work}/began; sleep 600", session_id="s", allow=["bash"])
+    fleet.thread(limits=Limits(folders=(str(home.work),)))
+    command = f"$ touch {home.work}/began; sleep 600"
+    running = fleet.client.submit(command, session_id="s", allow=["bash"], dirs=[str(home.work)])
     queued, last = (fleet.client.submit(prompt, session_id="s") for prompt in ("unwanted", "last"))
     eventually((home.work / "began").exists)
     with pytest.raises(Conflict):
@@ -165,6 +166,7 @@ def test_a_turn_gets_only_what_its_runner_offers(fleet, home):
     assert [denied.tool for denied in fleet.run("$ rm x", allow=["bash"]).denied] == ["bash"]
     for outside in (home.folder, home.work / "out", f"{home.work}/.."):
         assert "--folder" in fleet.run("go", cwd=outside).error
+        assert "--folder" in fleet.run("go", dirs=[str(outside)]).error
     assert "--model" in fleet.run("go", model=" Local:some/model").error
     assert fleet.run("go", workspace=Workspace((Repository(str(home.work)),))).status == "failed"
     fleet.run("go", attachments=[Attachment(url=home.server.url)])

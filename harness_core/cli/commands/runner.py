@@ -149,6 +149,7 @@ def submit(
     url: str,
     cwd: str | None,
     repositories: tuple[str, ...],
+    dirs: tuple[str, ...],
     latest: bool,
     as_json: bool,
     **options: Any,
@@ -165,7 +166,7 @@ def submit(
         if (last := client.latest(origin)) is None:
             raise NotFound("No turn was submitted from this folder for this agent.", "Name one with --session ID.")
         options["session_id"] = last.session_id
-    arguments = run_arguments(invocation, latest=False, **options)
+    arguments = run_arguments(invocation, latest=False, dirs=tuple(map(os.path.abspath, dirs)), **options)
     turn = client.submit(
         prompt, origin=origin, cwd=cwd and os.path.abspath(cwd), workspace=_workspace(repositories), **arguments
     )
