@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import psycopg
 
+from harness_core import Workspace
 from harness_core.runner import Client, Database, PostgresConversationStore, Runner
 from harness_core.storage.names import new_id
 from hookspecs import ToolCall
@@ -78,7 +79,12 @@ class Fleet(ExitStack):
         return process
 
     def run(self, prompt, **options):
-        return self.wait(self.client.submit(prompt, **options))
+        return self.wait(self.submit(prompt, **options))
+
+    def submit(self, prompt, **options):
+        """In a workspace, as `harness runner submit` has it, unless it is given a `cwd` or `workspace=None`."""
+        options.setdefault("workspace", None if "cwd" in options else Workspace())
+        return self.client.submit(prompt, **options)
 
     def wait(self, turn):
         return self.client.watch(turn.run_id, timeout=90)

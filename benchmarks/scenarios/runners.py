@@ -50,7 +50,8 @@ def on_runners(bench, server, count, each):
     """Timed by the database, from the end of the first round, which warms the runners, to the end of the last."""
     migrate(url := server.new_database())
     with Client(url) as client, ExitStack() as runners:
-        turns = [client.submit(f"go {n}", session_id=f"s{s}") for n in range(each + 1) for s in range(SESSIONS)]
+        submit = partial(client.submit, workspace=Workspace())
+        turns = [submit(f"go {n}", session_id=f"s{s}") for n in range(each + 1) for s in range(SESSIONS)]
         for number in range(count):
             home = bench.folder / f"{turns[0].run_id}-{number}"
             command = bench.harness(home, "runner", "work", f"--database={url}", f"--concurrency={CONCURRENCY}")

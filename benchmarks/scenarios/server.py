@@ -24,7 +24,7 @@ def measure(bench):
     yield Row("Server: a method's round trip", trip * 1000, "Pi", pi_trip * 1000, 0.5, "ms")
 
     bench.server.script.play("Done.")
-    prompt = {"v": 1, "id": 1, "method": "sessions.run", "params": {"prompt": "go", "sessionId": "s"}}
+    prompt = {"v": 1, "id": 1, "method": "sessions.run", "params": {"prompt": "go", "sessionId": "s", "cwd": "."}}
     turn = round_trip(bench, ours, prompt, is_our_response, rounds=50)
     pi_turn = round_trip(bench, pi, {"type": "prompt", "message": "go"}, lambda line: line["type"] == "agent_end", 50)
     yield Row("Server: a turn", turn * 1000, "Pi", pi_turn * 1000, 0.5, "ms")

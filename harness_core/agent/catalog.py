@@ -50,6 +50,8 @@ class SessionFile(Versioned):
     parent_id: str | None = None
     """The session that it is a fork of."""
     reasoning: str | int | None = None
+    bare: bool = False
+    """Its latest turn named no folder, so `cwd` is a scratch folder."""
 
 
 class _Started(Frozen, frozen=True):
@@ -78,6 +80,7 @@ class SessionView(Frozen, frozen=True):
     messages: tuple[Message, ...] = ()
     parent_id: str | None = None
     reasoning: str | int | None = None
+    bare: bool = False
 
 
 class SessionCatalog:

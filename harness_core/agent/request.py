@@ -54,6 +54,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     attachments: tuple[Attachment, ...] = ()
     workspace: Workspace | None = None
     """With one, `cwd` is replaced by the folder that its provider gives."""
+    bare: bool = False
+    """No folder was named, so the turn is kept from this machine. Its workspace is only a scratch folder."""
     launch: Launch | None = None
     """None keeps the session's last one."""
     deps: object = None

@@ -244,7 +244,9 @@ class Sessions:
             if opening is not latest and (opening or (session and session.last_run_id != request.run_id)):
                 raise Conflict(f"The turn {request.run_id} cannot be continued, because a later one has begun.")
         session = session or SessionFile(request.session_id)
-        session.caller, session.workspace = request.caller, request.workspace or session.workspace
+        session.caller, session.bare = request.caller, request.bare
+        if request.workspace and not request.bare:
+            session.workspace = request.workspace
         if request.compact is None:
             session.reasoning = request.reasoning
         return session, earlier

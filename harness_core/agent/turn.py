@@ -143,6 +143,7 @@ class TurnBuilder:
             meter=UsageMeter(spent, max_requests=request.max_requests),
             emit=events.emit,
             dirs=request.dirs,
+            bare=request.bare,
             deps=request.deps,
             tracer=self._features.tracer(request=request, resources=resources) or Tracer(),
         )
@@ -246,7 +247,7 @@ def tools_for(
     features: FeatureHooks, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
 ) -> tuple[ToolRouter, dict[str, Tool]]:
     """The tools that a request is offered, once the features have had their say. Previews share this."""
-    tools = offered(plugins, request.tools, request.gated)
+    tools = offered(plugins, request.tools, request.gated, bare=request.bare)
     router = features.tool_router(request=request, session=session, context=context, plugins=plugins) or ToolRouter()
     features.adjust_tools(session=session, context=context, plugins=plugins, router=router, tools=tools)
     return router, tools

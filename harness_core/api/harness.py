@@ -39,7 +39,7 @@ from harness_core.ports.partial import completed
 from harness_core.ports.policy import DefaultPolicy, ToolPolicy
 from harness_core.ports.secrets import SecretStore, default_secret_store
 from harness_core.ports.transcripts import FileTranscriptStore, TranscriptStore
-from harness_core.ports.workspaces import DefaultWorkspace, ScratchWorkspaces, Workspace, WorkspaceProvider
+from harness_core.ports.workspaces import ScratchWorkspaces, WorkspaceProvider
 from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.settings import SettingsFile
 
@@ -148,7 +148,6 @@ class Harness:
             Names: Names(roots.data, directory),
             ArtifactInspector: FileInspector() if artifacts is None else artifacts,
             WorkspaceProvider: ScratchWorkspaces(f"{roots.state}-workspaces") if workspaces is None else workspaces,
-            DefaultWorkspace: DefaultWorkspace(None if workspaces is None else Workspace()),
             AttachmentRules: attachments or AttachmentRules(),
             TokenInjector | None: token_injector,
             TaskMcpProvider | None: task_mcp,

@@ -219,7 +219,7 @@ def run_arguments(
         from harness_core.agent.prompt.sections import SYSTEM, Launch, Section
 
         options["launch"] = Launch((Section(SYSTEM, system, "Who you are", dynamic=True),))
-    return options | {"caller": Caller(agent_id=agent_id, project_id=project_id)}
+    return options | {"cwd": ".", "caller": Caller(agent_id=agent_id, project_id=project_id)}
 
 
 def _latest(invocation: Invocation, agent_id: str | None) -> str:

@@ -146,6 +146,8 @@ class CallContext:
     """What the deny rules close at this moment, to one tool or, for None, to any reader."""
     dirs: tuple[str, ...] = ()
     """The folders that were added to the working folder."""
+    bare: bool = False
+    """Whether `cwd` is only the scratch folder of a turn that named none."""
     notices: Counter[str] = field(default_factory=Counter)
     """How many each plugin has shown in this run."""
     deps: object = None
@@ -156,6 +158,11 @@ class CallContext:
     @property
     def redactor(self) -> Redactor:
         return self.resources.redactor
+
+    @property
+    def project(self) -> Path | None:
+        """Where to look for a project's instructions, skills and plugins. A scratch folder may lie inside a project."""
+        return None if self.bare else self.cwd
 
     @property
     def folders(self) -> tuple[str, ...]:

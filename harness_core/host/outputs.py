@@ -18,7 +18,8 @@ def shorten(text: str, limit: int, roots: Roots, context: CallContext) -> str:
     path = folder_for(roots, context) / f"{_owner(context)}.{new_id()}.txt"
     write_atomic(path, text.encode(), durable=False)
     tail = limit // 2
-    note = f"[{len(text) - limit} of {len(text)} characters are left out here. The whole text is in {path} ]"
+    where = "" if context.bare else f" The whole text is in {path} "
+    note = f"[{len(text) - limit} of {len(text)} characters are left out here.{where}]"
     return f"{text[: limit - tail]}\n{note}\n{text[len(text) - tail :]}"
 
 

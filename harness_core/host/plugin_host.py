@@ -173,7 +173,7 @@ class PluginHost:
         self.registry.sealed.close()
 
     def _wanted(self, context: CallContext, choice: RunPlugins | None) -> tuple[Eligibility, list[Plugin]]:
-        found, named = self.registry.catalog.discover(context.cwd), {}
+        found, named = self.registry.catalog.discover(context.project), {}
         if choice:
             named = self.registry.for_run(choice, found, lambda text: context.emit(PluginNotice(text)))
         eligibility = self.registry.eligibility(

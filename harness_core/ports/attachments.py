@@ -14,11 +14,14 @@ class Attachment(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
 
 
 class AttachmentRules(Frozen, frozen=True, kw_only=True):
-    """When people whom you do not trust name the attachments, pass `folders=()` and `public_only=True`."""
+    """What is left as None is closed to a turn that names no folder, and open to one that does."""
 
     max_bytes: int = 100 << 20
     seconds: float = 120
     folders: tuple[str, ...] | None = None
-    """Where paths may lead. None is anywhere but the harness's own files."""
-    public_only: bool = False
+    """Where paths may lead. The harness's own files are always refused."""
+    public_only: bool | None = None
     """Whether a URL that names this machine or a private network is refused."""
+
+    def closed(self) -> AttachmentRules:
+        return self.replace(folders=self.folders or (), public_only=self.public_only is not False)

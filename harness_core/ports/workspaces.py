@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from harness_core.errors import Refused, UsageError
 from harness_core.storage.files import remove_tree, storing
@@ -31,12 +31,6 @@ class Workspace(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     """What a session is to work in. With no repositories it is an empty scratch folder."""
 
     repositories: tuple[Repository, ...] = ()
-
-
-class DefaultWorkspace(NamedTuple):
-    """What a turn that names no folder gets: an empty workspace if the application has a provider, and else none."""
-
-    workspace: Workspace | None
 
 
 class WorkspaceProvider(Protocol):

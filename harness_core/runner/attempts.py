@@ -108,7 +108,9 @@ class Attempts:
     def _run(self, claim: Claim, run_id: str, session_id: str, turn: Submission) -> RunResult:
         sync = self._syncs[session_id] = SessionSync(self._database, claim, self._catalog, session_id)
         if session := sync.fetch():
-            turn = turn.replace(model=turn.model or session.model, workspace=turn.workspace or session.workspace)
+            named = turn.workspace if turn.workspace and turn.workspace.repositories else None
+            workspace = named or session.workspace or turn.workspace
+            turn = turn.replace(model=turn.model or session.model, workspace=workspace)
         claim.cancel.check()
         result = self._harness.sessions.run(
             **msgspec.structs.asdict(self._limits.applied(turn, self._harness.models.get_default())),

@@ -7,7 +7,6 @@ from shlex import quote
 from harness_core.agent.request import working_folder
 from harness_core.agent.tools.rules import Rule, matches
 from harness_core.errors import Refused
-from harness_core.ports.workspaces import Workspace
 from harness_core.runner.turns import Submission
 from hookspecs.frozen import Frozen
 
@@ -40,7 +39,7 @@ class Limits(Frozen, frozen=True, kw_only=True):
         turn = turn.replace(dirs=tuple(map(self._folder, turn.dirs)), deny=turn.deny + self.deny)
         if turn.cwd is not None:
             return turn.replace(cwd=self._folder(turn.cwd), workspace=None)
-        return turn.replace(workspace=turn.workspace or Workspace())
+        return turn
 
     def _has_model(self, model: str) -> bool:
         if self.models:

@@ -74,8 +74,14 @@ class Kit:
         return plugins.show(installed.id)
 
     def run(self, *steps: Step, prompt: str = "go", **options: Any) -> RunResult:
-        """Run a turn in which the model takes these steps. The options are those of `sessions.run`."""
+        """Run a turn in which the model takes these steps. The options are those of `sessions.run`.
+
+        It works in this process's folder, which is `work`, unless it has a workspace or `cwd=None`.
+        """
         self.server.script.play(*steps)
+        session = self.harness.sessions.find(options["session_id"]) if options.get("session_id") else None
+        if not (options.get("workspace") or (session and session.workspace)):
+            options.setdefault("cwd", ".")
         return self.harness.sessions.run(prompt, **{"on_event": self.events.append, **options})
 
     def result_of(self, tool_call: ToolCall, **options: Any) -> str:

@@ -23,7 +23,7 @@ class Held:
     def __init__(self, fleet):
         self.log, self._go = fleet.home.work / "log", fleet.home.work / "go"
         command = f"$ echo ran >> {self.log}; until [ -e {self._go} ]; do sleep 0.05; done; echo finished"
-        self.turn = fleet.client.submit(command, session_id="s", allow=["bash"])
+        self.turn = fleet.submit(command, session_id="s", allow=["bash"])
         self.next = fleet.client.submit("next", session_id="s")
         fleet.callback(self.release)
         eventually(lambda: self.log.exists() and self.log.read_text(), 60)
@@ -226,7 +226,7 @@ def test_three_runners_finish_every_turn_while_they_are_killed_and_the_database_
     log, chance = home.work / "log", random.Random(11)
     runners = [fleet.process(name, "--concurrency=2", takeover=2) for name in "abc"]
     prompts = {f"s{s}": [f"$ echo s{s} {n} >> {log}; sleep 0.2" for n in range(each)] for s in range(sessions)}
-    turns = [fleet.client.submit(prompt, session_id=id, allow=["bash"]) for id in prompts for prompt in prompts[id]]
+    turns = [fleet.submit(prompt, session_id=id, allow=["bash"]) for id in prompts for prompt in prompts[id]]
 
     def ended():
         return fleet.sql("SELECT count(ended_at) FROM harness_turns")[0][0]

@@ -56,7 +56,7 @@ def test_one_id_runs_once(fleet, home):
 def test_a_watcher_goes_on_from_its_cursor(fleet):
     fleet.thread()
     fleet.client.submit("before", session_id="s")
-    turn, parts, rest = fleet.client.submit("$ echo hi", session_id="s", allow=["bash"]), [], []
+    turn, parts, rest = fleet.submit("$ echo hi", session_id="s", allow=["bash"]), [], []
     fleet.client.watch(turn.run_id, parts.append, timeout=60)
     latest = list({part.id: part for part in parts}.values())
     assert [f"{part.role} {part.type}" for part in latest] == ["user text", "assistant tool", "assistant text"]
@@ -69,7 +69,7 @@ def test_a_watcher_goes_on_from_its_cursor(fleet):
 def test_cancelling_ends_that_turn_alone(fleet, home):
     fleet.thread(limits=Limits(folders=(str(home.work),)))
     command = f"$ touch {home.work}/began; sleep 600"
-    running = fleet.client.submit(command, session_id="s", allow=["bash"], dirs=[str(home.work)])
+    running = fleet.submit(command, session_id="s", allow=["bash"], dirs=[str(home.work)])
     queued, last = (fleet.client.submit(prompt, session_id="s") for prompt in ("unwanted", "last"))
     eventually((home.work / "began").exists)
     with pytest.raises(Conflict):
@@ -110,7 +110,7 @@ def test_a_forgotten_session_starts_afresh(fleet, home):
 
 def test_files_travel_with_the_turn(fleet, home):
     (report := home.work / "report.txt").write_text("from the submitter")
-    turn = fleet.client.submit("$ cat attachments/*", attachments=[report], allow=["bash"])
+    turn = fleet.submit("$ cat attachments/*", attachments=[report], allow=["bash"])
     report.unlink()
     fleet.thread()
     assert "from the submitter" in fleet.wait(turn).answer

@@ -50,7 +50,7 @@ await harness.request("plugins.describe", { descriptors: [{ id: "shop", tools: [
 const plugins = await harness.request("plugins.list", { cwd: ".", accountId: account.id, agentId: "a1", projectId: "p" });
 assert.deepEqual(plugins.find(({ id }) => id === "shop").contributions.map(({ name }) => name), ["refund"]);
 
-const turn = { prompt: "Refund order 7.", sessionId: "s1", accountId: account.id, caller: { agentId: "a1" }, interactive: true };
+const turn = { prompt: "Refund order 7.", sessionId: "s1", cwd: ".", accountId: account.id, caller: { agentId: "a1" }, interactive: true };
 const run = await harness.request("sessions.run", turn);
 assert.deepEqual([run.status, run.answer, run.denied.map(({ tool }) => tool)], ["done", "All refunded.", ["bash"]]);
 assert.deepEqual(refunds, [5, 500]);

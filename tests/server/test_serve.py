@@ -282,7 +282,7 @@ def test_at_the_end_of_input_questions_and_calls_fail_and_the_turn_finishes(home
 
 def sleeping(home, process):
     home.server.script.play(call("bash", command="touch started; sleep 600"))
-    process.stdin.write(request(1, "sessions.run", prompt="go", sessionId="s", allow=["bash"]))
+    process.stdin.write(request(1, "sessions.run", prompt="go", sessionId="s", cwd=".", allow=["bash"]))
     process.stdin.flush()
     eventually((home.work / "started").exists, 60)
 

@@ -46,11 +46,10 @@ class InstructionFiles:
     """Reads such files for one turn, each once. `notices` gathers what the person should know of those left out."""
 
     def __init__(self, roots: Roots, hooks: HookDispatcher, context: CallContext) -> None:
-        assert context.cwd
         self._roots = roots
         self._hooks = hooks
         self._context = context
-        self._folders = project_folders(context.cwd)
+        self._folders = project_folders(context.project) if context.project else []
         self._read: dict[str, str] = {}
         self.notices: list[str] = []
 
@@ -58,7 +57,7 @@ class InstructionFiles:
         """Each `SYSTEM.md`, widest first."""
         places = [folder / name for folder in self._folders for name in ("SYSTEM.md", ".harness/SYSTEM.md")]
         own = self._texts([self._roots.data / "config/SYSTEM.md"], None, imports=0)
-        return own | self._texts(places, self._folders[0], imports=0)
+        return own | self._texts(places, self._folders[0], imports=0) if places else own
 
     def opening(self) -> Texts:
         """The person's instructions, then the project's from its top down to the working folder."""
@@ -80,7 +79,7 @@ class InstructionFiles:
         return texts
 
     def joined(self, texts: Texts) -> str:
-        return "\n\n".join(f"## From {path}\n{text}" for path, text in texts.items())
+        return "\n\n".join(text if self._context.bare else f"## From {path}\n{text}" for path, text in texts.items())
 
     def _texts(self, paths: Iterable[Path], boundary: Path | None, *, imports: int) -> Texts:
         """The files that say anything new, each followed by those that it imports, to a depth of `imports`."""

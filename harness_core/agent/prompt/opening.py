@@ -23,7 +23,9 @@ def who_you_are(caller: Caller, product_name: str) -> str:
 
 def environment(context: CallContext) -> str:
     """Each change to this costs a message, so it has the date and no time."""
+    today = time.strftime("%Y-%m-%d")
+    if context.bare:
+        return f"Today is {today}."
     system = os.uname()
     name = "macOS" if system.sysname == "Darwin" else system.sysname
-    today = time.strftime("%Y-%m-%d")
     return f"The working folder is {context.cwd}.\nToday is {today}. The system is {name} on {system.machine}."

@@ -29,7 +29,7 @@ _WORD = re.compile(r"""(?:"([^"]*)"|'([^']*)')(?!\S)|(\S+)""")
 
 def places_of(plugin: Plugin, file: Path, roots: Roots, context: CallContext) -> dict[str, str]:
     """What the variables of a `Dialect` can stand for."""
-    project = context.cwd and (repository_of(context.cwd) or context.cwd)
+    project = context.project and (repository_of(context.project) or context.project)
     return {
         "root": str(plugin.path),
         "data": str(roots.plugin_data(plugin.key)),

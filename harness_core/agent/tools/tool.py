@@ -102,16 +102,25 @@ def tool_name(plugin: Plugin, info: ToolInfo) -> ToolName:
     return ToolName(info.name, None if plugin.origin == "builtin" else plugin.key, plugin.third_party, info.replaces)
 
 
-def offered(active: ActivePlugins, names: Sequence[str] | None, gated: Collection[str]) -> dict[str, Tool]:
-    """The named tools in that order, or all that reach the caller."""
+def offered(
+    active: ActivePlugins, names: Sequence[str] | None, gated: Collection[str], *, bare: bool
+) -> dict[str, Tool]:
+    """The named tools in that order, or all that reach the caller. A bare turn gets some only by naming them."""
     for name in (*(names or ()), *(name for name in gated if not name.startswith("mcp__"))):
         if name not in active.tools:
             raise NotFound.among("tool", name, active.tools, "Run: harness plugins list")
-    chosen = (active.tools[name] for name in (active.tools if names is None else names))
+    if names is None:
+        names = [name for name, (owner, info) in active.tools.items() if not (bare and _reaches_out(owner, info))]
+    chosen = (active.tools[name] for name in names)
     return {
         info.name: Tool(owner, info, owner.plugin.third_party or info.name in gated, _is_available(owner, info))
         for owner, info in chosen
     }
+
+
+def _reaches_out(owner: LoadedPlugin, info: ToolInfo) -> bool:
+    """Whether it is a file, shell or web tool. The application's own are not held to be, whatever their effect."""
+    return owner.plugin.origin != "application" and (info.effect != "none" or info.name == "bash_job")
 
 
 def _is_available(owner: LoadedPlugin, info: ToolInfo) -> bool:

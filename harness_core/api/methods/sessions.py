@@ -36,7 +36,7 @@ from harness_core.ports.apps import TaskScope
 from harness_core.ports.attachments import Attachment
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.directory import Names
-from harness_core.ports.workspaces import DefaultWorkspace, Workspace
+from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import Listener, RunResult
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import given_path
@@ -73,7 +73,6 @@ class SessionsMethods:
         sessions: Sessions,
         running: RunningTurns,
         features: FeatureHooks,
-        default_workspace: DefaultWorkspace,
         application_tools: ApplicationTools,
         forgetting: Forgetting,
         container: Container,
@@ -85,7 +84,6 @@ class SessionsMethods:
         self._sessions = sessions
         self._running = running
         self._features = features
-        self._default_workspace = default_workspace
         self._application_tools = application_tools
         self._forgetting = forgetting
         self._container = container
@@ -139,6 +137,7 @@ class SessionsMethods:
         says how it ended. A prompt `/name args` calls a command, and `launch` adds to the system prompt. The folders in
         `plugins`, and exactly the plugins of the lock file `locked`, run in this turn with no trust or attachment.
         `attachments` are paths or URLs, copied to `attachments/`. A `workspace` takes the place of `cwd`, and sticks.
+        With neither, the turn gets no file, shell or web tool unless `tools` names it, and nothing of this machine's.
         `reasoning` is how hard the model thinks from now on: "none" to "max", a number of tokens, or "default".
         Commands may write the folders in `dirs` as they do the working folder.
         `mode` says what needs no approval: it is "ask", "auto" or "plan".
@@ -153,14 +152,16 @@ class SessionsMethods:
         if not isinstance(caller, Caller | None):
             raise UsageError("The caller must be a Caller, such as Caller(agent_id=…).")
         folder, workspace = working_folder(cwd), self._workspace(session_id, cwd, workspace)
+        bare = cwd is None and workspace is None
         request = TurnRequest(
             prompt=Prompt(well_formed(prompt), tuple(images)),
             session_id=session_id or new_id(),
             cwd=folder,
             dirs=tuple(map(added_folder, dirs)),
-            caller=self._named((caller or Caller()) if workspace else in_project(caller, folder)),
+            caller=self._named((caller or Caller()) if cwd is None else in_project(caller, folder)),
             attachments=tuple(map(as_attachment, attachments)),
-            workspace=workspace,
+            workspace=Workspace() if bare else workspace,
+            bare=bare,
             model=model,
             account_id=account_id,
             reasoning=self._reasoning(session_id, reasoning),
@@ -234,7 +235,7 @@ class SessionsMethods:
         If it was given a `workspace`, that is deleted with all in it, unless `keep_workspace` is set.
         """
         self._sessions.end(session_id)
-        if not keep_workspace and (stored := self._catalog.get(session_id)) and stored.workspace:
+        if not keep_workspace and (stored := self._catalog.get(session_id)) and (stored.workspace or stored.bare):
             self._features.session_discarded(session_id=session_id)
 
     @method
@@ -269,9 +270,10 @@ class SessionsMethods:
         request = TurnRequest(
             prompt=Prompt(""),
             session_id=session_id,
-            cwd=(folder := working_folder(None if session.workspace else session.cwd)),
+            cwd=(folder := working_folder(None if session.workspace or session.bare else session.cwd)),
             plugins=RunPlugins.of((), locked, folder),
-            workspace=session.workspace,
+            workspace=Workspace() if session.bare else session.workspace,
+            bare=session.bare,
             caller=session.caller,
             model=model,
             compact=instructions,
@@ -304,7 +306,7 @@ class SessionsMethods:
         if cwd is not None or given is not None:
             return given
         stored = self._catalog.get(session_id) if session_id else None
-        return (stored.workspace if stored else None) or self._default_workspace.workspace
+        return stored.workspace if stored else None
 
     def _reasoning(self, session_id: str | None, given: str | int | None) -> str | int | None:
         stored = self._catalog.get(session_id) if session_id and given is None else None

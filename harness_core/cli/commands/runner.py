@@ -167,9 +167,9 @@ def submit(
             raise NotFound("No turn was submitted from this folder for this agent.", "Name one with --session ID.")
         options["session_id"] = last.session_id
     arguments = run_arguments(invocation, latest=False, dirs=tuple(map(os.path.abspath, dirs)), **options)
-    turn = client.submit(
-        prompt, origin=origin, cwd=cwd and os.path.abspath(cwd), workspace=_workspace(repositories), **arguments
-    )
+    workspace = _workspace(repositories) or (None if cwd else Workspace())
+    arguments |= {"cwd": cwd and os.path.abspath(cwd), "workspace": workspace}
+    turn = client.submit(prompt, origin=origin, **arguments)
     return print_json(turn) if as_json else say(turn.run_id)
 
 

@@ -81,7 +81,7 @@ class PluginCalls:
         if plugin.third_party and normalised(connection) not in named:
             fix = f"Run: harness plugins grant {plugin.id} connections={normalised(connection)}"
             raise Refused(f"The permissions of {plugin.id} do not name the connection {connection[:100]!r}.", fix)
-        known = self._catalog.known(requester.context.cwd)
+        known = self._catalog.known(requester.context.project)
         # A bare name is the person's app or the plugin's own server, never another stranger's.
         reachable = {name: g for name, g in known.items() if name in named or not g.plugin or g.plugin.id == plugin.id}
         grant = find(self._catalog.own() | reachable, connection, "Run: harness apps list")

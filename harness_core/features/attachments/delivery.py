@@ -5,6 +5,7 @@ import re
 import unicodedata
 from functools import cached_property
 from pathlib import Path
+from textwrap import indent
 from urllib.parse import unquote
 
 from blake3 import blake3
@@ -20,10 +21,12 @@ from harness_core.storage.walk import repository_of
 from hookspecs import Image, Prompt, ToolError, UserMessage
 from hookspecs.host import Reach
 from hookspecs.images import is_image, shown_image
-from hookspecs.text import well_formed
+from hookspecs.text import decoded, well_formed
 
 FOLDER = "attachments"
 MAX_IMAGES = 20
+MAX_QUOTED = 100_000
+"""Bytes, for all of a turn's files."""
 _IGNORED = f"/.gitignore\n/{'[0-9a-f]' * 12}-*\n".encode()
 """Only what is named as an attachment, since the folder may hold the project's own files too."""
 _NAME_BYTES = 120
@@ -49,10 +52,11 @@ class Delivery:
 
     def __init__(self, roots: Roots, rules: AttachmentRules, turn: Turn) -> None:
         self._turn = turn
-        self._rules = rules
+        self._rules = rules.closed() if turn.request.bare else rules
         self._roots = roots
         self._files = GuardedFiles(roots, turn.request.cwd, lambda path: False)
         self._images: list[Image] = []
+        self._room = MAX_QUOTED
 
     def deliver(self) -> UserMessage:
         prefix = blake3(self._turn.id.encode()).hexdigest(6)
@@ -104,7 +108,9 @@ class Delivery:
     def _show(self, path: str) -> str:
         """Send an image as one, if it passes the prompt's hooks as a pasted one would. The result says how it went."""
         with self._files.open(path) as file:
-            if not is_image(head := file.read(16)) or len(self._images) == MAX_IMAGES:
+            if not is_image(head := file.read(16)):
+                return "" if "read" in self._turn.pipeline.tools else self._quote(head + file.read(self._room))
+            if len(self._images) == MAX_IMAGES:
                 return ""
             content = head + file.read()
         try:
@@ -117,6 +123,19 @@ class Delivery:
             return f", not shown: {error}"
         self._images += passed
         return ", shown here" * bool(passed)
+
+    def _quote(self, content: bytes) -> str:
+        """A model that cannot read files is given their text, if it passes the prompt's hooks."""
+        if b"\0" in content or len(content) > self._room:
+            return ", which you have no tool to read"
+        self._room -= len(content)
+        prompt = Prompt(self._turn.context.redactor.text(decoded(content, "replace")))
+        try:
+            text = self._turn.plugins.hooks.user_prompt(prompt)[0].text
+        except Stopped as error:
+            self._turn.context.cancel.check()
+            return f", not shown: {error}"
+        return ", which says:\n" + indent(text.rstrip(), "  > ", lambda line: True)
 
     def _store(self, attachment: Attachment, target: Path) -> tuple[str | None, int]:
         """The type that a server gave, and the size. Writes are atomic, so what an earlier attempt left is whole."""

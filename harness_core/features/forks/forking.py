@@ -49,6 +49,7 @@ class Forker:
             reasoning=parent.reasoning,
             context_tokens=tokens_in(messages) if later else parent.context_tokens,
             workspace=parent.workspace,
+            bare=parent.bare,
             parent_id=parent.id,
         )
         self._catalog.save(fork)
@@ -62,7 +63,8 @@ class Forker:
             with storing(path := self._catalog.folder(parent.id) / name):
                 if path.exists():
                     write_atomic(self._catalog.folder(fork.id) / name, path.read_bytes(), durable=False)
-        self._inherit(source, self._timelines.of(fork.id), run_id, later, has_same_files=not parent.workspace)
+        has_same_files = not (parent.workspace or parent.bare)
+        self._inherit(source, self._timelines.of(fork.id), run_id, later, has_same_files=has_same_files)
         return fork
 
     def _copy_transcript(self, parent_id: str, fork_id: str, later: set[str]) -> None:

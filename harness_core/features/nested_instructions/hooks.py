@@ -42,7 +42,7 @@ class NestedInstructionsHooks:
         turn = self._running.get(ctx.run_id)
         paths = self._worked_on.pop(turn.context, [])
         folders = dict.fromkeys(folder for path in paths for folder in _folders_to(path, ctx.cwd))
-        if not folders or not turn.root.system_prompt.sections("instructions"):
+        if not folders or turn.request.bare or not turn.root.system_prompt.sections("instructions"):
             return None
         files = InstructionFiles(self._roots, turn.plugins.hooks, turn.context)
         texts = [

@@ -121,7 +121,7 @@ def test_a_child_turns_changes_are_the_agents(project, home):
         "Done.",
         "Done.",
     )
-    run = project.sessions.run("go", session_id="s", allow=["*"])
+    run = project.sessions.run("go", session_id="s", cwd=".", allow=["*"])
     assert project.state().keys() == {"b"} and project.read("b") == "x\n"
     assert project.rewind(run.run_id).conflicts == [] and project.state() == before
 
