@@ -96,7 +96,8 @@ def stuck(home):
         call("bash", command="echo 2 >> ran; until [ -e go ]; do sleep .1; done"),
     )
     home.server.script.play(*steps)
-    params = {"prompt": "work", "sessionId": "s", "runId": "t1", "allow": ["bash"], "caller": {"agentId": "a"}}
+    params = {"prompt": "work", "sessionId": "s", "runId": "t1", "cwd": ".", "allow": ["bash"]}
+    params["caller"] = {"agentId": "a"}
     with subprocess.Popen([*HARNESS, "call", "sessions.run", json.dumps(params)]) as process:
         try:
             eventually(lambda: (home.work / "ran").exists() and "2" in (home.work / "ran").read_text())

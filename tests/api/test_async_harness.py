@@ -70,7 +70,7 @@ def test_more_turns_can_wait_than_a_pool_has_threads(home):
             home.server.script.play(call("bash", command="true"))
             asked = asyncio.Queue()
             stop = harness.runs.subscribe(lambda event: event.type == "question.asked" and asked.put_nowait(event))
-            turns = asyncio.gather(*(harness.sessions.run("go", interactive=True) for _ in range(40)))
+            turns = asyncio.gather(*(harness.sessions.run("go", cwd=".", interactive=True) for _ in range(40)))
             events = [await asyncio.wait_for(asked.get(), 60) for _ in range(40)]
             stop()
             home.server.script.play("Done.")

@@ -7,10 +7,16 @@ from pathlib import Path
 import pytest
 
 from harness_core import Attachment, AttachmentRules, Workspace
-from harness_core.testing import call
+from harness_core.testing.script import call
 from hookspecs import hookimpl
 
 OUTWARD = {"read", "write", "edit", "bash", "bash_job", "grep", "find", "ls", "web_fetch"}
+PEEK = """
+@hookimpl
+def register_tools(register):
+    register(lambda path: "", name="peek", description="Peek.", effect="read")
+    register(lambda a: a, name="add", description="Add.")
+"""
 
 
 def write(path, text):
@@ -28,12 +34,14 @@ def test_it_has_no_file_shell_or_web_tool_in_any_turn(home):
 
     vars(note)["tool_options"] = {"effect": "write"}
     home.harness.sessions.provide(lambda session: [note])
-    home.plugin("peek", "@tool(effect='read')\ndef peek(path: str):\n    'Peek.'\n@tool\ndef add(a: int):\n    'Add.'")
+    home.plugin("peek", PEEK)
     write(home.work / "server.env", "the server's password")
     for _ in range(2):
         told = home.result_of(call("read", path="server.env"), cwd=None, session_id="s", allow=["*"])
         assert "password" not in told
-        assert not (OUTWARD | {"peek"}) & set(home.offered()) and {"note", "add", "memory_search"} <= set(home.offered())
+        assert not (OUTWARD | {"peek"}) & set(home.offered()) and {"note", "add", "memory_search"} <= set(
+            home.offered()
+        )
     for options in ({"cwd": "."}, {"workspace": Workspace()}):
         home.run("Done.", **options)
         assert OUTWARD | {"peek"} <= set(home.offered())

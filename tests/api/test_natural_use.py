@@ -34,7 +34,7 @@ def test_a_plain_class_needs_only_the_methods_that_it_uses(home, caplog):
 
     home.server.script.play(call("ls"), call("read", path="x"), "Done.")
     with harness(home, policy=Policy(), workspaces=Folders(), notifier=Bell()) as own:
-        run = own.sessions.run("Go")
+        run = own.sessions.run("Go", tools=["read"])
     assert [denied.tool for denied in run.denied] == ["read"]
     assert sorted(heard) == ["Done.", "released"] and not caplog.records
 

@@ -162,14 +162,15 @@ def test_an_applications_provider_is_asked_at_each_step(home):
             steps.append(force)
 
     home.reopen(workspaces=Provider(home.folder / "spaces"))
-    assert home.result_of(call("bash", command="echo at $PLACE"), session_id="s", allow=["bash"]).startswith("at s")
+    told = home.result_of(call("bash", command="echo at $PLACE"), session_id="s", workspace=Workspace(), allow=["bash"])
+    assert told.startswith("at s")
     home.run(session_id="s")
     assert home.sent().count("The cache is warm.") == 1
     assert [event.data["message"] for event in home.events if event.type == "workspace.status"] == ["Warming"] * 2
     home.harness.sessions.end("s")
     assert steps == ["preserve", "preserve", False, True]
     with pytest.raises(Refused, match="quota"):
-        home.run(session_id="over")
+        home.run(session_id="over", cwd=None)
 
 
 def test_listening_from_any_cursor_gives_exactly_what_follows(home):

@@ -212,7 +212,7 @@ def test_a_policy_that_fails_in_any_way_refuses(home, serve):
     home.server.script.play(call("ls"), "Done.")
     allowing = {name: {"result": result} for name, result in ALLOWING.items()}
     host.replies = allowing
-    assert host.ask("sessions.run", prompt="go")["denied"] == []
+    assert host.ask("sessions.run", prompt="go", cwd=".")["denied"] == []
     for name, reply in [
         ("policy.authorize", {"result": "yes"}),
         ("policy.authorize", {"result": False}),
@@ -223,7 +223,7 @@ def test_a_policy_that_fails_in_any_way_refuses(home, serve):
         ("policy.approval", {"error": {"message": "down"}}),
     ]:
         host.replies = allowing | {name: reply}
-        assert len(host.ask("sessions.run", prompt="go")["denied"]) == 1, reply
+        assert len(host.ask("sessions.run", prompt="go", cwd=".")["denied"]) == 1, reply
 
 
 def test_a_host_that_never_answers_hangs_nothing(home, serve):
@@ -235,7 +235,7 @@ def test_a_host_that_never_answers_hangs_nothing(home, serve):
     host.reply(late, result=None)
     assert host.ask("secrets.list") == []
     home.server.script.play(call("ls"), "Done.")
-    assert "policy failed" in host.ask("sessions.run", prompt="go")["denied"][0]["reason"]
+    assert "policy failed" in host.ask("sessions.run", prompt="go", cwd=".")["denied"][0]["reason"]
 
 
 def test_a_guard_whose_secret_the_host_cannot_give_stops_the_turn(home, serve):
@@ -275,7 +275,8 @@ def test_more_piped_requests_than_may_wait_are_all_answered(start):
 
 def test_at_the_end_of_input_questions_and_calls_fail_and_the_turn_finishes(home):
     home.server.script.play(call("ping"), call("write", path="a", content=""), "Done.")
-    text = request(1, "tools.register", tools=[PING]) + request(2, "sessions.run", prompt="go", interactive=True)
+    text = request(1, "tools.register", tools=[PING])
+    text += request(2, "sessions.run", prompt="go", cwd=".", interactive=True)
     assert piped(home, text, "--host-tools")[1]["result"]["status"] == "done"
     assert "input has ended" in home.results()[0] and "no answer came" in home.results()[1]
 

@@ -167,7 +167,7 @@ def test_a_turn_without_a_launch_keeps_the_last_one_and_an_empty_one_withdraws_i
 
 def test_a_launch_comes_as_json_and_is_checked(home):
     launch = {"sections": [{"id": "system", "text": "You sell hats."}], "toolGroups": [{"id": "g", "tools": ["ls"]}]}
-    home.harness.call("sessions.run", {"prompt": "go", "launch": launch})
+    home.harness.call("sessions.run", {"prompt": "go", "cwd": ".", "launch": launch})
     assert "You sell hats." in system(home)
     assert "You are an agent" not in system(home)
     assert "## g (ls)" in system(home)
