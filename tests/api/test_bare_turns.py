@@ -117,6 +117,6 @@ def test_a_model_with_no_read_tool_is_given_the_text_of_an_attachment_past_the_h
 def test_the_command_works_in_its_folder_and_a_call_does_not(home):
     home.server.script.play("Done.", "Done.")
     home.cli("run", "go")
-    assert OUTWARD <= set(home.offered()) and str(home.work) in home.sent()
+    assert set(home.offered()) >= OUTWARD and str(home.work) in home.sent()
     home.cli("call", "sessions.run", '{"prompt": "go"}')
     assert not OUTWARD & set(home.offered())
