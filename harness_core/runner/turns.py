@@ -88,8 +88,6 @@ def encode_submission(run_id: str, session_id: str, prompt: str, options: dict[s
         raise UsageError(f"A session id is up to {_MAX_SESSION_ID} printable characters.")
     options = {name: value for name, value in options.items() if value is not None}
     options.pop("unattended", None)
-    if options.pop("dirs", None):
-        raise Refused("A submitted turn cannot add folders, since they would be a runner's.")
     if any([options.pop("plugins", None), options.pop("locked", None)]):
         raise Refused(
             "A submitted turn cannot name plugins: each runner has its own.",
