@@ -7,7 +7,7 @@ from hookspecs.frozen import Frozen
 from hookspecs.messages import Image, Message, ToolCall, Usage
 from hookspecs.models import ModelErrorKind, ToolSchema
 
-Status = Literal["running", "done", "failed", "stopped", "interrupted"]
+Status = Literal["running", "waiting", "done", "failed", "stopped", "interrupted"]
 Purpose = Literal["turn", "child", "compaction", "consolidation"]
 
 

@@ -34,6 +34,8 @@ def ask_model(turn: Turn, features: FeatureHooks) -> ModelReply:
         draft(), show=partial(_show, turn), say=turn.say, shorten=shorten, output_schema=schema
     )
     turn.pipeline.keep_to(request.tools)
+    if turn.deferral:
+        turn.deferral.expect(reply.message.calls, turn.pipeline.hidden)
     turn.conversation.add(reply.message)
     turn.context_usage.note(reply.usage.total_tokens)
     turn.context.emit(AssistantSaid(reply.message.text, list(reply.message.calls), reply.usage))

@@ -10,8 +10,6 @@ from harness_core.models.tokens import tokens_as_json, tokens_in
 from harness_core.ports.conversations import ConversationStore
 from hookspecs import AssistantMessage, Message, ToolCall, ToolMessage, ToolSchema, UserMessage
 
-_UNKNOWN = "The turn was interrupted before this call gave a result. It may or may not have run: check before retrying."
-
 
 class Conversation:
     """A session's messages, each stored before it is used.
@@ -47,11 +45,8 @@ class Conversation:
         last = self.messages[-1] if self.messages else None
         return last.text if isinstance(last, AssistantMessage) and not last.calls else None
 
-    def close_open_calls(self) -> None:
-        """Answer the calls that an ended run left, since providers refuse a history without their results."""
-        self.add(*(ToolMessage(call.id, call.name, _UNKNOWN, is_error=True) for call in self._open_calls()))
-
-    def _open_calls(self) -> list[ToolCall]:
+    def open_calls(self) -> list[ToolCall]:
+        """Those of the last reply that have no result."""
         answered = set()
         for message in reversed(self.messages):
             if isinstance(message, AssistantMessage):

@@ -4,6 +4,7 @@
     ask the model           update the system prompt and take steering; then `asking.py`
     answer its tool calls   `tools/pipeline.py`; then ask the model again, unless `runaway.py` stops the turn
     end                     steering, `output.py` or `turn_ending` hooks may continue it; `turn_ended`; the record
+    wait                    with `defer`, a call that needs an answer ends the turn sooner: `deferral.py`
 
 Each message is stored before it is acted on, so a turn can be resumed from any step.
 """
@@ -16,11 +17,14 @@ import hookspecs
 from harness_core.agent import compaction
 from harness_core.agent.asking import ask_model
 from harness_core.agent.cut_replies import CutReplies, ReplyCut
+from harness_core.agent.deferral import Waiting, closing
+from harness_core.agent.open_calls import OpenCalls
 from harness_core.agent.output import Output, OutputCheck
 from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.runaway import RunawayDetector
 from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands, UnknownCommand
 from harness_core.agent.steering import SteeringMessage
+from harness_core.agent.tools.pipeline import CallTracker
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped, UsageError
 from harness_core.host.events import EventBus
@@ -46,7 +50,10 @@ MAX_CONTINUATIONS = 8
 class TurnRunner:
     """Runs a built turn inside its record, so that however the turn ends, the record says so."""
 
-    def __init__(self, roots: Roots, running: RunningTurns, bus: EventBus, features: FeatureHooks) -> None:
+    def __init__(
+        self, roots: Roots, running: RunningTurns, bus: EventBus, features: FeatureHooks, open_calls: OpenCalls
+    ) -> None:
+        self._open_calls = open_calls
         self._roots = roots
         self._running = running
         self._bus = bus
@@ -56,7 +63,7 @@ class TurnRunner:
         self, turn: Turn, listeners: Sequence[Listener], *, opens_session: bool = False, started_at: str | None = None
     ) -> RunResult:
         """`started_at` is that of an earlier attempt. An error that is not ours is raised once the record is closed."""
-        session, context, loop = turn.session, turn.context, TurnLoop(turn, self._features)
+        session, context, loop = turn.session, turn.context, TurnLoop(turn, self._features, self._open_calls)
         run = RunFile(turn.id, session.id, started_at or now(), session.cwd, session.caller, turn.model.name)
         run.parent_id = turn.parent.id if turn.parent else None
         with (
@@ -78,7 +85,7 @@ class TurnRunner:
                 output = Output() if failure else loop.answers.output
                 result = record.end(turn.pipeline.denied, self._bus, output.data).replace(output=output.value)
             traced(loop.prompt, result)
-        if failure and not isinstance(failure, HarnessError | ModelError):
+        if failure and not isinstance(failure, HarnessError | ModelError | Waiting):
             raise failure
         return result
 
@@ -86,7 +93,8 @@ class TurnRunner:
 class TurnLoop:
     """The steps of one turn."""
 
-    def __init__(self, turn: Turn, features: FeatureHooks) -> None:
+    def __init__(self, turn: Turn, features: FeatureHooks, open_calls: OpenCalls) -> None:
+        self._open_calls = open_calls
         self._turn = turn
         self._features = features
         self.answers = OutputCheck(turn.request.output)
@@ -109,7 +117,7 @@ class TurnLoop:
         turn = self._turn
         try:
             with self._time_limit():
-                turn.conversation.close_open_calls()
+                self._take_over()
                 if turn.request.compact is not None:
                     self._progress = self._progress.replace(
                         answer=compaction.compact(turn, "request", turn.request.compact) or ""
@@ -125,7 +133,8 @@ class TurnLoop:
             return error
         finally:
             with suppress(Exception):  # if this fails, the next turn does it
-                turn.conversation.close_open_calls()
+                if not turn.deferral:  # its calls keep their answers until it is resumed
+                    turn.conversation.add(*self._open_results(own_run=turn.id))
         return None
 
     def announce_end(self, status: Status) -> None:
@@ -135,6 +144,21 @@ class TurnLoop:
             context.cancel.reset()
             with suppress(Interrupted, KeyboardInterrupt):
                 self._hooks.announce("turn_ended", turn=self._progress.replace(status=status, usage=context.usage))
+
+    def _take_over(self) -> None:
+        """Close the calls that were left open, and decline their questions, but for those that this turn deferred."""
+        turn, conversation = self._turn, self._turn.conversation
+        is_unfinished, results = conversation.messages and conversation.answer() is None, self._open_results()
+        kept = {call.id for call in turn.deferral.take_over(conversation.open_calls())} if turn.deferral else set()
+        conversation.add(*(result for result in results if result.call_id not in kept))
+        for question in self._open_calls.withdraw(turn.session.id, but=kept) if is_unfinished else ():
+            turn.context.emit(closing(question.replace(answer=None)))
+
+    def _open_results(self, own_run: str | None = None) -> list[ToolMessage]:
+        turn = self._turn
+        return self._open_calls.results(
+            turn.session.id, turn.conversation, own_run=own_run, is_concurrent=turn.pipeline.is_concurrent
+        )
 
     def _begin(self, opens_session: bool) -> None:
         turn, request = self._turn, self._turn.request
@@ -161,6 +185,9 @@ class TurnLoop:
         self._features.turn_resumed(turn=self._turn)
         self._session_started(opens_session)
         self._turn_started(opening.text if (opening := conversation.opening()) else "")
+        if (deferral := self._turn.deferral) and deferral.unstarted:
+            self._turn.pipeline.hidden = deferral.hidden
+            self._answer_calls(deferral.unstarted)
         if (answer := conversation.answer()) is not None:
             self._progress = self._progress.replace(answer=answer)
         if answer is None or self._goes_on():
@@ -178,11 +205,18 @@ class TurnLoop:
                 return
 
     def _answer_calls(self, calls: Sequence[ToolCall]) -> list[ToolMessage]:
-        turn, results = self._turn, []
-        for result in turn.pipeline.answer(calls, skip_if=turn.steering.waiting):
-            turn.conversation.add(result)
-            results.append(result)
-        return results
+        """Only a turn with `defer` leaves any unanswered. It then waits, unless a message has come to skip them."""
+        turn, tracker = self._turn, self._turn.deferral or CallTracker()
+        results: list[ToolMessage] = []
+        while True:
+            for result in turn.pipeline.answer(calls[len(results) :], turn.steering.waiting, tracker):
+                turn.conversation.add(result)
+                tracker.settle(result.call_id)
+                results.append(result)
+            if len(results) == len(calls):
+                return results
+            if turn.steering.close():
+                raise Waiting
 
     def _accept_prompt(self) -> AcceptedPrompt:
         """Only the person's prompt can be a command: a plugin's may come from the model."""
@@ -272,6 +306,8 @@ def _outcome(failure: Exception | None) -> tuple[Status, str | None]:
     match failure:
         case None:
             return "done", None
+        case Waiting():
+            return "waiting", None
         case Interrupted():
             return "interrupted", str(failure)
         case Stopped():

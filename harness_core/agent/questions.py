@@ -2,13 +2,14 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple
 
 import msgspec
 
 from harness_core.agent.tools.rules import Rule
-from harness_core.errors import NotFound, UsageError
+from harness_core.errors import UsageError
 from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.run_events import QuestionAsked, QuestionClosed
@@ -26,6 +27,16 @@ class Answer(NamedTuple):
     text: str
     rules: tuple[Rule, ...] = ()
     reason: str = ""
+
+
+class Deferring(NamedTuple):
+    """Where a run's questions go during a step that can be taken again later."""
+
+    run_id: str | None
+    ask: Callable[[Question], Answer | None]
+
+
+DEFERRING: ContextVar[Deferring | None] = ContextVar("deferring", default=None)
 
 
 class _Pending:
@@ -68,6 +79,9 @@ class Questions:
 
     def reply(self, context: CallContext, hooks: HookDispatcher, question: Question) -> Answer | None:
         """Wait for the answer. None when nobody is there, or the question is dismissed or expires."""
+        if (deferring := DEFERRING.get()) and deferring.run_id == context.run_id:
+            with DEFERRING.set(None):
+                return deferring.ask(question)
         if not context.interactive:
             return None
         seconds = self._settings.read().question_timeout
@@ -75,7 +89,7 @@ class Questions:
         question = question.replace(
             id=new_id(), session_id=context.session_id, run_id=context.run_id, expires_at=expires_at
         )
-        _announce(hooks, question)
+        announce(hooks, question)
         pending = _Pending(question, seconds)
         with context.clock.paused(), context.cancel.on_cancel(pending.settle):
             self._pending[question.id] = pending
@@ -92,10 +106,10 @@ class Questions:
     def waiting(self) -> list[Question]:
         return [pending.question for pending in self._pending.copy().values() if pending.is_open()]
 
-    def answer(self, id: str, answer: str | None, rule: str | None = None, reason: str | None = None) -> None:
+    def answer(self, id: str, answer: str | None, rule: str | None = None, reason: str | None = None) -> bool:
+        """The result says whether the question was waiting here."""
         pending = self._pending.get(id)
-        if pending is None or not pending.settle(_checked(pending.question, answer, rule, reason)):
-            raise NotFound(f"No question {id!r} is waiting. It may have been answered, or have expired.")
+        return pending is not None and pending.settle(checked(pending.question, answer, rule, reason))
 
 
 def rules_for(question: Question, text: str) -> tuple[Rule, ...]:
@@ -109,7 +123,7 @@ def rules_for(question: Question, text: str) -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def _checked(question: Question, answer: str | None, rule: str | None, reason: str | None) -> Answer | None:
+def checked(question: Question, answer: str | None, rule: str | None, reason: str | None) -> Answer | None:
     if answer is not None and question.options and answer not in question.options:
         raise UsageError(f"The answer must be one of: {', '.join(question.options)}.")
     if rule is not None and not (question.call and answer in ("session", "always")):
@@ -120,7 +134,7 @@ def _checked(question: Question, answer: str | None, rule: str | None, reason: s
     return None if answer is None else Answer(answer, rules, (reason or "").strip())
 
 
-def _announce(hooks: HookDispatcher, question: Question) -> None:
+def announce(hooks: HookDispatcher, question: Question) -> None:
     """A question that an `input_needed` hook asks is not announced, or it would never end."""
     if not _announcing.get():
         token = _announcing.set(True)

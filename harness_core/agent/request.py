@@ -46,6 +46,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     mode: Mode | None = None
     """None is the mode that `modes.set` gave the session, or else "ask"."""
     interactive: bool = False
+    defer: bool = False
+    """Whether a question is stored and ends the turn, in place of being waited for."""
     unattended: bool = False
     timeout: float | None = None
     max_requests: int | None = None

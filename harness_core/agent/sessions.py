@@ -133,6 +133,7 @@ class Sessions:
         """Hold the session, and run the turn inside whatever the features wrap round it."""
         self._check_open()
         self.recover()
+        is_waiting = False
         try:
             with (
                 (cancel or CancelToken()).child() as own,
@@ -140,11 +141,14 @@ class Sessions:
                 interruptible(own.check),
             ):
                 result: RunResult = self._features.run_turn(request=request, cancel=own, on_event=on_event)
+                is_waiting = result.status == "waiting"
                 return result
         finally:
             self._health.flush()
             with self._changed:
                 surplus = [id for id in self._open if id not in self._busy][:-MAX_IDLE]
+            if is_waiting:  # perhaps for days, so it keeps no worker
+                surplus.append(request.session_id)
             for id in surplus:
                 self._close(id)
 
@@ -163,7 +167,7 @@ class Sessions:
                 held.resources,
                 conversation,
                 steering,
-                spent=earlier.usage if earlier else self._features.earlier_usage(request=request) or Usage(),
+                spent=self._spent(request, earlier),
                 context_tokens=stored.context_tokens,
             )
             listeners = [
@@ -243,6 +247,7 @@ class Sessions:
                 raise Conflict(f"The run id {request.run_id} is taken.")
             if opening is not latest and (opening or (session and session.last_run_id != request.run_id)):
                 raise Conflict(f"The turn {request.run_id} cannot be continued, because a later one has begun.")
+        self._check_deferred(request, conversation, earlier)
         session = session or SessionFile(request.session_id)
         session.caller, session.bare = request.caller, request.bare
         if request.workspace and not request.bare:
@@ -250,6 +255,22 @@ class Sessions:
         if request.compact is None:
             session.reasoning = request.reasoning
         return session, earlier
+
+    def _spent(self, request: TurnRequest, earlier: RunFile | None) -> Usage:
+        """A turn that waited here may since have gone on elsewhere."""
+        if earlier and earlier.status != "waiting":
+            return earlier.usage
+        return self._features.earlier_usage(request=request) or (earlier.usage if earlier else Usage())
+
+    def _check_deferred(self, request: TurnRequest, conversation: Conversation, earlier: RunFile | None) -> None:
+        """Only its resumption or the person's message ends a turn's wait."""
+        if not conversation.open_calls():
+            return
+        store, id = self._features.deferral_store(), request.session_id
+        if (request.compact is not None or request.source) and store.questions(id):
+            raise Conflict(f"The session {id} is waiting for an answer.", "Resume its turn, or send a new message.")
+        if earlier and earlier.status == "waiting" and not store.turn(id):
+            raise Conflict(f"The turn {earlier.id} waits on another device.", "Resume it there, or send a new message.")
 
     def _check_open(self) -> None:
         if self._closing:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from harness_core.agent.conversation import ContextUsage, Conversation
+from harness_core.agent.deferral import Deferral
 from harness_core.agent.model_requests import ModelRequests
 from harness_core.agent.prompt.compiler import Compiler
 from harness_core.agent.prompt.library import Library
@@ -64,6 +65,8 @@ class Turn:
     conversation: Conversation
     context_usage: ContextUsage
     steering: Steering
+    deferral: Deferral | None
+    """With `defer`, what lets the turn end at a question and go on later."""
     parent: Turn | None
     """The turn that delegated, in a child turn."""
 
@@ -144,6 +147,7 @@ class TurnBuilder:
             emit=events.emit,
             dirs=request.dirs,
             bare=request.bare,
+            defers=request.defer,
             deps=request.deps,
             tracer=self._features.tracer(request=request, resources=resources) or Tracer(),
         )
@@ -208,7 +212,7 @@ class TurnBuilder:
             self._policy,
             self._rules(request, session),
             free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
-            ask=partial(self._questions.reply, context, plugins.hooks) if context.interactive else None,
+            ask=partial(self._questions.reply, context, plugins.hooks) if context.can_ask else None,
             mode=self._features.mode_rules(context=context) or ModeRules(),
         )
         router, tools = tools_for(self._features, request, session, context, plugins)
@@ -239,6 +243,7 @@ class TurnBuilder:
             conversation,
             usage,
             steering,
+            Deferral(self._features.deferral_store(), request, context, plugins.hooks) if context.defers else None,
             parent,
         )
 

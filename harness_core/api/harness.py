@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pluggy
 
+from harness_core.agent.deferral_store import FileDeferralStore
 from harness_core.agent.plugin_questions import PluginQuestions
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.steering import FileSteeringQueue
@@ -179,15 +180,8 @@ class Harness:
 
         self._container = Container(ports | core)
         self._sessions = self._container.get(Sessions)
-        for kind in (
-            PluginHost,
-            Sessions,
-            FileSteeringQueue,
-            Wakeups,
-            PluginQuestions,
-            Transcripts,
-            *features.values(),
-        ):
+        own = PluginHost, Sessions, FileSteeringQueue, FileDeferralStore, Wakeups, PluginQuestions, Transcripts
+        for kind in (*own, *features.values()):
             self._features.register(self._container.get(kind))
         self._features.check_pending()
 

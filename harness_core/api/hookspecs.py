@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from harness_core.agent.deferral_store import DeferralStore
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.steering import SteeringQueue
 from harness_core.agent.tools.gate import ModeRules
@@ -41,6 +42,11 @@ def run_turn(request: TurnRequest, cancel: CancelToken, on_event: Listener | Non
 @core_hookspec(firstresult=True)
 def steering_queue() -> SteeringQueue:
     """Where the messages of `sessions.steer` wait. Unless a feature has a better place, that is this device."""
+
+
+@core_hookspec(firstresult=True)
+def deferral_store() -> DeferralStore:
+    """Where turns with `defer` keep their questions. Unless a feature has a better place, that is this device."""
 
 
 @core_hookspec(firstresult=True)

@@ -148,6 +148,8 @@ class CallContext:
     """The folders that were added to the working folder."""
     bare: bool = False
     """Whether `cwd` is only the scratch folder of a turn that named none."""
+    defers: bool = False
+    """Whether a question can be stored for a person to answer later. A child turn's cannot, since it is not kept."""
     notices: Counter[str] = field(default_factory=Counter)
     """How many each plugin has shown in this run."""
     deps: object = None
@@ -170,6 +172,10 @@ class CallContext:
         return (str(self.cwd), *self.dirs) if self.cwd else ()
 
     @property
+    def can_ask(self) -> bool:
+        return self.interactive or self.defers
+
+    @property
     def usage(self) -> Usage:
         return self.meter.usage
 
@@ -184,12 +190,16 @@ class CallContext:
 
     def for_child(self, run_id: str, cancel: CancelToken, emit: Callable[[EventBody], object]) -> CallContext:
         meter, tracer = UsageMeter(parent=self.meter), self.tracer.for_child()
-        return replace(self, run_id=run_id, cancel=cancel, meter=meter, emit=emit, tracer=tracer, parent=self)
+        return replace(
+            self, run_id=run_id, cancel=cancel, meter=meter, emit=emit, tracer=tracer, defers=False, parent=self
+        )
 
     def after_run(self) -> CallContext:
         """For a call once the run's record is closed, when nobody is there to answer."""
-        return replace(self, interactive=False, cancel=CancelToken(), emit=unheard, deps=None, tracer=Tracer())
+        return replace(
+            self, interactive=False, defers=False, cancel=CancelToken(), emit=unheard, deps=None, tracer=Tracer()
+        )
 
     def facts(self) -> Facts:
         cwd = str(self.cwd) if self.cwd else None
-        return Facts(self.caller, cwd, self.session_id, self.run_id, self.interactive, self.root.usage)
+        return Facts(self.caller, cwd, self.session_id, self.run_id, self.can_ask, self.root.usage)

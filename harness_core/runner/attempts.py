@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from harness_core.agent.catalog import SessionCatalog
+from harness_core.agent.deferral_store import DeferralStore
 from harness_core.agent.forgetting import Forgetting
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.sessions import Sessions
@@ -23,6 +24,7 @@ from harness_core.errors import HarnessError, Interrupted, Refused, Stopped
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import Listener, RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
+from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.limits import Limits
 from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.steering import PostgresSteeringQueue
@@ -130,12 +132,17 @@ class Attempts:
             return log.info("Turn %s went back to the queue.", run_id)
         if claim.reason == "cancelled" and result.status == "interrupted":
             result = result.replace(error="The turn was cancelled.")
-        self._database.write(claim, "harness_end", claim.job, msgspec.json.encode(result))
+        ending = "harness_wait" if result.status == "waiting" else "harness_end"
+        self._database.write(claim, ending, claim.job, msgspec.json.encode(result))
         return log.info("Turn %s: %s. %s", run_id, result.status, result.error or "")
 
     @core_hookimpl
     def steering_queue(self) -> SteeringQueue:
         return PostgresSteeringQueue(self._database)
+
+    @core_hookimpl
+    def deferral_store(self) -> DeferralStore:
+        return PostgresDeferralStore(self._database)
 
     @core_hookimpl
     def session_changing(self) -> None:

@@ -9,13 +9,15 @@ import msgspec
 from blake3 import blake3
 
 from harness_core.agent.steering import Steered, steer
-from harness_core.errors import Conflict, NotFound, Stopped
+from harness_core.api.methods.questions import DeferredQuestions
+from harness_core.errors import Conflict, NotFound, Stopped, UsageError
 from harness_core.ports.transcripts import Part
 from harness_core.run_events import RunResult
 from harness_core.runner.database import Database, from_json
+from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.steering import PostgresSteeringQueue
 from harness_core.runner.stores import PostgresTranscriptStore, forget_session
-from harness_core.runner.turns import FleetView, TurnView, encode_submission
+from harness_core.runner.turns import FleetView, Submission, TurnView, encode_submission
 from harness_core.storage.names import file_name, new_id
 from hookspecs import Image
 
@@ -34,30 +36,37 @@ _SEE_TURNS = "Run: harness runner status --database URL"
 class Client:
     """Submits turns to the runners of a database, and follows them.
 
-    It needs no harness home, and any thread may use it. `transcripts` is the fleet's `TranscriptStore`.
+    It needs no harness home, and any thread may use it. `transcripts` is the fleet's `TranscriptStore`, and
+    `questions` lists and answers those of its waiting turns.
     """
 
     def __init__(self, url: str, *, connections: int = 4, patience: float = 60) -> None:
         self._database = Database(url, connections=connections, patience=patience)
         self.transcripts = PostgresTranscriptStore(self._database)
+        self.questions = DeferredQuestions(PostgresDeferralStore(self._database))
 
     def submit(
         self,
-        prompt: str,
+        prompt: str = "",
         *,
         session_id: str | None = None,
         run_id: str | None = None,
         origin: str | None = None,
+        resume: bool = False,
         **options: Any,
     ) -> TurnView:
         """Queue a turn. The options are those of `sessions.run` that a `Submission` has.
 
         The same turn under the same `run_id` is queued once, and gives how it now stands. `origin` is for `latest`.
+        With `resume`, a turn with `defer` that has not finished is queued again.
         """
+        if resume and (resumed := self._resume(session_id, run_id, options)):
+            return resumed
         run_id, session = run_id or new_id(), session_id or new_id()
         request = encode_submission(run_id, session, prompt, options)
         digest, place = blake3(request).hexdigest(), origin and file_name(origin)
-        self._database.write(None, "harness_submit", run_id, session, file_name(session), place, digest, request)
+        kept = msgspec.json.encode(_decoded(request).to_resume()) if options.get("defer") else None
+        self._database.write(None, "harness_submit", run_id, session, file_name(session), place, digest, request, kept)
         same = self._turns("turn.id = %s AND digest = %s", run_id, digest)
         if not same or (session_id and same[0].session_id != session_id):
             raise Conflict(f"The turn id {run_id} is taken by a different turn.", "Give this one another id.")
@@ -118,8 +127,13 @@ class Client:
         return steer(PostgresSteeringQueue(self._database), session_id, text, images, source)
 
     def cancel(self, run_id: str) -> TurnView:
-        """A queued turn ends now, and a running one when its runner has stopped it. An ended one stays as it is."""
+        """A queued turn ends now, and a running one when its runner has stopped it. An ended one stays as it is.
+
+        A waiting one loses its questions, and cannot be resumed.
+        """
         self._database.read("SELECT harness_cancel(job) FROM harness_turns WHERE id = %s", file_name(run_id))
+        if (turn := self.status(run_id)).status == "waiting":
+            self._database.write(None, "harness_withdraw", run_id, file_name(turn.session_id))
         return self.status(run_id)
 
     def forget(self, session_id: str) -> None:
@@ -135,6 +149,24 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _resume(self, session_id: str | None, run_id: str | None, options: dict[str, Any]) -> TurnView | None:
+        """None if there is no such turn, which is then submitted like any other."""
+        found = self._turns("turn.id = %s", file_name(run_id)) if run_id else self.turns(session_id or "", 1)
+        if not (found or run_id):
+            raise UsageError("To resume a turn, give its run id.")
+        if not found or session_id not in (None, found[0].session_id):
+            return None
+        turn = found[0]
+        rows = self._database.read("SELECT resumption FROM harness_turns WHERE id = %s", turn.run_id)
+        if turn.status == "done" or not rows or rows[0][0] is None:
+            return turn
+        given = _decoded(encode_submission(turn.run_id, turn.session_id, "unused", options))
+        names = [name for name in Submission.__struct_fields__ if options.get(name) is not None]
+        request = msgspec.json.encode(_decoded(rows[0][0]).resumed_with(given, names))
+        if self._database.write(None, "harness_resume", turn.run_id, file_name(turn.session_id), request) != [(True,)]:
+            raise Conflict(f"The turn {turn.run_id} cannot be continued, because a later one has begun.")
+        return self.status(turn.run_id)
+
     def _news(self, session_id: str, since_rev: int) -> list[Part]:
         """By `rev`, so that a reader who stops at any part can go on from it."""
         return sorted(self.transcripts.get_delta(session_id, since_rev), key=lambda part: part.rev)
@@ -142,6 +174,10 @@ class Client:
     def _turns(self, condition: str, *values: object, limit: int = 1) -> list[TurnView]:
         query = f"{_TURNS} WHERE {condition} ORDER BY turn.job DESC LIMIT %s"
         return [_view(row) for row in self._database.read(query, *values, max(limit, 0))]
+
+
+def _decoded(request: bytes) -> Submission:
+    return from_json(request, Submission, "The turn")
 
 
 def _view(row: tuple[Any, ...]) -> TurnView:

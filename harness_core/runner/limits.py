@@ -32,6 +32,8 @@ class Limits(Frozen, frozen=True, kw_only=True):
     def applied(self, turn: Submission, default_model: str | None) -> Submission:
         if turn.allow and self.own_rules:
             raise Refused("This runner takes no rules from a turn.", "On it, run: harness approvals allow RULE")
+        if turn.defer and self.own_rules:
+            raise Refused("This runner's own rules decide what runs, so it takes no answers, and no turn with defer.")
         if turn.mode in ("auto", "plan") and self.own_rules:
             raise Refused(f"This runner's own rules decide what runs, so it takes no turn in {turn.mode} mode.")
         if turn.model and turn.model != default_model and not self._has_model(turn.model):

@@ -1,16 +1,18 @@
 """What a submitter asks for, how that is checked, and how a turn stands."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from harness_core.agent.deferral_store import check_same_caller
 from harness_core.agent.output import OutputType
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import Mode, TurnRequest, as_attachment
 from harness_core.agent.tools.rules import Rule
-from harness_core.errors import Refused, StorageError, UsageError
+from harness_core.errors import Conflict, Refused, StorageError, UsageError
 from harness_core.host.files import GuardedFiles
 from harness_core.ports.apps import TaskScope
 from harness_core.ports.attachments import Attachment, AttachmentRules
@@ -23,7 +25,7 @@ from hookspecs.text import well_formed
 
 
 class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """All of `sessions.run` that the database can hold. It has no plugins, lock file or person to ask."""
+    """All of `sessions.run` that the database can hold. It has no plugins or lock file, and asks only with `defer`."""
 
     prompt: str
     caller: Caller = Caller()
@@ -41,11 +43,26 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     mode: Mode | None = None
+    defer: bool = False
     timeout: float | None = None
     max_requests: int | None = None
     task: TaskScope | None = None
     launch: Launch | None = None
     output_schema: dict[str, Any] | None = None
+
+    def to_resume(self) -> Submission:
+        """Without the prompt, which no redacting hook has seen, and which is in the conversation by then."""
+        return self.replace(prompt="", images=(), attachments=())
+
+    def resumed_with(self, given: Submission, names: Collection[str]) -> Submission:
+        """As on one machine: what is left out is as it was, and `gated` and `deny` can only add."""
+        if "caller" in names:
+            check_same_caller(self.caller, given.caller)
+        if given.cwd not in (None, self.cwd) or given.workspace not in (None, self.workspace):
+            raise Conflict("A turn is resumed in the folder in which it began.", "Leave out cwd and workspace.")
+        changed = {name: getattr(given, name) for name in names if name not in ("caller", "defer")}
+        added = {name: tuple({*getattr(self, name), *getattr(given, name)}) for name in ("gated", "deny")}
+        return self.replace(**changed | added).to_resume()
 
 
 class TurnView(Frozen, frozen=True):
@@ -53,7 +70,7 @@ class TurnView(Frozen, frozen=True):
 
     run_id: str
     session_id: str
-    status: Literal["queued", "running", "done", "failed", "stopped", "interrupted"]
+    status: Literal["queued", "running", "waiting", "done", "failed", "stopped", "interrupted"]
     attempts: int
     runner: str | None
     rev: int

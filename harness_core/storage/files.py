@@ -99,6 +99,16 @@ def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:
             raise
 
 
+def sync_folder(folder: Path) -> None:
+    """Without this, a power cut can bring back the file that a durable write has replaced."""
+    with storing(folder):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold the lock on `path`, against other threads too. Without `wait`, a held lock raises `BlockingIOError`."""

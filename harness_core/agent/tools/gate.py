@@ -98,8 +98,11 @@ class Gate(NamedTuple):
     ask: Callable[[Question], Answer | None] | None
     mode: ModeRules = ModeRules()
 
-    def judge(self, tool: Tool, call: ToolCall) -> Deny | None:
-        """Plugins, the policy, the deny rules, the mode, the allow rules, the person. None can undo a refusal."""
+    def judge(self, tool: Tool, call: ToolCall, *, asked: bool = False) -> Deny | None:
+        """Plugins, the policy, the deny rules, the mode, the allow rules, the person. None can undo a refusal.
+
+        A call about which the person has been `asked` stays theirs to decide, whatever would now allow it.
+        """
         if isinstance(by_plugins := self.hooks.tool_gate(call), Deny):
             return by_plugins
         if refusal := self._unauthorized(call):
@@ -120,7 +123,7 @@ class Gate(NamedTuple):
         why = by_mode.reason if isinstance(by_mode, Ask) else ""
         if reasons := [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]:
             refusal = self._put_to_person(tool, call, "\n".join([*reasons, why]).strip(), None)
-        elif self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, opaque=own.opaque):
+        elif not asked and (self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, opaque=own.opaque)):
             return None
         else:
             from harness_core.agent.tools.suggestions import remedy_for  # most turns ask nothing

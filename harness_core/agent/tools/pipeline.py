@@ -40,13 +40,33 @@ class ToolRouter:
         """Hears of a result once it has passed the hooks."""
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     """A call as it will run, with its tool; or as far as it got, with what keeps it from running."""
 
     call: ToolCall
     outcome: Tool | Deny | ToolResult
     asked_as: str
     """The name that the model used, which its answer must carry."""
+
+
+class CallTracker:
+    """Follows a reply's calls, so that a turn can leave some for later. This one leaves none."""
+
+    def begin(self) -> None:
+        """The calls that come next are answered in one go."""
+
+    def prepare(self, call: ToolCall, tool: Tool | None, prepare: Callable[[bool], Prepared]) -> Prepared | None:
+        """None leaves the call with no result. `prepare` is told whether the person has been asked about it."""
+        return prepare(False)
+
+    def starting(self, call_id: str) -> None:
+        """The last thing before a tool runs. It may be called from any thread."""
+
+    def settle(self, call_id: str) -> None:
+        """For whoever stores the call's result to call once it has."""
+
+
+_UNTRACKED = CallTracker()
 
 
 class ToolPipeline:
@@ -74,7 +94,7 @@ class ToolPipeline:
         self.gate = gate
         self.shorten = shorten
         self.denied: list[Denied] = []
-        self._hidden: Collection[str] = ()
+        self.hidden: Collection[str] = ()
         self._hooks = gate.hooks
         self._context = context
         self._legible = legible
@@ -87,32 +107,41 @@ class ToolPipeline:
     def keep_to(self, offered: Sequence[ToolSchema]) -> None:
         """Until the next request, refuse calls to the tools that plugins took out of this one."""
         is_whole = offered is self.schemas
-        self._hidden = () if is_whole else {tool.name for tool in self.schemas} - {tool.name for tool in offered}
+        self.hidden = () if is_whole else {tool.name for tool in self.schemas} - {tool.name for tool in offered}
 
-    def answer(self, calls: Sequence[ToolCall], skip_if: Callable[[], object] = bool) -> Iterator[ToolMessage]:
+    def is_concurrent(self, call: ToolCall) -> bool:
+        return call.name in self.tools and self.tools[call.name].info.concurrent
+
+    def answer(
+        self, calls: Sequence[ToolCall], skip_if: Callable[[], object] = bool, tracker: CallTracker = _UNTRACKED
+    ) -> Iterator[ToolMessage]:
         """Answer each call, in order. Neighbours whose tools are `concurrent` run side by side.
 
         `skip_if` is asked before a call goes to the gate and again before it starts, since the gate may have waited.
         """
 
-        def prepare(call: ToolCall) -> _Prepared:
-            return _Prepared(call, _SKIPPED, call.name) if skip_if() else self._prepare(call)
+        def prepare(call: ToolCall) -> Prepared | None:
+            def step(asked: bool) -> Prepared:
+                return Prepared(call, _SKIPPED, call.name) if skip_if() else self._prepare(call, asked)
 
-        def execute(prepared: _Prepared) -> tuple[ToolResult, float]:
-            return (_SKIPPED, 0) if isinstance(prepared.outcome, Tool) and skip_if() else self._traced(prepared)
+            return tracker.prepare(call, self.tools.get(call.name), step)
 
-        for concurrent, group in groupby(
-            calls, lambda call: call.name in self.tools and self.tools[call.name].info.concurrent
-        ):
+        def execute(prepared: Prepared) -> tuple[ToolResult, float]:
+            is_skipped = isinstance(prepared.outcome, Tool) and skip_if()
+            return (_SKIPPED, 0) if is_skipped else self._traced(prepared, tracker)
+
+        tracker.begin()
+        for concurrent, group in groupby(calls, self.is_concurrent):
             neighbours = list(group)
+            ready = filter(None, map(prepare, neighbours))
             if concurrent and len(neighbours) > 1:
-                yield from self._side_by_side(list(map(prepare, neighbours)), execute)
+                yield from self._side_by_side(list(ready), execute)
             else:
-                for prepared in map(prepare, neighbours):
+                for prepared in ready:
                     yield self._finish(prepared, *execute(prepared))
 
     def _side_by_side(
-        self, batch: list[_Prepared], execute: Callable[[_Prepared], tuple[ToolResult, float]]
+        self, batch: list[Prepared], execute: Callable[[Prepared], tuple[ToolResult, float]]
     ) -> Iterator[ToolMessage]:
         from concurrent.futures import ThreadPoolExecutor
 
@@ -127,34 +156,34 @@ class ToolPipeline:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _prepare(self, call: ToolCall) -> _Prepared:
+    def _prepare(self, call: ToolCall, asked: bool) -> Prepared:
         self._context.cancel.check()
         asked_as = call.name
         try:
             if (tool := self.tools.get(call.name)) is None:
                 raise ToolError(NotFound.among("tool", call.name, self.tools).message)
-            if call.name in self._hidden:
-                return _Prepared(call, Deny(f"A plugin has withdrawn the tool {call.name} for now."), asked_as)
+            if call.name in self.hidden:
+                return Prepared(call, Deny(f"A plugin has withdrawn the tool {call.name} for now."), asked_as)
             call = repaired(call, tool.info.schema)
             call, routed = self.router.route(call, tool)
             call, tool = call if routed is tool else repaired(call, routed.info.schema), routed
             call, refusal = self._hooks.tool_call(call)
             if refusal is None:
                 tool.check(call)
-                refusal = self.gate.judge(tool, call)
+                refusal = self.gate.judge(tool, call, asked=asked)
         except ToolError as error:
-            return _Prepared(call, ToolResult(str(error), is_error=True), asked_as)
-        return _Prepared(call, refusal or tool, asked_as)
+            return Prepared(call, ToolResult(str(error), is_error=True), asked_as)
+        return Prepared(call, refusal or tool, asked_as)
 
-    def _traced(self, prepared: _Prepared) -> tuple[ToolResult, float]:
+    def _traced(self, prepared: Prepared, tracker: CallTracker) -> tuple[ToolResult, float]:
         call, outcome, asked_as = prepared
         with self._context.tracer.tool(call, exists=asked_as in self.tools) as traced:
-            result, seconds = self._execute(prepared)
+            result, seconds = self._execute(prepared, tracker)
             error = "denied" if isinstance(outcome, Deny) else "tool_error" if result.is_error else None
             traced(error, None if self._hooks.guards_results_of(call.name) else result.text)
         return result, seconds
 
-    def _execute(self, prepared: _Prepared) -> tuple[ToolResult, float]:
+    def _execute(self, prepared: Prepared, tracker: CallTracker) -> tuple[ToolResult, float]:
         call, outcome, _ = prepared
         if isinstance(outcome, Deny):
             return ToolResult(f"The call was refused. {outcome.reason}", is_error=True), 0
@@ -163,6 +192,7 @@ class ToolPipeline:
         self._context.cancel.check()
         self._context.emit(ToolStarted(call.id, call.name, self._shown(call)))
         self._context.cancel.check()  # a listener may have waited, or ended the turn
+        tracker.starting(call.id)
         started = time.perf_counter()
         running = RunningCall(call.id, self._context.emit, self._hooks.guards_results_of(call.name))
         # Of an application's tool, only what it returns is meant to be seen.
@@ -189,7 +219,7 @@ class ToolPipeline:
         finally:
             timer.cancel()
 
-    def _finish(self, prepared: _Prepared, result: ToolResult, seconds: float) -> ToolMessage:
+    def _finish(self, prepared: Prepared, result: ToolResult, seconds: float) -> ToolMessage:
         call, denied, redact = prepared.call, isinstance(prepared.outcome, Deny), self._context.redactor.text
         raw, result = result, self._past_hooks(call, result.replace(text=redact(result.text)))
         result = result.replace(text=redact(result.text))  # a hook may have added one

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate
 
 from harness_core.agent.catalog import SessionCatalog, SessionView
+from harness_core.agent.deferral_store import Options
 from harness_core.agent.forgetting import Forgetting, ForgottenSession
 from harness_core.agent.output import OutputType
 from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.record import stored_run
 from harness_core.agent.request import (
     Mode,
     TurnRequest,
@@ -39,7 +41,7 @@ from harness_core.ports.directory import Names
 from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import Listener, RunResult
 from harness_core.storage.names import new_id
-from harness_core.storage.roots import given_path
+from harness_core.storage.roots import Roots, given_path
 from hookspecs import Caller, Image, Prompt
 from hookspecs.text import well_formed
 
@@ -95,7 +97,7 @@ class SessionsMethods:
 
     def run[Output = Any](
         self,
-        prompt: str,
+        prompt: str = "",
         *,
         session_id: str | None = None,
         cwd: str | Path | None = None,
@@ -114,6 +116,7 @@ class SessionsMethods:
         deny: Sequence[str] = (),
         mode: Mode | None = None,
         interactive: bool = False,
+        defer: bool = False,
         unattended: bool = False,
         timeout: float | None = None,
         max_requests: int | None = None,
@@ -143,6 +146,7 @@ class SessionsMethods:
         `mode` says what needs no approval: it is "ask", "auto" or "plan".
         `deps` reaches the application's own tools as `ctx.deps`. `max_requests` counts those of child turns too.
         With an `output` type or an `output_schema`, the result's `output` is the answer, parsed and checked.
+        With `defer`, a turn that needs an answer ends as "waiting", and `resume` goes on with it under its options.
         """
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
@@ -151,6 +155,9 @@ class SessionsMethods:
         )
         if not isinstance(caller, Caller | None):
             raise UsageError("The caller must be a Caller, such as Caller(agent_id=…).")
+        session_id, run_id, kept = self._deferred(session_id, run_id) if resume else (session_id, run_id, None)
+        if kept:
+            caller, cwd = caller or kept.caller, kept.cwd if cwd is None and workspace is None else cwd
         folder, workspace = working_folder(cwd), self._workspace(session_id, cwd, workspace)
         bare = cwd is None and workspace is None
         request = TurnRequest(
@@ -172,6 +179,7 @@ class SessionsMethods:
             deny=tuple(map(Rule.parse, deny)),
             mode=mode,
             interactive=interactive,
+            defer=defer,
             unattended=unattended,
             timeout=timeout,
             max_requests=max_requests,
@@ -183,7 +191,7 @@ class SessionsMethods:
             run_id=run_id,
             resume=resume,
         )
-        return self._sessions.run(request, cancel, on_event)
+        return self._sessions.run(kept.restore(request) if kept else request, cancel, on_event)
 
     method(run)  # as a decorator it would hide the function's own type, from which `stream` takes its
     stream = _streamed(run)
@@ -299,6 +307,15 @@ class SessionsMethods:
             self._approvals.remove(lambda approval: approval.session_id == session_id)
             self._catalog.forget(session_id)
             return self._forgetting.erase_runs(session_id, listed=listed)
+
+    def _deferred(self, session_id: str | None, run_id: str | None) -> tuple[str | None, str | None, Options | None]:
+        """The ids of the turn to resume, and the options that it keeps. Either id is enough for one with `defer`."""
+        run = stored_run(self._container.get(Roots), run_id) if run_id and not session_id else None
+        if id := session_id or (run and run.session_id):
+            turn = self._features.deferral_store().turn(id)
+            if turn and run_id in (None, turn.run_id):
+                return id, turn.run_id, turn.options
+        return session_id, run_id, None
 
     def _workspace(self, session_id: str | None, cwd: object, given: Workspace | None) -> Workspace | None:
         if cwd is not None and given is not None:

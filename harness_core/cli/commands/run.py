@@ -25,7 +25,7 @@ from hookspecs.text import decoded
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
 
-EXIT_STATUS = {"done": 0, "failed": 1, "stopped": 3, "interrupted": 130}
+EXIT_STATUS = {"done": 0, "failed": 1, "stopped": 3, "waiting": 4, "interrupted": 130}
 _MAX_INPUT = 16 << 20
 
 

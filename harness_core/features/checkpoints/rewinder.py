@@ -13,6 +13,7 @@ import msgspec
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.conversation import Conversation
+from harness_core.agent.open_calls import OpenCalls
 from harness_core.agent.runs import Runs
 from harness_core.errors import Conflict, NotFound, Refused
 from harness_core.features.checkpoints import restoring
@@ -70,7 +71,9 @@ class Rewinder:
         store: CheckpointStore,
         timelines: Timelines,
         recorders: Recorders,
+        open_calls: OpenCalls,
     ) -> None:
+        self._open_calls = open_calls
         self._runs = Runs(roots.data)
         self._catalog = catalog
         self._conversations = conversations
@@ -106,7 +109,9 @@ class Rewinder:
             kept = (id for id in reversed(timeline.runs()) if id not in turns and id in timeline.turns())
             talk = _Talk(messages, parts, next(kept, None), tokens_in(messages))
         elif messages:
-            talk = _Talk(_told(messages, prompt, plan, session.cwd), [], session.last_run_id, session.context_tokens)
+            closed = self._open_calls.results(session.id, Conversation(self._conversations, session.id))
+            told = [*messages, *closed, _told(prompt, plan, session.cwd)]
+            talk = _Talk(told, [], session.last_run_id, session.context_tokens)
         rewind = Rewind(new_id(), run_id, _latest(timeline), turns, len(talk.messages if talk else messages))
         return self._carry_out(session, _Pending(rewind, talk), history, plan, result)
 
@@ -242,6 +247,7 @@ class Rewinder:
             if before != talk.messages and [one.message for one in self._conversations.get(session_id)] == before:
                 self._pending(session_id).unlink()  # nothing has changed, so there is nothing to finish
             raise
+        self._open_calls.withdraw(session_id)
         if talk.parts:
             self._sink.transcript_changed(session_id, self._transcripts.upsert_parts(session_id, talk.parts).max_rev)
         changed = {"last_run_id": talk.last_run_id, "context_tokens": talk.context_tokens}
@@ -279,12 +285,9 @@ def _not_covered(history: History, cwd: str) -> list[str]:
     return [*([ignored] if history.ignored else []), *history.gaps]
 
 
-def _told(messages: list[Message], prompt: str, plan: Plan, cwd: str) -> list[Message]:
-    """The conversation, with word that the files are no longer as it says."""
-    conversation = Conversation(None, "")
-    conversation.add(*messages)
-    conversation.close_open_calls()
+def _told(prompt: str, plan: Plan, cwd: str) -> UserMessage:
+    """Word that the files are no longer as the conversation says."""
     turn = f"their prompt {prompt[:200]!r}" if prompt else "an earlier turn"
     names = listed([change.path for change in plan.changes], cwd)
     text = f"[The person has rewound the files to just before {turn}. Your changes since then are undone in: {names}."
-    return [*conversation.messages, UserMessage(f"{text} Read a file again before you rely on it.]", source=SOURCE)]
+    return UserMessage(f"{text} Read a file again before you rely on it.]", source=SOURCE)

@@ -4,6 +4,7 @@ import os
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.conversation import Conversation
+from harness_core.agent.open_calls import OpenCalls
 from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import Inherited, Recorded, Timeline, Timelines
 from harness_core.models.tokens import tokens_in
@@ -26,7 +27,9 @@ class Forker:
         sink: BackgroundSink,
         store: CheckpointStore,
         timelines: Timelines,
+        open_calls: OpenCalls,
     ) -> None:
+        self._open_calls = open_calls
         self._catalog = catalog
         self._conversations = conversations
         self._transcripts = transcripts
@@ -55,7 +58,7 @@ class Forker:
         self._catalog.save(fork)
         conversation = Conversation(self._conversations, fork.id)
         conversation.add(*messages)
-        conversation.close_open_calls()
+        conversation.add(*self._open_calls.results(parent.id, conversation))
         if parent.workspace:
             conversation.add(UserMessage(_NEW_WORKSPACE, source="workspace"))
         self._copy_transcript(parent.id, fork.id, set(later))

@@ -153,7 +153,7 @@ class Consolidation:
 
     def _unread(self, finished: set[str]) -> list[RunFile]:
         runs = self._runs.readable(set(self._runs.names()) - finished)
-        ended = (run for run in runs if run.status != "running" and run.parent_id is None)
+        ended = (run for run in runs if run.status not in ("running", "waiting") and run.parent_id is None)
         return sorted(ended, key=lambda run: (run.started_at, run.id))
 
     def _read(self, run: RunFile, done: int) -> bool:

@@ -125,7 +125,7 @@ def _news(turn: Turn, body: EventBody | None) -> tuple[str, str] | None:
     match body:
         case QuestionAsked():
             return "needs you", body.title
-        case RunEnded() if body.status != "interrupted" and turn.request.compact is None:
+        case RunEnded() if body.status not in ("interrupted", "waiting") and turn.request.compact is None:
             return ("has finished", body.answer) if body.status == "done" else ("could not finish", body.error or "")
     return None
 
