@@ -188,6 +188,8 @@ class TurnLoop:
         if (deferral := self._turn.deferral) and deferral.unstarted:
             self._turn.pipeline.hidden = deferral.hidden
             self._answer_calls(deferral.unstarted)
+            if self._is_answered_early() and not self._goes_on():
+                return
         if (answer := conversation.answer()) is not None:
             self._progress = self._progress.replace(answer=answer)
         if answer is None or self._goes_on():

@@ -73,13 +73,13 @@ class _Group:
 
 
 class _Sessions(_Group):
-    async def run(self, prompt: str, **options: Any) -> RunResult:
+    async def run(self, prompt: str = "", **options: Any) -> RunResult:
         """Cancelling this interrupts the turn, and waits until it has ended."""
         with (options.pop("cancel", None) or CancelToken()).child() as cancel:
             async with _Callbacks(options) as bridged:
                 return await _turn(lambda: self._harness.sessions.run(prompt, cancel=cancel, **bridged), cancel)
 
-    def stream(self, prompt: str, *, on_event: Listener | None = None, **options: Any) -> TurnStream:
+    def stream(self, prompt: str = "", *, on_event: Listener | None = None, **options: Any) -> TurnStream:
         on_event = on_event and _on(asyncio.get_running_loop(), on_event)
         return self._harness.sessions.stream(prompt, on_event=on_event, **options)
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_core import Caller
+from harness_core import Caller, Workspace
 from harness_core.errors import Conflict, NotFound, Refused, UsageError
 from harness_core.storage.names import new_id
 from harness_core.testing.script import call
@@ -57,7 +57,7 @@ def waiting(home, *calls, **options):
 
 
 def resume(home, *steps, **options):
-    return home.run(*steps or ["Done."], prompt="", **{"session_id": "s", "resume": True} | options)
+    return home.run(*steps or ["Done."], prompt="", **{"session_id": "s", "resume": True, "cwd": None} | options)
 
 
 def approved(home, *calls, **options):
@@ -109,6 +109,14 @@ def test_a_resumed_turn_keeps_its_options(desk):
     assert resume(desk, call("refund", order=8)).status == "waiting"
     assert paid(desk) == [7] and desk.offered() == ["refund"]
     assert desk.harness.questions.list()[0].call.caller.agent_id == "support"
+
+
+def test_a_turn_with_no_folder_gains_none(desk):
+    approved(desk, cwd=None)
+    for named in ({"cwd": desk.work}, {"workspace": Workspace()}):
+        with pytest.raises(Conflict, match="folder"):
+            resume(desk, **named)
+    assert resume(desk).status == "done" and "read" not in desk.offered()
 
 
 def test_a_replys_calls_are_asked_at_once_and_run_in_order(desk):
@@ -194,6 +202,8 @@ def test_a_call_that_is_no_longer_as_it_was_shown_is_asked_again(desk, hook, ord
 
 def test_a_tool_that_a_plugin_withdrew_stays_withdrawn(desk):
     class Narrowing:
+        harness_permissions = {"conversation": "write"}
+
         @hookimpl
         def model_request(self, request):
             return request.replace(tools=tuple(tool for tool in request.tools if tool.name != "look"))

@@ -88,7 +88,7 @@ def test_migrating_from_many_places_at_once_happens_once(postgres):
 
 
 def test_a_newer_database_is_left_alone(fleet):
-    fleet.sql("INSERT INTO harness_schema VALUES (3)")
+    fleet.sql("INSERT INTO harness_schema VALUES (99)")
     for use in (migrate, Client):
         with pytest.raises(StorageError, match="Upgrade the harness"):
             use(fleet.url)
