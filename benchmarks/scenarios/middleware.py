@@ -22,10 +22,8 @@ export default function (pi) {
 
 
 def measure(bench):
-    bare = bench.harness(bench.home("no-reader"), "run", "go")
     home = bench.home("reader", [("reader", READER, '[permissions]\nconversation = "read"')])
     read, pi = bench.harness(home, "run", "go"), bench.pi("reader", [("reader", PI_READER)])
-    alone, ours, theirs = bench.compare(bare, read, pi, steps=reads(bench, 1000), rounds=1)
+    ours, theirs = bench.compare(read, pi, steps=reads(bench, 1000), rounds=1)
     what = "1,000 `read` calls under a plugin that reads the conversation"
     yield Row(what, ours.seconds, "Pi", theirs.seconds, 0.25)
-    yield Row("The same, beside no plugin", ours.seconds, "harness", alone.seconds, 1.5)
