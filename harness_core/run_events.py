@@ -127,6 +127,11 @@ class PluginSent(EventBody, frozen=True):
     plugin_id: str
 
 
+class QuitRequested(EventBody, frozen=True):
+    TYPE = "quit.requested"
+    plugin_id: str
+
+
 class SessionRenamed(EventBody, frozen=True):
     TYPE = "session.renamed"
     title: str

@@ -115,17 +115,17 @@ class Context[Deps = Any]:
         """Keep some lines in view above the input, or clear them."""
         self._ask("set_widget", {"lines": lines.splitlines() if isinstance(lines, str) else list(lines or ())})
 
-    def select(self, title: str, options: Sequence[str]) -> str | None:
-        """Have the person pick one option. None when nobody answers."""
-        return self._question("select", title, options=list(options))
+    def select(self, title: str, options: Sequence[str], *, timeout: float | None = None) -> str | None:
+        """Have the person pick one option. None when nobody answers, or not within `timeout` seconds."""
+        return self._question("select", title, options=list(options), timeout=timeout)
 
-    def confirm(self, title: str, detail: str = "") -> bool:
+    def confirm(self, title: str, detail: str = "", *, timeout: float | None = None) -> bool:
         """Ask yes or no. False when nobody answers."""
-        return self._question("confirm", title, detail=detail) == "yes"
+        return self._question("confirm", title, detail=detail, timeout=timeout) == "yes"
 
-    def input(self, title: str, default: str | None = None) -> str | None:
+    def input(self, title: str, default: str | None = None, *, timeout: float | None = None) -> str | None:
         """Ask for a line of text. None when nobody answers."""
-        return self._question("input", title, default=default)
+        return self._question("input", title, default=default, timeout=timeout)
 
     def editor(self, title: str, text: str = "") -> str | None:
         """Have the person edit a longer text. None when nobody answers."""
@@ -187,6 +187,10 @@ class Context[Deps = Any]:
     def end_turn(self, answer: str = "") -> None:
         """Once the current reply's calls are answered, end the turn with this answer, and ask the model no more."""
         self._ask("end_turn", {"answer": answer})
+
+    def quit(self) -> None:
+        """Ask the terminal to exit once the running turn is over. Other faces get the event `quit.requested`."""
+        self._ask("quit", {})
 
     def _question(self, kind: str, title: str, **fields: Any) -> str | None:
         answer: str | None = self._ask_nesting("question", {"kind": kind, "title": title, **fields})

@@ -95,6 +95,7 @@ class ModelRequests:
         long, `shorten` may give another.
         """
         self._context.root.meter.admit_request()
+        self._check_guards()
         fallback, failures = None, 0
         while True:
             draft, request = self._past_request_hooks(draft, fallback, say)
@@ -114,6 +115,14 @@ class ModelRequests:
             if provider.plugin.third_party and loaded.plugin.third_party and not loaded.permissions.conversation:
                 raise rewrites.lacks_permission(loaded, "read")
         return self._open(name)
+
+    def _check_guards(self) -> None:
+        """A redactor that may no longer read would find nothing to take out, and so let everything through."""
+        for loaded, info in (*self._reading, *self._responding):
+            if info.guards(loaded.rewrites) and loaded.permissions.conversation != "write":
+                id = loaded.plugin.id
+                fix = f"Run: harness plugins grant {id} conversation=write\nOr: harness plugins detach {id}"
+                raise Stopped(f'The guard {id} has lost the permission conversation = "write".', fix)
 
     def _open(self, name: str) -> Model:
         if name not in self._opened:

@@ -33,6 +33,7 @@ class PluginQuestions:
         detail: Long = "",
         options: Annotated[tuple[Short, ...], Meta(max_length=1000)] = (),
         default: Long | None = None,
+        timeout: Annotated[float, Meta(gt=0)] | None = None,
     ) -> str | None:
         if kind == "select" and not options:
             raise UsageError("There are no options to select from.")
@@ -40,4 +41,4 @@ class PluginQuestions:
             return None
         options = {"select": options, "confirm": ("yes", "no")}.get(kind, ())
         question = Question("", kind, title, detail, options, default, plugin.id)
-        return self._questions.ask(context, turn.plugins.hooks, question)
+        return self._questions.ask(context, turn.plugins.hooks, question, timeout)

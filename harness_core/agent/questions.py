@@ -72,12 +72,16 @@ class Questions:
     def _reset(self) -> None:
         self._pending: dict[str, _Pending] = {}
 
-    def ask(self, context: CallContext, hooks: HookDispatcher, question: Question) -> str | None:
+    def ask(
+        self, context: CallContext, hooks: HookDispatcher, question: Question, timeout: float | None = None
+    ) -> str | None:
         """The text of `reply`."""
-        answer = self.reply(context, hooks, question)
+        answer = self.reply(context, hooks, question, timeout)
         return answer.text if answer else None
 
-    def reply(self, context: CallContext, hooks: HookDispatcher, question: Question) -> Answer | None:
+    def reply(
+        self, context: CallContext, hooks: HookDispatcher, question: Question, timeout: float | None = None
+    ) -> Answer | None:
         """Wait for the answer. None when nobody is there, or the question is dismissed or expires."""
         if (deferring := DEFERRING.get()) and deferring.run_id == context.run_id:
             with DEFERRING.set(None):
@@ -85,6 +89,7 @@ class Questions:
         if not context.interactive:
             return None
         seconds = self._settings.read().question_timeout
+        seconds = min(seconds, timeout or seconds)
         expires_at = iso_time(time.time() + seconds)
         question = question.replace(
             id=new_id(), session_id=context.session_id, run_id=context.run_id, expires_at=expires_at

@@ -11,7 +11,15 @@ from typing import Any
 from harness_core.agent.request import Mode, as_reasoning, in_project
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError
-from harness_core.run_events import ModelChanged, RunEvent, RunResult, RunStarted, SteeringDelivered, SteeringRefused
+from harness_core.run_events import (
+    ModelChanged,
+    QuitRequested,
+    RunEvent,
+    RunResult,
+    RunStarted,
+    SteeringDelivered,
+    SteeringRefused,
+)
 from harness_core.storage.names import new_id
 from harness_core.terminal.dialogs import Field, Menu, Option, Picked
 from harness_core.terminal.events import EventRenderer
@@ -152,6 +160,9 @@ class Chat:
         elif isinstance(body, ModelChanged):
             self.options["model"] = body.model
             self.use_model(body.model)
+        elif isinstance(body, QuitRequested):
+            self.page.note(f"{body.plugin_id} asked to leave.")
+            self.screen.messages.put("/quit")
         elif isinstance(body, SteeringDelivered | SteeringRefused):
             steerer.taken(body.id)
         self._renderer.show(body)

@@ -199,7 +199,7 @@ def test_a_grant_makes_a_guard_and_revoking_a_declared_permission_does_not_unmak
     assert 'needs conversation = "write"' in failures(home)
     assert home.harness.plugins.grant("p", Permissions(conversation="write")).guard
     home.harness.plugins.detach("p")
-    home.plugin("q", REDACTOR, WRITE)
+    home.plugin("q", "@hookimpl\ndef model_request(request): return None", WRITE)
     home.harness.plugins.revoke("q", Permissions(conversation="write"))
     assert home.run().status == "stopped"
 

@@ -27,3 +27,15 @@ def test_it_is_shown_and_asks_like_any_other(home, start):
     terminal.see("All done.")
     assert (home.work / "made").exists()
     assert [request["model"] for request in home.server.requests] == ["other", "other"]
+
+
+def test_a_question_can_time_out_and_a_plugin_can_have_the_terminal_exit(home, start):
+    code = """
+    def bye(ctx):
+        if not ctx.confirm("Stay?", timeout=0.2):
+            ctx.quit()
+    @hookimpl
+    def register_commands(register): register(bye)
+    """
+    home.plugin("p", code, "[permissions]\nsession = true")
+    start("/bye", ready="p asked to leave.").ended()

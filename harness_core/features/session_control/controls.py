@@ -21,7 +21,7 @@ from harness_core.host.services import Long, Short
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.conversations import ConversationStore
-from harness_core.run_events import ModelChanged, SessionRenamed
+from harness_core.run_events import ModelChanged, QuitRequested, SessionRenamed
 from hookspecs import Image, Message, SessionInfo, UserMessage
 from hookspecs.context import Delivery
 
@@ -52,7 +52,7 @@ class Controls:
     @property
     def services(self) -> dict[str, Callable[..., Any]]:
         names = ("messages", "session", "send", "set_tools", "set_model", "set_mode", "set_title", "compact", "fork")
-        return {name: getattr(self, name) for name in (*names, "end_turn")}
+        return {name: getattr(self, name) for name in (*names, "end_turn", "quit")}
 
     def messages(self, context: CallContext, plugin: Plugin) -> list[Message]:
         if not self._registry.grants.effective(plugin).conversation:
@@ -132,6 +132,9 @@ class Controls:
     def end_turn(self, context: CallContext, plugin: Plugin, answer: Long) -> None:
         self._turn(context, plugin)
         wishes_of(context.resources).answers[self._running.get(context.run_id).id] = answer
+
+    def quit(self, context: CallContext, plugin: Plugin) -> None:
+        self._running.get(self._turn(context, plugin).id).context.emit(QuitRequested(plugin.id))
 
     def _turn(self, context: CallContext, plugin: Plugin) -> Turn:
         """The session's latest, if the plugin may control it."""
