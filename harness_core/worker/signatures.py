@@ -32,7 +32,8 @@ class Signature:
         self._rename = rename
         parameters = parameters_of(function)
         self.hidden = frozenset(name for name in hidden if name in parameters)
-        self._is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self._rest = next((one for one in parameters.values() if one.kind is one.VAR_KEYWORD), None)
+        self._is_open = self._rest is not None
         self._never = hidden
         self.parameters = {
             name: parameter
@@ -52,6 +53,8 @@ class Signature:
     @cached_property
     def _arguments(self) -> JsonType:
         """A class with a field for each parameter."""
+        if self._rest and (typing.get_origin(rest := self._rest.annotation) is Annotated or is_pydantics(rest)):
+            raise TypeError(f"**{self._rest.name} is not checked, so its constraint would not be enforced")
         types = self._types()
         fields = [_field(parameter, types.get(name)) for name, parameter in self.parameters.items()]
         if [field for field in fields if _needs_pydantic(field) or is_pydantics(field.default)]:  # checks every field

@@ -40,6 +40,15 @@ def test_a_session_belongs_to_its_agent_on_every_runner(fleet):
     assert fleet.run("mine again", session_id="s", caller=Caller(agent_id="a")).status == "done"
 
 
+def test_a_turn_brings_its_output_schema_and_its_limit(fleet):
+    fleet.thread()
+    assert fleet.run("go", output_schema={"type": "string", "pattern": "go$"}).output == "Heard: go"
+    turn = fleet.run("go", output_schema={"type": "integer"}, max_requests=2)
+    assert (turn.status, turn.output, turn.usage.requests) == ("stopped", None, 2)
+    with pytest.raises(UsageError, match="output schema is refused"):
+        fleet.client.submit("go", output_schema={"type": "text"})
+
+
 def test_one_id_runs_once(fleet, home):
     with ThreadPoolExecutor(4) as pool:
         turns = list(pool.map(lambda _: fleet.client.submit("go", run_id="once"), range(8)))

@@ -152,6 +152,13 @@ def test_a_tool_whose_constraint_would_be_dropped_is_refused_by_name(home, kind,
     assert cause in str(raised.value)
 
 
+def test_a_constraint_on_further_arguments_is_refused():
+    def pay(**amounts: PositiveInt): ...
+
+    with pytest.raises(TypeError, match=r"\*\*amounts is not checked"):
+        tool_of(pay)
+
+
 def test_a_result_is_written_as_its_model_writes_it():
     class State(Enum):
         PAID = "paid"
