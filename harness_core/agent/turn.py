@@ -161,6 +161,7 @@ class TurnBuilder:
 
     def child(self, parent: Turn, request: TurnRequest, cancel: CancelToken) -> Turn:
         """A turn with the very plugins that its parent has, and a conversation of its own that is never stored."""
+        self._host.check_required(parent.plugins)
         id, events = new_id(), EventStream()
         context = parent.context.for_child(id, cancel, events.emit)
         plugins, conversation = parent.plugins.within(context), Conversation(None, request.session_id)

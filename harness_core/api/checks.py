@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Literal
 
@@ -14,6 +15,7 @@ from harness_core.api.methods.models import ModelsMethods
 from harness_core.api.methods.plugins import PluginsMethods
 from harness_core.errors import HarnessError
 from harness_core.host.plugin_host import PluginHost
+from harness_core.plugins.policy import SYSTEM_POLICY
 from harness_core.sandbox.gaps import plugin_gaps
 from harness_core.sandbox.probe import probe
 from harness_core.storage.roots import Roots
@@ -30,7 +32,7 @@ class Check(Frozen, frozen=True):
 
 
 def run_checks(container: Container) -> Iterator[Check]:
-    own = {function.__name__: function for function in (confinement, models, plugins, storage)}
+    own = {function.__name__: function for function in (confinement, models, policy, plugins, storage)}
     for name, function in (
         own | {name: import_module(module).checks for name, module in in_features("checks").items()}
     ).items():
@@ -72,6 +74,33 @@ def models(models: ModelsMethods, accounts: AccountsMethods) -> Iterator[Check]:
             )
 
 
+def policy(host: PluginHost) -> Iterator[Check]:
+    """What each managed policy says, whether it is met, and where it is weaker than it looks."""
+    for file in (current := host.registry.policies.read()).files:
+        if file.damage:
+            yield Check("policy", "failed", f"{file.path} is damaged, so no turn runs. {file.damage}", file.whom_to_ask)
+            continue
+        yield Check("policy", "ok", f"{file.path}: {'; '.join(file.summary()) or 'it says nothing'}.")
+        for path in filter(None, (file.path, file.lock)):
+            if str(file.path) == SYSTEM_POLICY and not all(map(_is_roots_alone, (path, path.parent))):
+                yield Check("policy", "warning", f"{path} can be changed without root.", file.whom_to_ask)
+    found = host.registry.catalog.discover(working_folder(None)) if current.files else {}
+    for file in current.files:
+        for id in file.required:
+            if id not in found:
+                detail = f"It is not installed, and the policy {file.path} lets no turn start without it."
+                yield Check(
+                    f"plugin {id}", "failed", detail, f"Run: {file.fix_for(id, 'harness plugins install SOURCE')}"
+                )
+            elif found[id].third_party and file.sources is None and id not in file.locked:
+                detail = f"{file.path} has no sources and no lock for {id}, so any plugin with that id would do."
+                yield Check("policy", "warning", detail, file.whom_to_ask)
+
+
+def _is_roots_alone(path: Path) -> bool:
+    return (status := path.stat()).st_uid == 0 and not status.st_mode & 0o022
+
+
 def plugins(plugins: PluginsMethods, host: PluginHost) -> Iterator[Check]:
     """Whether the plugins that are switched on here can run."""
     enabled = [plugin for plugin in plugins.list() if plugin.enabled]
@@ -79,7 +108,11 @@ def plugins(plugins: PluginsMethods, host: PluginHost) -> Iterator[Check]:
         name = f"plugin {plugin.id}"
         if plugin.obstacle:
             detail = f"It is {plugin.obstacle.reason}." + " No turn starts without this guard." * plugin.guard
-            yield Check(name, "failed" if plugin.guard else "warning", detail, f"Run: {plugin.obstacle.fix}")
+            if is_required := plugin.required and plugin.policy:
+                detail = f"It is {plugin.obstacle.reason}. The policy {plugin.policy} lets no turn start without it."
+            yield Check(
+                name, "failed" if plugin.guard or is_required else "warning", detail, f"Run: {plugin.obstacle.fix}"
+            )
         elif plugin.problems:
             yield Check(name, "warning", plugin.problems[0], f"Run: harness plugins show {plugin.id}")
         elif plugin.refused:

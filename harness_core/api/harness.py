@@ -10,7 +10,7 @@ from harness_core.agent.deferral_store import FileDeferralStore
 from harness_core.agent.plugin_questions import PluginQuestions
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.steering import FileSteeringQueue
-from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.approvals import Approvals, check_managed_rule
 from harness_core.agent.transcript import Transcripts
 from harness_core.agent.waking import Wakeups
 from harness_core.api import discovery, hookspecs, table
@@ -21,6 +21,7 @@ from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.catalog import application_plugins, builtin_plugins, own_plugin
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.health import Health
+from harness_core.plugins.policy import Policies
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TokenInjector
 from harness_core.ports.attachments import AttachmentRules
@@ -162,8 +163,9 @@ class Harness:
             if discovery.is_plugin(folder)
         ]
         settings, application = SettingsFile(roots.data), list(application_plugins(plugins))
+        policies = Policies(check_managed_rule)
         registry = PluginRegistry(
-            roots, settings, secrets, [*builtin_plugins(), *listed, *application], Folders(roots, builtins)
+            roots, settings, secrets, [*builtin_plugins(), *listed, *application], Folders(roots, builtins), policies
         )
         host = PluginHost(registry, settings, secrets, self._features.hook)
         host.application_events.declare(events)
@@ -171,11 +173,12 @@ class Harness:
             Roots: roots,
             SettingsFile: settings,
             FeatureHooks: self._features.hook,
+            Policies: policies,
             PluginRegistry: registry,
             PluginHost: host,
             Health: host.health,
             EventBus: EventBus(host, application),
-            Approvals: Approvals(roots.state),
+            Approvals: Approvals(roots.state, policies),
         }
 
         self._container = Container(ports | core)

@@ -55,12 +55,16 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     trust: TrustState
     enabled: bool
     required: bool
+    policy: str | None = None
+    """The path of the managed policy that requires or trusts it."""
     guard: bool
     attachment: AttachmentView
     obstacle: BlockedReason | None
     """Why it is not running for this caller."""
     fault: str | None = None
     """Why it cannot load, whether or not it is switched on."""
+    withdrawn: str | None = None
+    """What its marketplace says, if that has withdrawn this version."""
     extends: tuple[str, ...]
     replaces: tuple[str, ...] = ()
     """The built-in tools that it stands in for. With "*", it may stand in for any."""
@@ -88,7 +92,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
     """`switches` are those of all features. A plugin shows its own among its contributions."""
     id, description, report = plugin.id, plugin.description, host.health.report(plugin.key)
     problems = [problem for problem in (plugin.error, *description.problems) if problem]
-    problems += host.registry.settings.ignored(plugin)
+    problems += host.registry.warnings(plugin)
     obstacle, trust = eligibility.obstacle(plugin), eligibility.trust.state(plugin)
     values, registration, failure = _as_loaded(
         host, plugin, report.outcomes.get("load") if trust == "trusted" else None
@@ -115,11 +119,13 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         hash=plugin.hash,
         trust=trust,
         enabled=eligibility.is_on(plugin),
-        required=bool(plugin.required),
+        required=bool(plugin.required or plugin.managed.required_by),
+        policy=plugin.managed.required_by or plugin.managed.trusted_by or None,
         guard=_is_guard(plugin, registration, eligibility),
         attachment=_attachment(plugin, eligibility),
         obstacle=obstacle,
         fault=fault,
+        withdrawn=host.registry.withdrawals.of(plugin),
         extends=description.extends,
         replaces=registration.replaces or description.replaces,
         permissions=host.registry.grants.declared(plugin),
@@ -182,7 +188,7 @@ def _idle(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> Blocked
         return None
     id, items = plugin.id, _contributions(plugin, registration, eligibility)
     hooks = [info.hook for info in registration.hooks if eligibility.is_on(plugin)]
-    hears_events = (
+    hears_events = plugin.managed.required_by or (
         eligibility.attachments.everywhere.get(plugin.key, plugin.on_by_default) and plugin.origin != "workspace"
     )
     if any(item.enabled for item in items) or any(hears_events or not is_event(hook) for hook in hooks):

@@ -11,7 +11,8 @@ from harness_core.plugins.plugin import ANY_TOOL, Permissions
 
 
 def status(plugin: PluginView) -> str:
-    return f"{plugin.obstacle.reason}; run: {plugin.obstacle.fix}" if plugin.obstacle else "active"
+    active = "active, but withdrawn by its marketplace" if plugin.withdrawn else "active"
+    return f"{plugin.obstacle.reason}; run: {plugin.obstacle.fix}" if plugin.obstacle else active
 
 
 def details(plugin: PluginView) -> Iterator[str]:
@@ -21,6 +22,7 @@ def details(plugin: PluginView) -> Iterator[str]:
         "About": plugin.description,
         "Status": status(plugin),
         "Trust": plugin.trust + (", a guard" if plugin.guard else ""),
+        "Policy": plugin.policy and f"{'required' if plugin.required else 'trusted'} by {plugin.policy}",
         "Hash": plugin.hash,
         "Folder": plugin.path,
         "Data": plugin.data_dir,

@@ -80,7 +80,7 @@ class Confiner:
 
     def command(self, plugin: Plugin, argv: Sequence[str], env: Mapping[str, str], context: CallContext) -> Program:
         """A trusted plugin's program, under its permissions. `env` adds variables."""
-        if self._registry.trust_file.read().state(plugin) != "trusted":
+        if not self._registry.is_trusted(plugin):
             raise PluginError(f"{plugin.id} is not trusted.", f"Run: harness plugins trust {plugin.id}")
         place = self.confinement(plugin, context, program=True)
         return kept_command(argv, place.environment | dict(env), place.bounds)
@@ -88,7 +88,7 @@ class Confiner:
     def terms(self, plugin: Plugin) -> tuple[Permissions, bool]:
         """What a process is started with: its permissions without any list of hosts, and whether it has such a list."""
         allowed = self._registry.grants.effective(plugin)
-        if allowed.network is True:
+        if allowed.network is True and not self._registry.policies.read().closes_hosts:
             return allowed, False
         return allowed.replace(network=False), bool(allowed.network) or plugin.description.asks_for_hosts
 

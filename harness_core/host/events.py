@@ -154,7 +154,7 @@ class EventBus:
         eligibility = host.registry.eligibility(Caller())
         attached = eligibility.attachments.everywhere
         trusted = {key: record.hash for key, record in eligibility.trust.trusted.items() if attached.get(key)}
-        for plugin in host.registry.catalog.loose():
+        for plugin in (*host.registry.catalog.loose(), *host.registry.catalog.managed()):
             if plugin.hash and eligibility.is_on(plugin) and eligibility.trust.state(plugin) == "trusted":
                 trusted[plugin.key] = plugin.hash
         audience: Audience = {key: host.registry.registrations.of_hash(key, hash) for key, hash in trusted.items()}

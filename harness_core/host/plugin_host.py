@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,9 +20,10 @@ from harness_core.plugins import scripts
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
 from harness_core.plugins.plugin import ANY_TOOL, Plugin
+from harness_core.plugins.policy import lacking
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.secrets import SecretStore
-from harness_core.run_events import PluginNotice, PluginSkipped
+from harness_core.run_events import PluginNotice, PluginSkipped, RunResult
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.settings import SettingsFile
 from harness_core.worker.awaiting import Awaiter
@@ -70,6 +71,11 @@ class PluginHost:
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
         return {"scripts.check": self._check_scripts}
 
+    @core_hookimpl(wrapper=True, tryfirst=True)
+    def run_turn(self) -> Generator[None, RunResult, RunResult]:
+        with self.registry.policies.for_turn():
+            return (yield)
+
     def hook_timeout(self) -> float:
         return self._settings.read().hook_timeout
 
@@ -102,6 +108,8 @@ class PluginHost:
                     if plugin not in wanted:  # the application's tools, which no command shows or detaches
                         raise Stopped(f"The turn did not start. {error}") from error
                     obstacle = BlockedReason(f"failing to load: {error}", f"harness plugins show {plugin.id}")
+            if plugin.managed.required_by:
+                raise lacking(plugin.id, plugin.managed.required_by, obstacle.reason, obstacle.fix)
             if plugin.vouched and plugin.origin != "loose":
                 raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}")
             if eligibility.is_needed(plugin):
@@ -109,12 +117,21 @@ class PluginHost:
             notify(
                 plugin.id, f"{plugin.id} is left out because it is {obstacle.reason.rstrip('.')}. Run: {obstacle.fix}"
             )
-        for fault in (fault for loaded in plugins for fault in self.registry.settings.ignored(loaded.plugin)):
+        for fault in (fault for loaded in plugins for fault in self.registry.warnings(loaded.plugin)):
             context.emit(PluginNotice(fault))
         for loaded in plugins if choice else ():
             if loaded.plugin.origin == "run" and any(info.hook in EVENT_HOOKS for info in loaded.registration.hooks):
                 notify(loaded.plugin.id, f"The event hooks of {loaded.plugin.id} stay silent until it is installed.")
         return ActivePlugins(plugins, eligibility, notify)
+
+    def check_required(self, plugins: ActivePlugins) -> None:
+        """Raise `Stopped` if the policy, as it now is, would let no turn start with these plugins."""
+        (policy := self.registry.policies.read()).check()
+        present = {loaded.plugin.id: policy.applied(loaded.plugin) for loaded in plugins.plugins}
+        policy.check_present(present)
+        for id, managed in ((id, plugin.managed) for id, plugin in present.items()):
+            if managed.required_by and managed.refusal:
+                raise lacking(id, managed.required_by, managed.refusal, managed.fix)
 
     def activate(self, plugin: Plugin, context: CallContext) -> LoadedPlugin:
         """Make a plugin callable. A worker starts now only if what the plugin registers is not yet known."""
@@ -174,6 +191,8 @@ class PluginHost:
 
     def _wanted(self, context: CallContext, choice: RunPlugins | None) -> tuple[Eligibility, list[Plugin]]:
         found, named = self.registry.catalog.discover(context.project), {}
+        (policy := self.registry.policies.read()).check()
+        policy.check_present(found)
         if choice:
             named = self.registry.for_run(choice, found, lambda text: context.emit(PluginNotice(text)))
         eligibility = self.registry.eligibility(

@@ -319,8 +319,9 @@ class WorkerRuntime:
         return self._serve(request, replace(slot.latest or first, cancel=CancelToken()), is_beside=True)
 
     def _check_trust(self) -> None:
-        if self._registry.trust_file.read().state(self._plugin) != "trusted":
-            raise Unavailable("is no longer trusted")
+        if not self._registry.is_trusted(self._plugin):
+            refusal = self._registry.policies.read().applied(self._plugin).managed.refusal
+            raise Unavailable(f"is {refusal or 'no longer trusted'}")
 
 
 def _conversation_of(context: CallContext) -> str:

@@ -24,6 +24,7 @@ from harness_core.plugins.plugin import (
     normalised,
     plugin_id,
 )
+from harness_core.plugins.policy import Policies
 from harness_core.plugins.reader import PluginReader, Scanner
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
@@ -37,8 +38,11 @@ from hookspecs.text import well_formed
 class Catalog:
     """The plugins that are there now: the program's own, the installed ones, and those used where they lie."""
 
-    def __init__(self, roots: Roots, scanner: Scanner, in_process: Iterable[Plugin], folders: Folders) -> None:
+    def __init__(
+        self, roots: Roots, scanner: Scanner, in_process: Iterable[Plugin], folders: Folders, policies: Policies
+    ) -> None:
         self.roots = roots
+        self.policies = policies
         self._scanner = scanner
         self._in_process = list(in_process)
         self.reader = PluginReader(roots.state, scanner)
@@ -57,7 +61,8 @@ class Catalog:
                 problems = (*first.description.problems, f"{plugin.path} has the same id and is not used.")
                 found[plugin.id] = first.replace(description=first.description.replace(problems=problems))
         self._scanner.save()
-        return found
+        policy = self.policies.read()
+        return {id: policy.applied(plugin) for id, plugin in found.items()} if policy.files else found
 
     def get(self, id: str, cwd: Path | None = None) -> Plugin:
         name = normalised(id)
@@ -71,6 +76,9 @@ class Catalog:
 
     def again(self, plugin: Plugin) -> Plugin:
         """That one plugin as its files are now. If they are gone, it has an `error`."""
+        return self.policies.read().applied(self._read_again(plugin))
+
+    def _read_again(self, plugin: Plugin) -> Plugin:
         if plugin.path is None or not plugin.third_party:
             return plugin
         if plugin.origin in ("folder", "run"):
@@ -82,6 +90,12 @@ class Catalog:
     def loose(self) -> list[Plugin]:
         """Their ids depend on those of all other plugins, which are read only if there is a loose file."""
         return [plugin for plugin in self.discover().values() if plugin.origin == "loose"] if self._loose() else []
+
+    def managed(self) -> list[Plugin]:
+        """Those that a policy requires or trusts, of which the person's own files may say nothing."""
+        if not any(file.required or file.locked for file in self.policies.read().files):
+            return []
+        return [each for each in self.discover().values() if each.managed.required_by or each.managed.trusted_by]
 
     def _loose(self) -> list[Plugin]:
         folder = self.roots.state / "extensions"

@@ -75,7 +75,7 @@ class Eligibility:
         self._lone = self._switches.lone_contributions()
 
     def is_on(self, plugin: Plugin, contribution_id: str | None = None) -> bool:
-        if plugin.required and contribution_id is None:
+        if plugin.managed.required_by or (plugin.required and contribution_id is None):
             return True
         return self._switches.is_on(plugin.keyed(contribution_id or plugin.id), plugin.on_by_default)
 
@@ -118,10 +118,14 @@ class Eligibility:
 
     def is_needed(self, plugin: Plugin) -> bool:
         """Whether a turn must not start without it. What the application's own would have registered is unknown."""
-        return not plugin.third_party or (self.is_on(plugin) and self.is_guard(plugin))
+        return (
+            not plugin.third_party or bool(plugin.managed.required_by) or (self.is_on(plugin) and self.is_guard(plugin))
+        )
 
     def obstacle(self, plugin: Plugin) -> BlockedReason | None:
         id, state = plugin.id, self.trust.state(plugin)
+        if plugin.managed.refusal:
+            return BlockedReason(plugin.managed.refusal, plugin.managed.fix)
         if plugin.error:
             return BlockedReason(f"broken: {plugin.error}", f"harness plugins show {id}")
         if self._only_chosen and plugin.third_party and plugin.key not in self._chosen:
@@ -135,7 +139,7 @@ class Eligibility:
         if (
             self._unattended
             and state == "trusted"
-            and not (plugin.key in self._chosen or self.trust.unattended.get(plugin.key))
+            and not (plugin.key in self._chosen or plugin.managed.required_by or self.trust.unattended.get(plugin.key))
         ):
             return BlockedReason("not allowed in unattended turns", f"harness plugins attach {id} --unattended")
         if state == "trusted" and (reason := self._breaker.reason(plugin)):

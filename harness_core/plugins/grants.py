@@ -40,7 +40,9 @@ class Grants:
         return self._document.read().plugins.get(key, NOTHING)
 
     def declared(self, plugin: Plugin) -> Permissions:
-        """What a plugin declared, without what was revoked."""
+        """What a plugin declared, without what was revoked. Nothing is taken from one that a policy requires."""
+        if plugin.managed.required_by:
+            return plugin.description.permissions
         return _without(plugin.description.permissions, self._document.read().revoked.get(plugin.key, NOTHING))
 
     def revoked(self, plugin: Plugin) -> Permissions:

@@ -20,6 +20,7 @@ from harness_core.plugins.sources import wheels
 from harness_core.plugins.sources.entries import completed
 from harness_core.plugins.staging import Job, SourceRef, scratch_in
 from harness_core.plugins.trust import Trust
+from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.plugins.workspace import WORKSPACE
 from harness_core.sandbox.process import without_credentials
 from harness_core.storage.document import save
@@ -46,6 +47,10 @@ def update(catalog: Catalog, plugin: Plugin, address: str | None, job: Job) -> N
         if address:
             raise UsageError(f"{plugin.id} is used where it lies, in {plugin.path}, so it takes no source.")
         return fetch_dependencies(catalog, plugin, job)
+    if address is None and (file := catalog.policies.read().lock_of(plugin.id)):
+        entry = lockfile.read(file)[plugin.id]
+        is_current = entry.is_met_by(plugin) and not plugin.managed.refusal
+        return None if is_current else _prepared(catalog, plugin.id, entry, plugin, job._replace(base=file.parent))()
     if address is None and (source := record_of(plugin).source):
         address = source.address
     if address is None:
@@ -70,6 +75,9 @@ def finished(catalog: Catalog, folder: Path, record: InstallRecord) -> Plugin:
         raise PluginError(f"Cannot install {plugin.id}. {plugin.error}")
     record.hash = plugin.hash
     save(folder / tree.RECORD, record)
+    catalog.policies.read().check_allowed(plugin)
+    if record.locked is None and (withdrawn := Withdrawals(catalog.roots.state).of(plugin)):
+        raise Refused(withdrawn, "To look for a later version, run: harness plugins marketplace update")
     return plugin
 
 
@@ -146,7 +154,7 @@ def sync(catalog: Catalog, path: Path, cwd: Path, job: Job) -> list[str]:
     steps = [
         _prepared(catalog, id, entry, found.get(id), job._replace(base=path.parent))
         for id, entry in entries.items()
-        if id not in found or not entry.is_met_by(found[id])
+        if id not in found or not entry.is_met_by(found[id]) or found[id].managed.refusal
     ]
     for step in steps:
         step()

@@ -176,6 +176,23 @@ def normalised(name: str) -> str:
 Origin = Literal["builtin", "application", "library", "installed", "folder", "loose", "workspace", "run"]
 
 
+class Managed(Frozen, frozen=True):
+    """What the managed policy says of a plugin. Each `…_by` is the path of a policy file."""
+
+    files: tuple[object, ...] = ()
+    """The policy's files as they were when it said so."""
+    required_by: str = ""
+    trusted_by: str = ""
+    pinned_by: dict[str, str] = {}
+    """By the name of a setting."""
+    refusal: str = ""
+    """Why it may not run, and the command that would change that."""
+    fix: str = ""
+
+
+UNMANAGED = Managed()
+
+
 class Plugin(Frozen, frozen=True):
     """A plugin as it was found: what its files say, where they lie, and their hash."""
 
@@ -204,6 +221,7 @@ class Plugin(Frozen, frozen=True):
     """Tells apart the plugins that share an id: each repository's `workspace`."""
     pinned: dict[str, Any] = {}
     """The settings that a lock file or a policy fixes, whatever the person has chosen. None is the default."""
+    managed: Managed = UNMANAGED
 
     @property
     def id(self) -> str:

@@ -1,6 +1,7 @@
 """A plugin's life cycle, from install to removal."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,14 @@ from harness_core.plugins.folders import Folders
 from harness_core.plugins.grants import Grants, absolute_permissions, check_grantable
 from harness_core.plugins.health import CircuitBreaker, Health, Registrations
 from harness_core.plugins.plugin import Permissions, Plugin, normalised
+from harness_core.plugins.policy import Policies
 from harness_core.plugins.reader import Scanner
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.sealed import Sealed
 from harness_core.plugins.settings import PluginSettings
-from harness_core.plugins.staging import Progress, clear_abandoned, job_in
+from harness_core.plugins.staging import Job, Progress, clear_abandoned, job_in
 from harness_core.plugins.trust import TrustFile, looks_like_guard
+from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
@@ -41,11 +44,18 @@ class PluginRegistry:
     """
 
     def __init__(
-        self, roots: Roots, settings: SettingsFile, secrets: SecretStore, in_process: Iterable[Plugin], folders: Folders
+        self,
+        roots: Roots,
+        settings: SettingsFile,
+        secrets: SecretStore,
+        in_process: Iterable[Plugin],
+        folders: Folders,
+        policies: Policies,
     ) -> None:
         self.roots = roots
         self.scanner = Scanner(roots.state / "cache/plugin-scans.json")
-        self.catalog = Catalog(roots, self.scanner, in_process, folders)
+        self.policies = policies
+        self.catalog = Catalog(roots, self.scanner, in_process, folders, policies)
         self.sealed = Sealed(roots.state, self.scanner, self._hashes_in_use)
         self.trust_file = TrustFile(roots.state)
         self.grants = Grants(roots.state)
@@ -54,22 +64,26 @@ class PluginRegistry:
         self.settings = PluginSettings(settings, secrets)
         self.registrations = Registrations(roots.state)
         self.health = Health(roots.state)
+        self.withdrawals = Withdrawals(roots.state)
         self.breaker = CircuitBreaker(roots.state)
         clear_abandoned(roots.state)
 
     # Installing and removing
 
+    def job(self, cwd: Path, progress: Progress | None = None) -> AbstractContextManager[Job]:
+        return job_in(self.roots, cwd, self.policies.read().check_source, progress)
+
     def install(self, address: str, cwd: Path, progress: Progress | None) -> str:
         """Install a plugin, and give its id. It is neither trusted nor attached."""
         from harness_core.plugins import installer
 
-        with job_in(self.roots, cwd, progress) as job:
+        with self.job(cwd, progress) as job:
             return installer.install(self.catalog, address, job)
 
     def update(self, plugin: Plugin, address: str | None, cwd: Path, progress: Progress | None) -> None:
         from harness_core.plugins import installer
 
-        with job_in(self.roots, cwd, progress) as job:
+        with self.job(cwd, progress) as job:
             installer.update(self.catalog, plugin, address, job)
         self.sealed.release(plugin)
         self.sealed.sweep()
@@ -77,14 +91,14 @@ class PluginRegistry:
     def lock(self, file: Path, cwd: Path, progress: Progress | None) -> dict[str, lockfile.Locked]:
         from harness_core.plugins import installer
 
-        with job_in(self.roots, cwd, progress) as job:
+        with self.job(cwd, progress) as job:
             return installer.lock(self.catalog, self.trust_file.read(), self.settings, file, cwd, job)
 
     def sync(self, file: Path, cwd: Path, progress: Progress | None) -> list[str]:
         """Install exactly what a lock file names, and give those ids."""
         from harness_core.plugins import installer
 
-        with job_in(self.roots, cwd, progress) as job:
+        with self.job(cwd, progress) as job:
             ids = installer.sync(self.catalog, file, cwd, job)
         self.sealed.sweep()
         return ids
@@ -95,6 +109,8 @@ class PluginRegistry:
 
         id, eligibility = normalised(plugin_id), self.eligibility(Caller())
         keys = self._known_keys(id, cwd)
+        if (present := self.catalog.discover(cwd).get(id)) is None or not present.managed.refusal:
+            self.policies.read().check_optional(id, "it cannot be removed")
         if not keys or id in self.catalog.discover(cwd):
             plugin = self.catalog.get(plugin_id, cwd)
             keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and eligibility.is_guard(plugin)
@@ -133,6 +149,8 @@ class PluginRegistry:
     def trust(self, plugin: Plugin, hash: str, cwd: Path, load: Loader) -> None:
         """Trust a plugin if its bytes, alone or with the scripts that they name, have this hash."""
         _check_third_party(plugin, "trust does")
+        if plugin.managed.refusal:
+            raise Refused(f"{plugin.id} is {plugin.managed.refusal}.", f"Run: {plugin.managed.fix}")
         if plugin.unfetched:
             raise Conflict(f"{plugin.id} lacks its dependencies.", f"Run: harness plugins update {plugin.id}")
         sealed = self.sealed.copy_of(plugin)
@@ -153,6 +171,9 @@ class PluginRegistry:
 
     def untrust(self, plugin: Plugin) -> None:
         _check_third_party(plugin, "trust does")
+        if policy := plugin.managed.trusted_by:
+            self.policies.read().check_optional(plugin.id, "it cannot be untrusted")
+            raise Refused(f"The policy {policy} trusts {plugin.id}.", f"Run: harness plugins detach {plugin.id}")
         self.trust_file.untrust(plugin)
         self.sealed.release(plugin)
         self.sealed.sweep()
@@ -168,6 +189,8 @@ class PluginRegistry:
         """
         plugin_id, colon, contribution = id.partition(":")
         plugin_id, suffix = normalised(plugin_id), colon + contribution
+        if on is False:
+            self.policies.read().check_optional(plugin_id, "neither it nor a part of it can be detached")
         plugin, keys = None, set(self._known_keys(plugin_id, cwd))
         if on or not keys or plugin_id in self.catalog.discover(cwd):
             plugin = self.catalog.get(plugin_id, cwd)
@@ -202,6 +225,7 @@ class PluginRegistry:
         if permissions is None:
             self.grants.revoke_grants(plugin.key)
         else:
+            self.policies.read().check_optional(plugin.id, "it keeps the permissions that it declares")
             self.grants.revoke(plugin, absolute_permissions(permissions, cwd), cwd)
 
     def retry(self, plugin: Plugin, load: Loader) -> None:
@@ -210,6 +234,15 @@ class PluginRegistry:
         self._load_if_trusted(plugin, load)
 
     # What a turn needs
+
+    def is_trusted(self, plugin: Plugin) -> bool:
+        """Whether its code may run at this moment, whatever was so when it was found."""
+        return self.trust_file.read().state(self.policies.read().applied(plugin)) == "trusted"
+
+    def warnings(self, plugin: Plugin) -> list[str]:
+        """What the person is told in each turn that the plugin takes part in."""
+        withdrawn = [f"{told} Run: harness plugins update --all"] if (told := self.withdrawals.of(plugin)) else []
+        return [*withdrawn, *self.settings.ignored(plugin)]
 
     def eligibility(
         self,
@@ -272,17 +305,20 @@ class PluginRegistry:
     def _in_folder(self, folder: Path, progress: Progress) -> Plugin:
         if not folder.is_dir():
             raise NotFound(f"There is no folder {folder}.")
-        if (plugin := self.catalog.reader.in_place(folder, "run")).unfetched:
+        (policy := self.policies.read()).check_source(str(folder))
+        plugin = self.catalog.reader.in_place(folder, "run")
+        policy.check_optional(plugin.id, "no folder can take its place")
+        if plugin.unfetched:
             self._fetch_dependencies(plugin, folder, progress)
             plugin = self.catalog.reader.in_place(folder, "run")
         if plugin.error:
             raise PluginError(f"Cannot load {folder}. {plugin.error}")
-        return plugin.replace(vouched=True)
+        return policy.applied(plugin.replace(vouched=True))
 
     def _fetch_dependencies(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> None:
         from harness_core.plugins import installer
 
-        with job_in(self.roots, cwd, progress) as job:
+        with self.job(cwd, progress) as job:
             installer.fetch_dependencies(self.catalog, plugin, job)
 
     def _load_if_trusted(self, plugin: Plugin, load: Loader) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from harness_core.errors import NotFound, PluginError, UsageError
+from harness_core.errors import NotFound, PluginError, Refused, UsageError
 from harness_core.plugins.plugin import Plugin, Setting, normalised
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.settings import SettingsFile
@@ -87,6 +87,8 @@ class PluginSettings:
         for name in changes.keys() - plugin.description.settings.keys():
             known = ", ".join(plugin.description.settings) or "none"
             raise NotFound.among("setting", name, plugin.description.settings, f"The settings of {plugin.id}: {known}.")
+        for name in changes.keys() & plugin.managed.pinned_by.keys():
+            raise Refused(f"The policy {plugin.managed.pinned_by[name]} pins the setting {name} of {plugin.id}.")
         values = {
             name: None if value is None else checked(name, plugin.description.settings[name], value)
             for name, value in changes.items()
@@ -124,7 +126,7 @@ def pinnable(plugin: Plugin) -> list[str]:
 def _check_pins(plugin: Plugin) -> None:
     """A misspelt pin would leave the setting to the person."""
     for name, value in plugin.pinned.items():
-        by = "the lock file"
+        by = f"the policy {path}" if (path := plugin.managed.pinned_by.get(name)) else "the lock file"
         if name not in pinnable(plugin):
             raise PluginError(f"{by} pins the setting {name!r}, which {plugin.id} lacks or keeps as a secret.")
         try:

@@ -118,6 +118,8 @@ class Job(NamedTuple):
     scratch: Scratch
     base: Path
     """What a relative path starts from."""
+    check_source: Callable[[str], None]
+    """Raises unless the policy lets code come from an address. It is called before that address is contacted."""
     progress: Progress = unwatched
     sha256: tuple[str, ...] = ()
     """If there are any, a wheel must have one of these digests."""
@@ -127,6 +129,6 @@ class Job(NamedTuple):
 
 
 @contextmanager
-def job_in(roots: Roots, base: Path, progress: Progress | None = None) -> Iterator[Job]:
+def job_in(roots: Roots, base: Path, check_source: Callable[[str], None], progress: Progress | None) -> Iterator[Job]:
     with scratch_in(roots.state) as scratch:
-        yield Job(roots, scratch, base, progress or unwatched)
+        yield Job(roots, scratch, base, check_source, progress or unwatched)

@@ -39,7 +39,9 @@ class Trust(Versioned, forbid_unknown_fields=True):
     def state(self, plugin: Plugin) -> TrustState:
         if not plugin.third_party:
             return "no-code" if plugin.origin == "library" else "builtin"
-        if (record := self.trusted.get(plugin.key)) and record.hash == plugin.hash:
+        if plugin.managed.refusal:
+            return "untrusted"
+        if ((record := self.trusted.get(plugin.key)) and record.hash == plugin.hash) or plugin.managed.trusted_by:
             return "trusted"
         if plugin.vouched and not plugin.error and not self._is_withdrawn(plugin):
             return "trusted"

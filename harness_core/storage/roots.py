@@ -16,6 +16,9 @@ READABLE_STATE = ("sealed", "installed", "extensions")
 READABLE_DATA = ("registry", "plugins")
 """The folders in each root that tools may read."""
 
+SYSTEM_FOLDER = "/Library/Application Support/harness" if sys.platform == "darwin" else "/etc/harness"
+"""No variable moves it, as `XDG_CONFIG_DIRS` would, since a person could then leave the policy behind."""
+
 
 class Roots(NamedTuple):
     data: Path

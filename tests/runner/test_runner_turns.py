@@ -255,3 +255,14 @@ def test_a_turn_is_steered_while_queued_while_running_and_after_its_end(fleet, h
     fleet.client.steer("s", "forgotten")
     fleet.client.forget("s")
     assert fleet.sql("SELECT * FROM harness_steering") == []
+
+
+def test_a_runner_is_held_to_the_managed_policy(fleet, home, monkeypatch):
+    home.harness.plugins.install(home.project("guard", GUARD))
+    home.harness.plugins.lock()
+    (policy := home.work / "policy.toml").write_text('required = ["guard"]\nlock = "harness.lock"')
+    monkeypatch.setenv("HARNESS_POLICY", str(policy))
+    fleet.thread(data_root=home.data, state_dir=home.state)
+    assert "Guarded." in fleet.run("$ pwd", allow=["bash"]).answer
+    policy.write_text("required = [")
+    assert "is damaged" in fleet.run("$ pwd", allow=["bash"]).error

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness_core.agent.tools.rules import Rule, ToolName
+from harness_core.plugins.policy import Policies
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.names import new_id, now
 from hookspecs import Caller, Session
@@ -14,6 +15,26 @@ from hookspecs.frozen import Frozen
 RuleEffect = Literal["allow", "deny"]
 
 _parsed = lru_cache(4096)(Rule.stored)
+
+
+class _ManagedRule(Rule):
+    """A deny rule of a policy's. Every refusal prints its rule, and so names the policy."""
+
+    policy: Path
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} of the policy {self.policy}"
+
+
+@lru_cache(4096)
+def _managed(text: str, policy: Path) -> Rule:
+    rule = _ManagedRule.stored(text)
+    rule.policy = policy
+    return rule
+
+
+def check_managed_rule(text: str) -> None:
+    Rule.parse(text).check_name(())
 
 
 class Approval(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -45,14 +66,21 @@ class _Saved(Versioned, forbid_unknown_fields=True):
 
 
 class Approvals:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, policies: Policies) -> None:
+        self.policies = policies
         self._document = Document(state / "approvals.json", _Saved)
 
     def all(self) -> list[Approval]:
         return self._document.read().approvals
 
     def denying(self, session: Session) -> list[Rule]:
-        return [_parsed(one.rule) for one in self.all() if one.effect == "deny" and one.holds_for(session)]
+        saved = (_parsed(one.rule) for one in self.all() if one.effect == "deny" and one.holds_for(session))
+        return [*self.managed(), *saved]
+
+    def managed(self) -> list[Rule]:
+        """The deny rules of the managed policy, which hold for everyone."""
+        (policy := self.policies.read()).check()
+        return [_managed(text, file.path) for file in policy.files for text in file.deny]
 
     def allowing(self, session: Session, tool: ToolName) -> list[Rule]:
         """The rules that may allow a call of this tool. Those with its name that were nobody's become its plugin's."""

@@ -156,6 +156,12 @@ class Gate(NamedTuple):
         return answer if isinstance(answer, Deny) else Deny("The application does not allow this tool.")
 
     def _denied(self, tool: Tool, call: ToolCall, subjects: Sequence[Subject]) -> Deny | None:
+        if (
+            call.name == "bash"
+            and call.args.get("unconfined")
+            and (why := self.rules.approvals.policies.read().forbids("unconfined"))
+        ):
+            return Deny(why)
         rule = DenyRules(self.rules.denying(), self.session.cwd, tool.name).against(tool.info, call, subjects)
         return Deny(f"The rule {rule} denies it.") if rule else self.mode.refusal(tool, call)
 

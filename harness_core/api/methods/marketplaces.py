@@ -7,10 +7,9 @@ from pathlib import Path
 from harness_core.api.table import method
 from harness_core.errors import PluginError
 from harness_core.plugins.plugin import fallback_id
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.sources.marketplaces import Marketplaces
-from harness_core.plugins.staging import job_in
 from harness_core.sandbox.process import without_credentials
-from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 
@@ -23,13 +22,13 @@ class MarketplaceView(Frozen, frozen=True):
 
 
 class MarketplacesMethods:
-    def __init__(self, roots: Roots) -> None:
-        self._roots = roots
+    def __init__(self, registry: PluginRegistry) -> None:
+        self._registry = registry
 
     @method
     def add(self, source: str | Path) -> MarketplaceView:
         """Add a folder, OWNER/NAME on GitHub, a git address or the URL of a marketplace.json. Nothing is installed."""
-        with job_in(self._roots, Path.cwd()) as job:
+        with self._registry.job(Path.cwd()) as job:
             return self._view(self._known.add(str(source), job))
 
     @method
@@ -40,18 +39,18 @@ class MarketplacesMethods:
     @method
     def update(self, name: str) -> MarketplaceView:
         """Fetch a marketplace again. Installed plugins stay as they are until `plugins.update`."""
-        with job_in(self._roots, Path.cwd()) as job:
+        with self._registry.job(Path.cwd()) as job:
             return self._view(self._known.add(self._known.source(name).address, job, fallback_id(name)))
 
     @method
     def remove(self, name: str) -> None:
         """Forget a marketplace. What was installed from it stays."""
-        with job_in(self._roots, Path.cwd()) as job:
+        with self._registry.job(Path.cwd()) as job:
             self._known.remove(name, job)
 
     @cached_property
     def _known(self) -> Marketplaces:
-        return Marketplaces(self._roots)
+        return Marketplaces(self._registry.roots)
 
     def _view(self, name: str) -> MarketplaceView:
         source = without_credentials(self._known.source(name).address)

@@ -14,7 +14,7 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.inventory import Inventory, inventory
 from harness_core.api.plugin_views import PluginView, descriptor_view, view
 from harness_core.api.table import method
-from harness_core.errors import Conflict, NotFound, Refused
+from harness_core.errors import Conflict, HarnessError, NotFound, Refused
 from harness_core.host.active import contributions_of
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
@@ -34,6 +34,7 @@ from hookspecs.frozen import Frozen
 if TYPE_CHECKING:
     from harness_core.plugins.authoring.check import Findings
     from harness_core.plugins.sources.marketplaces import Offer
+    from harness_core.plugins.updates import Outdated
 
 
 OnProgress = Callable[[str], object] | None
@@ -42,6 +43,12 @@ OnProgress = Callable[[str], object] | None
 class NewProject(Frozen, frozen=True):
     id: str
     path: str
+
+
+class Updated(Frozen, frozen=True):
+    plugin: PluginView
+    changed: bool
+    error: str | None
 
 
 class PluginsMethods:
@@ -145,6 +152,32 @@ class PluginsMethods:
         plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
         self._registry.update(plugin, _address(source) if source else None, folder, on_progress)
         return self.show(plugin.id, cwd=folder)
+
+    @method
+    def outdated(self, *, on_progress: OnProgress = None) -> builtins.list[Outdated]:
+        """The installed plugins whose source has other files now, or that were withdrawn. Nothing is installed."""
+        from harness_core.plugins import updates
+
+        with self._registry.job(working_folder(None), on_progress) as job:
+            return list(updates.outdated(self._registry.catalog, job))
+
+    @method
+    def update_all(self, *, on_progress: OnProgress = None) -> builtins.list[Updated]:
+        """Update every installed plugin, after its marketplace. One that fails stays as it was, and stops no other."""
+        from harness_core.plugins import updates
+
+        plugins, done = updates.installed(self._registry.catalog), []
+        with self._registry.job(working_folder(None), on_progress) as job:
+            failures = updates.refresh_marketplaces(plugins, job)
+        for plugin in plugins:
+            try:
+                if plugin.id not in failures:
+                    self._registry.update(plugin, None, job.base, on_progress)
+            except HarnessError as error:
+                failures[plugin.id] = error.message
+            now = self.show(plugin.id)
+            done.append(Updated(now, now.hash != plugin.hash, failures.get(plugin.id)))
+        return done
 
     @method
     def remove(self, plugin_id: str, *, cwd: str | Path | None = None, on_progress: OnProgress = None) -> None:

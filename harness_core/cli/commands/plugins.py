@@ -24,11 +24,12 @@ if TYPE_CHECKING:
     from harness_core.api.harness import Harness
     from harness_core.api.inventory import Inventory
     from harness_core.api.methods.marketplaces import MarketplaceView
-    from harness_core.api.methods.plugins import NewProject
+    from harness_core.api.methods.plugins import NewProject, Updated
     from harness_core.api.plugin_views import PluginView
     from harness_core.plugins.authoring.check import Findings
     from harness_core.plugins.lockfile import Locked
     from harness_core.plugins.review import Review
+    from harness_core.plugins.updates import Outdated
 
 
 def _plugin_ids(harness: Harness) -> list[str]:
@@ -145,21 +146,71 @@ def install(plugin: PluginView) -> Output:
 
 
 @command.command()
-@click.argument("id", shell_complete=names_from(_plugin_ids))
+@click.argument("id", required=False, shell_complete=names_from(_plugin_ids))
 @click.argument("source", required=False, shell_complete=file_names)
+@click.option("--all", "everything", is_flag=True, help="Every installed plugin, and the marketplaces they came from.")
 @json_option
 @click.pass_obj
-def update(invocation: Invocation, id: str, source: str | None, as_json: bool) -> None:
+def update(invocation: Invocation, id: str | None, source: str | None, everything: bool, as_json: bool) -> None:
     """Fetch a plugin and its dependencies again. New code waits for trust.
 
     \b
       harness plugins update notes
       harness plugins update notes 'notes>=2'
+      harness plugins update --all
     """
+    if everything == (id is not None):
+        raise UsageError("Name one plugin, or pass --all.")
     plugins = invocation.harness.plugins
+    if id is None:
+        return _show_updates(plugins.update_all(on_progress=_progress), as_json)
     before, after = plugins.show(id), plugins.update(id, source, on_progress=_progress)
     done = "Nothing is new for" if before.hash == after.hash else "Updated"
-    print_json(after) if as_json else print_output(_outcome(done, after))
+    return print_json(after) if as_json else print_output(_outcome(done, after))
+
+
+def _show_updates(updates: list[Updated], as_json: bool) -> None:
+    if as_json:
+        print_json(updates)
+    elif not updates:
+        say("No plugin is installed.")
+    for each in () if as_json else updates:
+        done = "Could not update" if each.error else "Updated" if each.changed else "Nothing is new for"
+        print_output(_outcome(done, each.plugin))
+    _raise_failures({each.plugin.id: each.error for each in updates})
+
+
+def _raise_failures(errors: dict[str, str | None]) -> None:
+    if failed := [one_line(f"{id}: {error}") for id, error in errors.items() if error]:
+        raise PluginError("\n".join(failed))
+
+
+def _newer(plugin: Outdated) -> str:
+    if plugin.latest is None:
+        return "unknown" if plugin.error else "none"
+    return "other files" if plugin.latest in ("", plugin.version) else plugin.latest[:16]
+
+
+@command.method(
+    "plugins.outdated",
+    on_progress=_progress,
+    after=lambda found: _raise_failures({each.id: each.error for each in found}),
+    example="harness plugins outdated",
+)
+def outdated(found: list[Outdated]) -> Iterator[Output]:
+    """Show the plugins that have a newer version, or were withdrawn. Nothing is installed."""
+    rows = [
+        (
+            each.id,
+            each.version[:16],
+            _newer(each),
+            each.warning or "",
+        )
+        for each in found
+    ]
+    yield Table(("PLUGIN", "INSTALLED", "NEWER", ""), rows) if rows else "Every installed plugin is up to date."
+    if any(each.latest is not None for each in found):
+        yield "Run: harness plugins update --all"
 
 
 @command.method("plugins.remove", on_progress=_progress, example="harness plugins remove no-force-push")
@@ -173,7 +224,7 @@ _LOCK_FILE = Argument(shell_complete=file_names)
 
 @command.method("plugins.lock", file=_LOCK_FILE, on_progress=_progress, example="harness plugins lock harness.lock")
 def lock(entries: dict[str, Locked], file: str) -> Iterator[Output]:
-    """Write the plugins' sources, exact versions and hashes to FILE, by default harness.lock."""
+    """Write the plugins' sources, exact versions, hashes and settings to FILE, by default harness.lock."""
     rows = [(id, each.version[:16], each.source.pinned if each.source else ".harness/") for id, each in entries.items()]
     if rows:
         yield Table(("PLUGIN", "VERSION", "SOURCE"), rows)
@@ -405,6 +456,8 @@ def update_marketplaces(invocation: Invocation, names: tuple[str, ...], as_json:
         return print_json(updated)
     for view in updated:
         say(f"Updated {view.name}, which offers {_count(view)}.")
+    for told in (plugin.withdrawn for plugin in invocation.harness.plugins.list() if plugin.withdrawn):
+        warn(one_line(told))
     return _warn_of_problems(updated)
 
 

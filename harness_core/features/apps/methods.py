@@ -16,6 +16,7 @@ from harness_core.features.apps.connections import TASKS, Connections, OAuth, ch
 from harness_core.features.apps.definitions import Definition, define, entries_in, lent_grants
 from harness_core.features.apps.grants import Grant, Requester, find
 from harness_core.features.apps.hooks import AppsHooks
+from harness_core.features.apps.starting import Launcher
 from harness_core.features.apps.trace import Traced, Traces
 from harness_core.features.apps.views import AppToolView, AppView
 from harness_core.host.context import CallContext, SessionResources
@@ -32,8 +33,15 @@ class AppsMethods:
     """`harness.apps`: adding, inspecting and calling connected apps, as the person."""
 
     def __init__(
-        self, hooks: AppsHooks, connections: Connections, calls: AppCalls, traces: Traces, roots: Roots
+        self,
+        hooks: AppsHooks,
+        connections: Connections,
+        calls: AppCalls,
+        traces: Traces,
+        roots: Roots,
+        launcher: Launcher,
     ) -> None:
+        self._launcher = launcher
         self._roots = roots
         self._catalog = hooks.catalog
         self._connections = connections
@@ -136,6 +144,8 @@ class AppsMethods:
         more = permissions or NOTHING
         if more != Permissions(more.network, more.workspace, more.read, more.write):
             raise UsageError("An app takes the permissions network, workspace, read and write.")
+        if unconfined:
+            self._launcher.check_managed(grant.server, unconfined=True)
         if not unconfined or permissions:
             check_grantable(more := absolute_permissions(more, working_folder(cwd)), self._roots)
         self._connections.grant(grant.name, more, unconfined=unconfined)
@@ -196,6 +206,11 @@ class AppsMethods:
     def _add(self, defined: dict[str, Definition], replace: bool) -> builtins.list[AppView]:
         for name in defined.keys() & self._catalog.exposed.keys():
             raise Conflict(f"The application has an app named {name}. Choose another name.")
+        for connection, _ in defined.values():
+            if (server := connection.server) and "${" not in (
+                server.url or server.command or ""
+            ):  # or else as it starts
+                self._launcher.check_managed(server, unconfined=False)
         self._connections.add(defined, replace=replace)
         for name in defined:
             Refusals.of_app(self._roots, name).forget()

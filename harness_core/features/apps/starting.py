@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.errors import NotFound, Refused
 from harness_core.features.apps.bounds import bounds_of
 from harness_core.features.apps.connections import Connections, OAuth
@@ -50,8 +53,14 @@ class Launcher:
     """Works out how a granted server is started or reached, and whether it may run at all."""
 
     def __init__(
-        self, registry: PluginRegistry, connections: Connections, secrets: StoredSecrets, features: FeatureHooks
+        self,
+        registry: PluginRegistry,
+        connections: Connections,
+        secrets: StoredSecrets,
+        features: FeatureHooks,
+        approvals: Approvals,
     ) -> None:
+        self._approvals = approvals
         self._features = features
         self._confiner = Confiner(registry, features)
         self._registry = registry
@@ -59,33 +68,53 @@ class Launcher:
         self._secrets = secrets
 
     def is_trusted(self, grant: Grant) -> bool:
-        return grant.plugin is None or self._registry.trust_file.read().state(grant.plugin) == "trusted"
+        return grant.plugin is None or self._registry.is_trusted(grant.plugin)
 
     def terms(self, grant: Grant, cwd: Path | None) -> object:
         """All that a running server depends on. If this changes, the server must start anew."""
-        plugin = grant.plugin
+        plugin, revision = grant.plugin, (grant.revision, self._registry.policies.read().files)
         if plugin:
             has_url = bool(grant.server and grant.server.url)  # its host is judged only as it is connected to
             hosts = has_url and self._registry.grants.effective(plugin).network
-            return grant.revision, cwd, self._confiner.terms(plugin), hosts, self._registry.settings.values(plugin)
+            return revision, cwd, self._confiner.terms(plugin), hosts, self._registry.settings.values(plugin)
         allowed = self._connections.permissions(grant.name)
         started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
-        return grant.revision, cwd, started_with
+        return revision, cwd, started_with
 
     def prepare(self, grant: Grant, context: CallContext) -> ServerStart:
         assert grant.server
         if grant.source == "application":
+            self._check_host(grant.server)
             return ServerStart(grant.server)
         if grant.source == "session":
+            self.check_managed(grant.server, unconfined=True)
             made = _as_given(grant.server, grant.server.env)
         elif grant.plugin:
             made = self._plugins(context, grant.server, grant.plugin)
         else:
             made = self._persons(context, grant.server, grant.name)
+        self._check_host(made.server)
         for name, value in (made.server.env | made.server.headers).items():
             if names_credential(name):
                 context.redactor.add(name, re.sub(r"(?i)^(?:bearer|basic|token) ", "", value))
         return made
+
+    def check_managed(self, server: McpServer, *, unconfined: bool) -> None:
+        """Raise unless the policy allows a server that no plugin brings. A command's source is its program."""
+        (policy := self._registry.policies.read()).check()
+        if server.command and unconfined and (why := policy.forbids("unconfined")):
+            raise Refused(why)
+        if server.command and policy.files:
+            program = os.path.join(server.cwd or "", server.command) if "/" in server.command else server.command
+            found = shutil.which(program, path=server.env.get("PATH"))
+            policy.check_source(os.path.abspath(found or program))
+        elif server.url:
+            policy.check_source(server.url)
+
+    def _check_host(self, server: McpServer) -> None:
+        rules = self._approvals.managed()
+        if server.url and rules and (rule := DenyRules(rules, "/", None).connecting(_destination(server.url))):
+            raise Refused(f"The rule {rule} denies {_destination(server.url)}.")
 
     def _persons(self, context: CallContext, stored: McpServer, name: str) -> ServerStart:
         """It runs where it was added, since in the session's folder `npx` would run a repository's code."""
@@ -103,11 +132,12 @@ class Launcher:
         folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
         server = expanded(server.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)
         variables = {variable: server.env[variable] for variable in credentials.env}
-        if not server.command or self._connections.get(name).unconfined:
+        self.check_managed(server, unconfined=(unconfined := self._connections.get(name).unconfined))
+        if not server.command or unconfined:
             return _as_given(server, variables)._replace(oauth=credentials.oauth)
         roots, allowed = self._registry.roots, partial(self._connections.permissions, name)
         bounds, own = bounds_of(roots, name, allowed(), context.cwd)
-        if allowed().network is not True:
+        if allowed().network is not True or self._registry.policies.read().closes_hosts:
             refusals, grant = Refusals.of_app(roots, name), partial(self._connections.grant, name)
             bounds, proxied = HostList(self._features, context, f"the app {name}", refusals, allowed, grant).around(
                 bounds

@@ -65,9 +65,12 @@ class ModesMethods:
     @method
     def remembered(self, cwd: str | Path | None = None) -> Mode | None:
         """The mode that was saved for a folder's repository."""
-        return self._remembered.read().repositories.get(_place(cwd))
+        mode = self._remembered.read().repositories.get(_place(cwd))
+        return "ask" if mode and self._modes.forbidden(mode) else mode
 
     def _obstacle(self, mode: Mode) -> str | None:
+        if why := self._modes.forbidden(mode):
+            return why
         return " ".join(proven(self._roots).gaps) or None if mode == "auto" else None
 
 

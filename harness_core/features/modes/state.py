@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from harness_core.agent.request import Mode, TurnRequest, check_mode
 from harness_core.agent.turn import RunningTurns
-from harness_core.errors import Refused
+from harness_core.errors import Refused, Stopped
+from harness_core.plugins.policy import Policies
 from harness_core.run_events import ModeChanged
 
 _FREEDOM: tuple[Mode, ...] = ("plan", "ask", "auto")
@@ -17,13 +18,19 @@ class Modes:
     A child turn has its parent's session, and so its mode at every moment.
     """
 
-    def __init__(self, running: RunningTurns) -> None:
+    def __init__(self, running: RunningTurns, policies: Policies) -> None:
+        self._policies = policies
         self._running = running
         self._chosen: dict[str | None, Mode] = {}
         self._in_turn: dict[str | None, Mode] = {}
 
     def of(self, session_id: str | None) -> Mode:
-        return self._in_turn.get(session_id) or self._chosen.get(session_id, "ask")
+        mode = self._in_turn.get(session_id) or self._chosen.get(session_id, "ask")
+        return "ask" if mode == "auto" and self.forbidden(mode) else mode
+
+    def forbidden(self, mode: Mode) -> str | None:
+        """Why the managed policy does not allow a mode."""
+        return self._policies.read().forbids(mode)
 
     def choose(self, session_id: str, mode: Mode) -> None:
         """For the turn at work, and for later ones that name no mode."""
@@ -54,7 +61,8 @@ class Modes:
     @contextmanager
     def during(self, request: TurnRequest) -> Iterator[None]:
         id = request.session_id
-        mode = request.mode or self._chosen.get(id, "ask")
+        if why := self.forbidden(mode := request.mode or self.of(id)):
+            raise Stopped(f"The turn did not start. {why}")
         # A plugin's turn repeats the last request, which is older than any choice made since.
         self._in_turn[id] = _stricter(mode, self._chosen.get(id, mode)) if request.source else mode
         try:

@@ -5,6 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from harness_core.agent.questions import Questions
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
@@ -24,7 +26,8 @@ _BOUNDS = (
 
 
 class SandboxHooks:
-    def __init__(self, roots: Roots, running: RunningTurns, questions: Questions) -> None:
+    def __init__(self, roots: Roots, running: RunningTurns, questions: Questions, approvals: Approvals) -> None:
+        self._approvals = approvals
         self._roots = roots
         self._running = running
         self._questions = questions
@@ -54,6 +57,8 @@ class SandboxHooks:
     ) -> Deny | Literal[True]:
         from harness_core.features.sandbox.plugin_hosts import PluginHosts
 
+        if rule := DenyRules(self._approvals.managed(), "/", None).connecting(destination):  # also outside any turn
+            return Deny(f"The rule {rule} denies {destination}.")
         permits = self._permits(context)
         if refusal := permits.denial(destination, context):
             return refusal

@@ -26,6 +26,7 @@ from harness_core.plugins.sources.marketplaces import (
 from harness_core.plugins.sources.npm import fetch_package
 from harness_core.plugins.staging import Fetched, Job, SourceRef
 from harness_core.plugins.tree import MAX_BYTES
+from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.storage import frontmatter
 from harness_core.storage.files import write_atomic
 
@@ -54,6 +55,8 @@ def fetch(address: str, job: Job) -> Fetched:
     else:
         known = Marketplaces(job.roots)
         listing, origin = known.listing(where), known.source(where)
+        job.check_source(origin.pinned)
+    Withdrawals(job.roots.state).note(where, listing.entries)
     entry, pinned = listing.entry(name), f"{_PINNED}{name}@{origin.pinned}"
     if local := listing.folder_of(entry):
         return Fetched(with_entry(_checked(local, listing), entry, listing.folder, job), SourceRef(address, pinned))

@@ -36,6 +36,7 @@ def fetch_git(url: str, ref: str | None, subfolder: str, job: Job) -> Fetched:
     """The files of one folder at a branch, a tag or a commit; by default, at the remote's own branch."""
     inside = PurePosixPath(subfolder.strip("/"))
     _check(url, ref, inside)
+    job.check_source(f"git+{url}@HEAD")
     job.progress(f"Fetching {without_credentials(url)}" + (f" at {ref}" if ref else ""))
     repository = job.scratch.folder("repository")
     _git(repository, "init", "--quiet", "--bare", "--template=")

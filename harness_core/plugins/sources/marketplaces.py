@@ -13,6 +13,7 @@ from harness_core.plugins.formats.claude import MARKETPLACE
 from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.sources import git
 from harness_core.plugins.staging import Fetched, Job, SourceRef
+from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.sandbox.process import without_credentials
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.frontmatter import read_text
@@ -114,6 +115,7 @@ class Marketplaces:
             if not source.address.startswith("/"):
                 job.scratch.publish(folder, self._copies / name)
             known.marketplaces[name] = source
+        Withdrawals(job.roots.state).note(name, self.listing(name).entries)
         return name
 
     def remove(self, name: str, job: Job) -> None:
@@ -128,6 +130,7 @@ def fetch_marketplace(address: str, job: Job) -> Fetched:
     """`address` is a folder or its marketplace.json, OWNER/NAME on GitHub, a git address, or the URL of the file."""
     address = address.strip()
     if (path := job.path(address.removesuffix(MARKETPLACE) or ".")).is_dir():
+        job.check_source(str(path))
         fetched = Fetched(path, SourceRef(str(path), str(path)))
     elif re.fullmatch(r"https?://[^#]*\.json", address):
         fetched = Fetched(job.scratch.folder(), SourceRef(address, address))
@@ -174,6 +177,7 @@ def download(url: str, target: Path, limit: int, job: Job) -> str:
     shown = without_credentials(url)
     if not url.startswith(("https://", "http://")):
         raise PluginError(f"{shown} is not an https or http address.")
+    job.check_source(url)
     job.progress(f"Downloading {shown}")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -26,6 +26,8 @@ def fetch(address: str, job: Job) -> Fetched:
 def fetch_package(spec: str, registry: str | None, job: Job) -> Fetched:
     if not (match := _SPEC.fullmatch(spec)) or _ARCHIVE.search(spec):
         raise UsageError(f"{spec[:100]!r} is not an npm package.", "Write it as npm:NAME or npm:NAME@VERSION.")
+    for place in filter(None, (f"npm:{match['name']}", registry)):
+        job.check_source(place)
     job.progress(f"Downloading {spec} with npm")
     empty = job.scratch.folder("npm")
     command = ["npm", "pack", "--ignore-scripts", "--loglevel=error", "--no-update-notifier", f"--prefix={empty}"]

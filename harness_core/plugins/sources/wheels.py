@@ -141,6 +141,7 @@ def fetch_requirement(address: str, job: Job) -> Fetched:
     requirement = requirements.parsed(address)
     if (name := normalised(requirement.name)) in requirements.PROVIDED:
         raise PluginError(f"{name} is part of the harness, not a plugin.")
+    job.check_source(name)
     job.progress(f"Looking for {requirement}")
     bare = f"{name}{requirement.specifier}"
     pin = Pin(bare, job.sha256) if job.sha256 else _newest(bare, job)
@@ -163,7 +164,7 @@ _ARCHIVES = (".zip", ".tar", ".tgz", ".tbz", ".txz", ".gz", ".bz2", ".xz", ".zst
 
 
 def fetch_local(address: str, job: Job) -> Fetched:
-    path = job.path(address)
+    job.check_source(str(path := job.path(address)))
     if path.is_dir():
         return Fetched(path.resolve(), SourceRef(str(path), str(path)))
     if not path.is_file():

@@ -1,0 +1,52 @@
+import shutil
+
+import pytest
+from bundles import write
+from packages import blocking, commit
+
+from harness_core.errors import Refused
+
+
+def publish(home, version, **entry):
+    folder = home.folder / "market"
+    shutil.copytree(blocking(home, version), folder / "guard", dirs_exist_ok=True)
+    listing = {"name": "shop", "plugins": [{"name": "acme-guard", "source": "./guard", **entry}]}
+    commit(write(folder, {".claude-plugin/marketplace.json": listing}))
+    return f"git+file://{folder}"
+
+
+def test_outdated_installs_nothing_and_update_all_goes_on_past_a_failure(home, index):
+    plugins = home.harness.plugins
+    index.plugin("p", "1.0", ""), index.plugin("same", "1.0", "")
+    for source in ("p", "same", home.project("edited", ""), gone := home.project("gone", "")):
+        plugins.install(source)
+    assert "up to date" in home.cli("plugins", "outdated").stdout
+    index.plugin("p", "2.0", ""), home.project("edited", "NEW = 1"), shutil.rmtree(gone)
+    found = home.json("plugins", "outdated", expect=1)
+    assert [(one["id"], one["latest"]) for one in found] == [("edited", "1.0"), ("gone", None), ("p", "2.0")]
+    assert plugins.show("p").version == "1.0"
+    done = home.cli("plugins", "update", "--all", expect=1)
+    assert "Updated p" in done.stdout and "Nothing is new for same" in done.stdout and "gone: " in done.stderr
+    assert [one.id for one in plugins.outdated()] == ["gone"]
+    for words in ((), ("p", "--all")):
+        home.cli("plugins", "update", *words, expect=2)
+
+
+def test_the_users_of_a_withdrawn_version_are_told(home):
+    home.harness.marketplaces.add(publish(home, "1.0"))
+    home.load("acme-guard@shop")
+    publish(home, "1.1", withdrawn={"1.0": "It \x1b[2Jleaks."})
+    told = home.cli("plugins", "marketplace", "update").stderr
+    assert "acme-guard 1.0 was withdrawn" in told and "leaks" in told and "\x1b" not in told
+    assert home.run().status == "done" and "was withdrawn" in str([event.body for event in home.events])
+    for words in (("plugins", "list"), ("plugins", "outdated"), ("doctor",)):
+        assert "withdrawn" in home.cli(*words).stdout
+    home.cli("plugins", "update", "--all")
+    assert home.harness.plugins.show("acme-guard").withdrawn is None
+
+
+@pytest.mark.parametrize("withdrawn", [["v1.0"], "1.0", {"1.0": None}])
+def test_a_withdrawn_version_does_not_install(home, withdrawn):
+    home.harness.marketplaces.add(publish(home, "1.0", withdrawn=withdrawn))
+    with pytest.raises(Refused, match="was withdrawn"):
+        home.harness.plugins.install("acme-guard@shop")
