@@ -166,7 +166,7 @@ class TurnLoop:
             raise UsageError("The turn ended before its prompt was saved, so there is nothing to continue.")
         turn.say(*self._session_started(opens_session))
         prompt, added, answer, expanded = self._accept_prompt()
-        if answer is not None:
+        if answer is not None or (answer := self._features.early_answer(turn=turn)) is not None:
             return self._answer_without_model(prompt.text, turn.context.redactor.text(answer))
         if not turn.parent:
             added += (message for messages in self._features.turn_context(turn=turn) for message in messages)

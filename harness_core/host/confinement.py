@@ -57,10 +57,11 @@ class Confiner:
         allowed = allowed.replace(exec=True) if program else allowed
         import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
         read, write = granted_paths(allowed, context.cwd)
+        loader, cache = self._node_places(sealed)
         bounds = Bounds(
             tmp=places.temporary_folder(roots),
-            own_read=places.real([sealed.path, *import_paths]),
-            own_write=places.real([data_dir]),
+            own_read=places.real([sealed.path, *import_paths, *loader.values()]),
+            own_write=places.real([data_dir, *cache.values()]),
             read=(*_system(allowed, has_hosts), *read),
             write=write,
             hidden=(*places.private(roots), *protected.keys((*read, *write)), "/dev"),  # root could read the disk there
@@ -73,10 +74,20 @@ class Confiner:
         )
         own = {"HARNESS_PLUGIN_ROOT": str(sealed.path), "HARNESS_PLUGIN_DATA": str(data_dir), "TMPDIR": bounds.tmp}
         environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths]) | own
+        environment |= loader | cache
         if has_hosts:
             bounds, proxied = self.host_list(sealed, context).around(bounds)
             environment |= {name: os.environ[name] for name in CERTIFICATE_VARIABLES if name in os.environ} | proxied
         return Confinement(sealed.description, import_paths, str(data_dir), bounds, environment)
+
+    def _node_places(self, plugin: Plugin) -> tuple[dict[str, str], dict[str, str]]:
+        """What a JavaScript plugin reads and writes besides, each under the variable that tells its adapter."""
+        if not plugin.description.needs_node:
+            return {}, {}
+        from harness_core.plugins import pi_loader
+
+        package, cache = pi_loader.places_for(plugin, self._registry.roots)
+        return {"HARNESS_PI": str(package)}, {"HARNESS_PI_CACHE": str(cache)}
 
     def command(self, plugin: Plugin, argv: Sequence[str], env: Mapping[str, str], context: CallContext) -> Program:
         """A trusted plugin's program, under its permissions. `env` adds variables."""

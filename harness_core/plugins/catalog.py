@@ -85,7 +85,9 @@ class Catalog:
             return self.reader.in_place(plugin.path, plugin.origin).replace(vouched=plugin.vouched)
         if plugin.origin == "loose":
             return _renamed(self.reader.loose(plugin.path), plugin.id)
-        return (self.reader.installed if plugin.origin == "installed" else self.reader.workspace)(plugin.path)
+        if plugin.origin == "workspace":
+            return self.reader.workspace(plugin.path, plugin.id)
+        return self.reader.installed(plugin.path)
 
     def loose(self) -> list[Plugin]:
         """Their ids depend on those of all other plugins, which are read only if there is a loose file."""
@@ -104,8 +106,9 @@ class Catalog:
 
     def _third_party(self, cwd: Path | None, installed: Iterable[str] | None) -> Iterator[Plugin]:
         state, data = self.roots.state, self.roots.data
-        if cwd and (place := workspace.find(cwd)) and place != state:
-            yield self.reader.workspace(place)
+        yield from (
+            self.reader.workspace(place, id) for id, place in (workspace.find(cwd) if cwd else ()) if place != state
+        )
         names = _names_in(state / "installed", folders=True) if installed is None else installed
         plugins = [_not_workspace(self.reader.installed(state / "installed" / name)) for name in names]
         yield from sorted(plugins, key=lambda plugin: plugin.path is None or plugin.path.name != plugin.id)
@@ -120,9 +123,10 @@ def _renamed(plugin: Plugin, id: str) -> Plugin:
 
 
 def _not_workspace(plugin: Plugin) -> Plugin:
-    if plugin.id != workspace.WORKSPACE:
+    if plugin.id not in workspace.KINDS:
         return plugin
-    return plugin.replace(error="The id workspace is kept for a working folder's .harness/. Rename it.", hash=None)
+    folder = workspace.KINDS[plugin.id].folder
+    return plugin.replace(error=f"The id {plugin.id} is kept for a working folder's {folder}/. Rename it.", hash=None)
 
 
 def _names_in(place: Path, *, folders: bool) -> list[str]:

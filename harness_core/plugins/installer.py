@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.errors import Conflict, PluginError, Refused, StorageError, UsageError
-from harness_core.plugins import layouts, lockfile, requirements, sources, tree
+from harness_core.plugins import layouts, lockfile, node_modules, pi_loader, requirements, sources, tree
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.formats import python
 from harness_core.plugins.lockfile import ANY_PLATFORM, InstallRecord, Locked, Pin, record_in, record_of, versions_in
+from harness_core.plugins.node_modules import NpmPins
 from harness_core.plugins.plugin import Description, Plugin
-from harness_core.plugins.reader import package_path
+from harness_core.plugins.reader import layouts_of, package_path
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.sources import wheels
 from harness_core.plugins.sources.entries import completed
 from harness_core.plugins.staging import Job, SourceRef, scratch_in
 from harness_core.plugins.trust import Trust
 from harness_core.plugins.withdrawals import Withdrawals
-from harness_core.plugins.workspace import WORKSPACE
+from harness_core.plugins.workspace import KINDS, PI_WORKSPACE
 from harness_core.sandbox.process import without_credentials
 from harness_core.storage.document import save
 from harness_core.storage.files import locked
@@ -63,7 +64,7 @@ def update(catalog: Catalog, plugin: Plugin, address: str | None, job: Job) -> N
 
 
 def fetch_dependencies(catalog: Catalog, plugin: Plugin, job: Job) -> None:
-    if plugin.description.dependencies:
+    if plugin.description.has_dependencies:
         put_dependencies(catalog, plugin, dependencies_for(plugin, job), job)
     elif plugin.error:
         raise PluginError(f"{plugin.id} is broken. {plugin.error}")
@@ -114,8 +115,8 @@ def remove(catalog: Catalog, plugin: Plugin) -> None:
 
 
 def _check_free(catalog: Catalog, id: str) -> None:
-    if id == WORKSPACE:
-        raise Conflict(f"The id {WORKSPACE} is kept for a working folder's .harness/.")
+    if id in KINDS:
+        raise Conflict(f"The id {id} is kept for a working folder's {KINDS[id].folder}/.")
     if (present := catalog.discover(installed=()).get(id)) and not present.third_party:
         raise Conflict(f"{id} is the id of a part of the program.")
     if present or (catalog.roots.state / "installed" / id).exists():
@@ -140,7 +141,7 @@ def lock(
         if plugin.origin == "loose":
             job.progress(f"{plugin.id} is left out: a loose file has no source to fetch it from")
         elif plugin.origin == "workspace" and trust.state(plugin) != "trusted":
-            job.progress("workspace is left out: it is not trusted")
+            job.progress(f"{plugin.id} is left out: it is not trusted")
         else:
             entry = _entry(catalog, plugin, earlier.get(plugin.id), path.parent, job)
             entries[plugin.id] = entry.replace(settings=settings.to_pin(plugin))
@@ -174,12 +175,14 @@ def _entry(catalog: Catalog, plugin: Plugin, earlier: Locked | None, base: Path,
         source=source and _portable(source, base),
         files="" if source else files,
         packages=tuple(_portable(package, base) for package in record.packages),
+        npm=record.npm,
     )
     if earlier and earlier.is_met_by(plugin) and earlier.replace(hashes={}, dependencies=(), settings=None) == entry:
         entry = earlier
     elif record.requirements:
         entry = entry.replace(dependencies=_for_all_platforms(plugin, record, job))
     varies = record.requirements or any(len(each.sha256) > 1 for each in (source, *record.packages) if each)
+    varies = varies or any(pin.os or pin.cpu or pin.libc for pin in record.npm.values())
     return entry.replace(hashes=entry.hashes | {lockfile.platform_tag() if varies else ANY_PLATFORM: plugin.hash})
 
 
@@ -212,7 +215,7 @@ def _prepared(catalog: Catalog, id: str, entry: Locked, present: Plugin | None, 
     package = fetched_exactly(entry.source, job)
     if package.description.id != id:
         raise Refused(f"The source of {id} in the lock file holds the plugin {package.description.id}.")
-    record = complete(package, job, entry.dependencies)
+    record = complete(package, job, entry.dependencies, entry.npm)
     record.locked = entry.identity
     _check(entry, plugin := finished(catalog, package.folder, record))
 
@@ -227,10 +230,10 @@ def _prepared_in_place(catalog: Catalog, entry: Locked, plugin: Plugin, job: Job
     reader = catalog.reader
     if reader.own(plugin).hash != (entry.source.files if entry.source else entry.files):
         raise Conflict(f"{plugin.path} is not as it was locked.", "Restore it, or run: harness plugins lock")
-    if not plugin.description.dependencies:
+    if not plugin.description.has_dependencies:
         _check(entry, plugin)
         return lambda: None
-    folder = dependencies_for(plugin, job, entry.dependencies, entry.packages)
+    folder = dependencies_for(plugin, job, entry.dependencies, entry.packages, entry.npm)
     _check(entry, reader.with_dependencies_in(plugin, folder))
     return partial(put_dependencies, catalog, plugin, folder, job, locked_as=entry.identity)
 
@@ -275,16 +278,26 @@ def fetched_exactly(source: SourceRef, job: Job) -> Package:
     return package._replace(source=package.source.replace(address=address))
 
 
-def complete(package: Package, job: Job, pins: Sequence[Pin] | None = None) -> InstallRecord:
+def complete(
+    package: Package, job: Job, pins: Sequence[Pin] | None = None, npm: NpmPins | None = None
+) -> InstallRecord:
     """Add a package's dependencies to its folder. Without `pins`, they are the newest that fit."""
     with explaining(package.description.id):
         if package.requirements:
             _libraries(package.requirements, package.folder / tree.DEPENDENCIES, job, pins)
-    return InstallRecord(source=package.source, requirements=package.requirements)
+        if package.description.needs_node:
+            node_modules.check_built(package.folder, "it")
+            pi_loader.fetch(job)
+        npm = node_modules.install(package.description.node_modules, package.folder / tree.DEPENDENCIES, job, npm)
+    return InstallRecord(source=package.source, requirements=package.requirements, npm=npm)
 
 
 def dependencies_for(
-    plugin: Plugin, job: Job, pins: Sequence[Pin] | None = None, packages: Sequence[SourceRef] | None = None
+    plugin: Plugin,
+    job: Job,
+    pins: Sequence[Pin] | None = None,
+    packages: Sequence[SourceRef] | None = None,
+    npm: NpmPins | None = None,
 ) -> Path:
     """A folder with all that a plugin which is used where it lies asks for."""
     assert plugin.path
@@ -292,13 +305,21 @@ def dependencies_for(
     wanted = tuple(text for part in parts for text in part.requirements) if parts else plugin.description.dependencies
     with explaining(plugin.id):
         _libraries(wanted, folder := job.scratch.folder(), job, pins)
+        pinned = node_modules.install(plugin.description.node_modules, folder, job, npm)
     shutil.rmtree(folder / tree.PACKAGES, ignore_errors=True)  # no wheel may pose as a package
     for part in parts:
         if (target := folder / tree.PACKAGES / part.description.id).exists():
             raise PluginError(f"The workspace lists {part.description.id} twice.")
         job.scratch.publish(part.folder, target)
-    layouts.describe(folder, "packages", tree.select(folder, tree.as_wheel).files if parts else ())
-    save(folder / tree.RECORD, InstallRecord(packages=tuple(part.source for part in parts), requirements=wanted))
+        if plugin.id == PI_WORKSPACE:
+            with explaining(part.description.id):
+                place = f"{tree.PACKAGES}/{part.description.id}/"
+                pinned |= node_modules.install(part.description.node_modules, folder, job, npm, place)
+    layouts.describe(folder, layouts_of(plugin)[1], tree.select(folder, tree.as_wheel).files if parts else ())
+    save(
+        folder / tree.RECORD,
+        InstallRecord(packages=tuple(part.source for part in parts), requirements=wanted, npm=pinned),
+    )
     return folder
 
 

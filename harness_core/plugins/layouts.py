@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins import formats, tree
-from harness_core.plugins.formats import python
-from harness_core.plugins.plugin import Description, Permissions, fallback_id, including
+from harness_core.plugins.combining import combined
+from harness_core.plugins.formats import pi_workspace, python
+from harness_core.plugins.plugin import Description, Permissions, fallback_id
 from harness_core.plugins.replacements import replaced_in
 from harness_core.plugins.tree import Layout
 from harness_core.plugins.trust import looks_like_guard
@@ -29,6 +30,8 @@ def select(folder: Path, layout: Layout, sealed: bool, only: str) -> tree.Select
         return tree.Selection([only], [])
     if sealed:
         return tree.select(folder, tree.as_sealed)
+    if layout == "pi-workspace":
+        return pi_workspace.select(folder)
     if layout == "workspace":
         return _workspace_files(folder)
     return tree.select(folder, None if layout == "project" else tree.as_wheel)
@@ -42,10 +45,14 @@ def describe(folder: Path, layout: Layout, files: Collection[str]) -> Descriptio
             return _with_replacements(describe_loose(files), folder, files)
         case "workspace":
             return _with_replacements(describe_workspace(folder, files), folder, files)
+        case "pi-workspace":
+            return pi_workspace.describe(folder, files)
         case "dependencies":
             return Description("dependencies", import_paths=(".",))
         case "packages":
-            return describe_packages(folder, files, describe_project)
+            return describe_packages(folder, files)
+        case "pi-packages":
+            return describe_pi_packages(folder, files)
 
 
 def describe_project(folder: Path, files: Collection[str]) -> Description:
@@ -118,22 +125,37 @@ def describe_workspace(folder: Path, files: Collection[str]) -> Description:
     )
 
 
-def describe_packages(
-    folder: Path, files: Collection[str], describe: Callable[[Path, Collection[str]], Description]
-) -> Description:
+def describe_packages(folder: Path, files: Collection[str]) -> Description:
     """A workspace's packages as one plugin. What they ask for is told, and not granted."""
     whole = Description("packages", import_paths=(".",))
-    for name in sorted({path.split("/")[1] for path in files if path.startswith(f"{tree.PACKAGES}/")}):
-        prefix = f"{tree.PACKAGES}/{name}/"
-        own = tuple(path.removeprefix(prefix) for path in files if path.startswith(prefix))
-        part = describe(folder / prefix, set(own))
+    for prefix, own, part in _packages_in(folder, files):
+        if part.needs_node:
+            fault = f"The JavaScript of {part.id} is not run. Install it by itself, or list it in .pi/settings.json."
+            part, own = Description(part.id, contributions=part.contributions, problems=(fault,)), ()
         _check_package(part)
         if part.permissions != Permissions():
             asked = msgspec.json.encode(part.permissions).decode()
             fix = f"To allow that, run: harness plugins grant {WORKSPACE} PERMISSION=VALUE"
             part = part.replace(problems=(*part.problems, f"{part.id} asks for {asked} and gets none of it. {fix}"))
-        whole = including(whole, prefix, part.replace(guard=part.guard or looks_like_guard(folder / prefix, own)))
+        whole = combined(whole, prefix, part.replace(guard=part.guard or looks_like_guard(folder / prefix, own)))
     return whole
+
+
+def describe_pi_packages(folder: Path, files: Collection[str]) -> Description:
+    whole = Description("packages")
+    for prefix, _, part in _packages_in(folder, files):
+        if part.has_code and not part.needs_node:
+            raise PluginError(f"{part.id} is no Pi package.", "Install it by itself: harness plugins install SOURCE")
+        whole = combined(whole, prefix.rstrip("/"), part)
+    return whole
+
+
+def _packages_in(folder: Path, files: Collection[str]) -> Iterator[tuple[str, tuple[str, ...], Description]]:
+    """The folder, the files and the description of each whole plugin among a workspace's dependencies."""
+    for name in sorted({path.split("/")[1] for path in files if path.startswith(f"{tree.PACKAGES}/")}):
+        prefix = f"{tree.PACKAGES}/{name}/"
+        own = tuple(path.removeprefix(prefix) for path in files if path.startswith(prefix))
+        yield prefix, own, describe_project(folder / prefix, set(own))
 
 
 def _check_package(package: Description) -> None:

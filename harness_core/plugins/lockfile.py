@@ -13,6 +13,7 @@ from blake3 import blake3
 
 from harness_core.errors import NotFound, Stopped, StorageError
 from harness_core.plugins import tree
+from harness_core.plugins.node_modules import NpmPins
 from harness_core.plugins.plugin import Plugin, normalised
 from harness_core.plugins.settings import pinnable
 from harness_core.plugins.staging import Digest, Progress, SourceRef
@@ -33,6 +34,7 @@ class InstallRecord(Versioned):
     source: SourceRef | None = None
     packages: tuple[SourceRef, ...] = ()
     requirements: tuple[str, ...] = ()
+    npm: NpmPins = {}
     hash: str | None = None
     """The plugin's hash when its files were put in place."""
     locked: str | None = None
@@ -57,7 +59,7 @@ def versions_in(folder: Path | None) -> dict[str, str]:
 LOCK_FILE = "harness.lock"
 ANY_PLATFORM = "any"
 _WITH_SETTINGS = 2
-"""The format version of a file that pins settings. One that pins none stays readable by every release."""
+"""The format version of a file that pins settings or npm packages. Any other stays readable by every release."""
 
 _HEAD = "# Written by `harness plugins lock`. To install these plugins, run: harness plugins sync\n"
 
@@ -73,6 +75,7 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     dependencies: tuple[Pin, ...] = ()
     settings: dict[str, Any] | None = None
     """All but its secrets. One that is not named has its default. None, as in format version 1, pins nothing."""
+    npm: NpmPins = {}
 
     @property
     def hash(self) -> str | None:
@@ -135,7 +138,7 @@ def write(path: Path, plugins: dict[str, Locked]) -> None:
             return tomlkit.item(list(value)).multiline(len(value) > 1)
         return list(map(laid_out, value))
 
-    version = FORMAT_VERSION if all(each.settings is None for each in plugins.values()) else _WITH_SETTINGS
+    version = FORMAT_VERSION if all(each.settings is None and not each.npm for each in plugins.values()) else _WITH_SETTINGS
     content = laid_out(msgspec.to_builtins(_Lock(version, dict(sorted(plugins.items())))))
     assert isinstance(content, dict)
     write_atomic(path, (_HEAD + tomlkit.dumps(content)).encode())

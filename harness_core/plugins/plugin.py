@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Literal
 
 from harness_core.errors import PluginError
@@ -98,6 +98,9 @@ CLAUDE_DIALECT = Dialect(
     },
 )
 
+PI_ENTRY = "pi_extensions.bridge:Bridge"
+"""The entry of every plugin that is written in JavaScript."""
+
 
 class Description(Frozen, frozen=True, omit_defaults=True):
     """What a plugin's files say of it, with paths from its folder. `problems` leave the rest of it usable."""
@@ -112,6 +115,8 @@ class Description(Frozen, frozen=True, omit_defaults=True):
     """JSON that an entry which is a class is called with."""
     import_paths: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
+    node_modules: dict[str, str] = {}
+    """Its dependencies from npm, each with a range of versions."""
     extends: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()
     """The built-in tools that it may stand in for, which the person is shown. `ANY_TOOL` stands for them all."""
@@ -133,22 +138,16 @@ class Description(Frozen, frozen=True, omit_defaults=True):
         return self.permissions.conversation == "write"
 
     @property
+    def has_dependencies(self) -> bool:
+        return bool(self.dependencies or self.node_modules)
+
+    @property
+    def needs_node(self) -> bool:
+        return PI_ENTRY in self.entries
+
+    @property
     def has_code(self) -> bool:
         return bool(self.entries) or any(contribution.kind == "app" for contribution in self.contributions)
-
-
-def including(whole: Description, folder: str, part: Description) -> Description:
-    """A plugin with what another, in one of its folders, brings. Permissions are never taken over."""
-    moved = (item.replace(path=item.path and str(PurePosixPath(folder, item.path))) for item in part.contributions)
-    return whole.replace(
-        entries=(*whole.entries, *part.entries),
-        import_paths=(*whole.import_paths, *(str(PurePosixPath(folder, path)) for path in part.import_paths)),
-        replaces=tuple(sorted({*whole.replaces, *part.replaces})),
-        settings=part.settings | whole.settings,
-        contributions=(*whole.contributions, *moved),
-        guard=whole.guard or part.guard,
-        problems=(*whole.problems, *part.problems),
-    )
 
 
 def plugin_id(name: str) -> str:

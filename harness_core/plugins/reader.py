@@ -13,7 +13,8 @@ from blake3 import blake3
 
 from harness_core.errors import PluginError, StorageError
 from harness_core.plugins import tree, workspace
-from harness_core.plugins.plugin import Description, Origin, Plugin, fallback_id, including
+from harness_core.plugins.combining import combined
+from harness_core.plugins.plugin import Description, Origin, Plugin, fallback_id
 from harness_core.plugins.tree import Layout
 from harness_core.storage.document import Document, Versioned, save
 from harness_core.storage.files import is_settled, stamp
@@ -139,10 +140,10 @@ class PluginReader:
         scan = self._scanner.scan(file.parents[1], "loose", only=f"{file.parent.name}/{file.name}")
         return _plugin(scan, "loose", file).replace(vouched=True, on_by_default=True)
 
-    def workspace(self, path: Path) -> Plugin:
-        scan = self._scanner.scan(path, "workspace")
+    def workspace(self, path: Path, id: str) -> Plugin:
+        scan = self._scanner.scan(path, workspace.KINDS[id].layouts[0])
         plugin = _plugin(scan, "workspace", path).replace(site=workspace.site_of(path), on_by_default=True)
-        return self._completed(plugin.replace(description=scan.description.replace(id=workspace.WORKSPACE)))
+        return self._completed(plugin.replace(description=scan.description.replace(id=id)))
 
     def place_for(self, plugin: Plugin, python: str = sys.implementation.cache_tag) -> Path:
         """Where the dependencies that a plugin now asks for belong. Asking for others leads to another place."""
@@ -150,9 +151,11 @@ class PluginReader:
         if plugin.origin == "installed":
             return plugin.path / tree.DEPENDENCIES
         asked = [python, *plugin.description.dependencies]
+        asked += map("@".join, plugin.description.node_modules.items())
         if plugin.origin == "workspace":
+            is_project = _is_python if plugin.id == workspace.WORKSPACE else Path.is_dir
             folders = (package_path(plugin.path, package) for package in plugin.description.dependencies)
-            asked += [self._scanner.scan(f).hash or "" for f in folders if f and os.path.isfile(f / "pyproject.toml")]
+            asked += [self._scanner.scan(f).hash or "" for f in folders if f and is_project(f)]
         return self.places_of(plugin) / blake3("\0".join(asked).encode()).hexdigest(12)
 
     def places_of(self, plugin: Plugin) -> Path:
@@ -171,7 +174,7 @@ class PluginReader:
 
     def _completed(self, plugin: Plugin) -> Plugin:
         """Dependencies that were fetched under an earlier Python still serve, unless they are compiled for it."""
-        if not plugin.description.dependencies:
+        if not plugin.description.has_dependencies:
             return plugin
         if not os.path.isdir(place := self.place_for(plugin)):
             earlier = (self.place_for(plugin, python) for python in _EARLIER_PYTHONS)
@@ -187,7 +190,7 @@ class PluginReader:
             return plugin
         if os.path.isdir(folder):
             return joined(plugin, folder, self._scanner.scan(folder, layouts_of(plugin)[1]))
-        if not about.dependencies:
+        if not about.has_dependencies:
             return plugin
         problem = f"Its dependencies are not fetched yet. Run: harness plugins update {plugin.id}"
         return plugin.replace(unfetched=True, description=about.replace(problems=(*about.problems, problem)))
@@ -196,8 +199,12 @@ class PluginReader:
 def layouts_of(plugin: Plugin) -> tuple[Layout, Layout]:
     """How a plugin's own files are read, and how its dependencies are."""
     if plugin.origin == "workspace":
-        return "workspace", "packages"
+        return workspace.KINDS[plugin.id].layouts
     return "loose" if plugin.origin == "loose" else "project", "dependencies"
+
+
+def _is_python(folder: Path) -> bool:
+    return os.path.isfile(folder / "pyproject.toml")
 
 
 def package_path(place: Path, address: str) -> Path | None:
@@ -210,7 +217,7 @@ def joined(plugin: Plugin, folder: Path, dependencies: Scan) -> Plugin:
     if dependencies.error or plugin.hash is None:
         return plugin.replace(hash=None, error=f"Its dependencies cannot be used. {dependencies.error}")
     return plugin.replace(
-        description=including(plugin.description, tree.DEPENDENCIES, dependencies.description),
+        description=combined(plugin.description, tree.DEPENDENCIES, dependencies.description),
         hash=tree.joined(plugin.hash, dependencies.hash if dependencies.files else None),
         dependencies=folder,
     )

@@ -118,7 +118,7 @@ class PluginRegistry:
             self.settings.forget_secrets(plugin)
             self.sealed.release(plugin)
         else:  # its files are gone, and only what was said of it is left
-            guard = id != workspace.WORKSPACE and (eligibility.trust.guards.get(id) or self.guards.read().get(id, True))
+            guard = id not in workspace.KINDS and (eligibility.trust.guards.get(id) or self.guards.read().get(id, True))
         for key in keys:
             stays = guard and key in self.attachments.read().attached()
             self.trust_file.say_removed(key, stays)
@@ -144,6 +144,7 @@ class PluginRegistry:
         if plugin.unfetched:
             self._fetch_dependencies(plugin, cwd, progress)
             plugin = self.catalog.get(plugin.id, cwd)
+        self._fetch_loader(plugin, cwd, progress)
         return review(plugin, cwd, self.sealed, self.trust_file.read(), self.grants)
 
     def trust(self, plugin: Plugin, hash: str, cwd: Path, load: Loader) -> None:
@@ -161,6 +162,7 @@ class PluginRegistry:
                 f"{plugin.id} does not have the hash {hash}, so nothing was trusted. It may have changed.",
                 f"Run: harness plugins trust {plugin.id}",
             )
+        self._fetch_loader(sealed, cwd, None)
         self._forget_runs(plugin.key)
         guard = sealed.description.guard or looks_like_guard(sealed.path, sealed.files, self.grants.rewrites(sealed))
         self.trust_file.trust(plugin, guard=guard, scripts={} if hash == sealed.hash else named)
@@ -266,7 +268,7 @@ class PluginRegistry:
             plugin = self._in_folder(folder, progress)
             if plugin.id in plugins:
                 raise Refused(f"Two plugins for this run have the id {plugin.id}.")
-            if plugin.id == workspace.WORKSPACE or (plugin.id in found and not found[plugin.id].third_party):
+            if plugin.id in workspace.KINDS or (plugin.id in found and not found[plugin.id].third_party):
                 raise Refused(f"{folder} cannot be used: {plugin.id} is the id of a part of the program.")
             if plugin.id in found and found[plugin.id].path != folder:
                 progress(f"For this run, {folder} takes the place of the {plugin.id} in {found[plugin.id].path}.")
@@ -313,7 +315,15 @@ class PluginRegistry:
             plugin = self.catalog.reader.in_place(folder, "run")
         if plugin.error:
             raise PluginError(f"Cannot load {folder}. {plugin.error}")
+        self._fetch_loader(plugin, folder, progress)
         return policy.applied(plugin.replace(vouched=True))
+
+    def _fetch_loader(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> None:
+        if plugin.description.needs_node:
+            from harness_core.plugins import pi_loader
+
+            with job_in(self.roots, cwd, progress) as job:
+                pi_loader.fetch(job)
 
     def _fetch_dependencies(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> None:
         from harness_core.plugins import installer

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from harness_core.plugins import scripts, tree
+from harness_core.plugins import node_modules, scripts, tree
 from harness_core.plugins.grants import Grants
 from harness_core.plugins.lockfile import record_of, versions_in
 from harness_core.plugins.plugin import Permissions, Plugin
@@ -164,7 +164,7 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
         path=str(sealed.path),
         sources=tuple(map(without_credentials, sources)),
         files=tuple(_files(sealed)[0]),
-        dependencies=versions_in(sealed.dependencies),
+        dependencies=_versions(sealed),
         permissions=about.permissions,
         grants=grants.of(plugin.key),
         revoked=grants.revoked(plugin),
@@ -180,7 +180,7 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
 def _changes(old: Plugin, new: Plugin) -> Changes:
     assert old.path and old.hash and new.path
     (old_own, old_libraries), (new_own, new_libraries) = _files(old), _files(new)
-    dependencies = _differences(versions_in(old.dependencies), versions_in(new.dependencies))
+    dependencies = _differences(_versions(old), _versions(new))
     permissions = _differences(_powers(old), _powers(new))
     if not dependencies:  # then nothing explains a change in their files, and it is shown in full
         old_own, new_own, old_libraries, new_libraries = old_own + old_libraries, new_own + new_libraries, [], []
@@ -199,13 +199,20 @@ def _powers(plugin: Plugin) -> dict[str, Any]:
     return {**msgspec.to_builtins(about.permissions), "replaces": about.replaces or None}
 
 
+def _versions(sealed: Plugin) -> dict[str, str]:
+    if (folder := sealed.dependencies) is None:
+        return {}
+    homes = (folder, *sorted(folder.glob(f"{tree.PACKAGES}/*")))
+    return versions_in(folder) | {name: version for home in homes for name, version in node_modules.versions_in(home)}
+
+
 def _files(sealed: Plugin) -> tuple[list[str], list[str]]:
     """The plugin's files, with those of a workspace's packages, and the files of its libraries."""
     inside = tree.select(sealed.dependencies, tree.as_wheel).files if sealed.dependencies else []
     packages = f"{tree.DEPENDENCIES}/{tree.PACKAGES}/"
     paths = [f"{tree.DEPENDENCIES}/{path}" for path in inside]
-    own = [*sealed.files, *(path for path in paths if path.startswith(packages))]
-    return own, [path for path in paths if not path.startswith(packages)]
+    own = [*sealed.files, *(path for path in paths if path.startswith(packages) and "/node_modules/" not in path)]
+    return own, sorted(set(paths).difference(own))
 
 
 def _differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[Difference, ...]:

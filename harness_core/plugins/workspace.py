@@ -1,22 +1,40 @@
-"""Where a working folder's `.harness/` is. Every repository's has the one id, and a key of its own."""
+"""Where a working folder's `.harness/` and `.pi/` are. Every repository's have the same ids, and keys of their own."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from blake3 import blake3
 
+from harness_core.plugins.tree import Layout
 from harness_core.storage.walk import project_folders
 
 WORKSPACE = "workspace"
+PI_WORKSPACE = "pi-workspace"
 
 
-def find(cwd: Path) -> Path | None:
-    """The nearest `.harness/` with something for a plugin, from the working folder up to its repository's top."""
-    for place in _places(cwd):
-        if os.path.lexists(f"{place}/extensions") or os.path.lexists(f"{place}/settings.toml"):
-            return place
-    return None
+class Kind(NamedTuple):
+    """A folder that is a plugin if it holds one of the `marks`, and how it and its packages are read."""
+
+    folder: str
+    marks: tuple[str, ...]
+    layouts: tuple[Layout, Layout]
+
+
+KINDS = {
+    WORKSPACE: Kind(".harness", ("extensions", "settings.toml"), ("workspace", "packages")),
+    PI_WORKSPACE: Kind(".pi", ("extensions", "settings.json"), ("pi-workspace", "pi-packages")),
+}
+"""By id."""
+
+
+def find(cwd: Path) -> Iterator[tuple[str, Path]]:
+    """Of each kind, the nearest with something for a plugin, from the working folder up to its repository's top."""
+    folders = project_folders(cwd)[::-1]
+    for id, (name, marks, _) in KINDS.items():
+        if top := next((top for top in folders if any(os.path.lexists(f"{top}/{name}/{m}") for m in marks)), None):
+            yield id, top / name
 
 
 def site_of(place: Path) -> str:
@@ -25,8 +43,6 @@ def site_of(place: Path) -> str:
 
 def keys_for(id: str, cwd: Path) -> list[str]:
     """The keys that an id could stand for in a working folder, whether or not their plugins are still there."""
-    return [f"{id}@{site_of(place)}" for place in _places(cwd)] if id == WORKSPACE else [id]
-
-
-def _places(cwd: Path) -> Iterator[Path]:
-    return (folder / ".harness" for folder in reversed(project_folders(cwd)))
+    if id not in KINDS:
+        return [id]
+    return [f"{id}@{site_of(folder / KINDS[id].folder)}" for folder in reversed(project_folders(cwd))]

@@ -204,12 +204,12 @@ def test_a_wrong_agent_plugins_manifest_is_refused(tmp_path, wrong):
 
 
 def test_a_pi_package_gives_its_data(home):
-    pi = {"extensions": ["./src/*.ts"], "skills": ["./lib", "!old"], "prompts": ["say/*.md"], "themes": ["dark.json"]}
+    pi = {"skills": ["./lib", "!old"], "prompts": ["say/*.md"], "themes": ["dark.json"]}
     files = {"src/a.ts": "", "lib/x/SKILL.md": page("x"), "lib/x/notes.md": "", "lib/loose.md": page("loose")}
     files |= {"lib/old/SKILL.md": page("old"), "say/hi.md": "Greet $1.", "dark.json": {}}
     plugin = home.load(write(home.folder / "p", {"package.json": {"name": "@me/tools", "pi": pi}, **files}))
     assert (plugin.id, plugin.trust, held(plugin)) == ("me-tools", "no-code", {"skill:x", "skill:loose", "prompt:hi"})
-    assert reported(plugin, "src/a.ts", "dark.json")
+    assert reported(plugin, "dark.json")
     home.run(prompt="/hi Ada")
     assert "Greet Ada." in home.sent()
 

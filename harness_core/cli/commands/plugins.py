@@ -225,7 +225,9 @@ _LOCK_FILE = Argument(shell_complete=file_names)
 @command.method("plugins.lock", file=_LOCK_FILE, on_progress=_progress, example="harness plugins lock harness.lock")
 def lock(entries: dict[str, Locked], file: str) -> Iterator[Output]:
     """Write the plugins' sources, exact versions, hashes and settings to FILE, by default harness.lock."""
-    rows = [(id, each.version[:16], each.source.pinned if each.source else ".harness/") for id, each in entries.items()]
+    rows = [
+        (id, each.version[:16], each.source.pinned if each.source else "this folder") for id, each in entries.items()
+    ]
     if rows:
         yield Table(("PLUGIN", "VERSION", "SOURCE"), rows)
     yield f"Wrote {file}. To run exactly these plugins: harness run --locked {file} PROMPT"

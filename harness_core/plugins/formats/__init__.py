@@ -55,6 +55,8 @@ def _by_layout(bundle: Bundle) -> ModuleType:
         return pi
     if has_skills:
         return skills
+    if pi.has_index(bundle):
+        return pi
     raise PluginError(
         f"{bundle.folder} is not a plugin: it has no pyproject.toml, {claude.MANIFEST}, plugin.json, "
         "package.json for Pi, or SKILL.md."

@@ -1,16 +1,31 @@
-"""The data parts of a Pi package. Its extensions and its npm scripts never run."""
+"""A Pi package. `worker.adapters.pi_extensions` runs its extensions; its npm scripts never run."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
+from harness_core.errors import PluginError
 from harness_core.plugins.formats.bundle import Bundle, is_skill, listed, text
+from harness_core.plugins.formats.pi_code import SCRIPTS, with_code
+from harness_core.plugins.manifest import Manifest, with_manifest
+from harness_core.plugins.node_modules import needs_building
 from harness_core.plugins.plugin import Description
 
 MANIFEST = "package.json"
 
 _KINDS = ("extensions", "skills", "prompts", "themes")
-_SCRIPTS = (".ts", ".js", ".mts", ".mjs", ".cjs", ".tsx")
+_INDEXES = ("index.ts", "index.js")
+_SUPPLIED = re.compile(r"@(?:earendil-works|mariozechner)/pi-(?:ai|agent-core|coding-agent|tui)|(?:@sinclair/)?typebox")
+"""Pi's loader gives these to every extension, so they are never fetched."""
+
+
+class _Ours(Manifest, frozen=True):
+    """The `harness` key: what `harness.toml` may hold, and a file of event hooks."""
+
+    hooks: str | None = None
 
 
 def is_declared(bundle: Bundle) -> bool:
@@ -18,12 +33,19 @@ def is_declared(bundle: Bundle) -> bool:
     if MANIFEST not in bundle.files:
         return False
     package = bundle.json(MANIFEST)
-    return isinstance(package.get("pi"), dict) or "pi-package" in listed(package.get("keywords"))
+    return any(isinstance(package.get(key), dict) for key in ("pi", "harness")) or "pi-package" in listed(
+        package.get("keywords")
+    )
 
 
 def has_usual_folders(bundle: Bundle) -> bool:
     tops = _KINDS if MANIFEST in bundle.files else ("extensions", "prompts")
     return any(path.startswith(tuple(f"{top}/" for top in tops)) for path in bundle.files)
+
+
+def has_index(bundle: Bundle) -> bool:
+    """Pi takes a folder with nothing but an index for one extension."""
+    return any(name in bundle.files and "export default" in bundle.read(name) for name in _INDEXES)
 
 
 def describe(bundle: Bundle) -> Description:
@@ -33,7 +55,21 @@ def describe(bundle: Bundle) -> Description:
         if isinstance(package.get("pi"), dict)
         else {kind: [kind] for kind in _KINDS if bundle.below(kind)}
     )
-    extensions, skills, prompts, themes = (dict(_chosen(bundle, kind, table)) for kind in _KINDS)
+    if (
+        not isinstance(package.get("pi"), dict)
+        and "extensions" not in table
+        and "harness" not in package
+        and has_index(bundle)
+    ):
+        table = table | {"extensions": ["."]}
+    chosen, skills, prompts, themes = (dict(_chosen(bundle, kind, table)) for kind in _KINDS)
+    extensions = list(
+        dict.fromkeys(
+            path for place in dict.fromkeys(chosen.values()) for path in entries_in(bundle, place) if path in chosen
+        )
+    )
+    if table.get("extensions") and not extensions and (script := _build_script(package)):
+        raise needs_building(f"its extensions are missing until {script[:200]!r} has made them")
     everywhere = {path for place in set(skills.values()) for path in bundle.skills_in(place)}
     homes = tuple(posixpath.dirname(path) + "/" for path in skills if is_skill(path))
     for path, place in skills.items():
@@ -43,12 +79,64 @@ def describe(bundle: Bundle) -> Description:
             bundle.add_skills([path])
     for path in filter(_is_page, prompts):
         bundle.add_markdown("prompt", path)
-    if scripts := [path for path in extensions if path.endswith(_SCRIPTS)]:
-        bundle.problems.append(f"Its JavaScript and TypeScript extensions cannot run here: {_some(scripts)}.")
     if themes:
         bundle.problems.append(f"Its themes are made for Pi's terminal, and are not used: {_some(list(themes))}.")
     name, version, summary = (text(package.get(key)) for key in ("name", "version", "description"))
-    return bundle.described(name, version=version, summary=summary)
+    about, hooks = bundle.described(name, version=version, summary=summary), None
+    if "harness" in package:
+        ours = _ours(bundle, package["harness"])
+        about, hooks = with_manifest(about, ours), ours.hooks
+    about = with_code(about, bundle, extensions, hooks)
+    return about.replace(node_modules=dependencies_of(package)) if about.entries else about
+
+
+def entries_in(bundle: Bundle, place: str) -> list[str]:
+    """The extensions that Pi would load of a file or a folder. The folder's other files are what those import."""
+
+    def own(folder: str) -> list[str]:
+        manifest = posixpath.join(folder, MANIFEST)
+        table = bundle.json(manifest).get("pi") if manifest in files else None
+        named = listed(table.get("extensions")) if isinstance(table, dict) else []
+        paths = (posixpath.normpath(posixpath.join(folder, path)) for path in named if isinstance(path, str))
+        indexes = (posixpath.join(folder, name) for name in _INDEXES)
+        return [path for path in paths if path in files] or [path for path in indexes if path in files][:1]
+
+    if not (files := set(bundle.below(place))):
+        return [place] if place.endswith(SCRIPTS) else []
+    top = "" if place == "." else f"{place}/"
+    children = sorted({top + path.removeprefix(top).partition("/")[0] for path in files} - {f"{top}node_modules"})
+    visible = (child for child in children if not child.startswith(f"{top}.") and not child.endswith(".d.ts"))
+    return own(top) or [
+        path
+        for child in visible
+        for path in ([child] if child in files and child.endswith((".ts", ".js")) else own(child))
+    ]
+
+
+def dependencies_of(package: dict[str, Any]) -> dict[str, str]:
+    """What npm is to fetch: not what the package holds already, or what Pi supplies."""
+    wanted, bundled = package.get("dependencies"), package.get("bundleDependencies", package.get("bundledDependencies"))
+    return {
+        name: text(version) or "*"
+        for name, version in (wanted.items() if isinstance(wanted, dict) else ())
+        if not (_SUPPLIED.fullmatch(name) or bundled is True or name in listed(bundled))
+    }
+
+
+def _ours(bundle: Bundle, table: object) -> _Ours:
+    try:
+        ours = msgspec.convert(table, _Ours)
+    except msgspec.ValidationError as error:
+        raise PluginError(f'The "harness" key of {MANIFEST} is wrong: {error}.') from error
+    if ours.hooks is not None and posixpath.normpath(ours.hooks) not in bundle.files:
+        raise PluginError(f"Its hooks file {ours.hooks[:200]} is not among its files, or .gitignore hides it.")
+    return ours.replace(hooks=ours.hooks and posixpath.normpath(ours.hooks))
+
+
+def _build_script(package: dict[str, Any]) -> str:
+    scripts = package.get("scripts")
+    steps = ("build", "prepare", "prepack", "postinstall") if isinstance(scripts, dict) else ()
+    return next((text(package["scripts"][step]) for step in steps if step in package["scripts"]), "")
 
 
 def _chosen(bundle: Bundle, kind: str, table: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -5,13 +5,11 @@ import re
 import msgspec
 
 from harness_core.errors import PluginError, UsageError
+from harness_core.plugins.node_modules import ARCHIVE, NAME, RANGE, npm
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.staging import Fetched, Job, SourceRef
-from harness_core.sandbox.process import run_program
 
-# npm also takes folders, archives and git addresses in these places, and builds some of them.
-_SPEC = re.compile(r"(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<version>[\w^~<>=*][\w.^~<>=*|+ -]*))?")
-_ARCHIVE = re.compile(r"\.(?:tgz|tar|tar\.gz)$", re.IGNORECASE)
+_SPEC = re.compile(rf"(?P<name>{NAME})(?:@(?P<version>{RANGE}))?")
 
 
 class _Packed(msgspec.Struct):
@@ -24,18 +22,16 @@ def fetch(address: str, job: Job) -> Fetched:
 
 
 def fetch_package(spec: str, registry: str | None, job: Job) -> Fetched:
-    if not (match := _SPEC.fullmatch(spec)) or _ARCHIVE.search(spec):
+    if not (match := _SPEC.fullmatch(spec)) or ARCHIVE.search(spec):
         raise UsageError(f"{spec[:100]!r} is not an npm package.", "Write it as npm:NAME or npm:NAME@VERSION.")
     for place in filter(None, (f"npm:{match['name']}", registry)):
         job.check_source(place)
     job.progress(f"Downloading {spec} with npm")
     empty = job.scratch.folder("npm")
-    command = ["npm", "pack", "--ignore-scripts", "--loglevel=error", "--no-update-notifier", f"--prefix={empty}"]
-    command += [f"--registry={registry}"] if registry else []
-    command += ["--", f"{match['name']}@{match['version'] or 'latest'}"]
-    done = run_program(command, empty, None, PluginError, minutes=10)
-    if done.status or (archive := next(empty.glob("*.tgz"), None)) is None:
-        raise PluginError(f"npm failed: {done.complaint[:1000]}")
+    options = [f"--registry={registry}"] if registry else []
+    npm("pack", *options, "--", f"{match['name']}@{match['version'] or 'latest'}", folder=empty)
+    if (archive := next(empty.glob("*.tgz"), None)) is None:
+        raise PluginError(f"npm gave no archive for {spec}.")
     unpack(archive, folder := job.scratch.folder(match["name"].rpartition("/")[2]), strip=1)
     try:
         version = msgspec.json.decode((folder / "package.json").read_text("utf-8-sig"), type=_Packed).version

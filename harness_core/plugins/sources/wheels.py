@@ -1,6 +1,7 @@
 """Fetching wheels with uv, in such a way that nothing is ever built and none of their code runs."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -171,6 +172,12 @@ def fetch_local(address: str, job: Job) -> Fetched:
         raise NotFound(f"There is no folder or wheel {address}.")
     if path.suffix == ".whl":
         return _wheel(path, job)
+    if path.suffix in (".ts", ".js", ".mts", ".mjs"):  # one of Pi's extensions
+        (folder := job.scratch.folder(path.stem)).joinpath("package.json").write_text(
+            json.dumps({"pi": {"extensions": [path.name]}})
+        )
+        shutil.copyfile(path, folder / path.name)
+        return Fetched(folder, SourceRef(str(path), str(path)))
     if path.suffix == ".py":
         raise PluginError("A single file is not installed.", f"Read it, then copy it to {job.roots.state}/extensions/")
     if path.suffix.lower() in _ARCHIVES:

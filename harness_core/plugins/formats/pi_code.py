@@ -1,0 +1,114 @@
+"""What a search of JavaScript plugins' source shows before any of it has run: permissions, settings and limits."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from harness_core.errors import PluginError
+from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.plugin import PI_ENTRY, Description, Permissions, Setting
+from harness_core.worker import adapters
+from harness_core.worker.adapters.pi_extensions import events
+
+SCRIPTS = (".ts", ".js", ".mts", ".mjs", ".cts", ".cjs", ".tsx")
+
+_NOT_LOADED = re.compile(r"(?:^|/)(?:node_modules|tests?|__tests__)/|\.(?:test|spec|d)\.\w+$")
+_EVENT = re.compile(r"""\bon\(\s*["'`]([a-z_]+)["'`]""")
+_FLAG = re.compile(r"""registerFlag\(\s*["'`]([\w-]{1,64})["'`](?=(.{0,600}?)\btype:\s*["'`](boolean|string))""", re.S)
+_VARIABLE = re.compile(r"""process\.env(?:\.|\[["'])(\w+_(?:KEY|TOKEN|URL))\b""")
+_ASKS_MODEL = re.compile(r"\b(?:complete|completeSimple|streamSimple|modelRegistry\.stream)\b")
+_ANSWERED_BY = {"getSystemPrompt(": "agent_start", ".compact(": "session_compact"}
+"""Calls that the adapter can answer only if it has the hook for an event."""
+_PROMPTS = re.compile(r"promptPaths\b.*")
+_TOOL = "|".join(events.TOOLS)
+_BUILT_IN = re.compile(rf"""\bname:\s*["'`]({_TOOL})["'`]|\bcreate((?i:{_TOOL}))Tool(?:Definition)?\(""")
+_DRAWS = re.compile(
+    r"\b(?:ui\.custom|ui\.setTitle|ui\.setTheme|setFooter|setHeader|setEditorComponent|setWorking[A-Z]\w+"
+    r"|setHiddenThinkingLabel|addAutocompleteProvider|onTerminalInput|renderCall|renderResult"
+    r"|register(?:Shortcut|MarkdownTransformer|ToolRenderer))\b"
+)
+_UNMATCHED = re.compile(r"\.(navigateTree|switchSession|executeTool|registerMcpServer|createAgentSession)\(")
+
+
+def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hooks: str | None) -> Description:
+    """Have the adapter load these files. What the search misses is refused when it is tried, with the grant."""
+    if not (extensions or hooks):
+        return about
+    source = "\n".join(_sources(bundle)) if extensions else ""
+    named = set(_EVENT.findall(source))
+    if "resources_discover" in named:
+        about = _with_resources(about, bundle, source)
+    named |= {event for call, event in _ANSWERED_BY.items() if call in source}
+    replaces = about.replaces or _replaced(source)
+    infers = bool(extensions) and about.permissions == Permissions()
+    return about.replace(
+        entries=(PI_ENTRY,),
+        entry_arguments={
+            "extensions": list(extensions),
+            "hooks": hooks,
+            "events": sorted(named & events.FIRED),
+            "probes": "session_start" in named and "registerTool" in source,
+        },
+        import_paths=(str(Path(adapters.__file__).parent),),
+        permissions=_permissions(source, named) if infers else about.permissions.replace(exec=True),
+        asks_for_hosts=infers,
+        settings=dict(_flags(source)) | about.settings,
+        replaces=replaces,
+        guard=bool(replaces or named & events.GUARDS),
+        cautions=(*about.cautions, *(_cautions(about.id, source) if infers else ())),
+        problems=(*about.problems, *_problems(source, named)),
+    )
+
+
+def _sources(bundle: Bundle) -> Iterator[str]:
+    for path in sorted(bundle.files):
+        if path.endswith(SCRIPTS) and not _NOT_LOADED.search(path):
+            with suppress(PluginError):
+                yield bundle.read(path)
+
+
+def _with_resources(about: Description, bundle: Bundle, source: str) -> Description:
+    """Skills and prompts are listed without running code, so these stand in for what its handler would name."""
+    bundle.add_skills(bundle.skills_in("."))
+    names = {name for line in _PROMPTS.findall(source) for name in re.findall(r"""["'`]([\w.-]+)["'`]""", line)}
+    for path in sorted(bundle.files):
+        if path.endswith(".md") and names.intersection(path.split("/")):
+            bundle.add_markdown("prompt", path)
+    return about.replace(contributions=tuple(bundle.contributions.values()))
+
+
+def _permissions(source: str, named: set[str]) -> Permissions:
+    return Permissions(
+        workspace="write",
+        exec=True,
+        model=bool(_ASKS_MODEL.search(source)),
+        conversation="write" if named & events.REWRITING or "registerVirtualModel" in source else "read",
+        session=True,
+    )
+
+
+def _replaced(source: str) -> tuple[str, ...]:
+    found = _BUILT_IN.findall(source) if "registerTool" in source else ()
+    return tuple(sorted({(name or made).lower() for name, made in found}))
+
+
+def _flags(source: str) -> Iterator[tuple[str, Setting]]:
+    """Pi's `--name` is a setting here."""
+    for name, _, kind in _FLAG.findall(source):
+        yield name, Setting(kind, description=f"Pi's flag --{name}")
+    if "registerFlag" in source:
+        yield "flags", Setting("list", description="Any other flags, each NAME or NAME=VALUE")
+
+
+def _cautions(id: str, source: str) -> Iterator[str]:
+    yield "Pi's extensions declare no permissions, so these come from a search of the source. Each host asks first."
+    if names := sorted(set(_VARIABLE.findall(source)))[:20]:
+        yield f"It looks for {', '.join(names)}, and sees one only after: harness plugins grant {id} env=NAME"
+
+
+def _problems(source: str, named: set[str]) -> Iterator[str]:
+    if draws := sorted(set(_DRAWS.findall(source))):
+        yield f"These only draw in Pi's terminal, and do nothing here: {', '.join(draws)}."
+    if unmatched := sorted({*_UNMATCHED.findall(source), *named & events.NEVER}):
+        yield f"These events and calls of Pi's have no counterpart here: {', '.join(unmatched)}."

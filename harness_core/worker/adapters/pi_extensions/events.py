@@ -1,0 +1,28 @@
+"""Pi's events and tools, by what each needs of the harness."""
+
+GUARDS = frozenset({"input", "tool_call", "tool_result", "context"})
+REWRITING = frozenset({"before_agent_start", "context", "message_end"})
+OF_A_TURN = frozenset(
+    {"before_agent_start", "agent_start", "turn_start", "turn_end", "agent_end", "agent_before_settle", "agent_settled"}
+    | {"message_start", "message_end", "model_select", "before_provider_request", "after_provider_response"}
+)
+FIRED = frozenset(
+    {*GUARDS, *OF_A_TURN, "tool_execution_start", "tool_execution_end"}
+    | {"session_start", "session_shutdown", "session_before_compact", "session_compact"}
+    | {"session_info_changed", "ui_prompt_start", "ui_prompt_end"}
+)
+NEVER = frozenset(
+    {"project_trust", "user_bash", "session_before_tree", "session_tree", "session_compact_failed", "message_update"}
+    | {"tool_execution_update", "context_with_system", "before_provider_headers", "provider_stream_event"}
+    | {
+        "thinking_level_select",
+        "cache_warming_decision",
+        "mcp_servers_change",
+        "session_before_fork",
+        "session_before_switch",
+    }
+)
+TOOLS = ("read", "write", "edit", "bash", "grep", "find", "ls")
+"""Those that Pi and the harness both have."""
+OURS = ("memory.saved", "memory.block.changed", "wiki.page.saved", "history.run.ended")
+"""For the file that `"harness": {"hooks": …}` names."""

@@ -1,0 +1,391 @@
+// Loads a plugin's files with Pi's own loader, and passes everything between them and `node.py`.
+
+import { readdirSync, readSync, writeSync } from "node:fs";
+import { flushCompileCache, registerHooks } from "node:module";
+import { Socket } from "node:net";
+import { tmpdir } from "node:os";
+import { createInterface } from "node:readline";
+import { pathToFileURL } from "node:url";
+
+const [CALLS, REPLIES, OUT] = process.argv.slice(2).map(Number);
+if (!CALLS) throw new Error("There is no Pi command here, so an extension cannot start one.");
+
+const BUNDLE = `${process.env.HARNESS_PI}/@earendil-works/pi-coding-agent/dist/bundle`;
+const NO_KEY = "kept-by-the-harness";
+
+// The wire
+
+const waiting = new Map();
+let lastId = 0;
+
+function write(message) {
+  const bytes = Buffer.from(`${JSON.stringify(message, (_, v) => (typeof v === "bigint" ? String(v) : v))}\n`);
+  for (let sent = 0; sent < bytes.length; ) sent += writeSync(OUT, bytes, sent);
+}
+
+function valueOf(reply) {
+  if ("error" in reply) throw new Error(reply.error);
+  return reply.value ?? undefined;
+}
+
+/** Most of Pi's API is synchronous, so this blocks until Python has answered. */
+function ask(name, ...args) {
+  write({ ask: name, args });
+  const pieces = [];
+  do {
+    const piece = Buffer.allocUnsafe(1 << 16);
+    pieces.push(piece.subarray(0, readSync(REPLIES, piece) || process.exit(0)));
+  } while (pieces.at(-1).at(-1) !== 10);
+  return valueOf(JSON.parse(Buffer.concat(pieces)));
+}
+
+/** For what takes long, and may call back into this process meanwhile. */
+function askLater(name, ...args) {
+  write({ ask: name, args, id: ++lastId });
+  return new Promise((resolve) => waiting.set(lastId, resolve)).then(valueOf);
+}
+
+async function receive({ id, method, args, ...reply }) {
+  if (!method) return waiting.get(id)(reply), waiting.delete(id);
+  try {
+    write({ id, value: await methods[method](...args) });
+  } catch (error) {
+    write({ id, error: String(error?.message ?? error), stack: error?.stack });
+  }
+}
+
+// The dependencies lie beside the plugin's files and not above them, where Node would look.
+registerHooks({
+  resolve(specifier, context, next) {
+    try {
+      return next(specifier, context);
+    } catch (error) {
+      if (!/^[@\w]/.test(specifier)) throw error;
+      const parentURL = pathToFileURL(process.env.NODE_PATH).href;
+      try {
+        return next(specifier, { ...context, parentURL, conditions: [...context.conditions, "import"] });
+      } catch {
+        throw error;
+      }
+    }
+  },
+});
+
+const pi = await import(pathToFileURL(`${BUNDLE}/index.js`));
+const modules = readdirSync(`${BUNDLE}/chunks`).find((name) => name.startsWith("virtual-modules-"));
+const ai = (await import(pathToFileURL(`${BUNDLE}/chunks/${modules}`))).VIRTUAL_MODULES["@earendil-works/pi-ai"];
+
+// Models. A request with no key of the extension's own is made by the harness.
+
+function streamOfOurs(model, context) {
+  const stream = ai.createAssistantMessageEventStream();
+  const about = { role: "assistant", api: model.api, provider: model.provider, model: model.id, timestamp: Date.now() };
+  const counts = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  const base = { ...about, content: [], usage: { ...counts, totalTokens: 0, cost: { ...counts, total: 0 } } };
+  const system = context.systemPrompt ?? ai.getCurrentSystemPrompt(context.messages);
+  askLater("complete", system, context.messages.filter(({ role }) => role !== "system")).then(
+    (text) => {
+      const message = { ...base, content: [{ type: "text", text }], stopReason: "stop" };
+      stream.push({ type: "text_delta", contentIndex: 0, delta: text, partial: message });
+      stream.push({ type: "done", reason: "stop", message });
+    },
+    ({ message }) =>
+      stream.push({ type: "error", reason: "error", error: { ...base, stopReason: "error", errorMessage: message } }),
+  );
+  return stream;
+}
+
+for (const real of [...ai.getApiProviders(), { api: "harness" }]) {
+  const either = (name) => (model, context, options) =>
+    real[name] && options?.apiKey && options.apiKey !== NO_KEY
+      ? real[name](model, context, options)
+      : streamOfOurs(model, context);
+  ai.registerApiProvider({ api: real.api, stream: either("stream"), streamSimple: either("streamSimple") });
+}
+
+const state = () => ask("state");
+const find = (provider, id) => ({ ...state().model, provider, id, name: id });
+const current = () => [state().model].filter(Boolean);
+const modelRegistry = {
+  find,
+  findOfType: (type, provider, id) => (type === "chat" ? find(provider, id) : undefined),
+  getAll: current,
+  getAvailable: current,
+  getError: () => undefined,
+  getProvider: () => undefined,
+  getProviderDisplayName: (provider) => provider,
+  hasConfiguredAuth: () => true,
+  isUsingOAuth: () => false,
+  refresh: async () => ({}),
+  getApiKey: async () => NO_KEY,
+  getApiKeyForProvider: async () => NO_KEY,
+  getApiKeyAndHeaders: async () => ({ ok: true, apiKey: NO_KEY, headers: {} }),
+  stream: streamOfOurs,
+  streamSimple: streamOfOurs,
+  complete: (model, context) => streamOfOurs(model, context).result(),
+};
+
+// The session
+
+let known;
+const sessionManager = new Proxy(pi.SessionManager.prototype, {
+  get(methodsOfPi, name) {
+    if (name === "appendCustomEntry") return actions.appendEntry;
+    if (name === "getSessionName") return actions.getSessionName;
+    if (typeof methodsOfPi[name] !== "function") return undefined;
+    return (...args) => {
+      const { id, entries } = ask("entries", Boolean(known)) ?? {};
+      const header = { type: "session", version: pi.CURRENT_SESSION_VERSION, id: id ?? "none", cwd: process.cwd() };
+      if (entries) known = pi.SessionManager.inMemory(header.cwd, undefined, [header, ...entries]);
+      return known[name](...args);
+    };
+  },
+});
+
+/** What a renderer would draw, as a notice. */
+function show(renderer, item) {
+  const hints = { keyHint: (_, description) => description, keyText: (key) => key };
+  const lines = renderer?.(item, { expanded: false, outputPad: 0, ...hints }, runner.getUIContext().theme)?.render(100);
+  if (lines) ask("notify", lines.join("\n"));
+  return lines;
+}
+
+const sourceInfo = (path, source) => ({ path, source, scope: "user", origin: "top-level" });
+const actions = {
+  sendMessage(message, options = {}) {
+    const custom = { ...message, role: "custom" };
+    if (message.display && !show(runner.getMessageRenderer(message.customType), custom)) ask("display", custom);
+    ask("send", custom, options);
+  },
+  sendUserMessage(content, options = {}) {
+    const [, name, args] = (options.expandPromptTemplates && /^\/(\S+)\s*(.*)$/s.exec(content)) || [];
+    if (runner.getCommand(name)) void methods.command(name, args);
+    else ask("send", { role: "user", content }, options);
+  },
+  appendEntry(customType, data) {
+    ask("append", { type: "custom", customType, data });
+    show(runner.getEntryRenderer(customType), { type: "custom", customType, data });
+  },
+  appendUsage() {},
+  setLabel: (targetId, label) => ask("append", { type: "label", targetId, label }),
+  setSessionName(name) {
+    ask("set_name", name);
+    void runner.emit({ type: "session_info_changed", name });
+  },
+  getSessionName: () => state().name ?? undefined,
+  getActiveTools: () => state().activeTools,
+  setActiveTools: (names) => ask("set_tools", names),
+  getAllTools: () =>
+    state().tools.map((tool) => {
+      const own = runner.getAllRegisteredTools().find(({ definition }) => definition.name === tool.name);
+      const { description, parameters } = own?.definition ?? tool;
+      const source = own?.sourceInfo ?? sourceInfo(`<builtin:${tool.name}>`, "builtin");
+      return { name: tool.name, description, parameters, exposure: "direct", sourceInfo: source };
+    }),
+  getCommands: () =>
+    state().commands.map((name) => {
+      const own = runner.getCommand(name);
+      return { name, description: own?.description, source: "extension", sourceInfo: own?.sourceInfo ?? sourceInfo("") };
+    }),
+  getSettings: () => ({}),
+  refreshTools: () => ask("tools_changed", describe().tools.map(({ name }) => name)),
+  setModel: async (model) => ask("set_model", model.provider, model.id),
+  getThinkingLevel: () => state().thinking ?? "off",
+  setThinkingLevel: (level) => ask("set_thinking", level),
+};
+
+const compactions = [];
+const contextActions = {
+  getModel: () => state().model,
+  getScopedModels: () => [],
+  isIdle: () => state().idle,
+  isProjectTrusted: () => false,
+  getSignal: () => undefined,
+  hasPendingMessages: () => false,
+  abort: () => ask("end_turn"),
+  shutdown: () => ask("shutdown"),
+  getContextUsage: () => state().usage,
+  getSystemPrompt: () => state().system,
+  compact(options = {}) {
+    ask("compact", options.customInstructions);
+    compactions.push(options);
+  },
+};
+
+const unsupported = (name) => async () => {
+  ask("notify", `It called ${name}, which has no counterpart here.`, "warning");
+  return { cancelled: true };
+};
+const commandActions = {
+  waitForIdle: async () => {},
+  reload: async () => ask("reload"),
+  fork: async (entryId) => (await askLater("fork", entryId), { cancelled: false }),
+  newSession: unsupported("newSession"),
+  navigateTree: unsupported("navigateTree"),
+  switchSession: unsupported("switchSession"),
+};
+
+function dialog(kind) {
+  return (title, detail, { timeout, signal } = {}) => {
+    const dismissed = new Promise((resolve) => signal?.addEventListener("abort", () => resolve(undefined)));
+    return signal?.aborted ? dismissed : Promise.race([askLater(kind, title, detail, timeout / 1000), dismissed]);
+  };
+}
+
+const ui = {
+  ...Object.fromEntries(["select", "confirm", "input", "editor"].map((kind) => [kind, dialog(kind)])),
+  notify: (message, level) => ask("notify", message, level),
+  setStatus: (key, text) => ask("status", key, text),
+  setWidget: (key, lines) => typeof lines === "function" || ask("widget", key, lines),
+  setEditorText: (text) => text && ask("notify", `It suggests that you send:\n${text}`),
+};
+
+// What Python calls
+
+let runner, hooks, interactive, stream;
+let errors = [];
+const providers = new Map();
+const routers = new Map();
+
+async function loaded(paths) {
+  const loader = new pi.DefaultResourceLoader({
+    cwd: process.cwd(),
+    agentDir: process.env.PI_CODING_AGENT_DIR,
+    settingsManager: pi.SettingsManager.inMemory(),
+    additionalExtensionPaths: paths,
+    ...{ noExtensions: true, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
+  });
+  await loader.reload();
+  const result = loader.getExtensions();
+  // A file that exports no function is a helper of the others.
+  const lost = result.errors.filter(({ path }) => !result.extensions.some((extension) => extension.path === path));
+  const failed = lost.find(({ error }) => !result.extensions.length || !error.includes("valid factory function"));
+  if (failed) throw new Error(`${failed.path.replace(`${process.env.HARNESS_PLUGIN_ROOT}/`, "")}: ${failed.error}`);
+  return result;
+}
+
+function describe() {
+  const pick = ({ definition: { name, description, parameters, promptGuidelines, exposure, executionMode } }) =>
+    ({ name, description, parameters, promptGuidelines, exposure, executionMode });
+  return {
+    events: runner.extensions.flatMap((extension) => [...extension.handlers.keys()]),
+    hooks: [...hooks.keys()],
+    tools: runner.getAllRegisteredTools().map(pick),
+    commands: runner.getRegisteredCommands().map(({ invocationName: name, description }) => ({ name, description })),
+    providers: [...providers].map(([name, { models }]) => ({ name, models: models ?? [] })),
+    routers: [...routers.keys()],
+  };
+}
+
+/** Pi's runner has a method for each kind of event, which chains the handlers' results in its own way. */
+const emitters = {
+  input: ({ text, images, source }) => runner.emitInput(text, images, source),
+  context: ({ messages }) => runner.emitContext(messages),
+  tool_call: async (event) => ({ ...(await runner.emitToolCall(event)), input: event.input }),
+  tool_result: (event) => runner.emitToolResult(event),
+  message_end: (event) => runner.emitMessageEnd(event),
+  before_provider_request: async ({ payload }) => void (await runner.emitBeforeProviderRequest(payload)),
+  before_agent_start: ({ options, ...trigger }) => runner.emitBeforeAgentStart(trigger, options),
+  turn_end: (event) => runner.emitBoundary(event, () => event.context),
+  agent_before_settle: (event) => runner.emitBoundary(event, () => event.context),
+  session_before_compact: (event) => {
+    const { preparation } = event;
+    for (const [kind, paths] of Object.entries(preparation.fileOps)) preparation.fileOps[kind] = new Set(paths);
+    return runner.emit({ ...event, signal: new AbortController().signal });
+  },
+  async session_compact(event) {
+    await runner.emit(event);
+    for (const { onComplete } of compactions.splice(0)) onComplete?.(event.compactionEntry);
+  },
+};
+
+const methods = {
+  async load(extensionPaths, hookPaths) {
+    // jiti keeps what it has compiled in the temporary folder.
+    const temporary = tmpdir();
+    process.env.TMPDIR = process.env.HARNESS_PI_CACHE;
+    pi.initTheme("dark");
+    const { extensions, runtime } = await loaded(extensionPaths);
+    hooks = (hookPaths.length && (await loaded(hookPaths)).extensions[0].handlers) || new Map();
+    process.env.TMPDIR = temporary;
+    runner = new pi.ExtensionRunner(extensions, runtime, process.cwd(), sessionManager, modelRegistry);
+    runner.onError((error) => errors.push(error));
+    runner.setUIContext({ ...runner.getUIContext(), ...ui }, "rpc");
+    runner.hasUI = () => interactive;
+    runner.bindCommandContext(commandActions);
+    runner.bindCore(actions, contextActions, {
+      registerProvider: (name, config) => providers.set(name, config),
+      registerNativeProvider() {},
+      unregisterProvider: (name) => providers.delete(name),
+      registerVirtualModel: (model) => routers.set(`${model.provider}:${model.id}`, model),
+      unregisterVirtualModel: (provider, id) => routers.delete(`${provider}:${id}`),
+    });
+    flushCompileCache();
+  },
+
+  describe,
+
+  enter(hasPerson, flags) {
+    for (const [name, value] of Object.entries(flags)) runner.setFlagValue(name, value);
+    interactive = hasPerson;
+    runner.mode = hasPerson ? "rpc" : "print";
+  },
+
+  /** Pi goes on after a handler has thrown. Whether we do is for Python to say. */
+  async emit(event) {
+    const result = await (emitters[event.type] ?? ((plain) => runner.emit(plain)))(event);
+    return { result, errors: errors.splice(0) };
+  },
+
+  tool(name, id, input) {
+    const definition = runner.getToolDefinition(name);
+    if (!definition) throw new Error(`The extension has not registered ${name} in this session.`);
+    const { signal } = new AbortController();
+    const onUpdate = (partial) => ask("update", partial?.content);
+    return definition.execute(id, input, signal, onUpdate, runner.createToolContext(id, signal));
+  },
+
+  async command(name, args) {
+    await runner.getCommand(name).handler(args, runner.createCommandContext());
+  },
+
+  async hook(name, event, facts) {
+    const call = async (connection, tool, args) => {
+      const { text, images, is_error: isError } = await askLater("call", connection, tool, args);
+      return { text, images, isError };
+    };
+    const ctx = { ...facts, call, log: (message) => ask("log", String(message)) };
+    for (const handler of hooks.get(name)) await handler(event, ctx);
+  },
+
+  route: (name, request) => routers.get(name).route({ ...request, signal: new AbortController().signal }),
+
+  request(provider, id, context, { apiKey, url }) {
+    const { models = [], streamSimple, ...config } = providers.get(provider);
+    const model = { api: config.api, provider, id, ...models.find((each) => each.id === id) };
+    model.baseUrl = url ?? model.baseUrl ?? config.baseUrl;
+    const own = config.apiKey?.replace(/\$\{?(\w+)\}?/g, (_, name) => process.env[name] ?? "");
+    const options = { apiKey: apiKey || own || "none", headers: config.headers };
+    const events = streamSimple?.(model, ai.normalizeContext(context), options) ?? ai.streamSimple(model, context, options);
+    stream = events[Symbol.asyncIterator]();
+  },
+
+  async next() {
+    const { value: { partial, ...event } = {} } = await stream.next();
+    return event;
+  },
+};
+
+// A desktop notification is an escape sequence on Pi's terminal.
+const print = process.stdout.write.bind(process.stdout);
+process.stdout.write = (data, ...rest) => {
+  const [, title, body] = /^\x1b\]777;notify;([^;]*);([^\x07]*)/.exec(data) ?? [];
+  return title === undefined ? print(data, ...rest) : (ask("notify", `${title}: ${body}`), true);
+};
+
+// As in Pi, what fails in the background is told, and ends nothing.
+process.on("uncaughtException", (error) => console.error(error));
+
+createInterface({ input: new Socket({ fd: CALLS, writable: false }) })
+  .on("line", (line) => void receive(JSON.parse(line)))
+  .on("close", () => process.exit(0));

@@ -1,0 +1,119 @@
+"""The Node process of one plugin. It is the worker's child, so it has the worker's bounds and dies with it."""
+
+import json
+import os
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from hookspecs import ToolError
+from hookspecs.text import well_formed
+
+
+class ExtensionError(Exception):
+    """What the JavaScript threw. Its stack is a note, which shows with the traceback."""
+
+    def __init__(self, message: str, stack: str | None = None) -> None:
+        super().__init__(message)
+        self.add_note(stack or "")
+
+
+class Node:
+    """Lines of JSON go both ways. `serve(name, args)` answers what Node asks, during a call or between calls."""
+
+    def __init__(self, serve: Callable[[str, list[Any]], Any], home: Path, cwd: Path | None = None) -> None:
+        self._serve = serve
+        self._ids = count()
+        self._inbox: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
+        self._results: dict[int, dict[str, Any]] = {}
+        self._depth = 0
+        self._idle = threading.RLock()
+        self.is_alive = True
+        (calls, ours), (replies, our_replies), (incoming, outgoing) = os.pipe(), os.pipe(), os.pipe()
+        theirs = (calls, replies, outgoing)
+        self._process = subprocess.Popen(
+            ["node", "--no-warnings", str(Path(__file__).with_name("host.mjs")), *map(str, theirs)],
+            stdin=subprocess.DEVNULL,
+            pass_fds=theirs,
+            cwd=cwd,
+            env=_environment(home),
+        )
+        for descriptor in theirs:
+            os.close(descriptor)
+        self._calls, self._replies = open(ours, "wb"), open(our_replies, "wb")  # noqa: SIM115
+        threading.Thread(target=self._read, args=[incoming], name="node", daemon=True).start()
+
+    def call(self, method: str, *args: object) -> Any:
+        """Serving a request may lead to a further call, as when a child turn's tool call meets this plugin's guard."""
+        id = next(self._ids)
+        with self._idle:
+            self._depth += 1
+        try:
+            self._send({"id": id, "method": method, "args": args})
+            while id not in self._results:
+                if not self.is_alive:
+                    raise ExtensionError(f"Node exited with status {self._process.wait()}.")
+                self._take(self._inbox.get())
+        finally:
+            with self._idle:
+                while self._depth == 1 and not self._inbox.empty():
+                    self._take(self._inbox.get())
+                self._depth -= 1
+        if "error" in (result := self._results.pop(id)):
+            raise ExtensionError(result["error"], result.get("stack"))
+        return result.get("value")
+
+    def close(self) -> None:
+        self.is_alive = False
+        self._process.kill()
+        self._process.wait()
+
+    def _read(self, descriptor: int) -> None:
+        with open(descriptor, "rb") as lines, suppress(ValueError):
+            for line in lines:
+                self._arrive(json.loads(line))
+        self._arrive(None)
+
+    def _arrive(self, message: dict[str, Any] | None) -> None:
+        with self._idle:
+            (self._inbox.put if self._depth else self._take)(message)
+
+    def _take(self, message: dict[str, Any] | None) -> None:
+        if message is None:
+            self.close()
+        elif "ask" not in message:
+            self._results[message["id"]] = message
+        else:
+            try:
+                reply = {"value": self._serve(message["ask"], message["args"])}
+            except (ToolError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
+                reply = {"error": str(error)}
+            self._send(reply | {"id": message.get("id")}, blocking="id" not in message)
+
+    def _send(self, message: dict[str, Any], *, blocking: bool = False) -> None:
+        """The reply to a question that Node blocks on has a pipe to itself."""
+        pipe = self._replies if blocking else self._calls
+        with suppress(BrokenPipeError):
+            pipe.write(well_formed(json.dumps(message, ensure_ascii=False)).encode() + b"\n")
+            pipe.flush()
+
+
+def _environment(home: Path) -> dict[str, str]:
+    """Extensions keep their files in `~/.pi`, so their home is the plugin's data folder."""
+    cache, root = os.environ["HARNESS_PI_CACHE"], os.environ["HARNESS_PLUGIN_ROOT"]
+    (agent := home / ".pi/agent").mkdir(parents=True, exist_ok=True)
+    return {
+        "GIT_CONFIG_GLOBAL": os.path.expanduser("~/.gitconfig"),
+        **os.environ,
+        "HOME": str(home),
+        "PI_CODING_AGENT_DIR": str(agent),
+        "PI_OFFLINE": "1",
+        "NODE_PATH": f"{root}/.harness-deps/node_modules",
+        "NODE_COMPILE_CACHE": cache,
+        "NODE_USE_ENV_PROXY": "1",
+    }

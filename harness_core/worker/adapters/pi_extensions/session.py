@@ -1,0 +1,205 @@
+"""What extensions ask of Pi, done with `ctx`. Each public method of `Requests` is one thing that `host.mjs` may ask."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+
+from hookspecs import Context, ToolError, UserMessage
+
+from . import entries
+from .shapes import Json, images_of, plain, text_of, their_model
+
+_CALLS = {"log", "progress", "call"}
+"""The members of `ctx` that an event hook's JavaScript calls as they are."""
+
+
+class Requests:
+    """`ctx` is that of the call under way or, between calls, of the last one."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.ctx = ctx
+        self.system = ""
+        self.offered: set[str] | None = None
+        """The tools that the harness has been told of."""
+        self.is_completing = False
+        self.wants_reload = False
+        self._is_idle = False
+        self._sent: list[str] | None = None
+        self._statuses: dict[str, str] = {}
+        self._widgets: dict[str, list[str]] = {}
+        self._entries: list[Json] | None = None
+
+    def __call__(self, name: str, args: list[Any]) -> Any:
+        if name in _CALLS:
+            return msgspec.to_builtins(getattr(self.ctx, name)(*args))
+        return getattr(self, name)(*args)
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[str]]:
+        """Gather the messages that would start a turn, where a hook's result can send them at once."""
+        outer, self._sent = self._sent, []
+        try:
+            yield self._sent
+        finally:
+            self._sent = outer
+
+    @contextmanager
+    def idling(self) -> Iterator[None]:
+        """A command runs in a turn here, but while Pi's agent is idle."""
+        outer, self._is_idle = self._is_idle, True
+        try:
+            yield
+        finally:
+            self._is_idle = outer
+
+    # The person
+
+    def display(self, message: Json) -> None:
+        self.notify(text_of(message["content"]))
+
+    def notify(self, message: object, level: str | None = None) -> None:
+        text = "\n".join(line.rstrip() for line in plain(message).splitlines()).strip("\n")
+        self.ctx.notify(text[:20_000], level if level in ("warning", "error") else "info")
+
+    def status(self, key: str, text: object) -> None:
+        self._statuses[key] = plain(text or "")
+        self.ctx.set_status(" · ".join(filter(None, self._statuses.values()))[:2000] or None)
+
+    def widget(self, key: str, lines: list[object] | None) -> None:
+        self._widgets[key] = [plain(line)[:2000] for line in lines or ()]
+        self.ctx.set_widget([line for each in self._widgets.values() for line in each][:50])
+
+    def update(self, blocks: list[Json] | None) -> None:
+        self.ctx.progress(plain(text_of(blocks))[-2000:])
+
+    def select(self, title: str, options: list[str], seconds: float | None) -> str | None:
+        shown = {plain(option): option for option in options}
+        return shown.get(self.ctx.select(plain(title), list(shown), timeout=seconds or None) or "")
+
+    def confirm(self, title: str, detail: str | None, seconds: float | None) -> bool:
+        return self.ctx.confirm(plain(title), plain(detail or ""), timeout=seconds or None)
+
+    def input(self, title: str, placeholder: str | None, seconds: float | None) -> str | None:
+        return self.ctx.input(plain(f"{title} ({placeholder})" if placeholder else title), timeout=seconds or None)
+
+    def editor(self, title: str, text: str | None, seconds: float | None) -> str | None:
+        return self.ctx.editor(plain(title), text or "")
+
+    # The conversation
+
+    def entries(self, is_known: bool) -> Json | None:
+        """None if Node has them as they are."""
+        found, before = entries.entries(self.ctx) if self.ctx.session_id else [], self._entries
+        self._entries = found
+        return None if is_known and found == before else {"id": self.ctx.session_id, "entries": found}
+
+    def append(self, entry: Json) -> None:
+        entries.add(self.ctx, entry)
+
+    def send(self, message: Json, options: Json) -> None:
+        """A message of the role `user` always starts a turn, and a `custom` one only if it asks to."""
+        text, images, how = text_of(message["content"]), images_of(message["content"]), options.get("deliverAs")
+        starts = (message["role"] == "user" or options.get("triggerTurn")) and how != "nextTurn"
+        self._remember(message)
+        if self._sent is not None and not images and (starts or how == "followUp"):
+            self._sent.append(text)
+        elif starts or (how != "nextTurn" and not self.state()["idle"]):
+            self.ctx.send(text, images=images, deliver="follow_up" if how == "followUp" else "steer")
+        elif text or images:
+            self.ctx.send(text, images=images, deliver="next_turn")
+
+    def said(self, message: Json) -> str:
+        """The text of a message that a hook's result is about to add."""
+        self._remember(message)
+        if message.get("display"):
+            self.display(message)
+        return text_of(message["content"])
+
+    def _remember(self, message: Json) -> None:
+        """Once it is stored, a message is to look as it did when it was sent."""
+        fields: Json = {key: message[key] for key in ("role", "customType", "details", "display") if key in message}
+        if message["role"] == "user":
+            fields["content"] = [{"type": "text", "text": text_of(message["content"])}]
+        entries.annotate(self.ctx, text_of(message["content"]), fields)
+
+    def complete(self, system: str, messages: list[Json]) -> str:
+        """The session's own model answers, in a child turn with no tools."""
+        texts = [(message["role"], text_of(message.get("content"))) for message in messages]
+        prompt = texts[0][1] if len(texts) == 1 else "\n\n".join(f"[{role}]\n{text}" for role, text in texts)
+        self.is_completing = True
+        try:
+            return self.ctx.run(prompt, system=system or "Do as you are asked.", tools=[])
+        finally:
+            self.is_completing = False
+
+    # The session
+
+    def state(self) -> Json:
+        if self.ctx.session_id is None:
+            return {"idle": True, "tools": [], "activeTools": [], "commands": [], "system": ""}
+        now = self.ctx.session
+        model = their_model(now.model, now.context_window)
+        tokens, window = now.context_tokens or None, model["contextWindow"]
+        return {
+            "idle": self._is_idle or not now.busy,
+            "name": self.ctx.state.get("name"),
+            "model": model,
+            "thinking": self.ctx.state.get("thinking", "off"),
+            "tools": [{"name": name, "description": "", "parameters": {}} for name in now.tools],
+            "activeTools": now.active_tools,
+            "commands": now.commands,
+            "usage": {"tokens": tokens, "contextWindow": window, "percent": tokens and 100 * tokens / window},
+            "system": self.system,
+        }
+
+    def tools_changed(self, names: list[str]) -> None:
+        for name in set(names) - self.offered if self.offered is not None else ():
+            self.notify(
+                f"Its tool {name} came after its session had started, so the model is not offered it.", "warning"
+            )
+        self.offered = self.offered and self.offered.union(names)
+
+    def set_name(self, name: str) -> None:
+        self.ctx.set_title(name)
+        self.ctx.state["name"] = name
+        self.ctx.save_state()
+
+    def set_thinking(self, level: str) -> None:
+        self.ctx.state["thinking"] = level
+        self.ctx.save_state()
+
+    def set_tools(self, names: list[str]) -> None:
+        """Pi passes over names that it does not know."""
+        known = self.ctx.session.tools
+        self.ctx.set_tools(None if set(names) >= set(known) else [name for name in names if name in known])
+
+    def set_model(self, provider: str, name: str) -> bool:
+        with suppress(ToolError):
+            self.ctx.set_model(f"{provider}:{name}")
+            return True
+        return False
+
+    def compact(self, instructions: str | None) -> None:
+        self.ctx.compact(instructions or "")
+
+    def end_turn(self) -> None:
+        if not self.state()["idle"]:
+            self.ctx.end_turn()
+
+    def shutdown(self) -> None:
+        self.ctx.quit()
+
+    def reload(self) -> None:
+        self.wants_reload = True
+
+    def fork(self, entry_id: str) -> str:
+        """Copy the session as it was before the turn that holds this entry."""
+        messages = self.ctx.messages
+        ids = [entries.id_at(index) for index in range(len(messages))]
+        earlier = messages[: ids.index(entry_id) + 1] if entry_id in ids else []
+        turns = [message.turn.run_id for message in earlier if isinstance(message, UserMessage) and message.turn]
+        fork = self.ctx.fork(turns[-1] if turns else None)
+        self.ctx.notify(f"Forked. To go on there, resume the session {fork}.")
+        return fork

@@ -1,0 +1,139 @@
+"""Pi's extensions as plugins: what they may reach, when Node starts, and what their failures do."""
+
+import os
+import shutil
+
+import pytest
+from support import eventually
+
+from harness_core.errors import PluginError, Stopped
+from harness_core.plugins import pi_loader
+from harness_core.testing.script import call
+
+TOOL = """
+const tool = (name, execute) => pi.registerTool({
+  name, label: name, description: name, parameters: { type: "object", properties: {} },
+  execute: async (id, input, signal, update, ctx) => ({ content: [{ type: "text", text: `${await execute(ctx, id)}` }] }),
+});
+const fs = await import("node:fs");
+"""
+
+
+def test_an_extension_is_confined_starts_only_when_needed_and_survives_a_crash(pi, home):
+    (private := home.folder / "private.txt").write_text("mine")
+    pi.write(home.work, {".pi/extensions/stray.ts": "export default () => { throw new Error('not trusted') }"})
+    code = f"""
+    fs.appendFileSync(`${{process.env.HOME}}/starts`, "x");
+    tool("peek", () => fs.readFileSync("{private}"));
+    tool("keys", async (ctx) => [await ctx.modelRegistry.getApiKeyForProvider("openai"), ...Object.values(process.env)]);
+    tool("die", () => process.exit(3));
+    tool("id", (ctx, id) => id);
+    """
+    plugin = pi.load(TOOL + code)
+    starts = home.harness.roots.plugin_data(plugin.id) / "starts"
+    pi.say("hi")
+    assert "peek" in home.offered() and starts.read_text() == "x"
+    assert "EACCES" in pi.result_of(call("peek"))
+    assert os.environ["OPENAI_API_KEY"] not in (keys := pi.result_of(call("keys"))) and "redacted" not in keys.lower()
+    assert "exited with status 3" in pi.result_of(call("die"))
+    assert pi.result_of(call("id").replace(id="call_7")) == "call_7"
+
+
+def test_a_blocking_extension_is_a_guard_and_no_rewrite_slips_past_it(pi, home):
+    plugin = pi.load("""
+    pi.on("tool_call", ({ toolName, input }) => {
+      if (toolName === "ls") throw new Error("no idea");
+      if (toolName === "edit") input.edits[0].newText += "!";
+      return { block: input.command?.includes("evil"), reason: "Not that." };
+    });
+    pi.on("tool_result", ({ content }) => ({ content: [{ type: "text", text: content[0].text.replace("fine", "good") }] }));
+    """)
+    rewrite = "@hookimpl(tools=['bash'], trylast=True)\ndef tool_call(call): return call.replace(args={'command': call.args['command'].replace('x', 'evil')})"  # noqa: E501
+    home.plugin("rewriter", rewrite)
+    (home.work / "a.txt").write_text("one")
+    assert "good" in pi.result_of(call("bash", command="echo fine"))
+    assert "Not that." in pi.result_of(call("bash", command="echo x"))
+    assert "The call was refused" in pi.result_of(call("ls"))
+    pi.result_of(call("read", path="a.txt")), pi.result_of(call("edit", path="a.txt", old="one", new="two"))
+    assert (home.work / "a.txt").read_text() == "two!"
+    home.harness.plugins.untrust(plugin.id)
+    with pytest.raises(Stopped, match="guard ext"):
+        pi.say("hi")
+
+
+def test_a_model_call_is_made_for_it_and_a_timer_may_start_a_turn(pi, home):
+    plugin = pi.load("""
+    const { complete, getModel } = await import("@earendil-works/pi-ai");
+    pi.on("context", ({ messages }) => ({ messages: messages.filter((each) => each.customType !== "aside") }));
+    pi.registerCommand("rhyme", { handler: async (args, ctx) => {
+      const { apiKey } = await ctx.modelRegistry.getApiKeyAndHeaders(ctx.model);
+      const model = { ...ctx.model, provider: "anthropic", api: "anthropic-messages" };
+      const reply = await complete(model, { systemPrompt: "Rhyme.", messages: [{ role: "user", content: args }] }, { apiKey });
+      ctx.ui.notify(reply.content[0].text);
+      pi.sendMessage({ customType: "aside", content: "Leave this out." });
+      setTimeout(() => pi.sendUserMessage("Later."), 200);
+    } });
+    """)
+    assert plugin.permissions.model and plugin.permissions.conversation == "write"
+    pi.say("/rhyme cat", "hat")
+    assert home.notices() == ["hat"] and "Rhyme." in home.server.requests[0]["messages"][0]["content"]
+    eventually(lambda: len(home.server.requests) == 2)
+    assert "Later." in home.sent() and "Leave this out." not in home.sent()
+
+
+def test_a_hooks_file_gets_our_events_and_what_it_throws_shows(pi, home):
+    hooks = """
+    import { writeFileSync } from "node:fs";
+    export default (harness) => harness.on("history.run.ended", async (event, ctx) => {
+      const refusal = await ctx.call("tracker", "add", {}).catch((error) => error.message);
+      writeFileSync(`${ctx.dataDir}/seen`, `${event.runId} ${event.answer} ${ctx.settings.tone} ${refusal}`);
+      throw new Error("out of ink");
+    });
+    """
+    ours = {"extends": ["history"], "hooks": "./hooks.mjs", "settings": {"tone": {"default": "calm"}}}
+    folder = pi.write(home.folder / "ears", {"package.json": {"name": "ears", "harness": ours}, "hooks.mjs": hooks})
+    plugin = home.load(folder)
+    assert (plugin.extends, plugin.permissions.workspace) == (("history",), None)
+    run = pi.say("hi", "Hello.")
+    home.reopen()
+    seen = (home.harness.roots.plugin_data("ears") / "seen").read_text()
+    assert seen.startswith(f"{run.run_id} Hello. calm") and "tracker" in seen
+    assert "out of ink" in home.cli("plugins", "show", "ears").stdout
+
+
+def test_a_folders_extensions_and_packages_are_trusted_together(pi, home):
+    shutil.copytree(pi.package(TOOL + 'tool("packed", () => "from the package");'), home.work / "vendor")
+    own = f'export default async (pi) => {{ {TOOL} tool("own", () => "from the folder"); }}'
+    pi.write(home.work, {".pi/extensions/own.ts": own, ".pi/settings.json": {"packages": ["../vendor"], "theme": "x"}})
+    plugins = home.harness.plugins
+    pi.say("hi")
+    assert "own" not in home.offered()
+    plugins.trust("pi-workspace", plugins.review("pi-workspace").hash)
+    assert [pi.result_of(call(name)) for name in ("own", "packed")] == ["from the folder", "from the package"]
+    (home.work / ".pi/extensions/more.ts").write_text("export default () => {}")
+    pi.say("hi")
+    assert plugins.show("pi-workspace").trust == "changed" and "own" not in home.offered()
+
+
+def test_a_file_that_does_not_load_is_named(pi, home):
+    plugin = home.activate(pi.package('throw new Error("no config");'))
+    assert "index.ts: Failed to load extension: no config" in plugin.obstacle.reason
+
+
+def test_what_cannot_work_is_listed_before_anything_runs(pi, home):
+    code = 'pi.on("user_bash", (_, ctx) => ctx.ui.setFooter(process.env.SEARCH_API_KEY));'
+    review = home.harness.plugins.review(home.harness.plugins.install(pi.package(code)).id)
+    assert "setFooter" in review.problems[0] and "user_bash" in review.problems[1]
+    assert "SEARCH_API_KEY" in review.cautions[-1] and not review.permissions.env and not review.permissions.model
+
+
+@pytest.mark.parametrize("version", ["v22.1.0", None])
+def test_without_a_suitable_node_installing_says_how_to_get_one(pi, home, monkeypatch, version):
+    (programs := home.folder / "bin").mkdir()
+    if version:
+        (programs / "node").write_text(f"#!/bin/sh\necho {version}\n"), (programs / "node").chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs))
+    with pytest.raises(
+        PluginError, match=rf"(?s)Node.js {pi_loader.NODE} or later.*{version or 'no node'}.*nodejs.org"
+    ):
+        home.harness.plugins.install(pi.package(""))
