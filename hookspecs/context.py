@@ -185,7 +185,10 @@ class Context[Deps = Any]:
         return str(self._ask("fork", {"run_id": run_id, "title": title, "text": text}))
 
     def end_turn(self, answer: str = "") -> None:
-        """Once the current reply's calls are answered, end the turn with this answer, and ask the model no more."""
+        """Once the current reply's calls are answered, end the turn with this answer, and ask the model no more.
+
+        In `user_prompt`, it answers in the model's place, and the prompt stays out of the conversation.
+        """
         self._ask("end_turn", {"answer": answer})
 
     def quit(self) -> None:

@@ -30,6 +30,7 @@ def register_tools(register: RegisterTool, ctx: Context) -> None:
     """Fires when the plugin loads. Call `register` for each tool.
 
     What is registered is remembered until the plugin's code or settings change, so it should depend on nothing else.
+    A plugin may keep `register` and call it in a later hook or command, for that session's next turns.
     On failure the plugin does not load.
     """
 

@@ -238,7 +238,7 @@ class PluginHost:
             started = time.perf_counter()
             registration = runtime.learn(context)
             self.health.called(plugin.key, "load", time.perf_counter() - started)
-        return runtime, registration
+        return runtime, runtime.with_late_tools(registration, context)
 
     def _in_process(self, plugin: Plugin, settings: dict[str, Any]) -> InProcessRuntime:
         with self._lock:

@@ -25,7 +25,7 @@ from harness_core.redaction import Redactor
 from harness_core.run_events import PluginNotice
 from harness_core.worker import wire
 from harness_core.worker.mirror import Mirror
-from harness_core.worker.registration import Registration
+from harness_core.worker.registration import Registration, ToolInfo
 from hookspecs import Chunk, ModelError, ToolError
 
 _watch: ContextVar[Callable[[], None] | None] = ContextVar("watch", default=None)
@@ -78,6 +78,8 @@ class _WorkerSlot:
         """Those that were known when it was last looked, and the size that their record then had."""
         self.refusals_size = 0
         self.registration = Registration()
+        self.late_tools: tuple[ToolInfo, ...] = ()
+        """Those that its worker has registered since it loaded."""
         self.mirror = Mirror()
         self.latest: CallContext | None = None
         """That of the session's latest turn, in which the plugin's own threads are served."""
@@ -97,6 +99,7 @@ class _WorkerSlot:
 
     def vacate(self) -> None:
         connection, self.connection, self.loaded, self.mirror = self.connection, None, None, Mirror()
+        self.late_tools = ()
         if connection:
             connection.close()
 
@@ -146,6 +149,11 @@ class WorkerRuntime:
     def join(self, context: CallContext) -> None:
         if self._registry.grants.effective(self._plugin).session:
             self._slot(context).latest = context
+
+    def with_late_tools(self, registration: Registration, context: CallContext) -> Registration:
+        slot = context.resources.find(("worker", self._plugin.id))
+        is_current = slot and slot.late_tools and slot.loaded and slot.loaded[:2] == (self._plugin.hash, self._settings)
+        return registration.replace(tools=(*registration.tools, *slot.late_tools)) if is_current else registration
 
     def learn(self, context: CallContext) -> Registration:
         """Load the plugin to see what it registers."""
@@ -303,6 +311,8 @@ class WorkerRuntime:
         return answer.value
 
     def _serve(self, request: wire.ServiceRequest, context: CallContext, *, is_beside: bool) -> bytes:
+        if request.service == "late_tools":
+            return _frame(_add_late_tools(self._slot(context), request.args))
         try:
             value = self._services.ask(context, self._plugin, request.service, request.args)
         except ToolError as error:
@@ -322,6 +332,17 @@ class WorkerRuntime:
         if not self._registry.is_trusted(self._plugin):
             refusal = self._registry.policies.read().applied(self._plugin).managed.refusal
             raise Unavailable(f"is {refusal or 'no longer trusted'}")
+
+
+def _add_late_tools(slot: _WorkerSlot, args: dict[str, Any]) -> wire.Reply:
+    try:
+        tools = (*slot.late_tools, *msgspec.convert(args, Registration).tools)
+    except msgspec.ValidationError as error:
+        return wire.Reply(error=f"A tool cannot be registered: {error}")
+    if any(tool.replaces for tool in tools) or len(wire.encode(tools)) > MAX_REGISTRATION:
+        return wire.Reply(error="A tool that is registered late replaces none, and 4 MiB must hold them all.")
+    slot.late_tools = tools
+    return wire.Reply()
 
 
 def _conversation_of(context: CallContext) -> str:

@@ -138,7 +138,9 @@ def write(path: Path, plugins: dict[str, Locked]) -> None:
             return tomlkit.item(list(value)).multiline(len(value) > 1)
         return list(map(laid_out, value))
 
-    version = FORMAT_VERSION if all(each.settings is None and not each.npm for each in plugins.values()) else _WITH_SETTINGS
+    version = (
+        FORMAT_VERSION if all(each.settings is None and not each.npm for each in plugins.values()) else _WITH_SETTINGS
+    )
     content = laid_out(msgspec.to_builtins(_Lock(version, dict(sorted(plugins.items())))))
     assert isinstance(content, dict)
     write_atomic(path, (_HEAD + tomlkit.dumps(content)).encode())

@@ -39,6 +39,12 @@ class PluginCode:
                 self._call(found.function, {name: offered[name] for name in takes})
             else:
                 self._add_hook(f"{hook}/{index}", hook, found.function, takes, found.opts)
+        self._told = len(self._found["tools"])
+
+    def late_tools(self) -> list[ToolInfo]:
+        """Those that a kept `register` has added since this was last asked."""
+        late, self._told = self._found["tools"][self._told :], len(self._found["tools"])
+        return late
 
     @property
     def registration(self) -> Registration:

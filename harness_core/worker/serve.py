@@ -118,7 +118,10 @@ class Worker:
             else:
                 args = self._plugin.revive(call.kind, call.key, call.args)
             ctx = Context(self._load.settings, self._data_dir, call.facts, ask)
-            return self._plugin.invoke(call.kind, call.key, args, ctx, emit=emit if call.kind == "model" else None)
+            value = self._plugin.invoke(call.kind, call.key, args, ctx, emit=emit if call.kind == "model" else None)
+            if late := self._plugin.late_tools():
+                ask("late_tools", {"tools": late})
+            return value
 
         self._answer(channel, invoke)
 

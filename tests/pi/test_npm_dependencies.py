@@ -51,7 +51,8 @@ def publish(pi, home, monkeypatch):
 
 USES_IT = """
 const { word } = await import("outer");
-pi.registerTool({ name: "word", description: "A word", parameters: { type: "object" }, execute: () => ({ content: word }) });
+pi.registerTool({ name: "word", description: "A word", parameters: { type: "object" },
+  execute: () => ({ content: [{ type: "text", text: word }] }) });
 """
 
 

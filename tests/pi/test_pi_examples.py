@@ -7,12 +7,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import eventually
 
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
+from support import eventually
 
+SOAK = os.environ.get("HARNESS_SOAK")
 QUICK = {"hello", "permission-gate", "pirate"}
 
 
@@ -20,7 +21,7 @@ QUICK = {"hello", "permission-gate", "pirate"}
 def example(request, pi, home):
     """The example that the test is named for, installed, trusted and attached."""
     name = getattr(request, "param", None) or request.node.originalname.removeprefix("test_").replace("_", "-")
-    if name not in QUICK and not os.environ.get("HARNESS_SOAK"):
+    if name not in QUICK and not SOAK:
         pytest.skip("HARNESS_SOAK=1 runs all of Pi's examples")
     yield home.load(path if (path := pi.examples / name).is_dir() else path.with_suffix(".ts"))
     assert pi.failures() == []
@@ -243,6 +244,63 @@ def test_system_prompt_header(pi, home):
 def test_timed_confirm(pi, home):
     pi.say("/timed-select", answers=["Option B"]), pi.say("/timed", answers=[])
     assert home.notices() == ["Selected: Option B", "Cancelled or timed out"]
+
+
+@pytest.fixture
+def screens(home, example):
+    home.harness.plugins.configure(example.id, {"screens": True})
+
+
+def test_question(pi, screens):
+    asking = call("question", question="Which?", options=[{"label": "Tea"}, {"label": "Coffee"}])
+    assert "Coffee" in pi.result_of(asking, answers=["Down", "Enter"]) and "Which?" in pi.asked[0].title
+
+
+def test_questionnaire(pi, screens):
+    questions = [{"id": "drink", "prompt": "Which?", "options": [{"value": "tea", "label": "Tea"}]}]
+    answers = ["Down", "Enter", "Type…", "Water", "Enter"]
+    assert "Water" in pi.result_of(call("questionnaire", questions=questions), answers=answers)
+
+
+def test_tools(pi, home, screens):
+    first = pi.say("hi") and home.offered()[0]
+    pi.say("/tools", answers=["Enter", "Escape"]), pi.say("hi")
+    assert first not in home.offered()
+
+
+def test_qna(pi, home, screens):
+    pi.say("hi", "Tea or coffee?"), pi.say("/qna", "Q: Tea or coffee?", answers=[])
+    assert home.notices()[0].endswith("\nQ: Tea or coffee?")
+
+
+def test_summarize(pi, screens):
+    pi.say("hi"), pi.say("/summarize", "A greeting.", answers=["Enter"])
+    assert "A greeting." in pi.asked[0].title
+
+
+def test_handoff(pi, home, screens):
+    pi.say("hi"), pi.say("/handoff say bye", "Now say bye.", answers=["Now say goodbye."])
+    suggestion, _, new = home.notices()
+    assert suggestion.endswith("Now say goodbye.") and home.harness.sessions.get(new.split()[-1]).messages == ()
+
+
+def test_preset(pi, home):
+    preset = {"provider": "openai-chat", "model": "small", "tools": ["read"], "instructions": "Only look."}
+    pi.write(home.work, {".pi/presets.json": {"look": preset}})
+    pi.say("/preset look"), pi.say("hi")
+    assert (home.server.requests[-1]["model"], home.offered()) == ("small", ["read"]) and "Only look." in home.sent()
+
+
+def test_shutdown_command(pi, home):
+    pi.result_of(call("finish_and_exit"))
+    assert "quit.requested" in [event.type for event in home.events]
+
+
+def test_subagent(pi, home, example):
+    agent = "---\nname: scout\ndescription: Looks\ntools: ls\n---\nYou are a scout."
+    pi.write(home.harness.roots.plugin_data(example.id), {".pi/agent/agents/scout.md": agent})
+    pi.say("go", call("subagent", agent="scout", task="Look"), call("ls"), "Nothing here.", "Done.")
+    assert home.results() == ["Nothing here."] and "You are a scout." in str(home.server.requests[1])
 
 
 def test_todo(pi, home):

@@ -4,16 +4,16 @@ import os
 import shutil
 
 import pytest
-from support import eventually
 
 from harness_core.errors import PluginError, Stopped
 from harness_core.plugins import pi_loader
 from harness_core.testing.script import call
+from support import eventually
 
 TOOL = """
 const tool = (name, execute) => pi.registerTool({
   name, label: name, description: name, parameters: { type: "object", properties: {} },
-  execute: async (id, input, signal, update, ctx) => ({ content: [{ type: "text", text: `${await execute(ctx, id)}` }] }),
+  execute: async (id, _, __, ___, ctx) => ({ content: [{ type: "text", text: `${await execute(ctx, id)}` }] }),
 });
 const fs = await import("node:fs");
 """
@@ -25,7 +25,7 @@ def test_an_extension_is_confined_starts_only_when_needed_and_survives_a_crash(p
     code = f"""
     fs.appendFileSync(`${{process.env.HOME}}/starts`, "x");
     tool("peek", () => fs.readFileSync("{private}"));
-    tool("keys", async (ctx) => [await ctx.modelRegistry.getApiKeyForProvider("openai"), ...Object.values(process.env)]);
+    tool("keys", async (ctx) => [await ctx.modelRegistry.getApiKeyForProvider("openai"), JSON.stringify(process.env)]);
     tool("die", () => process.exit(3));
     tool("id", (ctx, id) => id);
     """
@@ -46,12 +46,12 @@ def test_a_blocking_extension_is_a_guard_and_no_rewrite_slips_past_it(pi, home):
       if (toolName === "edit") input.edits[0].newText += "!";
       return { block: input.command?.includes("evil"), reason: "Not that." };
     });
-    pi.on("tool_result", ({ content }) => ({ content: [{ type: "text", text: content[0].text.replace("fine", "good") }] }));
+    pi.on("tool_result", ({ content: [one] }) => ({ content: [{ ...one, text: one.text.replace("fine", "ok") }] }));
     """)
     rewrite = "@hookimpl(tools=['bash'], trylast=True)\ndef tool_call(call): return call.replace(args={'command': call.args['command'].replace('x', 'evil')})"  # noqa: E501
     home.plugin("rewriter", rewrite)
     (home.work / "a.txt").write_text("one")
-    assert "good" in pi.result_of(call("bash", command="echo fine"))
+    assert "ok" in pi.result_of(call("bash", command="echo fine"))
     assert "Not that." in pi.result_of(call("bash", command="echo x"))
     assert "The call was refused" in pi.result_of(call("ls"))
     pi.result_of(call("read", path="a.txt")), pi.result_of(call("edit", path="a.txt", old="one", new="two"))
@@ -68,7 +68,8 @@ def test_a_model_call_is_made_for_it_and_a_timer_may_start_a_turn(pi, home):
     pi.registerCommand("rhyme", { handler: async (args, ctx) => {
       const { apiKey } = await ctx.modelRegistry.getApiKeyAndHeaders(ctx.model);
       const model = { ...ctx.model, provider: "anthropic", api: "anthropic-messages" };
-      const reply = await complete(model, { systemPrompt: "Rhyme.", messages: [{ role: "user", content: args }] }, { apiKey });
+      const messages = [{ role: "user", content: args }];
+      const reply = await complete(model, { systemPrompt: "Rhyme.", messages }, { apiKey });
       ctx.ui.notify(reply.content[0].text);
       pi.sendMessage({ customType: "aside", content: "Leave this out." });
       setTimeout(() => pi.sendUserMessage("Later."), 200);

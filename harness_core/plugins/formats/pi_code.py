@@ -17,7 +17,9 @@ _NOT_LOADED = re.compile(r"(?:^|/)(?:node_modules|tests?|__tests__)/|\.(?:test|s
 _EVENT = re.compile(r"""\bon\(\s*["'`]([a-z_]+)["'`]""")
 _FLAG = re.compile(r"""registerFlag\(\s*["'`]([\w-]{1,64})["'`](?=(.{0,600}?)\btype:\s*["'`](boolean|string))""", re.S)
 _VARIABLE = re.compile(r"""process\.env(?:\.|\[["'])(\w+_(?:KEY|TOKEN|URL))\b""")
-_ASKS_MODEL = re.compile(r"\b(?:complete|completeSimple|streamSimple|modelRegistry\.stream)\b")
+_ASKS_MODEL = re.compile(
+    r"\b(?:complete|completeSimple|streamSimple|modelRegistry\.stream)\b|[\"']--mode[\"']|\([\"']pi[\"'],"
+)
 _ANSWERED_BY = {"getSystemPrompt(": "agent_start", ".compact(": "session_compact"}
 """Calls that the adapter can answer only if it has the hook for an event."""
 _PROMPTS = re.compile(r"promptPaths\b.*")
@@ -97,6 +99,8 @@ def _flags(source: str) -> Iterator[tuple[str, Setting]]:
     """Pi's `--name` is a setting here."""
     for name, _, kind in _FLAG.findall(source):
         yield name, Setting(kind, description=f"Pi's flag --{name}")
+    if "ui.custom" in source:
+        yield "screens", Setting("boolean", False, "Show its own screens as text, to be driven a key at a time")
     if "registerFlag" in source:
         yield "flags", Setting("list", description="Any other flags, each NAME or NAME=VALUE")
 

@@ -84,17 +84,20 @@ class Bridge:
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
-        for tool in self._registered["tools"]:
-            if tool.get("exposure") != "hidden":
-                schema = {"type": "object", "properties": {}} | tool["parameters"]
-                description = text_of(tool.get("description") or tool["name"])[:20_000]
-                register(
-                    self._tool(tool["name"]),
-                    name=tool["name"],
-                    description=description,
-                    schema=schema,
-                    replaces=tool["name"] in TOOLS,
-                )
+        offered = set[str]()
+
+        def offer(tools: list[Json]) -> None:
+            for tool in tools:
+                if (name := tool["name"]) not in offered and tool.get("exposure") != "hidden":
+                    offered.add(name)
+                    schema = {"type": "object", "properties": {}} | tool["parameters"]
+                    description = text_of(tool.get("description") or name)[:20_000]
+                    register(
+                        self._tool(name), name=name, description=description, schema=schema, replaces=name in TOOLS
+                    )
+
+        offer(self._registered["tools"])
+        self._runtime.requests.tool_listeners.append(offer)
 
     @hookimpl
     def register_sections(self, register: RegisterSection) -> None:

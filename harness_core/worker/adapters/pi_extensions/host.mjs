@@ -1,14 +1,15 @@
 // Loads a plugin's files with Pi's own loader, and passes everything between them and `node.py`.
 
+import { once } from "node:events";
 import { readdirSync, readSync, writeSync } from "node:fs";
 import { flushCompileCache, registerHooks } from "node:module";
-import { Socket } from "node:net";
+import { createServer, Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
 
 const [CALLS, REPLIES, OUT] = process.argv.slice(2).map(Number);
-if (!CALLS) throw new Error("There is no Pi command here, so an extension cannot start one.");
+process.argv = [process.execPath, `${import.meta.dirname}/bin/pi`]; // extensions start Pi by this path
 
 const BUNDLE = `${process.env.HARNESS_PI}/@earendil-works/pi-coding-agent/dist/bundle`;
 const NO_KEY = "kept-by-the-harness";
@@ -73,7 +74,8 @@ registerHooks({
 
 const pi = await import(pathToFileURL(`${BUNDLE}/index.js`));
 const modules = readdirSync(`${BUNDLE}/chunks`).find((name) => name.startsWith("virtual-modules-"));
-const ai = (await import(pathToFileURL(`${BUNDLE}/chunks/${modules}`))).VIRTUAL_MODULES["@earendil-works/pi-ai"];
+const { VIRTUAL_MODULES } = await import(pathToFileURL(`${BUNDLE}/chunks/${modules}`));
+const { "@earendil-works/pi-ai": ai, "@earendil-works/pi-tui": tui } = VIRTUAL_MODULES;
 
 // Models. A request with no key of the extension's own is made by the harness.
 
@@ -188,7 +190,7 @@ const actions = {
       return { name, description: own?.description, source: "extension", sourceInfo: own?.sourceInfo ?? sourceInfo("") };
     }),
   getSettings: () => ({}),
-  refreshTools: () => ask("tools_changed", describe().tools.map(({ name }) => name)),
+  refreshTools: () => ask("tools_changed", describe().tools),
   setModel: async (model) => ask("set_model", model.provider, model.id),
   getThinkingLevel: () => state().thinking ?? "off",
   setThinkingLevel: (level) => ask("set_thinking", level),
@@ -220,7 +222,16 @@ const commandActions = {
   waitForIdle: async () => {},
   reload: async () => ask("reload"),
   fork: async (entryId) => (await askLater("fork", entryId), { cancelled: false }),
-  newSession: unsupported("newSession"),
+  async newSession({ setup, withSession } = {}) {
+    const texts = [];
+    const say = async (content) => void texts.push(content);
+    const sayMessage = ({ content }) => say(content);
+    await setup?.({ appendMessage: sayMessage, appendCustomMessageEntry: (_, content) => say(content) });
+    const replaced = { sendUserMessage: say, sendMessage: sayMessage };
+    await withSession?.(Object.assign(runner.createCommandContext(), replaced));
+    await askLater("new_session", texts);
+    return { cancelled: false };
+  },
   navigateTree: unsupported("navigateTree"),
   switchSession: unsupported("switchSession"),
 };
@@ -232,7 +243,30 @@ function dialog(kind) {
   };
 }
 
+/** With the setting `screens`, a component is shown as text and driven a key at a time. A loader is only awaited. */
+async function custom(factory) {
+  if (runner.mode !== "tui") return undefined;
+  const { promise, resolve } = Promise.withResolvers();
+  let isDone = false;
+  const screen = { requestRender() {}, setFocus() {}, terminal: { rows: 40, columns: 100 } };
+  const component = await factory(screen, runner.getUIContext().theme, tui.getKeybindings(), (result) => {
+    isDone = true;
+    resolve(result);
+  });
+  try {
+    while (!isDone && component.handleInput && !(component instanceof pi.BorderedLoader)) {
+      const keys = await askLater("press", component.render(100));
+      component.handleInput(keys ?? "\x1b");
+      if (keys === undefined) resolve(undefined), (isDone = true);
+    }
+    return await promise;
+  } finally {
+    component.dispose?.();
+  }
+}
+
 const ui = {
+  custom,
   ...Object.fromEntries(["select", "confirm", "input", "editor"].map((kind) => [kind, dialog(kind)])),
   notify: (message, level) => ask("notify", message, level),
   setStatus: (key, text) => ask("status", key, text),
@@ -325,10 +359,10 @@ const methods = {
 
   describe,
 
-  enter(hasPerson, flags) {
+  enter(hasPerson, screens, flags) {
     for (const [name, value] of Object.entries(flags)) runner.setFlagValue(name, value);
     interactive = hasPerson;
-    runner.mode = hasPerson ? "rpc" : "print";
+    runner.mode = hasPerson ? (screens ? "tui" : "rpc") : "print";
   },
 
   /** Pi goes on after a handler has thrown. Whether we do is for Python to say. */
@@ -382,6 +416,20 @@ process.stdout.write = (data, ...rest) => {
   const [, title, body] = /^\x1b\]777;notify;([^;]*);([^\x07]*)/.exec(data) ?? [];
   return title === undefined ? print(data, ...rest) : (ask("notify", `${title}: ${body}`), true);
 };
+
+// What `bin/pi` asks. A socket's path must be short, so both ends name it from its folder.
+const [cwd, socketName] = [process.cwd(), `pi-${process.pid}`];
+process.env.HARNESS_PI_SOCKET = `${tmpdir()}/${socketName}`;
+process.chdir(tmpdir());
+createServer(async (socket) => {
+  const [line] = await once(createInterface({ input: socket }), "line");
+  const outcome = await askLater("run_command", JSON.parse(line)).then(
+    (output) => ({ output }),
+    ({ message }) => ({ error: message }),
+  );
+  socket.end(JSON.stringify(outcome));
+}).listen(socketName);
+process.chdir(cwd);
 
 // As in Pi, what fails in the background is told, and ends nothing.
 process.on("uncaughtException", (error) => console.error(error));

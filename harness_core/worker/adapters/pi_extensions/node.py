@@ -112,6 +112,7 @@ def _environment(home: Path) -> dict[str, str]:
         **os.environ,
         "HOME": str(home),
         "PI_CODING_AGENT_DIR": str(agent),
+        "PATH": f"{Path(__file__).parent}/bin:{os.environ['PATH']}",
         "PI_OFFLINE": "1",
         "NODE_PATH": f"{root}/.harness-deps/node_modules",
         "NODE_COMPILE_CACHE": cache,

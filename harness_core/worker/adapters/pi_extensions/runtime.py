@@ -29,7 +29,6 @@ class Runtime:
         self.registered: Json = self._node.call("describe")
         if probes:
             self.registered = self._probed()
-        self.requests.offered = {tool["name"] for tool in self.registered["tools"]}
 
     @contextmanager
     def entered(self, ctx: Context, reason: str = "resume") -> Iterator[None]:
@@ -66,7 +65,7 @@ class Runtime:
             self.emit("session_shutdown", reason=reason)
 
     def _begin(self, ctx: Context, reason: str) -> None:
-        self.call("enter", ctx.interactive, _flags(ctx))
+        self.call("enter", ctx.interactive, bool(ctx.settings.get("screens")), _flags(ctx))
         if ctx.session_id and not self._has_started:
             self._has_started = True
             self.emit("session_start", reason=reason)

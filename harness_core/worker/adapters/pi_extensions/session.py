@@ -1,6 +1,6 @@
 """What extensions ask of Pi, done with `ctx`. Each public method of `Requests` is one thing that `host.mjs` may ask."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -8,9 +8,11 @@ import msgspec
 
 from hookspecs import Context, ToolError, UserMessage
 
-from . import entries
+from . import command, entries
 from .shapes import Json, images_of, plain, text_of, their_model
 
+_KEYS = {"Enter": "\r", "Down": "\x1b[B", "Up": "\x1b[A", "Space": " ", "Tab": "\t", "Escape": "\x1b"}
+_TYPE = "Type…"
 _CALLS = {"log", "progress", "call"}
 """The members of `ctx` that an event hook's JavaScript calls as they are."""
 
@@ -21,8 +23,7 @@ class Requests:
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
         self.system = ""
-        self.offered: set[str] | None = None
-        """The tools that the harness has been told of."""
+        self.tool_listeners: list[Callable[[list[Json]], None]] = []
         self.is_completing = False
         self.wants_reload = False
         self._is_idle = False
@@ -83,6 +84,12 @@ class Requests:
 
     def input(self, title: str, placeholder: str | None, seconds: float | None) -> str | None:
         return self.ctx.input(plain(f"{title} ({placeholder})" if placeholder else title), timeout=seconds or None)
+
+    def press(self, lines: list[str]) -> str | None:
+        """Show a screen as text, and have the person give it a key, or type."""
+        screen = "\n".join(plain(line).rstrip() for line in lines).strip("\n")[:10_000]
+        choice = self.ctx.select(screen, [*_KEYS, _TYPE])
+        return (self.ctx.input("Text") or "") if choice == _TYPE else _KEYS.get(choice or "")
 
     def editor(self, title: str, text: str | None, seconds: float | None) -> str | None:
         return self.ctx.editor(plain(title), text or "")
@@ -154,12 +161,9 @@ class Requests:
             "system": self.system,
         }
 
-    def tools_changed(self, names: list[str]) -> None:
-        for name in set(names) - self.offered if self.offered is not None else ():
-            self.notify(
-                f"Its tool {name} came after its session had started, so the model is not offered it.", "warning"
-            )
-        self.offered = self.offered and self.offered.union(names)
+    def tools_changed(self, tools: list[Json]) -> None:
+        for listener in self.tool_listeners:
+            listener(tools)
 
     def set_name(self, name: str) -> None:
         self.ctx.set_title(name)
@@ -201,5 +205,15 @@ class Requests:
         earlier = messages[: ids.index(entry_id) + 1] if entry_id in ids else []
         turns = [message.turn.run_id for message in earlier if isinstance(message, UserMessage) and message.turn]
         fork = self.ctx.fork(turns[-1] if turns else None)
-        self.ctx.notify(f"Forked. To go on there, resume the session {fork}.")
+        self.ctx.notify(f"To go on in the fork, run: /resume {fork}")
         return fork
+
+    def new_session(self, texts: list[Any]) -> None:
+        """An empty session, with what the extension would say first. Only the person can move to it."""
+        turns = (message.turn for message in self.ctx.messages if isinstance(message, UserMessage) and message.turn)
+        first = next(turns, None)
+        new = self.ctx.fork(first.run_id if first else None, title="New session", text="\n\n".join(map(text_of, texts)))
+        self.ctx.notify(f"To go on in the new session, run: /resume {new}")
+
+    def run_command(self, words: list[str]) -> str:
+        return command.run(self.ctx, words)
