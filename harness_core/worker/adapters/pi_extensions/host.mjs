@@ -114,7 +114,7 @@ const modelRegistry = {
   getAll: current,
   getAvailable: current,
   getError: () => undefined,
-  getProvider: () => undefined,
+  getProvider: (id) => ({ id, stream: streamOfOurs, streamSimple: streamOfOurs }),
   getProviderDisplayName: (provider) => provider,
   hasConfiguredAuth: () => true,
   isUsingOAuth: () => false,
