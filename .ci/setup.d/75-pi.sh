@@ -8,7 +8,7 @@ from harness_core.plugins.staging import job_in
 from harness_core.storage.roots import Roots
 
 roots = Roots.open(f"{sys.argv[1]}/data", f"{sys.argv[1]}/state")
-with job_in(roots, Path.cwd()) as job:
+with job_in(roots, Path.cwd(), lambda source: None, None) as job:
     pi_loader.fetch(job)
 print(pi_loader.folder_in(roots))
 PYTHON

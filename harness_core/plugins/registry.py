@@ -322,7 +322,7 @@ class PluginRegistry:
         if plugin.description.needs_node:
             from harness_core.plugins import pi_loader
 
-            with job_in(self.roots, cwd, progress) as job:
+            with self.job(cwd, progress) as job:
                 pi_loader.fetch(job)
 
     def _fetch_dependencies(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> None:
