@@ -80,7 +80,10 @@ def policy(host: PluginHost) -> Iterator[Check]:
         if file.damage:
             yield Check("policy", "failed", f"{file.path} is damaged, so no turn runs. {file.damage}", file.whom_to_ask)
             continue
-        yield Check("policy", "ok", f"{file.path}: {'; '.join(file.summary()) or 'it says nothing'}.")
+        if said := file.summary():
+            yield Check("policy", "ok", f"{file.path}: {'; '.join(said)}.")
+        else:
+            yield Check("policy", "warning", f"{file.path} says nothing.", file.whom_to_ask)
         for path in filter(None, (file.path, file.lock)):
             if str(file.path) == SYSTEM_POLICY and not all(map(_is_roots_alone, (path, path.parent))):
                 yield Check("policy", "warning", f"{path} can be changed without root.", file.whom_to_ask)

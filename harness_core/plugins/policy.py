@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Literal
 
 from harness_core.errors import Refused, Stopped
 from harness_core.plugins.plugin import UNMANAGED, Plugin
-from harness_core.storage.roots import SYSTEM_FOLDER
+from harness_core.storage.roots import SYSTEM_FOLDER, named_policy
 
 if TYPE_CHECKING:
     from harness_core.plugins.policy_file import PolicyFile, PolicyReader
 
 SYSTEM_POLICY = f"{SYSTEM_FOLDER}/policy.toml"
-VARIABLE = "HARNESS_POLICY"
 
 _ABOUT_HOSTS = r"(?i)network\b|web_?fetch\(\s*domain:|\*$"
 
@@ -121,7 +120,7 @@ def lacking(id: str, policy: str | Path, reason: str, fix: str) -> Stopped:
 
 
 def _paths() -> list[str]:
-    named = [os.path.abspath(os.path.expanduser(path))] if (path := os.environ.get(VARIABLE)) else []
+    named = named_policy()
     try:
         os.lstat(SYSTEM_POLICY)
     except FileNotFoundError:

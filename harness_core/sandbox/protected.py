@@ -9,8 +9,11 @@ from contextlib import suppress
 from glob import escape, glob
 from pathlib import Path
 
+from harness_core.errors import StorageError
 from harness_core.sandbox import places
 from harness_core.storage.names import new_id
+from harness_core.storage.roots import SYSTEM_FOLDER, named_policy
+from harness_core.storage.text import read_toml
 from harness_core.storage.walk import project_folders
 from harness_core.worker.confine import git
 from harness_core.worker.confine.bounds import Bounds, holds, within
@@ -38,6 +41,7 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
     """What must not be changed, made or moved aside when these folders are open to writing."""
     folders = tuple(folders)
     named = [*places.installation(), *_in_home(_IN_THE_HOME, folders), *_in_home(_IN_A_PROJECT, folders)]
+    named += _of_policy(folders)
     for folder in map(Path, filter(os.path.isdir, folders)):
         if ".git" not in folder.parts:
             named += [f"{top}/{name}" for top in project_folders(folder) for name in _IN_A_PROJECT.split()]
@@ -64,6 +68,18 @@ def keys(folders: Iterable[str]) -> tuple[str, ...]:
     """The person's keys that lie in these folders, as in the home folder, but for those that are named themselves."""
     found = places.outermost(places.real(_in_home(_KEYS, folders := tuple(folders))))
     return tuple(path for path in found if not any(within(folder, [path]) for folder in folders))
+
+
+def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:
+    """A CI job's policy may lie in its checkout, with the lock file whose plugins it trusts."""
+    if _overlaps(SYSTEM_FOLDER, folders):
+        yield SYSTEM_FOLDER
+    for path in named_policy():
+        yield path
+        with suppress(StorageError):
+            lock = read_toml(Path(path), dict[str, object], StorageError).get("lock")
+            if isinstance(lock, str) and lock.strip() and lock.isprintable():
+                yield os.path.normpath(Path(path).parent / lock.strip())
 
 
 def _in_home(names: str, folders: tuple[str, ...]) -> Iterator[str]:

@@ -65,6 +65,11 @@ class Roots(NamedTuple):
         return self.state / f"plugin-data/{plugin_id}"
 
 
+def named_policy() -> list[str]:
+    """The policy file that `HARNESS_POLICY` names, if it is set."""
+    return [os.path.abspath(os.path.expanduser(path))] if (path := os.environ.get("HARNESS_POLICY")) else []
+
+
 def given_path(path: StrPath, base: StrPath = "") -> Path:
     """Where a path that someone gave leads from `base`. Nothing need be there."""
     whole = os.path.join(base, os.path.expanduser(path))

@@ -362,6 +362,16 @@ def test_modes_and_unconfined_can_be_forbidden(home, manage):
     assert not Path("ran").exists()
 
 
+def test_the_agent_cannot_change_a_policy_in_its_working_folder(home, monkeypatch):
+    files = {"policy.toml": 'lock = "team.lock"', "team.lock": "version = 1"}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    monkeypatch.setenv("HARNESS_POLICY", "policy.toml")
+    writes = [call("write", path=name, content="") for name in files]
+    home.run(*writes, call("bash", command="touch ran; : > policy.toml; rm team.lock"), "Done.", allow=["*"])
+    assert Path("ran").exists() and {name: Path(name).read_text() for name in files} == files
+
+
 # The file
 
 
