@@ -42,6 +42,7 @@ class TurnMark(Frozen, frozen=True, omit_defaults=True):
 
     run_id: str
     agent_id: str | None = None
+    user_id: str | None = None
 
 
 class UserMessage(Frozen, frozen=True, tag="user", tag_field="role", omit_defaults=True):

@@ -12,12 +12,13 @@ Purpose = Literal["turn", "child", "compaction", "consolidation"]
 
 
 class Caller(Frozen, frozen=True, forbid_unknown_fields=True):
-    """Whom a turn is for. The ids are the application's; memory belongs to `agent_id`."""
+    """Whom a turn is for. The ids are the application's; sessions and memory belong to the agent and user together."""
 
     agent_id: str | None = None
     agent_name: str | None = None
     actor: str | None = None
     project_id: str | None = None
+    user_id: str | None = None
 
 
 class Session(Frozen, frozen=True):

@@ -23,7 +23,7 @@ from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import remove_tree, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
-from harness_core.storage.roots import Roots
+from harness_core.storage.roots import Roots, given_path
 from hookspecs import Caller, Message
 from hookspecs.frozen import Frozen
 from hookspecs.payloads import Status
@@ -102,6 +102,11 @@ class SessionCatalog:
             raise NotFound.among("session", session_id, known, "Run: harness sessions list --all")
         return session
 
+    def check_user(self, session_id: str, user_id: str | None) -> None:
+        """To a user, another's session is as one that does not exist. With no user, the application asks."""
+        if user_id is not None and not ((session := self.get(session_id)) and session.caller.user_id == user_id):
+            raise NotFound(f"There is no session {session_id[:200]!r}.")
+
     def save(self, session: SessionFile) -> None:
         """Whoever calls this holds the session."""
         save(self.folder(session.id) / "session.json", session, durable=False)
@@ -114,6 +119,17 @@ class SessionCatalog:
                 if file_name((session := load(path, SessionFile)).id) == path.parent.name:
                     found.append(session)
         return sorted(found, key=lambda session: (session.updated_at, session.last_run_id or ""), reverse=True)
+
+    def matching(self, cwd: str | Path | None, agent_id: str | None, user_id: str | None) -> list[SessionFile]:
+        """Those of a working folder, an agent and a user. None is any."""
+        folder = None if cwd is None else str(given_path(cwd))
+        return [
+            one
+            for one in self.all()
+            if folder in (None, one.cwd)
+            and agent_id in (None, one.caller.agent_id)
+            and user_id in (None, one.caller.user_id)
+        ]
 
     def runs(self, session_id: str) -> list[str]:
         """The ids of its top-level runs, in order."""

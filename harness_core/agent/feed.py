@@ -31,6 +31,7 @@ class Feed:
         listeners: Listeners,
         session_id: str,
         cursor: str | None,
+        user_id: str | None,
     ) -> None:
         self.cursor = cursor
         """That of the last event that was given out."""
@@ -39,11 +40,14 @@ class Feed:
         self._sessions = sessions
         self._listeners = listeners
         self._session_id = session_id
+        self._user_id = user_id
         self._run_id: str | None = None
         self._offset = self._seq = 0
         self._ready: deque[RunEvent] = deque()
         self._news = threading.Event()
         self._closed = False
+        if user_id is not None and catalog.get(session_id):
+            catalog.check_user(session_id, user_id)
         if cursor:
             self._run_id, _, seq = cursor.rpartition(":")
             if not seq.isdecimal() or len(seq) > 18 or self._run_id not in catalog.runs(session_id):
@@ -96,6 +100,8 @@ class Feed:
                 self._run_id, self._offset, self._seq = run_id, 0, 0
             journal = Journal(self._roots.run_folder(run_id) / "events.jsonl", RunEvent)
             events, self._offset = journal.read_from(self._offset)
+            if events:  # the session may have begun, or become another's, only since the feed was opened
+                self._catalog.check_user(self._session_id, self._user_id)
             self._ready += (event for event in events if event.seq > self._seq)
             if len(self._ready) >= wanted:
                 break

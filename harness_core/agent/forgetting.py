@@ -15,6 +15,7 @@ from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
 from harness_core.storage.files import locked, storing
+from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
@@ -51,19 +52,22 @@ class Forgetting:
             for run in sorted(self._runs.readable(found), key=lambda run: (run.started_at, run.id)):
                 if run.parent_id in kept:
                     kept.add(run.id)
-            run_ids = set(found) - kept
-            written = self._features.forget_runs(session_id=session_id, run_ids=run_ids)
             in_session, in_kept = has_field("sessionId", [session_id]), has_field("runId", kept)
-            self._events.erase(
-                lambda event: in_session(event) and not in_kept(event),
-                lambda page: self._features.unquote_page(page=page, run_ids=run_ids) or page,
-            )
-            for id in run_ids:
-                with storing(marker := markers(self._roots) / id):
-                    marker.unlink(missing_ok=True)
-                self._runs.remove(id)
             self._models.assignments.forget(session_id)
-            self._features.runs_forgotten()
+            return self._erase(session_id, set(found) - kept, lambda event: in_session(event) and not in_kept(event))
+
+    def erase_loose_runs(self, ids: Collection[str]) -> ForgottenSession:
+        """Remove runs by themselves, such as imported ones, and not the sessions that have the same ids."""
+        return self._erase("", set(map(file_name, ids)), has_field("runId", ids)) if ids else ForgottenSession([], [])
+
+    def _erase(self, session_id: str, run_ids: set[str], is_theirs: Callable[[bytes], bool]) -> ForgottenSession:
+        written = self._features.forget_runs(session_id=session_id, run_ids=run_ids)
+        self._events.erase(is_theirs, lambda page: self._features.unquote_page(page=page, run_ids=run_ids) or page)
+        for id in run_ids:
+            with storing(marker := markers(self._roots) / id):
+                marker.unlink(missing_ok=True)
+            self._runs.remove(id)
+        self._features.runs_forgotten()
         return ForgottenSession(sorted(run_ids), sorted(page for pages in written for page in pages))
 
 

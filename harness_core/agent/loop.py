@@ -221,10 +221,9 @@ class TurnLoop:
                 raise Waiting
 
     def _accept_prompt(self) -> AcceptedPrompt:
-        """Only the person's prompt can be a command: a plugin's may come from the model."""
         turn, prompt = self._turn, self._turn.request.prompt
         prompt = prompt.replace(text=turn.context.redactor.text(prompt.text))
-        if turn.request.source or not prompt.text.startswith("/"):
+        if not turn.request.takes_commands or not prompt.text.startswith("/"):
             return AcceptedPrompt(*self._hooks.user_prompt(prompt))
         return SlashCommands(turn.plugins, turn.library).accept(prompt)
 

@@ -85,12 +85,19 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
             raise UsageError(f"A turn takes at most {MAX_ATTACHMENTS} attachments.")
         if self.mode is not None:
             check_mode(self.mode)
+        if self.caller.user_id is not None:
+            check_user_id(self.caller.user_id)
         check_images(self.prompt.images)
 
     @property
     def is_locked(self) -> bool:
         """Whether a lock file names its plugins."""
         return bool(self.plugins and self.plugins.lock)
+
+    @property
+    def takes_commands(self) -> bool:
+        """Only the person's own prompt can be a slash command: not a plugin's, the model's or a user's."""
+        return self.source is None and self.caller.user_id is None
 
     @property
     def permissions(self) -> object:
@@ -101,6 +108,12 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
 def check_mode(mode: str) -> None:
     if mode not in get_args(Mode):
         raise UsageError(f"There is no mode {mode!r}. The modes are ask, auto and plan.")
+
+
+def check_user_id(id: object) -> str:
+    if not (isinstance(id, str) and id.strip() and id.isprintable() and len(id) <= 256):
+        raise UsageError("A user id is a text of 1 to 256 printable characters.")
+    return id
 
 
 def working_folder(cwd: StrPath | None) -> Path:

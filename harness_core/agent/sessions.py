@@ -29,6 +29,7 @@ from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, Session, Usage
+from hookspecs.messages import TurnMark
 
 MAX_IDLE = 32
 """Beyond this many idle sessions, the one unused for longest is closed. It resumes like any other."""
@@ -140,6 +141,8 @@ class Sessions:
                 self._holding(request.session_id, own, cancel),
                 interruptible(own.check),
             ):
+                if stored := self._catalog.get(request.session_id):  # before any feature takes note of the request
+                    check_owner(request.session_id, request.caller, stored.caller)
                 result: RunResult = self._features.run_turn(request=request, cancel=own, on_event=on_event)
                 is_waiting = result.status == "waiting"
                 return result
@@ -237,10 +240,9 @@ class Sessions:
 
         The conversation is asked as well as the files, since it is all that another machine shares.
         """
-        if (session := self._catalog.get(request.session_id)) is not None:
-            check_owner(request.session_id, request.caller, session.caller.agent_id)
+        session = self._catalog.get(request.session_id)
         if (latest := conversation.opening()) and latest.turn:
-            check_owner(request.session_id, request.caller, latest.turn.agent_id)
+            check_owner(request.session_id, request.caller, latest.turn)
         earlier = stored_run(self._roots, request.run_id) if request.run_id else None
         if request.run_id and ((opening := conversation.opening(request.run_id)) or earlier):
             if not request.resume or (earlier and earlier.session_id != request.session_id):
@@ -315,10 +317,16 @@ class Sessions:
                     self._changed.notify_all()
 
 
-def check_owner(session_id: str, caller: Caller, owner: str | None) -> None:
-    """A conversation holds what its agent remembers."""
-    if owner != caller.agent_id:
+def is_own(caller: Caller, owner: Caller) -> bool:
+    return (owner.agent_id, owner.user_id) == (caller.agent_id, caller.user_id)
+
+
+def check_owner(session_id: str, caller: Caller, owner: Caller | TurnMark) -> None:
+    """A conversation holds what its agent remembers of its user."""
+    if owner.user_id != caller.user_id:
+        raise Refused(f"The session {session_id} belongs to another user.", "Start another session.")
+    if (agent := owner.agent_id) != caller.agent_id:
         whose, fix = (
-            (f"the agent {owner}", f"Pass --agent {quote(owner)}") if owner else ("no agent", "Leave out --agent")
+            (f"the agent {agent}", f"Pass --agent {quote(agent)}") if agent else ("no agent", "Leave out --agent")
         )
         raise Refused(f"The session {session_id} belongs to {whose}.", f"{fix}, or start another session.")

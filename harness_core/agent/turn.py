@@ -72,7 +72,7 @@ class Turn:
 
     @property
     def mark(self) -> TurnMark:
-        return TurnMark(self.id, self.request.caller.agent_id)
+        return TurnMark(self.id, self.request.caller.agent_id, self.request.caller.user_id)
 
     @property
     def root(self) -> Turn:
@@ -193,7 +193,7 @@ class TurnBuilder:
             context,
             account_id=request.account_id,
             permissions=request.permissions,
-            optional=request.source is None and is_plugin_command(request.prompt.text, plugins),
+            optional=request.takes_commands and is_plugin_command(request.prompt.text, plugins),
         )
         if request.prompt.images or request.requires_image_input:
             model.require_sight()

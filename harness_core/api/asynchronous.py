@@ -90,8 +90,10 @@ class _Sessions(_Group):
 
 
 class _Runs(_Group):
-    async def listen(self, session_id: str, cursor: str | None = None) -> AsyncIterator[RunEvent]:
-        feed = await _in_thread(lambda: self._harness.runs.listen(session_id, cursor))
+    async def listen(
+        self, session_id: str, cursor: str | None = None, *, user_id: str | None = None
+    ) -> AsyncIterator[RunEvent]:
+        feed = await _in_thread(lambda: self._harness.runs.listen(session_id, cursor, user_id=user_id))
         with feed:
             while events := await _in_thread(partial(feed.take, float("inf"))):
                 for event in events:

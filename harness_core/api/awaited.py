@@ -31,6 +31,7 @@ from harness_core.features.modes.methods import ModesMethods
 from harness_core.features.secrets.methods import SecretsMethods
 from harness_core.features.skills.methods import SkillsMethods
 from harness_core.features.themes.methods import ThemesMethods
+from harness_core.features.users.methods import UsersMethods
 from harness_core.features.wiki.methods import WikiMethods
 from harness_core.run_events import RunEvent
 from hookspecs import Session
@@ -51,7 +52,9 @@ class Sessions(SessionsMethods, Awaited):
 
 
 class Runs(RunsMethods, Awaited):
-    def listen(self, session_id: str, cursor: str | None = None) -> AsyncIterator[RunEvent]:  # type: ignore[override]
+    def listen(  # type: ignore[override]
+        self, session_id: str, cursor: str | None = None, *, user_id: str | None = None
+    ) -> AsyncIterator[RunEvent]:
         raise NotImplementedError
 
 
@@ -78,6 +81,7 @@ class Skills(SkillsMethods, Awaited): ...
 class Themes(ThemesMethods, Awaited): ...
 class Tools(ToolsMethods, Awaited): ...
 class Transcripts(TranscriptsMethods, Awaited): ...
+class Users(UsersMethods, Awaited): ...
 class Wiki(WikiMethods, Awaited): ...
 # fmt: on
 
@@ -107,4 +111,5 @@ class Groups:
     themes: Themes
     tools: Tools
     transcripts: Transcripts
+    users: Users
     wiki: Wiki

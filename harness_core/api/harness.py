@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from harness_core.features.secrets.methods import SecretsMethods
     from harness_core.features.skills.methods import SkillsMethods
     from harness_core.features.themes.methods import ThemesMethods
+    from harness_core.features.users.methods import UsersMethods
     from harness_core.features.wiki.methods import WikiMethods
 
 
@@ -103,6 +104,7 @@ class Harness:
     themes: ThemesMethods
     tools: ToolsMethods
     transcripts: TranscriptsMethods
+    users: UsersMethods
     wiki: WikiMethods
 
     def __init__(

@@ -220,6 +220,21 @@ def runs_forgotten() -> None:
 
 
 @core_hookspec
+def user_sessions(user_id: str) -> Collection[str]:
+    """A user's sessions that are stored elsewhere than in the data root."""
+
+
+@core_hookspec
+def export_user(user_id: str) -> Mapping[str, object]:
+    """What the feature holds of a user beyond their sessions and runs, by the names that it has in the export."""
+
+
+@core_hookspec
+def forget_user(user_id: str) -> list[str] | None:
+    """Erase what `export_user` gives, and return the pages that went. Their sessions are gone. It may be repeated."""
+
+
+@core_hookspec
 def index_pages() -> int:
     """Put the feature's pages in the search index, which has been emptied, and return how many there are."""
 

@@ -25,6 +25,7 @@ from harness_core.command_kit.options import (
     COMPLETIONS,
     JSON,
     PROJECT,
+    USER,
     Argument,
     Lister,
     Option,
@@ -37,6 +38,7 @@ from harness_core.plugins.attachments import Scope
 type RendererDecorator = Callable[[Callable[..., Output]], Callable[..., Output]]
 
 _USUAL: Mapping[str, Parameter] = {"agent_id": AGENT, "project_id": PROJECT}
+_CALLERS = {**_USUAL, "user_id": USER}
 _ONLY_IN_PYTHON = ("self", "cwd", "launch", "cancel", "on_")
 
 
@@ -173,7 +175,7 @@ class MethodCommand:
             if name == "scope" or name.startswith(_ONLY_IN_PYTHON):
                 found[name] = None
             else:
-                found[name] = Argument() if parameter.default is parameter.empty else _USUAL.get(name, Option())
+                found[name] = Argument() if parameter.default is parameter.empty else _CALLERS.get(name, Option())
         if "scope" in taken:
             found |= _USUAL
         found |= self.differences

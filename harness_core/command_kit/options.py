@@ -106,6 +106,7 @@ def resolve_project(ctx: click.Context, parameter: click.Parameter, value: str |
 
 JSON = Option("--json", is_flag=True, help="Print JSON.")
 AGENT = Option("--agent", metavar="ID", help="The agent.")
+USER = Option("--user", metavar="ID", help="As this user of your application.")
 PROJECT = Option(
     "--project",
     metavar="ID",
@@ -208,22 +209,28 @@ turn_options = _together(
 
 
 def run_arguments(
-    invocation: Invocation, /, agent_id: str | None, project_id: str | None, latest: bool, **options: Any
+    invocation: Invocation,
+    /,
+    agent_id: str | None,
+    project_id: str | None,
+    latest: bool,
+    user_id: str | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """The `turn_options`, as `sessions.run` takes them."""
     if latest and not options["session_id"]:
-        options["session_id"] = _latest(invocation, agent_id)
+        options["session_id"] = _latest(invocation, agent_id, user_id)
     lists = options["tools"]
     options["tools"] = [name for names in lists for name in names.replace(",", " ").split()] if lists else None
     if (system := options.pop("system")) is not None:
         from harness_core.agent.prompt.sections import SYSTEM, Launch, Section
 
         options["launch"] = Launch((Section(SYSTEM, system, "Who you are", dynamic=True),))
-    return options | {"cwd": ".", "caller": Caller(agent_id=agent_id, project_id=project_id)}
+    return options | {"cwd": ".", "caller": Caller(agent_id=agent_id, project_id=project_id, user_id=user_id)}
 
 
-def _latest(invocation: Invocation, agent_id: str | None) -> str:
+def _latest(invocation: Invocation, agent_id: str | None, user_id: str | None) -> str:
     for session in invocation.harness.sessions.list(".", agent_id=agent_id):
-        if session.caller.agent_id == agent_id:
+        if (session.caller.agent_id, session.caller.user_id) == (agent_id, user_id):
             return session.id
     raise NotFound("This folder has no session to continue.", "Run: harness sessions list --all")

@@ -1,7 +1,9 @@
 """Who makes a change, and whose memory someone may read."""
 
+from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
+from harness_core.agent.request import check_user_id
 from harness_core.storage.names import file_name
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -16,13 +18,14 @@ class Author(Frozen, frozen=True):
     """Whether the change went through the Inbox."""
 
     @classmethod
-    def person(cls, agent_id: str | None = None) -> Self:
-        return cls(Caller(agent_id=agent_id))
+    def person(cls, agent_id: str | None = None, user_id: str | None = None) -> Self:
+        return cls(Caller(agent_id=agent_id, user_id=user_id))
 
     @property
     def owner(self) -> str:
         """Whose memory they add to. Only the person adds to what is shared, whose owner is empty."""
-        return owner_of(self.caller.agent_id) if self.run_id or self.caller.agent_id else ""
+        is_private = self.run_id or self.caller.agent_id or self.caller.user_id is not None
+        return owner_of(self.caller) if is_private else ""
 
     def readable(self) -> str:
         """As the log and the Inbox name them. This is the one place where ids become names."""
@@ -32,28 +35,37 @@ class Author(Frozen, frozen=True):
         return (f"agent {name}" if name else "the agent") + ", accepted by the person" * self.accepted
 
 
-def owner_of(agent_id: str | None) -> str:
-    """The folder name for what is private to an agent. Turns with no id are one more agent."""
-    return file_name(agent_id) if agent_id else "_default"
+def owner_of(caller: Caller) -> str:
+    """The folder name for what is private to an agent, `AGENT`, or to it and a user, `AGENT@USER`.
+
+    Turns with no agent's id are one more agent. No file name holds `@` or `*`, so two owners never meet.
+    """
+    return (file_name(caller.agent_id) if caller.agent_id else "_default") + user_suffix(caller.user_id)
+
+
+def user_suffix(user_id: str | None) -> str:
+    return "" if user_id is None else f"@{file_name(check_user_id(user_id))}"
 
 
 class Viewer(NamedTuple):
-    """Someone who reads. They see what is shared and what is `owner`'s, or with `sees_all` everything."""
+    """Someone who reads. They see what is shared and what is `owner`'s, in which `*` stands for any text."""
 
     owner: str
-    sees_all: bool = False
 
     @classmethod
-    def agent(cls, agent_id: str | None) -> Self:
-        return cls(owner_of(agent_id))
+    def agent(cls, caller: Caller) -> Self:
+        return cls(owner_of(caller))
 
     @classmethod
-    def person(cls, agent_id: str | None = None) -> Self:
-        """The person sees everything, unless they ask to see what one agent does."""
-        return cls(owner_of(agent_id), not agent_id)
+    def person(cls, agent_id: str | None = None, user_id: str | None = None) -> Self:
+        """The person sees everything, unless they ask to see what one agent does, or one user with any agent."""
+        return cls.agent(Caller(agent_id=agent_id, user_id=user_id)) if agent_id else cls(f"*{user_suffix(user_id)}")
+
+    def owns(self, owner: str) -> bool:
+        return fnmatchcase(owner, self.owner) if self.owner[0] == "*" else owner == self.owner
 
     def sees_page(self, owner: str) -> bool:
-        return self.sees_all or owner in ("", self.owner)
+        return not owner or self.owns(owner)
 
-    def sees_run(self, agent_id: str | None) -> bool:
-        return self.sees_all or owner_of(agent_id) == self.owner
+    def sees_run(self, caller: Caller) -> bool:
+        return self.owns(owner_of(caller))

@@ -21,6 +21,7 @@ from harness_core.sandbox.command import Command
 from harness_core.sandbox.credentials import shareable_environment, without_credentials
 from harness_core.sandbox.running import SandboxError
 from harness_core.sandbox.shell import COMPLAINT, Access, Shell
+from harness_core.storage.names import file_name
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots
 from harness_core.worker.confine.bounds import within
 from harness_core.worker.confine.record import Refusal
@@ -172,10 +173,15 @@ class ShellProcess:
         self._command.kill()
 
 
+def caches_of(roots: Roots, user_id: str) -> list[Path]:
+    return list(roots.state.glob(f"cache/shell/*.{file_name(user_id)}"))
+
+
 def _cache_of(roots: Roots, context: CallContext) -> Path:
-    """Each project and actor has its own, since a command can put in a cache what a later one will run."""
+    """Each project, actor and user has its own, since a command can put in a cache what a later one will run."""
     owner = repr((context.caller.project_id or str(context.cwd), context.caller.actor))
-    folder = roots.state / "cache/shell" / blake3(owner.encode()).hexdigest(8)
+    user = f".{file_name(context.caller.user_id)}" if context.caller.user_id else ""
+    folder = roots.state / "cache/shell" / f"{blake3(owner.encode()).hexdigest(8)}{user}"
     with suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         os.utime(folder)

@@ -52,7 +52,7 @@ class Entry(NamedTuple):
 
 
 class IndexedSource(NamedTuple):
-    """A run, or a page. `owner` is the agent that it is private to, or ""."""
+    """A run, or a page. `owner` is whom it is private to, or ""."""
 
     id: str
     owner: str
@@ -72,16 +72,20 @@ class Passage(NamedTuple):
 
 
 class Filter(NamedTuple):
-    """Whose passages may be found, and of which kinds. None is any."""
+    """Whose passages may be found, and of which kinds. None is any, and an owner may hold `*`."""
 
     owners: Collection[str] | None = None
     kinds: Collection[str] | None = None
 
     def sql(self) -> tuple[str, list[str]]:
         """Conditions that each start with AND, and their values."""
-        given = [(column, among) for column, among in zip(("owner", "kind"), self, strict=True) if among is not None]
-        conditions = "".join(f" AND {column} IN ({','.join('?' * len(among))})" for column, among in given)
-        return conditions, [value for _, among in given for value in among]
+        conditions, values = "", list[str]()
+        if self.owners is not None and "*" not in self.owners:
+            tests = ("owner GLOB ?" if "*" in owner else "owner = ?" for owner in self.owners)
+            conditions, values = f" AND ({' OR '.join(tests)})", [*self.owners]
+        if self.kinds is not None:
+            conditions, values = f"{conditions} AND kind IN ({','.join('?' * len(self.kinds))})", [*values, *self.kinds]
+        return conditions, values
 
 
 class Corpus:

@@ -38,7 +38,7 @@ def check_managed_rule(text: str) -> None:
 
 
 class Approval(Frozen, frozen=True, forbid_unknown_fields=True):
-    """A saved rule. It holds only for the agent, actor, project and session that it names, if it names any."""
+    """A saved rule. It holds only for the agent, user, actor, project and session that it names, if it names any."""
 
     id: str
     rule: str
@@ -50,12 +50,14 @@ class Approval(Frozen, frozen=True, forbid_unknown_fields=True):
     session_id: str | None = None
     plugin_id: str | None = None
     """The plugin whose tool it allows. A rule that was saved before any had that tool goes to the first to use it."""
+    user_id: str | None = None
 
     def holds_for(self, session: Session) -> bool:
         caller = session.caller
         return (
             self.session_id in (None, session.id)
             and self.agent_id in (None, caller.agent_id)
+            and self.user_id in (None, caller.user_id)
             and self.actor in (None, caller.actor)
             and self.project_id in (None, caller.project_id)
         )
@@ -101,7 +103,7 @@ class Approvals:
     ) -> Approval:
         """Save a rule, unless the same is there."""
         whom = scope.agent_id, scope.actor, scope.project_id, session_id
-        new = Approval(new_id(), str(rule), effect, now(), *whom, plugin)
+        new = Approval(new_id(), str(rule), effect, now(), *whom, plugin, scope.user_id)
         _parsed(new.rule)
         with self._document.edit() as saved:
             for old in saved.approvals:

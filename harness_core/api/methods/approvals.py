@@ -27,11 +27,12 @@ class ApprovalsMethods:
         effect: RuleEffect = "allow",
         *,
         agent_id: str | None = None,
+        user_id: str | None = None,
         actor: str | None = None,
         project_id: str | None = None,
         session_id: str | None = None,
     ) -> Approval:
-        """Save a rule, for everyone or only for the agent, actor, project and session that are given.
+        """Save a rule, for everyone or only for the agent, user, actor, project and session that are given.
 
         One that allows a plugin's tool holds for that plugin alone. One that can match nothing is refused.
         """
@@ -39,7 +40,7 @@ class ApprovalsMethods:
         parsed.check_name({tool.name for tool in tools})
         owners = {tool.plugin for tool in tools if parsed.tool in (str(tool), tool.qualified)}
         plugin = owners.pop() if effect == "allow" and len(owners) == 1 else None
-        scope = Caller(agent_id=agent_id, actor=actor, project_id=project_id)
+        scope = Caller(agent_id=agent_id, actor=actor, project_id=project_id, user_id=user_id)
         return self._approvals.add(parsed, effect, scope, session_id, plugin)
 
     @method
@@ -51,9 +52,10 @@ class ApprovalsMethods:
         raise NotFound.among("approval", id, (one.rule for one in approvals.all()), "Run: harness approvals list")
 
     @method
-    def list(self, session_id: str | None = None) -> _Approvals:
-        """The standing rules, and those of one session if it is given."""
-        return [approval for approval in self._approvals.all() if approval.session_id in (None, session_id)]
+    def list(self, session_id: str | None = None, *, user_id: str | None = None) -> _Approvals:
+        """The standing rules, and those of one session if it is given. With `user_id`, only that user's own."""
+        theirs = (approval for approval in self._approvals.all() if user_id in (None, approval.user_id))
+        return [approval for approval in theirs if approval.session_id in (None, session_id)]
 
     def denials(self, session: Session, deny: Sequence[str] = ()) -> Denials:
         """What `deny` and the saved rules close to a session, for a face that puts files into a prompt itself."""

@@ -6,6 +6,7 @@ from harness_core.agent.preview import Previews
 from harness_core.agent.prompt.profiles import Profile, Profiles, SectionChoice
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.prompt.system import ContextFile
+from harness_core.agent.record import stored_run
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.api.table import method
 from harness_core.errors import NotFound, UsageError
@@ -33,9 +34,11 @@ class PromptMethods:
         return self._previews.for_method(cwd, agent_id, project_id).prompt(launch or Launch())
 
     @method
-    def sent(self, run_id: str) -> ContextFile:
+    def sent(self, run_id: str, *, user_id: str | None = None) -> ContextFile:
         """What a run told the model: its `context.json`."""
-        if not (path := self._roots.run_folder(run_id) / "context.json").exists():
+        run = None if user_id is None else stored_run(self._roots, run_id)
+        path = self._roots.run_folder(run_id) / "context.json"
+        if not path.exists() or user_id != (run and run.caller.user_id):
             raise NotFound(f"There is no run {run_id!r} that got as far as the model.")
         return load(path, ContextFile)
 

@@ -29,17 +29,25 @@ class RunsMethods:
         self._listeners = listeners
 
     @method
-    def events(self, session_id: str, cursor: str | None = None, *, wait: float = 0, limit: int = 1000) -> EventPage:
+    def events(
+        self,
+        session_id: str,
+        cursor: str | None = None,
+        *,
+        wait: float = 0,
+        limit: int = 1000,
+        user_id: str | None = None,
+    ) -> EventPage:
         """A session's events after a cursor, `RUN_ID:SEQ`, or from its start. Waits `wait` seconds for the first."""
         if not 0 <= wait <= MAX_WAIT or limit < 1:
             raise UsageError(f"Wait for 0 to {MAX_WAIT} seconds, and for at least one event.")
-        feed = self.listen(session_id, cursor)
+        feed = self.listen(session_id, cursor, user_id=user_id)
         return EventPage(feed.take(wait, limit), feed.cursor)
 
-    def listen(self, session_id: str, cursor: str | None = None) -> Feed:
+    def listen(self, session_id: str, cursor: str | None = None, *, user_id: str | None = None) -> Feed:
         """An iterator over a session's events, past and to come, whichever process on this device runs it."""
         self._sessions.recover()
-        return Feed(self._roots, self._catalog, self._sessions, self._listeners, session_id, cursor)
+        return Feed(self._roots, self._catalog, self._sessions, self._listeners, session_id, cursor, user_id)
 
     def subscribe(self, on_event: Listener, session_id: str | None = None) -> Callable[[], None]:
         """Hear this harness's runs from now on, all or one session's, in the run's own thread. The result stops it."""

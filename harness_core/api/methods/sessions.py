@@ -41,7 +41,7 @@ from harness_core.ports.directory import Names
 from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import Listener, RunResult
 from harness_core.storage.names import new_id
-from harness_core.storage.roots import Roots, given_path
+from harness_core.storage.roots import Roots
 from hookspecs import Caller, Image, Prompt
 from hookspecs.text import well_formed
 
@@ -197,17 +197,27 @@ class SessionsMethods:
     stream = _streamed(run)
 
     @method
-    def steer(self, session_id: str, text: str, *, images: Sequence[Image] = (), source: str | None = None) -> Steered:
+    def steer(
+        self,
+        session_id: str,
+        text: str,
+        *,
+        images: Sequence[Image] = (),
+        source: str | None = None,
+        user_id: str | None = None,
+    ) -> Steered:
         """Send a message that reaches the model with its next request, whichever process runs the session.
 
         Calls that have not started are skipped. If no turn takes it, it waits for the next. A message with a `source`
         is not the person's word.
         """
+        self._catalog.check_user(session_id, user_id)
         return steer(self._features.steering_queue(), session_id, text, images, source)
 
     @method
-    def unsteer(self, session_id: str) -> _Messages:
+    def unsteer(self, session_id: str, *, user_id: str | None = None) -> _Messages:
         """Take back the person's steering messages that still wait, as they do after a turn that was cut short."""
+        self._catalog.check_user(session_id, user_id)
         queue = self._features.steering_queue()
         if theirs := [message for message in queue.waiting(session_id) if message.source is None]:
             queue.remove(session_id, [message.id for message in theirs])
@@ -232,32 +242,40 @@ class SessionsMethods:
         return self._container.get(Wakeups).wake(session_id, model, cancel, on_event)
 
     @method
-    def interrupt(self, session_id: str) -> bool:
+    def interrupt(self, session_id: str, *, user_id: str | None = None) -> bool:
         """End the session's turn. The result says whether one was running."""
+        self._catalog.check_user(session_id, user_id)
         return self._sessions.interrupt(session_id)
 
     @method
-    def end(self, session_id: str, *, keep_workspace: bool = False) -> None:
+    def end(self, session_id: str, *, keep_workspace: bool = False, user_id: str | None = None) -> None:
         """Close a session in this process, with its workers and commands. It can still be resumed.
 
         If it was given a `workspace`, that is deleted with all in it, unless `keep_workspace` is set.
         """
+        self._catalog.check_user(session_id, user_id)
         self._sessions.end(session_id)
         if not keep_workspace and (stored := self._catalog.get(session_id)) and (stored.workspace or stored.bare):
             self._features.session_discarded(session_id=session_id)
 
     @method
-    def list(self, cwd: str | Path | None = None, *, agent_id: str | None = None, limit: int = 100) -> _Views:
-        """The sessions, the latest first, without their messages: all, or those of one working folder or agent."""
+    def list(
+        self,
+        cwd: str | Path | None = None,
+        *,
+        agent_id: str | None = None,
+        user_id: str | None = None,
+        limit: int = 100,
+    ) -> _Views:
+        """The sessions, the latest first, without their messages: all, or those of a working folder, agent or user."""
         self._sessions.recover()
-        folder = None if cwd is None else str(given_path(cwd))
-        catalog = self._catalog
-        found = [one for one in catalog.all() if folder in (None, one.cwd) and agent_id in (None, one.caller.agent_id)]
-        return [catalog.view(session) for session in found[: max(limit, 0)]]
+        found = self._catalog.matching(cwd, agent_id, user_id)
+        return [self._catalog.view(session) for session in found[: max(limit, 0)]]
 
     @method
-    def get(self, session_id: str) -> SessionView:
+    def get(self, session_id: str, *, user_id: str | None = None) -> SessionView:
         """A session, with the messages that the model remembers."""
+        self._catalog.check_user(session_id, user_id)
         self._sessions.recover()
         messages = tuple(stored.message for stored in self._conversations.get(session_id))
         return self._catalog.view(self._catalog.stored(session_id)).replace(messages=messages)
@@ -270,10 +288,12 @@ class SessionsMethods:
         *,
         model: str | None = None,
         locked: str | Path | None = None,
+        user_id: str | None = None,
         on_event: Listener | None = None,
         cancel: CancelToken | None = None,
     ) -> RunResult:
         """Replace the old part of a session with a summary, which is the answer. With none, there was no old part."""
+        self._catalog.check_user(session_id, user_id)
         session = self._catalog.stored(session_id)
         request = TurnRequest(
             prompt=Prompt(""),
@@ -289,11 +309,12 @@ class SessionsMethods:
         return self._sessions.run(request, cancel, on_event)
 
     @method
-    def forget(self, session_id: str) -> ForgottenSession:
+    def forget(self, session_id: str, *, user_id: str | None = None) -> ForgottenSession:
         """Delete a session for good: its conversation, transcript, runs, proposals, state, approvals and workspace.
 
         What it saved to memory or the Wiki stays, without its quotations. An imported run's id deletes that run.
         """
+        self._catalog.check_user(session_id, user_id)
         listed = set(self._catalog.runs(session_id))
         if not (
             self._catalog.folder(session_id).exists()

@@ -84,7 +84,7 @@ class ShellMethods:
 
     def _admit(self, session_id: str, folder: Path, caller: Caller) -> None:
         if session := self._catalog.get(session_id):
-            check_owner(session_id, caller, session.caller.agent_id)
+            check_owner(session_id, caller, session.caller)
         else:
             self._catalog.save(SessionFile(session_id, now(), now(), cwd=str(folder), caller=caller))
 

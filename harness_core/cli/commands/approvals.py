@@ -40,6 +40,7 @@ def _adding(effect: str, help: str) -> RendererDecorator:
         effect,
         effect=effect,
         agent_id=Option(help="Only for this agent."),
+        user_id=Option(help="Only for this user."),
         actor=Option(metavar="ID", help="Only for this actor."),
         project_id=Option(callback=resolve_project, help="Only there; '.' is this one."),
         session_id=None,
@@ -65,6 +66,7 @@ def remove(approvals: list[Approval]) -> Output:
 def _scope(approval: Approval) -> str:
     limits = {
         "agent": approval.agent_id,
+        "user": approval.user_id,
         "actor": approval.actor,
         "project": approval.project_id,
         "session": approval.session_id,

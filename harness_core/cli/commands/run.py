@@ -14,7 +14,7 @@ import msgspec
 
 from harness_core import run_events as events
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import OUTPUT_SCHEMA, json_option, run_arguments, turn_options
+from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import print_json, show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable
@@ -32,6 +32,7 @@ _MAX_INPUT = 16 << 20
 @click.command("run")
 @click.argument("prompt", required=False)
 @turn_options
+@USER.on("user_id")
 @OUTPUT_SCHEMA.on("output_schema")
 @click.option("--events", "as_events", is_flag=True, help="Print a line of JSON for each event, the result last.")
 @json_option

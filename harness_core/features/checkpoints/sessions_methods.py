@@ -35,8 +35,9 @@ class CheckpointsMethods:
         self._rewinder = rewinder
 
     @method
-    def turns(self, session_id: str) -> list[TurnView]:
+    def turns(self, session_id: str, *, user_id: str | None = None) -> list[TurnView]:
         """The turns that a session can be rewound or forked to just before, oldest first."""
+        self._catalog.check_user(session_id, user_id)
         prompts = self._timelines.of(self._catalog.stored(session_id).id).prompts()
         started = {run.id: run.started_at for run in self._runs.readable(prompts)}
         return [TurnView(id, one.text, started.get(id), self._changed(session_id, id)) for id, one in prompts.items()]
@@ -51,12 +52,14 @@ class CheckpointsMethods:
         conversation: bool = True,
         conflicts: Conflicts = "stop",
         preview: bool = False,
+        user_id: str | None = None,
     ) -> Rewound:
         """Go back to just before a run: undo what the agent has changed since, and keep what the person has.
 
         Where both changed a file, nothing is done, unless `conflicts` says to `keep` or to `overwrite` such files.
         A `preview` changes nothing, and shows what would happen.
         """
+        self._catalog.check_user(session_id, user_id)
         if not files and not conversation:
             raise UsageError("With neither the files nor the conversation, there is nothing to rewind.")
         with self._held(session_id, conflicts) as session:
@@ -69,14 +72,18 @@ class CheckpointsMethods:
         return rewound
 
     @method
-    def undo_rewind(self, session_id: str, *, conflicts: Conflicts = "stop", preview: bool = False) -> Rewound:
+    def undo_rewind(
+        self, session_id: str, *, conflicts: Conflicts = "stop", preview: bool = False, user_id: str | None = None
+    ) -> Rewound:
         """Bring back the files and the conversation that the latest rewind set aside, if no turn has run since."""
+        self._catalog.check_user(session_id, user_id)
         with self._held(session_id, conflicts) as session:
             return self._rewinder.undo(session, conflicts=conflicts, preview=preview)
 
     @method
-    def diff(self, session_id: str, run_id: str | None = None) -> SessionDiff:
+    def diff(self, session_id: str, run_id: str | None = None, *, user_id: str | None = None) -> SessionDiff:
         """What the agent has changed in a session, or in one run, without the person's changes."""
+        self._catalog.check_user(session_id, user_id)
         return self._rewinder.diff(self._catalog.stored(session_id), run_id)
 
     @contextmanager

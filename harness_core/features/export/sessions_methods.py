@@ -23,10 +23,13 @@ class ExportMethods:
         self._transcripts = transcripts
 
     @method
-    def export(self, session_id: str, format: Literal["markdown", "html"] = "markdown") -> Exported:
+    def export(
+        self, session_id: str, format: Literal["markdown", "html"] = "markdown", *, user_id: str | None = None
+    ) -> Exported:
         """A session's transcript, with its calls and results, as Markdown or as one HTML file that loads nothing."""
         from harness_core.features.export import documents
 
+        self._catalog.check_user(session_id, user_id)
         if format not in ("markdown", "html"):
             raise UsageError("The format is markdown or html.")
         session, parts = self._catalog.stored(session_id), self._transcripts.get_parts(session_id)

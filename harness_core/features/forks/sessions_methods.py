@@ -15,7 +15,6 @@ from harness_core.features.forks.forking import Forker
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.transcripts import TranscriptStore
 from harness_core.storage.damage import skipping_damage
-from harness_core.storage.roots import given_path
 from hookspecs.frozen import Frozen
 
 MAX_WORDS = 32
@@ -48,11 +47,14 @@ class ForksMethods:
         self._forker = forker
 
     @method
-    def fork(self, session_id: str, run_id: str | None = None, *, title: str | None = None) -> SessionView:
+    def fork(
+        self, session_id: str, run_id: str | None = None, *, title: str | None = None, user_id: str | None = None
+    ) -> SessionView:
         """A new session with a copy of this one's conversation: all of it, or as it was just before a run.
 
         No file changes, and the approvals that were given for the session do not carry over.
         """
+        self._catalog.check_user(session_id, user_id)
         title = None if title is None else checked_title(title)
         with self._sessions.held(session_id) as parent:
             self._rewinder.recover(session_id)
@@ -60,8 +62,9 @@ class ForksMethods:
         return self._catalog.view(fork).replace(messages=tuple(one.message for one in self._conversations.get(fork.id)))
 
     @method
-    def rename(self, session_id: str, title: str) -> SessionView:
+    def rename(self, session_id: str, title: str, *, user_id: str | None = None) -> SessionView:
         """Set a session's title, which is otherwise the start of its first prompt."""
+        self._catalog.check_user(session_id, user_id)
         with self._sessions.held(session_id) as session:
             session.title = checked_title(title)
             self._catalog.save(session)
@@ -69,7 +72,13 @@ class ForksMethods:
 
     @method
     def search(
-        self, query: str = "", cwd: str | Path | None = None, *, agent_id: str | None = None, limit: int = 100
+        self,
+        query: str = "",
+        cwd: str | Path | None = None,
+        *,
+        agent_id: str | None = None,
+        user_id: str | None = None,
+        limit: int = 100,
     ) -> list[SessionMatch]:
         """The latest sessions that have each word of the query in their id, title or messages, in any letter case.
 
@@ -78,9 +87,7 @@ class ForksMethods:
         if len(words := query.split()) > MAX_WORDS:
             raise UsageError(f"A query has at most {MAX_WORDS} words.")
         self._sessions.recover()
-        folder = None if cwd is None else str(given_path(cwd))
-        found = (one for one in self._catalog.all() if folder in (None, one.cwd))
-        sessions = {one.id: one for one in found if agent_id in (None, one.caller.agent_id)}
+        sessions = {one.id: one for one in self._catalog.matching(cwd, agent_id, user_id)}
         patterns = [re.compile(re.escape(word), re.IGNORECASE) for word in words]
         matches = ((id, text) for id, one in sessions.items() if (text := self._excerpt(one, patterns)) is not None)
         excerpts = dict(islice(matches, max(limit, 0)))

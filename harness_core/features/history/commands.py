@@ -9,7 +9,7 @@ import click
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import read_object
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, file_names, json_option
+from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, USER, file_names, json_option
 from harness_core.command_kit.output import Output, Table, print_json, say
 from harness_core.display.safe import one_line
 
@@ -60,16 +60,18 @@ def show(shown: RunView) -> Output:
 @command.command("import")
 @click.argument("file", type=click.Path(allow_dash=True), shell_complete=file_names)
 @AS_AGENT.on("agent_id")
+@USER.on("user_id")
 @json_option
 @click.pass_obj
-def import_(invocation: Invocation, file: str, agent_id: str | None, as_json: bool) -> None:
+def import_(invocation: Invocation, file: str, agent_id: str | None, user_id: str | None, as_json: bool) -> None:
     """Store conversations from elsewhere: {"runs": [{"id", "startedAt", "messages": [{"role", "name", "text"}]}]}.
 
     \b
       harness history import conversations.json --agent support
     """
     params = read_object(file, limit=512 << 20)
-    done = invocation.harness.call("history.import", params | ({"agentId": agent_id} if agent_id else {}))
+    whose = {name: id for name, id in (("agentId", agent_id), ("userId", user_id)) if id is not None}
+    done = invocation.harness.call("history.import", params | whose)
     print_json(done) if as_json else say(f"Runs imported: {done['imported']}. Already there: {done['skipped']}.")
 
 

@@ -1,4 +1,4 @@
-"""`history.…`: past runs. With `agent_id`, only that agent's."""
+"""`history.…`: past runs. With `agent_id` or `user_id`, only theirs."""
 
 import builtins
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from harness_core.agent.record import RunFile
+from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
 from harness_core.api.table import method
 from harness_core.features.authors import Viewer
@@ -40,28 +41,33 @@ class HistoryMethods:
         self._semantic = hooks.semantic
 
     @method
-    def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> builtins.list[MessageHit]:
+    def search(
+        self, query: str, limit: int = 10, agent_id: str | None = None, *, user_id: str | None = None
+    ) -> builtins.list[MessageHit]:
         """The messages that fit a query best, each with its date and neighbours. Any text is a valid query."""
         recall = Recall(self._roots.data)
         if self._semantic.is_on:
             recall.catch_up()
             self._semantic.wait("runs", PATIENCE)
-        return recall.search(query, Viewer.person(agent_id), limit, self._semantic.similarities())
+        return recall.search(query, Viewer.person(agent_id, user_id), limit, self._semantic.similarities())
 
     @method
-    def import_(self, runs: Sequence[ImportedRun], agent_id: str | None = None) -> Imported:
+    def import_(
+        self, runs: Sequence[ImportedRun], agent_id: str | None = None, *, user_id: str | None = None
+    ) -> Imported:
         """Store conversations from elsewhere as runs. One that is there already is skipped."""
         data_root, given = self._roots.data, msgspec.convert(runs, builtins.list[ImportedRun])
-        result = import_runs(Runs(data_root), given, Caller(agent_id=agent_id))
+        caller = Caller(agent_id=agent_id, user_id=None if user_id is None else check_user_id(user_id))
+        result = import_runs(Runs(data_root), given, caller)
         Recall(data_root).catch_up()
         self._semantic.wait("runs")
         return result
 
     @method
-    def show(self, id: str, agent_id: str | None = None) -> RunView:
+    def show(self, id: str, agent_id: str | None = None, *, user_id: str | None = None) -> RunView:
         """A run, with what the person and the agent said."""
         runs = Runs(self._roots.data)
-        return RunView(visible_run(runs, id, Viewer.person(agent_id)), spoken(runs.events(id)))
+        return RunView(visible_run(runs, id, Viewer.person(agent_id, user_id)), spoken(runs.events(id)))
 
     @method
     def reindex(self) -> Indexed:
@@ -73,8 +79,10 @@ class HistoryMethods:
         return indexed
 
     @method
-    def list(self, limit: int = 20, agent_id: str | None = None) -> builtins.list[RunFile]:
+    def list(
+        self, limit: int = 20, agent_id: str | None = None, *, user_id: str | None = None
+    ) -> builtins.list[RunFile]:
         """The runs, newest first."""
-        runs, viewer = Runs(self._roots.data), Viewer.person(agent_id)
-        seen = (run for run in runs.listed() if viewer.sees_run(run.caller.agent_id))
+        runs, viewer = Runs(self._roots.data), Viewer.person(agent_id, user_id)
+        seen = (run for run in runs.listed() if viewer.sees_run(run.caller))
         return sorted(seen, key=lambda run: (run.started_at, run.id), reverse=True)[: max(limit, 0)]

@@ -45,7 +45,7 @@ class Recall:
         self._index = Index(data_root)
 
     def search(self, query: str, viewer: Viewer, limit: int, similarities: Similarities | None) -> list[MessageHit]:
-        allowed = Filter(None if viewer.sees_all else [viewer.owner])
+        allowed = Filter([viewer.owner])
 
         def work(corpus: Corpus) -> list[MessageHit]:
             self._catch_up(corpus)
@@ -84,7 +84,7 @@ class Recall:
             if run.status != "running":
                 with suppress(StorageError, KeyError, ValueError):
                     if events := self._runs.events(run.id):
-                        source = IndexedSource(run.id, owner_of(run.caller.agent_id), list(_entries(events)))
+                        source = IndexedSource(run.id, owner_of(run.caller), list(_entries(events)))
                         size = sizes.pop(name := file_name(run.id))
                         is_final = run.status == "done" and is_whole(events) and self._ends_a_line(name, size)
                         corpus.add(name, 0 if is_final else size or -1, source)
@@ -122,7 +122,7 @@ _NEIGHBOUR = 300
 
 
 def search(data_root: Path, caller: Caller, query: str, cancel: CancelToken, similarities: Similarities | None) -> str:
-    hits = Recall(data_root, cancel).search(query, Viewer.agent(caller.agent_id), 10, similarities)
+    hits = Recall(data_root, cancel).search(query, Viewer.agent(caller), 10, similarities)
     shown: set[tuple[str, int]] = {(hit.run_id, hit.index) for hit in hits}
     return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
 

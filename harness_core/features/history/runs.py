@@ -28,9 +28,9 @@ class Spoken(Frozen, frozen=True):
 def visible_run(runs: Runs, id: str, viewer: Viewer) -> RunFile:
     """The run of that id. One that the viewer may not see is not found, and is not suggested either."""
     path = runs.folder / file_name(id) / "run.json"
-    if not path.exists() or not viewer.sees_run((run := load(path, RunFile)).caller.agent_id):
+    if not path.exists() or not viewer.sees_run((run := load(path, RunFile)).caller):
         near = runs.readable(get_close_matches(id, runs.names()[-2000:]))
-        seen = (one.id for one in near if viewer.sees_run(one.caller.agent_id))
+        seen = (one.id for one in near if viewer.sees_run(one.caller))
         raise NotFound.among("run", id, seen, "Run: harness history list")
     return run
 

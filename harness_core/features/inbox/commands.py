@@ -19,6 +19,10 @@ def _item_ids(harness: Harness) -> list[str]:
     return [item.id for item in harness.inbox.list()]
 
 
+def _by(item: ItemView) -> str:
+    return f"{item.by}, for {item.user_id}" if item.user_id else item.by
+
+
 command = MethodGroup(
     "inbox",
     "Review what agents have proposed: things to remember, changes to pages, and plugins.",
@@ -31,14 +35,14 @@ command = MethodGroup(
 @command.method("inbox.list", example="harness inbox list --json")
 def list_(items: list[ItemView]) -> Output:
     """List the items that wait."""
-    rows = [(item.id, item.kind, item.by, item.title) for item in items]
+    rows = [(item.id, item.kind, _by(item), item.title) for item in items]
     return Table(("ID", "KIND", "BY", "TITLE"), rows, "The Inbox is empty.")
 
 
 @command.method("inbox.show", example="harness inbox show ID")
 def show(item: ItemView) -> Output:
     """Show an item, its evidence, and a diff of what accepting it would change."""
-    lines = [item.title, f"Proposed by {item.by} at {item.created_at[:16]} UTC. {item.reason}"]
+    lines = [item.title, f"Proposed by {_by(item)} at {item.created_at[:16]} UTC. {item.reason}"]
     if evidence := item.evidence:
         lines.append(f'Evidence, from {evidence.source} in run {evidence.run_id}: "{evidence.quote}"')
     return "\n".join([*map(one_line, lines), "", item.diff or ""])

@@ -1,6 +1,6 @@
-"""How the Inbox joins in: it drops the proposals of a session that is forgotten."""
+"""How the Inbox joins in: it drops the proposals of a session or a user that is forgotten."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from harness_core.agent.forgetting import has_field
 from harness_core.host.features import core_hookimpl
@@ -18,3 +18,15 @@ class InboxHooks:
         from harness_core.features.inbox.inbox import Inbox
 
         Inbox(self._roots.data).erase(has_field("runId", run_ids))
+
+    @core_hookimpl
+    def export_user(self, user_id: str) -> Mapping[str, object]:
+        from harness_core.features.inbox.inbox import Inbox
+
+        return {"inbox": Inbox(self._roots.data).waiting(user_id)}
+
+    @core_hookimpl
+    def forget_user(self, user_id: str) -> None:
+        from harness_core.features.inbox.inbox import Inbox
+
+        Inbox(self._roots.data).erase(has_field("userId", [user_id]))

@@ -18,6 +18,8 @@ from harness_core.storage.names import now
 from hookspecs.frozen import Frozen
 
 MAX_WAITING = 1000
+MAX_OF_A_USER = 50
+"""So that no one user fills the Inbox."""
 
 _ID = re.compile(r"[0-9a-f]{16}")
 
@@ -79,12 +81,16 @@ class Inbox:
         evidence: Evidence | None = None,
         same_as: object = None,
     ) -> Item:
-        """Add an item, or return the agent's waiting one for the same change, or with the same `same_as`."""
-        id = blake3(msgspec.json.encode([kind, author.caller.agent_id, same_as or change])).hexdigest(8)
+        """Add an item, or return the author's waiting one for the same change, or with the same `same_as`."""
+        user_id = author.caller.user_id
+        identity = [kind, author.caller.agent_id, same_as or change, *([user_id] if user_id else [])]
+        id = blake3(msgspec.json.encode(identity)).hexdigest(8)
         with suppress(NotFound):
             return self.get(id)
         if self.count() >= MAX_WAITING:
             raise Refused(f"The Inbox is full: {MAX_WAITING} items wait for the person.", "Run: harness inbox list")
+        if user_id and self.count() >= MAX_OF_A_USER and len(self.waiting(user_id)) >= MAX_OF_A_USER:
+            raise Refused(f"{MAX_OF_A_USER} proposals of this user's are already waiting for the person.")
         title = " ".join(title.split())[:120]
         item = Item(id, kind, title, now(), author.readable(), author, reason, msgspec.to_builtins(change), evidence)
         save(self._path(id), item)
@@ -97,13 +103,14 @@ class Inbox:
             self._existing(id)  # it may have been decided meanwhile
             raise
 
-    def waiting(self) -> list[Item]:
+    def waiting(self, user_id: str | None = None) -> list[Item]:
         """Oldest first. One that is damaged hides no other."""
         items = []
         for id in self._ids():
             with skipping_damage(), suppress(NotFound):
                 items.append(self.get(id))
-        return sorted(items, key=lambda item: item.created_at)
+        theirs = (item for item in items if user_id in (None, item.author.caller.user_id))
+        return sorted(theirs, key=lambda item: item.created_at)
 
     def count(self) -> int:
         return len(self._ids())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import unified_diff
 
 from harness_core.api.table import method
+from harness_core.errors import NotFound
 from harness_core.features.inbox.inbox import Evidence, Inbox, Item, ItemHandler, Kind
 from harness_core.host.features import FeatureHooks
 from harness_core.storage.roots import Roots
@@ -37,6 +38,7 @@ class ItemView(Frozen, frozen=True):
     reason: str
     evidence: Evidence | None
     diff: str | None = None
+    user_id: str | None = None
 
 
 class Accepted(Frozen, frozen=True):
@@ -55,8 +57,9 @@ class InboxMethods:
         self._features = features
 
     @method
-    def show(self, id: str) -> ItemView:
+    def show(self, id: str, *, user_id: str | None = None) -> ItemView:
         """An item, with a diff of what accepting it would change now."""
+        self._check_user(id, user_id)
         item = self._inbox.get(id)
         return _view(item).replace(diff=diff(self._handler(item.kind).preview(item)))
 
@@ -66,14 +69,19 @@ class InboxMethods:
         return self._inbox.accept(id, lambda item: Accepted(id, item.kind, self._handler(item.kind).accept(item)))
 
     @method
-    def reject(self, id: str) -> None:
+    def reject(self, id: str, *, user_id: str | None = None) -> None:
         """Drop an item."""
+        self._check_user(id, user_id)
         self._inbox.reject(id)
 
     @method
-    def list(self) -> builtins.list[ItemView]:
-        """The items that wait, oldest first."""
-        return [_view(item) for item in self._inbox.waiting()]
+    def list(self, *, user_id: str | None = None) -> builtins.list[ItemView]:
+        """The items that wait, oldest first: all, or one user's."""
+        return [_view(item) for item in self._inbox.waiting(user_id)]
+
+    def _check_user(self, id: str, user_id: str | None) -> None:
+        if user_id is not None and all(item.id != id for item in self._inbox.waiting(user_id)):
+            raise NotFound(f"There is no waiting item {id[:200]!r}.")
 
     def _handler(self, kind: Kind) -> ItemHandler:
         handler: ItemHandler = self._features.inbox_handler(kind=kind)
@@ -82,6 +90,7 @@ class InboxMethods:
 
 def _view(item: Item) -> ItemView:
     agent_id, run_id = item.author.caller.agent_id, item.author.run_id
-    return ItemView(
+    view = ItemView(
         item.id, item.kind, item.title, item.created_at, item.by, agent_id, run_id, item.reason, item.evidence
     )
+    return view.replace(user_id=item.author.caller.user_id)

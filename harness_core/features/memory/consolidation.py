@@ -172,7 +172,7 @@ class Consolidation:
         return True
 
     def _review(self, run: RunFile, part: str) -> None:
-        known = self._pages.search(part, Viewer.agent(run.caller.agent_id), 15, ["fact", "block"])
+        known = self._pages.search(part, Viewer.agent(run.caller), 15, ["fact", "block"])
         listed = "\n".join(f"{hit.path}: {hit.text[:500]}" for hit in known) or "Nothing."
         prompt = f"# Already known\n{listed}\n\n# The conversation, on {run.started_at[:10]}\n{part}"
         messages: list[Message] = [UserMessage(prompt)]

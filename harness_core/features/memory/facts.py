@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import msgspec
 
-from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
-from harness_core.features.authors import Author, Viewer, owner_of
+from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
+from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Evidence, Item
 from harness_core.features.wiki import erasing
 from harness_core.features.wiki.credentials import speaks_of_credential
@@ -72,9 +72,9 @@ class FactStore:
             raise NotFound(f"There is no fact {given!r}. Give its path, as a search shows it.")
         return path
 
-    def is_known(self, fact: NewFact, agent_id: str | None) -> bool:
-        """Whether it was ever saved, for this agent or for all."""
-        return any(self._store.content(self._path(fact, owner)) for owner in ("", owner_of(agent_id)))
+    def is_known(self, fact: NewFact, owner: str) -> bool:
+        """Whether it was ever saved, for this owner or for all."""
+        return any(self._store.content(self._path(fact, whose)) for whose in ("", owner))
 
     def save(self, fact: NewFact, author: Author, evidence: Evidence | None = None) -> Fact:
         def plan(current: Callable[[str], Revision]) -> Texts:
@@ -106,8 +106,10 @@ class FactStore:
     ) -> dict[str, str | None]:
         owner, old = author.owner, None
         if fact.supersedes:
-            old = self.find(fact.supersedes, Viewer.person(author.caller.agent_id))
+            old = self.find(fact.supersedes, Viewer.person(author.caller.agent_id, author.caller.user_id))
             owner = page_owner(old)  # whoever knew the old fact must learn the new one, and nobody else
+            if not owner and author.caller.user_id and not author.run_id:
+                raise Refused(f"{old} is shared, so every user would read its correction.", "Leave out the user.")
         path = self._path(fact, owner)
         while (taken := read(path)) and identity_of(frontmatter.parse(taken).body) != fact.identity:
             path = f"{path.removesuffix('.md')}_.md"  # the person has since edited that page to say something else

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -62,6 +62,18 @@ class MemoryHooks:
         from harness_core.features.memory.facts import without_quote
 
         return without_quote(page, run_ids)
+
+    @core_hookimpl
+    def export_user(self, user_id: str) -> Mapping[str, object]:
+        from harness_core.features.memory.users import UserPages
+
+        return {"pages": self._container.get(UserPages).export(user_id)}
+
+    @core_hookimpl
+    def forget_user(self, user_id: str) -> list[str]:
+        from harness_core.features.memory.users import UserPages
+
+        return self._container.get(UserPages).forget(user_id)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -143,7 +155,7 @@ class MemoryHooks:
             return None
         from harness_core.features.wiki.prompt import blocks, notifier
 
-        found = blocks(self._roots.data / "wiki", ctx.caller.agent_id, notifier(self._running, ctx))
+        found = blocks(self._roots.data / "wiki", ctx.caller, notifier(self._running, ctx))
         return "\n\n".join(f"## {block.label}\n{block.text}" for block in found if block.text) or None
 
 

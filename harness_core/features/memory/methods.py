@@ -1,4 +1,4 @@
-"""`memory.…`: facts and blocks, as the person sees them. With `agent_id` they are that agent's; without, shared."""
+"""`memory.…`: facts and blocks, as the person sees them. They are `agent_id`'s and `user_id`'s, or else shared."""
 
 import builtins
 from typing import TYPE_CHECKING
@@ -40,17 +40,25 @@ class MemoryMethods:
         self._hooks = hooks
 
     @method
-    def save(self, text: str, supersedes: str | None = None, agent_id: str | None = None) -> Fact:
+    def save(
+        self, text: str, supersedes: str | None = None, agent_id: str | None = None, *, user_id: str | None = None
+    ) -> Fact:
         """Remember a fact. `supersedes` is the path of one that it corrects, which then leaves default search."""
-        return self._facts.save(NewFact(text, supersedes), Author.person(agent_id))
+        return self._facts.save(NewFact(text, supersedes), Author.person(agent_id, user_id))
 
     @method
     def search(
-        self, query: str, limit: int = 10, agent_id: str | None = None, superseded: bool = False
+        self,
+        query: str,
+        limit: int = 10,
+        agent_id: str | None = None,
+        superseded: bool = False,
+        *,
+        user_id: str | None = None,
     ) -> builtins.list[PageHit]:
         """The facts, blocks and pages that fit a query best. Any text is a valid query."""
         kinds = (*CURRENT, SUPERSEDED) if superseded else CURRENT
-        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit, kinds, patient=True)
+        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id, user_id), limit, kinds, patient=True)
 
     @method
     def forget(self, path: str) -> ForgottenFact:
@@ -60,16 +68,18 @@ class MemoryMethods:
         return self._container.call(forget_fact, given=path)
 
     @method
-    def blocks(self, agent_id: str | None = None) -> builtins.list[prompt.Block]:
+    def blocks(self, agent_id: str | None = None, *, user_id: str | None = None) -> builtins.list[prompt.Block]:
         """The blocks in an agent's prompt."""
         self._store.recover()
-        return prompt.blocks(self._store.root, agent_id)
+        return prompt.blocks(self._store.root, Author.person(agent_id, user_id).caller)
 
     @method
-    def set_block(self, label: str, text: str, agent_id: str | None = None) -> WikiChange:
+    def set_block(
+        self, label: str, text: str, agent_id: str | None = None, *, user_id: str | None = None
+    ) -> WikiChange:
         """Write a block. An empty text removes it."""
         body = f"{text.strip()}\n" if text.strip() else None
-        author = Author.person(agent_id)
+        author = Author.person(agent_id, user_id)
         return self._wiki.save(block_path(label, author.owner), body, author)
 
     @method
@@ -78,7 +88,9 @@ class MemoryMethods:
         return self._hooks.consolidate(model, None if limit is None else max(limit, 0))
 
     @method
-    def list(self, agent_id: str | None = None, superseded: bool = False) -> builtins.list[Fact]:
+    def list(
+        self, agent_id: str | None = None, superseded: bool = False, *, user_id: str | None = None
+    ) -> builtins.list[Fact]:
         """The facts, newest first."""
-        facts = self._facts.all(Viewer.person(agent_id))
+        facts = self._facts.all(Viewer.person(agent_id, user_id))
         return [fact for fact in facts if superseded or not fact.superseded_by]

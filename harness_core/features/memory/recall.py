@@ -91,7 +91,7 @@ class FactRecall:
                 raise Conflict("Another process is building the search index.")
 
         with interruptible(check_waiting):
-            viewer = Viewer.agent(turn.request.caller.agent_id)
+            viewer = Viewer.agent(turn.request.caller)
             return self._pages.facts(prompt, viewer, 2 * _MAX_FACTS, similarities, context.cancel.check)
 
 

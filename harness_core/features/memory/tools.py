@@ -31,7 +31,7 @@ class MemoryTools:
 
     def search(self, caller: Caller, query: str) -> str:
         """The best hits, or without a query the newest facts."""
-        viewer = Viewer.agent(caller.agent_id)
+        viewer = Viewer.agent(caller)
         if query.strip():
             found = [(hit.path, hit.at, hit.text) for hit in self._wiki.pages.search(query, viewer, 8)]
         else:
@@ -45,7 +45,7 @@ class MemoryTools:
         tags = "" if has_credential(tags) else " ".join(tags[:200].replace(",", " ").split()[:_MAX_TAGS])
         fact = NewFact(text, facts.find(replaces, gate.viewer) if replaces else None, tags)
         verdict = gate.weigh(text, quote, run, page_owner(fact.supersedes) if fact.supersedes else gate.viewer.owner)
-        if verdict.doubt and not fact.supersedes and facts.is_known(fact, gate.author.caller.agent_id):
+        if verdict.doubt and not fact.supersedes and facts.is_known(fact, gate.viewer.owner):
             return "That is already in memory."
 
         def save() -> str:

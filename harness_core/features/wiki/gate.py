@@ -35,7 +35,7 @@ class EvidenceGate:
         self.author = author
         self._seen = seen
         self._hold = hold
-        self.viewer = Viewer.agent(author.caller.agent_id)
+        self.viewer = Viewer.agent(author.caller)
         self._runs = Runs(roots.data)
         self._store = store
 
@@ -72,8 +72,8 @@ class EvidenceGate:
     def weigh(self, claim: str, quote: str, run: str | None, owner: str, kept: str = "") -> Verdict:
         """Judge a claim for a page of `owner`'s, where it takes the place of `kept`."""
         verdict = judge(claim, quote, self._said(run), self._tool_results(), kept)
-        is_foreign = self.author.caller.agent_id and owner != self.viewer.owner
-        shared = "Other agents would read it." if is_foreign else None
+        others = "users" if self.author.caller.user_id else "agents" if self.author.caller.agent_id else None
+        shared = f"Other {others} would read it." if others and owner != self.viewer.owner else None
         secret = "It looks as if it held a password or a key." if has_credential(claim) else None
         evidence = verdict.evidence.replace(quote=without_credentials(verdict.evidence.quote))
         return Verdict(evidence, secret or verdict.doubt or shared or self._hold)

@@ -30,9 +30,11 @@ class WikiMethods:
         self._wiki_hooks = wiki_hooks
 
     @method
-    def get(self, path: str, revision: int | None = None, agent_id: str | None = None) -> WikiPage:
+    def get(
+        self, path: str, revision: int | None = None, agent_id: str | None = None, *, user_id: str | None = None
+    ) -> WikiPage:
         """A page, as it is now or was at a revision. With `agent_id`, only what that agent may read."""
-        return self._wiki.get(path, Viewer.person(agent_id), revision)
+        return self._wiki.get(path, Viewer.person(agent_id, user_id), revision)
 
     @method
     def save(self, path: str, body: str, revision: int | None = None) -> Saved:
@@ -55,9 +57,11 @@ class WikiMethods:
         return self._wiki.log(path)[: max(limit, 0)]
 
     @method
-    def search(self, query: str, limit: int = 10, agent_id: str | None = None) -> builtins.list[PageHit]:
+    def search(
+        self, query: str, limit: int = 10, agent_id: str | None = None, *, user_id: str | None = None
+    ) -> builtins.list[PageHit]:
         """The pages, facts and blocks that fit a query best. Any text is a valid query."""
-        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id), limit, patient=True)
+        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id, user_id), limit, patient=True)
 
     @method
     def backlinks(self, path: str) -> builtins.list[str]:
@@ -65,9 +69,9 @@ class WikiMethods:
         return self._wiki.backlinks(path)
 
     @method
-    def list(self, folder: str = "", agent_id: str | None = None) -> builtins.list[str]:
+    def list(self, folder: str = "", agent_id: str | None = None, *, user_id: str | None = None) -> builtins.list[str]:
         """The paths of the pages."""
-        return self._wiki.paths(Viewer.person(agent_id), folder)
+        return self._wiki.paths(Viewer.person(agent_id, user_id), folder)
 
 
 def _saved(change: WikiChange) -> Saved:

@@ -58,7 +58,7 @@ def is_copy(path: str) -> bool:
 
 
 def page_owner(path: str) -> str:
-    """`facts/AGENT/…` and `blocks/AGENT/…` are private to that agent. All else is shared, which is ""."""
+    """`facts/OWNER/…` and `blocks/OWNER/…` are private to that owner. All else is shared, which is ""."""
     segments = path.split("/")
     return segments[1] if len(segments) > 2 and kind_of(path) != "page" else ""
 

@@ -52,10 +52,10 @@ def knowledge(root: Path, caller: Caller, notify: Notify) -> str:
     return "\n\n".join(texts + [f"## {path}\n{text}" for path in homes if (text := _text(root, path, notify))])
 
 
-def blocks(root: Path, agent_id: str | None, notify: Notify = warn) -> list[Block]:
-    """The shared blocks, then the agent's own. One that an editor made too long is cut."""
+def blocks(root: Path, caller: Caller, notify: Notify = warn) -> list[Block]:
+    """The shared blocks, then the caller's own. One that an editor made too long is cut."""
     found = []
-    for folder in ("blocks", f"blocks/{owner_of(agent_id)}"):
+    for folder in ("blocks", f"blocks/{owner_of(caller)}"):
         names, copies = block_files(root / folder)
         for name in copies:
             notify(_left_out(f"{folder}/{name}", "It is a copy that a sync made. Merge it, and delete it."))

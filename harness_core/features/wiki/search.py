@@ -67,7 +67,7 @@ class PageSearch:
         if patient and self.semantic.is_on:
             self.catch_up()
             self.semantic.wait("pages", PATIENCE)
-        allowed = Filter(None if viewer.sees_all else ("", viewer.owner), kinds)
+        allowed = Filter(("", viewer.owner), kinds)
         similarities = self.semantic.similarities()
 
         def work(corpus: Corpus) -> list[PageHit]:

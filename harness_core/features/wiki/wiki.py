@@ -153,7 +153,7 @@ _LISTED = 200
 
 
 def read(wiki: Wiki, caller: Caller, path: str) -> str:
-    viewer = Viewer.agent(caller.agent_id)
+    viewer = Viewer.agent(caller)
     if not path.strip("/.") or path.endswith("/"):
         return _listing(wiki.paths(viewer, path))
     try:

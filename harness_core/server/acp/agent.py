@@ -14,7 +14,7 @@ import acp
 from acp import schema
 
 from harness_core.agent.request import Mode, in_project, working_folder
-from harness_core.agent.sessions import check_owner
+from harness_core.agent.sessions import check_owner, is_own
 from harness_core.agent.slash_commands import CommandView
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
@@ -126,7 +126,7 @@ class Agent:
             raise acp.RequestError.invalid_params({"details": "That is not a cursor of this agent's."})
         folder, start, agent_id = cwd and str(Path(cwd).resolve()), int(cursor), self._caller.agent_id
         stored = await _in_thread(partial(self._harness.sessions.list, folder, agent_id=agent_id, limit=sys.maxsize))
-        found = [one for one in stored if one.caller.agent_id == agent_id]
+        found = [one for one in stored if is_own(self._caller, one.caller)]
         page = [
             schema.SessionInfo(session_id=one.id, cwd=one.cwd, title=one.title, updated_at=one.updated_at)
             for one in found[start : start + _PAGE]
@@ -211,7 +211,7 @@ class Agent:
         if session_id not in self._sessions:
             if (stored := self._harness.sessions.find(session_id)) is None:
                 raise NotFound(f"There is no session {session_id!r}.", "Run: harness sessions list --all")
-            check_owner(session_id, self._caller, stored.caller.agent_id)
+            check_owner(session_id, self._caller, stored.caller)
 
     def _rule_against(self, session_id: str, cwd: Path, path: str) -> str | None:
         """The deny rule, if any, that closes a file which the editor has put into a prompt."""

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from harness_core.agent.catalog import SessionView
-from harness_core.agent.sessions import check_owner
+from harness_core.agent.sessions import check_owner, is_own
 from harness_core.display.safe import one_line
 from harness_core.storage.names import new_id
 from harness_core.terminal.calls import CallView
@@ -82,7 +82,7 @@ def resume(chat: Chat, query: str) -> None:
     if chosen is None:
         return None
     session = chat.harness.sessions.get(chosen.id)
-    check_owner(session.id, chat.caller, session.caller.agent_id)
+    check_owner(session.id, chat.caller, session.caller)
     chat.switch_to(session.id)
     chat.options |= {"model": None, "account_id": None}
     return replay(chat, session)
@@ -93,7 +93,7 @@ def _search(chat: Chat, query: str) -> Any:
     agent_id = chat.caller.agent_id
     with chat.busy("Searching"):
         found = chat.sessions.search(query, ".", agent_id=agent_id)
-    found = [match for match in found if match.session.caller.agent_id == agent_id]
+    found = [match for match in found if is_own(chat.caller, match.session.caller)]
     others = [index for index, match in enumerate(found) if match.session.id != chat.session_id]
     if not others:
         return chat.page.note("This folder has no other session" + f" with {query!r}" * bool(query) + ".")
@@ -111,7 +111,7 @@ def _search(chat: Chat, query: str) -> Any:
 
 def replay(chat: Chat, session: SessionView) -> None:
     """Print the end of a session, and take it up."""
-    check_owner(session.id, chat.caller, session.caller.agent_id)
+    check_owner(session.id, chat.caller, session.caller)
     page, earlier = chat.page, len(session.messages) - _REPLAYED
     page.note(f"Resumed {session.id}." + f" {earlier:,} earlier messages are not shown." * (earlier > 0), "success")
     args = {call.id: call.args for one in session.messages if isinstance(one, AssistantMessage) for call in one.calls}
@@ -139,7 +139,7 @@ def recall_prompts(chat: Chat) -> None:
 
 def _here(chat: Chat) -> list[SessionView]:
     agent_id = chat.caller.agent_id
-    return [one for one in chat.harness.sessions.list(".", agent_id=agent_id) if one.caller.agent_id == agent_id]
+    return [one for one in chat.harness.sessions.list(".", agent_id=agent_id) if is_own(chat.caller, one.caller)]
 
 
 def _about(session: SessionView, excerpt: str) -> str:

@@ -1,0 +1,130 @@
+"""`users.…`: all that is held of one of the application's users, with any agent."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness_core.agent.catalog import SessionCatalog
+from harness_core.agent.forgetting import Forgetting, has_field
+from harness_core.agent.record import RunFile
+from harness_core.agent.request import check_user_id
+from harness_core.agent.runs import Runs
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.api.methods.questions import QuestionsMethods
+from harness_core.api.methods.sessions import SessionsMethods
+from harness_core.api.table import method, to_json
+from harness_core.errors import NotFound
+from harness_core.host.events import EventBus
+from harness_core.host.features import FeatureHooks
+from harness_core.host.shell import caches_of
+from harness_core.ports.conversations import ConversationStore
+from harness_core.ports.transcripts import TranscriptStore
+from harness_core.storage.files import remove_tree, storing
+from harness_core.storage.roots import Roots
+from hookspecs.frozen import Frozen
+from hookspecs.text import decoded
+
+
+class ForgottenUser(Frozen, frozen=True):
+    """What was deleted. `kept_pages` are shared ones that the person accepted from the user's turns, which stay."""
+
+    sessions: list[str]
+    runs: list[str]
+    pages: list[str]
+    kept_pages: list[str]
+
+
+class UsersMethods:
+    def __init__(
+        self,
+        roots: Roots,
+        catalog: SessionCatalog,
+        sessions: SessionsMethods,
+        questions: QuestionsMethods,
+        conversations: ConversationStore,
+        transcripts: TranscriptStore,
+        approvals: Approvals,
+        forgetting: Forgetting,
+        events: EventBus,
+        features: FeatureHooks,
+    ) -> None:
+        self._roots = roots
+        self._runs = Runs(roots.data)
+        self._catalog = catalog
+        self._sessions = sessions
+        self._questions = questions
+        self._conversations = conversations
+        self._transcripts = transcripts
+        self._approvals = approvals
+        self._forgetting = forgetting
+        self._events = events
+        self._features = features
+
+    @method
+    def export(self, user_id: str) -> dict[str, Any]:
+        """All that is held of a user, as JSON: `sessions`, `runs`, `approvals`, `pages` of memory and `inbox`."""
+        held = {
+            "userId": check_user_id(user_id),
+            "sessions": [self._session(id) for id in self._sessions_of(user_id)],
+            "runs": [self._run(run) for run in self._runs_of(user_id)],
+            "approvals": [approval for approval in self._approvals.all() if approval.user_id == user_id],
+        }
+        for part in self._features.export_user(user_id=user_id):
+            held |= part
+        exported: dict[str, Any] = to_json(held)
+        return exported
+
+    @method
+    def forget(self, user_id: str) -> ForgottenUser:
+        """Delete all that is held of a user, for good. A call that was cut short is finished by making it again.
+
+        Their turns in this process are interrupted. One in another process is a conflict.
+        """
+        sessions, runs, written = self._sessions_of(check_user_id(user_id)), list[str](), set[str]()
+        for id in sessions:
+            self._sessions.end(id, keep_workspace=True)
+        for id in sessions:
+            with suppress(NotFound):  # another process was first
+                forgotten = self._sessions.forget(id)
+                runs, written = runs + forgotten.runs, written.union(forgotten.pages)
+        forgotten = self._forgetting.erase_loose_runs({run.id for run in self._runs_of(user_id)})
+        self._approvals.remove(lambda approval: approval.user_id == user_id)
+        pages = [page for some in self._features.forget_user(user_id=user_id) for page in some]
+        self._events.erase(has_field("userId", [user_id]), lambda page: page)
+        for cache in caches_of(self._roots, user_id):
+            remove_tree(cache)
+        self._features.runs_forgotten()
+        kept = written.union(forgotten.pages).difference(pages)
+        return ForgottenUser(sessions, sorted(runs + forgotten.runs), pages, sorted(kept))
+
+    def _sessions_of(self, user_id: str) -> list[str]:
+        """A run still says whose a session is when its own file is damaged, or gone since forgetting was cut short."""
+        owners = {run.session_id: user_id for run in self._runs_of(user_id) if run.session_id}
+        known = owners | {session.id: session.caller.user_id for session in self._catalog.all()}
+        elsewhere = (id for some in self._features.user_sessions(user_id=user_id) for id in some)
+        return sorted({*elsewhere, *(id for id, owner in known.items() if owner == user_id)})
+
+    def _runs_of(self, user_id: str) -> list[RunFile]:
+        theirs = (run for run in self._runs.listed() if run.caller.user_id == user_id)
+        return sorted(theirs, key=lambda run: (run.started_at, run.id))
+
+    def _session(self, id: str) -> dict[str, Any]:
+        session, state = self._catalog.get(id), self._catalog.folder(id) / "state.json"
+        return (to_json(self._catalog.view(session)) if session else {"id": id}) | {
+            "messages": [stored.message for stored in self._conversations.get(id)],
+            "transcript": self._transcripts.get_parts(id),
+            "steering": self._features.steering_queue().waiting(id),
+            "questions": self._questions.list(id),
+            "state": msgspec.json.decode(_text(state)) if state.exists() else None,
+        }
+
+    def _run(self, run: RunFile) -> dict[str, Any]:
+        outputs = sorted(self._roots.run_folder(run.id).glob("outputs/*.txt"))
+        return {**to_json(run), "events": self._runs.events(run.id), "outputs": list(map(_text, outputs))}
+
+
+def _text(path: Path) -> str:
+    with storing(path):
+        return decoded(path.read_bytes(), "replace")
