@@ -156,6 +156,7 @@ class Question(Frozen, frozen=True):
     run_id: str | None = None
     expires_at: str | None = None
     call: PendingCall | None = None
+    user_id: str | None = None
 
     @property
     def is_plan(self) -> bool:

@@ -1,0 +1,164 @@
+import json
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness_core import Attachment, Caller
+from harness_core.agent.runs import Runs
+from harness_core.errors import NotFound, Refused
+from harness_core.testing.script import call
+from hookspecs import hookimpl
+from support import Home, eventually
+
+WORDS = {"alice@example.com": "zanzibar", "bob": "timbuktu"}
+ALICE, BOB = WORDS
+
+
+def on_disk(home):
+    """The name and content of every file, in both roots and the workspaces."""
+    files = (path for path in home.folder.rglob("*") if not path.is_relative_to(home.folder / "sources"))
+    return b"".join(bytes(path) + (path.read_bytes() if path.is_file() else b"") for path in files).lower()
+
+
+def turn(home, user, *steps, agent="support", **options):
+    options = {"prompt": f"My parcels go to {WORDS[user]}.", "cwd": None} | options
+    return home.run(*steps, "Done.", caller=Caller(agent_id=agent, user_id=user), **options)
+
+
+def save(user, tool="memory_save", **more):
+    said = f"My parcels go to {WORDS[user]}."
+    return call(tool, **{"text" if tool == "memory_save" else "new": said[3:], "quote": said}, **more)
+
+
+def imported(home, user, id):
+    run = {"id": id, "startedAt": "2024-01-01", "messages": [{"role": "user", "text": f"Old {WORDS[user]} parcels"}]}
+    home.harness.call("history.import", {"runs": [run], "userId": user})
+
+
+def fill(home, user):
+    """One of each thing that can be held of a user."""
+    word, harness, id = WORDS[user], home.harness, f"of-{user[:3]}"
+    steps = [save(user), save(user, block="address"), save(user, "wiki_write", path="library/a.md")]
+    steps.append(call("update_tasks", tasks=[{"text": word, "status": "pending"}]))
+    turn(home, user, steps, session_id=id, attachments=[Attachment(data=word.encode(), name="a.txt")])
+    turn(home, user, save(user), agent=None)
+    turn(home, user, call("bash", command=f"echo {word} > $XDG_CACHE_HOME/note"), tools=["bash"], allow=["bash"])
+    harness.sessions.fork(id)
+    harness.sessions.steer(id, f"Steering to {word}")
+    harness.approvals.add(f"bash(echo {word})", user_id=user)
+    harness.wiki.delete(harness.memory.save(f"Once lived in {word}.", user_id=user).path)
+    imported(home, user, f"old-{user[:3]}")
+    harness.memory.search("parcels")
+
+
+def test_one_call_exports_and_one_forgets_all_of_a_user_and_nothing_of_another(home):
+    for user in WORDS:
+        fill(home, user)
+    hers, his = (home.harness.users.export(user) for user in WORDS)
+    assert "timbuktu" not in json.dumps(hers)
+    counts = {name: len(part) for name, part in hers.items() if name != "userId"}
+    assert counts == {"sessions": 4, "runs": 4, "approvals": 1, "pages": 4, "inbox": 1}
+    assert all("zanzibar" in json.dumps(one) for name in counts for one in hers[name])
+    assert "Steering to zanzibar" in json.dumps(hers) and b"zanzibar" in on_disk(home)
+
+    assert "Sessions: 4. Runs: 4. Facts and blocks: 4." in home.cli("users", "forget", ALICE).stdout
+    assert b"zanzibar" not in on_disk(home) and ALICE.encode() not in on_disk(home)
+    assert json.loads(home.cli("users", "export", BOB).stdout) == his
+    assert not any(part for name, part in home.harness.users.export(ALICE).items() if name != "userId")
+    assert home.harness.users.forget(ALICE).sessions == []
+
+
+def test_an_imported_run_that_has_the_id_of_anothers_session_takes_nothing_of_it(home):
+    turn(home, BOB, session_id="same")
+    imported(home, ALICE, "same")
+    his = home.harness.users.export(BOB)
+    assert home.harness.users.forget(ALICE).runs == ["same"]
+    assert home.harness.users.export(BOB) == his
+
+
+def test_a_shared_page_that_the_person_accepted_stays_and_is_named(home):
+    turn(home, ALICE, save(ALICE, "wiki_write", path="library/a.md"))
+    home.harness.inbox.accept(home.harness.inbox.list()[0].id)
+    assert home.harness.users.forget(ALICE).kept_pages == home.harness.wiki.list() == ["library/a.md"]
+
+
+def test_a_plugin_hears_of_each_deletion_and_one_that_cannot_run_loses_the_users_events(home):
+    deleted = []
+
+    class Mirror:
+        @hookimpl
+        def wiki_page_saved(self, event):
+            deleted.append((event.path, event.body))
+
+    home.reopen(plugins={"mirror": Mirror()}, events=["order.shipped"])
+    home.plugin("late", "@hookimpl\ndef order_shipped(event): 1 / 0\n@hookimpl\ndef memory_saved(event): 1 / 0")
+    path = home.harness.memory.save("Lives in zanzibar.", user_id=ALICE).path
+    for user, word in WORDS.items():
+        home.harness.events.emit("order.shipped", word, caller=Caller(user_id=user))
+    home.harness.users.forget(ALICE)
+    assert deleted == [(path, None)] and b"zanzibar" not in on_disk(home) and b"timbuktu" in on_disk(home)
+
+
+def test_forgetting_interrupts_her_turn(home):
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(turn, home, ALICE, call("ask_user", question="Which?"), interactive=True)
+        eventually(home.harness.questions.list)
+        home.harness.users.forget(ALICE)
+        assert run.result().status == "interrupted" and b"zanzibar" not in on_disk(home)
+
+
+def test_forgetting_that_was_cut_short_is_finished_by_calling_again(home, monkeypatch):
+    turn(home, ALICE, save(ALICE))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Runs, "remove", lambda self, name: 1 / 0)
+        home.harness.users.forget(ALICE)
+    home.harness.users.forget(ALICE)
+    assert b"zanzibar" not in on_disk(home)
+
+
+LOOKS = [call(name, query="parcels") for name in ("memory_search", "history_search")]
+LOOKS += [call("wiki_read", path=path) for path in ("", "library/a.md")]
+OPERATIONS = {
+    "remember": lambda home, user, agent, id: turn(home, user, save(user), agent=agent, session_id=id),
+    "block": lambda home, user, agent, id: turn(home, user, save(user, block="b"), agent=agent, session_id=id),
+    "page": lambda home, user, agent, id: turn(home, user, save(user, "wiki_write", path="library/a.md"), agent=agent),
+    "look": lambda home, user, agent, id: turn(home, user, LOOKS, agent=agent, session_id=id),
+    "steer": lambda home, user, agent, id: home.harness.sessions.steer(id, WORDS[user], user_id=user),
+    "fork": lambda home, user, agent, id: home.harness.sessions.fork(id, user_id=user),
+    "events": lambda home, user, agent, id: home.harness.runs.events(id, user_id=user),
+    "drop": lambda home, user, agent, id: home.harness.sessions.forget(id, user_id=user),
+    "import": lambda home, user, agent, id: imported(home, user, f"old-{user[:3]}"),
+    "forget": lambda home, user, agent, id: home.harness.users.forget(user),
+}
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(
+        st.tuples(*map(st.sampled_from, (list(OPERATIONS), list(WORDS), ["support", None], ["s", "t"]))),
+        min_size=8,
+        max_size=12,
+    )
+)
+def test_whatever_two_users_do_neither_sees_or_changes_the_others(operations):
+    with (
+        tempfile.TemporaryDirectory() as top,
+        pytest.MonkeyPatch.context() as patch,
+        Home.opened(Path(top), patch) as home,
+    ):
+        patch.setenv("HARNESS_SEMANTIC", "off")
+        for name, user, agent, id in operations:
+            [other] = WORDS.keys() - {user}
+            theirs = home.harness.users.export(other)
+            home.server.requests.clear()
+            try:
+                result = OPERATIONS[name](home, user, agent, id)
+            except (NotFound, Refused) as error:
+                result = error
+            assert WORDS[other] not in repr([result, home.server.requests, home.harness.users.export(user)])
+            assert home.harness.users.export(other) == theirs
+            assert name != "forget" or WORDS[user].encode() not in on_disk(home)
