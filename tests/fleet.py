@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import psycopg
 
 from harness_core import Workspace
-from harness_core.runner import Client, Database, PostgresConversationStore, Runner
+from harness_core.runner import Client, Database, Limits, PostgresConversationStore, Runner
 from harness_core.storage.names import new_id
 from hookspecs import ToolCall
 from support import HARNESS, eventually
@@ -45,11 +45,14 @@ class Fleet(ExitStack):
         self.home, self.url = home, url
         self.client = self.enter_context(Client(url))
         self._logs = {}
+        self.dirs = ()
+        """Folders that every runner from now on permits, and that `submit` adds to a turn."""
 
     def thread(self, tools=(), **options):
         """A runner in this process."""
         folder = self.home.folder / f"runner-{new_id()}"
         options = {"data_root": folder / "data", "state_dir": folder / "state", "drain": 0} | options
+        options.setdefault("limits", Limits(folders=self.dirs))
         runner = self.enter_context(Runner(self.url, **options))
         runner.harness.sessions.provide(lambda session: tools)
         runner.thread = threading.Thread(target=runner.work)
@@ -63,6 +66,7 @@ class Fleet(ExitStack):
         assert not runner.thread.is_alive()
 
     def process(self, name, *words, takeover=1):
+        words += tuple(f"--folder={folder}" for folder in self.dirs)
         environment = os.environ | {"HARNESS_HOME": str(self.home.folder / name), "HARNESS_DATABASE": self.url}
         command = [*HARNESS, "runner", "work", f"--takeover={takeover}", *map(str, words)]
         with open(log := self.home.folder / f"{name}-{new_id()}.log", "w") as file:
@@ -84,7 +88,7 @@ class Fleet(ExitStack):
     def submit(self, prompt, **options):
         """In a workspace, as `harness runner submit` has it, unless it is given a `cwd` or `workspace=None`."""
         options.setdefault("workspace", None if "cwd" in options else Workspace())
-        return self.client.submit(prompt, **options)
+        return self.client.submit(prompt, **{"dirs": self.dirs} | options)
 
     def wait(self, turn):
         return self.client.watch(turn.run_id, timeout=90)

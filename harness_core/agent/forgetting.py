@@ -56,9 +56,10 @@ class Forgetting:
             self._models.assignments.forget(session_id)
             return self._erase(session_id, set(found) - kept, lambda event: in_session(event) and not in_kept(event))
 
-    def erase_loose_runs(self, ids: Collection[str]) -> ForgottenSession:
+    def erase_loose_runs(self, ids: Collection[str]) -> None:
         """Remove runs by themselves, such as imported ones, and not the sessions that have the same ids."""
-        return self._erase("", set(map(file_name, ids)), has_field("runId", ids)) if ids else ForgottenSession([], [])
+        if ids:
+            self._erase("", set(map(file_name, ids)), has_field("runId", ids))
 
     def _erase(self, session_id: str, run_ids: set[str], is_theirs: Callable[[bytes], bool]) -> ForgottenSession:
         written = self._features.forget_runs(session_id=session_id, run_ids=run_ids)

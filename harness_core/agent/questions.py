@@ -83,6 +83,7 @@ class Questions:
         self, context: CallContext, hooks: HookDispatcher, question: Question, timeout: float | None = None
     ) -> Answer | None:
         """Wait for the answer. None when nobody is there, or the question is dismissed or expires."""
+        question = question.replace(user_id=context.caller.user_id)
         if (deferring := DEFERRING.get()) and deferring.run_id == context.run_id:
             with DEFERRING.set(None):
                 return deferring.ask(question)

@@ -219,9 +219,9 @@ def runs_forgotten() -> None:
     """Fires once the records are gone. Drop what was derived from them, which until now could be made again."""
 
 
-@core_hookspec
-def user_sessions(user_id: str) -> Collection[str]:
-    """A user's sessions that are stored elsewhere than in the data root."""
+@core_hookspec(firstresult=True)
+def user_sessions(user_id: str, local: Collection[str]) -> Collection[str] | None:
+    """A user's sessions, where some store knows better than the data root, by which they are `local`."""
 
 
 @core_hookspec
@@ -232,6 +232,11 @@ def export_user(user_id: str) -> Mapping[str, object]:
 @core_hookspec
 def forget_user(user_id: str) -> list[str] | None:
     """Erase what `export_user` gives, and return the pages that went. Their sessions are gone. It may be repeated."""
+
+
+@core_hookspec
+def user_forgotten(user_id: str) -> None:
+    """Fires once `users.forget` is done here, so that other machines can be told."""
 
 
 @core_hookspec

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,6 @@ from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.deferral_store import DeferralStore
 from harness_core.agent.forgetting import Forgetting
 from harness_core.agent.request import TurnRequest
-from harness_core.agent.sessions import Sessions
 from harness_core.agent.steering import SteeringQueue
 from harness_core.agent.turn import Turn
 from harness_core.api.harness import Harness
@@ -29,6 +28,7 @@ from harness_core.runner.limits import Limits
 from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.steering import PostgresSteeringQueue
 from harness_core.runner.turns import Submission
+from harness_core.runner.users import Users
 from harness_core.storage.files import locked
 from hookspecs import Usage, UserMessage
 from hookspecs.payloads import Status
@@ -49,7 +49,6 @@ class Attempts:
         limits: Limits,
         lock_file: Path | None,
         catalog: SessionCatalog,
-        sessions: Sessions,
         forgetting: Forgetting,
     ) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}"
@@ -61,7 +60,6 @@ class Attempts:
         self._entering = threading.Lock()
         self._forgetting: str | None = None
         self._catalog = catalog
-        self._sessions = sessions
         self._eraser = forgetting
 
     def make(self, claim: Claim) -> None:
@@ -85,7 +83,9 @@ class Attempts:
             self._forgetting, is_idle = session_id, session_id not in self._database.claims
         try:
             if is_idle:  # if the session goes on, its next turn fetches its files from the database
-                self._sessions.end(session_id)
+                stored = self._catalog.get(session_id)
+                is_a_users = bool(stored and stored.caller.user_id)  # whose files the next to take its id must not find
+                self._harness.sessions.end(session_id, keep_workspace=not is_a_users)
                 self._catalog.forget(session_id)
             since = self._database.read("SELECT id FROM harness_turns WHERE session_id = %s", session_id)
             self._eraser.erase_runs(session_id, kept=[id for (id,) in since])
@@ -93,6 +93,13 @@ class Attempts:
             log.error("The files of the forgotten session %s are not all deleted. %s", session_id, error)
         finally:
             self._forgetting = None
+
+    def erase_user(self, user_id: str) -> None:
+        """Delete what this runner holds of a user whose sessions the database has forgotten."""
+        try:
+            self._harness.users.erase_rest(user_id)
+        except Exception as error:
+            log.error("The files of a forgotten user are not all deleted. %s", error)
 
     def _outcome(self, claim: Claim, run_id: str, session_id: str, request: bytes) -> RunResult:
         try:
@@ -143,6 +150,16 @@ class Attempts:
     @core_hookimpl
     def deferral_store(self) -> DeferralStore:
         return PostgresDeferralStore(self._database)
+
+    @core_hookimpl
+    def user_sessions(self, user_id: str, local: Collection[str]) -> Collection[str]:
+        """One of this runner's may have been forgotten while it was away, and be another user's by now."""
+        users = Users(self._database)
+        return {*local}.difference(users.taken(local)).union(users.sessions(user_id))
+
+    @core_hookimpl
+    def user_forgotten(self, user_id: str) -> None:
+        Users(self._database).tell_runners(user_id)
 
     @core_hookimpl
     def session_changing(self) -> None:

@@ -7,7 +7,7 @@ job behind a lock only when it polls.
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,6 @@ from procrastinate.manager import JobManager, NotificationCallback, get_channel_
 from psycopg import AsyncConnection
 
 from harness_core.runner.database import Claim
-from harness_core.runner.stores import FORGOTTEN_CHANNEL
 
 log = logging.getLogger("harness.runner")
 
@@ -40,7 +39,7 @@ async def _autocommit(connection: AsyncConnection) -> None:
 class Jobs(JobManager):
     """One worker's view of the queue. `claims` holds the jobs that it has fetched and not finished."""
 
-    def __init__(self, address: str, takeover: float, on_forgotten: Callable[[str], object]) -> None:
+    def __init__(self, address: str, takeover: float, on_forgotten: Mapping[str, Callable[[str], object]]) -> None:
         pool = {"min_size": 1, "max_size": 2, "timeout": 1, "reconnect_timeout": 1, "configure": _autocommit}
         super().__init__(PsycopgConnector(conninfo=address, **pool))  # type: ignore[arg-type]
         self.claims: dict[tuple[int, int], Claim] = {}
@@ -88,18 +87,18 @@ class Jobs(JobManager):
     async def listen_for_jobs(
         self, *, on_notification: NotificationCallback, queues: Iterable[str] | None = None
     ) -> None:
-        """The same connection hears of the sessions that are forgotten."""
+        """The same connection hears of the sessions and users that are forgotten."""
 
         async def hear(*, channel: str, payload: str) -> None:
-            if channel == FORGOTTEN_CHANNEL:
-                self._on_forgotten(payload)
+            if channel in self._on_forgotten:
+                self._on_forgotten[channel](payload)
             else:
                 await self._hear(channel=channel, notification=json.loads(payload))
 
         self._tell_worker = on_notification
         while True:
             with suppress(ConnectorException):
-                await self.connector.listen_notify(hear, [*get_channel_for_queues(queues), FORGOTTEN_CHANNEL])
+                await self.connector.listen_notify(hear, [*get_channel_for_queues(queues), *self._on_forgotten])
             await asyncio.sleep(0.5)
 
     async def update_heartbeat(self, worker_id: int) -> None:

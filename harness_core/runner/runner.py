@@ -5,6 +5,7 @@ import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +24,8 @@ from harness_core.runner.database import Database
 from harness_core.runner.fence import FencedPolicy, FencedWorkspaces
 from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
-from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore
+from harness_core.runner.stores import FORGOTTEN_CHANNEL, PostgresConversationStore, PostgresTranscriptStore
+from harness_core.runner.users import FORGOTTEN_USERS
 from harness_core.storage.roots import StrPath
 
 log = logging.getLogger("harness.runner")
@@ -76,7 +78,11 @@ class Runner:
                 Attempts, database=database, harness=self.harness, limits=limits, lock_file=lock_file
             )
             eraser = exits.enter_context(ThreadPoolExecutor(1, "forgetting"))
-            self._jobs = Jobs(database.address, takeover, lambda id: eraser.submit(self._attempts.forget, id))
+            on_forgotten = {
+                FORGOTTEN_CHANNEL: partial(eraser.submit, self._attempts.forget),
+                FORGOTTEN_USERS: partial(eraser.submit, self._attempts.erase_user),
+            }
+            self._jobs = Jobs(database.address, takeover, on_forgotten)
             self._exits = exits.pop_all()
 
     def work(self) -> None:

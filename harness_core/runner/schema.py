@@ -54,7 +54,7 @@ def failure(error: psycopg.Error) -> StorageError:
     return StorageError(f"Cannot use the database: {reason.rstrip('.')}.")
 
 
-VERSION = 3
+VERSION = 4
 """`migrations/N.sql` leads to version N. One that needs a newer Procrastinate schema includes that step too."""
 
 _MIGRATE = "Run: harness runner migrate --database URL"

@@ -82,6 +82,7 @@ class TurnView(Frozen, frozen=True):
     error: str | None = None
     finish_reason: str | None = None
     output: Any = None
+    user_id: str | None = None
 
 
 class FleetView(Frozen, frozen=True):

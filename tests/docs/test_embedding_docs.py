@@ -11,7 +11,7 @@ from harness_core.testing.script import call
 from support import ROOT
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/embedding.md").read_text(), re.DOTALL)
-HELLO, TOOLS, OUTPUT, STREAM, WEB_APP, ASYNC, FEATURES, CONTRACT, WORKSPACE = EXAMPLES
+HELLO, USERS, TOOLS, OUTPUT, STREAM, WEB_APP, ASYNC, FEATURES, CONTRACT, WORKSPACE = EXAMPLES
 
 
 def python(*words):
@@ -24,13 +24,14 @@ def python(*words):
     ("example", "steps", "printed"),
     [
         (HELLO, ["Hello there."], "Hello there."),
+        (USERS, ["Noted."], "[]"),
         (TOOLS, [call("lookup_order", number=7), str], '{"number":7,"place":"depot"}'),
         (OUTPUT, ['{"team": "billing", "urgent": true}'], "Triage(team='billing', urgent=True)"),
         (STREAM, ["Hello there."], "Hello there."),
         (ASYNC, ["Hello there."], "Hello there."),
         (FEATURES, [], "Orders"),
     ],
-    ids=["hello", "tools", "output", "stream", "async", "features"],
+    ids=["hello", "users", "tools", "output", "stream", "async", "features"],
 )
 def test_an_example_prints_its_answer(home, example, steps, printed):
     home.server.script.play(*steps)

@@ -17,6 +17,13 @@ SOAK = os.environ.get("HARNESS_SOAK") == "1"
 TAKE_AWAY = "SELECT harness_requeue(id, 0) FROM procrastinate_jobs"
 
 
+@pytest.fixture
+def fleet(fleet, home):
+    """Its commands may write the working folder, where the tests watch them."""
+    fleet.dirs = (str(home.work),)
+    return fleet
+
+
 class Held:
     """A turn whose command logs a line and then waits to be let go, and the turn after it."""
 

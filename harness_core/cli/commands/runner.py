@@ -11,7 +11,7 @@ import msgspec
 
 from harness_core.cli.commands.run import EXIT_STATUS, print_result, prompt_from
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import OUTPUT_SCHEMA, file_names, json_option, run_arguments, turn_options
+from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, file_names, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import print_json, print_table, say, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable
@@ -132,6 +132,7 @@ def work(
 @database_option
 @click.option("--id", "run_id", metavar="ID", help="The turn's id. The same turn under the same id runs once.")
 @turn_options
+@USER.on("user_id")
 @OUTPUT_SCHEMA.on("output_schema")
 @click.option(
     "--cwd",
@@ -161,7 +162,7 @@ def submit(
       harness runner submit "Fix the build" --repository https://git.example.com/team/app#main --allow edit
     """
     prompt, client = prompt_from(prompt), _connect(url)
-    origin = repr((os.uname().nodename, os.getuid(), os.getcwd(), options["agent_id"]))
+    origin = repr((os.uname().nodename, os.getuid(), os.getcwd(), options["agent_id"])) + (options["user_id"] or "")
     if latest and not options["session_id"]:
         if (last := client.latest(origin)) is None:
             raise NotFound("No turn was submitted from this folder for this agent.", "Name one with --session ID.")

@@ -82,29 +82,35 @@ class UsersMethods:
 
         Their turns in this process are interrupted. One in another process is a conflict.
         """
-        sessions, runs, written = self._sessions_of(check_user_id(user_id)), list[str](), set[str]()
+        sessions, written = self._sessions_of(check_user_id(user_id)), set[str]()
         for id in sessions:
             self._sessions.end(id, keep_workspace=True)
+        runs = [run.id for run in self._runs_of(user_id)]
         for id in sessions:
             with suppress(NotFound):  # another process was first
-                forgotten = self._sessions.forget(id)
-                runs, written = runs + forgotten.runs, written.union(forgotten.pages)
-        forgotten = self._forgetting.erase_loose_runs({run.id for run in self._runs_of(user_id)})
+                written.update(self._sessions.forget(id).pages)
+        pages = self.erase_rest(user_id)
+        self._features.user_forgotten(user_id=user_id)
+        return ForgottenUser(sessions, runs, pages, sorted(written.difference(pages)))
+
+    def erase_rest(self, user_id: str) -> list[str]:
+        """Delete what the two roots hold of a user whose sessions are gone. The result is the pages that went."""
+        self._forgetting.erase_loose_runs({run.id for run in self._runs_of(user_id) if run.status != "running"})
         self._approvals.remove(lambda approval: approval.user_id == user_id)
         pages = [page for some in self._features.forget_user(user_id=user_id) for page in some]
         self._events.erase(has_field("userId", [user_id]), lambda page: page)
         for cache in caches_of(self._roots, user_id):
             remove_tree(cache)
         self._features.runs_forgotten()
-        kept = written.union(forgotten.pages).difference(pages)
-        return ForgottenUser(sessions, sorted(runs + forgotten.runs), pages, sorted(kept))
+        return pages
 
     def _sessions_of(self, user_id: str) -> list[str]:
         """A run still says whose a session is when its own file is damaged, or gone since forgetting was cut short."""
         owners = {run.session_id: user_id for run in self._runs_of(user_id) if run.session_id}
         known = owners | {session.id: session.caller.user_id for session in self._catalog.all()}
-        elsewhere = (id for some in self._features.user_sessions(user_id=user_id) for id in some)
-        return sorted({*elsewhere, *(id for id, owner in known.items() if owner == user_id)})
+        local = [id for id, owner in known.items() if owner == user_id]
+        shared = self._features.user_sessions(user_id=user_id, local=local)
+        return sorted(local if shared is None else shared)
 
     def _runs_of(self, user_id: str) -> list[RunFile]:
         theirs = (run for run in self._runs.listed() if run.caller.user_id == user_id)
@@ -116,7 +122,7 @@ class UsersMethods:
             "messages": [stored.message for stored in self._conversations.get(id)],
             "transcript": self._transcripts.get_parts(id),
             "steering": self._features.steering_queue().waiting(id),
-            "questions": self._questions.list(id),
+            "questions": self._questions.list(id) + self._questions.list(id, answered=True),
             "state": msgspec.json.decode(_text(state)) if state.exists() else None,
         }
 

@@ -3,6 +3,7 @@
 import json
 from annotationlib import Format
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from inspect import signature
 
 import pytest
@@ -218,14 +219,27 @@ def test_a_question_and_its_always_are_hers_alone(home):
     assert home.harness.approvals.list(user_id="bob") == [] != home.harness.approvals.list(user_id="alice")
 
 
-def test_her_kept_output_record_and_workspace_are_closed_to_his_tools(home):
-    def dump():
-        """A long result."""
-        return "Zanzibar " * 20_000
+def test_a_deferred_question_and_its_turn_are_hers_alone(home):
+    home.harness.sessions.provide(lambda session: [refund])
+    questions, waiting = home.harness.questions, turn(home, ALICE, call("refund"), gated=["refund"], defer=True)
+    [question] = questions.list(user_id="alice")
+    assert questions.list(user_id="bob") == []
+    with pytest.raises(NotFound):
+        questions.answer(question.id, "once", user_id="bob")
+    questions.answer(question.id, "once", user_id="alice")
+    resume = partial(home.harness.sessions.run, "", session_id=waiting.session_id, run_id=waiting.run_id, resume=True)
+    with pytest.raises(Refused):
+        resume(caller=BOB)
+    with pytest.raises(Refused):  # a new message would decline it
+        turn(home, BOB, session_id=waiting.session_id)
+    home.server.script.play(str)
+    assert resume().answer == "Paid."
+    assert home.harness.sessions.get(waiting.session_id).caller == ALICE
 
-    home.harness.sessions.provide(lambda session: [dump])
-    steps = [call("dump"), call("write", path="note.txt", content="Zanzibar")]
-    hers = turn(home, ALICE, steps, workspace=Workspace(), allow=["write"])
+
+def test_her_kept_output_record_and_workspace_are_closed_to_his_tools(home):
+    step = call("bash", command="echo Zanzibar > note.txt; yes Zanzibar | head -20000")
+    hers = turn(home, ALICE, step, workspace=Workspace(), allow=["bash"])
     [kept] = home.data.glob("runs/*/outputs/*")
     paths = [kept, kept.parents[1] / "events.jsonl", f"{home.harness.sessions.get(hers.session_id).cwd}/note.txt"]
     steps = [

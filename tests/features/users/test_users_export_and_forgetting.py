@@ -48,6 +48,7 @@ def fill(home, user):
     turn(home, user, save(user), agent=None)
     turn(home, user, call("bash", command=f"echo {word} > $XDG_CACHE_HOME/note"), tools=["bash"], allow=["bash"])
     harness.sessions.fork(id)
+    assert turn(home, user, call("bash", command=word), tools=["bash"], defer=True, session_id=id).status == "waiting"
     harness.sessions.steer(id, f"Steering to {word}")
     harness.approvals.add(f"bash(echo {word})", user_id=user)
     harness.wiki.delete(harness.memory.save(f"Once lived in {word}.", user_id=user).path)
@@ -61,11 +62,11 @@ def test_one_call_exports_and_one_forgets_all_of_a_user_and_nothing_of_another(h
     hers, his = (home.harness.users.export(user) for user in WORDS)
     assert "timbuktu" not in json.dumps(hers)
     counts = {name: len(part) for name, part in hers.items() if name != "userId"}
-    assert counts == {"sessions": 4, "runs": 4, "approvals": 1, "pages": 4, "inbox": 1}
+    assert counts == {"sessions": 4, "runs": 5, "approvals": 1, "pages": 4, "inbox": 1}
     assert all("zanzibar" in json.dumps(one) for name in counts for one in hers[name])
     assert "Steering to zanzibar" in json.dumps(hers) and b"zanzibar" in on_disk(home)
 
-    assert "Sessions: 4. Runs: 4. Facts and blocks: 4." in home.cli("users", "forget", ALICE).stdout
+    assert "Sessions: 4. Runs: 5. Facts and blocks: 4." in home.cli("users", "forget", ALICE).stdout
     assert b"zanzibar" not in on_disk(home) and ALICE.encode() not in on_disk(home)
     assert json.loads(home.cli("users", "export", BOB).stdout) == his
     assert not any(part for name, part in home.harness.users.export(ALICE).items() if name != "userId")
