@@ -5,7 +5,6 @@ import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -79,8 +78,8 @@ class Runner:
             )
             eraser = exits.enter_context(ThreadPoolExecutor(1, "forgetting"))
             on_forgotten = {
-                FORGOTTEN_CHANNEL: partial(eraser.submit, self._attempts.forget),
-                FORGOTTEN_USERS: partial(eraser.submit, self._attempts.erase_user),
+                FORGOTTEN_CHANNEL: lambda id: eraser.submit(self._attempts.forget, id),
+                FORGOTTEN_USERS: lambda id: eraser.submit(self._attempts.erase_user, id),
             }
             self._jobs = Jobs(database.address, takeover, on_forgotten)
             self._exits = exits.pop_all()
