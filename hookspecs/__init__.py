@@ -28,7 +28,7 @@ from hookspecs.payloads import (
     SessionInfo,
     Turn,
 )
-from hookspecs.registrars import RegisterCommand, RegisterModel, RegisterSection, RegisterTool
+from hookspecs.registrars import RegisterCommand, RegisterHook, RegisterModel, RegisterSection, RegisterTool
 from hookspecs.results import AddContext, Ask, Continue, Deny, Retry, Stop, ToolError
 
 __all__ = [
@@ -58,6 +58,7 @@ __all__ = [
     "Question",
     "Reasoning",
     "RegisterCommand",
+    "RegisterHook",
     "RegisterModel",
     "RegisterSection",
     "RegisterTool",

@@ -24,11 +24,28 @@ class Facts(Frozen, frozen=True):
     usage: Usage = Usage()
 
 
+class Hooks:
+    """Each attribute calls the hook of that name."""
+
+    def __init__(self, ask: Callable[[str, dict[str, Any]], Any]) -> None:
+        self._ask = ask
+
+    def __getattr__(self, hook: str) -> Callable[..., list[Any]]:
+        if hook.startswith("_"):
+            raise AttributeError(hook)
+
+        def call(*positional: object, **named: object) -> list[Any]:
+            args = msgspec.json.encode({"hook": hook, "positional": positional, "named": named})
+            return list(self._ask("hooks", msgspec.json.decode(args)))
+
+        return call
+
+
 class Context[Deps = Any]:
     """Any hook, tool or command gets this by taking an argument named `ctx`. It lasts for that one call.
 
     Its methods are plain functions, in an `async def` too. Those from `session` on need `[permissions] session`.
-    With that permission, a thread may keep `ctx` while the session is open, for all but questions, `call` and `run`.
+    With it, a thread may keep `ctx` while the session is open, for all but questions, `call`, `run` and `hooks`.
     """
 
     def __init__(
@@ -74,6 +91,11 @@ class Context[Deps = Any]:
     def messages(self) -> list[Message]:
         """The conversation as it is stored; in a child turn, the child's. Needs `[permissions] conversation`."""
         return list(self._ask("messages", {}))
+
+    @property
+    def hooks(self) -> Hooks:
+        """`ctx.hooks.NAME(…)` calls a hook from `register_hooks`, with JSON, and gives the results that aren't None."""
+        return Hooks(self._ask_nesting)
 
     @property
     def state(self) -> dict[str, Any]:

@@ -99,3 +99,13 @@ class RegisterModel(Protocol):
         `describe(model)`, which may also take `account`, says what is known of one of them, and `models(account)`
         lists them. With `sign_in`, a person can run `harness accounts login name`.
         """
+
+
+class RegisterHook(Protocol):
+    def __call__(self, function: Callable[..., Any], /, *, name: str | None = None, strict: bool = False) -> None:
+        """Declare a hook by a function's name and parameters. The function itself is never called.
+
+        Plugins implement it with `@hookimpl`, and `ctx.hooks.NAME(…)` calls them. One that fails is left out of the
+        results, with a notice. If the hook is `strict`, the call raises `ToolError` instead, unless that
+        implementation has `on_error="continue"`.
+        """

@@ -14,10 +14,10 @@ from hookspecs.host import Host
 from hookspecs.markers import hookspec
 from hookspecs.messages import Message, ToolCall, ToolResult
 from hookspecs.payloads import Failure, Prompt, Question, Request, Response, RunEvent, Session, Turn
-from hookspecs.registrars import RegisterCommand, RegisterModel, RegisterSection, RegisterTool
+from hookspecs.registrars import RegisterCommand, RegisterHook, RegisterModel, RegisterSection, RegisterTool
 from hookspecs.results import AddContext, Ask, Continue, Deny, Retry, Stop
 
-REGISTRATION_HOOKS = ("register_tools", "register_commands", "register_sections", "register_models")
+REGISTRATION_HOOKS = ("register_tools", "register_commands", "register_sections", "register_models", "register_hooks")
 TOOL_HOOKS = ("tool_call", "tool_gate", "tool_result")
 GUARD_HOOKS = ("user_prompt", *TOOL_HOOKS)
 REWRITING_HOOKS = ("model_request", "model_response")
@@ -48,6 +48,11 @@ def register_sections(register: RegisterSection, ctx: Context) -> None:
 @hookspec
 def register_models(register: RegisterModel, ctx: Context) -> None:
     """Fires when the plugin loads. Call `register` for each model provider. On failure the plugin does not load."""
+
+
+@hookspec
+def register_hooks(register: RegisterHook, ctx: Context) -> None:
+    """Fires when the plugin loads. Call `register` for each hook of its own. On failure the plugin does not load."""
 
 
 @hookspec

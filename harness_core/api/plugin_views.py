@@ -14,9 +14,9 @@ from harness_core.plugins.plugin import Description, Kind, Permissions, Plugin, 
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
-from harness_core.worker.contract import is_event
 from harness_core.worker.registration import Registration, misspelt_tools
 from hookspecs.frozen import Frozen
+from hookspecs.specs import EVENT_HOOKS
 
 
 class ContributionView(Frozen, frozen=True):
@@ -78,6 +78,10 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     settings: dict[str, SettingView]
     contributions: list[ContributionView]
     hooks: list[str]
+    event_hooks: tuple[str, ...] = ()
+    """Those of its `hooks` that are called only if it is attached everywhere."""
+    declares: tuple[str, ...] = ()
+    """The hooks that it declares for other plugins, each as `NAME(PARAMETERS)`."""
     events: Backlog
     problems: list[str]
     last_error: str | None
@@ -104,7 +108,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
     obstacle = obstacle or _idle(host, plugin, eligibility)
     problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
-    if plugin.origin == "workspace" and any(is_event(info.hook) for info in registration.hooks):
+    if plugin.origin == "workspace" and _event_hooks(host, registration):
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
     if (events := host.outbox.queue(plugin.key).backlog()).parked:
         problems.append(f"Parked events: {events.parked}. Run: harness plugins retry {id}")
@@ -137,6 +141,8 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
         contributions=[*_contributions(plugin, registration, eligibility), *_switches(plugin, switches)],
         hooks=sorted({info.hook for info in registration.hooks}),
+        event_hooks=_event_hooks(host, registration),
+        declares=tuple(f"{spec.name}({', '.join(spec.parameters)})" for spec in registration.specs),
         events=events,
         problems=problems,
         last_error=report.last_error,
@@ -167,12 +173,17 @@ def _as_loaded(
     try:
         values = host.registry.settings.values(plugin)
         registration = host.known_registration(plugin)
-        host.check(plugin, registration)
+        host.admission.check(plugin, registration)
         if last_load and last_load.error and host.registry.registrations.get(plugin, values) is None:
             raise PluginError(last_load.error)
     except PluginError as error:
         return values, registration, error
     return values, registration, None
+
+
+def _event_hooks(host: PluginHost, registration: Registration) -> tuple[str, ...]:
+    events = {*EVENT_HOOKS, *host.application_events.hooks()}
+    return tuple(sorted(events.intersection(info.hook for info in registration.hooks)))
 
 
 def _is_guard(plugin: Plugin, registration: Registration, eligibility: Eligibility) -> bool:
@@ -191,7 +202,8 @@ def _idle(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> Blocked
     hears_events = plugin.managed.required_by or (
         eligibility.attachments.everywhere.get(plugin.key, plugin.on_by_default) and plugin.origin != "workspace"
     )
-    if any(item.enabled for item in items) or any(hears_events or not is_event(hook) for hook in hooks):
+    silent = () if hears_events else _event_hooks(host, registration)
+    if any(item.enabled for item in items) or any(hook not in silent for hook in hooks) or registration.specs:
         return None
     if items:
         return BlockedReason("idle: all that it brings is switched off", f"harness plugins attach {items[0].id}")

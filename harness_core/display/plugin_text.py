@@ -32,6 +32,8 @@ def details(plugin: PluginView) -> Iterator[str]:
         "Events": f"{plugin.events.waiting} waiting" if plugin.events.waiting else None,
         "Replaces": replaced(plugin.replaces),
         "Hooks": ", ".join(plugin.hooks),
+        "Declares": ", ".join(plugin.declares),
+        "Extends": ", ".join(plugin.extends),
         "Last error": plugin.last_error,
     }
     yield from (f"{name + ':':13}{one_line(value)}" for name, value in fields.items() if value)

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from harness_core.errors import Conflict, NotFound, PluginError, Stopped, StorageError
+from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.host.active import ActivePlugins
+from harness_core.host.admission import Admission
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.facilities import HostAccess
 from harness_core.host.features import FeatureHooks, core_hookimpl
@@ -19,8 +20,7 @@ from harness_core.host.services import Services
 from harness_core.plugins import scripts
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
-from harness_core.plugins.plugin import ANY_TOOL, Plugin
-from harness_core.plugins.policy import lacking
+from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.secrets import SecretStore
 from harness_core.run_events import PluginNotice, PluginSkipped, RunResult
@@ -33,9 +33,6 @@ from hookspecs.specs import EVENT_HOOKS
 if TYPE_CHECKING:
     from harness_core.host.fork_server import ForkServerClient
 
-_IRREPLACEABLE = ("ask_user", "mcp_call_tool")
-"""The result of the first counts as the person's word, and the second only passes calls on to connected apps."""
-
 
 class PluginHost:
     """Runs what the `PluginRegistry` keeps: it picks a turn's plugins, and loads each in a worker or in process."""
@@ -47,6 +44,7 @@ class PluginHost:
         self.health = registry.health
         self.outbox = Outbox(registry.roots)
         self.application_events = ApplicationEvents(registry.roots.state)
+        self.admission = Admission(registry, self.application_events, self.known_registration)
         self.services = Services(registry.roots, self.health, features)
         self._settings = settings
         self._features = features
@@ -82,7 +80,7 @@ class PluginHost:
     def active_plugins(
         self,
         context: CallContext,
-        extra: Iterable[Plugin] = (),
+        extra: Collection[Plugin] = (),
         choice: RunPlugins | None = None,
         only: Callable[[Plugin], bool] | None = None,
     ) -> ActivePlugins:
@@ -98,16 +96,7 @@ class PluginHost:
         def notify(plugin_id: str, message: str) -> None:
             context.emit(PluginSkipped(message, plugin_id))
 
-        plugins = []
-        for plugin in (*extra, *wanted):
-            if (obstacle := eligibility.obstacle(plugin)) is None:
-                try:
-                    plugins.append(self.activate(plugin, context))
-                    continue
-                except (PluginError, Conflict) as error:
-                    if plugin not in wanted:  # the application's tools, which no command shows or detaches
-                        raise Stopped(f"The turn did not start. {error}") from error
-                    obstacle = BlockedReason(f"failing to load: {error}", f"harness plugins show {plugin.id}")
+        def leave_out(plugin: Plugin, obstacle: BlockedReason) -> None:
             if plugin.managed.required_by:
                 raise lacking(plugin.id, plugin.managed.required_by, obstacle.reason, obstacle.fix)
             if plugin.vouched and plugin.origin != "loose":
@@ -117,6 +106,24 @@ class PluginHost:
             notify(
                 plugin.id, f"{plugin.id} is left out because it is {obstacle.reason.rstrip('.')}. Run: {obstacle.fix}"
             )
+
+        def attempt(plugin: Plugin, step: Callable[..., LoadedPlugin], *args: Any) -> list[LoadedPlugin]:
+            try:
+                return [step(*args)]
+            except (PluginError, Conflict) as error:
+                if plugin in extra:  # the application's tools, which no command shows or detaches
+                    raise Stopped(f"The turn did not start. {error}") from error
+                leave_out(plugin, BlockedReason(f"failing to load: {error}", f"harness plugins show {plugin.id}"))
+                return []
+
+        candidates: list[LoadedPlugin] = []
+        for plugin in (*extra, *wanted):
+            if obstacle := eligibility.obstacle(plugin):
+                leave_out(plugin, obstacle)
+            else:
+                candidates += attempt(plugin, self._loaded, plugin, context)
+        # Only now is it known which hooks they declare for each other.
+        plugins = [each for one in candidates for each in attempt(one.plugin, self._admitted, one, candidates)]
         for fault in (fault for loaded in plugins for fault in self.registry.warnings(loaded.plugin)):
             context.emit(PluginNotice(fault))
         for loaded in plugins if choice else ():
@@ -135,34 +142,7 @@ class PluginHost:
 
     def activate(self, plugin: Plugin, context: CallContext) -> LoadedPlugin:
         """Make a plugin callable. A worker starts now only if what the plugin registers is not yet known."""
-        self._hide_secrets(plugin, context)
-        try:
-            runtime, registration = self._load(plugin, context)
-            self.check(plugin, registration)
-        except PluginError as error:
-            self.health.called(plugin.key, "load", 0, str(error), error.trace if isinstance(error, Crash) else "")
-            raise
-        if plugin.third_party and plugin.description.contributions:
-            plugin = self.registry.sealed.copy_of(plugin)
-        permissions = self.registry.grants.effective(plugin) if plugin.third_party else plugin.description.permissions
-        return LoadedPlugin(plugin, registration, runtime, context, self.health, self.hook_timeout(), permissions)
-
-    def check(self, plugin: Plugin, registration: Registration) -> None:
-        """Raise `PluginError` for what a plugin has registered that only the host can tell to be wrong."""
-        self.application_events.check(registration)
-        for name in registration.replaces:
-            found = self.registry.catalog.discover(installed=()).values()
-            built_in = (each for each in found if each.origin == "builtin")
-            known = {tool.name for each in built_in for tool in self.known_registration(each).tools}
-            if name in _IRREPLACEABLE:
-                raise PluginError(f"Nothing can stand in for {name}.")
-            if name not in known:
-                raise PluginError(NotFound.among("built-in tool to replace named", name, known).message)
-            if plugin.third_party and {name, ANY_TOOL}.isdisjoint(plugin.description.replaces):
-                raise PluginError(
-                    f"It replaces {name}, which could not be shown when it was trusted. "
-                    f'Put `replaces = ["{name}"]` in its harness.toml.'
-                )
+        return self._admitted(self._loaded(plugin, context), [])
 
     def learn(self, plugin: Plugin) -> None:
         """Load a trusted plugin once, to record what it registers or why it cannot."""
@@ -218,6 +198,32 @@ class PluginHost:
         if command not in scripts.commands_of(plugin.description):
             raise PluginError(f"That is not a command of {plugin.id}.")
         scripts.check(self.registry.trust_file.read(), plugin, command, context.cwd)
+
+    def _loaded(self, plugin: Plugin, context: CallContext) -> LoadedPlugin:
+        self._hide_secrets(plugin, context)
+        with self._noting_failure(plugin):
+            runtime, registration = self._load(plugin, context)
+        if plugin.third_party and plugin.description.contributions:
+            plugin = self.registry.sealed.copy_of(plugin)
+        permissions = self.registry.grants.effective(plugin) if plugin.third_party else plugin.description.permissions
+        return LoadedPlugin(plugin, registration, runtime, context, self.health, self.hook_timeout(), permissions)
+
+    def _admitted(self, loaded: LoadedPlugin, beside: list[LoadedPlugin]) -> LoadedPlugin:
+        plugin, registration = loaded.plugin, loaded.registration
+        if registration.needs_admission:
+            with self._noting_failure(plugin):
+                self.admission.check(plugin, registration, ((each.plugin, each.registration) for each in beside))
+            if plugin.third_party:
+                self.registry.trust_file.note_guard(plugin, registration.guards(loaded.rewrites))
+        return loaded
+
+    @contextmanager
+    def _noting_failure(self, plugin: Plugin) -> Iterator[None]:
+        try:
+            yield
+        except PluginError as error:
+            self.health.called(plugin.key, "load", 0, str(error), error.trace if isinstance(error, Crash) else "")
+            raise
 
     def _load(self, plugin: Plugin, context: CallContext) -> tuple[Runtime, Registration]:
         settings = self.registry.settings.values(plugin)

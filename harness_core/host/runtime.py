@@ -26,7 +26,7 @@ class PluginCall(NamedTuple):
     @property
     def label(self) -> str:
         """What its outcome is noted under."""
-        return self.key.partition("/")[0] if self.kind == "hook" else f"{self.kind} {self.key}"
+        return self.key.partition("/")[0] if self.kind in ("hook", "declared") else f"{self.kind} {self.key}"
 
 
 class Crash(PluginError):
@@ -92,7 +92,7 @@ class LoadedPlugin(NamedTuple):
                     raise
                 raise Crash(redact(str(error)), "") from error
             except HarnessError as error:
-                if kind not in ("hook", "section") or isinstance(error, PluginError | Interrupted):
+                if kind not in ("hook", "declared", "section") or isinstance(error, PluginError | Interrupted):
                     raise
                 self.context.cancel.check()
                 raise Crash(redact(f"{type(error).__name__}: {error}"), "") from error

@@ -1,5 +1,6 @@
 """Running a third-party plugin, in a worker that is started when needed and killed when it misbehaves."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,17 +29,22 @@ from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration, ToolInfo
 from hookspecs import Chunk, ModelError, ToolError
 
-_watch: ContextVar[Callable[[], None] | None] = ContextVar("watch", default=None)
+_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
 @contextmanager
-def serving(watch: Callable[[], None]) -> Iterator[None]:
+def serving(watch: _Watch) -> Iterator[None]:
     """Wrap the answering of a worker's request. `watch` raises once that worker's call must end."""
     token = _watch.set(watch)
     try:
         yield
     finally:
         _watch.reset(token)
+
+
+def seconds_left() -> float:
+    """Of the call whose worker is being served, if there is one."""
+    return watch.seconds_left() if (watch := _watch.get()) else math.inf
 
 
 @contextmanager
@@ -63,7 +69,7 @@ def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
 
 MAX_REGISTRATION = 4 << 20
 _MOST_NOTICES = 3
-_ONLY_IN_A_CALL = ("question", "call", "run")
+_ONLY_IN_A_CALL = ("question", "call", "run", "hooks")
 """Services that need the time limit and the cancel token of a call."""
 
 
@@ -115,6 +121,10 @@ class _Watch:
 
     def restart(self) -> None:
         self._deadline = self._context.clock.now() + self._limit
+
+    def seconds_left(self) -> float:
+        self()
+        return max(self._deadline - self._context.clock.now(), 0)
 
     def __call__(self) -> None:
         self._context.cancel.check()
@@ -313,6 +323,8 @@ class WorkerRuntime:
     def _serve(self, request: wire.ServiceRequest, context: CallContext, *, is_beside: bool) -> bytes:
         if request.service == "late_tools":
             return _frame(_add_late_tools(self._slot(context), request.args))
+        if request.service == "hooks" and not self._slot(context).loaded:
+            return _frame(wire.Reply(error="ctx.hooks cannot be used while the plugin loads."))
         try:
             value = self._services.ask(context, self._plugin, request.service, request.args)
         except ToolError as error:

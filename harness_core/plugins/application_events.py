@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from harness_core.errors import PluginError, UsageError
+from harness_core.errors import UsageError
 from harness_core.storage.document import Document, Versioned
-from harness_core.worker.contract import is_built_in, no_such_hook
-from harness_core.worker.registration import Registration
+from harness_core.worker.contract import is_built_in
 from hookspecs.markers import PROJECT
 
 
@@ -33,12 +32,6 @@ class ApplicationEvents:
         if hooks and not hooks.issubset(self.hooks()):
             with self.document.edit() as declared:
                 declared.hooks = sorted(hooks.union(declared.hooks))
-
-    def check(self, registration: Registration) -> None:
-        """A worker takes any unknown hook with an `event` argument for an application's. This settles it."""
-        for info in registration.hooks:
-            if not is_built_in(info.hook) and info.hook not in self.hooks():
-                raise PluginError(no_such_hook(info.hook, self.hooks()))
 
 
 def _names(spec: object) -> Iterator[str]:

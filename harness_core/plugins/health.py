@@ -198,6 +198,11 @@ class Registrations:
         is_current = settings is None or (entry.settings, entry.contract) == (_digest(settings), _CONTRACT)
         return entry.registration if is_current else None
 
+    def latest(self) -> dict[str, Registration]:
+        """What each plugin registered, by id, though its bytes may have changed. Those for one run are left out."""
+        entries = self._document.read().plugins.items()
+        return {key.partition("@")[0]: entry.registration for key, entry in entries if not key.endswith("@run")}
+
     def of_hash(self, key: str, hash: str) -> Registration | None:
         entry = self._document.read().plugins.get(key)
         return entry.registration if entry and entry.hash == hash else None

@@ -279,8 +279,9 @@ class PluginRegistry:
         return {id: each.replace(vouched=True, untrusts=untrusts.get(each.key, 0)) for id, each in plugins.items()}
 
     def note_registration(self, plugin: Plugin, settings: dict[str, Any], registration: Registration) -> None:
-        """Keep what loading a plugin has shown."""
-        self.trust_file.note_guard(plugin, registration.guards(self.grants.rewrites(plugin)))
+        """Keep what loading a plugin has shown. A guard stays one while a hook of it may be a misspelt guard hook."""
+        if (guard := registration.guards(self.grants.rewrites(plugin))) or not registration.has_added_hooks:
+            self.trust_file.note_guard(plugin, guard)
         if self.registrations.get(plugin, settings) != registration:
             self.registrations.put(plugin, settings, registration)
             self.health.listens(plugin.key, sorted({info.hook for info in registration.hooks}))

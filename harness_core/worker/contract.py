@@ -16,7 +16,7 @@ import pluggy
 
 from harness_core.worker.signatures import parameters_of
 from hookspecs import ApplicationEvent, Context, Host, specs
-from hookspecs.markers import PROJECT, hookspec
+from hookspecs.markers import PROJECT
 
 
 class ContractError(Exception):
@@ -35,13 +35,15 @@ def is_built_in(hook: str) -> bool:
     return hasattr(getattr(specs, hook, None), f"{PROJECT}_spec")
 
 
-def is_event(hook: str) -> bool:
-    """Every hook that an application adds is one."""
-    return hook in specs.EVENT_HOOKS or not is_built_in(hook)
+def is_slip(hook: str) -> bool:
+    """Whether an unknown name is so near to one of the harness's hooks that it was surely meant."""
+    return bool(_suggestion(hook, vars(plugin_manager().hook), cutoff=0.8))
 
 
-def no_such_hook(hook: str, events: Iterable[str]) -> str:
-    return f"There is no hook {hook!r}.{_suggestion(hook, [*vars(plugin_manager().hook), *events])}"
+def no_such_hook(hook: str, added: Iterable[str]) -> str:
+    otherwise = " If another plugin declares it, trust that one, or name it under `extends` in harness.toml."
+    suggestion = _suggestion(hook, [*vars(plugin_manager().hook), *added])
+    return f"There is no hook {hook!r}.{suggestion}{'' if is_slip(hook) else otherwise}"
 
 
 class _Finder(pluggy.PluginManager):
@@ -77,31 +79,26 @@ def implementations(objects: Iterable[object], *, in_process: bool) -> Iterator[
         hook = name.replace(".", "_")
         for implementation in caller.get_hookimpls():
             _check_beyond_pluggy(hook, implementation, in_process=in_process)
-        _validate(manager, hook, caller, in_process=in_process)
+        if is_built_in(hook):
+            _validate(manager, hook, caller, in_process=in_process)
         yield from ((hook, implementation) for implementation in caller.get_hookimpls())
-
-
-@hookspec
-def _application_event(event: ApplicationEvent, ctx: Context, host: Host) -> None:
-    """The spec of each event that an application adds."""
 
 
 def _validate(manager: pluggy.PluginManager, hook: str, caller: pluggy.HookCaller, *, in_process: bool) -> None:
     """Have pluggy compare a hook's functions with its spec. Reading a spec takes time, so each is added on demand."""
-    spec = getattr(specs, hook) if is_built_in(hook) else _application_event
     try:
-        manager.add_hookspecs(SimpleNamespace(**{caller.name: spec}))  # type: ignore[arg-type]
+        manager.add_hookspecs(SimpleNamespace(**{caller.name: getattr(specs, hook)}))  # type: ignore[arg-type]
     except pluggy.PluginValidationError as error:
         taken = [name for implementation in caller.get_hookimpls() for name in implementation.argnames]
-        raise ContractError(_wrong_argument(hook, taken, in_process=in_process) or str(error)) from error
+        raise ContractError(wrong_argument(hook, taken, _offered(hook, in_process)) or str(error)) from error
 
 
 def _check_beyond_pluggy(hook: str, implementation: pluggy.HookImpl, *, in_process: bool) -> None:
-    """pluggy knows nothing of events, `tools=` or who may take `host`, and overlooks keyword-only arguments."""
-    required, tools = _required(implementation.function), implementation.opts.get("tools")
-    events = [hook] if "event" in required else []  # only the host knows the application's
+    """pluggy knows nothing of `tools=` or who may take `host`, and overlooks keyword-only arguments."""
+    required, tools = required_by(implementation.function), implementation.opts.get("tools")
+    added = {hook: [name for name in required if name != "host"]}  # only the host knows those that others add
     overlooked = [name for name in required if name == "host" or name not in implementation.argnames]
-    check_hook(hook, overlooked, has_tools=tools is not None, in_process=in_process, events=events)
+    check_hook(hook, overlooked, has_tools=tools is not None, in_process=in_process, added=added)
     check_tools(hook, tools)
     if implementation.wrapper or implementation.hookwrapper:
         raise ContractError(f"{hook} is a wrapper, which would run around the gate. Use a plain hook.")
@@ -116,19 +113,23 @@ def arguments_of(hook: str, function: Callable[..., object]) -> frozenset[str]:
 
 
 def check_hook(
-    hook: str, required: Iterable[str], *, has_tools: bool, in_process: bool, events: Collection[str] = ()
+    hook: str, required: Iterable[str], *, has_tools: bool, in_process: bool, added: Mapping[str, Iterable[str]]
 ) -> None:
-    """Raise `ContractError` unless there is such a hook, which offers these arguments."""
-    if not is_built_in(hook) and hook not in events:
-        raise ContractError(no_such_hook(hook, events))
+    """Raise `ContractError` unless there is such a hook, ours or `added`, which offers these arguments."""
+    if not is_built_in(hook) and hook not in added:
+        raise ContractError(no_such_hook(hook, added))
     if has_tools and hook not in specs.TOOL_HOOKS:
         raise ContractError(f"{hook} is not about one tool, so it cannot take tools=.")
-    if fault := _wrong_argument(hook, required, in_process=in_process):
+    if fault := wrong_argument(hook, required, _offered(hook, in_process, added.get(hook, ()))):
         raise ContractError(fault)
 
 
-def _wrong_argument(hook: str, taken: Iterable[str], *, in_process: bool) -> str | None:
-    offered = [name for name in hook_types(hook) if name != "return" and (in_process or name != "host")]
+def _offered(hook: str, in_process: bool, added: Iterable[str] = ()) -> list[str]:
+    names = hook_types(hook) if is_built_in(hook) else dict.fromkeys([*added, "ctx", "host"])
+    return [name for name in names if name != "return" and (in_process or name != "host")]
+
+
+def wrong_argument(hook: str, taken: Iterable[str], offered: Collection[str]) -> str | None:
     for name in taken:
         if name not in offered:
             return f"{hook} has no argument {name!r}.{_suggestion(name, offered)} It takes {', '.join(offered)}."
@@ -147,7 +148,7 @@ def check_tools(hook: str, tools: Any) -> None:
             )
 
 
-def _required(function: Callable[..., object]) -> list[str]:
+def required_by(function: Callable[..., object]) -> list[str]:
     parameters = parameters_of(function).values()
     return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
@@ -231,7 +232,7 @@ def _marked_in(path: Path) -> list[str]:
     return [node.name for node in functions if any("hookimpl" in ast.unparse(mark) for mark in node.decorator_list)]
 
 
-def _suggestion(name: str, known: Iterable[str]) -> str:
+def _suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     from difflib import get_close_matches
 
-    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, list(known), n=1, cutoff=0.5))
+    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, list(known), n=1, cutoff=cutoff))

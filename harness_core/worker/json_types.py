@@ -66,7 +66,7 @@ def _plain(value: object) -> object:
         return pydantic().TypeAdapter(type(value)).dump_python(value, mode="json", by_alias=True)
     if hasattr(value, "__fspath__"):
         return str(value)
-    raise TypeError(f"A tool cannot return a {type(value).__name__}; return text or JSON data.")
+    raise TypeError(f"A {type(value).__name__} has no JSON form; return text or JSON data.")
 
 
 def pydantic() -> Any:

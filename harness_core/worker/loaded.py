@@ -8,15 +8,34 @@ from typing import Any, Literal
 import msgspec
 
 from harness_core.worker.awaiting import Awaiter
-from harness_core.worker.contract import ContractError, arguments_of, hook_types, implementations
-from harness_core.worker.registration import CommandInfo, HookInfo, ProviderInfo, Registration, SectionInfo, ToolInfo
+from harness_core.worker.contract import (
+    ContractError,
+    arguments_of,
+    hook_types,
+    implementations,
+    is_built_in,
+    required_by,
+)
+from harness_core.worker.json_types import to_json
+from harness_core.worker.registration import (
+    CommandInfo,
+    HookInfo,
+    ProviderInfo,
+    Registration,
+    SectionInfo,
+    SpecInfo,
+    ToolInfo,
+)
 from harness_core.worker.signatures import Signature
 from harness_core.worker.tools import FunctionTool, as_result, described
 from hookspecs import Account, Context, Host, ModelRequest, SignIn
 from hookspecs.specs import REGISTRATION_HOOKS
 
-Kind = Literal["hook", "tool", "check", "available", "preview", "command", "section", "model", "describe", "models"]
-"""What is called. "check", "available" and "preview" question a tool, and "describe" and "models" a provider."""
+Kind = Literal[
+    "hook", "declared", "tool", "check", "available", "preview", "command", "section", "model", "describe", "models"
+]
+"""What is called. "declared" is a hook that a plugin has declared. "check", "available" and "preview" question a tool,
+and "describe" and "models" a provider."""
 
 Function = Callable[..., Any]
 _PROVIDER_ARGUMENTS = {"request": ModelRequest, "account": Account, "model": str}
@@ -30,8 +49,9 @@ class PluginCode:
         self._awaiter = awaiter
         self._functions: dict[tuple[Kind, str], tuple[Function, frozenset[str]]] = {}
         self._tools: dict[str, FunctionTool] = {}
+        self._declared: dict[str, Signature] = {}
         self._found: dict[str, list[Any]] = {field: [] for field in Registration.__struct_fields__}
-        registrars = (self.add_tool, self._add_command, self._add_section, self._add_provider)
+        registrars = (self.add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
         for index, (hook, found) in enumerate(implementations(objects, in_process=in_process)):
             takes = arguments_of(hook, found.function) - (set() if in_process else {"host"})
             if hook in REGISTRATION_HOOKS:
@@ -64,15 +84,20 @@ class PluginCode:
             args = self._tools[key].bind(args)
             if kind == "check":
                 return None
+        elif kind == "declared":
+            args = self._declared[key].bind_some(args)
         function, takes = self._functions[kind, key]
         supplied = {name: value for name, value in (("ctx", ctx), ("host", host)) if name in takes}
-        own = args if kind in ("tool", "preview") else {name: value for name, value in args.items() if name in takes}
+        is_bound = kind in ("tool", "preview", "declared")
+        own = args if is_bound else {name: value for name, value in args.items() if name in takes}
         try:
             value = self._call(function, own | supplied)
             if emit is not None:
                 return self._stream(value, emit)
         finally:
             ctx.save_state()
+        if kind == "declared":
+            return _as_json(value)
         return as_result(value) if kind == "tool" else value
 
     def revive(self, kind: Kind, key: str, args: dict[str, Any]) -> dict[str, Any]:
@@ -141,6 +166,13 @@ class PluginCode:
             self._add("models", name, models, self._takes(models, "account"))
         self._found["providers"].append(ProviderInfo(name, describe is not None, models is not None, sign_in))
 
+    def _add_spec(self, function: Function, /, *, name: str | None = None, strict: bool = False) -> None:
+        name, parameters = name or function.__name__, Signature(function, ("ctx", "host")).parameters
+        if not name.isidentifier() or name.startswith("_") or name in self.registration.declared:
+            raise ContractError(f"The hook {name!r} is declared twice, or its name is not that of a public function.")
+        defaults = {key: each.default for key, each in parameters.items() if each.default is not each.empty}
+        self._found["specs"].append(SpecInfo(name, tuple(parameters), _as_json(defaults), strict))
+
     def _add_hook(
         self, key: str, hook: str, function: Function, takes: frozenset[str], opts: Mapping[str, Any]
     ) -> None:
@@ -148,7 +180,12 @@ class PluginCode:
         tools = None if opts.get("tools") is None else tuple(opts["tools"])
         payloads = tuple(sorted(takes.difference(self._supplied)))
         lenient = opts.get("on_error") == "continue"
-        self._found["hooks"].append(HookInfo(key, hook, payloads, tools, lenient, opts["tryfirst"], opts["trylast"]))
+        info = HookInfo(key, hook, payloads, tools, lenient, opts["tryfirst"], opts["trylast"])
+        if not is_built_in(hook):  # only the host knows whether it is another plugin's, or an application's event
+            self._declared[key] = Signature(function, self._supplied)
+            self._add("declared", key, function, self._declared[key].hidden)
+            info = info.replace(needs=tuple(name for name in required_by(function) if name not in self._supplied))
+        self._found["hooks"].append(info)
 
     def _add(self, kind: Kind, key: str, function: Function, takes: frozenset[str]) -> None:
         if (kind, key) in self._functions:
@@ -176,3 +213,7 @@ class PluginCode:
         else:
             for chunk in [chunks] if isinstance(chunks, str) else chunks:
                 emit(chunk)
+
+
+def _as_json(value: object) -> Any:
+    return msgspec.json.decode(to_json(value))

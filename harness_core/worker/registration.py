@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from harness_core.worker.adapters.command_hooks.tools import KNOWN, names_of
+from harness_core.worker.contract import is_built_in
 from hookspecs.frozen import Frozen
 from hookspecs.models import SignIn
 from hookspecs.registrars import Effect
@@ -28,6 +29,8 @@ class HookInfo(Frozen, frozen=True, omit_defaults=True):
     lenient: bool = False
     tryfirst: bool = False
     trylast: bool = False
+    needs: Annotated[tuple[Text, ...], Few] = ()
+    """The arguments that it requires, of a hook that a plugin or the application has added."""
 
     def guards(self, rewrites: bool) -> bool:
         """Whether its failure refuses. `rewrites` says that its plugin is meant to rewrite the conversation."""
@@ -40,6 +43,15 @@ class HookInfo(Frozen, frozen=True, omit_defaults=True):
             for pattern in map(str.lower, self.tools)
             for name in map(str.lower, names_of(tool))
         )
+
+
+class SpecInfo(Frozen, frozen=True, omit_defaults=True):
+    """A hook that a plugin declares for others."""
+
+    name: Name
+    parameters: Annotated[tuple[Name, ...], Few] = ()
+    defaults: dict[str, Any] = {}
+    strict: bool = False
 
 
 class ToolInfo(Frozen, frozen=True, omit_defaults=True):
@@ -87,6 +99,21 @@ class Registration(Frozen, frozen=True, omit_defaults=True):
     commands: Annotated[tuple[CommandInfo, ...], Few] = ()
     sections: Annotated[tuple[SectionInfo, ...], Few] = ()
     providers: Annotated[tuple[ProviderInfo, ...], Few] = ()
+    specs: Annotated[tuple[SpecInfo, ...], Few] = ()
+
+    @property
+    def declared(self) -> list[str]:
+        return [spec.name for spec in self.specs]
+
+    @property
+    def has_added_hooks(self) -> bool:
+        """Whether it implements a hook that is not the harness's own."""
+        return not all(is_built_in(info.hook) for info in self.hooks)
+
+    @property
+    def needs_admission(self) -> bool:
+        """Whether it is right only if it fits what other plugins and the application bring."""
+        return bool(self.specs or self.replaces) or self.has_added_hooks
 
     @property
     def replaces(self) -> tuple[str, ...]:

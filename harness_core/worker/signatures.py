@@ -50,6 +50,10 @@ class Signature:
         bound = {name: getattr(checked, name) for name in self.parameters}
         return {name: args[name] for name in args if name not in self._never} | bound if self._is_open else bound
 
+    def bind_some(self, offered: Mapping[str, Any]) -> dict[str, Any]:
+        """Like `bind`, for a function that takes only the values that it needs."""
+        return self.bind({name: offered[name] for name in offered if self._is_open or name in self.parameters})
+
     @cached_property
     def _arguments(self) -> JsonType:
         """A class with a field for each parameter."""

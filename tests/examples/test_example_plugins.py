@@ -13,7 +13,7 @@ KEY = "AKIA" + "ABCDEFGH01234567"
 
 def test_the_examples_cover_every_hook():
     source = "".join(path.read_text() for path in EXAMPLES.glob("*/*/*.py"))
-    assert set(re.findall(r"@hookimpl.*\ndef (\w+)", source)) == set(vars(plugin_manager().hook))
+    assert set(re.findall(r"@hookimpl.*\ndef (\w+)", source)) >= set(vars(plugin_manager().hook))
 
 
 def test_every_example_passes_the_check(home):

@@ -18,7 +18,6 @@ from harness_core.display.safe import one_line
 from harness_core.errors import PluginError, Refused, UsageError
 from harness_core.plugins.grants import parse_permissions
 from harness_core.plugins.plugin import Permissions, normalised
-from harness_core.worker.contract import is_event
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
@@ -335,7 +334,7 @@ def _switched(done: str, plugin: PluginView | None, id: str, unattended: bool = 
 
 
 def _warn_of_silent_hooks(plugin: PluginView | None, id: str) -> None:
-    if plugin and _is_whole(plugin, id) and not plugin.attachment.everywhere and any(map(is_event, plugin.hooks)):
+    if plugin and _is_whole(plugin, id) and not plugin.attachment.everywhere and plugin.event_hooks:
         warn(f"Its event hooks stay silent until it is attached everywhere: harness plugins attach {plugin.id}")
 
 

@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -16,10 +16,10 @@ from harness_core.plugins import tree
 from harness_core.plugins.authoring.wheel import Project, Remedy
 from harness_core.plugins.formats import describe
 from harness_core.plugins.manifest import MANIFEST
-from harness_core.plugins.plugin import Description, fallback_id
+from harness_core.plugins.plugin import Description, fallback_id, normalised
 from harness_core.storage import frontmatter
 from harness_core.worker.boot import RESERVED
-from harness_core.worker.contract import ContractError, check_hook, check_tools, plugin_manager
+from harness_core.worker.contract import ContractError, check_hook, check_tools, is_slip, plugin_manager
 from hookspecs.frozen import Frozen
 
 
@@ -32,7 +32,11 @@ class Findings(Frozen, frozen=True):
     notes: list[str]
 
 
-def check(folder: Path, taken_ids: Collection[str], events: Collection[str] = ()) -> Findings:
+type AddedHooks = Mapping[str, Collection[str]]
+"""The parameters of each hook that the application or a plugin on this device has added."""
+
+
+def check(folder: Path, taken_ids: Collection[str], added: AddedHooks) -> Findings:
     try:
         files = tree.select(folder).files
         description = describe(folder, set(files))
@@ -42,7 +46,8 @@ def check(folder: Path, taken_ids: Collection[str], events: Collection[str] = ()
     if description.id in taken_ids:
         problems.append(f"The harness has a plugin named {description.id}, so this one could not be installed.")
     if packages := packages_of(description, files):
-        problems += [*_metadata_faults(description), *source_faults(folder, description, files, events)]
+        extends = any(normalised(id) not in taken_ids for id in description.extends)
+        problems += [*_metadata_faults(description), *_source_faults(folder, description, files, added, extends)]
     for package, paths in packages.items():
         project = Project(folder, package)
         if (remedy := project.remedy()) is None:
@@ -110,16 +115,19 @@ def packages_of(description: Description, files: Collection[str]) -> dict[str, l
     return {place: paths for place, paths in found.items() if paths}
 
 
-def source_faults(
-    folder: Path, description: Description, files: Collection[str], events: Collection[str]
+def _source_faults(
+    folder: Path, description: Description, files: Collection[str], added: AddedHooks, extends: bool
 ) -> Iterator[str]:
+    """One that `extends` another plugin, or declares hooks itself, may implement some that are not known here."""
+    sources = [path for paths in packages_of(description, files).values() for path in paths if path.endswith(".py")]
+    is_open = extends or any(b"def register_hooks" in (folder / path).read_bytes() for path in sources)
     data = tuple(
         str(PurePosixPath(item.path or "").parent) + "/" for item in description.contributions if item.kind == "skill"
     )
     own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
     entries = {entry.replace(".", "/") for entry in description.entries}
-    for path in (path for paths in packages_of(description, files).values() for path in paths):
-        if not path.endswith(".py") or path.startswith(data):
+    for path in sources:
+        if path.startswith(data):
             continue
         try:
             module = ast.parse((folder / path).read_bytes())
@@ -127,12 +135,12 @@ def source_faults(
             yield f"{path}:{getattr(error, 'lineno', None) or 1}: {getattr(error, 'msg', error)}."
             continue
         is_entry = path.removeprefix("src/").removesuffix(".py").removesuffix("/__init__") in entries
-        faults = [*_hook_faults(module, events), *_import_faults(module, own, bool(description.dependencies))]
+        faults = [*_hook_faults(module, added, is_open), *_import_faults(module, own, bool(description.dependencies))]
         faults += _unmarked(module) if is_entry else []
         yield from (f"{path}:{line}: {fault}" for line, fault in sorted(faults))
 
 
-def _hook_faults(module: ast.Module, events: Collection[str]) -> Iterator[tuple[int, str]]:
+def _hook_faults(module: ast.Module, added: AddedHooks, is_open: bool) -> Iterator[tuple[int, str]]:
     methods = {inner for node in ast.walk(module) if isinstance(node, ast.ClassDef) for inner in node.body}
     for function in (node for node in ast.walk(module) if isinstance(node, _Function)):
         marks = {getattr(mark, "id", None) for mark in function.decorator_list}
@@ -143,8 +151,9 @@ def _hook_faults(module: ast.Module, events: Collection[str]) -> Iterator[tuple[
             required = positional[function in methods and "staticmethod" not in marks :]
             required = required[: len(required) - len(function.args.defaults)]
             hook = str(name.value).replace(".", "_")
+            assumed = {hook: required} if is_open and not is_slip(hook) else {}
             try:
-                check_hook(hook, required, has_tools="tools" in options, in_process=False, events=events)
+                check_hook(hook, required, has_tools="tools" in options, in_process=False, added={**assumed, **added})
                 with suppress(ValueError):  # it is not a literal
                     tools = ast.literal_eval(options.get("tools", "None"))
                     check_tools(hook, [tools] if isinstance(tools, str) else tools)
