@@ -118,7 +118,7 @@ class Context[Deps = Any]:
             self._saved_state = state
 
     def log(self, message: object) -> None:
-        """Add a line to the log that `harness plugins show` prints."""
+        """Add a line to the log that `harness plugins logs` prints."""
         self._ask("log", {"message": str(message)})
 
     def progress(self, message: str, fraction: float | None = None) -> None:

@@ -23,10 +23,13 @@ from harness_core.cancel import CancelToken
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.features import ShellAccess, core_hookspec
+from harness_core.host.runtime import Runtime
 from harness_core.host.tracer import Tracer
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.attachments import Scope
+from harness_core.plugins.plugin import Plugin
 from harness_core.run_events import Listener, RunResult
+from harness_core.worker.registration import Registration
 from hookspecs import Caller, Deny, Request, Session, ToolCall, Usage, UserMessage
 from hookspecs.payloads import Status
 
@@ -262,3 +265,8 @@ def inbox_handler(kind: str) -> object:
 @core_hookspec
 def harness_closing() -> None:
     """Fires once the sessions have ended, while workers can still run. End the feature's threads and processes."""
+
+
+@core_hookspec(firstresult=True)
+def plugin_runtime(plugin: Plugin, settings: dict[str, Any]) -> tuple[Runtime, Registration] | None:
+    """What runs a trusted third party's plugin in place of a worker, and what it registers. Only the kit has this."""

@@ -32,6 +32,7 @@ class SettingView(Frozen, frozen=True):
     type: SettingType
     description: str
     value: Any
+    required: bool = False
 
 
 class AttachmentView(Frozen, frozen=True):
@@ -106,7 +107,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         problems.append(str(failure))
         fault = fault or f"failing to load: {failure.message}"
         obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
-    obstacle = obstacle or _idle(host, plugin, eligibility)
+    obstacle = obstacle or host.unconfigured(plugin) or _idle(host, plugin, eligibility)
     problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
     if plugin.origin == "workspace" and _event_hooks(host, registration):
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
@@ -223,7 +224,8 @@ def _untrusted_scripts(plugin: Plugin, eligibility: Eligibility) -> Iterator[str
 
 
 def _setting(setting: Setting, value: Any) -> SettingView:
-    return SettingView(setting.type, setting.description, bool(value) if setting.type == "secret" else value)
+    shown = bool(value) if setting.type == "secret" else value
+    return SettingView(setting.type, setting.description, shown, setting.required)
 
 
 def _contributions(plugin: Plugin, registration: Registration, eligibility: Eligibility) -> list[ContributionView]:

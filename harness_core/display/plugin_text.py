@@ -39,7 +39,10 @@ def details(plugin: PluginView) -> Iterator[str]:
     yield from (f"{name + ':':13}{one_line(value)}" for name, value in fields.items() if value)
     lists = {
         "Contributions": [item.id + ("" if item.enabled else " (off)") for item in plugin.contributions],
-        "Settings": [f"{name} = {_json(s.value)} ({s.type}) {s.description}" for name, s in plugin.settings.items()],
+        "Settings": [
+            f"{name} = {_json(s.value)} ({s.type}{', required' * s.required}) {s.description}"
+            for name, s in plugin.settings.items()
+        ],
         "Problems": plugin.problems,
         "It was not allowed to": list(map(str, plugin.refused)),
         "Parked events": [f"{event.hook} {event.id}: {event.error}" for event in plugin.events.failures],

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.errors import PluginError
+from harness_core.host import launchers
 from harness_core.host.context import CallContext
 from harness_core.host.features import FeatureHooks
 from harness_core.host.host_list import HostList
@@ -38,6 +39,7 @@ class Confinement(NamedTuple):
     data_dir: str
     bounds: Bounds
     environment: dict[str, str]
+    python: str | None
 
 
 class Confiner:
@@ -78,7 +80,12 @@ class Confiner:
         if has_hosts:
             bounds, proxied = self.host_list(sealed, context).around(bounds)
             environment |= {name: os.environ[name] for name in CERTIFICATE_VARIABLES if name in os.environ} | proxied
-        return Confinement(sealed.description, import_paths, str(data_dir), bounds, environment)
+        python = None
+        if allowed.exec and sealed.dependencies:
+            with storing(folder := Path(bounds.tmp, ".launchers")):
+                programs, python = map(str, launchers.write(folder, import_paths))
+            environment["PATH"] = f"{programs}{os.pathsep}{environment['PATH']}"
+        return Confinement(sealed.description, import_paths, str(data_dir), bounds, environment, python)
 
     def _node_places(self, plugin: Plugin) -> tuple[dict[str, str], dict[str, str]]:
         """What a JavaScript plugin reads and writes besides, each under the variable that tells its adapter."""

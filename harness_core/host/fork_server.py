@@ -10,18 +10,20 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from harness_core.errors import PluginError
+from harness_core.errors import HarnessError, PluginError
 from harness_core.sandbox.interpreter import clean_python
 from harness_core.sandbox.process import start
 from harness_core.storage import forks
 from harness_core.worker import wire
 from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS
+from harness_core.worker.debugging import STACK_SIGNAL
 from harness_core.worker.wire import ORDER_SIZE
 
 _PATIENCE = 30
@@ -78,6 +80,10 @@ class ForkServerClient:
                 return self._order(child.server, child.pid, [])
         return None
 
+    def holds(self, child: Child) -> bool:
+        """Whether a worker is this process's, and not yet reaped, so that its pid is still its own."""
+        return child.server is self._server and child.server.process.poll() is None
+
     def close(self) -> None:
         with self._lock:
             self._stop()
@@ -132,6 +138,7 @@ def _start() -> _ForkServerProcess:
 
 _TICK_MS = 100
 _BLOCK = 1 << 16
+_STACK_SECONDS = 0.5
 
 Watch = Callable[[], None]
 """Raises when the wait should end."""
@@ -189,6 +196,29 @@ class WorkerConnection:
         body = self._received[wire.HEADER : end]
         del self._received[:end]
         return decoded_message(body)
+
+    def stack(self) -> str:
+        """Have a busy worker print where it is."""
+        text, deadline = b"", time.monotonic() + _STACK_SECONDS
+        if not self.closed and self._fork_server.holds(self._child):
+            self._drain()
+            os.kill(self._child.pid, STACK_SIGNAL)
+            output = select.poll()
+            output.register(self._child.output, select.POLLIN)
+            while (left := deadline - time.monotonic()) > 0 and output.poll(50 if text else left * 1000):
+                if not (more := os.read(self._child.output, _BLOCK)):
+                    break
+                text = (text + more)[:_BLOCK]
+        return text.decode(errors="replace")
+
+    def hang_up(self, watch: Watch) -> None:
+        """Tell an idle worker that it is done, and wait while it runs its `atexit` handlers."""
+        if self.is_ready() and self._fork_server.holds(self._child):
+            with suppress(HarnessError, OSError):
+                watch()
+                self._channel.shutdown(socket.SHUT_WR)
+                while not self._wait(watch):
+                    pass
 
     def close(self) -> None:
         if not self.closed:

@@ -1,6 +1,6 @@
 """Running the harness's and the application's own plugins, inside the host."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -23,13 +23,13 @@ class InProcessRuntime:
     def __init__(
         self,
         plugin: Plugin,
+        objects: Callable[[], Sequence[object]],
         settings: dict[str, Any],
         data_dir: Path,
         services: Services,
         host_for: Callable[[CallContext, Plugin, str | None], Host],
         awaiter: Awaiter,
     ) -> None:
-        assert plugin.objects
         self.settings = settings
         self.plugin = plugin
         self._data_dir = data_dir
@@ -40,7 +40,7 @@ class InProcessRuntime:
             if setting.type == "secret":
                 context.redactor.add(name, settings[name])
         with _reporting(context):
-            self._loaded = PluginCode(plugin.objects(), self._ctx(context), awaiter, in_process=True)
+            self._loaded = PluginCode(objects(), self._ctx(context), awaiter, in_process=not plugin.third_party)
         self.registration = self._loaded.registration
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:

@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.host.active import ActivePlugins
@@ -15,13 +15,14 @@ from harness_core.host.facilities import HostAccess
 from harness_core.host.features import FeatureHooks, core_hookimpl
 from harness_core.host.in_process import InProcessRuntime
 from harness_core.host.outbox import Outbox
-from harness_core.host.runtime import Crash, LoadedPlugin, Runtime
+from harness_core.host.runtime import LoadedPlugin, Runtime, Unavailable, trace_of
 from harness_core.host.services import Services
 from harness_core.plugins import scripts
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
+from harness_core.plugins.settings import unset_required
 from harness_core.ports.secrets import SecretStore
 from harness_core.run_events import PluginNotice, PluginSkipped, RunResult
 from harness_core.storage.forks import in_each_process
@@ -118,7 +119,7 @@ class PluginHost:
 
         candidates: list[LoadedPlugin] = []
         for plugin in (*extra, *wanted):
-            if obstacle := eligibility.obstacle(plugin):
+            if obstacle := eligibility.obstacle(plugin) or self.unconfigured(plugin):
                 leave_out(plugin, obstacle)
             else:
                 candidates += attempt(plugin, self._loaded, plugin, context)
@@ -144,6 +145,14 @@ class PluginHost:
         """Make a plugin callable. A worker starts now only if what the plugin registers is not yet known."""
         return self._admitted(self._loaded(plugin, context), [])
 
+    def unconfigured(self, plugin: Plugin) -> BlockedReason | None:
+        """Whether it lacks a required setting. One whose settings are wrong fails to load, and says why then."""
+        with suppress(PluginError):
+            if any(setting.required for setting in plugin.description.settings.values()):
+                lack = unset_required(plugin, self.registry.settings.values(plugin))
+                return BlockedReason(*lack) if lack else None
+        return None
+
     def learn(self, plugin: Plugin) -> None:
         """Load a trusted plugin once, to record what it registers or why it cannot."""
         with closing(SessionResources()) as resources:
@@ -161,6 +170,12 @@ class PluginHost:
         if plugin.third_party:
             return self.registry.registrations.get(plugin, None) or Registration()
         return self._in_process(plugin, self.registry.settings.values(plugin)).registration
+
+    def runtime_in_process(
+        self, plugin: Plugin, settings: dict[str, Any], objects: Callable[[], Sequence[object]]
+    ) -> InProcessRuntime:
+        data_dir = self.registry.roots.plugin_data(plugin.key)
+        return InProcessRuntime(plugin, objects, settings, data_dir, self.services, self._facilities, self._awaiter)
 
     def close(self) -> None:
         if self._fork_server:
@@ -201,6 +216,10 @@ class PluginHost:
 
     def _loaded(self, plugin: Plugin, context: CallContext) -> LoadedPlugin:
         self._hide_secrets(plugin, context)
+        if obstacle := self.unconfigured(plugin):
+            raise Unavailable(f"is {obstacle.reason}", f"Run: {obstacle.fix}")
+        if plugin.origin == "run":
+            self.health.echo(plugin.key)
         with self._noting_failure(plugin):
             runtime, registration = self._load(plugin, context)
         if plugin.third_party and plugin.description.contributions:
@@ -222,7 +241,7 @@ class PluginHost:
         try:
             yield
         except PluginError as error:
-            self.health.called(plugin.key, "load", 0, str(error), error.trace if isinstance(error, Crash) else "")
+            self.health.called(plugin.key, "load", 0, str(error), trace_of(error))
             raise
 
     def _load(self, plugin: Plugin, context: CallContext) -> tuple[Runtime, Registration]:
@@ -230,6 +249,8 @@ class PluginHost:
         if not plugin.third_party:
             in_process = self._in_process(plugin, settings)
             return in_process, in_process.registration
+        if chosen := self._features.plugin_runtime(plugin=plugin, settings=settings):
+            return cast("tuple[Runtime, Registration]", chosen)
         from harness_core.host.confinement import Confiner
         from harness_core.host.workers import WorkerRuntime
 
@@ -250,9 +271,8 @@ class PluginHost:
         with self._lock:
             runtime = self._runtimes.get(plugin.key)
             if runtime is None or runtime.plugin.objects is not plugin.objects or runtime.settings != settings:
-                data_dir = self.registry.roots.plugin_data(plugin.key)
-                runtime = InProcessRuntime(plugin, settings, data_dir, self.services, self._facilities, self._awaiter)
-                self._runtimes[plugin.key] = runtime
+                assert plugin.objects
+                runtime = self._runtimes[plugin.key] = self.runtime_in_process(plugin, settings, plugin.objects)
             return runtime
 
 

@@ -37,6 +37,16 @@ class Crash(PluginError):
         self.trace = trace
 
 
+class TimedOut(PluginError):
+    """A call ran past its limit. `stack` says where its worker then was."""
+
+    stack = ""
+
+
+def trace_of(error: PluginError) -> str:
+    return error.trace if isinstance(error, Crash) else error.stack if isinstance(error, TimedOut) else ""
+
+
 class Unavailable(PluginError):
     """The plugin may not run now, through no fault of this call."""
 
@@ -97,8 +107,7 @@ class LoadedPlugin(NamedTuple):
                 self.context.cancel.check()
                 raise Crash(redact(f"{type(error).__name__}: {error}"), "") from error
         except PluginError as error:
-            trace = error.trace if isinstance(error, Crash) else ""
-            texts = map(redact, (str(error), trace))
+            texts = map(redact, (str(error), trace_of(error)))
             self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started, *texts)
             raise
         if self.plugin.third_party:

@@ -1,6 +1,7 @@
 """Running a third-party plugin, in a worker that is started when needed and killed when it misbehaves."""
 
 import math
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,12 +17,13 @@ from harness_core.errors import HarnessError, PluginError
 from harness_core.host.confinement import Confiner
 from harness_core.host.context import CallContext
 from harness_core.host.fork_server import ForkServerClient, WorkerConnection
-from harness_core.host.runtime import Crash, PluginCall, Unavailable, wrong_result
+from harness_core.host.runtime import Crash, PluginCall, TimedOut, Unavailable, wrong_result
 from harness_core.host.services import Services
 from harness_core.host.side_channels import SessionConnection, SideChannel
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
+from harness_core.plugins.tree import DEPENDENCIES
 from harness_core.redaction import Redactor
 from harness_core.run_events import PluginNotice
 from harness_core.worker import wire
@@ -69,6 +71,8 @@ def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
 
 MAX_REGISTRATION = 4 << 20
 _MOST_NOTICES = 3
+_EXIT_SECONDS = 5
+"""For a worker's `atexit` handlers."""
 _ONLY_IN_A_CALL = ("question", "call", "run", "hooks")
 """Services that need the time limit and the cancel token of a call."""
 
@@ -86,6 +90,7 @@ class _WorkerSlot:
         self.registration = Registration()
         self.late_tools: tuple[ToolInfo, ...] = ()
         """Those that its worker has registered since it loaded."""
+        self.exit_watch: Callable[[], _Watch] | None = None
         self.mirror = Mirror()
         self.latest: CallContext | None = None
         """That of the session's latest turn, in which the plugin's own threads are served."""
@@ -102,6 +107,17 @@ class _WorkerSlot:
             yield
         finally:
             self._lock.release()
+
+    def close(self) -> None:
+        """Let the worker exit in good order, unless it is in a call."""
+        try:
+            if self.connection and self.loaded and self.exit_watch and self._lock.acquire(blocking=False):
+                try:
+                    self.connection.hang_up(self.exit_watch())
+                finally:
+                    self._lock.release()
+        finally:
+            self.vacate()
 
     def vacate(self) -> None:
         connection, self.connection, self.loaded, self.mirror = self.connection, None, None, Mirror()
@@ -130,7 +146,7 @@ class _Watch:
         self._context.cancel.check()
         self._check_trust()
         if self._context.clock.now() > self._deadline:
-            raise PluginError(f"timed out after {self._limit:g} s and was killed")
+            raise TimedOut(f"timed out after {self._limit:g} s and was killed")
 
 
 class WorkerRuntime:
@@ -229,13 +245,13 @@ class WorkerRuntime:
             slot.refusals, slot.refusals_size = shown, size
 
     def _slot(self, context: CallContext) -> _WorkerSlot:
-        return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.vacate)
+        return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.close)
 
     def _connection(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
         wanted = self._plugin.hash, self._settings, context.cwd, self._confiner.terms(self._plugin)
         if slot.connection and slot.loaded == wanted and slot.connection.is_ready():
             return slot.connection
-        slot.vacate()
+        slot.close()
         self._check_trust()
         slot.refusals = self._refusals.shown(self._registry.grants.effective(self._plugin))
         id, key = self._plugin.id, self._plugin.key
@@ -258,9 +274,20 @@ class WorkerRuntime:
             if isinstance(error, PluginError):
                 self._count("load", error)
             raise
+        slot.exit_watch = partial(self._exit_watch, context, wanted[-1])
         self._breaker.worked(self._plugin, "load")
         self._registry.note_registration(self._plugin, self._settings, slot.registration)
         return connection
+
+    def _exit_watch(self, context: CallContext, terms: object) -> _Watch:
+        """A worker that has lost its trust or a permission gets no time at all."""
+
+        def check() -> None:
+            self._check_trust()
+            if self._confiner.terms(self._plugin) != terms:
+                raise Unavailable("has other permissions now")
+
+        return _Watch(context.after_run(), min(_EXIT_SECONDS, self._hook_timeout()), check)
 
     def _load_message(self, context: CallContext) -> wire.Load:
         place = self._confiner.confinement(self._plugin, context)
@@ -276,6 +303,7 @@ class WorkerRuntime:
             cwd=str(context.cwd or place.data_dir),
             bounds=place.bounds,
             environment=place.environment,
+            python=place.python,
         )
 
     def _register(self, connection: WorkerConnection, load: bytes, context: CallContext) -> Registration:
@@ -313,12 +341,24 @@ class WorkerRuntime:
                 elif on_chunk:
                     on_chunk(_decoded(answer.value, Chunk))
                     watch.restart()
-        except BaseException:
-            connection.close()
+        except BaseException as error:
+            try:
+                if isinstance(error, TimedOut) and isinstance(connection, WorkerConnection):
+                    error.stack = context.redactor.text(self._in_source(connection.stack()))[:8000]
+            finally:
+                connection.close()
             raise
         if isinstance(answer, wire.Failed):
+            answer.trace = self._in_source(answer.trace)
             raise _raised(answer, context.redactor)
         return answer.value
+
+    def _in_source(self, trace: str) -> str:
+        """A traceback with the paths of the files that an author edits, in place of their sealed copies."""
+        if self._plugin.origin not in ("run", "folder", "workspace"):
+            return trace
+        sealed = self._registry.sealed.folder_of(self._plugin)
+        return re.sub(rf"{re.escape(str(sealed))}(?!/{DEPENDENCIES})", lambda _: str(self._plugin.path), trace)
 
     def _serve(self, request: wire.ServiceRequest, context: CallContext, *, is_beside: bool) -> bytes:
         if request.service == "late_tools":

@@ -21,6 +21,8 @@ from harness_core.worker.registration import Registration
 from hookspecs.frozen import Frozen
 
 _LOG_SIZE = 16_000
+_LOG_DELAY = 0.25
+"""Seconds until a line of a log is saved, for whoever follows it."""
 
 
 class Outcome(Frozen, frozen=True):
@@ -37,6 +39,8 @@ class Report(msgspec.Struct, rename="camel", omit_defaults=True):
     last_error: str | None = None
     traceback: str | None = None
     log: str = ""
+    logged: int = 0
+    """How many characters the log has ever had."""
 
 
 class _Reports(Versioned):
@@ -51,16 +55,28 @@ class Health:
 
     def __init__(self, state_dir: Path) -> None:
         self._document = Document(state_dir / "plugin-hooks.json", _Reports, cache=True)
+        self._echoed: set[str] = set()
+        self._listeners: list[Callable[[str, str], object]] = []
         in_each_process(self._reset)
 
     def _reset(self) -> None:
         self._news: dict[str, Report] = {}
         self._timings: dict[tuple[str, str], tuple[float, str | None]] = {}
+        self._unfinished: dict[str, str] = {}
+        self._timer: threading.Timer | None = None
         self._lock = threading.Lock()
+        self._saving = threading.Lock()
 
     def report(self, key: str) -> Report:
         self.flush()
         return self._document.read().plugins.get(key) or Report()
+
+    def echo(self, key: str) -> None:
+        """From now on, tell the listeners what this plugin logs and how it fails."""
+        self._echoed.add(key)
+
+    def subscribe(self, listener: Callable[[str, str], object]) -> None:
+        self._listeners.append(listener)
 
     def listens(self, key: str, hooks: list[str]) -> None:
         with self._lock:
@@ -72,12 +88,21 @@ class Health:
             if error:
                 news = self._of(key)
                 news.last_error, news.traceback = f"{what}: {error}", trace or None
+        if error:
+            self._tell(key, f"{what}: {error}\n{trace}")
 
     def log(self, key: str, text: str, redact: Callable[[str], str] = str) -> None:
-        """The whole is redacted, since a secret may be printed in two writes."""
+        """A line waits for its end, and the whole is redacted, since a secret may be printed in two writes."""
         with self._lock:
-            news = self._of(key)
-            news.log = redact(news.log + text)[-_LOG_SIZE:]
+            lines, end, rest = redact(self._unfinished.pop(key, "") + text).rpartition("\n")
+            if rest:
+                self._unfinished[key] = rest[-_LOG_SIZE:]
+            self._add(key, lines + end, redact)
+            if end and not self._timer:
+                self._timer = threading.Timer(_LOG_DELAY, self._save_logs)
+                self._timer.daemon = True
+                self._timer.start()
+        self._tell(key, lines + end)
 
     def forget(self, key: str) -> None:
         self.flush()
@@ -94,10 +119,41 @@ class Health:
                 report.outcomes |= {what: outcome.replace(error="failed") for what, outcome in failed.items()}
 
     def flush(self) -> None:
-        with self._lock:
-            for (key, what), (seconds, error) in self._timings.items():
-                self._of(key).outcomes[what] = Outcome(now(), round(seconds * 1000, 3), error)
-            all_news, self._news, self._timings = self._news, {}, {}
+        with self._saving:
+            with self._lock:
+                for (key, what), (seconds, error) in self._timings.items():
+                    self._of(key).outcomes[what] = Outcome(now(), round(seconds * 1000, 3), error)
+                unfinished, self._unfinished = self._unfinished, {}
+                for key, text in unfinished.items():
+                    self._add(key, text)
+                all_news, self._news, self._timings = self._news, {}, {}
+                if self._timer:
+                    self._timer.cancel()
+                    self._timer = None
+            self._save(all_news)
+        for key, text in unfinished.items():
+            self._tell(key, text)
+
+    def _save_logs(self) -> None:
+        """Errors wait for `flush`, since a `tool_result` hook may yet redact them."""
+        with self._saving:
+            with self._lock:
+                logs = {key: Report(log=news.log, logged=news.logged) for key, news in self._news.items() if news.log}
+                for news in self._news.values():
+                    news.log, news.logged = "", 0
+                self._timer = None
+            self._save(logs)
+
+    def _add(self, key: str, text: str, redact: Callable[[str], str] = str) -> None:
+        news = self._of(key)
+        whole = redact(news.log + text)
+        news.log, news.logged = whole[-_LOG_SIZE:], news.logged + len(whole) - len(news.log)
+
+    def _tell(self, key: str, text: str) -> None:
+        for listener in self._listeners if text and key in self._echoed else ():
+            listener(key, text)
+
+    def _save(self, all_news: dict[str, Report]) -> None:
         if all_news:
             with suppress(StorageError), self._document.edit() as reports:
                 for key, news in all_news.items():
@@ -110,6 +166,7 @@ class Health:
 def _merge(report: Report, news: Report) -> None:
     report.outcomes |= news.outcomes
     report.log = (report.log + news.log)[-_LOG_SIZE:]
+    report.logged += news.logged
     if news.listens is not None:
         report.listens = news.listens
     if news.last_error:

@@ -18,6 +18,7 @@ class Setting(Frozen, frozen=True, forbid_unknown_fields=True):
     type: SettingType = "string"
     default: Any = None
     description: str = ""
+    required: bool = False
 
 
 class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -50,6 +50,9 @@ class Sealed:
         self._scanner.save()
         return copy
 
+    def folder_of(self, plugin: Plugin) -> Path:
+        return self._folder / str(plugin.hash)
+
     def stored(self, plugin: Plugin, hash: str) -> Plugin | None:
         """The plugin as it was when it had this hash, if that copy is there and whole."""
         copy = self._read(plugin, self._folder / hash)

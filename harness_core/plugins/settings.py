@@ -11,6 +11,7 @@ from harness_core.ports.secrets import SecretStore
 from harness_core.storage.settings import SettingsFile
 
 _TYPES = {"string": str, "secret": str, "integer": int, "number": float, "boolean": bool, "list": list[Any]}
+_UNSET: tuple[object, ...] = (None, "", [])
 _WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
@@ -31,6 +32,13 @@ def checked(name: str, setting: Setting, value: object) -> Any:
         return msgspec.convert(value, _TYPES[setting.type], strict=not isinstance(value, str))
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"The setting {name!r} must be of type {setting.type}.") from error
+
+
+def unset_required(plugin: Plugin, values: Mapping[str, Any]) -> tuple[str, str] | None:
+    """If required settings are unset or empty, words for that and the command that sets them."""
+    names = [name for name, each in plugin.description.settings.items() if each.required and values[name] in _UNSET]
+    fix = f"harness plugins configure {plugin.id} {' '.join(f'{name}=VALUE' for name in names)}"
+    return (f"without its required setting{'s' * (len(names) > 1)} {', '.join(names)}", fix) if names else None
 
 
 class PluginSettings:

@@ -1,7 +1,7 @@
 """A throwaway harness for tests."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +12,7 @@ from harness_core.errors import HarnessError
 from harness_core.ports.presets import PRESETS
 from harness_core.run_events import PluginMessage, RunEvent, RunResult
 from harness_core.testing.chat_server import ChatServer
+from harness_core.testing.debugging import InProcessPlugins
 from harness_core.testing.script import Script, Step
 from hookspecs import ToolCall
 
@@ -32,6 +33,7 @@ class Kit:
         self.data, self.state = self.harness.roots
         self.events: list[RunEvent] = []
         self._loaded: list[str] = []
+        self._prepare: Callable[[], object] = lambda: None
 
     @classmethod
     @contextmanager
@@ -111,6 +113,12 @@ class Kit:
         """Close the harness, which ends its sessions and waits for its events, and open another on the same home."""
         self.harness.close()
         self.harness = Harness(**options)
+        self._prepare()
+
+    def run_in_process(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        """From now on, run plugins from their source in this process, as `--harness-in-process` does."""
+        self._prepare = lambda: self.harness.add_feature(InProcessPlugins, add_path=monkeypatch.syspath_prepend)
+        self._prepare()
 
     def _print_logs(self) -> None:
         """pytest shows this for a test that failed. A hook's traceback would otherwise stay in its worker."""

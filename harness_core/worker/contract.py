@@ -7,7 +7,8 @@ import sys
 import typing
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, reduce
+from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -56,6 +57,12 @@ def plugin_manager() -> pluggy.PluginManager:
     manager = pluggy.PluginManager(PROJECT)
     manager.add_hookspecs(specs)
     return manager
+
+
+def resolve(entry: str) -> object:
+    """Import `module` or `module:attribute`."""
+    module, _, attribute = entry.partition(":")
+    return reduce(getattr, filter(None, attribute.split(".")), import_module(module))
 
 
 def carrier_of(found: object, arguments: Mapping[str, Any]) -> object:

@@ -1,5 +1,6 @@
 """A worker's life: it confines itself, imports its plugin's entry points, and answers the host's calls."""
 
+import atexit
 import os
 import re
 import select
@@ -9,19 +10,17 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import reduce
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from harness_core.worker import wire
+from harness_core.worker import debugging, wire
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.confine import refusals
 from harness_core.worker.confine.entering import enter
-from harness_core.worker.contract import ContractError, carrier_of
+from harness_core.worker.contract import ContractError, carrier_of, resolve
 from harness_core.worker.loaded import PluginCode
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.wire import Load
@@ -89,12 +88,16 @@ class Worker:
 
     def run(self) -> None:
         self._answer(self._calls, self._import)
-        while True:
-            self._serve(self._calls, self._receive(self._calls))
+        with suppress(EOFError):
+            while True:
+                self._serve(self._calls, self._calls.receive())
+        atexit._run_exitfuncs()  # the host has hung up between calls, and waits a moment for these
 
     def _import(self, ask: _Ask) -> object:
         os.environ.update(self._load.environment)
         os.chdir(self._load.cwd)
+        sys.executable = self._load.python or sys.executable
+        debugging.prepare()
         enter(self._load.bounds, self._supervisor)
         refusals.announce_early(self._load.bounds, self._load.plugin_id, ask)
         ctx = Context(self._load.settings, self._data_dir, Facts(), ask)
@@ -191,12 +194,7 @@ def import_entries(load: Load) -> list[object]:
             raise ContractError(f"Python already has a module {top!r}. Give the plugin's module another name.")
     sys.path += load.import_paths
     sys.meta_path.append(_OwnMetadata(load.plugin_id, load.version))
-    return [carrier_of(_resolve(entry), load.entry_arguments) for entry in load.entries]
-
-
-def _resolve(entry: str) -> object:
-    module, _, attribute = entry.partition(":")
-    return reduce(getattr, filter(None, attribute.split(".")), import_module(module))
+    return [carrier_of(resolve(entry), load.entry_arguments) for entry in load.entries]
 
 
 class _OwnMetadata:

@@ -38,6 +38,8 @@ class Load(_Message):
     cwd: str
     bounds: Bounds
     environment: dict[str, str]
+    python: str | None = None
+    """What stands for `sys.executable`, so that a Python which the plugin starts has its dependencies."""
 
 
 class Call(_Message):

@@ -14,7 +14,7 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.inventory import Inventory, inventory
 from harness_core.api.plugin_views import PluginView, descriptor_view, view
 from harness_core.api.table import method
-from harness_core.errors import Conflict, HarnessError, NotFound, Refused
+from harness_core.errors import Conflict, HarnessError, NotFound, PluginError, Refused
 from harness_core.host.active import contributions_of
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
@@ -49,6 +49,18 @@ class Updated(Frozen, frozen=True):
     plugin: PluginView
     changed: bool
     error: str | None
+
+
+class Logs(Frozen, frozen=True):
+    """`end` is the next call's `after`. `skipped` counts the characters since `after` that are no longer kept."""
+
+    id: str
+    text: str
+    end: int
+    skipped: int
+    last_error: str | None
+    traceback: str | None
+    failed_at: str | None
 
 
 class PluginsMethods:
@@ -109,6 +121,27 @@ class PluginsMethods:
         return view(
             self._host, self._registry.catalog.get(plugin_id, folder), eligibility, self._switches(eligibility.caller)
         )
+
+    @method
+    def logs(self, plugin_id: str, *, after: int | None = None, cwd: str | Path | None = None) -> Logs:
+        """What a plugin has printed and logged, and its last failure. One that is not installed goes by its folder."""
+        folder, catalog = working_folder(cwd), self._registry.catalog
+        try:
+            plugin = catalog.get(plugin_id, folder)
+        except NotFound:
+            if not (path := given_path(plugin_id, folder)).is_dir():
+                raise
+            if (plugin := catalog.reader.in_place(path, "run")).error:
+                raise PluginError(f"Cannot read {path}. {plugin.error}") from None
+        report = self._host.health.report(plugin.key)
+        new = len(report.log) if after is None or after > report.logged else report.logged - after
+        text = report.log[max(len(report.log) - new, 0) :]
+        failed_at = max((outcome.at for outcome in report.outcomes.values() if outcome.error), default=None)
+        return Logs(plugin.id, text, report.logged, new - len(text), report.last_error, report.traceback, failed_at)
+
+    def on_output(self, listener: Callable[[str, str], object]) -> None:
+        """Hear the id, and the prints and tracebacks, of each plugin whose folder a run names. No record has them."""
+        self._host.health.subscribe(listener)
 
     @method
     def inventory(

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from shlex import quote
 from textwrap import shorten
@@ -83,6 +84,35 @@ def list_(plugins: list[PluginView]) -> Output:
 def show(plugin: PluginView) -> Output:
     """Show all that is known of one plugin."""
     return "\n".join(plugin_text.details(plugin))
+
+
+@command.command()
+@click.argument("id", shell_complete=names_from(_plugin_ids))
+@click.option("--follow", "-f", is_flag=True, help="Go on showing what is added, until Ctrl-C.")
+@json_option
+@click.pass_obj
+def logs(invocation: Invocation, id: str, follow: bool, as_json: bool) -> None:
+    """Show what a plugin has printed and logged, and its last traceback. ID may be a folder for --plugin.
+
+    \b
+      harness plugins logs no-force-push
+      harness plugins logs . --follow
+    """
+    plugins, shown = invocation.harness.plugins, None
+    while True:
+        new = plugins.logs(id, after=shown.end if shown else None)
+        has_failed = shown is None or new.failed_at not in (None, shown.failed_at) or new.traceback != shown.traceback
+        if as_json and (new.text or has_failed):
+            print_json(new)
+        elif not as_json:
+            skipped = f"… {new.skipped} characters are no longer kept" if new.skipped else None
+            for text in filter(None, (skipped, new.text, *((new.last_error, new.traceback) if has_failed else ()))):
+                say(text.removesuffix("\n"))
+        if not follow:
+            return
+        sys.stdout.flush()
+        shown = new
+        time.sleep(0.25)
 
 
 @command.method("plugins.inventory", example="harness plugins inventory --agent support")

@@ -56,6 +56,8 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     reporter = Reporter(harness, stream=stream, as_lines=as_events)
     interactive = os.isatty(0) and sys.stderr.isatty()
     arguments = run_arguments(invocation, **options)
+    if options["plugins"]:
+        harness.plugins.on_output(_show_output)
     harness.sessions.on_wake(lambda session_id: None)  # this command waits for no plugin's thread
     try:
         result = harness.sessions.run(prompt, interactive=interactive, on_event=reporter, **arguments)
@@ -75,6 +77,10 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
         answer = msgspec.json.encode(result.output).decode() if result.status == "done" else ""
     print_result(answer, result.error)
     return EXIT_STATUS[result.status]
+
+
+def _show_output(plugin_id: str, text: str) -> None:
+    warn("\n".join(f"{plugin_id} | {line}" for line in text.splitlines()))
 
 
 def prompt_from(given: str | None) -> str:

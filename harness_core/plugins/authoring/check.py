@@ -124,8 +124,14 @@ def _source_faults(
     data = tuple(
         str(PurePosixPath(item.path or "").parent) + "/" for item in description.contributions if item.kind == "skill"
     )
-    own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
-    entries = {entry.replace(".", "/") for entry in description.entries}
+    roots = {f"{root}/" for root in description.import_paths}
+    relative = (path.removeprefix(root) for root in roots for path in files)
+    own = {part.removesuffix(".py") for path in relative for part in path.split("/")[:2]}
+    entries = {
+        str(PurePosixPath(root, *entry.split(".")))
+        for root in description.import_paths
+        for entry in description.entries
+    }
     for path in sources:
         if path.startswith(data):
             continue
@@ -134,7 +140,7 @@ def _source_faults(
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             yield f"{path}:{getattr(error, 'lineno', None) or 1}: {getattr(error, 'msg', error)}."
             continue
-        is_entry = path.removeprefix("src/").removesuffix(".py").removesuffix("/__init__") in entries
+        is_entry = path.removesuffix(".py").removesuffix("/__init__") in entries
         faults = [*_hook_faults(module, added, is_open), *_import_faults(module, own, bool(description.dependencies))]
         faults += _unmarked(module) if is_entry else []
         yield from (f"{path}:{line}: {fault}" for line, fault in sorted(faults))

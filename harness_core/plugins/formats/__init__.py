@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats import agent_plugins, claude, pi, python, skills
+from harness_core.plugins.formats import agent_plugins, claude, pi, python, skills, unbuilt
 from harness_core.plugins.formats.bundle import Bundle, is_skill
 from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST
 from harness_core.plugins.plugin import Description
@@ -57,6 +57,8 @@ def _by_layout(bundle: Bundle) -> ModuleType:
         return skills
     if pi.has_index(bundle):
         return pi
+    if setup := python.setup_file(files):
+        raise unbuilt.metadata_elsewhere(setup)
     raise PluginError(
         f"{bundle.folder} is not a plugin: it has no pyproject.toml, {claude.MANIFEST}, plugin.json, "
         "package.json for Pi, or SKILL.md."

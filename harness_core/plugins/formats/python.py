@@ -3,16 +3,19 @@
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins import requirements
+from harness_core.plugins.formats import unbuilt
 from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, with_package
 from harness_core.plugins.plugin import Description, plugin_id
 from harness_core.storage.text import MAX_SIZE, read_toml
 
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core.build")
+_NOT_SOURCE = {"build", "dist", "tests", "test", "docs", "examples"}
 
 
 class _ProjectTable(msgspec.Struct, rename="kebab"):
@@ -30,17 +33,38 @@ class _BuildSystem(msgspec.Struct, rename="kebab"):
 
 
 class _Pyproject(msgspec.Struct, rename="kebab"):
-    project: _ProjectTable
+    project: _ProjectTable | None = None
     build_system: _BuildSystem | None = None
+    tool: dict[str, Any] = {}
 
 
 def describe_project(folder: Path, files: Collection[str]) -> Description:
     pyproject = read_toml(folder / "pyproject.toml", _Pyproject, PluginError, "pyproject.toml")
+    if pyproject.project is None:
+        places = (f"[tool.{tool}]" for tool in ("poetry", "flit") if tool in pyproject.tool)
+        raise unbuilt.metadata_elsewhere(next(places, None) or setup_file(files) or "its build tool's own files")
     for field in sorted({"dependencies", "entry-points"}.intersection(pyproject.project.dynamic)):
-        raise requirements.needs_building(f"pyproject.toml leaves its {field} to the build")
+        error = requirements.needs_building(f"pyproject.toml leaves its {field} to the build")
+        raise PluginError(f"{error.message} List them under [project], and not as `dynamic`.", unbuilt.OR_A_WHEEL)
+    if _is_partly_poetrys(pyproject.project, pyproject.tool.get("poetry")):
+        raise unbuilt.metadata_elsewhere("[tool.poetry]")
     if pyproject.build_system and pyproject.build_system.build_backend in _COMPILING_BACKENDS:
         raise requirements.needs_building(f"it is compiled by {pyproject.build_system.build_backend}")
-    return _describe(pyproject.project, "pyproject.toml", folder, files)
+    description = _describe(pyproject.project, "pyproject.toml", folder, files)
+    unbuilt.check_imports(folder, files, description, str(pyproject.tool))
+    return description
+
+
+def setup_file(files: Collection[str]) -> str | None:
+    return next((name for name in ("setup.cfg", "setup.py") if name in files), None)
+
+
+def _is_partly_poetrys(project: _ProjectTable, poetry: Any) -> bool:
+    """Poetry fills in from its own table what [project] leaves out."""
+    if not isinstance(poetry, dict):
+        return False
+    has_more = any(name != "python" for name in poetry.get("dependencies") or ()) and not project.dependencies
+    return has_more or ("plugins" in poetry and ENTRY_POINT_GROUP not in project.entry_points)
 
 
 def wheel_info(files: Iterable[str]) -> str | None:
@@ -101,11 +125,23 @@ def _entry(name: str, value: str) -> str:
 def _find_module(module: str, files: Collection[str]) -> tuple[str, PurePosixPath]:
     """The folder that a module is imported from, and the one that holds its manifest and contributions."""
     parts = module.split(".")
-    for root in ("src", "."):
+    for root in ("src", ".", *_other_roots(parts, files)):
         path = PurePosixPath(root, *parts)
         compiled = (name for name in files if name.startswith(f"{path}.") and name.endswith(".so"))
         if f"{path}/__init__.py" in files or f"{path}.py" in files or any(compiled):
             packages = [PurePosixPath(root, *parts[:depth]) for depth in range(len(parts), 0, -1)]
             packages = [package for package in packages if f"{package}/__init__.py" in files] or [path.parent]
             return root, next((package for package in packages if str(package / MANIFEST) in files), packages[-1])
-    raise PluginError(f"The entry point's module {module!r} is not at the top or under src/, or .gitignore hides it.")
+    raise PluginError(
+        f"The entry point's module {module!r} is not among its files. It must be {'/'.join(parts)}.py or "
+        f"{'/'.join(parts)}/__init__.py, at the top or in a folder such as src/, and .gitignore must not hide it.",
+        unbuilt.OR_A_WHEEL,
+    )
+
+
+def _other_roots(parts: list[str], files: Collection[str]) -> list[str]:
+    """The folders, such as `lib`, that hold a module and are no package themselves. The shallowest comes first."""
+    endings = f"/{'/'.join(parts)}.py", f"/{'/'.join(parts)}/__init__.py"
+    roots = {name.removesuffix(ending) for ending in endings for name in files if name.endswith(ending)}
+    fit = (root for root in roots if f"{root}/__init__.py" not in files and _NOT_SOURCE.isdisjoint(root.split("/")))
+    return sorted(fit, key=lambda root: (root.count("/"), root))
