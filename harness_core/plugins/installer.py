@@ -258,10 +258,10 @@ def fetched(address: str, job: Job) -> Package:
     with explaining(address):
         original, source = completed(sources.fetch(address, job), job)
         _keep_out_state(original, files := tree.select(original).files, job.roots.state)
-        id = _described(original, files).id
+        id = layouts.describe_project(original, set(files)).id
         tree.copy(original, files, folder := job.scratch.folder(id))
         # The copy is what counts. The original may have changed since, and its links may lead elsewhere from here.
-        description = _described(folder, files := tree.select(folder).files)
+        description = layouts.describe_project(folder, set(files := tree.select(folder).files))
         needs = description.dependencies
         if source.extras and (info := python.wheel_info(files)):
             needs = requirements.needed(Distribution.at(folder / info).requires or (), source.extras)
@@ -355,12 +355,3 @@ def _keep_out_state(folder: Path, files: list[str], state: Path) -> None:
         inner = f"{state.relative_to(folder)}/".removeprefix("./")
         if any(path.startswith(inner) for path in files):
             raise PluginError(f"It holds the state folder {state}.", "Move that, or name it in .gitignore.")
-
-
-def _described(folder: Path, files: list[str]) -> Description:
-    try:
-        return layouts.describe_project(folder, set(files))
-    except PluginError as error:
-        if "setup.py" in files and "pyproject.toml" not in files:
-            raise requirements.needs_building("only its setup.py says what it is") from error
-        raise

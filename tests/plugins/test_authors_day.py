@@ -123,7 +123,7 @@ def test_a_dependencys_programs_run_with_the_other_dependencies(home, index):
     commands = "[['lint'], ['shipped'], [sys.executable, '-m', 'linter']]"
     runs = f"[subprocess.run([*c, 'a b'], capture_output=True, text=True) for c in {commands}]"
     code = tool("go", f"[(r.returncode, r.stdout + r.stderr) for r in {runs}]", "import subprocess")
-    needing(folder := home.project("user", code, "[permissions]\nexec = true"), "linter")
+    needing(folder := home.project("user", code, "[permissions]\nexec = true\nworkspace = 'read'"), "linter")
     home.load(folder)
     assert home.result_of(call("go"), allow=["go"]) == r'[[3,"2.0 a b\n"],[0,"2.0 a b\n"],[0,"2.0 a b\n"]]'
     assert not home.harness.plugins.show("user").refused
@@ -206,7 +206,7 @@ def test_a_generated_module_is_a_problem_before_it_fails_to_load(home, line, is_
     folder = home.project("made", f"{line}\n{tool('go', '1')}", files=files)
     (folder / ".gitignore").write_text("_version.py\n")
     with open(folder / "pyproject.toml", "a") as file:
-        file.write('[tool.setuptools_scm]\nversion_file = "made/_version.py"\n')
+        file.write('[tool.setuptools_scm]\nversion_file = "made/_version.py"\n' * (line == "from . import _version"))
     assert "It imports made/_version.py" in home.harness.plugins.check(folder).problems[0]
     with pytest.raises(PluginError, match=r"importlib\.metadata\.version"):
         home.harness.plugins.install(folder)
