@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -21,6 +21,7 @@ from harness_core.plugins import scripts
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.policy import lacking
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.settings import unset_required
 from harness_core.ports.secrets import SecretStore
