@@ -60,7 +60,9 @@ def show_progress(message: str, fraction: float | None) -> None:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)) + b"\n")
+    """An agent gets it on one line, since indenting doubles what it must read."""
+    indent = -1 if "HARNESS_SESSION_SOCKET" in os.environ else 2
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=indent) + b"\n")
     sys.stdout.flush()
 
 
