@@ -95,7 +95,7 @@ def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) ->
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # start-up makes many objects and little garbage
+    gc.set_threshold(200_000)  # start-up makes many objects and little garbage
     _mend_streams()
     invocation = Invocation()
     try:

@@ -17,7 +17,6 @@ from harness_core.host.in_process import InProcessRuntime
 from harness_core.host.outbox import Outbox
 from harness_core.host.runtime import LoadedPlugin, Runtime, Unavailable, trace_of
 from harness_core.host.services import Services
-from harness_core.plugins import scripts
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
 from harness_core.plugins.plugin import Plugin
@@ -211,6 +210,8 @@ class PluginHost:
 
     def _check_scripts(self, context: CallContext, plugin: Plugin, command: str) -> None:
         """What the command hooks' adapter asks just before it runs one."""
+        from harness_core.plugins import scripts
+
         if command not in scripts.commands_of(plugin.description):
             raise PluginError(f"That is not a command of {plugin.id}.")
         scripts.check(self.registry.trust_file.read(), plugin, command, context.cwd)

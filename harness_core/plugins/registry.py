@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness_core.errors import Conflict, NotFound, PluginError, Refused, UsageError
-from harness_core.plugins import scripts, workspace
+from harness_core.plugins import workspace
 from harness_core.plugins.attachments import AttachmentsFile, GuardsFile, Scope
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
@@ -149,6 +149,8 @@ class PluginRegistry:
 
     def trust(self, plugin: Plugin, hash: str, cwd: Path, load: Loader) -> None:
         """Trust a plugin if its bytes, alone or with the scripts that they name, have this hash."""
+        from harness_core.plugins import scripts
+
         _check_third_party(plugin, "trust does")
         if plugin.managed.refusal:
             raise Refused(f"{plugin.id} is {plugin.managed.refusal}.", f"Run: {plugin.managed.fix}")

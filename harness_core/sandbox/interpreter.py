@@ -9,8 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_core.worker.confine.bounds import Bounds
-from harness_core.worker.confine.reaper import ORDERS, PREFIX
+from harness_core.worker.confine.bounds import ORDERS, PREFIX, Bounds
 
 _PACKAGES = ("harness_core", "hookspecs", "pluggy", "msgspec", "fastjsonschema")
 

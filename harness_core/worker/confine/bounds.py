@@ -9,6 +9,11 @@ MAX_MEMORY = 4 << 30
 MAX_PROCESSES = 256
 MAX_THREADS = 2048
 
+ORDERS = "HARNESS_REAPER"
+"""The variable in which a reaper gets its bounds."""
+PREFIX = "KEPT_"
+"""A program's variables come under this prefix, so that one such as LD_PRELOAD does nothing to the reaper."""
+
 
 class Bounds(NamedTuple):
     """What a process and all that it starts may reach. Paths are absolute and free of links.

@@ -15,14 +15,10 @@ from contextlib import suppress
 from functools import partial
 
 from harness_core.worker.confine import commands, listeners
-from harness_core.worker.confine.bounds import Bounds
+from harness_core.worker.confine.bounds import ORDERS, PREFIX, Bounds
 from harness_core.worker.confine.entering import enter
 from harness_core.worker.confine.supervisor import TICK, Supervisor
 from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, ended_children, kill_strays, prctl, signal_pipe
-
-ORDERS = "HARNESS_REAPER"
-PREFIX = "KEPT_"
-"""A program's variables come under this prefix, so that one such as LD_PRELOAD does nothing to the reaper."""
 
 SUPERVISED, UNSUPERVISED = b"S", b"U"
 """The command server's one word to the host, once it is inside its bounds."""
