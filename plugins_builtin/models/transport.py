@@ -1,52 +1,40 @@
 """One HTTP request. An interrupt or a silence ends any stage of it at once."""
 
-import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from functools import partial
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any
-from urllib.parse import unquote
-
-import urllib3
-from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, ReadTimeoutError, SSLError
+from ssl import SSLCertVerificationError
 
 from hookspecs import Host, ModelError
-from hookspecs.tls import tls_context
+from plugins_builtin.models.connections import Route
 
 MAX_BODY = 256 << 20
 
-_CONNECT_TIMEOUT = 15
 _LINGER = 0.25
 """Seconds to wait for the end of a body whose content is complete, so that its connection can be used again."""
 
 _DOWN = 180
 """Seconds to leave a server on this machine that is not running. That is too long for a turn to wait."""
 
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_current: ContextVar[Exchange] = ContextVar("exchange")
-
 
 class Exchange:
     """`patience` is how many seconds of silence end it, and may be changed along the way."""
 
-    def __init__(self, url: str, headers: dict[str, str], body: bytes | None, pools: Any, patience: float) -> None:
+    def __init__(self, route: Route, headers: dict[str, str], body: bytes | None, patience: float) -> None:
         self.patience = patience
         self.status = 0
         self.headers: Mapping[str, str] = {}
-        self._url = url
-        self._request = {"method": "GET" if body is None else "POST", "headers": headers, "body": body}
-        self._pools = pools
-        self._arrivals: SimpleQueue[bytes | Exception | None] = SimpleQueue()
+        """By their names in lower case."""
+        self._route = route
+        self._request = "GET" if body is None else "POST", route.target, body, headers | route.headers
+        self._arrivals: SimpleQueue[bytes | HTTPConnection | Exception | None] = SimpleQueue()
         self._end: Exception | None = None
         self._socket: socket.socket | None = None
         self._reader: threading.Thread | None = None
-        self._has_connected = False
         self._abandoned = False
         self._lock = threading.Lock()
 
@@ -73,93 +61,105 @@ class Exchange:
                 with suppress(OSError):
                     socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
-    def uses(self, connection: socket.socket | None) -> None:
-        with self._lock:
-            if self._abandoned:
-                raise ConnectionAbortedError
-            self._socket = getattr(connection, "socket", connection)  # TLS inside TLS wraps the socket
-
     def start(self) -> None:
         """Send the request, and wait for the start of its answer. Only one that is still coming needs a thread."""
         steps = self._fetch()
-        token = _current.set(self)
-        try:
-            is_coming = self._relay(islice(steps, 1))
-        finally:
-            _current.reset(token)
-        if is_coming:
+        if self._relay(islice(steps, 1)):
             self._reader = threading.Thread(target=self._relay, args=[steps], name="model reply", daemon=True)
             self._reader.start()
         self._take()
         self._raise_failure()
-
-    def await_connection(self, connect: Callable[[], None]) -> None:
-        """Nothing can break off looking up a name or connecting, so a thread does it, and may be left behind."""
-
-        def attempt() -> None:
-            try:
-                connect()
-                self._arrivals.put(None)
-            except Exception as error:
-                self._arrivals.put(error)
-
-        self._has_connected = True
-        threading.Thread(target=attempt, name="model connection", daemon=True).start()
-        try:
-            failure = self._arrivals.get(timeout=self.patience)
-        except Empty:
-            raise TimeoutError from None
-        if isinstance(failure, Exception):
-            raise failure
 
     def _relay(self, steps: Iterator[bool]) -> bool:
         """Take the steps, and say whether there are more."""
         try:
             return bool(list(steps))
         except Exception as error:
-            self._arrivals.put(self._stalled() if isinstance(error, ReadTimeoutError) else error)
+            self._arrivals.put(self._stalled() if isinstance(error, TimeoutError) and self._socket else error)
             return False
 
     def _fetch(self) -> Iterator[bool]:
         """Pauses once, after the first block of a body that is not yet complete."""
-        with self._open() as response:
-            self.status, self.headers = response.status, response.headers
-            self._arrivals.put(b"")
-            paused = False
-            while block := response.read1(1 << 16):
-                if response.connection is None:
-                    self.uses(None)  # it is back in the pool, and no longer ours to hang up
-                if response.tell() > MAX_BODY:
+        connection, response = self._open()
+        self.status, self.headers = response.status, {name.lower(): value for name, value in response.getheaders()}
+        self._arrivals.put(b"")
+        size = 0
+        try:
+            while (block := response.read1(1 << 16)) and not response.isclosed():
+                if size + len(block) > MAX_BODY:
                     raise ModelError(f"The server sent more than {MAX_BODY >> 20} MiB.")
                 self._arrivals.put(block)
-                if response.connection and not paused:
-                    yield (paused := True)
-            self.uses(None)
+                if not size:
+                    yield True
+                size += len(block)
+            if response.length:
+                raise ConnectionError(f"the answer broke off {response.length} bytes before its end")
+            self._uses(None)
+        except BaseException:
+            connection.close()
+            raise
+        finally:
+            response.close()
+        self._route.keep(connection)
+        self._arrivals.put(block)
         self._arrivals.put(None)
 
-    def _open(self) -> Any:
-        """A server may close a kept connection just as it is used again. That is no failure, so another is taken."""
-        timeout = urllib3.Timeout(connect=_CONNECT_TIMEOUT, read=self.patience)
-        options = {"retries": False, "redirect": False, "preload_content": False, "timeout": timeout}
-        send = partial(self._pools.urlopen, url=self._url, **self._request, **options)
+    def _open(self) -> tuple[HTTPConnection, HTTPResponse]:
+        """A server may close a kept connection just as it is used again. That is no failure, so another is made."""
+        if connection := self._route.kept():
+            with suppress(ConnectionError):
+                return connection, self._ask(connection)
+            self._uses(None)
+        connection = self._connected()
+        return connection, self._ask(connection)
+
+    def _connected(self) -> HTTPConnection:
+        """Nothing can break off looking up a name or connecting, so a thread does it, and may be left behind."""
+
+        def attempt() -> None:
+            try:
+                self._arrivals.put(self._route.connect())
+            except Exception as error:
+                self._arrivals.put(error)
+
+        threading.Thread(target=attempt, name="model connection", daemon=True).start()
+        if isinstance(arrival := self._next(), Exception):
+            raise arrival
+        assert isinstance(arrival, HTTPConnection)
+        return arrival
+
+    def _ask(self, connection: HTTPConnection) -> HTTPResponse:
         try:
-            return send()
-        except ProtocolError as error:
-            if self._has_connected or self._abandoned or not isinstance(error.args[-1], ConnectionError):
-                raise
-            return send()
+            self._uses(connection.sock)
+            connection.sock.settimeout(self.patience)
+            with suppress(BrokenPipeError, ConnectionResetError):  # a server may answer before it has read all
+                connection.request(*self._request)
+            return connection.getresponse()
+        except BaseException:
+            connection.close()
+            raise
+
+    def _uses(self, connection: socket.socket | None) -> None:
+        """Note which socket to shut on an interrupt."""
+        with self._lock:
+            if self._abandoned:
+                raise ConnectionAbortedError
+            self._socket = getattr(connection, "socket", connection)  # TLS inside TLS wraps the socket
 
     def _stalled(self) -> TimeoutError:
         return TimeoutError(f"it stalled for {self.patience:g} s")
 
-    def _take(self) -> bytes:
+    def _next(self) -> bytes | HTTPConnection | Exception | None:
         try:
-            arrival = self._arrivals.get(timeout=self.patience)
+            return self._arrivals.get(timeout=self.patience)
         except Empty:
-            arrival = self._stalled()
+            return self._stalled()
+
+    def _take(self) -> bytes:
+        arrival = self._next()
         if isinstance(arrival, bytes):
             return arrival
-        self._end = arrival or EOFError()
+        self._end = arrival if isinstance(arrival, Exception) else EOFError()
         return b""
 
     def _raise_failure(self) -> None:
@@ -167,14 +167,12 @@ class Exchange:
             return
         if isinstance(self._end, ModelError):
             raise self._end
-        address = urllib3.util.parse_url(self._url)
-        reason = getattr(self._end, "original_error", None) or self._end.__cause__ or self._end
-        message = f"The request to {address.netloc} failed: {reason}"
-        if isinstance(self._end, SSLError) and "CERTIFICATE" in message:
+        message = f"The request to {self._route.name} failed: {self._end}"
+        if isinstance(self._end, SSLCertVerificationError):
             raise ModelError(f"{message}\nFor a private certificate authority, set SSL_CERT_FILE.")
-        if isinstance(self._end, NewConnectionError) and address.host in _LOOPBACK:
+        if isinstance(self._end, ConnectionRefusedError) and self._route.is_loopback:
             raise ModelError(f"{message}\nIs the model server running?", "unavailable", _DOWN)
-        raise ModelError(message, "unavailable" if isinstance(self._end, HTTPError | OSError) else "other")
+        raise ModelError(message, "unavailable" if isinstance(self._end, HTTPException | OSError) else "other")
 
 
 @contextmanager
@@ -182,69 +180,10 @@ def exchange(
     host: Host, url: str, headers: dict[str, str], body: bytes | None, patience: float, *, on_device: bool = False
 ) -> Iterator[Exchange]:
     """Send a request over the session's connections, and wait for the headers of its answer."""
-    proxy = _proxy_for(url, on_device)
-    key = f"pools {os.getpid()} {proxy}"  # a forked child must not speak on its parent's connections
-    pools = host.memo.get(key) or host.memo.setdefault(key, _pools(proxy))
-    started = Exchange(url, headers, body, pools, patience)
+    started = Exchange(Route(url, host.memo, on_device=on_device), headers, body, patience)
     try:
         with host.on_interrupt(started.abandon):
             started.start()
             yield started
     finally:
         started.abandon()
-
-
-class _Reporting(HTTPConnection):
-    """Tells the exchange which socket to shut, since urllib3 reveals it only once the headers have come."""
-
-    def connect(self) -> None:
-        _current.get().await_connection(super().connect)
-
-    def send(self, data: Any) -> None:
-        if self.sock is None:
-            self.connect()
-        if (current := _current.get(None)) and self.sock:  # there is none while a proxy's tunnel is being dug
-            current.uses(self.sock)
-            self.sock.settimeout(current.patience)  # a large body takes longer than connecting may
-        super().send(data)
-
-
-class _Pool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Reporting
-
-
-class _SecureReporting(_Reporting, HTTPSConnection):
-    def connect(self) -> None:
-        self.ssl_context = tls_context()
-        if self.proxy_config:
-            self.proxy_config = self.proxy_config._replace(ssl_context=self.ssl_context)
-        super().connect()
-
-
-class _SecurePool(urllib3.HTTPSConnectionPool):
-    ConnectionCls = _SecureReporting
-
-
-def _pools(proxy: str | None) -> urllib3.PoolManager:
-    if proxy is None:
-        pools = urllib3.PoolManager(maxsize=4)
-    else:
-        try:
-            address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-            headers = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
-            pools = urllib3.ProxyManager(address._replace(auth=None).url, proxy_headers=headers, maxsize=4)
-        except HTTPError, ValueError:
-            raise ModelError("The proxy variable does not hold an http:// or https:// address.") from None
-    pools.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
-    return pools
-
-
-def _proxy_for(url: str, on_device: bool) -> str | None:
-    names = [f"{scheme}_proxy" for scheme in (url.partition(":")[0].lower(), "all")]
-    proxy = next(filter(None, (os.environ.get(name) or os.environ.get(name.upper()) for name in names)), None)
-    if proxy is None:
-        return None
-    from urllib.request import proxy_bypass
-
-    address = urllib3.util.parse_url(url)
-    return None if (on_device and address.host in _LOOPBACK) or proxy_bypass(address.netloc or "") else proxy

@@ -148,7 +148,7 @@ def test_an_interrupt_ends_connecting(home, faults, monkeypatch):
         released.wait()
         raise OSError
 
-    monkeypatch.setattr("urllib3.util.connection.create_connection", connect)
+    monkeypatch.setattr("socket.create_connection", connect)
     assert home.run(session_id="s").status == "interrupted"
     released.set()
 
@@ -176,3 +176,8 @@ def test_a_private_authority_is_trusted_only_when_named_and_works_through_a_tunn
         secure.play(Said(calls=[("c", "ls", "{}")]), Said("Through."))
         assert home.run().answer == "Through."
         assert secure.seen[0].port == secure.seen[1].port
+        with FaultServer(tls) as proxy:
+            proxy.tunnel_to = secure.server_address
+            monkeypatch.setenv("https_proxy", proxy.url.removesuffix("/v1"))
+            secure.play(Said("TLS inside TLS."))
+            assert home.run().answer == "TLS inside TLS."
