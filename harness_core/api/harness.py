@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import pluggy
-
 from harness_core.agent.deferral_store import FileDeferralStore
 from harness_core.agent.plugin_questions import PluginQuestions
 from harness_core.agent.sessions import Sessions
@@ -44,6 +42,7 @@ from harness_core.ports.transcripts import FileTranscriptStore, TranscriptStore
 from harness_core.ports.workspaces import ScratchWorkspaces, WorkspaceProvider
 from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.settings import SettingsFile
+from harness_core.worker.contract import QuickManager
 
 if TYPE_CHECKING:
     from harness_core.api.methods.accounts import AccountsMethods
@@ -134,7 +133,7 @@ class Harness:
     ) -> None:
         self.product_name = product_name
         self.roots = roots = Roots.open(data_root, state_dir)
-        self._features = pluggy.PluginManager(PROJECT)
+        self._features = QuickManager(PROJECT)
         self._features.add_hookspecs(hookspecs)
 
         secrets = default_secret_store(roots.state) if secrets is None else secrets

@@ -47,10 +47,14 @@ def no_such_hook(hook: str, added: Iterable[str]) -> str:
     return f"There is no hook {hook!r}.{suggestion}{'' if is_slip(hook) else otherwise}"
 
 
-class _Finder(pluggy.PluginManager):
+class QuickManager(pluggy.PluginManager):
+    """Most of an object's attributes are those that Python gives it. Looking at each is slow, so this skips them."""
+
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        """Most of an object's attributes are those that Python gives it, and looking at each is slow."""
-        return None if name.startswith("__") and name.endswith("__") else super().parse_hookimpl_opts(plugin, name)
+        return None if name[:2] == "__" == name[-2:] else super().parse_hookimpl_opts(plugin, name)
+
+    def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
+        return None if name[:2] == "__" == name[-2:] else super().parse_hookspec_opts(module_or_class, name)
 
 
 def plugin_manager() -> pluggy.PluginManager:
@@ -74,7 +78,7 @@ def carrier_of(found: object, arguments: Mapping[str, Any]) -> object:
 
 def implementations(objects: Iterable[object], *, in_process: bool) -> Iterator[tuple[str, pluggy.HookImpl]]:
     """Each hook that pluggy finds on the objects, with its name, once it has been checked against its spec."""
-    manager = _Finder(PROJECT)
+    manager = QuickManager(PROJECT)
     for index, carrier in enumerate(objects):
         manager.register(carrier, str(index))
     functions = [found.function for caller in vars(manager.hook).values() for found in caller.get_hookimpls()]
