@@ -18,6 +18,7 @@ from harness_core.agent.slash_commands import is_plugin_command
 from harness_core.agent.steering import Steering
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.gate import Gate, ModeRules, SessionRules
+from harness_core.agent.tools.hidden_results import visible_result
 from harness_core.agent.tools.pipeline import ToolPipeline, ToolRouter
 from harness_core.agent.tools.tool import ApplicationTools, Tool, offered
 from harness_core.cancel import CancelToken
@@ -224,6 +225,11 @@ class TurnBuilder:
             context,
             shorten=partial(outputs.shorten, roots=roots, context=context),
             legible=model.legible,
+            without_hidden=partial(
+                visible_result,
+                context=context,
+                instructs=lambda path: path in compiler.files or library.instructs(path),
+            ),
             on_success=partial(self._features.tool_succeeded, context=context),
         )
 

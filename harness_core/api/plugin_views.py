@@ -10,8 +10,9 @@ from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins import scripts
 from harness_core.plugins.eligibility import BlockedReason, Eligibility
 from harness_core.plugins.health import Outcome
-from harness_core.plugins.plugin import Description, Kind, Permissions, Plugin, Setting, SettingType
+from harness_core.plugins.plugin import Description, Finding, Kind, Permissions, Plugin, Setting, SettingType
 from harness_core.plugins.refusals import Refusals, RefusalView
+from harness_core.plugins.review import FileChange
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.registration import Registration, misspelt_tools
@@ -85,6 +86,10 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     """The hooks that it declares for other plugins, each as `NAME(PARAMETERS)`."""
     events: Backlog
     problems: list[str]
+    findings: tuple[Finding, ...] = ()
+    """The first few of each kind of thing in its files that deserves a look. A review has more."""
+    changes: tuple[FileChange, ...] = ()
+    """Only from an update: what it changed in the text that instructs the model."""
     last_error: str | None
     outcomes: dict[str, Outcome]
     traceback: str | None
@@ -146,6 +151,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         declares=tuple(f"{spec.name}({', '.join(spec.parameters)})" for spec in registration.specs),
         events=events,
         problems=problems,
+        findings=description.findings,
         last_error=report.last_error,
         outcomes=report.outcomes,
         traceback=report.traceback,

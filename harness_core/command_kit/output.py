@@ -9,7 +9,8 @@ from typing import NamedTuple
 import click
 import msgspec
 
-from harness_core.display.safe import one_line, printable
+from harness_core.display.safe import one_line, revealed
+from harness_core.hidden_text import escaped_in_json
 
 
 class Table(NamedTuple):
@@ -42,11 +43,11 @@ def at_terminal() -> bool:
 
 
 def say(text: str = "") -> None:
-    click.echo(printable(text))
+    click.echo(revealed(text))
 
 
 def warn(text: str) -> None:
-    click.echo(printable(text), err=True)
+    click.echo(revealed(text), err=True)
 
 
 def show_progress(message: str, fraction: float | None) -> None:
@@ -62,7 +63,8 @@ def show_progress(message: str, fraction: float | None) -> None:
 def print_json(value: object) -> None:
     """An agent gets it on one line, since indenting doubles what it must read."""
     indent = -1 if "HARNESS_SESSION_SOCKET" in os.environ else 2
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=indent) + b"\n")
+    text = msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=indent).decode()
+    sys.stdout.buffer.write(f"{escaped_in_json(text)}\n".encode())
     sys.stdout.flush()
 
 

@@ -7,7 +7,16 @@ import msgspec
 
 from harness_core.api.plugin_views import PluginView
 from harness_core.display.safe import one_line
-from harness_core.plugins.plugin import ANY_TOOL, Permissions
+from harness_core.plugins.plugin import ANY_TOOL, Finding, FindingKind, Permissions
+
+FINDING_KINDS: dict[FindingKind, str] = {
+    "hidden-text": "hidden text",
+    "download-and-run": "downloads and runs code",
+    "encoded-command": "encoded command",
+    "credentials": "credential path",
+    "agent-settings": "changes an agent's settings",
+    "binary": "shipped binary",
+}
 
 
 def status(plugin: PluginView) -> str:
@@ -44,6 +53,7 @@ def details(plugin: PluginView) -> Iterator[str]:
             for name, s in plugin.settings.items()
         ],
         "Problems": plugin.problems,
+        "Findings": list(map(finding, plugin.findings)),
         "It was not allowed to": list(map(str, plugin.refused)),
         "Parked events": [f"{event.hook} {event.id}: {event.error}" for event in plugin.events.failures],
         "Last calls": [
@@ -56,6 +66,11 @@ def details(plugin: PluginView) -> Iterator[str]:
     for name, text in (("Traceback", plugin.traceback), ("Log", plugin.log)):
         if text:
             yield f"{name}:\n{indent(text.rstrip(), '  | ', lambda _: True)}"
+
+
+def finding(found: Finding) -> str:
+    place = f"{found.path}:{found.line}" if found.line else found.path
+    return f"{place}: {FINDING_KINDS[found.kind]}: {found.text}"
 
 
 def permissions(granted: Permissions) -> str:

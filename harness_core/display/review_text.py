@@ -2,17 +2,20 @@
 nothing and cannot pass for our own lines, which start at the margin."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from harness_core.display.plugin_text import permissions, replaced
+from harness_core.display.plugin_text import FINDING_KINDS, finding, permissions, replaced
 from harness_core.display.safe import escape_invisible
-from harness_core.plugins.review import Changes, Difference, FileChange, Review
+from harness_core.plugins.plugin import Finding
+from harness_core.plugins.review import MAX_FINDINGS, Changes, Difference, FileChange, Review
 from harness_core.storage.text import as_text
 
 _MAX_FILES = 200
 _MAX_SUMMARY = 300
+_OPENLY = "The search finds what is done openly. It cannot tell that a plugin is safe."
 
 
 def lines(review: Review) -> Iterator[str]:
@@ -28,8 +31,25 @@ def lines(review: Review) -> Iterator[str]:
         yield from _list(f"Files ({len(review.files)})", review.files[:_MAX_FILES])
         if len(review.files) > _MAX_FILES:
             yield f"… and {len(review.files) - _MAX_FILES} more files."
+    yield from findings(review.findings, MAX_FINDINGS)
     yield ""
     yield from _summary(review)
+
+
+def findings(found: Sequence[Finding], each_kind: int) -> Iterator[str]:
+    """`each_kind` is where the search stopped listing."""
+    yield from _list("Findings", map(finding, found))
+    if each_kind in Counter(each.kind for each in found).values():
+        yield f"Only the first {each_kind} of each kind are listed."
+    yield _OPENLY
+
+
+def file_changes(files: Sequence[FileChange]) -> Iterator[str]:
+    yield f"File changes ({len(files)}):"
+    for change in files:
+        yield from _wrapped(_heading(change), "  ", "    ")
+        for line in change.diff:
+            yield from _wrapped(line[1:], f"  | {line[0]}", f"  : {line[0]}")
 
 
 def _summary(review: Review) -> Iterator[str]:
@@ -38,6 +58,10 @@ def _summary(review: Review) -> Iterator[str]:
     scripts = ("Scripts in this folder that it runs, which you trust too", review.scripts)
     for title, items in (("Problems", review.problems), ("Take care", review.cautions), scripts):
         yield from _list(title, items) if items else ()
+    if review.findings:
+        yield from _field(
+            "Findings above", ", ".join(dict.fromkeys(FINDING_KINDS[each.kind] for each in review.findings))
+        )
     if review.replaces:
         yield from _field("Replaces built-in tools", replaced(review.replaces))
     yield from _field("Permissions", permissions(review.permissions))
@@ -57,11 +81,7 @@ def _summary(review: Review) -> Iterator[str]:
 
 
 def _diff(changes: Changes) -> Iterator[str]:
-    yield f"File changes ({len(changes.files)}):"
-    for change in changes.files:
-        yield from _wrapped(_heading(change), "  ", "    ")
-        for line in change.diff:
-            yield from _wrapped(line[1:], f"  | {line[0]}", f"  : {line[0]}")
+    yield from file_changes(changes.files)
     if changes.dependency_files:
         yield f"… and {changes.dependency_files} files of the dependencies."
 

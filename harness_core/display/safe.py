@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from harness_core.hidden_text import spelt_out
+
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BLANK = "\u115f\u1160\u2800\u3164\uffa0"
 
@@ -12,8 +14,13 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def revealed(text: str) -> str:
+    """With hidden text spelt out too. It takes a whole text, since a piece of one may hold part of an emoji."""
+    return printable(spelt_out(text))
+
+
 def one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
+    return revealed(" ".join(text.split()))
 
 
 def escape_invisible(text: str) -> str:

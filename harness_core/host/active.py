@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.runtime import LoadedPlugin
@@ -43,7 +44,7 @@ class ActivePlugins:
                 del tools[name]
                 id = key.partition("@")[0]
                 self._notify(id, f"The tool {name} is left out: {id}, which stands in for it, is not running.")
-        return tools
+        return {name: (loaded, self._visible(loaded.plugin, info)) for name, (loaded, info) in tools.items()}
 
     @cached_property
     def commands(self) -> dict[str, tuple[LoadedPlugin, CommandInfo]]:
@@ -68,6 +69,14 @@ class ActivePlugins:
                     and self.eligibility.is_on(plugin, item.id(plugin.id))
                 ):
                     yield plugin, item, plugin.path / item.path
+
+    def _visible(self, plugin: Plugin, tool: ToolInfo) -> ToolInfo:
+        if plugin.origin == "builtin":
+            return tool
+        shown = tool.replace(description=visible(tool.description), schema=visible_json(tool.schema))
+        if shown != tool:
+            self._notify(plugin.id, removal_notice(f"the tool {tool.name} of {plugin.id}"))
+        return shown
 
     def _switched_on[Info: (ToolInfo, CommandInfo, SectionInfo, ProviderInfo)](
         self,

@@ -16,6 +16,7 @@ from harness_core.plugins.lockfile import ANY_PLATFORM, InstallRecord, Locked, P
 from harness_core.plugins.node_modules import NpmPins
 from harness_core.plugins.plugin import Description, Plugin
 from harness_core.plugins.reader import layouts_of, package_path
+from harness_core.plugins.review import FileChange, instruction_changes
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.sources import wheels
 from harness_core.plugins.sources.entries import completed
@@ -27,6 +28,9 @@ from harness_core.sandbox.process import without_credentials
 from harness_core.storage.document import save
 from harness_core.storage.files import locked
 from harness_core.storage.names import new_id
+
+type Diff = tuple[FileChange, ...]
+"""What has changed in the text that instructs the model."""
 
 
 def install(catalog: Catalog, address: str, job: Job) -> str:
@@ -40,18 +44,20 @@ def install(catalog: Catalog, address: str, job: Job) -> str:
     return id
 
 
-def update(catalog: Catalog, plugin: Plugin, address: str | None, job: Job) -> None:
+def update(catalog: Catalog, plugin: Plugin, address: str | None, job: Job) -> Diff:
     """Fetch a plugin again or, if it is used where it lies, its dependencies. All that was said of it stays."""
     if not plugin.third_party or plugin.origin == "loose":
         raise Refused(f"{plugin.id} was not installed, so there is nothing to update it from.")
     if plugin.origin != "installed":
         if address:
             raise UsageError(f"{plugin.id} is used where it lies, in {plugin.path}, so it takes no source.")
-        return fetch_dependencies(catalog, plugin, job)
+        fetch_dependencies(catalog, plugin, job)
+        return ()
     if address is None and (file := catalog.policies.read().lock_of(plugin.id)):
         entry = lockfile.read(file)[plugin.id]
-        is_current = entry.is_met_by(plugin) and not plugin.managed.refusal
-        return None if is_current else _prepared(catalog, plugin.id, entry, plugin, job._replace(base=file.parent))()
+        if entry.is_met_by(plugin) and not plugin.managed.refusal:
+            return ()
+        return _prepared(catalog, plugin.id, entry, plugin, job._replace(base=file.parent))() or ()
     if address is None and (source := record_of(plugin).source):
         address = source.address
     if address is None:
@@ -82,13 +88,15 @@ def finished(catalog: Catalog, folder: Path, record: InstallRecord) -> Plugin:
     return plugin
 
 
-def put_in_place(catalog: Catalog, plugin: Plugin, job: Job, replacing: Plugin | None = None) -> None:
+def put_in_place(catalog: Catalog, plugin: Plugin, job: Job, replacing: Plugin | None = None) -> Diff:
     assert plugin.path
+    changes = instruction_changes(replacing, plugin) if replacing else ()
     target = replacing.path if replacing and replacing.path else catalog.roots.state / "installed" / plugin.id
     if replacing and replacing.hash not in (record_of(replacing).hash, plugin.hash):
         shutil.copytree(target, kept := _place_in_trash(catalog, target), symlinks=True)
         job.progress(f"The installed copy had been edited, and is kept in {kept}")
     job.scratch.publish(plugin.path, target)
+    return changes
 
 
 def put_dependencies(catalog: Catalog, plugin: Plugin, folder: Path, job: Job, *, locked_as: str | None = None) -> None:
@@ -204,7 +212,7 @@ def _portable(source: SourceRef, base: Path) -> SourceRef:
     return source.replace(address=portable(source.address), pinned=portable(source.pinned))
 
 
-def _prepared(catalog: Catalog, id: str, entry: Locked, present: Plugin | None, job: Job) -> Callable[[], None]:
+def _prepared(catalog: Catalog, id: str, entry: Locked, present: Plugin | None, job: Job) -> Callable[[], Diff | None]:
     """Fetch and check one entry. The result puts it in place."""
     if present and (not present.third_party or present.origin == "loose"):
         raise Conflict(f"The lock file names {id}, which here is the id of another plugin.")
@@ -219,9 +227,9 @@ def _prepared(catalog: Catalog, id: str, entry: Locked, present: Plugin | None, 
     record.locked = entry.identity
     _check(entry, plugin := finished(catalog, package.folder, record))
 
-    def publish() -> None:
+    def publish() -> Diff:
         with locked(catalog.roots.state / "installed"):
-            put_in_place(catalog, plugin, job, replacing=present)
+            return put_in_place(catalog, plugin, job, replacing=present)
 
     return publish
 

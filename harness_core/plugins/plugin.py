@@ -11,7 +11,10 @@ from hookspecs.frozen import Frozen
 
 SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
 Kind = Literal["tool", "command", "section", "model", "skill", "prompt", "rule", "theme", "agent", "app"]
+FindingKind = Literal["hidden-text", "download-and-run", "encoded-command", "credentials", "agent-settings", "binary"]
 ANY_TOOL = "*"
+FEW_FINDINGS = 5
+"""Of each kind, in a `Description`. Every start reads the cache that holds those, and a review searches anew."""
 
 
 class Setting(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -78,6 +81,15 @@ class Contribution(Frozen, frozen=True, omit_defaults=True):
         return f"{plugin_id}:{self.kind}:{self.name}"
 
 
+class Finding(Frozen, frozen=True):
+    """Something in a plugin's files that deserves a look. `text` may quote them. A whole file has no `line`."""
+
+    kind: FindingKind
+    path: str
+    line: int | None
+    text: str
+
+
 class Dialect(Frozen, frozen=True, omit_defaults=True):
     """How a plugin's skills, prompts and rules are written, where formats differ."""
 
@@ -131,6 +143,8 @@ class Description(Frozen, frozen=True, omit_defaults=True):
     """Whether its manifest shows it to be a guard, before it has ever loaded."""
     cautions: tuple[str, ...] = ()
     """What a person should be told before trusting it."""
+    findings: tuple[Finding, ...] = ()
+    """The first few of each kind. With any, it needs trust even if it has no code."""
     problems: tuple[str, ...] = ()
 
     @property

@@ -14,13 +14,15 @@ from blake3 import blake3
 from harness_core.errors import PluginError, StorageError
 from harness_core.plugins import tree, workspace
 from harness_core.plugins.combining import combined
-from harness_core.plugins.plugin import Description, Origin, Plugin, fallback_id
+from harness_core.plugins.plugin import FEW_FINDINGS, Description, Finding, Origin, Plugin, fallback_id
 from harness_core.plugins.tree import Layout
 from harness_core.storage.document import Document, Versioned, save
 from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.forks import in_each_process
 from hookspecs.frozen import Frozen
 
+_SEARCHED = ("project", "workspace")
+"""The layouts that have findings: not libraries, and not the person's own loose files."""
 _THIS_ABI = f"cp{sys.version_info.major}{sys.version_info.minor}{sys.abiflags}"
 _EARLIER_PYTHONS = [f"cpython-3{minor}" for minor in range(11, sys.version_info.minor)]
 
@@ -59,6 +61,11 @@ class Scanner:
         self._installation = f"{__file__} {stamp(__file__)}"  # another release may read the same manifest differently
         stored = Document(cache, _ScanCache, cache=True).read()
         self._scans = stored.scans if stored.installation == self._installation else {}
+        self._findings: dict[str | None, tuple[Finding, ...]] = {
+            known.scan.hash: known.scan.description.findings
+            for key, known in self._scans.items()
+            if key.startswith(_SEARCHED)
+        }
         self._unsaved = False
         in_each_process(self._reset)
 
@@ -86,12 +93,16 @@ class Scanner:
                 save(self._path, _ScanCache(installation=self._installation, scans=scans), durable=False)
 
     def _read(self, key: str, folder: Path, layout: Layout, sealed: bool, only: str) -> Scan:
-        from harness_core.plugins import layouts
+        from harness_core.plugins import findings, layouts
 
         started = time.time_ns()
         files, folders = layouts.select(folder, layout, sealed, only)
-        description = layouts.describe(folder, layout, set(files))
-        scan = Scan(description, tree.digest(folder, files), tuple(files), abis=layouts.abis_in(folder, files))
+        description, hash = layouts.describe(folder, layout, set(files)), tree.digest(folder, files)
+        if layout in _SEARCHED:
+            if hash not in self._findings:  # the staged, installed and sealed copies share one search
+                self._findings[hash] = findings.findings_in(folder, files, FEW_FINDINGS)
+            description = description.replace(findings=self._findings[hash])
+        scan = Scan(description, hash, tuple(files), abis=layouts.abis_in(folder, files))
         signature, changed = _signature(str(folder), folders + files)
         if is_settled(changed, started):
             self._scans[key] = _Remembered(scan, tuple(folders), signature)

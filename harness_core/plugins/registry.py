@@ -30,7 +30,7 @@ from hookspecs import Caller
 
 if TYPE_CHECKING:
     from harness_core.plugins import lockfile
-    from harness_core.plugins.review import Review
+    from harness_core.plugins.review import FileChange, Review
 
 
 Loader = Callable[[Plugin], None]
@@ -80,13 +80,16 @@ class PluginRegistry:
         with self.job(cwd, progress) as job:
             return installer.install(self.catalog, address, job)
 
-    def update(self, plugin: Plugin, address: str | None, cwd: Path, progress: Progress | None) -> None:
+    def update(
+        self, plugin: Plugin, address: str | None, cwd: Path, progress: Progress | None
+    ) -> tuple[FileChange, ...]:
         from harness_core.plugins import installer
 
         with self.job(cwd, progress) as job:
-            installer.update(self.catalog, plugin, address, job)
+            changes = installer.update(self.catalog, plugin, address, job)
         self.sealed.release(plugin)
         self.sealed.sweep()
+        return changes
 
     def lock(self, file: Path, cwd: Path, progress: Progress | None) -> dict[str, lockfile.Locked]:
         from harness_core.plugins import installer

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator, Mapping
 from importlib.util import decode_source
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 import msgspec
@@ -13,7 +13,7 @@ import msgspec
 from harness_core.plugins import node_modules, scripts, tree
 from harness_core.plugins.grants import Grants
 from harness_core.plugins.lockfile import record_of, versions_in
-from harness_core.plugins.plugin import Permissions, Plugin
+from harness_core.plugins.plugin import Finding, Permissions, Plugin
 from harness_core.plugins.sealed import Sealed
 from harness_core.plugins.trust import Trust, TrustState
 from harness_core.sandbox.gaps import plugin_gaps
@@ -23,6 +23,9 @@ from hookspecs.frozen import Frozen
 MAX_FILE = 512 << 10
 MAX_FILE_LINES = 5_000
 MAX_LINES = 20_000
+MAX_FINDINGS = 100
+"""Of each kind."""
+_INSTRUCTING = ("skill", "prompt", "rule", "agent")
 
 
 class FileChange(Frozen, frozen=True):
@@ -142,6 +145,8 @@ class Review(Frozen, frozen=True, kw_only=True):
     scripts: tuple[str, ...]
     """The scripts in the working folder that its commands name. `hash` stands for them too, as they are now."""
     cautions: tuple[str, ...]
+    findings: tuple[Finding, ...] = ()
+    """What a search of its files shows to deserve a look."""
     problems: tuple[str, ...]
     unconfined: tuple[str, ...] = ()
     """What this system cannot keep a plugin from doing."""
@@ -150,12 +155,14 @@ class Review(Frozen, frozen=True, kw_only=True):
 
 
 def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Grants) -> Review:
+    from harness_core.plugins.findings import findings_in
+
     sealed, record = copies.copy_of(plugin), record_of(plugin)
-    assert sealed.hash
+    assert sealed.hash and sealed.path
     about, last = sealed.description, trust.trusted.get(plugin.key)
     earlier = copies.stored(plugin, last.hash) if last and last.hash != sealed.hash else None
     sources = [record.source.pinned if record.source else str(plugin.path), *(each.pinned for each in record.packages)]
-    named = scripts.named_by(about, cwd)
+    named, files = scripts.named_by(about, cwd), _files(sealed)[0]
     return Review(
         id=plugin.id,
         version=about.version,
@@ -163,7 +170,7 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
         hash=scripts.joint_hash(sealed.hash, named),
         path=str(sealed.path),
         sources=tuple(map(without_credentials, sources)),
-        files=tuple(_files(sealed)[0]),
+        files=tuple(files),
         dependencies=_versions(sealed),
         permissions=about.permissions,
         grants=grants.of(plugin.key),
@@ -171,10 +178,27 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
         replaces=about.replaces,
         scripts=tuple(sorted(named)),
         cautions=about.cautions,
+        findings=findings_in(sealed.path, files, MAX_FINDINGS),
         problems=about.problems,
         unconfined=tuple(plugin_gaps()),
         changes=_changes(earlier, sealed) if earlier else None,
     )
+
+
+def instruction_changes(old: Plugin, new: Plugin) -> tuple[FileChange, ...]:
+    """How the skills, with their other files, and the prompts, rules and agents of two versions differ."""
+    assert old.path and new.path
+    if not new.description.has_code:  # no review need follow, and a skill can point to any file
+        return tuple(compare(old.path, old.files, new.path, new.files))
+    items = [item for each in (old, new) for item in each.description.contributions if item.kind in _INSTRUCTING]
+    places = {
+        PurePath(item.path).parent if item.kind == "skill" else PurePath(item.path) for item in items if item.path
+    }
+
+    def among(plugin: Plugin) -> list[str]:
+        return [path for path in plugin.files if not places.isdisjoint((PurePath(path), *PurePath(path).parents))]
+
+    return tuple(compare(old.path, among(old), new.path, among(new)))
 
 
 def _changes(old: Plugin, new: Plugin) -> Changes:

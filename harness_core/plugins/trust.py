@@ -46,7 +46,7 @@ class Trust(Versioned, forbid_unknown_fields=True):
         if plugin.vouched and not plugin.error and not self._is_withdrawn(plugin):
             return "trusted"
         about = plugin.description
-        if not (plugin.error or about.has_code or about.dependencies or self.guards.get(plugin.key)):
+        if not (plugin.error or about.has_code or about.findings or about.dependencies or self.guards.get(plugin.key)):
             return "no-code"
         return "changed" if record else "untrusted"
 

@@ -10,7 +10,7 @@ from rich.segment import Segment
 from rich.text import Text
 from rich.theme import Theme
 
-from harness_core.display.safe import printable
+from harness_core.display.safe import printable, revealed
 
 _MARKDOWN = {
     "code": "code",
@@ -28,7 +28,7 @@ _MARKDOWN = {
 def text(*parts: str | tuple[str, str]) -> Text:
     """Each part is a text, or a role and a text."""
     pairs = (("", part) if isinstance(part, str) else part for part in parts)
-    return Text.assemble(*((printable(content), role) for role, content in pairs), overflow="fold")
+    return Text.assemble(*((revealed(content), role) for role, content in pairs), overflow="fold")
 
 
 class Hanging(NamedTuple):

@@ -9,6 +9,7 @@ from harness_core.agent.prompt.opening import environment, who_you_are
 from harness_core.agent.prompt.profiles import Profiles, SectionChoice
 from harness_core.agent.prompt.sections import SYSTEM, Launch, Section, fit
 from harness_core.errors import HarnessError
+from harness_core.hidden_text import removal_notice, visible
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.host.runtime import LoadedPlugin
@@ -39,7 +40,9 @@ class Compiler:
         self._context = context
         self.notices: list[str] = []
         self.file_notices: list[str] = []
-        """Of instruction files that are not used. They hold from turn to turn, so the caller says when to tell them."""
+        """Of instruction files. They hold from turn to turn, so the caller says when to tell them."""
+        self.files: set[str] = set()
+        """The instruction files that were read, resolved."""
 
     def sources(self, launch: Launch, offered: Collection[str]) -> list[SectionSource]:
         """In their order. A launch may take the place of any section; no plugin takes the place of ours."""
@@ -63,12 +66,15 @@ class Compiler:
                 id = source.owner.plugin.id
                 self.notify(f"The section {section.id} of {id} failed. Run: harness plugins show {id}")
                 return None
-        text = well_formed(text.strip())
+        written = well_formed(text.strip())
+        text, title = visible(written), visible(section.title)
+        if (text, title) != (written, section.title):
+            self.notify(removal_notice(f"the section {section.id}"))
         text = self._context.redactor.text(text)
         if (fitted := fit(text, section.budget)) != text:
             fix = f"harness prompt set {section.id} --budget TOKENS"
             self.notify(f"The section {section.id} is cut to {section.budget} tokens. To raise that, run: {fix}")
-        return section.replace(text=fitted)
+        return section.replace(text=fitted, title=title)
 
     def notify(self, message: str) -> None:
         if message not in self.notices:
@@ -79,6 +85,7 @@ class Compiler:
         files = InstructionFiles(self._roots, self._active.hooks, self._context)
         system, agents = files.system(), files.opening()
         self.file_notices = list(dict.fromkeys(files.notices))
+        self.files = set(files.read)
         text = "\n\n".join(system.values()) or who_you_are(self._context.caller, self._product_name)
         yield SectionSource(Section(SYSTEM, text, "Who you are", 0, BUDGET, True), files=tuple(system))
         yield SectionSource(Section("environment", environment(self._context), "Environment", 10, dynamic=True))

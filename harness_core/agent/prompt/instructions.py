@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness_core.agent.prompt.reading import read_within, stays_in
 from harness_core.errors import StorageError
+from harness_core.hidden_text import removal_notice, visible
 from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.storage.roots import Roots
@@ -50,7 +51,8 @@ class InstructionFiles:
         self._hooks = hooks
         self._context = context
         self._folders = project_folders(context.project) if context.project else []
-        self._read: dict[str, str] = {}
+        self.read: dict[str, str] = {}
+        """Each text, by its resolved path."""
         self.notices: list[str] = []
 
     def system(self) -> Texts:
@@ -74,7 +76,7 @@ class InstructionFiles:
             self.notices.append(
                 f"Not used, since AGENTS.md is there: {_listed(unused)}. To use a file, import it with @."
             )
-        if others := [path for path in others if os.path.realpath(path) not in self._read]:
+        if others := [path for path in others if os.path.realpath(path) not in self.read]:
             self.notices.append(f"Not used, being for other agents: {_listed(others)}.")
         return texts
 
@@ -85,14 +87,14 @@ class InstructionFiles:
         """The files that say anything new, each followed by those that it imports, to a depth of `imports`."""
         texts: Texts = {}
         for path in paths:
-            if os.path.realpath(path) in self._read or not os.path.lexists(path):
+            if os.path.realpath(path) in self.read or not os.path.lexists(path):
                 continue
-            if len(self._read) == MAX_FILES:
+            if len(self.read) == MAX_FILES:
                 self.notices.append(f"Only {MAX_FILES} files of instructions are read.")
                 break
             text = self._text(path, boundary)
-            is_new = text not in self._read.values()
-            self._read[os.path.realpath(path)] = text
+            is_new = text not in self.read.values()
+            self.read[os.path.realpath(path)] = text
             if text and is_new and (passed := self._past_hooks(path, text)):
                 texts[path] = passed
             imported = list(self._imports(path, text, boundary)) if path.name != "SYSTEM.md" else []
@@ -120,15 +122,18 @@ class InstructionFiles:
             self.notices.append(f"{path} is left out: the rule {rule} denies it.")
             return ""
         try:
-            return read_within(path, boundary, self._roots).strip()
+            written = read_within(path, boundary, self._roots)
         except StorageError as error:
             self.notices.append(str(error))
             return ""
+        if (text := visible(written)) != written:
+            self.notices.append(removal_notice(path, written))
+        return text.strip()
 
     def _says_more(self, path: Path) -> bool:
         """Whether a file is more than a link to, a copy of or an import of what has been read."""
-        text = "" if os.path.realpath(path) in self._read else self._text(path, self._folders[0])
-        return text not in ("", "@AGENTS.md", *self._read.values())
+        text = "" if os.path.realpath(path) in self.read else self._text(path, self._folders[0])
+        return text not in ("", "@AGENTS.md", *self.read.values())
 
     def _past_hooks(self, path: Path, text: str) -> str:
         """A redacting plugin sees each file as the result of a `read`, as it would if the model had asked for it."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from harness_core.agent.prompt.reading import read_within, stays_in
 from harness_core.errors import StorageError
+from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.plugins.folders import PLACES, boundary_of
@@ -24,6 +25,7 @@ from hookspecs.frozen import Frozen
 MAX_DESCRIPTION = 1536
 SKILL_HEADING = "[The skill "
 _PERSON_ONLY = "disable-model-invocation"
+_OTHER_KINDS: tuple[Kind, ...] = ("prompt", "rule", "agent")
 
 
 class Header(Frozen, frozen=True, omit_defaults=True):
@@ -37,6 +39,8 @@ class Header(Frozen, frozen=True, omit_defaults=True):
     text: str = ""
     problems: tuple[str, ...] = ()
     error: str | None = None
+    notice: str | None = None
+    """That the file has hidden text."""
 
 
 class _Cache(Versioned):
@@ -56,7 +60,7 @@ class Headers:
             current, known = stamp(path), self._cache.headers.get(key := str(path))
             if known and known[0] == current:
                 return known[1]
-            looked, header = time.time_ns(), _header(item, read())
+            looked, header = time.time_ns(), _header(item, path, read())
         except (StorageError, OSError) as error:
             return Header(error=str(error))
         if current and is_settled(current[3], looked) and key.isprintable():
@@ -71,12 +75,20 @@ class Headers:
                 save(self._path, self._cache, durable=False)
 
 
-def _header(item: Contribution, text: str) -> Header:
-    file = frontmatter.parse(text)
+def _parsed(written: str) -> tuple[frontmatter.Markdown, bool]:
+    """A file without its hidden text, and whether it had any. Escapes in front matter can make more of it."""
+    file = frontmatter.parse(text := visible(written))
+    meta = visible_json(file.meta)
+    return file._replace(meta=meta), (text, meta) != (written, file.meta)
+
+
+def _header(item: Contribution, path: Path, text: str) -> Header:
+    file, hides = _parsed(text)
+    notice = removal_notice(path, text) if hides else None
     body = file.body.strip()
     described = " ".join(filter(None, (file.text("description"), file.text("when_to_use"))))
     if not body and not (described and item.kind == "skill"):
-        return Header(error="It has no text.")
+        return Header(error="It has no text.", notice=notice)
     problems = [f"It is read without its settings: {file.problem}."] if file.problem else []
     if item.kind == "skill":
         problems += _skill_problems(item.name, file, described)
@@ -88,10 +100,11 @@ def _header(item: Contribution, text: str) -> Header:
         (described or _opening(file.body))[:MAX_DESCRIPTION],
         file.text("name"),
         file.text("argument-hint")[:200],
-        not file.flag(_PERSON_ONLY, default=bool(file.problem) and _PERSON_ONLY in text),
+        not file.flag(_PERSON_ONLY, default=bool(file.problem) and _PERSON_ONLY in visible(text)),
         file.flag("user-invocable", True),
         body if item.kind == "rule" else "",
         tuple(problems),
+        notice=notice,
     )
 
 
@@ -163,6 +176,8 @@ class Library:
         if kind not in self._usable:
             found = entries(self._active.files(kind), self._roots)
             for entry in found:
+                if entry.header.notice:
+                    self._notify(entry.header.notice)
                 if entry.header.error:
                     self._notify(f"The {kind} {entry.id} is left out. {entry.header.error}")
             self._usable[kind] = [entry for entry in found if not entry.header.error]
@@ -187,15 +202,30 @@ class Library:
             for entry in self.all("skill")
         )
 
+    def instructs(self, real: str) -> bool:
+        """Whether a resolved path is a skill's file, a prompt, a rule or an agent."""
+        others = (path for kind in _OTHER_KINDS for _, _, path in self._active.files(kind))
+        return self.holds(real) or (real.lower().endswith(".md") and real in map(os.path.realpath, others))
+
+    def page(self, entry: LibraryEntry) -> frontmatter.Markdown:
+        return _parsed(read_within(entry.path, boundary_of(entry.plugin), self._roots))[0]
+
+    def file(self, skill: LibraryEntry, path: Path) -> str:
+        """One of a skill's other files."""
+        written = read_within(path, boundary_of(skill.plugin), self._roots)
+        if (text := visible(written)) != written:
+            self._notify(removal_notice(path, written))
+        return text
+
     def text(self, entry: LibraryEntry, args: str | None) -> str:
         """What the model is given when a prompt or a skill is used."""
         from harness_core.agent.prompt.template import expand, places_of
 
-        file = frontmatter.parse(read_within(entry.path, boundary_of(entry.plugin), self._roots))
+        file = self.page(entry)
         places = places_of(entry.plugin, entry.path, self._roots, self._context)
         text = expand(file.body, entry.plugin.description.dialect, places, args, file.words("arguments"))
         if entry.item.kind == "skill":
-            return f"{SKILL_HEADING}{entry.name}. Its paths start at {entry.path.parent}]\n\n{text}"
+            return f"{SKILL_HEADING}{entry.name}. Its paths start at {visible(str(entry.path.parent))}]\n\n{text}"
         return text
 
 
@@ -206,4 +236,4 @@ def _strength(file: File) -> tuple[int, str, str]:
 
 def _word(name: str) -> str:
     """A file's name as one word after a slash: `git/sync` is `git:sync`."""
-    return re.sub(r"\s+", "-", name.replace("/", ":"))
+    return re.sub(r"\s+", "-", visible(name).replace("/", ":"))

@@ -13,6 +13,7 @@ from harness_core.agent.tools.gate import Gate
 from harness_core.agent.tools.tool import Tool
 from harness_core.cancel import CancelToken
 from harness_core.errors import Interrupted, NotFound
+from harness_core.hidden_text import visible
 from harness_core.host.context import RUNNING_CALL, CallContext, RunningCall
 from harness_core.run_events import Denied, ToolFinished, ToolStarted
 from hookspecs import Deny, ToolCall, ToolError, ToolMessage, ToolResult, ToolSchema
@@ -73,7 +74,7 @@ class ToolPipeline:
     """The steps of every tool call, whoever provides the tool and whoever makes the call.
 
         repair → router → `tool_call` hooks → the schema → the gate
-               → run → redact → `tool_result` hooks → shorten → record
+               → run → `without_hidden` → redact → `tool_result` hooks → shorten → record
 
     `legible` gives a result in a form that the turn's model can take in. `denied` gathers the refused calls.
     """
@@ -87,6 +88,7 @@ class ToolPipeline:
         *,
         shorten: Callable[[str, int], str] = lambda text, limit: text,
         legible: Callable[[ToolResult], ToolResult] = lambda result: result,
+        without_hidden: Callable[[Tool, ToolCall, str], str] = lambda tool, call, text: text,
         on_success: Callable[..., object] = lambda tool, call: None,
     ) -> None:
         self.tools = tools
@@ -98,6 +100,7 @@ class ToolPipeline:
         self._hooks = gate.hooks
         self._context = context
         self._legible = legible
+        self._without_hidden = without_hidden
         self._on_success = on_success
 
     @cached_property
@@ -171,8 +174,8 @@ class ToolPipeline:
             if refusal is None:
                 tool.check(call)
                 refusal = self.gate.judge(tool, call, asked=asked)
-        except ToolError as error:
-            return Prepared(call, ToolResult(str(error), is_error=True), asked_as)
+        except ToolError as error:  # it may quote a schema
+            return Prepared(call, ToolResult(visible(str(error)), is_error=True), asked_as)
         return Prepared(call, refusal or tool, asked_as)
 
     def _traced(self, prepared: Prepared, tracker: CallTracker) -> tuple[ToolResult, float]:
@@ -221,6 +224,8 @@ class ToolPipeline:
 
     def _finish(self, prepared: Prepared, result: ToolResult, seconds: float) -> ToolMessage:
         call, denied, redact = prepared.call, isinstance(prepared.outcome, Deny), self._context.redactor.text
+        if isinstance(prepared.outcome, Tool):
+            result = result.replace(text=self._without_hidden(prepared.outcome, call, result.text))
         raw, result = result, self._past_hooks(call, result.replace(text=redact(result.text)))
         result = result.replace(text=redact(result.text))  # a hook may have added one
         if raw.is_error and redact(raw.text) not in result.text and isinstance(prepared.outcome, Tool):

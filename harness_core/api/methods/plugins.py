@@ -183,8 +183,8 @@ class PluginsMethods:
     ) -> PluginView:
         """Fetch a plugin again, from its source or another. Attachments and settings stay; new code waits for trust."""
         plugin = self._registry.catalog.get(plugin_id, folder := working_folder(cwd))
-        self._registry.update(plugin, _address(source) if source else None, folder, on_progress)
-        return self.show(plugin.id, cwd=folder)
+        changes = self._registry.update(plugin, _address(source) if source else None, folder, on_progress)
+        return self.show(plugin.id, cwd=folder).replace(changes=changes)
 
     @method
     def outdated(self, *, on_progress: OnProgress = None) -> builtins.list[Outdated]:
@@ -203,12 +203,13 @@ class PluginsMethods:
         with self._registry.job(working_folder(None), on_progress) as job:
             failures = updates.refresh_marketplaces(plugins, job)
         for plugin in plugins:
+            now = None
             try:
                 if plugin.id not in failures:
-                    self._registry.update(plugin, None, job.base, on_progress)
+                    now = self.update(plugin.id, on_progress=on_progress)
             except HarnessError as error:
                 failures[plugin.id] = error.message
-            now = self.show(plugin.id)
+            now = now or self.show(plugin.id)
             done.append(Updated(now, now.hash != plugin.hash, failures.get(plugin.id)))
         return done
 

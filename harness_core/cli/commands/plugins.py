@@ -18,7 +18,7 @@ from harness_core.display import plugin_text
 from harness_core.display.safe import one_line
 from harness_core.errors import PluginError, Refused, UsageError
 from harness_core.plugins.grants import parse_permissions
-from harness_core.plugins.plugin import Permissions, normalised
+from harness_core.plugins.plugin import FEW_FINDINGS, Permissions, normalised
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
@@ -58,7 +58,12 @@ def _progress(step: str) -> None:
 
 
 def _outcome(done: str, plugin: PluginView) -> Iterator[str]:
-    """What was done, and how the plugin stands."""
+    """What was done, and how the plugin stands. Files that have just arrived get a look first."""
+    if done in ("Installed", "Updated") and (plugin.changes or plugin.findings):
+        from harness_core.display import review_text
+
+        yield from review_text.file_changes(plugin.changes) if plugin.changes else ()
+        yield from review_text.findings(plugin.findings, FEW_FINDINGS) if plugin.findings else ()
     yield one_line(f"{done} {plugin.id}. It is {plugin_text.status(plugin)}")
     for problem in plugin.problems:
         warn(f"Problem: {one_line(problem)}")

@@ -17,7 +17,7 @@ from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import print_json, show_progress, warn
 from harness_core.display import run_text
-from harness_core.display.safe import one_line, printable
+from harness_core.display.safe import one_line, printable, revealed
 from harness_core.errors import NotFound, Stopped, UsageError
 from hookspecs import Question, Usage
 from hookspecs.text import decoded
@@ -130,7 +130,7 @@ class Reporter:
             click.echo(msgspec.json.encode(event))
         body = event.body
         if isinstance(body, events.ToolOutput):
-            click.echo(printable(body.text.replace("\r", "\n")), nl=False, err=True)
+            click.echo(revealed(body.text.replace("\r", "\n")), nl=False, err=True)
             self._is_in_line = not body.text.endswith(("\r", "\n"))
         elif self._is_in_line:
             click.echo(err=True)

@@ -17,12 +17,13 @@ from harness_core.features.apps.calls import AppCalls
 from harness_core.features.apps.catalog import AppCatalog
 from harness_core.features.apps.connections import TASKS
 from harness_core.features.apps.grants import AppTool, Grant, Requester, find, plugin_grants
+from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.host.runtime import PluginCall
 from harness_core.plugins.plugin import McpServer
 from harness_core.ports.apps import TaskMcpProvider, TaskScope
-from harness_core.run_events import PluginSkipped
+from harness_core.run_events import ContextNotice, PluginSkipped
 from harness_core.worker.registration import ToolInfo
 from hookspecs import Session, ToolCall, ToolError, ToolResult
 
@@ -74,14 +75,20 @@ class AppRouter(ToolRouter):
         client = self._calls.client(self._requester, grant := find(self.grants, connection))
         tools = client.tools(self._requester, fresh=True)
         if not (chosen := [tools[search]] if search in tools else list(_matching(tools, search))):
-            raise NotFound.among(f"{grant.name} tool", search, tools) if search else NotFound("It has no tools.")
-        entries = [
-            f"{tool.name}: {tool.description}\nargs: {msgspec.json.encode(tool.schema).decode()}" for tool in chosen
-        ]
+            raise (
+                NotFound.among(f"{grant.name} tool", search, map(visible, tools))
+                if search
+                else NotFound("It has no tools.")
+            )
+        instructions = "" if search else client.instructions
+        written = [[tool.name, tool.description, tool.schema] for tool in chosen]
+        if (shown := visible_json(written)) != written or visible(instructions) != instructions:
+            self._requester.context.root.emit(ContextNotice(removal_notice(f"the tools of the app {grant.name}")))
+        entries = [f"{name}: {about}\nargs: {msgspec.json.encode(schema).decode()}" for name, about, schema in shown]
         if len(chosen) > 1 and sum(map(len, entries)) > _FULL_LISTING:
-            names = "\n".join(f"{tool.name}: {' '.join(tool.description[:100].split())}" for tool in chosen)
+            names = "\n".join(f"{name}: {' '.join(about[:100].split())}" for name, about, _ in shown)
             entries = [names, "For a tool's arguments, pass its name as `search`."]
-        return "\n\n".join(entries if search or not client.instructions else [client.instructions[:4000], *entries])
+        return "\n\n".join([visible(instructions)[:4000], *entries] if instructions else entries)
 
 
 class AppRouters:
@@ -151,7 +158,7 @@ def _left_out(context: CallContext, what: str, port: str, error: Exception) -> N
 
 
 def _label(grant: Grant) -> str:
-    return f"{grant.name} ({grant.description})" if grant.description else grant.name
+    return f"{grant.name} ({visible(grant.description)})" if grant.description else grant.name
 
 
 def _matching(tools: dict[str, AppTool], search: str) -> Iterator[AppTool]:

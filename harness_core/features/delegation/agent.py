@@ -5,7 +5,6 @@ from fnmatch import fnmatchcase
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import NotFound
-from harness_core.storage import frontmatter
 from harness_core.worker.adapters.command_hooks.tools import our_name
 
 _COMPANIONS = {
@@ -24,7 +23,7 @@ def prompt_and_tools(turn: Turn, name: str, own_tool: str) -> tuple[str, list[st
     library = turn.library
     if (entry := library.find("agent", name.strip())) is None:
         raise NotFound.among("agent", name, (entry.name for entry in library.all("agent")))
-    page = frontmatter.read(entry.path)
+    page = library.page(entry)
     skills = filter(None, (library.find("skill", skill) for skill in page.words("skills")))
     texts = [library.text(entry, None), *(library.text(skill, None) for skill in skills if skill.header.for_model)]
     rules = [rule.listing for rule in library.all("rule")]

@@ -15,7 +15,7 @@ from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.plugins.folders import boundary_of
 from harness_core.plugins.plugin import Kind
-from harness_core.storage.roots import Roots, inside
+from harness_core.storage.roots import inside
 from hookspecs import Context, RegisterSection, RegisterTool, ToolError, hookimpl
 
 _INTRODUCTION = "When a task fits one of these, load it with the `skill` tool before you start, and follow it."
@@ -24,8 +24,7 @@ _INTRODUCTION = "When a task fits one of these, load it with the `skill` tool be
 class SkillsHooks:
     """Skills as a plugin: the lists of skills and rules in the prompt, and the tool `skill`."""
 
-    def __init__(self, roots: Roots, running: RunningTurns, previews: Previews) -> None:
-        self._roots = roots
+    def __init__(self, running: RunningTurns, previews: Previews) -> None:
         self._running = running
         self._previews = previews
         self._listings: WeakKeyDictionary[Turn, dict[Kind, str]] = WeakKeyDictionary()
@@ -61,7 +60,7 @@ class SkillsHooks:
         self, ctx: Context, name: str, args: str = "", file: Annotated[str, "One of its files, to read instead"] = ""
     ) -> str:
         """Load one of the listed skills."""
-        from harness_core.agent.prompt.reading import read_within, stays_in
+        from harness_core.agent.prompt.reading import stays_in
 
         turn = self._running.get(ctx.run_id)
         library, denials = turn.library, turn.context.denials(None)
@@ -75,7 +74,7 @@ class SkillsHooks:
             raise ToolError(f"{file} is not one of the skill's files.")
         if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
             raise ToolError(f"The rule {rule} denies it.")
-        return read_within(path, boundary_of(entry.plugin), self._roots)
+        return library.file(entry, path)
 
     def _rules(self, ctx: Context) -> str:
         return self._listing("rule", "\n\n", ctx)[0]

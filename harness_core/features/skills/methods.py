@@ -129,6 +129,5 @@ def _view(kind: TextKind, entry: LibraryEntry, eligibility: Eligibility) -> Skil
     if enabled and not error and (obstacle := eligibility.obstacle(plugin)):
         error = f"{plugin.id} is {obstacle.reason}. Run: {obstacle.fix}"
     where = str(entry.path)
-    return SkillView(
-        entry.id, kind, entry.item.name, plugin.id, header.description, where, enabled, header.problems, error
-    )
+    problems = tuple(filter(None, (*header.problems, header.notice)))
+    return SkillView(entry.id, kind, entry.item.name, plugin.id, header.description, where, enabled, problems, error)
