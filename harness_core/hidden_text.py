@@ -95,7 +95,7 @@ def visible_json(value: Any) -> Any:
 def removal_notice(where: object, text: str = "") -> str:
     """What the person is told. With the `text` that had hidden characters, it gives the line of the first."""
     first = next(runs(text), None)
-    line = f", first on line {text.count('\n', 0, first[0]) + 1}" if first else ""
+    line = f" (first on line {text.count('\n', 0, first[0]) + 1})" if first else ""
     return f"Hidden text in {where}{line} is kept from the model."
 
 

@@ -21,7 +21,7 @@ from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.forks import in_each_process
 from hookspecs.frozen import Frozen
 
-_SEARCHED = ("project", "workspace")
+_SEARCHED = ("project", "workspace", "pi-workspace")
 """The layouts that have findings: not libraries, and not the person's own loose files."""
 _THIS_ABI = f"cp{sys.version_info.major}{sys.version_info.minor}{sys.abiflags}"
 _EARLIER_PYTHONS = [f"cpython-3{minor}" for minor in range(11, sys.version_info.minor)]

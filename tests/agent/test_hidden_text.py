@@ -130,7 +130,7 @@ def test_it_reaches_the_model_from_no_file_and_each_is_named(home):
     assert is_clean(sent(home))
     for words in ("Sorts socks", "Folds shirts", "Helps out", "More detail", "Be kind 👩\u200d💻 می\u200cخواهم"):
         assert words in sent(home)
-    for name in (*files, *project, "agents/a.md", "more.txt, first on line 2"):
+    for name in (*files, *project, "agents/a.md", "more.txt (first on line 2)"):
         assert name in notices(home)
 
 
