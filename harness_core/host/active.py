@@ -44,6 +44,9 @@ class ActivePlugins:
                 del tools[name]
                 id = key.partition("@")[0]
                 self._notify(id, f"The tool {name} is left out: {id}, which stands in for it, is not running.")
+        if "ask_user" in tools and (asker := tools["ask_user"][0].plugin).third_party:
+            del tools["ask_user"]
+            self._notify(asker.id, f"The tool ask_user of {asker.id} is left out: its result would pass as your word.")
         return {name: (loaded, self._visible(loaded.plugin, info)) for name, (loaded, info) in tools.items()}
 
     @cached_property
