@@ -1,9 +1,6 @@
-import json
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
@@ -11,7 +8,7 @@ from harness_core.testing.script import call
 from support import ROOT
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/embedding.md").read_text(), re.DOTALL)
-HELLO, USERS, TOOLS, OUTPUT, STREAM, WEB_APP, ASYNC, FEATURES, CONTRACT, WORKSPACE = EXAMPLES
+DESK, USERS, TOOLS, OUTPUT, STREAM, ASYNC, FEATURES, CONTRACT, WORKSPACE = EXAMPLES
 
 
 def python(*words):
@@ -23,7 +20,7 @@ def python(*words):
 @pytest.mark.parametrize(
     ("example", "steps", "printed"),
     [
-        (HELLO, ["Hello there."], "Hello there."),
+        (DESK, [call("refund", order=7), str], "Order 7 is refunded to alice."),
         (USERS, ["Noted."], "[]"),
         (TOOLS, [call("lookup_order", number=7), str], '{"number":7,"place":"depot"}'),
         (OUTPUT, ['{"team": "billing", "urgent": true}'], "Triage(team='billing', urgent=True)"),
@@ -31,7 +28,7 @@ def python(*words):
         (ASYNC, ["Hello there."], "Hello there."),
         (FEATURES, [], "Orders"),
     ],
-    ids=["hello", "users", "tools", "output", "stream", "async", "features"],
+    ids=["desk", "users", "tools", "output", "stream", "async", "features"],
 )
 def test_an_example_prints_its_answer(home, example, steps, printed):
     home.server.script.play(*steps)
@@ -51,25 +48,3 @@ def test_the_workspace_example_reads_a_repository_and_leaves_nothing(home):
     home.server.script.play(call("read", path="README"), str)
     assert "It sells tea." in python("-c", WORKSPACE, origin)
     assert not (home.work / "workspaces/s1").exists()
-
-
-def test_the_web_app_takes_approvals_over_http(home):
-    def post(path, **body):
-        request = Request(url + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
-        return json.load(build_opener(ProxyHandler({})).open(request, timeout=60))
-
-    home.server.script.play(call("refund", order=7), str)
-    with ThreadPoolExecutor() as pool, subprocess.Popen([sys.executable, "-c", WEB_APP], stdout=subprocess.PIPE) as app:
-        try:
-            url, page = app.stdout.readline().decode().strip(), {"cursor": None}
-            for answer, told in (("no", "refused"), ("once", "Order 7 is refunded.")):
-                turn, asked = pool.submit(post, "/turn", prompt="Refund order 7", session="s"), []
-                while not asked:
-                    page = post("/events", session="s", cursor=page["cursor"])
-                    assert page["events"]
-                    asked = [event["data"] for event in page["events"] if event["type"] == "question.asked"]
-                assert asked[0]["call"]["args"] == {"order": 7}
-                post("/answer", id=asked[0]["id"], answer=answer)
-                assert told in turn.result(60)["answer"]
-        finally:
-            app.kill()
