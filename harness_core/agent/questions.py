@@ -84,7 +84,7 @@ class Questions:
     ) -> Answer | None:
         """Wait for the answer. None when nobody is there, or the question is dismissed or expires."""
         question = question.replace(user_id=context.caller.user_id)
-        if (deferring := DEFERRING.get()) and deferring.run_id == context.run_id:
+        if (deferring := DEFERRING.get()) and deferring.run_id == context.run_id and timeout is None:
             with DEFERRING.set(None):
                 return deferring.ask(question)
         if not context.interactive:

@@ -240,6 +240,12 @@ def test_a_guards_own_questions_wait_and_its_worker_does_not(desk):
     assert run.status == "done" and paid(desk) == [7]
 
 
+def test_a_question_with_a_timeout_does_not_wait_for_days(desk):
+    verdict = "None if ctx.confirm('Sure?', timeout=1) else Deny('late')"
+    desk.plugin("brief", f"@hookimpl\ndef tool_gate(ctx):\n    return {verdict}")
+    assert "brief: late" in desk.result_of(call("look", order=1), **DESK)
+
+
 def test_a_tool_that_has_begun_and_a_child_turn_get_no_answer(desk):
     assert desk.result_of(call("careful"), **DESK) == "confirmed: False"
 
