@@ -60,7 +60,8 @@ def desk(home):
 
 
 def test_it_streams_an_answer_and_keeps_two_users_apart(desk, home):
-    *pieces, end = desk.chat("alice", "I live at 1 Elm Row. Where is order 7?", call("lookup_order", number=7), str)
+    steps = call("lookup_order", number=7), "Here is what I found: {}".format
+    *pieces, end = desk.chat("alice", "I live at 1 Elm Row. Where is order 7?", *steps)
     assert len(pieces) > 1 and "Teapot" in "".join(piece["text"] for piece in pieces) and end["status"] == "done"
     assert "Elm Row" in desk.send("alice", f"/chat/{end['session_id']}").json()[0]["text"]
 
