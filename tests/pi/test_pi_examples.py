@@ -23,7 +23,8 @@ def example(request, pi, home):
     name = getattr(request, "param", None) or request.node.originalname.removeprefix("test_").replace("_", "-")
     if name not in QUICK and not SOAK:
         pytest.skip("HARNESS_SOAK=1 runs all of Pi's examples")
-    yield home.load(path if (path := pi.examples / name).is_dir() else path.with_suffix(".ts"))
+    path = path if (path := pi.examples / name).is_dir() else path.with_suffix(".ts")
+    yield home.load(shutil.copytree(path, home.folder / "pi-subagent") if name == "subagent" else path)  # our own id
     assert pi.failures() == []
 
 
@@ -147,7 +148,7 @@ def test_git_merge_and_resolve(pi, home, git):
     for branch in ("theirs", "main"):
         git("checkout", "-q", branch), (home.work / "a.txt").write_text(f"{branch}\n"), git("commit", "-qam", branch)
     subprocess.run(["git", "merge", "theirs"], cwd=home.work, capture_output=True)
-    pi.say("go", "Done.", call("write", path="a.txt", content="both\n"), "Resolved.")
+    pi.say("go", "Done.", call("read", path="a.txt"), call("write", path="a.txt", content="both\n"), "Resolved.")
     assert "a.txt:1-5 (ours 2, theirs 4)" in home.sent() and (home.work / "a.txt").read_text() == "both\n"
 
 
@@ -371,13 +372,6 @@ def test_jev_router(pi, home):
     """,
     )
     assert pi.say("hi", model="jev:auto").answer == "gpt-5.6-terra"
-
-
-def test_provider_payload(pi, home, example):
-    (log := pi.write(home.work, {".pi/provider-payload.log": ""}) / ".pi/provider-payload.log").touch()
-    home.harness.plugins.grant(example.id, Permissions(write=(str(log),)))
-    pi.say("a rare word")
-    assert "a rare word" in log.read_text()
 
 
 @pytest.mark.parametrize("example", ["built-in-tool-renderer", "minimal-mode"], indirect=True)

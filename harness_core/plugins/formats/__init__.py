@@ -38,6 +38,8 @@ def _declared(bundle: Bundle) -> ModuleType | None:
 def _by_layout(bundle: Bundle) -> ModuleType:
     """The reader for a folder with no manifest."""
     files, has_skills = bundle.files, any(map(is_skill, bundle.files))
+    if pi.has_index(bundle):
+        return pi
     if any(path.lower() == "skill.md" for path in files):  # its other folders are the skill's own
         return claude if claude.HOOKS_FILE in files or ".mcp.json" in files else skills
     if "strict" in bundle.entry:
@@ -55,8 +57,6 @@ def _by_layout(bundle: Bundle) -> ModuleType:
         return pi
     if has_skills:
         return skills
-    if pi.has_index(bundle):
-        return pi
     if setup := python.setup_file(files):
         raise unbuilt.metadata_elsewhere(setup)
     raise PluginError(

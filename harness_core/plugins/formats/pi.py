@@ -17,6 +17,7 @@ from harness_core.plugins.plugin import Description
 MANIFEST = "package.json"
 
 _KINDS = ("extensions", "skills", "prompts", "themes")
+_EXTENSION = re.compile(r"/pi-coding-agent\b|export default (?:async )?(?:function[\w ]*)?\(?pi\b")
 _INDEXES = ("index.ts", "index.js")
 _SUPPLIED = re.compile(r"@(?:earendil-works|mariozechner)/pi-(?:ai|agent-core|coding-agent|tui)|(?:@sinclair/)?typebox")
 """Pi's loader gives these to every extension, so they are never fetched."""
@@ -44,8 +45,8 @@ def has_usual_folders(bundle: Bundle) -> bool:
 
 
 def has_index(bundle: Bundle) -> bool:
-    """Pi takes a folder with nothing but an index for one extension."""
-    return any(name in bundle.files and "export default" in bundle.read(name) for name in _INDEXES)
+    """Pi takes a folder with no manifest and an index for one extension."""
+    return any(name in bundle.files and _EXTENSION.search(bundle.read(name)) for name in _INDEXES)
 
 
 def describe(bundle: Bundle) -> Description:

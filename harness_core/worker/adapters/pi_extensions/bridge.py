@@ -73,8 +73,7 @@ class Bridge:
         self._listen("turn_ending", turn.turn_ending, *OF_A_TURN)
         self._listen("turn_ended", turn.turn_ended, *OF_A_TURN)
         self._listen("turn_ended", self._after_turn, "session_compact", "agent_settled", trylast=True)
-        if "session_shutdown" in self._heard:
-            self._add("session_ended", self._session_ended, "session_ended", on_error="continue")
+        self._listen("session_ended", self._session_ended, "session_shutdown")
         for name in self._registered["hooks"]:
             if name not in OURS:
                 raise ExtensionError(f"{hooks} listens to {name!r}. The events are {', '.join(OURS)}.")
@@ -150,9 +149,8 @@ class Bridge:
     def _session_started(self, session: Session) -> None:
         """Entering has fired the event."""
 
-    def _session_ended(self, ctx: Context) -> None:
-        self._runtime.requests.ctx = ctx
-        self._runtime.end()
+    def _session_ended(self) -> None:
+        self._runtime.emit("session_shutdown", reason="quit")
 
     def _user_prompt(self, prompt: Prompt, ctx: Context) -> Prompt | None:
         """As in Pi, `input` does not see the extension's own commands."""

@@ -1,11 +1,11 @@
 // Loads a plugin's files with Pi's own loader, and passes everything between them and `node.py`.
 
-import { once } from "node:events";
-import { readdirSync, readSync, writeSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, readSync, renameSync, writeFileSync, writeSync } from "node:fs";
 import { flushCompileCache, registerHooks } from "node:module";
-import { createServer, Socket } from "node:net";
+import { Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 
 const [CALLS, REPLIES, OUT] = process.argv.slice(2).map(Number);
@@ -115,6 +115,9 @@ const modelRegistry = {
   getAvailable: current,
   getError: () => undefined,
   getProvider: (id) => ({ id, stream: streamOfOurs, streamSimple: streamOfOurs }),
+  getRegisteredProviderIds: () => [],
+  getRegisteredProviderConfig: () => undefined,
+  getProviderAuthStatus: () => ({ configured: true }),
   getProviderDisplayName: (provider) => provider,
   hasConfiguredAuth: () => true,
   isUsingOAuth: () => false,
@@ -335,13 +338,9 @@ const emitters = {
 
 const methods = {
   async load(extensionPaths, hookPaths) {
-    // jiti keeps what it has compiled in the temporary folder.
-    const temporary = tmpdir();
-    process.env.TMPDIR = process.env.HARNESS_PI_CACHE;
     pi.initTheme("dark");
     const { extensions, runtime } = await loaded(extensionPaths);
     hooks = (hookPaths.length && (await loaded(hookPaths)).extensions[0].handlers) || new Map();
-    process.env.TMPDIR = temporary;
     runner = new pi.ExtensionRunner(extensions, runtime, process.cwd(), sessionManager, modelRegistry);
     runner.onError((error) => errors.push(error));
     runner.setUIContext({ ...runner.getUIContext(), ...ui }, "rpc");
@@ -358,6 +357,14 @@ const methods = {
   },
 
   describe,
+
+  /** What an empty session adds. One that does not get going adds nothing. */
+  async probe() {
+    await Promise.race([runner.emit({ type: "session_start", reason: "startup" }), setTimeout(5000)]);
+    const found = describe();
+    await Promise.race([runner.emit({ type: "session_shutdown", reason: "quit" }), setTimeout(1000)]);
+    return found;
+  },
 
   enter(hasPerson, screens, flags) {
     for (const [name, value] of Object.entries(flags)) runner.setFlagValue(name, value);
@@ -396,7 +403,8 @@ const methods = {
 
   request(provider, id, context, { apiKey, url }) {
     const { models = [], streamSimple, ...config } = providers.get(provider);
-    const model = { api: config.api, provider, id, ...models.find((each) => each.id === id) };
+    const model = { ...state().model, api: config.api, baseUrl: undefined, provider, id };
+    Object.assign(model, models.find((each) => each.id === id));
     model.baseUrl = url ?? model.baseUrl ?? config.baseUrl;
     const own = config.apiKey?.replace(/\$\{?(\w+)\}?/g, (_, name) => process.env[name] ?? "");
     const options = { apiKey: apiKey || own || "none", headers: config.headers };
@@ -417,19 +425,19 @@ process.stdout.write = (data, ...rest) => {
   return title === undefined ? print(data, ...rest) : (ask("notify", `${title}: ${body}`), true);
 };
 
-// What `bin/pi` asks. A socket's path must be short, so both ends name it from its folder.
-const [cwd, socketName] = [process.cwd(), `pi-${process.pid}`];
-process.env.HARNESS_PI_SOCKET = `${tmpdir()}/${socketName}`;
-process.chdir(tmpdir());
-createServer(async (socket) => {
-  const [line] = await once(createInterface({ input: socket }), "line");
-  const outcome = await askLater("run_command", JSON.parse(line)).then(
-    (output) => ({ output }),
-    ({ message }) => ({ error: message }),
-  );
-  socket.end(JSON.stringify(outcome));
-}).listen(socketName);
-process.chdir(cwd);
+// What `bin/pi` asks.
+const requests = mkdtempSync(`${tmpdir()}/pi-`);
+Object.assign(process.env, { HARNESS_PI_REQUESTS: requests, HARNESS_PI_HOST: process.pid });
+process.on("SIGUSR2", () => {
+  for (const name of readdirSync(requests).filter((each) => each.endsWith(".request"))) {
+    const file = `${requests}/${parseInt(name)}`;
+    renameSync(`${file}.request`, file);
+    askLater("run_command", JSON.parse(readFileSync(file)))
+      .then((output) => ({ output }))
+      .catch(({ message }) => ({ error: message }))
+      .then((outcome) => (writeFileSync(file, JSON.stringify(outcome)), renameSync(file, `${file}.answer`)));
+  }
+});
 
 // As in Pi, what fails in the background is told, and ends nothing.
 process.on("uncaughtException", (error) => console.error(error));

@@ -107,6 +107,8 @@ def _environment(home: Path) -> dict[str, str]:
     """Extensions keep their files in `~/.pi`, so their home is the plugin's data folder."""
     cache, root = os.environ["HARNESS_PI_CACHE"], os.environ["HARNESS_PLUGIN_ROOT"]
     (agent := home / ".pi/agent").mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # jiti keeps what it has compiled in the temporary folder
+        os.symlink(cache, f"{os.environ['TMPDIR']}/jiti")
     return {
         "GIT_CONFIG_GLOBAL": os.path.expanduser("~/.gitconfig"),
         **os.environ,

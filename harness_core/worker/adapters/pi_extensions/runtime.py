@@ -60,10 +60,6 @@ class Runtime:
             self.requests.notify(f"Its {error['event']} handler failed: {error['error']}", "error")
         return outcome.get("result")
 
-    def end(self, reason: str = "quit") -> None:
-        if self._has_started:
-            self.emit("session_shutdown", reason=reason)
-
     def _begin(self, ctx: Context, reason: str) -> None:
         self.call("enter", ctx.interactive, bool(ctx.settings.get("screens")), _flags(ctx))
         if ctx.session_id and not self._has_started:
@@ -72,7 +68,7 @@ class Runtime:
 
     def _reload(self, ctx: Context) -> None:
         self.requests.wants_reload = False
-        self.end("reload")
+        self.emit("session_shutdown", reason="reload")
         self._node.close()
         self._node, self._has_started = self._loaded(self.requests), False
         self._begin(ctx, "reload")
@@ -93,9 +89,7 @@ class Runtime:
             if (known := json.loads(note.read_bytes()))[0] == self.registered:
                 return dict(known[1])
         with closing(self._loaded(Requests(self._nowhere), Path(os.environ["TMPDIR"]))) as node:
-            node.call("emit", {"type": "session_start", "reason": "startup"})
-            found: Json = node.call("describe")
-            node.call("emit", {"type": "session_shutdown", "reason": "quit"})
+            found: Json = node.call("probe")
         note.write_text(json.dumps([self.registered, found]))
         return found
 

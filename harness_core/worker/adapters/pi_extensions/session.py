@@ -109,12 +109,14 @@ class Requests:
         """A message of the role `user` always starts a turn, and a `custom` one only if it asks to."""
         text, images, how = text_of(message["content"]), images_of(message["content"]), options.get("deliverAs")
         starts = (message["role"] == "user" or options.get("triggerTurn")) and how != "nextTurn"
+        if not (text.strip() or images):
+            return
         self._remember(message)
         if self._sent is not None and not images and (starts or how == "followUp"):
             self._sent.append(text)
         elif starts or (how != "nextTurn" and not self.state()["idle"]):
             self.ctx.send(text, images=images, deliver="follow_up" if how == "followUp" else "steer")
-        elif text or images:
+        else:
             self.ctx.send(text, images=images, deliver="next_turn")
 
     def said(self, message: Json) -> str:
