@@ -116,6 +116,7 @@ def _environment(home: Path) -> dict[str, str]:
         "PI_CODING_AGENT_DIR": str(agent),
         "PATH": f"{Path(__file__).parent}/bin:{os.environ['PATH']}",
         "PI_OFFLINE": "1",
+        "JITI_RESPECT_TMPDIR_ENV": "1",
         "NODE_PATH": f"{root}/.harness-deps/node_modules",
         "NODE_COMPILE_CACHE": cache,
         "NODE_USE_ENV_PROXY": "1",
