@@ -97,7 +97,7 @@ def test_custom_compaction(pi, home):
 def test_custom_provider_anthropic(pi, home, example):
     usage = {"input_tokens": 7, "output_tokens": 2}
     events = [
-        {"type": "message_start", "message": {"usage": usage}},
+        {"type": "message_start", "message": {"usage": usage, "content": []}},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
         {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Through Node."}},
         {"type": "content_block_stop", "index": 0},
@@ -264,9 +264,8 @@ def test_questionnaire(pi, screens):
 
 
 def test_tools(pi, home, screens):
-    first = pi.say("hi") and home.offered()[0]
-    pi.say("/tools", answers=["Enter", "Escape"]), pi.say("hi")
-    assert first not in home.offered()
+    pi.say("/tools", answers=["Down", "Enter", "Escape"]), pi.say("hi")
+    assert "read" not in home.offered() and "write" in home.offered()
 
 
 def test_qna(pi, home, screens):

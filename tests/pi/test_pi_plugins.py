@@ -82,6 +82,18 @@ def test_a_model_call_is_made_for_it_and_a_timer_may_start_a_turn(pi, home):
     assert "Later." in home.sent() and "Leave this out." not in home.sent()
 
 
+def test_a_command_may_wait_for_the_turn_that_it_starts(pi, home):
+    pi.load("""
+    pi.registerCommand("twice", { handler: async (args, ctx) => {
+      pi.sendUserMessage("First.");
+      await ctx.waitForIdle();
+      pi.sendUserMessage(`After ${ctx.sessionManager.getLeafEntry().message.content[0].text}`);
+    } });
+    """)
+    assert pi.say("/twice", "One.").answer == "One."
+    eventually(lambda: "After One." in home.sent())
+
+
 def test_a_hooks_file_gets_our_events_and_what_it_throws_shows(pi, home):
     hooks = """
     import { writeFileSync } from "node:fs";

@@ -138,7 +138,7 @@ class Bridge:
     def _command(self, name: str) -> Callable[..., Continue | None]:
         def command(args: str, ctx: Context) -> Continue | None:
             requests = self._runtime.requests
-            with self._runtime.entered(ctx), requests.idling(), requests.collecting() as sent:
+            with self._runtime.entered(ctx), requests.collecting() as sent, requests.idling():
                 self._runtime.call("command", name, args)
             return Continue("\n\n".join(sent)) if sent else None
 

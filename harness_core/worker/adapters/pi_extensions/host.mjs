@@ -199,11 +199,19 @@ const actions = {
   setThinkingLevel: (level) => ask("set_thinking", level),
 };
 
+/** A command's turn starts only once the command is over, so one that waits for its turn goes on beside it. */
+let releaseCommand = () => {};
+function isIdle() {
+  const { idle } = state();
+  if (!idle) releaseCommand();
+  return idle;
+}
+
 const compactions = [];
 const contextActions = {
   getModel: () => state().model,
   getScopedModels: () => [],
-  isIdle: () => state().idle,
+  isIdle,
   isProjectTrusted: () => false,
   getSignal: () => undefined,
   hasPendingMessages: () => false,
@@ -222,7 +230,9 @@ const unsupported = (name) => async () => {
   return { cancelled: true };
 };
 const commandActions = {
-  waitForIdle: async () => {},
+  async waitForIdle() {
+    while (!isIdle()) await setTimeout(50);
+  },
   reload: async () => ask("reload"),
   fork: async (entryId) => (await askLater("fork", entryId), { cancelled: false }),
   async newSession({ setup, withSession } = {}) {
@@ -387,7 +397,9 @@ const methods = {
   },
 
   async command(name, args) {
-    await runner.getCommand(name).handler(args, runner.createCommandContext());
+    const released = new Promise((resolve) => (releaseCommand = resolve));
+    const work = Promise.try(() => runner.getCommand(name).handler(args, runner.createCommandContext()));
+    await Promise.race([work, released.then(() => void work.catch(console.error))]);
   },
 
   async hook(name, event, facts) {

@@ -152,7 +152,7 @@ class Requests:
         model = their_model(now.model, now.context_window)
         tokens, window = now.context_tokens or None, model["contextWindow"]
         return {
-            "idle": self._is_idle or not now.busy,
+            "idle": (self._is_idle and not self._sent) or not now.busy,
             "name": self.ctx.state.get("name"),
             "model": model,
             "thinking": self.ctx.state.get("thinking", "off"),
