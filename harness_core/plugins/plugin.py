@@ -54,6 +54,24 @@ class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults
         return self.network is True or any(host.allows_socket(destination) for host in self.hosts)
 
 
+class OAuth(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How to log in, for a server that does not register clients by itself."""
+
+    client_id: str | None = None
+    client_secret: str | None = None
+    private_key: str | None = None
+    """PEM, for `private_key_jwt`."""
+    algorithm: str = "RS256"
+    issuer: str | None = None
+    skip_issuer_check: bool = False
+    """Accept an authorization server whose metadata names another issuer, which RFC 8414 forbids."""
+    client_credentials: bool = False
+    """Log in as the client itself, with no browser."""
+    client_metadata_url: str | None = None
+    redirect_uri: str | None = None
+    scopes: tuple[str, ...] | None = None
+
+
 class McpServer(Frozen, frozen=True, omit_defaults=True):
     """An MCP server: a `command` to start, or a `url`. `plugins.servers.expanded` fills in its variables."""
 
@@ -67,6 +85,9 @@ class McpServer(Frozen, frozen=True, omit_defaults=True):
     """Whether the `url` speaks the older transport, not streamable HTTP."""
     literal: bool = False
     """Whether only `${PLUGIN_ROOT}` and `${PLUGIN_DATA}` expand, and only in `args`, `env` and `cwd`."""
+    timeout: float | None = None
+    """Seconds for one call."""
+    oauth: OAuth = OAuth()
 
 
 class Contribution(Frozen, frozen=True, omit_defaults=True):

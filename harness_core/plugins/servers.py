@@ -1,7 +1,7 @@
 """The variables in a plugin's MCP servers."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,10 @@ from harness_core.storage.text import as_text
 from harness_core.worker.adapters.command_hooks.quoting import with_places_in_script
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][\w.-]{0,200})(?::-([^{}]*))?\}")
+_PLACEHOLDER = re.compile(r"\$\{[^{}]{0,200}\}|\{(?:env|file):[^{}]{1,200}\}|(?:^|(?<= ))\$[A-Z][A-Z0-9_]*$")
+_OF_EDITORS = re.compile(
+    r"\$\{(?:(?:env|input|config|command):(?![-=+?\d]).*|workspace[A-Z].*|userHome|extensionPath|/)\}"
+)
 _PLACES = {"PLUGIN_ROOT", "PLUGIN_DATA", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_PROJECT_DIR"}
 _SETTING = "user_config."
 
@@ -34,7 +38,9 @@ def expanded(
 
     if server.url:
         headers = {name: fill(value) for name, value in server.headers.items()}
-        return server if server.literal else server.replace(url=fill(server.url), headers=headers)
+        id, secret = server.oauth.client_id, server.oauth.client_secret
+        oauth = server.oauth.replace(client_id=id and fill(id), client_secret=secret and fill(secret))
+        return server if server.literal else server.replace(url=fill(server.url), headers=headers, oauth=oauth)
     command = server.command or ""
     command = command if server.literal else fill(command)
     args = server.args if server.literal else with_places_in_script((command, *server.args), places)[1:]
@@ -48,9 +54,41 @@ def expanded(
 
 def variables_used(server: McpServer) -> set[str]:
     """The variables of the person's environment that a server's definition names."""
-    texts = (server.command, server.url, server.cwd, *server.args, *server.env.values(), *server.headers.values())
-    names = {match[1] for text in texts if text and not server.literal for match in _VARIABLE.finditer(text)}
-    return {name for name in names - _PLACES if name.isidentifier()}
+    return {name for name in _names(server) - _PLACES if name.isidentifier()}
+
+
+def settings_used(server: McpServer) -> set[str]:
+    """The settings of its plugin that a server's definition names."""
+    return {name.removeprefix(_SETTING) for name in _names(server) if name.startswith(_SETTING)}
+
+
+def variables_needed(server: McpServer) -> set[str]:
+    """Those of its variables that have no default. One in an argument may be meant for a shell, and is left out."""
+    found = (match for text in _values(server) for match in _VARIABLE.finditer(text))
+    return {match[1] for match in found if match[2] is None} & variables_used(server)
+
+
+def placeholder_problems(server: McpServer) -> Iterator[str]:
+    """One for each placeholder that nothing fills in. In arguments, those that a shell may know are let be."""
+    found = [word for text in _values(server) for word in _PLACEHOLDER.findall(text)]
+    found += (word for text in server.args for word in _PLACEHOLDER.findall(text) if _OF_EDITORS.fullmatch(word))
+    for word in dict.fromkeys(found):
+        name = match[1] if (match := _VARIABLE.fullmatch(word)) and not _OF_EDITORS.fullmatch(word) else ""
+        if server.literal and word not in ("${PLUGIN_ROOT}", "${PLUGIN_DATA}"):
+            yield f"{word} is not filled in: this format has only ${{PLUGIN_ROOT}} and ${{PLUGIN_DATA}}."
+        elif not (name.isidentifier() or name.startswith(_SETTING)):
+            yield f"{word} is not filled in. Write ${{NAME}} for a variable, or ${{CLAUDE_PROJECT_DIR}} for the project."
+
+
+def _values(server: McpServer) -> Iterator[str]:
+    """The texts that may hold variables, apart from the arguments."""
+    client = server.oauth.client_id, server.oauth.client_secret
+    return filter(None, (server.command, server.url, server.cwd, *client, *(server.env | server.headers).values()))
+
+
+def _names(server: McpServer) -> set[str]:
+    texts = () if server.literal else (*_values(server), *server.args)
+    return {match[1] for text in texts for match in _VARIABLE.finditer(text) if not _OF_EDITORS.fullmatch(match[0])}
 
 
 def _text(value: object) -> str:

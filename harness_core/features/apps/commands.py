@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import parse_object, read_object, read_secret, read_text
@@ -17,7 +18,7 @@ from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, UsageError
 from harness_core.features.apps import CALL_TOOL, LIST_TOOLS
 from harness_core.plugins.grants import parse_permissions
-from harness_core.plugins.plugin import Permissions
+from harness_core.plugins.plugin import OAuth, Permissions
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
@@ -170,6 +171,8 @@ def add(invocation: Invocation, /, name: str, target: tuple[str, ...], as_json: 
       harness apps add .mcp.json
     """
     apps = invocation.harness.apps
+    if not target or (len(target) == 1 and target[0].lstrip().startswith("{")):
+        _refuse_options(options.keys() - {"cwd", "replace"})
     if not target:
         added = apps.import_(_config(name), cwd=options["cwd"], replace=options["replace"])
     elif len(target) == 1 and target[0].lstrip().startswith("{"):
@@ -180,9 +183,18 @@ def add(invocation: Invocation, /, name: str, target: tuple[str, ...], as_json: 
         return print_json(added[0] if target else added)
     for app in added:
         say(f"Added {app.name}. To see its tools, run: harness apps show {app.name}")
+        for problem in app.problems:
+            warn(f"  {one_line(problem)}")
         if app.permissions:
             say(f"  Its sandbox gives it {one_line(_reach(app))}.\n  For more, run: harness apps grant {app.name} -h")
     return None
+
+
+def _refuse_options(names: set[str]) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+            raise UsageError(f"{option.opts[0]} does not go with JSON. Give a URL or a command, or put it in the JSON.")
 
 
 def _permissions(assignments: tuple[str, ...], name: str) -> Permissions | None:
@@ -210,8 +222,6 @@ def _reach(app: AppView) -> str:
 def _arguments(
     target: tuple[str, ...], env: tuple[str, ...], header: tuple[str, ...], private_key: str | None, **options: Any
 ) -> dict[str, Any]:
-    from harness_core.features.apps.connections import OAuth
-
     options["client_secret"] = read_secret("Client secret") if options["client_secret"] else None
     options |= {"private_key": private_key and read_text(private_key), "scopes": options["scopes"] or None}
     oauth = OAuth(**{field: options.pop(field) for field in OAuth.__struct_fields__})

@@ -9,7 +9,7 @@ from harness_core.errors import Conflict, UsageError
 from harness_core.features.apps import CONNECTIONS_FILE
 from harness_core.plugins.attachments import Scope
 from harness_core.plugins.grants import union
-from harness_core.plugins.plugin import McpServer, Permissions
+from harness_core.plugins.plugin import McpServer, OAuth, Permissions
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots
@@ -18,24 +18,6 @@ from hookspecs.frozen import Frozen
 
 TASKS = "tasks"
 PLUGIN_PREFIX = "plugin_"
-
-
-class OAuth(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """How to log in, for a server that does not register clients by itself."""
-
-    client_id: str | None = None
-    client_secret: str | None = None
-    private_key: str | None = None
-    """PEM, for `private_key_jwt`."""
-    algorithm: str = "RS256"
-    issuer: str | None = None
-    skip_issuer_check: bool = False
-    """Accept an authorization server whose metadata names another issuer, which RFC 8414 forbids."""
-    client_credentials: bool = False
-    """Log in as the client itself, with no browser."""
-    client_metadata_url: str | None = None
-    redirect_uri: str | None = None
-    scopes: tuple[str, ...] | None = None
 
 
 class Credentials(Frozen, frozen=True, omit_defaults=True):

@@ -4,16 +4,24 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness_core.errors import PluginError, UsageError
 from harness_core.features.apps.bounds import inferred
-from harness_core.features.apps.connections import Connection, Credentials, OAuth, checked_name
+from harness_core.features.apps.connections import Connection, Credentials, checked_name
 from harness_core.features.apps.grants import Grant
 from harness_core.plugins.formats import mcp
+from harness_core.plugins.formats.bundle import text
+from harness_core.plugins.plugin import OAuth
+from harness_core.plugins.servers import settings_used
 from harness_core.storage.names import new_id
 
-Definition = tuple[Connection, Credentials]
+
+class Definition(NamedTuple):
+    connection: Connection
+    credentials: Credentials
+    problems: tuple[str, ...]
+    """What cannot work in it, and leaves the rest usable."""
 
 
 def define(
@@ -30,12 +38,23 @@ def define(
     for header, value in server.headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
             raise UsageError(f"The header {header[:100]!r} has a character that a header cannot hold.")
+    oauth = server.oauth if oauth == OAuth() else oauth
     _check(oauth, bool(server.url))
+    problems = [*mcp.problems(entry, server)]
+    problems += (f"${{user_config.{key}}} is filled in only for a plugin." for key in sorted(settings_used(server)))
     cwd = str(folder / os.path.expanduser(server.cwd or ".")) if server.command else None
-    stored = server.replace(env={}, headers={}, cwd=cwd)
+    stored = server.replace(env={}, headers={}, cwd=cwd, oauth=OAuth())
     connection = Connection(stored, new_id(), " ".join(description.split())[:200], timeout)
     connection = connection.replace(permissions=inferred(stored, server.env) if server.command else None)
-    return connection, Credentials(server.env, server.headers, oauth)
+    return Definition(connection, Credentials(server.env, server.headers, oauth), tuple(problems))
+
+
+def imported(name: str, entry: Mapping[str, Any], folder: Path) -> Definition:
+    """An entry of `mcpServers`, which may also describe its server and switch it off."""
+    rest = {key: value for key, value in entry.items() if key not in ("disabled", "enabled")}
+    defined = define(name, rest, folder, text(entry.get("description")), None, OAuth())
+    is_off = entry.get("disabled") is True or entry.get("enabled") is False
+    return defined._replace(connection=defined.connection.replace(everywhere=not is_off))
 
 
 def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -52,7 +71,7 @@ def lent_grants(servers: Mapping[str, Any], folder: Path) -> list[Grant]:
     """They may come from a repository, so their names inherit no approvals and no secret is filled in."""
     grants = []
     for name, entry in entries_in({"mcpServers": servers}).items():
-        connection, credentials = define(name, entry, folder, "", None, OAuth())
+        connection, credentials, _ = define(name, entry, folder, "", None, OAuth())
         assert connection.server
         server = connection.server.replace(env=credentials.env, headers=credentials.headers)
         grants.append(Grant(f"session_{name}", "session", "", server, None, connection.revision, contribution=name))

@@ -12,8 +12,8 @@ from harness_core.api.table import method
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
 from harness_core.features.apps.bounds import data_folder
 from harness_core.features.apps.calls import AppCalls
-from harness_core.features.apps.connections import TASKS, Connections, OAuth, checked_name, normalised
-from harness_core.features.apps.definitions import Definition, define, entries_in, lent_grants
+from harness_core.features.apps.connections import TASKS, Connections, checked_name, normalised
+from harness_core.features.apps.definitions import Definition, define, entries_in, imported, lent_grants
 from harness_core.features.apps.grants import Grant, Requester, find
 from harness_core.features.apps.hooks import AppsHooks
 from harness_core.features.apps.starting import Launcher
@@ -21,7 +21,7 @@ from harness_core.features.apps.trace import Traced, Traces
 from harness_core.features.apps.views import AppToolView, AppView
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.plugins.grants import NOTHING, absolute_permissions, check_grantable
-from harness_core.plugins.plugin import Permissions
+from harness_core.plugins.plugin import OAuth, Permissions
 from harness_core.plugins.refusals import Refusals
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, ToolResult
@@ -79,10 +79,7 @@ class AppsMethods:
     ) -> builtins.list[AppView]:
         """Add all the servers of an `mcpServers` object, or none if one is wrong."""
         folder, entries = working_folder(cwd), entries_in(config)
-        defined = {name: define(name, entry, folder, "", None, AUTOMATIC) for name, entry in entries.items()}
-        for name, (connection, credentials) in defined.items():
-            defined[name] = connection.replace(everywhere=entries[name].get("disabled") is not True), credentials
-        return self._add(defined, replace)
+        return self._add({name: imported(name, entry, folder) for name, entry in entries.items()}, replace)
 
     @method
     def list(
@@ -206,15 +203,19 @@ class AppsMethods:
     def _add(self, defined: dict[str, Definition], replace: bool) -> builtins.list[AppView]:
         for name in defined.keys() & self._catalog.exposed.keys():
             raise Conflict(f"The application has an app named {name}. Choose another name.")
-        for connection, _ in defined.values():
+        for connection, _, _ in defined.values():
             if (server := connection.server) and "${" not in (
                 server.url or server.command or ""
             ):  # or else as it starts
                 self._launcher.check_managed(server, unconfined=False)
-        self._connections.add(defined, replace=replace)
+        self._connections.add({name: one[:2] for name, one in defined.items()}, replace=replace)
         for name in defined:
             Refusals.of_app(self._roots, name).forget()
-        return [self._catalog.view(self._catalog.own()[name], Caller()) for name in defined]
+        return [self._added(name, one.problems) for name, one in defined.items()]
+
+    def _added(self, name: str, problems: Iterable[str]) -> AppView:
+        unset = (f"${{{one}}} is not set. Run: harness secrets set {one}" for one in self._launcher.unset(name))
+        return self._catalog.view(self._catalog.own()[name], Caller()).replace(problems=(*problems, *unset))
 
     @contextmanager
     def _using(self, name: str, cwd: str | Path | None = None) -> Iterator[tuple[Requester, Grant]]:

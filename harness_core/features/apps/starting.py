@@ -14,7 +14,7 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.errors import NotFound, Refused
 from harness_core.features.apps.bounds import bounds_of
-from harness_core.features.apps.connections import Connections, OAuth
+from harness_core.features.apps.connections import Connections
 from harness_core.features.apps.grants import Grant
 from harness_core.features.secrets.broker import PREFIX, StoredSecrets
 from harness_core.host.confinement import Confiner
@@ -26,7 +26,7 @@ from harness_core.plugins import scripts
 from harness_core.plugins.plugin import McpServer, Plugin
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.servers import expanded, variables_used
+from harness_core.plugins.servers import expanded, variables_needed, variables_used
 from harness_core.redaction import names_credential
 from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
@@ -46,7 +46,6 @@ class ServerStart(NamedTuple):
     server: McpServer
     start: Callable[[], subprocess.Popen[bytes]] | None = None
     """None for a server at a URL."""
-    oauth: OAuth = OAuth()
 
 
 class Launcher:
@@ -111,6 +110,19 @@ class Launcher:
         elif server.url:
             policy.check_source(server.url)
 
+    def unset(self, name: str) -> list[str]:
+        """The variables without which an app that a person added cannot start, and that have no value."""
+        return sorted(variables_needed(self._whole(name)).difference(os.environ, self._stored_secrets()))
+
+    def _whole(self, name: str) -> McpServer:
+        stored, credentials = self._connections.get(name).server, self._connections.credentials(name)
+        if stored is None:
+            raise NotFound(f"The app {name} has been removed.")
+        return stored.replace(env=credentials.env, headers=credentials.headers, oauth=credentials.oauth)
+
+    def _stored_secrets(self) -> dict[str, str]:
+        return {prefix + id: value for id, value in self._secrets.values().items() for prefix in (PREFIX, "")}
+
     def _check_host(self, server: McpServer) -> None:
         rules = self._approvals.managed()
         if server.url and rules and (rule := DenyRules(rules, "/", None).connecting(_destination(server.url))):
@@ -118,23 +130,21 @@ class Launcher:
 
     def _persons(self, context: CallContext, stored: McpServer, name: str) -> ServerStart:
         """It runs where it was added, since in the session's folder `npx` would run a repository's code."""
-        credentials = self._connections.credentials(name)
-        server = stored.replace(env=credentials.env, headers=credentials.headers)
-        secrets = {prefix + id: value for id, value in self._secrets.values().items() for prefix in (PREFIX, "")}
+        server, secrets = self._whole(name), self._stored_secrets()
         environ = os.environ | secrets
-        # Not the arguments, whose variables may be meant for a shell.
-        settings = " ".join((server.url or "", *server.headers.values(), *server.env.values()))
-        for variable in sorted(variables_used(server)):
-            if variable not in environ and (use := f"${{{variable}}}") in settings:
-                raise NotFound(f"The app {name} uses {use}, which is not set.", f"Run: harness secrets set {variable}")
+        for variable in sorted(variables_needed(server) - environ.keys()):
+            fix = f"Run: harness secrets set {variable}"
+            raise NotFound(f"The app {name} uses ${{{variable}}}, which is not set.", fix)
+        for variable in variables_used(server):
             if variable in secrets or names_credential(variable):
                 context.redactor.add(variable, environ.get(variable, ""))
         folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
+        declared = server.env
         server = expanded(server.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)
-        variables = {variable: server.env[variable] for variable in credentials.env}
+        variables = {variable: server.env[variable] for variable in declared}
         self.check_managed(server, unconfined=(unconfined := self._connections.get(name).unconfined))
         if not server.command or unconfined:
-            return _as_given(server, variables)._replace(oauth=credentials.oauth)
+            return _as_given(server, variables)
         roots, allowed = self._registry.roots, partial(self._connections.permissions, name)
         bounds, own = bounds_of(roots, name, allowed(), context.cwd)
         if allowed().network is not True or self._registry.policies.read().closes_hosts:

@@ -41,6 +41,8 @@ class AppView(Frozen, frozen=True):
     tools: list[AppToolView] | None = None
     """Only `show` asks the server. If that fails, `error` says why."""
     error: str | None = None
+    problems: tuple[str, ...] = ()
+    """What cannot work in its definition. Only adding it says so."""
 
 
 def view_of(grant: Grant, stored: Connection, registry: PluginRegistry, caller: Caller) -> AppView:

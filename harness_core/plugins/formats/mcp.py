@@ -1,17 +1,34 @@
 """MCP servers, in the `mcpServers` JSON that most tools share."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats.bundle import Bundle, with_cautions
-from harness_core.plugins.plugin import Contribution, Description, McpServer
+from harness_core.plugins.plugin import Contribution, Description, McpServer, OAuth
+from harness_core.plugins.servers import placeholder_problems
 from harness_core.storage.text import as_text
 
 _Scalar = str | int | float | bool
+
+_LOCAL_KEYS = {"type", "command", "args", "env", "cwd", "timeout", "description"}
+_REMOTE_KEYS = {"type", "url", "headers", "oauth", "timeout", "description"}
+
+
+class _OAuthEntry(msgspec.Struct, rename="camel"):
+    client_id: str | None = None
+    client_secret: str | None = None
+    callback_port: Annotated[int, msgspec.Meta(gt=0, lt=65_536)] | None = None
+    redirect_uri: str | None = None
+    scopes: str | tuple[str, ...] = ()
+
+    def options(self) -> OAuth:
+        redirect_uri = f"http://localhost:{self.callback_port}/callback" if self.callback_port else self.redirect_uri
+        scopes = tuple(self.scopes.split()) if isinstance(self.scopes, str) else self.scopes
+        return OAuth(self.client_id, self.client_secret, redirect_uri=redirect_uri, scopes=scopes or None)
 
 
 class _ServerEntry(msgspec.Struct, rename="camel"):
@@ -23,6 +40,8 @@ class _ServerEntry(msgspec.Struct, rename="camel"):
     url: str | None = None
     headers: dict[str, str] = {}
     headers_helper: str | None = None
+    timeout: Any = None
+    oauth: _OAuthEntry | bool | None = None
 
 
 def server(entry: object) -> McpServer:
@@ -34,16 +53,37 @@ def server(entry: object) -> McpServer:
     if not (given.type or given.command or given.url):
         raise PluginError("It has no command and no url.")
     transport = given.type or ("stdio" if given.command else "http")
+    timeout = _seconds(given.timeout)
     if transport == "stdio" and given.command:
         env = {name: as_text(value) for name, value in given.env.items()}
-        return McpServer(given.command, tuple(map(as_text, given.args)), env, given.cwd)
+        return McpServer(given.command, tuple(map(as_text, given.args)), env, given.cwd, timeout=timeout)
     if transport not in ("stdio", "http", "streamable-http", "sse"):
         raise PluginError(f"Its type {transport!r} is not supported.")
     if transport == "stdio" or not given.url:
         raise PluginError(f"It has no {'command' if transport == 'stdio' else 'url'}.")
     if given.headers_helper:
         raise PluginError("Its headersHelper is not supported.")
-    return McpServer(url=given.url, headers=given.headers, sse=transport == "sse")
+    oauth = given.oauth.options() if isinstance(given.oauth, _OAuthEntry) else OAuth()
+    return McpServer(url=given.url, headers=given.headers, sse=transport == "sse", timeout=timeout, oauth=oauth)
+
+
+def problems(entry: Mapping[str, Any], read: McpServer) -> Iterator[str]:
+    """What cannot work in an entry that was read as this server."""
+    keys = _LOCAL_KEYS if read.command else _REMOTE_KEYS
+    unused = [key for key, value in entry.items() if key not in keys and value not in (None, False, "", [], {})]
+    if read.url and isinstance(oauth := entry.get("oauth"), dict):
+        unused += [f"oauth.{key}" for key in oauth if key not in _OAuthEntry.__struct_encode_fields__]
+    elif read.url and oauth is False:
+        unused.append("oauth")
+    yield from (f"Its key {key[:100]!r} is not used." for key in unused)
+    if entry.get("timeout") is not None and read.timeout is None:
+        yield "Its timeout is not used: it must be a number of milliseconds, from 1,000 to 86,400,000."
+    yield from placeholder_problems(read)
+
+
+def _seconds(timeout: object) -> float | None:
+    """Most tools count milliseconds. Some count seconds, so a small number is ambiguous."""
+    return timeout / 1000 if isinstance(timeout, int | float) and 1000 <= timeout <= 86_400_000 else None
 
 
 def with_servers(description: Description, folder: Path, files: Collection[str], path: str) -> Description:
@@ -71,6 +111,7 @@ def add_servers(
     for name, entry in entries.items():
         try:
             if name != "$schema":
-                bundle.add(Contribution("app", "-".join(name.split()), path, read(entry)))
+                bundle.add(Contribution("app", "-".join(name.split()), path, found := read(entry)))
+                bundle.problems += (f"The MCP server {name} in {path}: {text}" for text in problems(entry, found))
         except PluginError as error:
             bundle.problems.append(f"The MCP server {name} in {path} is left out. {error}")

@@ -7,7 +7,7 @@ import tempfile
 from urllib.request import urlopen
 
 from harness_core import Harness
-from harness_core.features.apps.connections import OAuth
+from harness_core.plugins.plugin import OAuth
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, call
 

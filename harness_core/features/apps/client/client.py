@@ -134,8 +134,10 @@ class McpClient:
                 partial(self._client, launch), may_run, lambda: self._requester.context.clock.is_paused
             )
         connection = self._connection
-        self.instructions = connection.wait(connection.started, timeout or START_SECONDS, cancel).instructions or ""
-        return connection.request(send, timeout or CALL_SECONDS, cancel)
+        asked = self._grant.server and self._grant.server.timeout
+        started = connection.wait(connection.started, timeout or max(asked or 0, START_SECONDS), cancel)
+        self.instructions = started.instructions or ""
+        return connection.request(send, timeout or asked or CALL_SECONDS, cancel)
 
     async def _list(self, client: Client) -> dict[str, AppTool]:
         tools: dict[str, AppTool] = {}
@@ -188,7 +190,7 @@ class McpClient:
             return sdk.BearerAuth(
                 lambda: awaited(partial(injector.token, self._requester.session, name, url)), allow_insecure_http=True
             )
-        self._login = self._new_login(name, url, launch.oauth)
+        self._login = self._new_login(name, url, launch.server.oauth)
         return self._login.auth()
 
     @contextmanager

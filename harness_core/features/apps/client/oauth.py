@@ -9,7 +9,7 @@ from mcp.client import oauth as sdk
 
 from harness_core.errors import UsageError
 from harness_core.features.apps.client.connection import awaited
-from harness_core.features.apps.connections import OAuth
+from harness_core.plugins.plugin import OAuth
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.files import locked
 from harness_core.storage.names import new_id
