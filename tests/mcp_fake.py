@@ -92,6 +92,8 @@ class Remote(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/mcp"
+        self.forgotten = 404, None
+        """Its status and body for a session that it does not know."""
         self.valid, self.seen, self.grants, self.session = None, [], [], "1"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -112,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             points = {f"{name}_endpoint": f"{origin}/{name}" for name in ("authorization", "token", "registration")}
             self.answer(200, {"issuer": origin, "code_challenge_methods_supported": ["S256"], **points})
         elif url.path == "/authorization":
-            query = dict(parse_qsl(url.query))
+            query = self.server.asked = dict(parse_qsl(url.query))
             self.answer(302, Location=f"{query['redirect_uri']}?{urlencode({'code': 'c', 'state': query['state']})}")
         else:
             self.answer(405)
@@ -130,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
         if server.valid is not None and token not in server.valid:
             return self.answer(401, **{"WWW-Authenticate": "Bearer"})
         if self.headers.get("Mcp-Session-Id", server.session) != server.session:
-            return self.answer(404)
+            return self.answer(*server.forgotten)
         if message.get("params", {}).get("name") == "long_line":
             self.answer(200)
             while True:

@@ -11,9 +11,7 @@ from harness_core.worker.adapters.command_hooks.quoting import with_places_in_sc
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][\w.-]{0,200})(?::-([^{}]*))?\}")
 _PLACEHOLDER = re.compile(r"\$\{[^{}]{0,200}\}|\{(?:env|file):[^{}]{1,200}\}|(?:^|(?<= ))\$[A-Z][A-Z0-9_]*$")
-_OF_EDITORS = re.compile(
-    r"\$\{(?:(?:env|input|config|command):(?![-=+?\d]).*|workspace[A-Z].*|userHome|extensionPath|/)\}"
-)
+_OF_EDITORS = re.compile(r"\$\{(?:(?:env|input|config|command):\w.*|workspace[A-Z].*|userHome|extensionPath|/)\}")
 _PLACES = {"PLUGIN_ROOT", "PLUGIN_DATA", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_PROJECT_DIR"}
 _SETTING = "user_config."
 
@@ -77,7 +75,7 @@ def placeholder_problems(server: McpServer) -> Iterator[str]:
         if server.literal and word not in ("${PLUGIN_ROOT}", "${PLUGIN_DATA}"):
             yield f"{word} is not filled in: this format has only ${{PLUGIN_ROOT}} and ${{PLUGIN_DATA}}."
         elif not (name.isidentifier() or name.startswith(_SETTING)):
-            yield f"{word} is not filled in. Write ${{NAME}} for a variable, or ${{CLAUDE_PROJECT_DIR}} for the project."
+            yield f"{word} is not filled in. Write ${{NAME}} for a variable or a secret, or ${{CLAUDE_PROJECT_DIR}}."
 
 
 def _values(server: McpServer) -> Iterator[str]:

@@ -1,5 +1,4 @@
 import sys
-from urllib.parse import parse_qsl, urlsplit
 from urllib.request import urlopen
 
 import mcp_fake
@@ -7,6 +6,7 @@ import pytest
 from app_calls import ANY, app_call
 from bundles import claude
 
+from harness_core.plugins.plugin import Permissions
 from harness_core.threads import in_thread
 
 LOCAL = {"command": sys.executable, "args": ["-S", mcp_fake.__file__]}
@@ -33,7 +33,7 @@ def imported(home, entry):
 def test_what_cannot_work_is_reported_for_an_app_and_for_a_plugin(home, entry, words):
     [problem] = imported(home, entry).problems
     assert words in problem
-    plugin = home.harness.plugins.install(str(claude(home, mcpServers={"fake": entry})))
+    plugin = home.harness.plugins.install(claude(home, mcpServers={"fake": entry}))
     assert words in str(home.harness.plugins.show(plugin.id).problems)
 
 
@@ -57,19 +57,18 @@ def test_an_entrys_timeout_bounds_a_call(home):
 def test_an_entrys_oauth_is_used_to_log_in(home, remote, source):
     with mcp_fake.Remote() as spare:
         port = spare.server_port
-    remote.valid, asked = set(), {}
+    remote.valid = set()
     entry = {"url": remote.url, "oauth": {"clientId": "${UNSET:-ours}", "callbackPort": port, "scopes": "read write"}}
     if source == "person":
         imported(home, entry)
     else:
-        home.harness.plugins.install(str(claude(home, mcpServers={"fake": entry})))
-        home.harness.plugins.trust("kit", home.harness.plugins.show("kit").hash)
-        home.harness.plugins.grant("kit", {"network": [f"127.0.0.1:{remote.server_port}"]})
+        home.harness.plugins.trust("kit", home.harness.plugins.install(claude(home, mcpServers={"fake": entry})).hash)
+        home.harness.plugins.grant("kit", Permissions(network=(f"127.0.0.1:{remote.server_port}",)))
 
     def browse(url):
-        asked.update(parse_qsl(urlsplit(url).query))
         in_thread(lambda: urlopen(url).close(), "browser")
 
     assert home.harness.apps.login("fake", on_url=browse).tools
+    asked = remote.asked
     assert (asked["client_id"], asked["scope"]) == ("ours", "read write")
     assert asked["redirect_uri"] == f"http://localhost:{port}/callback"

@@ -1,6 +1,5 @@
 """A session's client of one MCP server. The server starts on first use, and again after it has failed."""
 
-import binascii
 import re
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -10,27 +9,23 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import anyio
 import httpx2
-import msgspec
 from mcp import Client
 from mcp.client import oauth as sdk
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import (
-    CallToolResult,
-    ContentBlock,
+    METHOD_NOT_FOUND,
+    REQUEST_TIMEOUT,
     ElicitRequestParams,
     ElicitResult,
-    EmbeddedResource,
-    ImageContent,
     Implementation,
-    ResourceLink,
-    TextContent,
     ToolListChangedNotification,
 )
 
 from harness_core.errors import Conflict, HarnessError, Refused, UsageError
-from harness_core.features.apps.client import forms, http, schemas, stdio
-from harness_core.features.apps.client.connection import Ended, McpConnection, awaited
+from harness_core.features.apps.client import forms, http, results, schemas, stdio
+from harness_core.features.apps.client.connection import Ended, McpConnection, TimedOut, awaited
 from harness_core.features.apps.client.oauth import Login
 from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
 from harness_core.features.apps.starting import Launcher, ServerStart
@@ -40,14 +35,14 @@ from harness_core.ports.descriptors import ProductName
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.roots import Roots
 from harness_core.worker.awaiting import Awaiter
-from hookspecs import Image, ToolResult
+from hookspecs import ToolResult
 
 START_SECONDS = 30
 CALL_SECONDS = 60
 MAX_TOOLS = 5000
-_MAX_IMAGES = 8
-_MAX_IMAGE = 5 << 20
-_SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
+_PROBE_SECONDS = 2
+_SPARE_PAGES = 20
+_FORGOTTEN = re.compile(r"(?i)not (?:been |yet )?initiali[sz]ed|before initiali[sz]ation|\bsession\b")
 
 
 class McpClient:
@@ -72,6 +67,10 @@ class McpClient:
         self._connection: McpConnection | None = None
         self._login: Login | None = None
         self._tools: dict[str, AppTool] | None = None
+        self._is_modern = False
+        """Whether it has turned down the handshake that the newest protocol does without."""
+        self._silent_in: str | None = None
+        """The turn in which it let the time for starting or listing pass. That turn does not wait for it again."""
         self._lock = threading.Lock()
         self._requester: Requester
 
@@ -82,18 +81,26 @@ class McpClient:
             raise Refused(f"{grant.name} waits for trust.", f"Run: harness plugins trust {grant.plugin.id}")
         if (terms := self._launcher.terms(grant, cwd)) != self._terms:
             self.close()
+            self._silent_in = None
         self._grant, self._terms = grant, terms
 
     def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]:
         if fresh or (tools := self._tools) is None or self._connection is None or self._connection.is_over:
-            tools = self._tools = self._request(requester, self._list)
+            if self._silent_in and self._silent_in == requester.context.run_id:
+                raise HarnessError(f"The app {self._grant.name} did not answer, and is not tried again in this turn.")
+            try:
+                tools = self._tools = self._request(requester, self._list)
+            except HarnessError as error:
+                if isinstance(error.__cause__, TimedOut):
+                    self._silent_in = requester.context.run_id
+                raise
         return tools
 
     def check(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> None:
         schemas.check(tool.schema, args)
 
     def call(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> ToolResult:
-        return _as_result(self._request(requester, lambda client: client.call_tool(tool.name, args)))
+        return results.as_tool_result(self._request(requester, lambda client: client.call_tool(tool.name, args)))
 
     def log_in(self, requester: Requester, show: Callable[[str], object] | None) -> None:
         """Ask the server what it wants, then take the person through the browser."""
@@ -118,14 +125,47 @@ class McpClient:
 
     def _request[T](self, requester: Requester, send: Callable[[Client], Awaitable[T]]) -> T:
         with self._one_at_a_time(), self._explaining(requester):
+            was_open = self._connection is not None and not self._connection.is_over
             try:
                 return self._send(send)
-            except SessionNotFoundError:  # the server has restarted, and did nothing with the request
-                self.close()
-                return self._send(send)
+            except (MCPError, sdk.AuthorizationRequiredError) as error:
+                if not (was_open and self._has_forgotten_us(error)):
+                    raise
+            return self._send(send)
+
+    def _has_forgotten_us(self, error: Exception) -> bool:
+        """Whether the server has restarted and did nothing with the request, so that it can go to a new connection.
+
+        Servers say so in many ways, so one is believed only if it turns down a harmless request as well.
+        """
+        if not (connection := self._connection) or connection.is_over:
+            return False
+        status, says_so = connection.status, bool(_FORGOTTEN.search(str(error)))
+        if status in (403, 429) or not (status or says_so):
+            return False
+        try:
+            self._send(lambda client: client.list_tools())
+        except MCPError, sdk.OAuthError:
+            self.close()
+            return says_so or status < 500  # otherwise it may have acted
+        connection.status = status
+        return False
 
     def _send[T](self, send: Callable[[Client], Awaitable[T]]) -> T:
         cancel, timeout = self._requester.context.cancel, self._grant.timeout
+        asked = self._grant.server and self._grant.server.timeout
+        to_start = timeout or max(asked or 0, START_SECONDS)
+        try:
+            connection = self._started(to_start)
+        except Exception as raised:
+            error, is_local = _innermost(raised), self._grant.server and self._grant.server.command
+            if self._is_modern or not is_local or type(error) is not MCPError:
+                raise
+            self._is_modern = True
+            connection = self._started(to_start)
+        return connection.request(send, to_start if send == self._list else timeout or asked or CALL_SECONDS, cancel)
+
+    def _started(self, seconds: float) -> McpConnection:
         if self._connection is None or self._connection.is_over:
             self.close()
             may_run = partial(self._launcher.is_trusted, self._grant) if self._grant.plugin else None
@@ -134,24 +174,32 @@ class McpClient:
                 partial(self._client, launch), may_run, lambda: self._requester.context.clock.is_paused
             )
         connection = self._connection
-        asked = self._grant.server and self._grant.server.timeout
-        started = connection.wait(connection.started, timeout or max(asked or 0, START_SECONDS), cancel)
-        self.instructions = started.instructions or ""
-        return connection.request(send, timeout or asked or CALL_SECONDS, cancel)
+        client = connection.wait(connection.started, seconds, self._requester.context.cancel)
+        self.instructions = client.instructions or ""
+        return connection
 
     async def _list(self, client: Client) -> dict[str, AppTool]:
+        """A page that fails, or that leads back to an earlier one, ends the list."""
         tools: dict[str, AppTool] = {}
-        cursor = None
-        while client.server_capabilities.tools is not None:
-            page = await client.list_tools(cursor=cursor)
+        cursor, seen = None, set[str]()
+        while True:
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if type(error) is MCPError and (tools or (error.code == METHOD_NOT_FOUND and not self._status())):
+                    return tools
+                raise
             for tool in page.tools:
                 definition = digest(self._grant.revision, tool.model_dump(mode="json", exclude={"meta", "icons"}))
                 tools[tool.name] = AppTool(tool.name, tool.description or "", tool.input_schema, definition)
             if len(tools) > MAX_TOOLS:
                 raise Ended(f"lists more than {MAX_TOOLS:,} tools.")
-            if not (cursor := page.next_cursor):
-                break
-        return tools
+            if not (cursor := page.next_cursor) or cursor in seen or len(seen) > len(tools) + _SPARE_PAGES:
+                return tools
+            seen.add(cursor)
+
+    def _status(self) -> int:
+        return self._connection.status if self._connection else 0
 
     def _client(self, launch: ServerStart, connection: McpConnection) -> Client:
         async def elicit(context: object, params: ElicitRequestParams) -> ElicitResult:
@@ -173,6 +221,9 @@ class McpClient:
             )
         return Client(
             transport,
+            # Many older programs die or fall silent at the newest protocol's first request, so it is their second.
+            mode="legacy" if launch.server.sse or (launch.start and not self._is_modern) else "auto",
+            middleware=[_lenient],
             client_info=Implementation(name=self._product_name, version=version(DISTRIBUTION)),
             elicitation_callback=elicit,
             message_handler=hear,
@@ -237,43 +288,21 @@ class McpClient:
                 self.close()
                 return self._explain(error.__cause__) if error.__cause__ else ("closed the connection.", None)
             case MCPError():
-                status = f" ({connection.refusal})" if connection and connection.refusal else ""
+                status = f" (HTTP {self._status()})" if self._status() else ""
                 return f"answered with an error: {error}{status}", None
             case OSError() | httpx2.HTTPError():
                 return f"cannot be reached: {str(error) or type(error).__name__}.", None
+            case RuntimeError():  # the SDK's word on an unknown version or kind of result
+                return f"cannot be used: {error}.", None
         return f"sent something that is not valid MCP ({type(error).__name__}).", None
+
+
+async def _lenient(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    with anyio.move_on_after(_PROBE_SECONDS if message.method == "server/discover" else None):
+        result = await send(message)
+        return results.mended(message.method, message.context.protocol_version or "2025-11-25", result)
+    raise MCPError(REQUEST_TIMEOUT, "Timed out")  # the SDK goes on to the older handshake
 
 
 def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def _as_result(result: CallToolResult) -> ToolResult:
-    texts, images = [], list[Image]()
-    for block in result.content:
-        if isinstance(block, ImageContent) and len(images) < _MAX_IMAGES and (image := _image(block.data)):
-            images.append(image)
-        else:
-            texts.append(_text(block))
-    if not texts and result.structured_content is not None:
-        texts.append(msgspec.json.encode(result.structured_content).decode())
-    return ToolResult("\n".join(texts) or ("" if images else "[No output]"), tuple(images), result.is_error)
-
-
-def _text(block: ContentBlock) -> str:
-    if isinstance(block, TextContent):
-        return block.text
-    if isinstance(block, ResourceLink):
-        return f"[Resource {block.name}: {block.uri}]"
-    if isinstance(block, EmbeddedResource):
-        return f"[Resource {block.resource.uri}]\n{getattr(block.resource, 'text', '[Binary content is left out]')}"
-    return f"[Content of type {block.mime_type[:100]} is left out]"
-
-
-def _image(data: str) -> Image | None:
-    """A provider refuses every later request of a conversation that holds a bad image."""
-    try:
-        raw = binascii.a2b_base64(data, strict_mode=True) if len(data) <= _MAX_IMAGE else b""
-    except ValueError:
-        return None
-    return next((Image(data, f"image/{kind}") for kind, start in _SIGNATURES.items() if re.match(start, raw)), None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -10,6 +11,7 @@ import anyio
 from mcp import Client
 
 from harness_core.cancel import CancelToken
+from harness_core.features.apps.client.frames import Frames
 from harness_core.threads import in_thread
 
 MAX_BYTES = 32 << 20
@@ -42,9 +44,16 @@ class Meter:
 _GOODBYE = 1.0
 """Seconds that closing waits for a server."""
 
+_AFTER_DOUBT = 2
+"""Seconds that a request still waits once something has come that looks like its answer and cannot be used."""
+
 
 class Ended(Exception):
-    """The connection is over. The message completes "The app NAME …"."""
+    """A request is over with no answer. The message completes "The app NAME …"."""
+
+
+class TimedOut(Ended):
+    pass
 
 
 class McpConnection:
@@ -63,8 +72,10 @@ class McpConnection:
         self.meter = Meter(self.stop)
         self.reason: str | None = None
         """Why it ended, where that is known."""
-        self.refusal = ""
+        self.status = 0
         """The HTTP status with which the server turned down the current request."""
+        self.frames = Frames(self._note_doubt)
+        self._doubt: tuple[float, str] | None = None
         self.started: Future[Client] = Future()
         self.person_waits = 0
         """While the person is being asked, time does not count against the server."""
@@ -83,9 +94,10 @@ class McpConnection:
     def request[T](self, send: Callable[[Client], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
         async def sending() -> T:
             self.meter.reset()
-            self.refusal = ""
+            self.status = 0
             return await send(self.started.result())
 
+        self._doubt = None
         coroutine = sending()
         try:
             future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
@@ -108,8 +120,12 @@ class McpConnection:
                     raise Ended(self.reason)
                 if left <= 0:
                     self.stop(f"did not answer within {seconds:g} s, and was stopped.")
-                    raise Ended(self.reason)
-                if not self._wake.wait(step := min(left, 1)) and not (self.person_waits or self._is_paused()):
+                    raise TimedOut(self.reason)
+                if (doubt := self._doubt) and time.monotonic() > doubt[0] and not self.person_waits:
+                    if future is self.started:
+                        self.stop(doubt[1])
+                    raise Ended(doubt[1])
+                if not self._wake.wait(step := min(left, 0.5)) and not (self.person_waits or self._is_paused()):
                     left -= step
                 self._wake.clear()
                 cancel.check()
@@ -123,6 +139,9 @@ class McpConnection:
     def close(self) -> None:
         self.stop("was closed.")
         self._thread.join(_GOODBYE)
+
+    def _note_doubt(self, what: str) -> None:
+        self._doubt = self._doubt or (time.monotonic() + _AFTER_DOUBT, what)
 
     def _live(self, connect: Callable[[McpConnection], Client]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

@@ -1,15 +1,21 @@
 """A server at a URL, on the SDK's transports, with all that it sends metered."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp_types import jsonrpc_message_adapter
 
 from harness_core.features.apps.client.connection import MAX_BYTES, Ended, McpConnection
+from harness_core.features.apps.client.frames import Frames
 from harness_core.plugins.plugin import McpServer
+
+_IS_MESSAGE = "harness.is_message"
+
+type _Mend = Callable[[AsyncIterator[bytes], Frames], AsyncIterator[bytes]]
 
 
 @asynccontextmanager
@@ -19,6 +25,11 @@ async def transport(
     """`sent` is told each token that went out, so that it can be redacted from what comes back."""
     assert server.url
 
+    async def on_request(request: httpx2.Request) -> None:
+        with suppress(ValueError, httpx2.RequestNotRead):  # a login's requests are not JSON-RPC
+            connection.frames.sent(jsonrpc_message_adapter.validate_json(request.content, by_name=False))
+            request.extensions[_IS_MESSAGE] = True
+
     async def on_response(response: httpx2.Response) -> None:
         sent(response.request.headers.get("authorization", "").rpartition(" ")[2])
         if response.headers.get("content-encoding", "identity").lower() != "identity":
@@ -26,16 +37,23 @@ async def transport(
                 "compressed its reply although we asked it not to, so the size of the reply cannot be bounded."
             )
             raise Ended(connection.reason)
-        if response.status_code >= 400 and response.request.method == "POST":
-            connection.refusal = f"HTTP {response.status_code} {response.reason_phrase[:100]}"
+        if is_message := _IS_MESSAGE in response.request.extensions:
+            connection.status = response.status_code if response.is_error else 0
+        if is_message and server.sse and response.is_error and response.status_code not in (401, 403):
+            connection.stop(f"answered with HTTP {response.status_code}.")  # the SDK would only stop sending
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Metered(response.stream, connection)
+        kind, mend = response.headers.get("content-type", "").lower(), None
+        if kind.startswith("text/event-stream"):
+            mend = _mended_events
+        elif is_message and not server.sse and not kind.startswith("text/html"):
+            response.headers["content-type"], mend = "application/json", _mended_body
+        response.stream = _Metered(response.stream, connection, mend)
 
     client = httpx2.AsyncClient(
         headers=httpx2.Headers(server.headers),
         auth=auth,
         timeout=httpx2.Timeout(30, read=None),
-        event_hooks={"response": [on_response]},
+        event_hooks={"request": [on_request], "response": [on_response]},
     )
     client.headers["Accept-Encoding"] = "identity"
     if server.sse:
@@ -54,14 +72,53 @@ async def transport(
 
 
 class _Metered(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, connection: McpConnection) -> None:
+    def __init__(self, stream: httpx2.AsyncByteStream, connection: McpConnection, mend: _Mend | None) -> None:
         self._stream = stream
+        self._mend = mend
+        self._frames = connection.frames
         self._meter = connection.meter
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for block in self._mend(self._counted(), self._frames) if self._mend else self._counted():
+            yield block
+
+    async def _counted(self) -> AsyncIterator[bytes]:
         async for block in self._stream:
             self._meter.count(len(block), block.count(b"\ndata:") + block.startswith(b"data:"))
             yield block
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+async def _mended_body(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncIterator[bytes]:
+    yield _mended(b"".join([block async for block in blocks]), frames)
+
+
+async def _mended_events(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncIterator[bytes]:
+    """An event's data lines become one, which holds its message."""
+    pending, data = bytearray(), list[bytes]()
+    async for block in blocks:
+        pending += block
+        if b"\n" not in block:
+            continue
+        *lines, pending = pending.split(b"\n")
+        for line in (bytes(line).removesuffix(b"\r") for line in lines):
+            if line.startswith(b"data:"):
+                data.append(line[5:].removeprefix(b" "))
+            elif line or not data:
+                yield line + b"\n"
+            else:
+                yield _event(data, frames)
+                data = []
+    if data := [*data, bytes(pending[5:])] if pending.startswith(b"data:") else data:  # its last line was not ended
+        yield _event(data, frames)
+
+
+def _event(data: list[bytes], frames: Frames) -> bytes:
+    return b"data: " + _mended(b" ".join(data), frames) + b"\n\n"
+
+
+def _mended(data: bytes, frames: Frames) -> bytes:
+    messages = frames.read(data)
+    return messages[-1].model_dump_json(by_alias=True, exclude_unset=True).encode() if messages else data

@@ -1,7 +1,6 @@
 """A server on standard input and output. The SDK's transport bounds neither a line nor a flood, and cannot confine."""
 
 import os
-import re
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -9,18 +8,15 @@ from subprocess import Popen
 from typing import IO, Any
 
 import anyio
+import msgspec
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
 
 from harness_core.features.apps.client.connection import McpConnection
 
 _LAST_WORDS = 2000
 _GRACE = 0.25
 """Seconds for a server to leave after its input closes, and again after SIGTERM."""
-
-_HALF_PAIR = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
-"""JavaScript servers write half a surrogate pair when they cut a text, and the SDK's parser refuses that."""
 
 
 @asynccontextmanager
@@ -34,6 +30,7 @@ async def transport(start: Callable[[], Popen[bytes]], connection: McpConnection
                 tasks.start_soon(server.read, incoming)
                 tasks.start_soon(server.write, outgoing)
                 tasks.start_soon(server.read_errors)
+                tasks.start_soon(server.watch)
                 try:
                     yield received, sent
                 finally:
@@ -63,21 +60,28 @@ class _ServerProcess:
                 *lines, pending = pending.split(b"\n")
                 for line in lines:
                     await self._deliver(line, incoming)
-        with anyio.move_on_after(1):
-            await self._silent.wait()
-        status = await self._exit(1)
-        how = "closed its output" if status is None else f"exited with status {status}"
-        said = self._last_words.decode(errors="replace").strip()
-        self._connection.reason = self._connection.reason or f"{how}." + (f" It last wrote:\n{said}" if said else "")
-        incoming.close()
+            if pending.endswith(b"}") and await self._lacks_newline(pending):
+                await self._deliver(pending, incoming)
+                pending = bytearray()
+        await self._give_up("closed its output")
+
+    async def watch(self) -> None:
+        """A child of the server may hold its output open after it has died."""
+        while self._process.poll() is None:
+            await anyio.sleep(1)
+        await anyio.sleep(_GRACE)
+        await self._give_up("exited")
 
     async def write(self, outgoing: MemoryObjectReceiveStream[SessionMessage]) -> None:
         async for message in outgoing:
             rest = memoryview(message.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-            with suppress(BrokenPipeError):  # `read` says why
+            self._connection.frames.sent(message.message)
+            try:
                 while rest:
                     await anyio.wait_writable(self._input.fileno())
                     rest = rest[os.write(self._input.fileno(), rest) :]
+            except BrokenPipeError:
+                await self._give_up("closed its input")
 
     async def read_errors(self) -> None:
         while block := await self._block(self._errors):
@@ -94,14 +98,28 @@ class _ServerProcess:
         self._output.close()
         self._errors.close()
 
+    async def _give_up(self, how: str) -> None:
+        with anyio.move_on_after(1):
+            await self._silent.wait()
+        if (status := await self._exit(1)) is not None:
+            how = f"exited with status {status}"
+        said = self._last_words.decode(errors="replace").strip()
+        self._connection.stop(f"{how}." + (f" It last wrote:\n{said}" if said else ""))
+
+    async def _lacks_newline(self, pending: bytearray) -> bool:
+        """Whether this is a whole message, after which nothing more comes."""
+        with anyio.move_on_after(_GRACE):
+            await anyio.wait_readable(self._output.fileno())
+            return False
+        with suppress(msgspec.DecodeError, RecursionError):
+            return bool(msgspec.json.decode(pending, type=msgspec.Raw))
+        return False
+
     async def _deliver(self, line: bytearray, incoming: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
-        try:
-            text = _HALF_PAIR.sub(lambda match: match[1] or "?", line.decode(errors="replace"))
-            message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-        except ValueError:  # many servers print a banner
+        if not (messages := self._connection.frames.read(bytes(line))):  # many servers print a banner
             self._note(bytes(line[:200]) + b"\n")
-        else:
-            with suppress(anyio.BrokenResourceError):
+        with suppress(anyio.BrokenResourceError):
+            for message in messages:
                 await incoming.send(SessionMessage(message))
 
     def _note(self, text: bytes) -> None:

@@ -1,0 +1,95 @@
+"""JSON-RPC as servers really write it. The SDK drops what it cannot parse, and the request then waits in vain."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from mcp_types import (
+    INTERNAL_ERROR,
+    PARSE_ERROR,
+    JSONRPCError,
+    JSONRPCMessage,
+    JSONRPCResponse,
+    jsonrpc_message_adapter,
+)
+
+_HALF_PAIR = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
+"""JavaScript servers write half a surrogate pair when they cut a text."""
+
+_START = re.compile(r'(?:\[\s*)?\{\s*"')
+_ID = re.compile(r"""['"]id['"]: ?['"]?(\d+)""")
+_MAX_DEPTH = 100
+"""The SDK's parser stops at 200."""
+
+
+class Frames:
+    """Reads one connection's messages. `doubt` is told of what looks like an answer and cannot be used as one."""
+
+    def __init__(self, doubt: Callable[[str], None]) -> None:
+        self._doubt = doubt
+        self._ids = set[str]()
+        self._has_notified = False
+        """Many servers answer a notification, with an error that has no id."""
+
+    def sent(self, message: JSONRPCMessage) -> None:
+        if isinstance(message, JSONRPCResponse | JSONRPCError):
+            return
+        if (id := getattr(message, "id", None)) is None:
+            self._has_notified = True
+        else:
+            self._ids.add(str(id))
+
+    def read(self, data: bytes) -> list[JSONRPCMessage]:
+        """The messages in a line, an event or a body. A banner or a log has none."""
+        text = _HALF_PAIR.sub(lambda match: match[1] or "?", data.decode(errors="replace"))
+        try:
+            messages = [jsonrpc_message_adapter.validate_json(text, by_name=False)]
+        except ValueError:
+            messages = self._mended(text)
+        if not messages and "jsonrpc" in text and "method" not in text and not self._may_answer_notification(text):
+            self._doubt("sent an answer that is not valid JSON-RPC.")
+        for message in messages:
+            if not isinstance(message, JSONRPCResponse | JSONRPCError):
+                continue
+            if str(message.id) in self._ids:
+                self._has_notified = False
+            elif isinstance(message, JSONRPCResponse):
+                self._doubt("answered without the request's id.")
+            elif not self._has_notified or message.error.code == PARSE_ERROR:
+                self._doubt(f"answered without the request's id: {message.error.message}")
+        return messages
+
+    def _may_answer_notification(self, text: str) -> bool:
+        return self._has_notified and not any(id in self._ids for id in _ID.findall(text))
+
+    def _mended(self, text: str) -> list[JSONRPCMessage]:
+        """Answers in a batch, after other output on their line, or with a wrong envelope."""
+        with suppress(ValueError, RecursionError):
+            if start := _START.search(text[:10_000]):
+                found, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+                answers = filter(self._is_answer, found if isinstance(found, list) else [found])
+                return [_answer(_cut(answer, _MAX_DEPTH)) for answer in answers]
+        return []
+
+    def _is_answer(self, item: Any) -> bool:
+        return isinstance(item, dict) and str(item.get("id")) in self._ids and bool(item.keys() & {"result", "error"})
+
+
+def _answer(given: dict[str, Any]) -> JSONRPCMessage:
+    result, error = given.get("result"), given.get("error")
+    if error:
+        said = error.get("message") if isinstance(error, dict) else error
+        outcome = {"error": {"code": INTERNAL_ERROR, "message": said if isinstance(said, str) else json.dumps(error)}}
+    else:
+        outcome = {"result": result if isinstance(result, dict) else {"content": result}}
+    return jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0", "id": given["id"], **outcome}, by_name=False)
+
+
+def _cut(value: Any, depth: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _cut(item, depth - 1) for key, item in value.items()} if depth else {}
+    if isinstance(value, list):
+        return [_cut(item, depth - 1) for item in value] if depth else []
+    return value
