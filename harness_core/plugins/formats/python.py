@@ -1,4 +1,4 @@
-"""A Python project with a `harness.plugins` entry point, as its source or as an unpacked wheel."""
+"""A Python project with a `harness.plugins` or `llm` entry point, as its source or as an unpacked wheel."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -14,6 +14,7 @@ from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, with_pack
 from harness_core.plugins.plugin import Description, plugin_id
 from harness_core.storage.text import MAX_SIZE, read_toml
 
+_LLM_GROUP = "llm"
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core.build")
 _NOT_SOURCE = {"build", "dist", "tests", "test", "docs", "examples"}
 
@@ -80,20 +81,24 @@ def describe_wheel(folder: Path, files: Collection[str], info: str) -> Descripti
         raise PluginError(f"The metadata in {info} is too large.")
     try:
         wheel = Distribution.at(folder / info)
-        points = {point.name: point.value for point in wheel.entry_points.select(group=ENTRY_POINT_GROUP)}
+        points = {
+            group: {point.name: point.value for point in wheel.entry_points.select(group=group)}
+            for group in (ENTRY_POINT_GROUP, _LLM_GROUP)
+        }
         name, version, summary, python = (
             wheel.metadata.get(field, "") for field in ("Name", "Version", "Summary", "Requires-Python")
         )
     except (ValueError, TypeError) as error:
         raise PluginError(f"Cannot read the metadata in {info}: {error}.") from error
     needs = tuple(wheel.requires or ())
-    project = _ProjectTable(name, version, summary, python, needs, entry_points={ENTRY_POINT_GROUP: points})
+    project = _ProjectTable(name, version, summary, python, needs, entry_points=points)
     return _describe(project, f"The wheel of {name[:100]}", folder, files)
 
 
 def _describe(project: _ProjectTable, shown: str, folder: Path, files: Collection[str]) -> Description:
     requirements.check_python(project.requires_python)
-    entries = [_entry(*item) for item in project.entry_points.get(ENTRY_POINT_GROUP, {}).items()]
+    own, for_llm = (project.entry_points.get(group, {}) for group in (ENTRY_POINT_GROUP, _LLM_GROUP))
+    entries = [_entry(*item) for item in (own or for_llm).items()]
     places = [_find_module(entry.partition(":")[0], files) for entry in entries]
     package = places[0][1] if places else PurePosixPath()
     description = Description(
@@ -104,6 +109,10 @@ def _describe(project: _ProjectTable, shown: str, folder: Path, files: Collectio
         import_paths=tuple(dict.fromkeys(root for root, _ in places)),
         dependencies=requirements.needed(project.dependencies),
     )
+    if for_llm and not own:
+        from harness_core.plugins.formats import llm
+
+        return llm.with_adapter(description, folder, files)
     if MANIFEST in files and package.parts and str(package / MANIFEST) not in files:
         raise PluginError(f"{MANIFEST} must be in {package}/, beside the code, so that it ships in a wheel.")
     description = with_package(description, folder, package, files)
