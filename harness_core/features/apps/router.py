@@ -1,7 +1,10 @@
 """Sending a turn's `mcp_call_tool` calls to the apps that it is granted."""
 
+import sys
+import time
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +13,7 @@ from harness_core.agent.questions import Questions
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import ToolRouter
 from harness_core.agent.tools.tool import Tool
-from harness_core.agent.turn import Turn
+from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, NotFound
 from harness_core.features.apps import CALL_TOOL
 from harness_core.features.apps.calls import AppCalls
@@ -24,8 +27,13 @@ from harness_core.host.runtime import PluginCall
 from harness_core.plugins.plugin import McpServer
 from harness_core.ports.apps import TaskMcpProvider, TaskScope
 from harness_core.run_events import ContextNotice, PluginSkipped
+from harness_core.threads import in_thread
 from harness_core.worker.registration import ToolInfo
 from hookspecs import Session, ToolCall, ToolError, ToolResult
+
+_CLIENT = "harness_core.features.apps.client.client"
+_HEAD_START = 0.1
+"""Seconds that a turn has for sending its first request, before the MCP SDK is imported beside it."""
 
 _FULL_LISTING = 30_000
 """Characters. Past this, a listing gives only each tool's name and first words."""
@@ -95,8 +103,14 @@ class AppRouters:
     """Makes each turn's router, with the apps that its caller is granted."""
 
     def __init__(
-        self, catalog: AppCatalog, calls: AppCalls, questions: Questions, task_mcp: TaskMcpProvider | None
+        self,
+        catalog: AppCatalog,
+        calls: AppCalls,
+        questions: Questions,
+        task_mcp: TaskMcpProvider | None,
+        running: RunningTurns,
     ) -> None:
+        self._running = running
         self._catalog = catalog
         self._calls = calls
         self._questions = questions
@@ -114,8 +128,16 @@ class AppRouters:
         except Exception as error:
             _left_out(context, "connected apps", "policy", error)
             grants = {}
+        if _CLIENT not in sys.modules and any(grant.server for grant in grants.values()):
+            in_thread(partial(self._import_client, context.run_id), "importing the MCP SDK")
         ask = partial(self._questions.ask, context, plugins.hooks) if context.interactive else None
         return AppRouter(self._calls, Requester(context, session, ask), grants, request.gated)
+
+    def _import_client(self, run_id: str | None) -> None:
+        """It takes long, so it is done while the model thinks."""
+        time.sleep(_HEAD_START)
+        if run_id in self._running:
+            import_module(_CLIENT)
 
     def _task_server(self, request: TurnRequest, session: Session, context: CallContext) -> list[Grant]:
         if self._task_mcp is None or context.run_id is None:
