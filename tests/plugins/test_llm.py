@@ -8,6 +8,7 @@ from harness_core.plugins import formats
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 
+ALL = {"allow": ["forecast", "later", "refuse", "peek", "bash_1", "Counter_up", "total"]}
 PYPROJECT = '[project]\nname = "llm-tools-kit"\nversion = "1"\n[project.entry-points.llm]\nkit = "llm_tools_kit"\n'
 
 TOOLS = """
@@ -89,7 +90,11 @@ def test_functions_and_toolboxes_run_confined_on_the_real_llm(home):
     described(folder := home.folder / "kit", TOOLS)
     (private := home.work / "private.txt").write_text("not for it")
     home.activate(folder)
-    home.run([call("Counter_up"), call("refuse"), call("peek", path=str(private)), call("later"), call("bash_1")], "")
+    home.run(
+        [call("Counter_up"), call("refuse"), call("peek", path=str(private)), call("later"), call("bash_1")],
+        "Done.",
+        **ALL,
+    )
     unset, refusal, peeked, *rest = home.results()
     assert "harness plugins configure llm-tools-kit Counter_start=VALUE" in unset
     assert "no such city" in refusal and "weather=VALUE" in refusal
@@ -97,7 +102,7 @@ def test_functions_and_toolboxes_run_confined_on_the_real_llm(home):
     assert rest == ["later", "mine"]
 
     home.harness.plugins.configure("llm-tools-kit", {"weather": "planted-key", "UNIT": "C", "Counter_start": "5"})
-    home.run([call("forecast", city="Oslo"), call("Counter_up"), call("Counter_up"), call("total")], "Done.")
+    home.run([call("forecast", city="Oslo"), call("Counter_up"), call("Counter_up"), call("total")], "Done.", **ALL)
     forecast, *counts = home.results()
     assert forecast == '{"city": "Oslo", "days": 2, "key": "[redacted weather]", "unit": "C"}'
     assert counts == ["6", "7", "7"]

@@ -33,17 +33,16 @@ def with_adapter(description: Description, folder: Path, files: Collection[str])
     for variable, name in variables.items():
         settings.setdefault(name, Setting("secret" if names_credential(name) else "string", None, f"Its ${variable}"))
     settings |= (toolboxes := dict(_constructor_settings(nodes)))
-    permissions = _permissions(nodes, toolboxes)
     has_llm = any(normalised(requirements.parsed(text).name) == "llm" for text in description.dependencies)
     arguments = {"entries": list(description.entries), "keys": keys, "variables": variables, "plugin": description.id}
     return description.replace(
         title=description.id,
         entries=("llm_bridge:Bridge",),
-        entry_arguments=arguments | {"reserved": list(KNOWN), "asks": permissions != Permissions()},
+        entry_arguments=arguments | {"reserved": list(KNOWN)},
         import_paths=(str(Path(adapters.__file__).parent), *description.import_paths),
         dependencies=description.dependencies if has_llm else (*description.dependencies, "llm"),
         settings=settings,
-        permissions=permissions,
+        permissions=_permissions(nodes, toolboxes),
         asks_for_hosts=True,
         cautions=("It declares no permissions, so they are inferred from its source. Each host asks first.",),
         problems=tuple(f"Its {hook} hook is not used." for hook in hooks if hook != "register_tools"),

@@ -53,7 +53,7 @@ def describe_project(folder: Path, files: Collection[str]) -> Description:
         raise requirements.needs_building(f"it is compiled by {pyproject.build_system.build_backend}")
     description = _describe(pyproject.project, "pyproject.toml", folder, files)
     unbuilt.check_imports(folder, files, description, str(pyproject.tool))
-    return description
+    return _adapted(pyproject.project, description, folder, files)
 
 
 def setup_file(files: Collection[str]) -> str | None:
@@ -92,7 +92,15 @@ def describe_wheel(folder: Path, files: Collection[str], info: str) -> Descripti
         raise PluginError(f"Cannot read the metadata in {info}: {error}.") from error
     needs = tuple(wheel.requires or ())
     project = _ProjectTable(name, version, summary, python, needs, entry_points=points)
-    return _describe(project, f"The wheel of {name[:100]}", folder, files)
+    return _adapted(project, _describe(project, f"The wheel of {name[:100]}", folder, files), folder, files)
+
+
+def _adapted(project: _ProjectTable, description: Description, folder: Path, files: Collection[str]) -> Description:
+    if project.entry_points.get(ENTRY_POINT_GROUP) or not project.entry_points.get(_LLM_GROUP):
+        return description
+    from harness_core.plugins.formats import llm
+
+    return llm.with_adapter(description, folder, files)
 
 
 def _describe(project: _ProjectTable, shown: str, folder: Path, files: Collection[str]) -> Description:
@@ -110,9 +118,7 @@ def _describe(project: _ProjectTable, shown: str, folder: Path, files: Collectio
         dependencies=requirements.needed(project.dependencies),
     )
     if for_llm and not own:
-        from harness_core.plugins.formats import llm
-
-        return llm.with_adapter(description, folder, files)
+        return description
     if MANIFEST in files and package.parts and str(package / MANIFEST) not in files:
         raise PluginError(f"{MANIFEST} must be in {package}/, beside the code, so that it ships in a wheel.")
     description = with_package(description, folder, package, files)

@@ -26,19 +26,12 @@ class Bridge:
     """
 
     def __init__(
-        self,
-        plugin: str,
-        entries: list[str],
-        keys: list[str],
-        variables: dict[str, str],
-        reserved: list[str],
-        asks: bool,
+        self, plugin: str, entries: list[str], keys: list[str], variables: dict[str, str], reserved: list[str]
     ) -> None:
         self._plugin = plugin
         self._entries = entries
         self._keys = keys
         self._variables = variables
-        self._asks = asks
         self._reserved = reserved
         self._loop = asyncio.Runner()
 
@@ -59,8 +52,6 @@ class Bridge:
                 name=name,
                 description=inspect.cleandoc(tool.description or name)[:20_000],
                 schema={"properties": {}} | tool.input_schema | {"type": "object"},
-                effect="execute" if self._asks else "none",
-                subject=None,
             )
 
     def _tools(self) -> Iterator[Any]:
