@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib import import_module
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 import pluggy
 
@@ -40,7 +40,7 @@ class Bridge:
         self._settings = settings = {name: value for name, value in ctx.settings.items() if value is not None}
         os.environ["LLM_USER_PATH"] = str(ctx.data_dir)
         os.environ |= {variable: settings[name] for variable, name in self._variables.items() if name in settings}
-        self._llm: Any = import_module("llm")
+        self._llm = cast(Any, import_module("llm"))
         self._llm.load_keys = lambda: {key: settings[key] for key in self._keys if key in settings}  # not from a file
         taken = set(self._reserved)
         for tool in self._tools():
