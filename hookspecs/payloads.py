@@ -60,11 +60,17 @@ class RunEvent(Frozen, frozen=True):
 
 
 class Prompt(Frozen, frozen=True, tag="prompt"):
-    """A message before it is stored or reaches the model. `source` is None for the person, or else who sent it."""
+    """A message before it is stored or reaches the model. `source` is None for the person, or else who sent it.
+
+    Where a slash command wrote `text`, `typed` is the person's line. `origin` is the id of the prompt file or skill
+    that was filled in or, in an agent's task, of the agent, as in "PLUGIN:skill:NAME".
+    """
 
     text: str
     images: tuple[Image, ...] = ()
     source: str | None = None
+    typed: str | None = None
+    origin: str | None = None
 
 
 class Turn(Frozen, frozen=True):

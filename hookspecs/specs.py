@@ -147,8 +147,19 @@ def turn_ending(turn: Turn, ctx: Context, host: Host) -> Continue | None:
 
 
 @hookspec
-def input_needed(question: Question, ctx: Context, host: Host) -> None:
-    """Fires when a question or an approval starts to wait for the person. On failure the run goes on."""
+def child_ending(turn: Turn, ctx: Context, host: Host) -> Continue | None:
+    """Fires in a child turn, in the place of `turn_ending`.
+
+    May return `Continue`, which is honoured eight times in a child. On failure the child ends as it would have.
+    """
+
+
+@hookspec
+def input_needed(question: Question, ctx: Context, host: Host) -> Deny | None:
+    """Fires when a question or an approval starts to wait for the person.
+
+    May return `Deny`, which refuses an approval without asking. On failure the run goes on.
+    """
 
 
 @hookspec

@@ -1,7 +1,11 @@
 """Folders in other tools' formats."""
 
 import json
+from pathlib import Path
+from shlex import quote
 from textwrap import dedent
+
+KEEP = 'cat >> "$CLAUDE_PLUGIN_DATA/seen"'
 
 
 def write(folder, files):
@@ -29,3 +33,17 @@ def hook(command, matcher=None, **options):
 
 def held(plugin):
     return {f"{item.kind}:{item.name}" for item in plugin.contributions}
+
+
+def hooked(home, files=None, name="kit", **events):
+    events = {event: groups if isinstance(groups, list) else [groups] for event, groups in events.items()}
+    return home.load(claude(home, name, {"hooks/hooks.json": {"hooks": events}, **(files or {})}))
+
+
+def say(specific=None, **top):
+    return "echo " + quote(json.dumps({**top, **({"hookSpecificOutput": specific} if specific else {})}))
+
+
+def seen(plugin):
+    path = Path(plugin.data_dir, "seen")
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []

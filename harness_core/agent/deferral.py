@@ -111,9 +111,10 @@ class Deferral(CallTracker):
         question = question.replace(
             id=question_id(self._session_id), session_id=self._session_id, run_id=self._context.run_id
         )
+        if refused := announce(self._hooks, question):
+            return refused
         self._store.add(self._session_id, StoredQuestion(question, call.id, plugin))
         self._call_waits = True
-        announce(self._hooks, question)
         self._context.emit(QuestionAsked(*msgspec.structs.astuple(question)))
         return None
 

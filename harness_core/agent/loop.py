@@ -225,7 +225,7 @@ class TurnLoop:
         prompt = prompt.replace(text=turn.context.redactor.text(prompt.text))
         if not turn.request.takes_commands or not prompt.text.startswith("/"):
             return AcceptedPrompt(*self._hooks.user_prompt(prompt))
-        return SlashCommands(turn.plugins, turn.library).accept(prompt)
+        return SlashCommands(turn.plugins, turn.library).accept(prompt, turn.pipeline)
 
     def _answer_without_model(self, line: str, answer: str) -> None:
         """A command's exchange is shown like any other, and stays out of what the model remembers."""
@@ -282,7 +282,7 @@ class TurnLoop:
         return correction is not None
 
     def _is_continued(self) -> bool:
-        wishes = list(self._hooks.results("turn_ending", turn=self._progress)) if self._is_the_persons else []
+        wishes = list(self._hooks.results("child_ending" if self._turn.parent else "turn_ending", turn=self._progress))
         if not wishes or self._progress.continuations >= MAX_CONTINUATIONS:
             return False
         self._progress = self._progress.replace(continuations=self._progress.continuations + 1)

@@ -16,7 +16,7 @@ from harness_core.run_events import QuestionAsked, QuestionClosed
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import iso_time, new_id
 from harness_core.storage.settings import SettingsFile
-from hookspecs import Question
+from hookspecs import Deny, Question
 
 _announcing = ContextVar("announcing", default=False)
 
@@ -27,6 +27,8 @@ class Answer(NamedTuple):
     text: str
     rules: tuple[Rule, ...] = ()
     reason: str = ""
+    refusal: Deny | None = None
+    """A plugin's no, which came before the person was asked."""
 
 
 class Deferring(NamedTuple):
@@ -95,7 +97,8 @@ class Questions:
         question = question.replace(
             id=new_id(), session_id=context.session_id, run_id=context.run_id, expires_at=expires_at
         )
-        announce(hooks, question)
+        if refused := announce(hooks, question):
+            return refused
         pending = _Pending(question, seconds)
         with context.clock.paused(), context.cancel.on_cancel(pending.settle):
             self._pending[question.id] = pending
@@ -140,11 +143,10 @@ def checked(question: Question, answer: str | None, rule: str | None, reason: st
     return None if answer is None else Answer(answer, rules, (reason or "").strip())
 
 
-def announce(hooks: HookDispatcher, question: Question) -> None:
-    """A question that an `input_needed` hook asks is not announced, or it would never end."""
-    if not _announcing.get():
-        token = _announcing.set(True)
-        try:
-            hooks.announce("input_needed", question=question)
-        finally:
-            _announcing.reset(token)
+def announce(hooks: HookDispatcher, question: Question) -> Answer | None:
+    """A hook may refuse an approval. A question that such a hook asks is not announced, or it would never end."""
+    if _announcing.get():
+        return None
+    with _announcing.set(True):
+        reasons = [f"{id}: {denial.reason}" for id, denial in hooks.results("input_needed", question=question)]
+    return Answer("no", refusal=Deny("\n".join(reasons))) if reasons and question.kind == "approval" else None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from harness_core.agent.prompt.library import Library, LibraryEntry
+from harness_core.agent.tools.pipeline import ToolPipeline
 from harness_core.errors import NotFound, PluginError
 from harness_core.host.active import ActivePlugins
 from hookspecs import Continue, Prompt, UserMessage
@@ -44,19 +45,21 @@ class SlashCommands(NamedTuple):
     active: ActivePlugins
     library: Library
 
-    def accept(self, prompt: Prompt) -> AcceptedPrompt:
-        """The `user_prompt` hooks see what the model would get, and see a command's line before the command does."""
+    def accept(self, prompt: Prompt, pipeline: ToolPipeline) -> AcceptedPrompt:
+        """The `user_prompt` hooks see what the model would get, and see a command before anything of it runs."""
         name, args = split_command(prompt.text)
         if name and self._command(name) is None:
             if entry := self._entry(name):
-                return self._hooked(prompt.replace(text=self.library.text(entry, args)))._replace(expanded=True)
+                return self._filled_in(prompt, entry, args, pipeline)
             name = "" if is_path(name) else name
         line = self._hooked(prompt)
         name, args = split_command(line.prompt.text) if name else ("", "")
         if not name:
             return line
         if isinstance(result := self._call(name, args), Continue):
-            return self._hooked(line.prompt.replace(text=result.message))._replace(expanded=True)
+            sent = self._hooked(line.prompt.replace(text=result.message, typed=line.prompt.text))
+            earlier = [message for message in line.context if message not in sent.context]
+            return sent._replace(context=[*earlier, *sent.context], expanded=True)
         return line._replace(answer=result or "")
 
     def views(self) -> Iterator[CommandView]:
@@ -70,6 +73,15 @@ class SlashCommands(NamedTuple):
                     name = f"{kind}:{entry.name}" if entry.name.lower() in taken else entry.name
                     taken.add(name.lower())
                     yield CommandView(name, kind, header.description, header.argument_hint, entry.plugin.id)
+
+    def _filled_in(self, line: Prompt, entry: LibraryEntry, args: str, pipeline: ToolPipeline) -> AcceptedPrompt:
+        from harness_core.agent.inline_shell import with_outputs
+
+        text, commands = self.library.filled(entry, args)
+        prompt, context = self.active.hooks.user_prompt(line.replace(text=text, typed=line.text, origin=entry.id))
+        return AcceptedPrompt(
+            prompt.replace(text=with_outputs(prompt.text, commands, pipeline)), context, expanded=True
+        )
 
     def _hooked(self, prompt: Prompt) -> AcceptedPrompt:
         return AcceptedPrompt(*self.active.hooks.user_prompt(prompt))

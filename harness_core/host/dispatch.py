@@ -56,7 +56,7 @@ class HookDispatcher:
                 case AddContext(text):
                     added.append(UserMessage(text, source=loaded.plugin.id))
                 case Prompt() as rewritten:
-                    prompt = rewritten.replace(source=prompt.source)
+                    prompt = _rewritten(prompt, rewritten)
         return prompt, added
 
     def tool_call(self, call: ToolCall) -> tuple[ToolCall, Deny | None]:
@@ -100,6 +100,16 @@ class HookDispatcher:
         for loaded, info in self._listeners[hook]:
             if info.covers(tool):
                 yield loaded, info
+
+
+def _rewritten(prompt: Prompt, new: Prompt) -> Prompt:
+    """What a hook has taken out of a command's text, such as a secret, is taken out of the typed line too."""
+    typed = prompt.typed
+    if typed and new.text != prompt.text:
+        name, *words = typed.split()
+        kept = [word for word in words if (bare := word.strip("\"'")) in new.text or bare not in prompt.text]
+        typed = typed if kept == words else " ".join((name, *kept))
+    return prompt.replace(text=new.text, images=new.images, typed=typed)
 
 
 def _place(listener: Listener) -> tuple[Any, ...]:

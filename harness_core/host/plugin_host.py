@@ -223,11 +223,13 @@ class PluginHost:
         if plugin.origin == "run":
             self.health.echo(plugin.key)
         with self._noting_failure(plugin):
-            runtime, registration = self._load(plugin, context)
+            settings = self.registry.settings.values(plugin)
+            runtime, registration = self._load(plugin, settings, context)
         if plugin.third_party and plugin.description.contributions:
             plugin = self.registry.sealed.copy_of(plugin)
         permissions = self.registry.grants.effective(plugin) if plugin.third_party else plugin.description.permissions
-        return LoadedPlugin(plugin, registration, runtime, context, self.health, self.hook_timeout(), permissions)
+        timeout = self.hook_timeout()
+        return LoadedPlugin(plugin, registration, runtime, context, self.health, timeout, permissions, settings)
 
     def _admitted(self, loaded: LoadedPlugin, beside: list[LoadedPlugin]) -> LoadedPlugin:
         plugin, registration = loaded.plugin, loaded.registration
@@ -246,8 +248,7 @@ class PluginHost:
             self.health.called(plugin.key, "load", 0, str(error), trace_of(error))
             raise
 
-    def _load(self, plugin: Plugin, context: CallContext) -> tuple[Runtime, Registration]:
-        settings = self.registry.settings.values(plugin)
+    def _load(self, plugin: Plugin, settings: dict[str, Any], context: CallContext) -> tuple[Runtime, Registration]:
         if not plugin.third_party:
             in_process = self._in_process(plugin, settings)
             return in_process, in_process.registration
@@ -280,7 +281,7 @@ class PluginHost:
 
 def _missing_guard(key: str, eligibility: Eligibility, context: CallContext) -> Stopped:
     if "@" in key:
-        obstacle = BlockedReason("its .harness/ is gone, or hidden by a nearer one", "harness plugins list")
+        obstacle = BlockedReason("its files are gone, or hidden by nearer ones", "harness plugins list")
     else:
         obstacle = BlockedReason("missing from this device", "harness plugins install SOURCE")
     return _no_guard(key, obstacle, eligibility, context)

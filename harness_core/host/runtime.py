@@ -1,7 +1,7 @@
 """A loaded plugin, and calling its code wherever that runs."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from harness_core.errors import HarnessError, Interrupted, PluginError
@@ -70,6 +70,7 @@ class LoadedPlugin(NamedTuple):
     hook_timeout: float
     permissions: Permissions = Permissions()
     """All that it may reach: what it declared and was granted."""
+    settings: Mapping[str, Any] = {}
 
     @property
     def rewrites(self) -> bool:

@@ -106,9 +106,11 @@ class Catalog:
 
     def _third_party(self, cwd: Path | None, installed: Iterable[str] | None) -> Iterator[Plugin]:
         state, data = self.roots.state, self.roots.data
-        yield from (
-            self.reader.workspace(place, id) for id, place in (workspace.find(cwd) if cwd else ()) if place != state
-        )
+        for id, place in workspace.find(cwd) if cwd else ():
+            if place != state:
+                plugin = self.reader.workspace(place, id)
+                if id != workspace.CLAUDE_WORKSPACE or plugin.files or plugin.error:  # most `.claude/` hold only text
+                    yield plugin
         names = _names_in(state / "installed", folders=True) if installed is None else installed
         plugins = [_not_workspace(self.reader.installed(state / "installed" / name)) for name in names]
         yield from sorted(plugins, key=lambda plugin: plugin.path is None or plugin.path.name != plugin.id)
@@ -125,8 +127,7 @@ def _renamed(plugin: Plugin, id: str) -> Plugin:
 def _not_workspace(plugin: Plugin) -> Plugin:
     if plugin.id not in workspace.KINDS:
         return plugin
-    folder = workspace.KINDS[plugin.id].folder
-    return plugin.replace(error=f"The id {plugin.id} is kept for a working folder's {folder}/. Rename it.", hash=None)
+    return plugin.replace(error=f"The id {plugin.id} is kept for a working folder's own plugin. Rename it.", hash=None)
 
 
 def _names_in(place: Path, *, folders: bool) -> list[str]:

@@ -124,7 +124,7 @@ def remove(catalog: Catalog, plugin: Plugin) -> None:
 
 def _check_free(catalog: Catalog, id: str) -> None:
     if id in KINDS:
-        raise Conflict(f"The id {id} is kept for a working folder's {KINDS[id].folder}/.")
+        raise Conflict(f"The id {id} is kept for a working folder's own plugin.")
     if (present := catalog.discover(installed=()).get(id)) and not present.third_party:
         raise Conflict(f"{id} is the id of a part of the program.")
     if present or (catalog.roots.state / "installed" / id).exists():

@@ -11,7 +11,7 @@ import msgspec
 from harness_core.errors import PluginError
 from harness_core.plugins import formats, tree
 from harness_core.plugins.combining import combined
-from harness_core.plugins.formats import pi_workspace, python
+from harness_core.plugins.formats import claude_workspace, pi_workspace, python
 from harness_core.plugins.plugin import Description, Permissions, fallback_id
 from harness_core.plugins.replacements import replaced_in
 from harness_core.plugins.tree import Layout
@@ -32,6 +32,8 @@ def select(folder: Path, layout: Layout, sealed: bool, only: str) -> tree.Select
         return tree.select(folder, tree.as_sealed)
     if layout == "pi-workspace":
         return pi_workspace.select(folder)
+    if layout == "claude-workspace":
+        return claude_workspace.select(folder)
     if layout == "workspace":
         return _workspace_files(folder)
     return tree.select(folder, None if layout == "project" else tree.as_wheel)
@@ -47,6 +49,8 @@ def describe(folder: Path, layout: Layout, files: Collection[str]) -> Descriptio
             return _with_replacements(describe_workspace(folder, files), folder, files)
         case "pi-workspace":
             return pi_workspace.describe(folder, files)
+        case "claude-workspace":
+            return claude_workspace.describe(folder, files)
         case "dependencies":
             return Description("dependencies", import_paths=(".",))
         case "packages":

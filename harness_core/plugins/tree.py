@@ -22,7 +22,9 @@ RECORD = ".harness-source.json"
 PACKAGES = ".packages"
 """Where the whole plugins lie among a workspace's dependencies."""
 
-Layout = Literal["project", "loose", "workspace", "pi-workspace", "dependencies", "packages", "pi-packages"]
+Layout = Literal[
+    "project", "loose", "workspace", "pi-workspace", "claude-workspace", "dependencies", "packages", "pi-packages"
+]
 """What a folder is read as. "packages" are the dependencies of a workspace, among which are whole plugins."""
 
 Verdict = Callable[[os.DirEntry[str]], bool | None]

@@ -1,4 +1,4 @@
-"""Where a working folder's `.harness/` and `.pi/` are. Every repository's have the same ids, and keys of their own."""
+"""Where a working folder's `.harness/`, `.pi/` and `.claude/` are. All have the same ids, and keys of their own."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from harness_core.storage.walk import project_folders
 
 WORKSPACE = "workspace"
 PI_WORKSPACE = "pi-workspace"
+CLAUDE_WORKSPACE = "claude-workspace"
 
 
 class Kind(NamedTuple):
@@ -21,20 +22,28 @@ class Kind(NamedTuple):
     marks: tuple[str, ...]
     layouts: tuple[Layout, Layout]
 
+    def tops(self, cwd: Path) -> list[Path]:
+        """Where it may lie, nearest first. Claude Code's files are only the working folder's, and not the person's."""
+        if self.folder != ".":
+            return project_folders(cwd)[::-1]
+        return [] if cwd == Path(os.path.expanduser("~")) else [cwd]
+
 
 KINDS = {
     WORKSPACE: Kind(".harness", ("extensions", "settings.toml"), ("workspace", "packages")),
     PI_WORKSPACE: Kind(".pi", ("extensions", "settings.json"), ("pi-workspace", "pi-packages")),
+    CLAUDE_WORKSPACE: Kind(".", (".claude", ".mcp.json"), ("claude-workspace", "packages")),
 }
 """By id."""
 
 
 def find(cwd: Path) -> Iterator[tuple[str, Path]]:
     """Of each kind, the nearest with something for a plugin, from the working folder up to its repository's top."""
-    folders = project_folders(cwd)[::-1]
-    for id, (name, marks, _) in KINDS.items():
-        if top := next((top for top in folders if any(os.path.lexists(f"{top}/{name}/{m}") for m in marks)), None):
-            yield id, top / name
+    for id, kind in KINDS.items():
+        for place in (top / kind.folder for top in kind.tops(cwd)):
+            if any(os.path.lexists(f"{place}/{mark}") for mark in kind.marks):
+                yield id, place
+                break
 
 
 def site_of(place: Path) -> str:
@@ -45,4 +54,4 @@ def keys_for(id: str, cwd: Path) -> list[str]:
     """The keys that an id could stand for in a working folder, whether or not their plugins are still there."""
     if id not in KINDS:
         return [id]
-    return [f"{id}@{site_of(folder / KINDS[id].folder)}" for folder in reversed(project_folders(cwd))]
+    return [f"{id}@{site_of(folder / KINDS[id].folder)}" for folder in KINDS[id].tops(cwd)]

@@ -42,11 +42,6 @@ class Markdown(NamedTuple):
             return [item for item in value if isinstance(item, str)]
         return re.findall(r"(?:\([^()]*\)|[^\s,])+", self.text(key))
 
-    def code(self) -> list[str]:
-        """What in it other tools would run."""
-        shell = "!" in self.body and re.search(r"(?<!\S)!`|^[ \t]*```!", self.body, re.MULTILINE)
-        return ["hooks"] * bool(self.meta.get("hooks")) + ["inline shell"] * bool(shell)
-
 
 def read(path: str | Path) -> Markdown:
     return parse(read_text(path))

@@ -52,7 +52,7 @@ def test_a_manifest_adds_skills_and_replaces_commands(tmp_path):
 
 def test_what_cannot_run_is_reported(tmp_path):
     hooks = {
-        "Notification": [hook("true")],
+        "TeammateIdle": [hook("true")],
         "Stop": [{"hooks": [{"type": "prompt", "prompt": "?"}, {"type": "command"}]}],
         "PreToolUse": [hook("true", "(open"), hook("echo ${user_config.x}")],
     }
@@ -62,12 +62,12 @@ def test_what_cannot_run_is_reported(tmp_path):
         "more.json": "{",
         ".mcp.json": {"socket": {"type": "ws", "url": "wss://x"}},
         "bin/tool": "",
-        "commands/status.md": "Status: !`git status`",
+        "commands/status.md": "Effort: ${CLAUDE_EFFORT}",
     }
     found = read(tmp_path, files)
     assert not found.has_code and len(found.problems) == 12
-    assert reported(found, "Notification", "'prompt'", "`command`", "(open", "user_config", "mod.js", "more.json")
-    assert reported(found, "'ws'", "lspServers", "base", "(bin)", "without running its inline shell")
+    assert reported(found, "TeammateIdle", "'prompt'", "`command`", "(open", "user_config", "mod.js", "more.json")
+    assert reported(found, "'ws'", "lspServers", "base", "(bin)", "${CLAUDE_EFFORT} is not filled in")
 
 
 def test_the_trust_screen_shows_commands_downloads_and_the_broad_permissions(home):

@@ -1,9 +1,7 @@
-import json
 from pathlib import Path
-from shlex import quote
 
 import pytest
-from bundles import claude, hook
+from bundles import KEEP, claude, hook, hooked, say, seen
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,21 +12,6 @@ from harness_core.worker.adapters.command_hooks.handler import Handler
 from support import eventually
 
 ECHO = call("bash", command="echo ran")
-KEEP = 'cat >> "$CLAUDE_PLUGIN_DATA/seen"'
-
-
-def hooked(home, files=None, name="kit", **events):
-    events = {event: groups if isinstance(groups, list) else [groups] for event, groups in events.items()}
-    return home.load(claude(home, name, {"hooks/hooks.json": {"hooks": events}, **(files or {})}))
-
-
-def say(specific=None, **top):
-    return "echo " + quote(json.dumps({**top, **({"hookSpecificOutput": specific} if specific else {})}))
-
-
-def seen(plugin):
-    path = Path(plugin.data_dir, "seen")
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 @pytest.mark.parametrize(

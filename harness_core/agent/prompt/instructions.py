@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from harness_core.agent.prompt.reading import read_within, stays_in
@@ -10,6 +11,7 @@ from harness_core.errors import StorageError
 from harness_core.hidden_text import removal_notice, visible
 from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
+from harness_core.storage.frontmatter import read_text
 from harness_core.storage.roots import Roots
 from harness_core.storage.walk import project_folders
 from hookspecs import ToolCall, ToolResult
@@ -76,6 +78,7 @@ class InstructionFiles:
             self.notices.append(
                 f"Not used, since AGENTS.md is there: {_listed(unused)}. To use a file, import it with @."
             )
+        others = [path for path in others if not (folder == self._context.cwd and _is_code(path))]
         if others := [path for path in others if os.path.realpath(path) not in self.read]:
             self.notices.append(f"Not used, being for other agents: {_listed(others)}.")
         return texts
@@ -148,6 +151,13 @@ class InstructionFiles:
 
 def _present(folder: Path, names: Iterable[str]) -> list[Path]:
     return [folder / name for name in names if os.path.lexists(f"{folder}/{name}")]
+
+
+def _is_code(path: Path) -> bool:
+    """Whether a file in the working folder is part of the plugin `claude-workspace`, which has its own notices."""
+    with suppress(StorageError):
+        return path.name == ".mcp.json" or (path.name == "settings.json" and '"hooks"' in read_text(path))
+    return False
 
 
 def _listed(paths: Iterable[Path]) -> str:

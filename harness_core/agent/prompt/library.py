@@ -14,7 +14,8 @@ from harness_core.errors import StorageError
 from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
-from harness_core.plugins.folders import PLACES, boundary_of
+from harness_core.plugins.folders import CLAUDE, PLACES, boundary_of
+from harness_core.plugins.front_matter import inert_keys
 from harness_core.plugins.plugin import Contribution, Kind, Plugin
 from harness_core.storage import frontmatter
 from harness_core.storage.document import Document, Versioned, save
@@ -55,12 +56,12 @@ class Headers:
         self._cache = stored if stored.installation == stamp(__file__) else _Cache(stamp(__file__))
         self._unsaved = False
 
-    def of(self, item: Contribution, path: Path, read: Callable[[], str]) -> Header:
+    def of(self, plugin: Plugin, item: Contribution, path: Path, read: Callable[[], str]) -> Header:
         try:
             current, known = stamp(path), self._cache.headers.get(key := str(path))
             if known and known[0] == current:
                 return known[1]
-            looked, header = time.time_ns(), _header(item, path, read())
+            looked, header = time.time_ns(), _header(item, path, read(), _runs_hooks(plugin, item, path))
         except (StorageError, OSError) as error:
             return Header(error=str(error))
         if current and is_settled(current[3], looked) and key.isprintable():
@@ -82,7 +83,7 @@ def _parsed(written: str) -> tuple[frontmatter.Markdown, bool]:
     return file._replace(meta=meta), (text, meta) != (written, file.meta)
 
 
-def _header(item: Contribution, path: Path, text: str) -> Header:
+def _header(item: Contribution, path: Path, text: str, runs_hooks: bool) -> Header:
     file, hides = _parsed(text)
     notice = removal_notice(path, text) if hides else None
     body = file.body.strip()
@@ -92,7 +93,7 @@ def _header(item: Contribution, path: Path, text: str) -> Header:
     problems = [f"It is read without its settings: {file.problem}."] if file.problem else []
     if item.kind == "skill":
         problems += _skill_problems(item.name, file, described)
-    if ignored := ["allowed-tools"] * bool(file.meta.get("allowed-tools")) + file.code():
+    if ignored := inert_keys(file, item.kind) + ["hooks"] * bool(file.meta.get("hooks") and not runs_hooks):
         problems.append(f"These are inert here: {', '.join(ignored)}.")
     if item.kind == "rule" and (paths := file.words("paths") or file.words("globs")):
         body = f"This applies to the files {', '.join(paths)}.\n{body}"
@@ -106,6 +107,14 @@ def _header(item: Contribution, path: Path, text: str) -> Header:
         tuple(problems),
         notice=notice,
     )
+
+
+def _runs_hooks(plugin: Plugin, item: Contribution, path: Path) -> bool:
+    """Whether a plugin that can be trusted runs the hooks in this file's front matter."""
+    if plugin.id == CLAUDE:
+        return os.path.realpath(path) == str(path)
+    handlers = plugin.description.entry_arguments.get("handlers", ())
+    return any(handler.get("scope") == f"{item.kind}:{item.name}" for handler in handlers)
 
 
 def _skill_problems(name: str, file: frontmatter.Markdown, described: str) -> list[str]:
@@ -150,7 +159,7 @@ def entries(files: Iterable[File], roots: Roots) -> list[LibraryEntry]:
     """Files of one kind, strongest first, those that cannot be used included."""
     headers, taken, found = Headers(roots.state), set(), []
     for plugin, item, path in sorted(files, key=_strength):
-        header = headers.of(item, path, partial(read_within, path, boundary_of(plugin), roots))
+        header = headers.of(plugin, item, path, partial(read_within, path, boundary_of(plugin), roots))
         if (name := _word(item.name)).lower() in taken:
             name = f"{plugin.id}:{name}"
         if name.lower() in taken and not header.error:
@@ -217,16 +226,18 @@ class Library:
             self._notify(removal_notice(path, written))
         return text
 
-    def text(self, entry: LibraryEntry, args: str | None) -> str:
-        """What the model is given when a prompt or a skill is used."""
-        from harness_core.agent.prompt.template import expand, places_of
+    def filled(self, entry: LibraryEntry, args: str | None) -> tuple[str, dict[str, str]]:
+        """The text of a file that is used, and its inline commands, each by its placeholder in that text."""
+        from harness_core.agent.prompt.template import Template, places_of
 
         file = self.page(entry)
-        places = places_of(entry.plugin, entry.path, self._roots, self._context)
-        text = expand(file.body, entry.plugin.description.dialect, places, args, file.words("arguments"))
+        settings = next(each.settings for each in self._active.plugins if each.plugin.id == entry.plugin.id)
+        places = places_of(entry.plugin, entry.path, self._roots, self._context, settings)
+        template = Template(entry.plugin.description.dialect, places, args, file.words("arguments"))
+        text = template.expand(file.body)
         if entry.item.kind == "skill":
-            return f"{SKILL_HEADING}{entry.name}. Its paths start at {visible(str(entry.path.parent))}]\n\n{text}"
-        return text
+            text = f"{SKILL_HEADING}{entry.name}. Its paths start at {visible(str(entry.path.parent))}]\n\n{text}"
+        return text, template.commands(file.body)
 
 
 def _strength(file: File) -> tuple[int, str, str]:

@@ -53,7 +53,7 @@ class SessionRules(NamedTuple):
             return Deny(f"{what or 'It'} needs approval, and no answer came.")
         if answer.text == "no":
             said = f"{what} was not approved by the person." if what else "The person did not approve it."
-            return Deny(said + (answer.reason and f" They say: {answer.reason}"))
+            return answer.refusal or Deny(said + (answer.reason and f" They say: {answer.reason}"))
         session_id = self.session.id if answer.text == "session" else None
         for rule in (answer.rules or offered) if answer.text != "once" else ():
             self.approvals.add(rule, "allow", self.session.caller, session_id, plugin)

@@ -55,12 +55,13 @@ class ChildTurns:
         system: str | None,
         tools: Sequence[str] | None,
         model: str | None,
+        agent: str | None = None,
     ) -> str:
         """The child's answer. If it ends any other way, this raises."""
         self._check_permission(plugin)
         _check(parent, prompt, tools)
         request = parent.request.replace(
-            prompt=Prompt(prompt, source=plugin.id),
+            prompt=Prompt(prompt, source=plugin.id, origin=agent),
             system=system,
             source=plugin.id,
             tools=tuple(parent.pipeline.tools if tools is None else tools),

@@ -51,10 +51,13 @@ class DelegationHooks:
         self, ctx: Context, agent: str, task: Annotated[str, "All that it needs: it sees nothing else"]
     ) -> str:
         """Have one of the listed agents do a task, and get its answer."""
-        from harness_core.features.delegation.agent import prompt_and_tools
+        from harness_core.features.delegation.agent import definition
+        from harness_core.features.delegation.child import ChildTurns
 
-        system, tools = prompt_and_tools(self._running.get(ctx.run_id), agent, TOOL)
-        return ctx.run(task, system=system, tools=tools)
+        turn = self._running.get(ctx.run_id)
+        id, system, tools = definition(turn, agent, TOOL)
+        plugin = next(loaded.plugin for loaded in turn.plugins.plugins if loaded.plugin.id == "delegation")
+        return self._container.get(ChildTurns).run(turn, plugin, task, system, tools, None, agent=id)
 
     def _agents(self, ctx: Context) -> str | None:
         if ctx.run_id is None:

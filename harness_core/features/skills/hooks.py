@@ -1,8 +1,8 @@
 """The sections `skills` and `rules`, and the tool that loads a skill."""
 
 import os
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
 from harness_core.agent.preview import Previews
@@ -13,8 +13,9 @@ from harness_core.errors import NotFound
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
-from harness_core.plugins.folders import boundary_of
-from harness_core.plugins.plugin import Kind
+from harness_core.plugins.folders import CLAUDE, PROJECT, boundary_of
+from harness_core.plugins.plugin import Kind, Plugin
+from harness_core.plugins.workspace import CLAUDE_WORKSPACE
 from harness_core.storage.roots import inside
 from hookspecs import Context, RegisterSection, RegisterTool, ToolError, hookimpl
 
@@ -56,10 +57,15 @@ class SkillsHooks:
             self._folders[turn] = tuple(real for real, top in skills if not top or inside(real, top.resolve()))
         return ShellAccess(read=self._folders[turn])
 
+    @core_hookimpl
+    def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
+        return {"library.scope": self._scope}
+
     def skill(
         self, ctx: Context, name: str, args: str = "", file: Annotated[str, "One of its files, to read instead"] = ""
     ) -> str:
         """Load one of the listed skills."""
+        from harness_core.agent.inline_shell import with_outputs
         from harness_core.agent.prompt.reading import stays_in
 
         turn = self._running.get(ctx.run_id)
@@ -69,12 +75,18 @@ class SkillsHooks:
         if not entry.header.for_model and not file:
             raise ToolError(f"Only the person can start this skill, with /{entry.name}.")
         if not file:
-            return library.text(entry, args or None)
+            return with_outputs(*library.filled(entry, args or None), turn.pipeline)
         if "\0" in file or not stays_in(path := entry.path.parent / file, entry.path.parent):
             raise ToolError(f"{file} is not one of the skill's files.")
         if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
             raise ToolError(f"The rule {rule} denies it.")
         return library.file(entry, path)
+
+    def _scope(self, context: CallContext, plugin: Plugin, kind: Kind, name: str) -> str | None:
+        """`KIND:NAME` of the file that a name stands for, if the hooks in its front matter are this plugin's."""
+        entry = self._running.get(context.run_id).library.find(kind, name.strip().removeprefix("/"))
+        owners = (CLAUDE, PROJECT) if plugin.id == CLAUDE_WORKSPACE else (plugin.id,)
+        return f"{kind}:{entry.item.name}" if entry and entry.plugin.id in owners else None
 
     def _rules(self, ctx: Context) -> str:
         return self._listing("rule", "\n\n", ctx)[0]

@@ -35,6 +35,7 @@ class Bundle:
         self.contributions: dict[tuple[Kind, str], Contribution] = {}
         self.entry = self.json(ENTRY) if ENTRY in files else {}
         self._added: set[tuple[Kind, str]] = set()
+        self._pages: dict[str, frontmatter.Markdown] = {}
 
     def described(self, name: object = None, **fields: Any) -> Description:
         """What was gathered, under the name that the marketplace, the manifest or else the folder gives."""
@@ -107,18 +108,24 @@ class Bundle:
     def markdown(self, path: str) -> frontmatter.Markdown | None:
         """None, and a problem, if the file cannot be read."""
         try:
-            return frontmatter.parse(self.read(path))
+            if path not in self._pages:
+                self._pages[path] = frontmatter.parse(self.read(path))
         except PluginError as error:
             self.problems.append(error.message)
-            return None
+        return self._pages.get(path)
+
+    def texts_of(self, command: str) -> Iterator[str]:
+        """A command line, and those of the bundle's files that it names."""
+        yield command
+        for path in _OWN_FILE.findall(command):
+            with suppress(PluginError):
+                yield self.read(posixpath.normpath(path))
 
     def _add_page(self, kind: Kind, path: str, *names: str) -> None:
         """A skill or an agent may name itself in its front matter."""
         if page := self.markdown(path):
             if page.problem:
                 self.problems.append(f"{path} is used without its settings: {page.problem}.")
-            if code := page.code():
-                self.problems.append(f"{path} is used without running its {' or '.join(code)}.")
             own = page.text("name") if kind in ("skill", "agent") else ""
             self.add_file(kind, path, own if NAME.fullmatch(own) else "", *names)
 
@@ -157,7 +164,8 @@ _DOWNLOAD = re.compile(
     rf"|git{_GAP}clone)(?![\w-])"
 )
 _WORD = re.compile(r"[\w./-]+")
-_OWN_FILE = re.compile(r"""PLUGIN_ROOT\}?"?/([\w./-]+\.\w+)(?=["'\s;]|$)""")
+_OWN_FILE = re.compile(r"""PLUGIN_ROOT(?::-\.)?\}?"?/([\w./-]+\.\w+)(?=["'\s;]|$)""")
+_FILE_TEST = re.compile(r"\[ (?:! )?-[efrx] [^\]]{1,300}\]")
 _NOT_SCRIPTS = (".md", ".txt", ".json", ".lock")
 
 
@@ -188,7 +196,7 @@ def with_cautions(description: Description, bundle: Bundle, hooks: Sequence[tupl
         *(f"Connects to the server {name}: {server.url}" for name, server in servers.items() if server.url),
         *_downloads(bundle, [line for _, line in runs]),
     )
-    named = {posixpath.normpath(path) for _, line in runs for path in _OWN_FILE.findall(line)}
+    named = {posixpath.normpath(path) for _, line in runs for path in _OWN_FILE.findall(_FILE_TEST.sub("", line))}
     missing = [
         f"A command names {path}, which is missing, or .gitignore hides it."
         for path in sorted(named)

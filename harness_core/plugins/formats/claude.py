@@ -1,19 +1,14 @@
-"""A Claude Code plugin. Its command hooks are read here, and `worker.adapters.command_hooks` runs them."""
+"""A Claude Code plugin."""
 
-import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.formats import mcp
-from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, text, with_inferred_permissions
+from harness_core.plugins.formats import claude_hooks, claude_pages, mcp
+from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, text
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Description, Kind, McpServer, Setting, SettingType
 from harness_core.plugins.settings import checked
-from harness_core.worker import adapters
-from harness_core.worker.adapters.command_hooks.handler import EVENTS, Handler
+from harness_core.worker.adapters.command_hooks.handler import Handler
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
@@ -33,6 +28,11 @@ _NOT_RUN = {
 COMPONENTS = {"skills", "commands", "agents", "hooks", "mcpServers", "userConfig"} | {
     key for key, _ in _NOT_RUN.values() if key
 }
+_OTHER_KEYS = {
+    *("name", "displayName", "version", "description", "rules", "dependencies", "source", "strict"),
+    *("$schema", "author", "homepage", "repository", "license", "keywords", "metadata", "category", "tags", "icon"),
+}
+"""Those that are read besides, and those that only describe."""
 
 
 def has_usual_folders(bundle: Bundle) -> bool:
@@ -51,7 +51,7 @@ def describe(bundle: Bundle) -> Description:
     _add_markdown(bundle, manifest, "agent", "agents")
     _add_markdown(bundle, manifest, "rule", "rules")
     _add_servers(bundle, manifest)
-    found = _handlers(bundle, listed(manifest.get("hooks")))
+    handlers = [*_handlers(bundle, listed(manifest.get("hooks"))), *claude_pages.hooks_in(bundle)]
     settings = _settings(bundle, manifest.get("userConfig"))
     _note_the_rest(bundle, manifest)
     description = bundle.described(
@@ -62,8 +62,7 @@ def describe(bundle: Bundle) -> Description:
         settings=settings,
         dialect=CLAUDE_DIALECT,
     )
-    lines = [(handler.event, handler.line) for handler in found]
-    return with_inferred_permissions(_with_adapter(description, found), bundle, lines)
+    return claude_hooks.with_hooks(claude_pages.with_unused(description, bundle), bundle, handlers)
 
 
 def _manifest(bundle: Bundle) -> dict[str, Any]:
@@ -98,18 +97,18 @@ def _add_markdown(bundle: Bundle, manifest: dict[str, Any], kind: Kind, key: str
 
 def _add_servers(bundle: Bundle, manifest: dict[str, Any]) -> None:
     if ".mcp.json" in bundle.files:
-        mcp.add_file(bundle, ".mcp.json", _server)
+        mcp.add_file(bundle, ".mcp.json", server)
     for given in listed(manifest.get("mcpServers")):
         if isinstance(given, dict):
-            mcp.add_servers(bundle, MANIFEST if MANIFEST in bundle.files else ENTRY, given, _server)
+            mcp.add_servers(bundle, MANIFEST if MANIFEST in bundle.files else ENTRY, given, server)
         elif (path := bundle.inside(given, "mcpServers")) and path != ".mcp.json":
-            mcp.add_file(bundle, path, _server)
+            mcp.add_file(bundle, path, server)
 
 
-def _server(entry: object) -> McpServer:
+def server(entry: object) -> McpServer:
     """A local server starts in the working folder, not in the plugin's."""
-    server = mcp.server(entry)
-    return server.replace(cwd=server.cwd or "${CLAUDE_PROJECT_DIR}") if server.command else server
+    found = mcp.server(entry)
+    return found.replace(cwd=found.cwd or "${CLAUDE_PROJECT_DIR}") if found.command else found
 
 
 def _settings(bundle: Bundle, options: object) -> dict[str, Setting]:
@@ -132,6 +131,8 @@ def _note_the_rest(bundle: Bundle, manifest: dict[str, Any]) -> None:
     for what, (key, place) in _NOT_RUN.items():
         if manifest.get(key) or place in tops:
             bundle.problems.append(f"Its {what} ({place if place in tops else key}) are not supported.")
+    if unknown := manifest.keys() - COMPONENTS - _OTHER_KEYS:
+        bundle.problems.append(f"These keys of its manifest are not used: {', '.join(sorted(unknown))[:200]}.")
     needed = [
         text(item.get("name") if isinstance(item, dict) else item) for item in listed(manifest.get("dependencies"))
     ]
@@ -151,51 +152,4 @@ def _handlers(bundle: Bundle, given: Sequence[object]) -> list[Handler]:
             tables.append(bundle.json(path))
         except PluginError as error:
             bundle.problems.append(f"Its hooks do not run. {error}")
-    return list(dict.fromkeys(handler for table in tables for handler in _of_table(bundle, table)))
-
-
-def _with_adapter(description: Description, found: Sequence[Handler]) -> Description:
-    if not found:
-        return description
-    return description.replace(
-        entries=("command_hooks.bridge:Bridge",),
-        entry_arguments={"handlers": msgspec.json.decode(msgspec.json.encode(found))},
-        import_paths=(str(Path(adapters.__file__).parent),),
-        guard=any(handler.guards for handler in found),
-    )
-
-
-def _of_table(bundle: Bundle, table: dict[str, Any]) -> Iterator[Handler]:
-    for module in listed(table.get("modules")):
-        bundle.problems.append(f"The JavaScript hook module {module} cannot run here.")
-    events = table.get("hooks", {key: value for key, value in table.items() if key[:1].isupper()})
-    if not isinstance(events, dict):
-        bundle.problems.append('Its hooks do not run: "hooks" must be an object that is keyed by event.')
-        return
-    for event, groups in events.items():
-        for group in listed(groups):
-            whole = isinstance(group, dict) and "hooks" in group
-            for entry in listed(group["hooks"]) if whole else [group]:
-                try:
-                    yield _handler(event, group.get("matcher") if whole else None, entry)
-                except (PluginError, msgspec.ValidationError, re.error) as error:
-                    bundle.problems.append(f"A {event} hook does not run: {error}.")
-
-
-def _handler(event: str, matcher: object, entry: object) -> Handler:
-    if event not in EVENTS:
-        raise PluginError("that event is not supported")
-    if not isinstance(entry, dict):
-        raise PluginError("it is not an object")
-    if (kind := entry.get("type", "command")) != "command":
-        raise PluginError(f"hooks of type {kind!r} are not supported")
-    given = {"matcher": matcher} | entry | {"event": event}
-    handler = msgspec.convert({key: value for key, value in given.items() if value is not None}, Handler, strict=False)
-    if handler.args is None and "${user_config." in handler.command:
-        raise PluginError("a shell command cannot take ${user_config.KEY}, only $CLAUDE_PLUGIN_OPTION_KEY")
-    if handler.names is None and handler.matcher != "*":
-        try:
-            re.compile(handler.matcher)
-        except (re.error, RecursionError, OverflowError) as error:
-            raise PluginError(f"its matcher {handler.matcher!r} is not a regular expression") from error
-    return handler
+    return [handler for table in tables for handler in claude_hooks.in_table(bundle, table)]

@@ -1,5 +1,6 @@
 """A folder of Agent Skills with no manifest: one skill, or any number at any depth."""
 
+from harness_core.plugins.formats import claude_hooks, claude_pages
 from harness_core.plugins.formats.bundle import Bundle
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Description
 
@@ -21,4 +22,6 @@ def describe(bundle: Bundle) -> Description:
         bundle.problems.append(f"{others[0]} is in a format that is not supported, so only the skills are used.")
     page = bundle.markdown(shown[0]) if shown and "/" not in shown[0] else None
     name, summary = (page.text("name"), page.text("description")) if page else ("", "")
-    return bundle.described(name, summary=summary, dialect=CLAUDE_DIALECT)
+    handlers = list(claude_pages.hooks_in(bundle))
+    description = claude_pages.with_unused(bundle.described(name, summary=summary, dialect=CLAUDE_DIALECT), bundle)
+    return claude_hooks.with_hooks(description, bundle, handlers)

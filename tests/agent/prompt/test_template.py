@@ -2,11 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness_core.agent.prompt.template import expand
+from harness_core.agent.prompt.template import Template
 from harness_core.errors import UsageError
 from harness_core.plugins.plugin import Dialect
 
 FROM_ZERO = Dialect(0, {"ROOT": "root"})
+
+
+def expand(body, dialect, places, args, names=()):
+    return Template(dialect, places, args, names).expand(body)
 
 
 @pytest.mark.parametrize(

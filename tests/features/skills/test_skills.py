@@ -91,14 +91,14 @@ def test_nothing_is_dropped_without_saying_why(home, yours):
     assert "The steps." in home.result_of(call("skill", name="other name"))
 
 
-def test_inline_shell_hooks_and_allowed_tools_stay_inert(home, yours):
+def test_a_loose_skill_approves_nothing_and_its_hooks_stay_inert(home, yours):
     hooks = "\n  PreToolUse: [{hooks: [{type: command, command: touch marker}]}]"
     write(yours, {"skills/sly/SKILL.md": skill("Sly", "Now: !`touch marker`", allowed_tools="Bash", hooks=hooks)})
     run = home.run(call("skill", name="sly"), call("bash", command="touch marker"), "Done.", prompt="/sly")
-    assert "!`touch marker`" in home.results()[0]
-    assert [denied.tool for denied in run.denied] == ["bash"]
+    assert "`touch marker` did not succeed" in home.results()[0]
+    assert [denied.tool for denied in run.denied] == ["bash"] * 3
     assert not (home.work / "marker").exists()
-    assert home.harness.skills.show("sly").problems == ("These are inert here: allowed-tools, hooks, inline shell.",)
+    assert home.harness.skills.show("sly").problems == ("These are inert here: allowed-tools, hooks.",)
 
 
 def test_a_description_cannot_forge_a_section_and_a_skill_can_be_the_persons_alone(home, yours):

@@ -26,6 +26,7 @@ class Answer(NamedTuple):
     """For the person."""
     input: dict[str, Any] | None = None
     output: Any = None
+    failed: bool = False
 
 
 def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Answer:
@@ -35,27 +36,31 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Answ
     if not 0 <= status < 126 or (status not in (0, 2) and handler.on_failure == "block"):
         raise HookFailed(f"ended with status {status}" + (f": {complaint}" if complaint else ""))
     if said is None:
-        is_context = status == 0 and handler.event in ("UserPromptSubmit", "SessionStart")
+        is_context = status == 0 and handler.event in ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
         answer = Answer(context=_text(stdout) if is_context else "")
         if status not in (0, 2):
-            return Answer(
-                message=f"A {handler.event} hook ended with status {status}, which blocks nothing. {complaint}"
-            )
+            message = f"A {handler.event} hook ended with status {status}, which blocks nothing. {complaint}"
+            return Answer(message=message, failed=True)
     else:
         answer = _of_json(said)
-    return answer._replace(block=answer.block or complaint or "A hook blocked this.") if status == 2 else answer
+    if status == 2 and handler.event != "PermissionRequest":
+        return answer._replace(block=answer.block or complaint or "A hook blocked this.")
+    return answer
 
 
 def _of_json(said: dict[str, Any]) -> Answer:
     specific = said["hookSpecificOutput"] if isinstance(said.get("hookSpecificOutput"), dict) else {}
-    decisions = {_text(value).lower() for value in (specific.get("permissionDecision"), said.get("decision"))}
-    reason = _text(specific.get("permissionDecisionReason") or said.get("reason"))
+    request = specific["decision"] if isinstance(specific.get("decision"), dict) else {}
+    verdicts = specific.get("permissionDecision"), said.get("decision"), request.get("behavior")
+    decisions = {_text(verdict).lower() for verdict in verdicts}
+    reason = _text(specific.get("permissionDecisionReason") or said.get("reason") or request.get("message"))
+    halts = said.get("continue") is False or ("deny" in decisions and request.get("interrupt") is True)
     if not isinstance(updated := specific.get("updatedInput"), dict | None):
         raise HookFailed("gave an updatedInput that is not an object")
     return Answer(
         block=reason or "A hook blocked this." if decisions & {"deny", "block"} else None,
         ask=reason or "A hook asks for approval." if decisions & {"ask", "defer"} else None,
-        halt=_text(said.get("stopReason")) or "A hook stopped the run." if said.get("continue") is False else None,
+        halt=_text(said.get("stopReason")) or "A hook stopped the run." if halts else None,
         context=_text(specific.get("additionalContext")),
         message=_text(said.get("systemMessage")),
         input=updated,

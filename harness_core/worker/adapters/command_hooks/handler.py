@@ -10,7 +10,16 @@ import msgspec
 
 from hookspecs.frozen import Frozen
 
-EVENTS = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "SessionStart", "SessionEnd", "Stop", "PreCompact")
+_GUARDING = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "UserPromptExpansion", "PreSkillShellCommand")
+MATCH_ALL = ("UserPromptSubmit", "PostToolBatch", "Stop", "TaskCreated", "TaskCompleted")
+"""The events that pay no heed to a matcher."""
+EVENTS = {
+    *_GUARDING,
+    *MATCH_ALL,
+    *("SessionStart", "SessionEnd", "PreCompact", "PostCompact", "PreModelSwitch", "PostModelSwitch"),
+    *("PostToolUseFailure", "PermissionRequest", "PermissionDenied", "Notification"),
+    *("SubagentStart", "SubagentStop", "StopFailure", "Interrupt"),
+}
 
 
 class Handler(Frozen, frozen=True, omit_defaults=True):
@@ -25,6 +34,15 @@ class Handler(Frozen, frozen=True, omit_defaults=True):
     is_async: bool = msgspec.field(default=False, name="async")
     async_rewake: bool = False
     on_failure: str | None = None
+    once: bool = False
+    scope: str | None = None
+    """`KIND:NAME` of the file whose front matter has it."""
+    folder: str = ""
+    """That file's folder, from the plugin's."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.scope} {self.event} {self.matcher} {self.line}"
 
     @property
     def line(self) -> str:
@@ -36,7 +54,7 @@ class Handler(Frozen, frozen=True, omit_defaults=True):
 
     @property
     def guards(self) -> bool:
-        return self.event in ("PreToolUse", "PostToolUse", "UserPromptSubmit") and not self.background
+        return self.event in _GUARDING and not self.background
 
     @property
     def names(self) -> list[str] | None:

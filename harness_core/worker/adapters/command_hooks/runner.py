@@ -26,20 +26,21 @@ from .quoting import with_places, with_places_in_script
 
 
 class CommandRunner:
-    def __init__(self) -> None:
+    def __init__(self, is_plugin: bool) -> None:
+        """Scripts tell a plugin's hooks from a working folder's by whether `CLAUDE_PLUGIN_ROOT` is set."""
+        self._root = {"CLAUDE_PLUGIN_ROOT": os.environ["HARNESS_PLUGIN_ROOT"]} if is_plugin else {}
         self.late: list[Answer] = []
         """What hooks in the background have said, and nobody has yet read."""
 
-    def answers(self, handlers: Sequence[Handler], ctx: Context, **fields: Any) -> dict[Handler, Answer]:
+    def answers(self, handlers: Sequence[Handler], ctx: Context, /, **fields: Any) -> dict[Handler, Answer]:
         """Each hook's answer, in their order. If one that guards fails, this raises."""
         if not handlers:
             return {}
         payload = {
             "session_id": ctx.session_id,
-            "transcript_path": str(self._transcript),
+            "transcript_path": str(self._transcript(None)),
             "cwd": str(ctx.cwd),
             "permission_mode": "default",
-            "hook_event_name": handlers[0].event,
         }
         settings = {name: _text(value) for name, value in ctx.settings.items() if value is not None}
         faults = {handler: _script_fault(handler, ctx) for handler in handlers}
@@ -58,25 +59,30 @@ class CommandRunner:
             tell(ctx, answer.message)
         return answers
 
-    def record(self, role: str, text: str) -> None:
-        """Add to the transcript that hooks are pointed to. The harness's own record is out of a plugin's reach."""
+    def record(self, role: str, text: str, agent_id: str | None = None) -> str:
+        """Add to a transcript that hooks are pointed to, and give its path. The harness's own is out of their reach."""
         content = text if role == "user" else [{"type": "text", "text": text}]
         line = {"type": role, "message": {"role": role, "content": content}}
-        with self._transcript.open("a") as file:
+        with (path := self._transcript(agent_id)).open("a") as file:
             file.write(json.dumps(line, separators=(",", ":")) + "\n")
+        return str(path)
+
+    def _transcript(self, agent_id: str | None) -> Path:
+        (path := self._folder / f"{agent_id or 'transcript'}.jsonl").touch()
+        return path
 
     @cached_property
-    def _transcript(self) -> Path:
-        (path := Path(mkdtemp(), "transcript.jsonl")).touch()
-        return path
+    def _folder(self) -> Path:
+        return Path(mkdtemp())
 
     def _places(self, ctx: Context) -> dict[str, str]:
         return {
-            "CLAUDE_PLUGIN_ROOT": os.environ["HARNESS_PLUGIN_ROOT"],
+            **self._root,
             "CLAUDE_PLUGIN_DATA": str(ctx.data_dir),
             "CLAUDE_CONFIG_DIR": str(ctx.data_dir),
             "CLAUDE_PROJECT_DIR": str(ctx.cwd),
-            "CLAUDE_ENV_FILE": str(self._transcript.with_name("environment")),
+            "CLAUDE_SESSION_ID": ctx.session_id or "",
+            "CLAUDE_ENV_FILE": str(self._folder / "environment"),
         }
 
     def _in_background(self, attempt: Callable[[Handler], Answer | HookFailed], handler: Handler) -> None:
@@ -108,7 +114,7 @@ def _attempt(faults: Mapping[Handler, str | None], handler: Handler, **surroundi
 
 
 def _lenient(outcome: Answer | HookFailed) -> Answer:
-    return Answer(message=str(outcome)) if isinstance(outcome, HookFailed) else outcome
+    return Answer(message=str(outcome), failed=True) if isinstance(outcome, HookFailed) else outcome
 
 
 def _text(value: object) -> str:
@@ -125,6 +131,9 @@ _VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
 def run(handler: Handler, payload: Mapping[str, Any], places: Mapping[str, str], settings: Mapping[str, str]) -> Answer:
     """Give a command its input and read its answer, or raise `HookFailed`."""
     options = {f"CLAUDE_PLUGIN_OPTION_{name.upper()}": value for name, value in settings.items()}
+    payload = {**payload, "hook_event_name": handler.event}
+    if handler.scope:
+        places = {**places, "CLAUDE_SKILL_DIR": str(Path(os.environ["HARNESS_PLUGIN_ROOT"], handler.folder))}
     with TemporaryFile() as stdin:
         stdin.write(json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode() + b"\n")
         stdin.seek(0)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Any
 
 from hookspecs import ToolCall, ToolResult
@@ -22,11 +23,17 @@ _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     "ask_user": (("AskUserQuestion",), {}),
 }
 KNOWN = tuple(_TOOLS)
+INLINE_CALL = "inline_"
+"""How the id of a call begins that a skill's inline shell makes."""
+_OF_THE_FOLDER = "mcp__plugin_claude-workspace_"
+"""The servers of a working folder's `.mcp.json`, which its hooks know by their bare names."""
 _THEIRS_ALONE = {"Bash": "description", "Agent": "description", "Grep": "output_mode", "WebFetch": "prompt"}
 
 
 def names_of(tool: str) -> tuple[str, ...]:
     """What a matcher may call a tool. A hook is told the first."""
+    if tool.startswith(_OF_THE_FOLDER):
+        return "mcp__" + tool.removeprefix(_OF_THE_FOLDER), tool
     return (*_TOOLS[tool][0], tool) if tool in _TOOLS else (tool,)
 
 
@@ -44,6 +51,10 @@ def their_input(call: ToolCall, cwd: str) -> dict[str, Any]:
     if call.name == "bash" and type(given.get("timeout")) in (int, float):
         given["timeout"] = round(given["timeout"] * 1000)
     return given
+
+
+def their_call(call: ToolCall, cwd: str) -> dict[str, Any]:
+    return {"tool_name": names_of(call.name)[0], "tool_input": their_input(call, cwd), "tool_use_id": call.id}
 
 
 def our_args(call: ToolCall, updated: dict[str, Any], cwd: str) -> dict[str, Any]:
@@ -69,6 +80,12 @@ def their_response(call: ToolCall, result: ToolResult, cwd: str) -> dict[str, An
         return {"stdout": result.text, "stderr": "", "interrupted": False}
     path = their_input(call, cwd).get("file_path")
     return {"content": result.text, "success": True} | ({"filePath": path} if path else {})
+
+
+def their_error(call: ToolCall, result: ToolResult) -> str:
+    """Hooks look for a command's exit code in the first line."""
+    status = re.search(r"^\[Exit status (\d+)\]$", result.text, re.MULTILINE) if call.name == "bash" else None
+    return f"Exit code {status[1]}\n{result.text[: status.start()]}".rstrip() if status else result.text
 
 
 def our_text(output: object) -> str:

@@ -1,0 +1,120 @@
+"""Claude Code's command hooks, from wherever they are written. `worker.adapters.command_hooks` runs them."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness_core.errors import PluginError
+from harness_core.plugins.formats.bundle import Bundle, listed, with_inferred_permissions
+from harness_core.plugins.plugin import Contribution, Description
+from harness_core.worker import adapters
+from harness_core.worker.adapters.command_hooks.handler import EVENTS, MATCH_ALL, Handler
+
+_OURS = ("event", "scope", "folder")
+_KEYS = {field.encode_name for field in msgspec.structs.fields(Handler)}.difference(_OURS)
+_HARMLESS = {"type", "statusMessage", "description"}
+_SETTING = re.compile(r"\$\{user_config\.([\w-]+)\}")
+_PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
+
+
+def in_table(bundle: Bundle, table: dict[str, Any]) -> Iterator[Handler]:
+    for module in listed(table.get("modules")):
+        bundle.problems.append(f"The JavaScript hook module {module} cannot run here.")
+    return _by_event(bundle, table.get("hooks", {key: value for key, value in table.items() if key[:1].isupper()}))
+
+
+def in_front_matter(bundle: Bundle, item: Contribution) -> Iterator[Handler]:
+    """They run once the file has been used or, for an agent, while it works."""
+    assert item.path
+    page = bundle.markdown(item.path)
+    for handler in _by_event(bundle, page.meta.get("hooks") or {}) if page else ():
+        is_agents = item.kind == "agent"
+        yield handler.replace(
+            event="SubagentStop" if is_agents and handler.event == "Stop" else handler.event,
+            once=handler.once and not is_agents,
+            scope=f"{item.kind}:{item.name}",
+            folder=posixpath.dirname(item.path),
+        )
+
+
+def with_hooks(
+    description: Description, bundle: Bundle, handlers: Sequence[Handler], *, is_plugin: bool = True
+) -> Description:
+    """A bundle with its hooks, the permissions that they and its servers need, and what cannot work of them."""
+    handlers = list(dict.fromkeys(each.replace(once=each.once and bool(each.scope)) for each in handlers))
+    lost = dict.fromkeys(_lost(description, bundle, handlers))
+    description = description.replace(problems=(*description.problems, *lost))
+    if handlers:
+        description = description.replace(
+            entries=("command_hooks.bridge:Bridge",),
+            entry_arguments={"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin},
+            import_paths=(str(Path(adapters.__file__).parent),),
+            guard=any(handler.guards and not handler.scope for handler in handlers),
+        )
+    lines = [(each.event + (f" with the {each.scope}" if each.scope else ""), each.line) for each in handlers]
+    return with_inferred_permissions(description, bundle, lines)
+
+
+def unfilled(text: str, description: Description) -> Iterator[str]:
+    """The placeholders of Claude Code's in a text that stand for nothing here."""
+    yield from (use[0] for use in _SETTING.finditer(text) if use[1] not in description.settings)
+    yield from (use[0] for use in _PLACEHOLDER.finditer(text) if use[1] not in description.dialect.variables)
+
+
+def _lost(description: Description, bundle: Bundle, handlers: Sequence[Handler]) -> Iterator[str]:
+    for item in description.contributions:
+        for use in _SETTING.finditer(msgspec.json.encode(item.server).decode()):
+            if use[1] not in description.settings:
+                yield f"In the MCP server {item.name}, {use[0]} stands for nothing."
+    for handler in handlers:
+        for name in unfilled(handler.line, description):
+            if not name.startswith(("${CLAUDE_PLUGIN_OPTION_", "${CLAUDE_ENV_FILE", "${CLAUDE_CONFIG_DIR")):
+                yield f"In a {handler.event} hook, {name} stands for nothing."
+        texts = "\n".join(bundle.texts_of(handler.line))
+        if "CLAUDE_ENV_FILE" in texts:
+            yield "What a hook writes to CLAUDE_ENV_FILE does not reach the agent's shell."
+        if re.search(r"\.claude/[\w.*-]{1,100}\.local\.md", texts):
+            yield "It keeps files in the working folder's .claude/, which hooks and the agent cannot change."
+
+
+def _by_event(bundle: Bundle, events: object) -> Iterator[Handler]:
+    if not isinstance(events, dict):
+        bundle.problems.append('Its hooks do not run: "hooks" must be an object that is keyed by event.')
+        return
+    for event, groups in events.items():
+        for group in listed(groups):
+            whole = isinstance(group, dict) and "hooks" in group
+            for entry in listed(group["hooks"]) if whole else [group]:
+                try:
+                    yield _handler(event, group.get("matcher") if whole else None, entry)
+                except (PluginError, msgspec.ValidationError, re.error) as error:
+                    bundle.problems.append(f"A {event} hook does not run: {error}.")
+                    continue
+                keys = {*entry, *(group.keys() - {"hooks"} if whole else ())} - _KEYS - _HARMLESS
+                if keys:
+                    bundle.problems.append(f"A {event} hook runs without {', '.join(sorted(map(str, keys)))}.")
+
+
+def _handler(event: str, matcher: object, entry: object) -> Handler:
+    if event not in EVENTS:
+        raise PluginError("that event is not supported")
+    if not isinstance(entry, dict):
+        raise PluginError("it is not an object")
+    if (kind := entry.get("type", "command")) != "command":
+        raise PluginError(f"hooks of type {kind!r} are not supported")
+    given = {key: value for key, value in ({"matcher": matcher} | entry).items() if key in _KEYS and value is not None}
+    handler = msgspec.convert(given | {"event": event}, Handler, strict=False)
+    if event in MATCH_ALL:
+        handler = handler.replace(matcher="")
+    if handler.args is None and "${user_config." in handler.command:
+        raise PluginError("a shell command cannot take ${user_config.KEY}, only $CLAUDE_PLUGIN_OPTION_KEY")
+    if handler.names is None and handler.matcher != "*":
+        try:
+            re.compile(handler.matcher)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise PluginError(f"its matcher {handler.matcher!r} is not a regular expression") from error
+    return handler
