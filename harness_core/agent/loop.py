@@ -82,7 +82,7 @@ class TurnRunner:
                 if not turn.parent:
                     self._features.turn_finishing(turn=turn, status=run.status)
                 run.answer, run.usage = loop.answer, context.usage
-                output = Output() if failure else loop.answers.output
+                output = Output() if failure else loop.output_check.output
                 result = record.end(turn.pipeline.denied, self._bus, output.data).replace(output=output.value)
             traced(loop.prompt, result)
         if failure and not isinstance(failure, HarnessError | ModelError | Waiting):
@@ -97,12 +97,12 @@ class TurnLoop:
         self._open_calls = open_calls
         self._turn = turn
         self._features = features
-        self.answers = OutputCheck(turn.request.output)
+        self.output_check = OutputCheck(turn.request.output)
         self._hooks = turn.plugins.hooks
         self._progress = hookspecs.Turn(turn.id, turn.session.id, "")
         """The turn so far, as plugins are shown it."""
-        self._is_the_persons = turn.parent is None and turn.request.compact is None
-        """Whether the hooks round a turn fire. They do not for a child turn, or for a request to compact."""
+        self._fires_turn_hooks = turn.parent is None and turn.request.compact is None
+        """`turn_started` and `turn_ended` are not for a child turn, or for a request to compact."""
 
     @property
     def prompt(self) -> str:
@@ -117,12 +117,12 @@ class TurnLoop:
         turn = self._turn
         try:
             with self._time_limit():
-                self._take_over()
+                self._close_earlier_calls()
                 if turn.request.compact is not None:
                     self._progress = self._progress.replace(
                         answer=compaction.compact(turn, "request", turn.request.compact) or ""
                     )
-                elif turn.conversation.opening(turn.id):
+                elif turn.conversation.opening(turn.id):  # an earlier attempt stored this turn's prompt
                     self._resume(opens_session)
                 else:
                     self._begin(opens_session)
@@ -134,27 +134,32 @@ class TurnLoop:
         finally:
             with suppress(Exception):  # if this fails, the next turn does it
                 if not turn.deferral:  # its calls keep their answers until it is resumed
-                    turn.conversation.add(*self._open_results(own_run=turn.id))
+                    turn.conversation.add(*self._results_for_open_calls(own_run=turn.id))
         return None
 
     def announce_end(self, status: Status) -> None:
         """The outcome stands, even if a second interrupt cuts these hooks short."""
-        if self._is_the_persons:
+        if self._fires_turn_hooks:
             context = self._turn.context
             context.cancel.reset()
             with suppress(Interrupted, KeyboardInterrupt):
                 self._hooks.announce("turn_ended", turn=self._progress.replace(status=status, usage=context.usage))
 
-    def _take_over(self) -> None:
-        """Close the calls that were left open, and decline their questions, but for those that this turn deferred."""
+    def _close_earlier_calls(self) -> None:
+        """Give an error to each call that was left with no result, and withdraw its questions.
+
+        The calls that an earlier attempt at this turn deferred stay open, for `_resume` to run.
+        """
         turn, conversation = self._turn, self._turn.conversation
-        is_unfinished, results = conversation.messages and conversation.answer() is None, self._open_results()
+        was_unfinished = bool(conversation.messages) and conversation.answer() is None
+        results = self._results_for_open_calls()  # first, since `take_over` overwrites the record of which began
         kept = {call.id for call in turn.deferral.take_over(conversation.open_calls())} if turn.deferral else set()
         conversation.add(*(result for result in results if result.call_id not in kept))
-        for question in self._open_calls.withdraw(turn.session.id, but=kept) if is_unfinished else ():
-            turn.context.emit(closing(question.replace(answer=None)))
+        if was_unfinished:
+            for question in self._open_calls.withdraw(turn.session.id, but=kept):
+                turn.context.emit(closing(question.replace(answer=None)))
 
-    def _open_results(self, own_run: str | None = None) -> list[ToolMessage]:
+    def _results_for_open_calls(self, own_run: str | None = None) -> list[ToolMessage]:
         turn = self._turn
         return self._open_calls.results(
             turn.session.id, turn.conversation, own_run=own_run, is_concurrent=turn.pipeline.is_concurrent
@@ -180,7 +185,10 @@ class TurnLoop:
         return self._work()
 
     def _resume(self, opens_session: bool) -> None:
-        """Go on from the last saved step. What the hooks add was stored by the first attempt."""
+        """Go on from the last saved step: calls that were deferred, the model's answer, or anything before it.
+
+        The opening hooks fire again, for plugins to set themselves up. What they add is dropped, being stored already.
+        """
         conversation = self._turn.conversation
         self._features.turn_resumed(turn=self._turn)
         self._session_started(opens_session)
@@ -192,10 +200,12 @@ class TurnLoop:
                 return
         if (answer := conversation.answer()) is not None:
             self._progress = self._progress.replace(answer=answer)
-        if answer is None or self._goes_on():
-            self._work()
+            if not self._goes_on():
+                return
+        self._work()
 
     def _work(self) -> None:
+        """Ask the model and answer its calls, until it has answered and nothing sends it back."""
         cut_replies, runaway = CutReplies(), RunawayDetector()
         while True:
             reply = self._ask_model()
@@ -217,7 +227,7 @@ class TurnLoop:
                 results.append(result)
             if len(results) == len(calls):
                 return results
-            if turn.steering.close():
+            if turn.steering.close_if_empty():
                 raise Waiting
 
     def _accept_prompt(self) -> AcceptedPrompt:
@@ -243,7 +253,7 @@ class TurnLoop:
         if answer:
             self._turn.context.emit(TextDelta(answer))
             self._turn.context.emit(AssistantSaid(answer))
-        self.answers.correction(answer, may_retry=False)
+        self.output_check.correction(answer, may_retry=False)  # raises if it does not fit, as no model can mend it
 
     def _session_started(self, opens_session: bool) -> list[UserMessage]:
         added = self._hooks.results("session_started", session=self._turn.session) if opens_session else ()
@@ -251,7 +261,7 @@ class TurnLoop:
 
     def _turn_started(self, prompt: str) -> list[UserMessage]:
         self._progress = self._progress.replace(prompt=prompt)
-        added = self._hooks.results("turn_started", turn=self._progress) if self._is_the_persons else ()
+        added = self._hooks.results("turn_started", turn=self._progress) if self._fires_turn_hooks else ()
         return [UserMessage(context.text, source=plugin_id) for plugin_id, context in added]
 
     def _ask_model(self) -> ModelReply:
@@ -268,7 +278,7 @@ class TurnLoop:
         steering = self._turn.steering
         if self._steer(steering.waiting()) or self._is_corrected() or self._is_continued():
             return True
-        while not steering.close():
+        while not steering.close_if_empty():  # a message came during those checks
             if self._steer(steering.waiting()):
                 return True
         return False
@@ -277,7 +287,7 @@ class TurnLoop:
         return self._turn.steering.deliver(messages, self._hooks, self._turn.context, self._turn.say)
 
     def _is_corrected(self) -> bool:
-        if correction := self.answers.correction(self.answer):
+        if correction := self.output_check.correction(self.answer):
             self._turn.say(correction)
         return correction is not None
 

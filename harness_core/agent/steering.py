@@ -110,8 +110,8 @@ class Steering:
         messages = self._queue.waiting(self._session_id) if self._queue else []
         return [message for message in messages if message.id not in self._seen]
 
-    def close(self) -> bool:
-        """Let the turn end, unless a message waits."""
+    def close_if_empty(self) -> bool:
+        """Take no more messages, unless one waits. The result says whether the turn may end."""
         return self._queue is None or self._shared or self._queue.close_if_empty(self._session_id)
 
     def deliver(

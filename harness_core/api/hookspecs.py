@@ -168,7 +168,7 @@ def tool_succeeded(context: CallContext, tool: Tool, call: ToolCall) -> None:
 
 @core_hookspec(firstresult=True)
 def early_answer(turn: Turn) -> str | None:
-    """Fires once a reply's calls are answered. A text is the turn's answer, and the model is not asked for one."""
+    """Fires once the prompt is accepted, and once a reply's calls are answered. A text is the turn's answer."""
 
 
 @core_hookspec
@@ -201,7 +201,7 @@ def session_discarded(session_id: str) -> None:
 
 @core_hookspec
 def forget_session(session_id: str) -> None:
-    """Delete what a store of the application's holds of a session, which is held. A runner keeps its stores."""
+    """Delete what is stored of a session, which is held. `forget_runs` follows. A runner keeps its stores."""
 
 
 @core_hookspec
