@@ -141,8 +141,8 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         permissions=host.registry.grants.declared(plugin),
         revoked=host.registry.grants.revoked(plugin),
         grants=host.registry.grants.of(plugin.key),
-        refused=tuple(
-            Refusals.of_plugin(host.registry.roots, plugin.key).shown(host.registry.grants.effective(plugin))
+        refused=Refusals.of_plugin(host.registry.roots, plugin.key).redacted(
+            host.registry.grants.effective(plugin), host.registry.settings.secrets(plugin)
         ),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
         contributions=[*_contributions(plugin, registration, eligibility), *_switches(plugin, switches)],

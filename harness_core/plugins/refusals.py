@@ -1,13 +1,14 @@
 """What the sandbox has refused a plugin or an app, each with the grant that would allow it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from shlex import quote
 
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.plugin import Permissions
+from harness_core.redaction import Redactor
 from harness_core.storage.roots import Roots, inside
 from harness_core.worker.confine import record
 from hookspecs.frozen import Frozen
@@ -58,6 +59,16 @@ class Refusals:
     def shown(self, allowed: Permissions) -> list[RefusalView]:
         """The latest, without those that have been granted since."""
         return list(dict.fromkeys(self._views(allowed)))[-_MOST_SHOWN:]
+
+    def redacted(self, allowed: Permissions, secrets: Mapping[str, str | None]) -> tuple[RefusalView, ...]:
+        """As `shown`, for outside a session. The supervisor knows no secret, so a path or a host may hold one."""
+        redactor = Redactor()
+        for name, value in secrets.items():
+            redactor.add(name, value)
+        return tuple(
+            view.replace(target=redactor.text(view.target), fix=view.fix and redactor.text(view.fix))
+            for view in self.shown(allowed)
+        )
 
     def forget(self) -> None:
         Path(self.path).unlink(missing_ok=True)

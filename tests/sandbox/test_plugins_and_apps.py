@@ -181,3 +181,17 @@ def test_an_app_gets_what_its_definition_names_and_adding_it_says_so(home, sites
     assert (ask(other.get), ask(f"open('{private}').read()")) == ("served", "private")
     assert "no sandbox" in home.cli("apps", "grant", "s", "--unconfined").stdout
     assert ask(f"open('{private}', 'a').write('x')") == "1"
+
+
+def test_a_refusal_is_shown_without_the_secret_that_it_holds(home):
+    (key := home.folder / "key-of-the-client").write_text("mine")
+    home.plugin("p", PLUGIN, '[settings.key]\ntype = "secret"')
+    home.harness.plugins.configure("p", {"key": key.name})
+    (script := home.folder / "server/main.py").parent.mkdir()
+    script.write_text(ATTEMPT + SERVER)
+    home.harness.apps.add("s", command=[sys.executable, "-S", str(script)], env={"API_KEY": key.name})
+    assert "failed" in attempt(home, f"open('{key}')")
+    assert "failed" in home.harness.apps.call("s", "attempt", {"code": f"open('{key}')"}).text
+    for words in (("plugins", "show", "p"), ("apps", "show", "s")):
+        shown = home.cli(*words).stdout
+        assert f"{home.folder}/[redacted " in shown and key.name not in shown

@@ -12,6 +12,7 @@ from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.catalog import tools_plugin
 from harness_core.plugins.refusals import Refusals
 from harness_core.ports.policy import ToolPolicy
+from harness_core.redaction import names_credential
 from hookspecs import Caller, Session
 
 
@@ -65,8 +66,11 @@ class AppCatalog:
         view = view_of(grant, stored, registry, caller)
         if grant.source == "person" and view.transport == "stdio" and not stored.unconfined:
             allowed, refusals = self._connections.permissions(grant.name), Refusals.of_app(registry.roots, grant.name)
-            return view.replace(permissions=allowed, refused=tuple(refusals.shown(allowed)))
+            variables = self._connections.credentials(grant.name).env if refusals.size() else {}
+            secrets = {name: value for name, value in variables.items() if names_credential(name)}
+            return view.replace(permissions=allowed, refused=refusals.redacted(allowed, secrets))
         if grant.source == "plugin" and grant.plugin:
             refusals = Refusals.of_plugin(registry.roots, grant.plugin.key)
-            return view.replace(refused=tuple(refusals.shown(registry.grants.effective(grant.plugin))))
+            allowed, settings = registry.grants.effective(grant.plugin), registry.settings.secrets(grant.plugin)
+            return view.replace(refused=refusals.redacted(allowed, settings))
         return view
