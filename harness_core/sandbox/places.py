@@ -134,11 +134,11 @@ def programs(search_path: str, writable: tuple[str, ...] = ()) -> tuple[str, ...
     A folder that the sandbox can write adds nothing: a link that was put there could lead anywhere.
     """
     named = [folder for folder in search_path.split(os.pathsep) if os.path.isabs(folder)]
-    passed = {folder: [*dict(links_on([folder])), os.path.realpath(folder)] for folder in named}
-    folders = [steps[-1] for steps in passed.values() if not any(within(step, writable) for step in steps)]
+    folders = _out_of_reach(named, writable)
     others = [folder for folder in folders if not within(home(), [folder]) and not within(folder, libraries())]
     linked = real([sys.executable, *(link for folder in others for link in _links_in(folder))])
-    beside = (path for folder in {*others, *map(os.path.dirname, linked)} for path in _beside(Path(folder)))
+    versions = _out_of_reach((f"{link}/bin" for folder in others for link in _linked_versions(folder)), writable)
+    beside = (path for folder in {*others, *map(os.path.dirname, linked), *versions} for path in _beside(Path(folder)))
     python = [Path(sys.executable).parent, Path(sys.prefix, "pyvenv.cfg")]
     return outermost(real(["/proc", *others, *filter(os.path.isfile, linked), *python, *beside]))
 
@@ -185,6 +185,17 @@ def _links_in(folder: str) -> list[str]:
     with suppress(OSError), os.scandir(folder) as entries:
         return [entry.path for entry in entries if entry.is_symlink()]
     return []
+
+
+def _linked_versions(folder: str) -> list[str]:
+    """What the shims of pyenv and its like run, where a version is a link to one that is installed elsewhere."""
+    return _links_in(f"{os.path.dirname(folder)}/versions") if os.path.basename(folder) == "shims" else []
+
+
+def _out_of_reach(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
+    """Where the paths lead, but for those that pass through what is writable."""
+    passed = ([*dict(links_on([path])), os.path.realpath(path)] for path in paths)
+    return [steps[-1] for steps in passed if not any(within(step, writable) for step in steps)]
 
 
 def _beside(folder: Path) -> Iterator[Path]:

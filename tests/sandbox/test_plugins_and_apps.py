@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from bundles import write
 
 from harness_core.errors import HarnessError
 from harness_core.plugins.plugin import Permissions
@@ -195,3 +196,15 @@ def test_a_refusal_is_shown_without_the_secret_that_it_holds(home):
     for words in (("plugins", "show", "p"), ("apps", "show", "s")):
         shown = home.cli(*words).stdout
         assert f"{home.folder}/[redacted " in shown and key.name not in shown
+
+
+def test_a_shim_runs_a_version_that_is_a_link_to_elsewhere(home, monkeypatch):
+    manager, installed = home.folder / "manager", home.folder / "installed"
+    write(installed, {"bin/tool": "#!/bin/sh\necho ran", "notes": "private"})
+    write(manager, {"shims/tool": f"#!/bin/sh\nexec {manager}/versions/1/bin/tool"})
+    (manager / "versions").mkdir()
+    (manager / "versions/1").symlink_to(installed)
+    monkeypatch.setenv("PATH", f"{manager}/shims{os.pathsep}{os.environ['PATH']}")
+    home.plugin("p", PLUGIN, "[permissions]\nexec = true")
+    assert attempt(home, "subprocess.getoutput('tool')").strip() == "ran"
+    assert "failed" in attempt(home, f"open('{installed}/notes').read()")
