@@ -112,6 +112,12 @@ class Approvals:
             saved.approvals.append(new)
         return new
 
+    def copy_denials(self, session_id: str, fork_id: str) -> None:
+        """Bind a fork by the deny rules that were saved for its parent alone."""
+        if denials := [one for one in self.all() if (one.effect, one.session_id) == ("deny", session_id)]:
+            with self._document.edit() as saved:
+                saved.approvals += [one.replace(id=new_id(), session_id=fork_id) for one in denials]
+
     def remove(self, chosen: Callable[[Approval], bool]) -> list[Approval]:
         with self._document.edit() as saved:
             removed = list(filter(chosen, saved.approvals))

@@ -5,6 +5,7 @@ import os
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.conversation import Conversation
 from harness_core.agent.open_calls import OpenCalls
+from harness_core.agent.tools.approvals import Approvals
 from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import Inherited, Recorded, Timeline, Timelines
 from harness_core.models.tokens import tokens_in
@@ -28,7 +29,9 @@ class Forker:
         store: CheckpointStore,
         timelines: Timelines,
         open_calls: OpenCalls,
+        approvals: Approvals,
     ) -> None:
+        self._approvals = approvals
         self._open_calls = open_calls
         self._catalog = catalog
         self._conversations = conversations
@@ -56,6 +59,7 @@ class Forker:
             parent_id=parent.id,
         )
         self._catalog.save(fork)
+        self._approvals.copy_denials(parent.id, fork.id)
         conversation = Conversation(self._conversations, fork.id)
         conversation.add(*messages)
         conversation.add(*self._open_calls.results(parent.id, conversation))

@@ -52,7 +52,7 @@ class ForksMethods:
     ) -> SessionView:
         """A new session with a copy of this one's conversation: all of it, or as it was just before a run.
 
-        No file changes, and the approvals that were given for the session do not carry over.
+        No file changes. The session's deny rules carry over, and what was allowed for it does not.
         """
         self._catalog.check_user(session_id, user_id)
         title = None if title is None else checked_title(title)

@@ -89,3 +89,14 @@ def test_search_shows_forks_under_their_parents(home):
     assert found("plum c++") == found(cwd="/") == found(agent_id="ada") == []
     assert "plum" in sessions.search("plum")[-1].excerpt
     assert "↳ ↳ apple" in home.cli("sessions", "search", "plum").stdout
+
+
+def test_a_fork_keeps_its_sessions_deny_rules_and_not_its_approvals(home):
+    (home.work / ".env").write_text("PASSWORD=1")
+    home.run("Hello.", session_id="s")
+    home.harness.approvals.add("read(.env)", effect="deny", session_id="s")
+    home.harness.approvals.add("bash", session_id="s")
+    fork = home.harness.sessions.fork("s")
+    home.harness.sessions.forget("s")
+    assert "denies it" in home.result_of(call("read", path=".env"), session_id=fork.id)
+    assert [(one.effect, one.session_id) for one in home.harness.approvals.list(fork.id)] == [("deny", fork.id)]
