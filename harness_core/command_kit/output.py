@@ -1,7 +1,6 @@
 """Printing. Text from a model, a tool or a plugin never reaches a terminal as control sequences."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -72,6 +71,8 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """It is fitted to a terminal, or to `COLUMNS`. A pipe gets one whole line for each row."""
     lines = [header, *([one_line(cell) for cell in row] for row in rows)]
     if sys.stdout.isatty() or "COLUMNS" in os.environ:
+        import shutil
+
         from harness_core.command_kit.tables import print_fitted  # rich is slow to import
 
         return print_fitted(header, lines[1:], shutil.get_terminal_size().columns)

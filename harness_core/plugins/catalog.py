@@ -1,6 +1,7 @@
 """Finding plugins, in the chosen places and never on `sys.path` at large."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -163,9 +164,11 @@ def own_plugin(id: str, folder: Path, objects: Callable[[], Sequence[object]], v
 
 def builtin_plugins() -> Iterator[Plugin]:
     """The entry points of this distribution, and of no other."""
-    from importlib_metadata import distribution
+    from importlib_metadata import Distribution, distribution
 
-    for point in distribution(DISTRIBUTION).entry_points.select(group=ENTRY_POINT_GROUP):
+    folders = [entry for entry in sys.path if os.path.isdir(entry or ".")]  # any other would be tried as a zip file
+    ours = next(iter(Distribution.discover(name=DISTRIBUTION, path=folders)), None) or distribution(DISTRIBUTION)
+    for point in ours.entry_points.select(group=ENTRY_POINT_GROUP):
         spec = find_spec(point.module)
         assert spec and spec.origin
         yield own_plugin(point.name, Path(spec.origin).parent, _importer(point.module))

@@ -1,8 +1,6 @@
 """Asking git about a work tree that may be a stranger's, so that nothing which its settings name is run."""
 
 import os
-import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,6 +21,9 @@ class GitCommand:
     """A command for the work tree at `top`, started at once. It runs beside us, until `stack` closes at the latest."""
 
     def __init__(self, host: Host, stack: ExitStack, top: str, *arguments: str, variables: Mapping[str, str]) -> None:
+        import subprocess
+        import tempfile
+
         self._host = host
         self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -40,6 +41,8 @@ class GitCommand:
 
     def records(self, seconds: float = 30) -> list[str] | None:
         """What it printed, cut at each NUL. None if it failed, or has not ended in time."""
+        import subprocess
+
         try:
             with self._host.on_interrupt(self._process.kill):
                 self._process.communicate(timeout=seconds)
@@ -54,6 +57,8 @@ class GitCommand:
 @contextmanager
 def empty_repository(top: str) -> Iterator[str]:
     """A git folder of ours for the work tree at `top`, with none of its settings and nothing tracked."""
+    import tempfile
+
     with tempfile.TemporaryDirectory(prefix="harness-") as folder:
         Path(folder, "objects").mkdir()
         Path(folder, "refs").mkdir()
