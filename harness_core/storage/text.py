@@ -46,7 +46,7 @@ def read_toml[T](
             raise ValueError(f"it is larger than {limit >> 20} MiB")
         with open(path, encoding="utf-8-sig", opener=regular) as file:
             text = file.read()
-        if text.count(".") > MAX_DOTS and re.search(_LONG_KEY, text):
+        if any(line.count(".") > MAX_DOTS for line in text.split("\n")) and re.search(_LONG_KEY, text):
             raise ValueError(f"a key has more than {MAX_DOTS} dots")
         return msgspec.convert(tomllib.loads(text), kind)
     except UnicodeError as cause:
