@@ -48,13 +48,26 @@ def no_such_hook(hook: str, added: Iterable[str]) -> str:
 
 
 class QuickManager(pluggy.PluginManager):
-    """Most of an object's attributes are those that Python gives it. Looking at each is slow, so this skips them."""
+    """pluggy's look at an attribute is slow, so this skips those that are plainly no hooks, which are most."""
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        return None if name[:2] == "__" == name[-2:] else super().parse_hookimpl_opts(plugin, name)
+        if name[:2] == "__" == name[-2:]:
+            return None
+        value = _attribute(plugin, name)
+        if type(value) in (type, ModuleType, str, int) or (type(value) is FunctionType and not vars(value)):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
 
     def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
         return None if name[:2] == "__" == name[-2:] else super().parse_hookspec_opts(module_or_class, name)
+
+
+def _attribute(carrier: object, name: str) -> object:
+    """As it is stored, so that no property runs."""
+    for stored in (getattr(carrier, "__dict__", {}), vars(type(carrier))):
+        if name in stored:
+            return stored[name]
+    return inspect.getattr_static(carrier, name, None)
 
 
 def plugin_manager() -> pluggy.PluginManager:
@@ -171,7 +184,7 @@ def _check_strays(carrier: object, hooks: list[Callable[..., object]], *, is_bar
     have other duties, so there only a guard's name counts.
     """
     is_module = isinstance(carrier, ModuleType)
-    members = {name: inspect.getattr_static(carrier, name, None) for name in dir(carrier) if not name.startswith("__")}
+    members = {name: _attribute(carrier, name) for name in dir(carrier) if not name.startswith("__")}
     strict = is_module and is_bare
     used = set() if strict else {name for member in members.values() for name in _names_in(member)}
     called = {getattr(hook, "__func__", hook) for hook in hooks}
