@@ -4,6 +4,7 @@ A request's dialect is its provider's row, then each rule for its model's family
 tests/strict_services.py names the source of each rule.
 """
 
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from hookspecs.frozen import Frozen
@@ -160,6 +161,7 @@ _FAMILIES = (
 )
 
 
+@lru_cache
 def dialect_of(provider: str, model: str) -> Dialect:
     dialect, name = SERVICES.get(provider, EMBEDDED), f"/{model.lower()}/"
     for words, changes, providers in _FAMILIES:
