@@ -108,7 +108,7 @@ def _visible_json(value: Any) -> Any:
 
 
 def _replaced(text: str, replacement: Callable[[str], str]) -> str:
-    if text.isascii() and text.isprintable():
+    if text.isascii() and not _pattern(f"[{_CONTROLS}]").search(text):
         return text
     parts, done = list[str](), 0
     for start, end in runs(text):
