@@ -6,6 +6,7 @@ closes the queue, which succeeds only while that is empty, so no message can sli
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -150,6 +151,7 @@ class FileSteeringQueue:
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
         self._open: dict[str, ExitStack] = {}
+        self._path = lru_cache(lambda session_id: roots.state / f"steering/{file_name(session_id)}.json")
 
     @core_hookimpl(trylast=True)
     def steering_queue(self) -> SteeringQueue:
@@ -208,9 +210,6 @@ class FileSteeringQueue:
     def _save(self, session_id: str, messages: list[SteeringMessage]) -> None:
         with storing(path := self._path(session_id)):
             save(path, _Waiting(messages)) if messages else path.unlink(missing_ok=True)
-
-    def _path(self, session_id: str) -> Path:
-        return self._roots.state / f"steering/{file_name(session_id)}.json"
 
     def _lock(self, session_id: str, name: str = "steering") -> Path:
         return self._roots.session_folder(session_id) / name
