@@ -14,7 +14,10 @@ _OF_SKILLS = (
     "paths",
     "shell",
 )
-_OF_AGENTS = ("model", "effort", "maxTurns", "memory", "background", "isolation", "permissionMode", "mcpServers")
+_OF_AGENTS = (
+    *("model", "effort", "maxTurns", "memory", "background", "isolation"),
+    *("permissionMode", "mcpServers", "initialPrompt", "omitClaudeMd"),
+)
 _INERT: dict[Kind, tuple[str, ...]] = {"skill": _OF_SKILLS, "prompt": _OF_SKILLS, "agent": _OF_AGENTS}
 _AS_HERE = {"model": "inherit", "shell": "bash", "background": "false"}
 

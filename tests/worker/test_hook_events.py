@@ -165,3 +165,35 @@ def test_a_skill_gets_settings_but_no_secret_and_the_rest_is_reported(home):
     assert "For blue, [the secret key], ${user_config.typo}" in home.result_of(call("skill", name="a"))
     words = ["user_config.key", "user_config.typo", "CLAUDE_EFFORT", "context", "CLAUDE_ENV_FILE", "colour", "odd"]
     assert len(plugin.problems) == len(words) and all(word in " ".join(plugin.problems) for word in words)
+
+
+def test_a_hook_can_keep_the_session_from_another_model(home):
+    plugin = hooked(home, PreModelSwitch=hook("echo Too dear >&2; exit 2", "dear"), PostModelSwitch=hook(KEEP))
+    runs = [home.run(session_id="s", model=f"openai-chat:{name}") for name in ("one", "dear", "two")]
+    assert [run.status for run in runs] == ["done", "stopped", "done"] and "Too dear" in runs[1].error
+    assert events(plugin, "from_model", "to_model") == [("PostModelSwitch", "one", "two")]
+
+
+def test_hooks_hear_of_a_compaction_and_of_an_interrupt(home):
+    plugin = hooked(home, PostCompact=hook(KEEP, "manual"), Interrupt=hook(KEEP), StopFailure=hook(KEEP))
+    home.run(session_id="s")
+    home.harness.sessions.compact("s")
+
+    def interrupt(event):
+        if event.type == "tool.started":
+            home.harness.sessions.interrupt("s")
+
+    home.run(call("bash", command="sleep 60"), session_id="s", allow=["bash"], on_event=interrupt)
+    assert events(plugin) == [("PostCompact",), ("Interrupt",)]
+
+
+def test_a_hook_hears_of_a_models_error(home, monkeypatch):
+    plugin = hooked(home, StopFailure=hook(KEEP, "authentication_failed"))
+
+    def refuse(handler):
+        handler.rfile.read(int(handler.headers["Content-Length"]))
+        handler.send_error(401)
+
+    monkeypatch.setattr(home.server.RequestHandlerClass, "do_POST", refuse)
+    assert home.run().status == "failed"
+    assert events(plugin, "error") == [("StopFailure", "authentication_failed")]
