@@ -69,6 +69,8 @@ class SessionShell:
     def refusals(self, access: Access, output: str, *, failed: bool) -> str:
         """Programs try much that they can do without, so a path is told of only if something went wrong."""
         refusals = self._shell.refusals(access, output)
+        if "index.lock" not in output:  # `git status` would refresh the index, and does without
+            refusals = [refusal for refusal in refusals if not refusal.target.endswith("/index.lock")]
         if not (failed or (refusals and re.search(COMPLAINT, output))):
             refusals = [refusal for refusal in refusals if refusal.kind in ("network", "protected")]
         refusals.sort(key=lambda each: (each.kind != "network", os.path.basename(each.target) not in output))

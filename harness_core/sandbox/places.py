@@ -161,9 +161,13 @@ def git_folders(cwd: Path) -> list[Path]:
 
 def borrowed_objects(git_folder: str) -> list[str]:
     """The object stores of other repositories that a clone made with `--shared` or `--reference` reads."""
-    lines = text_of(f"{git_folder}/objects/info/alternates").splitlines()
-    stores = real(os.path.join(git_folder, "objects", line) for line in lines if line and "\0" not in line)
-    return [store for store in stores if store.endswith("/objects") and os.path.isfile(f"{store}/../HEAD")]
+    stores = [f"{git_folder}/objects"]
+    for borrower in stores:  # it grows, since a lender may borrow too
+        lines = text_of(f"{borrower}/info/alternates").splitlines()
+        named = real(os.path.join(borrower, line) for line in lines if line and "\0" not in line)
+        lenders = (store for store in named if store.endswith("/objects") and os.path.isfile(f"{store}/../HEAD"))
+        stores += [store for store in lenders if store not in stores]
+    return stores[1:]
 
 
 def text_of(path: StrPath) -> str:

@@ -54,6 +54,8 @@ _NAMES_A_PROGRAM = (
     r"(?im)(?:^|\])\s*(?:hookspath|fsmonitor|clean|smudge|process|driver|textconv|external|command|cmd)\s*=\s*+"
     r"(?!git-lfs |true$|false$|/dev/null$)"
 )
+_HOOKS_OF_OTHERS = r"pre-push|pre-rebase|.*\.sample"
+_HOOKS_OF_COMMITS = r"(?:pre|post|pre-merge)-commit|(?:prepare-)?commit-msg|post-merge|post-rewrite"
 _MIXED = (
     "It runs git together with other programs, or in a form that hides what it does. Plain git alone would not ask."
 )
@@ -101,8 +103,7 @@ def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> 
         return _MIXED
     if any(_may_be_planted(program, folders) for program in ("git", *_BYSTANDERS)):
         return "A program that it runs is found in the working folder, where the agent can change it."
-    runs_hooks = not names <= {"add", "rm", "mv", "restore", "status", "diff", "log", "show"}
-    if any(_runs_programs(Path(folder), hooks=runs_hooks) for folder in git_folders):
+    if any(_runs_programs(Path(folder), names) for folder in git_folders):
         return "git would run this repository's hooks or filters, and they could change its history."
     return None
 
@@ -175,8 +176,9 @@ def _may_be_planted(program: str, folders: Sequence[str]) -> bool:
     return found is not None and any(inside(os.path.realpath(os.path.dirname(found)), folder) for folder in folders)
 
 
-def _runs_programs(git_folder: Path, *, hooks: bool) -> bool:
+def _runs_programs(git_folder: Path, commands: set[str]) -> bool:
     """A hook is the person's, but what it starts, such as the tests, the agent may have written."""
+    hooks = not commands <= {"add", "rm", "mv", "restore", "status", "diff", "log", "show"}
     settings = [git_folder / "config", Path.home() / ".gitconfig", Path.home() / ".config/git/config"]
     for file in islice(settings, 20):  # it grows by what they include
         text = file.read_text(errors="replace") if file.is_file() else ""
@@ -185,7 +187,9 @@ def _runs_programs(git_folder: Path, *, hooks: bool) -> bool:
         settings += [
             file.parent / os.path.expanduser(each) for each in re.findall(r'(?im)^\s*path\s*=\s*"?([^"\n]+)', text)
         ]
-    live = {hook.name for hook in git_folder.glob("hooks/*") if hook.suffix != ".sample"} - {"pre-push"}
+    live = {hook.name for hook in git_folder.glob("hooks/*") if not re.fullmatch(_HOOKS_OF_OTHERS, hook.name)}
+    if commands.isdisjoint({"commit", "merge", "cherry-pick", "revert"}):
+        live = {name for name in live if not re.fullmatch(_HOOKS_OF_COMMITS, name)}
     return bool(live if hooks else live & {"post-index-change", "post-checkout"})
 
 

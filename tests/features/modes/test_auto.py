@@ -1,6 +1,7 @@
 """`auto`, in a real repository and the real sandbox."""
 
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -153,3 +154,25 @@ def test_where_a_bound_fails_auto_is_not_offered_and_commands_ask(home, monkeypa
         home.harness.modes.set("s", "auto")
     for mode in ("auto", "plan"):
         assert "harness doctor" in home.result_of(bash("true"), mode=mode)
+
+
+def test_a_commit_hook_makes_only_commits_ask(home, git):
+    (home.work / ".git/hooks/pre-commit").touch(0o755)
+    steps = ["echo x >> README.md; git status -s", "git checkout -qb topic && git stash -q", "git commit -m x"]
+    assert [each.args["command"] for each in home.run(*map(bash, steps), "Done.", mode="auto").denied] == steps[2:]
+    assert home.results()[0] == " M README.md\n" and "topic" in git("stash", "list")
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "git clone -s . ../one && git clone -s ../one ../it",
+        "git worktree add ../it",
+        "git clone --bare . ../bare.git && git -C ../bare.git worktree add ../it",
+    ],
+)
+def test_git_works_wherever_the_repository_keeps_its_objects(home, git, setup):
+    subprocess.run(setup, shell=True, check=True, capture_output=True)
+    steps = bash("echo x >> README.md; git log -1 --format=%s"), bash("git commit -qam Third")
+    assert not home.run(*steps, "Done.", mode="auto", cwd=home.folder / "it").denied
+    assert home.results()[0] == "Second\n" and git("-C", "../it", "log", "-1", "--format=%s") == "Third\n"
