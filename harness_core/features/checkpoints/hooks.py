@@ -63,7 +63,9 @@ class CheckpointsHooks:
                 case ToolStarted():
                     if (extent := reach(tool := turn.pipeline.tools.get(body.name), body.args)) != "nothing":
                         path = body.args.get(tool.info.subject or "") if tool and tool.info.effect == "write" else None
-                        self.recorders.begin_call(turn, (run_id, body.call_id), path, anywhere=extent == "anything")
+                        outside = any((turn.context.folders[1:], body.args.get("needs"), body.args.get("unconfined")))
+                        call = run_id, body.call_id
+                        self.recorders.begin_call(turn, call, path, anywhere=extent == "anything", outside=outside)
                 case ToolFinished() if self._recorders:
                     self._recorders.end_call(turn, (run_id, body.call_id))
                 case SessionCompacted():  # the conversation has a new list, so the old one is still whole

@@ -53,6 +53,7 @@ class Recorder:
         """The paths that running calls name, ignored or not, with their folders."""
         self._tree: Tree | None = None
         self._has_looked = False
+        self._reaches_outside = False
         self._lock = threading.RLock()
         self._gaps: set[str] = set()
         self.failure: str | None = None
@@ -62,9 +63,11 @@ class Recorder:
             timeline.add(Recorded(self._run_id))
             self._checkpoint.journal.append([])
 
-    def begin(self, call: object, path: object, *, anywhere: bool) -> None:
+    def begin(self, call: object, path: object, *, anywhere: bool, outside: bool) -> None:
+        """`outside` is whether the call can take files from beyond the working folder."""
         with self._guarded():
             self._collect()
+            self._reaches_outside = outside or (self._reaches_outside and self._is_watching)
             if isinstance(path, str):
                 with suppress(ToolError):  # the tool refuses it too
                     named = Path(resolve(path, self._cwd))
@@ -130,14 +133,15 @@ class Recorder:
 
     def _collect(self, *, unsure: bool = False) -> None:
         """Record what the running calls have changed so far."""
-        step = self._tree.changes() if self._tree and self._is_watching else Step(1)
+        tree = self._tree if self._is_watching else None
+        step = tree.changes(from_outside=self._reaches_outside) if tree else Step(1)
         changes = {change.path: change for change in step.changes}
         for path, before in self._files.items():
             self._files[path] = after = read_entry(path, self._checkpoint)
             if after != before:
                 changes[path] = Change(path, before, after)
         if changes or step.ignored:
-            found = [change.replace(unsure=unsure) for change in changes.values()]
+            found = [change.replace(unsure=unsure or change.unsure) for change in changes.values()]
             self._checkpoint.record(step.replace(changes=found), self._cache)
 
     def _mark_running(self) -> None:
@@ -183,9 +187,9 @@ class Recorders:
         self._open: dict[str | None, Recorder] = {}
         self._lock = threading.Lock()
 
-    def begin_call(self, turn: Turn, call: object, path: object, *, anywhere: bool) -> None:
+    def begin_call(self, turn: Turn, call: object, path: object, *, anywhere: bool, outside: bool) -> None:
         if self._store.limit:
-            self._of(turn).begin(call, path, anywhere=anywhere)
+            self._of(turn).begin(call, path, anywhere=anywhere, outside=outside)
 
     def end_call(self, turn: Turn, call: object) -> None:
         if recorder := self._open.get(turn.id):

@@ -281,7 +281,7 @@ def _stop_at(conflicts: list[bytes], cwd: str) -> None:
 
 
 def _not_covered(history: History, cwd: str) -> list[str]:
-    ignored = f"Commands changed these ignored paths, which have no copy: {listed(sorted(history.ignored), cwd)}."
+    ignored = f"These stay, since they are ignored or were moved in: {listed(sorted(history.ignored), cwd)}."
     return [*([ignored] if history.ignored else []), *history.gaps]
 
 

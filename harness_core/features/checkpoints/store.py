@@ -46,7 +46,7 @@ class Entry(Frozen, frozen=True):
 
 
 class Change(Frozen, frozen=True, omit_defaults=True):
-    """None is nothing there. It is `unsure` if the harness died during the call, so that anyone may have made it."""
+    """None is nothing there. It is `unsure` if `after` may be the person's: it was moved in, or the harness died."""
 
     path: bytes
     before: Entry | None

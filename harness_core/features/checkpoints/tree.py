@@ -17,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from harness_core.errors import Refused, StorageError
+from harness_core.features.checkpoints.births import born
 from harness_core.features.checkpoints.borrowed import Borrowed
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import MAX_FILE, Change, Contents, Entry, Step, read_entry
@@ -82,6 +83,21 @@ class _Origins:
         return status.identity in self._unheld or (
             is_settled(status.changed, self._looked) and status.inode not in self._known
         )
+
+    def is_moved_in(self, path: bytes, status: Status, *, from_outside: bool) -> bool:
+        """Whether a file that has just got this name is older than that, and came from where no look goes.
+
+        A move `from_outside` may cross mounts, which makes a new file with the old one's time of modification.
+        """
+        made = born(path)
+        if made is not None and is_settled(made, self._looked):
+            return status.inode not in self._known
+        may_be_older = (from_outside or made is None) and is_settled(status.modified, self._looked)
+        return may_be_older and (status.size, status.modified) not in self._stamps
+
+    @cached_property
+    def _stamps(self) -> set[tuple[int, int]]:
+        return {(status.size, status.modified) for listing in self._listings for status in listing.values()}
 
     @cached_property
     def _known(self) -> set[int]:
@@ -160,12 +176,23 @@ class Tree:
         """Take in what has changed, and tell nobody."""
         self._look()
 
-    def changes(self) -> Step:
-        """What has changed since the last look, with the contents of both sides in the cache."""
+    def changes(self, *, from_outside: bool) -> Step:
+        """What has changed since the last look, with the contents of both sides in the cache.
+
+        A file that was moved in may be the only copy. So it stays, or if it took another's place, the person decides.
+        """
         found, ignored = self._look()
         lent = self._read_borrowed({one.path: one.was for one in found if one.was and not one.before})
-        changes = (Change(one.path, one.before or lent.get(one.path), one.after) for one in found)
-        return Step(1, [change for change in changes if change.before != change.after], ignored)
+        changes = []
+        for path, was, before, after in found:
+            now = self._status(path)
+            is_other = now and not stat.S_ISDIR(now.mode) and not (was and was.inode == now.inode)
+            is_moved = bool(now and is_other and self._origins.is_moved_in(path, now, from_outside=from_outside))
+            if is_moved and not was:
+                ignored.append(path)
+            elif (before := before or lent.get(path)) != after:
+                changes.append(Change(path, before, after, unsure=is_moved))
+        return Step(1, changes, ignored)
 
     def unheld(self, path: bytes) -> Iterator[bytes]:
         """What is at or below a path, and could not be brought back."""

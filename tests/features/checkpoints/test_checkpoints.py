@@ -91,6 +91,19 @@ def test_ignored_files_are_named_and_never_deleted(project):
     )
 
 
+def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project, home):
+    project.sh("mkdir data ../out && for f in a data/b data/c ../out/d; do echo $f > $f; done")
+    project.commit("echo data > .gitignore")
+    first = project.turn("mkdir new; mv data/b new; echo more >> new/b; cp -p data/c copy; mv a renamed")
+    project.turn("mv ../out/d d; cp -p renamed twin", dirs=[home.folder / "out"])
+    assert "d, data, new/b" in project.rewind(first).not_covered[0]
+    assert sorted(project.state()) == [".gitignore", "a", "d", "data", "data/c", "new", "new/b"]
+
+    with pytest.raises(Conflict, match="changed a"):
+        project.rewind(project.turn("mv data/c a"))
+    assert project.read("a") == "data/c\n"
+
+
 def test_the_file_tools_are_followed_in_ignored_files_and_outside_a_repository(project):
     project.sh("echo old > a")
     before = project.state()
