@@ -15,13 +15,10 @@ from harness_core.storage.names import new_id
 from harness_core.storage.roots import SYSTEM_FOLDER, named_policy
 from harness_core.storage.text import read_toml
 from harness_core.storage.walk import project_folders
-from harness_core.worker.confine import git
+from harness_core.worker.confine import git, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 
-_IN_A_PROJECT = """
-    .harness .agents .claude .codex .cursor .gemini .opencode .pi .windsurf .mcp.json opencode.json .crush.json
-    .vscode .idea .zed .devcontainer .nvim.lua .exrc .envrc .husky .githooks HEAD
-"""
+_IN_A_PROJECT = " ".join([*sorted(settings.NAMES), "HEAD"])
 """With a `HEAD`, git could be made to take the folder itself for a git folder, whose settings nobody has checked."""
 _IN_A_GIT_FOLDER = ("config", "config.worktree", "commondir", "hooks", "objects/info/alternates")
 _IN_THE_HOME = """
@@ -52,7 +49,7 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
 
 def is_protected(path: str, folders: Sequence[str]) -> bool:
     """Whether a resolved path must not be written by one who works in these folders. It may lie anywhere."""
-    if git.is_run(path):
+    if git.is_run(path) or settings.is_setting(path, folders):
         return True
     if not within(path, folders):
         folders = [places.home(), *(str(parent) for parent in Path(path).parents if parent.is_dir())]

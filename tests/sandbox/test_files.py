@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness_core.sandbox import protected
 from harness_core.worker.confine import git
 from harness_core.worker.confine.bounds import Bounds
 
@@ -236,3 +237,28 @@ def test_a_shared_clone_reads_the_objects_that_it_borrows_and_cannot_borrow_more
     assert box("git log --format=%s") == "borrowed\n"
     assert box("echo / >> .git/objects/info/alternates").endswith("]")
     assert box("git init -q new && echo / > new/.git/objects/info/alternates").endswith("]")
+
+
+def test_settings_in_subfolders_cannot_be_planted_but_packages_and_clones_keep_theirs(box):
+    for name in ("pkg/.vscode", "origin/.vscode"):
+        (box.work / name).mkdir(parents=True)
+        (box.work / name / "tasks.json").write_text("mine")
+    for words in ("init", "add .", "commit -m first"):
+        box.git("-C", "origin", *words.split())
+    assert box("mkdir -p node_modules/a/.claude node_modules/b $TMPDIR/c/.claude; mv node_modules/b b") == ""
+    assert box("git clone -q origin clone && cat clone/.vscode/tasks.json && rm -rf clone") == "mine"
+    for way in (
+        "mkdir pkg/.harness",
+        "mkdir -p new/deep/.Claude",
+        "echo x > pkg/.vscode/tasks.json",
+        "echo x > pkg/.mcp.json",
+        "ln -s ../b pkg/.claude",
+        "mv b pkg/.claude",
+        "mv pkg/.vscode aside",
+        "mv node_modules/a pkg/a",
+        "mv $TMPDIR/c c",
+        "git init -q pkg && mkdir pkg/.claude",
+    ):
+        assert "Permission denied" in box(way), way
+    assert (box.work / "pkg/.vscode/tasks.json").read_text() == "mine"
+    assert protected.is_protected(f"{box.work}/pkg/.claude/settings.json", [str(box.work)])

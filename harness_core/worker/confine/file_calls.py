@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from harness_core.worker.confine import git, landlock, record, seccomp
+from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 from harness_core.worker.confine.calls import Call
 from harness_core.worker.confine.record import Refusal
@@ -49,6 +49,9 @@ class FileCalls:
         )
         self._has_shared_memory = not (mounted or bounds.limited)
         self._shared_memory: set[str] = set()
+        self._projects = [path for path in bounds.write if not (mounted and path in ("/tmp", _SHARED_MEMORY))]
+        self._clones: set[str] = set()
+        """The folders in which a repository was started while they were empty. A clone brings its own settings."""
         self._held: list[int] = []
         self.waiting: list[Call] = []
         """Calls that open a named pipe which has no reader yet."""
@@ -126,6 +129,8 @@ class FileCalls:
     def _make_folder(self, call: Call) -> None:
         entry = self._new_entry(call)
         self._check_writing(entry, is_folder=True)
+        if entry.name == ".git" and not os.listdir(f"/proc/self/fd/{entry.folder}"):
+            self._clones |= {os.path.dirname(entry.path)} - {*self._projects}
         _unmasked(os.mkdir, entry.name, _new_mode(call), dir_fd=entry.folder)
         call.finish()
 
@@ -171,6 +176,8 @@ class FileCalls:
             self._check_arrival(target.path, source.kind)
             if source.kind == stat.S_IFDIR and self._bounds.is_own(source.path) > self._bounds.is_own(target.path):
                 raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
+            if source.kind == stat.S_IFDIR and self._is_open_below(source.path) > self._is_open_below(target.path):
+                self._check_contents(source, target.path)
         if flags:
             if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot rename")
@@ -256,6 +263,19 @@ class FileCalls:
         if not self._bounds.may_move(path) or (kind in (stat.S_IFDIR, stat.S_IFLNK) and git.is_structure(path)):
             self._refuse(path)
 
+    def _check_contents(self, folder: _Entry, path: str) -> None:
+        """Refuse to let a folder bring settings to `path`."""
+        for _, folders, files, _ in os.fwalk(folder.name, dir_fd=folder.folder):
+            folders[:] = set(folders) - settings.PACKAGES
+            if found := settings.NAMES.intersection(map(str.lower, (*folders, *files))):
+                self._refuse(f"{path}/{min(found)}")
+
+    def _is_open_below(self, folder: str) -> bool:
+        return not self._is_setting(f"{folder}/.harness")
+
+    def _is_setting(self, path: str) -> bool:
+        return settings.is_setting(path, self._projects) and not within(path, self._clones)
+
     def _may_write(self, path: str, *, is_folder: bool = False) -> bool:
         if self._bounds.is_own(path):
             return True
@@ -263,7 +283,7 @@ class FileCalls:
             if self._has_shared_memory and os.path.dirname(path) == _SHARED_MEMORY and not os.path.lexists(path):
                 self._shared_memory.add(path)
             return path in self._shared_memory and not is_folder
-        return self._bounds.may_write(path) and (is_folder or not git.is_run(path))
+        return self._bounds.may_write(path) and not self._is_setting(path) and (is_folder or not git.is_run(path))
 
     def _is_kernels(self, path: str) -> bool:
         return within(path, _KERNEL) and not (within(path, [_SHARED_MEMORY]) and self._bounds.may_write(path))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from shlex import quote
 from typing import Any
 
-from harness_core.worker.confine import git, landlock, seccomp
+from harness_core.worker.confine import git, landlock, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 
 _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo")
@@ -66,7 +66,7 @@ def _about_file(path: str, bounds: Bounds, plugin_id: str) -> str | None:
         return None
     if within(path, bounds.hidden):
         return "That is private to the harness, or closed by a rule, and no permission reaches it."
-    if readable and (within(path, bounds.frozen) or git.is_run(path)):
+    if readable and (within(path, bounds.frozen) or git.is_run(path) or settings.is_setting(path, bounds.write)):
         return "That is run later, outside the sandbox, so no permission lets a plugin change it."
     if bounds.may_write(path):
         return _CLOSED_FOLDER if holds(os.path.dirname(path), (*bounds.hidden, *bounds.frozen)) else None

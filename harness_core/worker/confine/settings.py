@@ -1,0 +1,22 @@
+"""The files and folders of a project from which agents, editors and shells start programs, later and unconfined."""
+
+from collections.abc import Iterable
+
+from harness_core.worker.confine.bounds import within
+
+_NAMES = """
+    .harness .agents .claude .codex .cursor .gemini .opencode .pi .windsurf .mcp.json opencode.json .crush.json
+    .vscode .idea .zed .devcontainer .nvim.lua .exrc .envrc .husky .githooks
+"""
+NAMES = frozenset(_NAMES.split())
+PACKAGES = frozenset(("node_modules", "site-packages"))
+"""What is installed here often brings its authors' settings along, and nobody opens it as a project."""
+
+
+def is_setting(path: str, folders: Iterable[str]) -> bool:
+    """Whether a path is or lies in such settings, at any depth below the nearest of these folders."""
+    if NAMES.isdisjoint(path.lower().split("/")):  # some file systems ignore case
+        return False
+    top = max((folder for folder in folders if within(path, [folder])), key=len, default=path)
+    names = path[len(top) :].lower().split("/")
+    return next((name in NAMES for name in names if name in NAMES or name in PACKAGES), False)
