@@ -151,7 +151,8 @@ def git_folders(cwd: Path) -> list[Path]:
         return [dot_git]
     with suppress(OSError, ValueError):
         target = (top / _first_line(dot_git).removeprefix("gitdir:").strip()).resolve()
-        if any(target.is_relative_to(outer / ".git/modules") for outer in top.parents):
+        outers = git_folders(top.parent) if top.parents else []
+        if any(target.is_relative_to(each) and "modules" in target.relative_to(each).parts[:3] for each in outers):
             return [target]
         points_back = (target / _first_line(target / "gitdir")).resolve() == dot_git
         if points_back and target.parent.name == "worktrees" and (target.parents[1] / "objects").is_dir():

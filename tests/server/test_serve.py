@@ -318,3 +318,13 @@ def test_a_killed_servers_turn_is_settled_by_the_next(home, start):
     piped(home, "")
     [run] = (home.data / "runs").iterdir()
     assert json.loads((run / "run.json").read_text())["status"] == "interrupted"
+
+
+def test_a_host_chooses_the_mode_of_a_turn_or_of_a_session(home, serve):
+    host = serve()
+    home.server.script.play(call("bash", command="echo x >> made"), "Done.")
+    assert host.ask("sessions.run", prompt="go", sessionId="s", mode="auto")["denied"] == []
+    host.ask("modes.set", sessionId="s", mode="plan")
+    assert host.ask("sessions.run", prompt="go", sessionId="s")["denied"] == []
+    assert (home.work / "made").read_text() == "x\n"
+    assert host.ask("sessions.run", prompt="go", mode="free")["code"] == "invalid"

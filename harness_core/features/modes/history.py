@@ -198,7 +198,7 @@ def _repositories_below(folder: str) -> Iterator[str]:
     pending = [folder]
     for each in islice(pending, _MOST_FOLDERS):
         _, below, files = next(os.walk(each), ("", [], []))
-        if ".git" in below:
+        if ".git" in below or ".git" in files:
             yield each
         if "CACHEDIR.TAG" not in files and "pyvenv.cfg" not in files:
             inner = (os.path.join(each, name) for name in sorted(below) if name not in (".git", "node_modules"))

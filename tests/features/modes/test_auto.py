@@ -12,6 +12,8 @@ from harness_core.ports.policy import ToolPolicy
 from harness_core.sandbox.probe import Proof
 from harness_core.testing.script import call
 from hookspecs import Ask
+from support import HARNESS
+from systems import on
 
 PYTHON = sys.executable
 
@@ -169,6 +171,7 @@ def test_a_commit_hook_makes_only_commits_ask(home, git):
         "git clone -s . ../one && git clone -s ../one ../it",
         "git worktree add ../it",
         "git clone --bare . ../bare.git && git -C ../bare.git worktree add ../it",
+        "git worktree add ../w && git -C ../w -c protocol.file.allow=always submodule add $PWD s && ln -s w/s ../it",
     ],
 )
 def test_git_works_wherever_the_repository_keeps_its_objects(home, git, setup):
@@ -176,3 +179,19 @@ def test_git_works_wherever_the_repository_keeps_its_objects(home, git, setup):
     steps = bash("echo x >> README.md; git log -1 --format=%s"), bash("git commit -qam Third")
     assert not home.run(*steps, "Done.", mode="auto", cwd=home.folder / "it").denied
     assert home.results()[0] == "Second\n" and git("-C", "../it", "log", "-1", "--format=%s") == "Third\n"
+
+
+def test_a_commit_in_a_submodule_is_free(home, git):
+    git("-c", "protocol.file.allow=always", "submodule", "add", str(home.work), "lib")
+    assert not home.run(bash("cd lib && git commit --allow-empty -m Inner"), "Done.", mode="auto").denied
+    assert git("-C", "lib", "log", "-1", "--format=%s") == "Inner\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Landlock is Linux's")
+def test_the_modes_hold_with_no_namespaces(home, git):
+    steps = "echo x >> README.md", "echo > .git/refs/heads/side", "git commit -qam Third"
+    home.server.script.play(*map(bash, steps), "Done.")
+    for mode, refused in (("plan", [True, True, True]), ("auto", [False, True, False])):
+        subprocess.run([*on("no namespaces"), *HARNESS, "run", "go", "--mode", mode], input=b"", check=True)
+        assert ["Permission denied" in result for result in home.results()] == refused
+    assert git("log", "-1", "--format=%s") == "Third\n" and git("log", "-1", "--format=%s", "side") == "Aside\n"
