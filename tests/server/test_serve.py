@@ -323,7 +323,7 @@ def test_a_killed_servers_turn_is_settled_by_the_next(home, start):
 def test_a_host_chooses_the_mode_of_a_turn_or_of_a_session(home, serve):
     host = serve()
     home.server.script.play(call("bash", command="echo x >> made"), "Done.")
-    assert host.ask("sessions.run", prompt="go", sessionId="s", mode="auto")["denied"] == []
+    assert host.ask("sessions.run", prompt="go", sessionId="s", mode="auto", cwd=str(home.work))["denied"] == []
     host.ask("modes.set", sessionId="s", mode="plan")
     assert host.ask("sessions.run", prompt="go", sessionId="s")["denied"] == []
     assert (home.work / "made").read_text() == "x\n"
