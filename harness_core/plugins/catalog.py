@@ -55,7 +55,11 @@ class Catalog:
         With `installed`, only the folders of those names are read in `state/installed/`.
         """
         found: dict[str, Plugin] = {}
-        for plugin in (*self._in_process, *self._folders(cwd), *self._third_party(cwd, installed)):
+        plugins = (*self._in_process, *self._folders(cwd), *self._third_party(cwd, installed))
+        taken = {plugin.id for plugin in plugins if not gives_way(plugin)}
+        for plugin in plugins:
+            if gives_way(plugin) and plugin.id in taken:
+                plugin = _renamed(plugin, f"{plugin.id}-builtin")
             while plugin.origin == "loose" and plugin.id in found:  # it is on unasked, and may be a guard
                 plugin = _renamed(plugin, f"{plugin.id}-loose")
             if (first := found.setdefault(plugin.id, plugin)) is not plugin:
@@ -119,6 +123,11 @@ class Catalog:
             if not is_conflict_copy(name):
                 yield _not_workspace(self.reader.in_place(data / "plugins" / name, "folder"))
         yield from self._loose()
+
+
+def gives_way(plugin: Plugin) -> bool:
+    """Whether it is one of ours whose id is not reserved. Another with that id may be a guard, so it keeps it."""
+    return plugin.origin == "builtin" and plugin.id in ("modes", "sandbox", "subagent", "tasks")
 
 
 def _renamed(plugin: Plugin, id: str) -> Plugin:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from harness_core.errors import Conflict, PluginError, Refused, StorageError, UsageError
 from harness_core.plugins import layouts, lockfile, node_modules, pi_loader, requirements, sources, tree
-from harness_core.plugins.catalog import Catalog
+from harness_core.plugins.catalog import Catalog, gives_way
 from harness_core.plugins.formats import python
 from harness_core.plugins.lockfile import ANY_PLATFORM, InstallRecord, Locked, Pin, record_in, record_of, versions_in
 from harness_core.plugins.node_modules import NpmPins
@@ -125,7 +125,9 @@ def remove(catalog: Catalog, plugin: Plugin) -> None:
 def _check_free(catalog: Catalog, id: str) -> None:
     if id in KINDS:
         raise Conflict(f"The id {id} is kept for a working folder's own plugin.")
-    if (present := catalog.discover(installed=()).get(id)) and not present.third_party:
+    if (present := catalog.discover(installed=()).get(id)) and gives_way(present):
+        present = None
+    if present and not present.third_party:
         raise Conflict(f"{id} is the id of a part of the program.")
     if present or (catalog.roots.state / "installed" / id).exists():
         raise Conflict(f"There is already a plugin {id}.", f"Run: harness plugins update {id} [SOURCE]")

@@ -24,7 +24,7 @@ def example(request, pi, home):
     if name not in QUICK and not SOAK:
         pytest.skip("HARNESS_SOAK=1 runs all of Pi's examples")
     path = path if (path := pi.examples / name).is_dir() else path.with_suffix(".ts")
-    yield home.load(shutil.copytree(path, home.folder / "pi-subagent") if name == "subagent" else path)  # our own id
+    yield home.load(path)
     assert pi.failures() == []
 
 
