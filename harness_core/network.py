@@ -11,6 +11,8 @@ from ipaddress import IPv4Address, ip_address, ip_network
 from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
+import msgspec
+
 _UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 _NOT_PUBLIC = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "3fff::/20")))
@@ -114,7 +116,7 @@ class HostPattern(NamedTuple):
         return is_host and self.port in (None, destination.port)
 
 
-class Upstream(NamedTuple):
+class Upstream(msgspec.Struct, frozen=True):
     """A company's proxy, as this process's own environment names it."""
 
     host: str

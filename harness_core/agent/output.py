@@ -2,7 +2,7 @@
 
 import re
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -22,7 +22,7 @@ class InvalidOutput(HarnessError):
     """The answer is not what the turn was asked for."""
 
 
-class Output(NamedTuple):
+class Output(msgspec.Struct, frozen=True):
     """An answer that fits, as JSON and as the type that was asked for."""
 
     data: Any = None

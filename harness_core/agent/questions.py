@@ -31,7 +31,7 @@ class Answer(NamedTuple):
     """A plugin's no, which came before the person was asked."""
 
 
-class Deferring(NamedTuple):
+class Deferring(msgspec.Struct, frozen=True):
     """Where a run's questions go during a step that can be taken again later."""
 
     run_id: str | None

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from harness_core.errors import Stopped
 from hookspecs import AssistantMessage, ToolCall, ToolMessage
@@ -23,7 +24,7 @@ _INCIDENTAL = re.compile(r"\d+[.:]\d+|\d+ ?m?s\b|0x[0-9a-f]+|/outputs/\S+")
 _ADVICE = "Try another way, or stop and tell the person what is in the way. If you go on like this, the run is stopped."
 
 
-class _Count(NamedTuple):
+class _Count(msgspec.Struct, frozen=True):
     number: int
     what: str
     warn_at: int

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from shlex import quote
-from typing import NamedTuple
+
+import msgspec
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.conversation import Conversation
@@ -88,7 +89,7 @@ class _OpenSession:
             self.resources.close()
 
 
-class _Busy(NamedTuple):
+class _Busy(msgspec.Struct, frozen=True):
     thread: threading.Thread
     cancel: CancelToken
     given: CancelToken | None

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from harness_core.agent.prompt.library import Library, LibraryEntry
 from harness_core.agent.tools.pipeline import ToolPipeline
 from harness_core.errors import NotFound, PluginError
@@ -39,7 +41,7 @@ class CommandView(Frozen, frozen=True):
     plugin_id: str
 
 
-class SlashCommands(NamedTuple):
+class SlashCommands(msgspec.Struct, frozen=True):
     """The slash commands of one caller. A name is first a command's, then a prompt's, then a skill's."""
 
     active: ActivePlugins

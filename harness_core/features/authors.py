@@ -1,7 +1,9 @@
 """Who makes a change, and whose memory someone may read."""
 
 from fnmatch import fnmatchcase
-from typing import NamedTuple, Self
+from typing import Self
+
+import msgspec
 
 from harness_core.agent.request import check_user_id
 from harness_core.storage.names import file_name
@@ -47,7 +49,7 @@ def user_suffix(user_id: str | None) -> str:
     return "" if user_id is None else f"@{file_name(check_user_id(user_id))}"
 
 
-class Viewer(NamedTuple):
+class Viewer(msgspec.Struct, frozen=True):
     """Someone who reads. They see what is shared and what is `owner`'s, in which `*` stands for any text."""
 
     owner: str

@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from harness_core.cancel import CancelToken
 from harness_core.denials import Denials
@@ -108,7 +110,7 @@ class UsageMeter:
             self._parent.spend(usage)
 
 
-class RunningCall(NamedTuple):
+class RunningCall(msgspec.Struct, frozen=True):
     """A tool call whose commands' output is shown as it comes. One that `is_guarded` shows only how much there is."""
 
     id: str

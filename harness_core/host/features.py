@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
+import msgspec
 import pluggy
 
 from harness_core.host.context import CallContext
@@ -19,7 +19,7 @@ FeatureHooks = pluggy.HookRelay
 """Calls every feature that has a hook, as in `features.turn_finishing(turn=turn)`."""
 
 
-class ShellAccess(NamedTuple):
+class ShellAccess(msgspec.Struct, frozen=True):
     """What a feature gives one shell command, or takes from it. Paths are absolute and free of links.
 
     Commands that differ in more than `variables` run in different sandboxes, and do not see each other's processes.

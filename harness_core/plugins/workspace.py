@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+import msgspec
 from blake3 import blake3
 
 from harness_core.plugins.tree import Layout
@@ -15,7 +15,7 @@ PI_WORKSPACE = "pi-workspace"
 CLAUDE_WORKSPACE = "claude-workspace"
 
 
-class Kind(NamedTuple):
+class Kind(msgspec.Struct, frozen=True):
     """A folder that is a plugin if it holds one of the `marks`, and how it and its packages are read."""
 
     folder: str

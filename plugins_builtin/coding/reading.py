@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
-from typing import IO, Annotated, NamedTuple
+from typing import IO, Annotated
 
+import msgspec
 from msgspec import Meta
 
 from hookspecs import Context, Host, ToolError, ToolResult
@@ -34,7 +35,7 @@ _OTHER_FORMATS = {
 Count = Annotated[int, Meta(ge=1)]
 
 
-class _Page(NamedTuple):
+class _Page(msgspec.Struct, frozen=True):
     """A stretch of a text. `onward` is where the next starts, and `total` the text's lines, if they were counted."""
 
     text: str

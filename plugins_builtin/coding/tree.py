@@ -7,7 +7,8 @@ says only narrows a search. What the model is shown is read again through the ho
 import os
 from collections import defaultdict
 from contextlib import ExitStack
-from typing import NamedTuple
+
+import msgspec
 
 from hookspecs import Host
 from plugins_builtin.coding.git import NO_SETTINGS, GitCommand, empty_repository, top_of
@@ -16,7 +17,7 @@ _FEW_FILES = 100
 """So many are read sooner than git starts."""
 
 
-class _Repository(NamedTuple):
+class _Repository(msgspec.Struct, frozen=True):
     """What git knows of one work tree. Paths are absolute, and a folder's ends in a slash."""
 
     ignored: set[str]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from harness_core.agent.prompt.reading import read_within, stays_in
 from harness_core.errors import StorageError
@@ -135,7 +136,7 @@ def _opening(body: str) -> str:
 File = tuple[Plugin, Contribution, Path]
 
 
-class LibraryEntry(NamedTuple):
+class LibraryEntry(msgspec.Struct, frozen=True):
     name: str
     """What it is called by: its own name or, when another has that, `PLUGIN:NAME`."""
     plugin: Plugin

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _LONGEST_DIFF = 1_000_000
 
 
-class SessionRules(NamedTuple):
+class SessionRules(msgspec.Struct, frozen=True):
     """The rules that bind a turn: its own, and the saved ones that hold for its session, as they are at each call."""
 
     session: Session
@@ -65,7 +65,7 @@ class SessionRules(NamedTuple):
             rule.check_name(tools)
 
 
-class Permit(NamedTuple):
+class Permit(msgspec.Struct, frozen=True):
     """A mode lets a call run unasked, unless a deny rule exists that it `may_hide` from."""
 
     may_hide: bool = False
