@@ -1,6 +1,5 @@
 """Events, for the plugins that are trusted and attached everywhere: at least once, and in order for each."""
 
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -90,6 +89,8 @@ class EventBus:
         self._finish([key])
 
     def forget(self, key: str) -> None:
+        import shutil
+
         self.outbox.recover()
         self._finish([key], patient=False)
         shutil.rmtree(self.outbox.queue(key).folder, ignore_errors=True)
@@ -118,6 +119,8 @@ class EventBus:
 
         Deliveries that are under way come first, so that a plugin hears of a deletion, and logs nothing afterwards.
         """
+        import shutil
+
         self.outbox.recover()
         self.wait()
         self.outbox.erase(is_about, rewrite)

@@ -1,7 +1,6 @@
 """Building a folder out of sight, so that it appears whole or not at all, even if the process is killed."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -45,6 +44,8 @@ class Scratch:
         folder.rename(self.path / new_id())
 
     def clear(self) -> None:
+        import shutil
+
         for note in self.path.glob(f"{_ASIDE}-*.target"):  # a `publish` that was cut short
             with suppress(OSError):
                 note.with_suffix("").rename(self._state_dir / os.fsdecode(note.read_bytes()))

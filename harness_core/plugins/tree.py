@@ -1,7 +1,6 @@
 """A plugin's files: which ones count, their hash, and copying exactly those."""
 
 import os
-import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -115,6 +114,8 @@ def joined(own: str, dependencies: str | None) -> str:
 
 
 def copy(source: Path, files: Collection[str], target: Path) -> None:
+    import shutil
+
     target.mkdir(parents=True, exist_ok=True)
     for folder in {os.path.dirname(path) for path in files}:
         os.makedirs(f"{target}/{folder}", exist_ok=True)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -120,6 +119,8 @@ class Snapshot:
 
     def restore(self, aside: str) -> list[str]:
         """Undo each change and give its path. What is undone is kept in the folder `aside`: it may be the person's."""
+        import shutil
+
         now = self._look()
         changed = sorted(path for path in {*now, *self._before} if now.get(path) != self._before.get(path))
         for path in changed:
