@@ -95,7 +95,6 @@ def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) ->
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # start-up makes many objects and little garbage
     _mend_streams()
     invocation = Invocation()
     try:
