@@ -19,3 +19,10 @@ def test_one_plugin_adds_checks_to_another_whichever_comes_first(home):
     assert "merge conflict" in home.sent() and "line 1: " in home.sent()
     home.harness.plugins.detach("preflight-python")
     assert writing(home, "breakpoint()\n").answer == "Done."
+
+
+def test_a_subagent_mends_its_own_files(home):
+    home.load(EXAMPLES / "preflight")
+    steps = call("run_agent", agent="general", task="Write"), call("write", path="a.py", content="<<<<<<< HEAD\n")
+    home.run(*steps, "Written.", "Mended.", "Done.", allow=["write", "run_agent"])
+    assert "Mended." in home.results()[0]

@@ -49,7 +49,7 @@ def test_a_file_of_version_1_opens_and_says_what_it_leaves_open(home, disarmed):
 
 def test_serve_holds_every_turn_to_the_lock_file(home, disarmed):
     home.server.script.play(READ, "Done.")
-    params = [{"prompt": "go"}, {"prompt": "go", "plugins": ["."]}, {"prompt": "go", "locked": "other.lock"}]
+    params = [{"prompt": "go", "cwd": "."} | more for more in ({}, {"plugins": ["."]}, {"locked": "other.lock"})]
     lines = [json.dumps({"v": 1, "id": id, "method": "sessions.run", "params": each}) for id, each in enumerate(params)]
     said = home.cli("serve", "--locked", LOCK, input="\n".join(lines) + "\n").stdout
     answers = {message["id"]: message for message in map(json.loads, said.splitlines()) if "id" in message}

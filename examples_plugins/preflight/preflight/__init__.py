@@ -33,3 +33,9 @@ def turn_ending(turn: Turn, ctx: Context) -> Continue | None:
             for some in ctx.hooks.preflight_file(path=path, text=file.read_text(errors="replace")):
                 problems += [f"- {path}: {problem}" for problem in some]
     return Continue("\n".join(["Mend these, or say why they should stay:", *problems])) if problems else None
+
+
+@hookimpl
+def child_ending(turn: Turn, ctx: Context) -> Continue | None:
+    """A subagent mends its own files, while it still knows them."""
+    return turn_ending(turn, ctx)
