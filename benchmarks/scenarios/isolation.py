@@ -44,7 +44,7 @@ def ours(host, cwd):
     starts, memories, calls = [], [], []
     with ExitStack() as sessions:
         for _ in range(WORKERS):
-            hooks = host.roster(CallContext(sessions.enter_context(closing(SessionResources())), cwd=cwd)).hooks
+            hooks = host.active_plugins(CallContext(sessions.enter_context(closing(SessionResources())), cwd=cwd)).hooks
             started = time.perf_counter()
             refusal = hooks.tool_gate(ToolCall("1", "read", {"path": ".env"}))
             starts.append(time.perf_counter() - started)
