@@ -116,7 +116,7 @@ def test_a_timeout_ends_all_that_the_command_started(home, bash):
 @pytest.mark.parametrize("finder", ["s.program", "lambda: None"])
 def test_no_command_outlives_a_host_that_is_killed(home, finder):
     home.server.script.play(call("bash", command=f"{HOLD}; sleep 300"))
-    code = f"import {bubblewrap.__name__} as s; s.program = {finder}; import harness_core.__main__"
+    code = f"import {bubblewrap.__name__} as s; s.program = {finder}; from harness_core.__main__ import main; main()"
     with subprocess.Popen(
         [sys.executable, "-c", code, "run", "go", "--allow", "bash"], stdin=subprocess.DEVNULL
     ) as host:

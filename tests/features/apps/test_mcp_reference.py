@@ -56,9 +56,11 @@ def test_the_reference_server_works_over_http(home, npm_program, mode, path):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen([npm_program("mcp-server-everything"), mode], env=os.environ | {"PORT": str(port)}) as server:
+    reserved = socket.socket()  # bound and not listening, so the server can take the port and no other test is given it
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    port, program = reserved.getsockname()[1], npm_program("mcp-server-everything")
+    with reserved, subprocess.Popen([program, mode], env=os.environ | {"PORT": str(port)}) as server:
         try:
             eventually(is_listening)
             home.harness.apps.add("everything", url=f"http://127.0.0.1:{port}/{path}", sse=mode == "sse")
