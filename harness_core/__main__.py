@@ -1,13 +1,30 @@
 """Where the `harness` command starts."""
 
+import atexit
 import gc
+import os
+import sys
 
 
 def main() -> None:
     gc.set_threshold(200_000)  # start-up makes many objects and little garbage, from its first import on
+    status: list[int] = []
+    atexit.register(_leave, status)  # the first to be registered is the last to run
     from harness_core.cli import main as command
 
-    command.main()
+    status.append(command.main())
+    sys.exit(status[0])
+
+
+def _leave(status: list[int]) -> None:
+    """Threads have ended and handlers have run. Taking the modules apart would add a twentieth to a short command."""
+    if status:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        except OSError, ValueError:
+            return
+        os._exit(status[0])
 
 
 if __name__ == "__main__":

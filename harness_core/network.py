@@ -7,22 +7,20 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from ipaddress import IPv4Address, ip_address, ip_network
+from functools import cache
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-_UNICAST = ip_network("2000::/3")
-_NAT64 = ip_network("64:ff9b::/96")
-_NOT_PUBLIC = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "3fff::/20")))
+_UNICAST = ("2000::/3",)
+_NAT64 = ("64:ff9b::/96",)
+_NOT_PUBLIC = ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "3fff::/20")
 """What some releases of Python call global, and Azure's address for the host of a virtual machine."""
-_LOCAL = tuple(
-    map(
-        ip_network, ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "::1", "fc00::/7")
-    )
-)
-_METADATA = tuple(map(ip_network, ("100.100.100.200", "fd00:ec2::/32", "fd20:ce::/32", "fd00:c1::/32")))
+_LOCAL = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "::1", "fc00::/7")
+_METADATA = ("100.100.100.200", "fd00:ec2::/32", "fd20:ce::/32", "fd00:c1::/32")
+_block = cache(ip_network)
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _MAX_HEAD = 64 << 10
 _SECONDS_TO_CONNECT = 10
@@ -225,17 +223,19 @@ def read_until(source: socket.socket, end: bytes) -> bytes:
 def is_public(text: str) -> bool:
     address = ip_address(text)
     if not isinstance(address, IPv4Address):
-        inner = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
-        if inner or address not in _UNICAST:
+        inner = (
+            IPv4Address(address.packed[-4:]) if _within(address, _NAT64) else address.ipv4_mapped or address.sixtofour
+        )
+        if inner or not _within(address, _UNICAST):
             return inner is not None and is_public(str(inner))
-    return address.is_global and not address.is_multicast and not any(address in block for block in _NOT_PUBLIC)
+    return address.is_global and not address.is_multicast and not _within(address, _NOT_PUBLIC)
 
 
 def is_local(text: str) -> bool:
     """Whether it is this machine's or a private network's. Where clouds serve a machine's credentials is neither."""
     address = ip_address(text)
     address = getattr(address, "ipv4_mapped", None) or address
-    return any(address in block for block in _LOCAL) and not any(address in block for block in _METADATA)
+    return _within(address, _LOCAL) and not _within(address, _METADATA)
 
 
 def is_loopback(host: str) -> bool:
@@ -265,3 +265,7 @@ def plain_host(host: str) -> str:
 
 def resolve(host: str, port: int) -> list[str]:
     return [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+
+
+def _within(address: IPv4Address | IPv6Address, blocks: tuple[str, ...]) -> bool:
+    return any(address in _block(block) for block in blocks)

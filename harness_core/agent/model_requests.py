@@ -206,7 +206,7 @@ class ModelRequests:
         if (text := self._past_response_hooks(response)) != message.text:
             if stream.has_shown:
                 self._context.emit(ModelRetry(0, 0, "A plugin has rewritten the reply.", discard=True))
-            reply = reply._replace(message=message.replace(text=text, reasoning=()))  # it may hold what was taken out
+            reply = reply.replace(message=message.replace(text=text, reasoning=()))  # it may hold what was taken out
         elif not self._holds_replies:
             return reply
         elif show and thinking:

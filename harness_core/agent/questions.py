@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import NamedTuple
 
 import msgspec
 
@@ -17,11 +16,12 @@ from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import iso_time, new_id
 from harness_core.storage.settings import SettingsFile
 from hookspecs import Deny, Question
+from hookspecs.frozen import Frozen
 
 _announcing = ContextVar("announcing", default=False)
 
 
-class Answer(NamedTuple):
+class Answer(Frozen, frozen=True):
     """What a person said. To an approval they may add `rules` in place of those offered, or a `reason` for a no."""
 
     text: str

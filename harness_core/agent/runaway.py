@@ -18,8 +18,8 @@ MAX_IDLE_STEPS = 250
 MAX_EMPTY = 3
 """Replies in a row with neither text nor a call."""
 
-_SLEEPS = re.compile(r"\bsleep\b")
-_INCIDENTAL = re.compile(r"\d+[.:]\d+|\d+ ?m?s\b|0x[0-9a-f]+|/outputs/\S+")
+_SLEEPS = r"\bsleep\b"
+_INCIDENTAL = r"\d+[.:]\d+|\d+ ?m?s\b|0x[0-9a-f]+|/outputs/\S+"
 """What differs between two runs of a command that fails in the same way: times, addresses and a kept output's name."""
 _ADVICE = "Try another way, or stop and tell the person what is in the way. If you go on like this, the run is stopped."
 
@@ -62,7 +62,7 @@ class RunawayDetector:
         self._outcomes.update(outcomes)
         self._idle_steps = 0 if new else self._idle_steps + 1
         # A command that sleeps is waiting for something, so the same failure may yet end.
-        is_waiting = any(_SLEEPS.search(str(call.args.get("command"))) for call in calls)
+        is_waiting = any(re.search(_SLEEPS, str(call.args.get("command"))) for call in calls)
         if is_waiting or not all(result.is_error for result in new):
             self._failures.clear()
         self._failing_steps = self._failing_steps + 1 if all(one.is_error for one in results) and not is_waiting else 0
@@ -83,5 +83,5 @@ class RunawayDetector:
 
 
 def _outcome(call: ToolCall, result: ToolMessage) -> int:
-    text = _INCIDENTAL.sub("", result.text) if result.is_error else result.text
+    text = re.sub(_INCIDENTAL, "", result.text) if result.is_error else result.text
     return hash((call.name, repr(sorted(call.args.items())), call.malformed, text, result.images))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
+
+import msgspec
 
 from harness_core.agent.conversation import ContextUsage, Conversation
 from harness_core.agent.deferral import Deferral
@@ -41,8 +42,7 @@ from hookspecs import Session, Usage, UserMessage
 from hookspecs.messages import TurnMark
 
 
-@dataclass(frozen=True, eq=False)
-class Turn:
+class Turn(msgspec.Struct, frozen=True, eq=False, weakref=True):
     """One prompt on its way to an answer, with all that it needs for that. It is built once, and never changed.
 
     Each turn leaves one run, which is its record and has its id.
@@ -154,7 +154,7 @@ class TurnBuilder:
         )
         request = request.replace(cwd=self._features.working_folder(request=request, context=context) or request.cwd)
         session = Session(request.session_id, str(request.cwd), request.caller, bool(conversation.messages))
-        context = replace(context, cwd=request.cwd, denials=self._rules(request, session).denials)
+        context = context.replace(cwd=request.cwd, denials=self._rules(request, session).denials)
         plugins = self._host.active_plugins(context, self._application_tools.plugins(session), request.plugins)
         self._rules(request, session).check_names(plugins.tools)
         self._features.prepare_turn(session=session, context=context)
@@ -209,30 +209,7 @@ class TurnBuilder:
             record=roots.run_folder(id) / "context.json",
         )
 
-        gate = Gate(
-            plugins.hooks,
-            self._policy,
-            self._rules(request, session),
-            free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
-            ask=partial(self._questions.reply, context, plugins.hooks) if context.can_ask else None,
-            mode=self._features.mode_rules(context=context) or ModeRules(),
-        )
-        router, tools = tools_for(self._features, request, session, context, plugins)
-        pipeline = ToolPipeline(
-            tools,
-            router,
-            gate,
-            context,
-            shorten=partial(outputs.shorten, roots=roots, context=context),
-            legible=model.legible,
-            without_hidden=partial(
-                visible_result,
-                context=context,
-                instructs=lambda path: path in compiler.files or library.instructs(path),
-            ),
-            on_success=partial(self._features.tool_succeeded, context=context),
-        )
-
+        pipeline = self._pipeline(request, session, context, plugins, model, compiler, library)
         requests = ModelRequests(model, self._models, plugins, context)
         usage = ContextUsage(model, conversation, context_tokens, rewrites=requests.rewrites)
         return Turn(
@@ -252,6 +229,41 @@ class TurnBuilder:
             steering,
             Deferral(self._features.deferral_store(), request, context, plugins.hooks) if context.defers else None,
             parent,
+        )
+
+    def _pipeline(
+        self,
+        request: TurnRequest,
+        session: Session,
+        context: CallContext,
+        plugins: ActivePlugins,
+        model: Model,
+        compiler: Compiler,
+        library: Library,
+    ) -> ToolPipeline:
+        roots = self._roots
+        gate = Gate(
+            plugins.hooks,
+            self._policy,
+            self._rules(request, session),
+            free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
+            ask=partial(self._questions.reply, context, plugins.hooks) if context.can_ask else None,
+            mode=self._features.mode_rules(context=context) or ModeRules(),
+        )
+        router, tools = tools_for(self._features, request, session, context, plugins)
+        return ToolPipeline(
+            tools,
+            router,
+            gate,
+            context,
+            shorten=partial(outputs.shorten, roots=roots, context=context),
+            legible=model.legible,
+            without_hidden=partial(
+                visible_result,
+                context=context,
+                instructs=lambda path: path in compiler.files or library.instructs(path),
+            ),
+            on_success=partial(self._features.tool_succeeded, context=context),
         )
 
 

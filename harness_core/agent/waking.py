@@ -5,7 +5,8 @@ The message waits in the steering queue like any other, so if no turn can start,
 
 import threading
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+
+import msgspec
 
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.sessions import Sessions
@@ -23,15 +24,14 @@ MAX_UNASKED = 100
 """Messages and forks that plugins may make between two prompts of the person's, so that none works on for ever."""
 
 
-@dataclass
-class _Open:
+class _Open(msgspec.Struct):
     request: TurnRequest
     """The latest, whose tools, rules and limits a plugin's turn has too."""
     is_busy: bool = False
     unasked: int = 0
-    later: list[SteeringMessage] = field(default_factory=list)
+    later: list[SteeringMessage] = []
     """Those that stay out of the queue until the running turn is over."""
-    waking: set[str] = field(default_factory=set)
+    waking: set[str] = set()
     """The ids of those that start a turn, unless one has taken them."""
 
 

@@ -1,6 +1,5 @@
 """The entry point: global options, lazy subcommands, and errors without tracebacks."""
 
-import gc
 import io
 import os
 import re
@@ -94,7 +93,7 @@ def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) ->
         command.main([], "harness terminal", obj=invocation, standalone_mode=False)
 
 
-def main() -> None:
+def main() -> int:
     _mend_streams()
     invocation = Invocation()
     try:
@@ -108,8 +107,7 @@ def main() -> None:
         if invocation.debug:
             raise
         status = _report(not_unicode(error) if isinstance(error, UnicodeEncodeError) else error)
-    gc.freeze()  # spares the interpreter a last collection
-    sys.exit(status)
+    return status
 
 
 def _mend_streams() -> None:

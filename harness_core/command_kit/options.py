@@ -28,7 +28,7 @@ COMPLETIONS: Mapping[str, Lister] = {
     "account_id": lambda harness: (account.name for account in harness.accounts.list()),
 }
 
-_SAFE_UNQUOTED = re.compile(r"[\w./:@+-]+")
+_SAFE_UNQUOTED = r"[\w./:@+-]+"
 """A shell puts a completion on the command line unquoted, and some of these names are strangers'."""
 
 
@@ -42,7 +42,7 @@ def names_from(lister: Lister) -> Callable[[click.Context, click.Parameter, str]
             names = dict.fromkeys(lister(invocation.harness))
         except HarnessError, OSError:
             return []
-        return [name for name in names if name.startswith(typed) and _SAFE_UNQUOTED.fullmatch(name)]
+        return [name for name in names if name.startswith(typed) and re.fullmatch(_SAFE_UNQUOTED, name)]
 
     return complete
 

@@ -5,13 +5,13 @@ import unicodedata
 
 from harness_core.hidden_text import spelt_out
 
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 _BLANK = "\u115f\u1160\u2800\u3164\uffa0"
 
 
 def printable(text: str) -> str:
     """The text with controls and direction overrides spelt out. Newlines and tabs stay."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def revealed(text: str) -> str:

@@ -32,7 +32,7 @@ class ActivePlugins:
 
     def within(self, context: CallContext) -> ActivePlugins:
         """The very same plugins, even if files or attachments have changed since, to be called in another context."""
-        plugins = [loaded._replace(context=context) for loaded in self.plugins]
+        plugins = [loaded.replace(context=context) for loaded in self.plugins]
         return ActivePlugins(plugins, self.eligibility, lambda plugin_id, message: None)
 
     @cached_property

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import field
 
 from harness_core.cancel import CancelToken
 from harness_core.denials import Denials
@@ -20,6 +20,7 @@ from harness_core.redaction import Redactor
 from harness_core.run_events import EventBody
 from hookspecs import Caller, Usage
 from hookspecs.context import Facts
+from hookspecs.frozen import Frozen
 
 
 class SessionResources:
@@ -125,8 +126,7 @@ def unheard(event: EventBody) -> None:
     """Outside a run there is no record to add to."""
 
 
-@dataclass(frozen=True, eq=False)
-class CallContext:
+class CallContext(Frozen, frozen=True, eq=False, weakref=True):
     """The host's side of a plugin's `ctx`: for whom and where it is called, in which run, and how to end the call.
 
     A turn has one. So has whatever else calls plugins, such as the delivery of an event, with only the first fields.
@@ -192,14 +192,14 @@ class CallContext:
 
     def for_child(self, run_id: str, cancel: CancelToken, emit: Callable[[EventBody], object]) -> CallContext:
         meter, tracer = UsageMeter(parent=self.meter), self.tracer.for_child()
-        return replace(
-            self, run_id=run_id, cancel=cancel, meter=meter, emit=emit, tracer=tracer, defers=False, parent=self
+        return self.replace(
+            run_id=run_id, cancel=cancel, meter=meter, emit=emit, tracer=tracer, defers=False, parent=self
         )
 
     def after_run(self) -> CallContext:
         """For a call once the run's record is closed, when nobody is there to answer."""
-        return replace(
-            self, interactive=False, defers=False, cancel=CancelToken(), emit=unheard, deps=None, tracer=Tracer()
+        return self.replace(
+            interactive=False, defers=False, cancel=CancelToken(), emit=unheard, deps=None, tracer=Tracer()
         )
 
     def facts(self) -> Facts:

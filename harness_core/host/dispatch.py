@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 from harness_core.cancel import CancelToken
@@ -31,7 +30,7 @@ class HookDispatcher:
 
     def under(self, cancel: CancelToken) -> HookDispatcher:
         """The same hooks, which end with another token."""
-        return HookDispatcher(each._replace(context=replace(each.context, cancel=cancel)) for each in self._plugins)
+        return HookDispatcher(each.replace(context=each.context.replace(cancel=cancel)) for each in self._plugins)
 
     def listeners(self, hook: str) -> list[Listener]:
         return self._listeners[hook]

@@ -1,25 +1,66 @@
 """Running the harness's and the application's own plugins, inside the host."""
 
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness_core.errors import HarnessError
+import msgspec
+from blake3 import blake3
+
+from harness_core.errors import HarnessError, StorageError
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.runtime import Crash, PluginCall, wrong_result
 from harness_core.host.services import Services
 from harness_core.plugins.plugin import Plugin
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import stamp
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.contract import ContractError
 from harness_core.worker.loaded import PluginCode
+from harness_core.worker.registration import Registration
 from hookspecs import Context, Host, ModelError, ToolError
 
 _EXPECTED = (ToolError, ModelError, HarnessError)
 
 
+class _Known(Versioned):
+    plugins: dict[str, tuple[str, Registration]] = {}
+
+
+class OwnRegistrations:
+    """What the harness's own plugins registered, which holds while their files and settings are as they were."""
+
+    def __init__(self, state: Path) -> None:
+        self._document = Document(state / "cache/own-registrations.json", _Known, cache=True)
+        self._new: dict[str, tuple[str, Registration]] = {}
+
+    def load(
+        self, plugin: Plugin, settings: dict[str, Any], make: Callable[[Registration | None], InProcessRuntime]
+    ) -> InProcessRuntime:
+        if plugin.origin != "builtin" or plugin.path is None:
+            return make(None)
+        files = [stamp(f"{plugin.path}/{name}") for name in sorted(os.listdir(plugin.path)) if name.endswith(".py")]
+        digest = blake3(msgspec.json.encode([files, settings])).hexdigest(16)
+        if (known := self._document.read().plugins.get(plugin.key)) and known[0] == digest:
+            return make(known[1])
+        runtime = make(None)
+        self._new[plugin.key] = digest, runtime.registration
+        return runtime
+
+    def save(self) -> None:
+        new, self._new = self._new, {}
+        if new:
+            with suppress(StorageError), self._document.edit() as known:
+                known.plugins |= new
+
+
 class InProcessRuntime:
+    """A plugin whose registration is `known` is imported only when it is first called."""
+
     def __init__(
         self,
         plugin: Plugin,
@@ -29,6 +70,7 @@ class InProcessRuntime:
         services: Services,
         host_for: Callable[[CallContext, Plugin, str | None], Host],
         awaiter: Awaiter,
+        known: Registration | None = None,
     ) -> None:
         self.settings = settings
         self.plugin = plugin
@@ -39,9 +81,12 @@ class InProcessRuntime:
         for name, setting in plugin.description.settings.items():
             if setting.type == "secret":
                 context.redactor.add(name, settings[name])
+        options = {"in_process": not plugin.third_party, "is_known": known is not None}
+        self._load: Callable[[], PluginCode] = lambda: PluginCode(objects(), self._ctx(context), awaiter, **options)
+        self._loaded: PluginCode | None = None
+        self._lock = threading.Lock()
         with _reporting(context):
-            self._loaded = PluginCode(objects(), self._ctx(context), awaiter, in_process=not plugin.third_party)
-        self.registration = self._loaded.registration
+            self.registration = known or self._code().registration
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         kind, key, args, returns, _, on_chunk = invocation
@@ -49,10 +94,15 @@ class InProcessRuntime:
         private = kind == "tool" and self.plugin.origin == "application"
         with _reporting(context, (ToolError,) if private else _EXPECTED):
             host = self._host_for(context, self.plugin, key if kind in ("tool", "preview") else None)
-            value = self._loaded.invoke(kind, key, args, self._ctx(context), host, on_chunk)
+            value = (self._loaded or self._code()).invoke(kind, key, args, self._ctx(context), host, on_chunk)
         if not isinstance(value, returns):
             raise wrong_result(returns)
         return value
+
+    def _code(self) -> PluginCode:
+        with self._lock:
+            self._loaded = self._loaded or self._load()
+            return self._loaded
 
     def _ctx(self, context: CallContext) -> Context:
         ask = partial(self._services.ask, context, self.plugin)

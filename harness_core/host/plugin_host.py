@@ -13,7 +13,7 @@ from harness_core.host.admission import Admission
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.facilities import HostAccess
 from harness_core.host.features import FeatureHooks, core_hookimpl
-from harness_core.host.in_process import InProcessRuntime
+from harness_core.host.in_process import InProcessRuntime, OwnRegistrations
 from harness_core.host.outbox import Outbox
 from harness_core.host.runtime import LoadedPlugin, Runtime, Unavailable, trace_of
 from harness_core.host.services import Services
@@ -52,6 +52,7 @@ class PluginHost:
         self._facilities = partial(HostAccess, registry.roots, secrets, features)
         self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
         self._runtimes: dict[str, InProcessRuntime] = {}
+        self._own = OwnRegistrations(registry.roots.state)
         self._fork_server: ForkServerClient | None = None
         in_each_process(self._reset)
 
@@ -174,13 +175,14 @@ class PluginHost:
     def runtime_in_process(
         self, plugin: Plugin, settings: dict[str, Any], objects: Callable[[], Sequence[object]]
     ) -> InProcessRuntime:
-        data_dir = self.registry.roots.plugin_data(plugin.key)
-        return InProcessRuntime(plugin, objects, settings, data_dir, self.services, self._facilities, self._awaiter)
+        needs = self.registry.roots.plugin_data(plugin.key), self.services, self._facilities, self._awaiter
+        return self._own.load(plugin, settings, partial(InProcessRuntime, plugin, objects, settings, *needs))
 
     def close(self) -> None:
         if self._fork_server:
             self._fork_server.close()
         self._awaiter.close()
+        self._own.save()
         self.health.flush()
         self.registry.sealed.close()
 

@@ -12,6 +12,7 @@ from harness_core.worker.contract import hook_types
 from harness_core.worker.loaded import Kind
 from harness_core.worker.registration import HookInfo, Registration
 from hookspecs import ModelError, ToolError
+from hookspecs.frozen import Frozen
 
 
 class PluginCall(NamedTuple):
@@ -61,7 +62,7 @@ def wrong_result(expected: Any) -> PluginError:
     return PluginError(f"returned something other than {' or '.join(names)}")
 
 
-class LoadedPlugin(NamedTuple):
+class LoadedPlugin(Frozen, frozen=True):
     plugin: Plugin
     registration: Registration
     runtime: Runtime

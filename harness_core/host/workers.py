@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -378,7 +377,7 @@ class WorkerRuntime:
         self._check_trust()
         if request.service in _ONLY_IN_A_CALL:
             return _frame(wire.Reply(error="That works only until the call that gave this ctx has ended."))
-        return self._serve(request, replace(slot.latest or first, cancel=CancelToken()), is_beside=True)
+        return self._serve(request, (slot.latest or first).replace(cancel=CancelToken()), is_beside=True)
 
     def _check_trust(self) -> None:
         if not self._registry.is_trusted(self._plugin):

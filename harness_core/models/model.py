@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from harness_core.errors import UsageError
 from harness_core.models import images
@@ -30,6 +30,7 @@ from hookspecs import (
     ToolSchema,
     Usage,
 )
+from hookspecs.frozen import Frozen
 
 if TYPE_CHECKING:
     from harness_core.models.handles import ServiceHandles
@@ -95,7 +96,7 @@ _FIRST_WAIT = 0.5
 OnPiece = Callable[[str | Thinking], None]
 
 
-class ModelReply(NamedTuple):
+class ModelReply(Frozen, frozen=True):
     message: AssistantMessage
     usage: Usage
     finish: Finish

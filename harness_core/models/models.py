@@ -84,7 +84,7 @@ class Models:
         loaded, info = active.providers[provider_name]
         session_id, settings = context.session_id, self._settings.read()
         entry = self.assignments.for_session(session_id, provider_name, loaded.plugin.id, account_id)
-        provider = self.provider(loaded._replace(context=context), info, entry)
+        provider = self.provider(loaded.replace(context=context), info, entry)
         name = f"{provider_name}:{model}"
         checkpoints = None
         if entry.store and session_id:

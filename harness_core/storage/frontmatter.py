@@ -3,22 +3,23 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness_core.errors import StorageError
 from harness_core.storage.files import regular
+from hookspecs.frozen import Frozen
 from hookspecs.text import decoded, plain
 
 MAX_SIZE = 1 << 20
 MAX_HEAD = 1 << 16
 _MAX_DEPTH = 20
 
-_FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
-_ENTRY = re.compile(r"^([\w-]+):[ \t\xa0]+(\S.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
+_FENCED = r"(?sm)\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
+_ENTRY = r"(?m)^([\w-]+):[ \t\xa0]+(\S.*(?:\n[ \t]+\S.*)*)"
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-class Markdown(NamedTuple):
+class Markdown(Frozen, frozen=True):
     """Every scalar in `meta` is text, so `version: 1.10` and `name: no` stay as written."""
 
     meta: dict[str, Any]
@@ -63,7 +64,7 @@ def read_text(path: str | Path, limit: int = MAX_SIZE) -> str:
 def parse(text: str) -> Markdown:
     """Never raises: hopeless front matter gives no `meta`, and a `problem`."""
     text = plain(text)
-    if not (match := _FENCED.match(text)):
+    if not (match := re.match(_FENCED, text)):
         return Markdown({}, text)
     head, body = match[1], text[match.end() :]
     if len(head) > MAX_HEAD:
@@ -72,7 +73,7 @@ def parse(text: str) -> Markdown:
         return Markdown(_mapping(head), body)
     except ValueError as error:
         try:
-            return Markdown(_mapping(_ENTRY.sub(_quoted, head)), body)
+            return Markdown(_mapping(re.sub(_ENTRY, _quoted, head)), body)
         except ValueError:
             return Markdown({}, body, f"its front matter is not valid YAML: {error}")
 

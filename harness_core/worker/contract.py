@@ -89,11 +89,18 @@ def carrier_of(found: object, arguments: Mapping[str, Any]) -> object:
     return SimpleNamespace(**{found.__name__: found}) if inspect.isfunction(found) else found
 
 
-def implementations(objects: Iterable[object], *, in_process: bool) -> Iterator[tuple[str, pluggy.HookImpl]]:
-    """Each hook that pluggy finds on the objects, with its name, once it has been checked against its spec."""
+def implementations(objects: Iterable[object], *, in_process: bool, check: bool) -> list[tuple[str, pluggy.HookImpl]]:
+    """Each hook that pluggy finds on the objects, with its name."""
     manager = QuickManager(PROJECT)
     for index, carrier in enumerate(objects):
         manager.register(carrier, str(index))
+    if check:
+        _check(manager, in_process=in_process)
+    callers = sorted(vars(manager.hook).items())
+    return [(name.replace(".", "_"), found) for name, caller in callers for found in caller.get_hookimpls()]
+
+
+def _check(manager: pluggy.PluginManager, *, in_process: bool) -> None:
     functions = [found.function for caller in vars(manager.hook).values() for found in caller.get_hookimpls()]
     for _, carrier in manager.list_name_plugin():
         _check_strays(carrier, functions, is_bare=not manager.get_hookcallers(carrier), in_process=in_process)
@@ -105,7 +112,6 @@ def implementations(objects: Iterable[object], *, in_process: bool) -> Iterator[
             _check_beyond_pluggy(hook, implementation, in_process=in_process)
         if is_built_in(hook):
             _validate(manager, hook, caller, in_process=in_process)
-        yield from ((hook, implementation) for implementation in caller.get_hookimpls())
 
 
 def _validate(manager: pluggy.PluginManager, hook: str, caller: pluggy.HookCaller, *, in_process: bool) -> None:

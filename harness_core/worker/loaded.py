@@ -1,8 +1,10 @@
 """A plugin whose code is imported. The same class serves in a worker and, for the host's own plugins, in the host."""
 
 import inspect
+import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -39,12 +41,27 @@ and "describe" and "models" a provider."""
 
 Function = Callable[..., Any]
 _PROVIDER_ARGUMENTS = {"request": ModelRequest, "account": Account, "model": str}
+_REGISTERED_BY = {
+    **dict.fromkeys(("tool", "check", "available", "preview"), "register_tools"),
+    **dict.fromkeys(("model", "describe", "models"), "register_models"),
+    "command": "register_commands",
+    "section": "register_sections",
+}
 
 
 class PluginCode:
-    """The hooks, tools, commands, sections and providers of an imported plugin, ready to be called."""
+    """The hooks, tools, commands, sections and providers of an imported plugin, ready to be called.
 
-    def __init__(self, objects: Iterable[object], ctx: Context, awaiter: Awaiter, *, in_process: bool) -> None:
+    Code that `is_known` has been checked and described as it now is. That is not done again, so its `registration` is
+    not whole, and each of its `register_…` hooks runs only when something of that kind is called.
+    """
+
+    def __init__(
+        self, objects: Iterable[object], ctx: Context, awaiter: Awaiter, *, in_process: bool, is_known: bool = False
+    ) -> None:
+        self._is_known = is_known
+        self._postponed: dict[str | None, list[Callable[[], object]]] = {}
+        self._lock = threading.Lock()
         self._supplied = ("ctx", "host") if in_process else ("ctx",)
         self._awaiter = awaiter
         self._functions: dict[tuple[Kind, str], tuple[Function, frozenset[str]]] = {}
@@ -52,11 +69,15 @@ class PluginCode:
         self._declared: dict[str, Signature] = {}
         self._found: dict[str, list[Any]] = {field: [] for field in Registration.__struct_fields__}
         registrars = (self.add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
-        for index, (hook, found) in enumerate(implementations(objects, in_process=in_process)):
+        for index, (hook, found) in enumerate(implementations(objects, in_process=in_process, check=not is_known)):
             takes = arguments_of(hook, found.function) - (set() if in_process else {"host"})
             if hook in REGISTRATION_HOOKS:
                 offered = {"register": registrars[REGISTRATION_HOOKS.index(hook)], "ctx": ctx}
-                self._call(found.function, {name: offered[name] for name in takes})
+                register = partial(self._call, found.function, {name: offered[name] for name in takes})
+                if is_known:
+                    self._postponed.setdefault(hook, []).append(register)
+                else:
+                    register()
             else:
                 self._add_hook(f"{hook}/{index}", hook, found.function, takes, found.opts)
         self._told = len(self._found["tools"])
@@ -80,6 +101,8 @@ class PluginCode:
         emit: Callable[[Any], None] | None = None,
     ) -> Any:
         """Call what was registered under `key`. A provider's chunks go to `emit`."""
+        if (hook := _REGISTERED_BY.get(kind)) in self._postponed:
+            self._register(hook)
         if kind in ("tool", "check", "preview"):
             args = self._tools[key].bind(args)
             if kind == "check":
@@ -123,6 +146,7 @@ class PluginCode:
         name = name or function.__name__
         try:
             tool = self._tools[name] = FunctionTool(function, schema, self._supplied)
+            found = None if self._is_known else tool.describe()
         except Exception as error:  # pydantic has errors of its own for a type that it cannot check
             raise ContractError(f"The tool {name} is refused: {error}") from error
         self._add("tool", name, function, tool.signature.hidden)
@@ -132,10 +156,17 @@ class PluginCode:
             self._add("available", name, available, self._takes(available))
         if preview:
             self._add("preview", name, preview, Signature(preview, self._supplied).hidden)
-        options |= {"is_conditional": available is not None, "previews": preview is not None}
-        options.setdefault("subject", next(iter(tool.schema.get("properties", ())), None))
-        info = ToolInfo(name, description or tool.description, tool.schema, timeout or 600, **options)
-        self._found["tools"].append(info)
+        if found:
+            said, schema = found
+            options |= {"is_conditional": available is not None, "previews": preview is not None}
+            options.setdefault("subject", next(iter(schema.get("properties", ())), None))
+            self._found["tools"].append(ToolInfo(name, description or said, schema, timeout or 600, **options))
+
+    def _register(self, hook: str | None) -> None:
+        with self._lock:
+            for register in self._postponed.get(hook, ()):
+                register()
+            self._postponed.pop(hook, None)
 
     def _add_command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:
         name = (name or function.__name__).removeprefix("/")

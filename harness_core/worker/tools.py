@@ -40,10 +40,11 @@ class FunctionTool:
         self.function = function
         self.signature = Signature(function, supplied)
         self._own_schema = schema
-        self.description, self.schema = self._from_function() if schema is None else (described(function), schema)
 
-    def _from_function(self) -> tuple[str, dict[str, Any]]:
-        """What the docstring says of each parameter moves into the schema, unless its annotation has a description."""
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        """Its description and schema. What the docstring says of a parameter moves into a schema that we derive."""
+        if self._own_schema is not None:
+            return described(self.function), self._own_schema
         schema = self.signature.schema()
         properties = schema.get("properties", {})
         description, said = docstrings.split(described(self.function), {*properties, *self.signature.hidden})
@@ -63,7 +64,7 @@ class FunctionTool:
 
     @cached_property
     def _checker(self) -> Callable[[Any], Any]:
-        return schema_compiler()(self.schema)
+        return schema_compiler()(self._own_schema)
 
 
 def described(function: Callable[..., Any]) -> str:

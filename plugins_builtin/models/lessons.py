@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any
 
 import msgspec
+from blake3 import blake3
 
 from hookspecs import Context, Message, ModelError, ModelRequest
 from hookspecs.models import REASONING_LEVELS
@@ -134,4 +134,4 @@ def note_refused(messages: Sequence[Message], ctx: Context) -> None:
 
 
 def _mark(message: Message) -> str:
-    return sha256(msgspec.json.encode(message)).hexdigest()[:16]
+    return blake3(msgspec.json.encode(message)).hexdigest()[:16]

@@ -3,10 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from hashlib import sha256
 from typing import Any, ClassVar
 
 import msgspec
+from blake3 import blake3
 
 from hookspecs import (
     AssistantMessage,
@@ -88,7 +88,7 @@ class Writer(ABC):
     def new_id(self, call: ToolCall) -> str:
         """The call's id, or a stand-in if it was used before or came from a service with other rules for ids."""
         fits = call.id not in self._ids and re.fullmatch(self.dialect.call_id, call.id)
-        self._ids[call.id] = call.id if fits else sha256(f"{len(self._messages)} {call.id}".encode()).hexdigest()[:9]
+        self._ids[call.id] = call.id if fits else blake3(f"{len(self._messages)} {call.id}".encode()).hexdigest()[:9]
         return self._ids[call.id]
 
     def id_of(self, call_id: str) -> str:

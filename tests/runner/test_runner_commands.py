@@ -55,6 +55,6 @@ def test_an_agent_cannot_submit_from_its_shell(fleet, home, monkeypatch):
 
 
 def test_without_the_extra_the_error_names_it():
-    code = "import sys; sys.modules['procrastinate'] = None; from harness_core.cli.main import main; main()"
+    code = "import sys; sys.modules['procrastinate'] = None; from harness_core.__main__ import main; main()"
     words = [sys.executable, "-c", code, "runner", "migrate", "--database", "unused"]
     assert "pip install '.[runner]'" in subprocess.run(words, capture_output=True, text=True).stderr

@@ -32,7 +32,7 @@ def request(id, method, /, **params):
 def with_limits(**limits):
     """The command, with some of its constants lowered."""
     changes = "".join(f"{name.replace('__', '.')} = {value}; " for name, value in limits.items())
-    imports = "from harness_core.server import capacity, lines, serving; from harness_core.cli.main import main"
+    imports = "from harness_core.server import capacity, lines, serving; from harness_core.__main__ import main"
     return [sys.executable, "-P", "-c", f"{imports}; {changes}main()"]
 
 

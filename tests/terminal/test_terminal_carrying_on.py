@@ -21,7 +21,7 @@ def test_a_sessions_cost_is_kept_and_shown_on_resuming(home, start, monkeypatch)
 
     complete = Model.complete
     priced = Usage(requests=1, cost=0.125)
-    monkeypatch.setattr(Model, "complete", lambda *a, **k: complete(*a, **k)._replace(usage=priced))
+    monkeypatch.setattr(Model, "complete", lambda *a, **k: complete(*a, **k).replace(usage=priced))
     home.run(call("ls"), "One.", session_id="old")
     home.run("Two.", session_id="old")
     assert home.harness.sessions.get("old").cost == pytest.approx(0.375)

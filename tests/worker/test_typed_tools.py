@@ -63,7 +63,9 @@ class Ranged:
 
 
 def tool_of(function):
-    return FunctionTool(function, None, ("ctx",))
+    tool = FunctionTool(function, None, ("ctx",))
+    tool.describe()  # as registering does
+    return tool
 
 
 def taking(kind):
@@ -115,10 +117,14 @@ def test_pydantics_fields_work_as_defaults_beside_plain_parameters():
     ): ...
 
     tool = tool_of(book)
-    assert list(tool.schema["properties"]) == ["trip", "seats", "bags", "schema", "tags", "to"]
-    assert tool.schema["required"] == ["trip", "seats"]
-    assert tool.schema["properties"]["seats"] == {"type": "integer", "exclusiveMinimum": 0, "description": "How many"}
-    assert tool.schema["properties"]["schema"]["description"] == "A name that a model has too"
+    assert list(tool.describe()[1]["properties"]) == ["trip", "seats", "bags", "schema", "tags", "to"]
+    assert tool.describe()[1]["required"] == ["trip", "seats"]
+    assert tool.describe()[1]["properties"]["seats"] == {
+        "type": "integer",
+        "exclusiveMinimum": 0,
+        "description": "How many",
+    }
+    assert tool.describe()[1]["properties"]["schema"]["description"] == "A name that a model has too"
     given = {"trip": {"day": "2027-01-02"}, "seats": 2}
     tool.bind(given)["tags"].append("left over")
     assert tool.bind(given | {"to": "x"}) == {
@@ -253,8 +259,8 @@ def test_docstring_arguments_reach_the_schema(block, after):
 
     refund.__doc__ = f"Pay back.\n\n{block}{after}"
     tool = tool_of(refund)
-    assert tool.description == f"Pay back.{after}"
-    described = {name: field["description"] for name, field in tool.schema["properties"].items()}
+    assert tool.describe()[0] == f"Pay back.{after}"
+    described = {name: field["description"] for name, field in tool.describe()[1]["properties"].items()}
     assert described == {"order": "The order's number: a long one.", "why": "Its own words."}
 
 
@@ -268,5 +274,5 @@ def test_what_a_docstring_says_of_other_arguments_is_kept():
         """
 
     tool = tool_of(search)
-    assert "colour: A filter." in tool.description
-    assert tool.schema["properties"]["query"]["description"] == "The words."
+    assert "colour: A filter." in tool.describe()[0]
+    assert tool.describe()[1]["properties"]["query"]["description"] == "The words."

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles
 from harness_core.agent.prompt.opening import environment, who_you_are
@@ -15,13 +14,14 @@ from harness_core.host.context import CallContext
 from harness_core.host.runtime import LoadedPlugin
 from harness_core.run_events import ContextNotice
 from harness_core.storage.roots import Roots
+from hookspecs.frozen import Frozen
 from hookspecs.text import well_formed
 
 STRANGER_BUDGET = 10_000
 """Tokens, for a third-party section that names no budget."""
 
 
-class SectionSource(NamedTuple):
+class SectionSource(Frozen, frozen=True):
     """A section that is not yet within its budget. Its text is to be asked of `owner` if it is `computed`."""
 
     section: Section
@@ -105,4 +105,4 @@ def _as_chosen(source: SectionSource, choice: SectionChoice | None) -> SectionSo
     if choice is None:
         return source
     said = {name: value for name in ("budget", "order") if (value := getattr(choice, name)) is not None}
-    return None if choice.enabled is False else source._replace(section=source.section.replace(**said))
+    return None if choice.enabled is False else source.replace(section=source.section.replace(**said))

@@ -39,8 +39,8 @@ _NOT_USED = (
     ".mcp.json",
 )
 """What other agents would read."""
-_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
-_IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\0])+)")
+_CODE = r"(?sm)^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`"
+_IMPORT = r"(?<![^\s(*])@((?:\\ |[^\s\0])+)"
 
 Texts = dict[Path, str]
 
@@ -109,7 +109,7 @@ class InstructionFiles:
 
     def _imports(self, path: Path, text: str, boundary: Path | None) -> Iterator[Path]:
         """The files that a text names with `@`, outside code. A word such as `@someone` names none."""
-        for word in dict.fromkeys(_IMPORT.findall(_CODE.sub("", text))[: 10 * MAX_FILES]):
+        for word in dict.fromkeys(re.findall(_IMPORT, re.sub(_CODE, "", text))[: 10 * MAX_FILES]):
             name = word.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*")
             target = os.path.realpath(Path(os.path.realpath(path)).parent / os.path.expanduser(name))
             if not stays_in(target, boundary):

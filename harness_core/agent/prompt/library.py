@@ -81,7 +81,7 @@ def _parsed(written: str) -> tuple[frontmatter.Markdown, bool]:
     """A file without its hidden text, and whether it had any. Escapes in front matter can make more of it."""
     file = frontmatter.parse(text := visible(written))
     meta = visible_json(file.meta)
-    return file._replace(meta=meta), (text, meta) != (written, file.meta)
+    return file.replace(meta=meta), (text, meta) != (written, file.meta)
 
 
 def _header(item: Contribution, path: Path, text: str, runs_hooks: bool) -> Header:

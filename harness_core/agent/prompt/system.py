@@ -25,7 +25,7 @@ class SectionView(Frozen, frozen=True):
 
     @classmethod
     def of(cls, source: SectionSource, compiled: Section | None) -> SectionView:
-        section, owner = source.section, source.owner and source.owner.plugin.id
+        section, owner = source.section, source.owner.plugin.id if source.owner else None
         size = tokens(compiled.rendered) if compiled else None
         files = list(map(str, source.files))
         return cls(section.id, section.heading, section.order, section.budget, section.dynamic, size, owner, files)
@@ -143,7 +143,7 @@ class SystemPrompt:
                 if section := self._compiler.compile(source):
                     self._current[section.id] = section
                 else:  # its last text stands, and it does not hold up every later step
-                    sources[index] = source._replace(computed=False)
+                    sources[index] = source.replace(computed=False)
 
     def _wanted(self) -> dict[str, str]:
         """The update that would bring each section to how it now stands. One that failed stays as it was told."""

@@ -49,8 +49,8 @@ _TYPES = {
     list: "array",
     dict: "object",
 }
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,15})?")
+_STRING = r'(?s)"(?:[^"\\]|\\.)*+"'
+_NUMBER = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,15})?"
 _MAX_AS_PYTHON = 100_000
 _MAX_DEPTH = 20
 _MAX_FORM = 1500
@@ -181,7 +181,7 @@ def _readings(value: Any, schema: Schema) -> list[Any]:
     """What a value of the wrong type stands for in this one: one thing, or nothing."""
     kind, text = schema.get("type"), value.strip() if isinstance(value, str) else ""
     if kind in ("integer", "number"):
-        number = json.loads(text) if _NUMBER.fullmatch(text) else value
+        number = json.loads(text) if re.fullmatch(_NUMBER, text) else value
         if type(number) is float and number.is_integer():
             return [int(number)]
         return [number] if type(number) is int or (type(number) is float and kind == "number") else []
@@ -213,7 +213,7 @@ def _parsed(text: str) -> Any:
 def _as_json(text: str) -> Any:
     """Takes raw control characters and stray backslashes in a string, and a comma before a closing bracket."""
     pieces, end = [], 0
-    while (start := text.find('"', end)) >= 0 and (string := _STRING.match(text, start)):
+    while (start := text.find('"', end)) >= 0 and (string := re.compile(_STRING).match(text, start)):
         pieces += [_without_last_commas(text[end:start]), _with_escapes(string[0])]
         end = string.end()
     return json.loads("".join([*pieces, _without_last_commas(text[end:])]), strict=False, object_pairs_hook=_unique)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Coroutine, Sequence
 from copy import deepcopy
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,6 +19,7 @@ from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import ShellAccess
 from harness_core.ports.policy import ToolPolicy
 from hookspecs import Ask, Deny, Question, Session, ToolCall, ToolResult
+from hookspecs.frozen import Frozen
 from hookspecs.payloads import PendingCall
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class ModeRules:
         return None
 
 
-class Gate(NamedTuple):
+class Gate(Frozen, frozen=True):
     """Decides whether a tool call may run. `ask` puts a question to the person, and is None if nobody is there."""
 
     hooks: HookDispatcher
@@ -144,7 +145,7 @@ class Gate(NamedTuple):
 
     def unasked(self, hooks: HookDispatcher) -> Gate:
         """The same gate with other hooks, which refuses where this one would ask."""
-        return self._replace(hooks=hooks, ask=None)
+        return self.replace(hooks=hooks, ask=None)
 
     def _unauthorized(self, call: ToolCall) -> Deny | None:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness_core.agent.tools.arguments import right_form
 from harness_core.agent.tools.rules import ToolName
@@ -14,11 +14,12 @@ from harness_core.plugins.catalog import tools_plugin
 from harness_core.plugins.plugin import Plugin
 from harness_core.worker.registration import ToolInfo
 from hookspecs import Session, ToolCall, ToolError, ToolResult, ToolSchema
+from hookspecs.frozen import Frozen
 
 ToolProvider = Callable[[Session], Iterable[Callable[..., Any]]]
 
 
-class Tool(NamedTuple):
+class Tool(Frozen, frozen=True):
     """A tool of one turn, with the plugin that runs it."""
 
     owner: LoadedPlugin
@@ -39,7 +40,7 @@ class Tool(NamedTuple):
 
     def with_note(self, note: str) -> Tool:
         """The same tool, with a sentence added to its description."""
-        return self._replace(info=self.info.replace(description=f"{self.info.description} {note}"))
+        return self.replace(info=self.info.replace(description=f"{self.info.description} {note}"))
 
     def check(self, call: ToolCall) -> None:
         """Raise `ToolError` unless the arguments fit the schema."""

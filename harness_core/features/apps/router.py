@@ -69,7 +69,7 @@ class AppRouter(ToolRouter):
         name = grant.call_name(found.name)
         info = ToolInfo(name, found.description, found.schema, subject=_first_property(found.schema))
         gated = tool.gated or name in self._gated or self._calls.needs_approval(grant, found)
-        owner = tool.owner._replace(runtime=_AppRuntime(self._calls, self._requester, grant, found))
+        owner = tool.owner.replace(runtime=_AppRuntime(self._calls, self._requester, grant, found))
         return ToolCall(call.id, name, call.args.get("args") or {}), Tool(owner, info, gated)
 
     def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:

@@ -41,7 +41,7 @@ class DelegationHooks:
             del tools[TOOL]
         if context.parent:  # threads of a child would wait for the workers that the thread of its parent holds
             for name, tool in tools.items():
-                tools[name] = tool._replace(info=tool.info.replace(concurrent=False))
+                tools[name] = tool.replace(info=tool.info.replace(concurrent=False))
 
     @core_hookimpl
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from textwrap import wrap
 from typing import Literal
@@ -194,7 +193,7 @@ class Consolidation:
         """Past the plugins that would see a request of that run's now, such as a redactor."""
         if (key := (run.caller, run.cwd)) not in self._requests:
             cwd = Path(run.cwd) if run.cwd and os.path.isdir(run.cwd) else None
-            context = replace(self._context, caller=run.caller, cwd=cwd)
+            context = self._context.replace(caller=run.caller, cwd=cwd)
             plugins = self._host.active_plugins(context, only=self._takes_part)
             model = self._models.open(self._model_name, plugins, context)
             self._requests[key] = ModelRequests(model, self._models, plugins, context)

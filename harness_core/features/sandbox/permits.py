@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
@@ -105,7 +104,7 @@ class Permits:
     def put(self, turn: Turn, question: Question, hooks: HookDispatcher) -> Answer | None:
         """Ask from any thread. There is no answer once the turn ends."""
         with suppress(HarnessError), self._dismiss.child() as cancel, turn.context.cancel.on_cancel(cancel.cancel):
-            return self._questions.reply(replace(turn.context, cancel=cancel), hooks, question)
+            return self._questions.reply(turn.context.replace(cancel=cancel), hooks, question)
         return None
 
     def end_turn(self, turn: Turn) -> None:

@@ -17,7 +17,7 @@ from hookspecs import Session, ToolError
 MAX_LENGTH = 64 << 10
 PREFIX = "SECRET_"
 
-_USE = re.compile(r"\$\{?#?([A-Za-z_]\w*)", re.ASCII)
+_USE = r"(?a)\$\{?#?([A-Za-z_]\w*)"
 
 
 class _Index(Versioned):
@@ -110,7 +110,7 @@ class Lease:
     def variables(self, command: str) -> dict[str, str]:
         """The secrets that a command names, and a blank for any variable of the host's that holds a secret."""
         names = {name: id for id in self.ids for name in (PREFIX + id, id)}
-        used = {name: names[name] for name in _USE.findall(command) if name in names}
+        used = {name: names[name] for name in re.findall(_USE, command) if name in names}
         try:
             values = self._resolve() if used else {}
             given = {name: values[id] for name, id in used.items()}

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from queue import Full, Queue, ShutDown
 from typing import Any
 
@@ -51,9 +50,9 @@ class Hearer:
             while True:
                 listeners, event = self._queue.get()
                 for loaded, info in listeners:
-                    context = replace(loaded.context, interactive=False, cancel=self._cancel)
+                    context = loaded.context.replace(interactive=False, cancel=self._cancel)
                     told = _as_told(event, whole=loaded.permissions.conversation is not None)
-                    call_hook(loaded._replace(context=context), info, event=told)
+                    call_hook(loaded.replace(context=context), info, event=told)
 
 
 def _as_told(event: RunEvent, *, whole: bool) -> hookspecs.RunEvent:

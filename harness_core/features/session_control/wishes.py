@@ -1,7 +1,8 @@
 """What plugins have asked of a session, which `controls.py` notes and `hooks.py` carries out."""
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from harness_core.agent.turn import Turn
 from harness_core.host.context import SessionResources
@@ -10,20 +11,19 @@ if TYPE_CHECKING:
     from harness_core.features.session_control.hearing import Hearer
 
 
-@dataclass
-class Wishes:
+class Wishes(msgspec.Struct):
     """They last while the session is open in this process."""
 
     turn: Turn | None = None
     """The latest in which a plugin had the permission."""
-    tools: dict[str, frozenset[str]] = field(default_factory=dict)
+    tools: dict[str, frozenset[str]] = {}
     """By plugin, those that it leaves on."""
     model: str | None = None
     """For the rest of the turn. Later ones find it in the session's file."""
     compact: str | None = None
-    answers: dict[str | None, str] = field(default_factory=dict)
+    answers: dict[str | None, str] = {}
     """By run, for those that are to end."""
-    hearers: dict[str, Hearer] = field(default_factory=dict)
+    hearers: dict[str, Hearer] = {}
 
     def allows(self, turn: Turn, tool: str) -> bool:
         present = (loaded.plugin.id for loaded in turn.plugins.plugins)

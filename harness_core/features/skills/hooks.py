@@ -43,7 +43,7 @@ class SkillsHooks:
     @core_hookimpl
     def adjust_tools(self, plugins: ActivePlugins, tools: dict[str, Tool]) -> None:
         if "skill" in tools and tools["skill"].owner.plugin.origin == "builtin" and not any(plugins.files("skill")):
-            tools["skill"] = tools["skill"]._replace(offered=False)
+            tools["skill"] = tools["skill"].replace(offered=False)
 
     @core_hookimpl
     def shell_access(self, context: CallContext) -> ShellAccess | None:

@@ -1,0 +1,52 @@
+"""The harness's own plugins are described once, and imported only when they are called."""
+
+import json
+import subprocess
+import sys
+
+from harness_core.host.in_process import OwnRegistrations
+from harness_core.plugins.plugin import Description, Plugin
+from harness_core.testing.script import call
+from harness_core.worker.registration import Registration, ToolInfo
+
+
+def test_a_later_process_offers_and_guards_the_same(home):
+    def turn():
+        home.server.script.play(call("bash", command="true", unconfined=True), lambda result: result)
+        return home.cli("run", "go", "--allow", "bash").stdout, home.json("prompt", "show")
+
+    first = turn()
+    cache = home.harness.roots.state / "cache/own-registrations.json"
+    assert "coding" in json.loads(cache.read_text())["plugins"]
+    assert "would run unconfined" in first[0]
+    assert turn() == first
+    cache.write_text("{")
+    assert turn() == first
+
+
+def test_one_that_is_never_called_is_not_imported(home):
+    code = "import sys, harness_core\nwith harness_core.Harness() as h: h.sessions.run('go')\nprint(*sys.modules)"
+    first, second = (subprocess.check_output([sys.executable, "-c", code], text=True).split() for _ in range(2))
+    assert "plugins_builtin.tasks" in first
+    assert "plugins_builtin.tasks" not in second
+
+
+def test_a_change_of_files_or_settings_describes_it_again(tmp_path):
+    (folder := tmp_path / "own").mkdir()
+    plugin = Plugin(Description("own"), "builtin", folder)
+
+    class Runtime:
+        def __init__(self, known):
+            self.was_known = known is not None
+            self.registration = known or Registration(tools=(ToolInfo("count", "Counts.", {}),))
+
+    def is_known(**settings):
+        own = OwnRegistrations(tmp_path)
+        runtime = own.load(plugin, settings, Runtime)
+        own.save()
+        return runtime.was_known
+
+    (folder / "tools.py").write_text("one")
+    assert [is_known(), is_known()] == [False, True]
+    (folder / "tools.py").write_text("other")
+    assert [is_known(), is_known(), is_known(limit=1)] == [False, True, False]
