@@ -4,16 +4,22 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from servers import ModelServer
+
 from harness_core import Harness
-from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.projects import write_plugin
-from harness_core.testing.script import Script
+from harness_core.testing.script import Script, call
+from hookspecs import ToolCall
 
 PEERS = Path(__file__).parent / ".peers"
+WARM_UP_STEPS = 12
+ENOUGH = 8
+"""Seconds. A command that has been timed for this long sits out the other rounds."""
 
 # A child's peak memory starts from its parent's, so a process that is as small as can be does the launching.
 LAUNCHER = """
@@ -23,27 +29,40 @@ _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.enviro
 print("\\n", status, time.perf_counter() - started, usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)))
 """
 
+CODEX_CONFIG = """
+model = "mock"
+model_provider = "mock"
+model_context_window = 100_000_000
+check_for_update_on_startup = false
+analytics.enabled = false
+features = {{ plugins = false, apps = false, shell_snapshot = false }}
+model_providers.mock = {{ name = "mock", base_url = "{url}", wire_api = "responses" }}
+"""
+
 
 class Row(NamedTuple):
     name: str
     ours: float
     peer: str
     theirs: float
-    target: float
+    target: float | None
     unit: str = "s"
 
     @property
     def missed(self):
-        return self.ours / self.theirs > self.target
+        return self.target is not None and self.ours / self.theirs > self.target
 
     def __str__(self):
         figures = f"{self.ours:.3g} {self.unit} | {self.peer}: {self.theirs:.3g} {self.unit}"
-        return f"| {self.name} | {figures} | {self.ours / self.theirs:.3g} | {self.target}{' MISSED' * self.missed} |"
+        target = f"{self.target or 'none'}{' MISSED' * self.missed}"
+        return f"| {self.name} | {figures} | {self.ours / self.theirs:.3g} | {target} |"
 
 
 class Command(NamedTuple):
     words: list
     environment: dict
+    translate: Callable = lambda call: call
+    """Turns a call of one of our tools into a call of this program's."""
 
 
 class Cost(NamedTuple):
@@ -56,7 +75,7 @@ class Bench:
         self.folder = folder
         self.work = folder / "work"
         self.work.mkdir()
-        self.server = ChatServer(Script(), remember=False)
+        self.server = ModelServer(Script(), remember=False)
 
     def __enter__(self):
         self.server.__enter__()
@@ -101,13 +120,52 @@ class Bench:
         command = [PEERS / "pi/node_modules/.bin/pi", "--provider", "mock", "--model", "mock", *words]
         return Command(command, environment | {"PI_CODING_AGENT_DIR": str(home)})
 
+    def crush(self):
+        """Crush with its metrics, provider updates and summaries off."""
+        (config := self.folder / "crush/.config/crush").mkdir(parents=True)
+        models = [{"id": id, "context_window": 100_000_000, "default_max_tokens": 4096} for id in ("mock", "titles")]
+        provider = {"type": "openai-compat", "base_url": self.server.url, "api_key": "x", "models": models}
+        chosen = {"large": {"provider": "mock", "model": "mock"}, "small": {"provider": "mock", "model": "titles"}}
+        off = "metrics", "provider_auto_update", "default_providers", "auto_summarize"
+        settings = {"providers": {"mock": provider}, "models": chosen, "options": {f"disable_{x}": True for x in off}}
+        (config / "crush.json").write_text(json.dumps(settings))
+
+        def translate(ours):
+            if ours.name == "read":
+                return call("view", file_path=ours.args["path"])
+            return call("bash", command=ours.args["command"], description="A step")
+
+        command = [PEERS / "crush/bin/crush", "run", "-q", "--data-dir", self.folder / "crush/data", "go"]
+        return Command(command, {"HOME": str(self.folder / "crush")}, translate)
+
+    def codex(self):
+        """Codex's native program, in its sandbox, without its Node launcher. It has no tool to read with but `cat`."""
+        (home := self.folder / "codex").mkdir()
+        (home / "config.toml").write_text(CODEX_CONFIG.format(url=self.server.url))
+
+        def translate(ours):
+            return call("exec_command", cmd=ours.args.get("command") or f"cat {ours.args['path']}", login=False)
+
+        [program] = PEERS.glob("codex/node_modules/@openai/codex-*/vendor/*/bin/codex")
+        command = [program, "exec", "--skip-git-repo-check", "-s", "workspace-write", "go"]
+        return Command(command, {"HOME": str(home), "CODEX_HOME": str(home)}, translate)
+
     def compare(self, *commands, steps=(), rounds=7, expect="Done."):
-        """Each command's median cost. They take turns, after one round to warm caches, and must print `expect`."""
-        costs = [[self._once(command, steps, expect) for command in commands] for _ in range(rounds + 1)][1:]
-        return [Cost(*map(median, zip(*column, strict=True))) for column in zip(*costs, strict=True)]
+        """Each command's median cost. They take turns, and must print `expect`.
+
+        A first round warms caches and is not counted, so it plays only the end of a long script.
+        """
+        for command in commands:
+            self._once(command, steps[-WARM_UP_STEPS:], expect)
+        costs = [[] for _ in commands]
+        for _ in range(rounds):
+            for command, so_far in zip(commands, costs, strict=True):
+                if sum(cost.seconds for cost in so_far) < ENOUGH:
+                    so_far.append(self._once(command, steps, expect))
+        return [Cost(*map(median, zip(*column, strict=True))) for column in costs]
 
     def _once(self, command, steps, expect):
-        self.server.script.play(*steps)
+        self.server.script.play(*(command.translate(step) if isinstance(step, ToolCall) else step for step in steps))
         done = subprocess.run(
             [sys.executable, "-S", "-c", LAUNCHER, *command.words],
             cwd=self.work,

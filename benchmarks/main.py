@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -20,11 +21,12 @@ def run_one(name):
     sys.path.insert(0, str(HERE))
     from bench import Bench
 
-    missed = False
+    missed, started = False, time.monotonic()
     with tempfile.TemporaryDirectory(prefix="harness-bench-") as folder, Bench(Path(folder)) as bench:
         for row in import_module(f"scenarios.{name}").measure(bench):
             print(row, flush=True)
             missed |= row.missed
+    print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
     return missed
 
 

@@ -4,11 +4,15 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
+from statistics import median
 
 from bench import Row
 from harness_core import Harness
 
 COUNT = 100
+TIMED = 10
+"""Every tenth install is a timed command. The others are put in place directly."""
 PAGE = (
     "---\nname: {0}\ndescription: Use this when the task is about {0}.\n---\n" + "Do the next step with care.\n" * 150
 )
@@ -17,12 +21,20 @@ PAGE = (
 def measure(bench):
     home, pi = bench.home("bundles"), bench.pi("bundles")
     program = pi._replace(words=pi.words[:1])
-    ours = theirs = 0
-    for n in range(COUNT):
-        folder = bundle(bench.folder / f"kit-{n}")
-        ours += seconds(bench.harness(home, "plugins", "install", folder))
-        theirs += seconds(program._replace(words=[*program.words, "install", folder]))
-    yield Row("Installing 100 bundles, a command for each", ours, "Pi, which only notes each path", theirs, 0.5)
+    folders = [bundle(bench.folder / f"kit-{n}") for n in range(COUNT)]
+    settings = Path(pi.environment["PI_CODING_AGENT_DIR"], "settings.json")
+    installs = []
+    with Harness(home / "data", home / "state") as harness:
+        for n, folder in enumerate(folders, 1):
+            if n % TIMED:
+                harness.plugins.install(folder)
+                stored = json.loads(settings.read_text())
+                settings.write_text(json.dumps(stored | {"packages": [*stored.get("packages", ()), str(folder)]}))
+            else:
+                theirs = program._replace(words=[*program.words, "install", folder])
+                installs.append((seconds(bench.harness(home, "plugins", "install", folder)), seconds(theirs)))
+    ours, theirs = map(median, zip(*installs, strict=True))
+    yield Row("Installing one of 100 bundles", ours, "Pi, which only notes each path", theirs, 0.5)
 
     listing = program._replace(words=[*program.words, "list"])
     ours, theirs = bench.compare(bench.harness(home, "plugins", "list"), listing, expect="kit-99")

@@ -79,7 +79,9 @@ def once(bench, command, answer):
 
 
 def medians(bench, commands, answer, rounds):
-    times = [[once(bench, command, answer) for command in commands] for _ in range(rounds + 1)][1:]
+    for command in commands:  # to warm caches
+        once(bench, command, answer[:10_000])
+    times = [[once(bench, command, answer) for command in commands] for _ in range(rounds)]
     return [[median(part) for part in zip(*column, strict=True)] for column in zip(*times, strict=True)]
 
 

@@ -1,4 +1,4 @@
-"""A prompt with no tools, with many plugins, and with many tool calls, beside Pi; listing plugins, beside llm."""
+"""One prompt and many tool calls, beside Pi, Crush and Codex; 200 plugins, beside Pi and llm."""
 
 from bench import PEERS, Command, Row
 from harness_core.testing.script import call
@@ -34,11 +34,33 @@ def tool_gate(call):
 
 
 def measure(bench):
-    bare, pi = bench.harness(bench.home("bare"), "run", "go"), bench.pi("bare")
-    ours, theirs = bench.compare(bare, pi, rounds=11)
-    yield Row("One prompt, no tools", ours.seconds, "Pi", theirs.seconds, 0.4)
-    yield Row("Its peak memory", ours.mebibytes, "Pi", theirs.mebibytes, 0.4, "MiB")
+    bare = bench.harness(home := bench.home("bare"), "run", "go")
+    peers = {"Pi": bench.pi("bare"), "Crush": bench.crush(), "Codex": bench.codex()}
 
+    def against(name, targets, ours=bare, unit="s", **options):
+        """A row for each peer that `targets` names, the best first."""
+        costs = bench.compare(ours, *(peers[peer] for peer in targets), **options)
+        ours, *theirs = (cost.seconds if unit == "s" else cost.mebibytes for cost in costs)
+        for figure, peer in sorted(zip(theirs, targets, strict=True)):
+            yield Row(name, ours, peer + ", the best" * (figure == min(theirs)), figure, targets[peer], unit)
+
+    yield from against("One prompt, no tools", {"Pi": 0.3, "Crush": None, "Codex": 0.85}, rounds=11)
+    yield from against("Its peak memory", {"Pi": 0.4, "Crush": None, "Codex": 0.4}, unit="MiB", rounds=1)
+    yield from against("50 `read` calls", dict.fromkeys(peers, 0.5), steps=reads(bench, 50))
+    yield from against("200 `read` calls", {"Pi": 0.25, "Crush": 0.5}, steps=reads(bench, 200), rounds=5)
+    guarded = bench.harness(bench.home("guarded", [(f"guard-{n}", GUARD) for n in range(3)]), "run", "go")
+    name = "The same, with three third-party guards on our side alone"
+    yield from against(name, {"Pi": 0.33, "Crush": 0.5}, guarded, steps=reads(bench, 200), rounds=3)
+    # Codex is too slow for 200 to be worth the wait, and Crush for 1,000.
+    yield from against("1,000 `read` calls", {"Pi": 0.1}, steps=reads(bench, 1000), rounds=3)
+
+    commands = [*[call("bash", command="echo $((6 * 7))x")] * 50, lambda last: "Done." if "42x" in last else last]
+    name, allowed = "50 commands, ours and Codex's in a sandbox", bench.harness(home, "run", "go", "--allow", "bash")
+    yield from against(name, {"Pi": 0.45, "Crush": 0.5, "Codex": 0.5}, allowed, steps=commands, rounds=5)
+    yield from many_plugins(bench)
+
+
+def many_plugins(bench):
     many = bench.home("many", [(f"tool-{n}", TOOL.format(package="hookspecs", n=n)) for n in range(200)])
     extended = bench.pi("many", [(f"tool-{n}", PI_TOOL.format(n=n)) for n in range(200)])
 
@@ -48,16 +70,9 @@ def measure(bench):
     bench.server.remember = False
     yield Row("One prompt, 200 tool plugins", ours.seconds, "Pi", theirs.seconds, 0.5)
 
-    ours, theirs = bench.compare(bench.harness(many, "plugins", "list"), llm_with(bench, 200), expect="tool-199")
+    llm = llm_with(bench, 200)
+    ours, theirs = bench.compare(bench.harness(many, "plugins", "list"), llm, expect="tool-199", rounds=5)
     yield Row("`plugins list`, 200 plugins", ours.seconds, "llm", theirs.seconds, 0.25)
-
-    guarded = bench.harness(bench.home("guarded", [(f"guard-{n}", GUARD) for n in range(3)]), "run", "go")
-    ours, with_guards, theirs = bench.compare(bare, guarded, pi, steps=reads(bench, 200), rounds=5)
-    yield Row("200 `read` calls", ours.seconds, "Pi", theirs.seconds, 0.25)
-    yield Row("The same under three third-party guards", with_guards.seconds, "Pi, no guards", theirs.seconds, 0.33)
-
-    ours, theirs = bench.compare(bare, pi, steps=reads(bench, 1000), rounds=1)
-    yield Row("1,000 `read` calls", ours.seconds, "Pi", theirs.seconds, 0.15)
 
 
 def reads(bench, count):
