@@ -34,11 +34,19 @@ class Redactor:
         self._names: dict[str, str] = {}
         self._tokens: deque[str] = deque(maxlen=_TOKENS_KEPT)
         self._lock = threading.Lock()
+        self._known: dict[str, str] = {}
+        """Each form's name. It is replaced and never changed, so that reading takes no lock."""
+
+    @property
+    def version(self) -> object:
+        """It is another object once a secret has been added. Until then, a text is redacted as it was."""
+        return self._known
 
     def add(self, name: str, value: str | None) -> None:
         if value and len(value.strip()) >= MIN_LENGTH and value not in self._names:
             with self._lock:
                 self._names = dict.fromkeys(_forms(value), name) | self._names
+                self._update()
 
     def add_key(self, key: str | None, name: str = "key") -> None:
         """Add what may be only a placeholder, such as an account's key."""
@@ -56,17 +64,17 @@ class Redactor:
         with self._lock:
             if len(token) >= MIN_LENGTH and token not in self._tokens:
                 self._tokens.append(token)
+                self._update()
 
     def text(self, text: str) -> str:
-        if not (self._names or self._tokens):
+        if not (names := self._known):
             return text
-        names = self._known()
         pattern = _pattern(names, text)
         return pattern.sub(lambda match: f"[redacted {names[match[0]]}]", text) if pattern else text
 
     def so_far(self, text: str) -> tuple[str, str]:
         """Of a text that is still growing: what is settled, redacted, and the rest, to give again with what follows."""
-        names = self._known()
+        names = self._known
         cut = min((_start_of_unfinished(form, text) for form in names), default=len(text))
         if pattern := _pattern(names, text):
             cut = min(cut, next((match.start() for match in pattern.finditer(text) if match.end() > cut), cut))
@@ -80,13 +88,12 @@ class Redactor:
             return [self.json(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
 
-    def _known(self) -> dict[str, str]:
-        with self._lock:
-            return dict.fromkeys(self._tokens, "token") | self._names
+    def _update(self) -> None:
+        self._known = dict.fromkeys(self._tokens, "token") | self._names
 
 
 def _pattern(forms: Iterable[str], text: str) -> re.Pattern[str] | None:
-    found = sorted((form for form in forms if form in text), key=len, reverse=True)
+    found = sorted([form for form in forms if form in text], key=len, reverse=True)
     return re.compile("|".join(map(re.escape, found))) if found else None
 
 

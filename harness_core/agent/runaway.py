@@ -61,6 +61,10 @@ class RunawayDetector:
         new = [result for outcome, result in outcomes.items() if outcome not in self._outcomes]
         self._outcomes.update(outcomes)
         self._idle_steps = 0 if new else self._idle_steps + 1
+        if new and not any(result.is_error for result in results):
+            self._failures.clear()
+            self._failing_steps = 0
+            return None
         # A command that sleeps is waiting for something, so the same failure may yet end.
         is_waiting = any(re.search(_SLEEPS, str(call.args.get("command"))) for call in calls)
         if is_waiting or not all(result.is_error for result in new):

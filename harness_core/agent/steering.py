@@ -4,6 +4,7 @@ A message waits in a `SteeringQueue`, and leaves it only once it is in the conve
 closes the queue, which succeeds only while that is empty, so no message can slip in behind the answer.
 """
 
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -171,7 +172,7 @@ class FileSteeringQueue:
         raise NotFound(f"There is no session {session_id!r}.", "Run: harness sessions list --all")
 
     def waiting(self, session_id: str) -> list[SteeringMessage]:
-        if not self._path(session_id).exists():
+        if not os.access(self._path(session_id), os.F_OK):
             return []
         with locked(self._lock(session_id)):
             return self._load(session_id)

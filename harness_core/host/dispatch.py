@@ -24,6 +24,7 @@ class HookDispatcher:
     def __init__(self, plugins: Iterable[LoadedPlugin]) -> None:
         self._plugins = list(plugins)
         self._listeners: defaultdict[str, list[Listener]] = defaultdict(list)
+        self._by_tool: dict[tuple[str, str], list[Listener]] = {}
         listeners = ((loaded, info) for loaded in self._plugins for info in loaded.registration.hooks)
         for loaded, info in sorted(listeners, key=_place):
             self._listeners[info.hook].append((loaded, info))
@@ -95,10 +96,10 @@ class HookDispatcher:
     def guards_results_of(self, tool: str) -> bool:
         return any(info.guards(rewrites=False) for _, info in self._for_tool("tool_result", tool))
 
-    def _for_tool(self, hook: str, tool: str) -> Iterator[tuple[LoadedPlugin, HookInfo]]:
-        for loaded, info in self._listeners[hook]:
-            if info.covers(tool):
-                yield loaded, info
+    def _for_tool(self, hook: str, tool: str) -> list[Listener]:
+        if (hook, tool) not in self._by_tool:
+            self._by_tool[hook, tool] = [(loaded, info) for loaded, info in self._listeners[hook] if info.covers(tool)]
+        return self._by_tool[hook, tool]
 
 
 def _rewritten(prompt: Prompt, new: Prompt) -> Prompt:

@@ -2,7 +2,6 @@
 
 import builtins
 import os
-import re
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -14,20 +13,17 @@ from typing import IO
 
 from harness_core.denials import Denials
 from harness_core.errors import UsageError
-from harness_core.sandbox.places import installation
-from harness_core.sandbox.protected import is_protected
-from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots, given_path, inside
+from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots, inside, real_path
 from harness_core.storage.walk import repository_of, walk
 from hookspecs import ToolError
 
-_PROCESS = re.compile(r"/proc/\d+(/|\Z)")
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def resolve(path: str, cwd: Path) -> str:
     """Where a path that the model gave really leads."""
     try:
-        return str(given_path(path, cwd))
+        return real_path(path, cwd)
     except UsageError as error:
         raise ToolError(error.message) from error
 
@@ -76,6 +72,9 @@ class GuardedFiles:
         return lambda path: False
 
     def write(self, path: str, content: bytes) -> None:
+        from harness_core.sandbox.places import installation
+        from harness_core.sandbox.protected import is_protected
+
         real = resolve(path, self._cwd)
         if any(inside(real, place) for place in (*map(str, self._roots), *installation())):
             raise ToolError(f"{path} belongs to the harness, so no tool may change it.")
@@ -112,7 +111,7 @@ class GuardedFiles:
 
     def _obey(self, rule_against: Callable[[str], str | None], path: str, real: str) -> None:
         """A rule holds both for a path as it is spelt and for where it leads."""
-        spelt = os.path.normpath(self._cwd / os.path.expanduser(path))
+        spelt = os.path.normpath(os.path.join(self._cwd, os.path.expanduser(path)))
         if rule := rule_against(real) or rule_against(spelt):
             raise ToolError(f"The rule {rule} denies it.")
 
@@ -123,7 +122,8 @@ class GuardedFiles:
         for root, readable in ((self._roots.state, READABLE_STATE), (self._roots.data, READABLE_DATA)):
             if inside(real, root):
                 return not (any(inside(real, root / name) for name in readable) or self._is_kept_output(real))
-        return bool(_PROCESS.match(real))  # a process's environment and memory hold the model's key
+        # A process's environment and memory hold the model's key.
+        return real.startswith("/proc/") and real.split("/")[2].isdecimal()
 
     def _state_files(self) -> set[tuple[int, int]]:
         """The device and inode of each file that may hold secrets, by which a hard link to one is known."""

@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from blake3 import blake3
@@ -85,16 +85,20 @@ class InProcessRuntime:
         self._load: Callable[[], PluginCode] = lambda: PluginCode(objects(), self._ctx(context), awaiter, **options)
         self._loaded: PluginCode | None = None
         self._lock = threading.Lock()
-        with _reporting(context):
+        try:
             self.registration = known or self._code().registration
+        except BaseException as error:
+            _report(error, context, _EXPECTED)
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         kind, key, args, returns, _, on_chunk = invocation
-        # Of an application's tool, only a `ToolError` is meant for the model.
-        private = kind == "tool" and self.plugin.origin == "application"
-        with _reporting(context, (ToolError,) if private else _EXPECTED):
+        try:
             host = self._host_for(context, self.plugin, key if kind in ("tool", "preview") else None)
             value = (self._loaded or self._code()).invoke(kind, key, args, self._ctx(context), host, on_chunk)
+        except BaseException as error:
+            # Of an application's tool, only a `ToolError` is meant for the model.
+            is_private = kind == "tool" and self.plugin.origin == "application"
+            _report(error, context, (ToolError,) if is_private else _EXPECTED)
         if not isinstance(value, returns):
             raise wrong_result(returns)
         return value
@@ -110,18 +114,14 @@ class InProcessRuntime:
         return Context(self.settings, self._data_dir, context.facts(), ask, deps)
 
 
-@contextmanager
-def _reporting(context: CallContext, expected: tuple[type[Exception], ...] = _EXPECTED) -> Iterator[None]:
+def _report(error: BaseException, context: CallContext, expected: tuple[type[Exception], ...]) -> NoReturn:
     """Turn whatever else a plugin raises, even `SystemExit`, into a `Crash`."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        context.cancel.check()
-        if isinstance(error, expected):
-            raise
-        import traceback
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    context.cancel.check()
+    if isinstance(error, expected):
+        raise error
+    import traceback
 
-        summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
-        raise Crash(*map(context.redactor.text, (summary, traceback.format_exc()))) from error
+    summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
+    raise Crash(*map(context.redactor.text, (summary, traceback.format_exc()))) from error

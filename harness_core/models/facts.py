@@ -4,7 +4,7 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -59,17 +59,22 @@ class Prices:
 
     def of(self, service: str, url: str, model: str) -> Published:
         """What the service at `url` publishes; for an address that is not known, what `service` does."""
-        spec = find_spec("genai_prices")
-        assert spec and spec.origin
-        data = Path(spec.origin).with_name("data.py")
-        source, key, cache = str(stamp(data)), f"{service} {url} {model}", self._document.read()
-        known = cache.models.get(key) if cache.source == source else None
+        data = _data_file()
+        source, key, kept = str(stamp(data)), f"{service} {url} {model}", self._document.read()
+        known = kept.models.get(key) if kept.source == source else None
         if known is None or (known.until and known.until <= time.time()):
             known = _look_up(service, url, model) if _may_list(data, model) else Published()
-            with self._document.edit() as cache:
-                cache.models = (cache.models if cache.source == source else {}) | {key: known}
-                cache.source = source
+            with self._document.edit() as kept:
+                kept.models = (kept.models if kept.source == source else {}) | {key: known}
+                kept.source = source
         return known
+
+
+@cache
+def _data_file() -> Path:
+    spec = find_spec("genai_prices")
+    assert spec and spec.origin
+    return Path(spec.origin).with_name("data.py")
 
 
 def _price(rate: Rate, input_tokens: int) -> float:
@@ -121,7 +126,7 @@ class Listings:
     """The last list of models that each account's service gave."""
 
     def __init__(self, state: Path) -> None:
-        self._folder = state / "cache/models"
+        self._named = lru_cache(lambda name: Document(state / f"cache/models/{name}.json", _Listed, cache=True))
 
     def known(self, entry: AccountEntry, model: str) -> ModelInfo | None:
         return self._document(entry).read().models.get(model)
@@ -133,7 +138,7 @@ class Listings:
         return found
 
     def _document(self, entry: AccountEntry) -> Document[_Listed]:
-        return Document(self._folder / f"{file_name(f'{entry.id} {entry.url}')}.json", _Listed, cache=True)
+        return self._named(file_name(f"{entry.id} {entry.url}"))
 
 
 class ModelFacts:

@@ -33,7 +33,7 @@ class CachedFile[T]:
     """A file's value, loaded again only when the file has changed. While it stands, a `read` costs one `stat`."""
 
     def __init__(self, path: Path, load: Callable[[], T]) -> None:
-        self._path = path
+        self._path = str(path)
         self._load = load
         self._known: tuple[Stamp | None, T] | None = None
 
@@ -61,15 +61,29 @@ def is_settled(changed_ns: int, looked_ns: int) -> bool:
     return changed_ns < looked_ns - tick
 
 
-@contextmanager
-def storing(path: str | Path) -> Iterator[None]:
+class storing:
     """Report a failure of the system, such as a full disk, as one of the harness."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, OSError):
+            raise StorageError(f"Cannot use {self._path}: {error.strerror or error}.") from error
+        if isinstance(error, MemoryError):
+            raise StorageError(f"Cannot use {self._path}: it does not fit in memory.") from error
+
+
+def create(path: str, flags: int) -> int:
+    """Open a file for its owner alone, making it and its folders if need be."""
     try:
-        yield
-    except OSError as error:
-        raise StorageError(f"Cannot use {path}: {error.strerror or error}.") from error
-    except MemoryError as error:
-        raise StorageError(f"Cannot use {path}: it does not fit in memory.") from error
+        return os.open(path, flags | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, flags | os.O_CREAT, 0o600)
 
 
 def regular(path: str, flags: int) -> int:
@@ -83,19 +97,18 @@ def regular(path: str, flags: int) -> int:
 
 def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Replace a file so that readers see all of the old or all of the new. A durable write survives a power cut."""
-    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.tmp")
     with storing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with open(create(temporary, os.O_WRONLY | os.O_EXCL), "wb") as file:
                 file.write(content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            temporary.replace(path)
+            os.replace(temporary, path)
         except BaseException:
             with suppress(OSError):
-                temporary.unlink()
+                os.unlink(temporary)
             raise
 
 
@@ -113,8 +126,8 @@ def sync_folder(folder: Path) -> None:
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold the lock on `path`, against other threads too. Without `wait`, a held lock raises `BlockingIOError`."""
     with storing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        folder, name = os.path.split(path)
+        descriptor = create(os.path.join(folder, f".{name}.lock"), os.O_RDWR)
     with holding(descriptor, wait=wait):
         yield
 
@@ -149,9 +162,11 @@ def _lock(descriptor: int, wait: bool) -> None:
         return fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     started = time.monotonic()
     while True:
-        with suppress(BlockingIOError):
+        try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if (waited := time.monotonic() - started) > _PATIENCE:
+        except BlockingIOError:
+            waited = time.monotonic() - started
+        if waited > _PATIENCE:
             check()
         time.sleep(min(0.0005 + waited / 4, 0.02))
 

@@ -72,12 +72,16 @@ def named_policy() -> list[str]:
 
 def given_path(path: StrPath, base: StrPath = "") -> Path:
     """Where a path that someone gave leads from `base`. Nothing need be there."""
+    return Path(real_path(path, base))
+
+
+def real_path(path: StrPath, base: StrPath = "") -> str:
     whole = os.path.join(base, os.path.expanduser(path))
     if b"\0" in (content := whole.encode(errors="replace")):
         raise UsageError("A path cannot hold a NUL character.")
-    if len(content) > 4000 or any(len(name) > 255 for name in content.split(b"/")):
+    if len(content) > 4000 or max(map(len, content.split(b"/"))) > 255:
         raise UsageError("A path may have at most 4,000 bytes, and a name in it 255.")
-    return Path(os.path.realpath(whole))
+    return os.path.realpath(whole)
 
 
 def _make_private(data: Path) -> None:

@@ -43,12 +43,17 @@ def walk(
 
 def repository_of(folder: Path) -> Path | None:
     """The top of the git repository that holds a folder. git is not asked: a repository can make it run code."""
-    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+    path = str(folder)
+    while not os.path.exists(f"{path}/.git"):
+        if path == (path := os.path.dirname(path)) or not path:
+            return None
+    return Path(path)
 
 
 def project_folders(cwd: Path) -> list[Path]:
     """From the top of the repository down. Outside one only the working folder counts: its parents may be anyone's."""
-    top = repository_of(cwd) or cwd
+    if (top := repository_of(cwd) or cwd) == cwd:
+        return [cwd]
     return [folder for folder in (*reversed(cwd.parents), cwd) if len(folder.parts) >= len(top.parts)]
 
 

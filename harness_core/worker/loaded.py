@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from functools import partial
+from types import NoneType
 from typing import Any, Literal
 
 import msgspec
@@ -110,11 +111,16 @@ class PluginCode:
         elif kind == "declared":
             args = self._declared[key].bind_some(args)
         function, takes = self._functions[kind, key]
-        supplied = {name: value for name, value in (("ctx", ctx), ("host", host)) if name in takes}
-        is_bound = kind in ("tool", "preview", "declared")
-        own = args if is_bound else {name: value for name, value in args.items() if name in takes}
+        if kind in ("tool", "preview", "declared"):
+            own = args.copy()
+        else:
+            own = {name: value for name, value in args.items() if name in takes}
+        if "ctx" in takes:
+            own["ctx"] = ctx
+        if "host" in takes:
+            own["host"] = host
         try:
-            value = self._call(function, own | supplied)
+            value = self._call(function, own)
             if emit is not None:
                 return self._stream(value, emit)
         finally:
@@ -232,7 +238,7 @@ class PluginCode:
 
     def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
         value = function(**arguments)
-        return self._awaiter.wait(value) if value is not None and inspect.isawaitable(value) else value
+        return self._awaiter.wait(value) if type(value) not in (NoneType, str) and inspect.isawaitable(value) else value
 
     def _stream(self, chunks: Iterable[Any] | AsyncIterator[Any], emit: Callable[[Any], None]) -> None:
         if isinstance(chunks, AsyncIterator):

@@ -7,6 +7,7 @@ import weakref
 from base64 import b64encode
 from collections.abc import MutableMapping
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from http.client import HTTPConnection, HTTPResponse
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -99,6 +100,7 @@ def _credentials(proxy: SplitResult) -> dict[str, str]:
     return {"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"} if login else {}
 
 
+@lru_cache
 def _parsed(url: str, complaint: str) -> SplitResult:
     with suppress(ValueError):
         if (address := urlsplit(url)).scheme in _PORTS and all(_endpoint(address)):

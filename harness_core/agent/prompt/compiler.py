@@ -43,6 +43,7 @@ class Compiler:
         """Of instruction files. They hold from turn to turn, so the caller says when to tell them."""
         self.files: set[str] = set()
         """The instruction files that were read, resolved."""
+        self._fitted: dict[str, tuple[str, object, Section]] = {}
 
     def sources(self, launch: Launch, offered: Collection[str]) -> list[SectionSource]:
         """In their order. A launch may take the place of any section; no plugin takes the place of ours."""
@@ -66,6 +67,12 @@ class Compiler:
                 id = source.owner.plugin.id
                 self.notify(f"The section {section.id} of {id} failed. Run: harness plugins show {id}")
                 return None
+        version = self._context.redactor.version
+        if (last := self._fitted.get(section.id)) is None or last[0] != text or last[1] is not version:
+            last = self._fitted[section.id] = text, version, self._fit(section, text)
+        return last[2]
+
+    def _fit(self, section: Section, text: str) -> Section:
         written = well_formed(text.strip())
         text, title = visible(written), visible(section.title)
         if (text, title) != (written, section.title):

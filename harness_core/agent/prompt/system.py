@@ -103,11 +103,12 @@ class SystemPrompt:
         if opens := self._sources is None:
             self._context.tools = tools
             self._open(history)
-        elif history and isinstance(history[-1], ToolMessage):
-            self._ask_again()
+        has_changed = not opens and bool(history) and isinstance(history[-1], ToolMessage) and self._ask_again()
         # What the model knows is read from the history, so an update that a compaction took away is sent again.
         if opens or (history and history[0] is not self._oldest):
             self._told, self._oldest = self._opening | _told_in(history), history[0] if history else None
+        elif not has_changed:
+            return []
         news = {id: text for id, text in self._wanted().items() if self._told.get(id) != text}
         self._told |= news
         if opens or news:
@@ -137,13 +138,16 @@ class SystemPrompt:
         self._context.system = joined(opening)
         self._opening = {section.id: _replacing(section) for section in opening if section.text}
 
-    def _ask_again(self) -> None:
+    def _ask_again(self) -> bool:
+        """Whether any section has changed."""
+        before = self._current.copy()
         for index, source in enumerate(sources := self._sources or []):
             if source.computed and source.section.dynamic and self._current[source.section.id]:
                 if section := self._compiler.compile(source):
                     self._current[section.id] = section
                 else:  # its last text stands, and it does not hold up every later step
                     sources[index] = source.replace(computed=False)
+        return self._current != before
 
     def _wanted(self) -> dict[str, str]:
         """The update that would bring each section to how it now stands. One that failed stays as it was told."""

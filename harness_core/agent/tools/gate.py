@@ -1,6 +1,6 @@
 """The gate: the host's own step, which sees a call last, as it will run."""
 
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from types import NoneType
@@ -139,9 +139,10 @@ class Gate(Frozen, frozen=True):
     def session(self) -> Session:
         return self.rules.session
 
-    def forbids(self, tool: Tool) -> bool:
-        """Whether a rule denies every call of a tool."""
-        return any(rule.is_whole and rule.denies_tool(tool.name) for rule in self.rules.denying())
+    def unforbidden(self, tools: Iterable[Tool]) -> list[Tool]:
+        """Those of which no rule denies every call."""
+        rules = [rule for rule in self.rules.denying() if rule.is_whole]
+        return [tool for tool in tools if not any(rule.denies_tool(tool.name) for rule in rules)]
 
     def unasked(self, hooks: HookDispatcher) -> Gate:
         """The same gate with other hooks, which refuses where this one would ask."""

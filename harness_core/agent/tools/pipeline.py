@@ -105,7 +105,7 @@ class ToolPipeline:
 
     @cached_property
     def schemas(self) -> list[ToolSchema]:
-        return [tool.schema for tool in self.tools.values() if tool.offered and not self.gate.forbids(tool)]
+        return [tool.schema for tool in self.gate.unforbidden(self.tools.values()) if tool.offered]
 
     def keep_to(self, offered: Sequence[ToolSchema]) -> None:
         """Until the next request, refuse calls to the tools that plugins took out of this one."""

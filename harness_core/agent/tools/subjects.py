@@ -89,8 +89,8 @@ class PathSubject(Subject):
 
     def __init__(self, path: str, cwd: Path) -> None:
         self.text = resolve(path, cwd)
-        self.relative = os.path.relpath(self.text, cwd) if inside(self.text, cwd) else None
-        self._spelt = os.path.normpath(cwd / os.path.expanduser(path))
+        self.relative = (self.text[len(str(cwd).rstrip("/")) + 1 :] or ".") if inside(self.text, cwd) else None
+        self._spelt = os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))
         self._cwd = str(cwd)
         self._end = "/" if os.path.isdir(self.text) else ""
 

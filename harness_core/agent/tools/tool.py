@@ -31,8 +31,14 @@ class Tool(Frozen, frozen=True):
 
     @property
     def schema(self) -> ToolSchema:
-        redactor = self.owner.context.redactor
-        return ToolSchema(self.info.name, redactor.text(self.info.description), redactor.json(self.info.schema))
+        """As the model is told it. Redacting a schema is slow, so the session keeps the last of each."""
+        info, redactor = self.info, self.owner.context.redactor
+        kept = self.owner.context.resources.keep(ToolSchema, dict[str, tuple[ToolInfo, object, ToolSchema]])
+        if (last := kept.get(info.name)) is None or last[0] != info or last[1] is not redactor.version:
+            version = redactor.version
+            schema = ToolSchema(info.name, redactor.text(info.description), redactor.json(info.schema))
+            last = kept[info.name] = info, version, schema
+        return last[2]
 
     @property
     def name(self) -> ToolName:

@@ -64,10 +64,10 @@ def _folders_to(path: str, cwd: Path) -> Iterator[Path]:
     """The project's folders that lead to a path, outermost first, but for those that the system prompt covers."""
     if not os.path.exists(path := os.path.join(cwd, os.path.expanduser(path))):
         return
-    real = Path(os.path.realpath(path))
-    if (folder := real if real.is_dir() else real.parent) == cwd:
+    real = os.path.realpath(path)
+    if (place := real if os.path.isdir(real) else os.path.dirname(real)) == str(cwd):
         return
-    covered = project_folders(cwd)
+    folder, covered = Path(place), project_folders(cwd)
     if folder.is_relative_to(covered[0]) and not _OTHER_PEOPLES.intersection(folder.relative_to(covered[0]).parts):
         leading = (*reversed(folder.parents), folder)
         yield from (one for one in leading if one.is_relative_to(covered[0]) and one not in covered)
