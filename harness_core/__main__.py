@@ -8,6 +8,8 @@ import sys
 
 def main() -> None:
     gc.set_threshold(200_000)  # start-up makes many objects and little garbage, from its first import on
+    if not sys.flags.safe_path:  # every import would look there first, and under `-m` it is a stranger's checkout
+        del sys.path[0]
     status: list[int] = []
     atexit.register(_leave, status)  # the first to be registered is the last to run
     from harness_core.cli import main as command

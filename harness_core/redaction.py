@@ -12,12 +12,11 @@ from urllib.parse import quote, quote_plus
 MIN_LENGTH = 4
 """A shorter value would be found in most texts."""
 
-_PLACEHOLDER = re.compile(
-    r"(?is).{0,7}|(sk-)?(not?[-_ ]?(key[-_ ]?)?(needed|required|used)|lm-studio|placeholder|anything|whatever)"
-)
+_PLACEHOLDER = r"(sk-)?(not?[-_ ]?(key[-_ ]?)?(needed|required|used)|lm-studio|placeholder|anything|whatever)"
 """What people give as the key of a server that wants none. A text may hold these words for other reasons."""
 
-_CREDENTIAL = re.compile(r"(?i)key|token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|_pat$|dsn|database_ur")
+_CREDENTIAL = r"key|token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|_pat$|dsn|database_ur"
+_MIN_KEY = 8
 _MIN_PIECE = 8
 _MIN_LINE = 16
 _TOKENS_KEPT = 64
@@ -50,7 +49,7 @@ class Redactor:
 
     def add_key(self, key: str | None, name: str = "key") -> None:
         """Add what may be only a placeholder, such as an account's key."""
-        if key and not _PLACEHOLDER.fullmatch(key):
+        if key and len(key) >= _MIN_KEY and not re.fullmatch(_PLACEHOLDER, key.lower()):
             self.add(name, key)
 
     def add_environment(self, variables: Mapping[str, str]) -> None:
@@ -108,7 +107,7 @@ def _start_of_unfinished(form: str, text: str) -> int:
 
 def names_credential(name: str) -> bool:
     """Whether the name of a variable or a header suggests that its value is a secret."""
-    return bool(_CREDENTIAL.search(name))
+    return bool(re.search(_CREDENTIAL, name.lower()))
 
 
 def _forms(value: str) -> Iterator[str]:

@@ -14,15 +14,13 @@ MAX_SENT = 3 << 20
 """Bytes, which base64 makes a third more. Services refuse from 5 MB."""
 MAX_PIXELS = 150_000_000
 
-_SIGNATURE = re.compile(
-    rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftypavif", re.DOTALL
-)
+_SIGNATURE = rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftypavif"
 _ACCEPTED = ("PNG", "JPEG", "GIF", "WEBP")
 _ORIENTATION = 0x0112
 
 
 def is_image(head: bytes) -> bool:
-    return bool(_SIGNATURE.match(head))
+    return bool(re.match(_SIGNATURE, head))
 
 
 def shown_image(path: str, data: bytes) -> ToolResult:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, reduce
 from importlib import import_module
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import pluggy
@@ -48,15 +48,17 @@ def no_such_hook(hook: str, added: Iterable[str]) -> str:
 
 
 class QuickManager(pluggy.PluginManager):
-    """pluggy's look at an attribute is slow, so this skips those that are plainly no hooks, which are most."""
+    """pluggy's look at an attribute is slow, so this asks it only about those that are not plain."""
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
         if name[:2] == "__" == name[-2:]:
             return None
         value = _attribute(plugin, name)
-        if type(value) in (type, ModuleType, str, int) or (type(value) is FunctionType and not vars(value)):
-            return None
-        return super().parse_hookimpl_opts(plugin, name)
+        if type(value) is FunctionType:
+            options: pluggy.HookimplOpts | None = vars(value).get(f"{self.project_name}_impl")
+            return options
+        may_be_hook = isinstance(value, staticmethod | classmethod | MethodType | MemberDescriptorType)
+        return super().parse_hookimpl_opts(plugin, name) if may_be_hook else None
 
     def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
         return None if name[:2] == "__" == name[-2:] else super().parse_hookspec_opts(module_or_class, name)
