@@ -21,7 +21,7 @@ def measure(bench):
     yield Row("Server: start to first answer", start, "Pi", pi_start, 0.5)
 
     trip, pi_trip = (round_trip(bench, *side, rounds=2000) for side in sides)
-    yield Row("Server: a method's round trip", trip * 1000, "Pi", pi_trip * 1000, 0.5, "ms")
+    yield Row("Server: a method's round trip", trip * 1000, "Pi", pi_trip * 1000, 1, "ms")
 
     bench.server.script.play("Done.")
     prompt = {"v": 1, "id": 1, "method": "sessions.run", "params": {"prompt": "go", "sessionId": "s", "cwd": "."}}

@@ -37,6 +37,7 @@ def groups() -> Mapping[str, str]:
     return {**own, **in_features("methods")}
 
 
+@cache
 def group_class(group: str) -> type:
     """Such as `WikiMethods`."""
     return _class(groups()[group], group, "Methods")

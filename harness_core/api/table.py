@@ -69,7 +69,7 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 def call(harness: object, name: str, params: Mapping[str, Any], **callbacks: Any) -> Any:
     """Run a method with JSON in and out. It is given those of the `callbacks` that it takes."""
     group, function = name.partition(".")[0], function_of(name)
-    if is_too_deep(params):
+    if params and is_too_deep(params):
         raise UsageError(f"The parameters of {name} nest more than {MAX_DEPTH} deep.")
     signature = signature_of(function)
     try:

@@ -42,12 +42,11 @@ class RequestBudget:
         self._stuck = False
         self._freed = threading.Condition()
 
-    def take(self, size: int, *, urgent: bool) -> bool:
+    def take(self, size: int) -> bool:
         """Waits for room only while requests are finishing, since replies and interrupts may be next in the input."""
-        share = 2 if urgent else 1
 
         def has_room() -> bool:
-            return self.requests < share * MAX_REQUESTS and self._bytes + size <= share * MAX_BYTES
+            return self.requests < MAX_REQUESTS and self._bytes + size <= MAX_BYTES
 
         with self._freed:
             if not self._freed.wait_for(has_room, 0 if self._stuck else _PAUSE):

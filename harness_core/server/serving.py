@@ -1,17 +1,14 @@
 """`harness serve`: the method table over JSON lines.
 
-One thread reads, and waits on nothing but room, so replies to the harness's calls always arrive. The main thread takes
-the requests in order: it runs the urgent ones itself and hands the others to pools of threads.
+One thread reads the requests in order: it runs the urgent ones itself and hands the others to pools of threads. It
+never waits for the host's word, so replies to the harness's calls always arrive. The main thread looks for changes.
 """
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import IO, Any, Literal, NamedTuple
 
 import msgspec
@@ -67,7 +64,7 @@ MAX_LONG = 256
 MAX_OTHERS = 32
 
 _URGENT = ("questions.", "sessions.interrupt", "sessions.steer", "tools.", "directory.set", "plugins.describe")
-"""These are quick, never wait for a thread, and are done before the next request starts."""
+"""These are quick, never wait for a thread or ask the host, and are done before the next request starts."""
 
 _TURNS = ("sessions.run", "sessions.compact")
 _LONG = (*_TURNS, "runs.events", "memory.consolidate", "apps.login", "shell.run")
@@ -90,14 +87,12 @@ def serve(open_harness: Callable[..., Harness], offers: Offers, timeout: float, 
     JsonLinesServer(open_harness, LineWriter(sink, timeout), offers, timeout, debug, lock).run(source)
 
 
-@dataclass(eq=False)
-class _Job:
+class _Job(msgspec.Struct, eq=False):
     """A request from its arrival to its answer. The token exists before its turn, so no interrupt comes too early."""
 
     request: HostRequest
-    size: int
     session_id: object
-    cancel: CancelToken = field(default_factory=CancelToken)
+    cancel: CancelToken
 
 
 class JsonLinesServer:
@@ -129,7 +124,7 @@ class JsonLinesServer:
         self._changes = ChangeNotifier(
             self._harness.roots, lambda topic: writer.send({"v": 1, "notice": {"topic": topic}})
         )
-        self._received: SimpleQueue[_Job | None] = SimpleQueue()
+        self._all_read = threading.Event()
         self._budget = RequestBudget()
         self._long, self._others = ThreadPool("turn", MAX_LONG), ThreadPool("request", MAX_OTHERS)
         self._turns: set[_Job] = set()
@@ -140,7 +135,8 @@ class JsonLinesServer:
         threading.Thread(target=self._read, args=[source], name="reader", daemon=True).start()
         try:
             self._harness.sessions.recover()
-            self._dispatch()
+            while not self._all_read.wait(_TICK) and not self._writer.is_broken():
+                self._changes.check()
             self._end_input()
             while not self._budget.wait_until_empty(_TICK) and not self._writer.is_broken():
                 pass
@@ -155,7 +151,7 @@ class JsonLinesServer:
                 self._refuse(line) if isinstance(line, BadLine) else self._receive(line)
         finally:
             self._calls.end()
-            self._received.put(None)
+            self._all_read.set()
 
     def _refuse(self, line: BadLine) -> None:
         if self._calls.owns(line.id):
@@ -169,34 +165,26 @@ class JsonLinesServer:
             return
         try:
             request = request_in(line.message)
-            if not self._budget.take(line.size, urgent=request.method.startswith(_URGENT)):
-                raise Busy("Too many requests are waiting.", "Send it again once some are answered.")
+            job = _Job(request, (request.params or {}).get("sessionId"), CancelToken())
+            if request.method.startswith(_URGENT):
+                self._answer(job)
+            else:
+                self._queue(job, line.size)
         except HarnessError as error:
             self._writer.send(error_for(id, error))
-        else:
-            self._received.put(_Job(request, line.size, (request.params or {}).get("sessionId")))
 
-    def _dispatch(self) -> None:
-        look_at = time.monotonic() + _TICK
-        while True:
-            with suppress(Empty):
-                if (job := self._received.get(timeout=_TICK)) is None:
-                    return
-                self._start(job)
-            if time.monotonic() >= look_at:
-                if self._writer.is_broken():
-                    return
-                self._changes.check()
-                look_at = time.monotonic() + _TICK
+    def _queue(self, job: _Job, size: int) -> None:
+        def work() -> None:
+            try:
+                self._answer(job)
+            finally:
+                self._budget.give_back(size)
 
-    def _start(self, job: _Job) -> None:
-        method = job.request.method
-        if method in _TURNS:
+        if not self._budget.take(size):
+            raise Busy("Too many requests are waiting.", "Send it again once some are answered.")
+        if job.request.method in _TURNS:
             self._turns.add(job)
-        if method.startswith(_URGENT):
-            self._answer(job)
-        else:
-            (self._long if method in _LONG else self._others).submit(partial(self._answer, job))
+        (self._long if job.request.method in _LONG else self._others).submit(work)
 
     def _answer(self, job: _Job) -> None:
         id = job.request.id
@@ -204,8 +192,6 @@ class JsonLinesServer:
             self._writer.send({"v": 1, "id": id, "result": self._perform(job)})
         except Exception as error:
             self._writer.send(error_for(id, error, debug=self._debug))
-        finally:
-            self._budget.give_back(job.size)
 
     def _perform(self, job: _Job) -> Any:
         method, params = job.request.method, job.request.params or {}
