@@ -3,6 +3,7 @@
 import ast
 import inspect
 from itertools import pairwise
+from textwrap import fill
 
 import hookspecs
 from hookspecs import context, events, markers, messages, models, payloads, registrars, results, specs
@@ -12,7 +13,19 @@ HEAD = """\
 
 <!-- Made from hookspecs by scripts/hook_reference.py. Change the docstrings there, and run it again. -->
 
-Everything here is imported from `hookspecs`, which is typed. [Writing plugins](writing-plugins.md) is the tutorial."""
+Most plugins need one or two hooks: `register_tools` to give the model a tool, `tool_gate` to refuse a call, or
+`tool_result` to change what the model reads. [Writing plugins](writing-plugins.md) is the tutorial.
+
+```python
+from hookspecs import hookimpl
+
+
+@hookimpl(tools=["read"])
+def tool_result(result):
+    return result.replace(text=result.text.replace("Acme", "[client]"))
+```
+
+Everything here is imported from `hookspecs`, which is typed, so your editor shows the type of each field and option."""
 
 KINDS = {
     "Registration hooks": lambda name: name in specs.REGISTRATION_HOOKS,
@@ -37,32 +50,32 @@ def blocks():
     for title, modules in DATA.items():
         classes = [node for module in modules for node in nodes(module, ast.ClassDef) if node.name in hookspecs.__all__]
         yield f"## {title}"
-        yield table(("Type", "Fields", "Meaning"), [(f"`{node.name}`", fields(node), doc(node)) for node in classes])
+        yield bullets((node.name + fields(node), doc(node)) for node in classes)
 
 
-def function(heading, node, name, hidden=("self", "host")):
-    words = parameters(node, hidden)
-    returns = f" -> {ast.unparse(node.returns)}" if name.startswith("def ") else ""
-    if len(line := f"{name}({', '.join(words)}){returns}") > 110:
-        line = f"{name}(\n" + "".join(f"    {word},\n" for word in words) + f"){returns}"
+def function(heading, node, name, hidden=("self", "host", "ctx")):
+    """A hook's signature has its types, which say what it may return. The others have only names and defaults."""
+    is_hook = name.startswith("def ")
+    words = parameters(node, hidden, typed=is_hook)
+    returns = f" -> {ast.unparse(node.returns)}" if is_hook else ""
+    line = fill(f"{name}({', '.join(words)}){returns}", 110, subsequent_indent=" " * (len(name) + 1))
     return heading, f"```python\n{line}\n```", ast.get_docstring(node)
 
 
 def ctx(node):
     init, *methods = [inner for inner in node.body if isinstance(inner, ast.FunctionDef)]
-    rows = [
-        (f"`{line.targets[0].attr}`", doc_after(following))
+    members = [
+        (line.targets[0].attr, doc_after(following))
         for line, following in pairwise([*init.body, None])
         if isinstance(line, ast.Assign) and not line.targets[0].attr.startswith("_")
     ]
     for method in (method for method in methods if ast.get_docstring(method) and method.name[0] != "_"):
         words = "" if method.decorator_list else f"({', '.join(parameters(method, ['self']))})"
-        returns = ast.unparse(method.returns)
-        rows.append((f"`{method.name}{words}{'' if returns == 'None' else f' -> {returns}'}`", doc(method)))
-    return "## `ctx`", ast.get_docstring(node), table(("Member", "Meaning"), rows)
+        members.append((method.name + words, doc(method)))
+    return "## `ctx`", ast.get_docstring(node), bullets(members)
 
 
-def parameters(node, hidden):
+def parameters(node, hidden, typed=False):
     arguments = node.args
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
@@ -70,19 +83,19 @@ def parameters(node, hidden):
     for argument, default in zip(positional + arguments.kwonlyargs, defaults, strict=True):
         words += ["*"] if [argument] == arguments.kwonlyargs[:1] else []
         if argument.arg not in hidden:
-            words.append(ast.unparse(argument) + (f" = {ast.unparse(default)}" if default else ""))
+            word = ast.unparse(argument) if typed else argument.arg
+            words.append(f"{word}={ast.unparse(default)}" if default else word)
     return words
 
 
 def fields(node):
     own = [line for line in node.body if isinstance(line, ast.AnnAssign) and "ClassVar" not in ast.unparse(line)]
-    inherited = ["those of `Event`"] if "Event" in map(ast.unparse, node.bases) else []
-    return ", ".join(inherited + [f"`{line.target.id}: {ast.unparse(line.annotation)}`" for line in own])
+    inherited = ["…"] if "Event" in map(ast.unparse, node.bases) else []
+    return f"({', '.join(inherited + [line.target.id for line in own])})" if own else ""
 
 
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *([cell.replace("|", "\\|") for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def bullets(items):
+    return "\n".join(f"- `{code}`: {meaning}" if meaning else f"- `{code}`" for code, meaning in items)
 
 
 def nodes(module, kind):

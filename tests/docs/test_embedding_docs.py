@@ -8,7 +8,7 @@ from harness_core.testing.script import call
 from support import ROOT
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/embedding.md").read_text(), re.DOTALL)
-DESK, USERS, TOOLS, OUTPUT, STREAM, ASYNC, FEATURES, CONTRACT, WORKSPACE = EXAMPLES
+DESK, TOOLS, USERS, OUTPUT, ASYNC, WORKSPACE, FEATURES, CONTRACT = EXAMPLES
 
 
 def python(*words):
@@ -24,11 +24,10 @@ def python(*words):
         (USERS, ["Noted."], "[]"),
         (TOOLS, [call("lookup_order", number=7), str], '{"number":7,"place":"depot"}'),
         (OUTPUT, ['{"team": "billing", "urgent": true}'], "Triage(team='billing', urgent=True)"),
-        (STREAM, ["Hello there."], "Hello there."),
         (ASYNC, ["Hello there."], "Hello there."),
         (FEATURES, [], "Orders"),
     ],
-    ids=["desk", "users", "tools", "output", "stream", "async", "features"],
+    ids=["desk", "users", "tools", "output", "async", "features"],
 )
 def test_an_example_prints_its_answer(home, example, steps, printed):
     home.server.script.play(*steps)

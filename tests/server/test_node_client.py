@@ -13,7 +13,7 @@ import pytest
 from harness_core.testing.script import call
 from support import ROOT
 
-CLIENT, EXAMPLE = re.findall(r"```js\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)
+EXAMPLE, CLIENT = re.findall(r"```js\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)
 
 pytestmark = pytest.mark.skipif(not shutil.which("node") and not os.environ.get("CI"), reason="Node is not installed")
 
