@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Self
 
 from harness_core.agent.catalog import SessionCatalog
+from harness_core.agent.deltas import unpacked
 from harness_core.agent.sessions import Listeners, Sessions
 from harness_core.errors import NotFound
 from harness_core.run_events import RunEvent
-from harness_core.storage.journal import Journal
+from harness_core.storage.journal import Journal, Place
 from harness_core.storage.roots import Roots
 
 _POLL = 0.25
@@ -42,7 +43,7 @@ class Feed:
         self._session_id = session_id
         self._user_id = user_id
         self._run_id: str | None = None
-        self._offset = self._seq = 0
+        self._place, self._seq = Place(), 0
         self._ready: deque[RunEvent] = deque()
         self._news = threading.Event()
         self._closed = False
@@ -97,12 +98,13 @@ class Feed:
         runs = self._catalog.runs(self._session_id)
         for run_id in runs[runs.index(self._run_id) :] if self._run_id in runs else runs:
             if run_id != self._run_id:
-                self._run_id, self._offset, self._seq = run_id, 0, 0
+                self._run_id, self._place, self._seq = run_id, Place(), 0
             journal = Journal(self._roots.run_folder(run_id) / "events.jsonl", RunEvent)
-            events, self._offset = journal.read_from(self._offset)
+            events, self._place = journal.read_after(self._place)
             if events:  # the session may have begun, or become another's, only since the feed was opened
                 self._catalog.check_user(self._session_id, self._user_id)
-            self._ready += (event for event in events if event.seq > self._seq)
+                self._ready += (event for event in unpacked(events) if event.seq > self._seq)
+                self._seq = max(self._seq, events[-1].seq)
             if len(self._ready) >= wanted:
                 break
         return bool(self._ready)

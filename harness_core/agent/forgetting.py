@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 
-from harness_core.agent.record import markers
+from harness_core.agent.record import markers, run_cache
 from harness_core.agent.runs import Runs
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
-from harness_core.storage.files import locked, storing
+from harness_core.storage.files import locked, remove_tree, storing
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -68,6 +68,7 @@ class Forgetting:
             with storing(marker := markers(self._roots) / id):
                 marker.unlink(missing_ok=True)
             self._runs.remove(id)
+        remove_tree(run_cache(self._roots).parent)
         self._features.runs_forgotten()
         return ForgottenSession(sorted(run_ids), sorted(page for pages in written for page in pages))
 

@@ -1,24 +1,31 @@
-"""A run's folder: `run.json`, `caller.json`, and `events.jsonl`, the audit record."""
+"""Writing a run's folder: `run.json`, `events.jsonl`, the audit record, and the files that runs have in common."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import msgspec
+from blake3 import blake3
 
-from harness_core.errors import log_current
+from harness_core.agent.deltas import packed
+from harness_core.errors import StorageError, log_current
 from harness_core.host.context import unheard
 from harness_core.host.events import EventBus
-from harness_core.run_events import Denied, EventBody, Listener, RunEnded, RunEvent, RunResult
+from harness_core.run_events import Denied, EventBody, Listener, RunEnded, RunEvent, RunResult, TextDelta, ThinkingDelta
 from harness_core.storage.document import Versioned, load, save
-from harness_core.storage.files import storing, write_atomic
+from harness_core.storage.files import regular, storing, write_atomic
 from harness_core.storage.journal import Journal, Writer
 from harness_core.storage.names import new_id, now
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, HistoryRunEnded, Usage
+from hookspecs.frozen import Frozen
 from hookspecs.models import FinishReason
 from hookspecs.payloads import Status
+
+_DELTA = 130
+"""Bytes, about, that a delta's line takes besides its text."""
 
 
 class RunFile(Versioned):
@@ -47,8 +54,62 @@ def stored_run(roots: Roots, run_id: str) -> RunFile | None:
 
 
 def markers(roots: Roots) -> Path:
-    """Holds a link to each run that this device has not settled. One that was synced from elsewhere has none."""
+    """Has a file for each run that this device has not settled, which names its folder. A synced run has none."""
     return roots.state / "running"
+
+
+def run_cache(roots: Roots) -> Path:
+    """What this device knows of the runs in this data root. All of it can be worked out again."""
+    return roots.state / f"cache/runs/{blake3(bytes(roots.data)).hexdigest(8)}"
+
+
+class Listed(Frozen, frozen=True, array_like=True):
+    """What a listing must know of a run to choose it. None of it ever changes."""
+
+    id: str
+    started_at: str
+    agent_id: str | None
+    user_id: str | None
+
+    @classmethod
+    def of(cls, run: RunFile) -> Listed:
+        return cls(run.id, run.started_at, run.caller.agent_id, run.caller.user_id)
+
+
+def listing(roots: Roots) -> Journal[Listed]:
+    return Journal(run_cache(roots) / "list.jsonl", Listed)
+
+
+def begin_run(roots: Roots, run: RunFile) -> None:
+    """Write what makes a folder a run."""
+    folder = roots.run_folder(run.id)
+    with suppress(StorageError):
+        listing(roots).append([Listed.of(run)])
+    save_shared(roots, folder / "caller.json", run.caller)
+    save(folder / "run.json", run, durable=False)
+
+
+def save_shared(roots: Roots, path: Path, value: msgspec.Struct) -> None:
+    """Save a file of a run as a hard link to an earlier run's, if one is the same, so that it takes no room.
+
+    One of 256 notes in the cache, chosen by the content, names the run to try.
+    """
+    content = msgspec.json.encode(value)
+    note = f"{run_cache(roots)}/{path.stem}-{blake3(content).hexdigest(1)}"
+    link = f"{path}.tmp"  # checked under this name, since the earlier run may replace its file at any time
+    with suppress(OSError, ValueError), open(note, "rb") as earlier:
+        os.link(f"{roots.runs}/{earlier.read().decode()}/{path.name}", link)
+        try:
+            with open(link, "rb", opener=regular) as file:
+                if file.read() == content and not path.exists():
+                    return os.rename(link, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(link)
+    write_atomic(path, content, durable=False)
+    with suppress(OSError), open(note, "w") as latest:
+        latest.write(path.parent.name)
+    return None
 
 
 class RunRecord:
@@ -58,20 +119,17 @@ class RunRecord:
     """
 
     def __init__(
-        self,
-        folder: Path,
-        marker: Path,
-        run: RunFile,
-        writer: Writer[RunEvent],
-        seq: int,
-        listeners: Iterable[Listener] = (),
+        self, roots: Roots, run: RunFile, writer: Writer[RunEvent], listeners: Iterable[Listener] = ()
     ) -> None:
         self.run = run
         self._listeners = tuple(listeners)
-        self._path = folder / "run.json"
-        self._marker = marker
+        self._journal = Journal(writer.path, RunEvent)
+        self._path = writer.path.with_name("run.json")
+        self._marker = markers(roots) / run.id
         self._writer = writer
-        self._seq = seq
+        earlier = self._journal.read() if writer.size else []
+        self._seq = earlier[-1].seq if earlier else 0
+        self._deltas = sum(event.type in (TextDelta.TYPE, ThinkingDelta.TYPE) for event in earlier)
         self._has_ended = False
         self._logged: set[str] = set()
         self._lock = threading.RLock()
@@ -80,15 +138,15 @@ class RunRecord:
     @contextmanager
     def opened(cls, roots: Roots, run: RunFile, listeners: Iterable[Listener]) -> Iterator[RunRecord]:
         """Start a record, or add to that of an earlier attempt."""
-        folder, marker = roots.run_folder(run.id), markers(roots) / run.id
-        journal = Journal(folder / "events.jsonl", RunEvent)
-        with journal.writing() as writer:
-            with storing(marker), suppress(FileExistsError):
-                marker.parent.mkdir(exist_ok=True)
-                marker.symlink_to(folder)
-            write_atomic(folder / "caller.json", msgspec.json.encode(run.caller), durable=False)
-            save(folder / "run.json", run, durable=False)
-            yield cls(folder, marker, run, writer, len(journal.read()) if writer.size else 0, listeners)
+        folder = roots.run_folder(run.id)
+        with Journal(folder / "events.jsonl", RunEvent).writing() as writer:
+            record = cls(roots, run, writer, listeners)
+            with storing(record._marker), suppress(FileExistsError):
+                record._marker.parent.mkdir(exist_ok=True)
+                with open(record._marker, "xb", buffering=0) as marker:
+                    marker.write(bytes(folder))
+            begin_run(roots, run)
+            yield record
 
     def emit(self, body: EventBody) -> None:
         """Save an event, and only then tell the listeners. One that raises does not hurt the run."""
@@ -101,6 +159,7 @@ class RunRecord:
             )
             self._writer.append([event])
             self._seq += 1
+            self._deltas += isinstance(body, TextDelta | ThinkingDelta)
             for listener in self._listeners:
                 try:
                     listener(event)
@@ -125,7 +184,10 @@ class RunRecord:
             run.id, run.session_id, run.status, run.answer, run.usage, denied, run.error, run.finish_reason, output
         )
         self.emit(RunEnded(*msgspec.structs.astuple(result)))
-        self._marker.unlink(missing_ok=True)
+        self._marker.unlink(missing_ok=True)  # first, since a packed file has a new lock
+        if self._deltas * _DELTA > max(4096, self._writer.size // 8):  # enough to be worth writing it all again
+            with suppress(StorageError):
+                self._journal.replace(packed(self._journal.read()))
         return result
 
 

@@ -22,32 +22,38 @@ def settle_dead_runs(roots: Roots, bus: EventBus, living: Container[object]) -> 
         ids = os.listdir(marked) if marked.exists() else []
     for marker in (marked / id for id in ids if id not in living):
         with suppress(OSError, HarnessError):
-            folder = roots.run_folder(marker.name)  # not where the link leads, since the home may have moved
-            if not marker.is_symlink() and marker.is_dir():  # a tool that copied the home followed the link
+            folder = roots.run_folder(marker.name)  # not the one that it names, since the home may have moved
+            if not marker.is_symlink() and marker.is_dir():  # it was a link, which a tool that copied the home followed
                 remove_tree(marker)
-                marker.symlink_to(folder)
+                marker.write_bytes(bytes(folder))
             if folder.exists():
-                _settle(bus, marker, folder)
-            elif marker.readlink() == folder:  # any other is of another data root that shares this state folder
+                _settle(roots, bus, marker, folder)
+            elif _named_by(marker) in (folder, Path()):  # any other is of a data root that shares this state folder
                 marker.unlink()
 
 
-def _settle(bus: EventBus, marker: Path, folder: Path) -> None:
+def _named_by(marker: Path) -> Path:
+    return marker.readlink() if marker.is_symlink() else Path(os.fsdecode(marker.read_bytes()))
+
+
+def _settle(roots: Roots, bus: EventBus, marker: Path, folder: Path) -> None:
     journal = Journal(folder / "events.jsonl", RunEvent)
     with journal.writing(wait=False) as writer:  # a live owner holds this lock
-        if not marker.is_symlink():
-            return None
+        if not marker.exists(follow_symlinks=False):
+            return
         if not (folder / "run.json").exists():
-            return marker.unlink()
+            marker.unlink()
+            return
         run, events = load(folder / "run.json", RunFile), journal.read()
-        record = RunRecord(folder, marker, run, writer, len(events))
+        record = RunRecord(roots, run, writer)
         if run.status == "running":
             run.status, run.error = "interrupted", "The process that ran this turn died."
             run.answer, run.usage = _progress(events)
             record.end([], bus)
         elif not events or events[-1].type != RunEnded.TYPE:
             record.close([])
-        return marker.unlink(missing_ok=True)
+        else:
+            marker.unlink(missing_ok=True)
 
 
 def _progress(events: list[RunEvent]) -> tuple[str, Usage]:

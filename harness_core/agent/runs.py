@@ -37,9 +37,9 @@ class Runs:
                 if file_name((run := load(self.folder / name / "run.json", RunFile)).id) == name:
                     yield run
 
-    def listed(self) -> Iterator[RunFile]:
-        """All that can be read. A warning names each of the others."""
-        for name in self.names():
+    def listed(self, names: Iterable[str] | None = None) -> Iterator[RunFile]:
+        """Those that can be read, of all by default. A warning names each of the others."""
+        for name in self.names() if names is None else names:
             with skipping_damage():
                 path = self.folder / name / "run.json"
                 if path.exists() and file_name((run := load(path, RunFile)).id) == name:
@@ -70,4 +70,5 @@ class Runs:
         remove_tree(folder)
 
     def events(self, id: str) -> list[RunEvent]:
+        """A long reply's deltas are packed into one."""
         return Journal(self.folder / file_name(id) / "events.jsonl", RunEvent).read()

@@ -24,7 +24,7 @@ from harness_core.storage.names import new_id
 _CHARACTERS_A_SECOND = 20_000
 """A growing part is rewritten whole, so the longer it is, the less often."""
 _LIVE_OUTPUT = 4000
-"""Characters. The part of a running command holds the end of its output."""
+"""Characters. The part of a running command holds the end of its output. It is cut by half, so that it mostly grows."""
 
 
 class Transcripts:
@@ -86,7 +86,8 @@ class _Transcriber:
                 self._calls[body.call_id] = id
                 return PartUpdate(id, "assistant", "tool", tool=body.name, payload=body.args, created_at=event.at)
             case ToolOutput() if part := self._calls.get(body.call_id):
-                self._output[part] = (self._output.get(part, "") + body.text)[-_LIVE_OUTPUT:]
+                text = self._output.get(part, "") + body.text
+                self._output[part] = text if len(text) <= _LIVE_OUTPUT else text[-_LIVE_OUTPUT // 2 :]
                 return PartUpdate(part, content=self._output[part])
             case ToolFinished():
                 id, kind = self._calls.pop(body.call_id, id), "tool-error" if body.is_error else "tool"

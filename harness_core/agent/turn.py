@@ -13,7 +13,7 @@ from harness_core.agent.prompt.compiler import Compiler
 from harness_core.agent.prompt.library import Library
 from harness_core.agent.prompt.system import SystemPrompt
 from harness_core.agent.questions import Questions
-from harness_core.agent.record import EventStream
+from harness_core.agent.record import EventStream, save_shared
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.slash_commands import is_plugin_command
 from harness_core.agent.steering import Steering
@@ -206,7 +206,7 @@ class TurnBuilder:
             request.launch,
             request.system and context.redactor.text(request.system),
             kept=None if parent else roots.session_folder(session.id) / "prompt.json",
-            record=roots.run_folder(id) / "context.json",
+            record=partial(save_shared, roots, roots.run_folder(id) / "context.json"),
         )
 
         pipeline = self._pipeline(request, session, context, plugins, model, compiler, library)

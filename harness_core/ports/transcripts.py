@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from harness_core.errors import UsageError
+from harness_core.errors import StorageError, UsageError
 from harness_core.storage.files import Stamp, stamp, storing
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.journal import Journal
@@ -110,13 +110,18 @@ class _Batch(Frozen, frozen=True):
     updates: Sequence[PartUpdate]
 
 
+_Growth = tuple[Literal[2], int, str]
+"""A batch that only adds to the end of a part, as a stream does many times a second: `v`, its `seq`, and the text."""
+
+
 class _Transcript:
     """The parts of one session, kept level with its journal of updates."""
 
     def __init__(self, path: Path) -> None:
-        self.journal = Journal(path, _Batch)
+        self.journal = Journal[_Batch | _Growth](path, _Batch | _Growth)
         self.lock = threading.Lock()
         self.parts: dict[str, Part] = {}
+        self._ids: dict[int, str] = {}
         self.rev = self._offset = 0
         self._head = b""
         self._stamp: Stamp | None = None
@@ -125,7 +130,7 @@ class _Transcript:
         if (current := stamp(self.journal.path)) == self._stamp:
             return
         if (head := self._read_head()) != self._head:
-            self.parts, self.rev, self._offset, self._head = {}, 0, 0, head
+            self.parts, self._ids, self.rev, self._offset, self._head = {}, {}, 0, 0, head
         batches, self._offset = self.journal.read_from(self._offset)
         for batch in batches:
             self._keep(self._changes(batch))
@@ -135,17 +140,30 @@ class _Transcript:
         with self.journal.writing() as writer:
             self.catch_up()
             if changes := self._changes(batch):
-                writer.append([batch])
+                writer.append([self._as_growth(changes) or batch])
                 self._keep(changes)
                 self._offset, self._stamp = writer.size, stamp(self.journal.path)
                 self._head = self._head or self._read_head()
             return list(changes)
 
-    def _changes(self, batch: _Batch) -> dict[str, Part]:
-        return merge(self.parts, batch.updates, count=len(self.parts), rev=self.rev, at=batch.at)
+    def _changes(self, batch: _Batch | _Growth) -> dict[str, Part]:
+        if isinstance(batch, _Batch):
+            return merge(self.parts, batch.updates, count=len(self.parts), rev=self.rev, at=batch.at)
+        _, seq, text = batch
+        if (id := self._ids.get(seq)) is None:
+            raise StorageError(f"{self.journal.path} is damaged: it has no part {seq}.")
+        return {id: self.parts[id].replace(content=self.parts[id].content + text, rev=self.rev + 1)}
+
+    def _as_growth(self, changes: dict[str, Part]) -> _Growth | None:
+        new = next(iter(changes.values()))
+        if old := self.parts.get(new.id):
+            growth: _Growth = 2, old.seq, new.content[len(old.content) :]
+            return growth if self._changes(growth) == changes else None
+        return None
 
     def _keep(self, changes: dict[str, Part]) -> None:
         self.parts |= changes
+        self._ids |= {part.seq: id for id, part in changes.items()}
         self.rev = max((part.rev for part in changes.values()), default=self.rev)
 
     def _read_head(self) -> bytes:

@@ -4,23 +4,31 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import UnionType
 
 import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.damage import warn
-from harness_core.storage.files import holding, regular, storing, write_atomic
+from harness_core.storage.files import holding, regular, stamp, storing, write_atomic
 
 _encode = msgspec.json.Encoder().encode_lines
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
+class Place(msgspec.Struct, frozen=True):
+    """How far a reader has come: the last line that it read, and where that starts."""
+
+    offset: int = 0
+    line: bytes = b""
+
+
 class Journal[T]:
     """A line counts once its newline is written, so half a line is never read, and the next writer drops it."""
 
-    def __init__(self, path: Path, kind: type[T]) -> None:
+    def __init__(self, path: Path, kind: type[T] | UnionType) -> None:
         self.path = path
-        self._decoder = msgspec.json.Decoder(kind)
+        self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)
 
     def read(self) -> list[T]:
         return self.read_from(0)[0]
@@ -42,10 +50,15 @@ class Journal[T]:
         if (content := self._bytes_from(offset)) is None:
             return [], 0
         end = content.rfind(b"\n") + 1
-        try:
-            return self._decoder.decode_lines(memoryview(content)[:end]), offset + end
-        except _UNREADABLE as error:
-            raise StorageError(f"{self.path} is damaged, or from a newer harness: {error}.") from error
+        return self._decode(memoryview(content)[:end]), offset + end
+
+    def read_after(self, place: Place) -> tuple[list[T], Place]:
+        """The records after a place, and the next place. Of a file that has been replaced since, all the records."""
+        if not (content := self._bytes_from(place.offset) or b"").startswith(place.line):
+            return self.read_after(Place())
+        end = content.rfind(b"\n") + 1
+        last = content.rfind(b"\n", 0, max(end - 1, 0)) + 1
+        return self._decode(memoryview(content)[len(place.line) : end]), Place(place.offset + last, content[last:end])
 
     def append(self, records: Iterable[T]) -> None:
         with self.writing() as writer:
@@ -58,14 +71,24 @@ class Journal[T]:
     def writing(self, *, wait: bool = True) -> Iterator[Writer[T]]:
         """Be the only writer for the length of the block. Without `wait`, another one raises `BlockingIOError`."""
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
-        with storing(self.path):
-            try:
-                descriptor = os.open(self.path, flags, 0o600)
-            except FileNotFoundError:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                descriptor = os.open(self.path, flags, 0o600)
-        with holding(descriptor, wait=wait):
-            yield Writer(self.path, descriptor)
+        while True:
+            with storing(self.path):
+                try:
+                    descriptor = os.open(self.path, flags, 0o600)
+                except FileNotFoundError:
+                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                    descriptor = os.open(self.path, flags, 0o600)
+            with holding(descriptor, wait=wait):
+                status = os.fstat(descriptor)
+                if (stamp(self.path) or [None])[0] == status.st_ino:  # or the writer before has replaced the file
+                    yield Writer(self.path, descriptor, status.st_size)
+                    return
+
+    def _decode(self, lines: memoryview) -> list[T]:
+        try:
+            return self._decoder.decode_lines(lines)
+        except _UNREADABLE as error:
+            raise StorageError(f"{self.path} is damaged, or from a newer harness: {error}.") from error
 
     def _bytes_from(self, offset: int) -> bytes | None:
         with storing(self.path), suppress(FileNotFoundError), open(self.path, "rb", opener=regular) as file:
@@ -75,10 +98,10 @@ class Journal[T]:
 
 
 class Writer[T]:
-    def __init__(self, path: Path, descriptor: int) -> None:
-        self._path = path
+    def __init__(self, path: Path, descriptor: int, size: int) -> None:
+        self.path = path
         self._descriptor = descriptor
-        self.size = os.fstat(descriptor).st_size
+        self.size = size
         if self.size and os.pread(descriptor, 1, self.size - 1) != b"\n":
             self.size = path.read_bytes().rfind(b"\n") + 1
             os.ftruncate(descriptor, self.size)
@@ -90,5 +113,5 @@ class Writer[T]:
                 rest = rest[os.write(self._descriptor, rest) :]
         except OSError as error:
             os.ftruncate(self._descriptor, self.size)
-            raise StorageError(f"Cannot write {self._path}: {error.strerror}.") from error
+            raise StorageError(f"Cannot write {self.path}: {error.strerror}.") from error
         self.size += len(content)

@@ -1,6 +1,6 @@
 """One turn's prompt. A session's system prompt never changes, so whatever else does is said in its history."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from harness_core.agent.prompt.compiler import Compiler, SectionSource
@@ -74,7 +74,7 @@ class SystemPrompt:
         system: str | None,
         *,
         kept: Path | None,
-        record: Path,
+        record: Callable[[ContextFile], None],
     ) -> None:
         self._compiler = compiler
         self._launch = launch
@@ -161,7 +161,7 @@ class SystemPrompt:
         compiled = ((source, self._current[source.section.id]) for source in self._sources or ())
         self._context.sections = views(pair for pair in compiled if pair[1])
         self._context.notices = self._compiler.notices
-        save(self._record, self._context, durable=False)
+        self._record(self._context)
 
 
 def _told_in(history: Sequence[Message]) -> dict[str, str]:

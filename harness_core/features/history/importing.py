@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from harness_core.agent.record import RunFile
+from harness_core.agent.record import RunFile, begin_run
 from harness_core.agent.runs import Runs
 from harness_core.errors import Conflict, UsageError
 from harness_core.run_events import AssistantSaid, RunEvent, RunStarted, UserSaid
-from harness_core.storage.document import save
 from harness_core.storage.files import locked, write_atomic
 from harness_core.storage.names import file_name
+from harness_core.storage.roots import Roots
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 from hookspecs.text import well_formed
@@ -39,8 +39,9 @@ class Imported(Frozen, frozen=True):
     skipped: int
 
 
-def import_runs(runs: Runs, given: Sequence[ImportedRun], caller: Caller) -> Imported:
+def import_runs(roots: Roots, given: Sequence[ImportedRun], caller: Caller) -> Imported:
     """Check every run, and only then store the new ones. After a failure half way, the same import finishes the job."""
+    runs = Runs(roots.data)
     with locked(runs.folder):
         new: dict[str, list[RunEvent]] = {}
         for run in given:
@@ -56,7 +57,7 @@ def import_runs(runs: Runs, given: Sequence[ImportedRun], caller: Caller) -> Imp
                     f"There is already a different run {run.id!r}. Nothing was imported.", "Give it another id."
                 )
         for id, events in new.items():
-            _store(runs, id, events, caller)
+            _store(roots, id, events, caller)
     return Imported(len(new), len(given) - len(new))
 
 
@@ -83,9 +84,8 @@ def _events(run: ImportedRun) -> list[RunEvent]:
     return events
 
 
-def _store(runs: Runs, id: str, events: list[RunEvent], caller: Caller) -> None:
+def _store(roots: Roots, id: str, events: list[RunEvent], caller: Caller) -> None:
     """`run.json` comes last, since a folder without one is no run."""
-    folder, at = runs.folder / file_name(id), events[0].at
+    folder, at = roots.run_folder(id), events[0].at
     write_atomic(folder / "events.jsonl", msgspec.json.Encoder().encode_lines(events), durable=False)
-    write_atomic(folder / "caller.json", msgspec.json.encode(caller), durable=False)
-    save(folder / "run.json", RunFile(id, "", at, caller=caller, status="done", ended_at=at), durable=False)
+    begin_run(roots, RunFile(id, "", at, caller=caller, status="done", ended_at=at))

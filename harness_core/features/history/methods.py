@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Sequence
+from itertools import islice
 
 import msgspec
 
@@ -13,7 +14,7 @@ from harness_core.features.authors import Viewer
 from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
 from harness_core.features.history.recall import MessageHit, Recall
-from harness_core.features.history.runs import Spoken, spoken, visible_run
+from harness_core.features.history.runs import Spoken, spoken, visible_run, visible_runs
 from harness_core.host.features import FeatureHooks
 from harness_core.search.index import CORPORA, Index
 from harness_core.search.semantic import PATIENCE
@@ -58,7 +59,7 @@ class HistoryMethods:
         """Store conversations from elsewhere as runs. One that is there already is skipped."""
         data_root, given = self._roots.data, msgspec.convert(runs, builtins.list[ImportedRun])
         caller = Caller(agent_id=agent_id, user_id=None if user_id is None else check_user_id(user_id))
-        result = import_runs(Runs(data_root), given, caller)
+        result = import_runs(self._roots, given, caller)
         Recall(data_root).catch_up()
         self._semantic.wait("runs")
         return result
@@ -83,6 +84,4 @@ class HistoryMethods:
         self, limit: int = 20, agent_id: str | None = None, *, user_id: str | None = None
     ) -> builtins.list[RunFile]:
         """The runs, newest first."""
-        runs, viewer = Runs(self._roots.data), Viewer.person(agent_id, user_id)
-        seen = (run for run in runs.listed() if viewer.sees_run(run.caller))
-        return sorted(seen, key=lambda run: (run.started_at, run.id), reverse=True)[: max(limit, 0)]
+        return builtins.list(islice(visible_runs(self._roots, Viewer.person(agent_id, user_id)), max(limit, 0)))

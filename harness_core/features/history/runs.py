@@ -1,17 +1,22 @@
 """Past runs as conversations: who may see one, and what was said in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
+from functools import cache
+from operator import attrgetter
 
 from msgspec import UNSET
 
-from harness_core.agent.record import RunFile
+from harness_core.agent.record import Listed, RunFile, listing
 from harness_core.agent.runs import Runs
-from harness_core.errors import NotFound
+from harness_core.errors import NotFound, StorageError
 from harness_core.features.authors import Viewer
 from harness_core.run_events import AssistantSaid, RunEnded, RunEvent, RunStarted, UserSaid
 from harness_core.storage.document import load
 from harness_core.storage.names import file_name
+from harness_core.storage.roots import Roots
+from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
 
@@ -33,6 +38,27 @@ def visible_run(runs: Runs, id: str, viewer: Viewer) -> RunFile:
         seen = (one.id for one in near if viewer.sees_run(one.caller))
         raise NotFound.among("run", id, seen, "Run: harness history list")
     return run
+
+
+def visible_runs(roots: Roots, viewer: Viewer) -> Iterator[RunFile]:
+    """The newest first, each read only when it is asked for."""
+    sees = cache(lambda agent_id, user_id: viewer.sees_run(Caller(agent_id=agent_id, user_id=user_id)))
+    names = (file_name(run.id) for run in newest_first(roots) if sees(run.agent_id, run.user_id))
+    return (run for run in Runs(roots.data).listed(names) if viewer.sees_run(run.caller))
+
+
+def newest_first(roots: Roots) -> list[Listed]:
+    """Only the runs that this device has not met are read, such as those that a sync has brought."""
+    runs, journal, known = Runs(roots.data), listing(roots), list[Listed]()
+    with suppress(StorageError):
+        known = journal.read()
+    names = set(runs.names())
+    by_name = {name: run for run in known if (name := run.id) in names or (name := file_name(name)) in names}
+    found = [*by_name.values(), *map(Listed.of, runs.listed(names.difference(by_name)))]
+    if not len(known) == len(by_name) == len(found):
+        with suppress(StorageError):
+            journal.replace(found)
+    return sorted(found, key=attrgetter("started_at", "id"), reverse=True)
 
 
 def spoken(events: Iterable[RunEvent]) -> list[Spoken]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from harness_core.agent.catalog import SessionCatalog
+from harness_core.agent.deltas import unpacked
 from harness_core.agent.forgetting import Forgetting, has_field
 from harness_core.agent.record import RunFile
 from harness_core.agent.request import check_user_id
@@ -128,7 +129,11 @@ class UsersMethods:
 
     def _run(self, run: RunFile) -> dict[str, Any]:
         outputs = sorted(self._roots.run_folder(run.id).glob("outputs/*.txt"))
-        return {**to_json(run), "events": self._runs.events(run.id), "outputs": list(map(_text, outputs))}
+        return {
+            **to_json(run),
+            "events": list(unpacked(self._runs.events(run.id))),
+            "outputs": list(map(_text, outputs)),
+        }
 
 
 def _text(path: Path) -> str:
