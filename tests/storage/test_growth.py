@@ -15,6 +15,7 @@ from harness_core.ports.transcripts import FileTranscriptStore, PartUpdate
 from harness_core.run_events import RunEvent
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import iso_time
+from harness_core.testing.loopback import QuietHandler
 
 ANSWER = " ".join(f"w{n % 97:02}" for n in range(1000))
 
@@ -23,8 +24,30 @@ def size(folder):
     return sum({path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}.values())
 
 
+def stream(home, on_event=lambda event: None, **options):
+    """A turn whose server sends each word only once the one before has been heard, so that none are joined."""
+    heard = threading.Semaphore(0)
+
+    class WordByWord(QuietHandler):
+        def do_POST(self):
+            events = self.server.events(self.rfile.read(int(self.headers["Content-Length"])))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            for data in (*map(json.dumps, events), "[DONE]"):
+                self.wfile.write(f"data: {data}\n\n".encode())
+                assert "content" not in data or heard.acquire(timeout=10)
+
+    def listen(event):
+        on_event(event)
+        if event.type == "message.delta":
+            heard.release()
+
+    home.server.RequestHandlerClass = WordByWord
+    assert home.run(ANSWER, session_id="s", on_event=listen, **options).answer == ANSWER
+
+
 def test_a_streamed_answer_takes_little_room_and_is_replayed_as_it_was_heard(home):
     home.run(session_id="first")
+    home.reopen()
     before, heard, followed = size(home.data), [], []
     feed = home.harness.runs.listen("s")
 
@@ -33,16 +56,16 @@ def test_a_streamed_answer_takes_little_room_and_is_replayed_as_it_was_heard(hom
         if event.seq == 500:  # a reader is left in the middle of the file that is then replaced
             followed.extend(feed.take())
 
-    home.run(ANSWER, session_id="s", on_event=listen)
+    stream(home, listen)
     assert size(home.data) - before < 40_000
     assert sum(event.type == "message.delta" for event in heard) == 1000
-    assert followed + feed.take() == heard
+    assert followed + feed.take(limit=2000) == heard
     assert home.harness.runs.listen("s", heard[700].cursor).take() == heard[701:]
 
 
 def test_a_packed_record_goes_on_counting_when_its_turn_is_resumed(home):
     for resume in (False, True):
-        home.run(ANSWER, session_id="s", run_id="r", resume=resume)
+        stream(home, run_id="r", resume=resume)
     seqs = [event.seq for event in home.harness.runs.listen("s").take(limit=2000)]
     assert seqs == list(range(1, 1007))
 
