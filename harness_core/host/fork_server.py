@@ -175,8 +175,9 @@ class WorkerConnection:
 
     def is_ready(self) -> bool:
         """Whether an idle worker is still there, and has sent nothing out of turn."""
-        idle = not self.closed and not self._received
-        return idle and all(descriptor == self._child.output for descriptor, _ in self._poll.poll(0))
+        if self.closed or self._received:
+            return False
+        return not (ready := self._poll.poll(0)) or all(descriptor == self._child.output for descriptor, _ in ready)
 
     def send(self, frame: bytes, watch: Watch) -> None:
         rest = memoryview(frame)

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from harness_core.errors import HarnessError, PluginError
 from harness_core.host.fork_server import ForkServerClient, Watch, WorkerConnection, decoded_message, size_of
+from harness_core.host.runtime import Unavailable
 from harness_core.worker import wire
 
 _TICK = 0.1
@@ -57,7 +58,7 @@ class SideChannel:
                     return moved
             except TimeoutError:
                 return 0
-        raise PluginError("exited")
+        raise Unavailable("was ended in another call") if self.closed else PluginError("exited")
 
 
 class SessionConnection(WorkerConnection):
@@ -89,9 +90,9 @@ class SessionConnection(WorkerConnection):
 
     def close(self) -> None:
         self._let_go()
-        super().close()
         self.events.close()
         self._threads.close()
+        super().close()
 
     def _let_go(self) -> None:
         while self._theirs:

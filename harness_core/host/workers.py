@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -68,6 +68,8 @@ def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
         done.set()
 
 
+type Connection = WorkerConnection | SideChannel
+
 MAX_REGISTRATION = 4 << 20
 _MOST_NOTICES = 3
 _EXIT_SECONDS = 5
@@ -94,18 +96,21 @@ class _WorkerSlot:
         self.latest: CallContext | None = None
         """That of the session's latest turn, in which the plugin's own threads are served."""
 
-    @contextmanager
-    def taken(self, context: CallContext, limit: float) -> Iterator[None]:
-        """The wait is bounded, since two plugins that delegate may each be waiting for the other's worker."""
-        deadline = context.clock.now() + limit
-        while not self._lock.acquire(timeout=0.1):
-            context.cancel.check()
-            if context.clock.now() > deadline:
-                raise Unavailable(f"was busy with another call for {limit:g} s")
-        try:
-            yield
-        finally:
-            self._lock.release()
+    def taken(self, context: CallContext, limit: float) -> Self:
+        """For a `with`. The wait is bounded, since two plugins that delegate may each wait for the other's worker."""
+        if not self._lock.acquire(blocking=False):
+            deadline = context.clock.now() + limit
+            while not self._lock.acquire(timeout=0.1):
+                context.cancel.check()
+                if context.clock.now() > deadline:
+                    raise Unavailable(f"was busy with another call for {limit:g} s")
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
 
     def close(self) -> None:
         """Let the worker exit in good order, unless it is in a call."""
@@ -188,22 +193,23 @@ class WorkerRuntime:
             return slot.registration
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
-        kind, key, args, returns, timeout, on_chunk = invocation
+        kind, key, args = invocation[:3]
         slot = self._slot(context)
         if invocation.label == "run_event":
             return self._tell(slot, invocation, context)
-        with slot.taken(context, timeout):
+        with slot.taken(context, invocation.timeout):
             connection = self._connection(slot, context)
-            with slot.mirror.sending():
-                if kind == "hook" and "request" in args and args["request"].messages:
-                    args = args | {"request": slot.mirror.reduced(args["request"], _conversation_of(context))}
+            if kind == "hook" and "request" in args and args["request"].messages:
+                with slot.mirror.sending():
+                    request = slot.mirror.reduced(args["request"], _conversation_of(context))
+                    frame = _frame(wire.Call(kind, key, {"request": request}, context.facts()))
+            else:
                 frame = _frame(wire.Call(kind, key, args, context.facts()))
             try:
-                with self._counting(invocation.label, connection):
-                    answer = self._exchange(connection, frame, context, timeout, on_chunk)
+                answer = self._call(connection, frame, invocation, context)
             finally:
                 self._tell_of_refusals(slot, context)
-        return _decoded(answer, returns)
+        return _decoded(answer, invocation.returns)
 
     def _tell(self, slot: _WorkerSlot, invocation: PluginCall, context: CallContext) -> None:
         """Call a `run_event` hook, beside whatever call the worker is in."""
@@ -214,26 +220,19 @@ class WorkerRuntime:
         if not isinstance(connection, SessionConnection):
             raise Unavailable("has lost the permission session")
         frame = _frame(wire.Call("hook", invocation.key, invocation.args, context.facts()))
-        with self._counting(invocation.label, connection.events):
-            try:
-                self._exchange(connection.events, frame, context, invocation.timeout)
-            except PluginError as error:
-                if connection.closed:
-                    raise Unavailable("was ended in another call") from error
-                raise
+        self._call(connection.events, frame, invocation, context)
 
-    @contextmanager
-    def _counting(self, label: str, connection: WorkerConnection | SideChannel) -> Iterator[None]:
+    def _call(self, connection: Connection, frame: bytes, invocation: PluginCall, context: CallContext) -> msgspec.Raw:
         """Only a failure that costs the worker counts towards a pause."""
         try:
-            yield
+            return self._exchange(connection, frame, context, invocation.timeout, invocation.on_chunk)
         except PluginError as error:
             if connection.closed:
-                self._count(label, error)
+                self._count(invocation.label, error)
             raise
         finally:
             if not connection.closed:
-                self._breaker.worked(self._plugin, label)
+                self._breaker.worked(self._plugin, invocation.label)
 
     def _tell_of_refusals(self, slot: _WorkerSlot, context: CallContext) -> None:
         """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
@@ -256,7 +255,6 @@ class WorkerRuntime:
         id, key = self._plugin.id, self._plugin.key
         if reason := self._breaker.reason(self._plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
-        load = _frame(self._load_message(context))
 
         def printed(output: bytes) -> None:
             self._registry.health.log(key, output.decode(errors="replace"), context.redactor.text)
@@ -267,7 +265,7 @@ class WorkerRuntime:
             else WorkerConnection(self._fork_server, printed)
         )
         try:
-            slot.registration, slot.loaded = self._register(connection, load, context), wanted
+            slot.registration, slot.loaded = self._register(connection, context), wanted
         except BaseException as error:
             slot.vacate()
             if isinstance(error, PluginError):
@@ -303,9 +301,11 @@ class WorkerRuntime:
             bounds=place.bounds,
             environment=place.environment,
             python=place.python,
+            is_checked=self._registry.registrations.get(self._plugin, self._settings) is not None,
         )
 
-    def _register(self, connection: WorkerConnection, load: bytes, context: CallContext) -> Registration:
+    def _register(self, connection: WorkerConnection, context: CallContext) -> Registration:
+        load = _frame(self._load_message(context))  # while the fresh worker gets ready
         try:
             answer = self._exchange(connection, load, context, self._hook_timeout())
             if len(answer) > MAX_REGISTRATION:
@@ -320,7 +320,7 @@ class WorkerRuntime:
 
     def _exchange(
         self,
-        connection: WorkerConnection | SideChannel,
+        connection: Connection,
         frame: bytes,
         context: CallContext,
         timeout: float,
@@ -330,7 +330,7 @@ class WorkerRuntime:
         watch = _Watch(context, timeout, self._check_trust)
         try:
             connection.send(frame, watch)
-            while not isinstance(answer := connection.receive(watch), wire.Done | wire.Failed):
+            while not isinstance(answer := connection.receive(watch), (wire.Done, wire.Failed)):
                 if isinstance(answer, wire.ServiceRequest):
                     with serving(watch):
                         reply = self._serve(answer, context, is_beside=isinstance(connection, SideChannel))

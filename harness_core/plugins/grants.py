@@ -51,7 +51,10 @@ class Grants:
         return _without(taken, self.of(plugin.key), exactly=True)
 
     def effective(self, plugin: Plugin) -> Permissions:
-        """All that a plugin may reach."""
+        """All that a plugin may reach. Each call of a plugin asks, and most have just what they declared."""
+        grants, key = self._document.read(), plugin.key
+        if key not in grants.plugins and key not in grants.revoked:
+            return plugin.description.permissions
         return union(self.declared(plugin), self.of(plugin.key))
 
     def rewrites(self, plugin: Plugin) -> bool:

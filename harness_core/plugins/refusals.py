@@ -52,8 +52,10 @@ class Refusals:
         return self.path
 
     def size(self) -> int:
-        with suppress(OSError):
-            return os.stat(self.path).st_size
+        """Asked after every call. Most plugins have no record, and a failed `stat` takes thrice as long to say so."""
+        if os.access(self.path, os.F_OK):
+            with suppress(OSError):
+                return os.stat(self.path).st_size
         return 0
 
     def shown(self, allowed: Permissions) -> list[RefusalView]:

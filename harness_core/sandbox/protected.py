@@ -35,7 +35,8 @@ _KEYS = """
 
 def frozen(folders: Iterable[str]) -> tuple[str, ...]:
     """What must not be changed, made or moved aside when these folders are open to writing."""
-    folders = tuple(folders)
+    if not (folders := tuple(folders)):
+        return ()
     named = [*places.installation(), *_in_home(_IN_THE_HOME, folders), *_in_home(_IN_A_PROJECT, folders)]
     named += _of_policy(folders)
     for folder in map(Path, filter(os.path.isdir, folders)):
@@ -80,7 +81,8 @@ def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:
 
 def _in_home(names: str, folders: tuple[str, ...]) -> Iterator[str]:
     """A folder that a person opens by its own name, such as `~/.config/nvim`, is theirs to work in."""
-    paths = (f"{places.home()}/{name}" for name in names.split())
+    home = places.home()
+    paths = (f"{home}/{name}" for name in names.split())
     return (path for path in paths if any(holds(folder, [path, os.path.realpath(path)]) for folder in folders))
 
 

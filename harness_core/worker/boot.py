@@ -3,13 +3,14 @@
 import os
 import socket
 import sys
+from importlib.util import find_spec
 
 RESERVED = frozenset({"hookspecs", "pluggy", "msgspec"})
 """What a plugin gets from the host. For anything else outside the standard library, it gets its own version."""
 
 
 def forkserver(standard: list[str], descriptor: int) -> None:
-    from harness_core.worker import forkserver, tools
+    from harness_core.worker import debugging, forkserver, tools
     from harness_core.worker.confine import entering
 
     tools.schema_compiler()
@@ -17,6 +18,8 @@ def forkserver(standard: list[str], descriptor: int) -> None:
     sys.path[:] = standard
     sys.path_importer_cache.clear()
     sys.dont_write_bytecode = True
+    debugging.prepare()
+    find_spec("no such module")  # lists the standard library, which each worker's first import would
     visible = RESERVED | sys.stdlib_module_names | {"__main__"}
     for name in [name for name in sys.modules if name.partition(".")[0] not in visible]:
         del sys.modules[name]

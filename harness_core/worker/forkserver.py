@@ -23,35 +23,52 @@ class ForkServer:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self._workers: dict[int, Supervisor] = {}
+        self._poll = select.poll()
+        self._poll.register(control, select.POLLIN)
+        self._served_by: dict[int, Supervisor] = {}
+        """By descriptor. Every `open` of every worker passes here, so none may cost a look at all the workers."""
+        self._retrying: set[Supervisor] = set()
         self._over_limit: set[int] = set()
         self._next_count = 0.0
         self._newest = b""
 
     def run(self) -> None:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
-        gc.freeze()
         with suppress(OSError):
-            while not self._watch() or self._obey():
+            while not self._supervise() or self._obey():
                 pass
         for pid in list(self._workers):
             self._kill(pid)
 
-    def _watch(self) -> bool:
+    def _supervise(self) -> bool:
         """Serve the supervisors for a while. True when an order has come."""
-        supervisors = {descriptor: each for each in self._workers.values() for descriptor in each.descriptors()}
-        poll = select.poll()
-        for descriptor in (self._control.fileno(), *supervisors):
-            poll.register(descriptor, select.POLLIN)
-        seconds = min((each.patience(TICK) or TICK for each in self._workers.values()), default=None)
-        ready = dict(poll.poll(seconds and seconds * 1000))
-        for descriptor in ready.keys() & supervisors.keys():
-            supervisors[descriptor].serve(descriptor, ready[descriptor])
-        for supervisor in self._workers.values():
+        seconds = min((each.patience(TICK) or TICK for each in self._retrying), default=TICK)
+        ready = dict(self._poll.poll(seconds * 1000 if self._workers else None))
+        for descriptor, supervisor in [(each, self._served_by[each]) for each in ready if each in self._served_by]:
+            self._unwatch(supervisor)
+            supervisor.serve(descriptor, ready[descriptor])
+            self._watch(supervisor)
+        for supervisor in list(self._retrying):
+            self._unwatch(supervisor)
             supervisor.retry()
+            self._watch(supervisor)
         if time.monotonic() >= self._next_count:
             self._count()
             self._next_count = time.monotonic() + TICK
         return self._control.fileno() in ready
+
+    def _watch(self, supervisor: Supervisor) -> None:
+        for descriptor in supervisor.descriptors():
+            self._served_by[descriptor] = supervisor
+            self._poll.register(descriptor, select.POLLIN)
+        if supervisor.patience(None):
+            self._retrying.add(supervisor)
+
+    def _unwatch(self, supervisor: Supervisor) -> None:
+        for descriptor in supervisor.descriptors():
+            del self._served_by[descriptor]
+            self._poll.unregister(descriptor)
+        self._retrying.discard(supervisor)
 
     def _obey(self) -> bool:
         order, descriptors, _, _ = socket.recv_fds(self._control, ORDER_SIZE, 2)
@@ -74,18 +91,20 @@ class ForkServer:
     def _fork(self, channel: int, output: int) -> int:
         ours, theirs = (end.detach() for end in socket.socketpair())
         if (pid := os.fork()) == 0:
+            gc.freeze()  # the server's objects are never used or freed here, so that their pages stay shared
             self._control.close()
-            for supervisor in (Supervisor(pid, ours), *self._workers.values()):
-                supervisor.close()
+            for descriptor in (ours, *self._served_by):
+                os.close(descriptor)
             _become_worker(channel, output, theirs)
         for descriptor in (channel, output, theirs):
             os.close(descriptor)
         self._workers[pid] = Supervisor(pid, ours)
+        self._watch(self._workers[pid])
         return pid
 
     def _kill(self, pid: int) -> int:
         """End a worker and all that it started, and give its exit code. It was not reaped yet, so `pid` is its."""
-        supervisor = self._workers.pop(pid)
+        self._unwatch(supervisor := self._workers.pop(pid))
         _signal(pid)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         kill_strays(self._workers)

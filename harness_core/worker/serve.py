@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from harness_core.worker import debugging, wire
+from harness_core.worker import wire
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.confine import refusals
 from harness_core.worker.confine.entering import enter
@@ -97,11 +97,11 @@ class Worker:
         os.environ.update(self._load.environment)
         os.chdir(self._load.cwd)
         sys.executable = self._load.python or sys.executable
-        debugging.prepare()
         enter(self._load.bounds, self._supervisor)
         refusals.announce_early(self._load.bounds, self._load.plugin_id, ask)
         ctx = Context(self._load.settings, self._data_dir, Facts(), ask)
-        self._plugin = PluginCode(import_entries(self._load), ctx, Awaiter(), in_process=False)
+        objects = import_entries(self._load)
+        self._plugin = PluginCode(objects, ctx, Awaiter(), in_process=False, is_checked=self._load.is_checked)
         if self._events:  # only now, since a thread that was started earlier would not be confined
             threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
         return self._plugin.registration

@@ -83,7 +83,8 @@ def _rules(bounds: Bounds, mounted: bool, supervised: bool) -> Iterator[tuple[It
     yield (*_DEVICES, *(_TERMINALS if mounted else ())), _CHANGE
     yield (*bounds.own_write, bounds.tmp), read | _CHANGE
     yield ("/",) if mounted else (*bounds.own_read, f"/proc/{os.getpid()}", *_apart_from(granted, hidden)), read
-    yield _apart_from(filter(os.path.isdir, granted), tuple(filter(os.path.isdir, hidden))), _READ_DIR
+    divided = (path for path in granted if holds(path, hidden))  # the others can be listed already
+    yield _apart_from(filter(os.path.isdir, divided), tuple(filter(os.path.isdir, hidden))), _READ_DIR
     yield bounds.sockets, _CONNECT  # those that the sandbox itself makes need no rule
     if supervised:
         yield _apart_from(bounds.write, hidden), _MAKE_SOCKET
