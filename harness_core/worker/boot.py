@@ -1,5 +1,6 @@
 """Starts a clean process: `python -I -S boot.py FOLDERS ROLE WORD…`, where the folders hold the host's packages."""
 
+import gc
 import os
 import socket
 import sys
@@ -10,11 +11,13 @@ RESERVED = frozenset({"hookspecs", "pluggy", "msgspec"})
 
 
 def forkserver(standard: list[str], descriptor: int) -> None:
-    from harness_core.worker import debugging, forkserver, tools
+    gc.disable()  # all that is imported stays
+    from harness_core.worker import contract, debugging, forkserver, tools
     from harness_core.worker.confine import entering
 
     tools.schema_compiler()
     entering.prepare()
+    contract.hook_types("tool_gate")  # the first of them takes longest
     sys.path[:] = standard
     sys.path_importer_cache.clear()
     sys.dont_write_bytecode = True
@@ -23,6 +26,8 @@ def forkserver(standard: list[str], descriptor: int) -> None:
     visible = RESERVED | sys.stdlib_module_names | {"__main__"}
     for name in [name for name in sys.modules if name.partition(".")[0] not in visible]:
         del sys.modules[name]
+    gc.freeze()
+    gc.enable()
     forkserver.ForkServer(socket.socket(fileno=descriptor)).run()
 
 
