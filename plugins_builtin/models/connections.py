@@ -3,21 +3,26 @@
 import os
 import select
 import socket
-import weakref
 from base64 import b64encode
 from collections.abc import MutableMapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import lru_cache
-from http.client import HTTPConnection, HTTPResponse
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from hookspecs import ModelError
-from hookspecs.tls import tls_context
+from plugins_builtin.models.http1 import Response, request_head
 
 _CONNECT_TIMEOUT = 15
 _MAX_IDLE = 4
 _PORTS = {"http": 80, "https": 443}
+
+
+class _Idle(list[socket.socket]):
+    def __del__(self) -> None:
+        """Nothing else tells us that the session has dropped its memo."""
+        for connection in self:
+            connection.close()
 
 
 class Route:
@@ -29,60 +34,76 @@ class Route:
         self.is_loopback = server.hostname in ("localhost", "127.0.0.1", "::1")
         self._proxy = proxy = None if on_device and self.is_loopback else _proxy_for(server.scheme, self.name)
         self.target = quote(f"{server.path or '/'}{'?' * bool(server.query)}{server.query}", "%/?&=:@+$,;!*'()")
-        self.headers: dict[str, str] = {}
+        host = _authority(*_endpoint(server)).removesuffix(f":{_PORTS[server.scheme]}")
+        self.headers = {"Host": host, "Accept-Encoding": "identity"}
         if proxy and server.scheme == "http":
-            self.target, self.headers = f"http://{self.name}{self.target}", _credentials(proxy)
+            self.target, self.headers = f"http://{host}{self.target}", self.headers | _credentials(proxy)
         key = f"idle {os.getpid()} {server.scheme} {self.name} {proxy}"  # a forked child must not use its parent's
-        self._idle: list[HTTPConnection] = memo.setdefault(key, [])
+        self._idle: _Idle = memo.setdefault(key, _Idle())
 
-    def kept(self) -> HTTPConnection | None:
+    def kept(self) -> socket.socket | None:
         """An idle connection. One that has something to read was closed by the server."""
         with suppress(IndexError):
             while True:
                 connection, poll = self._idle.pop(), select.poll()
-                poll.register(connection.sock, select.POLLIN)
+                poll.register(connection, select.POLLIN)
                 if not poll.poll(0):
                     return connection
                 connection.close()
         return None
 
-    def keep(self, connection: HTTPConnection) -> None:
-        if connection.sock and len(self._idle) < _MAX_IDLE:
+    def keep(self, connection: socket.socket) -> None:
+        if len(self._idle) < _MAX_IDLE:
             self._idle.append(connection)
         else:
             connection.close()
 
-    def connect(self) -> HTTPConnection:
+    def connect(self) -> socket.socket:
         server, proxy = self._server, self._proxy
-        connection = HTTPConnection(*_endpoint(server))
-        connection.default_port, connection.auto_open = _PORTS[server.scheme], 0
-        with ExitStack() as on_failure:
-            on_failure.callback(connection.close)
-            connection.sock = socket.create_connection(_endpoint(proxy or server), _CONNECT_TIMEOUT)
-            connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        host, port = _endpoint(proxy or server)
+        connection = socket.create_connection((_ascii(host), port), _CONNECT_TIMEOUT)  # type: ignore[arg-type]
+        try:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if (proxy or server).scheme == "https":
-                connection.sock = tls_context().wrap_socket(connection.sock, server_hostname=(proxy or server).hostname)
+                connection = self._secured(connection, host)
             if proxy and server.scheme == "https":
-                connection.sock = _tunnel(connection.sock, proxy, *_endpoint(server))
-            on_failure.pop_all()
-        weakref.finalize(connection, connection.sock.close)  # nothing tells us when the session drops its memo
+                _tunnel(connection, proxy, _authority(*_endpoint(server)))
+                connection = self._secured(connection, _endpoint(server)[0])
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
+    def _secured(self, connection: socket.socket, host: str) -> Any:
+        import ssl
 
-def _tunnel(to_proxy: socket.socket, proxy: SplitResult, host: str, port: int) -> Any:
-    """A TLS socket to the host, inside one to the proxy."""
-    authority = f"[{host}]:{port}" if ":" in host else f"{host.encode('idna').decode()}:{port}"
-    headers = "".join(f"{name}: {value}\r\n" for name, value in {"Host": authority, **_credentials(proxy)}.items())
-    to_proxy.sendall(f"CONNECT {authority} HTTP/1.1\r\n{headers}\r\n".encode())
-    with HTTPResponse(to_proxy, method="CONNECT") as answer:
-        answer.begin()
-    if answer.status != 200:
-        raise OSError(f"the proxy answered {answer.status} {answer.reason}")
-    if proxy.scheme == "http":
-        return tls_context().wrap_socket(to_proxy, server_hostname=host)
-    from urllib3.util.ssltransport import SSLTransport  # the standard library has no TLS inside TLS
+        from hookspecs.tls import tls_context
 
-    return SSLTransport(to_proxy, tls_context(), host)
+        try:
+            if not isinstance(connection, ssl.SSLSocket):
+                return tls_context().wrap_socket(connection, server_hostname=host)
+            from urllib3.util.ssltransport import SSLTransport  # the standard library has no TLS inside TLS
+
+            return SSLTransport(connection, tls_context(), host)
+        except ssl.SSLCertVerificationError as error:
+            fix = "For a private certificate authority, set SSL_CERT_FILE."
+            raise ModelError(f"The request to {self.name} failed: {error}\n{fix}") from error
+
+
+def _tunnel(to_proxy: socket.socket, proxy: SplitResult, authority: str) -> None:
+    to_proxy.sendall(request_head("CONNECT", authority, {"Host": authority, **_credentials(proxy)}))
+    if (status := Response(to_proxy).status) != 200:
+        from http import HTTPStatus
+
+        raise OSError(f"the proxy answered {status} {HTTPStatus(status).phrase if status in HTTPStatus else ''}")
+
+
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{_ascii(host).decode()}:{port}"
+
+
+def _ascii(host: str) -> bytes:
+    return host.encode("ascii" if host.isascii() else "idna")
 
 
 def _proxy_for(scheme: str, name: str) -> SplitResult | None:

@@ -92,8 +92,7 @@ class Endpoint:
         if query := self.account.query | (query or {}):
             url = f"{url}?{urlencode(query)}"
         credentials = self.credentials(url, body)
-        given = {"Content-Type": "application/json", "User-Agent": "harness"} | credentials | self.account.headers
-        headers = dict({name.lower(): (name, value) for name, value in given.items()}.values())
+        headers = {"Content-Type": "application/json", "User-Agent": "harness"} | credentials | self.account.headers
         with exchange(self.host, url, headers, body, patience, on_device=self._dialect.on_device) as reply:
             if reply.status != 200:
                 raise failures.refusal(reply.status, reply.headers, self.redact(b"".join(reply.blocks()), credentials))

@@ -4,15 +4,13 @@ import socket
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse
 from itertools import islice
 from queue import Empty, SimpleQueue
-from ssl import SSLCertVerificationError
+from typing import cast
 
 from hookspecs import Host, ModelError
 from plugins_builtin.models.connections import Route
-
-MAX_BODY = 256 << 20
+from plugins_builtin.models.http1 import Response, request_head
 
 _LINGER = 0.25
 """Seconds to wait for the end of a body whose content is complete, so that its connection can be used again."""
@@ -30,8 +28,10 @@ class Exchange:
         self.headers: Mapping[str, str] = {}
         """By their names in lower case."""
         self._route = route
-        self._request = "GET" if body is None else "POST", route.target, body, headers | route.headers
-        self._arrivals: SimpleQueue[bytes | HTTPConnection | Exception | None] = SimpleQueue()
+        own = route.headers | ({} if body is None else {"Content-Length": str(len(body))})
+        merged = dict({name.lower(): (name, value) for name, value in (*own.items(), *headers.items())}.values())
+        self._request = request_head("GET" if body is None else "POST", route.target, merged) + (body or b"")
+        self._arrivals: SimpleQueue[bytes | socket.socket | Exception | None] = SimpleQueue()
         self._end: Exception | None = None
         self._socket: socket.socket | None = None
         self._reader: threading.Thread | None = None
@@ -81,30 +81,24 @@ class Exchange:
     def _fetch(self) -> Iterator[bool]:
         """Pauses once, after the first block of a body that is not yet complete."""
         connection, response = self._open()
-        self.status, self.headers = response.status, {name.lower(): value for name, value in response.getheaders()}
+        self.status, self.headers = response.status, response.headers
         self._arrivals.put(b"")
-        size = 0
         try:
-            while (block := response.read1(1 << 16)) and not response.isclosed():
-                if size + len(block) > MAX_BODY:
-                    raise ModelError(f"The server sent more than {MAX_BODY >> 20} MiB.")
+            block = response.read()
+            if not response.is_complete:
                 self._arrivals.put(block)
-                if not size:
-                    yield True
-                size += len(block)
-            if response.length:
-                raise ConnectionError(f"the answer broke off {response.length} bytes before its end")
+                yield True
+                while (block := response.read()) and not response.is_complete:
+                    self._arrivals.put(block)
             self._uses(None)
         except BaseException:
             connection.close()
             raise
-        finally:
-            response.close()
-        self._route.keep(connection)
+        self._route.keep(connection) if response.keeps_alive else connection.close()
         self._arrivals.put(block)
         self._arrivals.put(None)
 
-    def _open(self) -> tuple[HTTPConnection, HTTPResponse]:
+    def _open(self) -> tuple[socket.socket, Response]:
         """A server may close a kept connection just as it is used again. That is no failure, so another is made."""
         if connection := self._route.kept():
             with suppress(ConnectionError):
@@ -113,7 +107,7 @@ class Exchange:
         connection = self._connected()
         return connection, self._ask(connection)
 
-    def _connected(self) -> HTTPConnection:
+    def _connected(self) -> socket.socket:
         """Nothing can break off looking up a name or connecting, so a thread does it, and may be left behind."""
 
         def attempt() -> None:
@@ -125,16 +119,15 @@ class Exchange:
         threading.Thread(target=attempt, name="model connection", daemon=True).start()
         if isinstance(arrival := self._next(), Exception):
             raise arrival
-        assert isinstance(arrival, HTTPConnection)
-        return arrival
+        return cast("socket.socket", arrival)
 
-    def _ask(self, connection: HTTPConnection) -> HTTPResponse:
+    def _ask(self, connection: socket.socket) -> Response:
         try:
-            self._uses(connection.sock)
-            connection.sock.settimeout(self.patience)
+            self._uses(connection)
+            connection.settimeout(self.patience)
             with suppress(BrokenPipeError, ConnectionResetError):  # a server may answer before it has read all
-                connection.request(*self._request)
-            return connection.getresponse()
+                connection.sendall(self._request)
+            return Response(connection)
         except BaseException:
             connection.close()
             raise
@@ -149,7 +142,7 @@ class Exchange:
     def _stalled(self) -> TimeoutError:
         return TimeoutError(f"it stalled for {self.patience:g} s")
 
-    def _next(self) -> bytes | HTTPConnection | Exception | None:
+    def _next(self) -> bytes | socket.socket | Exception | None:
         try:
             return self._arrivals.get(timeout=self.patience)
         except Empty:
@@ -168,11 +161,9 @@ class Exchange:
         if isinstance(self._end, ModelError):
             raise self._end
         message = f"The request to {self._route.name} failed: {self._end}"
-        if isinstance(self._end, SSLCertVerificationError):
-            raise ModelError(f"{message}\nFor a private certificate authority, set SSL_CERT_FILE.")
         if isinstance(self._end, ConnectionRefusedError) and self._route.is_loopback:
             raise ModelError(f"{message}\nIs the model server running?", "unavailable", _DOWN)
-        raise ModelError(message, "unavailable" if isinstance(self._end, HTTPException | OSError) else "other")
+        raise ModelError(message, "unavailable" if isinstance(self._end, OSError) else "other")
 
 
 @contextmanager

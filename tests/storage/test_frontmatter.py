@@ -3,10 +3,11 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from harness_core.errors import StorageError
 from harness_core.storage import frontmatter
-from harness_core.storage.frontmatter import parse
+from harness_core.storage.frontmatter import Markdown, parse
 
 CLEAN = "---\nname: pdf\ndescription: >\n  Fill in\n  forms.\n---\nBody\n"
 
@@ -15,7 +16,7 @@ CLEAN = "---\nname: pdf\ndescription: >\n  Fill in\n  forms.\n---\nBody\n"
     "text", ["\ufeff" + CLEAN, CLEAN.replace("\n", "\r\n"), "\n\n" + CLEAN, CLEAN.replace("---\n", "--- \n")]
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
-    assert parse(text) == parse(CLEAN) == ({"name": "pdf", "description": "Fill in forms.\n"}, "Body\n", None)
+    assert parse(text) == parse(CLEAN) == Markdown({"name": "pdf", "description": "Fill in forms.\n"}, "Body\n", None)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_no_alias_expands_and_no_tag_constructs():
 
 @pytest.mark.parametrize("head", ["just words", "a:\n- [" + "[" * 5000, "a: " + "x" * 70_000, "a: b\n\0"], ids=len)
 def test_hopeless_front_matter_keeps_the_body_and_says_why(head):
-    meta, body, problem = parse(f"---\n{head}\n---\nBody")
+    meta, body, problem = astuple(parse(f"---\n{head}\n---\nBody"))
     assert (meta, body) == ({}, "Body")
     assert "front matter" in problem
 
