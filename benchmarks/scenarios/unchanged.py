@@ -6,7 +6,7 @@ from statistics import median
 
 from bench import Row
 from harness_core import Harness
-from harness_core.plugins.reader import PluginReader, Scanner
+from harness_core.plugins.reader import PluginReader
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.testing.projects import write_plugin
 
@@ -25,7 +25,7 @@ def measure(bench):
 
     ways = [
         lambda: check(open_reader),
-        lambda: check(PluginReader(state, Scanner(state / "cache/plugin-scans.json"))),
+        lambda: check(PluginReader(state)),
         lambda: stat_walk(plugin.path),
     ]
     rounds = [list(map(timed, ways)) for _ in range(21)]

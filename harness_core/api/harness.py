@@ -16,9 +16,9 @@ from harness_core.api.container import Container
 from harness_core.host.events import EventBus
 from harness_core.host.features import PROJECT, FeatureHooks
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins.catalog import application_plugins, builtin_plugins, own_plugin
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.health import Health
+from harness_core.plugins.in_process import application_plugins, own_plugins
 from harness_core.plugins.policy import Policies
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TokenInjector
@@ -158,15 +158,16 @@ class Harness:
         }
 
         features = discovery.feature_hooks()
-        listed = [
-            own_plugin(folder.name, folder, partial(self._objects_of, kind))
-            for folder, kind in features.items()
-            if discovery.is_plugin(folder)
-        ]
+        listed = {path: partial(self._objects_of, kind) for path, kind in features.items() if discovery.is_plugin(path)}
         settings, application = SettingsFile(roots.data), list(application_plugins(plugins))
         policies = Policies(check_managed_rule)
         registry = PluginRegistry(
-            roots, settings, secrets, [*builtin_plugins(), *listed, *application], Folders(roots, builtins), policies
+            roots,
+            settings,
+            secrets,
+            [*own_plugins(roots.state, listed), *application],
+            Folders(roots, builtins),
+            policies,
         )
         host = PluginHost(registry, settings, secrets, self._features.hook)
         host.application_events.declare(events)

@@ -7,12 +7,11 @@ from harness_core.errors import PluginError
 from harness_core.host.active import contributions_of
 from harness_core.host.outbox import Backlog
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins import scripts
+from harness_core.plugins.diffs import FileChange
 from harness_core.plugins.eligibility import BlockedReason, Eligibility
 from harness_core.plugins.health import Outcome
 from harness_core.plugins.plugin import Description, Finding, Kind, Permissions, Plugin, Setting, SettingType
 from harness_core.plugins.refusals import Refusals, RefusalView
-from harness_core.plugins.review import FileChange
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.registration import Registration, misspelt_tools
@@ -222,7 +221,11 @@ def _idle(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> Blocked
 
 
 def _untrusted_scripts(plugin: Plugin, eligibility: Eligibility) -> Iterator[str]:
-    for command in scripts.commands_of(plugin.description) if eligibility.trust.state(plugin) == "trusted" else ():
+    if not plugin.description.has_commands or eligibility.trust.state(plugin) != "trusted":
+        return
+    from harness_core.plugins import scripts
+
+    for command in scripts.commands_of(plugin.description):
         try:
             scripts.check(eligibility.trust, plugin, command, eligibility.cwd)
         except PluginError as error:

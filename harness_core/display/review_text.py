@@ -9,8 +9,9 @@ import msgspec
 
 from harness_core.display.plugin_text import FINDING_KINDS, finding, permissions, replaced
 from harness_core.display.safe import escape_invisible
+from harness_core.plugins.diffs import FileChange
 from harness_core.plugins.plugin import Finding
-from harness_core.plugins.review import MAX_FINDINGS, Changes, Difference, FileChange, Review
+from harness_core.plugins.review import MAX_FINDINGS, Changes, Difference, Review
 from harness_core.storage.text import as_text
 
 _MAX_FILES = 200

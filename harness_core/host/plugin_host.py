@@ -184,7 +184,7 @@ class PluginHost:
         self._awaiter.close()
         self._own.save()
         self.health.flush()
-        self.registry.sealed.close()
+        self.registry.close()
 
     def _wanted(self, context: CallContext, choice: RunPlugins | None) -> tuple[Eligibility, list[Plugin]]:
         found, named = self.registry.catalog.discover(context.project), {}

@@ -71,13 +71,14 @@ class Eligibility:
         if unattended:
             words = self.trust.unattended
             scopes = ({id: False for id, on in words.items() if not on}, *scopes, words)
-        self._switches = Switches((dict.fromkeys(chosen, True), *scopes))
+        self._switches = Switches(tuple(filter(None, (dict.fromkeys(chosen, True), *scopes))))
         self._lone = self._switches.lone_contributions()
 
     def is_on(self, plugin: Plugin, contribution_id: str | None = None) -> bool:
         if plugin.managed.required_by or (plugin.required and contribution_id is None):
             return True
-        return self._switches.is_on(plugin.keyed(contribution_id or plugin.id), plugin.on_by_default)
+        key = plugin.keyed(contribution_id) if contribution_id else plugin.key
+        return self._switches.is_on(key, plugin.on_by_default)
 
     def is_wanted(self, plugin: Plugin) -> bool:
         """Whether the plugin, or any one of its contributions, is switched on."""

@@ -6,8 +6,6 @@ Plain searches for a few words pick the lines, and each rule passes over such a 
 import io
 import os
 import re
-import tarfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -142,6 +140,9 @@ def _in_file(full: str, path: str) -> Iterator[Finding]:
 
 def _unpacked(archive: bytes) -> list[tuple[str, bytes]] | None:
     """The files in a compressed tar archive. None if it is damaged, or too large to search."""
+    import tarfile
+    import zlib
+
     inflater = zlib.decompressobj(wbits=31)
     try:
         content = inflater.decompress(archive, min(_MAX_INFLATION * len(archive) + 2 * tarfile.RECORDSIZE, MAX_SIZE))

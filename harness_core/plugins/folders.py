@@ -9,7 +9,6 @@ from harness_core.errors import UsageError
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Contribution, Description, Kind, Plugin
 from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots, StrPath
-from harness_core.storage.walk import project_folders
 
 PLACES = ("project-skills", "project-claude", "yours", "home-skills", "builtins")
 """Of two files with one name, that of the earlier place has it. Other plugins come last."""
@@ -38,26 +37,31 @@ class Folders:
     def __init__(self, roots: Roots, builtins: StrPath | Iterable[StrPath]) -> None:
         self._registry = roots.data / "registry"
         given = [builtins] if isinstance(builtins, str | os.PathLike) else builtins
-        self._builtins = [*(Path(folder).expanduser().resolve() for folder in given), _OWN]
-        for folder in self._builtins:
+        self._given = [Path(folder).expanduser().resolve() for folder in given]
+        for folder in self._given:
             if not folder.is_dir():
                 raise UsageError(f"{folder} is not a folder. Built-ins are a folder with skills/, prompts/ or rules/.")
+        self._builtins: Plugin | None = None
 
-    def __call__(self, cwd: Path | None) -> Iterator[Plugin]:
-        if cwd:
-            yield from _of_project(project_folders(cwd))
+    def __call__(self, project: list[Path]) -> Iterator[Plugin]:
+        """`project` runs from the top of a repository down to the working folder."""
+        yield from _of_project(project)
         yield _Search(self._registry).plugin(YOURS, "Yours", [self._registry], _ALL)
-        if os.path.isdir((home := Path(os.path.expanduser("~/.agents"))) / "skills"):
-            yield _Search(home).plugin(HOME, "Skills shared with other tools", [home], _SKILLS)
-        yield _Search(self._builtins[0]).plugin(BUILTINS, "Built in", self._builtins, _ALL)
+        if os.path.isdir(f"{(home := os.path.expanduser('~/.agents'))}/skills"):
+            yield _Search(Path(home)).plugin(HOME, "Skills shared with other tools", [Path(home)], _SKILLS)
+        if self._given or self._builtins is None:  # an application's may change while it runs, and ours do not
+            folders = [*self._given, _OWN]
+            self._builtins = _Search(folders[0]).plugin(BUILTINS, "Built in", folders, _ALL)
+        yield self._builtins
 
 
 def _of_project(folders: list[Path]) -> Iterator[Plugin]:
     """Repositories often have one skill in both places, by a link or a copy. It is used once."""
-    home, taken = Path(os.path.expanduser("~")), set()
+    taken = set()
 
     def holding(name: str, names: FolderNames) -> list[Path]:
-        places = (folder / name for folder in reversed(folders) if folder != home)
+        tops = (top for top in reversed(folders) if os.path.isdir(f"{top}/{name}"))
+        places = (top / name for top in tops if top != Path(os.path.expanduser("~")))
         return [place for place in places if any(os.path.isdir(f"{place}/{inner}") for inner in names.values())]
 
     if places := holding(".agents", _SKILLS):

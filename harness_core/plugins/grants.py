@@ -11,15 +11,13 @@ from msgspec.structs import asdict
 
 from harness_core.errors import NotFound, Refused, UsageError
 from harness_core.network import HostPattern
-from harness_core.plugins.plugin import Permissions, Plugin, Setting, normalised
+from harness_core.plugins.plugin import LEVELS, WITH_LEVELS, Permissions, Plugin, Setting, normalised, union
 from harness_core.plugins.settings import checked, is_yes_or_no
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots, inside
 
 NOTHING = Permissions()
 
-_LEVELS = (None, "read", "write")
-_WITH_LEVELS = ("workspace", "conversation")
 _GIVEN_BY = {"read": ("read", "write"), "write": ("write",), "env": ("env",), "network": ("network",)}
 """For a path, a host or a variable, the permissions in which a wider one may stand."""
 
@@ -33,21 +31,23 @@ class _Grants(Versioned):
 class Grants:
     """The permissions that a person has given to each plugin or taken from it, on this device."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._document = Document(state_dir / "plugin-grants.json", _Grants)
+    def __init__(self, roots: Roots) -> None:
+        self._roots = roots
+        self._document = Document(roots.state / "plugin-grants.json", _Grants)
 
     def of(self, key: str) -> Permissions:
         return self._document.read().plugins.get(key, NOTHING)
 
     def declared(self, plugin: Plugin) -> Permissions:
         """What a plugin declared, without what was revoked. Nothing is taken from one that a policy requires."""
-        if plugin.managed.required_by:
-            return plugin.description.permissions
-        return _without(plugin.description.permissions, self._document.read().revoked.get(plugin.key, NOTHING))
+        revoked = None if plugin.managed.required_by else self._document.read().revoked.get(plugin.key)
+        return _without(plugin.description.permissions, revoked) if revoked else plugin.description.permissions
 
     def revoked(self, plugin: Plugin) -> Permissions:
         """What a plugin declared and does not have."""
-        taken = _without(plugin.description.permissions, self.declared(plugin), exactly=True)
+        if (left := self.declared(plugin)) == plugin.description.permissions:
+            return NOTHING
+        taken = _without(plugin.description.permissions, left, exactly=True)
         return _without(taken, self.of(plugin.key), exactly=True)
 
     def effective(self, plugin: Plugin) -> Permissions:
@@ -61,13 +61,14 @@ class Grants:
         """Whether it is meant to rewrite the conversation. Revoking that must not turn a redactor off unnoticed."""
         return plugin.description.rewrites or self.of(plugin.key).conversation == "write"
 
-    def grant(self, key: str, more: Permissions) -> None:
+    def grant(self, key: str, more: Permissions, cwd: Path) -> None:
+        check_grantable(more := absolute_permissions(more, cwd), self._roots)
         with self._document.edit() as grants:
             grants.plugins[key] = union(grants.plugins.get(key, NOTHING), more)
 
     def revoke(self, plugin: Plugin, less: Permissions, cwd: Path) -> None:
         """Take these away, granted or declared. If one is not held, or would stay by another, nothing changes."""
-        key, declared = plugin.key, self.declared(plugin)
+        key, declared, less = plugin.key, self.declared(plugin), absolute_permissions(less, cwd)
         with self._document.edit() as grants:
             granted = grants.plugins.get(key, NOTHING)
             taken = _without(declared, kept := _without(declared, less, cwd), exactly=True)
@@ -83,17 +84,6 @@ class Grants:
         with self._document.edit() as grants:
             grants.plugins.pop(key, None)
             grants.revoked.pop(key, None)
-
-
-def union(first: Permissions, second: Permissions) -> Permissions:
-    def joined(one: Any, other: Any) -> Any:
-        if isinstance(one, tuple) and isinstance(other, tuple):
-            return tuple(dict.fromkeys(one + other))
-        return one is True or other is True or one or other
-
-    both = Permissions(**{name: joined(value, getattr(second, name)) for name, value in asdict(first).items()})
-    higher = {name: max(getattr(first, name), getattr(second, name), key=_LEVELS.index) for name in _WITH_LEVELS}
-    return both.replace(**higher)
 
 
 def _without(held: Permissions, less: Permissions, cwd: Path | None = None, *, exactly: bool = False) -> Permissions:
@@ -132,8 +122,8 @@ def _includes(name: str, whole: Any, part: Any, cwd: Path | None) -> bool:
     """Whether one value of a permission takes in another. To lose reading the workspace is to lose writing it too."""
     if name in ("read", "write"):
         return _place(part, cwd).is_relative_to(_place(whole, cwd))
-    if name in _WITH_LEVELS:
-        return _LEVELS.index(whole) <= _LEVELS.index(part)
+    if name in WITH_LEVELS:
+        return LEVELS.index(whole) <= LEVELS.index(part)
     if name == "connections":
         return normalised(whole) == normalised(part)
     if name == "network" and True not in (whole, part):

@@ -1,5 +1,6 @@
 """Which files count in each kind of folder, and what they say: a project, a loose file, or a `.harness/`."""
 
+import ast
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -10,11 +11,8 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins import formats, tree
-from harness_core.plugins.combining import combined
 from harness_core.plugins.formats import claude_workspace, pi_workspace, python
-from harness_core.plugins.plugin import Description, Permissions, fallback_id
-from harness_core.plugins.replacements import replaced_in
-from harness_core.plugins.tree import Layout
+from harness_core.plugins.plugin import ANY_TOOL, Description, Layout, Permissions, combined, fallback_id
 from harness_core.plugins.trust import looks_like_guard
 from harness_core.plugins.workspace import WORKSPACE
 from harness_core.storage.text import read_toml
@@ -66,11 +64,39 @@ def describe_project(folder: Path, files: Collection[str]) -> Description:
 
 
 def _with_replacements(description: Description, folder: Path, files: Collection[str]) -> Description:
-    """What the manifest names is all that may be replaced. If it names nothing, the source tells."""
+    """What the manifest names is all that may be replaced. If it names nothing, the source tells, and loading
+    holds the plugin to that."""
     if not description.entries:
         return description
-    replaces = description.replaces or tuple(sorted(replaced_in(folder, files)))
+    replaces = description.replaces or tuple(sorted(_replaced_in(folder, files)))
     return description.replace(replaces=replaces, guard=description.guard or bool(replaces))
+
+
+def _replaced_in(folder: Path, files: Collection[str]) -> set[str]:
+    """The tool of each call with `replaces=`, or `ANY_TOOL` where only running the code would name it."""
+    paths = (folder / name for name in files if name.endswith(".py") and "tests" not in name.split("/"))
+    return {name for path in paths if path.is_file() for name in _replaced(path.read_bytes())}
+
+
+def _replaced(source: bytes) -> Iterator[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(source))) if b"replaces" in source and b"register" in source else []
+    except SyntaxError, ValueError, RecursionError, MemoryError:  # it could not be imported either
+        return
+    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        options = {option.arg: option.value for option in call.keywords}
+        if "replaces" not in options or getattr(options["replaces"], "value", True) in (False, None):
+            continue
+        match options.get("name"), call.args:
+            case ast.Constant(str(name)), _:
+                yield name
+            case None, [ast.Name(name)] if name in functions and None not in options:
+                yield name
+            case None, [ast.Attribute(attr=name)] if None not in options:
+                yield name
+            case _:
+                yield ANY_TOOL
 
 
 def abis_in(folder: Path, files: Collection[str]) -> tuple[str, ...]:

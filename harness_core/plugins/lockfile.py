@@ -16,7 +16,7 @@ from harness_core.plugins import tree
 from harness_core.plugins.node_modules import NpmPins
 from harness_core.plugins.plugin import Plugin, normalised
 from harness_core.plugins.settings import pinnable
-from harness_core.plugins.staging import Digest, Progress, SourceRef
+from harness_core.plugins.sources import Digest, Progress, SourceRef
 from harness_core.storage.document import FORMAT_VERSION, Document, Versioned
 from harness_core.storage.files import write_atomic
 from harness_core.storage.text import read_toml
@@ -56,7 +56,6 @@ def versions_in(folder: Path | None) -> dict[str, str]:
     return {normalised(name): version for name, _, version in names}
 
 
-LOCK_FILE = "harness.lock"
 ANY_PLATFORM = "any"
 _WITH_SETTINGS = 2
 """The format version of a file that pins settings or npm packages. Any other stays readable by every release."""

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
+
+from msgspec.structs import asdict
 
 from harness_core.errors import PluginError
 from harness_core.network import Destination, HostPattern
@@ -12,6 +14,10 @@ from hookspecs.frozen import Frozen
 SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
 Kind = Literal["tool", "command", "section", "model", "skill", "prompt", "rule", "theme", "agent", "app"]
 FindingKind = Literal["hidden-text", "download-and-run", "encoded-command", "credentials", "agent-settings", "binary"]
+Layout = Literal[
+    "project", "loose", "workspace", "pi-workspace", "claude-workspace", "dependencies", "packages", "pi-packages"
+]
+"""What a folder is read as. "packages" are the dependencies of a workspace, among which are whole plugins."""
 ANY_TOOL = "*"
 FEW_FINDINGS = 5
 """Of each kind, in a `Description`. Every start reads the cache that holds those, and a review searches anew."""
@@ -52,6 +58,21 @@ class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults
 
     def reaches(self, destination: Destination) -> bool:
         return self.network is True or any(host.allows_socket(destination) for host in self.hosts)
+
+
+LEVELS = (None, "read", "write")
+WITH_LEVELS = ("workspace", "conversation")
+
+
+def union(first: Permissions, second: Permissions) -> Permissions:
+    def joined(one: Any, other: Any) -> Any:
+        if isinstance(one, tuple) and isinstance(other, tuple):
+            return tuple(dict.fromkeys(one + other))
+        return one is True or other is True or one or other
+
+    both = Permissions(**{name: joined(value, getattr(second, name)) for name, value in asdict(first).items()})
+    higher = {name: max(getattr(first, name), getattr(second, name), key=LEVELS.index) for name in WITH_LEVELS}
+    return both.replace(**higher)
 
 
 class OAuth(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -132,6 +153,20 @@ CLAUDE_DIALECT = Dialect(
     },
 )
 
+_INERT_IN_SKILLS = "allowed-tools disallowed-tools model effort context agent background paths shell"
+_INERT_IN_AGENTS = (
+    "model effort maxTurns memory background isolation permissionMode mcpServers initialPrompt omitClaudeMd"
+)
+_INERT: dict[Kind, str] = {"skill": _INERT_IN_SKILLS, "prompt": _INERT_IN_SKILLS, "agent": _INERT_IN_AGENTS}
+_AS_HERE = {"model": "inherit", "shell": "bash", "background": "false"}
+
+
+def inert_keys(front_matter: dict[str, Any], kind: Kind) -> list[str]:
+    """Those that other tools read, and that ask for something other than what happens here anyway."""
+    keys = _INERT.get(kind, "").split()
+    return [key for key in keys if front_matter.get(key) and front_matter[key] != _AS_HERE.get(key)]
+
+
 PI_ENTRY = "pi_extensions.bridge:Bridge"
 """The entry of every plugin that is written in JavaScript."""
 
@@ -182,8 +217,47 @@ class Description(Frozen, frozen=True, omit_defaults=True):
         return PI_ENTRY in self.entries
 
     @property
+    def has_commands(self) -> bool:
+        """Whether it has command hooks or MCP servers."""
+        return "handlers" in self.entry_arguments or any(item.server for item in self.contributions)
+
+    @property
     def has_code(self) -> bool:
         return bool(self.entries) or any(contribution.kind == "app" for contribution in self.contributions)
+
+
+def combined(whole: Description, folder: str, part: Description) -> Description:
+    """A plugin with what another, in one of its folders, brings. Python's gets none of its permissions."""
+    moved = (item.replace(path=item.path and str(PurePosixPath(folder, item.path))) for item in part.contributions)
+    both = whole.replace(
+        entries=(*whole.entries, *part.entries),
+        import_paths=(*whole.import_paths, *(str(PurePosixPath(folder, path)) for path in part.import_paths)),
+        replaces=tuple(sorted({*whole.replaces, *part.replaces})),
+        settings=part.settings | whole.settings,
+        contributions=(*whole.contributions, *moved),
+        guard=whole.guard or part.guard,
+        problems=(*whole.problems, *part.problems),
+    )
+    return _with_extensions(both, whole, folder, part) if part.needs_node else both
+
+
+def _with_extensions(both: Description, whole: Description, folder: str, part: Description) -> Description:
+    """Pi's extensions share one Node process, which needs the permissions of them all."""
+    ours, theirs = whole.entry_arguments, part.entry_arguments
+    arguments = {
+        "extensions": [*ours.get("extensions", ()), *(f"{folder}/{path}" for path in theirs["extensions"])],
+        "hooks": None,
+        "events": sorted({*ours.get("events", ()), *theirs["events"]}),
+        "probes": ours.get("probes", False) or theirs["probes"],
+    }
+    return both.replace(
+        entries=part.entries,
+        entry_arguments=arguments,
+        import_paths=tuple(dict.fromkeys(both.import_paths)),
+        permissions=union(whole.permissions, part.permissions),
+        asks_for_hosts=whole.asks_for_hosts or part.asks_for_hosts,
+        cautions=tuple(dict.fromkeys((*whole.cautions, *part.cautions))),
+    )
 
 
 def plugin_id(name: str) -> str:

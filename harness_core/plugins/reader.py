@@ -13,9 +13,16 @@ from blake3 import blake3
 
 from harness_core.errors import PluginError, StorageError
 from harness_core.plugins import tree, workspace
-from harness_core.plugins.combining import combined
-from harness_core.plugins.plugin import FEW_FINDINGS, Description, Finding, Origin, Plugin, fallback_id
-from harness_core.plugins.tree import Layout
+from harness_core.plugins.plugin import (
+    FEW_FINDINGS,
+    Description,
+    Finding,
+    Layout,
+    Origin,
+    Plugin,
+    combined,
+    fallback_id,
+)
 from harness_core.storage.document import Document, Versioned, save
 from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.forks import in_each_process
@@ -132,12 +139,12 @@ class PluginReader:
     dependencies are kept in the state folder, and those that it brings along are never believed.
     """
 
-    def __init__(self, state_dir: Path, scanner: Scanner) -> None:
+    def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
-        self._scanner = scanner
+        self.scanner = Scanner(state_dir / "cache/plugin-scans.json")
 
     def installed(self, path: Path) -> Plugin:
-        own, folder = self._scanner.scan(path), path / tree.DEPENDENCIES
+        own, folder = self.scanner.scan(path), path / tree.DEPENDENCIES
         plugin = self._with_dependencies(_plugin(own, "installed", path), folder)
         if plugin.error or (own.fits_this_python and (not plugin.dependencies or self._fits(plugin, folder))):
             return plugin
@@ -145,14 +152,14 @@ class PluginReader:
         return plugin.replace(error=f"It was installed with code that is compiled for another version of Python. {fix}")
 
     def in_place(self, path: Path, origin: Origin) -> Plugin:
-        return self._completed(_plugin(self._scanner.scan(path), origin, path))
+        return self._completed(_plugin(self.scanner.scan(path), origin, path))
 
     def loose(self, file: Path) -> Plugin:
-        scan = self._scanner.scan(file.parents[1], "loose", only=f"{file.parent.name}/{file.name}")
+        scan = self.scanner.scan(file.parents[1], "loose", only=f"{file.parent.name}/{file.name}")
         return _plugin(scan, "loose", file).replace(vouched=True, on_by_default=True)
 
     def workspace(self, path: Path, id: str) -> Plugin:
-        scan = self._scanner.scan(path, workspace.KINDS[id].layouts[0])
+        scan = self.scanner.scan(path, workspace.KINDS[id].layouts[0])
         plugin = _plugin(scan, "workspace", path).replace(site=workspace.site_of(path), on_by_default=True)
         return self._completed(plugin.replace(description=scan.description.replace(id=id)))
 
@@ -166,7 +173,7 @@ class PluginReader:
         if plugin.origin == "workspace":
             is_project = _is_python if plugin.id == workspace.WORKSPACE else Path.is_dir
             folders = (package_path(plugin.path, package) for package in plugin.description.dependencies)
-            asked += [self._scanner.scan(f).hash or "" for f in folders if f and is_project(f)]
+            asked += [self.scanner.scan(f).hash or "" for f in folders if f and is_project(f)]
         return self.places_of(plugin) / blake3("\0".join(asked).encode()).hexdigest(12)
 
     def places_of(self, plugin: Plugin) -> Path:
@@ -175,7 +182,7 @@ class PluginReader:
     def own(self, plugin: Plugin) -> Scan:
         """A plugin's own files, without its dependencies."""
         assert plugin.path
-        return self._scanner.scan(plugin.path, layouts_of(plugin)[0])
+        return self.scanner.scan(plugin.path, layouts_of(plugin)[0])
 
     def with_dependencies_in(self, plugin: Plugin, folder: Path) -> Plugin:
         own = self.own(plugin)
@@ -193,14 +200,14 @@ class PluginReader:
         return self._with_dependencies(plugin, place)
 
     def _fits(self, plugin: Plugin, dependencies: Path) -> bool:
-        return self._scanner.scan(dependencies, layouts_of(plugin)[1]).fits_this_python
+        return self.scanner.scan(dependencies, layouts_of(plugin)[1]).fits_this_python
 
     def _with_dependencies(self, plugin: Plugin, folder: Path) -> Plugin:
         about = plugin.description
         if plugin.error:
             return plugin
         if os.path.isdir(folder):
-            return joined(plugin, folder, self._scanner.scan(folder, layouts_of(plugin)[1]))
+            return joined(plugin, folder, self.scanner.scan(folder, layouts_of(plugin)[1]))
         if not about.has_dependencies:
             return plugin
         problem = f"Its dependencies are not fetched yet. Run: harness plugins update {plugin.id}"

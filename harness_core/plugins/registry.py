@@ -1,9 +1,10 @@
 """A plugin's life cycle, from install to removal."""
 
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from harness_core.errors import Conflict, NotFound, PluginError, Refused, UsageError
 from harness_core.plugins import workspace
@@ -11,17 +12,12 @@ from harness_core.plugins.attachments import AttachmentsFile, GuardsFile, Scope
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.folders import Folders
-from harness_core.plugins.grants import Grants, absolute_permissions, check_grantable
 from harness_core.plugins.health import CircuitBreaker, Health, Registrations
 from harness_core.plugins.plugin import Permissions, Plugin, normalised
 from harness_core.plugins.policy import Policies
-from harness_core.plugins.reader import Scanner
-from harness_core.plugins.refusals import Refusals
-from harness_core.plugins.sealed import Sealed
 from harness_core.plugins.settings import PluginSettings
-from harness_core.plugins.staging import Job, Progress, clear_abandoned, job_in
+from harness_core.plugins.staging import clear_abandoned, scratch_in
 from harness_core.plugins.trust import TrustFile, looks_like_guard
-from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import SettingsFile
@@ -29,8 +25,13 @@ from harness_core.worker.registration import Registration
 from hookspecs import Caller
 
 if TYPE_CHECKING:
-    from harness_core.plugins import lockfile
-    from harness_core.plugins.review import FileChange, Review
+    from harness_core.plugins.diffs import FileChange
+    from harness_core.plugins.grants import Grants
+    from harness_core.plugins.installer import Installer
+    from harness_core.plugins.review import Review
+    from harness_core.plugins.sealed import Sealed
+    from harness_core.plugins.sources import Job, Progress
+    from harness_core.plugins.withdrawals import Withdrawals
 
 
 Loader = Callable[[Plugin], None]
@@ -40,7 +41,8 @@ Loader = Callable[[Plugin], None]
 class PluginRegistry:
     """All that is stored about plugins, and each step that changes it: install, trust, switch, grant and remove.
 
-    People name a plugin by its id, in a working folder. Every store keeps it under its `Plugin.key`.
+    People name a plugin by its id, in a working folder. Every store keeps it under its `Plugin.key`. What only
+    a third party's plugin needs is imported when it is first used.
     """
 
     def __init__(
@@ -53,63 +55,74 @@ class PluginRegistry:
         policies: Policies,
     ) -> None:
         self.roots = roots
-        self.scanner = Scanner(roots.state / "cache/plugin-scans.json")
         self.policies = policies
-        self.catalog = Catalog(roots, self.scanner, in_process, folders, policies)
-        self.sealed = Sealed(roots.state, self.scanner, self._hashes_in_use)
+        self.catalog = Catalog(roots, in_process, folders, policies)
         self.trust_file = TrustFile(roots.state)
-        self.grants = Grants(roots.state)
         self.attachments = AttachmentsFile(roots.data)
         self.guards = GuardsFile(roots.data)
         self.settings = PluginSettings(settings, secrets)
         self.registrations = Registrations(roots.state)
         self.health = Health(roots.state)
-        self.withdrawals = Withdrawals(roots.state)
         self.breaker = CircuitBreaker(roots.state)
         clear_abandoned(roots.state)
 
+    @cached_property
+    def sealed(self) -> Sealed:
+        from harness_core.plugins.sealed import Sealed
+
+        sealed = Sealed(self.roots.state, self.catalog.reader.scanner, self._hashes_in_use)
+        return cast("Sealed", vars(self).setdefault("sealed", sealed))  # threads must share its leases
+
+    @cached_property
+    def grants(self) -> Grants:
+        from harness_core.plugins.grants import Grants
+
+        return Grants(self.roots)
+
+    @cached_property
+    def withdrawals(self) -> Withdrawals:
+        from harness_core.plugins.withdrawals import Withdrawals
+
+        return Withdrawals(self.roots.state)
+
+    def close(self) -> None:
+        if "sealed" in vars(self):
+            self.sealed.close()
+
     # Installing and removing
 
-    def job(self, cwd: Path, progress: Progress | None = None) -> AbstractContextManager[Job]:
-        return job_in(self.roots, cwd, self.policies.read().check_source, progress)
+    @contextmanager
+    def job(self, cwd: Path, progress: Progress | None = None) -> Iterator[Job]:
+        from harness_core.plugins.sources import Job
 
-    def install(self, address: str, cwd: Path, progress: Progress | None) -> str:
-        """Install a plugin, and give its id. It is neither trusted nor attached."""
-        from harness_core.plugins import installer
+        with scratch_in(self.roots.state) as scratch:
+            yield Job(self.roots, scratch, cwd, self.policies.read().check_source, progress or (lambda step: None))
+
+    @contextmanager
+    def installer(self, cwd: Path, progress: Progress | None) -> Iterator[Installer]:
+        from harness_core.plugins.installer import Installer
 
         with self.job(cwd, progress) as job:
-            return installer.install(self.catalog, address, job)
+            yield Installer(self.catalog, job)
 
     def update(
         self, plugin: Plugin, address: str | None, cwd: Path, progress: Progress | None
     ) -> tuple[FileChange, ...]:
-        from harness_core.plugins import installer
-
-        with self.job(cwd, progress) as job:
-            changes = installer.update(self.catalog, plugin, address, job)
+        with self.installer(cwd, progress) as installer:
+            changes = installer.update(plugin, address)
         self.sealed.release(plugin)
         self.sealed.sweep()
         return changes
 
-    def lock(self, file: Path, cwd: Path, progress: Progress | None) -> dict[str, lockfile.Locked]:
-        from harness_core.plugins import installer
-
-        with self.job(cwd, progress) as job:
-            return installer.lock(self.catalog, self.trust_file.read(), self.settings, file, cwd, job)
-
     def sync(self, file: Path, cwd: Path, progress: Progress | None) -> list[str]:
         """Install exactly what a lock file names, and give those ids."""
-        from harness_core.plugins import installer
-
-        with self.job(cwd, progress) as job:
-            ids = installer.sync(self.catalog, file, cwd, job)
+        with self.installer(cwd, progress) as installer:
+            ids = installer.sync(file)
         self.sealed.sweep()
         return ids
 
     def remove(self, plugin_id: str, cwd: Path, progress: Progress | None, forget: Callable[[str], None]) -> None:
         """Take away a plugin's files and all that was said of it. `forget` clears what others keep under a key."""
-        from harness_core.plugins import installer
-
         id, eligibility = normalised(plugin_id), self.eligibility(Caller())
         keys = self._known_keys(id, cwd)
         if (present := self.catalog.discover(cwd).get(id)) is None or not present.managed.refusal:
@@ -117,7 +130,8 @@ class PluginRegistry:
         if not keys or id in self.catalog.discover(cwd):
             plugin = self.catalog.get(plugin_id, cwd)
             keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and eligibility.is_guard(plugin)
-            installer.remove(self.catalog, plugin)
+            with self.installer(cwd, progress) as installer:
+                installer.remove(plugin)
             self.settings.forget_secrets(plugin)
             self.sealed.release(plugin)
         else:  # its files are gone, and only what was said of it is left
@@ -221,9 +235,7 @@ class PluginRegistry:
 
     def grant(self, plugin: Plugin, permissions: Permissions, cwd: Path, load: Loader) -> None:
         _check_third_party(plugin, "permissions do")
-        permissions = absolute_permissions(permissions, cwd)
-        check_grantable(permissions, self.roots)
-        self.grants.grant(plugin.key, permissions)
+        self.grants.grant(plugin.key, permissions, cwd)
         self.retry(plugin, load)
 
     def revoke(self, plugin: Plugin, permissions: Permissions | None, cwd: Path) -> None:
@@ -233,7 +245,7 @@ class PluginRegistry:
             self.grants.revoke_grants(plugin.key)
         else:
             self.policies.read().check_optional(plugin.id, "it keeps the permissions that it declares")
-            self.grants.revoke(plugin, absolute_permissions(permissions, cwd), cwd)
+            self.grants.revoke(plugin, permissions, cwd)
 
     def retry(self, plugin: Plugin, load: Loader) -> None:
         """End a plugin's pause, and see whether it loads now."""
@@ -248,7 +260,8 @@ class PluginRegistry:
 
     def warnings(self, plugin: Plugin) -> list[str]:
         """What the person is told in each turn that the plugin takes part in."""
-        withdrawn = [f"{told} Run: harness plugins update --all"] if (told := self.withdrawals.of(plugin)) else []
+        told = plugin.third_party and self.withdrawals.of(plugin)
+        withdrawn = [f"{told} Run: harness plugins update --all"] if told else []
         return [*withdrawn, *self.settings.ignored(plugin)]
 
     def eligibility(
@@ -332,16 +345,16 @@ class PluginRegistry:
                 pi_loader.fetch(job)
 
     def _fetch_dependencies(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> None:
-        from harness_core.plugins import installer
-
-        with self.job(cwd, progress) as job:
-            installer.fetch_dependencies(self.catalog, plugin, job)
+        with self.installer(cwd, progress) as installer:
+            installer.fetch_dependencies(plugin)
 
     def _load_if_trusted(self, plugin: Plugin, load: Loader) -> None:
         if self.trust_file.read().state(plugin) == "trusted":
             load(plugin)
 
     def _forget_runs(self, key: str) -> None:
+        from harness_core.plugins.refusals import Refusals
+
         self.registrations.forget(key)
         self.health.forget(key)
         Refusals.of_plugin(self.roots, key).forget()

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from blake3 import blake3
 
@@ -20,11 +20,6 @@ RECORD = ".harness-source.json"
 
 PACKAGES = ".packages"
 """Where the whole plugins lie among a workspace's dependencies."""
-
-Layout = Literal[
-    "project", "loose", "workspace", "pi-workspace", "claude-workspace", "dependencies", "packages", "pi-packages"
-]
-"""What a folder is read as. "packages" are the dependencies of a workspace, among which are whole plugins."""
 
 Verdict = Callable[[os.DirEntry[str]], bool | None]
 

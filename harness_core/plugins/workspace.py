@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from harness_core.plugins.tree import Layout
+from harness_core.plugins.plugin import Layout
 from harness_core.storage.walk import project_folders
 
 WORKSPACE = "workspace"
@@ -22,11 +22,11 @@ class Kind(msgspec.Struct, frozen=True):
     marks: tuple[str, ...]
     layouts: tuple[Layout, Layout]
 
-    def tops(self, cwd: Path) -> list[Path]:
+    def tops(self, project: list[Path]) -> list[Path]:
         """Where it may lie, nearest first. Claude Code's files are only the working folder's, and not the person's."""
         if self.folder != ".":
-            return project_folders(cwd)[::-1]
-        return [] if cwd == Path(os.path.expanduser("~")) else [cwd]
+            return project[::-1]
+        return [cwd for cwd in project[-1:] if cwd != Path(os.path.expanduser("~"))]
 
 
 KINDS = {
@@ -37,12 +37,12 @@ KINDS = {
 """By id."""
 
 
-def find(cwd: Path) -> Iterator[tuple[str, Path]]:
-    """Of each kind, the nearest with something for a plugin, from the working folder up to its repository's top."""
+def find(project: list[Path]) -> Iterator[tuple[str, Path]]:
+    """Of each kind, the nearest with something for a plugin. `project` runs from its top to the working folder."""
     for id, kind in KINDS.items():
-        for place in (top / kind.folder for top in kind.tops(cwd)):
-            if any(os.path.lexists(f"{place}/{mark}") for mark in kind.marks):
-                yield id, place
+        for top in kind.tops(project):
+            if any(os.path.lexists(f"{top}/{kind.folder}/{mark}") for mark in kind.marks):
+                yield id, top / kind.folder
                 break
 
 
@@ -54,4 +54,4 @@ def keys_for(id: str, cwd: Path) -> list[str]:
     """The keys that an id could stand for in a working folder, whether or not their plugins are still there."""
     if id not in KINDS:
         return [id]
-    return [f"{id}@{site_of(folder / KINDS[id].folder)}" for folder in KINDS[id].tops(cwd)]
+    return [f"{id}@{site_of(folder / KINDS[id].folder)}" for folder in KINDS[id].tops(project_folders(cwd))]

@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+import time
 
 from harness_core.host.in_process import OwnRegistrations
+from harness_core.plugins.in_process import own_plugins
 from harness_core.plugins.plugin import Description, Plugin
 from harness_core.testing.script import call
 from harness_core.worker.registration import Registration, ToolInfo
@@ -29,6 +31,24 @@ def test_one_that_is_never_called_is_not_imported(home):
     first, second = (subprocess.check_output([sys.executable, "-c", code], text=True).split() for _ in range(2))
     assert "plugins_builtin.tasks" in first
     assert "plugins_builtin.tasks" not in second
+    assert {"importlib_metadata", "tomllib", "harness_core.plugins.reader"}.isdisjoint(second)
+
+
+def test_manifests_are_parsed_again_when_one_changes_or_comes_or_goes(tmp_path):
+    def titles(*names):
+        plugins = own_plugins(tmp_path, {tmp_path / name: list for name in names})
+        return [plugin.description.title for plugin in plugins if plugin.path.parent == tmp_path]
+
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "harness.toml").write_text(f'title = "{name}"')
+    time.sleep(0.06)  # files that have just changed are not cached
+    assert titles("one") == titles("one") == ["one"]
+    assert (tmp_path / "cache/own-plugins.json").exists()
+    assert titles("one", "two") == ["one", "two"]
+    (tmp_path / "two/harness.toml").write_text('title = "new"')
+    assert titles("one", "two") == ["one", "new"]
+    assert titles("two") == ["new"]
 
 
 def test_a_change_of_files_or_settings_describes_it_again(tmp_path):

@@ -16,8 +16,7 @@ from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext
 from harness_core.plugins.folders import CLAUDE, PLACES, boundary_of
-from harness_core.plugins.front_matter import inert_keys
-from harness_core.plugins.plugin import Contribution, Kind, Plugin
+from harness_core.plugins.plugin import Contribution, Kind, Plugin, inert_keys
 from harness_core.storage import frontmatter
 from harness_core.storage.document import Document, Versioned, save
 from harness_core.storage.files import Stamp, is_settled, stamp
@@ -94,7 +93,7 @@ def _header(item: Contribution, path: Path, text: str, runs_hooks: bool) -> Head
     problems = [f"It is read without its settings: {file.problem}."] if file.problem else []
     if item.kind == "skill":
         problems += _skill_problems(item.name, file, described)
-    if ignored := inert_keys(file, item.kind) + ["hooks"] * bool(file.meta.get("hooks") and not runs_hooks):
+    if ignored := inert_keys(file.meta, item.kind) + ["hooks"] * bool(file.meta.get("hooks") and not runs_hooks):
         problems.append(f"These are inert here: {', '.join(ignored)}.")
     if item.kind == "rule" and (paths := file.words("paths") or file.words("globs")):
         body = f"This applies to the files {', '.join(paths)}.\n{body}"

@@ -4,7 +4,6 @@ import builtins
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from harness_core.agent.preview import Previews
@@ -21,10 +20,8 @@ from harness_core.host.features import FeatureHooks
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.attachments import EVERYWHERE, Scope
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
-from harness_core.plugins.lockfile import LOCK_FILE, Locked
 from harness_core.plugins.plugin import Permissions, Plugin, fallback_id
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.review import Review
 from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName, by_id
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import given_path
@@ -33,9 +30,13 @@ from hookspecs.frozen import Frozen
 
 if TYPE_CHECKING:
     from harness_core.plugins.authoring.check import Findings
+    from harness_core.plugins.installer import Outdated
+    from harness_core.plugins.lockfile import Locked
+    from harness_core.plugins.review import Review
     from harness_core.plugins.sources.marketplaces import Offer
-    from harness_core.plugins.updates import Outdated
 
+
+LOCK_FILE = "harness.lock"
 
 OnProgress = Callable[[str], object] | None
 
@@ -169,8 +170,9 @@ class PluginsMethods:
         self, source: str | Path, *, cwd: str | Path | None = None, on_progress: OnProgress = None
     ) -> PluginView:
         """Install a folder, a wheel, a requirement or a git address. Nothing runs, is trusted or is attached."""
-        folder = working_folder(cwd)
-        return self.show(self._registry.install(_address(source), folder, on_progress), cwd=folder)
+        with self._registry.installer(folder := working_folder(cwd), on_progress) as installer:
+            id = installer.install(_address(source))
+        return self.show(id, cwd=folder)
 
     @method
     def update(
@@ -189,28 +191,21 @@ class PluginsMethods:
     @method
     def outdated(self, *, on_progress: OnProgress = None) -> builtins.list[Outdated]:
         """The installed plugins whose source has other files now, or that were withdrawn. Nothing is installed."""
-        from harness_core.plugins import updates
-
-        with self._registry.job(working_folder(None), on_progress) as job:
-            return list(updates.outdated(self._registry.catalog, job))
+        with self._registry.installer(working_folder(None), on_progress) as installer:
+            return list(installer.outdated())
 
     @method
     def update_all(self, *, on_progress: OnProgress = None) -> builtins.list[Updated]:
         """Update every installed plugin, after its marketplace. One that fails stays as it was, and stops no other."""
-        from harness_core.plugins import updates
-
-        plugins, done = updates.installed(self._registry.catalog), []
-        with self._registry.job(working_folder(None), on_progress) as job:
-            failures = updates.refresh_marketplaces(plugins, job)
-        for plugin in plugins:
-            now = None
+        with self._registry.installer(working_folder(None), on_progress) as installer:
+            plugins, done = installer.refreshed(), []
+        for plugin, failure in plugins:
             try:
-                if plugin.id not in failures:
-                    now = self.update(plugin.id, on_progress=on_progress)
+                now = None if failure else self.update(plugin.id, on_progress=on_progress)
             except HarnessError as error:
-                failures[plugin.id] = error.message
+                now, failure = None, error.message
             now = now or self.show(plugin.id)
-            done.append(Updated(now, now.hash != plugin.hash, failures.get(plugin.id)))
+            done.append(Updated(now, now.hash != plugin.hash, failure))
         return done
 
     @method
@@ -226,8 +221,8 @@ class PluginsMethods:
         self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None, on_progress: OnProgress = None
     ) -> dict[str, Locked]:
         """Write the third-party plugins' sources, exact versions, hashes and settings to a lock file."""
-        folder = working_folder(cwd)
-        return self._registry.lock(given_path(file, folder), folder, on_progress)
+        with self._registry.installer(folder := working_folder(cwd), on_progress) as installer:
+            return installer.lock(given_path(file, folder), self._registry.trust_file.read(), self._registry.settings)
 
     @method
     def sync(
@@ -247,6 +242,8 @@ class PluginsMethods:
     @contextmanager
     def holding_lock(self, file: str | Path, *, cwd: str | Path | None = None) -> Iterator[Path]:
         """A checked copy of a lock file where no tool can write, so that no turn can change what the next one runs."""
+        from tempfile import TemporaryDirectory
+
         self.check_lock(path := given_path(file), cwd=cwd)
         with TemporaryDirectory(prefix="lock-", dir=self._registry.roots.state) as folder:
             with storing(path):

@@ -3,17 +3,17 @@
 import signal
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from shlex import quote
-from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness_core.cli import marketplaces
 from harness_core.command_kit.derived import MethodGroup, RendererDecorator
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
-from harness_core.command_kit.output import Output, Table, print_json, print_output, print_table, say, warn
+from harness_core.command_kit.output import Output, Table, print_json, print_output, say, warn
 from harness_core.display import plugin_text
 from harness_core.display.safe import one_line
 from harness_core.errors import PluginError, Refused, UsageError
@@ -23,13 +23,12 @@ from harness_core.plugins.plugin import FEW_FINDINGS, Permissions, normalised
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
     from harness_core.api.inventory import Inventory
-    from harness_core.api.methods.marketplaces import MarketplaceView
     from harness_core.api.methods.plugins import NewProject, Updated
     from harness_core.api.plugin_views import PluginView
     from harness_core.plugins.authoring.check import Findings
+    from harness_core.plugins.installer import Outdated
     from harness_core.plugins.lockfile import Locked
     from harness_core.plugins.review import Review
-    from harness_core.plugins.updates import Outdated
 
 
 def _plugin_ids(harness: Harness) -> list[str]:
@@ -50,6 +49,8 @@ command = MethodGroup(
     ),
     completions={"plugin_id": _plugin_ids, "id": _switch_ids},
 )
+command.add_command(marketplaces.search)
+command.add_command(marketplaces.marketplace)
 
 
 def _progress(step: str) -> None:
@@ -139,27 +140,6 @@ def inventory(found: Inventory) -> Iterator[Output]:
     yield f"About {found.tokens} tokens in all."
 
 
-@command.command()
-@click.argument("words", metavar="[TEXT]…", nargs=-1)
-@json_option
-@click.pass_obj
-def search(invocation: Invocation, words: tuple[str, ...], as_json: bool) -> None:
-    """Find the plugins in your marketplaces that match every word.
-
-    \b
-      harness plugins search code review
-    """
-    offers, known = invocation.harness.plugins.search(" ".join(words)), invocation.harness.marketplaces.list()
-    _warn_of_problems(view for view in known if not view.plugins)
-    if as_json:
-        print_json(offers)
-    elif offers:
-        rows = [(offer.source, offer.version[:16], shorten(offer.description, 90, placeholder="…")) for offer in offers]
-        print_table(("INSTALL AS", "VERSION", "ABOUT"), rows)
-    else:
-        say("No plugin matches." if known else "There is no marketplace. Run: harness plugins marketplace add SOURCE")
-
-
 # Installing
 
 
@@ -233,15 +213,7 @@ def _newer(plugin: Outdated) -> str:
 )
 def outdated(found: list[Outdated]) -> Iterator[Output]:
     """Show the plugins that have a newer version, or were withdrawn. Nothing is installed."""
-    rows = [
-        (
-            each.id,
-            each.version[:16],
-            _newer(each),
-            each.warning or "",
-        )
-        for each in found
-    ]
+    rows = [(each.id, each.version[:16], _newer(each), each.warning or "") for each in found]
     yield Table(("PLUGIN", "INSTALLED", "NEWER", ""), rows) if rows else "Every installed plugin is up to date."
     if any(each.latest is not None for each in found):
         yield "Run: harness plugins update --all"
@@ -443,71 +415,3 @@ def check(findings: Findings) -> Output:
         for line in lines:
             warn(f"{label}: {one_line(line)}")
     return None if findings.problems else f"{findings.id} has no problems."
-
-
-# Marketplaces
-
-
-marketplace = MethodGroup(
-    "marketplace",
-    "Add collections of plugins to search and install from.",
-    example=(
-        "harness plugins marketplace add anthropics/claude-plugins-official",
-        "harness plugins search review",
-        "harness plugins install code-review@claude-plugins-official",
-    ),
-)
-command.add_command(marketplace)
-
-
-@marketplace.method(
-    "marketplaces.add", source=Argument(shell_complete=file_names), example="harness plugins marketplace add OWNER/NAME"
-)
-def add_marketplace(added: MarketplaceView) -> Iterator[Output]:
-    """Add a folder, OWNER/NAME on GitHub, a git address, or the URL of a marketplace.json."""
-    yield f"Added {added.name}, which offers {_count(added)}. To see what it has, run: harness plugins search"
-    _warn_of_problems([added])
-
-
-@marketplace.method("marketplaces.list", example="harness plugins marketplace list --json")
-def list_marketplaces(known: list[MarketplaceView]) -> Iterator[Output]:
-    """Show the marketplaces that you have added."""
-    yield Table(("MARKETPLACE", "PLUGINS", "SOURCE"), [(view.name, str(view.plugins), view.source) for view in known])
-    _warn_of_problems(known)
-
-
-@marketplace.command("update")
-@click.argument("names", metavar="[NAME]…", nargs=-1)
-@json_option
-@click.pass_obj
-def update_marketplaces(invocation: Invocation, names: tuple[str, ...], as_json: bool) -> None:
-    """Fetch these marketplaces again, or all of them. Installed plugins wait for `plugins update`.
-
-    \b
-      harness plugins marketplace update NAME
-    """
-    marketplaces = invocation.harness.marketplaces
-    updated = [marketplaces.update(name) for name in names or [view.name for view in marketplaces.list()]]
-    if as_json:
-        return print_json(updated)
-    for view in updated:
-        say(f"Updated {view.name}, which offers {_count(view)}.")
-    for told in (plugin.withdrawn for plugin in invocation.harness.plugins.list() if plugin.withdrawn):
-        warn(one_line(told))
-    return _warn_of_problems(updated)
-
-
-@marketplace.method("marketplaces.remove", example="harness plugins marketplace remove NAME")
-def remove_marketplace(_: None, name: str) -> Output:
-    """Forget a marketplace. What you installed from it stays."""
-    return f"Removed {name}."
-
-
-def _warn_of_problems(views: Iterable[MarketplaceView]) -> None:
-    for view in views:
-        for problem in view.problems:
-            warn(f"Problem in {view.name}: {one_line(problem)}")
-
-
-def _count(view: MarketplaceView) -> str:
-    return f"{view.plugins} plugin{'s' * (view.plugins != 1)}"

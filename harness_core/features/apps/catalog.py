@@ -9,7 +9,7 @@ from harness_core.features.apps.connections import Connections, checked_name
 from harness_core.features.apps.grants import Grant, plugin_grants
 from harness_core.features.apps.views import AppView, view_of
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins.catalog import tools_plugin
+from harness_core.plugins.in_process import tools_plugin
 from harness_core.plugins.refusals import Refusals
 from harness_core.ports.policy import ToolPolicy
 from harness_core.redaction import names_credential

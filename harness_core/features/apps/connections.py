@@ -8,8 +8,7 @@ import msgspec
 from harness_core.errors import Conflict, UsageError
 from harness_core.features.apps import CONNECTIONS_FILE
 from harness_core.plugins.attachments import Scope
-from harness_core.plugins.grants import union
-from harness_core.plugins.plugin import McpServer, OAuth, Permissions
+from harness_core.plugins.plugin import McpServer, OAuth, Permissions, union
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from harness_core.plugins.formats import claude_hooks
 from harness_core.plugins.formats.bundle import Bundle
-from harness_core.plugins.front_matter import inert_keys
-from harness_core.plugins.plugin import Description
+from harness_core.plugins.plugin import Description, inert_keys
 from harness_core.worker.adapters.command_hooks.handler import Handler
 
 _MOST_NAMED = 3
@@ -25,7 +24,7 @@ def with_unused(description: Description, bundle: Bundle) -> Description:
     secrets = [f"${{user_config.{name}}}" for name, each in description.settings.items() if each.type == "secret"]
     for item in description.contributions:
         if item.kind in ("skill", "prompt", "agent") and item.path and (page := bundle.markdown(item.path)):
-            keys = inert_keys(page, item.kind) + ["hooks"] * bool(item.kind == "agent" and page.meta.get("hooks"))
+            keys = inert_keys(page.meta, item.kind) + ["hooks"] * bool(item.kind == "agent" and page.meta.get("hooks"))
             faults = [f"The key {key} has no effect" for key in keys]
             faults += (f"{use} is not filled in" for use in set(claude_hooks.unfilled(page.body, description)))
             faults += (f"{use} is a secret, so it is not filled in" for use in secrets if use in page.body)

@@ -1,33 +1,53 @@
 """Where plugins come from: a folder, a wheel, a package index, git, npm or a marketplace. No source runs code."""
 
-import re
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
-from harness_core.errors import UsageError
-from harness_core.plugins.sources import entries, git, npm, wheels
-from harness_core.plugins.staging import Fetched, Job
+import msgspec
 
-_NPM = re.compile(r"npm:|@[\w.-]+/", re.IGNORECASE)
-_MARKETPLACE = re.compile(r"marketplace:|(?!.*\.whl$)\w[\w.-]*@[\w.-]+$", re.IGNORECASE)
-_GIT = re.compile(r"(?:[\w.-]+\s*@\s*)?git\+|(?:https?|ssh|git|file)://|github:|[\w.-]+@[\w.-]+:", re.IGNORECASE)
-_PATH = re.compile(r"[./~]|[^@;]*/|[^@;]*\.(?:whl|zip|tar|tgz|tbz|txz|gz|bz2|xz|zst|egg|py|m?ts|mjs)$", re.IGNORECASE)
+from harness_core.plugins.staging import Scratch
+from harness_core.storage.roots import Roots
+from hookspecs.frozen import Frozen
 
-
-def _git_address(match: re.Match[str]) -> str:
-    return f"https://{match[1]}" if match[1] else ""
+Progress = Callable[[str], object]
+Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
-def fetch(address: str, job: Job) -> Fetched:
-    """Bring a plugin's own files to this machine, without its dependencies."""
-    address = address.strip()
-    if not address or address.startswith("-") or not address.isprintable() or len(address) > 2000:
-        raise UsageError(f"{address[:100]!r} is not a folder, a wheel, a requirement or a git address.")
-    if job.path(address).is_dir() or (address.endswith(".js") and job.path(address).is_file()):
-        return wheels.fetch_local(address, job)
-    address = re.sub(r"^git:(?!//)(?:(?=\w+://|[\w.-]+@[\w.-]+:)|([\w.-]+/))", _git_address, address)  # as Pi writes it
-    if _NPM.match(address):
-        return npm.fetch(address, job)
-    if _MARKETPLACE.match(address):
-        return entries.fetch(address, job)
-    if _GIT.match(address):
-        return git.fetch(address, job)
-    return wheels.fetch_local(address, job) if _PATH.match(address) else wheels.fetch_requirement(address, job)
+class SourceRef(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Where a plugin came from."""
+
+    address: str
+    """Fetching this again is an update."""
+    pinned: str
+    """Fetching this again gives the same files: it names one version or commit."""
+    sha256: tuple[Digest, ...] = ()
+    """The digests of that version's wheels, for all platforms."""
+    extras: tuple[str, ...] = ()
+    files: str = ""
+    """The hash of the plugin's own files, where no wheel's digest vouches for them. It is filled in at install."""
+
+
+class Fetched(NamedTuple):
+    """`folder` is only read. Its name is the plugin's id where no manifest gives one."""
+
+    folder: Path
+    source: SourceRef
+
+
+class Job(NamedTuple):
+    """One install, update or sync: where it builds, and who hears of its progress."""
+
+    roots: Roots
+    scratch: Scratch
+    base: Path
+    """What a relative path starts from."""
+    check_source: Callable[[str], None]
+    """Raises unless the policy lets code come from an address. It is called before that address is contacted."""
+    progress: Progress
+    sha256: tuple[str, ...] = ()
+    """If there are any, a wheel must have one of these digests."""
+
+    def path(self, address: str) -> Path:
+        return Path(os.path.abspath(self.base / os.path.expanduser(address)))

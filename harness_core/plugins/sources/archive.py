@@ -3,18 +3,17 @@
 import os
 import shutil
 import stat
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from harness_core.errors import PluginError
 from harness_core.plugins.tree import check_limits
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+if TYPE_CHECKING:
+    from tarfile import TarFile
+    from zipfile import ZipFile
 
 
 class _Member(NamedTuple):
@@ -29,27 +28,35 @@ class _Member(NamedTuple):
 
 def unpack(archive: Path, target: Path, *, strip: int = 0) -> None:
     """Unpack a zip or a tar file, compressed or not, dropping the first `strip` folders of each name."""
-    with open(archive, "rb") as file:
-        _unpack(_zip(file) if archive.suffix in (".zip", ".whl") else _tar(file), target, strip)
+    import tarfile
+    import zipfile
+    import zlib
+
+    try:
+        if archive.suffix in (".zip", ".whl"):
+            with zipfile.ZipFile(archive) as zip:
+                _unpack(_zip(zip), target, strip)
+        else:
+            with tarfile.open(archive, mode="r|*") as tar:
+                _unpack(_tar(tar), target, strip)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise PluginError("The archive has two entries for one path.") from error
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise PluginError(f"The archive is damaged: {error}.") from error
 
 
 def _unpack(entries: Iterator[_Member], target: Path, strip: int) -> None:
     links: dict[Path, str] = {}
     size = 0
-    try:
-        for count, entry in enumerate(entries, 1):
-            check_limits(count, size := size + entry.size)
-            if (parts := _parts(entry.name)[strip:]) and entry.open:
-                (path := target.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
-                if entry.link is None:
-                    _write(entry, path)
-                else:
-                    links[path] = entry.link
-        _link(links, target)
-    except (FileExistsError, NotADirectoryError) as error:
-        raise PluginError("The archive has two entries for one path.") from error
-    except _DAMAGE as error:
-        raise PluginError(f"The archive is damaged: {error}.") from error
+    for count, entry in enumerate(entries, 1):
+        check_limits(count, size := size + entry.size)
+        if (parts := _parts(entry.name)[strip:]) and entry.open:
+            (path := target.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+            if entry.link is None:
+                _write(entry, path)
+            else:
+                links[path] = entry.link
+    _link(links, target)
 
 
 def _parts(name: str) -> tuple[str, ...]:
@@ -76,26 +83,22 @@ def _link(links: dict[Path, str], target: Path) -> None:
             raise PluginError(f"The link {str(path.relative_to(target))!r} leads out of the plugin's folder.")
 
 
-def _zip(archive: IO[bytes]) -> Iterator[_Member]:
-    with zipfile.ZipFile(archive) as opened:
-        for info in opened.infolist():
-            mode = info.external_attr >> 16
-            if info.is_dir():
-                yield _Member(info.filename)
-                continue
-            link = os.fsdecode(opened.open(info).read(4096)) if stat.S_ISLNK(mode) else None
-            yield _Member(info.filename, info.file_size, bool(mode & stat.S_IXUSR), partial(opened.open, info), link)
+def _zip(opened: ZipFile) -> Iterator[_Member]:
+    for info in opened.infolist():
+        mode = info.external_attr >> 16
+        if info.is_dir():
+            yield _Member(info.filename)
+            continue
+        link = os.fsdecode(opened.open(info).read(4096)) if stat.S_ISLNK(mode) else None
+        yield _Member(info.filename, info.file_size, bool(mode & stat.S_IXUSR), partial(opened.open, info), link)
 
 
-def _tar(archive: IO[bytes]) -> Iterator[_Member]:
-    with tarfile.open(fileobj=archive, mode="r|*") as opened:
-        for info in opened:
-            if info.isfile() or info.issym():
-                link = info.linkname if info.issym() else None
-                yield _Member(
-                    info.name, info.size, bool(info.mode & stat.S_IXUSR), partial(opened.extractfile, info), link
-                )
-            elif info.isdir():
-                yield _Member(info.name)
-            else:
-                raise PluginError(f"The archive's entry {info.name!r} is not a regular file.")
+def _tar(opened: TarFile) -> Iterator[_Member]:
+    for info in opened:
+        if info.isfile() or info.issym():
+            link = info.linkname if info.issym() else None
+            yield _Member(info.name, info.size, bool(info.mode & stat.S_IXUSR), partial(opened.extractfile, info), link)
+        elif info.isdir():
+            yield _Member(info.name)
+        else:
+            raise PluginError(f"The archive's entry {info.name!r} is not a regular file.")

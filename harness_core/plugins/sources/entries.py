@@ -13,6 +13,7 @@ from harness_core.plugins import tree
 from harness_core.plugins.formats import claude
 from harness_core.plugins.formats.bundle import ENTRY, NAME, Bundle, text
 from harness_core.plugins.plugin import fallback_id
+from harness_core.plugins.sources import Fetched, Job, SourceRef
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.sources.git import fetch_git
 from harness_core.plugins.sources.marketplaces import (
@@ -24,7 +25,6 @@ from harness_core.plugins.sources.marketplaces import (
     read_listing,
 )
 from harness_core.plugins.sources.npm import fetch_package
-from harness_core.plugins.staging import Fetched, Job, SourceRef
 from harness_core.plugins.tree import MAX_BYTES
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.storage import frontmatter

@@ -11,8 +11,7 @@ from harness_core.errors import Conflict, NotFound, PluginError, StorageError
 from harness_core.plugins.formats.bundle import listed, text
 from harness_core.plugins.formats.claude import MARKETPLACE
 from harness_core.plugins.plugin import fallback_id
-from harness_core.plugins.sources import git
-from harness_core.plugins.staging import Fetched, Job, SourceRef
+from harness_core.plugins.sources import Fetched, Job, SourceRef, git
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.sandbox.process import without_credentials
 from harness_core.storage.document import Document, Versioned

@@ -6,8 +6,8 @@ import msgspec
 
 from harness_core.errors import PluginError, UsageError
 from harness_core.plugins.node_modules import ARCHIVE, NAME, RANGE, npm
+from harness_core.plugins.sources import Fetched, Job, SourceRef
 from harness_core.plugins.sources.archive import unpack
-from harness_core.plugins.staging import Fetched, Job, SourceRef
 
 _SPEC = re.compile(rf"(?P<name>{NAME})(?:@(?P<version>{RANGE}))?")
 

@@ -1,12 +1,10 @@
 """Fetching wheels with uv, in such a way that nothing is ever built and none of their code runs."""
 
-import hashlib
 import json
 import os
 import re
 import shutil
 import sys
-import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,8 @@ from harness_core.errors import NotFound, PluginError
 from harness_core.plugins import requirements
 from harness_core.plugins.lockfile import Pin
 from harness_core.plugins.plugin import normalised
+from harness_core.plugins.sources import Fetched, Job, SourceRef
 from harness_core.plugins.sources.archive import unpack
-from harness_core.plugins.staging import Fetched, Job, SourceRef
 from harness_core.sandbox.process import run_program
 
 _NOTHING_RUNS = ("--no-config", "--no-sources", "--only-binary", ":all:", "--no-python-downloads")
@@ -30,6 +28,8 @@ _SHEBANG = re.compile(rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n")
 
 def resolve(wanted: Iterable[str], job: Job, *options: str, keeping: Iterable[str] = ()) -> list[Pin]:
     """Exact versions of the requirements and all that they need. Those in `keeping` stay as they are."""
+    import tomllib
+
     folder = job.scratch.folder()
     (folder / "wanted.in").write_text(_lines(wanted))
     (folder / "keeping.in").write_text(_lines(keeping))
@@ -173,9 +173,8 @@ def fetch_local(address: str, job: Job) -> Fetched:
     if path.suffix == ".whl":
         return _wheel(path, job)
     if path.suffix in (".ts", ".js", ".mts", ".mjs"):  # one of Pi's extensions
-        (folder := job.scratch.folder(path.stem)).joinpath("package.json").write_text(
-            json.dumps({"pi": {"extensions": [path.name]}})
-        )
+        folder = job.scratch.folder(path.stem)
+        (folder / "package.json").write_text(json.dumps({"pi": {"extensions": [path.name]}}))
         shutil.copyfile(path, folder / path.name)
         return Fetched(folder, SourceRef(str(path), str(path)))
     if path.suffix == ".py":
@@ -186,10 +185,12 @@ def fetch_local(address: str, job: Job) -> Fetched:
 
 
 def _wheel(path: Path, job: Job) -> Fetched:
+    from hashlib import file_digest
+
     job.progress(f"Unpacking {path.name}")
     shutil.copyfile(path, wheel := job.scratch.folder() / path.name)
     with open(wheel, "rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_digest(file, "sha256").hexdigest()
     if job.sha256 and digest not in job.sha256:
         raise PluginError(f"{path.name} does not have the hash that was locked.")
     unpack(wheel, job.scratch.folder())  # only to check its entries and its size

@@ -19,7 +19,7 @@ from harness_core.agent.slash_commands import CommandView
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
-from harness_core.plugins.catalog import DISTRIBUTION
+from harness_core.plugins.in_process import DISTRIBUTION
 from harness_core.server.acp.content import prompt_of, servers_of
 from harness_core.server.acp.turn import EditorTurn
 from harness_core.server.acp.updates import Updates
