@@ -73,11 +73,11 @@ class Interrupted(HarnessError):
     exit_status = 130
 
 
-def nearest(name: str, known: Iterable[str]) -> str | None:
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     """The one of `known` that `name` may be a slip for."""
     from difflib import get_close_matches
 
-    return next(iter(get_close_matches(name, list(known), n=1)), None)
+    return next(iter(get_close_matches(name, list(known), 1, likeness)), None)
 
 
 def not_unicode(error: UnicodeEncodeError) -> UsageError:

@@ -8,11 +8,10 @@ tool is read as Claude Code reads it.
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
-from harness_core.errors import UsageError
+from harness_core.errors import UsageError, nearest
 from harness_core.network import HostPattern
 
 NETWORK = "network"
@@ -134,9 +133,9 @@ class Rule(NamedTuple):
             return
         if re.fullmatch(_CLAUDE_ALONE, self.tool):
             raise self._refusal(f"Nothing here stands for Claude Code's {self.tool}.", "Run: harness plugins list")
-        near = get_close_matches(name, [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(name)) <= 1], 1, 0.75)
-        near += [tool for tool in known if _letters(tool) == _letters(name)]
-        if meant := _ELSEWHERE.get(name) or next(iter(near), None):
+        near = nearest(name, [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(name)) <= 1], 0.75)
+        same_letters = (tool for tool in known if _letters(tool) == _letters(name))
+        if meant := _ELSEWHERE.get(name) or near or next(same_letters, None):
             escape = f"For a tool of that name that is not here yet, write '*:tool:{self.tool}'."
             raise self._refusal(f"There is no tool {self.tool}. Write {self._replace(tool=meant)}", escape)
 
