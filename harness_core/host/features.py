@@ -1,7 +1,8 @@
 """What the harness's own features mark their private hooks with. `harness_core.api.hookspecs` lists those hooks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import pluggy
@@ -36,6 +37,8 @@ class ShellAccess(msgspec.Struct, frozen=True):
     ports: tuple[int, ...] = ()
     """Those of this machine that rules name."""
     read_only: bool = False
+    follow: Callable[[Any], None] | None = None
+    """Given, just before it starts, the socket on which the sandbox tells of its writes, or None if that cannot."""
     """Whether it writes nothing but the sandbox's own temporary and cache folders."""
 
 

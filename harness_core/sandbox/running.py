@@ -101,6 +101,10 @@ class Sandbox:
             self._network.watch(self.is_busy)
         return Command(output, status, partial(self._kill, id), partial(self._finish, finish))
 
+    def notices(self) -> socket.socket | None:
+        """A line on which it tells of each write before that is made, if it can. It ends any earlier line."""
+        return self._socket_inside(reaper.NOTICES) if self.is_supervised else None
+
     def is_alive(self) -> bool:
         return not self._is_stopped and self._process.poll() is None
 

@@ -66,12 +66,25 @@ class Shell:
         self._all: list[Sandbox] = []
         self._is_closed = False
 
-    def run(self, text: str, access: Access, env: Mapping[str, str], *, confined: bool = True) -> Command:
-        """Start `bash -c text`. `env` is taken as it is, so the caller leaves credentials out."""
+    def run(
+        self,
+        text: str,
+        access: Access,
+        env: Mapping[str, str],
+        *,
+        confined: bool = True,
+        follow: Callable[[socket.socket | None], None] | None = None,
+    ) -> Command:
+        """Start `bash -c text`. `env` is taken as it is, so the caller leaves credentials out.
+
+        Just before that, `follow` is given the sandbox's `notices`.
+        """
         with self._lock:
             if self._is_closed:
                 raise SandboxError("The session has ended.")
             sandbox, variables = self._sandbox_for(access if confined else None, env)
+            if follow:
+                follow(sandbox.notices())
             self._texts[id := str(len(self._texts) + 1)] = text
             snapshot = None
             if sandbox.bounds and self._proxy:

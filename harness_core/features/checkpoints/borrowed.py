@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from harness_core.errors import StorageError
@@ -47,6 +48,15 @@ class Borrowed:
                 shutil.copy2(index, own)  # git judges by the index's time whether to trust an entry
             return cls(top, own)
         return None
+
+    @cached_property
+    def folders(self) -> set[bytes]:
+        """Those that lead to a tracked file."""
+        found, folders = set[bytes](), {path.rpartition(b"/")[0] for path in self.files}
+        while folders:
+            found |= folders
+            folders = {folder.rpartition(b"/")[0] for folder in folders} - found
+        return found
 
     def differing(self) -> list[bytes]:
         """The tracked paths whose bytes may not be those of their objects."""

@@ -11,8 +11,10 @@ _READERS = (
     r"|git (?:status|log|diff|show|blame|ls-files|rev-parse))(?: .*)?"
 )
 
+type Reach = Literal["nothing", "its path", "what its command writes", "anything"]
 
-def reach(tool: Tool | None, args: Mapping[str, Any]) -> Literal["nothing", "its path", "anything"]:
+
+def reach(tool: Tool | None, args: Mapping[str, Any]) -> Reach:
     """Only the harness's own tools are taken at their word. A connected app's call comes with no `tool`."""
     if tool is None or tool.owner.plugin.third_party:
         return "anything"
@@ -22,7 +24,7 @@ def reach(tool: Tool | None, args: Mapping[str, Any]) -> Literal["nothing", "its
     if tool.owner.plugin.origin != "builtin" or info.name == "bash_job":
         return "anything"
     if info.effect == "execute":
-        return "nothing" if only_reads(args) else "anything"
+        return "nothing" if only_reads(args) else "what its command writes"
     return "its path" if info.effect == "write" else "nothing"
 
 

@@ -9,7 +9,6 @@ from harness_core.features.checkpoints.store import Change, Entry, shown
 
 _MAX_LINES = 20_000
 """Comparing can take time that grows with the square of this."""
-_NAMED = 20
 
 type Reader = Callable[[bytes, Entry], bytes | None]
 """Gives the content that a path had, if that is kept."""
@@ -23,12 +22,6 @@ def file_diff(changes: Sequence[Change], read: Reader, cwd: str) -> FileDiff | N
     name = shown(changes[0].path, cwd)
     diff = "".join(_unified(name, change, read) for change in changes)
     return FileDiff(name, "deleted" if not changes[-1].after else "modified" if changes[0].before else "added", diff)
-
-
-def listed(paths: Sequence[bytes], cwd: str) -> str:
-    """For a sentence."""
-    names = ", ".join(shown(path, cwd) for path in paths[:_NAMED])
-    return f"{names} and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else names
 
 
 def _file(entry: Entry | None) -> Entry | None:

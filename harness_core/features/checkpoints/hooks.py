@@ -7,7 +7,8 @@ from harness_core.agent.request import TurnRequest
 from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
 from harness_core.features.checkpoints.calls import reach
-from harness_core.host.features import core_hookimpl
+from harness_core.host.context import RUNNING_CALL, CallContext
+from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.run_events import (
     ChildEvent,
     Listener,
@@ -64,8 +65,7 @@ class CheckpointsHooks:
                     if (extent := reach(tool := turn.pipeline.tools.get(body.name), body.args)) != "nothing":
                         path = body.args.get(tool.info.subject or "") if tool and tool.info.effect == "write" else None
                         outside = any((turn.context.folders[1:], body.args.get("needs"), body.args.get("unconfined")))
-                        call = run_id, body.call_id
-                        self.recorders.begin_call(turn, call, path, anywhere=extent == "anything", outside=outside)
+                        self.recorders.begin_call(turn, (run_id, body.call_id), path, extent, outside=outside)
                 case ToolFinished() if self._recorders:
                     self._recorders.end_call(turn, (run_id, body.call_id))
                 case SessionCompacted():  # the conversation has a new list, so the old one is still whole
@@ -73,6 +73,12 @@ class CheckpointsHooks:
                     self._timelines().of(turn.session.id).keep_compacted(turn.id, old)
 
         return follow
+
+    @core_hookimpl
+    def shell_access(self, context: CallContext) -> ShellAccess | None:
+        recorder = self._recorders and self._recorders.find(context.root.run_id)
+        call = context.run_id, running.id if (running := RUNNING_CALL.get()) else None
+        return ShellAccess(follow=recorder.follow) if recorder and recorder.awaits(call) else None
 
     @core_hookimpl(tryfirst=True)
     def turn_finishing(self, turn: Turn) -> None:

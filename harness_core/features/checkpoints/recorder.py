@@ -1,7 +1,12 @@
-"""Telling the agent's changes from the person's: what changes while a call runs is the agent's, and nothing else is."""
+"""Telling the agent's changes from the person's.
+
+What changes while a call runs is the agent's, unless the sandbox shows that its command did not write it.
+"""
 
 import os
+import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,7 +14,9 @@ from typing import TYPE_CHECKING
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped
-from harness_core.features.checkpoints.store import Change, CheckpointStore, Contents, Entry, Step, read_entry
+from harness_core.features.checkpoints import following
+from harness_core.features.checkpoints.calls import Reach
+from harness_core.features.checkpoints.store import Change, CheckpointStore, Contents, Entry, Step, listed, read_entry
 from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
 from harness_core.host.files import resolve
 from harness_core.run_events import CheckpointFailed
@@ -23,6 +30,12 @@ if TYPE_CHECKING:
     from harness_core.features.checkpoints.tree import Tree
 
 _NO_REPOSITORY = "Outside a repository, only what the file tools change is recorded, and not what commands change."
+_ANYONES = (
+    "These changed during a long call, whose writes cannot be told from yours: {}. If you saved one meanwhile,"
+    " undoing the rewind brings it back."
+)
+_LONG_CALL = 1
+"""Seconds in which the person may well have saved a file."""
 
 
 class _Running(Versioned):
@@ -47,10 +60,14 @@ class Recorder:
         self._checkpoint = store.checkpoint(session_id, run_id)
         self._cache = Contents(store.folder(session_id) / "_cache")
         self._running = store.folder(session_id) / "running.json"
-        self._calls: dict[object, bool] = {}
-        """Those that are running, and whether each may write anywhere."""
+        self._calls: dict[object, Reach] = {}
+        """Those that are running."""
+        self._began = time.monotonic()
+        self._follower: following.Follower | None = None
+        top = repository_of(cwd)
+        self._places = following.Places(bytes(top), self._private, store.folder(session_id)) if top else None
         self._files: dict[bytes, Entry | None] = {}
-        """The paths that running calls name, ignored or not, with their folders."""
+        """The paths that running calls have named, with their folders."""
         self._tree: Tree | None = None
         self._has_looked = False
         self._reaches_outside = False
@@ -63,7 +80,7 @@ class Recorder:
             timeline.add(Recorded(self._run_id))
             self._checkpoint.journal.append([])
 
-    def begin(self, call: object, path: object, *, anywhere: bool, outside: bool) -> None:
+    def begin(self, call: object, path: object, reach: Reach, *, outside: bool) -> None:
         """`outside` is whether the call can take files from beyond the working folder."""
         with self._guarded():
             self._collect()
@@ -73,34 +90,63 @@ class Recorder:
                     named = Path(resolve(path, self._cwd))
                     self._files[bytes(named)] = read_entry(bytes(named), self._checkpoint)
                     self._files |= {bytes(folder): None for folder in named.parents if not os.path.lexists(folder)}
-            was_watching, self._calls[call] = self._is_watching, anywhere
-            if anywhere and not was_watching and not self._look() and not self._has_looked:
-                self._note(_NO_REPOSITORY)
+            if reach != "its path":
+                if not self._places:
+                    self._note(_NO_REPOSITORY)
+                if self._is_watching:  # the sandbox tells of one command at a time
+                    reach = "anything"
+                elif self._tree:
+                    self._tree.skip()
+                if reach == "anything":
+                    self._take(self._check)
+            self._calls[call], self._began = reach, time.monotonic()
             self._mark_running()
 
+    def awaits(self, call: object) -> bool:
+        """Whether this call's command must be given to `follow`."""
+        return self._places is not None and self._calls.get(call) == "what its command writes"
+
+    def follow(self, notices: socket.socket | None) -> None:
+        """The command starts when this returns. With no notices, it may write anything."""
+        if not notices or self._reaches_outside:
+            with self._guarded():
+                self._take(self._check)
+        if notices and self._places:
+            self._follower = following.Follower(notices, self._places, self._prepare)
+        self._check()
+
     def end(self, call: object) -> None:
-        if call in self._calls:
+        if reach := self._calls.get(call):
+            follower = self._follower if reach == "what its command writes" else None
+            if follower:
+                follower.stop()
             with self._guarded():
                 try:
                     self._collect()
                 finally:
                     del self._calls[call]
                     self._files = self._files if self._calls else {}
+                    self._follower = None if follower else self._follower
                 self._mark_running()
 
     def unheld(self, paths: list[bytes]) -> list[bytes]:
         with self._guarded():
             self._collect()
-            if tree := self._look():
-                return [one for path in paths for one in tree.unheld(path)]
+            if self._tree and not self._is_watching:
+                self._tree.skip()
+            self._take(self._check)
+            if self._tree:
+                return [one for path in paths for one in self._tree.unheld(path)]
         return paths
 
     def close(self, *, unsure: bool = False) -> None:
         """A call that was interrupted has had no `end`."""
+        if self._follower:
+            self._follower.stop()
         with self._guarded():
             self._collect(unsure=unsure)
         with self._guarded():
-            self._calls.clear()
+            self._calls, self._files = {}, {}
             self._mark_running()
             if self._tree:
                 self._tree.close()
@@ -108,48 +154,70 @@ class Recorder:
 
     def resume(self, running: _Running) -> None:
         """Take up the calls of a process that died."""
-        self._files, self._calls = dict(running.files), {"dead": running.top is not None}
+        self._files, self._calls = dict(running.files), {"dead": "anything"}
         with self._guarded():
             if running.top is not None:
                 self._new_tree(running.top).reload()
 
     @property
     def _is_watching(self) -> bool:
-        return any(self._calls.values())
+        return any(reach != "its path" for reach in self._calls.values())
 
-    def _look(self) -> Tree | None:
-        """Bring the tree up to date with what the person has done. A failure is not met again in this turn."""
-        if self._tree:
-            self._tree.skip()
-        elif not self._has_looked and (top := repository_of(self._cwd)):
-            self._new_tree(bytes(top)).take(self._check)
-        return self._tree
+    def _prepare(self, paths: list[bytes] | None) -> None:
+        """A command waits to write these. An interrupt would let it go on unrecorded, so none is heeded."""
+        with self._guarded():
+            if paths is None or len(self._files) >= following.FEW_FILES:
+                self._take(lambda: None)
+            elif not self._tree and (new := [path for path in paths if path not in self._files]):
+                self._files |= {path: read_entry(path, self._checkpoint) for path in new}
+                self._mark_running()
+
+    def _take(self, check: Callable[[], None]) -> None:
+        """The turn's one look at the whole repository. A failure is not met again."""
+        if self._places and not self._has_looked:
+            self._new_tree(self._places.top).take(check)
+            if self._is_watching:
+                self._mark_running()
 
     def _new_tree(self, top: bytes) -> Tree:
-        from harness_core.features.checkpoints.tree import Tree  # a turn with no command needs no git
+        from harness_core.features.checkpoints.tree import Tree  # most turns never list the repository
 
         self._tree, self._has_looked = Tree(top, self._cache, self._private), True
         return self._tree
 
     def _collect(self, *, unsure: bool = False) -> None:
         """Record what the running calls have changed so far."""
-        tree = self._tree if self._is_watching else None
-        step = tree.changes(from_outside=self._reaches_outside) if tree else Step(1)
+        step = self._found() if self._is_watching else Step(1)
         changes = {change.path: change for change in step.changes}
         for path, before in self._files.items():
             self._files[path] = after = read_entry(path, self._checkpoint)
+            later = changes.pop(path, None)  # the look came after the first write
+            is_moved_in = later.unsure if later else path in step.ignored and "its path" not in self._calls.values()
             if after != before:
-                changes[path] = Change(path, before, after)
+                changes[path] = Change(path, before, after, unsure=is_moved_in)
         if changes or step.ignored:
             found = [change.replace(unsure=unsure or change.unsure) for change in changes.values()]
             self._checkpoint.record(step.replace(changes=found), self._cache)
 
+    def _found(self) -> Step:
+        """What has changed anywhere in the repository, but for what the person is known to have."""
+        tree, follower, outside = self._tree, self._follower, self._reaches_outside
+        if not tree:
+            return Step(1, ignored=list(follower.ignored) if follower else [])
+        if follower and follower.is_whole and "anything" not in self._calls.values():
+            step = tree.changes(from_outside=outside, is_written=follower.has_written)
+            return step.replace(ignored=[*follower.ignored, *filter(follower.has_written, step.ignored)])
+        step = tree.changes(from_outside=outside)
+        if step.changes and time.monotonic() - self._began > _LONG_CALL:
+            self._note(_ANYONES.format(listed([change.path for change in step.changes], str(self._cwd))))
+        return step
+
     def _mark_running(self) -> None:
-        if not self._calls:
-            with storing(self._running):
-                return self._running.unlink(missing_ok=True)
         if tree := self._tree if self._is_watching else None:
             tree.save()
+        elif not self._files:
+            with storing(self._running):
+                return self._running.unlink(missing_ok=True)
         running = _Running(self._run_id, list(self._files.items()), tree.top if tree else None)
         return save(self._running, running, durable=False)
 
@@ -187,9 +255,12 @@ class Recorders:
         self._open: dict[str | None, Recorder] = {}
         self._lock = threading.Lock()
 
-    def begin_call(self, turn: Turn, call: object, path: object, *, anywhere: bool, outside: bool) -> None:
+    def begin_call(self, turn: Turn, call: object, path: object, reach: Reach, *, outside: bool) -> None:
         if self._store.limit:
-            self._of(turn).begin(call, path, anywhere=anywhere, outside=outside)
+            self._of(turn).begin(call, path, reach, outside=outside)
+
+    def find(self, run_id: str | None) -> Recorder | None:
+        return self._open.get(run_id)
 
     def end_call(self, turn: Turn, call: object) -> None:
         if recorder := self._open.get(turn.id):

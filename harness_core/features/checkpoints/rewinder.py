@@ -18,11 +18,11 @@ from harness_core.agent.runs import Runs
 from harness_core.errors import Conflict, NotFound, Refused
 from harness_core.features.checkpoints import restoring
 from harness_core.features.checkpoints.calls import only_reads
-from harness_core.features.checkpoints.diffs import file_diff, listed
+from harness_core.features.checkpoints.diffs import file_diff
 from harness_core.features.checkpoints.recorder import Recorders
 from harness_core.features.checkpoints.restoring import History, Plan
 from harness_core.features.checkpoints.results import Conflicts, FileDiff, Rewound, SessionDiff
-from harness_core.features.checkpoints.store import CheckpointStore, Entry, Step, read_entry, shown
+from harness_core.features.checkpoints.store import CheckpointStore, Entry, Step, listed, read_entry, shown
 from harness_core.features.checkpoints.timeline import SOURCE, Recorded, Rewind, Timeline, Timelines
 from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore

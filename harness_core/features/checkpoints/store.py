@@ -5,7 +5,7 @@ Paths are absolute and in bytes, since a file's name need not be text.
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -23,6 +23,7 @@ from hookspecs.frozen import Frozen
 
 MAX_FILE = 32 << 20
 MAX_CHECKPOINTS = 2000
+_NAMED = 20
 
 
 class Entry(Frozen, frozen=True):
@@ -142,6 +143,12 @@ def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
 def shown(path: bytes, cwd: str) -> str:
     """A path as a person is told it."""
     return path.removeprefix(os.fsencode(cwd.rstrip("/") + "/")).decode(errors="backslashreplace")
+
+
+def listed(paths: Sequence[bytes], cwd: str) -> str:
+    """For a sentence."""
+    names = ", ".join(shown(path, cwd) for path in paths[:_NAMED])
+    return f"{names} and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else names
 
 
 class _Sizes(Versioned):

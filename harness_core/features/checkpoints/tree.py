@@ -115,7 +115,6 @@ class Tree:
         self._watcher = Watcher(top)
         self._borrowed: list[Borrowed] = []
         self._tracked: dict[bytes, bytes] = {}
-        self._tracked_folders: set[bytes] = set()
         self._is_saved = False
         self._begin_look()
 
@@ -176,12 +175,13 @@ class Tree:
         """Take in what has changed, and tell nobody."""
         self._look()
 
-    def changes(self, *, from_outside: bool) -> Step:
-        """What has changed since the last look, with the contents of both sides in the cache.
+    def changes(self, *, from_outside: bool, is_written: Callable[[bytes], bool] = bool) -> Step:
+        """What has changed since the last look, of what `is_written`, with the contents of both sides in the cache.
 
         A file that was moved in may be the only copy. So it stays, or if it took another's place, the person decides.
         """
         found, ignored = self._look()
+        found = [one for one in found if is_written(one.path) or self._is_linked(one)]
         lent = self._read_borrowed({one.path: one.was for one in found if one.was and not one.before})
         changes = []
         for path, was, before, after in found:
@@ -230,9 +230,7 @@ class Tree:
         self._begin_look()
         changed = self._watcher.changed()
         self._compare(set(seen.folders) if changed is None else changed, found, ignored)
-        if changed is not None and any(
-            _is_hard_link(one.was) or _is_hard_link(self._status(one.path)) for one in found
-        ):
+        if changed is not None and any(map(self._is_linked, found)):
             self._compare(set(seen.folders), found, ignored)  # the folders of its other names have had no event
         first, last = {one.path: one for one in reversed(found)}, {one.path: one.after for one in found}
         return [first[path]._replace(after=after) for path, after in last.items()], ignored
@@ -321,10 +319,16 @@ class Tree:
         is_folder = stat.S_ISDIR(status.mode)
         if self._is_private(path) or self._origins.is_unheld(status):
             return True
-        if path in self._tracked or (is_folder and path in self._tracked_folders):
+        if path in self._tracked or (is_folder and any(path in one.folders for one in self._borrowed)):
             return False
         is_special = not (is_folder or stat.S_ISREG(status.mode) or stat.S_ISLNK(status.mode))
         return is_special or self._ignores.match(path, is_folder)
+
+    def _is_linked(self, found: _Found) -> bool:
+        """Whether it may have been written by another name."""
+        return any(
+            one and one.links > 1 and not stat.S_ISDIR(one.mode) for one in (found.was, self._status(found.path))
+        )
 
     def _is_private(self, path: bytes) -> bool:
         return path.endswith(b"/.git") or path in self._private
@@ -332,10 +336,6 @@ class Tree:
     def _borrow(self, borrowed: Borrowed) -> None:
         self._borrowed.append(borrowed)
         self._tracked |= borrowed.files
-        folders = {path.rpartition(b"/")[0] for path in borrowed.files}
-        while folders:
-            self._tracked_folders |= folders
-            folders = {folder.rpartition(b"/")[0] for folder in folders} - self._tracked_folders
 
     def _status(self, path: bytes) -> Status | None:
         folder, _, name = path.rpartition(b"/")
@@ -361,7 +361,3 @@ def _status_of(path: bytes) -> Status | None:
     except OSError:
         return None
     return Status(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)
-
-
-def _is_hard_link(status: Status | None) -> bool:
-    return status is not None and status.links > 1 and not stat.S_ISDIR(status.mode)

@@ -11,6 +11,7 @@ from typing import NamedTuple, NoReturn
 from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 from harness_core.worker.confine.calls import Call
+from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.processes import libc
 
@@ -39,8 +40,10 @@ class _Entry(NamedTuple):
 class FileCalls:
     """Answers one sandbox's calls on files, one at a time, so that none can change what another has checked."""
 
-    def __init__(self, bounds: Bounds, *, mounted: bool) -> None:
+    def __init__(self, bounds: Bounds, notices: Notices, *, mounted: bool) -> None:
         self._bounds = bounds
+        self._notices = notices
+        self._is_mounted = mounted
         self._partly_readable = () if mounted else landlock.partly_readable(bounds)
         whole = (path for path in bounds.read if not holds(path, bounds.hidden))
         self._plainly_readable = (
@@ -122,6 +125,7 @@ class FileCalls:
         if entry.kind != stat.S_IFREG:
             raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
         self._check(entry.path)  # before Linux 6.2, Landlock would let it pass
+        self._notices.give(entry.path)
         opened = self._hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
         call.finish()
@@ -158,6 +162,7 @@ class FileCalls:
             raise OSError(errno.EXDEV, "A second name would open the file to writing")
         self._check(new.path)
         self._check_arrival(new.path, old.kind)
+        self._notices.give(new.path, old.path)
         os.link(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder, follow_symlinks=False)
         call.finish()
 
@@ -178,6 +183,7 @@ class FileCalls:
                 raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
             if source.kind == stat.S_IFDIR and self._is_open_below(source.path) > self._is_open_below(target.path):
                 self._check_contents(source, target.path)
+        self._notices.give(new.path, old.path)
         if flags:
             if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot rename")
@@ -202,19 +208,24 @@ class FileCalls:
             raise _LeftToKernel
         if not (self._bounds.may_move(entry.path) or entry.path in self._shared_memory):
             self._leave_or_refuse(entry.path)
+        self._notices.give(entry.path)
         is_folder = call.name == "rmdir" or call.integer("flags") & _AT_REMOVEDIR
         (os.rmdir if is_folder else os.unlink)(entry.name, dir_fd=entry.folder)
         self._shared_memory.discard(entry.path)
         call.finish()
 
     def _change_metadata(self, call: Call) -> None:
-        """Landlock does not see these calls, so none is left to the kernel."""
+        """Landlock does not see these calls, so none is left to the kernel, unless mounts stand in its place."""
         name = call.text("path") if call.arguments.get("path") else ""
         is_link = name and (call.name == "lchown" or call.integer("flags") & _AT_SYMLINK_NOFOLLOW)
         flags = os.O_PATH | (os.O_NOFOLLOW if is_link else 0)
         held = self._hold(os.open(_as_seen_by(call, name, call.integer("folder", _AT_FDCWD)), flags))
         handle = f"/proc/self/fd/{held}"
         path = os.readlink(handle)
+        if "mode" in call.arguments and not self._bounds.is_own(path):
+            self._notices.give(path)
+        if self._is_mounted:
+            raise _LeftToKernel
         is_device = stat.S_IFMT(os.fstat(held).st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
         if is_device or not (self._bounds.may_write(path) or path in self._shared_memory):
             self._refuse(path)
@@ -251,6 +262,7 @@ class FileCalls:
             raise _LeftToKernel
         if not self._may_write(entry.path, is_folder=is_folder):
             self._leave_or_refuse(entry.path)
+        self._notices.give(entry.path + "/" * is_folder)
 
     def _check(self, path: str) -> None:
         if not self._may_write(path):

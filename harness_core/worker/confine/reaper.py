@@ -22,8 +22,8 @@ from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, ended_children
 
 SUPERVISED, UNSUPERVISED = b"S", b"U"
 """The command server's one word to the host, once it is inside its bounds."""
-STOP, MONITOR, IPV4, IPV6 = b"q", b"m", b"4", b"6"
-"""What the host can ask on its line: to end and leave the temporary folder, or for a socket of the network inside."""
+STOP, NOTICES, MONITOR, IPV4, IPV6 = b"q", b"n", b"m", b"4", b"6"
+"""The host can ask it to end and leave the temporary folder, for `Notices`, or for a socket of the network inside."""
 
 
 def keep_program(argv: list[str]) -> int:
@@ -47,7 +47,7 @@ def keep_commands(line_descriptor: int, channel_descriptor: int) -> int:
     request = None
     while reaper.status is None and request not in (b"", STOP):
         if reaper.watch(None, line.fileno()):
-            request = _answer_host(line)
+            request = _answer_host(line, reaper.supervisor)
     if sys.platform != "linux":
         time.sleep(TICK)  # only the server knows the commands' groups there, and it is ending them
     reaper.finish(keep_tmp=request != b"")
@@ -124,16 +124,21 @@ def _become_server(
     commands.CommandServer(channel).run()
 
 
-def _answer_host(line: socket.socket) -> bytes:
+def _answer_host(line: socket.socket, supervisor: Supervisor) -> bytes:
     """A socket belongs to the network in which it was made, so with these the host can listen and connect inside."""
     try:
         request = line.recv(1)
     except OSError:
         return b""
-    if request in (MONITOR, IPV4, IPV6):
-        kind = socket.AF_INET6 if request == IPV6 else socket.AF_INET
+    makers: dict[bytes, Callable[[], socket.socket]] = {
+        NOTICES: supervisor.notices.open,
+        MONITOR: listeners.monitor,
+        IPV4: socket.socket,
+        IPV6: partial(socket.socket, socket.AF_INET6),
+    }
+    if request in makers:
         try:
-            with listeners.monitor() if request == MONITOR else socket.socket(kind) as made:
+            with makers[request]() as made:
                 socket.send_fds(line, [request], [made.fileno()])
         except OSError:
             with suppress(OSError):

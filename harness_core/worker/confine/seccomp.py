@@ -34,10 +34,8 @@ CHANGING = {
     "unlink": "path",
     "unlinkat": "folder path flags",
 }
-METADATA = {
-    "chmod": "path mode",
-    "fchmod": "folder mode",
-    "fchmodat": "folder path mode",
+_MODES = {"chmod": "path mode", "fchmod": "folder mode", "fchmodat": "folder path mode"}
+METADATA = _MODES | {
     "chown": "path user group",
     "lchown": "path user group",
     "fchown": "folder user group",
@@ -170,7 +168,7 @@ def _file_rules(needs: _Needs) -> Iterator[_Rule]:
         if not needs.mounted and landlock.abi() < landlock.TRUNCATE_ABI:
             yield _REFUSE, "truncate"
         return
-    yield from ((_NOTIFY, name) for name in (CHANGING if needs.mounted else CHANGING | METADATA))
+    yield from ((_NOTIFY, name) for name in CHANGING | (_MODES if needs.mounted else METADATA))
     for name, arguments in OPENING.items():
         flags = arguments.split().index("flags")
         if needs.reads:

@@ -12,6 +12,7 @@ from harness_core.worker.confine import record, seccomp
 from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS, Bounds
 from harness_core.worker.confine.calls import Call
 from harness_core.worker.confine.file_calls import FileCalls
+from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.confine.socket_calls import SocketCalls
 from harness_core.worker.processes import family
@@ -34,7 +35,8 @@ class Supervisor:
         self._line: int | None = line
         self._listener: int | None = None
         self._bounds = Bounds()
-        self._files = FileCalls(self._bounds, mounted=False)
+        self.notices = Notices()
+        self._files = FileCalls(self._bounds, self.notices, mounted=False)
         self._sockets = SocketCalls(self._bounds, pid, mounted=False)
 
     def descriptors(self) -> list[int]:
@@ -89,7 +91,7 @@ class Supervisor:
             self._listener = next(iter(socket.recv_fds(line, 1, 1)[1]), None)
             fields, mounted = marshal.loads(rest.read())
             self._bounds = Bounds(*fields)
-            self._files = FileCalls(self._bounds, mounted=mounted)
+            self._files = FileCalls(self._bounds, self.notices, mounted=mounted)
             self._sockets = SocketCalls(self._bounds, self.pid, mounted=mounted)
             if self._listener is not None:
                 os.set_inheritable(self._listener, False)

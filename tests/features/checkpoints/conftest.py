@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from harness_core.sandbox.running import Sandbox
 from harness_core.testing.script import call
 from support import wait_until_settled
 
@@ -53,6 +54,12 @@ class Project:
                 content = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
                 found[str(path.relative_to(self.top))] = oct(mode), content
         return found
+
+
+@pytest.fixture
+def without_notices(monkeypatch):
+    """As on macOS, where each turn's first command takes a look at the whole repository."""
+    monkeypatch.setattr(Sandbox, "notices", lambda self: None)
 
 
 @pytest.fixture

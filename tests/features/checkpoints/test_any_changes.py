@@ -9,7 +9,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from harness_core.errors import Conflict
-from harness_core.features.checkpoints import watcher
+from harness_core.features.checkpoints import following, watcher
+from harness_core.sandbox.running import Sandbox
 from harness_core.testing.script import call
 
 paths = st.sampled_from(["a", "b", "loose", "new", "d", "d/x", "d/y", "d/e", "d/e/z", "n", "n/m", "link"])
@@ -35,9 +36,12 @@ steps = st.tuples(calls, commands)
 sessions = st.lists(st.tuples(st.lists(steps, min_size=2, max_size=4), st.none() | commands), min_size=1, max_size=3)
 
 
-@pytest.mark.parametrize("watching", [True, False], ids=["with events", "by listing"])
-def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, watching):
-    if not watching:
+@pytest.mark.parametrize("way", ["by notices", "by a look after two files", "by listing"])
+def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, way):
+    if way == "by a look after two files":
+        monkeypatch.setattr(following, "FEW_FILES", 2)
+    if way == "by listing":
+        monkeypatch.setattr(Sandbox, "notices", lambda self: None)
         monkeypatch.setattr(watcher, "_LOCAL", set())
     project.commit(
         "mkdir -p d/e && for f in a b d/x d/y d/e/z; do echo one $f > $f; done && ln -s a link && chmod 600 b"
@@ -45,7 +49,7 @@ def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, wa
     project.sh("echo mine > loose; echo edited >> d/y")
     template, numbers = project.top, itertools.count()
 
-    @settings(max_examples=int(os.environ.get("HARNESS_SOAK", 0)) * 300 or 20, phases=[Phase.generate])
+    @settings(max_examples=int(os.environ.get("HARNESS_SOAK", 0)) * 300 or 14, phases=[Phase.generate])
     @given(sessions, st.integers(0, 2), st.booleans())
     def check(turns, back_to, borrowed):
         project.id = f"s{next(numbers)}"

@@ -7,7 +7,7 @@ import pytest
 
 from harness_core.agent.turn import RunningTurns
 from harness_core.errors import Conflict, Refused
-from harness_core.features.checkpoints import store, tree
+from harness_core.features.checkpoints import following, recorder, store, tree
 from harness_core.features.checkpoints.recorder import Recorders
 from harness_core.testing.script import call
 from support import eventually
@@ -15,7 +15,7 @@ from support import eventually
 FILES = "mkdir src && echo one > src/a && echo two > b"
 
 
-def test_the_repository_is_untouched_and_none_of_its_programs_runs(project, tmp_path):
+def test_the_repository_is_untouched_and_none_of_its_programs_runs(project, without_notices, tmp_path):
     filtered = "echo '*.up filter=up' > .gitattributes && git config filter.up.clean 'tr a-z A-Z' && echo low > c.up"
     project.commit(f"{FILES} && {filtered}")
     spy = f"touch {tmp_path}/ran"
@@ -44,7 +44,7 @@ def test_the_repository_is_untouched_and_none_of_its_programs_runs(project, tmp_
         ("", "echo odd > \"$(printf 'src/\\377\\n x')\"", ""),
     ],
 )
-def test_files_come_back_byte_for_byte_from_any_repository(project, init, setup, then):
+def test_files_come_back_byte_for_byte_from_any_repository(project, without_notices, init, setup, then):
     project.commit(f"{FILES} && {setup or 'true'}", init)
     project.sh(f"{then or 'true'}; sleep 0.06")
     before = project.state()
@@ -52,7 +52,7 @@ def test_files_come_back_byte_for_byte_from_any_repository(project, init, setup,
     assert project.state() == before and len(rewound.not_covered) == 1
 
 
-def test_a_linked_worktree_borrows_and_a_command_in_a_subfolder_is_followed_upwards(project, home):
+def test_a_linked_worktree_borrows_and_a_command_in_a_subfolder_is_followed_upwards(project, home, without_notices):
     project.commit(FILES)
     project.sh("git worktree add -q ../other; sleep 0.06")
     project.top = home.folder / "other"
@@ -102,6 +102,48 @@ def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project
     with pytest.raises(Conflict, match="changed a"):
         project.rewind(project.turn("mv data/c a"))
     assert project.read("a") == "data/c\n"
+
+
+@pytest.mark.parametrize("first", ["true", "mv src lib"], ids=["by notices", "after a look"])
+def test_what_the_person_saves_while_a_command_runs_is_theirs(project, first):
+    project.commit(f"{FILES} && echo three > c")
+    before = project.state()
+
+    def save(event):
+        if event.type == "tool.output" and "ready" in event.body.text:
+            project.sh("echo mine > c; echo mine > new; touch saved")
+
+    command = f"{first}; echo ready; until [ -e saved ]; do sleep 0.02; done; echo x > b; chmod 600 */a"
+    rewound = project.rewind(project.turn(command, on_event=save))
+    assert (project.read("c"), project.read("new"), rewound.conflicts) == ("mine\n", "mine\n", [])
+    project.sh("echo three > c; rm new saved")
+    assert project.state() == before
+
+
+def test_a_long_call_that_cannot_be_followed_warns_that_its_changes_may_be_the_persons(
+    project, without_notices, monkeypatch
+):
+    monkeypatch.setattr(recorder, "_LONG_CALL", 0)
+    project.commit(FILES)
+    assert "cannot be told from yours: b." in project.rewind(project.turn("echo x > b")).not_covered[0]
+
+
+def test_everyday_commands_need_no_look_at_the_whole_repository(project, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 0)
+    project.commit(f"{FILES} && printf 'out/\\n*.log\\n' > .gitignore && echo kept > a.log && git add -f a.log")
+    before = project.state()
+    build = "mkdir out && for n in $(seq 150); do echo > out/$n; done; mv out/1 out/one"
+    rewound = project.rewind(project.turn(build, "sed -i s/two/2/ b; echo x > a.log; rm -r src; git commit -qam more"))
+    assert {path: value for path, value in project.state().items() if not path.startswith("out")} == before
+    assert len(rewound.not_covered) == 2 and rewound.not_covered[0].endswith(": out.")
+
+
+def test_a_command_with_more_writes_than_are_followed_is_recorded_whole(project, monkeypatch):
+    monkeypatch.setattr(following, "_MAX_NOTICES", 2)
+    project.commit(FILES)
+    before = project.state()
+    project.rewind(project.turn("touch x y z; rm -r b src"))
+    assert project.state() == before
 
 
 def test_the_file_tools_are_followed_in_ignored_files_and_outside_a_repository(project):
@@ -192,7 +234,7 @@ def test_with_checkpoints_off_the_files_refuse_to_go_back(project, home):
         project.rewind(run_id)
 
 
-def test_a_checkpoint_that_fails_says_so_and_the_turn_goes_on(project, home, monkeypatch):
+def test_a_checkpoint_that_fails_says_so_and_the_turn_goes_on(project, home, without_notices, monkeypatch):
     monkeypatch.setattr(tree, "MAX_ENTRIES", 2)
     project.commit(FILES)
     run_id = project.turn("rm b")

@@ -186,7 +186,7 @@ def test_a_rewind_that_is_killed_at_any_step_is_finished_or_never_began(project)
     assert finished > 2 and project.state() == start
 
 
-def test_forgetting_erases_checkpoints_and_what_was_set_aside(project, home):
+def test_forgetting_erases_checkpoints_and_what_was_set_aside(project, home, without_notices):
     project.commit("touch a")
     project.sh("echo zebra > untracked")
     project.rewind(project.turn("echo giraffe > a", prompt="okapi"))

@@ -1,0 +1,134 @@
+"""Following a command's writes, of which the sandbox tells before each is made.
+
+So a command that changes a few plain files needs no look at the whole repository, and what the person saves meanwhile
+is known not to be the command's.
+"""
+
+import os
+import socket
+import stat
+import tempfile
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from harness_core.errors import HarnessError
+from harness_core.features.checkpoints.borrowed import Borrowed
+from harness_core.features.checkpoints.ignoring import Ignores
+from harness_core.threads import in_thread
+from harness_core.worker.confine.notices import MAX_MESSAGE, is_among
+
+FEW_FILES = 100
+"""So many are copied one by one, sooner than a large repository is listed."""
+_SMALL = 1 << 20
+_GO_ON = b"\0"
+_MAX_NOTICES = 2000
+"""Each holds the command up for a moment."""
+
+
+class _Place(NamedTuple):
+    """For one that is ignored or private, `path` is the outermost that is. Only a look can judge a `tangled` one."""
+
+    kind: Literal["plain", "ignored", "private", "outside", "tangled"]
+    path: bytes
+
+
+class Places:
+    """What each path is to a checkpoint of the repository at `top`."""
+
+    def __init__(self, top: bytes, private: Collection[bytes], scratch: Path) -> None:
+        self.top = top
+        self._private = {*private, top + b"/.git"}
+        self._scratch = scratch
+
+    def of(self, path: bytes, is_folder: bool, ignores: Ignores) -> _Place:
+        if not path.startswith(self.top + b"/"):
+            return _Place("outside", path)
+        so_far = self.top
+        for name in path[len(self.top) + 1 :].split(b"/"):
+            if (so_far := so_far + b"/" + name) in self._private:
+                return _Place("private", so_far)
+            if name in (b".git", b".gitignore") or os.path.lexists(so_far + b"/.git"):
+                return _Place("tangled", path)
+            if ignores.match(so_far, is_folder or so_far != path):
+                if self._index is None:
+                    return _Place("tangled", path)
+                if so_far not in self._index.files and so_far not in self._index.folders:
+                    return _Place("ignored", so_far)
+        return _Place("plain", path)
+
+    @cached_property
+    def _index(self) -> Borrowed | None:
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            return Borrowed.of(self.top, Path(folder))
+
+
+class Follower:
+    """Answers one command's notices.
+
+    `prepare` is given the paths to copy before a write, or None if the whole repository must be looked at.
+    """
+
+    def __init__(self, line: socket.socket, places: Places, prepare: Callable[[list[bytes] | None], None]) -> None:
+        self.ignored: list[bytes] = []
+        """What it has written of which no copy is kept."""
+        self.is_whole = True
+        """Whether it has heard of all the command's writes."""
+        self._line = line
+        self._places = places
+        self._prepare = prepare
+        self._ignores = Ignores(places.top)
+        self._written: set[bytes] = set()
+        self._serving = in_thread(self._serve, "checkpoint")
+
+    def has_written(self, path: bytes) -> bool:
+        return is_among(path.lower(), self._written)
+
+    def stop(self) -> None:
+        """A notice that is on its way is still answered."""
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_RD)
+        self._serving.result()
+
+    def _serve(self) -> None:
+        with self._line, suppress(ConnectionError):
+            for count, notice in enumerate(iter(lambda: self._line.recv(MAX_MESSAGE), b"")):
+                answer = None
+                if self.is_whole and count < _MAX_NOTICES:
+                    with suppress(HarnessError, OSError):  # a look will meet the same trouble, and record it
+                        answer = self._hear(*notice.split(b"\0"))
+                if answer is None:
+                    self.is_whole, answer = False, self._places.top
+                    self._prepare(None)
+                self._line.send(answer, socket.MSG_NOSIGNAL)
+
+    def _hear(self, path: bytes, source: bytes) -> bytes:
+        """The answer."""
+        statuses = {one.rstrip(b"/"): _status(one) for one in (path, source) if one}
+        is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
+        places = [self._places.of(one, is_folder, self._ignores) for one in statuses]
+        self._written |= {place.path.lower() for place in places if place.kind != "outside"}  # case may be ignored
+        self.ignored += [place.path for place in places if place.kind == "ignored"]
+        kinds = {place.kind for place in places}
+        if kinds.isdisjoint(("plain", "tangled")):
+            return places[0].path if places[0].kind != "outside" else _GO_ON
+        is_simple = kinds == {"plain"} and not (source and is_folder) and all(map(_stands_alone, statuses.values()))
+        self._prepare(list(statuses) if is_simple else None)
+        return _GO_ON
+
+
+def _status(path: bytes) -> os.stat_result | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.lstat(path)
+    return None
+
+
+def _stands_alone(status: os.stat_result | None) -> bool:
+    """Whether a copy of it is quick, and is all that a write to it calls for."""
+    if status is None or stat.S_ISDIR(status.st_mode):
+        return True
+    return (
+        stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and status.st_nlink == 1 and status.st_size < _SMALL
+    )

@@ -1,0 +1,51 @@
+"""Telling the host of each change to the person's files before it is made, so that a checkpoint can go first."""
+
+import errno
+import os
+import socket
+
+MAX_MESSAGE = 16 << 10
+
+
+class Notices:
+    """The supervisor's end of a line that the host holds for as long as it wants to hear.
+
+    A notice is `PATH<NUL>SOURCE`, with the source of a move or a link. A folder that is to be made ends in a slash.
+    The answer is a path at and below which the host wants no more notices, or a NUL.
+    """
+
+    def __init__(self) -> None:
+        self._line: socket.socket | None = None
+        self._unwanted: set[bytes] = set()
+
+    def open(self) -> socket.socket:
+        """The host's end of a new line."""
+        self.close()
+        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        return theirs
+
+    def give(self, path: str, source: str = "") -> None:
+        """Wait until the host has seen what is there now."""
+        paths = os.fsencode(path), os.fsencode(source)
+        if self._line is None or all(is_among(one, self._unwanted) for one in paths if one):
+            return
+        try:
+            self._line.send(b"\0".join(paths), socket.MSG_NOSIGNAL)
+        except OSError:
+            self.close()
+            return
+        if not (answer := self._line.recv(MAX_MESSAGE)):
+            raise OSError(errno.EIO, "The host has died")
+        self._unwanted.add(answer)
+
+    def close(self) -> None:
+        if self._line:
+            self._line.close()
+        self._line, self._unwanted = None, set()
+
+
+def is_among(path: bytes, places: set[bytes]) -> bool:
+    """Whether it is one of them or lies below one, in a time that does not grow with their number."""
+    while path and path not in places:
+        path = path.rpartition(b"/")[0]
+    return bool(path)
