@@ -67,7 +67,7 @@ class Forgetting:
         for id in run_ids:
             with storing(marker := markers(self._roots) / id):
                 marker.unlink(missing_ok=True)
-            self._runs.remove(id)
+        self._runs.erase(run_ids)
         remove_tree(run_cache(self._roots).parent)
         self._features.runs_forgotten()
         return ForgottenSession(sorted(run_ids), sorted(page for pages in written for page in pages))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from harness_core.agent.record import RunFile
 from harness_core.errors import StorageError
@@ -13,6 +14,13 @@ from harness_core.storage.document import load
 from harness_core.storage.files import remove_tree, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
+from hookspecs.frozen import Frozen
+
+
+class _Pruned(Frozen, frozen=True):
+    v: Literal[1]
+    run_id: str
+    session_id: str
 
 
 class Runs:
@@ -20,6 +28,8 @@ class Runs:
 
     def __init__(self, data_root: Path) -> None:
         self.folder = data_root / "runs"
+        self._pruned = Journal(self.folder / ".pruned.jsonl", _Pruned)
+        """Facts and proposals may still quote a pruned run, and forgetting its session must find them."""
 
     def names(self) -> list[str]:
         """The folders' names."""
@@ -56,19 +66,38 @@ class Runs:
         return None
 
     def of_session(self, session_id: str, listed: Collection[str] = ()) -> list[str]:
-        """The folders of a session's runs, child runs too. One that is `listed` counts even if it cannot be read."""
-        return [
+        """A session's runs, child and pruned runs too. One that is `listed` counts even if it cannot be read."""
+        pruned = [run.run_id for run in self._pruned.readable() if run.session_id == session_id]
+        return pruned + [
             name for name in self.names() if (self.session_of(name) or (name in listed and session_id)) == session_id
         ]
 
-    def remove(self, name: str) -> None:
+    def prune(self, run: RunFile) -> bool:
+        """Remove a run's record alone. The result is false if its turn has just been resumed."""
+        name = file_name(run.id)
+        with suppress(BlockingIOError), Journal(self.folder / name / "events.jsonl", RunEvent).writing(wait=False):
+            if run.session_id:
+                self._pruned.append([_Pruned(1, name, run.session_id)])
+            self._remove(name)
+            return True
+        return False
+
+    def erase(self, names: Collection[str]) -> None:
+        """Remove runs, and the note of any that was pruned."""
+        for name in names:
+            self._remove(name)
+        if self._pruned.path.exists():
+            with self._pruned.writing():
+                self._pruned.replace(run for run in self._pruned.readable() if run.run_id not in names)
+
+    def events(self, id: str) -> list[RunEvent]:
+        """A long reply's deltas are packed into one."""
+        return Journal(self.folder / file_name(id) / "events.jsonl", RunEvent).read()
+
+    def _remove(self, name: str) -> None:
         """`run.json` goes last, so that a removal which is cut short can be finished."""
         with storing(folder := self.folder / name):
             for path in folder.glob("*"):
                 if path.name != "run.json":
                     remove_tree(path) if path.is_dir() else path.unlink()
         remove_tree(folder)
-
-    def events(self, id: str) -> list[RunEvent]:
-        """A long reply's deltas are packed into one."""
-        return Journal(self.folder / file_name(id) / "events.jsonl", RunEvent).read()

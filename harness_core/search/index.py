@@ -228,6 +228,15 @@ class Index:
             except sqlite3.DatabaseError as error:
                 raise StorageError(f"Cannot use {self._path}: {error}.") from error
 
+    def drop(self, corpus: str, keys: set[str]) -> None:
+        """Remove sources and give their room back. The others keep their vectors, which are slow to make."""
+
+        def work(corpus: Corpus) -> None:
+            corpus.remove(keys & corpus.keys())
+            corpus.db.executescript(f"INSERT INTO {corpus.name}_fts ({corpus.name}_fts) VALUES ('optimize'); VACUUM")
+
+        self.use(corpus, work)
+
     def clear(self) -> None:
         """Delete the index whole, since rows that are only removed stay in its free pages and its lists of terms."""
         with locked(self._path):

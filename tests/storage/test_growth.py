@@ -1,6 +1,8 @@
 """What is stored stays in proportion to what was said."""
 
 import json
+import random
+import re
 import shutil
 import threading
 
@@ -16,6 +18,7 @@ from harness_core.run_events import RunEvent
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import iso_time
 from harness_core.testing.loopback import QuietHandler
+from harness_core.testing.script import call
 
 ANSWER = " ".join(f"w{n % 97:02}" for n in range(1000))
 
@@ -126,3 +129,49 @@ def test_listing_reads_only_the_runs_that_it_gives_and_those_that_are_new_here(h
     assert [run.id for run in home.harness.history.list(3)] == ["synced", own, "Chat 8"]
     assert [run.id for run in home.harness.history.list(1, "a")] == ["Chat 8"]
     assert len(read) == 1 + 3 + 1
+
+
+def test_a_page_that_is_saved_often_takes_little_room_and_keeps_every_revision(home):
+    wiki, texts = home.harness.wiki, [random.Random(1).randbytes(25_000).hex()]
+    for n in range(76):
+        texts.append(texts[-1][:n] + f"<{n}>" + texts[-1][n:])
+        wiki.save("library/p", texts[-1])
+    assert size(home.data / "wiki") < 7 * len(texts[0])
+    assert [wiki.get("library/p", n).body for n in range(1, 77)] == texts[1:]
+    for _ in range(6):
+        wiki.undo()
+    assert wiki.get("library/p").body == texts[70]
+
+
+def test_a_damaged_revision_is_left_as_it_is_and_stops_no_save(home):
+    for n in range(1, 20):
+        home.harness.wiki.save("library/p", f"text {n}")
+        if n == 4:
+            (damaged := next(home.data.glob("wiki/.history/pages/*/3.json"))).write_text("{")
+    assert damaged.read_text() == "{"
+    assert [home.harness.wiki.get("library/p", n).body for n in (2, 9, 19)] == ["text 2", "text 9", "text 19"]
+
+
+def test_pruning_asks_and_takes_only_old_records_and_forgetting_still_finds_their_quotations(home):
+    saving = call("memory_save", text="I like rooibos", quote="I like rooibos a lot")
+    old = home.run(saving, "Noted.", prompt="I like rooibos a lot", session_id="s").run_id
+    file = home.data / f"runs/{old}/run.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"endedAt": "2020-01-01T00:00:00+02:00"}))
+    new, [fact] = home.run(session_id="t").run_id, home.harness.memory.list()
+    for n in range(9):  # so that the quotation is in a pack too
+        home.harness.wiki.save(fact.path, f"{home.harness.wiki.get(fact.path).body}{n}\n")
+    assert home.harness.history.search("rooibos")
+    assert "Add --yes" in home.cli("history", "prune", "--older-than", "30", expect=2).stderr
+    assert home.json("history", "prune", "--older-than", "30", "--dry-run")["runs"] == [old] and file.exists()
+    assert home.json("history", "prune", "--older-than", "30", "--yes")["runs"] == [old]
+    assert ([run.id for run in home.harness.history.list()], home.harness.history.search("rooibos")) == ([new], [])
+    assert "a lot" in home.harness.sessions.get("s").messages[0].text + home.harness.wiki.get(fact.path, 1).body
+    assert home.run(session_id="s").status == "done"
+    assert old in home.harness.sessions.forget("s").runs
+    assert not any("a lot" in home.harness.wiki.get(fact.path, n).body for n in range(1, 11))
+
+
+def test_doctor_gives_the_sizes(home):
+    home.run("x" * 2_000_000)
+    sizes = {check["name"]: check["detail"] for check in home.harness.call("harness.doctor")}
+    assert re.match(r"1\d\.\d MiB: runs \d\.\d MiB, sessions \d\.\d MiB", sizes["data size"])

@@ -1,15 +1,39 @@
-"""What `harness doctor` says of search by meaning."""
+"""What `harness doctor` says of the room that things take, and of search by meaning."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from harness_core.api.checks import Check
 from harness_core.errors import HarnessError
+from harness_core.features.history.disk import shown_size, size_of
 from harness_core.features.history.hooks import HistoryHooks
 from harness_core.search.index import CORPORA, Corpus, Index
+from harness_core.storage.files import storing
 from harness_core.storage.roots import Roots
+
+_SHOWN = 5
+_LARGE = 1 << 30
 
 
 def checks(roots: Roots, hooks: HistoryHooks) -> Iterator[Check]:
+    yield from _sizes(roots)
+    yield from _semantic(roots, hooks)
+
+
+def _sizes(roots: Roots) -> Iterator[Check]:
+    """Each root, with the largest things in it."""
+    for name, root in zip(("data size", "state size"), roots, strict=True):
+        with storing(root):
+            sizes = Counter({path.name: size_of([path]) for path in root.iterdir()})
+        parts = ", ".join(f"{part} {shown_size(size)}" for part, size in sizes.most_common(_SHOWN) if size)
+        detail = shown_size(sizes.total()) + f": {parts}" * bool(parts)
+        if sizes["runs"] > _LARGE:
+            yield Check(name, "warning", detail, "Run: harness history prune --older-than 90")
+        else:
+            yield Check(name, "ok", detail)
+
+
+def _semantic(roots: Roots, hooks: HistoryHooks) -> Iterator[Check]:
     """With the `[semantic]` extra, whether the model is there, and how far indexing has come."""
     if not hooks.semantic.is_on:
         return

@@ -1,6 +1,7 @@
 """`harness history`."""
 
 from collections.abc import Iterable
+from functools import partial
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,9 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import read_object
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, USER, file_names, json_option
-from harness_core.command_kit.output import Output, Table, print_json, say
+from harness_core.command_kit.output import Output, Table, at_terminal, print_json, say, warn
 from harness_core.display.safe import one_line
+from harness_core.errors import UsageError
 
 if TYPE_CHECKING:
     from harness_core.agent.record import RunFile
@@ -73,6 +75,38 @@ def import_(invocation: Invocation, file: str, agent_id: str | None, user_id: st
     whose = {name: id for name, id in (("agentId", agent_id), ("userId", user_id)) if id is not None}
     done = invocation.harness.call("history.import", params | whose)
     print_json(done) if as_json else say(f"Runs imported: {done['imported']}. Already there: {done['skipped']}.")
+
+
+@command.command("prune")
+@click.option("--older-than", "days", type=float, required=True, metavar="DAYS", help="How long ago a run ended.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@AS_AGENT.on("agent_id")
+@USER.on("user_id")
+@json_option
+@click.pass_obj
+def prune(
+    invocation: Invocation,
+    days: float,
+    dry_run: bool,
+    yes: bool,
+    agent_id: str | None,
+    user_id: str | None,
+    as_json: bool,
+) -> None:
+    """Delete the records of old runs, imported ones too. Conversations, facts and pages stay.
+
+    \b
+      harness history prune --older-than 90
+    """
+    pruning = partial(invocation.harness.history.prune, days, agent_id, user_id=user_id)
+    if not (dry_run or yes) and (old := pruning(dry_run=True)).runs:
+        if not at_terminal():
+            raise UsageError(f"This would delete {old.summary} for good, and nobody can be asked.", "Add --yes.")
+        if not click.confirm(f"Delete {old.summary} for good?", err=True):
+            return warn("Nothing was deleted.")
+    done = pruning(dry_run=dry_run)
+    return print_json(done) if as_json else say(f"{'Would delete' if dry_run else 'Deleted'} {done.summary}.")
 
 
 @command.method("history.reindex", example="harness history reindex")

@@ -11,6 +11,7 @@ from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
 from harness_core.api.table import method
 from harness_core.features.authors import Viewer
+from harness_core.features.history.disk import Pruned, prune
 from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
 from harness_core.features.history.recall import MessageHit, Recall
@@ -78,6 +79,16 @@ class HistoryMethods:
         for corpus in CORPORA:
             self._semantic.wait(corpus)
         return indexed
+
+    @method
+    def prune(
+        self, older_than: float, agent_id: str | None = None, *, user_id: str | None = None, dry_run: bool = False
+    ) -> Pruned:
+        """Delete the records of the runs that ended more than `older_than` days ago. With `dry_run`, only name them.
+
+        Conversations, facts and pages stay. Those runs can no longer be searched, replayed or quoted.
+        """
+        return prune(self._roots, Viewer.person(agent_id, user_id), older_than, dry_run=dry_run)
 
     @method
     def list(

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from harness_core.features.memory.facts import Fact
     from harness_core.features.memory.forgetting import ForgottenFact
     from harness_core.features.wiki.prompt import Block
+    from harness_core.features.wiki.revisions import WikiChange
     from harness_core.features.wiki.search import PageHit
-    from harness_core.features.wiki.store import WikiChange
 
 _TEXT = Argument(read=text_or_stdin)
 _SUPERSEDED = Option("--all", help="Include facts that were corrected.")

@@ -16,7 +16,8 @@ from harness_core.features.inbox.inbox import Evidence, Item
 from harness_core.features.wiki import erasing
 from harness_core.features.wiki.credentials import speaks_of_credential
 from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
-from harness_core.features.wiki.store import PageStore, Revision, Texts
+from harness_core.features.wiki.revisions import Revision
+from harness_core.features.wiki.store import PageStore, Texts
 from harness_core.storage import frontmatter
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.names import iso_time, now

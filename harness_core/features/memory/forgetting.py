@@ -21,7 +21,8 @@ from harness_core.features.inbox.inbox import Inbox
 from harness_core.features.memory.facts import identity_of, without_links
 from harness_core.features.wiki import erasing
 from harness_core.features.wiki.paths import is_copy, kind_of, page_path, pages_in
-from harness_core.features.wiki.store import PageStore, WikiChange
+from harness_core.features.wiki.revisions import WikiChange
+from harness_core.features.wiki.store import PageStore
 from harness_core.host.events import EventBus
 from harness_core.search.index import Index
 from harness_core.search.terms import key_terms, terms, words
@@ -68,17 +69,16 @@ class Mentions:
         return any(quotation in spaced for quotation in self._quotations)
 
     def are_in(self, file: Path) -> bool:
-        """Whether a line of the file says much the same, or a text is quoted in it."""
         with suppress(OSError):
-            if not (file.is_file() and (content := file.read_bytes())):
-                return False
-            if any(name in content for name in self._names):
-                return True
-            text = content.decode(errors="replace")
-            return self._are_among(text) and (
-                any(map(self._are_among, _LINE_END.split(text))) or self.are_quoted_in(content)
-            )
+            return file.is_file() and self.are_said_in(file.read_bytes())
         return False
+
+    def are_said_in(self, content: bytes) -> bool:
+        """Whether a line says much the same, or a text is quoted."""
+        text = content.decode(errors="replace")
+        return any(name in content for name in self._names) or (
+            self._are_among(text) and (any(map(self._are_among, _LINE_END.split(text))) or self.are_quoted_in(content))
+        )
 
     def _are_among(self, text: str) -> bool:
         found = set(terms(_ESCAPE.sub(" ", text)))
@@ -115,7 +115,7 @@ def forget_fact(roots: Roots, store: PageStore, events: EventBus, given: str) ->
 def _versions(store: PageStore, path: str) -> tuple[set[str], list[frontmatter.Markdown]]:
     """The paths that a fact has, and its texts. A sync may have copied it, and an editor may have renamed it."""
     texts: dict[str, set[str]] = {path: set()}
-    for _, revision in erasing.stored_revisions(store):
+    for revision in store.revisions.all():
         if kind_of(revision.path) == "fact" and revision.text:
             texts.setdefault(revision.path, set()).add(revision.text)
     original = PurePosixPath(path)
@@ -149,7 +149,9 @@ def _sessions_with(roots: Roots, mentions: Mentions, sources: set[str]) -> list[
 
 
 def _pages_with(store: PageStore, mentions: Mentions) -> list[str]:
-    past = {revision.path for file, revision in erasing.stored_revisions(store) if mentions.are_in(file)}
+    past = {
+        one.path for one in store.revisions.all() if mentions.are_said_in((one.text or "").encode(errors="replace"))
+    }
     return sorted(past.union(path for path, _ in pages_in(str(store.root)) if mentions.are_in(store.root / path)))
 
 

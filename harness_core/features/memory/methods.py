@@ -11,7 +11,8 @@ from harness_core.features.memory.hooks import MemoryHooks
 from harness_core.features.wiki import prompt
 from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.features.wiki.paths import CURRENT, SUPERSEDED
-from harness_core.features.wiki.store import PageStore, WikiChange
+from harness_core.features.wiki.revisions import WikiChange
+from harness_core.features.wiki.store import PageStore
 from harness_core.features.wiki.wiki import Wiki
 
 if TYPE_CHECKING:  # each of these loads SQLite and a stemmer

@@ -7,7 +7,8 @@ from harness_core.features.authors import Author, Viewer
 from harness_core.features.memory.facts import without_links
 from harness_core.features.wiki import erasing
 from harness_core.features.wiki.paths import page_owner
-from harness_core.features.wiki.store import PageStore, Revision
+from harness_core.features.wiki.revisions import Revision
+from harness_core.features.wiki.store import PageStore
 from harness_core.host.events import EventBus
 from harness_core.storage.files import remove_tree
 from hookspecs.frozen import Frozen
@@ -50,7 +51,7 @@ class UserPages:
         found: dict[str, list[Revision]] = {
             path: [] for path, _ in self._store.pages() if viewer.owns(page_owner(path))
         }
-        for revision in sorted((one for _, one in erasing.stored_revisions(self._store)), key=lambda one: one.number):
+        for revision in sorted(self._store.revisions.all(), key=lambda one: one.number):
             if viewer.owns(page_owner(revision.path)):
                 found.setdefault(revision.path, []).append(revision)
         return found

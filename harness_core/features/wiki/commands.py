@@ -25,8 +25,8 @@ from harness_core.errors import HarnessError, NotFound
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
     from harness_core.features.wiki.methods import Saved
+    from harness_core.features.wiki.revisions import WikiChange
     from harness_core.features.wiki.search import PageHit
-    from harness_core.features.wiki.store import WikiChange
     from harness_core.features.wiki.wiki import WikiPage
 
 QUOTE = Option("--quote", metavar="TEXT", help="In an agent's shell: the words that it rests on.")

@@ -1,14 +1,12 @@
 """Taking text out of the Wiki's past. The caller holds `PageStore.writing`, and every step can be repeated."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Collection
 
-from harness_core.errors import StorageError
+from harness_core.features.wiki import revisions
 from harness_core.features.wiki.paths import kind_of, pages_in
-from harness_core.features.wiki.store import PageStore, Revision, WikiChange
-from harness_core.storage.document import load, save
+from harness_core.features.wiki.revisions import WikiChange
+from harness_core.features.wiki.store import PageStore
 from harness_core.storage.files import remove_tree, storing, write_atomic
 from harness_core.storage.journal import Journal
 
@@ -16,19 +14,14 @@ FORGET = "forget"
 """The action of a change that stays in the log, with no page, once its page is erased."""
 
 
-def stored_revisions(store: PageStore) -> Iterator[tuple[Path, Revision]]:
-    """Every revision that can be read, a sync's copies too, with its file."""
-    for file in store.revisions.folder.glob("pages/*/*.json"):
-        with suppress(StorageError):
-            yield file, load(file, Revision)
-
-
 def rewrite_facts(store: PageStore, change: Callable[[str], str]) -> None:
     """Change each fact and each of its revisions in place, so that no revision keeps the text as it was."""
-    for file, revision in stored_revisions(store):
-        if kind_of(revision.path) == "fact" and revision.text and (text := change(revision.text)) != revision.text:
-            revision.text, revision.raw = text, None
-            save(file, revision)
+    for file, held in store.revisions.stored():
+        facts = [one for one in held if kind_of(one.path) == "fact" and one.text and change(one.text) != one.text]
+        for revision in facts:
+            revision.text, revision.raw = change(revision.text or ""), None
+        if facts:
+            revisions.write(file, held)
     for path, _ in list(pages_in(str(store.root), "facts/")):
         if isinstance(old := store.content(path), str) and (text := change(old)) != old:
             write_atomic(store.root / path, text.encode())

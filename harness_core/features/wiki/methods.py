@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from harness_core.api.table import method
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.wiki.hooks import WikiHooks
-from harness_core.features.wiki.store import WikiChange
+from harness_core.features.wiki.revisions import WikiChange
 from harness_core.features.wiki.wiki import Wiki, WikiPage
 from hookspecs.frozen import Frozen
 

@@ -6,7 +6,8 @@ from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Item
 from harness_core.features.wiki.paths import links_in, page_owner, page_path
-from harness_core.features.wiki.store import OUTSIDE, PageStore, Revision, Texts, WikiChange
+from harness_core.features.wiki.revisions import Revision, WikiChange
+from harness_core.features.wiki.store import OUTSIDE, PageStore, Texts
 from harness_core.storage.damage import skipping_damage
 from hookspecs import Caller
 from hookspecs.frozen import Frozen

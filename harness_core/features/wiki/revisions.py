@@ -1,0 +1,159 @@
+"""`wiki/.history/`: each page's revisions, and the log of changes.
+
+A revision starts as a file of its own, `N.json`. Older ones are packed, as JSON lines under Zstandard, into
+`FIRST-LAST.zst`, where each costs about as much as it changed.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from compression import zstd
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+from harness_core.errors import StorageError
+from harness_core.storage.document import Versioned, check_version, load, save
+from harness_core.storage.files import regular, storing, sync_folder, write_atomic
+from harness_core.storage.frontmatter import MAX_SIZE
+from harness_core.storage.journal import Journal
+from harness_core.storage.names import file_name
+from hookspecs.frozen import Frozen
+
+_SMALL_PACK, _LARGE_PACK = 8, 64
+"""Revisions. Small packs keep few whole copies about, and become a large one once there are enough."""
+_MAX_PACKED = 2 * MAX_SIZE
+"""Bytes. A larger revision is of a file that is no page, and stays by itself."""
+_FAR_BACK: dict[int, int] = {
+    zstd.CompressionParameter.window_log: 23,
+    zstd.CompressionParameter.enable_long_distance_matching: 1,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
+
+Content = str | bytes | None
+"""What a page's file holds: its text, its bytes if they cannot be read as a page, or None if there is no file."""
+
+
+class Revision(Versioned):
+    """`text` is None where the page was deleted. Revision 0 is the page before it existed."""
+
+    path: str
+    number: int = 0
+    text: str | None = None
+    at: str = ""
+    by: str = ""
+    raw: bytes | None = None
+    """The file of a page that is not UTF-8 or is too large, for an undo. `text` is then only a likeness of it."""
+
+    @classmethod
+    def of(cls, path: str, number: int, content: Content, at: str, by: str) -> Self:
+        if isinstance(content, bytes):
+            return cls(path, number, content[:MAX_SIZE].decode(errors="replace"), at, by, content)
+        return cls(path, number, content, at, by)
+
+    @property
+    def content(self) -> Content:
+        return self.text if self.raw is None else self.raw
+
+
+class WikiChange(Frozen, frozen=True):
+    """A line of the log. `pages` gives the revision that it made of each."""
+
+    id: str
+    at: str
+    by: str
+    action: str
+    pages: dict[str, int]
+    run_id: str | None = None
+    undoes: str | None = None
+    v: Literal[1] = 1
+
+
+class Revisions:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.log = Journal(folder / "log.jsonl", WikiChange)
+
+    def latest(self, path: str) -> Revision:
+        return self.get(path, max((last for last, _, _ in self._files(path)), default=0))
+
+    def get(self, path: str, number: int) -> Revision:
+        file = self.folder_of(path) / f"{number}.json"
+        if number and not file.exists():
+            packs = (self.folder_of(path) / name for last, first, name in self._files(path) if first <= number <= last)
+            if found := [one for pack in packs for one in read(pack) if one.number == number]:
+                return found[-1]
+        return load(file, Revision) if number else Revision(path)
+
+    def before(self, revision: Revision) -> Iterator[Revision]:
+        """Those that can be read, newest first, down to revision 0. A sync may not have brought them all yet."""
+        for _, first, name in reversed(self._files(revision.path)):
+            with suppress(StorageError):
+                held = read(self.folder_of(revision.path) / name) if first < revision.number else []
+                yield from (one for one in reversed(held) if one.number < revision.number)
+        yield Revision(revision.path)
+
+    def stored(self) -> Iterator[tuple[Path, list[Revision]]]:
+        """Each file of any page that can be read, a sync's copies too, with its revisions."""
+        for file in (*self.folder.glob("pages/*/*.json"), *self.folder.glob("pages/*/*.zst")):
+            with suppress(StorageError):
+                yield file, read(file)
+
+    def all(self) -> Iterator[Revision]:
+        return (revision for _, held in self.stored() for revision in held)
+
+    def add(self, revision: Revision) -> None:
+        write(self.folder_of(revision.path) / f"{revision.number}.json", [revision])
+        if revision.number % _SMALL_PACK == 1:
+            self._pack(revision.path, revision.number - 1)
+
+    def folder_of(self, path: str) -> Path:
+        return self.folder / "pages" / file_name(path)
+
+    def _files(self, path: str) -> list[tuple[int, int, str]]:
+        """The last and first number and the name of each, oldest first."""
+        with storing(folder := self.folder_of(path)):
+            names = os.listdir(folder) if folder.exists() else []
+        matches = filter(None, (re.fullmatch(r"(\d+)(?:\.json|-(\d+)\.zst)", name) for name in names))
+        return sorted((int(match[2] or match[1]), int(match[1]), match[0]) for match in matches)
+
+    def _pack(self, path: str, until: int) -> None:
+        """A file goes only once its pack is on the disk. Files that cannot be read or packed stay as they are."""
+        folder, packs = self.folder_of(path), defaultdict[str, list[Path]](list)
+        for last, first, name in self._files(path):
+            size = _LARGE_PACK if first <= until - until % _LARGE_PACK else _SMALL_PACK
+            start = first - (first - 1) % size
+            if last <= min(until, start + size - 1):
+                packs[f"{start}-{start + size - 1}.zst"].append(folder / name)
+        for name, files in packs.items():
+            with suppress(StorageError, OSError):
+                others = [file for file in files if file.name != name]
+                if others := [file for file in others if file.suffix == ".zst" or file.stat().st_size <= _MAX_PACKED]:
+                    pack = folder / name
+                    held = [one for file in [pack] * pack.exists() + others for one in read(file)]
+                    write(pack, sorted(held, key=lambda one: one.number))
+                    sync_folder(folder)
+                    for file in others:
+                        file.unlink()
+
+
+def read(file: Path) -> list[Revision]:
+    if file.suffix != ".zst":
+        return [load(file, Revision)]
+    try:
+        with storing(file), open(file, "rb", opener=regular) as pack:
+            revisions = msgspec.json.Decoder(Revision).decode_lines(zstd.decompress(pack.read()))
+    except (zstd.ZstdError, msgspec.DecodeError, UnicodeError) as error:
+        raise StorageError(f"{file} is damaged: {error}.") from error
+    for revision in revisions:
+        check_version(revision.version, file)
+    return revisions
+
+
+def write(file: Path, revisions: Sequence[Revision]) -> None:
+    if file.suffix != ".zst":
+        return save(file, revisions[0])
+    return write_atomic(file, zstd.compress(msgspec.json.Encoder().encode_lines(revisions), options=_FAR_BACK))
