@@ -12,6 +12,13 @@ Words = dict[str, bool]
 """On or off, by the id of a plugin or a contribution. What is missing is unsaid."""
 
 
+def set_word(words: Words, id: str, word: bool | None) -> None:
+    if word is None:
+        words.pop(id, None)
+    else:
+        words[id] = word
+
+
 class Scope(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """One agent, one project, this device's unattended turns or, when empty, everywhere."""
 
@@ -41,10 +48,12 @@ class Attachments(Versioned, forbid_unknown_fields=True):
         project = {} if caller.project_id is None else self.projects.get(caller.project_id, {})
         return Switches((agent, project, self.everywhere))
 
+    def scopes(self) -> tuple[Words, ...]:
+        return self.everywhere, *self.projects.values(), *self.agents.values()
+
     def attached(self) -> set[str]:
         """The keys of the plugins that are switched on, as a whole, for some scope."""
-        scopes = (self.everywhere, *self.projects.values(), *self.agents.values())
-        return {id for words in scopes for id, on in words.items() if on and ":" not in id}
+        return {id for words in self.scopes() for id, on in words.items() if on and ":" not in id}
 
     def without(self, keys: Collection[str]) -> Attachments:
         """As if nothing had been said of these plugins."""
@@ -102,10 +111,7 @@ class GuardsFile:
         """None forgets it."""
         if self.read().get(key) != guard:
             with self._document.edit() as guards:
-                if guard is None:
-                    guards.plugins.pop(key, None)
-                else:
-                    guards.plugins[key] = guard
+                set_word(guards.plugins, key, guard)
 
 
 class AttachmentsFile:
@@ -120,10 +126,7 @@ class AttachmentsFile:
     def say(self, id: str, scope: Scope, word: bool | None) -> None:
         """Switch a plugin or a contribution on or off; None leaves it unsaid."""
         with self._document.edit() as attachments:
-            if word is None:
-                attachments.words(scope).pop(id, None)
-            else:
-                attachments.words(scope)[id] = word
+            set_word(attachments.words(scope), id, word)
 
     def switch_off(self, id: str) -> None:
         """Have a contribution off for every caller, whatever was said of it or of its plugin."""
@@ -136,6 +139,6 @@ class AttachmentsFile:
 
     def forget(self, plugin_id: str) -> None:
         with self._document.edit() as attachments:
-            for words in (attachments.everywhere, *attachments.projects.values(), *attachments.agents.values()):
+            for words in attachments.scopes():
                 for id in [id for id in words if id.partition(":")[0] == plugin_id]:
                     del words[id]

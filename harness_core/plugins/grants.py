@@ -57,6 +57,16 @@ class Grants:
             return plugin.description.permissions
         return union(self.declared(plugin), self.of(plugin.key))
 
+    def require(self, plugin: Plugin, name: str, value: str, what: str) -> None:
+        """Raise `Refused` unless a plugin has a permission. `value` is the least that it needs, as TOML."""
+        if getattr(self.effective(plugin), name):
+            return
+        fix = f"Its harness_permissions need {name} = {value}."
+        if plugin.third_party:
+            grant = f"harness plugins grant {plugin.id} {name}={value.strip('"')}"
+            fix = f"Its harness.toml needs [permissions] {name} = {value}. Or run: {grant}"
+        raise Refused(f"{plugin.id} may not {what}.", fix)
+
     def rewrites(self, plugin: Plugin) -> bool:
         """Whether it is meant to rewrite the conversation. Revoking that must not turn a redactor off unnoticed."""
         return plugin.description.rewrites or self.of(plugin.key).conversation == "write"

@@ -144,9 +144,10 @@ class PluginReader:
         self.scanner = Scanner(state_dir / "cache/plugin-scans.json")
 
     def installed(self, path: Path) -> Plugin:
-        own, folder = self.scanner.scan(path), path / tree.DEPENDENCIES
-        plugin = self._with_dependencies(_plugin(own, "installed", path), folder)
-        if plugin.error or (own.fits_this_python and (not plugin.dependencies or self._fits(plugin, folder))):
+        own = self.scanner.scan(path)
+        plugin = self._with_dependencies(_plugin(own, "installed", path), f"{path}/{tree.DEPENDENCIES}")
+        folder = plugin.dependencies
+        if plugin.error or (own.fits_this_python and (not folder or self._fits(plugin, folder))):
             return plugin
         fix = f"Run: harness plugins update {plugin.id}"
         return plugin.replace(error=f"It was installed with code that is compiled for another version of Python. {fix}")
@@ -202,12 +203,12 @@ class PluginReader:
     def _fits(self, plugin: Plugin, dependencies: Path) -> bool:
         return self.scanner.scan(dependencies, layouts_of(plugin)[1]).fits_this_python
 
-    def _with_dependencies(self, plugin: Plugin, folder: Path) -> Plugin:
+    def _with_dependencies(self, plugin: Plugin, folder: str | Path) -> Plugin:
         about = plugin.description
         if plugin.error:
             return plugin
         if os.path.isdir(folder):
-            return joined(plugin, folder, self.scanner.scan(folder, layouts_of(plugin)[1]))
+            return joined(plugin, Path(folder), self.scanner.scan(Path(folder), layouts_of(plugin)[1]))
         if not about.has_dependencies:
             return plugin
         problem = f"Its dependencies are not fetched yet. Run: harness plugins update {plugin.id}"

@@ -13,6 +13,7 @@ from harness_core.storage.roots import Roots, inside
 from harness_core.worker.confine import record
 from hookspecs.frozen import Frozen
 
+_FOLDER = "refusals"
 _MOST_SHOWN = 20
 
 
@@ -33,7 +34,7 @@ class Refusals:
     """One plugin's or app's record, which its supervisor and its proxy add to. `command` is what grants it more."""
 
     def __init__(self, roots: Roots, key: str, command: str) -> None:
-        self.path = f"{folder_of(roots)}/{key}"
+        self.path = f"{roots.state}/{_FOLDER}/{key}"
         self._roots = roots
         self._command = command
 
@@ -84,7 +85,7 @@ class Refusals:
 
 
 def folder_of(roots: Roots) -> Path:
-    return roots.state / "refusals"
+    return roots.state / _FOLDER
 
 
 def _lacking(allowed: Permissions, kind: str, target: str) -> str | None:

@@ -100,7 +100,6 @@ class Sealed:
         return copy.replace(path=target, dependencies=copy.dependencies and target / tree.DEPENDENCIES)
 
     def _copy_dependencies(self, plugin: Plugin, source: Path, folder: Path) -> None:
-
         target, layout = folder / tree.DEPENDENCIES, layouts_of(plugin)[1]
         scan = self._scanner.scan(source, layout)
         for other in self._folder.glob(f"*/{tree.RECORD}"):  # an edit or an update seldom changes the dependencies

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
+from harness_core.plugins.attachments import set_word
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.names import now
@@ -90,10 +91,7 @@ class TrustFile:
 
     def say_unattended(self, key: str, word: bool | None) -> None:
         with self._document.edit() as trust:
-            if word is None:
-                trust.unattended.pop(key, None)
-            else:
-                trust.unattended[key] = word
+            set_word(trust.unattended, key, word)
 
     def forget(self, key: str) -> None:
         with self._document.edit() as trust:
@@ -104,10 +102,7 @@ class TrustFile:
     def say_removed(self, key: str, removed: bool) -> None:
         if (key in self.read().removed) != removed:
             with self._document.edit() as trust:
-                if removed:
-                    trust.removed[key] = True
-                else:
-                    trust.removed.pop(key, None)
+                set_word(trust.removed, key, removed or None)
 
 
 def _withdraw(trust: Trust, key: str) -> None:
@@ -118,10 +113,7 @@ def _withdraw(trust: Trust, key: str) -> None:
 
 def _note(trust: Trust, plugin: Plugin, guard: bool) -> None:
     trust.guards[plugin.key] = guard
-    if guard and plugin.on_by_default:
-        trust.on_by_default[plugin.key] = True
-    else:
-        trust.on_by_default.pop(plugin.key, None)
+    set_word(trust.on_by_default, plugin.key, (guard and plugin.on_by_default) or None)
 
 
 def looks_like_guard(folder: Path, files: tuple[str, ...], rewrites: bool = False) -> bool:

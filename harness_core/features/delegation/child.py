@@ -58,7 +58,8 @@ class ChildTurns:
         agent: str | None = None,
     ) -> str:
         """The child's answer. If it ends any other way, this raises."""
-        self._check_permission(plugin)
+        if plugin.third_party:
+            self._registry.grants.require(plugin, "model", "true", "use the model")
         _check(parent, prompt, tools)
         request = parent.request.replace(
             prompt=Prompt(prompt, source=plugin.id, origin=agent),
@@ -83,12 +84,6 @@ class ChildTurns:
         if result.status != "done":
             raise HarnessError(f"The child turn ended as {result.status}. {result.error}")
         return result.answer
-
-    def _check_permission(self, plugin: Plugin) -> None:
-        if plugin.third_party and not self._registry.grants.effective(plugin).model:
-            grant = f"harness plugins grant {plugin.id} model=true"
-            fix = f"Its harness.toml needs [permissions] model = true. Or run: {grant}"
-            raise Refused(f"{plugin.id} may not use the model.", fix)
 
 
 def _check(parent: Turn, prompt: str, tools: Sequence[str] | None) -> None:

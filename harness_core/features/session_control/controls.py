@@ -14,7 +14,7 @@ from harness_core.agent.waking import Wakeups
 from harness_core.api.container import Container
 from harness_core.errors import NotFound, Refused
 from harness_core.features.modes.state import Modes
-from harness_core.features.session_control.wishes import wishes_of
+from harness_core.features.session_control.state import state_of
 from harness_core.host.context import CallContext
 from harness_core.host.features import FeatureHooks
 from harness_core.host.services import Long, Short
@@ -55,22 +55,21 @@ class Controls:
         return {name: getattr(self, name) for name in (*names, "end_turn", "quit")}
 
     def messages(self, context: CallContext, plugin: Plugin) -> list[Message]:
-        if not self._registry.grants.effective(plugin).conversation:
-            raise _lacks(plugin, "read the conversation", "conversation", '"read"')
+        self._registry.grants.require(plugin, "conversation", '"read"', "read the conversation")
         if context.session_id is None:
             raise Refused("There is no session here.")
         turn = self._running.find(context.run_id)
         return (turn.conversation if turn else Conversation(self._conversations, context.session_id)).messages
 
     def session(self, context: CallContext, plugin: Plugin) -> SessionInfo:
-        turn, wishes = self._turn(context, plugin), wishes_of(context.resources)
+        turn, state = self._turn(context, plugin), state_of(context.resources)
         stored, tools = self._catalog.stored(turn.session.id), [tool.name for tool in turn.pipeline.schemas]
         return SessionInfo(
             stored.title,
-            wishes.model or turn.model.name,
+            state.model or turn.model.name,
             self._container.get(Modes).of(turn.session.id),
             tuple(tools),
-            tuple(tool for tool in tools if wishes.allows(turn, tool)),
+            tuple(tool for tool in tools if state.allows(turn, tool)),
             tuple(turn.plugins.commands),
             turn.context_usage.counted,
             turn.context_usage.window,
@@ -81,7 +80,7 @@ class Controls:
         self._wakeups.send(self._turn(context, plugin).session.id, checked_message(text, images, plugin.id), deliver)
 
     def set_tools(self, context: CallContext, plugin: Plugin, names: list[Short] | None) -> None:
-        turn, kept = self._turn(context, plugin), wishes_of(context.resources).tools
+        turn, kept = self._turn(context, plugin), state_of(context.resources).tools
         for name in names or ():
             if name not in turn.pipeline.tools:
                 raise NotFound.among("tool", name, turn.pipeline.tools, "It can only choose among the turn's.")
@@ -99,7 +98,7 @@ class Controls:
         else:
             with self._editing(turn) as session:
                 session.model = name
-        wishes_of(context.resources).model = name
+        state_of(context.resources).model = name
         self._wakeups.use_model(turn.session.id, name)
 
     def set_mode(self, context: CallContext, plugin: Plugin, mode: Mode) -> None:
@@ -115,7 +114,7 @@ class Controls:
 
     def compact(self, context: CallContext, plugin: Plugin, instructions: Short) -> None:
         self._turn(context, plugin)
-        wishes_of(context.resources).compact = instructions
+        state_of(context.resources).compact = instructions
 
     def fork(self, context: CallContext, plugin: Plugin, run_id: Short | None, title: Short | None, text: Long) -> str:
         from harness_core.features.forks.forking import Forker
@@ -131,16 +130,15 @@ class Controls:
 
     def end_turn(self, context: CallContext, plugin: Plugin, answer: Long) -> None:
         self._turn(context, plugin)
-        wishes_of(context.resources).answers[self._running.get(context.run_id).id] = answer
+        state_of(context.resources).answers[self._running.get(context.run_id).id] = answer
 
     def quit(self, context: CallContext, plugin: Plugin) -> None:
         self._running.get(self._turn(context, plugin).id).context.emit(QuitRequested(plugin.id))
 
     def _turn(self, context: CallContext, plugin: Plugin) -> Turn:
         """The session's latest, if the plugin may control it."""
-        if not self._registry.grants.effective(plugin).session:
-            raise _lacks(plugin, "control the session", "session", "true")
-        if (turn := wishes_of(context.resources).turn) is None:
+        self._registry.grants.require(plugin, "session", "true", "control the session")
+        if (turn := state_of(context.resources).turn) is None:
             raise Refused("There is no open session here.")
         is_present = any(loaded.plugin.id == plugin.id for loaded in turn.plugins.plugins)
         if not (is_present and (turn.id in self._running or self._is_still_on(turn, plugin))):
@@ -166,11 +164,3 @@ class Controls:
         with self._sessions.held(turn.session.id) as session:
             yield session
             self._catalog.save(session)
-
-
-def _lacks(plugin: Plugin, what: str, name: str, value: str) -> Refused:
-    if not plugin.third_party:
-        return Refused(f"{plugin.id} may not {what}.", f"Its harness_permissions need {name} = {value}.")
-    grant = f"harness plugins grant {plugin.id} {name}={value.strip('"')}"
-    fix = f"Its harness.toml needs [permissions] {name} = {value}. Or run: {grant}"
-    return Refused(f"{plugin.id} may not {what}.", fix)

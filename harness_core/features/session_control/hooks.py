@@ -10,8 +10,7 @@ from harness_core.agent import compaction
 from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
 from harness_core.errors import HarnessError
-from harness_core.features.session_control.controls import Controls
-from harness_core.features.session_control.wishes import wishes_of
+from harness_core.features.session_control.state import state_of
 from harness_core.host.context import SessionResources
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import CompactionFailed, Listener, PluginSkipped, RunEvent
@@ -27,28 +26,30 @@ class SessionControlHooks:
 
     @core_hookimpl
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
+        from harness_core.features.session_control.controls import Controls
+
         return self._container.get(Controls).services
 
     @core_hookimpl
     def turn_listener(self, turn: Turn) -> Listener | None:
-        wishes = wishes_of(turn.context.resources)
-        wishes.turn = turn if any(loaded.permissions.session for loaded in turn.plugins.plugins) else None
-        wishes.model, wishes.answers = None, {}
+        state = state_of(turn.context.resources)
+        state.turn = turn if any(loaded.permissions.session for loaded in turn.plugins.plugins) else None
+        state.model, state.answers = None, {}
         if not turn.plugins.hooks.listeners("run_event"):
             return None
-        from harness_core.features.session_control.hearing import Hearer
+        from harness_core.features.session_control.subscriber import Subscriber
 
-        ears = []
+        posts = []
         for id, group in groupby(turn.plugins.hooks.listeners("run_event"), lambda listener: listener[0].plugin.id):
             if not (listeners := list(group))[0][0].permissions.session:
                 turn.context.emit(PluginSkipped(f"The run_event hook of {id} needs [permissions] session = true.", id))
                 continue
-            wishes.hearers[id] = wishes.hearers.get(id) or Hearer()
-            ears.append(partial(wishes.hearers[id].hear, listeners))
+            state.subscribers[id] = state.subscribers.get(id) or Subscriber()
+            posts.append(partial(state.subscribers[id].post, listeners))
 
         def tell(event: RunEvent) -> None:
-            for hear in ears:
-                hear(event)
+            for post in posts:
+                post(event)
 
         return tell
 
@@ -59,14 +60,14 @@ class SessionControlHooks:
 
     @core_hookimpl
     def adjust_request(self, turn: Turn, request: Request) -> Request | None:
-        wishes = wishes_of(turn.context.resources)
-        if wishes.tools:
-            request = request.replace(tools=[tool for tool in request.tools if wishes.allows(turn, tool.name)])
-        return request.replace(model=wishes.model) if wishes.model and not turn.parent else request
+        state = state_of(turn.context.resources)
+        if state.tools:
+            request = request.replace(tools=[tool for tool in request.tools if state.allows(turn, tool.name)])
+        return request.replace(model=state.model) if state.model and not turn.parent else request
 
     @core_hookimpl
     def early_answer(self, turn: Turn) -> str | None:
-        return wishes_of(turn.context.resources).answers.pop(turn.id, None)
+        return state_of(turn.context.resources).answers.pop(turn.id, None)
 
     @core_hookimpl
     def turn_finishing(self, turn: Turn, status: str) -> None:
@@ -76,18 +77,18 @@ class SessionControlHooks:
     @core_hookimpl
     def session_closing(self, resources: SessionResources) -> None:
         deadline = time.monotonic() + _LAST_EVENTS
-        for hearer in wishes_of(resources).hearers.values():
-            hearer.close(max(deadline - time.monotonic(), 0))
+        for subscriber in state_of(resources).subscribers.values():
+            subscriber.close(max(deadline - time.monotonic(), 0))
 
 
 def _compact_if_asked(turn: Turn, *tolerated: type[BaseException]) -> bool:
-    wishes = wishes_of(turn.context.resources)
-    if wishes.compact is None:
+    state = state_of(turn.context.resources)
+    if state.compact is None:
         return False
     try:
-        return compaction.compact(turn, "request", wishes.compact) is not None
+        return compaction.compact(turn, "request", state.compact) is not None
     except tolerated as error:
         turn.context.emit(CompactionFailed(f"The conversation could not be compacted. {error}"))
         return False
     finally:
-        wishes.compact = None
+        state.compact = None

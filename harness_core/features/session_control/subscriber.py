@@ -23,8 +23,8 @@ _NAMES = frozenset({"callId", "childId", "id", "mode", "model", "name", "pluginI
 """The fields, beside numbers and flags, that hold nothing of the conversation."""
 
 
-class Hearer:
-    """One plugin's place at one session's events."""
+class Subscriber:
+    """The queue and the thread that bring one session's events to one plugin."""
 
     def __init__(self) -> None:
         self._queue: Queue[tuple[Sequence[Listener], RunEvent]] = Queue(MAX_WAITING)
@@ -32,7 +32,7 @@ class Hearer:
         self._thread = threading.Thread(target=self._deliver, name="run events", daemon=True)
         self._thread.start()
 
-    def hear(self, listeners: Sequence[Listener], event: RunEvent) -> None:
+    def post(self, listeners: Sequence[Listener], event: RunEvent) -> None:
         if event.type not in _UNHEARD:
             with suppress(Full, ShutDown):
                 self._queue.put_nowait((listeners, event))

@@ -8,11 +8,11 @@ from harness_core.agent.turn import Turn
 from harness_core.host.context import SessionResources
 
 if TYPE_CHECKING:
-    from harness_core.features.session_control.hearing import Hearer
+    from harness_core.features.session_control.subscriber import Subscriber
 
 
-class Wishes(msgspec.Struct):
-    """They last while the session is open in this process."""
+class ControlState(msgspec.Struct):
+    """It lasts while the session is open in this process."""
 
     turn: Turn | None = None
     """The latest in which a plugin had the permission."""
@@ -23,12 +23,12 @@ class Wishes(msgspec.Struct):
     compact: str | None = None
     answers: dict[str | None, str] = {}
     """By run, for those that are to end."""
-    hearers: dict[str, Hearer] = {}
+    subscribers: dict[str, Subscriber] = {}
 
     def allows(self, turn: Turn, tool: str) -> bool:
         present = (loaded.plugin.id for loaded in turn.plugins.plugins)
         return all(tool in self.tools[id] for id in present if id in self.tools)
 
 
-def wishes_of(resources: SessionResources) -> Wishes:
-    return resources.keep(Wishes, Wishes)
+def state_of(resources: SessionResources) -> ControlState:
+    return resources.keep(ControlState, ControlState)
