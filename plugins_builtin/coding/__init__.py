@@ -1,13 +1,15 @@
-"""The tools for working in a folder."""
+"""The tools for working in a folder. They are imported only when a turn calls one."""
 
 from hookspecs import Ask, Context, Host, RegisterSection, RegisterTool, ToolCall, ToolResult, hookimpl
-from plugins_builtin.coding import prompt, reading, search, shell, writing
-from plugins_builtin.coding.output import MAX_SHOWN
+from plugins_builtin.coding import prompt
 from plugins_builtin.coding.seen import Seen
 
 
 @hookimpl
 def register_tools(register: RegisterTool) -> None:
+    from plugins_builtin.coding import reading, search, shell, writing
+    from plugins_builtin.coding.output import MAX_SHOWN
+
     register(reading.read, effect="read")
     register(writing.write, effect="write", preview=writing.preview_write)
     register(writing.edit, effect="write", preview=writing.preview_edit)
@@ -32,6 +34,8 @@ def turn_started(ctx: Context, host: Host) -> None:
 
 @hookimpl(tools=["edit"], tryfirst=True)
 def tool_call(call: ToolCall) -> ToolCall | None:
+    from plugins_builtin.coding import writing
+
     return call.replace(args=writing.with_all_text(call.args)) if call.args.get("edits") else None
 
 
@@ -44,6 +48,8 @@ def tool_gate(call: ToolCall) -> Ask | None:
 
 @hookimpl(tools=["read"], trylast=True)
 def tool_result(call: ToolCall, result: ToolResult, ctx: Context, host: Host) -> None:
+    from plugins_builtin.coding import reading
+
     reading.check_shown(ctx, host, str(call.args.get("path")), result)
 
 

@@ -1,6 +1,7 @@
 """Asking git about a work tree that may be a stranger's, so that nothing which its settings name is run."""
 
 import os
+import select
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,10 +23,8 @@ class GitCommand:
 
     def __init__(self, host: Host, stack: ExitStack, top: str, *arguments: str, variables: Mapping[str, str]) -> None:
         import subprocess
-        import tempfile
 
         self._host = host
-        self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._process = stack.enter_context(
             subprocess.Popen(
@@ -33,11 +32,18 @@ class GitCommand:
                 cwd=top,
                 env={**inherited, **_VARIABLES, "GIT_WORK_TREE": top, "GIT_DIR": f"{top}.git", **variables},
                 stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
             )
         )
         stack.callback(self._process.kill)
+
+    @property
+    def has_spoken(self) -> bool:
+        """Whether it has printed something, or ended."""
+        assert self._process.stdout
+        (poll := select.poll()).register(self._process.stdout)
+        return bool(poll.poll(0))
 
     def records(self, seconds: float = 30) -> list[str] | None:
         """What it printed, cut at each NUL. None if it failed, or has not ended in time."""
@@ -45,13 +51,12 @@ class GitCommand:
 
         try:
             with self._host.on_interrupt(self._process.kill):
-                self._process.communicate(timeout=seconds)
+                output = self._process.communicate(timeout=seconds)[0]
         except subprocess.TimeoutExpired:
             return None
         if self._process.returncode not in (0, 1):
             return None
-        self._output.seek(0)
-        return [record for record in os.fsdecode(self._output.read()).split("\0") if record]
+        return list(filter(None, os.fsdecode(output).split("\0")))
 
 
 @contextmanager

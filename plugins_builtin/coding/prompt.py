@@ -26,32 +26,44 @@ def git_state(ctx: Context, host: Host) -> str:
         return "The working folder is not in a git repository."
     state = None
     with suppress(OSError), ExitStack() as stack:
-        state = _status(host, stack, top)
+        state = _branch_if_large(top) or _status(host, stack, top)
     return f"The repository is {top.rstrip('/') or '/'}." + (
         f" When this session began it was {state}." if state else ""
     )
 
 
+def _branch_if_large(top: str) -> str | None:
+    """Starting git would cost more than reading what it would."""
+    folder = os.path.join(top, _first_line(f"{top}.git").removeprefix("gitdir: ") or ".git")
+    if not os.path.exists(index := f"{folder}/index") or os.path.getsize(index) <= _LARGE_INDEX:
+        return None
+    if not (head := _first_line(f"{folder}/HEAD")).startswith("ref: "):
+        return "on no branch"
+    branch = re.fullmatch(r"ref: refs/heads/([^\s.]\S*)", head)  # with reftable, only git knows it
+    return f"on the branch {branch[1][:200]}" if branch else "too large to look over"
+
+
+def _first_line(path: str) -> str:
+    if not os.path.isfile(path):
+        return ""
+    with open(path, errors="replace") as file:
+        return file.readline(4096).strip()
+
+
 def _status(host: Host, stack: ExitStack, top: str) -> str | None:
     filters = GitCommand(host, stack, top, "config", "-z", "--name-only", "--get-regexp", r"^filter\.", variables={})
-    index = GitCommand(host, stack, top, "rev-parse", "--git-path", "index", variables={})
-    if (settings := filters.records(_SECONDS)) is None or not (where := index.records(_SECONDS)):
+    if (settings := filters.records(_SECONDS)) is None:
         return None
     # To compare a file, git would run the filter that the repository's settings name for it.
     variables = {"GIT_CONFIG_COUNT": str(len(settings))}
     for number, name in enumerate(settings):
         variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": ""}
-    path = os.path.join(top, where[0].removesuffix("\n"))
-    is_large = os.path.exists(path) and os.path.getsize(path) > _LARGE_INDEX
     options = ("--porcelain", "-z", "-b", "--no-ahead-behind", "--no-renames", "-unormal", "--ignore-submodules=all")
-    only = ("--", "no such file") if is_large else ()
-    if not (lines := GitCommand(host, stack, top, "status", *options, *only, variables=variables).records(_SECONDS)):
+    if not (lines := GitCommand(host, stack, top, "status", *options, variables=variables).records(_SECONDS)):
         return None
     branch = re.sub(r"^## (No commits yet on )?|\.\.\..*", "", lines[0])[:200]
     place = "on no branch" if branch == "HEAD (no branch)" else f"on the branch {branch}"
     untracked = sum(line.startswith("??") for line in lines)
-    if is_large:
-        return place
     if len(lines) == 1:
         return f"{place}, and clean"
     return f"{place}, with uncommitted changes ({len(lines) - 1 - untracked} modified, {untracked} untracked)"

@@ -5,8 +5,10 @@ says only narrows a search. What the model is shown is read again through the ho
 """
 
 import os
-from collections import defaultdict
+from bisect import bisect_left
+from collections import defaultdict, deque
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,6 +17,13 @@ from plugins_builtin.coding.git import NO_SETTINGS, GitCommand, empty_repository
 
 _FEW_FILES = 100
 """So many are read sooner than git starts."""
+
+
+class _Listing(NamedTuple):
+    files: list[str]
+    folders: list[str]
+    others: list[str]
+    has_git: bool
 
 
 class _Repository(msgspec.Struct, frozen=True):
@@ -41,6 +50,7 @@ class Tree:
         self._folder = folder
         self._is_closed = host.files.closed_below(folder)
         self._outline = outline
+        self._listed: dict[str, _Listing] = {}
         self._sieves: list[tuple[str, GitCommand, _Repository]] = []
 
     def walk(self) -> None:
@@ -67,49 +77,82 @@ class Tree:
 
     def _enter(self, folder: str, repository: _Repository, is_ignored: bool) -> list[tuple[str, _Repository, bool]]:
         """Take in a folder's files, and return its folders."""
-        try:
-            with os.scandir(folder) as listing:
-                entries = {entry.path: entry for entry in listing}
-        except OSError:
-            self.skipped["unreadable"].append(folder[len(self._folder) :] or "./")
+        start = len(self._folder)
+        if (listing := self._listed.pop(folder, None) or _listing(folder)) is None:
+            self.skipped["unreadable"].append(folder[start:] or "./")
             return []
-        if entries.pop(f"{folder}.git", None) and folder != self._folder:
+        if listing.has_git and folder != self._folder:
             repository, is_ignored = self._repository(folder, folder), False
-        folders = []
-        for path, entry in sorted(entries.items()):
-            path += "/" if entry.is_dir(follow_symlinks=False) else ""
-            name, ignored = path[len(self._folder) :], is_ignored or path in repository.ignored
-            if self._is_closed(path):
-                self.skipped["closed"].append(name)
-            elif ignored and path not in repository.tracked:
-                self.skipped["ignored"].append(name)
-            elif path[-1] == "/":
-                folders.append((path, repository, ignored))
-            elif entry.is_file(follow_symlinks=False):
-                self.files.append(name)
-                if not ignored:
-                    repository.files.append(name)
-            else:
-                self.skipped["link" if entry.is_symlink() else "special"].append(name + "/" * os.path.isdir(path))
-        return folders
+        files, folders, others, _ = listing
+        paths = files + folders + others
+        ignored = set(paths) if is_ignored else repository.ignored.intersection(paths)
+        left_out = dict.fromkeys(ignored - repository.tracked, "ignored")
+        if left_out := left_out | dict.fromkeys(filter(self._is_closed, paths), "closed"):
+            for path in sorted(left_out):
+                self.skipped[left_out[path]].append(path[start:])
+            files, folders, others = ([path for path in some if path not in left_out] for some in listing[:3])
+        names = [path[start:] for path in files]
+        self.files += names
+        repository.files.extend([path[start:] for path in files if path not in ignored] if ignored else names)
+        for path in others:
+            self.skipped["link" if os.path.islink(path) else "special"].append(path[start:] + "/" * os.path.isdir(path))
+        return [(path, repository, path in ignored) for path in folders]
 
     def _repository(self, top: str, folder: str) -> _Repository:
         """Ask git about a folder in the work tree at `top`, which need not be a repository."""
         below = ("--", folder.removeprefix(top) or ".")
         ours = self._stack.enter_context(empty_repository(top))
-        status = self._git(top, ours, "status", "--porcelain", "-z", "-uall", "--ignored=matching", *below)
+        status = self._git(top, ours, "status", "--porcelain", "-z", "-unormal", "--ignored=matching", *below)
+        index = self._git(top, theirs, "ls-files", "-z", *below) if os.path.exists(theirs := f"{top}.git") else None
         repository = _Repository(set(), set(), [])
         if self._outline:
             # A NUL picks out UTF-16 and UTF-32, which an outline cannot match.
             search = ("-P", "-e", f"(*LF){self._outline}|\\x00")
             sieve = self._git(top, ours, "grep", "--no-index", "--exclude-standard", "-laz", *search, *below)
             self._sieves.append((top, sieve, repository))
-        repository.ignored.update(top + line[3:] for line in status.records() or () if line.startswith("!!"))
-        if repository.ignored and os.path.exists(theirs := f"{top}.git"):
-            for path in self._git(top, theirs, "ls-files", "-ciz", "--exclude-standard", *below).records() or ():
-                leading = (path[: at + 1] for at, character in enumerate(path) if character == "/")
-                repository.tracked.update(top + one for one in (path, *leading))
+        self._list_ahead(folder, status)
+        ignored = [line[3:] for line in status.records() or () if line.startswith("!!")]
+        repository.ignored.update(top + path for path in ignored)
+        for path in _at_or_below(ignored, index.records() or []) if ignored and index else ():
+            leading = (path[: at + 1] for at, character in enumerate(path) if character == "/")
+            repository.tracked.update(top + one for one in (path, *leading))
         return repository
+
+    def _list_ahead(self, folder: str, command: GitCommand) -> None:
+        """While git works, list the nearest folders. Some may turn out to be ignored."""
+        pending = deque([folder])
+        while pending and not command.has_spoken:
+            self._host.sleep(0)
+            if listing := self._listed.get(folder := pending.popleft()) or _listing(folder):
+                self._listed[folder] = listing
+                pending += listing.folders
 
     def _git(self, top: str, git_dir: str, *arguments: str) -> GitCommand:
         return GitCommand(self._host, self._stack, top, *arguments, variables=NO_SETTINGS | {"GIT_DIR": git_dir})
+
+
+def _listing(folder: str) -> _Listing | None:
+    files, folders, others, has_git = [], [], [], False
+    try:
+        for entry in os.scandir(folder):
+            if entry.name == ".git":
+                has_git = True
+            elif entry.is_file(follow_symlinks=False):
+                files.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False):
+                folders.append(f"{entry.path}/")
+            else:
+                others.append(entry.path)
+    except OSError:
+        return None
+    return _Listing(sorted(files), sorted(folders), sorted(others), has_git)
+
+
+def _at_or_below(places: list[str], paths: list[str]) -> list[str]:
+    """Of these paths. A place that is a folder ends in a slash."""
+    paths.sort()
+    ends = (place[:-1] + "0" if place.endswith("/") else place + "\0" for place in places)  # 0 follows the slash
+    spans = (
+        paths[bisect_left(paths, place) : bisect_left(paths, end)] for place, end in zip(places, ends, strict=True)
+    )
+    return [path for span in spans for path in span]
