@@ -247,38 +247,33 @@ def test_timed_confirm(pi, home):
     assert home.notices() == ["Selected: Option B", "Cancelled or timed out"]
 
 
-@pytest.fixture
-def screens(home, example):
-    home.harness.plugins.configure(example.id, {"screens": True})
-
-
-def test_question(pi, screens):
+def test_question(pi):
     asking = call("question", question="Which?", options=[{"label": "Tea"}, {"label": "Coffee"}])
     assert "Coffee" in pi.result_of(asking, answers=["Down", "Enter"]) and "Which?" in pi.asked[0].title
 
 
-def test_questionnaire(pi, screens):
+def test_questionnaire(pi):
     questions = [{"id": "drink", "prompt": "Which?", "options": [{"value": "tea", "label": "Tea"}]}]
     answers = ["Down", "Enter", "Type…", "Water", "Enter"]
     assert "Water" in pi.result_of(call("questionnaire", questions=questions), answers=answers)
 
 
-def test_tools(pi, home, screens):
+def test_tools(pi, home):
     pi.say("/tools", answers=["Down", "Enter", "Escape"]), pi.say("hi")
     assert "read" not in home.offered() and "write" in home.offered()
 
 
-def test_qna(pi, home, screens):
+def test_qna(pi, home):
     pi.say("hi", "Tea or coffee?"), pi.say("/qna", "Q: Tea or coffee?", answers=[])
     assert home.notices()[0].endswith("\nQ: Tea or coffee?")
 
 
-def test_summarize(pi, screens):
+def test_summarize(pi):
     pi.say("hi"), pi.say("/summarize", "A greeting.", answers=["Enter"])
     assert "A greeting." in pi.asked[0].title
 
 
-def test_handoff(pi, home, screens):
+def test_handoff(pi, home):
     pi.say("hi"), pi.say("/handoff say bye", "Now say bye.", answers=["Now say goodbye."])
     suggestion, _, new = home.notices()
     assert suggestion.endswith("Now say goodbye.") and home.harness.sessions.get(new.split()[-1]).messages == ()

@@ -20,13 +20,15 @@ _VARIABLE = re.compile(r"""process\.env(?:\.|\[["'])(\w+_(?:KEY|TOKEN|URL))\b"""
 _ASKS_MODEL = re.compile(
     r"\b(?:complete|completeSimple|streamSimple|modelRegistry\.stream)\b|[\"']--mode[\"']|\([\"']pi[\"'],"
 )
-_ANSWERED_BY = {"getSystemPrompt(": "agent_start", ".compact(": "session_compact"}
+_ANSWERED_BY = {"getSystemPrompt(": "agent_start", ".compact(": "session_compact", '"--mode"': "agent_end"}
 """Calls that the adapter can answer only if it has the hook for an event."""
+_NEEDS_SCREENS = re.compile(r"""\.mode\s*!==?\s*["'`]tui["'`]""")
+"""How an extension turns away any face but Pi's terminal. One that does not may have dialogs to fall back on."""
 _PROMPTS = re.compile(r"promptPaths\b.*")
 _TOOL = "|".join(events.TOOLS)
 _BUILT_IN = re.compile(rf"""\bname:\s*["'`]({_TOOL})["'`]|\bcreate((?i:{_TOOL}))Tool(?:Definition)?\(""")
 _DRAWS = re.compile(
-    r"\b(?:ui\.custom|ui\.setTitle|ui\.setTheme|setFooter|setHeader|setEditorComponent|setWorking[A-Z]\w+"
+    r"\b(?:ui\.setTitle|ui\.setTheme|setFooter|setHeader|setEditorComponent|setWorking[A-Z]\w+"
     r"|setHiddenThinkingLabel|addAutocompleteProvider|onTerminalInput|renderCall|renderResult"
     r"|register(?:Shortcut|MarkdownTransformer|ToolRenderer))\b"
 )
@@ -55,11 +57,11 @@ def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hoo
         import_paths=(str(Path(adapters.__file__).parent),),
         permissions=_permissions(source, named) if infers else about.permissions.replace(exec=True),
         asks_for_hosts=infers,
-        settings=dict(_flags(source)) | about.settings,
+        settings=dict(_settings(source)) | about.settings,
         replaces=replaces,
         guard=bool(replaces or named & events.GUARDS),
         cautions=(*about.cautions, *(_cautions(about.id, source) if infers else ())),
-        problems=(*about.problems, *_problems(source, named)),
+        problems=(*about.problems, *_problems(about.id, source, named)),
     )
 
 
@@ -95,12 +97,15 @@ def _replaced(source: str) -> tuple[str, ...]:
     return tuple(sorted({(name or made).lower() for name, made in found}))
 
 
-def _flags(source: str) -> Iterator[tuple[str, Setting]]:
-    """Pi's `--name` is a setting here."""
+def _settings(source: str) -> Iterator[tuple[str, Setting]]:
+    """Pi's `--name` is a setting here, and so is what Pi would have known of the person."""
     for name, _, kind in _FLAG.findall(source):
         yield name, Setting(kind, description=f"Pi's flag --{name}")
     if "ui.custom" in source:
-        yield "screens", Setting("boolean", False, "Show its own screens as text, to be driven a key at a time")
+        is_on = bool(_NEEDS_SCREENS.search(source))
+        yield "screens", Setting("boolean", is_on, "Show its own screens as text, to be driven a key at a time")
+    if "isProjectTrusted" in source:
+        yield "trusted_folders", Setting("list", description="The folders whose own files it may heed")
     if "registerFlag" in source:
         yield "flags", Setting("list", description="Any other flags, each NAME or NAME=VALUE")
 
@@ -111,8 +116,12 @@ def _cautions(id: str, source: str) -> Iterator[str]:
         yield f"It looks for {', '.join(names)}, and sees one only after: harness plugins grant {id} env=NAME"
 
 
-def _problems(source: str, named: set[str]) -> Iterator[str]:
+def _problems(id: str, source: str, named: set[str]) -> Iterator[str]:
     if draws := sorted(set(_DRAWS.findall(source))):
         yield f"These only draw in Pi's terminal, and do nothing here: {', '.join(draws)}."
     if unmatched := sorted({*_UNMATCHED.findall(source), *named & events.NEVER}):
         yield f"These events and calls of Pi's have no counterpart here: {', '.join(unmatched)}."
+    if "ui.custom" in source and not _NEEDS_SCREENS.search(source):
+        yield f"Its own screens (ui.custom) are shown only after: harness plugins configure {id} screens=true"
+    if "isProjectTrusted" in source:
+        yield f"It heeds a folder's own files only after: harness plugins configure {id} trusted_folders=PATH"

@@ -9,27 +9,36 @@ from hookspecs import AssistantMessage, Context, ToolError
 
 from .shapes import their_message
 
-_WITH_A_VALUE = ("--mode", "--model", "--provider", "--thinking", "--tools", "--session", "--session-dir", "--skill")
+_UNUSED = (
+    *("--model", "--models", "--provider", "--api-key", "--thinking", "--name", "-n", "--extension", "-e", "--skill"),
+    *("--session", "--session-id", "--session-dir", "--fork", "--prompt-template", "--theme"),
+)
+"""The options with a value that are passed over."""
 _SYSTEM = ("--system-prompt", "--append-system-prompt")
 
 
-def run(ctx: Context, words: list[str]) -> str:
+def run(ctx: Context, words: list[str], piped: str) -> str:
     """What the command prints. The session's own model answers, and options for Pi's own files are passed over."""
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for option in (*_WITH_A_VALUE, "--extension", "-e"):
-        parser.add_argument(option)
+    for names in (_UNUSED, ["--mode"], ["--tools", "-t"], ["--exclude-tools", "-xt"]):
+        parser.add_argument(*names)
+    parser.add_argument("--no-tools", "-nt", action="store_true")
+    parser.add_argument("-ne", "-ns", "-np", "-nc", "-na", "-nbt", action="store_true")  # not -n with a value
     parser.add_argument(*_SYSTEM, action="append", dest="system", default=[])
     parser.add_argument("-p", "--print", action="store_true")
+    end = words.index("--") if "--" in words else len(words)
     try:
-        options, rest = parser.parse_known_args(words)
+        options, rest = parser.parse_known_args(words[:end])
     except ArgumentError as error:
         raise ToolError(str(error)) from error
     if not (options.print or options.mode == "json"):
         raise ToolError("Of Pi's command, only `pi -p TASK` works here.")
-    task = "\n\n".join(_text(word[1:]) if word[0] == "@" else word for word in rest if word and word[0] != "-")
-    tools = options.tools and [name for name in options.tools.split(",") if name in ctx.session.tools]
+    said = [*(word for word in rest if not word.startswith("-")), *words[end + 1 :]]
+    task = "\n\n".join(filter(None, [piped, *(_text(word[1:]) if word[:1] == "@" else word for word in said)]))
+    wanted = options.tools.split(",") if options.tools else () if options.no_tools else ctx.session.tools
+    tools = [name for name in ctx.session.tools if name in wanted and name not in (options.exclude_tools or "").split(",")]
     system = "\n\n".join(map(_text, options.system)) or None
-    answer = ctx.run(task, system=system, tools=[] if "--no-tools" in rest else tools)
+    answer = ctx.run(task, system=system, tools=tools)
     if options.mode != "json":
         return answer
     message = their_message(AssistantMessage(answer), ctx.session.model)

@@ -1,147 +1,29 @@
 // Loads a plugin's files with Pi's own loader, and passes everything between them and `node.py`.
 
-import { mkdtempSync, readdirSync, readFileSync, readSync, renameSync, writeFileSync, writeSync } from "node:fs";
-import { flushCompileCache, registerHooks } from "node:module";
-import { Socket } from "node:net";
+import { mkdtempSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { flushCompileCache } from "node:module";
 import { tmpdir } from "node:os";
-import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
-import { pathToFileURL } from "node:url";
 
-const [CALLS, REPLIES, OUT] = process.argv.slice(2).map(Number);
+import { modelRegistry, providers, requestTo } from "./models.mjs";
+import { agent, core, prepare, theme, tui } from "./pi.mjs";
+import { ask, askLater, serve, state } from "./wire.mjs";
+
 process.argv = [process.execPath, `${import.meta.dirname}/bin/pi`]; // extensions start Pi by this path
-
-const BUNDLE = `${process.env.HARNESS_PI}/@earendil-works/pi-coding-agent/dist/bundle`;
-const NO_KEY = "kept-by-the-harness";
-
-// The wire
-
-const waiting = new Map();
-let lastId = 0;
-
-function write(message) {
-  const bytes = Buffer.from(`${JSON.stringify(message, (_, v) => (typeof v === "bigint" ? String(v) : v))}\n`);
-  for (let sent = 0; sent < bytes.length; ) sent += writeSync(OUT, bytes, sent);
-}
-
-function valueOf(reply) {
-  if ("error" in reply) throw new Error(reply.error);
-  return reply.value ?? undefined;
-}
-
-/** Most of Pi's API is synchronous, so this blocks until Python has answered. */
-function ask(name, ...args) {
-  write({ ask: name, args });
-  const pieces = [];
-  do {
-    const piece = Buffer.allocUnsafe(1 << 16);
-    pieces.push(piece.subarray(0, readSync(REPLIES, piece) || process.exit(0)));
-  } while (pieces.at(-1).at(-1) !== 10);
-  return valueOf(JSON.parse(Buffer.concat(pieces)));
-}
-
-/** For what takes long, and may call back into this process meanwhile. */
-function askLater(name, ...args) {
-  write({ ask: name, args, id: ++lastId });
-  return new Promise((resolve) => waiting.set(lastId, resolve)).then(valueOf);
-}
-
-async function receive({ id, method, args, ...reply }) {
-  if (!method) return waiting.get(id)(reply), waiting.delete(id);
-  try {
-    write({ id, value: await methods[method](...args) });
-  } catch (error) {
-    write({ id, error: String(error?.message ?? error), stack: error?.stack });
-  }
-}
-
-// The dependencies lie beside the plugin's files and not above them, where Node would look.
-registerHooks({
-  resolve(specifier, context, next) {
-    try {
-      return next(specifier, context);
-    } catch (error) {
-      if (!/^[@\w]/.test(specifier)) throw error;
-      const parentURL = pathToFileURL(process.env.NODE_PATH).href;
-      try {
-        return next(specifier, { ...context, parentURL, conditions: [...context.conditions, "import"] });
-      } catch {
-        throw error;
-      }
-    }
-  },
-});
-
-const pi = await import(pathToFileURL(`${BUNDLE}/index.js`));
-const modules = readdirSync(`${BUNDLE}/chunks`).find((name) => name.startsWith("virtual-modules-"));
-const { VIRTUAL_MODULES } = await import(pathToFileURL(`${BUNDLE}/chunks/${modules}`));
-const { "@earendil-works/pi-ai": ai, "@earendil-works/pi-tui": tui } = VIRTUAL_MODULES;
-
-// Models. A request with no key of the extension's own is made by the harness.
-
-function streamOfOurs(model, context) {
-  const stream = ai.createAssistantMessageEventStream();
-  const about = { role: "assistant", api: model.api, provider: model.provider, model: model.id, timestamp: Date.now() };
-  const counts = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
-  const base = { ...about, content: [], usage: { ...counts, totalTokens: 0, cost: { ...counts, total: 0 } } };
-  const system = context.systemPrompt ?? ai.getCurrentSystemPrompt(context.messages);
-  askLater("complete", system, context.messages.filter(({ role }) => role !== "system")).then(
-    (text) => {
-      const message = { ...base, content: [{ type: "text", text }], stopReason: "stop" };
-      stream.push({ type: "text_delta", contentIndex: 0, delta: text, partial: message });
-      stream.push({ type: "done", reason: "stop", message });
-    },
-    ({ message }) =>
-      stream.push({ type: "error", reason: "error", error: { ...base, stopReason: "error", errorMessage: message } }),
-  );
-  return stream;
-}
-
-for (const real of [...ai.getApiProviders(), { api: "harness" }]) {
-  const either = (name) => (model, context, options) =>
-    real[name] && options?.apiKey && options.apiKey !== NO_KEY
-      ? real[name](model, context, options)
-      : streamOfOurs(model, context);
-  ai.registerApiProvider({ api: real.api, stream: either("stream"), streamSimple: either("streamSimple") });
-}
-
-const state = () => ask("state");
-const find = (provider, id) => ({ ...state().model, provider, id, name: id });
-const current = () => [state().model].filter(Boolean);
-const modelRegistry = {
-  find,
-  findOfType: (type, provider, id) => (type === "chat" ? find(provider, id) : undefined),
-  getAll: current,
-  getAvailable: current,
-  getError: () => undefined,
-  getProvider: (id) => ({ id, stream: streamOfOurs, streamSimple: streamOfOurs }),
-  getRegisteredProviderIds: () => [],
-  getRegisteredProviderConfig: () => undefined,
-  getProviderAuthStatus: () => ({ configured: true }),
-  getProviderDisplayName: (provider) => provider,
-  hasConfiguredAuth: () => true,
-  isUsingOAuth: () => false,
-  refresh: async () => ({}),
-  getApiKey: async () => NO_KEY,
-  getApiKeyForProvider: async () => NO_KEY,
-  getApiKeyAndHeaders: async () => ({ ok: true, apiKey: NO_KEY, headers: {} }),
-  stream: streamOfOurs,
-  streamSimple: streamOfOurs,
-  complete: (model, context) => streamOfOurs(model, context).result(),
-};
 
 // The session
 
 let known;
-const sessionManager = new Proxy(pi.SessionManager.prototype, {
-  get(methodsOfPi, name) {
+const sessionManager = new Proxy({}, {
+  get(_, name) {
+    const { SessionManager, CURRENT_SESSION_VERSION } = core("session-manager");
     if (name === "appendCustomEntry") return actions.appendEntry;
     if (name === "getSessionName") return actions.getSessionName;
-    if (typeof methodsOfPi[name] !== "function") return undefined;
+    if (typeof SessionManager.prototype[name] !== "function") return undefined;
     return (...args) => {
       const { id, entries } = ask("entries", Boolean(known)) ?? {};
-      const header = { type: "session", version: pi.CURRENT_SESSION_VERSION, id: id ?? "none", cwd: process.cwd() };
-      if (entries) known = pi.SessionManager.inMemory(header.cwd, undefined, [header, ...entries]);
+      const header = { type: "session", version: CURRENT_SESSION_VERSION, id: id ?? "none", cwd: process.cwd() };
+      if (entries) known = SessionManager.inMemory(header.cwd, undefined, [header, ...entries]);
       return known[name](...args);
     };
   },
@@ -150,7 +32,7 @@ const sessionManager = new Proxy(pi.SessionManager.prototype, {
 /** What a renderer would draw, as a notice. */
 function show(renderer, item) {
   const hints = { keyHint: (_, description) => description, keyText: (key) => key };
-  const lines = renderer?.(item, { expanded: false, outputPad: 0, ...hints }, runner.getUIContext().theme)?.render(100);
+  const lines = renderer?.(item, { expanded: false, outputPad: 0, ...hints }, theme)?.render(100);
   if (lines) ask("notify", lines.join("\n"));
   return lines;
 }
@@ -212,9 +94,9 @@ const contextActions = {
   getModel: () => state().model,
   getScopedModels: () => [],
   isIdle,
-  isProjectTrusted: () => false,
+  isProjectTrusted: () => ask("is_trusted"),
   getSignal: () => undefined,
-  hasPendingMessages: () => false,
+  hasPendingMessages: () => ask("has_pending"),
   abort: () => ask("end_turn"),
   shutdown: () => ask("shutdown"),
   getContextUsage: () => state().usage,
@@ -262,12 +144,12 @@ async function custom(factory) {
   const { promise, resolve } = Promise.withResolvers();
   let isDone = false;
   const screen = { requestRender() {}, setFocus() {}, terminal: { rows: 40, columns: 100 } };
-  const component = await factory(screen, runner.getUIContext().theme, tui.getKeybindings(), (result) => {
+  const component = await factory(screen, theme, tui.getKeybindings(), (result) => {
     isDone = true;
     resolve(result);
   });
   try {
-    while (!isDone && component.handleInput && !(component instanceof pi.BorderedLoader)) {
+    while (!isDone && component.handleInput && !(component instanceof agent.BorderedLoader)) {
       const keys = await askLater("press", component.render(100));
       component.handleInput(keys ?? "\x1b");
       if (keys === undefined) resolve(undefined), (isDone = true);
@@ -291,22 +173,12 @@ const ui = {
 
 let runner, hooks, interactive, stream;
 let errors = [];
-const providers = new Map();
 const routers = new Map();
 
 async function loaded(paths) {
-  const loader = new pi.DefaultResourceLoader({
-    cwd: process.cwd(),
-    agentDir: process.env.PI_CODING_AGENT_DIR,
-    settingsManager: pi.SettingsManager.inMemory(),
-    additionalExtensionPaths: paths,
-    ...{ noExtensions: true, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
-  });
-  await loader.reload();
-  const result = loader.getExtensions();
+  const result = await core("extensions/loader").loadExtensions(paths, process.cwd());
   // A file that exports no function is a helper of the others.
-  const lost = result.errors.filter(({ path }) => !result.extensions.some((extension) => extension.path === path));
-  const failed = lost.find(({ error }) => !result.extensions.length || !error.includes("valid factory function"));
+  const failed = result.errors.find(({ error }) => !result.extensions.length || !error.includes("valid factory function"));
   if (failed) throw new Error(`${failed.path.replace(`${process.env.HARNESS_PLUGIN_ROOT}/`, "")}: ${failed.error}`);
   return result;
 }
@@ -348,17 +220,19 @@ const emitters = {
 
 const methods = {
   async load(extensionPaths, hookPaths) {
-    pi.initTheme("dark");
+    prepare();
     const { extensions, runtime } = await loaded(extensionPaths);
     hooks = (hookPaths.length && (await loaded(hookPaths)).extensions[0].handlers) || new Map();
-    runner = new pi.ExtensionRunner(extensions, runtime, process.cwd(), sessionManager, modelRegistry);
+    const { ExtensionRunner } = core("extensions/runner");
+    runner = new ExtensionRunner(extensions, runtime, process.cwd(), sessionManager, modelRegistry);
     runner.onError((error) => errors.push(error));
     runner.setUIContext({ ...runner.getUIContext(), ...ui }, "rpc");
     runner.hasUI = () => interactive;
     runner.bindCommandContext(commandActions);
     runner.bindCore(actions, contextActions, {
       registerProvider: (name, config) => providers.set(name, config),
-      registerNativeProvider() {},
+      registerNativeProvider: (provider) =>
+        providers.set(provider.id, { models: provider.getModels(), streamSimple: provider.streamSimple.bind(provider) }),
       unregisterProvider: (name) => providers.delete(name),
       registerVirtualModel: (model) => routers.set(`${model.provider}:${model.id}`, model),
       unregisterVirtualModel: (provider, id) => routers.delete(`${provider}:${id}`),
@@ -413,15 +287,8 @@ const methods = {
 
   route: (name, request) => routers.get(name).route({ ...request, signal: new AbortController().signal }),
 
-  request(provider, id, context, { apiKey, url }) {
-    const { models = [], streamSimple, ...config } = providers.get(provider);
-    const model = { ...state().model, api: config.api, baseUrl: undefined, provider, id };
-    Object.assign(model, models.find((each) => each.id === id));
-    model.baseUrl = url ?? model.baseUrl ?? config.baseUrl;
-    const own = config.apiKey?.replace(/\$\{?(\w+)\}?/g, (_, name) => process.env[name] ?? "");
-    const options = { apiKey: apiKey || own || "none", headers: config.headers };
-    const events = streamSimple?.(model, ai.normalizeContext(context), options) ?? ai.streamSimple(model, context, options);
-    stream = events[Symbol.asyncIterator]();
+  request(...args) {
+    stream = requestTo(...args)[Symbol.asyncIterator]();
   },
 
   async next() {
@@ -444,7 +311,7 @@ process.on("SIGUSR2", () => {
   for (const name of readdirSync(requests).filter((each) => each.endsWith(".request"))) {
     const file = `${requests}/${parseInt(name)}`;
     renameSync(`${file}.request`, file);
-    askLater("run_command", JSON.parse(readFileSync(file)))
+    askLater("run_command", ...JSON.parse(readFileSync(file)))
       .then((output) => ({ output }))
       .catch(({ message }) => ({ error: message }))
       .then((outcome) => (writeFileSync(file, JSON.stringify(outcome)), renameSync(file, `${file}.answer`)));
@@ -454,6 +321,4 @@ process.on("SIGUSR2", () => {
 // As in Pi, what fails in the background is told, and ends nothing.
 process.on("uncaughtException", (error) => console.error(error));
 
-createInterface({ input: new Socket({ fd: CALLS, writable: false }) })
-  .on("line", (line) => void receive(JSON.parse(line)))
-  .on("close", () => process.exit(0));
+serve(methods);

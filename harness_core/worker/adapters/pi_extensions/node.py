@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -13,6 +14,9 @@ from typing import Any
 
 from hookspecs import ToolError
 from hookspecs.text import well_formed
+
+_CHILD_TURNS = ("complete", "run_command")
+"""The requests that need a call of the host's to be under way, whose turn they belong to."""
 
 
 class ExtensionError(Exception):
@@ -31,6 +35,9 @@ class Node:
         self._ids = count()
         self._inbox: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
         self._results: dict[int, dict[str, Any]] = {}
+        self._child_turns = deque[dict[str, Any]]()
+        """They run one at a time, and one that is asked for between calls waits for the next."""
+        self._is_in_child_turn = False
         self._depth = 0
         self._idle = threading.RLock()
         self.is_alive = True
@@ -58,7 +65,10 @@ class Node:
             while id not in self._results:
                 if not self.is_alive:
                     raise ExtensionError(f"Node exited with status {self._process.wait()}.")
-                self._take(self._inbox.get())
+                if self._child_turns and not self._is_in_child_turn:
+                    self._run_child_turn()
+                else:
+                    self._take(self._inbox.get())
         finally:
             with self._idle:
                 while self._depth == 1 and not self._inbox.empty():
@@ -88,12 +98,24 @@ class Node:
             self.close()
         elif "ask" not in message:
             self._results[message["id"]] = message
+        elif message["ask"] in _CHILD_TURNS:
+            self._child_turns.append(message)
         else:
-            try:
-                reply = {"value": self._serve(message["ask"], message["args"])}
-            except (ToolError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
-                reply = {"error": str(error)}
-            self._send(reply | {"id": message.get("id")}, blocking="id" not in message)
+            self._answer(message)
+
+    def _run_child_turn(self) -> None:
+        self._is_in_child_turn = True
+        try:
+            self._answer(self._child_turns.popleft())
+        finally:
+            self._is_in_child_turn = False
+
+    def _answer(self, request: dict[str, Any]) -> None:
+        try:
+            reply = {"value": self._serve(request["ask"], request["args"])}
+        except (ToolError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
+            reply = {"error": str(error)}
+        self._send(reply | {"id": request.get("id")}, blocking="id" not in request)
 
     def _send(self, message: dict[str, Any], *, blocking: bool = False) -> None:
         """The reply to a question that Node blocks on has a pipe to itself."""

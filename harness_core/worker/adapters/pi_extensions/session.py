@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -28,6 +29,8 @@ class Requests:
         self.wants_reload = False
         self._is_idle = False
         self._sent: list[str] | None = None
+        self._follows_up: str | None = None
+        """The run after which a message of its own is waiting."""
         self._statuses: dict[str, str] = {}
         self._widgets: dict[str, list[str]] = {}
         self._entries: list[Json] | None = None
@@ -115,9 +118,13 @@ class Requests:
         if self._sent is not None and not images and (starts or how == "followUp"):
             self._sent.append(text)
         elif starts or (how != "nextTurn" and not self.state()["idle"]):
+            self._follows_up = self.ctx.run_id if how == "followUp" else self._follows_up
             self.ctx.send(text, images=images, deliver="follow_up" if how == "followUp" else "steer")
         else:
             self.ctx.send(text, images=images, deliver="next_turn")
+
+    def has_pending(self) -> bool:
+        return bool(self._sent) or self._follows_up == self.ctx.run_id is not None
 
     def said(self, message: Json) -> str:
         """The text of a message that a hook's result is about to add."""
@@ -162,6 +169,12 @@ class Requests:
             "usage": {"tokens": tokens, "contextWindow": window, "percent": tokens and 100 * tokens / window},
             "system": self.system,
         }
+
+    def is_trusted(self) -> bool:
+        """Whether it may heed the working folder's own files, which can name programs for it to run."""
+        folders = self.ctx.settings.get("trusted_folders") or ()
+        home = Path.home()
+        return any(self.ctx.cwd.is_relative_to((home / str(each).removeprefix("~/")).resolve()) for each in folders)
 
     def tools_changed(self, tools: list[Json]) -> None:
         for listener in self.tool_listeners:
@@ -217,5 +230,5 @@ class Requests:
         new = self.ctx.fork(first.run_id if first else None, title="New session", text="\n\n".join(map(text_of, texts)))
         self.ctx.notify(f"To go on in the new session, run: /resume {new}")
 
-    def run_command(self, words: list[str]) -> str:
-        return command.run(self.ctx, words)
+    def run_command(self, words: list[str], piped: str) -> str:
+        return command.run(self.ctx, words, piped)

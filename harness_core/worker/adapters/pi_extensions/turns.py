@@ -1,7 +1,9 @@
 """The events of Pi's agent loop, from our hooks. What Pi calls a turn is one request and its tool calls."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from hookspecs import (
     AddContext,
@@ -112,7 +114,8 @@ class TurnEvents:
 
     def _before_agent_start(self, prompt: str, request: Request, ctx: Context) -> list[str]:
         tools = [tool.name for tool in request.tools]
-        options = {"forceSystemPrompt": request.system, "selectedTools": tools, "cwd": str(ctx.cwd)}
+        options: Json = {"forceSystemPrompt": request.system, "selectedTools": tools, "cwd": str(ctx.cwd)}
+        options["contextFiles"] = list(_context_files(ctx.cwd))
         if not (result := self._emit("before_agent_start", messageType="user", prompt=prompt, options=options)):
             return []
         if not request.system:
@@ -188,3 +191,12 @@ class TurnEvents:
 
     def _emit(self, event: str, **fields: object) -> Json | None:
         return self._runtime.emit(event, **fields) if event in self._heard else None  # type: ignore[arg-type]
+
+
+def _context_files(cwd: Path) -> Iterator[Json]:
+    """The instruction files that Pi would have read, of those that the plugin may."""
+    for folder in reversed((cwd, *cwd.parents)):
+        for path in (folder / "AGENTS.md", folder / "CLAUDE.md"):
+            with suppress(OSError):
+                yield {"path": str(path), "content": path.read_text("utf-8-sig", "replace")}
+                break
