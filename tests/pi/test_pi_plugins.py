@@ -7,6 +7,8 @@ import pytest
 
 from harness_core.errors import PluginError, Stopped
 from harness_core.plugins import pi_loader
+from harness_core.plugins.plugin import Permissions
+from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
 from support import eventually
 
@@ -92,6 +94,90 @@ def test_a_command_may_wait_for_the_turn_that_it_starts(pi, home):
     """)
     assert pi.say("/twice", "One.").answer == "One."
     eventually(lambda: "After One." in home.sent())
+
+
+def test_pis_bundle_is_loaded_only_for_what_needs_it(pi):
+    imports = """
+    export { Type, StringEnum } from "@mariozechner/pi-ai";
+    export { defineTool } from "@earendil-works/pi-coding-agent";
+    export * as terminal from "@earendil-works/pi-tui";
+    """
+    code = """
+    const { Type, StringEnum, defineTool, terminal } = require("./imports.ts");
+    const isLoaded = () => Symbol.for("@earendil-works/pi-coding-agent:theme") in globalThis;
+    const schema = JSON.stringify(defineTool(Type.Object({ a: StringEnum(["b"]) })).properties.a.enum);
+    tool("light", (ctx) => [schema, ctx.ui.theme.fg("dim", "c"), ctx.sessionManager.getBranch().length, isLoaded()]);
+    tool("heavy", (ctx) => [terminal.visibleWidth("語"), typeof ctx.ui.theme.getFgAnsi("dim"), isLoaded()]);
+    """
+    pi.load(TOOL + code, files={"imports.ts": imports})
+    assert [pi.result_of(call(name)) for name in ("light", "heavy")] == ['["b"],c,2,false', "2,string,true"]
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "(await fetch(url)).status",
+        'new Promise((done) => require("http").get(url, (reply) => done(reply.statusCode)).on("error", done))',
+    ],
+)
+def test_it_reaches_a_host_once_that_is_granted(pi, home, request_):
+    class Page(QuietHandler):
+        def do_GET(self):
+            self.send_response(204), self.end_headers()
+
+    with LoopbackServer(Page) as server:
+        place = f"127.0.0.1:{server.server_port}"
+        plugin = pi.load(f'{TOOL}const url = "http://{place}"; tool("get", async () => {request_});')
+        assert pi.result_of(call("get")) != "204"
+        home.harness.plugins.grant(plugin.id, Permissions(network=(place,)))
+        assert pi.result_of(call("get")) == "204"
+
+
+def test_a_pi_that_is_started_in_the_background_gets_a_child_turn(pi, home):
+    code = """
+    const start = (task) => pi.exec("pi", ["--mode", "text", "-p", "-ne", "-xt", "far,bash", "--", task]);
+    tool("far", () => {
+      Promise.all(["- one", "- two"].map(start)).then((all) => pi.sendUserMessage(`Back: ${all.map((one) => one.stdout)}`));
+    });
+    """
+    pi.load(TOOL + code)
+    pi.result_of(call("far"))
+    eventually(lambda: pi.say("hi", lambda _: "Fine.") and "Back: " in home.sent())
+    children = [one for one in home.server.requests if one["messages"][-1]["content"] in ("- one", "- two")]
+    assert len(children) == 2 and "Back: Fine." in home.sent()
+    assert {"far", "bash", "ls"} & {tool["function"]["name"] for tool in children[0]["tools"]} == {"ls"}
+
+
+def test_what_pi_would_know_of_the_folder_and_the_session(pi, home):
+    code = """
+    let files;
+    pi.on("before_agent_start", ({ systemPromptOptions }) => void (files = systemPromptOptions.contextFiles));
+    tool("know", (ctx) => [ctx.isProjectTrusted(), files.at(-1).content]);
+    tool("queue", (ctx) => {
+      const before = ctx.hasPendingMessages();
+      return pi.sendUserMessage("Next.", { deliverAs: "followUp" }), [before, ctx.hasPendingMessages()];
+    });
+    """
+    plugin = pi.load(TOOL + code)
+    (home.work / "AGENTS.md").write_text("Tabs.")
+    assert pi.result_of(call("know")) == "false,Tabs." and "trusted_folders=PATH" in plugin.problems[0]
+    home.harness.plugins.configure(plugin.id, {"trusted_folders": [str(home.work.parent)]})
+    assert pi.result_of(call("know")) == "true,Tabs."
+    pi.say("go", call("queue"), "Done.")
+    eventually(lambda: "Next." in home.sent())
+    assert home.results()[-1] == "false,true"
+
+
+def test_a_provider_may_be_one_object(pi, home):
+    pi.load("""
+    const { streamSimple } = await import("@earendil-works/pi-ai/compat");
+    const cost = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+    const model = { id: "m", provider: "own", api: "openai-completions", input: ["text"], cost };
+    pi.registerProvider({ id: "own", getModels: () => [model], streamSimple });
+    """)
+    home.harness.plugins.grant("ext", Permissions(network=(f"127.0.0.1:{home.server.server_port}",)))
+    home.harness.accounts.add("own", url=home.server.url, key="its-own-key-0123")
+    assert pi.say("hi", "Through Node.", model="own:m").answer == "Through Node."
 
 
 def test_a_hooks_file_gets_our_events_and_what_it_throws_shows(pi, home):

@@ -36,7 +36,9 @@ def run(ctx: Context, words: list[str], piped: str) -> str:
     said = [*(word for word in rest if not word.startswith("-")), *words[end + 1 :]]
     task = "\n\n".join(filter(None, [piped, *(_text(word[1:]) if word[:1] == "@" else word for word in said)]))
     wanted = options.tools.split(",") if options.tools else () if options.no_tools else ctx.session.tools
-    tools = [name for name in ctx.session.tools if name in wanted and name not in (options.exclude_tools or "").split(",")]
+    tools = [
+        name for name in ctx.session.tools if name in wanted and name not in (options.exclude_tools or "").split(",")
+    ]
     system = "\n\n".join(map(_text, options.system)) or None
     answer = ctx.run(task, system=system, tools=tools)
     if options.mode != "json":

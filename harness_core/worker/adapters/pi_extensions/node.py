@@ -141,5 +141,5 @@ def _environment(home: Path) -> dict[str, str]:
         "JITI_RESPECT_TMPDIR_ENV": "1",
         "NODE_PATH": f"{root}/.harness-deps/node_modules",
         "NODE_COMPILE_CACHE": cache,
-        "NODE_USE_ENV_PROXY": "1",
+        "NODE_USE_ENV_PROXY": "",  # `pi.mjs` turns to the proxy when it is needed
     }

@@ -14,6 +14,23 @@ export const core = (name) => require(`./core/${name}.js`);
 const chunk = (name) => require(`./bundle/chunks/${name}.js`);
 const typebox = () => chunk("chunk-BK73QR35");
 
+let hasProxy = false;
+
+/** NODE_USE_ENV_PROXY would load an HTTP client at every start, so only the programs that this one starts get it. */
+function useProxy() {
+  if (!hasProxy) (hasProxy = true), process.getBuiltinModule("http").setGlobalProxyFromEnv();
+}
+process.env.NODE_USE_ENV_PROXY = "1";
+const { fetch } = globalThis;
+globalThis.fetch = (...args) => (useProxy(), fetch(...args));
+let ownWebSocket;
+delete globalThis.WebSocket; // even to redefine it would load it
+Object.defineProperty(globalThis, "WebSocket", {
+  configurable: true,
+  get: () => ownWebSocket ?? (useProxy(), process.getBuiltinModule("http").WebSocket),
+  set: (value) => (ownWebSocket = value),
+});
+
 const listeners = [];
 let modules;
 
@@ -113,10 +130,11 @@ function amongDependencies(specifier, context, next) {
 }
 
 registerHooks({
-  resolve: (specifier, context, next) =>
-    Object.hasOwn(STAND_INS, specifier) && context.parentURL?.startsWith(DIST) && context.conditions.includes("import")
-      ? standIn(specifier)
-      : amongDependencies(specifier, context, next),
+  resolve(specifier, context, next) {
+    if (/^(?:node:)?https?$|^undici$/.test(specifier)) useProxy();
+    const isOfPi = context.parentURL?.startsWith(DIST) && context.conditions.includes("import");
+    return isOfPi && Object.hasOwn(STAND_INS, specifier) ? standIn(specifier) : amongDependencies(specifier, context, next);
+  },
 });
 
 /** Call this once the module has been evaluated, since the stand-ins import it. */
