@@ -100,14 +100,15 @@ def test_pis_bundle_is_loaded_only_for_what_needs_it(pi):
     imports = """
     export { Type, StringEnum } from "@mariozechner/pi-ai";
     export { defineTool } from "@earendil-works/pi-coding-agent";
-    export * as terminal from "@earendil-works/pi-tui";
+    export { visibleWidth } from "@earendil-works/pi-tui";
     """
     code = """
-    const { Type, StringEnum, defineTool, terminal } = require("./imports.ts");
+    const imports = require("./imports.ts");
+    const { Type, StringEnum, defineTool } = imports;
     const isLoaded = () => Symbol.for("@earendil-works/pi-coding-agent:theme") in globalThis;
     const schema = JSON.stringify(defineTool(Type.Object({ a: StringEnum(["b"]) })).properties.a.enum);
     tool("light", (ctx) => [schema, ctx.ui.theme.fg("dim", "c"), ctx.sessionManager.getBranch().length, isLoaded()]);
-    tool("heavy", (ctx) => [terminal.visibleWidth("語"), typeof ctx.ui.theme.getFgAnsi("dim"), isLoaded()]);
+    tool("heavy", (ctx) => [imports.visibleWidth("語"), typeof ctx.ui.theme.getFgAnsi("dim"), isLoaded()]);
     """
     pi.load(TOOL + code, files={"imports.ts": imports})
     assert [pi.result_of(call(name)) for name in ("light", "heavy")] == ['["b"],c,2,false', "2,string,true"]
@@ -137,7 +138,7 @@ def test_a_pi_that_is_started_in_the_background_gets_a_child_turn(pi, home):
     code = """
     const start = (task) => pi.exec("pi", ["--mode", "text", "-p", "-ne", "-xt", "far,bash", "--", task]);
     tool("far", () => {
-      Promise.all(["- one", "- two"].map(start)).then((all) => pi.sendUserMessage(`Back: ${all.map((one) => one.stdout)}`));
+      Promise.all(["- one", "- two"].map(start)).then(([one]) => pi.sendUserMessage(`Back: ${one.stdout}`));
     });
     """
     pi.load(TOOL + code)
