@@ -14,7 +14,7 @@ from acp import schema
 from packages import blocking
 
 from fault_server import FaultServer
-from harness_core.server.acp.content import prompt_of
+from harness_core.server.acp.content import Block, Resource, prompt_of
 from harness_core.testing.script import call
 from support import HARNESS
 from wire_formats import Said
@@ -52,16 +52,45 @@ class Editor:
         ).stop_reason
 
 
+SHAPES = {
+    "initialize": schema.InitializeResponse,
+    "session/new": schema.NewSessionResponse,
+    "session/load": schema.LoadSessionResponse,
+    "session/list": schema.ListSessionsResponse,
+    "session/close": schema.CloseSessionResponse,
+    "session/prompt": schema.PromptResponse,
+    "session/set_mode": schema.SetSessionModeResponse,
+    "session/update": schema.SessionNotification,
+    "session/request_permission": schema.RequestPermissionRequest,
+    "elicitation/create": schema.CreateFormSessionElicitationRequest,
+    "$/cancel_request": schema.CancelRequestNotification,
+}
+
+
+def check_strictly(events):
+    """The SDK's client passes over what is wrong with a message. Here the protocol must have each of its fields."""
+    asked = {}
+    for event in events:
+        message = event.message
+        if event.direction == "outgoing":
+            asked |= {message.get("id"): message["method"]} if "method" in message else {}
+        elif "error" not in message:
+            shape = SHAPES[message.get("method") or asked[message["id"]]]
+            body = message.get("params", message.get("result"))
+            shape.model_validate(body, extra="forbid", by_alias=True, by_name=False)
+
+
 @asynccontextmanager
 async def editing(*options, capabilities=None):
-    editor = Editor()
+    editor, events = Editor(), []
     how = {"env": os.environ, "transport_kwargs": {"stderr": asyncio.subprocess.PIPE}, "use_unstable_protocol": True}
-    spawned = acp.spawn_agent_process(editor, *HARNESS, "acp", *options, **how)
+    spawned = acp.spawn_agent_process(editor, *HARNESS, "acp", *options, observers=[events.append], **how)
     async with spawned as (editor.agent, editor.process):
         editor.about = await editor.agent.initialize(protocol_version=1, client_capabilities=capabilities)
         yield editor
         editor.process.stdin.close()
         assert (await editor.process.stderr.read(), await editor.process.wait()) == (b"", 0)
+    check_strictly(events)
 
 
 async def opened(editor, home, servers=()):
@@ -214,8 +243,12 @@ async def test_the_editors_servers_serve_one_session_and_inherit_nothing(home):
 
 def test_piped_lines_are_answered_and_a_bad_one_is_survived(home):
     hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}
-    bad, good = map(json.loads, home.cli("acp", input=f"nonsense\n{json.dumps(hello)}").stdout.splitlines())
-    assert (bad["error"]["code"], good["result"]["agentCapabilities"]["loadSession"]) == (-32700, True)
+    wrong = [{"id": 2, "method": "fly"}, {"id": 3, "method": "session/prompt", "params": {"sessionId": []}}]
+    stray = [{"id": [], "result": 1}, {"method": "session/cancel", "params": 3}]
+    lines = "\n".join(["nonsense", *map(json.dumps, [*stray, *wrong, hello])])
+    replies = {one["id"]: one for one in map(json.loads, home.cli("acp", input=lines).stdout.splitlines())}
+    assert replies.pop(1)["result"]["agentCapabilities"]["loadSession"]
+    assert {id: one["error"]["code"] for id, one in replies.items()} == {None: -32700, 2: -32601, 3: -32602}
 
 
 @in_loop
@@ -228,8 +261,8 @@ async def test_a_mentioned_file_that_a_rule_closes_is_left_out(home):
 
 
 def test_an_embedded_file_cannot_end_its_block_or_start_a_command():
-    file = embedded("file:///a.md", "```\nhi")
-    assert prompt_of([file, schema.TextContentBlock(text="Why?")]).text == "@/a.md\nWhy?\n\n/a.md:\n````\n```\nhi\n````"
+    file = Block("resource", resource=Resource("file:///a.md", "```\nhi"))
+    assert prompt_of([file, Block("text", "Why?")]).text == "@/a.md\nWhy?\n\n/a.md:\n````\n```\nhi\n````"
 
 
 @in_loop

@@ -35,7 +35,7 @@ def command(
       harness acp
       harness acp --model anthropic:NAME --allow 'bash(git status)'
     """
-    from harness_core.server.acp.transport import serve
+    from harness_core.server.acp.serving import serve
 
     open_harness = partial(invocation.open, product_name=name, builtins=builtins)
     serve(open_harness, Caller(agent_id=agent_id, project_id=project_id), options)

@@ -5,51 +5,87 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from acp import schema
+import msgspec
 
 from harness_core.errors import UsageError
 from hookspecs import Image, Prompt
 
 
-def prompt_of(blocks: Iterable[object], rule_against: Callable[[str], str | None] = lambda path: None) -> Prompt:
+class Params(msgspec.Struct, frozen=True, rename="camel"):
+    """Part of a request. Fields that are not named here are passed over."""
+
+
+class Resource(Params, frozen=True):
+    uri: str
+    text: str | None = None
+    blob: str | None = None
+    mime_type: str | None = None
+
+
+class Block(Params, frozen=True):
+    """A piece of a prompt, with the fields of its type."""
+
+    type: str
+    text: str | None = None
+    data: str | None = None
+    mime_type: str | None = None
+    uri: str | None = None
+    resource: Resource | None = None
+
+
+class Pair(Params, frozen=True):
+    name: str
+    value: str
+
+
+class EditorServer(Params, frozen=True):
+    """An MCP server that the editor lends."""
+
+    name: str
+    type: str = "stdio"
+    command: str | None = None
+    args: list[str] | None = None
+    env: list[Pair] | None = None
+    url: str | None = None
+    headers: list[Pair] | None = None
+
+
+def prompt_of(blocks: Iterable[Block], rule_against: Callable[[str], str | None] = lambda path: None) -> Prompt:
     """A mention stays where it was typed, and what it embeds follows the person's words, unless a rule denies it."""
     words, embedded, images = [], [], []
     for block in blocks:
-        uri = getattr(getattr(block, "resource", block), "uri", None)
-        if uri and uri.startswith("file:") and (rule := rule_against(unquote(urlsplit(uri).path))):
-            words.append(f"@{_place(uri)} (left out: the rule {rule} denies it)")
+        uris = (uri for uri in (block.uri, block.resource and block.resource.uri) if uri and uri.startswith("file:"))
+        if denials := [(uri, rule) for uri in uris if (rule := rule_against(unquote(urlsplit(uri).path)))]:
+            words += [f"@{_place(uri)} (left out: the rule {rule} denies it)" for uri, rule in denials]
             continue
         match block:
-            case schema.TextContentBlock(text=text):
+            case Block(type="text", text=str(text)):
                 words.append(text)
-            case schema.ImageContentBlock(data=data, mime_type=mime_type):
+            case Block(type="image", data=str(data), mime_type=str(mime_type)):
                 images.append(Image(data, mime_type))
-            case schema.ResourceContentBlock(uri=uri):
+            case Block(type="resource_link", uri=str(uri)):
                 words.append(f"@{_place(uri)}")
-            case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents(uri=uri, text=text)):
+            case Block(type="resource", resource=Resource(uri=uri, text=str(text))):
                 words.append(f"@{_place(uri)}")
                 embedded.append(f"{_place(uri)}:\n{fenced(text)}")
-            case schema.EmbeddedResourceContentBlock(
-                resource=schema.BlobResourceContents(blob=data, mime_type=str(mime_type))
-            ) if mime_type.startswith("image/"):
-                images.append(Image(data, mime_type))
+            case Block(type="resource", resource=Resource(blob=str(data), mime_type=str(kind))) if kind[:6] == "image/":
+                images.append(Image(data, kind))
             case _:
                 raise UsageError("A prompt may hold text, images, links and text files, but no sound or other data.")
     return Prompt("\n\n".join([_joined(words), *embedded]), tuple(images))
 
 
-def servers_of(servers: Iterable[object]) -> dict[str, dict[str, Any]]:
+def servers_of(servers: Iterable[EditorServer]) -> dict[str, dict[str, Any]]:
     """As the usual `mcpServers` map."""
     entries: dict[str, dict[str, Any]] = {}
     for server in servers:
-        match server:
-            case schema.McpServerStdio(name=name, command=command, args=args, env=env):
-                entries[name] = {"command": command, "args": args, "env": {each.name: each.value for each in env}}
-            case schema.HttpMcpServer() | schema.SseMcpServer():
-                headers = {each.name: each.value for each in server.headers}
-                entries[server.name] = {"type": server.type, "url": server.url, "headers": headers}
-            case _:
-                raise UsageError("An MCP server must be a command or a URL.")
+        env, headers = ({each.name: each.value for each in pairs or ()} for pairs in (server.env, server.headers))
+        if server.type == "stdio" and server.command:
+            entries[server.name] = {"command": server.command, "args": server.args or [], "env": env}
+        elif server.type in ("http", "sse") and server.url:
+            entries[server.name] = {"type": server.type, "url": server.url, "headers": headers}
+        else:
+            raise UsageError("An MCP server must be a command or a URL.")
     return entries
 
 

@@ -3,9 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
-
-from acp import schema
 
 from harness_core.display import run_text
 from harness_core.run_events import (
@@ -28,9 +25,10 @@ from harness_core.run_events import (
     ToolStarted,
     UserSaid,
 )
+from harness_core.server.acp.connection import Json
 from harness_core.server.acp.content import fenced
 
-_KINDS: dict[str, schema.ToolKind] = {
+_KINDS = {
     "read": "read",
     "ls": "read",
     "write": "edit",
@@ -56,24 +54,24 @@ class Updates:
     def __init__(self, cwd: str, *, replay: bool = False) -> None:
         self._cwd = cwd
         self._replay = replay
-        self._open: dict[str, list[Any]] = {}
+        self._open: dict[str, list[Json]] = {}
         """The calls that are shown and not finished, each with the diff that it keeps."""
         self._output: dict[str, str] = {}
-        self._asked: dict[str, dict[str, Any]] = {}
+        self._asked: dict[str, Json] = {}
         """The arguments of the latest calls, since no later event has those of one that is refused."""
 
-    def of(self, event: RunEvent) -> Iterator[Any]:
+    def of(self, event: RunEvent) -> Iterator[Json]:
         match body := event.body:
             case UserSaid() if self._replay and not body.source:
-                yield schema.UserMessageChunk(content=_block(body.text))
+                yield _chunk("user_message_chunk", body.text)
             case TextDelta() if not self._replay:
-                yield schema.AgentMessageChunk(content=_block(body.text))
+                yield _chunk("agent_message_chunk", body.text)
             case ThinkingDelta() if not self._replay:
-                yield schema.AgentThoughtChunk(content=_block(body.text))
+                yield _chunk("agent_thought_chunk", body.text)
             case AssistantSaid():
                 self._asked = {call_id(event.run_id, call.id): call.args for call in body.calls}
                 if self._replay and body.text:
-                    yield schema.AgentMessageChunk(content=_block(body.text))
+                    yield _chunk("agent_message_chunk", body.text)
             case ToolStarted() | ToolOutput() | ToolProgress() | ToolFinished():
                 yield from self._tool(event.run_id, body)
             case ChildEvent(body=ToolStarted() | ToolOutput() | ToolProgress() | ToolFinished() as step):
@@ -81,26 +79,24 @@ class Updates:
             case QuestionAsked(call=call) if call:
                 yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending", call.diff)
             case ModeChanged() if not self._replay:
-                yield schema.CurrentModeUpdate(current_mode_id=body.mode)
+                yield {"sessionUpdate": "current_mode_update", "currentModeId": body.mode}
             case RunEnded():
-                yield from (schema.ToolCallProgress(tool_call_id=id, status="failed") for id in self._open)
+                yield from (call_changed(id, status="failed") for id in self._open)
                 self._open = {}
                 if body.error and (body.status == "stopped" or self._replay):
                     yield _aside(body.error)
             case _ if not self._replay and (message := _notice(body)):
                 yield _aside(message)
 
-    def _show(
-        self, id: str, name: str, args: dict[str, Any], status: schema.ToolCallStatus, hunks: str | None = None
-    ) -> Iterator[Any]:
+    def _show(self, id: str, name: str, args: Json, status: str, hunks: str | None = None) -> Iterator[Json]:
         if id in self._open:
-            yield schema.ToolCallProgress(tool_call_id=id, status=status)
+            yield call_changed(id, status=status)
         else:
             fields = self.fields(name, args, hunks)
             self._open[id] = fields["content"]
-            yield schema.ToolCallStart(tool_call_id=id, status=status, **fields)
+            yield call_started(id, status=status, **fields)
 
-    def fields(self, name: str, args: dict[str, Any], hunks: str | None) -> dict[str, Any]:
+    def fields(self, name: str, args: Json, hunks: str | None) -> Json:
         """What is shown of a call, both in the thread and in a request for permission."""
         known = args if name in _KINDS else {}
         subject = next((str(known[key]) for key in _SUBJECTS if key in known), "")
@@ -108,21 +104,21 @@ class Updates:
         return {
             "title": f"{name} {subject}".strip(),
             "kind": _KINDS.get(name, "other"),
-            "raw_input": args,
-            "locations": [schema.ToolCallLocation(path=path)] if path else [],
+            "rawInput": args,
+            "locations": [{"path": path}] if path else [],
             "content": list(_edits(path, hunks) if hunks else self._diff(name, path, args)) if path else [],
         }
 
-    def _diff(self, name: str, path: str, args: dict[str, Any]) -> Iterator[Any]:
+    def _diff(self, name: str, path: str, args: Json) -> Iterator[Json]:
         if name == "edit" and isinstance(args.get("old"), str) and isinstance(args.get("new"), str):
-            yield schema.FileEditToolCallContent(path=path, old_text=args["old"], new_text=args["new"])
+            yield _change(path, args["old"], args["new"])
         elif name == "write" and isinstance(args.get("content"), str):
             if self._replay or os.path.lexists(path):  # a diff with no old text would say that the file is new
                 yield verbatim(args["content"])
             else:
-                yield schema.FileEditToolCallContent(path=path, new_text=args["content"])
+                yield _change(path, None, args["content"])
 
-    def _tool(self, run_id: str, step: _STEP) -> Iterator[Any]:
+    def _tool(self, run_id: str, step: _STEP) -> Iterator[Json]:
         id = call_id(run_id, step.call_id)
         if isinstance(step, ToolStarted):
             yield from self._show(id, step.name, step.args, "in_progress")
@@ -133,22 +129,22 @@ class Updates:
                     self._output.get(id, "") + step.text if isinstance(step, ToolOutput) else run_text.progress(step)
                 )
                 self._output[id] = shown[-_LIVE_OUTPUT:]
-                yield schema.ToolCallProgress(tool_call_id=id, content=[verbatim(self._output[id])])
+                yield call_changed(id, content=[verbatim(self._output[id])])
             return
         self._output.pop(id, None)
         if id not in self._open:
             yield from self._show(id, step.name, self._asked.get(id, {}), "in_progress")
         kept, failed = self._open.pop(id), step.is_error
         content = [*([] if failed else kept), verbatim(step.text)]
-        yield schema.ToolCallProgress(tool_call_id=id, status="failed" if failed else "completed", content=content)
+        yield call_changed(id, status="failed" if failed else "completed", content=content)
 
 
-def _edits(path: str, hunks: str) -> Iterator[schema.FileEditToolCallContent]:
+def _edits(path: str, hunks: str) -> Iterator[Json]:
     """Each hunk of a unified diff, as the text before and after."""
     for hunk in re.split(r"(?m)^@@.*\n", hunks)[1:]:
         lines = re.findall(r"(?m)^([ +-])(.*)(?:\n\\.*|(\n))", hunk)
         old, new = ("".join(text + end for sign, text, end in lines if sign != other) for other in "+-")
-        yield schema.FileEditToolCallContent(path=path, old_text=old or None, new_text=new)
+        yield _change(path, old or None, new)
 
 
 def call_id(run_id: str, id: str) -> str:
@@ -156,18 +152,34 @@ def call_id(run_id: str, id: str) -> str:
     return f"{run_id}:{id}"
 
 
-def verbatim(text: str) -> schema.ContentToolCallContent:
-    return schema.ContentToolCallContent(content=_block(fenced(text)))
+def call_started(id: str, **fields: object) -> Json:
+    return {"sessionUpdate": "tool_call", "toolCallId": id, **fields}
 
 
-def _aside(message: str) -> schema.AgentMessageChunk:
+def call_changed(id: str, **fields: object) -> Json:
+    return {"sessionUpdate": "tool_call_update", "toolCallId": id, **fields}
+
+
+def markdown(text: str) -> Json:
+    return {"type": "content", "content": {"type": "text", "text": text}}
+
+
+def verbatim(text: str) -> Json:
+    return markdown(fenced(text))
+
+
+def _change(path: str, old: str | None, new: str) -> Json:
+    return {"type": "diff", "path": path, "oldText": old, "newText": new}
+
+
+def _aside(message: str) -> Json:
     """The harness's own words among the model's."""
     quoted = "".join(f"> {line}\n" for line in message.splitlines())
-    return schema.AgentMessageChunk(content=_block(f"\n\n{quoted}\n"))
+    return _chunk("agent_message_chunk", f"\n\n{quoted}\n")
 
 
-def _block(text: str) -> schema.TextContentBlock:
-    return schema.TextContentBlock(text=text)
+def _chunk(kind: str, text: str) -> Json:
+    return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
 
 
 def _notice(body: EventBody | None) -> str | None:
