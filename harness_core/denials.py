@@ -12,6 +12,11 @@ class Denials:
         """Whether `reading` can ever name a rule."""
         return False
 
+    @property
+    def path_rules(self) -> dict[str, str]:
+        """The rules that `writing` can name, each with its pattern."""
+        return {}
+
     def reading(self, path: str) -> str | None:
         """`path` is absolute, and no link in it is followed. A folder's ends in a slash."""
         return None

@@ -16,6 +16,7 @@ from harness_core.plugins.plugin import Description, Permissions, Plugin
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.sandbox import places, protected
+from harness_core.sandbox.closed import Closed, ClosedPaths
 from harness_core.sandbox.credentials import shareable_environment
 from harness_core.sandbox.interpreter import Program, kept_command
 from harness_core.sandbox.toolchains import CERTIFICATE_VARIABLES
@@ -60,14 +61,15 @@ class Confiner:
         import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
         read, write = granted_paths(allowed, context.cwd)
         loader, cache = self._node_places(sealed)
+        hidden, frozen = closed_by_rules(allowed, context)
         bounds = Bounds(
             tmp=places.temporary_folder(roots),
             own_read=places.real([sealed.path, *import_paths, *loader.values()]),
             own_write=places.real([data_dir, *cache.values()]),
             read=(*_system(allowed, has_hosts), *read),
             write=write,
-            hidden=(*places.private(roots), *protected.keys((*read, *write)), "/dev"),  # root could read the disk there
-            frozen=(*protected.frozen(write), "/proc", "/sys"),
+            hidden=(*places.private(roots), *protected.keys((*read, *write)), *hidden, "/dev"),  # the disk is there
+            frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
             network="all" if allowed.network else "none",
             exec=allowed.exec,
             limited=True,
@@ -110,6 +112,9 @@ class Confiner:
             return allowed, False
         return allowed.replace(network=False), bool(allowed.network) or plugin.description.asks_for_hosts
 
+    def closed(self, plugin: Plugin, context: CallContext) -> Closed:
+        return closed_by_rules(self._registry.grants.effective(plugin), context)
+
     def host_list(self, plugin: Plugin, context: CallContext) -> HostList:
         grants, refusals = self._registry.grants, Refusals.of_plugin(self._registry.roots, plugin.key)
         grant = partial(grants.grant, plugin.key) if plugin.description.asks_for_hosts else None
@@ -136,6 +141,19 @@ def granted_paths(allowed: Permissions, cwd: Path | None) -> tuple[tuple[str, ..
         return places.real(path for path in paths if not any(path != top and inside(path, top) for top in write))
 
     return resolved([*_named(allowed.read, cwd), *workspace]), resolved(write)
+
+
+def closed_by_rules(allowed: Permissions, context: CallContext) -> Closed:
+    """What the session's deny rules take out of the granted paths. It is sought once in each turn."""
+    if not ((allowed.workspace or allowed.read or allowed.write) and context.cwd):
+        return (), ()
+    turn, known = context.root.run_id, context.resources.keep("closed paths", dict[object, tuple[object, Closed]])
+    key = context.cwd, allowed.workspace, *allowed.read, *allowed.write
+    if key not in known or (turn and known[key][0] != turn):
+        granted = (path for some in granted_paths(allowed, context.cwd) for path in some)
+        finder = context.resources.keep(ClosedPaths, ClosedPaths)
+        known[key] = turn, finder.find(context.denials(None), [str(context.cwd), *granted])
+    return known[key][1]
 
 
 def _named(paths: Iterable[str], cwd: Path | None) -> Iterator[str]:

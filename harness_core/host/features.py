@@ -34,6 +34,8 @@ class ShellAccess(msgspec.Struct, frozen=True):
     hidden: tuple[str, ...] = ()
     frozen: tuple[str, ...] = ()
     """These can be read, but not changed, made or moved aside."""
+    append_only: tuple[str, ...] = ()
+    """Git folders that take new commits and lose none. Only a sandbox with a supervisor can keep them so."""
     ports: tuple[int, ...] = ()
     """Those of this machine that rules name."""
     read_only: bool = False

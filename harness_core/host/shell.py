@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -23,7 +22,7 @@ from harness_core.sandbox.running import SandboxError
 from harness_core.sandbox.shell import COMPLAINT, Access, Shell
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots
-from harness_core.worker.confine.bounds import within
+from harness_core.worker.confine.bounds import remove_folder, within
 from harness_core.worker.confine.record import Refusal
 from hookspecs import ToolError
 
@@ -190,5 +189,5 @@ def _cache_of(roots: Roots, context: CallContext) -> Path:
         os.utime(folder)
         for other in folder.parent.iterdir():
             if other.stat().st_mtime < time.time() - _DAYS_A_CACHE_IS_KEPT * 86_400:
-                shutil.rmtree(other, ignore_errors=True)
+                remove_folder(str(other))
     return folder

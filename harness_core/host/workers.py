@@ -246,7 +246,8 @@ class WorkerRuntime:
         return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.close)
 
     def _connection(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
-        wanted = self._plugin.hash, self._settings, context.cwd, self._confiner.terms(self._plugin)
+        closed = self._confiner.closed(self._plugin, context)
+        wanted = self._plugin.hash, self._settings, context.cwd, closed, self._confiner.terms(self._plugin)
         if slot.connection and slot.loaded == wanted and slot.connection.is_ready():
             return slot.connection
         slot.close()

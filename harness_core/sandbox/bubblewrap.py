@@ -1,7 +1,6 @@
 """bubblewrap: namespaces in which a sandbox has its own processes, network and `/tmp`, and sees only its bounds."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ _READ, _WRITE, _HIDE, _SHARED_TMP = "--ro-bind", "--bind", "hide", "tmp"
 @cache
 def program() -> str | None:
     """Where it is installed, whether or not it can run. The system's comes first: much of PATH is the person's."""
-    found = shutil.which("bwrap", path=os.pathsep.join(["/usr/bin", os.environ.get("PATH", os.defpath)]))
+    found = places.find_program("bwrap", ["/usr/bin", *filter(os.path.isabs, os.get_exec_path())])
     return os.path.realpath(found) if found and sys.platform == "linux" else None
 
 

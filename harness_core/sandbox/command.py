@@ -8,6 +8,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from harness_core.worker.confine.commands import JOBS_REMAIN
+
 _KEPT = 4 << 20
 """Of what a command prints between two reads, this many bytes are kept from each end."""
 _UNSEEN = 1 << 16
@@ -20,11 +22,11 @@ class Command:
     """Its output and its status, which arrive on two pipes that it owns.
 
     `kill` ends all that it started. `finish` is called once it has ended, before anyone who waits is told, with
-    whether its sandbox died under it.
+    whether its sandbox died under it and whether jobs remain there.
     """
 
     def __init__(
-        self, output: int, status: int, kill: Callable[[Command], None], finish: Callable[[bool], None]
+        self, output: int, status: int, kill: Callable[[Command], None], finish: Callable[[bool, bool], None]
     ) -> None:
         self._kill = kill
         self._finish = finish
@@ -67,15 +69,16 @@ class Command:
             while status not in dict(poll.poll()):
                 if not (is_open := self._collect(output)):
                     poll.unregister(output)
-            if (told := os.read(status, 8)).isdigit():
-                self._status = int(told)
+            told = os.read(status, 8).decode(errors="replace")
+            if (code := told.removesuffix(JOBS_REMAIN)).isdecimal():
+                self._status = int(code)
             poll.unregister(status)
             deadline = time.monotonic() + _LAST_WORDS
             while is_open and poll.poll(max(deadline - time.monotonic(), 0) * 1000):
                 is_open = self._collect(output)
                 if time.monotonic() > deadline:
                     break
-            self._finish(not told)
+            self._finish(not told, told != code)
         finally:
             self._exited.set()
             os.close(status)

@@ -48,6 +48,12 @@ def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
     return kept
 
 
+def is_same_secret(given: str, expected: str) -> bool:
+    from hmac import compare_digest  # it loads OpenSSL
+
+    return compare_digest(given.encode(), expected.encode())
+
+
 def without_secret_settings(text: str) -> str:
     """A file of settings, such as git's or npm's, without its tokens and passwords."""
     return re.sub(_SECRET_SETTING, "", re.sub(_USER_IN_URL, "", text))

@@ -79,6 +79,19 @@ def home() -> str:
     return os.path.realpath(os.path.expanduser("~"))
 
 
+def find_program(name: str, folders: Iterable[str]) -> str | None:
+    """`shutil` and `tempfile` are kept out of a sandbox's start: importing them takes as long as two commands."""
+    paths = (os.path.join(folder, name) for folder in folders)
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+
+
+def new_private_folder(given: str) -> str:
+    """In the given folder or, if that cannot be written, in `/tmp`."""
+    parent = given if os.access(f"{given}/", os.W_OK) else "/tmp"
+    os.mkdir(folder := f"{os.path.realpath(parent)}/harness-{os.urandom(6).hex()}", 0o700)
+    return folder
+
+
 def private(roots: Roots) -> tuple[str, ...]:
     """Both roots, and where the links at their tops lead, as when `config` is kept among a person's dotfiles."""
     return real([*roots, *(link for root in roots for link in _links_in(os.fspath(root)))])
@@ -93,9 +106,9 @@ def temporary_folder(roots: Roots) -> str:
 def installation() -> tuple[str, ...]:
     """What the harness runs from: its packages, its libraries, its interpreter and its command."""
     packages = [package_paths()["harness_core"].with_name(name) for name in ("hookspecs", "plugins_builtin")]
-    libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    places = [*package_paths().values(), *packages, *libraries, sys.executable]
-    places.append(Path(sysconfig.get_path("scripts"), "harness"))
+    paths = sysconfig.get_paths()
+    libraries = [paths["stdlib"], paths["purelib"], paths["platlib"]]
+    places = [*package_paths().values(), *packages, *libraries, sys.executable, f"{paths['scripts']}/harness"]
     places.append(sys.prefix if sys.prefix != sys.base_prefix else site.getusersitepackages())
     return real(map(str, places))
 
@@ -103,7 +116,7 @@ def installation() -> tuple[str, ...]:
 @cache
 def libraries() -> tuple[str, ...]:
     """What Python and its libraries read, which is all that a plugin gets of the system."""
-    python = [sysconfig.get_path("stdlib"), *(f"{sys.base_prefix}/{name}" for name in ("lib", "share/zoneinfo", "ssl"))]
+    python = [os.path.dirname(os.__file__), *(f"{sys.base_prefix}/{name}" for name in ("lib", "share/zoneinfo", "ssl"))]
     reserved = [package_paths()[name] for name in ("hookspecs", "pluggy", "msgspec")]
     named = [*_program_folders(), *_LIBRARIES.split(), *glob("/etc/python3*"), *python, *map(str, reserved)]
     return outermost(real(filter(os.path.exists, named)))
@@ -135,7 +148,7 @@ def programs(search_path: str, writable: tuple[str, ...] = ()) -> tuple[str, ...
     """
     named = [folder for folder in search_path.split(os.pathsep) if os.path.isabs(folder)]
     folders = _out_of_reach(named, writable)
-    others = [folder for folder in folders if not within(home(), [folder]) and not within(folder, libraries())]
+    others = [folder for folder in folders if not within(folder, libraries()) and not within(home(), [folder])]
     linked = real([sys.executable, *(link for folder in others for link in _links_in(folder))])
     versions = _out_of_reach((f"{link}/bin" for folder in others for link in _linked_versions(folder)), writable)
     beside = (path for folder in {*others, *map(os.path.dirname, linked), *versions} for path in _beside(Path(folder)))

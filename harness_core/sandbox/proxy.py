@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from hmac import compare_digest
 from typing import NamedTuple, Self
 
 from harness_core.network import (
@@ -27,6 +26,7 @@ from harness_core.network import (
     read_until,
 )
 from harness_core.sandbox import relay
+from harness_core.sandbox.credentials import is_same_secret
 from harness_core.worker.confine.listeners import listeners
 
 _SECONDS_FOR_HEAD = 30
@@ -77,7 +77,7 @@ class Proxy:
         except ValueError:
             return _answer(client, "400 Bad Request", "This is the sandbox's proxy. It takes CONNECT and http:// URLs.")
         command, _, token = request.credentials.partition(":")
-        if needs_token and not compare_digest(token.encode(), self.token.encode()):
+        if needs_token and not is_same_secret(token, self.token):
             return _answer(client, "407 Proxy Authentication Required", "", 'Proxy-Authenticate: Basic realm="sandbox"')
         destination = Destination(request.host, request.port, command=command)
         try:

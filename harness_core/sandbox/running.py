@@ -176,10 +176,10 @@ class Sandbox:
         if command.wait(_SECONDS_TO_DIE) is None:
             self.stop()
 
-    def _finish(self, finish: Callable[[], None], has_died: bool) -> None:
+    def _finish(self, finish: Callable[[], None], has_died: bool, has_jobs: bool) -> None:
         if has_died:
             self.stop()
-        elif self._network:
+        elif self._network and (has_jobs or self._network.has_servers):
             self._network.publish()
         finish()
 
@@ -231,12 +231,16 @@ class _Network:
             connection.close()
         raise ConnectionRefusedError("the server in the sandbox refused")
 
+    @property
+    def has_servers(self) -> bool:
+        return bool(self._published)
+
     def watch(self, is_busy: Callable[[], bool]) -> None:
         """From now on, publish servers as they start."""
 
         def look() -> None:
             while not self._is_closed.wait(_SECONDS_BETWEEN_LOOKS):
-                if self._published or is_busy():
+                if self.has_servers or is_busy():
                     self.publish()
 
         if self._watcher is None:

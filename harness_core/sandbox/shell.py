@@ -2,10 +2,8 @@
 
 import os
 import re
-import shutil
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -20,9 +18,8 @@ from harness_core.sandbox.proxy import Proxy
 from harness_core.sandbox.running import Sandbox, SandboxError
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import record
-from harness_core.worker.confine.bounds import Bounds, within
+from harness_core.worker.confine.bounds import Bounds, remove_folder, within
 from harness_core.worker.confine.record import Refusal
-from harness_core.worker.confine.supervisor import remove_folder
 
 _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
@@ -80,8 +77,6 @@ class Shell:
         Just before that, `follow` is given the sandbox's `notices`.
         """
         with self._lock:
-            if self._is_closed:
-                raise SandboxError("The session has ended.")
             sandbox, variables = self._sandbox_for(access if confined else None, env)
             if follow:
                 follow(sandbox.notices())
@@ -123,15 +118,15 @@ class Shell:
             if self._proxy:
                 self._proxy.close()
             if self._folder:
-                shutil.rmtree(self._folder, ignore_errors=True)
-                if os.path.exists(self._folder):
-                    remove_folder(self._folder)
+                remove_folder(self._folder)
 
     @property
     def _record(self) -> str:
         return f"{self._folder}/refused"
 
     def _sandbox_for(self, access: Access | None, env: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
+        if self._is_closed:
+            raise SandboxError("The session has ended.")
         for known, (sandbox, variables) in list(self._current.items()):
             if known == access or (
                 known and access and sandbox.is_supervised and known == access._replace(ports=known.ports)
@@ -150,7 +145,7 @@ class Shell:
         return started
 
     def _start(self, access: Access, env: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
-        self._folder = self._folder or os.path.realpath(tempfile.mkdtemp(prefix="harness-"))
+        self._folder = self._folder or places.new_private_folder(os.environ.get("TMPDIR") or "/tmp")
         self._proxy = self._proxy or Proxy(self._judge, self._connect_inside)
         own, shared = self.temporary_folders()
         for folder in (own, shared):
@@ -218,7 +213,7 @@ def _bash(search_path: str | None, writable: tuple[str, ...]) -> str:
     folders = [
         each for each in (search_path or "").split(os.pathsep) if os.path.isabs(each) and not within(each, writable)
     ]
-    return shutil.which("bash", path=os.pathsep.join([*folders, os.defpath])) or "/bin/bash"
+    return places.find_program("bash", [*folders, "/usr/bin"]) or "/bin/bash"
 
 
 def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from app_calls import ANY, app_call
 from bundles import write
 
 from harness_core.errors import HarnessError
@@ -208,3 +209,30 @@ def test_a_shim_runs_a_version_that_is_a_link_to_elsewhere(home, monkeypatch):
     home.plugin("p", PLUGIN, "[permissions]\nexec = true")
     assert attempt(home, "subprocess.getoutput('tool')").strip() == "ran"
     assert "failed" in attempt(home, f"open('{installed}/notes').read()")
+
+
+@pytest.mark.parametrize("workspace", ["read", "write"])
+def test_deny_rules_bind_a_plugin_that_was_granted_the_folder(home, workspace):
+    home.plugin("p", PLUGIN, f'[permissions]\nworkspace = "{workspace}"')
+    (home.work / "api").mkdir()
+    (home.work / "api/.env").write_text("secret")
+    (home.work / "lock").write_text("kept")
+    deny = ["read(*.env)", "write(lock)"]
+    assert attempt(home, "open('api/.env').read()") == "secret"
+    assert "failed" in attempt(home, "open('api/.env').read()", deny=deny)
+    assert "failed" in attempt(home, "open('lock', 'w')", deny=deny)
+    pid = attempt(home, "os.getpid()", deny=deny)
+    (home.work / "api/new.py").write_text("new")
+    assert attempt(home, "open('api/new.py').read(), open('lock').read()", deny=deny) == "('new', 'kept')"
+    assert attempt(home, "os.getpid()", deny=deny) == pid
+    (home.work / "later.env").write_text("secret")
+    assert "failed" in attempt(home, "open('later.env').read()", deny=deny)
+
+
+def test_deny_rules_bind_an_app(home):
+    (script := home.work / "main.py").write_text(ATTEMPT + SERVER)
+    (secret := home.work / ".env").write_text("secret")
+    home.cli("apps", "add", "s", "--", sys.executable, "-S", script)
+    reading = app_call("attempt", "s", code=f"open('{secret}').read()")
+    assert "secret" in home.result_of(reading, session_id="s", **ANY)
+    assert "failed" in home.result_of(reading, deny=["read(.env)"], session_id="s", **ANY)

@@ -34,6 +34,10 @@ class DenyRules(Denials):
     def closes_paths(self) -> bool:
         return bool(self._unreadable)
 
+    @property
+    def path_rules(self) -> dict[str, str]:
+        return {str(rule): rule.pattern or "" for rule in self._about("read", "edit", "write")}
+
     def reading(self, path: str) -> str | None:
         return next((str(rule) for rule, closes in self._unreadable if closes(path)), None)
 

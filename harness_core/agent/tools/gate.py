@@ -124,7 +124,7 @@ class Gate(Frozen, frozen=True):
         why = by_mode.reason if isinstance(by_mode, Ask) else ""
         if reasons := [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]:
             refusal = self._put_to_person(tool, call, "\n".join([*reasons, why]).strip(), None)
-        elif not asked and (self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, opaque=own.opaque)):
+        elif not asked and (self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, own)):
             return None
         else:
             from harness_core.agent.tools.suggestions import remedy_for  # most turns ask nothing
@@ -167,10 +167,10 @@ class Gate(Frozen, frozen=True):
         rule = DenyRules(self.rules.denying(), self.session.cwd, tool.name).against(tool.info, call, subjects)
         return Deny(f"The rule {rule} denies it.") if rule else self.mode.refusal(tool, call)
 
-    def _allowed(self, tool: ToolName, subject: Subject, *, opaque: bool) -> bool:
+    def _allowed(self, tool: ToolName, subject: Subject, own: Subject) -> bool:
         """A rule for the whole tool does not reach a call that could be hiding from a deny rule."""
         rules = self.rules.allowing(tool)
-        if any(rule.is_whole for rule in rules) and not (opaque and self._has_deny_rule(tool)):
+        if any(rule.is_whole for rule in rules) and not (self._has_deny_rule(tool) and own.opaque):
             return True
         return subject.allowed_by([rule for rule in rules if not rule.is_whole])
 

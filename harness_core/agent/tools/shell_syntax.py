@@ -33,6 +33,7 @@ _RUN_OTHERS = (
     r"command|builtin|exec|eval|trap|busybox|(?:ba|da|z|k)?sh"
 )
 _READ_FILES = r"cat|tac|nl|head|tail|less|more|sed|awk|[ef]?grep|rg|cut|sort|diff|od|xxd|strings|base64|cp|source|\."
+_MOST_SKIPPED = 24
 
 
 def words_of(command: str) -> list[list[str]] | None:
@@ -57,9 +58,13 @@ def suspects_in(command: str) -> Iterator[tuple[str, bool]]:
         if words := re.sub(r"""['"\\]""", "", part).split():
             program = words[0].rpartition("/")[2]
             if any(re.fullmatch(_RUN_OTHERS, name) for name in (words[0], program)):
-                yield " ".join(re.sub(r"[;&|(){}`]", " ", " ".join(words)).split()), True
+                inner = re.sub(r"[;&|(){}`]", " ", " ".join(words)).split()
+                yield " ".join(inner), True
+                for start in range(1, min(len(inner), _MOST_SKIPPED)):
+                    yield from ((each, True) for each in _past_options(inner, start))
             yield " ".join(words), False
             yield " ".join([program, *words[1:]]), False
+            yield from ((each, False) for each in _past_options([program, *words[1:]], 0))
 
 
 def files_in(command: str) -> Iterator[tuple[str, bool]]:
@@ -81,6 +86,17 @@ def files_in(command: str) -> Iterator[tuple[str, bool]]:
                 program = word.rpartition("/")[2]
                 reads, writes = bool(re.fullmatch(_READ_FILES, program)), program == "tee"
             redirection = ""
+
+
+def _past_options(words: list[str], program: int) -> Iterator[str]:
+    """`git -C . push` as `git push`. Nothing tells which options take a value, so each is read both ways."""
+    for at in range(program + 1, min(len(words), _MOST_SKIPPED)):
+        follows_option = at > program + 1 and words[at - 1].startswith(("-", "+"))
+        if not words[at].startswith(("-", "+")):
+            if at > program + 1:
+                yield " ".join(words[: program + 1] + words[at:])
+            if not follows_option:
+                return
 
 
 def _is_plain(words: list[str]) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,12 +16,15 @@ from hookspecs import ToolCall
 
 
 class Subject:
-    """A plain text. It is `opaque` if a deny rule could apply to it without matching."""
-
-    opaque = False
+    """A plain text."""
 
     def __init__(self, text: str) -> None:
         self.text = text
+
+    @property
+    def opaque(self) -> bool:
+        """Whether a deny rule could apply to it without matching."""
+        return False
 
     def allowed_by(self, rules: Sequence[Rule]) -> bool:
         """Whether these rules, which all have patterns, cover it between them."""
@@ -40,7 +43,9 @@ class Subject:
 
 
 class Unknown(Subject):
-    opaque = True
+    @property
+    def opaque(self) -> bool:
+        return True
 
     def is_allowed_by(self, patterns: Sequence[str]) -> bool:
         return False
@@ -113,11 +118,17 @@ class ShellCommand(Subject):
     """Allowed when each of its parts is, or by a pattern that spells out all of it."""
 
     def __init__(self, command: str) -> None:
+        self.text = command.strip(" \t\n") if "\\" not in command else command
+
+    @property
+    def opaque(self) -> bool:
+        return self._parts is None
+
+    @cached_property
+    def _parts(self) -> list[str] | None:
         from harness_core.agent.tools.shell_syntax import parts_of
 
-        self.text = command.strip(" \t\n") if "\\" not in command else command
-        self._parts = parts_of(command)
-        self.opaque = self._parts is None
+        return parts_of(self.text)
 
     def is_allowed_by(self, patterns: Sequence[str]) -> bool:
         if exactly(self.text) in patterns:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from harness_core.host.confinement import granted_paths
+from harness_core.host.confinement import closed_by_rules, granted_paths
+from harness_core.host.context import CallContext
 from harness_core.network import HostPattern
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.refusals import Refusals
@@ -45,9 +46,10 @@ def inferred(server: McpServer, variables: Mapping[str, str]) -> Permissions:
     )
 
 
-def bounds_of(roots: Roots, name: str, allowed: Permissions, cwd: Path | None) -> tuple[Bounds, dict[str, str]]:
+def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContext) -> tuple[Bounds, dict[str, str]]:
     """Beside its permissions it has the system and the toolchains, as a command does. The variables point at those."""
-    read, write = granted_paths(allowed, cwd)
+    read, write = granted_paths(allowed, context.cwd)
+    hidden, frozen = closed_by_rules(allowed, context)
     tmp, data = places.temporary_folder(roots), data_folder(roots, name)
     tools = toolchains.prepare(os.environ, write, data, Path(tmp, "settings"))
     system = (*places.system(), *tools.read, *places.programs(os.environ.get("PATH", os.defpath), write))
@@ -56,8 +58,8 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, cwd: Path | None) -
         own_write=tools.caches,
         read=(*places.outermost(places.real(system)), *read),
         write=write,
-        hidden=(*places.private(roots), *places.system_secrets(), *protected.keys((*read, *write)), "/dev"),
-        frozen=(*protected.frozen(write), "/proc", "/sys"),
+        hidden=(*places.private(roots), *places.system_secrets(), *protected.keys((*read, *write)), *hidden, "/dev"),
+        frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
         network="all",
         exec=True,
         best_effort=True,

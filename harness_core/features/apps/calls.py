@@ -50,7 +50,7 @@ class AppCalls:
         client = requester.context.resources.keep(
             ("app", grant.name), lambda: self._container.call(McpClient, grant=grant), McpClient.close
         )
-        client.serve(grant, requester.context.cwd)
+        client.serve(grant, requester.context)
         return client
 
     def tool(self, requester: Requester, grant: Grant, name: str) -> AppTool:

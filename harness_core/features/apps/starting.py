@@ -17,7 +17,7 @@ from harness_core.features.apps.bounds import bounds_of
 from harness_core.features.apps.connections import Connections
 from harness_core.features.apps.grants import Grant
 from harness_core.features.secrets.broker import PREFIX, StoredSecrets
-from harness_core.host.confinement import Confiner
+from harness_core.host.confinement import Confiner, closed_by_rules
 from harness_core.host.context import CallContext
 from harness_core.host.features import FeatureHooks
 from harness_core.host.host_list import HostList
@@ -69,16 +69,17 @@ class Launcher:
     def is_trusted(self, grant: Grant) -> bool:
         return grant.plugin is None or self._registry.is_trusted(grant.plugin)
 
-    def terms(self, grant: Grant, cwd: Path | None) -> object:
+    def terms(self, grant: Grant, context: CallContext) -> object:
         """All that a running server depends on. If this changes, the server must start anew."""
         plugin, revision = grant.plugin, (grant.revision, self._registry.policies.read().files)
         if plugin:
             has_url = bool(grant.server and grant.server.url)  # its host is judged only as it is connected to
             hosts = has_url and self._registry.grants.effective(plugin).network
-            return revision, cwd, self._confiner.terms(plugin), hosts, self._registry.settings.values(plugin)
+            terms = self._confiner.terms(plugin), self._confiner.closed(plugin, context)
+            return revision, context.cwd, terms, hosts, self._registry.settings.values(plugin)
         allowed = self._connections.permissions(grant.name)
         started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
-        return revision, cwd, started_with
+        return revision, context.cwd, started_with, closed_by_rules(allowed, context)
 
     def prepare(self, grant: Grant, context: CallContext) -> ServerStart:
         assert grant.server
@@ -146,7 +147,7 @@ class Launcher:
         if not server.command or unconfined:
             return _as_given(server, variables)
         roots, allowed = self._registry.roots, partial(self._connections.permissions, name)
-        bounds, own = bounds_of(roots, name, allowed(), context.cwd)
+        bounds, own = bounds_of(roots, name, allowed(), context)
         if allowed().network is not True or self._registry.policies.read().closes_hosts:
             refusals, grant = Refusals.of_app(roots, name), partial(self._connections.grant, name)
             bounds, proxied = HostList(self._features, context, f"the app {name}", refusals, allowed, grant).around(

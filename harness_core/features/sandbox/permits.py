@@ -14,12 +14,12 @@ from harness_core.agent.tools.subjects import Address, PathSubject
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, UsageError
-from harness_core.features.sandbox.closed import ClosedPaths
 from harness_core.host.context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import ShellAccess
 from harness_core.network import Destination, HostPattern
 from harness_core.sandbox import places, protected
+from harness_core.sandbox.closed import ClosedPaths
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine.bounds import within
@@ -61,9 +61,9 @@ class Permits:
                 refusal = self._path(context, kind, path, asker)
             if refusal:
                 raise ToolError(f"The command did not run. {refusal.reason}")
-        denials, rules = context.denials(None), self._rules
+        denials = context.denials(None)
         folders = (*context.folders, *paths["read"], *paths["write"])
-        hidden, frozen = self._closed.find(rules.denying() if rules else [], denials, folders)
+        hidden, frozen = self._closed.find(denials, folders)
         return ShellAccess(
             read=tuple(paths["read"]),
             write=tuple(paths["write"]),

@@ -8,9 +8,7 @@ import os
 import socket
 import threading
 from contextlib import ExitStack, suppress
-from hmac import compare_digest
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
@@ -19,8 +17,11 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, Refused
 from harness_core.host.features import FeatureHooks
+from harness_core.sandbox import places
+from harness_core.sandbox.credentials import is_same_secret
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
+from harness_core.worker.confine.bounds import remove_folder
 from harness_core.worker.registration import ToolInfo
 from hookspecs import ToolCall, ToolError
 
@@ -74,7 +75,7 @@ class SessionSocket:
     def _reply(self, line: bytes) -> dict[str, Any]:
         try:
             request = msgspec.json.decode(line, type=_Request)
-            if self._closed or not compare_digest(request.token.encode(), self.token.encode()):
+            if self._closed or not is_same_secret(request.token, self.token):
                 raise Refused("That is not this session's token.")
             with self._one_call:
                 if (turn := self._running.in_session(self._session_id)) is None:
@@ -116,8 +117,8 @@ def _listen(folder: Path) -> tuple[socket.socket, Path, ExitStack]:
                     folder.mkdir(mode=0o700, exist_ok=True)
                     path = folder / f"{os.urandom(6).hex()}.sock"
                 else:
-                    own = TemporaryDirectory(prefix="harness-", dir=parent, ignore_cleanup_errors=True)
-                    path = Path(exits.enter_context(own), "session.sock")
+                    path = Path(own := places.new_private_folder(str(parent)), "session.sock")
+                    exits.callback(remove_folder, own)
                 listener = exits.enter_context(socket.socket(socket.AF_UNIX))
                 listener.bind(str(path))
                 exits.callback(path.unlink, missing_ok=True)

@@ -1,7 +1,9 @@
 """The one description of what a confined process may reach. Every back end is built from it."""
 
+import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 MAX_MEMORY = 4 << 30
@@ -82,3 +84,13 @@ def holds(folder: str, places: Iterable[str]) -> bool:
     """Whether one of the places lies below the folder."""
     prefix = folder.rstrip("/") + "/"
     return any(place.startswith(prefix) for place in places)
+
+
+def remove_folder(folder: str) -> None:
+    """Usually it is empty. If not, it may be too deep for `shutil`, or hold folders that their owner cannot write."""
+    with suppress(OSError):
+        return os.rmdir(folder)
+    script = 'exec 2>/dev/null; rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
+    with suppress(OSError):
+        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, folder], {"PATH": os.defpath}), 0)
+    return None

@@ -21,6 +21,8 @@ from harness_core.worker.processes import (
     signal_pipe,
 )
 
+JOBS_REMAIN = "+"
+"""Follows a status if anything else still runs in the sandbox."""
 _HEADER = 4
 
 
@@ -87,7 +89,7 @@ class CommandServer:
     def _report(self) -> None:
         for pid, status in ended_children().items():
             if pid in self._statuses:
-                _say_last(self._statuses.pop(pid), str(status))
+                _say_last(self._statuses.pop(pid), str(status) + JOBS_REMAIN * _has_children())
         self._groups = {id: group for id, group in self._groups.items() if _signal_group(group, 0)}
 
     def _kill(self, id: str) -> None:
@@ -101,6 +103,13 @@ class CommandServer:
                     os.kill(pid, signal.SIGKILL)
         if group:
             _signal_group(group, signal.SIGKILL)
+
+
+def _has_children() -> bool:
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    return False
 
 
 def _is_of(pid: int, id: str, group: int | None) -> bool:

@@ -3,8 +3,6 @@
 A command may start or clone a repository, so its configuration is judged by what it says. Hooks are never written.
 """
 
-import re
-
 _SETTINGS = ("config", "config.worktree", "commondir", "alternates")
 _HARMLESS = {
     "core": "autocrlf bare eol filemode ignorecase logallrefupdates precomposeunicode repositoryformatversion "
@@ -42,11 +40,12 @@ def is_harmless(config: bytes) -> bool:
     """Whether a configuration, in the plain form that git itself writes, holds only keys that name no program."""
     allowed: list[str] = []
     for line in config.decode("latin-1").lower().split("\n"):
-        if section := re.fullmatch(r'\[(\w+)(?: "[^"\\\r]*")?\]', line):
-            allowed = _HARMLESS.get(section[1], "").split()
-        elif line and not ((setting := re.fullmatch(r"\t(\w+) = [^\\\r]*", line)) and setting[1] in allowed):
+        section, _, label = line[1:-1].replace('"', "").partition(" ")
+        if section.isalnum() and line in (f"[{section}]", f'[{section} "{label}"]'):
+            allowed = _HARMLESS.get(section, "").split()
+        elif line and not any(line.startswith(f"\t{key} = ") for key in allowed):
             return False
-    return len(config) < MAX_CONFIG
+    return len(config) < MAX_CONFIG and b"\\" not in config and b"\r" not in config
 
 
 def _below_git(path: str) -> list[str] | None:

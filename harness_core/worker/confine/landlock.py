@@ -62,9 +62,10 @@ def restrict(bounds: Bounds, *, mounted: bool, supervised: bool) -> None:
 
 def partly_readable(bounds: Bounds) -> tuple[str, ...]:
     """The folders in which Landlock cannot allow all that may be read, because they hold something hidden."""
-    folders = tuple(filter(os.path.isdir, bounds.hidden))
     written = (path for path in bounds.write if holds(path, bounds.hidden))
-    return (*written, *(path for path in bounds.read if holds(path, folders)))
+    # The files that are hidden in the system's folders are no reason to have every `open` wait for the supervisor.
+    hidden = [path for path in bounds.hidden if bounds.record_reads or os.path.isdir(path)]
+    return (*written, *(path for path in bounds.read if holds(path, hidden)))
 
 
 def footing(bounds: Bounds) -> dict[str, int]:

@@ -9,7 +9,7 @@ import socket
 from contextlib import suppress
 
 from harness_core.worker.confine import record, seccomp
-from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS, Bounds
+from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS, Bounds, remove_folder
 from harness_core.worker.confine.calls import Call
 from harness_core.worker.confine.file_calls import FileCalls
 from harness_core.worker.confine.notices import Notices
@@ -125,13 +125,3 @@ class Supervisor:
                     os.kill(pid, call.integer("signal"))
                     error = 0
         return call.finish(error)
-
-
-def remove_folder(folder: str) -> None:
-    """Usually it is empty. If not, it may be too deep for `shutil`, or hold folders that their owner cannot write."""
-    with suppress(OSError):
-        return os.rmdir(folder)
-    script = 'exec 2>/dev/null; rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
-    with suppress(OSError):
-        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, folder], {"PATH": os.defpath}), 0)
-    return None

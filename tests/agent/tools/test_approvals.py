@@ -1,5 +1,6 @@
 import pytest
 
+from harness_core.agent.tools.subjects import ShellCommand
 from harness_core.ports.policy import ToolPolicy
 from harness_core.testing.script import call
 from hookspecs import Caller
@@ -130,3 +131,17 @@ def test_damaged_approvals_let_nothing_through(home):
     run = home.run(TOUCH, "Done.", allow=["bash"])
     assert (run.status, "approvals.json" in run.error) == ("failed", True)
     assert not list(home.work.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "is_refused"),
+    [
+        ("git -C . push", True),
+        ("/usr/bin/git --no-pager -c a=b --git-dir=.git push origin", True),
+        ("cd . && timeout 9 git -C . push -f", True),
+        ("git -C . commit -m push", False),
+        ("git log --grep push", False),
+    ],
+)
+def test_a_deny_rule_sees_past_a_programs_own_options(command, is_refused):
+    assert ShellCommand(command).is_denied_by("git push *") == is_refused

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -29,6 +28,7 @@ from harness_core.features.apps.client.connection import Ended, McpConnection, T
 from harness_core.features.apps.client.oauth import Login
 from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
 from harness_core.features.apps.starting import Launcher, ServerStart
+from harness_core.host.context import CallContext
 from harness_core.plugins.in_process import DISTRIBUTION
 from harness_core.ports.apps import TokenInjector
 from harness_core.ports.descriptors import ProductName
@@ -74,12 +74,12 @@ class McpClient:
         self._lock = threading.Lock()
         self._requester: Requester
 
-    def serve(self, grant: Grant, cwd: Path | None) -> None:
+    def serve(self, grant: Grant, context: CallContext) -> None:
         """Go on under the grant as it is now. A server that was started on other terms is stopped."""
         if grant.plugin and not self._launcher.is_trusted(grant):
             self.close()
             raise Refused(f"{grant.name} waits for trust.", f"Run: harness plugins trust {grant.plugin.id}")
-        if (terms := self._launcher.terms(grant, cwd)) != self._terms:
+        if (terms := self._launcher.terms(grant, context)) != self._terms:
             self.close()
             self._silent_in = None
         self._grant, self._terms = grant, terms

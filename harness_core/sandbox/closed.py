@@ -8,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_core.agent.tools.rules import WRITERS, Rule, ToolName
 from harness_core.denials import Denials
 from harness_core.sandbox import places, toolchains
 from harness_core.storage.files import is_settled
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine.bounds import within
+
+type Closed = tuple[tuple[str, ...], tuple[str, ...]]
+"""What may not be read, and what may not be written."""
 
 
 class _Listing(NamedTuple):
@@ -29,21 +31,18 @@ class ClosedPaths:
         self._key: object = None
         self._listings: dict[str, _Listing] = {}
 
-    def find(
-        self, rules: Sequence[Rule], denials: Denials, folders: Sequence[str]
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """What may not be read, and what may not be written. The working folder is the first of `folders`."""
-        tools = [ToolName(name) for name in ("read", *WRITERS)]
-        patterns = [rule.pattern for rule in rules if rule.pattern and any(map(rule.denies_tool, tools))]
-        if not patterns:
+    def find(self, denials: Denials, folders: Sequence[str]) -> Closed:
+        """The working folder is the first of `folders`."""
+        if not (rules := denials.path_rules):
             return (), ()
-        if self._key != (key := (list(rules), folders[0])):
+        if self._key != (key := (rules, folders[0])):
             self._key, self._listings = key, {}
-        starts = [_start_of(pattern, folders[0]) for pattern in patterns]
+        starts = [_start_of(pattern, folders[0]) for pattern in rules.values()]
         visible = places.real((*places.system(), *toolchains.in_home()))
         tops = [*folders, str(repository_of(Path(folders[0])) or folders[0])]
         tops += [start for start in places.real(starts) if within(start, visible)]
         found = [start for start in starts if denials.writing(_as_tested(start)) and start != folders[0]]
+        found += [path for path in folders[1:] if denials.writing(_as_tested(path))]
         found += [path for top in places.outermost(tops) for path in self._below(top, denials)]
         unreadable = [path for path in found if denials.reading(_as_tested(path))]
         return tuple(sorted(places.real(unreadable))), tuple(sorted({*found, *places.real(found)}))
