@@ -111,7 +111,8 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         problems.append(str(failure))
         fault = fault or f"failing to load: {failure.message}"
         obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
-    obstacle = obstacle or host.unconfigured(plugin) or _idle(host, plugin, eligibility)
+    items = _contributions(plugin, registration, eligibility)
+    obstacle = obstacle or host.unconfigured(plugin) or _idle(host, plugin, items, eligibility)
     problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
     if plugin.origin == "workspace" and _event_hooks(host, registration):
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
@@ -144,7 +145,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
             host.registry.grants.effective(plugin), host.registry.settings.secrets(plugin)
         ),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
-        contributions=[*_contributions(plugin, registration, eligibility), *_switches(plugin, switches)],
+        contributions=[*items, *_switches(plugin, switches)],
         hooks=sorted({info.hook for info in registration.hooks}),
         event_hooks=_event_hooks(host, registration),
         declares=tuple(f"{spec.name}({', '.join(spec.parameters)})" for spec in registration.specs),
@@ -198,18 +199,22 @@ def _is_guard(plugin: Plugin, registration: Registration, eligibility: Eligibili
     return eligibility.trust.guards.get(plugin.key, registration.guards(plugin.description.rewrites))
 
 
-def _idle(host: PluginHost, plugin: Plugin, eligibility: Eligibility) -> BlockedReason | None:
+def _idle(
+    host: PluginHost, plugin: Plugin, items: list[ContributionView], eligibility: Eligibility
+) -> BlockedReason | None:
     """Why nothing of a third party's plugin would run, though nothing keeps it from loading."""
-    registration = host.registry.registrations.get(plugin, None) if plugin.description.entries else Registration()
-    if not plugin.third_party or registration is None:
+    if not plugin.third_party or any(item.enabled for item in items):
         return None
-    id, items = plugin.id, _contributions(plugin, registration, eligibility)
+    registration = host.registry.registrations.get(plugin, None) if plugin.description.entries else Registration()
+    if registration is None:
+        return None
+    id = plugin.id
     hooks = [info.hook for info in registration.hooks if eligibility.is_on(plugin)]
     hears_events = plugin.managed.required_by or (
         eligibility.attachments.everywhere.get(plugin.key, plugin.on_by_default) and plugin.origin != "workspace"
     )
     silent = () if hears_events else _event_hooks(host, registration)
-    if any(item.enabled for item in items) or any(hook not in silent for hook in hooks) or registration.specs:
+    if any(hook not in silent for hook in hooks) or registration.specs:
         return None
     if items:
         return BlockedReason("idle: all that it brings is switched off", f"harness plugins attach {items[0].id}")
