@@ -16,7 +16,7 @@ def measure(bench):
     pi = bench.pi("coding", words=("--tools", "read,bash,edit,write,grep,find,ls", "-p", "go"))
     compare = partial(bench.compare, ours, pi, rounds=3)
 
-    costs = compare(steps=[*[call("bash", command="echo $((6 * 7))")] * 50, done_if("42")])
+    costs = compare(steps=[*(call("bash", command=f"echo $((6 * 7))-{n}") for n in range(50)), done_if("42-49")])
     yield row("50 `bash` calls, ours in the sandbox", costs, 0.45)
 
     plant(bench.work)

@@ -54,7 +54,8 @@ def measure(bench):
     # Codex is too slow for 200 to be worth the wait, and Crush for 1,000.
     yield from against("1,000 `read` calls", {"Pi": 0.1}, steps=reads(bench, 1000), rounds=3)
 
-    commands = [*[call("bash", command="echo $((6 * 7))x")] * 50, lambda last: "Done." if "42x" in last else last]
+    commands = [call("bash", command=f"echo $((6 * 7))-{n}") for n in range(50)]
+    commands.append(lambda last: "Done." if "42-49" in last else last)
     name, allowed = "50 commands, ours and Codex's in a sandbox", bench.harness(home, "run", "go", "--allow", "bash")
     yield from against(name, {"Pi": 0.45, "Crush": 0.5, "Codex": 0.5}, allowed, steps=commands, rounds=5)
     yield from many_plugins(bench)
