@@ -24,8 +24,11 @@ _CHANCE = 0.1
 _RELATED = 0.25
 """The similarity at which a passage is found with no word of the query."""
 _COMPLETE = 3
-_ABOUT_THE_AGENT = r"(?i)\b(?<!can )(?<!could )(?<!would )(?<!will )(?<!do )(?:your?|(?:the|my) (?:assistant|agent))\b"
-"""In "what did you suggest?", but not in "can you tell me?"."""
+_ABOUT_THE_AGENT = (
+    r"(?i)\b(?<!can )(?<!could )(?<!would )(?<!will )(?<!do )(?:your?|(?:the|my) (?:assistant|agent))\b"
+    r"|\b(?:summari[sz]e|summary|recap|sum up)\b"
+)
+"""In "what did you suggest?", but not in "can you tell me?". A summary is of what both sides said."""
 
 Similarities = Callable[[Corpus, str, Filter], Mapping[int, float]]
 """How near in meaning each passage is to a text, as a cosine."""
@@ -97,8 +100,8 @@ def ranked(
     total = corpus.totals()[0]
     rarity = {term: math.log(1 + (total - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
     scores = _by_entry(rows, dict(_by_words(rows, rarity, weights)), similar, weights)
-    about_the_agent = bool(re.search(_ABOUT_THE_AGENT, query))
-    repeating = set() if about_the_agent else _lesser_replies(rows, scores, set(asked))
+    if (repeating := _lesser_replies(rows, scores, set(asked))) and re.search(_ABOUT_THE_AGENT, query):
+        repeating.clear()
     scores = {
         id: score * (weights.reply if id in repeating else 1) for id, score in _shared(rows, scores, weights).items()
     }
