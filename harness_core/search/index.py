@@ -6,14 +6,14 @@ import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 from harness_core.errors import StorageError
 from harness_core.search.terms import terms
 from harness_core.storage.files import locked, storing
 from harness_core.storage.names import is_conflict_copy
+from hookspecs.frozen import Frozen
 
-_PASSAGE = re.compile(r".{1,1000}\Z|.{300,1000}\n\n|.{300,1000}\n|.{300,1000}\s|.{1000}", re.DOTALL)
+_PASSAGE = r"(?s).{1,1000}\Z|.{300,1000}\n\n|.{300,1000}\n|.{300,1000}\s|.{1000}"
 _GAP = 8
 """Ids left unused between two sources, so that ids which are close always belong to one."""
 
@@ -39,7 +39,7 @@ REPLY = "assistant"
 """The kind of an entry that the agent wrote."""
 
 
-class Entry(NamedTuple):
+class Entry(Frozen, frozen=True):
     """A message of a run, or a page."""
 
     text: str
@@ -51,7 +51,7 @@ class Entry(NamedTuple):
     day: str = ""
 
 
-class IndexedSource(NamedTuple):
+class IndexedSource(Frozen, frozen=True):
     """A run, or a page. `owner` is whom it is private to, or ""."""
 
     id: str
@@ -59,7 +59,7 @@ class IndexedSource(NamedTuple):
     entries: Sequence[Entry]
 
 
-class Passage(NamedTuple):
+class Passage(Frozen, frozen=True):
     id: int
     owner: str
     kind: str
@@ -71,7 +71,7 @@ class Passage(NamedTuple):
     text: str
 
 
-class Filter(NamedTuple):
+class Filter(Frozen, frozen=True):
     """Whose passages may be found, and of which kinds. None is any, and an owner may hold `*`."""
 
     owners: Collection[str] | None = None
@@ -153,7 +153,7 @@ class Corpus:
             self._count(-len(rows), -sum(len(row[1]) for row in rows))
 
     def passage(self, id: int) -> Passage | None:
-        query = f"SELECT {', '.join(Passage._fields)} FROM {self.name} WHERE id = ?"
+        query = f"SELECT {', '.join(Passage.__struct_fields__)} FROM {self.name} WHERE id = ?"
         row = self.db.execute(query, [id]).fetchone()
         return Passage(*row) if row else None
 
@@ -165,8 +165,8 @@ class Corpus:
             while near and abs(near.place - passage.place) <= distance:
                 pieces.setdefault(near.place, []).append(near)
                 near = self.passage(near.id + step)
-        entries = (sorted(pieces[place]) for place in sorted(pieces))
-        return [entry[0]._replace(text="".join(piece.text for piece in entry)) for entry in entries]
+        entries = (sorted(pieces[place], key=lambda piece: piece.id) for place in sorted(pieces))
+        return [entry[0].replace(text="".join(piece.text for piece in entry)) for entry in entries]
 
     def unembedded(self, limit: int) -> list[tuple[int, str]]:
         """The newest of the passages that have no vector yet, with their texts."""
@@ -196,7 +196,7 @@ class Corpus:
 def _rows(source: IndexedSource) -> Iterator[tuple[str, str, str, int, str, str, str, bool, str, str, str, int]]:
     for place, entry in enumerate(source.entries):
         label, day = " ".join(terms(entry.label)), " ".join(terms(entry.day))
-        for part, text in enumerate(_PASSAGE.findall(entry.text) or [""]):
+        for part, text in enumerate(re.findall(_PASSAGE, entry.text) or [""]):
             found, asks = " ".join(terms(text)), text.rstrip().endswith(("?", "\uff1f", "\u061f"))
             yield source.owner, entry.kind, source.id, place, found, label, day, asks, entry.name, entry.at, text, part
 

@@ -6,16 +6,19 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import NamedTuple
 
 from harness_core.errors import UsageError
 from harness_core.search.candidates import candidates, frequencies, is_label
 from harness_core.search.index import REPLY, Corpus, Filter, Passage
 from harness_core.search.terms import query_terms, terms
+from hookspecs.frozen import Frozen
 
 MAX_LIMIT = 1000
 MAX_QUERY = 20_000
 """Characters of a query that are read."""
+
+FACTS = ("fact",)
+"""A fact has no neighbours to lift it, so a search of these alone needs few candidates."""
 
 _SHORT = 200
 """Characters of terms. A sentence or two leans on those round it, and is no better a match for its brevity."""
@@ -34,7 +37,7 @@ Similarities = Callable[[Corpus, str, Filter], Mapping[int, float]]
 """How near in meaning each passage is to a text, as a cosine."""
 
 
-class Weights(NamedTuple):
+class Weights(Frozen, frozen=True):
     """These suit conversations. A word in a passage's own text counts for 1."""
 
     saturation: float = 1.2
@@ -63,7 +66,7 @@ class Weights(NamedTuple):
     """For the cosine, where the best match in words has 1. Cosines seldom span more than a half."""
 
 
-class Hit(NamedTuple):
+class Hit(Frozen, frozen=True):
     passage: Passage
     score: float
     terms: dict[str, int]
@@ -71,7 +74,7 @@ class Hit(NamedTuple):
     similarity: float
 
 
-class _Row(NamedTuple):
+class _Row(Frozen, frozen=True):
     entry: tuple[str, int]
     """Its source, and its place there."""
     is_reply: bool
@@ -86,12 +89,17 @@ class _Row(NamedTuple):
 
 
 def ranked(
-    corpus: Corpus, query: str, allowed: Filter, limit: int, weights: Weights, similarities: Similarities | None = None
+    corpus: Corpus,
+    query: str,
+    allowed: Filter,
+    limit: int,
+    weights: Weights,
+    similarities: Similarities | None = None,
 ) -> list[Hit]:
     """The best passage of each of the best entries. Of two that are equal, the newer comes first."""
     if not 1 <= limit <= MAX_LIMIT:
         raise UsageError(f"The limit must be between 1 and {MAX_LIMIT}.")
-    wanted, query = 50 + 3 * limit, query[:MAX_QUERY]
+    wanted, query = limit + 10 if allowed.kinds == FACTS else 50 + 3 * limit, query[:MAX_QUERY]
     counts = frequencies(corpus, asked := query_terms(query))
     ids = candidates(corpus, counts, allowed, wanted) if counts else []
     similar = similarities(corpus, _topic(corpus, query, weights), allowed) if similarities and asked else {}

@@ -4,7 +4,6 @@ With no model, or no vector yet, a passage is still found by its words.
 """
 
 import io
-import math
 import os
 import threading
 import time
@@ -30,7 +29,7 @@ _REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 _EXTRA = ("onnxruntime", "tokenizers", "huggingface_hub")
 
-PATIENCE = 10
+_PATIENCE = 10
 """Seconds for which a person's own search waits for vectors."""
 _IN_A_SEARCH = 0.1
 """Seconds that any search gives to the newest passages."""
@@ -68,7 +67,7 @@ class Semantic:
         self._start()
         return None
 
-    def wait(self, corpus: str, seconds: float = math.inf) -> None:
+    def wait(self, corpus: str, *, briefly: bool = False) -> None:
         """Embed what is waiting, for a person who is told of the progress. An interrupt loses at most a batch."""
         if not (self.is_on and self._index.use(corpus, Corpus.totals)[0]):
             return None
@@ -83,7 +82,7 @@ class Semantic:
             if (now := time.monotonic()) - reported >= _REPORT_EVERY:
                 reported, done = now, max(total - self._index.use(corpus, Corpus.backlog), 0)
                 warn(f"Indexing by meaning: {done:,} of {total:,} passages.")
-            if now - started > seconds:
+            if briefly and now - started > _PATIENCE:
                 return warn("The rest are found by their words for now. To index all, run: harness history reindex")
         return None
 

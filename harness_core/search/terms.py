@@ -52,8 +52,7 @@ _ASCII_WORD = re.compile(r"[a-z0-9]+(?:\+\+|#\B)?")
 _OPTIONAL = "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\xad\u200c-\u200f\ufe00-\ufe0f]"
 _PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"})
 _LANGUAGES = {"LATIN": "english", "CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
-_ISO_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])(?:-(\d\d))?\b")
-_ORDINAL = re.compile(r"(\d+)(?:st|nd|rd|th)")
+_ISO_DATE = r"\b(\d{4})-(0[1-9]|1[0-2])(?:-(\d\d))?\b"
 
 
 def words(text: str) -> list[str]:
@@ -98,7 +97,8 @@ def _framing(english: bool) -> set[str]:
 
 def query_terms(query: str) -> list[str]:
     """The key terms, or all of them if there are none. A date in digits is looked up in words too."""
-    dates = [f"{int(day) if day else ''} {MONTHS[int(month) - 1]}" for _, month, day in _ISO_DATE.findall(query)]
+    found = re.findall(_ISO_DATE, query) if "-0" in query or "-1" in query else []  # the pattern is slow to compile
+    dates = [f"{int(day) if day else ''} {MONTHS[int(month) - 1]}" for _, month, day in found]
     return key_terms(" ".join([query, *dates])) or terms(query)
 
 
@@ -109,8 +109,8 @@ def date_in_words(day: date) -> str:
 @lru_cache(1 << 16)
 def _stem(word: str) -> str:
     word = word[:_MAX_WORD].replace("++", "plusplus").replace("#", "sharp")
-    if ordinal := _ORDINAL.fullmatch(word):
-        return ordinal[1]
+    if word.endswith(("st", "nd", "rd", "th")) and word[:-2].isdecimal():
+        return word[:-2]
     language = _LANGUAGES.get(unicodedata.name(word[0], "").partition(" ")[0])
     # A stemmer has state, so threads cannot share one.
     stem: str = Stemmer(language, 0).stemWord(BASE_FORMS.get(word, word)) if language else word

@@ -28,6 +28,11 @@ class HistoryHooks:
 
         return self._container.get(Semantic)
 
+    @property
+    def has_model(self) -> bool:
+        """Whether the embedding model is loaded. Asking imports nothing."""
+        return "semantic" in vars(self) and self.semantic.is_loaded
+
     @core_hookimpl(trylast=True)  # memory may still be searching
     def harness_closing(self) -> None:
         if "semantic" in vars(self):

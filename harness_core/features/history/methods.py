@@ -18,7 +18,6 @@ from harness_core.features.history.recall import MessageHit, Recall
 from harness_core.features.history.runs import Spoken, spoken, visible_run, visible_runs
 from harness_core.host.features import FeatureHooks
 from harness_core.search.index import CORPORA, Index
-from harness_core.search.semantic import PATIENCE
 from harness_core.storage.roots import Roots
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -50,7 +49,7 @@ class HistoryMethods:
         recall = Recall(self._roots.data)
         if self._semantic.is_on:
             recall.catch_up()
-            self._semantic.wait("runs", PATIENCE)
+            self._semantic.wait("runs", briefly=True)
         return recall.search(query, Viewer.person(agent_id, user_id), limit, self._semantic.similarities())
 
     @method

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from harness_core.agent.turn import Turn
 from harness_core.errors import Conflict, Refused, StorageError
 from harness_core.features.authors import Viewer
+from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.wiki.credentials import may_have_credential
 from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.run_events import ContextNotice, MemoryRecalled
@@ -46,7 +47,8 @@ _EVERYDAY = """
 class FactRecall:
     """Chooses the facts for each prompt, and tells the person which they were."""
 
-    def __init__(self, wiki: WikiHooks) -> None:
+    def __init__(self, wiki: WikiHooks, history: HistoryHooks) -> None:
+        self._history = history
         self._pages = wiki.pages
         self._is_first = True
 
@@ -60,12 +62,13 @@ class FactRecall:
         asked = set(key_terms(prompt[:MAX_QUERY]))
         relevant = [hit for hit in hits if _bears_on(hit, asked) and not may_have_credential(hit.passage.text)]
         paths, lines, texts = [], [], []
-        for passage, score, _, _ in relevant[:_MAX_FACTS]:
+        for hit in relevant[:_MAX_FACTS]:
+            passage = hit.passage
             text = " ".join(passage.text.split())
             text = text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"
             line = f"- {text} ({passage.source}, {passage.at[:10]})"
             is_new = not _was_told(turn.conversation.messages, passage.source)
-            if is_new and score >= relevant[0].score / 3 and len(line) <= budget:
+            if is_new and hit.score >= relevant[0].score / 3 and len(line) <= budget:
                 budget -= len(line)
                 paths.append(passage.source)
                 lines.append(line)
@@ -81,9 +84,8 @@ class FactRecall:
         Any other host has it loaded in the background, from its second prompt on, since its first may be its last.
         """
         context, deadline = turn.context, time.monotonic() + _PATIENCE
-        semantic, is_first, self._is_first = self._pages.semantic, self._is_first, False
-        is_wanted = context.interactive or semantic.is_loaded or not is_first
-        similarities = semantic.similarities(load=context.interactive) if is_wanted else None
+        is_wanted, self._is_first = context.interactive or self._history.has_model or not self._is_first, False
+        similarities = self._history.semantic.similarities(load=context.interactive) if is_wanted else None
 
         def check_waiting() -> None:
             context.cancel.check()

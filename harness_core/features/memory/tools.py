@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer
+from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.memory.facts import FactStore, NewFact, block_path, identity_of
 from harness_core.features.wiki.credentials import has_credential, may_have_credential, without_credentials
 from harness_core.features.wiki.gate import EvidenceGate
@@ -24,7 +25,8 @@ _SAME_SUBJECT = 0.45
 class MemoryTools:
     """An agent's use of its memory. Each change goes through the evidence gate of whoever makes it."""
 
-    def __init__(self, facts: FactStore, store: PageStore, wiki: WikiHooks) -> None:
+    def __init__(self, facts: FactStore, store: PageStore, wiki: WikiHooks, history: HistoryHooks) -> None:
+        self._history = history
         self._facts = facts
         self._store = store
         self._wiki = wiki
@@ -61,8 +63,7 @@ class MemoryTools:
         """The facts that a new one may make untrue. Only a model can tell whether it does."""
         query = " ".join([fact.text, fact.tags, *topics_of(fact.text)])
         subject = claimed_terms(query)
-        semantic = self._wiki.pages.semantic
-        similarities = semantic.similarities() if semantic.is_loaded else None
+        similarities = self._history.semantic.similarities() if self._history.has_model else None
         rivals = [
             f"{hit.passage.source} ({hit.passage.at[:10]}): {' '.join(hit.passage.text.split())[:300]}"
             for hit in self._wiki.pages.facts(query, viewer, 10, similarities)

@@ -45,7 +45,10 @@ def has_credential(text: str) -> bool:
 
 def may_have_credential(text: str) -> bool:
     """Also a code, which may be a locker's or a postal one. It is saved, but no model is shown it unasked."""
-    return has_credential(text) or bool(re.search(r"(?:code|combination)(?: is|:) \S{0,40}\d", text.lower()))
+    lower = text.lower()
+    return has_credential(text) or any(
+        name in lower and re.search(rf"{name}(?: is|:) \S{{0,40}}\d", lower) for name in ("code", "combination")
+    )
 
 
 def speaks_of_credential(text: str) -> bool:

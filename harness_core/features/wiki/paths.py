@@ -5,16 +5,18 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
 from blake3 import blake3
 
-from harness_core.errors import UsageError
+from harness_core.errors import Refused, UsageError
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
 
 HOME = "home.md"
+PENDING = ".history/pending.json"
 FOLDERS = ("library", "projects", "facts", "blocks")
 MAX_DEPTH = 12
 MAX_BLOCK = 2000
@@ -46,6 +48,14 @@ def page_path(given: str) -> str:
     if segments[0].casefold() in _KINDS:  # where the file system ignores case, `Facts/` is the same folder
         segments[0] = segments[0].casefold()
     return "/".join(segments)
+
+
+def page_file(root: Path, path: str) -> Path:
+    step = str(root)
+    for segment in path.split("/"):
+        if os.path.islink(step := f"{step}/{segment}"):
+            raise Refused(f"{path} is behind a symbolic link, which the Wiki does not follow.")
+    return Path(step)
 
 
 def kind_of(path: str) -> Kind:

@@ -9,15 +9,23 @@ from contextlib import suppress
 from datetime import date
 from zlib import crc32
 
+from harness_core.api.container import Container
 from harness_core.errors import HarnessError
 from harness_core.features.authors import Viewer
 from harness_core.features.history.hooks import HistoryHooks
-from harness_core.features.wiki.paths import CURRENT, SUPERSEDED, is_copy, kind_of, page_owner
-from harness_core.features.wiki.store import PageStore
+from harness_core.features.wiki.paths import (
+    CURRENT,
+    PENDING,
+    SUPERSEDED,
+    is_copy,
+    kind_of,
+    page_file,
+    page_owner,
+    pages_in,
+)
 from harness_core.features.wiki.watcher import PageWatcher, Stamps, page_stamp, stamps_of
 from harness_core.search.index import Corpus, Entry, Filter, Index, IndexedSource
-from harness_core.search.ranking import MAX_LIMIT, Hit, Similarities, Weights, ranked
-from harness_core.search.semantic import PATIENCE
+from harness_core.search.ranking import FACTS, MAX_LIMIT, Hit, Similarities, Weights, ranked
 from harness_core.search.terms import claimed_terms, date_in_words
 from harness_core.search.topics import topics_of
 from harness_core.storage import frontmatter
@@ -33,7 +41,6 @@ _FEW = 300
 """So many facts are each looked at before a prompt. Of more, only their folders are, and those that are found."""
 _RIVALS = 10
 """Hits past the limit, among which a newer fact may be."""
-_HEADING = re.compile(r"^# +(.+)", re.MULTILINE)
 
 
 class PageHit(Frozen, frozen=True):
@@ -51,33 +58,36 @@ class PageHit(Frozen, frozen=True):
 class PageSearch:
     """The search over pages. It brings the index up to date first, so an editor's changes are found too."""
 
-    def __init__(self, roots: Roots, store: PageStore, history: HistoryHooks) -> None:
-        self.semantic = history.semantic
-        self._store = store
+    def __init__(self, roots: Roots, history: HistoryHooks, container: Container) -> None:
+        self._root = roots.data / "wiki"
+        self._history = history
+        self._container = container
         self._index = Index(roots.data)
         in_each_process(self._reset)
 
     def _reset(self) -> None:
-        self._watcher = PageWatcher(self._store.root)
+        self._watcher = PageWatcher(self._root)
 
     def search(
         self, query: str, viewer: Viewer, limit: int, kinds: Collection[str] = CURRENT, *, patient: bool = False
     ) -> list[PageHit]:
         """A person's own search is `patient`: it waits a while for new pages to be indexed by meaning."""
-        if patient and self.semantic.is_on:
+        semantic = self._history.semantic
+        if patient and semantic.is_on:
             self.catch_up()
-            self.semantic.wait("pages", PATIENCE)
+            semantic.wait("pages", briefly=True)
         allowed = Filter(("", viewer.owner), kinds)
-        similarities = self.semantic.similarities()
+        similarities = semantic.similarities()
 
         def work(corpus: Corpus) -> list[PageHit]:
             self._catch_up(corpus)
             hits = []
-            for found, score, _, _ in _ranked(corpus, query, allowed, limit, similarities):
+            for hit in _ranked(corpus, query, allowed, limit, similarities):
+                found = hit.passage
                 beside = [near.text.strip() for step in (-1, 1) if (near := corpus.passage(found.id + step))]
                 text = (found if found.kind == "page" else corpus.around(found, 0)[0]).text.strip()
                 beside = beside if found.kind == "page" else []
-                hits.append(PageHit(found.source, found.kind, found.name, text, found.at, score, beside))
+                hits.append(PageHit(found.source, found.kind, found.name, text, found.at, hit.score, beside))
             return hits
 
         return self._index.use("pages", work)
@@ -91,17 +101,19 @@ class PageSearch:
         check: Callable[[], None] = lambda: None,
     ) -> list[Hit]:
         """An agent's facts alone, fast enough for every prompt. `check` raises to give up a long indexing."""
-        allowed, looked = Filter(("", viewer.owner), ["fact"]), time.time_ns()
-        folders = [stamp(self._store.root / "facts" / folder) or (0, 0, 0, 0) for folder in ("", viewer.owner)]
+        allowed, looked = Filter(("", viewer.owner), FACTS), time.time_ns()
+        folders = [stamp(self._root / "facts" / folder) or (0, 0, 0, 0) for folder in ("", viewer.owner)]
         mark = hash(tuple(folders)) if all(is_settled(folder[3], looked) for folder in folders) else None
 
+        page_file(self._root, "facts")  # refuses a link
+
         def work(corpus: Corpus) -> list[Hit]:
-            self._store.recover()
+            self._recover()
             if corpus.is_marked(mark, viewer.owner) and corpus.has_more_than(_FEW, "facts/"):
                 hits = _ranked(corpus, query, allowed, limit, similarities)
                 if all(self._is_current(corpus, hit.passage.source) for hit in hits):
                     return hits
-            stamps = stamps_of(self._store.pages("facts/"), looked)
+            stamps = stamps_of(pages_in(str(self._root), "facts/"), looked)
             known = {path: stamp for path, stamp in corpus.stamps().items() if path.startswith("facts/")}
             if self._update(corpus, stamps, known, check):
                 corpus.mark(None)
@@ -117,8 +129,15 @@ class PageSearch:
     def close(self) -> None:
         self._watcher.close()
 
+    def _recover(self) -> None:
+        """A prompt has no time to load what writes pages, unless a change was cut short."""
+        if (self._root / PENDING).exists():
+            from harness_core.features.wiki.store import PageStore
+
+            self._container.get(PageStore).recover()
+
     def _catch_up(self, corpus: Corpus) -> int:
-        self._store.recover()
+        self._recover()
         stamps = self._watcher.stamps()
         mark = None if None in stamps.values() else hash((crc32("\0".join(stamps).encode()), *stamps.values()))
         if not corpus.is_marked(mark):
@@ -138,7 +157,7 @@ class PageSearch:
 
     def _is_current(self, corpus: Corpus, path: str) -> bool:
         with suppress(OSError):
-            now = page_stamp(os.lstat(self._store.root / path), time.time_ns())
+            now = page_stamp(os.lstat(self._root / path), time.time_ns())
             return now is not None and now == corpus.stamp(path)
         return False
 
@@ -146,12 +165,12 @@ class PageSearch:
         if is_copy(path):
             return []
         try:
-            page = frontmatter.read(file := self._store.root / path)
+            page = frontmatter.read(file := self._root / path)
             at = iso_time(file.stat().st_mtime)
         except HarnessError, OSError:  # it is still found by its name, and reading it says what is wrong
             page, at = frontmatter.Markdown({}, "This page cannot be read."), iso_time(0)
         kind: str = kind_of(path)
-        title = page.text("title") or next(iter(_HEADING.findall(page.body)), "").strip()[:200]
+        title = page.text("title") or next(iter(re.findall(r"(?m)^# +(.+)", page.body)), "").strip()[:200]
         label = f"{title} {' '.join(page.words('tags'))} {path.removesuffix('.md').partition('/')[2] or path[:-3]}"
         if kind == "fact":
             kind = SUPERSEDED if page.text("superseded_by") else kind
@@ -169,7 +188,7 @@ def _ranked(corpus: Corpus, query: str, allowed: Filter, limit: int, similaritie
         for later in range(place + 1, min(place + 1 + _RIVALS, len(hits))):
             old, new = hits[place], hits[later]
             if _may_replace(new, old):
-                hits[place], hits[later] = new._replace(score=old.score), old._replace(score=new.score)
+                hits[place], hits[later] = new.replace(score=old.score), old.replace(score=new.score)
     return hits[:limit]
 
 

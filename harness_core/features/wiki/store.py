@@ -9,7 +9,16 @@ from pathlib import Path
 
 from harness_core.errors import HarnessError, Refused, StorageError, UsageError
 from harness_core.features.authors import Author
-from harness_core.features.wiki.paths import FOLDERS, MAX_BLOCK, MAX_BLOCKS, kind_of, page_path, pages_in
+from harness_core.features.wiki.paths import (
+    FOLDERS,
+    MAX_BLOCK,
+    MAX_BLOCKS,
+    PENDING,
+    kind_of,
+    page_file,
+    page_path,
+    pages_in,
+)
 from harness_core.features.wiki.prompt import block_files
 from harness_core.features.wiki.revisions import Content, Revision, Revisions, WikiChange
 from harness_core.host.events import EventBus
@@ -53,7 +62,7 @@ class PageStore:
         self.root = roots.data / "wiki"
         self.revisions = Revisions(self.root / ".history")
         self._events = events
-        self._pending = self.root / ".history/pending.json"
+        self._pending = self.root / PENDING
         self._seen = roots.state / "cache/wiki"
 
     def text(self, path: str) -> str | None:
@@ -226,11 +235,7 @@ class PageStore:
         self._note_seen(revision)
 
     def _file(self, path: str) -> Path:
-        step = str(self.root)
-        for segment in path.split("/"):
-            if os.path.islink(step := f"{step}/{segment}"):
-                raise Refused(f"{path} is behind a symbolic link, which the Wiki does not follow.")
-        return Path(step)
+        return page_file(self.root, path)
 
 
 def _identity(revision: Revision) -> bytes:
