@@ -16,7 +16,7 @@ def printable(text: str) -> str:
 
 def revealed(text: str) -> str:
     """With hidden text spelt out too. It takes a whole text, since a piece of one may hold part of an emoji."""
-    return printable(spelt_out(text))
+    return text if text.isascii() and text.isprintable() else printable(spelt_out(text))
 
 
 def one_line(text: str) -> str:

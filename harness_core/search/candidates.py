@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import accumulate
 
 from harness_core.search.index import REPLY, Corpus, Filter
@@ -13,17 +14,15 @@ _LOOKED_UP = 256
 _OF_ONE_ENTRY = 3
 _NEWEST = 10
 _PASSED_OVER = 6
-_SCANNED = 4000
-"""Matches that FTS5 scores for one query. Beyond this, a word is too common to find anything by itself."""
-_TELLING = 60_000
-"""To score a word, FTS5 counts all of its matches. Words beyond this many are left to the second step."""
+_TELLING = 15
+"""To score a word, FTS5 counts all of its matches. Those with this many times `scanned` are left to the second step."""
 
 
-def frequencies(corpus: Corpus, terms: Iterable[str]) -> dict[str, int]:
+def frequencies(corpus: Corpus, terms: Iterable[str], scanned: int) -> dict[str, int]:
     """How many passages hold each term, rarest first. A term that none holds gives way to those that it begins."""
     found: dict[str, int] = {}
     for term in list(dict.fromkeys(terms))[:_LOOKED_UP]:
-        if count := _frequency(corpus, term):
+        if count := _frequency(corpus, term, scanned):
             found[term] = count
         elif len(term) >= 4 and term.isalpha():
             longer = f"SELECT term, doc FROM {corpus.name}_terms WHERE term > ? AND term < ? LIMIT 3"
@@ -31,31 +30,35 @@ def frequencies(corpus: Corpus, terms: Iterable[str]) -> dict[str, int]:
     return dict(sorted(found.items(), key=lambda item: item[1])[:MAX_TERMS])
 
 
-def _frequency(corpus: Corpus, term: str) -> int:
+def _frequency(corpus: Corpus, term: str, scanned: int) -> int:
     """Exact for a rare term. For a common one, it is estimated from how far back its newest matches reach."""
     fts, execute = f"{corpus.name}_fts", corpus.db.execute
-    newest = f"SELECT rowid FROM {fts} WHERE {fts} MATCH ? ORDER BY rowid DESC LIMIT {_SCANNED + 1}"
+    newest = f"SELECT rowid FROM {fts} WHERE {fts} MATCH ? ORDER BY rowid DESC LIMIT {scanned + 1}"
     count, oldest = execute(f"SELECT count(*), min(rowid) FROM ({newest})", [_quoted([term], "OR")]).fetchone()
-    if count <= _SCANNED:
+    if count <= scanned:
         return int(count)
     first, last = (execute(f"SELECT {end}(id) FROM {corpus.name}").fetchone()[0] for end in ("min", "max"))
     return min(int(count * (last - first + 1) / (last - oldest + 1)), corpus.totals()[0])
 
 
-def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: int) -> list[int]:
-    """The best of the passages that hold a rare term, then the newest that hold all the others, then any of them."""
+def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: int, scanned: int) -> list[int]:
+    """The best of the passages that hold a rare term, then the newest that hold all the others, then any of them.
+
+    FTS5 scores `scanned` matches at most. Beyond that, a word is too common to find anything by itself.
+    """
+    matching = partial(_matching, corpus, allowed, scanned)
     terms, totals = list(counts), list(accumulate(counts.values()))
-    rare, telling = (terms[: bisect_right(totals, most)] for most in (_SCANNED, _TELLING))
+    rare, telling = (terms[: bisect_right(totals, most)] for most in (scanned, _TELLING * scanned))
     match = _quoted(rare or terms[:1], "OR")
     if telling[1:] and telling != rare:  # this adds no condition, and makes more terms count towards the score
         match += f" AND {_quoted(telling, 'OR')}"
-    found = _matching(corpus, match, allowed, wanted, scored=bool(telling))
+    found = matching(match, wanted, scored=bool(telling))
     if len(found) >= wanted:  # FTS5 prefers the shortest, which must not hide what has replaced them
-        found += _matching(corpus, match, allowed, _NEWEST, scored=False)
+        found += matching(match, _NEWEST, scored=False)
     if rare != terms and (not rare or len(found) < wanted):
-        found += _matching(corpus, _quoted(terms[len(rare) :], "AND"), allowed, wanted, scored=False)
+        found += matching(_quoted(terms[len(rare) :], "AND"), wanted, scored=False)
     if rare != terms and len(found) < wanted:
-        found += _matching(corpus, _quoted(terms, "OR"), allowed, wanted, scored=False)
+        found += matching(_quoted(terms, "OR"), wanted, scored=False)
     return found
 
 
@@ -64,14 +67,14 @@ def _quoted(terms: Sequence[str], operator: str) -> str:
     return "({})".format(f" {operator} ".join(f'"{term}"' for term in terms))
 
 
-def _matching(corpus: Corpus, match: str, allowed: Filter, wanted: int, *, scored: bool) -> list[int]:
+def _matching(corpus: Corpus, allowed: Filter, scanned: int, match: str, wanted: int, *, scored: bool) -> list[int]:
     """The newest matches, or the best among many of the newest."""
     fts, (conditions, values) = f"{corpus.name}_fts", allowed.sql()
     join = f"CROSS JOIN {corpus.name} ON id = {fts}.rowid" if conditions else ""
     newest = f"FROM {fts} {join} WHERE {fts} MATCH ?{conditions} ORDER BY {fts}.rowid DESC"
-    query = f"SELECT {fts}.rowid {newest} LIMIT {_SCANNED}"
+    query = f"SELECT {fts}.rowid {newest} LIMIT {scanned}"
     if scored:
-        scores = f"SELECT {fts}.rowid AS id, bm25({fts}) AS score {newest} LIMIT {_SCANNED}"
+        scores = f"SELECT {fts}.rowid AS id, bm25({fts}) AS score {newest} LIMIT {scanned}"
         query = f"SELECT id FROM ({scores}) ORDER BY score, id DESC"
     with closing(corpus.db.execute(query, [match, *values])) as ids:
         return list(_spread(corpus, (id for (id,) in ids), wanted))

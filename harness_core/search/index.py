@@ -109,8 +109,11 @@ class Corpus:
         count, size = self.db.execute("SELECT passages, size FROM totals WHERE corpus = ?", [self.name]).fetchone()
         return count, size
 
-    def stamps(self, *, nonzero: bool = False) -> dict[str, int | None]:
-        return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources" + " WHERE stamp != 0" * nonzero))
+    def stamps(self, prefix: str = "") -> dict[str, int | None]:
+        return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources WHERE key GLOB ?", [f"{prefix}*"]))
+
+    def nonzero_stamps(self) -> dict[str, int]:
+        return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources WHERE stamp != 0"))
 
     def stamp(self, key: str) -> int | None:
         stamp: int | None = self.db.execute(

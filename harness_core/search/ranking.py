@@ -18,8 +18,9 @@ MAX_QUERY = 20_000
 """Characters of a query that are read."""
 
 FACTS = ("fact",)
-"""A fact has no neighbours to lift it, so a search of these alone needs few candidates."""
+"""Each prompt waits for a search of these alone, which looks at fewer. No neighbour lifts a fact from far down."""
 
+_SCANNED, _SCANNED_FACTS = 4000, 300
 _SHORT = 200
 """Characters of terms. A sentence or two leans on those round it, and is no better a match for its brevity."""
 _CHANCE = 0.1
@@ -99,9 +100,10 @@ def ranked(
     """The best passage of each of the best entries. Of two that are equal, the newer comes first."""
     if not 1 <= limit <= MAX_LIMIT:
         raise UsageError(f"The limit must be between 1 and {MAX_LIMIT}.")
-    wanted, query = limit + 10 if allowed.kinds == FACTS else 50 + 3 * limit, query[:MAX_QUERY]
-    counts = frequencies(corpus, asked := query_terms(query))
-    ids = candidates(corpus, counts, allowed, wanted) if counts else []
+    query = query[:MAX_QUERY]
+    wanted, scanned = (limit + 10, _SCANNED_FACTS) if allowed.kinds == FACTS else (50 + 3 * limit, _SCANNED)
+    counts = frequencies(corpus, asked := query_terms(query), scanned)
+    ids = candidates(corpus, counts, allowed, wanted, scanned) if counts else []
     similar = similarities(corpus, _topic(corpus, query, weights), allowed) if similarities and asked else {}
     ids += (id for id in heapq.nlargest(wanted, similar, key=similar.__getitem__) if similar[id] >= _RELATED)
     rows = dict(_rows(corpus, ids, set(counts), set(pairwise(asked)), weights))

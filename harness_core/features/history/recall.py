@@ -65,7 +65,7 @@ class Recall:
 
     def _catch_up(self, corpus: Corpus) -> None:
         """A run that is done and whole never changes, so only the list of folders and the other runs are looked at."""
-        changed = {name for name, size in corpus.stamps(nonzero=True).items() if size != self._size(name)}
+        changed = {name for name, size in corpus.nonzero_stamps().items() if size != self._size(name)}
         corpus.remove(changed)
         self._add(corpus, {name for name in changed if (self._runs.folder / name).exists()})
         looked, folder = time.time_ns(), stamp(self._runs.folder)

@@ -69,9 +69,13 @@ def _names_one(text: str) -> bool:
     return not _NAMES.isdisjoint(words(text)) or any(phrase in text.lower() for phrase in _PHRASES)
 
 
+def _is_plain(word: str) -> bool:
+    return word.strip(".,;:!?()").isalpha() and word[1:].islower()
+
+
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     """A prompt waits for this, and compiling the patterns is the slow part, so each has a quick test before it."""
-    if "-----" in text or any(len(word) >= _SHORTEST for word in text.split()):
+    if "-----" in text or any(len(word) >= _SHORTEST and not _is_plain(word) for word in text.split()):
         yield from (found.span() for found in re.finditer("|".join(_SHAPES), text))
     if _names_one(text):
         yield from (found.span("value") for pattern in (_STATED, _DIGITS) for found in re.finditer(pattern, text))

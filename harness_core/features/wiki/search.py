@@ -114,8 +114,7 @@ class PageSearch:
                 if all(self._is_current(corpus, hit.passage.source) for hit in hits):
                     return hits
             stamps = stamps_of(pages_in(str(self._root), "facts/"), looked)
-            known = {path: stamp for path, stamp in corpus.stamps().items() if path.startswith("facts/")}
-            if self._update(corpus, stamps, known, check):
+            if self._update(corpus, stamps, corpus.stamps("facts/"), check):
                 corpus.mark(None)
             corpus.mark(mark, viewer.owner)
             return _ranked(corpus, query, allowed, limit, similarities)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from harness_core import Harness
 from harness_core.errors import Conflict, UsageError
-from harness_core.search import candidates
+from harness_core.search import ranking
 
 
 def run_of(id, *texts, at="2023-05-08T13:56:00Z", name=None):
@@ -111,7 +111,7 @@ def test_a_question_about_the_agent_finds_its_replies(home):
 
 
 def test_common_words_still_find_the_message_that_has_them_all(home, monkeypatch):
-    monkeypatch.setattr(candidates, "_SCANNED", 20)
+    monkeypatch.setattr(ranking, "_SCANNED", 20)
     store(home.harness, run_of("both", "red apple", at="2020-01-01"), run_of("many", *["red", "apple"] * 200))
     assert found(home.harness, "red apple")[0] == ("both", 0)
 
