@@ -53,7 +53,7 @@ def test_a_manifest_adds_skills_and_replaces_commands(tmp_path):
 def test_what_cannot_run_is_reported(tmp_path):
     hooks = {
         "TeammateIdle": [hook("true")],
-        "Stop": [{"hooks": [{"type": "prompt", "prompt": "?"}, {"type": "command"}]}],
+        "Stop": [{"hooks": [{"type": "agent", "prompt": "?"}, {"type": "command"}]}],
         "PreToolUse": [hook("true", "(open"), hook("echo ${user_config.x}")],
     }
     files = {
@@ -66,7 +66,7 @@ def test_what_cannot_run_is_reported(tmp_path):
     }
     found = read(tmp_path, files)
     assert not found.has_code and len(found.problems) == 12
-    assert reported(found, "TeammateIdle", "'prompt'", "`command`", "(open", "user_config", "mod.js", "more.json")
+    assert reported(found, "TeammateIdle", "'agent'", "`command`", "(open", "user_config", "mod.js", "more.json")
     assert reported(found, "'ws'", "lspServers", "base", "(bin)", "${CLAUDE_EFFORT} is not filled in")
 
 

@@ -197,3 +197,25 @@ def test_a_hook_hears_of_a_models_error(home, monkeypatch):
     monkeypatch.setattr(home.server.RequestHandlerClass, "do_POST", refuse)
     assert home.run().status == "failed"
     assert events(plugin, "error") == [("StopFailure", "authentication_failed")]
+
+
+def test_a_prompt_hook_asks_the_model_and_a_guard_with_no_verdict_refuses(home):
+    def asking(prompt):
+        return {"hooks": [{"type": "prompt", "prompt": prompt}]}
+
+    plugin = hooked(
+        home, PreToolUse=asking("No secrets: $ARGUMENTS."), Stop=asking("Done?"), UserPromptSubmit=hook(KEEP)
+    )
+    assert plugin.permissions.model
+    no, yes = '```json\n{"ok": false, "reason": "Not yet."}\n```', '{"ok": true}'
+    run = home.run(call("ls"), no, call("ls"), "Hmm.", call("ls"), yes, "First.", no, "Second.", yes)
+    assert run.answer == "Second." and [each.reason.endswith("Not yet.") for each in run.denied] == [True, False]
+    assert '"tool_name": "LS"' in home.server.requests[1]["messages"][-1]["content"] and len(seen(plugin)) == 1
+
+
+def test_what_hooks_export_joins_each_command_once_the_person_says_so(home):
+    plugin = hooked(home, SessionStart=hook('echo export COLOUR=red >> "$CLAUDE_ENV_FILE"'))
+    echo = call("bash", command="echo is $COLOUR")
+    assert home.result_of(echo, allow=["bash"]) == "is\n" and "shell_environment=true" in plugin.problems[0]
+    home.harness.plugins.configure(plugin.id, {"shell_environment": True})
+    assert home.result_of(echo, allow=["bash"]) == "is red\n"

@@ -10,13 +10,13 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats.bundle import Bundle, listed, with_inferred_permissions
-from harness_core.plugins.plugin import Contribution, Description
+from harness_core.plugins.plugin import Contribution, Description, Setting
 from harness_core.worker import adapters
-from harness_core.worker.adapters.command_hooks.handler import EVENTS, MATCH_ALL, Handler
+from harness_core.worker.adapters.command_hooks.handler import ENVIRONMENT, EVENTS, MATCH_ALL, WITH_PROMPTS, Handler
 
 _OURS = ("event", "scope", "folder")
 _KEYS = {field.encode_name for field in msgspec.structs.fields(Handler)}.difference(_OURS)
-_HARMLESS = {"type", "statusMessage", "description"}
+_HARMLESS = {"prompt", "statusMessage", "description"}
 _SETTING = re.compile(r"\$\{user_config\.([\w-]+)\}")
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
 
@@ -48,15 +48,33 @@ def with_hooks(
     handlers = list(dict.fromkeys(each.replace(once=each.once and bool(each.scope)) for each in handlers))
     lost = dict.fromkeys(_lost(description, bundle, handlers))
     description = description.replace(problems=(*description.problems, *lost))
-    if handlers:
-        description = description.replace(
-            entries=("command_hooks.bridge:Bridge",),
-            entry_arguments={"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin},
-            import_paths=(str(Path(adapters.__file__).parent),),
-            guard=any(handler.guards and not handler.scope for handler in handlers),
+    commands, prompts = ([each for each in handlers if each.type == type] for type in ("command", "prompt"))
+    description = with_inferred_permissions(description, bundle, [(_when(each), each.line) for each in commands])
+    if not handlers:
+        return description
+    arguments = {"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin}
+    if any("CLAUDE_ENV_FILE" in text for each in commands for text in bundle.texts_of(each.line)):
+        setting = Setting("boolean", False, "Put what its hooks write to CLAUDE_ENV_FILE before each shell command")
+        problem = (
+            "What a hook writes to CLAUDE_ENV_FILE changes each shell command, so it is used only after: "
+            f"harness plugins configure {description.id} {ENVIRONMENT}=true"
         )
-    lines = [(each.event + (f" with the {each.scope}" if each.scope else ""), each.line) for each in handlers]
-    return with_inferred_permissions(description, bundle, lines)
+        arguments["exports"] = True
+        description = description.replace(
+            settings={ENVIRONMENT: setting} | description.settings, problems=(*description.problems, problem)
+        )
+    return description.replace(
+        entries=("command_hooks.bridge:Bridge",),
+        entry_arguments=arguments,
+        import_paths=(str(Path(adapters.__file__).parent),),
+        guard=any(handler.guards and not handler.scope for handler in handlers),
+        permissions=description.permissions.replace(model=bool(prompts)),
+        cautions=(*description.cautions, *(f"Asks the model on {_when(each)}: {each.line[:200]}" for each in prompts)),
+    )
+
+
+def _when(handler: Handler) -> str:
+    return handler.event + (f" with the {handler.scope}" if handler.scope else "")
 
 
 def unfilled(text: str, description: Description) -> Iterator[str]:
@@ -75,8 +93,6 @@ def _lost(description: Description, bundle: Bundle, handlers: Sequence[Handler])
             if not name.startswith(("${CLAUDE_PLUGIN_OPTION_", "${CLAUDE_ENV_FILE", "${CLAUDE_CONFIG_DIR")):
                 yield f"In a {handler.event} hook, {name} stands for nothing."
         texts = "\n".join(bundle.texts_of(handler.line))
-        if "CLAUDE_ENV_FILE" in texts:
-            yield "What a hook writes to CLAUDE_ENV_FILE does not reach the agent's shell."
         if re.search(r"\.claude/[\w.*-]{1,100}\.local\.md", texts):
             yield "It keeps files in the working folder's .claude/, which hooks and the agent cannot change."
 
@@ -104,7 +120,9 @@ def _handler(event: str, matcher: object, entry: object) -> Handler:
         raise PluginError("that event is not supported")
     if not isinstance(entry, dict):
         raise PluginError("it is not an object")
-    if (kind := entry.get("type", "command")) != "command":
+    if (kind := entry.get("type", "command")) == "prompt" and event in WITH_PROMPTS:
+        entry = entry | {"command": entry.get("prompt"), "args": None}
+    elif kind != "command":
         raise PluginError(f"hooks of type {kind!r} are not supported")
     given = {key: value for key, value in ({"matcher": matcher} | entry).items() if key in _KEYS and value is not None}
     handler = msgspec.convert(given | {"event": event}, Handler, strict=False)

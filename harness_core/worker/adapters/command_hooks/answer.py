@@ -48,6 +48,16 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Answ
     return answer
 
 
+def read_verdict(handler: Handler, reply: str) -> Answer:
+    """What the model said to a prompt hook. It may have put its JSON in a code block."""
+    said = _json(reply[reply.find("{") : reply.rfind("}") + 1]) or {}
+    if not isinstance(said.get("ok"), bool):
+        raise HookFailed(f"the model gave no verdict, and said: {_text(reply)[:200]}")
+    if said["ok"] or (said.get("impossible") is True and handler.event in ("Stop", "SubagentStop")):
+        return Answer()
+    return Answer(block=_text(said.get("reason")) or "A hook blocked this.")
+
+
 def _of_json(said: dict[str, Any]) -> Answer:
     specific = said["hookSpecificOutput"] if isinstance(said.get("hookSpecificOutput"), dict) else {}
     request = specific["decision"] if isinstance(specific.get("decision"), dict) else {}

@@ -19,7 +19,7 @@ from .turns import TurnEvents
 class Bridge:
     """It has only the hooks that its handlers need, so that other calls never wake the plugin."""
 
-    def __init__(self, handlers: list[dict[str, Any]], is_plugin: bool) -> None:
+    def __init__(self, handlers: list[dict[str, Any]], is_plugin: bool, exports: bool = False) -> None:
         found = msgspec.convert(handlers, list[Handler])
         calls = CallEvents(events := Events(found, CommandRunner(is_plugin)))
         turns = TurnEvents(events, calls)
@@ -35,6 +35,7 @@ class Bridge:
         of_agents = of("SubagentStart", "SubagentStop", "PreToolUse", "PostToolUse")
         self._listen("user_prompt", turns.user_prompt, prompts + in_files + of_agents, lenient=not prompts + in_files)
         self._listen("tool_call", calls.before, judges)
+        self._listen("tool_call", calls.with_exports, of("SessionStart") if exports else [], only=["bash"])
         self._listen("tool_gate", calls.gate, judges)
         self._listen("tool_gate", calls.note_arrival, failures)
         self._listen("tool_gate", calls.tasks_changing, tasks, only=["update_tasks"])

@@ -9,7 +9,7 @@ from hookspecs import Ask, Context, Deny, ToolCall, ToolResult
 from . import tools
 from .answer import Answer
 from .firing import Events, joined, refusal_in
-from .handler import Handler
+from .handler import ENVIRONMENT, Handler
 
 _UNAPPROVED = "The call was refused. It needs approval"
 _NOT_RUN = ("The call was refused.", "Skipped:", "The result was withheld.")
@@ -41,6 +41,13 @@ class CallEvents:
             self._judged[call.id, handler] = call.args, answer
         reasons = joined(answer.ask for answer in self._said_of(call))
         return refusal_in(self._said_of(call)) or (Ask(reasons) if reasons else None)
+
+    def with_exports(self, call: ToolCall, ctx: Context) -> ToolCall | None:
+        """They become part of the command, so that the gate and the person see it as it will run."""
+        exports, command = ctx.settings.get(ENVIRONMENT) and ctx.state.get("exports"), call.args.get("command")
+        if not (exports and isinstance(command, str)):
+            return None
+        return call.replace(args=call.args | {"command": f"{exports}\n{command}"})
 
     def note_arrival(self, call: ToolCall) -> None:
         """A call that never came to the gate was malformed, which is no failure of the tool."""

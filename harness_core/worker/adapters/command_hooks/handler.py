@@ -20,11 +20,17 @@ EVENTS = {
     *("PostToolUseFailure", "PermissionRequest", "PermissionDenied", "Notification"),
     *("SubagentStart", "SubagentStop", "StopFailure", "Interrupt"),
 }
+WITH_PROMPTS = {*_GUARDING, *MATCH_ALL, "PostToolUseFailure", "SubagentStop"} - {"PreSkillShellCommand"}
+"""The events at which the model's verdict counts."""
+ENVIRONMENT = "shell_environment"
+"""The setting that puts what hooks write to CLAUDE_ENV_FILE before each of the agent's commands."""
 
 
 class Handler(Frozen, frozen=True, omit_defaults=True):
     event: str
     command: Annotated[str, msgspec.Meta(min_length=1)]
+    """What a shell runs or, for the type "prompt", what the model is asked."""
+    type: Literal["command", "prompt"] = "command"
     matcher: str = ""
     args: tuple[str, ...] | None = None
     """With these there is no shell."""
@@ -50,7 +56,7 @@ class Handler(Frozen, frozen=True, omit_defaults=True):
 
     @property
     def background(self) -> bool:
-        return self.is_async or self.async_rewake
+        return self.type == "command" and (self.is_async or self.async_rewake)
 
     @property
     def guards(self) -> bool:

@@ -20,9 +20,14 @@ from typing import Any
 
 from hookspecs import Context, ToolError
 
-from .answer import Answer, HookFailed, read_answer
+from .answer import Answer, HookFailed, read_answer, read_verdict
 from .handler import Handler
 from .quoting import with_places, with_places_in_script
+
+_JUDGE = (
+    'You judge one event of a coding agent by the rule that you are given. Reply only with JSON: {"ok": true} if the '
+    'agent may go ahead, or {"ok": false, "reason": "…"}. Add "impossible": true if the rule can never be met.'
+)
 
 
 class CommandRunner:
@@ -31,6 +36,8 @@ class CommandRunner:
         self._root = {"CLAUDE_PLUGIN_ROOT": os.environ["HARNESS_PLUGIN_ROOT"]} if is_plugin else {}
         self.late: list[Answer] = []
         """What hooks in the background have said, and nobody has yet read."""
+        self.questions: list[str] = []
+        """What prompt hooks are asking the model now, which is no prompt of the person's."""
 
     def answers(self, handlers: Sequence[Handler], ctx: Context, /, **fields: Any) -> dict[Handler, Answer]:
         """Each hook's answer, in their order. If one that guards fails, this raises."""
@@ -43,16 +50,18 @@ class CommandRunner:
             "permission_mode": "default",
         }
         settings = {name: _text(value) for name, value in ctx.settings.items() if value is not None}
-        faults = {handler: _script_fault(handler, ctx) for handler in handlers}
+        commands = [handler for handler in handlers if handler.type == "command"]
+        faults = {handler: _script_fault(handler, ctx) for handler in commands}
         attempt = partial(_attempt, faults, payload=payload | fields, places=self._places(ctx), settings=settings)
-        waited_for = [handler for handler in handlers if not handler.background or handler.event == "SessionEnd"]
-        for handler in set(handlers).difference(waited_for):
+        waited_for = [handler for handler in commands if not handler.background or handler.event == "SessionEnd"]
+        for handler in set(commands).difference(waited_for):
             threading.Thread(target=self._in_background, args=(attempt, handler), daemon=True).start()
         with ThreadPoolExecutor(8) as pool:
             outcomes = dict(zip(waited_for, (pool.map if waited_for[1:] else map)(attempt, waited_for), strict=True))
+        outcomes |= {each: self._verdict(each, payload | fields, ctx) for each in handlers if each.type == "prompt"}
         for handler, outcome in outcomes.items():
             if isinstance(outcome, HookFailed) and handler.guards:
-                tell(ctx, faults[handler])
+                tell(ctx, faults.get(handler))
                 raise outcome
         answers = {handler: _lenient(outcome) for handler, outcome in outcomes.items()}
         for answer in answers.values():
@@ -66,6 +75,22 @@ class CommandRunner:
         with (path := self._transcript(agent_id)).open("a") as file:
             file.write(json.dumps(line, separators=(",", ":")) + "\n")
         return str(path)
+
+    def exports(self) -> str:
+        """What hooks have written to CLAUDE_ENV_FILE."""
+        path = self._folder / "environment.sh"
+        return path.read_text(errors="replace").strip() if path.is_file() else ""
+
+    def _verdict(self, handler: Handler, payload: Mapping[str, Any], ctx: Context) -> Answer | HookFailed:
+        given = json.dumps({**payload, "hook_event_name": handler.event}, ensure_ascii=False)
+        prompt = handler.command if "$ARGUMENTS" in handler.command else f"{handler.command}\n\n$ARGUMENTS"
+        self.questions.append(question := prompt.replace("$ARGUMENTS", given))
+        try:
+            return read_verdict(handler, ctx.run(question, system=_JUDGE, tools=[]))
+        except (HookFailed, ToolError) as error:
+            return HookFailed(f"A {handler.event} prompt hook failed: {error}")
+        finally:
+            self.questions.remove(question)
 
     def _transcript(self, agent_id: str | None) -> Path:
         (path := self._folder / f"{agent_id or 'transcript'}.jsonl").touch()
@@ -82,7 +107,7 @@ class CommandRunner:
             "CLAUDE_CONFIG_DIR": str(ctx.data_dir),
             "CLAUDE_PROJECT_DIR": str(ctx.cwd),
             "CLAUDE_SESSION_ID": ctx.session_id or "",
-            "CLAUDE_ENV_FILE": str(self._folder / "environment"),
+            "CLAUDE_ENV_FILE": str(self._folder / "environment.sh"),
         }
 
     def _in_background(self, attempt: Callable[[Handler], Answer | HookFailed], handler: Handler) -> None:

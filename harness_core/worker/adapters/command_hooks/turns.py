@@ -52,7 +52,8 @@ class TurnEvents:
     def user_prompt(self, prompt: Prompt, ctx: Context) -> Deny | AddContext | None:
         """What a plugin's command sends on has no event, since its line has had one."""
         if prompt.origin is None:
-            answers = [] if prompt.typed else self._submit(prompt.text, ctx)
+            is_own = prompt.text in self._events.runner.questions
+            answers = [] if prompt.typed or is_own else self._submit(prompt.text, ctx)
             return refusal_in(answers) or context_in(answers)
         plugin, kind, name = prompt.origin.split(":", 2)
         names = f"{plugin}:{name}", name
@@ -146,6 +147,8 @@ class TurnEvents:
     def _start(self, source: str, ctx: Context) -> list[Answer]:
         answers = self._fire("SessionStart", ctx, [source], source=source)
         tell(ctx, joined(answer.block for answer in answers))
+        if exports := self._events.runner.exports():
+            ctx.state["exports"] = exports
         return answers
 
     def _submit(self, line: str, ctx: Context) -> list[Answer]:
