@@ -15,6 +15,7 @@ from harness_core.host.host_list import HostList
 from harness_core.plugins.plugin import Description, Permissions, Plugin
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
+from harness_core.plugins.workspace import project_of
 from harness_core.sandbox import places, protected
 from harness_core.sandbox.closed import Closed, ClosedPaths
 from harness_core.sandbox.credentials import shareable_environment
@@ -60,6 +61,9 @@ class Confiner:
         allowed = allowed.replace(exec=True) if program else allowed
         import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
         read, write = granted_paths(allowed, context.cwd)
+        project = context.cwd and project_of(sealed.key, context.cwd)
+        above = {"HARNESS_PROJECT": str(project)} if allowed.workspace and project != context.cwd else {}
+        read += places.real(above.values())
         loader, cache = self._node_places(sealed)
         hidden, frozen = closed_by_rules(allowed, context)
         bounds = Bounds(
@@ -78,7 +82,7 @@ class Confiner:
         )
         own = {"HARNESS_PLUGIN_ROOT": str(sealed.path), "HARNESS_PLUGIN_DATA": str(data_dir), "TMPDIR": bounds.tmp}
         environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths]) | own
-        environment |= loader | cache
+        environment |= above | loader | cache
         if has_hosts:
             bounds, proxied = self.host_list(sealed, context).around(bounds)
             environment |= {name: os.environ[name] for name in CERTIFICATE_VARIABLES if name in os.environ} | proxied

@@ -102,10 +102,12 @@ class Catalog:
         return [_not_workspace(self.reader.loose(self._extensions / name)) for name in names]
 
     def _third_party(self, project: list[Path], installed: Iterable[str] | None) -> Iterator[Plugin]:
+        found = set()
         for id, place in workspace.find(project):
-            if place != self.roots.state:
+            if id not in found and place != self.roots.state:
                 plugin = self.reader.workspace(place, id)
                 if id != workspace.CLAUDE_WORKSPACE or plugin.files or plugin.error:  # most `.claude/` hold only text
+                    found.add(id)
                     yield plugin
         names = _names_in(self._installed, folders=True) if installed is None else installed
         plugins = [_not_workspace(self.reader.installed(self._installed / name)) for name in names]

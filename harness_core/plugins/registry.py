@@ -175,7 +175,7 @@ class PluginRegistry:
             raise Conflict(f"{plugin.id} lacks its dependencies.", f"Run: harness plugins update {plugin.id}")
         sealed = self.sealed.copy_of(plugin)
         assert sealed.path and sealed.hash
-        named = scripts.named_by(sealed.description, cwd)
+        named = scripts.named_by(sealed, cwd)
         if hash not in (sealed.hash, scripts.joint_hash(sealed.hash, named)):
             raise Conflict(
                 f"{plugin.id} does not have the hash {hash}, so nothing was trusted. It may have changed.",

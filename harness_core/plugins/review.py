@@ -79,7 +79,7 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
     about, last = sealed.description, trust.trusted.get(plugin.key)
     earlier = copies.stored(plugin, last.hash) if last and last.hash != sealed.hash else None
     sources = [record.source.pinned if record.source else str(plugin.path), *(each.pinned for each in record.packages)]
-    named, files = scripts.named_by(about, cwd), _files(sealed)[0]
+    named, files = scripts.named_by(sealed, cwd), _files(sealed)[0]
     return Review(
         id=plugin.id,
         version=about.version,

@@ -20,6 +20,7 @@ from harness_core.errors import PluginError
 from harness_core.plugins import tree
 from harness_core.plugins.plugin import Description, McpServer, Plugin
 from harness_core.plugins.trust import Trust
+from harness_core.plugins.workspace import project_of
 from harness_core.storage.files import regular
 from harness_core.worker.adapters.command_hooks.handler import Handler
 
@@ -38,14 +39,15 @@ _SEPARATORS = "();|&<>`\n"
 _MAX_READ = 1 << 20
 
 
-def named_by(description: Description, cwd: Path) -> Scripts:
-    return {path: hash for command in commands_of(description) for path, hash in _named_in(command, cwd).items()}
+def named_by(plugin: Plugin, cwd: Path) -> Scripts:
+    commands, folder = commands_of(plugin.description), project_of(plugin.key, cwd)
+    return {path: hash for command in commands for path, hash in _named_in(command, folder).items()}
 
 
 def commands_of(description: Description) -> list[str]:
     handlers = msgspec.convert(description.entry_arguments.get("handlers", []), list[Handler])
     servers = [item.server for item in description.contributions if item.server and item.server.command]
-    return [*(handler.line for handler in handlers), *map(command_of, servers)]
+    return [*(handler.line for handler in handlers if handler.type == "command"), *map(command_of, servers)]
 
 
 def command_of(server: McpServer) -> str:
@@ -66,7 +68,7 @@ def joint_hash(plugin_hash: str, scripts: Mapping[str, str]) -> str:
 def check(trust: Trust, plugin: Plugin, command: str, cwd: Path | None) -> None:
     """Raise `PluginError` unless each script that the command names is, at this moment, as it was trusted."""
     trusted = trust.scripts.get(plugin.key, {})
-    for path, hash in _named_in(command, cwd).items() if cwd else ():
+    for path, hash in _named_in(command, project_of(plugin.key, cwd)).items() if cwd else ():
         if not hash or trusted.get(path) != hash:
             fault = "has changed since it was trusted" if path in trusted else "is not trusted"
             raise PluginError(f"The script {path} {fault}.", f"In that folder, run: harness plugins trust {plugin.id}")

@@ -23,10 +23,8 @@ class Kind(msgspec.Struct, frozen=True):
     layouts: tuple[Layout, Layout]
 
     def tops(self, project: list[Path]) -> list[Path]:
-        """Where it may lie, nearest first. Claude Code's files are only the working folder's, and not the person's."""
-        if self.folder != ".":
-            return project[::-1]
-        return [cwd for cwd in project[-1:] if cwd != Path(os.path.expanduser("~"))]
+        """Where it may lie, nearest first. Claude Code's files in the home folder are no project's."""
+        return [top for top in reversed(project) if self.folder != "." or top != Path(os.path.expanduser("~"))]
 
 
 KINDS = {
@@ -38,12 +36,17 @@ KINDS = {
 
 
 def find(project: list[Path]) -> Iterator[tuple[str, Path]]:
-    """Of each kind, the nearest with something for a plugin. `project` runs from its top to the working folder."""
+    """Each that may be a plugin, nearest first. `project` runs from its top to the working folder."""
     for id, kind in KINDS.items():
         for top in kind.tops(project):
             if any(os.path.lexists(f"{top}/{kind.folder}/{mark}") for mark in kind.marks):
                 yield id, top / kind.folder
-                break
+
+
+def project_of(key: str, cwd: Path) -> Path:
+    """A plugin's CLAUDE_PROJECT_DIR: the working folder or, for a repository's own hooks, the folder that has them."""
+    tops = project_folders(cwd) if key.startswith(f"{CLAUDE_WORKSPACE}@") else ()
+    return next((top for top in tops if key.endswith(site_of(top))), cwd)
 
 
 def site_of(place: Path) -> str:

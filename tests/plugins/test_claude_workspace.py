@@ -51,6 +51,23 @@ def test_a_repositorys_hooks_run_only_after_trust_and_only_as_trusted(home):
     assert "refused" in home.result_of(ECHO, allow=["bash"]) and not (home.work / "made").exists()
 
 
+def test_those_at_the_top_of_a_repository_run_in_its_folders_too(home):
+    writing = hook("touch above 2>&1 | grep -q denied && cat .claude/why >&2 && exit 2", "LS")
+    settings = {"hooks": {"PreToolUse": [*GUARD[".claude/settings.json"]["hooks"]["PreToolUse"], writing]}}
+    files = {".claude/settings.json": settings, ".claude/why": "only read", "app/.claude/skills/a/SKILL.md": page("a")}
+    servers = {".mcp.json": {"mcpServers": {"db": {"command": "./tools/db"}}}, "tools/db": SERVER}
+    write(home.work, GUARD | files | servers | {".git/HEAD": "ref: refs/heads/main"})
+    plugins, inside = home.harness.plugins, {"cwd": home.work / "app"}
+    plugins.trust(ID, plugins.review(ID, **inside).hash, **inside)
+    for where in (inside, {}):
+        assert "not here" in home.result_of(ECHO, allow=["bash"], **where)
+    assert "only read" in home.result_of(call("ls"), **inside)
+    assert home.result_of(call("mcp_call_tool", connection="db", tool="hi"), allow=["*"], **inside).startswith("hello")
+    write(home.work, {"app/.mcp.json": {"mcpServers": {}}})
+    with pytest.raises(Stopped, match=ID):
+        home.run(**inside)
+
+
 @pytest.mark.parametrize("settings", ["{}", '{"hooks": {}}', '{"hooks": '])
 def test_a_trusted_guard_does_not_drop_out_unnoticed(home, settings):
     write(home.work, GUARD)

@@ -27,6 +27,7 @@ from harness_core.plugins.plugin import McpServer, Plugin
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import expanded, variables_needed, variables_used
+from harness_core.plugins.workspace import project_of
 from harness_core.redaction import names_credential
 from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
@@ -167,7 +168,7 @@ class Launcher:
         for name, setting in plugin.description.settings.items():
             if setting.type == "secret":
                 context.redactor.add(name, settings[name])
-        server = expanded(declared, plugin.path, data, cwd or data, settings, environ)
+        server = expanded(declared, plugin.path, data, project_of(plugin.key, cwd) if cwd else data, settings, environ)
         if server.command:
             scripts.check(registry.trust_file.read(), plugin, scripts.command_of(declared), cwd)
             command = self._confiner.command(plugin, [server.command, *server.args], server.env, context)

@@ -105,7 +105,7 @@ class CommandRunner:
             **self._root,
             "CLAUDE_PLUGIN_DATA": str(ctx.data_dir),
             "CLAUDE_CONFIG_DIR": str(ctx.data_dir),
-            "CLAUDE_PROJECT_DIR": str(ctx.cwd),
+            "CLAUDE_PROJECT_DIR": os.environ.get("HARNESS_PROJECT") or str(ctx.cwd),
             "CLAUDE_SESSION_ID": ctx.session_id or "",
             "CLAUDE_ENV_FILE": str(self._folder / "environment.sh"),
         }
@@ -168,7 +168,7 @@ def run(handler: Handler, payload: Mapping[str, Any], places: Mapping[str, str],
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                cwd=payload["cwd"],
+                cwd=places["CLAUDE_PROJECT_DIR"],
                 env={**os.environ, **options, **places},
                 process_group=0 if _OWN_GROUP else None,
             )
