@@ -35,4 +35,4 @@ def measure(bench):
     yield Row("One prompt, 20 Pi tool extensions", ours.seconds, "Pi", theirs.seconds, 0.5)
 
     ours, theirs = bench.compare(command, pi, steps=(call("count_7", text="a b c"), str), expect="3 words")
-    yield Row("The same with one of them called, which starts Node", ours.seconds, "Pi", theirs.seconds, 1.5)
+    yield Row("The same with one of them called, which starts Node", ours.seconds, "Pi", theirs.seconds, 1)
