@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import ClassVar, NamedTuple
+from functools import cache, lru_cache
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple
 
 from markdown_it import MarkdownIt
 from pygments.lexer import Lexer
@@ -133,6 +134,7 @@ _ROLES = (
 
 # rich drops HTML, which in an answer is more often `List<T>`. A reference may be defined in another piece.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
+_BLANK = markdown.Markdown("", hyperlinks=False)
 
 
 @lru_cache(64)
@@ -143,12 +145,23 @@ def _lexer(name: str) -> Lexer | None:
         return None
 
 
+@cache
+def _role_of(kind: Any) -> str:
+    return next((role for parent, role in _ROLES if is_token_subtype(kind, parent)), "")
+
+
+def _highlighted(code: str, language: str) -> Iterator[tuple[str, str]]:
+    """Each stretch of code behind its role."""
+    code = code.removesuffix("\n").expandtabs(4)
+    tokens = lexer.get_tokens(code) if (lexer := _lexer(language)) else [(Token.Text, code)]
+    for role, stretch in groupby(tokens, lambda token: _role_of(token[0])):
+        yield role, "".join(value for _, value in stretch)
+
+
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        code, shown = self.text.plain.removesuffix("\n"), Text(overflow="fold", tab_size=4)
-        for kind, value in lexer.get_tokens(code) if (lexer := _lexer(self.lexer_name)) else [(Token.Text, code)]:
-            shown.append(value, next((role for parent, role in _ROLES if is_token_subtype(kind, parent)), None))
-        yield shown
+        parts = _highlighted(self.text.plain, self.lexer_name)
+        yield Text.assemble(*((value, role) for role, value in parts), overflow="fold")
 
 
 class _Heading(markdown.Heading):
@@ -186,9 +199,15 @@ class CopyableMarkdown(markdown.Markdown):
     }
 
     def __init__(self, source: str) -> None:
-        super().__init__("", hyperlinks=False)
+        vars(self).update(vars(_BLANK))  # rich's constructor would build a parser each time
         self.parsed = _PARSER.parse(printable(source))
-        self.is_code = [token.type for token in self.parsed] == ["fence"]
         for token in self.parsed:
             for child in token.children or ():
                 child.type = "hardbreak" if child.type == "softbreak" else child.type
+
+    @property
+    def code(self) -> Iterator[tuple[str, str]] | None:
+        """If it is one block of code, its stretches, each behind its role."""
+        if [token.type for token in self.parsed] != ["fence"]:
+            return None
+        return _highlighted(self.parsed[0].content, self.parsed[0].info.strip().partition(" ")[0])

@@ -1,5 +1,6 @@
 """The conversation as it is printed."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -15,6 +16,8 @@ from harness_core.terminal.screen import Screen
 _PROMPT_LINES, _PROMPT_SIZE = 12, 2000
 _UNWRAPPED = 1 << 16
 """A width that leaves the wrapping to the terminal, which copies a long line as one."""
+_FLOOD, _FLOOD_SECONDS = 1000, 0.2
+"""So many characters at once come faster than they are shown. A draft then only slows that, so it waits a moment."""
 _SIGNS = {"muted": "· ", "success": "✓ ", "warning": "! ", "error": "✗ "}
 
 
@@ -26,6 +29,7 @@ class ChatPage:
         self._painter = Painter(theme.DEFAULT)
         self._blocks = MarkdownSplitter()
         self._last = ""
+        self._flooded_at = 0.0
         self._drawn: tuple[object, Rows] = None, []
 
     def restyle(self, styles: Mapping[str, str]) -> None:
@@ -73,6 +77,7 @@ class ChatPage:
 
     def stream(self, delta: str) -> None:
         pieces = list(self._blocks.feed(delta))
+        self._flooded_at = time.monotonic() if len(delta) > _FLOOD else 0
         self._screen.show_draft(partial(self._draft, self._blocks.unfinished))
         for piece in pieces:
             self._print(piece)
@@ -85,14 +90,19 @@ class ChatPage:
 
     def _print(self, piece: MarkdownPiece) -> None:
         markdown = CopyableMarkdown(piece.text)
-        lines = self._painter.lines(markdown, _UNWRAPPED if markdown.is_code else self._screen.width)
-        self._write([""] * (not piece.continues) + (lines if markdown.is_code else _from_first_word(lines)))
+        if code := markdown.code:
+            lines = self._painter.code(code)
+        else:
+            lines = _from_first_word(self._painter.lines(markdown, self._screen.width))
+        self._write([""] * (not piece.continues) + lines)
 
     def _write(self, lines: list[str]) -> None:
         self._screen.write("".join(f"{line}\n" for line in lines))
         self._last = ""
 
     def _draft(self, piece: MarkdownPiece, width: int) -> Rows:
+        if time.monotonic() - self._flooded_at < _FLOOD_SECONDS:
+            return []
         if self._drawn[0] != (piece, width):
             rows = self._painter.rows(CopyableMarkdown(piece.text), width) if piece.text.strip() else []
             rows = rows[1:] if rows and not rows[0] else rows

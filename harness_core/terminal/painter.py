@@ -1,12 +1,14 @@
 """The one place where text becomes what the terminal is sent. Only our own styles leave here as control sequences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from rich.cells import cell_len
 from rich.console import COLOR_SYSTEMS, Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
+from rich.style import Style
 from rich.text import Text
 from rich.theme import Theme
 
@@ -52,11 +54,24 @@ class Painter:
     def __init__(self, styles: Mapping[str, str]) -> None:
         markdown = {f"markdown.{name}": styles[role] for name, role in _MARKDOWN.items()}
         self._console = Console(theme=Theme({**styles, **markdown}), markup=False, emoji=False, highlight=False)
+        self._options = self._console.options  # it asks the system for the terminal's size
+        self._role = cache(self._console.get_style)
         self._colours = COLOR_SYSTEMS.get(self._console.color_system or "")
+        self._codes = cache(self._codes_of)
 
     def lines(self, body: RenderableType, width: int) -> list[str]:
-        options = self._console.options.update_width(max(width - 1, 8))
+        options = self._options.update_width(max(width - 1, 8))
         return [self._line(line) for line in self._console.render_lines(body, options, pad=False)]
+
+    def code(self, parts: Iterable[tuple[str, str]]) -> list[str]:
+        """Lines of texts in roles, left for the terminal to wrap. Laying them out with rich takes ten times as long."""
+        lines: list[list[Segment]] = [[]]
+        for role, content in parts:
+            style = self._role(role) if role else None
+            first, *others = content.split("\n")
+            lines[-1].append(Segment(first, style))
+            lines += ([Segment(other, style)] for other in others)
+        return list(map(self._line, lines))
 
     def rows(self, body: RenderableType, width: int) -> list[StyleAndTextTuples]:
         return [to_formatted_text(ANSI(line)) for line in self.lines(body, width)]
@@ -72,7 +87,9 @@ class Painter:
     def _segment(self, segment: Segment) -> str:
         # Markdown can make controls out of clean text, from entities and percent signs, so this comes last.
         content, style = printable(segment.text), segment.style
-        if not style:
-            return content
+        return content.join(self._codes(style)) if style and content else content
+
+    def _codes_of(self, style: Style) -> list[str]:
+        """What goes before and after a text."""
         style = (style.without_color if self._console.no_color else style).update_link(None)
-        return style.render(content, color_system=self._colours)
+        return style.render("\0", color_system=self._colours).split("\0")
