@@ -24,6 +24,7 @@ from harness_core.host.features import FeatureHooks, core_hookimpl
 from harness_core.plugins.health import Health
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import log_failure
+from harness_core.redaction import Redactor
 from harness_core.run_events import Listener, RunEvent, RunResult
 from harness_core.storage.files import interruptible, locked_unless_busy
 from harness_core.storage.forks import in_each_process
@@ -155,6 +156,10 @@ class Sessions:
                 surplus.append(request.session_id)
             for id in surplus:
                 self._close(id)
+
+    def redactor(self, session_id: str) -> Redactor:
+        """If the session is open here, it knows its plugins', apps' and leased secrets. Otherwise it knows none."""
+        return (self._open.get(session_id) or _OpenSession()).resources.redactor
 
     @core_hookimpl(trylast=True)
     def run_turn(self, request: TurnRequest, cancel: CancelToken, on_event: Listener | None) -> RunResult:

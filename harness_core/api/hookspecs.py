@@ -28,6 +28,7 @@ from harness_core.host.tracer import Tracer
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import Plugin
+from harness_core.redaction import Redactor
 from harness_core.run_events import Listener, RunResult
 from harness_core.worker.registration import Registration
 from hookspecs import Caller, Deny, Request, Session, ToolCall, Usage, UserMessage
@@ -187,6 +188,16 @@ def plugin_services() -> Mapping[str, Callable[..., Any]]:
 @core_hookspec
 def session_changing(session_id: str) -> None:
     """Fires before a stored session is changed or copied outside a turn, as by a rewind. Raise to refuse."""
+
+
+@core_hookspec
+def session_forked(parent_id: str, fork_id: str) -> None:
+    """Fires once a fork has its conversation. Carry over what bounds its parent, and nothing that frees it."""
+
+
+@core_hookspec
+def hide_secrets(redactor: Redactor) -> None:
+    """Add what the feature keeps secret, for a text that is shown outside any turn."""
 
 
 @core_hookspec

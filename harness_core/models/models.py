@@ -20,6 +20,7 @@ from harness_core.models.provider import Provider, ProviderNotes
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.presets import KEY_VARIABLES
 from harness_core.ports.secrets import SecretStore
+from harness_core.redaction import Redactor
 from harness_core.storage.roots import Roots
 from harness_core.storage.settings import ModelSettings, SettingsFile
 from harness_core.worker.registration import ProviderInfo
@@ -53,6 +54,14 @@ class Models:
     def default(self) -> str | None:
         return os.environ.get("HARNESS_MODEL") or self._settings.read().model
 
+    def hide_keys(self, redactor: Redactor) -> None:
+        for variable in KEY_VARIABLES:
+            redactor.add_key(os.environ.get(variable, "").strip())
+        for account in self.registry.stored():
+            with suppress(HarnessError):  # one account's fault must not stop a turn on another
+                for secret in secrets_in(self.registry.unlock(account)):
+                    redactor.add_key(secret)
+
     def open(
         self,
         name: str | None,
@@ -68,12 +77,7 @@ class Models:
         `permissions` is what decides what the turn may do. A service's handle is good only while they stay the same.
         If a model is `optional` and none is chosen, the error waits for the first request.
         """
-        for variable in KEY_VARIABLES:
-            context.redactor.add_key(os.environ.get(variable, "").strip())
-        for other in self.registry.stored():
-            with suppress(HarnessError):  # another account's fault must not stop this turn
-                for secret in secrets_in(self.registry.unlock(other)):
-                    context.redactor.add_key(secret)
+        self.hide_keys(context.redactor)
         name = name or self.default()
         if not name:
             error = UsageError("No model is chosen.", self._ways_to_a_model())

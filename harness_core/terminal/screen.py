@@ -81,7 +81,7 @@ class MessageQueue:
 
 
 _BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
-_TICK = 0.15
+_TICK, _FRAME = 0.15, 0.03
 _SECOND_PRESS = 2
 _KEPT_CALLS = 200
 _LONG_WORK = 10
@@ -284,7 +284,7 @@ class Screen:
             key_bindings=self._bindings,
             color_depth=ColorDepth.from_env() or (ColorDepth.TRUE_COLOR if true_colour else None),
             erase_when_done=True,
-            min_redraw_interval=0.02,
+            max_render_postpone_time=None,
             before_render=self._before_render,
             after_render=self._after_render,
             output=output,
@@ -302,6 +302,7 @@ class Screen:
     def _after_render(self, app: Application[None]) -> None:
         app.output.write_raw(_END_UPDATE)
         app.output.flush()
+        app.min_redraw_interval = None if self.status.busy_since is None else _FRAME  # typing shows at once
         waiting = self._dialogs and not self._dialog
         if app.loop and not self._is_ticking and (waiting or self.status.hint or self.status.busy_since is not None):
             self._is_ticking = True

@@ -74,7 +74,7 @@ def check_strictly(events):
         message = event.message
         if event.direction == "outgoing":
             asked |= {message.get("id"): message["method"]} if "method" in message else {}
-        elif "error" not in message:
+        elif "error" not in message and ("method" in message or not asked[message["id"]].startswith("_")):
             shape = SHAPES[message.get("method") or asked[message["id"]]]
             body = message.get("params", message.get("result"))
             shape.model_validate(body, extra="forbid", by_alias=True, by_name=False)
@@ -158,6 +158,23 @@ async def test_a_request_for_permission_shows_what_a_write_would_replace(home):
         await editor.say(await opened(editor, home), "go")
     [change] = editor.requests[0][0].content
     assert (change.old_text, change.new_text) == ("first\n@@ second", "oops\n")
+
+
+@in_loop
+async def test_steering_joins_a_running_turn_and_is_handed_back_if_there_is_none(home):
+    home.server.script.play(call("bash", command="until [ -e go ]; do sleep 0.02; done"), "Done.")
+    async with editing("--allow", "bash") as editor:
+        assert editor.about.field_meta["steering"]["supported"]
+        message = {"sessionId": await opened(editor, home), "prompt": [{"type": "text", "text": "Be brief."}]}
+        with pytest.raises(acp.RequestError, match="No turn"):
+            await editor.agent.ext_method("session/steering", message)
+        message["_meta"] = {"steering": {"idleBehavior": "promptRequired"}}
+        assert (await editor.agent.ext_method("session/steering", message))["outcome"] == "promptRequired"
+        turn = asyncio.create_task(editor.say(message["sessionId"], "go"))
+        await until(lambda: editor.of("tool_call"))
+        assert await editor.agent.ext_method("session/steering", message) == {"outcome": "injected"}
+        (home.work / "go").touch()
+        assert await turn == "end_turn" and home.sent().count("Be brief.") == 1
 
 
 @in_loop

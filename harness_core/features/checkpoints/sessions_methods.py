@@ -14,6 +14,8 @@ from harness_core.features.checkpoints.results import Conflicts, Rewound, Sessio
 from harness_core.features.checkpoints.rewinder import Rewinder
 from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import Timelines
+from harness_core.host.features import FeatureHooks
+from harness_core.models.models import Models
 from harness_core.storage.roots import Roots
 
 
@@ -26,7 +28,11 @@ class CheckpointsMethods:
         store: CheckpointStore,
         timelines: Timelines,
         rewinder: Rewinder,
+        models: Models,
+        features: FeatureHooks,
     ) -> None:
+        self._models = models
+        self._features = features
         self._runs = Runs(roots.data)
         self._catalog = catalog
         self._sessions = sessions
@@ -66,6 +72,7 @@ class CheckpointsMethods:
             rewound = self._rewinder.rewind(
                 session, run_id, files=files, conversation=conversation, conflicts=conflicts, preview=preview
             )
+            rewound = self._redacted(session_id, rewound)
             is_empty = not self._timelines.of(session_id).messages()
         if is_empty and rewound.turns and not preview and not session.workspace:
             self._sessions.end(session_id)  # so that `session_started` hooks give their context again
@@ -78,13 +85,22 @@ class CheckpointsMethods:
         """Bring back the files and the conversation that the latest rewind set aside, if no turn has run since."""
         self._catalog.check_user(session_id, user_id)
         with self._held(session_id, conflicts) as session:
-            return self._rewinder.undo(session, conflicts=conflicts, preview=preview)
+            return self._redacted(session_id, self._rewinder.undo(session, conflicts=conflicts, preview=preview))
 
     @method
     def diff(self, session_id: str, run_id: str | None = None, *, user_id: str | None = None) -> SessionDiff:
         """What the agent has changed in a session, or in one run, without the person's changes."""
         self._catalog.check_user(session_id, user_id)
-        return self._rewinder.diff(self._catalog.stored(session_id), run_id)
+        return self._redacted(session_id, self._rewinder.diff(self._catalog.stored(session_id), run_id))
+
+    def _redacted[T: (Rewound, SessionDiff)](self, session_id: str, result: T) -> T:
+        """A command may have written a secret into a file."""
+        if not result.files:
+            return result
+        redactor = self._sessions.redactor(session_id)
+        self._models.hide_keys(redactor)
+        self._features.hide_secrets(redactor=redactor)
+        return result.replace(files=[file.replace(diff=redactor.text(file.diff)) for file in result.files])
 
     @contextmanager
     def _held(self, session_id: str, conflicts: str) -> Iterator[SessionFile]:

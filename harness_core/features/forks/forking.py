@@ -8,6 +8,7 @@ from harness_core.agent.open_calls import OpenCalls
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import Inherited, Recorded, Timeline, Timelines
+from harness_core.host.features import FeatureHooks
 from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import BackgroundSink
@@ -30,7 +31,9 @@ class Forker:
         timelines: Timelines,
         open_calls: OpenCalls,
         approvals: Approvals,
+        features: FeatureHooks,
     ) -> None:
+        self._features = features
         self._approvals = approvals
         self._open_calls = open_calls
         self._catalog = catalog
@@ -72,6 +75,7 @@ class Forker:
                     write_atomic(self._catalog.folder(fork.id) / name, path.read_bytes(), durable=False)
         has_same_files = not (parent.workspace or parent.bare)
         self._inherit(source, self._timelines.of(fork.id), run_id, later, has_same_files=has_same_files)
+        self._features.session_forked(parent_id=parent.id, fork_id=fork.id)
         return fork
 
     def _copy_transcript(self, parent_id: str, fork_id: str, later: set[str]) -> None:

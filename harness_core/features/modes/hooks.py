@@ -72,6 +72,11 @@ class ModesHooks:
         return ShellAccess(read_only=True) if self._modes.of(context.session_id) == "plan" else judged
 
     @core_hookimpl
+    def session_forked(self, parent_id: str, fork_id: str) -> None:
+        if self._modes.of(parent_id) == "plan":
+            self._modes.choose(fork_id, "plan")
+
+    @core_hookimpl
     def forget_session(self, session_id: str) -> None:
         self._modes.forget(session_id)
 

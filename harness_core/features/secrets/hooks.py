@@ -7,6 +7,7 @@ from harness_core.features.secrets.broker import Lease, StoredSecrets
 from harness_core.host.context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.ports.apps import SecretProvider
+from harness_core.redaction import Redactor
 from harness_core.run_events import PluginSkipped
 from hookspecs import Session
 
@@ -26,6 +27,10 @@ class SecretsHooks:
         except Exception as error:
             cause = f"the application's SecretProvider failed ({type(error).__name__})"
             context.emit(PluginSkipped(f"This turn runs without secrets: {cause}.", "apps"))
+
+    @core_hookimpl
+    def hide_secrets(self, redactor: Redactor) -> None:
+        self._stored.hide_from(redactor)
 
     @core_hookimpl
     def adjust_tools(self, context: CallContext, tools: dict[str, Tool]) -> None:

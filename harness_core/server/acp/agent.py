@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
 from importlib_metadata import version
 
 from harness_core.agent.request import Mode, in_project, working_folder
@@ -73,6 +74,10 @@ class _Prompting(_OfSession, frozen=True):
     prompt: list[Block]
 
 
+class _Steering(_Prompting, frozen=True):
+    meta: Any = msgspec.field(default=None, name="_meta")
+
+
 @dataclass
 class _Session:
     """A session that the editor has open."""
@@ -103,6 +108,7 @@ class EditorAgent:
             "session/list": (self._list, _Listing),
             "session/close": (self._close, _OfSession),
             "session/prompt": (self._prompt, _Prompting),
+            "_session/steering": (self._steer, _Steering),
         }
 
     def announce_commands(self, session_id: str) -> None:
@@ -130,6 +136,7 @@ class EditorAgent:
             "agentCapabilities": _CAPABILITIES,
             "agentInfo": about,
             "authMethods": [],
+            "_meta": {"steering": {"supported": True}},
         }
 
     def _new(self, given: _Opening, cancel: CancelToken) -> Json:
@@ -186,6 +193,24 @@ class EditorAgent:
                 if not cancel.cancelled:  # the protocol wants no error for a turn that was cancelled
                     raise
         return {"stopReason": "cancelled" if cancel.cancelled else _STOPS[result.finish_reason]}
+
+    def _steer(self, given: _Steering, cancel: CancelToken) -> Json:
+        """The protocol has no steering. This is the extension that the adapters for Claude Code and Codex share."""
+        sessions, session = self._harness.sessions, self._opened(id := given.session_id)
+        said = prompt_of(given.prompt, partial(self._rule_against, id, working_folder(session.cwd)))
+        if session.busy.locked():
+            if (steered := sessions.steer(id, said.text, images=said.images)).running:
+                return {"outcome": "injected"}
+            taken = {one.id: one for one in sessions.unsteer(id)}
+            is_delivered = taken.pop(steered.id, None) is None
+            for other in taken.values():
+                sessions.steer(id, other.text, images=other.images)
+            if is_delivered:
+                return {"outcome": "injected"}
+        match given.meta:
+            case {"steering": {"idleBehavior": "promptRequired"}}:
+                return {"outcome": "promptRequired", "reason": "noRunningTurn"}
+        raise Conflict("No turn is running, so there is none to steer.", "Send session/prompt.")
 
     def _open(self, session_id: str, given: _Opening) -> Json:
         if not Path(given.cwd).is_absolute():

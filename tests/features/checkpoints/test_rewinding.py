@@ -272,3 +272,13 @@ def test_every_face_has_it(project, home, runs):
             return await harness.sessions.rewind("s", runs[0])
 
     assert asyncio.run(rewind()).prompt == "prompt 1"
+
+
+def test_a_secret_that_a_command_wrote_is_in_no_diff_and_still_comes_back(project, home):
+    home.harness.secrets.set("TOKEN", "okapi-4711")
+    project.commit("touch a")
+    run_id = project.turn("echo key=$TOKEN > a")
+    project.sessions.end("s")
+    shown = project.sessions.diff("s"), project.rewind(run_id), project.sessions.undo_rewind("s")
+    assert all("key=[redacted TOKEN]" in one.files[0].diff for one in shown)
+    assert project.read("a") == "key=okapi-4711\n"

@@ -100,3 +100,10 @@ def test_a_fork_keeps_its_sessions_deny_rules_and_not_its_approvals(home):
     home.harness.sessions.forget("s")
     assert "denies it" in home.result_of(call("read", path=".env"), session_id=fork.id)
     assert [(one.effect, one.session_id) for one in home.harness.approvals.list(fork.id)] == [("deny", fork.id)]
+
+
+@pytest.mark.parametrize("mode, inherited", [("plan", "plan"), ("auto", "ask")])
+def test_a_fork_is_as_bounded_as_its_parent_and_no_freer_than_a_new_session(home, mode, inherited):
+    turn(home, "apple")
+    home.harness.modes.set("s", mode)
+    assert home.harness.modes.get(home.harness.sessions.fork("s").id) == inherited
