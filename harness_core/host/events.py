@@ -15,7 +15,6 @@ from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.outbox import Queue, QueuedEvent
 from harness_core.host.plugin_host import PluginHost
 from harness_core.host.runtime import LoadedPlugin, Unavailable
-from harness_core.plugins import refusals
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import load
 from harness_core.storage.files import locked, storing
@@ -119,14 +118,10 @@ class EventBus:
 
         Deliveries that are under way come first, so that a plugin hears of a deletion, and logs nothing afterwards.
         """
-        import shutil
-
         self.outbox.recover()
         self.wait()
         self.outbox.erase(is_about, rewrite)
-        self._host.registry.health.drop_texts()
-        self._host.registry.breaker.drop_texts()
-        shutil.rmtree(refusals.folder_of(self._host.registry.roots), ignore_errors=True)
+        self._host.registry.drop_texts()
 
     def close(self) -> None:
         self._finish(None)

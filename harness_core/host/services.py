@@ -11,12 +11,10 @@ from harness_core.host.context import CallContext
 from harness_core.host.features import FeatureHooks
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.refusals import Refusals
 from harness_core.run_events import ExtensionNotice, PluginMessage, PluginProgress, PluginStatus, PluginWidget
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
-from harness_core.worker.confine import record
 from harness_core.worker.registration import Text
 from harness_core.worker.signatures import Signature
 from hookspecs import ToolError
@@ -76,6 +74,9 @@ class Services:
 
     def _refused(self, context: CallContext, plugin: Plugin, kind: Literal["network", "exec"], target: Line) -> None:
         """A worker stops these calls before the kernel sees them, while it still knows the host's name."""
+        from harness_core.plugins.refusals import Refusals
+        from harness_core.worker.confine import record
+
         record.add(Refusals.of_plugin(self._roots, plugin.key).opened(), record.Refusal(kind, target))
 
     def _get_state(self, context: CallContext, plugin: Plugin) -> dict[str, Any]:

@@ -132,7 +132,7 @@ class Finding(Frozen, frozen=True):
     text: str
 
 
-class Dialect(Frozen, frozen=True, omit_defaults=True):
+class TemplateDialect(Frozen, frozen=True, omit_defaults=True):
     """How a plugin's skills, prompts and rules are written, where formats differ."""
 
     first_argument: int = 1
@@ -142,7 +142,7 @@ class Dialect(Frozen, frozen=True, omit_defaults=True):
     session's id."""
 
 
-CLAUDE_DIALECT = Dialect(
+CLAUDE_DIALECT = TemplateDialect(
     first_argument=0,
     variables={
         "CLAUDE_PLUGIN_ROOT": "root",
@@ -194,7 +194,7 @@ class Description(Frozen, frozen=True, omit_defaults=True):
     asks_for_hosts: bool = False
     """Whether its format cannot declare hosts, so that the person is asked about each on first use."""
     contributions: tuple[Contribution, ...] = ()
-    dialect: Dialect = Dialect()
+    dialect: TemplateDialect = TemplateDialect()
     guard: bool = False
     """Whether its manifest shows it to be a guard, before it has ever loaded."""
     cautions: tuple[str, ...] = ()

@@ -314,6 +314,14 @@ class PluginRegistry:
             elif plugin.key in attached and plugin.key not in shared and not plugin.error:
                 self.guards.note(plugin.key, plugin.third_party and eligibility.is_guard(plugin))
 
+    def drop_texts(self) -> None:
+        """Forget all that running plugins has left in words, which may quote a session."""
+        from harness_core.plugins.refusals import forget_all
+
+        self.health.drop_texts()
+        self.breaker.drop_texts()
+        forget_all(self.roots)
+
     def is_taken(self, id: str) -> bool:
         """Whether a plugin has this id, or had it and may be a guard."""
         return normalised(id) in {*self.catalog.discover(), *self.trust_file.read().guards, *self.guards.read()}

@@ -15,7 +15,7 @@ PI_WORKSPACE = "pi-workspace"
 CLAUDE_WORKSPACE = "claude-workspace"
 
 
-class Kind(msgspec.Struct, frozen=True):
+class WorkspaceKind(msgspec.Struct, frozen=True):
     """A folder that is a plugin if it holds one of the `marks`, and how it and its packages are read."""
 
     folder: str
@@ -28,9 +28,9 @@ class Kind(msgspec.Struct, frozen=True):
 
 
 KINDS = {
-    WORKSPACE: Kind(".harness", ("extensions", "settings.toml"), ("workspace", "packages")),
-    PI_WORKSPACE: Kind(".pi", ("extensions", "settings.json"), ("pi-workspace", "pi-packages")),
-    CLAUDE_WORKSPACE: Kind(".", (".claude", ".mcp.json"), ("claude-workspace", "packages")),
+    WORKSPACE: WorkspaceKind(".harness", ("extensions", "settings.toml"), ("workspace", "packages")),
+    PI_WORKSPACE: WorkspaceKind(".pi", ("extensions", "settings.json"), ("pi-workspace", "pi-packages")),
+    CLAUDE_WORKSPACE: WorkspaceKind(".", (".claude", ".mcp.json"), ("claude-workspace", "packages")),
 }
 """By id."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness_core.errors import UsageError
 from harness_core.host.context import CallContext
-from harness_core.plugins.plugin import Dialect, Plugin
+from harness_core.plugins.plugin import Plugin, TemplateDialect
 from harness_core.storage.roots import Roots
 from harness_core.storage.text import as_text
 from harness_core.storage.walk import repository_of
@@ -35,7 +35,7 @@ _WORD = re.compile(r"""(?:"([^"]*)"|'([^']*)')(?!\S)|(\S+)""")
 def places_of(
     plugin: Plugin, file: Path, roots: Roots, context: CallContext, settings: Mapping[str, object]
 ) -> dict[str, str]:
-    """What the variables of a `Dialect` can stand for, and each `user_config.KEY`. A secret is never written out."""
+    """What the dialect's variables can stand for, and each `user_config.KEY`. A secret is never written out."""
     project = context.project and (repository_of(context.project) or context.project)
     places = {
         "root": str(plugin.path),
@@ -57,7 +57,7 @@ class Template:
     """
 
     def __init__(
-        self, dialect: Dialect, places: Mapping[str, str], args: str | None = None, names: Sequence[str] = ()
+        self, dialect: TemplateDialect, places: Mapping[str, str], args: str | None = None, names: Sequence[str] = ()
     ) -> None:
         self._dialect = dialect
         self._places = places

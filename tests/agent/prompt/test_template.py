@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from harness_core.agent.prompt.template import Template
 from harness_core.errors import UsageError
-from harness_core.plugins.plugin import Dialect
+from harness_core.plugins.plugin import TemplateDialect
 
-FROM_ZERO = Dialect(0, {"ROOT": "root"})
+FROM_ZERO = TemplateDialect(0, {"ROOT": "root"})
 
 
 def expand(body, dialect, places, args, names=()):
@@ -29,7 +29,7 @@ def expand(body, dialect, places, args, names=()):
     ],
 )
 def test_arguments_fill_their_places(body, args, expected):
-    assert expand(body, Dialect(), {}, args, ["issue", "branch"]) == expected
+    assert expand(body, TemplateDialect(), {}, args, ["issue", "branch"]) == expected
 
 
 def test_a_dialect_numbers_arguments_and_names_variables():
@@ -44,4 +44,4 @@ def test_an_argument_stays_text(args):
 
 def test_a_text_cannot_multiply_its_arguments_without_bound():
     with pytest.raises(UsageError, match="longer than"):
-        expand("$@" * 10_000, Dialect(), {}, "x" * 10_000)
+        expand("$@" * 10_000, TemplateDialect(), {}, "x" * 10_000)
