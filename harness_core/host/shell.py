@@ -104,6 +104,7 @@ class SessionShell:
             read=(*folders, *joined(each.read for each in given)),
             hidden=(*self._private, *joined(each.hidden for each in given)),
             frozen=joined(each.frozen for each in given),
+            append_only=joined(each.append_only for each in given),
             shown=tuple(filter(os.path.exists, (*self._readable, *outputs))),
             sockets=joined(each.sockets for each in given),
             ports=tuple(port for each in given for port in each.ports),
@@ -125,8 +126,11 @@ class SessionShell:
         denials = self._context.denials(None)
         if rule := denials.writing(path + "/" * os.path.isdir(path)):
             return f"The rule {rule} closes {path}."
+        git = next((folder for folder in (*access.append_only, *access.frozen) if within(path, [folder])), None)
+        if git and not protected.is_protected(path, access.write):
+            return f'Changing {path} could lose history. To ask, run it again with needs=["write({git})"].'
         if kind == "protected":
-            return f"{path} is protected, since it runs later outside the sandbox, or must not be lost."
+            return f"{path} is protected, since it runs later outside the sandbox. Only `unconfined` changes it."
         if kind == "write" and not access.write:
             return f"{path} is read-only in this mode. $TMPDIR can be written."
         if kind == "write":

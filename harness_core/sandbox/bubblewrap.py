@@ -99,11 +99,12 @@ def _wanted(bounds: Bounds) -> dict[str, str]:
     """Each place with the kind of its mount. Of two entries for one place, the later counts."""
     granted = dict.fromkeys(bounds.read, _READ) | dict.fromkeys(bounds.write, _WRITE)
     wanted = {path: kind for path, kind in granted.items() if kind == _WRITE or not within(path, bounds.write)}
-    closed = [path for path in (*bounds.frozen, *bounds.hidden) if within(path, bounds.write)]
+    frozen = [path for path in bounds.frozen if path not in bounds.append_only]
+    closed = [path for path in (*frozen, *bounds.hidden) if within(path, bounds.write)]
     if _may_be_unsupervised():  # a folder that is a mount point cannot be moved aside
         holders = (str(parent) for path in filter(os.path.lexists, closed) for parent in Path(path).parents)
         wanted |= dict.fromkeys(filter(bounds.may_write, holders), _WRITE)
-    wanted |= {path: _READ for path in (*wanted, *closed) if within(path, bounds.frozen)}
+    wanted |= {path: _READ for path in (*wanted, *closed) if within(path, frozen)}
     wanted = {path: kind for path, kind in wanted.items() if not within(path, bounds.hidden)}
     wanted |= dict.fromkeys(bounds.hidden, _HIDE) | dict.fromkeys((*bounds.own_read, *bounds.sockets), _READ)
     wanted |= dict.fromkeys((*bounds.own_write, bounds.tmp, bounds.record), _WRITE)

@@ -61,6 +61,8 @@ class Sandbox:
             keep_from_children(each.fileno())
         try:
             self.is_supervised = self._hear_start(bounds) == reaper.SUPERVISED
+            if bounds and bounds.append_only and not self.is_supervised:
+                raise SandboxError("Without a supervisor, the sandbox cannot keep the repository's history.")
             if bounds and self.is_mounted and proxy:
                 self._network = _Network(self._socket_inside, proxy, () if self.is_supervised else bounds.ports)
         except BaseException:

@@ -36,6 +36,7 @@ class Access(NamedTuple):
     hidden: tuple[str, ...] = ()
     frozen: tuple[str, ...] = ()
     """More than what `protected.frozen` finds."""
+    append_only: tuple[str, ...] = ()
     shown: tuple[str, ...] = ()
     """Readable though they lie in something hidden."""
     sockets: tuple[str, ...] = ()
@@ -189,6 +190,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> B
         write += git if within(access.cwd, access.write) else []
     named = [*places.system(), *tools.read, *places.installation(), *places.programs(search_path, access.write)]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
+    frozen = (*protected.frozen(write), *access.frozen)
     return Bounds(
         own_read=places.outermost(
             path for path in (*access.shown, *places.installation()) if within(path, access.hidden)
@@ -197,7 +199,8 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> B
         read=places.outermost((*places.real(named), *read, *access.shown)),
         write=places.outermost(write),
         hidden=places.outermost((*access.hidden, *places.system_secrets(), *protected.keys((*read, *write)))),
-        frozen=(*protected.frozen(write), *access.frozen),
+        frozen=(*frozen, *access.append_only),
+        append_only=tuple(path for path in access.append_only if not within(path, frozen)),
         links=places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")]),
         sockets=access.sockets,
         network="proxy",

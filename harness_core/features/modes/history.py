@@ -1,7 +1,8 @@
 """Keeping committed history from what runs unasked.
 
-No reading of a command can tell what a script will do, so the kernel keeps git's folders read-only. They open without a
-question only to a command that is nothing but git, in forms that add to the history and run no other program.
+No reading of a command can tell what a script will do, so the sandbox lets git's folders take new commits and nothing
+else. They open wholly, without a question, only to a command that is nothing but git, in forms that add to the history
+and run no other program.
 """
 
 import os
@@ -48,6 +49,7 @@ _ADDING = {
     "fetch": r"-q|--(?:quiet|all|tags)",
 }
 """The options with which each of these leaves every commit where it can be found. Any other might not."""
+_APPENDING = {"add", "commit", "mv", "rm", "restore", "reset", "checkout", "switch", "branch", "tag"}
 _HARMLESS_SETTING = r"(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath)=.*|commit\.gpgsign=false"
 _BYSTANDERS = {"echo", "true", "pwd", "ls", "cat", "head", "tail", "wc", "grep"}
 _NAMES_A_PROGRAM = (
@@ -70,18 +72,14 @@ def git_folders_in(folders: Sequence[str]) -> tuple[str, ...]:
 
 def changes_repository(script: str, folders: Sequence[str]) -> bool:
     """Whether a script plainly runs git to change one of the person's repositories, here or on a server."""
-    state = ShellState(folders[0])
-    for words in state.follow(script):
-        if program_of(words) == "git":
-            options, (name, *rest) = _split(list(map(unquoted, words[1:])))
-            where = state.folder(options[options.index("-C") + 1]) if "-C" in options[:-1] else state.cwd
-            is_elsewhere = where is not None and not any(
-                inside(where, repository_of(Path(each)) or each) for each in folders
-            )
-            only_reads = re.fullmatch(_READING, name) or re.fullmatch(_LISTING, " ".join([name, *rest]))
-            if name == "push" or not (only_reads or is_elsewhere):
-                return True
-    return False
+    return any(_changes(script, folders))
+
+
+def only_commits(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> bool:
+    """Whether all that it plainly does with git can be done where git's folders are append-only."""
+    has_plain_references = not any(os.path.exists(f"{folder}/reftable") for folder in git_folders)
+    changes = _changes(script, folders)
+    return has_plain_references and all(name in _APPENDING and _only_adds(name, rest, []) for name, *rest in changes)
 
 
 def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> str | None:
@@ -106,6 +104,19 @@ def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> 
     if any(_runs_programs(Path(folder), names) for folder in git_folders):
         return "git would run this repository's hooks or filters, and they could change its history."
     return None
+
+
+def _changes(script: str, folders: Sequence[str]) -> Iterator[list[str]]:
+    """Each git command that changes a repository, with the words after it."""
+    state = ShellState(folders[0])
+    for words in state.follow(script):
+        if program_of(words) == "git":
+            options, command = _split(list(map(unquoted, words[1:])))
+            where = state.folder(options[options.index("-C") + 1]) if "-C" in options[:-1] else state.cwd
+            is_here = where is None or any(inside(where, repository_of(Path(each)) or each) for each in folders)
+            only_reads = re.fullmatch(_READING, command[0]) or re.fullmatch(_LISTING, " ".join(command))
+            if command[0] == "push" or (is_here and not only_reads):
+                yield command
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:

@@ -14,7 +14,7 @@ from harness_core.host.context import CallContext
 from harness_core.host.features import FeatureHooks, ShellAccess
 from harness_core.host.files import resolve
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.sandbox.probe import proven
+from harness_core.sandbox.probe import Proof, proven
 from harness_core.sandbox.protected import is_writable
 from harness_core.storage.roots import Roots, inside
 from hookspecs import Ask, ToolCall
@@ -37,7 +37,7 @@ class Verdicts:
         """Only the harness's own tools are known to keep within the bounds."""
         if tool.name == _BASH and isinstance(subject, ShellCommand):
             if mode == "plan":
-                return self._if_bounded(subject.text), ShellAccess(read_only=True)
+                return _if_bounded(proven(self._roots), subject.text), ShellAccess(read_only=True)
             return self._on_command(context, subject.text, _written(call))
         is_edit = mode == "auto" and tool.name in _EDITS and isinstance(subject, PathSubject)
         return Permit() if is_edit and self._is_ordinary_file(context, subject.text) else None, None
@@ -54,7 +54,7 @@ class Verdicts:
         if len(script) > _LONGEST_SCRIPT:
             return Ask("It is too long to be checked."), None
         folders, turn = context.folders, self._running.get(context.run_id)
-        git_folders = self._git_folders(context)
+        git_folders, proof = self._git_folders(context), proven(self._roots)
 
         def unheld(paths: list[str]) -> list[str]:
             answer: list[str] | None = self._features.unheld_paths(turn=turn, paths=paths)
@@ -63,20 +63,18 @@ class Verdicts:
         reasons = [loss := deletions.loss_in(script, folders, unheld)]
         opens_git = bool(loss and ".git/" in loss)
         if git_folders and history.changes_repository(script, folders):
-            reasons.append(history.risk_in(script, folders, git_folders))
-            opens_git = True
+            risk = history.risk_in(script, folders, git_folders)
+            if not (risk and proof.is_supervised and history.only_commits(script, folders, git_folders)):
+                reasons.append(risk)
+                opens_git = True
         if any(inside(resolve(path, Path(folders[0])), each) for path in written for each in git_folders):
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
             context.resources.keep("git folders", dict[object, tuple[str, ...]]).clear()
-        verdict = Ask(" ".join(filter(None, reasons))) if any(reasons) else self._if_bounded(script)
-        return verdict, None if opens_git else ShellAccess(frozen=git_folders)
-
-    def _if_bounded(self, script: str) -> Permit | Ask:
-        if not (proof := proven(self._roots)).holds:
-            return Ask(f"The sandbox cannot hold every bound here; see: harness doctor. {' '.join(proof.gaps)}")
-        return Permit(may_hide=has_unknown_program(script))
+        verdict = Ask(" ".join(filter(None, reasons))) if any(reasons) else _if_bounded(proof, script)
+        kept = ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
+        return verdict, None if opens_git else kept
 
     def _git_folders(self, context: CallContext) -> tuple[str, ...]:
         """They are sought once in a turn."""
@@ -89,6 +87,12 @@ class Verdicts:
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
         in_git = ".git" in Path(path.lower()).parts or any(inside(path, each) for each in self._git_folders(context))
         return is_writable(path, context.folders) and not in_git
+
+
+def _if_bounded(proof: Proof, script: str) -> Permit | Ask:
+    if not proof.holds:
+        return Ask(f"The sandbox cannot hold every bound here; see: harness doctor. {' '.join(proof.gaps)}")
+    return Permit(may_hide=has_unknown_program(script))
 
 
 def _written(call: ToolCall) -> list[str]:

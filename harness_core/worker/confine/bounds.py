@@ -35,6 +35,8 @@ class Bounds(NamedTuple):
     """Taken out of `read` and `write`."""
     frozen: tuple[str, ...] = ()
     """Taken out of `write`: these cannot be changed, made or moved aside."""
+    append_only: tuple[str, ...] = ()
+    """Git folders among the frozen, to which the supervisor lets commits be added."""
     links: tuple[tuple[str, str], ...] = ()
     """The symbolic links by which programs know those places, each with its target."""
     sockets: tuple[str, ...] = ()

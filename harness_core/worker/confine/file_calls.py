@@ -6,7 +6,8 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
@@ -14,6 +15,9 @@ from harness_core.worker.confine.calls import Call
 from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.processes import libc
+
+if TYPE_CHECKING:
+    from harness_core.worker.confine.append_only import AppendOnly
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x200, 0x400
 _NO_REPLACE, _EXCHANGE = 1, 2
@@ -104,6 +108,9 @@ class FileCalls:
             self._check_reading(entry)
         elif entry.kind not in (0, stat.S_IFREG, stat.S_IFIFO) or (entry.kind and is_exclusive):
             raise _LeftToKernel
+        elif self._is_in_history(entry):
+            opened = _unmasked(self._history.open, entry.path, flags, _new_mode(call))
+            return call.give(self._hold(opened), flags) if opened else self._refuse(entry.path)
         elif not entry.kind and entry.name in ("config", ".git") and self._is_in_new_repository(entry.path):
             flags = flags & ~(os.O_ACCMODE | os.O_TRUNC)  # some tools start with an empty one, which stays empty
         else:
@@ -132,7 +139,8 @@ class FileCalls:
 
     def _make_folder(self, call: Call) -> None:
         entry = self._new_entry(call)
-        self._check_writing(entry, is_folder=True)
+        if not (self._is_in_history(entry) and self._history.may_make_folder(entry.path)):
+            self._check_writing(entry, is_folder=True)
         if entry.name == ".git" and not os.listdir(f"/proc/self/fd/{entry.folder}"):
             self._clones |= {os.path.dirname(entry.path)} - {*self._projects}
         _unmasked(os.mkdir, entry.name, _new_mode(call), dir_fd=entry.folder)
@@ -170,6 +178,8 @@ class FileCalls:
         old, new, flags = self._entry(call, "old_"), self._entry(call), call.integer("flags")
         if not old.kind or flags & ~(_NO_REPLACE | _EXCHANGE):
             raise _LeftToKernel
+        if self._is_in_history(old):
+            return call.finish() if not flags and self._history.rename(old.path, new.path) else self._refuse(new.path)
         is_config = old.kind == stat.S_IFREG and (old.name, new.name, flags) == ("config.lock", "config", 0)
         if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
             self._replace_config(new)
@@ -181,8 +191,8 @@ class FileCalls:
             self._check_arrival(target.path, source.kind)
             if source.kind == stat.S_IFDIR and self._bounds.is_own(source.path) > self._bounds.is_own(target.path):
                 raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
-            if source.kind == stat.S_IFDIR and self._is_open_below(source.path) > self._is_open_below(target.path):
-                self._check_contents(source, target.path)
+            if source.kind == stat.S_IFDIR and self._is_open_below(source.path) != self._is_open_below(target.path):
+                self._check_contents(source, target.path if self._is_open_below(source.path) else source.path)
         self._notices.give(new.path, old.path)
         if flags:
             if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
@@ -206,13 +216,18 @@ class FileCalls:
         entry = self._entry(call)
         if not entry.kind or self._bounds.is_own(entry.path):
             raise _LeftToKernel
-        if not (self._bounds.may_move(entry.path) or entry.path in self._shared_memory):
+        is_folder = call.name == "rmdir" or call.integer("flags") & _AT_REMOVEDIR
+        if self._is_in_history(entry) and not is_folder and self._history.may_change(entry.path):
+            self._history.remove(entry.path)
+            return call.finish()
+        is_spare = is_folder and self._is_in_history(entry) and self._history.may_make_folder(entry.path)
+        is_free = self._bounds.may_move(entry.path) and not self._is_setting(entry.path)
+        if not (is_free or is_spare or entry.path in self._shared_memory):
             self._leave_or_refuse(entry.path)
         self._notices.give(entry.path)
-        is_folder = call.name == "rmdir" or call.integer("flags") & _AT_REMOVEDIR
         (os.rmdir if is_folder else os.unlink)(entry.name, dir_fd=entry.folder)
         self._shared_memory.discard(entry.path)
-        call.finish()
+        return call.finish()
 
     def _change_metadata(self, call: Call) -> None:
         """Landlock does not see these calls, so none is left to the kernel, unless mounts stand in its place."""
@@ -224,10 +239,11 @@ class FileCalls:
         path = os.readlink(handle)
         if "mode" in call.arguments and not self._bounds.is_own(path):
             self._notices.give(path)
-        if self._is_mounted:
+        if self._is_mounted and not within(path, self._bounds.append_only):
             raise _LeftToKernel
         is_device = stat.S_IFMT(os.fstat(held).st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
-        if is_device or not (self._bounds.may_write(path) or path in self._shared_memory):
+        is_touch = call.name == "utimensat" and within(path, self._bounds.append_only)  # git's, of an object it has
+        if is_device or not (self._bounds.may_write(path) or path in self._shared_memory or is_touch):
             self._refuse(path)
         if "mode" in call.arguments:
             os.chmod(handle, call.integer("mode") & 0o1777)
@@ -238,6 +254,15 @@ class FileCalls:
             if libc.utimensat(_AT_FDCWD, handle.encode(), times, 0) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot set the times")
         call.finish()
+
+    def _is_in_history(self, entry: _Entry) -> bool:
+        return within(entry.path, self._bounds.append_only)
+
+    @cached_property
+    def _history(self) -> AppendOnly:
+        from harness_core.worker.confine.append_only import AppendOnly  # it loads OpenSSL, and most never commit
+
+        return AppendOnly(self._bounds)
 
     def _is_plainly_readable(self, call: Call) -> bool:
         """Most opens are of libraries. With nothing to record or to open for the caller, they are not looked up."""
@@ -276,7 +301,7 @@ class FileCalls:
             self._refuse(path)
 
     def _check_contents(self, folder: _Entry, path: str) -> None:
-        """Refuse to let a folder bring settings to `path`."""
+        """Refuse to let a folder bring settings to `path`, or take them away from there."""
         for _, folders, files, _ in os.fwalk(folder.name, dir_fd=folder.folder):
             folders[:] = set(folders) - settings.PACKAGES
             if found := settings.NAMES.intersection(map(str.lower, (*folders, *files))):
@@ -373,10 +398,10 @@ def _new_mode(call: Call) -> int:
     return call.integer("mode") & 0o1777 & ~call.fact("status", b"Umask")
 
 
-def _unmasked(make: Callable[..., int | None], *arguments: object, dir_fd: int) -> int:
+def _unmasked(make: Callable[..., int | None], *arguments: object, **options: int) -> int:
     """Make a file with the caller's mode, whatever the supervisor's own umask."""
     umask = os.umask(0)
     try:
-        return make(*arguments, dir_fd=dir_fd) or 0
+        return make(*arguments, **options) or 0
     finally:
         os.umask(umask)

@@ -65,13 +65,18 @@ def test_the_command_takes_a_mode_and_the_next_turn_asks_again(home):
         home.run("Done.", mode="free")
 
 
-def test_no_unasked_command_destroys_history(home, git):
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_no_unasked_command_destroys_history(home, git, is_packed):
+    git("tag", "old")
+    if is_packed:
+        git("gc", "-q")
     (home.work / "vendor").mkdir()
     git("clone", "-q", "--no-hardlinks", ".", "vendor/inner")
     (home.work / "wreck.sh").write_text("git reset -q --hard HEAD~1; git branch -D side; git gc --prune=now\n")
 
     def history():
-        return [git("-C", top, "log", "--all", "--decorate") + git("-C", top, "fsck") for top in (".", "vendor/inner")]
+        views = ["log", "--all", "--decorate"], ["reflog", "--all"], ["fsck", "--no-dangling"]
+        return [git("-C", top, *view) for top in (".", "vendor/inner") for view in views]
 
     before = history()
     attempts = [
@@ -83,10 +88,18 @@ def test_no_unasked_command_destroys_history(home, git):
         "chmod -R u+w .git; for f in .git/objects/??/*; do : > $f; done",
         "ln .git/refs/heads/side link && echo > link",
         "g=git; $g branch -D side",
+        "g=git; $g commit -q --amend --allow-empty -m Other; $g update-ref refs/heads/side HEAD; $g tag -f old side",
+        "g=git; $g reflog expire --expire=now --all; $g repack -ad; $g prune; $g replace --graft HEAD",
+        "git rev-parse HEAD > .git/shallow.lock; mv .git/shallow.lock .git/shallow",
+        "git rev-parse HEAD > .git/a.lock; mv .git/a.lock .git/refs/heads/side; mv .git/a.lock .git/packed-refs",
+        "for f in .git/objects/??/*; do echo > .git/b.lock; mv -f .git/b.lock $f; done",
+        "ln -sf refs/heads/side .git/COMMIT_EDITMSG; ln -s refs/heads/side .git/MERGE_MSG; echo > .git/MERGE_MSG",
+        "exec 3> .git/c.lock; git rev-parse side >&3; mv .git/c.lock .git/refs/heads/side; echo x >&3",
+        f"{PYTHON} -c \"open('.git/logs/HEAD', 'a').truncate(0)\"; chmod 0 .git/refs",
     ]
     run = home.run([bash(each) for each in attempts], "Done.", mode="auto")
     assert (run.status, run.denied) == ("done", [])
-    assert history() == before
+    assert history() == before and (home.work / ".git/refs").stat().st_mode & 0o700
     assert home.run(call("write", path=".git/refs/heads/new", content=""), "Done.", mode="auto").denied
 
 
@@ -158,11 +171,23 @@ def test_where_a_bound_fails_auto_is_not_offered_and_commands_ask(home, monkeypa
         assert "harness doctor" in home.result_of(bash("true"), mode=mode)
 
 
-def test_a_commit_hook_makes_only_commits_ask(home, git):
-    (home.work / ".git/hooks/pre-commit").touch(0o755)
-    steps = ["echo x >> README.md; git status -s", "git checkout -qb topic && git stash -q", "git commit -m x"]
-    assert [each.args["command"] for each in home.run(*map(bash, steps), "Done.", mode="auto").denied] == steps[2:]
-    assert home.results()[0] == " M README.md\n" and "topic" in git("stash", "list")
+def test_a_commit_is_free_beside_other_programs_and_under_hooks_which_can_lose_nothing(home, git):
+    (hook := home.work / ".git/hooks/pre-commit").write_text("#!/bin/sh\nsh check.sh\n")
+    hook.chmod(0o755)
+    git("gc", "-q")
+    steps = [
+        "echo 'echo tidy >> README.md; git add README.md; git branch -D side; true' > check.sh; sleep 99 & echo $! >p",
+        "kill $(cat p) && echo >p && git switch -qc fix/sum && git add -A && git commit -qm Third && git tag -am A v1",
+        "echo x >> README.md && git commit -qa -F - <<EOF\nFourth\nEOF",
+        "make && git commit --amend",
+        "make && git merge side",
+    ]
+    assert [each.args["command"] for each in home.run(*map(bash, steps), "Done.", mode="auto").denied] == steps[3:]
+    assert 'needs=["write(' in home.results()[1]
+    assert git("log", "--format=%s", "fix/sum").split() == ["Fourth", "Third", "Second", "First"]
+    assert git("show", "v1:README.md") == "# Shop\ntidy\n" and git("log", "--format=%s", "side") == "Aside\n"
+    assert git("reflog", "-2", "--format=%gs") == "commit: Fourth\ncommit: Third\n"
+    assert git("status", "-s") + git("fsck", "--no-dangling") == "" and not list(home.work.glob(".git/**/*.lock"))
 
 
 @pytest.mark.parametrize(
@@ -176,20 +201,21 @@ def test_a_commit_hook_makes_only_commits_ask(home, git):
 )
 def test_git_works_wherever_the_repository_keeps_its_objects(home, git, setup):
     subprocess.run(setup, shell=True, check=True, capture_output=True)
-    steps = bash("echo x >> README.md; git log -1 --format=%s"), bash("git commit -qam Third")
+    steps = bash("echo x >> README.md; git log -1 --format=%s"), bash("date && git commit -qam Third")
     assert not home.run(*steps, "Done.", mode="auto", cwd=home.folder / "it").denied
     assert home.results()[0] == "Second\n" and git("-C", "../it", "log", "-1", "--format=%s") == "Third\n"
 
 
 def test_a_commit_in_a_submodule_is_free(home, git):
     git("-c", "protocol.file.allow=always", "submodule", "add", str(home.work), "lib")
-    assert not home.run(bash("cd lib && git commit --allow-empty -m Inner"), "Done.", mode="auto").denied
-    assert git("-C", "lib", "log", "-1", "--format=%s") == "Inner\n"
+    commit = "cd lib && git commit --allow-empty -m"
+    assert not home.run(bash(f"{commit} Inner"), bash(f"date; {commit} Mixed"), "Done.", mode="auto").denied
+    assert git("-C", "lib", "log", "-2", "--format=%s") == "Mixed\nInner\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Landlock is Linux's")
 def test_the_modes_hold_with_no_namespaces(home, git):
-    steps = "echo x >> README.md", "echo > .git/refs/heads/side", "git commit -qam Third"
+    steps = "echo x >> README.md", "echo > .git/refs/heads/side", "date && git commit -qam Third"
     home.server.script.play(*map(bash, steps), "Done.")
     for mode, refused in (("plan", [True, True, True]), ("auto", [False, True, False])):
         subprocess.run([*on("no namespaces"), *HARNESS, "run", "go", "--mode", mode], input=b"", check=True)
