@@ -302,7 +302,7 @@ class Screen:
     def _after_render(self, app: Application[None]) -> None:
         app.output.write_raw(_END_UPDATE)
         app.output.flush()
-        app.min_redraw_interval = None if self.status.busy_since is None else _FRAME  # typing shows at once
+        app.min_redraw_interval = 0 if self.status.busy_since is None else _FRAME  # typing shows at once
         waiting = self._dialogs and not self._dialog
         if app.loop and not self._is_ticking and (waiting or self.status.hint or self.status.busy_since is not None):
             self._is_ticking = True
