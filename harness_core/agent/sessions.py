@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from shlex import quote
 
 import msgspec
@@ -18,6 +19,7 @@ from harness_core.agent.turn import RunningTurns, Turn, TurnBuilder
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused
 from harness_core.host.active import ActivePlugins
+from harness_core.host.capacity import Capacity
 from harness_core.host.context import SessionResources
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks, core_hookimpl
@@ -111,6 +113,7 @@ class Sessions:
         listeners: Listeners,
         bus: EventBus,
         health: Health,
+        capacity: Capacity,
         features: FeatureHooks,
     ) -> None:
         self.closed = False
@@ -123,6 +126,7 @@ class Sessions:
         self._listeners = listeners
         self._bus = bus
         self._health = health
+        self._capacity = capacity
         self._features = features
         self._closing = False
         in_each_process(self._reset)
@@ -312,7 +316,7 @@ class Sessions:
             exits.enter_context(locked_unless_busy(self._catalog.folder(session_id) / "turn", refusal))
             with self._changed:
                 self._check_open()
-                self._open[session_id] = self._open.pop(session_id, _OpenSession())  # now the latest used
+                self._open[session_id] = held = self._open.pop(session_id, _OpenSession())  # now the latest used
                 self._busy[session_id] = _Busy(threading.current_thread(), cancel, given)
             try:
                 yield
@@ -320,6 +324,7 @@ class Sessions:
                 with self._changed:
                     exits.close()  # whoever is woken may start the next turn at once
                     del self._busy[session_id]
+                    self._capacity.release(held.resources, partial(self._close, session_id))
                     self._changed.notify_all()
 
 

@@ -13,6 +13,7 @@ from harness_core.agent.transcript import Transcripts
 from harness_core.agent.waking import Wakeups
 from harness_core.api import discovery, hookspecs, table
 from harness_core.api.container import Container
+from harness_core.host.capacity import Capacity
 from harness_core.host.events import EventBus
 from harness_core.host.features import PROJECT, FeatureHooks
 from harness_core.host.plugin_host import PluginHost
@@ -179,6 +180,7 @@ class Harness:
             PluginRegistry: registry,
             PluginHost: host,
             Health: host.health,
+            Capacity: host.capacity,
             EventBus: EventBus(host, application),
             Approvals: Approvals(roots.state, policies),
         }

@@ -28,6 +28,8 @@ class SessionResources:
 
     def __init__(self) -> None:
         self.redactor = Redactor()
+        self.workers: set[str] = set()
+        """The plugins that have started one."""
         self._kept: dict[object, Any] = {}
         self._exits = ExitStack()
         self._lock = threading.RLock()
@@ -58,16 +60,20 @@ class Clock:
 
     def __init__(self) -> None:
         self._waited = self._paused_at = 0.0
-        self._breaker = 0
+        self._pauses = 0
         self._lock = threading.Lock()
 
     def now(self) -> float:
         with self._lock:
-            return (self._paused_at if self._breaker else time.monotonic()) - self._waited
+            return (self._paused_at if self._pauses else time.monotonic()) - self._waited
 
     @property
     def is_paused(self) -> bool:
-        return bool(self._breaker)
+        return bool(self._pauses)
+
+    @property
+    def paused_for(self) -> float:
+        return time.monotonic() - self._paused_at if self._pauses else 0
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -80,9 +86,9 @@ class Clock:
     def _count_pause(self, change: int) -> None:
         with self._lock:
             now = time.monotonic()
-            self._waited += now - self._paused_at if self._breaker else 0
+            self._waited += now - self._paused_at if self._pauses else 0
             self._paused_at = now
-            self._breaker += change
+            self._pauses += change
 
 
 class UsageMeter:

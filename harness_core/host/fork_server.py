@@ -12,14 +12,15 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 import msgspec
 
 from harness_core.errors import HarnessError, PluginError
+from harness_core.host.runtime import Unavailable
 from harness_core.sandbox.interpreter import clean_python
-from harness_core.sandbox.process import start
+from harness_core.sandbox.process import kill, start
 from harness_core.storage import forks
 from harness_core.worker import wire
 from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS
@@ -59,19 +60,12 @@ class ForkServerClient:
             self._running()
 
     def fork(self) -> Child:
-        ours, theirs = socket.socketpair()
-        output, writer = os.pipe()
         try:
-            with self._lock:
-                server = self._running()
-                return Child(self._order(server, 0, [theirs.fileno(), writer]), ours, output, server)
+            with suppress(ConnectionError):  # the server has only just died, and the next try starts another
+                return self._fork()
+            return self._fork()
         except OSError as error:
-            ours.close()
-            os.close(output)
             raise PluginError(f"Cannot start a process for the plugin: {error}.") from error
-        finally:
-            theirs.close()
-            os.close(writer)
 
     def kill(self, child: Child) -> int | None:
         """End a worker and all that it started. The result is its exit code, unless it died with its server."""
@@ -91,6 +85,18 @@ class ForkServerClient:
     def _reset(self) -> None:
         self._server: _ForkServerProcess | None = None
         self._lock = threading.Lock()
+
+    def _fork(self) -> Child:
+        with self._lock, ExitStack() as ours, ExitStack() as theirs:
+            channel, their_channel = socket.socketpair()
+            ours.enter_context(channel)
+            theirs.enter_context(their_channel)
+            output, writer = os.pipe()
+            ours.callback(os.close, output)
+            theirs.callback(os.close, writer)
+            pid = self._order(server := self._running(), 0, [their_channel.fileno(), writer])
+            ours.pop_all()
+            return Child(pid, channel, output, server)
 
     def _order(self, server: _ForkServerProcess, pid: int, descriptors: list[int]) -> int:
         try:
@@ -116,8 +122,7 @@ class ForkServerClient:
             try:
                 server.process.wait(5)
             except subprocess.TimeoutExpired:
-                server.process.kill()
-                server.process.wait()
+                kill(server.process)
 
 
 def _start() -> _ForkServerProcess:
@@ -203,7 +208,8 @@ class WorkerConnection:
         text, deadline = b"", time.monotonic() + _STACK_SECONDS
         if not self.closed and self._fork_server.holds(self._child):
             self._drain()
-            os.kill(self._child.pid, STACK_SIGNAL)
+            with suppress(ProcessLookupError):
+                os.kill(self._child.pid, STACK_SIGNAL)
             output = select.poll()
             output.register(self._child.output, select.POLLIN)
             while (left := deadline - time.monotonic()) > 0 and output.poll(50 if text else left * 1000):
@@ -262,6 +268,8 @@ class WorkerConnection:
         self.close()
         if self._exit_code == wire.OVER_LIMIT:
             return PluginError(f"started more than {MAX_PROCESSES} processes or {MAX_THREADS} threads and was killed")
-        if self._exit_code is None or self._exit_code >= 0:
-            return PluginError("exited" if self._exit_code is None else f"exited with status {self._exit_code}")
+        if self._exit_code is None:
+            return Unavailable("lost its worker, because the fork server died")
+        if self._exit_code >= 0:
+            return PluginError(f"exited with status {self._exit_code}")
         return PluginError(f"died ({signal.strsignal(-self._exit_code)})")

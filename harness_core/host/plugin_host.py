@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.admission import Admission
+from harness_core.host.capacity import Capacity
 from harness_core.host.context import CallContext, SessionResources
 from harness_core.host.facilities import HostAccess
 from harness_core.host.features import FeatureHooks, core_hookimpl
@@ -34,6 +35,9 @@ from hookspecs.specs import EVENT_HOOKS
 if TYPE_CHECKING:
     from harness_core.host.fork_server import ForkServerClient
 
+_TOOL_WORKERS = 16
+"""Of the plugins without hooks, a turn is expected to call at most this many."""
+
 
 class PluginHost:
     """Runs what the `PluginRegistry` keeps: it picks a turn's plugins, and loads each in a worker or in process."""
@@ -47,6 +51,7 @@ class PluginHost:
         self.application_events = ApplicationEvents(registry.roots.state)
         self.admission = Admission(registry, self.application_events, self.known_registration)
         self.services = Services(registry.roots, self.health, features)
+        self.capacity = Capacity(lambda: settings.read().max_workers)
         self._settings = settings
         self._features = features
         self._facilities = partial(HostAccess, registry.roots, secrets, features)
@@ -73,7 +78,7 @@ class PluginHost:
 
     @core_hookimpl(wrapper=True, tryfirst=True)
     def run_turn(self) -> Generator[None, RunResult, RunResult]:
-        with self.registry.policies.for_turn():
+        with self.registry.policies.for_turn(), self.capacity.for_turn():
             return (yield)
 
     def hook_timeout(self) -> float:
@@ -85,15 +90,23 @@ class PluginHost:
         extra: Collection[Plugin] = (),
         choice: RunPlugins | None = None,
         only: Callable[[Plugin], bool] | None = None,
+        *,
+        is_turn: bool = False,
     ) -> ActivePlugins:
-        """The plugins for a turn, as their files are now. If an attached guard cannot load, this raises `Stopped`."""
+        """The plugins as their files are now. If an attached guard cannot load, this raises `Stopped`.
+
+        A session's turn waits here until there is room for its workers.
+        """
         eligibility, wanted = self._wanted(context, choice)
         for key in eligibility.missing_guards({plugin.key for plugin in wanted}):
             raise _missing_guard(key, eligibility, context)
         wanted = list(filter(only, wanted))
-
-        if any(plugin.third_party and self.known_registration(plugin).hooks for plugin in wanted):
-            self.fork_server.warm()
+        if with_code := [plugin for plugin in wanted if plugin.third_party and plugin.description.entries]:
+            fork_server, hooked = self.fork_server, sum(bool(self.known_registration(each).hooks) for each in with_code)
+            if hooked:
+                fork_server.warm()
+            if is_turn:
+                self.capacity.reserve(context, min(len(with_code), hooked + _TOOL_WORKERS))
 
         def notify(plugin_id: str, message: str) -> None:
             context.emit(PluginSkipped(message, plugin_id))

@@ -260,6 +260,7 @@ class WorkerRuntime:
         def printed(output: bytes) -> None:
             self._registry.health.log(key, output.decode(errors="replace"), context.redactor.text)
 
+        context.resources.workers.add(id)
         slot.connection = connection = (
             SessionConnection(self._fork_server, printed, partial(self._serve_thread, slot, context))
             if self._registry.grants.effective(self._plugin).session

@@ -35,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model_retries: Annotated[int, msgspec.Meta(ge=0, le=100)] = 4
     models: dict[str, ModelSettings] = {}
     hook_timeout: Seconds = 30
+    max_workers: Annotated[int, msgspec.Meta(ge=1)] = 256
     question_timeout: Seconds = 3600
     checkpoint_megabytes: Annotated[int, msgspec.Meta(ge=0)] = 1024
     theme: str | None = None

@@ -10,6 +10,20 @@ RESERVED = frozenset({"hookspecs", "pluggy", "msgspec"})
 """What a plugin gets from the host. For anything else outside the standard library, it gets its own version."""
 
 
+def keep_forkserver(standard: list[str], descriptor: int) -> int:
+    """Run it as a child. If that is killed, its workers die with it, and what they had started is ended here."""
+    from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, kill_strays, prctl
+
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    if pid := os.fork():
+        os.close(descriptor)
+        os.waitpid(pid, 0)
+        kill_strays()
+    else:
+        forkserver(standard, descriptor)
+    return 0
+
+
 def forkserver(standard: list[str], descriptor: int) -> None:
     gc.disable()  # all that is imported stays
     from harness_core.worker import contract, debugging, forkserver, tools
@@ -35,8 +49,7 @@ def boot(folders: str, role: str, *words: str) -> int:
     standard = list(sys.path)
     sys.path += folders.split("\n")
     if role == "forkserver":
-        forkserver(standard, int(words[0]))
-        return 0
+        return keep_forkserver(standard, int(words[0]))
     from harness_core.worker.confine import reaper
 
     return reaper.keep_program(list(words)) if role == "program" else reaper.keep_commands(*map(int, words))

@@ -1,0 +1,203 @@
+"""Many sessions under a bound on workers, and the fork server's death."""
+
+import json
+import os
+import resource
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+from harness_core import CancelToken
+from harness_core.errors import Interrupted
+from harness_core.host import capacity
+from harness_core.testing.chat_server import ChatServer
+from harness_core.testing.script import Script, call
+from support import eventually, is_alive
+
+COUNTER = """
+seen = []
+
+def note(ctx, what):
+    with open(ctx.data_dir / "log", "a") as file:
+        print(ctx.session_id, what, os.getpid(), file=file)
+
+@hookimpl
+def session_started(ctx):
+    note(ctx, "started")
+
+@hookimpl
+def session_ended(ctx):
+    note(ctx, "ended")
+
+def count() -> str:
+    seen.append(1)
+    return str(len(seen))
+
+def delegate(ctx) -> str:
+    return ctx.run("count", tools=["count"])
+
+def consult(ctx) -> str:
+    return str(ctx.confirm("May I?"))
+
+@hookimpl
+def register_tools(register):
+    for tool in (count, delegate, consult):
+        register(tool)
+"""
+
+
+class Crowd:
+    """Sessions with one plugin. A prompt names the tools that the model calls, and the answer is their results."""
+
+    def __init__(self, home, pool):
+        self.home, self.pool = home, pool
+        self.held, self.go = [], threading.Event()
+
+        def hold() -> str:
+            self.held.append(1)
+            return str(self.go.wait(60))
+
+        def nest() -> str:
+            return self.run("inner", "count").answer
+
+        home.plugin("counter", COUNTER, "[permissions]\nmodel = true")
+        home.harness.sessions.provide(lambda session: [hold, nest])
+
+    def run(self, id, prompt, **options):
+        allow = ["count", "delegate", "consult", "hold", "nest"]
+        return self.home.harness.sessions.run(prompt, session_id=id, cwd=self.home.work, allow=allow, **options)
+
+    def start(self, id, prompt, **options):
+        return self.pool.submit(self.run, id, prompt, **options)
+
+    def log(self):
+        return [line.split() for line in (self.home.state / "plugin-data/counter/log").read_text().splitlines()]
+
+    def wait_for_line(self, length):
+        eventually(lambda: len(self.home.part(capacity.Capacity)._line) == length)
+
+
+def obeying(body):
+    messages = json.loads(body)["messages"]
+    start = max(index for index, message in enumerate(messages) if message["role"] == "user")
+    results = [message["content"] for message in messages[start:] if message["role"] == "tool"]
+    names = messages[start]["content"].split()[len(results) :]
+    script = Script(call(names[0]) if names else " ".join(results))
+    return ChatServer.events(SimpleNamespace(script=script, remember=False), body)
+
+
+@pytest.fixture
+def crowd(home, monkeypatch):
+    monkeypatch.setattr(home.server, "events", obeying)
+    home.settings("max_workers = 1")
+    with ThreadPoolExecutor(12) as pool:
+        yield (crowd := Crowd(home, pool))
+        crowd.go.set()
+
+
+def test_all_sessions_finish_within_the_bound_and_none_loses_a_worker_in_a_turn(crowd):
+    crowd.home.settings("max_workers = 3")
+    runs = [crowd.start(f"s{number}", "count delegate count") for number in range(12)]
+    assert [run.result().answer for run in runs] == ["1 2 3"] * 12
+    alive = 0
+    for _, what, _ in crowd.log():
+        assert (alive := alive + (1 if what == "started" else -1)) <= 3
+    assert sum(is_alive(pid) for _, what, pid in crowd.log() if what == "started") == 3
+
+
+def test_an_idle_session_keeps_its_worker_until_another_needs_the_room(crowd):
+    assert [crowd.run(id, "count").answer for id in "aaba"] == ["1", "2", "1", "1"]
+    assert [" ".join(line[:2]) for line in crowd.log()] == ["a started", "a ended", "b started", "b ended", "a started"]
+
+
+def test_turns_wait_in_order_and_a_waiting_one_can_be_interrupted(crowd):
+    first, runs, cancel = crowd.start("first", "hold count"), [], CancelToken()
+    eventually(lambda: crowd.held)
+    for id in ("second", "leaves", "third"):
+        runs.append(crowd.start(id, "count", cancel=cancel if id == "leaves" else None))
+        crowd.wait_for_line(len(runs))
+    cancel.cancel()
+    assert isinstance(runs.pop(1).exception(), Interrupted)
+    crowd.go.set()
+    assert [run.result().answer for run in (first, *runs)] == ["True 1", "1", "1"]
+    assert [id for id, what, _ in crowd.log() if what == "started"] == ["first", "second", "third"]
+
+
+def test_few_descriptors_make_turns_wait(crowd, monkeypatch):
+    crowd.home.settings("")
+    monkeypatch.setattr(capacity, "resource", SimpleNamespace(**vars(resource) | {"getrlimit": lambda _: (45, 45)}))
+    runs = [crowd.start(id, "hold") for id in "abc"]
+    eventually(lambda: len(crowd.held) == 2)
+    crowd.wait_for_line(1)
+    crowd.go.set()
+    assert [run.result().answer for run in runs] == ["True"] * 3
+
+
+def test_a_turn_started_inside_another_does_not_wait_for_it(crowd, monkeypatch):
+    monkeypatch.setattr(capacity, "STALL_SECONDS", 600)
+    assert crowd.start("outer", "count nest count").result(30).answer == "1 1 2"
+
+
+def test_a_turn_that_waits_for_a_person_lets_others_pass_and_keeps_its_worker(crowd, monkeypatch):
+    monkeypatch.setattr(capacity, "PERSON_SECONDS", 0.1)
+    monkeypatch.setattr(capacity, "STALL_SECONDS", 600)
+
+    def answer(question):
+        crowd.held.append(1)
+        return crowd.go.wait(60)
+
+    asking = crowd.start("asks", "count consult count", on_question=answer)
+    eventually(lambda: crowd.held)
+    assert crowd.start("other", "count").result(30).answer == "1"
+    crowd.go.set()
+    assert asking.result().answer == "1 True 2"
+
+
+def test_a_turn_that_waits_for_one_in_line_is_not_stuck(crowd, monkeypatch):
+    monkeypatch.setattr(capacity, "STALL_SECONDS", 0.2)
+    stuck = crowd.start("stuck", "hold")
+    eventually(lambda: crowd.held)
+    assert crowd.start("awaited", "count").result(30).answer == "1"
+    assert not stuck.done()
+
+
+FAMILY = """
+import subprocess
+
+@hookimpl
+def tool_gate(call, ctx):
+    if call.args["path"] == "slow":
+        child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        with open(ctx.data_dir / "pids", "a") as file:
+            print(os.getppid(), os.getpid(), child.pid, file=file)
+        time.sleep(600)
+"""
+
+
+def test_the_fork_servers_death_refuses_the_calls_under_way_and_is_held_against_no_plugin(home, monkeypatch):
+    monkeypatch.setattr("harness_core.plugins.health.MAX_FAILURES", 1)
+    home.plugin("p", FAMILY, "[permissions]\nexec = true")
+    (home.work / "good").write_text("fine")
+    listed = home.state / "plugin-data/p/pids"
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(home.run, call("read", path="slow"), call("read", path="good"), "Done.")
+        server, *below = eventually(lambda: listed.exists() and listed.read_text().split())
+        os.kill(int(server), signal.SIGKILL)
+        assert run.result().status == "done"
+    assert "the fork server died" in home.results()[0]
+    assert home.results()[1] == "fine"
+    eventually(lambda: not any(map(is_alive, below)))
+
+
+def test_a_session_whose_fork_server_died_between_turns_goes_on(home):
+    home.plugin("p", "@hookimpl\ndef tool_gate(call):\n    return Deny(str(os.getppid()))")
+    servers = set()
+    for _ in range(3):
+        server = int(home.result_of(call("read", path="a"), session_id="s").split()[-1])
+        os.kill(server, signal.SIGKILL)
+        eventually(lambda: not is_alive(server))  # noqa: B023
+        servers.add(server)
+    assert len(servers) == 3
