@@ -96,6 +96,7 @@ def crowd(home, monkeypatch):
     with ThreadPoolExecutor(12) as pool:
         yield (crowd := Crowd(home, pool))
         crowd.go.set()
+        home.harness.close()
 
 
 def test_all_sessions_finish_within_the_bound_and_none_loses_a_worker_in_a_turn(crowd):
@@ -144,15 +145,10 @@ def test_a_turn_started_inside_another_does_not_wait_for_it(crowd, monkeypatch):
 def test_a_turn_that_waits_for_a_person_lets_others_pass_and_keeps_its_worker(crowd, monkeypatch):
     monkeypatch.setattr(capacity, "PERSON_SECONDS", 0.1)
     monkeypatch.setattr(capacity, "STALL_SECONDS", 600)
-
-    def answer(question):
-        crowd.held.append(1)
-        return crowd.go.wait(60)
-
-    asking = crowd.start("asks", "count consult count", on_question=answer)
-    eventually(lambda: crowd.held)
+    asking = crowd.start("asks", "count consult count", interactive=True)
+    [question] = eventually(crowd.home.harness.questions.list)
     assert crowd.start("other", "count").result(30).answer == "1"
-    crowd.go.set()
+    crowd.home.harness.questions.answer(question.id, "yes")
     assert asking.result().answer == "1 True 2"
 
 
