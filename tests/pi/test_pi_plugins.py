@@ -169,6 +169,15 @@ def test_what_pi_would_know_of_the_folder_and_the_session(pi, home):
     assert home.results()[-1] == "false,true"
 
 
+def test_a_tool_with_the_name_of_one_of_ours_gets_a_number(pi, home):
+    code = """
+    tool("web_fetch", () => "its own ");
+    pi.on("tool_result", ({ toolName, content: [one] }) => ({ content: [{ ...one, text: one.text + toolName }] }));
+    """
+    pi.load(TOOL + code)
+    assert pi.result_of(call("web_fetch_1")) == "its own web_fetch" and "web_fetch" in home.offered()
+
+
 def test_a_provider_may_be_one_object(pi, home):
     pi.load("""
     const { streamSimple } = await import("@earendil-works/pi-ai/compat");
@@ -179,6 +188,17 @@ def test_a_provider_may_be_one_object(pi, home):
     home.harness.plugins.grant("ext", Permissions(network=(f"127.0.0.1:{home.server.server_port}",)))
     home.harness.accounts.add("own", url=home.server.url, key="its-own-key-0123")
     assert pi.say("hi", "Through Node.", model="own:m").answer == "Through Node."
+
+
+def test_a_reload_loads_the_extension_again(pi, home):
+    pi.load("""
+    const loadedIn = process.pid;
+    pi.on("session_start", ({ reason }, ctx) => ctx.ui.notify(`${reason} ${loadedIn}`));
+    pi.registerCommand("again", { handler: (args, ctx) => ctx.reload() });
+    """)
+    pi.say("/again")
+    (first, before), (second, after) = map(str.split, home.notices())
+    assert (first, second) == ("startup", "reload") and before != after
 
 
 def test_a_hooks_file_gets_our_events_and_what_it_throws_shows(pi, home):

@@ -203,10 +203,8 @@ class AppsMethods:
     def _add(self, defined: dict[str, Definition], replace: bool) -> builtins.list[AppView]:
         for name in defined.keys() & self._catalog.exposed.keys():
             raise Conflict(f"The application has an app named {name}. Choose another name.")
-        for connection, _, _ in defined.values():
-            if (server := connection.server) and "${" not in (
-                server.url or server.command or ""
-            ):  # or else as it starts
+        for server in (one.connection.server for one in defined.values()):
+            if server and "${" not in (server.url or server.command or ""):  # or else as it starts
                 self._launcher.check_managed(server, unconfined=False)
         self._connections.add({name: one[:2] for name, one in defined.items()}, replace=replace)
         for name in defined:

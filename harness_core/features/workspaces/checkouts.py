@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.errors import Refused
-from harness_core.features.workspaces.snapshot import Snapshot, git, scratch_repository
+from harness_core.features.workspaces.snapshot import CheckoutSnapshot, git, scratch_repository
 from harness_core.sandbox.git import AS_COMMITTED
 
 _FETCH = ("fetch", "--quiet", "--no-recurse-submodules")
@@ -33,7 +33,7 @@ class Backup(NamedTuple):
     def latest(self) -> str | None:
         return next((id for id, name in self._listed() if name == f"{self.prefix}/snapshot"), None)
 
-    def save(self, snapshot: Snapshot, replacing: str | None) -> None:
+    def save(self, snapshot: CheckoutSnapshot, replacing: str | None) -> None:
         """This fails, and changes nothing, if another machine has saved since."""
         tip = f"{self.prefix}/snapshot"
         push = ("push", "--quiet", "--atomic", "--prune", "--no-follow-tags", "--recurse-submodules=no")

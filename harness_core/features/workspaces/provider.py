@@ -91,13 +91,10 @@ class GitWorkspaces(ScratchWorkspaces):
             url = _address(given.url, given.ref)
             if self._allowed is not None and (re.search(r"\.\.|[%\\]", url) or not f"{url}/".startswith(self._allowed)):
                 raise Refused(f"{url} is not among the repositories that this harness may clone.")
-            place = given.folder or repository_name(url)
+            place, taken = given.folder or repository_name(url), ("attachments", *map(str.lower, placed))
             if given.folder is None and len(workspace.repositories) == 1:
                 place = "."
-            elif not re.fullmatch(r"\w[\w.-]{0,99}", place) or place.lower() in (
-                "attachments",
-                *map(str.lower, placed),
-            ):
+            elif not re.fullmatch(r"\w[\w.-]{0,99}", place) or place.lower() in taken:
                 raise UsageError(f"{url} cannot go in the folder {place!r}.", "Give it a plain folder name of its own.")
             placed[place] = Repository(url, given.ref)
         return placed
@@ -126,9 +123,8 @@ class GitWorkspaces(ScratchWorkspaces):
             clone(repository.url, repository.ref, fresh)
         with snapshot_of(fresh) as snapshot:
             checkout = _Checkout(repository, snapshot.id, saved)
-        notes = [f"{repository.url} was {'restored from its backup' if saved else 'cloned again'}."] * bool(
-            saved or known
-        )
+        how = "restored from its backup" if saved else "cloned again"
+        notes = [f"{repository.url} was {how}."] if saved or known else []
         if present and known and _is_spare(path, known):
             self._discard(session_id, place)
         elif present:

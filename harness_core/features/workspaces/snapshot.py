@@ -29,7 +29,7 @@ def scratch_repository() -> Iterator[Path]:
         yield Path(folder)
 
 
-class Snapshot:
+class CheckoutSnapshot:
     """The commit `id` has the files as its tree and HEAD as its parent. Its message names the branch, then each ref.
 
     It is made in `repository`, a scratch one that borrows the checkout's objects and takes copies of its refs.
@@ -86,6 +86,6 @@ class Snapshot:
 
 
 @contextmanager
-def snapshot_of(checkout: Path) -> Iterator[Snapshot]:
+def snapshot_of(checkout: Path) -> Iterator[CheckoutSnapshot]:
     with scratch_repository() as repository:
-        yield Snapshot(repository, checkout)
+        yield CheckoutSnapshot(repository, checkout)

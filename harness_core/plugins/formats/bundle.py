@@ -157,6 +157,11 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
+def some(paths: Sequence[str]) -> str:
+    """The first few, for a problem."""
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+
+
 _GAP = r"""["',\s]{1,6}"""  # a command line, or a list of words in a script
 _DOWNLOAD = re.compile(
     rf"(?<![\w.-])(?:npx|pnpx|bunx|uvx|curl|wget|(?:npm|pnpm|yarn|bun){_GAP}(?:dlx|exec|x|i|install|add|ci)"

@@ -12,6 +12,7 @@ from harness_core.worker.adapters.command_hooks.handler import Handler
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
+HOOKS_FILE = "hooks/hooks.json"
 
 _NOT_RUN = {
     "language servers": ("lspServers", ".lsp.json"),
@@ -138,9 +139,6 @@ def _note_the_rest(bundle: Bundle, manifest: dict[str, Any]) -> None:
     ]
     if any(needed):
         bundle.problems.append(f"It expects other plugins, which are not installed with it: {', '.join(needed)}.")
-
-
-HOOKS_FILE = "hooks/hooks.json"
 
 
 def _handlers(bundle: Bundle, given: Sequence[object]) -> list[Handler]:

@@ -1,14 +1,12 @@
 """What a bundle's skills, commands and agents ask for beyond their text: hooks, keys and placeholders."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from harness_core.plugins.formats import claude_hooks
-from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.formats.bundle import Bundle, some
 from harness_core.plugins.plugin import Description, inert_keys
 from harness_core.worker.adapters.command_hooks.handler import Handler
-
-_MOST_NAMED = 3
 
 
 def hooks_in(bundle: Bundle) -> Iterator[Handler]:
@@ -30,10 +28,5 @@ def with_unused(description: Description, bundle: Bundle) -> Description:
             faults += (f"{use} is a secret, so it is not filled in" for use in secrets if use in page.body)
             for fault in faults:
                 files[fault].append(item.path)
-    problems = (f"{fault}: {_some(paths)}." for fault, paths in sorted(files.items()))
+    problems = (f"{fault}: {some(paths)}." for fault, paths in sorted(files.items()))
     return description.replace(problems=(*description.problems, *problems))
-
-
-def _some(paths: Sequence[str]) -> str:
-    rest = len(paths) - _MOST_NAMED
-    return ", ".join(paths[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats.bundle import Bundle, is_skill, listed, text
+from harness_core.plugins.formats.bundle import Bundle, is_skill, listed, some, text
 from harness_core.plugins.formats.pi_code import SCRIPTS, with_code
 from harness_core.plugins.manifest import Manifest, with_manifest
 from harness_core.plugins.node_modules import needs_building
@@ -81,7 +81,7 @@ def describe(bundle: Bundle) -> Description:
     for path in filter(_is_page, prompts):
         bundle.add_markdown("prompt", path)
     if themes:
-        bundle.problems.append(f"Its themes are made for Pi's terminal, and are not used: {_some(list(themes))}.")
+        bundle.problems.append(f"Its themes are made for Pi's terminal, and are not used: {some(list(themes))}.")
     name, version, summary = (text(package.get(key)) for key in ("name", "version", "description"))
     about, hooks = bundle.described(name, version=version, summary=summary), None
     if "harness" in package:
@@ -175,7 +175,3 @@ def _matching(bundle: Bundle, pattern: str, *, anchored: bool = True) -> list[st
 
 def _is_page(path: str) -> bool:
     return path.lower().endswith(".md") and posixpath.basename(path).lower() != "readme.md"
-
-
-def _some(paths: list[str]) -> str:
-    return ", ".join(paths[:20]) + (f" and {len(paths) - 20} more" if len(paths) > 20 else "")

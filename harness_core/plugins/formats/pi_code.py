@@ -17,10 +17,9 @@ _NOT_LOADED = re.compile(r"(?:^|/)(?:node_modules|tests?|__tests__)/|\.(?:test|s
 _EVENT = re.compile(r"""\bon\(\s*["'`]([a-z_]+)["'`]""")
 _FLAG = re.compile(r"""registerFlag\(\s*["'`]([\w-]{1,64})["'`](?=(.{0,600}?)\btype:\s*["'`](boolean|string))""", re.S)
 _VARIABLE = re.compile(r"""process\.env(?:\.|\[["'])(\w+_(?:KEY|TOKEN|URL))\b""")
-_ASKS_MODEL = re.compile(
-    r"\b(?:complete|completeSimple|streamSimple|modelRegistry\.stream)\b|[\"']--mode[\"']|\([\"']pi[\"'],"
-)
-_ANSWERED_BY = {"getSystemPrompt(": "agent_start", ".compact(": "session_compact", '"--mode"': "agent_end"}
+_STARTS_PI = re.compile(r"""["']--mode["']|\(["']pi["'],""")
+_ASKS_MODEL = re.compile(rf"\b(?:complete|completeSimple|streamSimple|modelRegistry\.stream)\b|{_STARTS_PI.pattern}")
+_ANSWERED_BY = {"getSystemPrompt(": "agent_start", ".compact(": "session_compact"}
 """Calls that the adapter can answer only if it has the hook for an event."""
 _NEEDS_SCREENS = re.compile(r"""\.mode\s*!==?\s*["'`]tui["'`]""")
 """How an extension turns away any face but Pi's terminal. One that does not may have dialogs to fall back on."""
@@ -44,6 +43,8 @@ def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hoo
     if "resources_discover" in named:
         about = _with_resources(about, bundle, source)
     named |= {event for call, event in _ANSWERED_BY.items() if call in source}
+    if _STARTS_PI.search(source):  # one in the background waits for a call, and with this each step of a turn makes one
+        named.add("agent_end")
     replaces = about.replaces or _replaced(source)
     infers = bool(extensions) and about.permissions == Permissions()
     return about.replace(

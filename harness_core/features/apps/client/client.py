@@ -24,7 +24,7 @@ from mcp_types import (
 
 from harness_core.errors import Conflict, HarnessError, Refused, UsageError
 from harness_core.features.apps.client import forms, http, results, schemas, stdio
-from harness_core.features.apps.client.connection import Ended, McpConnection, TimedOut, awaited
+from harness_core.features.apps.client.connection import Ended, McpConnection, Unanswered, awaited
 from harness_core.features.apps.client.oauth import Login
 from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
 from harness_core.features.apps.starting import Launcher, ServerStart
@@ -91,7 +91,7 @@ class McpClient:
             try:
                 tools = self._tools = self._request(requester, self._list)
             except HarnessError as error:
-                if isinstance(error.__cause__, TimedOut):
+                if isinstance(error.__cause__, Unanswered):
                     self._silent_in = requester.context.run_id
                 raise
         return tools

@@ -52,7 +52,7 @@ class Ended(Exception):
     """A request is over with no answer. The message completes "The app NAME …"."""
 
 
-class TimedOut(Ended):
+class Unanswered(Ended):
     pass
 
 
@@ -120,7 +120,7 @@ class McpConnection:
                     raise Ended(self.reason)
                 if left <= 0:
                     self.stop(f"did not answer within {seconds:g} s, and was stopped.")
-                    raise TimedOut(self.reason)
+                    raise Unanswered(self.reason)
                 if (doubt := self._doubt) and time.monotonic() > doubt[0] and not self.person_waits:
                     if future is self.started:
                         self.stop(doubt[1])

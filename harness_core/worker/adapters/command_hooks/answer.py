@@ -14,7 +14,7 @@ class HookFailed(Exception):
     """A command gave no answer: it could not start, was killed, or ran out of time."""
 
 
-class Answer(NamedTuple):
+class HookAnswer(NamedTuple):
     """An `allow` has no field here, because it grants nothing."""
 
     block: str | None = None
@@ -29,7 +29,7 @@ class Answer(NamedTuple):
     failed: bool = False
 
 
-def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Answer:
+def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> HookAnswer:
     complaint = _text(stderr)
     said = _json(stdout)
     # With 126 and 127 the shell says that it could not start the command, and from 129 that a signal ended it.
@@ -37,10 +37,10 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Answ
         raise HookFailed(f"ended with status {status}" + (f": {complaint}" if complaint else ""))
     if said is None:
         is_context = status == 0 and handler.event in ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
-        answer = Answer(context=_text(stdout) if is_context else "")
+        answer = HookAnswer(context=_text(stdout) if is_context else "")
         if status not in (0, 2):
             message = f"A {handler.event} hook ended with status {status}, which blocks nothing. {complaint}"
-            return Answer(message=message, failed=True)
+            return HookAnswer(message=message, failed=True)
     else:
         answer = _of_json(said)
     if status == 2 and handler.event != "PermissionRequest":
@@ -48,17 +48,17 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Answ
     return answer
 
 
-def read_verdict(handler: Handler, reply: str) -> Answer:
+def read_verdict(handler: Handler, reply: str) -> HookAnswer:
     """What the model said to a prompt hook. It may have put its JSON in a code block."""
     said = _json(reply[reply.find("{") : reply.rfind("}") + 1]) or {}
     if not isinstance(said.get("ok"), bool):
         raise HookFailed(f"the model gave no verdict, and said: {_text(reply)[:200]}")
     if said["ok"] or (said.get("impossible") is True and handler.event in ("Stop", "SubagentStop")):
-        return Answer()
-    return Answer(block=_text(said.get("reason")) or "A hook blocked this.")
+        return HookAnswer()
+    return HookAnswer(block=_text(said.get("reason")) or "A hook blocked this.")
 
 
-def _of_json(said: dict[str, Any]) -> Answer:
+def _of_json(said: dict[str, Any]) -> HookAnswer:
     specific = said["hookSpecificOutput"] if isinstance(said.get("hookSpecificOutput"), dict) else {}
     request = specific["decision"] if isinstance(specific.get("decision"), dict) else {}
     verdicts = specific.get("permissionDecision"), said.get("decision"), request.get("behavior")
@@ -67,7 +67,7 @@ def _of_json(said: dict[str, Any]) -> Answer:
     halts = said.get("continue") is False or ("deny" in decisions and request.get("interrupt") is True)
     if not isinstance(updated := specific.get("updatedInput"), dict | None):
         raise HookFailed("gave an updatedInput that is not an object")
-    return Answer(
+    return HookAnswer(
         block=reason or "A hook blocked this." if decisions & {"deny", "block"} else None,
         ask=reason or "A hook asks for approval." if decisions & {"ask", "defer"} else None,
         halt=_text(said.get("stopReason")) or "A hook stopped the run." if halts else None,

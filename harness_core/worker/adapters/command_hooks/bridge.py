@@ -10,7 +10,7 @@ from hookspecs import hookimpl
 
 from . import tools
 from .calls import CallEvents
-from .firing import Events
+from .firing import HookEvents
 from .handler import EVENTS, Handler
 from .runner import CommandRunner
 from .turns import TurnEvents
@@ -21,7 +21,7 @@ class Bridge:
 
     def __init__(self, handlers: list[dict[str, Any]], is_plugin: bool, exports: bool = False) -> None:
         found = msgspec.convert(handlers, list[Handler])
-        calls = CallEvents(events := Events(found, CommandRunner(is_plugin)))
+        calls = CallEvents(events := HookEvents(found, CommandRunner(is_plugin)))
         turns = TurnEvents(events, calls)
 
         def of(*names: str) -> list[Handler]:

@@ -7,8 +7,8 @@ from typing import Any
 from hookspecs import Ask, Context, Deny, ToolCall, ToolResult
 
 from . import tools
-from .answer import Answer
-from .firing import Events, joined, refusal_in
+from .answer import HookAnswer
+from .firing import HookEvents, joined, refusal_in
 from .handler import ENVIRONMENT, Handler
 
 _UNAPPROVED = "The call was refused. It needs approval"
@@ -16,9 +16,9 @@ _NOT_RUN = ("The call was refused.", "Skipped:", "The result was withheld.")
 
 
 class CallEvents:
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: HookEvents) -> None:
         self._events = events
-        self._judged: dict[tuple[str, Handler], tuple[dict[str, Any], Answer]] = {}
+        self._judged: dict[tuple[str, Handler], tuple[dict[str, Any], HookAnswer]] = {}
         """By call id, the arguments that each PreToolUse hook has seen or made, and its answer."""
         self._at_gate: set[str] = set()
         self._batches: defaultdict[str | None, list[dict[str, Any]]] = defaultdict(list)
@@ -83,7 +83,7 @@ class CallEvents:
     def add_to_batch(self, call: ToolCall, result: ToolResult, ctx: Context) -> None:
         self._batches[ctx.run_id].append(tools.their_call(call, str(ctx.cwd)) | {"tool_response": result.text})
 
-    def end_batch(self, ctx: Context) -> list[Answer]:
+    def end_batch(self, ctx: Context) -> list[HookAnswer]:
         batch = self._batches.pop(ctx.run_id, None)
         return self._events.fire("PostToolBatch", ctx, tool_calls=batch) if batch else []
 
@@ -113,13 +113,13 @@ class CallEvents:
         names, given = tools.names_of(call.name), tools.their_input(call, str(ctx.cwd))
         return [handler for handler in self._events.matching(events, names, ctx) if handler.wants(names, given)]
 
-    def _fire(self, event: str, call: ToolCall, ctx: Context, **fields: Any) -> list[Answer]:
+    def _fire(self, event: str, call: ToolCall, ctx: Context, **fields: Any) -> list[HookAnswer]:
         return list(self._ask(call, self._matching([event], call, ctx), ctx, **fields).values())
 
-    def _ask(self, call: ToolCall, handlers: list[Handler], ctx: Context, **fields: Any) -> dict[Handler, Answer]:
+    def _ask(self, call: ToolCall, handlers: list[Handler], ctx: Context, **fields: Any) -> dict[Handler, HookAnswer]:
         return self._events.answers(handlers, ctx, **tools.their_call(call, str(ctx.cwd)), **fields)
 
-    def _said_of(self, call: ToolCall) -> list[Answer]:
+    def _said_of(self, call: ToolCall) -> list[HookAnswer]:
         return [answer for (id, _), (_, answer) in self._judged.items() if id == call.id]
 
     def _forget(self, call: ToolCall) -> None:

@@ -5,38 +5,38 @@ from typing import Any, NamedTuple
 
 from hookspecs import AddContext, Context, Deny
 
-from .answer import Answer
+from .answer import HookAnswer
 from .handler import Handler
 from .runner import CommandRunner
 
 
-class Agent(NamedTuple):
+class RunningAgent(NamedTuple):
     """An agent at work. `scope` is that of the hooks in its own file, if they are this bundle's."""
 
     names: tuple[str, ...]
     scope: str | None
 
 
-class Events:
+class HookEvents:
     """The session's state keeps the files whose hooks are on, as `used`, and the `once` hooks that are `spent`."""
 
     def __init__(self, handlers: Sequence[Handler], runner: CommandRunner) -> None:
         self.handlers = handlers
         self.runner = runner
-        self.agents: dict[str | None, Agent] = {}
+        self.agents: dict[str | None, RunningAgent] = {}
         """By the id of the child turn."""
         self.halt: str | None = None
         """Why a hook wants the run to stop."""
         self._prompt_id: str | None = None
 
-    def fire(self, event: str, ctx: Context, subjects: Collection[str] = (), /, **fields: Any) -> list[Answer]:
+    def fire(self, event: str, ctx: Context, subjects: Collection[str] = (), /, **fields: Any) -> list[HookAnswer]:
         return list(self.answers(self.matching([event], subjects, ctx), ctx, **fields).values())
 
     def matching(self, events: Collection[str], subjects: Collection[str], ctx: Context) -> list[Handler]:
         handlers = (handler for handler in self.handlers if handler.event in events)
         return [handler for handler in handlers if handler.matches(subjects) and self._is_on(handler, ctx)]
 
-    def answers(self, handlers: list[Handler], ctx: Context, /, **fields: Any) -> dict[Handler, Answer]:
+    def answers(self, handlers: list[Handler], ctx: Context, /, **fields: Any) -> dict[Handler, HookAnswer]:
         if agent := self.agents.get(ctx.run_id):
             fields |= {"agent_id": ctx.run_id, "agent_type": agent.names[0]}
         else:
@@ -72,11 +72,11 @@ def joined(texts: Iterable[str | None]) -> str | None:
     return "\n".join(dict.fromkeys(filter(None, texts))) or None
 
 
-def context_in(answers: Iterable[Answer]) -> AddContext | None:
+def context_in(answers: Iterable[HookAnswer]) -> AddContext | None:
     text = joined(answer.context for answer in answers)
     return AddContext(text) if text else None
 
 
-def refusal_in(answers: Iterable[Answer]) -> Deny | None:
+def refusal_in(answers: Iterable[HookAnswer]) -> Deny | None:
     reason = joined(answer.block or answer.halt for answer in answers)
     return Deny(reason) if reason else None

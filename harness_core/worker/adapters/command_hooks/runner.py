@@ -20,7 +20,7 @@ from typing import Any
 
 from hookspecs import Context, ToolError
 
-from .answer import Answer, HookFailed, read_answer, read_verdict
+from .answer import HookAnswer, HookFailed, read_answer, read_verdict
 from .handler import Handler
 from .quoting import with_places, with_places_in_script
 
@@ -34,12 +34,12 @@ class CommandRunner:
     def __init__(self, is_plugin: bool) -> None:
         """Scripts tell a plugin's hooks from a working folder's by whether `CLAUDE_PLUGIN_ROOT` is set."""
         self._root = {"CLAUDE_PLUGIN_ROOT": os.environ["HARNESS_PLUGIN_ROOT"]} if is_plugin else {}
-        self.late: list[Answer] = []
+        self.late: list[HookAnswer] = []
         """What hooks in the background have said, and nobody has yet read."""
         self.questions: list[str] = []
         """What prompt hooks are asking the model now, which is no prompt of the person's."""
 
-    def answers(self, handlers: Sequence[Handler], ctx: Context, /, **fields: Any) -> dict[Handler, Answer]:
+    def answers(self, handlers: Sequence[Handler], ctx: Context, /, **fields: Any) -> dict[Handler, HookAnswer]:
         """Each hook's answer, in their order. If one that guards fails, this raises."""
         if not handlers:
             return {}
@@ -81,7 +81,7 @@ class CommandRunner:
         path = self._folder / "environment.sh"
         return path.read_text(errors="replace").strip() if path.is_file() else ""
 
-    def _verdict(self, handler: Handler, payload: Mapping[str, Any], ctx: Context) -> Answer | HookFailed:
+    def _verdict(self, handler: Handler, payload: Mapping[str, Any], ctx: Context) -> HookAnswer | HookFailed:
         given = json.dumps({**payload, "hook_event_name": handler.event}, ensure_ascii=False)
         prompt = handler.command if "$ARGUMENTS" in handler.command else f"{handler.command}\n\n$ARGUMENTS"
         self.questions.append(question := prompt.replace("$ARGUMENTS", given))
@@ -110,7 +110,7 @@ class CommandRunner:
             "CLAUDE_ENV_FILE": str(self._folder / "environment.sh"),
         }
 
-    def _in_background(self, attempt: Callable[[Handler], Answer | HookFailed], handler: Handler) -> None:
+    def _in_background(self, attempt: Callable[[Handler], HookAnswer | HookFailed], handler: Handler) -> None:
         self.late.append(_lenient(attempt(handler)))
 
 
@@ -129,7 +129,7 @@ def _script_fault(handler: Handler, ctx: Context) -> str | None:
     return None
 
 
-def _attempt(faults: Mapping[Handler, str | None], handler: Handler, **surroundings: Any) -> Answer | HookFailed:
+def _attempt(faults: Mapping[Handler, str | None], handler: Handler, **surroundings: Any) -> HookAnswer | HookFailed:
     if fault := faults[handler]:
         return HookFailed(f"A {handler.event} hook did not run. {fault}")
     try:
@@ -138,8 +138,8 @@ def _attempt(faults: Mapping[Handler, str | None], handler: Handler, **surroundi
         return HookFailed(f"The {handler.event} hook `{handler.line[:200]}` {error}")
 
 
-def _lenient(outcome: Answer | HookFailed) -> Answer:
-    return Answer(message=str(outcome), failed=True) if isinstance(outcome, HookFailed) else outcome
+def _lenient(outcome: HookAnswer | HookFailed) -> HookAnswer:
+    return HookAnswer(message=str(outcome), failed=True) if isinstance(outcome, HookFailed) else outcome
 
 
 def _text(value: object) -> str:
@@ -153,7 +153,9 @@ _OWN_GROUP = sys.platform == "linux"
 _VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
 
 
-def run(handler: Handler, payload: Mapping[str, Any], places: Mapping[str, str], settings: Mapping[str, str]) -> Answer:
+def run(
+    handler: Handler, payload: Mapping[str, Any], places: Mapping[str, str], settings: Mapping[str, str]
+) -> HookAnswer:
     """Give a command its input and read its answer, or raise `HookFailed`."""
     options = {f"CLAUDE_PLUGIN_OPTION_{name.upper()}": value for name, value in settings.items()}
     payload = {**payload, "hook_event_name": handler.event}

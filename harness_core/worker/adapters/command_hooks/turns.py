@@ -15,9 +15,9 @@ from hookspecs import (
     Turn,
 )
 
-from .answer import Answer
+from .answer import HookAnswer
 from .calls import CallEvents
-from .firing import Agent, Events, context_in, joined, refusal_in
+from .firing import HookEvents, RunningAgent, context_in, joined, refusal_in
 from .runner import tell
 
 _NO_PLUGINS = {
@@ -37,7 +37,7 @@ _ERRORS = {
 
 
 class TurnEvents:
-    def __init__(self, events: Events, calls: CallEvents) -> None:
+    def __init__(self, events: HookEvents, calls: CallEvents) -> None:
         self._events = events
         self._fire = events.fire
         self._calls = calls
@@ -144,26 +144,26 @@ class TurnEvents:
         for answer in self._fire("SessionEnd", ctx, ["other", "prompt_input_exit"], reason="other"):
             tell(ctx, answer.block)
 
-    def _start(self, source: str, ctx: Context) -> list[Answer]:
+    def _start(self, source: str, ctx: Context) -> list[HookAnswer]:
         answers = self._fire("SessionStart", ctx, [source], source=source)
         tell(ctx, joined(answer.block for answer in answers))
         if exports := self._events.runner.exports():
             ctx.state["exports"] = exports
         return answers
 
-    def _submit(self, line: str, ctx: Context) -> list[Answer]:
+    def _submit(self, line: str, ctx: Context) -> list[HookAnswer]:
         return self._fire("UserPromptSubmit", ctx, prompt=line)
 
     def _agent_started(self, names: tuple[str, str], task: str, ctx: Context) -> AddContext | None:
         scope = self._events.scope_of("agent", names[0], ctx)
         is_bare = names[0].partition(":")[0] in _NO_PLUGINS
-        self._events.agents[ctx.run_id] = Agent(names[::-1] if is_bare else names, scope)
+        self._events.agents[ctx.run_id] = RunningAgent(names[::-1] if is_bare else names, scope)
         self._events.runner.record("user", task, ctx.run_id)
         answers = self._fire("SubagentStart", ctx, names)
         tell(ctx, joined(answer.block for answer in answers))
         return context_in(answers)
 
-    def _model_chosen(self, request: Request, ctx: Context) -> list[Answer]:
+    def _model_chosen(self, request: Request, ctx: Context) -> list[HookAnswer]:
         """A switch shows when the session's own request names another model than the one before."""
         if request.purpose != "turn" or request.model == self._model:
             return []
@@ -181,7 +181,7 @@ class TurnEvents:
         self._fire("Notification", ctx, [kind], notification_type=kind, message=message)
         self._events.halt = halt
 
-    def _continuation(self, answers: list[Answer], ctx: Context) -> Continue | None:
+    def _continuation(self, answers: list[HookAnswer], ctx: Context) -> Continue | None:
         tell(ctx, self._events.halt)
         reason = joined(text for answer in answers for text in (answer.block, answer.context))
         return Continue(reason) if reason and not self._events.halt else None

@@ -30,11 +30,11 @@ from hookspecs.events import Event
 
 from . import entries, shapes
 from .events import OF_A_TURN, OURS, TOOLS
+from .extensions import Extensions
 from .node import ExtensionError
 from .providers import register_provider
-from .runtime import Runtime
 from .shapes import Json, images_of, text_of
-from .turns import TurnEvents
+from .turns import AgentEvents
 
 
 class Bridge:
@@ -44,10 +44,10 @@ class Bridge:
     """
 
     def __init__(self, extensions: list[str], hooks: str | None, events: list[str], probes: bool) -> None:
-        self._runtime = Runtime(extensions, hooks, probes)
-        self._registered = self._runtime.registered
+        self._extensions = Extensions(extensions, hooks, probes)
+        self._registered = self._extensions.registered
         self._heard = {*self._registered["events"], *events}
-        self._turn = turn = TurnEvents(self._runtime, self._heard)
+        self._turn = turn = AgentEvents(self._extensions, self._heard)
         self._judged: dict[str, Json] = {}
         """By call id, the arguments that the `tool_call` handlers have seen or made."""
         self._results: dict[str, Json] = {}
@@ -91,18 +91,18 @@ class Bridge:
                     offered.add(name)
                     schema = {"type": "object", "properties": {}} | tool["parameters"]
                     description = text_of(tool.get("description") or name)[:20_000]
-                    register(
-                        self._tool(name), name=name, description=description, schema=schema, replaces=name in TOOLS
-                    )
+                    about: Json = {"name": shapes.our_name(name), "description": description, "schema": schema}
+                    register(self._tool(name), **about, replaces=name in TOOLS)
 
         offer(self._registered["tools"])
-        self._runtime.requests.tool_listeners.append(offer)
+        self._extensions.requests.tool_listeners.append(offer)
 
     @hookimpl
     def register_sections(self, register: RegisterSection) -> None:
         for tool in self._registered["tools"]:
             if rules := tool.get("promptGuidelines"):
-                register("\n".join(f"- {rule}" for rule in rules), id=tool["name"], tools=[tool["name"]])
+                name = shapes.our_name(tool["name"])
+                register("\n".join(f"- {rule}" for rule in rules), id=name, tools=[name])
 
     @hookimpl
     def register_commands(self, register: RegisterCommand) -> None:
@@ -113,16 +113,16 @@ class Bridge:
     @hookimpl
     def register_models(self, register: RegisterModel) -> None:
         for provider in (provider for provider in self._registered["providers"] if provider["models"]):
-            register_provider(register, self._runtime, provider["name"], provider["models"])
+            register_provider(register, self._extensions, provider["name"], provider["models"])
         for name in {router.partition(":")[0] for router in self._registered["routers"]}:
             register(_unrouted, name=name)
 
     def _tool(self, name: str) -> Callable[..., ToolResult]:
         def tool(ctx: Context, **args: Any) -> ToolResult:
-            id = _call_id(ctx, name, args)
-            with self._runtime.entered(ctx):
+            id = _call_id(ctx, shapes.our_name(name), args)
+            with self._extensions.entered(ctx):
                 try:
-                    result = self._runtime.call("tool", name, id, args) or {}
+                    result = self._extensions.call("tool", name, id, args) or {}
                 except ExtensionError as error:
                     raise ToolError(text_of(str(error))) from error
                 if result.get("details") and ctx.session_id:
@@ -137,9 +137,9 @@ class Bridge:
 
     def _command(self, name: str) -> Callable[..., Continue | None]:
         def command(args: str, ctx: Context) -> Continue | None:
-            requests = self._runtime.requests
-            with self._runtime.entered(ctx), requests.collecting() as sent, requests.idling():
-                self._runtime.call("command", name, args)
+            requests = self._extensions.requests
+            with self._extensions.entered(ctx), requests.collecting() as sent, requests.idling():
+                self._extensions.call("command", name, args)
             return Continue("\n\n".join(sent)) if sent else None
 
         return command
@@ -150,15 +150,15 @@ class Bridge:
         """Entering has fired the event."""
 
     def _session_ended(self) -> None:
-        self._runtime.emit("session_shutdown", reason="quit")
+        self._extensions.emit("session_shutdown", reason="quit")
 
     def _user_prompt(self, prompt: Prompt, ctx: Context) -> Prompt | None:
         """As in Pi, `input` does not see the extension's own commands."""
         if any(prompt.text.split()[:1] == [f"/{command['name']}"] for command in self._registered["commands"]):
             return None
         images, source = shapes.content("", prompt.images) if prompt.images else None, prompt.source and "extension"
-        with self._runtime.requests.idling():
-            result = self._runtime.emit(
+        with self._extensions.requests.idling():
+            result = self._extensions.emit(
                 "input", guards=True, text=prompt.text, images=images, source=source or "interactive"
             )
         if result["action"] == "handled":
@@ -168,7 +168,7 @@ class Bridge:
         return None
 
     def _tool_call(self, call: ToolCall) -> ToolCall | Deny:
-        result = self._runtime.emit("tool_call", **_about(call), input=shapes.their_input(call))
+        result = self._extensions.emit("tool_call", **_about(call), input=shapes.their_input(call))
         if result.get("block"):
             return Deny(text_of(result.get("reason") or "An extension blocked this call."))
         self._judged[call.id] = args = shapes.our_args(call, result["input"])
@@ -180,17 +180,17 @@ class Bridge:
         return verdict if isinstance(verdict, Deny) else None
 
     def _tool_starting(self, call: ToolCall) -> None:
-        self._runtime.emit("tool_execution_start", **_about(call), args=shapes.their_input(call))
+        self._extensions.emit("tool_execution_start", **_about(call), args=shapes.their_input(call))
 
     def _tool_result(self, call: ToolCall, result: ToolResult) -> ToolResult | None:
         fields = _about(call) | self._outcome(call, result) | {"input": shapes.their_input(call)}
-        if not (changed := self._runtime.emit("tool_result", guards=True, **fields)):
+        if not (changed := self._extensions.emit("tool_result", guards=True, **fields)):
             return None
         return ToolResult(text_of(changed["content"]), images_of(changed["content"]), bool(changed["isError"]))
 
     def _tool_ended(self, call: ToolCall, result: ToolResult) -> None:
         outcome = self._outcome(call, result)
-        self._runtime.emit("tool_execution_end", **_about(call), result=outcome, isError=result.is_error)
+        self._extensions.emit("tool_execution_end", **_about(call), result=outcome, isError=result.is_error)
         self._turn.message(shapes.their_message(ToolMessage(call.id, call.name, "")) | outcome)
 
     def _outcome(self, call: ToolCall, result: ToolResult) -> Json:
@@ -213,7 +213,7 @@ class Bridge:
             "branchEntries": entries.entries(ctx),
             "customInstructions": instructions,
         }
-        result = self._runtime.emit("session_before_compact", **fields, **why) or {}
+        result = self._extensions.emit("session_before_compact", **fields, **why) or {}
         if result.get("cancel"):
             ctx.notify("An extension cannot hold a compaction back.", "warning")
         self._compaction = why | {"fromExtension": bool(result.get("compaction"))}
@@ -223,7 +223,7 @@ class Bridge:
         if self._compaction and (request is None or request.purpose == "turn"):
             why, self._compaction = self._compaction, None
             entry = {"type": "compaction", "summary": ctx.messages[0].text}
-            self._runtime.emit("session_compact", compactionEntry=entry, **why)
+            self._extensions.emit("session_compact", compactionEntry=entry, **why)
 
     def _after_turn(self, ctx: Context) -> None:
         self._compacted(ctx)
@@ -231,7 +231,7 @@ class Bridge:
     def _our_event(self, event: Event, ctx: Context) -> None:
         fields = _with_camel_case(msgspec.to_builtins(event)) | {"name": event.name}
         facts = {"settings": dict(ctx.settings), "dataDir": str(ctx.data_dir), "caller": fields["caller"]}
-        self._runtime.call("hook", event.name, fields, facts)
+        self._extensions.call("hook", event.name, fields, facts)
 
     # Making hooks of these
 
@@ -246,7 +246,7 @@ class Bridge:
 
         def hook(ctx: Context, **given: Any) -> Any:
             is_new = "session" in given and not given["session"].resumed
-            with self._runtime.entered(ctx, "startup" if is_new or not ctx.session_id else "resume"):
+            with self._extensions.entered(ctx, "startup" if is_new or not ctx.session_id else "resume"):
                 return method(**{name: value for name, value in (given | {"ctx": ctx}).items() if name in taken})
 
         names = dict.fromkeys(["ctx", *taken])
@@ -260,7 +260,7 @@ class Bridge:
 
 
 def _about(call: ToolCall) -> Json:
-    return {"toolCallId": call.id, "toolName": call.name}
+    return {"toolCallId": call.id, "toolName": shapes.their_name(call.name)}
 
 
 def _call_id(ctx: Context, name: str, args: Json) -> str:

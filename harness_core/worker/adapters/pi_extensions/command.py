@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hookspecs import AssistantMessage, Context, ToolError
 
-from .shapes import their_message
+from .shapes import their_message, their_name
 
 _UNUSED = (
     *("--model", "--models", "--provider", "--api-key", "--thinking", "--name", "-n", "--extension", "-e", "--skill"),
@@ -35,10 +35,10 @@ def run(ctx: Context, words: list[str], piped: str) -> str:
         raise ToolError("Of Pi's command, only `pi -p TASK` works here.")
     said = [*(word for word in rest if not word.startswith("-")), *words[end + 1 :]]
     task = "\n\n".join(filter(None, [piped, *(_text(word[1:]) if word[:1] == "@" else word for word in said)]))
-    wanted = options.tools.split(",") if options.tools else () if options.no_tools else ctx.session.tools
-    tools = [
-        name for name in ctx.session.tools if name in wanted and name not in (options.exclude_tools or "").split(",")
-    ]
+    wanted = options.tools.split(",") if options.tools else [] if options.no_tools else None
+    unwanted = (options.exclude_tools or "").split(",")
+    tools = [name for name in ctx.session.tools if their_name(name) not in unwanted]
+    tools = [name for name in tools if wanted is None or their_name(name) in wanted]
     system = "\n\n".join(map(_text, options.system)) or None
     answer = ctx.run(task, system=system, tools=tools)
     if options.mode != "json":

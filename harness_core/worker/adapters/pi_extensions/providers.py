@@ -16,11 +16,11 @@ from hookspecs import (
 )
 
 from . import shapes
-from .runtime import Runtime
+from .extensions import Extensions
 from .shapes import Json, text_of
 
 
-def register_provider(register: RegisterModel, runtime: Runtime, name: str, catalog: list[Json]) -> None:
+def register_provider(register: RegisterModel, extensions: Extensions, name: str, catalog: list[Json]) -> None:
     known = {
         model["id"]: ModelInfo(model.get("contextWindow"), "image" in model.get("input", ()), model["id"])
         for model in catalog
@@ -32,15 +32,15 @@ def register_provider(register: RegisterModel, runtime: Runtime, name: str, cata
             _as_offered(ours, theirs)
         tools = list(map(shapes.their_tool, request.tools))
         account = {"apiKey": request.account.key, "url": request.account.url}
-        with runtime.entered(ctx):
-            runtime.call(
+        with extensions.entered(ctx):
+            extensions.call(
                 "request",
                 name,
                 request.model,
                 {"systemPrompt": request.system, "messages": messages, "tools": tools},
                 account,
             )
-            while (event := runtime.call("next")).get("type") not in ("done", "error", None):
+            while (event := extensions.call("next")).get("type") not in ("done", "error", None):
                 if event["type"] in ("text_delta", "thinking_delta"):
                     yield (
                         text_of(event["delta"]) if event["type"] == "text_delta" else Thinking(text_of(event["delta"]))

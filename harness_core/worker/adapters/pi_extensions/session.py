@@ -10,7 +10,7 @@ import msgspec
 from hookspecs import Context, ToolError, UserMessage
 
 from . import command, entries
-from .shapes import Json, images_of, plain, text_of, their_model
+from .shapes import Json, images_of, plain, text_of, their_model, their_name
 
 _KEYS = {"Enter": "\r", "Down": "\x1b[B", "Up": "\x1b[A", "Space": " ", "Tab": "\t", "Escape": "\x1b"}
 _TYPE = "Type…"
@@ -163,8 +163,8 @@ class Requests:
             "name": self.ctx.state.get("name"),
             "model": model,
             "thinking": self.ctx.state.get("thinking", "off"),
-            "tools": [{"name": name, "description": "", "parameters": {}} for name in now.tools],
-            "activeTools": now.active_tools,
+            "tools": [{"name": their_name(name), "description": "", "parameters": {}} for name in now.tools],
+            "activeTools": list(map(their_name, now.active_tools)),
             "commands": now.commands,
             "usage": {"tokens": tokens, "contextWindow": window, "percent": tokens and 100 * tokens / window},
             "system": self.system,
@@ -192,7 +192,8 @@ class Requests:
     def set_tools(self, names: list[str]) -> None:
         """Pi passes over names that it does not know."""
         known = self.ctx.session.tools
-        self.ctx.set_tools(None if set(names) >= set(known) else [name for name in names if name in known])
+        chosen = [name for name in known if their_name(name) in names]
+        self.ctx.set_tools(chosen if len(chosen) < len(known) else None)
 
     def set_model(self, provider: str, name: str) -> bool:
         with suppress(ToolError):

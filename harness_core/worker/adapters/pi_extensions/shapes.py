@@ -8,8 +8,18 @@ from hookspecs import AssistantMessage, Image, Message, ToolCall, ToolMessage, T
 
 type Json = dict[str, Any]
 
+_TAKEN = ("web_fetch", "web_search", "ask_user", "skill", "run_agent", "update_tasks", "bash_job")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]_][^\x07\x1b]*(?:\x07|\x1b\\))")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def our_name(tool: str) -> str:
+    """An extension's tool gets a number if one of ours, which Pi lacks, has its name."""
+    return f"{tool}_1" if tool in _TAKEN else tool
+
+
+def their_name(tool: str) -> str:
+    return plain_name if (plain_name := tool.removesuffix("_1")) in _TAKEN else tool
 
 
 def their_input(call: ToolCall) -> Json:
@@ -75,7 +85,7 @@ def their_message(message: Message, model: str = "", usage: Usage | None = None)
         custom = {"customType": message.source, "content": blocks if message.images else message.text}
         return {"role": "custom", **custom, "display": False, "timestamp": 0}
     if isinstance(message, ToolMessage):
-        about = {"toolCallId": message.call_id, "toolName": message.name, "isError": message.is_error}
+        about = {"toolCallId": message.call_id, "toolName": their_name(message.name), "isError": message.is_error}
         return {"role": "toolResult", **about, "content": content(message.text, message.images), "timestamp": 0}
     blocks = [{"type": "thinking", "thinking": block.text} for block in message.reasoning]
     blocks += content(message.text) if message.text else []
@@ -91,7 +101,8 @@ def our_message(given: Json, original: Message | None = None) -> Message:
     blocks = given.get("content", given.get("summary"))
     text, images = text_of(blocks), images_of(blocks)
     if given["role"] == "toolResult":
-        return ToolMessage(given["toolCallId"], given["toolName"], text, images, bool(given.get("isError")))
+        name = original.name if isinstance(original, ToolMessage) else given["toolName"]
+        return ToolMessage(given["toolCallId"], name, text, images, bool(given.get("isError")))
     if given["role"] != "assistant":
         return (
             original.replace(text=text, images=images)

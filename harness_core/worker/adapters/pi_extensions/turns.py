@@ -20,15 +20,15 @@ from hookspecs import (
 from hookspecs.models import parse_reasoning
 
 from . import entries, shapes
-from .runtime import Runtime
+from .extensions import Extensions
 from .shapes import Json, text_of
 
 
-class TurnEvents:
+class AgentEvents:
     """`heard` are the events that some extension listens to. The others are not worth building."""
 
-    def __init__(self, runtime: Runtime, heard: Collection[str]) -> None:
-        self._runtime = runtime
+    def __init__(self, extensions: Extensions, heard: Collection[str]) -> None:
+        self._extensions = extensions
         self._heard = heard
         self._prompt: str | None = None
         """That of a turn which has yet to make its first request."""
@@ -49,7 +49,7 @@ class TurnEvents:
         """Only now is the system prompt known. A request may come here again, once a hook has added to it."""
         if request.purpose != "turn" or self._is_requesting:
             return None
-        self._is_requesting, self._runtime.requests.system = True, self._system[1] or request.system
+        self._is_requesting, self._extensions.requests.system = True, self._system[1] or request.system
         self._select_model(request.model, ctx)
         added = self._end_turn(ctx)
         if (prompt := self._prompt) is not None:
@@ -63,14 +63,14 @@ class TurnEvents:
         return AddContext("\n\n".join(added)) if added else None
 
     def rewrite(self, request: Request, ctx: Context) -> Request | None:
-        if request.purpose not in ("turn", "child") or self._runtime.requests.is_completing:
+        if request.purpose not in ("turn", "child") or self._extensions.requests.is_completing:
             return None
         changed = request
         if request.purpose == "turn" and self._system[0] != self._system[1]:
             changed = changed.replace(system=request.system.replace(*self._system, 1))
         if "context" in self._heard:
             changed = changed.replace(messages=self._context(request, ctx))
-        if request.model in self._runtime.registered["routers"]:
+        if request.model in self._extensions.registered["routers"]:
             changed = self._routed(changed, ctx)
         if "before_provider_request" in self._heard:
             messages, tools = entries.messages(ctx, changed.messages), list(map(shapes.their_tool, changed.tools))
@@ -89,7 +89,7 @@ class TurnEvents:
         return None if text == response.text else response.replace(text=text)
 
     def turn_ending(self, ctx: Context) -> Continue | None:
-        with self._runtime.requests.collecting() as sent:
+        with self._extensions.requests.collecting() as sent:
             sent += self._end_turn(ctx, is_last=True)
             self._end_run(ctx)
             if not sent:
@@ -102,7 +102,7 @@ class TurnEvents:
             self._is_unsettled = False
             self._end_turn(ctx)
             self._end_run(ctx)
-            with self._runtime.requests.idling():
+            with self._extensions.requests.idling():
                 self._emit("agent_settled", aborted=turn.status == "interrupted")
 
     def message(self, message: Json | None) -> Json | None:
@@ -113,7 +113,7 @@ class TurnEvents:
         return self._emit("message_end", message=message) or message
 
     def _before_agent_start(self, prompt: str, request: Request, ctx: Context) -> list[str]:
-        tools = [tool.name for tool in request.tools]
+        tools = [shapes.their_name(tool.name) for tool in request.tools]
         options: Json = {"forceSystemPrompt": request.system, "selectedTools": tools, "cwd": str(ctx.cwd)}
         options["contextFiles"] = list(_context_files(ctx.cwd))
         if not (result := self._emit("before_agent_start", messageType="user", prompt=prompt, options=options)):
@@ -125,8 +125,8 @@ class TurnEvents:
         rules = "\n".join(f"- {rule}" for rule in options["promptGuidelines"])
         parts = (options.get("forceSystemPrompt", request.system), options["appendSystemPrompt"], rules, *sections)
         self._system = request.system, text_of("\n\n".join(filter(None, parts)))
-        self._runtime.requests.system = self._system[1]
-        return [self._runtime.requests.said(message | {"role": "custom"}) for message in result["messages"]]
+        self._extensions.requests.system = self._system[1]
+        return [self._extensions.requests.said(message | {"role": "custom"}) for message in result["messages"]]
 
     def _context(self, request: Request, ctx: Context) -> list[Message]:
         """Each message carries its place, so that one which comes back as it went loses nothing."""
@@ -139,14 +139,14 @@ class TurnEvents:
                 return shapes.our_message(message)
             return request.messages[at] if message == given[at] else shapes.our_message(message, request.messages[at])
 
-        return [ours(message) for message in self._runtime.emit("context", guards=True, messages=given)]
+        return [ours(message) for message in self._extensions.emit("context", guards=True, messages=given)]
 
     def _routed(self, request: Request, ctx: Context) -> Request:
         """A virtual model names a real one for each request."""
         states = ctx.state.setdefault("routes", {})
         asked = {"messages": entries.messages(ctx, request.messages), "state": states.get(request.model)}
         asked |= {"reason": "continuation" if self._index else "user", "thinkingLevel": request.reasoning or "off"}
-        route = self._runtime.call("route", request.model, asked)
+        route = self._extensions.call("route", request.model, asked)
         states[request.model] = route.get("state", states.get(request.model))
         reasoning = parse_reasoning(level) if (level := route.get("thinkingLevel", "off")) != "off" else None
         return request.replace(model="{provider}:{id}".format_map(route["model"]), reasoning=reasoning)
@@ -174,7 +174,7 @@ class TurnEvents:
         """Handlers may add entries here, and have the run go on. The result is what the model is to be told now."""
         preview = {name: [] for name in ("contextEntries", "contextMessages", "llmMessages", "pendingMessages")}  # type: ignore[var-annotated]
         result = self._emit(event, outcome="completed", context=preview | {"canContinue": True}, **fields) or {}
-        requests, told = self._runtime.requests, []
+        requests, told = self._extensions.requests, []
         for entry in result.get("entries", ()):
             if entry["type"] == "custom":
                 entries.add(ctx, entry)
@@ -190,7 +190,7 @@ class TurnEvents:
             self._emit("agent_end", messages=entries.messages(ctx, ctx.messages[max(start, 0) :]))
 
     def _emit(self, event: str, **fields: object) -> Json | None:
-        return self._runtime.emit(event, **fields) if event in self._heard else None  # type: ignore[arg-type]
+        return self._extensions.emit(event, **fields) if event in self._heard else None  # type: ignore[arg-type]
 
 
 def _context_files(cwd: Path) -> Iterator[Json]:

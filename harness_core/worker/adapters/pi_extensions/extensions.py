@@ -15,7 +15,7 @@ from .session import Requests
 from .shapes import Json
 
 
-class Runtime:
+class Extensions:
     """`registered` is what the extensions have: `events`, `hooks`, `tools`, `commands`, `providers` and `routers`."""
 
     def __init__(self, extensions: list[str], hooks: str | None, probes: bool) -> None:
