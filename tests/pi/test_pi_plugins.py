@@ -137,15 +137,15 @@ def test_it_reaches_a_host_once_that_is_granted(pi, home, request_):
 def test_a_pi_that_is_started_in_the_background_gets_a_child_turn(pi, home):
     code = """
     const start = (task) => pi.exec("pi", ["--mode", "text", "-p", "-ne", "-xt", "far,bash", "--", task]);
-    tool("far", () => {
-      Promise.all(["- one", "- two"].map(start)).then(([one]) => pi.sendUserMessage(`Back: ${one.stdout}`));
-    });
+    let back = [];
+    tool("far", () => void Promise.all(["- one", "- two"].map(start)).then((all) => (back = all)));
+    pi.registerCommand("back", { handler: (_, ctx) => ctx.ui.notify(`Back: ${back.map((one) => one.stdout.trim())}`) });
     """
     pi.load(TOOL + code)
-    pi.result_of(call("far"))
-    eventually(lambda: pi.say("hi", lambda _: "Fine.") and "Back: " in home.sent())
+    pi.say("go", call("far"), *["Fine."] * 3)
+    eventually(lambda: pi.say("/back", "Fine.") and "Back: Fine.,Fine." in home.notices())
     children = [one for one in home.server.requests if one["messages"][-1]["content"] in ("- one", "- two")]
-    assert len(children) == 2 and "Back: Fine." in home.sent()
+    assert len(children) == 2
     assert {"far", "bash", "ls"} & {tool["function"]["name"] for tool in children[0]["tools"]} == {"ls"}
 
 
