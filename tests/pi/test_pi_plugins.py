@@ -30,6 +30,7 @@ def test_an_extension_is_confined_starts_only_when_needed_and_survives_a_crash(p
     tool("keys", async (ctx) => [await ctx.modelRegistry.getApiKeyForProvider("openai"), JSON.stringify(process.env)]);
     tool("die", () => process.exit(3));
     tool("id", (ctx, id) => id);
+    pi.registerTool({{ name: "bare", parameters: {{}}, execute: () => "only text" }});
     """
     plugin = pi.load(TOOL + code)
     starts = home.harness.roots.plugin_data(plugin.id) / "starts"
@@ -38,7 +39,7 @@ def test_an_extension_is_confined_starts_only_when_needed_and_survives_a_crash(p
     assert "EACCES" in pi.result_of(call("peek"))
     assert os.environ["OPENAI_API_KEY"] not in (keys := pi.result_of(call("keys"))) and "redacted" not in keys.lower()
     assert "exited with status 3" in pi.result_of(call("die"))
-    assert pi.result_of(call("id").replace(id="call_7")) == "call_7"
+    assert pi.result_of(call("id").replace(id="call_7")) == "call_7" and pi.result_of(call("bare")) == "only text"
 
 
 def test_a_blocking_extension_is_a_guard_and_no_rewrite_slips_past_it(pi, home):

@@ -262,12 +262,13 @@ const methods = {
     return { result, errors: errors.splice(0) };
   },
 
-  tool(name, id, input) {
+  async tool(name, id, input) {
     const definition = runner.getToolDefinition(name);
     if (!definition) throw new Error(`The extension has not registered ${name} in this session.`);
     const { signal } = new AbortController();
     const onUpdate = (partial) => ask("update", partial?.content);
-    return definition.execute(id, input, signal, onUpdate, runner.createToolContext(id, signal));
+    const result = await definition.execute(id, input, signal, onUpdate, runner.createToolContext(id, signal));
+    return typeof result === "string" || Array.isArray(result) ? { content: result } : result;
   },
 
   async command(name, args) {
