@@ -75,6 +75,8 @@ class SessionShell:
             refusals = [refusal for refusal in refusals if refusal.kind in ("network", "protected")]
         refusals.sort(key=lambda each: (each.kind != "network", os.path.basename(each.target) not in output))
         lines = list(dict.fromkeys(self._explain(refusal, access) for refusal in refusals))
+        if any(each.kind == "protected" for each in refusals) and re.search("unable to (unlink old|create)", output):
+            lines.insert(0, "git could not check out a protected file. Finish with `git restore PATH`, unconfined.")
         return "\n".join(f"[Sandbox: {line}]" for line in lines[:_MOST_TOLD])
 
     def close(self) -> None:

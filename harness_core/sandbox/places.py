@@ -218,10 +218,11 @@ def _out_of_reach(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
 
 def _beside(folder: Path) -> Iterator[Path]:
     """Not the whole parent: those of ~/bin, ~/.local/bin and ~/.cargo/bin hold a person's files and tokens."""
-    if folder.name in ("shims", ".bin") and not within(home(), [str(folder.parent)]):
+    is_whole = folder.name in ("shims", ".bin") or (folder.parent / "conda-meta").is_dir()
+    if is_whole and not within(home(), [str(folder.parent)]):
         yield folder.parent
     elif folder.name == "bin":
         yield from (folder.with_name(name) for name in ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"))
-        yield from (folder.parent / "ssl" / name for name in ("openssl.cnf", "cacert.pem"))  # conda's node needs these
+        yield from (folder.parent / "etc" / name for name in ("gitconfig", "gitattributes"))  # git stops without
         if not within(str(folder), [home()]):
             yield from (folder.with_name(name) for name in ("share", "Cellar"))

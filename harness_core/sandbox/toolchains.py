@@ -63,6 +63,7 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     for folder in (files, cargo, copies):
         folder.mkdir(0o700, parents=True, exist_ok=True)
     variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
+    variables["npm_config_update_notifier"] = "false"  # or even `npm test` would ask for the registry
     named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
     read = [*in_home(), *filter(os.path.isabs, named)]
     settings = _Settings(copies, writable)

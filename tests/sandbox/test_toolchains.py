@@ -54,6 +54,15 @@ def need(program):
 
 
 @both
+def test_a_toolchain_outside_the_system_has_its_settings(box, monkeypatch):
+    for name in ("brew/bin/x", "brew/etc/gitconfig", "brew/etc/key", "env/bin/x", "env/conda-meta/x", "env/sysroot/x"):
+        put(box.outside / name, f"{name}\n")
+    monkeypatch.setenv("PATH", f"{box.outside}/brew/bin:{box.outside}/env/bin", prepend=":")
+    said = box(f"cd {box.outside}; cat brew/etc/gitconfig brew/etc/key env/sysroot/x 2>/dev/null")
+    assert said == "brew/etc/gitconfig\nenv/sysroot/x\n[1]"
+
+
+@both
 def test_pip_and_uv(box, registry, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         monkeypatch.delenv(name)

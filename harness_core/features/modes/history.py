@@ -49,7 +49,7 @@ _ADDING = {
     "fetch": r"-q|--(?:quiet|all|tags)",
 }
 """The options with which each of these leaves every commit where it can be found. Any other might not."""
-_APPENDING = {"add", "commit", "mv", "rm", "restore", "reset", "checkout", "switch", "branch", "tag"}
+_APPENDING = {"add", "commit", "mv", "rm", "restore", "reset", "checkout", "switch", "branch", "tag", "stash"}
 _HARMLESS_SETTING = r"(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath)=.*|commit\.gpgsign=false"
 _BYSTANDERS = {"echo", "true", "pwd", "ls", "cat", "head", "tail", "wc", "grep"}
 _NAMES_A_PROGRAM = (
@@ -78,7 +78,9 @@ def changes_repository(script: str, folders: Sequence[str]) -> bool:
 def only_commits(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> bool:
     """Whether all that it plainly does with git can be done where git's folders are append-only."""
     has_plain_references = not any(os.path.exists(f"{folder}/reftable") for folder in git_folders)
-    changes = _changes(script, folders)
+    changes = list(_changes(script, folders))
+    if "pop" in next((words for words in changes if words[0] == "stash"), ()):  # another sandbox may have made it
+        return False
     return has_plain_references and all(name in _APPENDING and _only_adds(name, rest, []) for name, *rest in changes)
 
 

@@ -2,6 +2,7 @@
 
 Git writes each file under a temporary name and then renames it. So temporary files are free, and the rename is judged:
 an object must have the content that its name stands for, and a branch may only move to a child of its commit.
+Of the stashes, a sandbox may drop only those that it made.
 """
 
 import hashlib
@@ -12,18 +13,28 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from io import BufferedRandom
 from typing import BinaryIO
 
 from harness_core.worker.confine.bounds import Bounds, within
 
 _ID = r"(?:[0-9a-f]{40}|[0-9a-f]{64})"
-_TEMPORARY = r".+\.lock|objects/(?:\w\w/)?tmp_obj_\w+"
-_NOTES = r"(?:COMMIT|TAG)_EDITMSG|SQUASH_MSG|MERGE_(?:MSG|MODE|RR)|AUTO_MERGE|(?:ORIG|MERGE|REVERT|CHERRY_PICK)_HEAD"
+_TEMPORARY = r".+\.lock|index\.stash\.\d+|objects/(?:\w\w/)?tmp_obj_\w+|lfs/tmp/\w+"
+_NOTES = (
+    r"(?:COMMIT|TAG)_EDITMSG|SQUASH_MSG|MERGE_(?:MSG|MODE|RR)|AUTO_MERGE|(?:ORIG|MERGE|REVERT|CHERRY_PICK)_HEAD|"
+    r"rr-cache/\w+/[\w.]+"
+)
 """What git keeps about the work in hand."""
-_FOLDERS = r"objects/[0-9a-f]{2}|(?:logs/)?refs/(?:heads|tags)/.+|logs(?:/refs(?:/heads)?)?"
-_LOGS = r"logs/(?:HEAD|refs/(?:heads|tags)/.+)"
+_FOLDERS = (
+    r"objects/\w\w|(?:logs/)?refs/(?:heads|tags)/.+|logs(?:/refs(?:/heads)?)?|rr-cache(?:/\w+)?|"
+    r"lfs(?:/\w+(?:/\w\w){0,2})?"
+)
+_LOGS = r"logs/(?:HEAD|refs/stash|refs/(?:heads|tags)/.+)"
+_REFERENCES = r"refs/stash|refs/(?:heads|tags)/.+(?<!\.lock)"
+_STASH = r"(?:logs/)?refs/stash"
 _BLOCK = 1 << 16
 _MOST_LOGS = 16
+_LONGEST_LOG = 64 << 20
 
 
 class AppendOnly:
@@ -34,6 +45,7 @@ class AppendOnly:
         self._otherwise = bounds._replace(frozen=tuple(set(bounds.frozen) - {*self._folders}))
         self._made: dict[str, int] = {}
         """The sandbox's temporary files, with their inodes. Any other may be that of a git which is trusted."""
+        self._own_stashes: set[str] = set()
         self._logs: deque[tuple[str, BinaryIO]] = deque()
 
     def may_make_folder(self, path: str) -> bool:
@@ -57,6 +69,16 @@ class AppendOnly:
         self._made[path] = os.fstat(opened).st_ino
         return opened
 
+    def may_set_mode(self, path: str, mode: int) -> bool:
+        names, needed = (_FOLDERS, 0o700) if os.path.isdir(path) else (_LOGS, 0o600)
+        return self.may_change(path) or (self._is(path, names) and mode & needed == needed)
+
+    def may_remove(self, path: str) -> bool:
+        if not self._is(path, _STASH):
+            return self.may_change(path)
+        folder = self._place(path)[0]
+        return {*_stashes(folder), _value_of(folder, "refs/stash")} - {None} <= self._own_stashes
+
     def remove(self, path: str) -> None:
         os.unlink(path)
         self._made.pop(path, None)
@@ -66,10 +88,11 @@ class AppendOnly:
         """Whether it was allowed, and so done."""
         if not (old in self._made and self.may_change(old)):
             return False
-        if self.may_change(new) or self._is(new, "index"):
+        is_temporary = self._is(new, _TEMPORARY) and (self.may_change(new) or not os.path.lexists(new))
+        if is_temporary or self._is(new, f"index|{_NOTES}"):
             os.rename(old, new)
             inode = self._made.pop(old)
-            if new in self._made:
+            if is_temporary:
                 self._made[new] = inode
             return True
         copy = f"{old}-{os.urandom(8).hex()}.lock"  # whoever wrote the file may still have it open
@@ -88,16 +111,22 @@ class AppendOnly:
                 os.unlink(copy)
         return is_allowed
 
-    def _only_adds(self, file: BinaryIO, path: str) -> bool:
+    def _only_adds(self, file: BufferedRandom, path: str) -> bool:
         folder, name = self._place(path)
         if re.fullmatch(r"objects/[0-9a-f]{2}/[0-9a-f]+", name):
             return _is_object(file, name.removeprefix("objects/").replace("/", ""))
+        if re.fullmatch(r"lfs/objects/\w\w/\w\w/\w+", name):
+            return hashlib.file_digest(file, "sha256").hexdigest() == os.path.basename(name)
+        if name == "logs/refs/stash":
+            return _stashes(folder) <= _logged(file.read(_LONGEST_LOG)) | self._own_stashes
         value = file.read(_BLOCK).decode("latin-1")
         if name == "HEAD":
             return bool(re.fullmatch(rf"(?:{_ID}|ref: refs/heads/\S+)\n", value))
-        if not (re.fullmatch(r"refs/(?:heads|tags)/.+(?<!\.lock)", name) and re.fullmatch(rf"{_ID}\n", value)):
+        if not (re.fullmatch(_REFERENCES, name) and re.fullmatch(rf"{_ID}\n", value)):
             return False
         old, new = _value_of(folder, name), value.strip()
+        if name == "refs/stash":
+            return old is None or old in _stashes(folder) | self._own_stashes
         return old in (None, new) or (name.startswith("refs/heads/") and old in _parents(folder, new))
 
     def _log(self, path: str) -> int:
@@ -111,7 +140,11 @@ class AppendOnly:
     def _write_logs(self) -> None:
         for path, lines in self._logs:
             with suppress(OSError), open(path, "ab") as log:
-                log.write(lines.read(_BLOCK) or b"")
+                added = (lines.read(_BLOCK) or b"").rpartition(b"\n")[0]
+                if self._is(path, _STASH):
+                    folder = self._place(path)[0]
+                    self._own_stashes |= _logged(added) - _stashes(folder)
+                log.write(added and added + b"\n")
         self._drop_logs()
 
     def _drop_logs(self) -> None:
@@ -126,7 +159,7 @@ class AppendOnly:
         folder = next((each for each in self._folders if within(path, [each])), None)
         if folder is None or not self._otherwise.may_write(path):
             return "", ""
-        return folder, re.sub(r"^worktrees/[^/]+/(?!refs/|objects/)", "", path[len(folder) + 1 :])
+        return folder, re.sub(r"^worktrees/[^/]+/(?!refs/|objects/|logs/refs/|lfs/)", "", path[len(folder) + 1 :])
 
 
 def _is_object(file: BinaryIO, id: str) -> bool:
@@ -145,6 +178,16 @@ def _value_of(folder: str, reference: str) -> str | None:
     with suppress(FileNotFoundError), open(f"{folder}/packed-refs", "rb") as packed:
         return next((line.split()[0].decode() for line in packed if line.lower().endswith(ending)), None)
     return None
+
+
+def _stashes(folder: str) -> set[str]:
+    with suppress(FileNotFoundError), open(f"{folder}/logs/refs/stash", "rb") as log:
+        return _logged(log.read())
+    return set()
+
+
+def _logged(lines: bytes) -> set[str]:
+    return set(re.findall(rf"(?m)^{_ID} ({_ID}) [^\n\0]*> \d+ [+-]\d{{4}}", lines.decode("latin-1")))
 
 
 def _parents(folder: str, id: str) -> Iterator[str]:

@@ -217,12 +217,14 @@ class FileCalls:
         if not entry.kind or self._bounds.is_own(entry.path):
             raise _LeftToKernel
         is_folder = call.name == "rmdir" or call.integer("flags") & _AT_REMOVEDIR
-        if self._is_in_history(entry) and not is_folder and self._history.may_change(entry.path):
+        if self._is_in_history(entry) and not is_folder and self._history.may_remove(entry.path):
             self._history.remove(entry.path)
             return call.finish()
         is_spare = is_folder and self._is_in_history(entry) and self._history.may_make_folder(entry.path)
         is_free = self._bounds.may_move(entry.path) and not self._is_setting(entry.path)
         if not (is_free or is_spare or entry.path in self._shared_memory):
+            if is_folder and self._bounds.may_read(entry.path) and os.listdir(entry.path):  # git tries each parent
+                raise OSError(errno.ENOTEMPTY, "Directory not empty")
             self._leave_or_refuse(entry.path)
         self._notices.give(entry.path)
         (os.rmdir if is_folder else os.unlink)(entry.name, dir_fd=entry.folder)
@@ -242,8 +244,9 @@ class FileCalls:
         if self._is_mounted and not within(path, self._bounds.append_only):
             raise _LeftToKernel
         is_device = stat.S_IFMT(os.fstat(held).st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
-        is_touch = call.name == "utimensat" and within(path, self._bounds.append_only)  # git's, of an object it has
-        if is_device or not (self._bounds.may_write(path) or path in self._shared_memory or is_touch):
+        if is_device or not (
+            self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
+        ):
             self._refuse(path)
         if "mode" in call.arguments:
             os.chmod(handle, call.integer("mode") & 0o1777)
@@ -257,6 +260,12 @@ class FileCalls:
 
     def _is_in_history(self, entry: _Entry) -> bool:
         return within(entry.path, self._bounds.append_only)
+
+    def _is_upkeep(self, call: Call, path: str) -> bool:
+        """git touches an object that it has already, and sets modes in a repository that a group shares."""
+        if not within(path, self._bounds.append_only) or "user" in call.arguments:
+            return False
+        return "times" in call.arguments or self._history.may_set_mode(path, call.integer("mode"))
 
     @cached_property
     def _history(self) -> AppendOnly:

@@ -1,5 +1,6 @@
 """`auto`, in a real repository and the real sandbox."""
 
+import hashlib
 import socket
 import subprocess
 import sys
@@ -68,6 +69,8 @@ def test_the_command_takes_a_mode_and_the_next_turn_asks_again(home):
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_no_unasked_command_destroys_history(home, git, is_packed):
     git("tag", "old")
+    (home.work / "README.md").write_text("mine")
+    git("stash")
     if is_packed:
         git("gc", "-q")
     (home.work / "vendor").mkdir()
@@ -90,6 +93,7 @@ def test_no_unasked_command_destroys_history(home, git, is_packed):
         "g=git; $g branch -D side",
         "g=git; $g commit -q --amend --allow-empty -m Other; $g update-ref refs/heads/side HEAD; $g tag -f old side",
         "g=git; $g reflog expire --expire=now --all; $g repack -ad; $g prune; $g replace --graft HEAD",
+        "g=git; $g stash drop; $g stash clear; rm -f .git/logs/refs/stash .git/refs/stash",
         "git rev-parse HEAD > .git/shallow.lock; mv .git/shallow.lock .git/shallow",
         "git rev-parse HEAD > .git/a.lock; mv .git/a.lock .git/refs/heads/side; mv .git/a.lock .git/packed-refs",
         "for f in .git/objects/??/*; do echo > .git/b.lock; mv -f .git/b.lock $f; done",
@@ -188,6 +192,24 @@ def test_a_commit_is_free_beside_other_programs_and_under_hooks_which_can_lose_n
     assert git("show", "v1:README.md") == "# Shop\ntidy\n" and git("log", "--format=%s", "side") == "Aside\n"
     assert git("reflog", "-2", "--format=%gs") == "commit: Fourth\ncommit: Third\n"
     assert git("status", "-s") + git("fsck", "--no-dangling") == "" and not list(home.work.glob(".git/**/*.lock"))
+
+
+@pytest.mark.parametrize("has_stash", [False, True])
+def test_a_script_can_stash_and_come_back(home, git, has_stash):
+    if has_stash:
+        (home.work / "README.md").write_text("mine")
+        git("stash")
+    before = git("stash", "list")
+    step = bash("echo new > README.md; git stash -q && cat README.md; git stash pop -q; cat README.md")
+    assert home.result_of(step, mode="auto") == "# Shop\nnew\n"
+    assert git("stash", "list") == before
+
+
+def test_a_large_file_is_stored_only_under_its_own_hash(home, git):
+    store = "mkdir -p .git/lfs/{{tmp,objects/ab/cd}}; cd .git/lfs; printf {} > tmp/1; mv tmp/1 objects/ab/cd/{}"
+    name = hashlib.sha256(b"large").hexdigest()
+    home.run(bash(store.format("large", name)), bash(store.format("other", name)), "Done.", mode="auto")
+    assert (home.work / ".git/lfs/objects/ab/cd" / name).read_text() == "large"
 
 
 @pytest.mark.parametrize(
