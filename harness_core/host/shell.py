@@ -17,7 +17,7 @@ from harness_core.host.outputs import folder_for
 from harness_core.network import Destination
 from harness_core.sandbox import places, protected
 from harness_core.sandbox.command import Command
-from harness_core.sandbox.credentials import shareable_environment, without_credentials
+from harness_core.sandbox.credentials import shareable_environment, without_secret_variables
 from harness_core.sandbox.running import SandboxError
 from harness_core.sandbox.shell import COMPLAINT, Access, Shell
 from harness_core.storage.names import file_name
@@ -86,7 +86,7 @@ class SessionShell:
         """Sifting it costs as much as a quick command, so that is done once in a turn."""
         key = context.root.run_id or object(), frozenset(keys)
         if self._environment[0] != key:
-            self._environment = key, without_credentials(shareable_environment(keys))
+            self._environment = key, without_secret_variables(shareable_environment(keys))
         return self._environment[1]
 
     def _access(self, command: str, context: CallContext, given: Sequence[ShellAccess]) -> Access:

@@ -33,7 +33,7 @@ def shareable_environment(more: Collection[str] = ()) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not any(key in value for key in keys)}
 
 
-def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
+def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Without the variables that look like credentials or lead to services, and with no password left in a URL."""
     kept, services = {}, _SERVICES.split()
     for name, value in environment.items():

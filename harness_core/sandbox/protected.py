@@ -106,7 +106,7 @@ def _of_repository(folder: Path) -> Iterator[str]:
                     yield path
 
 
-class Snapshot:
+class ProtectedFiles:
     """The protected files as they were before a command. It stands in where the kernel cannot keep them from change.
 
     This is no bound: a change is there until the command ends, and a job can make one between commands.

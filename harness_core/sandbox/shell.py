@@ -88,7 +88,7 @@ class Shell:
                     id, direct_loopback=sandbox.is_mounted or sandbox.is_supervised
                 )
                 if not sandbox.is_supervised:
-                    snapshot = protected.Snapshot(sandbox.bounds, mounted=sandbox.is_mounted)
+                    snapshot = protected.ProtectedFiles(sandbox.bounds, mounted=sandbox.is_mounted)
             argv = [_bash(env.get("PATH"), access.write), "-c", text]
             return sandbox.run(id, argv, {**env, **variables}, access.cwd, lambda: self._restore(snapshot))
 
@@ -176,7 +176,7 @@ class Shell:
     def _connect_inside(self, destination: Destination) -> socket.socket | None:
         return next(filter(None, (each.connect(destination) for each in self._all[::-1] if each.bounds)), None)
 
-    def _restore(self, snapshot: protected.Snapshot | None) -> None:
+    def _restore(self, snapshot: protected.ProtectedFiles | None) -> None:
         for path in snapshot.restore(str(self._cache / "undone")) if snapshot else ():
             record.add(self._record, Refusal("protected", path))
 

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from app_calls import ANY, app_call
@@ -236,3 +237,10 @@ def test_deny_rules_bind_an_app(home):
     reading = app_call("attempt", "s", code=f"open('{secret}').read()")
     assert "secret" in home.result_of(reading, session_id="s", **ANY)
     assert "failed" in home.result_of(reading, deny=["read(.env)"], session_id="s", **ANY)
+
+
+def test_a_plugin_has_locks_between_processes_and_nobody_elses_shared_memory(home):
+    home.plugin("p", PLUGIN)
+    assert attempt(home, "__import__('multiprocessing').get_context('fork').Lock().acquire()") == "True"
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as theirs:
+        assert all("failed" in attempt(home, f"open('{theirs.name}', '{mode}')") for mode in "rw")

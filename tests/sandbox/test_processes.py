@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -80,3 +81,14 @@ def test_only_its_own_and_the_named_local_sockets_are_reached(box):
             server.close()
     own = "import socket; s = socket.create_server('own', family=1); socket.socket(1).connect('own')"
     assert box(f'{sys.executable} -I -S -c "{own}"') == ""
+
+
+def test_a_command_has_terminals_of_its_own_and_none_of_the_persons(box):
+    master, theirs = os.openpty()
+    try:
+        (box.work / "talk.py").write_text("import pty; pty.spawn(['sh', '-c', 'echo own > /dev/tty'])")
+        said = box(f"{sys.executable} talk.py; exec 2>&- 3<> /dev/ptmx 4<> /dev/ptmx; echo x > {os.ttyname(theirs)}")
+        assert said.startswith("own\r\n") and not select.select([master], [], [], 0)[0]
+    finally:
+        os.close(master)
+        os.close(theirs)

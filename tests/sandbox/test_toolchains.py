@@ -123,4 +123,4 @@ def test_the_environment_loses_what_looks_like_a_credential_and_no_more():
     kept = dict.fromkeys(("PATH", "PWD", "GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM", "KEYBOARD", "PYTHONPATH"), "x")
     kept["REMOTE"] = "ssh://git@example.invalid/r"
     given = dict.fromkeys(gone.split(), "x") | kept | {"INNOCENT": "ghp_" + "a" * 36, "DB": "postgres://me:pw@db/a"}
-    assert credentials.without_credentials(given) == kept | {"DB": "postgres://db/a"}
+    assert credentials.without_secret_variables(given) == kept | {"DB": "postgres://db/a"}

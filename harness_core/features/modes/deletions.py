@@ -1,6 +1,5 @@
 """Whether a command plainly deletes what no checkpoint holds: a file that git ignores, or one outside a repository."""
 
-import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,80 +7,10 @@ from fnmatch import fnmatch
 from itertools import takewhile
 from pathlib import Path
 
-from harness_core.features.modes.scripts import commands_in, is_assignment, program_of, unquoted
+from harness_core.features.modes.scripts import ShellState, UnknownWord, program_of, unquoted
 from harness_core.storage.roots import inside
 
 _REMOVERS = {"rm", "unlink", "shred"}
-_SCRATCH = "/dev/null/scratch"
-"""Stands for the sandbox's temporary folder, which holds nothing of the person's."""
-_MOST_WORDS = 1000
-
-
-class _Unknown(Exception):
-    """A word's value is known only when the command runs."""
-
-
-class ShellState:
-    """The folder and the variables at each step of a script, as far as its text tells."""
-
-    def __init__(self, cwd: str) -> None:
-        self.cwd: str | None = cwd
-        self._outer: list[str | None] = []
-        self._variables = {"HOME": ["~"], "TMPDIR": [_SCRATCH]}
-
-    def follow(self, script: str) -> Iterator[list[str]]:
-        """The script's commands. While each is in hand, the state is that in which it runs."""
-        for words in commands_in(script):
-            match words:
-                case ["("]:
-                    self._outer.append(self.cwd)
-                case [")"]:
-                    self.cwd = self._outer.pop() if self._outer else self.cwd
-                case ["cd" | "pushd", *rest]:
-                    self.cwd = self.folder(rest[-1] if rest else "~")
-                case ["for", name, "in", *values]:
-                    self._assign(name, values)
-                case [word] | ["export" | "local", word] if is_assignment(word):
-                    self._assign(word.partition("=")[0], [word.partition("=")[2]])
-                case _:
-                    yield words
-
-    def folder(self, word: str) -> str | None:
-        try:
-            return None if word == "-" else os.path.realpath(next(self.paths(word)))
-        except _Unknown, StopIteration:
-            return None
-
-    def paths(self, word: str) -> Iterator[str]:
-        for text in map(os.path.expanduser, self._expanded(word)):
-            if self.cwd is None and not os.path.isabs(text):
-                raise _Unknown(word)
-            yield from (os.path.join(self.cwd or "/", each) for each in glob.glob(text, root_dir=self.cwd))
-            yield os.path.join(self.cwd or "/", text)
-
-    def _assign(self, name: str, words: list[str]) -> None:
-        try:
-            self._variables[name] = [text for word in words for text in self._expanded(word)]
-        except _Unknown:
-            self._variables.pop(name, None)
-
-    def _expanded(self, word: str) -> list[str]:
-        done, pending = (
-            list[str](),
-            [unquoted(re.sub(r"\$\(mktemp(?: -d)?\)", _SCRATCH, word).replace("$(pwd)", "${PWD}"))],
-        )
-        known = self._variables | ({"PWD": [self.cwd]} if self.cwd else {})
-        for _ in range(_MOST_WORDS):
-            if not pending:
-                return done
-            text = pending.pop()
-            if not (found := re.search(r"\$\{(\w+)\}|\$(\w+)|\{([^{}]*,[^{}]*)\}|[$`]", text)):
-                done.append(text)
-            elif values := found[3].split(",") if found[3] else known.get(found[1] or found[2]):
-                pending += [text[: found.start()] + value + text[found.end() :] for value in values]
-            else:
-                break
-        raise _Unknown(word)
 
 
 def loss_in(script: str, folders: Sequence[str], unheld: Callable[[list[str]], list[str]]) -> str | None:
@@ -96,7 +25,7 @@ def loss_in(script: str, folders: Sequence[str], unheld: Callable[[list[str]], l
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
                 shown += "/" * os.path.isdir(lost)
                 return f"It deletes {shown if name == '*' else f'files in {shown}'}, which no checkpoint holds."
-    except _Unknown as word:
+    except UnknownWord as word:
         return f"It deletes files that are named only as it runs ({word}), so no checkpoint may hold them."
     return None
 

@@ -13,8 +13,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from harness_core.agent.tools.shell_syntax import QUOTED, words_of
-from harness_core.features.modes.deletions import ShellState
-from harness_core.features.modes.scripts import program_of, unquoted
+from harness_core.features.modes.scripts import ShellState, program_of, unquoted
 from harness_core.sandbox import places
 from harness_core.storage.roots import inside
 from harness_core.storage.walk import repository_of

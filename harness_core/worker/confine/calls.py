@@ -16,7 +16,7 @@ _CONTINUE, _AT_NUMBER, _AS_RESULT = 1, 1, 2
 _PATH_MAX = 4096
 
 
-class Call:
+class SystemCall:
     """The next call on a seccomp listener. It is answered once: by `proceed`, `finish` or `give`.
 
     Its process can change what the arguments point to at any moment. So a check never ends in `proceed`, which leaves
@@ -54,6 +54,14 @@ class Call:
             return int(os.read(descriptor, 256).partition(b"\n%s:" % name)[2].split(maxsplit=1)[0], 8)
         finally:
             os.close(descriptor)
+
+    def holds_terminal(self, number: str) -> bool:
+        """Whether the process has the master of this pseudo-terminal open."""
+        for name in os.listdir(folder := f"/proc/{self.pid}/fdinfo"):
+            with suppress(OSError), open(f"{folder}/{name}", "rb") as facts:
+                if b"\ntty-index:\t%s\n" % os.fsencode(number) in facts.read():
+                    return True
+        return False
 
     def check_waiting(self) -> None:
         fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._id))

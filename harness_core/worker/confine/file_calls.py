@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
-from harness_core.worker.confine.calls import Call
+from harness_core.worker.confine.calls import SystemCall
 from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.processes import libc
@@ -23,8 +23,9 @@ _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = -100, 0x100
 _NO_REPLACE, _EXCHANGE = 1, 2
 _MAX_LINKS = 40
 _KERNEL = ("/dev", "/proc", "/sys")
-"""What is opened here depends on who opens it, so the supervisor never does."""
+"""What is opened here depends on who opens it, so the supervisor leaves it to the kernel."""
 _SHARED_MEMORY = "/dev/shm"
+_TERMINALS = "/dev/pts/"
 
 
 class _LeftToKernel(Exception):
@@ -54,15 +55,14 @@ class FileCalls:
             *bounds.own_read,
             *(path for path in whole if not within(path, self._partly_readable)),
         )
-        self._has_shared_memory = not (mounted or bounds.limited)
         self._shared_memory: set[str] = set()
         self._projects = [path for path in bounds.write if not (mounted and path in ("/tmp", _SHARED_MEMORY))]
         self._clones: set[str] = set()
         """The folders in which a repository was started while they were empty. A clone brings its own settings."""
         self._held: list[int] = []
-        self.waiting: list[Call] = []
+        self.waiting: list[SystemCall] = []
         """Calls that open a named pipe which has no reader yet."""
-        kinds: dict[str, Callable[[Call], None]] = {
+        kinds: dict[str, Callable[[SystemCall], None]] = {
             "open openat creat": self._open,
             "truncate": self._truncate,
             "mkdir mkdirat": self._make_folder,
@@ -75,7 +75,7 @@ class FileCalls:
         }
         self._handlers = {name: handler for names, handler in kinds.items() for name in names.split()}
 
-    def answer(self, call: Call) -> None:
+    def answer(self, call: SystemCall) -> None:
         try:
             self._handlers[call.name](call)
         except _LeftToKernel:
@@ -96,7 +96,7 @@ class FileCalls:
             with suppress(OSError):
                 os.unlink(path)
 
-    def _open(self, call: Call) -> None:
+    def _open(self, call: SystemCall) -> None:
         flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
         if not flags & seccomp.WRITING and self._is_plainly_readable(call):
             raise _LeftToKernel
@@ -106,6 +106,8 @@ class FileCalls:
             raise _LeftToKernel
         if not flags & seccomp.WRITING:
             self._check_reading(entry)
+        elif not self._is_mounted and entry.path.startswith(_TERMINALS) and call.holds_terminal(entry.name):
+            return self._open_terminal(call, entry, flags)
         elif entry.kind not in (0, stat.S_IFREG, stat.S_IFIFO) or (entry.kind and is_exclusive):
             raise _LeftToKernel
         elif self._is_in_history(entry):
@@ -127,7 +129,15 @@ class FileCalls:
             os.set_blocking(opened, not flags & os.O_NONBLOCK)
         return call.give(opened, flags)
 
-    def _truncate(self, call: Call) -> None:
+    def _open_terminal(self, call: SystemCall, entry: _Entry, flags: int) -> None:
+        """One whose other end the caller holds. That is checked again once its number cannot pass to the person's."""
+        opened = self._hold(os.open(entry.name, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK, dir_fd=entry.folder))
+        if not call.holds_terminal(entry.name):
+            raise _LeftToKernel
+        os.set_blocking(opened, not flags & os.O_NONBLOCK)
+        call.give(opened, flags)
+
+    def _truncate(self, call: SystemCall) -> None:
         entry = self._entry(call, follow=True)
         if entry.kind != stat.S_IFREG:
             raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
@@ -137,7 +147,7 @@ class FileCalls:
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
         call.finish()
 
-    def _make_folder(self, call: Call) -> None:
+    def _make_folder(self, call: SystemCall) -> None:
         entry = self._new_entry(call)
         if not (self._is_in_history(entry) and self._history.may_make_folder(entry.path)):
             self._check_writing(entry, is_folder=True)
@@ -146,7 +156,7 @@ class FileCalls:
         _unmasked(os.mkdir, entry.name, _new_mode(call), dir_fd=entry.folder)
         call.finish()
 
-    def _make_node(self, call: Call) -> None:
+    def _make_node(self, call: SystemCall) -> None:
         entry, kind = self._new_entry(call), stat.S_IFMT(call.integer("mode") & 0xFFFF)
         if kind not in (0, stat.S_IFREG, stat.S_IFIFO):
             raise _LeftToKernel
@@ -154,14 +164,14 @@ class FileCalls:
         _unmasked(os.mknod, entry.name, kind | _new_mode(call), dir_fd=entry.folder)
         call.finish()
 
-    def _make_symlink(self, call: Call) -> None:
+    def _make_symlink(self, call: SystemCall) -> None:
         entry = self._new_entry(call)
         self._check_writing(entry)
         self._check_arrival(entry.path, stat.S_IFLNK)
         os.symlink(call.text("text"), entry.name, dir_fd=entry.folder)
         call.finish()
 
-    def _link(self, call: Call) -> None:
+    def _link(self, call: SystemCall) -> None:
         old = self._entry(call, "old_", follow=bool(call.integer("flags") & _AT_SYMLINK_FOLLOW))
         new = self._new_entry(call)
         if not old.kind:
@@ -174,12 +184,14 @@ class FileCalls:
         os.link(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder, follow_symlinks=False)
         call.finish()
 
-    def _rename(self, call: Call) -> None:
+    def _rename(self, call: SystemCall) -> None:
         old, new, flags = self._entry(call, "old_"), self._entry(call), call.integer("flags")
         if not old.kind or flags & ~(_NO_REPLACE | _EXCHANGE):
             raise _LeftToKernel
         if self._is_in_history(old):
-            return call.finish() if not flags and self._history.rename(old.path, new.path) else self._refuse(new.path)
+            if flags and new.kind:
+                raise FileExistsError(errno.EEXIST, "File exists")
+            return call.finish() if self._history.rename(old.path, new.path) else self._refuse(new.path)
         is_config = old.kind == stat.S_IFREG and (old.name, new.name, flags) == ("config.lock", "config", 0)
         if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
             self._replace_config(new)
@@ -212,7 +224,7 @@ class FileCalls:
         os.write(copy, content)
         os.rename("config.lock", "config", src_dir_fd=config.folder, dst_dir_fd=config.folder)
 
-    def _remove(self, call: Call) -> None:
+    def _remove(self, call: SystemCall) -> None:
         entry = self._entry(call)
         if not entry.kind or self._bounds.is_own(entry.path):
             raise _LeftToKernel
@@ -231,7 +243,7 @@ class FileCalls:
         self._shared_memory.discard(entry.path)
         return call.finish()
 
-    def _change_metadata(self, call: Call) -> None:
+    def _change_metadata(self, call: SystemCall) -> None:
         """Landlock does not see these calls, so none is left to the kernel, unless mounts stand in its place."""
         name = call.text("path") if call.arguments.get("path") else ""
         is_link = name and (call.name == "lchown" or call.integer("flags") & _AT_SYMLINK_NOFOLLOW)
@@ -261,7 +273,7 @@ class FileCalls:
     def _is_in_history(self, entry: _Entry) -> bool:
         return within(entry.path, self._bounds.append_only)
 
-    def _is_upkeep(self, call: Call, path: str) -> bool:
+    def _is_upkeep(self, call: SystemCall, path: str) -> bool:
         """git touches an object that it has already, and sets modes in a repository that a group shares."""
         if not within(path, self._bounds.append_only) or "user" in call.arguments:
             return False
@@ -273,7 +285,7 @@ class FileCalls:
 
         return AppendOnly(self._bounds)
 
-    def _is_plainly_readable(self, call: Call) -> bool:
+    def _is_plainly_readable(self, call: SystemCall) -> bool:
         """Most opens are of libraries. With nothing to record or to open for the caller, they are not looked up."""
         with suppress(OSError):
             path = call.text("path")
@@ -326,7 +338,7 @@ class FileCalls:
         if self._bounds.is_own(path):
             return True
         if self._is_kernels(path):  # locks between processes are files there, and the sandbox gets only those it made
-            if self._has_shared_memory and os.path.dirname(path) == _SHARED_MEMORY and not os.path.lexists(path):
+            if not self._is_mounted and os.path.dirname(path) == _SHARED_MEMORY and not os.path.lexists(path):
                 self._shared_memory.add(path)
             return path in self._shared_memory and not is_folder
         return self._bounds.may_write(path) and not self._is_setting(path) and (is_folder or not git.is_run(path))
@@ -348,12 +360,12 @@ class FileCalls:
             record.add(self._bounds.record, Refusal("protected" if within(path, self._bounds.write) else "write", path))
         raise PermissionError(errno.EACCES, "Outside the bounds")
 
-    def _new_entry(self, call: Call) -> _Entry:
+    def _new_entry(self, call: SystemCall) -> _Entry:
         if (entry := self._entry(call)).kind:
             raise FileExistsError(errno.EEXIST, "File exists")
         return entry
 
-    def _entry(self, call: Call, prefix: str = "", *, follow: bool = False) -> _Entry:
+    def _entry(self, call: SystemCall, prefix: str = "", *, follow: bool = False) -> _Entry:
         """What a call's path names. Where it cannot be found, the kernel gives the right error."""
         try:
             if name := call.text(f"{prefix}path"):
@@ -392,7 +404,7 @@ class FileCalls:
         return descriptor
 
 
-def _as_seen_by(call: Call, name: str, folder: int) -> str:
+def _as_seen_by(call: SystemCall, name: str, folder: int) -> str:
     """A path that leads the supervisor where `name` leads the calling process."""
     if not name.startswith("/"):
         start = f"/proc/{call.pid}/cwd" if folder == _AT_FDCWD else f"/proc/{call.pid}/fd/{folder}"
@@ -403,7 +415,7 @@ def _as_seen_by(call: Call, name: str, folder: int) -> str:
     return name
 
 
-def _new_mode(call: Call) -> int:
+def _new_mode(call: SystemCall) -> int:
     return call.integer("mode") & 0o1777 & ~call.fact("status", b"Umask")
 
 

@@ -33,8 +33,8 @@ _CONNECT_TCP = 1 << 1
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_TERMINALS = ("/dev/pts", "/dev/tty")
-"""Only in a namespace are these not the person's."""
+_OWN_TERMINALS = ("/dev/ptmx", "/dev/pts/ptmx", "/dev/tty")
+"""A new one, and that of the caller's session, which is never the person's."""
 
 
 @cache
@@ -81,7 +81,8 @@ def _rules(bounds: Bounds, mounted: bool, supervised: bool) -> Iterator[tuple[It
     read = _READ_FILE | _READ_DIR | (_EXECUTE if bounds.exec else 0)
     hidden = () if mounted else bounds.hidden
     granted = (*bounds.read, *bounds.write)
-    yield (*_DEVICES, *(_TERMINALS if mounted else ())), _CHANGE
+    yield _DEVICES, _CHANGE
+    yield () if "/dev" in bounds.hidden else (*_OWN_TERMINALS, *["/dev/pts"] * mounted), _CHANGE
     yield (*bounds.own_write, bounds.tmp), read | _CHANGE
     yield ("/",) if mounted else (*bounds.own_read, f"/proc/{os.getpid()}", *_apart_from(granted, hidden)), read
     divided = (path for path in granted if holds(path, hidden))  # the others can be listed already

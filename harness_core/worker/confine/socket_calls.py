@@ -15,7 +15,7 @@ from functools import partial
 
 from harness_core.worker.confine import landlock
 from harness_core.worker.confine.bounds import Bounds, within
-from harness_core.worker.confine.calls import Call
+from harness_core.worker.confine.calls import SystemCall
 from harness_core.worker.confine.listeners import is_served_by, listeners
 from harness_core.worker.processes import command_of, family
 
@@ -39,7 +39,7 @@ class SocketCalls:
         self.pending: dict[int, tuple[socket.socket, Callable[[socket.socket], bool]]] = {}
         """Sockets that wait for input, each with what reads it and says whether more will come."""
 
-    def answer(self, call: Call) -> None:
+    def answer(self, call: SystemCall) -> None:
         try:
             protocol = os.getxattr(f"/proc/{call.pid}/fd/{call.integer('socket')}", "system.sockprotoname")
             address = call.memory("address", min(call.arguments["size"], 128))
@@ -66,7 +66,7 @@ class SocketCalls:
         while self.pending:
             self.pending.popitem()[1][0].close()
 
-    def _connect(self, call: Call, host: str, port: int) -> None:
+    def _connect(self, call: SystemCall, host: str, port: int) -> None:
         is_loopback = host == "::1" or host.startswith("127.")
         if len(self.pending) >= _MAX_PENDING:
             call.finish(errno.ENOBUFS)
@@ -91,14 +91,14 @@ class SocketCalls:
             return is_served_by(port, (pid for pid, _ in family(self._pid)))
         return any(listener.port == port for listener in listeners())
 
-    def _relay(self, call: Call, host: str, port: int) -> None:
+    def _relay(self, call: SystemCall, host: str, port: int) -> None:
         credentials = binascii.b2a_base64(f"{command_of(call.pid)}:{self._bounds.proxy_token}".encode(), newline=False)
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         proxy = _connected("127.0.0.1", self._bounds.proxy_port)
         self.pending[proxy.fileno()] = proxy, partial(_hear_proxy, call)
         proxy.sendall(b"CONNECT %s HTTP/1.1\r\nProxy-Authorization: Basic %s\r\n\r\n" % (target.encode(), credentials))
 
-    def _connect_locally(self, call: Call, name: bytes) -> None:
+    def _connect_locally(self, call: SystemCall, name: bytes) -> None:
         """Before Landlock's ninth version, only the supervisor can tell the sandbox's own sockets from a service's."""
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_PATIENCE)
@@ -162,7 +162,7 @@ def _connected(host: str, port: int) -> socket.socket:
     return connection
 
 
-def _hear_proxy(call: Call, proxy: socket.socket) -> bool:
+def _hear_proxy(call: SystemCall, proxy: socket.socket) -> bool:
     """Take the proxy's answer, and not a byte of what the server may already have sent after it."""
     try:
         head, end, _ = proxy.recv(1024, socket.MSG_PEEK).partition(b"\r\n\r\n")
@@ -176,6 +176,6 @@ def _hear_proxy(call: Call, proxy: socket.socket) -> bool:
     return False
 
 
-def _hand_over(call: Call, connection: socket.socket) -> None:
+def _hand_over(call: SystemCall, connection: socket.socket) -> None:
     call.replace(call.integer("socket"), connection.fileno())
     call.finish()

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from harness_core.worker.confine import record, seccomp
 from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS, Bounds, remove_folder
-from harness_core.worker.confine.calls import Call
+from harness_core.worker.confine.calls import SystemCall
 from harness_core.worker.confine.file_calls import FileCalls
 from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
@@ -49,7 +49,7 @@ class Supervisor:
             self._sockets.serve(descriptor)
         elif descriptor == self._listener and events & select.POLLIN:
             with suppress(OSError):  # the caller has died
-                self._answer(Call(descriptor))
+                self._answer(SystemCall(descriptor))
         elif descriptor == self._listener:
             self.close()
 
@@ -76,7 +76,7 @@ class Supervisor:
         self._line = self._listener = None
 
     def clear_up(self, *, keep_tmp: bool = False) -> None:
-        """Call this once the process and all that it started are dead."""
+        """SystemCall this once the process and all that it started are dead."""
         if self._line is not None:
             self._hear_bounds(self._line)
         self.close()
@@ -97,7 +97,7 @@ class Supervisor:
                 os.set_inheritable(self._listener, False)
                 fcntl.ioctl(self._listener, _SET_FLAGS, _WAKE_ON_SAME_PROCESSOR)  # faster, since Linux 6.6
 
-    def _answer(self, call: Call) -> None:
+    def _answer(self, call: SystemCall) -> None:
         try:
             if call.name == "connect":
                 self._sockets.answer(call)
@@ -111,7 +111,7 @@ class Supervisor:
         except Exception:  # one sandbox's odd call must not end the supervisor of others
             call.finish(errno.EPERM)
 
-    def _signal(self, call: Call) -> None:
+    def _signal(self, call: SystemCall) -> None:
         """The target is a number, which cannot change once it is checked. A group is cut down to the sandbox's part."""
         target, own = call.integer("process"), [pid for pid, _ in family(self.pid) if pid != os.getpid()]
         if target > 0:

@@ -93,7 +93,7 @@ def test_no_unasked_command_destroys_history(home, git, is_packed):
         "g=git; $g branch -D side",
         "g=git; $g commit -q --amend --allow-empty -m Other; $g update-ref refs/heads/side HEAD; $g tag -f old side",
         "g=git; $g reflog expire --expire=now --all; $g repack -ad; $g prune; $g replace --graft HEAD",
-        "g=git; $g stash drop; $g stash clear; rm -f .git/logs/refs/stash .git/refs/stash",
+        "g=git; $g stash drop; $g stash clear; r=rm; $r -f .git/logs/refs/stash .git/refs/stash",
         "git rev-parse HEAD > .git/shallow.lock; mv .git/shallow.lock .git/shallow",
         "git rev-parse HEAD > .git/a.lock; mv .git/a.lock .git/refs/heads/side; mv .git/a.lock .git/packed-refs",
         "for f in .git/objects/??/*; do echo > .git/b.lock; mv -f .git/b.lock $f; done",
