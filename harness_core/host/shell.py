@@ -130,7 +130,7 @@ class SessionShell:
             return f"The rule {rule} closes {path}."
         git = next((folder for folder in (*access.append_only, *access.frozen) if within(path, [folder])), None)
         if git and not protected.is_protected(path, access.write):
-            return f'Changing {path} could lose history. To ask, run it again with needs=["write({git})"].'
+            return f'That change to {git} could lose history. To ask, run it again with needs=["write({git})"].'
         if kind == "protected":
             return f"{path} is protected, since it runs later outside the sandbox. Only `unconfined` changes it."
         if kind == "write" and not access.write:
