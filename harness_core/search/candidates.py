@@ -8,14 +8,22 @@ from functools import partial
 from itertools import accumulate
 
 from harness_core.search.index import REPLY, Corpus, Filter
+from hookspecs.frozen import Frozen
 
 MAX_TERMS = 48
 _LOOKED_UP = 256
 _OF_ONE_ENTRY = 3
 _NEWEST = 10
 _PASSED_OVER = 6
-_TELLING = 15
-"""To score a word, FTS5 counts all of its matches. Those with this many times `scanned` are left to the second step."""
+
+
+class Effort(Frozen, frozen=True):
+    """How much of the index a search may read."""
+
+    scanned: int
+    """Matches that FTS5 scores. Beyond this, a word is too common to find anything by itself."""
+    telling: int
+    """To score a word, FTS5 counts all of its matches. Words beyond this many are left to the second step."""
 
 
 def frequencies(corpus: Corpus, terms: Iterable[str], scanned: int) -> dict[str, int]:
@@ -41,14 +49,11 @@ def _frequency(corpus: Corpus, term: str, scanned: int) -> int:
     return min(int(count * (last - first + 1) / (last - oldest + 1)), corpus.totals()[0])
 
 
-def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: int, scanned: int) -> list[int]:
-    """The best of the passages that hold a rare term, then the newest that hold all the others, then any of them.
-
-    FTS5 scores `scanned` matches at most. Beyond that, a word is too common to find anything by itself.
-    """
-    matching = partial(_matching, corpus, allowed, scanned)
+def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: int, effort: Effort) -> list[int]:
+    """The best of the passages that hold a rare term, then the newest that hold all the others, then any of them."""
+    matching = partial(_matching, corpus, allowed, effort.scanned)
     terms, totals = list(counts), list(accumulate(counts.values()))
-    rare, telling = (terms[: bisect_right(totals, most)] for most in (scanned, _TELLING * scanned))
+    rare, telling = (terms[: bisect_right(totals, most)] for most in (effort.scanned, effort.telling))
     match = _quoted(rare or terms[:1], "OR")
     if telling[1:] and telling != rare:  # this adds no condition, and makes more terms count towards the score
         match += f" AND {_quoted(telling, 'OR')}"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
 from harness_core.errors import UsageError
-from harness_core.search.candidates import candidates, frequencies, is_label
+from harness_core.search.candidates import Effort, candidates, frequencies, is_label
 from harness_core.search.index import REPLY, Corpus, Filter, Passage
 from harness_core.search.terms import query_terms, terms
 from hookspecs.frozen import Frozen
@@ -20,7 +20,7 @@ MAX_QUERY = 20_000
 FACTS = ("fact",)
 """Each prompt waits for a search of these alone, which looks at fewer. No neighbour lifts a fact from far down."""
 
-_SCANNED, _SCANNED_FACTS = 4000, 300
+_THOROUGH, _QUICK = Effort(4000, 60_000), Effort(300, 1000)
 _SHORT = 200
 """Characters of terms. A sentence or two leans on those round it, and is no better a match for its brevity."""
 _CHANCE = 0.1
@@ -101,9 +101,9 @@ def ranked(
     if not 1 <= limit <= MAX_LIMIT:
         raise UsageError(f"The limit must be between 1 and {MAX_LIMIT}.")
     query = query[:MAX_QUERY]
-    wanted, scanned = (limit + 10, _SCANNED_FACTS) if allowed.kinds == FACTS else (50 + 3 * limit, _SCANNED)
-    counts = frequencies(corpus, asked := query_terms(query), scanned)
-    ids = candidates(corpus, counts, allowed, wanted, scanned) if counts else []
+    wanted, effort = (limit + 10, _QUICK) if allowed.kinds == FACTS else (50 + 3 * limit, _THOROUGH)
+    counts = frequencies(corpus, asked := query_terms(query), effort.scanned)
+    ids = candidates(corpus, counts, allowed, wanted, effort) if counts else []
     similar = similarities(corpus, _topic(corpus, query, weights), allowed) if similarities and asked else {}
     ids += (id for id in heapq.nlargest(wanted, similar, key=similar.__getitem__) if similar[id] >= _RELATED)
     rows = dict(_rows(corpus, ids, set(counts), set(pairwise(asked)), weights))

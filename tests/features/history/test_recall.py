@@ -111,7 +111,7 @@ def test_a_question_about_the_agent_finds_its_replies(home):
 
 
 def test_common_words_still_find_the_message_that_has_them_all(home, monkeypatch):
-    monkeypatch.setattr(ranking, "_SCANNED", 20)
+    monkeypatch.setattr(ranking, "_THOROUGH", ranking.Effort(20, 60_000))
     store(home.harness, run_of("both", "red apple", at="2020-01-01"), run_of("many", *["red", "apple"] * 200))
     assert found(home.harness, "red apple")[0] == ("both", 0)
 
