@@ -90,15 +90,15 @@ def begin_run(roots: Roots, run: RunFile) -> None:
 
 
 def save_shared(roots: Roots, path: Path, value: msgspec.Struct) -> None:
-    """Save a file of a run as a hard link to an earlier run's, if one is the same, so that it takes no room.
+    """Save a file of a run or a session as a hard link to an earlier one's, if that is the same: it takes no room.
 
-    One of 256 notes in the cache, chosen by the content, names the run to try.
+    One of 256 notes in the cache, chosen by the content, names the folder to try.
     """
     content = msgspec.json.encode(value)
     note = f"{run_cache(roots)}/{path.stem}-{blake3(content).hexdigest(1)}"
-    link = f"{path}.tmp"  # checked under this name, since the earlier run may replace its file at any time
+    link = f"{path}.tmp"  # checked under this name, since the earlier file may be replaced at any time
     with suppress(OSError, ValueError), open(note, "rb") as earlier:
-        os.link(f"{roots.runs}/{earlier.read().decode()}/{path.name}", link)
+        os.link(f"{path.parents[1]}/{earlier.read().decode()}/{path.name}", link)
         try:
             with open(link, "rb", opener=regular) as file:
                 if file.read() == content and not path.exists():

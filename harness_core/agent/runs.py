@@ -44,16 +44,13 @@ class Runs:
         """One that is damaged, or only just being made, hides no other."""
         for name in names:
             with suppress(StorageError):
-                if file_name((run := load(self.folder / name / "run.json", RunFile)).id) == name:
-                    yield run
+                yield from self._read(name)
 
     def listed(self, names: Iterable[str] | None = None) -> Iterator[RunFile]:
-        """Those that can be read, of all by default. A warning names each of the others."""
+        """The same, of all runs by default, with a warning for each that is damaged."""
         for name in self.names() if names is None else names:
             with skipping_damage():
-                path = self.folder / name / "run.json"
-                if path.exists() and file_name((run := load(path, RunFile)).id) == name:
-                    yield run
+                yield from self._read(name)
 
     def session_of(self, name: str) -> str | None:
         """The session of the run in a folder, if any file there still says. An imported run is one by itself."""
@@ -67,10 +64,9 @@ class Runs:
 
     def of_session(self, session_id: str, listed: Collection[str] = ()) -> list[str]:
         """A session's runs, child and pruned runs too. One that is `listed` counts even if it cannot be read."""
-        pruned = [run.run_id for run in self._pruned.readable() if run.session_id == session_id]
-        return pruned + [
-            name for name in self.names() if (self.session_of(name) or (name in listed and session_id)) == session_id
-        ]
+        names, pruned = self.names(), {run.run_id for run in self._pruned.readable() if run.session_id == session_id}
+        own = [name for name in names if (self.session_of(name) or (name in listed and session_id)) == session_id]
+        return [*own, *pruned.difference(names)]  # another session may have taken a pruned run's id since
 
     def prune(self, run: RunFile) -> bool:
         """Remove a run's record alone. The result is false if its turn has just been resumed."""
@@ -93,6 +89,11 @@ class Runs:
     def events(self, id: str) -> list[RunEvent]:
         """A long reply's deltas are packed into one."""
         return Journal(self.folder / file_name(id) / "events.jsonl", RunEvent).read()
+
+    def _read(self, name: str) -> Iterator[RunFile]:
+        """A copy of a run's folder is no run."""
+        if (path := self.folder / name / "run.json").exists() and file_name((run := load(path, RunFile)).id) == name:
+            yield run
 
     def _remove(self, name: str) -> None:
         """`run.json` goes last, so that a removal which is cut short can be finished."""

@@ -207,7 +207,8 @@ class TurnBuilder:
             request.launch,
             request.system and context.redactor.text(request.system),
             kept=None if parent else roots.session_folder(session.id) / "prompt.json",
-            record=partial(save_shared, roots, roots.run_folder(id) / "context.json"),
+            record=roots.run_folder(id) / "context.json",
+            save=partial(save_shared, roots),
         )
 
         pipeline = self._pipeline(request, session, context, plugins, model, compiler, library)

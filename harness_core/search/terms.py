@@ -43,7 +43,7 @@ MONTHS = "january february march april may june july august september october no
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
 
 
-_FRAMING = "user person prefers preference likes wants says named called uses fact note remember"
+_FRAMING = "user person prefers preference likes wants says named called uses fact note remember since currently"
 _MAX_WORD = 64
 
 _UNSPACED = r"[[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]&&[\p{L}\p{M}]]"

@@ -110,7 +110,7 @@ def test_a_growing_part_stores_only_what_it_gains(tmp_path):
 def test_runs_share_a_prompt_but_not_its_fate(home):
     first, second = (home.run(session_id=id).run_id for id in "ab")
     one, other = (home.data / f"runs/{id}/context.json" for id in (first, second))
-    assert one.samefile(other)
+    assert one.samefile(other) and (home.data / "sessions/a/prompt.json").stat().st_nlink == 2
     sent = home.harness.prompt.sent(second)
     home.harness.sessions.forget("a")
     assert home.harness.prompt.sent(second) == sent
@@ -169,6 +169,16 @@ def test_pruning_asks_and_takes_only_old_records_and_forgetting_still_finds_thei
     assert home.run(session_id="s").status == "done"
     assert old in home.harness.sessions.forget("s").runs
     assert not any("a lot" in home.harness.wiki.get(fact.path, n).body for n in range(1, 11))
+
+
+def test_pruning_takes_idle_sessions_only_when_told_to_and_none_that_waits(home):
+    home.run("Aardvarks.", session_id="idle")
+    waiting = home.run(call("bash", command="true"), session_id="waits", defer=True)
+    pruned = home.harness.history.prune(0, sessions=True)
+    assert (waiting.status, pruned.sessions, "Aardvarks" in home.stored_text()) == ("waiting", ["idle"], False)
+    assert [run.id for run in home.harness.history.list()] == [waiting.run_id]
+    home.run(session_id="other", run_id=pruned.runs[0])
+    assert home.harness.sessions.forget("idle").runs == []
 
 
 def test_doctor_gives_the_sizes(home):

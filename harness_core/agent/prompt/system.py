@@ -6,7 +6,7 @@ from pathlib import Path
 from harness_core.agent.prompt.compiler import Compiler, SectionSource
 from harness_core.agent.prompt.sections import Launch, Section, joined
 from harness_core.models.tokens import tokens
-from harness_core.storage.document import Document, Versioned, save
+from harness_core.storage.document import Document, Versioned
 from hookspecs import Message, ToolMessage, ToolSchema, UserMessage
 from hookspecs.frozen import Frozen
 
@@ -74,12 +74,14 @@ class SystemPrompt:
         system: str | None,
         *,
         kept: Path | None,
-        record: Callable[[ContextFile], None],
+        record: Path,
+        save: Callable[[Path, Versioned], None],
     ) -> None:
         self._compiler = compiler
         self._launch = launch
         self._kept = kept
         self._record = record
+        self._save = save
         self._own_system = system
         self._context = ContextFile(system or "")
         self._sources: list[SectionSource] | None = None
@@ -134,7 +136,7 @@ class SystemPrompt:
         for notice in unnamed:
             self._compiler.notify(notice)
         if self._kept and (now := _Kept(launch, opening, later, kept.named + unnamed)) != kept:
-            save(self._kept, now, durable=False)
+            self._save(self._kept, now)
         self._context.system = joined(opening)
         self._opening = {section.id: _replacing(section) for section in opening if section.text}
 
@@ -161,7 +163,7 @@ class SystemPrompt:
         compiled = ((source, self._current[source.section.id]) for source in self._sources or ())
         self._context.sections = views(pair for pair in compiled if pair[1])
         self._context.notices = self._compiler.notices
-        self._record(self._context)
+        self._save(self._record, self._context)
 
 
 def _told_in(history: Sequence[Message]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from textwrap import indent
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,7 +18,7 @@ from harness_core.errors import UsageError
 if TYPE_CHECKING:
     from harness_core.agent.record import RunFile
     from harness_core.features.history.methods import Indexed, RunView
-    from harness_core.features.history.recall import MessageHit
+    from harness_core.features.history.search import MessageHit
 
 command = MethodGroup(
     "history",
@@ -78,28 +78,22 @@ def import_(invocation: Invocation, file: str, agent_id: str | None, user_id: st
 
 
 @command.command("prune")
-@click.option("--older-than", "days", type=float, required=True, metavar="DAYS", help="How long ago a run ended.")
+@click.option("--older-than", type=float, required=True, metavar="DAYS", help="How long ago a run ended.")
+@click.option("--sessions", is_flag=True, help="Also delete the sessions that have been idle for as long.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @AS_AGENT.on("agent_id")
 @USER.on("user_id")
 @json_option
 @click.pass_obj
-def prune(
-    invocation: Invocation,
-    days: float,
-    dry_run: bool,
-    yes: bool,
-    agent_id: str | None,
-    user_id: str | None,
-    as_json: bool,
-) -> None:
-    """Delete the records of old runs, imported ones too. Conversations, facts and pages stay.
+def prune(invocation: Invocation, /, dry_run: bool, yes: bool, as_json: bool, **which: Any) -> None:
+    """Delete the records of old runs, imported ones too. Facts and pages stay, and by default conversations.
 
     \b
       harness history prune --older-than 90
+      harness history prune --older-than 365 --sessions
     """
-    pruning = partial(invocation.harness.history.prune, days, agent_id, user_id=user_id)
+    pruning = partial(invocation.harness.history.prune, **which)
     if not (dry_run or yes) and (old := pruning(dry_run=True)).runs:
         if not at_terminal():
             raise UsageError(f"This would delete {old.summary} for good, and nobody can be asked.", "Add --yes.")

@@ -1,57 +1,104 @@
-"""How much room things take, and making some by pruning old runs."""
+"""How much room things take, and making some by pruning old runs and sessions."""
 
 import os
 import stat
-import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.record import run_cache
 from harness_core.agent.runs import Runs
-from harness_core.errors import UsageError
+from harness_core.agent.sessions import Sessions
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.errors import Conflict, UsageError
 from harness_core.features.authors import Viewer
 from harness_core.features.history.runs import visible_runs
+from harness_core.host.features import FeatureHooks
+from harness_core.models.models import Models
 from harness_core.search.index import Index
 from harness_core.storage.files import remove_tree
-from harness_core.storage.names import file_name, iso_time
+from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 _MAX_DAYS = 36_500
+_OPEN = ("running", "waiting")
 
 
 class Pruned(Frozen, frozen=True):
-    """The ids of the runs, and the bytes that they took."""
+    """The ids of the runs and the sessions, and the bytes that they took."""
 
     runs: list[str]
+    sessions: list[str]
     size: int
 
     @property
     def summary(self) -> str:
-        return f"{len(self.runs):,} run{'s' * (len(self.runs) != 1)} ({shown_size(self.size)})"
+        runs, sessions = len(self.runs), len(self.sessions)
+        also = f" and {sessions:,} session{'s' * (sessions != 1)}" * bool(sessions)
+        return f"{runs:,} run{'s' * (runs != 1)}{also} ({shown_size(self.size)})"
 
 
-def prune(roots: Roots, viewer: Viewer, days: float, *, dry_run: bool) -> Pruned:
-    """A run that has not ended stays, however old it is."""
-    if not 0 <= days <= _MAX_DAYS:
-        raise UsageError(f"The age must be between 0 and {_MAX_DAYS:,} days.")
-    runs, limit = Runs(roots.data), iso_time(time.time() - days * 86400)
-    ended = (run for run in visible_runs(roots, viewer) if run.status not in ("running", "waiting"))
-    old = [run for run in ended if _is_before(run.ended_at or run.started_at, limit)]
-    size = size_of(roots.run_folder(run.id) for run in old)
-    if old and not dry_run:
-        old = list(filter(runs.prune, old))
-        remove_tree(run_cache(roots))
-        Index(roots.data).drop("runs", {file_name(run.id) for run in old})
-    return Pruned([run.id for run in old], size)
+class Pruning:
+    """Unlike forgetting, this leaves facts, their quotations and the Inbox as they are. What has not ended stays."""
+
+    def __init__(
+        self,
+        roots: Roots,
+        catalog: SessionCatalog,
+        sessions: Sessions,
+        approvals: Approvals,
+        models: Models,
+        features: FeatureHooks,
+    ) -> None:
+        self._roots = roots
+        self._catalog = catalog
+        self._sessions = sessions
+        self._approvals = approvals
+        self._models = models
+        self._features = features
+
+    def prune(self, viewer: Viewer, days: float, *, with_sessions: bool, dry_run: bool) -> Pruned:
+        if not 0 <= days <= _MAX_DAYS:
+            raise UsageError(f"The age must be between 0 and {_MAX_DAYS:,} days.")
+        roots, limit = self._roots, datetime.now(UTC) - timedelta(days)
+        ended = (run for run in visible_runs(roots, viewer) if run.status not in _OPEN)
+        runs = [run for run in ended if _is_before(run.ended_at or run.started_at, limit)]
+        seen = (one for one in (self._catalog.all() if with_sessions else ()) if viewer.sees_run(one.caller))
+        sessions = [one.id for one in seen if self._is_idle(one, limit)]
+        size = size_of([*(roots.run_folder(run.id) for run in runs), *map(roots.session_folder, sessions)])
+        if not dry_run:
+            sessions = [id for id in sessions if self._remove_session(id, limit)]
+            if runs := list(filter(Runs(roots.data).prune, runs)):
+                remove_tree(run_cache(roots))
+                Index(roots.data).drop("runs", {file_name(run.id) for run in runs})
+        return Pruned([run.id for run in runs], sessions, size)
+
+    def _is_idle(self, session: SessionFile | None, limit: datetime) -> bool:
+        """A workspace may hold work that is nowhere else, so its session stays."""
+        if not session or session.workspace or not _is_before(session.updated_at, limit):
+            return False
+        return self._catalog.view(session).status not in _OPEN
+
+    def _remove_session(self, id: str, limit: datetime) -> bool:
+        with suppress(Conflict), self._sessions.ended(id):
+            if self._is_idle(self._catalog.get(id), limit):  # it may have had a turn since
+                self._features.session_discarded(session_id=id)
+                self._features.forget_session(session_id=id)
+                self._features.forget_runs(session_id=id, run_ids=set())  # what goes by session, such as checkpoints
+                self._approvals.remove(lambda approval: approval.session_id == id)
+                self._models.assignments.forget(id)
+                self._catalog.forget(id)
+                return True
+        return False
 
 
-def _is_before(time: str, limit: str) -> bool:
+def _is_before(time: str, limit: datetime) -> bool:
     """An imported run's time may be in any zone."""
     with suppress(ValueError, TypeError):
-        return datetime.fromisoformat(time) <= datetime.fromisoformat(limit)
+        return datetime.fromisoformat(time) <= limit
     return False
 
 

@@ -54,7 +54,7 @@ class HistoryHooks:
 
     def history_search(self, ctx: Context, query: str) -> str:
         """Search your past conversations by keywords, names or dates."""
-        from harness_core.features.history import recall
+        from harness_core.features.history.search import for_agent
 
         cancel = self._running.get(ctx.run_id).context.cancel
-        return recall.search(self._roots.data, ctx.caller, query, cancel, self.semantic.similarities())
+        return for_agent(self._roots.data, ctx.caller, query, cancel, self.semantic.similarities())

@@ -9,13 +9,14 @@ import msgspec
 from harness_core.agent.record import RunFile
 from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
+from harness_core.api.container import Container
 from harness_core.api.table import method
 from harness_core.features.authors import Viewer
-from harness_core.features.history.disk import Pruned, prune
+from harness_core.features.history.disk import Pruned, Pruning
 from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
-from harness_core.features.history.recall import MessageHit, Recall
 from harness_core.features.history.runs import Spoken, spoken, visible_run, visible_runs
+from harness_core.features.history.search import MessageHit, RunSearch
 from harness_core.host.features import FeatureHooks
 from harness_core.search.index import CORPORA, Index
 from harness_core.storage.roots import Roots
@@ -36,7 +37,8 @@ class Indexed(Frozen, frozen=True):
 class HistoryMethods:
     """`harness.history`: listing, searching and importing past runs."""
 
-    def __init__(self, roots: Roots, features: FeatureHooks, hooks: HistoryHooks) -> None:
+    def __init__(self, roots: Roots, features: FeatureHooks, hooks: HistoryHooks, container: Container) -> None:
+        self._container = container
         self._roots = roots
         self._features = features
         self._semantic = hooks.semantic
@@ -46,21 +48,21 @@ class HistoryMethods:
         self, query: str, limit: int = 10, agent_id: str | None = None, *, user_id: str | None = None
     ) -> builtins.list[MessageHit]:
         """The messages that fit a query best, each with its date and neighbours. Any text is a valid query."""
-        recall = Recall(self._roots.data)
+        searching = RunSearch(self._roots.data)
         if self._semantic.is_on:
-            recall.catch_up()
+            searching.catch_up()
             self._semantic.wait("runs", briefly=True)
-        return recall.search(query, Viewer.person(agent_id, user_id), limit, self._semantic.similarities())
+        return searching.search(query, Viewer.person(agent_id, user_id), limit, self._semantic.similarities())
 
     @method
     def import_(
         self, runs: Sequence[ImportedRun], agent_id: str | None = None, *, user_id: str | None = None
     ) -> Imported:
         """Store conversations from elsewhere as runs. One that is there already is skipped."""
-        data_root, given = self._roots.data, msgspec.convert(runs, builtins.list[ImportedRun])
+        given = msgspec.convert(runs, builtins.list[ImportedRun])
         caller = Caller(agent_id=agent_id, user_id=None if user_id is None else check_user_id(user_id))
         result = import_runs(self._roots, given, caller)
-        Recall(data_root).catch_up()
+        RunSearch(self._roots.data).catch_up()
         self._semantic.wait("runs")
         return result
 
@@ -74,20 +76,27 @@ class HistoryMethods:
     def reindex(self) -> Indexed:
         """Make the search index again from the files."""
         Index(self._roots.data).clear()
-        indexed = Indexed(Recall(self._roots.data).catch_up(), sum(self._features.index_pages()))
+        indexed = Indexed(RunSearch(self._roots.data).catch_up(), sum(self._features.index_pages()))
         for corpus in CORPORA:
             self._semantic.wait(corpus)
         return indexed
 
     @method
     def prune(
-        self, older_than: float, agent_id: str | None = None, *, user_id: str | None = None, dry_run: bool = False
+        self,
+        older_than: float,
+        agent_id: str | None = None,
+        *,
+        user_id: str | None = None,
+        sessions: bool = False,
+        dry_run: bool = False,
     ) -> Pruned:
         """Delete the records of the runs that ended more than `older_than` days ago. With `dry_run`, only name them.
 
-        Conversations, facts and pages stay. Those runs can no longer be searched, replayed or quoted.
+        With `sessions`, the conversations that have been idle for as long go too. Facts and pages stay.
         """
-        return prune(self._roots, Viewer.person(agent_id, user_id), older_than, dry_run=dry_run)
+        viewer = Viewer.person(agent_id, user_id)
+        return self._container.get(Pruning).prune(viewer, older_than, with_sessions=sessions, dry_run=dry_run)
 
     @method
     def list(

@@ -86,7 +86,7 @@ class FactStore:
 
     def drop_quotes(self, run_ids: Collection[str]) -> None:
         """Take what these runs said out of the facts that quote it, and out of their revisions."""
-        if self._store.root.exists():
+        if run_ids and self._store.root.exists():
             with self._store.writing():
                 erasing.rewrite_facts(self._store, lambda text: without_quote(text, run_ids))
 

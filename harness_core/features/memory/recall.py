@@ -15,7 +15,7 @@ from harness_core.features.wiki.credentials import may_have_credential
 from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.run_events import ContextNotice, MemoryRecalled
 from harness_core.search.ranking import MAX_QUERY, Hit
-from harness_core.search.terms import key_terms
+from harness_core.search.terms import key_terms, words
 from harness_core.storage.files import interruptible
 from hookspecs import AddContext, Message, ToolMessage, UserMessage
 
@@ -28,6 +28,7 @@ _SIMILAR = 0.35
 """The similarity at which a fact bears on a prompt, whatever their words."""
 _COMMON = 50
 """A word that more passages have picks out none of them."""
+_FIRST_PERSON = frozenset(["i", "me", "my", "we", "us", "our"])
 
 _EVERYDAY = """
     add agent ago already always another answer anything app ask back bad begin best better big bit black blue call
@@ -60,7 +61,10 @@ class FactRecall:
             turn.context.emit(ContextNotice(f"No facts were recalled. {error.message}"))
             return None
         asked = set(key_terms(prompt[:MAX_QUERY]))
-        relevant = [hit for hit in hits if _bears_on(hit, asked) and not may_have_credential(hit.passage.text)]
+        is_personal = not _FIRST_PERSON.isdisjoint(words(prompt[:MAX_QUERY]))
+        relevant = [
+            hit for hit in hits if _bears_on(hit, asked, is_personal) and not may_have_credential(hit.passage.text)
+        ]
         paths, lines, texts = [], [], []
         for hit in relevant[:_MAX_FACTS]:
             passage = hit.passage
@@ -97,12 +101,16 @@ class FactRecall:
             return self._pages.facts(prompt, viewer, 2 * _MAX_FACTS, similarities, context.cancel.check)
 
 
-def _bears_on(hit: Hit, asked: set[str]) -> bool:
-    """It is near in meaning, or has most of the prompt's words, or enough telling ones for the prompt's length."""
+def _bears_on(hit: Hit, asked: set[str], is_personal: bool) -> bool:
+    """It is near in meaning, or has most of the prompt's words, or enough telling ones for the prompt's length.
+
+    One everyday word counts only in a prompt that `is_personal`: in "Where do I work?", but not in "Does it work?".
+    """
     shared = asked.intersection(hit.terms)
     telling = sum(1 if hit.terms[term] <= _COMMON else 0.5 for term in shared if not _is_everyday(term))
     needed = 1 if len(asked) <= 15 else 2 if len(asked) <= 100 else 3
-    return hit.similarity >= _SIMILAR or len(shared) > len(asked) / 2 or telling >= needed
+    has_most = len(shared) > len(asked) / 2 and (is_personal or telling > 0 or len(shared) > 1)
+    return hit.similarity >= _SIMILAR or has_most or telling >= needed
 
 
 def _is_everyday(term: str) -> bool:

@@ -128,7 +128,7 @@ class PageStore:
 
     def written_by(self, run_ids: Collection[str]) -> list[str]:
         """The pages that these runs changed, and that still exist."""
-        if not self.root.exists():
+        if not (run_ids and self.root.exists()):
             return []
         with self.writing():
             paths = {path for one in self.revisions.log.readable() if one.run_id in run_ids for path in one.pages}

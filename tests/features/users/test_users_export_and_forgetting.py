@@ -115,7 +115,7 @@ def test_forgetting_interrupts_her_turn(home):
 def test_forgetting_that_was_cut_short_is_finished_by_calling_again(home, monkeypatch):
     turn(home, ALICE, save(ALICE))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Runs, "remove", lambda self, name: 1 / 0)
+        patch.setattr(Runs, "erase", lambda self, names: 1 / 0)
         home.harness.users.forget(ALICE)
     home.harness.users.forget(ALICE)
     assert b"zanzibar" not in on_disk(home)

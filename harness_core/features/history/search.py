@@ -21,6 +21,8 @@ from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
 _NEIGHBOURS = 2
+_SHOWN = 300
+"""Characters that the agent is shown of the message before a hit and of the one after."""
 
 
 class MessageHit(Frozen, frozen=True):
@@ -36,7 +38,7 @@ class MessageHit(Frozen, frozen=True):
     neighbours: list[Spoken]
 
 
-class Recall:
+class RunSearch:
     """The search over past runs. Indexing many takes seconds, so `cancel` is checked before each."""
 
     def __init__(self, data_root: Path, cancel: CancelToken | None = None) -> None:
@@ -117,12 +119,10 @@ def _hit(corpus: Corpus, found: Passage, score: float) -> MessageHit:
     return MessageHit(found.source, own.index, own.role, own.name, own.text, own.at, score, found.text, near)
 
 
-_NEIGHBOUR = 300
-"""Characters shown of the message before a hit and of the one after."""
-
-
-def search(data_root: Path, caller: Caller, query: str, cancel: CancelToken, similarities: Similarities | None) -> str:
-    hits = Recall(data_root, cancel).search(query, Viewer.agent(caller), 10, similarities)
+def for_agent(
+    data_root: Path, caller: Caller, query: str, cancel: CancelToken, similarities: Similarities | None
+) -> str:
+    hits = RunSearch(data_root, cancel).search(query, Viewer.agent(caller), 10, similarities)
     shown: set[tuple[str, int]] = {(hit.run_id, hit.index) for hit in hits}
     return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
 
@@ -133,7 +133,5 @@ def _lines(hit: MessageHit, shown: set[tuple[str, int]]) -> Iterator[str]:
     for near in hit.neighbours:
         if abs(near.index - hit.index) == 1 and (hit.run_id, near.index) not in shown:
             shown.add((hit.run_id, near.index))
-            lines[near.index] = f"{near.name or near.role}: {near.text[:_NEIGHBOUR]}" + "…" * (
-                len(near.text) > _NEIGHBOUR
-            )
+            lines[near.index] = f"{near.name or near.role}: {near.text[:_SHOWN]}" + "…" * (len(near.text) > _SHOWN)
     yield from (f"[{index}] {line}" for index, line in sorted(lines.items()))
