@@ -15,7 +15,7 @@ from harness_core.host.context import unheard
 from harness_core.host.events import EventBus
 from harness_core.run_events import Denied, EventBody, Listener, RunEnded, RunEvent, RunResult, TextDelta, ThinkingDelta
 from harness_core.storage.document import Versioned, load, save
-from harness_core.storage.files import regular, storing, write_atomic
+from harness_core.storage.files import create, regular, storing, write_atomic
 from harness_core.storage.journal import Journal, Writer
 from harness_core.storage.names import new_id, now
 from harness_core.storage.roots import Roots
@@ -95,20 +95,18 @@ def save_shared(roots: Roots, path: Path, value: msgspec.Struct) -> None:
     One of 256 notes in the cache, chosen by the content, names the folder to try.
     """
     content = msgspec.json.encode(value)
-    note = f"{run_cache(roots)}/{path.stem}-{blake3(content).hexdigest(1)}"
+    parent, folder, name = str(path).rsplit("/", 2)
+    note = f"{run_cache(roots)}/{blake3(content).hexdigest(1)}-{name.removesuffix('.json')}"
     link = f"{path}.tmp"  # checked under this name, since the earlier file may be replaced at any time
-    with suppress(OSError, ValueError), open(note, "rb") as earlier:
-        os.link(f"{path.parents[1]}/{earlier.read().decode()}/{path.name}", link)
-        try:
-            with open(link, "rb", opener=regular) as file:
-                if file.read() == content and not path.exists():
-                    return os.rename(link, path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(link)
+    with suppress(OSError, ValueError), open(note, "rb", 0) as earlier:
+        os.link(f"{parent}/{earlier.read().decode()}/{name}", link)
+        with suppress(OSError), open(link, "rb", 0, opener=regular) as file:
+            if file.read() == content and not os.path.exists(path):
+                return os.rename(link, path)
+        os.unlink(link)
     write_atomic(path, content, durable=False)
     with suppress(OSError), open(note, "w") as latest:
-        latest.write(path.parent.name)
+        latest.write(folder)
     return None
 
 
@@ -141,10 +139,9 @@ class RunRecord:
         folder = roots.run_folder(run.id)
         with Journal(folder / "events.jsonl", RunEvent).writing() as writer:
             record = cls(roots, run, writer, listeners)
-            with storing(record._marker), suppress(FileExistsError):
-                record._marker.parent.mkdir(exist_ok=True)
-                with open(record._marker, "xb", buffering=0) as marker:
-                    marker.write(bytes(folder))
+            if not os.path.lexists(marker := str(record._marker)):
+                with storing(marker), open(create(marker, os.O_WRONLY), "wb", 0) as file:
+                    file.write(bytes(folder))
             begin_run(roots, run)
             yield record
 

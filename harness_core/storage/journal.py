@@ -10,7 +10,7 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.damage import warn
-from harness_core.storage.files import holding, regular, stamp, storing, write_atomic
+from harness_core.storage.files import create, holding, regular, stamp, storing, write_atomic
 
 _encode = msgspec.json.Encoder().encode_lines
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -70,14 +70,9 @@ class Journal[T]:
     @contextmanager
     def writing(self, *, wait: bool = True) -> Iterator[Writer[T]]:
         """Be the only writer for the length of the block. Without `wait`, another one raises `BlockingIOError`."""
-        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
         while True:
             with storing(self.path):
-                try:
-                    descriptor = os.open(self.path, flags, 0o600)
-                except FileNotFoundError:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
-                    descriptor = os.open(self.path, flags, 0o600)
+                descriptor = create(str(self.path), os.O_RDWR | os.O_APPEND)
             with holding(descriptor, wait=wait):
                 status = os.fstat(descriptor)
                 if (stamp(self.path) or [None])[0] == status.st_ino:  # or the writer before has replaced the file
