@@ -1,5 +1,6 @@
 """200 sessions at once with ten guards each, with the usual limit on descriptors and with 1,024. Linux only."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -33,7 +34,8 @@ class ReadingServer(ChatServer):
     request_queue_size = SESSIONS
 
     def events(self, body):
-        script = Script(lambda last: last if "+" in last else call("read", path="a.txt"))
+        last = json.loads(body)["messages"][-1]
+        script = Script(last["content"] if last["role"] == "tool" else call("read", path="a.txt"))
         return ChatServer.events(SimpleNamespace(script=script, remember=False), body)
 
 

@@ -67,11 +67,15 @@ def steer(queue: SteeringQueue, session_id: str, text: str, images: Sequence[Ima
     return enqueue(queue, session_id, checked_message(text, images, source))
 
 
+def check_source(source: str | None) -> None:
+    if source is not None and not source.strip():
+        raise UsageError("The source is empty.", "Leave it out for a message of the person's.")
+
+
 def checked_message(text: str, images: Sequence[Image], source: str | None) -> SteeringMessage:
     if not text.strip() and not images:
         raise UsageError("The message is empty.")
-    if source is not None and not source.strip():
-        raise UsageError("The source is empty.", "Leave it out for a message of the person's.")
+    check_source(source)
     check_images(images)
     return SteeringMessage(new_id(), well_formed(text), tuple(images), source)
 

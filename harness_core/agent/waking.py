@@ -108,7 +108,7 @@ class Wakeups:
         """Run the turn that is due, if one is. The latest such message is its prompt, and the others come first."""
         queue = self._features.steering_queue()
         with self._lock:
-            if (message := self._due(session_id)) is None:
+            if (message := self.due(session_id)) is None:
                 return None
             session = self._open[session_id]
             session.waking.clear()
@@ -131,7 +131,8 @@ class Wakeups:
                 return None
             raise
 
-    def _due(self, session_id: str) -> SteeringMessage | None:
+    def due(self, session_id: str) -> SteeringMessage | None:
+        """The message that would be the prompt of a turn now."""
         with self._lock:
             if (session := self._open.get(session_id)) is None or session.is_busy or not session.waking:
                 return None
@@ -139,7 +140,7 @@ class Wakeups:
             return next((message for message in reversed(waiting) if message.id in session.waking), None)
 
     def _announce(self, session_id: str) -> None:
-        if self._due(session_id) is None:
+        if self.due(session_id) is None:
             return
         if self.on_due:
             self.on_due(session_id)

@@ -29,6 +29,7 @@ from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.steering import PostgresSteeringQueue
 from harness_core.runner.turns import Submission
 from harness_core.runner.users import Users
+from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.files import locked
 from hookspecs import Usage, UserMessage
 from hookspecs.payloads import Status
@@ -50,6 +51,7 @@ class Attempts:
         lock_file: Path | None,
         catalog: SessionCatalog,
         forgetting: Forgetting,
+        wakeups: QueuedWakeups,
     ) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._database = database
@@ -61,6 +63,7 @@ class Attempts:
         self._forgetting: str | None = None
         self._catalog = catalog
         self._eraser = forgetting
+        self._wakeups = wakeups
 
     def make(self, claim: Claim) -> None:
         """End the turn or give it back. If this raises, the next heartbeat gives it back."""
@@ -121,6 +124,7 @@ class Attempts:
             workspace = named or session.workspace or turn.workspace
             turn = turn.replace(model=turn.model or session.model, workspace=workspace)
         claim.cancel.check()
+        self._wakeups.note(session_id, run_id, turn)
         result = self._harness.sessions.run(
             **msgspec.structs.asdict(self._limits.applied(turn, self._harness.models.get_default())),
             session_id=session_id,

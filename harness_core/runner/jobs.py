@@ -1,7 +1,6 @@
 """Procrastinate's job manager, made to outlast the database and to leave alone a job that it has lost.
 
-As it comes, a worker stops at the first failed query, ends a job that another has since taken, and looks for the next
-job behind a lock only when it polls.
+As it comes, a worker stops at the first failed query, and ends a job that another has since taken.
 """
 
 import asyncio
@@ -47,7 +46,7 @@ class Jobs(JobManager):
         self.fetching = asyncio.Lock()
         self._takeover = takeover
         self._on_forgotten = on_forgotten
-        self._has_news = self._is_cut_off = False
+        self._is_cut_off = False
         self._tell_worker: NotificationCallback | None = None
 
     def claim_on(self, job: Job) -> Claim:
@@ -68,21 +67,16 @@ class Jobs(JobManager):
         return []
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
-        """The worker forgets the news that comes during a fetch, so this looks again."""
-        self._has_news = True
         async with self.fetching:
-            while self._has_news and not self.is_draining:
-                self._has_news = False
-                with suppress(ConnectorException):
-                    if job := await super().fetch_job(queues, worker_id):
-                        self.claims[_key(job)] = Claim(*_key(job))
-                        return job
+            with suppress(ConnectorException):
+                if not self.is_draining and (job := await super().fetch_job(queues, worker_id)):
+                    self.claims[_key(job)] = Claim(*_key(job))
+                    return job
         return None
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
-        """The attempt has ended its job behind the fence. The session's next turn may now be free."""
+        """The attempt has ended its job behind the fence."""
         del self.claims[_key(job)]
-        await self._wake()
 
     async def listen_for_jobs(
         self, *, on_notification: NotificationCallback, queues: Iterable[str] | None = None
@@ -150,7 +144,6 @@ class Jobs(JobManager):
         return None
 
     async def _wake(self) -> None:
-        self._has_news = True
         if self._tell_worker:
             await self._tell_worker(channel="", notification={"type": "job_inserted", "job_id": 0})
 

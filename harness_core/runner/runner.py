@@ -25,6 +25,7 @@ from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
 from harness_core.runner.stores import FORGOTTEN_CHANNEL, PostgresConversationStore, PostgresTranscriptStore
 from harness_core.runner.users import FORGOTTEN_USERS
+from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.roots import StrPath
 
 log = logging.getLogger("harness.runner")
@@ -73,8 +74,10 @@ class Runner:
             )
             exits.enter_context(self.harness)
             lock_file = None if locked is None else exits.enter_context(self.harness.plugins.holding_lock(Path(locked)))
+            wakeups = self.harness.add_feature(QueuedWakeups, database=database)
+            self.harness.sessions.on_wake(wakeups.submit)
             self._attempts = self.harness.add_feature(
-                Attempts, database=database, harness=self.harness, limits=limits, lock_file=lock_file
+                Attempts, database=database, harness=self.harness, limits=limits, lock_file=lock_file, wakeups=wakeups
             )
             eraser = exits.enter_context(ThreadPoolExecutor(1, "forgetting"))
             on_forgotten = {

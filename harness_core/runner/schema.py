@@ -54,8 +54,10 @@ def failure(error: psycopg.Error) -> StorageError:
     return StorageError(f"Cannot use the database: {reason.rstrip('.')}.")
 
 
-VERSION = 4
-"""`migrations/N.sql` leads to version N. One that needs a newer Procrastinate schema includes that step too."""
+VERSION = 5
+"""`migrations/N.sql` leads to version N."""
+_QUEUE_STEPS = {5: ("03.11.*", "03.12.*")}
+"""Those of Procrastinate's own migrations that lead to a version. A new database has them already."""
 
 _MIGRATE = "Run: harness runner migrate --database URL"
 
@@ -74,6 +76,8 @@ def migrate(url: str) -> Migrated:
         if (before := _version(connection)) == 0:
             _create_queue(connection)
         for version in range(before + 1, VERSION + 1):
+            if before and version in _QUEUE_STEPS:
+                _upgrade_queue(connection, _QUEUE_STEPS[version])
             connection.execute((Path(__file__).with_name("migrations") / f"{version:04}.sql").read_bytes())
             connection.execute("INSERT INTO harness_schema VALUES (%s)", [version])
     return Migrated(before, VERSION)
@@ -106,6 +110,13 @@ def _create_queue(connection: psycopg.Connection) -> None:
             "Give the runners a database of their own.",
         )
     connection.execute(SchemaManager.get_schema())
+
+
+def _upgrade_queue(connection: psycopg.Connection, patterns: tuple[str, ...]) -> None:
+    from procrastinate.schema import SchemaManager
+
+    for step in (path for each in patterns for path in sorted(Path(SchemaManager.get_migrations_path()).glob(each))):
+        connection.execute(step.read_bytes().replace(b" CONCURRENTLY", b""))  # which no transaction may hold
 
 
 def _has(connection: psycopg.Connection, table: str) -> bool:

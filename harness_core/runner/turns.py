@@ -49,6 +49,7 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     task: TaskScope | None = None
     launch: Launch | None = None
     output_schema: dict[str, Any] | None = None
+    source: str | None = None
 
     def to_resume(self) -> Submission:
         """Without the prompt, which no redacting hook has seen, and which is in the conversation by then."""

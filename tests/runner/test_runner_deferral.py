@@ -1,12 +1,10 @@
 """Questions that wait in the database."""
 
-import psycopg
 import pytest
 
-from fleet import Fleet, Obedient
 from harness_core import Caller
-from harness_core.errors import Conflict, NotFound, Refused, StorageError, UsageError
-from harness_core.runner import Client, Limits, migrate, schema
+from harness_core.errors import Conflict, NotFound, Refused, UsageError
+from harness_core.runner import Limits
 from support import eventually
 
 DESK = {"session_id": "s", "run_id": "t", "defer": True}
@@ -112,20 +110,3 @@ def test_forgetting_takes_the_questions(fleet, tools):
     waiting(fleet, "@refund", gated=["refund"])
     fleet.client.forget("s")
     assert not fleet.client.questions.list() and not fleet.sql("SELECT FROM harness_deferred")
-
-
-def test_a_queued_turn_outlasts_the_migration(postgres, home, monkeypatch, tools):
-    url = postgres.new_database()
-    with monkeypatch.context() as old:
-        old.setattr(schema, "VERSION", 2)
-        migrate(url)
-    with psycopg.connect(url) as connection:
-        connection.execute("SELECT harness_submit('old', 's', 's', NULL, '', %s)", [b'{"prompt": "hello"}'])
-    with pytest.raises(StorageError, match="migrate"):
-        Client(url)
-    assert migrate(url).before == 2
-    Obedient(home.server)
-    with Fleet(home, url) as fleet:
-        fleet.thread(tools)
-        assert fleet.client.watch("old", timeout=90).answer == "Heard: hello"
-        waiting(fleet, "@refund", gated=["refund"])

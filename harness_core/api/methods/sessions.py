@@ -21,7 +21,7 @@ from harness_core.agent.request import (
     working_folder,
 )
 from harness_core.agent.sessions import Sessions
-from harness_core.agent.steering import Steered, SteeringMessage, steer
+from harness_core.agent.steering import Steered, check_source, SteeringMessage, steer
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
@@ -129,6 +129,7 @@ class SessionsMethods:
         output_schema: dict[str, Any] | None = None,
         run_id: str | None = None,
         resume: bool = False,
+        source: str | None = None,
         on_event: Listener | None = None,
         cancel: CancelToken | None = None,
     ) -> RunResult[Output]:
@@ -147,9 +148,11 @@ class SessionsMethods:
         `deps` reaches the application's own tools as `ctx.deps`. `max_requests` counts those of child turns too.
         With an `output` type or an `output_schema`, the result's `output` is the answer, parsed and checked.
         With `defer`, a turn that needs an answer ends as "waiting", and `resume` goes on with it under its options.
+        A prompt with a `source` is not the person's word.
         """
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
+        check_source(source)
         _check_lists(
             attachments=attachments, tools=tools, gated=gated, allow=allow, deny=deny, plugins=plugins, dirs=dirs
         )
@@ -161,7 +164,8 @@ class SessionsMethods:
         folder, workspace = working_folder(cwd), self._workspace(session_id, cwd, workspace)
         bare = cwd is None and workspace is None
         request = TurnRequest(
-            prompt=Prompt(well_formed(prompt), tuple(images)),
+            prompt=Prompt(well_formed(prompt), tuple(images), source),
+            source=source,
             session_id=session_id or new_id(),
             cwd=folder,
             dirs=tuple(map(added_folder, dirs)),
