@@ -21,7 +21,7 @@ from harness_core.agent.request import (
     working_folder,
 )
 from harness_core.agent.sessions import Sessions
-from harness_core.agent.steering import Steered, check_source, SteeringMessage, steer
+from harness_core.agent.steering import Steered, SteeringMessage, check_source, steer
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import ApplicationTools, ToolProvider
