@@ -20,7 +20,7 @@ from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.reasoning import Wish, budget_for, effort_for
 from plugins_builtin.models.schemas import closed
 from plugins_builtin.models.services import Dialect
-from plugins_builtin.models.writer import Writer, filled, in_order, name_of, raw
+from plugins_builtin.models.writer import RequestWriter, filled, in_order, name_of, raw
 
 _MAX_TOKENS = 32_000
 """For a model whose own limit is not known."""
@@ -119,7 +119,7 @@ class _Reader(Reader):
         self.usage = Usage(1, fresh + read + written, output, read, written)
 
 
-class _Writer(Writer):
+class _Writer(RequestWriter):
     path = "/messages"
     reader = _Reader
 

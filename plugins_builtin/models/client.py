@@ -12,8 +12,8 @@ from plugins_builtin.models.endpoint import endpoint_for
 from plugins_builtin.models.failures import MalformedCall
 from plugins_builtin.models.lessons import Lessons, first_unrefused, is_about_past_reasoning, note_refused, remedy
 from plugins_builtin.models.reasoning import reasoning_in, wish_in
-from plugins_builtin.models.transport import Exchange
-from plugins_builtin.models.writer import Writer
+from plugins_builtin.models.transport import HttpExchange
+from plugins_builtin.models.writer import RequestWriter
 
 _MAX_REMEDIES = 8
 
@@ -59,19 +59,19 @@ class _Client:
                 if not (may_help and remedies_left and self._adapt(body, str(error))):
                     raise
 
-    def _writer(self) -> Writer:
+    def _writer(self) -> RequestWriter:
         """The session's writer if this request carries on from its last one, or else a new one."""
         request, dialect = self._request, self._lessons.dialect
-        writer: Writer | None = self._memo.pop("writer", None)  # taken, since child turns share the memo
+        writer: RequestWriter | None = self._memo.pop("writer", None)  # taken, since child turns share the memo
         is_same = writer and (writer.dialect, writer.provider) == (dialect, request.account.provider)
         if writer and is_same and writer.leads_to(request) and not self._reasoning_is_refused:
             return writer
         messages = request.messages[request.known :]
         reasons_from = len(messages) if self._reasoning_is_refused else first_unrefused(messages, self._ctx)
-        kind: type[Writer] = import_module(f"{__package__}.{dialect.format}").WRITER
+        kind: type[RequestWriter] = import_module(f"{__package__}.{dialect.format}").WRITER
         return kind(dialect, request.account.provider, reasons_from)
 
-    def _send(self, path: str, body: dict[str, Any]) -> AbstractContextManager[Exchange]:
+    def _send(self, path: str, body: dict[str, Any]) -> AbstractContextManager[HttpExchange]:
         url, body = self._endpoint.route(path, body)
         return self._endpoint.send(url, msgspec.json.encode(body), max(self._ctx.settings["stall_timeout"], 0.1))
 

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from hookspecs import ModelError
-from plugins_builtin.models.http1 import Response, request_head
+from plugins_builtin.models.http1 import HttpResponse, request_head
 
 _CONNECT_TIMEOUT = 15
 _MAX_IDLE = 4
@@ -92,7 +92,7 @@ class Route:
 
 def _tunnel(to_proxy: socket.socket, proxy: SplitResult, authority: str) -> None:
     to_proxy.sendall(request_head("CONNECT", authority, {"Host": authority, **_credentials(proxy)}))
-    if (status := Response(to_proxy).status) != 200:
+    if (status := HttpResponse(to_proxy).status) != 200:
         from http import HTTPStatus
 
         raise OSError(f"the proxy answered {status} {HTTPStatus(status).phrase if status in HTTPStatus else ''}")

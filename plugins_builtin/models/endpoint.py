@@ -13,7 +13,7 @@ from plugins_builtin.models import failures
 from plugins_builtin.models.events import batches
 from plugins_builtin.models.listing import ListedModel, Page
 from plugins_builtin.models.services import dialect_of
-from plugins_builtin.models.transport import Exchange, exchange
+from plugins_builtin.models.transport import HttpExchange, exchange
 
 ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 """Anthropic keeps it unchanged, and gateways know it. Bedrock's older models refuse its successor, 2026-10-21."""
@@ -87,7 +87,7 @@ class Endpoint:
     @contextmanager
     def send(
         self, url: str, body: bytes | None, patience: float, query: dict[str, str] | None = None
-    ) -> Iterator[Exchange]:
+    ) -> Iterator[HttpExchange]:
         """Send a request. An answer that is not a success is raised."""
         if query := self.account.query | (query or {}):
             url = f"{url}?{urlencode(query)}"

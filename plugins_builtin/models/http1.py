@@ -22,7 +22,7 @@ def request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
     return "\r\n".join([f"{method} {target} HTTP/1.1", *lines, "", ""]).encode("latin-1")
 
 
-class Response:
+class HttpResponse:
     """An answer as it arrives. Making one waits for its head. The `on_…` methods are the parser's."""
 
     def __init__(self, connection: socket) -> None:

@@ -10,7 +10,7 @@ from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.reasoning import effort_for
 from plugins_builtin.models.schemas import openai_format
 from plugins_builtin.models.services import Dialect
-from plugins_builtin.models.writer import Writer, arguments_of, data_url, filled, name_of, raw
+from plugins_builtin.models.writer import RequestWriter, arguments_of, data_url, filled, name_of, raw
 
 _BRIDGE = raw({"role": "assistant", "content": "I have the results."})
 """Stands between a tool's message and a user's, for a server that wants a reply there."""
@@ -190,7 +190,7 @@ def _cost(usage: dict[str, Any]) -> float | None:
     return fee
 
 
-class _Writer(Writer):
+class _Writer(RequestWriter):
     path = "/chat/completions"
     reader = _Reader
 

@@ -21,7 +21,7 @@ from plugins_builtin.models import failures
 from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.reasoning import effort_for
 from plugins_builtin.models.schemas import openai_format
-from plugins_builtin.models.writer import Writer, arguments_of, data_url, filled, in_order, name_of, raw
+from plugins_builtin.models.writer import RequestWriter, arguments_of, data_url, filled, in_order, name_of, raw
 
 
 class _Part(msgspec.Struct):
@@ -134,7 +134,7 @@ class _Reader(Reader):
             self.finish("refusal" if self._has_refused else "stop")
 
 
-class _Writer(Writer):
+class _Writer(RequestWriter):
     path = "/responses"
     reader = _Reader
 

@@ -11,7 +11,7 @@ import msgspec
 from hookspecs import Chunk, Finish, ModelError, Thinking, ToolCall, Usage
 from hookspecs.models import FinishReason
 from plugins_builtin.models import failures
-from plugins_builtin.models.transport import Exchange
+from plugins_builtin.models.transport import HttpExchange
 
 _BEHIND = 32
 """With more events than this waiting, their text is passed on in one piece."""
@@ -52,7 +52,9 @@ class Reader(ABC):
     def close(self) -> None:
         """Give whatever is still being put together."""
 
-    def follow(self, reply: Exchange, events: Callable[[Iterable[bytes]], Iterator[list[bytes]]]) -> Iterator[Chunk]:
+    def follow(
+        self, reply: HttpExchange, events: Callable[[Iterable[bytes]], Iterator[list[bytes]]]
+    ) -> Iterator[Chunk]:
         for batch in events(self._until_complete(reply)):
             try:
                 for data in filter(None, batch):
@@ -111,7 +113,7 @@ class Reader(ABC):
         chunks, self.chunks = self.chunks, []
         return chunks
 
-    def _until_complete(self, reply: Exchange) -> Iterator[bytes]:
+    def _until_complete(self, reply: HttpExchange) -> Iterator[bytes]:
         """A failure after the reply is complete loses only its usage."""
         try:
             for block in reply.blocks():

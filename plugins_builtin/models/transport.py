@@ -10,7 +10,7 @@ from typing import cast
 
 from hookspecs import Host, ModelError
 from plugins_builtin.models.connections import Route
-from plugins_builtin.models.http1 import Response, request_head
+from plugins_builtin.models.http1 import HttpResponse, request_head
 
 _LINGER = 0.25
 """Seconds to wait for the end of a body whose content is complete, so that its connection can be used again."""
@@ -19,7 +19,7 @@ _DOWN = 180
 """Seconds to leave a server on this machine that is not running. That is too long for a turn to wait."""
 
 
-class Exchange:
+class HttpExchange:
     """`patience` is how many seconds of silence end it, and may be changed along the way."""
 
     def __init__(self, route: Route, headers: dict[str, str], body: bytes | None, patience: float) -> None:
@@ -98,7 +98,7 @@ class Exchange:
         self._arrivals.put(block)
         self._arrivals.put(None)
 
-    def _open(self) -> tuple[socket.socket, Response]:
+    def _open(self) -> tuple[socket.socket, HttpResponse]:
         """A server may close a kept connection just as it is used again. That is no failure, so another is made."""
         if connection := self._route.kept():
             with suppress(ConnectionError):
@@ -121,13 +121,13 @@ class Exchange:
             raise arrival
         return cast("socket.socket", arrival)
 
-    def _ask(self, connection: socket.socket) -> Response:
+    def _ask(self, connection: socket.socket) -> HttpResponse:
         try:
             self._uses(connection)
             connection.settimeout(self.patience)
             with suppress(BrokenPipeError, ConnectionResetError):  # a server may answer before it has read all
                 connection.sendall(self._request)
-            return Response(connection)
+            return HttpResponse(connection)
         except BaseException:
             connection.close()
             raise
@@ -169,9 +169,9 @@ class Exchange:
 @contextmanager
 def exchange(
     host: Host, url: str, headers: dict[str, str], body: bytes | None, patience: float, *, on_device: bool = False
-) -> Iterator[Exchange]:
+) -> Iterator[HttpExchange]:
     """Send a request over the session's connections, and wait for the headers of its answer."""
-    started = Exchange(Route(url, host.memo, on_device=on_device), headers, body, patience)
+    started = HttpExchange(Route(url, host.memo, on_device=on_device), headers, body, patience)
     try:
         with host.on_interrupt(started.abandon):
             started.start()

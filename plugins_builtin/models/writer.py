@@ -27,7 +27,7 @@ _SIGNATURES = {"iVBORw0KGg": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image
 """How each format starts, in base64. Anthropic refuses an image that is not what it is said to be."""
 
 
-class Writer(ABC):
+class RequestWriter(ABC):
     """A conversation in one dialect. It only grows, so each message is encoded once.
 
     Only `provider`'s own reasoning goes back, and only from the message `reasons_from` on.

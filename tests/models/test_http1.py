@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hookspecs import ModelError
-from plugins_builtin.models.http1 import Response, request_head
+from plugins_builtin.models.http1 import HttpResponse, request_head
 
 OK = b"HTTP/1.1 200 OK\r\n"
 
@@ -25,7 +25,7 @@ def framed(framing, pieces):
 
 def read(*arrivals):
     coming = iter(arrivals)
-    response = Response(SimpleNamespace(recv=lambda size: next(coming, b"")))
+    response = HttpResponse(SimpleNamespace(recv=lambda size: next(coming, b"")))
     return response, b"".join(iter(response.read, b""))
 
 
