@@ -21,11 +21,12 @@ from harness_core.run_events import (
     SteeringRefused,
 )
 from harness_core.storage.names import new_id
-from harness_core.terminal.dialogs import Field, Menu, Option, Picked
+from harness_core.terminal.dialogs import Field, Menu, MenuItem, Picked
 from harness_core.terminal.events import EventRenderer
 from harness_core.terminal.page import ChatPage
 from harness_core.terminal.screen import Screen
 from harness_core.terminal.steering import Steerer
+from harness_core.threads import in_thread
 from hookspecs import Caller
 
 
@@ -120,14 +121,24 @@ class Chat:
             self.status.busy_since = None
             self.screen.refresh()
 
+    def wait_for[T](self, activity: str, work: Callable[[], T]) -> T:
+        """For work that takes no token, and does no harm if it ends unheard. Escape stops the waiting."""
+        with self.screen.turn() as cancel, self.busy(activity):
+            result, is_over = in_thread(work, activity), threading.Event()
+            result.add_done_callback(lambda done: is_over.set())
+            with cancel.calling(is_over.set):
+                is_over.wait()
+            cancel.check()
+        return result.result()
+
     def progress(self, activity: str) -> None:
         self.status.activity = activity
 
-    def pick(self, title: str, options: Sequence[Option], **more: Any) -> Picked | None:
+    def pick(self, title: str, options: Sequence[MenuItem], **more: Any) -> Picked | None:
         picked: Picked | None = self.screen.ask(Menu(title, options, **more))
         return picked
 
-    def choose(self, title: str, options: Sequence[Option], **more: Any) -> Any:
+    def choose(self, title: str, options: Sequence[MenuItem], **more: Any) -> Any:
         """The value of the option that is picked, or None."""
         return picked.value if (picked := self.pick(title, options, **more)) else None
 
@@ -143,7 +154,7 @@ class Chat:
                 work()
             self.screen.refresh()
 
-        threading.Thread(target=quietly, daemon=True).start()
+        in_thread(quietly, "background")
 
     def _learn_window(self, model: str | None) -> None:
         window = self.harness.models.describe(model).context_window if model else None

@@ -10,7 +10,7 @@ from shlex import quote
 from harness_core.agent.slash_commands import is_path, split_command
 from harness_core.errors import HarnessError, NotFound, Stopped, nearest
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands import COMMANDS, Command, looks, models, modes, plugins, sessions, shell
+from harness_core.terminal.commands import COMMANDS, OwnCommand, looks, models, modes, plugins, sessions, shell
 from harness_core.terminal.painter import text
 from harness_core.terminal.screen import Closed
 
@@ -91,7 +91,7 @@ def _handle(chat: Chat, line: str) -> None:
     return None
 
 
-def _own_command(chat: Chat, name: str) -> Command | None:
+def _own_command(chat: Chat, name: str) -> OwnCommand | None:
     """Our names come before any plugin's, so that none can stand in for `/plugins`. The aliases come after."""
     if name in _ALIASES and name not in looks.brought(chat):
         name = _ALIASES[name]

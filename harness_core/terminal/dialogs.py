@@ -50,7 +50,7 @@ class Dialog:
             self.answer.set_result(answer)
 
 
-class Option(NamedTuple):
+class MenuItem(NamedTuple):
     """A row of a menu. `mark` is a role and a sign. Typing one of the `words` picks it, whatever else matches."""
 
     value: Any
@@ -77,7 +77,7 @@ class Menu(Dialog):
     def __init__(
         self,
         title: str,
-        options: Sequence[Option],
+        options: Sequence[MenuItem],
         *,
         at: int | None = 0,
         keys: Mapping[str, str] | None = None,
@@ -138,7 +138,7 @@ class Menu(Dialog):
         return rows + [[("class:muted", f"  {(at or 0) + 1} of {len(shown)}")]] * (len(shown) > room)
 
 
-def _row(option: Option, chosen: bool, column: int) -> list[tuple[str, str]]:
+def _row(option: MenuItem, chosen: bool, column: int) -> list[tuple[str, str]]:
     (role, sign), gap = option.mark, " " * max(column - get_cwidth(option.label[:column]), 0)
     label = ("selected" if chosen else "", option.label)
     return [
@@ -163,7 +163,7 @@ class Field(Dialog):
         self.container = HSplit([_line("title", title), self.window, _line("muted", hint)])
 
 
-class Viewer(Dialog):
+class Pager(Dialog):
     """Shows one of `total` pages, starting `at` one. `page(index, width)` gives its rows."""
 
     def __init__(self, title: str, total: int, page: Callable[[int, int], Rows], at: int = 0) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from rich.console import Group, RenderableType
 
 from harness_core.terminal import calls, theme
-from harness_core.terminal.dialogs import Rows, Viewer
+from harness_core.terminal.dialogs import Pager, Rows
 from harness_core.terminal.editor import PROMPT
 from harness_core.terminal.markdown import CopyableMarkdown, MarkdownPiece, MarkdownSplitter
 from harness_core.terminal.painter import Hanging, Painter, text
@@ -49,8 +49,8 @@ class ChatPage:
         """For lines that are already wrapped, or are there to be copied."""
         self._write(["", *self._painter.lines(Group(*parts), _UNWRAPPED)])
 
-    def viewer(self, title: str, total: int, page: Callable[[int], RenderableType], at: int = 0) -> Viewer:
-        return Viewer(title, total, lambda index, width: self._painter.rows(page(index), width), at)
+    def viewer(self, title: str, total: int, page: Callable[[int], RenderableType], at: int = 0) -> Pager:
+        return Pager(title, total, lambda index, width: self._painter.rows(page(index), width), at)
 
     def note(self, message: str, role: str = "muted") -> None:
         body = text(("" if role == "success" else role, message.strip()))

@@ -10,32 +10,32 @@ from harness_core.agent.questions import rules_for
 from harness_core.display.safe import escape_invisible
 from harness_core.errors import UsageError
 from harness_core.terminal import calls
-from harness_core.terminal.dialogs import Dialog, Field, Menu, Option, Picked
+from harness_core.terminal.dialogs import Dialog, Field, Menu, MenuItem, Picked
 from harness_core.terminal.painter import Hanging, text
 from hookspecs import Question
 from hookspecs.payloads import PendingCall
 
 _CHOICES = {
-    "once": Option("once", "Yes, once", mark=("accent", "y"), words=("y", "ye", "yes", "o", "once", "1")),
-    "session": Option("session", "Yes, for this session", mark=("accent", "s"), words=("s", "session", "2")),
-    "always": Option("always", "Yes, always", mark=("accent", "a"), words=("a", "always", "3")),
-    "no": Option("no", "No", mark=("accent", "n"), words=("n", "no", "4")),
-    "reason": Option("reason", "No, with a reason", mark=("accent", "r"), words=("r", "reason")),
-    "edit": Option("edit", "Edit the rule", mark=("accent", "e"), words=("e", "edit")),
+    "once": MenuItem("once", "Yes, once", mark=("accent", "y"), words=("y", "ye", "yes", "o", "once", "1")),
+    "session": MenuItem("session", "Yes, for this session", mark=("accent", "s"), words=("s", "session", "2")),
+    "always": MenuItem("always", "Yes, always", mark=("accent", "a"), words=("a", "always", "3")),
+    "no": MenuItem("no", "No", mark=("accent", "n"), words=("n", "no", "4")),
+    "reason": MenuItem("reason", "No, with a reason", mark=("accent", "r"), words=("r", "reason")),
+    "edit": MenuItem("edit", "Edit the rule", mark=("accent", "e"), words=("e", "edit")),
 }
 _LONGEST_OPTION = 60
 
 
 def dialog_for(question: Question) -> Dialog:
     if question.call:
-        return Approval(question, question.call)
+        return ApprovalDialog(question, question.call)
     title = f"Your answer to {asker(question)}"
     if question.kind in ("input", "editor"):
         return Field(title, question.default or "", multiline=question.kind == "editor")
     if question.kind == "confirm":
-        options = [Option(one, one.title(), words=(one[0], one[:2], one)) for one in question.options]
+        options = [MenuItem(one, one.title(), words=(one[0], one[:2], one)) for one in question.options]
         return Menu(title, options, at=None, strict=True, prompt="y or n, then enter", escape="dismisses")
-    options = [Option(one, f"{n}. {one}", words=(str(n), one.lower())) for n, one in enumerate(question.options, 1)]
+    options = [MenuItem(one, f"{n}. {one}", words=(str(n), one.lower())) for n, one in enumerate(question.options, 1)]
     return Menu(title, options, at=None, prompt="a number, or type to filter", escape="dismisses")
 
 
@@ -64,7 +64,7 @@ class Decision(NamedTuple):
     reason: str | None = None
 
 
-class Approval(Dialog):
+class ApprovalDialog(Dialog):
     """A menu, from which a field opens to edit the rule or to say why not. Escape leads back from those."""
 
     def __init__(self, question: Question, call: PendingCall) -> None:

@@ -24,9 +24,9 @@ from prompt_toolkit.output import ColorDepth, create_output
 
 from harness_core.cancel import CancelToken
 from harness_core.terminal import theme
-from harness_core.terminal.dialogs import Dialog, Rows, Viewer, rows_window, size
+from harness_core.terminal.dialogs import Dialog, Pager, Rows, rows_window, size
 from harness_core.terminal.editor import Editor
-from harness_core.terminal.status import Status, fitted
+from harness_core.terminal.status import StatusBar, fitted
 from harness_core.threads import in_thread
 
 
@@ -83,6 +83,8 @@ class MessageQueue:
 _BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
 _TICK, _FRAME = 0.15, 0.03
 _SECOND_PRESS = 2
+_TYPED_AHEAD = 1
+"""Seconds into a wait. An Escape that comes sooner is meant for the next dialog."""
 _KEPT_CALLS = 200
 _LONG_WORK = 10
 """Seconds, after which the person may have turned to something else."""
@@ -96,7 +98,7 @@ class Screen:
     """The terminal itself: the input or a dialog, the status round it, the keys, and printing above them."""
 
     def __init__(self) -> None:
-        self.status = Status()
+        self.status = StatusBar()
         self.messages = MessageQueue()
         self.editor = Editor(self._send, self.messages.put, lambda: self.status.in_turn, self._hint)
         self._steer: Callable[[str], bool] = lambda text: False
@@ -337,8 +339,11 @@ class Screen:
         return keys
 
     def _hold(self, event: KeyPressEvent) -> None:
-        if event.key_sequence[0].key == Keys.ControlC:
+        key, since = event.key_sequence[0].key, self.status.busy_since
+        if key == Keys.ControlC:
             self._leave_at_second_press()
+        elif key == Keys.Escape and self.status.in_turn and since and time.monotonic() - since > _TYPED_AHEAD:
+            self._escape(event)
         elif self._held is not None:
             self._held += event.key_sequence
 
@@ -352,7 +357,7 @@ class Screen:
 
     def _expand(self, event: KeyPressEvent) -> None:
         if kept := list(self._calls):
-            self.offer(Viewer("Tool call", len(kept), lambda index, width: kept[index](width), at=len(kept) - 1))
+            self.offer(Pager("Tool call", len(kept), lambda index, width: kept[index](width), at=len(kept) - 1))
 
     def _cancel(self, event: KeyPressEvent) -> None:
         if self._dialog or (self.status.in_turn and self.status.activity != "Interrupting"):

@@ -39,7 +39,7 @@ def _last_lines(output: str, count: int) -> list[str]:
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
 
 
-class Status:
+class StatusBar:
     """What is shown round the input. Turns write to this from their own threads, and the screen reads it."""
 
     def __init__(self) -> None:

@@ -108,6 +108,8 @@ class _Scope:
         is_folder = os.path.isdir(real := host.files.resolve(path))
         self.folder = os.path.join(real if is_folder else os.path.dirname(real), "")
         self._tree = Tree(host, stack, self.folder, outline)
+        if not os.path.lexists(real) and re.search(r"[*?{]", path):
+            raise ToolError("path is one file or folder. A pattern goes in grep's glob, or find's pattern.")
         if not is_folder:
             open_or_suggest(host, path).close()
             self.files = [os.path.basename(real)]

@@ -93,8 +93,9 @@ class TextFile:
         self._check_encodable("".join(change.new for change in changes))
         pieces, kept = [], 0
         for start, end, new in changes:
-            pieces += [self._exact[kept : self._exact_position(start)], new.replace("\n", self._line_end)]
-            kept = self._exact_position(end)
+            start, end = self._exact_position(start), self._exact_position(end)
+            pieces += [self._exact[kept:start], self._with_endings(new, start, end)]
+            kept = end
         return self._encoded("".join([*pieces, self._exact[kept:]]))
 
     def rewritten(self, content: str) -> bytes:
@@ -114,6 +115,13 @@ class TextFile:
                 )
             changes.append(Change(starts[start], starts[end], "".join(after[new_start:new_end])))
         return self.changed(changes)
+
+    def _with_endings(self, new: str, start: int, end: int) -> str:
+        """Each line ends as the one that it replaces did, and any further ones as most of the file's do."""
+        if not self._crlfs:
+            return new.replace("\n", self._line_end)
+        endings = iter(re.findall("\r?\n", self._exact[start:end]))
+        return re.sub("\n", lambda _: next(endings, self._line_end), new)
 
     def _encoded(self, text: str) -> bytes:
         return self._mark + text.encode(self._encoding, self._errors)

@@ -19,7 +19,7 @@ _FEW_FILES = 100
 """So many are read sooner than git starts."""
 
 
-class _Listing(NamedTuple):
+class _Entries(NamedTuple):
     files: list[str]
     folders: list[str]
     others: list[str]
@@ -50,7 +50,7 @@ class Tree:
         self._folder = folder
         self._is_closed = host.files.closed_below(folder)
         self._outline = outline
-        self._listed: dict[str, _Listing] = {}
+        self._listed: dict[str, _Entries] = {}
         self._sieves: list[tuple[str, GitCommand, _Repository]] = []
 
     def walk(self) -> None:
@@ -131,7 +131,7 @@ class Tree:
         return GitCommand(self._host, self._stack, top, *arguments, variables=NO_SETTINGS | {"GIT_DIR": git_dir})
 
 
-def _listing(folder: str) -> _Listing | None:
+def _listing(folder: str) -> _Entries | None:
     files, folders, others, has_git = [], [], [], False
     try:
         for entry in os.scandir(folder):
@@ -145,7 +145,7 @@ def _listing(folder: str) -> _Listing | None:
                 others.append(entry.path)
     except OSError:
         return None
-    return _Listing(sorted(files), sorted(folders), sorted(others), has_git)
+    return _Entries(sorted(files), sorted(folders), sorted(others), has_git)
 
 
 def _at_or_below(places: list[str], paths: list[str]) -> list[str]:

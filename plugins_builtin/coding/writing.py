@@ -54,7 +54,7 @@ def write(ctx: Context, host: Host, path: str, content: str) -> str:
         kept = f" It keeps its {' and '.join(file.hidden)}." if data != content.encode() else ""
     lost = _replace(host, path, data, identity)
     seen.note(path, data)
-    return f"Wrote {len(content)} characters to {path}.{kept}{lost}"
+    return f"Wrote {len(content)} character{'s' * (len(content) != 1)} to {path}.{kept}{lost}"
 
 
 def edit(
@@ -130,7 +130,7 @@ def _replacements(old: str | None, new: str | None, replace_all: bool, edits: li
         raise ToolError('Give old and new, or edits: [{"old": "…", "new": "…"}].')
     edits = edits or [Replacement(old, new)]
     if not all(one.old for one in edits):
-        raise ToolError("old is empty. To add text, give a neighbouring line in both old and new.")
+        raise ToolError("old is empty. To add text, give a neighbouring line in both old and new, or use write.")
     if all(one.old == one.new for one in edits):
         raise ToolError("old and new are the same, so nothing would change.")
     return [Replacement(plain_lines(one.old), plain_lines(one.new), one.replace_all or replace_all) for one in edits]

@@ -210,3 +210,9 @@ def test_a_notebook_is_edited_as_it_is_read(home, use):
     use("edit", path="a.ipynb", old='"é"\nplot(', new='"è"\ndraw(')
     assert path.read_text() == text.replace("é", "è").replace("plot(", "draw(")
     assert "no longer a notebook" in use("edit", path="a.ipynb", old='"cells": [', new="")
+
+
+def test_a_changed_line_keeps_its_own_ending_in_a_file_that_mixes_them():
+    file = TextFile("f", b"a\r\nb\nc\r\n")
+    assert file.rewritten("a\nB\nc\nd\n") == b"a\r\nB\nc\r\nd\r\n"
+    assert file.changed(changes_for("f", file.plain, "a\nb\nc", "x\ny\nz", everywhere=False)) == b"x\r\ny\nz\r\n"

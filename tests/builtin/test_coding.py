@@ -1,5 +1,8 @@
 import os
 import re
+import subprocess
+
+import pytest
 
 import hookspecs
 from harness_core.ports.secrets import SecretStore
@@ -92,3 +95,25 @@ def test_no_file_tool_reaches_the_secrets(home, use):
     assert "private to the harness" in told[2]
     use("write", path="hard", content="{}")
     assert home.part(SecretStore).get("a/key") == "hunter2"
+
+
+def test_a_glob_in_the_wrong_place_is_understood_or_named(home, use):
+    (home.work / "a.py").touch()
+    assert use("find", glob="*.py") == "a.py"
+    assert "A pattern goes in" in use("grep", pattern="x", path="*.py")
+
+
+@pytest.mark.parametrize(
+    "setup, told",
+    [
+        ("git checkout -qb topic/one", "on the branch topic/one."),
+        ("git checkout -q --detach", "on no branch."),
+        ("git worktree add -q linked", "on the branch linked."),
+    ],
+)
+def test_the_prompt_names_the_branch_of_a_large_repository(home, monkeypatch, setup, told):
+    monkeypatch.setattr("plugins_builtin.coding.prompt._LARGE_INDEX", 0)
+    first = "git init -q && touch a && git add a && git -c user.name=a -c user.email=a@example.com commit -qm first"
+    subprocess.run(f"{first} && {setup}", shell=True, cwd=home.work, check=True)
+    home.run("Done.", cwd=home.work / "linked" if "linked" in setup else home.work)
+    assert told in home.sent()

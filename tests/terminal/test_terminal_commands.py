@@ -1,5 +1,6 @@
 """The terminal's own commands and dialogs, through a pseudo-terminal."""
 
+import socket
 from pathlib import Path
 
 from harness_core.terminal.editor import PLACEHOLDER
@@ -205,3 +206,14 @@ def test_a_plugin_is_installed_in_a_small_window_and_its_child_turn_and_the_agen
     terminal.say("2")
     terminal.see("Heard:")
     assert "other" in home.results()[-1] and "take" not in home.results()[-1]
+
+
+def test_escape_stops_the_wait_for_a_list_of_models(start):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        terminal = start(OPENAI_BASE_URL=f"http://127.0.0.1:{silent.getsockname()[1]}/v1")
+        terminal.say("/model")
+        terminal.see("Asking for the models", "esc interrupts")
+        terminal.press(ESCAPE)
+        terminal.lose("Asking for the models")
+        terminal.say("/help")
+        terminal.see("Keys")

@@ -26,6 +26,7 @@ _SYNONYMS = (
     {"command", "cmd"},
     {"pattern", "regex", "query", "globpattern"},
     {"glob", "include", "filepattern"},
+    {"glob", "pattern"},
     {"ignorecase", "caseinsensitive", "i"},
     {"context", "contextlines", "c"},
     {"offset", "startline"},
@@ -161,8 +162,9 @@ def _renamed(given: dict[str, Any], schema: Schema) -> dict[str, Any]:
     needed = properties if schema.get("additionalProperties") is False else set(schema.get("required", ())) - set(given)
     claims: dict[str, list[str]] = {}
     for key in unknown:
-        alike = next((group for group in _SYNONYMS if _bare(key) in group), ())
-        names = spelt.get(_bare(key)) or [name for word in alike for name in spelt.get(word, ()) if name in needed]
+        groups = (group for group in _SYNONYMS if _bare(key) in group)
+        alike = ([name for word in group for name in spelt.get(word, ()) if name in needed] for group in groups)
+        names = spelt.get(_bare(key)) or next(filter(None, alike), [])
         if len(names) == 1:
             claims.setdefault(names[0], []).append(key)
     for name, keys in claims.items():

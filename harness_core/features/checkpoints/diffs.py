@@ -5,16 +5,16 @@ import re
 from collections.abc import Callable, Sequence
 
 from harness_core.features.checkpoints.results import FileDiff
-from harness_core.features.checkpoints.store import Change, Entry, shown
+from harness_core.features.checkpoints.store import PathChange, PathState, shown
 
 _MAX_LINES = 20_000
 """Comparing can take time that grows with the square of this."""
 
-type Reader = Callable[[bytes, Entry], bytes | None]
+type Reader = Callable[[bytes, PathState], bytes | None]
 """Gives the content that a path had, if that is kept."""
 
 
-def file_diff(changes: Sequence[Change], read: Reader, cwd: str) -> FileDiff | None:
+def file_diff(changes: Sequence[PathChange], read: Reader, cwd: str) -> FileDiff | None:
     """Of one path's changes, in order. A folder has none."""
     changes = [change.replace(before=_file(change.before), after=_file(change.after)) for change in changes]
     if not (changes := [change for change in changes if change.entries]):
@@ -24,11 +24,11 @@ def file_diff(changes: Sequence[Change], read: Reader, cwd: str) -> FileDiff | N
     return FileDiff(name, "deleted" if not changes[-1].after else "modified" if changes[0].before else "added", diff)
 
 
-def _file(entry: Entry | None) -> Entry | None:
+def _file(entry: PathState | None) -> PathState | None:
     return None if entry and entry.is_folder else entry
 
 
-def _unified(name: str, change: Change, read: Reader) -> str:
+def _unified(name: str, change: PathChange, read: Reader) -> str:
     before, after = change.before, change.after
     label = name.lstrip("/") if name.isprintable() else ascii(name)[1:-1]
     head = f"--- {f'a/{label}' if before else '/dev/null'}\n+++ {f'b/{label}' if after else '/dev/null'}\n"

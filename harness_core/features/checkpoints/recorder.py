@@ -16,7 +16,15 @@ from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.features.checkpoints import following
 from harness_core.features.checkpoints.calls import Reach
-from harness_core.features.checkpoints.store import Change, CheckpointStore, Contents, Entry, Step, listed, read_entry
+from harness_core.features.checkpoints.store import (
+    CheckpointStore,
+    Contents,
+    PathChange,
+    PathState,
+    Step,
+    listed,
+    read_entry,
+)
 from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
 from harness_core.host.files import resolve
 from harness_core.run_events import CheckpointFailed
@@ -27,7 +35,7 @@ from harness_core.storage.walk import repository_of
 from hookspecs import ToolError
 
 if TYPE_CHECKING:
-    from harness_core.features.checkpoints.tree import Tree
+    from harness_core.features.checkpoints.tree import WorkTree
 
 _NO_REPOSITORY = "Outside a repository, only what the file tools change is recorded, and not what commands change."
 _ANYONES = (
@@ -42,7 +50,7 @@ class _Running(Versioned):
     """`running.json`, while a call runs: what the next process needs to finish the checkpoint, if this one dies."""
 
     run_id: str
-    files: list[tuple[bytes, Entry | None]]
+    files: list[tuple[bytes, PathState | None]]
     top: bytes | None
 
 
@@ -66,9 +74,9 @@ class Recorder:
         self._follower: following.Follower | None = None
         top = repository_of(cwd)
         self._places = following.Places(bytes(top), self._private, store.folder(session_id)) if top else None
-        self._files: dict[bytes, Entry | None] = {}
+        self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
-        self._tree: Tree | None = None
+        self._tree: WorkTree | None = None
         self._has_looked = False
         self._reaches_outside = False
         self._lock = threading.RLock()
@@ -179,10 +187,10 @@ class Recorder:
             if self._is_watching:
                 self._mark_running()
 
-    def _new_tree(self, top: bytes) -> Tree:
-        from harness_core.features.checkpoints.tree import Tree  # most turns never list the repository
+    def _new_tree(self, top: bytes) -> WorkTree:
+        from harness_core.features.checkpoints.tree import WorkTree  # most turns never list the repository
 
-        self._tree, self._has_looked = Tree(top, self._cache, self._private), True
+        self._tree, self._has_looked = WorkTree(top, self._cache, self._private), True
         return self._tree
 
     def _collect(self, *, unsure: bool = False) -> None:
@@ -194,7 +202,7 @@ class Recorder:
             later = changes.pop(path, None)  # the look came after the first write
             is_moved_in = later.unsure if later else path in step.ignored and "its path" not in self._calls.values()
             if after != before:
-                changes[path] = Change(path, before, after, unsure=is_moved_in)
+                changes[path] = PathChange(path, before, after, unsure=is_moved_in)
         if changes or step.ignored:
             found = [change.replace(unsure=unsure or change.unsure) for change in changes.values()]
             self._checkpoint.record(step.replace(changes=found), self._cache)

@@ -8,22 +8,22 @@ from functools import partial
 from typing import NamedTuple
 
 from harness_core.errors import StorageError
-from harness_core.features.checkpoints.store import Change, Checkpoint, Entry, read_entry
+from harness_core.features.checkpoints.store import FileCheckpoint, PathChange, PathState, read_entry
 from harness_core.host.files import parent_of
 
 _TEMPORARY = ".harness-rewind.tmp"
 """One name, so that finishing a rewind that was killed leaves none behind."""
 
 
-class History:
+class NetChanges:
     """What some checkpoints hold, taken together."""
 
-    def __init__(self, checkpoints: Sequence[Checkpoint]) -> None:
-        self.stretches: dict[bytes, list[Change]] = {}
+    def __init__(self, checkpoints: Sequence[FileCheckpoint]) -> None:
+        self.stretches: dict[bytes, list[PathChange]] = {}
         """For each path, the agent's net changes. Between one and the next, someone else changed it."""
         self.ignored: set[bytes] = set()
         self.gaps: list[str] = []
-        self.holders: dict[str, Checkpoint] = {}
+        self.holders: dict[str, FileCheckpoint] = {}
         """Where each content is."""
         for checkpoint in checkpoints:
             self.holders |= dict.fromkeys(os.listdir(checkpoint.folder), checkpoint)
@@ -33,13 +33,13 @@ class History:
                 for change in step.changes:
                     self._add(change)
 
-    def holds(self, entry: Entry | None) -> bool:
+    def holds(self, entry: PathState | None) -> bool:
         return entry is None or entry.is_folder or entry.content in self.holders
 
-    def content(self, entry: Entry) -> bytes:
+    def content(self, entry: PathState) -> bytes:
         return self.holders[entry.content].get(entry.content)
 
-    def _add(self, change: Change) -> None:
+    def _add(self, change: PathChange) -> None:
         stretches = self.stretches.pop(change.path, [])
         if stretches and stretches[-1].after == change.before:
             last = stretches.pop()
@@ -51,14 +51,14 @@ class History:
 class Plan(NamedTuple):
     """Each of `changes` goes from what is there now. `unheld` have no copy on one side, so they stay as they are."""
 
-    changes: list[Change]
+    changes: list[PathChange]
     conflicts: list[bytes]
     unheld: list[bytes]
 
 
-def plan(history: History, *, overwrite: bool) -> Plan:
+def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     """With `overwrite`, a file that both have changed goes back too. What only the person has made never goes."""
-    changes: dict[bytes, Change] = {}
+    changes: dict[bytes, PathChange] = {}
     conflicts, unheld = [], []
     for path, (first, *others) in history.stretches.items():
         if (now := read_entry(path)) == first.before:
@@ -69,7 +69,7 @@ def plan(history: History, *, overwrite: bool) -> Plan:
         if is_shared := bool(others) or first.unsure or now != first.after:
             conflicts.append(path)
         if overwrite or not is_shared:
-            changes[path] = Change(path, now, first.before)
+            changes[path] = PathChange(path, now, first.before)
     for path in sorted(changes, reverse=True):  # what is in a folder comes before the folder
         if _is_occupied(change := changes[path], changes):
             del changes[path]
@@ -81,7 +81,7 @@ def plan(history: History, *, overwrite: bool) -> Plan:
     return Plan([changes[path] for path in sorted(changes)], sorted(set(conflicts)), sorted(unheld))
 
 
-def _is_occupied(change: Change, changes: dict[bytes, Change]) -> bool:
+def _is_occupied(change: PathChange, changes: dict[bytes, PathChange]) -> bool:
     """Whether a folder that is to go holds something that is to stay."""
     if not _is_folder(change.before) or _is_folder(change.after):
         return False
@@ -92,7 +92,7 @@ def _is_occupied(change: Change, changes: dict[bytes, Change]) -> bool:
     return any(one is None or one.after for one in inner)
 
 
-def _is_blocked(path: bytes, changes: dict[bytes, Change]) -> bool:
+def _is_blocked(path: bytes, changes: dict[bytes, PathChange]) -> bool:
     """Whether a file or a link will be where one of a path's folders must."""
     while (path := os.path.dirname(path)) != b"/":
         if path in changes:
@@ -102,12 +102,12 @@ def _is_blocked(path: bytes, changes: dict[bytes, Change]) -> bool:
     return False
 
 
-def apply(changes: Sequence[Change], contents: Checkpoint) -> list[bytes]:
+def apply(changes: Sequence[PathChange], contents: FileCheckpoint) -> list[bytes]:
     """Make the changes, or those that an earlier attempt has not. The result is the paths that could not be changed.
 
     A path that is neither as it was planned from nor on its way is somebody's newer work, and is left.
     """
-    left, todo = list[bytes](), list[Change]()
+    left, todo = list[bytes](), list[PathChange]()
     for change in changes:
         now = read_entry(change.path)
         is_half_done = (now is None and _changes_kind(change)) or (_is_folder(now) and _is_folder(change.after))
@@ -116,7 +116,9 @@ def apply(changes: Sequence[Change], contents: Checkpoint) -> list[bytes]:
         elif now != change.after:
             left.append(change.path)
 
-    def each(changes: Iterable[Change], step: Callable[[int, str, Change], object], *, make: bool = False) -> None:
+    def each(
+        changes: Iterable[PathChange], step: Callable[[int, str, PathChange], object], *, make: bool = False
+    ) -> None:
         for change in changes:
             try:
                 with parent_of(os.fsdecode(change.path), make=make) as (folder, name):
@@ -131,16 +133,16 @@ def apply(changes: Sequence[Change], contents: Checkpoint) -> list[bytes]:
     return sorted(set(left))
 
 
-def _make_writable(folder: int, name: str, change: Change) -> None:
+def _make_writable(folder: int, name: str, change: PathChange) -> None:
     if change.before and ~change.before.mode & stat.S_IRWXU:
-        _set_mode(folder, name, change.replace(after=Entry(change.before.mode | stat.S_IRWXU)))
+        _set_mode(folder, name, change.replace(after=PathState(change.before.mode | stat.S_IRWXU)))
 
 
-def _remove(folder: int, name: str, change: Change) -> None:
+def _remove(folder: int, name: str, change: PathChange) -> None:
     (os.rmdir if _is_folder(change.before) else os.unlink)(name, dir_fd=folder)
 
 
-def _put(contents: Checkpoint, folder: int, name: str, change: Change) -> None:
+def _put(contents: FileCheckpoint, folder: int, name: str, change: PathChange) -> None:
     entry = change.after
     assert entry
     if entry.is_folder:
@@ -164,7 +166,7 @@ def _put(contents: Checkpoint, folder: int, name: str, change: Change) -> None:
             os.unlink(_TEMPORARY, dir_fd=folder)
 
 
-def _set_mode(folder: int, name: str, change: Change) -> None:
+def _set_mode(folder: int, name: str, change: PathChange) -> None:
     assert change.after
     descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
     try:
@@ -173,9 +175,9 @@ def _set_mode(folder: int, name: str, change: Change) -> None:
         os.close(descriptor)
 
 
-def _is_folder(entry: Entry | None) -> bool:
+def _is_folder(entry: PathState | None) -> bool:
     return entry is not None and entry.is_folder
 
 
-def _changes_kind(change: Change) -> bool:
+def _changes_kind(change: PathChange) -> bool:
     return change.after is None or _is_folder(change.before) != _is_folder(change.after)

@@ -7,7 +7,7 @@ from hookspecs.frozen import Frozen
 Conflicts = Literal["stop", "keep", "overwrite"]
 
 
-class TurnView(Frozen, frozen=True):
+class RewindPoint(Frozen, frozen=True):
     """`files` is how many its checkpoint shows it to have changed."""
 
     run_id: str

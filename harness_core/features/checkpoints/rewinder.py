@@ -20,9 +20,9 @@ from harness_core.features.checkpoints import restoring
 from harness_core.features.checkpoints.calls import only_reads
 from harness_core.features.checkpoints.diffs import file_diff
 from harness_core.features.checkpoints.recorder import Recorders
-from harness_core.features.checkpoints.restoring import History, Plan
+from harness_core.features.checkpoints.restoring import NetChanges, Plan
 from harness_core.features.checkpoints.results import Conflicts, FileDiff, Rewound, SessionDiff
-from harness_core.features.checkpoints.store import CheckpointStore, Entry, Step, listed, read_entry, shown
+from harness_core.features.checkpoints.store import CheckpointStore, PathState, Step, listed, read_entry, shown
 from harness_core.features.checkpoints.timeline import SOURCE, Recorded, Rewind, Timeline, Timelines
 from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
@@ -140,7 +140,7 @@ class Rewinder:
         missing = self._missing(timeline, ids)
         history = self._history(timeline, [id for id in ids if id not in missing])
 
-        def read(path: bytes, entry: Entry) -> bytes | None:
+        def read(path: bytes, entry: PathState) -> bytes | None:
             return history.content(entry) if history.holds(entry) else None
 
         diffs = (file_diff(history.stretches[path], read, session.cwd) for path in sorted(history.stretches))
@@ -157,7 +157,7 @@ class Rewinder:
         self._timelines.of(session_id).forget()
         self._store.forget(session_id)
 
-    def _history(self, timeline: Timeline, ids: Sequence[str]) -> History:
+    def _history(self, timeline: Timeline, ids: Sequence[str]) -> NetChanges:
         if missing := self._missing(timeline, ids):
             raise Refused(
                 f"The files cannot go back, because this device has no checkpoint of {missing[0]}. It ran elsewhere or"
@@ -165,7 +165,7 @@ class Rewinder:
                 _NO_FILES,
             )
         checkpoints = (self._store.checkpoint(timeline.session_id, id) for id in ids)
-        return History([checkpoint for checkpoint in checkpoints if checkpoint.journal.path.exists()])
+        return NetChanges([checkpoint for checkpoint in checkpoints if checkpoint.journal.path.exists()])
 
     def _missing(self, timeline: Timeline, ids: Sequence[str]) -> list[str]:
         """Those that may have changed files, and have no checkpoint."""
@@ -182,13 +182,13 @@ class Rewinder:
         )
 
     def _result(
-        self, session: SessionFile, run_id: str, prompt: str, turns: list[str], history: History | None, plan: Plan
+        self, session: SessionFile, run_id: str, prompt: str, turns: list[str], history: NetChanges | None, plan: Plan
     ) -> Rewound:
         cwd = session.cwd
         if history is None:
             return Rewound(run_id, prompt, [], [], ["The files stay as they are."], turns)
 
-        def read(path: bytes, entry: Entry) -> bytes | None:
+        def read(path: bytes, entry: PathState) -> bytes | None:
             with suppress(OSError):
                 if not history.holds(entry):  # so it is what the person has there now
                     return os.readlink(path) if os.path.islink(path) else Path(os.fsdecode(path)).read_bytes()
@@ -202,7 +202,7 @@ class Rewinder:
         return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], [*notes, _NEVER], turns)
 
     def _carry_out(
-        self, session: SessionFile, pending: _Pending, history: History, plan: Plan, result: Rewound
+        self, session: SessionFile, pending: _Pending, history: NetChanges, plan: Plan, result: Rewound
     ) -> Rewound:
         timeline, checkpoint = self._timelines.of(session.id), self._store.checkpoint(session.id, pending.rewind.id)
         with storing(checkpoint.folder):
@@ -280,7 +280,7 @@ def _stop_at(conflicts: list[bytes], cwd: str) -> None:
         )
 
 
-def _not_covered(history: History, cwd: str) -> list[str]:
+def _not_covered(history: NetChanges, cwd: str) -> list[str]:
     ignored = f"These stay, since they are ignored or were moved in: {listed(sorted(history.ignored), cwd)}."
     return [*([ignored] if history.ignored else []), *history.gaps]
 

@@ -12,7 +12,7 @@ from harness_core.command_kit.output import Output, Table, warn
 from harness_core.features.checkpoints.results import Conflicts
 
 if TYPE_CHECKING:
-    from harness_core.features.checkpoints.results import Rewound, SessionDiff, TurnView
+    from harness_core.features.checkpoints.results import RewindPoint, Rewound, SessionDiff
 
 _SHARED = {
     "conflicts": Option(
@@ -48,7 +48,7 @@ def add_to(group: MethodGroup) -> None:
     )
 
 
-def turns(found: list[TurnView]) -> Output:
+def turns(found: list[RewindPoint]) -> Output:
     rows = [[turn.run_id, str(turn.files), turn.prompt[:60]] for turn in found]
     return Table(("RUN", "FILES", "PROMPT"), rows, "The session has no turns.")
 

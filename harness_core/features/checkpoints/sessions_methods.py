@@ -9,8 +9,8 @@ from harness_core.agent.runs import Runs
 from harness_core.agent.sessions import Sessions
 from harness_core.api.table import method
 from harness_core.errors import UsageError
-from harness_core.features.checkpoints.restoring import History
-from harness_core.features.checkpoints.results import Conflicts, Rewound, SessionDiff, TurnView
+from harness_core.features.checkpoints.restoring import NetChanges
+from harness_core.features.checkpoints.results import Conflicts, RewindPoint, Rewound, SessionDiff
 from harness_core.features.checkpoints.rewinder import Rewinder
 from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import Timelines
@@ -41,12 +41,14 @@ class CheckpointsMethods:
         self._rewinder = rewinder
 
     @method
-    def turns(self, session_id: str, *, user_id: str | None = None) -> list[TurnView]:
+    def turns(self, session_id: str, *, user_id: str | None = None) -> list[RewindPoint]:
         """The turns that a session can be rewound or forked to just before, oldest first."""
         self._catalog.check_user(session_id, user_id)
         prompts = self._timelines.of(self._catalog.stored(session_id).id).prompts()
         started = {run.id: run.started_at for run in self._runs.readable(prompts)}
-        return [TurnView(id, one.text, started.get(id), self._changed(session_id, id)) for id, one in prompts.items()]
+        return [
+            RewindPoint(id, one.text, started.get(id), self._changed(session_id, id)) for id, one in prompts.items()
+        ]
 
     @method
     def rewind(
@@ -112,5 +114,5 @@ class CheckpointsMethods:
 
     def _changed(self, session_id: str, run_id: str) -> int:
         checkpoint = self._store.checkpoint(session_id, run_id)
-        stretches = History([checkpoint] if checkpoint.folder.exists() else []).stretches.values()
+        stretches = NetChanges([checkpoint] if checkpoint.folder.exists() else []).stretches.values()
         return sum(any(not entry.is_folder for one in changes for entry in one.entries) for changes in stretches)

@@ -26,14 +26,14 @@ MAX_CHECKPOINTS = 2000
 _NAMED = 20
 
 
-class Entry(Frozen, frozen=True):
+class PathState(Frozen, frozen=True):
     """What is at a path. `content` is the hash of a file's bytes or a link's target, and is empty for a folder."""
 
     mode: int
     content: str = ""
 
     @classmethod
-    def unread(cls, mode: int, inode: int, size: int, modified: int) -> Entry:
+    def unread(cls, mode: int, inode: int, size: int, modified: int) -> PathState:
         """A file that is known only by its status, so that a change shows but cannot be undone."""
         return cls(mode, f"?{inode}-{size}-{modified}")
 
@@ -46,16 +46,16 @@ class Entry(Frozen, frozen=True):
         return self.content.startswith("?")
 
 
-class Change(Frozen, frozen=True, omit_defaults=True):
+class PathChange(Frozen, frozen=True, omit_defaults=True):
     """None is nothing there. It is `unsure` if `after` may be the person's: it was moved in, or the harness died."""
 
     path: bytes
-    before: Entry | None
-    after: Entry | None
+    before: PathState | None
+    after: PathState | None
     unsure: bool = False
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[PathState]:
         return [entry for entry in (self.before, self.after) if entry]
 
 
@@ -63,7 +63,7 @@ class Step(Frozen, frozen=True, omit_defaults=True):
     """What one call did. `ignored` changed with no copy kept, and `gap` says why changes may have gone unseen."""
 
     v: Literal[1]
-    changes: list[Change] = []
+    changes: list[PathChange] = []
     ignored: list[bytes] = []
     gap: str | None = None
 
@@ -98,7 +98,7 @@ class Contents:
         return sum(os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(self.folder) for name in names)
 
 
-class Checkpoint(Contents):
+class FileCheckpoint(Contents):
     """The steps of one turn or rewind, with the contents that they name."""
 
     @property
@@ -113,21 +113,21 @@ class Checkpoint(Contents):
         self.journal.append([step])
 
 
-def read_entry(path: bytes, keep: Contents | None = None) -> Entry | None:
+def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
     """What is at a path now, with its content put in `keep`. No link is followed, on the way there either."""
     try:
         with parent_of(os.fsdecode(path)) as (folder, name):
             status = os.lstat(name, dir_fd=folder)
             if stat.S_ISDIR(status.st_mode):
-                return Entry(status.st_mode)
+                return PathState(status.st_mode)
             content = _content(folder, name, status)
     except FileNotFoundError, NotADirectoryError:
         return None
     except OSError:
-        return Entry.unread(0, 0, 0, 0)
+        return PathState.unread(0, 0, 0, 0)
     if content is None:
-        return Entry.unread(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns)
-    return Entry(status.st_mode, keep.add(content) if keep else blake3(content).hexdigest(20))
+        return PathState.unread(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns)
+    return PathState(status.st_mode, keep.add(content) if keep else blake3(content).hexdigest(20))
 
 
 def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
@@ -171,8 +171,8 @@ class CheckpointStore:
     def folder(self, session_id: str) -> Path:
         return self._root / file_name(session_id)
 
-    def checkpoint(self, session_id: str, id: str) -> Checkpoint:
-        return Checkpoint(self.folder(session_id) / file_name(id))
+    def checkpoint(self, session_id: str, id: str) -> FileCheckpoint:
+        return FileCheckpoint(self.folder(session_id) / file_name(id))
 
     def account(self, written: Iterable[Contents]) -> None:
         """Note the size of folders that were just written, and delete the oldest others until all is within limits."""

@@ -9,7 +9,6 @@ import stat
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
-from functools import cached_property
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
@@ -17,10 +16,10 @@ from typing import NamedTuple
 import msgspec
 
 from harness_core.errors import Refused, StorageError
-from harness_core.features.checkpoints.births import born
 from harness_core.features.checkpoints.borrowed import Borrowed
 from harness_core.features.checkpoints.ignoring import Ignores
-from harness_core.features.checkpoints.store import MAX_FILE, Change, Contents, Entry, Step, read_entry
+from harness_core.features.checkpoints.listings import FileStatus, Origins, TreeState
+from harness_core.features.checkpoints.store import MAX_FILE, Contents, PathChange, PathState, Step, read_entry
 from harness_core.features.checkpoints.watcher import Watcher
 from harness_core.storage.files import is_settled, remove_tree, storing, write_atomic
 from harness_core.storage.names import file_name
@@ -31,87 +30,23 @@ MAX_COPIED = 256 << 20
 """In one look."""
 
 
-class Status(msgspec.Struct, array_like=True, gc=False):
-    """`changed` is 0 if the file was read so soon after a write that a second one might leave its times as they are."""
-
-    mode: int
-    inode: int
-    size: int
-    modified: int
-    changed: int
-    links: int
-
-    @property
-    def identity(self) -> tuple[int, int, int]:
-        """What a move leaves as it is."""
-        return self.inode, self.size, self.modified
-
-
-class Seen(msgspec.Struct, kw_only=True):
-    """All that a `Tree` knows. A file that is neither ignored nor in `copies` is borrowed."""
-
-    version: int = 1
-    top: bytes
-    looked: int = 0
-    """When the latest look began."""
-    folders: dict[bytes, dict[bytes, Status]] = {}
-    copies: dict[bytes, tuple[Status, Entry]] = {}
-    ignored: dict[bytes, Status] = {}
-    repositories: list[bytes] = []
-
-
 class _Found(NamedTuple):
     """A path whose status has changed. `before` is None for a borrowed file too, until git has been asked."""
 
     path: bytes
-    was: Status | None
-    before: Entry | None
-    after: Entry | None
+    was: FileStatus | None
+    before: PathState | None
+    after: PathState | None
 
 
-class _Origins:
-    """Tells whether a file that has appeared was there before, with no copy. A rewind must not take it for new."""
-
-    def __init__(self, seen: Seen) -> None:
-        self._looked = seen.looked
-        self._listings = list(seen.folders.values())
-        self._unheld = {status.identity for status in seen.ignored.values()}
-        self._unheld |= {status.identity for status, entry in seen.copies.values() if entry.is_unread}
-
-    def is_unheld(self, status: Status) -> bool:
-        """One that is older than the last look came with its folder, perhaps from where no look goes."""
-        return status.identity in self._unheld or (
-            is_settled(status.changed, self._looked) and status.inode not in self._known
-        )
-
-    def is_moved_in(self, path: bytes, status: Status, *, from_outside: bool) -> bool:
-        """Whether a file that has just got this name is older than that, and came from where no look goes.
-
-        A move `from_outside` may cross mounts, which makes a new file with the old one's time of modification.
-        """
-        made = born(path)
-        if made is not None and is_settled(made, self._looked):
-            return status.inode not in self._known
-        may_be_older = (from_outside or made is None) and is_settled(status.modified, self._looked)
-        return may_be_older and (status.size, status.modified) not in self._stamps
-
-    @cached_property
-    def _stamps(self) -> set[tuple[int, int]]:
-        return {(status.size, status.modified) for listing in self._listings for status in listing.values()}
-
-    @cached_property
-    def _known(self) -> set[int]:
-        return {status.inode for listing in self._listings for status in listing.values()}
-
-
-class Tree:
+class WorkTree:
     """`cache` keeps the copies from turn to turn. The folders in `private` are never looked into."""
 
     def __init__(self, top: bytes, cache: Contents, private: Collection[bytes]) -> None:
         self.top = top
         self._cache = cache
         self._private = private
-        self._seen = Seen(top=top)
+        self._seen = TreeState(top=top)
         self._watcher = Watcher(top)
         self._borrowed: list[Borrowed] = []
         self._tracked: dict[bytes, bytes] = {}
@@ -129,7 +64,7 @@ class Tree:
         while folders:
             check()
             if (listing := self._list(folder := folders.pop())) is None:
-                seen.ignored[folder] = self._status(folder) or Status(0, 0, 0, 0, 0, 0)  # what it holds is not new
+                seen.ignored[folder] = self._status(folder) or FileStatus(0, 0, 0, 0, 0, 0)  # what it holds is not new
                 continue
             seen.folders[folder] = listing
             if (count := count + len(listing)) > MAX_ENTRIES:
@@ -191,7 +126,7 @@ class Tree:
             if is_moved and not was:
                 ignored.append(path)
             elif (before := before or lent.get(path)) != after:
-                changes.append(Change(path, before, after, unsure=is_moved))
+                changes.append(PathChange(path, before, after, unsure=is_moved))
         return Step(1, changes, ignored)
 
     def unheld(self, path: bytes) -> Iterator[bytes]:
@@ -209,7 +144,7 @@ class Tree:
     def close(self) -> None:
         """Keep only the copies that the next turn can use."""
         self._watcher.close()
-        kept = Seen(top=self.top, copies=self._seen.copies)
+        kept = TreeState(top=self.top, copies=self._seen.copies)
         write_atomic(self._cache.folder / "copies", msgspec.msgpack.encode(kept), durable=False)
         remove_tree(self._cache.folder / "git")
         wanted = {"copies", *(entry.content for _, entry in kept.copies.values())}
@@ -218,7 +153,7 @@ class Tree:
                 os.unlink(self._cache.folder / name)
 
     def _begin_look(self) -> None:
-        self._origins = _Origins(self._seen)
+        self._origins = Origins(self._seen)
         self._seen.looked, self._room, self._ignores = time.time_ns(), MAX_COPIED, Ignores(self.top)
 
     def _look(self) -> tuple[list[_Found], list[bytes]]:
@@ -264,36 +199,36 @@ class Tree:
                     pending.append((path, is_folder))
                 found.append(self._found(path, was, now))
 
-    def _found(self, path: bytes, was: Status | None, now: Status | None) -> _Found:
+    def _found(self, path: bytes, was: FileStatus | None, now: FileStatus | None) -> _Found:
         copy = self._seen.copies.pop(path, None)
-        before = Entry(was.mode) if was and stat.S_ISDIR(was.mode) else copy[1] if copy else None
+        before = PathState(was.mode) if was and stat.S_ISDIR(was.mode) else copy[1] if copy else None
         return _Found(path, was, before, self._copy(path, now.size) if now else None)
 
-    def _copy(self, path: bytes, size: int) -> Entry:
+    def _copy(self, path: bytes, size: int) -> PathState:
         status = self._status(path)
         assert status
         if stat.S_ISDIR(status.mode):
-            return Entry(status.mode)
+            return PathState(status.mode)
         entry = read_entry(path, self._cache) if size <= min(self._room, MAX_FILE) else None
         if entry and entry.content and not entry.is_unread:
             self._room -= size
             status.changed *= is_settled(status.changed, self._seen.looked)
         else:
-            entry = Entry.unread(status.mode, *status.identity)
+            entry = PathState.unread(status.mode, *status.identity)
         self._seen.copies[path] = status, entry
         return entry
 
-    def _read_borrowed(self, files: dict[bytes, Status]) -> dict[bytes, Entry]:
-        entries = {path: Entry.unread(status.mode, *status.identity) for path, status in files.items()}
+    def _read_borrowed(self, files: dict[bytes, FileStatus]) -> dict[bytes, PathState]:
+        entries = {path: PathState.unread(status.mode, *status.identity) for path, status in files.items()}
         for borrowed in self._borrowed:
             own = [(path, status.size) for path, status in files.items() if path in borrowed.files]
             for batch in batched((file for file in own if file[1] <= MAX_FILE), 500, strict=False):
                 for (path, _), content in zip(batch, borrowed.read(batch), strict=True):
                     if content is not None:
-                        entries[path] = Entry(files[path].mode, self._cache.add(content))
+                        entries[path] = PathState(files[path].mode, self._cache.add(content))
         return entries
 
-    def _list(self, folder: bytes) -> dict[bytes, Status] | None:
+    def _list(self, folder: bytes) -> dict[bytes, FileStatus] | None:
         """None if it cannot be read. The watch comes first, so that no change falls between the two."""
         self._watcher.add(folder)
         try:
@@ -307,14 +242,14 @@ class Tree:
                     s = os.lstat(name, dir_fd=descriptor)
                 except FileNotFoundError:
                     continue
-                listing[name] = Status(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)
+                listing[name] = FileStatus(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)
         except OSError:
             return None
         finally:
             os.close(descriptor)
         return listing
 
-    def _is_ignored(self, path: bytes, status: Status) -> bool:
+    def _is_ignored(self, path: bytes, status: FileStatus) -> bool:
         """Judged once, when a path appears, so that a change to the rules makes no file look new."""
         is_folder = stat.S_ISDIR(status.mode)
         if self._is_private(path) or self._origins.is_unheld(status):
@@ -337,27 +272,27 @@ class Tree:
         self._borrowed.append(borrowed)
         self._tracked |= borrowed.files
 
-    def _status(self, path: bytes) -> Status | None:
+    def _status(self, path: bytes) -> FileStatus | None:
         folder, _, name = path.rpartition(b"/")
         return self._seen.folders.get(folder, {}).get(name)
 
-    def _has(self, entry: Entry) -> bool:
+    def _has(self, entry: PathState) -> bool:
         return not entry.is_unread and self._cache.has(entry.content)
 
     def _git_folder(self, top: bytes) -> Path:
         return self._cache.folder / "git" / file_name(os.fsdecode(top))
 
-    def _load(self, name: str) -> Seen:
+    def _load(self, name: str) -> TreeState:
         try:
-            seen = msgspec.msgpack.decode((self._cache.folder / name).read_bytes(), type=Seen)
+            seen = msgspec.msgpack.decode((self._cache.folder / name).read_bytes(), type=TreeState)
         except OSError, msgspec.DecodeError:
-            return Seen(top=self.top)
-        return seen if seen.version == 1 and seen.top == self.top else Seen(top=self.top)
+            return TreeState(top=self.top)
+        return seen if seen.version == 1 and seen.top == self.top else TreeState(top=self.top)
 
 
-def _status_of(path: bytes) -> Status | None:
+def _status_of(path: bytes) -> FileStatus | None:
     try:
         s = os.lstat(path)
     except OSError:
         return None
-    return Status(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)
+    return FileStatus(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)

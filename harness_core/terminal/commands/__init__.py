@@ -7,7 +7,7 @@ from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands import access, changes, knowledge, looks, models, modes, plugins, sessions, sharing
 
 
-class Command(NamedTuple):
+class OwnCommand(NamedTuple):
     """One of the terminal's own commands. `run` is given what was typed after its name."""
 
     run: Callable[[Chat, str], None]
@@ -19,25 +19,25 @@ def _help(chat: Chat, args: str) -> None:
 
 
 COMMANDS = {
-    "plugins": Command(plugins.manage, "Switch, review and trust plugins; also: install SOURCE"),
-    "model": Command(models.choose, "Choose a model, or sign in"),
-    "mode": Command(modes.choose, "Choose what runs without asking: ask, auto or plan"),
-    "effort": Command(models.choose_effort, "Choose how hard the model thinks in this session"),
-    "permissions": Command(access.permissions, "See and change the rules; also: allow RULE, deny RULE"),
-    "apps": Command(access.apps, "Switch connected apps, see their tools, or log in"),
-    "diff": Command(changes.show_diff, "See what the agent has changed in this session"),
-    "rewind": Command(changes.rewind, "Take files and conversation back to a turn; also: undo"),
-    "fork": Command(sessions.fork, "Go on in a copy of this session; a text is its title"),
-    "title": Command(sessions.rename, "Name this session"),
-    "copy": Command(sharing.copy, "Copy the last answer"),
-    "export": Command(sharing.export, "Save this session as Markdown or HTML; a text is the file"),
-    "context": Command(looks.show_context, "See what fills the prompt, by plugin"),
-    "inbox": Command(knowledge.inbox, "Accept or reject what agents have proposed"),
-    "memory": Command(knowledge.memory, "See and change what is remembered; a text searches"),
-    "resume": Command(sessions.resume, "Go back to a session of this folder; a text searches"),
-    "new": Command(sessions.new, "Start a new session"),
-    "compact": Command(sessions.compact, "Summarise the old part; a text says what to keep"),
-    "theme": Command(looks.choose_theme, "Choose among the themes that plugins bring"),
-    "help": Command(_help, "Show the keys and commands"),
-    "quit": Command(lambda chat, args: chat.screen.close(), "Leave"),
+    "plugins": OwnCommand(plugins.manage, "Switch, review and trust plugins; also: install SOURCE"),
+    "model": OwnCommand(models.choose, "Choose a model, or sign in"),
+    "mode": OwnCommand(modes.choose, "Choose what runs without asking: ask, auto or plan"),
+    "effort": OwnCommand(models.choose_effort, "Choose how hard the model thinks in this session"),
+    "permissions": OwnCommand(access.permissions, "See and change the rules; also: allow RULE, deny RULE"),
+    "apps": OwnCommand(access.apps, "Switch connected apps, see their tools, or log in"),
+    "diff": OwnCommand(changes.show_diff, "See what the agent has changed in this session"),
+    "rewind": OwnCommand(changes.rewind, "Take files and conversation back to a turn; also: undo"),
+    "fork": OwnCommand(sessions.fork, "Go on in a copy of this session; a text is its title"),
+    "title": OwnCommand(sessions.rename, "Name this session"),
+    "copy": OwnCommand(sharing.copy, "Copy the last answer"),
+    "export": OwnCommand(sharing.export, "Save this session as Markdown or HTML; a text is the file"),
+    "context": OwnCommand(looks.show_context, "See what fills the prompt, by plugin"),
+    "inbox": OwnCommand(knowledge.inbox, "Accept or reject what agents have proposed"),
+    "memory": OwnCommand(knowledge.memory, "See and change what is remembered; a text searches"),
+    "resume": OwnCommand(sessions.resume, "Go back to a session of this folder; a text searches"),
+    "new": OwnCommand(sessions.new, "Start a new session"),
+    "compact": OwnCommand(sessions.compact, "Summarise the old part; a text says what to keep"),
+    "theme": OwnCommand(looks.choose_theme, "Choose among the themes that plugins bring"),
+    "help": OwnCommand(_help, "Show the keys and commands"),
+    "quit": OwnCommand(lambda chat, args: chat.screen.close(), "Leave"),
 }

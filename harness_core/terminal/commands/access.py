@@ -1,5 +1,6 @@
 """`/permissions` and `/apps`."""
 
+from functools import partial
 from typing import Any
 
 from harness_core.agent.tools.approvals import Approval, RuleEffect
@@ -7,7 +8,7 @@ from harness_core.display.safe import escape_invisible, one_line
 from harness_core.errors import HarnessError, UsageError
 from harness_core.plugins.attachments import Scope
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from hookspecs import Session
 
 _EFFECTS: dict[str, RuleEffect] = {"allow": "allow", "deny": "deny"}
@@ -29,13 +30,13 @@ def permissions(chat: Chat, args: str) -> None:
     return None
 
 
-def _rule_options(chat: Chat) -> list[Option]:
+def _rule_options(chat: Chat) -> list[MenuItem]:
     session = Session(chat.session_id, "", chat.caller)
     saved = [one for one in chat.harness.approvals.list(chat.session_id) if one.holds_for(session)]
-    options = [Option(one, escape_invisible(one.rule), _scope(one), _MARKS[one.effect]) for one in saved]
+    options = [MenuItem(one, escape_invisible(one.rule), _scope(one), _MARKS[one.effect]) for one in saved]
     for effect in _EFFECTS:
-        options += [Option((effect, rule), rule, f"from --{effect}", _MARKS[effect]) for rule in chat.options[effect]]
-    return [*options, Option("allow", "Add a rule that allows…"), Option("deny", "Add a rule that denies…")]
+        options += [MenuItem((effect, rule), rule, f"from --{effect}", _MARKS[effect]) for rule in chat.options[effect]]
+    return [*options, MenuItem("allow", "Add a rule that allows…"), MenuItem("deny", "Add a rule that denies…")]
 
 
 def _scope(approval: Approval) -> str:
@@ -49,7 +50,7 @@ def _edit_rule(chat: Chat, picked: Approval | tuple[str, str] | str) -> None:
             _add_rule(chat, _EFFECTS[picked], rule)
         return
     effect, rule = (picked.effect, picked.rule) if isinstance(picked, Approval) else picked
-    if chat.choose(f"{effect} {escape_invisible(rule)}", [Option(False, "Keep it"), Option(True, "Remove it")]):
+    if chat.choose(f"{effect} {escape_invisible(rule)}", [MenuItem(False, "Keep it"), MenuItem(True, "Remove it")]):
         if isinstance(picked, Approval):
             chat.harness.approvals.remove(picked.id)
         else:
@@ -58,10 +59,10 @@ def _edit_rule(chat: Chat, picked: Approval | tuple[str, str] | str) -> None:
 
 
 def _add_rule(chat: Chat, effect: RuleEffect, rule: str) -> None:
-    scopes = [Option({"session_id": chat.session_id}, "This session")]
+    scopes = [MenuItem({"session_id": chat.session_id}, "This session")]
     if kinds := [name.removesuffix("_id") for name, id in chat.who.items() if id]:
-        scopes.append(Option(chat.who, f"This {' and '.join(kinds)}"))
-    if (scope := chat.choose("Where does it hold?", [*scopes, Option({}, "Everywhere")])) is not None:
+        scopes.append(MenuItem(chat.who, f"This {' and '.join(kinds)}"))
+    if (scope := chat.choose("Where does it hold?", [*scopes, MenuItem({}, "Everywhere")])) is not None:
         saved = chat.harness.approvals.add(rule, effect, **scope)
         chat.page.note(f"Saved: {effect} {saved.rule} ({_scope(saved)})", "success")
 
@@ -72,7 +73,7 @@ def apps(chat: Chat, name: str) -> None:
     at = 0
     while found := chat.harness.apps.list(**chat.who):
         options = [
-            Option(index, one.name, _about(one), _ON if one.enabled else _OFF) for index, one in enumerate(found)
+            MenuItem(index, one.name, _about(one), _ON if one.enabled else _OFF) for index, one in enumerate(found)
         ]
         if (picked := chat.pick("Apps", options, at=at, keys={"space": "switches"})) is None:
             return None
@@ -97,15 +98,14 @@ def _about(app: Any) -> str:
 def _open_app(chat: Chat, name: str) -> None:
     """Its tools, each of which can be let run without asking."""
     methods, at = chat.harness.apps, 0
-    with chat.busy(f"Asking {name} for its tools"):
-        app = methods.show(name, **chat.who)
+    app = chat.wait_for(f"Asking {name} for its tools", lambda: methods.show(name, **chat.who))
     while True:
         if app.error:
             chat.page.note(app.error, "warning")
         options = [
-            Option(tool, tool.name, one_line(tool.description[:200]), _tool_mark(tool)) for tool in app.tools or ()
+            MenuItem(tool, tool.name, one_line(tool.description[:200]), _tool_mark(tool)) for tool in app.tools or ()
         ]
-        options += [Option(None, "Log in…")] * (app.transport in ("http", "sse"))
+        options += [MenuItem(None, "Log in…")] * (app.transport in ("http", "sse"))
         if not options:
             return
         keys = {"space": "switches whether it asks"}
@@ -113,8 +113,8 @@ def _open_app(chat: Chat, name: str) -> None:
             return
         at, tool = [one.value for one in options].index(picked.value), picked.value
         if tool is None:
-            with chat.busy("Waiting for the login"):
-                app = methods.login(name, on_url=lambda url: chat.page.note(f"Log in at {url}"))
+            log_in = partial(methods.login, name, on_url=lambda url: chat.page.note(f"Log in at {url}"))
+            app = chat.wait_for("Waiting for the login", log_in)
         elif picked.key == "space":
             (methods.allow if tool.needs_approval else methods.revoke)(name, [tool.name])
             app = methods.show(name, **chat.who)

@@ -10,7 +10,7 @@ from harness_core.errors import UsageError
 from harness_core.terminal import calls
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands.sessions import choose_turn, replay
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import text
 
 _PRINTED_LINES = 300
@@ -44,7 +44,7 @@ def rewind(chat: Chat, args: str) -> None:
     for limit in preview.not_covered:
         chat.page.note(limit)
     has_files = preview.files or preview.conflicts
-    options = [Option(parts, label) for label, parts in _PARTS.items() if has_files or not parts[0]]
+    options = [MenuItem(parts, label) for label, parts in _PARTS.items() if has_files or not parts[0]]
     if (parts := chat.choose("What goes back?", options)) is None:
         return None
     files, conversation = parts
@@ -75,9 +75,9 @@ def _about_conflicts(chat: Chat, paths: Sequence[str]) -> str | None:
         return "stop"
     chat.page.note(f"Both you and the agent changed {', '.join(map(escape_invisible, paths))}.", "warning")
     options = [
-        Option(None, "Stop", "nothing changes"),
-        Option("keep", "Keep them as they are", "the other files go back"),
-        Option("overwrite", "Overwrite them", "your changes to them go too"),
+        MenuItem(None, "Stop", "nothing changes"),
+        MenuItem("keep", "Keep them as they are", "the other files go back"),
+        MenuItem("overwrite", "Overwrite them", "your changes to them go too"),
     ]
     choice: str | None = chat.choose("What about those files?", options)
     return choice

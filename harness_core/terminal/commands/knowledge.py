@@ -4,13 +4,13 @@ from harness_core.display.safe import escape_invisible, one_line
 from harness_core.terminal import calls
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands.plugins import PluginMenu
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import Hanging, text
 
 
 def inbox(chat: Chat, args: str) -> None:
     while items := chat.harness.inbox.list():
-        options = [Option(item.id, item.title, f"{item.kind} · by {item.by}") for item in items]
+        options = [MenuItem(item.id, item.title, f"{item.kind} · by {item.by}") for item in items]
         if (id := chat.choose("Inbox", options)) is None:
             return
         _decide(chat, id)
@@ -26,7 +26,7 @@ def _decide(chat: Chat, id: str) -> None:
     head = [text(("title", one_line(item.title))), *(text(("muted", one_line(line))) for line in about)]
     page.show(*head, *(Hanging("muted", "  │ ", line, "  │ ") for line in changes))
     then = "you review it next, before it can run" if item.kind == "plugin" else ""
-    options = [Option("accept", "Accept", then), Option("reject", "Reject"), Option(None, "Decide later")]
+    options = [MenuItem("accept", "Accept", then), MenuItem("reject", "Reject"), MenuItem(None, "Decide later")]
     match chat.choose("Make this change?", options, at=None):
         case "accept":
             done = inbox.accept(id)
@@ -43,14 +43,14 @@ def memory(chat: Chat, query: str) -> None:
     while True:
         if query:
             hits = methods.search(query, 20, agent_id)
-            options = [Option((hit.kind, hit.path, hit.text), one_line(hit.text), hit.path) for hit in hits]
+            options = [MenuItem((hit.kind, hit.path, hit.text), one_line(hit.text), hit.path) for hit in hits]
             if not options:
                 return chat.page.note("Nothing was found.")
         else:
             blocks, facts = methods.blocks(agent_id), methods.list(agent_id)
-            options = [Option(("block", b.path, b.text), one_line(b.text), f"block {b.label}") for b in blocks]
-            options += [Option(("fact", fact.path, fact.text), one_line(fact.text), fact.at[:10]) for fact in facts]
-            options.append(Option((), "Remember something…"))
+            options = [MenuItem(("block", b.path, b.text), one_line(b.text), f"block {b.label}") for b in blocks]
+            options += [MenuItem(("fact", fact.path, fact.text), one_line(fact.text), fact.at[:10]) for fact in facts]
+            options.append(MenuItem((), "Remember something…"))
         if (chosen := chat.choose("Memory", options)) is None:
             return None
         if chosen:
@@ -65,7 +65,8 @@ def _open(chat: Chat, kind: str, path: str, content: str) -> None:
     if kind != "fact":
         return
     match chat.choose(
-        "This fact", [Option(None, "Keep it"), Option("correct", "Correct it"), Option("forget", "Forget it for good")]
+        "This fact",
+        [MenuItem(None, "Keep it"), MenuItem("correct", "Correct it"), MenuItem("forget", "Forget it for good")],
     ):
         case "correct" if (new := chat.ask("The fact", content, multiline=True)) and new != content:
             chat.page.note(f"Saved {methods.save(new, path, chat.caller.agent_id).path}.", "success")

@@ -7,7 +7,7 @@ from rich.table import Table
 from harness_core.api.inventory import InventoryItem
 from harness_core.display.safe import one_line
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import text
 
 _KEYS = {
@@ -84,8 +84,8 @@ def apply_theme(chat: Chat) -> None:
 def choose_theme(chat: Chat, name: str) -> None:
     themes = chat.harness.themes
     if not name:
-        options = [Option(one.id, one.name, f"from {one.plugin_id}") for one in themes.list(**chat.who)]
-        name = chat.choose("Themes", [Option("default", "default", "your terminal's own colours"), *options])
+        options = [MenuItem(one.id, one.name, f"from {one.plugin_id}") for one in themes.list(**chat.who)]
+        name = chat.choose("Themes", [MenuItem("default", "default", "your terminal's own colours"), *options])
     if name:
         theme = themes.use(None if name == "default" else name, **chat.who)
         chat.page.restyle(theme.styles if theme else {})

@@ -3,18 +3,19 @@
 import os
 import sys
 import webbrowser
+from functools import partial
 
 from harness_core.api.methods.models import ModelView, ProviderView
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import text
 from harness_core.terminal.status import count
 from hookspecs.models import REASONING_LEVELS
 
-_ELSEWHERE = Option("", "Another provider, or sign in…")
-_LOG_IN = Option(object(), "Log in with a browser…")
+_ELSEWHERE = MenuItem("", "Another provider, or sign in…")
+_LOG_IN = MenuItem(object(), "Log in with a browser…")
 _REASON = 160
 _TYPED = "Enter uses what you typed."
 _OWN_ADDRESS = ("openai-chat", "azure", "azure-chat")
@@ -30,8 +31,7 @@ def first_start(chat: Chat) -> None:
 def choose(chat: Chat, model: str) -> None:
     if model:
         return _use(chat, model, save=False)
-    with chat.busy("Asking for the models"):
-        found = chat.harness.models.list()
+    found = chat.wait_for("Asking for the models", chat.harness.models.list)
     for problem in found.problems:
         chat.page.note(one_line(problem)[:_REASON], "warning")
     options = [*(_option(chat, view) for view in found.models), _ELSEWHERE]
@@ -48,7 +48,10 @@ def choose(chat: Chat, model: str) -> None:
 
 def choose_effort(chat: Chat, effort: str) -> None:
     if not effort:
-        options = [Option("default", "default", "as the settings say"), *(Option(one, one) for one in REASONING_LEVELS)]
+        options = [
+            MenuItem("default", "default", "as the settings say"),
+            *(MenuItem(one, one) for one in REASONING_LEVELS),
+        ]
         at = next((index for index, one in enumerate(options) if one.value == chat.status.effort), 0)
         effort = chat.choose("Reasoning effort", options, at=at, prompt="or a number of tokens", takes_text=_TYPED)
     if effort:
@@ -88,9 +91,9 @@ def _account(chat: Chat, provider: ProviderView) -> str | None:
         return ""
     known = [one for one in accounts.list() if one.provider == provider.name]
     name = f"{provider.name} {len(known) + 1}" if known else None
-    options = [Option(one.id, one.name, f"{one.health} · {one.url or ''}") for one in known]
+    options = [MenuItem(one.id, one.name, f"{one.health} · {one.url or ''}") for one in known]
     if options := options + [_LOG_IN] * provider.offers_login:
-        id = chat.choose(f"Accounts for {provider.name}", [*options, Option("", "Sign in with a key…")])
+        id = chat.choose(f"Accounts for {provider.name}", [*options, MenuItem("", "Sign in with a key…")])
         if id is _LOG_IN.value:
             return _log_in(chat, provider, name)
         if id != "":
@@ -119,8 +122,8 @@ def _log_in(chat: Chat, provider: ProviderView, name: str | None) -> str:
 
 def _model(chat: Chat, provider: ProviderView, account_id: str) -> str | None:
     try:
-        with chat.busy("Asking for the models"):
-            models = chat.harness.models.list(provider.name, account_id or None).models
+        listing = partial(chat.harness.models.list, provider.name, account_id or None)
+        models = chat.wait_for("Asking for the models", listing).models
     except HarnessError as error:
         chat.page.note(f"There is no list of its models. {one_line(str(error))[:_REASON]}", "warning")
         models = []
@@ -130,17 +133,17 @@ def _model(chat: Chat, provider: ProviderView, account_id: str) -> str | None:
     return f"{provider.name}:{picked.value.removeprefix(f'{provider.name}:')}"
 
 
-def _option(chat: Chat, model: ModelView) -> Option:
+def _option(chat: Chat, model: ModelView) -> MenuItem:
     facts = (
         f"{count(model.context_window)} tokens" if model.context_window else "",
         "images" * bool(model.sees_images),
     )
     mark = ("success", "●" if model.id == chat.status.model else " ")
-    return Option(model.id, model.id, " · ".join(filter(None, facts)), mark)
+    return MenuItem(model.id, model.id, " · ".join(filter(None, facts)), mark)
 
 
-def _provider_option(provider: ProviderView) -> Option:
+def _provider_option(provider: ProviderView) -> MenuItem:
     if provider.ready and provider.key_variable:
-        return Option(provider, provider.name, "signed in", ("success", "●"))
+        return MenuItem(provider, provider.name, "signed in", ("success", "●"))
     about = _ABOUT.get(provider.name) or (f"needs no key · {provider.url or provider.plugin_id}" * provider.ready)
-    return Option(provider, provider.name, about or "needs a key", ("muted", "○"))
+    return MenuItem(provider, provider.name, about or "needs a key", ("muted", "○"))

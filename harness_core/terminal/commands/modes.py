@@ -7,7 +7,7 @@ from typing import Any
 from harness_core.agent.request import Mode
 from harness_core.storage.walk import repository_of
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 
 _OFFER = (
     "In auto mode, edits and commands run without asking, in a sandbox that can change only this folder. Committed "
@@ -31,11 +31,12 @@ def offer_auto(chat: Chat) -> None:
         return
     chat.page.note(_OFFER)
     options = [
-        Option("auto", "Yes, use auto", mark=("accent", "y"), words=("y", "yes", "auto", "1")),
-        Option("ask", "No, ask me each time", mark=("accent", "n"), words=("n", "no", "ask", "2")),
+        MenuItem("auto", "Yes, use auto", mark=("accent", "y"), words=("y", "yes", "auto", "1")),
+        MenuItem("ask", "No, ask me each time", mark=("accent", "n"), words=("n", "no", "ask", "2")),
     ]
     title, prompt = "Use auto mode in this repository?", "y or n, or just your first message"
-    answer = chat.choose(title, options, at=None, strict=True, takes_text=True, prompt=prompt, escape="says no")
+    other = "Enter sends this as your first message, in ask mode."
+    answer = chat.choose(title, options, at=None, strict=True, takes_text=other, prompt=prompt, escape="says no")
     mode: Mode = "auto" if answer == "auto" else "ask"
     if answer not in (None, "auto", "ask"):
         chat.screen.messages.put(answer)
@@ -47,7 +48,7 @@ def offer_auto(chat: Chat) -> None:
 def choose(chat: Chat, name: str) -> None:
     mode: Any = name.strip().lower()
     if not mode:
-        options = [Option(one.name, one.name, one.obstacle or one.description) for one in chat.harness.modes.list()]
+        options = [MenuItem(one.name, one.name, one.obstacle or one.description) for one in chat.harness.modes.list()]
         at = [one.value for one in options].index(chat.status.mode)
         if (picked := chat.pick("Mode", options, at=at, keys={"tab": "picks for every start here"})) is None:
             return

@@ -14,7 +14,7 @@ from harness_core.errors import HarnessError
 from harness_core.plugins.attachments import Scope
 from harness_core.plugins.review import Review
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import Hanging, text
 
 _MAX_READ = 128 << 10
@@ -46,9 +46,9 @@ def offer_review(chat: Chat, guard: PluginView) -> bool:
     manager, reason = PluginMenu(chat), guard.obstacle.reason if guard.obstacle else guard.trust
     chat.page.note(f"The guard {guard.id} is {reason}, so the turn has not started.", "warning")
     options = [
-        Option("review", "Review it", "its files, permissions and diff"),
-        Option("off", "Go on without it", f"switches it off {manager.where}"),
-        Option(None, "Not now", "your message goes back to the input"),
+        MenuItem("review", "Review it", "its files, permissions and diff"),
+        MenuItem("off", "Go on without it", f"switches it off {manager.where}"),
+        MenuItem(None, "Not now", "your message goes back to the input"),
     ]
     match chat.choose(f"What about {guard.id}?", options):
         case "review":
@@ -80,7 +80,7 @@ def review(chat: Chat, plugin_id: str) -> bool:
 
 def _read_files(chat: Chat, shown: Review) -> None:
     """From the sealed copy, which holds the very bytes that would be trusted."""
-    options = [Option(index, escape_invisible(name)) for index, name in enumerate(shown.files)]
+    options = [MenuItem(index, escape_invisible(name)) for index, name in enumerate(shown.files)]
     while (at := chat.choose(f"Files of {shown.id}", options)) is not None:
         chat.screen.ask(chat.page.viewer("File", len(options), lambda n: _file(shown.path, shown.files[n]), at))
 
@@ -147,7 +147,7 @@ class PluginMenu:
         else:
             self._chat.page.note(f"{said} A narrower scope says otherwise here; tab leads to it.", "warning")
 
-    def _pick(self, title: str, options: list[Option], value: str | None) -> tuple[str, str] | None:
+    def _pick(self, title: str, options: list[MenuItem], value: str | None) -> tuple[str, str] | None:
         at = next((index for index, one in enumerate(options) if one.value == value), 0)
         keys = {"space": "switches"} | ({"tab": "scope"} if len(self._scopes) > 1 else {})
         picked = self._chat.pick(f"{title} · switching {self.where}", options, at=at, keys=keys)
@@ -155,21 +155,21 @@ class PluginMenu:
             self._scopes.append(self._scopes.pop(0))
         return (picked.value, picked.key) if picked else None
 
-    def _actions(self, plugin: PluginView) -> Iterator[Option]:
+    def _actions(self, plugin: PluginView) -> Iterator[MenuItem]:
         blank = ("", " ")
         if plugin.trust in _UNTRUSTED:
-            yield Option("review", "Review and trust", "its files, permissions and diff", ("warning", "!"))
+            yield MenuItem("review", "Review and trust", "its files, permissions and diff", ("warning", "!"))
         yield _option(plugin)._replace(value="switch", label="The whole plugin")
         yield from (
-            Option(one.id, f"{one.kind} {one.name}", "", _ON if one.enabled else _OFF) for one in plugin.contributions
+            MenuItem(one.id, f"{one.kind} {one.name}", "", _ON if one.enabled else _OFF) for one in plugin.contributions
         )
-        yield Option("details", "Show details", "permissions, settings, last calls and log", blank)
+        yield MenuItem("details", "Show details", "permissions, settings, last calls and log", blank)
         if len(self._scopes) > 1 and not plugin.required:
-            yield Option("inherit", "Unset", f"take back what was said {self.where}", blank)
+            yield MenuItem("inherit", "Unset", f"take back what was said {self.where}", blank)
         if plugin.obstacle and plugin.obstacle.reason.startswith("paused"):
-            yield Option("retry", "Retry", "end its pause", blank)
+            yield MenuItem("retry", "Retry", "end its pause", blank)
         if plugin.trust == "trusted":
-            yield Option("untrust", "Untrust", "stop it at once, everywhere", blank)
+            yield MenuItem("untrust", "Untrust", "stop it at once, everywhere", blank)
 
     def _act(self, plugin: PluginView, action: str) -> None:
         page = self._chat.page
@@ -203,7 +203,7 @@ def _place(plugin: PluginView) -> tuple[bool, int, str]:
     return plugin.required, (*_UNTRUSTED, "trusted", "no-code", "builtin").index(plugin.trust), plugin.id
 
 
-def _option(plugin: PluginView) -> Option:
+def _option(plugin: PluginView) -> MenuItem:
     if plugin.obstacle is None:
         state, mark = "required" if plugin.required else "active", _ON
     elif plugin.enabled or plugin.trust in _UNTRUSTED:
@@ -211,7 +211,7 @@ def _option(plugin: PluginView) -> Option:
     else:
         state, mark = "off", _OFF
     about = plugin.description or (plugin.title if plugin.title != plugin.id else "")
-    return Option(plugin.id, plugin.id, " · ".join(filter(None, (state, "guard" * plugin.guard, about))), mark)
+    return MenuItem(plugin.id, plugin.id, " · ".join(filter(None, (state, "guard" * plugin.guard, about))), mark)
 
 
 def _coloured(line: str) -> Text:

@@ -10,7 +10,7 @@ from harness_core.display.safe import one_line
 from harness_core.storage.names import new_id
 from harness_core.terminal.calls import CallView
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from hookspecs import AssistantMessage, ToolMessage, UserMessage
 
 _REPLAYED = 60
@@ -50,7 +50,7 @@ def rename(chat: Chat, title: str) -> None:
 
 
 def fork(chat: Chat, title: str) -> None:
-    whole = Option(_WHOLE, "Here, with the whole conversation")
+    whole = MenuItem(_WHOLE, "Here, with the whole conversation")
     if (turn := choose_turn(chat, "Fork here, or just before a turn", whole)) is None:
         return
     parent, effort = chat.session_id, chat.status.effort
@@ -63,12 +63,12 @@ def fork(chat: Chat, title: str) -> None:
         chat.screen.give_back([turn.prompt])
 
 
-def choose_turn(chat: Chat, title: str, *first: Option) -> Any:
+def choose_turn(chat: Chat, title: str, *first: MenuItem) -> Any:
     """One of the session's turns, which are offered the latest first, or None."""
     if not (turns := chat.sessions.turns(chat.session_id) if chat.has_begun else []):
         return chat.page.note("This session has no turn yet.")
     options = [
-        Option(turn, one_line(turn.prompt[:200]), f"{turn.files} file{'s' * (turn.files > 1)}" * bool(turn.files))
+        MenuItem(turn, one_line(turn.prompt[:200]), f"{turn.files} file{'s' * (turn.files > 1)}" * bool(turn.files))
         for turn in reversed(turns)
     ]
     return chat.choose(title, [*first, *options])
@@ -98,7 +98,7 @@ def _search(chat: Chat, query: str) -> Any:
     if not others:
         return chat.page.note("This folder has no other session" + f" with {query!r}" * bool(query) + ".")
     options = [
-        Option(
+        MenuItem(
             match.session,
             "  " * (match.depth - 1) + "└ " * bool(match.depth) + (match.session.title or match.session.id),
             "this one" if match.session.id == chat.session_id else _about(match.session, match.excerpt),

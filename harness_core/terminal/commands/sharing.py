@@ -11,7 +11,7 @@ from harness_core.display.safe import printable
 from harness_core.errors import Conflict
 from harness_core.sandbox import process
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import Option
+from harness_core.terminal.dialogs import MenuItem
 from hookspecs import AssistantMessage
 
 _COPIERS = {
@@ -20,7 +20,7 @@ _COPIERS = {
     "DISPLAY": ["xclip", "-selection", "clipboard"],
 }
 """Each by the variable without which it has no clipboard to reach."""
-_FORMATS = [Option("markdown", "Markdown"), Option("html", "HTML", "one file, which loads nothing")]
+_FORMATS = [MenuItem("markdown", "Markdown"), MenuItem("html", "HTML", "one file, which loads nothing")]
 
 
 def copy(chat: Chat, args: str) -> None:

@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from harness_core.errors import Conflict
-from harness_core.features.checkpoints import following, watcher
+from harness_core.features.checkpoints import following, listings, tree, watcher
 from harness_core.sandbox.running import Sandbox
 from harness_core.testing.script import call
 
@@ -56,10 +56,8 @@ def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, wa
         project.top = shutil.copytree(template, template.with_name(project.id), symlinks=True)
         with monkeypatch.context() as patch:
             if borrowed:  # as if the files were old
-                patch.setattr(
-                    "harness_core.features.checkpoints.tree.is_settled",
-                    lambda changed, looked: changed < min(made, looked),
-                )
+                for module in (listings, tree):
+                    patch.setattr(module, "is_settled", lambda changed, looked: changed < min(made, looked))
                 made = project.top.stat().st_ctime_ns + 1
                 project.sh("sleep 0.01")
             runs, log = play(project, turns)

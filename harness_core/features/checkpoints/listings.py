@@ -1,0 +1,93 @@
+"""What a look at a repository has found, and what that tells of a file which appears later."""
+
+import ctypes
+import os
+import struct
+import sys
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+
+from harness_core.features.checkpoints.store import PathState
+from harness_core.storage.files import is_settled
+from harness_core.worker.processes import libc
+
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+
+
+class FileStatus(msgspec.Struct, array_like=True, gc=False):
+    """`changed` is 0 if the file was read so soon after a write that a second one might leave its times as they are."""
+
+    mode: int
+    inode: int
+    size: int
+    modified: int
+    changed: int
+    links: int
+
+    @property
+    def identity(self) -> tuple[int, int, int]:
+        """What a move leaves as it is."""
+        return self.inode, self.size, self.modified
+
+
+class TreeState(msgspec.Struct, kw_only=True):
+    """All that a `WorkTree` knows. A file that is neither ignored nor in `copies` is borrowed."""
+
+    version: int = 1
+    top: bytes
+    looked: int = 0
+    """When the latest look began."""
+    folders: dict[bytes, dict[bytes, FileStatus]] = {}
+    copies: dict[bytes, tuple[FileStatus, PathState]] = {}
+    ignored: dict[bytes, FileStatus] = {}
+    repositories: list[bytes] = []
+
+
+class Origins:
+    """Tells whether a file that has appeared was there before, with no copy. A rewind must not take it for new."""
+
+    def __init__(self, seen: TreeState) -> None:
+        self._looked = seen.looked
+        self._listings = list(seen.folders.values())
+        self._unheld = {status.identity for status in seen.ignored.values()}
+        self._unheld |= {status.identity for status, entry in seen.copies.values() if entry.is_unread}
+
+    def is_unheld(self, status: FileStatus) -> bool:
+        """One that is older than the last look came with its folder, perhaps from where no look goes."""
+        return status.identity in self._unheld or (
+            is_settled(status.changed, self._looked) and status.inode not in self._known
+        )
+
+    def is_moved_in(self, path: bytes, status: FileStatus, *, from_outside: bool) -> bool:
+        """Whether a file that has just got this name is older than that, and came from where no look goes.
+
+        A move `from_outside` may cross mounts, which makes a new file with the old one's time of modification.
+        """
+        made = _born(path)
+        if made is not None and is_settled(made, self._looked):
+            return status.inode not in self._known
+        may_be_older = (from_outside or made is None) and is_settled(status.modified, self._looked)
+        return may_be_older and (status.size, status.modified) not in self._stamps
+
+    @cached_property
+    def _stamps(self) -> set[tuple[int, int]]:
+        return {(status.size, status.modified) for listing in self._listings for status in listing.values()}
+
+    @cached_property
+    def _known(self) -> set[int]:
+        return {status.inode for listing in self._listings for status in listing.values()}
+
+
+def _born(path: bytes) -> int | None:
+    """When a file was made, in nanoseconds, if the file system keeps that. Python 3.14 does not give it on Linux."""
+    with suppress(OSError, AttributeError):
+        if sys.platform != "linux":
+            return int(os.lstat(path).st_birthtime * 1e9)
+        answer = ctypes.create_string_buffer(256)
+        libc.statx(_AT_FDCWD, path, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer)
+        given, seconds, nanoseconds = struct.unpack_from("I76xqI", answer)
+        if given & _STATX_BTIME:
+            return int(seconds * 1_000_000_000 + nanoseconds)
+    return None
