@@ -61,6 +61,7 @@ def test_those_at_the_top_of_a_repository_run_in_its_folders_too(home):
     plugins.trust(ID, plugins.review(ID, **inside).hash, **inside)
     for where in (inside, {}):
         assert "not here" in home.result_of(ECHO, allow=["bash"], **where)
+    assert "for other agents" not in str(home.events)
     assert "only read" in home.result_of(call("ls"), **inside)
     assert home.result_of(call("mcp_call_tool", connection="db", tool="hi"), allow=["*"], **inside).startswith("hello")
     write(home.work, {"app/.mcp.json": {"mcpServers": {}}})

@@ -78,7 +78,7 @@ class InstructionFiles:
             self.notices.append(
                 f"Not used, since AGENTS.md is there: {_listed(unused)}. To use a file, import it with @."
             )
-        others = [path for path in others if not (folder == self._context.cwd and _is_code(path))]
+        others = [path for path in others if not (folder in self._folders and _is_code(path))]
         if others := [path for path in others if os.path.realpath(path) not in self.read]:
             self.notices.append(f"Not used, being for other agents: {_listed(others)}.")
         return texts
