@@ -174,10 +174,12 @@ def test_pruning_asks_and_takes_only_old_records_and_forgetting_still_finds_thei
 def test_pruning_takes_idle_sessions_only_when_told_to_and_none_that_waits(home):
     home.run("Aardvarks.", session_id="idle")
     waiting = home.run(call("bash", command="true"), session_id="waits", defer=True)
+    [run] = home.harness.history.prune(0).runs
+    assert "and 1 session" in home.cli("history", "prune", "--older-than", "0", "--sessions", expect=2).stderr
     pruned = home.harness.history.prune(0, sessions=True)
     assert (waiting.status, pruned.sessions, "Aardvarks" in home.stored_text()) == ("waiting", ["idle"], False)
     assert [run.id for run in home.harness.history.list()] == [waiting.run_id]
-    home.run(session_id="other", run_id=pruned.runs[0])
+    home.run(session_id="other", run_id=run)
     assert home.harness.sessions.forget("idle").runs == []
 
 

@@ -94,12 +94,13 @@ def prune(invocation: Invocation, /, dry_run: bool, yes: bool, as_json: bool, **
       harness history prune --older-than 365 --sessions
     """
     pruning = partial(invocation.harness.history.prune, **which)
-    if not (dry_run or yes) and (old := pruning(dry_run=True)).runs:
+    done = pruning(dry_run=dry_run or not yes)
+    if not (dry_run or yes) and (done.runs or done.sessions):
         if not at_terminal():
-            raise UsageError(f"This would delete {old.summary} for good, and nobody can be asked.", "Add --yes.")
-        if not click.confirm(f"Delete {old.summary} for good?", err=True):
+            raise UsageError(f"This would delete {done.summary} for good, and nobody can be asked.", "Add --yes.")
+        if not click.confirm(f"Delete {done.summary} for good?", err=True):
             return warn("Nothing was deleted.")
-    done = pruning(dry_run=dry_run)
+        done = pruning()
     return print_json(done) if as_json else say(f"{'Would delete' if dry_run else 'Deleted'} {done.summary}.")
 
 
