@@ -6,7 +6,6 @@ copy of the index, reads the repository's objects, and defines no hook, filter o
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -34,6 +33,8 @@ class Borrowed:
     @classmethod
     def of(cls, top: bytes, own: Path) -> Borrowed | None:
         """None if the repository has no index that git can read, so that its files must be copied."""
+        import shutil  # it brings three compression libraries
+
         private, common = git_folders(top)
         with storing(own):
             for folder in ("objects/info", "refs", "info"):

@@ -7,17 +7,18 @@ is known not to be the command's.
 import os
 import socket
 import stat
-import tempfile
-from collections.abc import Callable, Collection
+import threading
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness_core.errors import HarnessError
 from harness_core.features.checkpoints.borrowed import Borrowed
 from harness_core.features.checkpoints.ignoring import Ignores
-from harness_core.threads import in_thread
+from harness_core.storage.files import remove_tree
 from harness_core.worker.confine.notices import MAX_MESSAGE, is_among
 
 FEW_FILES = 100
@@ -61,8 +62,11 @@ class Places:
 
     @cached_property
     def _index(self) -> Borrowed | None:
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            return Borrowed.of(self.top, Path(folder))
+        remove_tree(self._scratch)
+        try:
+            return Borrowed.of(self.top, self._scratch)
+        finally:
+            remove_tree(self._scratch)
 
 
 class Follower:
@@ -81,7 +85,8 @@ class Follower:
         self._prepare = prepare
         self._ignores = Ignores(places.top)
         self._written: set[bytes] = set()
-        self._serving = in_thread(self._serve, "checkpoint")
+        self._serving = threading.Thread(target=self._serve, name="checkpoint", daemon=True)
+        self._serving.start()
 
     def has_written(self, path: bytes) -> bool:
         return is_among(path.lower(), self._written)
@@ -90,7 +95,7 @@ class Follower:
         """A notice that is on its way is still answered."""
         with suppress(OSError):
             self._line.shutdown(socket.SHUT_RD)
-        self._serving.result()
+        self._serving.join()
 
     def _serve(self) -> None:
         with self._line, suppress(ConnectionError):
@@ -114,9 +119,31 @@ class Follower:
         kinds = {place.kind for place in places}
         if kinds.isdisjoint(("plain", "tangled")):
             return places[0].path if places[0].kind != "outside" else _GO_ON
-        is_simple = kinds == {"plain"} and not (source and is_folder) and all(map(_stands_alone, statuses.values()))
-        self._prepare(list(statuses) if is_simple else None)
+        is_simple = kinds == {"plain"} and all(map(_stands_alone, statuses.values()))
+        inner = self._carried(source, path) if is_simple and source and is_folder else []
+        self._prepare([*statuses, *inner] if is_simple and inner is not None else None)
         return _GO_ON
+
+    def _carried(self, folder: bytes, target: bytes) -> list[bytes] | None:
+        """The old and new paths of all that moves with a folder. None unless they are few and plain."""
+        entries = list(islice(_below(folder), FEW_FILES))
+        if len(entries) == FEW_FILES or os.path.lexists(target):
+            return None
+        paths: list[bytes] = []
+        for entry in entries:
+            both = entry.path, target + entry.path[len(folder) :]
+            kinds = {self._places.of(one, entry.is_dir(follow_symlinks=False), self._ignores).kind for one in both}
+            if kinds != {"plain"} or not _stands_alone(_status(entry.path)):
+                return None
+            paths += both
+        return paths
+
+
+def _below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
+    for entry in list(os.scandir(folder)):
+        yield entry
+        if entry.is_dir(follow_symlinks=False):
+            yield from _below(entry.path)
 
 
 def _status(path: bytes) -> os.stat_result | None:

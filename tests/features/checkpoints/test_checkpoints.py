@@ -104,7 +104,7 @@ def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project
     assert project.read("a") == "data/c\n"
 
 
-@pytest.mark.parametrize("first", ["true", "mv src lib"], ids=["by notices", "after a look"])
+@pytest.mark.parametrize("first", ["true", "echo >> .gitignore"], ids=["by notices", "after a look"])
 def test_what_the_person_saves_while_a_command_runs_is_theirs(project, first):
     project.commit(f"{FILES} && echo three > c")
     before = project.state()
@@ -133,7 +133,9 @@ def test_everyday_commands_need_no_look_at_the_whole_repository(project, monkeyp
     project.commit(f"{FILES} && printf 'out/\\n*.log\\n' > .gitignore && echo kept > a.log && git add -f a.log")
     before = project.state()
     build = "mkdir out && for n in $(seq 150); do echo > out/$n; done; mv out/1 out/one"
-    rewound = project.rewind(project.turn(build, "sed -i s/two/2/ b; echo x > a.log; rm -r src; git commit -qam more"))
+    rewound = project.rewind(
+        project.turn(build, "sed -i s/two/2/ b; echo x > a.log; mv src lib; rm -r lib; git commit -qam more")
+    )
     assert {path: value for path, value in project.state().items() if not path.startswith("out")} == before
     assert len(rewound.not_covered) == 2 and rewound.not_covered[0].endswith(": out.")
 
