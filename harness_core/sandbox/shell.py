@@ -119,7 +119,10 @@ class Shell:
             if self._proxy:
                 self._proxy.close()
             if self._folder:
-                remove_folder(self._folder)
+                with suppress(OSError):
+                    os.unlink(self._record)
+                for folder in (*self.temporary_folders(), f"{self._folder}/settings", self._folder):
+                    remove_folder(folder)
 
     @property
     def _record(self) -> str:

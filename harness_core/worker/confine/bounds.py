@@ -91,7 +91,7 @@ def holds(folder: str, places: Iterable[str]) -> bool:
 def remove_folder(folder: str) -> None:
     """Usually it is empty. If not, it may be too deep for `shutil`, or hold folders that their owner cannot write."""
     with suppress(OSError):
-        return os.rmdir(folder)
+        return os.rmdir(folder) if os.path.lexists(folder) else None
     script = 'exec 2>/dev/null; rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
     with suppress(OSError):
         os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, folder], {"PATH": os.defpath}), 0)

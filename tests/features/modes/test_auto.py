@@ -205,6 +205,17 @@ def test_a_script_can_stash_and_come_back(home, git, has_stash):
     assert git("stash", "list") == before
 
 
+def test_a_checkout_leaves_protected_settings_whole_and_says_how_to_finish(home, git):
+    (settings := home.work / "shop/.vscode/tasks.json").parent.mkdir()
+    for branch in ("old", "new"):
+        settings.write_text(branch)
+        git("switch", "-qc", branch)
+        git("add", "-A")
+        git("commit", "-qm", branch)
+    assert "git restore PATH" in home.result_of(bash("git switch old"), mode="auto")
+    assert settings.read_text() == "new"
+
+
 def test_a_large_file_is_stored_only_under_its_own_hash(home, git):
     store = "mkdir -p .git/lfs/{{tmp,objects/ab/cd}}; cd .git/lfs; printf {} > tmp/1; mv tmp/1 objects/ab/cd/{}"
     name = hashlib.sha256(b"large").hexdigest()
