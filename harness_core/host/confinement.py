@@ -121,7 +121,7 @@ class Confiner:
 
     def host_list(self, plugin: Plugin, context: CallContext) -> HostList:
         grants, refusals = self._registry.grants, Refusals.of_plugin(self._registry.roots, plugin.key)
-        grant = partial(grants.grant, plugin.key) if plugin.description.asks_for_hosts else None
+        grant = partial(grants.grant, plugin.key, cwd=Path("/")) if plugin.description.asks_for_hosts else None
         allowed = partial(grants.effective, plugin)
         return HostList(self._features, context, f"the plugin {plugin.id}", refusals, allowed, grant)
 
