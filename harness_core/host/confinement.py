@@ -57,7 +57,7 @@ class Confiner:
         assert sealed.path
         with storing(data_dir := roots.plugin_data(sealed.key)):
             data_dir.mkdir(parents=True, exist_ok=True)
-        allowed, has_hosts = self.terms(sealed)
+        allowed, has_hosts = self.terms(sealed, self._registry.grants.effective(sealed))
         allowed = allowed.replace(exec=True) if program else allowed
         import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
         read, write = granted_paths(allowed, context.cwd)
@@ -109,15 +109,16 @@ class Confiner:
         place = self.confinement(plugin, context, program=True)
         return kept_command(argv, place.environment | dict(env), place.bounds)
 
-    def terms(self, plugin: Plugin) -> tuple[Permissions, bool]:
+    def terms(self, plugin: Plugin, allowed: Permissions) -> tuple[Permissions, bool]:
         """What a process is started with: its permissions without any list of hosts, and whether it has such a list."""
-        allowed = self._registry.grants.effective(plugin)
         if allowed.network is True and not self._registry.policies.read().closes_hosts:
             return allowed, False
         return allowed.replace(network=False), bool(allowed.network) or plugin.description.asks_for_hosts
 
-    def closed(self, plugin: Plugin, context: CallContext) -> Closed:
-        return closed_by_rules(self._registry.grants.effective(plugin), context)
+    def lasting_terms(self, plugin: Plugin, context: CallContext) -> tuple[object, ...]:
+        """A process must be started anew when these change."""
+        allowed = self._registry.grants.effective(plugin)
+        return self.terms(plugin, allowed), closed_by_rules(allowed, context)
 
     def host_list(self, plugin: Plugin, context: CallContext) -> HostList:
         grants, refusals = self._registry.grants, Refusals.of_plugin(self._registry.roots, plugin.key)

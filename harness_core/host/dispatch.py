@@ -127,7 +127,8 @@ def call_hook(loaded: LoadedPlugin, info: HookInfo, check: Callable[[Any], Any] 
     except PluginError as error:
         # An exception's text may quote what the hook was there to redact.
         cause = "raised an exception" if isinstance(error, Crash) else str(error)
-        message = f"its {info.hook} hook {cause}. Run: harness plugins show {loaded.plugin.id}"
+        end = "" if cause.endswith((".", "?")) else "."
+        message = f"its {info.hook} hook {cause}{end} Run: harness plugins show {loaded.plugin.id}"
         loaded.context.emit(PluginFailed(f"{loaded.plugin.id}: {message}", loaded.plugin.id))
         return Deny(message) if info.guards(loaded.rewrites) else None
     if isinstance(result, Ask | Deny | Stop):

@@ -277,10 +277,8 @@ class EventDeliverer:
             self._queue.park(path, f"This harness cannot read the event: {error}")
             return True
         loaded = self._host.activate(plugin, CallContext(self._resources, event.caller, cancel=self._cancel))
-        if plugin.third_party and not plugin.description.entries:
-            self._host.registry.registrations.put(
-                plugin, {}, loaded.registration
-            )  # so that no more events are kept for it
+        if plugin.third_party and not plugin.description.entries:  # so that no more events are kept for it
+            self._host.registry.registrations.put(plugin, {}, loaded.registration)
         if failure := _call(loaded, queued.hook, event):
             self._queue.park(path, failure)
         else:

@@ -39,9 +39,9 @@ class ShellAccess(msgspec.Struct, frozen=True):
     ports: tuple[int, ...] = ()
     """Those of this machine that rules name."""
     read_only: bool = False
+    """Whether it writes nothing but the sandbox's own temporary and cache folders."""
     follow: Callable[[Any], None] | None = None
     """Given, just before it starts, the socket on which the sandbox tells of its writes, or None if that cannot."""
-    """Whether it writes nothing but the sandbox's own temporary and cache folders."""
 
 
 def refusal_of(

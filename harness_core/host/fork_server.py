@@ -1,30 +1,17 @@
-"""The host's end of the fork server, and its connection to each worker.
-
-Nothing on a connection can block the host: every wait is short, and `watch` is asked between them.
-"""
+"""The host's end of the fork server."""
 
 import os
 import resource
-import select
-import signal
 import socket
 import subprocess
 import threading
-import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-import msgspec
-
-from harness_core.errors import HarnessError, PluginError
-from harness_core.host.runtime import Unavailable
+from harness_core.errors import PluginError
 from harness_core.sandbox.interpreter import clean_python
 from harness_core.sandbox.process import kill, start
 from harness_core.storage import forks
-from harness_core.worker import wire
-from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS
-from harness_core.worker.debugging import STACK_SIGNAL
 from harness_core.worker.wire import ORDER_SIZE
 
 _PATIENCE = 30
@@ -139,137 +126,3 @@ def _start() -> _ForkServerProcess:
     forks.keep_from_children(control.fileno())  # the server ends the workers when this closes
     control.settimeout(_PATIENCE)
     return _ForkServerProcess(process, control)
-
-
-_TICK_MS = 100
-_BLOCK = 1 << 16
-_STACK_SECONDS = 0.5
-
-Watch = Callable[[], None]
-"""Raises when the wait should end."""
-
-
-def size_of(header: bytearray) -> int:
-    if (size := int.from_bytes(header)) > wire.MAX_MESSAGE:
-        raise PluginError(f"sent a message of more than {wire.MAX_MESSAGE >> 20} MiB")
-    return size
-
-
-def decoded_message(body: bytearray) -> wire.ToHost:
-    try:
-        message: wire.ToHost = wire.to_host.decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise PluginError("sent something that is not a message") from error
-    return message
-
-
-class WorkerConnection:
-    def __init__(self, fork_server: ForkServerClient, printed: Callable[[bytes], None]) -> None:
-        self._fork_server = fork_server
-        self._printed = printed
-        self._child = fork_server.fork()
-        self._channel = self._child.channel
-        self._channel.setblocking(False)
-        os.set_blocking(self._child.output, False)
-        self._poll = select.poll()
-        self._poll.register(self._channel, select.POLLIN)
-        self._poll.register(self._child.output, select.POLLIN)
-        self._received = bytearray()
-        self._exit_code: int | None = None
-        self.closed = False
-
-    def is_ready(self) -> bool:
-        """Whether an idle worker is still there, and has sent nothing out of turn."""
-        if self.closed or self._received:
-            return False
-        return not (ready := self._poll.poll(0)) or all(descriptor == self._child.output for descriptor, _ in ready)
-
-    def send(self, frame: bytes, watch: Watch) -> None:
-        rest = memoryview(frame)
-        while rest:
-            try:
-                rest = rest[self._channel.send(rest) :]
-            except BlockingIOError:
-                self._poll.modify(self._channel, select.POLLOUT)
-                self._wait(watch)
-                self._poll.modify(self._channel, select.POLLIN)
-            except ConnectionError:
-                raise self._death() from None
-
-    def receive(self, watch: Watch) -> wire.ToHost:
-        self._fill(wire.HEADER, watch)
-        self._fill(end := wire.HEADER + size_of(self._received[: wire.HEADER]), watch)
-        body = self._received[wire.HEADER : end]
-        del self._received[:end]
-        return decoded_message(body)
-
-    def stack(self) -> str:
-        """Have a busy worker print where it is."""
-        text, deadline = b"", time.monotonic() + _STACK_SECONDS
-        if not self.closed and self._fork_server.holds(self._child):
-            self._drain()
-            with suppress(ProcessLookupError):
-                os.kill(self._child.pid, STACK_SIGNAL)
-            output = select.poll()
-            output.register(self._child.output, select.POLLIN)
-            while (left := deadline - time.monotonic()) > 0 and output.poll(50 if text else left * 1000):
-                if not (more := os.read(self._child.output, _BLOCK)):
-                    break
-                text = (text + more)[:_BLOCK]
-        return text.decode(errors="replace")
-
-    def hang_up(self, watch: Watch) -> None:
-        """Tell an idle worker that it is done, and wait while it runs its `atexit` handlers."""
-        if self.is_ready() and self._fork_server.holds(self._child):
-            with suppress(HarnessError, OSError):
-                watch()
-                self._channel.shutdown(socket.SHUT_WR)
-                while not self._wait(watch):
-                    pass
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self._exit_code = self._fork_server.kill(self._child)
-            self._drain()
-            self._channel.close()
-            os.close(self._child.output)
-
-    def _fill(self, size: int, watch: Watch) -> None:
-        while len(self._received) < size:
-            if self._wait(watch):
-                try:
-                    data = self._channel.recv(_BLOCK)
-                except ConnectionError:
-                    data = b""
-                if not data:
-                    raise self._death()
-                self._received += data
-
-    def _wait(self, watch: Watch) -> bool:
-        watch()
-        ready = False
-        for descriptor, _ in wire.ready_soon(self._poll) or self._poll.poll(_TICK_MS):
-            if descriptor != self._child.output:
-                ready = True
-            elif not self._drain():
-                self._poll.unregister(descriptor)
-        return ready
-
-    def _drain(self) -> bool:
-        """Take what the worker has printed. False once it can print no more."""
-        with suppress(BlockingIOError):
-            if not (output := os.read(self._child.output, _BLOCK)):
-                return False
-            self._printed(output)
-        return True
-
-    def _death(self) -> PluginError:
-        self.close()
-        if self._exit_code == wire.OVER_LIMIT:
-            return PluginError(f"started more than {MAX_PROCESSES} processes or {MAX_THREADS} threads and was killed")
-        if self._exit_code is None:
-            return Unavailable("lost its worker, because the fork server died")
-        if self._exit_code >= 0:
-            return PluginError(f"exited with status {self._exit_code}")
-        return PluginError(f"died ({signal.strsignal(-self._exit_code)})")

@@ -115,7 +115,8 @@ class PluginHost:
             if plugin.managed.required_by:
                 raise lacking(plugin.id, plugin.managed.required_by, obstacle.reason, obstacle.fix)
             if plugin.vouched and plugin.origin != "loose":
-                raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}")
+                fix = f"Install it, and run: {obstacle.fix}" if self.unconfigured(plugin) else None
+                raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}", fix)
             if eligibility.is_needed(plugin):
                 raise _no_guard(plugin.key, obstacle, eligibility, context)
             notify(

@@ -1,25 +1,23 @@
 """Running a third-party plugin, in a worker that is started when needed and killed when it misbehaves."""
 
-import math
 import re
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import msgspec
 
 from harness_core.cancel import CancelToken
-from harness_core.errors import HarnessError, PluginError
+from harness_core.errors import PluginError
 from harness_core.host.confinement import Confiner
+from harness_core.host.connection import SessionConnection, SideChannel, WorkerConnection
 from harness_core.host.context import CallContext
-from harness_core.host.fork_server import ForkServerClient, WorkerConnection
+from harness_core.host.fork_server import ForkServerClient
 from harness_core.host.runtime import Crash, PluginCall, TimedOut, Unavailable, wrong_result
 from harness_core.host.services import Services
-from harness_core.host.side_channels import SessionConnection, SideChannel
-from harness_core.plugins.plugin import Plugin
+from harness_core.host.watch import Watch, serving
+from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.tree import DEPENDENCIES
@@ -29,44 +27,6 @@ from harness_core.worker import wire
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration, ToolInfo
 from hookspecs import Chunk, ModelError, ToolError
-
-_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
-
-
-@contextmanager
-def serving(watch: _Watch) -> Iterator[None]:
-    """Wrap the answering of a worker's request. `watch` raises once that worker's call must end."""
-    token = _watch.set(watch)
-    try:
-        yield
-    finally:
-        _watch.reset(token)
-
-
-def seconds_left() -> float:
-    """Of the call whose worker is being served, if there is one."""
-    return watch.seconds_left() if (watch := _watch.get()) else math.inf
-
-
-@contextmanager
-def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
-    """If a worker is being served and its call must end during the block, call `on_limit` from another thread."""
-    watch, done = _watch.get(), threading.Event()
-
-    def poll() -> None:
-        try:
-            while watch and not done.wait(0.1):
-                watch()
-        except HarnessError as error:
-            on_limit(error)
-
-    if watch:
-        threading.Thread(target=poll, name="call limit", daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
-
 
 type Connection = WorkerConnection | SideChannel
 
@@ -91,7 +51,7 @@ class _WorkerSlot:
         self.registration = Registration()
         self.late_tools: tuple[ToolInfo, ...] = ()
         """Those that its worker has registered since it loaded."""
-        self.exit_watch: Callable[[], _Watch] | None = None
+        self.exit_watch: Callable[[], Watch] | None = None
         self.mirror = Mirror()
         self.latest: CallContext | None = None
         """That of the session's latest turn, in which the plugin's own threads are served."""
@@ -130,29 +90,6 @@ class _WorkerSlot:
             connection.close()
 
 
-class _Watch:
-    """Ends a wait at the time limit, on an interrupt, or when the plugin is no longer trusted."""
-
-    def __init__(self, context: CallContext, limit: float, check_trust: Callable[[], None]) -> None:
-        self._context = context
-        self._limit = limit
-        self._check_trust = check_trust
-        self.restart()
-
-    def restart(self) -> None:
-        self._deadline = self._context.clock.now() + self._limit
-
-    def seconds_left(self) -> float:
-        self()
-        return max(self._deadline - self._context.clock.now(), 0)
-
-    def __call__(self) -> None:
-        self._context.cancel.check()
-        self._check_trust()
-        if self._context.clock.now() > self._deadline:
-            raise TimedOut(f"timed out after {self._limit:g} s and was killed")
-
-
 class WorkerRuntime:
     """Calls one third-party plugin, in the worker that the calling session keeps for it."""
 
@@ -177,7 +114,7 @@ class WorkerRuntime:
         self._hook_timeout = hook_timeout
 
     def join(self, context: CallContext) -> None:
-        if self._registry.grants.effective(self._plugin).session:
+        if self._allowed.session:
             self._slot(context).latest = context
 
     def with_late_tools(self, registration: Registration, context: CallContext) -> Registration:
@@ -237,22 +174,25 @@ class WorkerRuntime:
     def _tell_of_refusals(self, slot: _WorkerSlot, context: CallContext) -> None:
         """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
         if (size := self._refusals.size()) != slot.refusals_size:
-            shown = self._refusals.shown(self._registry.grants.effective(self._plugin))
+            shown = self._refusals.shown(self._allowed)
             for refusal in [each for each in shown if each not in slot.refusals][:_MOST_NOTICES]:
                 context.emit(PluginNotice(context.redactor.text(f"{self._plugin.id} was not allowed to {refusal}")))
             slot.refusals, slot.refusals_size = shown, size
+
+    @property
+    def _allowed(self) -> Permissions:
+        return self._registry.grants.effective(self._plugin)
 
     def _slot(self, context: CallContext) -> _WorkerSlot:
         return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.close)
 
     def _connection(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
-        closed = self._confiner.closed(self._plugin, context)
-        wanted = self._plugin.hash, self._settings, context.cwd, closed, self._confiner.terms(self._plugin)
+        wanted = self._plugin.hash, self._settings, context.cwd, self._confiner.lasting_terms(self._plugin, context)
         if slot.connection and slot.loaded == wanted and slot.connection.is_ready():
             return slot.connection
         slot.close()
         self._check_trust()
-        slot.refusals = self._refusals.shown(self._registry.grants.effective(self._plugin))
+        slot.refusals = self._refusals.shown(allowed := self._allowed)
         id, key = self._plugin.id, self._plugin.key
         if reason := self._breaker.reason(self._plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
@@ -263,7 +203,7 @@ class WorkerRuntime:
         context.resources.workers.add(id)
         slot.connection = connection = (
             SessionConnection(self._fork_server, printed, partial(self._serve_thread, slot, context))
-            if self._registry.grants.effective(self._plugin).session
+            if allowed.session
             else WorkerConnection(self._fork_server, printed)
         )
         try:
@@ -273,20 +213,20 @@ class WorkerRuntime:
             if isinstance(error, PluginError):
                 self._count("load", error)
             raise
-        slot.exit_watch = partial(self._exit_watch, context, wanted[-1])
+        slot.exit_watch = partial(self._exit_watch, context, self._confiner.terms(self._plugin, allowed))
         self._breaker.worked(self._plugin, "load")
         self._registry.note_registration(self._plugin, self._settings, slot.registration)
         return connection
 
-    def _exit_watch(self, context: CallContext, terms: object) -> _Watch:
+    def _exit_watch(self, context: CallContext, terms: object) -> Watch:
         """A worker that has lost its trust or a permission gets no time at all."""
 
         def check() -> None:
             self._check_trust()
-            if self._confiner.terms(self._plugin) != terms:
+            if self._confiner.terms(self._plugin, self._allowed) != terms:
                 raise Unavailable("has other permissions now")
 
-        return _Watch(context.after_run(), min(_EXIT_SECONDS, self._hook_timeout()), check)
+        return Watch(context.after_run(), min(_EXIT_SECONDS, self._hook_timeout()), check)
 
     def _load_message(self, context: CallContext) -> wire.Load:
         place = self._confiner.confinement(self._plugin, context)
@@ -303,6 +243,7 @@ class WorkerRuntime:
             bounds=place.bounds,
             environment=place.environment,
             python=place.python,
+            rewrites=self._allowed.conversation == "write",
             is_checked=self._registry.registrations.get(self._plugin, self._settings) is not None,
         )
 
@@ -329,7 +270,7 @@ class WorkerRuntime:
         on_chunk: Callable[[Any], None] | None = None,
     ) -> msgspec.Raw:
         """Send a message and serve the worker until it answers. If this ends any other way, the worker is killed."""
-        watch = _Watch(context, timeout, self._check_trust)
+        watch = Watch(context, timeout, self._check_trust)
         try:
             connection.send(frame, watch)
             while not isinstance(answer := connection.receive(watch), (wire.Done, wire.Failed)):
@@ -414,7 +355,8 @@ def _decoded(value: msgspec.Raw, kind: Any) -> Any:
     try:
         return None if kind is object else msgspec.json.decode(value, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise wrong_result(kind) from error
+        place = re.search(r" - at `\$\.([\w.\[\]]{1,100})`$", str(error))  # the rest may quote a secret
+        raise (PluginError(f"returned a wrong value for {place[1]}") if place else wrong_result(kind)) from error
 
 
 def _raised(failed: wire.Failed, redactor: Redactor) -> Exception:

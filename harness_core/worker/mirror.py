@@ -45,9 +45,13 @@ class Mirror:
             tools=self.patch(f"tools {name}", request.tools),
         )
 
-    def restored(self, reduced: dict[str, Any]) -> Request:
+    def restored(self, reduced: dict[str, Any], *, copy: bool) -> Request:
+        """A plugin that rewrites needs a `copy`: what it changed in place would come back with the next request."""
         [system] = self.apply(reduced.pop("system"), str)
         messages, tools = self.apply(reduced.pop("messages"), Message), self.apply(reduced.pop("tools"), ToolSchema)
+        if copy:
+            both = msgspec.json.encode((messages, tools))
+            messages, tools = msgspec.json.decode(both, type=tuple[list[Message], list[ToolSchema]])
         return msgspec.convert(reduced, Request).replace(system=system, messages=messages, tools=tools)
 
     @contextmanager

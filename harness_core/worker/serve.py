@@ -117,7 +117,7 @@ class Worker:
 
         def invoke(ask: _Ask) -> object:
             if call.kind == "hook" and "request" in call.args and call.args["request"]["messages"]:
-                args = {"request": channel.mirror.restored(call.args["request"])}
+                args = {"request": channel.mirror.restored(call.args["request"], copy=self._load.rewrites)}
             else:
                 args = self._plugin.revive(call.kind, call.key, call.args)
             ctx = Context(self._load.settings, self._data_dir, call.facts, ask)
@@ -172,19 +172,18 @@ class Worker:
 
 
 def _failure(error: BaseException, reason: str) -> wire.Failed:
+    if isinstance(error, ToolError):
+        return wire.Failed("tool", well_formed(str(error) + reason))
+    if isinstance(error, ModelError):
+        return wire.Failed(error.kind, well_formed(str(error) + reason), retry_after=error.retry_after)
     import traceback
 
-    def clean(text: str) -> str:
-        return well_formed(text)
-
-    if isinstance(error, ToolError):
-        return wire.Failed("tool", clean(str(error) + reason))
-    if isinstance(error, ModelError):
-        return wire.Failed(error.kind, clean(str(error) + reason), retry_after=error.retry_after)
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:  # its author knows nothing of ours
+        frames = frames.tb_next
+    trace = "".join(traceback.format_exception(type(error), error, frames))
     summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
-    return wire.Failed(
-        "crash", clean(summary[:_MAX_TEXT] + reason), clean("".join(traceback.format_exception(error))[-_MAX_TEXT:])
-    )
+    return wire.Failed("crash", well_formed(summary[:_MAX_TEXT] + reason), well_formed(trace[-_MAX_TEXT:]))
 
 
 def import_entries(load: Load) -> list[object]:

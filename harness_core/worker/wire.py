@@ -40,6 +40,7 @@ class Load(_Message):
     environment: dict[str, str]
     python: str | None = None
     """What stands for `sys.executable`, so that a Python which the plugin starts has its dependencies."""
+    rewrites: bool = False
     is_checked: bool = False
     """Whether these very bytes, with these settings, have passed the contract's checks."""
 

@@ -149,7 +149,7 @@ def test_the_requests_of_children_compaction_and_consolidation_pass_too(home):
         ("tools=request.tools * 2", "can only be taken out"),
         ("model='nobody:x'", "cannot be used"),
         ("reasoning='very'", "reasoning is 'very'"),
-        ("messages=['text']", "something other than"),
+        ("messages=['text']", "a wrong value for messages[0]"),
     ],
 )
 def test_a_request_that_cannot_be_sent_stops_the_run(home, change, told):
@@ -158,6 +158,22 @@ def test_a_request_that_cannot_be_sent_stops_the_run(home, change, told):
     run = home.run(call("ls"), "Done.")
     assert (run.status, len(home.server.requests)) == ("stopped", 1)
     assert told in run.error
+
+
+def test_what_a_plugin_changes_in_place_is_not_there_at_the_next_request(home):
+    code = """
+    @hookimpl
+    def model_request(request):
+        for tool in request.tools:
+            tool.parameters["description"] = tool.parameters.get("description", "") + "!"
+        for message in request.messages:
+            for call in getattr(message, "calls", ()):
+                call.args["path"] += "!"
+        return request
+    """
+    home.plugin("p", code, WRITE)
+    home.run(call("ls", path="."), call("ls", path="."), "Done.", tools=["ls"])
+    assert str(home.server.requests[-1]).count("!") == 3
 
 
 def test_a_hidden_tool_cannot_be_called(home):

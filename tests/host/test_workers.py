@@ -52,6 +52,14 @@ def test_garbage_on_the_channel_costs_only_that_call(home):
     assert home.results()[1] == "fine"
 
 
+def test_a_traceback_starts_in_the_plugin_and_is_no_refusal(home):
+    home.plugin("p", "import traceback\n" + gate_that("traceback.print_stack(); 1 / 0"))
+    home.run(call("read", path="bad"), "Done.")
+    shown = home.harness.plugins.show("p")
+    assert shown.traceback.count("File ") == 1 and "1 / 0" in shown.traceback
+    assert not shown.refusals
+
+
 def test_the_limit_covers_import(home):
     home.settings("hook_timeout = 0.3")
     assert "timed out" in home.plugin("p", "while True: pass").problems[0]

@@ -76,7 +76,7 @@ class Launcher:
         if plugin:
             has_url = bool(grant.server and grant.server.url)  # its host is judged only as it is connected to
             hosts = has_url and self._registry.grants.effective(plugin).network
-            terms = self._confiner.terms(plugin), self._confiner.closed(plugin, context)
+            terms = self._confiner.lasting_terms(plugin, context)
             return revision, context.cwd, terms, hosts, self._registry.settings.values(plugin)
         allowed = self._connections.permissions(grant.name)
         started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
