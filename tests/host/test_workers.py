@@ -27,7 +27,7 @@ def gate_that(misdeed):
         ("raise ValueError('boom')", "raised"),
         ("return True", "returned something other than Deny or Ask or None"),
         ("return object()", "raised"),
-        ("return Deny(5)", "returned something other"),
+        ("return Deny(5)", "returned a wrong value for reason"),
         ("return Deny('x' * (70 << 20))", "raised"),
         ("os.closerange(3, 99); time.sleep(5)", "died"),
     ],
@@ -57,7 +57,7 @@ def test_a_traceback_starts_in_the_plugin_and_is_no_refusal(home):
     home.run(call("read", path="bad"), "Done.")
     shown = home.harness.plugins.show("p")
     assert shown.traceback.count("File ") == 1 and "1 / 0" in shown.traceback
-    assert not shown.refusals
+    assert not shown.refused
 
 
 def test_the_limit_covers_import(home):
