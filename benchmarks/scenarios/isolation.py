@@ -42,7 +42,7 @@ def measure(bench):
 def ours(host, cwd):
     """Each session has a worker of its own. The call goes through the same dispatch as a turn's."""
     starts, memories, calls = [], [], []
-    with ExitStack() as sessions:
+    with ExitStack() as sessions, host.registry.policies.for_turn():
         for _ in range(WORKERS):
             hooks = host.active_plugins(CallContext(sessions.enter_context(closing(SessionResources())), cwd=cwd)).hooks
             started = time.perf_counter()

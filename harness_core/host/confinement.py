@@ -111,6 +111,8 @@ class Confiner:
 
     def terms(self, plugin: Plugin, allowed: Permissions) -> tuple[Permissions, bool]:
         """What a process is started with: its permissions without any list of hosts, and whether it has such a list."""
+        if allowed.network is False:
+            return allowed, plugin.description.asks_for_hosts
         if allowed.network is True and not self._registry.policies.read().closes_hosts:
             return allowed, False
         return allowed.replace(network=False), bool(allowed.network) or plugin.description.asks_for_hosts

@@ -132,7 +132,7 @@ class WorkerRuntime:
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
         kind, key, args = invocation[:3]
         slot = self._slot(context)
-        if invocation.label == "run_event":
+        if kind == "hook" and key.startswith("run_event/"):
             return self._tell(slot, invocation, context)
         with slot.taken(context, invocation.timeout):
             connection = self._connection(slot, context)

@@ -118,7 +118,7 @@ def libraries() -> tuple[str, ...]:
     """What Python and its libraries read, which is all that a plugin gets of the system."""
     python = [os.path.dirname(os.__file__), *(f"{sys.base_prefix}/{name}" for name in ("lib", "share/zoneinfo", "ssl"))]
     reserved = [package_paths()[name] for name in ("hookspecs", "pluggy", "msgspec")]
-    reserved += [package_paths()["harness_core"] / "worker", package_paths()["fastjsonschema"]]  # tracebacks quote these
+    reserved += [package_paths()["harness_core"] / "worker", package_paths()["fastjsonschema"]]  # for tracebacks
     named = [*_program_folders(), *_LIBRARIES.split(), *glob("/etc/python3*"), *python, *map(str, reserved)]
     return outermost(real(filter(os.path.exists, named)))
 

@@ -7,7 +7,6 @@ import select
 import socket
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
@@ -40,8 +39,10 @@ class _Channel:
     def __init__(self, channel: socket.socket) -> None:
         self.turn = threading.RLock()
         self.mirror = Mirror()
+        self.depth = 0
+        """How many calls are under way on it, one inside the other."""
         self._socket = channel
-        self._input = channel.makefile("rb")
+        self._input = open(channel.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._poll = select.poll()
         self._poll.register(channel, select.POLLIN)
         os.register_at_fork(after_in_child=self._leave)
@@ -80,7 +81,6 @@ class Worker:
         self._calls = _Channel(channel)
         sides = (_Channel(socket.socket(fileno=descriptor)) for descriptor in descriptors)
         self._events, self._threads = next(sides, None), next(sides, None)
-        self._depths: Counter[_Channel] = Counter()
         load = self._receive(self._calls, header)
         assert isinstance(load, wire.Load)
         self._load = load
@@ -135,14 +135,14 @@ class Worker:
         def ask(service: str, args: dict[str, Any]) -> Any:
             if not (has_ended and self._threads):
                 with channel.turn:
-                    if self._depths[channel] and not (has_ended and self._threads):
+                    if channel.depth and not (has_ended and self._threads):
                         return self._ask(channel, service, args)
             if self._threads is None:
                 raise RuntimeError("ctx was used after its call had ended.")
             with self._threads.turn:
                 return self._ask(self._threads, service, args)
 
-        self._depths[channel] += 1
+        channel.depth += 1
         try:
             answer = wire.frame(wire.Done(msgspec.Raw(wire.encode(work(ask)))))
         except BaseException as error:
@@ -150,7 +150,7 @@ class Worker:
         if os.getpid() != self._pid:
             os._exit(0)  # the plugin forked, and this is its child
         with channel.turn:
-            self._depths[channel] -= 1
+            channel.depth -= 1
             has_ended = True
             channel.send(answer)
 
