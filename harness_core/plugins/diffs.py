@@ -83,7 +83,7 @@ def _change(path: str, old: Path | None, new: Path | None, room: int) -> FileCha
 
 
 def _shown(old: Path | None, new: Path | None, room: int) -> tuple[tuple[str, ...], str, bool]:
-    import difflib
+    from hookspecs.diffs import unified_lines
 
     if room <= 0:
         return (), "not shown: the diff is too long", False
@@ -93,7 +93,7 @@ def _shown(old: Path | None, new: Path | None, room: int) -> tuple[tuple[str, ..
         return (), "not shown: it is not text", False
     if before is None or after is None:
         return (), "not shown: it is too long", False
-    return tuple(difflib.unified_diff(before, after, lineterm=""))[2:], "", True
+    return tuple(unified_lines(before, after)), "", True
 
 
 def _lines(path: Path | None) -> list[str] | None:

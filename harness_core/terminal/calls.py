@@ -1,7 +1,6 @@
 """Tool calls: in a few lines, in full, and as a person must see them to approve."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
@@ -9,10 +8,10 @@ from rich.console import Group, RenderableType
 from harness_core.display.safe import escape_invisible, one_line
 from harness_core.storage.text import as_text
 from harness_core.terminal.painter import Hanging, text
+from hookspecs.diffs import differences
 
 _RESULT_LINES, _DIFF_LINES, _LONGEST_LINE = 4, 16, 300
 _LONGEST_SIGN = 20
-_MAX_COMPARED = 2000
 _QUIET = ("read", "ls", "find", "grep", "skill")
 """Tools whose result is only counted, until it is expanded."""
 _FILE_TEXT = ("content", "old", "new", "edits")
@@ -98,14 +97,12 @@ def _change(name: str, args: Mapping[str, Any], hunks: str | None) -> tuple[tupl
     before, after = old.split("\n"), new.split("\n") if new else []
     if before[-1:] == after[-1:] == [""]:
         del before[-1], after[-1]
-    steps: Iterable[tuple[str, int, int, int, int]] = [("replace", 0, len(before), 0, len(after))]
-    if len(before) + len(after) <= _MAX_COMPARED:
-        steps = SequenceMatcher(None, before, after).get_opcodes()
-    lines = []
-    for kind, start, end, new_start, new_end in steps:
-        lines += [(" " if kind == "equal" else "-") + line for line in before[start:end]]
-        lines += [f"+{line}" for line in after[new_start:new_end] if kind != "equal"]
-    return ("old", "new"), lines
+    lines, at = [], 0
+    for start, end, new_start, new_end in differences(before, after):
+        lines += [f" {line}" for line in before[at:start]] + [f"-{line}" for line in before[start:end]]
+        lines += [f"+{line}" for line in after[new_start:new_end]]
+        at = end
+    return ("old", "new"), lines + [f" {line}" for line in before[at:]]
 
 
 def _head(call: CallView, note: str) -> RenderableType:

@@ -8,7 +8,7 @@ from heapq import nlargest
 from itertools import islice
 
 from hookspecs import ToolError
-from plugins_builtin.coding.diffs import common_length
+from hookspecs.diffs import common_length
 from plugins_builtin.coding.text import Change
 
 _LISTED = 20

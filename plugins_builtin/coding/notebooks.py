@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from plugins_builtin.coding.diffs import lines_of
+from hookspecs.diffs import lines_of
 from plugins_builtin.coding.output import rendered
 
 _OUTPUT_SHOWN = 2000

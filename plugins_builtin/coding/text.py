@@ -14,7 +14,7 @@ from itertools import accumulate
 from typing import IO, NamedTuple
 
 from hookspecs import ToolError
-from plugins_builtin.coding.diffs import differences, lines_of
+from hookspecs.diffs import differences, lines_of
 
 MAX_CHANGED = 64 << 20
 """Bytes of a file that `write` and `edit` will hold in memory."""

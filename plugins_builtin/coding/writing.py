@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from hookspecs import Context, Host, ToolError
-from plugins_builtin.coding.diffs import unified
+from hookspecs.diffs import unified
 from plugins_builtin.coding.matching import changes_for, line_of, nearest
 from plugins_builtin.coding.notebooks import Notebook, notebook_in
 from plugins_builtin.coding.reading import open_or_suggest

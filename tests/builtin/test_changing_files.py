@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from harness_core.testing.script import call
 from hookspecs import ToolError
-from plugins_builtin.coding.diffs import differences
+from hookspecs.diffs import differences
 from plugins_builtin.coding.matching import changes_for
 from plugins_builtin.coding.text import TextFile
 

@@ -1,14 +1,12 @@
 """Changes as a person reads them."""
 
-import difflib
-import re
 from collections.abc import Callable, Sequence
 
 from harness_core.features.checkpoints.results import FileDiff
 from harness_core.features.checkpoints.store import PathChange, PathState, shown
+from hookspecs.diffs import unified
 
-_MAX_LINES = 20_000
-"""Comparing can take time that grows with the square of this."""
+_MAX_LINES = 100_000
 
 type Reader = Callable[[bytes, PathState], bytes | None]
 """Gives the content that a path had, if that is kept."""
@@ -41,8 +39,6 @@ def _unified(name: str, change: PathChange, read: Reader) -> str:
         return head
     if b"\0" in old or b"\0" in new:
         return f"{head}Binary files differ.\n"
-    lines = [re.findall(r"[^\n]*\n|[^\n]+", content.decode(errors="backslashreplace")) for content in (old, new)]
-    if max(map(len, lines)) > _MAX_LINES:
+    if max(old.count(b"\n"), new.count(b"\n")) > _MAX_LINES:
         return f"{head}The file has more than {_MAX_LINES:,} lines, so its changes are not shown.\n"
-    body = list(difflib.unified_diff(lines[0], lines[1]))[2:]
-    return head + "".join(line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in body)
+    return head + unified(old.decode(errors="backslashreplace"), new.decode(errors="backslashreplace"))

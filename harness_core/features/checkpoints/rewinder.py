@@ -145,7 +145,9 @@ class Rewinder:
 
         diffs = (file_diff(history.stretches[path], read, session.cwd) for path in sorted(history.stretches))
         notes = [f"This device has no checkpoint of the turns {', '.join(missing)}."] if missing else []
-        return SessionDiff([diff for diff in diffs if diff], [*notes, *_not_covered(history, session.cwd)])
+        return SessionDiff(
+            [diff for diff in diffs if diff], [*notes, *_not_covered(history, session.cwd, "are not shown")]
+        )
 
     def recover(self, session_id: str) -> None:
         """Finish what a process that died has left half done."""
@@ -196,7 +198,7 @@ class Rewinder:
             return None
 
         diffs: list[FileDiff] = [diff for change in plan.changes if (diff := file_diff([change], read, cwd))]
-        notes = _not_covered(history, cwd)
+        notes = _not_covered(history, cwd, "stay")
         if plan.unheld:
             notes.insert(0, f"These stay as they are, since no copy could be kept: {listed(plan.unheld, cwd)}.")
         return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], [*notes, _NEVER], turns)
@@ -280,8 +282,8 @@ def _stop_at(conflicts: list[bytes], cwd: str) -> None:
         )
 
 
-def _not_covered(history: NetChanges, cwd: str) -> list[str]:
-    ignored = f"These stay, since they are ignored or were moved in: {listed(sorted(history.ignored), cwd)}."
+def _not_covered(history: NetChanges, cwd: str, fate: str) -> list[str]:
+    ignored = f"These {fate}, since they are ignored or were moved in: {listed(sorted(history.ignored), cwd)}."
     return [*([ignored] if history.ignored else []), *history.gaps]
 
 

@@ -2,13 +2,13 @@
 
 import builtins
 from collections.abc import Iterable
-from difflib import unified_diff
 
 from harness_core.api.table import method
 from harness_core.errors import NotFound
 from harness_core.features.inbox.inbox import Evidence, Inbox, Item, ItemHandler, Kind
 from harness_core.host.features import FeatureHooks
 from harness_core.storage.roots import Roots
+from hookspecs.diffs import unified_lines
 from hookspecs.frozen import Frozen
 
 
@@ -16,8 +16,9 @@ def diff(files: Iterable[tuple[str, str | None, str | None]]) -> str:
     """A unified diff of each file's text before and after. None is no file."""
     lines: list[str] = []
     for path, before, after in files:
-        names = ("/dev/null" if before is None else f"a/{path}", "/dev/null" if after is None else f"b/{path}")
-        lines += list(unified_diff(_lines(before), _lines(after), *names, lineterm="")) or [f"=== {path}"]
+        old, new = "/dev/null" if before is None else f"a/{path}", "/dev/null" if after is None else f"b/{path}"
+        hunks = unified_lines(_lines(before), _lines(after))
+        lines += [f"--- {old}", f"+++ {new}", *hunks] if hunks else [f"=== {path}"]
     return "\n".join(lines)
 
 

@@ -282,3 +282,10 @@ def test_a_secret_that_a_command_wrote_is_in_no_diff_and_still_comes_back(projec
     shown = project.sessions.diff("s"), project.rewind(run_id), project.sessions.undo_rewind("s")
     assert all("key=[redacted TOKEN]" in one.files[0].diff for one in shown)
     assert project.read("a") == "key=okapi-4711\n"
+
+
+def test_scattered_changes_in_a_long_file_are_shown(project):
+    project.commit("seq 30000 > rows")
+    project.turn(call("bash", command="awk 'NR % 10 == 0 { $0 = $0 \"x\" } 1' rows > new && mv new rows"))
+    (file,) = project.sessions.diff("s").files
+    assert [line for line in file.diff.splitlines()[2:] if line[0] == "+"] == [f"+{n}x" for n in range(10, 30001, 10)]

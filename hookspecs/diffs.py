@@ -73,8 +73,13 @@ def unified(old: str, new: str) -> str:
     return "".join(line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
+def unified_lines(old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """The same, from lines without their endings and as such lines."""
+    return unified(*("".join(f"{line}\n" for line in lines) for lines in (old, new))).split("\n")[:-1]
+
+
 def _range(start: int, end: int) -> str:
-    return f"{start + (end > start)},{end - start}"
+    return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
 def _anchors(before: list[str], after: list[str]) -> list[tuple[int, int]]:
