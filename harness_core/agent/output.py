@@ -1,6 +1,8 @@
 """Typed output: asking for an answer in JSON, and checking the one that comes."""
 
 import re
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -44,7 +46,7 @@ class OutputType:
             raise UsageError("The output must be a type.", "Give a JSON Schema as output_schema.")
         try:
             if schema is not None:
-                return cls(_SchemaType(schema))
+                return cls(_schema_type(msgspec.json.encode(schema)))
             return None if kind is None else cls(json_type(kind))
         except Exception as error:  # pydantic and jsonschema have errors of their own
             what = "schema" if kind is None else "type"
@@ -117,6 +119,7 @@ class _SchemaType:
                     raise ValueError(f"{reference} is not a part of it, and nothing is fetched") from None
             waiting += ((inner, resolver.in_subresource(inner)) for inner in part.subresources())
         self._schema = schema
+        kind = validators.extend(kind, {"uniqueItems": _unique_items})  # type: ignore[no-untyped-call]
         self._validator = kind(schema, registry=registry, format_checker=kind.FORMAT_CHECKER)
 
     def schema(self) -> dict[str, Any]:
@@ -126,3 +129,27 @@ class _SchemaType:
         if errors := list(islice(self._validator.iter_errors(value), 10)):
             raise ValueError("; ".join(f"{error.message[-300:]} - at `{error.json_path}`" for error in errors))
         return value
+
+
+@lru_cache(32)
+def _schema_type(encoded: bytes) -> _SchemaType:
+    """Checking a schema takes longer than the rest of a turn, and a program gives the same one again and again."""
+    return _SchemaType(msgspec.json.decode(encoded))
+
+
+def _unique_items(validator: object, wanted: bool, items: object, schema: object) -> Iterator[Exception]:
+    """The library would compare each object with every other."""
+    from jsonschema import ValidationError
+
+    seen: dict[Hashable, int] = {}
+    for place, item in enumerate(items if wanted and isinstance(items, list) else ()):
+        if (first := seen.setdefault(_hashable(item), place)) != place:
+            yield ValidationError(f"items {first} and {place} are the same, and must be unique")
+            return
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal where JSON Schema says so: 1 is 1.0, and is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list) else (isinstance(value, bool), value)

@@ -1,12 +1,17 @@
 import json
 from dataclasses import dataclass
 from datetime import date
+from itertools import combinations
 from typing import Annotated, Literal, NotRequired, TypedDict
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, field_validator
 
+from harness_core.agent.output import OutputType
 from harness_core.errors import UsageError
 from harness_core.testing.script import call
 
@@ -123,3 +128,33 @@ def test_the_command_prints_only_what_has_passed(home):
     home.server.script.play("No.")
     assert home.cli("run", "go", "--output-schema", "n.json", expect=1).stdout == ""
     assert "Cannot read gone.json" in home.cli("run", "go", "--output-schema", "gone.json", expect=2).stderr
+
+
+JSON = st.recursive(
+    st.sampled_from([None, True, False, 0, 1, 1.0, "1"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=3,
+)
+
+
+@given(st.lists(JSON, max_size=4))
+def test_unique_items_are_those_that_no_const_confuses(items):
+    unique = OutputType.of(None, {"uniqueItems": True})
+    if any(Draft202012Validator({"const": one}).is_valid(other) for one, other in combinations(items, 2)):
+        with pytest.raises(ValueError, match="must be unique"):
+            unique.read(json.dumps(items))
+    else:
+        assert unique.read(json.dumps(items)).value == items
+
+
+def test_many_unique_objects_are_not_compared_in_pairs(home):
+    rows = [{"n": n} for n in range(20_000)]
+    assert home.run(json.dumps(rows), output_schema={"type": "array", "uniqueItems": True}).output == rows
+
+
+def test_a_schema_that_its_owner_has_changed_holds_as_it_now_is(home):
+    schema = {"type": "integer"}
+    assert home.run("1", output_schema=schema).output == 1
+    schema["type"] = "boolean"
+    assert home.run("1", "true", output_schema=schema).output is True
+    assert home.run("2", output_schema={"type": "integer"}).output == 2
