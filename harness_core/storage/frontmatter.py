@@ -27,9 +27,15 @@ class Markdown(Frozen, frozen=True):
     problem: str | None = None
     """Why there is front matter and yet `meta` is empty."""
 
+    def get(self, key: str) -> Any:
+        """A key may be typed in any case, and with `-`, `_` or neither between its words."""
+        if key in self.meta:
+            return self.meta[key]
+        return next((value for typed, value in self.meta.items() if _letters(typed) == _letters(key)), None)
+
     def text(self, key: str) -> str:
         """A value on one line, or "". `[file]` is a list to YAML, but was meant as it stands."""
-        value = self.meta.get(key)
+        value = self.get(key)
         if isinstance(value, list):
             value = f"[{', '.join(map(str, value))}]"
         return " ".join(value.split()) if isinstance(value, str) else ""
@@ -39,7 +45,7 @@ class Markdown(Frozen, frozen=True):
 
     def words(self, key: str) -> list[str]:
         """A YAML list, or a text that is split at commas and spaces outside parentheses."""
-        if isinstance(value := self.meta.get(key), list):
+        if isinstance(value := self.get(key), list):
             return [item for item in value if isinstance(item, str)]
         return re.findall(r"(?:\([^()]*\)|[^\s,])+", self.text(key))
 
@@ -76,6 +82,10 @@ def parse(text: str) -> Markdown:
             return Markdown(_mapping(re.sub(_ENTRY, _quoted, head)), body)
         except ValueError:
             return Markdown({}, body, f"its front matter is not valid YAML: {error}")
+
+
+def _letters(key: str) -> str:
+    return key.lower().replace("-", "").replace("_", "")
 
 
 def _quoted(entry: re.Match[str]) -> str:

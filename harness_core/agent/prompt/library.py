@@ -26,6 +26,7 @@ from hookspecs.frozen import Frozen
 MAX_DESCRIPTION = 1536
 SKILL_HEADING = "[The skill "
 _PERSON_ONLY = "disable-model-invocation"
+_NARROWS_TOOLS = r"(?im)^[ \t]*(?:disallowed[-_]?)?tools[ \t]*:"
 _OTHER_KINDS: tuple[Kind, ...] = ("prompt", "rule", "agent")
 
 
@@ -90,6 +91,8 @@ def _header(item: Contribution, path: Path, text: str, runs_hooks: bool) -> Head
     described = " ".join(filter(None, (file.text("description"), file.text("when_to_use"))))
     if not body and not (described and item.kind == "skill"):
         return Header(error="It has no text.", notice=notice)
+    if item.kind == "agent" and file.problem and re.search(_NARROWS_TOOLS, visible(text).removesuffix(file.body)):
+        return Header(error=f"Its tools are not known, since {file.problem}.", notice=notice)
     problems = [f"It is read without its settings: {file.problem}."] if file.problem else []
     if item.kind == "skill":
         problems += _skill_problems(item.name, file, described)
@@ -101,7 +104,7 @@ def _header(item: Contribution, path: Path, text: str, runs_hooks: bool) -> Head
         (described or _opening(file.body))[:MAX_DESCRIPTION],
         file.text("name"),
         file.text("argument-hint")[:200],
-        not file.flag(_PERSON_ONLY, default=bool(file.problem) and _PERSON_ONLY in visible(text)),
+        not file.flag(_PERSON_ONLY, default=bool(file.problem) and _PERSON_ONLY in visible(text).lower()),
         file.flag("user-invocable", True),
         body if item.kind == "rule" else "",
         tuple(problems),

@@ -29,8 +29,8 @@ def definition(turn: Turn, name: str, own_tool: str) -> tuple[str, str, list[str
     texts = [library.filled(entry, None)[0]]
     texts += (with_outputs(*library.filled(skill, None), turn.pipeline) for skill in skills if skill.header.for_model)
     rules = [rule.listing for rule in library.all("rule")]
-    offered = turn.pipeline.tools
-    tools = _named(page.words("tools"), offered) if page.meta.get("tools", "") != "" else offered.keys() - {own_tool}
+    offered, is_narrowed = turn.pipeline.tools, page.get("tools") not in (None, "")
+    tools = _named(page.words("tools"), offered) if is_narrowed else offered.keys() - {own_tool}
     tools -= _named(page.words("disallowedTools"), offered)
     shared = turn.root.system_prompt.sections(*_SHARED, *(id for id, tool in _WITH_TOOL.items() if tool in tools))
     system = "\n\n".join((*texts, *(section.rendered for section in shared if section.text), *rules))

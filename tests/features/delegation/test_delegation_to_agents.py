@@ -1,3 +1,4 @@
+import pytest
 from bundles import claude, hook, page
 
 from harness_core.testing.script import call
@@ -57,3 +58,19 @@ def test_the_general_agent_knows_the_project_and_has_the_parents_tools(home):
     assert "- general: " in parent["messages"][0]["content"] and task == "Look around"
     assert "Use tabs." in system and "# Working on code" in system and str(home.work) in system
     assert set(tools_of(parent)) - set(tools_of(child)) == {"run_agent", "update_tasks"}
+
+
+@pytest.mark.parametrize("line", ["Tools: Read", "disallowed-tools: Bash", "disallowed_tools: Bash"])
+def test_an_agents_tools_are_narrowed_however_the_key_is_typed(home, line):
+    home.load(claude(home, files={"agents/reviewer.md": f"---\n{line}\n---\nReview."}))
+    home.run(ASK, "Fine.", "Done.")
+    assert {"read", "bash"} & set(tools_of(home.server.requests[1])) == {"read"}
+
+
+@pytest.mark.parametrize("head", ["tools: Read\nand no more", "description: Reviews\ndisallowedTools:Bash"])
+def test_an_agent_whose_tools_cannot_be_read_does_not_get_them_all(home, head):
+    files = {"agents/reviewer.md": f"---\n{head}\n---\nReview.", "agents/free.md": "---\na: b\nc\n---\nTools: any."}
+    home.load(claude(home, files=files))
+    assert "There is no agent 'reviewer'" in home.result_of(ASK)
+    assert "- free: " in home.sent()
+    assert any("reviewer is left out. Its tools are not known" in str(event.data) for event in home.events)
