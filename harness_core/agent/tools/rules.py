@@ -6,9 +6,10 @@ tool is read as Claude Code reads it.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from harness_core.errors import UsageError, nearest
@@ -169,10 +170,16 @@ class Rule(NamedTuple):
 
 def matches(text: str, pattern: str) -> bool:
     """`git add *` matches `git add` too."""
+    return bool(_matcher(pattern)(text))
+
+
+@lru_cache(4096)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """A deny rule is tried on every file of a search."""
     if "*" not in re.sub(_ESCAPED, "", pattern):
-        return text == re.sub(_ESCAPED, r"\1", pattern)
+        return re.sub(_ESCAPED, r"\1", pattern).__eq__
     glob = re.sub(rf"{_ESCAPED}|([?\[])", r"[\1\2]", pattern)
-    return fnmatchcase(text, glob) or (glob.endswith(" *") and fnmatchcase(text, glob[:-2]))
+    return re.compile("|".join(map(translate, {glob, glob.removesuffix(" *")}))).match
 
 
 def host_matches(host: str, pattern: str) -> bool:
