@@ -1,6 +1,5 @@
 """Text and JSON that a command is given in a file, on standard input or as an argument."""
 
-import re
 import sys
 from typing import Any
 
@@ -8,6 +7,7 @@ import click
 import msgspec
 
 from harness_core.errors import UsageError
+from harness_core.storage.text import parse_json
 
 MAX_SIZE = 64 << 20
 
@@ -46,16 +46,11 @@ def read_object(file: str, limit: int = MAX_SIZE) -> dict[str, Any]:
 
 def parse_object(text: str, shown: str = "The argument") -> dict[str, Any]:
     try:
-        return msgspec.json.decode(text, type=dict[str, Any])
+        return parse_json(text, dict[str, Any])
     except RecursionError as error:
         raise UsageError(f"{shown} nests too deeply.") from error
     except msgspec.DecodeError as error:
-        said = re.sub(r"\(byte (\d+)\)", lambda at: f"(line {_line_of(text, int(at[1]))})", str(error))
-        raise UsageError(f"{shown} is not a JSON object: {said}.") from error
-
-
-def _line_of(text: str, byte: int) -> int:
-    return text.encode().count(b"\n", 0, byte) + 1
+        raise UsageError(f"{shown} is not a JSON object: {error}.") from error
 
 
 def _shown(file: str) -> str:

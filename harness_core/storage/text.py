@@ -16,6 +16,19 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def parse_json[T](text: str, kind: type[T]) -> T:
+    """As `msgspec.json.decode`, but a fault is placed by its line, which a person can find, and not by its byte."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        said = re.sub(r"\(byte (\d+)\)", lambda at: f"(line {_line_of(text, int(at[1]))})", str(error))
+        raise type(error)(said) from None
+
+
+def _line_of(text: str, byte: int) -> int:
+    return text.encode().count(b"\n", 0, byte) + 1
+
+
 MAX_DEPTH = 100
 
 

@@ -270,3 +270,10 @@ def test_any_manifest_is_read_or_refused_with_a_reason(tmp_path_factory, name, c
         assert name in str(error)
     else:
         assert all((folder / item.path).is_file() for item in found.contributions)
+
+
+def test_a_slip_in_json_is_placed_by_its_line(home):
+    plugin = home.load(
+        claude(home, files={"hooks/hooks.json": '{\r\n"é": 1,\r\n"hooks": {,}\r\n}', "agents/a.md": "A."})
+    )
+    assert any("hooks/hooks.json" in problem and "(line 3)" in problem for problem in plugin.problems)

@@ -17,6 +17,7 @@ from harness_core.errors import PluginError, StorageError
 from harness_core.plugins.plugin import Contribution, Description, Kind, Permissions, fallback_id
 from harness_core.plugins.servers import variables_used
 from harness_core.storage import frontmatter
+from harness_core.storage.text import parse_json
 
 ENTRY = ".claude-plugin/entry.json"
 """Written at install: what a marketplace says of the plugin, or only its name, where its own files do not give it."""
@@ -53,7 +54,7 @@ class Bundle:
 
     def json(self, path: str) -> dict[str, Any]:
         try:
-            return msgspec.json.decode(self.read(path), type=dict[str, Any])
+            return parse_json(self.read(path), dict[str, Any])
         except (msgspec.DecodeError, RecursionError) as error:
             raise PluginError(f"Cannot read {path}: {error}.") from error
 

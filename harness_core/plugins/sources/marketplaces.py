@@ -17,6 +17,7 @@ from harness_core.sandbox.process import without_credentials
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.frontmatter import read_text
 from harness_core.storage.roots import Roots
+from harness_core.storage.text import parse_json
 from hookspecs import ToolError
 from hookspecs.frozen import Frozen
 
@@ -59,7 +60,7 @@ class Listing(NamedTuple):
 
 def read_listing(folder: Path) -> Listing:
     try:
-        file = msgspec.json.decode(read_text(folder / MARKETPLACE, MAX_SIZE), type=_ListingFile)
+        file = parse_json(read_text(folder / MARKETPLACE, MAX_SIZE), _ListingFile)
     except StorageError as error:
         raise PluginError(f"It is not a marketplace. {error.message}") from error
     except (msgspec.DecodeError, RecursionError) as error:
