@@ -1,6 +1,7 @@
 """What someone writes who has read the design and none of the source."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -49,6 +50,18 @@ def test_a_misspelt_policy_never_gets_the_default_that_permits(home, methods):
 def test_a_text_in_place_of_a_list_is_not_taken_letter_by_letter(home, name):
     with pytest.raises(UsageError, match=f"{name} must be a list"):
         home.harness.sessions.run("Go", **{name: "read"})
+
+
+def test_functions_in_the_wrong_place_are_pointed_to_the_right_one(home):
+    sessions = home.harness.sessions
+    for attempt in (
+        partial(sessions.provide, [len]),
+        *(partial(home.run, **{key: [len]}) for key in ("tools", "gated")),
+    ):
+        with pytest.raises(UsageError) as raised:
+            attempt()
+        assert "provide(lambda session" in raised.value.fix
+    assert home.run().status == "done"
 
 
 def test_a_caller_of_the_wrong_type_is_named(home):

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 
 _Views = list[SessionView]
 _Messages = list[SteeringMessage]
+_PROVIDE = "Give your functions with: sessions.provide(lambda session: [FUNCTION, …])"
 
 
 def _streamed[**P, T](
@@ -156,6 +157,8 @@ class SessionsMethods:
         _check_lists(
             attachments=attachments, tools=tools, gated=gated, allow=allow, deny=deny, plugins=plugins, dirs=dirs
         )
+        if not all(isinstance(name, str) for name in (*(tools or ()), *gated)):
+            raise UsageError("The arguments tools and gated take the names of tools.", _PROVIDE)
         if not isinstance(caller, Caller | None):
             raise UsageError("The caller must be a Caller, such as Caller(agent_id=…).")
         session_id, run_id, kept = self._deferred(session_id, run_id) if resume else (session_id, run_id, None)
@@ -362,6 +365,8 @@ class SessionsMethods:
 
     def provide(self, provider: ToolProvider) -> None:
         """Add the application's own tools: `provider(session)` gives the functions for each turn."""
+        if not callable(provider):
+            raise UsageError("The provider must be a function of the session.", _PROVIDE)
         self._application_tools.add(provider)
 
     def find(self, session_id: str) -> SessionView | None:
