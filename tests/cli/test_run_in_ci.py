@@ -43,3 +43,9 @@ def test_max_requests_stops_the_turn_and_counts_children(home):
     run = home.json("run", "go", "--max-requests", 2, expect=3)
     assert (run["status"], len(home.server.requests)) == ("stopped", 2)
     assert "limit of model requests" in run["error"]
+
+
+def test_a_failed_commands_output_is_printed_once(home):
+    home.server.script.play(call("bash", command="echo $((6 * 7))th; sleep 0.4; exit 3"), "Done.")
+    told = home.cli("run", "go", "--allow", "bash").stderr
+    assert told.count("42th") == 1 and "! bash: [Exit status 3]" in told

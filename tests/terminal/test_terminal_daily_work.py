@@ -71,6 +71,20 @@ def test_a_dragged_image_is_sent_as_one(home, start):
     assert f"data:image/png;base64,{encoded}" in home.sent()
 
 
+def test_a_rewind_takes_the_task_list_away(home, start):
+    home.server.script.play(call("update_tasks", tasks=[{"text": "Paint", "status": "pending"}]), "Planned.")
+    terminal = start("Plan it", ready="Planned.")
+    terminal.see("tasks │ [ ] Paint")
+    terminal.say("/rewind")
+    terminal.see("Go back to just before")
+    terminal.press(ENTER)
+    terminal.see("What goes back?")
+    terminal.press(ENTER)
+    terminal.see("Rewound")
+    terminal.see(f"{PROMPT}Plan it", times=2)
+    assert "tasks │" not in terminal.text
+
+
 def test_diff_rewind_and_its_undo(home, repository, start):
     home.server.script.play(call("write", path="a.txt", content="agent's line\n"), "Written.")
     terminal = start("Write it", *ALLOW, ready="Written.")

@@ -124,6 +124,7 @@ class Reporter:
         self.streams = stream
         self._as_lines = as_lines
         self._is_in_line = False
+        self._shown_live: set[str] = set()
 
     def __call__(self, event: events.RunEvent) -> None:
         if self._as_lines:
@@ -131,6 +132,7 @@ class Reporter:
         body = event.body
         if isinstance(body, events.ToolOutput):
             click.echo(revealed(body.text.replace("\r", "\n")), nl=False, err=True)
+            self._shown_live.add(body.call_id)
             self._is_in_line = not body.text.endswith(("\r", "\n"))
         elif self._is_in_line:
             click.echo(err=True)
@@ -145,7 +147,8 @@ class Reporter:
             case events.ToolStarted():
                 warn(run_text.call_line(body.name, body.args))
             case events.ToolFinished(is_error=True):
-                warn(run_text.failure_line(body.name, body.text))
+                unsaid = body.text.rpartition("\n")[2] if body.call_id in self._shown_live else body.text
+                warn(run_text.failure_line(body.name, unsaid))
             case events.ChildEvent(body=events.ToolStarted() as call):
                 warn("  " + run_text.call_line(call.name, call.args))
             case events.SessionCompacted():

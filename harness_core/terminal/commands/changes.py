@@ -57,6 +57,7 @@ def rewind(chat: Chat, args: str) -> None:
     chat.page.note(f"Rewound {_extent(done)}. /rewind undo brings that back.", "success")
     if conversation:
         chat.status.tokens = chat.sessions.get(chat.session_id).context_tokens
+        chat.status.widgets.clear()  # such as a task list of the turns that are gone
         chat.screen.give_back([done.prompt])
     return None
 
