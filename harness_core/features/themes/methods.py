@@ -11,7 +11,7 @@ from harness_core.api.table import method
 from harness_core.errors import NotFound, PluginError
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.storage.settings import SettingsFile
-from harness_core.storage.text import MAX_SIZE, read_toml
+from harness_core.storage.text import MAX_SIZE, parse_json, read_toml
 from hookspecs.frozen import Frozen
 from hookspecs.text import decoded
 
@@ -92,6 +92,6 @@ def _load(name: str, themes: list[Theme]) -> Theme:
         return theme.replace(styles=read_toml(path, _ThemeFile, PluginError).styles)
     try:
         with open(path, "rb") as file:
-            return theme.replace(styles=msgspec.json.decode(decoded(file.read(MAX_SIZE)), type=_ThemeFile).styles)
+            return theme.replace(styles=parse_json(decoded(file.read(MAX_SIZE)), _ThemeFile).styles)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise PluginError(f"Cannot read {path}: {error}.") from error
