@@ -28,7 +28,7 @@ _LIBRARIES = """
 """
 _NETWORK = """
     /etc/gai.conf /etc/host.conf /etc/hosts /etc/protocols /etc/resolv.conf /etc/services /etc/ca-certificates
-    /etc/pki/ca-trust /etc/pki/tls/certs /etc/ssl/cert.pem /etc/ssl/certs /var/lib/ca-certificates
+    /etc/pki/ca-trust /etc/pki/tls/certs /etc/ssl/cert.pem /etc/ssl/certs /var/lib/ca-certificates /etc/gnutls/config
 """
 _SYSTEM = """
     /usr /etc /opt /sys /proc /nix /snap /run/current-system /home/linuxbrew /var/lib/dpkg /var/lib/rpm
