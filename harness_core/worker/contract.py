@@ -57,7 +57,7 @@ class QuickManager(pluggy.PluginManager):
         if type(value) is FunctionType:
             options: pluggy.HookimplOpts | None = vars(value).get(f"{self.project_name}_impl")
             return options
-        may_be_hook = isinstance(value, staticmethod | classmethod | MethodType | MemberDescriptorType)
+        may_be_hook = isinstance(value, FunctionType | staticmethod | classmethod | MethodType | MemberDescriptorType)
         return super().parse_hookimpl_opts(plugin, name) if may_be_hook else None
 
     def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
@@ -198,7 +198,14 @@ def _check_strays(carrier: object, hooks: list[Callable[..., object]], *, is_bar
     called = {getattr(hook, "__func__", hook) for hook in hooks}
     for name, value in members.items():
         function = getattr(value, "__func__", value)
-        counts = is_built_in(name) if strict or not in_process else name in specs.GUARD_HOOKS
+        counts = is_built_in if strict or not in_process else specs.GUARD_HOOKS.__contains__
+        if callable(function) and not inspect.isfunction(function):
+            options = _attribute(function, f"{PROJECT}_impl")
+            if isinstance(options, dict) and counts(options.get("specname") or name):
+                raise ContractError(
+                    f"{name} is never called, because a decorator has made it an object. "
+                    "Mark a plain function that calls it."
+                )
         if name in used or inspect.ismodule(value):
             continue
         if isinstance(value, type):
@@ -208,7 +215,7 @@ def _check_strays(carrier: object, hooks: list[Callable[..., object]], *, is_bar
                     f"The hooks of the class {name} are never called. "
                     f'Name it in the entry point, as "{value.__module__}:{name}", or make them functions.'
                 )
-        elif counts and callable(function) and not (inspect.isroutine(function) and _is_marked(function)):
+        elif counts(name) and callable(function) and not (inspect.isfunction(function) and _is_marked(function)):
             raise ContractError(f"{name} is never called. Put @hookimpl above it, and above any other decorator.")
 
 

@@ -26,6 +26,9 @@ def test_a_tool_may_be_named_in_any_case_or_as_claude_code_does(home, name, made
     [
         (OTHER + GATE, {}, "Put @hookimpl above it"),
         (OTHER + "def wrap(f): return lambda call: f(call)\n@wrap\n@hookimpl\n" + GATE, {}, "any other decorator"),
+        (OTHER + "import functools\n@hookimpl\n@functools.cache\n" + GATE, {}, "made it an object"),
+        (OTHER + "import functools\n@functools.cache\n@hookimpl\n" + GATE, {}, "made it an object"),
+        (OTHER + "import functools\n@hookimpl(specname='tool_gate')\n@functools.cache\ndef g(): pass", {}, "an object"),
         (OTHER + "class G:\n    @hookimpl\n    def tool_gate(self): pass", {}, "hooks of the class G"),
         (OTHER, {"p/more.py": "from hookspecs import *\n@hookimpl\n" + GATE}, "hooks in more.py"),
         (f"@hookimpl(tools=['bash'])\n{GATE}@hookimpl(tools=['edit'])\n{GATE}", {}, "defined twice"),
@@ -38,6 +41,18 @@ def test_a_guard_that_would_never_be_called_does_not_load(home, code, files, tol
     assert told in "".join(home.plugin("p", code, files=files).problems)
     with pytest.raises(Stopped, match="guard p"):
         home.run()
+
+
+def test_a_guard_behind_a_proxy_like_wrapts_is_called(home):
+    proxy = """
+class Proxy:
+    def __init__(self, function): self.__wrapped__ = function
+    __class__ = property(lambda self: type(self.__wrapped__))
+    def __getattr__(self, name): return getattr(self.__wrapped__, name)
+    def __call__(self, **arguments): return self.__wrapped__(**arguments)
+"""
+    home.plugin("p", f"{proxy}@Proxy\n@hookimpl\n{GATE}")
+    assert "refused. p: no" in home.result_of(call("ls"))
 
 
 def test_an_applications_unmarked_gate_stops_the_turn(home):
