@@ -217,12 +217,18 @@ def _out_of_reach(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
     return [steps[-1] for steps in passed if not any(within(step, writable) for step in steps)]
 
 
+_CONDAS_OWN = ("condarc", "condarc.d", "conda-meta", "etc", "envs", "pkgs")
+"""These hold channels' tokens, the variables that a person has saved in an environment, and other environments."""
+
+
 def _beside(folder: Path) -> Iterator[Path]:
     """Not the whole parent: those of ~/bin, ~/.local/bin and ~/.cargo/bin hold a person's files and tokens."""
-    is_whole = folder.name in ("shims", ".bin") or (folder.parent / "conda-meta").is_dir()
-    if is_whole and not within(home(), [str(folder.parent)]):
+    is_apart = not within(home(), [str(folder.parent)])
+    if is_apart and folder.name in ("shims", ".bin"):
         yield folder.parent
     elif folder.name == "bin":
+        if is_apart and (folder.parent / "conda-meta").is_dir():
+            yield from (path for path in folder.parent.glob("[!.]*") if path.name not in _CONDAS_OWN)
         yield from (folder.with_name(name) for name in ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"))
         yield from (folder.parent / "etc" / name for name in ("gitconfig", "gitattributes"))  # git stops without
         if not within(str(folder), [home()]):

@@ -244,3 +244,12 @@ def test_a_plugin_has_locks_between_processes_and_nobody_elses_shared_memory(hom
     assert attempt(home, "__import__('multiprocessing').get_context('fork').Lock().acquire()") == "True"
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as theirs:
         assert all("failed" in attempt(home, f"open('{theirs.name}', '{mode}')") for mode in "rw")
+
+
+def test_a_plugin_that_runs_programs_gets_condas_but_not_its_tokens_or_saved_variables(home, monkeypatch):
+    private = [".condarc", "condarc.d/a.yml", "conda-meta/state", "etc/conda/activate.d/keys.sh", "envs/a/.condarc"]
+    needed = ["bin/x", "etc/gitconfig", "share/x", "sysroot/x"]
+    write(conda := home.folder / "miniforge3", dict.fromkeys(private + needed, "text"))
+    monkeypatch.setenv("PATH", f"{conda}/bin", prepend=":")
+    home.plugin("p", PLUGIN, "[permissions]\nexec = true")
+    assert [name for name in private + needed if attempt(home, f"open('{conda}/{name}').read()") == "text"] == needed

@@ -76,7 +76,7 @@ class Supervisor:
         self._line = self._listener = None
 
     def clear_up(self, *, keep_tmp: bool = False) -> None:
-        """SystemCall this once the process and all that it started are dead."""
+        """Call this once the process and all that it started are dead."""
         if self._line is not None:
             self._hear_bounds(self._line)
         self.close()
