@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from harness_core.agent.tools.tool import Tool
+from harness_core.host.dispatch import HookDispatcher
 
 _READERS = (
     r"(?:ls|cat|head|tail|wc|pwd|cd|echo|grep|rg|stat|du|diff|which|sleep|true"
@@ -26,6 +27,12 @@ def reach(tool: Tool | None, args: Mapping[str, Any]) -> Reach:
     if info.effect == "execute":
         return "nothing" if only_reads(args) else "what its command writes"
     return "its path" if info.effect == "write" else "nothing"
+
+
+def has_writing_hook(hooks: HookDispatcher, tool: str) -> bool:
+    """Whether a plugin that may change files, such as a formatter, is called before this tool's call is over."""
+    allowed = (loaded.permissions for loaded, info in hooks.listeners("tool_result") if info.covers(tool))
+    return any(one.workspace == "write" or one.write for one in allowed)
 
 
 def only_reads(args: Mapping[str, Any]) -> bool:

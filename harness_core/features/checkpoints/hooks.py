@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
-from harness_core.features.checkpoints.calls import reach
+from harness_core.features.checkpoints.calls import has_writing_hook, reach
 from harness_core.host.context import RUNNING_CALL, CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.run_events import (
@@ -63,6 +63,8 @@ class CheckpointsHooks:
             match body:
                 case ToolStarted():
                     if (extent := reach(tool := turn.pipeline.tools.get(body.name), body.args)) != "nothing":
+                        if extent == "what its command writes" and has_writing_hook(turn.plugins.hooks, body.name):
+                            extent = "anything"
                         path = body.args.get(tool.info.subject or "") if tool and tool.info.effect == "write" else None
                         outside = any((turn.context.folders[1:], body.args.get("needs"), body.args.get("unconfined")))
                         self.recorders.begin_call(turn, (run_id, body.call_id), path, extent, outside=outside)

@@ -120,6 +120,20 @@ def test_what_the_person_saves_while_a_command_runs_is_theirs(project, first):
     assert project.state() == before
 
 
+def test_what_a_hook_writes_after_a_command_is_the_agents(project, home):
+    formatting = """
+        @hookimpl(tools=["bash"])
+        def tool_result(ctx):
+            (ctx.cwd / "b").write_text("formatted")
+    """
+    home.plugin("formatter", formatting, '[permissions]\nworkspace = "write"')
+    project.commit(FILES)
+    before, run_id = project.state(), project.turn("touch c")
+    assert project.read("b") == "formatted"
+    project.rewind(run_id)
+    assert project.state() == before
+
+
 def test_a_long_call_that_cannot_be_followed_warns_that_its_changes_may_be_the_persons(
     project, without_notices, monkeypatch
 ):
