@@ -54,20 +54,23 @@ class Forgetting:
                     kept.add(run.id)
             in_session, in_kept = has_field("sessionId", [session_id]), has_field("runId", kept)
             self._models.assignments.forget(session_id)
-            return self._erase(session_id, set(found) - kept, lambda event: in_session(event) and not in_kept(event))
+            ids = {name: session_id if name == file_name(session_id) else name for name in found if name not in kept}
+            return self._erase(session_id, ids, lambda event: in_session(event) and not in_kept(event))
 
     def erase_loose_runs(self, ids: Collection[str]) -> None:
         """Remove runs by themselves, such as imported ones, and not the sessions that have the same ids."""
         if ids:
-            self._erase("", set(map(file_name, ids)), has_field("runId", ids))
+            self._erase("", {file_name(id): id for id in ids}, has_field("runId", ids))
 
-    def _erase(self, session_id: str, run_ids: set[str], is_theirs: Callable[[bytes], bool]) -> ForgottenSession:
+    def _erase(self, session_id: str, ids: dict[str, str], is_theirs: Callable[[bytes], bool]) -> ForgottenSession:
+        """`ids` are by their folders' names. The two differ for an imported run whose id is no plain name."""
+        run_ids = set(ids.values())
         written = self._features.forget_runs(session_id=session_id, run_ids=run_ids)
         self._events.erase(is_theirs, lambda page: self._features.unquote_page(page=page, run_ids=run_ids) or page)
-        for id in run_ids:
-            with storing(marker := markers(self._roots) / id):
+        for name in ids:
+            with storing(marker := markers(self._roots) / name):
                 marker.unlink(missing_ok=True)
-        self._runs.erase(run_ids)
+        self._runs.erase(ids)
         remove_tree(run_cache(self._roots).parent)
         self._features.runs_forgotten()
         return ForgottenSession(sorted(run_ids), sorted(page for pages in written for page in pages))

@@ -21,6 +21,8 @@ class _Pruned(Frozen, frozen=True):
     v: Literal[1]
     run_id: str
     session_id: str
+    """An imported run is a session by itself."""
+    user_id: str | None = None
 
 
 class Runs:
@@ -29,7 +31,7 @@ class Runs:
     def __init__(self, data_root: Path) -> None:
         self.folder = data_root / "runs"
         self._pruned = Journal(self.folder / ".pruned.jsonl", _Pruned)
-        """Facts and proposals may still quote a pruned run, and forgetting its session must find them."""
+        """Facts and proposals may still quote a pruned run, and forgetting its session or user must find them."""
 
     def names(self) -> list[str]:
         """The folders' names."""
@@ -64,16 +66,19 @@ class Runs:
 
     def of_session(self, session_id: str, listed: Collection[str] = ()) -> list[str]:
         """A session's runs, child and pruned runs too. One that is `listed` counts even if it cannot be read."""
-        names, pruned = self.names(), {run.run_id for run in self._pruned.readable() if run.session_id == session_id}
+        names = self.names()
         own = [name for name in names if (self.session_of(name) or (name in listed and session_id)) == session_id]
-        return [*own, *pruned.difference(names)]  # another session may have taken a pruned run's id since
+        return [*own, *{file_name(run.run_id) for run in self.pruned() if run.session_id == session_id}]
+
+    def pruned(self) -> list[_Pruned]:
+        """But for those whose id another run has taken since."""
+        return [run for run in self._pruned.readable() if not (self.folder / file_name(run.run_id)).exists()]
 
     def prune(self, run: RunFile) -> bool:
         """Remove a run's record alone. The result is false if its turn has just been resumed."""
         name = file_name(run.id)
         with suppress(BlockingIOError), Journal(self.folder / name / "events.jsonl", RunEvent).writing(wait=False):
-            if run.session_id:
-                self._pruned.append([_Pruned(1, name, run.session_id)])
+            self._pruned.append([_Pruned(1, run.id, run.session_id or run.id, run.caller.user_id)])
             self._remove(name)
             return True
         return False
@@ -84,7 +89,7 @@ class Runs:
             self._remove(name)
         if self._pruned.path.exists():
             with self._pruned.writing():
-                self._pruned.replace(run for run in self._pruned.readable() if run.run_id not in names)
+                self._pruned.replace(run for run in self._pruned.readable() if file_name(run.run_id) not in names)
 
     def events(self, id: str) -> list[RunEvent]:
         """A long reply's deltas are packed into one."""

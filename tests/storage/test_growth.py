@@ -19,6 +19,7 @@ from harness_core.storage.journal import Journal
 from harness_core.storage.names import iso_time
 from harness_core.testing.loopback import QuietHandler
 from harness_core.testing.script import call
+from hookspecs import Caller
 
 ANSWER = " ".join(f"w{n % 97:02}" for n in range(1000))
 
@@ -181,6 +182,29 @@ def test_pruning_takes_idle_sessions_only_when_told_to_and_none_that_waits(home)
     assert [run.id for run in home.harness.history.list()] == [waiting.run_id]
     home.run(session_id="other", run_id=run)
     assert home.harness.sessions.forget("idle").runs == []
+
+
+def test_a_user_whose_runs_and_sessions_were_pruned_is_still_forgotten_whole(home):
+    home.run(session_id="chat-of-ann", caller=Caller(user_id="ann@example.com"))
+    home.harness.call("history.import", {"runs": [imported("Import of-ann")], "userId": "ann@example.com"})
+    assert len(home.harness.history.prune(0, sessions=True).runs) == 2
+    home.harness.users.forget("ann@example.com")
+    assert "of-ann" not in home.stored_text() and "ann@" not in home.stored_text()
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_forgetting_an_imported_run_finds_its_quotations(home, is_pruned):
+    home.harness.call("history.import", {"runs": [imported("Old chat")]})
+    home.run(call("memory_save", text="Likes rooibos", quote="Rooibos, always", run="Old chat"), "Noted.")
+    [fact] = home.harness.memory.list()
+    assert "always" in (file := home.data / "wiki" / fact.path).read_text()
+    home.harness.history.prune(0, dry_run=not is_pruned)
+    assert home.harness.sessions.forget("Old chat").runs == ["Old chat"]
+    assert "always" not in file.read_text()
+
+
+def imported(id):
+    return {"id": id, "startedAt": "2020-01-01T00:00:00Z", "messages": [{"role": "user", "text": "Rooibos, always"}]}
 
 
 def test_doctor_gives_the_sizes(home):

@@ -96,7 +96,8 @@ class UsersMethods:
 
     def erase_rest(self, user_id: str) -> list[str]:
         """Delete what the two roots hold of a user whose sessions are gone. The result is the pages that went."""
-        self._forgetting.erase_loose_runs({run.id for run in self._runs_of(user_id) if run.status != "running"})
+        ended = {run.id for run in self._runs_of(user_id) if run.status != "running"}
+        self._forgetting.erase_loose_runs(ended | {run.run_id for run in self._runs.pruned() if run.user_id == user_id})
         self._approvals.remove(lambda approval: approval.user_id == user_id)
         pages = [page for some in self._features.forget_user(user_id=user_id) for page in some]
         self._events.erase(has_field("userId", [user_id]), lambda page: page)
