@@ -132,9 +132,9 @@ class JsonLinesServer:
 
     def run(self, source: IO[bytes]) -> None:
         """Until the input has ended and all that it asked is answered, or nobody reads the answers."""
-        threading.Thread(target=self._read, args=[source], name="reader", daemon=True).start()
         try:
-            self._harness.sessions.recover()
+            self._harness.sessions.recover()  # first, or a request would find a dead turn still running
+            threading.Thread(target=self._read, args=[source], name="reader", daemon=True).start()
             while not self._all_read.wait(_TICK) and not self._writer.is_broken():
                 self._changes.check()
             self._end_input()

@@ -320,6 +320,15 @@ def test_a_killed_servers_turn_is_settled_by_the_next(home, start):
     assert json.loads((run / "run.json").read_text())["status"] == "interrupted"
 
 
+def test_no_request_overtakes_the_settling_of_a_killed_servers_turn(home, start):
+    sleeping(home, process := start())
+    process.kill()
+    process.wait()
+    slow_disk = "import os, time; os.fsync = lambda file: time.sleep(0.3); "
+    command = [*with_limits()[:-1], slow_disk + with_limits()[-1]]
+    assert [session["status"] for session in Host(start(command=command)).ask("sessions.list")] == ["interrupted"]
+
+
 def test_a_host_chooses_the_mode_of_a_turn_or_of_a_session(home, serve):
     host = serve()
     home.server.script.play(call("bash", command="echo x >> made"), "Done.")
