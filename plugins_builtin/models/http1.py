@@ -53,7 +53,8 @@ class HttpResponse:
 
     def _receive(self, limit: int) -> None:
         if not (data := self._connection.recv(1 << 16)):
-            if not self.status or "content-length" in self.headers or "transfer-encoding" in self.headers:
+            is_chunked = "chunked" in self.headers.get("transfer-encoding", "").lower()
+            if not self.status or is_chunked or "content-length" in self.headers:
                 raise ConnectionError("the answer broke off" if self._size else "the server hung up with no answer")
             self.is_complete = True
         elif (size := self._size + len(data)) > limit:

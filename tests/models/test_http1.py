@@ -56,6 +56,10 @@ def test_a_connection_that_sends_more_than_its_answer_is_not_used_again():
     assert (body, response.keeps_alive) == (b"ours", False)
 
 
+def test_an_answer_that_is_not_chunked_ends_with_its_connection():
+    assert read(OK + b"Transfer-Encoding: identity\r\n\r\nwhole")[1] == b"whole"
+
+
 def test_what_is_not_http_says_so():
     with pytest.raises(OSError, match="not HTTP"):
         read(b"SSH-2.0-OpenSSH\r\n")
