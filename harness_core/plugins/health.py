@@ -226,8 +226,8 @@ class CircuitBreaker:
                 records.plugins.pop(key, None)
 
 
-_CONTRACT = 2
-"""Raised when loading checks more, so that what passed the earlier checks is loaded again before it is relied on."""
+_CONTRACT = 3
+"""Raised when loading checks more or an adapter finds more hooks, so that each plugin is then loaded again."""
 
 
 class _Registered(Frozen, frozen=True):

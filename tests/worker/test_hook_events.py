@@ -213,6 +213,15 @@ def test_a_prompt_hook_asks_the_model_and_a_guard_with_no_verdict_refuses(home):
     assert '"tool_name": "LS"' in home.server.requests[1]["messages"][-1]["content"] and len(seen(plugin)) == 1
 
 
+def test_a_prompt_hook_guards_though_it_was_installed_before_such_hooks_ran(home):
+    hooked(home, PreToolUse={"hooks": [{"type": "prompt", "prompt": "No secrets."}]})
+    stored = json.loads((file := home.state / "plugin-registered.json").read_text())
+    for entry in stored["plugins"].values():
+        entry["contract"], entry["registration"]["hooks"] = 2, []
+    file.write_text(json.dumps(stored))
+    assert len(home.run(call("ls"), '{"ok": false}', "Done.").denied) == 1
+
+
 def test_what_hooks_export_joins_each_command_once_the_person_says_so(home):
     plugin = hooked(home, SessionStart=hook('echo export COLOUR=red >> "$CLAUDE_ENV_FILE"'))
     echo = call("bash", command="echo is $COLOUR")
