@@ -257,7 +257,7 @@ class Sessions:
         if request.run_id and ((opening := conversation.opening(request.run_id)) or earlier):
             if not request.resume or (earlier and earlier.session_id != request.session_id):
                 raise Conflict(f"The run id {request.run_id} is taken.")
-            if opening is not latest and (opening or (session and session.last_run_id != request.run_id)):
+            if opening is not latest and (opening or _is_overtaken(earlier, session)):
                 raise Conflict(f"The turn {request.run_id} cannot be continued, because a later one has begun.")
         self._check_deferred(request, conversation, earlier)
         session = session or SessionFile(request.session_id)
@@ -326,6 +326,11 @@ class Sessions:
                     del self._busy[session_id]
                     self._capacity.release(held.resources, partial(self._close, session_id))
                     self._changed.notify_all()
+
+
+def _is_overtaken(run: RunFile | None, session: SessionFile | None) -> bool:
+    """A run's record comes before the session's note of it, so one that was killed in between is still the latest."""
+    return bool(run and session and session.last_run_id != run.id and session.updated_at > run.started_at)
 
 
 def is_own(caller: Caller, owner: Caller) -> bool:

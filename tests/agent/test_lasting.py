@@ -11,8 +11,10 @@ import time
 import pytest
 
 from harness_core import Harness
+from harness_core.agent.record import RunFile, begin_run
 from harness_core.errors import Conflict, NotFound, Refused, UsageError
 from harness_core.ports.conversations import FileConversationStore
+from harness_core.storage.names import now
 from harness_core.testing.script import call
 from hookspecs import Caller
 from support import HARNESS, eventually
@@ -189,3 +191,15 @@ def test_a_session_belongs_to_its_agent_until_it_is_forgotten(home, owner, other
     assert [path.name for path in (home.data / "sessions/s").glob("[!.]*")] == []
     assert home.run(call("bash", command="ls"), "Done.", session_id="s", caller=Caller(agent_id=other)).denied
     assert "private words" not in json.dumps(home.server.requests[-1])
+
+
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_a_turn_that_died_as_its_record_opened_goes_on_unless_a_later_one_has_begun(home, is_overtaken):
+    home.run("One.", session_id="s")
+    begin_run(home.harness.roots, RunFile("cut", "s", now()))
+    if is_overtaken:
+        home.run("Three.", session_id="s")
+        with pytest.raises(Conflict, match="a later one has begun"):
+            home.run("Two.", session_id="s", run_id="cut", resume=True)
+    else:
+        assert home.run("Two.", session_id="s", run_id="cut", resume=True).answer == "Two."

@@ -264,7 +264,8 @@ def test_three_runners_finish_every_turn_while_they_are_killed_and_the_database_
         results = [one.text for one in messages if isinstance(one, ToolMessage)]
         numbers = [int(n) for session, n in ran if session == id]
         assert numbers == sorted(numbers) and len(results) == each
-        assert all(n in numbers or "may or may not" in result for n, result in enumerate(results))
+        for n, result in enumerate(results):
+            assert "may or may not" in result or (n in numbers) != ("did not run" in result), result
     for request in home.server.requests:
         heard = [one["content"] for one in request["messages"] if str(one.get("content")).startswith("$ ")]
         assert heard == prompts[heard[0].split()[2]][: len(heard)]
