@@ -11,7 +11,8 @@ def main() -> None:
     if not sys.flags.safe_path:  # every import would look there first, and under `-m` it is a stranger's checkout
         del sys.path[0]
     status: list[int] = []
-    atexit.register(_leave, status)  # the first to be registered is the last to run
+    if not atexit._ncallbacks():  # an earlier handler, such as a tracing agent's, would come after ours
+        atexit.register(_leave, status)
     from harness_core.cli import main as command
 
     status.append(command.main())

@@ -92,3 +92,8 @@ def test_run_says_that_it_waits_for_an_open_standard_input(home, begun):
         said = select.select([process.stderr], [], [], 30)[0] and process.stderr.readline()
         assert process.communicate()[0] == "Done.\n"
     assert "Waiting for standard input" in said
+
+
+def test_an_exit_handler_from_before_the_command_still_runs(home):
+    code = "import atexit; atexit.register(print, 'last'); from harness_core.__main__ import main; main()"
+    assert subprocess.check_output([sys.executable, "-c", code, "--version"], text=True).endswith("last\n")
