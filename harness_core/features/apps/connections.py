@@ -84,7 +84,7 @@ class Connections:
                 )
 
     def add(self, added: Mapping[str, tuple[Connection, Credentials]], *, replace: bool) -> None:
-        """A connection that is replaced keeps its scope and its login."""
+        """A connection that is replaced keeps its login and, unless it is now switched off, its scope."""
         with self._document.edit() as stored:
             for name in added:
                 if not replace and stored.connections.get(name, Connection()).server:
@@ -94,7 +94,7 @@ class Connections:
                     self._secrets.delete(f"app:{name}/credentials")
                 else:
                     self._secrets.set(f"app:{name}/credentials", msgspec.json.encode(credentials).decode())
-                old = stored.connections.get(name, connection)
+                old = stored.connections.get(name, connection) if connection.everywhere else connection
                 scope = {"everywhere": old.everywhere, "projects": old.projects, "agents": old.agents}
                 stored.connections[name] = connection.replace(**scope)
 

@@ -51,10 +51,8 @@ def define(
 
 def imported(name: str, entry: Mapping[str, Any], folder: Path) -> Definition:
     """An entry of `mcpServers`, which may also describe its server and switch it off."""
-    rest = {key: value for key, value in entry.items() if key not in ("disabled", "enabled")}
-    defined = define(name, rest, folder, text(entry.get("description")), None, OAuth())
-    is_off = entry.get("disabled") is True or entry.get("enabled") is False
-    return defined._replace(connection=defined.connection.replace(everywhere=not is_off))
+    defined = define(name, entry, folder, text(entry.get("description")), None, OAuth())
+    return defined._replace(connection=defined.connection.replace(everywhere=not mcp.is_off(entry)))
 
 
 def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -71,6 +69,8 @@ def lent_grants(servers: Mapping[str, Any], folder: Path) -> list[Grant]:
     """They may come from a repository, so their names inherit no approvals and no secret is filled in."""
     grants = []
     for name, entry in entries_in({"mcpServers": servers}).items():
+        if mcp.is_off(entry):
+            continue
         connection, credentials, _ = define(name, entry, folder, "", None, OAuth())
         assert connection.server
         server = connection.server.replace(env=credentials.env, headers=credentials.headers)

@@ -14,8 +14,9 @@ from harness_core.storage.text import as_text
 
 _Scalar = str | int | float | bool
 
-_LOCAL_KEYS = {"type", "command", "args", "env", "cwd", "timeout", "description"}
-_REMOTE_KEYS = {"type", "url", "headers", "oauth", "timeout", "description"}
+_KEYS = {"type", "timeout", "description", "disabled", "enabled"}
+_LOCAL_KEYS = _KEYS | {"command", "args", "env", "cwd"}
+_REMOTE_KEYS = _KEYS | {"url", "headers", "oauth"}
 
 
 class _OAuthEntry(msgspec.Struct, rename="camel"):
@@ -67,6 +68,10 @@ def server(entry: object) -> McpServer:
     return McpServer(url=given.url, headers=given.headers, sse=transport == "sse", timeout=timeout, oauth=oauth)
 
 
+def is_off(entry: object) -> bool:
+    return isinstance(entry, Mapping) and (bool(entry.get("disabled")) or not entry.get("enabled", True))
+
+
 def problems(entry: Mapping[str, Any], read: McpServer) -> Iterator[str]:
     """What cannot work in an entry that was read as this server."""
     keys = _LOCAL_KEYS if read.command else _REMOTE_KEYS
@@ -110,7 +115,7 @@ def add_servers(
     entries = table["mcpServers"] if isinstance(table.get("mcpServers"), dict) else table
     for name, entry in entries.items():
         try:
-            if name != "$schema":
+            if name != "$schema" and not is_off(entry):
                 bundle.add(Contribution("app", "-".join(name.split()), path, found := read(entry)))
                 bundle.problems += (f"The MCP server {name} in {path}: {text}" for text in problems(entry, found))
         except PluginError as error:

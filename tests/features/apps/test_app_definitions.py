@@ -1,3 +1,4 @@
+import json
 import sys
 from urllib.request import urlopen
 
@@ -72,3 +73,15 @@ def test_an_entrys_oauth_is_used_to_log_in(home, remote, source):
     asked = remote.asked
     assert (asked["client_id"], asked["scope"]) == ("ours", "read write")
     assert asked["redirect_uri"] == f"http://localhost:{port}/callback"
+
+
+@pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": False}])
+def test_a_server_that_is_marked_off_is_not_offered(home, off):
+    assert imported(home, LOCAL | {"enabled": True}).enabled
+    home.harness.apps.import_({"mcpServers": {"fake": LOCAL | off}}, replace=True)
+    home.activate(claude(home, mcpServers={"bundled": LOCAL | off}))
+    (home.work / ".mcp.json").write_text(json.dumps({"mcpServers": {"shared": LOCAL | off}}))
+    home.harness.plugins.trust("claude-workspace", home.harness.plugins.review("claude-workspace").hash)
+    home.harness.apps.lend("s", {"lent": LOCAL | off})
+    home.run(session_id="s")
+    assert "mcp_call_tool" not in home.offered()
