@@ -28,7 +28,7 @@ from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import BackgroundSink
 from harness_core.ports.transcripts import PartUpdate, TranscriptStore
-from harness_core.run_events import ToolStarted
+from harness_core.run_events import AssistantSaid, ToolStarted, UserSaid
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import storing
 from harness_core.storage.names import new_id
@@ -183,10 +183,20 @@ class Rewinder:
             if isinstance(call, ToolStarted)
         )
 
+    def _failed_commands(self, run_ids: Sequence[str]) -> set[str]:
+        """The runs that failed with no prompt accepted and no answer. They go back too, but nobody saw a turn."""
+
+        def is_said(body: object) -> bool:
+            return isinstance(body, AssistantSaid) or (isinstance(body, UserSaid) and not body.source)
+
+        failed = (run.id for run in self._runs.readable(run_ids) if run.status == "failed")
+        return {id for id in failed if not any(is_said(event.body) for event in self._runs.events(id))}
+
     def _result(
         self, session: SessionFile, run_id: str, prompt: str, turns: list[str], history: NetChanges | None, plan: Plan
     ) -> Rewound:
-        cwd = session.cwd
+        cwd, failed = session.cwd, self._failed_commands(turns)
+        turns = [id for id in turns if id not in failed]
         if history is None:
             return Rewound(run_id, prompt, [], [], ["The files stay as they are."], turns)
 

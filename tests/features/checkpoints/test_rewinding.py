@@ -289,3 +289,12 @@ def test_scattered_changes_in_a_long_file_are_shown(project):
     project.turn(call("bash", command="awk 'NR % 10 == 0 { $0 = $0 \"x\" } 1' rows > new && mv new rows"))
     (file,) = project.sessions.diff("s").files
     assert [line for line in file.diff.splitlines()[2:] if line[0] == "+"] == [f"+{n}x" for n in range(10, 30001, 10)]
+
+
+def test_a_failed_command_is_not_counted_as_a_turn(project, home):
+    home.plugin("broken", "@hookimpl\ndef register_commands(register):\n    register(lambda ctx, args: 1 / 0, name='boom')")
+    first = project.turn()
+    for line, words in (("/nosuch", "no command"), ("/boom", "/boom failed")):
+        assert words in home.run(prompt=line, session_id="s", cwd=project.top).error
+    assert project.rewind(first).turns == [first]
+    assert project.sessions.undo_rewind("s").turns == [first]
