@@ -28,6 +28,7 @@ from harness_core.host import outputs
 from harness_core.host.active import ActivePlugins
 from harness_core.host.context import CallContext, SessionResources, UsageMeter
 from harness_core.host.features import FeatureHooks
+from harness_core.host.files import why_unwritable
 from harness_core.host.plugin_host import PluginHost
 from harness_core.host.tracer import Tracer
 from harness_core.models.model import Model
@@ -251,6 +252,7 @@ class TurnBuilder:
             free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
             ask=partial(self._questions.reply, context, plugins.hooks) if context.can_ask else None,
             mode=self._features.mode_rules(context=context) or ModeRules(),
+            why_unwritable=partial(why_unwritable, roots, context.folders),
         )
         router, tools = tools_for(self._features, request, session, context, plugins)
         return ToolPipeline(

@@ -4,7 +4,7 @@ import builtins
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import groupby
@@ -26,6 +26,18 @@ def resolve(path: str, cwd: Path) -> str:
         return real_path(path, cwd)
     except UsageError as error:
         raise ToolError(error.message) from error
+
+
+def why_unwritable(roots: Roots, folders: Sequence[str], real: str) -> str | None:
+    """What keeps the file tools from a resolved path whoever approves, as words to follow its name."""
+    from harness_core.sandbox.places import installation
+    from harness_core.sandbox.protected import is_protected
+
+    if any(inside(real, place) for place in (*map(str, roots), *installation())):
+        return "belongs to the harness, so no tool may change it."
+    if is_protected(real, folders):
+        return "is protected: it runs later outside the sandbox, so only the person changes it."
+    return None
 
 
 class GuardedFiles:
@@ -72,14 +84,9 @@ class GuardedFiles:
         return lambda path: False
 
     def write(self, path: str, content: bytes) -> None:
-        from harness_core.sandbox.places import installation
-        from harness_core.sandbox.protected import is_protected
-
         real = resolve(path, self._cwd)
-        if any(inside(real, place) for place in (*map(str, self._roots), *installation())):
-            raise ToolError(f"{path} belongs to the harness, so no tool may change it.")
-        if is_protected(real, self._folders):
-            raise ToolError(f"{path} is protected: it runs later outside the sandbox, so only the person changes it.")
+        if why := why_unwritable(self._roots, self._folders, real):
+            raise ToolError(f"{path} {why}")
         self._obey(self._denials.writing, path, real)
         with _explained(path), parent_of(real, make=True) as (folder, name):
             _replace(folder, name, content)

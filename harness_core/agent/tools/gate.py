@@ -11,7 +11,7 @@ import msgspec
 from harness_core.agent.questions import Answer
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
-from harness_core.agent.tools.rules import Rule, ToolName
+from harness_core.agent.tools.rules import WRITERS, Rule, ToolName
 from harness_core.agent.tools.subjects import PathSubject, Subject, subject_of, text_subject
 from harness_core.agent.tools.tool import Tool
 from harness_core.denials import Denials
@@ -98,6 +98,8 @@ class Gate(Frozen, frozen=True):
     """Whether a resolved path outside the working folder may be read without asking."""
     ask: Callable[[Question], Answer | None] | None
     mode: ModeRules = ModeRules()
+    why_unwritable: Callable[[str], str | None] = lambda path: None
+    """Why `write` and `edit` would refuse a resolved path. Nobody is asked about such a call."""
 
     def judge(self, tool: Tool, call: ToolCall, *, asked: bool = False) -> Deny | None:
         """Plugins, the policy, the deny rules, the mode, the allow rules, the person. None can undo a refusal.
@@ -123,7 +125,8 @@ class Gate(Frozen, frozen=True):
         by_mode = self.mode.judge(tool, call, own)
         why = by_mode.reason if isinstance(by_mode, Ask) else ""
         if reasons := [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]:
-            refusal = self._put_to_person(tool, call, "\n".join([*reasons, why]).strip(), None)
+            why = "\n".join([*reasons, why]).strip()
+            refusal = self._futile(tool, own) or self._put_to_person(tool, call, why, None)
         elif not asked and (self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, own)):
             return None
         else:
@@ -131,7 +134,7 @@ class Gate(Frozen, frozen=True):
 
             narrow = bool(named) or not (tool.info.effect == "none" or tool.owner.plugin.third_party)
             remedy = remedy_for(tool, subject if narrow else None, self.rules.allowing(tool.name), exact=bool(named))
-            refusal = self._put_to_person(tool, call, why, remedy)
+            refusal = self._futile(tool, own) or self._put_to_person(tool, call, why, remedy)
         # The person may have taken an hour.
         return refusal or self._unauthorized(call) or self._denied(tool, call, subjects)
 
@@ -185,6 +188,12 @@ class Gate(Frozen, frozen=True):
         if tool.info.effect == "read" and isinstance(subject, PathSubject):
             return subject.relative is not None or self.free_to_read(subject.text)
         return tool.info.effect == "none"
+
+    def _futile(self, tool: Tool, subject: Subject) -> Deny | None:
+        is_write = tool.name in map(ToolName, WRITERS) and isinstance(subject, PathSubject)
+        if is_write and (why := self.why_unwritable(subject.text)):
+            return Deny(f"{subject.text} {why}")
+        return None
 
     def _put_to_person(self, tool: Tool, call: ToolCall, reason: str, remedy: Remedy | None) -> Deny | None:
         way_out, rules, covers = remedy or ("No rule can allow it.", (), "")

@@ -190,3 +190,23 @@ def test_a_saved_rule_that_would_now_be_refused_still_opens(home):
     (home.state / "approvals.json").write_text(saved)
     assert denied(home, [call("ls")]) == [False]
     assert len(home.harness.approvals.remove("WebFetch(example.com)")) == 1
+
+
+@pytest.mark.parametrize("mode", ["ask", "auto"])
+def test_nobody_is_asked_about_a_write_that_would_be_refused(home, mode):
+    (home.work / ".mcp.json").write_text("{}")
+    calls = [
+        call("edit", path=".mcp.json", old="{}", new="[]"),
+        *(call("write", path=path, content="") for path in (".vscode/tasks.json", str(home.data / "x"))),
+    ]
+    asked = []
+
+    def on_event(event):
+        if event.type == "question.asked":
+            asked.append(event)
+            home.harness.questions.answer(event.data["id"], "no")
+
+    assert denied(home, calls, mode=mode, interactive=True, on_event=on_event) == [True] * 3
+    assert not asked and ["is protected" in result for result in home.results()] == [True, True, False]
+    assert denied(home, [call("write", path="../plain", content="")], mode=mode, interactive=True, on_event=on_event)
+    assert len(asked) == 1
