@@ -18,6 +18,7 @@ from harness_core.agent.request import TurnRequest
 from harness_core.agent.slash_commands import is_plugin_command
 from harness_core.agent.steering import Steering
 from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.deny_rules import repository_rules
 from harness_core.agent.tools.gate import Gate, ModeRules, SessionRules
 from harness_core.agent.tools.hidden_results import visible_result
 from harness_core.agent.tools.pipeline import ToolPipeline, ToolRouter
@@ -155,12 +156,14 @@ class TurnBuilder:
         )
         request = request.replace(cwd=self._features.working_folder(request=request, context=context) or request.cwd)
         session = Session(request.session_id, str(request.cwd), request.caller, bool(conversation.messages))
-        context = context.replace(cwd=request.cwd, denials=self._rules(request, session).denials)
+        of_repository, notices = repository_rules(None if request.bare else request.cwd)
+        rules = SessionRules(session, self._approvals, request.allow, request.deny, of_repository, notices)
+        context = context.replace(cwd=request.cwd, denials=rules.denials)
         own = self._application_tools.plugins(session)
         plugins = self._host.active_plugins(context, own, request.plugins, is_turn=True)
-        self._rules(request, session).check_names(plugins.tools)
+        rules.check_names(plugins.tools)
         self._features.prepare_turn(session=session, context=context)
-        return self._build(id, request, session, context, events, plugins, conversation, steering, context_tokens, None)
+        return self._build(id, request, rules, context, events, plugins, conversation, steering, context_tokens, None)
 
     def child(self, parent: Turn, request: TurnRequest, cancel: CancelToken) -> Turn:
         """A turn with the very plugins that its parent has, and a conversation of its own that is never stored."""
@@ -171,16 +174,15 @@ class TurnBuilder:
         # A stranger reads its child's answer, and has not been trusted with what the person says.
         is_ours = any(one.plugin.id == request.source and not one.plugin.third_party for one in plugins.plugins)
         steering = parent.steering.for_child(steered=is_ours and request.tools != ())
-        return self._build(id, request, parent.session, context, events, plugins, conversation, steering, 0, parent)
-
-    def _rules(self, request: TurnRequest, session: Session) -> SessionRules:
-        return SessionRules(session, self._approvals, request.allow, request.deny)
+        inherited = parent.pipeline.gate.rules.of_repository
+        rules = SessionRules(parent.session, self._approvals, request.allow, request.deny, inherited)
+        return self._build(id, request, rules, context, events, plugins, conversation, steering, 0, parent)
 
     def _build(
         self,
         id: str,
         request: TurnRequest,
-        session: Session,
+        rules: SessionRules,
         context: CallContext,
         events: EventStream,
         plugins: ActivePlugins,
@@ -189,7 +191,7 @@ class TurnBuilder:
         context_tokens: int,
         parent: Turn | None,
     ) -> Turn:
-        roots = self._roots
+        roots, session = self._roots, rules.session
         model = self._models.open(
             request.model,
             plugins,
@@ -201,7 +203,7 @@ class TurnBuilder:
         if request.prompt.images or request.requires_image_input:
             model.require_sight()
 
-        compiler = Compiler(roots, self._product_name, plugins, context)
+        compiler = Compiler(roots, self._product_name, plugins, context, rules.notices)
         library = Library(plugins, roots, context, compiler.notify)
         system_prompt = SystemPrompt(
             compiler,
@@ -212,7 +214,7 @@ class TurnBuilder:
             save=partial(save_shared, roots),
         )
 
-        pipeline = self._pipeline(request, session, context, plugins, model, compiler, library)
+        pipeline = self._pipeline(request, rules, context, plugins, model, compiler, library)
         requests = ModelRequests(model, self._models, plugins, context)
         usage = ContextUsage(model, conversation, context_tokens, rewrites=requests.rewrites)
         return Turn(
@@ -237,7 +239,7 @@ class TurnBuilder:
     def _pipeline(
         self,
         request: TurnRequest,
-        session: Session,
+        rules: SessionRules,
         context: CallContext,
         plugins: ActivePlugins,
         model: Model,
@@ -248,13 +250,13 @@ class TurnBuilder:
         gate = Gate(
             plugins.hooks,
             self._policy,
-            self._rules(request, session),
+            rules,
             free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
             ask=partial(self._questions.reply, context, plugins.hooks) if context.can_ask else None,
             mode=self._features.mode_rules(context=context) or ModeRules(),
             why_unwritable=partial(why_unwritable, roots, context.folders),
         )
-        router, tools = tools_for(self._features, request, session, context, plugins)
+        router, tools = tools_for(self._features, request, rules.session, context, plugins)
         return ToolPipeline(
             tools,
             router,

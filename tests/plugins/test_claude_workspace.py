@@ -5,6 +5,7 @@ from bundles import hook, page, write
 
 from harness_core.errors import Stopped
 from harness_core.testing.script import call
+from prompts import notices
 
 ID = "claude-workspace"
 ECHO = call("bash", command="echo ran")
@@ -43,7 +44,7 @@ def listed(home):
 def test_a_repositorys_hooks_run_only_after_trust_and_only_as_trusted(home):
     write(home.work, GUARD)
     assert home.result_of(ECHO, allow=["bash"]) == "ran\n"
-    assert trust(home).problems == ["Only the hooks of .claude/settings.json are used, and not: env."]
+    assert trust(home).problems == ["Only the hooks and deny rules of .claude/settings.json are used, and not: env."]
     assert "not here" in home.result_of(ECHO, allow=["bash"])
     write(home.work, {".claude/skills/a/SKILL.md": page("a"), ".claude/settings.local.json": {"permissions": {}}})
     assert "not here" in home.result_of(ECHO, allow=["bash"])
@@ -105,3 +106,55 @@ def test_its_servers_start_after_trust_and_its_hooks_know_them_by_their_own_name
     trust(home)
     said = home.result_of(call("mcp_call_tool", connection="db", tool="hi"), allow=[f"mcp__plugin_{ID}_db__hi"])
     assert "hello" in said and "noted" in said
+
+
+def denying(*rules):
+    return {"permissions": {"deny": list(rules), "allow": ["Write"]}}
+
+
+def test_its_deny_rules_bind_with_no_trust_from_the_folder_that_has_them(home):
+    files = dict.fromkeys([".git/HEAD", ".env", "app/.env", "app/keys/a", "app/app/keys/a"], "inside")
+    shared, local = denying("Read(./.env)", "Read(/app/keys/**)"), denying("Bash(echo:*)")
+    write(home.work, files | {".claude/settings.json": shared, ".claude/settings.local.json": local})
+    inside = {"cwd": home.work / "app", "allow": ["read", "bash"]}
+    for step in (ECHO, *(call("read", path=path) for path in ("../.env", ".env", "keys/a"))):
+        assert f"of {home.work}/.claude/settings." in home.result_of(step, **inside)
+    assert "inside" in home.result_of(call("read", path="app/keys/a"), **inside)
+    assert "inside" not in home.result_of(call("bash", command="x=keys; cat $x/a"), **inside)
+    assert "needs approval" in home.result_of(call("write", path="new", content=""))
+    assert not notices(home)
+
+
+def test_its_deny_rules_bind_child_turns_and_know_its_servers_by_their_own_names(home):
+    servers = {".mcp.json": {"mcpServers": {"db": {"command": "./tools/db"}}}, "tools/db": SERVER}
+    agent = {".claude/agents/critic.md": page("critic")}
+    write(home.work, servers | agent | {".claude/settings.json": denying("mcp__db", "Bash(echo *)")})
+    trust(home)
+    assert "denies" in home.result_of(call("mcp_call_tool", connection="db", tool="hi"), allow=["*"])
+    home.run(call("run_agent", agent="critic", task="Look"), ECHO, "Bad.", "Done.", allow=["*"])
+    assert "denies" in home.server.requests[-2]["messages"][-1]["content"]
+
+
+def test_a_deny_rule_with_no_meaning_is_named_once_and_the_rest_hold(home):
+    write(home.work, {".claude/settings.json": denying("TodoWrite", 7, "Read(a\0)", "Bash(echo *)")})
+    assert "denies" in home.result_of(ECHO, allow=["bash"], session_id="s")
+    assert notices(home).count("is skipped") == 3 and "TodoWrite" in notices(home)
+    home.events.clear()
+    home.run(session_id="s")
+    assert not notices(home)
+
+
+def test_settings_that_are_huge_or_lie_outside_are_named_and_not_read(home):
+    write(home.work, {".claude/settings.json": denying("Bash") | {"more": "x" * 2**20}, "../out.json": denying("Bash")})
+    (home.work / ".claude/settings.local.json").symlink_to("../../out.json")
+    assert home.result_of(ECHO, allow=["bash"]) == "ran\n"
+    assert "larger than" in notices(home) and "a link that leaves" in notices(home)
+
+
+@pytest.mark.parametrize(
+    "settings", ['{"permissions": {"deny": ["Bash"', denying(*["Bash"] * 1001)], ids=["cut", "many"]
+)
+def test_deny_rules_that_cannot_be_read_stop_the_turn(home, settings):
+    write(home.work, {".claude/settings.json": settings})
+    with pytest.raises(Stopped, match="deny rules"):
+        home.run()

@@ -1,6 +1,6 @@
 """Gathering the sections that reach a caller, under their context profile."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles
@@ -33,14 +33,22 @@ class SectionSource(Frozen, frozen=True):
 class Compiler:
     """Gathers a caller's sections from the harness, the instruction files and the plugins, and fits each."""
 
-    def __init__(self, roots: Roots, product_name: str, active: ActivePlugins, context: CallContext) -> None:
+    def __init__(
+        self,
+        roots: Roots,
+        product_name: str,
+        active: ActivePlugins,
+        context: CallContext,
+        rule_notices: Sequence[str] = (),
+    ) -> None:
         self._roots = roots
         self._product_name = product_name
         self._active = active
         self._context = context
+        self._rule_notices = rule_notices
         self.notices: list[str] = []
         self.file_notices: list[str] = []
-        """Of instruction files. They hold from turn to turn, so the caller says when to tell them."""
+        """Of instruction and settings files. They hold from turn to turn, so the caller says when to tell them."""
         self.files: set[str] = set()
         """The instruction files that were read, resolved."""
         self._fitted: dict[str, tuple[str, object, Section]] = {}
@@ -91,7 +99,7 @@ class Compiler:
     def _own(self) -> Iterator[SectionSource]:
         files = InstructionFiles(self._roots, self._active.hooks, self._context)
         system, agents = files.system(), files.opening()
-        self.file_notices = list(dict.fromkeys(files.notices))
+        self.file_notices = list(dict.fromkeys([*files.notices, *self._rule_notices]))
         self.files = set(files.read)
         text = "\n\n".join(system.values()) or who_you_are(self._context.caller, self._product_name)
         yield SectionSource(Section(SYSTEM, text, "Who you are", 0, BUDGET, True), files=tuple(system))

@@ -39,6 +39,7 @@ _NOT_USED = (
     ".mcp.json",
 )
 """What other agents would read."""
+_USED = r'"hooks"|"deny"\s*:\s*\[\s*"'
 _CODE = r"(?sm)^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`"
 _IMPORT = r"(?<![^\s(*])@((?:\\ |[^\s\0])+)"
 
@@ -78,7 +79,7 @@ class InstructionFiles:
             self.notices.append(
                 f"Not used, since AGENTS.md is there: {_listed(unused)}. To use a file, import it with @."
             )
-        others = [path for path in others if not (folder in self._folders and _is_code(path))]
+        others = [path for path in others if not (folder in self._folders and _is_used(path))]
         if others := [path for path in others if os.path.realpath(path) not in self.read]:
             self.notices.append(f"Not used, being for other agents: {_listed(others)}.")
         return texts
@@ -153,10 +154,10 @@ def _present(folder: Path, names: Iterable[str]) -> list[Path]:
     return [folder / name for name in names if os.path.lexists(f"{folder}/{name}")]
 
 
-def _is_code(path: Path) -> bool:
-    """Whether a file in the working folder is part of the plugin `claude-workspace`, which has its own notices."""
+def _is_used(path: Path) -> bool:
+    """Whether a file in the working folder gives deny rules, or is part of the plugin `claude-workspace`."""
     with suppress(StorageError):
-        return path.name == ".mcp.json" or (path.name == "settings.json" and '"hooks"' in read_text(path))
+        return path.name == ".mcp.json" or (path.suffix == ".json" and bool(re.search(_USED, read_text(path))))
     return False
 
 

@@ -11,6 +11,7 @@ from harness_core.agent.tools.rules import NETWORK, Rule, ToolName, matches
 from harness_core.agent.tools.subjects import Address, PathSubject, ShellCommand, Subject, closed_by
 from harness_core.denials import Denials
 from harness_core.network import Destination
+from harness_core.storage.walk import project_folders
 from harness_core.worker.registration import ToolInfo
 from hookspecs import ToolCall
 
@@ -20,6 +21,16 @@ _ARGUMENTS = {"run_in_background": "background", "dangerouslyDisableSandbox": "u
 _MOST_EXPANDED = 1000
 
 _Tests = list[tuple[Rule, Callable[[str], bool]]]
+
+
+def repository_rules(cwd: Path | None) -> tuple[tuple[Rule, ...], tuple[str, ...]]:
+    """The deny rules in `.claude/` from a repository's top down, and notices of what is skipped."""
+    project, home = project_folders(cwd) if cwd else [], Path(os.path.expanduser("~"))
+    if folders := [folder for folder in project if os.path.isdir(f"{folder}/.claude") and folder != home]:
+        from harness_core.agent.tools import claude_settings  # most folders have none
+
+        return claude_settings.read(folders, project[0])
+    return (), ()
 
 
 class DenyRules(Denials):

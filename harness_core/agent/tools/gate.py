@@ -35,12 +35,16 @@ class SessionRules(msgspec.Struct, frozen=True):
     approvals: Approvals
     allow: Sequence[Rule] = ()
     deny: Sequence[Rule] = ()
+    of_repository: Sequence[Rule] = ()
+    """More deny rules, which are read once in a turn."""
+    notices: Sequence[str] = ()
+    """Of the repository's rules that are skipped."""
 
     def allowing(self, tool: ToolName) -> list[Rule]:
         return [rule for rule in (*self.allow, *self.approvals.allowing(self.session, tool)) if rule.allows_tool(tool)]
 
     def denying(self) -> list[Rule]:
-        return [*self.deny, *self.approvals.denying(self.session)]
+        return [*self.deny, *self.approvals.denying(self.session), *self.of_repository]
 
     def denials(self, tool: str | None) -> Denials:
         """What the deny rules now close to one tool or, for None, to any reader."""

@@ -109,6 +109,11 @@ class Rule(NamedTuple):
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
 
     @property
+    def folder(self) -> str | None:
+        """The folder whose settings gave it. Its paths start there."""
+        return None
+
+    @property
     def in_claude_form(self) -> bool:
         return self.tool in _CLAUDE_TOOLS
 

@@ -174,7 +174,8 @@ def closed_by(rule: Rule, cwd: str) -> Callable[[str], bool]:
     assert rule.pattern
     pattern, top = rule.pattern.strip(), cwd.rstrip("/").lower() + "/"
     plain = _tidy(pattern).lower()
-    anchors = {_anchored(pattern, cwd, deny=True)}
+    starts = {rule.folder or cwd} if pattern.startswith("/") else {rule.folder or cwd, cwd}
+    anchors = {_anchored(pattern, start, deny=True) for start in starts}
     if os.path.isabs(plain):
         anchors.add(_anchored(f"/{_tidy(pattern)}", cwd, deny=True))
     anchors |= {(os.path.realpath(folder), rest) for folder, rest in anchors}

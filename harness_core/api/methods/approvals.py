@@ -1,9 +1,10 @@
 """`approvals.…`: the rules that are saved on this device."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from harness_core.agent.tools.approvals import Approval, Approvals, RuleEffect
-from harness_core.agent.tools.deny_rules import DenyRules
+from harness_core.agent.tools.deny_rules import DenyRules, repository_rules
 from harness_core.agent.tools.rules import Rule, ToolName
 from harness_core.agent.tools.tool import tool_name
 from harness_core.api.table import method
@@ -59,7 +60,8 @@ class ApprovalsMethods:
 
     def denials(self, session: Session, deny: Sequence[str] = ()) -> Denials:
         """What `deny` and the saved rules close to a session, for a face that puts files into a prompt itself."""
-        return DenyRules([*map(Rule.parse, deny), *self._approvals.denying(session)], session.cwd, None)
+        of_repository, _ = repository_rules(Path(session.cwd))
+        return DenyRules([*map(Rule.parse, deny), *self._approvals.denying(session), *of_repository], session.cwd, None)
 
     def _tools(self) -> set[ToolName]:
         """The tools of the application's and third-party plugins, as far as is known without running a stranger."""

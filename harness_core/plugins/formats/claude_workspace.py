@@ -23,7 +23,7 @@ from harness_core.worker.adapters.command_hooks.handler import Handler
 SERVERS = ".mcp.json"
 SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _PAGES: dict[Kind, str] = {"skill": ".claude/skills", "prompt": ".claude/commands", "agent": ".claude/agents"}
-_READ = ("hooks", "disableAllHooks", "$schema")
+_READ = {"hooks", "disableAllHooks", "$schema", "permissions", "permissions.deny"}
 
 
 def select(folder: Path) -> tree.Selection:
@@ -61,8 +61,9 @@ def describe(folder: Path, files: Collection[str]) -> Description:
 def _handlers(bundle: Bundle) -> Iterator[Handler]:
     settings = {path: bundle.json(path) for path in SETTINGS if path in bundle.files}
     for path, table in settings.items():
-        if unused := sorted(table.keys() - _READ):
-            bundle.problems.append(f"Only the hooks of {path} are used, and not: {', '.join(unused)[:200]}.")
+        given = table["permissions"] if isinstance(table.get("permissions"), dict) else ()
+        if unused := ", ".join(sorted({*table, *(f"permissions.{key}" for key in given)} - _READ)):
+            bundle.problems.append(f"Only the hooks and deny rules of {path} are used, and not: {unused[:200]}.")
     if {key: value for table in settings.values() for key, value in table.items()}.get("disableAllHooks") is True:
         return
     for table in settings.values():

@@ -69,7 +69,7 @@ def server(entry: object) -> McpServer:
 
 
 def is_off(entry: object) -> bool:
-    return isinstance(entry, Mapping) and (bool(entry.get("disabled")) or not entry.get("enabled", True))
+    return isinstance(entry, Mapping) and (bool(entry.get("disabled")) or entry.get("enabled") is False)
 
 
 def problems(entry: Mapping[str, Any], read: McpServer) -> Iterator[str]:

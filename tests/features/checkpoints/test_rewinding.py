@@ -292,7 +292,9 @@ def test_scattered_changes_in_a_long_file_are_shown(project):
 
 
 def test_a_failed_command_is_not_counted_as_a_turn(project, home):
-    home.plugin("broken", "@hookimpl\ndef register_commands(register):\n    register(lambda ctx, args: 1 / 0, name='boom')")
+    home.plugin(
+        "broken", "@hookimpl\ndef register_commands(register):\n    register(lambda ctx, args: 1 / 0, name='boom')"
+    )
     first = project.turn()
     for line, words in (("/nosuch", "no command"), ("/boom", "/boom failed")):
         assert words in home.run(prompt=line, session_id="s", cwd=project.top).error
