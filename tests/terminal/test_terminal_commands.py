@@ -167,7 +167,7 @@ def test_the_inbox_and_memory_are_at_hand(home, start):
 
 def test_a_theme_is_plugin_data(home, start):
     files = {
-        "themes/dusk.toml": '[styles]\naccent = "bold #ff8800"',
+        "themes/dusk.TOML": '[styles]\naccent = "bold #ff8800"',
         "themes/bad.json": '{"styles": {"accent": "link x"}}',
     }
     home.plugin("looks", "", files=files)

@@ -180,9 +180,12 @@ def closed_by(rule: Rule, cwd: str) -> Callable[[str], bool]:
         anchors.add(_anchored(f"/{_tidy(pattern)}", cwd, deny=True))
     anchors |= {(os.path.realpath(folder), rest) for folder, rest in anchors}
     tests = [_gitignore(folder.lower(), rest.lower()) for folder, rest in anchors]
+    words = {_last_word(text) for text in (plain, *(f"{folder.lower()}/{rest.lower()}" for folder, rest in anchors))}
 
     def closes(path: str) -> bool:
         path = path.lower()
+        if not any(map(path.__contains__, words)):  # as with nearly every file of a large tree
+            return False
         if any(test(path) for test in tests):
             return True
         is_inside = path.startswith(top)
@@ -192,6 +195,11 @@ def closed_by(rule: Rule, cwd: str) -> Callable[[str], bool]:
         return any(matches(name.rstrip("/") + end, plain) for name in (path, relative or ".") for end in ("", "/"))
 
     return closes
+
+
+def _last_word(pattern: str) -> str:
+    """Text that every path has which matches the pattern. It is empty where brackets or escapes leave a doubt."""
+    return "" if re.search(r"[\[\\]", pattern) else "".join(re.findall(r"\w+", pattern)[-1:])
 
 
 def _anchored(pattern: str, cwd: str, *, deny: bool) -> tuple[str, str]:

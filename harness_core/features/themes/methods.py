@@ -88,7 +88,7 @@ def _load(name: str, themes: list[Theme]) -> Theme:
     theme = next((one for one in themes if name.lower() in (one.id.lower(), one.name.lower())), None)
     if theme is None:
         raise NotFound.among("theme", name, (one.name for one in themes), "Attach its plugin, or choose with /theme.")
-    if (path := Path(theme.path)).suffix == ".toml":
+    if (path := Path(theme.path)).suffix.lower() == ".toml":
         return theme.replace(styles=read_toml(path, _ThemeFile, PluginError).styles)
     try:
         with open(path, "rb") as file:

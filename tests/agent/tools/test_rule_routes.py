@@ -5,7 +5,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from harness_core.agent.tools import subjects
+from harness_core.agent.tools.rules import Rule
 from harness_core.errors import UsageError
 from harness_core.testing.script import call
 
@@ -210,3 +214,17 @@ def test_nobody_is_asked_about_a_write_that_would_be_refused(home, mode):
     assert not asked and ["is protected" in result for result in home.results()] == [True, True, False]
     assert denied(home, [call("write", path="../plain", content="")], mode=mode, interactive=True, on_event=on_event)
     assert len(asked) == 1
+
+
+PATTERNS = st.lists(st.sampled_from([*"aB/*?.~ ", "**", "..", "[ab]", "\\*", "w"]), min_size=1, max_size=5).map("".join)
+PATHS = st.lists(st.sampled_from([*"Ab/.*", "w/"]), max_size=5).map("".join)
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(["read", "Read"]), PATTERNS.filter(str.strip), st.lists(PATHS, min_size=10, max_size=10))
+def test_looking_for_a_rules_last_word_first_opens_no_path(tool, pattern, names):
+    rule, paths = Rule(tool, pattern), [top + name for name in names for top in ("/", "/w/")]
+    quick = subjects.closed_by(rule, "/w")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subjects, "_last_word", lambda pattern: "")
+        assert list(map(quick, paths)) == list(map(subjects.closed_by(rule, "/w"), paths))
