@@ -1,5 +1,7 @@
 """A run's events in words, the same in every face."""
 
+from itertools import takewhile
+
 import msgspec
 
 from harness_core.display.safe import one_line
@@ -12,6 +14,12 @@ def call_line(tool: str, args: object) -> str:
 
 def failure_line(tool: str, result: str) -> str:
     return one_line(f"! {tool}: {result[-500:]}")
+
+
+def closing_notes(result: str) -> str:
+    """The lines in brackets that follow a command's output, such as its status and what the sandbox refused."""
+    notes = takewhile(lambda line: line.startswith("["), reversed(result.split("\n")))
+    return "\n".join(reversed(list(notes))) or result
 
 
 def retry_notice(retry: ModelRetry) -> str:

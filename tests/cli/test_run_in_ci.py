@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 from harness_core import Launch, Section
 from harness_core.testing.script import call
@@ -46,6 +47,7 @@ def test_max_requests_stops_the_turn_and_counts_children(home):
 
 
 def test_a_failed_commands_output_is_printed_once(home):
-    home.server.script.play(call("bash", command="echo $((6 * 7))th; sleep 0.4; exit 3"), "Done.")
+    home.server.script.play(call("bash", command="echo $((6 * 7))th; sleep 0.4; echo > .git/config"), "Done.")
+    subprocess.run(["git", "init", "-q"], cwd=home.work, check=True)
     told = home.cli("run", "go", "--allow", "bash").stderr
-    assert told.count("42th") == 1 and "! bash: [Exit status 3]" in told
+    assert told.count("42th") == 1 and "! bash: [Sandbox: " in told and "[Exit status 1]" in told

@@ -147,7 +147,7 @@ class Reporter:
             case events.ToolStarted():
                 warn(run_text.call_line(body.name, body.args))
             case events.ToolFinished(is_error=True):
-                unsaid = body.text.rpartition("\n")[2] if body.call_id in self._shown_live else body.text
+                unsaid = run_text.closing_notes(body.text) if body.call_id in self._shown_live else body.text
                 warn(run_text.failure_line(body.name, unsaid))
             case events.ChildEvent(body=events.ToolStarted() as call):
                 warn("  " + run_text.call_line(call.name, call.args))
