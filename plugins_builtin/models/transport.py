@@ -30,7 +30,7 @@ class HttpExchange:
         self._route = route
         own = route.headers | ({} if body is None else {"Content-Length": str(len(body))})
         merged = dict({name.lower(): (name, value) for name, value in (*own.items(), *headers.items())}.values())
-        self._request = request_head("GET" if body is None else "POST", route.target, merged) + (body or b"")
+        self._request = request_head("GET" if body is None else "POST", route.target, merged), body or b""
         self._arrivals: SimpleQueue[bytes | socket.socket | Exception | None] = SimpleQueue()
         self._end: Exception | None = None
         self._socket: socket.socket | None = None
@@ -126,7 +126,8 @@ class HttpExchange:
             self._uses(connection)
             connection.settimeout(self.patience)
             with suppress(BrokenPipeError, ConnectionResetError):  # a server may answer before it has read all
-                connection.sendall(self._request)
+                for part in self._request:
+                    connection.sendall(part)
             return HttpResponse(connection)
         except BaseException:
             connection.close()
