@@ -67,7 +67,7 @@ class HookDispatcher:
                 case ToolCall(id, name, args):
                     if (id, name) != (call.id, call.name):
                         return call, Deny(f"{loaded.plugin.id} changed more of the call than its arguments.")
-                    call = call.replace(args=deepcopy(args))
+                    call = copy_of(call.replace(args=args))
         return call, None
 
     def tool_gate(self, call: ToolCall) -> Deny | Ask | None:
@@ -102,6 +102,12 @@ class HookDispatcher:
         return self._by_tool[hook, tool]
 
 
+def copy_of(call: ToolCall) -> ToolCall:
+    """For code in this process, which could change the arguments in place."""
+    args = {name: value if type(value) in (str, int, bool) else deepcopy(value) for name, value in call.args.items()}
+    return call.replace(args=args)
+
+
 def _rewritten(prompt: Prompt, new: Prompt) -> Prompt:
     """What a hook has taken out of a command's text, such as a secret, is taken out of the typed line too."""
     typed = prompt.typed
@@ -121,7 +127,7 @@ def _place(listener: Listener) -> tuple[Any, ...]:
 def call_hook(loaded: LoadedPlugin, info: HookInfo, check: Callable[[Any], Any] | None = None, **payloads: Any) -> Any:
     """What the hook returned, past `check`. A guard that fails has refused."""
     if "call" in payloads and not loaded.plugin.third_party:  # like a worker, it can change only its own copy
-        payloads["call"] = payloads["call"].replace(args=deepcopy(payloads["call"].args))
+        payloads["call"] = copy_of(payloads["call"])
     try:
         result = loaded.call_hook(info, payloads, check)
     except PluginError as error:

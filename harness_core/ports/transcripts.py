@@ -12,7 +12,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from harness_core.errors import StorageError, UsageError
-from harness_core.storage.files import Stamp, stamp, storing
+from harness_core.storage.files import Stamp, storing
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name, new_id, now
@@ -127,7 +127,7 @@ class _Transcript:
         self._stamp: Stamp | None = None
 
     def catch_up(self) -> None:
-        if (current := stamp(self.journal.path)) == self._stamp:
+        if (current := self.journal.stamp()) == self._stamp:
             return
         if (head := self._read_head()) != self._head:
             self.parts, self._ids, self.rev, self._offset, self._head = {}, {}, 0, 0, head
@@ -142,7 +142,7 @@ class _Transcript:
             if changes := self._changes(batch):
                 writer.append([self._as_growth(changes) or batch])
                 self._keep(changes)
-                self._offset, self._stamp = writer.size, stamp(self.journal.path)
+                self._offset, self._stamp = writer.size, self.journal.stamp()
                 self._head = self._head or self._read_head()
             return list(changes)
 

@@ -10,7 +10,7 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.damage import warn
-from harness_core.storage.files import create, holding, regular, stamp, storing, write_atomic
+from harness_core.storage.files import Stamp, create, holding, regular, stamp, storing, write_atomic
 
 _encode = msgspec.json.Encoder().encode_lines
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -28,7 +28,11 @@ class Journal[T]:
 
     def __init__(self, path: Path, kind: type[T] | UnionType) -> None:
         self.path = path
+        self._name = str(path)
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)
+
+    def stamp(self) -> Stamp | None:
+        return stamp(self._name)
 
     def read(self) -> list[T]:
         return self.read_from(0)[0]
@@ -72,10 +76,10 @@ class Journal[T]:
         """Be the only writer for the length of the block. Without `wait`, another one raises `BlockingIOError`."""
         while True:
             with storing(self.path):
-                descriptor = create(str(self.path), os.O_RDWR | os.O_APPEND)
+                descriptor = create(self._name, os.O_RDWR | os.O_APPEND)
             with holding(descriptor, wait=wait):
                 status = os.fstat(descriptor)
-                if (stamp(self.path) or [None])[0] == status.st_ino:  # or the writer before has replaced the file
+                if (self.stamp() or [None])[0] == status.st_ino:  # or the writer before has replaced the file
                     yield Writer(self.path, descriptor, status.st_size)
                     return
 

@@ -11,13 +11,13 @@ from hookspecs import ModelError
 MAX_HEAD = 1 << 20
 MAX_BODY = 256 << 20
 
-_HEADER = r"[!#-'*+.0-9A-Z^-z|~-]+: [\t -~\x80-\xff]*"
+_HEADER = re.compile(r"[!#-'*+.0-9A-Z^-z|~-]+: [\t -~\x80-\xff]*")
 
 
 def request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
     lines = [f"{name}: {value}" for name, value in headers.items()]
     for name, line in zip(headers, lines, strict=True):
-        if not re.fullmatch(_HEADER, line):  # its value may be a key, so that is not shown
+        if not _HEADER.fullmatch(line):  # its value may be a key, so that is not shown
             raise ModelError(f"The header {name!r} holds a line break, or another character that HTTP does not allow.")
     return "\r\n".join([f"{method} {target} HTTP/1.1", *lines, "", ""]).encode("latin-1")
 

@@ -1,5 +1,6 @@
 """One HTTP request. An interrupt or a silence ends any stage of it at once."""
 
+import os
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -172,7 +173,9 @@ def exchange(
     host: Host, url: str, headers: dict[str, str], body: bytes | None, patience: float, *, on_device: bool = False
 ) -> Iterator[HttpExchange]:
     """Send a request over the session's connections, and wait for the headers of its answer."""
-    started = HttpExchange(Route(url, host.memo, on_device=on_device), headers, body, patience)
+    key = f"route {os.getpid()} {on_device} {url}"
+    route = host.memo[key] = host.memo.get(key) or Route(url, host.memo, on_device=on_device)
+    started = HttpExchange(route, headers, body, patience)
     try:
         with host.on_interrupt(started.abandon):
             started.start()

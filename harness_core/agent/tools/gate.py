@@ -1,7 +1,6 @@
 """The gate: the host's own step, which sees a call last, as it will run."""
 
 from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
-from copy import deepcopy
 from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from harness_core.agent.tools.rules import WRITERS, Rule, ToolName
 from harness_core.agent.tools.subjects import PathSubject, Subject, subject_of, text_subject
 from harness_core.agent.tools.tool import Tool
 from harness_core.denials import Denials
-from harness_core.host.dispatch import HookDispatcher
+from harness_core.host.dispatch import HookDispatcher, copy_of
 from harness_core.host.features import ShellAccess
 from harness_core.ports.policy import ToolPolicy
 from hookspecs import Ask, Deny, Question, Session, ToolCall, ToolResult
@@ -115,10 +114,10 @@ class Gate(Frozen, frozen=True):
         if refusal := self._unauthorized(call):
             return refusal
         try:
-            by_policy = _answer(self.policy.scope(self.session, deepcopy(call)), "scope", Ask, Deny, NoneType)
+            by_policy = _answer(self.policy.scope(self.session, copy_of(call)), "scope", Ask, Deny, NoneType)
             if isinstance(by_policy, Deny):
                 return by_policy
-            named = _answer(self.policy.approval(self.session, deepcopy(call)), "approval", str, NoneType)
+            named = _answer(self.policy.approval(self.session, copy_of(call)), "approval", str, NoneType)
         except Exception as error:
             return _policy_failed(error)
         own = subject_of(tool.info, call, Path(self.session.cwd))

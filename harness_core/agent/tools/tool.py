@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any
 
 from harness_core.agent.tools.arguments import right_form
 from harness_core.agent.tools.rules import ToolName
 from harness_core.errors import HarnessError, NotFound, PluginError
 from harness_core.host.active import ActivePlugins
+from harness_core.host.dispatch import copy_of
 from harness_core.host.runtime import Crash, LoadedPlugin
 from harness_core.plugins.in_process import tools_plugin
 from harness_core.plugins.plugin import Plugin
@@ -61,12 +61,12 @@ class Tool(Frozen, frozen=True):
         """The diff of what a call would change, if the tool can tell."""
         with suppress(PluginError):
             if self.info.previews and not self.owner.plugin.third_party:
-                diff: str | None = self.owner.invoke("preview", self.info.name, deepcopy(call.args), str | None)
+                diff: str | None = self.owner.invoke("preview", self.info.name, copy_of(call).args, str | None)
                 return diff
         return None
 
     def run(self, call: ToolCall) -> ToolResult:
-        args = deepcopy(call.args)
+        args = copy_of(call).args
         try:
             result: ToolResult = self.owner.invoke("tool", self.info.name, args, ToolResult, self.info.timeout)
         except (ToolError, HarnessError) as error:

@@ -151,7 +151,7 @@ class MemoryHooks:
         return self._container.get(MemoryTools)
 
     def _blocks(self, ctx: Context) -> str | None:
-        if not os.path.isdir(self._roots.data / "wiki/blocks"):
+        if not os.path.isdir(f"{self._roots.data}/wiki/blocks"):
             return None
         from harness_core.features.wiki.prompt import blocks, notifier
 
