@@ -75,11 +75,13 @@ class RegisterSection(Protocol):
         budget: int | None = None,
         dynamic: bool = False,
         tools: Sequence[str] | None = None,
+        each_step: bool = True,
     ) -> None:
         """Add a text, or a function that gives one or None, to the system prompt. `budget` is in tokens.
 
         A text needs an `id`; that of a function is its name. A section is fixed when its session starts, unless it is
-        `dynamic`. With `tools`, it is sent only while one of them is offered.
+        `dynamic`: then it is asked for after each step or, without `each_step`, once in a turn. With `tools`, it is
+        sent only while one of them is offered.
         """
 
 

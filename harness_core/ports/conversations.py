@@ -65,7 +65,11 @@ class _Messages:
         return self._cached.read().copy()
 
     def append(self, messages: Sequence[Message]) -> None:
-        with self.journal.writing() as writer, self._cached.changing(lambda old: old + _numbered(messages, len(old))):
+        def extended(known: list[StoredMessage]) -> list[StoredMessage]:
+            known += _numbered(messages, len(known))
+            return known
+
+        with self.journal.writing() as writer, self._cached.changing(extended):
             writer.append([_Batch(1, messages)])
 
     def _load(self) -> list[StoredMessage]:

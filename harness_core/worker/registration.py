@@ -84,6 +84,7 @@ class SectionInfo(Frozen, frozen=True, omit_defaults=True):
     dynamic: bool = False
     text: str | None = None
     tools: Annotated[tuple[Name, ...], Few] | None = None
+    each_step: bool = True
 
 
 class ProviderInfo(Frozen, frozen=True):

@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
-import msgspec
-
 from hookspecs import AssistantMessage, Chunk, Context, Finish, Host, ModelError, ModelRequest, ToolCall
 from plugins_builtin.models.endpoint import endpoint_for
 from plugins_builtin.models.failures import MalformedCall
@@ -46,7 +44,7 @@ class _Client:
             body = writer.write(self._request, self._limit)
             has_begun = False
             try:
-                with self._send(writer.path, body) as reply:
+                with self._send(writer, body) as reply:
                     self._memo["writer"] = writer
                     for chunk in writer.reader().follow(reply, self._endpoint.events):
                         has_begun = True
@@ -71,9 +69,9 @@ class _Client:
         kind: type[RequestWriter] = import_module(f"{__package__}.{dialect.format}").WRITER
         return kind(dialect, request.account.provider, reasons_from)
 
-    def _send(self, path: str, body: dict[str, Any]) -> AbstractContextManager[HttpExchange]:
-        url, body = self._endpoint.route(path, body)
-        return self._endpoint.send(url, msgspec.json.encode(body), max(self._ctx.settings["stall_timeout"], 0.1))
+    def _send(self, writer: RequestWriter, body: dict[str, Any]) -> AbstractContextManager[HttpExchange]:
+        url, body = self._endpoint.route(writer.path, body)
+        return self._endpoint.send(url, writer.encoded(body), max(self._ctx.settings["stall_timeout"], 0.1))
 
     def _adapt(self, body: dict[str, Any], complaint: str) -> bool:
         """Do without what the service objects to. The result says whether there was such a thing."""

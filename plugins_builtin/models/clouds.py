@@ -18,6 +18,7 @@ from plugins_builtin.models import failures
 from plugins_builtin.models.endpoint import ANTHROPIC_VERSION, Endpoint
 from plugins_builtin.models.events import MAX_EVENT
 from plugins_builtin.models.listing import ListedModel
+from plugins_builtin.models.transport import Body
 
 _AWS_STATUS = {"throttlingException": 429, "validationException": 400, "accessDeniedException": 403}
 
@@ -29,10 +30,10 @@ class _Cloud(Endpoint, ABC):
     """How a person signs in to the cloud."""
 
     @abstractmethod
-    def sign(self, url: str, body: bytes | None) -> dict[str, str]:
+    def sign(self, url: str, body: Body) -> dict[str, str]:
         """The headers that the cloud's library gives a request."""
 
-    def credentials(self, url: str, body: bytes | None) -> dict[str, str]:
+    def credentials(self, url: str, body: Body) -> dict[str, str]:
         if self.account.key or "authorization" in map(str.lower, self.account.headers):
             return super().credentials(url, body)
         with self.library():
@@ -82,7 +83,7 @@ class Azure(_Cloud):
             path = f"/deployments/{quote(body['model'], safe='')}{path}"
         return super().route(path, body)
 
-    def sign(self, url: str, body: bytes | None) -> dict[str, str]:
+    def sign(self, url: str, body: Body) -> dict[str, str]:
         from azure.identity import DefaultAzureCredential, get_bearer_token_provider
 
         scope = "https://cognitiveservices.azure.com/.default"
@@ -96,7 +97,7 @@ class _Aws(_Cloud):
     service: str
     """The name that a request is signed for."""
 
-    def sign(self, url: str, body: bytes | None) -> dict[str, str]:
+    def sign(self, url: str, body: Body) -> dict[str, str]:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
 
@@ -134,7 +135,7 @@ class BedrockMantle(_Aws):
         base = self.base.removesuffix("/v1") or f"https://bedrock-mantle.{self._region()}.api.aws/anthropic"
         return f"{base}/v1{path}", body
 
-    def credentials(self, url: str, body: bytes | None) -> dict[str, str]:
+    def credentials(self, url: str, body: Body) -> dict[str, str]:
         return ANTHROPIC_VERSION | super().credentials(url, body)
 
 
@@ -190,7 +191,7 @@ class Vertex(_Cloud):
         url = f"{self._location()}/publishers/anthropic/models/{quote(body['model'], safe='@')}:streamRawPredict"
         return url, {"anthropic_version": "vertex-2023-10-16"} | rest
 
-    def sign(self, url: str, body: bytes | None) -> dict[str, str]:
+    def sign(self, url: str, body: Body) -> dict[str, str]:
         from google.auth.transport.requests import Request
 
         credentials, _ = self._found()

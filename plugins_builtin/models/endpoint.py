@@ -13,7 +13,7 @@ from plugins_builtin.models import failures
 from plugins_builtin.models.events import batches
 from plugins_builtin.models.listing import ListedModel, Page
 from plugins_builtin.models.services import dialect_of
-from plugins_builtin.models.transport import HttpExchange, exchange
+from plugins_builtin.models.transport import Body, HttpExchange, exchange
 
 ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 """Anthropic keeps it unchanged, and gateways know it. Bedrock's older models refuse its successor, 2026-10-21."""
@@ -37,7 +37,7 @@ class Endpoint:
         """The address and the body of a request that a wire format would send to `path`."""
         return self.base + path, body
 
-    def credentials(self, url: str, body: bytes | None) -> dict[str, str]:
+    def credentials(self, url: str, body: Body) -> dict[str, str]:
         """The headers that say who is asking."""
         if not (key := self.account.key):
             return {}
@@ -86,7 +86,7 @@ class Endpoint:
 
     @contextmanager
     def send(
-        self, url: str, body: bytes | None, patience: float, query: dict[str, str] | None = None
+        self, url: str, body: Body, patience: float, query: dict[str, str] | None = None
     ) -> Iterator[HttpExchange]:
         """Send a request. An answer that is not a success is raised."""
         if query := self.account.query | (query or {}):
@@ -110,7 +110,7 @@ class Anthropic(Endpoint):
         super().__init__(account, host)
         self.base = self.base.removesuffix("/v1") + "/v1"
 
-    def credentials(self, url: str, body: bytes | None) -> dict[str, str]:
+    def credentials(self, url: str, body: Body) -> dict[str, str]:
         return ANTHROPIC_VERSION | super().credentials(url, body)
 
 

@@ -20,10 +20,13 @@ _DOWN = 180
 """Seconds to leave a server on this machine that is not running. That is too long for a turn to wait."""
 
 
+type Body = bytes | bytearray | None
+
+
 class HttpExchange:
     """`patience` is how many seconds of silence end it, and may be changed along the way."""
 
-    def __init__(self, route: Route, headers: dict[str, str], body: bytes | None, patience: float) -> None:
+    def __init__(self, route: Route, headers: dict[str, str], body: Body, patience: float) -> None:
         self.patience = patience
         self.status = 0
         self.headers: Mapping[str, str] = {}
@@ -170,7 +173,7 @@ class HttpExchange:
 
 @contextmanager
 def exchange(
-    host: Host, url: str, headers: dict[str, str], body: bytes | None, patience: float, *, on_device: bool = False
+    host: Host, url: str, headers: dict[str, str], body: Body, patience: float, *, on_device: bool = False
 ) -> Iterator[HttpExchange]:
     """Send a request over the session's connections, and wait for the headers of its answer."""
     key = f"route {os.getpid()} {on_device} {url}"

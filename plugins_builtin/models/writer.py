@@ -25,6 +25,7 @@ from plugins_builtin.models.services import Dialect
 
 _SIGNATURES = {"iVBORw0KGg": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
 """How each format starts, in base64. Anthropic refuses an image that is not what it is said to be."""
+_encode_into = msgspec.json.Encoder().encode_into
 
 
 class RequestWriter(ABC):
@@ -46,6 +47,12 @@ class RequestWriter(ABC):
         self._tools: Sequence[ToolSchema] = ()
         self._encoded_tools = raw([])
         self._aliases: dict[str, dict[str, str]] = {}
+        self._buffer = bytearray()
+
+    def encoded(self, body: dict[str, Any]) -> bytearray:
+        """Good until the next call. For a long conversation, fresh memory would cost more than the encoding."""
+        _encode_into(body, self._buffer)
+        return self._buffer
 
     @abstractmethod
     def add(self, message: Message) -> None:

@@ -28,6 +28,7 @@ class SectionSource(Frozen, frozen=True):
     owner: LoadedPlugin | None = None
     computed: bool = False
     files: tuple[Path, ...] = ()
+    each_step: bool = False
 
 
 class Compiler:
@@ -113,7 +114,8 @@ class Compiler:
                 continue
             budget = STRANGER_BUDGET if info.budget is None and loaded.plugin.third_party else info.budget
             section = Section(info.name, info.text or "", info.title, info.order, budget, info.dynamic)
-            yield SectionSource(section, loaded, info.text is None)
+            computed = info.text is None
+            yield SectionSource(section, loaded, computed, each_step=computed and info.dynamic and info.each_step)
 
 
 def _as_chosen(source: SectionSource, choice: SectionChoice | None) -> SectionSource | None:

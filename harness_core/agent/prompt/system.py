@@ -144,11 +144,11 @@ class SystemPrompt:
         """Whether any section has changed."""
         before = self._current.copy()
         for index, source in enumerate(sources := self._sources or []):
-            if source.computed and source.section.dynamic and self._current[source.section.id]:
+            if source.each_step and self._current[source.section.id]:
                 if section := self._compiler.compile(source):
                     self._current[section.id] = section
                 else:  # its last text stands, and it does not hold up every later step
-                    sources[index] = source.replace(computed=False)
+                    sources[index] = source.replace(each_step=False)
         return self._current != before
 
     def _wanted(self) -> dict[str, str]:

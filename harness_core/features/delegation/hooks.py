@@ -33,7 +33,7 @@ class DelegationHooks:
 
     @hookimpl
     def register_sections(self, register: RegisterSection) -> None:
-        register(self._agents, id="agents", title="Agents", order=65, budget=30_000, dynamic=True)
+        register(self._agents, id="agents", title="Agents", order=65, budget=30_000, dynamic=True, each_step=False)
 
     @core_hookimpl(trylast=True)
     def adjust_tools(self, context: CallContext, plugins: ActivePlugins, tools: dict[str, Tool]) -> None:

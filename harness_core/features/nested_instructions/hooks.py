@@ -62,9 +62,7 @@ class NestedInstructionsHooks:
 
 def _folders_to(path: str, cwd: Path) -> Iterator[Path]:
     """The project's folders that lead to a path, outermost first, but for those that the system prompt covers."""
-    path = os.path.join(cwd, os.path.expanduser(path))
-    is_beside = os.path.dirname(path) == str(cwd) and os.path.isfile(path) and not os.path.islink(path)
-    if is_beside or not os.path.exists(path):
+    if not os.path.exists(path := os.path.join(cwd, os.path.expanduser(path))):
         return
     real = os.path.realpath(path)
     if (place := real if os.path.isdir(real) else os.path.dirname(real)) == str(cwd):

@@ -34,7 +34,7 @@ class SandboxHooks:
 
     @hookimpl
     def register_sections(self, register: RegisterSection) -> None:
-        register(self._bounds, id="sandbox", title="Sandbox", order=12, dynamic=True, tools=("bash",))
+        register(self._bounds, id="sandbox", title="Sandbox", order=12, dynamic=True, each_step=False, tools=("bash",))
 
     @core_hookimpl
     def shell_access(self, context: CallContext, command: str, needs: Sequence[str]) -> ShellAccess:

@@ -118,7 +118,8 @@ class Lease:
             raise ToolError(
                 f"The command did not run: its secrets are not available ({type(error).__name__})."
             ) from error
-        return {name: "" for name, value in os.environ.items() if value in self._values} | given
+        holding = [name for name, value in os.environ.items() if value in self._values] if self._values else []
+        return dict.fromkeys(holding, "") | given
 
     def _resolve(self) -> dict[str, str]:
         resolved = self._provider.resolve(self._token) if self._token else {}

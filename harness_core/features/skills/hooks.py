@@ -37,8 +37,8 @@ class SkillsHooks:
 
     @hookimpl
     def register_sections(self, register: RegisterSection) -> None:
-        register(self._rules, id="rules", title="Rules", order=40, budget=20_000, dynamic=True)
-        register(self._skills, id="skills", title="Skills", order=60, budget=30_000, dynamic=True)
+        register(self._rules, id="rules", title="Rules", order=40, budget=20_000, dynamic=True, each_step=False)
+        register(self._skills, id="skills", title="Skills", order=60, budget=30_000, dynamic=True, each_step=False)
 
     @core_hookimpl
     def adjust_tools(self, plugins: ActivePlugins, tools: dict[str, Tool]) -> None:
