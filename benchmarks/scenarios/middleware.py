@@ -24,6 +24,6 @@ export default function (pi) {
 def measure(bench):
     home = bench.home("reader", [("reader", READER, '[permissions]\nconversation = "read"')])
     read, pi = bench.harness(home, "run", "go"), bench.pi("reader", [("reader", PI_READER)])
-    ours, theirs = bench.compare(read, pi, steps=reads(bench, 1000), rounds=1)
+    ours, theirs = bench.compare(read, pi, steps=reads(bench, 1000), rounds=3)
     what = "1,000 `read` calls under a plugin that reads the conversation"
     yield Row(what, ours.seconds, "Pi", theirs.seconds, 0.25)
