@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 
 from harness_core.plugins import pi_loader
-from harness_core.plugins.staging import job_in
+from harness_core.plugins.sources import Job
+from harness_core.plugins.staging import scratch_in
 from harness_core.storage.roots import Roots
 
 roots = Roots.open(f"{sys.argv[1]}/data", f"{sys.argv[1]}/state")
-with job_in(roots, Path.cwd(), lambda source: None, None) as job:
-    pi_loader.fetch(job)
+with scratch_in(roots.state) as scratch:
+    pi_loader.fetch(Job(roots, scratch, Path.cwd(), lambda source: None, lambda step: None))
 print(pi_loader.folder_in(roots))
 PYTHON
 )"
