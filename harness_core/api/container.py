@@ -12,7 +12,8 @@ class Container:
     """One harness's objects, by type.
 
     As a test names its fixtures, a constructor names what it needs by its annotations. Any other class that is named,
-    such as another feature's, is made in the same way, once.
+    such as another feature's, is made in the same way, once. One that must be closed with the harness names the
+    `ExitStack`, and adds itself to that.
     """
 
     def __init__(self, given: Mapping[Any, object]) -> None:

@@ -1,6 +1,7 @@
 """The one place that wires things together."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -208,6 +209,7 @@ class Harness:
             self._sessions.close()
             get(EventBus).close()
             self._features.hook.harness_closing()
+            get(ExitStack).close()
         finally:
             get(PluginHost).close()
             for port in (get(Background[Notifier]), get(Background[Telemetry]), get(BackgroundSink)):
