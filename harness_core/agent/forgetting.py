@@ -54,6 +54,7 @@ class Forgetting:
                     kept.add(run.id)
             in_session, in_kept = has_field("sessionId", [session_id]), has_field("runId", kept)
             self._models.assignments.forget(session_id)
+            self._models.ledger.forget_session(session_id)
             ids = {name: session_id if name == file_name(session_id) else name for name in found if name not in kept}
             return self._erase(session_id, ids, lambda event: in_session(event) and not in_kept(event))
 

@@ -62,6 +62,13 @@ class Ledger:
     def note(self, entry: AccountEntry, action: str, detail: str = "") -> None:
         self.audit.append([AuditLine(1, now(), entry.id, entry.name, action, detail)])
 
+    def forget_session(self, session_id: str) -> None:
+        """An application chooses the id, which may name a person. That an account was given out stays in the log."""
+        if self.audit.path.exists():
+            with self.audit.writing():
+                lines = self.audit.readable()
+                self.audit.replace(line.replace(detail="") if line.detail == session_id else line for line in lines)
+
     def worked(self, entry: AccountEntry, limits: Mapping[str, str]) -> None:
         known = self.health(entry)
         if known.state != "ok" or (limits and time.time() - known.at > _FRESH):

@@ -81,6 +81,13 @@ def test_an_imported_run_that_has_the_id_of_anothers_session_takes_nothing_of_it
     assert home.harness.users.export(BOB) == his
 
 
+def test_the_id_of_her_session_leaves_the_audit_log(home):
+    turn(home, ALICE, session_id="of-alice")
+    turn(home, BOB, session_id="of-bob")
+    home.harness.users.forget(ALICE)
+    assert [line.detail for line in home.harness.accounts.audit()] == ["", "of-bob"]
+
+
 def test_a_shared_page_that_the_person_accepted_stays_and_is_named(home):
     turn(home, ALICE, save(ALICE, "wiki_write", path="library/a.md"))
     home.harness.inbox.accept(home.harness.inbox.list()[0].id)
