@@ -5,13 +5,15 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from servers import ModelServer
+from servers import ResponsesServer
 
 from harness_core import Harness
+from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.projects import write_plugin
 from harness_core.testing.script import Script, call
 from hookspecs import ToolCall
@@ -75,14 +77,15 @@ class Bench:
         self.folder = folder
         self.work = folder / "work"
         self.work.mkdir()
-        self.server = ModelServer(Script(), remember=False)
+        self.server = ChatServer(Script(), remember=False)
+        self._servers = ExitStack()
 
     def __enter__(self):
-        self.server.__enter__()
+        self._servers.enter_context(self.server)
         return self
 
     def __exit__(self, *exception):
-        self.server.__exit__()
+        self._servers.close()
 
     def home(self, name, plugins=()):
         """A harness home in which each (id, code) or (id, code, manifest) is installed, trusted and attached."""
@@ -123,11 +126,16 @@ class Bench:
     def crush(self):
         """Crush with its metrics, provider updates and summaries off."""
         (config := self.folder / "crush/.config/crush").mkdir(parents=True)
-        models = [{"id": id, "context_window": 100_000_000, "default_max_tokens": 4096} for id in ("mock", "titles")]
-        provider = {"type": "openai-compat", "base_url": self.server.url, "api_key": "x", "models": models}
-        chosen = {"large": {"provider": "mock", "model": "mock"}, "small": {"provider": "mock", "model": "titles"}}
+        # It asks its small model for a title while the turn runs, which must not use up a step.
+        titles = self._servers.enter_context(ChatServer(Script("A title"), remember=False))
+        model = {"id": "mock", "context_window": 100_000_000, "default_max_tokens": 4096}
+        providers = {
+            size: {"type": "openai-compat", "base_url": server.url, "api_key": "x", "models": [model]}
+            for size, server in (("large", self.server), ("small", titles))
+        }
+        chosen = {size: {"provider": size, "model": "mock"} for size in providers}
         off = "metrics", "provider_auto_update", "default_providers", "auto_summarize"
-        settings = {"providers": {"mock": provider}, "models": chosen, "options": {f"disable_{x}": True for x in off}}
+        settings = {"providers": providers, "models": chosen, "options": {f"disable_{x}": True for x in off}}
         (config / "crush.json").write_text(json.dumps(settings))
 
         def translate(ours):
@@ -141,7 +149,8 @@ class Bench:
     def codex(self):
         """Codex's native program, in its sandbox, without its Node launcher. It has no tool to read with but `cat`."""
         (home := self.folder / "codex").mkdir()
-        (home / "config.toml").write_text(CODEX_CONFIG.format(url=self.server.url))
+        server = self._servers.enter_context(ResponsesServer(self.server.script, remember=False))
+        (home / "config.toml").write_text(CODEX_CONFIG.format(url=server.url))
 
         def translate(ours):
             return call("exec_command", cmd=ours.args.get("command") or f"cat {ours.args['path']}", login=False)

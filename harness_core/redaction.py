@@ -5,7 +5,6 @@ import threading
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from json import dumps
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -114,7 +113,11 @@ def _forms(value: str) -> Iterator[str]:
     yield value
     value = value.strip()
     raw = value.encode(errors="replace")
-    yield from (value, repr(value)[1:-1], repr(raw)[2:-1], dumps(value)[1:-1], dumps(value, ensure_ascii=False)[1:-1])
+    yield value
+    if repr(raw)[2:-1] != value or '"' in value:  # few secrets have anything to escape
+        from json import dumps
+
+        yield from (repr(value)[1:-1], repr(raw)[2:-1], dumps(value)[1:-1], dumps(value, ensure_ascii=False)[1:-1])
     yield from (quote(raw), quote(raw, safe=""), quote_plus(raw), raw.hex(), raw.hex().upper())
     yield quote(raw, safe="!#$%&'()*+,/:;=?@[]~")  # as an HTTP client writes a URL that it was given whole
     # `read` and `grep` put something before each line of a key.

@@ -4,6 +4,7 @@ Each kind of event is a class here, and its fields are the event's `data`. To re
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -349,10 +350,10 @@ _KINDS: dict[str, Any] = {
 } | {ExtensionNotice.TYPE: PluginMessage | PluginProgress | PluginStatus | PluginWidget}
 
 
-class RunEvent(hookspecs.RunEvent, frozen=True):
+class RunEvent(hookspecs.RunEvent, frozen=True, dict=True):
     """Something that happened in a run. `seq` counts from 1 in each; the keys of `data` are camelCase."""
 
-    @property
+    @cached_property
     def body(self) -> EventBody | None:
         """`data` as its type's class, or None for an event that this harness does not know."""
         return _body(self.type, self.data)

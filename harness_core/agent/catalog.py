@@ -19,7 +19,7 @@ from harness_core.run_events import (
     UserSaid,
 )
 from harness_core.storage.damage import skipping_damage
-from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.document import Versioned, find, load, save
 from harness_core.storage.files import remove_tree, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
@@ -93,8 +93,7 @@ class SessionCatalog:
         return self._roots.session_folder(session_id)
 
     def get(self, session_id: str) -> SessionFile | None:
-        path = self.folder(session_id) / "session.json"
-        return load(path, SessionFile) if path.exists() else None
+        return find(self.folder(session_id) / "session.json", SessionFile)
 
     def stored(self, session_id: str) -> SessionFile:
         if (session := self.get(session_id)) is None:

@@ -129,7 +129,7 @@ def _by_model(turn: Turn, old: Sequence[Message], window: int, instructions: str
         so_far = f"The summary so far, to merge into yours:\n{summary}\n\n" if summary else ""
         asked = UserMessage(f"{so_far}The conversation:\n{text[start : start + piece]}\n\nWrite the summary now.")
         try:
-            reply = turn.requests.send(turn.requests.draft("compaction", system, [asked])).reply
+            _, reply = turn.requests.send(turn.requests.draft("compaction", system, [asked]))
         except ModelError as error:
             if error.kind != "overflow" or piece < _SHORTEST:
                 raise

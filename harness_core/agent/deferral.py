@@ -77,7 +77,7 @@ class Deferral(CallTracker):
         with DEFERRING.set(Deferring(self._context.run_id, ask)):
             prepared = prepare(any(one.question.call for one in self._asked))
             if isinstance(ready := prepared.outcome, Tool) and ready.name == _ASK_USER and not self._call_waits:
-                prepared = prepared._replace(outcome=ready.run(prepared.call))
+                prepared = prepared.replace(outcome=ready.run(prepared.call))
         self._is_waiting |= self._call_waits
         if self._is_waiting:
             return None

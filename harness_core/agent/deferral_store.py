@@ -3,7 +3,6 @@
 All of it grants something, so none of it lies in the data root.
 """
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,13 +12,13 @@ from typing import Any, Protocol, Self
 from harness_core.agent.output import OutputType
 from harness_core.agent.request import Mode, TurnRequest
 from harness_core.agent.tools.rules import Rule
-from harness_core.errors import Conflict, Refused, StorageError
+from harness_core.errors import Conflict, Refused
 from harness_core.host.features import core_hookimpl
 from harness_core.plugins.eligibility import RunPlugins
 from harness_core.ports.apps import TaskScope
 from harness_core.storage.damage import skipping_damage
-from harness_core.storage.document import Versioned, load, save
-from harness_core.storage.files import locked, storing, sync_folder
+from harness_core.storage.document import Versioned, find, save
+from harness_core.storage.files import locked, names_in, storing, sync_folder
 from harness_core.storage.names import file_name, new_id
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, Question, ToolCall
@@ -179,7 +178,7 @@ class FileDeferralStore:
             path.unlink(missing_ok=True)
 
     def turn(self, session_id: str) -> DeferredTurn | None:
-        return load(path, DeferredTurn) if (path := self._turn_path(session_id)).exists() else None
+        return find(self._turn_path(session_id), DeferredTurn)
 
     def save_turn(self, session_id: str, turn: DeferredTurn) -> None:
         save(path := self._turn_path(session_id), turn)
@@ -188,10 +187,8 @@ class FileDeferralStore:
     def questions(self, session_id: str | None) -> list[StoredQuestion]:
         if session_id is not None:
             return self._load(f"{file_name(session_id)}.json").questions
-        with storing(self._folder):
-            names = [name for name in os.listdir(self._folder) if name[0] != "."] if self._folder.exists() else []
         found = []
-        for name in names:
+        for name in names_in(self._folder):
             with skipping_damage():
                 found += self._load(name).questions
         return sorted(found, key=lambda stored: stored.question.id)
@@ -223,12 +220,7 @@ class FileDeferralStore:
         return self._load(f"{name}.json") if re.fullmatch(r"[a-z0-9_-]{1,64}", name) else _Questions("", [])
 
     def _load(self, name: str) -> _Questions:
-        try:
-            return load(self._folder / name, _Questions)
-        except StorageError as error:
-            if isinstance(error.__cause__, FileNotFoundError):  # perhaps only since it was listed
-                return _Questions("", [])
-            raise
+        return find(self._folder / name, _Questions) or _Questions("", [])
 
     @contextmanager
     def _editing(self, session_id: str) -> Iterator[list[StoredQuestion]]:

@@ -170,7 +170,8 @@ class TurnLoop:
         if not (request.prompt.text.strip() or request.prompt.images or request.attachments):
             raise UsageError("The turn ended before its prompt was saved, so there is nothing to continue.")
         turn.say(*self._session_started(opens_session))
-        prompt, added, answer, expanded = self._accept_prompt()
+        accepted = self._accept_prompt()
+        prompt, added, answer = accepted.prompt, list(accepted.context), accepted.answer
         if answer is not None or (answer := self._features.early_answer(turn=turn)) is not None:
             return self._answer_without_model(prompt.text, turn.context.redactor.text(answer))
         if not turn.parent:
@@ -179,7 +180,7 @@ class TurnLoop:
         added += [request.output.instruction()] if request.output else []
         turn.update_system_prompt()
         self._steer(turn.steering.earlier)
-        if expanded:
+        if accepted.expanded:
             turn.context.emit(PromptExpanded())
         turn.say(*added, UserMessage(prompt.text, prompt.images, request.source, turn.mark))
         return self._work()

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -43,13 +43,6 @@ from hookspecs.payloads import Purpose
 
 MAX_RETRIES = 4
 """That `model_failed` hooks may ask for, for one request."""
-
-
-class Exchange(NamedTuple):
-    """A request as it was sent, and the reply as the hooks left it."""
-
-    request: Request
-    reply: ModelReply
 
 
 class ModelRequests:
@@ -88,8 +81,8 @@ class ModelRequests:
         say: Callable[[UserMessage], None] = lambda message: None,
         shorten: Callable[[], Request | None] = lambda: None,
         output_schema: dict[str, Any] | None = None,
-    ) -> Exchange:
-        """One whole reply, or `ModelError`. A hook's refusal raises `Stopped`.
+    ) -> tuple[Request, ModelReply]:
+        """The request as it was sent and its whole reply, or `ModelError`. A hook's refusal raises `Stopped`.
 
         `show` gets the reply's pieces, and `say` the context that hooks add. If the model finds the request too
         long, `shorten` may give another.
@@ -101,7 +94,7 @@ class ModelRequests:
             draft, request = self._past_request_hooks(draft, fallback, say)
             stream = _Stream(self._context, None if self._holds_replies else show)
             try:
-                return Exchange(request, self._complete(draft, request, stream, show, output_schema))
+                return request, self._complete(draft, request, stream, show, output_schema)
             except ModelError as error:
                 if error.kind == "overflow" and (shorter := shorten()):
                     draft = shorter

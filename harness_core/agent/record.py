@@ -14,7 +14,7 @@ from harness_core.errors import StorageError, log_current
 from harness_core.host.context import unheard
 from harness_core.host.events import EventBus
 from harness_core.run_events import Denied, EventBody, Listener, RunEnded, RunEvent, RunResult, TextDelta, ThinkingDelta
-from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.document import Versioned, find, save
 from harness_core.storage.files import create, regular, storing, write_atomic
 from harness_core.storage.journal import Journal, Writer
 from harness_core.storage.names import new_id, now
@@ -49,8 +49,7 @@ class RunFile(Versioned):
 
 
 def stored_run(roots: Roots, run_id: str) -> RunFile | None:
-    path = roots.run_folder(run_id) / "run.json"
-    return load(path, RunFile) if path.exists() else None
+    return find(roots.run_folder(run_id) / "run.json", RunFile)
 
 
 def markers(roots: Roots) -> Path:

@@ -10,7 +10,7 @@ from harness_core.errors import HarnessError
 from harness_core.host.events import EventBus
 from harness_core.run_events import AssistantSaid, RunEnded, RunEvent, Spending
 from harness_core.storage.document import load
-from harness_core.storage.files import remove_tree, storing
+from harness_core.storage.files import names_in, remove_tree
 from harness_core.storage.journal import Journal
 from harness_core.storage.roots import Roots
 from hookspecs import Usage
@@ -18,9 +18,8 @@ from hookspecs import Usage
 
 def settle_dead_runs(roots: Roots, bus: EventBus, living: Container[object]) -> None:
     """A record that cannot be settled stays marked, and keeps nothing else from starting."""
-    with storing(marked := markers(roots)):
-        ids = os.listdir(marked) if marked.exists() else []
-    for marker in (marked / id for id in ids if id not in living):
+    marked = markers(roots)
+    for marker in (marked / id for id in names_in(marked) if id not in living):
         with suppress(OSError, HarnessError):
             folder = roots.run_folder(marker.name)  # not the one that it names, since the home may have moved
             if not marker.is_symlink() and marker.is_dir():  # it was a link, which a tool that copied the home followed

@@ -1,6 +1,5 @@
 """Reading and deleting the records under `runs/`."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +9,8 @@ from harness_core.agent.record import RunFile
 from harness_core.errors import StorageError
 from harness_core.run_events import RunEvent
 from harness_core.storage.damage import skipping_damage
-from harness_core.storage.document import load
-from harness_core.storage.files import remove_tree, storing
+from harness_core.storage.document import find, load
+from harness_core.storage.files import names_in, remove_tree, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from hookspecs.frozen import Frozen
@@ -35,12 +34,7 @@ class Runs:
 
     def names(self) -> list[str]:
         """The folders' names."""
-        with storing(self.folder):
-            return (
-                [name for name in os.listdir(self.folder) if name[0] != "." and name.isprintable()]
-                if self.folder.exists()
-                else []
-            )
+        return list(filter(str.isprintable, names_in(self.folder)))
 
     def readable(self, names: Iterable[str]) -> Iterator[RunFile]:
         """One that is damaged, or only just being made, hides no other."""
@@ -97,7 +91,8 @@ class Runs:
 
     def _read(self, name: str) -> Iterator[RunFile]:
         """A copy of a run's folder is no run."""
-        if (path := self.folder / name / "run.json").exists() and file_name((run := load(path, RunFile)).id) == name:
+        run = find(self.folder / name / "run.json", RunFile)
+        if run and file_name(run.id) == name:
             yield run
 
     def _remove(self, name: str) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -23,7 +23,7 @@ class UnknownCommand(NotFound):
     """A prompt starts with a slash and a name that nothing has."""
 
 
-class AcceptedPrompt(NamedTuple):
+class AcceptedPrompt(Frozen, frozen=True):
     """A prompt that has passed the hooks, and the context that they added. With an `answer`, no model is asked."""
 
     prompt: Prompt
@@ -61,8 +61,8 @@ class SlashCommands(msgspec.Struct, frozen=True):
         if isinstance(result := self._call(name, args), Continue):
             sent = self._hooked(line.prompt.replace(text=result.message, typed=line.prompt.text))
             earlier = [message for message in line.context if message not in sent.context]
-            return sent._replace(context=[*earlier, *sent.context], expanded=True)
-        return line._replace(answer=result or "")
+            return sent.replace(context=[*earlier, *sent.context], expanded=True)
+        return line.replace(answer=result or "")
 
     def views(self) -> Iterator[CommandView]:
         taken = set()

@@ -17,7 +17,7 @@ from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import core_hookimpl
 from harness_core.models.images import check_images
 from harness_core.run_events import SteeringDelivered, SteeringRefused
-from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.document import Versioned, find, save
 from harness_core.storage.files import locked, storing
 from harness_core.storage.names import file_name, new_id
 from harness_core.storage.roots import Roots
@@ -210,7 +210,8 @@ class FileSteeringQueue:
             return True
 
     def _load(self, session_id: str) -> list[SteeringMessage]:
-        return load(path, _Waiting).messages if (path := self._path(session_id)).exists() else []
+        stored = find(self._path(session_id), _Waiting)
+        return stored.messages if stored else []
 
     def _save(self, session_id: str, messages: list[SteeringMessage]) -> None:
         with storing(path := self._path(session_id)):

@@ -12,6 +12,8 @@ from harness_core.storage.forks import in_each_process
 from hookspecs.frozen import Frozen
 
 _BACKLOG = 10_000
+_LINGER = 1
+"""Seconds that an idle thread waits for more, since starting another costs more than most calls."""
 
 
 class Background[P]:
@@ -19,30 +21,36 @@ class Background[P]:
 
     def __init__(self, port: P | None) -> None:
         self.port = port
+        self._is_closed = False
         in_each_process(self._reset)
 
     def _reset(self) -> None:
         self._backlog: deque[Callable[[P], object]] = deque(maxlen=_BACKLOG)
-        self._lock = threading.Lock()
+        self._posted = threading.Condition(threading.Lock())
         self._thread: threading.Thread | None = None
 
     def post(self, call: Callable[[P], object]) -> None:
         if self.port is None:
             return
-        with self._lock:
+        with self._posted:
             self._backlog.append(call)
+            self._posted.notify()
             if self._thread is None:
                 thread = threading.Thread(target=self._drain, args=[self.port], name="port", daemon=True)
                 thread.start()
                 self._thread = thread
 
     def close(self) -> None:
+        with self._posted:
+            self._is_closed = True
+            self._posted.notify()
         if (thread := self._thread) and thread is not threading.current_thread():
             thread.join(1)
 
     def _drain(self, port: P) -> None:
         while True:
-            with self._lock:
+            with self._posted:
+                self._posted.wait_for(lambda: self._backlog or self._is_closed, _LINGER)
                 if not self._backlog:
                     self._thread = None
                     return

@@ -1,6 +1,5 @@
 """Ports that are plain classes, and have only the methods that their authors need."""
 
-from difflib import get_close_matches
 from inspect import getattr_static
 from typing import Any, cast
 
@@ -20,7 +19,7 @@ def completed[P](port: P, protocol: type, *, needs: tuple[str, ...] = ()) -> P:
     if protocol in type(port).__mro__:
         methods = {name.lower(): name for name in others if _is_method(getattr_static(port, name, None))}
         for name in (name for name in names if getattr_static(port, name) is vars(protocol)[name]):
-            for slip in get_close_matches(name, methods, 1, 0.8):
+            if slip := nearest(name, methods, 0.8):
                 fix = f"Rename {methods[slip]} if that is meant to be it, or else define {name} too."
                 raise UsageError(f"{title} has a method {methods[slip]}, which is never called, and no {name}.", fix)
     if not (missing := [name for name in names if name not in dir(port)]):

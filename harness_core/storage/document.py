@@ -1,5 +1,6 @@
 """A versioned JSON file with a typed value."""
 
+import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -33,13 +34,23 @@ def check_version(version: int, path: Path) -> None:
 
 def load[T: Versioned](path: Path, kind: type[T], *, ours: bool = True) -> T:
     """Read a file that must be there. One of `ours` always has a version, so `{}` is damage and not a fresh start."""
-    with storing(path), open(path, "rb", opener=regular) as file:
+    with storing(path), open(path, "rb", 0, opener=regular) as file:
         content = file.read().removeprefix(BOM_UTF8)
     try:
         check_version(msgspec.json.decode(content, type=_Stated if ours else Versioned).version, path)
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise StorageError(f"{path} is damaged: {error}.", "Mend it, or move it away to start afresh.") from error
+
+
+def find[T: Versioned](path: Path, kind: type[T], *, ours: bool = True) -> T | None:
+    """Read a file that may not be there, or may go at any moment."""
+    try:
+        return load(path, kind, ours=ours) if os.path.exists(path) else None
+    except StorageError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
 
 
 def save(path: Path, value: Versioned, *, durable: bool = True) -> None:
@@ -75,7 +86,7 @@ class Document[T: Versioned]:
 
     def _load(self) -> T:
         try:
-            return load(self.path, self._kind, ours=self._ours) if self.path.exists() else self._kind()
+            return find(self.path, self._kind, ours=self._ours) or self._kind()
         except StorageError:
             if self._cache:
                 return self._kind()

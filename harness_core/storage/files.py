@@ -95,6 +95,14 @@ def regular(path: str, flags: int) -> int:
     return descriptor
 
 
+def names_in(folder: Path) -> list[str]:
+    """What is in a folder, if there is one, but for the hidden locks and temporary files."""
+    if not os.access(folder, os.F_OK):
+        return []
+    with storing(folder):
+        return [name for name in os.listdir(folder) if name[0] != "."]
+
+
 def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Replace a file so that readers see all of the old or all of the new. A durable write survives a power cut."""
     temporary = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.tmp")

@@ -30,6 +30,8 @@ class Journal[T]:
         self.path = path
         self._name = str(path)
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)
+        self._whole: tuple[int, int] | None = None
+        """The inode and size that our last write left, and so of a file that ends with a whole line."""
 
     def stamp(self) -> Stamp | None:
         return stamp(self._name)
@@ -78,9 +80,13 @@ class Journal[T]:
             with storing(self.path):
                 descriptor = create(self._name, os.O_RDWR | os.O_APPEND)
             with holding(descriptor, wait=wait):
-                status = os.fstat(descriptor)
-                if (self.stamp() or [None])[0] == status.st_ino:  # or the writer before has replaced the file
-                    yield Writer(self.path, descriptor, status.st_size)
+                inode, size, *_ = self.stamp() or (0, 0)
+                if inode == os.fstat(descriptor).st_ino:  # or the writer before has replaced the file
+                    writer: Writer[T] = Writer(self.path, descriptor, size)
+                    if (inode, size) != self._whole:
+                        writer.drop_half_line()
+                    yield writer
+                    self._whole = inode, writer.size
                     return
 
     def _decode(self, lines: memoryview) -> list[T]:
@@ -101,9 +107,11 @@ class Writer[T]:
         self.path = path
         self._descriptor = descriptor
         self.size = size
-        if self.size and os.pread(descriptor, 1, self.size - 1) != b"\n":
-            self.size = path.read_bytes().rfind(b"\n") + 1
-            os.ftruncate(descriptor, self.size)
+
+    def drop_half_line(self) -> None:
+        if self.size and os.pread(self._descriptor, 1, self.size - 1) != b"\n":
+            self.size = self.path.read_bytes().rfind(b"\n") + 1
+            os.ftruncate(self._descriptor, self.size)
 
     def append(self, records: Iterable[T]) -> None:
         content = rest = _encode(records)

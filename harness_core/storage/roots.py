@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -56,13 +57,19 @@ class Roots(NamedTuple):
         return self.data / "sessions"
 
     def run_folder(self, run_id: str) -> Path:
-        return self.data / f"runs/{file_name(run_id)}"
+        return _folder(self.data, "runs", run_id)
 
     def session_folder(self, session_id: str) -> Path:
-        return self.data / f"sessions/{file_name(session_id)}"
+        return _folder(self.data, "sessions", session_id)
 
     def plugin_data(self, plugin_id: str) -> Path:
         return self.state / f"plugin-data/{plugin_id}"
+
+
+@lru_cache(256)
+def _folder(root: Path, kind: str, id: str) -> Path:
+    """A turn asks for its folders dozens of times, and a `Path` is slow to make."""
+    return root / f"{kind}/{file_name(id)}"
 
 
 def named_policy() -> list[str]:

@@ -125,8 +125,8 @@ def test_listing_reads_only_the_runs_that_it_gives_and_those_that_are_new_here(h
     own = home.run().run_id
     synced = shutil.copytree(home.data / f"runs/{own}", home.data / "runs/synced") / "run.json"
     synced.write_text(json.dumps(json.loads(synced.read_text()) | {"id": "synced", "startedAt": "2999"}))
-    read, load = [], runs.load
-    monkeypatch.setattr(runs, "load", lambda path, kind: read.append(path) or load(path, kind))
+    read, load = [], runs.find
+    monkeypatch.setattr(runs, "find", lambda path, kind: read.append(path) or load(path, kind))
     assert [run.id for run in home.harness.history.list(3)] == ["synced", own, "Chat 8"]
     assert [run.id for run in home.harness.history.list(1, "a")] == ["Chat 8"]
     assert len(read) == 1 + 3 + 1

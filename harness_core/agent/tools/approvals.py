@@ -17,22 +17,6 @@ RuleEffect = Literal["allow", "deny"]
 _parsed = lru_cache(4096)(Rule.stored)
 
 
-class _ManagedRule(Rule):
-    """A deny rule of a policy's. Every refusal prints its rule, and so names the policy."""
-
-    policy: Path
-
-    def __str__(self) -> str:
-        return f"{super().__str__()} of the policy {self.policy}"
-
-
-@lru_cache(4096)
-def _managed(text: str, policy: Path) -> Rule:
-    rule = _ManagedRule.stored(text)
-    rule.policy = policy
-    return rule
-
-
 def check_managed_rule(text: str) -> None:
     Rule.parse(text).check_name(())
 
@@ -82,7 +66,7 @@ class Approvals:
     def managed(self) -> list[Rule]:
         """The deny rules of the managed policy, which hold for everyone."""
         (policy := self.policies.read()).check()
-        return [_managed(text, file.path) for file in policy.files for text in file.deny]
+        return [_parsed(text).replace(source=f"the policy {file.path}") for file in policy.files for text in file.deny]
 
     def allowing(self, session: Session, tool: ToolName) -> list[Rule]:
         """The rules that may allow a call of this tool. Those with its name that were nobody's become its plugin's."""

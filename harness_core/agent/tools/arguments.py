@@ -4,16 +4,12 @@ It happens before any hook sees the call. A schema may be a stranger's, so nothi
 follows it further than the arguments go. What cannot be repaired is left for the check against the schema to refuse.
 """
 
-import ast
-import json
 import re
-import warnings
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from harness_core.storage.text import is_too_deep
 from hookspecs import ToolCall, ToolError
 
 Schema = dict[str, Any]
@@ -50,9 +46,7 @@ _TYPES = {
     list: "array",
     dict: "object",
 }
-_STRING = r'(?s)"(?:[^"\\]|\\.)*+"'
 _NUMBER = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,15})?"
-_MAX_AS_PYTHON = 100_000
 _MAX_DEPTH = 20
 _MAX_FORM = 1500
 
@@ -91,7 +85,7 @@ class _Repair:
 
     def _described(self, schema: Schema, depth: int) -> str:
         if "enum" in schema:
-            return " | ".join(map(json.dumps, schema["enum"][:20]))
+            return " | ".join(msgspec.json.encode(choice).decode() for choice in schema["enum"][:20])
         if "properties" in schema and depth < 2:
             required, fields = schema.get("required", ()), list(schema["properties"].items())[:30]
             listed = (f"{key}{'?' * (key not in required)}: {self.described(one, depth + 1)}" for key, one in fields)
@@ -183,7 +177,7 @@ def _readings(value: Any, schema: Schema) -> list[Any]:
     """What a value of the wrong type stands for in this one: one thing, or nothing."""
     kind, text = schema.get("type"), value.strip() if isinstance(value, str) else ""
     if kind in ("integer", "number"):
-        number = json.loads(text) if re.fullmatch(_NUMBER, text) else value
+        number = msgspec.json.decode(text) if re.fullmatch(_NUMBER, text) else value
         if type(number) is float and number.is_integer():
             return [int(number)]
         return [number] if type(number) is int or (type(number) is float and kind == "number") else []
@@ -201,50 +195,9 @@ def _readings(value: Any, schema: Schema) -> list[Any]:
 
 
 def _parsed(text: str) -> Any:
-    """JSON as models get it wrong, or None. A text that was cut short is never completed."""
-    text = re.sub(r"\A```\w*|```\Z", "", text.strip()).strip()
-    for parse in (_as_json, _as_python):
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError, msgspec.MsgspecError):
-            value = parse(text)
-            value = _as_json(value) if isinstance(value, str) else value  # encoded twice
-            if not is_too_deep({"value": value}):
-                return msgspec.json.decode(json.dumps(value))  # refuses NaN and lone surrogates
-    return None
+    from harness_core.agent.tools import loose_json  # most calls are well formed
 
-
-def _as_json(text: str) -> Any:
-    """Takes raw control characters and stray backslashes in a string, and a comma before a closing bracket."""
-    pieces, end = [], 0
-    while (start := text.find('"', end)) >= 0 and (string := re.compile(_STRING).match(text, start)):
-        pieces += [_without_last_commas(text[end:start]), _with_escapes(string[0])]
-        end = string.end()
-    return json.loads("".join([*pieces, _without_last_commas(text[end:])]), strict=False, object_pairs_hook=_unique)
-
-
-def _without_last_commas(text: str) -> str:
-    return re.sub(r",\s*+([}\]])", r"\1", text)
-
-
-def _with_escapes(string: str) -> str:
-    r"""`\d` is a backslash and a `d`. But in a string that has that, `\b` or `\\` could mean two things."""
-    escapes = set(re.findall(r"\\(u[0-9a-fA-F]{4}|.)", string, re.DOTALL)) - {'"'}
-    if escapes and not any(len(one) > 1 or one in "\\/bfnrt'" for one in escapes):
-        return re.sub(r'\\(?!")', r"\\\\", string)
-    return string
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result = dict(pairs)
-    if any(result[key] != value for key, value in pairs):
-        raise ValueError("a name has two values")
-    return result
-
-
-def _as_python(text: str) -> Any:
-    if len(text) > _MAX_AS_PYTHON or not re.match(r"[\[{\s]+'", text):
-        raise ValueError("not Python")
-    with warnings.catch_warnings(action="error"):  # of an escape that means nothing
-        return ast.literal_eval(text)
+    return loose_json.parse(text)
 
 
 def _bare(name: str) -> str:

@@ -26,19 +26,6 @@ class _Settings(msgspec.Struct):
     permissions: _Permissions | None = None
 
 
-class _FileRule(Rule):
-    """Every refusal prints its rule, and so names the file."""
-
-    path: Path
-
-    @property
-    def folder(self) -> str:
-        return str(self.path.parents[1])
-
-    def __str__(self) -> str:
-        return f"{super().__str__()} of {self.path}"
-
-
 def read(folders: Iterable[Path], top: Path) -> tuple[tuple[Rule, ...], tuple[str, ...]]:
     """The rules in these folders of the repository `top`, and a notice of each thing that is skipped."""
     rules: list[Rule] = []
@@ -80,6 +67,4 @@ def _rules(entry: object, path: Path) -> Iterator[Rule]:
     if given.tool.startswith("mcp__"):  # the servers of `.mcp.json` have longer names here
         tools.append(given.tool.replace("mcp__", f"mcp__plugin_{CLAUDE_WORKSPACE}_", 1))
     for tool in tools:
-        rule = _FileRule(tool, given.pattern)
-        rule.path = path
-        yield rule
+        yield Rule(tool, given.pattern, source=str(path), folder=str(path.parents[1]))

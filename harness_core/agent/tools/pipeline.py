@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness_core.agent.tools.arguments import repaired
 from harness_core.agent.tools.gate import Gate
@@ -17,6 +17,7 @@ from harness_core.hidden_text import visible
 from harness_core.host.context import RUNNING_CALL, CallContext, RunningCall
 from harness_core.run_events import Denied, ToolFinished, ToolStarted
 from hookspecs import Deny, ToolCall, ToolError, ToolMessage, ToolResult, ToolSchema
+from hookspecs.frozen import Frozen
 
 MAX_RESULT = 200_000
 """Characters. The model gets the head and tail of a longer result, and the path of the whole."""
@@ -41,7 +42,7 @@ class ToolRouter:
         """Hears of a result once it has passed the hooks."""
 
 
-class Prepared(NamedTuple):
+class Prepared(Frozen, frozen=True):
     """A call as it will run, with its tool; or as far as it got, with what keeps it from running."""
 
     call: ToolCall
@@ -179,15 +180,15 @@ class ToolPipeline:
         return Prepared(call, refusal or tool, asked_as)
 
     def _traced(self, prepared: Prepared, tracker: CallTracker) -> tuple[ToolResult, float]:
-        call, outcome, asked_as = prepared
-        with self._context.tracer.tool(call, exists=asked_as in self.tools) as traced:
+        call, outcome = prepared.call, prepared.outcome
+        with self._context.tracer.tool(call, exists=prepared.asked_as in self.tools) as traced:
             result, seconds = self._execute(prepared, tracker)
             error = "denied" if isinstance(outcome, Deny) else "tool_error" if result.is_error else None
             traced(error, None if self._hooks.guards_results_of(call.name) else result.text)
         return result, seconds
 
     def _execute(self, prepared: Prepared, tracker: CallTracker) -> tuple[ToolResult, float]:
-        call, outcome, _ = prepared
+        call, outcome = prepared.call, prepared.outcome
         if isinstance(outcome, Deny):
             return ToolResult(f"The call was refused. {outcome.reason}", is_error=True), 0
         if isinstance(outcome, ToolResult):

@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from fnmatch import translate
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Self
 
 from harness_core.errors import UsageError, nearest
 from harness_core.network import HostPattern
+from hookspecs.frozen import Frozen
 
 NETWORK = "network"
 """Not a tool: its rules are about hosts, for commands and `web_fetch` alike."""
@@ -55,7 +56,7 @@ _ESCAPED = r"\\([*\\])"
 _SYNTAX = r"(?s)([\w*./:-]+)(?:\((.+)\))?"
 
 
-class ToolName(NamedTuple):
+class ToolName(Frozen, frozen=True):
     """A tool as rules know it. `plugin` is None for the harness's own tools, and for those of connected apps."""
 
     name: str
@@ -80,9 +81,13 @@ class ToolName(NamedTuple):
         return self.qualified if self.is_lookalike else self.name
 
 
-class Rule(NamedTuple):
+class Rule(Frozen, frozen=True):
     tool: str
     pattern: str | None = None
+    source: str | None = None
+    """The policy or the settings file that gave it. Every refusal prints its rule, and so names that."""
+    folder: str | None = None
+    """Where its paths start, if that is not the working folder."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -106,12 +111,8 @@ class Rule(NamedTuple):
         raise UsageError(f"{text!r} is not a rule. Write TOOL or TOOL(PATTERN), such as 'bash(git add *)'.")
 
     def __str__(self) -> str:
-        return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
-
-    @property
-    def folder(self) -> str | None:
-        """The folder whose settings gave it. Its paths start there."""
-        return None
+        text = self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
+        return f"{text} of {self.source}" if self.source else text
 
     @property
     def in_claude_form(self) -> bool:
@@ -143,7 +144,7 @@ class Rule(NamedTuple):
         same_letters = (tool for tool in known if _letters(tool) == _letters(name))
         if meant := _ELSEWHERE.get(name) or near or next(same_letters, None):
             escape = f"For a tool of that name that is not here yet, write '*:tool:{self.tool}'."
-            raise self._refusal(f"There is no tool {self.tool}. Write {self._replace(tool=meant)}", escape)
+            raise self._refusal(f"There is no tool {self.tool}. Write {self.replace(tool=meant)}", escape)
 
     def allows_tool(self, tool: ToolName) -> bool:
         """Read narrowly: a name that is not the harness's must be spelt exactly, and a lookalike gains nothing."""
@@ -239,7 +240,7 @@ def _fault_in_pattern(rule: Rule) -> str | None:
             return f"Write {NETWORK}({error})"
         return f"Write {NETWORK}({value})" if field == "domain" else None
     if colon and field in ("command", "file_path", "path", "url") and value != "*":
-        return f"Write {rule._replace(pattern=value)}"
+        return f"Write {rule.replace(pattern=value)}"
     if tool == "web_fetch":
         host = re.sub(r"^(?:\w+://)?(\[.*\]|[^/:]*).*", r"\1", value if field == "domain" else pattern)
         is_host = field == "domain" and host and host == value

@@ -164,7 +164,11 @@ class SessionsMethods:
         session_id, run_id, kept = self._deferred(session_id, run_id) if resume else (session_id, run_id, None)
         if kept:
             caller, cwd = caller or kept.caller, kept.cwd if cwd is None and workspace is None else cwd
-        folder, workspace = working_folder(cwd), self._workspace(session_id, cwd, workspace)
+        if cwd is not None and workspace is not None:
+            raise UsageError("A turn has a working folder or a workspace, not both.")
+        folder, stored = working_folder(cwd), self._catalog.get(session_id) if session_id else None
+        if stored and cwd is None and workspace is None:
+            workspace = stored.workspace
         bare = cwd is None and workspace is None
         request = TurnRequest(
             prompt=Prompt(well_formed(prompt), tuple(images), source),
@@ -178,7 +182,7 @@ class SessionsMethods:
             bare=bare,
             model=model,
             account_id=account_id,
-            reasoning=self._reasoning(session_id, reasoning),
+            reasoning=stored.reasoning if stored and reasoning is None else as_reasoning(reasoning),
             requires_image_input=requires_image_input,
             tools=None if tools is None else tuple(tools),
             gated=tuple(gated),
@@ -344,18 +348,6 @@ class SessionsMethods:
             if turn and run_id in (None, turn.run_id):
                 return id, turn.run_id, turn.options
         return session_id, run_id, None
-
-    def _workspace(self, session_id: str | None, cwd: object, given: Workspace | None) -> Workspace | None:
-        if cwd is not None and given is not None:
-            raise UsageError("A turn has a working folder or a workspace, not both.")
-        if cwd is not None or given is not None:
-            return given
-        stored = self._catalog.get(session_id) if session_id else None
-        return stored.workspace if stored else None
-
-    def _reasoning(self, session_id: str | None, given: str | int | None) -> str | int | None:
-        stored = self._catalog.get(session_id) if session_id and given is None else None
-        return stored.reasoning if stored else as_reasoning(given)
 
     def _named(self, caller: Caller) -> Caller:
         """All that writes of a turn's agent takes its name from the caller."""

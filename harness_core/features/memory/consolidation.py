@@ -180,7 +180,7 @@ class Consolidation:
         for _ in range(_ROUNDS):
             self._context.cancel.check()
             try:
-                reply = requests.send(requests.draft("consolidation", _SYSTEM, messages, [_PROPOSE])).reply
+                _, reply = requests.send(requests.draft("consolidation", _SYSTEM, messages, [_PROPOSE]))
             except ModelError as error:
                 raise HarnessError(str(error), "To go on from here, run: harness memory consolidate") from error
             answers = [_answer(self._tools, gate, call) for call in reply.message.calls]

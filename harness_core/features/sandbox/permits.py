@@ -164,8 +164,8 @@ class Permits:
             fix = f"To permit it, pass --allow {quote(str(rule))}"
             return Deny(f"{what} needs approval, and nobody is there to give it. {fix}")
         redactor, caller = turn.context.redactor, turn.session.caller
-        saved = rule if redactor.text(str(rule)) == str(rule) else None
-        call = PendingCall(new_id(), rule.tool, redactor.json(dict(args)), reason, saved and str(saved), caller)
+        saved = str(rule) if redactor.text(str(rule)) == str(rule) else None
+        call = PendingCall(new_id(), rule.tool, redactor.json(dict(args)), reason, saved, caller)
         detail = "\n".join([reason, *(f"{name}: {value}" for name, value in call.args.items())]).strip()
         options = ("once", "session", "always", "no") if saved else ("once", "no")
         question = Question("", "approval", redactor.text(title), detail, options, "no", "gate", call=call)
@@ -174,7 +174,8 @@ class Permits:
 
 def _parsed(need: str) -> tuple[str, str | HostPattern]:
     with suppress(UsageError, ValueError):
-        kind, target = Rule.stored(need)
+        rule = Rule.stored(need)
+        kind, target = rule.tool, rule.pattern
         if target and "*" not in target.removesuffix("/*") and kind in ("read", "write", NETWORK):
             return kind, HostPattern.parse(target) if kind == NETWORK else target.removesuffix("*")
     raise ToolError(f"{need!r} is not a need. {_NEEDS}")
