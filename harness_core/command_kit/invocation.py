@@ -1,7 +1,6 @@
 """What every subcommand is given."""
 
 import os
-import socket
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +63,8 @@ class Invocation:
 
 def ask_session(path: str, token: str, name: str, args: dict[str, Any]) -> Any:
     """Have the session call a tool or give a listing. The other end is the socket that it gives to its shell."""
+    import socket  # slow to import, and most commands open none
+
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(path)

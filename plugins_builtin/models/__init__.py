@@ -35,5 +35,6 @@ def _describe(model: str, account: Account, host: Host) -> ModelInfo:
 
 def _models(account: Account, host: Host) -> list[ModelInfo]:
     from plugins_builtin.models.endpoint import endpoint_for
+    from plugins_builtin.models.listing import models_at
 
-    return [listed.info for listed in endpoint_for(account, host).models()]
+    return models_at(endpoint_for(account, host))

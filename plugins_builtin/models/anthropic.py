@@ -27,6 +27,8 @@ _MAX_TOKENS = 32_000
 
 _MIN_BUDGET = 1024
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_MARKED = 3
+"""The last messages, of which the user's get a mark: one writes the cache, and one finds the last request's."""
 
 
 class _Block(msgspec.Struct):
@@ -73,8 +75,10 @@ class _Reader(Reader):
             raise failures.in_stream(event.error)
         if usage := (event.message or event).usage:
             self._count(usage)
-        if piece := event.content_block or (event.type == "content_block_delta" and event.delta):
-            self._add(event.index, piece)
+        if event.content_block:
+            self._add(event.index, event.content_block)
+        elif event.type == "content_block_delta" and event.delta:
+            self._add(event.index, event.delta)
         elif event.type == "content_block_stop":
             self._end(event.index)
         elif event.delta and event.delta.stop_reason:
@@ -153,8 +157,7 @@ class _Writer(RequestWriter):
             body |= self._thinking(request.reasoning, limit)
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system} | _CACHE]
-        # The last mark writes the cache. The one before it is where the previous request wrote, however long ago.
-        return body | {"messages": self.items[:-3] + [_marked(item) for item in self.items[-3:]]}
+        return body | {"messages": [*self.settled, *map(_marked, self.items)]}
 
     def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         if (strict := closed(schema, all_required=False)) is None:
@@ -188,6 +191,7 @@ class _Writer(RequestWriter):
     def _content(self, role: str) -> list[msgspec.Raw]:
         if not self.items or self.items[-1]["role"] != role:
             self.items.append({"role": role, "content": []})
+            self.settle(keep=_MARKED)
         content: list[msgspec.Raw] = self.items[-1]["content"]
         return content
 

@@ -62,7 +62,7 @@ class _Client:
         request, dialect = self._request, self._lessons.dialect
         writer: RequestWriter | None = self._memo.pop("writer", None)  # taken, since child turns share the memo
         is_same = writer and (writer.dialect, writer.provider) == (dialect, request.account.provider)
-        if writer and is_same and writer.leads_to(request) and not self._reasoning_is_refused:
+        if writer and is_same and not self._reasoning_is_refused and writer.leads_to(request):
             return writer
         messages = request.messages[request.known :]
         reasons_from = len(messages) if self._reasoning_is_refused else first_unrefused(messages, self._ctx)

@@ -17,7 +17,6 @@ from hookspecs import Account, Host, ModelError
 from plugins_builtin.models import failures
 from plugins_builtin.models.endpoint import ANTHROPIC_VERSION, Endpoint
 from plugins_builtin.models.events import MAX_EVENT
-from plugins_builtin.models.listing import ListedModel
 from plugins_builtin.models.transport import Body
 
 _AWS_STATUS = {"throttlingException": 429, "validationException": 400, "accessDeniedException": 403}
@@ -103,13 +102,13 @@ class _Aws(_Cloud):
 
         if (credentials := self._session().get_credentials()) is None:
             raise LookupError("AWS's library found none.")
-        request = AWSRequest("POST", url, data=body)
+        request = AWSRequest("POST", url, data=b"".join(body))
         SigV4Auth(credentials.get_frozen_credentials(), self.service, self._region()).add_auth(request)
         return dict(request.headers)
 
-    def models(self) -> list[ListedModel]:
+    def models(self) -> list[dict[str, Any]]:
         """It lists none at this address, so this only shows that there are credentials."""
-        self.credentials(self.route("", {"model": ""})[0], b"")
+        self.credentials(self.route("", {"model": ""})[0], ())
         return []
 
     def _session(self) -> Any:
@@ -199,9 +198,9 @@ class Vertex(_Cloud):
         credentials.before_request(Request(), "POST", url, headers)
         return {name.title(): value for name, value in headers.items()}
 
-    def models(self) -> list[ListedModel]:
+    def models(self) -> list[dict[str, Any]]:
         """It lists none at this address, so this only shows that there are credentials."""
-        self.credentials(self._location(), b"")
+        self.credentials(self._location(), ())
         return []
 
     def _found(self) -> Any:
@@ -227,6 +226,7 @@ class Vertex(_Cloud):
 
 def _plain(name: str | None, fix: str) -> str:
     """A name that is safe to write into an address."""
-    if not re.fullmatch(r"[a-z0-9][a-z0-9.:-]*", name := (name or "").strip()):
+    name = (name or "").strip()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.:-]*", name):
         raise ModelError(fix)
     return name

@@ -6,7 +6,6 @@ import socket
 from base64 import b64encode
 from collections.abc import MutableMapping
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
@@ -29,15 +28,18 @@ class Route:
     """The way to one address. `memo` is the session's, and holds the idle connections."""
 
     def __init__(self, url: str, memo: MutableMapping[str, Any], *, on_device: bool) -> None:
-        self._server = server = _parsed(url, "The model's address is not an http:// or https:// one.")
+        server = _parsed(url, "The model's address is not an http:// or https:// one.")
         self.name = server.netloc.rpartition("@")[2]
         self.is_loopback = server.hostname in ("localhost", "127.0.0.1", "::1")
-        self._proxy = proxy = None if on_device and self.is_loopback else _proxy_for(server.scheme, self.name)
-        self.target = quote(f"{server.path or '/'}{'?' * bool(server.query)}{server.query}", "%/?&=:@+$,;!*'()")
+        proxy = None if on_device and self.is_loopback else _proxy_for(server.scheme, self.name)
+        self._server, self._proxy = server, proxy
         host = _authority(*_endpoint(server)).removesuffix(f":{_PORTS[server.scheme]}")
+        query = f"?{server.query}" if server.query else ""
+        self.target = quote((server.path or "/") + query, "%/?&=:@+$,;!*'()")
         self.headers = {"Host": host, "Accept-Encoding": "identity"}
         if proxy and server.scheme == "http":
-            self.target, self.headers = f"http://{host}{self.target}", self.headers | _credentials(proxy)
+            self.target = f"http://{host}{self.target}"
+            self.headers |= _credentials(proxy)
         key = f"idle {os.getpid()} {server.scheme} {self.name} {proxy}"  # a forked child must not use its parent's
         self._idle: _Idle = memo.setdefault(key, _Idle())
 
@@ -121,7 +123,6 @@ def _credentials(proxy: SplitResult) -> dict[str, str]:
     return {"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"} if login else {}
 
 
-@lru_cache
 def _parsed(url: str, complaint: str) -> SplitResult:
     with suppress(ValueError):
         if (address := urlsplit(url)).scheme in _PORTS and all(_endpoint(address)):

@@ -11,7 +11,6 @@ import msgspec
 from hookspecs import Account, Context, Host, ModelError, ModelRequest
 from plugins_builtin.models import failures
 from plugins_builtin.models.events import batches
-from plugins_builtin.models.listing import ListedModel, Page
 from plugins_builtin.models.services import dialect_of
 from plugins_builtin.models.transport import Body, HttpExchange, exchange
 
@@ -22,6 +21,12 @@ _PATIENCE = 20
 """Seconds to wait for an answer that takes no thought."""
 
 _MAX_PAGES = 50
+
+
+class _Page(msgspec.Struct):
+    data: list[dict[str, Any]] | None
+    has_more: bool | None = None
+    last_id: str | None = None
 
 
 class Endpoint:
@@ -55,17 +60,18 @@ class Endpoint:
     def check_fit(self, request: ModelRequest, ctx: Context) -> None:
         """Raise an overflow if the server would cut the request and not say so. Most servers do say."""
 
-    def models(self) -> list[ListedModel]:
-        found: dict[str, ListedModel] = {}
+    def models(self) -> list[dict[str, Any]]:
+        """The entries of the service's list, which `listing` reads."""
+        entries: list[dict[str, Any]] = []
         query: dict[str, str] = {}
         for _ in range(_MAX_PAGES):
-            page = self.fetch(f"{self.base}/models", Page | list[dict[str, Any]], query=query)
-            page = Page(page) if isinstance(page, list) else page
-            found |= {model.info.name: model for model in map(ListedModel.of, page.data or ()) if model.info.name}
+            page = self.fetch(f"{self.base}/models", _Page | list[dict[str, Any]], query=query)
+            page = _Page(page) if isinstance(page, list) else page
+            entries += page.data or ()
             if not (page.has_more and page.last_id):
                 break
             query = {"after_id": page.last_id}
-        return list(found.values())
+        return entries
 
     def fetch(
         self,
@@ -77,7 +83,7 @@ class Endpoint:
         patience: float = _PATIENCE,
     ) -> Any:
         """The JSON answer to a GET, or to a POST of `body`."""
-        with self.send(url, None if body is None else msgspec.json.encode(body), patience, query) as reply:
+        with self.send(url, () if body is None else [msgspec.json.encode(body)], patience, query) as reply:
             content = b"".join(reply.blocks())
         try:
             return msgspec.json.decode(content, type=shape)

@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 from blake3 import blake3
 
-from hookspecs import Context, Message, ModelError, ModelRequest
+from hookspecs import Context, Message, ModelRequest
 from hookspecs.models import REASONING_LEVELS
 from plugins_builtin.models.endpoint import Endpoint
-from plugins_builtin.models.listing import ListedModel
 from plugins_builtin.models.reasoning import reasoning_in
 from plugins_builtin.models.services import MISTRAL, Dialect, dialect_of
 
@@ -62,16 +61,10 @@ class Lessons:
         """Take what the service's list says of the model, unless that was done before."""
         if self._is_listed or not self.dialect.describes_models:
             return
-        memo, key = endpoint.host.memo, f"list {endpoint.account.id} {endpoint.base}"
-        if key not in memo:
-            try:
-                memo[key] = endpoint.models()
-            except ModelError as error:
-                memo[key] = [] if error.kind == "other" else None  # it has none, or a later session may have more luck
-        dated = re.compile(rf"{re.escape(self._model.removesuffix('-latest'))}(-latest|-\d{{8}})?")
-        listed: list[ListedModel] = memo[key] or []
-        traits = next((model.traits for model in listed if dated.fullmatch(model.info.name)), {})
-        self.dialect, self._is_listed = self.dialect.replace(**traits), memo[key] is not None
+        from plugins_builtin.models.listing import traits_of
+
+        if (traits := traits_of(self._model, endpoint)) is not None:
+            self.dialect, self._is_listed = self.dialect.replace(**traits), True
 
     def notes(self) -> dict[str, Any]:
         known, learnt = msgspec.structs.asdict(self._known), msgspec.structs.asdict(self.dialect)

@@ -1,34 +1,43 @@
 """What a service's list of models says of each one. The services have a field of their own for everything."""
 
-from typing import Any, Self
+import re
+from typing import Any
 
-import msgspec
-
-from hookspecs import ModelInfo
+from hookspecs import ModelError, ModelInfo
 from hookspecs.models import REASONING_LEVELS
+from plugins_builtin.models.endpoint import Endpoint
 
 _WINDOW_FIELDS = "max_input_tokens", "context_length", "context_window", "max_context_length", "max_model_len"
 
 
-class Page(msgspec.Struct):
-    data: list[dict[str, Any]] | None
-    has_more: bool | None = None
-    last_id: str | None = None
+def models_at(endpoint: Endpoint) -> list[ModelInfo]:
+    entries = _by_name(endpoint.models())
+    return [ModelInfo(_window(entry), _sees_images(entry), name) for name, entry in entries.items()]
 
 
-class ListedModel(msgspec.Struct):
-    """`traits` are fields of the model's `Dialect`."""
+def traits_of(model: str, endpoint: Endpoint) -> dict[str, Any] | None:
+    """The fields of a model's `Dialect` that the list gives. None if a later session may have more luck."""
+    memo, key = endpoint.host.memo, f"list {endpoint.account.id} {endpoint.base}"
+    if key not in memo:
+        try:
+            memo[key] = _by_name(endpoint.models())
+        except ModelError as error:
+            memo[key] = {} if error.kind == "other" else None  # "other" means that it has no list
+    if memo[key] is None:
+        return None
+    dated = re.compile(rf"{re.escape(model.removesuffix('-latest'))}(-latest|-\d{{8}})?")
+    entry: dict[str, Any] = next((entry for name, entry in memo[key].items() if dated.fullmatch(name)), {})
+    limit = entry.get("max_tokens")
+    return _reasoning(entry) | ({"max_output": limit} if isinstance(limit, int) and limit > 0 else {})
 
-    info: ModelInfo
-    traits: dict[str, Any]
 
-    @classmethod
-    def of(cls, entry: dict[str, Any]) -> Self:
-        window = next((size for name in _WINDOW_FIELDS if isinstance(size := entry.get(name), int) and size > 0), None)
-        traits = _reasoning(entry)
-        if isinstance(limit := entry.get("max_tokens"), int) and limit > 0:
-            traits["max_output"] = limit
-        return cls(ModelInfo(window, _sees_images(entry), str(entry.get("id") or "").removeprefix("models/")), traits)
+def _by_name(entries: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {str(entry["id"]).removeprefix("models/"): entry for entry in entries if entry.get("id")}
+
+
+def _window(entry: dict[str, Any]) -> int | None:
+    sizes = map(entry.get, _WINDOW_FIELDS)
+    return next((size for size in sizes if isinstance(size, int) and size > 0), None)
 
 
 def _sees_images(entry: dict[str, Any]) -> bool | None:

@@ -71,6 +71,8 @@ class _Reader(Reader):
         self._calls: list[_Call] = []
         self._open: dict[int | None, _Call] = {}
         self._thoughts: list[str] = []
+        self._details: list[list[dict[str, Any]]] = []
+        """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
         self._kept: dict[str, Any] = {}
         self._has_refused = False
 
@@ -96,6 +98,8 @@ class _Reader(Reader):
                 self._finish(choice.finish_reason or "stop")
 
     def close(self) -> None:
+        if self._details:
+            self._kept["details"] = list(map(_whole_detail, self._details))
         if any(call.extra for call in self._calls):
             self._kept["extras"] = [call.extra for call in self._calls]
         if self._thoughts or self._kept:
@@ -113,7 +117,7 @@ class _Reader(Reader):
         elif delta.reasoning and isinstance(delta.reasoning, str):
             self._add_thought(delta.reasoning, "reasoning")
         for detail in delta.reasoning_details or ():
-            _merge(self._kept.setdefault("details", []), detail)
+            self._add_detail(detail)
         if isinstance(delta.content, list):
             for part in delta.content:
                 self.say(_text_of(part))
@@ -129,6 +133,13 @@ class _Reader(Reader):
             self._thoughts.append(text)
             self.think(text)
 
+    def _add_detail(self, piece: dict[str, Any]) -> None:
+        first = self._details[-1][0] if self._details else None
+        if first and "data" not in piece and all(first.get(key) == piece.get(key) for key in ("type", "index")):
+            self._details[-1].append(piece)
+        else:
+            self._details.append([piece])
+
     def _add_to_call(self, piece: _CallPiece, function: _Function) -> None:
         """Some servers give every call the same index or none, and some give no ids."""
         call = self._open.get(piece.index)
@@ -139,29 +150,35 @@ class _Reader(Reader):
         self._open[piece.index] = call
         call.id, call.name = call.id or piece.id, call.name or function.name
         call.extra = call.extra or piece.extra_content
-        if (arguments := function.arguments) is not None:
-            call.arguments.append(arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
+        if arguments := _arguments_in(function):
+            call.arguments.append(arguments)
+
+
+def _arguments_in(function: _Function) -> str:
+    given = function.arguments
+    return msgspec.json.encode(given).decode() if isinstance(given, dict) else given or ""
 
 
 def _is_another(call: _Call, id: str | None, function: _Function) -> bool:
-    if id and call.id and id != call.id:
+    """Whether a piece that has a name starts a call, since some servers repeat the name in every piece."""
+    if function.name != call.name or (id and call.id and id != call.id):
         return True
+    earlier = (piece.rstrip() for piece in reversed(call.arguments) if not piece.isspace())
+    if not (_arguments_in(function).lstrip().startswith("{") and next(earlier, "").endswith("}")):
+        return False  # without parsing all that came before, which at every piece would take quadratic time
     try:
         msgspec.json.decode("".join(call.arguments))
     except msgspec.DecodeError, RecursionError:
-        return function.name != call.name
-    return bool(function.arguments) or function.name != call.name
+        return False
+    return True
 
 
-def _merge(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
-    """OpenRouter streams a reasoning block in pieces, and wants it back whole."""
-    last = details[-1] if details else {}
-    if not last or "data" in piece or any(last.get(key) != piece.get(key) for key in ("type", "index")):
-        details.append(piece)
-        return
-    for key, value in piece.items():
-        if value:
-            last[key] = f"{last.get(key) or ''}{value}" if key in ("text", "summary") else value
+def _whole_detail(pieces: list[dict[str, Any]]) -> dict[str, Any]:
+    detail = pieces[0] | {key: value for piece in pieces for key, value in piece.items() if value}
+    for key in ("text", "summary"):
+        if isinstance(detail.get(key), str):
+            detail[key] = "".join(str(piece.get(key) or "") for piece in pieces)
+    return detail
 
 
 def _text_of(part: Any) -> str:
@@ -204,8 +221,10 @@ class _Writer(RequestWriter):
     def add(self, message: Message) -> None:
         if isinstance(message, AssistantMessage):
             if message.text.strip() or message.calls:  # several servers refuse an empty reply
+                self.settle()
                 self.items.append(raw(self._reply(message)))
-                self._results_end, self._user_said = len(self.items) if message.calls else None, []
+                self._results_end = len(self.items) if message.calls else None
+                self._user_said = []
         elif isinstance(message, ToolMessage):
             at = len(self.items) if self._results_end is None else self._results_end
             result = {"role": "tool", "tool_call_id": self.id_of(message.call_id), "content": filled(message.text)}
@@ -237,7 +256,7 @@ class _Writer(RequestWriter):
         if (effort := effort_for(request.reasoning, dialect.efforts)) and body.get("thinking") != {"type": "disabled"}:
             body["reasoning_effort"] = effort
         system = [{"role": "system", "content": request.system}] if request.system.strip() else []
-        return body | {"messages": system + self.items}
+        return body | {"messages": [*system, *self.settled, *self.items]}
 
     def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         format = openai_format(schema)

@@ -100,15 +100,14 @@ class _Reader(Reader):
         """Items come whole."""
 
     def _add(self, item: _Item) -> None:
+        at = self._said - self._streamed, self._called
         if item.type == "function_call":
             self.call(item.call_id or item.id, item.name, item.arguments or "")
         elif item.type == "reasoning":
-            at = self._said - self._streamed, self._called
             data = {"at": at, "id": item.id, "summary": [part.text for part in item.summary or ()]}
             text = "\n\n".join(part.text for part in item.summary or item.content or ())
             self.chunks.append(Reasoning(text, data=data | {"encrypted": item.encrypted_content}))
         elif item.type == "message":
-            at = self._said - self._streamed, self._called
             if not self._streamed:
                 self.say("".join(part.text or part.refusal for part in item.content or ()))
             self._streamed = 0
@@ -140,6 +139,7 @@ class _Writer(RequestWriter):
 
     def add(self, message: Message) -> None:
         if isinstance(message, AssistantMessage):
+            self.settle()
             self.items += map(raw, self._reply_items(message))
             return
         content = _content(message.text, message.images)
@@ -163,7 +163,7 @@ class _Writer(RequestWriter):
         if effort := effort_for(request.reasoning, self.dialect.efforts):
             summary = {"summary": "auto"} if self.dialect.summarises else {}
             body |= {"reasoning": {"effort": effort} | summary, "include": ["reasoning.encrypted_content"]}
-        return body | {"instructions": request.system, "input": self.items}
+        return body | {"instructions": request.system, "input": [*self.settled, *self.items]}
 
     def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         format = openai_format(schema)

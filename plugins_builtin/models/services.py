@@ -5,7 +5,7 @@ tests/strict_services.py names the source of each rule.
 """
 
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from hookspecs.frozen import Frozen
 from hookspecs.models import REASONING_LEVELS, SignIn
@@ -120,12 +120,18 @@ EMBEDDED = Dialect(on_device=True)
 """The llama.cpp server behind `local:`."""
 
 
-class _Family(NamedTuple):
+class _Family(Frozen, frozen=True):
     """The models whose `/NAME/` holds one of the `words`, at the providers that are named or else at any."""
 
     words: str
     changes: dict[str, Any]
     providers: str = ""
+
+    def holds(self, provider: str, model: str) -> bool:
+        if self.providers and provider not in self.providers.split():
+            return False
+        name = f"/{model.lower()}/"
+        return any(word in name for word in self.words.split())
 
 
 _ANTHROPIC = "anthropic bedrock bedrock-mantle vertex"
@@ -163,8 +169,8 @@ _FAMILIES = (
 
 @lru_cache
 def dialect_of(provider: str, model: str) -> Dialect:
-    dialect, name = SERVICES.get(provider, EMBEDDED), f"/{model.lower()}/"
-    for words, changes, providers in _FAMILIES:
-        if any(word in name for word in words.split()) and (not providers or provider in providers.split()):
-            dialect = dialect.replace(**changes)
+    dialect = SERVICES.get(provider, EMBEDDED)
+    for family in _FAMILIES:
+        if family.holds(provider, model):
+            dialect = dialect.replace(**family.changes)
     return dialect

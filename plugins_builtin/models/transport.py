@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -19,8 +19,11 @@ _LINGER = 0.25
 _DOWN = 180
 """Seconds to leave a server on this machine that is not running. That is too long for a turn to wait."""
 
+_SMALL = 1 << 16
+"""Bytes. A request this small is sent in one piece, and a larger one is not copied."""
 
-type Body = bytes | bytearray | None
+type Body = Sequence[bytes | bytearray]
+"""In pieces. A request with none is a GET."""
 
 
 class HttpExchange:
@@ -32,9 +35,7 @@ class HttpExchange:
         self.headers: Mapping[str, str] = {}
         """By their names in lower case."""
         self._route = route
-        own = route.headers | ({} if body is None else {"Content-Length": str(len(body))})
-        merged = dict({name.lower(): (name, value) for name, value in (*own.items(), *headers.items())}.values())
-        self._request = request_head("GET" if body is None else "POST", route.target, merged), body or b""
+        self._request = _request(route, headers, body)
         self._arrivals: SimpleQueue[bytes | socket.socket | Exception | None] = SimpleQueue()
         self._end: Exception | None = None
         self._socket: socket.socket | None = None
@@ -98,7 +99,10 @@ class HttpExchange:
         except BaseException:
             connection.close()
             raise
-        self._route.keep(connection) if response.keeps_alive else connection.close()
+        if response.keeps_alive:
+            self._route.keep(connection)
+        else:
+            connection.close()
         self._arrivals.put(block)
         self._arrivals.put(None)
 
@@ -169,6 +173,15 @@ class HttpExchange:
         if isinstance(self._end, ConnectionRefusedError) and self._route.is_loopback:
             raise ModelError(f"{message}\nIs the model server running?", "unavailable", _DOWN)
         raise ModelError(message, "unavailable" if isinstance(self._end, OSError) else "other")
+
+
+def _request(route: Route, headers: dict[str, str], body: Body) -> Body:
+    """The pieces to send. A header of the caller's replaces one of ours, in any letter case."""
+    size = sum(map(len, body))
+    own = route.headers | ({"Content-Length": str(size)} if body else {})
+    by_name = {name.lower(): (name, value) for name, value in (*own.items(), *headers.items())}
+    pieces = request_head("POST" if body else "GET", route.target, dict(by_name.values())), *body
+    return pieces if size > _SMALL else [b"".join(pieces)]
 
 
 @contextmanager

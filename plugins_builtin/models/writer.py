@@ -22,10 +22,12 @@ from hookspecs import (
 from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.schemas import argument_aliases, fitted
 from plugins_builtin.models.services import Dialect
+from plugins_builtin.models.transport import Body
 
 _SIGNATURES = {"iVBORw0KGg": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
 """How each format starts, in base64. Anthropic refuses an image that is not what it is said to be."""
-_encode_into = msgspec.json.Encoder().encode_into
+_GAP = b"\0"
+"""Stands for the settled items while the rest of a body is encoded. JSON cannot hold it otherwise."""
 
 
 class RequestWriter(ABC):
@@ -41,18 +43,15 @@ class RequestWriter(ABC):
         self.dialect = dialect
         self.provider = provider
         self.items: list[Any] = []
-        self._messages: list[Message] = []
+        """The format's messages that may yet change. All before them are settled."""
+        self._settled = bytearray()
+        self._messages: Sequence[Message] = ()
+        self._added = 0
         self._reasons_from = reasons_from
         self._ids: dict[str, str] = {}
         self._tools: Sequence[ToolSchema] = ()
         self._encoded_tools = raw([])
         self._aliases: dict[str, dict[str, str]] = {}
-        self._buffer = bytearray()
-
-    def encoded(self, body: dict[str, Any]) -> bytearray:
-        """Good until the next call. For a long conversation, fresh memory would cost more than the encoding."""
-        _encode_into(body, self._buffer)
-        return self._buffer
 
     @abstractmethod
     def add(self, message: Message) -> None:
@@ -64,21 +63,38 @@ class RequestWriter(ABC):
 
     @abstractmethod
     def body(self, request: ModelRequest, limit: int | None) -> dict[str, Any]:
-        """The request for `items`, without its tools. `limit` is the most tokens that the reply may have."""
+        """The request for `settled` and `items`, without tools. `limit` is the most tokens that the reply may have."""
 
     @abstractmethod
     def with_output(self, body: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         """The request with its answer held to a schema, if the format has a way to say this one."""
 
+    def settle(self, keep: int = 0) -> None:
+        """Encode the items for good, but for the last few. No later request copies them."""
+        while len(self.items) > keep:
+            if self._settled:
+                self._settled += b","
+            self._settled += msgspec.json.encode(self.items.pop(0))
+
+    @property
+    def settled(self) -> list[msgspec.Raw]:
+        """What a body holds in place of the settled items."""
+        return [msgspec.Raw(_GAP)] if self._settled else []
+
+    def encoded(self, body: dict[str, Any]) -> Body:
+        before, _, after = msgspec.json.encode(body).partition(_GAP)
+        return before, self._settled, after
+
     def leads_to(self, request: ModelRequest) -> bool:
-        return list(request.messages[request.known :][: len(self._messages)]) == self._messages
+        return request.messages[request.known : request.known + self._added] == self._messages
 
     def write(self, request: ModelRequest, limit: int) -> dict[str, Any]:
         """The body of a request that `leads_to` has accepted. A `limit` of 0 is the model's own."""
         self._check_prompt(request.messages)
-        for message in request.messages[request.known + len(self._messages) :]:
+        self._messages = request.messages[request.known :]
+        for message in self._messages[self._added :]:
             self.add(self._fitted(message))
-            self._messages.append(message)
+            self._added += 1
         if request.tools != self._tools:
             self._declare(request.tools)
         body = self.body(request, min(limit, self.dialect.max_output or limit) or None)
@@ -95,7 +111,7 @@ class RequestWriter(ABC):
     def new_id(self, call: ToolCall) -> str:
         """The call's id, or a stand-in if it was used before or came from a service with other rules for ids."""
         fits = call.id not in self._ids and re.fullmatch(self.dialect.call_id, call.id)
-        self._ids[call.id] = call.id if fits else blake3(f"{len(self._messages)} {call.id}".encode()).hexdigest()[:9]
+        self._ids[call.id] = call.id if fits else blake3(f"{self._added} {call.id}".encode()).hexdigest()[:9]
         return self._ids[call.id]
 
     def id_of(self, call_id: str) -> str:
@@ -115,7 +131,7 @@ class RequestWriter(ABC):
     def _fitted(self, message: Message) -> Message:
         """The message without the reasoning and the images that the service would refuse."""
         if isinstance(message, AssistantMessage):
-            wanted = len(self._messages) >= self._reasons_from and self.dialect.past_reasoning != "never"
+            wanted = self._added >= self._reasons_from and self.dialect.past_reasoning != "never"
             own = tuple(block for block in message.reasoning if wanted and block.provider == self.provider)
             return message.replace(reasoning=own)
         if not message.images:

@@ -4,6 +4,7 @@ import json
 import ssl
 import threading
 
+import msgspec
 import pytest
 import trustme
 from hypothesis import given
@@ -57,6 +58,7 @@ def test_a_provider_with_no_key_says_how_to_get_one_and_sends_nothing(play):
             piece(B, "read", index=1),
         ],
         [piece({"path": "a"}, "read"), piece({"path": "b"}, "read")],
+        [piece(part, "read", index=0) for part in (A, " ", "\n", B[:5], B[5:])],
     ],
 )
 def test_calls_without_good_ids_indexes_or_a_finish_reason(home, faults, play, events):
@@ -66,6 +68,15 @@ def test_calls_without_good_ids_indexes_or_a_finish_reason(home, faults, play, e
     results = [message for message in faults.seen[-1].body["messages"] if message["role"] == "tool"]
     assert [result["content"] for result in results] == ["from a", "from b"]
     assert len({result["tool_call_id"] for result in results}) == 2
+
+
+def test_a_name_in_every_piece_does_not_have_the_arguments_parsed_each_time(home, play, monkeypatch):
+    arguments = json.dumps({"path": "a", "content": "{}{} " + "if (a) { b }\n" * 500})
+    parsed, decode = [], msgspec.json.decode
+    monkeypatch.setattr(msgspec.json, "decode", lambda text, **more: parsed.append(text) or decode(text, **more))
+    play(stream([*(piece(letter, "write", index=0) for letter in arguments), "[DONE]"]), DONE, allow=["write"])
+    assert (home.work / "a").read_text() == json.loads(arguments)["content"]
+    assert sum(isinstance(text, str) and arguments.startswith(text) for text in parsed) == 2
 
 
 def test_signed_reasoning_of_openrouter_and_gemini_goes_back_whole(faults, play):

@@ -31,7 +31,7 @@ def test_a_forked_child_opens_a_connection_of_its_own(faults):
     host = SimpleNamespace(memo={}, on_interrupt=lambda callback: nullcontext())
 
     def ask():
-        with exchange(host, f"{faults.url}/chat/completions", {}, b"{}", 20) as reply:
+        with exchange(host, f"{faults.url}/chat/completions", {}, [b"{}"], 20) as reply:
             return b"".join(reply.blocks())
 
     faults.play(status(200))
