@@ -11,7 +11,7 @@ from statistics import median
 
 from bench import PEERS, Row
 from harness_core import Harness
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.plugin_host import PluginHost
 from hookspecs import ToolCall
 

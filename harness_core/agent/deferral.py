@@ -18,7 +18,7 @@ from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import CallTracker, Prepared
 from harness_core.agent.tools.rules import ToolName
 from harness_core.agent.tools.tool import Tool
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.run_events import QuestionAsked, QuestionClosed
 from hookspecs import Question, ToolCall

@@ -19,9 +19,9 @@ import msgspec
 from harness_core.agent import rewrites
 from harness_core.errors import HarnessError, Interrupted, PluginError, Stopped
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import Listener, call_hook
-from harness_core.host.runtime import LoadedPlugin
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.models.model import Model, ModelReply, OnPiece
 from harness_core.models.models import Models, split_name
 from harness_core.run_events import ModelRetry, ReplyRefused

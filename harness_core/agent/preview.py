@@ -15,10 +15,10 @@ from harness_core.agent.tools.tool import ApplicationTools
 from harness_core.agent.turn import tools_for
 from harness_core.errors import PluginError
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.features import FeatureHooks
+from harness_core.host.loaded_plugin import LoadedPlugin, PluginCall
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.runtime import LoadedPlugin, PluginCall
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.descriptors import ProductName

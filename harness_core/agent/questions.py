@@ -9,7 +9,7 @@ import msgspec
 
 from harness_core.agent.tools.rules import Rule
 from harness_core.errors import UsageError
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.run_events import QuestionAsked, QuestionClosed
 from harness_core.storage.forks import in_each_process

@@ -11,7 +11,7 @@ from blake3 import blake3
 
 from harness_core.agent.deltas import packed
 from harness_core.errors import StorageError, log_current
-from harness_core.host.context import unheard
+from harness_core.host.call_context import unheard
 from harness_core.host.events import EventBus
 from harness_core.run_events import Denied, EventBody, Listener, RunEnded, RunEvent, RunResult, TextDelta, ThinkingDelta
 from harness_core.storage.document import Versioned, find, save

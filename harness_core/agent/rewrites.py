@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.host.runtime import LoadedPlugin
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.models.images import check_images
 from harness_core.redaction import Redactor
 from harness_core.storage.text import MAX_DEPTH, is_too_deep

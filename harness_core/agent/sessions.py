@@ -19,10 +19,10 @@ from harness_core.agent.turn import RunningTurns, Turn, TurnBuilder
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused
 from harness_core.host.active import ActivePlugins
-from harness_core.host.capacity import Capacity
-from harness_core.host.context import SessionResources
+from harness_core.host.call_context import SessionResources
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks, core_hookimpl
+from harness_core.host.workers.limit import WorkerLimit
 from harness_core.plugins.health import Health
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import log_failure
@@ -113,7 +113,7 @@ class Sessions:
         listeners: Listeners,
         bus: EventBus,
         health: Health,
-        capacity: Capacity,
+        worker_limit: WorkerLimit,
         features: FeatureHooks,
     ) -> None:
         self.closed = False
@@ -126,7 +126,7 @@ class Sessions:
         self._listeners = listeners
         self._bus = bus
         self._health = health
-        self._capacity = capacity
+        self._worker_limit = worker_limit
         self._features = features
         self._closing = False
         in_each_process(self._reset)
@@ -324,7 +324,7 @@ class Sessions:
                 with self._changed:
                     exits.close()  # whoever is woken may start the next turn at once
                     del self._busy[session_id]
-                    self._capacity.release(held.resources, partial(self._close, session_id))
+                    self._worker_limit.release(held.resources, partial(self._close, session_id))
                     self._changed.notify_all()
 
 

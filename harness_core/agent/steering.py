@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from harness_core.errors import NotFound, Refused, Stopped, UsageError
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import core_hookimpl
 from harness_core.models.images import check_images

@@ -25,11 +25,11 @@ from harness_core.agent.tools.pipeline import ToolPipeline, ToolRouter
 from harness_core.agent.tools.tool import ApplicationTools, Tool, offered
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused
-from harness_core.host import outputs
+from harness_core.host import long_results
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext, SessionResources, UsageMeter
+from harness_core.host.call_context import CallContext, SessionResources, UsageMeter
 from harness_core.host.features import FeatureHooks
-from harness_core.host.files import why_unwritable
+from harness_core.host.guarded_files import why_unwritable
 from harness_core.host.plugin_host import PluginHost
 from harness_core.host.tracer import Tracer
 from harness_core.models.model import Model
@@ -251,7 +251,7 @@ class TurnBuilder:
             plugins.hooks,
             self._policy,
             rules,
-            free_to_read=lambda path: outputs.is_kept_output(path, roots, context) or library.holds(path),
+            free_to_read=lambda path: long_results.is_kept_output(path, roots, context) or library.holds(path),
             ask=partial(self._questions.reply, context, plugins.hooks) if context.can_ask else None,
             mode=self._features.mode_rules(context=context) or ModeRules(),
             why_unwritable=partial(why_unwritable, roots, context.folders),
@@ -262,7 +262,7 @@ class TurnBuilder:
             router,
             gate,
             context,
-            shorten=partial(outputs.shorten, roots=roots, context=context),
+            shorten=partial(long_results.shorten, roots=roots, context=context),
             legible=model.legible,
             without_hidden=partial(
                 visible_result,

@@ -21,9 +21,9 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
 from harness_core.cancel import CancelToken
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.features import ShellAccess, core_hookspec
-from harness_core.host.runtime import Runtime
+from harness_core.host.loaded_plugin import Runtime
 from harness_core.host.tracer import Tracer
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.attachments import Scope

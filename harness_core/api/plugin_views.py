@@ -180,7 +180,7 @@ def _as_loaded(
     try:
         values = host.registry.settings.values(plugin)
         registration = host.known_registration(plugin)
-        host.admission.check(plugin, registration)
+        host.compatibility.check(plugin, registration)
         if last_load and last_load.error and host.registry.registrations.get(plugin, values) is None:
             raise PluginError(last_load.error)
     except PluginError as error:

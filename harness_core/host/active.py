@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from harness_core.hidden_text import removal_notice, visible, visible_json
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
-from harness_core.host.runtime import LoadedPlugin
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.plugins.eligibility import Eligibility
 from harness_core.plugins.plugin import Contribution, Kind, Plugin
 from harness_core.worker.registration import CommandInfo, ProviderInfo, Registration, SectionInfo, ToolInfo

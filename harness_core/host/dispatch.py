@@ -7,7 +7,7 @@ from typing import Any
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import PluginError, Stopped
-from harness_core.host.runtime import Crash, LoadedPlugin
+from harness_core.host.loaded_plugin import Crash, LoadedPlugin
 from harness_core.run_events import PluginFailed
 from harness_core.worker.registration import HookInfo
 from hookspecs import AddContext, Ask, Deny, Prompt, Stop, ToolCall, ToolResult, UserMessage

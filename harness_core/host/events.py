@@ -11,10 +11,10 @@ import msgspec
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Interrupted, PluginError, StorageError
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.loaded_plugin import LoadedPlugin, Unavailable
 from harness_core.host.outbox import Queue, QueuedEvent
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.runtime import LoadedPlugin, Unavailable
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import load
 from harness_core.storage.files import locked, storing

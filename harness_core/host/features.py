@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import pluggy
 
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.network import Destination
 
 PROJECT = "harness_core"

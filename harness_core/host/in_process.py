@@ -12,15 +12,15 @@ import msgspec
 from blake3 import blake3
 
 from harness_core.errors import HarnessError, StorageError
-from harness_core.host.context import CallContext, SessionResources
-from harness_core.host.runtime import Crash, PluginCall, wrong_result
-from harness_core.host.services import Services
+from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.ctx_services import Services
+from harness_core.host.loaded_plugin import Crash, PluginCall, wrong_result
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.files import stamp
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.contract import ContractError
-from harness_core.worker.loaded import PluginCode
+from harness_core.worker.plugin_code import PluginCode
 from harness_core.worker.registration import Registration
 from hookspecs import Context, Host, ModelError, ToolError
 

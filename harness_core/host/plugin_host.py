@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.host.active import ActivePlugins
-from harness_core.host.admission import Admission
-from harness_core.host.capacity import Capacity
-from harness_core.host.context import CallContext, SessionResources
-from harness_core.host.facilities import HostAccess
+from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.compatibility import Compatibility
+from harness_core.host.ctx_services import Services
 from harness_core.host.features import FeatureHooks, core_hookimpl
+from harness_core.host.host_access import HostAccess
 from harness_core.host.in_process import InProcessRuntime, OwnRegistrations
+from harness_core.host.loaded_plugin import LoadedPlugin, Runtime, Unavailable, trace_of
 from harness_core.host.outbox import Outbox
-from harness_core.host.runtime import LoadedPlugin, Runtime, Unavailable, trace_of
-from harness_core.host.services import Services
+from harness_core.host.workers.limit import WorkerLimit
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
 from harness_core.plugins.plugin import Plugin
@@ -33,7 +33,7 @@ from harness_core.worker.registration import Registration
 from hookspecs.specs import EVENT_HOOKS
 
 if TYPE_CHECKING:
-    from harness_core.host.fork_server import ForkServerClient
+    from harness_core.host.workers.fork_server import ForkServerClient
 
 _TOOL_WORKERS = 16
 """Of the plugins without hooks, a turn is expected to call at most this many."""
@@ -49,9 +49,9 @@ class PluginHost:
         self.health = registry.health
         self.outbox = Outbox(registry.roots)
         self.application_events = ApplicationEvents(registry.roots.state)
-        self.admission = Admission(registry, self.application_events, self.known_registration)
+        self.compatibility = Compatibility(registry, self.application_events, self.known_registration)
         self.services = Services(registry.roots, self.health, features)
-        self.capacity = Capacity(lambda: settings.read().max_workers)
+        self.worker_limit = WorkerLimit(lambda: settings.read().max_workers)
         self._settings = settings
         self._features = features
         self._facilities = partial(HostAccess, registry.roots, secrets, features)
@@ -66,7 +66,7 @@ class PluginHost:
 
     @property
     def fork_server(self) -> ForkServerClient:
-        from harness_core.host.fork_server import ForkServerClient
+        from harness_core.host.workers.fork_server import ForkServerClient
 
         with self._lock:
             self._fork_server = self._fork_server or ForkServerClient()
@@ -78,7 +78,7 @@ class PluginHost:
 
     @core_hookimpl(wrapper=True, tryfirst=True)
     def run_turn(self) -> Generator[None, RunResult, RunResult]:
-        with self.registry.policies.for_turn(), self.capacity.for_turn():
+        with self.registry.policies.for_turn(), self.worker_limit.for_turn():
             return (yield)
 
     def hook_timeout(self) -> float:
@@ -106,7 +106,7 @@ class PluginHost:
             if hooked:
                 fork_server.warm()
             if is_turn:
-                self.capacity.reserve(context, min(len(with_code), hooked + _TOOL_WORKERS))
+                self.worker_limit.reserve(context, min(len(with_code), hooked + _TOOL_WORKERS))
 
         def notify(plugin_id: str, message: str) -> None:
             context.emit(PluginSkipped(message, plugin_id))
@@ -251,7 +251,7 @@ class PluginHost:
         plugin, registration = loaded.plugin, loaded.registration
         if registration.needs_admission:
             with self._noting_failure(plugin):
-                self.admission.check(plugin, registration, ((each.plugin, each.registration) for each in beside))
+                self.compatibility.check(plugin, registration, ((each.plugin, each.registration) for each in beside))
             if plugin.third_party:
                 self.registry.trust_file.note_guard(plugin, registration.guards(loaded.rewrites))
         return loaded
@@ -270,8 +270,8 @@ class PluginHost:
             return in_process, in_process.registration
         if chosen := self._features.plugin_runtime(plugin=plugin, settings=settings):
             return cast("tuple[Runtime, Registration]", chosen)
-        from harness_core.host.confinement import Confiner
-        from harness_core.host.workers import WorkerRuntime
+        from harness_core.host.workers.confinement import Confiner
+        from harness_core.host.workers.runtime import WorkerRuntime
 
         confiner = Confiner(self.registry, self._features)
         runtime = WorkerRuntime(

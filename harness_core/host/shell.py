@@ -10,10 +10,10 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
+from harness_core.host.command_output import PAUSE, LiveOutput
 from harness_core.host.features import FeatureHooks, ShellAccess, refusal_of
-from harness_core.host.live_output import PAUSE, LiveOutput
-from harness_core.host.outputs import folder_for
+from harness_core.host.long_results import folder_for
 from harness_core.network import Destination
 from harness_core.sandbox import places, protected
 from harness_core.sandbox.command import Command

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 
 from harness_core.errors import HarnessError, NotFound
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.runtime import LoadedPlugin
 from harness_core.models.accounts import BUILT_IN, AccountEntry, AccountSecrets
 from harness_core.models.models import Models, provider_named, split_name
 from harness_core.models.provider import Provider

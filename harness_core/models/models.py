@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from harness_core.errors import HarnessError, NotFound, UsageError
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
-from harness_core.host.runtime import LoadedPlugin
+from harness_core.host.call_context import CallContext
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.models.accounts import AccountEntry, AccountRegistry, AccountSecrets, secrets_in
 from harness_core.models.assignment import Assignments
 from harness_core.models.facts import Listings, ModelFacts, Prices

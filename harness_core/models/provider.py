@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.host.runtime import LoadedPlugin
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.models.accounts import BUILT_IN, AccountEntry, secrets_in
 from harness_core.storage.document import Document, Versioned
-from harness_core.worker.loaded import Kind
+from harness_core.worker.plugin_code import Kind
 from harness_core.worker.registration import ProviderInfo
 from hookspecs import Account, Chunk, Finish, ModelError, ModelInfo, ModelRequest
 from hookspecs.text import well_formed

@@ -13,7 +13,7 @@ from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import Mode, TurnRequest, as_attachment
 from harness_core.agent.tools.rules import Rule
 from harness_core.errors import Conflict, Refused, StorageError, UsageError
-from harness_core.host.files import GuardedFiles
+from harness_core.host.guarded_files import GuardedFiles
 from harness_core.ports.apps import TaskScope
 from harness_core.ports.attachments import Attachment, AttachmentRules
 from harness_core.ports.workspaces import Workspace

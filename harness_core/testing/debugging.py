@@ -9,11 +9,11 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.host.in_process import InProcessRuntime
+from harness_core.host.loaded_plugin import PluginCall, Runtime
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.runtime import PluginCall, Runtime
 from harness_core.plugins import tree
 from harness_core.plugins.lockfile import record_of
 from harness_core.plugins.plugin import Plugin

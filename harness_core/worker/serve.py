@@ -20,8 +20,8 @@ from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.confine import refusals
 from harness_core.worker.confine.entering import enter
 from harness_core.worker.contract import ContractError, carrier_of, resolve
-from harness_core.worker.loaded import PluginCode
 from harness_core.worker.mirror import Mirror
+from harness_core.worker.plugin_code import PluginCode
 from harness_core.worker.wire import Load
 from hookspecs import Context, Message, ModelError, ToolError
 from hookspecs.context import Facts

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from harness_core.worker.confine.bounds import Bounds
-from harness_core.worker.loaded import Kind
+from harness_core.worker.plugin_code import Kind
 from hookspecs.context import Facts
 from hookspecs.models import ModelErrorKind
 

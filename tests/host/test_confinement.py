@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness_core.errors import Refused
-from harness_core.host.confinement import Confiner
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.workers.confinement import Confiner
 from harness_core.plugins.plugin import Permissions
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.secrets import SecretStore

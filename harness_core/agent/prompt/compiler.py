@@ -10,8 +10,8 @@ from harness_core.agent.prompt.sections import SYSTEM, Launch, Section, fit
 from harness_core.errors import HarnessError
 from harness_core.hidden_text import removal_notice, visible
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
-from harness_core.host.runtime import LoadedPlugin
+from harness_core.host.call_context import CallContext
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.run_events import ContextNotice
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness_core.agent.prompt.reading import read_within, stays_in
 from harness_core.errors import StorageError
 from harness_core.hidden_text import removal_notice, visible
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.storage.frontmatter import read_text
 from harness_core.storage.roots import Roots

@@ -14,7 +14,7 @@ from harness_core.agent.prompt.reading import read_within, stays_in
 from harness_core.errors import StorageError
 from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.plugins.folders import CLAUDE, PLACES, boundary_of
 from harness_core.plugins.plugin import Contribution, Kind, Plugin, inert_keys
 from harness_core.storage import frontmatter

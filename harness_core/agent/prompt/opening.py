@@ -3,7 +3,7 @@
 import os
 import time
 
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from hookspecs import Caller
 
 _HOW_TO_WORK = """\

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from harness_core.errors import StorageError
-from harness_core.host.files import GuardedFiles
+from harness_core.host.guarded_files import GuardedFiles
 from harness_core.storage.frontmatter import read_text
 from harness_core.storage.roots import Roots, inside
 from hookspecs import ToolError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from harness_core.errors import UsageError
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.plugins.plugin import Plugin, TemplateDialect
 from harness_core.storage.roots import Roots
 from harness_core.storage.text import as_text

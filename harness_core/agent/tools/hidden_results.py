@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from harness_core.agent.tools.tool import Tool
 from harness_core.hidden_text import removal_notice, visible
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.run_events import ContextNotice
 from hookspecs import ToolCall
 

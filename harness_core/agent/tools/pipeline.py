@@ -14,7 +14,7 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.cancel import CancelToken
 from harness_core.errors import Interrupted, NotFound
 from harness_core.hidden_text import visible
-from harness_core.host.context import RUNNING_CALL, CallContext, RunningCall
+from harness_core.host.call_context import RUNNING_CALL, CallContext, RunningCall
 from harness_core.run_events import Denied, ToolFinished, ToolStarted
 from hookspecs import Deny, ToolCall, ToolError, ToolMessage, ToolResult, ToolSchema
 from hookspecs.frozen import Frozen

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from harness_core.agent.tools.rules import Rule, exactly, host_matches, matches
-from harness_core.host.files import resolve
+from harness_core.host.guarded_files import resolve
 from harness_core.network import Destination, is_private_name, plain_host
 from harness_core.storage.roots import inside
 from harness_core.worker.registration import ToolInfo

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
 from harness_core.errors import Refused, UsageError
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.runtime import LoadedPlugin
 from harness_core.models.access import ProviderAccess, reaching
 from harness_core.models.accounts import (
     BUILT_IN,

@@ -344,7 +344,7 @@ class PluginsMethods:
 
         if not (folder := given_path(path)).is_dir():
             raise NotFound(f"There is no folder {path}.")
-        return check(folder, self._own_ids(), self._host.admission.added_hooks())
+        return check(folder, self._own_ids(), self._host.compatibility.added_hooks())
 
     def _switch(self, id: str, scope: Scope, on: bool | None, cwd: Path) -> PluginView | None:
         """The plugin as it now stands in that scope; None for a guard that is gone and is being let go."""

@@ -14,8 +14,8 @@ from harness_core.agent.steering import steer
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
 from harness_core.errors import UsageError
+from harness_core.host.command_output import without_controls
 from harness_core.host.features import FeatureHooks
-from harness_core.host.live_output import without_controls
 from harness_core.redaction import Redactor
 from harness_core.sandbox import process
 from harness_core.storage.names import now

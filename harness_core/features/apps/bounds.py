@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from harness_core.host.confinement import closed_by_rules, granted_paths
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
+from harness_core.host.workers.confinement import closed_by_rules, granted_paths
 from harness_core.network import HostPattern
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.refusals import Refusals

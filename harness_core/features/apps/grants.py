@@ -9,7 +9,7 @@ from blake3 import blake3
 
 from harness_core.errors import NotFound
 from harness_core.features.apps.connections import PLUGIN_PREFIX, normalised
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.plugins.plugin import Contribution, McpServer, Plugin
 from hookspecs import Question, Session
 from hookspecs.frozen import Frozen

@@ -14,7 +14,7 @@ from harness_core.api.container import Container
 from harness_core.errors import Refused
 from harness_core.features.apps import CALL_TOOL, CONNECTIONS_FILE, LIST_TOOLS
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import Plugin

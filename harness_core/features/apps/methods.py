@@ -19,7 +19,7 @@ from harness_core.features.apps.hooks import AppsHooks
 from harness_core.features.apps.starting import Launcher
 from harness_core.features.apps.trace import Traced, Traces
 from harness_core.features.apps.views import AppToolView, AppView
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.plugins.grants import NOTHING, absolute_permissions, check_grantable
 from harness_core.plugins.plugin import OAuth, Permissions
 from harness_core.plugins.refusals import Refusals

@@ -16,10 +16,10 @@ from harness_core.features.apps.connections import normalised
 from harness_core.features.apps.grants import Grant, Requester, find
 from harness_core.features.apps.router import AppRouter, grants_of
 from harness_core.features.secrets.broker import StoredSecrets
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.runtime import LoadedPlugin
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.policy import ToolPolicy
 from harness_core.storage.names import new_id

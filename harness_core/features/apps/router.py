@@ -22,8 +22,8 @@ from harness_core.features.apps.connections import TASKS
 from harness_core.features.apps.grants import AppTool, Grant, Requester, find, plugin_grants
 from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
-from harness_core.host.runtime import PluginCall
+from harness_core.host.call_context import CallContext
+from harness_core.host.loaded_plugin import PluginCall
 from harness_core.plugins.plugin import McpServer
 from harness_core.ports.apps import TaskMcpProvider, TaskScope
 from harness_core.run_events import ContextNotice, PluginSkipped

@@ -17,10 +17,10 @@ from harness_core.features.apps.bounds import bounds_of
 from harness_core.features.apps.connections import Connections
 from harness_core.features.apps.grants import Grant
 from harness_core.features.secrets.broker import PREFIX, StoredSecrets
-from harness_core.host.confinement import Confiner, closed_by_rules
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks
-from harness_core.host.host_list import HostList
+from harness_core.host.workers.confinement import Confiner, closed_by_rules
+from harness_core.host.workers.host_list import HostList
 from harness_core.network import Destination, HostPattern, plain_host
 from harness_core.plugins import scripts
 from harness_core.plugins.plugin import McpServer, Plugin

@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import Stopped, StorageError
-from harness_core.host.files import GuardedFiles
+from harness_core.host.guarded_files import GuardedFiles
 from harness_core.ports.attachments import Attachment, AttachmentRules
 from harness_core.ports.observers import UNKNOWN_TYPE, type_by_name
 from harness_core.run_events import AttachmentFailed, AttachmentSaved

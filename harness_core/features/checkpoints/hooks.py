@@ -7,7 +7,7 @@ from harness_core.agent.request import TurnRequest
 from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
 from harness_core.features.checkpoints.calls import has_writing_hook, reach
-from harness_core.host.context import RUNNING_CALL, CallContext
+from harness_core.host.call_context import RUNNING_CALL, CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.run_events import (
     ChildEvent,

@@ -26,7 +26,7 @@ from harness_core.features.checkpoints.store import (
     read_entry,
 )
 from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
-from harness_core.host.files import resolve
+from harness_core.host.guarded_files import resolve
 from harness_core.run_events import CheckpointFailed
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import storing

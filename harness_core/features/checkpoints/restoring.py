@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from harness_core.errors import StorageError
 from harness_core.features.checkpoints.store import FileCheckpoint, PathChange, PathState, read_entry
-from harness_core.host.files import parent_of
+from harness_core.host.guarded_files import parent_of
 
 _TEMPORARY = ".harness-rewind.tmp"
 """One name, so that finishing a rewind that was killed leaves none behind."""

@@ -12,7 +12,7 @@ from typing import Literal
 
 from blake3 import blake3
 
-from harness_core.host.files import parent_of
+from harness_core.host.guarded_files import parent_of
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.files import remove_tree, storing, write_atomic
 from harness_core.storage.journal import Journal

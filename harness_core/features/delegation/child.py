@@ -9,7 +9,7 @@ from harness_core.agent.loop import TurnRunner
 from harness_core.agent.turn import Turn, TurnBuilder
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, Stopped, UsageError
-from harness_core.host.watch import limited
+from harness_core.host.workers.deadline import limited
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.run_events import (

@@ -8,9 +8,9 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
+from harness_core.host.ctx_services import Long, Short
 from harness_core.host.features import core_hookimpl
-from harness_core.host.services import Long, Short
 from harness_core.plugins.plugin import Plugin
 from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
 

@@ -22,7 +22,7 @@ from harness_core.features.memory.tools import MemoryTools
 from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.search import PageSearch
 from harness_core.features.wiki.store import PageStore
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.plugin_host import PluginHost
 from harness_core.models.models import Models
 from harness_core.plugins.health import Health

@@ -10,7 +10,7 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
 from harness_core.features.modes.state import Modes
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.run_events import ModeChanged, RunResult
 from hookspecs import Ask, Context, Deny, RegisterSection, RegisterTool, ToolCall, hookimpl

@@ -10,9 +10,9 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
 from harness_core.features.modes import deletions, history
 from harness_core.features.modes.scripts import has_unknown_program
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks, ShellAccess
-from harness_core.host.files import resolve
+from harness_core.host.guarded_files import resolve
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.sandbox.probe import Proof, proven
 from harness_core.sandbox.protected import is_writable

@@ -10,7 +10,7 @@ from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles
 from harness_core.agent.prompt.sections import fit
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import ContextNotice
 from harness_core.storage.roots import Roots

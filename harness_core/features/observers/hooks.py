@@ -12,9 +12,9 @@ import msgspec
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
-from harness_core.host.files import resolve
+from harness_core.host.guarded_files import resolve
 from harness_core.ports.directory import Names
 from harness_core.ports.observers import ArtifactInspector, Background, BackgroundSink, Notifier, Telemetry, log_failure
 from harness_core.run_events import (

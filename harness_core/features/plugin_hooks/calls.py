@@ -9,8 +9,8 @@ from typing import Any
 
 from harness_core.errors import NotFound, PluginError, Refused, UsageError
 from harness_core.host.active import ActivePlugins
-from harness_core.host.runtime import Crash, LoadedPlugin
-from harness_core.host.watch import seconds_left
+from harness_core.host.loaded_plugin import Crash, LoadedPlugin
+from harness_core.host.workers.deadline import seconds_left
 from harness_core.plugins.plugin import Plugin
 from harness_core.run_events import PluginFailed
 from harness_core.storage.text import MAX_DEPTH, is_too_deep

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from harness_core.agent.turn import RunningTurns
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.plugin import Plugin

@@ -8,7 +8,7 @@ from harness_core.agent.questions import Questions
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.agent.turn import RunningTurns, Turn
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.network import Destination, HostPattern
 from harness_core.storage.roots import Roots

@@ -14,7 +14,7 @@ from harness_core.agent.tools.subjects import Address, PathSubject
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, UsageError
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import ShellAccess
 from harness_core.network import Destination, HostPattern

@@ -4,7 +4,7 @@ from functools import partial
 
 from harness_core.agent.tools.tool import Tool
 from harness_core.features.secrets.broker import Lease, StoredSecrets
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.ports.apps import SecretProvider
 from harness_core.redaction import Redactor

@@ -15,9 +15,9 @@ from harness_core.api.container import Container
 from harness_core.errors import NotFound, Refused
 from harness_core.features.modes.state import Modes
 from harness_core.features.session_control.state import state_of
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
+from harness_core.host.ctx_services import Long, Short
 from harness_core.host.features import FeatureHooks
-from harness_core.host.services import Long, Short
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.conversations import ConversationStore

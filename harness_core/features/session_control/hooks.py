@@ -11,7 +11,7 @@ from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
 from harness_core.errors import HarnessError
 from harness_core.features.session_control.state import state_of
-from harness_core.host.context import SessionResources
+from harness_core.host.call_context import SessionResources
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import CompactionFailed, Listener, PluginSkipped, RunEvent
 from hookspecs import ModelError, Request

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from harness_core.agent.turn import Turn
-from harness_core.host.context import SessionResources
+from harness_core.host.call_context import SessionResources
 
 if TYPE_CHECKING:
     from harness_core.features.session_control.subscriber import Subscriber

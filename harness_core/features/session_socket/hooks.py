@@ -6,7 +6,7 @@ from functools import partial
 
 from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 
 

@@ -11,7 +11,7 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import NotFound
 from harness_core.host.active import ActivePlugins
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.plugins.folders import CLAUDE, PROJECT, boundary_of
 from harness_core.plugins.plugin import Kind, Plugin

@@ -1,7 +1,7 @@
 import sys
 
 from harness_core.agent.request import TurnRequest
-from harness_core.host.context import SessionResources
+from harness_core.host.call_context import SessionResources
 from harness_core.host.features import core_hookimpl
 from harness_core.host.tracer import Tracer
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness_core.agent.request import TurnRequest, working_folder
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import HarnessError, Refused
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.ports.observers import BackgroundSink, log_failure
 from harness_core.ports.workspaces import WorkspaceProvider

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from harness_core.host.live_output import without_controls
+from harness_core.host.command_output import without_controls
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.painter import Hanging, text
 

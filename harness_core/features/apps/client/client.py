@@ -28,7 +28,7 @@ from harness_core.features.apps.client.connection import Ended, McpConnection, U
 from harness_core.features.apps.client.oauth import Login
 from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
 from harness_core.features.apps.starting import Launcher, ServerStart
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.plugins.in_process import DISTRIBUTION
 from harness_core.ports.apps import TokenInjector
 from harness_core.ports.descriptors import ProductName

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.storage.files import write_atomic
 from harness_core.storage.names import file_name, new_id
 from harness_core.storage.roots import Roots

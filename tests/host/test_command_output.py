@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness_core.host.context import RUNNING_CALL, RunningCall
-from harness_core.host.live_output import MAX_EVENT, LiveOutput, without_controls
+from harness_core.host.call_context import RUNNING_CALL, RunningCall
+from harness_core.host.command_output import MAX_EVENT, LiveOutput, without_controls
 from harness_core.redaction import Redactor
 from harness_core.testing.script import call
 

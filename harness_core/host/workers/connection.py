@@ -16,8 +16,8 @@ from contextlib import suppress
 import msgspec
 
 from harness_core.errors import HarnessError, PluginError
-from harness_core.host.fork_server import ForkServerClient
-from harness_core.host.runtime import Unavailable
+from harness_core.host.loaded_plugin import Unavailable
+from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.worker import wire
 from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS
 from harness_core.worker.debugging import STACK_SIGNAL

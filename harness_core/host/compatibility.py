@@ -13,7 +13,7 @@ _IRREPLACEABLE = ("ask_user", "mcp_call_tool")
 """The result of the first counts as the person's word, and the second only passes calls on to connected apps."""
 
 
-class Admission:
+class Compatibility:
     """`registered` gives what a plugin registers, as far as that is known without running a stranger's code."""
 
     def __init__(

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from harness_core.errors import HarnessError, Interrupted, PluginError
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.worker.contract import hook_types
-from harness_core.worker.loaded import Kind
+from harness_core.worker.plugin_code import Kind
 from harness_core.worker.registration import HookInfo, Registration
 from hookspecs import ModelError, ToolError
 from hookspecs.frozen import Frozen

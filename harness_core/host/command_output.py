@@ -4,7 +4,7 @@ import codecs
 import re
 import time
 
-from harness_core.host.context import RUNNING_CALL
+from harness_core.host.call_context import RUNNING_CALL
 from harness_core.redaction import Redactor
 from harness_core.run_events import ToolOutput, ToolProgress
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.plugin import Permissions

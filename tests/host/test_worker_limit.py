@@ -12,7 +12,7 @@ import pytest
 
 from harness_core import CancelToken
 from harness_core.errors import Interrupted
-from harness_core.host import capacity
+from harness_core.host.workers import limit
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, call
 from support import eventually, is_alive
@@ -77,7 +77,7 @@ class Crowd:
         return [line.split() for line in (self.home.state / "plugin-data/counter/log").read_text().splitlines()]
 
     def wait_for_line(self, length):
-        eventually(lambda: len(self.home.part(capacity.Capacity)._line) == length)
+        eventually(lambda: len(self.home.part(limit.WorkerLimit)._line) == length)
 
 
 def obeying(body):
@@ -129,7 +129,7 @@ def test_turns_wait_in_order_and_a_waiting_one_can_be_interrupted(crowd):
 
 def test_few_descriptors_make_turns_wait(crowd, monkeypatch):
     crowd.home.settings("")
-    monkeypatch.setattr(capacity, "resource", SimpleNamespace(**vars(resource) | {"getrlimit": lambda _: (45, 45)}))
+    monkeypatch.setattr(limit, "resource", SimpleNamespace(**vars(resource) | {"getrlimit": lambda _: (45, 45)}))
     runs = [crowd.start(id, "hold") for id in "abc"]
     eventually(lambda: len(crowd.held) == 2)
     crowd.wait_for_line(1)
@@ -138,13 +138,13 @@ def test_few_descriptors_make_turns_wait(crowd, monkeypatch):
 
 
 def test_a_turn_started_inside_another_does_not_wait_for_it(crowd, monkeypatch):
-    monkeypatch.setattr(capacity, "STALL_SECONDS", 600)
+    monkeypatch.setattr(limit, "STALL_SECONDS", 600)
     assert crowd.start("outer", "count nest count").result(30).answer == "1 1 2"
 
 
 def test_a_turn_that_waits_for_a_person_lets_others_pass_and_keeps_its_worker(crowd, monkeypatch):
-    monkeypatch.setattr(capacity, "PERSON_SECONDS", 0.1)
-    monkeypatch.setattr(capacity, "STALL_SECONDS", 600)
+    monkeypatch.setattr(limit, "PERSON_SECONDS", 0.1)
+    monkeypatch.setattr(limit, "STALL_SECONDS", 600)
     asking = crowd.start("asks", "count consult count", interactive=True)
     [question] = eventually(crowd.home.harness.questions.list)
     assert crowd.start("other", "count").result(30).answer == "1"
@@ -153,7 +153,7 @@ def test_a_turn_that_waits_for_a_person_lets_others_pass_and_keeps_its_worker(cr
 
 
 def test_a_turn_that_waits_for_one_in_line_is_not_stuck(crowd, monkeypatch):
-    monkeypatch.setattr(capacity, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(limit, "STALL_SECONDS", 0.2)
     stuck = crowd.start("stuck", "hold")
     eventually(lambda: crowd.held)
     assert crowd.start("awaited", "count").result(30).answer == "1"

@@ -10,13 +10,13 @@ import msgspec
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import PluginError
-from harness_core.host.confinement import Confiner
-from harness_core.host.connection import SessionConnection, SideChannel, WorkerConnection
-from harness_core.host.context import CallContext
-from harness_core.host.fork_server import ForkServerClient
-from harness_core.host.runtime import Crash, PluginCall, TimedOut, Unavailable, wrong_result
-from harness_core.host.services import Services
-from harness_core.host.watch import Watch, serving
+from harness_core.host.call_context import CallContext
+from harness_core.host.ctx_services import Services
+from harness_core.host.loaded_plugin import Crash, PluginCall, TimedOut, Unavailable, wrong_result
+from harness_core.host.workers.confinement import Confiner
+from harness_core.host.workers.connection import SessionConnection, SideChannel, WorkerConnection
+from harness_core.host.workers.deadline import Watch, serving
+from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry

@@ -7,10 +7,10 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from harness_core.host import outputs
-from harness_core.host.context import CallContext
+from harness_core.host import long_results
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks, refusal_of
-from harness_core.host.files import GuardedFiles, resolve
+from harness_core.host.guarded_files import GuardedFiles, resolve
 from harness_core.network import Destination
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.secrets import SecretStore
@@ -74,10 +74,10 @@ class HostAccess:
         return download(url, headers, context.cancel, limit, seconds, reach, denials, by_rules, context.clock.now)
 
     def shorten(self, text: str, limit: int) -> str:
-        return outputs.shorten(self.redact(text), limit, self._roots, self._context)
+        return long_results.shorten(self.redact(text), limit, self._roots, self._context)
 
     def is_kept_output(self, path: str) -> bool:
-        return outputs.is_kept_output(resolve(path, self._cwd), self._roots, self._context)
+        return long_results.is_kept_output(resolve(path, self._cwd), self._roots, self._context)
 
     def on_interrupt(self, callback: Callable[[], object]) -> AbstractContextManager[None]:
         return self._context.cancel.on_cancel(callback)

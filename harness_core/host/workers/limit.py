@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from harness_core.host.context import CallContext, SessionResources
+from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.storage.forks import in_each_process
 
 PERSON_SECONDS = 5
@@ -43,7 +43,7 @@ class _Share:
         return max(self.reserved, len(self.resources.workers))
 
 
-class Capacity:
+class WorkerLimit:
     """`most` gives the number of workers that all sessions together may have."""
 
     def __init__(self, most: Callable[[], int]) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from harness_core.errors import HarnessError, Refused
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Plugin

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.errors import PluginError
-from harness_core.host import launchers
-from harness_core.host.context import CallContext
+from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks
-from harness_core.host.host_list import HostList
+from harness_core.host.workers import console_scripts
+from harness_core.host.workers.host_list import HostList
 from harness_core.plugins.plugin import Description, Permissions, Plugin
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
@@ -89,7 +89,7 @@ class Confiner:
         python = None
         if allowed.exec and sealed.dependencies:
             with storing(folder := Path(bounds.tmp, ".launchers")):
-                programs, python = map(str, launchers.write(folder, import_paths))
+                programs, python = map(str, console_scripts.write(folder, import_paths))
             environment["PATH"] = f"{programs}{os.pathsep}{environment['PATH']}"
         return Confinement(sealed.description, import_paths, str(data_dir), bounds, environment, python)
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from harness_core.errors import HarnessError
-from harness_core.host.context import CallContext
-from harness_core.host.runtime import TimedOut
+from harness_core.host.call_context import CallContext
+from harness_core.host.loaded_plugin import TimedOut
 
 
 class Watch:
