@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from harness_core.agent.prompt.compiler import Compiler, SectionSource
 from harness_core.agent.prompt.library import Library
@@ -17,18 +16,13 @@ from harness_core.errors import PluginError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.features import FeatureHooks
-from harness_core.host.loaded_plugin import LoadedPlugin, PluginCall
+from harness_core.host.loaded_plugin import LoadedPlugin, NotRunning
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.descriptors import ProductName
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, Prompt, Session, ToolSchema
-
-
-class _NotRunning:
-    def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
-        raise PluginError("is not run for a listing")
 
 
 class Preview:
@@ -114,7 +108,7 @@ class Previews:
         host = self._host
         for plugin in plugins:
             if plugin.third_party:
-                yield LoadedPlugin(plugin, host.known_registration(plugin), _NotRunning(), context, host.health, 0)
+                yield LoadedPlugin(plugin, host.known_registration(plugin), NotRunning(), context, host.health, 0)
             else:
                 with suppress(PluginError):
                     yield host.activate(plugin, context)

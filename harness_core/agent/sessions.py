@@ -22,8 +22,7 @@ from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import SessionResources
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks, core_hookimpl
-from harness_core.host.workers.limit import WorkerLimit
-from harness_core.plugins.health import Health
+from harness_core.host.plugin_host import PluginHost
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import log_failure
 from harness_core.redaction import Redactor
@@ -112,8 +111,7 @@ class Sessions:
         running: RunningTurns,
         listeners: Listeners,
         bus: EventBus,
-        health: Health,
-        worker_limit: WorkerLimit,
+        host: PluginHost,
         features: FeatureHooks,
     ) -> None:
         self.closed = False
@@ -125,8 +123,7 @@ class Sessions:
         self._running = running
         self._listeners = listeners
         self._bus = bus
-        self._health = health
-        self._worker_limit = worker_limit
+        self._host = host
         self._features = features
         self._closing = False
         in_each_process(self._reset)
@@ -153,7 +150,7 @@ class Sessions:
                 is_waiting = result.status == "waiting"
                 return result
         finally:
-            self._health.flush()
+            self._host.health.flush()
             with self._changed:
                 surplus = [id for id in self._open if id not in self._busy][:-MAX_IDLE]
             if is_waiting:  # perhaps for days, so it keeps no worker
@@ -324,7 +321,7 @@ class Sessions:
                 with self._changed:
                     exits.close()  # whoever is woken may start the next turn at once
                     del self._busy[session_id]
-                    self._worker_limit.release(held.resources, partial(self._close, session_id))
+                    self._host.session_idle(held.resources, partial(self._close, session_id))
                     self._changed.notify_all()
 
 

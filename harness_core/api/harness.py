@@ -17,7 +17,6 @@ from harness_core.api.container import Container
 from harness_core.host.events import EventBus
 from harness_core.host.features import PROJECT, FeatureHooks
 from harness_core.host.plugin_host import PluginHost
-from harness_core.host.workers.limit import WorkerLimit
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.health import Health
 from harness_core.plugins.in_process import application_plugins, own_plugins
@@ -181,7 +180,6 @@ class Harness:
             PluginRegistry: registry,
             PluginHost: host,
             Health: host.health,
-            WorkerLimit: host.worker_limit,
             EventBus: EventBus(host, application),
             Approvals: Approvals(roots.state, policies),
         }

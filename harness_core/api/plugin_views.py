@@ -5,7 +5,8 @@ from typing import Any, Literal, cast
 
 from harness_core.errors import PluginError
 from harness_core.host.active import contributions_of
-from harness_core.host.outbox import Backlog
+from harness_core.host.compatibility import misspelt_tools
+from harness_core.host.outbox import Backlog, Outbox
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.diffs import FileChange
 from harness_core.plugins.eligibility import BlockedReason, Eligibility
@@ -14,7 +15,7 @@ from harness_core.plugins.plugin import Description, Finding, Kind, Permissions,
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
-from harness_core.worker.registration import Registration, misspelt_tools
+from harness_core.worker.registration import Registration
 from hookspecs.frozen import Frozen
 from hookspecs.specs import EVENT_HOOKS
 
@@ -116,7 +117,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
     problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
     if plugin.origin == "workspace" and _event_hooks(host, registration):
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
-    if (events := host.outbox.queue(plugin.key).backlog()).parked:
+    if (events := Outbox(host.registry.roots).queue(plugin.key).backlog()).parked:
         problems.append(f"Parked events: {events.parked}. Run: harness plugins retry {id}")
     return PluginView(
         id=id,

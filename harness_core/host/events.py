@@ -1,29 +1,26 @@
 """Events, for the plugins that are trusted and attached everywhere: at least once, and in order for each."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from harness_core.cancel import CancelToken
-from harness_core.errors import HarnessError, Interrupted, PluginError, StorageError
-from harness_core.host.call_context import CallContext, SessionResources
-from harness_core.host.loaded_plugin import LoadedPlugin, Unavailable
-from harness_core.host.outbox import Queue, QueuedEvent
+from harness_core.errors import HarnessError
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.plugin import Plugin
-from harness_core.storage.document import load
-from harness_core.storage.files import locked, storing
 from harness_core.storage.forks import in_each_process
-from harness_core.worker.contract import hook_types
 from harness_core.worker.registration import Registration
 from hookspecs import Caller, Event
 
-Audience = dict[str, Registration | None]
+if TYPE_CHECKING:
+    from harness_core.host.event_delivery import EventDeliverer
+    from harness_core.host.outbox import Outbox
+
+type Audience = dict[str, Registration | None]
 """What each plugin registered. One for which that is not known yet may be listening for anything."""
 
 
@@ -31,7 +28,6 @@ class EventBus:
     """Stores the event of each write for the plugins that listen, and wakes a deliverer for each of them."""
 
     def __init__(self, host: PluginHost, application: Iterable[Plugin] = ()) -> None:
-        self.outbox = host.outbox
         self._host = host
         self._application = list(application)
         self._found: dict[str, Plugin] = {}
@@ -43,26 +39,30 @@ class EventBus:
         self._lock = threading.Lock()
         self._finding = threading.Lock()
 
+    @cached_property
+    def _outbox(self) -> Outbox:
+        from harness_core.host.outbox import Outbox
+
+        return Outbox(self._host.registry.roots)
+
     @contextmanager
     def announcing(self, *events: Event, commit_marker: Path, mark: str = "") -> Iterator[None]:
         """Wrap a write that the events tell of. It counts as done once the file `commit_marker` holds `mark`.
 
         No hook is waited for, so the writer may hold locks, and a hook may write.
         """
-        self.outbox.recover()
-        audience = self._audience()
-        allowed = set(audience)
-        for caller, named in self._locked.copy():
-            if any(event.caller == caller for event in events):
-                audience |= {key: self._host.registry.registrations.get(plugin, None) for key, plugin in named.items()}
-                allowed = {*named, *(plugin.key for plugin in self._application if plugin.key in audience)}
-        deliveries = [(_queued(event), keys) for event in events if (keys := _listeners(audience, event))]
+        audience, to_wake = self._audience_of(events)
+        heard = [(event, keys) for event in events if (keys := _listeners(audience, event))]
+        if not (heard or os.path.exists(self._host.registry.roots.state / "outbox")):
+            yield  # no plugin has ever listened
+            return
+        self._outbox.recover()
         try:
-            with self.outbox.recording(deliveries, commit_marker, mark) if deliveries else nullcontext():
+            with self._outbox.recording(heard, commit_marker, mark) if heard else nullcontext():
                 yield
         finally:
             with suppress(HarnessError):
-                self._wake(allowed.intersection(self.outbox.plugins()) if allowed else ())
+                self._wake(to_wake.intersection(self._outbox.plugins()))
 
     @contextmanager
     def locked_to(self, plugins: Iterable[Plugin], caller: Caller) -> Iterator[None]:
@@ -82,32 +82,23 @@ class EventBus:
 
     def retry(self, key: str) -> None:
         """Deliver a plugin's parked and waiting events, for one hook limit at most."""
-        self.outbox.recover()
-        self.outbox.queue(key).unpark()
+        self._outbox.recover()
+        self._outbox.queue(key).unpark()
         self._wake([key])
         self._finish([key])
 
     def forget(self, key: str) -> None:
-        import shutil
-
-        self.outbox.recover()
+        self._outbox.recover()
         self._finish([key], patient=False)
-        shutil.rmtree(self.outbox.queue(key).folder, ignore_errors=True)
+        self._outbox.queue(key).delete()
 
     def wait(self, only: Iterable[str] | None = None) -> bool:
         """Wait for the deliveries that are under way, for one hook limit at most. True if they are done.
 
         A hook that calls this does not wait for itself.
         """
-        keys = None if only is None else set(only)
-        deadline = None
-        while busy := [
-            each
-            for key, each in self._running()
-            if (keys is None or key in keys)
-            and not each.idle.is_set()
-            and each.thread is not threading.current_thread()
-        ]:
+        keys, deadline = None if only is None else set(only), None
+        while busy := [each for key, each in self._running() if (keys is None or key in keys) and each.can_be_awaited]:
             deadline = deadline or time.monotonic() + self._host.hook_timeout()
             if not busy[0].idle.wait(deadline - time.monotonic()):
                 return False
@@ -118,9 +109,9 @@ class EventBus:
 
         Deliveries that are under way come first, so that a plugin hears of a deletion, and logs nothing afterwards.
         """
-        self.outbox.recover()
+        self._outbox.recover()
         self.wait()
-        self.outbox.erase(is_about, rewrite)
+        self._outbox.erase(is_about, rewrite)
         self._host.registry.drop_texts()
 
     def close(self) -> None:
@@ -146,6 +137,16 @@ class EventBus:
         with self._lock:
             return list(self._deliverers.items())
 
+    def _audience_of(self, events: Iterable[Event]) -> tuple[Audience, set[str]]:
+        """Whom these are stored for, and the keys of those that may be woken."""
+        audience = self._audience()
+        to_wake = set(audience)
+        for caller, named in self._locked.copy():
+            if any(event.caller == caller for event in events):
+                audience |= {key: self._host.registry.registrations.get(plugin, None) for key, plugin in named.items()}
+                to_wake = {*named, *(plugin.key for plugin in self._application if plugin.key in audience)}
+        return audience, to_wake
+
     def _audience(self) -> Audience:
         """By what was trusted, with no look at an installed plugin's files: a `changed` one has its events held."""
         host = self._host
@@ -164,7 +165,9 @@ class EventBus:
 
     def _wake(self, keys: Iterable[str]) -> None:
         for key in keys:
-            if (queue := self.outbox.queue(key)).has_waiting():
+            if (queue := self._outbox.queue(key)).has_waiting():
+                from harness_core.host.event_delivery import EventDeliverer
+
                 with self._lock:
                     if key not in self._deliverers:
                         self._deliverers[key] = EventDeliverer(self._host, queue, partial(self._find, key))
@@ -187,115 +190,6 @@ class EventBus:
             return self._found.get(key)
 
 
-def _hook(event: Event) -> str:
-    return event.name.replace(".", "_")
-
-
-def _queued(event: Event) -> QueuedEvent:
-    return QueuedEvent(hook=_hook(event), event=msgspec.to_builtins(event))
-
-
 def _listeners(audience: Audience, event: Event) -> list[str]:
-    hook = _hook(event)
+    hook = event.name.replace(".", "_")
     return [key for key, known in audience.items() if known is None or any(info.hook == hook for info in known.hooks)]
-
-
-class EventDeliverer:
-    """The thread that works through one plugin's queue. `find` gives the plugin as its files are now, if any."""
-
-    def __init__(self, host: PluginHost, queue: Queue, find: Callable[[], Plugin | None]) -> None:
-        self._host = host
-        self._queue = queue
-        self._find = find
-        self._resources = SessionResources()
-        self._cancel = CancelToken()
-        self._lock = threading.Lock()
-        self._woken = False
-        self.idle = threading.Event()
-        self.idle.set()
-        self.handled = 0
-        self.thread: threading.Thread | None = None
-
-    def wake(self) -> None:
-        with self._lock:
-            self._woken = True
-            if self.idle.is_set():
-                self.idle.clear()
-                self.thread = threading.Thread(target=self._run, name="events", daemon=True)
-                self.thread.start()
-
-    def stop(self, *, blame: bool) -> None:
-        """End the delivery that is under way. With `blame` it has timed out; otherwise it waits for another process."""
-        self._cancel.cancel(PluginError("timed out and was killed") if blame else None)
-
-    def close(self) -> None:
-        self.idle.wait(1)  # an application's own hook cannot be cut short
-        self._resources.close()
-
-    def _run(self) -> None:
-        try:
-            while self._is_due():
-                with suppress(HarnessError):  # what is not delivered stays in the queue
-                    self._drain()
-                self._host.registry.health.flush()
-        except BaseException:
-            self.idle.set()
-            raise
-
-    def _is_due(self) -> bool:
-        with self._lock:
-            woken, self._woken = self._woken, False
-            if not woken:
-                self.idle.set()
-            return woken
-
-    def _drain(self) -> None:
-        """One process at a time delivers to a plugin. While another does, this one waits for the queue to empty."""
-        while self._queue.has_waiting() and self._runnable():
-            try:
-                with locked(self._queue.folder, wait=False):
-                    if not all(map(self._deliver, self._queue.waiting())):
-                        return
-            except BlockingIOError:
-                self._cancel.sleep(0.05)
-
-    def _runnable(self) -> Plugin | None:
-        plugin = self._find()
-        locked_in = [plugin.key] if plugin and plugin.vouched and plugin.origin != "loose" else []
-        eligibility = self._host.registry.eligibility(Caller(), chosen=locked_in)
-        return plugin if plugin and eligibility.is_on(plugin) and not eligibility.obstacle(plugin) else None
-
-    def _deliver(self, path: Path) -> bool:
-        """False if the plugin may not run now, so that this event and the later ones are held."""
-        self._cancel.check()
-        if (plugin := self._runnable()) is None:
-            return False
-        try:
-            queued = load(path, QueuedEvent)
-            event: Event = msgspec.convert(queued.event, hook_types(queued.hook)["event"])
-        except (StorageError, msgspec.ValidationError, AttributeError, KeyError) as error:
-            self._queue.park(path, f"This harness cannot read the event: {error}")
-            return True
-        loaded = self._host.activate(plugin, CallContext(self._resources, event.caller, cancel=self._cancel))
-        if plugin.third_party and not plugin.description.entries:  # so that no more events are kept for it
-            self._host.registry.registrations.put(plugin, {}, loaded.registration)
-        if failure := _call(loaded, queued.hook, event):
-            self._queue.park(path, failure)
-        else:
-            with storing(path):
-                path.unlink(missing_ok=True)
-        self.handled += 1
-        return True
-
-
-def _call(loaded: LoadedPlugin, hook: str, event: Event) -> str | None:
-    """Why the event must be parked, if one of the plugin's functions for it failed."""
-    failure = None
-    for info in (info for info in loaded.registration.hooks if info.hook == hook):
-        try:
-            loaded.call_hook(info, {"event": event})
-        except Unavailable, Interrupted:
-            raise
-        except HarnessError as error:
-            failure = failure or str(error)
-    return failure

@@ -81,8 +81,7 @@ class InProcessRuntime:
         for name, setting in plugin.description.settings.items():
             if setting.type == "secret":
                 context.redactor.add(name, settings[name])
-        options = {"in_process": not plugin.third_party, "is_known": known is not None}
-        self._load: Callable[[], PluginCode] = lambda: PluginCode(objects(), self._ctx(context), awaiter, **options)
+        self._load = partial(self._import, objects, context, awaiter, is_known=known is not None)
         self._loaded: PluginCode | None = None
         self._lock = threading.Lock()
         try:
@@ -90,23 +89,33 @@ class InProcessRuntime:
         except BaseException as error:
             _report(error, context, _EXPECTED)
 
-    def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
-        kind, key, args, returns, _, on_chunk = invocation
+    def invoke(self, call: PluginCall, context: CallContext) -> Any:
+        kind, key = call.kind, call.key
         try:
             host = self._host_for(context, self.plugin, key if kind in ("tool", "preview") else None)
-            value = (self._loaded or self._code()).invoke(kind, key, args, self._ctx(context), host, on_chunk)
+            value = (self._loaded or self._code()).invoke(kind, key, call.args, self._ctx(context), host, call.on_chunk)
         except BaseException as error:
             # Of an application's tool, only a `ToolError` is meant for the model.
             is_private = kind == "tool" and self.plugin.origin == "application"
             _report(error, context, (ToolError,) if is_private else _EXPECTED)
-        if not isinstance(value, returns):
-            raise wrong_result(returns)
+        if not isinstance(value, call.returns):
+            raise wrong_result(call.returns)
         return value
 
     def _code(self) -> PluginCode:
         with self._lock:
             self._loaded = self._loaded or self._load()
             return self._loaded
+
+    def _import(
+        self, objects: Callable[[], Sequence[object]], context: CallContext, awaiter: Awaiter, *, is_known: bool
+    ) -> PluginCode:
+        carriers, in_process = objects(), not self.plugin.third_party
+        if not is_known:
+            from harness_core.worker.hook_checks import check_hooks
+
+            check_hooks(carriers, in_process=in_process)
+        return PluginCode(carriers, self._ctx(context), awaiter, in_process=in_process, is_known=is_known)
 
     def _ctx(self, context: CallContext) -> Context:
         ask = partial(self._services.ask, context, self.plugin)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from harness_core.errors import HarnessError, Interrupted, PluginError
 from harness_core.host.call_context import CallContext
@@ -15,7 +15,7 @@ from hookspecs import ModelError, ToolError
 from hookspecs.frozen import Frozen
 
 
-class PluginCall(NamedTuple):
+class PluginCall(Frozen, frozen=True):
     kind: Kind
     key: str
     args: dict[str, Any]
@@ -39,13 +39,13 @@ class Crash(PluginError):
 
 
 class TimedOut(PluginError):
-    """A call ran past its limit. `stack` says where its worker then was."""
+    """A call ran past its limit. `trace` says where its worker then was."""
 
-    stack = ""
+    trace = ""
 
 
 def trace_of(error: PluginError) -> str:
-    return error.trace if isinstance(error, Crash) else error.stack if isinstance(error, TimedOut) else ""
+    return error.trace if isinstance(error, Crash | TimedOut) else ""
 
 
 class Unavailable(PluginError):
@@ -53,8 +53,15 @@ class Unavailable(PluginError):
 
 
 class Runtime(Protocol):
-    def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
+    def invoke(self, call: PluginCall, context: CallContext, /) -> Any:
         """The checked result. The plugin's `ToolError` and `ModelError` pass; any other failure is a `PluginError`."""
+
+
+class NotRunning:
+    """The runtime of a plugin that has no code, or is only being listed."""
+
+    def invoke(self, call: PluginCall, context: CallContext) -> Any:
+        raise PluginError("is not running")
 
 
 def wrong_result(expected: Any) -> PluginError:
@@ -63,6 +70,8 @@ def wrong_result(expected: Any) -> PluginError:
 
 
 class LoadedPlugin(Frozen, frozen=True):
+    """A plugin that is ready to be called in one context."""
+
     plugin: Plugin
     registration: Registration
     runtime: Runtime
@@ -92,28 +101,16 @@ class LoadedPlugin(Frozen, frozen=True):
 
         A result other than None goes through `check`, whose `PluginError` is the call's failure.
         """
-        invocation = PluginCall(kind, key, args, returns, timeout or self.hook_timeout, on_chunk)
-        started, redact = time.perf_counter(), self.context.redactor.text
+        call = PluginCall(kind, key, args, returns, timeout or self.hook_timeout, on_chunk)
+        started = time.perf_counter()
         try:
-            try:
-                value = self.runtime.invoke(invocation, self.context)
-                if check and value is not None:
-                    value = check(value)
-            except (ToolError, ModelError) as error:
-                if kind in (("model", "models") if isinstance(error, ModelError) else ("tool", "check")):
-                    raise
-                raise Crash(redact(str(error)), "") from error
-            except HarnessError as error:
-                if kind not in ("hook", "declared", "section") or isinstance(error, PluginError | Interrupted):
-                    raise
-                self.context.cancel.check()
-                raise Crash(redact(f"{type(error).__name__}: {error}"), "") from error
+            value = self._checked_result(call, check)
         except PluginError as error:
-            texts = map(redact, (str(error), trace_of(error)))
-            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started, *texts)
+            texts = map(self.context.redactor.text, (str(error), trace_of(error)))
+            self.health.called(self.plugin.key, call.label, time.perf_counter() - started, *texts)
             raise
         if self.plugin.third_party:
-            self.health.called(self.plugin.key, invocation.label, time.perf_counter() - started)
+            self.health.called(self.plugin.key, call.label, time.perf_counter() - started)
         return value
 
     def call_hook(self, info: HookInfo, payloads: dict[str, Any], check: Callable[[Any], Any] | None = None) -> Any:
@@ -123,3 +120,18 @@ class LoadedPlugin(Frozen, frozen=True):
             result = self.invoke("hook", info.key, args, object if returns is type(None) else returns, check=check)
             traced(result)
         return result
+
+    def _checked_result(self, call: PluginCall, check: Callable[[Any], Any] | None) -> Any:
+        """An error that means nothing for this kind of call, such as a hook's `ToolError`, is a crash."""
+        try:
+            value = self.runtime.invoke(call, self.context)
+            return check(value) if check and value is not None else value
+        except (ToolError, ModelError) as error:
+            if call.kind in (("model", "models") if isinstance(error, ModelError) else ("tool", "check")):
+                raise
+            raise Crash(self.context.redactor.text(str(error)), "") from error
+        except HarnessError as error:
+            if call.kind not in ("hook", "declared", "section") or isinstance(error, PluginError | Interrupted):
+                raise
+            self.context.cancel.check()
+            raise Crash(self.context.redactor.text(f"{type(error).__name__}: {error}"), "") from error

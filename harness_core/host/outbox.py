@@ -12,8 +12,9 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.document import Document, Versioned, load, save
-from harness_core.storage.files import holding, locked, storing
+from harness_core.storage.files import holding, locked, remove_tree, storing
 from harness_core.storage.roots import Roots
+from hookspecs import Event
 from hookspecs.frozen import Frozen
 
 _SHOWN = 10
@@ -98,6 +99,10 @@ class Queue:
         for path in self.parked():
             self._move(path, "waiting")
 
+    def delete(self) -> None:
+        with suppress(StorageError):
+            remove_tree(self.folder)
+
     def _move(self, path: Path, place: str) -> None:
         with storing(path), suppress(FileNotFoundError):
             (self.folder / place).mkdir(exist_ok=True)
@@ -121,8 +126,9 @@ class Outbox:
         return [path.name for path in _files(self._queues)]
 
     @contextmanager
-    def recording(self, deliveries: Deliveries, commit_marker: Path, mark: str) -> Iterator[None]:
+    def recording(self, heard: list[tuple[Event, list[str]]], commit_marker: Path, mark: str) -> Iterator[None]:
         """Put the intent on disk before the block writes. Its lock tells other processes that the writer is alive."""
+        deliveries = [(_queued(event), keys) for event, keys in heard]
         write = self._pending_write(deliveries, commit_marker.absolute(), mark)
         path = self._pending / f"{self._next_name()}.json"
         with ExitStack() as held:
@@ -199,6 +205,10 @@ class Outbox:
                 self.queue(key).add(f"{path.stem}-{index:06}", queued)
         with storing(path):
             path.unlink()
+
+
+def _queued(event: Event) -> QueuedEvent:
+    return QueuedEvent(hook=event.name.replace(".", "_"), event=msgspec.to_builtins(event))
 
 
 def _rewrite_page(path: Path, rewrite: Callable[[str], str]) -> None:

@@ -1,76 +1,69 @@
-"""Deciding which plugins take part, and loading them."""
+"""Loading plugins: the harness's and the application's in this process, and all others in workers."""
 
 import threading
-import time
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import partial
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from contextlib import closing, suppress
+from contextvars import ContextVar
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
-from harness_core.errors import Conflict, PluginError, Stopped, StorageError
+from harness_core.errors import Conflict, PluginError, Stopped
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext, SessionResources
-from harness_core.host.compatibility import Compatibility
 from harness_core.host.ctx_services import Services
 from harness_core.host.features import FeatureHooks, core_hookimpl
 from harness_core.host.host_access import HostAccess
 from harness_core.host.in_process import InProcessRuntime, OwnRegistrations
-from harness_core.host.loaded_plugin import LoadedPlugin, Runtime, Unavailable, trace_of
-from harness_core.host.outbox import Outbox
-from harness_core.host.workers.limit import WorkerLimit
+from harness_core.host.loaded_plugin import LoadedPlugin, NotRunning, Runtime, Unavailable, trace_of
+from harness_core.host.selection import Selection
 from harness_core.plugins.application_events import ApplicationEvents
-from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
+from harness_core.plugins.eligibility import BlockedReason, RunPlugins
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.policy import lacking
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.settings import unset_required
 from harness_core.ports.secrets import SecretStore
-from harness_core.run_events import PluginNotice, PluginSkipped, RunResult
+from harness_core.run_events import RunResult
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.settings import SettingsFile
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.registration import Registration
-from hookspecs.specs import EVENT_HOOKS
 
 if TYPE_CHECKING:
-    from harness_core.host.workers.fork_server import ForkServerClient
+    from harness_core.host.compatibility import Compatibility
+    from harness_core.host.workers.pool import WorkerPool
 
-_TOOL_WORKERS = 16
-"""Of the plugins without hooks, a turn is expected to call at most this many."""
+_nesting: ContextVar[int] = ContextVar("turns", default=0)
+"""How many turns the running code is in. An application's tool may start one inside another."""
 
 
 class PluginHost:
-    """Runs what the `PluginRegistry` keeps: it picks a turn's plugins, and loads each in a worker or in process."""
+    """Runs what the `PluginRegistry` keeps. What only a third party's plugin needs is imported when first used."""
 
     def __init__(
         self, registry: PluginRegistry, settings: SettingsFile, secrets: SecretStore, features: FeatureHooks
     ) -> None:
         self.registry = registry
         self.health = registry.health
-        self.outbox = Outbox(registry.roots)
         self.application_events = ApplicationEvents(registry.roots.state)
-        self.compatibility = Compatibility(registry, self.application_events, self.known_registration)
-        self.services = Services(registry.roots, self.health, features)
-        self.worker_limit = WorkerLimit(lambda: settings.read().max_workers)
+        self._services = Services(registry.roots, self.health, features)
         self._settings = settings
         self._features = features
-        self._facilities = partial(HostAccess, registry.roots, secrets, features)
+        self._host_access = partial(HostAccess, registry.roots, secrets, features)
         self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
         self._runtimes: dict[str, InProcessRuntime] = {}
         self._own = OwnRegistrations(registry.roots.state)
-        self._fork_server: ForkServerClient | None = None
+        self._pool: WorkerPool | None = None
         in_each_process(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
 
-    @property
-    def fork_server(self) -> ForkServerClient:
-        from harness_core.host.workers.fork_server import ForkServerClient
+    @cached_property
+    def compatibility(self) -> Compatibility:
+        from harness_core.host.compatibility import Compatibility
 
-        with self._lock:
-            self._fork_server = self._fork_server or ForkServerClient()
-            return self._fork_server
+        return Compatibility(self.registry, self.application_events, self.known_registration)
 
     @core_hookimpl
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
@@ -78,7 +71,7 @@ class PluginHost:
 
     @core_hookimpl(wrapper=True, tryfirst=True)
     def run_turn(self) -> Generator[None, RunResult, RunResult]:
-        with self.registry.policies.for_turn(), self.worker_limit.for_turn():
+        with self.registry.policies.for_turn(), _nesting.set(_nesting.get() + 1):
             return (yield)
 
     def hook_timeout(self) -> float:
@@ -97,31 +90,11 @@ class PluginHost:
 
         A session's turn waits here until there is room for its workers.
         """
-        eligibility, wanted = self._wanted(context, choice)
-        for key in eligibility.missing_guards({plugin.key for plugin in wanted}):
-            raise _missing_guard(key, eligibility, context)
-        wanted = list(filter(only, wanted))
-        if with_code := [plugin for plugin in wanted if plugin.third_party and plugin.description.entries]:
-            fork_server, hooked = self.fork_server, sum(bool(self.known_registration(each).hooks) for each in with_code)
-            if hooked:
-                fork_server.warm()
-            if is_turn:
-                self.worker_limit.reserve(context, min(len(with_code), hooked + _TOOL_WORKERS))
-
-        def notify(plugin_id: str, message: str) -> None:
-            context.emit(PluginSkipped(message, plugin_id))
-
-        def leave_out(plugin: Plugin, obstacle: BlockedReason) -> None:
-            if plugin.managed.required_by:
-                raise lacking(plugin.id, plugin.managed.required_by, obstacle.reason, obstacle.fix)
-            if plugin.vouched and plugin.origin != "loose":
-                fix = f"Install it, and run: {obstacle.fix}" if self.unconfigured(plugin) else None
-                raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}", fix)
-            if eligibility.is_needed(plugin):
-                raise _no_guard(plugin.key, obstacle, eligibility, context)
-            notify(
-                plugin.id, f"{plugin.id} is left out because it is {obstacle.reason.rstrip('.')}. Run: {obstacle.fix}"
-            )
+        selection, timeout = Selection(self.registry, context, choice), self.hook_timeout()
+        for plugin in (*extra, *selection.wanted, *selection.unwanted):
+            self._hide_secrets(plugin, context)  # even an unused key may lie in a file that the agent reads
+        wanted = list(filter(only, selection.wanted))
+        self._prepare_workers(wanted, context, is_turn=is_turn)
 
         def attempt(plugin: Plugin, step: Callable[..., LoadedPlugin], *args: Any) -> list[LoadedPlugin]:
             try:
@@ -129,41 +102,48 @@ class PluginHost:
             except (PluginError, Conflict) as error:
                 if plugin in extra:  # the application's tools, which no command shows or detaches
                     raise Stopped(f"The turn did not start. {error}") from error
-                leave_out(plugin, BlockedReason(f"failing to load: {error}", f"harness plugins show {plugin.id}"))
+                fix = f"harness plugins show {plugin.id}"
+                selection.leave_out(plugin, BlockedReason(f"failing to load: {error}", fix))
                 return []
 
         candidates: list[LoadedPlugin] = []
         for plugin in (*extra, *wanted):
-            if obstacle := eligibility.obstacle(plugin) or self.unconfigured(plugin):
-                leave_out(plugin, obstacle)
+            unconfigured = self.unconfigured(plugin)
+            if obstacle := selection.eligibility.obstacle(plugin) or unconfigured:
+                selection.leave_out(plugin, obstacle, lacks_settings=unconfigured is not None)
             else:
-                candidates += attempt(plugin, self._loaded, plugin, context)
+                candidates += attempt(plugin, self._load, plugin, context, timeout)
         # Only now is it known which hooks they declare for each other.
-        plugins = [each for one in candidates for each in attempt(one.plugin, self._admitted, one, candidates)]
-        for fault in (fault for loaded in plugins for fault in self.registry.warnings(loaded.plugin)):
-            context.emit(PluginNotice(fault))
-        for loaded in plugins if choice else ():
-            if loaded.plugin.origin == "run" and any(info.hook in EVENT_HOOKS for info in loaded.registration.hooks):
-                notify(loaded.plugin.id, f"The event hooks of {loaded.plugin.id} stay silent until it is installed.")
-        return ActivePlugins(plugins, eligibility, notify)
+        plugins = [each for one in candidates for each in attempt(one.plugin, self._checked, one, candidates)]
+        selection.warn_of(plugins)
+        return ActivePlugins(plugins, selection.eligibility, selection.notify)
+
+    def session_idle(self, resources: SessionResources, close: Callable[[], object]) -> None:
+        """A session's turn is over. From now on, `close` may be called to make room for another's workers."""
+        if self._pool:
+            self._pool.limit.release(resources, close)
 
     def check_required(self, plugins: ActivePlugins) -> None:
         """Raise `Stopped` if the policy, as it now is, would let no turn start with these plugins."""
-        (policy := self.registry.policies.read()).check()
+        policy = self.registry.policies.read()
+        policy.check()
         present = {loaded.plugin.id: policy.applied(loaded.plugin) for loaded in plugins.plugins}
         policy.check_present(present)
-        for id, managed in ((id, plugin.managed) for id, plugin in present.items()):
-            if managed.required_by and managed.refusal:
-                raise lacking(id, managed.required_by, managed.refusal, managed.fix)
+        for id, plugin in present.items():
+            if plugin.managed.required_by and plugin.managed.refusal:
+                raise lacking(id, plugin.managed.required_by, plugin.managed.refusal, plugin.managed.fix)
 
     def activate(self, plugin: Plugin, context: CallContext) -> LoadedPlugin:
         """Make a plugin callable. A worker starts now only if what the plugin registers is not yet known."""
-        return self._admitted(self._loaded(plugin, context), [])
+        self._hide_secrets(plugin, context)
+        if obstacle := self.unconfigured(plugin):
+            raise Unavailable(f"is {obstacle.reason}", f"Run: {obstacle.fix}")
+        return self._checked(self._load(plugin, context, self.hook_timeout()), [])
 
     def unconfigured(self, plugin: Plugin) -> BlockedReason | None:
         """Whether it lacks a required setting. One whose settings are wrong fails to load, and says why then."""
-        with suppress(PluginError):
-            if any(setting.required for setting in plugin.description.settings.values()):
+        if any(setting.required for setting in plugin.description.settings.values()):
+            with suppress(PluginError):
                 lack = unset_required(plugin, self.registry.settings.values(plugin))
                 return BlockedReason(*lack) if lack else None
         return None
@@ -189,36 +169,33 @@ class PluginHost:
     def runtime_in_process(
         self, plugin: Plugin, settings: dict[str, Any], objects: Callable[[], Sequence[object]]
     ) -> InProcessRuntime:
-        needs = self.registry.roots.plugin_data(plugin.key), self.services, self._facilities, self._awaiter
+        needs = self.registry.roots.plugin_data(plugin.key), self._services, self._host_access, self._awaiter
         return self._own.load(plugin, settings, partial(InProcessRuntime, plugin, objects, settings, *needs))
 
     def close(self) -> None:
-        if self._fork_server:
-            self._fork_server.close()
+        if self._pool:
+            self._pool.close()
         self._awaiter.close()
         self._own.save()
         self.health.flush()
         self.registry.close()
 
-    def _wanted(self, context: CallContext, choice: RunPlugins | None) -> tuple[Eligibility, list[Plugin]]:
-        found, named = self.registry.catalog.discover(context.project), {}
-        (policy := self.registry.policies.read()).check()
-        policy.check_present(found)
-        if choice:
-            named = self.registry.for_run(choice, found, lambda text: context.emit(PluginNotice(text)))
-        eligibility = self.registry.eligibility(
-            context.caller,
-            unattended=context.unattended,
-            cwd=context.cwd,
-            chosen={plugin.key for plugin in named.values()},
-            only_chosen=bool(choice and choice.lock),
-        )
-        for plugin in found.values():
-            if not eligibility.is_wanted(plugin):  # its key may lie in a file that the agent reads
-                self._hide_secrets(plugin, context)
-        with suppress(StorageError):
-            self.registry.share_guards(eligibility, found.values())
-        return eligibility, list(filter(eligibility.is_wanted, (found | named).values()))
+    def _workers(self) -> WorkerPool:
+        from harness_core.host.workers.pool import WorkerPool
+
+        with self._lock:
+            if self._pool is None:
+                needs = self.registry, self._services, self._features
+                self._pool = WorkerPool(*needs, most=lambda: self._settings.read().max_workers)
+            return self._pool
+
+    def _prepare_workers(self, plugins: list[Plugin], context: CallContext, *, is_turn: bool) -> None:
+        """A turn that is started inside another does not wait for room, since that one waits for it."""
+        if with_code := [plugin for plugin in plugins if plugin.third_party and plugin.description.entries]:
+            pool = self._workers()
+            workers = pool.expect(with_code)
+            if is_turn:
+                pool.limit.reserve(context, workers, wait=_nesting.get() <= 1)
 
     def _hide_secrets(self, plugin: Plugin, context: CallContext) -> None:
         for name, value in self.registry.settings.secrets(plugin).items():
@@ -232,59 +209,45 @@ class PluginHost:
             raise PluginError(f"That is not a command of {plugin.id}.")
         scripts.check(self.registry.trust_file.read(), plugin, command, context.cwd)
 
-    def _loaded(self, plugin: Plugin, context: CallContext) -> LoadedPlugin:
-        self._hide_secrets(plugin, context)
-        if obstacle := self.unconfigured(plugin):
-            raise Unavailable(f"is {obstacle.reason}", f"Run: {obstacle.fix}")
+    def _load(self, plugin: Plugin, context: CallContext, timeout: float) -> LoadedPlugin:
         if plugin.origin == "run":
             self.health.echo(plugin.key)
-        with self._noting_failure(plugin):
+        try:
             settings = self.registry.settings.values(plugin)
-            runtime, registration = self._load(plugin, settings, context)
+            runtime, registration = self._runtime(plugin, settings, timeout, context)
+        except PluginError as error:
+            self._note_failure(plugin, error)
+            raise
         if plugin.third_party and plugin.description.contributions:
             plugin = self.registry.sealed.copy_of(plugin)
         permissions = self.registry.grants.effective(plugin) if plugin.third_party else plugin.description.permissions
-        timeout = self.hook_timeout()
         return LoadedPlugin(plugin, registration, runtime, context, self.health, timeout, permissions, settings)
 
-    def _admitted(self, loaded: LoadedPlugin, beside: list[LoadedPlugin]) -> LoadedPlugin:
+    def _checked(self, loaded: LoadedPlugin, beside: list[LoadedPlugin]) -> LoadedPlugin:
         plugin, registration = loaded.plugin, loaded.registration
-        if registration.needs_admission:
-            with self._noting_failure(plugin):
+        if registration.depends_on_others:
+            try:
                 self.compatibility.check(plugin, registration, ((each.plugin, each.registration) for each in beside))
+            except PluginError as error:
+                self._note_failure(plugin, error)
+                raise
             if plugin.third_party:
                 self.registry.trust_file.note_guard(plugin, registration.guards(loaded.rewrites))
         return loaded
 
-    @contextmanager
-    def _noting_failure(self, plugin: Plugin) -> Iterator[None]:
-        try:
-            yield
-        except PluginError as error:
-            self.health.called(plugin.key, "load", 0, str(error), trace_of(error))
-            raise
+    def _note_failure(self, plugin: Plugin, error: PluginError) -> None:
+        self.health.called(plugin.key, "load", 0, str(error), trace_of(error))
 
-    def _load(self, plugin: Plugin, settings: dict[str, Any], context: CallContext) -> tuple[Runtime, Registration]:
+    def _runtime(
+        self, plugin: Plugin, settings: dict[str, Any], timeout: float, context: CallContext
+    ) -> tuple[Runtime, Registration]:
         if not plugin.third_party:
             in_process = self._in_process(plugin, settings)
             return in_process, in_process.registration
-        if chosen := self._features.plugin_runtime(plugin=plugin, settings=settings):
-            return cast("tuple[Runtime, Registration]", chosen)
-        from harness_core.host.workers.confinement import Confiner
-        from harness_core.host.workers.runtime import WorkerRuntime
-
-        confiner = Confiner(self.registry, self._features)
-        runtime = WorkerRuntime(
-            plugin, settings, self.registry, confiner, self.services, self.fork_server, self.hook_timeout
-        )
-        runtime.join(context)
         if not plugin.description.entries:
-            return runtime, Registration()
-        if (registration := self.registry.registrations.get(plugin, settings)) is None:
-            started = time.perf_counter()
-            registration = runtime.learn(context)
-            self.health.called(plugin.key, "load", time.perf_counter() - started)
-        return runtime, runtime.with_late_tools(registration, context)
+            return NotRunning(), Registration()
+        chosen = self._features.plugin_runtime(plugin=plugin, settings=settings)
+        return cast("tuple[Runtime, Registration]", chosen) or self._workers().load(plugin, settings, timeout, context)
 
     def _in_process(self, plugin: Plugin, settings: dict[str, Any]) -> InProcessRuntime:
         with self._lock:
@@ -293,20 +256,3 @@ class PluginHost:
                 assert plugin.objects
                 runtime = self._runtimes[plugin.key] = self.runtime_in_process(plugin, settings, plugin.objects)
             return runtime
-
-
-def _missing_guard(key: str, eligibility: Eligibility, context: CallContext) -> Stopped:
-    if "@" in key:
-        obstacle = BlockedReason("its files are gone, or hidden by nearer ones", "harness plugins list")
-    else:
-        obstacle = BlockedReason("missing from this device", "harness plugins install SOURCE")
-    return _no_guard(key, obstacle, eligibility, context)
-
-
-def _no_guard(key: str, obstacle: BlockedReason, eligibility: Eligibility, context: CallContext) -> Stopped:
-    id = key.partition("@")[0]
-    option = " --unattended" if context.unattended else eligibility.deciding_option(key)
-    return Stopped(
-        f"The turn did not start: the guard {id} is attached but {obstacle.reason}",
-        f"Run: {obstacle.fix}\nOr, to go on without it: harness plugins detach {id}{option}",
-    )

@@ -64,4 +64,4 @@ class _Copying:
         self._runtime = runtime
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
-        return self._runtime.invoke(invocation._replace(args=deepcopy(invocation.args)), context)
+        return self._runtime.invoke(invocation.replace(args=deepcopy(invocation.args)), context)

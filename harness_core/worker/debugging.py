@@ -4,7 +4,7 @@ import faulthandler
 import signal
 import sys
 
-STACK_SIGNAL = signal.SIGQUIT
+from harness_core.worker.wire import STACK_SIGNAL
 
 
 def prepare() -> None:

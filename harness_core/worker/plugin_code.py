@@ -17,6 +17,7 @@ from harness_core.worker.contract import (
     hook_types,
     implementations,
     is_built_in,
+    manager_of,
     required_by,
 )
 from harness_core.worker.json_types import to_json
@@ -53,20 +54,18 @@ _REGISTERED_BY = {
 class PluginCode:
     """The hooks, tools, commands, sections and providers of an imported plugin, ready to be called.
 
-    Code that `is_known` has been checked and described as it now is. That is not done again, so its `registration` is
-    not whole, and each of its `register_…` hooks runs only when something of that kind is called. Code that only
-    `is_checked` is described again.
+    Code that `is_known` has been described as it now is. That is not done again, so its `registration` is
+    not whole, and each of its `register_…` hooks runs only when something of that kind is called.
     """
 
     def __init__(
         self,
-        objects: Iterable[object],
+        carriers: Iterable[object],
         ctx: Context,
         awaiter: Awaiter,
         *,
         in_process: bool,
         is_known: bool = False,
-        is_checked: bool = False,
     ) -> None:
         self._is_known = is_known
         self._postponed: dict[str | None, list[Callable[[], object]]] = {}
@@ -78,8 +77,7 @@ class PluginCode:
         self._declared: dict[str, Signature] = {}
         self._found: dict[str, list[Any]] = {field: [] for field in Registration.__struct_fields__}
         registrars = (self.add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
-        check = not (is_known or is_checked)
-        for index, (hook, found) in enumerate(implementations(objects, in_process=in_process, check=check)):
+        for index, (hook, found) in enumerate(implementations(manager_of(carriers))):
             takes = arguments_of(hook, found.function) - (set() if in_process else {"host"})
             if hook in REGISTRATION_HOOKS:
                 offered = {"register": registrars[REGISTRATION_HOOKS.index(hook)], "ctx": ctx}

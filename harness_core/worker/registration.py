@@ -1,12 +1,10 @@
 """What a plugin registered. A worker sends this, so each field is checked as it is decoded."""
 
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from harness_core.worker.adapters.command_hooks.tools import KNOWN, names_of
 from harness_core.worker.contract import is_built_in
 from hookspecs.frozen import Frozen
 from hookspecs.models import SignIn
@@ -38,7 +36,11 @@ class HookInfo(Frozen, frozen=True, omit_defaults=True):
 
     def covers(self, tool: str) -> bool:
         """Whether it is called for a tool: named in any letter case, as Claude Code does, or by its connected app."""
-        return self.tools is None or any(
+        if self.tools is None:
+            return True
+        from harness_core.worker.adapters.command_hooks.tools import names_of  # only the host asks
+
+        return any(
             fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
             for pattern in map(str.lower, self.tools)
             for name in map(str.lower, names_of(tool))
@@ -112,7 +114,7 @@ class Registration(Frozen, frozen=True, omit_defaults=True):
         return not all(is_built_in(info.hook) for info in self.hooks)
 
     @property
-    def needs_admission(self) -> bool:
+    def depends_on_others(self) -> bool:
         """Whether it is right only if it fits what other plugins and the application bring."""
         return bool(self.specs or self.replaces) or self.has_added_hooks
 
@@ -124,15 +126,3 @@ class Registration(Frozen, frozen=True, omit_defaults=True):
     def guards(self, rewrites: bool) -> bool:
         """Whether no turn may start without it. Without a stand-in, calls would go to the tool that it replaces."""
         return any(hook.guards(rewrites) for hook in self.hooks) or bool(self.replaces)
-
-
-def misspelt_tools(registration: Registration) -> Iterator[str]:
-    """The names in `tools=` that are close to a built-in tool's. They may be an application's, so this only warns."""
-    from difflib import get_close_matches
-
-    known = [*KNOWN, *(tool.name for tool in registration.tools)]
-    for hook in registration.hooks:
-        for name in hook.tools or ():
-            if not any(map(hook.replace(tools=(name,)).covers, known)):
-                for near in get_close_matches(name.lower(), KNOWN, n=1, cutoff=0.75):
-                    yield f"Its {hook.hook} hook is for {name!r}, which is no built-in tool. Did you mean {near!r}?"

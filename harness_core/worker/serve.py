@@ -20,9 +20,9 @@ from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.confine import refusals
 from harness_core.worker.confine.entering import enter
 from harness_core.worker.contract import ContractError, carrier_of, resolve
+from harness_core.worker.hook_checks import check_hooks
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.plugin_code import PluginCode
-from harness_core.worker.wire import Load
 from hookspecs import Context, Message, ModelError, ToolError
 from hookspecs.context import Facts
 from hookspecs.text import well_formed
@@ -100,8 +100,10 @@ class Worker:
         enter(self._load.bounds, self._supervisor)
         refusals.announce_early(self._load.bounds, self._load.plugin_id, ask)
         ctx = Context(self._load.settings, self._data_dir, Facts(), ask)
-        objects = import_entries(self._load)
-        self._plugin = PluginCode(objects, ctx, Awaiter(), in_process=False, is_checked=self._load.is_checked)
+        carriers = _import_entries(self._load)
+        if not self._load.is_checked:
+            check_hooks(carriers, in_process=False)
+        self._plugin = PluginCode(carriers, ctx, Awaiter(), in_process=False)
         if self._events:  # only now, since a thread that was started earlier would not be confined
             threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
         return self._plugin.registration
@@ -186,7 +188,7 @@ def _failure(error: BaseException, reason: str) -> wire.Failed:
     return wire.Failed("crash", well_formed(summary[:_MAX_TEXT] + reason), well_formed(trace[-_MAX_TEXT:]))
 
 
-def import_entries(load: Load) -> list[object]:
+def _import_entries(load: wire.Load) -> list[object]:
     """What carries the plugin's hooks."""
     for top in (re.split("[.:]", entry)[0] for entry in load.entries):
         if find_spec(top):  # importing it would give the other module, and so no hooks

@@ -1,18 +1,38 @@
-"""A function as a tool."""
+"""A function as a tool: its description, its schema, its checked arguments and its result."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
 from typing import Any
 
 import msgspec
 
-from harness_core.worker import docstrings
 from harness_core.worker.contract import ContractError
 from harness_core.worker.json_types import to_json
 from harness_core.worker.signatures import Signature
 from hookspecs import ToolError, ToolResult
 from hookspecs.text import well_formed
+
+_INDENTED = r"(?:\n*[ \t]+\S.*\n)*"
+_DOCSTRING_STYLES = (
+    # Google's, NumPy's and Sphinx's: a word that only this style has, a block of entries, and one entry.
+    (
+        ":\n",
+        rf"^(?:Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments):[ \t]*\n({_INDENTED})",
+        rf"^(\*{{0,2}}\w+) *(?:\(.*?\))? *:(.*\n{_INDENTED})",
+    ),
+    (
+        "---",
+        rf"^Parameters\n---+\n((?:\n*[\w*, ]+(?::.+)?\n(?=[ \t]){_INDENTED})+)",
+        rf"^([\w*, ]+?) *(?::.*)?\n({_INDENTED})",
+    ),
+    (
+        ":param ",
+        rf"^((?:\n*:(?:param|type) .*\n{_INDENTED})+)",
+        rf"^:param (?:[^:\n]* )?(\w+):(.*\n{_INDENTED})",
+    ),
+)
 
 
 @cache
@@ -47,7 +67,7 @@ class FunctionTool:
             return described(self.function), self._own_schema
         schema = self.signature.schema()
         properties = schema.get("properties", {})
-        description, said = docstrings.split(described(self.function), {*properties, *self.signature.hidden})
+        description, said = _split_docstring(described(self.function), {*properties, *self.signature.hidden})
         for name in said.keys() & properties.keys():
             properties[name].setdefault("description", said[name])
         return description, schema
@@ -69,6 +89,24 @@ class FunctionTool:
 
 def described(function: Callable[..., Any]) -> str:
     return inspect.getdoc(function) or ""
+
+
+def _split_docstring(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
+    """The rest of a docstring, and its text for each parameter. A block that speaks of others than `names` stays."""
+    text = f"{docstring}\n"
+    found: dict[str, str] = {}
+    for word, block_pattern, entry_pattern in _DOCSTRING_STYLES:
+        for block in re.finditer(block_pattern, text, re.MULTILINE) if word in text else ():
+            entries = {
+                name.strip(): " ".join(said.split())
+                for listed, said in re.findall(entry_pattern, inspect.cleandoc(f"\n{block[1]}") + "\n", re.MULTILINE)
+                for name in listed.split(",")
+            }
+            found |= entries
+            if entries and all(name in names for name in entries):
+                before, _, after = text.partition(block[0])
+                text = f"{before.rstrip()}\n\n{after.lstrip('\n')}"
+    return text.strip(), found
 
 
 def as_result(value: object) -> ToolResult:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import time
 from typing import Annotated, Any, Literal
 
@@ -14,11 +15,13 @@ from hookspecs.models import ModelErrorKind
 
 MAX_MESSAGE = 64 << 20
 HEADER = 4
-_MOMENT = 200e-6
+STACK_SIGNAL = signal.SIGQUIT
+"""Makes a worker print where it is."""
 ORDER_SIZE = 16
 """Of an order to the fork server, and of its answer."""
 OVER_LIMIT = 256
 """In place of an exit code, for a worker that was killed for having too many processes."""
+_MOMENT = 200e-6
 
 
 class _Message(msgspec.Struct, array_like=True, tag=True):

@@ -4,7 +4,7 @@ import pytest
 
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
-from harness_core.worker.contract import plugin_manager
+from harness_core.worker.hook_checks import plugin_manager
 from support import ROOT
 
 EXAMPLES = ROOT / "examples_plugins"

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import pytest
 
 from harness_core import CancelToken
 from harness_core.errors import Interrupted
+from harness_core.host.plugin_host import PluginHost
 from harness_core.host.workers import limit
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, call
@@ -77,7 +79,7 @@ class Crowd:
         return [line.split() for line in (self.home.state / "plugin-data/counter/log").read_text().splitlines()]
 
     def wait_for_line(self, length):
-        eventually(lambda: len(self.home.part(limit.WorkerLimit)._line) == length)
+        eventually(lambda: len(self.home.part(PluginHost)._workers().limit._line) == length)
 
 
 def obeying(body):
@@ -150,6 +152,21 @@ def test_a_turn_that_waits_for_a_person_lets_others_pass_and_keeps_its_worker(cr
     assert crowd.start("other", "count").result(30).answer == "1"
     crowd.home.harness.questions.answer(question.id, "yes")
     assert asking.result().answer == "1 True 2"
+
+
+def test_turns_that_all_wait_for_people_exceed_the_bound_by_half_at_most(crowd, monkeypatch):
+    monkeypatch.setattr(limit, "PERSON_SECONDS", 0)
+    monkeypatch.setattr(limit, "STALL_SECONDS", 600)
+    crowd.home.settings("max_workers = 2")
+    questions = crowd.home.harness.questions
+    runs = [crowd.start(id, "consult", interactive=True) for id in "abcde"]
+    eventually(lambda: len(questions.list()) == 3)
+    crowd.wait_for_line(2)
+    time.sleep(0.3)  # the first in line looks again
+    assert len(crowd.log()) == 3
+    for _ in runs:
+        questions.answer(eventually(questions.list)[0].id, "yes")
+    assert [run.result().answer for run in runs] == ["True"] * 5
 
 
 def test_a_turn_that_waits_for_one_in_line_is_not_stuck(crowd, monkeypatch):

@@ -1,5 +1,6 @@
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -163,3 +164,45 @@ def test_state_survives_a_dead_worker_and_a_new_process(home):
     home.reopen()
     assert home.result_of(call("count"), session_id="s", allow=["count"]) == "2"
     assert home.result_of(call("count"), session_id="other", allow=["count"]) == "1"
+
+
+@pytest.mark.parametrize("is_in_a_call", [False, True])
+def test_a_run_event_hook_that_times_out_leaves_its_stack(home, is_in_a_call):
+    code = """
+    def stuck():
+        time.sleep(600)
+
+    @hookimpl
+    def run_event(event):
+        if event.type == "tool.started":
+            stuck()
+
+    def own(ctx) -> str:
+        while not (ctx.data_dir / "go").exists():
+            time.sleep(0.02)
+        return "fine"
+
+    @hookimpl
+    def register_tools(register):
+        register(own)
+    """
+    go = Path(home.plugin("p", code, "[permissions]\nsession = true").data_dir, "go")
+    home.settings("hook_timeout = 1")
+
+    def others() -> str:
+        eventually(go.exists)
+        return "fine"
+
+    def shows_stack():
+        shown = home.harness.plugins.show("p")
+        return "in stuck" in ((shown.log if is_in_a_call else shown.traceback) or "")
+
+    home.harness.sessions.provide(lambda session: [others])
+    tool = "own" if is_in_a_call else "others"
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(home.result_of, call(tool), allow=[tool])
+        try:
+            eventually(shows_stack)
+        finally:
+            go.touch()
+        assert result.result() == "fine"

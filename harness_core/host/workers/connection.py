@@ -1,4 +1,4 @@
-"""The host's connection to a worker. Nothing on it can block the host: every wait is short, with `watch` between them.
+"""The host's connection to a worker. Nothing on it can block the host: every wait is short, with `check` between them.
 
 A worker with `[permissions] session` has two side channels as well, for run events and for its own threads, so that
 neither waits for a call or makes one wait.
@@ -20,7 +20,6 @@ from harness_core.host.loaded_plugin import Unavailable
 from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.worker import wire
 from harness_core.worker.confine.bounds import MAX_PROCESSES, MAX_THREADS
-from harness_core.worker.debugging import STACK_SIGNAL
 
 _TICK_MS = 100
 _BLOCK = 1 << 16
@@ -32,82 +31,121 @@ type Check = Callable[[], None]
 """Raises when the wait should end."""
 
 
-def _size_of(header: bytearray) -> int:
-    if (size := int.from_bytes(header)) > wire.MAX_MESSAGE:
-        raise PluginError(f"sent a message of more than {wire.MAX_MESSAGE >> 20} MiB")
-    return size
+class Channel:
+    """Messages on one socket to a worker. Closing it kills nothing: the worker is replaced before its next call."""
+
+    def __init__(self, end: socket.socket, tick_ms: int | None = _TICK_MS) -> None:
+        self.closed = False
+        self._socket = end
+        self._socket.setblocking(False)
+        self._tick_ms = tick_ms
+        self._poll = select.poll()
+        self._poll.register(end, select.POLLIN)
+        self._received = bytearray()
+
+    def send(self, frame: bytes, check: Check) -> None:
+        rest = memoryview(frame)
+        while rest:
+            try:
+                rest = rest[self._socket.send(rest) :]
+            except BlockingIOError:
+                self._poll.modify(self._socket, select.POLLOUT)
+                self._wait(check)
+                self._poll.modify(self._socket, select.POLLIN)
+            except ConnectionError:
+                raise self._death() from None
+
+    def receive(self, check: Check) -> wire.ToHost:
+        self._fill(wire.HEADER, check)
+        if (size := int.from_bytes(self._received[: wire.HEADER])) > wire.MAX_MESSAGE:
+            raise PluginError(f"sent a message of more than {wire.MAX_MESSAGE >> 20} MiB")
+        end = wire.HEADER + size
+        self._fill(end, check)
+        body = self._received[wire.HEADER : end]
+        del self._received[:end]
+        try:
+            message: wire.ToHost = wire.to_host.decode(body)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise PluginError("sent something that is not a message") from error
+        return message
+
+    def close(self) -> None:
+        """Another thread may be using the socket, which is freed once that has let go."""
+        self.closed = True
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def __del__(self) -> None:
+        self._socket.close()
+
+    def _fill(self, size: int, check: Check) -> None:
+        while len(self._received) < size:
+            if self._wait(check):
+                try:
+                    data = self._socket.recv(_BLOCK)
+                except ConnectionError:
+                    data = b""
+                if not data:
+                    raise self._death()
+                self._received += data
+
+    def _wait(self, check: Check) -> bool:
+        """Whether the socket became ready within a tick."""
+        check()
+        return bool(self._poll.poll(self._tick_ms))
+
+    def _death(self) -> PluginError:
+        return Unavailable("was ended in another call") if self.closed else PluginError("exited")
 
 
-def _decoded(body: bytearray) -> wire.ToHost:
-    try:
-        message: wire.ToHost = wire.to_host.decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise PluginError("sent something that is not a message") from error
-    return message
+class WorkerConnection(Channel):
+    """A fresh worker, with the channel for its calls. `printed` is given its output, and closing this kills it."""
 
+    events: Channel | None = None
 
-class WorkerConnection:
     def __init__(self, fork_server: ForkServerClient, printed: Callable[[bytes], None]) -> None:
         self._fork_server = fork_server
         self._printed = printed
         self._child = fork_server.fork()
-        self._channel = self._child.channel
-        self._channel.setblocking(False)
-        os.set_blocking(self._child.output, False)
-        self._poll = select.poll()
-        self._poll.register(self._channel, select.POLLIN)
-        self._poll.register(self._child.output, select.POLLIN)
-        self._received = bytearray()
         self._exit_code: int | None = None
-        self.closed = False
+        super().__init__(self._child.channel)
+        os.set_blocking(self._child.output, False)
+        self._poll.register(self._child.output, select.POLLIN)
 
     def is_ready(self) -> bool:
         """Whether an idle worker is still there, and has sent nothing out of turn."""
         if self.closed or self._received:
             return False
-        return not (ready := self._poll.poll(0)) or all(descriptor == self._child.output for descriptor, _ in ready)
+        ready = self._poll.poll(0)
+        return not ready or all(descriptor == self._child.output for descriptor, _ in ready)
 
-    def send(self, frame: bytes, watch: Check) -> None:
-        rest = memoryview(frame)
-        while rest:
-            try:
-                rest = rest[self._channel.send(rest) :]
-            except BlockingIOError:
-                self._poll.modify(self._channel, select.POLLOUT)
-                self._wait(watch)
-                self._poll.modify(self._channel, select.POLLIN)
-            except ConnectionError:
-                raise self._death() from None
-
-    def receive(self, watch: Check) -> wire.ToHost:
-        self._fill(wire.HEADER, watch)
-        self._fill(end := wire.HEADER + _size_of(self._received[: wire.HEADER]), watch)
-        body = self._received[wire.HEADER : end]
-        del self._received[:end]
-        return _decoded(body)
+    def ask_for_stack(self) -> None:
+        """Have a busy worker print where it is."""
+        if self._is_held():
+            with suppress(ProcessLookupError):
+                os.kill(self._child.pid, wire.STACK_SIGNAL)
 
     def stack(self) -> str:
-        """Have a busy worker print where it is."""
-        text, deadline = b"", time.monotonic() + _STACK_SECONDS
-        if not self.closed and self._fork_server.holds(self._child):
-            self._drain()
-            with suppress(ProcessLookupError):
-                os.kill(self._child.pid, STACK_SIGNAL)
-            output = select.poll()
-            output.register(self._child.output, select.POLLIN)
-            while (left := deadline - time.monotonic()) > 0 and output.poll(50 if text else left * 1000):
-                if not (more := os.read(self._child.output, _BLOCK)):
-                    break
-                text = (text + more)[:_BLOCK]
+        """Where a busy worker is."""
+        if not self._is_held():
+            return ""
+        self._drain()
+        self.ask_for_stack()
+        text, deadline, output = b"", time.monotonic() + _STACK_SECONDS, select.poll()
+        output.register(self._child.output, select.POLLIN)
+        while (left := deadline - time.monotonic()) > 0 and output.poll(50 if text else left * 1000):
+            if not (more := os.read(self._child.output, _BLOCK)):
+                break
+            text = (text + more)[:_BLOCK]
         return text.decode(errors="replace")
 
-    def hang_up(self, watch: Check) -> None:
+    def hang_up(self, check: Check) -> None:
         """Tell an idle worker that it is done, and wait while it runs its `atexit` handlers."""
-        if self.is_ready() and self._fork_server.holds(self._child):
+        if self.is_ready() and self._is_held():
             with suppress(HarnessError, OSError):
-                watch()
-                self._channel.shutdown(socket.SHUT_WR)
-                while not self._wait(watch):
+                check()
+                self._socket.shutdown(socket.SHUT_WR)
+                while not self._wait(check):
                     pass
 
     def close(self) -> None:
@@ -115,22 +153,14 @@ class WorkerConnection:
             self.closed = True
             self._exit_code = self._fork_server.kill(self._child)
             self._drain()
-            self._channel.close()
+            self._socket.close()
             os.close(self._child.output)
 
-    def _fill(self, size: int, watch: Check) -> None:
-        while len(self._received) < size:
-            if self._wait(watch):
-                try:
-                    data = self._channel.recv(_BLOCK)
-                except ConnectionError:
-                    data = b""
-                if not data:
-                    raise self._death()
-                self._received += data
+    def _is_held(self) -> bool:
+        return not self.closed and self._fork_server.holds(self._child)
 
-    def _wait(self, watch: Check) -> bool:
-        watch()
+    def _wait(self, check: Check) -> bool:
+        check()
         ready = False
         for descriptor, _ in wire.ready_soon(self._poll) or self._poll.poll(_TICK_MS):
             if descriptor != self._child.output:
@@ -158,50 +188,10 @@ class WorkerConnection:
         return PluginError(f"died ({signal.strsignal(-self._exit_code)})")
 
 
-class SideChannel:
-    """Like a `WorkerConnection`, but closing it kills nothing. The worker is replaced before its next call."""
-
-    def __init__(self, channel: socket.socket, tick: float | None) -> None:
-        channel.settimeout(tick)
-        self.closed = False
-        self._channel = channel
-
-    def send(self, frame: bytes, watch: Check) -> None:
-        rest = memoryview(frame)
-        while rest:
-            rest = rest[self._transfer(self._channel.send, rest, watch) :]
-
-    def receive(self, watch: Check) -> wire.ToHost:
-        return _decoded(self._read(_size_of(self._read(wire.HEADER, watch)), watch))
-
-    def close(self) -> None:
-        """Another thread may be using the socket, which is freed once that has let go."""
-        self.closed = True
-        with suppress(OSError):
-            self._channel.shutdown(socket.SHUT_RDWR)
-
-    def __del__(self) -> None:
-        self._channel.close()
-
-    def _read(self, size: int, watch: Check) -> bytearray:
-        rest = memoryview(data := bytearray(size))
-        while rest:
-            rest = rest[self._transfer(self._channel.recv_into, rest, watch) :]
-        return data
-
-    def _transfer(self, move: Callable[[memoryview], int], data: memoryview, watch: Check) -> int:
-        watch()
-        with suppress(ConnectionError):
-            try:
-                if moved := move(data):
-                    return moved
-            except TimeoutError:
-                return 0
-        raise Unavailable("was ended in another call") if self.closed else PluginError("exited")
-
-
 class SessionConnection(WorkerConnection):
     """A worker with the two side channels. `serve` answers what its threads ask."""
+
+    events: Channel
 
     def __init__(
         self,
@@ -211,21 +201,21 @@ class SessionConnection(WorkerConnection):
     ) -> None:
         super().__init__(fork_server, printed)
         (events, their_events), (threads, their_threads) = socket.socketpair(), socket.socketpair()
-        self.events, self._threads = SideChannel(events, _TICK_MS / 1000), SideChannel(threads, None)
+        self.events, self._threads = Channel(events), Channel(threads, tick_ms=None)
         self._theirs = [their_events, their_threads]
         threading.Thread(target=self._serve_threads, args=[serve], name="plugin threads", daemon=True).start()
 
     def is_ready(self) -> bool:
         return not (self.events.closed or self._threads.closed) and super().is_ready()
 
-    def send(self, frame: bytes, watch: Check) -> None:
+    def send(self, frame: bytes, check: Check) -> None:
         """The worker's ends of the side channels go with the start of the first message."""
         if self._theirs:
             with suppress(OSError):  # the rest of the message fails too, and says why
-                socket.send_fds(self._channel, [frame[: wire.HEADER]], [end.fileno() for end in self._theirs])
+                socket.send_fds(self._socket, [frame[: wire.HEADER]], [end.fileno() for end in self._theirs])
             self._let_go()
             frame = frame[wire.HEADER :]
-        super().send(frame, watch)
+        super().send(frame, check)
 
     def close(self) -> None:
         self._let_go()

@@ -11,61 +11,59 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.loaded_plugin import TimedOut
 
 
-class Watch:
+class Deadline:
     """Ends a wait at the time limit, on an interrupt, or when the plugin is no longer trusted."""
 
-    def __init__(self, context: CallContext, limit: float, check_trust: Callable[[], None]) -> None:
+    def __init__(self, context: CallContext, seconds: float, check_trust: Callable[[], None]) -> None:
         self._context = context
-        self._limit = limit
+        self._seconds = seconds
         self._check_trust = check_trust
         self.restart()
 
     def restart(self) -> None:
-        self._deadline = self._context.clock.now() + self._limit
+        self._end = self._context.clock.now() + self._seconds
 
     def seconds_left(self) -> float:
-        self()
-        return max(self._deadline - self._context.clock.now(), 0)
+        self.check()
+        return max(self._end - self._context.clock.now(), 0)
 
-    def __call__(self) -> None:
+    def check(self) -> None:
         self._context.cancel.check()
         self._check_trust()
-        if self._context.clock.now() > self._deadline:
-            raise TimedOut(f"timed out after {self._limit:g} s and was killed")
+        if self._context.clock.now() > self._end:
+            raise TimedOut(f"timed out after {self._seconds:g} s and was killed")
 
 
-_watch: ContextVar[Watch | None] = ContextVar("watch", default=None)
+_served: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
 
 
 @contextmanager
-def serving(watch: Watch) -> Iterator[None]:
-    """Wrap the answering of a worker's request. `watch` raises once that worker's call must end."""
-    token = _watch.set(watch)
-    try:
+def serving(deadline: Deadline) -> Iterator[None]:
+    """Wrap the answering of a worker's request, so that the deadline of that worker's call holds for it too."""
+    with _served.set(deadline):
         yield
-    finally:
-        _watch.reset(token)
 
 
 def seconds_left() -> float:
     """Of the call whose worker is being served, if there is one."""
-    return watch.seconds_left() if (watch := _watch.get()) else math.inf
+    deadline = _served.get()
+    return deadline.seconds_left() if deadline else math.inf
 
 
 @contextmanager
 def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
     """If a worker is being served and its call must end during the block, call `on_limit` from another thread."""
-    watch, done = _watch.get(), threading.Event()
+    done = threading.Event()
 
-    def poll() -> None:
+    def poll(deadline: Deadline) -> None:
         try:
-            while watch and not done.wait(0.1):
-                watch()
+            while not done.wait(0.1):
+                deadline.check()
         except HarnessError as error:
             on_limit(error)
 
-    if watch:
-        threading.Thread(target=poll, name="call limit", daemon=True).start()
+    if deadline := _served.get():
+        threading.Thread(target=poll, args=[deadline], name="call limit", daemon=True).start()
     try:
         yield
     finally:

@@ -9,23 +9,20 @@ import math
 import resource
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Collection
 
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.storage.forks import in_each_process
 
 PERSON_SECONDS = 5
-"""A turn that has waited this long for a person no longer keeps others waiting."""
+"""A turn that has waited this long for a person lets others pass, until the bound is exceeded by `_HEADROOM`."""
 STALL_SECONDS = 30
 """If no running turn gets a reply from its model for this long, they may be waiting for one in line, so one goes in."""
+_HEADROOM = 1.5
 _TICK = 0.25
 _TURN_DESCRIPTORS, _WORKER_DESCRIPTORS = 8, 4
 _OUR_SHARE = 0.6
 """Of the process's descriptors. The rest are for the application, and one for each turn that waits."""
-
-_depth: ContextVar[int] = ContextVar("turns", default=0)
 
 
 class _Share:
@@ -42,6 +39,10 @@ class _Share:
     def workers(self) -> int:
         return max(self.reserved, len(self.resources.workers))
 
+    @property
+    def waits_for_person(self) -> bool:
+        return self.turn is not None and self.turn.clock.paused_for > PERSON_SECONDS
+
 
 class WorkerLimit:
     """`most` gives the number of workers that all sessions together may have."""
@@ -56,25 +57,16 @@ class WorkerLimit:
         self._line: list[_Share] = []
         self._changed = threading.Condition()
 
-    @contextmanager
-    def for_turn(self) -> Iterator[None]:
-        """A turn that an application starts inside this one does not wait, since this one waits for it."""
-        token = _depth.set(_depth.get() + 1)
-        try:
-            yield
-        finally:
-            _depth.reset(token)
-
-    def reserve(self, context: CallContext, workers: int) -> None:
+    def reserve(self, context: CallContext, workers: int, *, wait: bool) -> None:
         """Wait until a turn may have this many, and close the idle sessions that are in its way."""
         resources = context.resources
         share = resources.keep(_Share, lambda: _Share(resources), self._forget)
         with context.cancel.calling(self._wake), self._changed:
             share.close = None
-            if self._shares.pop(resources, None) is None or workers > share.workers:
-                self._shares[resources] = share
-                self._wait_in_line(share, workers, context)
+            has_room = self._shares.pop(resources, None) is not None and workers <= share.workers
             self._shares[resources] = share
+            if wait and not has_room:
+                self._wait_in_line(share, workers, context)
             share.turn, share.reserved = context, workers
             in_the_way = self._take_idle()
         for close in in_the_way:
@@ -93,34 +85,43 @@ class WorkerLimit:
         progress, deadline = -1, math.inf
         self._line.append(share)
         try:
-            while _depth.get() <= 1:
+            while True:
                 context.cancel.check()
                 if self._line[0] is share:
-                    busy = [each for each in self._shares.values() if each is not share and _is_at_work(each)]
-                    turns = [each.turn for each in busy if each.turn]
-                    if not turns or self._fit(len(turns) + 1, sum(each.workers for each in busy) + workers):
-                        return
-                    if progress != (progress := sum(turn.usage.requests for turn in turns)):
-                        deadline = time.monotonic() + STALL_SECONDS
-                    if time.monotonic() > deadline:
+                    others = [each for each in self._shares.values() if each is not share and each.close is None]
+                    replies = sum(each.turn.usage.requests for each in others if each.turn)
+                    if replies != progress:
+                        progress, deadline = replies, time.monotonic() + STALL_SECONDS
+                    if self._may_begin(workers, others) or time.monotonic() > deadline:
                         return
                 self._changed.wait(_TICK if self._line[0] is share else None)
         finally:
             self._line.remove(share)
             self._changed.notify_all()
 
+    def _may_begin(self, workers: int, others: list[_Share]) -> bool:
+        """Whether a turn has room beside the sessions that cannot give way. One that is alone always has."""
+        at_work = [each for each in others if not each.waits_for_person]
+        for shares, factor in ((at_work, 1), (others, _HEADROOM)):
+            turns = _turns(shares)
+            if turns and _workers(shares) + workers > math.ceil(self._room(turns + 1) * factor):
+                return False
+        return True
+
     def _take_idle(self) -> list[Callable[[], object]]:
-        turns = sum(share.turn is not None for share in self._shares.values())
-        workers, taken = sum(share.workers for share in self._shares.values()), []
-        for share in list(self._shares.values()):
-            if share.close and share.workers and not self._fit(turns, workers):
-                workers -= self._shares.pop(share.resources).workers
+        shares, taken = list(self._shares.values()), []
+        excess = _workers(shares) - self._room(_turns(shares))
+        for share in shares:
+            if excess > 0 and share.close and share.workers:
+                excess -= self._shares.pop(share.resources).workers
                 taken.append(share.close)
         return taken
 
-    def _fit(self, turns: int, workers: int) -> bool:
-        limit, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], turns * _TURN_DESCRIPTORS
-        return workers <= self._most() and (limit < 0 or needed + workers * _WORKER_DESCRIPTORS <= limit * _OUR_SHARE)
+    def _room(self, turns: int) -> int:
+        """For how many workers there is room beside so many turns, by the setting and by descriptors."""
+        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < 0:
+            return self._most()
+        return min(self._most(), int(limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS)
 
     def _forget(self, share: _Share) -> None:
         with self._changed:
@@ -131,6 +132,9 @@ class WorkerLimit:
             self._changed.notify_all()
 
 
-def _is_at_work(share: _Share) -> bool:
-    """Whether its workers can neither give way nor be left out of account."""
-    return share.close is None and not (share.turn and share.turn.clock.paused_for > PERSON_SECONDS)
+def _turns(shares: Collection[_Share]) -> int:
+    return sum(share.turn is not None for share in shares)
+
+
+def _workers(shares: Collection[_Share]) -> int:
+    return sum(share.workers for share in shares)

@@ -2,9 +2,10 @@
 
 import re
 import threading
+import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any
 
 import msgspec
 
@@ -14,8 +15,8 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.ctx_services import Services
 from harness_core.host.loaded_plugin import Crash, PluginCall, TimedOut, Unavailable, wrong_result
 from harness_core.host.workers.confinement import Confiner
-from harness_core.host.workers.connection import SessionConnection, SideChannel, WorkerConnection
-from harness_core.host.workers.deadline import Watch, serving
+from harness_core.host.workers.connection import Channel, SessionConnection, WorkerConnection
+from harness_core.host.workers.deadline import Deadline, serving
 from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.plugins.refusals import Refusals, RefusalView
@@ -28,210 +29,197 @@ from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration, ToolInfo
 from hookspecs import Chunk, ModelError, ToolError
 
-type Connection = WorkerConnection | SideChannel
-
 MAX_REGISTRATION = 4 << 20
 _MOST_NOTICES = 3
 _EXIT_SECONDS = 5
 """For a worker's `atexit` handlers."""
 _ONLY_IN_A_CALL = ("question", "call", "run", "hooks")
 """Services that need the time limit and the cancel token of a call."""
+_NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-class _WorkerSlot:
+class _Worker(msgspec.Struct):
+    """One process of a plugin, and what the host knows of it."""
+
+    connection: WorkerConnection
+    code: object
+    """The plugin's hash and settings."""
+    terms: object
+    """Its working folder and permissions."""
+    exit_deadline: Callable[[], Deadline]
+    refusals: list[RefusalView]
+    """Those that were known at the last look, when their record had the size `refusals_size`."""
+    refusals_size: int = 0
+    registration: Registration | None = None
+    """None until it has loaded."""
+    late_tools: tuple[ToolInfo, ...] = ()
+    """Those that it has registered since."""
+    mirror: Mirror = msgspec.field(default_factory=Mirror)
+
+
+class _Slot:
     """A plugin's place in a session. It holds at most one worker, which serves one thread at a time."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self.connection: WorkerConnection | None = None
-        self.loaded: object = None
-        self.refusals: list[RefusalView] = []
-        """Those that were known when it was last looked, and the size that their record then had."""
-        self.refusals_size = 0
-        self.registration = Registration()
-        self.late_tools: tuple[ToolInfo, ...] = ()
-        """Those that its worker has registered since it loaded."""
-        self.exit_watch: Callable[[], Watch] | None = None
-        self.mirror = Mirror()
+        self.lock = threading.RLock()
+        self.worker: _Worker | None = None
         self.latest: CallContext | None = None
         """That of the session's latest turn, in which the plugin's own threads are served."""
 
-    def taken(self, context: CallContext, limit: float) -> Self:
-        """For a `with`. The wait is bounded, since two plugins that delegate may each wait for the other's worker."""
-        if not self._lock.acquire(blocking=False):
-            deadline = context.clock.now() + limit
-            while not self._lock.acquire(timeout=0.1):
+    def take(self, context: CallContext, seconds: float) -> None:
+        """Acquire the lock. The wait is bounded, since two plugins that delegate may each wait for the other's."""
+        if not self.lock.acquire(blocking=False):
+            deadline = context.clock.now() + seconds
+            while not self.lock.acquire(timeout=0.1):
                 context.cancel.check()
                 if context.clock.now() > deadline:
-                    raise Unavailable(f"was busy with another call for {limit:g} s")
-        return self
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
-
-    def close(self) -> None:
-        """Let the worker exit in good order, unless it is in a call."""
-        try:
-            if self.connection and self.loaded and self.exit_watch and self._lock.acquire(blocking=False):
-                try:
-                    self.connection.hang_up(self.exit_watch())
-                finally:
-                    self._lock.release()
-        finally:
-            self.vacate()
+                    raise Unavailable(f"was busy with another call for {seconds:g} s")
 
     def vacate(self) -> None:
-        connection, self.connection, self.loaded, self.mirror = self.connection, None, None, Mirror()
-        self.late_tools = ()
-        if connection:
-            connection.close()
+        """Let the worker exit in good order or, if it is in a call, kill it."""
+        worker, self.worker = self.worker, None
+        if worker is None:
+            return
+        try:
+            if worker.registration and self.lock.acquire(blocking=False):
+                try:
+                    worker.connection.hang_up(worker.exit_deadline().check)
+                finally:
+                    self.lock.release()
+        finally:
+            worker.connection.close()
 
 
 class WorkerRuntime:
-    """Calls one third-party plugin, in the worker that the calling session keeps for it."""
+    """Calls one third-party plugin for one turn, in the worker that the calling session keeps for it."""
 
     def __init__(
         self,
         plugin: Plugin,
         settings: dict[str, Any],
+        hook_timeout: float,
         registry: PluginRegistry,
         confiner: Confiner,
         services: Services,
         fork_server: ForkServerClient,
-        hook_timeout: Callable[[], float],
     ) -> None:
         self._plugin = plugin
         self._settings = settings
+        self._code = plugin.hash, settings
+        self._hook_timeout = hook_timeout
         self._registry = registry
-        self._breaker = registry.breaker
         self._confiner = confiner
-        self._refusals = Refusals.of_plugin(registry.roots, plugin.key)
         self._services = services
         self._fork_server = fork_server
-        self._hook_timeout = hook_timeout
+        self._refusals = Refusals.of_plugin(registry.roots, plugin.key)
+        self._working: set[str] = set()
+        """The hooks and tools whose count of failures this turn has set back."""
 
-    def join(self, context: CallContext) -> None:
+    def join(self, context: CallContext) -> Registration:
+        """Take part in a turn. A worker starts now only if what the plugin registers is not yet known."""
+        slot = self._slot(context)
         if self._allowed.session:
-            self._slot(context).latest = context
+            slot.latest = context
+        registration = self._registry.registrations.get(self._plugin, self._settings) or self._learn(slot, context)
+        if (worker := slot.worker) and worker.late_tools and worker.code == self._code:
+            return registration.replace(tools=(*registration.tools, *worker.late_tools))
+        return registration
 
-    def with_late_tools(self, registration: Registration, context: CallContext) -> Registration:
-        slot = context.resources.find(("worker", self._plugin.id))
-        is_current = slot and slot.late_tools and slot.loaded and slot.loaded[:2] == (self._plugin.hash, self._settings)
-        return registration.replace(tools=(*registration.tools, *slot.late_tools)) if is_current else registration
-
-    def learn(self, context: CallContext) -> Registration:
-        """Load the plugin to see what it registers."""
+    def invoke(self, call: PluginCall, context: CallContext) -> Any:
         slot = self._slot(context)
-        with slot.taken(context, self._hook_timeout()):
-            self._connection(slot, context)
-            return slot.registration
-
-    def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
-        kind, key, args = invocation[:3]
-        slot = self._slot(context)
-        if kind == "hook" and key.startswith("run_event/"):
-            return self._tell(slot, invocation, context)
-        with slot.taken(context, invocation.timeout):
-            connection = self._connection(slot, context)
-            if kind == "hook" and "request" in args and args["request"].messages:
-                with slot.mirror.sending():
-                    request = slot.mirror.reduced(args["request"], _conversation_of(context))
-                    frame = _frame(wire.Call(kind, key, {"request": request}, context.facts()))
-            else:
-                frame = _frame(wire.Call(kind, key, args, context.facts()))
-            try:
-                answer = self._call(connection, frame, invocation, context)
-            finally:
-                self._tell_of_refusals(slot, context)
-        return _decoded(answer, invocation.returns)
-
-    def _tell(self, slot: _WorkerSlot, invocation: PluginCall, context: CallContext) -> None:
-        """Call a `run_event` hook, beside whatever call the worker is in."""
-        connection = slot.connection
-        if not isinstance(connection, SessionConnection) or connection.events.closed or not slot.loaded:
-            with slot.taken(context, invocation.timeout):
-                connection = self._connection(slot, context)
-        if not isinstance(connection, SessionConnection):
-            raise Unavailable("has lost the permission session")
-        frame = _frame(wire.Call("hook", invocation.key, invocation.args, context.facts()))
-        self._call(connection.events, frame, invocation, context)
-
-    def _call(self, connection: Connection, frame: bytes, invocation: PluginCall, context: CallContext) -> msgspec.Raw:
-        """Only a failure that costs the worker counts towards a pause."""
+        if call.kind == "hook" and call.label == "run_event":
+            return self._tell(slot, call, context)
+        slot.take(context, call.timeout)
         try:
-            return self._exchange(connection, frame, context, invocation.timeout, invocation.on_chunk)
-        except PluginError as error:
-            if connection.closed:
-                self._count(invocation.label, error)
-            raise
+            worker = self._ready_worker(slot, context)
+            try:
+                answer = self._call(worker, worker.connection, call, context)
+            finally:
+                self._tell_of_refusals(worker, context)
         finally:
-            if not connection.closed:
-                self._breaker.worked(self._plugin, invocation.label)
+            slot.lock.release()
+        return _decoded(answer, call.returns)
 
-    def _tell_of_refusals(self, slot: _WorkerSlot, context: CallContext) -> None:
-        """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
-        if (size := self._refusals.size()) != slot.refusals_size:
-            shown = self._refusals.shown(self._allowed)
-            for refusal in [each for each in shown if each not in slot.refusals][:_MOST_NOTICES]:
-                context.emit(PluginNotice(context.redactor.text(f"{self._plugin.id} was not allowed to {refusal}")))
-            slot.refusals, slot.refusals_size = shown, size
+    def _tell(self, slot: _Slot, call: PluginCall, context: CallContext) -> None:
+        """Call a `run_event` hook, beside whatever call the worker is in."""
+        worker = slot.worker
+        if not (worker and worker.registration and (events := worker.connection.events) and not events.closed):
+            worker = self._started(slot, context, call.timeout)
+        if worker.connection.events is None:
+            raise Unavailable("has lost the permission session")
+        try:
+            self._call(worker, worker.connection.events, call, context)
+        except TimedOut as error:
+            if slot.lock.acquire(blocking=False):
+                try:
+                    error.trace = self._stack(worker, context)
+                    worker.connection.close()
+                finally:
+                    slot.lock.release()
+            else:  # the call that is under way reads what the worker prints, and puts it in the log
+                worker.connection.ask_for_stack()
+            raise
 
-    @property
-    def _allowed(self) -> Permissions:
-        return self._registry.grants.effective(self._plugin)
+    # Starting a worker
 
-    def _slot(self, context: CallContext) -> _WorkerSlot:
-        return context.resources.keep(("worker", self._plugin.id), _WorkerSlot, _WorkerSlot.close)
+    def _slot(self, context: CallContext) -> _Slot:
+        return context.resources.keep(("worker", self._plugin.id), _Slot, _Slot.vacate)
 
-    def _connection(self, slot: _WorkerSlot, context: CallContext) -> WorkerConnection:
-        wanted = self._plugin.hash, self._settings, context.cwd, self._confiner.lasting_terms(self._plugin, context)
-        if slot.connection and slot.loaded == wanted and slot.connection.is_ready():
-            return slot.connection
-        slot.close()
+    def _learn(self, slot: _Slot, context: CallContext) -> Registration:
+        started = time.perf_counter()
+        registration = self._started(slot, context, self._hook_timeout).registration
+        self._registry.health.called(self._plugin.key, "load", time.perf_counter() - started)
+        assert registration
+        return registration
+
+    def _started(self, slot: _Slot, context: CallContext, seconds: float) -> _Worker:
+        slot.take(context, seconds)
+        try:
+            return self._ready_worker(slot, context)
+        finally:
+            slot.lock.release()
+
+    def _ready_worker(self, slot: _Slot, context: CallContext) -> _Worker:
+        """The session's worker, which is replaced if it has died or anything that it was started with has changed."""
+        worker, terms = slot.worker, (context.cwd, self._confiner.lasting_terms(self._plugin, context))
+        is_current = worker and worker.registration and worker.code == self._code and worker.terms == terms
+        if worker and is_current and worker.connection.is_ready():
+            return worker
+        slot.vacate()
+        slot.worker = worker = self._fork(slot, context, terms)
+        try:
+            worker.registration = self._load(worker, context)
+        except BaseException as error:
+            worker.connection.close()
+            self._count_failure("load", error)
+            raise
+        self._registry.breaker.worked(self._plugin, "load")
+        self._registry.note_registration(self._plugin, self._settings, worker.registration)
+        return worker
+
+    def _fork(self, slot: _Slot, context: CallContext, terms: object) -> _Worker:
+        plugin, allowed = self._plugin, self._allowed
         self._check_trust()
-        slot.refusals = self._refusals.shown(allowed := self._allowed)
-        id, key = self._plugin.id, self._plugin.key
-        if reason := self._breaker.reason(self._plugin):
-            raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {id}")
+        if reason := self._registry.breaker.reason(plugin):
+            raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {plugin.id}")
 
         def printed(output: bytes) -> None:
-            self._registry.health.log(key, output.decode(errors="replace"), context.redactor.text)
+            self._registry.health.log(plugin.key, output.decode(errors="replace"), context.redactor.text)
 
-        context.resources.workers.add(id)
-        slot.connection = connection = (
+        exit_deadline = partial(self._exit_deadline, context, self._confiner.terms(plugin, allowed))
+        refusals = self._refusals.shown(allowed)
+        context.resources.workers.add(plugin.id)
+        connection = (
             SessionConnection(self._fork_server, printed, partial(self._serve_thread, slot, context))
             if allowed.session
             else WorkerConnection(self._fork_server, printed)
         )
-        try:
-            slot.registration, slot.loaded = self._register(connection, context), wanted
-        except BaseException as error:
-            slot.vacate()
-            if isinstance(error, PluginError):
-                self._count("load", error)
-            raise
-        slot.exit_watch = partial(self._exit_watch, context, self._confiner.terms(self._plugin, allowed))
-        self._breaker.worked(self._plugin, "load")
-        self._registry.note_registration(self._plugin, self._settings, slot.registration)
-        return connection
+        return _Worker(connection, self._code, terms, exit_deadline, refusals)
 
-    def _exit_watch(self, context: CallContext, terms: object) -> Watch:
-        """A worker that has lost its trust or a permission gets no time at all."""
-
-        def check() -> None:
-            self._check_trust()
-            if self._confiner.terms(self._plugin, self._allowed) != terms:
-                raise Unavailable("has other permissions now")
-
-        return Watch(context.after_run(), min(_EXIT_SECONDS, self._hook_timeout()), check)
-
-    def _load_message(self, context: CallContext) -> wire.Load:
-        place = self._confiner.confinement(self._plugin, context)
+    def _load(self, worker: _Worker, context: CallContext) -> Registration:
+        place = self._confiner.confinement(self._plugin, context)  # while the fresh worker gets ready
         context.redactor.add_environment(place.environment)
-        return wire.Load(
+        load = wire.Load(
             plugin_id=self._plugin.id,
             version=place.description.version,
             entries=place.description.entries,
@@ -246,54 +234,90 @@ class WorkerRuntime:
             rewrites=self._allowed.conversation == "write",
             is_checked=self._registry.registrations.get(self._plugin, self._settings) is not None,
         )
-
-    def _register(self, connection: WorkerConnection, context: CallContext) -> Registration:
-        load = _frame(self._load_message(context))  # while the fresh worker gets ready
         try:
-            answer = self._exchange(connection, load, context, self._hook_timeout())
+            answer = self._exchange(worker, worker.connection, _frame(load), context, self._hook_timeout)
             if len(answer) > MAX_REGISTRATION:
                 raise PluginError(f"registered more than {MAX_REGISTRATION >> 20} MiB")
             return msgspec.json.decode(answer, type=Registration)
-        except (ToolError, ModelError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except (ToolError, ModelError, *_NOT_JSON) as error:
             raise PluginError(f"could not register: {error}") from error
 
-    def _count(self, what: str, error: PluginError) -> None:
-        if not isinstance(error, Unavailable):
-            self._breaker.failed(self._plugin, what, error.message[:300])
+    def _exit_deadline(self, context: CallContext, terms: object) -> Deadline:
+        """A worker that has lost its trust or a permission gets no time at all."""
+
+        def check() -> None:
+            self._check_trust()
+            if self._confiner.terms(self._plugin, self._allowed) != terms:
+                raise Unavailable("has other permissions now")
+
+        return Deadline(context.after_run(), min(_EXIT_SECONDS, self._hook_timeout), check)
+
+    # Calling it
+
+    def _call(self, worker: _Worker, channel: Channel, call: PluginCall, context: CallContext) -> msgspec.Raw:
+        """Only a failure that costs the worker counts towards a pause."""
+        frame = _call_frame(call, context, worker.mirror)
+        try:
+            return self._exchange(worker, channel, frame, context, call.timeout, call.on_chunk)
+        except PluginError as error:
+            if channel.closed:
+                self._count_failure(call.label, error)
+            raise
+        finally:
+            if not channel.closed and call.label not in self._working:
+                self._working.add(call.label)
+                self._registry.breaker.worked(self._plugin, call.label)
 
     def _exchange(
         self,
-        connection: Connection,
+        worker: _Worker,
+        channel: Channel,
         frame: bytes,
         context: CallContext,
         timeout: float,
         on_chunk: Callable[[Any], None] | None = None,
     ) -> msgspec.Raw:
-        """Send a message and serve the worker until it answers. If this ends any other way, the worker is killed."""
-        watch = Watch(context, timeout, self._check_trust)
+        """Send a message and serve the worker until it answers. If this ends any other way, the channel is closed."""
+        deadline = Deadline(context, timeout, self._check_trust)
         try:
-            connection.send(frame, watch)
-            while not isinstance(answer := connection.receive(watch), (wire.Done, wire.Failed)):
+            channel.send(frame, deadline.check)
+            while not isinstance(answer := channel.receive(deadline.check), (wire.Done, wire.Failed)):
                 if isinstance(answer, wire.ServiceRequest):
-                    with serving(watch):
-                        reply = self._serve(answer, context, is_beside=isinstance(connection, SideChannel))
-                    if connection.closed:
+                    with serving(deadline):
+                        reply = _frame(self._serve_call(worker, channel, answer, context))
+                    if channel.closed:
                         raise PluginError("died in a nested call")
-                    connection.send(reply, watch)
+                    channel.send(reply, deadline.check)
                 elif on_chunk:
                     on_chunk(_decoded(answer.value, Chunk))
-                    watch.restart()
+                    deadline.restart()
         except BaseException as error:
             try:
-                if isinstance(error, TimedOut) and isinstance(connection, WorkerConnection):
-                    error.stack = context.redactor.text(self._in_source(connection.stack()))[:8000]
+                if isinstance(error, TimedOut) and channel is worker.connection:
+                    error.trace = self._stack(worker, context)
             finally:
-                connection.close()
+                channel.close()
             raise
         if isinstance(answer, wire.Failed):
             answer.trace = self._in_source(answer.trace)
             raise _raised(answer, context.redactor)
         return answer.value
+
+    def _count_failure(self, what: str, error: BaseException) -> None:
+        if isinstance(error, PluginError) and not isinstance(error, Unavailable):
+            self._working.discard(what)
+            self._registry.breaker.failed(self._plugin, what, error.message[:300])
+
+    def _tell_of_refusals(self, worker: _Worker, context: CallContext) -> None:
+        """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
+        if (size := self._refusals.size()) != worker.refusals_size:
+            shown = self._refusals.shown(self._allowed)
+            for refusal in [each for each in shown if each not in worker.refusals][:_MOST_NOTICES]:
+                context.emit(PluginNotice(context.redactor.text(f"{self._plugin.id} was not allowed to {refusal}")))
+            worker.refusals, worker.refusals_size = shown, size
+
+    def _stack(self, worker: _Worker, context: CallContext) -> str:
+        return context.redactor.text(self._in_source(worker.connection.stack()))[:8000]
 
     def _in_source(self, trace: str) -> str:
         """A traceback with the paths of the files that an author edits, in place of their sealed copies."""
@@ -302,25 +326,37 @@ class WorkerRuntime:
         sealed = self._registry.sealed.folder_of(self._plugin)
         return re.sub(rf"{re.escape(str(sealed))}(?!/{DEPENDENCIES})", lambda _: str(self._plugin.path), trace)
 
-    def _serve(self, request: wire.ServiceRequest, context: CallContext, *, is_beside: bool) -> bytes:
-        if request.service == "late_tools":
-            return _frame(_add_late_tools(self._slot(context), request.args))
-        if request.service == "hooks" and not self._slot(context).loaded:
-            return _frame(wire.Reply(error="ctx.hooks cannot be used while the plugin loads."))
-        try:
-            value = self._services.ask(context, self._plugin, request.service, request.args)
-        except ToolError as error:
-            return _frame(wire.Reply(error=str(error)))
-        if request.service == "messages":
-            mirror = Mirror() if is_beside else self._slot(context).mirror
-            value = mirror.patch(f"stored {_conversation_of(context)}", value)
-        return _frame(wire.Reply(value))
+    # Answering what it asks
 
-    def _serve_thread(self, slot: _WorkerSlot, first: CallContext, request: wire.ServiceRequest) -> bytes:
+    def _serve_call(
+        self, worker: _Worker, channel: Channel, request: wire.ServiceRequest, context: CallContext
+    ) -> wire.Reply:
+        if request.service == "late_tools":
+            return _add_late_tools(worker, request.args)
+        if request.service == "hooks" and not worker.registration:
+            return wire.Reply(error="ctx.hooks cannot be used while the plugin loads.")
+        return self._serve(request, context, worker.mirror if channel is worker.connection else Mirror())
+
+    def _serve_thread(self, slot: _Slot, first: CallContext, request: wire.ServiceRequest) -> bytes:
         self._check_trust()
         if request.service in _ONLY_IN_A_CALL:
             return _frame(wire.Reply(error="That works only until the call that gave this ctx has ended."))
-        return self._serve(request, (slot.latest or first).replace(cancel=CancelToken()), is_beside=True)
+        return _frame(self._serve(request, (slot.latest or first).replace(cancel=CancelToken()), Mirror()))
+
+    def _serve(self, request: wire.ServiceRequest, context: CallContext, mirror: Mirror) -> wire.Reply:
+        try:
+            value = self._services.ask(context, self._plugin, request.service, request.args)
+        except ToolError as error:
+            return wire.Reply(error=str(error))
+        if request.service == "messages":
+            value = mirror.patch(f"stored {_conversation_of(context)}", value)
+        return wire.Reply(value)
+
+    # What it may do at this moment
+
+    @property
+    def _allowed(self) -> Permissions:
+        return self._registry.grants.effective(self._plugin)
 
     def _check_trust(self) -> None:
         if not self._registry.is_trusted(self._plugin):
@@ -328,20 +364,28 @@ class WorkerRuntime:
             raise Unavailable(f"is {refusal or 'no longer trusted'}")
 
 
-def _add_late_tools(slot: _WorkerSlot, args: dict[str, Any]) -> wire.Reply:
+def _add_late_tools(worker: _Worker, args: dict[str, Any]) -> wire.Reply:
     try:
-        tools = (*slot.late_tools, *msgspec.convert(args, Registration).tools)
+        tools = (*worker.late_tools, *msgspec.convert(args, Registration).tools)
     except msgspec.ValidationError as error:
         return wire.Reply(error=f"A tool cannot be registered: {error}")
     if any(tool.replaces for tool in tools) or len(wire.encode(tools)) > MAX_REGISTRATION:
         return wire.Reply(error="A tool that is registered late replaces none, and 4 MiB must hold them all.")
-    slot.late_tools = tools
+    worker.late_tools = tools
     return wire.Reply()
 
 
 def _conversation_of(context: CallContext) -> str:
     """A session's own goes on from turn to turn."""
     return f"of {context.run_id}" if context.parent else "of the session"
+
+
+def _call_frame(call: PluginCall, context: CallContext, mirror: Mirror) -> bytes:
+    if not (call.kind == "hook" and "request" in call.args and call.args["request"].messages):
+        return _frame(wire.Call(call.kind, call.key, call.args, context.facts()))
+    with mirror.sending():
+        request = mirror.reduced(call.args["request"], _conversation_of(context))
+        return _frame(wire.Call(call.kind, call.key, {"request": request}, context.facts()))
 
 
 def _frame(message: wire.Load | wire.Call | wire.Reply) -> bytes:
@@ -351,10 +395,13 @@ def _frame(message: wire.Load | wire.Call | wire.Reply) -> bytes:
         raise PluginError(f"could not be called: {error}") from error
 
 
+_decoder = cache(msgspec.json.Decoder)
+
+
 def _decoded(value: msgspec.Raw, kind: Any) -> Any:
     try:
-        return None if kind is object else msgspec.json.decode(value, type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return None if kind is object else _decoder(kind).decode(value)
+    except _NOT_JSON as error:
         place = re.search(r" - at `\$\.([\w.\[\]]{1,100})`$", str(error))  # the rest may quote a secret
         raise (PluginError(f"returned a wrong value for {place[1]}") if place else wrong_result(kind)) from error
 
