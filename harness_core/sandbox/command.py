@@ -13,6 +13,8 @@ from harness_core.worker.confine.commands import JOBS_REMAIN
 _KEPT = 4 << 20
 """Of what a command prints between two reads, this many bytes are kept from each end."""
 _UNSEEN = 1 << 16
+_QUICK = 0.02
+"""Seconds within which most commands end. Only a longer one is worth a thread."""
 _LAST_WORDS = 0.05
 """Seconds to wait for the end of the output once the command has ended. A job that it left may hold the pipe open."""
 _KILLED = 128 + signal.SIGKILL
@@ -28,17 +30,30 @@ class Command:
     def __init__(
         self, output: int, status: int, kill: Callable[[Command], None], finish: Callable[[bool, bool], None]
     ) -> None:
+        self._output_pipe, self._status_pipe = output, status
         self._kill = kill
         self._finish = finish
+        self._open = {output, status}
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._output = bytearray()
         self._dropped = 0
         self._unseen = b""
         self._printed = 0
-        self._status = _KILLED
+        self._status: int | None = None
         self._lock = threading.Lock()
         self._exited = threading.Event()
-        threading.Thread(target=self._follow, args=[output, status], name="command", daemon=True).start()
+
+    def follow(self) -> None:
+        """Collect its output from now on: here for a moment, and after that on a thread."""
+        try:
+            try:
+                self._serve_pipes(time.monotonic() + _QUICK)
+            finally:
+                if self._open:
+                    threading.Thread(target=self._serve_pipes, name="command", daemon=True).start()
+        except KeyboardInterrupt:  # nobody else has it yet
+            self.kill()
+            raise
 
     def wait(self, timeout: float) -> int | None:
         """Its exit status, or None if it is still running after `timeout` seconds."""
@@ -61,37 +76,40 @@ class Command:
     def kill(self) -> None:
         self._kill(self)
 
-    def _follow(self, output: int, status: int) -> None:
-        poll, is_open = select.poll(), True
-        for pipe in (output, status):
-            poll.register(pipe, select.POLLIN)
+    def _serve_pipes(self, deadline: float | None = None) -> None:
+        """Until both are closed, or the deadline."""
+        while self._open and (deadline is None or time.monotonic() < deadline):
+            poll = select.poll()
+            for pipe in self._open:
+                poll.register(pipe, select.POLLIN)
+            ready = dict(poll.poll(deadline and max(deadline - time.monotonic(), 0) * 1000))
+            if self._status_pipe in ready:
+                self._end()
+            elif ready:
+                self._collect()
+
+    def _end(self) -> None:
+        told = os.read(self._status_pipe, 8).decode(errors="replace")
+        code = told.removesuffix(JOBS_REMAIN)
+        self._status = int(code) if code.isdecimal() else _KILLED
         try:
-            while status not in dict(poll.poll()):
-                if not (is_open := self._collect(output)):
-                    poll.unregister(output)
-            told = os.read(status, 8).decode(errors="replace")
-            if (code := told.removesuffix(JOBS_REMAIN)).isdecimal():
-                self._status = int(code)
-            poll.unregister(status)
-            deadline = time.monotonic() + _LAST_WORDS
-            while is_open and poll.poll(max(deadline - time.monotonic(), 0) * 1000):
-                is_open = self._collect(output)
-                if time.monotonic() > deadline:
-                    break
+            self._close(self._status_pipe)
+            self._serve_pipes(time.monotonic() + _LAST_WORDS)
             self._finish(not told, told != code)
         finally:
             self._exited.set()
-            os.close(status)
-        while is_open:
-            is_open = self._collect(output)
-        os.close(output)
 
-    def _collect(self, output: int) -> bool:
-        block = os.read(output, 1 << 16)
+    def _collect(self) -> None:
+        block = os.read(self._output_pipe, 1 << 16)
+        if not block:
+            self._close(self._output_pipe)
         with self._lock:
             self._output += block
             self._unseen, self._printed = (self._unseen + block)[-_UNSEEN:], self._printed + len(block)
             if (excess := len(self._output) - 2 * _KEPT) > _KEPT:
                 del self._output[_KEPT : _KEPT + excess]
                 self._dropped += excess
-        return bool(block)
+
+    def _close(self, pipe: int) -> None:
+        self._open.remove(pipe)
+        os.close(pipe)

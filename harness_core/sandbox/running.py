@@ -19,7 +19,7 @@ from harness_core.sandbox.command import Command
 from harness_core.sandbox.interpreter import clean_python
 from harness_core.sandbox.proxy import Proxy
 from harness_core.storage.forks import keep_from_children, release
-from harness_core.worker.confine import commands, landlock, reaper
+from harness_core.worker.confine import commands, landlock
 from harness_core.worker.confine.bounds import Bounds
 from harness_core.worker.confine.listeners import is_served_by, listeners
 from harness_core.worker.processes import family
@@ -60,7 +60,7 @@ class Sandbox:
         for each in (self._line, self._channel):
             keep_from_children(each.fileno())
         try:
-            self.is_supervised = self._hear_start(bounds) == reaper.SUPERVISED
+            self.is_supervised = self._hear_start(bounds) == commands.SUPERVISED
             if bounds and bounds.append_only and not self.is_supervised:
                 raise SandboxError("Without a supervisor, the sandbox cannot keep the repository's history.")
             if bounds and self.is_mounted and proxy:
@@ -105,7 +105,7 @@ class Sandbox:
 
     def notices(self) -> socket.socket | None:
         """A line on which it tells of each write before that is made, if it can. It ends any earlier line."""
-        return self._socket_inside(reaper.NOTICES) if self.is_supervised else None
+        return self._socket_inside(commands.NOTICES) if self.is_supervised else None
 
     def is_alive(self) -> bool:
         return not self._is_stopped and self._process.poll() is None
@@ -133,7 +133,7 @@ class Sandbox:
             self._network.close()
         self._is_stopped = True
         with suppress(OSError):
-            self._line.send(reaper.STOP)
+            self._line.send(commands.STOP)
         relay.hang_up(self._channel)
         with self._lock:
             if self._line.fileno() < 0:
@@ -210,7 +210,7 @@ class _Network:
 
     def __init__(self, socket_inside: Callable[[bytes], socket.socket], proxy: Proxy, ports: Sequence[int]) -> None:
         self._socket_inside = socket_inside
-        self._monitor = socket_inside(reaper.MONITOR)
+        self._monitor = socket_inside(commands.MONITOR)
         self._monitor.settimeout(_SECONDS_TO_DIE)
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
@@ -225,7 +225,7 @@ class _Network:
         with self._lock:
             if port not in self._served():
                 return None
-        for request, host in ((reaper.IPV4, "127.0.0.1"), (reaper.IPV6, "::1")):
+        for request, host in ((commands.IPV4, "127.0.0.1"), (commands.IPV6, "::1")):
             connection = self._socket_inside(request)
             if connection.connect_ex((host, port)) == 0:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -274,7 +274,7 @@ class _Network:
         return set()
 
     def _listen_inside(self, port: int, serve: Callable[[socket.socket], object]) -> relay.Acceptor:
-        listener = self._socket_inside(reaper.IPV4)
+        listener = self._socket_inside(commands.IPV4)
         try:
             listener.bind(("127.0.0.1", port))
             listener.listen(128)

@@ -90,7 +90,9 @@ class Shell:
                 if not sandbox.is_supervised:
                     snapshot = protected.ProtectedFiles(sandbox.bounds, mounted=sandbox.is_mounted)
             argv = [_bash(env.get("PATH"), access.write), "-c", text]
-            return sandbox.run(id, argv, {**env, **variables}, access.cwd, lambda: self._restore(snapshot))
+            command = sandbox.run(id, argv, {**env, **variables}, access.cwd, lambda: self._restore(snapshot))
+        command.follow()
+        return command
 
     def sandbox(self, access: Access, env: Mapping[str, str]) -> Sandbox:
         """The sandbox that the next command with this access will run in."""

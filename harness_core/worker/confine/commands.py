@@ -21,6 +21,10 @@ from harness_core.worker.processes import (
     signal_pipe,
 )
 
+SUPERVISED, UNSUPERVISED = b"S", b"U"
+"""The server's one word to the host, once it is inside its bounds."""
+STOP, NOTICES, MONITOR, IPV4, IPV6 = b"q", b"n", b"m", b"4", b"6"
+"""What the host can ask of the server's reaper: to end, for `Notices`, or for a socket of the network inside."""
 JOBS_REMAIN = "+"
 """Follows a status if anything else still runs in the sandbox."""
 _HEADER = 4
@@ -29,8 +33,9 @@ _HEADER = 4
 def send(channel: socket.socket, message: tuple[Any, ...], descriptors: tuple[int, ...] = ()) -> None:
     """From the host into a sandbox. Nothing comes back in this form, which is not safe to read from a stranger."""
     body = marshal.dumps(message)
-    socket.send_fds(channel, [len(body).to_bytes(_HEADER)], descriptors)
-    channel.sendall(body)
+    packet = len(body).to_bytes(_HEADER) + body
+    if rest := packet[socket.send_fds(channel, [packet], descriptors) :]:
+        channel.sendall(rest)
 
 
 def receive(channel: socket.socket) -> tuple[Any, list[int]]:

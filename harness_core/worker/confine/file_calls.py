@@ -98,7 +98,7 @@ class FileCalls:
 
     def _open(self, call: SystemCall) -> None:
         flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
-        if not flags & seccomp.WRITING and self._is_plainly_readable(call):
+        if self._is_routine(call, flags):
             raise _LeftToKernel
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         entry = self._entry(call, follow=not (flags & os.O_NOFOLLOW or is_exclusive))
@@ -285,10 +285,12 @@ class FileCalls:
 
         return AppendOnly(self._bounds)
 
-    def _is_plainly_readable(self, call: SystemCall) -> bool:
-        """Most opens are of libraries. With nothing to record or to open for the caller, they are not looked up."""
+    def _is_routine(self, call: SystemCall, flags: int) -> bool:
+        """Most opens are of libraries and of two devices. With nothing to record or to open, they are not looked up."""
         with suppress(OSError):
             path = call.text("path")
+            if flags & seccomp.WRITING:
+                return path in ("/dev/null", "/dev/tty")
             return within(path, self._plainly_readable) and "/../" not in path
         return False
 

@@ -16,14 +16,10 @@ from functools import partial
 
 from harness_core.worker.confine import commands, listeners
 from harness_core.worker.confine.bounds import ORDERS, PREFIX, Bounds
+from harness_core.worker.confine.commands import IPV4, IPV6, MONITOR, NOTICES, STOP, SUPERVISED, UNSUPERVISED
 from harness_core.worker.confine.entering import enter
 from harness_core.worker.confine.supervisor import TICK, Supervisor
 from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, ended_children, kill_strays, prctl, signal_pipe
-
-SUPERVISED, UNSUPERVISED = b"S", b"U"
-"""The command server's one word to the host, once it is inside its bounds."""
-STOP, NOTICES, MONITOR, IPV4, IPV6 = b"q", b"n", b"m", b"4", b"6"
-"""The host can ask it to end and leave the temporary folder, for `Notices`, or for a socket of the network inside."""
 
 
 def keep_program(argv: list[str]) -> int:

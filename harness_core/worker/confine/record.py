@@ -29,8 +29,8 @@ def add(record: str, refusal: Refusal) -> None:
 def read(record: str) -> list[Refusal]:
     """The refusals in the order of their first occurrence."""
     refusals = []
-    with suppress(OSError, UnicodeError), open(record, "rb", opener=_open_plainly) as file:
-        for line in file.read(2 * _MAX_SIZE).splitlines():
+    with suppress(OSError, UnicodeError), open(record, "rb", buffering=0, opener=_open_plainly) as file:
+        for line in (file.read(2 * _MAX_SIZE) or b"").splitlines():
             kind, _, target = line.decode("unicode_escape").partition(" ")
             if kind in get_args(Kind):
                 refusals.append(Refusal(cast(Kind, kind), target))
