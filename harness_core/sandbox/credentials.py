@@ -54,6 +54,13 @@ def is_same_secret(given: str, expected: str) -> bool:
     return compare_digest(given.encode(), expected.encode())
 
 
+def holds_secret(text: str) -> bool:
+    """Whether a script, or settings in any format, plainly have a credential in them."""
+    assigned = re.findall(r"""\b(\w++)["']?[ \t]*+[=:][ \t]*+["']?[^\s"'$]""", text)
+    has_value = re.search(rf"{_SECRET_VALUE}|{_USER_IN_URL}|/t/[\w-]+/", text)  # the last is conda's form
+    return bool(has_value) or any(re.search(_SECRET_NAME, name.upper()) for name in assigned)
+
+
 def without_secret_settings(text: str) -> str:
     """A file of settings, such as git's or npm's, without its tokens and passwords."""
     return re.sub(_SECRET_SETTING, "", re.sub(_USER_IN_URL, "", text))

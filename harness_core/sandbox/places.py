@@ -1,6 +1,7 @@
 """The places on this machine that bounds are made of: the system's, the harness's own, and a repository's."""
 
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -8,9 +9,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from glob import glob
+from itertools import islice
 from pathlib import Path
 
 from harness_core.sandbox.interpreter import package_paths
+from harness_core.storage.files import regular
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.walk import repository_of
@@ -40,10 +43,21 @@ _SYSTEM_SECRETS = """
     /etc/krb5.keytab /etc/apt/auth.conf /etc/apt/auth.conf.d/* /etc/letsencrypt/archive/*/privkey*
     /etc/wireguard/* /etc/NetworkManager/system-connections/* /etc/kubernetes/*.conf /etc/rancher/k3s/k3s.yaml
 """
+_CONDAS_OWN = ("condarc", "condarc.d", "conda-meta", "etc", "envs", "pkgs")
+"""These hold channels' tokens, the variables that a person has saved in an environment, and other environments."""
+_MOST_INCLUDES = 200
 
 
 def real(paths: Iterable[StrPath]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(os.path.realpath, paths)))
+    """Where the paths lead. Bounds name hundreds in a few folders, so each folder is resolved once."""
+    real_folder = cache(os.path.realpath)
+
+    def resolved(path: str) -> str:
+        folder, name = os.path.split(path)
+        is_plain = name not in ("", ".", "..") and not os.path.islink(path)
+        return os.path.join(real_folder(folder), name) if is_plain else os.path.realpath(path)
+
+    return tuple(dict.fromkeys(resolved(os.fspath(path)) for path in paths))
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:
@@ -61,17 +75,19 @@ def links_on(paths: Iterable[StrPath]) -> tuple[tuple[str, str], ...]:
     plain: set[str] = set()
     pending = list(map(str, paths))
     while pending:
-        reached, names = "/", pending.pop().split("/")
+        reached, names = "", pending.pop().split("/")
         for index, name in enumerate(names):
-            if (reached := os.path.normpath(os.path.join(reached, name))) in plain:
+            if name in ("", ".", ".."):
+                reached = reached.rpartition("/")[0] if name == ".." else reached
                 continue
-            if not os.path.islink(reached):
+            folder, reached = reached, f"{reached}/{name}"
+            if reached in plain or not os.path.islink(reached):
                 plain.add(reached)
                 continue
             if reached not in links:
                 links[reached] = os.readlink(reached)
-                pending.append(os.path.join(os.path.dirname(reached), links[reached], *names[index + 1 :]))
-            reached = os.path.realpath(reached)
+                pending.append(os.path.join(f"{folder}/", links[reached], *names[index + 1 :]))
+            reached = os.path.realpath(reached).rstrip("/")
     return tuple(links.items())
 
 
@@ -185,10 +201,19 @@ def borrowed_objects(git_folder: str) -> list[str]:
     return stores[1:]
 
 
+def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
+    """The files that configure git in a repository, with those that they include, and the text of each."""
+    files = [git_folder / "config", Path(home(), ".gitconfig"), Path(home(), ".config/git/config")]
+    for file in islice(files, _MOST_INCLUDES):  # it grows
+        yield file, (text := text_of(file))
+        included = re.findall(r'(?im)^\s*path\s*=\s*"?([^"\r\n\0]+)', text)
+        files += (Path(os.path.normpath(file.parent / os.path.expanduser(name.strip()))) for name in included)
+
+
 def text_of(path: StrPath) -> str:
-    """The start of a file of settings. Nothing if it is missing, or is something that would keep a reader waiting."""
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        return os.fsdecode(file.read(1 << 20) or b"")
+    """The start of a file of settings. Nothing if it is missing, or is no regular file."""
+    with suppress(OSError, ValueError), open(path, "rb", opener=regular) as file:
+        return os.fsdecode(file.read(1 << 20))
     return ""
 
 
@@ -215,10 +240,6 @@ def _out_of_reach(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
     """Where the paths lead, but for those that pass through what is writable."""
     passed = ([*dict(links_on([path])), os.path.realpath(path)] for path in paths)
     return [steps[-1] for steps in passed if not any(within(step, writable) for step in steps)]
-
-
-_CONDAS_OWN = ("condarc", "condarc.d", "conda-meta", "etc", "envs", "pkgs")
-"""These hold channels' tokens, the variables that a person has saved in an environment, and other environments."""
 
 
 def _beside(folder: Path) -> Iterator[Path]:

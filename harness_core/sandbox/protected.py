@@ -82,8 +82,12 @@ def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:
 def _in_home(names: str, folders: tuple[str, ...]) -> Iterator[str]:
     """A folder that a person opens by its own name, such as `~/.config/nvim`, is theirs to work in."""
     home = places.home()
-    paths = (f"{home}/{name}" for name in names.split())
-    return (path for path in paths if any(holds(folder, [path, os.path.realpath(path)]) for folder in folders))
+    for name in names.split():
+        path = f"{home}/{name}"
+        may_lead_elsewhere = os.path.lexists(f"{home}/{name.partition('/')[0]}")
+        ways = [path, os.path.realpath(path)] if may_lead_elsewhere else [path]
+        if any(holds(folder, ways) for folder in folders):
+            yield path
 
 
 def _overlaps(path: str, folders: tuple[str, ...]) -> bool:
@@ -99,11 +103,10 @@ def _of_repository(folder: Path) -> Iterator[str]:
         for each in (str(main), *(os.path.dirname(head) for pattern in inner for head in glob(pattern))):
             yield from (f"{each}/{name}" for name in _IN_A_GIT_FOLDER)
             yield from filter(os.path.islink, glob(f"{escape(each)}/hooks/*"))
-        for config in (main / "config", Path(places.home(), ".gitconfig"), Path(places.home(), ".config/git/config")):
-            for key, value in re.findall(r'(?im)^\s*(hooksPath|path)\s*=\s*"?([^"\r\n]+)', places.text_of(config)):
-                start = config.parent if key.lower() == "path" else top
-                if (path := os.path.normpath(start / os.path.expanduser(value.strip()))) != str(top):
-                    yield path
+        for file, text in places.git_settings(main):
+            yield str(file)
+            hooks = re.findall(r'(?im)^\s*hooksPath\s*=\s*"?([^"\r\n\0]+)', text)
+            yield from {os.path.normpath(top / os.path.expanduser(name.strip())) for name in hooks} - {str(top)}
 
 
 class ProtectedFiles:

@@ -193,7 +193,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> B
         read += [str(top), *git]  # a commit from a subfolder would otherwise take all the rest for deleted
         read += [store for folder in git for store in places.borrowed_objects(folder)]
         write += git if within(access.cwd, access.write) else []
-    named = [*places.system(), *tools.read, *places.installation(), *places.programs(search_path, access.write)]
+    named = [*tools.read, *places.installation()]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
     frozen = (*protected.frozen(write), *access.frozen)
     return Bounds(
@@ -203,7 +203,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> B
         own_write=tools.caches,
         read=places.outermost((*places.real(named), *read, *access.shown)),
         write=places.outermost(write),
-        hidden=places.outermost((*access.hidden, *places.system_secrets(), *protected.keys((*read, *write)))),
+        hidden=places.outermost((*access.hidden, *tools.hidden, *protected.keys((*read, *write)))),
         frozen=(*frozen, *access.append_only),
         append_only=tuple(path for path in access.append_only if not within(path, frozen)),
         links=places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")]),

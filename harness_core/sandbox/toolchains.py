@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from glob import escape, glob
 from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.sandbox import places
-from harness_core.sandbox.credentials import without_secret_settings
+from harness_core.sandbox.credentials import holds_secret, without_secret_settings
 from harness_core.worker.confine.bounds import within
 
 CERTIFICATE_VARIABLES = (
@@ -40,11 +41,20 @@ _CACHES = """
     YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GRADLE_USER_HOME CCACHE_DIR
     UV_CREDENTIALS_DIR
 """
+_CONDA_INSTALLS = ("", "/*", "/envs/*", "/*/envs/*", "/versions/*", "/versions/*/envs/*")
+"""Where conda's installations and environments may lie in a toolchain's folder."""
+_IN_CONDA = """
+    .condarc condarc condarc.d/* .mambarc pip.conf conda-meta/state conda-meta/history pkgs/urls.txt
+    etc/conda/activate.d/*
+"""
+"""Channels with their tokens, and the variables that a person has saved in an environment."""
 
 
 class Toolchains(NamedTuple):
     read: tuple[str, ...]
-    """As the paths are written, so with links."""
+    """The system and the toolchains as their paths are written, so with links."""
+    hidden: tuple[str, ...]
+    """The files in those that hold credentials."""
     caches: tuple[str, ...]
     variables: dict[str, str]
 
@@ -66,7 +76,6 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
     variables["npm_config_update_notifier"] = "false"  # or even `npm test` would ask for the registry
     named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
-    read = [*in_home(), *filter(os.path.isabs, named)]
     settings = _Settings(copies, writable)
     config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"
     for name, defaults in _SETTINGS.items():
@@ -79,8 +88,27 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
         theirs = f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml"
         if os.path.isfile(theirs):
             (cargo / "config.toml").symlink_to(settings.cleaned([theirs]) or theirs)
-    read = [path for path in (*read, *settings.read) if os.path.exists(path) and _is_safe(path, writable)]
-    return Toolchains(tuple(read), places.real([files, cargo]), variables)
+    folders = _safe([*in_home(), *filter(os.path.isabs, named)], writable)
+    programs = places.programs(environment.get("PATH", os.defpath), writable)
+    return Toolchains(
+        read=(*places.system(), *folders, *_safe(settings.read, writable), *programs),
+        hidden=(*places.system_secrets(), *places.real(_condas_secrets(["/opt", "/usr/local", *folders]))),
+        caches=places.real([files, cargo]),
+        variables=variables,
+    )
+
+
+def _condas_secrets(folders: Iterable[str]) -> Iterator[str]:
+    """conda itself needs these files, so only those that hold a credential are closed."""
+    for folder in folders:
+        for pattern in _CONDA_INSTALLS:
+            for meta in glob(f"{escape(folder)}{pattern}/conda-meta"):
+                files = (f"{escape(os.path.dirname(meta))}/{name}" for name in _IN_CONDA.split())
+                yield from (file for each in files for file in glob(each) if holds_secret(places.text_of(file)))
+
+
+def _safe(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
+    return [path for path in paths if os.path.exists(path) and _is_safe(path, writable)]
 
 
 def _is_safe(path: str, writable: tuple[str, ...]) -> bool:

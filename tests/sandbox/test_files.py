@@ -255,6 +255,8 @@ def test_settings_in_subfolders_cannot_be_planted_but_packages_and_clones_keep_t
         "ln -s ../b pkg/.claude",
         "mv b pkg/.claude",
         "mv pkg/.vscode aside",
+        "mv pkg aside",
+        "mkdir -p outer; mv pkg outer/",
         "rm pkg/.vscode/tasks.json",
         "rm -r pkg",
         "mv pkg node_modules/pkg",
@@ -263,5 +265,6 @@ def test_settings_in_subfolders_cannot_be_planted_but_packages_and_clones_keep_t
         "git init -q pkg && mkdir pkg/.claude",
     ):
         assert "Permission denied" in box(way), way
+    assert box("mkdir -p plain/node_modules/a/.claude && mv plain renamed") == ""
     assert (box.work / "pkg/.vscode/tasks.json").read_text() == "mine"
     assert protected.is_protected(f"{box.work}/pkg/.claude/settings.json", [str(box.work)])

@@ -63,6 +63,22 @@ def test_a_toolchain_outside_the_system_has_its_settings(box, monkeypatch):
 
 
 @both
+def test_conda_is_read_but_for_the_files_that_hold_credentials(box):
+    files = {
+        ".condarc": "channels:\n  - https://conda.example.invalid/t/private/mine\n",
+        "pkgs/urls.txt": "https://me:private@conda.example.invalid/a.conda\n",
+        "envs/a/conda-meta/state": '{"env_vars": {"DB_PASSWORD": "private"}}',
+        "envs/a/etc/conda/activate.d/mine.sh": "export MY_KEY='private'\n",
+        "envs/a/etc/conda/activate.d/gcc.sh": "export CC=gcc SSH_KEY=$KEPT\n",
+        "conda-meta/history": "# cmd: conda create\n",
+    }
+    for name, text in files.items():
+        put(box.home / "miniconda3" / name, text)
+    said = box(f"cd ~/miniconda3; cat {' '.join(files)} 2>/dev/null")
+    assert said == "export CC=gcc SSH_KEY=$KEPT\n# cmd: conda create\n[1]"
+
+
+@both
 def test_pip_and_uv(box, registry, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         monkeypatch.delenv(name)

@@ -52,13 +52,12 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContex
     hidden, frozen = closed_by_rules(allowed, context)
     tmp, data = places.temporary_folder(roots), data_folder(roots, name)
     tools = toolchains.prepare(os.environ, write, data, Path(tmp, "settings"))
-    system = (*places.system(), *tools.read, *places.programs(os.environ.get("PATH", os.defpath), write))
     bounds = Bounds(
         tmp=tmp,
         own_write=tools.caches,
-        read=(*places.outermost(places.real(system)), *read),
+        read=(*places.outermost(places.real(tools.read)), *read),
         write=write,
-        hidden=(*places.private(roots), *places.system_secrets(), *protected.keys((*read, *write)), *hidden, "/dev"),
+        hidden=(*places.private(roots), *tools.hidden, *protected.keys((*read, *write)), *hidden, "/dev"),
         frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
         network="all",
         exec=True,

@@ -48,7 +48,7 @@ _ADDING = {
     "fetch": r"-q|--(?:quiet|all|tags)",
 }
 """The options with which each of these leaves every commit where it can be found. Any other might not."""
-_APPENDING = {"add", "commit", "mv", "rm", "restore", "reset", "checkout", "switch", "branch", "tag", "stash"}
+_APPENDING = {"add", "commit", "mv", "rm", "restore", "reset", "checkout", "switch", "branch", "tag", "stash", "merge"}
 _HARMLESS_SETTING = r"(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath)=.*|commit\.gpgsign=false"
 _BYSTANDERS = {"echo", "true", "pwd", "ls", "cat", "head", "tail", "wc", "grep"}
 _NAMES_A_PROGRAM = (
@@ -191,14 +191,9 @@ def _may_be_planted(program: str, folders: Sequence[str]) -> bool:
 def _runs_programs(git_folder: Path, commands: set[str]) -> bool:
     """A hook is the person's, but what it starts, such as the tests, the agent may have written."""
     hooks = not commands <= {"add", "rm", "mv", "restore", "status", "diff", "log", "show"}
-    settings = [git_folder / "config", Path.home() / ".gitconfig", Path.home() / ".config/git/config"]
-    for file in islice(settings, 20):  # it grows by what they include
-        text = file.read_text(errors="replace") if file.is_file() else ""
-        if any(hooks or "hookspath" not in found.lower() for found in re.findall(_NAMES_A_PROGRAM, text)):
-            return True
-        settings += [
-            file.parent / os.path.expanduser(each) for each in re.findall(r'(?im)^\s*path\s*=\s*"?([^"\n]+)', text)
-        ]
+    named = (found for _, text in places.git_settings(git_folder) for found in re.findall(_NAMES_A_PROGRAM, text))
+    if any(hooks or "hookspath" not in found.lower() for found in named):
+        return True
     live = {hook.name for hook in git_folder.glob("hooks/*") if not re.fullmatch(_HOOKS_OF_OTHERS, hook.name)}
     if commands.isdisjoint({"commit", "merge", "cherry-pick", "revert"}):
         live = {name for name in live if not re.fullmatch(_HOOKS_OF_COMMITS, name)}

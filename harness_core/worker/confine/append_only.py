@@ -1,13 +1,14 @@
 """Git folders that take new commits and lose none, whatever program writes them.
 
 Git writes each file under a temporary name and then renames it. So temporary files are free, and the rename is judged:
-an object must have the content that its name stands for, and a branch may only move to a child of its commit.
+an object must have the content that its name stands for, and a branch may only move on from its commit.
 Of the stashes, a sandbox may drop only those that it made.
 """
 
 import hashlib
 import os
 import re
+import subprocess
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ _REFERENCES = r"refs/stash|refs/(?:heads|tags)/.+(?<!\.lock)"
 _STASH = r"(?:logs/)?refs/stash"
 _BLOCK = 1 << 16
 _MOST_LOGS = 16
+_PATIENCE = 10
 _LONGEST_LOG = 64 << 20
 
 
@@ -127,7 +129,7 @@ class AppendOnly:
         old, new = _value_of(folder, name), value.strip()
         if name == "refs/stash":
             return old is None or old in _stashes(folder) | self._own_stashes
-        return old in (None, new) or (name.startswith("refs/heads/") and old in _parents(folder, new))
+        return old is None or old == new or (name.startswith("refs/heads/") and _descends(folder, new, old))
 
     def _log(self, path: str) -> int:
         """A pipe, since a file could be cut short. Its lines are added once their reference has been changed."""
@@ -188,6 +190,18 @@ def _stashes(folder: str) -> set[str]:
 
 def _logged(lines: bytes) -> set[str]:
     return set(re.findall(rf"(?m)^{_ID} ({_ID}) [^\n\0]*> \d+ [+-]\d{{4}}", lines.decode("latin-1")))
+
+
+def _descends(folder: str, new: str, old: str) -> bool:
+    """A fast-forward may pass many commits, in packs, so the system's git is asked about one."""
+    if old in _parents(folder, new):
+        return True
+    command = ["git", f"--git-dir={folder}", "--no-replace-objects", "merge-base", "--is-ancestor", old, new]
+    variables = {"PATH": os.defpath, "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
+    with suppress(OSError, subprocess.TimeoutExpired):
+        is_id = re.fullmatch(_ID, old)
+        return bool(is_id) and subprocess.run(command, env=variables, timeout=_PATIENCE).returncode == 0
+    return False
 
 
 def _parents(folder: str, id: str) -> Iterator[str]:

@@ -201,10 +201,8 @@ class FileCalls:
             self._check(target.path)
             self._check_arrival(source.path, source.kind)
             self._check_arrival(target.path, source.kind)
-            if source.kind == stat.S_IFDIR and self._bounds.is_own(source.path) > self._bounds.is_own(target.path):
-                raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
-            if source.kind == stat.S_IFDIR and self._is_open_below(source.path) != self._is_open_below(target.path):
-                self._check_contents(source, target.path if self._is_open_below(source.path) else source.path)
+            if source.kind == stat.S_IFDIR:
+                self._check_contents(source, target.path)
         self._notices.give(new.path, old.path)
         if flags:
             if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
@@ -323,15 +321,13 @@ class FileCalls:
         if not self._bounds.may_move(path) or (kind in (stat.S_IFDIR, stat.S_IFLNK) and git.is_structure(path)):
             self._refuse(path)
 
-    def _check_contents(self, folder: _Entry, path: str) -> None:
-        """Refuse to let a folder bring settings to `path`, or take them away from there."""
-        for _, folders, files, _ in os.fwalk(folder.name, dir_fd=folder.folder):
-            folders[:] = set(folders) - settings.PACKAGES
-            if found := settings.NAMES.intersection(map(str.lower, (*folders, *files))):
-                self._refuse(f"{path}/{min(found)}")
-
-    def _is_open_below(self, folder: str) -> bool:
-        return not self._is_setting(f"{folder}/.harness")
+    def _check_contents(self, folder: _Entry, target: str) -> None:
+        """Refuse to let a folder that moves bring settings to a project's folders, or take them away from there."""
+        if self._bounds.is_own(folder.path) and not self._bounds.is_own(target):
+            raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
+        guarded = [path for path in (folder.path, target) if self._is_setting(f"{path}/.harness")]
+        if guarded and (found := settings.first_below(f"/proc/self/fd/{folder.folder}/{folder.name}")):
+            self._refuse(f"{guarded[0]}/{found}")
 
     def _is_setting(self, path: str) -> bool:
         return settings.is_setting(path, self._projects) and not within(path, self._clones)

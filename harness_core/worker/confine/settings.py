@@ -1,5 +1,6 @@
 """The files and folders of a project from which agents, editors and shells start programs, later and unconfined."""
 
+import os
 from collections.abc import Iterable
 
 from harness_core.worker.confine.bounds import within
@@ -20,3 +21,16 @@ def is_setting(path: str, folders: Iterable[str]) -> bool:
     top = max((folder for folder in folders if within(path, [folder])), key=len, default=path)
     names = path[len(top) :].lower().split("/")
     return next((name in NAMES for name in names if name in NAMES or name in PACKAGES), False)
+
+
+def first_below(folder: str) -> str | None:
+    """The path, from a folder, of some settings in it. Raises `OSError` if a part of it cannot be listed."""
+    pending = [""]
+    while pending:
+        with os.scandir(f"{folder}/{(inner := pending.pop())}") as entries:
+            for entry in entries:
+                if entry.name.lower() in NAMES:
+                    return inner + entry.name
+                if entry.is_dir(follow_symlinks=False) and entry.name not in PACKAGES:
+                    pending.append(f"{inner}{entry.name}/")
+    return None

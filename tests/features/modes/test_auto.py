@@ -184,7 +184,7 @@ def test_a_commit_is_free_beside_other_programs_and_under_hooks_which_can_lose_n
         "kill $(cat p) && echo >p && git switch -qc fix/sum && git add -A && git commit -qm Third && git tag -am A v1",
         "echo x >> README.md && git commit -qa -F - <<EOF\nFourth\nEOF",
         "make && git commit --amend",
-        "make && git merge side",
+        "make && git cherry-pick side",
     ]
     assert [each.args["command"] for each in home.run(*map(bash, steps), "Done.", mode="auto").denied] == steps[3:]
     assert 'needs=["write(' in home.results()[1]
@@ -192,6 +192,29 @@ def test_a_commit_is_free_beside_other_programs_and_under_hooks_which_can_lose_n
     assert git("show", "v1:README.md") == "# Shop\ntidy\n" and git("log", "--format=%s", "side") == "Aside\n"
     assert git("reflog", "-2", "--format=%gs") == "commit: Fourth\ncommit: Third\n"
     assert git("status", "-s") + git("fsck", "--no-dangling") == "" and not list(home.work.glob(".git/**/*.lock"))
+
+
+def test_a_merge_is_free_under_hooks(home, git):
+    for name in ("pre-merge-commit", "post-merge"):
+        (hook := home.work / ".git/hooks" / name).write_text(f"#!/bin/sh\necho {name}; git branch -D side; true\n")
+        hook.chmod(0o755)
+    git("branch", "behind")
+    for branch, texts in (("behind", ()), ("theirs", ("a", "b")), ("clash", ("c",)), ("main", ("", ""))):
+        git("switch", "-qC", branch, "behind")
+        for text in texts:
+            (home.work / ("README.md" if text else "other")).write_text(text)
+            git("add", "-A")
+            git("commit", "-qm", branch, "--allow-empty")
+    git("gc", "-q")
+    steps = [
+        "git merge --no-edit theirs",
+        "git merge clash; git merge --abort && git merge clash; git commit -qam Settled",
+        "date && git switch -q behind && git merge main",
+    ]
+    assert not home.run(*map(bash, steps), "Done.", mode="auto").denied
+    assert "pre-merge-commit" in home.results()[0] and "Fast-forward" in home.results()[2]
+    assert git("log", "--merges", "--format=%s", "behind") == "Settled\nMerge branch 'theirs'\n"
+    assert git("log", "--format=%s", "side") == "Aside\n" and git("status", "-s") == ""
 
 
 @pytest.mark.parametrize("has_stash", [False, True])
