@@ -186,6 +186,26 @@ def test_an_app_gets_what_its_definition_names_and_adding_it_says_so(home, sites
     assert ask(f"open('{private}', 'a').write('x')") == "1"
 
 
+def test_a_server_that_an_editor_lends_is_confined_and_asks_for_other_hosts(home, sites):
+    named, other = sites
+    (home.work / "main.py").write_text(ATTEMPT + SERVER)
+    (private := home.folder / "private").write_text("private")
+    server = {"command": sys.executable, "args": ["-S", "main.py", f"http://{named.host}/api"]}
+    home.harness.apps.lend("s", {"x": server}, home.work, confined=True)
+    asked = []
+
+    def answer(event):
+        if event.type == "question.asked":
+            asked.append(event.body.title)
+            home.harness.questions.answer(event.body.id, "always")
+
+    codes = named.get, other.get, f"open('{private}').read()", "open('main.py', 'a')"
+    steps = [call("mcp_call_tool", connection="session_x", tool="attempt", args={"code": code}) for code in codes]
+    home.run(*steps, "Done.", session_id="s", allow=["mcp__session_x__attempt"], interactive=True, on_event=answer)
+    assert [result[:6] for result in home.results()] == ["served", "served", "failed", "failed"]
+    assert asked == [f"Let the app session_x connect to {other.host}?"]
+
+
 def test_a_refusal_is_shown_without_the_secret_that_it_holds(home):
     (key := home.folder / "key-of-the-client").write_text("mine")
     home.plugin("p", PLUGIN, '[settings.key]\ntype = "secret"')

@@ -65,7 +65,7 @@ def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return entries
 
 
-def lent_grants(servers: Mapping[str, Any], folder: Path) -> list[Grant]:
+def lent_grants(servers: Mapping[str, Any], folder: Path, *, confined: bool) -> list[Grant]:
     """They may come from a repository, so their names inherit no approvals and no secret is filled in."""
     grants = []
     for name, entry in entries_in({"mcpServers": servers}).items():
@@ -74,7 +74,8 @@ def lent_grants(servers: Mapping[str, Any], folder: Path) -> list[Grant]:
         connection, credentials, _ = define(name, entry, folder, "", None, OAuth())
         assert connection.server
         server = connection.server.replace(env=credentials.env, headers=credentials.headers)
-        grants.append(Grant(f"session_{name}", "session", "", server, None, connection.revision, contribution=name))
+        grant = Grant(f"session_{name}", "session", "", server, None, connection.revision, contribution=name)
+        grants.append(grant.replace(permissions=connection.permissions) if confined else grant)
     return grants
 
 

@@ -10,7 +10,7 @@ from blake3 import blake3
 from harness_core.errors import NotFound
 from harness_core.features.apps.connections import PLUGIN_PREFIX, normalised
 from harness_core.host.call_context import CallContext
-from harness_core.plugins.plugin import Contribution, McpServer, Plugin
+from harness_core.plugins.plugin import Contribution, McpServer, Permissions, Plugin
 from hookspecs import Question, Session
 from hookspecs.frozen import Frozen
 
@@ -34,6 +34,8 @@ class Grant(Frozen, frozen=True):
     """Those of the application's tools that ask."""
     contribution: str | None = None
     """A plugin's or an editor's own name for its server."""
+    permissions: Permissions | None = None
+    """What a lent command reaches, if it is confined."""
 
     @property
     def id(self) -> str:

@@ -190,10 +190,15 @@ class AppsMethods:
         """Publish the application's functions as one more connection. Only those named in `gated` ask."""
         return self._catalog.view(self._catalog.expose(name, tools, description, gated), Caller())
 
-    def lend(self, session_id: str, servers: dict[str, Any], cwd: str | Path | None = None) -> None:
-        """Give one session these `mcpServers`, in place of those that it was lent before. Nothing is stored."""
+    def lend(
+        self, session_id: str, servers: dict[str, Any], cwd: str | Path | None = None, *, confined: bool = False
+    ) -> None:
+        """Give one session these `mcpServers`, in place of those that it was lent before. Nothing is stored.
+
+        A `confined` command reaches what it would if a person had added it in that folder.
+        """
         if servers:
-            self._catalog.lent[session_id] = lent_grants(servers, working_folder(cwd))
+            self._catalog.lent[session_id] = lent_grants(servers, working_folder(cwd), confined=confined)
         else:
             self._catalog.lent.pop(session_id, None)
 

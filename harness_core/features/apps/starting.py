@@ -5,10 +5,12 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from blake3 import blake3
 
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
@@ -23,7 +25,7 @@ from harness_core.host.workers.confinement import Confiner, closed_by_rules
 from harness_core.host.workers.host_list import HostList
 from harness_core.network import Destination, HostPattern, plain_host
 from harness_core.plugins import scripts
-from harness_core.plugins.plugin import McpServer, Plugin
+from harness_core.plugins.plugin import McpServer, Permissions, Plugin, union
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import expanded, variables_needed, variables_used
@@ -88,8 +90,7 @@ class Launcher:
             self._check_host(grant.server)
             return ServerStart(grant.server)
         if grant.source == "session":
-            self.check_managed(grant.server, unconfined=True)
-            made = _as_given(grant.server, grant.server.env)
+            made = self._lent(context, grant.server, grant.name, grant.permissions)
         elif grant.plugin:
             made = self._plugins(context, grant.server, grant.plugin)
         else:
@@ -147,15 +148,35 @@ class Launcher:
         self.check_managed(server, unconfined=(unconfined := self._connections.get(name).unconfined))
         if not server.command or unconfined:
             return _as_given(server, variables)
-        roots, allowed = self._registry.roots, partial(self._connections.permissions, name)
-        bounds, own = bounds_of(roots, name, allowed(), context)
-        if allowed().network is not True or self._registry.policies.read().closes_hosts:
-            refusals, grant = Refusals.of_app(roots, name), partial(self._connections.grant, name)
-            bounds, proxied = HostList(self._features, context, f"the app {name}", refusals, allowed, grant).around(
-                bounds
-            )
-            own |= proxied
+        allowed, grant = partial(self._connections.permissions, name), partial(self._connections.grant, name)
+        bounds, own = self._bounds(context, name, name, allowed, grant)
         return _as_given(server, own | variables, bounds)
+
+    def _lent(self, context: CallContext, server: McpServer, name: str, allowed: Permissions | None) -> ServerStart:
+        """Another repository may lend a server of the same name, so the two share no cache and no host."""
+        self.check_managed(server, unconfined=allowed is None)
+        if allowed is None:
+            return _as_given(server, server.env)
+        key, granted = f"{name}.{blake3(os.fsencode(server.cwd or '')).hexdigest(8)}", [allowed]
+        bounds, own = self._bounds(context, name, key, lambda: reduce(union, granted), granted.append)
+        return _as_given(server, own | server.env, bounds)
+
+    def _bounds(
+        self,
+        context: CallContext,
+        name: str,
+        key: str,
+        allowed: Callable[[], Permissions],
+        grant: Callable[[Permissions], object],
+    ) -> tuple[Bounds, dict[str, str]]:
+        """With the variables that go with them. Its caches and its refusals are stored under `key`."""
+        roots = self._registry.roots
+        bounds, own = bounds_of(roots, key, allowed(), context)
+        if allowed().network is True and not self._registry.policies.read().closes_hosts:
+            return bounds, own
+        hosts = HostList(self._features, context, f"the app {name}", Refusals.of_app(roots, key), allowed, grant)
+        bounds, proxied = hosts.around(bounds)
+        return bounds, own | proxied
 
     def _plugins(self, context: CallContext, declared: McpServer, plugin: Plugin) -> ServerStart:
         registry, cwd = self._registry, context.cwd
