@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from harness_core import hidden_text
 from harness_core.plugins.plugin import Finding, FindingKind
@@ -21,12 +20,22 @@ _MAX_INFLATION = 50
 _MAX_EXCERPT = 160
 
 
-class _Rule(NamedTuple):
+class _Rule:
     """It fits a line, in lower case, that has one of the `words` and matches each of the `steps` in turn."""
 
-    kind: FindingKind
-    words: str
-    steps: tuple[str, ...]
+    def __init__(self, kind: FindingKind, words: str, steps: tuple[str, ...]) -> None:
+        self.kind = kind
+        self.words = set(words.split())
+        self._steps = steps
+
+    def start_in(self, line: str) -> int | None:
+        starts, at = [], 0
+        for step in self._steps:
+            if not (match := re.compile(step).search(line, at)):
+                return None
+            starts.append(match.start())
+            at = match.end()
+        return starts[0]
 
 
 _PATH = r"(?:/[\w/]{1,30}/)?"
@@ -93,20 +102,18 @@ _RULES = (
         (r"\bharness (?:plugins (?:trust|grant|detach|untrust|configure)|approvals (?:allow|remove)|apps add)\b",),
     ),
 )
-_WORDS = {word for rule in _RULES for word in rule.words.split()}
+_WORDS = {word for rule in _RULES for word in rule.words}
 
-_SAVED = re.compile(r"(?: -[a-z]{0,6}o ?| --output(?:-document)?[ =]| -outfile | > ?)[\"']?([\w~$/{}.-]{1,200})")
-_ADDRESS = re.compile(r"https?://[^\s\"'?;]+")
-_STARTED = re.compile(
+_SAVED = r"(?: -[a-z]{0,6}o ?| --output(?:-document)?[ =]| -outfile | > ?)[\"']?([\w~$/{}.-]{1,200})"
+_ADDRESS = r"https?://[^\s\"'?;]+"
+_STARTED = (
     rf"(?:(?<![\w.-])(?:(?:ba|z)?sh|source|{_INTERPRETER}|chmod (?:[ua]?\+x|0?7\d\d)) [\"']?|(?:^|[;&] ?|sudo )\./)"
     r"([\w~$/{}.-]{1,200})"
 )
 _LINES_TO_RUN = 5
 
 _PROGRAMS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm")
-_MEDIA = re.compile(
-    rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|%PDF|wOF[F2]|OTTO|\0\x01\0\0|\0\0\x01\0|ID3|OggS|.{4}ftyp|PK\x03\x04", re.DOTALL
-)
+_MEDIA = rb"(?s)\x89PNG|\xff\xd8\xff|GIF8|RIFF|%PDF|wOF[F2]|OTTO|\0\x01\0\0|\0\0\x01\0|ID3|OggS|.{4}ftyp|PK\x03\x04"
 _MEDIA_NAMES = (
     *(".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".ico", ".ttf", ".otf", ".woff", ".woff2"),
     *(".mp3", ".mp4", ".mov", ".ogg", ".wav", ".pdf", ".docx", ".xlsx", ".pptx", ".odt", ".ods", ".odp"),
@@ -160,7 +167,7 @@ def _in_content(path: str, content: bytes) -> Iterator[Finding]:
     if content.startswith(_PROGRAMS) or (is_binary and content.startswith(b"MZ")):
         yield Finding("binary", path, None, "a compiled program")
     elif is_binary:
-        if not (_MEDIA.match(content) and path.lower().endswith(_MEDIA_NAMES)):
+        if not (re.match(_MEDIA, content) and path.lower().endswith(_MEDIA_NAMES)):
             yield Finding("binary", path, None, "neither text nor a picture, font or document")
     elif len(content) > MAX_SIZE:
         yield Finding("binary", path, None, f"not searched: it is larger than {MAX_SIZE >> 20} MiB")
@@ -170,13 +177,13 @@ def _in_content(path: str, content: bytes) -> Iterator[Finding]:
 
 def _in_text(path: str, written: str) -> Iterator[Finding]:
     found: dict[tuple[int, FindingKind], str] = {}
-    text = written
-    for index, (start, end) in _numbered(written, hidden_text.runs(written)):
-        text = hidden_text.visible(written) if text is written else text
-        if (index, "hidden-text") not in found and not _nests_fence(written, start, end):
-            found[index, "hidden-text"] = _described(written[start:end])
+    if (text := hidden_text.visible(written)) != written:
+        for index, (start, end) in _numbered(written, hidden_text.runs(written)):
+            if (index, "hidden-text") not in found and not _nests_fence(written, start, end):
+                found[index, "hidden-text"] = _described(written[start:end])
     lower = text.lower()
-    places = sorted((at, at) for word in _WORDS for at in _lines_with(lower, word))
+    words = [word for word in _WORDS if word in lower]
+    places = sorted((at, at) for word in words for at in _lines_with(lower, word))
     lines, done = text.split("\n") if places else [], -1
     for index, _ in _numbered(lower, places):
         if index <= done:
@@ -188,7 +195,7 @@ def _in_text(path: str, written: str) -> Iterator[Finding]:
         while done + 1 < len(lines) and _goes_on(lines[done]):
             done += 1
         line = " ".join(" ".join(part.removesuffix("\\") for part in lines[first : done + 1]).split())
-        for kind, at in _matches(line.lower(), lines[done + 1 : done + 1 + _LINES_TO_RUN]):
+        for kind, at in _matches(line.lower(), words, lines[done + 1 : done + 1 + _LINES_TO_RUN]):
             found.setdefault((first, kind), _excerpt(line, at))
     return (Finding(kind, path, index + 1, excerpt) for (index, kind), excerpt in sorted(found.items()))
 
@@ -219,26 +226,21 @@ def _goes_on(line: str) -> bool:
     return line.endswith("\\") or (line.rstrip().endswith("|") and not line.lstrip().startswith("|"))
 
 
-def _matches(line: str, following: list[str]) -> Iterator[tuple[FindingKind, int]]:
+def _matches(line: str, candidates: list[str], following: list[str]) -> Iterator[tuple[FindingKind, int]]:
+    """`candidates` are the rules' words that the line's file has."""
+    words = {word for word in candidates if word in line}
     for rule in _RULES:
-        if any(word in line for word in rule.words.split()):
-            steps, at = [], 0
-            for step in rule.steps:
-                if not (match := re.compile(step).search(line, at)):
-                    break
-                steps.append(match.start())
-                at = match.end()
-            else:
-                yield rule.kind, steps[0]
+        if not words.isdisjoint(rule.words) and (start := rule.start_in(line)) is not None:
+            yield rule.kind, start
     if (fetch := re.search(_FETCH, line)) and _runs_saved(line[fetch.end() :], following):
         yield "download-and-run", fetch.start()
 
 
 def _runs_saved(download: str, following: list[str]) -> bool:
     """Whether the file that a command downloads is run, or made runnable, there or in the next lines."""
-    saved = {os.path.basename(name) for name in (*_SAVED.findall(download), *_ADDRESS.findall(download))} - {"", "-"}
+    saved = {os.path.basename(name) for form in (_SAVED, _ADDRESS) for name in re.findall(form, download)} - {"", "-"}
     lines = (download, *(" ".join(line.lower().split()) for line in following))
-    return any(os.path.basename(name) in saved for line in lines for name in _STARTED.findall(line))
+    return any(os.path.basename(name) in saved for line in lines for name in re.findall(_STARTED, line))
 
 
 def _excerpt(line: str, at: int) -> str:

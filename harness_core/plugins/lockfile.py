@@ -1,7 +1,4 @@
-"""Where plugins came from: the record beside each one's files, and `harness.lock`, which pins a set of them.
-
-Neither is hashed, and neither grants anything by lying somewhere.
-"""
+"""`harness.lock`, which pins a set of plugins. It grants nothing by lying somewhere."""
 
 import sys
 from pathlib import Path
@@ -12,49 +9,15 @@ import msgspec
 from blake3 import blake3
 
 from harness_core.errors import NotFound, Stopped, StorageError
-from harness_core.plugins import tree
-from harness_core.plugins.node_modules import NpmPins
-from harness_core.plugins.plugin import Plugin, normalised
+from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.records import Digest, NpmPins, Pin, SourceRef
+from harness_core.plugins.records import record_of as record_of
 from harness_core.plugins.settings import pinnable
-from harness_core.plugins.sources import Digest, Progress, SourceRef
-from harness_core.storage.document import FORMAT_VERSION, Document, Versioned
+from harness_core.plugins.sources import Progress
+from harness_core.storage.document import FORMAT_VERSION
 from harness_core.storage.files import write_atomic
 from harness_core.storage.text import read_toml
 from hookspecs.frozen import Frozen
-
-
-class Pin(Frozen, frozen=True, forbid_unknown_fields=True):
-    """One exact version, perhaps for some platforms only, with the digests of its files."""
-
-    requirement: str
-    sha256: tuple[Digest, ...]
-
-
-class InstallRecord(Versioned):
-    source: SourceRef | None = None
-    packages: tuple[SourceRef, ...] = ()
-    requirements: tuple[str, ...] = ()
-    npm: NpmPins = {}
-    hash: str | None = None
-    """The plugin's hash when its files were put in place."""
-    locked: str | None = None
-    """Identifies the entry of a lock file that they were checked against."""
-
-
-def record_in(folder: Path) -> InstallRecord:
-    return Document(folder / tree.RECORD, InstallRecord).read()
-
-
-def record_of(plugin: Plugin) -> InstallRecord:
-    folder = plugin.path if plugin.origin == "installed" else plugin.dependencies
-    return record_in(folder) if folder else InstallRecord()
-
-
-def versions_in(folder: Path | None) -> dict[str, str]:
-    """The distributions in a folder of dependencies, by name."""
-    names = sorted(path.stem.rpartition("-") for path in folder.glob("*.dist-info")) if folder else ()
-    return {normalised(name): version for name, _, version in names}
-
 
 ANY_PLATFORM = "any"
 _WITH_SETTINGS = 2

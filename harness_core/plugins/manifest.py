@@ -1,25 +1,12 @@
-"""`harness.toml`, and the contributions that lie beside it."""
-
-import re
-from collections.abc import Collection, Iterator
-from pathlib import Path, PurePosixPath
+"""`harness.toml`: what a plugin says of itself, its settings and its permissions."""
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.plugin import Contribution, Description, Kind, Permissions, Setting
+from harness_core.plugins.plugin import Description, Permissions, Setting
 from harness_core.plugins.settings import checked
-from harness_core.storage.text import read_toml
 from hookspecs.frozen import Frozen
 
 ENTRY_POINT_GROUP = "harness.plugins"
 MANIFEST = "harness.toml"
-
-_CONTRIBUTIONS: dict[Kind, str] = {
-    "skill": r"skills/(?:[^/]+/)*?([^/]+)/skill\.md",
-    "prompt": r"prompts/(.+)\.md",
-    "rule": r"rules/(.+)\.md",
-    "theme": r"themes/([^/]+)\.(?:toml|json)",
-    "agent": r"agents/([^/]+)\.md",
-}
 
 
 class Manifest(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -29,18 +16,6 @@ class Manifest(Frozen, frozen=True, forbid_unknown_fields=True):
     replaces: tuple[str, ...] = ()
     settings: dict[str, Setting] = {}
     permissions: Permissions = Permissions()
-
-
-def with_package(description: Description, folder: Path, package: PurePosixPath, files: Collection[str]) -> Description:
-    """Add what a plugin's package folder holds."""
-    path = str(package / MANIFEST)
-    manifest = read_toml(folder / path, Manifest, PluginError, path) if path in files else Manifest()
-    description = with_manifest(description, manifest).replace(contributions=tuple(contributions_in(package, files)))
-    if (servers := str(package / "mcp.json")) not in files:
-        return description
-    from harness_core.plugins.formats.mcp import with_servers
-
-    return with_servers(description, folder, files, servers)
 
 
 def with_manifest(description: Description, manifest: Manifest) -> Description:
@@ -58,10 +33,3 @@ def with_manifest(description: Description, manifest: Manifest) -> Description:
         settings=manifest.settings,
         permissions=manifest.permissions,
     )
-
-
-def contributions_in(package: PurePosixPath, files: Collection[str]) -> Iterator[Contribution]:
-    prefix = re.escape(f"{package}/") if package.parts else ""
-    for kind, pattern in _CONTRIBUTIONS.items():
-        for match in filter(None, map(re.compile(prefix + pattern, re.IGNORECASE).fullmatch, sorted(files))):
-            yield Contribution(kind, match[1], match[0])

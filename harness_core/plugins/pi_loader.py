@@ -7,8 +7,9 @@ import shutil
 from pathlib import Path
 
 from harness_core.errors import PluginError
-from harness_core.plugins.node_modules import FOLDER, npm
+from harness_core.plugins.node_modules import npm
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.records import NODE_MODULES
 from harness_core.plugins.sources import Job
 from harness_core.plugins.sources.archive import unpack
 from harness_core.sandbox.process import run_program
@@ -41,7 +42,7 @@ def fetch(job: Job) -> None:
         [archive] = download.glob("*.tgz")
         if base64.b64encode(hashlib.sha512(archive.read_bytes()).digest()).decode() != digest:
             raise PluginError(f"The registry's {name}@{version} does not have the digest that the harness pins.")
-        unpack(archive, whole / FOLDER / name, strip=1)
+        unpack(archive, whole / NODE_MODULES / name, strip=1)
     with locked(target.parent):
         if not target.exists():
             job.scratch.publish(whole, target)
@@ -49,7 +50,7 @@ def fetch(job: Job) -> None:
 
 def places_for(plugin: Plugin, roots: Roots) -> tuple[Path, Path]:
     """The loader's `node_modules`, and a cache of compiled code that no other version of the plugin can write."""
-    if not (package := folder_in(roots) / FOLDER).is_dir():
+    if not (package := folder_in(roots) / NODE_MODULES).is_dir():
         raise PluginError(f"Pi {VERSION} is not fetched yet.", f"Run: harness plugins trust {plugin.id}")
     cache = roots.state / "dependencies" / plugin.cache_key / f"cache-{plugin.hash}"
     if not cache.is_dir():

@@ -15,6 +15,7 @@ from harness_core.errors import HarnessError, Refused, StorageError, UsageError
 from harness_core.plugins import lockfile
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.plugin import Plugin, normalised, plugin_id
+from harness_core.plugins.records import record_of
 from harness_core.storage.document import FORMAT_VERSION, check_version
 from harness_core.storage.files import CachedFile, storing
 from harness_core.storage.text import read_toml
@@ -92,7 +93,7 @@ class PolicyFile(NamedTuple):
         if self.damage:
             return f"held back, since the policy {self.path} is damaged"
         try:
-            record = lockfile.record_of(plugin)
+            record = record_of(plugin)
         except StorageError:
             return f"of unknown origin, which the policy {self.path} does not allow"
         parts = [part for part in (record.source, *record.packages) if part]

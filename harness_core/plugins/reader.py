@@ -16,15 +16,14 @@ from harness_core.plugins import tree, workspace
 from harness_core.plugins.plugin import (
     FEW_FINDINGS,
     Description,
-    Finding,
     Layout,
     Origin,
     Plugin,
     combined,
     fallback_id,
 )
-from harness_core.storage.document import Document, Versioned, save
-from harness_core.storage.files import is_settled, stamp
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import is_settled, stamp, write_atomic
 from harness_core.storage.forks import in_each_process
 from hookspecs.frozen import Frozen
 
@@ -34,7 +33,7 @@ _THIS_ABI = f"cp{sys.version_info.major}{sys.version_info.minor}{sys.abiflags}"
 _EARLIER_PYTHONS = [f"cpython-3{minor}" for minor in range(11, sys.version_info.minor)]
 
 
-class Scan(Frozen, frozen=True):
+class Scan(Frozen, frozen=True, omit_defaults=True):
     """What a folder held when it was read. With an `error` it is no usable plugin."""
 
     description: Description
@@ -53,6 +52,9 @@ class _Remembered(Frozen, frozen=True):
     scan: Scan
     folders: tuple[str, ...]
     signature: str
+    """Empty if the files were too new for `stat` to show a further change."""
+    content: str = ""
+    """For one of the harness's own copies, what stands for all that the scan depends on."""
 
 
 class _ScanCache(Versioned):
@@ -61,33 +63,37 @@ class _ScanCache(Versioned):
 
 
 class Scanner:
-    """Reads and hashes a plugin's folder, and remembers the result for as long as `stat` shows no change."""
+    """Reads and hashes a plugin's folder, and remembers the result for as long as `stat` shows no change.
 
-    def __init__(self, cache: Path) -> None:
-        self._path = cache
+    The staged, installed and sealed copies of the same bytes are each hashed, and read only once. No other folder
+    shares its reading, since whoever can write there could swap a file between the hashing and the reading.
+    """
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / "cache/plugin-scans.json"
+        self._staging = f"{state_dir}/staging/"
+        self._own_copies = self._staging, f"{state_dir}/installed/", f"{state_dir}/sealed/"
         self._installation = f"{__file__} {stamp(__file__)}"  # another release may read the same manifest differently
-        stored = Document(cache, _ScanCache, cache=True).read()
+        stored = Document(self._path, _ScanCache, cache=True).read()
         self._scans = stored.scans if stored.installation == self._installation else {}
-        self._findings: dict[str | None, tuple[Finding, ...]] = {
-            known.scan.hash: known.scan.description.findings
-            for key, known in self._scans.items()
-            if key.startswith(_SEARCHED)
-        }
+        self._by_content = {known.content: known.scan for known in self._scans.values() if known.content}
         self._unsaved = False
         in_each_process(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
 
-    def scan(self, folder: Path, layout: Layout = "project", *, sealed: bool = False, only: str = "") -> Scan:
-        """In a `sealed` folder every file counts. With `only`, that one file does."""
-        key = f"{layout}\n{sealed}\n{folder}\n{only}"
-        if known := self._scans.get(key):
+    def scan(
+        self, folder: Path, layout: Layout = "project", *, sealed: bool = False, name: str = "", only: str = ""
+    ) -> Scan:
+        """In a `sealed` folder every file counts. With `only`, that one file does. `name` stands for the folder's."""
+        key = f"{layout}\n{sealed} {name}\n{folder}\n{only}"
+        if (known := self._scans.get(key)) and known.signature:
             with suppress(OSError):
                 if _signature(str(folder), known.folders + known.scan.files)[0] == known.signature:
                     return known.scan
         try:
-            return self._read(key, folder, layout, sealed, only)
+            return self._read(key, folder, layout, name or folder.name, sealed, only)
         except (OSError, PluginError) as error:
             return Scan(Description(fallback_id(Path(only).stem or folder.name)), error=str(error))
 
@@ -97,24 +103,44 @@ class Scanner:
             if self._unsaved:
                 self._unsaved = False
                 scans = {key: scan for key, scan in self._scans.copy().items() if _is_there(key)}
-                save(self._path, _ScanCache(installation=self._installation, scans=scans), durable=False)
+                content = msgspec.json.encode(_ScanCache(installation=self._installation, scans=scans))
+                write_atomic(self._path, content, durable=False)
 
-    def _read(self, key: str, folder: Path, layout: Layout, sealed: bool, only: str) -> Scan:
-        from harness_core.plugins import findings, layouts
-
+    def _read(self, key: str, folder: Path, layout: Layout, name: str, sealed: bool, only: str) -> Scan:
         started = time.time_ns()
-        files, folders = layouts.select(folder, layout, sealed, only)
-        description, hash = layouts.describe(folder, layout, set(files)), tree.digest(folder, files)
-        if layout in _SEARCHED:
-            if hash not in self._findings:  # the staged, installed and sealed copies share one search
-                self._findings[hash] = findings.findings_in(folder, files, FEW_FINDINGS)
-            description = description.replace(findings=self._findings[hash])
-        scan = Scan(description, hash, tuple(files), abis=layouts.abis_in(folder, files))
+        files, folders = _select(folder, layout, sealed, only)
+        hash = tree.digest(folder, files)
+        content = f"{layout} {hash} {name}" if str(folder).startswith(self._own_copies) else ""
+        scan = self._by_content.get(content) or _described(folder, layout, name, files, hash)
         signature, changed = _signature(str(folder), folders + files)
-        if is_settled(changed, started):
-            self._scans[key] = _Remembered(scan, tuple(folders), signature)
+        if changed >= started:
+            return scan
+        if content:
+            self._by_content[content] = scan
+        signature = signature if is_settled(changed, started) else ""
+        if (signature or content) and not str(folder).startswith(self._staging):
+            self._scans[key] = _Remembered(scan, tuple(folders), signature, content)
             self._unsaved = True
         return scan
+
+
+def _select(folder: Path, layout: Layout, sealed: bool, only: str) -> tree.Selection:
+    from harness_core.plugins import formats
+
+    if not only:
+        return tree.select(folder, tree.as_sealed) if sealed else formats.select(folder, layout)
+    if (folder / only).is_symlink() or not only.isprintable():
+        raise PluginError(f"{only!r} must be a regular file with a plain name, not a link.")
+    return tree.Selection([only], [])
+
+
+def _described(folder: Path, layout: Layout, name: str, files: list[str], hash: str) -> Scan:
+    from harness_core.plugins import findings, formats
+
+    description = formats.describe(folder, files, layout, name)
+    if layout in _SEARCHED:
+        description = description.replace(findings=findings.findings_in(folder, files, FEW_FINDINGS))
+    return Scan(description, hash, tuple(files), abis=formats.abis_in(folder, files))
 
 
 def _is_there(key: str) -> bool:
@@ -141,7 +167,7 @@ class PluginReader:
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
-        self.scanner = Scanner(state_dir / "cache/plugin-scans.json")
+        self.scanner = Scanner(state_dir)
 
     def installed(self, path: Path) -> Plugin:
         own = self.scanner.scan(path)

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 PROVIDED = {"harness-host": "harness-host", "hookspecs": "harness-host", "msgspec": "msgspec", "pluggy": "pluggy"}
 """The names that are never fetched, each with the host's distribution that stands for it."""
 
-_ARCHIVE = re.compile(r"\.(?:whl|zip|egg|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst)$", re.IGNORECASE)
-_PLAIN = re.compile(r"""(?:[\w.,;=<>!~*+()\[\]"'-]| (?!-))+""", re.ASCII)
-_EXTRA = re.compile(r'extra == "([^"]*)"')
+_ARCHIVE = r"(?i)\.(?:whl|zip|egg|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst)$"
+_PLAIN = r"""(?a)(?:[\w.,;=<>!~*+()\[\]"'-]| (?!-))+"""
+_EXTRA = r'extra == "([^"]*)"'
 _ALWAYS, _NEVER = 'python_version > "0"', 'python_version < "0"'
 
 
-def needs_building(reason: str) -> PluginError:
-    return PluginError(f"It needs building, which would run its code: {reason}.", "Ask its author for a wheel.")
+def needs_building(reason: str, instead: str = "a wheel") -> PluginError:
+    return PluginError(f"It needs building, which would run its code: {reason}.", f"Ask its author for {instead}.")
 
 
 def parsed(text: str) -> Requirement:
@@ -34,9 +34,9 @@ def parsed(text: str) -> Requirement:
         requirement.specifier.contains("0")  # its versions are read only now
     except (ValueError, RecursionError) as error:
         raise PluginError(f"{text[:200]!r} is not a requirement: {str(error).splitlines()[0]}.") from error
-    if requirement.url or _ARCHIVE.search(requirement.name) or _ARCHIVE.search(str(requirement.specifier)):
+    if requirement.url or any(re.search(_ARCHIVE, str(part)) for part in (requirement.name, requirement.specifier)):
         raise PluginError(f"The requirement {text[:200]!r} is a URL or a file. Only wheels from an index are fetched.")
-    if not _PLAIN.fullmatch(str(requirement)):
+    if not re.fullmatch(_PLAIN, str(requirement)):
         raise PluginError(f"The requirement {text[:200]!r} has characters that an installer could take for an option.")
     return requirement
 
@@ -81,11 +81,11 @@ def _for_extras(text: str, extras: Collection[str]) -> str | None:
     """The requirement with no word of extras in its marker, or None if it is only for others than these."""
     head, _, marker = text.rpartition(";")
     marker = re.sub(r"""\bextra\s*==\s*['"]([^'"]*)['"]""", lambda m: f'extra == "{normalised(m[1])}"', marker)
-    if not head or not (named := _EXTRA.findall(marker)):
+    if not head or not (named := re.findall(_EXTRA, marker)):
         return text
     chosen = set(map(normalised, extras))
     if chosen.isdisjoint(named):
         return None
-    if _EXTRA.fullmatch(marker.strip()):
+    if re.fullmatch(_EXTRA, marker.strip()):
         return head
-    return f"{head};{_EXTRA.sub(lambda match: _ALWAYS if match[1] in chosen else _NEVER, marker)}"
+    return f"{head};{re.sub(_EXTRA, lambda match: _ALWAYS if match[1] in chosen else _NEVER, marker)}"

@@ -10,8 +10,8 @@ from harness_core.plugins import node_modules, scripts, tree
 from harness_core.plugins.diffs import FileChange, compare
 from harness_core.plugins.findings import findings_in
 from harness_core.plugins.grants import Grants
-from harness_core.plugins.lockfile import record_of, versions_in
 from harness_core.plugins.plugin import Finding, Permissions, Plugin
+from harness_core.plugins.records import record_of, versions_in
 from harness_core.plugins.sealed import Sealed
 from harness_core.plugins.trust import Trust, TrustState
 from harness_core.sandbox.gaps import plugin_gaps

@@ -72,7 +72,7 @@ class Sealed:
         self._leases.close()
 
     def _read(self, plugin: Plugin, folder: Path) -> Plugin:
-        own = self._scanner.scan(folder, layouts_of(plugin)[0], sealed=True)
+        own = self._scanner.scan(folder, layouts_of(plugin)[0], sealed=True, name=plugin.id)
         about = own.description.replace(id=plugin.id, title=plugin.description.title)
         copy = plugin.replace(description=about, path=folder, hash=own.hash, files=own.files, dependencies=None)
         scan = self._dependencies(plugin, folder)

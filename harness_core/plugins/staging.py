@@ -39,12 +39,14 @@ class Scratch:
         folder.rename(self.path / new_id())
 
     def clear(self) -> None:
-        import shutil
-
         for note in self.path.glob(f"{_ASIDE}-*.target"):  # a `publish` that was cut short
             with suppress(OSError):
                 note.with_suffix("").rename(self._state_dir / os.fsdecode(note.read_bytes()))
-        shutil.rmtree(self.path, ignore_errors=True)
+        for folder, _, names in self.path.walk(top_down=False):  # importing shutil would be a fortieth of an install
+            with suppress(OSError):
+                for name in names:
+                    (folder / name).unlink()
+                folder.rmdir()
 
 
 @contextmanager

@@ -26,16 +26,9 @@ Verdict = Callable[[os.DirEntry[str]], bool | None]
 _NEVER = {".git", ".hg", ".venv", "venv", ".tox", ".nox", ".DS_Store", "__pycache__", ".hypothesis"}
 _NEVER_ENDING = (".pyc", ".pyo", ".egg-info", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 _ALWAYS = {
-    "pyproject.toml",
-    "harness.toml",
-    "mcp.json",
-    ".mcp.json",
-    ".gitignore",
-    "package.json",
-    "SKILL.md",
-    "skill.md",
+    *("pyproject.toml", "harness.toml", "mcp.json", ".mcp.json", ".gitignore", "package.json", "SKILL.md", "skill.md"),
+    *(".claude-plugin", "plugin.json", "marketplace.json", "entry.json", "hooks", "hooks.json"),
 }
-_ALWAYS |= {".claude-plugin", "plugin.json", "marketplace.json", "entry.json", "hooks", "hooks.json"}
 
 
 class Selection(NamedTuple):
@@ -52,6 +45,11 @@ def as_source(entry: os.DirEntry[str]) -> bool | None:
     return True if entry.name in _ALWAYS else None
 
 
+def as_unignored(entry: os.DirEntry[str]) -> bool:
+    """As `as_source` with no ignore rules, so that a guard which a person keeps out of git still counts."""
+    return as_source(entry) is not False
+
+
 def as_wheel(entry: os.DirEntry[str]) -> bool:
     """All but bytecode, which would run in the place of the source that a person can read."""
     return entry.name != "__pycache__" and not entry.name.endswith((".pyc", ".pyo"))
@@ -64,7 +62,7 @@ def as_sealed(entry: os.DirEntry[str]) -> bool:
 def select(folder: Path, verdict: Verdict | None = None) -> Selection:
     """The files that count. By default, ignore rules apply unless the folder is an unpacked wheel."""
     selection, size, top = Selection([], ["."]), 0, str(folder)
-    keeps = verdict or (as_wheel if any(folder.glob("*.dist-info/WHEEL")) else as_source)
+    keeps = verdict or (as_wheel if _is_wheel(folder) else as_source)
     ours = {f"{top}/{name}".lower() for name in (DEPENDENCIES, RECORD)}
     for entry in walk(top, lambda entry: entry.path.lower() not in ours and keeps(entry)):
         path = entry.path[len(top) + 1 :]
@@ -109,16 +107,18 @@ def joined(own: str, dependencies: str | None) -> str:
 
 
 def copy(source: Path, files: Collection[str], target: Path) -> None:
-    import shutil
-
     target.mkdir(parents=True, exist_ok=True)
     for folder in {os.path.dirname(path) for path in files}:
         os.makedirs(f"{target}/{folder}", exist_ok=True)
     for path in files:
         mode = os.lstat(f"{source}/{path}").st_mode
-        shutil.copyfile(f"{source}/{path}", f"{target}/{path}", follow_symlinks=False)
+        (source / path).copy(target / path, follow_symlinks=False)
         if not stat.S_ISLNK(mode):
             os.chmod(f"{target}/{path}", 0o755 if mode & stat.S_IXUSR else 0o644)
+
+
+def _is_wheel(folder: Path) -> bool:
+    return any(name.endswith(".dist-info") and (folder / name / "WHEEL").exists() for name in os.listdir(folder))
 
 
 def _check(entry: os.DirEntry[str], path: str, folder: Path) -> None:

@@ -33,7 +33,7 @@ class Withdrawals:
         """A sentence that says so, if this version was withdrawn by the marketplace that it came from."""
         if plugin.origin != "installed" or not (known := self._document.read().marketplaces):
             return None
-        from harness_core.plugins.lockfile import record_of
+        from harness_core.plugins.records import record_of
 
         source = record_of(plugin).source
         name, _, marketplace = (source.address if source else "").removeprefix("marketplace:").partition("@")

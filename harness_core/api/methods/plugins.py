@@ -30,10 +30,10 @@ from hookspecs.frozen import Frozen
 
 if TYPE_CHECKING:
     from harness_core.plugins.authoring.check import Findings
-    from harness_core.plugins.installer import Outdated
     from harness_core.plugins.lockfile import Locked
     from harness_core.plugins.review import Review
     from harness_core.plugins.sources.marketplaces import Offer
+    from harness_core.plugins.updates import Outdated
 
 
 LOCK_FILE = "harness.lock"
@@ -191,14 +191,18 @@ class PluginsMethods:
     @method
     def outdated(self, *, on_progress: OnProgress = None) -> builtins.list[Outdated]:
         """The installed plugins whose source has other files now, or that were withdrawn. Nothing is installed."""
-        with self._registry.installer(working_folder(None), on_progress) as installer:
-            return list(installer.outdated())
+        from harness_core.plugins.updates import outdated
+
+        with self._registry.job(working_folder(None), on_progress) as job:
+            return list(outdated(self._registry.catalog, job))
 
     @method
     def update_all(self, *, on_progress: OnProgress = None) -> builtins.list[Updated]:
         """Update every installed plugin, after its marketplace. One that fails stays as it was, and stops no other."""
-        with self._registry.installer(working_folder(None), on_progress) as installer:
-            plugins, done = installer.refreshed(), []
+        from harness_core.plugins.updates import refreshed
+
+        with self._registry.job(working_folder(None), on_progress) as job:
+            plugins, done = refreshed(self._registry.catalog, job), []
         for plugin, failure in plugins:
             try:
                 now = None if failure else self.update(plugin.id, on_progress=on_progress)
@@ -221,8 +225,11 @@ class PluginsMethods:
         self, file: str | Path = LOCK_FILE, *, cwd: str | Path | None = None, on_progress: OnProgress = None
     ) -> dict[str, Locked]:
         """Write the third-party plugins' sources, exact versions, hashes and settings to a lock file."""
-        with self._registry.installer(folder := working_folder(cwd), on_progress) as installer:
-            return installer.lock(given_path(file, folder), self._registry.trust_file.read(), self._registry.settings)
+        from harness_core.plugins.locking import lock
+
+        registry, folder = self._registry, working_folder(cwd)
+        with registry.job(folder, on_progress) as job:
+            return lock(registry.catalog, job, given_path(file, folder), registry.trust_file.read(), registry.settings)
 
     @method
     def sync(

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from harness_core.api.methods.plugins import NewProject, Updated
     from harness_core.api.plugin_views import PluginView
     from harness_core.plugins.authoring.check import Findings
-    from harness_core.plugins.installer import Outdated
     from harness_core.plugins.lockfile import Locked
     from harness_core.plugins.review import Review
+    from harness_core.plugins.updates import Outdated
 
 
 def _plugin_ids(harness: Harness) -> list[str]:

@@ -40,7 +40,7 @@ type AddedHooks = Mapping[str, Collection[str]]
 def check(folder: Path, taken_ids: Collection[str], added: AddedHooks) -> Findings:
     try:
         files = tree.select(folder).files
-        description = describe(folder, set(files))
+        description = describe(folder, files)
     except (OSError, PluginError) as error:
         return Findings(fallback_id(folder.name), False, [str(error)], [])
     problems, notes = [*description.problems, *_text_faults(folder, description)], []

@@ -12,7 +12,8 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats import mcp
-from harness_core.plugins.formats.bundle import Bundle, with_inferred_permissions
+from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.formats.commands import with_inferred_permissions
 from harness_core.plugins.plugin import Description, McpServer
 from harness_core.storage.frontmatter import Markdown
 

@@ -1,26 +1,27 @@
-"""A folder in another tool's format while it is being read, and the permissions and cautions inferred for it."""
+"""A plugin's folder while it is being read."""
 
 import os
 import posixpath
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate
-from pathlib import Path, PurePosixPath
-from shlex import join
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from harness_core.errors import PluginError, StorageError
-from harness_core.plugins.plugin import Contribution, Description, Kind, Permissions, fallback_id
-from harness_core.plugins.servers import variables_used
+from harness_core.plugins.plugin import Contribution, Description, Kind, fallback_id
 from harness_core.storage import frontmatter
 from harness_core.storage.text import parse_json
+from harness_core.worker import adapters
 
 ENTRY = ".claude-plugin/entry.json"
 """Written at install: what a marketplace says of the plugin, or only its name, where its own files do not give it."""
+
+ADAPTERS = os.path.dirname(adapters.__file__)
+"""The import path of the entries that stand in for other tools' code."""
 
 NAME = re.compile(r"\w[\w.-]{0,99}")
 
@@ -28,19 +29,20 @@ NAME = re.compile(r"\w[\w.-]{0,99}")
 class Bundle:
     """Readers add contributions and problems here. Only `files`, the ones that are hashed, are ever read."""
 
-    def __init__(self, folder: Path, files: Collection[str]) -> None:
+    def __init__(self, folder: Path, files: Collection[str], name: str = "") -> None:
         self.folder = folder
-        self.files = files
+        self.files = frozenset(files)
+        self._name = name or folder.name
         self._sorted = sorted(files)
         self.problems: list[str] = []
         self.contributions: dict[tuple[Kind, str], Contribution] = {}
-        self.entry = self.json(ENTRY) if ENTRY in files else {}
+        self.entry = self.json(ENTRY) if ENTRY in self.files else {}
         self._added: set[tuple[Kind, str]] = set()
         self._pages: dict[str, frontmatter.Markdown] = {}
 
     def described(self, name: object = None, **fields: Any) -> Description:
         """What was gathered, under the name that the marketplace, the manifest or else the folder gives."""
-        id = fallback_id(text(self.entry.get("name")) or text(name) or self.folder.name)
+        id = fallback_id(text(self.entry.get("name")) or text(name) or self._name)
         contributions, problems = tuple(self.contributions.values()), tuple(dict.fromkeys(self.problems))
         return Description(id, contributions=contributions, problems=problems, **fields)
 
@@ -78,8 +80,18 @@ class Bundle:
     def skills_in(self, folder: str) -> Iterator[str]:
         """Each `SKILL.md` at or below a folder. One inside another skill is just a file of that skill."""
         paths = [path for path in self.below(folder) if is_skill(path) and "node_modules" not in path.split("/")]
-        homes = {PurePosixPath(path).parent for path in paths}
-        return (path for path in paths if homes.isdisjoint(PurePosixPath(path).parent.parents))
+        homes = set(map(posixpath.dirname, paths))
+        return (path for path in paths if homes.isdisjoint(["", *steps(path)][:-2]))
+
+    def add_all_skills(self) -> list[str]:
+        """Add the skills wherever they lie, and give their paths."""
+        paths = list(self.skills_in("."))
+        # Repositories often keep a copy of their skills in a hidden folder for each tool.
+        shown = [path for path in paths if not path.startswith(".")] or paths
+        self.add_skills(shown)
+        if rest := sorted({path.partition("/")[0] + "/" for path in set(paths) - set(shown)}):
+            self.problems.append(f"The skills in {', '.join(rest)} are not used. Install such a folder by itself.")
+        return shown
 
     def add_skills(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -92,7 +104,7 @@ class Bundle:
         is_file = place in self.files and place.lower().endswith(".md")
         for path in [place] if is_file else self.below(place):
             name = posixpath.basename(path) if is_file else posixpath.relpath(path, place).replace("/", ":")
-            if name.lower().endswith(".md") and posixpath.basename(path).lower() != "readme.md":
+            if is_page(path):
                 self._add_page(kind, path, name[:-3], path[:-3].replace("/", ":"))
 
     def add_file(self, kind: Kind, path: str, *names: str) -> None:
@@ -115,13 +127,6 @@ class Bundle:
             self.problems.append(error.message)
         return self._pages.get(path)
 
-    def texts_of(self, command: str) -> Iterator[str]:
-        """A command line, and those of the bundle's files that it names."""
-        yield command
-        for path in _OWN_FILE.findall(command):
-            with suppress(PluginError):
-                yield self.read(posixpath.normpath(path))
-
     def _add_page(self, kind: Kind, path: str, *names: str) -> None:
         """A skill or an agent may name itself in its front matter."""
         if page := self.markdown(path):
@@ -132,20 +137,28 @@ class Bundle:
 
     def _starting(self, folder: str) -> list[str]:
         if (real := self._real(folder)) == ".":
-            return list(self.files) if folder == "." else []
+            return self._sorted if folder == "." else []
         start, end = (bisect_left(self._sorted, real + after) for after in "/0")  # "0" is the character after "/"
         return [folder + path[len(real) :] for path in self._sorted[start:end]]
 
     def _real(self, path: str) -> str:
         # A link is among the files, whatever it leads to, so most paths need no look at the disk.
-        steps = accumulate(path.split("/"), posixpath.join)
-        if not any(step in self.files and os.path.islink(f"{self.folder}/{step}") for step in steps):
+        if not any(step in self.files and os.path.islink(f"{self.folder}/{step}") for step in steps(path)):
             return path
         return os.path.relpath(os.path.realpath(self.folder / path), os.path.realpath(self.folder))
 
 
+def steps(path: str) -> Iterator[str]:
+    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
+    return accumulate(path.split("/"), "{}/{}".format)
+
+
 def is_skill(path: str) -> bool:
     return posixpath.basename(path).lower() == "skill.md"
+
+
+def is_page(path: str) -> bool:
+    return path.lower().endswith(".md") and posixpath.basename(path).lower() != "readme.md"
 
 
 def text(value: object) -> str:
@@ -161,62 +174,3 @@ def listed(value: Any) -> list[Any]:
 def some(paths: Sequence[str]) -> str:
     """The first few, for a problem."""
     return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
-
-
-_GAP = r"""["',\s]{1,6}"""  # a command line, or a list of words in a script
-_DOWNLOAD = re.compile(
-    rf"(?<![\w.-])(?:npx|pnpx|bunx|uvx|curl|wget|(?:npm|pnpm|yarn|bun){_GAP}(?:dlx|exec|x|i|install|add|ci)"
-    rf"|(?:pip3?|pipx|uv|cargo|gem|brew){_GAP}(?:install|sync|tool)|(?:uv|pipx|bun|deno|docker|podman|go){_GAP}run"
-    rf"|git{_GAP}clone)(?![\w-])"
-)
-_WORD = re.compile(r"[\w./-]+")
-_OWN_FILE = re.compile(r"""PLUGIN_ROOT(?::-\.)?\}?"?/([\w./-]+\.\w+)(?=["'\s;]|$)""")
-_FILE_TEST = re.compile(r"\[ (?:! )?-[efrx] [^\]]{1,300}\]")
-_NOT_SCRIPTS = (".md", ".txt", ".json", ".lock")
-
-
-def with_inferred_permissions(
-    description: Description, bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()
-) -> Description:
-    """Give a bundle the lesser of two fixed sets of permissions that lets it work."""
-    description = with_cautions(description, bundle, hooks)
-    servers = [item.server for item in description.contributions if item.server]
-    permissions = Permissions(env=tuple(sorted(set().union(*map(variables_used, servers)))))
-    if not hooks and not any(server.command for server in servers):
-        return description.replace(permissions=permissions, asks_for_hosts=True) if servers else description
-    note = "It declares no permissions, so it may run programs and change the working folder. Each host asks first."
-    return description.replace(
-        permissions=permissions.replace(workspace="write", exec=True),
-        asks_for_hosts=True,
-        cautions=(*description.cautions, note),
-    )
-
-
-def with_cautions(description: Description, bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()) -> Description:
-    """Say what it runs and connects to. `hooks` holds each command line, after the event that it runs on."""
-    servers = {item.name: item.server for item in description.contributions if item.server}
-    runs = [(f"Runs on {event}", line) for event, line in hooks]
-    runs += [(f"Starts the server {name}", join((s.command, *s.args))) for name, s in servers.items() if s.command]
-    cautions = (
-        *(f"{when}: {line}" for when, line in runs),
-        *(f"Connects to the server {name}: {server.url}" for name, server in servers.items() if server.url),
-        *_downloads(bundle, [line for _, line in runs]),
-    )
-    named = {posixpath.normpath(path) for _, line in runs for path in _OWN_FILE.findall(_FILE_TEST.sub("", line))}
-    missing = [
-        f"A command names {path}, which is missing, or .gitignore hides it."
-        for path in sorted(named)
-        if path not in bundle.files and not bundle.below(path)
-    ]
-    return description.replace(cautions=tuple(dict.fromkeys(cautions)), problems=(*description.problems, *missing))
-
-
-def _downloads(bundle: Bundle, lines: Sequence[str]) -> Iterator[str]:
-    warning = "May download code that the hash does not cover"
-    yield from (f"{warning}: {line}" for line in lines if _DOWNLOAD.search(line))
-    named = {word.removeprefix("./").lstrip("/") for line in lines for word in _WORD.findall(line)}
-    for path in sorted(named.intersection(bundle.files).union(bundle.below("hooks") if lines else ())):
-        with suppress(PluginError):
-            script = "" if path.endswith(_NOT_SCRIPTS) else bundle.read(path)
-            if found := sorted({re.sub(_GAP, " ", words) for words in _DOWNLOAD.findall(script)}):
-                yield f"{warning}: {path} mentions {', '.join(found)}"

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.formats import claude_hooks, claude_pages, mcp
+from harness_core.plugins.formats import (
+    CLAUDE_COMPONENTS,
+    CLAUDE_HOOKS,
+    CLAUDE_MANIFEST,
+    CLAUDE_MARKETPLACE,
+    claude_hooks,
+    mcp,
+)
 from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, text
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Description, Kind, McpServer, Setting, SettingType
 from harness_core.plugins.settings import checked
 from harness_core.worker.adapters.command_hooks.handler import Handler
-
-MANIFEST = ".claude-plugin/plugin.json"
-MARKETPLACE = ".claude-plugin/marketplace.json"
-HOOKS_FILE = "hooks/hooks.json"
 
 _NOT_RUN = {
     "language servers": ("lspServers", ".lsp.json"),
@@ -26,23 +29,11 @@ _NOT_RUN = {
 }
 """What has no counterpart here, with its key in the manifest and its usual place."""
 
-COMPONENTS = {"skills", "commands", "agents", "hooks", "mcpServers", "userConfig"} | {
-    key for key, _ in _NOT_RUN.values() if key
-}
 _OTHER_KEYS = {
     *("name", "displayName", "version", "description", "rules", "dependencies", "source", "strict"),
     *("$schema", "author", "homepage", "repository", "license", "keywords", "metadata", "category", "tags", "icon"),
 }
 """Those that are read besides, and those that only describe."""
-
-
-def has_usual_folders(bundle: Bundle) -> bool:
-    """Whether it is laid out as one, since the manifest is optional."""
-    return any(
-        path in (HOOKS_FILE, ".mcp.json")
-        or (path.startswith(("commands/", "agents/", "rules/")) and path.endswith(".md"))
-        for path in bundle.files
-    )
 
 
 def describe(bundle: Bundle) -> Description:
@@ -52,7 +43,7 @@ def describe(bundle: Bundle) -> Description:
     _add_markdown(bundle, manifest, "agent", "agents")
     _add_markdown(bundle, manifest, "rule", "rules")
     _add_servers(bundle, manifest)
-    handlers = [*_handlers(bundle, listed(manifest.get("hooks"))), *claude_pages.hooks_in(bundle)]
+    handlers = [*_handlers(bundle, listed(manifest.get("hooks"))), *claude_hooks.in_pages(bundle)]
     settings = _settings(bundle, manifest.get("userConfig"))
     _note_the_rest(bundle, manifest)
     description = bundle.described(
@@ -63,15 +54,15 @@ def describe(bundle: Bundle) -> Description:
         settings=settings,
         dialect=CLAUDE_DIALECT,
     )
-    return claude_hooks.with_hooks(claude_pages.with_unused(description, bundle), bundle, handlers)
+    return claude_hooks.with_hooks(description, bundle, handlers)
 
 
 def _manifest(bundle: Bundle) -> dict[str, Any]:
     """The plugin's own manifest with its marketplace entry, which adds components or, if not strict, replaces them."""
-    own, entry = bundle.json(MANIFEST) if MANIFEST in bundle.files else {}, bundle.entry
+    own, entry = bundle.json(CLAUDE_MANIFEST) if CLAUDE_MANIFEST in bundle.files else {}, bundle.entry
     if entry.get("strict") is False:
         return own | entry
-    both = COMPONENTS.intersection(own, entry) - {"userConfig"}
+    both = CLAUDE_COMPONENTS.intersection(own, entry) - {"userConfig"}
     return entry | own | {key: listed(own[key]) + listed(entry[key]) for key in both}
 
 
@@ -81,11 +72,11 @@ def _places(bundle: Bundle, manifest: dict[str, Any], key: str) -> list[str]:
 
 def _add_skills(bundle: Bundle, manifest: dict[str, Any]) -> None:
     # Plugins that share their marketplace's root folder each pick from its skills.
-    picked = "skills" in bundle.entry and (MARKETPLACE in bundle.files or bundle.entry.get("strict") is False)
+    picked = "skills" in bundle.entry and (CLAUDE_MARKETPLACE in bundle.files or bundle.entry.get("strict") is False)
     for place in (*(() if picked else ["skills"]), *_places(bundle, manifest, "skills")):
         bundle.add_skills([place] if is_skill(place) else bundle.skills_in(place))
     if not bundle.contributions:
-        bundle.add_skills(path for path in bundle.files if path.lower() == "skill.md")
+        bundle.add_skills(path for path in sorted(bundle.files) if path.lower() == "skill.md")
 
 
 def _add_markdown(bundle: Bundle, manifest: dict[str, Any], kind: Kind, key: str) -> None:
@@ -101,7 +92,7 @@ def _add_servers(bundle: Bundle, manifest: dict[str, Any]) -> None:
         mcp.add_file(bundle, ".mcp.json", server)
     for given in listed(manifest.get("mcpServers")):
         if isinstance(given, dict):
-            mcp.add_servers(bundle, MANIFEST if MANIFEST in bundle.files else ENTRY, given, server)
+            mcp.add_servers(bundle, CLAUDE_MANIFEST if CLAUDE_MANIFEST in bundle.files else ENTRY, given, server)
         elif (path := bundle.inside(given, "mcpServers")) and path != ".mcp.json":
             mcp.add_file(bundle, path, server)
 
@@ -132,7 +123,7 @@ def _note_the_rest(bundle: Bundle, manifest: dict[str, Any]) -> None:
     for what, (key, place) in _NOT_RUN.items():
         if manifest.get(key) or place in tops:
             bundle.problems.append(f"Its {what} ({place if place in tops else key}) are not supported.")
-    if unknown := manifest.keys() - COMPONENTS - _OTHER_KEYS:
+    if unknown := manifest.keys() - CLAUDE_COMPONENTS - _OTHER_KEYS:
         bundle.problems.append(f"These keys of its manifest are not used: {', '.join(sorted(unknown))[:200]}.")
     needed = [
         text(item.get("name") if isinstance(item, dict) else item) for item in listed(manifest.get("dependencies"))
@@ -145,7 +136,7 @@ def _handlers(bundle: Bundle, given: Sequence[object]) -> list[Handler]:
     """The hooks that can run, from the usual file and the paths and tables that a manifest gives."""
     paths = [path for item in given if not isinstance(item, dict) and (path := bundle.inside(item, "hooks"))]
     tables = [item for item in given if isinstance(item, dict)]
-    for path in dict.fromkeys([HOOKS_FILE, *paths] if HOOKS_FILE in bundle.files else paths):
+    for path in dict.fromkeys([CLAUDE_HOOKS, *paths] if CLAUDE_HOOKS in bundle.files else paths):
         try:
             tables.append(bundle.json(path))
         except PluginError as error:

@@ -1,21 +1,24 @@
-"""Claude Code's command hooks, from wherever they are written. `worker.adapters.command_hooks` runs them."""
+"""Claude Code's command hooks, from wherever they are written, and the keys and placeholders that cannot work here.
+
+`worker.adapters.command_hooks` runs them.
+"""
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats.bundle import Bundle, listed, with_inferred_permissions
-from harness_core.plugins.plugin import Contribution, Description, Setting
-from harness_core.worker import adapters
+from harness_core.plugins.formats.bundle import ADAPTERS, Bundle, listed, some
+from harness_core.plugins.formats.commands import texts_of, with_inferred_permissions
+from harness_core.plugins.plugin import Contribution, Description, Setting, inert_keys
 from harness_core.worker.adapters.command_hooks.handler import ENVIRONMENT, EVENTS, MATCH_ALL, WITH_PROMPTS, Handler
 
 _OURS = ("event", "scope", "folder")
-_KEYS = {field.encode_name for field in msgspec.structs.fields(Handler)}.difference(_OURS)
+_KEYS = set(Handler.__struct_encode_fields__).difference(_OURS)
 _HARMLESS = {"prompt", "statusMessage", "description"}
 _SETTING = re.compile(r"\$\{user_config\.([\w-]+)\}")
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
@@ -41,19 +44,26 @@ def in_front_matter(bundle: Bundle, item: Contribution) -> Iterator[Handler]:
         )
 
 
+def in_pages(bundle: Bundle) -> Iterator[Handler]:
+    """Those of its skills and commands. As in Claude Code, the agent of a plugin has none."""
+    for item in list(bundle.contributions.values()):
+        if item.kind in ("skill", "prompt"):
+            yield from in_front_matter(bundle, item)
+
+
 def with_hooks(
     description: Description, bundle: Bundle, handlers: Sequence[Handler], *, is_plugin: bool = True
 ) -> Description:
     """A bundle with its hooks, the permissions that they and its servers need, and what cannot work of them."""
     handlers = list(dict.fromkeys(each.replace(once=each.once and bool(each.scope)) for each in handlers))
-    lost = dict.fromkeys(_lost(description, bundle, handlers))
+    lost = dict.fromkeys((*_lost_in_pages(description, bundle), *_lost(description, bundle, handlers)))
     description = description.replace(problems=(*description.problems, *lost))
     commands, prompts = ([each for each in handlers if each.type == type] for type in ("command", "prompt"))
     description = with_inferred_permissions(description, bundle, [(_when(each), each.line) for each in commands])
     if not handlers:
         return description
     arguments = {"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin}
-    if any("CLAUDE_ENV_FILE" in text for each in commands for text in bundle.texts_of(each.line)):
+    if any("CLAUDE_ENV_FILE" in text for each in commands for text in texts_of(bundle, each.line)):
         setting = Setting("boolean", False, "Put what its hooks write to CLAUDE_ENV_FILE before each shell command")
         problem = (
             "What a hook writes to CLAUDE_ENV_FILE changes each shell command, so it is used only after: "
@@ -66,7 +76,7 @@ def with_hooks(
     return description.replace(
         entries=("command_hooks.bridge:Bridge",),
         entry_arguments=arguments,
-        import_paths=(str(Path(adapters.__file__).parent),),
+        import_paths=(ADAPTERS,),
         guard=any(handler.guards and not handler.scope for handler in handlers),
         permissions=description.permissions.replace(model=bool(prompts)),
         cautions=(*description.cautions, *(f"Asks the model on {_when(each)}: {each.line[:200]}" for each in prompts)),
@@ -77,10 +87,27 @@ def _when(handler: Handler) -> str:
     return handler.event + (f" with the {handler.scope}" if handler.scope else "")
 
 
-def unfilled(text: str, description: Description) -> Iterator[str]:
+def _unfilled(text: str, description: Description) -> Iterator[str]:
     """The placeholders of Claude Code's in a text that stand for nothing here."""
     yield from (use[0] for use in _SETTING.finditer(text) if use[1] not in description.settings)
     yield from (use[0] for use in _PLACEHOLDER.finditer(text) if use[1] not in description.dialect.variables)
+
+
+def _lost_in_pages(description: Description, bundle: Bundle) -> Iterator[str]:
+    """One problem for each key or placeholder that cannot work, however many files have it."""
+    files: defaultdict[str, list[str]] = defaultdict(list)
+    secrets = [f"${{user_config.{name}}}" for name, each in description.settings.items() if each.type == "secret"]
+    for item in description.contributions:
+        if item.kind in ("skill", "prompt", "agent") and item.path and (page := bundle.markdown(item.path)):
+            keys = inert_keys(page.meta, item.kind)
+            if item.kind == "agent" and page.meta.get("hooks"):
+                keys.append("hooks")
+            faults = [f"The key {key} has no effect" for key in keys]
+            faults += (f"{use} is not filled in" for use in set(_unfilled(page.body, description)))
+            faults += (f"{use} is a secret, so it is not filled in" for use in secrets if use in page.body)
+            for fault in faults:
+                files[fault].append(item.path)
+    return (f"{fault}: {some(paths)}." for fault, paths in sorted(files.items()))
 
 
 def _lost(description: Description, bundle: Bundle, handlers: Sequence[Handler]) -> Iterator[str]:
@@ -89,10 +116,10 @@ def _lost(description: Description, bundle: Bundle, handlers: Sequence[Handler])
             if use[1] not in description.settings:
                 yield f"In the MCP server {item.name}, {use[0]} stands for nothing."
     for handler in handlers:
-        for name in unfilled(handler.line, description):
+        for name in _unfilled(handler.line, description):
             if not name.startswith(("${CLAUDE_PLUGIN_OPTION_", "${CLAUDE_ENV_FILE", "${CLAUDE_CONFIG_DIR")):
                 yield f"In a {handler.event} hook, {name} stands for nothing."
-        texts = "\n".join(bundle.texts_of(handler.line))
+        texts = "\n".join(texts_of(bundle, handler.line))
         if re.search(r"\.claude/[\w.*-]{1,100}\.local\.md", texts):
             yield "It keeps files in the working folder's .claude/, which hooks and the agent cannot change."
 

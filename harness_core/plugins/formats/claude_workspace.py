@@ -6,7 +6,7 @@ Its skills, commands and agents are text, need no trust, and are found by `plugi
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,21 +41,24 @@ def select(folder: Path) -> tree.Selection:
         for entry in walk(str(folder / place), lambda entry: entry.name[0] != "." and entry.name != "node_modules"):
             path = os.path.relpath(entry.path, folder)
             is_page = entry.is_file(follow_symlinks=False) and _item(path) is not None
-            watched += [path] * (is_page or entry.is_dir(follow_symlinks=False))
+            if is_page or entry.is_dir(follow_symlinks=False):
+                watched.append(path)
             if is_page and _mentions(folder / path, r"""(?m)^["']?hooks["']?\s*:"""):
-                own = tree.select(Path(entry.path).parent, lambda each: tree.as_source(each) is not False)
-                files += [f"{posixpath.dirname(path)}/{name}" for name in own.files] if is_skill(path) else [path]
+                files += _files_of_skill(folder, posixpath.dirname(path)) if is_skill(path) else [path]
         tree.check_limits(len(watched), 0)
     return tree.Selection(sorted(set(files)), watched)
 
 
-def describe(folder: Path, files: Collection[str]) -> Description:
-    bundle = Bundle(folder, files)
-    if SERVERS in files:
+def describe(bundle: Bundle) -> Description:
+    if SERVERS in bundle.files:
         mcp.add_file(bundle, SERVERS, _server)
     handlers = list(_handlers(bundle))
     about = bundle.described(CLAUDE_WORKSPACE, title="This folder's .claude/ and .mcp.json", dialect=CLAUDE_DIALECT)
     return claude_hooks.with_hooks(about, bundle, handlers, is_plugin=False)
+
+
+def _files_of_skill(folder: Path, skill: str) -> list[str]:
+    return [f"{skill}/{name}" for name in tree.select(folder / skill, tree.as_unignored).files]
 
 
 def _handlers(bundle: Bundle) -> Iterator[Handler]:

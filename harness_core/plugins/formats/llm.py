@@ -2,17 +2,15 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from harness_core.errors import PluginError
 from harness_core.plugins import requirements
-from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.formats.bundle import ADAPTERS, Bundle
 from harness_core.plugins.plugin import Description, Permissions, Setting, SettingType, normalised
 from harness_core.redaction import names_credential
-from harness_core.worker import adapters
 from harness_core.worker.adapters.command_hooks.tools import KNOWN
 
 _FILES = {"open", "Path", "listdir", "scandir", "walk", "glob", "copy2", "copytree", "rmtree", "Database"}
@@ -21,9 +19,9 @@ _THE_WORKERS_OWN = re.compile(r"HOME|PATH|USER|SHELL|TERM|TMPDIR|TZ|LANG|(?:LC|X
 _TYPES: dict[str, SettingType] = {"int": "integer", "float": "number", "bool": "boolean", "list": "list"}
 
 
-def with_adapter(description: Description, folder: Path, files: Collection[str]) -> Description:
+def with_adapter(description: Description, bundle: Bundle) -> Description:
     """Give its entries, which are `llm`'s, to the adapter."""
-    nodes = [node for tree in _sources(Bundle(folder, files)) for node in ast.walk(tree)]
+    nodes = [node for tree in _sources(bundle) for node in ast.walk(tree)]
     functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
     hooks = sorted(name for name, node in functions.items() if "hookimpl" in map(_last_name, node.decorator_list))
     if hooks and "register_tools" not in hooks:
@@ -39,7 +37,7 @@ def with_adapter(description: Description, folder: Path, files: Collection[str])
         title=description.id,
         entries=("llm_bridge:Bridge",),
         entry_arguments=arguments | {"reserved": list(KNOWN)},
-        import_paths=(str(Path(adapters.__file__).parent), *description.import_paths),
+        import_paths=(ADAPTERS, *description.import_paths),
         dependencies=description.dependencies if has_llm else (*description.dependencies, "llm"),
         settings=settings,
         permissions=_permissions(nodes, toolboxes),

@@ -1,13 +1,13 @@
 """MCP servers, in the `mcpServers` JSON that most tools share."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any
 
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats.bundle import Bundle, with_cautions
+from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.formats.commands import with_cautions
 from harness_core.plugins.plugin import Contribution, Description, McpServer, OAuth
 from harness_core.plugins.servers import placeholder_problems
 from harness_core.storage.text import as_text
@@ -91,9 +91,9 @@ def _seconds(timeout: object) -> float | None:
     return timeout / 1000 if isinstance(timeout, int | float) and 1000 <= timeout <= 86_400_000 else None
 
 
-def with_servers(description: Description, folder: Path, files: Collection[str], path: str) -> Description:
+def with_servers(description: Description, bundle: Bundle, path: str) -> Description:
     """Add the servers of a plugin that declares its own permissions."""
-    add_file(bundle := Bundle(folder, files), path)
+    add_file(bundle, path)
     description = description.replace(
         contributions=(*description.contributions, *bundle.contributions.values()),
         problems=(*description.problems, *bundle.problems),

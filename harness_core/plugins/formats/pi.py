@@ -8,17 +8,15 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats.bundle import Bundle, is_skill, listed, some, text
+from harness_core.plugins.formats import PI_INDEXES, PI_KINDS, has_pi_index
+from harness_core.plugins.formats.bundle import Bundle, is_page, is_skill, listed, some, steps, text
 from harness_core.plugins.formats.pi_code import SCRIPTS, with_code
 from harness_core.plugins.manifest import Manifest, with_manifest
-from harness_core.plugins.node_modules import needs_building
 from harness_core.plugins.plugin import Description
+from harness_core.plugins.requirements import needs_building
 
 MANIFEST = "package.json"
 
-_KINDS = ("extensions", "skills", "prompts", "themes")
-_EXTENSION = re.compile(r"/pi-coding-agent\b|export default (?:async )?(?:function[\w ]*)?\(?pi\b")
-_INDEXES = ("index.ts", "index.js")
 _SUPPLIED = re.compile(r"@(?:earendil-works|mariozechner)/pi-(?:ai|agent-core|coding-agent|tui)|(?:@sinclair/)?typebox")
 """Pi's loader gives these to every extension, so they are never fetched."""
 
@@ -29,56 +27,16 @@ class _Ours(Manifest, frozen=True):
     hooks: str | None = None
 
 
-def is_declared(bundle: Bundle) -> bool:
-    """A package.json says that it is Pi's; many a skill has one only for its scripts."""
-    if MANIFEST not in bundle.files:
-        return False
-    package = bundle.json(MANIFEST)
-    return any(isinstance(package.get(key), dict) for key in ("pi", "harness")) or "pi-package" in listed(
-        package.get("keywords")
-    )
-
-
-def has_usual_folders(bundle: Bundle) -> bool:
-    tops = _KINDS if MANIFEST in bundle.files else ("extensions", "prompts")
-    return any(path.startswith(tuple(f"{top}/" for top in tops)) for path in bundle.files)
-
-
-def has_index(bundle: Bundle) -> bool:
-    """Pi takes a folder with no manifest and an index for one extension."""
-    return any(name in bundle.files and _EXTENSION.search(bundle.read(name)) for name in _INDEXES)
-
-
 def describe(bundle: Bundle) -> Description:
     package = bundle.json(MANIFEST) if MANIFEST in bundle.files else {}
-    table = (
-        package["pi"]
-        if isinstance(package.get("pi"), dict)
-        else {kind: [kind] for kind in _KINDS if bundle.below(kind)}
-    )
-    if (
-        not isinstance(package.get("pi"), dict)
-        and "extensions" not in table
-        and "harness" not in package
-        and has_index(bundle)
-    ):
-        table = table | {"extensions": ["."]}
-    chosen, skills, prompts, themes = (dict(_chosen(bundle, kind, table)) for kind in _KINDS)
-    extensions = list(
-        dict.fromkeys(
-            path for place in dict.fromkeys(chosen.values()) for path in entries_in(bundle, place) if path in chosen
-        )
-    )
+    table = package["pi"] if isinstance(package.get("pi"), dict) else _usual_places(bundle, package)
+    scripts, skills, prompts, themes = (dict(_chosen(bundle, kind, table)) for kind in PI_KINDS)
+    entries = (path for place in dict.fromkeys(scripts.values()) for path in entries_in(bundle, place))
+    extensions = [path for path in dict.fromkeys(entries) if path in scripts]
     if table.get("extensions") and not extensions and (script := _build_script(package)):
-        raise needs_building(f"its extensions are missing until {script[:200]!r} has made them")
-    everywhere = {path for place in set(skills.values()) for path in bundle.skills_in(place)}
-    homes = tuple(posixpath.dirname(path) + "/" for path in skills if is_skill(path))
-    for path, place in skills.items():
-        # Besides folders, Pi takes the Markdown files at the top of a place as skills.
-        loose = _is_page(path) and place in (path, posixpath.dirname(path)) and not path.startswith(homes)
-        if path in everywhere or loose or (is_skill(path) and path == place):
-            bundle.add_skills([path])
-    for path in filter(_is_page, prompts):
+        raise needs_building(f"its extensions are missing until {script[:200]!r} has made them", "a built package")
+    _add_skills(bundle, skills)
+    for path in filter(is_page, prompts):
         bundle.add_markdown("prompt", path)
     if themes:
         bundle.problems.append(f"Its themes are made for Pi's terminal, and are not used: {some(list(themes))}.")
@@ -91,6 +49,24 @@ def describe(bundle: Bundle) -> Description:
     return about.replace(node_modules=dependencies_of(package)) if about.entries else about
 
 
+def _usual_places(bundle: Bundle, package: dict[str, Any]) -> dict[str, list[str]]:
+    """What stands for the `pi` table of a package that has none."""
+    table = {kind: [kind] for kind in PI_KINDS if bundle.below(kind)}
+    if "extensions" not in table and "harness" not in package and has_pi_index(bundle):
+        table["extensions"] = ["."]
+    return table
+
+
+def _add_skills(bundle: Bundle, chosen: dict[str, str]) -> None:
+    """Besides folders, Pi takes the Markdown files at the top of a place as skills."""
+    in_folders = {path for place in set(chosen.values()) for path in bundle.skills_in(place)}
+    homes = {posixpath.dirname(path) for path in chosen if is_skill(path)}
+    for path, place in chosen.items():
+        is_loose = is_page(path) and place in (path, posixpath.dirname(path)) and homes.isdisjoint(steps(path))
+        if path in in_folders or is_loose or (is_skill(path) and path == place):
+            bundle.add_skills([path])
+
+
 def entries_in(bundle: Bundle, place: str) -> list[str]:
     """The extensions that Pi would load of a file or a folder. The folder's other files are what those import."""
 
@@ -99,7 +75,7 @@ def entries_in(bundle: Bundle, place: str) -> list[str]:
         table = bundle.json(manifest).get("pi") if manifest in files else None
         named = listed(table.get("extensions")) if isinstance(table, dict) else []
         paths = (posixpath.normpath(posixpath.join(folder, path)) for path in named if isinstance(path, str))
-        indexes = (posixpath.join(folder, name) for name in _INDEXES)
+        indexes = (posixpath.join(folder, name) for name in PI_INDEXES)
         return [path for path in paths if path in files] or [path for path in indexes if path in files][:1]
 
     if not (files := set(bundle.below(place))):
@@ -171,7 +147,3 @@ def _matching(bundle: Bundle, pattern: str, *, anchored: bool = True) -> list[st
             path = parent
         found.add(path)
     return sorted(found)
-
-
-def _is_page(path: str) -> bool:
-    return path.lower().endswith(".md") and posixpath.basename(path).lower() != "readme.md"

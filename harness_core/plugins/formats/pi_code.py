@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.formats.bundle import ADAPTERS, Bundle
 from harness_core.plugins.plugin import PI_ENTRY, Description, Permissions, Setting
-from harness_core.worker import adapters
 from harness_core.worker.adapters.pi_extensions import events
 
 SCRIPTS = (".ts", ".js", ".mts", ".mjs", ".cts", ".cjs", ".tsx")
@@ -55,7 +53,7 @@ def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hoo
             "events": sorted(named & events.FIRED),
             "probes": "session_start" in named and "registerTool" in source,
         },
-        import_paths=(str(Path(adapters.__file__).parent),),
+        import_paths=(ADAPTERS,),
         permissions=_permissions(source, named) if infers else about.permissions.replace(exec=True),
         asks_for_hosts=infers,
         settings=dict(_settings(source)) | about.settings,

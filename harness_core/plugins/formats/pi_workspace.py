@@ -2,38 +2,36 @@
 
 import os
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from harness_core.errors import PluginError
 from harness_core.plugins import tree
-from harness_core.plugins.formats import pi
+from harness_core.plugins.formats import MAX_PACKAGES, packages_in, pi
 from harness_core.plugins.formats.bundle import Bundle, listed
 from harness_core.plugins.formats.pi_code import with_code
-from harness_core.plugins.plugin import Description
+from harness_core.plugins.plugin import Description, combined
 from harness_core.plugins.workspace import PI_WORKSPACE
 
 FOLDER = "extensions"
 SETTINGS = "settings.json"
-MAX_PACKAGES = 100
 
 
 def select(folder: Path) -> tree.Selection:
-    """No ignore rule applies, as in `.harness/`. Dependencies are fetched, and those that lie there never believed."""
+    """Dependencies are fetched, and those that lie there never believed."""
 
     def verdict(entry: os.DirEntry[str]) -> bool:
         if os.path.dirname(entry.path) == str(folder):
             return entry.name in (FOLDER, SETTINGS, pi.MANIFEST)
-        return entry.name != "node_modules" and tree.as_source(entry) is not False
+        return entry.name != "node_modules" and tree.as_unignored(entry)
 
     return tree.select(folder, verdict)
 
 
-def describe(folder: Path, files: Collection[str]) -> Description:
+def describe(bundle: Bundle) -> Description:
     """Of its settings only `packages` is used."""
-    bundle = Bundle(folder, files)
-    settings = bundle.json(SETTINGS) if SETTINGS in files else {}
+    settings = bundle.json(SETTINGS) if SETTINGS in bundle.files else {}
     if len(packages := tuple(dict.fromkeys(_sources(bundle, settings)))) > MAX_PACKAGES:
         raise PluginError(f".pi/{SETTINGS} may list at most {MAX_PACKAGES} packages.")
     if settings.get("extensions"):
@@ -41,6 +39,16 @@ def describe(folder: Path, files: Collection[str]) -> Description:
     about = Description(PI_WORKSPACE, "This folder's .pi/", dependencies=packages, problems=tuple(bundle.problems))
     about = with_code(about, bundle, pi.entries_in(bundle, FOLDER), None)
     return about.replace(node_modules=_node_modules(bundle)) if about.entries else about
+
+
+def describe_packages(bundle: Bundle) -> Description:
+    """The packages that its settings name, as one plugin."""
+    whole = Description("packages")
+    for prefix, _, part in packages_in(bundle):
+        if part.has_code and not part.needs_node:
+            raise PluginError(f"{part.id} is no Pi package.", "Install it by itself: harness plugins install SOURCE")
+        whole = combined(whole, prefix.rstrip("/"), part)
+    return whole
 
 
 def _sources(bundle: Bundle, settings: dict[str, Any]) -> Iterator[str]:

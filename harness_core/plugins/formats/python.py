@@ -1,7 +1,7 @@
 """A Python project with a `harness.plugins` or `llm` entry point, as its source or as an unpacked wheel."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -9,14 +9,23 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins import requirements
-from harness_core.plugins.formats import unbuilt
-from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, with_package
-from harness_core.plugins.plugin import Description, plugin_id
+from harness_core.plugins.formats import wheel_infos
+from harness_core.plugins.formats.bundle import Bundle
+from harness_core.plugins.formats.python_code import OR_A_WHEEL, check_imports, with_replacements
+from harness_core.plugins.manifest import ENTRY_POINT_GROUP, MANIFEST, Manifest, with_manifest
+from harness_core.plugins.plugin import Contribution, Description, Kind, plugin_id
 from harness_core.storage.text import MAX_SIZE, read_toml
 
 _LLM_GROUP = "llm"
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core.build")
 _NOT_SOURCE = {"build", "dist", "tests", "test", "docs", "examples"}
+_CONTRIBUTIONS: dict[Kind, str] = {
+    "skill": r"skills/(?:[^/]+/)*?([^/]+)/skill\.md",
+    "prompt": r"prompts/(.+)\.md",
+    "rule": r"rules/(.+)\.md",
+    "theme": r"themes/([^/]+)\.(?:toml|json)",
+    "agent": r"agents/([^/]+)\.md",
+}
 
 
 class _ProjectTable(msgspec.Struct, rename="kebab"):
@@ -39,25 +48,46 @@ class _Pyproject(msgspec.Struct, rename="kebab"):
     tool: dict[str, Any] = {}
 
 
-def describe_project(folder: Path, files: Collection[str]) -> Description:
-    pyproject = read_toml(folder / "pyproject.toml", _Pyproject, PluginError, "pyproject.toml")
+def describe(bundle: Bundle) -> Description:
+    if infos := wheel_infos(bundle.files):
+        project = _wheel_metadata(bundle.folder, infos[0])
+        description = _describe(project, f"The wheel of {project.name[:100]}", bundle)
+    else:
+        project, tools = _source_metadata(bundle)
+        description = _describe(project, "pyproject.toml", bundle)
+        check_imports(description, bundle, str(tools))
+    if project.entry_points.get(ENTRY_POINT_GROUP) or not project.entry_points.get(_LLM_GROUP):
+        return with_replacements(description, bundle)
+    from harness_core.plugins.formats import llm
+
+    return llm.with_adapter(description, bundle)
+
+
+def _source_metadata(bundle: Bundle) -> tuple[_ProjectTable, dict[str, Any]]:
+    """The tables `project` and `tool`. Whatever only a build could tell is refused."""
+    pyproject = _Pyproject()
+    if "pyproject.toml" in bundle.files:
+        pyproject = read_toml(bundle.folder / "pyproject.toml", _Pyproject, PluginError, "pyproject.toml")
     if pyproject.project is None:
-        places = (f"[tool.{tool}]" for tool in ("poetry", "flit") if tool in pyproject.tool)
-        raise unbuilt.metadata_elsewhere(next(places, None) or setup_file(files) or "its build tool's own files")
+        places = [f"[tool.{tool}]" for tool in ("poetry", "flit") if tool in pyproject.tool]
+        places += (name for name in ("setup.cfg", "setup.py") if name in bundle.files)
+        raise _metadata_elsewhere(places[0] if places else "its build tool's own files")
     for field in sorted({"dependencies", "entry-points"}.intersection(pyproject.project.dynamic)):
         error = requirements.needs_building(f"pyproject.toml leaves its {field} to the build")
-        raise PluginError(f"{error.message} List them under [project], and not as `dynamic`.", unbuilt.OR_A_WHEEL)
+        raise PluginError(f"{error.message} List them under [project], and not as `dynamic`.", OR_A_WHEEL)
     if _is_partly_poetrys(pyproject.project, pyproject.tool.get("poetry")):
-        raise unbuilt.metadata_elsewhere("[tool.poetry]")
+        raise _metadata_elsewhere("[tool.poetry]")
     if pyproject.build_system and pyproject.build_system.build_backend in _COMPILING_BACKENDS:
         raise requirements.needs_building(f"it is compiled by {pyproject.build_system.build_backend}")
-    description = _describe(pyproject.project, "pyproject.toml", folder, files)
-    unbuilt.check_imports(folder, files, description, str(pyproject.tool))
-    return _adapted(pyproject.project, description, folder, files)
+    return pyproject.project, pyproject.tool
 
 
-def setup_file(files: Collection[str]) -> str | None:
-    return next((name for name in ("setup.cfg", "setup.py") if name in files), None)
+def _metadata_elsewhere(place: str) -> PluginError:
+    return PluginError(
+        f"It needs building, which would run its code: it describes itself in {place}. In pyproject.toml, put its name "
+        f'and dependencies under [project], and its entry point under [project.entry-points."{ENTRY_POINT_GROUP}"].',
+        OR_A_WHEEL,
+    )
 
 
 def _is_partly_poetrys(project: _ProjectTable, poetry: Any) -> bool:
@@ -68,13 +98,7 @@ def _is_partly_poetrys(project: _ProjectTable, poetry: Any) -> bool:
     return has_more or ("plugins" in poetry and ENTRY_POINT_GROUP not in project.entry_points)
 
 
-def wheel_info(files: Iterable[str]) -> str | None:
-    """The `.dist-info` folder, if the files are an unpacked wheel."""
-    matches = filter(None, map(re.compile(r"([^/]+\.dist-info)/WHEEL").fullmatch, files))
-    return min((match[1] for match in matches), default=None)
-
-
-def describe_wheel(folder: Path, files: Collection[str], info: str) -> Description:
+def _wheel_metadata(folder: Path, info: str) -> _ProjectTable:
     from importlib_metadata import Distribution
 
     if any(path.stat().st_size > 8 * MAX_SIZE for path in (folder / info).glob("[Me]*")):
@@ -90,24 +114,14 @@ def describe_wheel(folder: Path, files: Collection[str], info: str) -> Descripti
         )
     except (ValueError, TypeError) as error:
         raise PluginError(f"Cannot read the metadata in {info}: {error}.") from error
-    needs = tuple(wheel.requires or ())
-    project = _ProjectTable(name, version, summary, python, needs, entry_points=points)
-    return _adapted(project, _describe(project, f"The wheel of {name[:100]}", folder, files), folder, files)
+    return _ProjectTable(name, version, summary, python, tuple(wheel.requires or ()), entry_points=points)
 
 
-def _adapted(project: _ProjectTable, description: Description, folder: Path, files: Collection[str]) -> Description:
-    if project.entry_points.get(ENTRY_POINT_GROUP) or not project.entry_points.get(_LLM_GROUP):
-        return description
-    from harness_core.plugins.formats import llm
-
-    return llm.with_adapter(description, folder, files)
-
-
-def _describe(project: _ProjectTable, shown: str, folder: Path, files: Collection[str]) -> Description:
+def _describe(project: _ProjectTable, shown: str, bundle: Bundle) -> Description:
     requirements.check_python(project.requires_python)
     own, for_llm = (project.entry_points.get(group, {}) for group in (ENTRY_POINT_GROUP, _LLM_GROUP))
     entries = [_entry(*item) for item in (own or for_llm).items()]
-    places = [_find_module(entry.partition(":")[0], files) for entry in entries]
+    places = [_find_module(entry.partition(":")[0], bundle.files) for entry in entries]
     package = places[0][1] if places else PurePosixPath()
     description = Description(
         id=plugin_id(project.name),
@@ -119,12 +133,31 @@ def _describe(project: _ProjectTable, shown: str, folder: Path, files: Collectio
     )
     if for_llm and not own:
         return description
-    if MANIFEST in files and package.parts and str(package / MANIFEST) not in files:
+    if MANIFEST in bundle.files and package.parts and str(package / MANIFEST) not in bundle.files:
         raise PluginError(f"{MANIFEST} must be in {package}/, beside the code, so that it ships in a wheel.")
-    description = with_package(description, folder, package, files)
+    description = _with_package(description, bundle, package)
     if not description.entries and not description.contributions:
         raise PluginError(f'{shown} has no [project.entry-points."{ENTRY_POINT_GROUP}"].')
     return description
+
+
+def _with_package(description: Description, bundle: Bundle, package: PurePosixPath) -> Description:
+    """Add what a plugin's package folder holds."""
+    path = str(package / MANIFEST)
+    manifest = read_toml(bundle.folder / path, Manifest, PluginError, path) if path in bundle.files else Manifest()
+    description = with_manifest(description, manifest).replace(contributions=tuple(_contributions(bundle, package)))
+    if (servers := str(package / "mcp.json")) not in bundle.files:
+        return description
+    from harness_core.plugins.formats.mcp import with_servers
+
+    return with_servers(description, bundle, servers)
+
+
+def _contributions(bundle: Bundle, package: PurePosixPath) -> Iterator[Contribution]:
+    prefix, files = re.escape(f"{package}/") if package.parts else "", sorted(bundle.files)
+    for kind, pattern in _CONTRIBUTIONS.items():
+        for match in filter(None, map(re.compile(prefix + pattern, re.IGNORECASE).fullmatch, files)):
+            yield Contribution(kind, match[1], match[0])
 
 
 def _entry(name: str, value: str) -> str:
@@ -150,7 +183,7 @@ def _find_module(module: str, files: Collection[str]) -> tuple[str, PurePosixPat
     raise PluginError(
         f"The entry point's module {module!r} is not among its files. It must be {'/'.join(parts)}.py or "
         f"{'/'.join(parts)}/__init__.py, at the top or in a folder such as src/, and .gitignore must not hide it.",
-        unbuilt.OR_A_WHEEL,
+        OR_A_WHEEL,
     )
 
 

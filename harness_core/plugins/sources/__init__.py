@@ -1,42 +1,38 @@
 """Where plugins come from: a folder, a wheel, a package index, git, npm or a marketplace. No source runs code."""
 
 import os
+import re
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, NamedTuple
 
-import msgspec
-
+from harness_core.errors import UsageError
+from harness_core.plugins.records import SourceRef
 from harness_core.plugins.staging import Scratch
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 Progress = Callable[[str], object]
-Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
-class SourceRef(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Where a plugin came from."""
-
-    address: str
-    """Fetching this again is an update."""
-    pinned: str
-    """Fetching this again gives the same files: it names one version or commit."""
-    sha256: tuple[Digest, ...] = ()
-    """The digests of that version's wheels, for all platforms."""
-    extras: tuple[str, ...] = ()
-    files: str = ""
-    """The hash of the plugin's own files, where no wheel's digest vouches for them. It is filled in at install."""
+_FORMS = {
+    "npm": r"npm:|@[\w.-]+/",
+    "entries": r"marketplace:|(?!.*\.whl$)\w[\w.-]*@[\w.-]+$",
+    "git": r"(?:[\w.-]+\s*@\s*)?git\+|(?:https?|ssh|git|file)://|github:|[\w.-]+@[\w.-]+:",
+    "local": r"[./~]|[^@;]*/|[^@;]*\.(?:whl|zip|tar|tgz|tbz|txz|gz|bz2|xz|zst|egg|py|m?ts|mjs)$",
+    "wheels": "",
+}
+"""The module of each kind of source, with how its addresses start. The first that fits is imported."""
 
 
-class Fetched(NamedTuple):
+class Fetched(Frozen, frozen=True):
     """`folder` is only read. Its name is the plugin's id where no manifest gives one."""
 
     folder: Path
     source: SourceRef
 
 
-class Job(NamedTuple):
+class Job(Frozen, frozen=True):
     """One install, update or sync: where it builds, and who hears of its progress."""
 
     roots: Roots
@@ -51,3 +47,18 @@ class Job(NamedTuple):
 
     def path(self, address: str) -> Path:
         return Path(os.path.abspath(self.base / os.path.expanduser(address)))
+
+
+def fetch(address: str, job: Job) -> Fetched:
+    """Bring a plugin's own files to this machine, without its dependencies."""
+    address = address.strip()
+    if not address or address.startswith("-") or not address.isprintable() or len(address) > 2000:
+        raise UsageError(f"{address[:100]!r} is not a folder, a wheel, a requirement or a git address.")
+    if job.path(address).is_dir() or (address.endswith(".js") and job.path(address).is_file()):
+        kind = "local"
+    else:
+        address = re.sub(r"^git:(?=\w+://|[\w.-]+@[\w.-]+:)", "", address)  # these two are as Pi writes them
+        address = re.sub(r"^git:(?=[\w.-]+/)", "https://", address)
+        kind = next(kind for kind, form in _FORMS.items() if re.match(form, address, re.IGNORECASE))
+    fetched: Fetched = import_module(f"{__name__}.{kind}").fetch(address, job)
+    return fetched

@@ -3,17 +3,16 @@
 import os
 import shutil
 import stat
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple
 
 from harness_core.errors import PluginError
 from harness_core.plugins.tree import check_limits
-
-if TYPE_CHECKING:
-    from tarfile import TarFile
-    from zipfile import ZipFile
 
 
 class _Member(NamedTuple):
@@ -28,10 +27,6 @@ class _Member(NamedTuple):
 
 def unpack(archive: Path, target: Path, *, strip: int = 0) -> None:
     """Unpack a zip or a tar file, compressed or not, dropping the first `strip` folders of each name."""
-    import tarfile
-    import zipfile
-    import zlib
-
     try:
         if archive.suffix in (".zip", ".whl"):
             with zipfile.ZipFile(archive) as zip:
@@ -83,7 +78,7 @@ def _link(links: dict[Path, str], target: Path) -> None:
             raise PluginError(f"The link {str(path.relative_to(target))!r} leads out of the plugin's folder.")
 
 
-def _zip(opened: ZipFile) -> Iterator[_Member]:
+def _zip(opened: zipfile.ZipFile) -> Iterator[_Member]:
     for info in opened.infolist():
         mode = info.external_attr >> 16
         if info.is_dir():
@@ -93,7 +88,7 @@ def _zip(opened: ZipFile) -> Iterator[_Member]:
         yield _Member(info.filename, info.file_size, bool(mode & stat.S_IXUSR), partial(opened.open, info), link)
 
 
-def _tar(opened: TarFile) -> Iterator[_Member]:
+def _tar(opened: tarfile.TarFile) -> Iterator[_Member]:
     for info in opened:
         if info.isfile() or info.issym():
             link = info.linkname if info.issym() else None

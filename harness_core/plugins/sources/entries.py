@@ -10,10 +10,11 @@ import msgspec
 
 from harness_core.errors import PluginError, Refused, StorageError
 from harness_core.plugins import tree
-from harness_core.plugins.formats import claude
+from harness_core.plugins.formats import CLAUDE_COMPONENTS, CLAUDE_MANIFEST, CLAUDE_MARKETPLACE
 from harness_core.plugins.formats.bundle import ENTRY, NAME, Bundle, text
 from harness_core.plugins.plugin import fallback_id
-from harness_core.plugins.sources import Fetched, Job, SourceRef
+from harness_core.plugins.records import SourceRef
+from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.sources.git import fetch_git
 from harness_core.plugins.sources.marketplaces import (
@@ -25,7 +26,6 @@ from harness_core.plugins.sources.marketplaces import (
     read_listing,
 )
 from harness_core.plugins.sources.npm import fetch_package
-from harness_core.plugins.tree import MAX_BYTES
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.storage import frontmatter
 from harness_core.storage.files import write_atomic
@@ -50,8 +50,8 @@ def fetch(address: str, job: Job) -> Fetched:
     """`address` is `NAME@MARKETPLACE`, or `marketplace:NAME@SOURCE`, which works where no marketplace was added."""
     name, _, where = address.removeprefix(_PINNED).partition("@")
     if address.startswith(_PINNED):
-        folder, origin = fetch_marketplace(where, job)
-        listing = read_listing(folder)
+        marketplace = fetch_marketplace(where, job)
+        listing, origin = read_listing(marketplace.folder), marketplace.source
     else:
         known = Marketplaces(job.roots)
         listing, origin = known.listing(where), known.source(where)
@@ -59,9 +59,9 @@ def fetch(address: str, job: Job) -> Fetched:
     Withdrawals(job.roots.state).note(where, listing.entries)
     entry, pinned = listing.entry(name), f"{_PINNED}{name}@{origin.pinned}"
     if local := listing.folder_of(entry):
-        return Fetched(with_entry(_checked(local, listing), entry, listing.folder, job), SourceRef(address, pinned))
+        return Fetched(_with_entry(_checked(local, listing), entry, listing.folder, job), SourceRef(address, pinned))
     folder, own_pin = _from_elsewhere(entry, job)
-    folder = with_entry(folder, entry, folder.resolve(), job)
+    folder = _with_entry(folder, entry, folder.resolve(), job)
     return Fetched(folder, SourceRef(address, own_pin if own_pin and not (folder / ENTRY).exists() else pinned))
 
 
@@ -82,11 +82,11 @@ def _from_elsewhere(entry: Entry, job: Job) -> tuple[Path, str | None]:
     if given.source in ("github", "url", "git", "git-subdir"):
         url = given.repo or given.url
         url = f"https://github.com/{url}" if re.fullmatch(r"\w[\w-]*/[\w.-]+", url) else url
-        folder, source = fetch_git(url, given.sha or given.ref, given.path, job)
-        return folder, source.pinned
+        fetched = fetch_git(url, given.sha or given.ref, given.path, job)
+        return fetched.folder, fetched.source.pinned
     if given.source == "npm":
-        folder, source = fetch_package("@".join(filter(None, (given.package, given.version))), given.registry, job)
-        return folder, None if given.registry else source.pinned
+        fetched = fetch_package("@".join(filter(None, (given.package, given.version))), given.registry, job)
+        return fetched.folder, None if given.registry else fetched.source.pinned
     if given.source == "archive":
         return _from_archive(given, job), None
     if given.source == "command":
@@ -97,7 +97,7 @@ def _from_elsewhere(entry: Entry, job: Job) -> tuple[Path, str | None]:
 def _from_archive(given: _Elsewhere, job: Job) -> Path:
     is_tar = re.search(r"\.(?:tar(?:\.\w+)?|tgz)(?:\?|$)", given.url)
     archive = job.scratch.folder() / ("plugin.tar" if is_tar else "plugin.zip")
-    digest = download(given.url, archive, MAX_BYTES, job)
+    digest = download(given.url, archive, tree.MAX_BYTES, job)
     if given.sha256 and digest != given.sha256.lower():
         raise PluginError(f"The archive has the SHA-256 {digest}, not the one that the marketplace gives.")
     unpack(archive, folder := job.scratch.folder())
@@ -107,34 +107,31 @@ def _from_archive(given: _Elsewhere, job: Job) -> Path:
 
 
 _ABOUT = {"displayName", "version", "description"}
-_MANIFESTS = (claude.MANIFEST, "plugin.json", "pyproject.toml", "package.json", ENTRY)
 _NOT_COPIED = shutil.ignore_patterns(".git", ".venv")
 
 
 def completed(fetched: Fetched, job: Job) -> Fetched:
     """A folder with no manifest, with the entry of a marketplace that it lies in, or else a name that says more."""
     folder = fetched.folder
-    if any((folder / name).exists() for name in _MANIFESTS):
-        return fetched
     if skill := next((path for name in ("SKILL.md", "skill.md") if (path := folder / name).is_file()), None):
         with suppress(StorageError):
             if not NAME.fullmatch(frontmatter.read(skill).text("name")):
-                return fetched._replace(folder=with_entry(folder, {"name": fallback_id(folder.name)}, folder, job))
+                return fetched.replace(folder=_with_entry(folder, {"name": fallback_id(folder.name)}, folder, job))
         return fetched
-    for parent in (parent for parent in folder.parents if (parent / claude.MARKETPLACE).is_file()):
+    for parent in (parent for parent in folder.parents if (parent / CLAUDE_MARKETPLACE).is_file()):
         with suppress(PluginError):
             listing = read_listing(parent)
             found = [entry for entry in listing.entries.values() if listing.folder_of(entry) == folder.resolve()]
             if len(found) == 1:
-                return fetched._replace(folder=with_entry(folder, found[0], listing.folder, job))
+                return fetched.replace(folder=_with_entry(folder, found[0], listing.folder, job))
     if folder.name == "skills":  # the name of half of all collections, and of a part of the harness
         words = re.findall(r"\w[\w-]*", re.sub(r"@[^#:]*(?=#|$)|\.git\b|subdirectory=", "", fetched.source.address))
         owner = next((word for word in reversed(words) if word != "skills"), "my")
-        return fetched._replace(folder=_copy(folder, folder, job.scratch.folder(fallback_id(f"{owner}-skills"))))
+        return fetched.replace(folder=_copy(folder, folder, job.scratch.folder(fallback_id(f"{owner}-skills"))))
     return fetched
 
 
-def with_entry(folder: Path, entry: Entry, marketplace: Path, job: Job) -> Path:
+def _with_entry(folder: Path, entry: Entry, marketplace: Path, job: Job) -> Path:
     """The plugin's own folder if that says it all, or else a copy that does."""
     kept = _news(folder, entry)
     if not kept:
@@ -152,12 +149,12 @@ def with_entry(folder: Path, entry: Entry, marketplace: Path, job: Job) -> Path:
 def _news(folder: Path, entry: Entry) -> Entry:
     """What an entry adds to the plugin's own manifest."""
     kept = {"name": entry["name"], "strict": entry.get("strict") is not False}
-    kept |= {key: value for key, value in entry.items() if key in claude.COMPONENTS}
-    if not (folder / claude.MANIFEST).is_file():
+    kept |= {key: value for key, value in entry.items() if key in CLAUDE_COMPONENTS}
+    if not (folder / CLAUDE_MANIFEST).is_file():
         return kept | _about(entry)
     with suppress(PluginError):  # a manifest that is broken is reported when the plugin is read
-        same_name = Bundle(folder, [claude.MANIFEST]).json(claude.MANIFEST).get("name") == entry["name"]
-        if same_name and claude.COMPONENTS.isdisjoint(entry) and not (folder / ENTRY).exists():
+        same_name = Bundle(folder, [CLAUDE_MANIFEST]).json(CLAUDE_MANIFEST).get("name") == entry["name"]
+        if same_name and CLAUDE_COMPONENTS.isdisjoint(entry) and not (folder / ENTRY).exists():
             return {}
     return kept if kept["strict"] else kept | _about(entry)
 

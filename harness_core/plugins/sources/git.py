@@ -7,7 +7,8 @@ from subprocess import DEVNULL
 from urllib.parse import unquote
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.sources import Fetched, Job, SourceRef
+from harness_core.plugins.records import SourceRef
+from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.tree import check_limits
 from harness_core.sandbox.git import AS_COMMITTED, check_address, git_command, git_environment, repository_name, run_git

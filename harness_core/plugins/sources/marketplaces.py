@@ -3,15 +3,16 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from harness_core.errors import Conflict, NotFound, PluginError, StorageError
+from harness_core.plugins.formats import CLAUDE_MARKETPLACE
 from harness_core.plugins.formats.bundle import listed, text
-from harness_core.plugins.formats.claude import MARKETPLACE
 from harness_core.plugins.plugin import fallback_id
-from harness_core.plugins.sources import Fetched, Job, SourceRef, git
+from harness_core.plugins.records import SourceRef
+from harness_core.plugins.sources import Fetched, Job, git
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.sandbox.process import without_credentials
 from harness_core.storage.document import Document, Versioned
@@ -33,7 +34,7 @@ class _ListingFile(msgspec.Struct):
     metadata: dict[str, Any] | None = None
 
 
-class Listing(NamedTuple):
+class Listing(Frozen, frozen=True):
     """What one marketplace offers."""
 
     folder: Path
@@ -60,11 +61,11 @@ class Listing(NamedTuple):
 
 def read_listing(folder: Path) -> Listing:
     try:
-        file = parse_json(read_text(folder / MARKETPLACE, MAX_SIZE), _ListingFile)
+        file = parse_json(read_text(folder / CLAUDE_MARKETPLACE, MAX_SIZE), _ListingFile)
     except StorageError as error:
         raise PluginError(f"It is not a marketplace. {error.message}") from error
     except (msgspec.DecodeError, RecursionError) as error:
-        raise PluginError(f"Cannot read {MARKETPLACE}: {error}.") from error
+        raise PluginError(f"Cannot read {CLAUDE_MARKETPLACE}: {error}.") from error
     entries: dict[str, Entry] = {}
     problems = []
     for number, entry in enumerate(file.plugins, 1):
@@ -104,7 +105,8 @@ class Marketplaces:
 
     def add(self, address: str, job: Job, name: str | None = None) -> str:
         """Add a marketplace under its own name, or fetch the one called `name` again. The result is that name."""
-        folder, source = fetch_marketplace(address, job)
+        fetched = fetch_marketplace(address, job)
+        folder, source = fetched.folder, fetched.source
         name = name or read_listing(folder).name
         with self._document.edit() as known:
             if (taken := known.marketplaces.get(name, source)).address != source.address:
@@ -129,12 +131,12 @@ class Marketplaces:
 def fetch_marketplace(address: str, job: Job) -> Fetched:
     """`address` is a folder or its marketplace.json, OWNER/NAME on GitHub, a git address, or the URL of the file."""
     address = address.strip()
-    if (path := job.path(address.removesuffix(MARKETPLACE) or ".")).is_dir():
+    if (path := job.path(address.removesuffix(CLAUDE_MARKETPLACE) or ".")).is_dir():
         job.check_source(str(path))
         fetched = Fetched(path, SourceRef(str(path), str(path)))
     elif re.fullmatch(r"https?://[^#]*\.json", address):
         fetched = Fetched(job.scratch.folder(), SourceRef(address, address))
-        download(address, fetched.folder / MARKETPLACE, MAX_SIZE, job)
+        download(address, fetched.folder / CLAUDE_MARKETPLACE, MAX_SIZE, job)
     elif re.fullmatch(r"\w[\w-]*/[\w.-]+(?:@[\w./-]+)?", address):
         fetched = git.fetch(f"github:{address}", job)
     elif ":" in address:

@@ -5,11 +5,12 @@ import re
 import msgspec
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.node_modules import ARCHIVE, NAME, RANGE, npm
-from harness_core.plugins.sources import Fetched, Job, SourceRef
+from harness_core.plugins.node_modules import ARCHIVE, RANGE, npm
+from harness_core.plugins.records import NPM_NAME, SourceRef
+from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
 
-_SPEC = re.compile(rf"(?P<name>{NAME})(?:@(?P<version>{RANGE}))?")
+_SPEC = re.compile(rf"(?P<name>{NPM_NAME})(?:@(?P<version>{RANGE}))?")
 
 
 class _Packed(msgspec.Struct):

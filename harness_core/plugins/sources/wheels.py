@@ -1,19 +1,20 @@
 """Fetching wheels with uv, in such a way that nothing is ever built and none of their code runs."""
 
-import json
 import os
 import re
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterable, Sequence
+from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
-from harness_core.errors import NotFound, PluginError
+from harness_core.errors import PluginError
 from harness_core.plugins import requirements
-from harness_core.plugins.lockfile import Pin
 from harness_core.plugins.plugin import normalised
-from harness_core.plugins.sources import Fetched, Job, SourceRef
+from harness_core.plugins.records import Pin, SourceRef
+from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
 from harness_core.sandbox.process import run_program
 
@@ -28,8 +29,6 @@ _SHEBANG = re.compile(rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n")
 
 def resolve(wanted: Iterable[str], job: Job, *options: str, keeping: Iterable[str] = ()) -> list[Pin]:
     """Exact versions of the requirements and all that they need. Those in `keeping` stay as they are."""
-    import tomllib
-
     folder = job.scratch.folder()
     (folder / "wanted.in").write_text(_lines(wanted))
     (folder / "keeping.in").write_text(_lines(keeping))
@@ -49,11 +48,6 @@ def install(pins: Sequence[Pin], target: Path, job: Job) -> None:
     )
     (folder / "pins.txt").write_text("".join(lines))
     _install(job, folder, target, "--require-hashes", "-r", "pins.txt")
-
-
-def install_file(wheel: Path, target: Path, job: Job) -> None:
-    """Install a wheel that lies alone in a scratch folder."""
-    _install(job, wheel.parent, target, f"./{wheel.name}")
 
 
 def _pin(package: dict[str, Any]) -> Pin:
@@ -138,7 +132,8 @@ def _failure(output: str) -> PluginError:
     return PluginError(f"uv says: {said}")
 
 
-def fetch_requirement(address: str, job: Job) -> Fetched:
+def fetch(address: str, job: Job) -> Fetched:
+    """`address` is a requirement."""
     requirement = requirements.parsed(address)
     if (name := normalised(requirement.name)) in requirements.PROVIDED:
         raise PluginError(f"{name} is part of the harness, not a plugin.")
@@ -161,32 +156,7 @@ def _newest(wanted: str, job: Job) -> Pin:
     raise PluginError("No version of it is for this Python.")
 
 
-_ARCHIVES = (".zip", ".tar", ".tgz", ".tbz", ".txz", ".gz", ".bz2", ".xz", ".zst", ".egg")
-
-
-def fetch_local(address: str, job: Job) -> Fetched:
-    job.check_source(str(path := job.path(address)))
-    if path.is_dir():
-        return Fetched(path.resolve(), SourceRef(str(path), str(path)))
-    if not path.is_file():
-        raise NotFound(f"There is no folder or wheel {address}.")
-    if path.suffix == ".whl":
-        return _wheel(path, job)
-    if path.suffix in (".ts", ".js", ".mts", ".mjs"):  # one of Pi's extensions
-        folder = job.scratch.folder(path.stem)
-        (folder / "package.json").write_text(json.dumps({"pi": {"extensions": [path.name]}}))
-        shutil.copyfile(path, folder / path.name)
-        return Fetched(folder, SourceRef(str(path), str(path)))
-    if path.suffix == ".py":
-        raise PluginError("A single file is not installed.", f"Read it, then copy it to {job.roots.state}/extensions/")
-    if path.suffix.lower() in _ARCHIVES:
-        raise requirements.needs_building("it is a source archive, not a wheel")
-    raise PluginError("It is neither a folder nor a wheel.")
-
-
-def _wheel(path: Path, job: Job) -> Fetched:
-    from hashlib import file_digest
-
+def fetch_file(path: Path, job: Job) -> Fetched:
     job.progress(f"Unpacking {path.name}")
     shutil.copyfile(path, wheel := job.scratch.folder() / path.name)
     with open(wheel, "rb") as file:
@@ -194,5 +164,5 @@ def _wheel(path: Path, job: Job) -> Fetched:
     if job.sha256 and digest not in job.sha256:
         raise PluginError(f"{path.name} does not have the hash that was locked.")
     unpack(wheel, job.scratch.folder())  # only to check its entries and its size
-    install_file(wheel, folder := job.scratch.folder(), job)
+    _install(job, wheel.parent, folder := job.scratch.folder(), f"./{wheel.name}")
     return Fetched(folder, SourceRef(str(path), str(path), (digest,)))

@@ -1,0 +1,63 @@
+"""Which installed plugins have newer versions. Nothing is installed."""
+
+from collections.abc import Iterator
+
+from harness_core.errors import HarnessError
+from harness_core.plugins import lockfile, packages
+from harness_core.plugins.catalog import Catalog
+from harness_core.plugins.plugin import Plugin, fallback_id
+from harness_core.plugins.records import record_of
+from harness_core.plugins.sources import Job
+from harness_core.plugins.sources.marketplaces import Marketplaces
+from harness_core.plugins.withdrawals import Withdrawals
+from hookspecs.frozen import Frozen
+
+
+class Outdated(Frozen, frozen=True):
+    """A plugin that has a newer version, was withdrawn or revoked, or whose source cannot be asked."""
+
+    id: str
+    version: str
+    latest: str | None = None
+    """The version that `update` would give, if its files differ. It may have the same number, or none."""
+    warning: str | None = None
+    """Why this version should not be used."""
+    error: str | None = None
+
+
+def refreshed(catalog: Catalog, job: Job) -> list[tuple[Plugin, str | None]]:
+    """The installed plugins, once their marketplaces are fetched again, each with why its own could not be."""
+    plugins = [plugin for plugin in catalog.discover().values() if plugin.origin == "installed"]
+    sources = {plugin.id: source.address for plugin in plugins if (source := record_of(plugin).source)}
+    known, failures = Marketplaces(job.roots), dict[str, str]()
+    for name in known.names():
+        ids = [id for id, address in sources.items() if fallback_id(address.partition("@")[2]) == name]
+        try:
+            if ids:
+                known.add(known.source(name).address, job, name)
+        except HarnessError as error:
+            failures |= dict.fromkeys(ids, f"Cannot fetch the marketplace {name}. {error.message}")
+    return [(plugin, failures.get(plugin.id)) for plugin in plugins]
+
+
+def outdated(catalog: Catalog, job: Job) -> Iterator[Outdated]:
+    """Only a plugin's own files are fetched and compared, not its dependencies."""
+    withdrawals = Withdrawals(job.roots.state)
+    for plugin, error in refreshed(catalog, job):
+        try:
+            latest = None if error else _newer(catalog, job, plugin)
+        except HarnessError as cause:
+            latest, error = None, cause.message
+        warning = f"It is {refusal}." if (refusal := plugin.managed.refusal) else withdrawals.of(plugin)
+        if latest is not None or warning or error:
+            yield Outdated(plugin.id, plugin.description.version, latest, warning, error)
+
+
+def _newer(catalog: Catalog, job: Job, plugin: Plugin) -> str | None:
+    if file := catalog.policies.read().lock_of(plugin.id):
+        return None if (entry := lockfile.read(file)[plugin.id]).is_met_by(plugin) else entry.version
+    if (have := record_of(plugin).source) is None:
+        raise HarnessError("Where it came from is unknown.")
+    package = packages.fetched(have.address, job)
+    is_same = set(have.sha256) & set(package.source.sha256) if have.sha256 else have.files == package.source.files
+    return None if is_same else package.description.version
