@@ -10,6 +10,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, file_names, json_option
 from harness_core.command_kit.output import Output, Table, print_json, print_table, say, warn
+from harness_core.display.amounts import counted
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ marketplace = MethodGroup(
 )
 def add_marketplace(added: MarketplaceView) -> Iterator[Output]:
     """Add a folder, OWNER/NAME on GitHub, a git address, or the URL of a marketplace.json."""
-    yield f"Added {added.name}, which offers {_count(added)}. To see what it has, run: harness plugins search"
+    offered = counted(added.plugins, "plugin")
+    yield f"Added {added.name}, which offers {offered}. To see what it has, run: harness plugins search"
     _warn_of_problems([added])
 
 
@@ -58,7 +60,7 @@ def update_marketplaces(invocation: Invocation, names: tuple[str, ...], as_json:
     if as_json:
         return print_json(updated)
     for view in updated:
-        say(f"Updated {view.name}, which offers {_count(view)}.")
+        say(f"Updated {view.name}, which offers {counted(view.plugins, 'plugin')}.")
     for told in (plugin.withdrawn for plugin in invocation.harness.plugins.list() if plugin.withdrawn):
         warn(one_line(told))
     return _warn_of_problems(updated)
@@ -95,7 +97,3 @@ def _warn_of_problems(views: Iterable[MarketplaceView]) -> None:
     for view in views:
         for problem in view.problems:
             warn(f"Problem in {view.name}: {one_line(problem)}")
-
-
-def _count(view: MarketplaceView) -> str:
-    return f"{view.plugins} plugin{'s' * (view.plugins != 1)}"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
+from harness_core.display.amounts import counted
 from harness_core.display.plugin_text import FINDING_KINDS, finding, permissions, replaced
 from harness_core.display.safe import escape_invisible
 from harness_core.plugins.diffs import FileChange
@@ -27,7 +28,9 @@ def lines(review: Review) -> Iterator[str]:
         yield from _field("Last trusted", f"{changes.version[:40]} {changes.hash[:12]}")
         yield from _list("Dependency changes", map(_change, changes.dependencies))
         yield from _list("Permission changes", map(_change, changes.permissions))
-        yield from _diff(changes)
+        yield from file_changes(changes.files)
+        if changes.dependency_files:
+            yield f"… and {changes.dependency_files} files of the dependencies."
     else:
         yield from _list(f"Files ({len(review.files)})", review.files[:_MAX_FILES])
         if len(review.files) > _MAX_FILES:
@@ -54,15 +57,15 @@ def file_changes(files: Sequence[FileChange]) -> Iterator[str]:
 
 
 def _summary(review: Review) -> Iterator[str]:
-    yield from _field("Read it in", review.path)
+    yield f"Read it in: {escape_invisible(review.path)}"  # like the hash, it is ours and is there to be copied
     yield from _list("Dependencies", (" ".join(item) for item in review.dependencies.items()))
     scripts = ("Scripts in this folder that it runs, which you trust too", review.scripts)
     for title, items in (("Problems", review.problems), ("Take care", review.cautions), scripts):
-        yield from _list(title, items) if items else ()
+        if items:
+            yield from _list(title, items)
     if review.findings:
-        yield from _field(
-            "Findings above", ", ".join(dict.fromkeys(FINDING_KINDS[each.kind] for each in review.findings))
-        )
+        kinds = dict.fromkeys(FINDING_KINDS[each.kind] for each in review.findings)
+        yield from _field("Findings above", ", ".join(kinds))
     if review.replaces:
         yield from _field("Replaces built-in tools", replaced(review.replaces))
     yield from _field("Permissions", permissions(review.permissions))
@@ -78,13 +81,7 @@ def _summary(review: Review) -> Iterator[str]:
         yield from _field("Changed", _tally(review.changes))
     elif review.trust == "changed":
         yield "It has changed since it was trusted. The earlier copy is gone, so there is no diff."
-    yield from _field("Hash", review.hash)
-
-
-def _diff(changes: Changes) -> Iterator[str]:
-    yield from file_changes(changes.files)
-    if changes.dependency_files:
-        yield f"… and {changes.dependency_files} files of the dependencies."
+    yield f"Hash: {review.hash}"
 
 
 def _heading(change: FileChange) -> str:
@@ -95,7 +92,7 @@ def _tally(changes: Changes) -> str:
     unseen = sum(not change.complete for change in changes.files)
     named = (("permissions", changes.permissions), ("dependencies", changes.dependencies))
     parts = [f"{what} ({', '.join(item.name for item in items)[:_MAX_SUMMARY]})" for what, items in named if items]
-    files = f"{len(changes.files)} file{'' if len(changes.files) == 1 else 's'}"
+    files = counted(len(changes.files), "file")
     return ", ".join([*parts, files + (f", of which {unseen} could not be shown" if unseen else "")])
 
 
@@ -107,8 +104,7 @@ def _change(change: Difference) -> str:
 
 
 def _field(name: str, value: str) -> Iterator[str]:
-    whole = name in ("Hash", "Read it in")  # these are ours, and are there to be copied
-    return iter([f"{name}: {escape_invisible(value)}"]) if whole else _wrapped(value, f"{name}: ", "    ")
+    return _wrapped(value, f"{name}: ", "    ")
 
 
 def _list(name: str, items: Iterable[str]) -> Iterator[str]:

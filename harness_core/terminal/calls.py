@@ -1,13 +1,14 @@
 """Tool calls: in a few lines, in full, and as a person must see them to approve."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 
+from harness_core.display.amounts import counted
 from harness_core.display.safe import escape_invisible, one_line
 from harness_core.storage.text import as_text
-from harness_core.terminal.painter import Hanging, text
+from harness_core.terminal.painter import Diff, Hanging, quoted, text
 from hookspecs.diffs import differences
 
 _RESULT_LINES, _DIFF_LINES, _LONGEST_LINE = 4, 16, 300
@@ -15,7 +16,6 @@ _LONGEST_SIGN = 20
 _QUIET = ("read", "ls", "find", "grep", "skill")
 """Tools whose result is only counted, until it is expanded."""
 _FILE_TEXT = ("content", "old", "new", "edits")
-_SIGNS = {"+": "added", "-": "removed", "@": "accent"}
 
 
 class CallView(NamedTuple):
@@ -39,84 +39,93 @@ class CallView(NamedTuple):
         return one_line(" ".join(as_text(value)[:_LONGEST_LINE] for value in values)[:_LONGEST_LINE])
 
 
+class _Change(NamedTuple):
+    """What a call writes to a file, as the lines of a diff, and the arguments that those stand for."""
+
+    lines: list[str]
+    arguments: tuple[str, ...]
+
+
 def compact(call: CallView) -> RenderableType:
-    if (change := _change(call.name, call.args, call.diff)) and not call.is_error:
-        added, removed = (sum(line[0] == sign for line in change[1]) for sign in "+-")
-        # Without a diff, nothing here knows what a `write` replaced.
-        size = f"wrote {_lines(added)}" if call.name == "write" and not call.diff else f"+{added} -{removed}"
-        lines = [] if call.was_shown else change[1]
-        shown = [*diff(line[:_LONGEST_LINE] for line in lines[:_DIFF_LINES]), *_more(len(lines) - _DIFF_LINES)]
-        return Group(_head(call, size), *_indented(shown))
+    if not call.is_error and (change := _change(call.name, call.args, call.diff)):
+        return _compact_change(call, change.lines)
     lines = call.result.strip("\n").splitlines()
     if call.name in _QUIET and not call.is_error:
-        return _head(call, _lines(len(lines)))
-    at_end = call.name == "bash"
-    kept, more = lines[-_RESULT_LINES:] if at_end else lines[:_RESULT_LINES], _more(len(lines) - _RESULT_LINES)
-    shown = [text(("muted", line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE))) for line in kept]
-    took = f"{call.seconds:.0f} s" if call.seconds >= 2 else ""
-    return Group(_head(call, took), *_indented([*more, *shown] if at_end else [*shown, *more]))
+        return _block(call, counted(len(lines), "line"), [])
+    more = _more(len(lines) - _RESULT_LINES)
+    if call.name == "bash":
+        body = [*more, *map(_result_line, lines[-_RESULT_LINES:])]
+    else:
+        body = [*map(_result_line, lines[:_RESULT_LINES]), *more]
+    return _block(call, f"{call.seconds:.0f} s" if call.seconds >= 2 else "", body)
 
 
 def expanded(call: CallView) -> RenderableType:
-    body = [*arguments(call.name, call.args, call.diff), text(), text(call.result.rstrip("\n"))]
-    return Group(_head(call, ""), *_indented(body))
+    return _block(call, "", [*arguments(call.name, call.args, call.diff), text(), text(call.result.rstrip("\n"))])
 
 
 def arguments(name: str, args: Mapping[str, Any], hunks: str | None = None) -> Iterator[RenderableType]:
     """Every argument, whole, with all that is invisible spelt out, and a new line told from a wrapped one."""
-    covered, lines = _change(name, args, hunks) or ((), [])
+    change = _change(name, args, hunks) or _Change([], ())
     for key, value in args.items():
-        if key not in covered:
+        if key not in change.arguments:
             sign = "$ " if (name, key) == ("bash", "command") else f"{escape_invisible(key)}: "
             if len(sign) > _LONGEST_SIGN:
                 yield text(("muted", sign))
                 sign = "  "
             for number, line in enumerate(as_text(value).split("\n")):
                 yield Hanging("muted", "↵ ".rjust(len(sign)) if number else sign, text(escape_invisible(line)))
-    yield from diff(map(escape_invisible, lines))
+    yield diff(change.lines)
 
 
-def diff(lines: Iterable[str]) -> Iterator[RenderableType]:
-    for line in lines:
-        role = _SIGNS.get(line[:1], "")
-        if line.startswith(("@@", "--- a/", "--- /", "+++ b/", "+++ /", "===")):
-            yield text((role, line))
-        else:
-            yield Hanging(role, f"{line[:1] or ' '} ", text((role, line[1:])))
+def diff(lines: list[str]) -> Diff:
+    """For a person to judge, with all that is invisible spelt out."""
+    return Diff(list(map(escape_invisible, lines)))
 
 
-def _change(name: str, args: Mapping[str, Any], hunks: str | None) -> tuple[tuple[str, ...], list[str]] | None:
-    """The arguments that say what is written to a file, and the same as the lines of a diff."""
+def _change(name: str, args: Mapping[str, Any], hunks: str | None) -> _Change | None:
     if hunks:
-        return _FILE_TEXT if name in ("write", "edit") else (), hunks.removesuffix("\n").split("\n")
-    old, new, content = (args.get(key) for key in ("old", "new", "content"))
-    if name == "write" and isinstance(content, str):
-        return ("content",), [f"+{line}" for line in content.removesuffix("\n").split("\n")]
-    if name != "edit" or not isinstance(old, str) or not isinstance(new, str):
-        return None
+        return _Change(hunks.removesuffix("\n").split("\n"), _FILE_TEXT if name in ("write", "edit") else ())
+    match name, args:
+        case "write", {"content": str(content)}:
+            return _Change([f"+{line}" for line in content.removesuffix("\n").split("\n")], ("content",))
+        case "edit", {"old": str(old), "new": str(new)}:
+            return _Change(list(_compared(old, new)), ("old", "new"))
+    return None
+
+
+def _compared(old: str, new: str) -> Iterator[str]:
     before, after = old.split("\n"), new.split("\n") if new else []
     if before[-1:] == after[-1:] == [""]:
         del before[-1], after[-1]
-    lines, at = [], 0
+    at = 0
     for start, end, new_start, new_end in differences(before, after):
-        lines += [f" {line}" for line in before[at:start]] + [f"-{line}" for line in before[start:end]]
-        lines += [f"+{line}" for line in after[new_start:new_end]]
+        yield from (f" {line}" for line in before[at:start])
+        yield from (f"-{line}" for line in before[start:end])
+        yield from (f"+{line}" for line in after[new_start:new_end])
         at = end
-    return ("old", "new"), lines + [f" {line}" for line in before[at:]]
+    yield from (f" {line}" for line in before[at:])
 
 
-def _head(call: CallView, note: str) -> RenderableType:
+def _compact_change(call: CallView, lines: list[str]) -> RenderableType:
+    added, removed = (sum(line[0] == sign for line in lines) for sign in "+-")
+    is_blind = call.name == "write" and not call.diff  # nothing here knows what it replaced
+    size = f"wrote {counted(added, 'line')}" if is_blind else f"+{added} -{removed}"
+    if call.was_shown:
+        return _block(call, size, [])
+    start = Diff([line[:_LONGEST_LINE] for line in lines[:_DIFF_LINES]])
+    return _block(call, size, [start, *_more(len(lines) - _DIFF_LINES)])
+
+
+def _block(call: CallView, note: str, body: list[RenderableType]) -> RenderableType:
     role, sign = ("error", "✗ ") if call.is_error else ("success", "✓ ")
-    return Hanging(role, sign, text(("title", one_line(call.name[:100])), f" {call.subject}", ("muted", f"  {note}")))
+    head = text(("title", one_line(call.name[:100])), f" {call.subject}", ("muted", f"  {note}"))
+    return Group(Hanging(role, sign, head), quoted(*body))
 
 
-def _lines(count: int) -> str:
-    return f"{count:,} line{'s' * (count != 1)}"
+def _result_line(line: str) -> RenderableType:
+    return text(("muted", f"{line[:_LONGEST_LINE]}…" if len(line) > _LONGEST_LINE else line))
 
 
 def _more(hidden: int) -> list[RenderableType]:
-    return [text(("muted", f"… {hidden:,} more line{'s' * (hidden > 1)} (ctrl-o)"))] if hidden > 0 else []
-
-
-def _indented(lines: list[RenderableType]) -> list[RenderableType]:
-    return [Hanging("muted", "  │ ", Group(*lines), "  │ ")] if lines else []
+    return [text(("muted", f"… {counted(hidden, 'more line')} (ctrl-o)"))] if hidden > 0 else []

@@ -10,7 +10,9 @@ from typing import Any
 
 from harness_core.agent.request import Mode, as_reasoning, in_project
 from harness_core.api.harness import Harness
+from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError
+from harness_core.plugins.attachments import Scope
 from harness_core.run_events import (
     ModelChanged,
     QuitRequested,
@@ -20,6 +22,7 @@ from harness_core.run_events import (
     SteeringDelivered,
     SteeringRefused,
 )
+from harness_core.storage.files import interruptible
 from harness_core.storage.names import new_id
 from harness_core.terminal.dialogs import Field, Menu, MenuItem, Picked
 from harness_core.terminal.events import EventRenderer
@@ -45,6 +48,7 @@ class Chat:
         self.has_mode = False
         """Whether anyone has chosen the mode."""
         self._renderer = EventRenderer(harness, screen, self.page)
+        self._cancel = CancelToken()
         options["session_id"] = options["session_id"] or new_id()
         harness.sessions.on_wake(lambda session_id: screen.messages.wake())
 
@@ -61,6 +65,14 @@ class Chat:
     def who(self) -> dict[str, Any]:
         """The caller, as the methods that look at plugins take it."""
         return {"agent_id": self.caller.agent_id, "project_id": self.caller.project_id}
+
+    @property
+    def scopes(self) -> list[tuple[str, Scope]]:
+        """Where a plugin can be switched for this caller, in words and as a scope, the narrowest first."""
+        scopes = [("for this agent", Scope(agent_id=self.caller.agent_id))] if self.caller.agent_id else []
+        if self.caller.project_id:
+            scopes.append(("in this project", Scope(project_id=self.caller.project_id)))
+        return [*scopes, ("everywhere", Scope())]
 
     def switch_to(self, session_id: str) -> None:
         self.harness.sessions.end(self.session_id, keep_workspace=True)
@@ -121,9 +133,15 @@ class Chat:
             self.status.busy_since = None
             self.screen.refresh()
 
+    @contextmanager
+    def interruptible(self, activity: str) -> Iterator[CancelToken]:
+        """Escape cancels the token. It also ends the block's wait for a lock or a program, and its next `progress`."""
+        with self.screen.turn() as self._cancel, self.busy(activity), interruptible(self._cancel.check):
+            yield self._cancel
+
     def wait_for[T](self, activity: str, work: Callable[[], T]) -> T:
         """For work that takes no token, and does no harm if it ends unheard. Escape stops the waiting."""
-        with self.screen.turn() as cancel, self.busy(activity):
+        with self.interruptible(activity) as cancel:
             result, is_over = in_thread(work, activity), threading.Event()
             result.add_done_callback(lambda done: is_over.set())
             with cancel.calling(is_over.set):
@@ -132,7 +150,17 @@ class Chat:
         return result.result()
 
     def progress(self, activity: str) -> None:
+        """An `on_progress` for work that is `interruptible`."""
+        self._cancel.check()
         self.status.activity = activity
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        """For one choice in a menu, which stays open if that fails."""
+        try:
+            yield
+        except HarnessError as error:
+            self.page.note(str(error), "error")
 
     def pick(self, title: str, options: Sequence[MenuItem], **more: Any) -> Picked | None:
         picked: Picked | None = self.screen.ask(Menu(title, options, **more))
@@ -162,18 +190,19 @@ class Chat:
             self.status.window = window
 
     def _hear(self, steerer: Steerer, event: RunEvent) -> None:
-        if isinstance(body := event.body, RunStarted):
-            steerer.open()
-            self.has_begun = True
-            self.options.pop("attachments", None)
-            if body.model != self.status.model:
+        match body := event.body:
+            case RunStarted():
+                steerer.open()
+                self.has_begun = True
+                self.options.pop("attachments", None)
+                if body.model != self.status.model:
+                    self.use_model(body.model)
+            case ModelChanged():
+                self.options["model"] = body.model
                 self.use_model(body.model)
-        elif isinstance(body, ModelChanged):
-            self.options["model"] = body.model
-            self.use_model(body.model)
-        elif isinstance(body, QuitRequested):
-            self.page.note(f"{body.plugin_id} asked to leave.")
-            self.screen.messages.put("/quit")
-        elif isinstance(body, SteeringDelivered | SteeringRefused):
-            steerer.taken(body.id)
+            case QuitRequested():
+                self.page.note(f"{body.plugin_id} asked to leave.")
+                self.screen.messages.put("/quit")
+            case SteeringDelivered() | SteeringRefused():
+                steerer.taken(body.id)
         self._renderer.show(body)

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
@@ -13,7 +13,7 @@ from prompt_toolkit.document import Document
 from harness_core.display.safe import one_line, printable
 from harness_core.storage.walk import repository_of, walk
 
-_MAX_FILES = 50_000
+_MAX_FILES = 500_000
 _MAX_SHOWN = 50
 
 
@@ -22,20 +22,17 @@ class Completions(Completer):
 
     def __init__(self) -> None:
         self.commands: Mapping[str, str] = {}
-        self._paths: list[str] | None = None
-
-    def offer(self, commands: Mapping[str, str]) -> None:
         """Each one's description, by its name."""
-        self.commands = commands
+        self._files: _ProjectFiles | None = None
 
     def forget_files(self) -> None:
-        self._paths = None
+        self._files = None
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         if match := re.fullmatch(r"/([^\s/]*)", document.text_before_cursor):
             yield from self._commands(match[1].lower(), -len(match[0]))
         elif match := re.search(r"(?<!\S)@(\S*)$", document.current_line_before_cursor[-500:]):
-            for path in self._files(match[1]):
+            for path in self._paths(match[1]):
                 yield Completion(f'@"{path}"' if " " in path else f"@{path}", -len(match[0]), printable(path))
 
     def _commands(self, typed: str, start: int) -> Iterator[Completion]:
@@ -43,27 +40,51 @@ class Completions(Completer):
         for name, about in sorted(found, key=lambda item: not item[0].lower().startswith(typed)):
             yield Completion(f"/{name}", start, one_line(f"/{name}"), one_line(about[:200]))
 
-    def _files(self, typed: str) -> list[str]:
+    def _paths(self, typed: str) -> list[str]:
         if typed.startswith(("/", "~", "./", "../")):
             return _in_folder(typed)
-        if (paths := self._paths) is None:
-            paths = self._paths = _project_files()
+        files = self._files = self._files or _ProjectFiles()
+        return files.best_for(typed.lower())
+
+
+def is_unfinished(document: Document, offered: Sequence[Completion]) -> bool:
+    """Whether the word at the cursor names nothing as it stands, and is the start of the first name that is offered."""
+    word = document.get_word_before_cursor(WORD=True)
+    typed, first = word[1:].lower(), offered[0].text[1:].strip('"').lower()
+    if word.startswith("/"):
+        is_whole = any(one.text[1:].lower() == typed for one in offered) or os.path.lexists(word)
+    else:
+        is_whole = os.path.lexists(os.path.expanduser(word[1:]))
+    return bool(typed) and not is_whole and (first.startswith(typed) or _name_of(first).startswith(typed))
+
+
+class _ProjectFiles:
+    """What git would see below the working folder, the least deep first."""
+
+    def __init__(self) -> None:
+        folder = Path.cwd()
+        top, start = repository_of(folder), len(str(folder).rstrip("/")) + 1
+        found = walk(str(folder), lambda entry: False if entry.name == ".git" else None, str(top) if top else None)
+        paths = [entry.path[start:] + "/" * entry.is_dir(follow_symlinks=False) for entry in islice(found, _MAX_FILES)]
+        paths.sort(key=lambda path: (path.count("/", 0, -1), path.lower()))
+        self._paths = [(path, path.lower()) for path in paths]
+
+    def best_for(self, typed: str) -> list[str]:
+        """First the names that start with it, then the names and the paths that hold it, then any with its letters."""
+        holding = [(path, _name_of(lower)) for path, lower in self._paths if typed in lower]
         # Each step excludes the letter that ends it, so nothing backtracks.
-        letters = re.compile("".join(f"[^{re.escape(one)}]*+{re.escape(one)}" for one in typed.lower()))
-        found = (path for path in paths if letters.match(path.lower()))
-        return nsmallest(_MAX_SHOWN, found, key=lambda path: _rank(path.lower(), typed.lower()))
+        letters = re.compile("".join(f"[^{re.escape(one)}]*+{re.escape(one)}" for one in typed))
+        ranked = chain(
+            (path for path, name in holding if name.startswith(typed)),
+            (path for path, name in holding if name.find(typed) > 0),
+            (path for path, name in holding if typed not in name),
+            (path for path, lower in self._paths if typed not in lower and letters.match(lower)),
+        )
+        return list(islice(ranked, _MAX_SHOWN))
 
 
-def _rank(path: str, typed: str) -> tuple[bool, bool, bool, int, str]:
-    name = os.path.basename(path.rstrip("/"))
-    return not name.startswith(typed), typed not in name, typed not in path, path.rstrip("/").count("/"), path
-
-
-def _project_files() -> list[str]:
-    top = repository_of(cwd := Path.cwd())
-    entries = walk(str(cwd), lambda entry: False if entry.name == ".git" else None, str(top) if top else None)
-    start = len(str(cwd).rstrip("/")) + 1
-    return [entry.path[start:] + "/" * entry.is_dir(follow_symlinks=False) for entry in islice(entries, _MAX_FILES)]
+def _name_of(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
 
 
 def _in_folder(typed: str) -> list[str]:

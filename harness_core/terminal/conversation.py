@@ -8,11 +8,11 @@ from pathlib import Path
 from shlex import quote
 
 from harness_core.agent.slash_commands import is_path, split_command
-from harness_core.errors import HarnessError, NotFound, Stopped, nearest
+from harness_core.errors import HarnessError, Interrupted, NotFound, Stopped, nearest
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands import COMMANDS, OwnCommand, looks, models, modes, plugins, sessions, shell
+from harness_core.terminal.messages import Closed
 from harness_core.terminal.painter import text
-from harness_core.terminal.screen import Closed
 
 _ALIASES = {"exit": "quit", "clear": "new", "login": "model", "undo": "rewind", "mcp": "apps"}
 _SHELL_LINE = re.compile(r"!!?\s*[^\s!\[]")
@@ -28,7 +28,7 @@ def converse(chat: Chat, *, debug: bool) -> None:
         while True:
             line = chat.screen.messages.take()
             with _reporting(chat, debug):
-                chat.wake() if line is None else _handle(chat, line)
+                _handle(chat, line)
             with _reporting(chat, debug):
                 _take_stock(chat)
     if chat.has_begun:
@@ -58,27 +58,37 @@ def _take_stock(chat: Chat) -> None:
     completions, harness = chat.screen.editor.completions, chat.harness
     completions.forget_files()
     own = {name: command.about for name, command in COMMANDS.items()}
-    completions.offer(completions.commands or own)
+    completions.commands = completions.commands or own
     if chat.screen.messages.waiting:
         return
     found, status = harness.plugins.list(**chat.who), chat.status
     wanted = [plugin for plugin in found if plugin.enabled and not plugin.required]
     status.troubled = sum(plugin.obstacle is not None for plugin in wanted)
     status.plugins, status.inbox = len(wanted), len(harness.inbox.list())
-    for plugin in found if not (chat.options["plugins"] or chat.options["locked"]) else ():
-        if plugin.obstacle:
+    has_own_plugins = chat.options["plugins"] or chat.options["locked"]  # the list does not say which of those run
+    for plugin in found:
+        if plugin.obstacle and not has_own_plugins:
             status.said.pop(plugin.id, None)
             status.widgets.pop(plugin.id, None)
-    completions.offer(own | {name: about for name, about in looks.brought(chat).items() if name not in own})
+    completions.commands = own | {name: about for name, about in looks.brought(chat).items() if name not in own}
 
 
-def _handle(chat: Chat, line: str) -> None:
-    if _SHELL_LINE.match(line):
-        return shell.run(chat, line)
+def _handle(chat: Chat, line: str | None) -> None:
+    if line is None:
+        chat.wake()
+        return
     name, args = split_command(line)
-    if command := _own_command(chat, name.lower()):
+    if _SHELL_LINE.match(line):
+        shell.run(chat, line)
+    elif command := _own_command(chat, name.lower()):
         chat.page.prompt(line)
-        return command.run(chat, args)
+        command.run(chat, args)
+    else:
+        _send(chat, line, name)
+
+
+def _send(chat: Chat, line: str, name: str) -> None:
+    """A line that starts no turn goes back to the input, as does what was queued behind a turn that failed."""
     status = None
     try:
         if name and not is_path(name):
@@ -88,7 +98,6 @@ def _handle(chat: Chat, line: str) -> None:
     finally:
         if status != "done":
             chat.screen.give_back([] if status else [line])
-    return None
 
 
 def _own_command(chat: Chat, name: str) -> OwnCommand | None:
@@ -123,6 +132,8 @@ def _reporting(chat: Chat, debug: bool) -> Iterator[None]:
         yield
     except Closed:
         raise
+    except Interrupted:
+        chat.page.note("Interrupted.", "warning")
     except (HarnessError, OSError) as error:
         chat.page.note(str(error), "error")
     except Exception as error:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
-from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import AnyContainer, BufferControl, FormattedTextControl, HSplit, Window
 from prompt_toolkit.layout.processors import PasswordProcessor
@@ -16,7 +17,10 @@ from prompt_toolkit.utils import get_cwidth
 from harness_core.terminal.editor import enter_keys, input_window, placeholder
 from harness_core.terminal.status import fitted
 
-Rows = list[StyleAndTextTuples]
+type Rows = list[StyleAndTextTuples]
+
+ON, OFF = ("success", "●"), ("muted", "○")
+"""Marks for a `MenuItem`."""
 
 
 def size() -> tuple[int, int]:
@@ -29,6 +33,11 @@ def rows_window(rows: Callable[[], Rows], **options: Any) -> Window:
         return [fragment for row in rows() for fragment in (("", "\n"), *row)][1:]
 
     return Window(FormattedTextControl(text, **options), dont_extend_height=True)
+
+
+def rows_of(painted: Sequence[str]) -> Rows:
+    """Lines that a `Painter` made. This is slow, so it is for those that are in view."""
+    return [to_formatted_text(ANSI(line)) for line in painted]
 
 
 def _line(role: str, text: str) -> Window:
@@ -120,31 +129,39 @@ class Menu(Dialog):
 
     def _narrow(self, buffer: Buffer) -> None:
         typed = buffer.text.strip().lower()
-        exact = [one for one in self._options if typed in (*one.words, one.label.lower())]
-        loose = [
-            one for one in self._options if not self._strict and all(w in one.label.lower() for w in typed.split())
-        ]
-        self._shown = exact + [one for one in loose if one not in exact] if typed else self._options
-        self._at = 0 if typed else self._start
+        if not typed:
+            self._shown, self._at = self._options, self._start
+            return
+        exact, loose = [], []
+        for option in self._options:
+            label = option.label.lower()
+            if typed == label or typed in option.words:
+                exact.append(option)
+            elif not self._strict and all(word in label for word in typed.split()):
+                loose.append(option)
+        self._shown, self._at = exact + loose, 0
 
     def _rows(self) -> Rows:
-        (width, height), shown = size(), self._shown
-        if not shown:
+        if not self._shown:
             return [[("class:muted", f"  {self._takes_text or 'Nothing matches.'}")]]
-        room, at = max(min(height - 9, 16), 3), None if self._at is None else min(self._at, len(shown) - 1)
-        top = max(0, min((at or 0) - room // 2, len(shown) - room))
-        column = min(max(get_cwidth(one.label[:width]) for one in shown[top : top + room]), width // 2)
-        rows = [fitted(_row(one, n == at, column), width) for n, one in enumerate(shown[top : top + room], top)]
-        return rows + [[("class:muted", f"  {(at or 0) + 1} of {len(shown)}")]] * (len(shown) > room)
+        width, height = size()
+        room, total, at = max(min(height - 9, 16), 3), len(self._shown), self._at or 0
+        top = max(0, min(at - room // 2, total - room))
+        in_view = self._shown[top : top + room]
+        column = min(max(get_cwidth(option.label[:width]) for option in in_view), width // 2)
+        rows = [fitted(_row(option, index == self._at, column), width) for index, option in enumerate(in_view, top)]
+        if total > room:
+            rows.append([("class:muted", f"  {at + 1} of {total}")])
+        return rows
 
 
 def _row(option: MenuItem, chosen: bool, column: int) -> list[tuple[str, str]]:
-    (role, sign), gap = option.mark, " " * max(column - get_cwidth(option.label[:column]), 0)
-    label = ("selected" if chosen else "", option.label)
+    role, sign = option.mark
+    gap = " " * max(column - get_cwidth(option.label[:column]), 0)
     return [
         ("selected", "▸ " if chosen else "  "),
         (role, sign and f"{sign} "),
-        label,
+        ("selected" if chosen else "", option.label),
         ("muted", f"{gap}  {option.detail}"),
     ]
 
@@ -155,22 +172,24 @@ class Field(Dialog):
     def __init__(self, title: str, text: str = "", *, secret: bool = False, multiline: bool = False) -> None:
         super().__init__()
         buffer = Buffer(document=Document(text), multiline=multiline, tempfile_suffix=".md")
-        keys = enter_keys(buffer, lambda: self.close(buffer.text)) if multiline else KeyBindings()
-        if not multiline:
+        if multiline:
+            keys = enter_keys(buffer, lambda: self.close(buffer.text))
+            hint = "  enter answers · ctrl-j new line · ctrl-g your editor · esc cancels"
+        else:
+            keys = KeyBindings()
             keys.add("enter")(lambda event: self.close(buffer.text))
-        self.window = input_window(BufferControl(buffer, [PasswordProcessor("•")] * secret, key_bindings=keys))
-        hint = "  enter answers · " + "ctrl-j new line · ctrl-g your editor · " * multiline + "esc cancels"
+            hint = "  enter answers · esc cancels"
+        self.window = input_window(BufferControl(buffer, [PasswordProcessor("•")] if secret else [], key_bindings=keys))
         self.container = HSplit([_line("title", title), self.window, _line("muted", hint)])
 
 
 class Pager(Dialog):
-    """Shows one of `total` pages, starting `at` one. `page(index, width)` gives its rows."""
+    """Shows one of `total` pages, starting `at` one. `page(index, width)` gives its painted lines."""
 
-    def __init__(self, title: str, total: int, page: Callable[[int, int], Rows], at: int = 0) -> None:
+    def __init__(self, title: str, total: int, page: Callable[[int, int], list[str]], at: int = 0) -> None:
         super().__init__()
-        self._title, self._total, self._page = title, total, page
+        self._title, self._total, self._page = title, total, lru_cache(1)(page)
         self._index, self._top = at, 0
-        self._cached: tuple[tuple[int, int], Rows] = (-1, 0), []
         keys = KeyBindings()
         for key, step in {"up": -1, "down": 1, "pageup": -15, "pagedown": 15, "space": 15, "end": 1 << 30}.items():
             keys.add(key)(lambda event, step=step: self._go(self._index, self._top + step))
@@ -186,10 +205,8 @@ class Pager(Dialog):
 
     def _rows(self) -> Rows:
         width, height = size()
-        if self._cached[0] != (self._index, width):
-            self._cached = (self._index, width), self._page(self._index, width)
-        rows, room = self._cached[1], max(height - 7, 3)
+        rows, room = self._page(self._index, width), max(height - 7, 3)
         top = self._top = min(self._top, max(len(rows) - room, 0))
         where = f"  lines {top + 1}-{min(top + room, len(rows))} of {len(rows)} · ↑↓ scroll · ←→ others · esc closes"
         title = f"{self._title} {self._index + 1} of {self._total}"
-        return [[("class:title", title)], *rows[top : top + room], fitted([("muted", where)], width)]
+        return [[("class:title", title)], *rows_of(rows[top : top + room]), fitted([("muted", where)], width)]

@@ -9,7 +9,8 @@ from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_completions, is_searching
 from prompt_toolkit.history import InMemoryHistory
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.input.vt100_parser import Vt100Parser
+from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import BufferControl, Dimension, HSplit, Window
 from prompt_toolkit.layout.menus import CompletionsMenu
@@ -17,7 +18,7 @@ from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor, P
 from prompt_toolkit.widgets import SearchToolbar
 
 from harness_core.errors import UsageError
-from harness_core.terminal.completion import Completions
+from harness_core.terminal.completion import Completions, is_unfinished
 from harness_core.terminal.images import PastedImages
 from hookspecs.text import plain
 
@@ -26,8 +27,27 @@ PLACEHOLDER = "Ask anything. / for commands, @ for files, ! for your shell"
 
 _LONG_PASTE = 10, 2000
 """Lines and characters beyond which a paste shows as one word."""
+_LONG_PROMPT = 20_000
+"""Characters beyond which an earlier prompt does too, when it comes back to the input."""
+_END_OF_PASTE = "\x1b[201~"
 _PASTED = re.compile(r"\[paste #\d+: [\d,]+ \w+\]")
 _TO_COMPLETE = re.compile(r"\A/\S*\Z|(?<!\S)@\S*\Z")
+
+
+class PasteParser(Vt100Parser):
+    """Gives prompt_toolkit a paste whole. It would search all of it for its end after each KiB that arrives."""
+
+    def __init__(self, on_key: Callable[[KeyPress], None]) -> None:
+        super().__init__(on_key)
+        self._pieces: list[str] = []
+        self._tail = ""
+
+    def feed(self, data: str) -> None:
+        self._pieces.append(data)
+        self._tail = self._tail[-len(_END_OF_PASTE) :] + data
+        if not self._in_bracketed_paste or _END_OF_PASTE in self._tail:
+            pieces, self._pieces = self._pieces, []
+            super().feed("".join(pieces))
 
 
 def input_window(control: BufferControl) -> Window:
@@ -58,8 +78,15 @@ def enter_keys(buffer: Buffer, send: Callable[[], None]) -> KeyBindings:
         else:
             send()
 
-    keys.add("c-j")(keys.add("escape", "enter")(lambda event: buffer.insert_text("\n")))
-    keys.add("c-g")(lambda event: buffer.open_in_editor() and None)
+    @keys.add("c-j")
+    @keys.add("escape", "enter")
+    def new_line(event: KeyPressEvent) -> None:
+        buffer.insert_text("\n")
+
+    @keys.add("c-g")
+    def open_editor(event: KeyPressEvent) -> None:
+        buffer.open_in_editor()
+
     return keys
 
 
@@ -79,7 +106,9 @@ class Editor:
         self.images = PastedImages()
         self.completions = Completions()
         self.buffer = Buffer(
-            completer=ThreadedCompleter(self.completions), complete_while_typing=True, tempfile_suffix=".md"
+            completer=ThreadedCompleter(self.completions),
+            complete_while_typing=Condition(self._is_in_name),
+            tempfile_suffix=".md",
         )
         self.buffer.on_text_changed += self._touched
         self._send, self._queue, self._in_turn, self._warn = send, queue, in_turn, warn
@@ -101,11 +130,11 @@ class Editor:
         return bool(self.buffer.text) and time.monotonic() - self._touched_at < 1
 
     def give_back(self, texts: Sequence[str]) -> None:
-        self.buffer.document = Document("\n\n".join(filter(None, (*texts, self.buffer.text))))
+        self.buffer.document = Document("\n\n".join(filter(None, (*map(self._manageable, texts), self.buffer.text))))
 
     def recall(self, earlier: Sequence[str]) -> None:
         """Put prompts of earlier sessions, oldest first, before this one's."""
-        self.buffer.history = InMemoryHistory([*earlier, *self.buffer.history.get_strings()])
+        self.buffer.history = InMemoryHistory([*map(self._manageable, earlier), *self.buffer.history.get_strings()])
         self.buffer.reset(self.buffer.document)
 
     def _touched(self, buffer: Buffer) -> None:
@@ -120,16 +149,25 @@ class Editor:
         return keys
 
     def _enter(self) -> None:
-        buffer = self.buffer
-        chosen = buffer.complete_state and buffer.complete_state.current_completion
-        if chosen and chosen.text.startswith("@"):
-            buffer.complete_state = None
-            buffer.insert_text("" if chosen.text.endswith("/") else " ")
-        else:
+        """In the middle of a name it takes the completion that was chosen, or else the first, and sends nothing."""
+        buffer, state = self.buffer, self.buffer.complete_state
+        chosen = state and state.current_completion
+        if state and not chosen and state.completions and is_unfinished(buffer.document, state.completions):
+            chosen = state.completions[0]
+            buffer.apply_completion(chosen)
+        elif not (chosen and chosen.text.startswith("@")):
             self._submit(self._send)
+            return
+        buffer.complete_state = None
+        buffer.insert_text("" if chosen.text.endswith("/") else " ")
+
+    def _is_in_name(self) -> bool:
+        """Whether the cursor ends a `/command` or an `@file`."""
+        at = self.buffer.cursor_position
+        return bool(_TO_COMPLETE.search(self.buffer.text, max(at - 500, 0), at))
 
     def _tab_queues(self) -> bool:
-        return self._in_turn() and not _TO_COMPLETE.search(self.buffer.document.text_before_cursor[-500:])
+        return self._in_turn() and not self._is_in_name()
 
     def _submit(self, to: Callable[[str], None]) -> None:
         if self.buffer.text.strip():
@@ -150,8 +188,16 @@ class Editor:
         text = plain(event.data)
         if not self.buffer.text.startswith(("/", "!")) and self._insert_images(lambda: self.images.from_paste(text)):
             return
-        if (lines := len(text.splitlines())) > _LONG_PASTE[0] or len(text) > _LONG_PASTE[1]:
-            size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
-            self._pastes[word := f"[paste #{len(self._pastes) + 1}: {size}]"] = text
-            text = word
-        self.buffer.insert_text(text)
+        is_long = len(text) > _LONG_PASTE[1] or len(text.splitlines()) > _LONG_PASTE[0]
+        self.buffer.insert_text(self._folded(text) if is_long else text)
+
+    def _manageable(self, prompt: str) -> str:
+        return self._folded(prompt) if len(prompt) > _LONG_PROMPT else prompt
+
+    def _folded(self, text: str) -> str:
+        """A word that stands for the text until it is sent."""
+        lines = len(text.splitlines())
+        size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
+        word = f"[paste #{len(self._pastes) + 1}: {size}]"
+        self._pastes[word] = text
+        return word

@@ -6,6 +6,7 @@ from functools import partial
 
 from harness_core.api.harness import Harness
 from harness_core.display import run_text
+from harness_core.display.amounts import rounded
 from harness_core.display.safe import one_line
 from harness_core.errors import NotFound
 from harness_core.run_events import (
@@ -45,7 +46,6 @@ from harness_core.terminal.calls import CallView
 from harness_core.terminal.dialogs import Dialog, Picked
 from harness_core.terminal.page import ChatPage
 from harness_core.terminal.screen import Screen
-from harness_core.terminal.status import count
 from hookspecs import Question, Usage
 
 _STANDING = PluginSkipped | PluginNotice | ContextNotice
@@ -73,7 +73,8 @@ class EventRenderer:
         page, status = self._page, self._status
         match body:
             case TextDelta():
-                self._streamed, status.activity = True, ""
+                self._streamed = True
+                status.activity = ""
                 page.stream(body.text)
             case ThinkingDelta():
                 self._thought = (self._thought + body.text)[-_THOUGHT:]
@@ -104,7 +105,7 @@ class EventRenderer:
                 self._retry(body)
             case SessionCompacted():
                 status.tokens = body.tokens_after
-                page.note(f"Compacted from about {count(body.tokens_before)} to {count(status.tokens)} tokens.")
+                page.note(f"Compacted from about {rounded(body.tokens_before)} to {rounded(status.tokens)} tokens.")
             case PluginSent() | ModelChanged():
                 page.note(run_text.plugin_notice(body))
             case MemoryRecalled():
@@ -159,10 +160,8 @@ class EventRenderer:
             self._calls[call.id] = CallView(call.tool, call.args, was_shown=True, diff=call.diff)
         dialog = self._dialogs[question.id] = questions.dialog_for(question)
         dialog.answer.add_done_callback(partial(self._answer, question))
-        self._page.break_off()
         if question.is_plan:
-            self._page.stream(question.detail)
-            self._page.end_stream()
+            self._page.answer(question.detail)
             question = question.replace(detail="")
         self._screen.offer(dialog, lead=self._page.painted(questions.lead_for(question)))
 
@@ -170,11 +169,11 @@ class EventRenderer:
         given = answered.result()
         with suppress(NotFound):  # it has just expired
             if isinstance(given, questions.Decision):
-                return self._harness.questions.answer(question.id, **given._asdict())
-            answer = given.value if isinstance(given, Picked) else given
-            self._page.note("No answer." if answer is None else f"You answered: {one_line(answer[:200])}")
-            self._harness.questions.answer(question.id, answer)
-        return None
+                self._harness.questions.answer(question.id, **given._asdict())
+            else:
+                answer = given.value if isinstance(given, Picked) else given
+                self._page.note("No answer." if answer is None else f"You answered: {one_line(answer[:200])}")
+                self._harness.questions.answer(question.id, answer)
 
     def _notice(self, notice: ExtensionNotice) -> None:
         plugin_id, status = notice.plugin_id, self._status
@@ -191,8 +190,9 @@ class EventRenderer:
 
     def _retry(self, retry: ModelRetry) -> None:
         self._thought, self._status.activity = "", ""
-        dropped = "The reply so far is dropped. " * (retry.discard and self._streamed)
-        if dropped:
+        notice = run_text.retry_notice(retry)
+        if retry.discard and self._streamed:
             self._page.end_stream(keep=False)
             self._streamed = False
-        self._page.note(dropped + run_text.retry_notice(retry), "warning")
+            notice = f"The reply so far is dropped. {notice}"
+        self._page.note(notice, "warning")

@@ -1,12 +1,11 @@
 """The one place where text becomes what the terminal is sent. Only our own styles leave here as control sequences."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from rich.cells import cell_len
-from rich.console import COLOR_SYSTEMS, Console, ConsoleOptions, RenderableType
+from rich.console import COLOR_SYSTEMS, Console, ConsoleOptions, Group, RenderableType
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -14,6 +13,11 @@ from rich.theme import Theme
 
 from harness_core.display.safe import printable, revealed
 
+BAR = "  │ "
+
+_NEW_LINE = Segment.line()
+_SIGNS = {"+": "added", "-": "removed", "@": "accent"}
+_HEADINGS = ("@@", "--- a/", "--- /", "+++ b/", "+++ /", "===")
 _MARKDOWN = {
     "code": "code",
     "code_block": "code",
@@ -33,6 +37,25 @@ def text(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*((revealed(content), role) for role, content in pairs), overflow="fold")
 
 
+class Diff(NamedTuple):
+    """The lines of a unified diff, each in the colour of its sign."""
+
+    lines: Sequence[str]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType | Segment]:
+        styles = {sign: console.get_style(role) for sign, role in _SIGNS.items()}
+        for line in self.lines:
+            sign, content = line[:1] or " ", revealed(line[1:])
+            role = _SIGNS.get(sign, "")
+            if line.startswith(_HEADINGS):
+                yield text((role, line))
+            elif content.isprintable() and cell_len(content) + 2 <= options.max_width:
+                yield Segment(f"{sign} {content}", styles.get(sign))  # laying it out would take five times as long
+                yield _NEW_LINE
+            else:
+                yield Hanging(role, f"{sign} ", text((role, content)))
+
+
 class Hanging(NamedTuple):
     """A body behind a sign. Its further lines, wrapped ones too, stay clear of the margin."""
 
@@ -43,13 +66,20 @@ class Hanging(NamedTuple):
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         style, width = console.get_style(self.role or "none"), cell_len(self.first)
-        lines = console.render_lines(self.body, options.update_width(max(options.max_width - width, 4)), pad=False)
-        for number, line in enumerate(lines):
-            yield from (Segment(self.further.ljust(width) if number else self.first, style), *line, Segment.line())
+        narrower = options.update_width(max(options.max_width - width, 4))
+        sign, further = Segment(self.first, style), Segment(self.further.ljust(width), style)
+        for line in console.render_lines(self.body, narrower, pad=False):
+            yield from (sign, *line, _NEW_LINE)
+            sign = further
+
+
+def quoted(*parts: RenderableType, role: str = "muted") -> Hanging:
+    """Behind a bar, which sets it off from our own words."""
+    return Hanging(role, BAR, Group(*parts), BAR)
 
 
 class Painter:
-    """Renders with rich in a theme's styles, as lines to print or as rows for the screen."""
+    """Renders with rich in a theme's styles, as lines that are ready to print."""
 
     def __init__(self, styles: Mapping[str, str]) -> None:
         markdown = {f"markdown.{name}": styles[role] for name, role in _MARKDOWN.items()}
@@ -72,9 +102,6 @@ class Painter:
             lines[-1].append(Segment(first, style))
             lines += ([Segment(other, style)] for other in others)
         return list(map(self._line, lines))
-
-    def rows(self, body: RenderableType, width: int) -> list[StyleAndTextTuples]:
-        return [to_formatted_text(ANSI(line)) for line in self.lines(body, width)]
 
     def _line(self, segments: list[Segment]) -> str:
         """With no padding at its end, which would be copied with it."""

@@ -11,7 +11,7 @@ from harness_core.display.safe import escape_invisible
 from harness_core.errors import UsageError
 from harness_core.terminal import calls
 from harness_core.terminal.dialogs import Dialog, Field, Menu, MenuItem, Picked
-from harness_core.terminal.painter import Hanging, text
+from harness_core.terminal.painter import Hanging, quoted, text
 from hookspecs import Question
 from hookspecs.payloads import PendingCall
 
@@ -29,7 +29,7 @@ _LONGEST_OPTION = 60
 def dialog_for(question: Question) -> Dialog:
     if question.call:
         return ApprovalDialog(question, question.call)
-    title = f"Your answer to {asker(question)}"
+    title = f"Your answer to {_asker(question)}"
     if question.kind in ("input", "editor"):
         return Field(title, question.default or "", multiline=question.kind == "editor")
     if question.kind == "confirm":
@@ -39,17 +39,16 @@ def dialog_for(question: Question) -> Dialog:
     return Menu(title, options, at=None, prompt="a number, or type to filter", escape="dismisses")
 
 
-def asker(question: Question) -> str:
+def _asker(question: Question) -> str:
     return "the agent" if question.source in ("ask-user", "modes") else question.source
 
 
 def lead_for(question: Question) -> RenderableType:
     """What is asked goes to the scrollback, where no length of it is cut."""
     if call := question.call:
-        body = Group(*_reasons(call), *calls.arguments(call.tool, call.args, call.diff), *_rule(call))
         head = text(("title", escape_invisible(call.tool)), " needs your approval")
-        return Group(Hanging("warning", "? ", head), Hanging("warning", "  │ ", body, "  │ "))
-    parts = [text(("muted", f"{asker(question)} asks: "), ("title", question.title))]
+        return Group(Hanging("warning", "? ", head), quoted(*_particulars(call), role="warning"))
+    parts = [text(("muted", f"{_asker(question)} asks: "), ("title", question.title))]
     parts += [text(question.detail)] if question.detail else []
     if any(len(option) > _LONGEST_OPTION for option in question.options):
         parts += [text(f"{number}. {option}") for number, option in enumerate(question.options, 1)]
@@ -90,8 +89,9 @@ class ApprovalDialog(Dialog):
         }
         names = (*self._question.options, "reason", *(["edit"] if rule else []))
         options = [_CHOICES[name]._replace(detail=details.get(name, "")) for name in names]
-        is_call = self._question.title == f"Run {call.tool}?"  # and not a host or a path that a command wants
-        title = f"{self._question.title} {calls.CallView(call.tool, call.args).subject * is_call}".rstrip()
+        title = self._question.title
+        if title == f"Run {call.tool}?":  # and not a host or a path that a command wants
+            title += f" {calls.CallView(call.tool, call.args).subject}"
         return Menu(title, options, at=None, strict=True, prompt="a letter, then enter", escape="interrupts")
 
     def _picked(self, picked: Picked) -> None:
@@ -106,9 +106,10 @@ class ApprovalDialog(Dialog):
         try:
             rules_for(self._question, rule)
         except UsageError as error:
-            return self._step_to(Field(error.message, rule), self._edited)
-        self._rule = rule
-        return self._step_to(self._menu(), self._picked)
+            self._step_to(Field(error.message, rule), self._edited)
+        else:
+            self._rule = rule
+            self._step_to(self._menu(), self._picked)
 
     def _show(self, step: Dialog, then: Callable[[Any], None]) -> None:
         self.window, self.container, self.escape_interrupts = step.window, step.container, step.escape_interrupts
@@ -119,12 +120,10 @@ class ApprovalDialog(Dialog):
         get_app().layout.focus(self.window)
 
 
-def _reasons(call: PendingCall) -> Iterator[RenderableType]:
+def _particulars(call: PendingCall) -> Iterator[RenderableType]:
     if call.reason:
         yield Hanging("muted", "why: ", text(("warning", call.reason)))
-
-
-def _rule(call: PendingCall) -> Iterator[RenderableType]:
+    yield from calls.arguments(call.tool, call.args, call.diff)
     if call.rule:
         yield Hanging("muted", "rule: ", text(("muted", escape_invisible(call.rule))))
     if call.covers:

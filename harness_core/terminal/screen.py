@@ -6,7 +6,7 @@ The screen has the main thread. Its public methods may be called from any other.
 import asyncio
 import os
 import signal
-import threading
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ from typing import Any
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.filters import Condition, has_completions, is_searching
+from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import ConditionalContainer, DynamicContainer, HSplit, Layout, VerticalAlign
@@ -24,61 +25,11 @@ from prompt_toolkit.output import ColorDepth, create_output
 
 from harness_core.cancel import CancelToken
 from harness_core.terminal import theme
-from harness_core.terminal.dialogs import Dialog, Pager, Rows, rows_window, size
-from harness_core.terminal.editor import Editor
+from harness_core.terminal.dialogs import Dialog, Pager, Rows, rows_of, rows_window, size
+from harness_core.terminal.editor import Editor, PasteParser
+from harness_core.terminal.messages import Closed, MessageQueue
 from harness_core.terminal.status import StatusBar, fitted
 from harness_core.threads import in_thread
-
-
-class Closed(Exception):
-    """The person has left."""
-
-
-class MessageQueue:
-    """What the person has sent, waiting for its turn."""
-
-    def __init__(self) -> None:
-        self.waiting: list[str] = []
-        self.is_closed = False
-        self._is_woken = False
-        self._changed = threading.Condition()
-
-    def put(self, text: str) -> None:
-        with self._changed:
-            self.waiting.append(text)
-            self._changed.notify()
-
-    def put_first(self, texts: Sequence[str]) -> None:
-        with self._changed:
-            self.waiting[:0] = texts
-            self._changed.notify()
-
-    def wake(self) -> None:
-        with self._changed:
-            self._is_woken = True
-            self._changed.notify()
-
-    def take(self) -> str | None:
-        """None if the person has sent nothing, and a plugin wants a turn."""
-        with self._changed:
-            self._changed.wait_for(lambda: self.waiting or self.is_closed or self._is_woken)
-            if self.is_closed:
-                raise Closed
-            if self.waiting:
-                return self.waiting.pop(0)
-            self._is_woken = False
-            return None
-
-    def take_back(self) -> list[str]:
-        with self._changed:
-            taken, self.waiting = self.waiting, []
-        return taken
-
-    def close(self) -> None:
-        with self._changed:
-            self.is_closed = True
-            self._changed.notify()
-
 
 _BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
 _TICK, _FRAME = 0.15, 0.03
@@ -90,8 +41,8 @@ _LONG_WORK = 10
 """Seconds, after which the person may have turned to something else."""
 _LEAVING = "Press ctrl-c again to leave."
 
-Drawing = Callable[[int], Rows]
-"""Gives rows for a width, so that they can be drawn again when the terminal is resized."""
+type Drawing = Callable[[int], list[str]]
+"""Gives painted lines for a width, so that they can be drawn again when the terminal is resized."""
 
 
 class Screen:
@@ -152,8 +103,12 @@ class Screen:
 
     def close(self, error: Exception | None = None) -> None:
         def leave() -> None:
-            if not self._app.is_done:
-                self._app.exit(exception=error) if error else self._app.exit()
+            if self._app.is_done:
+                return
+            if error:
+                self._app.exit(exception=error)
+            else:
+                self._app.exit()
 
         self.soon(leave)
 
@@ -274,7 +229,8 @@ class Screen:
             self.write(lead)
 
     def _application(self) -> Application[None]:
-        output = create_output()
+        keyboard, output = Vt100Input(sys.stdin), create_output()
+        keyboard.vt100_parser = PasteParser(keyboard.vt100_parser.feed_key_callback)
         vars(output)["enable_cpr"] = False  # we take only the rows that we need, so the cursor's row is of no use
         below = ConditionalContainer(rows_window(self._below), ~has_completions)
         parts = [rows_window(self._above), DynamicContainer(lambda: (self._dialog or self.editor).container), below]
@@ -289,6 +245,7 @@ class Screen:
             max_render_postpone_time=None,
             before_render=self._before_render,
             after_render=self._after_render,
+            input=keyboard,
             output=output,
         )
         app.ttimeoutlen = app.timeoutlen = 0.05
@@ -320,7 +277,7 @@ class Screen:
         width, height = size()
         work = [fitted(line, width) for line in self.status.above(self.messages.waiting, asking=bool(self._dialog))]
         work = work[: max(height // 2, 1)]
-        text = [] if self._dialog else self._draft(width)[-max(height - len(work) - 8, 1) :]
+        text = [] if self._dialog else rows_of(self._draft(width)[-max(height - len(work) - 8, 1) :])
         return [*text, [], *work, []] if work else [*text, []]
 
     def _below(self) -> Rows:
@@ -332,7 +289,8 @@ class Screen:
         holding, typing = Condition(lambda: self._held is not None), Condition(lambda: not self._dialog)
         keys.add(Keys.Any, filter=holding, eager=True)(self._hold)
         keys.add("escape", filter=~is_searching)(self._escape)
-        keys.add("c-c", filter=~is_searching)(keys.add(Keys.SIGINT)(self._cancel))
+        keys.add("c-c", filter=~is_searching)(self._cancel)
+        keys.add(Keys.SIGINT)(self._cancel)
         keys.add("c-d", filter=typing & Condition(lambda: not buffer.text))(lambda event: self.close())
         keys.add("c-o", filter=typing)(self._expand)
         keys.add("c-z")(lambda event: event.app.suspend_to_background())

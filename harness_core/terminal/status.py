@@ -6,18 +6,13 @@ from collections.abc import Iterator, Sequence
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.utils import get_cwidth
 
+from harness_core.display.amounts import rounded
 from harness_core.display.safe import one_line, printable
 
 _SPINNER = "◐◓◑◒"
 _MAX_WIDGET = 8
 _MAX_LISTED = 4
 _LIVE_LINES, _LIVE_SIZE = 5, 4000
-
-
-def count(tokens: int) -> str:
-    if tokens >= 999_500:
-        return f"{tokens / 1e6:.3g}M"
-    return f"{tokens / 1000:.3g}k" if tokens >= 1000 else str(tokens)
 
 
 def fitted(line: Sequence[tuple[str, str]], width: int) -> StyleAndTextTuples:
@@ -33,9 +28,9 @@ def fitted(line: Sequence[tuple[str, str]], width: int) -> StyleAndTextTuples:
     return row
 
 
-def _last_lines(output: str, count: int) -> list[str]:
-    """A line that a progress bar writes over shows as it was last written."""
-    lines = output.rstrip().split("\n")[-count:] if output.strip() else []
+def as_last_written(output: str) -> list[str]:
+    """A command's lines, of which a progress bar writes one over and over."""
+    lines = output.rstrip().split("\n") if output.strip() else []
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
 
 
@@ -72,18 +67,7 @@ class StatusBar:
 
     def above(self, queued: Sequence[str], *, asking: bool) -> Iterator[list[tuple[str, str]]]:
         if (since := self.busy_since) is not None and not asking:
-            seconds = time.monotonic() - since
-            spinner = ("accent", f"{_SPINNER[int(seconds * 6) % len(_SPINNER)]} ")
-            running = list(self.calls.items())[:_MAX_LISTED]
-            for key, call in running:
-                yield [spinner, ("", call)]
-                lines = _last_lines(self.output.get(key, ""), _LIVE_LINES // len(running))
-                yield from ([("muted", f"  │ {line}")] for line in lines)
-            lead = ("", "  ") if self.calls else spinner
-            yield [
-                lead,
-                ("muted", f"{self.activity or 'Working'} · {seconds:.0f} s" + " · esc interrupts" * self.in_turn),
-            ]
+            yield from self._work(time.monotonic() - since)
         for text in list(self.steering.values())[-_MAX_LISTED:]:
             yield [("accent", "  steering: "), ("", one_line(text[:500]))]
         yield from ([("muted", f"  queued: {one_line(text[:500])}")] for text in queued[:_MAX_LISTED])
@@ -104,16 +88,26 @@ class StatusBar:
         said = " · ".join(f"{plugin_id}: {text}" for plugin_id, text in list(self.said.items()) if text)
         return [("muted", f"  {said}")] if said else []
 
+    def _work(self, seconds: float) -> Iterator[list[tuple[str, str]]]:
+        spinner = ("accent", f"{_SPINNER[int(seconds * 6) % len(_SPINNER)]} ")
+        running = list(self.calls.items())[:_MAX_LISTED]
+        for key, call in running:
+            yield [spinner, ("", call)]
+            for line in as_last_written(self.output.get(key, ""))[-(_LIVE_LINES // len(running)) :]:
+                yield [("muted", f"  │ {line}")]
+        hint = " · esc interrupts" if self.in_turn else ""
+        yield [("", "  ") if running else spinner, ("muted", f"{self.activity or 'Working'} · {seconds:.0f} s{hint}")]
+
     def _fields(self) -> Iterator[tuple[str, str]]:
         if self.mode != "ask":
             yield "accent", f"{self.mode} mode"
         if self.model:
-            yield "muted", self.model + f" ({self.effort})" * bool(self.effort)
+            yield "muted", f"{self.model} ({self.effort})" if self.effort else self.model
         if self.window:
             share = self.tokens / self.window
-            yield "warning" if share > 0.7 else "muted", f"{share:.0%} of {count(self.window)}"
+            yield "warning" if share > 0.7 else "muted", f"{share:.0%} of {rounded(self.window)}"
         elif self.tokens:
-            yield "muted", f"{count(self.tokens)} tokens"
+            yield "muted", f"{rounded(self.tokens)} tokens"
         if self.cost is not None:
             yield "muted", f"${self.cost:.{2 if self.cost >= 1 else 3}f}"
         if self.troubled:

@@ -217,3 +217,20 @@ def test_escape_stops_the_wait_for_a_list_of_models(start):
         terminal.lose("Asking for the models")
         terminal.say("/help")
         terminal.see("Keys")
+
+
+def test_enter_finishes_a_name_that_is_half_typed_and_sends_one_that_is_whole(home, start):
+    for name in ("calc.py", "calc.pyi"):
+        (home.work / name).touch()
+    terminal = start()
+    terminal.press("/cont")
+    terminal.see("See what fills the prompt")
+    terminal.press(ENTER)
+    terminal.see("/context\n")
+    terminal.press(CTRL_U, "see @cal")
+    terminal.see("calc.pyi")
+    terminal.press(ENTER, "and @calc.py")
+    terminal.see("see @calc.py and @calc.py", "calc.pyi")
+    terminal.press(ENTER)
+    terminal.see("Done.")
+    assert len(home.server.requests) == 1 and "see @calc.py and @calc.py" in home.sent()

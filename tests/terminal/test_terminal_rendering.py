@@ -5,9 +5,14 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from prompt_toolkit.completion import CompleteEvent
+from prompt_toolkit.document import Document
+from prompt_toolkit.input.vt100_parser import Vt100Parser
 from rich.console import Group
 
 from harness_core.terminal import calls, theme
+from harness_core.terminal.completion import Completions
+from harness_core.terminal.editor import PasteParser
 from harness_core.terminal.markdown import MAX_PIECE, CopyableMarkdown, MarkdownSplitter
 from harness_core.terminal.painter import Painter
 
@@ -82,3 +87,25 @@ def test_an_approval_tells_a_new_line_from_a_wrapped_one():
         shown(Group(*calls.arguments("bash", {"command": f"echo {'a' * 30}{gap}rm x"})), 39) for gap in " \n"
     )
     assert wrapped.split("\n")[1:] == ["  rm x"] and broken.split("\n")[1:] == ["↵ rm x"]
+
+
+@given(
+    st.lists(st.sampled_from(["\x1b[200~", "\x1b[201~", "\x1b[A", "\x1b[20", "1~", "text", "\r"])), st.integers(1, 9)
+)
+def test_keys_and_pastes_are_the_same_however_they_are_cut(bits, size):
+    source, expected, keys = "".join(bits), [], []
+    Vt100Parser(expected.append).feed(source)
+    parser = PasteParser(keys.append)
+    for at in range(0, len(source), size):
+        parser.feed(source[at : at + size])
+    assert keys == expected
+
+
+def test_files_are_offered_by_name_then_by_path_then_by_letters(tmp_path, monkeypatch):
+    ranked = ["Map.py", "deep/map.py", "heatmap.py", "maps/a.py", "my_app.py"]
+    for path in (*ranked, "other.py"):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).touch()
+    monkeypatch.chdir(tmp_path)
+    offered = [one.text[1:] for one in Completions().get_completions(Document("see @map"), CompleteEvent())]
+    assert offered == [ranked[0], "maps/", *ranked[1:]]

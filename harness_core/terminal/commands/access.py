@@ -5,15 +5,13 @@ from typing import Any
 
 from harness_core.agent.tools.approvals import Approval, RuleEffect
 from harness_core.display.safe import escape_invisible, one_line
-from harness_core.errors import HarnessError, UsageError
-from harness_core.plugins.attachments import Scope
+from harness_core.errors import UsageError
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import MenuItem
+from harness_core.terminal.dialogs import OFF, ON, MenuItem
 from hookspecs import Session
 
 _EFFECTS: dict[str, RuleEffect] = {"allow": "allow", "deny": "deny"}
 _MARKS = {"allow": ("success", "allow"), "deny": ("error", "deny ")}
-_ON, _OFF = ("success", "●"), ("muted", "○")
 
 
 def permissions(chat: Chat, args: str) -> None:
@@ -21,13 +19,11 @@ def permissions(chat: Chat, args: str) -> None:
         word, _, rule = args.partition(" ")
         if word.lower() not in _EFFECTS or not rule.strip():
             raise UsageError("/permissions takes nothing, or allow RULE, or deny RULE.")
-        return _add_rule(chat, _EFFECTS[word.lower()], rule.strip())
+        _add_rule(chat, _EFFECTS[word.lower()], rule.strip())
+        return
     while (picked := chat.choose("Rules that hold here", _rule_options(chat))) is not None:
-        try:
+        with chat.showing_errors():
             _edit_rule(chat, picked)
-        except HarnessError as error:
-            chat.page.note(str(error), "error")
-    return None
 
 
 def _rule_options(chat: Chat) -> list[MenuItem]:
@@ -69,26 +65,22 @@ def _add_rule(chat: Chat, effect: RuleEffect, rule: str) -> None:
 
 def apps(chat: Chat, name: str) -> None:
     if name:
-        return _open_app(chat, name)
+        _open_app(chat, name)
+        return
     at = 0
     while found := chat.harness.apps.list(**chat.who):
         options = [
-            MenuItem(index, one.name, _about(one), _ON if one.enabled else _OFF) for index, one in enumerate(found)
+            MenuItem(index, one.name, _about(one), ON if one.enabled else OFF) for index, one in enumerate(found)
         ]
         if (picked := chat.pick("Apps", options, at=at, keys={"space": "switches"})) is None:
-            return None
-        app = found[at := picked.value]
+            return
+        at, app = picked.value, found[picked.value]
         if picked.key == "space":
             plugins = chat.harness.plugins
-            (plugins.detach if app.enabled else plugins.attach)(app.id, _narrowest(chat))
+            (plugins.detach if app.enabled else plugins.attach)(app.id, chat.scopes[0][1])
         else:
             _open_app(chat, app.name)
-    return chat.page.note("No app is connected. To add one, run: harness apps add --help")
-
-
-def _narrowest(chat: Chat) -> Scope:
-    agent_id = chat.caller.agent_id
-    return Scope(agent_id=agent_id) if agent_id else Scope(project_id=chat.caller.project_id)
+    chat.page.note("No app is connected. To add one, run: harness apps add --help")
 
 
 def _about(app: Any) -> str:
@@ -105,7 +97,8 @@ def _open_app(chat: Chat, name: str) -> None:
         options = [
             MenuItem(tool, tool.name, one_line(tool.description[:200]), _tool_mark(tool)) for tool in app.tools or ()
         ]
-        options += [MenuItem(None, "Log in…")] * (app.transport in ("http", "sse"))
+        if app.transport in ("http", "sse"):
+            options.append(MenuItem(None, "Log in…"))
         if not options:
             return
         keys = {"space": "switches whether it asks"}

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.console import Group
 
+from harness_core.display.amounts import counted
 from harness_core.display.safe import escape_invisible
 from harness_core.errors import UsageError
 from harness_core.terminal import calls
@@ -33,33 +34,35 @@ def show_diff(chat: Chat, args: str) -> None:
 
 def rewind(chat: Chat, args: str) -> None:
     if args.lower() == "undo":
-        return _undo(chat)
-    if args:
+        _undo(chat)
+    elif args:
         raise UsageError("/rewind takes nothing, or the word undo.")
-    if (turn := choose_turn(chat, "Go back to just before")) is None:
-        return None
+    elif turn := choose_turn(chat, "Go back to just before"):
+        _rewind_to(chat, turn.run_id)
+
+
+def _rewind_to(chat: Chat, run_id: str) -> None:
     with chat.busy("Comparing"):
-        preview = chat.sessions.rewind(chat.session_id, turn.run_id, preview=True)
+        preview = chat.sessions.rewind(chat.session_id, run_id, preview=True)
     _show_files(chat, preview.files)
     for limit in preview.not_covered:
         chat.page.note(limit)
     has_files = preview.files or preview.conflicts
     options = [MenuItem(parts, label) for label, parts in _PARTS.items() if has_files or not parts[0]]
     if (parts := chat.choose("What goes back?", options)) is None:
-        return None
+        return
     files, conversation = parts
     if (conflicts := _about_conflicts(chat, preview.conflicts if files else [])) is None:
-        return None
+        return
     with chat.busy("Rewinding"):
         done = chat.sessions.rewind(
-            chat.session_id, turn.run_id, files=files, conversation=conversation, conflicts=conflicts
+            chat.session_id, run_id, files=files, conversation=conversation, conflicts=conflicts
         )
     chat.page.note(f"Rewound {_extent(done)}. /rewind undo brings that back.", "success")
     if conversation:
         chat.status.tokens = chat.sessions.get(chat.session_id).context_tokens
         chat.status.widgets.clear()  # such as a task list of the turns that are gone
         chat.screen.give_back([done.prompt])
-    return None
 
 
 def _undo(chat: Chat) -> None:
@@ -99,9 +102,8 @@ def _file(file: Any) -> Group:
     head = text(("title", escape_invisible(file.path)), ("muted", f"  {file.status}"))
     if start is None:  # a binary file, a link or a mode
         return Group(head, *(text(("muted", escape_invisible(line))) for line in lines))
-    return Group(head, *calls.diff(map(escape_invisible, lines[start:])))
+    return Group(head, calls.diff(lines[start:]))
 
 
 def _extent(rewound: Any) -> str:
-    counts = {"file": len(rewound.files), "turn": len(rewound.turns)}
-    return " and ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items())
+    return f"{counted(len(rewound.files), 'file')} and {counted(len(rewound.turns), 'turn')}"

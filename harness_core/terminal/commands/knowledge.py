@@ -1,11 +1,11 @@
 """`/inbox` and `/memory`."""
 
-from harness_core.display.safe import escape_invisible, one_line
+from harness_core.display.safe import one_line
 from harness_core.terminal import calls
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands.plugins import PluginMenu
 from harness_core.terminal.dialogs import MenuItem
-from harness_core.terminal.painter import Hanging, text
+from harness_core.terminal.painter import quoted, text
 
 
 def inbox(chat: Chat, args: str) -> None:
@@ -22,9 +22,8 @@ def _decide(chat: Chat, id: str) -> None:
     item = inbox.show(id)
     about = [f"Proposed by {item.by} at {item.created_at[:16].replace('T', ' ')} UTC. {item.reason}"]
     about += [f'Evidence, from {item.evidence.source}: "{item.evidence.quote}"'] if item.evidence else []
-    changes = calls.diff(map(escape_invisible, (item.diff or "").split("\n")))
     head = [text(("title", one_line(item.title))), *(text(("muted", one_line(line))) for line in about)]
-    page.show(*head, *(Hanging("muted", "  │ ", line, "  │ ") for line in changes))
+    page.show(*head, quoted(calls.diff((item.diff or "").split("\n"))))
     then = "you review it next, before it can run" if item.kind == "plugin" else ""
     options = [MenuItem("accept", "Accept", then), MenuItem("reject", "Reject"), MenuItem(None, "Decide later")]
     match chat.choose("Make this change?", options, at=None):
@@ -39,35 +38,42 @@ def _decide(chat: Chat, id: str) -> None:
 
 
 def memory(chat: Chat, query: str) -> None:
-    methods, agent_id = chat.harness.memory, chat.caller.agent_id
-    while True:
-        if query:
-            hits = methods.search(query, 20, agent_id)
-            options = [MenuItem((hit.kind, hit.path, hit.text), one_line(hit.text), hit.path) for hit in hits]
-            if not options:
-                return chat.page.note("Nothing was found.")
-        else:
-            blocks, facts = methods.blocks(agent_id), methods.list(agent_id)
-            options = [MenuItem(("block", b.path, b.text), one_line(b.text), f"block {b.label}") for b in blocks]
-            options += [MenuItem(("fact", fact.path, fact.text), one_line(fact.text), fact.at[:10]) for fact in facts]
-            options.append(MenuItem((), "Remember something…"))
+    while options := _found(chat, query) if query else _remembered(chat):
         if (chosen := chat.choose("Memory", options)) is None:
-            return None
+            return
         if chosen:
             _open(chat, *chosen)
         elif fact := (chat.ask("What should be remembered?", multiline=True) or "").strip():
-            chat.page.note(f"Saved {methods.save(fact, agent_id=agent_id).path}.", "success")
+            saved = chat.harness.memory.save(fact, agent_id=chat.caller.agent_id)
+            chat.page.note(f"Saved {saved.path}.", "success")
+    chat.page.note("Nothing was found.")
+
+
+def _found(chat: Chat, query: str) -> list[MenuItem]:
+    hits = chat.harness.memory.search(query, 20, chat.caller.agent_id)
+    return [MenuItem((hit.kind, hit.path, hit.text), one_line(hit.text), hit.path) for hit in hits]
+
+
+def _remembered(chat: Chat) -> list[MenuItem]:
+    methods, agent_id = chat.harness.memory, chat.caller.agent_id
+    blocks, facts = methods.blocks(agent_id), methods.list(agent_id)
+    return [
+        *(
+            MenuItem(("block", block.path, block.text), one_line(block.text), f"block {block.label}")
+            for block in blocks
+        ),
+        *(MenuItem(("fact", fact.path, fact.text), one_line(fact.text), fact.at[:10]) for fact in facts),
+        MenuItem((), "Remember something…"),
+    ]
 
 
 def _open(chat: Chat, kind: str, path: str, content: str) -> None:
     methods = chat.harness.memory
-    chat.page.show(text(("title", path)), Hanging("muted", "  │ ", text(content.strip()), "  │ "))
+    chat.page.show(text(("title", path)), quoted(text(content.strip())))
     if kind != "fact":
         return
-    match chat.choose(
-        "This fact",
-        [MenuItem(None, "Keep it"), MenuItem("correct", "Correct it"), MenuItem("forget", "Forget it for good")],
-    ):
+    options = [MenuItem(None, "Keep it"), MenuItem("correct", "Correct it"), MenuItem("forget", "Forget it for good")]
+    match chat.choose("This fact", options):
         case "correct" if (new := chat.ask("The fact", content, multiline=True)) and new != content:
             chat.page.note(f"Saved {methods.save(new, path, chat.caller.agent_id).path}.", "success")
         case "forget":

@@ -1,10 +1,12 @@
 """`/context`, `/help` and `/theme`."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rich.table import Table
 
 from harness_core.api.inventory import InventoryItem
+from harness_core.display.amounts import counted
 from harness_core.display.safe import one_line
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import MenuItem
@@ -71,9 +73,10 @@ def _own(item: InventoryItem, every: Sequence[InventoryItem]) -> int:
 
 
 def _parts(items: Sequence[InventoryItem]) -> str:
-    kinds = [item.kind for item in items]
-    counted = [f"{kinds.count(kind)} {kind}{'s' * (kinds.count(kind) > 1)}" for kind in dict.fromkeys(kinds)]
-    return ", ".join(counted + ["some of unknown size"] * any(item.tokens is None for item in items))
+    parts = [counted(number, kind) for kind, number in Counter(item.kind for item in items).items()]
+    if any(item.tokens is None for item in items):
+        parts.append("some of unknown size")
+    return ", ".join(parts)
 
 
 def apply_theme(chat: Chat) -> None:

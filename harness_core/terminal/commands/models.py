@@ -6,12 +6,12 @@ import webbrowser
 from functools import partial
 
 from harness_core.api.methods.models import ModelView, ProviderView
+from harness_core.display.amounts import rounded
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import MenuItem
+from harness_core.terminal.dialogs import OFF, ON, MenuItem
 from harness_core.terminal.painter import text
-from harness_core.terminal.status import count
 from hookspecs.models import REASONING_LEVELS
 
 _ELSEWHERE = MenuItem("", "Another provider, or sign in…")
@@ -30,7 +30,8 @@ def first_start(chat: Chat) -> None:
 
 def choose(chat: Chat, model: str) -> None:
     if model:
-        return _use(chat, model, save=False)
+        _use(chat, model, save=False)
+        return
     found = chat.wait_for("Asking for the models", chat.harness.models.list)
     for problem in found.problems:
         chat.page.note(one_line(problem)[:_REASON], "warning")
@@ -42,8 +43,10 @@ def choose(chat: Chat, model: str) -> None:
     )
     if picked:
         save = picked.key == "tab" or not chat.harness.models.get_default()
-        _use(chat, picked.value, save=save) if picked.value else _from_provider(chat, save=save)
-    return None
+        if picked.value:
+            _use(chat, picked.value, save=save)
+        else:
+            _from_provider(chat, save=save)
 
 
 def choose_effort(chat: Chat, effort: str) -> None:
@@ -76,33 +79,37 @@ def _from_provider(chat: Chat, *, save: bool) -> bool:
         providers = sorted(chat.harness.models.providers(), key=lambda one: not (one.ready and one.key_variable))
         if (provider := chat.choose("Providers", list(map(_provider_option, providers)))) is None:
             return False
-        try:
-            if (account_id := _account(chat, provider)) is not None and (model := _model(chat, provider, account_id)):
+        with chat.showing_errors():
+            account_id = _account(chat, provider)
+            if account_id is not None and (model := _model(chat, provider, account_id)):
                 _use(chat, model, save=save, account_id=account_id or None)
                 return True
-        except HarnessError as error:
-            chat.page.note(str(error), "error")
 
 
 def _account(chat: Chat, provider: ProviderView) -> str | None:
     """The id of the account to use, "" for the provider's usual one, or None to go back."""
-    accounts = chat.harness.accounts
     if provider.ready and not provider.key_variable and not provider.offers_login:
         return ""
-    known = [one for one in accounts.list() if one.provider == provider.name]
+    known = [one for one in chat.harness.accounts.list() if one.provider == provider.name]
     name = f"{provider.name} {len(known) + 1}" if known else None
     options = [MenuItem(one.id, one.name, f"{one.health} · {one.url or ''}") for one in known]
-    if options := options + [_LOG_IN] * provider.offers_login:
+    if provider.offers_login:
+        options.append(_LOG_IN)
+    if options:
         id = chat.choose(f"Accounts for {provider.name}", [*options, MenuItem("", "Sign in with a key…")])
         if id is _LOG_IN.value:
             return _log_in(chat, provider, name)
         if id != "":
             return None if id is None else str(id)
+    return _sign_in(chat, provider, name)
+
+
+def _sign_in(chat: Chat, provider: ProviderView, name: str | None) -> str | None:
     url = chat.ask("The server's address", provider.url or "") if provider.name in _OWN_ADDRESS else ""
     if url is None or (key := chat.ask(f"Your key for {provider.name}; it stays on this device", secret=True)) is None:
         return None
     with chat.busy("Checking the key"):
-        account = accounts.add(provider.name, key=key or None, name=name, url=url or None)
+        account = chat.harness.accounts.add(provider.name, key=key or None, name=name, url=url or None)
     chat.page.note(f"Signed in to {provider.name}." + " The key could not be checked." * bool(account.error), "success")
     return account.id
 
@@ -114,7 +121,7 @@ def _log_in(chat: Chat, provider: ProviderView, name: str | None) -> str:
             chat.in_background(lambda: webbrowser.open(url))
 
     chat.screen.release()
-    with chat.screen.turn() as cancel, chat.busy("Waiting for the login"):
+    with chat.interruptible("Waiting for the login") as cancel:
         account = chat.harness.accounts.login(provider.name, name=name, on_url=show, cancel=cancel)
     chat.page.note(f"Logged in to {provider.name}.", "success")
     return account.id
@@ -134,16 +141,14 @@ def _model(chat: Chat, provider: ProviderView, account_id: str) -> str | None:
 
 
 def _option(chat: Chat, model: ModelView) -> MenuItem:
-    facts = (
-        f"{count(model.context_window)} tokens" if model.context_window else "",
-        "images" * bool(model.sees_images),
-    )
-    mark = ("success", "●" if model.id == chat.status.model else " ")
-    return MenuItem(model.id, model.id, " · ".join(filter(None, facts)), mark)
+    facts = [f"{rounded(model.context_window)} tokens"] if model.context_window else []
+    if model.sees_images:
+        facts.append("images")
+    return MenuItem(model.id, model.id, " · ".join(facts), ON if model.id == chat.status.model else ("", " "))
 
 
 def _provider_option(provider: ProviderView) -> MenuItem:
     if provider.ready and provider.key_variable:
-        return MenuItem(provider, provider.name, "signed in", ("success", "●"))
-    about = _ABOUT.get(provider.name) or (f"needs no key · {provider.url or provider.plugin_id}" * provider.ready)
-    return MenuItem(provider, provider.name, about or "needs a key", ("muted", "○"))
+        return MenuItem(provider, provider.name, "signed in", ON)
+    needs = f"needs no key · {provider.url or provider.plugin_id}" if provider.ready else "needs a key"
+    return MenuItem(provider, provider.name, _ABOUT.get(provider.name, needs), OFF)

@@ -1,6 +1,7 @@
 """`/mode`, the key that goes to the next mode, and the offer of `auto`."""
 
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def choose(chat: Chat, name: str) -> None:
         if (picked := chat.pick("Mode", options, at=at, keys={"tab": "picks for every start here"})) is None:
             return
         if picked.key == "tab":
-            chat.use_mode(picked.value)
+            chat.use_mode(picked.value)  # it refuses a mode that cannot be used here
             chat.harness.modes.remember(picked.value)
         mode = picked.value
     chat.use_mode(mode)
@@ -66,6 +67,5 @@ def _available(chat: Chat) -> list[Mode]:
 
 def _next(chat: Chat) -> None:
     names = _available(chat)
-    chat.use_mode(
-        dict(zip(names, [*names[1:], names[0]], strict=True)).get(chat.harness.modes.get(chat.session_id), "ask")
-    )
+    following = dict(pairwise([*names, names[0]]))
+    chat.use_mode(following.get(chat.harness.modes.get(chat.session_id), "ask"))

@@ -1,7 +1,6 @@
 """`/plugins`: switching, reviewing and trusting plugins without leaving the conversation."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from rich.console import Group
@@ -10,30 +9,35 @@ from rich.text import Text
 from harness_core.api.plugin_views import PluginView
 from harness_core.display import plugin_text, review_text
 from harness_core.display.safe import escape_invisible
-from harness_core.errors import HarnessError
-from harness_core.plugins.attachments import Scope
+from harness_core.errors import UsageError
 from harness_core.plugins.review import Review
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import MenuItem
+from harness_core.terminal.dialogs import OFF, ON, MenuItem
 from harness_core.terminal.painter import Hanging, text
 
 _MAX_READ = 128 << 10
 _UNTRUSTED = ("untrusted", "changed")
-_ON, _OFF = ("success", "●"), ("muted", "○")
 _DIFF_ROLES = {"  | +": "added", "  : +": "added", "  | -": "removed", "  : -": "removed", "  | @": "accent"}
 
 
 def manage(chat: Chat, args: str) -> None:
-    manager = PluginMenu(chat)
-    if args.startswith("install "):
-        with chat.busy("Installing"):
-            id = chat.harness.plugins.install(args.removeprefix("install ").strip(), on_progress=chat.progress).id
-        chat.page.note(f"Installed {id}. None of its code has run.", "success")
-        manager.switch(id, on=True)
+    menu = PluginMenu(chat)
+    word, _, source = args.partition(" ")
+    if word.lower() == "install":
+        menu.switch(_install(chat, source.strip()), on=True)
     elif args:
-        manager.open(chat.harness.plugins.show(args).id)
+        menu.open(chat.harness.plugins.show(args).id)
     else:
-        manager.browse()
+        menu.browse()
+
+
+def _install(chat: Chat, source: str) -> str:
+    if not source:
+        raise UsageError("/plugins install takes a folder, a wheel, a requirement or a git address.")
+    with chat.interruptible("Installing"):
+        id = chat.harness.plugins.install(source, on_progress=chat.progress).id
+    chat.page.note(f"Installed {id}. None of its code has run.", "success")
+    return id
 
 
 def blocking_guard(chat: Chat) -> PluginView | None:
@@ -43,25 +47,25 @@ def blocking_guard(chat: Chat) -> PluginView | None:
 
 def offer_review(chat: Chat, guard: PluginView) -> bool:
     """The result says whether to try the turn again."""
-    manager, reason = PluginMenu(chat), guard.obstacle.reason if guard.obstacle else guard.trust
+    menu, reason = PluginMenu(chat), guard.obstacle.reason if guard.obstacle else guard.trust
     chat.page.note(f"The guard {guard.id} is {reason}, so the turn has not started.", "warning")
     options = [
         MenuItem("review", "Review it", "its files, permissions and diff"),
-        MenuItem("off", "Go on without it", f"switches it off {manager.where}"),
+        MenuItem("off", "Go on without it", f"switches it off {menu.where}"),
         MenuItem(None, "Not now", "your message goes back to the input"),
     ]
     match chat.choose(f"What about {guard.id}?", options):
         case "review":
             return review(chat, guard.id)
         case "off":
-            manager.switch(guard.id, on=False)
+            menu.switch(guard.id, on=False)
             return not chat.harness.plugins.show(guard.id, **chat.who).enabled
     return False
 
 
 def review(chat: Chat, plugin_id: str) -> bool:
     """Show what `harness plugins trust` shows, and trust those very bytes if the person says so."""
-    with chat.busy("Reading its files"):
+    with chat.interruptible("Reading its files"):
         shown = chat.harness.plugins.review(plugin_id, on_progress=chat.progress)
     chat.page.show_unwrapped(*map(_coloured, review_text.lines(shown)))
     question = f'Type "yes" to let {shown.id} run, or "read" to read its files'
@@ -103,10 +107,7 @@ class PluginMenu:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
         self._plugins = chat.harness.plugins
-        agent_id, project_id = chat.caller.agent_id, chat.caller.project_id
-        self._scopes = [("for this agent", Scope(agent_id=agent_id))] if agent_id else []
-        self._scopes += [("in this project", Scope(project_id=project_id))] if project_id else []
-        self._scopes += [("everywhere", Scope())]
+        self._scopes = chat.scopes
 
     @property
     def where(self) -> str:
@@ -120,7 +121,8 @@ class PluginMenu:
                 return
             id, key = picked
             if key == "space":
-                self._attempt(partial(self.switch, id, on=not next(one.enabled for one in plugins if one.id == id)))
+                with self._chat.showing_errors():
+                    self.switch(id, on=not next(one.enabled for one in plugins if one.id == id))
             elif key == "enter":
                 self.open(id)
 
@@ -132,7 +134,8 @@ class PluginMenu:
                 return
             value, key = picked
             if key != "tab":
-                self._attempt(partial(self._act, plugin, value))
+                with self._chat.showing_errors():
+                    self._act(plugin, value)
 
     def switch(self, id: str, *, on: bool) -> None:
         """Switching on a plugin that is not trusted leads through its review."""
@@ -161,7 +164,7 @@ class PluginMenu:
             yield MenuItem("review", "Review and trust", "its files, permissions and diff", ("warning", "!"))
         yield _option(plugin)._replace(value="switch", label="The whole plugin")
         yield from (
-            MenuItem(one.id, f"{one.kind} {one.name}", "", _ON if one.enabled else _OFF) for one in plugin.contributions
+            MenuItem(one.id, f"{one.kind} {one.name}", "", ON if one.enabled else OFF) for one in plugin.contributions
         )
         yield MenuItem("details", "Show details", "permissions, settings, last calls and log", blank)
         if len(self._scopes) > 1 and not plugin.required:
@@ -192,12 +195,6 @@ class PluginMenu:
             case id:
                 self.switch(id, on=not next(one.enabled for one in plugin.contributions if one.id == id))
 
-    def _attempt(self, action: partial[None]) -> None:
-        try:
-            action()
-        except HarnessError as error:
-            self._chat.page.note(str(error), "error")
-
 
 def _place(plugin: PluginView) -> tuple[bool, int, str]:
     return plugin.required, (*_UNTRUSTED, "trusted", "no-code", "builtin").index(plugin.trust), plugin.id
@@ -205,11 +202,11 @@ def _place(plugin: PluginView) -> tuple[bool, int, str]:
 
 def _option(plugin: PluginView) -> MenuItem:
     if plugin.obstacle is None:
-        state, mark = "required" if plugin.required else "active", _ON
+        state, mark = "required" if plugin.required else "active", ON
     elif plugin.enabled or plugin.trust in _UNTRUSTED:
-        state, mark = plugin.obstacle.reason, ("warning", "!") if plugin.enabled else _OFF
+        state, mark = plugin.obstacle.reason, ("warning", "!") if plugin.enabled else OFF
     else:
-        state, mark = "off", _OFF
+        state, mark = "off", OFF
     about = plugin.description or (plugin.title if plugin.title != plugin.id else "")
     return MenuItem(plugin.id, plugin.id, " · ".join(filter(None, (state, "guard" * plugin.guard, about))), mark)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from harness_core.agent.catalog import SessionView
 from harness_core.agent.sessions import check_owner, is_own
+from harness_core.display.amounts import counted
 from harness_core.display.safe import one_line
 from harness_core.storage.names import new_id
 from harness_core.terminal.calls import CallView
@@ -43,10 +44,9 @@ def compact(chat: Chat, instructions: str) -> None:
 
 def rename(chat: Chat, title: str) -> None:
     if not chat.has_begun:
-        return chat.page.note("A session can be named once it has a message.")
-    if title := title or chat.ask("This session's title", chat.sessions.find(chat.session_id).title) or "":
+        chat.page.note("A session can be named once it has a message.")
+    elif title := title or chat.ask("This session's title", chat.sessions.find(chat.session_id).title) or "":
         chat.page.note(f"The title is: {chat.sessions.rename(chat.session_id, title).title}", "success")
-    return None
 
 
 def fork(chat: Chat, title: str) -> None:
@@ -66,9 +66,10 @@ def fork(chat: Chat, title: str) -> None:
 def choose_turn(chat: Chat, title: str, *first: MenuItem) -> Any:
     """One of the session's turns, which are offered the latest first, or None."""
     if not (turns := chat.sessions.turns(chat.session_id) if chat.has_begun else []):
-        return chat.page.note("This session has no turn yet.")
+        chat.page.note("This session has no turn yet.")
+        return None
     options = [
-        MenuItem(turn, one_line(turn.prompt[:200]), f"{turn.files} file{'s' * (turn.files > 1)}" * bool(turn.files))
+        MenuItem(turn, one_line(turn.prompt[:200]), counted(turn.files, "file") if turn.files else "")
         for turn in reversed(turns)
     ]
     return chat.choose(title, [*first, *options])
@@ -80,23 +81,24 @@ def resume(chat: Chat, query: str) -> None:
     while isinstance(chosen, str):
         chosen = _search(chat, chosen)
     if chosen is None:
-        return None
+        return
     session = chat.harness.sessions.get(chosen.id)
     check_owner(session.id, chat.caller, session.caller)
     chat.switch_to(session.id)
     chat.options |= {"model": None, "account_id": None}
-    return replay(chat, session)
+    replay(chat, session)
 
 
 def _search(chat: Chat, query: str) -> Any:
     """The session that is picked, or other words to search for, or None."""
-    agent_id = chat.caller.agent_id
+    which = f" with {query!r}" if query else ""
     with chat.busy("Searching"):
-        found = chat.sessions.search(query, ".", agent_id=agent_id)
+        found = chat.sessions.search(query, ".", agent_id=chat.caller.agent_id)
     found = [match for match in found if is_own(chat.caller, match.session.caller)]
     others = [index for index, match in enumerate(found) if match.session.id != chat.session_id]
     if not others:
-        return chat.page.note("This folder has no other session" + f" with {query!r}" * bool(query) + ".")
+        chat.page.note(f"This folder has no other session{which}.")
+        return None
     options = [
         MenuItem(
             match.session,
@@ -105,7 +107,7 @@ def _search(chat: Chat, query: str) -> Any:
         )
         for match in found
     ]
-    title, prompt = "Sessions of this folder" + f" with {query!r}" * bool(query), "type to search"
+    title, prompt = f"Sessions of this folder{which}", "type to search"
     return chat.choose(title, options, at=others[0], prompt=prompt, takes_text="Enter searches the messages.")
 
 
@@ -120,8 +122,7 @@ def replay(chat: Chat, session: SessionView) -> None:
             case UserMessage(source=None):
                 page.prompt(message.text, len(message.images))
             case AssistantMessage():
-                page.stream(message.text)
-                page.end_stream()
+                page.answer(message.text)
             case ToolMessage():
                 page.call(CallView(message.name, args.get(message.call_id, {}), message.text, message.is_error))
     chat.has_begun, chat.status.tokens, chat.status.cost = True, session.context_tokens, session.cost

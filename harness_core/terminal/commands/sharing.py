@@ -20,18 +20,22 @@ _COPIERS = {
     "DISPLAY": ["xclip", "-selection", "clipboard"],
 }
 """Each by the variable without which it has no clipboard to reach."""
+_NAMED_FORMATS = {"md": "markdown", "markdown": "markdown", "html": "html"}
 _FORMATS = [MenuItem("markdown", "Markdown"), MenuItem("html", "HTML", "one file, which loads nothing")]
 
 
 def copy(chat: Chat, args: str) -> None:
     messages = chat.sessions.get(chat.session_id).messages if chat.has_begun else ()
-    if not (answers := [one.text for one in messages if isinstance(one, AssistantMessage) and one.text]):
-        return chat.page.note("There is no answer to copy yet.")
+    answers = [one.text for one in messages if isinstance(one, AssistantMessage) and one.text]
+    if not answers:
+        chat.page.note("There is no answer to copy yet.")
+        return
     content = printable(answers[-1]).encode()
     if "SSH_CONNECTION" not in os.environ and _copy_here(content):
-        return chat.page.note("Copied the last answer.", "success")
-    chat.screen.write(f"\x1b]52;c;{b64encode(content).decode()}\x07")
-    return chat.page.note("Asked your terminal to copy the last answer. Some need that to be allowed.", "success")
+        chat.page.note("Copied the last answer.", "success")
+    else:
+        chat.screen.write(f"\x1b]52;c;{b64encode(content).decode()}\x07")
+        chat.page.note("Asked your terminal to copy the last answer. Some need that to be allowed.", "success")
 
 
 def _copy_here(content: bytes) -> bool:
@@ -48,19 +52,25 @@ def _copy_here(content: bytes) -> bool:
 
 
 def export(chat: Chat, args: str) -> None:
+    """A text is a format, or else a file or a folder."""
     if not chat.has_begun:
-        return chat.page.note("There is nothing to export yet.")
-    path, format = None, {"md": "markdown", "markdown": "markdown", "html": "html"}.get(args.lower())
-    if args and not format:
+        chat.page.note("There is nothing to export yet.")
+    elif args.lower() in _NAMED_FORMATS:
+        _save(chat, _NAMED_FORMATS[args.lower()], Path())
+    elif args:
         path = Path(args).expanduser()
-        format = "html" if path.suffix.lower() in (".html", ".htm") else "markdown"
-    if (format := format or chat.choose("Export as", _FORMATS)) is None:
-        return None
+        _save(chat, "html" if path.suffix.lower() in (".html", ".htm") else "markdown", path)
+    elif format := chat.choose("Export as", _FORMATS):
+        _save(chat, format, Path())
+
+
+def _save(chat: Chat, format: str, path: Path) -> None:
     exported = chat.sessions.export(chat.session_id, format)
-    path = path / exported.name if path and path.is_dir() else path or Path(exported.name)
+    if path.is_dir():
+        path /= exported.name
     try:
         with open(path, "x", encoding="utf-8") as file:
             file.write(exported.text)
     except FileExistsError:
         raise Conflict(f"{path} is already there.", "Give another name: /export FILE") from None
-    return chat.page.note(f"Wrote {path.absolute()}", "success")
+    chat.page.note(f"Wrote {path.absolute()}", "success")

@@ -1,11 +1,13 @@
 """`!command`."""
 
+import re
 import time
 from functools import partial
 
 from harness_core.host.command_output import without_controls
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.painter import Hanging, text
+from harness_core.terminal.painter import quoted, text
+from harness_core.terminal.status import as_last_written
 
 _KEY = "!"
 
@@ -18,7 +20,7 @@ def run(chat: Chat, line: str) -> None:
     chat.screen.release()
     status.calls[_KEY], started = f"$ {command}", time.monotonic()
     try:
-        with chat.screen.turn() as cancel, chat.busy("Running"):
+        with chat.interruptible("Running") as cancel:
             result = chat.harness.shell.run(
                 command,
                 session_id=None if is_private else chat.session_id,
@@ -29,14 +31,16 @@ def run(chat: Chat, line: str) -> None:
     finally:
         status.end_call(_KEY)
     chat.has_begun |= not is_private
-    shown = [line.rstrip("\r").rpartition("\r")[2] for line in result.output.strip("\n").split("\n")]
-    if any(shown) or result.is_cut:
-        chat.page.show(Hanging("muted", "  │ ", text("…\n" * result.is_cut + "\n".join(shown)), "  │ "))
+    lines = ["…"] * result.is_cut + as_last_written(result.output.lstrip("\n"))
+    if lines:
+        chat.page.show(quoted(text("\n".join(lines))))
     if cancel.cancelled:
         chat.page.note("Interrupted.", "warning")
     elif result.status:
         chat.page.note(f"Exit status {result.status}.", "error")
-    elif not any(shown) and not result.is_cut:
+    elif re.fullmatch(r"cd( [^;&|\n]*)?", command):
+        chat.page.note("Each command has a shell of its own, so the working folder stays as it was.", "warning")
+    elif not lines:
         chat.page.note("Done, with no output.")
     chat.screen.notify_after(started, "the command has ended")
 
