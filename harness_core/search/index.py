@@ -5,19 +5,19 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.search.terms import terms
 from harness_core.storage.files import locked, storing
 from harness_core.storage.names import is_conflict_copy
+from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 _PASSAGE = r"(?s).{1,1000}\Z|.{300,1000}\n\n|.{300,1000}\n|.{300,1000}\s|.{1000}"
 _GAP = 8
 """Ids left unused between two sources, so that ids which are close always belong to one."""
 
-SCHEMA = """
+_SCHEMA = """
 CREATE TABLE {0}_sources (key TEXT PRIMARY KEY, stamp INT, first INT, last INT) WITHOUT ROWID;
 CREATE INDEX {0}_stamped ON {0}_sources (stamp) WHERE stamp != 0;
 CREATE TABLE {0} (
@@ -35,6 +35,13 @@ CREATE TABLE totals (corpus TEXT, passages INT, size INT);
 CREATE TABLE marks (name TEXT PRIMARY KEY, mark INT) WITHOUT ROWID;
 """
 
+_VERSION = 3
+"""Raise this when the tables, the terms, the embedding model or the meaning of a stamp change."""
+
+_DAMAGE = (sqlite3.DatabaseError, ArithmeticError, AttributeError, TypeError, ValueError)
+"""SQLite keeps no checksums, so damage that it misses shows as values that make no sense."""
+
+CORPORA = ("pages", "runs")
 REPLY = "assistant"
 """The kind of an entry that the agent wrote."""
 
@@ -116,10 +123,8 @@ class Corpus:
         return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources WHERE stamp != 0"))
 
     def stamp(self, key: str) -> int | None:
-        stamp: int | None = self.db.execute(
-            f"SELECT max(stamp) FROM {self.name}_sources WHERE key = ?", [key]
-        ).fetchone()[0]
-        return stamp
+        row = self.db.execute(f"SELECT stamp FROM {self.name}_sources WHERE key = ?", [key]).fetchone()
+        return row[0] if row else None
 
     def has_more_than(self, count: int, prefix: str) -> bool:
         """Whether more than so many sources have a key that starts so."""
@@ -204,20 +209,11 @@ def _rows(source: IndexedSource) -> Iterator[tuple[str, str, str, int, str, str,
             yield source.owner, entry.kind, source.id, place, found, label, day, asks, entry.name, entry.at, text, part
 
 
-_VERSION = 3
-"""Raise this when the tables, the terms, the embedding model or the meaning of a stamp change."""
-
-_DAMAGE = (sqlite3.DatabaseError, ArithmeticError, AttributeError, TypeError, ValueError)
-"""SQLite keeps no checksums, so damage that it misses shows as values that make no sense."""
-
-CORPORA = ("pages", "runs")
-
-
 class Index:
     """The file of the index, which one process uses at a time."""
 
-    def __init__(self, data_root: Path) -> None:
-        self._path = data_root / "index.sqlite"
+    def __init__(self, roots: Roots) -> None:
+        self._path = roots.data / "index.sqlite"
 
     def use[T](self, corpus: str, work: Callable[[Corpus], T]) -> T:
         """Do some work in one transaction, again from nothing if the index turns out to be damaged."""
@@ -252,7 +248,7 @@ class Index:
         with closing(sqlite3.connect(self._path, timeout=0)) as db, db:
             db.execute("PRAGMA synchronous = NORMAL")
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 0:
-                tables = "".join(map(SCHEMA.format, CORPORA))
+                tables = "".join(map(_SCHEMA.format, CORPORA))
                 db.executescript(f"BEGIN; {_SHARED} {tables} PRAGMA user_version = {_VERSION}; COMMIT;")
             elif version != _VERSION:
                 raise sqlite3.DatabaseError("another version")

@@ -110,11 +110,10 @@ def ranked(
     total = corpus.totals()[0]
     rarity = {term: math.log(1 + (total - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
     scores = _by_entry(rows, dict(_by_words(rows, rarity, weights)), similar, weights)
-    if (repeating := _lesser_replies(rows, scores, set(asked))) and re.search(_ABOUT_THE_AGENT, query):
-        repeating.clear()
-    scores = {
-        id: score * (weights.reply if id in repeating else 1) for id, score in _shared(rows, scores, weights).items()
-    }
+    repeating = _lesser_replies(rows, scores, set(asked))
+    scores = _shared(rows, scores, weights)
+    if repeating and not re.search(_ABOUT_THE_AGENT, query):
+        scores |= {id: scores[id] * weights.reply for id in repeating}
     hits = [
         Hit(passage, round(score, 4), {t: counts[t] for t in (*rows[id].found, *rows[id].label)}, similar.get(id, 0))
         for score, id in heapq.nlargest(limit, ((score, id) for id, score in scores.items() if score))
@@ -129,7 +128,9 @@ def _topic(corpus: Corpus, query: str, w: Weights) -> str:
     def unless_speaker(word: re.Match[str]) -> str:
         return "" if any(is_label(corpus, term) for term in terms(word[1])) else word[0]
 
-    return (w.named and re.sub(r"(\w+)(?:['\u2019]s)? ?", unless_speaker, query[:2000])) or query
+    if not w.named:
+        return query
+    return re.sub(r"(\w+)(?:['\u2019]s)? ?", unless_speaker, query[:2000]) or query
 
 
 def _rows(
@@ -157,9 +158,8 @@ def _by_words(rows: dict[int, _Row], rarity: dict[str, float], w: Weights) -> It
         in_source[row.entry[0]].update(row.found)
     breadth = {source: sum(map(rarity.__getitem__, terms)) for source, terms in in_source.items()}
     for id, row in rows.items():
-        score = sum(
-            rarity[term] * n * (w.saturation + 1) / (n + w.saturation) for term, n in _seen(rows, id, w).items()
-        )
+        seen = _seen(rows, id, w)
+        score = sum(rarity[term] * n * (w.saturation + 1) / (n + w.saturation) for term, n in seen.items())
         score += w.label * sum(map(rarity.__getitem__, row.label)) + w.day * sum(map(rarity.__getitem__, row.day))
         score += w.pair * sum(min(rarity.get(first, 0), rarity.get(second, 0)) for first, second in row.pairs)
         yield id, score and score + w.source * breadth[row.entry[0]]

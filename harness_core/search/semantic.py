@@ -8,8 +8,8 @@ import os
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,6 @@ from harness_core.search.index import CORPORA, Corpus, Filter, Index
 from harness_core.search.ranking import Similarities
 from harness_core.storage.damage import warn
 from harness_core.storage.forks import in_each_process
-from harness_core.storage.roots import Roots
 
 if TYPE_CHECKING:
     from harness_core.search.embedding import EmbeddingModel
@@ -40,18 +39,23 @@ _BATCH = 32
 class Semantic:
     """One harness's embedding model, and the thread that works through the passages that have no vector."""
 
-    def __init__(self, roots: Roots) -> None:
-        self._index = Index(roots.data)
+    def __init__(self, index: Index, exits: ExitStack) -> None:
+        self._index = index
         self._choice = os.environ.get("HARNESS_SEMANTIC", "")
-        self.is_on = self._choice != "off" and all(map(find_spec, _EXTRA))
         self._model: EmbeddingModel | None = None
         in_each_process(self._reset)
+        exits.callback(self.close)
 
     def _reset(self) -> None:
         self._loading = threading.Lock()
         self._working = threading.Lock()
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
+
+    @cached_property
+    def is_on(self) -> bool:
+        """Whether the extra is installed and wanted. A model that cannot be had switches it off."""
+        return self._choice != "off" and all(map(find_spec, _EXTRA))
 
     @property
     def is_loaded(self) -> bool:
@@ -149,10 +153,8 @@ class Semantic:
         from tqdm import tqdm
 
         silent: Any = partial(tqdm, file=io.StringIO())  # a turn may have the screen
+        fetch = partial(hf_hub_download, MODEL, revision=_REVISION, local_files_only=not download, tqdm_class=silent)
         try:
-            fetch = partial(
-                hf_hub_download, MODEL, revision=_REVISION, local_files_only=not download, tqdm_class=silent
-            )
             return [Path(fetch(name)) for name in _FILES]
         except Exception as error:  # the hub's own, its HTTP client's, or the disk's
             why = f"Cannot download {MODEL} from Hugging Face: {error}" if download else f"{MODEL} is not downloaded."

@@ -42,6 +42,24 @@ BASE_FORMS = {
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
 
+_TOOLS = {
+    "install package dependency": "uv pip pipx pipenv poetry conda mamba pdm npm pnpm yarn bun cargo bundler composer "
+    "maven gradle nuget brew homebrew apt dnf pacman nix",
+    "venv virtualenv": "uv pipenv poetry conda mamba pdm",
+    "test": "pytest unittest tox nox jest vitest mocha playwright cypress rspec junit phpunit",
+    "lint format": "ruff flake8 pylint isort eslint prettier biome clippy rustfmt gofmt rubocop shellcheck",
+    "typecheck annotation": "mypy pyright tsc",
+    "commit merge branch": "git rebase squash jj mercurial",
+    "build compile": "cmake bazel meson makefile maven gradle webpack vite esbuild",
+    "container": "docker podman kubernetes k8s",
+    "deploy": "kubernetes k8s helm terraform ansible heroku vercel netlify",
+    "database sql": "postgres postgresql mysql mariadb sqlite duckdb",
+    "migration": "alembic flyway liquibase",
+    "editor": "vim neovim emacs vscode",
+    "shell": "bash zsh powershell",
+    "indent": "tabs",
+}
+"""What tools are for, so that "I use uv" is found by "install". A small model would think of sunlight."""
 
 _FRAMING = "user person prefers preference likes wants says named called uses fact note remember since currently"
 _MAX_WORD = 64
@@ -76,6 +94,11 @@ def _any_script() -> Callable[[str], list[tuple[str, str]]]:
     return regex.compile(word, regex.V1).findall
 
 
+def phrase(text: str) -> str:
+    """The words alone, so that `phrase(a) in phrase(b)` says whether `b` quotes `a`."""
+    return f" {' '.join(words(text))} "
+
+
 def terms(text: str) -> list[str]:
     return list(map(_stem, words(text)))
 
@@ -100,6 +123,11 @@ def query_terms(query: str) -> list[str]:
     found = re.findall(_ISO_DATE, query) if "-0" in query or "-1" in query else []  # the pattern is slow to compile
     dates = [f"{int(day) if day else ''} {MONTHS[int(month) - 1]}" for _, month, day in found]
     return key_terms(" ".join([query, *dates])) or terms(query)
+
+
+def topics_of(text: str) -> list[str]:
+    said = set(words(text))
+    return [topic for topic, tools in _TOOLS.items() if not said.isdisjoint(tools.split())]
 
 
 def date_in_words(day: date) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from harness_core.api.checks import Check
 from harness_core.errors import HarnessError
 from harness_core.features.history.disk import shown_size, size_of
-from harness_core.features.history.hooks import HistoryHooks
 from harness_core.search.index import CORPORA, Corpus, Index
+from harness_core.search.semantic import Semantic
 from harness_core.storage.files import storing
 from harness_core.storage.roots import Roots
 
@@ -15,9 +15,9 @@ _SHOWN = 5
 _LARGE = 1 << 30
 
 
-def checks(roots: Roots, hooks: HistoryHooks) -> Iterator[Check]:
+def checks(roots: Roots, index: Index, semantic: Semantic) -> Iterator[Check]:
     yield from _sizes(roots)
-    yield from _semantic(roots, hooks)
+    yield from _semantic(index, semantic)
 
 
 def _sizes(roots: Roots) -> Iterator[Check]:
@@ -33,14 +33,14 @@ def _sizes(roots: Roots) -> Iterator[Check]:
             yield Check(name, "ok", detail)
 
 
-def _semantic(roots: Roots, hooks: HistoryHooks) -> Iterator[Check]:
+def _semantic(index: Index, semantic: Semantic) -> Iterator[Check]:
     """With the `[semantic]` extra, whether the model is there, and how far indexing has come."""
-    if not hooks.semantic.is_on:
+    if not semantic.is_on:
         return
     try:
-        hooks.semantic.files(download=False)
+        semantic.files(download=False)
     except HarnessError as error:
         yield Check("semantic search", "warning", error.message, "Run: harness history reindex")
     else:
-        waiting = sum(Index(roots.data).use(corpus, Corpus.backlog) for corpus in CORPORA)
+        waiting = sum(index.use(corpus, Corpus.backlog) for corpus in CORPORA)
         yield Check("semantic search", "ok", f"On. Passages that wait to be indexed: {waiting:,}.")

@@ -73,7 +73,7 @@ class Pruning:
             sessions = [id for id in sessions if self._remove_session(id, limit)]
             if runs := list(filter(Runs(roots.data).prune, runs)):
                 remove_tree(run_cache(roots))
-                Index(roots.data).drop("runs", {file_name(run.id) for run in runs})
+                Index(roots).drop("runs", {file_name(run.id) for run in runs})
         return Pruned([run.id for run in runs], sessions, size)
 
     def _is_idle(self, session: SessionFile | None, limit: datetime) -> bool:

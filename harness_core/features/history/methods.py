@@ -9,16 +9,16 @@ import msgspec
 from harness_core.agent.record import RunFile
 from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
-from harness_core.api.container import Container
 from harness_core.api.table import method
+from harness_core.cancel import CancelToken
 from harness_core.features.authors import Viewer
 from harness_core.features.history.disk import Pruned, Pruning
-from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
 from harness_core.features.history.runs import Spoken, spoken, visible_run, visible_runs
 from harness_core.features.history.search import MessageHit, RunSearch
 from harness_core.host.features import FeatureHooks
 from harness_core.search.index import CORPORA, Index
+from harness_core.search.semantic import Semantic
 from harness_core.storage.roots import Roots
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -37,22 +37,22 @@ class Indexed(Frozen, frozen=True):
 class HistoryMethods:
     """`harness.history`: listing, searching and importing past runs."""
 
-    def __init__(self, roots: Roots, features: FeatureHooks, hooks: HistoryHooks, container: Container) -> None:
-        self._container = container
+    def __init__(
+        self, roots: Roots, index: Index, semantic: Semantic, pruning: Pruning, features: FeatureHooks
+    ) -> None:
         self._roots = roots
+        self._index = index
+        self._semantic = semantic
+        self._search = RunSearch(roots, index, semantic, CancelToken())
+        self._pruning = pruning
         self._features = features
-        self._semantic = hooks.semantic
 
     @method
     def search(
         self, query: str, limit: int = 10, agent_id: str | None = None, *, user_id: str | None = None
     ) -> builtins.list[MessageHit]:
         """The messages that fit a query best, each with its date and neighbours. Any text is a valid query."""
-        searching = RunSearch(self._roots.data)
-        if self._semantic.is_on:
-            searching.catch_up()
-            self._semantic.wait("runs", briefly=True)
-        return searching.search(query, Viewer.person(agent_id, user_id), limit, self._semantic.similarities())
+        return self._search.search(query, Viewer.person(agent_id, user_id), limit, patient=True)
 
     @method
     def import_(
@@ -62,7 +62,7 @@ class HistoryMethods:
         given = msgspec.convert(runs, builtins.list[ImportedRun])
         caller = Caller(agent_id=agent_id, user_id=None if user_id is None else check_user_id(user_id))
         result = import_runs(self._roots, given, caller)
-        RunSearch(self._roots.data).catch_up()
+        self._search.catch_up()
         self._semantic.wait("runs")
         return result
 
@@ -75,8 +75,8 @@ class HistoryMethods:
     @method
     def reindex(self) -> Indexed:
         """Make the search index again from the files."""
-        Index(self._roots.data).clear()
-        indexed = Indexed(RunSearch(self._roots.data).catch_up(), sum(self._features.index_pages()))
+        self._index.clear()
+        indexed = Indexed(self._search.catch_up(), sum(self._features.index_pages()))
         for corpus in CORPORA:
             self._semantic.wait(corpus)
         return indexed
@@ -96,7 +96,7 @@ class HistoryMethods:
         With `sessions`, the conversations that have been idle for as long go too. Facts and pages stay.
         """
         viewer = Viewer.person(agent_id, user_id)
-        return self._container.get(Pruning).prune(viewer, older_than, with_sessions=sessions, dry_run=dry_run)
+        return self._pruning.prune(viewer, older_than, with_sessions=sessions, dry_run=dry_run)
 
     @method
     def list(

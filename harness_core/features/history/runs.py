@@ -33,11 +33,12 @@ class Spoken(Frozen, frozen=True):
 def visible_run(runs: Runs, id: str, viewer: Viewer) -> RunFile:
     """The run of that id. One that the viewer may not see is not found, and is not suggested either."""
     path = runs.folder / file_name(id) / "run.json"
-    if not path.exists() or not viewer.sees_run((run := load(path, RunFile)).caller):
-        near = runs.readable(get_close_matches(id, runs.names()[-2000:]))
-        seen = (one.id for one in near if viewer.sees_run(one.caller))
-        raise NotFound.among("run", id, seen, "Run: harness history list")
-    return run
+    run = load(path, RunFile) if path.exists() else None
+    if run and viewer.sees_run(run.caller):
+        return run
+    near = runs.readable(get_close_matches(id, runs.names()[-2000:]))
+    seen = (one.id for one in near if viewer.sees_run(one.caller))
+    raise NotFound.among("run", id, seen, "Run: harness history list")
 
 
 def visible_runs(roots: Roots, viewer: Viewer) -> Iterator[RunFile]:
@@ -53,7 +54,8 @@ def newest_first(roots: Roots) -> list[Listed]:
     with suppress(StorageError):
         known = journal.read()
     names = set(runs.names())
-    by_name = {name: run for run in known if (name := run.id) in names or (name := file_name(name)) in names}
+    named = ((run.id if run.id in names else file_name(run.id), run) for run in known)
+    by_name = {name: run for name, run in named if name in names}
     found = [*by_name.values(), *map(Listed.of, runs.listed(names.difference(by_name)))]
     if not len(known) == len(by_name) == len(found):
         with suppress(StorageError):

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
-from pathlib import Path
 
 from harness_core.agent.runs import Runs
 from harness_core.cancel import CancelToken
@@ -13,10 +12,12 @@ from harness_core.features.authors import Viewer, owner_of
 from harness_core.features.history.runs import Spoken, is_whole, spoken
 from harness_core.run_events import RunEvent
 from harness_core.search.index import Corpus, Entry, Filter, Index, IndexedSource, Passage
-from harness_core.search.ranking import Similarities, Weights, ranked
+from harness_core.search.ranking import Weights, ranked
+from harness_core.search.semantic import Semantic
 from harness_core.search.terms import date_in_words
 from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.names import file_name
+from harness_core.storage.roots import Roots
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
@@ -41,13 +42,18 @@ class MessageHit(Frozen, frozen=True):
 class RunSearch:
     """The search over past runs. Indexing many takes seconds, so `cancel` is checked before each."""
 
-    def __init__(self, data_root: Path, cancel: CancelToken | None = None) -> None:
-        self._cancel = cancel or CancelToken()
-        self._runs = Runs(data_root)
-        self._index = Index(data_root)
+    def __init__(self, roots: Roots, index: Index, semantic: Semantic, cancel: CancelToken) -> None:
+        self._runs = Runs(roots.data)
+        self._index = index
+        self._semantic = semantic
+        self._cancel = cancel
 
-    def search(self, query: str, viewer: Viewer, limit: int, similarities: Similarities | None) -> list[MessageHit]:
-        allowed = Filter([viewer.owner])
+    def search(self, query: str, viewer: Viewer, limit: int, *, patient: bool = False) -> list[MessageHit]:
+        """A person's own search is `patient`: it waits a while for new runs to be indexed by meaning."""
+        if patient and self._semantic.is_on:
+            self.catch_up()
+            self._semantic.wait("runs", briefly=True)
+        allowed, similarities = Filter([viewer.owner]), self._semantic.similarities()
 
         def work(corpus: Corpus) -> list[MessageHit]:
             self._catch_up(corpus)
@@ -55,6 +61,12 @@ class RunSearch:
             return [_hit(corpus, hit.passage, hit.score) for hit in hits]
 
         return self._index.use("runs", work)
+
+    def for_agent(self, caller: Caller, query: str) -> str:
+        """What `history_search` answers."""
+        hits = self.search(query, Viewer.agent(caller), 10)
+        shown = {(hit.run_id, hit.index) for hit in hits}
+        return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
 
     def catch_up(self) -> int:
         """Bring the index up to date, and return the number of runs in it."""
@@ -87,7 +99,8 @@ class RunSearch:
                 with suppress(StorageError, KeyError, ValueError):
                     if events := self._runs.events(run.id):
                         source = IndexedSource(run.id, owner_of(run.caller), list(_entries(events)))
-                        size = sizes.pop(name := file_name(run.id))
+                        name = file_name(run.id)
+                        size = sizes.pop(name)
                         is_final = run.status == "done" and is_whole(events) and self._ends_a_line(name, size)
                         corpus.add(name, 0 if is_final else size or -1, source)
         for name in sizes:
@@ -117,14 +130,6 @@ def _hit(corpus: Corpus, found: Passage, score: float) -> MessageHit:
     own = next(one for one in near if one.index == found.place)
     near.remove(own)
     return MessageHit(found.source, own.index, own.role, own.name, own.text, own.at, score, found.text, near)
-
-
-def for_agent(
-    data_root: Path, caller: Caller, query: str, cancel: CancelToken, similarities: Similarities | None
-) -> str:
-    hits = RunSearch(data_root, cancel).search(query, Viewer.agent(caller), 10, similarities)
-    shown: set[tuple[str, int]] = {(hit.run_id, hit.index) for hit in hits}
-    return "\n\n".join("\n".join(_lines(hit, shown)) for hit in hits) or "Nothing was found."
 
 
 def _lines(hit: MessageHit, shown: set[tuple[str, int]]) -> Iterator[str]:

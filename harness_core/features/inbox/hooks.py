@@ -1,10 +1,14 @@
 """How the Inbox joins in: it drops the proposals of a session or a user that is forgotten."""
 
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
 from harness_core.agent.forgetting import has_field
 from harness_core.host.features import core_hookimpl
 from harness_core.storage.roots import Roots
+
+if TYPE_CHECKING:
+    from harness_core.features.inbox.inbox import Inbox
 
 
 class InboxHooks:
@@ -15,18 +19,17 @@ class InboxHooks:
 
     @core_hookimpl
     def forget_runs(self, run_ids: Collection[str]) -> None:
-        from harness_core.features.inbox.inbox import Inbox
-
-        Inbox(self._roots.data).erase(has_field("runId", run_ids))
+        self._inbox().erase(has_field("runId", run_ids))
 
     @core_hookimpl
     def export_user(self, user_id: str) -> Mapping[str, object]:
-        from harness_core.features.inbox.inbox import Inbox
-
-        return {"inbox": Inbox(self._roots.data).waiting(user_id)}
+        return {"inbox": self._inbox().waiting(user_id)}
 
     @core_hookimpl
     def forget_user(self, user_id: str) -> None:
+        self._inbox().erase(has_field("userId", [user_id]))
+
+    def _inbox(self) -> Inbox:
         from harness_core.features.inbox.inbox import Inbox
 
-        Inbox(self._roots.data).erase(has_field("userId", [user_id]))
+        return Inbox(self._roots)

@@ -15,6 +15,7 @@ from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import locked, storing
 from harness_core.storage.names import now
+from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 MAX_WAITING = 1000
@@ -68,8 +69,8 @@ class ItemHandler(Protocol):
 class Inbox:
     """The changes that agents have proposed, and that wait for the person."""
 
-    def __init__(self, data_root: Path) -> None:
-        self._folder = data_root / "inbox"
+    def __init__(self, roots: Roots) -> None:
+        self._folder = roots.data / "inbox"
 
     def propose(
         self,
@@ -87,9 +88,10 @@ class Inbox:
         id = blake3(msgspec.json.encode(identity)).hexdigest(8)
         with suppress(NotFound):
             return self.get(id)
-        if self.count() >= MAX_WAITING:
+        count = self.count()
+        if count >= MAX_WAITING:
             raise Refused(f"The Inbox is full: {MAX_WAITING} items wait for the person.", "Run: harness inbox list")
-        if user_id and self.count() >= MAX_OF_A_USER and len(self.waiting(user_id)) >= MAX_OF_A_USER:
+        if user_id and count >= MAX_OF_A_USER and len(self.waiting(user_id)) >= MAX_OF_A_USER:
             raise Refused(f"{MAX_OF_A_USER} proposals of this user's are already waiting for the person.")
         title = " ".join(title.split())[:120]
         item = Item(id, kind, title, now(), author.readable(), author, reason, msgspec.to_builtins(change), evidence)

@@ -7,23 +7,8 @@ from harness_core.api.table import method
 from harness_core.errors import NotFound
 from harness_core.features.inbox.inbox import Evidence, Inbox, Item, ItemHandler, Kind
 from harness_core.host.features import FeatureHooks
-from harness_core.storage.roots import Roots
 from hookspecs.diffs import unified_lines
 from hookspecs.frozen import Frozen
-
-
-def diff(files: Iterable[tuple[str, str | None, str | None]]) -> str:
-    """A unified diff of each file's text before and after. None is no file."""
-    lines: list[str] = []
-    for path, before, after in files:
-        old, new = "/dev/null" if before is None else f"a/{path}", "/dev/null" if after is None else f"b/{path}"
-        hunks = unified_lines(_lines(before), _lines(after))
-        lines += [f"--- {old}", f"+++ {new}", *hunks] if hunks else [f"=== {path}"]
-    return "\n".join(lines)
-
-
-def _lines(text: str | None) -> list[str]:
-    return text.removesuffix("\n").split("\n") if text else []
 
 
 class ItemView(Frozen, frozen=True):
@@ -53,8 +38,8 @@ class Accepted(Frozen, frozen=True):
 class InboxMethods:
     """`harness.inbox`: reading, accepting and rejecting proposals."""
 
-    def __init__(self, roots: Roots, features: FeatureHooks) -> None:
-        self._inbox = Inbox(roots.data)
+    def __init__(self, inbox: Inbox, features: FeatureHooks) -> None:
+        self._inbox = inbox
         self._features = features
 
     @method
@@ -62,7 +47,7 @@ class InboxMethods:
         """An item, with a diff of what accepting it would change now."""
         self._check_user(id, user_id)
         item = self._inbox.get(id)
-        return _view(item).replace(diff=diff(self._handler(item.kind).preview(item)))
+        return _view(item).replace(diff=_diff(self._handler(item.kind).preview(item)))
 
     @method
     def accept(self, id: str) -> Accepted:
@@ -90,8 +75,30 @@ class InboxMethods:
 
 
 def _view(item: Item) -> ItemView:
-    agent_id, run_id = item.author.caller.agent_id, item.author.run_id
-    view = ItemView(
-        item.id, item.kind, item.title, item.created_at, item.by, agent_id, run_id, item.reason, item.evidence
+    author = item.author
+    return ItemView(
+        item.id,
+        item.kind,
+        item.title,
+        item.created_at,
+        item.by,
+        author.caller.agent_id,
+        author.run_id,
+        item.reason,
+        item.evidence,
+        user_id=author.caller.user_id,
     )
-    return view.replace(user_id=item.author.caller.user_id)
+
+
+def _diff(files: Iterable[tuple[str, str | None, str | None]]) -> str:
+    """A unified diff of each file's text before and after. None is no file."""
+    lines: list[str] = []
+    for path, before, after in files:
+        old, new = "/dev/null" if before is None else f"a/{path}", "/dev/null" if after is None else f"b/{path}"
+        hunks = unified_lines(_lines(before), _lines(after))
+        lines += [f"--- {old}", f"+++ {new}", *hunks] if hunks else [f"=== {path}"]
+    return "\n".join(lines)
+
+
+def _lines(text: str | None) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []

@@ -1,1 +1,1 @@
-"""Facts and blocks, the evidence gate, and consolidation."""
+"""Facts and blocks: saving, recalling, consolidating and forgetting them."""

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from textwrap import wrap
@@ -13,6 +13,7 @@ import msgspec
 from harness_core.agent.model_requests import ModelRequests
 from harness_core.agent.record import RunFile
 from harness_core.agent.runs import Runs
+from harness_core.api.container import Container
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, Interrupted, StorageError
 from harness_core.features.authors import Author, Viewer
@@ -21,7 +22,6 @@ from harness_core.features.inbox.inbox import MAX_WAITING, Inbox
 from harness_core.features.memory.tools import MemoryTools
 from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.search import PageSearch
-from harness_core.features.wiki.store import PageStore
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.plugin_host import PluginHost
 from harness_core.models.models import Models
@@ -33,32 +33,6 @@ from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, Message, ModelError, ToolCall, ToolMessage, ToolSchema, Usage, UserMessage
 from hookspecs.frozen import Frozen
-
-
-class IdleTimer:
-    """Does some work once the host has been idle for a while, unless it is cancelled before or during that."""
-
-    def __init__(self, health: Health, minutes: float, work: Callable[[CancelToken], object]) -> None:
-        self._cancel = CancelToken()
-        self._timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), self._work, [health, work])
-        self._timer.daemon = True
-        self._timer.start()
-
-    def cancel(self) -> None:
-        self._timer.cancel()
-        self._cancel.cancel()
-
-    def join(self) -> None:
-        self._timer.join()
-
-    def _work(self, health: Health, work: Callable[[CancelToken], object]) -> None:
-        try:
-            with suppress(Interrupted, Conflict):
-                work(self._cancel)
-        except HarnessError as error:
-            health.called("memory", "consolidation", 0, str(error))
-            health.flush()
-
 
 _PART = 12_000
 """Characters of a run in one request."""
@@ -115,23 +89,24 @@ class Consolidation:
     def __init__(
         self,
         roots: Roots,
-        store: PageStore,
+        inbox: Inbox,
         host: PluginHost,
         models: Models,
         tools: MemoryTools,
         pages: PageSearch,
+        container: Container,
         model: str | None,
-        cancel: CancelToken | None = None,
+        cancel: CancelToken,
     ) -> None:
-        self._roots = roots
-        self._store = store
+        self._inbox = inbox
         self._host = host
         self._models = models
         self._tools = tools
         self._pages = pages
+        self._container = container
         self._model_name = model
         self._requests: dict[tuple[Caller, str], ModelRequests] = {}
-        self._context = CallContext(SessionResources(), cancel=cancel or CancelToken())
+        self._context = CallContext(SessionResources(), cancel=cancel)
         self._runs = Runs(roots.data)
         self._journal = Journal(roots.data / "inbox/consolidated.jsonl", _Progress)
         self._proposed: dict[str, None] = {}
@@ -145,7 +120,7 @@ class Consolidation:
             new = self._unread({file_name(line.run_id) for line in progress.values() if line.finished})
             read = 0
             for run in new[:limit]:
-                if Inbox(self._roots.data).count() > MAX_WAITING - _ROOM:
+                if self._inbox.count() > MAX_WAITING - _ROOM:
                     break
                 read += self._read(run, progress[run.id].parts if run.id in progress else 0)
         return Consolidated(read, len(new) - read, list(self._proposed), self._context.usage)
@@ -175,7 +150,8 @@ class Consolidation:
         listed = "\n".join(f"{hit.path}: {hit.text[:500]}" for hit in known) or "Nothing."
         prompt = f"# Already known\n{listed}\n\n# The conversation, on {run.started_at[:10]}\n{part}"
         messages: list[Message] = [UserMessage(prompt)]
-        gate = EvidenceGate(self._roots, self._store, Author(run.caller, run.id), hold="It was found by consolidation.")
+        author = Author(run.caller, run.id)
+        gate = self._container.call(EvidenceGate, author=author, seen=(), hold="It was found by consolidation.")
         requests = self._requests_for(run)
         for _ in range(_ROUNDS):
             self._context.cancel.check()
@@ -191,7 +167,8 @@ class Consolidation:
 
     def _requests_for(self, run: RunFile) -> ModelRequests:
         """Past the plugins that would see a request of that run's now, such as a redactor."""
-        if (key := (run.caller, run.cwd)) not in self._requests:
+        key = run.caller, run.cwd
+        if key not in self._requests:
             cwd = Path(run.cwd) if run.cwd and os.path.isdir(run.cwd) else None
             context = self._context.replace(caller=run.caller, cwd=cwd)
             plugins = self._host.active_plugins(context, only=self._takes_part)
@@ -207,14 +184,40 @@ class Consolidation:
         return bool(registry.grants.rewrites(plugin) or registry.grants.effective(plugin).conversation)
 
 
+class IdleTimer:
+    """Consolidates once the host has been idle for a while, unless it is cancelled before or during that."""
+
+    def __init__(self, health: Health, container: Container, minutes: float, model: str | None) -> None:
+        self._health = health
+        self._cancel = CancelToken()
+        self._consolidation = container.call(Consolidation, model=model, cancel=self._cancel)
+        self._timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), self._work)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        self._cancel.cancel()
+
+    def join(self) -> None:
+        self._timer.join()
+
+    def _work(self) -> None:
+        try:
+            with suppress(Interrupted, Conflict):
+                self._consolidation.run()
+        except HarnessError as error:
+            self._health.called("memory", "consolidation", 0, str(error))
+            self._health.flush()
+
+
 def _answer(tools: MemoryTools, gate: EvidenceGate, call: ToolCall) -> ToolMessage:
     if call.name != _PROPOSE.name:
         return ToolMessage(call.id, call.name, f"The only tool is {_PROPOSE.name}.", is_error=True)
     try:
         proposal = msgspec.convert(call.args, _Proposal)
-        return ToolMessage(
-            call.id, call.name, tools.remember(gate, proposal.text, proposal.replaces or "", proposal.quote, None)
-        )
+        told = tools.remember(gate, proposal.text, proposal.replaces or "", proposal.quote, None)
+        return ToolMessage(call.id, call.name, told)
     except StorageError:
         raise
     except (HarnessError, msgspec.ValidationError) as error:

@@ -5,7 +5,7 @@ always in the prompt.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -13,7 +13,6 @@ import msgspec
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Evidence, Item
-from harness_core.features.wiki import erasing
 from harness_core.features.wiki.credentials import speaks_of_credential
 from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
 from harness_core.features.wiki.revisions import Revision
@@ -84,12 +83,6 @@ class FactStore:
         change = self._store.write(plan, author, "correct" if fact.supersedes else "remember")
         return Fact(next(iter(change.pages)), fact.text.strip(), change.at)
 
-    def drop_quotes(self, run_ids: Collection[str]) -> None:
-        """Take what these runs said out of the facts that quote it, and out of their revisions."""
-        if run_ids and self._store.root.exists():
-            with self._store.writing():
-                erasing.rewrite_facts(self._store, lambda text: without_quote(text, run_ids))
-
     def preview(self, item: Item) -> Iterator[tuple[str, str | None, str | None]]:
         fact = item.change_as(NewFact)
         try:
@@ -117,9 +110,8 @@ class FactStore:
         head = {"at": now(), "by": author.readable(), "supersedes": old if old != path else None, "tags": fact.tags}
         if evidence:
             head |= {"run": evidence.run_id, "source": evidence.source, "quote": evidence.quote}
-        texts: dict[str, str | None] = {
-            path: f"---\n{''.join(_line(*item) for item in head.items() if item[1])}---\n{fact.text.strip()}\n"
-        }
+        header = "".join(header_line(key, value) for key, value in head.items() if value)
+        texts: dict[str, str | None] = {path: f"---\n{header}---\n{fact.text.strip()}\n"}
         if old and old != path:
             texts[old] = _superseded(old, read(old) or "", path)
             own = self._path(fact, author.owner)
@@ -138,31 +130,16 @@ def identity_of(text: str) -> str:
     return " ".join(text.casefold().split()).rstrip(".!")
 
 
-def without_quote(text: str, run_ids: Collection[str]) -> str:
-    """A fact's page without its quotation, if that is from one of these runs."""
-    if any(id in text for id in run_ids) and frontmatter.parse(text).text("run") in run_ids:
-        return re.sub(r"(?m)^quote:.*\n(?:[ \t]+.*\n)*", "", text, count=1)
-    return text
-
-
-def without_links(text: str, paths: Collection[str]) -> str:
-    """A fact's page without the paths of these facts, which show their first words. A superseded one stays so."""
-
-    def unlinked(line: re.Match[str]) -> str:
-        return _line(line[1], "a forgotten fact") if line[2].strip("\"' ") in paths else line[0]
-
-    return re.sub(r"(?m)^(supersedes|superseded_by):(.*)\n", unlinked, text)
-
-
-def _line(key: str, value: str | None) -> str:
-    """A JSON string is valid YAML, once it has only printable characters."""
-    plain = "".join(character if character.isprintable() else " " for character in value or "")
+def header_line(key: str, value: str) -> str:
+    """A line of front matter. A JSON string is valid YAML, once it has only printable characters."""
+    plain = "".join(character if character.isprintable() else " " for character in value)
     return f"{key}: {msgspec.json.encode(plain).decode()}\n"
 
 
 def _superseded(path: str, text: str, successor: str) -> str:
-    page, line = frontmatter.parse(text), _line("superseded_by", successor)
-    if (newer := page.text("superseded_by")) == successor:
+    page, line = frontmatter.parse(text), header_line("superseded_by", successor)
+    newer = page.text("superseded_by")
+    if newer == successor:
         return text
     if newer:
         raise Conflict(f"{path} has already been superseded by {newer}. Correct that one.")
@@ -172,6 +149,7 @@ def _superseded(path: str, text: str, successor: str) -> str:
 
 
 def block_path(label: str, owner: str) -> str:
-    if not re.fullmatch(r"\w[\w-]{0,39}", name := label.strip().lower()):
+    name = label.strip().lower()
+    if not re.fullmatch(r"\w[\w-]{0,39}", name):
         raise UsageError(f"{label[:100]!r} is not a block's label. Use up to 40 letters, digits, '-' and '_'.")
     return f"blocks/{owner}/{name}.md".replace("//", "/")

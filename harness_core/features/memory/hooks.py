@@ -4,35 +4,28 @@ import os
 import threading
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
-from harness_core.cancel import CancelToken
-from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.host.features import core_hookimpl
-from harness_core.plugins.health import Health
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.roots import Roots
 from hookspecs import AddContext, Context, RegisterSection, RegisterTool, Turn, hookimpl
 
 if TYPE_CHECKING:
-    from harness_core.features.memory.consolidation import Consolidated, IdleTimer
+    from harness_core.features.memory.consolidation import IdleTimer
+    from harness_core.features.memory.forgetting import MemoryEraser
     from harness_core.features.memory.tools import MemoryTools
 
 
 class MemoryHooks:
     """Memory as a plugin: its two tools, the blocks and facts that a prompt gets, and consolidation while idle."""
 
-    def __init__(
-        self, roots: Roots, running: RunningTurns, health: Health, wiki: WikiHooks, container: Container
-    ) -> None:
-        self._roots = roots
+    def __init__(self, roots: Roots, running: RunningTurns, container: Container) -> None:
+        self._wiki = roots.data / "wiki"
         self._running = running
-        self._health = health
-        self._wiki = wiki
         self._container = container
         in_each_process(self._reset)
 
@@ -43,9 +36,11 @@ class MemoryHooks:
 
     @core_hookimpl
     def inbox_handler(self, kind: str) -> object:
+        if kind != "memory":
+            return None
         from harness_core.features.memory.facts import FactStore
 
-        return self._container.get(FactStore) if kind == "memory" else None
+        return self._container.get(FactStore)
 
     @core_hookimpl
     def shell_plugin(self) -> str:
@@ -53,27 +48,21 @@ class MemoryHooks:
 
     @core_hookimpl
     def forget_runs(self, run_ids: Collection[str]) -> None:
-        from harness_core.features.memory.facts import FactStore
-
-        self._container.get(FactStore).drop_quotes(run_ids)
+        self._eraser().drop_quotes(run_ids)
 
     @core_hookimpl
     def unquote_page(self, page: str, run_ids: Collection[str]) -> str:
-        from harness_core.features.memory.facts import without_quote
+        from harness_core.features.memory.forgetting import without_quote
 
         return without_quote(page, run_ids)
 
     @core_hookimpl
     def export_user(self, user_id: str) -> Mapping[str, object]:
-        from harness_core.features.memory.users import UserPages
-
-        return {"pages": self._container.get(UserPages).export(user_id)}
+        return {"pages": self._eraser().pages_of(user_id)}
 
     @core_hookimpl
     def forget_user(self, user_id: str) -> list[str]:
-        from harness_core.features.memory.users import UserPages
-
-        return self._container.get(UserPages).forget(user_id)
+        return self._eraser().forget_user(user_id)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -90,31 +79,24 @@ class MemoryHooks:
             self._turns.add(ctx.run_id)
             if self._idle:
                 self._idle.cancel()
-        if ctx.settings["recall"] <= 0 or not _has_entries(self._roots.data / "wiki/facts"):
+        if ctx.settings["recall"] <= 0 or not _has_entries(self._wiki / "facts"):
             return None
         from harness_core.features.memory.recall import FactRecall
 
-        return self._container.get(FactRecall).for_prompt(
-            self._running.get(ctx.run_id), turn.prompt, ctx.settings["recall"]
-        )
+        recall = self._container.get(FactRecall)
+        return recall.for_prompt(self._running.get(ctx.run_id), turn.prompt, ctx.settings["recall"])
 
     @hookimpl(tryfirst=True)  # an interrupt can cut the later hooks short
     def turn_ended(self, ctx: Context) -> None:
         with self._lock:
             self._turns.discard(ctx.run_id)
-            if not self._turns and (minutes := ctx.settings["consolidate_after"]) > 0:
+            minutes = ctx.settings["consolidate_after"]
+            if minutes > 0 and not self._turns:
                 from harness_core.features.memory.consolidation import IdleTimer
 
                 if self._idle:
                     self._idle.cancel()
-                self._idle = IdleTimer(
-                    self._health, minutes, partial(self.consolidate, ctx.settings["consolidate_model"], None)
-                )
-
-    def consolidate(self, model: str | None, limit: int | None, cancel: CancelToken | None = None) -> Consolidated:
-        from harness_core.features.memory.consolidation import Consolidation
-
-        return self._container.call(Consolidation, pages=self._wiki.pages, model=model, cancel=cancel).run(limit)
+                self._idle = self._container.call(IdleTimer, minutes=minutes, model=ctx.settings["consolidate_model"])
 
     @core_hookimpl
     def harness_closing(self) -> None:
@@ -138,9 +120,8 @@ class MemoryHooks:
     ) -> str:
         """Remember a lasting fact, in words close to the quotation."""
         from harness_core.features.wiki.gate import EvidenceGate
-        from harness_core.features.wiki.store import PageStore
 
-        gate = EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id))
+        gate = EvidenceGate.of(self._container, self._running.get(ctx.run_id))
         if block:
             return self._tools().edit_block(gate, block, text, replaces, quote, run)
         return self._tools().remember(gate, text, replaces, quote, run, tags)
@@ -150,12 +131,17 @@ class MemoryHooks:
 
         return self._container.get(MemoryTools)
 
+    def _eraser(self) -> MemoryEraser:
+        from harness_core.features.memory.forgetting import MemoryEraser
+
+        return self._container.get(MemoryEraser)
+
     def _blocks(self, ctx: Context) -> str | None:
-        if not os.path.isdir(f"{self._roots.data}/wiki/blocks"):
+        if not os.path.isdir(f"{self._wiki}/blocks"):
             return None
         from harness_core.features.wiki.prompt import blocks, notifier
 
-        found = blocks(self._roots.data / "wiki", ctx.caller, notifier(self._running, ctx))
+        found = blocks(self._wiki, ctx.caller, notifier(self._running, ctx))
         return "\n\n".join(f"## {block.label}\n{block.text}" for block in found if block.text) or None
 
 

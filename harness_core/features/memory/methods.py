@@ -1,24 +1,20 @@
 """`memory.…`: facts and blocks, as the person sees them. They are `agent_id`'s and `user_id`'s, or else shared."""
 
 import builtins
-from typing import TYPE_CHECKING
 
 from harness_core.api.container import Container
 from harness_core.api.table import method
+from harness_core.cancel import CancelToken
 from harness_core.features.authors import Author, Viewer
+from harness_core.features.memory.consolidation import Consolidated, Consolidation
 from harness_core.features.memory.facts import Fact, FactStore, NewFact, block_path
-from harness_core.features.memory.hooks import MemoryHooks
+from harness_core.features.memory.forgetting import ForgottenFact, MemoryEraser
 from harness_core.features.wiki import prompt
-from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.features.wiki.paths import CURRENT, SUPERSEDED
 from harness_core.features.wiki.revisions import WikiChange
+from harness_core.features.wiki.search import PageHit, PageSearch
 from harness_core.features.wiki.store import PageStore
 from harness_core.features.wiki.wiki import Wiki
-
-if TYPE_CHECKING:  # each of these loads SQLite and a stemmer
-    from harness_core.features.memory.consolidation import Consolidated
-    from harness_core.features.memory.forgetting import ForgottenFact
-    from harness_core.features.wiki.search import PageHit
 
 
 class MemoryMethods:
@@ -29,16 +25,16 @@ class MemoryMethods:
         wiki: Wiki,
         facts: FactStore,
         store: PageStore,
+        pages: PageSearch,
+        eraser: MemoryEraser,
         container: Container,
-        wiki_hooks: WikiHooks,
-        hooks: MemoryHooks,
     ) -> None:
         self._wiki = wiki
         self._facts = facts
         self._store = store
+        self._pages = pages
+        self._eraser = eraser
         self._container = container
-        self._wiki_hooks = wiki_hooks
-        self._hooks = hooks
 
     @method
     def save(
@@ -59,14 +55,12 @@ class MemoryMethods:
     ) -> builtins.list[PageHit]:
         """The facts, blocks and pages that fit a query best. Any text is a valid query."""
         kinds = (*CURRENT, SUPERSEDED) if superseded else CURRENT
-        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id, user_id), limit, kinds, patient=True)
+        return self._pages.search(query, Viewer.person(agent_id, user_id), limit, kinds, patient=True)
 
     @method
     def forget(self, path: str) -> ForgottenFact:
         """Delete a fact for good, with its revisions. The result says which sessions and pages still hold the words."""
-        from harness_core.features.memory.forgetting import forget_fact
-
-        return self._container.call(forget_fact, given=path)
+        return self._eraser.forget_fact(path)
 
     @method
     def blocks(self, agent_id: str | None = None, *, user_id: str | None = None) -> builtins.list[prompt.Block]:
@@ -86,7 +80,8 @@ class MemoryMethods:
     @method
     def consolidate(self, model: str | None = None, limit: int | None = None) -> Consolidated:
         """Have a model read the runs that it has not read, or `limit` of them, and propose facts to the Inbox."""
-        return self._hooks.consolidate(model, None if limit is None else max(limit, 0))
+        consolidation = self._container.call(Consolidation, model=model, cancel=CancelToken())
+        return consolidation.run(None if limit is None else max(limit, 0))
 
     @method
     def list(

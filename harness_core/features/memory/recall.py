@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from harness_core.agent.turn import Turn
 from harness_core.errors import Conflict, Refused, StorageError
 from harness_core.features.authors import Viewer
-from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.wiki.credentials import may_have_credential
-from harness_core.features.wiki.hooks import WikiHooks
+from harness_core.features.wiki.search import PageSearch
 from harness_core.run_events import ContextNotice, MemoryRecalled
 from harness_core.search.ranking import MAX_QUERY, Hit
+from harness_core.search.semantic import Semantic
 from harness_core.search.terms import key_terms, words
 from harness_core.storage.files import interruptible
 from hookspecs import AddContext, Message, ToolMessage, UserMessage
@@ -48,9 +48,9 @@ _EVERYDAY = """
 class FactRecall:
     """Chooses the facts for each prompt, and tells the person which they were."""
 
-    def __init__(self, wiki: WikiHooks, history: HistoryHooks) -> None:
-        self._history = history
-        self._pages = wiki.pages
+    def __init__(self, pages: PageSearch, semantic: Semantic) -> None:
+        self._pages = pages
+        self._semantic = semantic
         self._is_first = True
 
     def for_prompt(self, turn: Turn, prompt: str, budget: int) -> AddContext | None:
@@ -88,8 +88,9 @@ class FactRecall:
         Any other host has it loaded in the background, from its second prompt on, since its first may be its last.
         """
         context, deadline = turn.context, time.monotonic() + _PATIENCE
-        is_wanted, self._is_first = context.interactive or self._history.has_model or not self._is_first, False
-        similarities = self._history.semantic.similarities(load=context.interactive) if is_wanted else None
+        is_wanted = context.interactive or self._semantic.is_loaded or not self._is_first
+        self._is_first = False
+        similarities = self._semantic.similarities(load=context.interactive) if is_wanted else None
 
         def check_waiting() -> None:
             context.cancel.check()

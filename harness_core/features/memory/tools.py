@@ -4,16 +4,15 @@ from contextlib import suppress
 
 from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer
-from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.memory.facts import FactStore, NewFact, block_path, identity_of
 from harness_core.features.wiki.credentials import has_credential, may_have_credential, without_credentials
 from harness_core.features.wiki.gate import EvidenceGate
-from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.features.wiki.paths import page_owner
+from harness_core.features.wiki.search import PageSearch
 from harness_core.features.wiki.store import PageStore
 from harness_core.features.wiki.wiki import Edit
-from harness_core.search.terms import claimed_terms
-from harness_core.search.topics import topics_of
+from harness_core.search.semantic import Semantic
+from harness_core.search.terms import claimed_terms, topics_of
 from hookspecs import Caller
 
 _MAX_TAGS = 8
@@ -25,17 +24,17 @@ _SAME_SUBJECT = 0.45
 class MemoryTools:
     """An agent's use of its memory. Each change goes through the evidence gate of whoever makes it."""
 
-    def __init__(self, facts: FactStore, store: PageStore, wiki: WikiHooks, history: HistoryHooks) -> None:
-        self._history = history
+    def __init__(self, facts: FactStore, store: PageStore, pages: PageSearch, semantic: Semantic) -> None:
         self._facts = facts
         self._store = store
-        self._wiki = wiki
+        self._pages = pages
+        self._semantic = semantic
 
     def search(self, caller: Caller, query: str) -> str:
         """The best hits, or without a query the newest facts."""
         viewer = Viewer.agent(caller)
         if query.strip():
-            found = [(hit.path, hit.at, hit.text) for hit in self._wiki.pages.search(query, viewer, 8)]
+            found = [(hit.path, hit.at, hit.text) for hit in self._pages.search(query, viewer, 8)]
         else:
             found = [(fact.path, fact.at, fact.text) for fact in self._facts.all(viewer) if not fact.superseded_by]
         return "\n\n".join(f"{path} ({at[:10]})\n{text}" for path, at, text in found[:50]) or "Nothing was found."
@@ -63,10 +62,10 @@ class MemoryTools:
         """The facts that a new one may make untrue. Only a model can tell whether it does."""
         query = " ".join([fact.text, fact.tags, *topics_of(fact.text)])
         subject = claimed_terms(query)
-        similarities = self._history.semantic.similarities() if self._history.has_model else None
+        similarities = self._semantic.similarities() if self._semantic.is_loaded else None
         rivals = [
             f"{hit.passage.source} ({hit.passage.at[:10]}): {' '.join(hit.passage.text.split())[:300]}"
-            for hit in self._wiki.pages.facts(query, viewer, 10, similarities)
+            for hit in self._pages.facts(query, viewer, 10, similarities)
             if (hit.similarity >= _SAME_SUBJECT or not subject.isdisjoint(hit.terms))
             and identity_of(hit.passage.text) != fact.identity
             and not may_have_credential(hit.passage.text)

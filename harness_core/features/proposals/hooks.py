@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from harness_core.api.container import Container
-from harness_core.features.authors import Author
 from harness_core.features.proposals import File
 from harness_core.host.features import core_hookimpl
 from hookspecs import Context, RegisterTool, hookimpl
@@ -17,9 +16,11 @@ class ProposalsHooks:
 
     @core_hookimpl
     def inbox_handler(self, kind: str) -> object:
+        if kind != "plugin":
+            return None
         from harness_core.features.proposals.plugins import ProposedPlugins
 
-        return self._container.get(ProposedPlugins) if kind == "plugin" else None
+        return self._container.get(ProposedPlugins)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -36,5 +37,4 @@ class ProposalsHooks:
 register_tools(register), are marked with hookspecs.hookimpl."""
         from harness_core.features.proposals.plugins import ProposedPlugins
 
-        author = Author(ctx.caller, ctx.run_id or "")
-        return self._container.get(ProposedPlugins).propose(name, description, files, author)
+        return self._container.get(ProposedPlugins).propose(name, description, files, ctx)

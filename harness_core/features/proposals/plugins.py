@@ -18,6 +18,7 @@ from harness_core.plugins.plugin import plugin_id
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.storage.files import locked, staged, write_atomic
 from harness_core.storage.roots import Roots
+from hookspecs import Context
 from hookspecs.frozen import Frozen
 
 MAX_FILES = 64
@@ -54,16 +55,18 @@ class Proposal(Frozen, frozen=True):
 class ProposedPlugins:
     """Puts an agent's plugin in the Inbox, and writes its folder once it is accepted."""
 
-    def __init__(self, roots: Roots, registry: PluginRegistry) -> None:
+    def __init__(self, roots: Roots, registry: PluginRegistry, inbox: Inbox) -> None:
+        self._inbox = inbox
         self._data_root = roots.data
         self._catalog = registry.catalog
 
-    def propose(self, name: str, description: str, files: Sequence[File], author: Author) -> str:
+    def propose(self, name: str, description: str, files: Sequence[File], ctx: Context) -> str:
+        author = Author(ctx.caller, ctx.run_id or "")
         own = [file for file in files if file.path.removeprefix("./").lower() != "pyproject.toml"]
         proposal = _checked(name, description, own)
         self._check_free(proposal.name)
         title, reason = f"{proposal.name}: {proposal.description}", "Only a person can add a plugin."
-        item = Inbox(self._data_root).propose("plugin", title, proposal, author, reason)
+        item = self._inbox.propose("plugin", title, proposal, author, reason)
         note = " Your pyproject.toml was left out: the harness writes its own." * (len(own) < len(files))
         return f"Proposed as {item.id}. Nothing runs until the person accepts, trusts and attaches it.{note}"
 

@@ -1,1 +1,1 @@
-"""The Wiki: Markdown pages with revisions. Facts and blocks are pages too."""
+"""The Wiki: Markdown pages with revisions, and the evidence gate. Facts and blocks are pages too."""

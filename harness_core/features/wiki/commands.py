@@ -113,10 +113,12 @@ def edit(invocation: Invocation, path: str) -> None:
     """
     wiki = invocation.harness.wiki
     try:
-        body, revision = (page := wiki.get(path)).body, page.revision
+        page = wiki.get(path)
+        body, revision = page.body, page.revision
     except NotFound:
         body, revision = "", 0
-    if (edited := click.edit(body, extension=".md")) is None or edited == body:
+    edited = click.edit(body, extension=".md")
+    if edited is None or edited == body:
         return say("Nothing changed.")
     try:
         return say(_done("Saved", wiki.save(path, edited, revision)))

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from harness_core.errors import Refused
 from harness_core.features.inbox.inbox import Evidence
 from harness_core.run_events import AssistantSaid, PromptExpanded, RunEvent, ToolFinished, ToolStarted, UserSaid
-from harness_core.search.terms import claimed_terms, key_terms, terms, words
+from harness_core.search.terms import claimed_terms, key_terms, phrase, terms
+from hookspecs.frozen import Frozen
 
 PERSON = "person"
 MAX_QUOTE = 2000
@@ -29,14 +29,14 @@ _NEGATION = re.compile(r"\b(?:no|not|never|cannot|without|avoid\w*|dislike\w*|ha
 _CLAUSE_END = re.compile(r"[.,;:!?]\s|\n|\s(?:and|but|so)\s")
 
 
-class Said(NamedTuple):
+class Said(Frozen, frozen=True):
     run_id: str
     source: str
     """`PERSON`, `tool NAME`, or one of the sources that are no evidence."""
     text: str
 
 
-class Verdict(NamedTuple):
+class Verdict(Frozen, frozen=True):
     evidence: Evidence
     doubt: str | None
     """Why the person must look at it first. None when they said it themselves."""
@@ -113,10 +113,12 @@ def _locate(quote: str, said: list[Said]) -> Said:
     """Case, spacing and punctuation do not count. The person's word comes before a tool's."""
     if len(quote) > MAX_QUOTE:
         raise Refused(f"A quotation has at most {MAX_QUOTE} characters. Quote only the words that matter.")
-    if not (wanted := _comparable(quote)).strip():
+    wanted = phrase(quote)
+    if not wanted.strip():
         raise Refused("Give in `quote` the exact words that the text rests on.")
     by_weight = sorted(said, key=lambda one: (one.source != PERSON, one.source in _NO_EVIDENCE))
-    if (found := next((one for one in by_weight if wanted in _comparable(one.text)), None)) is None:
+    found = next((one for one in by_weight if wanted in phrase(one.text)), None)
+    if found is None:
         raise Refused(
             "The quotation is not in the record. Copy one unbroken passage exactly, from the person or a tool's result."
             " If it is from another session, give its `run`, which history_search shows."
@@ -124,10 +126,6 @@ def _locate(quote: str, said: list[Said]) -> Said:
     if found.source in _NO_EVIDENCE:
         raise Refused(_NO_EVIDENCE[found.source])
     return found
-
-
-def _comparable(text: str) -> str:
-    return f" {' '.join(words(text))} "
 
 
 def _is_figure(term: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Self
 
 from harness_core.agent.runs import Runs
 from harness_core.agent.turn import Turn
+from harness_core.api.container import Container
 from harness_core.errors import Refused
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.history.runs import visible_run
@@ -12,7 +13,6 @@ from harness_core.features.inbox.inbox import Inbox, Item, Kind
 from harness_core.features.wiki.credentials import has_credential, without_credentials
 from harness_core.features.wiki.evidence import RECALLING_TOOLS, Said, Verdict, judge, statements
 from harness_core.features.wiki.paths import kind_of, page_owner, page_path
-from harness_core.features.wiki.store import PageStore
 from harness_core.features.wiki.wiki import Edit, Edits
 from harness_core.storage.roots import Roots
 from hookspecs import Message, ToolMessage, UserMessage
@@ -28,35 +28,36 @@ class EvidenceGate:
     """
 
     def __init__(
-        self, roots: Roots, store: PageStore, author: Author, seen: Sequence[Message] = (), hold: str | None = None
+        self, roots: Roots, edits: Edits, inbox: Inbox, author: Author, seen: Sequence[Message], hold: str | None
     ) -> None:
-        self.proposed: list[Item] = []
-        self._roots = roots
         self.author = author
+        self.viewer = Viewer.agent(author.caller)
+        self.proposed: list[Item] = []
+        self._runs = Runs(roots.data)
+        self._edits = edits
+        self._inbox = inbox
         self._seen = seen
         self._hold = hold
-        self.viewer = Viewer.agent(author.caller)
-        self._runs = Runs(roots.data)
-        self._store = store
 
     @classmethod
-    def of(cls, roots: Roots, store: PageStore, turn: Turn) -> Self:
+    def of(cls, container: Container, turn: Turn) -> Self:
         hold = "The turn was unattended, so its prompt may be nobody's word." if turn.context.unattended else None
-        return cls(roots, store, Author(turn.request.caller, turn.id), turn.conversation.messages, hold)
+        author = Author(turn.request.caller, turn.id)
+        return container.call(cls, author=author, seen=turn.conversation.messages, hold=hold)
 
     def edit_page(self, path: str, new: str, old: str, quote: str, run: str | None) -> str:
-        if kind_of(path := page_path(path)) != "page":
+        path = page_path(path)
+        if kind_of(path) != "page":
             raise Refused("Facts and blocks are changed with memory_save.")
         if has_credential(path.removesuffix(".md").replace("/", " ")):
             raise Refused("That path looks as if it held a password or a key. Choose another.")
         return self.edit(Edit(path, new, old), quote, run)
 
     def edit(self, edit: Edit, quote: str, run: str | None) -> str:
-        edits = Edits(self._store)
-        edits.outcome(edit)
+        self._edits.outcome(edit)  # raises if it could not be made
         verdict = self.weigh(edit.new, quote, run, page_owner(edit.path), edit.old)
         title = f"{edit.path}: {edit.new or 'remove ' + edit.old}"
-        return self.settle("page", title, edit, verdict, lambda: edits.apply(edit, self.author))
+        return self.settle("page", title, edit, verdict, lambda: self._edits.apply(edit, self.author))
 
     def settle(
         self, kind: Kind, title: str, change: Frozen, verdict: Verdict, save: Callable[[], str], same_as: object = None
@@ -64,16 +65,16 @@ class EvidenceGate:
         """Save a change that is beyond doubt, or else propose it. The result is what the agent is told."""
         if verdict.doubt is None:
             return f"Saved in {save()}."
-        inbox = Inbox(self._roots.data)
-        item = inbox.propose(kind, title, change, self.author, verdict.doubt, verdict.evidence, same_as)
+        item = self._inbox.propose(kind, title, change, self.author, verdict.doubt, verdict.evidence, same_as)
         self.proposed.append(item)
         return f"Not saved yet. {verdict.doubt} It waits in the person's Inbox as {item.id}."
 
     def weigh(self, claim: str, quote: str, run: str | None, owner: str, kept: str = "") -> Verdict:
         """Judge a claim for a page of `owner`'s, where it takes the place of `kept`."""
         verdict = judge(claim, quote, self._said(run), self._tool_results(), kept)
-        others = "users" if self.author.caller.user_id else "agents" if self.author.caller.agent_id else None
-        shared = f"Other {others} would read it." if others and owner != self.viewer.owner else None
+        caller, shared = self.author.caller, None
+        if (caller.user_id or caller.agent_id) and owner != self.viewer.owner:
+            shared = f"Other {'users' if caller.user_id else 'agents'} would read it."
         secret = "It looks as if it held a password or a key." if has_credential(claim) else None
         evidence = verdict.evidence.replace(quote=without_credentials(verdict.evidence.quote))
         return Verdict(evidence, secret or verdict.doubt or shared or self._hold)

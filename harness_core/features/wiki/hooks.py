@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Collection
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
@@ -11,24 +10,14 @@ from harness_core.host.features import core_hookimpl
 from harness_core.storage.roots import Roots
 from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
 
-if TYPE_CHECKING:
-    from harness_core.features.wiki.search import PageSearch
-
 
 class WikiHooks:
     """The Wiki as a plugin: its two tools, its home pages in the prompt, and the search over its pages."""
 
     def __init__(self, roots: Roots, running: RunningTurns, container: Container) -> None:
-        self._roots = roots
+        self._root = roots.data / "wiki"
         self._running = running
         self._container = container
-
-    @cached_property
-    def pages(self) -> PageSearch:
-        """Take it from here, so that it stops watching the Wiki's folders when the harness closes."""
-        from harness_core.features.wiki.search import PageSearch
-
-        return self._container.get(PageSearch)
 
     @core_hookimpl
     def shell_plugin(self) -> str:
@@ -36,7 +25,9 @@ class WikiHooks:
 
     @core_hookimpl
     def index_pages(self) -> int:
-        return self.pages.catch_up()
+        from harness_core.features.wiki.search import PageSearch
+
+        return self._container.get(PageSearch).catch_up()
 
     @core_hookimpl
     def forget_runs(self, run_ids: Collection[str]) -> list[str]:
@@ -46,14 +37,11 @@ class WikiHooks:
 
     @core_hookimpl
     def inbox_handler(self, kind: str) -> object:
+        if kind != "page":
+            return None
         from harness_core.features.wiki.wiki import Edits
 
-        return self._container.get(Edits) if kind == "page" else None
-
-    @core_hookimpl(trylast=True)  # memory may still be searching
-    def harness_closing(self) -> None:
-        if "pages" in vars(self):
-            self.pages.close()
+        return self._container.get(Edits)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -66,9 +54,9 @@ class WikiHooks:
 
     def wiki_read(self, ctx: Context, path: str = "") -> str:
         """Read a Wiki page, or list a folder of the Wiki."""
-        from harness_core.features.wiki import wiki
+        from harness_core.features.wiki.wiki import Wiki
 
-        return wiki.read(self._container.get(wiki.Wiki), ctx.caller, path)
+        return self._container.get(Wiki).for_agent(ctx.caller, path)
 
     def wiki_write(
         self,
@@ -81,14 +69,13 @@ class WikiHooks:
     ) -> str:
         """Add `new` to a Wiki page, or put it in the place of `old`. Link pages with [[library/tea]]."""
         from harness_core.features.wiki.gate import EvidenceGate
-        from harness_core.features.wiki.store import PageStore
 
-        gate = EvidenceGate.of(self._roots, self._container.get(PageStore), self._running.get(ctx.run_id))
+        gate = EvidenceGate.of(self._container, self._running.get(ctx.run_id))
         return gate.edit_page(path, new, old, quote, run)
 
     def _knowledge(self, ctx: Context) -> str | None:
-        if not os.path.isdir(self._roots.data / "wiki"):
+        if not os.path.isdir(self._root):
             return None
         from harness_core.features.wiki.prompt import knowledge, notifier
 
-        return knowledge(self._roots.data / "wiki", ctx.caller, notifier(self._running, ctx))
+        return knowledge(self._root, ctx.caller, notifier(self._running, ctx))

@@ -1,17 +1,13 @@
 """`wiki.…`: the pages, as the person reads and writes them."""
 
 import builtins
-from typing import TYPE_CHECKING
 
 from harness_core.api.table import method
 from harness_core.features.authors import Author, Viewer
-from harness_core.features.wiki.hooks import WikiHooks
 from harness_core.features.wiki.revisions import WikiChange
+from harness_core.features.wiki.search import PageHit, PageSearch
 from harness_core.features.wiki.wiki import Wiki, WikiPage
 from hookspecs.frozen import Frozen
-
-if TYPE_CHECKING:  # searching loads SQLite and a stemmer
-    from harness_core.features.wiki.search import PageHit
 
 
 class Saved(Frozen, frozen=True):
@@ -25,9 +21,9 @@ class Saved(Frozen, frozen=True):
 class WikiMethods:
     """`harness.wiki`: pages and their history, which the person changes without the evidence gate."""
 
-    def __init__(self, wiki: Wiki, wiki_hooks: WikiHooks) -> None:
+    def __init__(self, wiki: Wiki, pages: PageSearch) -> None:
         self._wiki = wiki
-        self._wiki_hooks = wiki_hooks
+        self._pages = pages
 
     @method
     def get(
@@ -61,7 +57,7 @@ class WikiMethods:
         self, query: str, limit: int = 10, agent_id: str | None = None, *, user_id: str | None = None
     ) -> builtins.list[PageHit]:
         """The pages, facts and blocks that fit a query best. Any text is a valid query."""
-        return self._wiki_hooks.pages.search(query, Viewer.person(agent_id, user_id), limit, patient=True)
+        return self._pages.search(query, Viewer.person(agent_id, user_id), limit, patient=True)
 
     @method
     def backlinks(self, path: str) -> builtins.list[str]:

@@ -53,7 +53,8 @@ def page_path(given: str) -> str:
 def page_file(root: Path, path: str) -> Path:
     step = str(root)
     for segment in path.split("/"):
-        if os.path.islink(step := f"{step}/{segment}"):
+        step = f"{step}/{segment}"
+        if os.path.islink(step):
             raise Refused(f"{path} is behind a symbolic link, which the Wiki does not follow.")
     return Path(step)
 
@@ -107,7 +108,9 @@ def pages_in(
     """Each page below a folder, which is "" or ends in a slash. Hidden files and links are no pages."""
     pending = [folder]
     while pending:
-        with storing(place := f"{root}/{(folder := pending.pop())}"):
+        folder = pending.pop()
+        place = f"{root}/{folder}"
+        with storing(place):
             try:
                 # With a descriptor, the `stat` of an entry need not walk its whole path.
                 descriptor = os.open(place, os.O_RDONLY | os.O_DIRECTORY)

@@ -7,7 +7,7 @@ A revision starts as a file of its own, `N.json`. Older ones are packed, as JSON
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from compression import zstd
 from contextlib import suppress
 from pathlib import Path
@@ -73,6 +73,8 @@ class WikiChange(Frozen, frozen=True):
 
 
 class Revisions:
+    """The revisions of every page, and the log."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log = Journal(folder / "log.jsonl", WikiChange)
@@ -84,7 +86,7 @@ class Revisions:
         file = self.folder_of(path) / f"{number}.json"
         if number and not file.exists():
             packs = (self.folder_of(path) / name for last, first, name in self._files(path) if first <= number <= last)
-            if found := [one for pack in packs for one in read(pack) if one.number == number]:
+            if found := [one for pack in packs for one in _read(pack) if one.number == number]:
                 return found[-1]
         return load(file, Revision) if number else Revision(path)
 
@@ -92,26 +94,36 @@ class Revisions:
         """Those that can be read, newest first, down to revision 0. A sync may not have brought them all yet."""
         for _, first, name in reversed(self._files(revision.path)):
             with suppress(StorageError):
-                held = read(self.folder_of(revision.path) / name) if first < revision.number else []
+                held = _read(self.folder_of(revision.path) / name) if first < revision.number else []
                 yield from (one for one in reversed(held) if one.number < revision.number)
         yield Revision(revision.path)
 
-    def stored(self) -> Iterator[tuple[Path, list[Revision]]]:
-        """Each file of any page that can be read, a sync's copies too, with its revisions."""
-        for file in (*self.folder.glob("pages/*/*.json"), *self.folder.glob("pages/*/*.zst")):
-            with suppress(StorageError):
-                yield file, read(file)
-
     def all(self) -> Iterator[Revision]:
-        return (revision for _, held in self.stored() for revision in held)
+        return (revision for _, held in self._stored() for revision in held)
+
+    def rewrite(self, change: Callable[[str, str], str]) -> None:
+        """Give each revision the text that `change` makes of its page's path and its own."""
+        for file, held in self._stored():
+            changed = False
+            for revision in held:
+                if revision.text and (text := change(revision.path, revision.text)) != revision.text:
+                    revision.text, revision.raw, changed = text, None, True
+            if changed:
+                _write(file, held)
 
     def add(self, revision: Revision) -> None:
-        write(self.folder_of(revision.path) / f"{revision.number}.json", [revision])
+        _write(self.folder_of(revision.path) / f"{revision.number}.json", [revision])
         if revision.number % _SMALL_PACK == 1:
             self._pack(revision.path, revision.number - 1)
 
     def folder_of(self, path: str) -> Path:
         return self.folder / "pages" / file_name(path)
+
+    def _stored(self) -> Iterator[tuple[Path, list[Revision]]]:
+        """Each file of any page that can be read, a sync's copies too, with its revisions."""
+        for file in (*self.folder.glob("pages/*/*.json"), *self.folder.glob("pages/*/*.zst")):
+            with suppress(StorageError):
+                yield file, _read(file)
 
     def _files(self, path: str) -> list[tuple[int, int, str]]:
         """The last and first number and the name of each, oldest first."""
@@ -121,7 +133,7 @@ class Revisions:
         return sorted((int(match[2] or match[1]), int(match[1]), match[0]) for match in matches)
 
     def _pack(self, path: str, until: int) -> None:
-        """A file goes only once its pack is on the disk. Files that cannot be read or packed stay as they are."""
+        """Files that cannot be read or packed stay as they are."""
         folder, packs = self.folder_of(path), defaultdict[str, list[Path]](list)
         for last, first, name in self._files(path):
             size = _LARGE_PACK if first <= until - until % _LARGE_PACK else _SMALL_PACK
@@ -130,17 +142,22 @@ class Revisions:
                 packs[f"{start}-{start + size - 1}.zst"].append(folder / name)
         for name, files in packs.items():
             with suppress(StorageError, OSError):
-                others = [file for file in files if file.name != name]
-                if others := [file for file in others if file.suffix == ".zst" or file.stat().st_size <= _MAX_PACKED]:
-                    pack = folder / name
-                    held = [one for file in [pack] * pack.exists() + others for one in read(file)]
-                    write(pack, sorted(held, key=lambda one: one.number))
-                    sync_folder(folder)
-                    for file in others:
-                        file.unlink()
+                _merge(files, folder / name)
 
 
-def read(file: Path) -> list[Revision]:
+def _merge(files: list[Path], pack: Path) -> None:
+    """A file goes only once its pack is on the disk."""
+    others = [file for file in files if file != pack and (file.suffix == ".zst" or file.stat().st_size <= _MAX_PACKED)]
+    if not others:
+        return
+    sources = [pack, *others] if pack.exists() else others
+    _write(pack, sorted((revision for file in sources for revision in _read(file)), key=lambda one: one.number))
+    sync_folder(pack.parent)
+    for file in others:
+        file.unlink()
+
+
+def _read(file: Path) -> list[Revision]:
     if file.suffix != ".zst":
         return [load(file, Revision)]
     try:
@@ -153,7 +170,7 @@ def read(file: Path) -> list[Revision]:
     return revisions
 
 
-def write(file: Path, revisions: Sequence[Revision]) -> None:
+def _write(file: Path, revisions: Sequence[Revision]) -> None:
     if file.suffix != ".zst":
         return save(file, revisions[0])
     return write_atomic(file, zstd.compress(msgspec.json.Encoder().encode_lines(revisions), options=_FAR_BACK))

@@ -5,14 +5,13 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import date
 from zlib import crc32
 
 from harness_core.api.container import Container
 from harness_core.errors import HarnessError
 from harness_core.features.authors import Viewer
-from harness_core.features.history.hooks import HistoryHooks
 from harness_core.features.wiki.paths import (
     CURRENT,
     PENDING,
@@ -26,8 +25,8 @@ from harness_core.features.wiki.paths import (
 from harness_core.features.wiki.watcher import PageWatcher, Stamps, page_stamp, stamps_of
 from harness_core.search.index import Corpus, Entry, Filter, Index, IndexedSource
 from harness_core.search.ranking import FACTS, MAX_LIMIT, Hit, Similarities, Weights, ranked
-from harness_core.search.terms import claimed_terms, date_in_words
-from harness_core.search.topics import topics_of
+from harness_core.search.semantic import Semantic
+from harness_core.search.terms import claimed_terms, date_in_words, topics_of
 from harness_core.storage import frontmatter
 from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.forks import in_each_process
@@ -58,12 +57,13 @@ class PageHit(Frozen, frozen=True):
 class PageSearch:
     """The search over pages. It brings the index up to date first, so an editor's changes are found too."""
 
-    def __init__(self, roots: Roots, history: HistoryHooks, container: Container) -> None:
+    def __init__(self, roots: Roots, index: Index, semantic: Semantic, exits: ExitStack, container: Container) -> None:
         self._root = roots.data / "wiki"
-        self._history = history
+        self._index = index
+        self._semantic = semantic
         self._container = container
-        self._index = Index(roots.data)
         in_each_process(self._reset)
+        exits.callback(lambda: self._watcher.close())
 
     def _reset(self) -> None:
         self._watcher = PageWatcher(self._root)
@@ -72,23 +72,14 @@ class PageSearch:
         self, query: str, viewer: Viewer, limit: int, kinds: Collection[str] = CURRENT, *, patient: bool = False
     ) -> list[PageHit]:
         """A person's own search is `patient`: it waits a while for new pages to be indexed by meaning."""
-        semantic = self._history.semantic
-        if patient and semantic.is_on:
+        if patient and self._semantic.is_on:
             self.catch_up()
-            semantic.wait("pages", briefly=True)
-        allowed = Filter(("", viewer.owner), kinds)
-        similarities = semantic.similarities()
+            self._semantic.wait("pages", briefly=True)
+        allowed, similarities = Filter(("", viewer.owner), kinds), self._semantic.similarities()
 
         def work(corpus: Corpus) -> list[PageHit]:
             self._catch_up(corpus)
-            hits = []
-            for hit in _ranked(corpus, query, allowed, limit, similarities):
-                found = hit.passage
-                beside = [near.text.strip() for step in (-1, 1) if (near := corpus.passage(found.id + step))]
-                text = (found if found.kind == "page" else corpus.around(found, 0)[0]).text.strip()
-                beside = beside if found.kind == "page" else []
-                hits.append(PageHit(found.source, found.kind, found.name, text, found.at, hit.score, beside))
-            return hits
+            return [_page_hit(corpus, hit) for hit in _ranked(corpus, query, allowed, limit, similarities)]
 
         return self._index.use("pages", work)
 
@@ -104,7 +95,6 @@ class PageSearch:
         allowed, looked = Filter(("", viewer.owner), FACTS), time.time_ns()
         folders = [stamp(self._root / "facts" / folder) or (0, 0, 0, 0) for folder in ("", viewer.owner)]
         mark = hash(tuple(folders)) if all(is_settled(folder[3], looked) for folder in folders) else None
-
         page_file(self._root, "facts")  # refuses a link
 
         def work(corpus: Corpus) -> list[Hit]:
@@ -124,9 +114,6 @@ class PageSearch:
     def catch_up(self) -> int:
         """Bring the index up to date, and return the number of pages."""
         return self._index.use("pages", self._catch_up)
-
-    def close(self) -> None:
-        self._watcher.close()
 
     def _recover(self) -> None:
         """A prompt has no time to load what writes pages, unless a change was cut short."""
@@ -164,8 +151,7 @@ class PageSearch:
         if is_copy(path):
             return []
         try:
-            page = frontmatter.read(file := self._root / path)
-            at = iso_time(file.stat().st_mtime)
+            page, at = frontmatter.read(self._root / path), iso_time(os.stat(self._root / path).st_mtime)
         except HarnessError, OSError:  # it is still found by its name, and reading it says what is wrong
             page, at = frontmatter.Markdown({}, "This page cannot be read."), iso_time(0)
         kind: str = kind_of(path)
@@ -177,6 +163,17 @@ class PageSearch:
             with suppress(ValueError):
                 at = date.fromisoformat(page.text("at")[:10]).isoformat() + page.text("at")[10:]
         return [Entry(page.body, kind, title, at, label, date_in_words(date.fromisoformat(at[:10])))]
+
+
+def _page_hit(corpus: Corpus, hit: Hit) -> PageHit:
+    """A fact or a block is given whole."""
+    found = hit.passage
+    if found.kind == "page":
+        neighbours = (corpus.passage(found.id + step) for step in (-1, 1))
+        text, beside = found.text, [near.text.strip() for near in neighbours if near]
+    else:
+        text, beside = corpus.around(found, 0)[0].text, []
+    return PageHit(found.source, found.kind, found.name, text.strip(), found.at, hit.score, beside)
 
 
 def _ranked(corpus: Corpus, query: str, allowed: Filter, limit: int, similarities: Similarities | None) -> list[Hit]:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -25,13 +26,16 @@ from harness_core.host.events import EventBus
 from harness_core.storage import frontmatter
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, load, save
-from harness_core.storage.files import locked, regular, stamp, storing, write_atomic
+from harness_core.storage.files import locked, regular, remove_tree, stamp, storing, write_atomic
+from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name, iso_time, new_id, now
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, Event, MemoryBlockChanged, MemorySaved, WikiPageSaved
 from hookspecs.text import plain, well_formed
 
 OUTSIDE = "an editor"
+FORGET = "forget"
+"""The action of a change that stays in the log, with no page, once its page is erased."""
 
 _MAX_RAW = 64 << 20
 """Bytes of a file that is no readable page, which its history will still keep."""
@@ -79,9 +83,11 @@ class PageStore:
         """What a page's file holds, so that one which is not UTF-8 or too large can still be replaced or deleted."""
         with suppress(StorageError):
             return self.text(path)
-        with storing(file := self._file(path)), open(file, "rb", opener=regular) as opened:
-            if len(content := opened.read(_MAX_RAW + 1)) > _MAX_RAW:
-                raise StorageError(f"{file} is larger than {_MAX_RAW >> 20} MiB.", "Move it out of the Wiki.")
+        file = self._file(path)
+        with storing(file), open(file, "rb", opener=regular) as opened:
+            content = opened.read(_MAX_RAW + 1)
+        if len(content) > _MAX_RAW:
+            raise StorageError(f"{file} is larger than {_MAX_RAW >> 20} MiB.", "Move it out of the Wiki.")
         return content
 
     def pages(self, folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -134,6 +140,30 @@ class PageStore:
             paths = {path for one in self.revisions.log.readable() if one.run_id in run_ids for path in one.pages}
         return [path for path in paths if (self.root / path).exists()]
 
+    def rewrite_facts(self, change: Callable[[str], str]) -> None:
+        """While `writing`, change each fact and its revisions in place, so that none keeps the text as it was."""
+        self.revisions.rewrite(lambda path, text: change(text) if kind_of(path) == "fact" else text)
+        for path, _ in list(pages_in(str(self.root), "facts/")):
+            old = self.content(path)
+            if isinstance(old, str) and change(old) != old:
+                write_atomic(self.root / path, change(old).encode())
+        # What killed writers left, and a sync's copies of a pending change, may hold any text.
+        halves = (file for file in self.root.rglob(".*.tmp") if re.fullmatch(r"\.[0-9a-f]{16}\.tmp", file.name))
+        for file in (*halves, *self.revisions.folder.glob("pending?*.json")):
+            with storing(file):
+                file.unlink(missing_ok=True)
+
+    def erase(self, paths: Collection[str]) -> None:
+        """While `writing`, remove pages from the log and the disk. Their revisions go last, for a second try."""
+        for file in self.revisions.folder.glob("log*.jsonl"):  # a sync's copies too
+            log = Journal(file, WikiChange)
+            kept = (one.replace(pages={p: n for p, n in one.pages.items() if p not in paths}) for one in log.read())
+            log.replace([change for change in kept if change.pages or change.action == FORGET])
+        for path in paths:
+            with storing(self.root / path):
+                (self.root / path).unlink(missing_ok=True)
+            remove_tree(self.revisions.folder_of(path))
+
     def recover(self) -> None:
         """Finish a change that was cut short. If that fails, as on a full disk, reading goes on without it."""
         if self._pending.exists():
@@ -160,9 +190,8 @@ class PageStore:
             return latest
         if self._is_awaited(latest) and (earlier := self._earlier_with(content, latest)):
             return earlier
-        change = WikiChange(
-            new_id(), now(), OUTSIDE, "delete" if content is None else "edit", {path: latest.number + 1}
-        )
+        action = "delete" if content is None else "edit"
+        change = WikiChange(new_id(), now(), OUTSIDE, action, {path: latest.number + 1})
         return self._commit(change, {path: content}, Caller())[0]
 
     def _is_awaited(self, latest: Revision) -> bool:
@@ -225,7 +254,8 @@ class PageStore:
     def _put(self, revision: Revision) -> None:
         """An edit that someone has made since the change was logged stays."""
         path, new = page_path(revision.path), revision.content
-        if (content := self.content(path)) != new:
+        content = self.content(path)
+        if content != new:
             if not self._earlier_with(content, revision):
                 return
             if new is None:

@@ -12,6 +12,9 @@ from harness_core.storage.damage import skipping_damage
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
+_LISTED = 200
+"""Paths that an agent is shown of a folder."""
+
 
 class WikiPage(Frozen, frozen=True):
     path: str
@@ -26,31 +29,43 @@ class Wiki:
     """The pages as someone may see and change them, with their log and undo."""
 
     def __init__(self, store: PageStore) -> None:
-        self.store = store
+        self._store = store
 
     def paths(self, viewer: Viewer, folder: str = "") -> list[str]:
         folder = page_path(f"{folder.strip('/')}/_").removesuffix("_.md") if folder.strip("/.") else ""
-        return sorted(path for path, _ in self.store.pages(folder) if viewer.sees_page(page_owner(path)))
+        return sorted(path for path, _ in self._store.pages(folder) if viewer.sees_page(page_owner(path)))
 
     def get(self, path: str, viewer: Viewer, revision: int | None = None) -> WikiPage:
         path = page_path(path)
         is_seen = viewer.sees_page(page_owner(path))
-        found = self.store.read(path) if is_seen else Revision(path)
+        found = self._store.read(path) if is_seen else Revision(path)
         if revision is None and found.raw is not None:
-            self.store.text(path)  # raises what is wrong with it
+            self._store.text(path)  # raises what is wrong with it
         if revision is not None:
-            if not (is_seen and 1 <= revision <= self.store.revisions.latest(path).number):
+            if not (is_seen and 1 <= revision <= self._store.revisions.latest(path).number):
                 raise NotFound(f"{path} has no revision {revision}.", "Run: harness wiki log")
-            found = self.store.revisions.get(path, revision)
+            found = self._store.revisions.get(path, revision)
         if found.text is None:
             raise NotFound.among("page", path, self.paths(viewer)[:2000])
         return WikiPage(path, found.text, found.number, found.at, found.by, links_in(path, found.text))
+
+    def for_agent(self, caller: Caller, path: str) -> str:
+        """What `wiki_read` answers: a page, or else a folder's listing."""
+        viewer = Viewer.agent(caller)
+        if not path.strip("/.") or path.endswith("/"):
+            return _listing(self.paths(viewer, path))
+        try:
+            return self.get(path, viewer).body
+        except NotFound:
+            if paths := self.paths(viewer, path):
+                return _listing(paths)
+            raise
 
     def backlinks(self, path: str) -> list[str]:
         path, found = page_path(path), []
         for page in self.paths(Viewer.person()):
             with skipping_damage():
-                if path in links_in(page, self.store.text(page) or ""):
+                if path in links_in(page, self._store.text(page) or ""):
                     found.append(page)
         return found
 
@@ -69,31 +84,33 @@ class Wiki:
                 )
             return {path: body}
 
-        return self.store.write(plan, author, "delete" if body is None else "save")
+        return self._store.write(plan, author, "delete" if body is None else "save")
 
     def log(self, path: str | None = None) -> list[WikiChange]:
         """Newest first."""
-        self.store.recover()
+        self._store.recover()
         if path is not None:
-            self.store.read(path := page_path(path))
-        return [
-            change for change in reversed(self.store.revisions.log.readable()) if path is None or path in change.pages
-        ]
+            path = page_path(path)
+            self._store.read(path)  # logs an editor's change
+        changes = reversed(self._store.revisions.log.readable())
+        return [change for change in changes if path is None or path in change.pages]
 
     def undo(self, author: Author, id: str | None = None, path: str | None = None) -> WikiChange:
         """Take back a change: by default the last that stands, so that each undo goes one step further back.
 
         An editor's is undone only by its id, since it is logged when it is noticed and not when it was made.
         """
-        self.store.revisions.log.read()  # past a damaged line, the last change is not known
+        self._store.revisions.log.read()  # past a damaged line, the last change is not known
         changes = [change for change in self.log(path) if change.pages]  # a forgotten fact has left nothing to undo
         undone = {change.undoes for change in changes}
-        standing = (change for change in changes if not (change.undoes or change.id in undone or change.by == OUTSIDE))
-        if (change := next(standing if id is None else (c for c in changes if c.id == id), None)) is None:
-            raise NotFound(
-                f"There is no change {id!r}." if id else "There is nothing to undo.", "Run: harness wiki log"
-            )
-        revisions = self.store.revisions
+        if id is None:
+            changes = [one for one in changes if not (one.undoes or one.id in undone or one.by == OUTSIDE)]
+        else:
+            changes = [one for one in changes if one.id == id]
+        if not changes:
+            problem = f"There is no change {id!r}." if id else "There is nothing to undo."
+            raise NotFound(problem, "Run: harness wiki log")
+        change, revisions = changes[0], self._store.revisions
 
         def plan(current: Callable[[str], Revision]) -> Texts:
             for page, number in change.pages.items():
@@ -101,7 +118,7 @@ class Wiki:
                     raise Conflict(f"{page} has changed since then.", f"Run: harness wiki log {page}")
             return {page: revisions.get(page, number - 1).content for page, number in change.pages.items()}
 
-        return self.store.write(plan, author, "undo", change.id)
+        return self._store.write(plan, author, "undo", change.id)
 
 
 class Edit(Frozen, frozen=True):
@@ -136,7 +153,8 @@ class Edits:
 
     def outcome(self, edit: Edit) -> tuple[str, str | None, str]:
         """The page, with its text now and after the edit. This raises if the edit could not be made."""
-        before = self._store.text(path := page_path(edit.path))
+        path = page_path(edit.path)
+        before = self._store.text(path)
         return path, before, self._store.checked(path, edit.applied(before))
 
     def preview(self, item: Item) -> Iterator[tuple[str, str | None, str | None]]:
@@ -148,21 +166,6 @@ class Edits:
 
     def accept(self, item: Item) -> str:
         return self.apply(item.change_as(Edit), item.author)
-
-
-_LISTED = 200
-
-
-def read(wiki: Wiki, caller: Caller, path: str) -> str:
-    viewer = Viewer.agent(caller)
-    if not path.strip("/.") or path.endswith("/"):
-        return _listing(wiki.paths(viewer, path))
-    try:
-        return wiki.get(path, viewer).body
-    except NotFound:
-        if paths := wiki.paths(viewer, path):
-            return _listing(paths)
-        raise
 
 
 def _listing(paths: list[str]) -> str:

@@ -30,7 +30,7 @@ def texts(hits):
 
 
 def backlog(home):
-    return Index(home.data).use("pages", Corpus.backlog)
+    return Index(home.harness.roots).use("pages", Corpus.backlog)
 
 
 def test_a_synonym_finds_its_fact_and_its_message(home):
