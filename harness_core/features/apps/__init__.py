@@ -2,3 +2,4 @@
 
 LIST_TOOLS, CALL_TOOL = "mcp_list_tools", "mcp_call_tool"
 CONNECTIONS_FILE = "connections.json"
+SWITCH_PREFIX = "apps:app:"

@@ -29,20 +29,21 @@ def inferred(server: McpServer, variables: Mapping[str, str]) -> Permissions:
     if not (server.command and server.cwd):
         return Permissions()
     words = [re.sub(r"^--?[\w-]+=", "", word) for word in server.args]
-    named = list(_paths([*words, *variables.values()], server.cwd))
+    given = [*words, *variables.values()]
     code = list(_paths([server.command], server.cwd))
     if script := next(filter(os.path.isfile, _paths(words[:3], server.cwd)), None):
         code.append(script)
+    write = [path for path in _paths(given, server.cwd) if path not in code and not within(path, places.system())]
     read = [path for path in (server.cwd, *map(_project_of, code)) if not within(places.home(), places.real([path]))]
-    urls = [*words, *variables.values()]
+    urls = given.copy()
     for programs, names in _INSTALLERS.items():
         if re.fullmatch(programs, os.path.basename(server.command)):
             urls += [os.environ.get(name, "") for name in names]
     return Permissions(
         network=tuple(dict.fromkeys(_hosts(urls))) or False,
-        workspace="write" if re.search(_WORKSPACE, " ".join([*words, *variables.values()])) else None,
+        workspace="write" if re.search(_WORKSPACE, " ".join(given)) else None,
         read=places.outermost(path for path in (*read, *code) if not within(path, places.system())),
-        write=tuple(dict.fromkeys(path for path in named if path not in code and not within(path, places.system()))),
+        write=tuple(dict.fromkeys(write)),
     )
 
 
@@ -78,8 +79,9 @@ def _paths(words: list[str], folder: str) -> Iterator[str]:
     for word in map(os.path.expanduser, words):
         if re.search(r"^[.]|/|[.]\w+$", word) and "://" not in word and "\0" not in word:
             path = os.path.normpath(os.path.join(folder, word))
-            if os.path.exists(path) or (word.startswith("/") and word.count("/") > 1 and Path(path).parent.is_dir()):
-                yield from [] if within(path, ["/dev"]) else [path]
+            may_be_made = word.startswith("/") and word.count("/") > 1 and Path(path).parent.is_dir()
+            if (os.path.exists(path) or may_be_made) and not within(path, ["/dev"]):
+                yield path
 
 
 def _project_of(file: str) -> str:

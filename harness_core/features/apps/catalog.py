@@ -1,18 +1,15 @@
 """The apps of one harness, and which of them a caller is granted."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from harness_core.errors import Conflict, Refused
 from harness_core.features.apps.connections import Connections, checked_name
 from harness_core.features.apps.grants import Grant, plugin_grants
-from harness_core.features.apps.views import AppView, view_of
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.in_process import tools_plugin
-from harness_core.plugins.refusals import Refusals
 from harness_core.ports.policy import ToolPolicy
-from harness_core.redaction import names_credential
 from hookspecs import Caller, Session
 
 
@@ -46,8 +43,9 @@ class AppCatalog:
         }
         return added | self.exposed
 
-    def on_for(self, caller: Caller) -> Iterator[Grant]:
-        return (grant for grant in self.own().values() if self._connections.get(grant.name).is_on(caller))
+    def on_for(self, caller: Caller) -> list[Grant]:
+        stored = self._connections.all()
+        return [grant for name, grant in self.own().items() if name not in stored or stored[name].is_on(caller)]
 
     def known(self, cwd: Path | None) -> dict[str, Grant]:
         """Every connection, with those of plugins that are untrusted or switched off."""
@@ -60,17 +58,3 @@ class AppCatalog:
         by_name = {grant.name: grant for grant in grants}
         allowed = set(self._policy.connections(session, sorted(by_name))) if by_name else set()
         return {name: by_name[name] for name in sorted(by_name) if name in allowed}
-
-    def view(self, grant: Grant, caller: Caller) -> AppView:
-        stored, registry = self._connections.get(grant.name), self._host.registry
-        view = view_of(grant, stored, registry, caller)
-        if grant.source == "person" and view.transport == "stdio" and not stored.unconfined:
-            allowed, refusals = self._connections.permissions(grant.name), Refusals.of_app(registry.roots, grant.name)
-            variables = self._connections.credentials(grant.name).env if refusals.size() else {}
-            secrets = {name: value for name, value in variables.items() if names_credential(name)}
-            return view.replace(permissions=allowed, refused=refusals.redacted(allowed, secrets))
-        if grant.source == "plugin" and grant.plugin:
-            refusals = Refusals.of_plugin(registry.roots, grant.plugin.key)
-            allowed, settings = registry.grants.effective(grant.plugin), registry.settings.secrets(grant.plugin)
-            return view.replace(refused=refusals.redacted(allowed, settings))
-        return view

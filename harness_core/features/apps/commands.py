@@ -171,12 +171,10 @@ def add(invocation: Invocation, /, name: str, target: tuple[str, ...], as_json: 
       harness apps add .mcp.json
     """
     apps = invocation.harness.apps
-    if not target or (len(target) == 1 and target[0].lstrip().startswith("{")):
+    if not target or (len(target) == 1 and _is_json(target[0])):
         _refuse_options(options.keys() - {"cwd", "replace"})
-    if not target:
-        added = apps.import_(_config(name), cwd=options["cwd"], replace=options["replace"])
-    elif len(target) == 1 and target[0].lstrip().startswith("{"):
-        added = apps.import_({"mcpServers": {name: _config(target[0])}}, cwd=options["cwd"], replace=options["replace"])
+        config = {"mcpServers": {name: parse_object(target[0])}} if target else _config(name)
+        added = apps.import_(config, cwd=options["cwd"], replace=options["replace"])
     else:
         added = [apps.add(name, **_arguments(target, **options))]
     if as_json:
@@ -241,8 +239,12 @@ def _pairs(items: tuple[str, ...], separator: str, form: str) -> dict[str, str]:
     return dict(item.split(separator, 1) for item in items)
 
 
+def _is_json(word: str) -> bool:
+    return word.lstrip().startswith("{")
+
+
 def _config(source: str) -> dict[str, Any]:
-    if source.lstrip().startswith("{"):
+    if _is_json(source):
         return parse_object(source)
     if source != "-" and not os.path.exists(source):
         raise UsageError(f"There is no file {source}.", "To add one server: harness apps add NAME (URL | -- COMMAND…)")

@@ -48,6 +48,15 @@ class Connection(Frozen, frozen=True, omit_defaults=True):
         return self.agents.get(caller.agent_id or "", self.projects.get(caller.project_id or "", self.everywhere))
 
 
+class Definition(Frozen, frozen=True):
+    """A connection that is about to be added."""
+
+    connection: Connection
+    credentials: Credentials
+    problems: tuple[str, ...]
+    """What cannot work in it, and leaves the rest usable."""
+
+
 class _Connections(Versioned):
     connections: dict[str, Connection] = {}
 
@@ -83,20 +92,22 @@ class Connections:
                     permissions=union(self.permissions(name), more), unconfined=connection.unconfined or unconfined
                 )
 
-    def add(self, added: Mapping[str, tuple[Connection, Credentials]], *, replace: bool) -> None:
+    def add(self, added: Mapping[str, Definition], *, replace: bool) -> None:
         """A connection that is replaced keeps its login and, unless it is now switched off, its scope."""
         with self._document.edit() as stored:
             for name in added:
                 if not replace and stored.connections.get(name, Connection()).server:
                     raise Conflict(f"There is already an app named {name}.", "To take its place, pass --replace.")
-            for name, (connection, credentials) in added.items():
+            for name, definition in added.items():
+                connection, credentials = definition.connection, definition.credentials
                 if credentials == Credentials():
                     self._secrets.delete(f"app:{name}/credentials")
                 else:
                     self._secrets.set(f"app:{name}/credentials", msgspec.json.encode(credentials).decode())
                 old = stored.connections.get(name, connection) if connection.everywhere else connection
-                scope = {"everywhere": old.everywhere, "projects": old.projects, "agents": old.agents}
-                stored.connections[name] = connection.replace(**scope)
+                stored.connections[name] = connection.replace(
+                    everywhere=old.everywhere, projects=old.projects, agents=old.agents
+                )
 
     def remove(self, name: str) -> None:
         with self._document.edit() as stored:

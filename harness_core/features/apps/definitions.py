@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness_core.errors import PluginError, UsageError
 from harness_core.features.apps.bounds import inferred
-from harness_core.features.apps.connections import Connection, Credentials, checked_name
+from harness_core.features.apps.connections import Connection, Credentials, Definition, checked_name
 from harness_core.features.apps.grants import Grant
 from harness_core.plugins.formats import mcp
 from harness_core.plugins.formats.bundle import text
@@ -16,16 +16,17 @@ from harness_core.plugins.plugin import OAuth
 from harness_core.plugins.servers import settings_used
 from harness_core.storage.names import new_id
 
-
-class Definition(NamedTuple):
-    connection: Connection
-    credentials: Credentials
-    problems: tuple[str, ...]
-    """What cannot work in it, and leaves the rest usable."""
+AUTOMATIC = OAuth()
+"""No OAuth option is given, so the server says how to log in."""
 
 
 def define(
-    name: str, entry: Mapping[str, Any], folder: Path, description: str, timeout: float | None, oauth: OAuth
+    name: str,
+    entry: Mapping[str, Any],
+    folder: Path,
+    description: str = "",
+    timeout: float | None = None,
+    oauth: OAuth = AUTOMATIC,
 ) -> Definition:
     try:
         server = mcp.server(dict(entry))
@@ -38,21 +39,21 @@ def define(
     for header, value in server.headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
             raise UsageError(f"The header {header[:100]!r} has a character that a header cannot hold.")
-    oauth = server.oauth if oauth == OAuth() else oauth
+    oauth = server.oauth if oauth == AUTOMATIC else oauth
     _check(oauth, bool(server.url))
     problems = [*mcp.problems(entry, server)]
     problems += (f"${{user_config.{key}}} is filled in only for a plugin." for key in sorted(settings_used(server)))
     cwd = str(folder / os.path.expanduser(server.cwd or ".")) if server.command else None
     stored = server.replace(env={}, headers={}, cwd=cwd, oauth=OAuth())
-    connection = Connection(stored, new_id(), " ".join(description.split())[:200], timeout)
-    connection = connection.replace(permissions=inferred(stored, server.env) if server.command else None)
+    permissions = inferred(stored, server.env) if server.command else None
+    connection = Connection(stored, new_id(), " ".join(description.split())[:200], timeout, permissions=permissions)
     return Definition(connection, Credentials(server.env, server.headers, oauth), tuple(problems))
 
 
 def imported(name: str, entry: Mapping[str, Any], folder: Path) -> Definition:
     """An entry of `mcpServers`, which may also describe its server and switch it off."""
-    defined = define(name, entry, folder, text(entry.get("description")), None, OAuth())
-    return defined._replace(connection=defined.connection.replace(everywhere=not mcp.is_off(entry)))
+    defined = define(name, entry, folder, text(entry.get("description")))
+    return defined.replace(connection=defined.connection.replace(everywhere=not mcp.is_off(entry)))
 
 
 def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -60,7 +61,8 @@ def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     servers = config.get("mcpServers", config.get("servers", config))
     if not isinstance(servers, dict) or not servers or not all(isinstance(entry, dict) for entry in servers.values()):
         raise UsageError('Expected JSON such as {"mcpServers": {"NAME": {"command": "…"}}}.')
-    if len(entries := {checked_name(name): entry for name, entry in servers.items()}) < len(servers):
+    entries = {checked_name(name): entry for name, entry in servers.items()}
+    if len(entries) < len(servers):
         raise UsageError("Two of the servers have names that differ only in letter case or punctuation.")
     return entries
 
@@ -71,7 +73,8 @@ def lent_grants(servers: Mapping[str, Any], folder: Path, *, confined: bool) -> 
     for name, entry in entries_in({"mcpServers": servers}).items():
         if mcp.is_off(entry):
             continue
-        connection, credentials, _ = define(name, entry, folder, "", None, OAuth())
+        defined = define(name, entry, folder)
+        connection, credentials = defined.connection, defined.credentials
         assert connection.server
         server = connection.server.replace(env=credentials.env, headers=credentials.headers)
         grant = Grant(f"session_{name}", "session", "", server, None, connection.revision, contribution=name)
@@ -80,7 +83,7 @@ def lent_grants(servers: Mapping[str, Any], folder: Path, *, confined: bool) -> 
 
 
 def _check(oauth: OAuth, has_url: bool) -> None:
-    if oauth != OAuth() and not has_url:
+    if oauth != AUTOMATIC and not has_url:
         raise UsageError("Only an app at a URL can log in with OAuth.")
     if (oauth.client_secret or oauth.private_key or oauth.client_credentials) and not oauth.client_id:
         raise UsageError("These OAuth options need a client id.")

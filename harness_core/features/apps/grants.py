@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import msgspec
 from blake3 import blake3
 
 from harness_core.errors import NotFound
+from harness_core.features.apps import SWITCH_PREFIX
 from harness_core.features.apps.connections import PLUGIN_PREFIX, normalised
 from harness_core.host.call_context import CallContext
 from harness_core.plugins.plugin import Contribution, McpServer, Permissions, Plugin
@@ -40,11 +41,9 @@ class Grant(Frozen, frozen=True):
     @property
     def id(self) -> str:
         """What `plugins attach` and `detach` take."""
-        return (
-            f"{self.plugin.id}:app:{self.contribution}"
-            if self.plugin and self.contribution
-            else f"apps:app:{self.name}"
-        )
+        if self.plugin and self.contribution:
+            return f"{self.plugin.id}:app:{self.contribution}"
+        return SWITCH_PREFIX + self.name
 
     def call_name(self, tool: str) -> str:
         return f"mcp__{self.name}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
@@ -58,17 +57,19 @@ class AppTool(Frozen, frozen=True):
     """Of all that the server says of the tool."""
 
 
-class Requester(NamedTuple):
+class Requester(Frozen, frozen=True):
     """Who is using an app: a turn, a plugin's call, or a person's command."""
 
+    name: str
+    """As the trace gives it: "agent", "person", or a plugin's id."""
     context: CallContext
     session: Session
     ask: Callable[[Question], str | None] | None = None
     """None when nobody is there to answer a server's questions."""
 
     @classmethod
-    def outside_turn(cls, context: CallContext) -> Self:
-        return cls(context, Session(context.session_id or "", str(context.cwd or ""), context.caller))
+    def outside_turn(cls, name: str, context: CallContext) -> Self:
+        return cls(name, context, Session(context.session_id or "", str(context.cwd or ""), context.caller))
 
 
 def digest(revision: str, definition: object) -> str:

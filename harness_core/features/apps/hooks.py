@@ -12,7 +12,7 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.api.container import Container
 from harness_core.errors import Refused
-from harness_core.features.apps import CALL_TOOL, CONNECTIONS_FILE, LIST_TOOLS
+from harness_core.features.apps import CALL_TOOL, CONNECTIONS_FILE, LIST_TOOLS, SWITCH_PREFIX
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
@@ -24,8 +24,6 @@ from hookspecs import Caller, Context, RegisterTool, Session, hookimpl
 
 if TYPE_CHECKING:
     from harness_core.features.apps.catalog import AppCatalog
-
-_SWITCH = "apps:app:"
 
 
 class AppsHooks:
@@ -79,14 +77,14 @@ class AppsHooks:
         if not self._has_own_apps():
             return {}
         on = {grant.name for grant in self.catalog.on_for(caller)}
-        return {_SWITCH + name: name in on for name in self.catalog.own()}
+        return {SWITCH_PREFIX + name: name in on for name in self.catalog.own()}
 
     @core_hookimpl
     def switch(self, id: str, scope: Scope, on: bool | None) -> None:
-        if id.startswith(_SWITCH):
+        if id.startswith(SWITCH_PREFIX):
             from harness_core.features.apps.connections import Connections
 
-            self._container.get(Connections).switch(id.removeprefix(_SWITCH), scope, on)
+            self._container.get(Connections).switch(id.removeprefix(SWITCH_PREFIX), scope, on)
 
     @core_hookimpl
     def shell_plugin(self) -> str:
@@ -105,9 +103,11 @@ class AppsHooks:
     def _list_for_shell(self, turn: Turn) -> object:
         """Without commands and addresses, which may hold credentials."""
         from harness_core.features.apps.router import grants_of
+        from harness_core.features.apps.views import AppViews
 
-        views = (self.catalog.view(grant, turn.session.caller) for grant in grants_of(turn).values())
-        return [view.replace(address="", permissions=None, refused=()) for view in views]
+        views = self._container.get(AppViews)
+        shown = (views.of(grant, turn.session.caller) for grant in grants_of(turn).values())
+        return [view.replace(address="", permissions=None, refused=()) for view in shown]
 
     def _has_own_apps(self) -> bool:
         """Whether a person or the application may have added one."""

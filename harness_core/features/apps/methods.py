@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.agent.request import caller_in, working_folder
+from harness_core.api.container import Container
 from harness_core.api.table import method
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
+from harness_core.features.apps.app import App
 from harness_core.features.apps.bounds import data_folder
-from harness_core.features.apps.calls import AppCalls
-from harness_core.features.apps.connections import TASKS, Connections, checked_name, normalised
-from harness_core.features.apps.definitions import Definition, define, entries_in, imported, lent_grants
+from harness_core.features.apps.connections import TASKS, Connections, Definition, checked_name, normalised
+from harness_core.features.apps.definitions import AUTOMATIC, define, entries_in, imported, lent_grants
 from harness_core.features.apps.grants import Grant, Requester, find
 from harness_core.features.apps.hooks import AppsHooks
-from harness_core.features.apps.starting import Launcher
+from harness_core.features.apps.launcher import Launcher
 from harness_core.features.apps.trace import Traced, Traces
-from harness_core.features.apps.views import AppToolView, AppView
+from harness_core.features.apps.views import AppToolView, AppView, AppViews
+from harness_core.features.secrets.broker import StoredSecrets
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.plugins.grants import NOTHING, absolute_permissions, check_grantable
 from harness_core.plugins.plugin import OAuth, Permissions
 from harness_core.plugins.refusals import Refusals
 from harness_core.storage.roots import Roots
-from hookspecs import Caller, ToolResult
-
-AUTOMATIC = OAuth()
+from hookspecs import Caller, ToolError, ToolResult
 
 
 class AppsMethods:
@@ -36,17 +36,21 @@ class AppsMethods:
         self,
         hooks: AppsHooks,
         connections: Connections,
-        calls: AppCalls,
+        views: AppViews,
         traces: Traces,
-        roots: Roots,
         launcher: Launcher,
+        secrets: StoredSecrets,
+        roots: Roots,
+        container: Container,
     ) -> None:
-        self._launcher = launcher
-        self._roots = roots
         self._catalog = hooks.catalog
         self._connections = connections
-        self._calls = calls
+        self._views = views
         self._traces = traces
+        self._launcher = launcher
+        self._secrets = secrets
+        self._roots = roots
+        self._container = container
 
     @method
     def add(
@@ -88,29 +92,28 @@ class AppsMethods:
         """Every connection, and how it stands for that caller. No server is started."""
         folder = working_folder(cwd)
         caller = caller_in(folder, agent_id, project_id)
-        return [self._catalog.view(grant, caller) for _, grant in sorted(self._catalog.known(folder).items())]
+        return [self._views.of(grant, caller) for _, grant in sorted(self._catalog.known(folder).items())]
 
     @method
     def show(
         self, name: str, *, cwd: str | Path | None = None, agent_id: str | None = None, project_id: str | None = None
     ) -> AppView:
         """One connection with its tools. The server is started to ask for them."""
-        with self._using(name, cwd) as (requester, grant):
-            caller = caller_in(working_folder(cwd), agent_id, project_id)
-            return self._with_tools(requester, grant, caller)
+        with self._using(name, cwd) as app:
+            return self._with_tools(app, caller_in(working_folder(cwd), agent_id, project_id))
 
     @method
     def login(self, name: str, *, on_url: Callable[[str], object] | None = None) -> AppView:
         """Log in with OAuth, in this machine's browser or at the address that `on_url` is given."""
         from harness_core.features.apps.client.client import McpClient  # it loads the MCP SDK
 
-        with self._using(name) as (requester, grant):
-            if not (grant.server and grant.server.url):
-                raise UsageError(f"{grant.name} is not at a URL, so it has no login.")
-            client = self._calls.client(requester, grant)
+        with self._using(name) as app:
+            if not (app.grant.server and app.grant.server.url):
+                raise UsageError(f"{app.grant.name} is not at a URL, so it has no login.")
+            client = app.client()
             assert isinstance(client, McpClient)
-            client.log_in(requester, on_url)
-            return self._with_tools(requester, grant, Caller())
+            client.log_in(app.requester, on_url)
+            return self._with_tools(app, Caller())
 
     @method
     def remove(self, name: str) -> None:
@@ -134,9 +137,8 @@ class AppsMethods:
         """Let a command that a person added reach more, or run with no sandbox. Adding it anew takes that back."""
         grant = self._find(name)
         if grant.source != "person" or not (grant.server and grant.server.command):
-            fix = (
-                f"Run: harness plugins grant {grant.plugin.id} …" if grant.source == "plugin" and grant.plugin else None
-            )
+            plugin = grant.plugin if grant.source == "plugin" else None
+            fix = f"Run: harness plugins grant {plugin.id} …" if plugin else None
             raise UsageError(f"{grant.name} is not a command that you added, so it takes no grant.", fix)
         more = permissions or NOTHING
         if more != Permissions(more.network, more.workspace, more.read, more.write):
@@ -144,35 +146,46 @@ class AppsMethods:
         if unconfined:
             self._launcher.check_managed(grant.server, unconfined=True)
         if not unconfined or permissions:
-            check_grantable(more := absolute_permissions(more, working_folder(cwd)), self._roots)
+            more = absolute_permissions(more, working_folder(cwd))
+            check_grantable(more, self._roots)
         self._connections.grant(grant.name, more, unconfined=unconfined)
-        return self._catalog.view(grant, Caller())
+        return self._views.of(grant, Caller())
 
     @method
     def allow(self, name: str, tools: Sequence[str]) -> AppView:
         """Mark tools as needing no approval, for as long as their definitions stay as they are now."""
-        with self._using(name) as (requester, grant):
-            if grant.source == "application":
-                raise Refused(f"The application decides which tools of {grant.name} ask.")
-            self._connections.mark(
-                grant.name, {tool: self._calls.tool(requester, grant, tool).digest for tool in tools}
-            )
-            return self._with_tools(requester, grant, Caller())
+        with self._using(name) as app:
+            if app.grant.source == "application":
+                raise Refused(f"The application decides which tools of {app.grant.name} ask.")
+            self._connections.mark(app.grant.name, {tool: app.tool(tool).digest for tool in tools})
+            return self._with_tools(app, Caller())
 
     @method
     def revoke(self, name: str, tools: Sequence[str]) -> AppView:
         """Take marks back, so that the tools ask again."""
         grant = self._find(name)
-        for tool in set(tools) - (marks := self._connections.get(grant.name).marks).keys():
-            raise NotFound.among("marked tool", tool, marks, f"Run: harness apps show {grant.name}")
+        marks = self._connections.get(grant.name).marks
+        for tool in tools:
+            if tool not in marks:
+                raise NotFound.among("marked tool", tool, marks, f"Run: harness apps show {grant.name}")
         self._connections.unmark(grant.name, tools)
-        return self._catalog.view(grant, Caller())
+        return self._views.of(grant, Caller())
 
     @method
     def call(self, name: str, tool: str, args: dict[str, Any] | None = None) -> ToolResult:
-        """Call a tool as the person, outside any turn."""
-        with self._using(name) as (requester, grant):
-            return self._calls.call_directly(requester, grant, self._calls.tool(requester, grant, tool), args or {})
+        """Call a tool as the person, outside any turn and past no gate."""
+        with self._using(name) as app:
+            found, args, context = app.tool(tool), args or {}, app.requester.context
+            self._secrets.hide_from(context.redactor)
+            started = context.clock.now()
+            try:
+                app.check(found, args)
+                result = app.call(found, args)
+            except (HarnessError, ToolError) as error:
+                result = ToolResult(str(error), is_error=True)
+            result = result.replace(text=context.redactor.text(result.text))
+            app.trace(tool, args, result, context.clock.now() - started)
+            return result
 
     @method
     def trace(self, name: str | None = None, *, limit: int = 20) -> builtins.list[Traced]:
@@ -188,7 +201,7 @@ class AppsMethods:
         self, name: str, tools: Iterable[Callable[..., Any]], *, description: str = "", gated: Collection[str] = ()
     ) -> AppView:
         """Publish the application's functions as one more connection. Only those named in `gated` ask."""
-        return self._catalog.view(self._catalog.expose(name, tools, description, gated), Caller())
+        return self._views.of(self._catalog.expose(name, tools, description, gated), Caller())
 
     def lend(
         self, session_id: str, servers: dict[str, Any], cwd: str | Path | None = None, *, confined: bool = False
@@ -206,35 +219,35 @@ class AppsMethods:
         return find(self._catalog.known(working_folder(cwd)), name, "Run: harness apps list")
 
     def _add(self, defined: dict[str, Definition], replace: bool) -> builtins.list[AppView]:
-        for name in defined.keys() & self._catalog.exposed.keys():
-            raise Conflict(f"The application has an app named {name}. Choose another name.")
-        for server in (one.connection.server for one in defined.values()):
+        for name, definition in defined.items():
+            if name in self._catalog.exposed:
+                raise Conflict(f"The application has an app named {name}. Choose another name.")
+            server = definition.connection.server
             if server and "${" not in (server.url or server.command or ""):  # or else as it starts
                 self._launcher.check_managed(server, unconfined=False)
-        self._connections.add({name: one[:2] for name, one in defined.items()}, replace=replace)
-        for name in defined:
+        self._connections.add(defined, replace=replace)
+        grants, views = self._catalog.own(), []
+        for name, definition in defined.items():
             Refusals.of_app(self._roots, name).forget()
-        return [self._added(name, one.problems) for name, one in defined.items()]
-
-    def _added(self, name: str, problems: Iterable[str]) -> AppView:
-        unset = (f"${{{one}}} is not set. Run: harness secrets set {one}" for one in self._launcher.unset(name))
-        return self._catalog.view(self._catalog.own()[name], Caller()).replace(problems=(*problems, *unset))
+            unset = (f"${{{one}}} is not set. Run: harness secrets set {one}" for one in self._launcher.unset(name))
+            views.append(self._views.of(grants[name], Caller()).replace(problems=(*definition.problems, *unset)))
+        return views
 
     @contextmanager
-    def _using(self, name: str, cwd: str | Path | None = None) -> Iterator[tuple[Requester, Grant]]:
+    def _using(self, name: str, cwd: str | Path | None = None) -> Iterator[App]:
+        """A server that is started inside the block ends with it."""
         with closing(SessionResources()) as resources:
-            requester = Requester.outside_turn(CallContext(resources, cwd=working_folder(cwd)))
-            yield requester, self._find(name, cwd)
+            requester = Requester.outside_turn("person", CallContext(resources, cwd=working_folder(cwd)))
+            yield self._container.call(App, grant=self._find(name, cwd), requester=requester)
 
-    def _with_tools(self, requester: Requester, grant: Grant, caller: Caller) -> AppView:
+    def _with_tools(self, app: App, caller: Caller) -> AppView:
         try:
-            found = self._calls.client(requester, grant).tools(requester, fresh=False).values()
+            found = app.tools().values()
         except HarnessError as error:
-            return self._catalog.view(grant, caller).replace(error=str(error))
-        shown, tools = self._catalog.view(grant, caller), []
+            return self._views.of(app.grant, caller).replace(error=str(error))
+        view, tools = self._views.of(app.grant, caller), []
         for tool in found:
-            asks, call = self._calls.needs_approval(grant, tool), grant.call_name(tool.name)
-            tools.append(
-                AppToolView(tool.name, call, tool.description, tool.schema, asks, asks and tool.name in shown.marked)
-            )
-        return shown.replace(tools=tools)
+            asks, call = app.needs_approval(tool), app.grant.call_name(tool.name)
+            lapsed = asks and tool.name in view.marked
+            tools.append(AppToolView(tool.name, call, tool.description, tool.schema, asks, lapsed))
+        return view.replace(tools=tools)

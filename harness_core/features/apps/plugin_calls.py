@@ -1,6 +1,6 @@
 """`ctx.call`: a plugin calling a connected app."""
 
-import threading
+from contextvars import ContextVar
 from typing import Any
 
 from harness_core.agent.tools.approvals import Approvals
@@ -8,13 +8,15 @@ from harness_core.agent.tools.gate import Gate, SessionRules
 from harness_core.agent.tools.pipeline import ToolPipeline
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
+from harness_core.api.container import Container
 from harness_core.errors import Refused
 from harness_core.features.apps import CALL_TOOL
-from harness_core.features.apps.calls import AppCalls
+from harness_core.features.apps.app import App
 from harness_core.features.apps.catalog import AppCatalog
 from harness_core.features.apps.connections import normalised
 from harness_core.features.apps.grants import Grant, Requester, find
 from harness_core.features.apps.router import AppRouter, grants_of
+from harness_core.features.apps.views import AppViews
 from harness_core.features.secrets.broker import StoredSecrets
 from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
@@ -25,7 +27,7 @@ from harness_core.ports.policy import ToolPolicy
 from harness_core.storage.names import new_id
 from hookspecs import Caller, ToolCall, ToolResult
 
-_calling = threading.local()
+_is_calling = ContextVar("a plugin is calling an app", default=False)
 
 
 class PluginCalls:
@@ -34,18 +36,20 @@ class PluginCalls:
     def __init__(
         self,
         catalog: AppCatalog,
-        calls: AppCalls,
+        views: AppViews,
         secrets: StoredSecrets,
         host: PluginHost,
         policy: ToolPolicy,
         approvals: Approvals,
+        container: Container,
     ) -> None:
         self._catalog = catalog
-        self._calls = calls
+        self._views = views
         self._secrets = secrets
         self._host = host
         self._policy = policy
         self._approvals = approvals
+        self._container = container
 
     def call(
         self,
@@ -57,22 +61,20 @@ class PluginCalls:
         args: dict[str, Any],
     ) -> ToolResult:
         """No person is ever asked, so only what needs no approval can be called."""
-        requester = Requester(context, turn.session) if turn else Requester.outside_turn(context)
+        requester = Requester(plugin.id, context, turn.session) if turn else Requester.outside_turn(plugin.id, context)
         grant = self._granted(requester, turn, plugin, connection)
-        if self._calls.needs_approval(grant, self._calls.tool(requester, grant, tool)):
+        app = self._container.call(App, grant=grant, requester=requester)
+        if app.needs_approval(app.tool(tool)):
             fix = None if grant.source == "application" else f"Run: harness apps allow {grant.name} {tool}"
             raise Refused(f"{grant.call_name(tool)} needs approval, which a plugin cannot ask for.", fix)
-        if getattr(_calling, "active", False):
+        if _is_calling.get():
             raise Refused("A hook that hears of another plugin's ctx.call cannot make one of its own.")
         self._secrets.hide_from(context.redactor)
-        router = AppRouter(self._calls, requester, {grant.name: grant}, turn.request.gated if turn else (), plugin.id)
+        router = AppRouter(self._container, requester, {grant.name: grant}, turn.request.gated if turn else ())
         pipeline = self._pipeline(requester, turn, plugin, router)
         outer = ToolCall(f"{plugin.id}_{new_id()}", CALL_TOOL, {"connection": grant.name, "tool": tool, "args": args})
-        _calling.active = True
-        try:
+        with _is_calling.set(True):
             [message] = pipeline.answer([outer])
-        finally:
-            _calling.active = False
         return ToolResult(message.text, message.images, message.is_error)
 
     def _granted(self, requester: Requester, turn: Turn | None, plugin: Plugin, connection: str) -> Grant:
@@ -88,7 +90,8 @@ class PluginCalls:
         if not registry.eligibility(Caller()).is_on(plugin):
             raise Refused(f"{plugin.id} is not attached everywhere.", f"Run: harness plugins attach {plugin.id}")
         for whom, where in ((Caller(), "everywhere"), (caller, "for this caller")):
-            if obstacle := self._catalog.view(grant, whom).obstacle:
+            _, obstacle = self._views.standing(grant, whom)
+            if obstacle:
                 raise Refused(f"{grant.name} is {obstacle.reason} {where}.", f"Run: {obstacle.fix}")
         granted = grants_of(turn) if turn else self._catalog.narrowed(requester.session, [grant])
         if grant.name not in granted:
@@ -100,21 +103,13 @@ class PluginCalls:
         context = requester.context
         if turn is None:
             owner = self._host.activate(self._host.registry.catalog.get("apps"), context)
-            gate = Gate(
-                HookDispatcher(()),
-                self._policy,
-                SessionRules(requester.session, self._approvals),
-                lambda path: False,
-                None,
-            )
+            rules = SessionRules(requester.session, self._approvals)
+            gate = Gate(HookDispatcher(()), self._policy, rules, free_to_read=lambda path: False, ask=None)
             return ToolPipeline(_tools(owner, ()), router, gate, context)
-        plugins = {
-            loaded.plugin.id: loaded for loaded in turn.plugins.plugins if turn.plugins.eligibility.is_on(loaded.plugin)
-        }
-        gate = turn.pipeline.gate.unasked(HookDispatcher(loaded for id, loaded in plugins.items() if id != plugin.id))
-        return ToolPipeline(
-            _tools(plugins["apps"], turn.request.gated), router, gate, context, shorten=turn.pipeline.shorten
-        )
+        on = {one.plugin.id: one for one in turn.plugins.plugins if turn.plugins.eligibility.is_on(one.plugin)}
+        gate = turn.pipeline.gate.unasked(HookDispatcher(loaded for id, loaded in on.items() if id != plugin.id))
+        tools = _tools(on["apps"], turn.request.gated)
+        return ToolPipeline(tools, router, gate, context, shorten=turn.pipeline.shorten)
 
 
 def _tools(owner: LoadedPlugin, gated: tuple[str, ...]) -> dict[str, Tool]:

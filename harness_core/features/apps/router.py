@@ -1,11 +1,12 @@
 """Sending a turn's `mcp_call_tool` calls to the apps that it is granted."""
 
 import sys
-import time
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -14,9 +15,10 @@ from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import ToolRouter
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
+from harness_core.api.container import Container
 from harness_core.errors import HarnessError, NotFound
 from harness_core.features.apps import CALL_TOOL
-from harness_core.features.apps.calls import AppCalls
+from harness_core.features.apps.app import App
 from harness_core.features.apps.catalog import AppCatalog
 from harness_core.features.apps.connections import TASKS
 from harness_core.features.apps.grants import AppTool, Grant, Requester, find, plugin_grants
@@ -27,9 +29,9 @@ from harness_core.host.loaded_plugin import PluginCall
 from harness_core.plugins.plugin import McpServer
 from harness_core.ports.apps import TaskMcpProvider, TaskScope
 from harness_core.run_events import ContextNotice, PluginSkipped
-from harness_core.threads import in_thread
 from harness_core.worker.registration import ToolInfo
 from hookspecs import Session, ToolCall, ToolError, ToolResult
+from hookspecs.frozen import Frozen
 
 _CLIENT = "harness_core.features.apps.client.client"
 _HEAD_START = 0.1
@@ -40,17 +42,17 @@ _FULL_LISTING = 30_000
 
 
 class AppRouter(ToolRouter):
-    """Puts the real call to an app in the place of each `mcp_call_tool`. `by` is who the trace says made it."""
+    """Puts the real call to an app in the place of each `mcp_call_tool`."""
 
     def __init__(
-        self, calls: AppCalls, requester: Requester, grants: dict[str, Grant], gated: tuple[str, ...], by: str = "agent"
+        self, container: Container, requester: Requester, grants: dict[str, Grant], gated: tuple[str, ...]
     ) -> None:
         self.grants = grants
-        self._calls = calls
+        self._container = container
+        self._context = requester.context
         self._requester = requester
         self._gated = gated
-        self._by = by
-        self._routed: dict[str, tuple[Grant, str]] = {}
+        self._routed: dict[str, tuple[App, str]] = {}
 
     def destinations(self) -> list[str]:
         return [_label(grant) for grant in self.grants.values()]
@@ -59,44 +61,46 @@ class AppRouter(ToolRouter):
         if call.name != CALL_TOOL:
             return call, tool
         tool.check(call)
-        try:
-            grant = find(self.grants, call.args["connection"])
-            self._routed[call.id] = grant, call.args["tool"]
-            found = self._calls.tool(self._requester, grant, call.args["tool"])
-        except HarnessError as error:
-            self._requester.context.cancel.check()
-            raise ToolError(str(error)) from error
-        name = grant.call_name(found.name)
+        with _as_tool_error(self._context):
+            app = self._app(call.args["connection"])
+            self._routed[call.id] = app, call.args["tool"]
+            found = app.tool(call.args["tool"])
+        name = app.grant.call_name(found.name)
         info = ToolInfo(name, found.description, found.schema, subject=_first_property(found.schema))
-        gated = tool.gated or name in self._gated or self._calls.needs_approval(grant, found)
-        owner = tool.owner.replace(runtime=_AppRuntime(self._calls, self._requester, grant, found))
+        gated = tool.gated or name in self._gated or app.needs_approval(found)
+        owner = tool.owner.replace(runtime=_AppRuntime(app, found))
         return ToolCall(call.id, name, call.args.get("args") or {}), Tool(owner, info, gated)
 
     def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:
-        if routed := self._routed.pop(call.id, None):
+        if call.id in self._routed:
+            app, tool = self._routed.pop(call.id)
             args = (call.args.get("args") or {}) if call.name == CALL_TOOL else call.args
-            self._calls.trace(self._requester, *routed, args, result, self._by, seconds, denied)
+            app.trace(tool, args, result, seconds, denied)
 
     def listing(self, connection: str | None, search: str) -> str:
+        """What `mcp_list_tools` answers."""
         if not connection:
-            return "\n".join(map(_label, self.grants.values()))
-        client = self._calls.client(self._requester, grant := find(self.grants, connection))
-        tools = client.tools(self._requester, fresh=True)
-        if not (chosen := [tools[search]] if search in tools else list(_matching(tools, search))):
-            raise (
-                NotFound.among(f"{grant.name} tool", search, map(visible, tools))
-                if search
-                else NotFound("It has no tools.")
-            )
-        instructions = "" if search else client.instructions
+            return "\n".join(self.destinations())
+        app = self._app(connection)
+        tools = app.tools(fresh=True)
+        chosen = [tools[search]] if search in tools else _matching(tools, search)
+        if search and not chosen:
+            raise NotFound.among(f"{app.grant.name} tool", search, map(visible, tools))
+        if not chosen:
+            raise NotFound("It has no tools.")
+        instructions = "" if search else app.client().instructions
         written = [[tool.name, tool.description, tool.schema] for tool in chosen]
-        if (shown := visible_json(written)) != written or visible(instructions) != instructions:
-            self._requester.context.root.emit(ContextNotice(removal_notice(f"the tools of the app {grant.name}")))
+        shown = visible_json(written)
+        if shown != written or visible(instructions) != instructions:
+            self._context.root.emit(ContextNotice(removal_notice(f"the tools of the app {app.grant.name}")))
         entries = [f"{name}: {about}\nargs: {msgspec.json.encode(schema).decode()}" for name, about, schema in shown]
         if len(chosen) > 1 and sum(map(len, entries)) > _FULL_LISTING:
             names = "\n".join(f"{name}: {' '.join(about[:100].split())}" for name, about, _ in shown)
             entries = [names, "For a tool's arguments, pass its name as `search`."]
         return "\n\n".join([visible(instructions)[:4000], *entries] if instructions else entries)
+
+    def _app(self, name: str) -> App:
+        return self._container.call(App, grant=find(self.grants, name), requester=self._requester)
 
 
 class AppRouters:
@@ -105,16 +109,16 @@ class AppRouters:
     def __init__(
         self,
         catalog: AppCatalog,
-        calls: AppCalls,
         questions: Questions,
         task_mcp: TaskMcpProvider | None,
         running: RunningTurns,
+        container: Container,
     ) -> None:
-        self._running = running
         self._catalog = catalog
-        self._calls = calls
         self._questions = questions
         self._task_mcp = task_mcp
+        self._running = running
+        self._container = container
 
     def make(self, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins) -> AppRouter:
         offered = [
@@ -129,15 +133,17 @@ class AppRouters:
             _left_out(context, "connected apps", "policy", error)
             grants = {}
         if _CLIENT not in sys.modules and any(grant.server for grant in grants.values()):
-            in_thread(partial(self._import_client, context.run_id), "importing the MCP SDK")
+            timer = threading.Timer(_HEAD_START, self._import_client, [context.run_id])
+            timer.daemon = True
+            timer.start()
         ask = partial(self._questions.ask, context, plugins.hooks) if context.interactive else None
-        return AppRouter(self._calls, Requester(context, session, ask), grants, request.gated)
+        return AppRouter(self._container, Requester("agent", context, session, ask), grants, request.gated)
 
     def _import_client(self, run_id: str | None) -> None:
-        """It takes long, so it is done while the model thinks."""
-        time.sleep(_HEAD_START)
+        """It takes long, so it is done while the model thinks. If it fails, the first call says why."""
         if run_id in self._running:
-            import_module(_CLIENT)
+            with suppress(Exception):
+                import_module(_CLIENT)
 
     def _task_server(self, request: TurnRequest, session: Session, context: CallContext) -> list[Grant]:
         if self._task_mcp is None or context.run_id is None:
@@ -155,23 +161,26 @@ def grants_of(turn: Turn) -> dict[str, Grant]:
     return router.grants if isinstance(router, AppRouter) else {}
 
 
-class _AppRuntime(NamedTuple):
+class _AppRuntime(Frozen, frozen=True):
     """Stands where a plugin's code would, so that an app's tool is a `Tool` like any other."""
 
-    calls: AppCalls
-    requester: Requester
-    grant: Grant
+    app: App
     tool: AppTool
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
-        try:
-            client = self.calls.client(self.requester, self.grant)
-            return (client.check if invocation.kind == "check" else client.call)(
-                self.requester, self.tool, invocation.args
-            )
-        except HarnessError as error:
-            context.cancel.check()
-            raise ToolError(str(error)) from error
+        send = self.app.check if invocation.kind == "check" else self.app.call
+        with _as_tool_error(context):
+            return send(self.tool, invocation.args)
+
+
+@contextmanager
+def _as_tool_error(context: CallContext) -> Iterator[None]:
+    """An app's failure is its call's result, unless the turn was interrupted."""
+    try:
+        yield
+    except HarnessError as error:
+        context.cancel.check()
+        raise ToolError(str(error)) from error
 
 
 def _left_out(context: CallContext, what: str, port: str, error: Exception) -> None:
@@ -183,10 +192,11 @@ def _label(grant: Grant) -> str:
     return f"{grant.name} ({visible(grant.description)})" if grant.description else grant.name
 
 
-def _matching(tools: dict[str, AppTool], search: str) -> Iterator[AppTool]:
+def _matching(tools: dict[str, AppTool], search: str) -> list[AppTool]:
     words = search.lower().split()
-    return (tool for tool in tools.values() if all(word in f"{tool.name} {tool.description}".lower() for word in words))
+    return [tool for tool in tools.values() if all(word in f"{tool.name} {tool.description}".lower() for word in words)]
 
 
 def _first_property(schema: dict[str, Any]) -> str | None:
-    return next(iter(properties), None) if isinstance(properties := schema.get("properties"), dict) else None
+    properties = schema.get("properties")
+    return next(iter(properties), None) if isinstance(properties, dict) else None

@@ -3,14 +3,17 @@
 import shlex
 from typing import Any, Literal
 
-from harness_core.features.apps.connections import Connection
+from harness_core.features.apps.connections import Connections
 from harness_core.features.apps.grants import Grant, Source
 from harness_core.plugins.eligibility import BlockedReason, scope_option
-from harness_core.plugins.plugin import Permissions
-from harness_core.plugins.refusals import RefusalView
+from harness_core.plugins.plugin import McpServer, Permissions
+from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
+from harness_core.redaction import names_credential
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
+
+Transport = Literal["stdio", "http", "sse", "in-process"]
 
 
 class AppToolView(Frozen, frozen=True):
@@ -29,7 +32,7 @@ class AppView(Frozen, frozen=True):
     id: str
     source: Source
     description: str
-    transport: Literal["stdio", "http", "sse", "in-process"]
+    transport: Transport
     address: str
     """The command, or the URL without its query and user."""
     enabled: bool
@@ -45,31 +48,52 @@ class AppView(Frozen, frozen=True):
     """What cannot work in its definition. Only adding it says so."""
 
 
-def view_of(grant: Grant, stored: Connection, registry: PluginRegistry, caller: Caller) -> AppView:
-    server, obstacle = grant.server, None
-    enabled = stored.is_on(caller)
-    if grant.source == "plugin" and grant.plugin:
-        eligibility = registry.eligibility(caller)
-        enabled, obstacle = eligibility.is_on(grant.plugin, grant.id), eligibility.obstacle(grant.plugin)
-    if not enabled and not obstacle:
-        option = scope_option(
-            caller, by_agent=caller.agent_id in stored.agents, by_project=caller.project_id in stored.projects
+class AppViews:
+    """Describes connections, without starting any."""
+
+    def __init__(self, connections: Connections, registry: PluginRegistry) -> None:
+        self._connections = connections
+        self._registry = registry
+
+    def of(self, grant: Grant, caller: Caller) -> AppView:
+        registry, stored = self._registry, self._connections.get(grant.name)
+        transport, address = _address(grant.server)
+        enabled, obstacle = self.standing(grant, caller)
+        marked = sorted(stored.marks)
+        view = AppView(
+            grant.name, grant.id, grant.source, grant.description, transport, address, enabled, obstacle, marked
         )
-        obstacle = BlockedReason("not attached", f"harness plugins attach {grant.id}{option}")
-    return AppView(
-        grant.name,
-        grant.id,
-        grant.source,
-        grant.description,
-        "in-process" if not server else "stdio" if server.command else "sse" if server.sse else "http",
-        "" if not server else shlex.join([server.command, *server.args]) if server.command else _bare(server.url or ""),
-        enabled,
-        obstacle,
-        sorted(stored.marks),
-    )
+        if grant.source == "person" and transport == "stdio" and not stored.unconfined:
+            allowed, refusals = self._connections.permissions(grant.name), Refusals.of_app(registry.roots, grant.name)
+            variables = self._connections.credentials(grant.name).env if refusals.size() else {}
+            secrets = {name: value for name, value in variables.items() if names_credential(name)}
+            return view.replace(permissions=allowed, refused=refusals.redacted(allowed, secrets))
+        if grant.source == "plugin" and grant.plugin:
+            refusals = Refusals.of_plugin(registry.roots, grant.plugin.key)
+            allowed, settings = registry.grants.effective(grant.plugin), registry.settings.secrets(grant.plugin)
+            return view.replace(refused=refusals.redacted(allowed, settings))
+        return view
+
+    def standing(self, grant: Grant, caller: Caller) -> tuple[bool, BlockedReason | None]:
+        """Whether it is switched on for a caller, and what keeps it from them."""
+        stored = self._connections.get(grant.name)
+        enabled, obstacle = stored.is_on(caller), None
+        if grant.source == "plugin" and grant.plugin:
+            eligibility = self._registry.eligibility(caller)
+            enabled, obstacle = eligibility.is_on(grant.plugin, grant.id), eligibility.obstacle(grant.plugin)
+        if not enabled and not obstacle:
+            option = scope_option(
+                caller, by_agent=caller.agent_id in stored.agents, by_project=caller.project_id in stored.projects
+            )
+            obstacle = BlockedReason("not attached", f"harness plugins attach {grant.id}{option}")
+        return enabled, obstacle
 
 
-def _bare(url: str) -> str:
-    scheme, slashes, rest = url.partition("?")[0].partition("//")
+def _address(server: McpServer | None) -> tuple[Transport, str]:
+    if server is None:
+        return "in-process", ""
+    if server.command:
+        return "stdio", shlex.join([server.command, *server.args])
+    scheme, slashes, rest = (server.url or "").partition("?")[0].partition("//")
     host, slash, path = rest.partition("/")
-    return scheme + slashes + host.rpartition("@")[2] + slash + path
+    return "sse" if server.sse else "http", scheme + slashes + host.rpartition("@")[2] + slash + path

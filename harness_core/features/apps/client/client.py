@@ -27,7 +27,7 @@ from harness_core.features.apps.client import forms, http, results, schemas, std
 from harness_core.features.apps.client.connection import Ended, McpConnection, Unanswered, awaited
 from harness_core.features.apps.client.oauth import Login
 from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
-from harness_core.features.apps.starting import Launcher, ServerStart
+from harness_core.features.apps.launcher import Launcher, ServerStart
 from harness_core.host.call_context import CallContext
 from harness_core.plugins.in_process import DISTRIBUTION
 from harness_core.ports.apps import TokenInjector
@@ -85,7 +85,8 @@ class McpClient:
         self._grant, self._terms = grant, terms
 
     def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]:
-        if fresh or (tools := self._tools) is None or self._connection is None or self._connection.is_over:
+        tools = self._tools
+        if fresh or tools is None or not self._is_open():
             if self._silent_in and self._silent_in == requester.context.run_id:
                 raise HarnessError(f"The app {self._grant.name} did not answer, and is not tried again in this turn.")
             try:
@@ -125,7 +126,7 @@ class McpClient:
 
     def _request[T](self, requester: Requester, send: Callable[[Client], Awaitable[T]]) -> T:
         with self._one_at_a_time(), self._explaining(requester):
-            was_open = self._connection is not None and not self._connection.is_over
+            was_open = self._is_open()
             try:
                 return self._send(send)
             except (MCPError, sdk.AuthorizationRequiredError) as error:
@@ -152,18 +153,18 @@ class McpClient:
         return False
 
     def _send[T](self, send: Callable[[Client], Awaitable[T]]) -> T:
-        cancel, timeout = self._requester.context.cancel, self._grant.timeout
-        asked = self._grant.server and self._grant.server.timeout
-        to_start = timeout or max(asked or 0, START_SECONDS)
+        server = self._grant.server
+        assert server
+        to_start = self._grant.timeout or max(server.timeout or 0, START_SECONDS)
+        to_call = self._grant.timeout or server.timeout or CALL_SECONDS
         try:
             connection = self._started(to_start)
         except Exception as raised:
-            error, is_local = _innermost(raised), self._grant.server and self._grant.server.command
-            if self._is_modern or not is_local or type(error) is not MCPError:
+            if self._is_modern or not server.command or type(_innermost(raised)) is not MCPError:
                 raise
             self._is_modern = True
             connection = self._started(to_start)
-        return connection.request(send, to_start if send == self._list else timeout or asked or CALL_SECONDS, cancel)
+        return connection.request(send, to_start if send == self._list else to_call, self._requester.context.cancel)
 
     def _started(self, seconds: float) -> McpConnection:
         if self._connection is None or self._connection.is_over:
@@ -197,6 +198,9 @@ class McpClient:
             if not (cursor := page.next_cursor) or cursor in seen or len(seen) > len(tools) + _SPARE_PAGES:
                 return tools
             seen.add(cursor)
+
+    def _is_open(self) -> bool:
+        return self._connection is not None and not self._connection.is_over
 
     def _status(self) -> int:
         return self._connection.status if self._connection else 0
@@ -263,9 +267,8 @@ class McpClient:
             if isinstance(error := _innermost(raised), HarnessError):
                 raise error from None
             what, fix = self._explain(error)
-            raise HarnessError(
-                requester.context.redactor.text(f"The app {self._grant.name} {what}")[:4000], fix
-            ) from raised
+            message = requester.context.redactor.text(f"The app {self._grant.name} {what}")
+            raise HarnessError(message[:4000], fix) from raised
 
     def _explain(self, error: BaseException) -> tuple[str, str | None]:
         name, connection = self._grant.name, self._connection

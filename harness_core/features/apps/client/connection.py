@@ -17,6 +17,12 @@ from harness_core.threads import in_thread
 MAX_BYTES = 32 << 20
 MAX_MESSAGES = 20_000
 
+_GOODBYE = 1.0
+"""Seconds that closing waits for a server."""
+
+_AFTER_DOUBT = 2
+"""Seconds that a request still waits once something has come that looks like its answer and cannot be used."""
+
 
 class Flood(Exception):
     """A server sent more than it may."""
@@ -41,19 +47,12 @@ class Meter:
             raise Flood
 
 
-_GOODBYE = 1.0
-"""Seconds that closing waits for a server."""
-
-_AFTER_DOUBT = 2
-"""Seconds that a request still waits once something has come that looks like its answer and cannot be used."""
-
-
 class Ended(Exception):
     """A request is over with no answer. The message completes "The app NAME …"."""
 
 
 class Unanswered(Ended):
-    pass
+    """Its time ran out."""
 
 
 class McpConnection:

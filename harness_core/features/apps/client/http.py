@@ -111,7 +111,9 @@ async def _mended_events(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncI
             else:
                 yield _event(data, frames)
                 data = []
-    if data := [*data, bytes(pending[5:])] if pending.startswith(b"data:") else data:  # its last line was not ended
+    if pending.startswith(b"data:"):  # its last line was not ended
+        data.append(bytes(pending[5:]))
+    if data:
         yield _event(data, frames)
 
 

@@ -104,7 +104,9 @@ def _block(given: Any, fits: Fits) -> Any:
 def _items(value: Any) -> list[Any]:
     if isinstance(value, list) and len(value) > _MAX_MENDED:
         raise ValueError("too many parts to mend")
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _json(value: object) -> str:

@@ -56,9 +56,8 @@ def _pattern(pattern: str, instance: object) -> Iterator[ValidationError]:
         return
     if len(pattern) > _MAX_PATTERN:
         raise _Undecided
-    if not SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python(
-        instance
-    ):
+    matcher = SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
+    if not matcher.isinstance_python(instance):
         yield ValidationError(f"{instance[:100]!r} does not match {pattern[:100]!r}")
 
 

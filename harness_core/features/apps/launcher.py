@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Callable
 from functools import partial, reduce
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from blake3 import blake3
@@ -34,6 +33,7 @@ from harness_core.redaction import names_credential
 from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
 from harness_core.worker.confine.bounds import Bounds
+from hookspecs.frozen import Frozen
 
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|DISPLAY|WAYLAND_DISPLAY"
@@ -43,7 +43,7 @@ _INHERITED = re.compile(
 """What a server that a person added gets of their environment, besides what its definition names."""
 
 
-class ServerStart(NamedTuple):
+class ServerStart(Frozen, frozen=True):
     """A server with its variables filled in, and what starts it or logs in to it."""
 
     server: McpServer
@@ -92,9 +92,9 @@ class Launcher:
         if grant.source == "session":
             made = self._lent(context, grant.server, grant.name, grant.permissions)
         elif grant.plugin:
-            made = self._plugins(context, grant.server, grant.plugin)
+            made = self._brought_by_plugin(context, grant.server, grant.plugin)
         else:
-            made = self._persons(context, grant.server, grant.name)
+            made = self._added_by_person(context, grant.name)
         self._check_host(made.server)
         for name, value in (made.server.env | made.server.headers).items():
             if names_credential(name):
@@ -103,7 +103,8 @@ class Launcher:
 
     def check_managed(self, server: McpServer, *, unconfined: bool) -> None:
         """Raise unless the policy allows a server that no plugin brings. A command's source is its program."""
-        (policy := self._registry.policies.read()).check()
+        policy = self._registry.policies.read()
+        policy.check()
         if server.command and unconfined and (why := policy.forbids("unconfined")):
             raise Refused(why)
         if server.command and policy.files:
@@ -131,21 +132,22 @@ class Launcher:
         if server.url and rules and (rule := DenyRules(rules, "/", None).connecting(_destination(server.url))):
             raise Refused(f"The rule {rule} denies {_destination(server.url)}.")
 
-    def _persons(self, context: CallContext, stored: McpServer, name: str) -> ServerStart:
+    def _added_by_person(self, context: CallContext, name: str) -> ServerStart:
         """It runs where it was added, since in the session's folder `npx` would run a repository's code."""
         server, secrets = self._whole(name), self._stored_secrets()
         environ = os.environ | secrets
-        for variable in sorted(variables_needed(server) - environ.keys()):
-            fix = f"Run: harness secrets set {variable}"
-            raise NotFound(f"The app {name} uses ${{{variable}}}, which is not set.", fix)
+        if unset := self.unset(name):
+            fix = f"Run: harness secrets set {unset[0]}"
+            raise NotFound(f"The app {name} uses ${{{unset[0]}}}, which is not set.", fix)
         for variable in variables_used(server):
             if variable in secrets or names_credential(variable):
                 context.redactor.add(variable, environ.get(variable, ""))
-        folder = Path(stored.cwd if stored.cwd and os.path.isdir(stored.cwd) else "/")
+        folder = Path(server.cwd if server.cwd and os.path.isdir(server.cwd) else "/")
         declared = server.env
         server = expanded(server.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)
         variables = {variable: server.env[variable] for variable in declared}
-        self.check_managed(server, unconfined=(unconfined := self._connections.get(name).unconfined))
+        unconfined = self._connections.get(name).unconfined
+        self.check_managed(server, unconfined=unconfined)
         if not server.command or unconfined:
             return _as_given(server, variables)
         allowed, grant = partial(self._connections.permissions, name), partial(self._connections.grant, name)
@@ -178,7 +180,7 @@ class Launcher:
         bounds, proxied = hosts.around(bounds)
         return bounds, own | proxied
 
-    def _plugins(self, context: CallContext, declared: McpServer, plugin: Plugin) -> ServerStart:
+    def _brought_by_plugin(self, context: CallContext, declared: McpServer, plugin: Plugin) -> ServerStart:
         registry, cwd = self._registry, context.cwd
         plugin = registry.sealed.copy_of(plugin)
         assert plugin.path
