@@ -68,9 +68,8 @@ class Delivery:
     def _names(self) -> list[str]:
         """A name is stored and shown like the prompt, so one that the prompt's hooks change or refuse is withheld."""
         given = [_last_segment(_name_of(attachment)) for attachment in self._turn.request.attachments]
-        as_prompt = Prompt(self._turn.context.redactor.text("\n".join(given)))
         try:
-            passed = self._turn.plugins.hooks.user_prompt(as_prompt)[0].text
+            passed = self._as_prompt("\n".join(given)).text
         except Stopped:
             passed = ""
         return [safe_name(name) if name in passed else _nameless(name, passed) for name in given]
@@ -108,7 +107,8 @@ class Delivery:
     def _show(self, path: str) -> str:
         """Send an image as one, if it passes the prompt's hooks as a pasted one would. The result says how it went."""
         with self._files.open(path) as file:
-            if not is_image(head := file.read(16)):
+            head = file.read(16)
+            if not is_image(head):
                 return "" if "read" in self._turn.pipeline.tools else self._quote(head + file.read(self._room))
             if len(self._images) == MAX_IMAGES:
                 return ""
@@ -117,7 +117,7 @@ class Delivery:
             shown = self._turn.model.legible(shown_image(path, content))
             if not shown.images:
                 return ", which this model cannot see"
-            passed = self._turn.plugins.hooks.user_prompt(Prompt(path, shown.images))[0].images
+            passed = self._as_prompt(path, shown.images).images
         except (ToolError, Stopped) as error:
             self._turn.context.cancel.check()
             return f", not shown: {error}"
@@ -129,13 +129,16 @@ class Delivery:
         if b"\0" in content or len(content) > self._room:
             return ", which you have no tool to read"
         self._room -= len(content)
-        prompt = Prompt(self._turn.context.redactor.text(decoded(content, "replace")))
         try:
-            text = self._turn.plugins.hooks.user_prompt(prompt)[0].text
+            text = self._as_prompt(decoded(content, "replace")).text
         except Stopped as error:
             self._turn.context.cancel.check()
             return f", not shown: {error}"
         return ", which says:\n" + indent(text.rstrip(), "  > ", lambda line: True)
+
+    def _as_prompt(self, text: str, images: tuple[Image, ...] = ()) -> Prompt:
+        """What is left of these after redaction and the prompt's hooks. If a hook refuses, this raises `Stopped`."""
+        return self._turn.plugins.hooks.user_prompt(Prompt(self._turn.context.redactor.text(text), images))[0]
 
     def _store(self, attachment: Attachment, target: Path) -> tuple[str | None, int]:
         """The type that a server gave, and the size. Writes are atomic, so what an earlier attempt left is whole."""

@@ -1,14 +1,17 @@
-"""`ctx.run`: a child turn, under its parent's gate, guards, budget and cancel token."""
+"""`ctx.run` and `run_agent`: a child turn, under its parent's gate, guards, budget and cancel token."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import partial
 
+from harness_core.agent.inline_shell import with_outputs
 from harness_core.agent.loop import TurnRunner
 from harness_core.agent.turn import Turn, TurnBuilder
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, Stopped, UsageError
+from harness_core.features.delegation import TOOL
 from harness_core.host.workers.deadline import limited
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
@@ -29,6 +32,7 @@ from harness_core.run_events import (
     ToolProgress,
     ToolStarted,
 )
+from harness_core.worker.adapters.command_hooks.tools import our_name
 from hookspecs import Prompt
 
 MAX_DEPTH = 3
@@ -37,6 +41,15 @@ _AS_THEY_ARE = (
     QuestionAsked | QuestionClosed | ExtensionNotice | PluginFailed | PluginNotice | PluginSkipped | ChildEvent
 )
 _TO_FOLLOW = ToolStarted | ToolOutput | ToolProgress | ToolFinished | AssistantSaid
+_COMPANIONS = {
+    "bash": ("bash_job",),
+    "find": ("ls",),
+    "MultiEdit": ("edit",),
+    "mcp": ("mcp_list_tools", "mcp_call_tool"),
+}
+_SHARED = ("environment", "git", "sandbox", "mode", "instructions")
+"""The sections of the session's prompt that every agent gets."""
+_WITH_TOOL = {"coding": "edit", "skills": "skill"}
 
 
 class ChildTurns:
@@ -46,6 +59,12 @@ class ChildTurns:
         self._builder = builder
         self._runner = runner
         self._registry = registry
+
+    def run_agent(self, parent: Turn, name: str, task: str) -> str:
+        """The answer of an agent that a file defines."""
+        id, system, tools = _definition(parent, name)
+        plugin = next(loaded.plugin for loaded in parent.plugins.plugins if loaded.plugin.id == "delegation")
+        return self.run(parent, plugin, task, system, tools, None, agent=id)
 
     def run(
         self,
@@ -84,6 +103,32 @@ class ChildTurns:
         if result.status != "done":
             raise HarnessError(f"The child turn ended as {result.status}. {result.error}")
         return result.answer
+
+
+def _definition(turn: Turn, name: str) -> tuple[str, str, list[str]]:
+    """The agent's id, its system prompt, and those of the turn's tools that it gets. A file can only narrow them."""
+    library = turn.library
+    entry = library.find("agent", name.strip())
+    if entry is None:
+        raise NotFound.among("agent", name, (entry.name for entry in library.all("agent")))
+    page = library.page(entry)
+    skills = filter(None, (library.find("skill", skill) for skill in page.words("skills")))
+    texts = [library.filled(entry, None)[0]]
+    texts += (with_outputs(*library.filled(skill, None), turn.pipeline) for skill in skills if skill.header.for_model)
+    rules = [rule.listing for rule in library.all("rule")]
+    offered, is_narrowed = turn.pipeline.tools, page.get("tools") not in (None, "")
+    tools = _named(page.words("tools"), offered) if is_narrowed else offered.keys() - {TOOL}
+    tools -= _named(page.words("disallowedTools"), offered)
+    shared = turn.root.system_prompt.sections(*_SHARED, *(id for id, tool in _WITH_TOOL.items() if tool in tools))
+    system = "\n\n".join((*texts, *(section.rendered for section in shared if section.text), *rules))
+    return entry.id, system, [tool for tool in offered if tool in tools]
+
+
+def _named(words: Iterable[str], offered: Collection[str]) -> set[str]:
+    """The tools for a list such as `Read, Bash(git:*)`. A pattern in brackets is left to the gate."""
+    names = {"mcp" if word.startswith("mcp__") else our_name(word.partition("(")[0].strip()) for word in words}
+    names |= {companion for name in names for companion in _COMPANIONS.get(name, ())}
+    return {tool for tool in offered if any(fnmatchcase(tool, name) for name in names)}
 
 
 def _check(parent: Turn, prompt: str, tools: Sequence[str] | None) -> None:

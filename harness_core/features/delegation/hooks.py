@@ -1,12 +1,13 @@
 """`ctx.run`, and the section `agents` and the tool `run_agent`, which a turn has only while some agent is on."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from harness_core.agent.preview import Previews
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
+from harness_core.features.delegation import TOOL
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext
 from harness_core.host.ctx_services import Long, Short
@@ -14,7 +15,8 @@ from harness_core.host.features import core_hookimpl
 from harness_core.plugins.plugin import Plugin
 from hookspecs import Context, RegisterSection, RegisterTool, hookimpl
 
-TOOL = "run_agent"
+if TYPE_CHECKING:
+    from harness_core.features.delegation.child import ChildTurns
 
 _INTRODUCTION = f"When a task fits one of these, you may hand it over with the `{TOOL}` tool."
 
@@ -51,13 +53,7 @@ class DelegationHooks:
         self, ctx: Context, agent: str, task: Annotated[str, "All that it needs: it sees nothing else"]
     ) -> str:
         """Have one of the listed agents do a task, and get its answer."""
-        from harness_core.features.delegation.agent import definition
-        from harness_core.features.delegation.child import ChildTurns
-
-        turn = self._running.get(ctx.run_id)
-        id, system, tools = definition(turn, agent, TOOL)
-        plugin = next(loaded.plugin for loaded in turn.plugins.plugins if loaded.plugin.id == "delegation")
-        return self._container.get(ChildTurns).run(turn, plugin, task, system, tools, None, agent=id)
+        return self._children().run_agent(self._running.get(ctx.run_id), agent, task)
 
     def _agents(self, ctx: Context) -> str | None:
         if ctx.run_id is None:
@@ -77,8 +73,9 @@ class DelegationHooks:
         tools: list[str] | None,
         model: Short | None,
     ) -> str:
+        return self._children().run(self._running.get(context.run_id), plugin, prompt, system, tools, model)
+
+    def _children(self) -> ChildTurns:
         from harness_core.features.delegation.child import ChildTurns
 
-        return self._container.get(ChildTurns).run(
-            self._running.get(context.run_id), plugin, prompt, system, tools, model
-        )
+        return self._container.get(ChildTurns)

@@ -64,12 +64,14 @@ def as_html(session: SessionFile, parts: Sequence[Part]) -> str:
 
 
 def _blocks(parts: Sequence[Part]) -> Iterator[_Block]:
-    speaker = None
+    was_person = None
     for part in parts:
         if part.type in ("rewound", "artifact") or not (part.content or part.tool):
             continue
-        if (is_person := part.role == "user") != speaker:
-            yield _Block("heading", "You" if (speaker := is_person) else "Agent")
+        is_person = part.role == "user"
+        if is_person != was_person:
+            yield _Block("heading", "You" if is_person else "Agent")
+        was_person = is_person
         if part.tool:
             first = next(iter(part.payload.values()), "") if isinstance(part.payload, dict) else ""
             label = f"{part.tool} {' '.join(str(first).split())[:100]}".strip() + " (failed)" * (part.type != "tool")

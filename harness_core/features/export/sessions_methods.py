@@ -18,6 +18,8 @@ class Exported(Frozen, frozen=True):
 
 
 class ExportMethods:
+    """What exporting adds to `harness.sessions`."""
+
     def __init__(self, catalog: SessionCatalog, transcripts: TranscriptStore) -> None:
         self._catalog = catalog
         self._transcripts = transcripts
@@ -27,7 +29,7 @@ class ExportMethods:
         self, session_id: str, format: Literal["markdown", "html"] = "markdown", *, user_id: str | None = None
     ) -> Exported:
         """A session's transcript, with its calls and results, as Markdown or as one HTML file that loads nothing."""
-        from harness_core.features.export import documents
+        from harness_core.features.export import documents  # other commands of `sessions` need no Markdown parser
 
         self._catalog.check_user(session_id, user_id)
         if format not in ("markdown", "html"):

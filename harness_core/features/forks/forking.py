@@ -21,6 +21,8 @@ _NEW_WORKSPACE = "[This session is a fork, in a new workspace. Files from before
 
 
 class Forker:
+    """Copies a session's conversation, transcript, deny rules and checkpoints to a new one."""
+
     def __init__(
         self,
         catalog: SessionCatalog,
@@ -47,9 +49,10 @@ class Forker:
         """The parent is held. The fork's file comes first, so that a fork which is cut short can be forgotten."""
         source = self._timelines.of(parent.id)
         messages, later = (source.messages(), []) if run_id is None else source.before(run_id)
+        at = now()
         fork = SessionFile(
             new_id(),
-            created_at=(at := now()),
+            created_at=at,
             updated_at=at,
             title=title,
             cwd=parent.cwd,
@@ -70,7 +73,8 @@ class Forker:
             conversation.add(UserMessage(_NEW_WORKSPACE, source="workspace"))
         self._copy_transcript(parent.id, fork.id, set(later))
         for name in ("prompt.json", "state.json"):
-            with storing(path := self._catalog.folder(parent.id) / name):
+            path = self._catalog.folder(parent.id) / name
+            with storing(path):
                 if path.exists():
                     write_atomic(self._catalog.folder(fork.id) / name, path.read_bytes(), durable=False)
         has_same_files = not (parent.workspace or parent.bare)

@@ -30,6 +30,8 @@ class SessionMatch(Frozen, frozen=True):
 
 
 class ForksMethods:
+    """What forks add to `harness.sessions`."""
+
     def __init__(
         self,
         catalog: SessionCatalog,
@@ -84,7 +86,8 @@ class ForksMethods:
 
         Forks come under their parents, which are listed for that even if they do not match.
         """
-        if len(words := query.split()) > MAX_WORDS:
+        words = query.split()
+        if len(words) > MAX_WORDS:
             raise UsageError(f"A query has at most {MAX_WORDS} words.")
         self._sessions.recover()
         sessions = {one.id: one for one in self._catalog.matching(cwd, agent_id, user_id)}
@@ -98,7 +101,8 @@ class ForksMethods:
 
     def _excerpt(self, session: SessionFile, patterns: list[re.Pattern[str]]) -> str | None:
         """None if the session does not match."""
-        if not (wanted := [pattern for pattern in patterns if not pattern.search(f"{session.id} {session.title}")]):
+        wanted = [pattern for pattern in patterns if not pattern.search(f"{session.id} {session.title}")]
+        if not wanted:
             return ""
         text = ""
         with skipping_damage():
@@ -117,10 +121,11 @@ def _as_tree(ids: list[str], sessions: dict[str, SessionFile]) -> Iterator[tuple
         id: str | None = latest
         while id is not None and id not in placed:
             placed.add(id)
-            parent = sessions[id].parent_id
-            children[parent := parent if parent in sessions else None].append(id)
+            parent = sessions[id].parent_id if sessions[id].parent_id in sessions else None
+            children[parent].append(id)
             id = parent
     pending = [(root, 0) for root in reversed(children[None])]
     while pending:
-        yield (last := pending.pop())
-        pending += ((child, last[1] + 1) for child in reversed(children[last[0]]))
+        id, depth = pending.pop()
+        yield id, depth
+        pending += ((child, depth + 1) for child in reversed(children[id]))

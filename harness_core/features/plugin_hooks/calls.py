@@ -55,7 +55,8 @@ def chained(caller: Plugin, hook: str) -> Iterator[Chain]:
 
 def results(plugins: ActivePlugins, hook: str, positional: list[Any], named: dict[str, Any], chain: Chain) -> list[Any]:
     specs = {spec.name: spec for loaded in plugins.plugins for spec in loaded.registration.specs}
-    if (spec := specs.get(hook)) is None:
+    spec = specs.get(hook)
+    if spec is None:
         raise NotFound.among("hook", hook, specs, "A plugin that is attached here must declare it in register_hooks.")
     args, found = _bound(spec, positional, named), []
     for loaded, info in plugins.hooks.listeners(hook):
@@ -80,9 +81,8 @@ def _result(loaded: LoadedPlugin, info: HookInfo, args: dict[str, Any]) -> Any:
         return loaded.context.redactor.json(value)
 
     limit = min(loaded.hook_timeout, round(seconds_left() * _SHARE, 2) or 0.01)
-    return loaded.invoke(
-        "declared", info.key, args if loaded.plugin.third_party else deepcopy(args), _JSON, limit, check=check
-    )
+    own_copy = args if loaded.plugin.third_party else deepcopy(args)
+    return loaded.invoke("declared", info.key, own_copy, _JSON, limit, check=check)
 
 
 def _bound(spec: SpecInfo, positional: list[Any], named: dict[str, Any]) -> dict[str, Any]:

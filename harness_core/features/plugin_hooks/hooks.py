@@ -12,6 +12,8 @@ from harness_core.worker.registration import Name
 
 
 class PluginHooksHooks:
+    """Lets a plugin call a hook that a plugin has declared."""
+
     def __init__(self, host: PluginHost, running: RunningTurns) -> None:
         self._host = host
         self._running = running

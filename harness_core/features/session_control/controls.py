@@ -14,7 +14,7 @@ from harness_core.agent.waking import Wakeups
 from harness_core.api.container import Container
 from harness_core.errors import NotFound, Refused
 from harness_core.features.modes.state import Modes
-from harness_core.features.session_control.state import state_of
+from harness_core.features.session_control import state_of
 from harness_core.host.call_context import CallContext
 from harness_core.host.ctx_services import Long, Short
 from harness_core.host.features import FeatureHooks
@@ -51,8 +51,9 @@ class Controls:
 
     @property
     def services(self) -> dict[str, Callable[..., Any]]:
-        names = ("messages", "session", "send", "set_tools", "set_model", "set_mode", "set_title", "compact", "fork")
-        return {name: getattr(self, name) for name in (*names, "end_turn", "quit")}
+        setters = self.set_tools, self.set_model, self.set_mode, self.set_title
+        others = self.messages, self.session, self.send, self.compact, self.fork, self.end_turn, self.quit
+        return {service.__name__: service for service in (*setters, *others)}
 
     def messages(self, context: CallContext, plugin: Plugin) -> list[Message]:
         self._registry.grants.require(plugin, "conversation", '"read"', "read the conversation")
@@ -138,7 +139,8 @@ class Controls:
     def _turn(self, context: CallContext, plugin: Plugin) -> Turn:
         """The session's latest, if the plugin may control it."""
         self._registry.grants.require(plugin, "session", "true", "control the session")
-        if (turn := state_of(context.resources).turn) is None:
+        turn = state_of(context.resources).turn
+        if turn is None:
             raise Refused("There is no open session here.")
         is_present = any(loaded.plugin.id == plugin.id for loaded in turn.plugins.plugins)
         if not (is_present and (turn.id in self._running or self._is_still_on(turn, plugin))):

@@ -10,7 +10,7 @@ from harness_core.agent import compaction
 from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
 from harness_core.errors import HarnessError
-from harness_core.features.session_control.state import state_of
+from harness_core.features.session_control import state_of
 from harness_core.host.call_context import SessionResources
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import CompactionFailed, Listener, PluginSkipped, RunEvent
@@ -21,6 +21,8 @@ _LAST_EVENTS = 5
 
 
 class SessionControlHooks:
+    """Carries out what plugins have asked of their session, and tells them its events."""
+
     def __init__(self, container: Container) -> None:
         self._container = container
 
@@ -41,7 +43,9 @@ class SessionControlHooks:
 
         posts = []
         for id, group in groupby(turn.plugins.hooks.listeners("run_event"), lambda listener: listener[0].plugin.id):
-            if not (listeners := list(group))[0][0].permissions.session:
+            listeners = list(group)
+            loaded, _ = listeners[0]
+            if not loaded.permissions.session:
                 turn.context.emit(PluginSkipped(f"The run_event hook of {id} needs [permissions] session = true.", id))
                 continue
             state.subscribers[id] = state.subscribers.get(id) or Subscriber()

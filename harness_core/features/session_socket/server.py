@@ -117,7 +117,8 @@ def _listen(folder: Path) -> tuple[socket.socket, Path, ExitStack]:
                     folder.mkdir(mode=0o700, exist_ok=True)
                     path = folder / f"{os.urandom(6).hex()}.sock"
                 else:
-                    path = Path(own := places.new_private_folder(str(parent)), "session.sock")
+                    own = places.new_private_folder(str(parent))
+                    path = Path(own, "session.sock")
                     exits.callback(remove_folder, own)
                 listener = exits.enter_context(socket.socket(socket.AF_UNIX))
                 listener.bind(str(path))

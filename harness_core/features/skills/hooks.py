@@ -1,12 +1,12 @@
 """The sections `skills` and `rules`, and the tool that loads a skill."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
 from harness_core.agent.preview import Previews
-from harness_core.agent.prompt.library import SKILL_HEADING, LibraryEntry
+from harness_core.agent.prompt.library import SKILL_HEADING
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import NotFound
@@ -28,7 +28,6 @@ class SkillsHooks:
     def __init__(self, running: RunningTurns, previews: Previews) -> None:
         self._running = running
         self._previews = previews
-        self._listings: WeakKeyDictionary[Turn, dict[Kind, str]] = WeakKeyDictionary()
         self._folders: WeakKeyDictionary[Turn, tuple[str, ...]] = WeakKeyDictionary()
 
     @hookimpl
@@ -48,7 +47,8 @@ class SkillsHooks:
     @core_hookimpl
     def shell_access(self, context: CallContext) -> ShellAccess | None:
         """A skill's scripts can be run wherever its folder is."""
-        if (turn := self._running.find(context.root.run_id)) is None:
+        turn = self._running.find(context.root.run_id)
+        if turn is None:
             return None
         if turn not in self._folders:
             skills = (
@@ -70,13 +70,15 @@ class SkillsHooks:
 
         turn = self._running.get(ctx.run_id)
         library, denials = turn.library, turn.context.denials(None)
-        if (entry := library.find("skill", name.strip().removeprefix("/"))) is None:
+        entry = library.find("skill", name.strip().removeprefix("/"))
+        if entry is None:
             raise NotFound.among("skill", name, (entry.name for entry in library.all("skill") if entry.listing))
         if not entry.header.for_model and not file:
             raise ToolError(f"Only the person can start this skill, with /{entry.name}.")
         if not file:
             return with_outputs(*library.filled(entry, args or None), turn.pipeline)
-        if "\0" in file or not stays_in(path := entry.path.parent / file, entry.path.parent):
+        path = entry.path.parent / file
+        if "\0" in file or not stays_in(path, entry.path.parent):
             raise ToolError(f"{file} is not one of the skill's files.")
         if rule := denials.reading(str(path)) or denials.reading(str(path.resolve())):
             raise ToolError(f"The rule {rule} denies it.")
@@ -89,23 +91,21 @@ class SkillsHooks:
         return f"{kind}:{entry.item.name}" if entry and entry.plugin.id in owners else None
 
     def _rules(self, ctx: Context) -> str:
-        return self._listing("rule", "\n\n", ctx)[0]
+        return "\n\n".join(self._listings("rule", ctx))
 
     def _skills(self, ctx: Context) -> str | None:
-        listing, offered = self._listing("skill", "\n", ctx)
-        return f"{_INTRODUCTION}\n{listing}" if listing and "skill" in offered else None
+        listings = self._listings("skill", ctx)
+        return "\n".join([_INTRODUCTION, *listings]) if listings else None
 
-    def _listing(self, kind: Kind, between: str, ctx: Context) -> tuple[str, Collection[str]]:
-        """The caller's skills or rules, and the names of their tools. Each step asks, and a turn reads only once."""
+    def _listings(self, kind: Kind, ctx: Context) -> list[str]:
+        """Those of the caller's rules or skills. Skills are not listed without the tool that loads one."""
         if ctx.run_id is None:
             preview = self._previews.of(ctx.caller, ctx.cwd)
-            return _joined(preview.library.all(kind), between), preview.active.tools
-        turn = self._running.get(ctx.run_id)
-        known = self._listings.setdefault(turn, {})
-        if kind not in known:
-            known[kind] = _joined(turn.library.all(kind), between) if any(turn.plugins.files(kind)) else ""
-        return known[kind], turn.pipeline.tools
-
-
-def _joined(entries: list[LibraryEntry], between: str) -> str:
-    return between.join(filter(None, (entry.listing for entry in entries)))
+            library, plugins, has_tool = preview.library, preview.active, "skill" in preview.active.tools
+        else:
+            turn = self._running.get(ctx.run_id)
+            library, plugins, has_tool = turn.library, turn.plugins, "skill" in turn.pipeline.tools
+        if not any(plugins.files(kind)):
+            return []
+        entries = library.all(kind)
+        return [entry.listing for entry in entries if entry.listing] if has_tool or kind == "rule" else []

@@ -68,7 +68,8 @@ def _files_in(folder: Path) -> Iterator[SkillFile]:
             continue
         if not entry.is_file(follow_symlinks=False):
             raise UsageError(f"{entry.path} is a link or a special file. Put a copy in its place.")
-        _check_size(folder.name, count := count + 1, size := size + entry.stat().st_size)
+        count, size = count + 1, size + entry.stat().st_size
+        _check_size(folder.name, count, size)
         content = base64.b64encode(Path(entry.path).read_bytes()).decode()
         yield SkillFile(os.path.relpath(entry.path, folder), content, "base64", bool(entry.stat().st_mode & 0o100))
 
@@ -99,8 +100,9 @@ def _is_plain(path: str) -> bool:
 
 
 def _decoded(file: SkillFile, skill: str) -> bytes:
+    encoding = file.encoding.lower()
     try:
-        if (encoding := file.encoding.lower()) not in ("utf-8", "utf8", "base64"):
+        if encoding not in ("utf-8", "utf8", "base64"):
             raise ValueError('the encoding is "utf-8" or "base64"')
         is_binary = encoding == "base64"
         content = base64.b64decode("".join(file.content.split()), validate=True) if is_binary else file.content.encode()

@@ -85,9 +85,8 @@ class SkillsMethods:
         if scope.unattended:
             raise UsageError("Unattended turns are allowed for a whole plugin, not for one skill.")
         registry, view = self._registry, self._find(id, cwd, None, None)
-        registry.attachments.say(
-            registry.catalog.get(view.plugin_id, working_folder(cwd)).keyed(view.id), scope, enabled
-        )
+        plugin = registry.catalog.get(view.plugin_id, working_folder(cwd))
+        registry.attachments.say(plugin.keyed(view.id), scope, enabled)
         return self._find(view.id, cwd, scope.agent_id, scope.project_id)
 
     @method
@@ -113,12 +112,12 @@ class SkillsMethods:
 
     def _find(self, id: str, cwd: str | Path | None, agent_id: str | None, project_id: str | None) -> SkillView:
         views = self.list(kind=None, cwd=cwd, agent_id=agent_id, project_id=project_id)
-        found = [view for view in views if view.id == id] or [
-            view for view in views if id.lower() in (view.name.lower(), f"{view.plugin_id}:{view.name}".lower())
-        ]
+        named = [view for view in views if id.lower() in (view.name.lower(), f"{view.plugin_id}:{view.name}".lower())]
+        found = [view for view in views if view.id == id] or named
         if not found:
             raise NotFound.among("skill", id, (view.name for view in views), "Run: harness skills list --all")
-        if len(ids := dict.fromkeys(view.id for view in found)) > 1:
+        ids = dict.fromkeys(view.id for view in found)
+        if len(ids) > 1:
             raise Conflict(f"Several are called {id!r}.", f"Give one of: {', '.join(ids)}")
         return found[0]
 

@@ -65,7 +65,10 @@ class ThemesMethods:
         """Save a theme, by its name or id. Null goes back to the default."""
         theme = _load(name, self.list(cwd=cwd, agent_id=agent_id, project_id=project_id)) if name else None
         with self._settings.edit() as settings:
-            settings.update(theme=theme.id) if theme else settings.pop("theme", None)
+            if theme:
+                settings["theme"] = theme.id
+            else:
+                settings.pop("theme", None)
         return theme
 
     @method
@@ -88,7 +91,8 @@ def _load(name: str, themes: list[Theme]) -> Theme:
     theme = next((one for one in themes if name.lower() in (one.id.lower(), one.name.lower())), None)
     if theme is None:
         raise NotFound.among("theme", name, (one.name for one in themes), "Attach its plugin, or choose with /theme.")
-    if (path := Path(theme.path)).suffix.lower() == ".toml":
+    path = Path(theme.path)
+    if path.suffix.lower() == ".toml":
         return theme.replace(styles=read_toml(path, _ThemeFile, PluginError).styles)
     try:
         with open(path, "rb") as file:

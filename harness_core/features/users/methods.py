@@ -38,6 +38,8 @@ class ForgottenUser(Frozen, frozen=True):
 
 
 class UsersMethods:
+    """`harness.users`: exporting and forgetting one user."""
+
     def __init__(
         self,
         roots: Roots,

@@ -48,7 +48,8 @@ class Backup(NamedTuple):
         here(*_FETCH, "--no-tags", "--update-head-ok", "--", self.url, *refs, remote=True)
         id, branch = here("log", "-1", "--format=%H %s", tip).split(" ", 1)
         here("update-ref", "-d", tip)
-        (attributes := folder / ".git/info/attributes").write_text(AS_COMMITTED)
+        attributes = folder / ".git/info/attributes"
+        attributes.write_text(AS_COMMITTED)
         here("read-tree", "--reset", "-u", id)
         attributes.unlink()
         if branch.startswith("refs/heads/"):

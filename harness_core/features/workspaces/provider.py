@@ -116,7 +116,8 @@ class GitWorkspaces(ScratchWorkspaces):
                 self._write(session_id, place, _Checkout(repository, None))
             return
         report(f"Restoring {repository.url} from its backup" if latest else f"Cloning {repository.url}")
-        remove_tree(fresh := self._own(session_id) / "fresh")
+        fresh = self._own(session_id) / "fresh"
+        remove_tree(fresh)
         fresh.mkdir(mode=0o700, parents=True)
         saved = backup.restore(repository.url, fresh) if backup and latest else None
         if not saved:
@@ -128,7 +129,8 @@ class GitWorkspaces(ScratchWorkspaces):
         if present and known and _is_spare(path, known):
             self._discard(session_id, place)
         elif present:
-            path.rename(aside := self._own(session_id) / f"kept-{new_id()}")
+            aside = self._own(session_id) / f"kept-{new_id()}"
+            path.rename(aside)
             notes.append(f"The files that were here held more than the backup, and are now in {aside}.")
         self._write(session_id, place, checkout, *notes)
         fresh.rename(path)
@@ -143,7 +145,8 @@ class GitWorkspaces(ScratchWorkspaces):
 
     def _discard(self, session_id: str, place: str) -> None:
         """It is moved first, since half a checkout would pass for the agent's deletions."""
-        remove_tree(spare := self._own(session_id) / "spare")
+        spare = self._own(session_id) / "spare"
+        remove_tree(spare)
         with storing(spare):
             (self.path(session_id) / place).rename(spare)
         remove_tree(spare)
@@ -172,5 +175,6 @@ def _is_spare(path: Path, checkout: _Checkout) -> bool:
 
 
 def _address(given: str, ref: str | None) -> str:
-    check_address(url := f"file://{given}" if given.startswith("/") else given, ref)
+    url = f"file://{given}" if given.startswith("/") else given
+    check_address(url, ref)
     return url
