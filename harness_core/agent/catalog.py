@@ -120,7 +120,7 @@ class SessionCatalog:
         return sorted(found, key=lambda session: (session.updated_at, session.last_run_id or ""), reverse=True)
 
     def matching(self, cwd: str | Path | None, agent_id: str | None, user_id: str | None) -> list[SessionFile]:
-        """Those of a working folder, an agent and a user. None is any."""
+        """Those of a working folder, an agent and a user, that have something to go on from. None is any."""
         folder = None if cwd is None else str(given_path(cwd))
         return [
             one
@@ -128,7 +128,15 @@ class SessionCatalog:
             if folder in (None, one.cwd)
             and agent_id in (None, one.caller.agent_id)
             and user_id in (None, one.caller.user_id)
+            and not self._is_only_mistyped(one)
         ]
+
+    def _is_only_mistyped(self, session: SessionFile) -> bool:
+        if not session.title:  # any other prompt gives it one, so this is rare
+            with skipping_damage():
+                runs = [stored_run(self._roots, id) for id in self.runs(session.id)]
+                return bool(runs) and not session.parent_id and all(run and run.mistyped for run in runs)
+        return False
 
     def runs(self, session_id: str) -> list[str]:
         """The ids of its top-level runs, in order."""

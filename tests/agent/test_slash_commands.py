@@ -79,6 +79,14 @@ def test_every_listed_name_calls_what_it_lists(home, prompts):
     assert "/prompt:echo [text]" in home.cli("skills", "commands").stdout
 
 
+def test_a_session_that_is_only_a_mistyped_command_is_not_listed_or_continued(home):
+    home.run(session_id="work")
+    home.run(prompt="/nosuch", session_id="slip")
+    assert [one.id for one in home.harness.sessions.list()] == ["work"]
+    home.run(session_id="slip")
+    assert [one.id for one in home.harness.sessions.list()] == ["slip", "work"]
+
+
 def test_a_mistyped_command_leaves_the_session_as_it_stood(home):
     for _ in range(2):
         assert "no command '/nosuch'" in home.run(prompt="/nosuch", session_id="s").error
