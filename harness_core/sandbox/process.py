@@ -4,13 +4,17 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError
+
+_cancel: ContextVar[CancelToken | None] = ContextVar("cancel", default=None)
 
 
 class Finished(NamedTuple):
@@ -59,6 +63,16 @@ def kill(process: subprocess.Popen[bytes], *, grace: float = 0) -> None:
         process.wait()
 
 
+@contextmanager
+def ended_by(cancel: CancelToken) -> Iterator[None]:
+    """Inside the block, the token ends a `run_program`. The program then cannot ask at the person's terminal."""
+    before = _cancel.set(cancel)
+    try:
+        yield
+    finally:
+        _cancel.reset(before)
+
+
 def run_program(
     command: Sequence[str],
     cwd: Path,
@@ -69,20 +83,22 @@ def run_program(
     input: str = "",
 ) -> Finished:
     """Run a program such as git, npm or uv to its end. `error` is raised if it cannot start, or takes too long."""
-    name = Path(command[0]).name
+    name, given = Path(command[0]).name, _cancel.get()
     try:
-        process = start(command, cwd=cwd, env=env, stdin=PIPE, own_group=False)  # it may ask for a password
+        process = start(command, cwd=cwd, env=env, stdin=PIPE, own_group=bool(given))  # else it may ask for a password
     except FileNotFoundError as cause:
         raise error(
             f"{name} is not installed, and this source needs it." if cause.filename == command[0] else f"{cause}."
         ) from cause
-    with process:
+    cancel = given or CancelToken()
+    with process, cancel.calling(lambda: kill(process)):
         try:
             output, complaint = process.communicate(os.fsencode(input), minutes * 60)
         except subprocess.TimeoutExpired as cause:
             raise error(f"{name} did not finish within {minutes:g} minutes.") from cause
         finally:
             kill(process)
+    cancel.check()
     return Finished(
         process.returncode, os.fsdecode(output), without_credentials(complaint.decode(errors="replace").strip())
     )

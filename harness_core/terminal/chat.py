@@ -22,6 +22,7 @@ from harness_core.run_events import (
     SteeringDelivered,
     SteeringRefused,
 )
+from harness_core.sandbox.process import ended_by
 from harness_core.storage.files import interruptible
 from harness_core.storage.names import new_id
 from harness_core.terminal.dialogs import Field, Menu, MenuItem, Picked
@@ -136,8 +137,9 @@ class Chat:
     @contextmanager
     def interruptible(self, activity: str) -> Iterator[CancelToken]:
         """Escape cancels the token. It also ends the block's wait for a lock or a program, and its next `progress`."""
-        with self.screen.turn() as self._cancel, self.busy(activity), interruptible(self._cancel.check):
-            yield self._cancel
+        with self.screen.turn() as cancel, self.busy(activity), interruptible(cancel.check), ended_by(cancel):
+            self._cancel = cancel
+            yield cancel
 
     def wait_for[T](self, activity: str, work: Callable[[], T]) -> T:
         """For work that takes no token, and does no harm if it ends unheard. Escape stops the waiting."""

@@ -234,3 +234,17 @@ def test_enter_finishes_a_name_that_is_half_typed_and_sends_one_that_is_whole(ho
     terminal.press(ENTER)
     terminal.see("Done.")
     assert len(home.server.requests) == 1 and "see @calc.py and @calc.py" in home.sent()
+
+
+def test_escape_ends_an_install_and_the_program_that_it_waits_for(home, start):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        terminal = start(no_proxy="127.0.0.1")
+        terminal.say(f"/plugins install git+https://127.0.0.1:{silent.getsockname()[1]}/slow")
+        terminal.see("Fetching", "esc interrupts")
+        with silent.accept()[0] as git:
+            terminal.press(ESCAPE)
+            terminal.see("Interrupted.")
+            while git.recv(4096):  # until its helper has gone too
+                pass
+    assert not list(home.state.glob("installed/*"))
