@@ -33,6 +33,8 @@ class _States(Versioned):
 
 
 class Services:
+    """Each service is a function of the context, the plugin that asks, and arguments that its signature checks."""
+
     def __init__(self, roots: Roots, health: Health, features: FeatureHooks) -> None:
         self._roots = roots
         self._health = health

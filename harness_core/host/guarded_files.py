@@ -41,6 +41,8 @@ def why_unwritable(roots: Roots, folders: Sequence[str], real: str) -> str | Non
 
 
 class GuardedFiles:
+    """The `Files` of `hookspecs.host`. `is_kept_output` says which of the harness's files hold a long result."""
+
     def __init__(
         self,
         roots: Roots,

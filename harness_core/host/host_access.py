@@ -1,4 +1,4 @@
-"""The `host` argument of in-process plugins."""
+"""The `host` argument of the harness's and the application's own plugins: files, the shell, downloads, secrets."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +19,8 @@ from hookspecs.host import Download, Files, Process, Reach
 
 
 class HostAccess:
+    """The `Host` of one call. `tool` names the tool that is called, if any, whose deny rules then hold."""
+
     def __init__(
         self,
         roots: Roots,

@@ -92,8 +92,9 @@ class InProcessRuntime:
     def invoke(self, call: PluginCall, context: CallContext) -> Any:
         kind, key = call.kind, call.key
         try:
-            host = self._host_for(context, self.plugin, key if kind in ("tool", "preview") else None)
-            value = (self._loaded or self._code()).invoke(kind, key, call.args, self._ctx(context), host, call.on_chunk)
+            host = partial(self._host_for, context, self.plugin, key if kind in ("tool", "preview") else None)
+            code = self._loaded or self._code()
+            value = code.invoke(kind, key, call.args, partial(self._ctx, context), host, call.on_chunk)
         except BaseException as error:
             # Of an application's tool, only a `ToolError` is meant for the model.
             is_private = kind == "tool" and self.plugin.origin == "application"

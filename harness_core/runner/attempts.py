@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -13,22 +13,17 @@ from pathlib import Path
 import msgspec
 
 from harness_core.agent.catalog import SessionCatalog
-from harness_core.agent.deferral_store import DeferralStore
 from harness_core.agent.forgetting import Forgetting
 from harness_core.agent.request import TurnRequest
-from harness_core.agent.steering import SteeringQueue
 from harness_core.agent.turn import Turn
 from harness_core.api.harness import Harness
-from harness_core.errors import HarnessError, Interrupted, Refused, Stopped
+from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import Listener, RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
-from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.limits import Limits
 from harness_core.runner.session_sync import SessionSync
-from harness_core.runner.steering import PostgresSteeringQueue
 from harness_core.runner.turns import Submission
-from harness_core.runner.users import Users
 from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.files import locked
 from hookspecs import Usage, UserMessage
@@ -41,7 +36,7 @@ log = logging.getLogger("harness.runner")
 
 
 class Attempts:
-    """The runner's feature: it runs each claimed job as a turn, and keeps the session's files in step meanwhile."""
+    """Runs each claimed job as a turn, and keeps the session's files in step meanwhile."""
 
     def __init__(
         self,
@@ -140,34 +135,13 @@ class Attempts:
     def _end(self, claim: Claim, run_id: str, result: RunResult) -> None:
         if claim.is_given_up and result.status != "done":
             self._database.write(claim, "harness_requeue", claim.job, claim.attempt)
-            return log.info("Turn %s went back to the queue.", run_id)
+            log.info("Turn %s went back to the queue.", run_id)
+            return
         if claim.reason == "cancelled" and result.status == "interrupted":
             result = result.replace(error="The turn was cancelled.")
         ending = "harness_wait" if result.status == "waiting" else "harness_end"
         self._database.write(claim, ending, claim.job, msgspec.json.encode(result))
-        return log.info("Turn %s: %s. %s", run_id, result.status, result.error or "")
-
-    @core_hookimpl
-    def steering_queue(self) -> SteeringQueue:
-        return PostgresSteeringQueue(self._database)
-
-    @core_hookimpl
-    def deferral_store(self) -> DeferralStore:
-        return PostgresDeferralStore(self._database)
-
-    @core_hookimpl
-    def user_sessions(self, user_id: str, local: Collection[str]) -> Collection[str]:
-        """One of this runner's may have been forgotten while it was away, and be another user's by now."""
-        users = Users(self._database)
-        return {*local}.difference(users.taken(local)).union(users.sessions(user_id))
-
-    @core_hookimpl
-    def user_forgotten(self, user_id: str) -> None:
-        Users(self._database).tell_runners(user_id)
-
-    @core_hookimpl
-    def session_changing(self) -> None:
-        raise Refused("A runner cannot rewind, fork or rename a session, since another runner may be in it.")
+        log.info("Turn %s: %s. %s", run_id, result.status, result.error or "")
 
     @core_hookimpl
     def earlier_usage(self, request: TurnRequest) -> Usage | None:

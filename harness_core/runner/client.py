@@ -69,7 +69,8 @@ class Client:
         run_id, session = run_id or new_id(), session_id or new_id()
         request = encode_submission(run_id, session, prompt, options)
         # A turn with no user keeps the digest that it has in a database of version 1.
-        digest, turn = blake3(request.replace(b',"userId":null}', b"}")).hexdigest(), _decoded(request)
+        digest = blake3(request.replace(b',"userId":null}', b"}")).hexdigest()
+        turn = _decoded(request)
         kept = msgspec.json.encode(turn.to_resume()) if options.get("defer") else None
         values = run_id, session, file_name(session), origin and file_name(origin), digest, request, kept
         if self._database.write(None, "harness_submit_for", turn.caller.user_id, *values) != [(True,)]:
@@ -80,7 +81,8 @@ class Client:
         return same[0]
 
     def status(self, run_id: str, *, user_id: str | None = None) -> TurnView:
-        if not (found := self._turns("turn.id = %s", file_name(run_id))) or user_id not in (None, found[0].user_id):
+        found = self._turns("turn.id = %s", file_name(run_id))
+        if not found or user_id not in (None, found[0].user_id):
             raise NotFound(f"There is no turn {run_id!r}.", _SEE_TURNS)
         return found[0]
 

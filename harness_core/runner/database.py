@@ -14,6 +14,7 @@ from harness_core.errors import StorageError
 from harness_core.runner import schema
 from harness_core.runner.schema import connected, conninfo, failure
 from harness_core.storage.forks import in_each_process
+from harness_core.storage.names import file_name
 
 Reason = Literal["cancelled", "leaving", "lost"]
 _BY_WEIGHT = (None, "cancelled", "leaving", "lost")
@@ -102,11 +103,19 @@ class Database:
         """Call one of the schema's functions, in one statement with the check that the claim still holds."""
         if claim and claim.reason == "lost":  # an earlier write may have been left in doubt
             raise Lost
-        marks, fence = ", ".join(["%s"] * len(values)), (claim.job, claim.attempt) if claim else (None, None)
+        fence = (claim.job, claim.attempt) if claim else (None, None)
         # The CASE makes the call depend on the check, so that the job's row is the first to be locked.
-        first = marks.replace("%s", "CASE WHEN held THEN %s END", 1)
-        query = f"SELECT result.* FROM harness_hold(%s, %s) AS held, LATERAL {function}({first}) AS result"
+        marks = "CASE WHEN held THEN %s END" + ", %s" * (len(values) - 1)
+        query = f"SELECT result.* FROM harness_hold(%s, %s) AS held, LATERAL {function}({marks}) AS result"
         return self.read(query, *fence, *values, claim=claim)
+
+    def read_session(self, session_id: str, query: str, *values: object) -> list[tuple[Any, ...]]:
+        """A query whose first value is the session's key, under this runner's claim on it, if there is one."""
+        return self.read(query, file_name(session_id), *values, claim=self.claims.get(session_id))
+
+    def write_session(self, session_id: str, function: str, *values: object) -> list[tuple[Any, ...]]:
+        """A function whose first argument is the session's key, behind the fence of that claim."""
+        return self.write(self.claims.get(session_id), function, file_name(session_id), *values)
 
     def close(self) -> None:
         self._pool.close(timeout=1)

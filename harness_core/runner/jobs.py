@@ -87,7 +87,7 @@ class Jobs(JobManager):
             if channel in self._on_forgotten:
                 self._on_forgotten[channel](payload)
             else:
-                await self._hear(channel=channel, notification=json.loads(payload))
+                await self._hear(json.loads(payload))
 
         self._tell_worker = on_notification
         while True:
@@ -135,13 +135,13 @@ class Jobs(JobManager):
             log.warning("Job %s had lost its runner, and went back to the queue.", job)
             await self._wake()
 
-    async def _hear(self, *, channel: str, notification: Notification) -> None:
-        if notification["type"] != "abort_job_requested":
-            return await self._wake()
-        for claim in self.claims.values():
-            if claim.job == notification["job_id"]:
-                claim.stop("cancelled")
-        return None
+    async def _hear(self, notification: Notification) -> None:
+        if notification["type"] == "abort_job_requested":
+            for claim in self.claims.values():
+                if claim.job == notification["job_id"]:
+                    claim.stop("cancelled")
+        else:
+            await self._wake()
 
     async def _wake(self) -> None:
         if self._tell_worker:

@@ -21,6 +21,7 @@ from harness_core.ports.workspaces import WorkspaceProvider
 from harness_core.runner.attempts import Attempts
 from harness_core.runner.database import Database
 from harness_core.runner.fence import FencedPolicy, FencedWorkspaces
+from harness_core.runner.hooks import RunnerHooks
 from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
 from harness_core.runner.stores import FORGOTTEN_CHANNEL, PostgresConversationStore, PostgresTranscriptStore
@@ -74,6 +75,7 @@ class Runner:
             )
             exits.enter_context(self.harness)
             lock_file = None if locked is None else exits.enter_context(self.harness.plugins.holding_lock(Path(locked)))
+            self.harness.add_feature(RunnerHooks, database=database)
             wakeups = self.harness.add_feature(QueuedWakeups, database=database)
             self.harness.sessions.on_wake(wakeups.submit)
             self._attempts = self.harness.add_feature(

@@ -22,6 +22,10 @@ from hookspecs import Usage, UserMessage
 from hookspecs.frozen import Frozen
 
 _STEPS = UserSaid | AssistantSaid | ToolStarted | ToolFinished
+_COMPARED = 1000
+"""Files of a workspace."""
+_NAMED = 20
+"""Of those that differ."""
 
 
 class _Files(Frozen, frozen=True):
@@ -77,8 +81,8 @@ class SessionSync:
     def follow(self, turn: Turn, event: RunEvent) -> None:
         """A listener, so that whoever continues the turn finds the state as it was at the last step."""
         self._spent = {turn.id: turn.context.usage}
-        goes_on = isinstance(body := event.body, AssistantSaid) and body.calls
-        if goes_on or (isinstance(body, _STEPS) and self._stamps() != self._sent):
+        goes_on = isinstance(event.body, AssistantSaid) and event.body.calls
+        if goes_on or (isinstance(event.body, _STEPS) and self._stamps() != self._sent):
             self.send()
 
     def send(self) -> None:
@@ -91,9 +95,11 @@ class SessionSync:
         """The last run stays this runner's own, since it is what an earlier attempt's record here is judged by."""
         ours, path = self._catalog.get(self._id), self._folder / "session.json"
         if theirs is None:
-            return _put(path, None)
+            _put(path, None)
+            return
         theirs = msgspec.structs.replace(theirs, id=self._id, last_run_id=ours and ours.last_run_id)
-        return None if theirs == ours else save(path, theirs, durable=False)
+        if theirs != ours:
+            save(path, theirs, durable=False)
 
     def _stamps(self) -> list[Stamp | None]:
         return list(map(stamp, self._paths))
@@ -110,10 +116,6 @@ def _put(path: Path, text: str | None) -> None:
             path.unlink(missing_ok=True)
     elif text != _text(path):
         write_atomic(path, text.encode(), durable=False)
-
-
-_COMPARED = 1000
-_NAMED = 20
 
 
 def _sizes_in(folder: str) -> dict[str, int]:

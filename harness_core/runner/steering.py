@@ -30,8 +30,7 @@ class PostgresSteeringQueue:
         return self._sent_before(session_id, _ANY_JOB)
 
     def remove(self, session_id: str, ids: Collection[str]) -> None:
-        claim = self._database.claims.get(session_id)
-        self._database.write(claim, "harness_remove_steering", file_name(session_id), list(ids))
+        self._database.write_session(session_id, "harness_remove_steering", list(ids))
 
     def open(self, session_id: str) -> list[SteeringMessage]:
         claim = self._database.claims.get(session_id)
@@ -39,13 +38,11 @@ class PostgresSteeringQueue:
 
     def close_if_empty(self, session_id: str) -> bool:
         claim = self._database.claims.get(session_id)
-        job = claim.job if claim else None
-        return self._database.write(claim, "harness_close_steering", file_name(session_id), job) == [(True,)]
+        return self._database.write_session(session_id, "harness_close_steering", claim and claim.job) == [(True,)]
 
     def close(self, session_id: str) -> None:
         """A turn that stops here has either ended, or goes on with another runner."""
 
     def _sent_before(self, session_id: str, job: int) -> list[SteeringMessage]:
-        claim = self._database.claims.get(session_id)
-        rows = self._database.read(_WAITING, file_name(session_id), job, claim=claim)
+        rows = self._database.read_session(session_id, _WAITING, job)
         return [from_json(body, SteeringMessage, "A steering message") for (body,) in rows]

@@ -30,33 +30,29 @@ class PostgresConversationStore:
         self._database = database
 
     def get(self, session_id: str) -> list[StoredMessage]:
-        bodies = self._read("SELECT body FROM harness_messages WHERE session = %s ORDER BY position", session_id)
-        messages = (message for body in bodies for message in from_json(body, list[Message], "A message"))
+        query = "SELECT body FROM harness_messages WHERE session = %s ORDER BY position"
+        rows = self._database.read_session(session_id, query)
+        messages = (message for (body,) in rows for message in from_json(body, list[Message], "A message"))
         return [StoredMessage(seq, message) for seq, message in enumerate(messages, 1)]
 
     def append(self, session_id: str, messages: Sequence[Message]) -> None:
-        self._write("harness_append", session_id, new_id(), msgspec.json.encode(list(messages)), False)
+        self._database.write_session(session_id, "harness_append", new_id(), msgspec.json.encode(list(messages)), False)
 
     def replace(self, session_id: str, messages: Sequence[Message]) -> None:
-        self._write("harness_append", session_id, new_id(), msgspec.json.encode(list(messages)), True)
+        self._database.write_session(session_id, "harness_append", new_id(), msgspec.json.encode(list(messages)), True)
 
     def forget(self, session_id: str) -> None:
         """All that the database holds of the session goes, since its turns and files repeat the conversation."""
         forget_session(self._database, session_id)
 
     def get_checkpoint(self, session_id: str) -> Checkpoint | None:
-        found = self._read("SELECT checkpoint FROM harness_conversations WHERE session = %s", session_id)
-        return from_json(found[0], Checkpoint, "A checkpoint") if any(found) else None
+        query = "SELECT checkpoint FROM harness_conversations WHERE session = %s AND checkpoint IS NOT NULL"
+        rows = self._database.read_session(session_id, query)
+        return from_json(rows[0][0], Checkpoint, "A checkpoint") if rows else None
 
     def set_checkpoint(self, session_id: str, checkpoint: Checkpoint | None) -> None:
-        self._write("harness_set_checkpoint", session_id, checkpoint and msgspec.json.encode(checkpoint))
-
-    def _read(self, query: str, session_id: str) -> list[bytes]:
-        claim = self._database.claims.get(session_id)
-        return [body for (body,) in self._database.read(query, file_name(session_id), claim=claim)]
-
-    def _write(self, function: str, session_id: str, *values: object) -> None:
-        self._database.write(self._database.claims.get(session_id), function, file_name(session_id), *values)
+        body = checkpoint and msgspec.json.encode(checkpoint)
+        self._database.write_session(session_id, "harness_set_checkpoint", body)
 
 
 _TOUCHED = """
@@ -99,7 +95,7 @@ class PostgresTranscriptStore:
         return int(rows[0][0]) if rows else 0
 
     def delete_parts(self, session_id: str) -> None:
-        self._database.write(self._database.claims.get(session_id), "harness_forget_parts", file_name(session_id))
+        self._database.write_session(session_id, "harness_forget_parts")
 
 
 def _parts(bodies: Iterable[bytes]) -> list[Part]:

@@ -15,6 +15,8 @@ log = logging.getLogger("harness.runner")
 
 
 class QueuedWakeups:
+    """Submits the turn that a plugin's message starts, with the options of the session's last one."""
+
     def __init__(self, database: Database, wakeups: Wakeups) -> None:
         self._database = database
         self._wakeups = wakeups

@@ -2,12 +2,7 @@
 
 import gc
 import os
-import socket
 import sys
-from importlib.util import find_spec
-
-RESERVED = frozenset({"hookspecs", "pluggy", "msgspec"})
-"""What a plugin gets from the host. For anything else outside the standard library, it gets its own version."""
 
 
 def keep_forkserver(standard: list[str], descriptor: int) -> int:
@@ -20,29 +15,11 @@ def keep_forkserver(standard: list[str], descriptor: int) -> int:
         os.waitpid(pid, 0)
         kill_strays()
     else:
-        forkserver(standard, descriptor)
+        gc.disable()  # all that is imported stays
+        from harness_core.worker import forkserver
+
+        forkserver.main(standard, descriptor)
     return 0
-
-
-def forkserver(standard: list[str], descriptor: int) -> None:
-    gc.disable()  # all that is imported stays
-    from harness_core.worker import contract, debugging, forkserver, tools
-    from harness_core.worker.confine import entering
-
-    tools.schema_compiler()
-    entering.prepare()
-    contract.hook_types("tool_gate")  # the first of them takes longest
-    sys.path[:] = standard
-    sys.path_importer_cache.clear()
-    sys.dont_write_bytecode = True
-    debugging.prepare()
-    find_spec("no such module")  # lists the standard library, which each worker's first import would
-    visible = RESERVED | sys.stdlib_module_names | {"__main__"}
-    for name in [name for name in sys.modules if name.partition(".")[0] not in visible]:
-        del sys.modules[name]
-    gc.freeze()
-    gc.enable()
-    forkserver.ForkServer(socket.socket(fileno=descriptor)).run()
 
 
 def boot(folders: str, role: str, *words: str) -> int:

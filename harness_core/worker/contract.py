@@ -14,6 +14,9 @@ from harness_core.worker.signatures import parameters_of
 from hookspecs import ApplicationEvent, Context, Host, specs
 from hookspecs.markers import PROJECT
 
+RESERVED = frozenset({"hookspecs", "pluggy", "msgspec"})
+"""What a plugin gets from the host. For anything else outside the standard library, it gets its own version."""
+
 
 class ContractError(Exception):
     """A plugin does not keep to the contract. The message is all that its author needs."""

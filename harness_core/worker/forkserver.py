@@ -8,18 +8,44 @@ import os
 import select
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
+from harness_core.worker import debugging
+from harness_core.worker.confine import entering
 from harness_core.worker.confine.supervisor import TICK, Supervisor
+from harness_core.worker.contract import RESERVED, hook_types
 from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, PR_SET_PDEATHSIG, kill_strays, prctl
 from harness_core.worker.serve import Worker
+from harness_core.worker.tools import schema_compiler
 from harness_core.worker.wire import ORDER_SIZE, OVER_LIMIT
 
 
+def main(standard_path: list[str], control: int) -> None:
+    """Load what every worker needs, so that they share it, and hide the host's packages before the first is forked."""
+    schema_compiler()
+    entering.prepare()
+    hook_types("tool_gate")  # the first of them takes longest
+    debugging.prepare()
+    sys.path[:] = standard_path
+    sys.path_importer_cache.clear()
+    sys.dont_write_bytecode = True
+    find_spec("no such module")  # lists the standard library, which each worker's first import would
+    visible = RESERVED | sys.stdlib_module_names | {"__main__"}
+    for name in [name for name in sys.modules if name.partition(".")[0] not in visible]:
+        del sys.modules[name]
+    gc.freeze()
+    gc.enable()
+    ForkServer(socket.socket(fileno=control)).run()
+
+
 class ForkServer:
+    """Forks and kills workers at the host's order, and is the supervisor of each."""
+
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self._workers: dict[int, Supervisor] = {}
@@ -34,9 +60,10 @@ class ForkServer:
 
     def run(self) -> None:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
-        with suppress(OSError):
-            while not self._supervise() or self._obey():
-                pass
+        with suppress(OSError, EOFError):
+            while True:
+                if self._supervise():
+                    self._obey()
         for pid in list(self._workers):
             self._kill(pid)
 
@@ -53,7 +80,7 @@ class ForkServer:
             supervisor.retry()
             self._watch(supervisor)
         if time.monotonic() >= self._next_count:
-            self._count()
+            self._enforce_limits()
             self._next_count = time.monotonic() + TICK
         return self._control.fileno() in ready
 
@@ -70,21 +97,22 @@ class ForkServer:
             self._poll.unregister(descriptor)
         self._retrying.discard(supervisor)
 
-    def _obey(self) -> bool:
+    def _obey(self) -> None:
+        """An order with descriptors asks for a worker. Any other is the pid of one to kill."""
         order, descriptors, _, _ = socket.recv_fds(self._control, ORDER_SIZE, 2)
-        if order:
-            answer = self._fork(*descriptors) if descriptors else self._kill(int(order))
-            self._control.sendall(b"%*d" % (ORDER_SIZE, answer))
-        return bool(order)
+        if not order:
+            raise EOFError("The host has gone.")
+        answer = self._fork(*descriptors) if descriptors else self._kill(int(order))
+        self._control.sendall(b"%*d" % (ORDER_SIZE, answer))
 
-    def _count(self) -> None:
+    def _enforce_limits(self) -> None:
         """Stop the workers that have too many processes. There is nothing to count if none was started anywhere."""
         with suppress(FileNotFoundError):
             if (newest := Path("/proc/loadavg").read_bytes().split()[-1]) != self._newest:
                 self._newest = newest
                 for pid in [pid for pid, supervisor in self._workers.items() if supervisor.is_over_limit()]:
                     self._over_limit.add(pid)
-                    _signal(pid)
+                    _kill_group(pid)
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
                     kill_strays(self._workers)
 
@@ -105,7 +133,7 @@ class ForkServer:
     def _kill(self, pid: int) -> int:
         """End a worker and all that it started, and give its exit code. It was not reaped yet, so `pid` is its."""
         self._unwatch(supervisor := self._workers.pop(pid))
-        _signal(pid)
+        _kill_group(pid)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         kill_strays(self._workers)
         supervisor.clear_up()
@@ -115,7 +143,7 @@ class ForkServer:
         return code
 
 
-def _signal(pid: int) -> None:
+def _kill_group(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
     os.kill(pid, signal.SIGKILL)

@@ -41,7 +41,10 @@ Kind = Literal[
 """What is called. "declared" is a hook that a plugin has declared. "check", "available" and "preview" question a tool,
 and "describe" and "models" a provider."""
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
+type _Bind = Callable[[dict[str, Any]], dict[str, Any]]
+"""Checks JSON arguments, and gives a new dictionary of the function's."""
+
 _PROVIDER_ARGUMENTS = {"request": ModelRequest, "account": Account, "model": str}
 _REGISTERED_BY = {
     **dict.fromkeys(("tool", "check", "available", "preview"), "register_tools"),
@@ -72,11 +75,9 @@ class PluginCode:
         self._lock = threading.Lock()
         self._supplied = ("ctx", "host") if in_process else ("ctx",)
         self._awaiter = awaiter
-        self._functions: dict[tuple[Kind, str], tuple[Function, frozenset[str]]] = {}
-        self._tools: dict[str, FunctionTool] = {}
-        self._declared: dict[str, Signature] = {}
+        self._functions: dict[tuple[Kind, str], tuple[Function, frozenset[str], _Bind | None]] = {}
         self._found: dict[str, list[Any]] = {field: [] for field in Registration.__struct_fields__}
-        registrars = (self.add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
+        registrars = (self._add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
         for index, (hook, found) in enumerate(implementations(manager_of(carriers))):
             takes = arguments_of(hook, found.function) - (set() if in_process else {"host"})
             if hook in REGISTRATION_HOOKS:
@@ -104,34 +105,26 @@ class PluginCode:
         kind: Kind,
         key: str,
         args: dict[str, Any],
-        ctx: Context,
-        host: Host | None = None,
+        make_ctx: Callable[[], Context],
+        make_host: Callable[[], Host] | None = None,
         emit: Callable[[Any], None] | None = None,
     ) -> Any:
         """Call what was registered under `key`. A provider's chunks go to `emit`."""
-        if (hook := _REGISTERED_BY.get(kind)) in self._postponed:
-            self._register(hook)
-        if kind in ("tool", "check", "preview"):
-            args = self._tools[key].bind(args)
-            if kind == "check":
-                return None
-        elif kind == "declared":
-            args = self._declared[key].bind_some(args)
-        function, takes = self._functions[kind, key]
-        if kind in ("tool", "preview", "declared"):
-            own = args.copy()
-        else:
-            own = {name: value for name, value in args.items() if name in takes}
-        if "ctx" in takes:
+        self._register(_REGISTERED_BY.get(kind))
+        function, takes, bind = self._functions[kind, key]
+        own = bind(args) if bind else {name: args[name] for name in args if name in takes}
+        ctx = make_ctx() if "ctx" in takes else None
+        if ctx:
             own["ctx"] = ctx
-        if "host" in takes:
-            own["host"] = host
+        if make_host and "host" in takes:
+            own["host"] = make_host()
         try:
             value = self._call(function, own)
-            if emit is not None:
+            if emit:
                 return self._stream(value, emit)
         finally:
-            ctx.save_state()
+            if ctx:
+                ctx.save_state()
         if kind == "declared":
             return _as_json(value)
         return as_result(value) if kind == "tool" else value
@@ -143,7 +136,7 @@ class PluginCode:
         types = hook_types(key.partition("/")[0]) if kind == "hook" else _PROVIDER_ARGUMENTS
         return {name: msgspec.convert(value, types[name]) for name, value in args.items()}
 
-    def add_tool(
+    def _add_tool(
         self,
         function: Function,
         /,
@@ -158,17 +151,18 @@ class PluginCode:
     ) -> None:
         name = name or function.__name__
         try:
-            tool = self._tools[name] = FunctionTool(function, schema, self._supplied)
+            tool = FunctionTool(function, schema, self._supplied)
             found = None if self._is_known else tool.describe()
         except Exception as error:  # pydantic has errors of its own for a type that it cannot check
             raise ContractError(f"The tool {name} is refused: {error}") from error
-        self._add("tool", name, function, tool.signature.hidden)
+        self._add("tool", name, function, tool.signature.hidden, tool.bind)
+        self._add("check", name, lambda **checked: None, frozenset(), tool.bind)
         if (available or preview) and "host" not in self._supplied:
             raise ContractError("`available` and `preview` are only for the tools of the harness and the application.")
         if available:
             self._add("available", name, available, self._takes(available))
         if preview:
-            self._add("preview", name, preview, Signature(preview, self._supplied).hidden)
+            self._add("preview", name, preview, Signature(preview, self._supplied).hidden, tool.bind)
         if found:
             said, schema = found
             options |= {"is_conditional": available is not None, "previews": preview is not None}
@@ -176,10 +170,11 @@ class PluginCode:
             self._found["tools"].append(ToolInfo(name, description or said, schema, timeout or 600, **options))
 
     def _register(self, hook: str | None) -> None:
-        with self._lock:
-            for register in self._postponed.get(hook, ()):
-                register()
-            self._postponed.pop(hook, None)
+        if hook in self._postponed:
+            with self._lock:
+                for register in self._postponed.get(hook, ()):
+                    register()
+                self._postponed.pop(hook, None)
 
     def _add_command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:
         name = (name or function.__name__).removeprefix("/")
@@ -226,15 +221,15 @@ class PluginCode:
         lenient = opts.get("on_error") == "continue"
         info = HookInfo(key, hook, payloads, tools, lenient, opts["tryfirst"], opts["trylast"])
         if not is_built_in(hook):  # only the host knows whether it is another plugin's, or an application's event
-            self._declared[key] = Signature(function, self._supplied)
-            self._add("declared", key, function, self._declared[key].hidden)
+            signature = Signature(function, self._supplied)
+            self._add("declared", key, function, signature.hidden, signature.bind_some)
             info = info.replace(needs=tuple(name for name in required_by(function) if name not in self._supplied))
         self._found["hooks"].append(info)
 
-    def _add(self, kind: Kind, key: str, function: Function, takes: frozenset[str]) -> None:
+    def _add(self, kind: Kind, key: str, function: Function, takes: frozenset[str], bind: _Bind | None = None) -> None:
         if (kind, key) in self._functions:
             raise ContractError(f"The {kind} {key!r} is registered twice.")
-        self._functions[kind, key] = function, takes
+        self._functions[kind, key] = function, takes, bind
 
     def _takes(self, function: Function, *own: str) -> frozenset[str]:
         signature = Signature(function, offered := (*own, *self._supplied))

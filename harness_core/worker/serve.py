@@ -7,7 +7,7 @@ import select
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,14 +23,13 @@ from harness_core.worker.contract import ContractError, carrier_of, resolve
 from harness_core.worker.hook_checks import check_hooks
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.plugin_code import PluginCode
+from harness_core.worker.registration import Registration
 from hookspecs import Context, Message, ModelError, ToolError
 from hookspecs.context import Facts
 from hookspecs.text import well_formed
 
 _MAX_TEXT = 100_000
 """Of a failure. The host cuts it shorter once it has taken secrets out, so that no half of one stays."""
-
-_Ask = Callable[[str, dict[str, Any]], Any]
 
 
 class _Channel:
@@ -66,6 +65,34 @@ class _Channel:
             os.dup2(nothing.fileno(), self._socket.fileno(), inheritable=False)
 
 
+class _Call:
+    """One call of the host's, and the way back for what the plugin asks through its `ctx`."""
+
+    def __init__(self, worker: Worker, channel: _Channel, facts: Facts) -> None:
+        self.channel = channel
+        self.has_ended = False
+        self._worker = worker
+        self._facts = facts
+
+    def ctx(self) -> Context:
+        return Context(self._worker.load.settings, self._worker.data_dir, self._facts, self.ask)
+
+    def emit(self, chunk: object) -> None:
+        self.channel.send(wire.frame(wire.Piece(msgspec.Raw(wire.encode(chunk)))))
+
+    def ask(self, service: str, args: dict[str, Any]) -> Any:
+        """What a thread asks once the call has ended goes by the threads' channel, if there is one."""
+        threads = self._worker.threads
+        if not (self.has_ended and threads):
+            with self.channel.turn:  # the call may end during this wait
+                if self.channel.depth and not (self.has_ended and threads):
+                    return self._worker.ask(self.channel, service, args)
+        if threads is None:
+            raise RuntimeError("ctx was used after its call had ended.")
+        with threads.turn:
+            return self._worker.ask(threads, service, args)
+
+
 class Worker:
     """The process of one third-party plugin, which answers the host's calls one at a time.
 
@@ -80,89 +107,71 @@ class Worker:
             os.set_inheritable(descriptor, False)
         self._calls = _Channel(channel)
         sides = (_Channel(socket.socket(fileno=descriptor)) for descriptor in descriptors)
-        self._events, self._threads = next(sides, None), next(sides, None)
-        load = self._receive(self._calls, header)
-        assert isinstance(load, wire.Load)
-        self._load = load
-        self._data_dir = Path(load.data_dir)
+        self._events, self.threads = next(sides, None), next(sides, None)
+        self.load: wire.Load = self._receive(self._calls, header)
+        self.data_dir = Path(self.load.data_dir)
 
     def run(self) -> None:
-        self._answer(self._calls, self._import)
+        self._answer(self._calls, self.load)
         with suppress(EOFError):
             while True:
-                self._serve(self._calls, self._calls.receive())
+                self._answer(self._calls, self._calls.receive())
         atexit._run_exitfuncs()  # the host has hung up between calls, and waits a moment for these
 
-    def _import(self, ask: _Ask) -> object:
-        os.environ.update(self._load.environment)
-        os.chdir(self._load.cwd)
-        sys.executable = self._load.python or sys.executable
-        enter(self._load.bounds, self._supervisor)
-        refusals.announce_early(self._load.bounds, self._load.plugin_id, ask)
-        ctx = Context(self._load.settings, self._data_dir, Facts(), ask)
-        carriers = _import_entries(self._load)
-        if not self._load.is_checked:
-            check_hooks(carriers, in_process=False)
-        self._plugin = PluginCode(carriers, ctx, Awaiter(), in_process=False)
-        if self._events:  # only now, since a thread that was started earlier would not be confined
-            threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
-        return self._plugin.registration
+    def ask(self, channel: _Channel, service: str, args: dict[str, Any]) -> Any:
+        """Before the host replies, it may call this plugin again, as a child turn does."""
+        channel.send(wire.frame(wire.ServiceRequest(service, args)))
+        while isinstance(reply := self._receive(channel), wire.Call):
+            self._answer(channel, reply)
+        if reply.error is not None:
+            raise ToolError(reply.error)
+        return channel.mirror.apply(reply.value, Message) if service == "messages" else reply.value
 
-    def _hear(self, channel: _Channel) -> None:
-        with suppress(EOFError, OSError):
-            while True:
-                self._serve(channel, channel.receive())
-
-    def _serve(self, channel: _Channel, call: wire.Call) -> None:
-        def emit(chunk: object) -> None:
-            channel.send(wire.frame(wire.Piece(msgspec.Raw(wire.encode(chunk)))))
-
-        def invoke(ask: _Ask) -> object:
-            if call.kind == "hook" and "request" in call.args and call.args["request"]["messages"]:
-                args = {"request": channel.mirror.restored(call.args["request"], copy=self._load.rewrites)}
-            else:
-                args = self._plugin.revive(call.kind, call.key, call.args)
-            ctx = Context(self._load.settings, self._data_dir, call.facts, ask)
-            value = self._plugin.invoke(call.kind, call.key, args, ctx, emit=emit if call.kind == "model" else None)
-            if late := self._plugin.late_tools():
-                ask("late_tools", {"tools": late})
-            return value
-
-        self._answer(channel, invoke)
-
-    def _answer(self, channel: _Channel, work: Callable[[_Ask], object]) -> None:
-        """Do one call's work. What a thread asks once that has ended goes by the threads' channel, if there is one."""
-        has_ended = False
-
-        def ask(service: str, args: dict[str, Any]) -> Any:
-            if not (has_ended and self._threads):
-                with channel.turn:
-                    if channel.depth and not (has_ended and self._threads):
-                        return self._ask(channel, service, args)
-            if self._threads is None:
-                raise RuntimeError("ctx was used after its call had ended.")
-            with self._threads.turn:
-                return self._ask(self._threads, service, args)
-
+    def _answer(self, channel: _Channel, message: wire.Load | wire.Call) -> None:
+        call = _Call(self, channel, message.facts if isinstance(message, wire.Call) else Facts())
         channel.depth += 1
         try:
-            answer = wire.frame(wire.Done(msgspec.Raw(wire.encode(work(ask)))))
+            value = self._invoke(message, call) if isinstance(message, wire.Call) else self._import(call)
+            answer = wire.frame(wire.Done(msgspec.Raw(wire.encode(value))))
         except BaseException as error:
-            answer = wire.frame(_failure(error, refusals.explained(error, self._load.bounds, self._load.plugin_id)))
+            answer = wire.frame(_failure(error, refusals.explained(error, self.load.bounds, self.load.plugin_id)))
         if os.getpid() != self._pid:
             os._exit(0)  # the plugin forked, and this is its child
         with channel.turn:
             channel.depth -= 1
-            has_ended = True
+            call.has_ended = True
             channel.send(answer)
 
-    def _ask(self, channel: _Channel, service: str, args: dict[str, Any]) -> Any:
-        channel.send(wire.frame(wire.ServiceRequest(service, args)))
-        while isinstance(reply := self._receive(channel), wire.Call):
-            self._serve(channel, reply)
-        if reply.error is not None:
-            raise ToolError(reply.error)
-        return channel.mirror.apply(reply.value, Message) if service == "messages" else reply.value
+    def _import(self, call: _Call) -> Registration:
+        load = self.load
+        os.environ.update(load.environment)
+        os.chdir(load.cwd)
+        sys.executable = load.python or sys.executable
+        enter(load.bounds, self._supervisor)
+        refusals.announce_early(load.bounds, load.plugin_id, call.ask)
+        carriers = _import_entries(load)
+        if not load.is_checked:
+            check_hooks(carriers, in_process=False)
+        self._plugin = PluginCode(carriers, call.ctx(), Awaiter(), in_process=False)
+        if self._events:  # only now, since a thread that was started earlier would not be confined
+            threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
+        return self._plugin.registration
+
+    def _invoke(self, message: wire.Call, call: _Call) -> object:
+        kind, key, args = message.kind, message.key, message.args
+        if kind == "hook" and "request" in args and args["request"]["messages"]:
+            args = {"request": call.channel.mirror.restored(args["request"], copy=self.load.rewrites)}
+        else:
+            args = self._plugin.revive(kind, key, args)
+        value = self._plugin.invoke(kind, key, args, call.ctx, emit=call.emit if kind == "model" else None)
+        if late := self._plugin.late_tools():
+            call.ask("late_tools", {"tools": late})
+        return value
+
+    def _hear(self, channel: _Channel) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._answer(channel, channel.receive())
 
     def _receive(self, channel: _Channel, header: bytes = b"") -> Any:
         try:

@@ -10,7 +10,7 @@ from functools import cached_property, partial, reduce
 from operator import or_
 from pathlib import Path
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -80,7 +80,7 @@ class Signature:
             ) from error
 
 
-class _Field(NamedTuple):
+class _Field(msgspec.Struct, frozen=True):
     name: str
     kind: Any
     notes: tuple[Any, ...]
@@ -112,16 +112,16 @@ def _needs_pydantic(field: _Field) -> bool:
 
 
 def _for_msgspec(field: _Field) -> tuple[str, Any, Any]:
-    name, kind, notes, default = field
+    default = field.default
     if isinstance(default, list | dict | set):
         default = msgspec.field(default_factory=partial(copy, default))
-    return name, _noted(kind, notes), default
+    return field.name, _noted(field.kind, field.notes), default
 
 
 def _as_dataclass(fields: list[_Field], *, is_open: bool) -> PydanticType:
     """Not a model, whose own attributes a parameter could shadow. Each field has a `Field`, which keeps their order."""
     library, kinds, defaults = pydantic(), {}, {}
-    for name, kind, notes, default in fields:
+    for name, kind, notes, default in map(msgspec.structs.astuple, fields):
         kinds[name] = _noted(kind, [_as_pydantic(note) if isinstance(note, msgspec.Meta) else note for note in notes])
         if not isinstance(default, library.fields.FieldInfo):
             default = library.Field(... if default is msgspec.NODEFAULT else default)

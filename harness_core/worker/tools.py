@@ -78,7 +78,7 @@ class FunctionTool:
             if self._own_schema is None:
                 return self.signature.bind(args)
             self._checker(args)
-            return args
+            return args.copy()
         except (msgspec.ValidationError, ValueError) as error:
             raise ToolError(f"The arguments do not fit the tool's schema: {error}") from error
 

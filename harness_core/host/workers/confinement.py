@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.host.call_context import CallContext
@@ -35,7 +36,9 @@ _OWN_FOLDERS = {
 }
 
 
-class Confinement(NamedTuple):
+class Confinement(msgspec.Struct, frozen=True):
+    """How a plugin's sealed copy runs. `python` stands for `sys.executable`, if it has dependencies to import."""
+
     description: Description
     import_paths: list[str]
     data_dir: str
@@ -52,55 +55,36 @@ class Confiner:
         self._features = features
 
     def confinement(self, plugin: Plugin, context: CallContext, *, program: bool = False) -> Confinement:
-        """How a plugin's sealed copy runs in a session. For a `program`, `exec` is on."""
-        roots, sealed = self._registry.roots, self._registry.sealed.copy_of(plugin)
+        """How a plugin runs in a session. For a `program`, `exec` is on."""
+        sealed = self._registry.sealed.copy_of(plugin)
         assert sealed.path
-        with storing(data_dir := roots.plugin_data(sealed.key)):
+        import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
+        data_dir = self._registry.roots.plugin_data(sealed.key)
+        with storing(data_dir):
             data_dir.mkdir(parents=True, exist_ok=True)
         allowed, has_hosts = self.terms(sealed, self._registry.grants.effective(sealed))
         allowed = allowed.replace(exec=True) if program else allowed
-        import_paths = [str(sealed.path / path) for path in sealed.description.import_paths]
-        read, write = granted_paths(allowed, context.cwd)
+
+        # The places that it is told of, each under its variable.
+        loader, cache = self._node_places(sealed)
+        own_read = {"HARNESS_PLUGIN_ROOT": str(sealed.path)} | loader
+        own_write = {"HARNESS_PLUGIN_DATA": str(data_dir)} | cache
         project = context.cwd and project_of(sealed.key, context.cwd)
         above = {"HARNESS_PROJECT": str(project)} if allowed.workspace and project != context.cwd else {}
-        read += places.real(above.values())
-        loader, cache = self._node_places(sealed)
-        hidden, frozen = closed_by_rules(allowed, context)
-        bounds = Bounds(
-            tmp=places.temporary_folder(roots),
-            own_read=places.real([sealed.path, *import_paths, *loader.values()]),
-            own_write=places.real([data_dir, *cache.values()]),
-            read=(*_system(allowed, has_hosts), *read),
-            write=write,
-            hidden=(*places.private(roots), *protected.keys((*read, *write)), *hidden, "/dev"),  # the disk is there
-            frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
-            network="all" if allowed.network else "none",
-            exec=allowed.exec,
-            limited=True,
-            record=Refusals.of_plugin(roots, sealed.key).opened(),
-            record_reads=True,
+
+        bounds = self._bounds(sealed, allowed, has_hosts, places.real(above.values()), context)._replace(
+            own_read=places.real([*own_read.values(), *import_paths]), own_write=places.real(own_write.values())
         )
-        own = {"HARNESS_PLUGIN_ROOT": str(sealed.path), "HARNESS_PLUGIN_DATA": str(data_dir), "TMPDIR": bounds.tmp}
-        environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths]) | own
-        environment |= above | loader | cache
+        environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths])
+        environment |= own_read | own_write | above | {"TMPDIR": bounds.tmp}
         if has_hosts:
             bounds, proxied = self.host_list(sealed, context).around(bounds)
-            environment |= {name: os.environ[name] for name in CERTIFICATE_VARIABLES if name in os.environ} | proxied
+            environment |= _inherited(CERTIFICATE_VARIABLES) | proxied
         python = None
         if allowed.exec and sealed.dependencies:
-            with storing(folder := Path(bounds.tmp, ".launchers")):
-                programs, python = map(str, console_scripts.write(folder, import_paths))
+            programs, python = console_scripts.write(Path(bounds.tmp, ".launchers"), import_paths)
             environment["PATH"] = f"{programs}{os.pathsep}{environment['PATH']}"
         return Confinement(sealed.description, import_paths, str(data_dir), bounds, environment, python)
-
-    def _node_places(self, plugin: Plugin) -> tuple[dict[str, str], dict[str, str]]:
-        """What a JavaScript plugin reads and writes besides, each under the variable that tells its adapter."""
-        if not plugin.description.needs_node:
-            return {}, {}
-        from harness_core.plugins import pi_loader
-
-        package, cache = pi_loader.places_for(plugin, self._registry.roots)
-        return {"HARNESS_PI": str(package)}, {"HARNESS_PI_CACHE": str(cache)}
 
     def command(self, plugin: Plugin, argv: Sequence[str], env: Mapping[str, str], context: CallContext) -> Program:
         """A trusted plugin's program, under its permissions. `env` adds variables."""
@@ -121,6 +105,36 @@ class Confiner:
         """A process must be started anew when these change."""
         allowed = self._registry.grants.effective(plugin)
         return self.terms(plugin, allowed), closed_by_rules(allowed, context)
+
+    def _bounds(
+        self, plugin: Plugin, allowed: Permissions, has_hosts: bool, also_read: tuple[str, ...], context: CallContext
+    ) -> Bounds:
+        """What it reaches besides its own files."""
+        roots = self._registry.roots
+        read, write = granted_paths(allowed, context.cwd)
+        hidden, frozen = closed_by_rules(allowed, context)
+        keys = protected.keys((*read, *also_read, *write))
+        return Bounds(
+            tmp=places.temporary_folder(roots),
+            read=(*_system(allowed, has_hosts), *read, *also_read),
+            write=write,
+            hidden=(*places.private(roots), *keys, *hidden, "/dev"),  # the disk is there
+            frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
+            network="all" if allowed.network else "none",
+            exec=allowed.exec,
+            limited=True,
+            record=Refusals.of_plugin(roots, plugin.key).opened(),
+            record_reads=True,
+        )
+
+    def _node_places(self, plugin: Plugin) -> tuple[dict[str, str], dict[str, str]]:
+        """What a JavaScript plugin reads and writes besides, each under the variable that tells its adapter."""
+        if not plugin.description.needs_node:
+            return {}, {}
+        from harness_core.plugins import pi_loader
+
+        package, cache = pi_loader.places_for(plugin, self._registry.roots)
+        return {"HARNESS_PI": str(package)}, {"HARNESS_PI_CACHE": str(cache)}
 
     def host_list(self, plugin: Plugin, context: CallContext) -> HostList:
         grants, refusals = self._registry.grants, Refusals.of_plugin(self._registry.roots, plugin.key)
@@ -181,11 +195,16 @@ def _environment(allowed: Permissions, bounds: Bounds, data_dir: Path, own: list
     variables |= {name: str(data_dir / folder) for name, folder in _OWN_FOLDERS.items()}
     if not bounds.may_read(os.path.realpath(f"{home}/.gitconfig")):
         variables["GIT_CONFIG_GLOBAL"] = str(data_dir / ".gitconfig")  # git stops at one that it cannot read
-    named = (*allowed.env, *((*CERTIFICATE_VARIABLES, *_PROXIES) if allowed.network else ()))
-    variables |= {name: os.environ[name] for name in named if name in os.environ}
+    variables |= _inherited(allowed.env)
+    if allowed.network:
+        variables |= _inherited((*CERTIFICATE_VARIABLES, *_PROXIES))
     bins = [folder for path in dict.fromkeys(own) if os.path.isdir(folder := os.path.join(path, "bin"))]
     variables["PATH"] = os.pathsep.join([*bins, os.environ.get("PATH", os.defpath)])
     return {name: value for name, value in variables.items() if _is_text(name + value)}
+
+
+def _inherited(names: Iterable[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _is_text(value: str) -> bool:

@@ -12,25 +12,27 @@ from pathlib import Path
 from shlex import join, quote
 
 from harness_core.sandbox.interpreter import package_paths
-from harness_core.worker.boot import RESERVED
+from harness_core.storage.files import storing
+from harness_core.worker.contract import RESERVED
 
 _SCRIPTS = re.compile(r"^\[(?:console|gui)_scripts\]\s*$((?:\n(?!\[).*)*)", re.MULTILINE)
 _ENTRY = re.compile(r"^\s*(\w[\w.+-]*)\s*=\s*([\w.]+)\s*:\s*([\w.]+)", re.MULTILINE)
 _CALL = "import pkgutil, sys; sys.argv[0] = {!r}; sys.exit(pkgutil.resolve_name({!r})())"
 
 
-def write(folder: Path, import_paths: Sequence[str]) -> tuple[Path, Path]:
+def write(folder: Path, import_paths: Sequence[str]) -> tuple[str, str]:
     """Give the folder for PATH, and a Python that imports what the plugin does. That one is not on PATH."""
     programs, provided, python = folder / "bin", folder / "provided", folder / "python"
-    for each in (folder.parent, folder, programs, provided):
-        each.mkdir(0o700, parents=True, exist_ok=True)
-    for name in RESERVED:
-        (provided / name).symlink_to(package_paths()[name])
     search_path = os.pathsep.join([str(provided), *import_paths])
-    _script(python, f"export PYTHONPATH={quote(search_path)}\nexec {quote(sys.executable)} -S -B")
-    for name, words in (found for path in import_paths for found in _programs(Path(path))):
-        _script(programs / name, f"exec {join([str(python), '-P', *words])}")
-    return programs, python
+    with storing(folder):
+        for each in (folder.parent, folder, programs, provided):
+            each.mkdir(0o700, parents=True, exist_ok=True)
+        for name in RESERVED:
+            (provided / name).symlink_to(package_paths()[name])
+        _script(python, f"export PYTHONPATH={quote(search_path)}\nexec {quote(sys.executable)} -S -B")
+        for name, words in (found for path in import_paths for found in _programs(Path(path))):
+            _script(programs / name, f"exec {join([str(python), '-P', *words])}")
+    return str(programs), str(python)
 
 
 def _programs(folder: Path) -> Iterator[tuple[str, list[str]]]:

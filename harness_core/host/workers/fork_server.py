@@ -6,7 +6,8 @@ import socket
 import subprocess
 import threading
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+
+import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.sandbox.interpreter import clean_python
@@ -19,12 +20,12 @@ _DESCRIPTORS = 10_240
 """The most that macOS grants. A hundred sessions with workers need more than the usual 256 or 1,024."""
 
 
-class _ForkServerProcess(NamedTuple):
+class _ForkServerProcess(msgspec.Struct, frozen=True):
     process: subprocess.Popen[bytes]
     control: socket.socket
 
 
-class Child(NamedTuple):
+class Child(msgspec.Struct, frozen=True):
     """A fresh worker. Its standard output and error arrive on the pipe `output`."""
 
     pid: int
@@ -34,6 +35,8 @@ class Child(NamedTuple):
 
 
 class ForkServerClient:
+    """Has workers forked and killed. The server starts when it is first needed, and again if it has died."""
+
     def __init__(self) -> None:
         forks.in_each_process(self._reset)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

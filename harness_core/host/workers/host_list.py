@@ -40,12 +40,12 @@ class HostList:
             assert self._grant
             self._grant(Permissions(network=(str(host),)))
 
-        is_granted = self._allowed().reaches(destination := destination._replace(command=""))
+        destination = destination._replace(command="")
         verdict = self._features.judge_plugin_connection(
             context=self._context,
             destination=destination,
             owner=self._owner,
-            is_granted=is_granted,
+            is_granted=self._allowed().reaches(destination),
             grant=save if self._grant else None,
         )
         if verdict is True:

@@ -18,8 +18,7 @@ from harness_core.plugins.formats import describe
 from harness_core.plugins.manifest import MANIFEST
 from harness_core.plugins.plugin import Description, fallback_id, normalised
 from harness_core.storage import frontmatter
-from harness_core.worker.boot import RESERVED
-from harness_core.worker.contract import ContractError
+from harness_core.worker.contract import RESERVED, ContractError
 from harness_core.worker.hook_checks import check_hook, check_tools, is_slip, plugin_manager
 from hookspecs.frozen import Frozen
 
