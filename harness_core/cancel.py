@@ -12,7 +12,6 @@ class CancelToken:
 
     def __init__(self) -> None:
         self._cause: HarnessError | None = None
-        self._cancelled = threading.Event()
         self._callbacks: list[Callable[[], object]] = []
 
     @property
@@ -22,7 +21,6 @@ class CancelToken:
     def cancel(self, cause: HarnessError | None = None) -> None:
         """The first cause is the one that the work ends with. By default it is `Interrupted`."""
         self._cause = self._cause or cause or Interrupted("The turn was interrupted.")
-        self._cancelled.set()
         for callback in self._callbacks.copy():
             with suppress(Exception):
                 callback()
@@ -33,9 +31,9 @@ class CancelToken:
             raise self._cause
 
     def sleep(self, seconds: float) -> None:
-        if seconds:
-            self._cancelled.wait(seconds)
-        self.check()
+        woken = threading.Event()
+        with self.on_cancel(woken.set):
+            woken.wait(seconds)
 
     @contextmanager
     def on_cancel(self, callback: Callable[[], object]) -> Iterator[None]:
@@ -68,5 +66,4 @@ class CancelToken:
 
     def reset(self) -> None:
         """Let clean-up run after the work was cancelled. Cancelling again ends that too."""
-        self._cancelled.clear()
         self._cause = None

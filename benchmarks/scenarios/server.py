@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from statistics import median
 
 from bench import Row
@@ -20,13 +20,14 @@ def measure(bench):
     start, pi_start = map(median, zip(*starts, strict=True))
     yield Row("Server: start to first answer", start, "Pi", pi_start, 0.5)
 
-    trip, pi_trip = (round_trip(bench, *side, rounds=2000) for side in sides)
+    trip, pi_trip = round_trips(bench, sides, each=200)
     yield Row("Server: a method's round trip", trip * 1000, "Pi", pi_trip * 1000, 1, "ms")
 
     bench.server.script.play("Done.")
     prompt = {"v": 1, "id": 1, "method": "sessions.run", "params": {"prompt": "go", "sessionId": "s", "cwd": "."}}
-    turn = round_trip(bench, ours, prompt, is_our_response, rounds=50)
-    pi_turn = round_trip(bench, pi, {"type": "prompt", "message": "go"}, lambda line: line["type"] == "agent_end", 50)
+    pi_prompt = {"type": "prompt", "message": "go"}
+    sides = [(ours, prompt, is_our_response), (pi, pi_prompt, lambda line: line["type"] == "agent_end")]
+    turn, pi_turn = round_trips(bench, sides, each=5)
     yield Row("Server: a turn", turn * 1000, "Pi", pi_turn * 1000, 0.5, "ms")
 
 
@@ -58,6 +59,12 @@ def first_answer(bench, command, request, is_last):
         return time.perf_counter() - began
 
 
-def round_trip(bench, command, request, is_last, rounds):
-    with started(bench, command) as process:
-        return median(exchange(process, request, is_last) for _ in range(rounds))
+def round_trips(bench, sides, each):
+    """Each side's median. Both servers stay open, and take ten turns at `each` exchanges."""
+    with ExitStack() as exits:
+        running = [(exits.enter_context(started(bench, command)), *rest) for command, *rest in sides]
+        times = [[] for _ in sides]
+        for _ in range(10):
+            for side, so_far in zip(running, times, strict=True):
+                so_far += (exchange(*side) for _ in range(each))
+        return map(median, times)
