@@ -159,7 +159,7 @@ class SessionCatalog:
         with storing(folder := self.folder(session_id)):
             for path in folder.glob("*"):
                 if path.suffix != ".lock":
-                    remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+                    remove_tree(path)
 
     def follower(self, session: SessionFile, model: str) -> Listener:
         """What keeps a session's file up to date through a turn, which holds the session's lock."""

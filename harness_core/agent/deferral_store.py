@@ -18,7 +18,7 @@ from harness_core.plugins.eligibility import RunPlugins
 from harness_core.ports.apps import TaskScope
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, find, save
-from harness_core.storage.files import locked, names_in, storing, sync_folder
+from harness_core.storage.files import locked, names_in, remove_tree, sync_folder
 from harness_core.storage.names import file_name, new_id
 from harness_core.storage.roots import Roots
 from hookspecs import Caller, Question, ToolCall
@@ -173,9 +173,9 @@ class FileDeferralStore:
 
     @core_hookimpl
     def forget_session(self, session_id: str) -> None:
-        with self._editing(session_id) as questions, storing(path := self._turn_path(session_id)):
+        with self._editing(session_id) as questions:
             questions.clear()
-            path.unlink(missing_ok=True)
+            remove_tree(self._turn_path(session_id))
 
     def turn(self, session_id: str) -> DeferredTurn | None:
         return find(self._turn_path(session_id), DeferredTurn)
@@ -225,9 +225,12 @@ class FileDeferralStore:
     @contextmanager
     def _editing(self, session_id: str) -> Iterator[list[StoredQuestion]]:
         with locked(self._roots.session_folder(session_id) / "questions"):
-            yield (questions := self.questions(session_id))
-            with storing(path := self._folder / f"{file_name(session_id)}.json"):
-                save(path, _Questions(session_id, questions)) if questions else path.unlink(missing_ok=True)
+            path, questions = self._folder / f"{file_name(session_id)}.json", self.questions(session_id)
+            yield questions
+            if questions:
+                save(path, _Questions(session_id, questions))
+            else:
+                remove_tree(path)
 
     def _turn_path(self, session_id: str) -> Path:
         return self._roots.state / f"deferred/{file_name(session_id)}.json"

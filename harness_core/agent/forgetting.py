@@ -14,7 +14,7 @@ from harness_core.agent.runs import Runs
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
-from harness_core.storage.files import locked, remove_tree, storing
+from harness_core.storage.files import locked, remove_tree
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -69,8 +69,7 @@ class Forgetting:
         written = self._features.forget_runs(session_id=session_id, run_ids=run_ids)
         self._events.erase(is_theirs, lambda page: self._features.unquote_page(page=page, run_ids=run_ids) or page)
         for name in ids:
-            with storing(marker := markers(self._roots) / name):
-                marker.unlink(missing_ok=True)
+            remove_tree(markers(self._roots) / name)
         self._runs.erase(ids)
         remove_tree(run_cache(self._roots).parent)
         self._features.runs_forgotten()

@@ -100,5 +100,5 @@ class Runs:
         with storing(folder := self.folder / name):
             for path in folder.glob("*"):
                 if path.name != "run.json":
-                    remove_tree(path) if path.is_dir() else path.unlink()
+                    remove_tree(path)
         remove_tree(folder)

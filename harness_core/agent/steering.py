@@ -18,7 +18,7 @@ from harness_core.host.features import core_hookimpl
 from harness_core.models.images import check_images
 from harness_core.run_events import SteeringDelivered, SteeringRefused
 from harness_core.storage.document import Versioned, find, save
-from harness_core.storage.files import locked, storing
+from harness_core.storage.files import locked, remove_tree
 from harness_core.storage.names import file_name, new_id
 from harness_core.storage.roots import Roots
 from hookspecs import Image, Prompt, UserMessage
@@ -214,8 +214,10 @@ class FileSteeringQueue:
         return stored.messages if stored else []
 
     def _save(self, session_id: str, messages: list[SteeringMessage]) -> None:
-        with storing(path := self._path(session_id)):
-            save(path, _Waiting(messages)) if messages else path.unlink(missing_ok=True)
+        if messages:
+            save(self._path(session_id), _Waiting(messages))
+        else:
+            remove_tree(self._path(session_id))
 
     def _lock(self, session_id: str, name: str = "steering") -> Path:
         return self._roots.session_folder(session_id) / name

@@ -150,7 +150,10 @@ class _Callbacks:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         for relay in self._relays.values():
-            relay.task.cancel() if kind is asyncio.CancelledError else relay.end()
+            if kind is asyncio.CancelledError:
+                relay.task.cancel()
+            else:
+                relay.end()
         await asyncio.gather(*(relay.task for relay in self._relays.values()), return_exceptions=True)
 
 

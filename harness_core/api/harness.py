@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from harness_core.agent.deferral_store import FileDeferralStore
@@ -15,11 +16,10 @@ from harness_core.agent.waking import Wakeups
 from harness_core.api import discovery, hookspecs, table
 from harness_core.api.container import Container
 from harness_core.host.events import EventBus
-from harness_core.host.features import PROJECT, FeatureHooks
+from harness_core.host.features import PROJECT
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.folders import Folders
-from harness_core.plugins.health import Health
-from harness_core.plugins.in_process import application_plugins, own_plugins
+from harness_core.plugins.in_process import Objects, application_plugins, own_plugins
 from harness_core.plugins.policy import Policies
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TokenInjector
@@ -72,6 +72,9 @@ if TYPE_CHECKING:
     from harness_core.features.themes.methods import ThemesMethods
     from harness_core.features.users.methods import UsersMethods
     from harness_core.features.wiki.methods import WikiMethods
+
+_CORE_HOOKS = PluginHost, Sessions, FileSteeringQueue, FileDeferralStore, Wakeups, PluginQuestions, Transcripts
+"""The parts of the core that implement private hooks, as features do."""
 
 
 class Harness:
@@ -160,34 +163,10 @@ class Harness:
 
         features = discovery.feature_hooks()
         listed = {path: partial(self._objects_of, kind) for path, kind in features.items() if discovery.is_plugin(path)}
-        settings, application = SettingsFile(roots.data), list(application_plugins(plugins))
-        policies = Policies(check_managed_rule)
-        registry = PluginRegistry(
-            roots,
-            settings,
-            secrets,
-            [*own_plugins(roots.state, listed), *application],
-            Folders(roots, builtins),
-            policies,
-        )
-        host = PluginHost(registry, settings, secrets, self._features.hook)
-        host.application_events.declare(events)
-        core = {
-            Roots: roots,
-            SettingsFile: settings,
-            FeatureHooks: self._features.hook,
-            Policies: policies,
-            PluginRegistry: registry,
-            PluginHost: host,
-            Health: host.health,
-            EventBus: EventBus(host, application),
-            Approvals: Approvals(roots.state, policies),
-        }
-
-        self._container = Container(ports | core)
+        self._container = Container(ports | self._plugin_system(secrets, listed, plugins, builtins))
+        self._container.get(PluginHost).application_events.declare(events)
         self._sessions = self._container.get(Sessions)
-        own = PluginHost, Sessions, FileSteeringQueue, FileDeferralStore, Wakeups, PluginQuestions, Transcripts
-        for kind in (*own, *features.values()):
+        for kind in (*_CORE_HOOKS, *features.values()):
             self._features.register(self._container.get(kind))
         self._features.check_pending()
 
@@ -225,6 +204,25 @@ class Harness:
         if name != "plugins":  # settling a run wakes event hooks, and managing plugins runs none
             self._sessions.recover()
         return vars(self).setdefault(name, self._container.get(discovery.group_class(name)))
+
+    def _plugin_system(
+        self,
+        secrets: SecretStore,
+        features: Mapping[Path, Objects],
+        plugins: Mapping[str, object] | Iterable[object],
+        builtins: StrPath | Iterable[StrPath],
+    ) -> dict[type, object]:
+        """The registry, the host that runs what it keeps, and what those two share with the rest."""
+        roots, hooks = self.roots, self._features.hook
+        settings, policies = SettingsFile(roots.data), Policies(check_managed_rule)
+        application = list(application_plugins(plugins))
+        in_process = [*own_plugins(roots.state, features), *application]
+        registry = PluginRegistry(roots, settings, secrets, in_process, Folders(roots, builtins), policies)
+        host = PluginHost(registry, settings, secrets, hooks)
+        bus, approvals = EventBus(host, application), Approvals(roots.state, policies)
+        return {
+            type(one): one for one in (roots, hooks, settings, policies, registry, host, host.health, bus, approvals)
+        }
 
     def _objects_of(self, kind: type) -> list[object]:
         return [self._container.get(kind)]

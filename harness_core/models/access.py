@@ -58,7 +58,7 @@ class ProviderAccess:
 
 
 @contextmanager
-def reaching(host: PluginHost, models: Models) -> Iterator[ProviderAccess]:
+def provider_access(host: PluginHost, models: Models) -> Iterator[ProviderAccess]:
     with closing(SessionResources()) as resources:
         try:
             yield ProviderAccess(host, models, CallContext(resources))

@@ -158,8 +158,12 @@ class AccountRegistry:
         more = secrets.replace(key=None)
         values = {"key": secrets.key, "more": None if more == AccountSecrets() else msgspec.json.encode(more).decode()}
         for name, value in values.items():
-            if value != self._secrets.get(name := f"{entry.id}/{name}"):
-                self._secrets.set(name, value) if value else self._secrets.delete(name)
+            if value == self._secrets.get(f"{entry.id}/{name}"):
+                continue
+            if value:
+                self._secrets.set(f"{entry.id}/{name}", value)
+            else:
+                self._secrets.delete(f"{entry.id}/{name}")
         entry = entry.replace(headers=tuple(secrets.headers), query=tuple(secrets.query), logged_in=bool(secrets.token))
         stored.accounts[entry.id] = entry
         return entry

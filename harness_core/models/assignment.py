@@ -63,7 +63,10 @@ class Assignments:
             raise UsageError(f"There is no account for {provider}.", fix)
         return candidates[0]
 
-    def named(self, reference: str, provider: str, plugin: str) -> AccountEntry:
+    def named(self, reference: str | None, provider: str, plugin: str) -> AccountEntry:
+        """The provider's account with that id or name. With none, the preferred one."""
+        if not reference:
+            return self.preferred(provider, plugin)
         for entry in self.candidates(provider, plugin):
             if reference.casefold() in (entry.id.casefold(), entry.name.casefold()):
                 return entry

@@ -111,7 +111,7 @@ class Model:
         provider: Provider,
         facts: ModelFacts,
         ledger: Ledger,
-        checkpoints: ServiceHandles | None,
+        handles: ServiceHandles | None,
         refused_images: images.RefusedImages,
         retries: int,
     ) -> None:
@@ -119,7 +119,7 @@ class Model:
         self._provider = provider
         self._facts = facts
         self._ledger = ledger
-        self._checkpoints = checkpoints
+        self._handles = handles
         self._retries = retries
         self._refused_images = refused_images
 
@@ -155,17 +155,17 @@ class Model:
 
         `reasoning` takes the place of the person's setting. With `resume`, `messages` is the log that the reply joins.
         """
-        provider, checkpoints = self._provider, self._checkpoints if resume else None
+        provider, handles = self._provider, self._handles if resume else None
         model, session_id = self.name.partition(":")[2], provider.context.session_id
-        handle, known = checkpoints.resume(messages) if checkpoints else (None, 0)
+        handle, known = handles.resume(messages) if handles else (None, 0)
         reasoning = reasoning or self._facts.reasoning
         request = ModelRequest(model, system, messages, tools, Account(), session_id, handle, known, reasoning)
-        assembly = self._despite_images(request.replace(output_schema=output_schema), on_piece)
-        self._ledger.worked(provider.entry, assembly.finish.limits)
-        message, usage = assembly.message(), assembly.usage(request)
-        if checkpoints:
-            checkpoints.save(assembly.finish.handle, messages, message)
-        return ModelReply(message, usage.replace(cost=self._facts.cost(usage)), assembly.finish)
+        reply = self._despite_images(request.replace(output_schema=output_schema), on_piece)
+        self._ledger.worked(provider.entry, reply.finish.limits)
+        message, usage = reply.message(), reply.usage(request)
+        if handles:
+            handles.save(reply.finish.handle, messages, message)
+        return ModelReply(message, usage.replace(cost=self._facts.cost(usage)), reply.finish)
 
     def _despite_images(self, request: ModelRequest, on_piece: OnPiece) -> ReplyBuilder:
         """An image that the server refuses must cost neither the session nor its other images."""
@@ -197,19 +197,19 @@ class Model:
     def _with_retries(self, request: ModelRequest, on_piece: OnPiece) -> ReplyBuilder:
         provider = self._provider
         for attempt in count(1):
-            assembly = ReplyBuilder(provider.name, on_piece)
+            reply = ReplyBuilder(provider.name, on_piece)
             try:
-                provider.stream(request, assembly.add)
+                provider.stream(request, reply.add)
                 break
             except ModelError as error:
                 self._ledger.failed(provider.entry, error)
                 wait = self._wait_after(error, attempt)
-                if wait is not None or (assembly.has_shown and error.kind == "overflow"):
-                    provider.context.emit(ModelRetry(attempt, wait or 0, str(error), assembly.has_shown))
+                if wait is not None or (reply.has_shown and error.kind == "overflow"):
+                    provider.context.emit(ModelRetry(attempt, wait or 0, str(error), reply.has_shown))
                 if wait is None:
                     raise
                 provider.context.cancel.sleep(wait)
-        return assembly
+        return reply
 
     def _wait_after(self, error: ModelError, attempt: int) -> float | None:
         if error.kind not in ("limit", "unavailable") or attempt > self._retries:

@@ -90,15 +90,13 @@ class Models:
         entry = self.assignments.for_session(session_id, provider_name, loaded.plugin.id, account_id)
         provider = self.provider(loaded.replace(context=context), info, entry)
         name = f"{provider_name}:{model}"
-        checkpoints = None
+        handles = None
         if entry.store and session_id:
             from harness_core.models.handles import ServiceHandles, digest
 
-            checkpoints = ServiceHandles(self._conversations, session_id, entry, digest(permissions))
+            handles = ServiceHandles(self._conversations, session_id, entry, digest(permissions))
         refused = RefusedImages(self._roots.session_folder(session_id) if session_id else None, name)
-        return Model(
-            name, provider, self.facts(provider, model), self.ledger, checkpoints, refused, settings.model_retries
-        )
+        return Model(name, provider, self.facts(provider, model), self.ledger, handles, refused, settings.model_retries)
 
     def provider(
         self, loaded: LoadedPlugin, info: ProviderInfo, entry: AccountEntry, secrets: AccountSecrets | None = None

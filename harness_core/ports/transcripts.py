@@ -12,7 +12,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from harness_core.errors import StorageError, UsageError
-from harness_core.storage.files import Stamp, storing
+from harness_core.storage.files import Stamp, remove_tree, storing
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name, new_id, now
@@ -206,8 +206,7 @@ class FileTranscriptStore:
             return transcript.rev
 
     def delete_parts(self, session_id: str) -> None:
-        with storing(path := self._open(session_id).journal.path):
-            path.unlink(missing_ok=True)
+        remove_tree(self._open(session_id).journal.path)
 
 
 def _moment(text: str) -> datetime:

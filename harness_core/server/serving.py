@@ -148,7 +148,10 @@ class JsonLinesServer:
     def _read(self, source: IO[bytes]) -> None:
         try:
             for line in read_lines(source):
-                self._refuse(line) if isinstance(line, BadLine) else self._receive(line)
+                if isinstance(line, BadLine):
+                    self._refuse(line)
+                else:
+                    self._receive(line)
         finally:
             self._calls.end()
             self._all_read.set()

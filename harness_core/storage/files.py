@@ -176,7 +176,7 @@ def _lock(descriptor: int, wait: bool) -> None:
             waited = time.monotonic() - started
         if waited > _PATIENCE:
             check()
-        time.sleep(min(0.0005 + waited / 4, 0.02))
+        time.sleep(min(0.001 + waited, 0.04))
 
 
 @contextmanager
@@ -206,13 +206,14 @@ def staged(target: Path) -> Iterator[Path]:
 
 
 def remove_tree(path: Path) -> None:
-    """Read-only folders go too, such as those of Go's module cache. Links are not followed."""
+    """Whatever is there. Read-only folders go too, such as those of Go's module cache. Links are not followed."""
     import shutil
 
     with storing(path):
-        if path.is_symlink():
-            path.unlink()
-        elif path.exists():
+        if not path.is_dir(follow_symlinks=False):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                path.unlink()
+        else:
             for folder, names, _ in os.walk(path):
                 for inner in (Path(folder, name) for name in names):
                     if not inner.is_symlink():

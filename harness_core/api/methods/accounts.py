@@ -10,7 +10,7 @@ from harness_core.cancel import CancelToken
 from harness_core.errors import Refused, UsageError
 from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.host.plugin_host import PluginHost
-from harness_core.models.access import ProviderAccess, reaching
+from harness_core.models.access import ProviderAccess, provider_access
 from harness_core.models.accounts import (
     BUILT_IN,
     AccountEntry,
@@ -87,11 +87,11 @@ class AccountsMethods:
         secrets = AccountSecrets(clean_key(key), clean_headers(headers or {}), clean_query(query or {}))
         if secrets.key and key_command:
             raise UsageError("An account has a key or a key command, and not both.")
-        with reaching(self._host, models) as reach:
+        with provider_access(self._host, models) as access:
             has_credentials = bool(secrets.key or secrets.headers or key_command)
-            entry = _new_entry(*reach.find(provider), name, clean_url(url), has_credentials=has_credentials)
+            entry = _new_entry(*access.find(provider), name, clean_url(url), has_credentials=has_credentials)
             entry = entry.replace(pooled=pooled, store=store, bearer=bearer, key_command=key_command or None)
-            error = self._try_key(reach, entry, secrets) if check else None
+            error = self._try_key(access, entry, secrets) if check else None
         entry = models.registry.add(entry, secrets)
         models.ledger.note(entry, "added", entry.url or "")
         return self._checked(entry, error) if check else self._view(entry)
@@ -117,11 +117,11 @@ class AccountsMethods:
         from harness_core.models.sign_in import log_in, resolved  # it brings an HTTP client and a server
 
         models = self._models
-        with reaching(self._host, models) as reach:
-            loaded, info = reach.find(provider)
+        with provider_access(self._host, models) as access:
+            loaded, info = access.find(provider)
             if info.sign_in is None:
                 raise UsageError(f"{info.name} offers no login.", f"Run: harness accounts add {info.name}")
-            if not reach.may_use_network(loaded):
+            if not access.may_use_network(loaded):
                 raise Refused(f"The plugin {loaded.plugin.id} has no network permission, so it cannot offer a login.")
             address = clean_url(url) or default_entry(info.name, loaded.plugin.id).url
             entry = _new_entry(loaded, info, name, address, has_credentials=True).replace(pooled=pooled)
@@ -136,7 +136,7 @@ class AccountsMethods:
             else:
                 entry = models.registry.add(entry, AccountSecrets(token=token))
             models.ledger.note(entry, "logged in", offer.token_url)
-            return self._checked(entry, _try(reach, entry))
+            return self._checked(entry, _try(access, entry))
 
     @method
     def sign_in(self, id: str, key: str, *, check: bool = True) -> AccountView:
@@ -186,11 +186,11 @@ class AccountsMethods:
         """
         if model and not deep:
             raise UsageError("Only a deep check uses a model.", "Add --deep.")
-        with reaching(self._host, self._models) as reach:
-            entries, name = self._to_check(reach, id, model)
+        with provider_access(self._host, self._models) as access:
+            entries, name = self._to_check(access, id, model)
             if deep:
-                return [self._probed(reach, entry, name) for entry in entries]
-            return [self._checked(entry, _try(reach, entry)) for entry in entries]
+                return [self._probed(access, entry, name) for entry in entries]
+            return [self._checked(entry, _try(access, entry)) for entry in entries]
 
     @method
     def audit(self, id: str | None = None, limit: int = 100) -> builtins.list[AuditLine]:
@@ -208,18 +208,18 @@ class AccountsMethods:
         models, error = self._models, None
         if check and not entry.is_default:
             secrets = models.registry.secrets_of(entry).replace(key=key, token=None)
-            with reaching(self._host, models) as reach:
-                error = self._try_key(reach, entry.replace(key_command=command, logged_in=False), secrets)
+            with provider_access(self._host, models) as access:
+                error = self._try_key(access, entry.replace(key_command=command, logged_in=False), secrets)
         entry = models.registry.sign_in(entry, key=key, command=command)
         models.ledger.reset(entry)
         models.ledger.note(entry, "signed in")
         return self._checked(entry, error) if check else self._view(entry)
 
-    def _try_key(self, reach: ProviderAccess, entry: AccountEntry, secrets: AccountSecrets) -> ModelError | None:
+    def _try_key(self, access: ProviderAccess, entry: AccountEntry, secrets: AccountSecrets) -> ModelError | None:
         """Many servers have no list of models, so only a rejection counts against the key."""
         if entry.key_command:
             self._models.keys.get(entry, CancelToken())  # one that gives no key is not saved either
-        error = _try(reach, entry, secrets)
+        error = _try(access, entry, secrets)
         if error and error.kind == "auth":
             raise Refused(f"The key was not saved. {str(error).rpartition(chr(10))[0]}")
         return error
@@ -233,19 +233,18 @@ class AccountsMethods:
         return None
 
     def _to_check(
-        self, reach: ProviderAccess, id: str | None, model: str | None
+        self, access: ProviderAccess, id: str | None, model: str | None
     ) -> tuple[builtins.list[AccountEntry], str | None]:
         """The accounts, and the model's name without its provider. A model that has one narrows the accounts to it."""
         registry, assignments = self._models.registry, self._models.assignments
-        if model and model.partition(":")[0].strip().lower() in map(str.lower, reach.providers):
-            provider, model = reach.model_named(model)
-            served = provider, reach.find(provider)[0].plugin.id
-            return [assignments.named(id, *served) if id else assignments.preferred(*served)], model
+        if model and model.partition(":")[0].strip().lower() in map(str.lower, access.providers):
+            provider, model = access.model_named(model)
+            return [assignments.named(id, provider, access.find(provider)[0].plugin.id)], model
         return [registry.find(id)] if id else registry.all(), model
 
-    def _probed(self, reach: ProviderAccess, entry: AccountEntry, model: str | None) -> AccountView:
+    def _probed(self, access: ProviderAccess, entry: AccountEntry, model: str | None) -> AccountView:
         try:
-            listed, error = [info.name for info in reach.models(entry)], None
+            listed, error = [info.name for info in access.models(entry)], None
         except ModelError as failure:
             listed, error = [], failure
         of_default, _, default = (self._models.default() or "").partition(":")
@@ -253,7 +252,7 @@ class AccountsMethods:
         if not model:
             fix = f"Name one with --model {entry.provider}:NAME"
             return self._checked(entry, error).replace(error=f"{error or 'The service lists no model to try.'}\n{fix}")
-        provider = reach.provider(entry)
+        provider = access.provider(entry)
         probes = Probes(provider, model, self._models.facts(provider, model).info.sees_images)
         results = probes.run()
         if any(probe.outcome in ("ok", "unclear") for probe in results):
@@ -311,9 +310,9 @@ def _new_entry(
     return AccountEntry(new_id(), name, provider, plugin, url)
 
 
-def _try(reach: ProviderAccess, entry: AccountEntry, secrets: AccountSecrets | None = None) -> ModelError | None:
+def _try(access: ProviderAccess, entry: AccountEntry, secrets: AccountSecrets | None = None) -> ModelError | None:
     try:
-        reach.models(entry, secrets)
+        access.models(entry, secrets)
     except ModelError as error:
         return error
     return None

@@ -5,7 +5,7 @@ import builtins
 from harness_core.api.table import method
 from harness_core.errors import HarnessError
 from harness_core.host.plugin_host import PluginHost
-from harness_core.models.access import ProviderAccess, reaching
+from harness_core.models.access import ProviderAccess, provider_access
 from harness_core.models.accounts import BUILT_IN, AccountEntry
 from harness_core.models.models import Models
 from harness_core.ports.presets import PRESETS
@@ -51,8 +51,8 @@ class ModelsMethods:
     def providers(self) -> builtins.list[ProviderView]:
         """The built-in providers, then those of plugins."""
         models, views = self._models, []
-        with reaching(self._host, models) as reach:
-            for name, (loaded, info) in reach.providers.items():
+        with provider_access(self._host, models) as access:
+            for name, (loaded, info) in access.providers.items():
                 preset = PRESETS.get(name) if loaded.plugin.id == BUILT_IN else None
                 url, variable = (preset.url, preset.key_variable) if preset else (None, None)
                 if preset and preset.is_cloud:  # whether its library would find credentials is not known
@@ -66,12 +66,12 @@ class ModelsMethods:
     def list(self, provider: str | None = None, account_id: str | None = None) -> ModelList:
         """Ask a service for its models. With neither argument, ask one account of each provider that has any."""
         found = ModelList([], [])
-        with reaching(self._host, self._models) as reach:
-            for entry in self._entries(reach, provider, account_id):
+        with provider_access(self._host, self._models) as access:
+            for entry in self._entries(access, provider, account_id):
                 try:
                     found.models.extend(
                         ModelView(f"{entry.provider}:{info.name}", entry.id, info.context_window, info.sees_images)
-                        for info in sorted(reach.models(entry), key=lambda info: info.name)
+                        for info in sorted(access.models(entry), key=lambda info: info.name)
                     )
                 except (ModelError, HarnessError) as error:
                     if provider or account_id:
@@ -83,9 +83,9 @@ class ModelsMethods:
     def describe(self, model: str) -> ModelInfo:
         """A model's context window and sight, as far as they are known without asking for its service's list."""
         models = self._models
-        with reaching(self._host, models) as reach:
-            provider, name = reach.model_named(model)
-            loaded, info = reach.find(provider)
+        with provider_access(self._host, models) as access:
+            provider, name = access.model_named(model)
+            loaded, info = access.find(provider)
             entry = models.assignments.preferred(provider, loaded.plugin.id)
             return models.facts(models.provider(loaded, info, entry), name).info
 
@@ -98,23 +98,25 @@ class ModelsMethods:
     def set_default(self, model: str | None) -> None:
         """Save the default model, or with null forget it."""
         if model is not None:
-            with reaching(self._host, self._models) as reach:
-                model = ":".join(reach.model_named(model))
+            with provider_access(self._host, self._models) as access:
+                model = ":".join(access.model_named(model))
         with self._settings.edit() as settings:
-            settings.pop("model", None) if model is None else settings.update(model=model)
+            if model is None:
+                settings.pop("model", None)
+            else:
+                settings["model"] = model
 
     def _entries(
-        self, reach: ProviderAccess, provider: str | None, account_id: str | None
+        self, access: ProviderAccess, provider: str | None, account_id: str | None
     ) -> builtins.list[AccountEntry]:
         registry, assignments = self._models.registry, self._models.assignments
         if provider:
-            loaded, info = reach.find(provider)
-            served = info.name, loaded.plugin.id
-            return [assignments.named(account_id, *served) if account_id else assignments.preferred(*served)]
+            loaded, info = access.find(provider)
+            return [assignments.named(account_id, info.name, loaded.plugin.id)]
         if account_id:
             return [registry.find(account_id)]
         having = [(entry.provider, entry.plugin) for entry in registry.all()]
         added = [
-            (name, loaded.plugin.id) for name, (loaded, _) in reach.providers.items() if loaded.plugin.id != BUILT_IN
+            (name, loaded.plugin.id) for name, (loaded, _) in access.providers.items() if loaded.plugin.id != BUILT_IN
         ]
         return [assignments.preferred(*served) for served in dict.fromkeys(having + added)]
