@@ -162,7 +162,8 @@ def _fence(code: str, shortest: int) -> str:
 
 
 def _number(node: LexborNode, attribute: str) -> int:
-    digits = re.match(r"\d{1,9}", node.attrs.get(attribute) or "")
+    value = node.attrs.get(attribute)
+    digits = value and re.match(r"\d{1,9}", value)
     return int(digits[0]) if digits else 1
 
 

@@ -157,7 +157,11 @@ class AppsMethods:
         with self._using(name) as app:
             if app.grant.source == "application":
                 raise Refused(f"The application decides which tools of {app.grant.name} ask.")
-            self._connections.mark(app.grant.name, {tool: app.tool(tool).digest for tool in tools})
+            listed = app.tools()
+            for tool in tools:
+                if tool not in listed:
+                    raise NotFound.among(f"{app.grant.name} tool", tool, listed)
+            self._connections.mark(app.grant.name, {tool: listed[tool].digest for tool in tools})
             return self._with_tools(app, Caller())
 
     @method

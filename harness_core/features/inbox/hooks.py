@@ -19,7 +19,8 @@ class InboxHooks:
 
     @core_hookimpl
     def forget_runs(self, run_ids: Collection[str]) -> None:
-        self._inbox().erase(has_field("runId", run_ids))
+        if run_ids:
+            self._inbox().erase(has_field("runId", run_ids))
 
     @core_hookimpl
     def export_user(self, user_id: str) -> Mapping[str, object]:

@@ -12,8 +12,8 @@ from blake3 import blake3
 from harness_core.errors import NotFound, Refused, StorageError
 from harness_core.features.authors import Author
 from harness_core.storage.damage import skipping_damage
-from harness_core.storage.document import Versioned, load, save
-from harness_core.storage.files import locked, storing
+from harness_core.storage.document import Versioned, find, save
+from harness_core.storage.files import locked, names_in, storing
 from harness_core.storage.names import now
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -86,8 +86,8 @@ class Inbox:
         user_id = author.caller.user_id
         identity = [kind, author.caller.agent_id, same_as or change, *([user_id] if user_id else [])]
         id = blake3(msgspec.json.encode(identity)).hexdigest(8)
-        with suppress(NotFound):
-            return self.get(id)
+        if waiting := self.find(id):
+            return waiting
         count = self.count()
         if count >= MAX_WAITING:
             raise Refused(f"The Inbox is full: {MAX_WAITING} items wait for the person.", "Run: harness inbox list")
@@ -98,21 +98,24 @@ class Inbox:
         save(self._path(id), item)
         return item
 
+    def find(self, id: str) -> Item | None:
+        return find(self._path(id), Item) if _ID.fullmatch(id) else None
+
     def get(self, id: str) -> Item:
-        try:
-            return load(self._existing(id), Item)
-        except StorageError:
-            self._existing(id)  # it may have been decided meanwhile
-            raise
+        item = self.find(id)
+        if item is None:
+            raise self._missing(id)
+        return item
 
     def waiting(self, user_id: str | None = None) -> list[Item]:
         """Oldest first. One that is damaged hides no other."""
         items = []
         for id in self._ids():
-            with skipping_damage(), suppress(NotFound):
-                items.append(self.get(id))
-        theirs = (item for item in items if user_id in (None, item.author.caller.user_id))
-        return sorted(theirs, key=lambda item: item.created_at)
+            with skipping_damage():
+                item = self.find(id)
+                if item and user_id in (None, item.author.caller.user_id):
+                    items.append(item)
+        return sorted(items, key=lambda item: item.created_at)
 
     def count(self) -> int:
         return len(self._ids())
@@ -140,16 +143,17 @@ class Inbox:
                             path.unlink()
 
     def _remove(self, id: str) -> None:
-        with storing(path := self._existing(id)):
-            path.unlink()
-
-    def _existing(self, id: str) -> Path:
+        """A damaged item can be removed too."""
         if not (_ID.fullmatch(id) and self._path(id).exists()):
-            raise NotFound.among("waiting item", id, self._ids(), "Run: harness inbox list")
-        return self._path(id)
+            raise self._missing(id)
+        with storing(self._path(id)):
+            self._path(id).unlink()
+
+    def _missing(self, id: str) -> NotFound:
+        return NotFound.among("waiting item", id, self._ids(), "Run: harness inbox list")
 
     def _path(self, id: str) -> Path:
         return self._folder / f"{id}.json"
 
     def _ids(self) -> list[str]:
-        return [path.stem for path in self._folder.glob("*.json") if _ID.fullmatch(path.stem)]
+        return [name[:-5] for name in names_in(self._folder) if name.endswith(".json") and _ID.fullmatch(name[:-5])]

@@ -7,6 +7,7 @@ from harness_core.api.table import method
 from harness_core.errors import NotFound
 from harness_core.features.inbox.inbox import Evidence, Inbox, Item, ItemHandler, Kind
 from harness_core.host.features import FeatureHooks
+from harness_core.storage.damage import skipping_damage
 from hookspecs.diffs import unified_lines
 from hookspecs.frozen import Frozen
 
@@ -66,8 +67,14 @@ class InboxMethods:
         return [_view(item) for item in self._inbox.waiting(user_id)]
 
     def _check_user(self, id: str, user_id: str | None) -> None:
-        if user_id is not None and all(item.id != id for item in self._inbox.waiting(user_id)):
-            raise NotFound(f"There is no waiting item {id[:200]!r}.")
+        """Another user's item, a damaged one and none at all are refused in the same words."""
+        if user_id is None:
+            return
+        with skipping_damage():
+            item = self._inbox.find(id)
+            if item and item.author.caller.user_id == user_id:
+                return
+        raise NotFound(f"There is no waiting item {id[:200]!r}.")
 
     def _handler(self, kind: Kind) -> ItemHandler:
         handler: ItemHandler = self._features.inbox_handler(kind=kind)
