@@ -104,6 +104,11 @@ def _start_of_unfinished(form: str, text: str) -> int:
     return len(text)
 
 
+def without_credentials(text: str) -> str:
+    """The text without the user and the password of any URL in it."""
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+
+
 def names_credential(name: str) -> bool:
     """Whether the name of a variable or a header suggests that its value is a secret."""
     return bool(re.search(_CREDENTIAL, name.lower()))

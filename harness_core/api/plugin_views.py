@@ -1,6 +1,6 @@
 """Plugins as people and applications are shown them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
 from harness_core.errors import PluginError
@@ -8,11 +8,20 @@ from harness_core.host.active import contributions_of
 from harness_core.host.compatibility import misspelt_tools
 from harness_core.host.outbox import Backlog, Outbox
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins.diffs import FileChange
 from harness_core.plugins.eligibility import BlockedReason, Eligibility
-from harness_core.plugins.health import Outcome
-from harness_core.plugins.plugin import Description, Finding, Kind, Permissions, Plugin, Setting, SettingType
+from harness_core.plugins.health import Outcome, Report
+from harness_core.plugins.plugin import (
+    Description,
+    FileChange,
+    Finding,
+    Kind,
+    Permissions,
+    Plugin,
+    Setting,
+    SettingType,
+)
 from harness_core.plugins.refusals import Refusals, RefusalView
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.registration import Registration
@@ -98,26 +107,46 @@ class PluginView(Frozen, frozen=True, kw_only=True):
     """What the application said, if this is one of its own features."""
 
 
-def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: Mapping[str, bool]) -> PluginView:
+def views(
+    host: PluginHost, plugins: Iterable[Plugin], eligibility: Eligibility, switches: Mapping[str, bool]
+) -> list[PluginView]:
     """`switches` are those of all features. A plugin shows its own among its contributions."""
-    id, description, report = plugin.id, plugin.description, host.health.report(plugin.key)
+    reports, outbox = host.health.reports(), Outbox(host.registry.roots)
+    with_events = set(outbox.plugins())
+
+    def view(plugin: Plugin) -> PluginView:
+        events = outbox.queue(plugin.key).backlog() if plugin.key in with_events else Backlog()
+        return _view(host, plugin, reports.get(plugin.key) or Report(), events, eligibility, switches)
+
+    return list(map(view, plugins))
+
+
+def _view(
+    host: PluginHost,
+    plugin: Plugin,
+    report: Report,
+    events: Backlog,
+    eligibility: Eligibility,
+    switches: Mapping[str, bool],
+) -> PluginView:
+    id, description, registry = plugin.id, plugin.description, host.registry
     problems = [problem for problem in (plugin.error, *description.problems) if problem]
-    problems += host.registry.warnings(plugin)
+    problems += registry.warnings(plugin)
     obstacle, trust = eligibility.obstacle(plugin), eligibility.trust.state(plugin)
-    values, registration, failure = _as_loaded(
-        host, plugin, report.outcomes.get("load") if trust == "trusted" else None
-    )
+    last_load = report.outcomes.get("load") if trust == "trusted" else None
+    values, registration, failure = _as_loaded(host, plugin, last_load)
     fault = plugin.error and f"broken: {plugin.error}"
     if failure:
         problems.append(str(failure))
         fault = fault or f"failing to load: {failure.message}"
         obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
-    items = _contributions(plugin, registration, eligibility)
+    items, held = _contributions(plugin, registration, eligibility), registry.grants.of(plugin)
     obstacle = obstacle or host.unconfigured(plugin) or _idle(host, plugin, items, eligibility)
     problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
-    if plugin.origin == "workspace" and _event_hooks(host, registration):
+    event_hooks = _event_hooks(host, registration) if registration.hooks else ()
+    if plugin.origin == "workspace" and event_hooks:
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
-    if (events := Outbox(host.registry.roots).queue(plugin.key).backlog()).parked:
+    if events.parked:
         problems.append(f"Parked events: {events.parked}. Run: harness plugins retry {id}")
     return PluginView(
         id=id,
@@ -126,7 +155,7 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         description=description.summary,
         origin=plugin.origin,
         path=str(plugin.path) if plugin.path else None,
-        data_dir=str(host.registry.roots.plugin_data(plugin.key)),
+        data_dir=str(registry.roots.plugin_data(plugin.key)),
         hash=plugin.hash,
         trust=trust,
         enabled=eligibility.is_on(plugin),
@@ -136,19 +165,17 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
         attachment=_attachment(plugin, eligibility),
         obstacle=obstacle,
         fault=fault,
-        withdrawn=host.registry.withdrawals.of(plugin),
+        withdrawn=registry.withdrawals.of(plugin),
         extends=description.extends,
         replaces=registration.replaces or description.replaces,
-        permissions=host.registry.grants.declared(plugin),
-        revoked=host.registry.grants.revoked(plugin),
-        grants=host.registry.grants.of(plugin.key),
-        refused=Refusals.of_plugin(host.registry.roots, plugin.key).redacted(
-            host.registry.grants.effective(plugin), host.registry.settings.secrets(plugin)
-        ),
+        permissions=held.declared,
+        revoked=held.revoked,
+        grants=held.granted,
+        refused=_refused(registry, plugin),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
         contributions=[*items, *_switches(plugin, switches)],
         hooks=sorted({info.hook for info in registration.hooks}),
-        event_hooks=_event_hooks(host, registration),
+        event_hooks=event_hooks,
         declares=tuple(f"{spec.name}({', '.join(spec.parameters)})" for spec in registration.specs),
         events=events,
         problems=problems,
@@ -163,7 +190,8 @@ def view(host: PluginHost, plugin: Plugin, eligibility: Eligibility, switches: M
 def descriptor_view(host: PluginHost, descriptor: PluginDescriptor, eligibility: Eligibility) -> PluginView:
     id, on = descriptor.id, descriptor.enabled
     description = Description(id, descriptor.title, descriptor.version, descriptor.description)
-    return view(host, Plugin(description, "application", objects=list, site="descriptor"), eligibility, {}).replace(
+    plugin = Plugin(description, "application", objects=list, site="descriptor")
+    return _view(host, plugin, Report(), Backlog(), eligibility, {}).replace(
         enabled=on,
         required=not descriptor.switchable,
         obstacle=None if on else BlockedReason("switched off by the application", f"harness plugins show {id}"),
@@ -187,6 +215,12 @@ def _as_loaded(
     except PluginError as error:
         return values, registration, error
     return values, registration, None
+
+
+def _refused(registry: PluginRegistry, plugin: Plugin) -> tuple[RefusalView, ...]:
+    if not (refusals := Refusals.of_plugin(registry.roots, plugin.key)).size():
+        return ()
+    return refusals.redacted(registry.grants.effective(plugin), registry.settings.secrets(plugin))
 
 
 def _event_hooks(host: PluginHost, registration: Registration) -> tuple[str, ...]:

@@ -10,8 +10,7 @@ import msgspec
 from harness_core.display.amounts import counted
 from harness_core.display.plugin_text import FINDING_KINDS, finding, permissions, replaced
 from harness_core.display.safe import escape_invisible
-from harness_core.plugins.diffs import FileChange
-from harness_core.plugins.plugin import Finding
+from harness_core.plugins.plugin import FileChange, Finding
 from harness_core.plugins.review import MAX_FINDINGS, Changes, Difference, Review
 from harness_core.storage.text import as_text
 

@@ -8,15 +8,15 @@ from harness_core.storage.document import Document, Versioned
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
-Words = dict[str, bool]
-"""On or off, by the id of a plugin or a contribution. What is missing is unsaid."""
+Switches = dict[str, bool]
+"""On or off, by the id of a plugin or a contribution. Where one is unset, a wider scope decides."""
 
 
-def set_word(words: Words, id: str, word: bool | None) -> None:
-    if word is None:
-        words.pop(id, None)
+def set_switch(switches: Switches, id: str, on: bool | None) -> None:
+    if on is None:
+        switches.pop(id, None)
     else:
-        words[id] = word
+        switches[id] = on
 
 
 class Scope(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -39,35 +39,35 @@ EVERYWHERE = Scope()
 class Attachments(Versioned, forbid_unknown_fields=True):
     """What has been switched on or off, at each scope."""
 
-    everywhere: Words = {}
-    projects: dict[str, Words] = {}
-    agents: dict[str, Words] = {}
+    everywhere: Switches = {}
+    projects: dict[str, Switches] = {}
+    agents: dict[str, Switches] = {}
 
-    def seen_by(self, caller: Caller) -> Switches:
+    def seen_by(self, caller: Caller) -> CallerSwitches:
         agent = {} if caller.agent_id is None else self.agents.get(caller.agent_id, {})
         project = {} if caller.project_id is None else self.projects.get(caller.project_id, {})
-        return Switches((agent, project, self.everywhere))
+        return CallerSwitches((agent, project, self.everywhere))
 
-    def scopes(self) -> tuple[Words, ...]:
+    def scopes(self) -> tuple[Switches, ...]:
         return self.everywhere, *self.projects.values(), *self.agents.values()
 
     def attached(self) -> set[str]:
         """The keys of the plugins that are switched on, as a whole, for some scope."""
-        return {id for words in self.scopes() for id, on in words.items() if on and ":" not in id}
+        return {id for switches in self.scopes() for id, on in switches.items() if on and ":" not in id}
 
     def without(self, keys: Collection[str]) -> Attachments:
-        """As if nothing had been said of these plugins."""
+        """With every switch of these plugins unset."""
 
-        def rest(words: Words) -> Words:
-            return {id: on for id, on in words.items() if id.partition(":")[0] not in keys}
+        def rest(switches: Switches) -> Switches:
+            return {id: on for id, on in switches.items() if id.partition(":")[0] not in keys}
 
         return Attachments(
             everywhere=rest(self.everywhere),
-            projects={id: rest(words) for id, words in self.projects.items()},
-            agents={id: rest(words) for id, words in self.agents.items()},
+            projects={id: rest(switches) for id, switches in self.projects.items()},
+            agents={id: rest(switches) for id, switches in self.agents.items()},
         )
 
-    def words(self, scope: Scope) -> Words:
+    def at(self, scope: Scope) -> Switches:
         if scope.agent_id is not None:
             return self.agents.setdefault(scope.agent_id, {})
         if scope.project_id is not None:
@@ -75,23 +75,23 @@ class Attachments(Versioned, forbid_unknown_fields=True):
         return self.everywhere
 
 
-class Switches(Frozen, frozen=True):
-    """The words that bear on one caller, strongest scope first."""
+class CallerSwitches(Frozen, frozen=True):
+    """The switches that bear on one caller, strongest scope first."""
 
-    scopes: tuple[Words, ...]
+    scopes: tuple[Switches, ...]
 
     def is_on(self, id: str, default: bool) -> bool:
-        """The strongest scope with a word decides. Within it, a contribution's word beats its plugin's."""
+        """The strongest scope that has a switch decides. Within it, a contribution's beats its plugin's."""
         plugin_id = id.partition(":")[0]
-        for words in self.scopes:
-            if (word := words.get(id, words.get(plugin_id))) is not None:
-                return word
+        for switches in self.scopes:
+            if (on := switches.get(id, switches.get(plugin_id))) is not None:
+                return on
         return default
 
     def lone_contributions(self) -> set[str]:
-        """The plugins of which some contribution is switched on by a word of its own."""
-        said = (id for words in self.scopes for id, on in words.items() if on and ":" in id)
-        return {id.partition(":")[0] for id in said if self.is_on(id, False)}
+        """The plugins of which some contribution is switched on by itself."""
+        named = (id for switches in self.scopes for id, on in switches.items() if on and ":" in id)
+        return {id.partition(":")[0] for id in named if self.is_on(id, False)}
 
 
 class _Guards(Versioned, forbid_unknown_fields=True):
@@ -111,7 +111,7 @@ class GuardsFile:
         """None forgets it."""
         if self.read().get(key) != guard:
             with self._document.edit() as guards:
-                set_word(guards.plugins, key, guard)
+                set_switch(guards.plugins, key, guard)
 
 
 class AttachmentsFile:
@@ -123,22 +123,22 @@ class AttachmentsFile:
     def read(self) -> Attachments:
         return self._document.read()
 
-    def say(self, id: str, scope: Scope, word: bool | None) -> None:
-        """Switch a plugin or a contribution on or off; None leaves it unsaid."""
+    def say(self, id: str, scope: Scope, on: bool | None) -> None:
+        """Switch a plugin or a contribution on or off; None unsets it."""
         with self._document.edit() as attachments:
-            set_word(attachments.words(scope), id, word)
+            set_switch(attachments.at(scope), id, on)
 
     def switch_off(self, id: str) -> None:
-        """Have a contribution off for every caller, whatever was said of it or of its plugin."""
+        """Have a contribution off for every caller, however it or its plugin was switched."""
         with self._document.edit() as attachments:
-            for words in (*attachments.projects.values(), *attachments.agents.values()):
-                words.pop(id, None)
-                if words.get(id.partition(":")[0]):
-                    words[id] = False
+            for switches in (*attachments.projects.values(), *attachments.agents.values()):
+                switches.pop(id, None)
+                if switches.get(id.partition(":")[0]):
+                    switches[id] = False
             attachments.everywhere[id] = False
 
     def forget(self, plugin_id: str) -> None:
         with self._document.edit() as attachments:
-            for words in attachments.scopes():
-                for id in [id for id in words if id.partition(":")[0] == plugin_id]:
-                    del words[id]
+            for switches in attachments.scopes():
+                for id in [id for id in switches if id.partition(":")[0] == plugin_id]:
+                    del switches[id]

@@ -62,14 +62,18 @@ class Catalog:
         policy = self.policies.read()
         return {id: policy.applied(plugin) for id, plugin in found.items()} if policy.files else found
 
-    def get(self, id: str, cwd: Path | None = None) -> Plugin:
+    def find(self, id: str, cwd: Path | None = None) -> Plugin | None:
+        """An installed one is found without reading the others."""
         name = normalised(id)
         if name in _names_in(self._installed, folders=True):
             plugin = self.discover(cwd, installed=[name]).get(name)
             if plugin and plugin.origin == "installed":
                 return plugin
-        if (plugin := (found := self.discover(cwd)).get(name)) is None:
-            raise NotFound.among("plugin", id, found, "Run: harness plugins list")
+        return self.discover(cwd).get(name)
+
+    def get(self, id: str, cwd: Path | None = None) -> Plugin:
+        if (plugin := self.find(id, cwd)) is None:
+            raise NotFound.among("plugin", id, self.discover(cwd), "Run: harness plugins list")
         return plugin
 
     def again(self, plugin: Plugin) -> Plugin:
@@ -110,8 +114,9 @@ class Catalog:
                     found.add(id)
                     yield plugin
         names = _names_in(self._installed, folders=True) if installed is None else installed
-        plugins = [_not_workspace(self.reader.installed(self._installed / name)) for name in names]
-        yield from sorted(plugins, key=lambda plugin: plugin.path is None or plugin.path.name != plugin.id)
+        plugins = {name: _not_workspace(self.reader.installed(self._installed / name)) for name in names}
+        yield from (plugin for name, plugin in plugins.items() if name == plugin.id)
+        yield from (plugin for name, plugin in plugins.items() if name != plugin.id)  # no stray copy hides an original
         for name in _names_in(self._synced, folders=True):
             if not is_conflict_copy(name):
                 yield _not_workspace(self.reader.in_place(self._synced / name, "folder"))

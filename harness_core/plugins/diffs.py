@@ -1,30 +1,20 @@
 """How the files of two versions of a plugin differ."""
 
+import filecmp
 import os
 import stat
 from collections.abc import Collection, Iterator
 from importlib.util import decode_source
-from pathlib import Path, PurePath
-from typing import Literal
+from pathlib import Path
 
-from harness_core.plugins.plugin import Plugin
-from hookspecs.frozen import Frozen
+from harness_core.plugins.plugin import FileChange, Plugin
+from harness_core.plugins.tree import steps
+from hookspecs.diffs import unified_lines
 
 MAX_FILE = 512 << 10
 MAX_FILE_LINES = 5_000
 MAX_LINES = 20_000
 _INSTRUCTING = ("skill", "prompt", "rule", "agent")
-
-
-class FileChange(Frozen, frozen=True):
-    """`diff` holds the lines of a unified diff, as the plugin wrote them. `note` is ours, and says what they do not."""
-
-    path: str
-    status: Literal["added", "removed", "changed"]
-    diff: tuple[str, ...] = ()
-    note: str = ""
-    complete: bool = True
-    """Whether the diff and the note tell all of the change."""
 
 
 def compare(
@@ -33,10 +23,10 @@ def compare(
     """Code comes first, so that no amount of other text can use up the `room`, in lines, for it."""
     before, after = set(old_files), set(new_files)
     for path in sorted(before | after, key=lambda path: (not path.endswith(".py"), path)):
-        pair = old / path if path in before else None, new / path if path in after else None
-        if pair[0] and pair[1] and _same(pair[0], pair[1]):
+        was, now = (f"{old}/{path}" if path in before else None), (f"{new}/{path}" if path in after else None)
+        if was and now and _same(was, now):
             continue
-        change = _change(path, *pair, room)
+        change = _change(path, was, now, room)
         room -= len(change.diff)
         yield change
 
@@ -47,31 +37,26 @@ def instruction_changes(old: Plugin, new: Plugin) -> tuple[FileChange, ...]:
     if not new.description.has_code:  # no review need follow, and a skill can point to any file
         return tuple(compare(old.path, old.files, new.path, new.files))
     items = [item for each in (old, new) for item in each.description.contributions if item.kind in _INSTRUCTING]
-    places = {
-        PurePath(item.path).parent if item.kind == "skill" else PurePath(item.path) for item in items if item.path
-    }
+    places = {os.path.dirname(item.path) if item.kind == "skill" else item.path for item in items if item.path}
 
     def among(plugin: Plugin) -> list[str]:
-        return [path for path in plugin.files if not places.isdisjoint((PurePath(path), *PurePath(path).parents))]
+        return [path for path in plugin.files if "" in places or not places.isdisjoint(steps(path))]
 
     return tuple(compare(old.path, among(old), new.path, among(new)))
 
 
-def _same(old: Path, new: Path) -> bool:
-    import filecmp
-
-    if old.is_symlink() or new.is_symlink():
-        return _kind(old) == _kind(new)
-    return _kind(old) == _kind(new) and filecmp.cmp(old, new, shallow=False)
+def _same(old: str, new: str) -> bool:
+    kind = _kind(old)
+    return kind == _kind(new) and (kind.startswith("a link") or filecmp.cmp(old, new, shallow=False))
 
 
-def _kind(path: Path) -> str:
-    if path.is_symlink():
+def _kind(path: str) -> str:
+    if stat.S_ISLNK(mode := os.lstat(path).st_mode):
         return f"a link to {os.readlink(path)}"
-    return "executable" if path.stat().st_mode & stat.S_IXUSR else "not executable"
+    return "executable" if mode & stat.S_IXUSR else "not executable"
 
 
-def _change(path: str, old: Path | None, new: Path | None, room: int) -> FileChange:
+def _change(path: str, old: str | None, new: str | None, room: int) -> FileChange:
     if new is None:
         return FileChange(path, "removed", *_shown(old, None, room)[:2])
     diff, note, complete = _shown(old, new, room)
@@ -82,9 +67,7 @@ def _change(path: str, old: Path | None, new: Path | None, room: int) -> FileCha
     return FileChange(path, "changed" if old else "added", diff, note, complete)
 
 
-def _shown(old: Path | None, new: Path | None, room: int) -> tuple[tuple[str, ...], str, bool]:
-    from hookspecs.diffs import unified_lines
-
+def _shown(old: str | None, new: str | None, room: int) -> tuple[tuple[str, ...], str, bool]:
     if room <= 0:
         return (), "not shown: the diff is too long", False
     try:
@@ -96,14 +79,14 @@ def _shown(old: Path | None, new: Path | None, room: int) -> tuple[tuple[str, ..
     return tuple(unified_lines(before, after)), "", True
 
 
-def _lines(path: Path | None) -> list[str] | None:
+def _lines(path: str | None) -> list[str] | None:
     """Python source is decoded as Python will decode it, so that an odd `coding` line hides nothing."""
-    if path is None or path.is_symlink():
+    if path is None or os.path.islink(path):
         return []
-    if path.stat().st_size > MAX_FILE:
+    if os.path.getsize(path) > MAX_FILE:
         return None
-    if b"\0" in (content := path.read_bytes()):
+    if b"\0" in (content := Path(path).read_bytes()):
         raise ValueError("not text")
-    text = decode_source(content) if path.suffix == ".py" else content.decode().replace("\r\n", "\n")
+    text = decode_source(content) if path.endswith(".py") else content.decode().replace("\r\n", "\n")
     lines = text.removesuffix("\n").split("\n") if text else []
     return lines if len(lines) <= MAX_FILE_LINES else None

@@ -1,15 +1,14 @@
 """Whether a plugin takes part for a caller and, if not, what would change that."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from shlex import quote
 from typing import Self
 
 from harness_core.errors import UsageError
 from harness_core.plugins import workspace
-from harness_core.plugins.attachments import Attachments, Switches
+from harness_core.plugins.attachments import Attachments, CallerSwitches
 from harness_core.plugins.folders import PLACES
-from harness_core.plugins.health import CircuitBreaker
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.trust import Trust, looks_like_guard
 from harness_core.storage.roots import given_path
@@ -50,7 +49,7 @@ class Eligibility:
         trust: Trust,
         attachments: Attachments,
         shared_guards: Mapping[str, bool],
-        breaker: CircuitBreaker,
+        why_paused: Callable[[Plugin], str | None],
         caller: Caller,
         *,
         unattended: bool,
@@ -59,7 +58,7 @@ class Eligibility:
         only_chosen: bool,
     ) -> None:
         self.trust = trust
-        self._breaker = breaker
+        self._why_paused = why_paused
         self.caller = caller
         self._unattended = unattended
         self.cwd = cwd
@@ -67,11 +66,11 @@ class Eligibility:
         self._only_chosen = only_chosen
         self._shared_guards = shared_guards
         self.attachments = attachments.without(trust.removed) if trust.removed else attachments
-        scopes = self._said = self.attachments.seen_by(caller).scopes
+        scopes = self._scopes = self.attachments.seen_by(caller).scopes
         if unattended:
-            words = self.trust.unattended
-            scopes = ({id: False for id, on in words.items() if not on}, *scopes, words)
-        self._switches = Switches(tuple(filter(None, (dict.fromkeys(chosen, True), *scopes))))
+            switches = self.trust.unattended
+            scopes = ({id: False for id, on in switches.items() if not on}, *scopes, switches)
+        self._switches = CallerSwitches(tuple(filter(None, (dict.fromkeys(chosen, True), *scopes))))
         self._lone = self._switches.lone_contributions()
 
     def is_on(self, plugin: Plugin, contribution_id: str | None = None) -> bool:
@@ -85,9 +84,9 @@ class Eligibility:
         return self.is_on(plugin) or plugin.key in self._lone
 
     def lone_tools_of_guards(self) -> list[tuple[str, str]]:
-        """The key and the tool's name, for each tool of a guard that is switched on by a word of its own."""
-        said = {id for words in self._switches.scopes for id in words if ":tool:" in id} if self._lone else ()
-        named = (id.partition(":tool:") for id in said if self._switches.is_on(id, False))
+        """The key and the tool's name, for each tool of a guard that is switched on by itself."""
+        ids = {id for switches in self._switches.scopes for id in switches if ":tool:" in id} if self._lone else ()
+        named = (id.partition(":tool:") for id in ids if self._switches.is_on(id, False))
         return [(key, name) for key, _, name in named if self.trust.guards.get(key, self._shared_guards.get(key))]
 
     def missing_guards(self, present: Collection[str]) -> list[str]:
@@ -143,25 +142,21 @@ class Eligibility:
             and not (plugin.key in self._chosen or plugin.managed.required_by or self.trust.unattended.get(plugin.key))
         ):
             return BlockedReason("not allowed in unattended turns", f"harness plugins attach {id} --unattended")
-        if state == "trusted" and (reason := self._breaker.reason(plugin)):
+        if state == "trusted" and (reason := self._why_paused(plugin)):
             return BlockedReason(f"paused: {reason}", f"harness plugins retry {id}")
         return None
 
     def deciding_option(self, key: str) -> str:
-        """The option of `attach` and `detach` for the scope whose word counts now."""
-        agent, project = self._said[:2]
+        """The option of `attach` and `detach` for the scope that decides now."""
+        agent, project = self._scopes[:2]
         return scope_option(self.caller, by_agent=key in agent, by_project=key in project)
 
     def _bears_here(self, key: str) -> bool:
-        return "@" not in key or (self.cwd is not None and key in workspace.keys_for(_id_of(key), self.cwd))
-
-
-def _id_of(key: str) -> str:
-    return key.partition("@")[0]
+        return "@" not in key or (self.cwd is not None and key in workspace.keys_for(key.partition("@")[0], self.cwd))
 
 
 def scope_option(caller: Caller, *, by_agent: bool, by_project: bool) -> str:
-    """The command's option for the narrowest of the caller's scopes that has a word."""
+    """The command's option for the narrowest of the caller's scopes that has a switch."""
     if by_agent:
         return f" --agent {quote(caller.agent_id or '')}"
     return f" --project {quote(caller.project_id or '')}" if by_project else ""

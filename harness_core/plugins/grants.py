@@ -15,6 +15,7 @@ from harness_core.plugins.plugin import LEVELS, WITH_LEVELS, Permissions, Plugin
 from harness_core.plugins.settings import checked, is_yes_or_no
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots, inside
+from hookspecs.frozen import Frozen
 
 NOTHING = Permissions()
 
@@ -28,6 +29,13 @@ class _Grants(Versioned):
     """What is taken from whatever the plugin declares, now or after an update."""
 
 
+class Held(Frozen, frozen=True):
+    declared: Permissions
+    """What a plugin declares, without what is `revoked`."""
+    granted: Permissions
+    revoked: Permissions
+
+
 class Grants:
     """The permissions that a person has given to each plugin or taken from it, on this device."""
 
@@ -35,27 +43,22 @@ class Grants:
         self._roots = roots
         self._document = Document(roots.state / "plugin-grants.json", _Grants)
 
-    def of(self, key: str) -> Permissions:
-        return self._document.read().plugins.get(key, NOTHING)
-
-    def declared(self, plugin: Plugin) -> Permissions:
-        """What a plugin declared, without what was revoked. Nothing is taken from one that a policy requires."""
-        revoked = None if plugin.managed.required_by else self._document.read().revoked.get(plugin.key)
-        return _without(plugin.description.permissions, revoked) if revoked else plugin.description.permissions
-
-    def revoked(self, plugin: Plugin) -> Permissions:
-        """What a plugin declared and does not have."""
-        if (left := self.declared(plugin)) == plugin.description.permissions:
-            return NOTHING
-        taken = _without(plugin.description.permissions, left, exactly=True)
-        return _without(taken, self.of(plugin.key), exactly=True)
+    def of(self, plugin: Plugin) -> Held:
+        """Nothing is taken from a plugin that a policy requires."""
+        grants, declared = self._document.read(), plugin.description.permissions
+        granted = grants.plugins.get(plugin.key, NOTHING)
+        if plugin.managed.required_by or plugin.key not in grants.revoked:
+            return Held(declared, granted, NOTHING)
+        kept = _without(declared, grants.revoked[plugin.key])
+        return Held(kept, granted, _without(_without(declared, kept, exactly=True), granted, exactly=True))
 
     def effective(self, plugin: Plugin) -> Permissions:
         """All that a plugin may reach. Each call of a plugin asks, and most have just what they declared."""
         grants, key = self._document.read(), plugin.key
         if key not in grants.plugins and key not in grants.revoked:
             return plugin.description.permissions
-        return union(self.declared(plugin), self.of(plugin.key))
+        held = self.of(plugin)
+        return union(held.declared, held.granted)
 
     def require(self, plugin: Plugin, name: str, value: str, what: str) -> None:
         """Raise `Refused` unless a plugin has a permission. `value` is the least that it needs, as TOML."""
@@ -69,7 +72,7 @@ class Grants:
 
     def rewrites(self, plugin: Plugin) -> bool:
         """Whether it is meant to rewrite the conversation. Revoking that must not turn a redactor off unnoticed."""
-        return plugin.description.rewrites or self.of(plugin.key).conversation == "write"
+        return plugin.description.rewrites or self.of(plugin).granted.conversation == "write"
 
     def grant(self, key: str, more: Permissions, cwd: Path) -> None:
         check_grantable(more := absolute_permissions(more, cwd), self._roots)
@@ -78,7 +81,7 @@ class Grants:
 
     def revoke(self, plugin: Plugin, less: Permissions, cwd: Path) -> None:
         """Take these away, granted or declared. If one is not held, or would stay by another, nothing changes."""
-        key, declared, less = plugin.key, self.declared(plugin), absolute_permissions(less, cwd)
+        key, declared, less = plugin.key, self.of(plugin).declared, absolute_permissions(less, cwd)
         with self._document.edit() as grants:
             granted = grants.plugins.get(key, NOTHING)
             taken = _without(declared, kept := _without(declared, less, cwd), exactly=True)

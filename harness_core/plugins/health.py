@@ -1,23 +1,16 @@
-"""What running each plugin has shown: how its calls went, whether it keeps dying, and what it registers.
-
-All three are caches on this device, by `Plugin.key`.
-"""
+"""`plugin-hooks.json`: how each plugin's last calls went, and the end of its log. It is a cache on this device."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from blake3 import blake3
 
 from harness_core.errors import StorageError
-from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import now
-from harness_core.worker.registration import Registration
 from hookspecs.frozen import Frozen
 
 _LOG_SIZE = 16_000
@@ -48,10 +41,7 @@ class _Reports(Versioned):
 
 
 class Health:
-    """How each plugin's last calls went, and the end of its log.
-
-    News gathers in memory, and `flush` merges it into the file. It is by `Plugin.key`, not by id.
-    """
+    """Each plugin's `Report`, by `Plugin.key`. News gathers in memory, and `flush` merges it into the file."""
 
     def __init__(self, state_dir: Path) -> None:
         self._document = Document(state_dir / "plugin-hooks.json", _Reports, cache=True)
@@ -68,8 +58,11 @@ class Health:
         self._saving = threading.Lock()
 
     def report(self, key: str) -> Report:
+        return self.reports().get(key) or Report()
+
+    def reports(self) -> Mapping[str, Report]:
         self.flush()
-        return self._document.read().plugins.get(key) or Report()
+        return self._document.read().plugins
 
     def echo(self, key: str) -> None:
         """From now on, tell the listeners what this plugin logs and how it fails."""
@@ -171,107 +164,3 @@ def _merge(report: Report, news: Report) -> None:
         report.listens = news.listens
     if news.last_error:
         report.last_error, report.traceback = news.last_error, news.traceback
-
-
-MAX_FAILURES = 5
-
-
-class _Failures(Frozen, frozen=True):
-    """`failures` counts those in a row for each hook or tool, so that one that works does not hide one that dies."""
-
-    hash: str | None
-    failures: dict[str, int] = {}
-    paused: str | None = None
-
-
-class _FailureCounts(Versioned):
-    plugins: dict[str, _Failures] = {}
-
-
-class CircuitBreaker:
-    """Pauses a plugin whose worker keeps dying, until its bytes change or a person retries it."""
-
-    def __init__(self, state_dir: Path) -> None:
-        self._document = Document(state_dir / "plugin-pauses.json", _FailureCounts, cache=True)
-
-    def reason(self, plugin: Plugin) -> str | None:
-        """Why these bytes are paused, if they are."""
-        record = self._document.read().plugins.get(plugin.key)
-        return record.paused if record and record.hash == plugin.hash else None
-
-    def failed(self, plugin: Plugin, what: str, error: str) -> None:
-        with suppress(StorageError), self._document.edit() as records:
-            record = records.plugins.get(plugin.key)
-            if record is None or record.hash != plugin.hash:
-                record = records.plugins[plugin.key] = _Failures(plugin.hash)
-            record.failures[what] = count = record.failures.get(what, 0) + 1
-            if count >= MAX_FAILURES:
-                records.plugins[plugin.key] = record.replace(paused=f"{what} failed {count} times in a row ({error})")
-
-    def worked(self, plugin: Plugin, what: str) -> None:
-        if (record := self._document.read().plugins.get(plugin.key)) and what in record.failures:
-            with suppress(StorageError), self._document.edit() as records:
-                records.plugins.get(plugin.key, _Failures(None)).failures.pop(what, None)
-
-    def drop_texts(self) -> None:
-        """Forget the errors that the reasons quote. The pauses stay."""
-        with self._document.edit() as records:
-            for key, record in records.plugins.items():
-                if record.paused:
-                    records.plugins[key] = record.replace(paused=f"it failed {MAX_FAILURES} times in a row")
-
-    def resume(self, key: str) -> None:
-        if key in self._document.read().plugins:
-            with self._document.edit() as records:
-                records.plugins.pop(key, None)
-
-
-_CONTRACT = 3
-"""Raised when loading checks more or an adapter finds more hooks, so that each plugin is then loaded again."""
-
-
-class _Registered(Frozen, frozen=True):
-    hash: str | None
-    settings: str
-    registration: Registration
-    contract: int = 1
-
-
-class _AllRegistered(Versioned):
-    plugins: dict[str, _Registered] = {}
-
-
-class Registrations:
-    """What each plugin registered when it last loaded, so that its worker starts only when it is needed."""
-
-    def __init__(self, state_dir: Path) -> None:
-        self._document = Document(state_dir / "plugin-registered.json", _AllRegistered, cache=True)
-
-    def get(self, plugin: Plugin, settings: dict[str, Any] | None) -> Registration | None:
-        """What these bytes registered under these settings or, for None, under the last ones that they were given."""
-        entry = self._document.read().plugins.get(plugin.cache_key)
-        if entry is None or entry.hash != plugin.hash:
-            return None
-        is_current = settings is None or (entry.settings, entry.contract) == (_digest(settings), _CONTRACT)
-        return entry.registration if is_current else None
-
-    def latest(self) -> dict[str, Registration]:
-        """What each plugin registered, by id, though its bytes may have changed. Those for one run are left out."""
-        entries = self._document.read().plugins.items()
-        return {key.partition("@")[0]: entry.registration for key, entry in entries if not key.endswith("@run")}
-
-    def of_hash(self, key: str, hash: str) -> Registration | None:
-        entry = self._document.read().plugins.get(key)
-        return entry.registration if entry and entry.hash == hash else None
-
-    def put(self, plugin: Plugin, settings: dict[str, Any], registration: Registration) -> None:
-        with suppress(StorageError), self._document.edit() as entries:
-            entries.plugins[plugin.cache_key] = _Registered(plugin.hash, _digest(settings), registration, _CONTRACT)
-
-    def forget(self, key: str) -> None:
-        with self._document.edit() as entries:
-            entries.plugins.pop(key, None)
-
-
-def _digest(settings: dict[str, Any]) -> str:
-    return blake3(msgspec.json.encode(settings, order="sorted")).hexdigest(16) if settings else ""

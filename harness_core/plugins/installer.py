@@ -7,10 +7,9 @@ from pathlib import Path
 from harness_core.errors import Conflict, PluginError, Refused, UsageError
 from harness_core.plugins import lockfile, packages, tree
 from harness_core.plugins.catalog import Catalog, gives_way
-from harness_core.plugins.diffs import FileChange, instruction_changes
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.packages import Package
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import FileChange, Plugin
 from harness_core.plugins.records import InstallRecord, record_in, record_of
 from harness_core.plugins.sources import Job
 from harness_core.plugins.withdrawals import Withdrawals
@@ -44,7 +43,7 @@ class Installer:
         return id
 
     def update(self, plugin: Plugin, address: str | None) -> Diff:
-        """Fetch a plugin again or, if it is used where it lies, its dependencies. All that was said of it stays."""
+        """Fetch a plugin again or, if it is used where it lies, its dependencies. Its switches and grants stay."""
         id = plugin.id
         if not plugin.third_party or plugin.origin == "loose":
             raise Refused(f"{id} was not installed, so there is nothing to update it from.")
@@ -114,9 +113,14 @@ class Installer:
 
     def _put_in_place(self, plugin: Plugin, replacing: Plugin | None = None) -> Diff:
         assert plugin.path
-        changes = instruction_changes(replacing, plugin) if replacing else ()
-        target = replacing.path if replacing and replacing.path else self._installed / plugin.id
-        if replacing and replacing.hash not in (record_of(replacing).hash, plugin.hash):
+        if replacing is None:
+            self._job.scratch.publish(plugin.path, self._installed / plugin.id)
+            return ()
+        from harness_core.plugins.diffs import instruction_changes
+
+        assert replacing.path
+        changes, target = instruction_changes(replacing, plugin), replacing.path
+        if replacing.hash not in (record_of(replacing).hash, plugin.hash):
             kept = target.copy(self._place_in_trash(target), follow_symlinks=False, preserve_metadata=True)
             self._job.progress(f"The installed copy had been edited, and is kept in {kept}")
         self._job.scratch.publish(plugin.path, target)

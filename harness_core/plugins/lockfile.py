@@ -10,8 +10,7 @@ from blake3 import blake3
 
 from harness_core.errors import NotFound, Stopped, StorageError
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.records import Digest, NpmPins, Pin, SourceRef
-from harness_core.plugins.records import record_of as record_of
+from harness_core.plugins.records import Digest, NpmPins, Pin, SourceRef, record_of
 from harness_core.plugins.settings import pinnable
 from harness_core.plugins.sources import Progress
 from harness_core.storage.document import FORMAT_VERSION

@@ -12,7 +12,7 @@ from harness_core.plugins.records import SourceRef, record_of, versions_in
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.sources import Job, wheels
 from harness_core.plugins.trust import Trust
-from harness_core.sandbox.process import without_credentials
+from harness_core.redaction import without_credentials
 
 
 def lock(catalog: Catalog, job: Job, file: Path, trust: Trust, settings: PluginSettings) -> dict[str, Locked]:

@@ -10,7 +10,7 @@ from harness_core.plugins.formats.bundle import ENTRY
 from harness_core.plugins.plugin import Description
 from harness_core.plugins.records import SourceRef
 from harness_core.plugins.sources import Job
-from harness_core.sandbox.process import without_credentials
+from harness_core.redaction import without_credentials
 from hookspecs.frozen import Frozen
 
 _MANIFESTS = (formats.CLAUDE_MANIFEST, "plugin.json", "pyproject.toml", "package.json", ENTRY)

@@ -132,6 +132,17 @@ class Finding(Frozen, frozen=True):
     text: str
 
 
+class FileChange(Frozen, frozen=True):
+    """`diff` holds the lines of a unified diff, as the plugin wrote them. `note` is ours, and says what they do not."""
+
+    path: str
+    status: Literal["added", "removed", "changed"]
+    diff: tuple[str, ...] = ()
+    note: str = ""
+    complete: bool = True
+    """Whether the diff and the note tell all of the change."""
+
+
 class TemplateDialect(Frozen, frozen=True, omit_defaults=True):
     """How a plugin's skills, prompts and rules are written, where formats differ."""
 
@@ -323,9 +334,9 @@ class Plugin(Frozen, frozen=True):
     unfetched: bool = False
     """It has dependencies that are not on this machine yet."""
     vouched: bool = False
-    """A person's word lets it run with no entry in the trust file: it is a loose file, or named for this run."""
+    """It may run with no entry in the trust file: it is a loose file, or named for this run."""
     untrusts: int | None = None
-    """How often it had been untrusted when a run named it. Once more ends that word."""
+    """How often it had been untrusted when a run named it. Once more, and it is no longer `vouched` for."""
     site: str = ""
     """Tells apart the plugins that share an id: each repository's `workspace`."""
     pinned: dict[str, Any] = {}

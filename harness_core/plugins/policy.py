@@ -1,4 +1,4 @@
-"""The managed policy: what an organisation holds every harness on a device to. `policy_file.py` has one file's word."""
+"""The managed policy: what an organisation holds every harness on a device to. `policy_file.py` reads one file."""
 
 import os
 import re

@@ -12,8 +12,8 @@ from harness_core.plugins.attachments import AttachmentsFile, GuardsFile, Scope
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.folders import Folders
-from harness_core.plugins.health import CircuitBreaker, Health, Registrations
-from harness_core.plugins.plugin import Permissions, Plugin, normalised
+from harness_core.plugins.health import Health
+from harness_core.plugins.plugin import FileChange, Permissions, Plugin, normalised
 from harness_core.plugins.policy import Policies
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.staging import clear_abandoned, scratch_in
@@ -25,9 +25,10 @@ from harness_core.worker.registration import Registration
 from hookspecs import Caller
 
 if TYPE_CHECKING:
-    from harness_core.plugins.diffs import FileChange
+    from harness_core.plugins.breaker import CircuitBreaker
     from harness_core.plugins.grants import Grants
     from harness_core.plugins.installer import Installer
+    from harness_core.plugins.registrations import Registrations
     from harness_core.plugins.review import Review
     from harness_core.plugins.sealed import Sealed
     from harness_core.plugins.sources import Job, Progress
@@ -61,9 +62,7 @@ class PluginRegistry:
         self.attachments = AttachmentsFile(roots.data)
         self.guards = GuardsFile(roots.data)
         self.settings = PluginSettings(settings, secrets)
-        self.registrations = Registrations(roots.state)
         self.health = Health(roots.state)
-        self.breaker = CircuitBreaker(roots.state)
         clear_abandoned(roots.state)
 
     @cached_property
@@ -78,6 +77,18 @@ class PluginRegistry:
         from harness_core.plugins.grants import Grants
 
         return Grants(self.roots)
+
+    @cached_property
+    def registrations(self) -> Registrations:
+        from harness_core.plugins.registrations import Registrations
+
+        return Registrations(self.roots.state)
+
+    @cached_property
+    def breaker(self) -> CircuitBreaker:
+        from harness_core.plugins.breaker import CircuitBreaker
+
+        return CircuitBreaker(self.roots.state)
 
     @cached_property
     def withdrawals(self) -> Withdrawals:
@@ -122,23 +133,23 @@ class PluginRegistry:
         return ids
 
     def remove(self, plugin_id: str, cwd: Path, progress: Progress | None, forget: Callable[[str], None]) -> None:
-        """Take away a plugin's files and all that was said of it. `forget` clears what others keep under a key."""
+        """Take away a plugin's files and all that is stored of it. `forget` clears what others keep under a key."""
         id, eligibility = normalised(plugin_id), self.eligibility(Caller())
-        keys = self._known_keys(id, cwd)
-        if (present := self.catalog.discover(cwd).get(id)) is None or not present.managed.refusal:
+        keys, plugin = self._known_keys(id, cwd), self.catalog.find(id, cwd)
+        if plugin is None or not plugin.managed.refusal:
             self.policies.read().check_optional(id, "it cannot be removed")
-        if not keys or id in self.catalog.discover(cwd):
-            plugin = self.catalog.get(plugin_id, cwd)
+        if plugin or not keys:
+            plugin = plugin or self.catalog.get(plugin_id, cwd)
             keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and eligibility.is_guard(plugin)
             with self.installer(cwd, progress) as installer:
                 installer.remove(plugin)
             self.settings.forget_secrets(plugin)
             self.sealed.release(plugin)
-        else:  # its files are gone, and only what was said of it is left
+        else:  # its files are gone, and only what was stored of it is left
             guard = id not in workspace.KINDS and (eligibility.trust.guards.get(id) or self.guards.read().get(id, True))
         for key in keys:
             stays = guard and key in self.attachments.read().attached()
-            self.trust_file.say_removed(key, stays)
+            self.trust_file.set_removed(key, stays)
             self.guards.note(key, True if stays else None)
             if not stays:
                 self.attachments.forget(key)
@@ -212,17 +223,18 @@ class PluginRegistry:
         plugin_id, suffix = normalised(plugin_id), colon + contribution
         if on is False:
             self.policies.read().check_optional(plugin_id, "neither it nor a part of it can be detached")
-        plugin, keys = None, set(self._known_keys(plugin_id, cwd))
-        if on or not keys or plugin_id in self.catalog.discover(cwd):
-            plugin = self.catalog.get(plugin_id, cwd)
+        keys = set(self._known_keys(plugin_id, cwd))
+        may_be_gone = keys and not on
+        plugin = self.catalog.find(plugin_id, cwd) if may_be_gone else self.catalog.get(plugin_id, cwd)
+        if plugin:
             _check_switch(plugin, plugin_id + suffix, on, contributions)
             keys = {plugin.key} if on or suffix else {plugin.key, *keys}
-            self.trust_file.say_removed(plugin.key, False)
+            self.trust_file.set_removed(plugin.key, False)
         if scope.unattended and contribution:
             raise UsageError("Unattended turns are allowed for a whole plugin, not for one contribution.")
         for key in keys:
             if scope.unattended:
-                self.trust_file.say_unattended(key, on)
+                self.trust_file.set_unattended(key, on)
             else:
                 self.attachments.say(key + suffix, scope, on)
         if plugin and on and not suffix and not plugin.error:
@@ -273,9 +285,18 @@ class PluginRegistry:
         chosen: Collection[str] = (),
         only_chosen: bool = False,
     ) -> Eligibility:
-        """The `chosen` keys are on whatever was said. With `only_chosen`, no other third party may run."""
-        stored = self.trust_file.read(), self.attachments.read(), self.guards.read(), self.breaker
-        return Eligibility(*stored, caller, unattended=unattended, cwd=cwd, chosen=chosen, only_chosen=only_chosen)
+        """The `chosen` keys are on whatever the switches say. With `only_chosen`, no other third party may run."""
+        return Eligibility(
+            self.trust_file.read(),
+            self.attachments.read(),
+            self.guards.read(),
+            lambda plugin: self.breaker.reason(plugin),
+            caller,
+            unattended=unattended,
+            cwd=cwd,
+            chosen=chosen,
+            only_chosen=only_chosen,
+        )
 
     def for_run(self, choice: RunPlugins, found: dict[str, Plugin], progress: Progress) -> dict[str, Plugin]:
         """The plugins that a person names for one run, by id. Naming them is trusting them, and nothing is stored."""

@@ -7,15 +7,15 @@ from typing import Any
 import msgspec
 
 from harness_core.plugins import node_modules, scripts, tree
-from harness_core.plugins.diffs import FileChange, compare
+from harness_core.plugins.diffs import compare
 from harness_core.plugins.findings import findings_in
 from harness_core.plugins.grants import Grants
-from harness_core.plugins.plugin import Finding, Permissions, Plugin
+from harness_core.plugins.plugin import FileChange, Finding, Permissions, Plugin
 from harness_core.plugins.records import record_of, versions_in
 from harness_core.plugins.sealed import Sealed
 from harness_core.plugins.trust import Trust, TrustState
+from harness_core.redaction import without_credentials
 from harness_core.sandbox.gaps import plugin_gaps
-from harness_core.sandbox.process import without_credentials
 from hookspecs.frozen import Frozen
 
 MAX_FINDINGS = 100
@@ -80,6 +80,7 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
     earlier = copies.stored(plugin, last.hash) if last and last.hash != sealed.hash else None
     sources = [record.source.pinned if record.source else str(plugin.path), *(each.pinned for each in record.packages)]
     named, files = scripts.named_by(sealed, cwd), _files(sealed)[0]
+    held = grants.of(plugin)
     return Review(
         id=plugin.id,
         version=about.version,
@@ -90,8 +91,8 @@ def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Gran
         files=tuple(files),
         dependencies=_versions(sealed),
         permissions=about.permissions,
-        grants=grants.of(plugin.key),
-        revoked=grants.revoked(plugin),
+        grants=held.granted,
+        revoked=held.revoked,
         replaces=about.replaces,
         scripts=tuple(sorted(named)),
         cautions=about.cautions,

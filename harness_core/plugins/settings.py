@@ -23,15 +23,18 @@ def checked(name: str, setting: Setting, value: object) -> Any:
     """The value in the setting's type. Text is read as a person would type it: `5`, `yes`, `a,b` or `["a", "b"]`."""
     try:
         if isinstance(value, str) and setting.type == "list":
-            is_json = value.lstrip().startswith("[")
-            value = (
-                msgspec.json.decode(value) if is_json else [item.strip() for item in value.split(",") if item.strip()]
-            )
+            value = _as_list(value)
         elif isinstance(value, str) and setting.type == "boolean":
             value = _WORDS.get(value.lower(), value)
         return msgspec.convert(value, _TYPES[setting.type], strict=not isinstance(value, str))
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"The setting {name!r} must be of type {setting.type}.") from error
+
+
+def _as_list(text: str) -> object:
+    if text.lstrip().startswith("["):
+        return msgspec.json.decode(text)
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def unset_required(plugin: Plugin, values: Mapping[str, Any]) -> tuple[str, str] | None:

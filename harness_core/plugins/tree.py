@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,6 +78,11 @@ def select(folder: Path, verdict: Verdict | None = None) -> Selection:
         check_limits(len(selection.files) + len(selection.folders), size)
     selection.files.sort()
     return selection
+
+
+def steps(path: str) -> Iterator[str]:
+    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
+    return accumulate(path.split("/"), "{}/{}".format)
 
 
 def check_limits(count: int, size: int) -> None:

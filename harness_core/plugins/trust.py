@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from harness_core.plugins.attachments import set_word
+from harness_core.plugins.attachments import set_switch
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.names import now
@@ -31,7 +31,7 @@ class Trust(Versioned, forbid_unknown_fields=True):
     withheld: dict[str, bool] = {}
     """The loose files that were untrusted."""
     untrusts: dict[str, int] = {}
-    """How often each was untrusted or removed, which also ends the word of a run that is under way."""
+    """How often each was untrusted or removed, which also ends the trust of a run that named it."""
     removed: dict[str, bool] = {}
     """The guards that were removed from this device, and stay attached on those that share its data root."""
     scripts: dict[str, dict[str, str]] = {}
@@ -89,9 +89,9 @@ class TrustFile:
                 if trust.state(plugin.replace(vouched=plugin.origin == "loose")) == "trusted":
                     _note(trust, plugin, guard)
 
-    def say_unattended(self, key: str, word: bool | None) -> None:
+    def set_unattended(self, key: str, on: bool | None) -> None:
         with self._document.edit() as trust:
-            set_word(trust.unattended, key, word)
+            set_switch(trust.unattended, key, on)
 
     def forget(self, key: str) -> None:
         with self._document.edit() as trust:
@@ -99,10 +99,10 @@ class TrustFile:
                 table.pop(key, None)
             _withdraw(trust, key)
 
-    def say_removed(self, key: str, removed: bool) -> None:
+    def set_removed(self, key: str, removed: bool) -> None:
         if (key in self.read().removed) != removed:
             with self._document.edit() as trust:
-                set_word(trust.removed, key, removed or None)
+                set_switch(trust.removed, key, removed or None)
 
 
 def _withdraw(trust: Trust, key: str) -> None:
@@ -113,16 +113,19 @@ def _withdraw(trust: Trust, key: str) -> None:
 
 def _note(trust: Trust, plugin: Plugin, guard: bool) -> None:
     trust.guards[plugin.key] = guard
-    set_word(trust.on_by_default, plugin.key, (guard and plugin.on_by_default) or None)
+    set_switch(trust.on_by_default, plugin.key, (guard and plugin.on_by_default) or None)
 
 
 def looks_like_guard(folder: Path, files: tuple[str, ...], rewrites: bool = False) -> bool:
     """Whether the source seems to hold a guard hook, marked or not. It decides for a plugin that has never loaded."""
-    hooks = "|".join(GUARD_HOOKS + REWRITING_HOOKS if rewrites else GUARD_HOOKS)
+    names = GUARD_HOOKS + REWRITING_HOOKS if rewrites else GUARD_HOOKS
+    hooks = "|".join(names)
     function = re.compile(rf"@(?:\w+\.)?hookimpl\b.{{0,500}}?\bdef\s+\w+|\bdef\s+(?:{hooks})\b", re.DOTALL)
-    sources = (path for name in files if name.endswith(".py") and (path := folder / name).is_file())
+    paths = (path for name in files if name.endswith(".py") and (path := folder / name).is_file())
+    sources = (path.read_text(errors="replace") for path in paths)
     return any(
         re.search(rf"\b(?:{hooks})\b", head) and not re.search(r"on_error\s*=\s*.continue", head)
         for source in sources
-        for head in function.findall(source.read_text(errors="replace"))
+        if any(name in source for name in names)
+        for head in function.findall(source)
     )

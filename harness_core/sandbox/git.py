@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness_core.errors import HarnessError, UsageError
-from harness_core.sandbox.process import run_program, without_credentials
+from harness_core.redaction import without_credentials
+from harness_core.sandbox.process import run_program
 
 AS_COMMITTED = "* -filter -text -ident -export-ignore -export-subst !eol !working-tree-encoding\n"
 """Attributes under which a file's bytes pass unchanged."""

@@ -1,7 +1,6 @@
 """The one way that the host starts a process, and ends it with all that it started."""
 
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError
+from harness_core.redaction import without_credentials
 
 _cancel: ContextVar[CancelToken | None] = ContextVar("cancel", default=None)
 
@@ -102,7 +102,3 @@ def run_program(
     return Finished(
         process.returncode, os.fsdecode(output), without_credentials(complaint.decode(errors="replace").strip())
     )
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)

@@ -15,8 +15,8 @@ from harness_core.host.in_process import InProcessRuntime
 from harness_core.host.loaded_plugin import PluginCall, Runtime
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins import tree
-from harness_core.plugins.lockfile import record_of
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.records import record_of
 from harness_core.worker.contract import carrier_of, resolve
 from harness_core.worker.registration import Registration
 

@@ -14,7 +14,7 @@ from harness_core import Harness
 from harness_core.errors import Stopped
 from harness_core.host.events import EventBus
 from harness_core.host.outbox import Queue
-from harness_core.plugins.health import MAX_FAILURES
+from harness_core.plugins.breaker import MAX_FAILURES
 from harness_core.storage.names import new_id, now
 from harness_core.testing.script import call
 from hookspecs import Caller, MemorySaved, hookimpl

@@ -42,6 +42,12 @@ def test_a_claude_code_plugin_works_as_it_is(home):
     assert "Sync main with origin." in home.sent() and "Never use tabs." in home.sent()
 
 
+def test_the_review_of_a_bundle_with_no_name_gives_commands_that_work(home):
+    folder = write(home.folder / "My Kit", {"hooks/hooks.json": {"SessionStart": [hook("echo > $CLAUDE_ENV_FILE")]}})
+    home.harness.plugins.install(folder)
+    assert reported(home.harness.plugins.review("my-kit"), "harness plugins configure my-kit shell_environment=true")
+
+
 def test_a_manifest_adds_skills_and_replaces_commands(tmp_path):
     manifest = {"name": "a", "skills": "./more/two", "commands": ["./x.md", "../out.md"], "agents": "./gone"}
     files = {"skills/one/SKILL.md": page("one"), "more/two/SKILL.md": page("two"), "x.md": "", "commands/y.md": ""}

@@ -9,7 +9,7 @@ from harness_core.errors import PluginError
 from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.sources.marketplaces import Marketplaces
-from harness_core.sandbox.process import without_credentials
+from harness_core.redaction import without_credentials
 from hookspecs.frozen import Frozen
 
 

@@ -11,7 +11,7 @@ from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.inventory import Inventory, inventory
-from harness_core.api.plugin_views import PluginView, descriptor_view, view
+from harness_core.api.plugin_views import PluginView, descriptor_view, views
 from harness_core.api.table import method
 from harness_core.errors import Conflict, HarnessError, NotFound, PluginError, Refused
 from harness_core.host.active import contributions_of
@@ -99,9 +99,8 @@ class PluginsMethods:
         eligibility = self._eligibility(folder, agent_id, project_id)
         found = self._registry.catalog.discover(folder)
         described = [descriptor for id, descriptor in self._descriptors.by_id.items() if id not in found]
-        switches = self._switches(eligibility.caller)
         return [
-            *(view(self._host, plugin, eligibility, switches) for plugin in found.values()),
+            *views(self._host, found.values(), eligibility, self._switches(eligibility.caller)),
             *(descriptor_view(self._host, descriptor, eligibility) for descriptor in described),
         ]
 
@@ -119,9 +118,8 @@ class PluginsMethods:
         eligibility = self._eligibility(folder, agent_id, project_id)
         if descriptor := self._descriptor(plugin_id, folder):
             return descriptor_view(self._host, descriptor, eligibility)
-        return view(
-            self._host, self._registry.catalog.get(plugin_id, folder), eligibility, self._switches(eligibility.caller)
-        )
+        plugin = self._registry.catalog.get(plugin_id, folder)
+        return views(self._host, [plugin], eligibility, self._switches(eligibility.caller))[0]
 
     @method
     def logs(self, plugin_id: str, *, after: int | None = None, cwd: str | Path | None = None) -> Logs:
@@ -292,7 +290,7 @@ class PluginsMethods:
 
     @method
     def inherit(self, id: str, scope: Scope = EVERYWHERE, *, cwd: str | Path | None = None) -> PluginView | None:
-        """Take back what was said for a scope, so that a wider one decides."""
+        """Unset the switch of a scope, so that a wider one decides."""
         return self._switch(id, scope, None, working_folder(cwd))
 
     @method
@@ -388,7 +386,7 @@ class PluginsMethods:
     def _descriptor(self, id: str, cwd: Path) -> PluginDescriptor | None:
         """A descriptor never hides a real plugin, which may be a guard."""
         descriptor = self._descriptors.by_id.get(id)
-        return None if descriptor is None or id in self._registry.catalog.discover(cwd) else descriptor
+        return None if descriptor is None or self._registry.catalog.find(id, cwd) else descriptor
 
     def _refuse_descriptor(self, id: str, cwd: Path) -> None:
         if descriptor := self._descriptor(id.partition(":")[0], cwd):

@@ -1,6 +1,7 @@
 """`plugins check`: the mistakes that a plugin's manifests and Python source show without being run."""
 
 import ast
+import posixpath
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -38,14 +39,14 @@ type AddedHooks = Mapping[str, Collection[str]]
 
 def check(folder: Path, taken_ids: Collection[str], added: AddedHooks) -> Findings:
     try:
-        files = tree.select(folder).files
+        files = set(tree.select(folder).files)
         description = describe(folder, files)
     except (OSError, PluginError) as error:
         return Findings(fallback_id(folder.name), False, [str(error)], [])
     problems, notes = [*description.problems, *_text_faults(folder, description)], []
     if description.id in taken_ids:
         problems.append(f"The harness has a plugin named {description.id}, so this one could not be installed.")
-    if packages := packages_of(description, files):
+    if packages := _packages_of(description, files):
         extends = any(normalised(id) not in taken_ids for id in description.extends)
         problems += [*_metadata_faults(description), *_source_faults(folder, description, files, added, extends)]
     for package, paths in packages.items():
@@ -90,27 +91,32 @@ def _metadata_faults(description: Description) -> Iterator[str]:
 def _wheel_faults(
     remedy: Remedy, package: str, paths: list[str], description: Description, files: Collection[str]
 ) -> list[str]:
-    beside = [str(Path(package).with_name(MANIFEST)), *(item.path for item in description.contributions)]
-    skills = tuple(f"{Path(item.path or '').parent}/" for item in description.contributions if item.kind == "skill")
+    beside = {str(Path(package).with_name(MANIFEST)), *(item.path or "" for item in description.contributions)}
+    skills = _skill_folders(description)
     missing = defaultdict(list)
-    if paths == [f"{package}.py"] and (loose := [path for path in beside if path and path in files]):
+    if paths == [f"{package}.py"] and (loose := sorted(beside.intersection(files))):
         missing[f"make {package}.py a package, and move them into it"] = loose
     for path in paths:
-        is_needed = path.endswith((".py", MANIFEST)) or path in beside or path.startswith(skills)
+        is_needed = path.endswith((".py", MANIFEST)) or path in beside or not skills.isdisjoint(tree.steps(path))
         if is_needed and (how := remedy(path)):
             missing[how].append(path)
     return [f"Its wheel would not hold {', '.join(lost[:10])}: {how}." for how, lost in missing.items()]
 
 
+def _skill_folders(description: Description) -> set[str]:
+    return {posixpath.dirname(item.path or "") for item in description.contributions if item.kind == "skill"}
+
+
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def packages_of(description: Description, files: Collection[str]) -> dict[str, list[str]]:
+def _packages_of(description: Description, files: Collection[str]) -> dict[str, list[str]]:
     """The files of each top-level module that an entry point names, by its path."""
     tops = {entry.partition(":")[0].partition(".")[0] for entry in description.entries}
     places = [str(PurePosixPath(root, top)) for root in description.import_paths for top in sorted(tops)]
     found = {
-        place: [path for path in files if path == f"{place}.py" or path.startswith(f"{place}/")] for place in places
+        place: [path for path in sorted(files) if path == f"{place}.py" or path.startswith(f"{place}/")]
+        for place in places
     }
     return {place: paths for place, paths in found.items() if paths}
 
@@ -119,11 +125,9 @@ def _source_faults(
     folder: Path, description: Description, files: Collection[str], added: AddedHooks, extends: bool
 ) -> Iterator[str]:
     """One that `extends` another plugin, or declares hooks itself, may implement some that are not known here."""
-    sources = [path for paths in packages_of(description, files).values() for path in paths if path.endswith(".py")]
+    sources = [path for paths in _packages_of(description, files).values() for path in paths if path.endswith(".py")]
     is_open = extends or any(b"def register_hooks" in (folder / path).read_bytes() for path in sources)
-    data = tuple(
-        str(PurePosixPath(item.path or "").parent) + "/" for item in description.contributions if item.kind == "skill"
-    )
+    skills = _skill_folders(description)
     roots = {f"{root}/" for root in description.import_paths}
     relative = (path.removeprefix(root) for root in roots for path in files)
     own = {part.removesuffix(".py") for path in relative for part in path.split("/")[:2]}
@@ -133,15 +137,17 @@ def _source_faults(
         for entry in description.entries
     }
     for path in sources:
-        if path.startswith(data):
+        if not skills.isdisjoint(tree.steps(path)):  # a skill's scripts are not imported
             continue
+        source = (folder / path).read_bytes()
         try:
-            module = ast.parse((folder / path).read_bytes())
+            module = ast.parse(source)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             yield f"{path}:{getattr(error, 'lineno', None) or 1}: {getattr(error, 'msg', error)}."
             continue
         is_entry = path.removesuffix(".py").removesuffix("/__init__") in entries
-        faults = [*_hook_faults(module, added, is_open), *_import_faults(module, own, bool(description.dependencies))]
+        faults = list(_import_faults(module, own, bool(description.dependencies)))
+        faults += _hook_faults(module, added, is_open) if b"hookimpl" in source else []
         faults += _unmarked(module) if is_entry else []
         yield from (f"{path}:{line}: {fault}" for line, fault in sorted(faults))
 

@@ -1,9 +1,12 @@
 """Which files a project's wheel would hold, going by its build backend's settings. A build would run its code."""
 
+import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from pathlib import Path
+from functools import cached_property, lru_cache
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from harness_core.errors import PluginError
@@ -24,9 +27,8 @@ class Project:
         self._package = package
         self._table = read_toml(folder / "pyproject.toml", dict[str, Any], PluginError, "pyproject.toml")
         self.backend = str(self._get("build-system", "build-backend") or "setuptools")
-        self._is_named_alike = posixpath.basename(package).lower() == "".join(
-            character if character.isalnum() else "_" for character in str(self._get("project", "name")).lower()
-        )
+        module = re.sub(r"\W", "_", str(self._get("project", "name")).lower())
+        self._is_named_alike = posixpath.basename(package).lower() == module
 
     def remedy(self) -> Remedy | None:
         """None if what the backend does cannot be told from its settings."""
@@ -56,9 +58,8 @@ class Project:
 
     def _setuptools(self, path: str) -> str | None:
         options, name = self._get("tool", "setuptools") or {}, posixpath.basename(self._package)
-        if isinstance(packages := options.get("packages"), list) and name not in packages + options.get(
-            "py-modules", []
-        ):
+        packages = options.get("packages")
+        if isinstance(packages, list) and name not in packages + options.get("py-modules", []):
             return f'add "{name}" to `packages` in [tool.setuptools]'
         if path.endswith(".py"):
             return None
@@ -77,9 +78,8 @@ class Project:
 
     def _uv(self, path: str) -> str | None:
         options, (root, name) = self._get("tool", "uv", "build-backend") or {}, posixpath.split(self._package)
-        if options.get("module-root", "src").strip("./") != root or not (
-            self._is_named_alike or "module-name" in options
-        ):
+        is_found = self._is_named_alike or "module-name" in options
+        if options.get("module-root", "src").strip("./") != root or not is_found:
             return f'set `module-root = "{root}"` and `module-name = "{name}"` in [tool.uv.build-backend]'
         excluded = _matches(path, [*options.get("wheel-exclude", ()), *options.get("source-exclude", ())])
         return "take it out of the exclusions in [tool.uv.build-backend]" if excluded else None
@@ -96,7 +96,7 @@ class Project:
         root = posixpath.dirname(self._package)
         for package, patterns in table.items():
             place = self._package if package in ("*", "") else posixpath.join(root, package.replace(".", "/"))
-            if any(self._folder / path in (self._folder / place).glob(pattern) for pattern in patterns):
+            if any(PurePosixPath(path).full_match(PurePosixPath(place, pattern)) for pattern in patterns):
                 return True
         return False
 
@@ -104,13 +104,10 @@ class Project:
         """setuptools-scm adds what git has, and the lines of MANIFEST.in add and remove in their order."""
         requires = " ".join(self._get("build-system", "requires") or ()).replace("_", "-")
         included = "setuptools-scm" in requires and not self._is_ignored(path)
-        template = self._folder / "MANIFEST.in"
-        for order, *words in filter(
-            None, map(str.split, read_text(template).splitlines() if template.exists() else ())
-        ):
+        for order, *words in self._manifest_in:
             name = posixpath.basename(path)
             if order in ("include", "exclude"):
-                applies = any(self._folder / path in self._folder.glob(word) for word in words)
+                applies = any(PurePosixPath(path).full_match(word) for word in words)
             elif order in ("graft", "prune"):
                 applies = _below(path, words)
             else:
@@ -120,13 +117,24 @@ class Project:
                 included = order == "graft" or order.endswith("include")
         return included
 
+    @cached_property
+    def _manifest_in(self) -> list[list[str]]:
+        """The words of each line of MANIFEST.in."""
+        template = self._folder / "MANIFEST.in"
+        return list(filter(None, map(str.split, read_text(template).splitlines()))) if template.exists() else []
+
     def _is_ignored(self, path: str) -> bool:
-        target, top = str(self._folder / path), str(repository_of(self._folder) or self._folder)
+        return f"{self._folder}/{path}" not in self._kept_by_git
 
-        def on_the_way(entry: Any) -> bool | None:
-            return None if f"{target}/".startswith(f"{entry.path}/") else False
+    @cached_property
+    def _kept_by_git(self) -> set[str]:
+        """Of the package's files, by the ignore rules of the whole repository."""
+        package, top = str(self._folder / self._package), str(repository_of(self._folder) or self._folder)
 
-        return all(entry.path != target for entry in walk(str(self._folder), on_the_way, top))
+        def verdict(entry: os.DirEntry[str]) -> bool | None:
+            return None if entry.path.startswith(package) or package.startswith(f"{entry.path}/") else False
+
+        return {entry.path for entry in walk(str(self._folder), verdict, top)}
 
     def _get(self, *keys: str) -> Any:
         value: Any = self._table
@@ -141,4 +149,7 @@ def _below(path: str, places: Iterable[str]) -> bool:
 
 
 def _matches(path: str, patterns: Iterable[str]) -> bool:
-    return spec_of(patterns).match_file(path)
+    return _spec_of(tuple(patterns)).match_file(path)
+
+
+_spec_of = lru_cache(spec_of)

@@ -5,7 +5,6 @@ import posixpath
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import msgspec
 
 from harness_core.errors import PluginError, StorageError
 from harness_core.plugins.plugin import Contribution, Description, Kind, fallback_id
+from harness_core.plugins.tree import steps
 from harness_core.storage import frontmatter
 from harness_core.storage.text import parse_json
 from harness_core.worker import adapters
@@ -146,11 +146,6 @@ class Bundle:
         if not any(step in self.files and os.path.islink(f"{self.folder}/{step}") for step in steps(path)):
             return path
         return os.path.relpath(os.path.realpath(self.folder / path), os.path.realpath(self.folder))
-
-
-def steps(path: str) -> Iterator[str]:
-    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
-    return accumulate(path.split("/"), "{}/{}".format)
 
 
 def is_skill(path: str) -> bool:

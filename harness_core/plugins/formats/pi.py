@@ -9,11 +9,12 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats import PI_INDEXES, PI_KINDS, has_pi_index
-from harness_core.plugins.formats.bundle import Bundle, is_page, is_skill, listed, some, steps, text
+from harness_core.plugins.formats.bundle import Bundle, is_page, is_skill, listed, some, text
 from harness_core.plugins.formats.pi_code import SCRIPTS, with_code
 from harness_core.plugins.manifest import Manifest, with_manifest
 from harness_core.plugins.plugin import Description
 from harness_core.plugins.requirements import needs_building
+from harness_core.plugins.tree import steps
 
 MANIFEST = "package.json"
 

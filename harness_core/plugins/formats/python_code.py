@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from harness_core.errors import PluginError
-from harness_core.plugins.formats.bundle import Bundle, steps
+from harness_core.plugins.formats.bundle import Bundle
 from harness_core.plugins.plugin import ANY_TOOL, Description
+from harness_core.plugins.tree import steps
 
 OR_A_WHEEL = "Or install its wheel: run `uv build --wheel` there, and install the file in dist/."
 

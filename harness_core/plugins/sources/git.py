@@ -11,8 +11,9 @@ from harness_core.plugins.records import SourceRef
 from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.tree import check_limits
+from harness_core.redaction import without_credentials
 from harness_core.sandbox.git import AS_COMMITTED, check_address, git_command, git_environment, repository_name, run_git
-from harness_core.sandbox.process import start, without_credentials
+from harness_core.sandbox.process import start
 
 _ADDRESS = re.compile(r"(?P<url>(?:\w+://[^/]*|[^:]*:)[^@]*)(?:@(?P<ref>.+))?")
 _PAGE = re.compile(r"(?P<url>https://github\.com/[^/]+/[^/]+)/tree/(?P<ref>[^/]+)/?(?P<folder>.*)")

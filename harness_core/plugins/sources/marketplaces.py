@@ -14,7 +14,7 @@ from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.records import SourceRef
 from harness_core.plugins.sources import Fetched, Job, git
 from harness_core.plugins.withdrawals import Withdrawals
-from harness_core.sandbox.process import without_credentials
+from harness_core.redaction import without_credentials
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.frontmatter import read_text
 from harness_core.storage.roots import Roots
