@@ -9,7 +9,7 @@ import click
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, file_names, json_option
-from harness_core.command_kit.output import Output, Table, print_json, print_table, say, warn
+from harness_core.command_kit.output import Output, Table, print_json, report, say, warn
 from harness_core.display.amounts import counted
 from harness_core.display.safe import one_line
 
@@ -58,12 +58,13 @@ def update_marketplaces(invocation: Invocation, names: tuple[str, ...], as_json:
     marketplaces = invocation.harness.marketplaces
     updated = [marketplaces.update(name) for name in names or [view.name for view in marketplaces.list()]]
     if as_json:
-        return print_json(updated)
+        print_json(updated)
+        return
     for view in updated:
         say(f"Updated {view.name}, which offers {counted(view.plugins, 'plugin')}.")
     for told in (plugin.withdrawn for plugin in invocation.harness.plugins.list() if plugin.withdrawn):
         warn(one_line(told))
-    return _warn_of_problems(updated)
+    _warn_of_problems(updated)
 
 
 @marketplace.method("marketplaces.remove", example="harness plugins marketplace remove NAME")
@@ -84,13 +85,9 @@ def search(invocation: Invocation, words: tuple[str, ...], as_json: bool) -> Non
     """
     offers, known = invocation.harness.plugins.search(" ".join(words)), invocation.harness.marketplaces.list()
     _warn_of_problems(view for view in known if not view.plugins)
-    if as_json:
-        print_json(offers)
-    elif offers:
-        rows = [(offer.source, offer.version[:16], shorten(offer.description, 90, placeholder="…")) for offer in offers]
-        print_table(("INSTALL AS", "VERSION", "ABOUT"), rows)
-    else:
-        say("No plugin matches." if known else "There is no marketplace. Run: harness plugins marketplace add SOURCE")
+    rows = [(offer.source, offer.version[:16], shorten(offer.description, 90, placeholder="…")) for offer in offers]
+    empty = "No plugin matches." if known else "There is no marketplace. Run: harness plugins marketplace add SOURCE"
+    report(offers, Table(("INSTALL AS", "VERSION", "ABOUT"), rows, empty), as_json)
 
 
 def _warn_of_problems(views: Iterable[MarketplaceView]) -> None:

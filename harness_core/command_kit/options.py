@@ -144,6 +144,9 @@ json_option = JSON.on("as_json")
 locked_option = click.option(
     "--locked", metavar="FILE", shell_complete=file_names, help="Run exactly the plugins of this lock file, or fail."
 )
+dirs_option = click.option(
+    "--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too."
+)
 caller_options = _together(AGENT.on("agent_id"), PROJECT.on("project_id"))
 product_options = _together(
     click.option("--name", default="harness", help="What the model is told that it is."),
@@ -177,7 +180,7 @@ turn_options = _together(
         "--continue", "-c", "latest", is_flag=True, help="Continue the latest session of this folder and agent."
     ),
     caller_options,
-    click.option("--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too."),
+    dirs_option,
     MODE.on("mode"),
     click.option("--system", metavar="TEXT", help="Open the system prompt with this, in place of the usual text."),
     click.option("--tools", metavar="NAME,…", multiple=True, help="Offer only these tools; '' is none."),

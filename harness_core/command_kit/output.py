@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import click
 import msgspec
@@ -12,7 +11,7 @@ from harness_core.display.safe import one_line, revealed
 from harness_core.hidden_text import escaped_in_json
 
 
-class Table(NamedTuple):
+class Table(msgspec.Struct, frozen=True):
     """Rows under a header. `empty` is said in place of a table with no rows."""
 
     header: Sequence[str]
@@ -35,6 +34,14 @@ def print_output(output: Output) -> None:
     elif output is not None:
         for part in output:
             print_output(part)
+
+
+def report(result: object, output: Output, as_json: bool) -> None:
+    """For a command that is written by hand: the result as JSON, or else what a person is shown of it."""
+    if as_json:
+        print_json(result)
+    else:
+        print_output(output)
 
 
 def at_terminal() -> bool:
@@ -75,6 +82,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
         from harness_core.command_kit.tables import print_fitted  # rich is slow to import
 
-        return print_fitted(header, lines[1:], shutil.get_terminal_size().columns)
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return click.echo("\n".join("  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines))
+        print_fitted(header, lines[1:], shutil.get_terminal_size().columns)
+    else:
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        click.echo("\n".join("  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines))

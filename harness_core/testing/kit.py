@@ -39,10 +39,9 @@ class Kit:
     @contextmanager
     def opened(cls, folder: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Self]:
         """Point this process, and the `harness` commands that it starts, at a home in `folder`."""
+        of_providers = {name for preset in PRESETS.values() for name in preset.variables}
         for name in list(os.environ):
-            if name.startswith(("HARNESS_", "OPENAI_", "ANTHROPIC_")) or any(
-                name in one.variables for one in PRESETS.values()
-            ):
+            if name in of_providers or name.startswith(("HARNESS_", "OPENAI_", "ANTHROPIC_")):
                 monkeypatch.delenv(name)
         with ChatServer(Script()) as server:
             monkeypatch.setenv("HARNESS_HOME", str(folder / "home"))

@@ -36,10 +36,12 @@ _NO_KEY = (
 _LASTING = r"invalid_(request|prompt|image)|_policy|policy_|not supported|must alternate|unexpected role|validationexc"
 _QUOTED = r"""(?s)(?<!\w)(['"`])(?=[^'"`]*\s).*?\1(?!\w)|(raw=|at pos \d+:|last read:|```).*"""
 _WAIT = r"(?:again|retry)\w* (?:in|after) ((?:[\d.]+ ?(?:ms|milli|s|m|h)[a-z]* ?)+)"
+_MARKUP = r"(?is)<(style|script)\b.*?(</\1>|\Z)|<[^>]*>?"
 _UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _CREDIT_WAIT = 3600
 _MAX_WORDS = 8000
 """Characters of a complaint that are read."""
+_MAX_PAGE = 300
 
 
 class MalformedCall(ModelError):
@@ -50,7 +52,8 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     """The error for an answer that is not a success."""
     if 300 <= status < 400:
         return ModelError(f"The server answered {status}, and redirects are not followed. Check the address.")
-    detail = _parsed(body.decode(errors="replace").strip())
+    text = body.decode(errors="replace").strip()
+    detail = _words_of_page(text) if text[:15].lower().startswith(("<html", "<!doctype html")) else _parsed(text)
     return _error(f"The server answered {status}", status, detail, _wait_in_headers(headers))
 
 
@@ -118,6 +121,11 @@ def _own_words(text: str) -> str:
     before, _, rest = text.partition("{")
     pasted = None if re.search(_QUOTED, before) else re.search(r"""message['"]: ?(['"])(.*?)(?<!\\)\1""", rest)
     return " ".join(re.sub(_QUOTED, "", f"{before} {pasted[2]}" if pasted else text).split())
+
+
+def _words_of_page(html: str) -> str:
+    """A gateway or a proxy complains with a whole web page, whose first words say what is wrong."""
+    return " ".join(re.sub(_MARKUP, " ", html[:_MAX_WORDS]).split())[:_MAX_PAGE]
 
 
 def _parsed(text: str) -> Any:

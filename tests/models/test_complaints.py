@@ -126,3 +126,8 @@ def test_openrouters_real_error_is_shown(play):
 def test_a_request_on_ones_own_upstream_key_costs_what_the_upstream_bills(play, usage, cost):
     run = play(stream([{"choices": [{"delta": {"content": "Yes."}}], "usage": usage}, "[DONE]"]))
     assert run.usage.cost == pytest.approx(cost)
+
+
+def test_a_web_page_is_cut_down_to_its_words():
+    page = b"<!DOCTYPE html><head><style>a { b: c }</style></head><body>\n<h1>Bad gateway</h1><p>nginx</p></body>"
+    assert str(failures.refusal(502, {}, page)) == "The server answered 502: Bad gateway nginx"

@@ -11,7 +11,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import read_secret, read_text
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import COMPLETIONS, Argument, Option, json_option, names_from
-from harness_core.command_kit.output import Output, Table, print_json, say, warn
+from harness_core.command_kit.output import Output, Table, report, warn
 from harness_core.display.safe import one_line
 from harness_core.errors import UsageError
 from harness_core.models.accounts import headers_in
@@ -219,7 +219,7 @@ def audit(lines: list[AuditLine]) -> Output:
 
 
 def _report(account: AccountView, done: str, as_json: bool) -> None:
-    print_json(account) if as_json else say(_done(done, account))
+    report(account, _done(done, account), as_json)
     _warn_if_unchecked(account)
 
 

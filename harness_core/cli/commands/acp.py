@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import MODE, MODEL, caller_options, locked_option, product_options
+from harness_core.command_kit.options import MODE, MODEL, caller_options, dirs_option, locked_option, product_options
 from hookspecs import Caller
 
 
@@ -14,7 +14,7 @@ from hookspecs import Caller
 @MODEL.on("model")
 @caller_options
 @MODE.on("mode")
-@click.option("--dir", "dirs", metavar="PATH", multiple=True, help="Let commands read and write this folder too.")
+@dirs_option
 @click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) in every turn.")
 @click.option("--deny", metavar="RULE", multiple=True, help="Refuse it in every turn, whatever allows it.")
 @locked_option

@@ -60,9 +60,7 @@ def command() -> None:
         _step("2. Trusted, it runs in a process of its own and refuses the command.")
         harness("plugins", "trust", "no-force-push", "--yes")
         harness(*turn)
-        _step(
-            "3. One byte is added to its code. Trust ends, and no turn starts without the guard until you look again."
-        )
+        _step("3. One byte is added to its code. Trust ends, and no turn starts until you look at the guard again.")
         with Path(home, "state/installed/no-force-push/no_force_push/__init__.py").open("a") as source:
             source.write("\n")
         harness(*turn, expect=3)

@@ -7,7 +7,7 @@ import click
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, Option, json_option
-from harness_core.command_kit.output import Output, Table, print_json, say, warn
+from harness_core.command_kit.output import Output, Table, report, warn
 from harness_core.display.safe import one_line
 from harness_core.ports.presets import PRESETS
 
@@ -71,4 +71,4 @@ def default(invocation: Invocation, model: str | None, clear: bool, as_json: boo
     if model or clear:
         models.set_default(None if clear else model)
     current = models.get_default()
-    print_json(current) if as_json else say(one_line(current or "No model is chosen."))
+    report(current, one_line(current or "No model is chosen."), as_json)

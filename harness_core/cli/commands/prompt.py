@@ -39,12 +39,12 @@ def show(invocation: Invocation, /, run_id: str | None, as_json: bool, **caller:
     prompt = invocation.harness.prompt
     context = prompt.sent(run_id) if run_id else prompt.preview(**caller)
     if as_json:
-        return print_json(context)
+        print_json(context)
+        return
     say("\n\n".join((context.system, *context.updates)))
     unknown = [f"The section {view.id} is known only in a turn." for view in context.sections if view.tokens is None]
     for notice in (*context.notices, *unknown):
         warn(one_line(notice))
-    return None
 
 
 @command.method(

@@ -12,7 +12,7 @@ import msgspec
 from harness_core.cli.commands.run import EXIT_STATUS, print_result, prompt_from
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, file_names, json_option, run_arguments, turn_options
-from harness_core.command_kit.output import print_json, print_table, say, warn
+from harness_core.command_kit.output import Output, Table, report, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable
 from harness_core.errors import NotFound, Refused
@@ -63,9 +63,8 @@ def migrate(url: str, as_json: bool) -> None:
     from harness_core.runner.schema import migrate
 
     done = migrate(url)
-    if as_json:
-        return print_json(done)
-    return say(f"The database is {'already' if done.before == done.version else 'now'} at version {done.version}.")
+    when = "already" if done.before == done.version else "now"
+    report(done, f"The database is {when} at version {done.version}.", as_json)
 
 
 @command.command()
@@ -171,7 +170,7 @@ def submit(
     workspace = _workspace(repositories) or (None if cwd else Workspace())
     arguments |= {"cwd": cwd and os.path.abspath(cwd), "workspace": workspace}
     turn = client.submit(prompt, origin=origin, **arguments)
-    return print_json(turn) if as_json else say(turn.run_id)
+    report(turn, turn.run_id, as_json)
 
 
 @command.command()
@@ -186,7 +185,7 @@ def steer(session_id: str, text: str, url: str, as_json: bool) -> None:
       harness runner steer weekly "Leave the lock file alone"
     """
     steered = _connect(url).steer(session_id, text)
-    return print_json(steered) if as_json else say(run_text.steered_notice(steered.running))
+    report(steered, run_text.steered_notice(steered.running), as_json)
 
 
 @command.command()
@@ -200,11 +199,8 @@ def cancel(id: str, url: str, as_json: bool) -> None:
       harness runner cancel weekly-41
     """
     turn = _connect(url).cancel(id)
-    if as_json:
-        return print_json(turn)
-    if turn.status == "running":
-        return say(f"Its runner has been told to stop {id}.")
-    return say(f"{id} is cancelled." if turn.status == "interrupted" else f"{id} had already ended: {turn.status}.")
+    notices = {"running": f"Its runner has been told to stop {id}.", "interrupted": f"{id} is cancelled."}
+    report(turn, notices.get(turn.status, f"{id} had already ended: {turn.status}."), as_json)
 
 
 @command.command()
@@ -250,17 +246,15 @@ def status(id: str | None, url: str, limit: int, as_json: bool) -> None:
     client = _connect(url)
     if id is None:
         fleet = client.fleet(limit)
-        if as_json:
-            return print_json(fleet)
         silence = f" (the longest silent for {max(fleet.heartbeats):g} s)" if fleet.heartbeats else ""
-        say(f"Runners: {len(fleet.heartbeats)}{silence}. Running: {fleet.running}. Queued: {fleet.queued}.")
-        return _print_turns(fleet.turns)
-    if (turn := _turn_named(client, id)) is None:
-        return (print_json if as_json else _print_turns)(client.turns(id, limit))
-    if as_json:
-        return print_json(turn)
-    _print_turns([turn])
-    return say(f"\n{turn.error or turn.answer}") if turn.ended_at else None
+        counts = f"Runners: {len(fleet.heartbeats)}{silence}. Running: {fleet.running}. Queued: {fleet.queued}."
+        report(fleet, iter([counts, _table(fleet.turns)]), as_json)
+    elif turn := _turn_named(client, id):
+        outcome = f"\n{turn.error or turn.answer}" if turn.ended_at else None
+        report(turn, iter([_table([turn]), outcome]), as_json)
+    else:
+        turns = client.turns(id, limit)
+        report(turns, _table(turns), as_json)
 
 
 def _connect(url: str) -> Client:
@@ -284,10 +278,9 @@ def _turn_named(client: Client, id: str) -> TurnView | None:
         raise NotFound(f"There is no turn or session {id!r}.", error.fix) from None
 
 
-def _print_turns(turns: list[TurnView]) -> None:
+def _table(turns: list[TurnView]) -> Output:
     rows = [(t.run_id, t.session_id, t.status, str(t.attempts), t.runner or "", t.submitted_at[:19]) for t in turns]
-    if rows:
-        print_table(("TURN", "SESSION", "STATUS", "ATTEMPTS", "RUNNER", "SUBMITTED (UTC)"), rows)
+    return Table(("TURN", "SESSION", "STATUS", "ATTEMPTS", "RUNNER", "SUBMITTED (UTC)"), rows) if rows else None
 
 
 def _print_line(value: object) -> None:

@@ -1,1 +1,1 @@
-"""The Agent Client Protocol, on its official SDK."""
+"""The Agent Client Protocol, by which an editor uses the harness as its agent."""

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,10 +22,10 @@ from harness_core.plugins.in_process import DISTRIBUTION
 from harness_core.server.acp.connection import Connection, Json
 from harness_core.server.acp.content import Block, EditorServer, Params, prompt_of, servers_of
 from harness_core.server.acp.turn import EditorTurn
-from harness_core.server.acp.updates import Updates
+from harness_core.server.acp.updates import Updates, commands_offered
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import given_path
-from hookspecs import Caller, Session
+from hookspecs import Caller, Prompt, Session
 
 _PROTOCOL_VERSION = 1
 _PAGE = 100
@@ -117,13 +117,10 @@ class EditorAgent:
             return
         whose = {"agent_id": self._caller.agent_id, "project_id": self._caller.project_id}
         with suppress(HarnessError):
-            if (commands := self._harness.commands.list(cwd=session.cwd, plugins=(), **whose)) != session.commands:
+            commands = self._harness.commands.list(cwd=session.cwd, plugins=(), **whose)
+            if commands != session.commands:
                 session.commands = commands
-                update = {
-                    "sessionUpdate": "available_commands_update",
-                    "availableCommands": list(map(_offered, commands)),
-                }
-                self._editor.update(session_id, update)
+                self._editor.update(session_id, commands_offered(commands))
 
     def _initialize(self, given: _Greeting, cancel: CancelToken) -> Json:
         match given.client_capabilities:
@@ -140,7 +137,8 @@ class EditorAgent:
         }
 
     def _new(self, given: _Opening, cancel: CancelToken) -> Json:
-        return {"sessionId": (session_id := new_id()), **self._open(session_id, given)}
+        session_id = new_id()
+        return {"sessionId": session_id, **self._open(session_id, given)}
 
     def _resume(self, given: _Reopening, cancel: CancelToken) -> Json:
         self._check_stored(given.session_id)
@@ -178,9 +176,9 @@ class EditorAgent:
         return {}
 
     def _prompt(self, given: _Prompting, cancel: CancelToken) -> Json:
-        cwd = self._opened(session_id := given.session_id).cwd
+        session_id, cwd = given.session_id, self._opened(given.session_id).cwd
         with self._holding(session_id):
-            said = prompt_of(given.prompt, partial(self._rule_against, session_id, working_folder(cwd)))
+            said = self._said(given, cwd)
             turn = EditorTurn(self._harness, self._editor, session_id, cwd, self._has_forms)
             options = {"session_id": session_id, "cwd": cwd, "caller": self._caller, **self._options}
             try:
@@ -196,21 +194,26 @@ class EditorAgent:
 
     def _steer(self, given: _Steering, cancel: CancelToken) -> Json:
         """The protocol has no steering. This is the extension that the adapters for Claude Code and Codex share."""
-        sessions, session = self._harness.sessions, self._opened(id := given.session_id)
-        said = prompt_of(given.prompt, partial(self._rule_against, id, working_folder(session.cwd)))
-        if session.busy.locked():
-            if (steered := sessions.steer(id, said.text, images=said.images)).running:
-                return {"outcome": "injected"}
-            taken = {one.id: one for one in sessions.unsteer(id)}
-            is_delivered = taken.pop(steered.id, None) is None
-            for other in taken.values():
-                sessions.steer(id, other.text, images=other.images)
-            if is_delivered:
-                return {"outcome": "injected"}
+        session = self._opened(given.session_id)
+        said = self._said(given, session.cwd)
+        if session.busy.locked() and self._inject(given.session_id, said):
+            return {"outcome": "injected"}
         match given.meta:
             case {"steering": {"idleBehavior": "promptRequired"}}:
                 return {"outcome": "promptRequired", "reason": "noRunningTurn"}
         raise Conflict("No turn is running, so there is none to steer.", "Send session/prompt.")
+
+    def _inject(self, session_id: str, said: Prompt) -> bool:
+        """Whether a turn takes the message. If the turn has just ended, it is taken back, and what else waits stays."""
+        sessions = self._harness.sessions
+        steered = sessions.steer(session_id, said.text, images=said.images)
+        if steered.running:
+            return True
+        waiting = sessions.unsteer(session_id)
+        for other in waiting:
+            if other.id != steered.id:
+                sessions.steer(session_id, other.text, images=other.images)
+        return all(other.id != steered.id for other in waiting)
 
     def _open(self, session_id: str, given: _Opening) -> Json:
         if not Path(given.cwd).is_absolute():
@@ -235,11 +238,11 @@ class EditorAgent:
                 raise NotFound(f"There is no session {session_id!r}.", "Run: harness sessions list --all")
             check_owner(session_id, self._caller, stored.caller)
 
-    def _rule_against(self, session_id: str, cwd: Path, path: str) -> str | None:
-        """The deny rule, if any, that closes a file which the editor has put into a prompt."""
-        session = Session(session_id, str(cwd), in_project(self._caller, cwd))
-        rules = self._harness.approvals.denials(session, self._options["deny"])
-        return rules.reading(path) or rules.reading(str(given_path(path)))
+    def _said(self, given: _Prompting, cwd: str) -> Prompt:
+        """A file that the editor has put into a prompt is left out if a deny rule closes it."""
+        session = Session(given.session_id, cwd, in_project(self._caller, working_folder(cwd)))
+        rules = cache(partial(self._harness.approvals.denials, session, self._options["deny"]))
+        return prompt_of(given.prompt, lambda path: rules().reading(path) or rules().reading(str(given_path(path))))
 
     def _opened(self, session_id: str) -> _Session:
         if (session := self._sessions.get(session_id)) is None:
@@ -255,11 +258,3 @@ class EditorAgent:
             yield
         finally:
             busy.release()
-
-
-def _offered(command: CommandView) -> Json:
-    return {
-        "name": command.name,
-        "description": command.description,
-        "input": {"hint": command.argument_hint or "arguments"},
-    }

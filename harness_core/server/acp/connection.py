@@ -26,7 +26,8 @@ class Connection:
 
     def request(self, method: str, params: Json, cancel: CancelToken) -> object:
         """The editor's result. It is None if the editor fails, or the request is withdrawn."""
-        self._waiting[id := next(self._ids)] = results = SimpleQueue[object]()
+        id, results = next(self._ids), SimpleQueue[object]()
+        self._waiting[id] = results
         self.send(id=id, method=method, params=params)
         with cancel.calling(lambda: results.put(None)):
             result = results.get()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from queue import SimpleQueue
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import msgspec
 
@@ -44,7 +44,7 @@ def serve(open_harness: Callable[[], Harness], caller: Caller, options: dict[str
         raise HarnessError(writer.failure)
 
 
-class _Request(NamedTuple):
+class _Request(msgspec.Struct, frozen=True):
     message: Json
     cancel: CancelToken
 
@@ -92,7 +92,8 @@ class _Dispatcher:
             self._editor.settle(message)
         elif "id" in message:
             request = _Request(message, CancelToken())
-            self._unanswered[future := self._pool.submit(self._answer, request)] = request
+            future = self._pool.submit(self._answer, request)
+            self._unanswered[future] = request
             future.add_done_callback(self._unanswered.pop)
 
     def _cancel(self, is_meant: Callable[[Json], bool]) -> None:
@@ -101,7 +102,8 @@ class _Dispatcher:
                 request.cancel.cancel()
 
     def _answer(self, request: _Request) -> None:
-        self._editor.send(id=request.message["id"], **(outcome := self._outcome(*request)))
+        outcome = self._outcome(request.message, request.cancel)
+        self._editor.send(id=request.message["id"], **outcome)
         if self._writer.failure:
             self._ends.put(None)
         elif not self._is_over and request.message["method"] != "session/set_mode":

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from harness_core.agent.slash_commands import CommandView
 from harness_core.display import run_text
 from harness_core.run_events import (
     AssistantSaid,
@@ -120,17 +121,22 @@ class Updates:
 
     def _tool(self, run_id: str, step: _STEP) -> Iterator[Json]:
         id = call_id(run_id, step.call_id)
-        if isinstance(step, ToolStarted):
-            yield from self._show(id, step.name, step.args, "in_progress")
-            return
-        if isinstance(step, ToolOutput | ToolProgress):
-            if not self._replay:  # an update replaces the content, so each has the end of all so far
-                shown = (
-                    self._output.get(id, "") + step.text if isinstance(step, ToolOutput) else run_text.progress(step)
-                )
-                self._output[id] = shown[-_LIVE_OUTPUT:]
-                yield call_changed(id, content=[verbatim(self._output[id])])
-            return
+        match step:
+            case ToolStarted():
+                yield from self._show(id, step.name, step.args, "in_progress")
+            case ToolFinished():
+                yield from self._finish(id, step)
+            case ToolOutput() if not self._replay:
+                yield self._show_output(id, self._output.get(id, "") + step.text)
+            case ToolProgress() if not self._replay:
+                yield self._show_output(id, run_text.progress(step))
+
+    def _show_output(self, id: str, so_far: str) -> Json:
+        """An update replaces the content, so each has the end of all so far."""
+        self._output[id] = so_far[-_LIVE_OUTPUT:]
+        return call_changed(id, content=[verbatim(self._output[id])])
+
+    def _finish(self, id: str, step: ToolFinished) -> Iterator[Json]:
         self._output.pop(id, None)
         if id not in self._open:
             yield from self._show(id, step.name, self._asked.get(id, {}), "in_progress")
@@ -158,6 +164,14 @@ def call_started(id: str, **fields: object) -> Json:
 
 def call_changed(id: str, **fields: object) -> Json:
     return {"sessionUpdate": "tool_call_update", "toolCallId": id, **fields}
+
+
+def commands_offered(commands: Iterable[CommandView]) -> Json:
+    offered = [
+        {"name": one.name, "description": one.description, "input": {"hint": one.argument_hint or "arguments"}}
+        for one in commands
+    ]
+    return {"sessionUpdate": "available_commands_update", "availableCommands": offered}
 
 
 def markdown(text: str) -> Json:
