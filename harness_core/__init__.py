@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from harness_core.run_events import RunEvent, RunResult
     from hookspecs import Caller, Image, Question, Session
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Artifact",
     "ArtifactInspector",

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any, cast
 
 import msgspec
-from importlib_metadata import version
 
+from harness_core import __version__
 from harness_core.agent.request import Mode, in_project, working_folder
 from harness_core.agent.sessions import check_owner, is_own
 from harness_core.agent.slash_commands import CommandView
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
-from harness_core.plugins.in_process import DISTRIBUTION
 from harness_core.server.acp.connection import Connection, Json
 from harness_core.server.acp.content import Block, EditorServer, Params, prompt_of, servers_of
 from harness_core.server.acp.turn import EditorTurn
@@ -127,7 +126,7 @@ class EditorAgent:
             case {"elicitation": {"form": {}}}:
                 self._has_forms = True
         self._harness.sessions.recover()
-        about = {"name": self._harness.product_name, "version": version(DISTRIBUTION)}
+        about = {"name": self._harness.product_name, "version": __version__}
         return {
             "protocolVersion": _PROTOCOL_VERSION,
             "agentCapabilities": _CAPABILITIES,
