@@ -58,10 +58,9 @@ class Forgetting:
             ids = {name: session_id if name == file_name(session_id) else name for name in found if name not in kept}
             return self._erase(session_id, ids, lambda event: in_session(event) and not in_kept(event))
 
-    def erase_loose_runs(self, ids: Collection[str]) -> None:
-        """Remove runs by themselves, such as imported ones, and not the sessions that have the same ids."""
-        if ids:
-            self._erase("", {file_name(id): id for id in ids}, has_field("runId", ids))
+    def erase_loose_runs(self, ids: Collection[str]) -> list[str]:
+        """Remove runs by themselves, and not the sessions that have the same ids. The pages that they wrote stay."""
+        return self._erase("", {file_name(id): id for id in ids}, has_field("runId", ids)).pages if ids else []
 
     def _erase(self, session_id: str, ids: dict[str, str], is_theirs: Callable[[bytes], bool]) -> ForgottenSession:
         """`ids` are by their folders' names. The two differ for an imported run whose id is no plain name."""

@@ -10,7 +10,7 @@ from harness_core.errors import StorageError
 from harness_core.run_events import RunEvent
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import find, load
-from harness_core.storage.files import names_in, remove_tree, storing
+from harness_core.storage.files import Stamp, names_in, remove_tree, stamp, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from hookspecs.frozen import Frozen
@@ -31,6 +31,8 @@ class Runs:
         self.folder = data_root / "runs"
         self._pruned = Journal(self.folder / ".pruned.jsonl", _Pruned)
         """Facts and proposals may still quote a pruned run, and forgetting its session or user must find them."""
+        self._sessions: dict[str, tuple[Stamp | None, str]] = {}
+        """Forgetting a user asks every run for its session, again for each session of theirs."""
 
     def names(self) -> list[str]:
         """The folders' names."""
@@ -50,9 +52,12 @@ class Runs:
 
     def session_of(self, name: str) -> str | None:
         """The session of the run in a folder, if any file there still says. An imported run is one by itself."""
+        current = stamp(f"{self.folder}/{name}/run.json")
         with suppress(StorageError):
-            run = load(self.folder / name / "run.json", RunFile)
-            return run.session_id or run.id
+            if name not in self._sessions or self._sessions[name][0] != current:
+                run = load(self.folder / name / "run.json", RunFile)
+                self._sessions[name] = current, run.session_id or run.id
+            return self._sessions[name][1]
         with suppress(StorageError):
             for event in Journal(self.folder / name / "events.jsonl", RunEvent).readable():
                 return event.session_id or event.run_id

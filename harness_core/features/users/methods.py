@@ -68,10 +68,11 @@ class UsersMethods:
     @method
     def export(self, user_id: str) -> dict[str, Any]:
         """All that is held of a user, as JSON: `sessions`, `runs`, `approvals`, `pages` of memory and `inbox`."""
+        runs = self._runs_of(check_user_id(user_id))
         held = {
-            "userId": check_user_id(user_id),
-            "sessions": [self._session(id) for id in self._sessions_of(user_id)],
-            "runs": [self._run(run) for run in self._runs_of(user_id)],
+            "userId": user_id,
+            "sessions": [self._session(id) for id in self._sessions_of(user_id, runs)],
+            "runs": [self._run(run) for run in runs],
             "approvals": [approval for approval in self._approvals.all() if approval.user_id == user_id],
         }
         for part in self._features.export_user(user_id=user_id):
@@ -85,16 +86,20 @@ class UsersMethods:
 
         Their turns in this process are interrupted. One in another process is a conflict.
         """
-        sessions, written = self._sessions_of(check_user_id(user_id)), set[str]()
+        runs = self._runs_of(check_user_id(user_id))
+        sessions = self._sessions_of(user_id, runs)
         for id in sessions:
             self._sessions.end(id, keep_workspace=True)
-        runs = [run.id for run in self._runs_of(user_id)]
+        # Erasing runs reads every fact, so it is done for all at once. Only a run may tell of a session with no file.
+        stored = {session.id for session in self._catalog.all()}.intersection(sessions)
+        ended = {run.id for run in runs if run.status != "running" and run.session_id in stored}
+        written = set(self._forgetting.erase_loose_runs(ended))
         for id in sessions:
             with suppress(NotFound):  # another process was first
                 written.update(self._sessions.forget(id).pages)
         pages = self.erase_rest(user_id)
         self._features.user_forgotten(user_id=user_id)
-        return ForgottenUser(sessions, runs, pages, sorted(written.difference(pages)))
+        return ForgottenUser(sessions, [run.id for run in runs], pages, sorted(written.difference(pages)))
 
     def erase_rest(self, user_id: str) -> list[str]:
         """Delete what the two roots hold of a user whose sessions are gone. The result is the pages that went."""
@@ -108,9 +113,9 @@ class UsersMethods:
         self._features.runs_forgotten()
         return pages
 
-    def _sessions_of(self, user_id: str) -> list[str]:
+    def _sessions_of(self, user_id: str, runs: list[RunFile]) -> list[str]:
         """A run still says whose a session is when its own file is damaged, or gone since forgetting was cut short."""
-        owners = {run.session_id: user_id for run in self._runs_of(user_id) if run.session_id}
+        owners = {run.session_id: user_id for run in runs if run.session_id}
         known = owners | {session.id: session.caller.user_id for session in self._catalog.all()}
         local = [id for id, owner in known.items() if owner == user_id]
         shared = self._features.user_sessions(user_id=user_id, local=local)
