@@ -40,11 +40,7 @@ class Services:
         self._health = health
         self._features = features
         self._signatures: dict[str, Signature] = {}
-
-    @cached_property
-    def _functions(self) -> dict[str, Callable[..., Any]]:
-        added = {name: service for some in self._features.plugin_services() for name, service in some.items()}
-        return added | {
+        self._own: dict[str, Callable[..., Any]] = {
             "log": self._log,
             "refused": self._refused,
             "state.get": self._get_state,
@@ -55,9 +51,15 @@ class Services:
             "set_widget": _set_widget,
         }
 
+    @cached_property
+    def _added(self) -> dict[str, Callable[..., Any]]:
+        """Asking for these loads features that a plain prompt does without."""
+        return {name: service for some in self._features.plugin_services() for name, service in some.items()}
+
     def ask(self, context: CallContext, plugin: Plugin, name: str, args: dict[str, Any]) -> Any:
         """Serve a plugin. A refusal or a failure is a `ToolError`, which is raised in the plugin."""
-        if (service := self._functions.get(name)) is None:
+        service = self._own.get(name) or self._added.get(name)
+        if service is None:
             raise ToolError(f"The host has no service {name!r}.")
         if is_too_deep(args):
             raise ToolError(f"ctx.{name}: the value nests more than {MAX_DEPTH} deep.")

@@ -1,1 +1,1 @@
-"""Telling the application's sink, notifier, telemetry and artifact inspector of a turn."""
+"""Telling the application of a turn: its sink, notifier, telemetry, artifact inspector and OpenTelemetry tracer."""

@@ -1,5 +1,6 @@
-"""What the sink, the notifier, telemetry and the artifact inspector hear of a turn."""
+"""What each observer hears of a turn."""
 
+import sys
 import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,9 +13,10 @@ import msgspec
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
-from harness_core.host.call_context import CallContext
+from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.features import core_hookimpl
 from harness_core.host.guarded_files import resolve
+from harness_core.host.tracer import Tracer
 from harness_core.ports.directory import Names
 from harness_core.ports.observers import ArtifactInspector, Background, BackgroundSink, Notifier, Telemetry, log_failure
 from harness_core.run_events import (
@@ -68,6 +70,15 @@ class ObserversHooks:
         finally:
             with _harmless(notifier):
                 awake.close()
+
+    @core_hookimpl
+    def tracer(self, request: TurnRequest, resources: SessionResources) -> Tracer | None:
+        """A program that has set a tracer provider has imported the library. No other pays for it."""
+        if "opentelemetry.trace" not in sys.modules:
+            return None
+        from harness_core.features.observers.spans import tracer_for
+
+        return tracer_for(request, resources.redactor)
 
     @core_hookimpl
     def turn_listener(self, turn: Turn) -> Listener | None:

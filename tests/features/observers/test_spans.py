@@ -135,6 +135,6 @@ def test_a_program_that_does_not_trace_imports_none_of_it(home):
     program = (
         "import sys, harness_core\n"
         "with harness_core.Harness() as harness: print(harness.sessions.run('go').status)\n"
-        "print([name for name in sys.modules if 'opentelemetry' in name or name.endswith('tracing.spans')])"
+        "print([name for name in sys.modules if 'opentelemetry' in name or name.endswith('observers.spans')])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "done\n[]\n"

@@ -1,1 +1,0 @@
-"""Keeps the agent's commands from waiting for a person who is not there."""

@@ -1,1 +1,0 @@
-"""Letting the `harness` command work from an agent's shell."""

@@ -1,1 +1,0 @@
-"""OpenTelemetry spans for turns, model requests, tool calls and hooks."""
