@@ -163,14 +163,14 @@ def programs(search_path: str, writable: tuple[str, ...] = ()) -> tuple[str, ...
 
     A folder that the sandbox can write adds nothing: a link that was put there could lead anywhere.
     """
-    named = [folder for folder in search_path.split(os.pathsep) if os.path.isabs(folder)]
-    folders = _out_of_reach(named, writable)
+    folders = _out_of_reach(filter(os.path.isabs, search_path.split(os.pathsep)), writable)
     others = [folder for folder in folders if not within(folder, libraries()) and not within(home(), [folder])]
     linked = real([sys.executable, *(link for folder in others for link in _links_in(folder))])
     versions = _out_of_reach((f"{link}/bin" for folder in others for link in _linked_versions(folder)), writable)
-    beside = (path for folder in {*others, *map(os.path.dirname, linked), *versions} for path in _beside(Path(folder)))
-    python = [Path(sys.executable).parent, Path(sys.prefix, "pyvenv.cfg")]
-    return outermost(real(["/proc", *others, *filter(os.path.isfile, linked), *python, *beside]))
+    beside = (path for folder in {*others, *map(os.path.dirname, linked), *versions} for path in _beside(folder))
+    python = [os.path.dirname(sys.executable), f"{sys.prefix}/pyvenv.cfg"]
+    found = ["/proc", *others, *filter(os.path.isfile, linked), *python, *beside]
+    return outermost(real(filter(os.path.exists, found)))
 
 
 def git_folders(cwd: Path) -> list[Path]:
@@ -238,19 +238,21 @@ def _linked_versions(folder: str) -> list[str]:
 
 def _out_of_reach(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
     """Where the paths lead, but for those that pass through what is writable."""
-    passed = ([*dict(links_on([path])), os.path.realpath(path)] for path in paths)
+    passed = ([*dict(links_on([path])), os.path.realpath(path)] for path in dict.fromkeys(paths))
     return [steps[-1] for steps in passed if not any(within(step, writable) for step in steps)]
 
 
-def _beside(folder: Path) -> Iterator[Path]:
+def _beside(folder: str) -> Iterator[str]:
     """Not the whole parent: those of ~/bin, ~/.local/bin and ~/.cargo/bin hold a person's files and tokens."""
-    is_apart = not within(home(), [str(folder.parent)])
-    if is_apart and folder.name in ("shims", ".bin"):
-        yield folder.parent
-    elif folder.name == "bin":
-        if is_apart and (folder.parent / "conda-meta").is_dir():
-            yield from (path for path in folder.parent.glob("[!.]*") if path.name not in _CONDAS_OWN)
-        yield from (folder.with_name(name) for name in ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"))
-        yield from (folder.parent / "etc" / name for name in ("gitconfig", "gitattributes"))  # git stops without
-        if not within(str(folder), [home()]):
-            yield from (folder.with_name(name) for name in ("share", "Cellar"))
+    parent, own_name = os.path.split(folder)
+    is_apart = not within(home(), [parent])
+    if is_apart and own_name in ("shims", ".bin"):
+        yield parent
+    elif own_name == "bin":
+        names = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"]
+        names += ["etc/gitconfig", "etc/gitattributes"]  # git stops without
+        if not within(folder, [home()]):
+            names += ["share", "Cellar"]
+        if is_apart and os.path.isdir(f"{parent}/conda-meta"):
+            names += set(glob("*", root_dir=parent)) - {*_CONDAS_OWN}
+        yield from (os.path.join(parent, name) for name in names)

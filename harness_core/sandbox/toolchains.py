@@ -41,8 +41,6 @@ _CACHES = """
     YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GRADLE_USER_HOME CCACHE_DIR
     UV_CREDENTIALS_DIR
 """
-_CONDA_INSTALLS = ("", "/*", "/envs/*", "/*/envs/*", "/versions/*", "/versions/*/envs/*")
-"""Where conda's installations and environments may lie in a toolchain's folder."""
 _IN_CONDA = """
     .condarc condarc condarc.d/* .mambarc pip.conf conda-meta/state conda-meta/history pkgs/urls.txt
     etc/conda/activate.d/*
@@ -92,7 +90,7 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     programs = places.programs(environment.get("PATH", os.defpath), writable)
     return Toolchains(
         read=(*places.system(), *folders, *_safe(settings.read, writable), *programs),
-        hidden=(*places.system_secrets(), *places.real(_condas_secrets(["/opt", "/usr/local", *folders]))),
+        hidden=(*places.system_secrets(), *places.real(_condas_secrets(folders))),
         caches=places.real([files, cargo]),
         variables=variables,
     )
@@ -100,11 +98,18 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
 
 def _condas_secrets(folders: Iterable[str]) -> Iterator[str]:
     """conda itself needs these files, so only those that hold a credential are closed."""
-    for folder in folders:
-        for pattern in _CONDA_INSTALLS:
-            for meta in glob(f"{escape(folder)}{pattern}/conda-meta"):
-                files = (f"{escape(os.path.dirname(meta))}/{name}" for name in _IN_CONDA.split())
-                yield from (file for each in files for file in glob(each) if holds_secret(places.text_of(file)))
+    installs = [*folders, "/usr/local", *_children("/opt"), *_children(os.path.expanduser("~/.pyenv/versions"))]
+    environments = (path for install in installs for path in _children(f"{install.removesuffix('/envs')}/envs"))
+    for prefix in (*installs, *environments):
+        if os.path.isdir(f"{prefix}/conda-meta"):
+            files = (file for pattern in _IN_CONDA.split() for file in glob(f"{escape(prefix)}/{pattern}"))
+            yield from (file for file in files if holds_secret(places.text_of(file)))
+
+
+def _children(folder: str) -> list[str]:
+    with suppress(OSError):
+        return [f"{folder}/{name}" for name in os.listdir(folder)]
+    return []
 
 
 def _safe(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:

@@ -27,8 +27,11 @@ def boot(folders: str, role: str, *words: str) -> int:
     sys.path += folders.split("\n")
     if role == "forkserver":
         return keep_forkserver(standard, int(words[0]))
+    gc.disable()  # all that is imported stays
     from harness_core.worker.confine import reaper
 
+    gc.freeze()
+    gc.enable()
     return reaper.keep_program(list(words)) if role == "program" else reaper.keep_commands(*map(int, words))
 
 

@@ -58,7 +58,7 @@ class PluginCode:
     """The hooks, tools, commands, sections and providers of an imported plugin, ready to be called.
 
     Code that `is_known` has been described as it now is. That is not done again, so its `registration` is
-    not whole, and each of its `register_…` hooks runs only when something of that kind is called.
+    not whole, and its `register_…` hooks run only when something of their kind is called, and until that is found.
     """
 
     def __init__(
@@ -110,7 +110,8 @@ class PluginCode:
         emit: Callable[[Any], None] | None = None,
     ) -> Any:
         """Call what was registered under `key`. A provider's chunks go to `emit`."""
-        self._register(_REGISTERED_BY.get(kind))
+        if (kind, key) not in self._functions:
+            self._register(kind, key)
         function, takes, bind = self._functions[kind, key]
         own = bind(args) if bind else {name: args[name] for name in args if name in takes}
         ctx = make_ctx() if "ctx" in takes else None
@@ -169,12 +170,12 @@ class PluginCode:
             options.setdefault("subject", next(iter(schema.get("properties", ())), None))
             self._found["tools"].append(ToolInfo(name, description or said, schema, timeout or 600, **options))
 
-    def _register(self, hook: str | None) -> None:
-        if hook in self._postponed:
-            with self._lock:
-                for register in self._postponed.get(hook, ()):
-                    register()
-                self._postponed.pop(hook, None)
+    def _register(self, kind: Kind, key: str) -> None:
+        with self._lock:
+            waiting = self._postponed.get(_REGISTERED_BY.get(kind), [])
+            while waiting and (kind, key) not in self._functions:
+                waiting[0]()
+                del waiting[0]
 
     def _add_command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:
         name = (name or function.__name__).removeprefix("/")

@@ -1,20 +1,40 @@
-"""The tools for working in a folder. They are imported only when a turn calls one."""
+"""The tools for working in a folder.
+
+They are registered in groups, in the order of the hooks' names, so a call imports no group that follows its own.
+"""
 
 from hookspecs import Ask, Context, Host, RegisterSection, RegisterTool, ToolCall, ToolResult, hookimpl
 from plugins_builtin.coding import prompt
 from plugins_builtin.coding.seen import Seen
 
 
-@hookimpl
-def register_tools(register: RegisterTool) -> None:
-    from plugins_builtin.coding import reading, search, shell, writing
-    from plugins_builtin.coding.output import MAX_SHOWN
+@hookimpl(specname="register_tools")
+def register_reading(register: RegisterTool) -> None:
+    from plugins_builtin.coding import reading
 
     register(reading.read, effect="read")
+
+
+@hookimpl(specname="register_tools")
+def register_rewriting(register: RegisterTool) -> None:
+    from plugins_builtin.coding import writing
+
     register(writing.write, effect="write", preview=writing.preview_write)
     register(writing.edit, effect="write", preview=writing.preview_edit)
-    register(shell.bash, effect="execute", max_result=MAX_SHOWN)
-    register(shell.bash_job, max_result=MAX_SHOWN)
+
+
+@hookimpl(specname="register_tools")
+def register_running(register: RegisterTool) -> None:
+    from plugins_builtin.coding import output, shell
+
+    register(shell.bash, effect="execute", max_result=output.MAX_SHOWN)
+    register(shell.bash_job, max_result=output.MAX_SHOWN)
+
+
+@hookimpl(specname="register_tools")
+def register_searching(register: RegisterTool) -> None:
+    from plugins_builtin.coding import search
+
     register(search.grep, effect="read", subject="path")
     register(search.find, effect="read", subject="path")
     register(search.ls, effect="read")

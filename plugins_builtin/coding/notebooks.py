@@ -65,14 +65,6 @@ class Notebook:
         return text + "\n" * self._text.endswith("\n")
 
 
-def notebook_in(path: str, text: str) -> Notebook | None:
-    """None for any other file, and for a damaged notebook, which is mended as text."""
-    try:
-        return Notebook(text) if path.lower().endswith(".ipynb") else None
-    except ValueError:
-        return None
-
-
 def _shown_output(output: _Output) -> str:
     error = "\n".join(output.traceback) or (output.ename and f"{output.ename}: {output.evalue}")
     text = rendered(_joined(output.text) or _joined(output.data.get("text/plain", "")) or error)

@@ -5,13 +5,13 @@ import re
 MAX_SHOWN = 29_000
 """Characters of a command's output."""
 
-_CONTROL = re.compile(
+_CONTROL = (
     r"\x1b\[([0-?]*)[ -/]*([@-~])"  # moves, erasures and colours
     r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # titles, links and pictures
     r"|\x1b[ -/]*[0-~]?"
     r"|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f]"
 )
-_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
+_COLOUR = r"\x1b\[[0-9;:]*m"
 _WIDTH = 10_000
 _WRAPPED = "\x1b"
 """Ends a line that goes on in the next. No text on the screen has it."""
@@ -21,10 +21,12 @@ _ROWS, _COLUMNS = 200, 500
 
 def rendered(output: str) -> str:
     """The text that is left on a terminal, a very wide one that forgets nothing, once it has shown this."""
-    output = _COLOUR.sub("", output).replace("\r\n", "\n")
+    if output.replace("\n", "").replace("\t", "").isprintable():
+        return output
+    output = re.sub(_COLOUR, "", output).replace("\r\n", "\n")
     output = output.replace("\0", "\u2400")  # `find -print0` separates names with it
     screen, position = _Screen(), 0
-    for control in _CONTROL.finditer(output):
+    for control in re.finditer(_CONTROL, output):
         screen.write(output[position : control.start()])
         screen.obey(control[2] or control[0], control[1] or "")
         position = control.end()

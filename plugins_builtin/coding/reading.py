@@ -5,18 +5,19 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from difflib import get_close_matches
 from itertools import islice
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import msgspec
 from msgspec import Meta
 
 from hookspecs import Context, Host, ToolError, ToolResult
 from hookspecs.images import is_image, shown_image
-from plugins_builtin.coding.notebooks import notebook_in
+from plugins_builtin.coding.encoding import HEAD, MAX_CHANGED, as_text, is_binary
 from plugins_builtin.coding.seen import END, START, Position, Seen
-from plugins_builtin.coding.text import HEAD, MAX_CHANGED, as_text, is_binary
+
+if TYPE_CHECKING:
+    from plugins_builtin.coding.notebooks import Notebook
 
 MAX_READ = 50_000
 """Characters that one `read` gives."""
@@ -55,7 +56,9 @@ def read(
     start, seen = (max(offset, 1), column), Seen(ctx, host)
     with open_or_suggest(host, path) as file:
         size = os.fstat(file.fileno()).st_size
-        data = file.read(MAX_CHANGED if size <= MAX_CHANGED else HEAD)
+        data = file.read(size + 1 if size <= MAX_CHANGED else HEAD)  # a read sets aside as much as it asks for
+        if len(data) > size:  # the system's files, as in /proc, do not know their size
+            data += file.read(MAX_CHANGED)
         if is_image(data):
             if size > MAX_CHANGED:
                 raise ToolError(f"{path} is an image of more than {MAX_CHANGED >> 20} MiB.")
@@ -63,7 +66,7 @@ def read(
         _check_is_text(path, data, size)
         if size > MAX_CHANGED:
             return _with_place(path, _page(host, as_text(file), start, limit, count=False), start, size)
-    if path.lower().endswith(".ipynb") and (notebook := notebook_in(path, as_text(io.BytesIO(data)).read())):
+    if notebook := notebook_in(path, data):
         page = _page(host, io.StringIO(notebook.shown()), start, limit, count=True)
         seen.note(path, data)
         seen.note_altered(path)
@@ -81,6 +84,16 @@ def check_shown(ctx: Context, host: Host, path: str, result: ToolResult) -> None
         Seen(ctx, host).note_altered(path)
 
 
+def notebook_in(path: str, data: bytes) -> Notebook | None:
+    """None for any other file, and for a damaged notebook, which is mended as text."""
+    if path.lower().endswith(".ipynb"):
+        from plugins_builtin.coding.notebooks import Notebook
+
+        with suppress(ValueError):
+            return Notebook(as_text(io.BytesIO(data)).read())
+    return None
+
+
 def open_or_suggest(host: Host, path: str) -> IO[bytes]:
     """Open a file. If there is none, the error names the nearest ones in its folder or below it."""
     try:
@@ -92,6 +105,8 @@ def open_or_suggest(host: Host, path: str) -> IO[bytes]:
 
 
 def _nearest_names(host: Host, path: str) -> str:
+    from difflib import get_close_matches
+
     folder, name = os.path.split(host.files.resolve(path))
     try:
         names = {_folded(one): one for one in host.files.list(folder)[:5000]}

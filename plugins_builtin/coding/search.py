@@ -11,9 +11,9 @@ from typing import IO, Annotated, Any
 from msgspec import Meta
 
 from hookspecs import Context, Host, ToolError
+from plugins_builtin.coding.encoding import HEAD, as_text, is_binary
 from plugins_builtin.coding.patterns import Expression, Glob, as_basic
 from plugins_builtin.coding.reading import MAX_READ, Count, open_or_suggest
-from plugins_builtin.coding.text import HEAD, as_text, is_binary
 from plugins_builtin.coding.tree import Tree
 
 _CHUNK = 8 << 20

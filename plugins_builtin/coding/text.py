@@ -4,33 +4,20 @@ The model sees lines that end in `\\n`. What that hides is the byte order mark, 
 the bytes that do not decode, and a `TextFile` keeps all four.
 """
 
-import codecs
-import io
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from hookspecs import ToolError
 from hookspecs.diffs import differences, lines_of
+from plugins_builtin.coding.encoding import encoding_of
 
-MAX_CHANGED = 64 << 20
-"""Bytes of a file that `write` and `edit` will hold in memory."""
-HEAD = 8192
-"""Bytes that tell what kind of file it is."""
-
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's mark, with which it starts
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 _MAX_UNMATCHED = 1000
 """Lines in a row that may be rewritten in a file whose lines each hide something of their own."""
-_UNDECODED = re.compile("[\ud800-\udfff]")
+_UNDECODED = "[\ud800-\udfff]"
 
 
 class Change(NamedTuple):
@@ -39,26 +26,6 @@ class Change(NamedTuple):
     start: int
     end: int
     new: str
-
-
-def encoding_of(head: bytes) -> tuple[bytes, str]:
-    """The byte order mark, if there is one, and the encoding."""
-    return next(((mark, name) for mark, name in _MARKS.items() if head.startswith(mark)), (b"", "utf-8"))
-
-
-def is_binary(head: bytes) -> bool:
-    """Source code may hold a stray NUL, so one alone does not decide."""
-    mark, encoding = encoding_of(head)
-    text = head[len(mark) : HEAD].decode(encoding, "replace")
-    return "\0" in text and (text.count("\0") + text.count("\ufffd")) * 20 > len(text)
-
-
-def as_text(file: IO[bytes], *, keep_returns: bool = False) -> io.TextIOWrapper:
-    """A file from its start, as the model sees it."""
-    file.seek(0)
-    mark, encoding = encoding_of(file.read(4))
-    file.seek(len(mark))
-    return io.TextIOWrapper(file, encoding, "replace", "" if keep_returns else None)
 
 
 def plain_lines(text: str) -> str:
@@ -76,7 +43,7 @@ class TextFile:
             self._exact = data[len(self._mark) :].decode(self._encoding, self._errors)
         except UnicodeDecodeError as error:
             raise ToolError(f"{path} is damaged {self._encoding}. Change it with a command.") from error
-        shown, self._undecoded = _UNDECODED.subn("\ufffd", self._exact)
+        shown, self._undecoded = re.subn(_UNDECODED, "\ufffd", self._exact)
         self.plain = plain_lines(shown)
 
     @property

@@ -8,7 +8,6 @@ import os
 from bisect import bisect_left
 from collections import defaultdict, deque
 from contextlib import ExitStack
-from typing import NamedTuple
 
 import msgspec
 
@@ -19,7 +18,7 @@ _FEW_FILES = 100
 """So many are read sooner than git starts."""
 
 
-class _Entries(NamedTuple):
+class _Entries(msgspec.Struct, frozen=True):
     files: list[str]
     folders: list[str]
     others: list[str]
@@ -83,14 +82,14 @@ class Tree:
             return []
         if listing.has_git and folder != self._folder:
             repository, is_ignored = self._repository(folder, folder), False
-        files, folders, others, _ = listing
+        files, folders, others = kinds = listing.files, listing.folders, listing.others
         paths = files + folders + others
         ignored = set(paths) if is_ignored else repository.ignored.intersection(paths)
         left_out = dict.fromkeys(ignored - repository.tracked, "ignored")
         if left_out := left_out | dict.fromkeys(filter(self._is_closed, paths), "closed"):
             for path in sorted(left_out):
                 self.skipped[left_out[path]].append(path[start:])
-            files, folders, others = ([path for path in some if path not in left_out] for some in listing[:3])
+            files, folders, others = ([path for path in some if path not in left_out] for some in kinds)
         names = [path[start:] for path in files]
         self.files += names
         repository.files.extend([path[start:] for path in files if path not in ignored] if ignored else names)

@@ -7,22 +7,23 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
 from hookspecs import Context, Host, ToolError
 from hookspecs.diffs import unified
+from plugins_builtin.coding.encoding import MAX_CHANGED, is_binary
 from plugins_builtin.coding.matching import changes_for, line_of, nearest
-from plugins_builtin.coding.notebooks import Notebook, notebook_in
-from plugins_builtin.coding.reading import open_or_suggest
+from plugins_builtin.coding.reading import notebook_in, open_or_suggest
 from plugins_builtin.coding.seen import END, START, Seen, digest
-from plugins_builtin.coding.text import MAX_CHANGED, Change, TextFile, is_binary, plain_lines
+from plugins_builtin.coding.text import Change, TextFile, plain_lines
+
+if TYPE_CHECKING:
+    from plugins_builtin.coding.notebooks import Notebook
 
 _LISTED = 10
-_STAND_IN = re.compile(
-    r"^\[Lines \d+-\d+ of .*\]$|^\[\d+ of \d+ characters are left out here\.|\[redacted [^\]\n]*\]", re.MULTILINE
-)
+_STAND_IN = r"(?m)^\[Lines \d+-\d+ of .*\]$|^\[\d+ of \d+ characters are left out here\.|\[redacted [^\]\n]*\]"
 """What the harness puts in a result beside a file's text, or in place of some."""
 
 
@@ -32,7 +33,7 @@ class Replacement(msgspec.Struct, forbid_unknown_fields=True):
     replace_all: bool = False
 
 
-class _Identity(NamedTuple):
+class _Identity(msgspec.Struct, frozen=True):
     """What a file has besides its text."""
 
     links: int
@@ -48,7 +49,7 @@ def write(ctx: Context, host: Host, path: str, content: str) -> str:
     if old and old != data:
         _check_seen(seen, path, old)
         file = TextFile(path, old)
-        if added := set(_STAND_IN.findall(content)) - set(_STAND_IN.findall(file.plain)):
+        if added := set(re.findall(_STAND_IN, content)) - set(re.findall(_STAND_IN, file.plain)):
             raise ToolError(f"{min(added)!r} is a note of the harness's, not the text of {path}. Use edit.")
         data = file.rewritten(content)
         kept = f" It keeps its {' and '.join(file.hidden)}." if data != content.encode() else ""
@@ -68,7 +69,7 @@ def edit(
 ) -> str:
     """Replace pieces of a text file, or of a notebook's cells."""
     before, identity = _read(host, path)
-    after, done = _after_edit(path, TextFile(path, before), _replacements(old, new, replace_all, edits))
+    after, done = _after_edit(path, before, _replacements(old, new, replace_all, edits))
     lost, seen = _replace(host, path, after, identity), Seen(ctx, host)
     if (sighting := seen.of(path)) and sighting.digest == digest(before):
         seen.note(path, after, START, START if sighting.first_unseen else END)
@@ -86,20 +87,20 @@ def preview_edit(
     host: Host, path: str, old: str | None, new: str | None, replace_all: bool, edits: list[Replacement]
 ) -> str | None:
     with suppress(ToolError):  # the call itself will say what is wrong
-        before = TextFile(path, _read(host, path)[0])
+        before = _read(host, path)[0]
         after, _ = _after_edit(path, before, _replacements(old, new, replace_all, edits))
-        return unified(before.plain, TextFile(path, after).plain)
+        return unified(TextFile(path, before).plain, TextFile(path, after).plain)
     return None
 
 
-def _after_edit(path: str, file: TextFile, replacements: list[Replacement]) -> tuple[bytes, str]:
+def _after_edit(path: str, before: bytes, replacements: list[Replacement]) -> tuple[bytes, str]:
     """The new bytes, and what to tell the model."""
-    notebook = notebook_in(path, file.plain)
+    file, notebook = TextFile(path, before), notebook_in(path, before)
     if notebook and not _is_outside_cells(notebook, file, replacements):
         sources, done = _edited_cells(path, notebook, replacements)
         return file.rewritten(notebook.with_sources(sources)), done
     after, done = _edited(path, file, replacements)
-    if notebook and not notebook_in(path, TextFile(path, after).plain):
+    if notebook and not notebook_in(path, after):
         raise ToolError(f"That would leave {path} no longer a notebook. Give the text as its cells show it.")
     return after, done
 

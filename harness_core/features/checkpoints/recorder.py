@@ -68,6 +68,8 @@ class Recorder:
         self._checkpoint = store.checkpoint(session_id, run_id)
         self._cache = Contents(store.folder(session_id) / "_cache")
         self._running = store.folder(session_id) / "running.json"
+        self._is_marked = False
+        """Whether that file is there."""
         self._calls: dict[object, Reach] = {}
         """Those that are running."""
         self._began = time.monotonic()
@@ -162,7 +164,7 @@ class Recorder:
 
     def resume(self, running: _Running) -> None:
         """Take up the calls of a process that died."""
-        self._files, self._calls = dict(running.files), {"dead": "anything"}
+        self._files, self._calls, self._is_marked = dict(running.files), {"dead": "anything"}, True
         with self._guarded():
             if running.top is not None:
                 self._new_tree(running.top).reload()
@@ -221,13 +223,17 @@ class Recorder:
         return step
 
     def _mark_running(self) -> None:
-        if tree := self._tree if self._is_watching else None:
+        tree = self._tree if self._is_watching else None
+        if tree:
             tree.save()
-        elif not self._files:
+        if tree or self._files:
+            self._is_marked = True
+            running = _Running(self._run_id, list(self._files.items()), tree.top if tree else None)
+            save(self._running, running, durable=False)
+        elif self._is_marked:
             with storing(self._running):
-                return self._running.unlink(missing_ok=True)
-        running = _Running(self._run_id, list(self._files.items()), tree.top if tree else None)
-        return save(self._running, running, durable=False)
+                self._running.unlink(missing_ok=True)
+            self._is_marked = False
 
     def _note(self, gap: str) -> None:
         if gap not in self._gaps:

@@ -89,10 +89,13 @@ def holds(folder: str, places: Iterable[str]) -> bool:
 
 
 def remove_folder(folder: str) -> None:
-    """Usually it is empty. If not, it may be too deep for `shutil`, or hold folders that their owner cannot write."""
+    """Usually it has only empty folders. If not, it may be too deep for `shutil`, or closed to its owner."""
     with suppress(OSError):
-        return os.rmdir(folder) if os.path.lexists(folder) else None
+        for name in os.listdir(folder) if not os.path.islink(folder) else ():
+            os.rmdir(f"{folder}/{name}")
+        os.rmdir(folder)
+    if not os.path.lexists(folder):
+        return
     script = 'exec 2>/dev/null; rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
     with suppress(OSError):
         os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, folder], {"PATH": os.defpath}), 0)
-    return None
