@@ -1,59 +1,67 @@
-"""A command that was started in a sandbox, as the host sees it."""
+"""A command in a sandbox, as the host sees it.
+
+Starting bash takes longer than many commands do, so one is started ahead of time and waits for its text.
+"""
 
 import codecs
 import os
 import select
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from harness_core.worker.confine.commands import JOBS_REMAIN
+from harness_core.sandbox.relay import hang_up
+
+AWAIT_TEXT = 'IFS= read -rd "" -u 3 BASH_EXECUTION_STRING || exit; exec 3<&-; SECONDS=0; eval "$BASH_EXECUTION_STRING"'
+"""What bash is started with. The text ends in a NUL, so one that was cut short is not run."""
 
 _KEPT = 4 << 20
 """Of what a command prints between two reads, this many bytes are kept from each end."""
 _UNSEEN = 1 << 16
-_QUICK = 0.02
-"""Seconds within which most commands end. Only a longer one is worth a thread."""
 _LAST_WORDS = 0.05
 """Seconds to wait for the end of the output once the command has ended. A job that it left may hold the pipe open."""
 _KILLED = 128 + signal.SIGKILL
 
 
 class Command:
-    """Its output and its status, which arrive on two pipes that it owns.
+    """A bash that gets its text on `line`. Its output and its status arrive on two pipes. It owns all three.
 
-    `kill` ends all that it started. `finish` is called once it has ended, before anyone who waits is told, with
-    whether its sandbox died under it and whether jobs remain there.
+    `kill` ends all that it started.
     """
 
-    def __init__(
-        self, output: int, status: int, kill: Callable[[Command], None], finish: Callable[[bool, bool], None]
-    ) -> None:
-        self._output_pipe, self._status_pipe = output, status
+    def __init__(self, line: socket.socket, output: int, status: int, kill: Callable[[Command], None]) -> None:
+        self._line = line
         self._kill = kill
-        self._finish = finish
-        self._open = {output, status}
+        self._finish: Callable[[bool], None] | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._output = bytearray()
         self._dropped = 0
         self._unseen = b""
         self._printed = 0
-        self._status: int | None = None
+        self._status = _KILLED
         self._lock = threading.Lock()
         self._exited = threading.Event()
+        threading.Thread(target=self._follow, args=[output, status], name="command", daemon=True).start()
 
-    def follow(self) -> None:
-        """Collect its output from now on: here for a moment, and after that on a thread."""
-        try:
-            try:
-                self._serve_pipes(time.monotonic() + _QUICK)
-            finally:
-                if self._open:
-                    threading.Thread(target=self._serve_pipes, name="command", daemon=True).start()
-        except KeyboardInterrupt:  # nobody else has it yet
-            self.kill()
-            raise
+    def is_waiting(self) -> bool:
+        """Whether it can still be given its text."""
+        with suppress(OSError):
+            return self._line.send(b"") == 0
+        return False
+
+    def begin(self, text: bytes, finish: Callable[[bool], None]) -> None:
+        """`finish` is called when it ends, before anyone who waits is told, with whether its sandbox died under it."""
+        self._finish = finish
+        with self._line, suppress(OSError):  # then its status says what became of it
+            self._line.sendall(text + b"\0")
+
+    def discard(self) -> None:
+        """In place of `begin`."""
+        with self._line:
+            hang_up(self._line)
 
     def wait(self, timeout: float) -> int | None:
         """Its exit status, or None if it is still running after `timeout` seconds."""
@@ -76,40 +84,37 @@ class Command:
     def kill(self) -> None:
         self._kill(self)
 
-    def _serve_pipes(self, deadline: float | None = None) -> None:
-        """Until both are closed, or the deadline."""
-        while self._open and (deadline is None or time.monotonic() < deadline):
-            poll = select.poll()
-            for pipe in self._open:
-                poll.register(pipe, select.POLLIN)
-            ready = dict(poll.poll(deadline and max(deadline - time.monotonic(), 0) * 1000))
-            if self._status_pipe in ready:
-                self._end()
-            elif ready:
-                self._collect()
-
-    def _end(self) -> None:
-        told = os.read(self._status_pipe, 8).decode(errors="replace")
-        code = told.removesuffix(JOBS_REMAIN)
-        self._status = int(code) if code.isdecimal() else _KILLED
+    def _follow(self, output: int, status: int) -> None:
+        poll, is_open = select.poll(), True
+        for pipe in (output, status):
+            poll.register(pipe, select.POLLIN)
         try:
-            self._close(self._status_pipe)
-            self._serve_pipes(time.monotonic() + _LAST_WORDS)
-            self._finish(not told, told != code)
+            while status not in dict(poll.poll()):
+                if not (is_open := self._collect(output)):
+                    poll.unregister(output)
+            if (told := os.read(status, 8)).isdigit():
+                self._status = int(told)
+            poll.unregister(status)
+            deadline = time.monotonic() + _LAST_WORDS
+            while is_open and poll.poll(max(deadline - time.monotonic(), 0) * 1000):
+                is_open = self._collect(output)
+                if time.monotonic() > deadline:
+                    break
+            if self._finish:
+                self._finish(not told)
         finally:
             self._exited.set()
+            os.close(status)
+        while is_open:
+            is_open = self._collect(output)
+        os.close(output)
 
-    def _collect(self) -> None:
-        block = os.read(self._output_pipe, 1 << 16)
-        if not block:
-            self._close(self._output_pipe)
+    def _collect(self, output: int) -> bool:
+        block = os.read(output, 1 << 16)
         with self._lock:
             self._output += block
             self._unseen, self._printed = (self._unseen + block)[-_UNSEEN:], self._printed + len(block)
             if (excess := len(self._output) - 2 * _KEPT) > _KEPT:
                 del self._output[_KEPT : _KEPT + excess]
                 self._dropped += excess
-
-    def _close(self, pipe: int) -> None:
-        self._open.remove(pipe)
-        os.close(pipe)
+        return bool(block)

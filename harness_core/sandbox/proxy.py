@@ -81,10 +81,7 @@ class Proxy:
             return _answer(client, "407 Proxy Authentication Required", "", 'Proxy-Authenticate: Basic realm="sandbox"')
         destination = Destination(request.host, request.port, command=command)
         try:
-            inside = self._connect_inside(destination) if is_loopback(destination.host) else None
-            if not inside and is_loopback(destination.host) and _is_unused(destination.port):
-                raise Unreachable("nothing listens there")  # a command may wait for its own server: no reason to ask
-            server, upstream = (inside, None) if inside else connect(destination, self._decide, request.is_tunnel)
+            server, upstream = self._connect(destination, request.is_tunnel)
         except Forbidden as refusal:
             return _answer(client, "403 Forbidden", str(refusal))
         except OSError as error:
@@ -95,6 +92,16 @@ class Proxy:
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 return relay.splice(client, server)
             return _forward(request, client, server, upstream)
+
+    def _connect(self, destination: Destination, is_tunnel: bool) -> tuple[socket.socket, Upstream | None]:
+        """A command may be waiting for its own server to start, which is no reason to ask."""
+        if is_loopback(destination.host):
+            was_unused = _is_unused(destination.port)  # first, or a server that starts now would pass for another's
+            if inside := self._connect_inside(destination):
+                return inside, None
+            if was_unused:
+                raise Unreachable("nothing listens there")
+        return connect(destination, self._decide, is_tunnel)
 
 
 def _is_unused(port: int) -> bool:

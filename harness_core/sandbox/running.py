@@ -7,15 +7,17 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Self
 
+import msgspec
+
 from harness_core.errors import HarnessError
 from harness_core.network import Destination
 from harness_core.sandbox import bubblewrap, process, relay
-from harness_core.sandbox.command import Command
+from harness_core.sandbox.command import AWAIT_TEXT, Command
 from harness_core.sandbox.interpreter import clean_python
 from harness_core.sandbox.proxy import Proxy
 from harness_core.storage.forks import keep_from_children, release
@@ -33,6 +35,16 @@ class SandboxError(HarnessError):
     """A sandbox could not be started, or has died."""
 
 
+class Launch(msgspec.Struct, frozen=True):
+    """All that the bash of one command is started with. `folder` tells its working folder from a new one there."""
+
+    id: str
+    bash: str
+    env: dict[str, str]
+    cwd: str
+    folder: int
+
+
 class Sandbox:
     """One set of bounds, in force, in which commands are started. With no bounds it only ends what they leave behind.
 
@@ -45,6 +57,7 @@ class Sandbox:
         self._lock = threading.Lock()
         self._is_stopped = False
         self._network: _Network | None = None
+        self._spare: tuple[Launch, Command] | None = None
         self._line, their_line = socket.socketpair()
         self._channel, their_channel = socket.socketpair()
         with their_line, their_channel:
@@ -84,24 +97,24 @@ class Sandbox:
             return "bubblewrap"
         return "Seatbelt" if sys.platform == "darwin" else "Landlock" if landlock.abi() else "none"
 
-    def run(
-        self, id: str, argv: Sequence[str], env: Mapping[str, str], cwd: str, finish: Callable[[], None]
-    ) -> Command:
-        """Start a program, given by its full path. `finish` is called when it has ended."""
-        (output, their_output), (status, their_status) = os.pipe(), os.pipe()
-        try:
-            self._send(("run", id, list(argv), dict(env), cwd), (their_output, their_status))
-        except OSError as error:
-            os.close(output)
-            os.close(status)
+    def command(self, launch: Launch) -> Command:
+        """A bash that waits for its text: the spare one, if it is the same."""
+        if spare := self._take_spare():
+            if spare[0] == launch and spare[1].is_waiting():
+                return spare[1]
+            spare[1].discard()
+        return self._start(launch)
+
+    def expect(self, launch: Launch) -> None:
+        """Start the bash that the next command is likely to need."""
+        with suppress(SandboxError):
+            self._spare = launch, self._start(launch)
+
+    def after_command(self, has_died: bool) -> None:
+        if has_died:
             self.stop()
-            raise SandboxError(f"The sandbox has died: {error}.") from error
-        finally:
-            os.close(their_output)
-            os.close(their_status)
-        if self._network:
-            self._network.watch(self.is_busy)
-        return Command(output, status, partial(self._kill, id), partial(self._finish, finish))
+        elif self._network:
+            self._network.publish()
 
     def notices(self) -> socket.socket | None:
         """A line on which it tells of each write before that is made, if it can. It ends any earlier line."""
@@ -112,8 +125,9 @@ class Sandbox:
 
     def is_busy(self) -> bool:
         """Whether a command, or a job that one left, is running. Only Linux tells."""
-        own = 3 if self.is_mounted else 2
-        return self.is_alive() and (sys.platform != "linux" or any(n >= own for n, _ in enumerate(self._pids())))
+        spare = self._spare
+        own = 2 + self.is_mounted + bool(spare and spare[1].is_waiting())  # the reaper and the server; bubblewrap
+        return self.is_alive() and (sys.platform != "linux" or len(self._pids()) > own)
 
     def is_stale(self) -> bool:
         """Whether files have changed so that it no longer enforces its bounds, or refuses more than they do."""
@@ -132,6 +146,8 @@ class Sandbox:
         if self._network:
             self._network.close()
         self._is_stopped = True
+        if spare := self._take_spare():
+            spare[1].discard()
         with suppress(OSError):
             self._line.send(commands.STOP)
         relay.hang_up(self._channel)
@@ -167,6 +183,29 @@ class Sandbox:
                 f"Cannot start the sandbox. {(errors.read(2000) or b'').decode(errors='replace').strip()}"
             )
 
+    def _start(self, launch: Launch) -> Command:
+        (line, their_line), (output, their_output), (status, their_status) = socket.socketpair(), os.pipe(), os.pipe()
+        line.settimeout(_PATIENCE)
+        try:
+            message = "run", launch.id, [launch.bash, "-c", AWAIT_TEXT], launch.env, launch.cwd
+            self._send(message, (their_line.fileno(), their_output, their_status))
+        except OSError as error:
+            line.close()
+            os.close(output)
+            os.close(status)
+            self.stop()
+            raise SandboxError(f"The sandbox has died: {error}.") from error
+        finally:
+            their_line.close()
+            os.close(their_output)
+            os.close(their_status)
+        return Command(line, output, status, partial(self._kill, launch.id))
+
+    def _take_spare(self) -> tuple[Launch, Command] | None:
+        with self._lock:
+            spare, self._spare = self._spare, None
+            return spare
+
     def _send(self, message: tuple[object, ...], descriptors: tuple[int, ...] = ()) -> None:
         with self._lock:
             commands.send(self._channel, message, descriptors)
@@ -177,13 +216,6 @@ class Sandbox:
             self._send(("kill", id))
         if command.wait(_SECONDS_TO_DIE) is None:
             self.stop()
-
-    def _finish(self, finish: Callable[[], None], has_died: bool, has_jobs: bool) -> None:
-        if has_died:
-            self.stop()
-        elif self._network and (has_jobs or self._network.has_servers):
-            self._network.publish()
-        finish()
 
     def _socket_inside(self, request: bytes) -> socket.socket:
         with self._lock:
@@ -214,12 +246,12 @@ class _Network:
         self._monitor.settimeout(_SECONDS_TO_DIE)
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
-        self._watcher: threading.Thread | None = None
         self._published: dict[int, relay.Acceptor] = {}
         self._inward = {proxy.port: self._listen_inside(proxy.port, partial(proxy.serve, needs_token=False))}
         for port in ports:
             with suppress(OSError):
                 self._inward[port] = self._listen_inside(port, partial(proxy.carry, Destination("127.0.0.1", port)))
+        threading.Thread(target=self._keep_publishing, name="sandbox ports", daemon=True).start()
 
     def connect(self, port: int) -> socket.socket | None:
         with self._lock:
@@ -232,22 +264,6 @@ class _Network:
                 return connection
             connection.close()
         raise ConnectionRefusedError("the server in the sandbox refused")
-
-    @property
-    def has_servers(self) -> bool:
-        return bool(self._published)
-
-    def watch(self, is_busy: Callable[[], bool]) -> None:
-        """From now on, publish servers as they start."""
-
-        def look() -> None:
-            while not self._is_closed.wait(_SECONDS_BETWEEN_LOOKS):
-                if self.has_servers or is_busy():
-                    self.publish()
-
-        if self._watcher is None:
-            self._watcher = threading.Thread(target=look, name="sandbox ports", daemon=True)
-            self._watcher.start()
 
     def publish(self) -> None:
         """Listen on this machine's loopback at each port that a server inside has, unless it is taken here."""
@@ -267,6 +283,10 @@ class _Network:
                 acceptor.close()
             self._inward, self._published = {}, {}
             self._monitor.close()
+
+    def _keep_publishing(self) -> None:
+        while not self._is_closed.wait(_SECONDS_BETWEEN_LOOKS):
+            self.publish()
 
     def _served(self) -> set[int]:
         with suppress(OSError):

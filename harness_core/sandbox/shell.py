@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from harness_core.network import Destination
 from harness_core.sandbox import places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
-from harness_core.sandbox.running import Sandbox, SandboxError
+from harness_core.sandbox.running import Launch, Sandbox, SandboxError
+from harness_core.storage.files import stamp
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import record
 from harness_core.worker.confine.bounds import Bounds, remove_folder, within
@@ -73,26 +74,26 @@ class Shell:
         confined: bool = True,
         follow: Callable[[socket.socket | None], None] | None = None,
     ) -> Command:
-        """Start `bash -c text`. `env` is taken as it is, so the caller leaves credentials out.
+        """Run a text in a new bash. `env` is taken as it is, so the caller leaves credentials out.
 
         Just before that, `follow` is given the sandbox's `notices`.
         """
+        if b"\0" in (encoded := os.fsencode(text)):
+            raise SandboxError("It holds a NUL character.")
         with self._lock:
             sandbox, variables = self._sandbox_for(access if confined else None, env)
             if follow:
                 follow(sandbox.notices())
-            self._texts[id := str(len(self._texts) + 1)] = text
             snapshot = None
-            if sandbox.bounds and self._proxy:
-                variables = variables | self._proxy.variables(
-                    id, direct_loopback=sandbox.is_mounted or sandbox.is_supervised
-                )
-                if not sandbox.is_supervised:
-                    snapshot = protected.ProtectedFiles(sandbox.bounds, mounted=sandbox.is_mounted)
-            argv = [_bash(env.get("PATH"), access.write), "-c", text]
-            command = sandbox.run(id, argv, {**env, **variables}, access.cwd, lambda: self._restore(snapshot))
-        command.follow()
-        return command
+            if sandbox.bounds and not sandbox.is_supervised:
+                snapshot = protected.ProtectedFiles(sandbox.bounds, mounted=sandbox.is_mounted)
+            launch = self._next_launch(sandbox, access, {**env, **variables})
+            self._texts[launch.id] = text
+            command = sandbox.command(launch)
+            command.begin(encoded, partial(self._finish, sandbox, snapshot))
+            if confined:
+                sandbox.expect(self._next_launch(sandbox, access, launch.env))
+            return command
 
     def sandbox(self, access: Access, env: Mapping[str, str]) -> Sandbox:
         """The sandbox that the next command with this access will run in."""
@@ -171,6 +172,13 @@ class Shell:
         variables = tools.variables | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), own)
         return Sandbox.start(bounds, self._proxy, shared), variables
 
+    def _next_launch(self, sandbox: Sandbox, access: Access, env: dict[str, str]) -> Launch:
+        id = str(len(self._texts) + 1)
+        if sandbox.bounds and self._proxy:
+            env = env | self._proxy.variables(id, direct_loopback=sandbox.is_mounted or sandbox.is_supervised)
+        folder = stamp(access.cwd)
+        return Launch(id, _bash(env.get("PATH"), access.write), env, access.cwd, folder[0] if folder else 0)
+
     def _judge(self, destination: Destination) -> str | None:
         """A process that does not say which command it is of counts as the newest's."""
         id = destination.command if destination.command in self._texts else str(len(self._texts))
@@ -181,7 +189,8 @@ class Shell:
     def _connect_inside(self, destination: Destination) -> socket.socket | None:
         return next(filter(None, (each.connect(destination) for each in self._all[::-1] if each.bounds)), None)
 
-    def _restore(self, snapshot: protected.ProtectedFiles | None) -> None:
+    def _finish(self, sandbox: Sandbox, snapshot: protected.ProtectedFiles | None, has_died: bool) -> None:
+        sandbox.after_command(has_died)
         for path in snapshot.restore(str(self._cache / "undone")) if snapshot else ():
             record.add(self._record, Refusal("protected", path))
 

@@ -3,10 +3,14 @@
 import fcntl
 import os
 import select
+import shutil
 import socket
 import subprocess
 import sys
 
+import pytest
+
+from harness_core.sandbox.running import SandboxError
 from support import eventually
 
 HOLD = "(setsid flock held sh -c 'touch ready; sleep 300' >/dev/null 2>&1 &); until [ -e ready ]; do sleep .02; done"
@@ -26,6 +30,28 @@ def test_processes_and_temporary_files_carry_over(box):
     assert box("sleep 300 & echo $! > $TMPDIR/pid") == ""
     assert box("p=$(cat $TMPDIR/pid); kill $p && while kill -0 $p 2>/dev/null; do sleep .01; done") == ""
     assert box("set -m; sleep 300 & kill -- -$! && wait $!").endswith("[143]")
+
+
+def test_each_command_has_a_new_shell_as_if_given_to_bash(box):
+    script = "echo $0 $# $? $SECONDS; cat; ls /proc/$$/fd; a=1; cd /; x() { :; }\nmissing\nset -e; false; echo no"
+    plain = subprocess.run(
+        ["bash", "-c", script], input="", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    expected = plain.stdout.replace("bash", shutil.which("bash")) + "[1]"
+    assert [box(script), box(script), box("echo $a$PWD; x 2>&-")] == [expected, expected, f"{box.work}\n[127]"]
+    assert box(f"wc -c <<'END'\n{'é\x01' * 50_000}\nEND") == "150001\n"
+    with pytest.raises(SandboxError, match="NUL"):
+        box("ech\0o")
+
+
+def test_the_shell_that_waits_for_the_next_command_is_no_job_and_may_be_killed(box):
+    sandbox = box.shell.sandbox(box.access, os.environ)
+    assert box("true") == ""
+    assert not sandbox.is_busy()
+    others = "for p in $(cat /proc/$PPID/task/$PPID/children); do [ $p = $$ ] || echo $p; done"
+    assert box(f"until [ $({others}) ]; do :; done; kill $({others}); while [ $({others}) ]; do :; done") == ""
+    assert box("echo next; sleep 300 &") == "next\n"
+    assert sandbox.is_busy()
 
 
 def test_a_kill_ends_all_that_the_command_started_and_no_other(box):

@@ -25,8 +25,6 @@ SUPERVISED, UNSUPERVISED = b"S", b"U"
 """The server's one word to the host, once it is inside its bounds."""
 STOP, NOTICES, MONITOR, IPV4, IPV6 = b"q", b"n", b"m", b"4", b"6"
 """What the host can ask of the server's reaper: to end, for `Notices`, or for a socket of the network inside."""
-JOBS_REMAIN = "+"
-"""Follows a status if anything else still runs in the sandbox."""
 _HEADER = 4
 
 
@@ -41,7 +39,7 @@ def send(channel: socket.socket, message: tuple[Any, ...], descriptors: tuple[in
 def receive(channel: socket.socket) -> tuple[Any, list[int]]:
     """The next message and its descriptors. The message is None once the host has gone."""
     with suppress(OSError, EOFError):
-        header, descriptors, _, _ = socket.recv_fds(channel, _HEADER, 2)
+        header, descriptors, _, _ = socket.recv_fds(channel, _HEADER, 3)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if header:
@@ -50,7 +48,10 @@ def receive(channel: socket.socket) -> tuple[Any, list[int]]:
 
 
 class CommandServer:
-    """Obeys `("run", id, argv, env, cwd)`, which brings pipes for the output and the status, and `("kill", id)`."""
+    """Obeys `("run", id, argv, env, cwd)` and `("kill", id)`.
+
+    The first brings what is to be the program's descriptor 3, and pipes for its output and its status.
+    """
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
@@ -73,14 +74,17 @@ class CommandServer:
         for id in list(self._groups):
             self._kill(id)
 
-    def _start(self, id: str, argv: list[str], env: dict[str, str], cwd: str, output: int, status: int) -> None:
+    def _start(
+        self, id: str, argv: list[str], env: dict[str, str], cwd: str, line: int, output: int, status: int
+    ) -> None:
+        streams = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((output, 1), (output, 2), (line, 3))]
         try:
             os.chdir(cwd)
             pid = os.posix_spawn(
                 argv[0],
                 argv,
                 env | {COMMAND_VARIABLE: id},
-                file_actions=[(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
+                file_actions=streams,
                 setpgroup=0,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
@@ -90,11 +94,12 @@ class CommandServer:
             _say_last(status, "127")
         else:
             os.close(output)
+        os.close(line)
 
     def _report(self) -> None:
         for pid, status in ended_children().items():
             if pid in self._statuses:
-                _say_last(self._statuses.pop(pid), str(status) + JOBS_REMAIN * _has_children())
+                _say_last(self._statuses.pop(pid), str(status))
         self._groups = {id: group for id, group in self._groups.items() if _signal_group(group, 0)}
 
     def _kill(self, id: str) -> None:
@@ -108,13 +113,6 @@ class CommandServer:
                     os.kill(pid, signal.SIGKILL)
         if group:
             _signal_group(group, signal.SIGKILL)
-
-
-def _has_children() -> bool:
-    with suppress(ChildProcessError):
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return True
-    return False
 
 
 def _is_of(pid: int, id: str, group: int | None) -> bool:
