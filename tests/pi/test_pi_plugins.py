@@ -258,3 +258,33 @@ def test_without_a_suitable_node_installing_says_how_to_get_one(pi, home, monkey
         PluginError, match=rf"(?s)Node.js {pi_loader.NODE} or later.*{version or 'no node'}.*nodejs.org"
     ):
         home.harness.plugins.install(pi.package(""))
+
+
+def test_line_separators_and_half_characters_cross_to_node_and_back(pi):
+    pi.load(r"""
+        pi.on("input", ({ text }) => {
+          pi.appendEntry("half", { ["\ud83d"]: "\ude00" });
+          return { action: "transform", text: `${text.length} \\ud83d ${"😀".slice(0, 1)}` };
+        });
+    """)
+    pi.say("a\u2028b\u2029c")
+    assert "5 \\ud83d \ufffd" in pi.home.sent()
+
+
+def test_entries_and_context_follow_a_conversation_that_grows_and_a_node_that_restarts(pi):
+    pi.load("""
+        pi.on("context", ({ messages }) => ({ messages: messages.filter((each) => each.customType !== "none") }));
+        pi.on("context", ({ messages }) => void (messages.at(-1).content[0].text += "!"));
+        pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
+        pi.registerCommand("mark", { handler(_, { sessionManager, ui }) {
+          const before = sessionManager.getBranch().length;
+          pi.appendEntry("mark", {});
+          const kinds = sessionManager.getBranch().map((entry) => entry.message?.role ?? entry.customType);
+          ui.notify(`${kinds.length - before}: ${kinds}`);
+        } });
+    """)
+    for prompt in ("one", "/mark", "two", "/mark", "/again", "/mark", "three"):
+        pi.say(prompt)
+    assert pi.home.notices()[-1] == "1: user,assistant,mark,user,assistant,mark,mark"
+    sent = [message["content"] for message in pi.home.server.requests[-1]["messages"] if message["role"] == "user"]
+    assert sent == ["one", "two", "three!"]

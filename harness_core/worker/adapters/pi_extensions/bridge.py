@@ -65,9 +65,8 @@ class Bridge:
         self._listen("tool_gate", self._tool_gate, "tool_call", guards=True)
         self._listen("tool_gate", self._tool_starting, "tool_execution_start", trylast=True)
         self._listen("tool_result", self._tool_result, "tool_result", guards=True)
-        self._listen(
-            "tool_result", self._tool_ended, "tool_execution_end", "message_start", "message_end", trylast=True
-        )
+        of_a_result = ("tool_execution_end", "message_start", "message_end")
+        self._listen("tool_result", self._tool_ended, *of_a_result, trylast=True)
         self._listen("before_compact", self._before_compact, "session_before_compact", "session_compact")
         self._listen("model_request", self._compacted, "session_compact")
         self._listen("turn_ending", turn.turn_ending, *OF_A_TURN)
@@ -208,11 +207,7 @@ class Bridge:
             "settings": {"enabled": True, "reserveTokens": 16_384, "keepRecentTokens": 20_000},
         }
         why: Json = {"reason": "threshold" if instructions is None else "manual", "willRetry": False}
-        fields: Json = {
-            "preparation": preparation,
-            "branchEntries": entries.entries(ctx),
-            "customInstructions": instructions,
-        }
+        fields: Json = {"preparation": preparation, "customInstructions": instructions}
         result = self._extensions.emit("session_before_compact", **fields, **why) or {}
         if result.get("cancel"):
             ctx.notify("An extension cannot hold a compaction back.", "warning")

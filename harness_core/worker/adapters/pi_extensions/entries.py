@@ -1,12 +1,12 @@
 """Pi's session entries: our conversation, with what extensions add to it, which is kept in `ctx.state`."""
 
-import json
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import blake2s
 from typing import Any
+
+import msgspec
 
 from hookspecs import Context, Message, ToolError, ToolMessage, UserMessage
 
@@ -42,40 +42,64 @@ def messages(ctx: Context, ours: Sequence[Message], model: str = "") -> list[Jso
     return [their_message(message, model) | (noted(message) if notes else {}) for message in ours]
 
 
-def entries(ctx: Context) -> list[Json]:
-    """One branch, oldest first. Entries whose messages were compacted away follow those that are left."""
-    stored, found = messages(ctx, ctx.messages), list[Json]()
-    added = defaultdict[int, list[Json]](list)
-    for record in ctx.state.get("records", ()):
-        if "entry" in record:
-            added[record["after"]].append(record["entry"])
-    for index, message in enumerate(stored):
-        found += added.pop(index, ())
-        found.append({"id": id_at(index), "timestamp": "1970-01-01T00:00:00Z"} | _as_entry(message))
-    found += (entry for rest in added.values() for entry in rest)
-    in_order = iter(sorted((entry for entry in found if entry["id"][0] == "e"), key=lambda entry: entry["id"]))
-    found = [next(in_order) if entry["id"][0] == "e" else entry for entry in found]
-    return [entry | {"parentId": parent and parent["id"]} for parent, entry in zip([None, *found], found, strict=False)]
+class Patches:
+    """Node keeps the lists that it was last sent, so only what is new of a conversation is converted and sent.
+
+    A patch is how many items of such a list stay, and those that follow them.
+    """
+
+    def __init__(self) -> None:
+        self._lists: dict[str, list[Any]] = {}
+        self._of_messages: list[Json] = []
+
+    def of_context(self, ctx: Context, ours: Sequence[Message], model: str) -> tuple[int, list[Json]]:
+        same = max(self._unchanged("context", [model, *ours]) - 1, 0)
+        return same, messages(ctx, ours[same:], model)
+
+    def of_entries(self, ctx: Context) -> tuple[int, list[Json]]:
+        """One branch, oldest first."""
+        found = self._entries(ctx) if ctx.session_id else []
+        same = self._unchanged("entries", found)
+        return same, [found[at] | {"parentId": found[at - 1]["id"] if at else None} for at in range(same, len(found))]
+
+    def _entries(self, ctx: Context) -> list[Json]:
+        same = self._unchanged("messages", ours := ctx.messages)
+        self._of_messages[same:] = (_entry(at, each) for at, each in enumerate(messages(ctx, ours[same:]), same))
+        return _with_added(ctx, self._of_messages)
+
+    def _unchanged(self, name: str, items: list[Any]) -> int:
+        known, self._lists[name] = self._lists.get(name, []), items
+        if items[: len(known)] == known:
+            return len(known)
+        return next((at for at, (old, new) in enumerate(zip(known, items, strict=False)) if old != new), len(items))
 
 
 def id_at(index: int) -> str:
     return f"{index:08x}"
 
 
-def _as_entry(message: Json) -> Json:
+def _entry(index: int, message: Json) -> Json:
+    entry = {"id": id_at(index), "timestamp": "1970-01-01T00:00:00Z"}
     if message["role"] != "custom":
-        return {"type": "message", "message": message}
-    return {"type": "custom_message"} | {
-        key: value for key, value in message.items() if key not in ("role", "timestamp")
-    }
+        return entry | {"type": "message", "message": message}
+    return {key: value for key, value in message.items() if key != "role"} | entry | {"type": "custom_message"}
+
+
+def _with_added(ctx: Context, of_messages: list[Json]) -> list[Json]:
+    """The added entries keep their order. Where a compaction has taken their places, they follow the messages."""
+    records = [record for record in ctx.state.get("records", ()) if "entry" in record]
+    found, done = list[Json](), 0
+    for after, record in zip(sorted(record["after"] for record in records), records, strict=True):
+        found += *of_messages[done:after], record["entry"]
+        done = after
+    return found + of_messages[done:]
 
 
 def _keep(ctx: Context, record: Json) -> None:
-    if (size := len(text := json.dumps(record))) > _ROOM // 2:
+    if (size := len(msgspec.json.encode(record))) > _ROOM // 2:
         raise ToolError(f"An entry may have at most {_ROOM // 2000} kB.")
-    record = json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")) | {"size": size}
     records: list[Any] = ctx.state.setdefault("records", [])
-    records.append(record)
+    records.append(record | {"size": size})
     excess = sum(each["size"] for each in records) - _ROOM
     for old in sorted(records[:-1], key=lambda each: "entry" in each) if excess > 0 else ():
         if excess > 0:

@@ -14,13 +14,8 @@ FIRED = frozenset(
 NEVER = frozenset(
     {"project_trust", "user_bash", "session_before_tree", "session_tree", "session_compact_failed", "message_update"}
     | {"tool_execution_update", "context_with_system", "before_provider_headers", "provider_stream_event"}
-    | {
-        "thinking_level_select",
-        "cache_warming_decision",
-        "mcp_servers_change",
-        "session_before_fork",
-        "session_before_switch",
-    }
+    | {"thinking_level_select", "cache_warming_decision", "mcp_servers_change"}
+    | {"session_before_fork", "session_before_switch"}
 )
 TOOLS = ("read", "write", "edit", "bash", "grep", "find", "ls")
 """Those that Pi and the harness both have."""

@@ -10,6 +10,7 @@ from typing import Any
 from hookspecs import Context
 from hookspecs.context import Facts
 
+from .entries import Patches
 from .node import ExtensionError, Node
 from .session import Requests
 from .shapes import Json
@@ -74,6 +75,7 @@ class Extensions:
         self._begin(ctx, "reload")
 
     def _loaded(self, requests: Requests, cwd: Path | None = None) -> Node:
+        requests.patches = Patches()
         node = Node(requests, self._home, cwd)
         try:
             node.call("load", *self._paths)

@@ -4,6 +4,7 @@ import { mkdtempSync, readdirSync, readFileSync, renameSync, writeFileSync } fro
 import { flushCompileCache } from "node:module";
 import { tmpdir } from "node:os";
 import { setTimeout } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 
 import { modelRegistry, providers, requestTo } from "./models.mjs";
 import { agent, core, prepare, theme, tui } from "./pi.mjs";
@@ -13,19 +14,36 @@ process.argv = [process.execPath, `${import.meta.dirname}/bin/pi`]; // extension
 
 // The session
 
+let entries = [];
 let known;
+let isCurrent = false;
+
+/** Pi's own manager, over the session as it is now. While code runs without waiting, only it can add an entry. */
+function currentManager() {
+  if (isCurrent) return known;
+  const { SessionManager, CURRENT_SESSION_VERSION: version } = core("session-manager");
+  const { id, same, new: added } = ask("new_entries");
+  if (added.length || same !== entries.length || known?.getSessionId() !== (id ?? "none")) {
+    entries = entries.slice(0, same).concat(added);
+    const header = { type: "session", version, id: id ?? "none", cwd: process.cwd() };
+    known = SessionManager.inMemory(header.cwd, undefined, [header, ...entries]);
+  }
+  isCurrent = true;
+  queueMicrotask(() => (isCurrent = false));
+  return known;
+}
+
+function append(entry) {
+  isCurrent = false;
+  ask("append", entry);
+}
+
 const sessionManager = new Proxy({}, {
   get(_, name) {
-    const { SessionManager, CURRENT_SESSION_VERSION } = core("session-manager");
     if (name === "appendCustomEntry") return actions.appendEntry;
     if (name === "getSessionName") return actions.getSessionName;
-    if (typeof SessionManager.prototype[name] !== "function") return undefined;
-    return (...args) => {
-      const { id, entries } = ask("entries", Boolean(known)) ?? {};
-      const header = { type: "session", version: CURRENT_SESSION_VERSION, id: id ?? "none", cwd: process.cwd() };
-      if (entries) known = SessionManager.inMemory(header.cwd, undefined, [header, ...entries]);
-      return known[name](...args);
-    };
+    if (typeof core("session-manager").SessionManager.prototype[name] !== "function") return undefined;
+    return (...args) => currentManager()[name](...args);
   },
 });
 
@@ -50,11 +68,11 @@ const actions = {
     else ask("send", { role: "user", content }, options);
   },
   appendEntry(customType, data) {
-    ask("append", { type: "custom", customType, data });
+    append({ type: "custom", customType, data });
     show(runner.getEntryRenderer(customType), { type: "custom", customType, data });
   },
   appendUsage() {},
-  setLabel: (targetId, label) => ask("append", { type: "label", targetId, label }),
+  setLabel: (targetId, label) => append({ type: "label", targetId, label }),
   setSessionName(name) {
     ask("set_name", name);
     void runner.emit({ type: "session_info_changed", name });
@@ -172,7 +190,9 @@ const ui = {
 // What Python calls
 
 let runner, hooks, interactive, stream;
-let errors = [];
+const errors = [];
+/** The messages of the last request, each with its place. */
+let context = [];
 const routers = new Map();
 
 async function loaded(paths) {
@@ -199,7 +219,11 @@ function describe() {
 /** Pi's runner has a method for each kind of event, which chains the handlers' results in its own way. */
 const emitters = {
   input: ({ text, images, source }) => runner.emitInput(text, images, source),
-  context: ({ messages }) => runner.emitContext(messages),
+  async context({ same, new: added }) {
+    const given = (context = context.slice(0, same).concat(added.map((each, at) => ({ ...each, place: same + at }))));
+    const messages = await runner.emitContext(given);
+    return messages.map((each) => (isDeepStrictEqual(each, given[each.place]) ? each.place : each));
+  },
   tool_call: async (event) => ({ ...(await runner.emitToolCall(event)), input: event.input }),
   tool_result: (event) => runner.emitToolResult(event),
   message_end: (event) => runner.emitMessageEnd(event),
@@ -210,7 +234,7 @@ const emitters = {
   session_before_compact: (event) => {
     const { preparation } = event;
     for (const [kind, paths] of Object.entries(preparation.fileOps)) preparation.fileOps[kind] = new Set(paths);
-    return runner.emit({ ...event, signal: new AbortController().signal });
+    return runner.emit({ ...event, branchEntries: sessionManager.getBranch(), signal: new AbortController().signal });
   },
   async session_compact(event) {
     await runner.emit(event);

@@ -1,6 +1,5 @@
 """The Node process of one plugin. It is the worker's child, so it has the worker's bounds and dies with it."""
 
-import json
 import os
 import subprocess
 import threading
@@ -12,8 +11,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+import msgspec
+
 from hookspecs import ToolError
-from hookspecs.text import well_formed
 
 _CHILD_TURNS = ("complete", "run_command")
 """The requests that need a call of the host's to be under way, whose turn they belong to."""
@@ -84,9 +84,9 @@ class Node:
         self._process.wait()
 
     def _read(self, descriptor: int) -> None:
-        with open(descriptor, "rb") as lines, suppress(ValueError):
+        with open(descriptor, "rb") as lines, suppress(msgspec.DecodeError):
             for line in lines:
-                self._arrive(json.loads(line))
+                self._arrive(msgspec.json.decode(line))
         self._arrive(None)
 
     def _arrive(self, message: dict[str, Any] | None) -> None:
@@ -121,7 +121,7 @@ class Node:
         """The reply to a question that Node blocks on has a pipe to itself."""
         pipe = self._replies if blocking else self._calls
         with suppress(BrokenPipeError):
-            pipe.write(well_formed(json.dumps(message, ensure_ascii=False)).encode() + b"\n")
+            pipe.write(msgspec.json.encode(message) + b"\n")
             pipe.flush()
 
 

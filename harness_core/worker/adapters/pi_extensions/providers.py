@@ -31,20 +31,15 @@ def register_provider(register: RegisterModel, extensions: Extensions, name: str
         for ours, theirs in zip(request.messages, messages, strict=True):
             _as_offered(ours, theirs)
         tools = list(map(shapes.their_tool, request.tools))
+        context = {"systemPrompt": request.system, "messages": messages, "tools": tools}
         account = {"apiKey": request.account.key, "url": request.account.url}
         with extensions.entered(ctx):
-            extensions.call(
-                "request",
-                name,
-                request.model,
-                {"systemPrompt": request.system, "messages": messages, "tools": tools},
-                account,
-            )
+            extensions.call("request", name, request.model, context, account)
             while (event := extensions.call("next")).get("type") not in ("done", "error", None):
-                if event["type"] in ("text_delta", "thinking_delta"):
-                    yield (
-                        text_of(event["delta"]) if event["type"] == "text_delta" else Thinking(text_of(event["delta"]))
-                    )
+                if event["type"] == "text_delta":
+                    yield text_of(event["delta"])
+                elif event["type"] == "thinking_delta":
+                    yield Thinking(text_of(event["delta"]))
         if event.get("type") != "done":
             raise ModelError(event.get("error", {}).get("errorMessage") or "The provider's stream ended early.")
         calls = (block for block in event["message"]["content"] if block["type"] == "toolCall")

@@ -23,6 +23,7 @@ class Requests:
 
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
+        self.patches = entries.Patches()
         self.system = ""
         self.tool_listeners: list[Callable[[list[Json]], None]] = []
         self.is_completing = False
@@ -33,7 +34,6 @@ class Requests:
         """The run after which a message of its own is waiting."""
         self._statuses: dict[str, str] = {}
         self._widgets: dict[str, list[str]] = {}
-        self._entries: list[Json] | None = None
 
     def __call__(self, name: str, args: list[Any]) -> Any:
         if name in _CALLS:
@@ -99,11 +99,9 @@ class Requests:
 
     # The conversation
 
-    def entries(self, is_known: bool) -> Json | None:
-        """None if Node has them as they are."""
-        found, before = entries.entries(self.ctx) if self.ctx.session_id else [], self._entries
-        self._entries = found
-        return None if is_known and found == before else {"id": self.ctx.session_id, "entries": found}
+    def new_entries(self) -> Json:
+        same, new = self.patches.of_entries(self.ctx)
+        return {"id": self.ctx.session_id, "same": same, "new": new}
 
     def append(self, entry: Json) -> None:
         entries.add(self.ctx, entry)

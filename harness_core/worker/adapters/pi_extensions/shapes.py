@@ -10,7 +10,6 @@ type Json = dict[str, Any]
 
 _TAKEN = ("web_fetch", "web_search", "ask_user", "skill", "run_agent", "update_tasks", "bash_job")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]_][^\x07\x1b]*(?:\x07|\x1b\\))")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def our_name(tool: str) -> str:
@@ -51,9 +50,8 @@ def _renamed(args: Any, names: dict[str, str]) -> Any:
     """A stray argument under the other name must not stand in for the one that the tool will use."""
     if not isinstance(args, dict):
         return args
-    return {key: value for key, value in args.items() if key not in names} | {
-        new: args[old] for old, new in names.items() if old in args
-    }
+    others = {key: value for key, value in args.items() if key not in names}
+    return others | {new: args[old] for old, new in names.items() if old in args}
 
 
 def content(text: str, images: Sequence[Image] = ()) -> list[Json]:
@@ -62,9 +60,8 @@ def content(text: str, images: Sequence[Image] = ()) -> list[Json]:
 
 
 def text_of(blocks: str | Iterable[Json] | None) -> str:
-    """JavaScript cuts strings between the halves of a character, which are not text."""
     texts = [blocks] if isinstance(blocks, str) else (b.get("text") for b in blocks or () if b.get("type") == "text")
-    return _SURROGATE.sub("\ufffd", "\n".join(str(text or "") for text in texts))
+    return "\n".join(str(text or "") for text in texts)
 
 
 def images_of(blocks: str | Iterable[Json] | None) -> tuple[Image, ...]:
@@ -74,7 +71,7 @@ def images_of(blocks: str | Iterable[Json] | None) -> tuple[Image, ...]:
 
 def plain(text: object) -> str:
     """Without the colours that Pi's themes add."""
-    return _ESCAPE.sub("", text_of(str(text)))
+    return _ESCAPE.sub("", str(text))
 
 
 def their_message(message: Message, model: str = "", usage: Usage | None = None) -> Json:
@@ -104,11 +101,8 @@ def our_message(given: Json, original: Message | None = None) -> Message:
         name = original.name if isinstance(original, ToolMessage) else given["toolName"]
         return ToolMessage(given["toolCallId"], name, text, images, bool(given.get("isError")))
     if given["role"] != "assistant":
-        return (
-            original.replace(text=text, images=images)
-            if isinstance(original, UserMessage)
-            else UserMessage(text, images)
-        )
+        said = original if isinstance(original, UserMessage) else UserMessage("")
+        return said.replace(text=text, images=images)
     base = original if isinstance(original, AssistantMessage) else AssistantMessage()
     known, calls = {call.id: call for call in base.calls}, []
     for block in () if isinstance(blocks, str) else blocks or ():
@@ -126,14 +120,8 @@ def their_model(model: str, window: int | None = None) -> Json:
     provider, _, name = model.partition(":")
     cost = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
     limits = {"contextWindow": window or 128_000, "maxTokens": 16_384, "cost": cost, "input": ["text", "image"]}
-    return {
-        "provider": provider,
-        "id": name,
-        "name": name,
-        "api": "harness",
-        "baseUrl": "",
-        "reasoning": False,
-    } | limits
+    names = {"provider": provider, "id": name, "name": name, "api": "harness", "baseUrl": ""}
+    return {**names, **limits, "reasoning": False}
 
 
 def _their_usage(usage: Usage) -> Json:

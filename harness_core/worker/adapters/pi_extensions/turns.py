@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from hookspecs import (
     AddContext,
@@ -129,17 +130,18 @@ class AgentEvents:
         return [self._extensions.requests.said(message | {"role": "custom"}) for message in result["messages"]]
 
     def _context(self, request: Request, ctx: Context) -> list[Message]:
-        """Each message carries its place, so that one which comes back as it went loses nothing."""
+        """Node gives only its place for a message that comes back as it went, which therefore loses nothing."""
         if not request.messages:
             raise ToolError("Its context handler needs the permission conversation.")
-        given = [each | {"place": at} for at, each in enumerate(entries.messages(ctx, request.messages, request.model))]
+        same, new = self._extensions.requests.patches.of_context(ctx, request.messages, request.model)
 
-        def ours(message: Json) -> Message:
-            if not isinstance(at := message.get("place"), int):
-                return shapes.our_message(message)
-            return request.messages[at] if message == given[at] else shapes.our_message(message, request.messages[at])
+        def ours(message: Json | int) -> Message:
+            if isinstance(message, int):
+                return request.messages[message]
+            place = message.get("place")
+            return shapes.our_message(message, request.messages[place] if isinstance(place, int) else None)
 
-        return [ours(message) for message in self._extensions.emit("context", guards=True, messages=given)]
+        return list(map(ours, self._extensions.emit("context", guards=True, same=same, new=new)))
 
     def _routed(self, request: Request, ctx: Context) -> Request:
         """A virtual model names a real one for each request."""
@@ -172,7 +174,7 @@ class AgentEvents:
 
     def _boundary(self, event: str, ctx: Context, *, is_last: bool, **fields: object) -> list[str]:
         """Handlers may add entries here, and have the run go on. The result is what the model is to be told now."""
-        preview = {name: [] for name in ("contextEntries", "contextMessages", "llmMessages", "pendingMessages")}  # type: ignore[var-annotated]
+        preview: Json = dict.fromkeys(("contextEntries", "contextMessages", "llmMessages", "pendingMessages"), ())
         result = self._emit(event, outcome="completed", context=preview | {"canContinue": True}, **fields) or {}
         requests, told = self._extensions.requests, []
         for entry in result.get("entries", ()):
@@ -189,8 +191,8 @@ class AgentEvents:
         if start is not None and "agent_end" in self._heard:
             self._emit("agent_end", messages=entries.messages(ctx, ctx.messages[max(start, 0) :]))
 
-    def _emit(self, event: str, **fields: object) -> Json | None:
-        return self._extensions.emit(event, **fields) if event in self._heard else None  # type: ignore[arg-type]
+    def _emit(self, event: str, **fields: Any) -> Json | None:
+        return self._extensions.emit(event, **fields) if event in self._heard else None
 
 
 def _context_files(cwd: Path) -> Iterator[Json]:

@@ -2,14 +2,15 @@
 
 import { readSync, writeSync } from "node:fs";
 import { Socket } from "node:net";
-import { createInterface } from "node:readline";
 
 const [CALLS, REPLIES, OUT] = process.argv.slice(2).map(Number);
 const waiting = new Map();
 let lastId = 0;
 
 function write(message) {
-  const bytes = Buffer.from(`${JSON.stringify(message, (_, v) => (typeof v === "bigint" ? String(v) : v))}\n`);
+  const json = JSON.stringify(message, (_, value) => (typeof value === "bigint" ? String(value) : value));
+  // JavaScript cuts strings between the halves of a character, which are not text. JSON has an escape for each such half.
+  const bytes = Buffer.from(`${json.replace(/(\\\\)|\\ud[89a-f]../g, (_, backslash) => backslash ?? "\ufffd")}\n`);
   for (let sent = 0; sent < bytes.length; ) sent += writeSync(OUT, bytes, sent);
 }
 
@@ -47,7 +48,15 @@ export function serve(methods) {
       write({ id, error: String(error?.message ?? error), stack: error?.stack });
     }
   }
-  createInterface({ input: new Socket({ fd: CALLS, writable: false }) })
-    .on("line", (line) => void receive(JSON.parse(line)))
+  // `readline` would also end a line at U+2028, which JSON leaves as it is.
+  let unfinished = "";
+  new Socket({ fd: CALLS, writable: false })
+    .setEncoding("utf8")
+    .on("data", (piece) => {
+      const lines = piece.split("\n");
+      lines[0] = unfinished + lines[0];
+      unfinished = lines.pop();
+      for (const line of lines) void receive(JSON.parse(line));
+    })
     .on("close", () => process.exit(0));
 }
