@@ -12,7 +12,7 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.document import Document, Versioned, load, save
-from harness_core.storage.files import holding, locked, remove_tree, storing
+from harness_core.storage.files import holding, locked, names_in, remove_tree, storing
 from harness_core.storage.roots import Roots
 from hookspecs import Event
 from hookspecs.frozen import Frozen
@@ -123,7 +123,7 @@ class Outbox:
 
     def plugins(self) -> list[str]:
         """Those that have ever had an event."""
-        return [path.name for path in _files(self._queues)]
+        return names_in(self._queues)
 
     @contextmanager
     def recording(self, heard: list[tuple[Event, list[str]]], commit_marker: Path, mark: str) -> Iterator[None]:
@@ -150,7 +150,7 @@ class Outbox:
 
     def recover(self) -> None:
         """Settle what dead writers left. This comes before any new write, which might replace a commit marker."""
-        if _files(self._pending):
+        if names_in(self._pending):
             with locked(self._pending):
                 for path in _files(self._pending):
                     with suppress(OSError, StorageError):  # its writer is alive, or it must wait for better times
@@ -230,6 +230,4 @@ def _failure(path: Path) -> Parked:
 
 
 def _files(folder: Path) -> list[Path]:
-    with storing(folder), suppress(FileNotFoundError):
-        return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
-    return []
+    return [folder / name for name in sorted(names_in(folder))]

@@ -1,9 +1,12 @@
 import os
 
+import psycopg
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 from fleet import Fleet, Obedient
 from harness_core.runner import Client, migrate
+from harness_core.storage.names import new_id
 from harness_core.testing.postgres import Postgres, programs
 
 
@@ -15,10 +18,24 @@ def postgres():
         yield server
 
 
-@pytest.fixture
-def url(postgres):
+@pytest.fixture(scope="session")
+def template(postgres):
     migrate(address := postgres.new_database())
     return address
+
+
+@pytest.fixture
+def url(template):
+    """A copy, which is dropped at once: a hundred that have reached the disk take many seconds to delete."""
+    name, copy = conninfo_to_dict(template)["dbname"], f"d{new_id()}"
+
+    def administer(statement):
+        with psycopg.connect(template, dbname="postgres", autocommit=True) as connection:
+            connection.execute(statement)
+
+    administer(f'CREATE DATABASE "{copy}" TEMPLATE "{name}" STRATEGY FILE_COPY')
+    yield template.replace(name, copy)
+    administer(f'DROP DATABASE "{copy}" (FORCE)')
 
 
 @pytest.fixture
