@@ -125,9 +125,8 @@ class EventBus:
             expired = patient and not self.wait(keys)
         finally:
             with self._lock:
-                ending = {
-                    key: self._deliverers.pop(key) for key in list(self._deliverers) if keys is None or key in keys
-                }
+                ended = self._deliverers.keys() & (self._deliverers if keys is None else keys)
+                ending = {key: self._deliverers.pop(key) for key in ended}
             for key, deliverer in ending.items():
                 deliverer.stop(blame=expired and handled.get(key) == deliverer.handled)
             for deliverer in ending.values():
@@ -174,6 +173,7 @@ class EventBus:
                     self._deliverers[key].wake()
 
     def _find(self, key: str) -> Plugin | None:
+        """The plugin as its files are now, with a lock file's word for it while a turn under one lasts."""
         plugin = self._read(key)
         for _, named in reversed(self._locked.copy()):
             if plugin and key in named and named[key].hash == plugin.hash:
@@ -181,8 +181,9 @@ class EventBus:
         return plugin
 
     def _read(self, key: str) -> Plugin | None:
-        catalog = self._host.registry.catalog
-        if (known := self._found.get(key)) and (plugin := catalog.again(known)).key == key and not plugin.error:
+        catalog, known = self._host.registry.catalog, self._found.get(key)
+        plugin = catalog.again(known) if known else None
+        if plugin and plugin.key == key and not plugin.error:
             return plugin
         with self._finding:
             if known or key not in self._found:

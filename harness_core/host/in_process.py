@@ -112,7 +112,7 @@ class InProcessRuntime:
         self, objects: Callable[[], Sequence[object]], context: CallContext, awaiter: Awaiter, *, is_known: bool
     ) -> PluginCode:
         carriers, in_process = objects(), not self.plugin.third_party
-        if not is_known:
+        if carriers and not is_known:
             from harness_core.worker.hook_checks import check_hooks
 
             check_hooks(carriers, in_process=in_process)

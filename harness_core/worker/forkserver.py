@@ -3,6 +3,7 @@
 It obeys one-line orders on a socket, and when that closes, however the host died, it kills every worker.
 """
 
+import errno
 import gc
 import os
 import select
@@ -98,12 +99,22 @@ class ForkServer:
         self._retrying.discard(supervisor)
 
     def _obey(self) -> None:
-        """An order with descriptors asks for a worker. Any other is the pid of one to kill."""
+        """An order is the pid of a worker to kill, or 0 for a new one, with its channel and its output."""
         order, descriptors, _, _ = socket.recv_fds(self._control, ORDER_SIZE, 2)
         if not order:
             raise EOFError("The host has gone.")
-        answer = self._fork(*descriptors) if descriptors else self._kill(int(order))
+        answer = self._kill(int(order)) if int(order) else self._start(descriptors)
         self._control.sendall(b"%*d" % (ORDER_SIZE, answer))
+
+    def _start(self, descriptors: list[int]) -> int:
+        """The new worker's pid or, if the system has no room for one, a negative errno. The others live on."""
+        try:
+            return self._fork(*descriptors) if len(descriptors) == 2 else -errno.EMFILE
+        except OSError as error:
+            return -(error.errno or errno.EAGAIN)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
 
     def _enforce_limits(self) -> None:
         """Stop the workers that have too many processes. There is nothing to count if none was started anywhere."""
@@ -117,16 +128,14 @@ class ForkServer:
                     kill_strays(self._workers)
 
     def _fork(self, channel: int, output: int) -> int:
-        ours, theirs = (end.detach() for end in socket.socketpair())
-        if (pid := os.fork()) == 0:
-            gc.freeze()  # the server's objects are never used or freed here, so that their pages stay shared
-            self._control.close()
-            for descriptor in (ours, *self._served_by):
-                os.close(descriptor)
-            _become_worker(channel, output, theirs)
-        for descriptor in (channel, output, theirs):
-            os.close(descriptor)
-        self._workers[pid] = Supervisor(pid, ours)
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            if (pid := os.fork()) == 0:
+                gc.freeze()  # the server's objects are never used or freed here, so that their pages stay shared
+                for descriptor in (self._control.detach(), ours.detach(), *self._served_by):
+                    os.close(descriptor)
+                _become_worker(channel, output, theirs.detach())
+            self._workers[pid] = Supervisor(pid, ours.detach())
         self._watch(self._workers[pid])
         return pid
 

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -191,7 +192,7 @@ def tool_gate(call, ctx):
 
 
 def test_the_fork_servers_death_refuses_the_calls_under_way_and_is_held_against_no_plugin(home, monkeypatch):
-    monkeypatch.setattr("harness_core.plugins.health.MAX_FAILURES", 1)
+    monkeypatch.setattr("harness_core.plugins.breaker.MAX_FAILURES", 1)
     home.plugin("p", FAMILY, "[permissions]\nexec = true")
     (home.work / "good").write_text("fine")
     listed = home.state / "plugin-data/p/pids"
@@ -214,3 +215,19 @@ def test_a_session_whose_fork_server_died_between_turns_goes_on(home):
         eventually(lambda: not is_alive(server))  # noqa: B023
         servers.add(server)
     assert len(servers) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can change another process's limits")
+@pytest.mark.parametrize("spare", [0, 1, 2])
+def test_a_worker_that_cannot_be_forked_costs_no_other_its_life(home, spare):
+    home.plugin("p", "@hookimpl\ndef tool_gate(call):\n    return Deny(f'{os.getppid()} {os.getpid()}')")
+    first = home.result_of(call("read", path="a"), session_id="old")
+    server = int(first.split()[-2])
+    taken = set(map(int, os.listdir(f"/proc/{server}/fd")))
+    free = sorted(set(range(len(taken) + 3)) - taken)
+    limits = resource.prlimit(server, resource.RLIMIT_NOFILE)
+    resource.prlimit(server, resource.RLIMIT_NOFILE, (free[spare], limits[1]))
+    assert "Too many open files" in home.result_of(call("read", path="a"), session_id="new")
+    resource.prlimit(server, resource.RLIMIT_NOFILE, limits)
+    assert home.result_of(call("read", path="a"), session_id="old") == first
+    assert set(map(int, os.listdir(f"/proc/{server}/fd"))) == taken

@@ -10,6 +10,7 @@ import signal
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -42,6 +43,7 @@ class Channel:
         self._poll = select.poll()
         self._poll.register(end, select.POLLIN)
         self._received = bytearray()
+        weakref.finalize(self, end.close).atexit = False
 
     def send(self, frame: bytes, check: Check) -> None:
         rest = memoryview(frame)
@@ -74,9 +76,6 @@ class Channel:
         self.closed = True
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-
-    def __del__(self) -> None:
-        self._socket.close()
 
     def _fill(self, size: int, check: Check) -> None:
         while len(self._received) < size:

@@ -84,7 +84,9 @@ class ForkServerClient:
             output, writer = os.pipe()
             ours.callback(os.close, output)
             theirs.callback(os.close, writer)
-            pid = self._order(server := self._running(), 0, [their_channel.fileno(), writer])
+            server = self._running()
+            if (pid := self._order(server, 0, [their_channel.fileno(), writer])) < 0:
+                raise OSError(-pid, os.strerror(-pid))
             ours.pop_all()
             return Child(pid, channel, output, server)
 
