@@ -1,6 +1,5 @@
 """`harness plugins`: a plugin's life, from install to removal."""
 
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -54,6 +53,8 @@ command.add_command(marketplaces.marketplace)
 
 
 def _progress(step: str) -> None:
+    import signal
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # from here on there is something to clean up
     warn(one_line(step))
 

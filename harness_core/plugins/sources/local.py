@@ -1,6 +1,6 @@
 """A folder or a file on this machine."""
 
-import json
+import msgspec
 
 from harness_core.errors import NotFound, PluginError
 from harness_core.plugins.records import SourceRef
@@ -21,8 +21,8 @@ def fetch(address: str, job: Job) -> Fetched:
 
         return fetch_file(path, job)
     if path.suffix in (".ts", ".js", ".mts", ".mjs"):  # one of Pi's extensions
-        folder = job.scratch.folder(path.stem)
-        (folder / "package.json").write_text(json.dumps({"pi": {"extensions": [path.name]}}))
+        folder, manifest = job.scratch.folder(path.stem), msgspec.json.encode({"pi": {"extensions": [path.name]}})
+        (folder / "package.json").write_bytes(msgspec.json.format(manifest, indent=0))
         path.copy(folder / path.name)
         return Fetched(folder, SourceRef(str(path), str(path)))
     if path.suffix == ".py":

@@ -1,9 +1,10 @@
 """Our tools and their arguments, under the names that command hooks know."""
 
-import json
 import os
 import re
 from typing import Any
+
+import msgspec
 
 from hookspecs import ToolCall, ToolResult
 
@@ -94,4 +95,4 @@ def our_text(output: object) -> str:
         return "\n".join(map(our_text, output))
     if isinstance(output, dict) and (keys := [key for key in ("stdout", "stderr", "content", "text") if key in output]):
         return "\n".join(filter(None, (our_text(output[key]) for key in keys)))
-    return output if isinstance(output, str) else json.dumps(output)
+    return output if isinstance(output, str) else msgspec.json.encode(output).decode()
