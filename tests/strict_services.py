@@ -11,6 +11,7 @@ import struct
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -112,8 +113,14 @@ def arrays_have_items(body):
 @rule("mistral-common 1.13, validator.py, _validate_function; anthropic 2.25, types/tool_param.py")
 def schemas_are_valid(body):
     for schema in schemas(body):
-        if not Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema):
+        if not is_schema(json.dumps(schema)):
             yield "JSON schema is invalid. It must match JSON Schema draft 2020-12."
+
+
+@cache
+def is_schema(text):
+    """Every request brings the same tools, and checking one takes milliseconds."""
+    return Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(json.loads(text))
 
 
 def output_format(body):
