@@ -16,14 +16,7 @@ def print_fitted(header: Sequence[str], rows: Sequence[Sequence[str]], width: in
     """Where even wrapped columns do not fit, each row becomes a few lines of its own."""
     console = Console(width=width, highlight=False)
     if (widths := _widths([header, *rows], width)) is None:
-        margin = max(map(len, header)) + _GAP
-        for number, row in enumerate(rows):
-            fields = (
-                Text.assemble((name.ljust(margin), "bold"), cell)
-                for name, cell in zip(header, row, strict=True)
-                if cell
-            )
-            console.print(*[Text()] * bool(number), *fields, sep="\n", soft_wrap=True)
+        _print_stacked(console, header, rows)
         return
     table = Table(box=None, pad_edge=False)
     for name, size in zip(header, widths, strict=True):
@@ -33,6 +26,16 @@ def print_fitted(header: Sequence[str], rows: Sequence[Sequence[str]], width: in
     with console.capture() as captured:
         console.print(table)
     print("\n".join(map(str.rstrip, captured.get().splitlines())))
+
+
+def _print_stacked(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    margin = max(map(len, header)) + _GAP
+    for number, row in enumerate(rows):
+        if number:
+            console.print()
+        for name, cell in zip(header, row, strict=True):
+            if cell:
+                console.print(Text.assemble((name.ljust(margin), "bold"), cell), soft_wrap=True)
 
 
 def _widths(lines: Sequence[Sequence[str]], width: int) -> list[int] | None:

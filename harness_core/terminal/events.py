@@ -148,7 +148,7 @@ class EventRenderer:
             self._status.end_call(key)
             self._status.activity = ""
             done = call._replace(result=step.text, is_error=step.is_error, seconds=step.seconds)
-            self._page.call(done, "  ↳ " * bool(child_id))
+            self._page.call(done, "  ↳ " if child_id else "")
 
     def _output(self, event: ToolOutput | ToolProgress, child_id: str = "") -> None:
         text = event.text if isinstance(event, ToolOutput) else f"\r{run_text.progress(event)}"

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from harness_core.agent.tools.approvals import Approval, RuleEffect
+from harness_core.agent.tools.rules import Rule
 from harness_core.display.safe import escape_invisible, one_line
 from harness_core.errors import UsageError
 from harness_core.terminal.chat import Chat
@@ -55,6 +56,7 @@ def _edit_rule(chat: Chat, picked: Approval | tuple[str, str] | str) -> None:
 
 
 def _add_rule(chat: Chat, effect: RuleEffect, rule: str) -> None:
+    Rule.parse(rule)  # a mistake is told before the next question
     scopes = [MenuItem({"session_id": chat.session_id}, "This session")]
     if kinds := [name.removesuffix("_id") for name, id in chat.who.items() if id]:
         scopes.append(MenuItem(chat.who, f"This {' and '.join(kinds)}"))

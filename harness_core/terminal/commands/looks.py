@@ -39,7 +39,7 @@ def show_help(chat: Chat, own: Mapping[str, str]) -> None:
     table.add_column(max_width=30, overflow="fold")
     for title, sign, rows in (("Keys", "", _KEYS), ("Commands", "/", own), ("From plugins", "/", others)):
         if rows:
-            table.add_row(text(("title", "\n" * bool(table.rows) + title)))
+            table.add_row(text(("title", f"\n{title}" if table.rows else title)))
         for name, about in rows.items():
             table.add_row(text(("accent", f"  {sign}{one_line(name)}")), text(one_line(about[:200])))
     chat.page.show(table)
@@ -58,7 +58,7 @@ def show_context(chat: Chat, args: str) -> None:
     for justify in ("left", "left", "right", "left"):
         table.add_column(justify=justify)
     for id, tokens, parts in rows:
-        bar = "━" * round(room * tokens / most) or "╸" * bool(tokens)
+        bar = "━" * round(room * tokens / most) or ("╸" if tokens else "")
         table.add_row(text(f"  {id}"), text(("accent", bar)), text(f"{tokens:,}"), text(("muted", parts)))
     total = f"About {max(found.tokens, status.tokens):,} tokens" + (f" of {status.window:,}" if status.window else "")
     chat.page.show(text(("title", total)), table)

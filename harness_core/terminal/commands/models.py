@@ -110,13 +110,14 @@ def _sign_in(chat: Chat, provider: ProviderView, name: str | None) -> str | None
         return None
     with chat.busy("Checking the key"):
         account = chat.harness.accounts.add(provider.name, key=key or None, name=name, url=url or None)
-    chat.page.note(f"Signed in to {provider.name}." + " The key could not be checked." * bool(account.error), "success")
+    doubt = " The key could not be checked." if account.error else ""
+    chat.page.note(f"Signed in to {provider.name}.{doubt}", "success")
     return account.id
 
 
 def _log_in(chat: Chat, provider: ProviderView, name: str | None) -> str:
     def show(url: str, code: str | None) -> None:
-        chat.page.show_unwrapped(text(f"Open {one_line(url)}" + f" and enter the code {code}" * bool(code)))
+        chat.page.show_unwrapped(text(one_line(f"Open {url} and enter the code {code}" if code else f"Open {url}")))
         if sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():  # no text browser
             chat.in_background(lambda: webbrowser.open(url))
 

@@ -96,7 +96,7 @@ def _file(folder: str, name: str) -> Group:
     except OSError as error:
         return Group(text(("error", f"Cannot read {escape_invisible(name)}: {error.strerror}.")))
     lines = data[:_MAX_READ].decode(errors="backslashreplace").replace("\r\n", "\n").removesuffix("\n").split("\n")
-    cut = f"  Only the first {_MAX_READ >> 10} KiB are shown." * (len(data) > _MAX_READ)
+    cut = f"  Only the first {_MAX_READ >> 10} KiB are shown." if len(data) > _MAX_READ else ""
     numbered = (Hanging("muted", f"{n:5} ", text(escape_invisible(line))) for n, line in enumerate(lines, 1))
     return Group(text(("accent", escape_invisible(name)), ("warning", cut)), *numbered)
 
@@ -208,7 +208,8 @@ def _option(plugin: PluginView) -> MenuItem:
     else:
         state, mark = "off", OFF
     about = plugin.description or (plugin.title if plugin.title != plugin.id else "")
-    return MenuItem(plugin.id, plugin.id, " · ".join(filter(None, (state, "guard" * plugin.guard, about))), mark)
+    facts = state, "guard" if plugin.guard else "", about
+    return MenuItem(plugin.id, plugin.id, " · ".join(filter(None, facts)), mark)
 
 
 def _coloured(line: str) -> Text:

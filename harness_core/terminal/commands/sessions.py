@@ -99,14 +99,7 @@ def _search(chat: Chat, query: str) -> Any:
     if not others:
         chat.page.note(f"This folder has no other session{which}.")
         return None
-    options = [
-        MenuItem(
-            match.session,
-            "  " * (match.depth - 1) + "└ " * bool(match.depth) + (match.session.title or match.session.id),
-            "this one" if match.session.id == chat.session_id else _about(match.session, match.excerpt),
-        )
-        for match in found
-    ]
+    options = [_option(match, is_current=match.session.id == chat.session_id) for match in found]
     title, prompt = f"Sessions of this folder{which}", "type to search"
     return chat.choose(title, options, at=others[0], prompt=prompt, takes_text="Enter searches the messages.")
 
@@ -115,7 +108,8 @@ def replay(chat: Chat, session: SessionView) -> None:
     """Print the end of a session, and take it up."""
     check_owner(session.id, chat.caller, session.caller)
     page, earlier = chat.page, len(session.messages) - _REPLAYED
-    page.note(f"Resumed {session.id}." + f" {earlier:,} earlier messages are not shown." * (earlier > 0), "success")
+    left_out = f" {earlier:,} earlier messages are not shown." if earlier > 0 else ""
+    page.note(f"Resumed {session.id}.{left_out}", "success")
     args = {call.id: call.args for one in session.messages if isinstance(one, AssistantMessage) for call in one.calls}
     for message in session.messages[-_REPLAYED:]:
         match message:
@@ -143,6 +137,11 @@ def _here(chat: Chat) -> list[SessionView]:
     return [one for one in chat.harness.sessions.list(".", agent_id=agent_id) if is_own(chat.caller, one.caller)]
 
 
-def _about(session: SessionView, excerpt: str) -> str:
+def _option(match: Any, *, is_current: bool) -> MenuItem:
+    """A fork is indented below its parent."""
+    session = match.session
+    branch = "  " * (match.depth - 1) + "└ " if match.depth else ""
     when = datetime.fromisoformat(session.updated_at).astimezone().strftime("%d %b %H:%M")
-    return " · ".join(filter(None, (when, session.status * (session.status != "done"), excerpt or session.model)))
+    facts = when, None if session.status == "done" else session.status, match.excerpt or session.model
+    about = "this one" if is_current else " · ".join(filter(None, facts))
+    return MenuItem(session, branch + (session.title or session.id), about)

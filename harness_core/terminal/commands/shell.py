@@ -31,7 +31,9 @@ def run(chat: Chat, line: str) -> None:
     finally:
         status.end_call(_KEY)
     chat.has_begun |= not is_private
-    lines = ["…"] * result.is_cut + as_last_written(result.output.lstrip("\n"))
+    lines = as_last_written(result.output.lstrip("\n"))
+    if result.is_cut:
+        lines.insert(0, "…")
     if lines:
         chat.page.show(quoted(text("\n".join(lines))))
     if cancel.cancelled:
