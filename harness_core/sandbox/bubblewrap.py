@@ -72,15 +72,17 @@ def _mounts(bounds: Bounds, shared_tmp: str) -> Iterator[tuple[str, ...]]:
 
     for path, kind in sorted(_wanted(bounds).items(), key=lambda item: item[0].split("/")):
         outer = around(path)
+        if kind == _HIDE and outer not in (_READ, _WRITE):
+            continue  # it is out of sight already
         if kind in ("--dev", "--proc"):
             yield kind, path
         elif kind == _SHARED_TMP:
-            yield "--bind", shared_tmp, path
+            yield _WRITE, shared_tmp, path
+        elif kind == _HIDE and os.path.isdir(path):
+            sealed.append(path)
+            yield "--tmpfs", path
         elif kind == _HIDE:
-            if outer not in (_READ, _WRITE):
-                continue
-            sealed += [path] if os.path.isdir(path) else []
-            yield ("--tmpfs", path) if os.path.isdir(path) else (_READ, os.devnull, path)
+            yield _READ, os.devnull, path
         elif kind != outer or kind == _WRITE:
             yield from lead_to(path)
             yield kind, path, path

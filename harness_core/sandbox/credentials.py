@@ -37,14 +37,14 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Without the variables that look like credentials or lead to services, and with no password left in a URL."""
     kept, services = {}, _SERVICES.split()
     for name, value in environment.items():
-        is_secret = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
-        if not (is_secret or name in services or re.search(_SECRET_VALUE, value)):
+        has_secret_name = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
+        is_dropped = bool(has_secret_name or name in services or re.search(_SECRET_VALUE, value))
+        if name.startswith("GIT_CONFIG_VALUE_"):
+            key = environment.get(name.replace("VALUE", "KEY"), "")
+            if is_dropped or re.match(_SECRET_SETTING, f"{key}="):
+                value, is_dropped = "", False  # git stops at a key with no value
+        if not is_dropped:
             kept[name] = re.sub(_USER_IN_URL, "", value) if "@" in value else value
-            if name.startswith("GIT_CONFIG_VALUE_"):  # git stops at a key with no value
-                key = environment.get(name.replace("VALUE", "KEY"), "")
-                kept[name] = "" if re.match(_SECRET_SETTING, f"{key}=") else kept[name]
-        elif name.startswith("GIT_CONFIG_VALUE_"):
-            kept[name] = ""
     return kept
 
 

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from glob import glob
 from pathlib import Path
 
 import msgspec
@@ -32,6 +31,10 @@ BOUNDS = {
 }
 """Each bound, with what it means if it does not hold."""
 
+_KERNEL_FACTS = """
+    /proc/sys/kernel/random/boot_id /proc/self/attr/current /proc/sys/user/max_user_namespaces
+    /proc/sys/kernel/unprivileged_userns_clone /proc/sys/kernel/apparmor_restrict_unprivileged_userns
+"""
 _ATTEMPTS = """
 import os, socket, sys
 outside, other, tcp, udp, beside_proxy = sys.argv[1:]
@@ -112,9 +115,8 @@ def probe() -> Proof:
     """Try every bound now."""
     try:
         with ExitStack() as exits:
-            return _try_bounds(
-                Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="harness-"))).resolve(), exits
-            )
+            top = exits.enter_context(tempfile.TemporaryDirectory(prefix="harness-"))
+            return _try_bounds(Path(top).resolve(), exits)
     except (OSError, SandboxError) as error:
         return Proof("none", tuple(BOUNDS), error=f"The sandbox could not be tried: {error}")
 
@@ -146,11 +148,11 @@ def _try_bounds(top: Path, exits: ExitStack) -> Proof:
     output = command.read()
     if "finished" not in (passed := set(output.split())):
         raise SandboxError(output.strip()[-300:] or "the trial did not finish")
-    passed ^= {"work"}
-    passed |= {"network"} if select.select([udp], [], [], 0)[0] else set()
-    passed |= set() if (outside / "socket").exists() else {"sockets"}
-    passed |= set() if sandbox.is_supervised or sys.platform != "linux" else {"protected"}
-    return Proof(sandbox.back_end, tuple(bound for bound in BOUNDS if bound in passed), sandbox.is_supervised)
+    failed = {bound: bound in passed for bound in BOUNDS} | {"work": "work" not in passed}
+    failed["network"] |= bool(select.select([udp], [], [], 0)[0])
+    failed["sockets"] |= not (outside / "socket").exists()  # so it was not tried
+    failed["protected"] |= sys.platform == "linux" and not sandbox.is_supervised
+    return Proof(sandbox.back_end, tuple(bound for bound in BOUNDS if failed[bound]), sandbox.is_supervised)
 
 
 def _steps(proof: Proof) -> Iterator[str]:
@@ -177,15 +179,9 @@ def _steps(proof: Proof) -> Iterator[str]:
 
 def _machine() -> str:
     """All that a proof rests on: the kernel, this process's place in it, and the programs that build a sandbox."""
-    settings = [*glob("/proc/sys/kernel/*userns*"), "/proc/sys/user/max_user_namespaces", "/proc/self/attr/current"]
-    facts: list[object] = [
-        os.uname(),
-        os.geteuid(),
-        *map(places.text_of, ["/proc/sys/kernel/random/boot_id", *settings]),
-    ]
-    facts += [
-        line for line in places.text_of("/proc/self/status").splitlines() if line.startswith(("Seccomp", "CapEff"))
-    ]
+    status = places.text_of("/proc/self/status").splitlines()
+    facts: list[object] = [os.uname(), os.geteuid(), *map(places.text_of, _KERNEL_FACTS.split())]
+    facts += [line for line in status if line.startswith(("Seccomp", "CapEff"))]
     for path in ("/proc/self/ns/user", "/proc/self/ns/mnt", bubblewrap.program() or "", __file__, sys.executable):
         with suppress(OSError):
             facts.append((os.stat(path).st_ino, 0 if path.startswith("/proc/") else os.stat(path).st_mtime_ns))

@@ -3,8 +3,8 @@
 import select
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 BLOCK = 1 << 16
 _AT_ONCE = 256
@@ -50,18 +50,13 @@ class Acceptor:
                 threading.Thread(target=self._run, args=[connection], name="sandbox connection", daemon=True).start()
 
     def _run(self, connection: socket.socket) -> None:
-        with suppress(OSError), self._counted(connection):
-            connection.setblocking(True)
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if not self._is_closed:
-                self._serve(connection)
-
-    @contextmanager
-    def _counted(self, connection: socket.socket) -> Iterator[None]:
         self._open.add(connection)
         try:
-            with connection:
-                yield
+            with suppress(OSError), connection:
+                connection.setblocking(True)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if not self._is_closed:
+                    self._serve(connection)
         finally:
             self._open.discard(connection)
             self._slots.release()

@@ -11,11 +11,14 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from harness_core.network import Destination
 from harness_core.sandbox import places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
 from harness_core.sandbox.running import Launch, Sandbox, SandboxError
+from harness_core.sandbox.unsupervised import ProtectedFiles
 from harness_core.storage.files import stamp
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import record
@@ -45,6 +48,20 @@ class Access(NamedTuple):
     """The ports of this machine that rules name."""
 
 
+class _Started(msgspec.Struct, eq=False):
+    """A sandbox, with what it was started for and the variables of its commands. With no access it is unconfined."""
+
+    sandbox: Sandbox
+    access: Access | None = None
+    variables: dict[str, str] = {}
+
+    def is_for(self, access: Access | None) -> bool:
+        """A supervisor relays each connection as the rules then are, so it needs to know of no ports."""
+        if self.access and access and self.sandbox.is_supervised:
+            access = access._replace(ports=self.access.ports)
+        return access == self.access
+
+
 class Shell:
     """Starts a session's commands. Nothing is started or made until the first of them.
 
@@ -61,8 +78,8 @@ class Shell:
         self._texts: dict[str, str] = {}
         self._folder = ""
         self._proxy: Proxy | None = None
-        self._current: dict[Access | None, tuple[Sandbox, dict[str, str]]] = {}
-        self._all: list[Sandbox] = []
+        self._started: list[_Started] = []
+        """The one that was last used is last."""
         self._is_closed = False
 
     def run(
@@ -81,13 +98,14 @@ class Shell:
         if b"\0" in (encoded := os.fsencode(text)):
             raise SandboxError("It holds a NUL character.")
         with self._lock:
-            sandbox, variables = self._sandbox_for(access if confined else None, env)
+            started = self._started_for(access if confined else None, env)
+            sandbox = started.sandbox
             if follow:
                 follow(sandbox.notices())
             snapshot = None
             if sandbox.bounds and not sandbox.is_supervised:
-                snapshot = protected.ProtectedFiles(sandbox.bounds, mounted=sandbox.is_mounted)
-            launch = self._next_launch(sandbox, access, {**env, **variables})
+                snapshot = ProtectedFiles(sandbox.bounds, mounted=sandbox.is_mounted)
+            launch = self._next_launch(sandbox, access, {**env, **started.variables})
             self._texts[launch.id] = text
             command = sandbox.command(launch)
             command.begin(encoded, partial(self._finish, sandbox, snapshot))
@@ -98,14 +116,14 @@ class Shell:
     def sandbox(self, access: Access, env: Mapping[str, str]) -> Sandbox:
         """The sandbox that the next command with this access will run in."""
         with self._lock:
-            return self._sandbox_for(access, env)[0]
+            return self._started_for(access, env).sandbox
 
     def refusals(self, access: Access, output: str) -> list[Refusal]:
         """What was refused since this was last asked, with what a command's `output` shows to be out of its bounds."""
         refusals = record.read(self._record) if self._folder else []
         if refusals:
             record.clear(self._record)
-        if (current := self._current.get(access)) and (bounds := current[0].bounds):
+        if bounds := next((each.sandbox.bounds for each in self._started[::-1] if each.is_for(access)), None):
             known = {refusal.target for refusal in refusals}
             refusals += [each for each in _complained_of(output, access.cwd, bounds) if each.target not in known]
         return list(dict.fromkeys(refusals))
@@ -117,8 +135,8 @@ class Shell:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            while self._all:
-                self._all.pop().stop()
+            while self._started:
+                self._started.pop().sandbox.stop()
             if self._proxy:
                 self._proxy.close()
             if self._folder:
@@ -131,27 +149,24 @@ class Shell:
     def _record(self) -> str:
         return f"{self._folder}/refused"
 
-    def _sandbox_for(self, access: Access | None, env: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
+    def _started_for(self, access: Access | None, env: Mapping[str, str]) -> _Started:
         if self._is_closed:
             raise SandboxError("The session has ended.")
-        for known, (sandbox, variables) in list(self._current.items()):
-            if known == access or (
-                known and access and sandbox.is_supervised and known == access._replace(ports=known.ports)
-            ):
-                del self._current[known]
-                if sandbox.is_alive() and not sandbox.is_stale():
-                    self._current[access] = sandbox, variables
-                    return sandbox, variables
-        recent = [sandbox for sandbox, _ in self._current.values()][-_KEPT_IDLE:]
-        for sandbox in [sandbox for sandbox in self._all if sandbox not in recent and not sandbox.is_busy()]:
-            sandbox.stop()
-            self._all.remove(sandbox)
-        self._current = {known: pair for known, pair in self._current.items() if pair[0] in self._all}
-        self._current[access] = started = self._start(access, env) if access else (Sandbox(None), {})
-        self._all.append(started[0])
-        return started
+        found = next((each for each in self._started[::-1] if each.is_for(access) and each.sandbox.is_fit()), None)
+        if found is None:
+            self._stop_idle()
+            found = self._start(access, env) if access else _Started(Sandbox(None))
+        self._started = [*(each for each in self._started if each is not found), found]
+        return found
 
-    def _start(self, access: Access, env: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
+    def _stop_idle(self) -> None:
+        recent = [each for each in self._started if each.sandbox.is_fit()][-_KEPT_IDLE:]
+        for each in self._started[:]:
+            if each not in recent and not each.sandbox.is_busy():
+                each.sandbox.stop()
+                self._started.remove(each)
+
+    def _start(self, access: Access, env: Mapping[str, str]) -> _Started:
         self._folder = self._folder or places.new_private_folder(os.environ.get("TMPDIR") or "/tmp")
         self._proxy = self._proxy or Proxy(self._judge, self._connect_inside)
         own, shared = self.temporary_folders()
@@ -170,7 +185,7 @@ class Shell:
             record=self._record,
         )
         variables = tools.variables | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), own)
-        return Sandbox.start(bounds, self._proxy, shared), variables
+        return _Started(Sandbox.start(bounds, self._proxy, shared), access, variables)
 
     def _next_launch(self, sandbox: Sandbox, access: Access, env: dict[str, str]) -> Launch:
         id = str(len(self._texts) + 1)
@@ -187,9 +202,10 @@ class Shell:
         return refusal
 
     def _connect_inside(self, destination: Destination) -> socket.socket | None:
-        return next(filter(None, (each.connect(destination) for each in self._all[::-1] if each.bounds)), None)
+        connections = (each.sandbox.connect(destination) for each in self._started[::-1] if each.access)
+        return next(filter(None, connections), None)
 
-    def _finish(self, sandbox: Sandbox, snapshot: protected.ProtectedFiles | None, has_died: bool) -> None:
+    def _finish(self, sandbox: Sandbox, snapshot: ProtectedFiles | None, has_died: bool) -> None:
         sandbox.after_command(has_died)
         for path in snapshot.restore(str(self._cache / "undone")) if snapshot else ():
             record.add(self._record, Refusal("protected", path))

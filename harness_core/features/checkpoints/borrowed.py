@@ -13,7 +13,8 @@ from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.sandbox.git import run_git
-from harness_core.storage.files import regular, storing
+from harness_core.sandbox.places import text_of
+from harness_core.storage.files import storing
 
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 _SHA256 = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
@@ -35,14 +36,14 @@ class Borrowed:
         """None if the repository has no index that git can read, so that its files must be copied."""
         import shutil  # it brings three compression libraries
 
-        private, common = git_folders(top)
+        private, common = index_and_objects(top)
         with storing(own):
             for folder in ("objects/info", "refs", "info"):
                 (own / folder).mkdir(parents=True)
             (own / "HEAD").write_text("ref: refs/heads/main\n")
             (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
-            (own / "info/attributes").write_bytes(small_file(common / "info/attributes"))
-            if re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", small_file(common / "config")):
+            (own / "info/attributes").write_bytes(os.fsencode(text_of(common / "info/attributes")))
+            if re.search(r"(?im)^\s*objectformat\s*=\s*sha256", text_of(common / "config")):
                 (own / "config").write_text(_SHA256)
         with suppress(OSError, StorageError):
             for index in (private / "index", *private.glob("sharedindex.*")):
@@ -91,16 +92,9 @@ class Borrowed:
         return os.fsencode(run_git(self.own, *arguments, error=StorageError, work_tree=work_tree, input=input))
 
 
-def git_folders(top: bytes) -> tuple[Path, Path]:
-    """Where a checkout has its index, and where its objects. They differ in a linked worktree."""
+def index_and_objects(top: bytes) -> tuple[Path, Path]:
+    """The git folders in which a checkout has each. They differ in a linked worktree."""
     private = Path(os.fsdecode(top), ".git")
-    if link := small_file(private).removeprefix(b"gitdir:").strip():
-        private = private.parent / os.fsdecode(link)
-    return private, private / os.fsdecode(small_file(private / "commondir").strip())
-
-
-def small_file(path: Path) -> bytes:
-    """Nothing if it is missing or is no file."""
-    with suppress(OSError, ValueError), open(path, "rb", opener=regular) as file:
-        return file.read(1 << 20)
-    return b""
+    if link := text_of(private).removeprefix("gitdir:").strip():
+        private = private.parent / link
+    return private, private / text_of(private / "commondir").strip()

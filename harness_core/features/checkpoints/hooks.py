@@ -62,12 +62,7 @@ class CheckpointsHooks:
                 run_id, body = body.child_id, body.body
             match body:
                 case ToolStarted():
-                    if (extent := reach(tool := turn.pipeline.tools.get(body.name), body.args)) != "nothing":
-                        if extent == "what its command writes" and has_writing_hook(turn.plugins.hooks, body.name):
-                            extent = "anything"
-                        path = body.args.get(tool.info.subject or "") if tool and tool.info.effect == "write" else None
-                        outside = any((turn.context.folders[1:], body.args.get("needs"), body.args.get("unconfined")))
-                        self.recorders.begin_call(turn, (run_id, body.call_id), path, extent, outside=outside)
+                    self._begin_call(turn, (run_id, body.call_id), body)
                 case ToolFinished() if self._recorders:
                     self._recorders.end_call(turn, (run_id, body.call_id))
                 case SessionCompacted():  # the conversation has a new list, so the old one is still whole
@@ -94,6 +89,16 @@ class CheckpointsHooks:
     @core_hookimpl
     def forget_runs(self, session_id: str) -> None:
         self._rewinder().forget(session_id)
+
+    def _begin_call(self, turn: Turn, call: object, started: ToolStarted) -> None:
+        tool, args = turn.pipeline.tools.get(started.name), started.args
+        if (extent := reach(tool, args)) == "nothing":
+            return
+        if extent == "what its command writes" and has_writing_hook(turn.plugins.hooks, started.name):
+            extent = "anything"
+        path = args.get(tool.info.subject or "") if tool and tool.info.effect == "write" else None
+        outside = any((turn.context.folders[1:], args.get("needs"), args.get("unconfined")))
+        self.recorders.begin_call(turn, call, path, extent, outside=outside)
 
     def _rewinder(self) -> Rewinder:
         from harness_core.features.checkpoints.rewinder import Rewinder

@@ -5,7 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness_core.features.checkpoints.borrowed import git_folders, small_file
+from harness_core.features.checkpoints.borrowed import index_and_objects
+from harness_core.sandbox.places import text_of
 
 if TYPE_CHECKING:
     from harness_core.storage.globs import IgnoreFile
@@ -33,15 +34,15 @@ class Ignores:
             outer: _Rules = ()
             if folder == self._top or os.path.lexists(folder + b"/.git"):
                 settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-                files += [git_folders(folder)[1] / "info/exclude", settings / "git/ignore"]
+                files += [index_and_objects(folder)[1] / "info/exclude", settings / "git/ignore"]
             else:
                 outer = self._in_force(os.path.dirname(folder))
-            self._rules[folder] = (*((folder, _parsed(text)) for text in map(small_file, files) if text), *outer)
+            self._rules[folder] = (*((folder, _parsed(text)) for text in map(text_of, files) if text), *outer)
         return self._rules[folder]
 
 
 @lru_cache(64)
-def _parsed(text: bytes) -> IgnoreFile:
+def _parsed(text: str) -> IgnoreFile:
     from harness_core.storage.globs import IgnoreFile
 
-    return IgnoreFile(text.decode("utf-8-sig", "surrogateescape").splitlines())
+    return IgnoreFile(text.removeprefix("\ufeff").splitlines())

@@ -29,7 +29,8 @@ class NetChanges:
             self.holders |= dict.fromkeys(os.listdir(checkpoint.folder), checkpoint)
             for step in checkpoint.journal.read():
                 self.ignored.update(step.ignored)
-                self.gaps += [step.gap] if step.gap and step.gap not in self.gaps else []
+                if step.gap and step.gap not in self.gaps:
+                    self.gaps.append(step.gap)
                 for change in step.changes:
                     self._add(change)
 
@@ -44,7 +45,9 @@ class NetChanges:
         if stretches and stretches[-1].after == change.before:
             last = stretches.pop()
             change = change.replace(before=last.before, unsure=last.unsure or change.unsure)
-        if stretches := [*stretches, change] if change.before != change.after else stretches:
+        if change.before != change.after:
+            stretches.append(change)
+        if stretches:
             self.stretches[change.path] = stretches
 
 
@@ -73,7 +76,8 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     for path in sorted(changes, reverse=True):  # what is in a folder comes before the folder
         if _is_occupied(change := changes[path], changes):
             del changes[path]
-            conflicts += [path] if change.after else []
+            if change.after:
+                conflicts.append(path)
     for path in sorted(changes):
         if changes[path].after and _is_blocked(path, changes):
             del changes[path]

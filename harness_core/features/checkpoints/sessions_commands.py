@@ -43,9 +43,8 @@ def add_to(group: MethodGroup) -> None:
         conflicts=_SHARED["conflicts"],
         preview=_SHARED["preview"],
     )(undo_rewind)
-    group.method("sessions.diff", run_id=Option("--run", help="Only this run's."), example="harness sessions diff fix")(
-        diff
-    )
+    one_run = Option("--run", help="Only this run's.")
+    group.method("sessions.diff", run_id=one_run, example="harness sessions diff fix")(diff)
 
 
 def turns(found: list[RewindPoint]) -> Output:

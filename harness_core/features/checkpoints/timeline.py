@@ -171,15 +171,15 @@ def _opened(message: Message) -> str | None:
 def _before(run_id: str, version: Compacted) -> list[Message] | None:
     """The context that was added ahead of a prompt goes with it."""
     messages = version.messages
-    marks = (
-        at for at, one in enumerate(messages) if isinstance(one, UserMessage) and one.turn and one.turn.run_id == run_id
-    )
-    if (cut := next(marks, None)) is None:
+    turns = [one.turn.run_id if isinstance(one, UserMessage) and one.turn else None for one in messages]
+    if run_id not in turns:
         return messages if version.run_id == run_id else None  # it was a request to compact
-    if not _opened(messages[cut]):
+    if not _opened(messages[cut := turns.index(run_id)]):
         return None
-    while (
-        cut and isinstance(one := messages[cut - 1], UserMessage) and not one.turn and one.source not in (None, SOURCE)
-    ):
+    while cut and _is_context(messages[cut - 1]):
         cut -= 1
     return messages[:cut]
+
+
+def _is_context(message: Message) -> bool:
+    return isinstance(message, UserMessage) and not message.turn and message.source not in (None, SOURCE)

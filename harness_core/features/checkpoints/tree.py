@@ -9,6 +9,7 @@ import stat
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
@@ -57,39 +58,13 @@ class WorkTree:
         """The first look. `check` raises to give up."""
         earlier = self._load("copies")
         remove_tree(self._cache.folder / "git")
-        seen, folders, count = self._seen, [self.top], 0
-        differing: list[tuple[Borrowed, Future[list[bytes]]]] = []
-        to_copy: list[bytes] = []
-        tracked, recent = self._tracked, self._seen.looked - 2_000_000_000
-        while folders:
+        paths = set(self._list_all(check))
+        for size, path in sorted((found.size, path) for path in paths if (found := self._status(path))):
             check()
-            if (listing := self._list(folder := folders.pop())) is None:
-                seen.ignored[folder] = self._status(folder) or FileStatus(0, 0, 0, 0, 0, 0)  # what it holds is not new
-                continue
-            seen.folders[folder] = listing
-            if (count := count + len(listing)) > MAX_ENTRIES:
-                raise Refused(f"The repository has more than {MAX_ENTRIES:,} files.")
-            if b".git" in listing and (borrowed := Borrowed.of(folder, self._git_folder(folder))):
-                self._borrow(borrowed)
-                seen.repositories.append(folder)
-                differing.append((borrowed, in_thread(borrowed.differing, "git diff")))
-            prefix = folder + b"/"
-            for name, status in listing.items():
-                path = prefix + name
-                if status.mode & stat.S_IFREG and path in tracked:  # links have this bit too
-                    if status.changed > recent and not is_settled(status.changed, self._seen.looked):
-                        to_copy.append(path)
-                elif self._is_ignored(path, status):
-                    seen.ignored[path] = status
-                else:
-                    (folders if stat.S_ISDIR(status.mode) else to_copy).append(path)
-        for borrowed, paths in differing:
-            to_copy += borrowed.files if paths.exception() else paths.result()
-        for size, path in sorted({(found.size, path) for path in to_copy if (found := self._status(path))}):
-            check()
-            if (known := earlier.copies.get(path)) and known[0] == self._status(path) and self._has(known[1]):
-                seen.copies[path] = known
-            elif path not in seen.ignored:
+            known = earlier.copies.get(path)
+            if known and known[0] == self._status(path) and self._has(known[1]):
+                self._seen.copies[path] = known
+            elif path not in self._seen.ignored:
                 self._copy(path, size)
 
     def reload(self) -> None:
@@ -133,13 +108,14 @@ class WorkTree:
         """What is at or below a path, and could not be brought back."""
         below, seen = path.rstrip(b"/") + b"/", self._seen
         if not below.startswith(self.top + b"/") or any(below.startswith(one + b"/") for one in seen.ignored):
-            yield from [path] if os.path.lexists(path) else []
+            yield from filter(os.path.lexists, [path])
             return
         yield from (one for one in seen.ignored if one.startswith(below))
         for one in (*seen.copies, *self._tracked):
             if (one + b"/").startswith(below) and (status := self._status(one)) and not stat.S_ISDIR(status.mode):
                 is_held = self._has(seen.copies[one][1]) if one in seen.copies else status.size <= MAX_FILE
-                yield from [] if is_held else [one]
+                if not is_held:
+                    yield one
 
     def close(self) -> None:
         """Keep only the copies that the next turn can use."""
@@ -152,16 +128,44 @@ class WorkTree:
             for name in set(os.listdir(self._cache.folder)) - wanted:
                 os.unlink(self._cache.folder / name)
 
+    def _list_all(self, check: Callable[[], None]) -> Iterator[bytes]:
+        """List every folder that is not ignored, and give the files whose bytes git may not hold."""
+        seen, folders, count = self._seen, [self.top], 0
+        differing: list[tuple[Borrowed, Future[list[bytes]]]] = []
+        tracked, recent = self._tracked, seen.looked - 2_000_000_000
+        while folders:
+            check()
+            if (listing := self._list(folder := folders.pop())) is None:
+                seen.ignored[folder] = self._status(folder) or FileStatus(0, 0, 0, 0, 0, 0)  # what it holds is not new
+                continue
+            seen.folders[folder] = listing
+            if (count := count + len(listing)) > MAX_ENTRIES:
+                raise Refused(f"The repository has more than {MAX_ENTRIES:,} files.")
+            if b".git" in listing and (borrowed := Borrowed.of(folder, self._git_folder(folder))):
+                self._borrow(borrowed)
+                seen.repositories.append(folder)
+                differing.append((borrowed, in_thread(borrowed.differing, "git diff")))
+            prefix = folder + b"/"
+            for name, status in listing.items():
+                path = prefix + name
+                if status.mode & stat.S_IFREG and path in tracked:  # links have this bit too
+                    if status.changed > recent and not is_settled(status.changed, seen.looked):
+                        yield path
+                elif self._is_ignored(path, status):
+                    seen.ignored[path] = status
+                elif stat.S_ISDIR(status.mode):
+                    folders.append(path)
+                else:
+                    yield path
+        for borrowed, paths in differing:
+            yield from borrowed.files if paths.exception() else paths.result()
+
     def _begin_look(self) -> None:
         self._origins = Origins(self._seen)
         self._seen.looked, self._room, self._ignores = time.time_ns(), MAX_COPIED, Ignores(self.top)
 
     def _look(self) -> tuple[list[_Found], list[bytes]]:
-        seen, found, ignored = self._seen, list[_Found](), list[bytes]()
-        for path, status in seen.ignored.items():  # nothing below an ignored folder is watched
-            if stat.S_ISDIR(status.mode) and (now := _status_of(path)) and now.inode == status.inode and now != status:
-                seen.ignored[path] = seen.folders[os.path.dirname(path)][os.path.basename(path)] = now
-                ignored += [] if self._is_private(path) else [path]
+        seen, found, ignored = self._seen, list[_Found](), list(self._changed_ignored_folders())
         self._begin_look()
         changed = self._watcher.changed()
         self._compare(set(seen.folders) if changed is None else changed, found, ignored)
@@ -169,6 +173,17 @@ class WorkTree:
             self._compare(set(seen.folders), found, ignored)  # the folders of its other names have had no event
         first, last = {one.path: one for one in reversed(found)}, {one.path: one.after for one in found}
         return [first[path]._replace(after=after) for path, after in last.items()], ignored
+
+    def _changed_ignored_folders(self) -> Iterator[bytes]:
+        """Nothing below one is watched, so only its own times tell."""
+        seen = self._seen
+        for path, status in seen.ignored.items():
+            with suppress(OSError):
+                now = _status_of(path) if stat.S_ISDIR(status.mode) else None
+                if now and now.inode == status.inode and now != status:
+                    seen.ignored[path] = seen.folders[os.path.dirname(path)][os.path.basename(path)] = now
+                    if not self._is_private(path):
+                        yield path
 
     def _compare(self, folders: set[bytes], found: list[_Found], ignored: list[bytes]) -> None:
         """List these folders again, parents first, and any below them that have come, gone or changed."""
@@ -191,8 +206,10 @@ class WorkTree:
                 path = folder + b"/" + name
                 if path in seen.ignored or (now and not was and self._is_ignored(path, now)):
                     seen.ignored.pop(path, None)
-                    seen.ignored |= {path: now} if now else {}
-                    ignored += [] if was and now and self._is_private(path) else [path]
+                    if now:
+                        seen.ignored[path] = now
+                    if not (was and now and self._is_private(path)):
+                        ignored.append(path)
                     continue
                 is_folder = bool(now and stat.S_ISDIR(now.mode))
                 if is_folder or path in seen.folders:
@@ -238,11 +255,8 @@ class WorkTree:
         listing = {}
         try:
             for name in os.listdir(folder):
-                try:
-                    s = os.lstat(name, dir_fd=descriptor)
-                except FileNotFoundError:
-                    continue
-                listing[name] = FileStatus(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)
+                if status := _status_of(name, descriptor):
+                    listing[name] = status
         except OSError:
             return None
         finally:
@@ -290,9 +304,9 @@ class WorkTree:
         return seen if seen.version == 1 and seen.top == self.top else TreeState(top=self.top)
 
 
-def _status_of(path: bytes) -> FileStatus | None:
+def _status_of(path: bytes, folder: int | None = None) -> FileStatus | None:
     try:
-        s = os.lstat(path)
-    except OSError:
+        s = os.lstat(path, dir_fd=folder)
+    except FileNotFoundError:
         return None
     return FileStatus(s.st_mode, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink)

@@ -66,8 +66,9 @@ class ModesHooks:
     @core_hookimpl
     def shell_access(self, context: CallContext, command: str) -> ShellAccess | None:
         turn = self._running.find(context.run_id)
-        judged = turn.pipeline.gate.mode.access_for(command) if turn else None
-        return ShellAccess(read_only=True) if self._modes.of(context.session_id) == "plan" else judged
+        if self._modes.of(context.session_id) == "plan":
+            return ShellAccess(read_only=True)
+        return turn.pipeline.gate.mode.access_for(command) if turn else None
 
     @core_hookimpl
     def session_forked(self, parent_id: str, fork_id: str) -> None:

@@ -71,7 +71,8 @@ class ModesMethods:
     def _obstacle(self, mode: Mode) -> str | None:
         if why := self._modes.forbidden(mode):
             return why
-        return " ".join(proven(self._roots).gaps) or None if mode == "auto" else None
+        gaps = proven(self._roots).gaps if mode == "auto" else []
+        return " ".join(gaps) or None
 
 
 def _place(cwd: str | Path | None) -> str:

@@ -75,10 +75,8 @@ class ShellState:
             self._variables.pop(name, None)
 
     def _expanded(self, word: str) -> list[str]:
-        done, pending = (
-            list[str](),
-            [unquoted(re.sub(r"\$\(mktemp(?: -d)?\)", _SCRATCH, word).replace("$(pwd)", "${PWD}"))],
-        )
+        spelt = re.sub(r"\$\(mktemp(?: -d)?\)", _SCRATCH, word).replace("$(pwd)", "${PWD}")
+        done, pending = list[str](), [unquoted(spelt)]
         known = self._variables | ({"PWD": [self.cwd]} if self.cwd else {})
         for _ in range(_MOST_WORDS):
             if not pending:

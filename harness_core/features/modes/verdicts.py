@@ -1,5 +1,7 @@
 """What `auto` and `plan` say of a tool call."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from harness_core.agent.request import Mode
@@ -53,32 +55,28 @@ class Verdicts:
     def _on_command(self, context: CallContext, script: str, written: list[str]) -> _Outcome:
         if len(script) > _LONGEST_SCRIPT:
             return Ask("It is too long to be checked."), None
-        folders, turn = context.folders, self._running.get(context.run_id)
         git_folders, proof = self._git_folders(context), proven(self._roots)
-
-        def unheld(paths: list[str]) -> list[str]:
-            answer: list[str] | None = self._features.unheld_paths(turn=turn, paths=paths)
-            return paths if answer is None else answer
-
-        reasons = [loss := deletions.loss_in(script, folders, unheld)]
-        opens_git = bool(loss and ".git/" in loss)
-        if git_folders and history.changes_repository(script, folders):
-            risk = history.risk_in(script, folders, git_folders)
-            if not (risk and proof.is_supervised and history.only_commits(script, folders, git_folders)):
-                reasons.append(risk)
-                opens_git = True
-        if any(inside(resolve(path, Path(folders[0])), each) for path in written for each in git_folders):
+        loss = deletions.loss_in(script, context.folders, partial(self._unheld, context))
+        opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
+        reasons = [reason for reason in (loss, risk) if reason]
+        if any(inside(resolve(path, Path(context.folders[0])), each) for path in written for each in git_folders):
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
-            context.resources.keep("git folders", dict[object, tuple[str, ...]]).clear()
-        verdict = Ask(" ".join(filter(None, reasons))) if any(reasons) else _if_bounded(proof, script)
-        kept = ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
-        return verdict, None if opens_git else kept
+            _found_git_folders(context).clear()
+        verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
+        if opens_git or (loss and ".git/" in loss):
+            return verdict, None
+        return verdict, ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
+
+    def _unheld(self, context: CallContext, paths: list[str]) -> list[str]:
+        """With no feature that keeps checkpoints, none is held."""
+        answer: list[str] | None = self._features.unheld_paths(turn=self._running.get(context.run_id), paths=paths)
+        return paths if answer is None else answer
 
     def _git_folders(self, context: CallContext) -> tuple[str, ...]:
         """They are sought once in a turn."""
-        found = context.resources.keep("git folders", dict[object, tuple[str, ...]])
+        found = _found_git_folders(context)
         if (id := context.root.run_id) not in found:
             found.clear()
             found[id] = history.git_folders_in(context.folders)
@@ -87,6 +85,22 @@ class Verdicts:
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
         in_git = ".git" in Path(path.lower()).parts or any(inside(path, each) for each in self._git_folders(context))
         return is_writable(path, context.folders) and not in_git
+
+
+def _found_git_folders(context: CallContext) -> dict[object, tuple[str, ...]]:
+    return context.resources.keep("git folders", dict)
+
+
+def _use_of_git(
+    script: str, folders: Sequence[str], git_folders: Sequence[str], proof: Proof
+) -> tuple[bool, str | None]:
+    """Whether git's folders must be wholly open to a script, and why that should ask, if it should."""
+    if not (git_folders and history.changes_repository(script, folders)):
+        return False, None
+    risk = history.risk_in(script, folders, git_folders)
+    if risk and proof.is_supervised and history.only_commits(script, folders, git_folders):
+        return False, None
+    return True, risk
 
 
 def _if_bounded(proof: Proof, script: str) -> Permit | Ask:

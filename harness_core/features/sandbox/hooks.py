@@ -62,8 +62,10 @@ class SandboxHooks:
         permits = self._permits(context)
         if refusal := permits.denial(destination, context):
             return refusal
-        if is_granted or grant is None or context.caller.user_id:  # a grant would hold for every user
-            return is_granted or Deny(f"{owner.capitalize()} was not granted {destination}.")
+        if is_granted:
+            return True
+        if grant is None or context.caller.user_id:  # a grant would hold for every user
+            return Deny(f"{owner.capitalize()} was not granted {destination}.")
         return context.resources.keep(PluginHosts, partial(PluginHosts, permits)).ask(owner, destination, grant) or True
 
     @core_hookimpl
