@@ -6,14 +6,13 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from harness_core.errors import HarnessError, Refused
+from harness_core.errors import HarnessError, PluginError, Refused
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks
-from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.registry import PluginRegistry
 from harness_core.run_events import ExtensionNotice, PluginMessage, PluginProgress, PluginStatus, PluginWidget
 from harness_core.storage.document import Document, Versioned
-from harness_core.storage.roots import Roots
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
 from harness_core.worker.registration import Text
 from harness_core.worker.signatures import Signature
@@ -35,14 +34,14 @@ class _States(Versioned):
 class Services:
     """Each service is a function of the context, the plugin that asks, and arguments that its signature checks."""
 
-    def __init__(self, roots: Roots, health: Health, features: FeatureHooks) -> None:
-        self._roots = roots
-        self._health = health
+    def __init__(self, registry: PluginRegistry, features: FeatureHooks) -> None:
+        self._registry = registry
         self._features = features
         self._signatures: dict[str, Signature] = {}
         self._own: dict[str, Callable[..., Any]] = {
             "log": self._log,
             "refused": self._refused,
+            "scripts.check": self._check_scripts,
             "state.get": self._get_state,
             "state.set": self._set_state,
             "progress": _progress,
@@ -74,14 +73,22 @@ class Services:
             raise ToolError(f"ctx.{name}: {error}") from error
 
     def _log(self, context: CallContext, plugin: Plugin, message: str) -> None:
-        self._health.log(plugin.key, message + "\n")
+        self._registry.health.log(plugin.key, message + "\n")
 
     def _refused(self, context: CallContext, plugin: Plugin, kind: Literal["network", "exec"], target: Line) -> None:
         """A worker stops these calls before the kernel sees them, while it still knows the host's name."""
         from harness_core.plugins.refusals import Refusals
         from harness_core.worker.confine import record
 
-        record.add(Refusals.of_plugin(self._roots, plugin.key).opened(), record.Refusal(kind, target))
+        record.add(Refusals.of_plugin(self._registry.roots, plugin.key).opened(), record.Refusal(kind, target))
+
+    def _check_scripts(self, context: CallContext, plugin: Plugin, command: str) -> None:
+        """What the command hooks' adapter asks just before it runs one."""
+        from harness_core.plugins import scripts
+
+        if command not in scripts.commands_of(plugin.description):
+            raise PluginError(f"That is not a command of {plugin.id}.")
+        scripts.check(self._registry.trust_file.read(), plugin, command, context.cwd)
 
     def _get_state(self, context: CallContext, plugin: Plugin) -> dict[str, Any]:
         return self._states(context).read().plugins.get(plugin.id, {})
@@ -95,7 +102,7 @@ class Services:
     def _states(self, context: CallContext) -> Document[_States]:
         if context.session_id is None:
             raise Refused("There is no session here. Use ctx.data_dir.")
-        return Document(self._roots.session_folder(context.session_id) / "state.json", _States)
+        return Document(self._registry.roots.session_folder(context.session_id) / "state.json", _States)
 
 
 def _notice(context: CallContext, notice: ExtensionNotice) -> None:

@@ -1,7 +1,7 @@
 """Loading plugins: the harness's and the application's in this process, and all others in workers."""
 
 import threading
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing, suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -46,7 +46,7 @@ class PluginHost:
         self.registry = registry
         self.health = registry.health
         self.application_events = ApplicationEvents(registry.roots.state)
-        self._services = Services(registry.roots, self.health, features)
+        self._services = Services(registry, features)
         self._settings = settings
         self._features = features
         self._host_access = partial(HostAccess, registry.roots, secrets, features)
@@ -64,10 +64,6 @@ class PluginHost:
         from harness_core.host.compatibility import Compatibility
 
         return Compatibility(self.registry, self.application_events, self.known_registration)
-
-    @core_hookimpl
-    def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
-        return {"scripts.check": self._check_scripts}
 
     @core_hookimpl(wrapper=True, tryfirst=True)
     def run_turn(self) -> Generator[None, RunResult, RunResult]:
@@ -200,14 +196,6 @@ class PluginHost:
     def _hide_secrets(self, plugin: Plugin, context: CallContext) -> None:
         for name, value in self.registry.settings.secrets(plugin).items():
             context.redactor.add(name, value)
-
-    def _check_scripts(self, context: CallContext, plugin: Plugin, command: str) -> None:
-        """What the command hooks' adapter asks just before it runs one."""
-        from harness_core.plugins import scripts
-
-        if command not in scripts.commands_of(plugin.description):
-            raise PluginError(f"That is not a command of {plugin.id}.")
-        scripts.check(self.registry.trust_file.read(), plugin, command, context.cwd)
 
     def _load(self, plugin: Plugin, context: CallContext, timeout: float) -> LoadedPlugin:
         if plugin.origin == "run":

@@ -99,22 +99,23 @@ class ForkServer:
         self._retrying.discard(supervisor)
 
     def _obey(self) -> None:
-        """An order is the pid of a worker to kill, or 0 for a new one, with its channel and its output."""
-        order, descriptors, _, _ = socket.recv_fds(self._control, ORDER_SIZE, 2)
+        """An order is the pid of a worker to kill, or 0 for a new one, with its output and its channels.
+
+        If the system has no room for a new one, the answer is a negative errno, and the others live on.
+        """
+        order, descriptors, flags, _ = socket.recv_fds(self._control, ORDER_SIZE, 4)
         if not order:
             raise EOFError("The host has gone.")
-        answer = self._kill(int(order)) if int(order) else self._start(descriptors)
+        if pid := int(order):
+            answer = self._kill(pid)
+        else:
+            try:
+                answer = -errno.EMFILE if flags & socket.MSG_CTRUNC else self._fork(*descriptors)
+            except OSError as error:
+                answer = -(error.errno or errno.EAGAIN)
+        for descriptor in descriptors:
+            os.close(descriptor)
         self._control.sendall(b"%*d" % (ORDER_SIZE, answer))
-
-    def _start(self, descriptors: list[int]) -> int:
-        """The new worker's pid or, if the system has no room for one, a negative errno. The others live on."""
-        try:
-            return self._fork(*descriptors) if len(descriptors) == 2 else -errno.EMFILE
-        except OSError as error:
-            return -(error.errno or errno.EAGAIN)
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
 
     def _enforce_limits(self) -> None:
         """Stop the workers that have too many processes. There is nothing to count if none was started anywhere."""
@@ -127,14 +128,14 @@ class ForkServer:
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
                     kill_strays(self._workers)
 
-    def _fork(self, channel: int, output: int) -> int:
+    def _fork(self, output: int, *channels: int) -> int:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             if (pid := os.fork()) == 0:
                 gc.freeze()  # the server's objects are never used or freed here, so that their pages stay shared
                 for descriptor in (self._control.detach(), ours.detach(), *self._served_by):
                     os.close(descriptor)
-                _become_worker(channel, output, theirs.detach())
+                _become_worker(theirs.detach(), output, channels)
             self._workers[pid] = Supervisor(pid, ours.detach())
         self._watch(self._workers[pid])
         return pid
@@ -158,7 +159,7 @@ def _kill_group(pid: int) -> None:
     os.kill(pid, signal.SIGKILL)
 
 
-def _become_worker(channel: int, output: int, supervisor: int) -> NoReturn:
+def _become_worker(supervisor: int, output: int, channels: tuple[int, ...]) -> NoReturn:
     try:
         os.setsid()
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -166,7 +167,6 @@ def _become_worker(channel: int, output: int, supervisor: int) -> NoReturn:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        os.set_inheritable(channel, False)
-        Worker(socket.socket(fileno=channel), supervisor).run()
+        Worker(supervisor, channels).run()
     finally:
         os._exit(1)

@@ -24,6 +24,8 @@ from harness_core.worker.contract import (
 from hookspecs import specs
 from hookspecs.markers import PROJECT
 
+HOOKS = tuple(filter(is_built_in, vars(specs)))
+
 
 def check_hooks(carriers: Iterable[object], *, in_process: bool) -> None:
     """Raise `ContractError` if a hook does not fit its spec, or would never be called."""
@@ -99,19 +101,13 @@ def check_tools(hook: str, tools: Any) -> None:
 
 def is_slip(hook: str) -> bool:
     """Whether an unknown name is so near to one of the harness's hooks that it was surely meant."""
-    return bool(_suggestion(hook, vars(plugin_manager().hook), cutoff=0.8))
+    return bool(_suggestion(hook, HOOKS, cutoff=0.8))
 
 
 def no_such_hook(hook: str, added: Iterable[str]) -> str:
     otherwise = " If another plugin declares it, trust that one, or name it under `extends` in harness.toml."
-    suggestion = _suggestion(hook, [*vars(plugin_manager().hook), *added])
+    suggestion = _suggestion(hook, [*HOOKS, *added])
     return f"There is no hook {hook!r}.{suggestion}{'' if is_slip(hook) else otherwise}"
-
-
-def plugin_manager() -> pluggy.PluginManager:
-    manager = pluggy.PluginManager(PROJECT)
-    manager.add_hookspecs(specs)
-    return manager
 
 
 def _check_strays(carrier: object, hooks: list[Callable[..., object]], *, is_bare: bool, in_process: bool) -> None:

@@ -76,6 +76,7 @@ class PluginCode:
         self._supplied = ("ctx", "host") if in_process else ("ctx",)
         self._awaiter = awaiter
         self._functions: dict[tuple[Kind, str], tuple[Function, frozenset[str], _Bind | None]] = {}
+        self._signatures: dict[object, Signature] = {}
         self._found: dict[str, list[Any]] = {field: [] for field in Registration.__struct_fields__}
         registrars = (self._add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
         for index, (hook, found) in enumerate(implementations(manager_of(carriers))):
@@ -233,11 +234,14 @@ class PluginCode:
         self._functions[kind, key] = function, takes, bind
 
     def _takes(self, function: Function, *own: str) -> frozenset[str]:
-        signature = Signature(function, offered := (*own, *self._supplied))
-        for name, parameter in signature.parameters.items():
+        """Reading a signature is slow, and many providers share their functions."""
+        if (key := (id(function), own)) not in self._signatures:
+            self._signatures[key] = Signature(function, (*own, *self._supplied))
+        for name, parameter in self._signatures[key].parameters.items():
             if parameter.default is parameter.empty:
-                raise ContractError(f"{function.__name__} has an argument {name!r}. It may take {', '.join(offered)}.")
-        return signature.hidden
+                offered = ", ".join((*own, *self._supplied))
+                raise ContractError(f"{function.__name__} has an argument {name!r}. It may take {offered}.")
+        return self._signatures[key].hidden
 
     def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
         value = function(**arguments)

@@ -7,7 +7,7 @@ import select
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,26 +35,26 @@ _MAX_TEXT = 100_000
 class _Channel:
     """One socket to the host, at which the plugin's threads take turns."""
 
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
         self.turn = threading.RLock()
         self.mirror = Mirror()
         self.depth = 0
         """How many calls are under way on it, one inside the other."""
-        self._socket = channel
-        self._input = open(channel.fileno(), "rb", closefd=False)  # noqa: SIM115
+        self._socket = socket.socket(fileno=descriptor)
+        self._input = open(descriptor, "rb", closefd=False)  # noqa: SIM115
         self._poll = select.poll()
-        self._poll.register(channel, select.POLLIN)
+        self._poll.register(descriptor, select.POLLIN)
         os.register_at_fork(after_in_child=self._leave)
 
     def send(self, frame: bytes) -> None:
         with self.turn:
             self._socket.sendall(frame)
 
-    def receive(self, header: bytes = b"") -> Any:
-        """`EOFError` once the host has hung up. `header` is given if it has been read."""
-        if not header:
-            wire.ready_soon(self._poll)
-            header = self._input.read(wire.HEADER)
+    def receive(self) -> Any:
+        """`EOFError` once the host has hung up."""
+        wire.ready_soon(self._poll)
+        header = self._input.read(wire.HEADER)
         if len(header) < wire.HEADER:
             raise EOFError("The session has ended.")
         return wire.to_worker.decode(self._input.read(int.from_bytes(header)))
@@ -99,16 +99,12 @@ class Worker:
     With `[permissions] session` it gets two more channels: one for run events, and one for its own threads.
     """
 
-    def __init__(self, channel: socket.socket, supervisor: int) -> None:
+    def __init__(self, supervisor: int, descriptors: Iterable[int]) -> None:
         self._supervisor = supervisor
         self._pid = os.getpid()
-        header, descriptors, _, _ = socket.recv_fds(channel, wire.HEADER, 2)
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        self._calls = _Channel(channel)
-        sides = (_Channel(socket.socket(fileno=descriptor)) for descriptor in descriptors)
-        self._events, self.threads = next(sides, None), next(sides, None)
-        self.load: wire.Load = self._receive(self._calls, header)
+        channels = map(_Channel, descriptors)
+        self._calls, self._events, self.threads = next(channels), next(channels, None), next(channels, None)
+        self.load: wire.Load = self._receive(self._calls)
         self.data_dir = Path(self.load.data_dir)
 
     def run(self) -> None:
@@ -173,9 +169,9 @@ class Worker:
             while True:
                 self._answer(channel, channel.receive())
 
-    def _receive(self, channel: _Channel, header: bytes = b"") -> Any:
+    def _receive(self, channel: _Channel) -> Any:
         try:
-            return channel.receive(header)
+            return channel.receive()
         except EOFError:
             if channel is self._calls:
                 os._exit(0)

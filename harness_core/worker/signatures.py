@@ -33,7 +33,6 @@ class Signature:
         parameters = parameters_of(function)
         self.hidden = frozenset(name for name in hidden if name in parameters)
         self._rest = next((one for one in parameters.values() if one.kind is one.VAR_KEYWORD), None)
-        self._is_open = self._rest is not None
         self._never = hidden
         self.parameters = {
             name: parameter
@@ -48,11 +47,11 @@ class Signature:
         """The keyword arguments for these JSON values, or `ValueError`."""
         checked = self._arguments.convert(args)
         bound = {name: getattr(checked, name) for name in self.parameters}
-        return {name: args[name] for name in args if name not in self._never} | bound if self._is_open else bound
+        return {name: args[name] for name in args if name not in self._never} | bound if self._rest else bound
 
     def bind_some(self, offered: Mapping[str, Any]) -> dict[str, Any]:
         """Like `bind`, for a function that takes only the values that it needs."""
-        return self.bind({name: offered[name] for name in offered if self._is_open or name in self.parameters})
+        return self.bind({name: offered[name] for name in offered if self._rest or name in self.parameters})
 
     @cached_property
     def _arguments(self) -> JsonType:
@@ -62,8 +61,8 @@ class Signature:
         types = self._types()
         fields = [_field(parameter, types.get(name)) for name, parameter in self.parameters.items()]
         if [field for field in fields if _needs_pydantic(field) or is_pydantics(field.default)]:  # checks every field
-            return _as_dataclass(fields, is_open=self._is_open)
-        options: dict[str, Any] = {"kw_only": True, "forbid_unknown_fields": not self._is_open, "rename": self._rename}
+            return _as_dataclass(fields, is_open=self._rest is not None)
+        options: dict[str, Any] = {"kw_only": True, "forbid_unknown_fields": not self._rest, "rename": self._rename}
         return MsgspecType(msgspec.defstruct("Arguments", map(_for_msgspec, fields), **options))
 
     def _types(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import pytest
 
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
-from harness_core.worker.hook_checks import plugin_manager
+from harness_core.worker.hook_checks import HOOKS
 from support import ROOT
 
 EXAMPLES = ROOT / "examples_plugins"
@@ -13,7 +13,7 @@ KEY = "AKIA" + "ABCDEFGH01234567"
 
 def test_the_examples_cover_every_hook():
     source = "".join(path.read_text() for path in EXAMPLES.glob("*/*/*.py"))
-    assert set(re.findall(r"@hookimpl.*\ndef (\w+)", source)) >= set(vars(plugin_manager().hook))
+    assert set(re.findall(r"@hookimpl.*\ndef (\w+)", source)) >= set(HOOKS)
 
 
 def test_every_example_passes_the_check(home):

@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import msgspec
 
@@ -30,6 +30,7 @@ _REST = 0.002
 
 type Check = Callable[[], None]
 """Raises when the wait should end."""
+type Serve = Callable[[wire.ServiceRequest], bytes]
 
 
 class Channel:
@@ -98,22 +99,28 @@ class Channel:
 
 
 class WorkerConnection(Channel):
-    """A fresh worker, with the channel for its calls. `printed` is given its output, and closing this kills it."""
+    """A fresh worker, with the channel for its calls. `printed` is given its output, and closing this kills it.
 
-    events: Channel | None = None
+    With `serve`, which answers what its threads ask, it has the side channels too.
+    """
 
-    def __init__(self, fork_server: ForkServerClient, printed: Callable[[bytes], None]) -> None:
+    def __init__(self, fork_server: ForkServerClient, printed: Callable[[bytes], None], serve: Serve | None) -> None:
         self._fork_server = fork_server
         self._printed = printed
-        self._child = fork_server.fork()
+        self._child = fork_server.fork(channels=3 if serve else 1)
         self._exit_code: int | None = None
-        super().__init__(self._child.channel)
+        calls, *sides = self._child.channels
+        super().__init__(calls)
         os.set_blocking(self._child.output, False)
         self._poll.register(self._child.output, select.POLLIN)
+        self._sides = [Channel(sides[0]), Channel(sides[1], tick_ms=None)] if serve else []
+        self.events = self._sides[0] if serve else None
+        if serve:
+            threading.Thread(target=_serve, args=[self._sides[1], serve], name="plugin threads", daemon=True).start()
 
     def is_ready(self) -> bool:
         """Whether an idle worker is still there, and has sent nothing out of turn."""
-        if self.closed or self._received:
+        if self.closed or self._received or (self._sides and any(side.closed for side in self._sides)):
             return False
         ready = self._poll.poll(0)
         return not ready or all(descriptor == self._child.output for descriptor, _ in ready)
@@ -150,6 +157,8 @@ class WorkerConnection(Channel):
     def close(self) -> None:
         if not self.closed:
             self.closed = True
+            for side in self._sides:
+                side.close()
             self._exit_code = self._fork_server.kill(self._child)
             self._drain()
             self._socket.close()
@@ -187,50 +196,8 @@ class WorkerConnection(Channel):
         return PluginError(f"died ({signal.strsignal(-self._exit_code)})")
 
 
-class SessionConnection(WorkerConnection):
-    """A worker with the two side channels. `serve` answers what its threads ask."""
-
-    events: Channel
-
-    def __init__(
-        self,
-        fork_server: ForkServerClient,
-        printed: Callable[[bytes], None],
-        serve: Callable[[wire.ServiceRequest], bytes],
-    ) -> None:
-        super().__init__(fork_server, printed)
-        (events, their_events), (threads, their_threads) = socket.socketpair(), socket.socketpair()
-        self.events, self._threads = Channel(events), Channel(threads, tick_ms=None)
-        self._theirs = [their_events, their_threads]
-        threading.Thread(target=self._serve_threads, args=[serve], name="plugin threads", daemon=True).start()
-
-    def is_ready(self) -> bool:
-        return not (self.events.closed or self._threads.closed) and super().is_ready()
-
-    def send(self, frame: bytes, check: Check) -> None:
-        """The worker's ends of the side channels go with the start of the first message."""
-        if self._theirs:
-            with suppress(OSError):  # the rest of the message fails too, and says why
-                socket.send_fds(self._socket, [frame[: wire.HEADER]], [end.fileno() for end in self._theirs])
-            self._let_go()
-            frame = frame[wire.HEADER :]
-        super().send(frame, check)
-
-    def close(self) -> None:
-        self._let_go()
-        self.events.close()
-        self._threads.close()
-        super().close()
-
-    def _let_go(self) -> None:
-        while self._theirs:
-            self._theirs.pop().close()
-
-    def _serve_threads(self, serve: Callable[[wire.ServiceRequest], bytes]) -> None:
-        try:
-            with suppress(HarnessError):
-                while isinstance(request := self._threads.receive(lambda: None), wire.ServiceRequest):
-                    self._threads.send(serve(request), lambda: None)
-                    time.sleep(_REST)
-        finally:
-            self._threads.close()
+def _serve(threads: Channel, serve: Serve) -> None:
+    with closing(threads), suppress(HarnessError):
+        while isinstance(request := threads.receive(lambda: None), wire.ServiceRequest):
+            threads.send(serve(request), lambda: None)
+            time.sleep(_REST)

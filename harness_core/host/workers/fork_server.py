@@ -29,7 +29,7 @@ class Child(msgspec.Struct, frozen=True):
     """A fresh worker. Its standard output and error arrive on the pipe `output`."""
 
     pid: int
-    channel: socket.socket
+    channels: list[socket.socket]
     output: int
     server: _ForkServerProcess
 
@@ -49,11 +49,11 @@ class ForkServerClient:
         with self._lock, suppress(OSError):  # `fork` tries again, and says why it fails
             self._running()
 
-    def fork(self) -> Child:
+    def fork(self, channels: int) -> Child:
         try:
             with suppress(ConnectionError):  # the server has only just died, and the next try starts another
-                return self._fork()
-            return self._fork()
+                return self._fork(channels)
+            return self._fork(channels)
         except OSError as error:
             raise PluginError(f"Cannot start a process for the plugin: {error}.") from error
 
@@ -76,19 +76,21 @@ class ForkServerClient:
         self._server: _ForkServerProcess | None = None
         self._lock = threading.Lock()
 
-    def _fork(self) -> Child:
+    def _fork(self, channels: int) -> Child:
         with self._lock, ExitStack() as ours, ExitStack() as theirs:
-            channel, their_channel = socket.socketpair()
-            ours.enter_context(channel)
-            theirs.enter_context(their_channel)
             output, writer = os.pipe()
             ours.callback(os.close, output)
             theirs.callback(os.close, writer)
+            ends, sent = [], [writer]
+            for _ in range(channels):
+                near, far = socket.socketpair()
+                ends.append(ours.enter_context(near))
+                sent.append(theirs.enter_context(far).fileno())
             server = self._running()
-            if (pid := self._order(server, 0, [their_channel.fileno(), writer])) < 0:
+            if (pid := self._order(server, 0, sent)) < 0:
                 raise OSError(-pid, os.strerror(-pid))
             ours.pop_all()
-            return Child(pid, channel, output, server)
+            return Child(pid, ends, output, server)
 
     def _order(self, server: _ForkServerProcess, pid: int, descriptors: list[int]) -> int:
         try:

@@ -15,7 +15,7 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.ctx_services import Services
 from harness_core.host.loaded_plugin import Crash, PluginCall, TimedOut, Unavailable, wrong_result
 from harness_core.host.workers.confinement import Confiner
-from harness_core.host.workers.connection import Channel, SessionConnection, WorkerConnection
+from harness_core.host.workers.connection import Channel, WorkerConnection
 from harness_core.host.workers.deadline import Deadline, serving
 from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.plugins.plugin import Permissions, Plugin
@@ -209,11 +209,8 @@ class WorkerRuntime:
         exit_deadline = partial(self._exit_deadline, context, self._confiner.terms(plugin, allowed))
         refusals = self._refusals.shown(allowed)
         context.resources.workers.add(plugin.id)
-        connection = (
-            SessionConnection(self._fork_server, printed, partial(self._serve_thread, slot, context))
-            if allowed.session
-            else WorkerConnection(self._fork_server, printed)
-        )
+        serve = partial(self._serve_thread, slot, context) if allowed.session else None
+        connection = WorkerConnection(self._fork_server, printed, serve)
         return _Worker(connection, self._code, terms, exit_deadline, refusals)
 
     def _load(self, worker: _Worker, context: CallContext) -> Registration:

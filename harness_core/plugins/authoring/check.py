@@ -20,7 +20,7 @@ from harness_core.plugins.manifest import MANIFEST
 from harness_core.plugins.plugin import Description, fallback_id, normalised
 from harness_core.storage import frontmatter
 from harness_core.worker.contract import RESERVED, ContractError
-from harness_core.worker.hook_checks import check_hook, check_tools, is_slip, plugin_manager
+from harness_core.worker.hook_checks import HOOKS, check_hook, check_tools, is_slip
 from hookspecs.frozen import Frozen
 
 
@@ -182,9 +182,9 @@ def _marks(function: _Function) -> Iterator[dict[str | None, ast.expr]]:
 
 
 def _unmarked(module: ast.Module) -> Iterator[tuple[int, str]]:
-    hooks, used = vars(plugin_manager().hook), {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
+    used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
     for node in module.body:
-        if isinstance(node, _Function) and node.name in hooks and not node.decorator_list and node.name not in used:
+        if isinstance(node, _Function) and node.name in HOOKS and not node.decorator_list and node.name not in used:
             yield node.lineno, f"{node.name} has no @hookimpl, so it is never called."
 
 
