@@ -84,7 +84,7 @@ def policy(host: PluginHost) -> Iterator[Check]:
             yield Check("policy", "ok", f"{file.path}: {'; '.join(said)}.")
         else:
             yield Check("policy", "warning", f"{file.path} says nothing.", file.whom_to_ask)
-        for path in filter(None, (file.path, file.lock)):
+        for path in map(Path, filter(None, (str(file.path), file.lock))):
             if str(file.path) == SYSTEM_POLICY and not all(map(_is_roots_alone, (path, path.parent))):
                 yield Check("policy", "warning", f"{path} can be changed without root.", file.whom_to_ask)
     found = host.registry.catalog.discover(working_folder(None)) if current.files else {}

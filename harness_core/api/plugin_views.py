@@ -5,7 +5,6 @@ from typing import Any, Literal, cast
 
 from harness_core.errors import PluginError
 from harness_core.host.active import contributions_of
-from harness_core.host.compatibility import misspelt_tools
 from harness_core.host.outbox import Backlog, Outbox
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.eligibility import BlockedReason, Eligibility
@@ -142,7 +141,7 @@ def _view(
         obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
     items, held = _contributions(plugin, registration, eligibility), registry.grants.of(plugin)
     obstacle = obstacle or host.unconfigured(plugin) or _idle(host, plugin, items, eligibility)
-    problems += [*misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
+    problems += [*_misspelt_tools(plugin, registration), *_untrusted_scripts(plugin, eligibility)]
     event_hooks = _event_hooks(host, registration) if registration.hooks else ()
     if plugin.origin == "workspace" and event_hooks:
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
@@ -209,7 +208,8 @@ def _as_loaded(
     try:
         values = host.registry.settings.values(plugin)
         registration = host.known_registration(plugin)
-        host.compatibility.check(plugin, registration)
+        if registration.depends_on_others:
+            host.compatibility.check(plugin, registration)
         if last_load and last_load.error and host.registry.registrations.get(plugin, values) is None:
             raise PluginError(last_load.error)
     except PluginError as error:
@@ -258,6 +258,13 @@ def _idle(
             "idle: it has only event hooks, and is not attached everywhere", f"harness plugins attach {id}"
         )
     return BlockedReason("idle: it has nothing that can run here", f"harness plugins show {id}")
+
+
+def _misspelt_tools(plugin: Plugin, registration: Registration) -> Iterator[str]:
+    if registration.hooks and plugin.origin != "builtin":
+        from harness_core.host.compatibility import misspelt_tools
+
+        yield from misspelt_tools(registration)
 
 
 def _untrusted_scripts(plugin: Plugin, eligibility: Eligibility) -> Iterator[str]:

@@ -55,17 +55,11 @@ class Attachments(Versioned, forbid_unknown_fields=True):
         """The keys of the plugins that are switched on, as a whole, for some scope."""
         return {id for switches in self.scopes() for id, on in switches.items() if on and ":" not in id}
 
-    def without(self, keys: Collection[str]) -> Attachments:
-        """With every switch of these plugins unset."""
-
-        def rest(switches: Switches) -> Switches:
-            return {id: on for id, on in switches.items() if id.partition(":")[0] not in keys}
-
-        return Attachments(
-            everywhere=rest(self.everywhere),
-            projects={id: rest(switches) for id, switches in self.projects.items()},
-            agents={id: rest(switches) for id, switches in self.agents.items()},
-        )
+    def remove(self, keys: Collection[str]) -> None:
+        """Unset every switch of these plugins."""
+        for switches in self.scopes():
+            for id in [id for id in switches if id.partition(":")[0] in keys]:
+                del switches[id]
 
     def at(self, scope: Scope) -> Switches:
         if scope.agent_id is not None:
@@ -114,31 +108,26 @@ class GuardsFile:
                 set_switch(guards.plugins, key, guard)
 
 
-class AttachmentsFile:
+class AttachmentsFile(Document[Attachments]):
     """`plugin-attachments.json`, which the devices that share a data root all read."""
 
     def __init__(self, data_root: Path) -> None:
-        self._document = Document(data_root / "config/plugin-attachments.json", Attachments)
-
-    def read(self) -> Attachments:
-        return self._document.read()
+        super().__init__(data_root / "config/plugin-attachments.json", Attachments)
 
     def say(self, id: str, scope: Scope, on: bool | None) -> None:
         """Switch a plugin or a contribution on or off; None unsets it."""
-        with self._document.edit() as attachments:
+        with self.edit() as attachments:
             set_switch(attachments.at(scope), id, on)
 
     def switch_off(self, id: str) -> None:
         """Have a contribution off for every caller, however it or its plugin was switched."""
-        with self._document.edit() as attachments:
+        with self.edit() as attachments:
             for switches in (*attachments.projects.values(), *attachments.agents.values()):
                 switches.pop(id, None)
                 if switches.get(id.partition(":")[0]):
                     switches[id] = False
             attachments.everywhere[id] = False
 
-    def forget(self, plugin_id: str) -> None:
-        with self._document.edit() as attachments:
-            for switches in attachments.scopes():
-                for id in [id for id in switches if id.partition(":")[0] == plugin_id]:
-                    del switches[id]
+    def forget(self, key: str) -> None:
+        with self.edit() as attachments:
+            attachments.remove([key])

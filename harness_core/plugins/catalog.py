@@ -78,18 +78,16 @@ class Catalog:
 
     def again(self, plugin: Plugin) -> Plugin:
         """That one plugin as its files are now. If they are gone, it has an `error`."""
-        return self.policies.read().applied(self._read_again(plugin))
-
-    def _read_again(self, plugin: Plugin) -> Plugin:
-        if plugin.path is None or not plugin.third_party:
-            return plugin
-        if plugin.origin in ("folder", "run"):
-            return self.reader.in_place(plugin.path, plugin.origin).replace(vouched=plugin.vouched)
-        if plugin.origin == "loose":
-            return _renamed(self.reader.loose(plugin.path), plugin.id)
-        if plugin.origin == "workspace":
-            return self.reader.workspace(plugin.path, plugin.id)
-        return self.reader.installed(plugin.path)
+        match plugin.origin, plugin.path:
+            case "installed", Path() as path:
+                plugin = self.reader.installed(path)
+            case "folder" | "run", Path() as path:
+                plugin = self.reader.in_place(path, plugin.origin).replace(vouched=plugin.vouched)
+            case "loose", Path() as path:
+                plugin = _renamed(self.reader.loose(path), plugin.id)
+            case "workspace", Path() as path:
+                plugin = self.reader.workspace(path, plugin.id)
+        return self.policies.read().applied(plugin)
 
     def loose(self) -> list[Plugin]:
         """Their ids depend on those of all other plugins, which are read only if there is a loose file."""

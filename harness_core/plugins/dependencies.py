@@ -13,7 +13,6 @@ from harness_core.plugins.reader import layouts_of, package_path
 from harness_core.plugins.records import InstallRecord, NpmPins, Pin, SourceRef
 from harness_core.plugins.sources import Job, wheels
 from harness_core.plugins.workspace import PI_WORKSPACE
-from harness_core.storage.document import save
 
 
 def add_to(package: Package, job: Job, locked: Locked | None) -> NpmPins:
@@ -27,7 +26,7 @@ def add_to(package: Package, job: Job, locked: Locked | None) -> NpmPins:
         return node_modules.install(about.node_modules, target, job, locked.npm if locked else None)
 
 
-def folder_for(plugin: Plugin, job: Job, locked: Locked | None) -> Path:
+def folder_for(plugin: Plugin, job: Job, locked: Locked | None) -> tuple[Path, InstallRecord]:
     """A folder with all that a plugin which is used where it lies asks for, as `locked` or else the newest."""
     pins, packages, npm_pins = (locked.dependencies, locked.packages, locked.npm) if locked else (None, None, None)
     assert plugin.path
@@ -47,11 +46,7 @@ def folder_for(plugin: Plugin, job: Job, locked: Locked | None) -> Path:
                 pinned |= node_modules.install(part.description.node_modules, folder, job, npm_pins, place)
     if parts:  # a package that a workspace cannot have is refused here
         formats.describe(folder, tree.select(folder, tree.as_wheel).files, layouts_of(plugin)[1])
-    save(
-        folder / tree.RECORD,
-        InstallRecord(packages=tuple(part.source for part in parts), requirements=wanted, npm=pinned),
-    )
-    return folder
+    return folder, InstallRecord(packages=tuple(part.source for part in parts), requirements=wanted, npm=pinned)
 
 
 def _packages_of(place: Path, about: Description, job: Job, exactly: Sequence[SourceRef] | None) -> list[Package]:

@@ -1,6 +1,7 @@
 """Whether a plugin takes part for a caller and, if not, what would change that."""
 
 from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from pathlib import Path
 from shlex import quote
 from typing import Self
@@ -65,7 +66,10 @@ class Eligibility:
         self._chosen = chosen
         self._only_chosen = only_chosen
         self._shared_guards = shared_guards
-        self.attachments = attachments.without(trust.removed) if trust.removed else attachments
+        self.attachments = attachments
+        if trust.removed:
+            self.attachments = deepcopy(attachments)
+            self.attachments.remove(trust.removed)
         scopes = self._scopes = self.attachments.seen_by(caller).scopes
         if unattended:
             switches = self.trust.unattended

@@ -53,12 +53,9 @@ class Grants:
         return Held(kept, granted, _without(_without(declared, kept, exactly=True), granted, exactly=True))
 
     def effective(self, plugin: Plugin) -> Permissions:
-        """All that a plugin may reach. Each call of a plugin asks, and most have just what they declared."""
-        grants, key = self._document.read(), plugin.key
-        if key not in grants.plugins and key not in grants.revoked:
-            return plugin.description.permissions
+        """All that a plugin may reach."""
         held = self.of(plugin)
-        return union(held.declared, held.granted)
+        return held.declared if held.granted is NOTHING else union(held.declared, held.granted)
 
     def require(self, plugin: Plugin, name: str, value: str, what: str) -> None:
         """Raise `Refused` unless a plugin has a permission. `value` is the least that it needs, as TOML."""

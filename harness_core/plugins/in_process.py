@@ -57,7 +57,7 @@ def own_plugins(state_dir: Path, features: Mapping[Path, Objects]) -> Iterator[P
             with suppress(StorageError):
                 save(cache.path, own, durable=False)
     for folder, (id, module) in own.entry_points.items():
-        yield _own_plugin(id, Path(folder), own.manifests[folder], partial(_imported, module))
+        yield _own_plugin(id, Path(folder), own.manifests[folder], partial(lambda name: [import_module(name)], module))
     for path, objects in features.items():
         yield _own_plugin(path.name, path, own.manifests[str(path)], objects)
 
@@ -86,10 +86,6 @@ def _own_plugin(id: str, folder: Path, manifest: _OwnManifest, objects: Objects)
     return Plugin(
         description, "builtin", folder, objects=objects, required=manifest.required, on_by_default=manifest.enabled
     )
-
-
-def _imported(module: str) -> list[object]:
-    return [import_module(module)]
 
 
 def application_plugins(plugins: Mapping[str, object] | Iterable[object]) -> Iterator[Plugin]:

@@ -1,7 +1,6 @@
 """Putting plugins' files in place and taking them away, by hand or by a lock file. None of their code runs."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from harness_core.errors import Conflict, PluginError, Refused, UsageError
@@ -10,16 +9,13 @@ from harness_core.plugins.catalog import Catalog, gives_way
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.packages import Package
 from harness_core.plugins.plugin import FileChange, Plugin
-from harness_core.plugins.records import InstallRecord, record_in, record_of
+from harness_core.plugins.records import InstallRecord, record_of
 from harness_core.plugins.sources import Job
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.plugins.workspace import KINDS
 from harness_core.storage.document import save
 from harness_core.storage.files import locked
 from harness_core.storage.names import new_id
-
-type Diff = tuple[FileChange, ...]
-"""What has changed in the text that instructs the model."""
 
 
 class Installer:
@@ -42,7 +38,7 @@ class Installer:
             self._put_in_place(plugin)
         return id
 
-    def update(self, plugin: Plugin, address: str | None) -> Diff:
+    def update(self, plugin: Plugin, address: str | None) -> tuple[FileChange, ...]:
         """Fetch a plugin again or, if it is used where it lies, its dependencies. Its switches and grants stay."""
         id = plugin.id
         if not plugin.third_party or plugin.origin == "loose":
@@ -69,7 +65,7 @@ class Installer:
 
     def fetch_dependencies(self, plugin: Plugin) -> None:
         if plugin.description.has_dependencies:
-            self._put_dependencies(plugin, _dependencies_for(plugin, self._job))
+            self._prepared_dependencies(plugin, self._job)()
         elif plugin.error:
             raise PluginError(f"{plugin.id} is broken. {plugin.error}")
 
@@ -111,7 +107,7 @@ class Installer:
             raise Refused(withdrawn, "To look for a later version, run: harness plugins marketplace update")
         return plugin
 
-    def _put_in_place(self, plugin: Plugin, replacing: Plugin | None = None) -> Diff:
+    def _put_in_place(self, plugin: Plugin, replacing: Plugin | None = None) -> tuple[FileChange, ...]:
         assert plugin.path
         if replacing is None:
             self._job.scratch.publish(plugin.path, self._installed / plugin.id)
@@ -126,14 +122,22 @@ class Installer:
         self._job.scratch.publish(plugin.path, target)
         return changes
 
-    def _put_dependencies(self, plugin: Plugin, folder: Path, locked_as: str | None = None) -> None:
-        """They take the place of all that were fetched for this plugin before."""
-        record, places = record_in(folder), self._job.scratch.folder()
-        record.hash, record.locked = self._reader.with_dependencies_in(plugin, folder).hash, locked_as
+    def _prepared_dependencies(self, plugin: Plugin, job: Job, entry: Locked | None = None) -> Callable[[], None]:
+        """Fetch those of a plugin that is used where it lies. The result puts them in the place of all earlier ones."""
+        from harness_core.plugins import dependencies
+
+        folder, record = dependencies.folder_for(plugin, job, entry)
+        complete, places = self._reader.with_dependencies_in(plugin, folder), job.scratch.folder()
+        _check(entry, complete)
+        record.hash, record.locked = complete.hash, entry.identity if entry else None
         save(folder / tree.RECORD, record)
         folder.rename(places / self._reader.place_for(plugin).name)
-        with locked(self._installed):
-            self._job.scratch.publish(places, self._reader.places_of(plugin))
+
+        def publish() -> None:
+            with locked(self._installed):
+                job.scratch.publish(places, self._reader.places_of(plugin))
+
+        return publish
 
     def _place_in_trash(self, path: Path) -> Path:
         (trash := self._job.roots.data / "trash/plugins").mkdir(parents=True, exist_ok=True)
@@ -153,7 +157,9 @@ class Installer:
             step()
         return list(entries)
 
-    def _prepared(self, id: str, entry: Locked, present: Plugin | None, file: Path) -> Callable[[], Diff | None]:
+    def _prepared(
+        self, id: str, entry: Locked, present: Plugin | None, file: Path
+    ) -> Callable[[], tuple[FileChange, ...] | None]:
         """Fetch and check one entry of a lock file. The result puts it in place."""
         job = self._job.replace(base=file.parent)
         if present and (not present.third_party or present.origin == "loose"):
@@ -168,7 +174,7 @@ class Installer:
             raise Refused(f"The source of {id} in the lock file holds the plugin {package.description.id}.")
         _check(entry, plugin := self._finished(package, job, entry))
 
-        def publish() -> Diff:
+        def publish() -> tuple[FileChange, ...]:
             with locked(self._installed):
                 return self._put_in_place(plugin, replacing=present)
 
@@ -177,20 +183,12 @@ class Installer:
     def _prepared_in_place(self, entry: Locked, plugin: Plugin, job: Job) -> Callable[[], None]:
         if self._reader.own(plugin).hash != (entry.source.files if entry.source else entry.files):
             raise Conflict(f"{plugin.path} is not as it was locked.", "Restore it, or run: harness plugins lock")
-        if not plugin.description.has_dependencies:
-            _check(entry, plugin)
-            return lambda: None
-        folder = _dependencies_for(plugin, job, entry)
-        _check(entry, self._reader.with_dependencies_in(plugin, folder))
-        return partial(self._put_dependencies, plugin, folder, entry.identity)
+        if plugin.description.has_dependencies:
+            return self._prepared_dependencies(plugin, job, entry)
+        _check(entry, plugin)
+        return lambda: None
 
 
-def _dependencies_for(plugin: Plugin, job: Job, entry: Locked | None = None) -> Path:
-    from harness_core.plugins import dependencies
-
-    return dependencies.folder_for(plugin, job, entry)
-
-
-def _check(entry: Locked, plugin: Plugin) -> None:
-    if entry.hash not in (None, plugin.hash):
+def _check(entry: Locked | None, plugin: Plugin) -> None:
+    if entry and entry.hash not in (None, plugin.hash):
         raise Refused(f"{plugin.id} does not have the hash that was locked, so nothing was installed.")

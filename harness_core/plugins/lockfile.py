@@ -65,26 +65,17 @@ class _Lock(msgspec.Struct, forbid_unknown_fields=True):
     plugins: dict[str, Locked] = {}
 
 
-class _Version(msgspec.Struct):
-    version: int
-
-
 def read(path: Path) -> dict[str, Locked]:
     if not path.is_file():
         raise NotFound(f"There is no lock file {path}.", "To write one, run: harness plugins lock")
-    try:
-        lock = read_toml(path, _Lock, StorageError, limit=16 << 20)
-    except StorageError:
-        _check_version(read_toml(path, _Version, StorageError, limit=16 << 20).version, path)
-        raise
-    _check_version(lock.version, path)
-    return lock.plugins
-
-
-def _check_version(version: int, path: Path) -> None:
-    if version not in (FORMAT_VERSION, _WITH_SETTINGS):
+    table = read_toml(path, dict[str, Any], StorageError, limit=16 << 20)
+    if isinstance(version := table.get("version"), int) and version not in (FORMAT_VERSION, _WITH_SETTINGS):
         known = f"this harness reads versions {FORMAT_VERSION} and {_WITH_SETTINGS}"
         raise StorageError(f"{path} has format version {version}, and {known}.", "Upgrade the harness.")
+    try:
+        return msgspec.convert(table, _Lock).plugins
+    except msgspec.ValidationError as error:
+        raise StorageError(f"Cannot read {path}: {error}.") from error
 
 
 def write(path: Path, plugins: dict[str, Locked]) -> None:
@@ -99,9 +90,8 @@ def write(path: Path, plugins: dict[str, Locked]) -> None:
             return tomlkit.item(list(value)).multiline(len(value) > 1)
         return list(map(laid_out, value))
 
-    version = (
-        FORMAT_VERSION if all(each.settings is None and not each.npm for each in plugins.values()) else _WITH_SETTINGS
-    )
+    is_plain = all(each.settings is None and not each.npm for each in plugins.values())
+    version = FORMAT_VERSION if is_plain else _WITH_SETTINGS
     content = laid_out(msgspec.to_builtins(_Lock(version, dict(sorted(plugins.items())))))
     assert isinstance(content, dict)
     write_atomic(path, (_HEAD + tomlkit.dumps(content)).encode())

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from harness_core.errors import PluginError
-from harness_core.plugins.node_modules import npm
+from harness_core.plugins.node_modules import pack
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.records import NODE_MODULES
 from harness_core.plugins.sources import Job
@@ -38,8 +38,7 @@ def fetch(job: Job) -> None:
     job.progress(f"Downloading Pi {VERSION}, whose loader runs its JavaScript")
     whole = job.scratch.folder()
     for (name, version), digest in _PINS.items():
-        npm("pack", "--", f"{name}@{version}", folder=(download := job.scratch.folder()))
-        [archive] = download.glob("*.tgz")
+        archive = pack(f"{name}@{version}", job)
         if base64.b64encode(hashlib.sha512(archive.read_bytes()).digest()).decode() != digest:
             raise PluginError(f"The registry's {name}@{version} does not have the digest that the harness pins.")
         unpack(archive, whole / NODE_MODULES / name, strip=1)

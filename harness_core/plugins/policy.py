@@ -75,7 +75,7 @@ class Policy:
 
     def lock_of(self, id: str) -> Path | None:
         """The lock file that says which version of a plugin everyone has."""
-        return next((file.lock for file in self.files if id in file.locked), None)
+        return next((Path(file.lock) for file in self.files if file.lock and id in file.locked), None)
 
     @property
     def closes_hosts(self) -> bool:

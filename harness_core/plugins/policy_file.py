@@ -6,10 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from shlex import quote
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
-
-import msgspec
 
 from harness_core.errors import HarnessError, Refused, StorageError, UsageError
 from harness_core.plugins import lockfile
@@ -19,14 +17,16 @@ from harness_core.plugins.records import record_of
 from harness_core.storage.document import FORMAT_VERSION, check_version
 from harness_core.storage.files import CachedFile, storing
 from harness_core.storage.text import read_toml
+from hookspecs.frozen import Frozen
 
 _MAY_BE_REQUIRED = ("builtin", "library", "installed", "folder")
 
 
-class _Written(msgspec.Struct, forbid_unknown_fields=True):
+class _Written(Frozen, frozen=True, forbid_unknown_fields=True):
     version: int = FORMAT_VERSION
     required: tuple[str, ...] = ()
     sources: tuple[str, ...] | None = None
+    """None is any."""
     revoked: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()
@@ -34,19 +34,13 @@ class _Written(msgspec.Struct, forbid_unknown_fields=True):
     settings: dict[str, dict[str, Any]] = {}
 
 
-class PolicyFile(NamedTuple):
+class PolicyFile(_Written, frozen=True, kw_only=True):
+    """What is written, in plain form, with the entries of its lock file."""
+
     path: Path
+    locked: dict[str, Locked] = {}
     damage: str = ""
     """Why it cannot be read. It then allows nothing."""
-    required: tuple[str, ...] = ()
-    sources: tuple[str, ...] | None = None
-    """None is any."""
-    revoked: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
-    forbid: tuple[str, ...] = ()
-    lock: Path | None = None
-    locked: dict[str, Locked] = {}
-    settings: dict[str, dict[str, Any]] = {}
 
     @property
     def whom_to_ask(self) -> str:
@@ -59,7 +53,7 @@ class PolicyFile(NamedTuple):
             "it revokes": [hash[:12] for hash in self.revoked],
             "it denies": self.deny,
             "it forbids": self.forbid,
-            "it trusts the plugins of": [str(self.lock)] if self.lock else (),
+            "it trusts the plugins of": [self.lock] if self.lock else (),
             "it pins": [f"{id}.{name}" for id, values in self.settings.items() for name in values],
         }
         return [f"{what} {', '.join(items)}" for what, items in said.items() if items]
@@ -127,17 +121,17 @@ class PolicyReader:
     def __init__(self, path: Path, check_rule: Callable[[str], object]) -> None:
         self._path = path
         self._policy = CachedFile(path, partial(_load, path, check_rule))
-        self._locks: dict[Path, CachedFile[dict[str, Locked]]] = {}
+        self._locks: dict[str, CachedFile[dict[str, Locked]]] = {}
 
     def read(self) -> PolicyFile:
         try:
             with storing(self._path):
                 if (lock := (file := self._policy.read()).lock) is None:
                     return file
-                cached = self._locks.setdefault(lock, CachedFile(lock, partial(lockfile.read, lock)))
-                return file._replace(locked=cached.read())
+                cached = self._locks.setdefault(lock, CachedFile(Path(lock), partial(lockfile.read, Path(lock))))
+                return file.replace(locked=cached.read())
         except HarnessError as error:
-            return PolicyFile(self._path, damage=error.message)
+            return PolicyFile(path=self._path, damage=error.message)
 
 
 def _load(path: Path, check_rule: Callable[[str], object]) -> PolicyFile:
@@ -153,15 +147,13 @@ def _load(path: Path, check_rule: Callable[[str], object]) -> PolicyFile:
     if written.lock is not None and (not written.lock.strip() or not written.lock.isprintable()):
         raise StorageError("Its lock must be the path of a lock file.")
     return PolicyFile(
-        path,
+        path=path,
         required=required,
-        sources=None
-        if written.sources is None
-        else tuple(source_pattern(each, path.parent) for each in written.sources),
+        sources=written.sources and tuple(source_pattern(each, path.parent) for each in written.sources),
         revoked=_words("revoked", written.revoked, r"[0-9a-f]{8,64}", "a hash, or its first 8 digits or more"),
         deny=tuple(rule.strip() for rule in written.deny),
         forbid=_words("forbid", written.forbid, "auto|plan|unconfined", "auto, plan or unconfined"),
-        lock=Path(os.path.normpath(path.parent / written.lock.strip())) if written.lock else None,
+        lock=written.lock and os.path.normpath(path.parent / written.lock.strip()),
         settings=settings,
     )
 

@@ -70,13 +70,9 @@ class InstallRecord(Versioned):
     """Identifies the entry of a lock file that they were checked against."""
 
 
-def record_in(folder: Path) -> InstallRecord:
-    return Document(folder / tree.RECORD, InstallRecord).read()
-
-
 def record_of(plugin: Plugin) -> InstallRecord:
     folder = plugin.path if plugin.origin == "installed" else plugin.dependencies
-    return record_in(folder) if folder else InstallRecord()
+    return Document(folder / tree.RECORD, InstallRecord).read() if folder else InstallRecord()
 
 
 def versions_in(folder: Path | None) -> dict[str, str]:

@@ -49,7 +49,7 @@ class Refusals:
     def opened(self) -> str:
         """The path, once a refusal can be added there."""
         with suppress(OSError):
-            _folder_of(self._roots).mkdir(0o700, exist_ok=True)
+            Path(self.path).parent.mkdir(0o700, exist_ok=True)
         return self.path
 
     def size(self) -> int:
@@ -84,14 +84,10 @@ class Refusals:
                 yield RefusalView(kind, target, f"{self._command} {quote(f'{kind}={value}')}")
 
 
-def _folder_of(roots: Roots) -> Path:
-    return roots.state / _FOLDER
-
-
 def forget_all(roots: Roots) -> None:
     import shutil
 
-    shutil.rmtree(_folder_of(roots), ignore_errors=True)
+    shutil.rmtree(roots.state / _FOLDER, ignore_errors=True)
 
 
 def _lacking(allowed: Permissions, kind: str, target: str) -> str | None:

@@ -104,11 +104,8 @@ class Sealed:
         scan = self._scanner.scan(source, layout)
         for other in self._folder.glob(f"*/{tree.RECORD}"):  # an edit or an update seldom changes the dependencies
             note = Document(other, _Compiled, cache=True).read()
-            if (
-                note.plain == scan.hash
-                and (same := self._dependencies(plugin, other.parent))
-                and same.hash == scan.hash
-            ):
+            same = self._dependencies(plugin, other.parent) if note.plain == scan.hash else None
+            if same and same.hash == scan.hash:
                 tree.copy(other.parent / tree.DEPENDENCIES, same.files, target)
                 return save(folder / tree.RECORD, note, durable=False)
         tree.copy(source, scan.files, target)
@@ -184,7 +181,8 @@ def compile_all(folder: Path, files: Iterable[str]) -> bool:
     """Compile in another process, so that no source can exhaust this one. The result says whether it was tried."""
     from harness_core.sandbox.process import run_program
 
-    sources = [path for path in files if path.endswith(".py") and "/tests/" not in path and not _is_link(folder, path)]
+    sources = [path for path in files if path.endswith(".py") and "/tests/" not in path]
+    sources = [path for path in sources if not os.path.islink(f"{folder}/{path}")]
     if sum(os.path.getsize(f"{folder}/{path}") for path in sources) < _WORTHWHILE:
         return False
     command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "-i", "-"]
@@ -192,7 +190,3 @@ def compile_all(folder: Path, files: Iterable[str]) -> bool:
     with suppress(PluginError):  # what is not compiled still runs, from its source
         run_program(command, folder, None, PluginError, minutes=5, input=names)
     return True
-
-
-def _is_link(folder: Path, path: str) -> bool:
-    return os.path.islink(f"{folder}/{path}")

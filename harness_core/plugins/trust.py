@@ -57,19 +57,16 @@ class Trust(Versioned, forbid_unknown_fields=True):
         return plugin.untrusts not in (None, self.untrusts.get(plugin.key, 0))
 
 
-class TrustFile:
+class TrustFile(Document[Trust]):
     """`plugin-trust.json`: the hash that a person has trusted of each plugin, on this device."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._document = Document(state_dir / "plugin-trust.json", Trust)
-
-    def read(self) -> Trust:
-        return self._document.read()
+        super().__init__(state_dir / "plugin-trust.json", Trust)
 
     def trust(self, plugin: Plugin, *, guard: bool, scripts: dict[str, str]) -> None:
         """Trust these bytes and no earlier ones. A guard stays one until its new code has loaded."""
         assert plugin.hash
-        with self._document.edit() as trust:
+        with self.edit() as trust:
             trust.trusted[plugin.key] = Trusted(plugin.hash, now())
             trust.withheld.pop(plugin.key, None)
             if scripts:
@@ -77,7 +74,7 @@ class TrustFile:
             _note(trust, plugin, guard or trust.guards.get(plugin.key, False))
 
     def untrust(self, plugin: Plugin) -> None:
-        with self._document.edit() as trust:
+        with self.edit() as trust:
             _withdraw(trust, plugin.key)
             if plugin.origin == "loose":
                 trust.withheld[plugin.key] = True
@@ -85,23 +82,23 @@ class TrustFile:
     def note_guard(self, plugin: Plugin, guard: bool) -> None:
         """Record what loading the plugin showed, unless other bytes have been trusted since, or it is for one run."""
         if self.read().guards.get(plugin.key) != guard:
-            with self._document.edit() as trust:
+            with self.edit() as trust:
                 if trust.state(plugin.replace(vouched=plugin.origin == "loose")) == "trusted":
                     _note(trust, plugin, guard)
 
     def set_unattended(self, key: str, on: bool | None) -> None:
-        with self._document.edit() as trust:
+        with self.edit() as trust:
             set_switch(trust.unattended, key, on)
 
     def forget(self, key: str) -> None:
-        with self._document.edit() as trust:
+        with self.edit() as trust:
             for table in (trust.guards, trust.unattended, trust.on_by_default, trust.withheld):
                 table.pop(key, None)
             _withdraw(trust, key)
 
     def set_removed(self, key: str, removed: bool) -> None:
         if (key in self.read().removed) != removed:
-            with self._document.edit() as trust:
+            with self.edit() as trust:
                 set_switch(trust.removed, key, removed or None)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 import hookspecs
@@ -48,7 +47,11 @@ def check(folder: Path, taken_ids: Collection[str], added: AddedHooks) -> Findin
         problems.append(f"The harness has a plugin named {description.id}, so this one could not be installed.")
     if packages := _packages_of(description, files):
         extends = any(normalised(id) not in taken_ids for id in description.extends)
-        problems += [*_metadata_faults(description), *_source_faults(folder, description, files, added, extends)]
+        try:
+            Version(description.version or "0")
+        except InvalidVersion:
+            problems.append(f"The version {description.version!r} is not one that a wheel can have.")
+        problems += _source_faults(folder, description, files, added, extends)
     for package, paths in packages.items():
         project = Project(folder, package)
         if (remedy := project.remedy()) is None:
@@ -73,19 +76,6 @@ def _text_faults(folder: Path, description: Description) -> Iterator[str]:
                 yield f"{item.path} is used without its settings: {page.problem}."
             elif item.kind in ("skill", "agent") and not page.text("description"):
                 yield f"{item.path} has no description, which tells the model when to use it."
-
-
-def _metadata_faults(description: Description) -> Iterator[str]:
-    try:
-        Version(description.version or "0")
-    except InvalidVersion:
-        yield f"The version {description.version!r} is not one that a wheel can have."
-    for line in description.dependencies:
-        try:
-            if Requirement(line).url:
-                yield f"The dependency {line!r} is an address. Plugins get their dependencies from an index."
-        except InvalidRequirement:
-            yield f"The dependency {line!r} is malformed."
 
 
 def _wheel_faults(

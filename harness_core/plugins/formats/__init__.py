@@ -24,17 +24,21 @@ PI_INDEXES = ("index.ts", "index.js")
 MAX_PACKAGES = 100
 """Of one workspace."""
 
-_WORKSPACES = {
-    "workspace": "harness_workspace",
-    "pi-workspace": "pi_workspace",
-    "claude-workspace": "claude_workspace",
+_READERS = {
+    "loose": ("harness_workspace", "describe_loose"),
+    "workspace": ("harness_workspace", "describe"),
+    "packages": ("harness_workspace", "describe_packages"),
+    "pi-workspace": ("pi_workspace", "describe"),
+    "pi-packages": ("pi_workspace", "describe_packages"),
+    "claude-workspace": ("claude_workspace", "describe"),
 }
+"""The module and the function for each layout that has one format."""
 
 
 def select(folder: Path, layout: Layout) -> tree.Selection:
     """The files of a folder that count."""
-    if layout in _WORKSPACES:
-        selection: tree.Selection = _module(_WORKSPACES[layout]).select(folder)
+    if layout.endswith("workspace"):
+        selection: tree.Selection = _module(_READERS[layout][0]).select(folder)
         return selection
     return tree.select(folder, None if layout == "project" else tree.as_wheel)
 
@@ -44,18 +48,8 @@ def describe(folder: Path, files: Collection[str], layout: Layout = "project", n
     if layout == "dependencies":
         return Description("dependencies", import_paths=(".",))
     bundle = Bundle(folder, files, name)
-    match layout:
-        case "project":
-            read = _module(_declared_format(bundle) or _format_by_layout(bundle)).describe
-        case "loose":
-            read = _module("harness_workspace").describe_loose
-        case "packages":
-            read = _module("harness_workspace").describe_packages
-        case "pi-packages":
-            read = _module("pi_workspace").describe_packages
-        case _:
-            read = _module(_WORKSPACES[layout]).describe
-    description: Description = read(bundle)
+    module, function = _READERS.get(layout) or (_declared_format(bundle) or _format_by_layout(bundle), "describe")
+    description: Description = getattr(_module(module), function)(bundle)
     return description
 
 

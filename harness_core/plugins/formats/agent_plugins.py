@@ -63,9 +63,8 @@ def describe(bundle: Bundle) -> Description:
         _add_servers(bundle)
     if others := [f"{folder}/" for folder in ("commands", "agents", "hooks", "rules") if bundle.below(folder)]:
         bundle.problems.append(f"Its format has only skills and servers, so these are not used: {', '.join(others)}.")
-    return with_inferred_permissions(
-        bundle.described(manifest.name, version=manifest.version, summary=manifest.description), bundle
-    )
+    description = bundle.described(manifest.name, version=manifest.version, summary=manifest.description)
+    return with_inferred_permissions(description, bundle)
 
 
 def _manifest(bundle: Bundle) -> _Manifest:

@@ -47,10 +47,12 @@ def _unpack(entries: Iterator[_Member], target: Path, strip: int) -> None:
         check_limits(count, size := size + entry.size)
         if (parts := _parts(entry.name)[strip:]) and entry.open:
             (path := target.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
-            if entry.link is None:
-                _write(entry, path)
-            else:
+            if entry.link is not None:
                 links[path] = entry.link
+            elif content := entry.open():
+                with content, open(path, "xb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(0o755 if entry.executable else 0o644)
     _link(links, target)
 
 
@@ -59,14 +61,6 @@ def _parts(name: str) -> tuple[str, ...]:
     if path.is_absolute() or ".." in name.replace("\\", "/").split("/"):
         raise PluginError(f"The archive's entry {name!r} leads out of the plugin's folder.")
     return path.parts
-
-
-def _write(entry: _Member, path: Path) -> None:
-    content = entry.open and entry.open()
-    assert content
-    with content, open(path, "xb") as file:
-        shutil.copyfileobj(content, file)
-    path.chmod(0o755 if entry.executable else 0o644)
 
 
 def _link(links: dict[Path, str], target: Path) -> None:

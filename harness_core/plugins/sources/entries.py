@@ -106,7 +106,6 @@ def _from_archive(given: _Elsewhere, job: Job) -> Path:
     return first if is_wrapped else folder
 
 
-_ABOUT = {"displayName", "version", "description"}
 _NOT_COPIED = shutil.ignore_patterns(".git", ".venv")
 
 
@@ -150,17 +149,14 @@ def _news(folder: Path, entry: Entry) -> Entry:
     """What an entry adds to the plugin's own manifest."""
     kept = {"name": entry["name"], "strict": entry.get("strict") is not False}
     kept |= {key: value for key, value in entry.items() if key in CLAUDE_COMPONENTS}
+    about = {key: value for key, value in entry.items() if key in ("displayName", "version", "description")}
     if not (folder / CLAUDE_MANIFEST).is_file():
-        return kept | _about(entry)
+        return kept | about
     with suppress(PluginError):  # a manifest that is broken is reported when the plugin is read
         same_name = Bundle(folder, [CLAUDE_MANIFEST]).json(CLAUDE_MANIFEST).get("name") == entry["name"]
         if same_name and CLAUDE_COMPONENTS.isdisjoint(entry) and not (folder / ENTRY).exists():
             return {}
-    return kept if kept["strict"] else kept | _about(entry)
-
-
-def _about(entry: Entry) -> Entry:
-    return {key: value for key, value in entry.items() if key in _ABOUT}
+    return kept if kept["strict"] else kept | about
 
 
 def _copy(folder: Path, marketplace: Path, target: Path) -> Path:

@@ -2,19 +2,13 @@
 
 import re
 
-import msgspec
-
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.node_modules import ARCHIVE, RANGE, npm
+from harness_core.plugins.node_modules import ARCHIVE, RANGE, manifest_of, pack
 from harness_core.plugins.records import NPM_NAME, SourceRef
 from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
 
 _SPEC = re.compile(rf"(?P<name>{NPM_NAME})(?:@(?P<version>{RANGE}))?")
-
-
-class _Packed(msgspec.Struct):
-    version: str
 
 
 def fetch(address: str, job: Job) -> Fetched:
@@ -28,14 +22,9 @@ def fetch_package(spec: str, registry: str | None, job: Job) -> Fetched:
     for place in filter(None, (f"npm:{match['name']}", registry)):
         job.check_source(place)
     job.progress(f"Downloading {spec} with npm")
-    empty = job.scratch.folder("npm")
     options = [f"--registry={registry}"] if registry else []
-    npm("pack", *options, "--", f"{match['name']}@{match['version'] or 'latest'}", folder=empty)
-    if (archive := next(empty.glob("*.tgz"), None)) is None:
-        raise PluginError(f"npm gave no archive for {spec}.")
+    archive = pack(f"{match['name']}@{match['version'] or 'latest'}", job, *options)
     unpack(archive, folder := job.scratch.folder(match["name"].rpartition("/")[2]), strip=1)
-    try:
-        version = msgspec.json.decode((folder / "package.json").read_text("utf-8-sig"), type=_Packed).version
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise PluginError(f"The package {spec} has no package.json that gives its version.") from error
+    if not isinstance(version := manifest_of(folder).get("version"), str):
+        raise PluginError(f"The package {spec} has no package.json that gives its version.")
     return Fetched(folder, SourceRef(f"npm:{spec}", f"npm:{match['name']}@{version}"))

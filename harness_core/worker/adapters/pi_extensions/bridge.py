@@ -1,6 +1,5 @@
 """Which of our hooks fires which of Pi's events, and what a handler's answer does there."""
 
-import inspect
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -19,6 +18,7 @@ from hookspecs import (
     RegisterModel,
     RegisterSection,
     RegisterTool,
+    Request,
     Session,
     ToolCall,
     ToolError,
@@ -68,15 +68,15 @@ class Bridge:
         of_a_result = ("tool_execution_end", "message_start", "message_end")
         self._listen("tool_result", self._tool_ended, *of_a_result, trylast=True)
         self._listen("before_compact", self._before_compact, "session_before_compact", "session_compact")
-        self._listen("model_request", self._compacted, "session_compact")
+        self._listen("model_request", self._requesting, "session_compact")
         self._listen("turn_ending", turn.turn_ending, *OF_A_TURN)
         self._listen("turn_ended", turn.turn_ended, *OF_A_TURN)
-        self._listen("turn_ended", self._after_turn, "session_compact", "agent_settled", trylast=True)
+        self._listen("turn_ended", self._compacted, "session_compact", "agent_settled", trylast=True)
         self._listen("session_ended", self._session_ended, "session_shutdown")
         for name in self._registered["hooks"]:
             if name not in OURS:
                 raise ExtensionError(f"{hooks} listens to {name!r}. The events are {', '.join(OURS)}.")
-            self._add(name, self._entering(self._our_event), name)
+            self._add(name, self._our_event)
 
     # What it registers
 
@@ -145,10 +145,10 @@ class Bridge:
 
     # Its events
 
-    def _session_started(self, session: Session) -> None:
+    def _session_started(self, session: Session, ctx: Context) -> None:
         """Entering has fired the event."""
 
-    def _session_ended(self) -> None:
+    def _session_ended(self, ctx: Context) -> None:
         self._extensions.emit("session_shutdown", reason="quit")
 
     def _user_prompt(self, prompt: Prompt, ctx: Context) -> Prompt | None:
@@ -166,28 +166,28 @@ class Bridge:
             return prompt.replace(text=text_of(result["text"]), images=images_of(result.get("images")))
         return None
 
-    def _tool_call(self, call: ToolCall) -> ToolCall | Deny:
+    def _tool_call(self, call: ToolCall, ctx: Context) -> ToolCall | Deny:
         result = self._extensions.emit("tool_call", **_about(call), input=shapes.their_input(call))
         if result.get("block"):
             return Deny(text_of(result.get("reason") or "An extension blocked this call."))
         self._judged[call.id] = args = shapes.our_args(call, result["input"])
         return call.replace(args=args)
 
-    def _tool_gate(self, call: ToolCall) -> Deny | None:
+    def _tool_gate(self, call: ToolCall, ctx: Context) -> Deny | None:
         """The handlers are asked again if the call has changed since, so that no rewrite slips past them."""
-        verdict = None if self._judged.pop(call.id, None) == call.args else self._tool_call(call)
+        verdict = None if self._judged.pop(call.id, None) == call.args else self._tool_call(call, ctx)
         return verdict if isinstance(verdict, Deny) else None
 
-    def _tool_starting(self, call: ToolCall) -> None:
+    def _tool_starting(self, call: ToolCall, ctx: Context) -> None:
         self._extensions.emit("tool_execution_start", **_about(call), args=shapes.their_input(call))
 
-    def _tool_result(self, call: ToolCall, result: ToolResult) -> ToolResult | None:
+    def _tool_result(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult | None:
         fields = _about(call) | self._outcome(call, result) | {"input": shapes.their_input(call)}
         if not (changed := self._extensions.emit("tool_result", guards=True, **fields)):
             return None
         return ToolResult(text_of(changed["content"]), images_of(changed["content"]), bool(changed["isError"]))
 
-    def _tool_ended(self, call: ToolCall, result: ToolResult) -> None:
+    def _tool_ended(self, call: ToolCall, result: ToolResult, ctx: Context) -> None:
         outcome = self._outcome(call, result)
         self._extensions.emit("tool_execution_end", **_about(call), result=outcome, isError=result.is_error)
         self._turn.message(shapes.their_message(ToolMessage(call.id, call.name, "")) | outcome)
@@ -214,44 +214,35 @@ class Bridge:
         self._compaction = why | {"fromExtension": bool(result.get("compaction"))}
         return text_of(result["compaction"]["summary"]) if result.get("compaction") else None
 
-    def _compacted(self, ctx: Context, request: Any = None) -> None:
-        if self._compaction and (request is None or request.purpose == "turn"):
+    def _requesting(self, request: Request, ctx: Context) -> None:
+        if request.purpose == "turn":
+            self._compacted(ctx)
+
+    def _compacted(self, ctx: Context) -> None:
+        if self._compaction:
             why, self._compaction = self._compaction, None
             entry = {"type": "compaction", "summary": ctx.messages[0].text}
             self._extensions.emit("session_compact", compactionEntry=entry, **why)
-
-    def _after_turn(self, ctx: Context) -> None:
-        self._compacted(ctx)
 
     def _our_event(self, event: Event, ctx: Context) -> None:
         fields = _with_camel_case(msgspec.to_builtins(event)) | {"name": event.name}
         facts = {"settings": dict(ctx.settings), "dataDir": str(ctx.data_dir), "caller": fields["caller"]}
         self._extensions.call("hook", event.name, fields, facts)
 
-    # Making hooks of these
-
     def _listen(self, hook: str, method: Callable[..., Any], *events: str, guards: bool = False, **order: bool) -> None:
         if self._heard.intersection(events):
-            on_error = "refuse" if guards else "continue"
-            self._add(hook, self._entering(method), method.__name__, on_error=on_error, **order)
+            self._add(hook, method, on_error="refuse" if guards else "continue", **order)
 
-    def _entering(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        """The hook takes `ctx`, whether or not the method does."""
-        taken = inspect.signature(method).parameters
+    def _add(self, hook: str, method: Callable[..., Any], **options: Any) -> None:
+        """Make a hook of a method, which must take `ctx`."""
 
-        def hook(ctx: Context, **given: Any) -> Any:
+        @wraps(method)
+        def entering(**given: Any) -> Any:
             is_new = "session" in given and not given["session"].resumed
-            with self._extensions.entered(ctx, "startup" if is_new or not ctx.session_id else "resume"):
-                return method(**{name: value for name, value in (given | {"ctx": ctx}).items() if name in taken})
+            with self._extensions.entered(ctx := given["ctx"], "startup" if is_new or not ctx.session_id else "resume"):
+                return method(**given)
 
-        names = dict.fromkeys(["ctx", *taken])
-        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
-        hook.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        return hook
-
-    def _add(self, hook: str, function: Callable[..., Any], label: str, **options: Any) -> None:
-        marked = hookimpl(specname=hook, **options)(wraps(function)(lambda **given: function(**given)))
-        setattr(self, f"hook_{label}", marked)
+        setattr(self, f"hook_{method.__name__}_{hook}", hookimpl(specname=hook, **options)(entering))
 
 
 def _about(call: ToolCall) -> Json:

@@ -37,8 +37,6 @@ class Extensions:
         outer, self.requests.ctx = self.requests.ctx, ctx
         self._depth += 1
         try:
-            if not self._node.is_alive:
-                self._node, self._has_started = self._loaded(self.requests), False
             self._begin(ctx, reason)
             yield
             if self.requests.wants_reload and self._depth == 1:
@@ -62,6 +60,8 @@ class Extensions:
         return outcome.get("result")
 
     def _begin(self, ctx: Context, reason: str) -> None:
+        if not self._node.is_alive:
+            self._node, self._has_started = self._loaded(self.requests), False
         self.call("enter", ctx.interactive, bool(ctx.settings.get("screens")), _flags(ctx))
         if ctx.session_id and not self._has_started:
             self._has_started = True
@@ -71,7 +71,6 @@ class Extensions:
         self.requests.wants_reload = False
         self.emit("session_shutdown", reason="reload")
         self._node.close()
-        self._node, self._has_started = self._loaded(self.requests), False
         self._begin(ctx, "reload")
 
     def _loaded(self, requests: Requests, cwd: Path | None = None) -> Node:

@@ -96,7 +96,7 @@ const actions = {
   refreshTools: () => ask("tools_changed", describe().tools),
   setModel: async (model) => ask("set_model", model.provider, model.id),
   getThinkingLevel: () => state().thinking ?? "off",
-  setThinkingLevel: (level) => ask("set_thinking", level),
+  setThinkingLevel: (level) => ask("set_state", "thinking", level),
 };
 
 /** A command's turn starts only once the command is over, so one that waits for its turn goes on beside it. */
@@ -116,11 +116,11 @@ const contextActions = {
   getSignal: () => undefined,
   hasPendingMessages: () => ask("has_pending"),
   abort: () => ask("end_turn"),
-  shutdown: () => ask("shutdown"),
+  shutdown: () => ask("quit"),
   getContextUsage: () => state().usage,
   getSystemPrompt: () => state().system,
   compact(options = {}) {
-    ask("compact", options.customInstructions);
+    ask("compact", options.customInstructions ?? "");
     compactions.push(options);
   },
 };

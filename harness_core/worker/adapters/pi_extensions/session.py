@@ -14,8 +14,8 @@ from .shapes import Json, images_of, plain, text_of, their_model, their_name
 
 _KEYS = {"Enter": "\r", "Down": "\x1b[B", "Up": "\x1b[A", "Space": " ", "Tab": "\t", "Escape": "\x1b"}
 _TYPE = "Type…"
-_CALLS = {"log", "progress", "call"}
-"""The members of `ctx` that an event hook's JavaScript calls as they are."""
+_CALLS = {"log", "call", "compact", "quit"}
+"""The members of `ctx` that are called as they are."""
 
 
 class Requests:
@@ -180,11 +180,10 @@ class Requests:
 
     def set_name(self, name: str) -> None:
         self.ctx.set_title(name)
-        self.ctx.state["name"] = name
-        self.ctx.save_state()
+        self.set_state("name", name)
 
-    def set_thinking(self, level: str) -> None:
-        self.ctx.state["thinking"] = level
+    def set_state(self, key: str, value: str) -> None:
+        self.ctx.state[key] = value
         self.ctx.save_state()
 
     def set_tools(self, names: list[str]) -> None:
@@ -199,15 +198,9 @@ class Requests:
             return True
         return False
 
-    def compact(self, instructions: str | None) -> None:
-        self.ctx.compact(instructions or "")
-
     def end_turn(self) -> None:
         if not self.state()["idle"]:
             self.ctx.end_turn()
-
-    def shutdown(self) -> None:
-        self.ctx.quit()
 
     def reload(self) -> None:
         self.wants_reload = True
@@ -215,7 +208,7 @@ class Requests:
     def fork(self, entry_id: str) -> str:
         """Copy the session as it was before the turn that holds this entry."""
         messages = self.ctx.messages
-        ids = [entries.id_at(index) for index in range(len(messages))]
+        ids = list(map(entries.id_at, range(len(messages))))
         earlier = messages[: ids.index(entry_id) + 1] if entry_id in ids else []
         turns = [message.turn.run_id for message in earlier if isinstance(message, UserMessage) and message.turn]
         fork = self.ctx.fork(turns[-1] if turns else None)

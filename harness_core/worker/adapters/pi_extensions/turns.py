@@ -43,7 +43,7 @@ class AgentEvents:
         self._is_requesting = False
         self._is_unsettled = False
 
-    def turn_started(self, turn: Turn) -> None:
+    def turn_started(self, turn: Turn, ctx: Context) -> None:
         self._prompt, self._system, self._is_unsettled = turn.prompt, ("", ""), True
 
     def before_request(self, request: Request, ctx: Context) -> AddContext | None:
@@ -79,7 +79,7 @@ class AgentEvents:
             self._emit("before_provider_request", payload=payload)
         return None if changed == request else changed
 
-    def model_response(self, response: Response) -> Response | None:
+    def model_response(self, response: Response, ctx: Context) -> Response | None:
         if response.purpose != "turn":
             return None
         self._is_requesting = False
