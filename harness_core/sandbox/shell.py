@@ -253,6 +253,8 @@ def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
     """A mount or Landlock refuses without a word to the host, so the paths in error messages are held to the bounds."""
     for line in re.findall(COMPLAINT, output[-20_000:])[-20:]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
+        if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):
+            yield Refusal("write", cwd)
         for text in re.findall(_PATH_IN_TEXT, line)[:4]:
             with suppress(OSError, ValueError):
                 path = os.path.realpath(os.path.join(cwd, text))
