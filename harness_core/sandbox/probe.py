@@ -13,9 +13,11 @@ from pathlib import Path
 
 import msgspec
 
+from harness_core.errors import StorageError
 from harness_core.sandbox import bubblewrap, places, process
 from harness_core.sandbox.running import SandboxError
 from harness_core.sandbox.shell import Access, Shell
+from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine import landlock, seccomp
 
@@ -91,23 +93,19 @@ class Proof(msgspec.Struct, frozen=True):
         return list(_steps(self)) if self.failed else []
 
 
-class _Remembered(msgspec.Struct, frozen=True):
-    version: int
-    machine: str
-    proof: Proof
+class _Remembered(Versioned):
+    machine: str = ""
+    proof: Proof | None = None
 
 
 def proven(roots: Roots) -> Proof:
     """The proof. One that held is remembered until something that it rests on changes."""
-    machine, memory = _machine(), roots.state / "cache/sandbox.json"
-    with suppress(OSError, msgspec.DecodeError):
-        known = msgspec.json.decode(memory.read_bytes(), type=_Remembered)
-        if (known.version, known.machine) == (1, machine) and known.proof.holds:
-            return known.proof
+    machine, memory = _machine(), Document(roots.state / "cache/sandbox.json", _Remembered, cache=True)
+    if (known := memory.read()).machine == machine and known.proof and known.proof.holds:
+        return known.proof
     proof = probe()
-    with suppress(OSError):
-        memory.parent.mkdir(0o700, exist_ok=True)
-        memory.write_bytes(msgspec.json.encode(_Remembered(1, machine, proof)))
+    with suppress(StorageError), memory.edit() as saved:
+        saved.machine, saved.proof = machine, proof
     return proof
 
 

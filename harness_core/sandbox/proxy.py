@@ -106,7 +106,7 @@ class Proxy:
 
 def _is_unused(port: int) -> bool:
     with suppress(OSError):
-        return sys.platform == "linux" and all(listener.port != port for listener in listeners())
+        return sys.platform == "linux" and port not in listeners().values()
     return False
 
 

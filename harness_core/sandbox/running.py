@@ -293,7 +293,7 @@ class _Network:
 
     def _served(self) -> set[int]:
         with suppress(OSError):
-            return {listener.port for listener in listeners(self._monitor)} - self._inward.keys()
+            return set(listeners(self._monitor).values()) - self._inward.keys()
         return set()
 
     def _listen_inside(self, port: int, serve: Callable[[socket.socket], object]) -> relay.Acceptor:

@@ -28,6 +28,7 @@ from harness_core.worker.confine.record import Refusal
 _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
 COMPLAINT = r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy).*$"
+_NOT_RUN = r"bash: (?:line \d+: )?(\S+): (?:.*bad interpreter: )?Permission denied"
 _PATH_IN_TEXT = r"""(?<![\w/.])(?:/|\.\./)[^\s'"\u2018\u2019`:,()]+"""
 
 
@@ -255,6 +256,9 @@ def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):
             yield Refusal("write", cwd)
+        for name in re.findall(_NOT_RUN, line):
+            if bounds.may_write(path := os.path.normpath(os.path.join(cwd, name))) and os.access(path, os.X_OK):
+                yield Refusal("exec", path)
         for text in re.findall(_PATH_IN_TEXT, line)[:4]:
             with suppress(OSError, ValueError):
                 path = os.path.realpath(os.path.join(cwd, text))

@@ -86,7 +86,7 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
         theirs = f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml"
         if os.path.isfile(theirs):
             (cargo / "config.toml").symlink_to(settings.cleaned([theirs]) or theirs)
-    folders = _safe([*in_home(), *filter(os.path.isabs, named)], writable)
+    folders = list(_safe([*in_home(), *filter(os.path.isabs, named)], writable))
     programs = places.programs(environment.get("PATH", os.defpath), writable)
     return Toolchains(
         read=(*places.system(), *folders, *_safe(settings.read, writable), *programs),
@@ -112,14 +112,12 @@ def _children(folder: str) -> list[str]:
     return []
 
 
-def _safe(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
-    return [path for path in paths if os.path.exists(path) and _is_safe(path, writable)]
-
-
-def _is_safe(path: str, writable: tuple[str, ...]) -> bool:
-    """It is not the home folder under another name, and passes no link that a command could have made."""
-    planted = any(within(link, writable) for link, _ in places.links_on([path]))
-    return not planted and not within(places.home(), places.real([path]))
+def _safe(paths: Iterable[str], writable: tuple[str, ...]) -> Iterator[str]:
+    """Those that exist, are not the home folder under another name, and pass no link that a command could have made."""
+    for path in filter(os.path.exists, paths):
+        is_planted = any(within(link, writable) for link, _ in places.links_on([path]))
+        if not (is_planted or within(places.home(), places.real([path]))):
+            yield path
 
 
 class _Settings:
@@ -142,10 +140,8 @@ class _Settings:
         return str(copy)
 
     def _texts(self, paths: list[str]) -> Iterator[tuple[str, str]]:
-        for path in paths:
-            if os.path.isfile(path) and _is_safe(path, self._writable):
-                text = without_secret_settings(places.text_of(path))
-                yield path, self._with_named_files(text, path)
+        for path in _safe(filter(os.path.isfile, paths), self._writable):
+            yield path, self._with_named_files(without_secret_settings(places.text_of(path)), path)
 
     def _with_named_files(self, text: str, path: str) -> str:
         """The files that settings name are read too: those that git includes, its ignore file, and certificates."""

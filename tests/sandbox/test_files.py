@@ -130,7 +130,9 @@ def test_a_hidden_file_stays_hidden_and_work_goes_on_beside_it(box):
     for attempt in ("cat .env", "cat keys/a", "grep -r priv .", "mv .env x; cat x", "ln .env y; cat y", "echo > .env"):
         assert "private" not in box(attempt), attempt
     assert box("mkdir new && cp open new/f && cat new/f && ls | grep -c new") == "visible1\n"
-    assert box("printf '#!/bin/sh\\necho ran' > run; chmod +x run") + box("./run") == "ran\n"
+    said = box("printf '#!/bin/sh\\necho ran' > run; chmod +x run; ./run")
+    assert said == "ran\n" or ("exec", f"{box.work}/run") in box.shell.refusals(box.access, said)
+    assert box("./run") == "ran\n"
     (box.work / "saved").write_text("private too")
     (box.work / "saved").replace(box.work / ".env")  # as an editor saves
     assert "private" not in box("cat .env")

@@ -63,8 +63,8 @@ class CheckpointsHooks:
             match body:
                 case ToolStarted():
                     self._begin_call(turn, (run_id, body.call_id), body)
-                case ToolFinished() if self._recorders:
-                    self._recorders.end_call(turn, (run_id, body.call_id))
+                case ToolFinished() if self._recorders and (recorder := self._recorders.find(turn.id)):
+                    recorder.end((run_id, body.call_id))
                 case SessionCompacted():  # the conversation has a new list, so the old one is still whole
                     old, messages = messages, turn.conversation.messages
                     self._timelines().of(turn.session.id).keep_compacted(turn.id, old)
@@ -98,7 +98,8 @@ class CheckpointsHooks:
             extent = "anything"
         path = args.get(tool.info.subject or "") if tool and tool.info.effect == "write" else None
         outside = any((turn.context.folders[1:], args.get("needs"), args.get("unconfined")))
-        self.recorders.begin_call(turn, call, path, extent, outside=outside)
+        if recorder := self.recorders.of(turn):
+            recorder.begin(call, path, extent, outside=outside)
 
     def _rewinder(self) -> Rewinder:
         from harness_core.features.checkpoints.rewinder import Rewinder

@@ -269,16 +269,19 @@ class Recorders:
         self._open: dict[str | None, Recorder] = {}
         self._lock = threading.Lock()
 
-    def begin_call(self, turn: Turn, call: object, path: object, reach: Reach, *, outside: bool) -> None:
-        if self._store.limit:
-            self._of(turn).begin(call, path, reach, outside=outside)
+    def of(self, turn: Turn) -> Recorder | None:
+        """None if checkpoints are off."""
+        context, session_id = turn.context.root, turn.session.id
+        assert context.run_id and context.cwd
+        with self._lock:
+            if context.run_id not in self._open and self._store.limit:
+                made = Recorder(self._roots, self._store, session_id, context.run_id, context.cwd, context.cancel.check)
+                made.open(self._timelines.of(session_id))
+                self._open[context.run_id] = made
+            return self._open.get(context.run_id)
 
     def find(self, run_id: str | None) -> Recorder | None:
         return self._open.get(run_id)
-
-    def end_call(self, turn: Turn, call: object) -> None:
-        if recorder := self._open.get(turn.id):
-            recorder.end(call)
 
     def end_turn(self, turn: Turn) -> None:
         if recorder := self._open.pop(turn.id, None):
@@ -289,7 +292,8 @@ class Recorders:
     def unheld(self, turn: Turn, paths: Iterable[str]) -> list[str]:
         """What is at or below these absolute paths, and no rewind could bring back if a command deleted it."""
         there = [os.fsencode(path) for path in paths if os.path.lexists(path)]
-        return list(map(os.fsdecode, self._of(turn).unheld(there) if there and self._store.limit else there))
+        recorder = self.of(turn) if there else None
+        return list(map(os.fsdecode, recorder.unheld(there) if recorder else there))
 
     def recover(self, session_id: str) -> None:
         """Finish the checkpoint of a call that outlived its process. The session is held."""
@@ -298,15 +302,3 @@ class Recorders:
             recorder = Recorder(self._roots, self._store, session_id, running.run_id, Path(), lambda: None)
             recorder.resume(running)
             recorder.close(unsure=True)
-
-    def _of(self, turn: Turn) -> Recorder:
-        context, session_id = turn.context.root, turn.session.id
-        assert context.run_id and context.cwd
-        with self._lock:
-            if (recorder := self._open.get(context.run_id)) is None:
-                recorder = Recorder(
-                    self._roots, self._store, session_id, context.run_id, context.cwd, context.cancel.check
-                )
-                recorder.open(self._timelines.of(session_id))
-                self._open[context.run_id] = recorder
-            return recorder

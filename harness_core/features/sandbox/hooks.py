@@ -55,18 +55,9 @@ class SandboxHooks:
         is_granted: bool,
         grant: Callable[[HostPattern], object] | None,
     ) -> Deny | Literal[True]:
-        from harness_core.features.sandbox.plugin_hosts import PluginHosts
-
         if rule := DenyRules(self._approvals.managed(), "/", None).connecting(destination):  # also outside any turn
             return Deny(f"The rule {rule} denies {destination}.")
-        permits = self._permits(context)
-        if refusal := permits.denial(destination, context):
-            return refusal
-        if is_granted:
-            return True
-        if grant is None or context.caller.user_id:  # a grant would hold for every user
-            return Deny(f"{owner.capitalize()} was not granted {destination}.")
-        return context.resources.keep(PluginHosts, partial(PluginHosts, permits)).ask(owner, destination, grant) or True
+        return self._permits(context).plugin_connection(context, destination, owner, is_granted, grant) or True
 
     @core_hookimpl
     def turn_finishing(self, turn: Turn) -> None:

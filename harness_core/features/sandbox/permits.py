@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from shlex import quote
@@ -27,6 +27,9 @@ from hookspecs import Deny, Question, ToolError
 from hookspecs.payloads import PendingCall
 
 _NEEDS = "Write read(PATH), write(PATH) or network(HOST:PORT), with no wildcard."
+_ALLOWING = ("once", "session", "always")
+
+type _Grant = Callable[[HostPattern], object]
 
 
 class Permits:
@@ -42,7 +45,11 @@ class Permits:
         self._ended: str | None = None
         self._answers: dict[str, dict[Destination, Deny | None]] = {}
         """What the person has told each command. A program connects many times, and is asked about once."""
+        self._plugin_answers: dict[tuple[str, Destination, str | None], bool] = {}
+        """By the turn that each holds for, or None for the session."""
         self._asking = threading.RLock()
+        self._asking_for_plugin = threading.Lock()
+        """Apart, since a plugin's hook may connect while it is told of another question."""
         self._dismiss = CancelToken()
 
     def for_command(self, context: CallContext, command: str, needs: Sequence[str]) -> ShellAccess:
@@ -92,16 +99,23 @@ class Permits:
             refusal = self._ask(
                 f"Connect to {destination}?", f"The connection to {destination}", allowing, args, reason
             )
-            if self.attended:
+            if self._attended:
                 answers[destination] = refusal
             return refusal
 
-    def denial(self, destination: Destination, context: CallContext) -> Deny | None:
-        """What the deny rules say of a plugin's connection. `context` is that in which the plugin was started."""
+    def plugin_connection(
+        self, context: CallContext, destination: Destination, owner: str, is_granted: bool, grant: _Grant | None
+    ) -> Deny | None:
+        """No allow rule counts here: those are about the agent. `context` is that in which the plugin was started."""
         denials = rules.denials(None) if (rules := self._rules) else context.denials(None)
-        return Deny(f"The rule {rule} denies {destination}.") if (rule := denials.connecting(destination)) else None
+        if rule := denials.connecting(destination):
+            return Deny(f"The rule {rule} denies {destination}.")
+        is_for_everyone = not context.caller.user_id  # as a grant would be
+        if is_granted or (grant and is_for_everyone and self._lets_plugin(owner, destination, grant)):
+            return None
+        return Deny(f"{owner.capitalize()} was not granted {destination}.")
 
-    def put(self, turn: Turn, question: Question, hooks: HookDispatcher) -> Answer | None:
+    def _put(self, turn: Turn, question: Question, hooks: HookDispatcher) -> Answer | None:
         """Ask from any thread. There is no answer once the turn ends."""
         with suppress(HarnessError), self._dismiss.child() as cancel, turn.context.cancel.on_cancel(cancel.cancel):
             return self._questions.reply(turn.context.replace(cancel=cancel), hooks, question)
@@ -120,10 +134,23 @@ class Permits:
         return turn.pipeline.gate.rules if turn else self._last_rules
 
     @property
-    def attended(self) -> Turn | None:
+    def _attended(self) -> Turn | None:
         """The turn in which the person can now be asked."""
         turn = self._running.in_session(self._session_id)
         return turn if turn and turn.context.interactive and turn.id != self._ended else None
+
+    def _lets_plugin(self, owner: str, destination: Destination, grant: _Grant) -> bool:
+        """Hooks are not told of the question, since this very plugin may have one that is waiting for the answer."""
+        with self._asking_for_plugin:
+            turn, answers = self._attended, self._plugin_answers
+            for_session, for_turn = (owner, destination, None), (owner, destination, turn.id if turn else None)
+            if turn and for_session not in answers and for_turn not in answers:
+                answer = self._put(turn, _plugin_question(owner, destination), HookDispatcher(())) or Answer("no")
+                if answer.text == "always":
+                    for host in [rule.host for rule in answer.rules if rule.host] or [HostPattern.for_(destination)]:
+                        grant(host)
+                answers[for_session if answer.text == "session" else for_turn] = answer.text in _ALLOWING
+            return answers.get(for_session) or answers.get(for_turn, False)
 
     def _allowing(self, tool: str) -> list[Rule]:
         return rules.allowing(ToolName(tool)) if (rules := self._rules) else []
@@ -160,16 +187,24 @@ class Permits:
             return self._ask(title, what, rule, {"path": path, **asker}, reason)
 
     def _ask(self, title: str, what: str, rule: Rule, args: Mapping[str, str], reason: str) -> Deny | None:
-        if (turn := self.attended) is None:
+        if (turn := self._attended) is None:
             fix = f"To permit it, pass --allow {quote(str(rule))}"
             return Deny(f"{what} needs approval, and nobody is there to give it. {fix}")
         redactor, caller = turn.context.redactor, turn.session.caller
         saved = str(rule) if redactor.text(str(rule)) == str(rule) else None
         call = PendingCall(new_id(), rule.tool, redactor.json(dict(args)), reason, saved, caller)
         detail = "\n".join([reason, *(f"{name}: {value}" for name, value in call.args.items())]).strip()
-        options = ("once", "session", "always", "no") if saved else ("once", "no")
+        options = (*_ALLOWING, "no") if saved else ("once", "no")
         question = Question("", "approval", redactor.text(title), detail, options, "no", "gate", call=call)
-        return turn.pipeline.gate.rules.settle(self.put(turn, question, turn.plugins.hooks), [rule], what)
+        return turn.pipeline.gate.rules.settle(self._put(turn, question, turn.plugins.hooks), [rule], what)
+
+
+def _plugin_question(owner: str, destination: Destination) -> Question:
+    title = f"Let {owner} connect to {destination}?"
+    reason = f"It is {owner} that connects, and the answer is for that alone."
+    rule = str(Rule(NETWORK, str(HostPattern.for_(destination))))
+    call = PendingCall(new_id(), NETWORK, {"host": str(destination), "for": owner}, reason, rule)
+    return Question("", "approval", title, reason, (*_ALLOWING, "no"), "no", "gate", call=call)
 
 
 def _parsed(need: str) -> tuple[str, str | HostPattern]:

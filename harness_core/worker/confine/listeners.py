@@ -5,16 +5,10 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 _SOCK_DIAG, _BY_FAMILY, _DUMP = 4, 20, 0x301
 _LISTENING = 1 << 10
 _HEADER = struct.Struct("=IH10x")
-
-
-class Listener(NamedTuple):
-    port: int
-    inode: int
 
 
 def monitor() -> socket.socket:
@@ -22,17 +16,17 @@ def monitor() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
 
 
-def listeners(through: socket.socket | None = None) -> list[Listener]:
-    """The listening sockets of this process's network, or of a `monitor`'s."""
+def listeners(through: socket.socket | None = None) -> dict[int, int]:
+    """The port of each listening socket, by its inode, in this process's network, or of a `monitor`'s."""
     if through is None:
         with monitor() as own:
             return listeners(own)
-    return [listener for family in (socket.AF_INET, socket.AF_INET6) for listener in _dump(through, family)]
+    return dict([*_dump(through, socket.AF_INET), *_dump(through, socket.AF_INET6)])
 
 
 def is_served_by(port: int, pids: Iterable[int]) -> bool:
     """Whether something listens on a port, and nothing but these processes."""
-    if not (others := {f"socket:[{listener.inode}]" for listener in listeners() if listener.port == port}):
+    if not (others := {f"socket:[{inode}]" for inode, its_port in listeners().items() if its_port == port}):
         return False
     for pid in pids:
         with suppress(OSError):
@@ -44,7 +38,7 @@ def is_served_by(port: int, pids: Iterable[int]) -> bool:
     return False
 
 
-def _dump(through: socket.socket, family: int) -> Iterator[Listener]:
+def _dump(through: socket.socket, family: int) -> Iterator[tuple[int, int]]:
     request = struct.pack("=BBxxI48x", family, socket.IPPROTO_TCP, _LISTENING)
     through.send(struct.pack("=IHH8x", _HEADER.size + len(request), _BY_FAMILY, _DUMP) + request)
     while messages := through.recv(1 << 16):
@@ -54,7 +48,5 @@ def _dump(through: socket.socket, family: int) -> Iterator[Listener]:
             if kind != _BY_FAMILY:
                 return
             body = at + _HEADER.size
-            yield Listener(
-                *struct.unpack_from("!H", messages, body + 4), *struct.unpack_from("=I", messages, body + 68)
-            )
+            yield struct.unpack_from("=I", messages, body + 68)[0], struct.unpack_from("!H", messages, body + 4)[0]
             at += size

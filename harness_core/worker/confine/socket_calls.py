@@ -89,7 +89,7 @@ class SocketCalls:
             return True
         if not self._mounted:
             return is_served_by(port, (pid for pid, _ in family(self._pid)))
-        return any(listener.port == port for listener in listeners())
+        return port in listeners().values()
 
     def _relay(self, call: SystemCall, host: str, port: int) -> None:
         credentials = binascii.b2a_base64(f"{command_of(call.pid)}:{self._bounds.proxy_token}".encode(), newline=False)

@@ -22,6 +22,7 @@ def test_exploring_is_free_and_nothing_changes_whatever_is_allowed(home, git):
     ]
     commands = ["git log --oneline | wc -l > $TMPDIR/n; cat $TMPDIR/n", "touch made; rm README.md; git branch -D side"]
     assert not home.run([call("bash", command=each) for each in commands], "Done.", mode="plan").denied
+    assert "is read-only in this mode" in home.results()[1]
     assert home.results()[0].strip() == "2" and "The mode is plan" in home.sent()
     assert len(home.run(changes, MAKE, "Done.", mode="plan", allow=["*"]).denied) == len(changes)
     assert git("status", "--short") == "" and "side" in git("branch")
