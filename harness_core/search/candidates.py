@@ -1,6 +1,5 @@
 """The first step of a search. FTS5 picks the passages to score, in a time that hardly grows with the corpus."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -52,8 +51,7 @@ def _frequency(corpus: Corpus, term: str, scanned: int) -> int:
 def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: int, effort: Effort) -> list[int]:
     """The best of the passages that hold a rare term, then the newest that hold all the others, then any of them."""
     matching = partial(_matching, corpus, allowed, effort.scanned)
-    terms, totals = list(counts), list(accumulate(counts.values()))
-    rare, telling = (terms[: bisect_right(totals, most)] for most in (effort.scanned, effort.telling))
+    terms, rare, telling = list(counts), _rarest(counts, effort.scanned), _rarest(counts, effort.telling)
     match = _quoted(rare or terms[:1], "OR")
     if telling[1:] and telling != rare:  # this adds no condition, and makes more terms count towards the score
         match += f" AND {_quoted(telling, 'OR')}"
@@ -65,6 +63,11 @@ def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: 
     if rare != terms and len(found) < wanted:
         found += matching(_quoted(terms, "OR"), wanted, scored=False)
     return found
+
+
+def _rarest(counts: dict[str, int], most: int) -> list[str]:
+    """The rarest terms that have at most so many matches together."""
+    return [term for term, total in zip(counts, accumulate(counts.values()), strict=True) if total <= most]
 
 
 def _quoted(terms: Sequence[str], operator: str) -> str:
@@ -87,16 +90,17 @@ def _matching(corpus: Corpus, allowed: Filter, scanned: int, match: str, wanted:
 
 def _spread(corpus: Corpus, ids: Iterable[int], wanted: int) -> Iterator[int]:
     """So many of the agent's passages and so many others, and few of each entry, so that none crowds out the rest."""
-    taken: Counter[object] = Counter()
+    query = f"SELECT source, place, kind = ? FROM {corpus.name} WHERE id = ?"
+    of_entry: Counter[tuple[str, int]] = Counter()
+    of_side: Counter[bool] = Counter()
     for id in ids:
-        query = f"SELECT source, place, kind = ? FROM {corpus.name} WHERE id = ?"
         source, place, is_reply = corpus.db.execute(query, [REPLY, id]).fetchone()
-        taken[source, place] += 1
-        if taken[source, place] <= _OF_ONE_ENTRY:
-            taken[is_reply] += 1
-            if taken[is_reply] <= wanted:
+        of_entry[source, place] += 1
+        if of_entry[source, place] <= _OF_ONE_ENTRY:
+            of_side[is_reply] += 1
+            if of_side[is_reply] <= wanted:
                 yield id
-        if taken[False] == wanted or taken[True] == _PASSED_OVER * wanted:
+        if of_side[False] == wanted or of_side[True] == _PASSED_OVER * wanted:
             return
 
 

@@ -139,10 +139,15 @@ def _rows(
     """The candidates, the passages round each, and those round the start of its entry. All are of its source."""
     total, size = corpus.totals()
     usual = max(size / max(total, 1), _SHORT)
-    starts = corpus.db.execute(f"SELECT id - part FROM {corpus.name} WHERE id IN ({','.join(map(str, ids))})")
-    near = {id + step for id in ids for step in range(-2, 3)} | {id + step for (id,) in starts for step in (-1, 0)}
-    columns = "id, source, place, kind, terms, label, day, asks"
-    query = f"SELECT {columns} FROM {corpus.name} WHERE id IN ({','.join(map(str, near))})"
+    query = f"""
+        SELECT id, source, place, kind, terms, label, day, asks FROM {corpus.name} WHERE id IN (
+            SELECT near.id FROM {corpus.name} AS found CROSS JOIN {corpus.name} AS near
+            WHERE found.id IN ({",".join(map(str, ids))}) AND (
+                near.id BETWEEN found.id - 2 AND found.id + 2
+                OR near.id BETWEEN found.id - found.part - 1 AND found.id - found.part
+            )
+        )
+    """
     for id, source, place, kind, text, label, day, asks in corpus.db.execute(query):
         words, length = text.split(), max(len(text), _SHORT)
         each = 1 / (1 - w.length + w.length * length / usual)

@@ -6,6 +6,8 @@ are, so most of this is about when to say nothing.
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import islice
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import Conflict, Refused, StorageError
@@ -62,11 +64,10 @@ class FactRecall:
             return None
         asked = set(key_terms(prompt[:MAX_QUERY]))
         is_personal = not _FIRST_PERSON.isdisjoint(words(prompt[:MAX_QUERY]))
-        relevant = [
-            hit for hit in hits if _bears_on(hit, asked, is_personal) and not may_have_credential(hit.passage.text)
-        ]
+        bearing = (hit for hit in hits if _bears_on(hit, asked, is_personal))
+        relevant = list(islice((hit for hit in bearing if not may_have_credential(hit.passage.text)), _MAX_FACTS))
         paths, lines, texts = [], [], []
-        for hit in relevant[:_MAX_FACTS]:
+        for hit in relevant:
             passage = hit.passage
             text = " ".join(passage.text.split())
             text = text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"
@@ -114,6 +115,7 @@ def _bears_on(hit: Hit, asked: set[str], is_personal: bool) -> bool:
     return hit.similarity >= _SIMILAR or has_most or telling >= needed
 
 
+@lru_cache(1024)
 def _is_everyday(term: str) -> bool:
     return term in key_terms(" ".join(word for word in _EVERYDAY.split() if word[:2] == term[:2]))
 

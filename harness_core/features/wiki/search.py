@@ -143,7 +143,7 @@ class PageSearch:
 
     def _is_current(self, corpus: Corpus, path: str) -> bool:
         with suppress(OSError):
-            now = page_stamp(os.lstat(self._root / path), time.time_ns())
+            now = page_stamp(os.lstat(f"{self._root}/{path}"), time.time_ns())
             return now is not None and now == corpus.stamp(path)
         return False
 
