@@ -34,19 +34,13 @@ class Deadline:
             raise TimedOut(f"timed out after {self._seconds:g} s and was killed")
 
 
-_served: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
-
-
-@contextmanager
-def serving(deadline: Deadline) -> Iterator[None]:
-    """Wrap the answering of a worker's request, so that the deadline of that worker's call holds for it too."""
-    with _served.set(deadline):
-        yield
+SERVED: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+"""While the host answers a worker's request, the deadline of that worker's call."""
 
 
 def seconds_left() -> float:
     """Of the call whose worker is being served, if there is one."""
-    deadline = _served.get()
+    deadline = SERVED.get()
     return deadline.seconds_left() if deadline else math.inf
 
 
@@ -62,7 +56,7 @@ def limited(on_limit: Callable[[HarnessError], object]) -> Iterator[None]:
         except HarnessError as error:
             on_limit(error)
 
-    if deadline := _served.get():
+    if deadline := SERVED.get():
         threading.Thread(target=poll, args=[deadline], name="call limit", daemon=True).start()
     try:
         yield

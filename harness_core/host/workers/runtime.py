@@ -16,7 +16,7 @@ from harness_core.host.ctx_services import Services
 from harness_core.host.loaded_plugin import Crash, PluginCall, TimedOut, Unavailable, wrong_result
 from harness_core.host.workers.confinement import Confiner
 from harness_core.host.workers.connection import Channel, WorkerConnection
-from harness_core.host.workers.deadline import Deadline, serving
+from harness_core.host.workers.deadline import SERVED, Deadline
 from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.plugins.refusals import Refusals, RefusalView
@@ -280,7 +280,7 @@ class WorkerRuntime:
             channel.send(frame, deadline.check)
             while not isinstance(answer := channel.receive(deadline.check), (wire.Done, wire.Failed)):
                 if isinstance(answer, wire.ServiceRequest):
-                    with serving(deadline):
+                    with SERVED.set(deadline):
                         reply = _frame(self._serve_call(worker, channel, answer, context))
                     if channel.closed:
                         raise PluginError("died in a nested call")
