@@ -94,7 +94,7 @@ class Route:
 
 def _tunnel(to_proxy: socket.socket, proxy: SplitResult, authority: str) -> None:
     to_proxy.sendall(request_head("CONNECT", authority, {"Host": authority, **_credentials(proxy)}))
-    if (status := HttpResponse(to_proxy).status) != 200:
+    if (status := HttpResponse(lambda: to_proxy.recv(1 << 16)).status) != 200:
         from http import HTTPStatus
 
         raise OSError(f"the proxy answered {status} {HTTPStatus(status).phrase if status in HTTPStatus else ''}")

@@ -100,8 +100,10 @@ class Endpoint:
         credentials = self.credentials(url, body)
         headers = {"Content-Type": "application/json", "User-Agent": "harness"} | credentials | self.account.headers
         with exchange(self.host, url, headers, body, patience, on_device=self._dialect.on_device) as reply:
-            if reply.status != 200:
-                raise failures.refusal(reply.status, reply.headers, self.redact(b"".join(reply.blocks()), credentials))
+            if reply.response.status != 200:
+                complaint = self.redact(b"".join(reply.blocks()), credentials)
+                reply.finish()
+                raise failures.refusal(reply.response.status, reply.response.headers, complaint)
             yield reply
 
     def redact(self, complaint: bytes, credentials: dict[str, str]) -> bytes:

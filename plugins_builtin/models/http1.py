@@ -1,8 +1,7 @@
 """HTTP/1.1 on a socket. llhttp does the parsing: `http.client` takes as long to import as a hundred requests."""
 
 import re
-from collections.abc import Mapping
-from socket import socket
+from collections.abc import Callable, Mapping
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -25,12 +24,12 @@ def request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
 class HttpResponse:
     """An answer as it arrives. Making one waits for its head. The `on_…` methods are the parser's."""
 
-    def __init__(self, connection: socket) -> None:
+    def __init__(self, receive: Callable[[], bytes]) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         """By their names in lower case."""
         self.is_complete = self.keeps_alive = False
-        self._connection = connection
+        self._next = receive
         self._size = 0
         self._pieces: list[bytes] = []
         self._parser = HttpResponseParser(self)
@@ -52,7 +51,7 @@ class HttpResponse:
         return block
 
     def _receive(self, limit: int) -> None:
-        if not (data := self._connection.recv(1 << 16)):
+        if not (data := self._next()):
             is_chunked = "chunked" in self.headers.get("transfer-encoding", "").lower()
             if not self.status or is_chunked or "content-length" in self.headers:
                 raise ConnectionError("the answer broke off" if self._size else "the server hung up with no answer")

@@ -64,13 +64,12 @@ class Reader(ABC):
                 raise failures.broken(f"The reply broke off or is malformed: {error}") from error
             yield from _joined(self._take()) if len(batch) > _BEHIND else self._take()
             if self.ended:
-                reply.linger()
                 break
         if self.reason is None:
             raise failures.broken()
         self.close()
         yield from self._take()
-        limits = {name.lower(): value for name, value in reply.headers.items() if "ratelimit" in name.lower()}
+        limits = {name: value for name, value in reply.response.headers.items() if "ratelimit" in name}
         yield Finish(self.reason, self.usage, self.handle, limits, self._detail)
 
     @property

@@ -1,7 +1,6 @@
 """An answer is read the same however it is framed, and wherever the network cuts it."""
 
 from itertools import pairwise
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -25,7 +24,7 @@ def framed(framing, pieces):
 
 def read(*arrivals):
     coming = iter(arrivals)
-    response = HttpResponse(SimpleNamespace(recv=lambda size: next(coming, b"")))
+    response = HttpResponse(lambda: next(coming, b""))
     return response, b"".join(iter(response.read, b""))
 
 
