@@ -4,8 +4,8 @@ from itertools import takewhile
 
 import msgspec
 
+from harness_core import run_events as events
 from harness_core.display.safe import one_line
-from harness_core.run_events import ModelChanged, ModelRetry, PluginSent, ToolProgress
 
 
 def call_line(tool: str, args: object) -> str:
@@ -22,18 +22,27 @@ def closing_notes(result: str) -> str:
     return "\n".join(reversed(list(notes))) or result
 
 
-def retry_notice(retry: ModelRetry) -> str:
-    return f"Trying again in {retry.seconds:g} s. {one_line(retry.reason[:300])}"
-
-
-def plugin_notice(done: PluginSent | ModelChanged) -> str:
-    what = "started this turn." if isinstance(done, PluginSent) else f"changed the model to {done.model}."
-    return one_line(f"{done.plugin_id} {what}")
+def notice(body: events.EventBody | None) -> str:
+    """What an event tells the person, in the harness's words or a plugin's. Most tell them nothing."""
+    match body:
+        case events.Notice():
+            return body.message
+        case events.PluginMessage():
+            return f"{body.plugin_id}: {body.message}"
+        case events.PluginSent():
+            return one_line(f"{body.plugin_id} started this turn.")
+        case events.ModelChanged():
+            return one_line(f"{body.plugin_id} changed the model to {body.model}.")
+        case events.ModelRetry():
+            return f"Trying again in {body.seconds:g} s. {one_line(body.reason[:300])}"
+        case events.SessionCompacted():
+            return f"Compacted the conversation from about {body.tokens_before:,} to {body.tokens_after:,} tokens."
+    return ""
 
 
 def steered_notice(running: bool) -> str:
     return "It goes with the model's next request." if running else "No turn is running, so it waits for the next."
 
 
-def progress(event: ToolProgress) -> str:
+def progress(event: events.ToolProgress) -> str:
     return f"{event.size:,} bytes so far, which a guard reads first"

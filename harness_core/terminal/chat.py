@@ -8,20 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness_core import run_events as events
 from harness_core.agent.request import Mode, as_reasoning, in_project
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError
 from harness_core.plugins.attachments import Scope
-from harness_core.run_events import (
-    ModelChanged,
-    QuitRequested,
-    RunEvent,
-    RunResult,
-    RunStarted,
-    SteeringDelivered,
-    SteeringRefused,
-)
 from harness_core.sandbox.process import ended_by
 from harness_core.storage.files import interruptible
 from harness_core.storage.names import new_id
@@ -97,7 +89,7 @@ class Chat:
         self.status.effort = as_reasoning(effort)
         self.options["reasoning"] = self.status.effort or "default"
 
-    def send(self, prompt: str) -> RunResult:
+    def send(self, prompt: str) -> events.RunResult:
         images = self.screen.editor.images.named_in(prompt)
         return self.follow(partial(self.harness.sessions.run, prompt, images=images, interactive=True, **self.options))
 
@@ -105,7 +97,7 @@ class Chat:
         """Show the turn that a plugin's message starts."""
         self.follow(partial(self.harness.sessions.wake, self.session_id, model=self.options["model"]))
 
-    def follow[R: RunResult | None](self, start: Callable[..., R], activity: str = "") -> R:
+    def follow[R: events.RunResult | None](self, start: Callable[..., R], activity: str = "") -> R:
         """Show a turn until it ends. `start` is a method that takes `on_event` and `cancel`."""
         self.screen.release()
         steerer, started = Steerer(self.harness, self.screen, self.session_id), time.monotonic()
@@ -191,20 +183,20 @@ class Chat:
         if self.status.model == model:
             self.status.window = window
 
-    def _hear(self, steerer: Steerer, event: RunEvent) -> None:
+    def _hear(self, steerer: Steerer, event: events.RunEvent) -> None:
         match body := event.body:
-            case RunStarted():
+            case events.RunStarted():
                 steerer.open()
                 self.has_begun = True
                 self.options.pop("attachments", None)
                 if body.model != self.status.model:
                     self.use_model(body.model)
-            case ModelChanged():
+            case events.ModelChanged():
                 self.options["model"] = body.model
                 self.use_model(body.model)
-            case QuitRequested():
+            case events.QuitRequested():
                 self.page.note(f"{body.plugin_id} asked to leave.")
                 self.screen.messages.put("/quit")
-            case SteeringDelivered() | SteeringRefused():
+            case events.SteeringDelivered() | events.SteeringRefused():
                 steerer.taken(body.id)
         self._renderer.show(body)

@@ -4,43 +4,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
+from harness_core import run_events as events
 from harness_core.api.harness import Harness
 from harness_core.display import run_text
-from harness_core.display.amounts import rounded
 from harness_core.display.safe import one_line
 from harness_core.errors import NotFound
-from harness_core.run_events import (
-    AssistantSaid,
-    ChildEnded,
-    ChildEvent,
-    CompactionRequest,
-    ContextNotice,
-    EventBody,
-    ExtensionNotice,
-    MemoryRecalled,
-    ModeChanged,
-    ModelChanged,
-    ModelRetry,
-    Notice,
-    PluginMessage,
-    PluginNotice,
-    PluginProgress,
-    PluginSent,
-    PluginSkipped,
-    PluginStatus,
-    PluginWidget,
-    QuestionAsked,
-    QuestionClosed,
-    ReplyRefused,
-    SessionCompacted,
-    TextDelta,
-    ThinkingDelta,
-    ToolFinished,
-    ToolOutput,
-    ToolProgress,
-    ToolStarted,
-    UserSaid,
-)
 from harness_core.terminal import questions
 from harness_core.terminal.calls import CallView
 from harness_core.terminal.dialogs import Dialog, Picked
@@ -48,7 +16,7 @@ from harness_core.terminal.page import ChatPage
 from harness_core.terminal.screen import Screen
 from hookspecs import Question, Usage
 
-_STANDING = PluginSkipped | PluginNotice | ContextNotice
+_STANDING = events.PluginSkipped | events.PluginNotice | events.ContextNotice
 """These come again with every turn, for as long as their cause stands, and are shown once."""
 _LEVELS = {"warning": "warning", "error": "error"}
 _THOUGHT = 40
@@ -69,48 +37,48 @@ class EventRenderer:
         self._streamed = False
         self._thought = ""
 
-    def show(self, body: EventBody | None) -> None:
+    def show(self, body: events.EventBody | None) -> None:
         page, status = self._page, self._status
         match body:
-            case TextDelta():
+            case events.TextDelta():
                 self._streamed = True
                 status.activity = ""
                 page.stream(body.text)
-            case ThinkingDelta():
+            case events.ThinkingDelta():
                 self._thought = (self._thought + body.text)[-_THOUGHT:]
                 status.activity = f"Thinking: {'…' * (len(self._thought) == _THOUGHT)}{one_line(self._thought)}"
-            case UserSaid() if not body.source:
+            case events.UserSaid() if not body.source:
                 page.prompt(body.text, body.images)
-            case AssistantSaid():
+            case events.AssistantSaid():
                 self._replied(body)
-            case ToolStarted() | ToolFinished():
+            case events.ToolStarted() | events.ToolFinished():
                 self._tool(body)
-            case ChildEvent(body=ToolStarted() | ToolFinished() as step):
+            case events.ChildEvent(body=events.ToolStarted() | events.ToolFinished() as step):
                 self._tool(step, body.child_id)
-            case ToolOutput() | ToolProgress():
+            case events.ToolOutput() | events.ToolProgress():
                 self._output(body)
-            case ChildEvent(body=ToolOutput() | ToolProgress() as output):
+            case events.ChildEvent(body=events.ToolOutput() | events.ToolProgress() as output):
                 self._output(output, body.child_id)
-            case ChildEnded() | CompactionRequest() | ReplyRefused():
+            case events.ChildEnded() | events.CompactionRequest() | events.ReplyRefused():
                 self._spend(body.usage)
-            case QuestionAsked():
+            case events.QuestionAsked():
                 self._ask(body)
-            case QuestionClosed():
+            case events.QuestionClosed():
                 self._screen.withdraw(self._dialogs.pop(body.id))
-            case ExtensionNotice():
+            case events.ExtensionNotice():
                 self._notice(body)
-            case ModeChanged():
+            case events.ModeChanged():
                 status.mode = body.mode
-            case ModelRetry():
+            case events.ModelRetry():
                 self._retry(body)
-            case SessionCompacted():
+            case events.SessionCompacted():
                 status.tokens = body.tokens_after
-                page.note(f"Compacted from about {rounded(body.tokens_before)} to {rounded(status.tokens)} tokens.")
-            case PluginSent() | ModelChanged():
-                page.note(run_text.plugin_notice(body))
-            case MemoryRecalled():
+                page.note(run_text.notice(body))
+            case events.PluginSent() | events.ModelChanged():
+                page.note(run_text.notice(body))
+            case events.MemoryRecalled():
                 page.note(body.message)
-            case Notice() if body.message not in self._told:
+            case events.Notice() if body.message not in self._told:
                 if isinstance(body, _STANDING):
                     self._told.add(body.message)
                 page.note(body.message, "warning")
@@ -124,7 +92,7 @@ class EventRenderer:
             self._status.end_call(key)
         self._calls, self._streamed = {}, False
 
-    def _replied(self, reply: AssistantSaid) -> None:
+    def _replied(self, reply: events.AssistantSaid) -> None:
         if not self._streamed:
             self._page.stream(reply.text)
         self._page.end_stream()
@@ -138,10 +106,10 @@ class EventRenderer:
         if usage.cost is not None:
             self._status.cost = (self._status.cost or 0) + usage.cost
 
-    def _tool(self, step: ToolStarted | ToolFinished, child_id: str = "") -> None:
+    def _tool(self, step: events.ToolStarted | events.ToolFinished, child_id: str = "") -> None:
         key = child_id + step.call_id
         call = self._calls.pop(key, CallView(step.name, {}))
-        if isinstance(step, ToolStarted):
+        if isinstance(step, events.ToolStarted):
             call = self._calls[key] = call._replace(args=step.args)
             self._status.calls[key] = f"{call.name} {call.subject}"
         else:
@@ -150,8 +118,8 @@ class EventRenderer:
             done = call._replace(result=step.text, is_error=step.is_error, seconds=step.seconds)
             self._page.call(done, "  ↳ " if child_id else "")
 
-    def _output(self, event: ToolOutput | ToolProgress, child_id: str = "") -> None:
-        text = event.text if isinstance(event, ToolOutput) else f"\r{run_text.progress(event)}"
+    def _output(self, event: events.ToolOutput | events.ToolProgress, child_id: str = "") -> None:
+        text = event.text if isinstance(event, events.ToolOutput) else f"\r{run_text.progress(event)}"
         self._status.add_output(child_id + event.call_id, text)
 
     def _ask(self, question: Question) -> None:
@@ -175,22 +143,22 @@ class EventRenderer:
                 self._page.note("No answer." if answer is None else f"You answered: {one_line(answer[:200])}")
                 self._harness.questions.answer(question.id, answer)
 
-    def _notice(self, notice: ExtensionNotice) -> None:
+    def _notice(self, notice: events.ExtensionNotice) -> None:
         plugin_id, status = notice.plugin_id, self._status
         match notice:
-            case PluginMessage():
-                self._page.note(f"{plugin_id}: {notice.message}", _LEVELS.get(notice.level, "muted"))
-            case PluginProgress():
+            case events.PluginMessage():
+                self._page.note(run_text.notice(notice), _LEVELS.get(notice.level, "muted"))
+            case events.PluginProgress():
                 share = "" if notice.fraction is None else f" {notice.fraction:.0%}"
                 status.activity = f"{plugin_id}: {one_line(notice.message[:200])}{share}"
-            case PluginStatus():
+            case events.PluginStatus():
                 status.said[plugin_id] = one_line((notice.text or "")[:200])
-            case PluginWidget():
+            case events.PluginWidget():
                 status.widgets[plugin_id] = notice.lines
 
-    def _retry(self, retry: ModelRetry) -> None:
+    def _retry(self, retry: events.ModelRetry) -> None:
         self._thought, self._status.activity = "", ""
-        notice = run_text.retry_notice(retry)
+        notice = run_text.notice(retry)
         if retry.discard and self._streamed:
             self._page.end_stream(keep=False)
             self._streamed = False

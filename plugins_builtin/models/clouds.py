@@ -90,7 +90,14 @@ class Azure(_Cloud):
         return {"Authorization": f"Bearer {token()}"}
 
 
-class _Aws(_Cloud):
+class _Unlisted(_Cloud):
+    def models(self) -> list[dict[str, Any]]:
+        """The cloud lists none at this address, so this only shows that there are credentials."""
+        self.credentials(self.route("", {"model": ""})[0], ())
+        return []
+
+
+class _Aws(_Unlisted):
     extra = "bedrock"
     advice = "Set AWS_BEARER_TOKEN_BEDROCK or AWS_PROFILE, or run: aws sso login"
     service: str
@@ -105,11 +112,6 @@ class _Aws(_Cloud):
         request = AWSRequest("POST", url, data=b"".join(body))
         SigV4Auth(credentials.get_frozen_credentials(), self.service, self._region()).add_auth(request)
         return dict(request.headers)
-
-    def models(self) -> list[dict[str, Any]]:
-        """It lists none at this address, so this only shows that there are credentials."""
-        self.credentials(self.route("", {"model": ""})[0], ())
-        return []
 
     def _session(self) -> Any:
         from botocore.session import Session
@@ -179,7 +181,7 @@ def _unwrapped(frame: bytes, payload_at: int) -> bytes:
         raise failures.broken(f"The reply is malformed: {error}") from error
 
 
-class Vertex(_Cloud):
+class Vertex(_Unlisted):
     """Claude on Google's Vertex AI. An address may go as far as `/projects/PROJECT/locations/REGION`."""
 
     extra = "vertex"
@@ -197,11 +199,6 @@ class Vertex(_Cloud):
         headers: dict[str, str] = {}
         credentials.before_request(Request(), "POST", url, headers)
         return {name.title(): value for name, value in headers.items()}
-
-    def models(self) -> list[dict[str, Any]]:
-        """It lists none at this address, so this only shows that there are credentials."""
-        self.credentials(self._location(), ())
-        return []
 
     def _found(self) -> Any:
         """The credentials, and the project that they name."""

@@ -190,5 +190,6 @@ def test_a_private_authority_is_trusted_only_when_named_and_works_through_a_tunn
         with FaultServer(tls) as proxy:
             proxy.tunnel_to = secure.server_address
             monkeypatch.setenv("https_proxy", proxy.url.removesuffix("/v1"))
-            secure.play(Said("TLS inside TLS."))
-            assert home.run().answer == "TLS inside TLS."
+            words = [f"word{number} " for number in range(2000)]
+            secure.play(stream([*(delta(content=word) for word in words), "[DONE]"]))
+            assert home.run().answer.split() == "".join(words).split()

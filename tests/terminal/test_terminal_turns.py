@@ -190,7 +190,7 @@ def test_a_session_is_resumed_compacted_and_left(home, start):
     terminal.see("Still blue.")
     assert prompts(home) == ["Which colour?", "And now?"]
     terminal.say("/compact")
-    terminal.see("Compacted from")
+    terminal.see("Compacted the conversation")
     terminal.say("/new")
     terminal.say("Afresh")
     terminal.see("Still blue.", times=2)

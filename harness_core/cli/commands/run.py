@@ -151,21 +151,16 @@ class Reporter:
                 warn(run_text.failure_line(body.name, unsaid))
             case events.ChildEvent(body=events.ToolStarted() as call):
                 warn("  " + run_text.call_line(call.name, call.args))
-            case events.SessionCompacted():
-                warn(f"Compacted the conversation from about {body.tokens_before:,} to {body.tokens_after:,} tokens.")
-            case events.Notice():
-                warn(body.message)
             case events.PluginMessage():
                 warn(f"{body.plugin_id}: {one_line(body.message)}")
             case events.PluginProgress(plugin_id="models"):
                 show_progress(body.message, body.fraction)
-            case events.PluginSent() | events.ModelChanged():
-                warn(run_text.plugin_notice(body))
-            case events.ModelRetry():
-                dropped = "\nThe text above is dropped. " if body.discard and self.streams else ""
-                warn(dropped + run_text.retry_notice(body))
+            case events.ModelRetry(discard=True) if self.streams:
+                warn(f"\nThe text above is dropped. {run_text.notice(body)}")
             case events.QuestionAsked():
                 self._ask(body)
+            case _ if message := run_text.notice(body):
+                warn(message)
 
     def _ask(self, question: Question) -> None:
         questions = self._harness.questions

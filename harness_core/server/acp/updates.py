@@ -4,28 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from harness_core import run_events as events
 from harness_core.agent.slash_commands import CommandView
 from harness_core.display import run_text
-from harness_core.run_events import (
-    AssistantSaid,
-    ChildEvent,
-    EventBody,
-    ModeChanged,
-    ModelRetry,
-    Notice,
-    PluginMessage,
-    QuestionAsked,
-    RunEnded,
-    RunEvent,
-    SessionCompacted,
-    TextDelta,
-    ThinkingDelta,
-    ToolFinished,
-    ToolOutput,
-    ToolProgress,
-    ToolStarted,
-    UserSaid,
-)
 from harness_core.server.acp.connection import Json
 from harness_core.server.acp.content import fenced
 
@@ -43,7 +24,7 @@ _KINDS = {
 }
 _SUBJECTS = ("command", "pattern", "path", "url", "query")
 _LIVE_OUTPUT = 4000
-_STEP = ToolStarted | ToolOutput | ToolProgress | ToolFinished
+_STEP = events.ToolStarted | events.ToolOutput | events.ToolProgress | events.ToolFinished
 
 
 class Updates:
@@ -61,32 +42,36 @@ class Updates:
         self._asked: dict[str, Json] = {}
         """The arguments of the latest calls, since no later event has those of one that is refused."""
 
-    def of(self, event: RunEvent) -> Iterator[Json]:
+    def of(self, event: events.RunEvent) -> Iterator[Json]:
         match body := event.body:
-            case UserSaid() if self._replay and not body.source:
+            case events.UserSaid() if self._replay and not body.source:
                 yield _chunk("user_message_chunk", body.text)
-            case TextDelta() if not self._replay:
+            case events.TextDelta() if not self._replay:
                 yield _chunk("agent_message_chunk", body.text)
-            case ThinkingDelta() if not self._replay:
+            case events.ThinkingDelta() if not self._replay:
                 yield _chunk("agent_thought_chunk", body.text)
-            case AssistantSaid():
+            case events.AssistantSaid():
                 self._asked = {call_id(event.run_id, call.id): call.args for call in body.calls}
                 if self._replay and body.text:
                     yield _chunk("agent_message_chunk", body.text)
-            case ToolStarted() | ToolOutput() | ToolProgress() | ToolFinished():
+            case events.ToolStarted() | events.ToolOutput() | events.ToolProgress() | events.ToolFinished():
                 yield from self._tool(event.run_id, body)
-            case ChildEvent(body=ToolStarted() | ToolOutput() | ToolProgress() | ToolFinished() as step):
+            case events.ChildEvent(
+                body=events.ToolStarted() | events.ToolOutput() | events.ToolProgress() | events.ToolFinished() as step
+            ):
                 yield from self._tool(body.child_id, step)
-            case QuestionAsked(call=call) if call:
+            case events.QuestionAsked(call=call) if call:
                 yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending", call.diff)
-            case ModeChanged() if not self._replay:
+            case events.ModeChanged() if not self._replay:
                 yield {"sessionUpdate": "current_mode_update", "currentModeId": body.mode}
-            case RunEnded():
+            case events.RunEnded():
                 yield from (call_changed(id, status="failed") for id in self._open)
                 self._open = {}
                 if body.error and (body.status == "stopped" or self._replay):
                     yield _aside(body.error)
-            case _ if not self._replay and (message := _notice(body)):
+            case events.ModelRetry(discard=True) if not self._replay:
+                yield _aside(f"The reply above is dropped. {run_text.notice(body)}")
+            case _ if not self._replay and (message := run_text.notice(body)):
                 yield _aside(message)
 
     def _show(self, id: str, name: str, args: Json, status: str, hunks: str | None = None) -> Iterator[Json]:
@@ -122,13 +107,13 @@ class Updates:
     def _tool(self, run_id: str, step: _STEP) -> Iterator[Json]:
         id = call_id(run_id, step.call_id)
         match step:
-            case ToolStarted():
+            case events.ToolStarted():
                 yield from self._show(id, step.name, step.args, "in_progress")
-            case ToolFinished():
+            case events.ToolFinished():
                 yield from self._finish(id, step)
-            case ToolOutput() if not self._replay:
+            case events.ToolOutput() if not self._replay:
                 yield self._show_output(id, self._output.get(id, "") + step.text)
-            case ToolProgress() if not self._replay:
+            case events.ToolProgress() if not self._replay:
                 yield self._show_output(id, run_text.progress(step))
 
     def _show_output(self, id: str, so_far: str) -> Json:
@@ -136,7 +121,7 @@ class Updates:
         self._output[id] = so_far[-_LIVE_OUTPUT:]
         return call_changed(id, content=[verbatim(self._output[id])])
 
-    def _finish(self, id: str, step: ToolFinished) -> Iterator[Json]:
+    def _finish(self, id: str, step: events.ToolFinished) -> Iterator[Json]:
         self._output.pop(id, None)
         if id not in self._open:
             yield from self._show(id, step.name, self._asked.get(id, {}), "in_progress")
@@ -194,17 +179,3 @@ def _aside(message: str) -> Json:
 
 def _chunk(kind: str, text: str) -> Json:
     return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
-
-
-def _notice(body: EventBody | None) -> str | None:
-    match body:
-        case Notice():
-            return body.message
-        case PluginMessage():
-            return f"{body.plugin_id}: {body.message}"
-        case ModelRetry():
-            dropped = "The reply above is dropped. " if body.discard else ""
-            return dropped + run_text.retry_notice(body)
-        case SessionCompacted():
-            return f"Compacted the conversation to about {body.tokens_after:,} tokens."
-    return None
