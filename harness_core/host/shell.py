@@ -122,7 +122,7 @@ class SessionShell:
         if kind == "network":
             return self._reasons.get(path) or f"The connection to {path or 'the network'} was refused."
         if kind == "exec":  # Landlock has a rule for each file beside a hidden one, made as the sandbox starts
-            return f"{path} is too new to run here. Run it in a later command, once no job is left, or from $TMPDIR."
+            return f"If {path} is a new program, run it in a later command, once no job is left, or from $TMPDIR."
         if within(path, self._private):
             return f"{path} is private to the harness."
         if within(path, protected.keys([places.home()])):

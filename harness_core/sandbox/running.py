@@ -129,12 +129,13 @@ class Sandbox:
         own = 2 + self.is_mounted + bool(spare and spare[1].is_waiting())  # the reaper and the server; bubblewrap
         return self.is_alive() and (sys.platform != "linux" or len(self._pids()) > own)
 
-    def is_fit(self) -> bool:
-        """Whether it can take a command: no file has changed so that it fails its bounds, or refuses more than they do.
+    def is_outdated(self) -> bool:
+        """Whether files have changed so that it no longer enforces its bounds, or refuses more than they do."""
+        return self._footing() != self._made_on
 
-        One without mounts is kept while it has jobs, or later commands could not signal them.
-        """
-        return self.is_alive() and (self._footing() == self._made_on or (not self.is_mounted and self.is_busy()))
+    def is_fit(self) -> bool:
+        """Whether it takes the next command. One without mounts does while it has jobs, so they can be signalled."""
+        return self.is_alive() and (not self.is_outdated() or (not self.is_mounted and self.is_busy()))
 
     def connect(self, destination: Destination) -> socket.socket | None:
         """A connection to a server that a command here has started, if one has the destination's port."""

@@ -28,7 +28,7 @@ from harness_core.worker.confine.record import Refusal
 _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
 COMPLAINT = r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy).*$"
-_NOT_RUN = r"bash: (?:line \d+: )?(\S+): (?:.*bad interpreter: )?Permission denied"
+_NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _PATH_IN_TEXT = r"""(?<![\w/.])(?:/|\.\./)[^\s'"\u2018\u2019`:,()]+"""
 
 
@@ -124,9 +124,13 @@ class Shell:
         refusals = record.read(self._record) if self._folder else []
         if refusals:
             record.clear(self._record)
-        if bounds := next((each.sandbox.bounds for each in self._started[::-1] if each.is_for(access)), None):
+        sandbox = next((each.sandbox for each in self._started[::-1] if each.is_for(access)), None)
+        if sandbox and sandbox.bounds:
+            found = list(_complained_of(output, access.cwd, sandbox.bounds))
+            if "Permission denied" in output and sandbox.is_outdated():
+                found += [Refusal("exec", name) for name in re.findall(_NOT_RUN, output)]
             known = {refusal.target for refusal in refusals}
-            refusals += [each for each in _complained_of(output, access.cwd, bounds) if each.target not in known]
+            refusals += [each for each in found if each.target not in known]
         return list(dict.fromkeys(refusals))
 
     def temporary_folders(self) -> tuple[str, ...]:
@@ -256,9 +260,6 @@ def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):
             yield Refusal("write", cwd)
-        for name in re.findall(_NOT_RUN, line):
-            if bounds.may_write(path := os.path.normpath(os.path.join(cwd, name))) and os.access(path, os.X_OK):
-                yield Refusal("exec", path)
         for text in re.findall(_PATH_IN_TEXT, line)[:4]:
             with suppress(OSError, ValueError):
                 path = os.path.realpath(os.path.join(cwd, text))

@@ -131,7 +131,7 @@ def test_a_hidden_file_stays_hidden_and_work_goes_on_beside_it(box):
         assert "private" not in box(attempt), attempt
     assert box("mkdir new && cp open new/f && cat new/f && ls | grep -c new") == "visible1\n"
     said = box("printf '#!/bin/sh\\necho ran' > run; chmod +x run; ./run")
-    assert said == "ran\n" or ("exec", f"{box.work}/run") in box.shell.refusals(box.access, said)
+    assert said == "ran\n" or ("exec", "./run") in box.shell.refusals(box.access, said)
     assert box("./run") == "ran\n"
     (box.work / "saved").write_text("private too")
     (box.work / "saved").replace(box.work / ".env")  # as an editor saves
