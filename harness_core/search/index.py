@@ -79,15 +79,15 @@ class Passage(Frozen, frozen=True):
 
 
 class Filter(Frozen, frozen=True):
-    """Whose passages may be found, and of which kinds. None is any, and an owner may hold `*`."""
+    """Whose passages may be found, and of which kinds. An owner may hold `*`, and None is any kind."""
 
-    owners: Collection[str] | None = None
+    owners: Collection[str]
     kinds: Collection[str] | None = None
 
     def sql(self) -> tuple[str, list[str]]:
         """Conditions that each start with AND, and their values."""
         conditions, values = "", list[str]()
-        if self.owners is not None and "*" not in self.owners:
+        if "*" not in self.owners:
             tests = ("owner GLOB ?" if "*" in owner else "owner = ?" for owner in self.owners)
             conditions, values = f" AND ({' OR '.join(tests)})", [*self.owners]
         if self.kinds is not None:

@@ -1,6 +1,7 @@
 """Calling the tools of an app, whether it is an MCP server or the application's own functions."""
 
-from typing import Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from harness_core.agent.tools.tool import Tool
 from harness_core.api.container import Container
@@ -9,26 +10,15 @@ from harness_core.features.apps.connections import Connections
 from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
 from harness_core.features.apps.trace import Traced, Traces
 from harness_core.host.plugin_host import PluginHost
-from harness_core.plugins.plugin import Plugin
 from harness_core.storage.names import now
 from hookspecs import ToolCall, ToolResult
 
-
-class AppClient(Protocol):
-    """What is behind a connection. Its failures are `HarnessError`s, or a `ToolError` for wrong arguments."""
-
-    @property
-    def instructions(self) -> str: ...
-
-    def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]: ...
-
-    def check(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> None: ...
-
-    def call(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> ToolResult: ...
+if TYPE_CHECKING:
+    from harness_core.features.apps.client.client import McpClient
 
 
 class App:
-    """A granted app, as one requester uses it."""
+    """A granted app, as one requester uses it. It fails with a `HarnessError`, or a `ToolError` for wrong arguments."""
 
     def __init__(
         self,
@@ -46,22 +36,21 @@ class App:
         self._host = host
         self._container = container
 
-    def client(self) -> AppClient:
+    def client(self) -> McpClient:
         """A server is the session's own, starts when it is first asked something, and ends with the session."""
-        grant, context = self.grant, self.requester.context
-        if grant.server is None:
-            assert grant.plugin
-            return _ExposedClient(self._host, grant.plugin)
         from harness_core.features.apps.client.client import McpClient  # it loads the MCP SDK
 
-        client = context.resources.keep(
-            ("app", grant.name), lambda: self._container.call(McpClient, grant=grant), McpClient.close
-        )
-        client.serve(grant, context)
+        make, context = partial(self._container.call, McpClient, grant=self.grant), self.requester.context
+        client = context.resources.keep(("app", self.grant.name), make, McpClient.close)
+        client.serve(self.grant, context)
         return client
 
     def tools(self, *, fresh: bool = False) -> dict[str, AppTool]:
-        return self.client().tools(self.requester, fresh=fresh)
+        if self.grant.server:
+            return self.client().tools(self.requester, fresh=fresh)
+        assert self.grant.plugin
+        infos = self._host.known_registration(self.grant.plugin).tools
+        return {info.name: AppTool(info.name, info.description, info.schema, digest("", info)) for info in infos}
 
     def tool(self, name: str) -> AppTool:
         """A marked tool is looked up anew, since a server need not say that it has changed one."""
@@ -79,10 +68,14 @@ class App:
         return self._marks().get(tool.name) != tool.digest
 
     def check(self, tool: AppTool, args: dict[str, Any]) -> None:
-        self.client().check(self.requester, tool, args)
+        if self.grant.server:
+            return self.client().check(tool, args)
+        return self._exposed(tool).check(ToolCall("", tool.name, args))
 
     def call(self, tool: AppTool, args: dict[str, Any]) -> ToolResult:
-        return self.client().call(self.requester, tool, args)
+        if self.grant.server:
+            return self.client().call(self.requester, tool, args)
+        return self._exposed(tool).run(ToolCall("", tool.name, args))
 
     def trace(self, tool: str, args: dict[str, Any], result: ToolResult, seconds: float, denied: bool = False) -> None:
         context = self.requester.context
@@ -103,26 +96,8 @@ class App:
     def _marks(self) -> dict[str, str]:
         return self._connections.get(self.grant.name).marks
 
-
-class _ExposedClient:
-    """The application's own functions, which run in the host like those of `sessions.provide`."""
-
-    instructions = ""
-
-    def __init__(self, host: PluginHost, plugin: Plugin) -> None:
-        self._host = host
-        self._plugin = plugin
-
-    def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]:
-        infos = self._host.known_registration(self._plugin).tools
-        return {info.name: AppTool(info.name, info.description, info.schema, digest("", info)) for info in infos}
-
-    def check(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> None:
-        self._tool(requester, tool.name).check(ToolCall("", tool.name, args))
-
-    def call(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> ToolResult:
-        return self._tool(requester, tool.name).run(ToolCall("", tool.name, args))
-
-    def _tool(self, requester: Requester, name: str) -> Tool:
-        loaded = self._host.activate(self._plugin, requester.context)
-        return Tool(loaded, next(info for info in loaded.registration.tools if info.name == name), False)
+    def _exposed(self, tool: AppTool) -> Tool:
+        """One of the application's own functions, which run in the host like those of `sessions.provide`."""
+        assert self.grant.plugin
+        loaded = self._host.activate(self.grant.plugin, self.requester.context)
+        return Tool(loaded, next(info for info in loaded.registration.tools if info.name == tool.name), False)

@@ -55,9 +55,9 @@ class AppsHooks:
     ) -> ToolRouter | None:
         if not (self._has_own_apps() or self._task_mcp is not None or any(plugins.files("app"))):
             return None
-        from harness_core.features.apps.router import AppRouters
+        from harness_core.features.apps.router import router_for
 
-        return self._container.get(AppRouters).make(request, session, context, plugins)
+        return self._container.call(router_for, request=request, session=session, context=context, plugins=plugins)
 
     @core_hookimpl
     def adjust_tools(self, router: ToolRouter, tools: dict[str, Tool]) -> None:

@@ -105,14 +105,10 @@ class AppsMethods:
     @method
     def login(self, name: str, *, on_url: Callable[[str], object] | None = None) -> AppView:
         """Log in with OAuth, in this machine's browser or at the address that `on_url` is given."""
-        from harness_core.features.apps.client.client import McpClient  # it loads the MCP SDK
-
         with self._using(name) as app:
             if not (app.grant.server and app.grant.server.url):
                 raise UsageError(f"{app.grant.name} is not at a URL, so it has no login.")
-            client = app.client()
-            assert isinstance(client, McpClient)
-            client.log_in(app.requester, on_url)
+            app.client().log_in(app.requester, on_url)
             return self._with_tools(app, Caller())
 
     @method

@@ -88,7 +88,7 @@ class AppRouter(ToolRouter):
             raise NotFound.among(f"{app.grant.name} tool", search, map(visible, tools))
         if not chosen:
             raise NotFound("It has no tools.")
-        instructions = "" if search else app.client().instructions
+        instructions = app.client().instructions if app.grant.server and not search else ""
         written = [[tool.name, tool.description, tool.schema] for tool in chosen]
         shown = visible_json(written)
         if shown != written or visible(instructions) != instructions:
@@ -103,57 +103,55 @@ class AppRouter(ToolRouter):
         return self._container.call(App, grant=find(self.grants, name), requester=self._requester)
 
 
-class AppRouters:
-    """Makes each turn's router, with the apps that its caller is granted."""
+def router_for(
+    request: TurnRequest,
+    session: Session,
+    context: CallContext,
+    plugins: ActivePlugins,
+    catalog: AppCatalog,
+    questions: Questions,
+    task_mcp: TaskMcpProvider | None,
+    running: RunningTurns,
+    container: Container,
+) -> AppRouter:
+    """A turn's router, with the apps that its caller is granted."""
+    offered = [
+        *catalog.on_for(session.caller),
+        *plugin_grants((plugin, item) for plugin, item, _ in plugins.files("app")),
+        *_task_server(task_mcp, request, session, context),
+        *catalog.lent.get(session.id, ()),
+    ]
+    try:
+        grants = catalog.narrowed(session, offered)
+    except Exception as error:
+        _left_out(context, "connected apps", "policy", error)
+        grants = {}
+    if _CLIENT not in sys.modules and any(grant.server for grant in grants.values()):
+        timer = threading.Timer(_HEAD_START, _import_client, [running, context.run_id])
+        timer.daemon = True
+        timer.start()
+    ask = partial(questions.ask, context, plugins.hooks) if context.interactive else None
+    return AppRouter(container, Requester("agent", context, session, ask), grants, request.gated)
 
-    def __init__(
-        self,
-        catalog: AppCatalog,
-        questions: Questions,
-        task_mcp: TaskMcpProvider | None,
-        running: RunningTurns,
-        container: Container,
-    ) -> None:
-        self._catalog = catalog
-        self._questions = questions
-        self._task_mcp = task_mcp
-        self._running = running
-        self._container = container
 
-    def make(self, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins) -> AppRouter:
-        offered = [
-            *self._catalog.on_for(session.caller),
-            *plugin_grants((plugin, item) for plugin, item, _ in plugins.files("app")),
-            *self._task_server(request, session, context),
-            *self._catalog.lent.get(session.id, ()),
-        ]
-        try:
-            grants = self._catalog.narrowed(session, offered)
-        except Exception as error:
-            _left_out(context, "connected apps", "policy", error)
-            grants = {}
-        if _CLIENT not in sys.modules and any(grant.server for grant in grants.values()):
-            timer = threading.Timer(_HEAD_START, self._import_client, [context.run_id])
-            timer.daemon = True
-            timer.start()
-        ask = partial(self._questions.ask, context, plugins.hooks) if context.interactive else None
-        return AppRouter(self._container, Requester("agent", context, session, ask), grants, request.gated)
+def _import_client(running: RunningTurns, run_id: str | None) -> None:
+    """It takes long, so it is done while the model thinks. If it fails, the first call says why."""
+    if run_id in running:
+        with suppress(Exception):
+            import_module(_CLIENT)
 
-    def _import_client(self, run_id: str | None) -> None:
-        """It takes long, so it is done while the model thinks. If it fails, the first call says why."""
-        if run_id in self._running:
-            with suppress(Exception):
-                import_module(_CLIENT)
 
-    def _task_server(self, request: TurnRequest, session: Session, context: CallContext) -> list[Grant]:
-        if self._task_mcp is None or context.run_id is None:
-            return []
-        try:
-            url = self._task_mcp.url(session, request.task or TaskScope())
-        except Exception as error:
-            _left_out(context, "its task server", "TaskMcpProvider", error)
-            return []
-        return [Grant(TASKS, "application", server=McpServer(url=url), revision=url)] if url else []
+def _task_server(
+    provider: TaskMcpProvider | None, request: TurnRequest, session: Session, context: CallContext
+) -> list[Grant]:
+    if provider is None or context.run_id is None:
+        return []
+    try:
+        url = provider.url(session, request.task or TaskScope())
+    except Exception as error:
+        _left_out(context, "its task server", "TaskMcpProvider", error)
+        return []
+    return [Grant(TASKS, "application", server=McpServer(url=url), revision=url)] if url else []
 
 
 def grants_of(turn: Turn) -> dict[str, Grant]:

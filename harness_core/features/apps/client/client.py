@@ -46,7 +46,7 @@ _FORGOTTEN = re.compile(r"(?i)not (?:been |yet )?initiali[sz]ed|before initiali[
 
 
 class McpClient:
-    """The `AppClient` of an MCP server. It makes one request at a time, and explains each failure."""
+    """The client of an MCP server. It makes one request at a time, and explains each failure."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class McpClient:
                 raise
         return tools
 
-    def check(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> None:
+    def check(self, tool: AppTool, args: dict[str, Any]) -> None:
         schemas.check(tool.schema, args)
 
     def call(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> ToolResult:

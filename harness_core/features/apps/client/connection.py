@@ -24,29 +24,6 @@ _AFTER_DOUBT = 2
 """Seconds that a request still waits once something has come that looks like its answer and cannot be used."""
 
 
-class Flood(Exception):
-    """A server sent more than it may."""
-
-
-class Meter:
-    """Counts what a server sends for one request. Past the limit, `stop(reason)` ends the connection."""
-
-    def __init__(self, stop: Callable[[str], None]) -> None:
-        self._stop = stop
-        self.reset()
-
-    def reset(self) -> None:
-        self._bytes = self._messages = 0
-
-    def count(self, size: int, messages: int = 0) -> None:
-        self._bytes += size
-        self._messages += messages
-        if self._bytes > MAX_BYTES or self._messages > MAX_MESSAGES:
-            limit = f"{MAX_BYTES >> 20} MiB" if self._bytes > MAX_BYTES else f"{MAX_MESSAGES:,} messages"
-            self._stop(f"sent more than {limit} for one request, and was stopped.")
-            raise Flood
-
-
 class Ended(Exception):
     """A request is over with no answer. The message completes "The app NAME …"."""
 
@@ -68,7 +45,7 @@ class McpConnection:
         """Whether the person is being asked, as about a host that the server wants."""
         self._may_run = may_run
         """Asked every second, so that a server which is idle still stops when its plugin loses trust."""
-        self.meter = Meter(self.stop)
+        self._bytes = self._messages = 0
         self.reason: str | None = None
         """Why it ended, where that is known."""
         self.status = 0
@@ -92,8 +69,7 @@ class McpConnection:
 
     def request[T](self, send: Callable[[Client], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
         async def sending() -> T:
-            self.meter.reset()
-            self.status = 0
+            self._bytes = self._messages = self.status = 0
             return await send(self.started.result())
 
         self._doubt = None
@@ -129,6 +105,15 @@ class McpConnection:
                 self._wake.clear()
                 cancel.check()
         return future.result()
+
+    def count(self, size: int, messages: int = 0) -> None:
+        """Add to what the server has sent for one request. Past the limit, the connection ends."""
+        self._bytes += size
+        self._messages += messages
+        if self._bytes > MAX_BYTES or self._messages > MAX_MESSAGES:
+            limit = f"{MAX_BYTES >> 20} MiB" if self._bytes > MAX_BYTES else f"{MAX_MESSAGES:,} messages"
+            self.stop(f"sent more than {limit} for one request, and was stopped.")
+            raise Ended(self.reason)
 
     def stop(self, reason: str) -> None:
         self.reason = self.reason or reason

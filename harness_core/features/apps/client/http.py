@@ -33,9 +33,7 @@ async def transport(
     async def on_response(response: httpx2.Response) -> None:
         sent(response.request.headers.get("authorization", "").rpartition(" ")[2])
         if response.headers.get("content-encoding", "identity").lower() != "identity":
-            connection.stop(
-                "compressed its reply although we asked it not to, so the size of the reply cannot be bounded."
-            )
+            connection.stop("compressed its reply although we asked it not to, so its size cannot be bounded.")
             raise Ended(connection.reason)
         if is_message := _IS_MESSAGE in response.request.extensions:
             connection.status = response.status_code if response.is_error else 0
@@ -75,16 +73,15 @@ class _Metered(httpx2.AsyncByteStream):
     def __init__(self, stream: httpx2.AsyncByteStream, connection: McpConnection, mend: _Mend | None) -> None:
         self._stream = stream
         self._mend = mend
-        self._frames = connection.frames
-        self._meter = connection.meter
+        self._connection = connection
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for block in self._mend(self._counted(), self._frames) if self._mend else self._counted():
+        async for block in self._mend(self._counted(), self._connection.frames) if self._mend else self._counted():
             yield block
 
     async def _counted(self) -> AsyncIterator[bytes]:
         async for block in self._stream:
-            self._meter.count(len(block), block.count(b"\ndata:") + block.startswith(b"data:"))
+            self._connection.count(len(block), block.count(b"\ndata:") + block.startswith(b"data:"))
             yield block
 
     async def aclose(self) -> None:

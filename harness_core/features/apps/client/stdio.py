@@ -54,7 +54,7 @@ class _ServerProcess:
     async def read(self, incoming: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
         pending = bytearray()
         while block := await self._block(self._output):
-            self._connection.meter.count(0, block.count(b"\n"))
+            self._connection.count(0, block.count(b"\n"))
             pending += block
             if b"\n" in block:
                 *lines, pending = pending.split(b"\n")
@@ -131,7 +131,7 @@ class _ServerProcess:
     async def _block(self, pipe: IO[bytes]) -> bytes:
         await anyio.wait_readable(pipe.fileno())
         block = os.read(pipe.fileno(), 1 << 16)
-        self._connection.meter.count(len(block))
+        self._connection.count(len(block))
         return block
 
     async def _exit(self, seconds: float) -> int | None:
