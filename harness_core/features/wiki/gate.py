@@ -13,7 +13,7 @@ from harness_core.features.inbox.inbox import Inbox, Item, Kind
 from harness_core.features.wiki.credentials import has_credential, without_credentials
 from harness_core.features.wiki.evidence import RECALLING_TOOLS, Said, Verdict, judge, statements
 from harness_core.features.wiki.paths import kind_of, page_owner, page_path
-from harness_core.features.wiki.wiki import Edit, Edits
+from harness_core.features.wiki.wiki import Edit, Wiki
 from harness_core.storage.roots import Roots
 from hookspecs import Message, ToolMessage, UserMessage
 from hookspecs.frozen import Frozen
@@ -28,13 +28,13 @@ class EvidenceGate:
     """
 
     def __init__(
-        self, roots: Roots, edits: Edits, inbox: Inbox, author: Author, seen: Sequence[Message], hold: str | None
+        self, roots: Roots, wiki: Wiki, inbox: Inbox, author: Author, seen: Sequence[Message], hold: str | None
     ) -> None:
         self.author = author
         self.viewer = Viewer.agent(author.caller)
         self.proposed: list[Item] = []
         self._runs = Runs(roots.data)
-        self._edits = edits
+        self._wiki = wiki
         self._inbox = inbox
         self._seen = seen
         self._hold = hold
@@ -54,10 +54,10 @@ class EvidenceGate:
         return self.edit(Edit(path, new, old), quote, run)
 
     def edit(self, edit: Edit, quote: str, run: str | None) -> str:
-        self._edits.outcome(edit)  # raises if it could not be made
+        self._wiki.outcome(edit)  # raises if it could not be made
         verdict = self.weigh(edit.new, quote, run, page_owner(edit.path), edit.old)
         title = f"{edit.path}: {edit.new or 'remove ' + edit.old}"
-        return self.settle("page", title, edit, verdict, lambda: self._edits.apply(edit, self.author))
+        return self.settle("page", title, edit, verdict, lambda: self._wiki.apply(edit, self.author))
 
     def settle(
         self, kind: Kind, title: str, change: Frozen, verdict: Verdict, save: Callable[[], str], same_as: object = None

@@ -39,9 +39,9 @@ class WikiHooks:
     def inbox_handler(self, kind: str) -> object:
         if kind != "page":
             return None
-        from harness_core.features.wiki.wiki import Edits
+        from harness_core.features.wiki.wiki import Wiki
 
-        return self._container.get(Edits)
+        return self._container.get(Wiki)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:

@@ -1,12 +1,17 @@
 """`wiki.…`: the pages, as the person reads and writes them."""
 
 import builtins
+from collections.abc import Callable
 
 from harness_core.api.table import method
+from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
-from harness_core.features.wiki.revisions import WikiChange
+from harness_core.features.wiki.paths import links_in, page_path
+from harness_core.features.wiki.revisions import Revision, WikiChange
 from harness_core.features.wiki.search import PageHit, PageSearch
+from harness_core.features.wiki.store import OUTSIDE, PageStore, Texts
 from harness_core.features.wiki.wiki import Wiki, WikiPage
+from harness_core.storage.damage import skipping_damage
 from hookspecs.frozen import Frozen
 
 
@@ -21,7 +26,8 @@ class Saved(Frozen, frozen=True):
 class WikiMethods:
     """`harness.wiki`: pages and their history, which the person changes without the evidence gate."""
 
-    def __init__(self, wiki: Wiki, pages: PageSearch) -> None:
+    def __init__(self, wiki: Wiki, store: PageStore, pages: PageSearch) -> None:
+        self._store = store
         self._wiki = wiki
         self._pages = pages
 
@@ -45,12 +51,30 @@ class WikiMethods:
     @method
     def undo(self, change: str | None = None, path: str | None = None) -> WikiChange:
         """Take back a change of the log: by default the last that stands, in the whole Wiki or to one page."""
-        return self._wiki.undo(Author.person(), change, path)
+        self._store.revisions.log.read()  # past a damaged line, the last change is not known
+        changes = [one for one in self._changes(path) if one.pages]  # a forgotten fact has left nothing to undo
+        undone = {one.undoes for one in changes}
+        if change is None:  # an editor's is logged when it is noticed and not when it was made, so it needs its id
+            changes = [one for one in changes if not (one.undoes or one.id in undone or one.by == OUTSIDE)]
+        else:
+            changes = [one for one in changes if one.id == change]
+        if not changes:
+            problem = f"There is no change {change!r}." if change else "There is nothing to undo."
+            raise NotFound(problem, "Run: harness wiki log")
+        pages, revisions = changes[0].pages, self._store.revisions
+
+        def plan(current: Callable[[str], Revision]) -> Texts:
+            for page, number in pages.items():
+                if current(page_path(page)).content != revisions.get(page, number).content:
+                    raise Conflict(f"{page} has changed since then.", f"Run: harness wiki log {page}")
+            return {page: revisions.get(page, number - 1).content for page, number in pages.items()}
+
+        return self._store.write(plan, Author.person(), "undo", changes[0].id)
 
     @method
     def log(self, path: str | None = None, limit: int = 50) -> builtins.list[WikiChange]:
         """The changes, newest first."""
-        return self._wiki.log(path)[: max(limit, 0)]
+        return self._changes(path)[: max(limit, 0)]
 
     @method
     def search(
@@ -62,12 +86,26 @@ class WikiMethods:
     @method
     def backlinks(self, path: str) -> builtins.list[str]:
         """The pages that link to this one."""
-        return self._wiki.backlinks(path)
+        path, found = page_path(path), []
+        for page in self.list():
+            with skipping_damage():
+                if path in links_in(page, self._store.text(page) or ""):
+                    found.append(page)
+        return found
 
     @method
     def list(self, folder: str = "", agent_id: str | None = None, *, user_id: str | None = None) -> builtins.list[str]:
         """The paths of the pages."""
         return self._wiki.paths(Viewer.person(agent_id, user_id), folder)
+
+    def _changes(self, path: str | None) -> builtins.list[WikiChange]:
+        """Newest first."""
+        self._store.recover()
+        if path is not None:
+            path = page_path(path)
+            self._store.read(path)  # logs an editor's change
+        changes = reversed(self._store.revisions.log.readable())
+        return [change for change in changes if path is None or path in change.pages]
 
 
 def _saved(change: WikiChange) -> Saved:

@@ -1,4 +1,4 @@
-"""Reading, saving, editing and undoing, as methods and tools do it."""
+"""Reading, saving and editing, as methods and tools do it."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,8 +7,7 @@ from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Item
 from harness_core.features.wiki.paths import links_in, page_owner, page_path
 from harness_core.features.wiki.revisions import Revision, WikiChange
-from harness_core.features.wiki.store import OUTSIDE, PageStore, Texts
-from harness_core.storage.damage import skipping_damage
+from harness_core.features.wiki.store import PageStore, Texts
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
@@ -25,8 +24,27 @@ class WikiPage(Frozen, frozen=True):
     links: list[str]
 
 
+class Edit(Frozen, frozen=True):
+    """Put `new` in the place of `old`, or without `old` at the end."""
+
+    path: str
+    new: str
+    old: str = ""
+
+    def applied(self, text: str | None) -> str:
+        text = text or ""
+        if not self.old:
+            added = self.new.strip("\n")
+            if f"\n{added}\n" in f"\n{text}\n":
+                return text
+            return text + "\n" * (text[-1:] not in ("", "\n")) + added + "\n"
+        if (count := text.count(self.old)) != 1:
+            raise Conflict(f"The text to replace is in {self.path} {count} times, not once. Read the page again.")
+        return text.replace(self.old, self.new)
+
+
 class Wiki:
-    """The pages as someone may see and change them, with their log and undo."""
+    """The pages as someone may see and change them. It is also the Inbox's handler for proposed edits."""
 
     def __init__(self, store: PageStore) -> None:
         self._store = store
@@ -61,14 +79,6 @@ class Wiki:
                 return _listing(paths)
             raise
 
-    def backlinks(self, path: str) -> list[str]:
-        path, found = page_path(path), []
-        for page in self.paths(Viewer.person()):
-            with skipping_damage():
-                if path in links_in(page, self._store.text(page) or ""):
-                    found.append(page)
-        return found
-
     def save(self, path: str, body: str | None, author: Author, revision: int | None = None) -> WikiChange:
         """Write a page, or with None delete it. If `revision` is given, the page must still be at it."""
         path = page_path(path)
@@ -85,66 +95,6 @@ class Wiki:
             return {path: body}
 
         return self._store.write(plan, author, "delete" if body is None else "save")
-
-    def log(self, path: str | None = None) -> list[WikiChange]:
-        """Newest first."""
-        self._store.recover()
-        if path is not None:
-            path = page_path(path)
-            self._store.read(path)  # logs an editor's change
-        changes = reversed(self._store.revisions.log.readable())
-        return [change for change in changes if path is None or path in change.pages]
-
-    def undo(self, author: Author, id: str | None = None, path: str | None = None) -> WikiChange:
-        """Take back a change: by default the last that stands, so that each undo goes one step further back.
-
-        An editor's is undone only by its id, since it is logged when it is noticed and not when it was made.
-        """
-        self._store.revisions.log.read()  # past a damaged line, the last change is not known
-        changes = [change for change in self.log(path) if change.pages]  # a forgotten fact has left nothing to undo
-        undone = {change.undoes for change in changes}
-        if id is None:
-            changes = [one for one in changes if not (one.undoes or one.id in undone or one.by == OUTSIDE)]
-        else:
-            changes = [one for one in changes if one.id == id]
-        if not changes:
-            problem = f"There is no change {id!r}." if id else "There is nothing to undo."
-            raise NotFound(problem, "Run: harness wiki log")
-        change, revisions = changes[0], self._store.revisions
-
-        def plan(current: Callable[[str], Revision]) -> Texts:
-            for page, number in change.pages.items():
-                if current(page_path(page)).content != revisions.get(page, number).content:
-                    raise Conflict(f"{page} has changed since then.", f"Run: harness wiki log {page}")
-            return {page: revisions.get(page, number - 1).content for page, number in change.pages.items()}
-
-        return self._store.write(plan, author, "undo", change.id)
-
-
-class Edit(Frozen, frozen=True):
-    """Put `new` in the place of `old`, or without `old` at the end."""
-
-    path: str
-    new: str
-    old: str = ""
-
-    def applied(self, text: str | None) -> str:
-        text = text or ""
-        if not self.old:
-            added = self.new.strip("\n")
-            if f"\n{added}\n" in f"\n{text}\n":
-                return text
-            return text + "\n" * (text[-1:] not in ("", "\n")) + added + "\n"
-        if (count := text.count(self.old)) != 1:
-            raise Conflict(f"The text to replace is in {self.path} {count} times, not once. Read the page again.")
-        return text.replace(self.old, self.new)
-
-
-class Edits:
-    """Makes an agent's edits. It is also the Inbox's handler for proposed ones."""
-
-    def __init__(self, store: PageStore) -> None:
-        self._store = store
 
     def apply(self, edit: Edit, author: Author) -> str:
         path = page_path(edit.path)
