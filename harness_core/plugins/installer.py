@@ -100,6 +100,8 @@ class Installer:
             record.npm = dependencies.add_to(package, job, entry)
         if (plugin := self._reader.installed(folder)).error:
             raise PluginError(f"Cannot install {plugin.id}. {plugin.error}")
+        if plugin.id != package.description.id:
+            raise Conflict(f"{package.description.id} changed while it was being read.", "Try again.")
         record.hash, record.locked = plugin.hash, entry.identity if entry else None
         save(folder / tree.RECORD, record)
         self._catalog.policies.read().check_allowed(plugin)

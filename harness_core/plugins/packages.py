@@ -17,6 +17,8 @@ _MANIFESTS = (formats.CLAUDE_MANIFEST, "plugin.json", "pyproject.toml", "package
 
 
 class Package(Frozen, frozen=True):
+    """The `description` is of the original, which may have changed since. The copy is read before it is used."""
+
     folder: Path
     description: Description
     source: SourceRef
@@ -32,11 +34,9 @@ def fetched(address: str, job: Job) -> Package:
             original = entries.completed(original, job)
         source, files = original.source, tree.select(original.folder).files
         _keep_out_state(original.folder, files, job.roots.state)
-        folder = job.scratch.folder(formats.describe(original.folder, files).id)
-        tree.copy(original.folder, files, folder)
-        # The copy is what counts. The original may have changed since, and its links may lead elsewhere from here.
-        files = tree.select(folder).files
-        description = formats.describe(folder, files)
+        description = formats.describe(original.folder, files)
+        tree.copy(original.folder, files, folder := job.scratch.folder(description.id))
+        files = tree.select(folder).files  # its links may lead elsewhere from here
         needs = description.dependencies
         if source.extras and (infos := formats.wheel_infos(files)):
             from importlib_metadata import Distribution

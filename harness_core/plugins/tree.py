@@ -99,9 +99,8 @@ def digest(folder: Path, files: Iterable[str]) -> str:
         if stat.S_ISLNK(mode):
             content.update(os.fsencode(os.readlink(full)))
         else:
-            with open(full, "rb", buffering=0, opener=_without_waiting) as file:
-                while block := file.read(1 << 18):
-                    content.update(block)
+            for block in _blocks(full):
+                content.update(block)
         kind = b"l" if stat.S_ISLNK(mode) else b"x" if mode & stat.S_IXUSR else b"-"
         whole.update(kind + os.fsencode(path) + b"\0" + content.digest())
     return whole.hexdigest()
@@ -117,10 +116,13 @@ def copy(source: Path, files: Collection[str], target: Path) -> None:
     for folder in {os.path.dirname(path) for path in files}:
         os.makedirs(f"{target}/{folder}", exist_ok=True)
     for path in files:
-        mode = os.lstat(f"{source}/{path}").st_mode
-        (source / path).copy(target / path, follow_symlinks=False)
-        if not stat.S_ISLNK(mode):
-            os.chmod(f"{target}/{path}", 0o755 if mode & stat.S_IXUSR else 0o644)
+        old, new = f"{source}/{path}", f"{target}/{path}"
+        if stat.S_ISLNK(mode := os.lstat(old).st_mode):
+            os.symlink(os.readlink(old), new)
+        else:
+            with open(new, "wb") as file:
+                file.writelines(_blocks(old))
+            os.chmod(new, 0o755 if mode & stat.S_IXUSR else 0o644)
 
 
 def _is_wheel(folder: Path) -> bool:
@@ -136,5 +138,8 @@ def _check(entry: os.DirEntry[str], path: str, folder: Path) -> None:
         raise PluginError(f"{path} is not a regular file.")
 
 
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+def _blocks(path: str) -> Iterator[bytes]:
+    """A link or a pipe that has taken the file's place is not followed or waited on."""
+    with open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            yield block

@@ -16,12 +16,14 @@ from harness_core.worker.adapters.command_hooks.tools import KNOWN
 _FILES = {"open", "Path", "listdir", "scandir", "walk", "glob", "copy2", "copytree", "rmtree", "Database"}
 _PROGRAMS = {"subprocess", "pexpect", "create_subprocess_exec", "create_subprocess_shell", "system", "popen"}
 _THE_WORKERS_OWN = re.compile(r"HOME|PATH|USER|SHELL|TERM|TMPDIR|TZ|LANG|(?:LC|XDG|HARNESS|LLM_USER)_.*|.*_PROXY")
+_TELLING = ast.stmt | ast.Call | ast.Subscript | ast.alias
+"""The nodes that are looked at, which are few of all."""
 _TYPES: dict[str, SettingType] = {"int": "integer", "float": "number", "bool": "boolean", "list": "list"}
 
 
 def with_adapter(description: Description, bundle: Bundle) -> Description:
     """Give its entries, which are `llm`'s, to the adapter."""
-    nodes = [node for tree in _sources(bundle) for node in ast.walk(tree)]
+    nodes = [node for tree in _sources(bundle) for node in ast.walk(tree) if isinstance(node, _TELLING)]
     functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
     hooks = sorted(name for name, node in functions.items() if "hookimpl" in map(_last_name, node.decorator_list))
     if hooks and "register_tools" not in hooks:
