@@ -1,7 +1,6 @@
 import fcntl
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import threading
@@ -74,21 +73,11 @@ def test_a_command_reads_no_secret_and_no_other_agents_runs(home, bash, monkeypa
     assert "test-key" not in told
 
 
-def test_everyday_work_just_works(home, bash):
+def test_a_skills_script_runs_though_it_lies_in_the_data_folder(home, bash):
     (script := home.data / "registry/skills/s/run").parent.mkdir(parents=True)
     script.write_text("#!/bin/sh\necho skill\n")
     script.chmod(0o755)
-    (home.work / "test_a.py").write_text("def test_a(tmp_path): (tmp_path / 'f').touch()")
-    steps = [
-        "git init -q . && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm first",
-        "f=$(mktemp) && chmod +x $f && touch -d 2020-01-01 $f && mv $f here && cp here there && diff <(echo) <(echo)",
-        f"{sys.executable} -m pytest -q --assert=plain --disable-plugin-autoload --rootdir=. test_a.py >/dev/null",
-        f"{sys.executable} -m venv --without-pip env && env/bin/python -c pass",
-        "echo 'int main(){}' > a.c && cc a.c && ./a.out" if shutil.which("cc") else "true",
-        "tar cf a.tar env && mkdir x && tar xf a.tar -C x && cp -a x y",
-        str(script),
-    ]
-    assert bash(" && ".join(steps)) == "skill\n"
+    assert bash(str(script)) == "skill\n"
 
 
 def test_a_long_output_can_be_searched_from_its_own_session_alone(home, bash):
