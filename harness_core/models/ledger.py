@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from harness_core.models.accounts import AccountEntry
 from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import now
 from hookspecs import ModelError
@@ -64,10 +67,11 @@ class Ledger:
 
     def forget_session(self, session_id: str) -> None:
         """An application chooses the id, which may name a person. That an account was given out stays in the log."""
-        if self.audit.path.exists():
-            with self.audit.writing():
-                lines = self.audit.readable()
-                self.audit.replace(line.replace(detail="") if line.detail == session_id else line for line in lines)
+        path, field = self.audit.path, b'"detail":' + msgspec.json.encode(session_id)
+        if path.exists():
+            with self.audit.writing(), storing(path):
+                if field in (lines := path.read_bytes()):  # as bytes, so that a damaged or newer line stays too
+                    write_atomic(path, lines.replace(field, b'"detail":""'))
 
     def worked(self, entry: AccountEntry, limits: Mapping[str, str]) -> None:
         known = self.health(entry)

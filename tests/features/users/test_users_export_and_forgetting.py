@@ -84,8 +84,10 @@ def test_an_imported_run_that_has_the_id_of_anothers_session_takes_nothing_of_it
 def test_the_id_of_her_session_leaves_the_audit_log(home):
     turn(home, ALICE, session_id="of-alice")
     turn(home, BOB, session_id="of-bob")
+    [log] = home.folder.rglob("audit.jsonl")
+    log.write_text(log.read_text() + '{"v":2,"detail":"of-alice"}\n')
     home.harness.users.forget(ALICE)
-    assert [line.detail for line in home.harness.accounts.audit()] == ["", "of-bob"]
+    assert [json.loads(line)["detail"] for line in log.read_text().splitlines()] == ["", "of-bob", ""]
 
 
 def test_a_shared_page_that_the_person_accepted_stays_and_is_named(home):
