@@ -56,7 +56,7 @@ class Command:
         """`finish` is called when it ends, before anyone who waits is told, with whether its sandbox died under it."""
         self._finish = finish
         with self._line, suppress(OSError):  # then its status says what became of it
-            self._line.sendall(text + b"\0")
+            self._line.sendall(text + b"\0\0")  # after half a character of its locale, `read` passes over one
 
     def discard(self) -> None:
         """In place of `begin`."""

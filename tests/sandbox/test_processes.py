@@ -32,7 +32,8 @@ def test_processes_and_temporary_files_carry_over(box):
     assert box("set -m; sleep 300 & kill -- -$! && wait $!").endswith("[143]")
 
 
-def test_each_command_has_a_new_shell_as_if_given_to_bash(box):
+def test_each_command_has_a_new_shell_as_if_given_to_bash(box, monkeypatch):
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
     script = "echo $0 $# $? $SECONDS; cat; ls /proc/$$/fd; a=1; cd /; x() { :; }\nmissing\nset -e; false; echo no"
     plain = subprocess.run(
         ["bash", "-c", script], input="", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -40,6 +41,7 @@ def test_each_command_has_a_new_shell_as_if_given_to_bash(box):
     expected = plain.stdout.replace("bash", shutil.which("bash")) + "[1]"
     assert [box(script), box(script), box("echo $a$PWD; x 2>&-")] == [expected, expected, f"{box.work}\n[127]"]
     assert box(f"wc -c <<'END'\n{'é\x01' * 50_000}\nEND") == "150001\n"
+    assert box("echo ran # \udcc3") == "ran\n"
     with pytest.raises(SandboxError, match="NUL"):
         box("ech\0o")
 
