@@ -24,7 +24,7 @@ _TOLD: dict[Mode, str] = {
     "ask": "The mode is ask. Reading in the working folder is free. Writing, commands and the network need "
     "approval, unless a rule allows them.",
     "auto": "The mode is auto. Commands and edits within the sandbox need no approval. Deleting ignored files does, "
-    "and so does a push or a rewrite of history. Give git fetch a call of their own.",
+    "and so does a push or a rewrite of history. Give git fetch a call of its own.",
     "plan": "The mode is plan. The working folder is read-only, and commands that explore it need no approval. "
     f"Change nothing. Work out a plan, and give it with `{TOOL}` if you have that tool, or else as your answer.",
 }
