@@ -38,6 +38,8 @@ class ShellAccess(msgspec.Struct, frozen=True):
     """Git folders that take new commits and lose none. Only a sandbox with a supervisor can keep them so."""
     ports: tuple[int, ...] = ()
     """Those of this machine that rules name."""
+    has_secrets: bool = False
+    """Whether some of its `variables` are secrets, which no process but the command's own may be given."""
     read_only: bool = False
     """Whether it writes nothing but the sandbox's own temporary and cache folders."""
     follow: Callable[[Any], None] | None = None

@@ -61,7 +61,8 @@ class SessionShell:
         try:
             env = (self._inherited(context, keys) if confined else shareable_environment(keys)) | added
             follow = next((each.follow for each in given if each.follow), None)
-            started = self._shell.run(command, access, env, confined=confined, follow=follow)
+            has_secrets = any(each.has_secrets for each in given)
+            started = self._shell.run(command, access, env, confined=confined, has_secrets=has_secrets, follow=follow)
         except (OSError, SandboxError) as error:
             raise ToolError(f"Cannot start the command: {error}") from error
         return ShellProcess(started, context, self, access if confined else None)

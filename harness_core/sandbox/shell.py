@@ -90,11 +90,13 @@ class Shell:
         env: Mapping[str, str],
         *,
         confined: bool = True,
+        has_secrets: bool = False,
         follow: Callable[[socket.socket | None], None] | None = None,
     ) -> Command:
         """Run a text in a new bash. `env` is taken as it is, so the caller leaves credentials out.
 
-        Just before that, `follow` is given the sandbox's `notices`.
+        Just before that, `follow` is given the sandbox's `notices`. The next bash is started with the same `env`,
+        unless that `has_secrets`, which any job could read from it while it waits.
         """
         if b"\0" in (encoded := os.fsencode(text)):
             raise SandboxError("It holds a NUL character.")
@@ -110,7 +112,7 @@ class Shell:
             self._texts[launch.id] = text
             command = sandbox.command(launch)
             command.begin(encoded, partial(self._finish, sandbox, snapshot))
-            if confined:
+            if confined and not has_secrets:
                 sandbox.expect(self._next_launch(sandbox, access, launch.env))
             return command
 

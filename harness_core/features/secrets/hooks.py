@@ -40,7 +40,8 @@ class SecretsHooks:
 
     @core_hookimpl(tryfirst=True)
     def shell_access(self, context: CallContext, command: str) -> ShellAccess:
-        return ShellAccess(self._lease(context).variables(command))
+        variables = self._lease(context).variables(command)
+        return ShellAccess(variables, has_secrets=any(variables.values()))
 
     def _lease(self, context: CallContext) -> Lease:
         return context.resources.keep(Lease, partial(Lease, self._provider, context.redactor), Lease.revoke)

@@ -12,6 +12,7 @@ from harness_core.errors import HarnessError, UsageError
 from harness_core.redaction import Redactor
 from harness_core.testing.script import call
 from hookspecs import hookimpl
+from support import eventually
 
 VALUE = "planted/value+0123456789"
 BASH = {"allow": ["bash"]}
@@ -30,6 +31,15 @@ def test_only_a_command_that_names_a_secret_gets_it(home, monkeypatch):
     assert VALUE not in (home.work / "c").read_text()
     assert "$DEPLOY" in json.dumps(home.server.requests[-1]["tools"])
     assert home.json("secrets", "list") == [{"name": "DEPLOY", "scope": {}}]
+
+
+def test_no_process_keeps_a_secret_once_its_command_has_ended(home):
+    home.harness.secrets.set("DEPLOY", VALUE)
+    job = "(until [ -e go ]; do sleep .02; done; ps axeww > seen; mv seen saw) &"
+    home.run(bash(job), bash("test -n $DEPLOY"), "Done.", **BASH)
+    (home.work / "go").touch()
+    eventually((home.work / "saw").exists)
+    assert "HOME=" in (seen := (home.work / "saw").read_text()) and VALUE not in seen
 
 
 def test_a_planted_secret_reaches_no_hook_no_model_and_no_file_under_the_data_root(home):
