@@ -128,7 +128,7 @@ def _select(folder: Path, layout: Layout, sealed: bool, only: str) -> tree.Selec
     from harness_core.plugins import formats
 
     if not only:
-        return tree.select(folder, tree.as_sealed) if sealed else formats.select(folder, layout)
+        return tree.select(folder, lambda entry: True) if sealed else formats.select(folder, layout)
     if (folder / only).is_symlink() or not only.isprintable():
         raise PluginError(f"{only!r} must be a regular file with a plain name, not a link.")
     return tree.Selection([only], [])

@@ -13,9 +13,9 @@ from hookspecs.frozen import Frozen
 NODE_MODULES = "node_modules"
 NPM_NAME = r"(?:@\w[\w.-]*/)?\w[\w.-]*"
 
-Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+type Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _NPM_PACKAGE = f"{NODE_MODULES}/{NPM_NAME}"
-NpmPlace = Annotated[str, msgspec.Meta(pattern=rf"\A(?:\.packages/[\w-]+/)?{_NPM_PACKAGE}(?:/{_NPM_PACKAGE})*\Z")]
+type NpmPlace = Annotated[str, msgspec.Meta(pattern=rf"\A(?:\.packages/[\w-]+/)?{_NPM_PACKAGE}(?:/{_NPM_PACKAGE})*\Z")]
 
 
 class NpmPin(Frozen, frozen=True, omit_defaults=True, rename="camel"):

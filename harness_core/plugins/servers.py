@@ -9,9 +9,9 @@ from harness_core.plugins.plugin import McpServer
 from harness_core.storage.text import as_text
 from harness_core.worker.adapters.command_hooks.quoting import with_places_in_script
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][\w.-]{0,200})(?::-([^{}]*))?\}")
-_PLACEHOLDER = re.compile(r"\$\{[^{}]{0,200}\}|\{(?:env|file):[^{}]{1,200}\}|(?:^|(?<= ))\$[A-Z][A-Z0-9_]*$")
-_OF_EDITORS = re.compile(r"\$\{(?:(?:env|input|config|command):\w.*|workspace[A-Z].*|userHome|extensionPath|/)\}")
+_VARIABLE = r"\$\{([A-Za-z_][\w.-]{0,200})(?::-([^{}]*))?\}"
+_PLACEHOLDER = r"\$\{[^{}]{0,200}\}|\{(?:env|file):[^{}]{1,200}\}|(?:^|(?<= ))\$[A-Z][A-Z0-9_]*$"
+_OF_EDITORS = r"\$\{(?:(?:env|input|config|command):\w.*|workspace[A-Z].*|userHome|extensionPath|/)\}"
 _PLACES = {"PLUGIN_ROOT", "PLUGIN_DATA", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_PROJECT_DIR"}
 _SETTING = "user_config."
 
@@ -24,7 +24,8 @@ def expanded(
     values = places
     if not server.literal:
         places |= {f"CLAUDE_{name}": path for name, path in places.items()} | {"CLAUDE_PROJECT_DIR": str(project)}
-        values = {**environ, **{_SETTING + name: _text(value) for name, value in settings.items()}, **places}
+        chosen = {_SETTING + name: "" if value is None else as_text(value) for name, value in settings.items()}
+        values = {**environ, **chosen, **places}
 
     def value_of(match: re.Match[str]) -> str:
         if match[2] is None:
@@ -32,7 +33,7 @@ def expanded(
         return match[0] if server.literal else values.get(match[1]) or match[2]
 
     def fill(text: str) -> str:
-        return _VARIABLE.sub(value_of, text)
+        return re.sub(_VARIABLE, value_of, text)
 
     if server.url:
         headers = {name: fill(value) for name, value in server.headers.items()}
@@ -62,16 +63,17 @@ def settings_used(server: McpServer) -> set[str]:
 
 def variables_needed(server: McpServer) -> set[str]:
     """Those of its variables that have no default. One in an argument may be meant for a shell, and is left out."""
-    found = (match for text in _values(server) for match in _VARIABLE.finditer(text))
+    found = (match for text in _values(server) for match in re.finditer(_VARIABLE, text))
     return {match[1] for match in found if match[2] is None} & variables_used(server)
 
 
 def placeholder_problems(server: McpServer) -> Iterator[str]:
     """One for each placeholder that nothing fills in. In arguments, those that a shell may know are let be."""
-    found = [word for text in _values(server) for word in _PLACEHOLDER.findall(text)]
-    found += (word for text in server.args for word in _PLACEHOLDER.findall(text) if _OF_EDITORS.fullmatch(word))
+    found = [word for text in _values(server) for word in re.findall(_PLACEHOLDER, text)]
+    in_arguments = (word for text in server.args for word in re.findall(_PLACEHOLDER, text))
+    found += (word for word in in_arguments if re.fullmatch(_OF_EDITORS, word))
     for word in dict.fromkeys(found):
-        name = match[1] if (match := _VARIABLE.fullmatch(word)) and not _OF_EDITORS.fullmatch(word) else ""
+        name = next(_uses(word), "") if re.fullmatch(_VARIABLE, word) else ""
         if server.literal and word not in ("${PLUGIN_ROOT}", "${PLUGIN_DATA}"):
             yield f"{word} is not filled in: this format has only ${{PLUGIN_ROOT}} and ${{PLUGIN_DATA}}."
         elif not (name.isidentifier() or name.startswith(_SETTING)):
@@ -86,8 +88,8 @@ def _values(server: McpServer) -> Iterator[str]:
 
 def _names(server: McpServer) -> set[str]:
     texts = () if server.literal else (*_values(server), *server.args)
-    return {match[1] for text in texts for match in _VARIABLE.finditer(text) if not _OF_EDITORS.fullmatch(match[0])}
+    return {name for text in texts for name in _uses(text)}
 
 
-def _text(value: object) -> str:
-    return "" if value is None else as_text(value)
+def _uses(text: str) -> Iterator[str]:
+    return (use[1] for use in re.finditer(_VARIABLE, text) if not re.fullmatch(_OF_EDITORS, use[0]))

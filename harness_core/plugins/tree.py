@@ -56,10 +56,6 @@ def as_wheel(entry: os.DirEntry[str]) -> bool:
     return entry.name != "__pycache__" and not entry.name.endswith((".pyc", ".pyo"))
 
 
-def as_sealed(entry: os.DirEntry[str]) -> bool:
-    return True
-
-
 def select(folder: Path, verdict: Verdict | None = None) -> Selection:
     """The files that count. By default, ignore rules apply unless the folder is an unpacked wheel."""
     selection, size, top = Selection([], ["."]), 0, str(folder)

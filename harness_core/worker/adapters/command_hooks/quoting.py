@@ -5,13 +5,11 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-_PLAIN = re.compile(r"[\w/.+-]+")
-_TOKEN = re.compile(
-    r"""(?P<shell>\b(?:(?:ba|da|z)?sh\s+(?:-\w+\s+)*-\w*c|eval)\s+)(?=["'])"""
-    r"|\$\{(?P<braced>\w+)(?::?-[^{}'\"]*)?\}|\$(?P<bare>\w+)|\$\(|(?<!<)<<(?!<)|\\.|.",
-    re.DOTALL,
+_TOKEN = (
+    r"""(?s)(?P<shell>\b(?:(?:ba|da|z)?sh\s+(?:-\w+\s+)*-\w*c|eval)\s+)(?=["'])"""
+    r"|\$\{(?P<braced>\w+)(?::?-[^{}'\"]*)?\}|\$(?P<bare>\w+)|\$\(|(?<!<)<<(?!<)|\\.|."
 )
-_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_QUOTED = r"""(?s)'[^']*'|"(?:\\.|[^"\\])*\""""
 
 
 def with_places(command: str, places: Mapping[str, str]) -> str:
@@ -19,7 +17,7 @@ def with_places(command: str, places: Mapping[str, str]) -> str:
 
     They must be in the shell's environment: a path that the shell could take for code is never written out.
     """
-    plain = {name: path for name, path in places.items() if _PLAIN.fullmatch(path)}
+    plain = {name: path for name, path in places.items() if re.fullmatch(r"[\w/.+-]+", path)}
     command = re.sub(r"\$\{(\w+)\}", lambda use: plain.get(use[1], use[0]), command)
     return _quoted(command, {name: path for name, path in places.items() if name not in plain})
 
@@ -40,20 +38,19 @@ def _without_braces(script: str, places: Mapping[str, str]) -> str:
 
 def _quoted(command: str, places: Mapping[str, str]) -> str:
     pieces, inside, at = [], [""], 0  # `inside` holds the quotes and brackets that are open
-    while places and (token := _TOKEN.match(command, at)):
+    while places and (token := re.compile(_TOKEN).match(command, at)):
         text, quote = token[0], inside[-1] if inside[-1] in ("'", '"') else ""
         if quote == "'" and text.startswith("\\"):
             text = "\\"
         at += len(text)
-        if token["shell"] and not quote and (script := _QUOTED.match(command, at)):
+        if token["shell"] and not quote and (script := re.compile(_QUOTED).match(command, at)):
             text, at = text + _for_inner_shell(script[0], places), script.end()
         elif (token["braced"] or token["bare"]) in places:
             # Commands count on the braced form even in single quotes.
             text = {"": f'"{text}"', "'": f"'\"{text}\"'" if token["braced"] else text}.get(quote, text)
         elif not quote and (text == "<<" or (text == "#" and command[at - 2 : at - 1].strip() == "")):
-            rest = re.match(
-                r"-?\s*['\"]?(\w+).*?\n\s*\1$|[^\n]*" if text == "<<" else "[^\n]*", command[at:], re.S | re.M
-            )
+            to_its_end = r"(?sm)-?\s*['\"]?(\w+).*?\n\s*\1$|[^\n]*" if text == "<<" else "[^\n]*"
+            rest = re.match(to_its_end, command[at:])
             skipped = rest[0] if rest else ""  # quotes mean nothing in a here-document or a comment
             text, at = text + skipped, at + len(skipped)
         elif text == {"(": ")", "$(": ")"}.get(inside[-1], inside[-1]):
