@@ -35,7 +35,7 @@ def measure(bench):
         for n in range(10):
             harness.apps.add(f"app-{n}", command=["never-started"])
     commands = (bench.harness(where, "run", "go") for where in (home, bench.home("no-apps")))
-    with_apps, without = bench.compare(*commands, rounds=21)
+    with_apps, without = bench.compare(*commands, rounds=61)
     yield Row("One prompt, ten unused apps", with_apps.seconds, "No apps", without.seconds, 1.03)
 
     (script := bench.folder / "server.py").write_text(SERVER)

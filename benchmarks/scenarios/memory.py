@@ -29,12 +29,12 @@ def measure(bench):
         ours, tenth = bench.compare(*(bench.harness(home, *words) for home in homes), expect="w")
         yield Row(f"`harness {words[0]} search`", ours.seconds, "at a tenth", tenth.seconds, 2)
     ours, empty = bench.compare(
-        *(bench.harness(home, "run", "go") for home in (homes[0], bench.home("none"))), rounds=15
+        *(bench.harness(home, "run", "go") for home in (homes[0], bench.home("none"))), rounds=61
     )
     yield Row("One prompt, with all that stored", ours.seconds, "nothing stored", empty.seconds, 1.05)
     homes = with_facts(bench, 10_000), bench.home("no facts")
     prompt = "Install the requests package, then look at w70x and w900x."
-    ours, empty = bench.compare(*(bench.harness(home, "run", prompt) for home in homes), rounds=15)
+    ours, empty = bench.compare(*(bench.harness(home, "run", prompt) for home in homes), rounds=61)
     yield Row("One prompt that recalls from 10,000 facts", ours.seconds, "no facts", empty.seconds, 1.1)
 
 

@@ -15,12 +15,13 @@ PACKAGE = Path(harness_core.__file__).parent
 
 @pytest.fixture
 def without(home, tmp_path_factory):
-    """Gives the `harness` command of a copy of the package that lacks one feature's folder."""
+    """Gives the `harness` command of a copy of the package that lacks some features' folders."""
 
-    def command_without(feature):
+    def command_without(features):
         copy = tmp_path_factory.mktemp("copy")
         shutil.copytree(PACKAGE, copy / "harness_core")
-        shutil.rmtree(copy / "harness_core/features" / feature)
+        for feature in features:
+            shutil.rmtree(copy / "harness_core/features" / feature)
 
         def command(*words):
             line = [sys.executable, "-P", "-m", "harness_core", *words, "--json"]
@@ -33,11 +34,10 @@ def without(home, tmp_path_factory):
     return command_without
 
 
-@pytest.mark.parametrize("feature", ["delegation", "memory", "apps"])
-def test_the_harness_works_without_a_feature_that_no_other_imports(home, without, feature):
-    command = without(feature)
+def test_the_harness_works_without_features_that_no_other_imports(home, without):
+    command = without(features := {"delegation", "memory", "apps"})
     everything = {plugin.id for plugin in home.harness.plugins.list()}
-    assert everything - {plugin["id"] for plugin in command("plugins", "list")} == {feature}
+    assert everything - {plugin["id"] for plugin in command("plugins", "list")} == features
 
     (home.work / "a.txt").write_text("green tea")
     home.server.script.play(call("read", path="a.txt"), "It says green tea.")

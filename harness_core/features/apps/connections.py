@@ -1,7 +1,7 @@
 """`connections.json`: the apps that a person added, whom each is on for, and the tools that need no approval."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
@@ -128,14 +128,12 @@ class Connections:
             else:
                 switches[id] = on
 
-    def mark(self, name: str, digests: Mapping[str, str]) -> None:
+    def mark(self, name: str, digests: Mapping[str, str | None]) -> None:
+        """None takes a tool's mark back."""
         with self._document.edit() as stored:
-            stored.connections.setdefault(name, Connection()).marks.update(digests)
-
-    def unmark(self, name: str, tools: Iterable[str]) -> None:
-        with self._document.edit() as stored:
-            for tool in tools:
-                stored.connections.get(name, Connection()).marks.pop(tool, None)
+            old = stored.connections.get(name, Connection())
+            marks = {tool: digest for tool, digest in {**old.marks, **digests}.items() if digest}
+            stored.connections[name] = old.replace(marks=marks)
 
 
 def normalised(name: str) -> str:

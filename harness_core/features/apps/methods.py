@@ -168,7 +168,7 @@ class AppsMethods:
         for tool in tools:
             if tool not in marks:
                 raise NotFound.among("marked tool", tool, marks, f"Run: harness apps show {grant.name}")
-        self._connections.unmark(grant.name, tools)
+        self._connections.mark(grant.name, dict.fromkeys(tools))
         return self._views.of(grant, Caller())
 
     @method

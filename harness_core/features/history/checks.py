@@ -16,8 +16,17 @@ _LARGE = 1 << 30
 
 
 def checks(roots: Roots, index: Index, semantic: Semantic) -> Iterator[Check]:
+    """The size of each root. With the `[semantic]` extra, whether the model is there, and how far indexing has come."""
     yield from _sizes(roots)
-    yield from _semantic(index, semantic)
+    if not semantic.is_on:
+        return
+    try:
+        semantic.files(download=False)
+    except HarnessError as error:
+        yield Check("semantic search", "warning", error.message, "Run: harness history reindex")
+    else:
+        waiting = sum(index.use(corpus, Corpus.backlog) for corpus in CORPORA)
+        yield Check("semantic search", "ok", f"On. Passages that wait to be indexed: {waiting:,}.")
 
 
 def _sizes(roots: Roots) -> Iterator[Check]:
@@ -31,16 +40,3 @@ def _sizes(roots: Roots) -> Iterator[Check]:
             yield Check(name, "warning", detail, "Run: harness history prune --older-than 90")
         else:
             yield Check(name, "ok", detail)
-
-
-def _semantic(index: Index, semantic: Semantic) -> Iterator[Check]:
-    """With the `[semantic]` extra, whether the model is there, and how far indexing has come."""
-    if not semantic.is_on:
-        return
-    try:
-        semantic.files(download=False)
-    except HarnessError as error:
-        yield Check("semantic search", "warning", error.message, "Run: harness history reindex")
-    else:
-        waiting = sum(index.use(corpus, Corpus.backlog) for corpus in CORPORA)
-        yield Check("semantic search", "ok", f"On. Passages that wait to be indexed: {waiting:,}.")

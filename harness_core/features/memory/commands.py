@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from harness_core.features.memory.forgetting import ForgottenFact
     from harness_core.features.wiki.prompt import Block
     from harness_core.features.wiki.revisions import WikiChange
-    from harness_core.features.wiki.search import PageHit
 
 _TEXT = Argument(read=text_or_stdin)
 _SUPERSEDED = Option("--all", help="Include facts that were corrected.")
@@ -53,7 +52,7 @@ def save(fact: Fact) -> Output:
     return f"Saved {fact.path}."
 
 
-@command.method(
+command.method(
     "memory.search",
     query=QUERY,
     limit=LIMIT,
@@ -61,10 +60,7 @@ def save(fact: Fact) -> Output:
     superseded=_SUPERSEDED,
     tool=lambda query: ("memory_search", {"query": query}),
     example="harness memory search when do we deploy",
-)
-def search(hits: list[PageHit]) -> Output:
-    """Search facts, blocks and pages."""
-    return wiki.search(hits)
+)(wiki.search)
 
 
 @command.method(

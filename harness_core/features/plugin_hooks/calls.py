@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from harness_core.errors import NotFound, PluginError, Refused, UsageError
 from harness_core.host.active import ActivePlugins
@@ -22,11 +23,10 @@ _SHARE = 0.8
 """Of its caller's time that is left, an implementation gets this much, so that one that hangs is killed alone."""
 
 
-@dataclass
-class Chain:
+class Chain(msgspec.Struct):
     """The calls that wait for each other, outermost first: each hook, and who called it."""
 
-    callers: dict[str, str] = field(default_factory=dict)
+    callers: dict[str, str] = {}
     circle: str | None = None
     """Once there is one, every call of the chain fails with it, even if a plugin in between has caught it."""
 

@@ -1,10 +1,12 @@
 """The host's side of `ctx.messages`, `ctx.send` and the other calls about a plugin's session."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
-from harness_core.agent.catalog import SessionCatalog, SessionFile, checked_title
+import msgspec
+
+from harness_core.agent.catalog import SessionCatalog, checked_title
 from harness_core.agent.conversation import Conversation
 from harness_core.agent.request import Mode
 from harness_core.agent.sessions import Sessions
@@ -21,7 +23,7 @@ from harness_core.host.features import FeatureHooks
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.conversations import ConversationStore
-from harness_core.run_events import ModelChanged, QuitRequested, SessionRenamed
+from harness_core.run_events import EventBody, ModelChanged, QuitRequested, SessionRenamed
 from hookspecs import Image, Message, SessionInfo, UserMessage
 from hookspecs.context import Delivery
 
@@ -94,11 +96,7 @@ class Controls:
         turn = self._turn(context, plugin)
         loaded = next(each for each in turn.plugins.plugins if each.plugin.id == plugin.id)
         name = turn.requests.model_for(loaded, model).name
-        if turn.id in self._running:
-            turn.context.emit(ModelChanged(name, plugin.id))
-        else:
-            with self._editing(turn) as session:
-                session.model = name
+        self._change(turn, ModelChanged(name, plugin.id), model=name)
         state_of(context.resources).model = name
         self._wakeups.use_model(turn.session.id, name)
 
@@ -107,11 +105,7 @@ class Controls:
 
     def set_title(self, context: CallContext, plugin: Plugin, title: Short) -> None:
         turn, title = self._turn(context, plugin), checked_title(title)
-        if turn.id in self._running:
-            turn.context.emit(SessionRenamed(title, plugin.id))
-        else:
-            with self._editing(turn) as session:
-                session.title = title
+        self._change(turn, SessionRenamed(title, plugin.id), title=title)
 
     def compact(self, context: CallContext, plugin: Plugin, instructions: Short) -> None:
         self._turn(context, plugin)
@@ -123,7 +117,9 @@ class Controls:
         turn, forker = self._turn(context, plugin), self._container.get(Forker)
         self._features.session_changing(session_id=turn.session.id)
         self._wakeups.count(turn.session.id)
-        with self._held(turn) as parent:
+        id = turn.session.id
+        held = nullcontext(self._catalog.stored(id)) if turn.id in self._running else self._sessions.held(id)
+        with held as parent:  # a running turn holds its session already
             fork = forker.fork(parent, run_id, parent.title if title is None else checked_title(title))
         if text:
             Conversation(self._conversations, fork.id).add(UserMessage(text, source=plugin.id))
@@ -152,17 +148,10 @@ class Controls:
         eligibility = self._registry.eligibility(context.caller, unattended=context.unattended, cwd=context.cwd)
         return plugin.vouched or eligibility.is_wanted(plugin)
 
-    @contextmanager
-    def _held(self, turn: Turn) -> Iterator[SessionFile]:
-        """A running turn holds its session already."""
+    def _change(self, turn: Turn, event: EventBody, **fields: str) -> None:
+        """A running turn saves its session, by its events. Between turns that is done here."""
         if turn.id in self._running:
-            yield self._catalog.stored(turn.session.id)
+            turn.context.emit(event)
         else:
             with self._sessions.held(turn.session.id) as session:
-                yield session
-
-    @contextmanager
-    def _editing(self, turn: Turn) -> Iterator[SessionFile]:
-        with self._sessions.held(turn.session.id) as session:
-            yield session
-            self._catalog.save(session)
+                self._catalog.save(msgspec.structs.replace(session, **fields))

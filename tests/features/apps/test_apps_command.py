@@ -2,6 +2,9 @@ import json
 import sys
 
 import mcp_fake
+import pytest
+
+from harness_core.errors import NotFound
 
 
 def test_an_app_from_add_to_remove(home):
@@ -25,3 +28,13 @@ def test_mcp_servers_json_is_added_whole_or_not_at_all(home):
     (home.work / ".mcp.json").write_text(text, "utf-8-sig", newline="\r\n")
     added = [(app["name"], app["address"], app["enabled"]) for app in home.json("apps", "add", ".mcp.json")]
     assert added == [("files", "npx x", True), ("web", "https://web.example/mcp", True), ("off", "x", False)]
+
+
+def test_a_mark_can_be_taken_back(home, add):
+    add()
+    assert home.harness.apps.allow("fake", ["echo", "hang"]).marked == ["echo", "hang"]
+    assert home.harness.apps.revoke("fake", ["echo"]).marked == ["hang"]
+    assert "no marked tool 'echo'" in home.cli("apps", "revoke", "fake", "echo", expect=1).stderr
+    with pytest.raises(NotFound, match="no fake tool 'ecko'"):
+        home.harness.apps.allow("fake", ["echo", "ecko"])
+    assert home.harness.apps.list()[0].marked == ["hang"]
