@@ -59,7 +59,7 @@ def own_plugins(state_dir: Path, features: Mapping[Path, Objects]) -> Iterator[P
     for folder, (id, module) in own.entry_points.items():
         yield _own_plugin(id, Path(folder), own.manifests[folder], partial(lambda name: [import_module(name)], module))
     for path, objects in features.items():
-        yield _own_plugin(path.name, path, own.manifests[str(path)], objects)
+        yield _own_plugin(path.name.replace("_", "-"), path, own.manifests[str(path)], objects)
 
 
 def _read_own(features: list[str]) -> _Own:

@@ -17,7 +17,7 @@ from harness_core.storage.roots import Roots
 from harness_core.storage.walk import project_folders
 from hookspecs import ToolCall, UserMessage
 
-_ID = "nested_instructions"
+_ID = "nested-instructions"
 _MAX_WORDS = 100
 """Of a command, that are tried as paths."""
 _OTHER_PEOPLES = {".git", "node_modules", "site-packages"}

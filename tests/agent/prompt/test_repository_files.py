@@ -98,6 +98,16 @@ def test_a_nested_files_instructions_come_once_when_the_agent_first_works_below_
     assert [repo.sent().count(word) for word in ("OUTER", "INNER", "NO\n")] == [1, 1, 0]
 
 
+def test_nested_instructions_follow_a_link_and_can_be_switched_off(repo):
+    write(repo.work, {"api/AGENTS.md": "OUTER", "api/a.py": "x"})
+    (repo.work / "link.py").symlink_to("api/a.py")
+    repo.run(call("read", path="link.py"), "Done.")
+    assert "OUTER" in repo.sent()
+    repo.harness.plugins.detach("nested-instructions")
+    repo.run(call("read", path="api/a.py"), "Done.")
+    assert "OUTER" not in repo.sent()
+
+
 def test_a_dependencys_instructions_are_not_followed(repo):
     write(repo.work, {"node_modules/x/AGENTS.md": "THEIRS", "node_modules/x/a.js": "x"})
     repo.run(call("read", path="node_modules/x/a.js"), "Done.")
