@@ -8,7 +8,7 @@ from harness_core.plugins import lockfile
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.lockfile import ANY_PLATFORM, Locked
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.records import SourceRef, record_of, versions_in
+from harness_core.plugins.records import InstallRecord, SourceRef, record_of, versions_in
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.sources import Job, wheels
 from harness_core.plugins.trust import Trust
@@ -57,9 +57,14 @@ def _entry(catalog: Catalog, job: Job, plugin: Plugin, earlier: Locked | None, b
         here = [f"{name}=={version}" for name, version in versions_in(plugin.dependencies).items()]
         pins = wheels.resolve(record.requirements, job, "--universal", keeping=here)
         entry = entry.replace(dependencies=tuple(pins))
-    varies = record.requirements or any(len(each.sha256) > 1 for each in (source, *record.packages) if each)
-    varies = varies or any(pin.os or pin.cpu or pin.libc for pin in record.npm.values())
-    return entry.replace(hashes=entry.hashes | {lockfile.platform_tag() if varies else ANY_PLATFORM: plugin.hash})
+    platform = lockfile.platform_tag() if _varies(record) else ANY_PLATFORM
+    return entry.replace(hashes=entry.hashes | {platform: plugin.hash})
+
+
+def _varies(record: InstallRecord) -> bool:
+    """Whether another platform may get other files."""
+    has_wheels = any(len(source.sha256) > 1 for source in (record.source, *record.packages) if source)
+    return bool(record.requirements) or has_wheels or any(pin.os or pin.cpu or pin.libc for pin in record.npm.values())
 
 
 def _portable(source: SourceRef, base: Path) -> SourceRef:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.errors import PluginError
-from harness_core.plugins import tree
+from harness_core.plugins import findings, tree
 from harness_core.plugins.formats import describe
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.servers import expanded
@@ -46,6 +46,17 @@ def test_the_review_of_a_bundle_with_no_name_gives_commands_that_work(home):
     folder = write(home.folder / "My Kit", {"hooks/hooks.json": {"SessionStart": [hook("echo > $CLAUDE_ENV_FILE")]}})
     home.harness.plugins.install(folder)
     assert reported(home.harness.plugins.review("my-kit"), "harness plugins configure my-kit shell_environment=true")
+
+
+def test_copies_of_the_same_bytes_are_read_once_but_keep_their_names_and_show_an_edit(home, monkeypatch):
+    searched, plugins = [], home.harness.plugins
+    monkeypatch.setattr(findings, "_in_file", lambda full, path: searched.append(path) or ())
+    for name in ("one", "two"):
+        home.activate(write(home.folder / name, {"commands/go.md": "Go."}))
+    home.run("Hello.")
+    assert searched == ["commands/go.md"] * 2
+    write(Path(plugins.show("two").path), {"commands/stop.md": "Stop."})
+    assert [held(plugins.show(id)) for id in ("one", "two")] == [{"prompt:go"}, {"prompt:go", "prompt:stop"}]
 
 
 def test_a_manifest_adds_skills_and_replaces_commands(tmp_path):

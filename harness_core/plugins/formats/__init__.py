@@ -25,6 +25,7 @@ MAX_PACKAGES = 100
 """Of one workspace."""
 
 _READERS = {
+    "skills": ("claude", "describe_skills"),
     "loose": ("harness_workspace", "describe_loose"),
     "workspace": ("harness_workspace", "describe"),
     "packages": ("harness_workspace", "describe_packages"),
@@ -32,7 +33,7 @@ _READERS = {
     "pi-packages": ("pi_workspace", "describe_packages"),
     "claude-workspace": ("claude_workspace", "describe"),
 }
-"""The module and the function for each layout that has one format."""
+"""The module and the function of each format, unless they are its name and `describe`."""
 
 
 def select(folder: Path, layout: Layout) -> tree.Selection:
@@ -48,7 +49,8 @@ def describe(folder: Path, files: Collection[str], layout: Layout = "project", n
     if layout == "dependencies":
         return Description("dependencies", import_paths=(".",))
     bundle = Bundle(folder, files, name)
-    module, function = _READERS.get(layout) or (_declared_format(bundle) or _format_by_layout(bundle), "describe")
+    format = (_declared_format(bundle) or _format_by_layout(bundle)) if layout == "project" else layout
+    module, function = _READERS.get(format, (format, "describe"))
     description: Description = getattr(_module(module), function)(bundle)
     return description
 

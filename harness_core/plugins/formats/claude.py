@@ -1,4 +1,4 @@
-"""A Claude Code plugin."""
+"""A Claude Code plugin, or a folder of nothing but skills."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -55,6 +55,17 @@ def describe(bundle: Bundle) -> Description:
         dialect=CLAUDE_DIALECT,
     )
     return claude_hooks.with_hooks(description, bundle, handlers)
+
+
+def describe_skills(bundle: Bundle) -> Description:
+    """A folder of Agent Skills with no manifest: one skill, or any number at any depth."""
+    shown = bundle.add_all_skills()
+    if others := sorted({"gemini-extension.json", ".codex-plugin/plugin.json"}.intersection(bundle.files)):
+        bundle.problems.append(f"{others[0]} is in a format that is not supported, so only the skills are used.")
+    page = bundle.markdown(shown[0]) if shown and "/" not in shown[0] else None
+    name, summary = (page.text("name"), page.text("description")) if page else ("", "")
+    handlers = list(claude_hooks.in_pages(bundle))
+    return claude_hooks.with_hooks(bundle.described(name, summary=summary, dialect=CLAUDE_DIALECT), bundle, handlers)
 
 
 def _manifest(bundle: Bundle) -> dict[str, Any]:

@@ -38,13 +38,9 @@ class _ProjectTable(msgspec.Struct, rename="kebab"):
     entry_points: dict[str, dict[str, str]] = {}
 
 
-class _BuildSystem(msgspec.Struct, rename="kebab"):
-    build_backend: str = ""
-
-
 class _Pyproject(msgspec.Struct, rename="kebab"):
     project: _ProjectTable | None = None
-    build_system: _BuildSystem | None = None
+    build_system: dict[str, Any] = {}
     tool: dict[str, Any] = {}
 
 
@@ -77,8 +73,8 @@ def _source_metadata(bundle: Bundle) -> tuple[_ProjectTable, dict[str, Any]]:
         raise PluginError(f"{error.message} List them under [project], and not as `dynamic`.", OR_A_WHEEL)
     if _is_partly_poetrys(pyproject.project, pyproject.tool.get("poetry")):
         raise _metadata_elsewhere("[tool.poetry]")
-    if pyproject.build_system and pyproject.build_system.build_backend in _COMPILING_BACKENDS:
-        raise requirements.needs_building(f"it is compiled by {pyproject.build_system.build_backend}")
+    if (backend := pyproject.build_system.get("build-backend")) in _COMPILING_BACKENDS:
+        raise requirements.needs_building(f"it is compiled by {backend}")
     return pyproject.project, pyproject.tool
 
 

@@ -37,7 +37,11 @@ def fetch(address: str, job: Job) -> Fetched:
 def fetch_git(url: str, ref: str | None, subfolder: str, job: Job) -> Fetched:
     """The files of one folder at a branch, a tag or a commit; by default, at the remote's own branch."""
     inside = PurePosixPath(subfolder.strip("/"))
-    _check(url, ref, inside)
+    check_address(url, ref)
+    if re.search(r"\.(?:whl|zip|tar\.\w+|tgz)$", url):
+        raise UsageError("An archive is not installed from a URL.", "Download its wheel, and install that file.")
+    if ".." in inside.parts:
+        raise UsageError(f"The folder {inside} leads out of the repository.")
     job.check_source(f"git+{url}@HEAD")
     job.progress(f"Fetching {without_credentials(url)}" + (f" at {ref}" if ref else ""))
     repository = job.scratch.folder("repository")
@@ -51,14 +55,6 @@ def fetch_git(url: str, ref: str | None, subfolder: str, job: Job) -> Fetched:
     _export(repository, tree, folder := job.scratch.folder(name.lstrip(".") or "plugin"))
     fragment = f"#subdirectory={inside}" if inside.parts else ""
     return Fetched(folder, SourceRef(f"git+{url}{f'@{ref}' if ref else ''}{fragment}", f"git+{url}@{commit}{fragment}"))
-
-
-def _check(url: str, ref: str | None, inside: PurePosixPath) -> None:
-    check_address(url, ref)
-    if re.search(r"\.(?:whl|zip|tar\.\w+|tgz)$", url):
-        raise UsageError("An archive is not installed from a URL.", "Download its wheel, and install that file.")
-    if ".." in inside.parts:
-        raise UsageError(f"The folder {inside} leads out of the repository.")
 
 
 def _commit(repository: Path, url: str, ref: str) -> str:

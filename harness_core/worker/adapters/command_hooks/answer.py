@@ -1,8 +1,9 @@
 """What a command hook said, by its exit status and its JSON."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
+from hookspecs.frozen import Frozen
 from hookspecs.text import well_formed
 
 from .handler import Handler
@@ -14,7 +15,7 @@ class HookFailed(Exception):
     """A command gave no answer: it could not start, was killed, or ran out of time."""
 
 
-class HookAnswer(NamedTuple):
+class HookAnswer(Frozen, frozen=True):
     """An `allow` has no field here, because it grants nothing."""
 
     block: str | None = None
@@ -44,7 +45,7 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
     else:
         answer = _of_json(said)
     if status == 2 and handler.event != "PermissionRequest":
-        return answer._replace(block=answer.block or complaint or "A hook blocked this.")
+        return answer.replace(block=answer.block or complaint or "A hook blocked this.")
     return answer
 
 

@@ -1,16 +1,17 @@
 """Which of a bundle's hooks hear an event, and what their answers leave behind."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from hookspecs import AddContext, Context, Deny
+from hookspecs.frozen import Frozen
 
 from .answer import HookAnswer
 from .handler import Handler
 from .runner import CommandRunner
 
 
-class RunningAgent(NamedTuple):
+class RunningAgent(Frozen, frozen=True):
     """An agent at work. `scope` is that of the hooks in its own file, if they are this bundle's."""
 
     names: tuple[str, ...]

@@ -172,7 +172,7 @@ class TurnEvents:
             models = {"from_model": self._model.partition(":")[2], "to_model": names[0]}
             if refusal_in(answers := self._fire("PreModelSwitch", ctx, names, **models)):
                 return answers
-            answers += (each._replace(block=None) for each in self._fire("PostModelSwitch", ctx, names, **models))
+            answers += (each.replace(block=None) for each in self._fire("PostModelSwitch", ctx, names, **models))
         self._model = request.model
         return answers
 
