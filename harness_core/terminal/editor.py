@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Sequence
+from itertools import groupby
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ThreadedCompleter
@@ -29,25 +30,50 @@ _LONG_PASTE = 10, 2000
 """Lines and characters beyond which a paste shows as one word."""
 _LONG_PROMPT = 20_000
 """Characters beyond which an earlier prompt does too, when it comes back to the input."""
+_TYPED_AT_ONCE = 10
+"""Characters in one read beyond which they are a paste."""
+_CSI_U = re.compile(r"\x1b\[(\d+)[\d;]*u")
 _END_OF_PASTE = "\x1b[201~"
 _PASTED = re.compile(r"\[paste #\d+: [\d,]+ \w+\]")
 _TO_COMPLETE = re.compile(r"\A/\S*\Z|(?<!\S)@\S*\Z")
 
 
-class PasteParser(Vt100Parser):
-    """Gives prompt_toolkit a paste whole. It would search all of it for its end after each KiB that arrives."""
+class KeyParser(Vt100Parser):
+    """prompt_toolkit's parser, which here takes pastes in bulk and knows the keys that come as CSI-u."""
 
     def __init__(self, on_key: Callable[[KeyPress], None]) -> None:
-        super().__init__(on_key)
+        self._on_key = on_key
+        self._keys: list[KeyPress] = []
         self._pieces: list[str] = []
         self._tail = ""
+        super().__init__(self._keys.append)
 
     def feed(self, data: str) -> None:
+        """A bracketed paste is passed on whole, or all of it would be searched for its end after each KiB."""
         self._pieces.append(data)
         self._tail = self._tail[-len(_END_OF_PASTE) :] + data
         if not self._in_bracketed_paste or _END_OF_PASTE in self._tail:
             pieces, self._pieces = self._pieces, []
             super().feed("".join(pieces))
+            self._pass_on()
+
+    def flush(self) -> None:
+        super().flush()
+        self._pass_on()
+
+    def _get_match(self, prefix: str) -> Keys | tuple[Keys, ...] | None:
+        if found := _CSI_U.fullmatch(prefix):
+            return Keys.Enter if found[1] == "13" else Keys.Ignore
+        return super()._get_match(prefix)
+
+    def _pass_on(self) -> None:
+        """A paste with no brackets comes as keys, and each would copy the whole input. So a long run goes as one."""
+        runs = [(is_text, list(run)) for is_text, run in groupby(self._keys, lambda one: not isinstance(one.key, Keys))]
+        self._keys.clear()
+        for is_text, run in runs:
+            is_pasted = is_text and len(run) > _TYPED_AT_ONCE
+            for key in [KeyPress(Keys.Any, "".join(one.data for one in run))] if is_pasted else run:
+                self._on_key(key)
 
 
 def input_window(control: BufferControl) -> Window:

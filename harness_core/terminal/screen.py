@@ -26,7 +26,7 @@ from prompt_toolkit.output import ColorDepth, create_output
 from harness_core.cancel import CancelToken
 from harness_core.terminal import theme
 from harness_core.terminal.dialogs import Dialog, Pager, Rows, rows_of, rows_window, size
-from harness_core.terminal.editor import Editor, PasteParser
+from harness_core.terminal.editor import Editor, KeyParser
 from harness_core.terminal.messages import Closed, MessageQueue
 from harness_core.terminal.status import StatusBar, fitted
 from harness_core.threads import in_thread
@@ -230,7 +230,7 @@ class Screen:
 
     def _application(self) -> Application[None]:
         keyboard, output = Vt100Input(sys.stdin), create_output()
-        keyboard.vt100_parser = PasteParser(keyboard.vt100_parser.feed_key_callback)
+        keyboard.vt100_parser = KeyParser(keyboard.vt100_parser.feed_key_callback)
         vars(output)["enable_cpr"] = False  # we take only the rows that we need, so the cursor's row is of no use
         below = ConditionalContainer(rows_window(self._below), ~has_completions)
         parts = [rows_window(self._above), DynamicContainer(lambda: (self._dialog or self.editor).container), below]

@@ -12,7 +12,7 @@ from rich.console import Group
 
 from harness_core.terminal import calls, theme
 from harness_core.terminal.completion import Completions
-from harness_core.terminal.editor import PasteParser
+from harness_core.terminal.editor import KeyParser
 from harness_core.terminal.markdown import MAX_PIECE, CopyableMarkdown, MarkdownSplitter
 from harness_core.terminal.painter import Painter
 
@@ -95,10 +95,16 @@ def test_an_approval_tells_a_new_line_from_a_wrapped_one():
 def test_keys_and_pastes_are_the_same_however_they_are_cut(bits, size):
     source, expected, keys = "".join(bits), [], []
     Vt100Parser(expected.append).feed(source)
-    parser = PasteParser(keys.append)
+    parser = KeyParser(keys.append)
     for at in range(0, len(source), size):
         parser.feed(source[at : at + size])
     assert keys == expected
+
+
+def test_a_paste_with_no_brackets_is_not_taken_key_by_key():
+    keys = []
+    KeyParser(keys.append).feed("pasted " * 100 + "\nok")
+    assert [key.data for key in keys] == ["pasted " * 100, "\n", "o", "k"]
 
 
 def test_files_are_offered_by_name_then_by_path_then_by_letters(tmp_path, monkeypatch):

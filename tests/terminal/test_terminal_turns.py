@@ -147,7 +147,7 @@ def test_input_has_lines_pastes_completion_and_history(home, start):
     terminal = start()
     terminal.press("/co")
     terminal.see("/context", "/compact")
-    terminal.press(CTRL_U, "one", CTRL_J, "two\\", ENTER, "see @prs")
+    terminal.press(CTRL_U, "one", CTRL_J, "two\\", ENTER, "three\x1b[13;2u\x1b[97;6u", "and then see @prs")
     terminal.see("src/parser.py")
     assert "parser.log" not in terminal.text
     pasted = "\r".join(f"line {number}" for number in range(50))
@@ -155,8 +155,8 @@ def test_input_has_lines_pastes_completion_and_history(home, start):
     terminal.see("[paste #1: 50 lines]")
     terminal.press(ENTER)
     terminal.see("Got 2.")
-    assert prompts(home) == ["one\ntwo\nsee @src/parser.py " + pasted.replace("\r", "\n")]
-    terminal.press(UP * 4)
+    assert prompts(home) == ["one\ntwo\nthree\nand then see @src/parser.py " + pasted.replace("\r", "\n")]
+    terminal.press(UP * 5)
     terminal.see("from last week")
     terminal.press(CTRL_C, CTRL_C)
     terminal.see("again to leave")
@@ -180,15 +180,17 @@ def test_a_compact_call_expands(home, start):
 
 def test_a_session_is_resumed_compacted_and_left(home, start):
     home.run(call("ls"), "It is **blue**.", prompt="Which colour?", session_id="old")
+    home.run(call("ls", path="later"), "No such folder.", session_id="old")  # its call has the same id
     home.server.script.play("Still blue.")
     terminal = start()
     terminal.say("/resume")
     terminal.see("Which colour?")
     terminal.press(ENTER)
-    terminal.see("Resumed old.", "It is blue.", "✓ ls")
+    terminal.see("Resumed old.", "It is blue.", "✓ ls", "✗ ls later")
+    assert "✓ ls later" not in terminal.text
     terminal.say("And now?")
     terminal.see("Still blue.")
-    assert prompts(home) == ["Which colour?", "And now?"]
+    assert prompts(home) == ["Which colour?", "go", "And now?"]
     terminal.say("/compact")
     terminal.see("Compacted the conversation")
     terminal.say("/new")

@@ -101,7 +101,8 @@ def _file(file: Any) -> Group:
     start = next((index for index, line in enumerate(lines) if line.startswith("@@")), None)
     head = text(("title", escape_invisible(file.path)), ("muted", f"  {file.status}"))
     if start is None:  # a binary file, a link or a mode
-        return Group(head, *(text(("muted", escape_invisible(line))) for line in lines))
+        said = (line for line in lines if not line.startswith(("--- ", "+++ ")))
+        return Group(head, *(text(("muted", escape_invisible(line))) for line in said))
     return Group(head, calls.diff(lines[start:]))
 
 

@@ -110,8 +110,12 @@ def replay(chat: Chat, session: SessionView) -> None:
     page, earlier = chat.page, len(session.messages) - _REPLAYED
     left_out = f" {earlier:,} earlier messages are not shown." if earlier > 0 else ""
     page.note(f"Resumed {session.id}.{left_out}", "success")
-    args = {call.id: call.args for one in session.messages if isinstance(one, AssistantMessage) for call in one.calls}
-    for message in session.messages[-_REPLAYED:]:
+    args = {}
+    for index, message in enumerate(session.messages):
+        if isinstance(message, AssistantMessage):  # some servers use a call's id again in a later reply
+            args = {call.id: call.args for call in message.calls}
+        if index < earlier:
+            continue
         match message:
             case UserMessage(source=None):
                 page.prompt(message.text, len(message.images))
