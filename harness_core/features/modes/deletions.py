@@ -37,14 +37,26 @@ def _deleted_by(words: list[str]) -> tuple[list[str], str]:
         options_end = plain.index("--") if "--" in plain else len(plain)
         return [word for at, word in enumerate(words[1:]) if at > options_end or not word.startswith("-")], "*"
     if program == "find" and ("-delete" in plain or any(program_of([word]) in _REMOVERS for word in plain)):
-        is_simple = plain[:-1].count("-name") == 1 and {"-o", "-or", "-not", "!", "-prune"}.isdisjoint(plain)
         starts = list(takewhile(lambda word: unquoted(word)[:1] not in "-(!", words[1:]))
-        return starts or ["."], plain[plain.index("-name") + 1] if is_simple else "*"
+        return starts or ["."], _name_picked_by(plain)
     if program == "git" and "clean" in plain[:3]:
         flags = "".join(word for word in plain if re.fullmatch(r"-\w+", word))
         if "x" in flags.lower() and "n" not in flags:
             return [word for word in words[plain.index("clean") + 2 :] if not word.startswith("-")] or ["."], "*"
     return [], "*"
+
+
+def _name_picked_by(words: list[str]) -> str:
+    """A `-name` that a file must pass before `find` acts on it, whatever its other tests are."""
+    if not {"-o", "-or", ",", "("}.isdisjoint(words):
+        return "*"
+    tests = ["", *takewhile(lambda word: not word.startswith(("-delete", "-exec", "-ok")), words)]
+    names = (
+        name
+        for before, test, name in zip(tests, tests[1:], tests[2:], strict=False)
+        if test == "-name" and before not in ("-not", "!")
+    )
+    return next(names, "*")
 
 
 def _real(path: str) -> str:
