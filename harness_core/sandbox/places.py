@@ -201,6 +201,13 @@ def borrowed_objects(git_folder: str) -> list[str]:
     return stores[1:]
 
 
+def worktree_pointers(git_folder: str) -> list[str]:
+    """The `.git` file of each linked worktree that is still there."""
+    records = (Path(git_folder, name) for name in glob("worktrees/*/gitdir", root_dir=git_folder))
+    named = (os.path.join(record.parent, _first_line(record)) for record in records)
+    return [path for path in real(filter(os.path.isfile, named)) if path.endswith("/.git")]
+
+
 def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
     """The files that configure git in a repository, with those that they include, and the text of each."""
     files = [git_folder / "config", Path(home(), ".gitconfig"), Path(home(), ".config/git/config")]

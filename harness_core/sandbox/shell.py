@@ -220,13 +220,17 @@ class Shell:
 
 def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> Bounds:
     cwd, write, read = Path(access.cwd), list(access.write), [access.cwd, *access.read]
+    stand_ins = []
     if (top := repository_of(cwd)) and not within(places.home(), [str(top)]):
         git = list(map(str, places.git_folders(cwd)))
         read += [str(top), *git]  # a commit from a subfolder would otherwise take all the rest for deleted
         read += [store for folder in git for store in places.borrowed_objects(folder)]
+        # `git gc` and `git worktree prune` would take a worktree that is out of sight for deleted, and drop it.
+        stand_ins = [(pointer, os.devnull) for folder in git for pointer in places.worktree_pointers(folder)]
         write += git if within(access.cwd, access.write) else []
     named = [*tools.read, *places.installation()]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
+    links = places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")])
     frozen = (*protected.frozen(write), *access.frozen)
     return Bounds(
         own_read=places.outermost(
@@ -238,7 +242,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> B
         hidden=places.outermost((*access.hidden, *tools.hidden, *protected.keys((*read, *write)))),
         frozen=(*frozen, *access.append_only),
         append_only=tuple(path for path in access.append_only if not within(path, frozen)),
-        links=places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")]),
+        links=tuple(dict([*links, *stand_ins]).items()),
         sockets=access.sockets,
         network="proxy",
         ports=access.ports,

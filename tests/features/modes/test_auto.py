@@ -1,6 +1,7 @@
 """`auto`, in a real repository and the real sandbox."""
 
 import hashlib
+import shutil
 import socket
 import subprocess
 import sys
@@ -260,6 +261,15 @@ def test_git_works_wherever_the_repository_keeps_its_objects(home, git, setup):
     steps = bash("echo x >> README.md; git log -1 --format=%s"), bash("date && git commit -qam Third")
     assert not home.run(*steps, "Done.", mode="auto", cwd=home.folder / "it").denied
     assert home.results()[0] == "Second\n" and git("-C", "../it", "log", "-1", "--format=%s") == "Third\n"
+
+
+def test_pruning_keeps_a_worktree_that_is_out_of_sight(home, git):
+    git("worktree", "add", "../kept")
+    git("worktree", "add", "../gone")
+    shutil.rmtree(home.folder / "gone")
+    home.run(bash("git worktree prune"), bash("cat ../kept/README.md ../kept/.git"), "Done.", allow=["bash"])
+    assert "/kept " in git("worktree", "list") and "/gone " not in git("worktree", "list")
+    assert "gitdir" not in home.results()[1] and "[Exit status 1]" in home.results()[1]
 
 
 def test_a_commit_in_a_submodule_is_free(home, git):
