@@ -63,15 +63,17 @@ def compact(turn: Turn, reason: Reason, instructions: str | None = None) -> str 
 def cut_point(messages: Sequence[Message], budget: int, *, mid_turn: bool) -> int:
     """Where the kept tail starts: never between a call and its result, and at the start of a turn if one is in it.
 
-    In the middle of a turn the last step is kept whatever its size, since the model has yet to read it.
+    In the middle of a turn the last step is kept whatever its size, since the model has yet to read it. Context that
+    was added after it is no step.
     """
-    cut = len(messages)
-    for index in reversed(range(len(messages))):
-        budget -= tokens_in([messages[index]])
-        if budget < 0 and not (mid_turn and cut == len(messages)):
+    cut, needs_step = len(messages), mid_turn
+    for index, message in reversed(list(enumerate(messages))):
+        budget -= tokens_in([message])
+        if budget < 0 and not needs_step:
             break
-        if not isinstance(messages[index], ToolMessage):
+        if not isinstance(message, ToolMessage):
             cut = index
+            needs_step = needs_step and isinstance(message, UserMessage) and bool(message.source) and not message.turn
     openings = (at for at, one in enumerate(messages[cut:], cut) if isinstance(one, UserMessage) and one.turn)
     return next(openings, cut if mid_turn else len(messages))
 

@@ -7,6 +7,7 @@ from harness_core.errors import Refused
 from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
 from hookspecs import (
+    AddContext,
     AssistantMessage,
     Caller,
     Finish,
@@ -83,6 +84,18 @@ def test_one_result_larger_than_the_window_is_shortened(home):
     model = Small(home, fetches=1, size=100_000)
     assert model.run().answer == "Done."
     assert "characters are left out" in model.requests[-1][-1].text
+
+
+def test_a_result_that_is_yet_to_be_read_is_kept_though_context_follows_it(home):
+    class Reminding(Small):
+        @hookimpl
+        def model_request(self):
+            return AddContext("a reminder")
+
+    model = Reminding(home, fetches=1, size=100_000)
+    assert model.run().answer == "Done."
+    *_, result, reminder = model.requests[-1]
+    assert "characters are left out" in result.text and reminder.text == "a reminder"
 
 
 def test_a_history_of_many_windows_is_read_in_pieces(home):
