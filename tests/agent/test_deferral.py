@@ -15,7 +15,7 @@ from harness_core.errors import Conflict, NotFound, Refused, UsageError
 from harness_core.storage.names import new_id
 from harness_core.testing.script import call
 from hookspecs import Context, hookimpl
-from support import is_alive
+from support import eventually, is_alive
 
 DESK = {"session_id": "s", "defer": True, "gated": ["refund"]}
 MAY_HAVE = "may or may not have run"
@@ -231,7 +231,8 @@ def test_a_guards_own_questions_wait_and_its_worker_does_not(desk):
     desk.run("Warm.")
     threads = threading.active_count()
     waiting(desk)
-    assert not is_alive(next(desk.state.rglob("pid")).read_text()) and threading.active_count() <= threads
+    assert not is_alive(next(desk.state.rglob("pid")).read_text())
+    eventually(lambda: threading.active_count() <= threads)  # the model's server has one until it sees the hang-up
     for title, answer in (("Sure?", "yes"), ("Ticket?", "T1"), ("Run refund?", "once")):
         [question] = desk.harness.questions.list()
         assert question.title == title and not paid(desk)

@@ -15,7 +15,6 @@ from fault_server import FaultServer, Handler, status
 from harness_core.errors import UsageError
 from plugins_builtin.models.local import DEFAULT
 from plugins_builtin.models.local.process import Server
-from support import eventually, is_alive
 
 MODEL = os.environ.get("SMALL_MODEL")
 pytestmark = pytest.mark.skipif(
@@ -81,7 +80,7 @@ def test_local_shares_one_server_replaces_a_dead_one_and_ends_it(home):
     with pytest.raises(UsageError, match="cannot see"):
         home.run(model=f"local:{MODEL}", requires_image_input=True)
     os.kill(first, 9)
-    eventually(lambda: not is_alive(first))
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)  # `ps` calls it dead before its last thread is
     speaks(home, f"local:{MODEL}")
     kept = [one for one in gc.get_objects() if type(one) is Server]  # its end must not depend on the collector
     home.harness.close()
