@@ -21,18 +21,20 @@ from harness_core.storage.walk import repository_of
 _READING = (
     r"status|log|diff|show|blame|grep|shortlog|describe|clean|apply|archive|format-patch|help|version|--\w+|"
     r"rev-parse|rev-list|ls-\w+|cat-file|show-\w+|diff-\w+|merge-base|name-rev|for-each-ref|check-\w+|count-objects|"
-    r"range-diff|fsck|init|clone"
+    r"range-diff|cherry|whatchanged|var|fsck|init|clone"
 )
 """These write nothing in the git folder of a repository that exists."""
 _LISTING = (
-    r"(?:branch|tag)(?: (?:-[avrn]+|--(?:all|remotes|show-current|verbose|sort=\S+|format=.*)))*"
+    r"(?:branch|tag)(?: (?:-[avrn]+|--(?:all|remotes|show-current|verbose|no-color|sort=\S+|format=.*)))*"
     r"(?: (?:-l|--list|--contains|--merged|--no-merged|--points-at)(?: .*)?)?|"
     r"(?:stash|worktree) (?:list|show).*|remote(?: -v| show.*| get-url.*)?|submodule(?: status.*)?|"
+    r"symbolic-ref(?: -q| --quiet| --short)* [\w/]+(?: --short)?|"
     r"reflog(?! (?:expire|delete|drop|write)).*|config(?: --\w+)? (?:(?:--get\S*|get|--list|list|-l)\b.*|\S+)"
 )
 _ADDING = {
     "add": r"-[AufnvN]+|--(?:all|update|force|verbose|intent-to-add)",
-    "commit": r"-[aqsnv]*[mF]?|--(?:all|quiet|signoff|no-verify|no-gpg-sign|allow-empty|no-edit|message|author|date)",
+    "commit": r"-[aqsnv]*[mF]?|--(?:all|quiet|signoff|no-verify|no-gpg-sign|allow-empty|no-edit|message|author|date|"
+    r"fixup)",
     "mv": r"-[kv]",
     "rm": r"-[rfq]+|--(?:cached|force|quiet|ignore-unmatch)",
     "restore": r"-[SWq]+|--(?:staged|worktree|source|ours|theirs)",

@@ -33,6 +33,7 @@ def test_git_that_only_reads_or_adds_does_not_ask(home, git):
             "git fetch origin main",
             "cd $TMPDIR && git commit --amend",
         ),
+        *("git symbolic-ref --short HEAD", "git branch -vv --no-color", "git cherry side", "git commit --fixup HEAD"),
         *("echo 'git push'", "cat > a <<EOF\ngit push\nEOF"),
     ]
     assert [script for script in scripts if asks_about_git(home, script)] == []
@@ -45,6 +46,7 @@ def test_git_that_could_lose_a_commit_asks(home, git):
         *("git reset --hard HEAD~1", "git reset side", "git commit --amend", "git commit --amen", "git commit *"),
         *("git branch -D side", "git branch -f side", "git checkout -B side", "git tag -d v1", "git stash drop"),
         *("git rebase side", "git gc", "git reflog expire --all", "git update-ref -d HEAD", "git some-alias"),
+        *("git symbolic-ref HEAD refs/heads/side", "git symbolic-ref -d HEAD"),
         *("git push", "cd /tmp && git push -f", "git fetch . +main:side", "git -c core.fsmonitor=x add ."),
         *(
             "./x && git commit -m x",
