@@ -29,6 +29,8 @@ _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
 COMPLAINT = r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy).*$"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
+_NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
+"""git's words when it makes a worktree or checks out a submodule. The supervisor keeps a new `.git` file empty."""
 _PATH_IN_TEXT = r"""(?<![\w/.])(?:/|\.\./)[^\s'"\u2018\u2019`:,()]+"""
 
 
@@ -262,7 +264,9 @@ def _bash(search_path: str | None, writable: tuple[str, ...]) -> str:
 
 def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
     """A mount or Landlock refuses without a word to the host, so the paths in error messages are held to the bounds."""
-    for line in re.findall(COMPLAINT, output[-20_000:])[-20:]:
+    output = output[-20_000:]
+    yield from (Refusal("protected", os.path.join(cwd, name)) for name in re.findall(_NO_POINTER, output))
+    for line in re.findall(COMPLAINT, output)[-20:]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):
             yield Refusal("write", cwd)

@@ -272,6 +272,11 @@ def test_pruning_keeps_a_worktree_that_is_out_of_sight(home, git):
     assert "gitdir" not in home.results()[1] and "[Exit status 1]" in home.results()[1]
 
 
+def test_making_a_worktree_is_refused_with_the_way_to_ask(home, git):
+    home.run(bash("git worktree add inner"), "Done.", allow=["bash"])
+    assert "Only `unconfined` changes it" in home.results()[0]
+
+
 def test_a_commit_in_a_submodule_is_free(home, git):
     git("-c", "protocol.file.allow=always", "submodule", "add", str(home.work), "lib")
     commit = "cd lib && git commit --allow-empty -m"
