@@ -49,7 +49,7 @@ def _validate(manager: pluggy.PluginManager, hook: str, caller: pluggy.HookCalle
         manager.add_hookspecs(SimpleNamespace(**{caller.name: getattr(specs, hook)}))  # type: ignore[arg-type]
     except pluggy.PluginValidationError as error:
         taken = [name for implementation in caller.get_hookimpls() for name in implementation.argnames]
-        raise ContractError(wrong_argument(hook, taken, _offered(hook, in_process)) or str(error)) from error
+        raise ContractError(wrong_argument(hook, taken, _offered(hook, in_process)) or str(error)) from None
 
 
 def _check_beyond_pluggy(hook: str, implementation: pluggy.HookImpl, *, in_process: bool) -> None:

@@ -185,8 +185,8 @@ def _failure(error: BaseException, reason: str) -> wire.Failed:
         return wire.Failed(error.kind, well_formed(str(error) + reason), retry_after=error.retry_after)
     import traceback
 
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:  # its author knows nothing of ours
+    frames, ours = error.__traceback__, (__package__, "importlib")
+    while frames and frames.tb_frame.f_globals.get("__package__") in ours:  # its author knows nothing of these
         frames = frames.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames))
     summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"

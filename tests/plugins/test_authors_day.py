@@ -55,6 +55,12 @@ def test_a_timeout_leaves_a_stack(home, hang):
     assert "stuck" in home.harness.plugins.show("slow").traceback
 
 
+@pytest.mark.parametrize("code", ["import absent", "@hookimpl\ndef tool_gate(absent): pass"])
+def test_a_failure_to_load_shows_only_the_authors_frames(home, code):
+    trace = home.plugin("slip", code).traceback
+    assert "absent" in trace and "importlib" not in trace and "pluggy" not in trace
+
+
 def test_logs_are_followed_while_the_call_is_still_running(home, tmp_path):
     code = """
     @hookimpl
