@@ -52,6 +52,11 @@ def test_a_text_in_place_of_a_list_is_not_taken_letter_by_letter(home, name):
         home.harness.sessions.run("Go", **{name: "read"})
 
 
+def test_a_list_of_messages_is_no_prompt(home):
+    with pytest.raises(UsageError, match="must be a text"):
+        home.harness.sessions.run([{"role": "user", "content": "Go"}])
+
+
 def test_functions_in_the_wrong_place_are_pointed_to_the_right_one(home):
     sessions = home.harness.sessions
     for attempt in (

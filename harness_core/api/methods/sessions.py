@@ -151,6 +151,8 @@ class SessionsMethods:
         With `defer`, a turn that needs an answer ends as "waiting", and `resume` goes on with it under its options.
         A prompt with a `source` is not the person's word.
         """
+        if not isinstance(prompt, str):
+            raise UsageError("The prompt must be a text.", "To go on from earlier messages, pass their session_id.")
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
         check_source(source)
