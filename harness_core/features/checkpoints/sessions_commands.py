@@ -66,7 +66,8 @@ def undo_rewind(rewound: Rewound, preview: bool) -> Output:
 def diff(changed: SessionDiff) -> Output:
     for note in changed.not_covered:
         warn(note)
-    return "".join(file.diff for file in changed.files).removesuffix("\n") or "The agent has changed no file."
+    nothing = "There is no change to show." if changed.not_covered else "The agent has changed no file."
+    return "".join(file.diff for file in changed.files).removesuffix("\n") or nothing
 
 
 def _outcome(rewound: Rewound, preview: bool, turns: str) -> Iterator[Output]:

@@ -26,7 +26,7 @@ def show_diff(chat: Chat, args: str) -> None:
     changed = chat.sessions.diff(chat.session_id) if chat.has_begun else None
     if changed and changed.files:
         _show_files(chat, changed.files)
-    else:
+    elif not (changed and changed.not_covered):
         chat.page.note("The agent has changed no file in this session.")
     for limit in changed.not_covered if changed else ():
         chat.page.note(limit)

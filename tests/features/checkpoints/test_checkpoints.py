@@ -246,6 +246,7 @@ def test_with_checkpoints_off_the_files_refuse_to_go_back(project, home):
     home.settings("checkpoint_megabytes = 0")
     run_id = project.turn(call("write", path="a", content=""))
     assert not (home.state / "checkpoints").exists()
+    assert "changed no file" not in home.cli("sessions", "diff", "s").stdout
     with pytest.raises(Refused, match="no checkpoint"):
         project.rewind(run_id)
 
