@@ -19,7 +19,7 @@ from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
 from harness_core.sandbox.running import Launch, Sandbox, SandboxError
 from harness_core.sandbox.unsupervised import ProtectedFiles
-from harness_core.storage.files import stamp
+from harness_core.storage.files import Stamp, stamp
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import record
 from harness_core.worker.confine.bounds import Bounds, remove_folder, within
@@ -57,6 +57,13 @@ class _Started(msgspec.Struct, eq=False):
     sandbox: Sandbox
     access: Access | None = None
     variables: dict[str, str] = {}
+    worktrees: dict[str, Stamp | None] = {}
+    """The folders where git lists them, as they were at the start."""
+
+    def is_fit(self) -> bool:
+        """Mounts hold stand-ins only for the worktrees that there were."""
+        has_changed = self.sandbox.is_mounted and any(stamp(path) != was for path, was in self.worktrees.items())
+        return self.sandbox.is_fit() and not has_changed
 
     def is_for(self, access: Access | None) -> bool:
         """A supervisor relays each connection as the rules then are, so it needs to know of no ports."""
@@ -161,7 +168,7 @@ class Shell:
     def _started_for(self, access: Access | None, env: Mapping[str, str]) -> _Started:
         if self._is_closed:
             raise SandboxError("The session has ended.")
-        found = next((each for each in self._started[::-1] if each.is_for(access) and each.sandbox.is_fit()), None)
+        found = next((each for each in self._started[::-1] if each.is_for(access) and each.is_fit()), None)
         if found is None:
             self._stop_idle()
             found = self._start(access, env) if access else _Started(Sandbox(None))
@@ -169,7 +176,7 @@ class Shell:
         return found
 
     def _stop_idle(self) -> None:
-        recent = [each for each in self._started if each.sandbox.is_fit()][-_KEPT_IDLE:]
+        recent = [each for each in self._started if each.is_fit()][-_KEPT_IDLE:]
         for each in self._started[:]:
             if each not in recent and not each.sandbox.is_busy():
                 each.sandbox.stop()
@@ -184,6 +191,8 @@ class Shell:
         Path(self._record).touch(0o600)
         settings = Path(self._folder, "settings")
         tools = toolchains.prepare(os.environ, access.write, self._cache, settings)
+        listed = (f"{folder}/worktrees" for folder in places.git_folders(Path(access.cwd)))
+        worktrees = {path: stamp(path) for path in listed}
         bounds = _bounds(access, tools, env.get("PATH", os.defpath))
         bounds = bounds._replace(
             tmp=own,
@@ -194,7 +203,7 @@ class Shell:
             record=self._record,
         )
         variables = tools.variables | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), own)
-        return _Started(Sandbox.start(bounds, self._proxy, shared), access, variables)
+        return _Started(Sandbox.start(bounds, self._proxy, shared), access, variables, worktrees)
 
     def _next_launch(self, sandbox: Sandbox, access: Access, env: dict[str, str]) -> Launch:
         id = str(len(self._texts) + 1)

@@ -264,12 +264,14 @@ def test_git_works_wherever_the_repository_keeps_its_objects(home, git, setup):
 
 
 def test_pruning_keeps_a_worktree_that_is_out_of_sight(home, git):
+    home.run(bash("true"), "Done.", allow=["bash"], session_id="s")  # its sandbox is older than the worktrees
     git("worktree", "add", "../kept")
     git("worktree", "add", "../gone")
     shutil.rmtree(home.folder / "gone")
-    home.run(bash("git worktree prune"), bash("cat ../kept/README.md ../kept/.git"), "Done.", allow=["bash"])
+    steps = bash("git worktree prune"), bash("cat ../kept/README.md ../kept/.git")
+    home.run(*steps, "Done.", allow=["bash"], session_id="s")
     assert "/kept " in git("worktree", "list") and "/gone " not in git("worktree", "list")
-    assert "gitdir" not in home.results()[1] and "[Exit status 1]" in home.results()[1]
+    assert "gitdir" not in home.results()[-1] and "[Exit status 1]" in home.results()[-1]
 
 
 def test_making_a_worktree_is_refused_with_the_way_to_ask(home, git):
