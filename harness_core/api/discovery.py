@@ -20,14 +20,19 @@ def in_features(module: str) -> Mapping[str, str]:
     return {name: f"harness_core.features.{name}.{module}" for name in features}
 
 
-def feature_hooks() -> dict[Path, type]:
-    """Each feature's class of hooks, such as `WikiHooks`, by its folder."""
-    return {_ROOT / "features" / name: _class(module, name, "Hooks") for name, module in in_features("hooks").items()}
+def feature_classes(module: str) -> list[type]:
+    """Each feature's class in the module of that name, such as `WikiHooks` in `hooks`."""
+    return [feature_class(name, module) for name in in_features(module)]
 
 
-def is_plugin(feature: Path) -> bool:
-    """Whether a feature has public hooks too, and so is listed among the plugins."""
-    return (feature / "harness.toml").exists()
+def feature_class(feature: str, module: str) -> type:
+    return _class(in_features(module)[feature], feature, module.title())
+
+
+def feature_plugins() -> list[Path]:
+    """The folders of the features that have public hooks too, and so are listed among the plugins."""
+    folders = (f"{_ROOT}/features/{name}" for name in in_features("hooks"))
+    return [Path(folder) for folder in folders if os.path.exists(f"{folder}/harness.toml")]
 
 
 @cache

@@ -3,23 +3,16 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from harness_core.agent.deferral_store import FileDeferralStore
-from harness_core.agent.plugin_questions import PluginQuestions
-from harness_core.agent.sessions import Sessions
-from harness_core.agent.steering import FileSteeringQueue
 from harness_core.agent.tools.approvals import Approvals, check_managed_rule
-from harness_core.agent.transcript import Transcripts
-from harness_core.agent.waking import Wakeups
-from harness_core.api import discovery, hookspecs, table
+from harness_core.api import discovery, table
 from harness_core.api.container import Container
 from harness_core.host.events import EventBus
-from harness_core.host.features import PROJECT
+from harness_core.host.features import FeatureHooks
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.folders import Folders
-from harness_core.plugins.in_process import Objects, application_plugins, own_plugins
+from harness_core.plugins.in_process import application_plugins, own_plugins
 from harness_core.plugins.policy import Policies
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.apps import SecretProvider, TaskMcpProvider, TokenInjector
@@ -43,9 +36,9 @@ from harness_core.ports.transcripts import FileTranscriptStore, TranscriptStore
 from harness_core.ports.workspaces import ScratchWorkspaces, WorkspaceProvider
 from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.settings import SettingsFile
-from harness_core.worker.contract import QuickManager
 
 if TYPE_CHECKING:
+    from harness_core.api.features import FeatureManager
     from harness_core.api.methods.accounts import AccountsMethods
     from harness_core.api.methods.approvals import ApprovalsMethods
     from harness_core.api.methods.commands import CommandsMethods
@@ -72,9 +65,6 @@ if TYPE_CHECKING:
     from harness_core.features.themes.methods import ThemesMethods
     from harness_core.features.users.methods import UsersMethods
     from harness_core.features.wiki.methods import WikiMethods
-
-_CORE_HOOKS = PluginHost, Sessions, FileSteeringQueue, FileDeferralStore, Wakeups, PluginQuestions, Transcripts
-"""The parts of the core that implement private hooks, as features do."""
 
 
 class Harness:
@@ -137,8 +127,7 @@ class Harness:
     ) -> None:
         self.product_name = product_name
         self.roots = roots = Roots.open(data_root, state_dir)
-        self._features = QuickManager(PROJECT)
-        self._features.add_hookspecs(hookspecs)
+        self._has_features = self._closed_unused = False
 
         secrets = default_secret_store(roots.state) if secrets is None else secrets
         workspaces = completed(workspaces, WorkspaceProvider, needs=("prepare",))
@@ -161,14 +150,8 @@ class Harness:
             SecretProvider | None: secret_provider,
         }
 
-        features = discovery.feature_hooks()
-        listed = {path: partial(self._objects_of, kind) for path, kind in features.items() if discovery.is_plugin(path)}
-        self._container = Container(ports | self._plugin_system(secrets, listed, plugins, builtins))
+        self._container = Container(ports | self._plugin_system(secrets, plugins, builtins))
         self._container.get(PluginHost).application_events.declare(events)
-        self._sessions = self._container.get(Sessions)
-        for kind in (*_CORE_HOOKS, *features.values()):
-            self._features.register(self._container.get(kind))
-        self._features.check_pending()
 
     def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Run a method by name, such as "plugins.attach", with camelCase JSON in and out."""
@@ -176,16 +159,19 @@ class Harness:
 
     def add_feature[T](self, kind: type[T], **given: object) -> T:
         """Make one more of the host's own features, as a runner does. Applications add `plugins` instead."""
-        self._features.register(feature := self._container.call(kind, **given))
+        self._features().register(feature := self._container.call(kind, **given))
         return feature
 
     def close(self) -> None:
         """End the open sessions and every process that the harness started."""
         get = self._container.get
         try:
-            self._sessions.close()
+            self._closed_unused = not self._has_features
+            if self._has_features:
+                self._features().sessions.close()
             get(EventBus).close()
-            self._features.hook.harness_closing()
+            if self._has_features:
+                self._features().hook.harness_closing()
             get(ExitStack).close()
         finally:
             get(PluginHost).close()
@@ -202,18 +188,27 @@ class Harness:
         if name not in discovery.groups():
             raise AttributeError(f"'Harness' object has no attribute {name!r}")
         if name != "plugins":  # settling a run wakes event hooks, and managing plugins runs none
-            self._sessions.recover()
+            self._features().sessions.recover()
         return vars(self).setdefault(name, self._container.get(discovery.group_class(name)))
+
+    def _features(self) -> FeatureManager:
+        self._has_features = True
+        from harness_core.api.features import FeatureManager
+
+        features = self._container.get(FeatureManager)
+        if self._closed_unused:  # it had no sessions to close then
+            features.sessions.close()
+        return features
 
     def _plugin_system(
         self,
         secrets: SecretStore,
-        features: Mapping[Path, Objects],
         plugins: Mapping[str, object] | Iterable[object],
         builtins: StrPath | Iterable[StrPath],
     ) -> dict[type, object]:
         """The registry, the host that runs what it keeps, and what those two share with the rest."""
-        roots, hooks = self.roots, self._features.hook
+        roots, hooks = self.roots, FeatureHooks(lambda: self._features().hook)
+        features = {folder: partial(self._objects_of, folder.name) for folder in discovery.feature_plugins()}
         settings, policies = SettingsFile(roots.data), Policies(check_managed_rule)
         application = list(application_plugins(plugins))
         in_process = [*own_plugins(roots.state, features), *application]
@@ -224,5 +219,5 @@ class Harness:
             type(one): one for one in (roots, hooks, settings, policies, registry, host, host.health, bus, approvals)
         }
 
-    def _objects_of(self, kind: type) -> list[object]:
-        return [self._container.get(kind)]
+    def _objects_of(self, feature: str) -> list[object]:
+        return [self._container.get(discovery.feature_class(feature, "hooks"))]

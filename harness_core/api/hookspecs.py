@@ -26,12 +26,11 @@ from harness_core.host.features import ShellAccess, core_hookspec
 from harness_core.host.loaded_plugin import Runtime
 from harness_core.host.tracer import Tracer
 from harness_core.network import Destination, HostPattern
-from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import Plugin
 from harness_core.redaction import Redactor
 from harness_core.run_events import Listener, RunResult
 from harness_core.worker.registration import Registration
-from hookspecs import Caller, Deny, Request, Session, ToolCall, Usage, UserMessage
+from hookspecs import Deny, Request, Session, ToolCall, Usage, UserMessage
 from hookspecs.payloads import Status
 
 
@@ -256,16 +255,6 @@ def user_forgotten(user_id: str) -> None:
 @core_hookspec
 def index_pages() -> int:
     """Put the feature's pages in the search index, which has been emptied, and return how many there are."""
-
-
-@core_hookspec
-def switches(caller: Caller) -> Mapping[str, bool]:
-    """What the feature lets people attach and detach like a contribution: whether each id is on for a caller."""
-
-
-@core_hookspec
-def switch(id: str, scope: Scope, on: bool | None) -> None:
-    """Attach or detach an id that some feature's `switches` gave. None lets a wider scope decide."""
 
 
 @core_hookspec(firstresult=True)

@@ -16,8 +16,17 @@ PROJECT = "harness_core"
 core_hookspec = pluggy.HookspecMarker(PROJECT)
 core_hookimpl = pluggy.HookimplMarker(PROJECT)
 
-FeatureHooks = pluggy.HookRelay
-"""Calls every feature that has a hook, as in `features.turn_finishing(turn=turn)`."""
+
+class FeatureHooks:
+    """Calls every feature that has a hook, as in `features.turn_finishing(turn=turn)`. The first call loads them."""
+
+    def __init__(self, load: Callable[[], pluggy.HookRelay]) -> None:
+        self._load = load
+
+    def __getattr__(self, name: str) -> pluggy.HookCaller:
+        hook: pluggy.HookCaller = getattr(self._load(), name)
+        setattr(self, name, hook)
+        return hook
 
 
 class ShellAccess(msgspec.Struct, frozen=True):

@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 
 from harness_core import Caller, Harness
-from harness_core.errors import NotFound, UsageError
+from harness_core.errors import NotFound, Refused, UsageError
 from harness_core.testing.script import call
 
 
@@ -52,3 +52,18 @@ def test_every_method_has_a_description_and_a_schema(home):
 def test_importing_the_package_loads_nothing():
     code = "import sys, harness_core; print([m for m in sys.modules if m.startswith(('harness_core.', 'hookspecs'))])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_managing_plugins_loads_neither_the_agent_nor_the_features(home):
+    code = "import sys, harness_core\nwith harness_core.Harness() as h: h.plugins.list()\nprint(*sys.modules)"
+    for _ in range(2):  # the first learns what the harness's own plugins register
+        loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
+    assert "harness_core.plugins.registry" in loaded
+    assert not {"harness_core.agent.turn", "harness_core.features.memory.hooks"} & set(loaded)
+
+
+def test_a_harness_that_was_closed_before_any_use_starts_no_turn(home):
+    with Harness() as harness:
+        pass
+    with pytest.raises(Refused, match="closed"):
+        harness.sessions.run("go")

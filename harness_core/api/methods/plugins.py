@@ -4,19 +4,18 @@ import builtins
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from harness_core.agent.preview import Previews
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.agent.tools.approvals import Approvals
-from harness_core.api.inventory import Inventory, inventory
+from harness_core.api import discovery
+from harness_core.api.container import Container
 from harness_core.api.plugin_views import PluginView, descriptor_view, views
 from harness_core.api.table import method
 from harness_core.errors import Conflict, HarnessError, NotFound, PluginError, Refused
 from harness_core.host.active import contributions_of
 from harness_core.host.events import EventBus
-from harness_core.host.features import FeatureHooks
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.attachments import EVERYWHERE, Scope
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
@@ -29,6 +28,7 @@ from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
 if TYPE_CHECKING:
+    from harness_core.api.inventory import Inventory
     from harness_core.plugins.authoring.check import Findings
     from harness_core.plugins.lockfile import Locked
     from harness_core.plugins.review import Review
@@ -64,6 +64,16 @@ class Logs(Frozen, frozen=True):
     failed_at: str | None
 
 
+class Switches(Protocol):
+    """What a feature lets people attach and detach like a contribution. It is the class in its `switches.py`."""
+
+    def states(self, caller: Caller) -> dict[str, bool]:
+        """Whether each `PLUGIN:KIND:NAME` is on for a caller."""
+
+    def switch(self, id: str, scope: Scope, on: bool | None) -> None:
+        """None lets a wider scope decide."""
+
+
 class PluginsMethods:
     def __init__(
         self,
@@ -72,18 +82,17 @@ class PluginsMethods:
         bus: EventBus,
         approvals: Approvals,
         product_name: ProductName,
-        features: FeatureHooks,
-        previews: Previews,
         descriptors: Descriptors,
+        container: Container,
     ) -> None:
         self._registry = registry
         self._host = host
         self._bus = bus
         self._approvals = approvals
         self._product_name = product_name
-        self._features = features
-        self._previews = previews
         self._descriptors = descriptors
+        self._container = container
+        self._of_features: builtins.list[Switches] = list(map(container.get, discovery.feature_classes("switches")))
 
     @method
     def list(
@@ -152,8 +161,12 @@ class PluginsMethods:
         launch: Launch | None = None,
     ) -> Inventory:
         """Each section, tool group, tool, skill and rule that the caller gets. No third-party code runs."""
+        from harness_core.agent.preview import Previews  # no other method here needs the agent
+        from harness_core.api.inventory import inventory
+
+        preview = self._container.get(Previews).for_method(cwd, agent_id, project_id)
         claims = {item: id for id, descriptor in self._descriptors.by_id.items() for item in descriptor.items}
-        return inventory(self._previews.for_method(cwd, agent_id, project_id), launch or Launch(), claims)
+        return inventory(preview, launch or Launch(), claims)
 
     @method
     def describe(self, descriptors: builtins.list[PluginDescriptor]) -> None:
@@ -354,8 +367,9 @@ class PluginsMethods:
     def _switch(self, id: str, scope: Scope, on: bool | None, cwd: Path) -> PluginView | None:
         """The plugin as it now stands in that scope; None for a guard that is gone and is being let go."""
         self._refuse_descriptor(id, cwd)
-        if switch := self._feature_switch(id):
-            self._features.switch(id=switch, scope=scope, on=on)
+        if found := self._feature_switch(id):
+            feature, switch = found
+            feature.switch(switch, scope, on)
             plugin_id = switch.partition(":")[0]
         elif plugin := self._registry.switch(id, scope, on, cwd, self._contribution_ids):
             plugin_id = plugin.id
@@ -363,15 +377,16 @@ class PluginsMethods:
             return None
         return self.show(plugin_id, cwd=cwd, agent_id=scope.agent_id, project_id=scope.project_id)
 
-    def _feature_switch(self, id: str) -> str | None:
+    def _feature_switch(self, id: str) -> tuple[Switches, str] | None:
         """The switch of a feature's that an id stands for: `PLUGIN:KIND:NAME`, or a bare name that no plugin has."""
-        for switch in self._switches(Caller()):
-            if id.lower() in (switch, switch.split(":", 2)[2]) and not self._registry.is_taken(id):
-                return switch
+        for feature in self._of_features:
+            for switch in feature.states(Caller()):
+                if id.lower() in (switch, switch.split(":", 2)[2]) and not self._registry.is_taken(id):
+                    return feature, switch
         return None
 
     def _switches(self, caller: Caller) -> dict[str, bool]:
-        return {id: on for some in self._features.switches(caller=caller) for id, on in some.items()}
+        return {id: on for feature in self._of_features for id, on in feature.states(caller).items()}
 
     def _contribution_ids(self, plugin: Plugin) -> builtins.list[str]:
         return [item.id(plugin.id) for item in contributions_of(plugin, self._host.known_registration(plugin))]

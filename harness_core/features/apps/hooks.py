@@ -1,8 +1,7 @@
 """How connected apps join a turn. Every turn imports this; the rest loads only when there is an app."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -12,37 +11,26 @@ from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.api.container import Container
 from harness_core.errors import Refused
-from harness_core.features.apps import CALL_TOOL, CONNECTIONS_FILE, LIST_TOOLS, SWITCH_PREFIX
+from harness_core.features.apps import CALL_TOOL, LIST_TOOLS
+from harness_core.features.apps.switches import AppsSwitches
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
-from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.apps import TaskMcpProvider
-from harness_core.storage.roots import Roots
-from hookspecs import Caller, Context, RegisterTool, Session, hookimpl
-
-if TYPE_CHECKING:
-    from harness_core.features.apps.catalog import AppCatalog
+from hookspecs import Context, RegisterTool, Session, hookimpl
 
 
 class AppsHooks:
-    """Connected apps as a plugin: its two tools, a turn's router, `ctx.call`, and each app's switch."""
+    """Connected apps as a plugin: its two tools, a turn's router and `ctx.call`."""
 
     def __init__(
-        self, roots: Roots, running: RunningTurns, task_mcp: TaskMcpProvider | None, container: Container
+        self, own: AppsSwitches, running: RunningTurns, task_mcp: TaskMcpProvider | None, container: Container
     ) -> None:
-        self._connections_file = roots.state / CONNECTIONS_FILE
+        self._own = own
         self._running = running
         self._task_mcp = task_mcp
         self._container = container
-
-    @cached_property
-    def catalog(self) -> AppCatalog:
-        """Take it from here, so that turns know that it may hold what no file tells of."""
-        from harness_core.features.apps.catalog import AppCatalog
-
-        return self._container.get(AppCatalog)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:
@@ -53,7 +41,7 @@ class AppsHooks:
     def tool_router(
         self, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
     ) -> ToolRouter | None:
-        if not (self._has_own_apps() or self._task_mcp is not None or any(plugins.files("app"))):
+        if not (self._own.may_exist() or self._task_mcp is not None or any(plugins.files("app"))):
             return None
         from harness_core.features.apps.router import router_for
 
@@ -70,21 +58,6 @@ class AppsHooks:
     @core_hookimpl
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
         return {"call": self._call_for_plugin}
-
-    @core_hookimpl
-    def switches(self, caller: Caller) -> Mapping[str, bool]:
-        """Each connection that no plugin brings."""
-        if not self._has_own_apps():
-            return {}
-        on = {grant.name for grant in self.catalog.on_for(caller)}
-        return {SWITCH_PREFIX + name: name in on for name in self.catalog.own()}
-
-    @core_hookimpl
-    def switch(self, id: str, scope: Scope, on: bool | None) -> None:
-        if id.startswith(SWITCH_PREFIX):
-            from harness_core.features.apps.connections import Connections
-
-            self._container.get(Connections).switch(id.removeprefix(SWITCH_PREFIX), scope, on)
 
     @core_hookimpl
     def shell_plugin(self) -> str:
@@ -108,10 +81,6 @@ class AppsHooks:
         views = self._container.get(AppViews)
         shown = (views.of(grant, turn.session.caller) for grant in grants_of(turn).values())
         return [view.replace(address="", permissions=None, refused=()) for view in shown]
-
-    def _has_own_apps(self) -> bool:
-        """Whether a person or the application may have added one."""
-        return "catalog" in vars(self) or self._connections_file.exists()
 
     def _list_tools(self, ctx: Context, connection: str | None = None, search: str = "") -> str:
         """List a connected app's tools with their arguments, or with no connection, the apps."""

@@ -16,8 +16,8 @@ from harness_core.features.apps.bounds import data_folder
 from harness_core.features.apps.connections import TASKS, Connections, Definition, checked_name, normalised
 from harness_core.features.apps.definitions import AUTOMATIC, define, entries_in, imported, lent_grants
 from harness_core.features.apps.grants import Grant, Requester, find
-from harness_core.features.apps.hooks import AppsHooks
 from harness_core.features.apps.launcher import Launcher
+from harness_core.features.apps.switches import AppsSwitches
 from harness_core.features.apps.trace import Traced, Traces
 from harness_core.features.apps.views import AppToolView, AppView, AppViews
 from harness_core.features.secrets.broker import StoredSecrets
@@ -34,7 +34,7 @@ class AppsMethods:
 
     def __init__(
         self,
-        hooks: AppsHooks,
+        switches: AppsSwitches,
         connections: Connections,
         views: AppViews,
         traces: Traces,
@@ -43,7 +43,7 @@ class AppsMethods:
         roots: Roots,
         container: Container,
     ) -> None:
-        self._catalog = hooks.catalog
+        self._catalog = switches.catalog
         self._connections = connections
         self._views = views
         self._traces = traces

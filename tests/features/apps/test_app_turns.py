@@ -20,9 +20,8 @@ def imports_of_a_turn():
 
 
 def test_with_no_apps_nothing_is_offered_or_imported(home):
-    assert not [
-        name for name in imports_of_a_turn() if name.startswith("harness_core.features.apps.") and name[-5:] != ".part"
-    ]
+    loaded = {name.rpartition(".")[2] for name in imports_of_a_turn() if name.startswith("harness_core.features.apps.")}
+    assert loaded <= {"hooks", "switches"}
     assert "mcp_" not in json.dumps(home.server.requests[-1])
     assert "mcp_" not in str(home.harness.call("plugins.inventory"))
 
