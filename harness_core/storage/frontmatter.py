@@ -98,19 +98,6 @@ def _quoted(entry: re.Match[str]) -> str:
 
 
 def _mapping(head: str) -> dict[str, Any]:
-    """Most front matter is only lines of `key: some words`, and importing the parser is a tenth of a short command."""
-    entries = [line.partition(": ")[::2] for line in head.split("\n") if line]
-    if all(_is_plain(key) and len(key) < 100 and _is_plain(value.strip(" ")) for key, value in entries):
-        return {key.rstrip(" "): value.strip(" ") for key, value in entries}
-    return _parsed(head)
-
-
-def _is_plain(text: str) -> bool:
-    """Whether YAML would read it as it stands."""
-    return text[:1].isalnum() and text.isprintable() and ": " not in f"{text} " and " #" not in text
-
-
-def _parsed(head: str) -> dict[str, Any]:
     """The value is built from the parser's events, so that no alias expands and no tag constructs anything."""
     import yaml
 

@@ -1,5 +1,4 @@
 import os
-from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -54,17 +53,6 @@ def test_hopeless_front_matter_keeps_the_body_and_says_why(head):
 @given(st.text("ab:-[]{}&*!|>'\"#, \n\t"))
 def test_parsing_never_raises_and_never_loses_the_body(head):
     assert parse(f"---\n{head}\n---\nBody").body.endswith("Body")
-
-
-@given(st.lists(st.tuples(*[st.text("ab1é:-[]&*!|'#,?% \t\x85", max_size=5)] * 2), max_size=3))
-def test_plain_lines_read_as_yaml_reads_them(entries):
-    head = "".join(f"k{key}: v{value}\n" for key, value in entries)
-
-    def outcome(read):
-        with suppress(ValueError):
-            return read(head)
-
-    assert outcome(frontmatter._mapping) == outcome(frontmatter._parsed)
 
 
 def test_only_regular_utf8_files_of_bounded_size_are_read(tmp_path):
