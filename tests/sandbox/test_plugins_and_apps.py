@@ -206,6 +206,18 @@ def test_a_server_that_an_editor_lends_is_confined_and_asks_for_other_hosts(home
     assert asked == [f"Let the app session_x connect to {other.host}?"]
 
 
+def test_a_server_that_fails_for_what_it_was_refused_is_told_apart_from_a_broken_one(home):
+    (private := home.folder / "settings.json").write_text("{}")
+    (home.work / "main.py").write_text(f"open('{private}')")
+    server = {"command": sys.executable, "args": ["-S", "main.py"]}
+    home.harness.apps.lend("s", {"x": server}, home.work, confined=True)
+    home.harness.apps.add("y", command=[sys.executable, "-S", str(home.work / "main.py")])
+    home.run(*(call("mcp_list_tools", connection=name) for name in ("session_x", "y")), "Done.", session_id="s")
+    lent, added = home.results()
+    assert f"did not allow it to read {private}" in lent and "harness apps add" in lent
+    assert f"harness apps grant y read={private}" in added
+
+
 def test_a_refusal_is_shown_without_the_secret_that_it_holds(home):
     (key := home.folder / "key-of-the-client").write_text("mine")
     home.plugin("p", PLUGIN, '[settings.key]\ntype = "secret"')

@@ -118,6 +118,21 @@ class Launcher:
         """The variables without which an app that a person added cannot start, and that have no value."""
         return sorted(variables_needed(self._whole(name)).difference(os.environ, self._stored_secrets()))
 
+    def refusal_behind(self, grant: Grant, failure: str) -> str | None:
+        """What the sandbox refused the server, if its failure names that. It would seem a fault of the file."""
+        if grant.source == "person":
+            key, allowed = grant.name, self._connections.permissions(grant.name)
+        elif grant.server and grant.permissions:
+            key, allowed = _lent_key(grant.name, grant.server), grant.permissions
+        else:
+            return None
+        for refusal in reversed(Refusals.of_app(self._registry.roots, key).shown(allowed)):
+            if (name := os.path.basename(refusal.target)) and re.search(rf"(?<!\w){re.escape(name)}(?![\w/])", failure):
+                if refusal.fix and grant.source == "session":
+                    refusal = refusal.replace(fix="harness apps add, since only an app that you add takes a grant")
+                return f"The sandbox did not allow it to {refusal}"
+        return None
+
     def _whole(self, name: str) -> McpServer:
         stored, credentials = self._connections.get(name).server, self._connections.credentials(name)
         if stored is None:
@@ -155,11 +170,10 @@ class Launcher:
         return _as_given(server, own | variables, bounds)
 
     def _lent(self, context: CallContext, server: McpServer, name: str, allowed: Permissions | None) -> ServerStart:
-        """Another repository may lend a server of the same name, so the two share no cache and no host."""
         self.check_managed(server, unconfined=allowed is None)
         if allowed is None:
             return _as_given(server, server.env)
-        key, granted = f"{name}.{blake3(os.fsencode(server.cwd or '')).hexdigest(8)}", [allowed]
+        key, granted = _lent_key(name, server), [allowed]
         bounds, own = self._bounds(context, name, key, lambda: reduce(union, granted), granted.append)
         return _as_given(server, own | server.env, bounds)
 
@@ -202,6 +216,11 @@ class Launcher:
                 fix = f"Run: harness plugins grant {plugin.id} network={HostPattern.for_(destination)}"
                 raise Refused(f"{plugin.id} brings a server at a URL. {refusal}", fix)
         return ServerStart(server)
+
+
+def _lent_key(name: str, server: McpServer) -> str:
+    """Another repository may lend a server of the same name, so the two share no cache and no host."""
+    return f"{name}.{blake3(os.fsencode(server.cwd or '')).hexdigest(8)}"
 
 
 def _destination(url: str) -> Destination:

@@ -106,7 +106,7 @@ def _become_program(argv: list[str], bounds: Bounds | None, supervisor: int) -> 
     try:
         os.execvpe(argv[0], argv, variables)
     except OSError as error:
-        print(f"Cannot start {argv[0]}: {error}", file=sys.stderr)
+        print(f"Cannot start {argv[0]}: {error.strerror}.", file=sys.stderr)
 
 
 def _become_server(

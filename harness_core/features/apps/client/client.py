@@ -101,7 +101,10 @@ class McpClient:
         schemas.check(tool.schema, args)
 
     def call(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> ToolResult:
-        return results.as_tool_result(self._request(requester, lambda client: client.call_tool(tool.name, args)))
+        result = results.as_tool_result(self._request(requester, lambda client: client.call_tool(tool.name, args)))
+        if result.is_error and (refusal := self._refusal_behind(result.text)):
+            return result.replace(text=f"{result.text}\n{refusal}")
+        return result
 
     def log_in(self, requester: Requester, show: Callable[[str], object] | None) -> None:
         """Ask the server what it wants, then take the person through the browser."""
@@ -268,7 +271,11 @@ class McpClient:
                 raise error from None
             what, fix = self._explain(error)
             message = requester.context.redactor.text(f"The app {self._grant.name} {what}")
-            raise HarnessError(message[:4000], fix) from raised
+            raise HarnessError(message[:4000], fix or self._refusal_behind(what)) from raised
+
+    def _refusal_behind(self, failure: str) -> str | None:
+        refusal = self._launcher.refusal_behind(self._grant, failure)
+        return refusal and self._requester.context.redactor.text(refusal)
 
     def _explain(self, error: BaseException) -> tuple[str, str | None]:
         name, connection = self._grant.name, self._connection
