@@ -93,7 +93,7 @@ def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> 
         if program == "git":
             options, (name, *rest) = _split(words)
             if not (_are_harmless(options) and _only_adds(name, rest, spelt)):
-                return f"This form of git {name} can drop or replace commits, or change a remote or a setting."
+                return f"This form of git {name} is not one that is known to keep every commit, remote and setting."
             names.add(name)
             moves.update(to for flag, to in pairwise(options) if flag == "-C")
         elif program == "cd":

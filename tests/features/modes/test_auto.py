@@ -118,7 +118,7 @@ def test_a_rewrite_of_history_asks_and_runs_once_approved(home, git, attended):
     (home.work / "release.sh").write_text("git tag v1; touch .git/hooks/pre-commit\n")
     steps = bash("git branch -D side"), bash("git commit --amend --allow-empty -qm Changed")
     asked = attended(*steps, bash("sh release.sh", needs=["write(.git)"]), answers=["no", "once", "once"], mode="auto")
-    assert len(asked) == 3 and "can drop or replace commits" in asked[0].call.reason
+    assert len(asked) == 3 and "known to keep every commit" in asked[0].call.reason
     assert "side" in git("branch") and git("log", "-1", "--format=%s") == "Changed\n" and git("tag") == "v1\n"
     assert not (home.work / ".git/hooks/pre-commit").exists()
 
