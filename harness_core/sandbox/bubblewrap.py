@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness_core.sandbox import places
 from harness_core.worker.confine import landlock
-from harness_core.worker.confine.bounds import Bounds, within
+from harness_core.worker.confine.bounds import Bounds, holds, within
 
 _NAMESPACES = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL")
 _FOR_ROOT = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVICE")
@@ -26,9 +26,13 @@ def program() -> str | None:
 
 def command(bounds: Bounds, shared_tmp: str) -> list[str]:
     """The words that start a program inside the bounds, with the folder `shared_tmp` as its `/tmp`."""
-    kept = [word for name in _FOR_ROOT for word in ("--cap-add", name)] if os.geteuid() == 0 else []
+    locked = _locked(bounds)
+    powers = set(_FOR_ROOT if os.geteuid() == 0 else ())
+    if locked and all(os.stat(path).st_uid == 0 for path in bounds.write):
+        powers.discard("CAP_DAC_OVERRIDE")  # it would open them, and root does without it in its own folders
+    kept = [word for name in powers for word in ("--cap-add", name)]
     network = [] if bounds.network == "all" else ["--unshare-net"]
-    mounts = [word for mount in _mounts(bounds, shared_tmp) for word in mount]
+    mounts = [word for mount in _mounts(bounds, shared_tmp, locked) for word in mount]
     return [program() or "bwrap", *_NAMESPACES, *kept, *network, *mounts, "--chdir", "/", "--"]
 
 
@@ -53,7 +57,14 @@ def _has_real_tmp(bounds: Bounds) -> bool:
     return within("/tmp", (*bounds.read, *bounds.write))
 
 
-def _mounts(bounds: Bounds, shared_tmp: str) -> Iterator[tuple[str, ...]]:
+def _locked(bounds: Bounds) -> list[str]:
+    """The hidden folders that must not look empty, or git would commit their files as deleted."""
+    own = (*bounds.own_read, *bounds.own_write, *bounds.sockets, bounds.tmp)
+    seen = (path for path in bounds.hidden if within(path, (*bounds.read, *bounds.write)) and not holds(path, own))
+    return [path for path in seen if os.path.isdir(path) and places.may_be_tracked(Path(path))]
+
+
+def _mounts(bounds: Bounds, shared_tmp: str, locked: list[str]) -> Iterator[tuple[str, ...]]:
     """Outer places first. The folders that only lead to them are empty and read-only, so a write there fails."""
     made: dict[str, str] = {}
     sealed = ["/"]
@@ -80,7 +91,7 @@ def _mounts(bounds: Bounds, shared_tmp: str) -> Iterator[tuple[str, ...]]:
             yield _WRITE, shared_tmp, path
         elif kind == _HIDE and os.path.isdir(path):
             sealed.append(path)
-            yield "--tmpfs", path
+            yield ("--perms", "0", "--tmpfs", path) if path in locked else ("--tmpfs", path)
         elif kind == _HIDE:
             yield _READ, os.devnull, path
         elif kind != outer or kind == _WRITE:

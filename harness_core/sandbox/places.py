@@ -5,7 +5,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from glob import glob
@@ -46,6 +46,7 @@ _SYSTEM_SECRETS = """
 _CONDAS_OWN = ("condarc", "condarc.d", "conda-meta", "etc", "envs", "pkgs")
 """These hold channels' tokens, the variables that a person has saved in an environment, and other environments."""
 _MOST_INCLUDES = 200
+_LARGEST_INDEX = 1 << 28
 
 
 def real(paths: Iterable[StrPath]) -> tuple[str, ...]:
@@ -201,9 +202,29 @@ def borrowed_objects(git_folder: str) -> list[str]:
     return stores[1:]
 
 
-def worktree_pointers(git_folder: str) -> list[str]:
-    """The `.git` file of each linked worktree that is still there."""
-    records = (Path(git_folder, name) for name in glob("worktrees/*/gitdir", root_dir=git_folder))
+def may_be_tracked(folder: Path) -> bool:
+    """Whether an index of the folder's repository names something in it. One of version 4 abbreviates its paths."""
+    if (top := repository_of(folder.parent)) is None:
+        return False
+    name = os.fsencode(f"{folder.relative_to(top)}/")
+    patterns = ("index", "sharedindex.*", "worktrees/*/*index*")
+    for file in (file for each in git_folders(top) for pattern in patterns for file in each.glob(pattern)):
+        with suppress(OSError), open(file, "rb", opener=regular) as index:
+            if index.read(8) == b"DIRC\0\0\0\4" or name in index.read(_LARGEST_INDEX):
+                return True
+    return False
+
+
+def worktree_lists(folders: Sequence[str]) -> list[str]:
+    """Where git would list the linked worktrees of the repositories in and just below these folders."""
+    patterns = ("*/.git", "*/*/.git")
+    inner = (Path(top, name).parent for top in folders for each in patterns for name in glob(each, root_dir=top))
+    return [*{f"{each}/worktrees" for top in (*map(Path, folders), *inner) for each in git_folders(top)}]
+
+
+def worktree_pointers(listed: str) -> list[str]:
+    """The `.git` file of each worktree in one of those lists that is still there."""
+    records = (Path(listed, name) for name in glob("*/gitdir", root_dir=listed))
     named = (os.path.join(record.parent, _first_line(record)) for record in records)
     return [path for path in real(filter(os.path.isfile, named)) if path.endswith("/.git")]
 
@@ -215,6 +236,13 @@ def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
         yield file, (text := text_of(file))
         included = re.findall(r'(?im)^\s*path\s*=\s*"?([^"\r\n\0]+)', text)
         files += (Path(os.path.normpath(file.parent / os.path.expanduser(name.strip()))) for name in included)
+
+
+def named_by_repository(git_folder: str) -> list[str]:
+    """The files that a repository's own configuration includes, or takes ignore rules or attributes from."""
+    pattern = r'(?im)^\s*(?:path|excludesFile|attributesFile)\s*=\s*"?([~/][^"\r\n\0]+)'
+    named = (os.path.expanduser(name.strip()) for name in re.findall(pattern, text_of(f"{git_folder}/config")))
+    return list(filter(os.path.isfile, named))
 
 
 def text_of(path: StrPath) -> str:

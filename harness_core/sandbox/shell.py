@@ -5,7 +5,7 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -27,7 +27,12 @@ from harness_core.worker.confine.record import Refusal
 
 _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
-COMPLAINT = r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy).*$"
+COMPLAINT = (
+    r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy|"
+    r"unsupported file type|can only add regular files|as an exclude file|unable to access).*$"
+)
+"""The second line has git's words for what stands in for a hidden file."""
+_NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
 """git's words when it makes a worktree or checks out a submodule. The supervisor keeps a new `.git` file empty."""
@@ -191,9 +196,8 @@ class Shell:
         Path(self._record).touch(0o600)
         settings = Path(self._folder, "settings")
         tools = toolchains.prepare(os.environ, access.write, self._cache, settings)
-        listed = (f"{folder}/worktrees" for folder in places.git_folders(Path(access.cwd)))
-        worktrees = {path: stamp(path) for path in listed}
-        bounds = _bounds(access, tools, env.get("PATH", os.defpath))
+        worktrees = {path: stamp(path) for path in places.worktree_lists([*{access.cwd, *access.write}])}
+        bounds = _bounds(access, tools, env.get("PATH", os.defpath), worktrees)
         bounds = bounds._replace(
             tmp=own,
             own_read=(*bounds.own_read, str(settings)),
@@ -229,15 +233,17 @@ class Shell:
             record.add(self._record, Refusal("protected", path))
 
 
-def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str) -> Bounds:
+def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, worktrees: Iterable[str]) -> Bounds:
     cwd, write, read = Path(access.cwd), list(access.write), [access.cwd, *access.read]
-    stand_ins = []
+    # `git gc` and `git worktree prune` would take a worktree that is out of sight for deleted, and drop it.
+    stand_ins = [(pointer, os.devnull) for listed in worktrees for pointer in places.worktree_pointers(listed)]
     if (top := repository_of(cwd)) and not within(places.home(), [str(top)]):
         git = list(map(str, places.git_folders(cwd)))
         read += [str(top), *git]  # a commit from a subfolder would otherwise take all the rest for deleted
         read += [store for folder in git for store in places.borrowed_objects(folder)]
-        # `git gc` and `git worktree prune` would take a worktree that is out of sight for deleted, and drop it.
-        stand_ins = [(pointer, os.devnull) for folder in git for pointer in places.worktree_pointers(folder)]
+        # git passes over missing settings, and `git clean` would delete what they ignore. At a folder it stops.
+        settings = [path for folder in git for path in places.named_by_repository(folder)]
+        stand_ins += [*places.links_on(settings), *((path, "/") for path in places.real(settings))]
         write += git if within(access.cwd, access.write) else []
     named = [*tools.read, *places.installation()]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
@@ -275,6 +281,8 @@ def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
     """A mount or Landlock refuses without a word to the host, so the paths in error messages are held to the bounds."""
     output = output[-20_000:]
     yield from (Refusal("protected", os.path.join(cwd, name)) for name in re.findall(_NO_POINTER, output))
+    if re.search(_NOT_CHECKED_OUT, output) and (top := repository_of(Path(cwd))) and not bounds.may_write(str(top)):
+        yield Refusal("write", str(top))
     for line in re.findall(COMPLAINT, output)[-20:]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):

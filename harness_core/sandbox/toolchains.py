@@ -81,6 +81,7 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
         paths = [given] if given else [os.path.expanduser(path.format(config=config)) for path in defaults]
         if copy := settings.cleaned(paths):
             variables |= {name: copy} | ({name.lower(): copy} if name.lower() in environment else {})
+    named += [f"{config}/git/ignore", f"{config}/git/attributes"]
     with suppress(OSError):
         (cargo / "config.toml").unlink(missing_ok=True)
         theirs = f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml"
@@ -157,6 +158,8 @@ class _Settings:
                 self._seen[named] = self.cleaned([named]) or ""
             return f"{match['start']}{self._seen[named]}" if self._seen.get(named) else match[0]
 
+        if not within(os.path.realpath(path), self._writable):  # git commits without the hooks that it does not find
+            self.read += [os.path.expanduser(folder.strip()) for folder in re.findall(_HOOKS, text)]
         return re.sub(_NAMED_FILE, follow, text)
 
     def _anchored(self, text: str, path: str) -> str:
@@ -164,6 +167,7 @@ class _Settings:
         return re.sub(_NAMED_FILE, lambda match: f"{match['start']}{_named_by(match, path)}", text)
 
 
+_HOOKS = r'(?im)^[ \t]*hooksPath[ \t]*=[ \t]*"?([~/][^"\r\n]+)'
 _NAMED_FILE = (
     r"(?im)^(?P<start>[ \t]*(?P<key>path|excludesFile|attributesFile|template|sslCAInfo|cafile|cert|constraint)"
     r'[ \t]*=[ \t]*"?)(?P<file>[^"\r\n]+)'

@@ -1,0 +1,59 @@
+"""git must not take what the sandbox hides for something that is gone."""
+
+import pytest
+
+pytestmark = pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
+
+COMMIT = "git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m next"
+
+
+@pytest.fixture(autouse=True)
+def repository(box):
+    for name in ("src/a", "secrets/key"):
+        (box.work / name).parent.mkdir()
+        (box.work / name).write_text("text\n")
+    box.git("init", "-q")
+    box.git("add", "-A")
+    box.git("commit", "-qm", "First")
+
+
+def test_the_files_of_a_closed_folder_are_not_committed_as_deleted(box):
+    box(f"git add -A; {COMMIT}", hidden=(str(box.work / "secrets"),))
+    assert box("git log -1 --format=%s; git ls-tree -r --name-only HEAD") == "next\nsecrets/key\nsrc/a\n"
+
+
+def test_pruning_keeps_the_worktrees_of_an_inner_repository(box):
+    box.git("clone", "-q", ".", "inner")
+    box.git("-C", "inner", "worktree", "add", box.outside / "kept")
+    assert box("git -C inner worktree prune -v") == ""
+    assert (box.work / "inner/.git/worktrees/kept/HEAD").exists()
+
+
+def test_cleaning_stops_at_ignore_rules_that_are_out_of_sight(box):
+    (box.home / "rules").write_text("notes\n")
+    (box.work / "notes").touch()
+    box.git("config", "core.excludesFile", "~/rules")
+    assert ("read", str(box.home / "rules")) in box.shell.refusals(box.access, box("git clean -f"))
+    assert (box.work / "notes").exists()
+
+
+def test_the_persons_own_hooks_and_ignore_rules_hold(box, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(box.home / "settings"))
+    for name, text in {
+        ".gitconfig": "[core]\n\thooksPath = ~/hooks\n",
+        "hooks/pre-commit": "#!/bin/sh\necho Refused; exit 1\n",
+        "settings/git/ignore": "notes\n",
+    }.items():
+        (box.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (box.home / name).write_text(text)
+    (box.home / "hooks/pre-commit").chmod(0o755)
+    (box.work / "notes").touch()
+    assert box(f"git clean -f; {COMMIT}") == "Refused\n[1]"
+
+
+def test_half_a_checkout_from_a_subfolder_is_told_of(box):
+    inner = str(box.work / "src")
+    (box.work / "secrets/key").write_text("changed\n")
+    output = box("git checkout :/", cwd=inner, write=(inner,))
+    refusals = box.shell.refusals(box.access._replace(cwd=inner, write=(inner,)), output)
+    assert any(kind == "write" and path.startswith(str(box.work)) for kind, path in refusals)
