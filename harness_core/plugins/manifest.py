@@ -1,7 +1,11 @@
 """`harness.toml`: what a plugin says of itself, its settings and its permissions."""
 
+from typing import Any, get_args
+
+from msgspec.structs import asdict
+
 from harness_core.errors import PluginError, UsageError
-from harness_core.plugins.plugin import Description, Permissions, Setting
+from harness_core.plugins.plugin import Description, Permissions, Setting, SettingType
 from harness_core.plugins.settings import checked
 from hookspecs.frozen import Frozen
 
@@ -9,17 +13,26 @@ ENTRY_POINT_GROUP = "harness.plugins"
 MANIFEST = "harness.toml"
 
 
+class _WrittenSetting(Setting, frozen=True):
+    """Its type is checked later, since the decoder's error would name neither the setting nor the choices."""
+
+    type: Any = "string"
+
+
 class Manifest(Frozen, frozen=True, forbid_unknown_fields=True):
     title: str = ""
     description: str = ""
     extends: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()
-    settings: dict[str, Setting] = {}
+    settings: dict[str, _WrittenSetting] = {}
     permissions: Permissions = Permissions()
 
 
 def with_manifest(description: Description, manifest: Manifest) -> Description:
-    for name, setting in manifest.settings.items():
+    settings = {name: Setting(**asdict(written)) for name, written in manifest.settings.items()}
+    for name, setting in settings.items():
+        if setting.type not in (types := get_args(SettingType)):
+            raise PluginError(f"{MANIFEST} has a wrong type for the setting {name}. Use one of: {', '.join(types)}.")
         try:
             if setting.default is not None:
                 checked(name, setting, setting.default)
@@ -30,6 +43,6 @@ def with_manifest(description: Description, manifest: Manifest) -> Description:
         summary=manifest.description or description.summary,
         extends=manifest.extends,
         replaces=manifest.replaces,
-        settings=manifest.settings,
+        settings=settings,
         permissions=manifest.permissions,
     )

@@ -52,6 +52,7 @@ def test_a_distribution_on_the_path_is_not_a_plugin(home, monkeypatch):
         ("bad/harness.toml", "[permissions]\nnetwrk = true", "netwrk"),
         ("bad/harness.toml", "required = 'always'", "required"),
         ("bad/harness.toml", "[settings.n]\ntype = 'integer'\ndefault = 'x'", "wrong default"),
+        ("bad/harness.toml", "[settings.size]\ntype = 'int'", "setting size. Use one of: string, integer"),
     ],
 )
 def test_a_broken_plugin_is_one_row_with_a_problem(home, file, text, problem):
