@@ -109,6 +109,8 @@ class _TurnRules(ModeRules):
     def refusal(self, tool: Tool, call: ToolCall) -> Deny | None:
         if self._modes.of(self._context.session_id) == "plan" and self._verdicts.may_write(tool, call):
             return Deny("The mode is plan, in which nothing is changed. Put this step in your plan.")
+        if call.name == "bash" and "worktree" in str(call.args.get("command")):
+            return self._verdicts.on_worktrees(self._context, call)
         return None
 
     def access_for(self, command: str) -> ShellAccess | None:

@@ -19,7 +19,7 @@ from harness_core.plugins.registry import PluginRegistry
 from harness_core.sandbox.probe import Proof, proven
 from harness_core.sandbox.protected import is_writable
 from harness_core.storage.roots import Roots, inside
-from hookspecs import Ask, ToolCall
+from hookspecs import Ask, Deny, ToolCall
 
 _Outcome = tuple[Permit | Ask | None, ShellAccess | None]
 """A verdict and, for a command, the bounds that it rests on."""
@@ -51,6 +51,13 @@ class Verdicts:
         plugin = tool.owner.plugin
         has_folder = plugin.third_party and self._registry.grants.effective(plugin).workspace == "write"
         return tool.info.effect in ("write", "execute") or has_folder
+
+    def on_worktrees(self, context: CallContext, call: ToolCall) -> Deny | None:
+        """In the sandbox git would make the new branch, and only then fail."""
+        script = str(call.args["command"])[:_LONGEST_SCRIPT]
+        if call.args.get("unconfined") or not history.adds_worktree(script, context.folders):
+            return None
+        return Deny("git cannot make a worktree in the sandbox. To ask, run it again with `unconfined`.")
 
     def _on_command(self, context: CallContext, script: str, written: list[str]) -> _Outcome:
         if len(script) > _LONGEST_SCRIPT:

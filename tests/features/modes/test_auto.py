@@ -275,8 +275,9 @@ def test_pruning_keeps_a_worktree_that_is_out_of_sight(home, git):
 
 
 def test_making_a_worktree_is_refused_with_the_way_to_ask(home, git):
-    home.run(bash("git worktree add inner"), "Done.", allow=["bash"])
-    assert "Only `unconfined` changes it" in home.results()[0]
+    home.run(bash("git worktree add inner"), bash("sh <(echo git worktree add -d other)"), "Done.", allow=["bash"])
+    assert "run it again with `unconfined`" in home.results()[0] and "inner" not in git("branch")
+    assert "Only `unconfined` changes it" in home.results()[1]
 
 
 def test_a_commit_in_a_submodule_is_free(home, git):
