@@ -159,7 +159,7 @@ class _Settings:
             return f"{match['start']}{self._seen[named]}" if self._seen.get(named) else match[0]
 
         if not within(os.path.realpath(path), self._writable):  # git commits without the hooks that it does not find
-            self.read += [os.path.expanduser(folder.strip()) for folder in re.findall(_HOOKS, text)]
+            self.read += filter(os.path.isdir, (os.path.expanduser(name.strip()) for name in re.findall(_HOOKS, text)))
         return re.sub(_NAMED_FILE, follow, text)
 
     def _anchored(self, text: str, path: str) -> str:

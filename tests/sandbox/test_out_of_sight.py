@@ -1,5 +1,7 @@
 """git must not take what the sandbox hides for something that is gone."""
 
+import os
+
 import pytest
 
 pytestmark = pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
@@ -57,3 +59,9 @@ def test_half_a_checkout_from_a_subfolder_is_told_of(box):
     output = box("git checkout :/", cwd=inner, write=(inner,))
     refusals = box.shell.refusals(box.access._replace(cwd=inner, write=(inner,)), output)
     assert any(kind == "write" and path.startswith(str(box.work)) for kind, path in refusals)
+
+
+def test_hooks_that_are_switched_off_cost_the_sandbox_nothing(box):
+    (box.home / ".gitconfig").write_text("[core]\n\thooksPath = /dev/null\n")
+    assert box(f"{COMMIT} >/dev/null") == ""
+    assert box.shell.sandbox(box.access, os.environ).back_end == box.back_end
