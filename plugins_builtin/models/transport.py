@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
@@ -30,7 +31,7 @@ class HttpExchange:
 
     def __init__(self, route: Route, patience: float) -> None:
         self.patience = patience
-        self._route = route
+        self._route = weakref.proxy(route)  # this lasts until the collector runs, and must keep no connection open
         self._connection: socket.socket | None = None
         self._is_abandoned = False
         self._may_go_on = threading.Event()

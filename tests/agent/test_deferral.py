@@ -1,5 +1,6 @@
 """Turns that end at a question, and go on once any process has answered it."""
 
+import gc
 import json
 import shutil
 import subprocess
@@ -219,7 +220,9 @@ def test_ask_user_waits(desk):
     assert resume(desk).status == "done" and desk.results() == ["blue"]
 
 
-def test_a_guards_own_questions_wait_and_its_worker_does_not(desk):
+def test_a_guards_own_questions_wait_and_its_worker_does_not(desk, request):
+    gc.disable()  # the connection to the model must close without it
+    request.addfinalizer(gc.enable)
     code = """
     @hookimpl
     def tool_gate(call, ctx):
