@@ -252,6 +252,7 @@ class Index:
                 db.executescript(f"BEGIN; {_SHARED} {tables} PRAGMA user_version = {_VERSION}; COMMIT;")
             elif version != _VERSION:
                 raise sqlite3.DatabaseError("another version")
+            db.execute("BEGIN")  # or each query would lock the file and look for a journal
             return work(Corpus(db, corpus))
 
     def _delete(self) -> None:
