@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -37,7 +38,7 @@ class HostAccess:
         self._plugin = plugin
         self._tool = tool
 
-    @property
+    @cached_property
     def files(self) -> Files:
         denials = self._context.denials(self._tool)
         return GuardedFiles(self._roots, self._cwd, self.is_kept_output, denials, self._context.dirs)

@@ -130,6 +130,29 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+class holding:
+    """Lock an open file for the length of the block, and then close it. No forked child shares the lock."""
+
+    def __init__(self, descriptor: int, *, wait: bool = True) -> None:
+        self._descriptor = descriptor
+        self._wait = wait
+        self._process = os.getpid()
+
+    def __enter__(self) -> None:
+        forks.keep_from_children(self._descriptor)
+        try:
+            _lock(self._descriptor, self._wait)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        if os.getpid() == self._process:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # a child that was forked just as it was opened has a copy
+        forks.release(self._descriptor)
+        os.close(self._descriptor)
+
+
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold the lock on `path`, against other threads too. Without `wait`, a held lock raises `BlockingIOError`."""
@@ -138,21 +161,6 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
         descriptor = create(os.path.join(folder, f".{name}.lock"), os.O_RDWR)
     with holding(descriptor, wait=wait):
         yield
-
-
-@contextmanager
-def holding(descriptor: int, *, wait: bool = True) -> Iterator[None]:
-    """Lock an open file for the length of the block, and then close it. No forked child shares the lock."""
-    process = os.getpid()
-    forks.keep_from_children(descriptor)
-    try:
-        _lock(descriptor, wait)
-        yield
-    finally:
-        if os.getpid() == process:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked just as it was opened has a copy
-        forks.release(descriptor)
-        os.close(descriptor)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 from blake3 import blake3
@@ -24,7 +25,14 @@ def now() -> str:
 
 
 def iso_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    second, microsecond = divmod(round(seconds * 1e6), 1_000_000)
+    return f"{_to_the_second(second)}.{microsecond // 1000:03}+00:00"
+
+
+@lru_cache(1)
+def _to_the_second(second: int) -> str:
+    """Every event is stamped, and many fall in one second."""
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
 
 
 def new_id() -> str:

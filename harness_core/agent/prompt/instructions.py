@@ -12,7 +12,7 @@ from harness_core.hidden_text import removal_notice, visible
 from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.storage.frontmatter import read_text
-from harness_core.storage.roots import Roots
+from harness_core.storage.roots import Roots, StrPath
 from harness_core.storage.walk import project_folders
 from hookspecs import ToolCall, ToolResult
 
@@ -53,36 +53,41 @@ class InstructionFiles:
         self._roots = roots
         self._hooks = hooks
         self._context = context
-        self._folders = project_folders(context.project) if context.project else []
+        self.folders = project_folders(context.project) if context.project else []
+        """From the project's top down to the working folder."""
         self.read: dict[str, str] = {}
         """Each text, by its resolved path."""
         self.notices: list[str] = []
 
     def system(self) -> Texts:
         """Each `SYSTEM.md`, widest first."""
-        places = [folder / name for folder in self._folders for name in ("SYSTEM.md", ".harness/SYSTEM.md")]
+        places = [folder / name for folder in self.folders for name in ("SYSTEM.md", ".harness/SYSTEM.md")]
         own = self._texts([self._roots.data / "config/SYSTEM.md"], None, imports=0)
-        return own | self._texts(places, self._folders[0], imports=0) if places else own
+        return own | self._texts(places, self.folders[0], imports=0) if places else own
 
     def opening(self) -> Texts:
         """The person's instructions, then the project's from its top down to the working folder."""
         texts = self._texts([self._roots.data / "config/AGENTS.md"], None, imports=MAX_IMPORT_DEPTH)
-        for folder in self._folders:
+        for folder in self.folders:
             texts |= self.of_folder(folder)
+            self.note_others(folder)
         return texts
 
-    def of_folder(self, folder: Path) -> Texts:
+    def of_folder(self, folder: StrPath) -> Texts:
         """A folder's `AGENTS.md` or, if it has none, its `CLAUDE.md`."""
-        ours, claudes, others = (_present(folder, names) for names in (_OURS, _CLAUDES, _NOT_USED))
-        texts = self._texts(ours or claudes, self._folders[0], imports=MAX_IMPORT_DEPTH)
+        ours, claudes = _present(folder, _OURS), _present(folder, _CLAUDES)
+        texts = self._texts(ours or claudes, self.folders[0], imports=MAX_IMPORT_DEPTH)
         if unused := [path for path in claudes if ours and self._says_more(path)]:
             self.notices.append(
                 f"Not used, since AGENTS.md is there: {_listed(unused)}. To use a file, import it with @."
             )
-        others = [path for path in others if not (folder in self._folders and _is_used(path))]
+        return texts
+
+    def note_others(self, folder: StrPath) -> None:
+        """Add a notice of the files in a folder that are for other agents, but for those that have been imported."""
+        others = [path for path in _present(folder, _NOT_USED) if not (folder in self.folders and _is_used(path))]
         if others := [path for path in others if os.path.realpath(path) not in self.read]:
             self.notices.append(f"Not used, being for other agents: {_listed(others)}.")
-        return texts
 
     def joined(self, texts: Texts) -> str:
         return "\n\n".join(text if self._context.bare else f"## From {path}\n{text}" for path, text in texts.items())
@@ -91,7 +96,7 @@ class InstructionFiles:
         """The files that say anything new, each followed by those that it imports, to a depth of `imports`."""
         texts: Texts = {}
         for path in paths:
-            if os.path.realpath(path) in self.read or not os.path.lexists(path):
+            if not os.path.lexists(path) or os.path.realpath(path) in self.read:
                 continue
             if len(self.read) == MAX_FILES:
                 self.notices.append(f"Only {MAX_FILES} files of instructions are read.")
@@ -136,7 +141,7 @@ class InstructionFiles:
 
     def _says_more(self, path: Path) -> bool:
         """Whether a file is more than a link to, a copy of or an import of what has been read."""
-        text = "" if os.path.realpath(path) in self.read else self._text(path, self._folders[0])
+        text = "" if os.path.realpath(path) in self.read else self._text(path, self.folders[0])
         return text not in ("", "@AGENTS.md", *self.read.values())
 
     def _past_hooks(self, path: Path, text: str) -> str:
@@ -150,8 +155,9 @@ class InstructionFiles:
         return result.text
 
 
-def _present(folder: Path, names: Iterable[str]) -> list[Path]:
-    return [folder / name for name in names if os.path.lexists(f"{folder}/{name}")]
+def _present(folder: StrPath, names: Iterable[str]) -> list[Path]:
+    """It is asked at every step, and `lexists` is slow to say no."""
+    return [Path(folder, name) for name in names if os.access(f"{folder}/{name}", os.F_OK, follow_symlinks=False)]
 
 
 def _is_used(path: Path) -> bool:

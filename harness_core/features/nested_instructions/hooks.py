@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from pathlib import Path
+from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles
@@ -14,7 +14,6 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import ContextNotice
 from harness_core.storage.roots import Roots
-from harness_core.storage.walk import project_folders
 from hookspecs import ToolCall, UserMessage
 
 _ID = "nested-instructions"
@@ -41,20 +40,23 @@ class NestedInstructionsHooks:
     @core_hookimpl(trylast=True)  # after any compaction that a plugin has asked for
     def before_request(self, turn: Turn) -> None:
         """What the model has is read from the history, so a file is sent again once it has changed or was compacted."""
-        paths = self._worked_on.pop(turn.context, ())
-        folders = dict.fromkeys(folder for path in paths for folder in _folders_to(path, turn.session.cwd))
-        if not (folders and _is_wanted(turn)):
+        worked_in = dict.fromkeys(_folder_of(path, turn.session.cwd) for path in self._worked_on.pop(turn.context, ()))
+        if worked_in.keys() <= {turn.session.cwd} or not _is_wanted(turn):
             return
         files = InstructionFiles(self._roots, turn.plugins.hooks, turn.context)
+        covered = list(map(str, files.folders))
+        folders = dict.fromkeys(folder for real in worked_in for folder in _folders_to(real, covered))
         texts = [
             f"[Instructions for your work in {folder}]\n{fit(text, BUDGET)}"
             for folder in folders
             if (text := files.joined(files.of_folder(folder)))
         ]
-        named = turn.context.resources.keep("named instructions", set[str])
-        for notice in sorted(set(files.notices) - named):
-            named.add(notice)
+        known = turn.context.resources.keep("instructions' folders and notices", set[str])
+        for folder in folders.keys() - known:
+            files.note_others(folder)
+        for notice in sorted(set(files.notices) - known):
             turn.context.emit(ContextNotice(notice))
+        known.update(folders, files.notices)
         history = (one.text for one in turn.conversation.messages if isinstance(one, UserMessage) and one.source)
         said = "".join(history) if texts else ""
         if new := [text for text in texts if text not in said]:
@@ -66,18 +68,22 @@ def _is_wanted(turn: Turn) -> bool:
     return is_on and not turn.request.bare and bool(turn.root.system_prompt.sections("instructions"))
 
 
-def _folders_to(given: str, cwd: str) -> list[Path]:
-    """The project's folders that lead to a path, outermost first, but for those that the system prompt covers."""
+def _folder_of(given: str, cwd: str) -> str:
+    """The resolved folder that a path is, or is in. A word that names nothing counts as the working folder."""
     path = os.path.join(cwd, os.path.expanduser(given))
     try:
-        mode = os.lstat(path).st_mode
+        is_plain = stat.S_ISREG(os.lstat(path).st_mode)
     except OSError, ValueError:
-        return []
-    if (stat.S_ISREG(mode) and os.path.dirname(path) == cwd) or not os.path.exists(path):
-        return []
+        return cwd
+    if (is_plain and os.path.dirname(path) == cwd) or not os.path.exists(path):
+        return cwd
     real = os.path.realpath(path)
-    folder, covered = Path(real if os.path.isdir(real) else os.path.dirname(real)), project_folders(Path(cwd))
-    if not folder.is_relative_to(covered[0]) or _OTHER_PEOPLES.intersection(folder.relative_to(covered[0]).parts):
+    return real if os.path.isdir(real) else os.path.dirname(real)
+
+
+def _folders_to(real: str, covered: list[str]) -> list[str]:
+    """The project's folders that lead to one, outermost first, but for those that the system prompt has `covered`."""
+    top = covered[0].rstrip("/")
+    if not real.startswith(f"{top}/") or _OTHER_PEOPLES.intersection(names := real[len(top) + 1 :].split("/")):
         return []
-    leading = (*reversed(folder.parents), folder)
-    return [one for one in leading if one.is_relative_to(covered[0]) and one not in covered]
+    return [folder for folder in accumulate(names, os.path.join, initial=covered[0]) if folder not in covered]
