@@ -40,6 +40,7 @@ def methods_of(group: str) -> dict[str, Callable[..., Any]]:
     return dict(item for kind in (group_class(group), *additions(group)) for item in _methods_in(kind, group).items())
 
 
+@cache
 def function_of(name: str) -> Callable[..., Any]:
     """What features add to a group is imported only if the group's own class lacks the method."""
     group = name.partition(".")[0]
@@ -68,6 +69,11 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 
 def call(harness: object, name: str, params: Mapping[str, Any], **callbacks: Any) -> Any:
     """Run a method with JSON in and out. It is given those of the `callbacks` that it takes."""
+    return to_json(perform(harness, name, params, callbacks))
+
+
+def perform(harness: object, name: str, params: Mapping[str, Any], callbacks: Mapping[str, Any]) -> Any:
+    """The same with the method's own result, for a caller that encodes it."""
     group, function = name.partition(".")[0], function_of(name)
     if params and is_too_deep(params):
         raise UsageError(f"The parameters of {name} nest more than {MAX_DEPTH} deep.")
@@ -76,9 +82,10 @@ def call(harness: object, name: str, params: Mapping[str, Any], **callbacks: Any
         arguments = signature.bind(_with_either_id(params, signature) if group == "plugins" else params)
     except msgspec.ValidationError as error:
         raise UsageError(f"Wrong parameters for {name}: {error}.") from error
-    arguments |= {name: callback for name, callback in callbacks.items() if name in signature.hidden}
+    for taken in signature.hidden.intersection(callbacks):
+        arguments[taken] = callbacks[taken]
     try:
-        return to_json(getattr(getattr(harness, group), function.__name__)(**arguments))
+        return getattr(getattr(harness, group), function.__name__)(**arguments)
     except UnicodeEncodeError as error:
         raise not_unicode(error) from error
 

@@ -18,11 +18,12 @@ from harness_core.storage.text import MAX_DEPTH, is_too_deep
 MAX_LINE = 64 << 20
 
 _BLOCK = 1 << 16
+_DECODER = msgspec.json.Decoder(dict[str, Any])
 _TOO_DEEP = f"The line nests more than {MAX_DEPTH} deep."
 _HEAD = re.compile(rb'\s*\{\s*(?:"(?:v|jsonrpc)"\s*:[^,]{1,9},\s*)?"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]*")\s*,')
 
 
-class Line(NamedTuple):
+class Line(msgspec.Struct, frozen=True):
     """A line that was read, and its size in bytes."""
 
     message: dict[str, Any]
@@ -61,7 +62,7 @@ def read_lines(source: IO[bytes]) -> Iterator[Line | BadLine]:
 
 def parse(line: bytes) -> Line | BadLine:
     try:
-        message = msgspec.json.decode(line, type=dict[str, Any])
+        message = _DECODER.decode(line)
     except RecursionError:
         return _bad(_TOO_DEEP, line)
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -77,12 +78,13 @@ def _bad(problem: str, line: bytes) -> BadLine:
 
 MAX_BACKLOG = 32 << 20
 
+_ENCODER = msgspec.json.Encoder(enc_hook=os.fspath)
 _LINE_BREAKS = {mark.encode(): b"\\u%04x" % ord(mark) for mark in "\x85\u2028\u2029"}
 """JSON allows them raw, and some readers end a line at them."""
 
 
 def encode(message: object) -> bytes:
-    line = msgspec.json.encode(message)
+    line = _ENCODER.encode(message)
     if not line.isascii():
         for raw, escaped in _LINE_BREAKS.items():
             line = line.replace(raw, escaped)

@@ -203,19 +203,19 @@ class JsonLinesServer:
                 raise Interrupted("The request was interrupted before it began.")
             if method == "sessions.interrupt" and self._cancel_turns(params):
                 return True
-            return table.call(
-                self._harness,
-                method,
-                self._held_to_lock(method, params),
-                cancel=job.cancel,
-                on_event=partial(self._forward, job),
-                on_progress=lambda message: self._report(job, "request.progress", message=message),
-                on_url=lambda url: self._report(job, "request.url", url=url),
-                on_call=self._calls.call_tool if self._offers.tools else None,
-            )
+            return table.perform(self._harness, method, self._held_to_lock(method, params), self._callbacks(job))
         finally:
             self._turns.discard(job)
             self._changes.check(method)
+
+    def _callbacks(self, job: _Job) -> dict[str, Any]:
+        return {
+            "cancel": job.cancel,
+            "on_event": partial(self._forward, job),
+            "on_progress": lambda message: self._report(job, "request.progress", message=message),
+            "on_url": lambda url: self._report(job, "request.url", url=url),
+            "on_call": self._calls.call_tool if self._offers.tools else None,
+        }
 
     def _held_to_lock(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         if self._lock_file is None:

@@ -1,6 +1,7 @@
 """`questions.…`: what waits for a person."""
 
 import builtins
+from functools import cached_property
 
 from harness_core.agent.deferral_store import DeferralStore, StoredAnswer
 from harness_core.agent.questions import Questions, checked
@@ -33,7 +34,7 @@ class QuestionsMethods:
         """
         is_theirs = user_id is None or any((one.id, one.user_id) == (id, user_id) for one in self._questions.waiting())
         if not (is_theirs and self._questions.answer(id, answer, rule, reason)):
-            self._deferred().answer(id, answer, rule=rule, reason=reason, user_id=user_id)
+            self._deferred.answer(id, answer, rule=rule, reason=reason, user_id=user_id)
 
     @method
     def list(
@@ -45,8 +46,9 @@ class QuestionsMethods:
         """
         live = [] if answered else [one for one in self._questions.waiting() if session_id in (None, one.session_id)]
         live = [one for one in live if user_id in (None, one.user_id)]
-        return live + self._deferred().list(session_id, answered=answered, user_id=user_id)
+        return live + self._deferred.list(session_id, answered=answered, user_id=user_id)
 
+    @cached_property
     def _deferred(self) -> DeferredQuestions:
         return DeferredQuestions(self._features.deferral_store())
 
