@@ -31,9 +31,11 @@ class CancelToken:
             raise self._cause
 
     def sleep(self, seconds: float) -> None:
-        woken = threading.Event()
-        with self.on_cancel(woken.set):
-            woken.wait(seconds)
+        self.check()
+        if seconds > 0:  # a search passes 0 for each folder, only to hear of an interrupt
+            woken = threading.Event()
+            with self.on_cancel(woken.set):
+                woken.wait(seconds)
 
     @contextmanager
     def on_cancel(self, callback: Callable[[], object]) -> Iterator[None]:

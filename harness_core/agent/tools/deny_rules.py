@@ -50,10 +50,10 @@ class DenyRules(Denials):
         return {str(rule): rule.pattern or "" for rule in self._about("read", "edit", "write")}
 
     def reading(self, path: str) -> str | None:
-        return next((str(rule) for rule, closes in self._unreadable if closes(path)), None)
+        return _first_to_close(path, self._unreadable)
 
     def writing(self, path: str) -> str | None:
-        return next((str(rule) for rule, closes in self._unwritable if closes(path)), None)
+        return _first_to_close(path, self._unwritable)
 
     def fetching(self, url: str) -> str | None:
         return next((str(rule) for rule in self._about("web_fetch") if Address(url).denied_by(rule)), None)
@@ -79,7 +79,7 @@ class DenyRules(Denials):
     def _by_another_route(self, info: ToolInfo, subject: Subject) -> str | None:
         if isinstance(subject, PathSubject):
             tests = self._unreadable if info.effect == "read" else self._unwritable
-            return next((str(rule) for rule, _ in tests if subject.denied_by(rule)), None)
+            return next((str(rule) for rule, closes in tests if subject.is_closed_by(closes)), None)
         if isinstance(subject, Address):
             return self.fetching(subject.text) if info.effect == "network" else None
         if isinstance(subject, ShellCommand) and self._about("read", "edit", "write"):
@@ -95,9 +95,8 @@ class DenyRules(Denials):
             spelt = os.path.normpath(Path(self._cwd, os.path.expanduser(word)))
             found = islice(glob.iglob(spelt), _MOST_EXPANDED) if not is_written else [spelt]
             for path in (name for each in found for name in (each, os.path.realpath(each))):
-                for rule, closes in writes if is_written else reads:
-                    if closes(path + "/" * os.path.isdir(path)):
-                        return str(rule)
+                if rule := _first_to_close(path + "/" * os.path.isdir(path), writes if is_written else reads):
+                    return rule
         return None
 
     @cached_property
@@ -118,6 +117,13 @@ class DenyRules(Denials):
 
     def _own(self, *tools: str) -> list[Rule]:
         return self._about(self._tool.name) if self._tool and self._tool.name in tools else []
+
+
+def _first_to_close(path: str, tests: _Tests) -> str | None:
+    for rule, closes in tests:
+        if closes(path):
+            return str(rule)
+    return None
 
 
 def _covers_effect(rule: Rule, info: ToolInfo) -> bool:

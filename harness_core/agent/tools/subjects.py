@@ -14,6 +14,9 @@ from harness_core.storage.roots import inside
 from harness_core.worker.registration import ToolInfo
 from hookspecs import ToolCall
 
+type _Anchors = frozenset[tuple[str, str]]
+"""Each is a folder, and a `.gitignore` line that holds from there."""
+
 
 class Subject:
     """A plain text."""
@@ -103,7 +106,9 @@ class PathSubject(Subject):
         return any(map(self._is_opened_by, rules))
 
     def denied_by(self, rule: Rule) -> bool:
-        closes = closed_by(rule, self._cwd)
+        return self.is_closed_by(closed_by(rule, self._cwd))
+
+    def is_closed_by(self, closes: Callable[[str], bool]) -> bool:
         return any(closes(path.rstrip("/") + self._end) for path in {self.text, self._spelt})
 
     def _is_opened_by(self, rule: Rule) -> bool:
@@ -171,14 +176,26 @@ def closed_by(rule: Rule, cwd: str) -> Callable[[str], bool]:
     The pattern is read as in `.gitignore`. It is also read as plain text, except where a rule in Claude Code's form
     has a meaning of its own: for a relative pattern, inside the working folder.
     """
+    plain, anchors = _read_as_paths(rule, cwd, os.path.expanduser("~"))
+    followed = anchors | {(os.path.realpath(folder), rest) for folder, rest in anchors}
+    return _test_for(plain, followed, cwd, rule.in_claude_form)
+
+
+@lru_cache(1024)
+def _read_as_paths(rule: Rule, cwd: str, home: str) -> tuple[str, _Anchors]:
+    """A deny rule's pattern as plain text, and as `.gitignore` lines. `home` only keys the cache."""
     assert rule.pattern
-    pattern, top = rule.pattern.strip(), cwd.rstrip("/").lower() + "/"
-    plain = _tidy(pattern).lower()
+    pattern = rule.pattern.strip()
     starts = {rule.folder or cwd} if pattern.startswith("/") else {rule.folder or cwd, cwd}
     anchors = {_anchored(pattern, start, deny=True) for start in starts}
-    if os.path.isabs(plain):
-        anchors.add(_anchored(f"/{_tidy(pattern)}", cwd, deny=True))
-    anchors |= {(os.path.realpath(folder), rest) for folder, rest in anchors}
+    if os.path.isabs(plain := _tidy(pattern)):
+        anchors.add(_anchored(f"/{plain}", cwd, deny=True))
+    return plain.lower(), frozenset(anchors)
+
+
+@lru_cache(1024)
+def _test_for(plain: str, anchors: _Anchors, cwd: str, in_claude_form: bool) -> Callable[[str], bool]:
+    top = cwd.rstrip("/").lower() + "/"
     tests = [_gitignore(folder.lower(), rest.lower()) for folder, rest in anchors]
     words = {_last_word(text) for text in (plain, *(f"{folder.lower()}/{rest.lower()}" for folder, rest in anchors))}
 
@@ -189,7 +206,7 @@ def closed_by(rule: Rule, cwd: str) -> Callable[[str], bool]:
         if any(test(path) for test in tests):
             return True
         is_inside = path.startswith(top)
-        if rule.in_claude_form and is_inside and not os.path.isabs(plain):
+        if in_claude_form and is_inside and not os.path.isabs(plain):
             return False
         relative = path[len(top) :] if is_inside else os.path.relpath(path or "/", top)
         return any(matches(name.rstrip("/") + end, plain) for name in (path, relative or ".") for end in ("", "/"))

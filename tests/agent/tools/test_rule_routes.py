@@ -227,4 +227,5 @@ def test_looking_for_a_rules_last_word_first_opens_no_path(tool, pattern, names)
     quick = subjects.closed_by(rule, "/w")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subjects, "_last_word", lambda pattern: "")
+        patch.setattr(subjects, "_test_for", subjects._test_for.__wrapped__)  # or the cache would give the same test
         assert list(map(quick, paths)) == list(map(subjects.closed_by(rule, "/w"), paths))
