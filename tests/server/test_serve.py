@@ -156,7 +156,7 @@ def test_a_message_is_one_line_to_any_reader(message):
 
 def test_only_protocol_lines_reach_standard_output(serve):
     noisy = "lambda *_, **__: [print('noise', flush=True), __import__('os').system('echo more; cat')][1]"
-    host = serve(command=with_limits(serving__table__call=noisy))
+    host = serve(command=with_limits(serving__table__perform=noisy))
     assert host.ask("anything") == 0
     host.process.stdin.close()
     assert host.process.stderr.read() == "noise\nmore\n"
