@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from harness_core.errors import PluginError, UsageError
-from harness_core.host.loaded_plugin import LoadedPlugin
+from harness_core.host.loaded_plugin import LoadedPlugin, Unpermitted
 from harness_core.models.images import check_images
 from harness_core.redaction import Redactor
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
@@ -14,9 +14,9 @@ from hookspecs.models import parse_reasoning
 from hookspecs.text import well_formed
 
 
-def lacks_permission(loaded: LoadedPlugin, level: str) -> PluginError:
+def lacks_permission(loaded: LoadedPlugin, level: str) -> Unpermitted:
     where = "[permissions]" if loaded.plugin.third_party else "harness_permissions"
-    return PluginError(f'needs conversation = "{level}" in its {where}')
+    return Unpermitted(f'needs conversation = "{level}" in its {where}')
 
 
 def checked_request(loaded: LoadedPlugin, given: Request, returned: Request) -> Request:

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import PluginError, Stopped
-from harness_core.host.loaded_plugin import Crash, LoadedPlugin
+from harness_core.host.loaded_plugin import Crash, LoadedPlugin, Unpermitted
 from harness_core.run_events import PluginFailed
 from harness_core.worker.registration import HookInfo
 from hookspecs import AddContext, Ask, Deny, Prompt, Stop, ToolCall, ToolResult, UserMessage
@@ -125,7 +125,10 @@ def _place(listener: Listener) -> tuple[Any, ...]:
 
 
 def call_hook(loaded: LoadedPlugin, info: HookInfo, check: Callable[[Any], Any] | None = None, **payloads: Any) -> Any:
-    """What the hook returned, past `check`. A guard that fails has refused."""
+    """What the hook returned, past `check`. A guard that fails has refused.
+
+    So has a hook that rewrites without the permission, since it may have been taking something out.
+    """
     if "call" in payloads and not loaded.plugin.third_party:  # like a worker, it can change only its own copy
         payloads["call"] = copy_of(payloads["call"])
     try:
@@ -136,7 +139,7 @@ def call_hook(loaded: LoadedPlugin, info: HookInfo, check: Callable[[Any], Any] 
         end = "" if cause.endswith((".", "?")) else "."
         message = f"its {info.hook} hook {cause}{end} Run: harness plugins show {loaded.plugin.id}"
         loaded.context.emit(PluginFailed(f"{loaded.plugin.id}: {message}", loaded.plugin.id))
-        return Deny(message) if info.guards(loaded.rewrites) else None
+        return Deny(message) if info.guards(loaded.rewrites or isinstance(error, Unpermitted)) else None
     if isinstance(result, Ask | Deny | Stop):
         return result.replace(reason=loaded.context.redactor.text(result.reason))
     return result

@@ -48,6 +48,10 @@ def trace_of(error: PluginError) -> str:
     return error.trace if isinstance(error, Crash | TimedOut) else ""
 
 
+class Unpermitted(PluginError):
+    """A hook returned what its plugin has no permission for."""
+
+
 class Unavailable(PluginError):
     """The plugin may not run now, through no fault of this call."""
 

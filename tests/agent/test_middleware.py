@@ -211,8 +211,8 @@ def test_a_writer_is_a_guard_unless_it_opts_out(home):
 
 def test_a_grant_makes_a_guard_and_revoking_a_declared_permission_does_not_unmake_one(home):
     assert not home.plugin("p", REDACTOR).guard
-    assert home.run(prompt="hunter2").status == "done"
-    assert 'needs conversation = "write"' in failures(home)
+    assert 'needs conversation = "write"' in home.run(prompt="hunter2").error
+    assert home.server.requests == []
     assert home.harness.plugins.grant("p", Permissions(conversation="write")).guard
     home.harness.plugins.detach("p")
     home.plugin("q", "@hookimpl\ndef model_request(request): return None", WRITE)
@@ -266,10 +266,11 @@ def test_a_refused_reply_is_paid_for_and_its_calls_do_not_run(home, body):
     assert "made" not in str(home.events)
 
 
-def test_a_reader_cannot_change_a_reply(home):
+def test_a_reply_does_not_pass_a_reader_that_tries_to_refuse_it(home):
     home.plugin("p", "@hookimpl\ndef model_response(response): return Deny('No.')", READ)
-    assert home.run("Hello.").answer == "Hello."
-    assert 'needs conversation = "write"' in failures(home)
+    run = home.run(call("write", path="made", content=""), allow=["write"])
+    assert 'needs conversation = "write"' in run.error
+    assert not (home.work / "made").exists()
 
 
 def test_a_retry_passes_the_hooks_again_and_holds_against_a_router(home):
