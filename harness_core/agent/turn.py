@@ -23,6 +23,7 @@ from harness_core.agent.tools.gate import Gate, ModeRules, SessionRules
 from harness_core.agent.tools.hidden_results import visible_result
 from harness_core.agent.tools.pipeline import ToolPipeline, ToolRouter
 from harness_core.agent.tools.tool import ApplicationTools, Tool, offered
+from harness_core.agent.tools.unknown_names import UnknownNames
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused
 from harness_core.host import long_results
@@ -36,7 +37,7 @@ from harness_core.models.model import Model
 from harness_core.models.models import Models
 from harness_core.ports.descriptors import ProductName
 from harness_core.ports.policy import ToolPolicy
-from harness_core.run_events import UserSaid
+from harness_core.run_events import ContextNotice, UserSaid
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
@@ -161,7 +162,6 @@ class TurnBuilder:
         context = context.replace(cwd=request.cwd, denials=rules.denials)
         own = self._application_tools.plugins(session)
         plugins = self._host.active_plugins(context, own, request.plugins, is_turn=True)
-        rules.check_names(plugins.tools)
         self._features.prepare_turn(session=session, context=context)
         return self._build(id, request, rules, context, events, plugins, conversation, steering, context_tokens, None)
 
@@ -247,6 +247,10 @@ class TurnBuilder:
         library: Library,
     ) -> ToolPipeline:
         roots = self._roots
+        router, tools = tools_for(self._features, request, rules.session, context, plugins)
+        names = UnknownNames(rules, request.gated, plugins, router)
+        if not context.parent:
+            names.check(lambda message: context.emit(ContextNotice(message)))
         gate = Gate(
             plugins.hooks,
             self._policy,
@@ -255,8 +259,8 @@ class TurnBuilder:
             ask=partial(self._questions.reply, context, plugins.hooks) if context.can_ask else None,
             mode=self._features.mode_rules(context=context) or ModeRules(),
             why_unwritable=partial(why_unwritable, roots, context.folders),
+            doubt=names.doubt,
         )
-        router, tools = tools_for(self._features, request, rules.session, context, plugins)
         return ToolPipeline(
             tools,
             router,

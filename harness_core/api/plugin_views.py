@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
+from harness_core.agent.tools.rules import Rule
 from harness_core.errors import PluginError
 from harness_core.host.active import contributions_of
 from harness_core.host.outbox import Backlog, Outbox
@@ -141,7 +142,7 @@ def _view(
         obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
     items, held = _contributions(plugin, registration, eligibility), registry.grants.of(plugin)
     obstacle = obstacle or host.unconfigured(plugin) or _idle(host, plugin, items, eligibility)
-    problems += [*_misspelt_tools(plugin, registration), *_untrusted_scripts(plugin, eligibility)]
+    problems += [*_misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
     event_hooks = _event_hooks(host, registration) if registration.hooks else ()
     if plugin.origin == "workspace" and event_hooks:
         problems.append("A workspace cannot have event hooks, so they are never called. Install a plugin for those.")
@@ -260,11 +261,13 @@ def _idle(
     return BlockedReason("idle: it has nothing that can run here", f"harness plugins show {id}")
 
 
-def _misspelt_tools(plugin: Plugin, registration: Registration) -> Iterator[str]:
-    if registration.hooks and plugin.origin != "builtin":
-        from harness_core.host.compatibility import misspelt_tools
-
-        yield from misspelt_tools(registration)
+def _misspelt_tools(registration: Registration) -> Iterator[str]:
+    """The names in `tools=` that are close to a tool's. They may be an application's, so the plugin still loads."""
+    own = [tool.name for tool in registration.tools]
+    for hook in registration.hooks:
+        for name in hook.tools or ():
+            if (meant := Rule(name).meant(own)) and not hook.covers(meant):
+                yield f"Its {hook.hook} hook is for {name!r}, which is no built-in tool. Did you mean {meant!r}?"
 
 
 def _untrusted_scripts(plugin: Plugin, eligibility: Eligibility) -> Iterator[str]:

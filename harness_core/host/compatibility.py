@@ -1,13 +1,11 @@
 """What only the host can tell to be wrong in what a plugin has registered, since it depends on the other plugins."""
 
-from collections.abc import Callable, Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Callable, Iterable
 
 from harness_core.errors import NotFound, PluginError
 from harness_core.plugins.application_events import ApplicationEvents
 from harness_core.plugins.plugin import ANY_TOOL, Plugin, normalised
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.worker.adapters.command_hooks.tools import KNOWN
 from harness_core.worker.contract import is_built_in
 from harness_core.worker.hook_checks import is_slip, no_such_hook, wrong_argument
 from harness_core.worker.registration import Registration
@@ -85,13 +83,3 @@ class Compatibility:
 
     def _in_process(self) -> list[Plugin]:
         return [each for each in self._registry.catalog.discover(installed=()).values() if not each.third_party]
-
-
-def misspelt_tools(registration: Registration) -> Iterator[str]:
-    """The names in `tools=` that are close to a built-in tool's. They may be an application's, so this only warns."""
-    known = [*KNOWN, *(tool.name for tool in registration.tools)]
-    for hook in registration.hooks:
-        for name in hook.tools or ():
-            if not any(map(hook.replace(tools=(name,)).covers, known)):
-                for near in get_close_matches(name.lower(), KNOWN, n=1, cutoff=0.75):
-                    yield f"Its {hook.hook} hook is for {name!r}, which is no built-in tool. Did you mean {near!r}?"

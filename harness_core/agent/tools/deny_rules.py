@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice
@@ -132,7 +133,7 @@ def _covers_effect(rule: Rule, info: ToolInfo) -> bool:
 
 
 def _names_argument(rule: Rule, call: ToolCall) -> bool:
-    """`TOOL(NAME:VALUE)` denies the calls that give that value."""
-    name, colon, wanted = (part.strip() for part in (rule.pattern or "").partition(":"))
+    """`TOOL(NAME:VALUE)` or `TOOL(NAME=VALUE)` denies the calls that give that value."""
+    name, *wanted = (part.strip() for part in re.split("[:=]", rule.pattern or "", maxsplit=1))
     value = call.args.get(name, call.args.get(_ARGUMENTS.get(name, name)))
-    return bool(colon) and isinstance(value, str | int | float) and matches(str(value).lower(), wanted.lower())
+    return bool(wanted) and isinstance(value, str | int | float) and matches(str(value).lower(), wanted[0].lower())

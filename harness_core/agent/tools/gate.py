@@ -1,6 +1,6 @@
 """The gate: the host's own step, which sees a call last, as it will run."""
 
-from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING
@@ -63,11 +63,6 @@ class SessionRules(msgspec.Struct, frozen=True):
             self.approvals.add(rule, "allow", self.session.caller, session_id, plugin)
         return None
 
-    def check_names(self, tools: Collection[str]) -> None:
-        """Raise `UsageError` if one of the turn's own rules misspells the name of a tool."""
-        for rule in (*self.allow, *self.deny):
-            rule.check_name(tools)
-
 
 class Permit(msgspec.Struct, frozen=True):
     """A mode lets a call run unasked, unless a deny rule exists that it `may_hide` from."""
@@ -103,6 +98,8 @@ class Gate(Frozen, frozen=True):
     mode: ModeRules = ModeRules()
     why_unwritable: Callable[[str], str | None] = lambda path: None
     """Why `write` and `edit` would refuse a resolved path. Nobody is asked about such a call."""
+    doubt: Callable[[ToolName], Ask | None] = lambda tool: None
+    """Whether a restriction that names no tool seems to be meant for this one."""
 
     def judge(self, tool: Tool, call: ToolCall, *, asked: bool = False) -> Deny | None:
         """Plugins, the policy, the deny rules, the mode, the allow rules, the person. None can undo a refusal.
@@ -127,7 +124,7 @@ class Gate(Frozen, frozen=True):
             return refusal
         by_mode = self.mode.judge(tool, call, own)
         why = by_mode.reason if isinstance(by_mode, Ask) else ""
-        if reasons := [verdict.reason for verdict in (by_plugins, by_policy) if verdict is not None]:
+        if reasons := [verdict.reason for verdict in (by_plugins, by_policy, self.doubt(tool.name)) if verdict]:
             why = "\n".join([*reasons, why]).strip()
             refusal = self._futile(tool, own) or self._put_to_person(tool, call, why, None)
         elif not asked and (self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, own)):

@@ -34,6 +34,10 @@ class ToolRouter:
         """Where it can send calls, as the model is told."""
         return []
 
+    def names(self) -> list[str]:
+        """What rules can call its destinations, and their tools as far as those are known."""
+        return []
+
     def route(self, call: ToolCall, tool: Tool) -> tuple[ToolCall, Tool]:
         """The real call that this one stands for, which is what hooks and the gate see. It may raise `ToolError`."""
         return call, tool

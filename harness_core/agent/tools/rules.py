@@ -12,7 +12,7 @@ from fnmatch import translate
 from functools import lru_cache
 from typing import Self
 
-from harness_core.errors import UsageError, nearest
+from harness_core.errors import UsageError, nearest, slip_for
 from harness_core.network import HostPattern
 from hookspecs.frozen import Frozen
 
@@ -53,6 +53,7 @@ _ELSEWHERE = {"notebookedit": "Edit", "notebookread": "Read", "powershell": "bas
 _CLAUDE_ALONE = r"Todo(Read|Write)|Task[A-Z]\w+|(Enter|Exit)(PlanMode|Worktree)|SlashCommand|ToolSearch|LSP|Cd"
 
 _ESCAPED = r"\\([*\\])"
+_QUOTED = r"""['"`\u2018\u201c]([^'"`]+)['"`\u2019\u201d]"""
 _SYNTAX = r"(?s)([\w*./:-]+)(?:\((.+)\))?"
 
 
@@ -130,20 +131,26 @@ class Rule(Frozen, frozen=True):
             return HostPattern.parse(self.pattern) if self.tool.lower() == NETWORK and self.pattern else None
         return None
 
-    def check_name(self, known: Collection[str]) -> None:
-        """Refuse a slip for a tool's name. Any other unknown name may be that of a tool which comes later.
+    def is_unknown(self, known: Collection[str]) -> bool:
+        """Whether it names one tool or app, which is neither the harness's nor among `known`."""
+        name = self.tool.lower().removesuffix("__*")
+        return not (self.in_claude_form or "*" in name or name in HARNESS_TOOLS or name in map(str.lower, known))
 
-        Sibling tools such as `get_order` and `set_order` are close, so for `known` only the same letters are a slip.
-        """
-        name = self.tool.lower()
-        if self.in_claude_form or re.search(r"[*:]|^mcp__", name) or name in (*HARNESS_TOOLS, *map(str.lower, known)):
+    def meant(self, known: Collection[str]) -> str | None:
+        """The name that this one is a slip for. Any other unknown name may be that of a tool which comes later."""
+        name = self.tool.lower().removesuffix("__*")
+        return _ELSEWHERE.get(name) or slip_for(name, [*known, *HARNESS_TOOLS]) if self.is_unknown(known) else None
+
+    def check_name(self, known: Collection[str]) -> None:
+        """Refuse a rule that someone has just given, if its name is a slip."""
+        if not self.is_unknown(known):
             return
         if re.fullmatch(_CLAUDE_ALONE, self.tool):
             raise self._refusal(f"Nothing here stands for Claude Code's {self.tool}.", "Run: harness plugins list")
-        near = nearest(name, [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(name)) <= 1], 0.75)
-        same_letters = (tool for tool in known if _letters(tool) == _letters(name))
-        if meant := _ELSEWHERE.get(name) or near or next(same_letters, None):
-            escape = f"For a tool of that name that is not here yet, write '*:tool:{self.tool}'."
+        as_long = [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(self.tool)) <= 1]
+        if meant := self.meant(known) or nearest(self.tool.lower(), as_long, 0.75):
+            later = self.tool.rpartition(":")[2]
+            escape = f"For a tool of that name that is not here yet, write '*:tool:{later}'."
             raise self._refusal(f"There is no tool {self.tool}. Write {self.replace(tool=meant)}", escape)
 
     def allows_tool(self, tool: ToolName) -> bool:
@@ -201,10 +208,6 @@ def exactly(text: str) -> str:
     return text.replace("\\", "\\\\").replace("*", "\\*")
 
 
-def _letters(name: str) -> list[str]:
-    return sorted(re.sub("[_-]", "", name.lower()))
-
-
 def _ascii_host(host: str) -> str:
     host = host.strip().strip("[]").lower().rstrip(".")
     try:
@@ -229,10 +232,16 @@ def _fault_in_pattern(rule: Rule) -> str | None:
         return None
     pattern, tool = rule.pattern.strip(), _CLAUDE_TOOLS.get(rule.tool, (rule.tool.lower(),))[0]
     field, colon, value = (part.strip() for part in pattern.partition(":"))
+    if re.match(r"[^(]*\)([,;] ?| )[A-Za-z][\w:-]+\(|.*(?<!\\)\*, ", pattern):
+        return "It holds several rules. Give each by itself."
     if tool not in HARNESS_TOOLS:
         return None
     if not pattern:
         return f"Write {rule.tool}"
+    if (quoted := re.fullmatch(_QUOTED, pattern)) and not (tool == "bash" and re.match(r"\.?/|\$", quoted[1])):
+        return f"Write {rule.replace(pattern=quoted[1])}"
+    if pattern.startswith("^"):
+        return "A pattern is no regular expression: only * is special, and matches any text."
     if tool == NETWORK:
         try:
             HostPattern.parse(value if field == "domain" else pattern)
@@ -249,8 +258,21 @@ def _fault_in_pattern(rule: Rule) -> str | None:
             return f"Write {rule.tool}(domain:{host or 'HOST'})"
     elif colon and field == "domain":
         return f"Only a fetch has a domain. Write WebFetch({pattern})"
-    elif tool in (*READERS, *WRITERS) and pattern.startswith("!"):
-        return f"A rule makes no exception to another. Name what to deny, or for a file so named, write ./{pattern}"
+    elif tool in (*READERS, *WRITERS):
+        return _fault_in_path(pattern)
     elif tool == "run_agent" and colon and field in ("model", "isolation"):
         return f"An agent is not given a {field} here. Write {rule.tool}(NAME)"
+    return None
+
+
+def _fault_in_path(pattern: str) -> str | None:
+    """What a shell or another system would understand, and a path pattern does not."""
+    if pattern.startswith("!"):
+        return f"A rule makes no exception to another. Name what to deny, or for a file so named, write ./{pattern}"
+    if re.search(r"\{[^{}]*,[^{}]*\}|(\.\w+|\*) ?[,|]", pattern):
+        return "It holds several paths. Give each a rule, or write * for a comma that is part of a name."
+    if re.match(r"\$\{?[A-Z_]+\}?/", pattern):
+        return "Variables are not filled in. Write the path itself, or ~ for your home folder."
+    if re.search(r"\\\w", re.sub(_ESCAPED, "", pattern)):
+        return "Write / between folders."
     return None

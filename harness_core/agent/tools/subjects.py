@@ -42,7 +42,7 @@ class Subject:
     def is_denied_by(self, pattern: str) -> bool:
         """A tool may overlook the space round a name, or a slash before it, so a deny rule does too."""
         text = self.text.lower()
-        return any(matches(form, pattern.lower()) for form in {text, text.strip().removeprefix("/")})
+        return any(matches(form, pattern.strip().lower()) for form in {text, text.strip().removeprefix("/")})
 
 
 class Unknown(Subject):

@@ -13,6 +13,7 @@ import msgspec
 from harness_core.agent.questions import Questions
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import ToolRouter
+from harness_core.agent.tools.rules import Rule, ToolName
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.api.container import Container
@@ -52,10 +53,14 @@ class AppRouter(ToolRouter):
         self._context = requester.context
         self._requester = requester
         self._gated = gated
+        self._names = {f"mcp__{name}" for name in grants}
         self._routed: dict[str, tuple[App, str]] = {}
 
     def destinations(self) -> list[str]:
         return [_label(grant) for grant in self.grants.values()]
+
+    def names(self) -> list[str]:
+        return [*self._names]
 
     def route(self, call: ToolCall, tool: Tool) -> tuple[ToolCall, Tool]:
         if call.name != CALL_TOOL:
@@ -65,9 +70,11 @@ class AppRouter(ToolRouter):
             app = self._app(call.args["connection"])
             self._routed[call.id] = app, call.args["tool"]
             found = app.tool(call.args["tool"])
+            self._names.update([app.grant.call_name(each) for each in app.tools()])
         name = app.grant.call_name(found.name)
         info = ToolInfo(name, found.description, found.schema, subject=_first_property(found.schema))
-        gated = tool.gated or name in self._gated or app.needs_approval(found)
+        is_named = any(Rule(each).denies_tool(ToolName(name)) for each in self._gated)
+        gated = tool.gated or is_named or app.needs_approval(found)
         owner = tool.owner.replace(runtime=_AppRuntime(app, found))
         return ToolCall(call.id, name, call.args.get("args") or {}), Tool(owner, info, gated)
 

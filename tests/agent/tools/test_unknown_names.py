@@ -1,0 +1,65 @@
+"""Restrictions that name a tool which the turn does not have."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from harness_core.agent.tools.rules import Rule
+from harness_core.errors import UsageError, slip_for
+from harness_core.testing.script import call
+from hookspecs import Deny, hookimpl
+
+REFUND = call("refund", order=7)
+IN_APP = call("mcp_call_tool", connection="shop", tool="refund", args={"order": 7})
+
+
+def refund(order: int) -> str:
+    return "paid"
+
+
+@pytest.fixture
+def shop(home):
+    home.harness.sessions.provide(lambda session: [refund])
+    home.harness.apps.expose("shop", [refund])
+    return home
+
+
+def test_a_slip_is_told_from_a_related_name():
+    known = ["get_order", "lock", "step1", "ls"]
+    for slip in ("get_ordr", "get_orrder", "get_odrer", "get_ordar", "Get-Order", "order_get"):
+        assert slip_for(slip, known) == "get_order"
+    for other in ("set_order", "get_orders", "get_border", "block", "step2", "ln", "get", ""):
+        assert slip_for(other, known) is None
+
+
+@pytest.mark.parametrize("rule", ["read(.env), read(*.pem)", "bash(rm *, mv *)", "read(*.{pem,key})", "Read(.env, a)"])
+def test_several_rules_in_one_are_refused(rule):
+    with pytest.raises(UsageError, match="holds several"):
+        Rule.parse(rule)
+
+
+def test_a_slip_in_a_turns_own_rule_is_refused_and_any_other_unknown_name_is_told(shop):
+    for slip, meant in [("refnd", "refund"), ("mcp__shp", "mcp__shop"), ("aplication:tool:refund", "application:tool")]:
+        with pytest.raises(UsageError, match=f"Write {meant}"):
+            shop.run("Done.", deny=[slip])
+    assert shop.result_of(REFUND, deny=["repay", "*:tool:refnd", "mcp__shop__other", "web_search"]) == "paid"
+    told = [event.data["message"] for event in shop.events if event.type == "context.notice"]
+    assert told == ["The rule repay denies nothing, since this turn has no such tool."]
+
+
+def test_a_slip_that_shows_only_later_makes_its_tool_ask(shop):
+    for option in ("deny", "gated"):
+        assert "may be meant for mcp__shop__refund" in shop.result_of(IN_APP, **{option: ["mcp__shop__refnd"]})
+    assert "needs approval" in shop.result_of(IN_APP, gated=["mcp__shop"])
+    shop.harness.approvals.add("refnd", "deny")
+    assert "may be meant for refund" in shop.result_of(REFUND)
+    assert shop.result_of(IN_APP) == "paid"
+
+
+@pytest.mark.parametrize(("tools", "asks"), [(["shell"], True), (["bsh"], True), (["shell", "Bash"], False)])
+def test_a_guard_for_a_misspelt_tool_makes_that_tool_ask(home, tools, asks):
+    guard = SimpleNamespace(tool_gate=hookimpl(tools=tools)(lambda: Deny("No.")))
+    home.reopen(plugins={"guard": guard})
+    told = home.result_of(call("bash", command="true"), allow=["bash"])
+    assert "refused" in told
+    assert ("may be meant for bash" in told) is asks
