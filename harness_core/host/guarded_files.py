@@ -89,6 +89,8 @@ class GuardedFiles:
         real = resolve(path, self._cwd)
         if why := why_unwritable(self._roots, self._folders, real):
             raise ToolError(f"{path} {why}")
+        if path.endswith("/"):
+            raise ToolError(f"{path} names a folder. Writing a file in it makes the folder too.")
         self._obey(self._denials.writing, path, real)
         with _explained(path), parent_of(real, make=True) as (folder, name):
             _replace(folder, name, content)
@@ -182,8 +184,10 @@ def _replace(folder: int, name: str, content: bytes) -> None:
     old = None
     with suppress(FileNotFoundError):
         old = os.lstat(name, dir_fd=folder)
-    if old and not (stat.S_ISREG(old.st_mode) and os.access(name, os.W_OK, dir_fd=folder)):
-        raise OSError(0, "Not a regular file that may be written")
+    if old and not stat.S_ISREG(old.st_mode):
+        raise OSError(0, "It is a folder" if stat.S_ISDIR(old.st_mode) else "It is not a regular file")
+    if old and not os.access(name, os.W_OK, dir_fd=folder):
+        raise OSError(0, "The file is read-only")
     temporary = f".{os.urandom(8).hex()}.tmp"
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
     try:

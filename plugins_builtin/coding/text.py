@@ -6,7 +6,7 @@ the bytes that do not decode, and a `TextFile` keeps all four.
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -57,6 +57,8 @@ class TextFile:
 
     def changed(self, changes: Sequence[Change]) -> bytes:
         """The file's bytes after these changes, which are in order and do not overlap."""
+        if not self._is_uniform:
+            changes = [part for change in changes for part in self._by_line(change)]
         self._check_encodable("".join(change.new for change in changes))
         pieces, kept = [], 0
         for start, end, new in changes:
@@ -70,24 +72,27 @@ class TextFile:
         content = content.removeprefix("\ufeff") if self._mark else content
         if not self._undecoded and "\r" in content:
             return self._encoded(content)
-        content = plain_lines(content)
-        if not self._undecoded and self._exact == self.plain.replace("\n", self._line_end):
-            return self._encoded(content.replace("\n", self._line_end))
-        before, after = lines_of(self.plain), lines_of(content)
-        starts, changes = [0, *accumulate(map(len, before))], []
+        return self.changed([Change(0, len(self.plain), plain_lines(content))])
+
+    def _by_line(self, change: Change) -> Iterator[Change]:
+        """The parts of a change that differ, so that the lines between them keep what they hide."""
+        before, after = lines_of(self.plain[change.start : change.end]), lines_of(change.new)
+        starts = [*accumulate(map(len, before), initial=change.start)]
         for start, end, new_start, new_end in differences(before, after):
             if min(end - start, new_end - new_start) > _MAX_UNMATCHED:
-                raise ToolError(
-                    f"{self._path} has {' and '.join(self.hidden)} that so large a change would lose. Use edit."
-                )
-            changes.append(Change(starts[start], starts[end], "".join(after[new_start:new_end])))
-        return self.changed(changes)
+                hidden = " and ".join(self.hidden)
+                raise ToolError(f"{self._path} has {hidden} that so large a change would lose. Use edit, in parts.")
+            yield Change(starts[start], starts[end], "".join(after[new_start:new_end]))
 
     def _with_endings(self, new: str, start: int, end: int) -> str:
-        """Each line ends as the one that it replaces did, and any further ones as most of the file's do."""
-        if not self._crlfs:
+        """Each line ends as the one that it replaces did, and any further ones as most of the file's do.
+
+        A return alone may be a character in a line, so it stays only if the lines correspond one to one.
+        """
+        if self._is_uniform:
             return new.replace("\n", self._line_end)
-        endings = iter(re.findall("\r?\n", self._exact[start:end]))
+        old = re.findall("\r\n?|\n", self._exact[start:end])
+        endings = (ending for ending in old if ending != "\r" or len(old) == new.count("\n"))
         return re.sub("\n", lambda _: next(endings, self._line_end), new)
 
     def _encoded(self, text: str) -> bytes:
@@ -107,6 +112,11 @@ class TextFile:
     def _crlfs(self) -> list[int]:
         """Where in `plain` a line ending is one character shorter than in the file."""
         return [match.start() - before for before, match in enumerate(re.finditer("\r\n", self._exact))]
+
+    @cached_property
+    def _is_uniform(self) -> bool:
+        """Whether all that its lines hide is one kind of ending."""
+        return not self._undecoded and self._exact == self.plain.replace("\n", self._line_end)
 
     @cached_property
     def _line_end(self) -> str:

@@ -216,3 +216,21 @@ def test_a_changed_line_keeps_its_own_ending_in_a_file_that_mixes_them():
     file = TextFile("f", b"a\r\nb\nc\r\n")
     assert file.rewritten("a\nB\nc\nd\n") == b"a\r\nB\nc\r\nd\r\n"
     assert file.changed(changes_for("f", file.plain, "a\nb\nc", "x\ny\nz", everywhere=False)) == b"x\r\ny\nz\r\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b'x = "a\rb"\ny\n', 'x = "a\nb"', 'z = "a\nc"', b'z = "a\rc"\ny\n'),
+        (b"a\nb\r\nc\nd\n", "a\nb\nc\nd", "A\nnew\nb\nc\nD", b"A\nnew\nb\r\nc\nD\n"),
+        (b"a\ncaf\xe9\nc\n", "a\ncaf\ufffd\nc", "A\ncaf\ufffd\nC", b"A\ncaf\xe9\nC\n"),
+    ],
+)
+def test_the_lines_inside_an_edit_keep_what_they_hide(before, old, new, after):
+    file = TextFile("f", before)
+    assert file.changed(changes_for("f", file.plain, old, new, everywhere=False)) == after
+
+
+def test_a_folders_name_does_not_become_a_file(home, use):
+    assert "names a folder" in use("write", path="new/", content="")
+    assert not (home.work / "new").exists()
