@@ -16,7 +16,7 @@ from hookspecs.frozen import Frozen
 
 COMMAND_TIMEOUT = 600
 
-_LINE = r"(?s)/([^\s/]{1,200})(?:\s+(.*))?"
+_LINE = r"(?s)/(?!\*)([^\s/]{1,200})(?:\s+(.*))?"
 
 
 class UnknownCommand(NotFound):
@@ -114,7 +114,7 @@ def is_plugin_command(text: str, plugins: ActivePlugins) -> bool:
 
 
 def split_command(text: str) -> tuple[str, str]:
-    """The name and the arguments, or no name: a path such as /usr/bin has a second slash."""
+    """The name and the arguments, or no name: a path such as /usr/bin has a second slash, and /* opens a comment."""
     match = re.fullmatch(_LINE, text)
     return (match[1], (match[2] or "").strip()) if match else ("", "")
 

@@ -54,6 +54,11 @@ class Dialog:
         self.answer: Future[Any] = Future()
         self.escape_interrupts = escape_interrupts
 
+    @property
+    def stray(self) -> str:
+        """What was typed here and answers nothing, so it was meant for the input."""
+        return ""
+
     def close(self, answer: object) -> None:
         if not self.answer.done():
             self.answer.set_result(answer)
@@ -108,6 +113,10 @@ class Menu(Dialog):
             [_line("title", title), rows_window(self._rows), self.window, _line("muted", f"  {hint}")]
         )
 
+    @property
+    def stray(self) -> str:
+        return "" if self._shown or self._takes_text or self._start is not None else self._buffer.text
+
     def _keys(self, own: Mapping[str, str]) -> KeyBindings:
         keys = KeyBindings()
         for key, step in {"up": -1, "c-p": -1, "down": 1, "c-n": 1, "pageup": -10, "pagedown": 10}.items():
@@ -143,7 +152,8 @@ class Menu(Dialog):
 
     def _rows(self) -> Rows:
         if not self._shown:
-            return [[("class:muted", f"  {self._takes_text or 'Nothing matches.'}")]]
+            nothing = "Nothing matches." + " Esc takes this to the input." * bool(self.stray)
+            return [[("class:muted", f"  {self._takes_text or nothing}")]]
         width, height = size()
         room, total, at = max(min(height - 9, 16), 3), len(self._shown), self._at or 0
         top = max(0, min(at - room // 2, total - room))

@@ -35,6 +35,7 @@ _TYPED_AT_ONCE = 10
 _CSI_U = re.compile(r"\x1b\[(\d+)[\d;]*u")
 _END_OF_PASTE = "\x1b[201~"
 _PASTED = re.compile(r"\[paste #\d+: [\d,]+ \w+\]")
+_COMMAND = re.compile(r"!!?|/[^\s/]{1,200}\s")
 _TO_COMPLETE = re.compile(r"\A/\S*\Z|(?<!\S)@\S*\Z")
 
 
@@ -214,6 +215,8 @@ class Editor:
         text = plain(event.data)
         if not self.buffer.text.startswith(("/", "!")) and self._insert_images(lambda: self.images.from_paste(text)):
             return
+        if text.startswith("!") and "\n" in text.strip() and not self.buffer.cursor_position:
+            text = f" {text}"  # a log or a .gitignore, whose every line the shell would run
         is_long = len(text) > _LONG_PASTE[1] or len(text.splitlines()) > _LONG_PASTE[0]
         self.buffer.insert_text(self._folded(text) if is_long else text)
 
@@ -221,9 +224,10 @@ class Editor:
         return self._folded(prompt) if len(prompt) > _LONG_PROMPT else prompt
 
     def _folded(self, text: str) -> str:
-        """A word that stands for the text until it is sent."""
+        """A word that stands for the text until it is sent. What would make it a command stays in view."""
+        command = found[0] if (found := _COMMAND.match(text)) else ""
         lines = len(text.splitlines())
         size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
         word = f"[paste #{len(self._pastes) + 1}: {size}]"
-        self._pastes[word] = text
-        return word
+        self._pastes[word] = text.removeprefix(command)
+        return command + word

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token as MarkdownToken
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
@@ -24,6 +25,7 @@ MAX_PIECE = 4000
 
 _FENCE = re.compile(r"\s*(?:(?:[-*+]|\d{1,9}[.)]) +)?(`{3,}(?=[^`]*$)|~{3,})(.*)")
 _ITEM = re.compile(r"(?:[-*+]|\d{1,9}[.)]) ")
+_IN_A_WORD = re.compile(r"[\w/.)\]]", re.ASCII)
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|: ]{3,500}\n")
 
 
@@ -133,8 +135,37 @@ _ROLES = (
 )
 
 # rich drops HTML, which in an answer is more often `List<T>`. A reference may be defined in another piece.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
+# rich would move an image to the start of its paragraph, so it is left as a link.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["reference", "image"])
 _BLANK = markdown.Markdown("", hyperlinks=False)
+
+
+def _parsed(source: str) -> list[MarkdownToken]:
+    """Markdown as models write it, with code such as `int | None` in a table, whose bar would cost the row a cell."""
+    tokens = _PARSER.parse(source)
+    if "`" in source and (rows := [token.map[0] for token in tokens if token.type == "tr_open" and token.map]):
+        lines = source.split("\n")
+        for row in rows:
+            lines[row] = re.sub("`[^`]*`", lambda code: re.sub(r"\\?\|", r"\\|", code[0]), lines[row])
+        tokens = _PARSER.parse("\n".join(lines))
+    for token in tokens:
+        _keep_as_written(token.children or [])
+    return tokens
+
+
+def _keep_as_written(tokens: list[MarkdownToken]) -> None:
+    """Line breaks stay, and so do the marks in `2*3*4`, `src/*.py, lib/*.py` and `__init__`, which are no emphasis."""
+    are_text, before = [], ""
+    for token in tokens:
+        kind, _, side = token.type.partition("_")
+        if kind == "softbreak":
+            token.type = "hardbreak"
+        elif kind in ("em", "strong"):
+            if side == "open":
+                are_text.append(token.markup == "__" or bool(_IN_A_WORD.fullmatch(before)))
+            if are_text[-1] if side == "open" else are_text.pop():
+                token.type, token.tag, token.nesting, token.content = "text", "", 0, token.markup
+        before = token.content[-1:]
 
 
 @lru_cache(64)
@@ -200,10 +231,7 @@ class CopyableMarkdown(markdown.Markdown):
 
     def __init__(self, source: str) -> None:
         vars(self).update(vars(_BLANK))  # rich's constructor would build a parser each time
-        self.parsed = _PARSER.parse(printable(source))
-        for token in self.parsed:
-            for child in token.children or ():
-                child.type = "hardbreak" if child.type == "softbreak" else child.type
+        self.parsed = _parsed(printable(source))
 
     @property
     def code(self) -> Iterator[tuple[str, str]] | None:

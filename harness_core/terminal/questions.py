@@ -71,6 +71,10 @@ class ApprovalDialog(Dialog):
         self._question, self._call, self._rule = question, call, call.rule
         self._show(self._menu(), self._picked)
 
+    @property
+    def stray(self) -> str:
+        return self._step.stray
+
     def close(self, answer: object) -> None:
         if answer is None:
             self._step_to(self._menu(), self._picked)
@@ -112,6 +116,7 @@ class ApprovalDialog(Dialog):
             self._step_to(self._menu(), self._picked)
 
     def _show(self, step: Dialog, then: Callable[[Any], None]) -> None:
+        self._step = step
         self.window, self.container, self.escape_interrupts = step.window, step.container, step.escape_interrupts
         step.answer.add_done_callback(lambda answered: then(answered.result()))
 

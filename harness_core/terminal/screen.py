@@ -223,6 +223,8 @@ class Screen:
         wanted = self._dialogs[0] if self._dialogs else None
         if wanted is self._dialog or self._held is not None or (self._dialog is None and self.editor.is_in_use()):
             return
+        if self._dialog and self._dialog not in self._dialogs:
+            self.editor.buffer.insert_text(self._dialog.stray)
         self._dialog = wanted
         self._app.layout.focus((wanted or self.editor).window)
         if wanted and (lead := self._leads.pop(wanted, None)):

@@ -55,6 +55,18 @@ def test_a_command_of_the_persons_goes_with_the_next_message(home, start):
     assert "42 [redacted DEPLOY_TOKEN]" in home.sent() and "private" not in home.sent().partition("The person ran")[2]
 
 
+def test_a_pasted_log_or_comment_is_no_command(home, start):
+    terminal = start()
+    lines = ["! Undefined control sequence.", *["touch made"] * 20]
+    texts = "\n".join(lines), "\n".join(lines[:2]), "/* a comment */"
+    for count, text in enumerate(texts, 1):
+        paste(terminal, text)
+        terminal.press(ENTER)
+        terminal.see("Done.", times=count)
+    assert [text.strip() for text in said(home)[::2]] == list(texts)
+    assert not (home.work / "made").exists()
+
+
 def test_a_dragged_image_is_sent_as_one(home, start):
     Image.new("RGB", (4, 4), "red").save(path := home.folder / "a shot.png")
     (home.folder / "broken.png").write_bytes(path.read_bytes()[:30])

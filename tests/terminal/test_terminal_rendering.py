@@ -115,3 +115,16 @@ def test_files_are_offered_by_name_then_by_path_then_by_letters(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     offered = [one.text[1:] for one in Completions().get_completions(Document("see @map"), CompleteEvent())]
     assert offered == [ranked[0], "maps/", *ranked[1:]]
+
+
+@pytest.mark.parametrize(
+    ("source", "seen"),
+    [
+        ("2*3*4 in __init__.py, src/*.py, lib/*.py", "2*3*4 in __init__.py, src/*.py, lib/*.py"),
+        ("***a*** (*b*) **c**d 日**本**語 _e_", "a (b) cd 日本語 e"),
+        ("see ![a](b.png)", "see !a (b.png)"),
+        ("| a | b |\n|-|-|\n| `x | y` | `z \\| w` |", "x | y z | w"),
+    ],
+)
+def test_code_in_an_answer_is_not_taken_for_markup(source, seen):
+    assert " ".join(shown(CopyableMarkdown(source)).split()).endswith(seen)

@@ -116,10 +116,13 @@ def test_escape_interrupts_and_a_message_waits_for_its_turn(home, start):
 def test_escape_at_an_approval_runs_nothing_and_a_signal_ends_all(home, start):
     home.server.script.play(WAIT)
     terminal = start("go", ready="Yes, once")
+    terminal.say("not that one")
+    terminal.see("Esc takes this to the input")
     terminal.press(ESCAPE)
-    terminal.see("Interrupted.", PLACEHOLDER)
-    assert os.listdir(home.work) == []
-    terminal.say("again")
+    terminal.see("Interrupted.")
+    terminal.lose("Yes, once")
+    assert os.listdir(home.work) == [] and "not that one" in terminal.text
+    terminal.press(ENTER)
     terminal.see("Yes, once")
     terminal.say("y")
     eventually(lambda: terminal.read() and (home.work / "pid").exists())

@@ -19,12 +19,14 @@ _RECALLED_SESSIONS = 10
 _WHOLE = object()
 
 
-def new(chat: Chat, args: str) -> None:
+def new(chat: Chat, message: str) -> None:
     chat.options["model"] = chat.status.model or None
     effort = chat.status.effort
     chat.switch_to(new_id())
     chat.use_effort(effort)
     chat.page.note("This is a new session.", "success")
+    if message:
+        chat.screen.give_back([message])
 
 
 def compact(chat: Chat, instructions: str) -> None:

@@ -58,7 +58,7 @@ def export(chat: Chat, args: str) -> None:
     elif args.lower() in _NAMED_FORMATS:
         _save(chat, _NAMED_FORMATS[args.lower()], Path())
     elif args:
-        path = Path(args).expanduser()
+        path = Path(os.path.expanduser(args.strip("\"'")))
         _save(chat, "html" if path.suffix.lower() in (".html", ".htm") else "markdown", path)
     elif format := chat.choose("Export as", _FORMATS):
         _save(chat, format, Path())
