@@ -19,6 +19,8 @@ def batches(blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
     if head.startswith((b"{", b"[")):
         yield [b"".join([head, *blocks])]
         return
+    if head[:9].lower().startswith((b"<html", b"<!doctype")):
+        raise ModelError("The server answered with a web page. Check its address, which often ends in /v1.")
     data: list[bytes] = []
     for lines in _lines(chain([head], blocks, [b"\n\n"])):
         batch = []

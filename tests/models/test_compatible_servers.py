@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fault_server import FaultServer, status, stream
 from harness_core.errors import UsageError
 from harness_core.ports.presets import PRESETS
+from hookspecs import ModelError
 from plugins_builtin.models import failures, openai_chat
 from plugins_builtin.models.events import batches
 from wire_formats import Said
@@ -193,3 +194,9 @@ def test_a_private_authority_is_trusted_only_when_named_and_works_through_a_tunn
             words = [f"word{number} " for number in range(2000)]
             secure.play(stream([*(delta(content=word) for word in words), "[DONE]"]))
             assert home.run().answer.split() == "".join(words).split()
+
+
+def test_a_web_page_is_not_taken_for_a_reply_that_broke_off():
+    with pytest.raises(ModelError, match="web page") as raised:
+        list(batches([b"\n<!DOCTYPE html>\n<html>Sign in</html>"]))
+    assert raised.value.kind == "other"

@@ -22,6 +22,7 @@ from hookspecs.frozen import Frozen
 MAX_RESULT = 200_000
 """Characters. The model gets the head and tail of a longer result, and the path of the whole."""
 
+_NAMED = 20
 _SIDE_BY_SIDE = 8
 _GRACE_SECONDS = 1
 _SKIPPED = ToolResult("Skipped: a new message came first, so this call did not run. Heed that message.", is_error=True)
@@ -169,7 +170,9 @@ class ToolPipeline:
         asked_as = call.name
         try:
             if (tool := self.tools.get(call.name)) is None:
-                raise ToolError(NotFound.among("tool", call.name, self.tools).message)
+                offered = [one.name for one in self.schemas if one.name not in self.hidden]
+                some = ", ".join(offered[:_NAMED]) + ", …" * (len(offered) > _NAMED)
+                raise ToolError(str(NotFound.among("tool", call.name, offered, some and f"The tools are {some}.")))
             if call.name in self.hidden:
                 return Prepared(call, Deny(f"A plugin has withdrawn the tool {call.name} for now."), asked_as)
             call = repaired(call, tool.info.schema)
