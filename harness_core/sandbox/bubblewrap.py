@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from harness_core.sandbox import places
+from harness_core.sandbox import places, repositories
 from harness_core.worker.confine import landlock
 from harness_core.worker.confine.bounds import Bounds, holds, within
 
@@ -61,7 +61,7 @@ def _locked(bounds: Bounds) -> list[str]:
     """The hidden folders that must not look empty, or git would commit their files as deleted."""
     own = (*bounds.own_read, *bounds.own_write, *bounds.sockets, bounds.tmp)
     seen = (path for path in bounds.hidden if within(path, (*bounds.read, *bounds.write)) and not holds(path, own))
-    return [path for path in seen if os.path.isdir(path) and places.may_be_tracked(Path(path))]
+    return [path for path in seen if os.path.isdir(path) and repositories.may_be_tracked(Path(path))]
 
 
 def _mounts(bounds: Bounds, shared_tmp: str, locked: list[str]) -> Iterator[tuple[str, ...]]:

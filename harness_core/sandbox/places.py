@@ -1,22 +1,18 @@
-"""The places on this machine that bounds are made of: the system's, the harness's own, and a repository's."""
+"""The places on this machine that bounds are made of: the system's and the harness's own."""
 
 import os
-import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from glob import glob
-from itertools import islice
-from pathlib import Path
 
 from harness_core.sandbox.interpreter import package_paths
 from harness_core.storage.files import regular
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots, StrPath
-from harness_core.storage.walk import repository_of
 from harness_core.worker.confine.bounds import within
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
@@ -45,8 +41,6 @@ _SYSTEM_SECRETS = """
 """
 _CONDAS_OWN = ("condarc", "condarc.d", "conda-meta", "etc", "envs", "pkgs")
 """These hold channels' tokens, the variables that a person has saved in an environment, and other environments."""
-_MOST_INCLUDES = 200
-_LARGEST_INDEX = 1 << 28
 
 
 def real(paths: Iterable[StrPath]) -> tuple[str, ...]:
@@ -174,86 +168,11 @@ def programs(search_path: str, writable: tuple[str, ...] = ()) -> tuple[str, ...
     return outermost(real(filter(os.path.exists, found)))
 
 
-def git_folders(cwd: Path) -> list[Path]:
-    """The repository's git folder. A `.git` file could point anywhere, so git's layout must bear it out."""
-    if (top := repository_of(cwd)) is None or (dot_git := top / ".git").is_symlink():
-        return []
-    if dot_git.is_dir():
-        return [dot_git]
-    with suppress(OSError, ValueError):
-        target = (top / _first_line(dot_git).removeprefix("gitdir:").strip()).resolve()
-        outers = git_folders(top.parent) if top.parents else []
-        if any(target.is_relative_to(each) and "modules" in target.relative_to(each).parts[:3] for each in outers):
-            return [target]
-        points_back = (target / _first_line(target / "gitdir")).resolve() == dot_git
-        if points_back and target.parent.name == "worktrees" and (target.parents[1] / "objects").is_dir():
-            return [target.parents[1]]
-    return []
-
-
-def borrowed_objects(git_folder: str) -> list[str]:
-    """The object stores of other repositories that a clone made with `--shared` or `--reference` reads."""
-    stores = [f"{git_folder}/objects"]
-    for borrower in stores:  # it grows, since a lender may borrow too
-        lines = text_of(f"{borrower}/info/alternates").splitlines()
-        named = real(os.path.join(borrower, line) for line in lines if line and "\0" not in line)
-        lenders = (store for store in named if store.endswith("/objects") and os.path.isfile(f"{store}/../HEAD"))
-        stores += [store for store in lenders if store not in stores]
-    return stores[1:]
-
-
-def may_be_tracked(folder: Path) -> bool:
-    """Whether an index of the folder's repository names something in it. One of version 4 abbreviates its paths."""
-    if (top := repository_of(folder.parent)) is None:
-        return False
-    name = os.fsencode(f"{folder.relative_to(top)}/")
-    patterns = ("index", "sharedindex.*", "worktrees/*/*index*")
-    for file in (file for each in git_folders(top) for pattern in patterns for file in each.glob(pattern)):
-        with suppress(OSError), open(file, "rb", opener=regular) as index:
-            if index.read(8) == b"DIRC\0\0\0\4" or name in index.read(_LARGEST_INDEX):
-                return True
-    return False
-
-
-def worktree_lists(folders: Sequence[str]) -> list[str]:
-    """Where git would list the linked worktrees of the repositories in and just below these folders."""
-    patterns = ("*/.git", "*/*/.git")
-    inner = (Path(top, name).parent for top in folders for each in patterns for name in glob(each, root_dir=top))
-    return [*{f"{each}/worktrees" for top in (*map(Path, folders), *inner) for each in git_folders(top)}]
-
-
-def worktree_pointers(listed: str) -> list[str]:
-    """The `.git` file of each worktree in one of those lists that is still there."""
-    records = (Path(listed, name) for name in glob("*/gitdir", root_dir=listed))
-    named = (os.path.join(record.parent, _first_line(record)) for record in records)
-    return [path for path in real(filter(os.path.isfile, named)) if path.endswith("/.git")]
-
-
-def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
-    """The files that configure git in a repository, with those that they include, and the text of each."""
-    files = [git_folder / "config", Path(home(), ".gitconfig"), Path(home(), ".config/git/config")]
-    for file in islice(files, _MOST_INCLUDES):  # it grows
-        yield file, (text := text_of(file))
-        included = re.findall(r'(?im)^\s*path\s*=\s*"?([^"\r\n\0]+)', text)
-        files += (Path(os.path.normpath(file.parent / os.path.expanduser(name.strip()))) for name in included)
-
-
-def named_by_repository(git_folder: str) -> list[str]:
-    """The files that a repository's own configuration includes, or takes ignore rules or attributes from."""
-    pattern = r'(?im)^\s*(?:path|excludesFile|attributesFile)\s*=\s*"?([~/][^"\r\n\0]+)'
-    named = (os.path.expanduser(name.strip()) for name in re.findall(pattern, text_of(f"{git_folder}/config")))
-    return list(filter(os.path.isfile, named))
-
-
 def text_of(path: StrPath) -> str:
     """The start of a file of settings. Nothing if it is missing, or is no regular file."""
     with suppress(OSError, ValueError), open(path, "rb", opener=regular) as file:
         return os.fsdecode(file.read(1 << 20))
     return ""
-
-
-def _first_line(path: Path) -> str:
-    return text_of(path).partition("\n")[0].strip()
 
 
 def _program_folders() -> list[str]:

@@ -1,7 +1,6 @@
 """What stays closed inside an open folder: the things that run later, outside the sandbox, and a person's keys."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from glob import escape, glob
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.sandbox import places
+from harness_core.sandbox.repositories import Repository, git_folders, git_settings
 from harness_core.storage.roots import SYSTEM_FOLDER, named_policy
 from harness_core.storage.text import read_toml
 from harness_core.storage.walk import project_folders
@@ -96,12 +96,10 @@ def _of_repository(folder: Path) -> Iterator[str]:
     top = project_folders(folder)[0]
     if (top / ".git").is_file():
         yield str(top / ".git")
-    for main in places.git_folders(folder):
+    for main in git_folders(folder):
         inner = (f"{escape(str(main))}/{pattern}/HEAD" for pattern in ("worktrees/*", "modules/*", "modules/*/*"))
         for each in (str(main), *(os.path.dirname(head) for pattern in inner for head in glob(pattern))):
             yield from (f"{each}/{name}" for name in IN_A_GIT_FOLDER)
             yield from filter(os.path.islink, glob(f"{escape(each)}/hooks/*"))
-        for file, text in places.git_settings(main):
-            yield str(file)
-            hooks = re.findall(r'(?im)^\s*hooksPath\s*=\s*"?([^"\r\n\0]+)', text)
-            yield from {os.path.normpath(top / os.path.expanduser(name.strip())) for name in hooks} - {str(top)}
+        yield from (str(file) for file, _ in git_settings(main))
+        yield from Repository(top, main).hook_folders() - {str(top)}

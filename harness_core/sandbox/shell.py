@@ -5,7 +5,7 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from harness_core.network import Destination
 from harness_core.sandbox import places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
+from harness_core.sandbox.repositories import Repository, borrowed_objects, git_folders, repositories_in
 from harness_core.sandbox.running import Launch, Sandbox, SandboxError
 from harness_core.sandbox.unsupervised import ProtectedFiles
 from harness_core.storage.files import Stamp, stamp
@@ -36,7 +37,8 @@ _NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
 """git's words when it makes a worktree or checks out a submodule. The supervisor keeps a new `.git` file empty."""
-_PATH_IN_TEXT = r"""(?<![\w/.])(?:/|\.\./)[^\s'"\u2018\u2019`:,()]+"""
+_PATH_IN_TEXT = r"""[^\s'"\u2018\u2019`:,()=\[\]<>]+"""
+"""Any word may be one, and lead out of sight through a link."""
 
 
 class Access(NamedTuple):
@@ -196,8 +198,9 @@ class Shell:
         Path(self._record).touch(0o600)
         settings = Path(self._folder, "settings")
         tools = toolchains.prepare(os.environ, access.write, self._cache, settings)
-        worktrees = {path: stamp(path) for path in places.worktree_lists([*{access.cwd, *access.write}])}
-        bounds = _bounds(access, tools, env.get("PATH", os.defpath), worktrees)
+        repositories = repositories_in({access.cwd, *access.write})
+        worktrees = {path: stamp(path) for path in (f"{each.git_folder}/worktrees" for each in repositories)}
+        bounds = _bounds(access, tools, env.get("PATH", os.defpath), repositories)
         bounds = bounds._replace(
             tmp=own,
             own_read=(*bounds.own_read, str(settings)),
@@ -207,6 +210,10 @@ class Shell:
             record=self._record,
         )
         variables = tools.variables | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), own)
+        # git would store a file as it is, though a filter that cannot run was to encrypt or strip it.
+        if unable := {name for each in repositories for name, path in each.filters() if not bounds.may_read(path)}:
+            required = " ".join(f"'filter.{name}.required=true'" for name in unable)
+            variables["GIT_CONFIG_PARAMETERS"] = f"{env.get('GIT_CONFIG_PARAMETERS', '')} {required}".lstrip()
         return _Started(Sandbox.start(bounds, self._proxy, shared), access, variables, worktrees)
 
     def _next_launch(self, sandbox: Sandbox, access: Access, env: dict[str, str]) -> Launch:
@@ -233,21 +240,17 @@ class Shell:
             record.add(self._record, Refusal("protected", path))
 
 
-def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, worktrees: Iterable[str]) -> Bounds:
+def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repositories: list[Repository]) -> Bounds:
     cwd, write, read = Path(access.cwd), list(access.write), [access.cwd, *access.read]
-    # `git gc` and `git worktree prune` would take a worktree that is out of sight for deleted, and drop it.
-    stand_ins = [(pointer, os.devnull) for listed in worktrees for pointer in places.worktree_pointers(listed)]
     if (top := repository_of(cwd)) and not within(places.home(), [str(top)]):
-        git = list(map(str, places.git_folders(cwd)))
+        git = list(map(str, git_folders(cwd)))
         read += [str(top), *git]  # a commit from a subfolder would otherwise take all the rest for deleted
-        read += [store for folder in git for store in places.borrowed_objects(folder)]
-        # git passes over missing settings, and `git clean` would delete what they ignore. At a folder it stops.
-        settings = [path for folder in git for path in places.named_by_repository(folder)]
-        stand_ins += [*places.links_on(settings), *((path, "/") for path in places.real(settings))]
+        read += [store for folder in git for store in borrowed_objects(folder)]
         write += git if within(access.cwd, access.write) else []
     named = [*tools.read, *places.installation()]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
     links = places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")])
+    stand_ins = (link for each in repositories for link in each.stand_ins())
     frozen = (*protected.frozen(write), *access.frozen)
     return Bounds(
         own_read=places.outermost(
@@ -287,7 +290,8 @@ def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):
             yield Refusal("write", cwd)
-        for text in re.findall(_PATH_IN_TEXT, line)[:4]:
+        words = re.findall(_PATH_IN_TEXT, line)[:40]
+        for text in [word for word in words if "/" in word or os.path.islink(os.path.join(cwd, word))][:4]:
             with suppress(OSError, ValueError):
                 path = os.path.realpath(os.path.join(cwd, text))
                 if within(path, ["/dev", "/proc"]):

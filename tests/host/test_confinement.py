@@ -15,7 +15,7 @@ from harness_core.host.workers.confinement import Confiner
 from harness_core.plugins.plugin import Permissions
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.secrets import SecretStore
-from harness_core.sandbox import gaps, places
+from harness_core.sandbox import gaps, repositories
 from harness_core.testing.script import call
 from harness_core.worker.confine import landlock
 from support import eventually, is_alive
@@ -233,7 +233,7 @@ def test_git_works_in_a_worktree_whose_git_folder_is_elsewhere(home, probe):
 
 def test_a_git_file_cannot_widen_the_workspace(home, probe, marker):
     (home.work / ".git").write_text(f"gitdir: {marker.parent}\n")
-    assert places.git_folders(home.work) == []
+    assert repositories.git_folders(home.work) == []
     assert "PermissionError" in probe('workspace = "read"')(f"open('{marker}').read()")
 
 

@@ -25,10 +25,31 @@ def test_the_files_of_a_closed_folder_are_not_committed_as_deleted(box):
 
 
 def test_pruning_keeps_the_worktrees_of_an_inner_repository(box):
-    box.git("clone", "-q", ".", "inner")
-    box.git("-C", "inner", "worktree", "add", box.outside / "kept")
-    assert box("git -C inner worktree prune -v") == ""
-    assert (box.work / "inner/.git/worktrees/kept/HEAD").exists()
+    box.git("clone", "-q", ".", inner := "a/b/c/inner")
+    box.git("-C", inner, "worktree", "add", box.outside / "kept")
+    assert box(f"git -C {inner} worktree prune -v") == ""
+    assert (box.work / inner / ".git/worktrees/kept/HEAD").exists()
+
+
+def test_no_commit_goes_without_a_hook_or_a_filter_that_is_out_of_sight(box):
+    (program := box.home / "pre-commit").write_text("#!/bin/sh\necho Refused; exit 1\n")
+    program.chmod(0o755)
+    for name in ("named", "linked", "filtered"):
+        box.git("init", "-q", name)
+    box.git("-C", "named", "config", "core.hooksPath", "~")
+    (box.work / "linked/.git/hooks/pre-commit").symlink_to(program)
+    box.git("-C", "filtered", "config", "filter.strip.clean", f"sh {program}")
+    (box.work / "filtered/.gitattributes").write_text("* filter=strip\n")
+    for name in ("named", "linked", "filtered"):
+        output = box(f"cd {name} && git add -A && {COMMIT}")
+        assert "fatal" in output and not list(box.work.glob(f"{name}/.git/refs/heads/*"))
+    assert box(f"cd named && {COMMIT}", read=(str(program),)) == "Refused\n[1]"
+
+
+def test_a_link_that_leads_out_of_sight_is_told_of(box):
+    (box.home / "notes").touch()
+    (box.work / "link").symlink_to(box.home / "notes")
+    assert box.shell.refusals(box.access, box("cat link")) == [("read", str(box.home / "notes"))]
 
 
 def test_cleaning_stops_at_ignore_rules_that_are_out_of_sight(box):

@@ -9,12 +9,12 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 from harness_core.agent.tools.shell_syntax import QUOTED, words_of
 from harness_core.features.modes.scripts import ShellState, program_of, unquoted
-from harness_core.sandbox import places
+from harness_core.sandbox import repositories
 from harness_core.storage.roots import inside
 from harness_core.storage.walk import repository_of
 
@@ -62,13 +62,6 @@ _HOOKS_OF_COMMITS = r"(?:pre|post|pre-merge)-commit|(?:prepare-)?commit-msg|post
 _MIXED = (
     "It runs git together with other programs, or in a form that hides what it does. Plain git alone would not ask."
 )
-_MOST_FOLDERS = 5000
-
-
-def git_folders_in(folders: Sequence[str]) -> tuple[str, ...]:
-    """Those of the repositories that the folders lie in or hold."""
-    tops = [Path(top) for folder in folders for top in (folder, *_repositories_below(folder))]
-    return tuple(dict.fromkeys(os.path.realpath(each) for top in tops for each in places.git_folders(top)))
 
 
 def changes_repository(script: str, folders: Sequence[str]) -> bool:
@@ -181,7 +174,7 @@ def _stays_in_repositories(cwd: Path, moves: set[str], git_folders: Sequence[str
     for folder in reached:
         reached += [found for word in moves if (found := (folder / word).resolve()).is_dir() and found not in reached]
         top = repository_of(folder)
-        is_known = any(os.path.realpath(each) in git_folders for each in places.git_folders(folder))
+        is_known = any(os.path.realpath(each) in git_folders for each in repositories.git_folders(folder))
         between = (each for each in (folder, *folder.parents) if top is None or top in each.parents)
         if not (is_known or (folder, top) == (cwd, None)) or any(os.path.lexists(each / "HEAD") for each in between):
             return False
@@ -197,22 +190,10 @@ def _may_be_planted(program: str, folders: Sequence[str]) -> bool:
 def _runs_programs(git_folder: Path, commands: set[str]) -> bool:
     """A hook is the person's, but what it starts, such as the tests, the agent may have written."""
     hooks = not commands <= {"add", "rm", "mv", "restore", "status", "diff", "log", "show"}
-    named = (found for _, text in places.git_settings(git_folder) for found in re.findall(_NAMES_A_PROGRAM, text))
+    named = (found for _, text in repositories.git_settings(git_folder) for found in re.findall(_NAMES_A_PROGRAM, text))
     if any(hooks or "hookspath" not in found.lower() for found in named):
         return True
     live = {hook.name for hook in git_folder.glob("hooks/*") if not re.fullmatch(_HOOKS_OF_OTHERS, hook.name)}
     if commands.isdisjoint({"commit", "merge", "cherry-pick", "revert"}):
         live = {name for name in live if not re.fullmatch(_HOOKS_OF_COMMITS, name)}
     return bool(live if hooks else live & {"post-index-change", "post-checkout"})
-
-
-def _repositories_below(folder: str) -> Iterator[str]:
-    """The nearest first, so that the limit leaves out only deep ones."""
-    pending = [folder]
-    for each in islice(pending, _MOST_FOLDERS):
-        _, below, files = next(os.walk(each), ("", [], []))
-        if ".git" in below or ".git" in files:
-            yield each
-        if "CACHEDIR.TAG" not in files and "pyvenv.cfg" not in files:
-            inner = (os.path.join(each, name) for name in sorted(below) if name not in (".git", "node_modules"))
-            pending += (path for path in inner if not os.path.islink(path))

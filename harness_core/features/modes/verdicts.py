@@ -18,6 +18,7 @@ from harness_core.host.guarded_files import resolve
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.sandbox.probe import Proof, proven
 from harness_core.sandbox.protected import is_writable
+from harness_core.sandbox.repositories import repositories_in
 from harness_core.storage.roots import Roots, inside
 from hookspecs import Ask, Deny, ToolCall
 
@@ -86,7 +87,7 @@ class Verdicts:
         found = _found_git_folders(context)
         if (id := context.root.run_id) not in found:
             found.clear()
-            found[id] = history.git_folders_in(context.folders)
+            found[id] = tuple(dict.fromkeys(str(each.git_folder) for each in repositories_in(context.folders)))
         return found[id]
 
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:

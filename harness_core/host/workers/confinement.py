@@ -21,6 +21,7 @@ from harness_core.sandbox import places, protected
 from harness_core.sandbox.closed import Closed, ClosedPaths
 from harness_core.sandbox.credentials import shareable_environment
 from harness_core.sandbox.interpreter import Program, kept_command
+from harness_core.sandbox.repositories import git_folders
 from harness_core.sandbox.toolchains import CERTIFICATE_VARIABLES
 from harness_core.storage.files import storing
 from harness_core.storage.roots import inside
@@ -154,7 +155,7 @@ def _system(allowed: Permissions, has_hosts: bool) -> Iterator[str]:
 
 def granted_paths(allowed: Permissions, cwd: Path | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """What may be read, and what may be written."""
-    workspace = [str(path) for path in (cwd, *places.git_folders(cwd))] if cwd and allowed.workspace else []
+    workspace = [str(path) for path in (cwd, *git_folders(cwd))] if cwd and allowed.workspace else []
     write = [*_named(allowed.write, cwd), *(workspace if allowed.workspace == "write" else ())]
 
     def resolved(paths: Iterable[str]) -> tuple[str, ...]:

@@ -1,0 +1,134 @@
+"""What a sandbox must know of git repositories. git is never asked, since a repository can make it run code."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from glob import glob
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_core.sandbox.places import home, links_on, real, text_of
+from harness_core.storage.files import regular
+from harness_core.storage.walk import repository_of
+
+_MOST_FOLDERS = 5000
+_MOST_INCLUDES = 200
+_LARGEST_INDEX = 1 << 28
+_VALUE = r'\s*=\s*"?([^"\r\n\0]+)'
+
+
+class Repository(NamedTuple):
+    """A checkout, and the git folder that it shares with any other worktrees."""
+
+    top: Path
+    git_folder: Path
+
+    def hook_folders(self) -> set[str]:
+        """Its own, and each that its settings name."""
+        texts = (text for _, text in git_settings(self.git_folder))
+        named = (name for text in texts for name in re.findall(rf"(?im)^\s*hooksPath{_VALUE}", text))
+        return {f"{self.git_folder}/hooks", *(_path(self.top, name) for name in named)}
+
+    def stand_ins(self) -> Iterator[tuple[str, str]]:
+        """Links to put where its files are out of sight, each with its target. git takes a missing file for none.
+
+        It would drop a worktree, commit without a hook, and clean away what is ignored. At a folder it stops.
+        """
+        for record in self.git_folder.glob("worktrees/*/gitdir"):
+            pointers = real(filter(os.path.isfile, [os.path.join(record.parent, _first_line(record))]))
+            yield from ((pointer, os.devnull) for pointer in pointers if pointer.endswith("/.git"))
+        config = text_of(self.git_folder / "config")
+        names = re.findall(rf"(?im)^\s*(?:path|excludesFile|attributesFile){_VALUE}", config)
+        settings = [_path(start, name) for name in names for start in self]
+        hooks = (f"{folder}/{name}" for folder in self.hook_folders() for name in glob("*-*", root_dir=folder))
+        runnable = (hook for hook in hooks if not hook.endswith(".sample") and os.access(hook, os.X_OK))
+        files = list(filter(os.path.isfile, [*settings, *runnable]))
+        yield from links_on(files)
+        yield from ((path, "/") for path in real(files))
+
+    def filters(self) -> Iterator[tuple[str, str]]:
+        """Each filter's name, with a file that it runs or reads."""
+        for _, text in git_settings(self.git_folder):
+            for name, body in re.findall(r'(?im)^\s*\[filter "([\w.-]+)"\]((?:.*\n?(?!\s*\[))*+.*)', text):
+                words = re.findall(r"""(?<![^\s"'=])(?:~|\$HOME|\.\.)?/[^\s"'\\\0]+""", body)
+                paths = (_path(self.top, word.replace("$HOME", "~")) for word in words)
+                yield from ((name, path) for path in real(filter(os.path.isfile, paths)))
+
+
+def repositories_in(folders: Iterable[str]) -> list[Repository]:
+    """Those that the folders lie in or hold."""
+    tops = dict.fromkeys(repository_of(Path(top)) for folder in folders for top in (folder, *_checkouts_below(folder)))
+    return [Repository(top, each.resolve()) for top in tops if top for each in git_folders(top)]
+
+
+def git_folders(cwd: Path) -> list[Path]:
+    """The repository's git folder. A `.git` file could point anywhere, so git's layout must bear it out."""
+    if (top := repository_of(cwd)) is None or (dot_git := top / ".git").is_symlink():
+        return []
+    if dot_git.is_dir():
+        return [dot_git]
+    with suppress(OSError, ValueError):
+        target = (top / _first_line(dot_git).removeprefix("gitdir:").strip()).resolve()
+        outers = git_folders(top.parent) if top.parents else []
+        if any(target.is_relative_to(each) and "modules" in target.relative_to(each).parts[:3] for each in outers):
+            return [target]
+        points_back = (target / _first_line(target / "gitdir")).resolve() == dot_git
+        if points_back and target.parent.name == "worktrees" and (target.parents[1] / "objects").is_dir():
+            return [target.parents[1]]
+    return []
+
+
+def borrowed_objects(git_folder: str) -> list[str]:
+    """The object stores of other repositories that a clone made with `--shared` or `--reference` reads."""
+    stores = [f"{git_folder}/objects"]
+    for borrower in stores:  # it grows, since a lender may borrow too
+        lines = text_of(f"{borrower}/info/alternates").splitlines()
+        named = real(os.path.join(borrower, line) for line in lines if line and "\0" not in line)
+        lenders = (store for store in named if store.endswith("/objects") and os.path.isfile(f"{store}/../HEAD"))
+        stores += [store for store in lenders if store not in stores]
+    return stores[1:]
+
+
+def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
+    """The files that configure git in a repository, with those that they include, and the text of each."""
+    files = [git_folder / "config", Path(home(), ".gitconfig"), Path(home(), ".config/git/config")]
+    for file in islice(files, _MOST_INCLUDES):  # it grows
+        yield file, (text := text_of(file))
+        included = re.findall(rf"(?im)^\s*path{_VALUE}", text)
+        files += (Path(_path(file.parent, name)) for name in included)
+
+
+def may_be_tracked(folder: Path) -> bool:
+    """Whether an index of the folder's repository names something in it. One of version 4 abbreviates its paths."""
+    if (top := repository_of(folder.parent)) is None:
+        return False
+    name = os.fsencode(f"{folder.relative_to(top)}/")
+    patterns = ("index", "sharedindex.*", "worktrees/*/*index*")
+    for file in (file for each in git_folders(top) for pattern in patterns for file in each.glob(pattern)):
+        with suppress(OSError), open(file, "rb", opener=regular) as index:
+            if index.read(8) == b"DIRC\0\0\0\4" or name in index.read(_LARGEST_INDEX):
+                return True
+    return False
+
+
+def _checkouts_below(top: str) -> Iterator[str]:
+    """The nearest first, so that the limit leaves out only deep ones."""
+    pending = [top]
+    for folder in islice(pending, _MOST_FOLDERS):
+        with suppress(OSError), os.scandir(folder) as entries:
+            is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
+            if ".git" in is_folder:
+                yield folder
+            if "CACHEDIR.TAG" not in is_folder and "pyvenv.cfg" not in is_folder:
+                names = (name for name in is_folder if is_folder[name] and name not in (".git", "node_modules"))
+                pending += (f"{folder}/{name}" for name in sorted(names))
+
+
+def _path(start: Path, setting: str) -> str:
+    return os.path.normpath(start / os.path.expanduser(setting.strip()))
+
+
+def _first_line(path: Path) -> str:
+    return text_of(path).partition("\n")[0].strip()
