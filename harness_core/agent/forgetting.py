@@ -14,7 +14,7 @@ from harness_core.agent.runs import Runs
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
-from harness_core.storage.files import locked, remove_tree
+from harness_core.storage.files import locked, remove_half_written, remove_tree
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -71,6 +71,8 @@ class Forgetting:
             remove_tree(markers(self._roots) / name)
         self._runs.erase(ids)
         remove_tree(run_cache(self._roots).parent)
+        remove_half_written(self._roots.state, "", "*/")
+        remove_half_written(self._roots.data, "*/")
         self._features.runs_forgotten()
         return ForgottenSession(sorted(run_ids), sorted(page for pages in written for page in pages))
 

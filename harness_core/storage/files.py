@@ -113,11 +113,21 @@ def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            os.replace(temporary, path)
+            try:
+                os.replace(temporary, path)
+            except FileNotFoundError:  # `remove_half_written` took it
+                write_atomic(path, content, durable=durable)
         except BaseException:
             with suppress(OSError):
                 os.unlink(temporary)
             raise
+
+
+def remove_half_written(folder: Path, *depths: str) -> None:
+    """Delete what killed writers left, which may hold any text. A depth is a pattern for folders, such as `*/`."""
+    for depth in depths:
+        for path in folder.glob(f"{depth}.{'[0-9a-f]' * 16}.tmp"):
+            remove_tree(path)
 
 
 def sync_folder(folder: Path) -> None:

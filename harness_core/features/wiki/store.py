@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -26,7 +25,7 @@ from harness_core.host.events import EventBus
 from harness_core.storage import frontmatter
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, load, save
-from harness_core.storage.files import locked, regular, remove_tree, stamp, storing, write_atomic
+from harness_core.storage.files import locked, regular, remove_half_written, remove_tree, stamp, storing, write_atomic
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name, iso_time, new_id, now
 from harness_core.storage.roots import Roots
@@ -147,11 +146,9 @@ class PageStore:
             old = self.content(path)
             if isinstance(old, str) and change(old) != old:
                 write_atomic(self.root / path, change(old).encode())
-        # What killed writers left, and a sync's copies of a pending change, may hold any text.
-        halves = (file for file in self.root.rglob(".*.tmp") if re.fullmatch(r"\.[0-9a-f]{16}\.tmp", file.name))
-        for file in (*halves, *self.revisions.folder.glob("pending?*.json")):
-            with storing(file):
-                file.unlink(missing_ok=True)
+        remove_half_written(self.root, "**/")
+        for file in self.revisions.folder.glob("pending?*.json"):  # a sync's copies may hold any text
+            remove_tree(file)
 
     def erase(self, paths: Collection[str]) -> None:
         """While `writing`, remove pages from the log and the disk. Their revisions go last, for a second try."""

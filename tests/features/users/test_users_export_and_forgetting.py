@@ -172,3 +172,13 @@ def test_whatever_two_users_do_neither_sees_or_changes_the_others(operations):
             assert WORDS[other] not in repr([result, home.server.requests, home.harness.users.export(user)])
             assert home.harness.users.export(other) == theirs
             assert name != "forget" or WORDS[user].encode() not in on_disk(home)
+
+
+def test_forgetting_takes_what_a_killed_writer_left(home, monkeypatch):
+    turn(home, ALICE, session_id="s")
+    with monkeypatch.context() as patched:  # as if it died before the rename
+        patched.setattr("os.replace", lambda source, target: None)
+        home.harness.sessions.steer("s", "To zanzibar")
+        home.harness.approvals.add("bash(echo zanzibar)", user_id=ALICE)
+    home.harness.users.forget(ALICE)
+    assert b"zanzibar" not in on_disk(home)
