@@ -24,6 +24,7 @@ from harness_core.runner.database import Claim, Database, Lost, from_json
 from harness_core.runner.limits import Limits
 from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.turns import Submission
+from harness_core.runner.users import Users
 from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.files import locked
 from hookspecs import Usage, UserMessage
@@ -82,8 +83,8 @@ class Attempts:
         try:
             if is_idle:  # if the session goes on, its next turn fetches its files from the database
                 stored = self._catalog.get(session_id)
-                is_a_users = bool(stored and stored.caller.user_id)  # whose files the next to take its id must not find
-                self._harness.sessions.end(session_id, keep_workspace=not is_a_users)
+                is_private = stored and (stored.bare or stored.caller.user_id)  # not for the next to take its id
+                self._harness.sessions.end(session_id, keep_workspace=not is_private)
                 self._catalog.forget(session_id)
             since = self._database.read("SELECT id FROM harness_turns WHERE session_id = %s", session_id)
             self._eraser.erase_runs(session_id, kept=[id for (id,) in since])
@@ -93,8 +94,11 @@ class Attempts:
             self._forgetting = None
 
     def erase_user(self, user_id: str) -> None:
-        """Delete what this runner holds of a user whose sessions the database has forgotten."""
+        """Delete what this runner holds of a user whose sessions the database has forgotten, even while it was away."""
         try:
+            here = {session.id for session in self._catalog.all() if session.caller.user_id == user_id}
+            for session_id in here.difference(Users(self._database).taken(here)):
+                self.forget(session_id)
             self._harness.users.erase_rest(user_id)
         except Exception as error:
             log.error("The files of a forgotten user are not all deleted. %s", error)

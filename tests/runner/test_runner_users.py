@@ -76,3 +76,20 @@ def test_forgetting_a_user_reaches_the_database_and_every_runner(fleet, through)
     eventually(lambda: not holds(first, "zanzibar"))
     assert fleet.messages("alice") == [] == fleet.client.users.sessions("alice")
     assert json.dumps(users.export("bob")) == his and holds(first, "timbuktu")
+
+
+def test_forgetting_a_user_again_takes_the_sessions_that_a_runner_did_not_hear_of(fleet, monkeypatch):
+    runner = fleet.thread()
+    fleet.run("zanzibar", session_id="s", caller=ALICE, workspace=None)
+    with monkeypatch.context() as patched:
+        patched.setattr("harness_core.runner.stores.FORGOTTEN_CHANNEL", "unheard")
+        fleet.client.forget("s")
+    fleet.client.users.forget("alice")
+    eventually(lambda: not holds(runner, "zanzibar"))
+
+
+def test_forgetting_a_bare_session_takes_its_attachments(fleet):
+    runner = fleet.thread()
+    fleet.run("See", session_id="s", attachments=[Attachment(data=b"zanzibar", name="a.txt")], workspace=None)
+    fleet.client.forget("s")
+    eventually(lambda: not holds(runner, "zanzibar"))
