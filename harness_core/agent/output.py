@@ -69,6 +69,8 @@ class OutputType:
             if self.schema.get("type") != "string" and "enum" not in self.schema:
                 raise
             data = answer.strip()  # a text with no quotation marks round it
+        if self.schema.get("type") == "string" and not isinstance(data, str):  # such as 42
+            data = answer.strip()
         if is_too_deep({"output": data}):
             raise ValueError(f"it nests more than {MAX_DEPTH} deep")
         return Output(data, self._kind.convert(data))

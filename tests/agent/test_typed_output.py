@@ -53,6 +53,7 @@ class Tree(BaseModel):
         (Tree, '{"children": [{"children": []}]}', Tree(children=[Tree(children=[])])),
         (Literal["yes", "no"], "no\n", "no"),
         (bool, "false", False),
+        (str, "42", "42"),
     ],
 )
 def test_the_answer_comes_in_its_type(home, kind, answer, output):
