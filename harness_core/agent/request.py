@@ -87,6 +87,9 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
             check_mode(self.mode)
         if self.caller.user_id is not None:
             check_user_id(self.caller.user_id)
+        for name in Caller.__struct_fields__:  # a number would be stored, and could not be read again
+            if not isinstance(getattr(self.caller, name), str | None):
+                raise UsageError(f"The caller's {name} must be a text.")
         check_images(self.prompt.images)
 
     @property

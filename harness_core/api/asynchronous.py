@@ -177,6 +177,10 @@ def _on(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Callab
     """The function for a turn's thread to call. An interrupt cancels a tool that is `async def`."""
     if not inspect.iscoroutinefunction(function):
         return function
+    if isinstance(function, partial):
+        again = partial(_on(loop, function.func), *function.args, **function.keywords)
+        vars(again).update({key: value for key, value in vars(function).items() if key != "__wrapped__"})
+        return again
     signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
     takes_host = "host" in signature.parameters
 

@@ -96,9 +96,9 @@ class InProcessRuntime:
             code = self._loaded or self._code()
             value = code.invoke(kind, key, call.args, partial(self._ctx, context), host, call.on_chunk)
         except BaseException as error:
-            # Of an application's tool, only a `ToolError` is meant for the model.
-            is_private = kind == "tool" and self.plugin.origin == "application"
-            _report(error, context, (ToolError,) if is_private else _EXPECTED)
+            if kind in ("tool", "check") and self.plugin.origin == "application":
+                _report_privately(error, context, key)
+            _report(error, context, _EXPECTED)
         if not isinstance(value, call.returns):
             raise wrong_result(call.returns)
         return value
@@ -135,3 +135,15 @@ def _report(error: BaseException, context: CallContext, expected: tuple[type[Exc
 
     summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
     raise Crash(*map(context.redactor.text, (summary, traceback.format_exc()))) from error
+
+
+def _report_privately(error: BaseException, context: CallContext, tool: str) -> NoReturn:
+    """An application's exception may quote secrets that no redactor knows, so only its own log gets the text."""
+    try:
+        _report(error, context, (ToolError,))
+    except Crash as crash:
+        import logging
+
+        logging.getLogger("harness").error("The tool %s failed.\n%s", tool, crash.trace.rstrip())
+        said = str(crash) if isinstance(error, ContractError) else f"an unexpected {type(error).__name__}."
+        raise Crash(said, "") from error

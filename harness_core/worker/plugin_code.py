@@ -30,7 +30,7 @@ from harness_core.worker.registration import (
     SpecInfo,
     ToolInfo,
 )
-from harness_core.worker.signatures import Signature
+from harness_core.worker.signatures import Signature, inner
 from harness_core.worker.tools import FunctionTool, as_result, described
 from hookspecs import Account, Context, Host, ModelRequest, SignIn
 from hookspecs.specs import REGISTRATION_HOOKS
@@ -151,7 +151,7 @@ class PluginCode:
         preview: Function | None = None,
         **options: Any,
     ) -> None:
-        name = name or function.__name__
+        name = name or getattr(inner(function), "__name__", type(function).__name__)
         try:
             tool = FunctionTool(function, schema, self._supplied)
             found = None if self._is_known else tool.describe()

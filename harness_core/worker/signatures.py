@@ -22,22 +22,30 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
     return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What a `partial` calls, whose name and docstring are its own unless it was given others."""
+    return function.func if isinstance(function, partial) and not hasattr(function, "__name__") else function
+
+
 class Signature:
-    """`hidden` parameters are supplied by the program, so they are not in the schema and JSON cannot set them."""
+    """`hidden` parameters are supplied by the program, so they are not in the schema and JSON cannot set them.
+
+    Nor can it set what a `partial` has bound, which may say whose turn it is.
+    """
 
     def __init__(
         self, function: Callable[..., Any], hidden: Collection[str] = (), rename: Literal["camel"] | None = None
     ) -> None:
         self._function = function
         self._rename = rename
-        parameters = parameters_of(function)
-        self.hidden = frozenset(name for name in hidden if name in parameters)
+        parameters, bound = parameters_of(function), _bound_by(function)
+        self.hidden = frozenset(name for name in hidden if name in parameters and name not in bound)
         self._rest = next((one for one in parameters.values() if one.kind is one.VAR_KEYWORD), None)
-        self._never = hidden
+        self.withheld = {*hidden, *bound}
         self.parameters = {
             name: parameter
             for name, parameter in parameters.items()
-            if name not in hidden and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if name not in self.withheld and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
 
     def schema(self) -> dict[str, Any]:
@@ -47,7 +55,7 @@ class Signature:
         """The keyword arguments for these JSON values, or `ValueError`."""
         checked = self._arguments.convert(args)
         bound = {name: getattr(checked, name) for name in self.parameters}
-        return {name: args[name] for name in args if name not in self._never} | bound if self._rest else bound
+        return {name: args[name] for name in args if name not in self.withheld} | bound if self._rest else bound
 
     def bind_some(self, offered: Mapping[str, Any]) -> dict[str, Any]:
         """Like `bind`, for a function that takes only the values that it needs."""
@@ -77,6 +85,11 @@ class Signature:
             raise NameError(
                 f"{error}. A parameter's type must be defined or imported at the top of its module"
             ) from error
+
+
+def _bound_by(function: Callable[..., Any]) -> Collection[str]:
+    found = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+    return {*found.keywords, *_bound_by(found.func)} if isinstance(found, partial) else ()
 
 
 class _Field(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ import msgspec
 
 from harness_core.worker.contract import ContractError
 from harness_core.worker.json_types import to_json
-from harness_core.worker.signatures import Signature
+from harness_core.worker.signatures import Signature, inner, parameters_of
 from hookspecs import ToolError, ToolResult
 from hookspecs.text import well_formed
 
@@ -63,11 +63,14 @@ class FunctionTool:
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         """Its description and schema. What the docstring says of a parameter moves into a schema that we derive."""
+        for name in self.signature.hidden:
+            if parameters_of(self.function)[name].annotation in (str, str | None, "str", "str | None"):
+                raise TypeError(f"the harness fills in the parameter {name}, so a text needs another name")
         if self._own_schema is not None:
             return described(self.function), self._own_schema
         schema = self.signature.schema()
         properties = schema.get("properties", {})
-        description, said = _split_docstring(described(self.function), {*properties, *self.signature.hidden})
+        description, said = _split_docstring(described(self.function), {*properties, *self.signature.withheld})
         for name in said.keys() & properties.keys():
             properties[name].setdefault("description", said[name])
         return description, schema
@@ -78,7 +81,7 @@ class FunctionTool:
             if self._own_schema is None:
                 return self.signature.bind(args)
             self._checker(args)
-            return args.copy()
+            return {name: args[name] for name in args if name not in self.signature.withheld}
         except (msgspec.ValidationError, ValueError) as error:
             raise ToolError(f"The arguments do not fit the tool's schema: {error}") from error
 
@@ -88,7 +91,7 @@ class FunctionTool:
 
 
 def described(function: Callable[..., Any]) -> str:
-    return inspect.getdoc(function) or ""
+    return inspect.getdoc(inner(function)) or ""
 
 
 def _split_docstring(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
@@ -121,4 +124,7 @@ def _text(value: object) -> str:
         return value
     if value is None or hasattr(value, "__fspath__"):
         return str(value or "")
-    return to_json(value).decode()
+    try:
+        return to_json(value).decode()
+    except TypeError as error:  # told only that it failed, a model would call it again
+        raise ContractError(f"It ran to its end, and only its result is lost. {error}") from error

@@ -1,11 +1,11 @@
 """What someone writes who has read the design and none of the source."""
 
 import json
-from functools import partial
+from functools import partial, update_wrapper
 
 import pytest
 
-from harness_core import Attachment, Harness, PluginDescriptor
+from harness_core import Attachment, Caller, Harness, HarnessError, PluginDescriptor
 from harness_core.errors import UsageError
 from harness_core.testing.script import call
 from hookspecs import Deny, hookimpl
@@ -110,3 +110,39 @@ def test_the_names_of_attachments_pass_the_prompts_guards(home, guard, kept):
     assert "hush" not in first.name and first.read_bytes() == b"1" and second.name.endswith(kept)
     stored = b"".join(path.read_bytes() for path in (home.folder / "d").rglob("*") if path.is_file())
     assert first.name.encode() in stored and b"could not be attached" in stored and b"hush" not in stored
+
+
+@pytest.mark.parametrize("wrap", [lambda bound: bound, lambda bound: update_wrapper(bound, bound.func)])
+def test_what_a_partial_binds_is_out_of_the_models_reach(home, wrap):
+    def orders(status: str, user: str):
+        """List orders."""
+        return f"{status} of {user}"
+
+    home.harness.sessions.provide(lambda session: [wrap(partial(orders, user="alice"))])
+    home.run([call("orders", status="open"), call("orders", status="open", user="bob")], "Done.", tools=["orders"])
+    assert home.results()[0] == "open of alice" and "unknown field `user`" in home.results()[1]
+    [tool] = home.server.requests[0]["tools"]
+    assert (
+        tool["function"]["description"] == "List orders." and "user" not in tool["function"]["parameters"]["properties"]
+    )
+
+
+def test_a_tool_whose_result_is_not_json_is_said_to_have_run(home):
+    def pay():
+        return object()
+
+    home.harness.sessions.provide(lambda session: [pay])
+    assert "It ran to its end, and only its result is lost. A object has no JSON form" in home.result_of(call("pay"))
+
+
+def test_a_text_parameter_that_the_harness_would_fill_in_is_refused(home):
+    def ping(host: str): ...
+
+    home.harness.sessions.provide(lambda session: [ping])
+    with pytest.raises(HarnessError, match="fills in the parameter host"):
+        home.run("Done.")
+
+
+def test_a_number_in_the_caller_is_refused_before_it_is_stored(home):
+    with pytest.raises(UsageError, match="actor must be a text"):
+        home.run("Done.", caller=Caller(actor=7))

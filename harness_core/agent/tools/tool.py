@@ -9,7 +9,7 @@ from harness_core.agent.tools.rules import ToolName
 from harness_core.errors import HarnessError, NotFound, PluginError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.dispatch import copy_of
-from harness_core.host.loaded_plugin import Crash, LoadedPlugin
+from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.plugins.in_process import tools_plugin
 from harness_core.plugins.plugin import Plugin
 from harness_core.worker.registration import ToolInfo
@@ -81,9 +81,6 @@ class Tool(Frozen, frozen=True):
             self.owner.health.called(self.owner.plugin.key, f"tool {self.info.name}", seconds, error)
 
     def _failure(self, error: Exception | str) -> str:
-        """An application's exception may quote secrets that no redactor knows, so the model gets only its kind."""
-        if isinstance(error, Crash) and self.owner.plugin.origin == "application":
-            error = f"an unexpected {type(error.__cause__).__name__}."
         return f"The tool {self.info.name} of the plugin {self.owner.plugin.id} failed: {error}"
 
 

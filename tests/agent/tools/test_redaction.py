@@ -84,11 +84,12 @@ def test_the_secrets_of_plugins_and_accounts_that_a_turn_does_not_use_are_redact
 
 
 @pytest.mark.parametrize("kind", [RuntimeError, NotFound, SystemExit, ToolError])
-def test_of_an_applications_exceptions_only_a_tool_error_reaches_the_model(home, kind):
+def test_of_an_applications_exceptions_only_a_tool_error_reaches_the_model(home, kind, caplog):
     def query():
         raise kind("postgres://app:hunter2@db")
 
     home.harness.sessions.provide(lambda session: [query])
     result = home.result_of(call("query"))
     assert ("hunter2" in result + home.stored_text()) == (kind is ToolError)
-    assert kind is ToolError or kind.__name__ in result
+    assert kind is ToolError or (kind.__name__ in result and "hunter2" in caplog.text)
+    assert not [path for path in home.harness.roots.state.glob("*.json") if "hunter2" in path.read_text()]
