@@ -38,9 +38,10 @@ class ClosedPaths:
         if self._key != (key := (rules, folders[0])):
             self._key, self._listings = key, {}
         starts = [_start_of(pattern, folders[0]) for pattern in rules.values()]
-        visible = places.real((*places.system(), *toolchains.in_home()))
         tops = [*folders, str(repository_of(Path(folders[0])) or folders[0])]
-        tops += [start for start in places.real(starts) if within(start, visible)]
+        if outside := [start for start in places.real(starts) if not within(start, tops)]:
+            visible = places.real((*places.system(), *toolchains.in_home()))
+            tops += [start for start in outside if within(start, visible)]
         found = [start for start in starts if denials.writing(_as_tested(start)) and start != folders[0]]
         found += [path for path in folders[1:] if denials.writing(_as_tested(path))]
         found += [path for top in places.outermost(tops) for path in self._below(top, denials)]
@@ -65,6 +66,8 @@ class ClosedPaths:
                 tested = entry.path + "/" * entry.is_dir()
                 if denials.writing(tested):
                     listing.closed.append(entry.path)
+                if tested.endswith("/.git/objects/"):  # hundreds of folders, and every name in them is a hash
+                    continue
                 if entry.is_dir(follow_symlinks=False) and not denials.reading(tested):
                     listing.folders.append(entry.path)
         if is_settled(changed, looked):

@@ -3,13 +3,13 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 from harness_core.agent.tools.rules import NETWORK, Rule, ToolName, matches
-from harness_core.agent.tools.subjects import Address, PathSubject, ShellCommand, Subject, closed_by
+from harness_core.agent.tools.subjects import Address, PathSubject, PathTest, ShellCommand, Subject, closed_by
 from harness_core.denials import Denials
 from harness_core.network import Destination
 from harness_core.storage.walk import project_folders
@@ -21,7 +21,8 @@ _ARGUMENTS = {"run_in_background": "background", "dangerouslyDisableSandbox": "u
 
 _MOST_EXPANDED = 1000
 
-_Tests = list[tuple[Rule, Callable[[str], bool]]]
+_Tests = list[tuple[str, Rule, PathTest]]
+"""Each is there once for each of its `words`, which comes first."""
 
 
 def repository_rules(cwd: Path | None) -> tuple[tuple[Rule, ...], tuple[str, ...]]:
@@ -80,7 +81,7 @@ class DenyRules(Denials):
     def _by_another_route(self, info: ToolInfo, subject: Subject) -> str | None:
         if isinstance(subject, PathSubject):
             tests = self._unreadable if info.effect == "read" else self._unwritable
-            return next((str(rule) for rule, closes in tests if subject.is_closed_by(closes)), None)
+            return next((str(rule) for _, rule, closes in tests if subject.is_closed_by(closes)), None)
         if isinstance(subject, Address):
             return self.fetching(subject.text) if info.effect == "network" else None
         if isinstance(subject, ShellCommand) and self._about("read", "edit", "write"):
@@ -110,7 +111,8 @@ class DenyRules(Denials):
         return self._tests(self._about("read", "edit", "write"))
 
     def _tests(self, rules: Sequence[Rule]) -> _Tests:
-        return [(rule, closed_by(rule, self._cwd)) for rule in rules]
+        tests = ((rule, closed_by(rule, self._cwd)) for rule in rules)
+        return [(word, rule, test) for rule, test in tests for word in test.words]
 
     def _about(self, *tools: str) -> list[Rule]:
         """The rules with a pattern that name one of these tools of the harness."""
@@ -121,8 +123,9 @@ class DenyRules(Denials):
 
 
 def _first_to_close(path: str, tests: _Tests) -> str | None:
-    for rule, closes in tests:
-        if closes(path):
+    lowered = path.lower()
+    for word, rule, closes in tests:
+        if word in lowered and closes(path):
             return str(rule)
     return None
 

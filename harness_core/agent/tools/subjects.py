@@ -7,6 +7,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
+import msgspec
+
 from harness_core.agent.tools.rules import Rule, exactly, host_matches, matches
 from harness_core.host.guarded_files import resolve
 from harness_core.network import Destination, is_private_name, plain_host
@@ -108,7 +110,7 @@ class PathSubject(Subject):
     def denied_by(self, rule: Rule) -> bool:
         return self.is_closed_by(closed_by(rule, self._cwd))
 
-    def is_closed_by(self, closes: Callable[[str], bool]) -> bool:
+    def is_closed_by(self, closes: PathTest) -> bool:
         return any(closes(path.rstrip("/") + self._end) for path in {self.text, self._spelt})
 
     def _is_opened_by(self, rule: Rule) -> bool:
@@ -170,12 +172,35 @@ def text_subject(info: ToolInfo, text: str) -> Subject:
     return Address(text) if re.match(r"(?i)\s*https?://", text) else Subject(text)
 
 
-def closed_by(rule: Rule, cwd: str) -> Callable[[str], bool]:
-    """The test of whether a deny rule closes an absolute path. A folder's ends in a slash.
+class PathTest(msgspec.Struct, frozen=True):
+    """Whether a deny rule closes an absolute path. A folder's ends in a slash.
 
     The pattern is read as in `.gitignore`. It is also read as plain text, except where a rule in Claude Code's form
     has a meaning of its own: for a relative pattern, inside the working folder.
     """
+
+    plain: str
+    anchors: _Anchors
+    top: str
+    in_claude_form: bool
+    words: frozenset[str]
+    """A path that it closes has one of these, in lower case. Nearly every file of a large tree has none."""
+
+    def __call__(self, path: str) -> bool:
+        path = path.lower()
+        if not any(map(path.__contains__, self.words)):
+            return False
+        if any(_gitignore(folder, line)(path) for folder, line in self.anchors):
+            return True
+        is_inside = path.startswith(self.top)
+        if self.in_claude_form and is_inside and not os.path.isabs(self.plain):
+            return False
+        relative = path[len(self.top) :] if is_inside else os.path.relpath(path or "/", self.top)
+        return any(matches(name.rstrip("/") + end, self.plain) for name in (path, relative or ".") for end in ("", "/"))
+
+
+def closed_by(rule: Rule, cwd: str) -> PathTest:
+    """Links among the rule's own folders are followed as they now are."""
     plain, anchors = _read_as_paths(rule, cwd, os.path.expanduser("~"))
     followed = anchors | {(os.path.realpath(folder), rest) for folder, rest in anchors}
     return _test_for(plain, followed, cwd, rule.in_claude_form)
@@ -194,24 +219,10 @@ def _read_as_paths(rule: Rule, cwd: str, home: str) -> tuple[str, _Anchors]:
 
 
 @lru_cache(1024)
-def _test_for(plain: str, anchors: _Anchors, cwd: str, in_claude_form: bool) -> Callable[[str], bool]:
-    top = cwd.rstrip("/").lower() + "/"
-    tests = [_gitignore(folder.lower(), rest.lower()) for folder, rest in anchors]
-    words = {_last_word(text) for text in (plain, *(f"{folder.lower()}/{rest.lower()}" for folder, rest in anchors))}
-
-    def closes(path: str) -> bool:
-        path = path.lower()
-        if not any(map(path.__contains__, words)):  # as with nearly every file of a large tree
-            return False
-        if any(test(path) for test in tests):
-            return True
-        is_inside = path.startswith(top)
-        if in_claude_form and is_inside and not os.path.isabs(plain):
-            return False
-        relative = path[len(top) :] if is_inside else os.path.relpath(path or "/", top)
-        return any(matches(name.rstrip("/") + end, plain) for name in (path, relative or ".") for end in ("", "/"))
-
-    return closes
+def _test_for(plain: str, anchors: _Anchors, cwd: str, in_claude_form: bool) -> PathTest:
+    lowered = frozenset((folder.lower(), line.lower()) for folder, line in anchors)
+    words = frozenset(map(_last_word, (plain, *map("/".join, lowered))))
+    return PathTest(plain, lowered, cwd.rstrip("/").lower() + "/", in_claude_form, words)
 
 
 def _last_word(pattern: str) -> str:

@@ -4,6 +4,7 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -229,7 +230,5 @@ PATHS = st.lists(st.sampled_from([*"Ab/.*", "w/"]), max_size=5).map("".join)
 def test_looking_for_a_rules_last_word_first_opens_no_path(tool, pattern, names):
     rule, paths = Rule(tool, pattern), [top + name for name in names for top in ("/", "/w/")]
     quick = subjects.closed_by(rule, "/w")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(subjects, "_last_word", lambda pattern: "")
-        patch.setattr(subjects, "_test_for", subjects._test_for.__wrapped__)  # or the cache would give the same test
-        assert list(map(quick, paths)) == list(map(subjects.closed_by(rule, "/w"), paths))
+    thorough = msgspec.structs.replace(quick, words=frozenset([""]))
+    assert list(map(quick, paths)) == list(map(thorough, paths))
