@@ -25,8 +25,8 @@ def _leave(status: list[int]) -> None:
         try:
             sys.stdout.flush()
             sys.stderr.flush()
-        except OSError, ValueError:
-            return
+        except OSError, ValueError:  # the interpreter would complain of it again, and exit with 120
+            os._exit(status[0] or 1)
         os._exit(status[0])
 
 

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from shlex import quote
@@ -121,7 +122,8 @@ def _mend_streams() -> None:
 
 def _report(error: Exception) -> int:
     expected = isinstance(error, HarnessError | OSError)
-    warn(f"Error: {error}" if expected else f"Unexpected error: {error!r}\nFor a traceback, run: harness --debug …")
+    with suppress(OSError):  # standard error may be what failed
+        warn(f"Error: {error}" if expected else f"Unexpected error: {error!r}\nFor a traceback, run: harness --debug …")
     return error.exit_status if isinstance(error, HarnessError) else 1
 
 

@@ -44,7 +44,8 @@ class Roots(NamedTuple):
             if roots.state.stat().st_mode & 0o077:
                 roots.state.chmod(0o700)
         except OSError as error:
-            raise StorageError(f"Cannot use {error.filename}: {error.strerror}.") from error
+            fix = "To keep the harness's files elsewhere, set HARNESS_HOME."
+            raise StorageError(f"Cannot use {error.filename}: {error.strerror}.", fix) from error
         _make_private(roots.data)
         return roots
 

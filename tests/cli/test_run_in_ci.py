@@ -1,8 +1,10 @@
 import json
+import os
 import subprocess
 
 from harness_core import Launch, Section
 from harness_core.testing.script import call
+from support import HARNESS
 
 
 def system_prompt(home):
@@ -14,6 +16,17 @@ def test_events_are_lines_of_json_and_the_last_has_the_result(home):
     lines = [json.loads(line) for line in home.cli("run", "go", "--events", "--session", "s").stdout.splitlines()]
     assert lines == home.harness.call("runs.events", {"sessionId": "s"})["events"]
     assert (lines[-1]["type"], lines[-1]["data"]["answer"]) == ("run.ended", "Two\nlines.")
+
+
+def test_a_turn_ends_quietly_once_nobody_reads_its_events(home):
+    home.server.script.play(call("bash", command="sleep 600"))
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as closed:
+        words = [*HARNESS, "run", "go", "--events", "--allow", "bash"]
+        done = subprocess.run(words, input=b"", stdout=closed, stderr=subprocess.PIPE, timeout=60)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert home.harness.sessions.list()[0].status == "interrupted"
 
 
 def test_tools_names_what_is_offered(home):

@@ -13,6 +13,7 @@ import click
 import msgspec
 
 from harness_core import run_events as events
+from harness_core.cancel import CancelToken
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import print_json, show_progress, warn
@@ -54,14 +55,15 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     as_json, as_text = as_json and not as_events, not (as_json or as_events)
     stream = as_text and options["output_schema"] is None and sys.stdout.isatty()
     reporter = Reporter(harness, stream=stream, as_lines=as_events)
+    following: dict[str, Any] = {"on_event": reporter, "cancel": reporter.cancel}
     interactive = os.isatty(0) and sys.stderr.isatty()
     arguments = run_arguments(invocation, **options)
     if options["plugins"]:
         harness.plugins.on_output(_show_output)
     harness.sessions.on_wake(lambda session_id: None)  # this command waits for no plugin's thread
     try:
-        result = harness.sessions.run(prompt, interactive=interactive, on_event=reporter, **arguments)
-        while result.status == "done" and (later := harness.sessions.wake(result.session_id, on_event=reporter)):
+        result = harness.sessions.run(prompt, interactive=interactive, **following, **arguments)
+        while result.status == "done" and (later := harness.sessions.wake(result.session_id, **following)):
             print_result("" if as_json or reporter.streams else result.answer, None)
             result = later
     except Stopped as error:
@@ -70,6 +72,8 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
             rest = {"usage": Usage(), "denied": [], "error": str(error), "finishReason": None, "output": None}
             print_json(unstarted | rest)
         raise
+    if reporter.failure:
+        raise reporter.failure
     answer = result.answer if as_text and not stream else ""
     if as_json:
         print_json(result)
@@ -94,6 +98,7 @@ def prompt_from(given: str | None) -> str:
 def print_result(answer: str, error: str | None) -> None:
     if answer:
         sys.stdout.buffer.write(answer.removesuffix("\n").encode() + b"\n")
+    sys.stdout.flush()
     if error:
         warn(error)
 
@@ -125,8 +130,19 @@ class Reporter:
         self._as_lines = as_lines
         self._is_in_line = False
         self._shown_live: set[str] = set()
+        self.cancel = CancelToken()
+        self.failure: OSError | None = None
+        """Why nothing more can be shown, as when the reader of a pipe has left. It cancels the turn."""
 
     def __call__(self, event: events.RunEvent) -> None:
+        try:
+            self._show(event)
+        except OSError as error:
+            if not self.failure:  # on a thread, since what it waits for may be waiting to report
+                threading.Thread(target=self.cancel.cancel, daemon=True).start()
+            self.failure = error
+
+    def _show(self, event: events.RunEvent) -> None:
         if self._as_lines:
             click.echo(msgspec.json.encode(event))
         body = event.body
