@@ -38,7 +38,8 @@ def test_no_commit_goes_without_a_hook_or_a_filter_that_is_out_of_sight(box):
         box.git("init", "-q", name)
     box.git("-C", "named", "config", "core.hooksPath", "~")
     (box.work / "linked/.git/hooks/pre-commit").symlink_to(program)
-    box.git("-C", "filtered", "config", "filter.strip.clean", f"sh {program}")
+    (box.home / "strip").write_text("tail -n +2\n")
+    box.git("-C", "filtered", "config", "filter.strip.clean", "sh ~/strip")
     (box.work / "filtered/.gitattributes").write_text("* filter=strip\n")
     for name in ("named", "linked", "filtered"):
         output = box(f"cd {name} && git add -A && {COMMIT}")
