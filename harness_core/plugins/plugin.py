@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import asdict
 
 from harness_core.errors import PluginError
 from harness_core.network import Destination, HostPattern
 from hookspecs.frozen import Frozen
+
+if TYPE_CHECKING:
+    from harness_core.storage.frontmatter import Markdown
 
 SettingType = Literal["string", "integer", "number", "boolean", "list", "secret"]
 Kind = Literal["tool", "command", "section", "model", "skill", "prompt", "rule", "theme", "agent", "app"]
@@ -46,6 +49,8 @@ class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults
     session: bool = False
 
     def __post_init__(self) -> None:
+        if str in map(type, (self.network, self.read, self.write, self.env, self.connections)):
+            raise ValueError("network, read, write, env and connections take lists")
         for text in () if isinstance(self.network, bool) else self.network:
             try:
                 HostPattern.parse(text)
@@ -172,10 +177,10 @@ _INERT: dict[Kind, str] = {"skill": _INERT_IN_SKILLS, "prompt": _INERT_IN_SKILLS
 _AS_HERE = {"model": "inherit", "shell": "bash", "background": "false"}
 
 
-def inert_keys(front_matter: dict[str, Any], kind: Kind) -> list[str]:
+def inert_keys(page: Markdown, kind: Kind) -> list[str]:
     """Those that other tools read, and that ask for something other than what happens here anyway."""
     keys = _INERT.get(kind, "").split()
-    return [key for key in keys if front_matter.get(key) and front_matter[key] != _AS_HERE.get(key)]
+    return [key for key in keys if page.get(key) and page.get(key) != _AS_HERE.get(key)]
 
 
 PI_ENTRY = "pi_extensions.bridge:Bridge"

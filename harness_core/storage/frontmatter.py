@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness_core.errors import StorageError
+from harness_core.errors import StorageError, slip_for
 from harness_core.storage.files import regular
 from hookspecs.frozen import Frozen
 from hookspecs.text import decoded, plain
@@ -15,6 +15,8 @@ MAX_HEAD = 1 << 16
 _MAX_DEPTH = 20
 
 _FENCED = r"(?sm)\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
+_KEY = r"([\w-]++)[ \t]*+:"
+_UNCLOSED = r"\s*+---[ \t]*+\n([\w-]++:.*+(?:\n.++)*+)"
 _ENTRY = r"(?m)^([\w-]+):[ \t\xa0]+(\S.*(?:\n[ \t]+\S.*)*)"
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -26,12 +28,23 @@ class Markdown(Frozen, frozen=True):
     body: str
     problem: str | None = None
     """Why there is front matter and yet `meta` is empty."""
+    keys: tuple[str, ...] = ()
+    """As they are written, even twice or in front matter that cannot be read."""
 
     def get(self, key: str) -> Any:
         """A key may be typed in any case, and with `-`, `_` or neither between its words."""
         if key in self.meta:
             return self.meta[key]
         return next((value for typed, value in self.meta.items() if _letters(typed) == _letters(key)), None)
+
+    def doubt(self, key: str) -> str | None:
+        """Why `get` may not give what the writer meant to say with this key."""
+        written = [typed for typed in self.keys if slip_for(_letters(typed), [_letters(key)], or_plural=True)]
+        if self.problem or not written:
+            return self.problem if written else None
+        if len(written) > 1:
+            return f"it has {key} twice"
+        return None if _letters(written[0]) == _letters(key) else f"it has {written[0]} in place of {key}"
 
     def text(self, key: str) -> str:
         """A value on one line, or "". `[file]` is a list to YAML, but was meant as it stands."""
@@ -71,17 +84,23 @@ def parse(text: str) -> Markdown:
     """Never raises: hopeless front matter gives no `meta`, and a `problem`."""
     text = plain(text)
     if not (match := re.match(_FENCED, text)):
-        return Markdown({}, text)
+        unclosed = re.match(_UNCLOSED, text)
+        return _unread(unclosed[1], text, "has no closing ---") if unclosed else Markdown({}, text)
     head, body = match[1], text[match.end() :]
     if len(head) > MAX_HEAD:
-        return Markdown({}, body, f"its front matter is longer than {MAX_HEAD} characters")
+        return _unread(head, body, f"is longer than {MAX_HEAD} characters")
+    keys = tuple(re.findall(rf"(?m)^{_KEY}", head))
     try:
-        return Markdown(_mapping(head), body)
+        return Markdown(_mapping(head), body, keys=keys)
     except ValueError as error:
         try:
-            return Markdown(_mapping(re.sub(_ENTRY, _quoted, head)), body)
+            return Markdown(_mapping(re.sub(_ENTRY, _quoted, head)), body, keys=keys)
         except ValueError:
-            return Markdown({}, body, f"its front matter is not valid YAML: {error}")
+            return _unread(head, body, f"is not valid YAML: {error}")
+
+
+def _unread(head: str, body: str, fault: str) -> Markdown:
+    return Markdown({}, body, f"its front matter {fault}", tuple(re.findall(rf"(?m)^[ \t]*+{_KEY}", head)))
 
 
 def _letters(key: str) -> str:

@@ -16,7 +16,11 @@ CLEAN = "---\nname: pdf\ndescription: >\n  Fill in\n  forms.\n---\nBody\n"
     "text", ["\ufeff" + CLEAN, CLEAN.replace("\n", "\r\n"), "\n\n" + CLEAN, CLEAN.replace("---\n", "--- \n")]
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
-    assert parse(text) == parse(CLEAN) == Markdown({"name": "pdf", "description": "Fill in forms.\n"}, "Body\n", None)
+    assert (
+        parse(text)
+        == parse(CLEAN)
+        == Markdown({"name": "pdf", "description": "Fill in forms.\n"}, "Body\n", None, ("name", "description"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,7 @@ def test_no_alias_expands_and_no_tag_constructs():
 
 @pytest.mark.parametrize("head", ["just words", "a:\n- [" + "[" * 5000, "a: " + "x" * 70_000, "a: b\n\0"], ids=len)
 def test_hopeless_front_matter_keeps_the_body_and_says_why(head):
-    meta, body, problem = astuple(parse(f"---\n{head}\n---\nBody"))
+    meta, body, problem, _ = astuple(parse(f"---\n{head}\n---\nBody"))
     assert (meta, body) == ({}, "Body")
     assert "front matter" in problem
 
@@ -62,3 +66,16 @@ def test_only_regular_utf8_files_of_bounded_size_are_read(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(StorageError, match=f": it is .*{path.name}"):
             frontmatter.read(path)
+
+
+@pytest.mark.parametrize(
+    ("head", "doubt"),
+    [
+        ("Tools: Read\nmetadata:\n  tools: other\n---", None),
+        ("tool: Read\n---", "it has tool in place of tools"),
+        ("tools: Read\nTools: Bash\n---", "it has tools twice"),
+        ("tools: Read\n--", "its front matter has no closing ---"),
+    ],
+)
+def test_a_key_that_may_not_say_what_was_meant(head, doubt):
+    assert parse(f"---\n{head}\nBody").doubt("tools") == doubt

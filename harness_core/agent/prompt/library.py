@@ -26,7 +26,7 @@ from hookspecs.frozen import Frozen
 MAX_DESCRIPTION = 1536
 SKILL_HEADING = "[The skill "
 _PERSON_ONLY = "disable-model-invocation"
-_NARROWS_TOOLS = r"(?im)^[ \t]*(?:disallowed[-_]?)?tools[ \t]*:"
+_NARROW_TOOLS = ("tools", "allowed-tools", "disallowedTools")
 _OTHER_KINDS: tuple[Kind, ...] = ("prompt", "rule", "agent")
 
 
@@ -91,12 +91,14 @@ def _header(item: Contribution, path: Path, text: str, runs_hooks: bool) -> Head
     described = " ".join(filter(None, (file.text("description"), file.text("when_to_use"))))
     if not body and not (described and item.kind == "skill"):
         return Header(error="It has no text.", notice=notice)
-    if item.kind == "agent" and file.problem and re.search(_NARROWS_TOOLS, visible(text).removesuffix(file.body)):
-        return Header(error=f"Its tools are not known, since {file.problem}.", notice=notice)
+    if item.kind == "agent" and (doubt := _doubt_of_tools(file)):
+        return Header(error=f"Its tools are not known, since {doubt}.", notice=notice)
     problems = [f"It is read without its settings: {file.problem}."] if file.problem else []
+    if doubt := _doubt_of_model(file):
+        problems.append(f"It is kept from the model, since {doubt}.")
     if item.kind == "skill":
         problems += _skill_problems(item.name, file, described)
-    if ignored := inert_keys(file.meta, item.kind) + ["hooks"] * bool(file.meta.get("hooks") and not runs_hooks):
+    if ignored := inert_keys(file, item.kind) + ["hooks"] * bool(file.meta.get("hooks") and not runs_hooks):
         problems.append(f"These are inert here: {', '.join(ignored)}.")
     if item.kind == "rule" and (paths := file.words("paths") or file.words("globs")):
         body = f"This applies to the files {', '.join(paths)}.\n{body}"
@@ -104,12 +106,25 @@ def _header(item: Contribution, path: Path, text: str, runs_hooks: bool) -> Head
         (described or _opening(file.body))[:MAX_DESCRIPTION],
         file.text("name"),
         file.text("argument-hint")[:200],
-        not file.flag(_PERSON_ONLY, default=bool(file.problem) and _PERSON_ONLY in visible(text).lower()),
+        not (doubt or file.flag(_PERSON_ONLY)),
         file.flag("user-invocable", True),
         body if item.kind == "rule" else "",
         tuple(problems),
         notice=notice,
     )
+
+
+def _doubt_of_tools(file: frontmatter.Markdown) -> str | None:
+    if isinstance(file.get("disallowedTools"), dict):
+        return "its disallowedTools is not a list"
+    return next(filter(None, map(file.doubt, _NARROW_TOOLS)), None)
+
+
+def _doubt_of_model(file: frontmatter.Markdown) -> str | None:
+    """Why it is not clear whether the model may use the file."""
+    if file.get(_PERSON_ONLY) and file.flag(_PERSON_ONLY, True) != file.flag(_PERSON_ONLY, False):
+        return f"its {_PERSON_ONLY} is neither true nor false"
+    return file.doubt(_PERSON_ONLY)
 
 
 def _runs_hooks(plugin: Plugin, item: Contribution, path: Path) -> bool:

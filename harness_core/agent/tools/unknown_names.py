@@ -35,7 +35,7 @@ class UnknownNames:
     def doubt(self, tool: ToolName) -> Ask | None:
         for rule, hook, what in self._unknown:
             meant = rule.meant(self._known())
-            if meant and Rule(meant).denies_tool(tool) and not (hook and hook.covers(tool.name)):
+            if meant and Rule(meant).denies_tool(tool) and not (hook and hook.covers(meant)):
                 return Ask(f"{what} names {rule.tool}, which is no tool and may be meant for {meant}.")
         return None
 

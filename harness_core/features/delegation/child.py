@@ -8,6 +8,7 @@ from functools import partial
 
 from harness_core.agent.inline_shell import with_outputs
 from harness_core.agent.loop import TurnRunner
+from harness_core.agent.tools.rules import Rule
 from harness_core.agent.turn import Turn, TurnBuilder
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, Stopped, UsageError
@@ -44,7 +45,7 @@ _TO_FOLLOW = ToolStarted | ToolOutput | ToolProgress | ToolFinished | AssistantS
 _COMPANIONS = {
     "bash": ("bash_job",),
     "find": ("ls",),
-    "MultiEdit": ("edit",),
+    "multiedit": ("edit",),
     "mcp": ("mcp_list_tools", "mcp_call_tool"),
 }
 _SHARED = ("environment", "git", "sandbox", "mode", "instructions")
@@ -116,9 +117,11 @@ def _definition(turn: Turn, name: str) -> tuple[str, str, list[str]]:
     texts = [library.filled(entry, None)[0]]
     texts += (with_outputs(*library.filled(skill, None), turn.pipeline) for skill in skills if skill.header.for_model)
     rules = [rule.listing for rule in library.all("rule")]
-    offered, is_narrowed = turn.pipeline.tools, page.get("tools") not in (None, "")
-    tools = _named(page.words("tools"), offered) if is_narrowed else offered.keys() - {TOOL}
-    tools -= _named(page.words("disallowedTools"), offered)
+    offered = turn.pipeline.tools
+    key = next((key for key in ("tools", "allowed-tools") if page.get(key) not in (None, "")), None)
+    tools = _named(page.words(key), offered) if key else offered.keys() - {TOOL}
+    disallowed = page.words("disallowedTools")
+    tools -= _named((Rule(word.partition("(")[0]).meant(offered) or word for word in disallowed), offered)
     shared = turn.root.system_prompt.sections(*_SHARED, *(id for id, tool in _WITH_TOOL.items() if tool in tools))
     system = "\n\n".join((*texts, *(section.rendered for section in shared if section.text), *rules))
     return entry.id, system, [tool for tool in offered if tool in tools]
@@ -126,9 +129,10 @@ def _definition(turn: Turn, name: str) -> tuple[str, str, list[str]]:
 
 def _named(words: Iterable[str], offered: Collection[str]) -> set[str]:
     """The tools for a list such as `Read, Bash(git:*)`. A pattern in brackets is left to the gate."""
-    names = {"mcp" if word.startswith("mcp__") else our_name(word.partition("(")[0].strip()) for word in words}
+    written = (our_name(word.partition("(")[0].strip()).lower() for word in words)
+    names = {"mcp" if name.startswith("mcp__") else name for name in written}
     names |= {companion for name in names for companion in _COMPANIONS.get(name, ())}
-    return {tool for tool in offered if any(fnmatchcase(tool, name) for name in names)}
+    return {tool for tool in offered if any(fnmatchcase(tool.lower(), name) for name in names)}
 
 
 def _check(parent: Turn, prompt: str, tools: Sequence[str] | None) -> None:

@@ -99,7 +99,7 @@ def _lost_in_pages(description: Description, bundle: Bundle) -> Iterator[str]:
     secrets = [f"${{user_config.{name}}}" for name, each in description.settings.items() if each.type == "secret"]
     for item in description.contributions:
         if item.kind in ("skill", "prompt", "agent") and item.path and (page := bundle.markdown(item.path)):
-            keys = inert_keys(page.meta, item.kind)
+            keys = inert_keys(page, item.kind)
             if item.kind == "agent" and page.meta.get("hooks"):
                 keys.append("hooks")
             faults = [f"The key {key} has no effect" for key in keys]

@@ -60,7 +60,9 @@ def test_the_general_agent_knows_the_project_and_has_the_parents_tools(home):
     assert set(tools_of(parent)) - set(tools_of(child)) == {"run_agent", "update_tasks"}
 
 
-@pytest.mark.parametrize("line", ["Tools: Read", "disallowed-tools: Bash", "disallowed_tools: Bash"])
+@pytest.mark.parametrize(
+    "line", ["Tools: READ", "allowed-tools: Read", "disallowed-tools: Shell", "disallowed_tools: bsh"]
+)
 def test_an_agents_tools_are_narrowed_however_the_key_is_typed(home, line):
     home.load(claude(home, files={"agents/reviewer.md": f"---\n{line}\n---\nReview."}))
     home.run(ASK, "Fine.", "Done.")
