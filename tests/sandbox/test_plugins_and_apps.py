@@ -191,7 +191,7 @@ def test_a_server_that_an_editor_lends_is_confined_and_asks_for_other_hosts(home
     (home.work / "main.py").write_text(ATTEMPT + SERVER)
     (private := home.folder / "private").write_text("private")
     server = {"command": sys.executable, "args": ["-S", "main.py", f"http://{named.host}/api"]}
-    home.harness.apps.lend("s", {"x": server}, home.work, confined=True)
+    home.harness.apps.lend("s", {"x": server}, home.work)
     asked = []
 
     def answer(event):
@@ -210,7 +210,7 @@ def test_a_server_that_fails_for_what_it_was_refused_is_told_apart_from_a_broken
     (private := home.folder / "settings.json").write_text("{}")
     (home.work / "main.py").write_text(f"open('{private}')")
     server = {"command": sys.executable, "args": ["-S", "main.py"]}
-    home.harness.apps.lend("s", {"x": server}, home.work, confined=True)
+    home.harness.apps.lend("s", {"x": server}, home.work)
     home.harness.apps.add("y", command=[sys.executable, "-S", str(home.work / "main.py")])
     home.run(*(call("mcp_list_tools", connection=name) for name in ("session_x", "y")), "Done.", session_id="s")
     lent, added = home.results()

@@ -204,7 +204,7 @@ class AppsMethods:
         return self._views.of(self._catalog.expose(name, tools, description, gated), Caller())
 
     def lend(
-        self, session_id: str, servers: dict[str, Any], cwd: str | Path | None = None, *, confined: bool = False
+        self, session_id: str, servers: dict[str, Any], cwd: str | Path | None = None, *, confined: bool = True
     ) -> None:
         """Give one session these `mcpServers`, in place of those that it was lent before. Nothing is stored.
 

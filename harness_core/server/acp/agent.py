@@ -220,7 +220,7 @@ class EditorAgent:
         folder, is_open = working_folder(given.cwd), session_id in self._sessions
         with self._holding(session_id):
             if given.mcp_servers or is_open:
-                self._harness.apps.lend(session_id, servers_of(given.mcp_servers or ()), folder, confined=True)
+                self._harness.apps.lend(session_id, servers_of(given.mcp_servers or ()), folder)
             if not is_open:
                 self._harness.modes.set(session_id, self._mode)
             self._sessions[session_id] = _Session(str(folder))
