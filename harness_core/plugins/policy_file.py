@@ -138,6 +138,8 @@ def _load(path: Path, check_rule: Callable[[str], object]) -> PolicyFile:
     """Whatever would silently do nothing, such as a misspelt key, is an error."""
     written = read_toml(path, _Written, StorageError, "it")
     check_version(written.version, path)
+    if not path.read_bytes().strip():  # as a copy or a download that failed leaves it
+        raise StorageError("It is empty. A policy that is meant to restrict nothing says: version = 1")
     required = tuple(plugin_id(name.strip()) for name in written.required)
     settings = {plugin_id(name.strip()): values for name, values in written.settings.items()}
     for id in settings.keys() - set(required):

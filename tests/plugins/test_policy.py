@@ -294,7 +294,7 @@ def test_no_spelling_of_another_host_matches(before, after):
 def test_a_revoked_plugin_stops_in_the_middle_of_a_turn(home, manage):
     plugin = home.plugin("p", tool("t", "'ran'"))
     home.harness.plugins.lock()
-    manage("")
+    manage("version = 1")
 
     def revoke() -> str:
         """Revokes it."""
@@ -391,6 +391,7 @@ def test_the_agent_cannot_change_a_policy_in_its_working_folder(home, monkeypatc
         ('sources = ["example.com/acme/*"]', "must name a place"),
         ('lock = "none.lock"', "no lock file"),
         ("[settings.x]\na = 1", "does not require"),
+        ("\n", "It is empty"),
         ("version = 2", "format version 2"),
         (REQUIRED.encode("utf-16"), "not UTF-8"),
         (None, "No such file"),
