@@ -119,6 +119,14 @@ def check_user_id(id: object) -> str:
     return id
 
 
+def limited_to(**ids: str | None) -> Caller:
+    """Whom a rule, a search or a deletion is limited to. An empty id is an unset variable, and must not mean anyone."""
+    for name, id in ids.items():
+        if id is not None and not (isinstance(id, str) and id.strip()):
+            raise UsageError(f"The {name.replace('_', ' ')} must be a text that is not empty.")
+    return Caller(**ids)
+
+
 def working_folder(cwd: StrPath | None) -> Path:
     try:
         os.stat(folder := given_path(cwd or "."))

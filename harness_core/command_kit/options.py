@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +9,7 @@ import click
 from harness_core.command_kit.inputs import read_object
 from harness_core.command_kit.invocation import Invocation
 from harness_core.errors import HarnessError, NotFound
+from harness_core.storage.roots import given_path
 from harness_core.storage.walk import repository_of
 from hookspecs import Caller
 
@@ -96,12 +96,14 @@ class Option(Parameter):
 
 
 def resolve_project(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    """A `callback` for click: the project '.' is the repository of the working folder."""
-    if value != ".":
+    """A `callback` for click: a path stands for its repository, which is how a turn there names its project."""
+    if value is None or not re.match(r"(\.\.?|~|)/|(\.\.?|~)$", value):
         return value
-    if (repository := repository_of(Path.cwd())) is None:
-        raise click.BadParameter("this folder is not in a git repository")
-    return str(repository)
+    if (folder := given_path(value)).is_dir() and (repository := repository_of(folder)):
+        return str(repository)
+    if value.startswith("/"):  # an application's own id, or a repository that is gone
+        return value
+    raise click.BadParameter(f"{folder} is not in a git repository")
 
 
 JSON = Option("--json", is_flag=True, help="Print JSON.")

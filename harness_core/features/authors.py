@@ -5,7 +5,7 @@ from typing import Self
 
 import msgspec
 
-from harness_core.agent.request import check_user_id
+from harness_core.agent.request import check_user_id, limited_to
 from harness_core.storage.names import file_name
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -21,7 +21,7 @@ class Author(Frozen, frozen=True):
 
     @classmethod
     def person(cls, agent_id: str | None = None, user_id: str | None = None) -> Self:
-        return cls(Caller(agent_id=agent_id, user_id=user_id))
+        return cls(limited_to(agent_id=agent_id).replace(user_id=user_id))
 
     @property
     def owner(self) -> str:
@@ -61,7 +61,9 @@ class Viewer(msgspec.Struct, frozen=True):
     @classmethod
     def person(cls, agent_id: str | None = None, user_id: str | None = None) -> Self:
         """The person sees everything, unless they ask to see what one agent does, or one user with any agent."""
-        return cls.agent(Caller(agent_id=agent_id, user_id=user_id)) if agent_id else cls(f"*{user_suffix(user_id)}")
+        if agent_id is None:
+            return cls(f"*{user_suffix(user_id)}")
+        return cls.agent(Author.person(agent_id, user_id).caller)
 
     def owns(self, owner: str) -> bool:
         return fnmatchcase(owner, self.owner) if self.owner[0] == "*" else owner == self.owner

@@ -106,7 +106,9 @@ class Models:
         return Provider(loaded, info, entry, self.registry.unlock(entry, secrets), keys, self._notes)
 
     def facts(self, provider: Provider, model: str) -> ModelFacts:
-        said = self._settings.read().models.get(f"{provider.name}:{model}", ModelSettings())
+        """A table in the settings may name the model in any letter case, and without its provider."""
+        tables = {name.lower(): table for name, table in self._settings.read().models.items()}
+        said = tables.get(f"{provider.name}:{model}".lower()) or tables.get(model.lower(), ModelSettings())
         return ModelFacts(provider, model, said, self.listings, self._prices)
 
     def _ways_to_a_model(self) -> str:

@@ -1,16 +1,18 @@
 """A plugin's typed settings. Secret ones go to the secret store, the rest to `settings.toml`."""
 
+import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
-from harness_core.errors import NotFound, PluginError, Refused, UsageError
+from harness_core.errors import NotFound, PluginError, Refused, UsageError, slip_for
 from harness_core.plugins.plugin import Plugin, Setting, normalised
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.settings import SettingsFile
 
-_TYPES = {"string": str, "secret": str, "integer": int, "number": float, "boolean": bool, "list": list[Any]}
+_Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_TYPES = {"string": str, "secret": str, "integer": int, "number": _Finite, "boolean": bool, "list": list[Any]}
 _UNSET: tuple[object, ...] = (None, "", [])
 _WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
@@ -57,6 +59,9 @@ class PluginSettings:
         if not plugin.description.settings:
             return {}
         chosen = self._file.read().plugins.get(plugin.key, {}) | plugin.pinned
+        for name in chosen.keys() - plugin.description.settings.keys():
+            if meant := slip_for(name, plugin.description.settings, or_plural=True):
+                raise PluginError(f"In settings.toml, [plugins.{plugin.key}] has {name}. Write {meant}.")
         values = {}
         for name, setting in plugin.description.settings.items():
             value = self._secrets.get(_key(plugin, name)) if setting.type == "secret" else chosen.get(name)
@@ -83,7 +88,7 @@ class PluginSettings:
         faults = [
             f"[plugins.{id}] is ignored: write [plugins.{plugin.key}]."
             for id in tables
-            if id != plugin.key and normalised(id) == plugin.key
+            if id != plugin.key and slip_for(normalised(id), [plugin.key])
         ]
         for name in tables.get(plugin.key, ()):
             if name not in declared:

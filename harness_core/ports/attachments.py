@@ -1,5 +1,8 @@
 """Files that come with a prompt, and what the application lets them be."""
 
+from os import PathLike
+
+from harness_core.errors import UsageError
 from hookspecs.frozen import Frozen
 
 
@@ -22,6 +25,10 @@ class AttachmentRules(Frozen, frozen=True, kw_only=True):
     """Where paths may lead. The harness's own files are always refused."""
     public_only: bool | None = None
     """Whether a URL that names this machine or a private network is refused."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.folders, str | PathLike):  # one of its characters would be the folder /
+            raise UsageError("The folders of AttachmentRules must be a list.")
 
     def closed(self) -> AttachmentRules:
         return self.replace(folders=self.folders or (), public_only=self.public_only is not False)

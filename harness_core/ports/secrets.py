@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from harness_core.errors import StorageError
 from harness_core.storage.document import Document, Versioned
+from harness_core.storage.text import means_off
 
 
 class KeyringSecretStore:
@@ -78,7 +79,7 @@ class FileSecretStore:
 
 
 def default_secret_store(state: Path) -> SecretStore:
-    if os.environ.get("HARNESS_KEYRING", "0") in ("", "0"):
+    if means_off(os.environ.get("HARNESS_KEYRING") or "off"):
         return FileSecretStore(state / "secrets")
 
     return KeyringSecretStore(f"harness {state}")

@@ -19,6 +19,7 @@ from harness_core.search.index import CORPORA, Corpus, Filter, Index
 from harness_core.search.ranking import Similarities
 from harness_core.storage.damage import warn
 from harness_core.storage.forks import in_each_process
+from harness_core.storage.text import means_off
 
 if TYPE_CHECKING:
     from harness_core.search.embedding import EmbeddingModel
@@ -55,7 +56,7 @@ class Semantic:
     @cached_property
     def is_on(self) -> bool:
         """Whether the extra is installed and wanted. A model that cannot be had switches it off."""
-        return self._choice != "off" and all(map(find_spec, _EXTRA))
+        return not means_off(self._choice) and all(map(find_spec, _EXTRA))
 
     @property
     def is_loaded(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness_core.errors import StorageError
+from harness_core.errors import StorageError, UsageError
 from harness_core.storage.files import CachedFile, locked, regular, storing, write_atomic
 
 FORMAT_VERSION = 1
@@ -79,10 +79,19 @@ class Document[T: Versioned]:
             before = msgspec.json.encode(value)
             yield value
             if (after := msgspec.json.encode(value)) != before:
+                if not self._cache:
+                    self._check(after)
                 content = after if self._cache else msgspec.json.format(after) + b"\n"
                 with suppress(StorageError) if self._cache else nullcontext():
                     write_atomic(self.path, content, durable=not self._cache)
                 self._cached.forget()
+
+    def _check(self, content: bytes) -> None:
+        """Python lets a caller's wrong value get this far, and it would leave the file damaged."""
+        try:
+            msgspec.json.decode(content, type=self._kind)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"That cannot be saved in {self.path.name}: {error}.") from error
 
     def _load(self) -> T:
         try:

@@ -16,6 +16,11 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def means_off(value: str) -> bool:
+    """Of a variable that is a switch."""
+    return value.strip().lower() in ("0", "off", "no", "false")
+
+
 def parse_json[T](text: str, kind: type[T]) -> T:
     """As `msgspec.json.decode`, but a fault is placed by its line, which a person can find, and not by its byte."""
     try:

@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_core.errors import HarnessError, UsageError
+from harness_core import AttachmentRules, Caller
+from harness_core.command_kit.options import resolve_project
+from harness_core.errors import HarnessError, Stopped, UsageError
 from harness_core.storage.text import MAX_DEPTH
 from harness_core.testing.script import call
 from support import HARNESS
@@ -114,8 +116,8 @@ def test_a_bad_pattern_is_told_to_the_model(home, pattern):
 @pytest.mark.parametrize(
     ("text", "told"),
     [
-        ("[plugins.budget-guard]\nmax_token = 5", "budget-guard has no setting 'max_token'"),
-        ("[plugins.Budget_Guard]\nmax_tokens = 5", "write [plugins.budget-guard]"),
+        ("[plugins.budget-guard]\nlimit = 5", "budget-guard has no setting 'limit'"),
+        ("[plugins.Budget_Gaurd]\nmax_tokens = 5", "write [plugins.budget-guard]"),
     ],
 )
 def test_a_misspelt_plugin_setting_is_told(home, text, told):
@@ -123,6 +125,39 @@ def test_a_misspelt_plugin_setting_is_told(home, text, told):
     home.settings(text)
     assert told in home.harness.plugins.show("budget-guard").problems[0]
     assert told in home.cli("run", "go").stderr
+
+
+def test_a_guard_does_not_run_without_a_limit_that_is_misspelt(home):
+    home.harness.plugins.attach("budget-guard")
+    home.settings("[plugins.budget-guard]\nmax_token = 5")
+    with pytest.raises(Stopped, match="Write max_tokens"):
+        home.run()
+
+
+def test_an_argument_that_would_restrict_nothing_is_refused(home):
+    harness = home.harness
+    for give in (
+        lambda: harness.approvals.add("bash", "Deny"),
+        lambda: harness.approvals.add("bash", "deny", agent_id=""),
+        lambda: harness.history.prune(0, agent_id=""),
+        lambda: harness.memory.save("For one agent.", agent_id=""),
+        lambda: harness.prompt.set_section("instruction", enabled=False),
+        lambda: home.run(caller=Caller(agent_id=7)),
+        lambda: AttachmentRules(folders="/srv/uploads"),
+    ):
+        with pytest.raises(HarnessError):
+            give()
+    assert harness.approvals.list() == harness.sessions.list() == []
+    assert "needs approval" in home.result_of(call("ls"), gated=(name for name in ["ls"]))
+
+
+def test_a_project_is_known_by_any_path_into_it(home):
+    (home.work / ".git").mkdir()
+    (home.work / "src").mkdir()
+    assert {resolve_project(None, None, path) for path in ("./", "src/", "../work", f"{home.work}/src/")} == {
+        str(home.work),
+        "src/",
+    }
 
 
 @pytest.mark.parametrize("rule", ["Bash(touch:*)", "bash( touch * )", "write( made )"])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness_core.agent.request import limited_to
 from harness_core.agent.tools.approvals import Approval, Approvals, RuleEffect
 from harness_core.agent.tools.deny_rules import DenyRules, repository_rules
 from harness_core.agent.tools.rules import Rule, ToolName
@@ -11,7 +12,7 @@ from harness_core.api.table import method
 from harness_core.denials import Denials
 from harness_core.errors import NotFound
 from harness_core.host.plugin_host import PluginHost
-from hookspecs import Caller, Session
+from hookspecs import Session
 
 _Approvals = list[Approval]
 
@@ -41,7 +42,7 @@ class ApprovalsMethods:
         parsed.check_name({tool.name for tool in tools})
         owners = {tool.plugin for tool in tools if parsed.tool in (str(tool), tool.qualified)}
         plugin = owners.pop() if effect == "allow" and len(owners) == 1 else None
-        scope = Caller(agent_id=agent_id, actor=actor, project_id=project_id, user_id=user_id)
+        scope = limited_to(agent_id=agent_id, actor=actor, project_id=project_id, user_id=user_id)
         return self._approvals.add(parsed, effect, scope, session_id, plugin)
 
     @method

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from harness_core.agent.preview import Previews
 from harness_core.agent.prompt.profiles import Profile, Profiles, SectionChoice
-from harness_core.agent.prompt.sections import Launch
+from harness_core.agent.prompt.sections import SYSTEM, Launch
 from harness_core.agent.prompt.system import ContextFile
 from harness_core.agent.record import stored_run
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.api.table import method
-from harness_core.errors import NotFound, UsageError
+from harness_core.errors import NotFound, UsageError, slip_for
 from harness_core.plugins.attachments import EVERYWHERE, Scope
 from harness_core.storage.document import load
 from harness_core.storage.roots import Roots
@@ -65,6 +65,9 @@ class PromptMethods:
             raise UsageError("Say whether the section is on, or give a budget or an order.")
         if budget is not None and budget < 1:
             raise UsageError("A budget is a positive number of tokens.")
+        known = [SYSTEM, "environment", "instructions", *self._previews.for_method(None, None, None).active.sections]
+        if id not in known and (meant := slip_for(id, known, or_plural=True)):  # any other may be that of a launch
+            raise NotFound(f"There is no section {id!r}. Did you mean {meant!r}?")
         return self._say(id, scope, choice)
 
     @method

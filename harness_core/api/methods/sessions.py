@@ -159,6 +159,7 @@ class SessionsMethods:
         _check_lists(
             attachments=attachments, tools=tools, gated=gated, allow=allow, deny=deny, plugins=plugins, dirs=dirs
         )
+        tools, gated = None if tools is None else tuple(tools), tuple(gated)
         if not all(isinstance(name, str) for name in (*(tools or ()), *gated)):
             raise UsageError("The arguments tools and gated take the names of tools.", _PROVIDE)
         if not isinstance(caller, Caller | None):
@@ -186,8 +187,8 @@ class SessionsMethods:
             account_id=account_id,
             reasoning=stored.reasoning if stored and reasoning is None else as_reasoning(reasoning),
             requires_image_input=requires_image_input,
-            tools=None if tools is None else tuple(tools),
-            gated=tuple(gated),
+            tools=tools,
+            gated=gated,
             allow=tuple(map(Rule.parse, allow)),
             deny=tuple(map(Rule.parse, deny)),
             mode=mode,

@@ -100,7 +100,7 @@ class FactStore:
     ) -> dict[str, str | None]:
         owner, old = author.owner, None
         if fact.supersedes:
-            old = self.find(fact.supersedes, Viewer.person(author.caller.agent_id, author.caller.user_id))
+            old = self.find(fact.supersedes, Viewer.person(author.caller.agent_id or None, author.caller.user_id))
             owner = page_owner(old)  # whoever knew the old fact must learn the new one, and nobody else
             if not owner and author.caller.user_id and not author.run_id:
                 raise Refused(f"{old} is shared, so every user would read its correction.", "Leave out the user.")
