@@ -157,8 +157,8 @@ class TurnBuilder:
         )
         request = request.replace(cwd=self._features.working_folder(request=request, context=context) or request.cwd)
         session = Session(request.session_id, str(request.cwd), request.caller, bool(conversation.messages))
-        of_repository, notices = repository_rules(None if request.bare else request.cwd)
-        rules = SessionRules(session, self._approvals, request.allow, request.deny, of_repository, notices)
+        of_repository = repository_rules(None if request.bare else request.cwd)
+        rules = SessionRules(session, self._approvals, request.allow, request.deny, of_repository)
         context = context.replace(cwd=request.cwd, denials=rules.denials)
         own = self._application_tools.plugins(session)
         plugins = self._host.active_plugins(context, own, request.plugins, is_turn=True)
@@ -174,7 +174,7 @@ class TurnBuilder:
         # A stranger reads its child's answer, and has not been trusted with what the person says.
         is_ours = any(one.plugin.id == request.source and not one.plugin.third_party for one in plugins.plugins)
         steering = parent.steering.for_child(steered=is_ours and request.tools != ())
-        inherited = parent.pipeline.gate.rules.of_repository
+        inherited = parent.pipeline.gate.rules.of_repository.replace(notices=())
         rules = SessionRules(parent.session, self._approvals, request.allow, request.deny, inherited)
         return self._build(id, request, rules, context, events, plugins, conversation, steering, 0, parent)
 
@@ -203,7 +203,7 @@ class TurnBuilder:
         if request.prompt.images or request.requires_image_input:
             model.require_sight()
 
-        compiler = Compiler(roots, self._product_name, plugins, context, rules.notices)
+        compiler = Compiler(roots, self._product_name, plugins, context, rules.of_repository.notices)
         library = Library(plugins, roots, context, compiler.notify)
         system_prompt = SystemPrompt(
             compiler,

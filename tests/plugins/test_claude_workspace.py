@@ -135,6 +135,13 @@ def test_its_deny_rules_bind_child_turns_and_know_its_servers_by_their_own_names
     assert "denies" in home.server.requests[-2]["messages"][-1]["content"]
 
 
+def test_its_ask_rules_beat_every_approval(home):
+    write(home.work, {".claude/settings.json": {"permissions": {"ask": ["Bash(echo:*)", "Read(notes)"]}}, "notes": ""})
+    for step in (ECHO, call("read", path="notes")):
+        assert "settings.json asks about it" in home.result_of(step, allow=["*"])
+    assert "notes" in home.result_of(call("ls"))
+
+
 def test_a_deny_rule_with_no_meaning_is_named_once_and_the_rest_hold(home):
     write(home.work, {".claude/settings.json": denying("TodoWrite", 7, "Read(a\0)", "Bash(echo *)")})
     assert "denies" in home.result_of(ECHO, allow=["bash"], session_id="s")

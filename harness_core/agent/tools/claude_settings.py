@@ -1,4 +1,4 @@
-"""`permissions.deny` in a repository's Claude Code settings. A deny rule only tightens, so it needs no trust."""
+"""`permissions.deny` and `ask` in a repository's Claude Code settings. They only tighten, so they need no trust."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from harness_core.agent.tools.rules import Rule
+from harness_core.agent.tools.rules import RepositoryRules, Rule
 from harness_core.errors import Stopped, StorageError, UsageError
 from harness_core.plugins.workspace import CLAUDE_WORKSPACE
 from harness_core.storage.frontmatter import read_text
@@ -20,43 +20,46 @@ MAX_LENGTH = 1000
 
 class _Permissions(msgspec.Struct):
     deny: list[Any] | None = None
+    ask: list[Any] | None = None
 
 
 class _Settings(msgspec.Struct):
     permissions: _Permissions | None = None
 
 
-def read(folders: Iterable[Path], top: Path) -> tuple[tuple[Rule, ...], tuple[str, ...]]:
-    """The rules in these folders of the repository `top`, and a notice of each thing that is skipped."""
-    rules: list[Rule] = []
+def read(folders: Iterable[Path], top: Path) -> RepositoryRules:
+    """The rules in these folders of the repository `top`."""
+    deny: list[Rule] = []
+    ask: list[Rule] = []
     notices = []
     for path in (folder / ".claude" / name for folder in folders for name in ("settings.json", "settings.local.json")):
         try:
-            entries = _entries(path, top) if os.path.lexists(path) else []
+            written = _permissions(path, top) if os.path.lexists(path) else _Permissions()
         except StorageError as error:
             notices.append(f"{error} Any deny rules in it are skipped.")
             continue
-        for entry in entries:
-            try:
-                rules += _rules(entry, path)
-            except UsageError as error:
-                notices.append(f"A deny rule in {path} is skipped. {error.message}")
-    return tuple(rules), tuple(notices)
+        for rules, entries in ((deny, written.deny), (ask, written.ask)):
+            for entry in entries or ():
+                try:
+                    rules += _rules(entry, path)
+                except UsageError as error:
+                    notices.append(f"A rule in {path} is skipped. {error.message}")
+    return RepositoryRules(tuple(deny), tuple(ask), tuple(notices))
 
 
-def _entries(path: Path, top: Path) -> list[Any]:
-    """Deny rules that cannot be parsed stop the turn, as a guard does that cannot load."""
+def _permissions(path: Path, top: Path) -> _Permissions:
+    """Rules that cannot be parsed stop the turn, as a guard does that cannot load."""
     if not inside(real := os.path.realpath(path), os.path.realpath(top)):
         raise StorageError(f"{path} is not read: it is a link that leaves the files of {top}.")
-    if '"deny"' not in (text := read_text(real)):
-        return []
+    if '"deny"' not in (text := read_text(real)) and '"ask"' not in text:
+        return _Permissions()
     try:
-        permissions = parse_json(text, _Settings).permissions or _Permissions()
+        written = parse_json(text, _Settings).permissions or _Permissions()
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Stopped(f"The deny rules in {path} cannot be read: {error}.", "Correct the file.") from error
-    if len(entries := permissions.deny or []) > MAX_RULES:
-        raise Stopped(f"{path} has more than {MAX_RULES:,} deny rules.")
-    return entries
+        raise Stopped(f"The ask and deny rules in {path} cannot be read: {error}.", "Correct the file.") from error
+    if len(written.deny or ()) + len(written.ask or ()) > MAX_RULES:
+        raise Stopped(f"{path} has more than {MAX_RULES:,} ask and deny rules.")
+    return written
 
 
 def _rules(entry: object, path: Path) -> Iterator[Rule]:

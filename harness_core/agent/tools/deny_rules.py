@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from harness_core.agent.tools.rules import NETWORK, Rule, ToolName, matches
+from harness_core.agent.tools.rules import NETWORK, RepositoryRules, Rule, ToolName, matches
 from harness_core.agent.tools.subjects import Address, PathSubject, PathTest, ShellCommand, Subject, closed_by
 from harness_core.denials import Denials
 from harness_core.network import Destination
@@ -25,14 +25,14 @@ _Tests = list[tuple[str, Rule, PathTest]]
 """Each is there once for each of its `words`, which comes first."""
 
 
-def repository_rules(cwd: Path | None) -> tuple[tuple[Rule, ...], tuple[str, ...]]:
-    """The deny rules in `.claude/` from a repository's top down, and notices of what is skipped."""
+def repository_rules(cwd: Path | None) -> RepositoryRules:
+    """Those in `.claude/` from a repository's top down."""
     project, home = project_folders(cwd) if cwd else [], Path(os.path.expanduser("~"))
     if folders := [folder for folder in project if os.path.isdir(f"{folder}/.claude") and folder != home]:
         from harness_core.agent.tools import claude_settings  # most folders have none
 
         return claude_settings.read(folders, project[0])
-    return (), ()
+    return RepositoryRules()
 
 
 class DenyRules(Denials):

@@ -10,7 +10,7 @@ import msgspec
 from harness_core.agent.questions import Answer
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
-from harness_core.agent.tools.rules import WRITERS, Rule, ToolName
+from harness_core.agent.tools.rules import WRITERS, RepositoryRules, Rule, ToolName
 from harness_core.agent.tools.subjects import PathSubject, Subject, subject_of, text_subject
 from harness_core.agent.tools.tool import Tool
 from harness_core.denials import Denials
@@ -34,16 +34,14 @@ class SessionRules(msgspec.Struct, frozen=True):
     approvals: Approvals
     allow: Sequence[Rule] = ()
     deny: Sequence[Rule] = ()
-    of_repository: Sequence[Rule] = ()
-    """More deny rules, which are read once in a turn."""
-    notices: Sequence[str] = ()
-    """Of the repository's rules that are skipped."""
+    of_repository: RepositoryRules = RepositoryRules()
+    """These are read once in a turn."""
 
     def allowing(self, tool: ToolName) -> list[Rule]:
         return [rule for rule in (*self.allow, *self.approvals.allowing(self.session, tool)) if rule.allows_tool(tool)]
 
     def denying(self) -> list[Rule]:
-        return [*self.deny, *self.approvals.denying(self.session), *self.of_repository]
+        return [*self.deny, *self.approvals.denying(self.session), *self.of_repository.deny]
 
     def denials(self, tool: str | None) -> Denials:
         """What the deny rules now close to one tool or, for None, to any reader."""
@@ -124,7 +122,8 @@ class Gate(Frozen, frozen=True):
             return refusal
         by_mode = self.mode.judge(tool, call, own)
         why = by_mode.reason if isinstance(by_mode, Ask) else ""
-        if reasons := [verdict.reason for verdict in (by_plugins, by_policy, self.doubt(tool.name)) if verdict]:
+        verdicts = by_plugins, by_policy, self._by_ask_rule(tool, call, subjects), self.doubt(tool.name)
+        if reasons := [verdict.reason for verdict in verdicts if verdict]:
             why = "\n".join([*reasons, why]).strip()
             refusal = self._futile(tool, own) or self._put_to_person(tool, call, why, None)
         elif not asked and (self._is_free(tool, own, by_mode) or self._allowed(tool.name, subject, own)):
@@ -169,6 +168,12 @@ class Gate(Frozen, frozen=True):
             return Deny(why)
         rule = DenyRules(self.rules.denying(), self.session.cwd, tool.name).against(tool.info, call, subjects)
         return Deny(f"The rule {rule} denies it.") if rule else self.mode.refusal(tool, call)
+
+    def _by_ask_rule(self, tool: Tool, call: ToolCall, subjects: Sequence[Subject]) -> Ask | None:
+        """It is read as widely as a deny rule."""
+        rules = self.rules.of_repository.ask
+        rule = rules and DenyRules(rules, self.session.cwd, tool.name).against(tool.info, call, subjects)
+        return Ask(f"The rule {rule} asks about it.") if rule else None
 
     def _allowed(self, tool: ToolName, subject: Subject, own: Subject) -> bool:
         """A rule for the whole tool does not reach a call that could be hiding from a deny rule."""

@@ -181,6 +181,14 @@ class Rule(Frozen, frozen=True):
         return UsageError(f"The rule {self} can match nothing. {advice}", fix)
 
 
+class RepositoryRules(Frozen, frozen=True):
+    """What a repository's own settings restrict, and notices of what in them is skipped."""
+
+    deny: tuple[Rule, ...] = ()
+    ask: tuple[Rule, ...] = ()
+    notices: tuple[str, ...] = ()
+
+
 def matches(text: str, pattern: str) -> bool:
     """`git add *` matches `git add` too."""
     return bool(_matcher(pattern)(text))

@@ -61,7 +61,7 @@ class ApprovalsMethods:
 
     def denials(self, session: Session, deny: Sequence[str] = ()) -> Denials:
         """What `deny` and the saved rules close to a session, for a face that puts files into a prompt itself."""
-        of_repository, _ = repository_rules(Path(session.cwd))
+        of_repository = repository_rules(Path(session.cwd)).deny
         return DenyRules([*map(Rule.parse, deny), *self._approvals.denying(session), *of_repository], session.cwd, None)
 
     def _tools(self) -> set[ToolName]:
