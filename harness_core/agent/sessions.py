@@ -25,7 +25,6 @@ from harness_core.host.features import FeatureHooks, core_hookimpl
 from harness_core.host.plugin_host import PluginHost
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import log_failure
-from harness_core.redaction import Redactor
 from harness_core.run_events import Listener, RunEvent, RunResult
 from harness_core.storage.files import interruptible, locked_unless_busy
 from harness_core.storage.forks import in_each_process
@@ -158,9 +157,9 @@ class Sessions:
             for id in surplus:
                 self._close(id)
 
-    def redactor(self, session_id: str) -> Redactor:
-        """If the session is open here, it knows its plugins', apps' and leased secrets. Otherwise it knows none."""
-        return (self._open.get(session_id) or _OpenSession()).resources.redactor
+    def resources(self, session_id: str) -> SessionResources:
+        """A session that is not open here has none: no shell, and no secrets that its redactor knows."""
+        return (self._open.get(session_id) or _OpenSession()).resources
 
     @core_hookimpl(trylast=True)
     def run_turn(self, request: TurnRequest, cancel: CancelToken, on_event: Listener | None) -> RunResult:

@@ -67,6 +67,9 @@ class SessionShell:
             raise ToolError(f"Cannot start the command: {error}") from error
         return ShellProcess(started, context, self, access if confined else None)
 
+    def has_jobs(self) -> bool:
+        return self._shell.is_busy()
+
     def refusals(self, access: Access, output: str, *, failed: bool) -> str:
         """Programs try much that they can do without, so a path is told of only if something went wrong."""
         refusals = self._shell.refusals(access, output)

@@ -151,6 +151,10 @@ class Shell:
             refusals += [each for each in found if each.target not in known]
         return list(dict.fromkeys(refusals))
 
+    def is_busy(self) -> bool:
+        with self._lock:
+            return any(each.sandbox.is_busy() for each in self._started)
+
     def temporary_folders(self) -> tuple[str, ...]:
         """Those that commands have as `TMPDIR` and, with bubblewrap, as `/tmp`."""
         return (f"{self._folder}/own", f"{self._folder}/tmp") if self._folder else ()

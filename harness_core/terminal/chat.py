@@ -68,6 +68,8 @@ class Chat:
         return [*scopes, ("everywhere", Scope())]
 
     def switch_to(self, session_id: str) -> None:
+        if self.has_begun and self.harness.shell.has_jobs(self.session_id):
+            self.page.note("Any job that the agent left running, such as a server, ends with the session you leave.")
         self.harness.sessions.end(self.session_id, keep_workspace=True)
         self.harness.modes.set(session_id, self.harness.modes.get(self.session_id))
         self.options["session_id"], self.has_begun = session_id, False

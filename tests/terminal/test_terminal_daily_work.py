@@ -126,13 +126,13 @@ def test_diff_rewind_and_its_undo(home, repository, start):
 
 def test_fork_title_and_a_resume_that_searches(home, start):
     home.run("A walrus.", prompt="Name an animal", session_id="other")
-    home.server.script.play("Blue.")
-    terminal = start("Name a colour", ready="Blue.")
+    home.server.script.play(call("bash", command="sleep 300", background=True), "Blue.")
+    terminal = start("Name a colour", *ALLOW, ready="Blue.")
     terminal.say("/title Colours")
     terminal.say("/fork Warmer ones")
     terminal.see("Here, with the whole")
     terminal.press(ENTER)
-    terminal.see("This is a fork of")
+    terminal.see("Any job that the agent left running", "This is a fork of")
     terminal.say("/resume")
     terminal.see("▸ Colours", "└ Warmer ones", "this one")
     terminal.press("walrus")

@@ -9,13 +9,14 @@ from select import select
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.request import in_project, working_folder
-from harness_core.agent.sessions import check_owner
+from harness_core.agent.sessions import Sessions, check_owner
 from harness_core.agent.steering import steer
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
 from harness_core.errors import UsageError
 from harness_core.host.command_output import without_controls
 from harness_core.host.features import FeatureHooks
+from harness_core.host.shell import SessionShell
 from harness_core.redaction import Redactor
 from harness_core.sandbox import process
 from harness_core.storage.names import now
@@ -36,9 +37,15 @@ class ShellResult(Frozen, frozen=True):
 
 
 class ShellMethods:
-    def __init__(self, catalog: SessionCatalog, features: FeatureHooks) -> None:
+    def __init__(self, catalog: SessionCatalog, sessions: Sessions, features: FeatureHooks) -> None:
+        self._sessions = sessions
         self._catalog = catalog
         self._features = features
+
+    def has_jobs(self, session_id: str) -> bool:
+        """Whether a command of the agent's may still be running, which `sessions.end` would end."""
+        shell: SessionShell | None = self._sessions.resources(session_id).find(SessionShell)
+        return bool(shell and shell.has_jobs())
 
     @method
     def run(

@@ -99,7 +99,7 @@ class CheckpointsMethods:
         """A command may have written a secret into a file."""
         if not result.files:
             return result
-        redactor = self._sessions.redactor(session_id)
+        redactor = self._sessions.resources(session_id).redactor
         self._models.hide_keys(redactor)
         self._features.hide_secrets(redactor=redactor)
         return result.replace(files=[file.replace(diff=redactor.text(file.diff)) for file in result.files])
