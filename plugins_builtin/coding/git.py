@@ -24,6 +24,8 @@ class GitCommand:
     def __init__(self, host: Host, stack: ExitStack, top: str, *arguments: str, variables: Mapping[str, str]) -> None:
         import subprocess
 
+        self.has_complained = False
+        """Whether it went on after an error, such as a file that it could not read."""
         self._host = host
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._process = stack.enter_context(
@@ -33,7 +35,7 @@ class GitCommand:
                 env={**inherited, **_VARIABLES, "GIT_WORK_TREE": top, "GIT_DIR": f"{top}.git", **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
             )
         )
         stack.callback(self._process.kill)
@@ -51,9 +53,10 @@ class GitCommand:
 
         try:
             with self._host.on_interrupt(self._process.kill):
-                output = self._process.communicate(timeout=seconds)[0]
+                output, complaints = self._process.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
             return None
+        self.has_complained = b"error:" in complaints
         if self._process.returncode not in (0, 1):
             return None
         return list(filter(None, os.fsdecode(output).split("\0")))

@@ -30,6 +30,8 @@ class Glob:
         """`folders` are ways to write that folder. A `loose` glob ignores case, and may start and end anywhere."""
         _check_length(pattern)
         pattern = pattern.strip()
+        if loose and re.search(r"\\\.|\$$", pattern):  # a regular expression, such as .*\.py$
+            pattern = pattern.strip("^$").replace(".*", "*")
         self._wanted: list[_Path] = []
         self._unwanted: list[_Path] = []
         listed = (piece for one in _expanded(pattern) for piece in _LIST_SEPARATOR.split(one) if piece)

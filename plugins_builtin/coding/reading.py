@@ -84,9 +84,13 @@ def check_shown(ctx: Context, host: Host, path: str, result: ToolResult) -> None
         Seen(ctx, host).note_altered(path)
 
 
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
+
+
 def notebook_in(path: str, data: bytes) -> Notebook | None:
     """None for any other file, and for a damaged notebook, which is mended as text."""
-    if path.lower().endswith(".ipynb"):
+    if is_notebook(path):
         from plugins_builtin.coding.notebooks import Notebook
 
         with suppress(ValueError):

@@ -11,9 +11,9 @@ from typing import IO, Annotated, Any
 from msgspec import Meta
 
 from hookspecs import Context, Host, ToolError
-from plugins_builtin.coding.encoding import HEAD, as_text, is_binary
+from plugins_builtin.coding.encoding import HEAD, MAX_CHANGED, as_text, is_binary
 from plugins_builtin.coding.patterns import Expression, Glob, as_basic
-from plugins_builtin.coding.reading import MAX_READ, Count, open_or_suggest
+from plugins_builtin.coding.reading import MAX_READ, Count, is_notebook, notebook_in, open_or_suggest
 from plugins_builtin.coding.tree import Tree
 
 _CHUNK = 8 << 20
@@ -177,7 +177,11 @@ class _Matcher:
         scope.skipped["unreadable"] += pending
 
     def _in_file(self, scope: _Scope, name: str, file: IO[bytes]) -> Iterator[str]:
-        binary, first = is_binary(file.read(HEAD)), 1
+        binary, first = is_binary(head := file.read(HEAD)), 1
+        notebook = notebook_in(name, head + file.read(MAX_CHANGED)) if is_notebook(name) else None
+        if in_cells := notebook and [*self._shown(scope.shown(name), notebook.shown(), 1)]:
+            yield from in_cells  # as `read` shows them. Its JSON is searched only if they have no match
+            return
         text = as_text(file, keep_returns="\\r" in self._expression.source)
         size = min(os.fstat(file.fileno()).st_size + HEAD, _CHUNK)  # a read sets aside as much as it asks for
         while chunk := text.read(size) + text.readline(_CHUNK):

@@ -5,6 +5,7 @@ says only narrows a search. What the model is shown is read again through the ho
 """
 
 import os
+import re
 from bisect import bisect_left
 from collections import defaultdict, deque
 from contextlib import ExitStack
@@ -13,9 +14,12 @@ import msgspec
 
 from hookspecs import Host
 from plugins_builtin.coding.git import NO_SETTINGS, GitCommand, empty_repository, top_of
+from plugins_builtin.coding.reading import is_notebook
 
 _FEW_FILES = 100
 """So many are read sooner than git starts."""
+_ESCAPED_IN_JSON = re.compile(r"\\x(?:09|22|5c|[89a-f])")
+"""In an outline: a tab, a quote, a backslash or what is not ASCII, which a notebook's bytes may not hold."""
 
 
 class _Entries(msgspec.Struct, frozen=True):
@@ -70,8 +74,10 @@ class Tree:
         """Of these files, all that may hold a match."""
         ruled_out: set[str] = set()
         for top, sieve, repository in self._sieves if len(files) > _FEW_FILES else ():
-            if (holding := sieve.records()) is not None:
+            if (holding := sieve.records()) is not None and not sieve.has_complained:
                 ruled_out |= set(repository.files) - {(top + path)[len(self._folder) :] for path in holding}
+        if _ESCAPED_IN_JSON.search(self._outline or ""):
+            ruled_out = {file for file in ruled_out if not is_notebook(file)}
         return [file for file in files if file not in ruled_out]
 
     def _enter(self, folder: str, repository: _Repository, is_ignored: bool) -> list[tuple[str, _Repository, bool]]:

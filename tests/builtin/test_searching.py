@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -166,3 +167,11 @@ def test_an_interrupt_does_not_wait_for_a_huge_file(home, slow):
     started = time.monotonic()
     run = home.run(slow, "Done.", session_id="s", on_event=lambda event: event.type == "tool.started" and timer.start())
     assert run.status == "interrupted" and time.monotonic() - started < 30
+
+
+def test_a_notebook_is_searched_as_it_is_read(plant, use):
+    cell = {"cell_type": "code", "source": ["import pandas\n", 'load("café.csv")']}
+    plant({"a.ipynb": json.dumps({"cells": [cell], "metadata": {"kernel": "julia"}}, indent=1)})
+    assert use("grep", pattern='load("café', literal=True) == 'a.ipynb:3:load("café.csv")'
+    assert '"kernel": "julia"' in use("grep", pattern="julia")
+    assert use("find", pattern=r"^.*\.ipynb$").startswith("a.ipynb\n")
