@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from harness_core.errors import Conflict, PluginError
@@ -178,15 +179,20 @@ _WORTHWHILE = 100_000
 
 
 def compile_all(folder: Path, files: Iterable[str]) -> bool:
-    """Compile in another process, so that no source can exhaust this one. The result says whether it was tried."""
+    """Compile in other processes, so that no source can exhaust this one. The result says whether it was tried."""
     from harness_core.sandbox.process import run_program
+    from harness_core.threads import in_thread
 
     sources = [path for path in files if path.endswith(".py") and "/tests/" not in path]
     sources = [path for path in sources if not os.path.islink(f"{folder}/{path}")]
-    if sum(os.path.getsize(f"{folder}/{path}") for path in sources) < _WORTHWHILE:
-        return False
+    shares = sum(os.path.getsize(f"{folder}/{path}") for path in sources) // _WORTHWHILE
+    count = min(shares, os.process_cpu_count() or 1)
     command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "-i", "-"]
-    names = "".join(f"./{path}\n" for path in sources)
-    with suppress(PluginError):  # what is not compiled still runs, from its source
-        run_program(command, folder, None, PluginError, minutes=5, input=names)
-    return True
+
+    def compile_share(paths: list[str]) -> None:
+        with suppress(PluginError):  # what is not compiled still runs, from its source
+            run_program(command, folder, None, PluginError, minutes=5, input="".join(f"./{path}\n" for path in paths))
+
+    for work in [in_thread(partial(compile_share, sources[at::count]), "compile") for at in range(count)]:
+        work.result()
+    return count > 0
