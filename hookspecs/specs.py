@@ -57,7 +57,7 @@ def register_hooks(register: RegisterHook, ctx: Context) -> None:
 
 @hookspec
 def session_started(session: Session, ctx: Context, host: Host) -> AddContext | None:
-    """Fires before the first turn that a process runs in a session, new or resumed.
+    """Fires before a plugin's first turn in a session, new or resumed, and in any worker that replaces its own.
 
     May return `AddContext`. On failure the run goes on.
     """

@@ -59,9 +59,7 @@ class TurnRunner:
         self._bus = bus
         self._features = features
 
-    def run(
-        self, turn: Turn, listeners: Sequence[Listener], *, opens_session: bool = False, started_at: str | None = None
-    ) -> RunResult:
+    def run(self, turn: Turn, listeners: Sequence[Listener], *, started_at: str | None = None) -> RunResult:
         """`started_at` is that of an earlier attempt. An error that is not ours is raised once the record is closed."""
         session, context, loop = turn.session, turn.context, TurnLoop(turn, self._features, self._open_calls)
         run = RunFile(turn.id, session.id, started_at or now(), session.cwd, session.caller, turn.model.name)
@@ -73,7 +71,7 @@ class TurnRunner:
         ):
             record.emit(RunStarted(turn.model.name, session.cwd))
             with turn.events.going_to(record):
-                failure = loop.run(opens_session)
+                failure = loop.run()
                 run.status, run.error = _outcome(failure)
                 run.error = run.error and context.redactor.text(run.error)
                 run.finish_reason = failure.reason if isinstance(failure, ReplyCut) else None
@@ -112,7 +110,7 @@ class TurnLoop:
     def answer(self) -> str:
         return self._progress.answer
 
-    def run(self, opens_session: bool) -> Exception | None:
+    def run(self) -> Exception | None:
         """Take the request through to its answer. The result is what ended it sooner, if anything did."""
         turn = self._turn
         try:
@@ -123,9 +121,9 @@ class TurnLoop:
                         answer=compaction.compact(turn, "request", turn.request.compact) or ""
                     )
                 elif turn.conversation.opening(turn.id):  # an earlier attempt stored this turn's prompt
-                    self._resume(opens_session)
+                    self._resume()
                 else:
-                    self._begin(opens_session)
+                    self._begin()
         except Interrupted, KeyboardInterrupt:
             turn.context.cancel.cancel()
             return Interrupted("The turn was interrupted.")
@@ -165,11 +163,11 @@ class TurnLoop:
             turn.session.id, turn.conversation, own_run=own_run, is_concurrent=turn.pipeline.is_concurrent
         )
 
-    def _begin(self, opens_session: bool) -> None:
+    def _begin(self) -> None:
         turn, request = self._turn, self._turn.request
         if not (request.prompt.text.strip() or request.prompt.images or request.attachments):
             raise UsageError("The turn ended before its prompt was saved, so there is nothing to continue.")
-        turn.say(*self._session_started(opens_session))
+        turn.say(*self._session_started())
         accepted = self._accept_prompt()
         prompt, added, answer = accepted.prompt, list(accepted.context), accepted.answer
         if answer is not None or (answer := self._features.early_answer(turn=turn)) is not None:
@@ -185,14 +183,14 @@ class TurnLoop:
         turn.say(*added, UserMessage(prompt.text, prompt.images, request.source, turn.mark))
         return self._work()
 
-    def _resume(self, opens_session: bool) -> None:
+    def _resume(self) -> None:
         """Go on from the last saved step: calls that were deferred, the model's answer, or anything before it.
 
         The opening hooks fire again, for plugins to set themselves up. What they add is dropped, being stored already.
         """
         conversation = self._turn.conversation
         self._features.turn_resumed(turn=self._turn)
-        self._session_started(opens_session)
+        self._session_started()
         self._turn_started(opening.text if (opening := conversation.opening()) else "")
         if (deferral := self._turn.deferral) and deferral.unstarted:
             self._turn.pipeline.hidden = deferral.hidden
@@ -256,9 +254,8 @@ class TurnLoop:
             self._turn.context.emit(AssistantSaid(answer))
         self.output_check.correction(answer, may_retry=False)  # raises if it does not fit, as no model can mend it
 
-    def _session_started(self, opens_session: bool) -> list[UserMessage]:
-        added = self._hooks.results("session_started", session=self._turn.session) if opens_session else ()
-        return [UserMessage(context.text, source=plugin_id) for plugin_id, context in added]
+    def _session_started(self) -> list[UserMessage]:
+        return [] if self._turn.parent else self._hooks.session_started(self._turn.session)
 
     def _turn_started(self, prompt: str) -> list[UserMessage]:
         self._progress = self._progress.replace(prompt=prompt)

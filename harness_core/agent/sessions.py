@@ -185,13 +185,12 @@ class Sessions:
                 self._listeners,
                 *([on_event] if on_event else []),
             ]
-            opens_session = held.last is None
             if request.compact is None:
                 held.remember(turn)
             locked = [loaded.plugin for loaded in turn.plugins.plugins]
             with self._bus.locked_to(locked, request.caller) if request.is_locked else nullcontext():
                 started_at = earlier.started_at if earlier else None
-                return self._runner.run(turn, listeners, opens_session=opens_session, started_at=started_at)
+                return self._runner.run(turn, listeners, started_at=started_at)
 
     @core_hookimpl
     def forget_session(self, session_id: str) -> None:

@@ -28,8 +28,6 @@ class SessionResources:
 
     def __init__(self) -> None:
         self.redactor = Redactor()
-        self.workers: set[str] = set()
-        """The plugins that have started one."""
         self._kept: dict[object, Any] = {}
         self._exits = ExitStack()
         self._lock = threading.RLock()

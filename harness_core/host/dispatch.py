@@ -10,7 +10,7 @@ from harness_core.errors import PluginError, Stopped
 from harness_core.host.loaded_plugin import Crash, LoadedPlugin, Unpermitted
 from harness_core.run_events import PluginFailed
 from harness_core.worker.registration import HookInfo
-from hookspecs import AddContext, Ask, Deny, Prompt, Stop, ToolCall, ToolResult, UserMessage
+from hookspecs import AddContext, Ask, Deny, Prompt, Session, Stop, ToolCall, ToolResult, UserMessage
 
 Listener = tuple[LoadedPlugin, HookInfo]
 
@@ -45,6 +45,18 @@ class HookDispatcher:
     def announce(self, hook: str, **payloads: Any) -> None:
         for _ in self.results(hook, **payloads):
             pass
+
+    def session_started(self, session: Session) -> list[UserMessage]:
+        """Call each plugin in the first turn that it takes part in, and give the context that they add."""
+        added, new = [], set[str]()
+        for loaded, info in self._listeners["session_started"]:
+            id, started = loaded.plugin.id, loaded.context.resources.keep("started plugins", set[str])
+            if id in new or id not in started:
+                new.add(id)
+                result = call_hook(loaded, info, session=session)
+                started.add(id)
+                added += [UserMessage(result.text, source=id)] if result else []
+        return added
 
     def user_prompt(self, prompt: Prompt) -> tuple[Prompt, list[UserMessage]]:
         """The prompt as rewritten, and the context that was added. A refusal raises `Stopped`."""

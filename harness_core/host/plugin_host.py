@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from harness_core.host.compatibility import Compatibility
     from harness_core.host.workers.pool import WorkerPool
 
-_nesting: ContextVar[int] = ContextVar("turns", default=0)
-"""How many turns the running code is in. An application's tool may start one inside another."""
+_within: ContextVar[tuple[object, ...]] = ContextVar("turns", default=())
+"""A mark for each turn that the running code is in. An application's tool may start one inside another."""
 
 
 class PluginHost:
@@ -67,7 +67,7 @@ class PluginHost:
 
     @core_hookimpl(wrapper=True, tryfirst=True)
     def run_turn(self) -> Generator[None, RunResult, RunResult]:
-        with self.registry.policies.for_turn(), _nesting.set(_nesting.get() + 1):
+        with self.registry.policies.for_turn(), _within.set((*_within.get(), object())):
             return (yield)
 
     def hook_timeout(self) -> float:
@@ -186,12 +186,11 @@ class PluginHost:
             return self._pool
 
     def _prepare_workers(self, plugins: list[Plugin], context: CallContext, *, is_turn: bool) -> None:
-        """A turn that is started inside another does not wait for room, since that one waits for it."""
         if with_code := [plugin for plugin in plugins if plugin.third_party and plugin.description.entries]:
             pool = self._workers()
             workers = pool.expect(with_code)
             if is_turn:
-                pool.limit.reserve(context, workers, wait=_nesting.get() <= 1)
+                pool.limit.reserve(context, workers, _within.get())
 
     def _hide_secrets(self, plugin: Plugin, context: CallContext) -> None:
         for name, value in self.registry.settings.secrets(plugin).items():

@@ -6,8 +6,8 @@ import resource
 import signal
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from types import SimpleNamespace
 
 import pytest
@@ -63,11 +63,14 @@ class Crowd:
             self.held.append(1)
             return str(self.go.wait(60))
 
+        def approved() -> str:
+            return "fine"
+
         def nest() -> str:
             return self.run("inner", "count").answer
 
         home.plugin("counter", COUNTER, "[permissions]\nmodel = true")
-        home.harness.sessions.provide(lambda session: [hold, nest])
+        home.harness.sessions.provide(lambda session: [hold, nest, approved])
 
     def run(self, id, prompt, **options):
         allow = ["count", "delegate", "consult", "hold", "nest"]
@@ -78,6 +81,9 @@ class Crowd:
 
     def log(self):
         return [line.split() for line in (self.home.state / "plugin-data/counter/log").read_text().splitlines()]
+
+    def most_at_once(self):
+        return max(accumulate(1 if what == "started" else -1 for _, what, _ in self.log()))
 
     def wait_for_line(self, length):
         eventually(lambda: len(self.home.part(PluginHost)._workers().limit._line) == length)
@@ -106,9 +112,7 @@ def test_all_sessions_finish_within_the_bound_and_none_loses_a_worker_in_a_turn(
     crowd.home.settings("max_workers = 3")
     runs = [crowd.start(f"s{number}", "count delegate count") for number in range(12)]
     assert [run.result().answer for run in runs] == ["1 2 3"] * 12
-    alive = 0
-    for _, what, _ in crowd.log():
-        assert (alive := alive + (1 if what == "started" else -1)) <= 3
+    assert crowd.most_at_once() == 3
     assert sum(is_alive(pid) for _, what, pid in crowd.log() if what == "started") == 3
 
 
@@ -140,42 +144,47 @@ def test_few_descriptors_make_turns_wait(crowd, monkeypatch):
     assert [run.result().answer for run in runs] == ["True"] * 3
 
 
-def test_a_turn_started_inside_another_does_not_wait_for_it(crowd, monkeypatch):
+@pytest.mark.parametrize(("most", "answer"), [(1, "1 1 1"), (2, "1 1 2")])
+def test_a_turn_gives_way_to_one_started_inside_it_only_if_it_must(crowd, monkeypatch, most, answer):
     monkeypatch.setattr(limit, "STALL_SECONDS", 600)
-    assert crowd.start("outer", "count nest count").result(30).answer == "1 1 2"
+    crowd.home.settings(f"max_workers = {most}")
+    assert crowd.start("outer", "count nest count").result(30).answer == answer
+    assert crowd.most_at_once() == most
 
 
-def test_a_turn_that_waits_for_a_person_lets_others_pass_and_keeps_its_worker(crowd, monkeypatch):
-    monkeypatch.setattr(limit, "PERSON_SECONDS", 0.1)
-    monkeypatch.setattr(limit, "STALL_SECONDS", 600)
-    asking = crowd.start("asks", "count consult count", interactive=True)
-    [question] = eventually(crowd.home.harness.questions.list)
-    assert crowd.start("other", "count").result(30).answer == "1"
-    crowd.home.harness.questions.answer(question.id, "yes")
-    assert asking.result().answer == "1 True 2"
-
-
-def test_turns_that_all_wait_for_people_exceed_the_bound_by_half_at_most(crowd, monkeypatch):
+def test_turns_that_wait_for_people_give_way_and_their_plugins_see_the_session_end_and_resume(crowd, monkeypatch):
     monkeypatch.setattr(limit, "PERSON_SECONDS", 0)
     monkeypatch.setattr(limit, "STALL_SECONDS", 600)
-    crowd.home.settings("max_workers = 2")
+    monkeypatch.setattr(limit, "_TICK", 0.01)
     questions = crowd.home.harness.questions
-    runs = [crowd.start(id, "consult", interactive=True) for id in "abcde"]
-    eventually(lambda: len(questions.list()) == 3)
-    crowd.wait_for_line(2)
-    time.sleep(0.3)  # the first in line looks again
-    assert len(crowd.log()) == 3
-    for _ in runs:
-        questions.answer(eventually(questions.list)[0].id, "yes")
-    assert [run.result().answer for run in runs] == ["True"] * 5
+    runs = [crowd.start(id, "count approved count", interactive=True, gated=["approved"]) for id in "abcd"]
+    eventually(lambda: len(questions.list()) == 4)
+    for question in questions.list():
+        questions.answer(question.id, "once")
+    assert all(run.result().answer.startswith("1 fine") for run in runs)
+    crowd.home.harness.close()
+    assert crowd.most_at_once() == 1
+    for id in "abcd":
+        assert [what for its, what, _ in crowd.log() if its == id] in (["started", "ended"] * n for n in (1, 2))
 
 
-def test_a_turn_that_waits_for_one_in_line_is_not_stuck(crowd, monkeypatch):
+def test_a_worker_that_is_in_a_call_does_not_give_way(crowd, monkeypatch):
+    monkeypatch.setattr(limit, "PERSON_SECONDS", 0)
+    asking = crowd.start("asks", "count consult count", interactive=True)
+    [question] = eventually(crowd.home.harness.questions.list)
+    other = crowd.start("other", "count")
+    crowd.wait_for_line(1)
+    crowd.home.harness.questions.answer(question.id, "yes")
+    assert (asking.result().answer, other.result().answer, crowd.most_at_once()) == ("1 True 2", "1", 1)
+
+
+def test_a_turn_that_waits_for_one_in_line_gives_way(crowd, monkeypatch):
     monkeypatch.setattr(limit, "STALL_SECONDS", 0.2)
-    stuck = crowd.start("stuck", "hold")
+    stuck = crowd.start("stuck", "hold count")
     eventually(lambda: crowd.held)
     assert crowd.start("awaited", "count").result(30).answer == "1"
-    assert not stuck.done()
+    crowd.go.set()
+    assert (stuck.result().answer, crowd.most_at_once()) == ("True 1", 1)
 
 
 FAMILY = """

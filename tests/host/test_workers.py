@@ -206,3 +206,26 @@ def test_a_run_event_hook_that_times_out_leaves_its_stack(home, is_in_a_call):
         finally:
             go.touch()
         assert result.result() == "fine"
+
+
+SETS_UP = """
+blocked = []
+
+@hookimpl
+def session_started(ctx):
+    blocked.append("secret")
+    ctx.state["starts"] = ctx.state.get("starts", 0) + 1
+
+@hookimpl(tools=["read"])
+def tool_gate(call, ctx):
+    if call.args["path"] == "crash":
+        os._exit(1)
+    return Deny(f"started {ctx.state['starts']}") if call.args["path"] in blocked else None
+"""
+
+
+def test_session_started_sets_up_a_guard_that_is_attached_late_or_has_lost_its_worker(home):
+    home.run("Hello.", session_id="s")
+    home.plugin("p", SETS_UP)
+    home.run(*(call("read", path=path) for path in ("secret", "crash", "secret")), "Done.", session_id="s")
+    assert [result.endswith("started 1") for result in home.results()] == [True, False, True]

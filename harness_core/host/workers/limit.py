@@ -1,47 +1,78 @@
-"""The bound on workers: idle sessions give way, and turns wait for room.
+"""The bound on workers: turns wait for room, and workers that nobody is calling give way.
 
-A turn waits only before it begins. From then on it starts what it needs and loses nothing, so its child turns and the
-hooks that its plugins call never wait for it, and what a plugin keeps in memory lasts from `session_started` to
-`session_ended`.
+A turn reserves all that it expects to need before it begins, so one that is at work neither waits nor loses a worker.
+To make room, idle sessions are closed first. Then turns that are only waiting lose the workers that are not in a call,
+and go to the front of the line when they need one again.
 """
 
 import math
 import resource
+import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Protocol
 
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.storage.forks import in_each_process
 
 PERSON_SECONDS = 5
-"""A turn that has waited this long for a person lets others pass, until the bound is exceeded by `_HEADROOM`."""
+"""A turn that has waited this long for a person gives way."""
 STALL_SECONDS = 30
-"""If no running turn gets a reply from its model for this long, they may be waiting for one in line, so one goes in."""
-_HEADROOM = 1.5
+"""If no turn gets a reply from its model for this long, they may be waiting for the line, and give way."""
 _TICK = 0.25
 _TURN_DESCRIPTORS, _WORKER_DESCRIPTORS = 8, 4
 _OUR_SHARE = 0.6
 """Of the process's descriptors. The rest are for the application, and one for each turn that waits."""
 
 
+class Place(Protocol):
+    """Where a session keeps one plugin's worker."""
+
+    def hold_if_idle(self) -> bool:
+        """Let no call begin until `release`. False if one is under way."""
+
+    def release(self) -> None: ...
+
+    def give_way(self) -> None:
+        """End the worker of a place that is held."""
+
+
 class _Share:
     """One session's part of the workers."""
 
-    def __init__(self, resources: SessionResources) -> None:
-        self.resources = resources
-        self.turn: CallContext | None = None
+    def __init__(self) -> None:
+        self.places: set[Place] = set()
         self.reserved = 0
         self.close: Callable[[], object] | None = None
         """Closes the session. It is set while that is idle."""
+        self.turn: CallContext | None = None
+        self.expected = 0
+        """What its turn reserves as it begins, and again after it has given way."""
+        self.within: tuple[object, ...] = ()
+        """The turns that its turn was started inside, and last that turn itself."""
+        self.stalled_at: int | None = None
+        """The turn's count of requests when it was found to be stalled."""
 
     @property
     def workers(self) -> int:
-        return max(self.reserved, len(self.resources.workers))
+        return max(self.reserved, len(self.places))
 
     @property
     def waits_for_person(self) -> bool:
         return self.turn is not None and self.turn.clock.paused_for > PERSON_SECONDS
+
+    @property
+    def requests(self) -> int:
+        return self.turn.usage.requests if self.turn else 0
+
+    def idle_places(self, held: ExitStack) -> set[Place]:
+        """Those that are in no call, and begin none until `held` is closed."""
+        idle = {place for place in self.places if place.hold_if_idle()}
+        for place in idle:
+            held.callback(place.release)
+        return idle
 
 
 class WorkerLimit:
@@ -52,89 +83,122 @@ class WorkerLimit:
         in_each_process(self._reset)
 
     def _reset(self) -> None:
-        self._shares: dict[SessionResources, _Share] = {}
+        self._shares: dict[_Share, None] = {}
         """The one unused for longest comes first."""
         self._line: list[_Share] = []
         self._changed = threading.Condition()
 
-    def reserve(self, context: CallContext, workers: int, *, wait: bool) -> None:
-        """Wait until a turn may have this many, and close the idle sessions that are in its way."""
-        resources = context.resources
-        share = resources.keep(_Share, lambda: _Share(resources), self._forget)
-        with context.cancel.calling(self._wake), self._changed:
-            share.close = None
-            has_room = self._shares.pop(resources, None) is not None and workers <= share.workers
-            self._shares[resources] = share
-            if wait and not has_room:
-                self._wait_in_line(share, workers, context)
-            share.turn, share.reserved = context, workers
-            in_the_way = self._take_idle()
-        for close in in_the_way:
-            close()
+    def reserve(self, context: CallContext, workers: int, within: tuple[object, ...]) -> None:
+        """Wait until a turn may have this many. `within` stands for the turns that the caller is in, its own last."""
+        share = self._share(context)
+        with self._changed:
+            has_room = share in self._shares and workers <= len(share.places)
+            self._use(share)
+            share.close, share.expected, share.within = None, workers, within
+            if has_room:
+                share.turn, share.stalled_at = context, None
+                return
+        self._take_room(share, context, is_awaited=len(within) > 1)
+
+    def occupy(self, context: CallContext, place: Place) -> None:
+        """A worker is about to start. If its turn has given way, or needs more than it expected, wait for room."""
+        share = self._share(context)
+        while True:
+            with self._changed:
+                if share.turn is None or place in share.places or len(share.places) < share.reserved:
+                    share.places.add(place)
+                    return
+                share.expected = max(share.expected, len(share.places) + 1)
+            with context.clock.paused():
+                self._take_room(share, context, is_awaited=True)
 
     def release(self, resources: SessionResources, close: Callable[[], object]) -> None:
         """A session has become idle. From now on, `close` may be called to make room."""
         with self._changed:
             if share := resources.find(_Share):
-                self._shares.pop(resources, None)
-                self._shares[resources] = share
+                self._use(share)
                 share.turn, share.reserved, share.close = None, 0, close
                 self._changed.notify_all()
 
-    def _wait_in_line(self, share: _Share, workers: int, context: CallContext) -> None:
-        progress, deadline = -1, math.inf
-        self._line.append(share)
-        try:
-            while True:
-                context.cancel.check()
-                if self._line[0] is share:
-                    others = [each for each in self._shares.values() if each is not share and each.close is None]
-                    replies = sum(each.turn.usage.requests for each in others if each.turn)
-                    if replies != progress:
-                        progress, deadline = replies, time.monotonic() + STALL_SECONDS
-                    if self._may_begin(workers, others) or time.monotonic() > deadline:
-                        return
-                self._changed.wait(_TICK if self._line[0] is share else None)
-        finally:
-            self._line.remove(share)
-            self._changed.notify_all()
+    def _share(self, context: CallContext) -> _Share:
+        return context.resources.keep(_Share, _Share, self._forget)
 
-    def _may_begin(self, workers: int, others: list[_Share]) -> bool:
-        """Whether a turn has room beside the sessions that cannot give way. One that is alone always has."""
-        at_work = [each for each in others if not each.waits_for_person]
-        for shares, factor in ((at_work, 1), (others, _HEADROOM)):
-            turns = _turns(shares)
-            if turns and _workers(shares) + workers > math.ceil(self._room(turns + 1) * factor):
+    def _use(self, share: _Share) -> None:
+        self._shares.pop(share, None)
+        self._shares[share] = None
+
+    def _take_room(self, share: _Share, context: CallContext, *, is_awaited: bool) -> None:
+        """Wait in line, at its front if a turn that has begun depends on this, and then end what is in the way."""
+        with ExitStack() as in_the_way, context.cancel.calling(self._wake), self._changed:
+            self._line.insert(0 if is_awaited else len(self._line), share)
+            progress, deadline = -1, math.inf
+            try:
+                while share.close is None:  # or else the turn is over, and this is a thread that it left behind
+                    context.cancel.check()
+                    if self._line[0] is share:
+                        if (replies := sum(each.requests for each in self._shares)) != progress:
+                            progress, deadline = replies, time.monotonic() + STALL_SECONDS
+                        if self._makes_room(share, in_the_way, is_stalled=time.monotonic() > deadline):
+                            share.turn, share.stalled_at = share.turn or context, None
+                            break
+                    self._changed.wait(_TICK if self._line[0] is share else None)
+            finally:
+                self._line.remove(share)
+                self._changed.notify_all()
+        with self._changed:
+            share.reserved = min(share.reserved, share.expected)
+
+    def _makes_room(self, share: _Share, in_the_way: ExitStack, *, is_stalled: bool) -> bool:
+        """Whether enough can give way to a turn. If so, the turn has its room, and closing `in_the_way` empties it.
+
+        It has room in any case if all other turns depend on the line, since none of them would ever make any.
+        """
+        others = [each for each in self._shares if each is not share]
+        in_line = {turn for each in self._line for turn in each.within}
+        running = {each for each in others if each.turn and each.within[-1] not in in_line}
+        stalled = [each for each in running if is_stalled and not each.waits_for_person]
+        for each in stalled:
+            each.stalled_at = each.requests
+        at_work = {each for each in running if not each.waits_for_person and each.stalled_at != each.requests}
+        # What depends on the line keeps its workers for as long as a turn at work may make room instead.
+        waiting = [
+            each for each in others if not each.close and each not in at_work and (each in running or not at_work)
+        ]
+
+        room = max(self._most(), share.expected)
+        if not stalled:  # the descriptors' share is an estimate, and is not worth a deadlock
+            room = min(room, _room_by_descriptors(1 + sum(each.turn is not None for each in others)))
+        excess, freed = sum(each.workers for each in others) + share.expected - room, 0
+        leaving: dict[_Share, set[Place]] = {}
+        with ExitStack() as held:
+            for each in (*(each for each in others if each.close), *waiting):
+                if freed < excess and each.workers:
+                    leaving[each] = set(each.places) if each.close else each.idle_places(held)
+                    freed += each.workers - len(each.places - leaving[each])
+            if freed < excess and running:
                 return False
+            in_the_way.push(held.pop_all())
+        for each, places in leaving.items():
+            if each.close:
+                del self._shares[each]
+                in_the_way.callback(each.close)
+            else:
+                each.reserved, each.places = 0, each.places - places
+                for place in places:
+                    in_the_way.callback(place.give_way)
+        share.reserved = max(share.expected, freed)  # what is left over is not free until it has ended
         return True
-
-    def _take_idle(self) -> list[Callable[[], object]]:
-        shares, taken = list(self._shares.values()), []
-        excess = _workers(shares) - self._room(_turns(shares))
-        for share in shares:
-            if excess > 0 and share.close and share.workers:
-                excess -= self._shares.pop(share.resources).workers
-                taken.append(share.close)
-        return taken
-
-    def _room(self, turns: int) -> int:
-        """For how many workers there is room beside so many turns, by the setting and by descriptors."""
-        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < 0:
-            return self._most()
-        return min(self._most(), int(limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS)
 
     def _forget(self, share: _Share) -> None:
         with self._changed:
-            self._shares.pop(share.resources, None)
+            self._shares.pop(share, None)
 
     def _wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
 
 
-def _turns(shares: Collection[_Share]) -> int:
-    return sum(share.turn is not None for share in shares)
-
-
-def _workers(shares: Collection[_Share]) -> int:
-    return sum(share.workers for share in shares)
+def _room_by_descriptors(turns: int) -> int:
+    """For how many workers there are descriptors beside so many turns."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit < 0 else int(limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS

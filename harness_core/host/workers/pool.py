@@ -43,7 +43,7 @@ class WorkerPool:
         from harness_core.host.workers.confinement import Confiner
         from harness_core.host.workers.runtime import WorkerRuntime
 
-        needs = self._registry, Confiner(self._registry, self._features), self._services, self._fork_server
+        needs = self._registry, Confiner(self._registry, self._features), self._services, self._fork_server, self.limit
         runtime = WorkerRuntime(plugin, settings, hook_timeout, *needs)
         return runtime, runtime.join(context)
 

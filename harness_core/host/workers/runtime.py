@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -18,6 +18,7 @@ from harness_core.host.workers.confinement import Confiner
 from harness_core.host.workers.connection import Channel, WorkerConnection
 from harness_core.host.workers.deadline import SERVED, Deadline
 from harness_core.host.workers.fork_server import ForkServerClient
+from harness_core.host.workers.limit import WorkerLimit
 from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
@@ -27,12 +28,12 @@ from harness_core.run_events import PluginNotice
 from harness_core.worker import wire
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration, ToolInfo
-from hookspecs import Chunk, ModelError, ToolError
+from hookspecs import Chunk, ModelError, Session, ToolError
 
 MAX_REGISTRATION = 4 << 20
 _MOST_NOTICES = 3
 _EXIT_SECONDS = 5
-"""For a worker's `atexit` handlers."""
+"""For a worker's `atexit` handlers, and for its `session_ended` hook when it gives way."""
 _ONLY_IN_A_CALL = ("question", "call", "run", "hooks")
 """Services that need the time limit and the cancel token of a call."""
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -47,6 +48,7 @@ class _Worker(msgspec.Struct):
     terms: object
     """Its working folder and permissions."""
     exit_deadline: Callable[[], Deadline]
+    end_session: Callable[[_Worker], None]
     refusals: list[RefusalView]
     """Those that were known at the last look, when their record had the size `refusals_size`."""
     refusals_size: int = 0
@@ -61,19 +63,42 @@ class _Slot:
     """A plugin's place in a session. It holds at most one worker, which serves one thread at a time."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
+        self._holds = 0
         self.worker: _Worker | None = None
         self.latest: CallContext | None = None
         """That of the session's latest turn, in which the plugin's own threads are served."""
+        self.told: Literal["session_started", "session_ended"] | None = None
+        """What the plugin last heard of its session. It hears of the end early if its worker gives way."""
 
     def take(self, context: CallContext, seconds: float) -> None:
         """Acquire the lock. The wait is bounded, since two plugins that delegate may each wait for the other's."""
-        if not self.lock.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
             deadline = context.clock.now() + seconds
-            while not self.lock.acquire(timeout=0.1):
+            while not self._lock.acquire(timeout=0.1):
                 context.cancel.check()
                 if context.clock.now() > deadline:
                     raise Unavailable(f"was busy with another call for {seconds:g} s")
+        self._holds += 1
+
+    def hold(self) -> bool:
+        """Acquire the lock, unless another thread has it."""
+        if has_it := self._lock.acquire(blocking=False):
+            self._holds += 1
+        return has_it
+
+    def hold_if_idle(self) -> bool:
+        return not self._holds and self.hold()
+
+    def release(self) -> None:
+        self._holds -= 1
+        self._lock.release()
+
+    def give_way(self) -> None:
+        if (worker := self.worker) and worker.registration and worker.connection.is_ready():
+            worker.end_session(worker)
+            self.told = "session_ended"
+        self.vacate()
 
     def vacate(self) -> None:
         """Let the worker exit in good order or, if it is in a call, kill it."""
@@ -81,11 +106,11 @@ class _Slot:
         if worker is None:
             return
         try:
-            if worker.registration and self.lock.acquire(blocking=False):
+            if worker.registration and self.hold():
                 try:
                     worker.connection.hang_up(worker.exit_deadline().check)
                 finally:
-                    self.lock.release()
+                    self.release()
         finally:
             worker.connection.close()
 
@@ -102,6 +127,7 @@ class WorkerRuntime:
         confiner: Confiner,
         services: Services,
         fork_server: ForkServerClient,
+        limit: WorkerLimit,
     ) -> None:
         self._plugin = plugin
         self._settings = settings
@@ -111,6 +137,7 @@ class WorkerRuntime:
         self._confiner = confiner
         self._services = services
         self._fork_server = fork_server
+        self._limit = limit
         self._refusals = Refusals.of_plugin(registry.roots, plugin.key)
         self._working: set[str] = set()
         """The hooks and tools whose count of failures this turn has set back."""
@@ -131,13 +158,19 @@ class WorkerRuntime:
             return self._tell(slot, call, context)
         slot.take(context, call.timeout)
         try:
+            if call.label == "session_ended" == slot.told:
+                return None
+            if call.label == "session_started":
+                slot.told = None
             worker = self._ready_worker(slot, context)
             try:
                 answer = self._call(worker, worker.connection, call, context)
             finally:
                 self._tell_of_refusals(worker, context)
+                if call.label == "session_started" and not worker.connection.closed:
+                    slot.told = "session_started"
         finally:
-            slot.lock.release()
+            slot.release()
         return _decoded(answer, call.returns)
 
     def _tell(self, slot: _Slot, call: PluginCall, context: CallContext) -> None:
@@ -150,12 +183,12 @@ class WorkerRuntime:
         try:
             self._call(worker, worker.connection.events, call, context)
         except TimedOut as error:
-            if slot.lock.acquire(blocking=False):
+            if slot.hold():
                 try:
                     error.trace = self._stack(worker, context)
                     worker.connection.close()
                 finally:
-                    slot.lock.release()
+                    slot.release()
             else:  # the call that is under way reads what the worker prints, and puts it in the log
                 worker.connection.ask_for_stack()
             raise
@@ -177,7 +210,7 @@ class WorkerRuntime:
         try:
             return self._ready_worker(slot, context)
         finally:
-            slot.lock.release()
+            slot.release()
 
     def _ready_worker(self, slot: _Slot, context: CallContext) -> _Worker:
         """The session's worker, which is replaced if it has died or anything that it was started with has changed."""
@@ -186,6 +219,7 @@ class WorkerRuntime:
         if worker and is_current and worker.connection.is_ready():
             return worker
         slot.vacate()
+        self._limit.occupy(context, slot)
         slot.worker = worker = self._fork(slot, context, terms)
         try:
             worker.registration = self._load(worker, context)
@@ -195,7 +229,20 @@ class WorkerRuntime:
             raise
         self._registry.breaker.worked(self._plugin, "load")
         self._registry.note_registration(self._plugin, self._settings, worker.registration)
+        if slot.told:
+            self._resume(slot, worker, context)
         return worker
+
+    def _resume(self, slot: _Slot, worker: _Worker, context: CallContext) -> None:
+        """Let a new worker set up what the last one did. If the session never ended, `ctx.state` stays as it is."""
+        told, slot.told = slot.told, None
+        state = self._services.ask(context, self._plugin, "state.get", {})
+        self._announce("session_started", self._hook_timeout, context, worker)
+        if worker.connection.closed:
+            raise PluginError("lost its worker in its session_started hook")
+        if told == "session_started" and state != self._services.ask(context, self._plugin, "state.get", {}):
+            self._services.ask(context, self._plugin, "state.set", {"state": state})
+        slot.told = "session_started"
 
     def _fork(self, slot: _Slot, context: CallContext, terms: object) -> _Worker:
         plugin, allowed = self._plugin, self._allowed
@@ -208,10 +255,10 @@ class WorkerRuntime:
 
         exit_deadline = partial(self._exit_deadline, context, self._confiner.terms(plugin, allowed))
         refusals = self._refusals.shown(allowed)
-        context.resources.workers.add(plugin.id)
+        end_session = partial(self._announce, "session_ended", _EXIT_SECONDS, context.after_run())
         serve = partial(self._serve_thread, slot, context) if allowed.session else None
         connection = WorkerConnection(self._fork_server, printed, serve)
-        return _Worker(connection, self._code, terms, exit_deadline, refusals)
+        return _Worker(connection, self._code, terms, exit_deadline, end_session, refusals)
 
     def _load(self, worker: _Worker, context: CallContext) -> Registration:
         place = self._confiner.confinement(self._plugin, context)  # while the fresh worker gets ready
@@ -264,6 +311,19 @@ class WorkerRuntime:
             if not channel.closed and call.label not in self._working:
                 self._working.add(call.label)
                 self._registry.breaker.worked(self._plugin, call.label)
+
+    def _announce(self, hook: str, seconds: float, context: CallContext, worker: _Worker) -> None:
+        """Call a session hook of this worker alone. What it returns is dropped, and a failure is only noted."""
+        session = Session(context.session_id or "", str(context.cwd), context.caller, resumed=True)
+        for info in worker.registration.hooks if worker.registration else ():
+            if info.hook == hook and not worker.connection.closed:
+                call = PluginCall(
+                    "hook", info.key, {"session": session} if "session" in info.takes else {}, object, seconds
+                )
+                try:
+                    self._call(worker, worker.connection, call, context)
+                except (PluginError, ToolError, ModelError) as error:
+                    self._registry.health.called(self._plugin.key, hook, 0, context.redactor.text(str(error)))
 
     def _exchange(
         self,
