@@ -13,8 +13,10 @@ def main() -> None:
     status: list[int] = []
     if not atexit._ncallbacks():  # an earlier handler, such as a tracing agent's, would come after ours
         atexit.register(_leave, status)
-    from harness_core.cli import main as command
-
+    try:
+        from harness_core.cli import main as command
+    except KeyboardInterrupt:
+        sys.exit(130)
     status.append(command.main())
     sys.exit(status[0])
 

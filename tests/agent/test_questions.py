@@ -114,6 +114,12 @@ def test_a_terminal_asks_every_kind_of_question(home):
     assert [approval.rule for approval in home.harness.approvals.list()] == ["form"]
 
 
+def test_an_answer_typed_twice_does_not_approve_the_next_call_unseen(home):
+    home.server.script.play(call("write", path="a", content=""), call("write", path="b", content=""), "Done.")
+    assert at_a_terminal(["run", "go"], [("[a]lways", "y\ny\n"), ("[a]lways", "n\n")]) == 0
+    assert os.listdir(home.work) == ["a"]
+
+
 def test_a_question_at_a_terminal_expires_too(home):
     home.settings("question_timeout = 0.2")
     home.server.script.play(call("bash", command="ls"), "Done.")

@@ -7,6 +7,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -204,6 +205,10 @@ class QuestionPrompt:
         self.reason: str | None = None
 
     def answer(self) -> str | None:
+        import termios
+
+        with suppress(termios.error):  # what was typed before the question was shown is no answer to it
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
         question = self._question
         asker = "" if question.source in ("gate", "ask-user", "modes") else f"{question.source} asks: "
         warn(f"{asker}{question.title}\n{question.detail}".strip())
