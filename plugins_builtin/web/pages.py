@@ -14,7 +14,7 @@ SECONDS = 30
 _SECONDS_TO_CONVERT = 10
 
 _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"}
-_TEXT = re.compile(r"text/.*|application/(.*\+)?(json|xml|javascript|yaml|toml)|")
+_TEXT = re.compile(r"text/.*|application/(x-|.*\+)?(json|ndjson|xml|javascript|yaml|toml|sh|sql)|")
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 
 
