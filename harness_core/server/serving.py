@@ -22,6 +22,7 @@ from harness_core.server.capacity import RequestBudget, ThreadPool
 from harness_core.server.changes import ChangeNotifier
 from harness_core.server.host import HostCalls, HostDirectory, HostPolicy, HostSecrets, NoticeSink
 from harness_core.server.lines import BadLine, Line, LineWriter, read_lines, take_standard_streams
+from hookspecs import Question
 from hookspecs.text import well_formed
 
 
@@ -235,7 +236,7 @@ class JsonLinesServer:
         job.session_id = event.session_id  # the request may have left it to the harness
         self._writer.send({"v": 1, "event": msgspec.to_builtins(event) | {"requestId": job.request.id}})
         if self._ended and isinstance(body := event.body, QuestionAsked):
-            self._dismiss(body.id)
+            self._dismiss(body)
 
     def _report(self, job: _Job, type: str, **data: str) -> None:
         self._writer.send({"v": 1, "event": {"type": type, "requestId": job.request.id, "data": data}})
@@ -247,11 +248,12 @@ class JsonLinesServer:
         """Nobody can answer a question now."""
         self._ended = True
         for question in self._harness.questions.list():
-            self._dismiss(question.id)
+            self._dismiss(question)
 
-    def _dismiss(self, id: str) -> None:
-        with suppress(NotFound):
-            self._harness.questions.answer(id, None)
+    def _dismiss(self, question: Question) -> None:
+        if question.expires_at:  # one that is deferred never does, and waits for a later process
+            with suppress(NotFound):
+                self._harness.questions.answer(question.id, None)
 
     def _stop(self) -> None:
         self._stopped = True

@@ -281,6 +281,12 @@ def test_at_the_end_of_input_questions_and_calls_fail_and_the_turn_finishes(home
     assert "input has ended" in home.results()[0] and "no answer came" in home.results()[1]
 
 
+def test_a_deferred_question_outlasts_the_server(home):
+    home.server.script.play(call("write", path="a", content=""), "Done.")
+    assert piped(home, request(1, "sessions.run", prompt="go", cwd=".", defer=True))[0]["result"]["status"] == "waiting"
+    assert len(home.harness.questions.list()) == 1
+
+
 def sleeping(home, process):
     home.server.script.play(call("bash", command="touch started; sleep 600"))
     process.stdin.write(request(1, "sessions.run", prompt="go", sessionId="s", cwd=".", allow=["bash"]))
