@@ -184,6 +184,12 @@ def test_pruning_takes_idle_sessions_only_when_told_to_and_none_that_waits(home)
     assert home.harness.sessions.forget("idle").runs == []
 
 
+def test_pruning_takes_a_run_whose_wait_a_new_message_has_ended(home):
+    declined = home.run(call("bash", command="true"), session_id="s", defer=True)
+    home.run("Done.", session_id="s")
+    assert declined.run_id in home.harness.history.prune(0).runs
+
+
 def test_a_user_whose_runs_and_sessions_were_pruned_is_still_forgotten_whole(home):
     home.run(session_id="chat-of-ann", caller=Caller(user_id="ann@example.com"))
     home.harness.call("history.import", {"runs": [imported("Import of-ann")], "userId": "ann@example.com"})

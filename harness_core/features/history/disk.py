@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
-from harness_core.agent.record import run_cache
+from harness_core.agent.record import RunFile, run_cache
 from harness_core.agent.runs import Runs
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.tools.approvals import Approvals
@@ -64,7 +64,7 @@ class Pruning:
         if not 0 <= days <= _MAX_DAYS:
             raise UsageError(f"The age must be between 0 and {_MAX_DAYS:,} days.")
         roots, limit = self._roots, datetime.now(UTC) - timedelta(days)
-        ended = (run for run in visible_runs(roots, viewer) if run.status not in _OPEN)
+        ended = (run for run in visible_runs(roots, viewer) if not self._is_open(run))
         runs = [run for run in ended if _is_before(run.ended_at or run.started_at, limit)]
         seen = (one for one in (self._catalog.all() if with_sessions else ()) if viewer.sees_run(one.caller))
         sessions = [one.id for one in seen if self._is_idle(one, limit)]
@@ -75,6 +75,12 @@ class Pruning:
                 remove_tree(run_cache(roots))
                 Index(roots).drop("runs", {file_name(run.id) for run in runs})
         return Pruned([run.id for run in runs], sessions, size)
+
+    def _is_open(self, run: RunFile) -> bool:
+        """One that waited stays `waiting` when a new message has declined its calls, and can then never go on."""
+        if run.status == "waiting":
+            return self._catalog.runs(run.session_id)[-1:] == [run.id]
+        return run.status == "running"
 
     def _is_idle(self, session: SessionFile | None, limit: datetime) -> bool:
         """A workspace may hold work that is nowhere else, so its session stays."""
