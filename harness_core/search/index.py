@@ -116,8 +116,9 @@ class Corpus:
         count, size = self.db.execute("SELECT passages, size FROM totals WHERE corpus = ?", [self.name]).fetchone()
         return count, size
 
-    def stamps(self, prefix: str = "") -> dict[str, int | None]:
-        return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources WHERE key GLOB ?", [f"{prefix}*"]))
+    def stamps(self, folder: str = "", *, deep: bool = True) -> dict[str, int | None]:
+        query = f"SELECT key, stamp FROM {self.name}_sources WHERE key GLOB ? AND key NOT GLOB ?"
+        return dict(self.db.execute(query, [f"{folder}*", "" if deep else f"{folder}*/*"]))
 
     def nonzero_stamps(self) -> dict[str, int]:
         return dict(self.db.execute(f"SELECT key, stamp FROM {self.name}_sources WHERE stamp != 0"))

@@ -102,8 +102,12 @@ def is_page_name(name: str) -> bool:
     return name[-3:].lower() == ".md" and _is_name(name)
 
 
+def may_hold_pages(folder: str) -> bool:
+    return _fits([*folder.split("/"), "a"])
+
+
 def pages_in(
-    root: str, folder: str = "", entering: Callable[[str], None] = lambda folder: None
+    root: str, folder: str = "", entering: Callable[[str], None] = lambda folder: None, *, deep: bool = True
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Each page below a folder, which is "" or ends in a slash. Hidden files and links are no pages."""
     pending = [folder]
@@ -121,7 +125,7 @@ def pages_in(
                 for entry in os.scandir(descriptor):
                     if is_page_name(entry.name) and entry.is_file(follow_symlinks=False):
                         yield folder + entry.name, entry
-                    elif entry.is_dir(follow_symlinks=False) and _fits([*folder.split("/")[:-1], entry.name, "a"]):
+                    elif deep and entry.is_dir(follow_symlinks=False) and may_hold_pages(folder + entry.name):
                         pending.append(f"{folder}{entry.name}/")
             finally:
                 os.close(descriptor)

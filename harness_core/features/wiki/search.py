@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from datetime import date
+from itertools import chain
 from zlib import crc32
 
 from harness_core.api.container import Container
@@ -95,7 +96,7 @@ class PageSearch:
         allowed, looked = Filter(("", viewer.owner), FACTS), time.time_ns()
         folders = [stamp(self._root / "facts" / folder) or (0, 0, 0, 0) for folder in ("", viewer.owner)]
         mark = hash(tuple(folders)) if all(is_settled(folder[3], looked) for folder in folders) else None
-        page_file(self._root, "facts")  # refuses a link
+        page_file(self._root, f"facts/{viewer.owner}")  # refuses a link
 
         def work(corpus: Corpus) -> list[Hit]:
             self._recover()
@@ -103,8 +104,9 @@ class PageSearch:
                 hits = _ranked(corpus, query, allowed, limit, similarities)
                 if all(self._is_current(corpus, hit.passage.source) for hit in hits):
                     return hits
-            stamps = stamps_of(pages_in(str(self._root), "facts/"), looked)
-            if self._update(corpus, stamps, corpus.stamps("facts/"), check):
+            root, own = str(self._root), f"facts/{viewer.owner}/"  # an application has a folder for each user
+            stamps = stamps_of(chain(pages_in(root, "facts/", deep=False), pages_in(root, own)), looked)
+            if self._update(corpus, stamps, corpus.stamps("facts/", deep=False) | corpus.stamps(own), check):
                 corpus.mark(None)
             corpus.mark(mark, viewer.owner)
             return _ranked(corpus, query, allowed, limit, similarities)

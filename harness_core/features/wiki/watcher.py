@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harness_core.features.wiki.paths import is_page_name, pages_in
+from harness_core.features.wiki.paths import is_page_name, may_hold_pages, pages_in
 from harness_core.storage.files import is_settled
 
 Stamps = dict[str, int | None]
@@ -56,9 +56,16 @@ class PageWatcher:
         if time.monotonic() - self._walked[0] > _TRUSTED_FOR or self._walked[1] != self._identity():
             return None
         events = self._notifier.read(timeout=0)
-        if any(event.mask & (flags.ISDIR | flags.Q_OVERFLOW | flags.IGNORED) for event in events):
+        made, others = flags.ISDIR | flags.CREATE, flags.ISDIR | flags.Q_OVERFLOW | flags.IGNORED
+        if any(event.mask & others and event.mask != made for event in events):
             return None
-        return {self._folders[event.wd] + event.name for event in events if event.name and is_page_name(event.name)}
+        changed = set()
+        for event, path in [(event, self._folders[event.wd] + event.name) for event in events]:
+            if event.mask == made and may_hold_pages(path):  # as with each new user's first fact
+                changed |= {page for page, _ in pages_in(self._root, f"{path}/", self._watch)}
+            elif is_page_name(event.name):
+                changed.add(path)
+        return changed
 
     def _walk(self, looked: int) -> None:
         self.close()

@@ -1,6 +1,8 @@
 """Each route from one user to another's text. Alice's address is the text, and she herself must be able to reach it."""
 
 import json
+import os
+import sys
 from annotationlib import Format
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -305,3 +307,16 @@ def test_an_id_that_names_nobody_is_refused_and_never_means_everybody(home, alic
         with pytest.raises(UsageError, match="user id"):
             use()
     assert harness.sessions.list(user_id=id) == harness.inbox.list(user_id=id) == []
+
+
+def test_a_turn_and_a_search_do_not_walk_the_folders_of_other_users(home, monkeypatch):
+    memory = home.harness.memory
+    memory.save("Parcels go to Zanzibar Street.", agent_id="support", user_id="alice")
+    memory.search("parcels"), memory.search("parcels")  # from the second on, Linux says what has changed
+    opened, real = [], os.open
+    monkeypatch.setattr("os.open", lambda path, *args, **more: opened.append(str(path)) or real(path, *args, **more))
+    memory.save("Parcels go to Timbuktu Road.", agent_id="support", user_id="bob")
+    turn(home, BOB, prompt="Where do my parcels go?")
+    assert "Timbuktu" in home.sent()
+    assert sys.platform != "linux" or len(memory.search("parcels")) == 2
+    assert not [path for path in opened if path.endswith("@alice/")]
