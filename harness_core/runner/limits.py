@@ -6,7 +6,7 @@ from shlex import quote
 
 from harness_core.agent.request import working_folder
 from harness_core.agent.tools.rules import Rule, matches
-from harness_core.errors import Refused
+from harness_core.errors import Refused, UsageError
 from harness_core.runner.turns import Submission
 from hookspecs.frozen import Frozen
 
@@ -24,6 +24,8 @@ class Limits(Frozen, frozen=True, kw_only=True):
     """Whether only the runner's own approvals may allow a call."""
 
     def validate(self) -> None:
+        if str in map(type, (self.folders, self.models, self.deny)):  # its characters would be taken one by one
+            raise UsageError("The folders, models and deny of Limits must be lists.")
         for folder in self.folders:
             working_folder(folder)
         for rule in self.deny:
@@ -38,7 +40,7 @@ class Limits(Frozen, frozen=True, kw_only=True):
             raise Refused(f"This runner's own rules decide what runs, so it takes no turn in {turn.mode} mode.")
         if turn.model and turn.model != default_model and not self._has_model(turn.model):
             raise _refusal("model", turn.model)
-        turn = turn.replace(dirs=tuple(map(self._folder, turn.dirs)), deny=turn.deny + self.deny)
+        turn = turn.replace(dirs=tuple(map(self._folder, turn.dirs)), deny=(*turn.deny, *self.deny))
         if turn.cwd is not None:
             return turn.replace(cwd=self._folder(turn.cwd), workspace=None)
         return turn

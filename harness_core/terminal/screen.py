@@ -24,6 +24,7 @@ from prompt_toolkit.layout import ConditionalContainer, DynamicContainer, HSplit
 from prompt_toolkit.output import ColorDepth, create_output
 
 from harness_core.cancel import CancelToken
+from harness_core.storage.text import means_off
 from harness_core.terminal import theme
 from harness_core.terminal.dialogs import Dialog, Pager, Rows, rows_of, rows_window, size
 from harness_core.terminal.editor import Editor, KeyParser
@@ -138,7 +139,7 @@ class Screen:
 
     def notify(self, what: str) -> None:
         """Ring the bell, and ask the terminal for a desktop notification. Only our own words may go in it."""
-        if os.environ.get("HARNESS_NOTIFY", "").lower() not in ("0", "off", "no", "false"):
+        if not means_off(os.environ.get("HARNESS_NOTIFY", "")):
             self.write(f"\x1b]9;harness: {what}\x07\x07")
 
     def notify_after(self, started: float, what: str) -> None:

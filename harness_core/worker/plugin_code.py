@@ -168,7 +168,10 @@ class PluginCode:
         if found:
             said, schema = found
             options |= {"is_conditional": available is not None, "previews": preview is not None}
-            options.setdefault("subject", next(iter(schema.get("properties", ())), None))
+            arguments = schema.get("properties", ())
+            subject = options.setdefault("subject", next(iter(arguments), None))
+            if subject and arguments and subject not in arguments:  # no rule's pattern would ever match
+                raise ContractError(f"The subject of {name} must be one of its arguments, and {subject!r} is not.")
             self._found["tools"].append(ToolInfo(name, description or said, schema, timeout or 600, **options))
 
     def _register(self, kind: Kind, key: str) -> None:

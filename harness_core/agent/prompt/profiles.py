@@ -26,7 +26,7 @@ Profile = dict[str, SectionChoice]
 """By the section's id."""
 
 
-class _Profiles(Versioned):
+class _Profiles(Versioned, forbid_unknown_fields=True):
     everywhere: Profile = {}
     projects: dict[str, Profile] = {}
     agents: dict[str, Profile] = {}

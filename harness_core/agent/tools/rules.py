@@ -48,7 +48,7 @@ _CLAUDE_TOOLS = {
     "AskUserQuestion": ("ask_user",),
 }
 _RESERVED = HARNESS_TOOLS | {name.lower() for name in _CLAUDE_TOOLS if name not in ("Agent", "Task", "Glob")}
-_ELSEWHERE = {"notebookedit": "Edit", "notebookread": "Read", "powershell": "bash", "shell": "bash", "glob": "find"}
+_ELSEWHERE = {"notebookedit": "Edit", "notebookread": "Read", "powershell": "bash", "glob": "find"}
 """What other agents call a tool, and what to write here."""
 _CLAUDE_ALONE = r"Todo(Read|Write)|Task[A-Z]\w+|(Enter|Exit)(PlanMode|Worktree)|SlashCommand|ToolSearch|LSP|Cd"
 
@@ -139,7 +139,9 @@ class Rule(Frozen, frozen=True):
     def meant(self, known: Collection[str]) -> str | None:
         """The name that this one is a slip for. Any other unknown name may be that of a tool which comes later."""
         name = self.tool.lower().removesuffix("__*")
-        return _ELSEWHERE.get(name) or slip_for(name, [*known, *HARNESS_TOOLS]) if self.is_unknown(known) else None
+        if not self.is_unknown(known):
+            return None
+        return "bash" if name == "shell" else slip_for(name, [*known, *HARNESS_TOOLS])
 
     def check_name(self, known: Collection[str]) -> None:
         """Refuse a rule that someone has just given, if its name is a slip."""
@@ -147,8 +149,9 @@ class Rule(Frozen, frozen=True):
             return
         if re.fullmatch(_CLAUDE_ALONE, self.tool):
             raise self._refusal(f"Nothing here stands for Claude Code's {self.tool}.", "Run: harness plugins list")
-        as_long = [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(self.tool)) <= 1]
-        if meant := self.meant(known) or nearest(self.tool.lower(), as_long, 0.75):
+        name = self.tool.lower()
+        as_long = [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(name)) <= 1]
+        if meant := _ELSEWHERE.get(name) or self.meant(known) or nearest(name, as_long, 0.75):
             later = self.tool.rpartition(":")[2]
             escape = f"For a tool of that name that is not here yet, write '*:tool:{later}'."
             raise self._refusal(f"There is no tool {self.tool}. Write {self.replace(tool=meant)}", escape)
@@ -248,6 +251,8 @@ def _fault_in_pattern(rule: Rule) -> str | None:
         return f"Write {rule.tool}"
     if (quoted := re.fullmatch(_QUOTED, pattern)) and not (tool == "bash" and re.match(r"\.?/|\$", quoted[1])):
         return f"Write {rule.replace(pattern=quoted[1])}"
+    if hidden := re.search(r"[\xad\u200b\u2060\ufeff]", pattern):
+        return f"It has the invisible character U+{ord(hidden[0]):04X}."
     if pattern.startswith("^"):
         return "A pattern is no regular expression: only * is special, and matches any text."
     if tool == NETWORK:

@@ -1,5 +1,6 @@
 """`ctx.run` and `run_agent`: a child turn, under its parent's gate, guards, budget and cancel token."""
 
+import re
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -120,8 +121,8 @@ def _definition(turn: Turn, name: str) -> tuple[str, str, list[str]]:
     offered = turn.pipeline.tools
     key = next((key for key in ("tools", "allowed-tools") if page.get(key) not in (None, "")), None)
     tools = _named(page.words(key), offered) if key else offered.keys() - {TOOL}
-    disallowed = page.words("disallowedTools")
-    tools -= _named((Rule(word.partition("(")[0]).meant(offered) or word for word in disallowed), offered)
+    disallowed = re.findall(r"[\w*-]+", re.sub(r"\([^()]*\)", "", ", ".join(page.words("disallowedTools"))))
+    tools -= _named((Rule(name).meant(offered) or name for name in disallowed), offered)
     shared = turn.root.system_prompt.sections(*_SHARED, *(id for id, tool in _WITH_TOOL.items() if tool in tools))
     system = "\n\n".join((*texts, *(section.rendered for section in shared if section.text), *rules))
     return entry.id, system, [tool for tool in offered if tool in tools]

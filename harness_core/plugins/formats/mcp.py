@@ -10,7 +10,7 @@ from harness_core.plugins.formats.bundle import Bundle
 from harness_core.plugins.formats.commands import with_cautions
 from harness_core.plugins.plugin import Contribution, Description, McpServer, OAuth
 from harness_core.plugins.servers import placeholder_problems
-from harness_core.storage.text import as_text
+from harness_core.storage.text import as_text, means_off
 
 _Scalar = str | int | float | bool
 
@@ -69,7 +69,10 @@ def server(entry: object) -> McpServer:
 
 
 def is_off(entry: object) -> bool:
-    return isinstance(entry, Mapping) and (bool(entry.get("disabled")) or entry.get("enabled") is False)
+    """A switch may be written as a text or a number too."""
+    if not isinstance(entry, Mapping):
+        return False
+    return means_off(str(entry.get("enabled"))) or not means_off(str(entry.get("disabled") or False))
 
 
 def problems(entry: Mapping[str, Any], read: McpServer) -> Iterator[str]:

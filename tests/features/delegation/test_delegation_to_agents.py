@@ -61,7 +61,7 @@ def test_the_general_agent_knows_the_project_and_has_the_parents_tools(home):
 
 
 @pytest.mark.parametrize(
-    "line", ["Tools: READ", "allowed-tools: Read", "disallowed-tools: Shell", "disallowed_tools: bsh"]
+    "line", ["Tools: READ", "allowed-tools: Read", "disallowed-tools: Shell", "disallowed_tools: Edit(a)|bsh."]
 )
 def test_an_agents_tools_are_narrowed_however_the_key_is_typed(home, line):
     home.load(claude(home, files={"agents/reviewer.md": f"---\n{line}\n---\nReview."}))

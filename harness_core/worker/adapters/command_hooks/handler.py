@@ -72,14 +72,14 @@ class Handler(Frozen, frozen=True, omit_defaults=True):
         if not subjects or self.matcher.strip() in ("", "*"):
             return True
         if names := self.names:
-            return any(name in subjects for name in names)
+            return any(name.lower() in map(str.lower, subjects) for name in names)
         return any(re.search(self.matcher, subject) for subject in subjects)
 
     def wants(self, names: Collection[str], tool_input: Mapping[str, Any]) -> bool:
         """Whether its `if` rule may cover a call. That only saves a process, so in doubt the hook runs."""
         if not (rule := re.fullmatch(r"([\w-]+)(?:\((.*)\))?", self.condition or "")):
             return True
-        if rule[1] not in names:
+        if rule[1].lower() not in map(str.lower, names):
             return False
         pattern = (rule[2] or "*").replace("[", "[[]")
         if isinstance(command := tool_input.get("command"), str):
