@@ -16,14 +16,11 @@ from harness_core.agent.deferral_store import DeferralStore, DeferredTurn, Optio
 from harness_core.agent.questions import DEFERRING, Answer, Deferring, announce, checked
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import CallTracker, Prepared
-from harness_core.agent.tools.rules import ToolName
 from harness_core.agent.tools.tool import Tool
 from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.run_events import QuestionAsked, QuestionClosed
 from hookspecs import Question, ToolCall
-
-_ASK_USER = ToolName("ask_user")
 
 
 class Waiting(Exception):
@@ -76,7 +73,7 @@ class Deferral(CallTracker):
         ask = partial(self._ask, call, tool.owner.plugin.key if tool else "")
         with DEFERRING.set(Deferring(self._context.run_id, ask)):
             prepared = prepare(any(one.question.call for one in self._asked))
-            if isinstance(ready := prepared.outcome, Tool) and ready.name == _ASK_USER and not self._call_waits:
+            if isinstance(ready := prepared.outcome, Tool) and ready.name.is_own("ask_user") and not self._call_waits:
                 prepared = prepared.replace(outcome=ready.run(prepared.call))
         self._is_waiting |= self._call_waits
         if self._is_waiting:

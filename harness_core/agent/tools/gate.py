@@ -195,7 +195,7 @@ class Gate(Frozen, frozen=True):
         return tool.info.effect == "none"
 
     def _futile(self, tool: Tool, subject: Subject) -> Deny | None:
-        is_write = tool.name in map(ToolName, WRITERS) and isinstance(subject, PathSubject)
+        is_write = tool.name.is_own(*WRITERS) and isinstance(subject, PathSubject)
         if is_write and (why := self.why_unwritable(subject.text)):
             return Deny(f"{subject.text} {why}")
         return None

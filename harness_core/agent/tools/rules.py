@@ -64,11 +64,17 @@ class ToolName(Frozen, frozen=True):
     plugin: str | None = None
     third_party: bool = False
     replaces: bool = False
+    built_in: str = ""
+    """Which of the harness's own plugins has it, where that is known."""
+
+    def is_own(self, *names: str) -> bool:
+        """Whether it is the harness's own tool of one of these names."""
+        return self.plugin is None and self.name in names
 
     @property
     def qualified(self) -> str:
         """`PLUGIN:tool:NAME`, as `plugins attach` takes it."""
-        return f"{(self.plugin or '').partition('@')[0]}:tool:{self.name}"
+        return f"{(self.plugin or self.built_in).partition('@')[0]}:tool:{self.name}"
 
     @property
     def is_lookalike(self) -> bool:
@@ -136,6 +142,11 @@ class Rule(Frozen, frozen=True):
         name = self.tool.lower().removesuffix("__*")
         return not (self.in_claude_form or "*" in name or name in HARNESS_TOOLS or name in map(str.lower, known))
 
+    def is_idle(self, known: Collection[str]) -> bool:
+        """The same, but that an app's tools are known only once it has started, so the app's name is enough."""
+        names = self.tool, "__".join(self.tool.split("__")[:2]), self.tool.rpartition(":")[2]
+        return all(Rule(name).is_unknown(known) for name in names)
+
     def meant(self, known: Collection[str]) -> str | None:
         """The name that this one is a slip for. Any other unknown name may be that of a tool which comes later."""
         name = self.tool.lower().removesuffix("__*")
@@ -168,7 +179,7 @@ class Rule(Frozen, frozen=True):
         """Read widely: whoever brings the tool, and in any letter case."""
         if ":" in self.tool:
             plugin, _, name = self.tool.lower().partition(":tool:")
-            is_owner = tool.plugin is None or matches(tool.qualified.partition(":")[0], plugin)
+            is_owner = (tool.plugin is None and "*" not in name) or matches(tool.qualified.partition(":")[0], plugin)
             return is_owner and matches(tool.name.lower(), name)
         return self._names(tool.name) or (tool.name.startswith("mcp__") and self._names("mcp_call_tool"))
 

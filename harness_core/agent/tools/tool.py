@@ -103,7 +103,9 @@ class ApplicationTools:
 
 
 def tool_name(plugin: Plugin, info: ToolInfo) -> ToolName:
-    return ToolName(info.name, None if plugin.origin == "builtin" else plugin.key, plugin.third_party, info.replaces)
+    if plugin.origin == "builtin":
+        return ToolName(info.name, built_in=plugin.id)
+    return ToolName(info.name, plugin.key, plugin.third_party, info.replaces)
 
 
 def offered(

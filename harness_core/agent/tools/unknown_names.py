@@ -28,8 +28,7 @@ class UnknownNames:
         for rule in (*self._rules.allow, *self._rules.deny):
             rule.check_name(known)
         for rule in self._rules.deny:
-            app = Rule("__".join(rule.tool.split("__")[:2]))  # its tools are known only once it has started
-            if app.is_unknown(known) and rule.is_unknown(known):
+            if rule.is_idle(known):
                 notify(f"The rule {rule} denies nothing, since this turn has no such tool.")
 
     def doubt(self, tool: ToolName) -> Ask | None:

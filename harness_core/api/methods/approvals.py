@@ -1,6 +1,7 @@
 """`approvals.…`: the rules that are saved on this device."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from harness_core.agent.request import limited_to
@@ -10,7 +11,7 @@ from harness_core.agent.tools.rules import Rule, ToolName
 from harness_core.agent.tools.tool import tool_name
 from harness_core.api.table import method
 from harness_core.denials import Denials
-from harness_core.errors import NotFound
+from harness_core.errors import NotFound, PluginError
 from harness_core.host.plugin_host import PluginHost
 from hookspecs import Session
 
@@ -39,8 +40,8 @@ class ApprovalsMethods:
         One that allows a plugin's tool holds for that plugin alone. One that can match nothing is refused.
         """
         parsed, tools = Rule.parse(rule), self._tools()
-        parsed.check_name({tool.name for tool in tools})
-        owners = {tool.plugin for tool in tools if parsed.tool in (str(tool), tool.qualified)}
+        parsed.check_name(_names(tools))
+        owners = {tool.plugin for tool in tools if tool.plugin and parsed.tool in (str(tool), tool.qualified)}
         plugin = owners.pop() if effect == "allow" and len(owners) == 1 else None
         scope = limited_to(agent_id=agent_id, actor=actor, project_id=project_id, user_id=user_id)
         return self._approvals.add(parsed, effect, scope, session_id, plugin)
@@ -64,8 +65,18 @@ class ApprovalsMethods:
         of_repository = repository_rules(Path(session.cwd)).deny
         return DenyRules([*map(Rule.parse, deny), *self._approvals.denying(session), *of_repository], session.cwd, None)
 
+    def is_idle(self, rule: str, apps: Sequence[str]) -> bool:
+        """Whether a rule names no tool of a plugin here, and none of these connected apps."""
+        return Rule.parse(rule).is_idle([*_names(self._tools()), *(f"mcp__{name}" for name in apps)])
+
     def _tools(self) -> set[ToolName]:
-        """The tools of the application's and third-party plugins, as far as is known without running a stranger."""
-        host = self._host
-        plugins = (plugin for plugin in host.registry.catalog.discover().values() if plugin.origin != "builtin")
-        return {tool_name(plugin, info) for plugin in plugins for info in host.known_registration(plugin).tools}
+        """The tools of all plugins, as far as is known without running a stranger."""
+        tools: set[ToolName] = set()
+        for plugin in self._host.registry.catalog.discover().values():
+            with suppress(PluginError):  # its settings are wrong, which must not keep a rule from being saved
+                tools.update(tool_name(plugin, info) for info in self._host.known_registration(plugin).tools)
+        return tools
+
+
+def _names(tools: Collection[ToolName]) -> list[str]:
+    return [name for tool in tools for name in (tool.name, tool.qualified)]

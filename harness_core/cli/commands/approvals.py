@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from harness_core.command_kit.derived import MethodGroup, RendererDecorator
 from harness_core.command_kit.options import Argument, Option, resolve_project
-from harness_core.command_kit.output import Output, Table
+from harness_core.command_kit.output import Output, Table, warn
 
 if TYPE_CHECKING:
     from harness_core.agent.tools.approvals import Approval
+    from harness_core.api.harness import Harness
 
 command = MethodGroup(
     "approvals",
@@ -34,6 +35,11 @@ def list_(approvals: list[Approval]) -> Output:
     return Table(("ID", "EFFECT", "RULE", "FOR"), rows, empty)
 
 
+def _warn_if_idle(approval: Approval, harness: Harness) -> None:
+    if harness.approvals.is_idle(approval.rule, [app.name for app in harness.apps.list()]):
+        warn("No plugin or app here has that tool, so the rule does nothing yet. Run: harness plugins list")
+
+
 def _adding(effect: str, help: str) -> RendererDecorator:
     return command.method(
         "approvals.add",
@@ -45,6 +51,7 @@ def _adding(effect: str, help: str) -> RendererDecorator:
         project_id=Option(callback=resolve_project, help="Only there; '.' is this one."),
         session_id=None,
         help=help,
+        after=_warn_if_idle,
         example=f"harness approvals {effect} 'bash(git push *)' --project .",
     )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness_core.agent.request import Mode
 from harness_core.agent.tools.gate import Permit
-from harness_core.agent.tools.rules import ToolName
+from harness_core.agent.tools.rules import WRITERS
 from harness_core.agent.tools.subjects import PathSubject, ShellCommand, Subject
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
@@ -25,7 +25,6 @@ from hookspecs import Ask, Deny, ToolCall
 _Outcome = tuple[Permit | Ask | None, ShellAccess | None]
 """A verdict and, for a command, the bounds that it rests on."""
 
-_BASH, _EDITS = ToolName("bash"), (ToolName("write"), ToolName("edit"))
 _LONGEST_SCRIPT = 1_000_000
 
 
@@ -38,16 +37,16 @@ class Verdicts:
 
     def on(self, mode: Mode, context: CallContext, tool: Tool, call: ToolCall, subject: Subject) -> _Outcome:
         """Only the harness's own tools are known to keep within the bounds."""
-        if tool.name == _BASH and isinstance(subject, ShellCommand):
+        if tool.name.is_own("bash") and isinstance(subject, ShellCommand):
             if mode == "plan":
                 return _if_bounded(proven(self._roots), subject.text), ShellAccess(read_only=True)
             return self._on_command(context, subject.text, _written(call))
-        is_edit = mode == "auto" and tool.name in _EDITS and isinstance(subject, PathSubject)
+        is_edit = mode == "auto" and tool.name.is_own(*WRITERS) and isinstance(subject, PathSubject)
         return Permit() if is_edit and self._is_ordinary_file(context, subject.text) else None, None
 
     def may_write(self, tool: Tool, call: ToolCall) -> bool:
         """Whether a call could change the working folder, though the shell's sandbox has that read-only."""
-        if tool.name == _BASH:
+        if tool.name.is_own("bash"):
             return bool(call.args.get("unconfined") or _written(call))
         plugin = tool.owner.plugin
         has_folder = plugin.third_party and self._registry.grants.effective(plugin).workspace == "write"

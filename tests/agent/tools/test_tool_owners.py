@@ -59,3 +59,8 @@ def test_removing_a_plugin_removes_its_approvals(home):
     home.harness.approvals.add("deploy")
     home.harness.plugins.remove("p")
     assert home.harness.approvals.list() == []
+
+
+def test_denying_all_of_a_plugins_tools_leaves_the_others(home):
+    steps = [call("ls"), call("wiki_read", path="home")], "Done."
+    assert [one.tool for one in home.run(*steps, deny=["coding:tool:*", "notes:tool:*"]).denied] == ["ls"]

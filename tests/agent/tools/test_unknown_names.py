@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness_core.agent.tools.rules import Rule
-from harness_core.errors import UsageError, slip_for
+from harness_core.errors import Stopped, UsageError, slip_for
 from harness_core.testing.script import call
 from hookspecs import Deny, hookimpl
 
@@ -63,3 +63,18 @@ def test_a_guard_for_a_misspelt_tool_makes_that_tool_ask(home, tools, asks):
     told = home.result_of(call("bash", command="true"), allow=["bash"])
     assert "refused" in told
     assert ("may be meant for bash" in told) is asks
+
+
+def test_saving_a_rule_for_no_tool_says_so(home):
+    assert "does nothing yet" in home.cli("approvals", "deny", "web").stderr
+    assert not home.harness.approvals.is_idle("mcp__shop__any", ["shop"])
+    assert not home.harness.approvals.is_idle("update_tasks", [])
+
+
+def test_a_tools_subject_must_be_one_of_its_arguments(home):
+    def save(path: str) -> None: ...
+
+    save.tool_options = {"effect": "write", "subject": "pth"}
+    home.harness.sessions.provide(lambda session: [save])
+    with pytest.raises(Stopped, match="subject of save"):
+        home.run()

@@ -75,7 +75,7 @@ def test_an_entrys_oauth_is_used_to_log_in(home, remote, source):
     assert asked["redirect_uri"] == f"http://localhost:{port}/callback"
 
 
-@pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": False}])
+@pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": "false"}])
 def test_a_server_that_is_marked_off_is_not_offered(home, off):
     assert imported(home, LOCAL | {"enabled": True}).enabled
     home.harness.apps.import_({"mcpServers": {"fake": LOCAL | off}}, replace=True)
