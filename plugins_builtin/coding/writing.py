@@ -69,7 +69,11 @@ def edit(
 ) -> str:
     """Replace pieces of a text file, or of a notebook's cells."""
     before, identity = _read(host, path)
-    after, done = _after_edit(path, before, _replacements(old, new, replace_all, edits))
+    replacements = _replacements(old, new, replace_all, edits)
+    previewed = host.memo.pop(f"previewed {path}", None)
+    if previewed and previewed != digest(before) and any(one.replace_all for one in replacements):
+        raise ToolError(f"{path} has changed since this edit was shown for approval. Read it, and ask again.")
+    after, done = _after_edit(path, before, replacements)
     lost, seen = _replace(host, path, after, identity), Seen(ctx, host)
     if (sighting := seen.of(path)) and sighting.digest == digest(before):
         seen.note(path, after, START, START if sighting.first_unseen else END)
@@ -88,6 +92,7 @@ def preview_edit(
 ) -> str | None:
     with suppress(ToolError):  # the call itself will say what is wrong
         before = _read(host, path)[0]
+        host.memo[f"previewed {path}"] = digest(before)  # replace_all would reach what is added while the person reads
         after, _ = _after_edit(path, before, _replacements(old, new, replace_all, edits))
         return unified(TextFile(path, before).plain, TextFile(path, after).plain)
     return None

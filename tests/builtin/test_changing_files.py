@@ -234,3 +234,14 @@ def test_the_lines_inside_an_edit_keep_what_they_hide(before, old, new, after):
 def test_a_folders_name_does_not_become_a_file(home, use):
     assert "names a folder" in use("write", path="new/", content="")
     assert not (home.work / "new").exists()
+
+
+def test_an_approved_edit_does_not_reach_a_line_that_was_added_while_it_waited(home, file):
+    def add_a_line_and_approve(event):
+        if event.type == "question.asked":
+            file.write_text("one\nnone\n")
+            home.harness.questions.answer(event.body.id, "once")
+
+    edit = call("edit", path="f", old="one", new="1", replace_all=True)
+    assert "has changed since" in home.result_of(edit, interactive=True, on_event=add_a_line_and_approve)
+    assert file.read_text() == "one\nnone\n"
