@@ -76,6 +76,9 @@ class TextFile:
 
     def _by_line(self, change: Change) -> Iterator[Change]:
         """The parts of a change that differ, so that the lines between them keep what they hide."""
+        if "\n" not in change.new:
+            yield change
+            return
         before, after = lines_of(self.plain[change.start : change.end]), lines_of(change.new)
         starts = [*accumulate(map(len, before), initial=change.start)]
         for start, end, new_start, new_end in differences(before, after):
@@ -89,7 +92,7 @@ class TextFile:
 
         A return alone may be a character in a line, so it stays only if the lines correspond one to one.
         """
-        if self._is_uniform:
+        if self._is_uniform or "\n" not in new:
             return new.replace("\n", self._line_end)
         old = re.findall("\r\n?|\n", self._exact[start:end])
         endings = (ending for ending in old if ending != "\r" or len(old) == new.count("\n"))
