@@ -38,10 +38,10 @@ class Signature:
     ) -> None:
         self._function = function
         self._rename = rename
-        parameters, bound = parameters_of(function), _bound_by(function)
-        self.hidden = frozenset(name for name in hidden if name in parameters and name not in bound)
+        parameters, self.bound = parameters_of(function), _bound_by(function)
+        self.hidden = frozenset(name for name in hidden if name in parameters and name not in self.bound)
         self._rest = next((one for one in parameters.values() if one.kind is one.VAR_KEYWORD), None)
-        self.withheld = {*hidden, *bound}
+        self.withheld = {*hidden, *self.bound}
         self.parameters = {
             name: parameter
             for name, parameter in parameters.items()

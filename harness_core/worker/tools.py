@@ -81,7 +81,7 @@ class FunctionTool:
             if self._own_schema is None:
                 return self.signature.bind(args)
             self._checker(args)
-            return {name: args[name] for name in args if name not in self.signature.withheld}
+            return {name: args[name] for name in args if name not in self.signature.bound}
         except (msgspec.ValidationError, ValueError) as error:
             raise ToolError(f"The arguments do not fit the tool's schema: {error}") from error
 
