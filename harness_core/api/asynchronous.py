@@ -5,6 +5,7 @@ import inspect
 from annotationlib import Format
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Self
 
@@ -22,6 +23,7 @@ else:
     Groups = object
 
 _KEPT_TOOLS = 128
+_CALLERS_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 
 
 def _signed_as[**P](
@@ -80,13 +82,21 @@ class _Sessions(_Group):
                 return await _turn(lambda: self._harness.sessions.run(prompt, cancel=cancel, **bridged), cancel)
 
     def stream(self, prompt: str = "", *, on_event: Listener | None = None, **options: Any) -> TurnStream:
-        on_event = on_event and _on(asyncio.get_running_loop(), on_event)
-        return self._harness.sessions.stream(prompt, on_event=on_event, **options)
+        with _CALLERS_LOOP.set(loop := asyncio.get_running_loop()):
+            return self._harness.sessions.stream(prompt, on_event=on_event and _on(loop, on_event), **options)
 
     def provide(self, provider: Callable[[Session], Any]) -> None:
-        """Tools that are `async def` run on the event loop that calls this, where their connections live."""
-        on_loop = lru_cache(_KEPT_TOOLS)(partial(_on, asyncio.get_running_loop()))  # the same tools stay loaded
-        self._harness.sessions.provide(lambda session: list(map(on_loop, on_loop(provider)(session))))
+        """Tools that are `async def` run on the event loop that calls this, where their connections live.
+
+        With none, as at the top of a module, or once it has closed, they run on the loop that awaits their turn.
+        """
+        own, on_loop = _running_loop(), lru_cache(_KEPT_TOOLS)(_on)  # the same tools stay loaded
+
+        def provided(session: Session) -> list[Callable[..., Any]]:
+            loop = own if own and not own.is_closed() else _CALLERS_LOOP.get()
+            return [on_loop(loop, tool) for tool in on_loop(loop, provider)(session)]
+
+        self._harness.sessions.provide(provided)
 
 
 class _Runs(_Group):
@@ -170,12 +180,19 @@ async def _turn[T](run: Callable[[], T], cancel: CancelToken) -> T:
 
 def _in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:
     """A thread of its own: in a pool, turns that wait for answers could leave no thread for the answers."""
-    return asyncio.wrap_future(in_thread(work, "harness"))
+    with _CALLERS_LOOP.set(asyncio.get_running_loop()):
+        return asyncio.wrap_future(in_thread(work, "harness"))
 
 
-def _on(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Callable[..., Any]:
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None
+
+
+def _on(loop: asyncio.AbstractEventLoop | None, function: Callable[..., Any]) -> Callable[..., Any]:
     """The function for a turn's thread to call. An interrupt cancels a tool that is `async def`."""
-    if not inspect.iscoroutinefunction(function):
+    if loop is None or not inspect.iscoroutinefunction(function):
         return function
     if isinstance(function, partial):
         again = partial(_on(loop, function.func), *function.args, **function.keywords)

@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -79,3 +80,18 @@ def test_more_turns_can_wait_than_a_pool_has_threads(home):
             assert {run.answer for run in await turns} == {"Done."}
 
     asyncio.run(main())
+
+
+def test_tools_that_were_provided_outside_a_loop_run_on_that_of_each_turn(home):
+    async def where(user: str) -> str:
+        return f"{user} {id(asyncio.get_running_loop())}"
+
+    async def main():
+        assert (await harness.sessions.run("go")).answer == f"ann {id(asyncio.get_running_loop())}"
+
+    harness = AsyncHarness()
+    harness.sessions.provide(lambda session: [partial(where, user="ann")])
+    home.server.script.play(call("where"), lambda result: result)
+    with harness.sync:
+        asyncio.run(main())
+        asyncio.run(main())
