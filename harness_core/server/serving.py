@@ -95,6 +95,13 @@ class _Job(msgspec.Struct, eq=False):
     session_id: object
     cancel: CancelToken
 
+    def is_named_by(self, params: dict[str, Any]) -> bool:
+        """By its session alone, or by that and its own user."""
+        caller = (self.request.params or {}).get("caller")
+        users = None, caller.get("userId") if isinstance(caller, dict) else None
+        named = ({"sessionId": self.session_id, "userId": user} for user in users)
+        return bool(self.session_id) and {"userId": None} | params in named
+
 
 class JsonLinesServer:
     """One harness, served to one host: it answers requests, forwards events and tells what has changed."""
@@ -227,7 +234,7 @@ class JsonLinesServer:
 
     def _cancel_turns(self, params: dict[str, Any]) -> bool:
         """Cancel a session's turns, queued or running. The result says whether the host had asked for any."""
-        jobs = [job for job in self._turns.copy() if job.session_id and params == {"sessionId": job.session_id}]
+        jobs = [job for job in self._turns.copy() if job.is_named_by(params)]
         for job in jobs:
             job.cancel.cancel()
         return bool(jobs)

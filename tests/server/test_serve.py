@@ -287,6 +287,15 @@ def test_a_deferred_question_outlasts_the_server(home):
     assert len(home.harness.questions.list()) == 1
 
 
+def test_an_interrupt_for_a_user_cannot_come_too_early(home):
+    home.server.script.play(call("bash", command="sleep 600"))
+    text = request(1, "sessions.run", prompt="go", sessionId="s", caller={"userId": "ann"}, cwd=".", allow=["bash"])
+    for user in ("bob", "ann"):
+        text += request(user, "sessions.interrupt", sessionId="s", userId=user)
+    replies = {reply["id"]: reply for reply in piped(home, text)}
+    assert (replies["bob"]["error"]["code"], replies["ann"]["result"]) == ("not_found", True)
+
+
 def sleeping(home, process):
     home.server.script.play(call("bash", command="touch started; sleep 600"))
     process.stdin.write(request(1, "sessions.run", prompt="go", sessionId="s", cwd=".", allow=["bash"]))

@@ -12,7 +12,7 @@ from harness_core.api.table import method
 from harness_core.errors import NotFound, Refused, UsageError
 from harness_core.worker.registration import Few, Name, Text
 from harness_core.worker.tools import schema_compiler
-from hookspecs import Session, ToolResult
+from hookspecs import Session, ToolError, ToolResult
 from hookspecs.frozen import Frozen
 from hookspecs.registrars import Effect
 
@@ -91,4 +91,4 @@ def _result(value: Any) -> Any:
     try:
         return msgspec.convert(value, ToolResult)
     except msgspec.ValidationError as error:
-        raise UsageError(f"The host's result is wrong: {error}.") from error
+        raise ToolError(f"The tool ran, but the host's result is wrong: {error}.") from error
