@@ -45,7 +45,7 @@ def compact(turn: Turn, reason: Reason, instructions: str | None = None) -> str 
     if reason == "overflow" and tail == messages[cut:] and not _is_worth_summarising(old, prompt):
         old, tail = messages, []
     if _is_worth_summarising(old, prompt):
-        summary = _summary(turn, old, window, instructions)
+        summary = _summary(turn, old, window, instructions and turn.context.redactor.text(instructions))
         kept: list[Message] = [UserMessage(f"{_HEADING}\n\n{summary}", source=SOURCE, turn=turn.mark)]
         kept += _lasting(turn, [message for message in old if message is not prompt], tail, window)
         if prompt and any(message is prompt for message in old):
