@@ -17,6 +17,7 @@ from harness_core.agent.questions import DEFERRING, Answer, Deferring, announce,
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import CallTracker, Prepared
 from harness_core.agent.tools.tool import Tool
+from harness_core.errors import NotFound
 from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.run_events import QuestionAsked, QuestionClosed
@@ -40,6 +41,18 @@ class Deferral(CallTracker):
         self._asked: list[StoredQuestion] = []
         self._is_waiting = self._call_waits = False
         self._lock = threading.Lock()
+
+    def check_tools(self, tools: Collection[str]) -> None:
+        """A process that lacks the tool of a waiting call would use up its approval, and run nothing."""
+        earlier = self._store.turn(self._session_id)
+        if earlier and earlier.run_id == self._turn.run_id:
+            asked = {one.call_id for one in self._store.questions(self._session_id) if not _is_refused(one)}
+            for call in earlier.unstarted:
+                if call.id in asked and call.name not in tools:
+                    raise NotFound(
+                        f"The turn waits to call {call.name}, which is not among its tools here.",
+                        "Provide or register that tool, and resume again.",
+                    )
 
     def take_over(self, open_calls: Sequence[ToolCall]) -> list[ToolCall]:
         """Of the calls that an earlier attempt left with no result, those that it never began, as it stored them."""
@@ -100,8 +113,7 @@ class Deferral(CallTracker):
         if question.call and self._context.unattended:  # a runner's approvals are its own
             question = question.replace(options=("once", "no"), call=question.call.replace(rule=None, covers=""))
         for one in self._asked:
-            is_refusal = question.call and one.question.call and one.answer and one.answer.text in ("no", None)
-            if is_refusal or (one.plugin == plugin and _is_same(one.question, question)):
+            if (question.call and _is_refused(one)) or (one.plugin == plugin and _is_same(one.question, question)):
                 self._call_waits = one.answer is None
                 return _answer(one, question)
         self._withdraw([one for one in self._asked if not one.answer or (one.question.call and question.call)])
@@ -130,6 +142,10 @@ class Deferral(CallTracker):
 def closing(stored: StoredQuestion) -> QuestionClosed:
     text = stored.answer.text if stored.answer else None
     return QuestionClosed(stored.question.id, text is not None, text if stored.question.call else None)
+
+
+def _is_refused(stored: StoredQuestion) -> bool:
+    return bool(stored.question.call and stored.answer and stored.answer.text in ("no", None))
 
 
 def _is_same(asked: Question, now: Question) -> bool:

@@ -173,8 +173,8 @@ class FileDeferralStore:
 
     @core_hookimpl
     def forget_session(self, session_id: str) -> None:
-        with self._editing(session_id) as questions:
-            questions.clear()
+        with locked(self._roots.session_folder(session_id) / "questions"):
+            remove_tree(self._folder / f"{file_name(session_id)}.json")
             remove_tree(self._turn_path(session_id))
 
     def turn(self, session_id: str) -> DeferredTurn | None:

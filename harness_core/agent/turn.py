@@ -215,6 +215,11 @@ class TurnBuilder:
         )
 
         pipeline = self._pipeline(request, rules, context, plugins, model, compiler, library)
+        deferral = (
+            Deferral(self._features.deferral_store(), request, context, plugins.hooks) if context.defers else None
+        )
+        if deferral:
+            deferral.check_tools(pipeline.tools)
         requests = ModelRequests(model, self._models, plugins, context)
         usage = ContextUsage(model, conversation, context_tokens, rewrites=requests.rewrites)
         return Turn(
@@ -232,7 +237,7 @@ class TurnBuilder:
             conversation,
             usage,
             steering,
-            Deferral(self._features.deferral_store(), request, context, plugins.hooks) if context.defers else None,
+            deferral,
             parent,
         )
 

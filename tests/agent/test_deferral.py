@@ -15,7 +15,7 @@ from harness_core import Caller, Workspace
 from harness_core.errors import Conflict, NotFound, Refused, UsageError
 from harness_core.storage.names import new_id
 from harness_core.testing.script import call
-from hookspecs import Context, hookimpl
+from hookspecs import Ask, Context, hookimpl
 from support import eventually, is_alive
 
 DESK = {"session_id": "s", "defer": True, "gated": ["refund"]}
@@ -415,3 +415,16 @@ def test_forgetting_leaves_nothing_of_the_question(desk):
     desk.harness.sessions.forget("s")
     files = [path for root in (desk.data, desk.state) for path in root.rglob("*") if path.is_file()]
     assert not desk.harness.questions.list() and not any(b"31415926" in path.read_bytes() for path in files)
+
+
+def test_a_process_that_lacks_the_tool_does_not_use_up_the_approval(home):
+    class Careful:
+        def scope(self, session, call):
+            return Ask("It is money.")
+
+    [question] = waiting(open_desk(home, policy=Careful()), gated=[])
+    home.harness.questions.answer(question.id, "once")
+    home.reopen()
+    with pytest.raises(NotFound, match="waits to call refund"):
+        resume(home, "Done.")
+    assert resume(open_desk(home, policy=Careful()), "Done.").status == "done" and paid(home) == [7]
