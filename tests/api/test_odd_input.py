@@ -160,7 +160,7 @@ def test_a_project_is_known_by_any_path_into_it(home):
     }
 
 
-@pytest.mark.parametrize("rule", ["Bash(touch:*)", "bash( touch * )", "write( made )"])
+@pytest.mark.parametrize("rule", ["Bash(touch:*)", "bash( touch * )", "bash(touch)", "write( made )"])
 def test_a_deny_rule_holds_as_people_type_it(home, rule):
     made = call("write", path="made", content="") if "write" in rule else call("bash", command="touch made")
     assert "refused" in home.result_of(made, allow=["*"], deny=[rule])

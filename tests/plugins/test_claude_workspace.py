@@ -159,7 +159,9 @@ def test_settings_that_are_huge_or_lie_outside_are_named_and_not_read(home):
 
 
 @pytest.mark.parametrize(
-    "settings", ['{"permissions": {"deny": ["Bash"', denying(*["Bash"] * 1001)], ids=["cut", "many"]
+    "settings",
+    ['{"permissions": {"deny": ["Bash"', denying(*["Bash"] * 1001), '{"permissions": {"deny": ["Bash"], "deny": []}}'],
+    ids=["cut", "many", "twice"],
 )
 def test_deny_rules_that_cannot_be_read_stop_the_turn(home, settings):
     write(home.work, {".claude/settings.json": settings})

@@ -39,7 +39,19 @@ _NOT_USED = (
     ".mcp.json",
 )
 """What other agents would read."""
-_USED = r'"hooks"|"deny"\s*:\s*\[\s*"'
+_MISPLACED = {
+    "agents.md": "AGENTS.md",
+    "Agents.md": "AGENTS.md",
+    "AGENT.md": "AGENTS.md",
+    "Claude.md": "CLAUDE.md",
+    "claude.md": "CLAUDE.md",
+    ".harness/rules": "AGENTS.md",
+    ".harness/skills": ".agents/skills",
+    ".harness/prompts": ".claude/commands",
+    ".harness/agents": ".claude/agents",
+}
+"""What people expect to be read, and where that belongs."""
+_USED = r'"hooks"|"(deny|ask)"\s*:\s*\[\s*"'
 _CODE = r"(?sm)^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`"
 _IMPORT = r"(?<![^\s(*])@((?:\\ |[^\s\0])+)"
 
@@ -71,6 +83,7 @@ class InstructionFiles:
         for folder in self.folders:
             texts |= self.of_folder(folder)
             self.note_others(folder)
+            self._note_misplaced(folder)
         return texts
 
     def of_folder(self, folder: StrPath) -> Texts:
@@ -88,6 +101,12 @@ class InstructionFiles:
         others = [path for path in _present(folder, _NOT_USED) if not (folder in self.folders and _is_used(path))]
         if others := [path for path in others if os.path.realpath(path) not in self.read]:
             self.notices.append(f"Not used, being for other agents: {_listed(others)}.")
+
+    def _note_misplaced(self, folder: Path) -> None:
+        for path in _present(folder, _MISPLACED):
+            place = _MISPLACED[path.relative_to(folder).as_posix()]
+            if path.is_dir() or not _present(folder, [place]):  # as on a file system that ignores letter case
+                self.notices.append(f"{path} is not read. What it holds belongs in {place}.")
 
     def joined(self, texts: Texts) -> str:
         return "\n\n".join(text if self._context.bare else f"## From {path}\n{text}" for path, text in texts.items())
@@ -161,7 +180,7 @@ def _present(folder: StrPath, names: Iterable[str]) -> list[Path]:
 
 
 def _is_used(path: Path) -> bool:
-    """Whether a file in the working folder gives deny rules, or is part of the plugin `claude-workspace`."""
+    """Whether a file in the working folder gives rules, or is part of the plugin `claude-workspace`."""
     with suppress(StorageError):
         return path.name == ".mcp.json" or (path.suffix == ".json" and bool(re.search(_USED, read_text(path))))
     return False

@@ -1,6 +1,7 @@
 """`permissions.deny` and `ask` in a repository's Claude Code settings. They only tighten, so they need no trust."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -55,8 +56,11 @@ def _permissions(path: Path, top: Path) -> _Permissions:
         return _Permissions()
     try:
         written = parse_json(text, _Settings).permissions or _Permissions()
+        parts = parse_json(text, dict[str, msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
         raise Stopped(f"The ask and deny rules in {path} cannot be read: {error}.", "Correct the file.") from error
+    if "deny" in parts or len(re.findall(rb'"deny"\s*:', parts.get("permissions", b""))) > 1:  # JSON keeps the last
+        raise Stopped(f"{path} has deny rules in a second list, or outside its permissions.", "Correct the file.")
     if len(written.deny or ()) + len(written.ask or ()) > MAX_RULES:
         raise Stopped(f"{path} has more than {MAX_RULES:,} ask and deny rules.")
     return written

@@ -142,6 +142,10 @@ class ShellCommand(Subject):
             return True
         return self._parts is not None and all(Subject(part).is_allowed_by(patterns) for part in self._parts)
 
+    def denied_by(self, rule: Rule) -> bool:
+        """`bash(git push)` denies it with arguments too. In Claude Code's form it means that exact command."""
+        return super().denied_by(rule) or (not rule.in_claude_form and self.is_denied_by(f"{rule.pattern} *"))
+
     def is_denied_by(self, pattern: str) -> bool:
         from harness_core.agent.tools.shell_syntax import suspects_in
 

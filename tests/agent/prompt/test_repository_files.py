@@ -153,3 +153,10 @@ def test_a_skill_in_use_and_the_task_list_outlast_compactions(repo):
     repo.run(session_id="s")
     assert [repo.sent().count(text) for text in ("ALWAYS TAG", "OLD STEP", "NEW STEP")] == [1, 0, 1]
     assert not repo.results()
+
+
+def test_instructions_under_a_wrong_name_are_pointed_out(home):
+    (home.work / "AGENT.md").write_text("Use tabs.")
+    (home.work / ".harness/skills").mkdir(parents=True)
+    told = " ".join(home.harness.prompt.preview().notices)
+    assert "belongs in AGENTS.md" in told and "belongs in .agents/skills" in told
