@@ -71,8 +71,7 @@ class Installer:
 
     def remove(self, plugin: Plugin) -> None:
         """Delete an installed plugin, or move a person's own to the trash. A workspace's files and all data stay."""
-        if not plugin.third_party or plugin.path is None:
-            raise Refused(f"{plugin.id} is part of the program.", f"Run: harness plugins detach {plugin.id}")
+        assert plugin.path
         with locked(self._installed):
             if plugin.origin == "installed":
                 self._job.scratch.discard(plugin.path)

@@ -140,14 +140,18 @@ class PluginRegistry:
             self.policies.read().check_optional(id, "it cannot be removed")
         if plugin or not keys:
             plugin = plugin or self.catalog.get(plugin_id, cwd)
-            keys, guard = [plugin.key], plugin.third_party and not plugin.on_by_default and eligibility.is_guard(plugin)
+            if not plugin.third_party:
+                raise Refused(f"{plugin.id} is part of the program.", f"Run: harness plugins detach {plugin.id}")
+            keys, guard = [plugin.key], not plugin.on_by_default and eligibility.is_guard(plugin)
+            self.settings.forget_secrets(plugin.key, plugin.description)  # first, since its files name them
             with self.installer(cwd, progress) as installer:
                 installer.remove(plugin)
-            self.settings.forget_secrets(plugin)
             self.sealed.release(plugin)
         else:  # its files are gone, and only what was stored of it is left
             guard = id not in workspace.KINDS and (eligibility.trust.guards.get(id) or self.guards.read().get(id, True))
         for key in keys:
+            if trusted := eligibility.trust.trusted.get(key):  # its own files may have been damaged or deleted
+                self.settings.forget_secrets(key, self.sealed.description_of(trusted.hash))
             stays = guard and key in self.attachments.read().attached()
             self.trust_file.set_removed(key, stays)
             self.guards.note(key, True if stays else None)

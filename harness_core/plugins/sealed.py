@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness_core.errors import Conflict, PluginError
 from harness_core.plugins import tree
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Description, Plugin
 from harness_core.plugins.reader import Scan, Scanner, joined, layouts_of
 from harness_core.plugins.staging import scratch_in
 from harness_core.storage import forks
@@ -58,6 +58,10 @@ class Sealed:
         """The plugin as it was when it had this hash, if that copy is there and whole."""
         copy = self._read(plugin, self._folder / hash)
         return copy if copy.hash == hash else None
+
+    def description_of(self, hash: str) -> Description:
+        """What a copy's own files say. If there is no such copy, it says nothing."""
+        return self._scanner.scan(self._folder / hash, sealed=True).description
 
     def release(self, plugin: Plugin) -> None:
         self._leases.drop(plugin.key)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from harness_core.errors import NotFound, PluginError, Refused, UsageError, slip_for
-from harness_core.plugins.plugin import Plugin, Setting, normalised
+from harness_core.plugins.plugin import Description, Plugin, Setting, normalised
 from harness_core.ports.secrets import SecretStore
 from harness_core.storage.settings import SettingsFile
 
@@ -64,7 +64,7 @@ class PluginSettings:
                 raise PluginError(f"In settings.toml, [plugins.{plugin.key}] has {name}. Write {meant}.")
         values = {}
         for name, setting in plugin.description.settings.items():
-            value = self._secrets.get(_key(plugin, name)) if setting.type == "secret" else chosen.get(name)
+            value = self._secrets.get(_key(plugin.key, name)) if setting.type == "secret" else chosen.get(name)
             value = setting.default if value is None else value
             try:
                 values[name] = None if value is None else checked(name, setting, value)
@@ -80,7 +80,9 @@ class PluginSettings:
     def secrets(self, plugin: Plugin) -> dict[str, str | None]:
         """The values of its secret settings, by name."""
         declared = plugin.description.settings.items()
-        return {name: self._secrets.get(_key(plugin, name)) for name, setting in declared if setting.type == "secret"}
+        return {
+            name: self._secrets.get(_key(plugin.key, name)) for name, setting in declared if setting.type == "secret"
+        }
 
     def ignored(self, plugin: Plugin) -> list[str]:
         """What `settings.toml` seems to say to this plugin, to no effect. An update may drop a setting, so no error."""
@@ -112,16 +114,16 @@ class PluginSettings:
         with self._file.edit() as document:
             for name, value in values.items():
                 if plugin.description.settings[name].type == "secret":
-                    self._set_secret(_key(plugin, name), value)
+                    self._set_secret(_key(plugin.key, name), value)
                 elif value is None:
                     document.get("plugins", {}).get(plugin.key, {}).pop(name, None)
                 else:
                     document.setdefault("plugins", {plugin.key: {}}).setdefault(plugin.key, {})[name] = value
 
-    def forget_secrets(self, plugin: Plugin) -> None:
-        for name, setting in plugin.description.settings.items():
+    def forget_secrets(self, key: str, description: Description) -> None:
+        for name, setting in description.settings.items():
             if setting.type == "secret":
-                self._secrets.delete(_key(plugin, name))
+                self._secrets.delete(_key(key, name))
 
     def forget(self, key: str) -> None:
         if key in self._file.read().plugins:
@@ -152,5 +154,5 @@ def _check_pins(plugin: Plugin) -> None:
             raise PluginError(f"{by} pins a wrong value. {error}") from error
 
 
-def _key(plugin: Plugin, name: str) -> str:
-    return f"plugin:{plugin.key}/{name}"
+def _key(plugin_key: str, name: str) -> str:
+    return f"plugin:{plugin_key}/{name}"

@@ -381,3 +381,11 @@ def test_of_two_installs_at_once_one_wins(home):
     assert leftovers(home) == [home.state / "installed/p"]
     with pytest.raises(Conflict, match="plugins update p"):
         home.harness.plugins.install(source)
+
+
+@pytest.mark.parametrize("lost", ["p/harness.toml", "."])
+def test_removing_a_damaged_plugin_leaves_no_secret_for_the_next_with_its_id(home, lost):
+    home.load(home.project("p", "", '[settings.token]\ntype = "secret"'), token="the-first-token")
+    (home.state / "installed/p" / lost).resolve().move(home.folder / "elsewhere")
+    home.harness.plugins.remove("p")
+    assert "the-first-token" not in (home.state / "secrets").read_text()
