@@ -137,6 +137,8 @@ class ModelError(Exception):
     """
 
     def __init__(self, message: str, kind: ModelErrorKind = "other", retry_after: float | None = None) -> None:
+        if kind not in (kinds := get_args(ModelErrorKind)):
+            raise ValueError(f"The kind of a ModelError, its second argument, is one of: {', '.join(kinds)}.")
         super().__init__(message)
         self.kind = kind
-        self.retry_after = retry_after
+        self.retry_after = None if retry_after is None else max(float(retry_after), 0)

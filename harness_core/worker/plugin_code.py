@@ -83,7 +83,7 @@ class PluginCode:
             takes = arguments_of(hook, found.function) - (set() if in_process else {"host"})
             if hook in REGISTRATION_HOOKS:
                 offered = {"register": registrars[REGISTRATION_HOOKS.index(hook)], "ctx": ctx}
-                register = partial(self._call, found.function, {name: offered[name] for name in takes})
+                register = partial(self._run_registration, found.function, {name: offered[name] for name in takes})
                 if is_known:
                     self._postponed.setdefault(hook, []).append(register)
                 else:
@@ -173,6 +173,11 @@ class PluginCode:
             if subject and arguments and subject not in arguments:  # no rule's pattern would ever match
                 raise ContractError(f"The subject of {name} must be one of its arguments, and {subject!r} is not.")
             self._found["tools"].append(ToolInfo(name, description or said, schema, timeout or 600, **options))
+
+    def _run_registration(self, hook: Function, arguments: dict[str, Any]) -> None:
+        given = self._call(hook, arguments)
+        if any(map(callable, given if isinstance(given, list | tuple | Generator) else [given])):
+            raise ContractError(f"What {hook.__name__} returns is not used. Call register(function) for each.")
 
     def _register(self, kind: Kind, key: str) -> None:
         with self._lock:

@@ -78,7 +78,7 @@ class _Call:
         return Context(self._worker.load.settings, self._worker.data_dir, self._facts, self.ask)
 
     def emit(self, chunk: object) -> None:
-        self.channel.send(wire.frame(wire.Piece(msgspec.Raw(wire.encode(chunk)))))
+        self.channel.send(wire.frame(wire.Piece(_encoded(chunk))))
 
     def ask(self, service: str, args: dict[str, Any]) -> Any:
         """What a thread asks once the call has ended goes by the threads' channel, if there is one."""
@@ -128,7 +128,7 @@ class Worker:
         channel.depth += 1
         try:
             value = self._invoke(message, call) if isinstance(message, wire.Call) else self._import(call)
-            answer = wire.frame(wire.Done(msgspec.Raw(wire.encode(value))))
+            answer = wire.frame(wire.Done(_encoded(value)))
         except BaseException as error:
             answer = wire.frame(_failure(error, refusals.explained(error, self.load.bounds, self.load.plugin_id)))
         if os.getpid() != self._pid:
@@ -178,6 +178,14 @@ class Worker:
             raise
 
 
+def _encoded(value: object) -> msgspec.Raw:
+    """JSON would turn bytes into base64, which the host would take for the text."""
+    parts = msgspec.structs.astuple(value) if isinstance(value, msgspec.Struct) else (value,)
+    if any(isinstance(part, (bytes, bytearray)) for part in parts):
+        raise ContractError("It gave bytes where text belongs. Decode them.")
+    return msgspec.Raw(wire.encode(value))
+
+
 def _failure(error: BaseException, reason: str) -> wire.Failed:
     if isinstance(error, ToolError):
         return wire.Failed("tool", well_formed(str(error) + reason))
@@ -189,7 +197,9 @@ def _failure(error: BaseException, reason: str) -> wire.Failed:
     while frames and frames.tb_frame.f_globals.get("__package__") in ours:  # its author knows nothing of these
         frames = frames.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames))
-    summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
+    summary = f"{type(error).__name__}: {error}"
+    if isinstance(error, ContractError):  # it says all that its author needs
+        summary, trace = str(error), trace if frames else ""
     return wire.Failed("crash", well_formed(summary[:_MAX_TEXT] + reason), well_formed(trace[-_MAX_TEXT:]))
 
 

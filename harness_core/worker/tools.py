@@ -113,8 +113,9 @@ def _split_docstring(docstring: str, names: Collection[str]) -> tuple[str, dict[
 
 
 def as_result(value: object) -> ToolResult:
-    result = value if isinstance(value, ToolResult) else ToolResult(_text(value))
-    return result.replace(text=well_formed(result.text))
+    if isinstance(value, ToolResult):
+        return value.replace(text=well_formed(_text(value.text)))
+    return ToolResult(well_formed(_text(value)))
 
 
 def _text(value: object) -> str:

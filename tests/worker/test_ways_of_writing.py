@@ -133,3 +133,32 @@ def test_annotations_may_name_what_is_imported_only_for_type_checkers(home):
     counted, refused = home.results()
     assert counted == "x/2"
     assert "Nothing to count." in refused
+
+
+SLIPS = """
+def stream(request):
+    if request.model == "bytes":
+        yield b"Hello"
+    raise ModelError("limit", "Slow down.")
+
+def raw(): return ToolResult(b"as it is")
+
+@hookimpl
+def register_models(register): register(stream, name="my")
+
+@hookimpl
+def register_tools(register): register(raw)
+
+@hookimpl(tools=["ls"])
+def tool_result(result): return result.replace(text=b"Hello")
+"""
+
+
+def test_bytes_never_reach_the_model_as_base64_and_slips_are_named(home):
+    home.plugin("p", SLIPS)
+    home.run([call("raw"), call("ls")], "Done.", allow=["*"])
+    assert home.results()[0] == "as it is" and "withheld" in home.results()[1]
+    assert "bytes where text belongs" in home.run(model="my:bytes").error
+    assert "its second argument" in home.run(model="my:swapped").error
+    returns = home.plugin("q", "@hookimpl\ndef register_tools():\n    return [print]")
+    assert "Call register(function)" in returns.obstacle.reason

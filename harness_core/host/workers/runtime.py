@@ -459,7 +459,7 @@ def _decoded(value: msgspec.Raw, kind: Any) -> Any:
     try:
         return None if kind is object else _decoder(kind).decode(value)
     except _NOT_JSON as error:
-        place = re.search(r" - at `\$\.([\w.\[\]]{1,100})`$", str(error))  # the rest may quote a secret
+        place = re.search(r" - at `\$\.(?!type`)([\w.\[\]]{1,100})`$", str(error))  # the rest may quote a secret
         raise (PluginError(f"returned a wrong value for {place[1]}") if place else wrong_result(kind)) from error
 
 
