@@ -168,14 +168,24 @@ def test_turns_that_wait_for_people_give_way_and_their_plugins_see_the_session_e
         assert [what for its, what, _ in crowd.log() if its == id] in (["started", "ended"] * n for n in (1, 2))
 
 
-def test_a_worker_that_is_in_a_call_does_not_give_way(crowd, monkeypatch):
+@pytest.mark.parametrize(("asks", "answer", "result"), [("consult", "yes", "True"), ("approved", "once", "fine")])
+def test_a_guard_or_a_worker_in_a_call_keeps_its_memory_and_passes_the_bound_by_half_at_most(
+    crowd, monkeypatch, asks, answer, result
+):
     monkeypatch.setattr(limit, "PERSON_SECONDS", 0)
-    asking = crowd.start("asks", "count consult count", interactive=True)
-    [question] = eventually(crowd.home.harness.questions.list)
-    other = crowd.start("other", "count")
-    crowd.wait_for_line(1)
-    crowd.home.harness.questions.answer(question.id, "yes")
-    assert (asking.result().answer, other.result().answer, crowd.most_at_once()) == ("1 True 2", "1", 1)
+    monkeypatch.setattr(limit, "_TICK", 0.01)
+    crowd.home.settings("max_workers = 2")
+    if asks == "approved":
+        crowd.home.harness.plugins.remove("counter")
+        crowd.home.plugin("counter", COUNTER + "@hookimpl\ndef tool_gate(): pass")
+    questions = crowd.home.harness.questions
+    runs = [crowd.start(id, f"count {asks} count", interactive=True, gated=["approved"]) for id in "abcde"]
+    eventually(lambda: len(questions.list()) == 3)
+    crowd.wait_for_line(2)
+    for _ in runs:
+        questions.answer(eventually(questions.list)[0].id, answer)
+    assert [run.result().answer for run in runs] == [f"1 {result} 2"] * 5
+    assert crowd.most_at_once() == 3
 
 
 def test_a_turn_that_waits_for_one_in_line_gives_way(crowd, monkeypatch):

@@ -1,13 +1,12 @@
 """The bound on workers: turns wait for room, and workers that nobody is calling give way.
 
 A turn reserves all that it expects to need before it begins, so one that is at work neither waits nor loses a worker.
-To make room, idle sessions are closed first. Then turns that are only waiting lose the workers that are not in a call,
-and go to the front of the line when they need one again.
+To make room, idle sessions are closed first. Then turns that are only waiting lose their spare workers, and go to the
+front of the line when they need one again. A guard's is never spare: without its memory it might let more through.
 """
 
 import math
 import resource
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +20,8 @@ PERSON_SECONDS = 5
 """A turn that has waited this long for a person gives way."""
 STALL_SECONDS = 30
 """If no turn gets a reply from its model for this long, they may be waiting for the line, and give way."""
+_HEADROOM = 0.5
+"""The part of the bound by which the workers that waiting turns keep may exceed it."""
 _TICK = 0.25
 _TURN_DESCRIPTORS, _WORKER_DESCRIPTORS = 8, 4
 _OUR_SHARE = 0.6
@@ -30,8 +31,8 @@ _OUR_SHARE = 0.6
 class Place(Protocol):
     """Where a session keeps one plugin's worker."""
 
-    def hold_if_idle(self) -> bool:
-        """Let no call begin until `release`. False if one is under way."""
+    def hold_if_spare(self) -> bool:
+        """Let no call begin until `release`. False if one is under way, or this is a guard's."""
 
     def release(self) -> None: ...
 
@@ -67,12 +68,16 @@ class _Share:
     def requests(self) -> int:
         return self.turn.usage.requests if self.turn else 0
 
-    def idle_places(self, held: ExitStack) -> set[Place]:
-        """Those that are in no call, and begin none until `held` is closed."""
-        idle = {place for place in self.places if place.hold_if_idle()}
-        for place in idle:
+    @property
+    def is_waiting(self) -> bool:
+        return self.waits_for_person or self.stalled_at == self.requests
+
+    def spare_places(self, held: ExitStack) -> set[Place]:
+        """Those that can give way. No call begins in them until `held` is closed."""
+        spare = {place for place in self.places if place.hold_if_spare()}
+        for place in spare:
             held.callback(place.release)
-        return idle
+        return spare
 
 
 class WorkerLimit:
@@ -149,45 +154,48 @@ class WorkerLimit:
             share.reserved = min(share.reserved, share.expected)
 
     def _makes_room(self, share: _Share, in_the_way: ExitStack, *, is_stalled: bool) -> bool:
-        """Whether enough can give way to a turn. If so, the turn has its room, and closing `in_the_way` empties it.
-
-        It has room in any case if all other turns depend on the line, since none of them would ever make any.
-        """
+        """Whether a turn may go on. If so it has its room, and closing `in_the_way` ends the workers that gave way."""
         others = [each for each in self._shares if each is not share]
-        in_line = {turn for each in self._line for turn in each.within}
-        running = {each for each in others if each.turn and each.within[-1] not in in_line}
+        running = self._running(others)
         stalled = [each for each in running if is_stalled and not each.waits_for_person]
         for each in stalled:
             each.stalled_at = each.requests
-        at_work = {each for each in running if not each.waits_for_person and each.stalled_at != each.requests}
-        # What depends on the line keeps its workers for as long as a turn at work may make room instead.
-        waiting = [
-            each for each in others if not each.close and each not in at_work and (each in running or not at_work)
-        ]
+        waiting = [each for each in others if not each.close and (each.is_waiting or each not in running)]
 
-        room = max(self._most(), share.expected)
-        if not stalled:  # the descriptors' share is an estimate, and is not worth a deadlock
-            room = min(room, _room_by_descriptors(1 + sum(each.turn is not None for each in others)))
-        excess, freed = sum(each.workers for each in others) + share.expected - room, 0
-        leaving: dict[_Share, set[Place]] = {}
+        room = self._room(share, others)
+        excess = sum(each.workers for each in others) + share.expected - room
         with ExitStack() as held:
-            for each in (*(each for each in others if each.close), *waiting):
-                if freed < excess and each.workers:
-                    leaving[each] = set(each.places) if each.close else each.idle_places(held)
-                    freed += each.workers - len(each.places - leaving[each])
-            if freed < excess and running:
+            leaving, freed = _choose([*(each for each in others if each.close), *waiting], excess, held)
+            staying = sum(len(each.places - leaving.get(each, set())) for each in waiting)
+            fits = excess - freed <= min(staying, math.ceil(room * _HEADROOM))
+            if not fits and running and not stalled:  # with none that will make room, to wait would be a deadlock
                 return False
             in_the_way.push(held.pop_all())
         for each, places in leaving.items():
-            if each.close:
-                del self._shares[each]
-                in_the_way.callback(each.close)
-            else:
-                each.reserved, each.places = 0, each.places - places
-                for place in places:
-                    in_the_way.callback(place.give_way)
+            self._evict(each, places, in_the_way)
         share.reserved = max(share.expected, freed)  # what is left over is not free until it has ended
         return True
+
+    def _running(self, shares: list[_Share]) -> set[_Share]:
+        """Those with a turn that is not in line, and is not waiting for one in line that it started."""
+        in_line = {turn for each in self._line for turn in each.within}
+        return {each for each in shares if each.turn and each.within[-1] not in in_line}
+
+    def _room(self, share: _Share, others: list[_Share]) -> int:
+        """For how many workers there is room, by the setting and by descriptors."""
+        most, turns = max(self._most(), share.expected), 1 + sum(each.turn is not None for each in others)
+        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < 0:
+            return most
+        return min(most, int(limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS)
+
+    def _evict(self, share: _Share, places: set[Place], in_the_way: ExitStack) -> None:
+        if share.close:
+            del self._shares[share]
+            in_the_way.callback(share.close)
+        else:
+            share.reserved, share.places = 0, share.places - places
+            for place in places:
+                in_the_way.callback(place.give_way)
 
     def _forget(self, share: _Share) -> None:
         with self._changed:
@@ -198,7 +206,11 @@ class WorkerLimit:
             self._changed.notify_all()
 
 
-def _room_by_descriptors(turns: int) -> int:
-    """For how many workers there are descriptors beside so many turns."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return sys.maxsize if limit < 0 else int(limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS
+def _choose(shares: list[_Share], wanted: int, held: ExitStack) -> tuple[dict[_Share, set[Place]], int]:
+    """What the first of these can give up, until that frees so many workers, and how many it frees."""
+    leaving, freed = {}, 0
+    for share in shares:
+        if freed < wanted and share.workers:
+            leaving[share] = set(share.places) if share.close else share.spare_places(held)
+            freed += share.workers - len(share.places - leaving[share])
+    return leaving, freed

@@ -65,6 +65,7 @@ class _Slot:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._holds = 0
+        self.is_guard = False
         self.worker: _Worker | None = None
         self.latest: CallContext | None = None
         """That of the session's latest turn, in which the plugin's own threads are served."""
@@ -87,8 +88,8 @@ class _Slot:
             self._holds += 1
         return has_it
 
-    def hold_if_idle(self) -> bool:
-        return not self._holds and self.hold()
+    def hold_if_spare(self) -> bool:
+        return not (self._holds or self.is_guard) and self.hold()
 
     def release(self) -> None:
         self._holds -= 1
@@ -229,6 +230,9 @@ class WorkerRuntime:
             raise
         self._registry.breaker.worked(self._plugin, "load")
         self._registry.note_registration(self._plugin, self._settings, worker.registration)
+        slot.is_guard = self._plugin.description.guard or worker.registration.guards(
+            self._allowed.conversation == "write"
+        )
         if slot.told:
             self._resume(slot, worker, context)
         return worker

@@ -216,21 +216,11 @@ function describe() {
   };
 }
 
-/** A deep copy of JSON that shares its strings. */
-function copied(value) {
-  if (value === null || typeof value !== "object") return value;
-  const copy = Array.isArray(value) ? [...value] : { ...value };
-  for (const key of Object.keys(copy)) copy[key] = copied(copy[key]);
-  return copy;
-}
-
 /** Pi's runner has a method for each kind of event, which chains the handlers' results in its own way. */
 const emitters = {
   input: ({ text, images, source }) => runner.emitInput(text, images, source),
   async context({ same, new: added }) {
     const given = (context = context.slice(0, same).concat(added.map((each, at) => ({ ...each, place: same + at }))));
-    const { structuredClone } = globalThis; // Pi's first act is to clone them, text and all
-    globalThis.structuredClone = (value) => ((globalThis.structuredClone = structuredClone), copied(value));
     const messages = await runner.emitContext(given);
     return messages.map((each) => (isDeepStrictEqual(each, given[each.place]) ? each.place : each));
   },
