@@ -308,6 +308,10 @@ class CheckpointFailed(Notice, frozen=True):
     TYPE = "checkpoint.failed"
 
 
+class SandboxFailed(Notice, frozen=True):
+    TYPE = "sandbox.failed"
+
+
 class AttachmentFailed(Notice, frozen=True):
     TYPE = "attachment.failed"
     name: str

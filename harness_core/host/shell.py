@@ -15,6 +15,7 @@ from harness_core.host.command_output import PAUSE, LiveOutput
 from harness_core.host.features import FeatureHooks, ShellAccess, refusal_of
 from harness_core.host.long_results import folder_for
 from harness_core.network import Destination
+from harness_core.run_events import SandboxFailed
 from harness_core.sandbox import places, protected
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.credentials import shareable_environment, without_secret_variables
@@ -43,8 +44,7 @@ class SessionShell:
         self._readable = places.real(readable)
         self._outputs: set[Path] = set()
         self._environment: tuple[object, dict[str, str]] = None, {}
-        self._reasons: dict[str, str] = {}
-        self._shell = Shell(_cache_of(roots, context), self._decide)
+        self._shell = Shell(_cache_of(roots, context), self._decide, self._check_fallback)
 
     @classmethod
     def of(cls, roots: Roots, features: FeatureHooks, context: CallContext) -> SessionShell:
@@ -71,12 +71,13 @@ class SessionShell:
         return self._shell.is_busy()
 
     def refusals(self, access: Access, output: str, *, failed: bool) -> str:
-        """Programs try much that they can do without, so a path is told of only if something went wrong."""
+        """Programs try much that they can do without, so a path is told of only if it may be what went wrong."""
         refusals = self._shell.refusals(access, output)
         if "index.lock" not in output:  # `git status` would refresh the index, and does without
             refusals = [refusal for refusal in refusals if not refusal.target.endswith("/index.lock")]
-        if not (failed or (refusals and re.search(COMPLAINT, output))):
-            refusals = [refusal for refusal in refusals if refusal.kind in ("network", "protected")]
+        named = [each for each in refusals if failed and os.path.basename(each.target) in output]
+        if refusals and not (re.search(COMPLAINT, output) or (failed and not output.strip())):
+            refusals = [each for each in refusals if each in named or each.kind in ("network", "protected")]
         refusals.sort(key=lambda each: (each.kind != "network", os.path.basename(each.target) not in output))
         lines = list(dict.fromkeys(self._explain(refusal, access) for refusal in refusals))
         if any(each.kind == "protected" for each in refusals) and re.search("unable to (unlink old|create)", output):
@@ -117,14 +118,22 @@ class SessionShell:
         )
 
     def _decide(self, destination: Destination, command: str) -> str | None:
-        refusal = refusal_of(self._features, self._context, destination, {"command": command})
-        self._reasons[str(destination)] = refusal or ""
-        return refusal
+        return refusal_of(self._features, self._context, destination, {"command": command})
+
+    def _check_fallback(self, error: SandboxError) -> None:
+        """The gate and `doctor` go by the proof. If that was of bubblewrap, what takes its place must hold as much."""
+        from harness_core.sandbox.probe import probe, proven  # it takes as long to import as two commands to run
+
+        if (proof := proven(self._roots)).back_end == "bubblewrap":
+            if not {*probe(mounts=False).failed} <= {*proof.failed}:
+                raise error
+            told = "bubblewrap failed, so Landlock confines these commands, and their /tmp is closed."
+            self._context.emit(SandboxFailed(f"{told} {error}"))
 
     def _explain(self, refusal: Refusal, access: Access) -> str:
         kind, path = refusal
         if kind == "network":
-            return self._reasons.get(path) or f"The connection to {path or 'the network'} was refused."
+            return self._shell.reasons.get(path) or f"The connection to {path or 'the network'} was refused."
         if kind == "exec":  # Landlock has a rule for each file beside a hidden one, made as the sandbox starts
             return f"If {path} is a new program, run it in a later command, once no job is left, or from $TMPDIR."
         if within(path, self._private):

@@ -6,15 +6,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from stat import S_ISREG
 
 from harness_core.sandbox import places, repositories
-from harness_core.worker.confine import landlock
+from harness_core.worker.confine import landlock, seccomp
 from harness_core.worker.confine.bounds import Bounds, holds, within
 
 _NAMESPACES = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL")
 _FOR_ROOT = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVICE")
 """Root unpacks archives and works in other users' folders. None of these gets past a mount."""
 _READ, _WRITE, _HIDE, _SHARED_TMP = "--ro-bind", "--bind", "hide", "tmp"
+_UNREADABLE = "/sys/bus/cpu/uevent"
+"""A regular file that even root cannot open to read. It has a size, or npm would pack it unread, as an empty one."""
+_MOST_STATUSES = 200
+"""Each is looked at again before a command."""
 
 
 @cache
@@ -24,15 +29,28 @@ def program() -> str | None:
     return os.path.realpath(found) if found and sys.platform == "linux" else None
 
 
+def with_tracked(bounds: Bounds) -> Bounds:
+    """The bounds, with what they hide of a repository's files.
+
+    Those look present and cannot be read, so that no commit or package is made without them. Anything else that is
+    hidden looks like an empty folder or a device, which programs that try to load a `.env` pass over.
+    """
+    own = (*bounds.own_read, *bounds.own_write, *bounds.sockets, bounds.tmp)
+    seen = {path for path in bounds.hidden if within(path, (*bounds.read, *bounds.write)) and not holds(path, own)}
+    found = dict.fromkeys(repositories.tracked(seen))
+    inner = [path for path in found if path not in seen and ".." not in path.split("/")][:_MOST_STATUSES]
+    return bounds._replace(tracked=tuple((path, seccomp.status(path)) for path in (*seen & found.keys(), *inner)))
+
+
 def command(bounds: Bounds, shared_tmp: str) -> list[str]:
     """The words that start a program inside the bounds, with the folder `shared_tmp` as its `/tmp`."""
-    locked = _locked(bounds)
     powers = set(_FOR_ROOT if os.geteuid() == 0 else ())
-    if locked and all(os.stat(path).st_uid == 0 for path in bounds.write):
+    has_locked = any(os.path.isdir(path) for path, _ in bounds.tracked)
+    if has_locked and all(os.stat(path).st_uid == 0 for path in bounds.write):
         powers.discard("CAP_DAC_OVERRIDE")  # it would open them, and root does without it in its own folders
     kept = [word for name in powers for word in ("--cap-add", name)]
     network = [] if bounds.network == "all" else ["--unshare-net"]
-    mounts = [word for mount in _mounts(bounds, shared_tmp, locked) for word in mount]
+    mounts = [word for mount in _mounts(bounds, shared_tmp) for word in mount]
     return [program() or "bwrap", *_NAMESPACES, *kept, *network, *mounts, "--chdir", "/", "--"]
 
 
@@ -44,30 +62,27 @@ def seen_inside(bounds: Bounds) -> Bounds:
     return bounds._replace(write=(*bounds.write, "/dev/shm", *(() if _has_real_tmp(bounds) else ["/tmp"])))
 
 
-def masked(bounds: Bounds, *, supervised: bool) -> dict[str, int]:
-    """The inodes under the mounts that close something. A mount is gone once its file is replaced from outside."""
-    inodes = {}
-    for path in bounds.hidden if supervised else (*bounds.hidden, *bounds.frozen):
+def masked(bounds: Bounds, *, supervised: bool) -> dict[str, tuple[int, int]]:
+    """The inodes under the mounts that close something, and when each tracked file was changed.
+
+    A mount is gone once its file is replaced from outside.
+    """
+    found, tracked = {}, dict(bounds.tracked)
+    for path in (*tracked, *bounds.hidden, *(() if supervised else bounds.frozen)):
         with suppress(OSError):
-            inodes[path] = os.lstat(path).st_ino
-    return inodes
+            status = os.lstat(path)
+            found[path] = status.st_ino, status.st_ctime_ns if path in tracked and S_ISREG(status.st_mode) else 0
+    return found
 
 
 def _has_real_tmp(bounds: Bounds) -> bool:
     return within("/tmp", (*bounds.read, *bounds.write))
 
 
-def _locked(bounds: Bounds) -> list[str]:
-    """The hidden folders that must not look empty, or git would commit their files as deleted."""
-    own = (*bounds.own_read, *bounds.own_write, *bounds.sockets, bounds.tmp)
-    seen = (path for path in bounds.hidden if within(path, (*bounds.read, *bounds.write)) and not holds(path, own))
-    return [path for path in seen if os.path.isdir(path) and repositories.may_be_tracked(Path(path))]
-
-
-def _mounts(bounds: Bounds, shared_tmp: str, locked: list[str]) -> Iterator[tuple[str, ...]]:
+def _mounts(bounds: Bounds, shared_tmp: str) -> Iterator[tuple[str, ...]]:
     """Outer places first. The folders that only lead to them are empty and read-only, so a write there fails."""
     made: dict[str, str] = {}
-    sealed = ["/"]
+    sealed, tracked = ["/"], dict(bounds.tracked)
 
     def around(path: str) -> str | None:
         while path != "/":
@@ -91,9 +106,9 @@ def _mounts(bounds: Bounds, shared_tmp: str, locked: list[str]) -> Iterator[tupl
             yield _WRITE, shared_tmp, path
         elif kind == _HIDE and os.path.isdir(path):
             sealed.append(path)
-            yield ("--perms", "0", "--tmpfs", path) if path in locked else ("--tmpfs", path)
+            yield ("--perms", "0", "--tmpfs", path) if path in tracked else ("--tmpfs", path)
         elif kind == _HIDE:
-            yield _READ, os.devnull, path
+            yield _READ, _UNREADABLE if path in tracked and os.path.isfile(_UNREADABLE) else os.devnull, path
         elif kind != outer or kind == _WRITE:
             yield from lead_to(path)
             yield kind, path, path

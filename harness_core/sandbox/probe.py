@@ -109,22 +109,22 @@ def proven(roots: Roots) -> Proof:
     return proof
 
 
-def probe() -> Proof:
-    """Try every bound now."""
+def probe(*, mounts: bool = True) -> Proof:
+    """Try every bound now, with bubblewrap's `mounts` if they work."""
     try:
         with ExitStack() as exits:
             top = exits.enter_context(tempfile.TemporaryDirectory(prefix="harness-"))
-            return _try_bounds(Path(top).resolve(), exits)
+            return _try_bounds(Path(top).resolve(), exits, mounts)
     except (OSError, SandboxError) as error:
         return Proof("none", tuple(BOUNDS), error=f"The sandbox could not be tried: {error}")
 
 
-def _try_bounds(top: Path, exits: ExitStack) -> Proof:
+def _try_bounds(top: Path, exits: ExitStack, mounts: bool) -> Proof:
     work, outside = top / "work", top / "outside"
     for file in (work / ".git/config", top / "read/denied", outside / "file"):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch(0o600)
-    shell = Shell(top / "cache", lambda *_: "This is only a trial.")
+    shell = Shell(top / "cache", lambda *_: "This is only a trial.", mounts=mounts)
     exits.callback(shell.close)
     access = Access(str(work), write=(str(work),), read=(str(top / "read"),), hidden=(str(top / "read/denied"),))
     sandbox = shell.sandbox(access, {})

@@ -37,11 +37,16 @@ class Proxy:
     """Listens on this machine's loopback, for those who have its token.
 
     `connect_inside` is given a loopback destination, and connects to it if one of the sandbox's own servers is there.
+    `on_refusal` is given each reason, which most programs show as a bare 403.
     """
 
     def __init__(
-        self, decide: Decide, connect_inside: Callable[[Destination], socket.socket | None] = lambda _: None
+        self,
+        decide: Decide,
+        connect_inside: Callable[[Destination], socket.socket | None] = lambda _: None,
+        on_refusal: Callable[[Destination, str], None] = lambda *_: None,
     ) -> None:
+        self._on_refusal = on_refusal
         self._decide = decide
         self._connect_inside = connect_inside
         listener = socket.create_server(("127.0.0.1", 0), backlog=128)
@@ -64,7 +69,7 @@ class Proxy:
 
     def carry(self, destination: Destination, client: socket.socket) -> None:
         """Carry plain TCP, from a socket that stands for one destination."""
-        with connect(destination, self._decide)[0] as server:
+        with self._connect_outside(destination, True)[0] as server:
             server.settimeout(None)
             relay.splice(client, server)
 
@@ -101,7 +106,14 @@ class Proxy:
                 return inside, None
             if was_unused:
                 raise Unreachable("nothing listens there")
-        return connect(destination, self._decide, is_tunnel)
+        return self._connect_outside(destination, is_tunnel)
+
+    def _connect_outside(self, destination: Destination, is_tunnel: bool) -> tuple[socket.socket, Upstream | None]:
+        try:
+            return connect(destination, self._decide, is_tunnel)
+        except Forbidden as refusal:
+            self._on_refusal(destination, str(refusal))
+            raise
 
 
 def _is_unused(port: int) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from glob import glob
 from itertools import islice
 from pathlib import Path
@@ -100,17 +101,29 @@ def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
         files += (Path(_path(file.parent, name)) for name in included)
 
 
-def may_be_tracked(folder: Path) -> bool:
-    """Whether an index of the folder's repository names something in it. One of version 4 abbreviates its paths."""
-    if (top := repository_of(folder.parent)) is None:
-        return False
-    name = os.fsencode(f"{folder.relative_to(top)}/")
-    patterns = ("index", "sharedindex.*", "worktrees/*/*index*")
+def tracked(paths: Iterable[str]) -> Iterator[str]:
+    """Those of the files and folders that an index names, each folder with the files that it names there.
+
+    An index of version 4 abbreviates its paths, so it counts as naming every folder and no file.
+    """
+    indexes = cache(_indexes)
+    for path in paths:
+        if (top := repository_of(Path(path).parent)) is None:
+            continue
+        name = os.fsencode(os.path.relpath(path, top))
+        for index in indexes(top):
+            if not os.path.isdir(path):
+                yield from [path] * (b"%c%s\0" % (len(name) % 256, name) in index)  # its length comes before it
+            elif (inner := re.findall(re.escape(name) + rb"(/[^\0]+)", index)) or index.startswith(b"DIRC\0\0\0\4"):
+                yield from (path + os.fsdecode(rest) for rest in (b"", *inner))
+
+
+def _indexes(top: Path) -> list[bytes]:
+    contents, patterns = [], ("index", "sharedindex.*", "worktrees/*/*index*")
     for file in (file for each in git_folders(top) for pattern in patterns for file in each.glob(pattern)):
         with suppress(OSError), open(file, "rb", opener=regular) as index:
-            if index.read(8) == b"DIRC\0\0\0\4" or name in index.read(_LARGEST_INDEX):
-                return True
-    return False
+            contents.append(index.read(_LARGEST_INDEX))
+    return contents
 
 
 def _checkouts_below(top: str) -> Iterator[str]:

@@ -84,11 +84,15 @@ class Sandbox:
         self._made_on = self._footing()
 
     @classmethod
-    def start(cls, bounds: Bounds, proxy: Proxy | None, shared_tmp: str) -> Self:
-        """With bubblewrap if that works here. Trying it is as quick as any test of it would be."""
-        if bubblewrap.program():
-            with suppress(SandboxError):
-                return cls(bounds, proxy, shared_tmp)
+    def start(
+        cls, bounds: Bounds, proxy: Proxy, shared_tmp: str | None, before_fallback: Callable[[SandboxError], None]
+    ) -> Self:
+        """With bubblewrap if that works here, which is as quick to try as to test. `before_fallback` may raise."""
+        if shared_tmp and bubblewrap.program():
+            try:
+                return cls(bubblewrap.with_tracked(bounds), proxy, shared_tmp)
+            except SandboxError as error:
+                before_fallback(error)
         return cls(bounds, proxy)
 
     @property
@@ -100,6 +104,8 @@ class Sandbox:
     def command(self, launch: Launch) -> Command:
         """A bash that waits for its text: the spare one, if it is the same."""
         if spare := self._take_spare():
+            with suppress(OSError):
+                self._send(("resume", spare[0].id))  # as after `pkill -STOP bash`
             if spare[0] == launch and spare[1].is_waiting():
                 return spare[1]
             spare[1].discard()

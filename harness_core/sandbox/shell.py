@@ -86,12 +86,24 @@ class Shell:
     a sandbox with jobs in it stays for those, and the temporary folders and the servers' ports carry over.
 
     `cache` is a folder for the toolchains' caches. `decide` is given each destination and the text of its command.
+    `before_fallback` hears that bubblewrap has failed, and raises if the sandbox must not do without `mounts`.
     """
 
-    def __init__(self, cache: Path, decide: Callable[[Destination, str], str | None]) -> None:
+    def __init__(
+        self,
+        cache: Path,
+        decide: Callable[[Destination, str], str | None],
+        before_fallback: Callable[[SandboxError], None] = lambda _: None,
+        *,
+        mounts: bool = True,
+    ) -> None:
+        self._before_fallback = before_fallback
+        self._mounts = mounts
         self._cache = cache
         self._decide = decide
         self._lock = threading.RLock()
+        self.reasons: dict[str, str] = {}
+        """Why each destination was last refused."""
         self._texts: dict[str, str] = {}
         self._folder = ""
         self._proxy: Proxy | None = None
@@ -195,7 +207,7 @@ class Shell:
 
     def _start(self, access: Access, env: Mapping[str, str]) -> _Started:
         self._folder = self._folder or places.new_private_folder(os.environ.get("TMPDIR") or "/tmp")
-        self._proxy = self._proxy or Proxy(self._judge, self._connect_inside)
+        self._proxy = self._proxy or Proxy(self._judge, self._connect_inside, self._note_refusal)
         own, shared = self.temporary_folders()
         for folder in (own, shared):
             os.makedirs(folder, 0o700, exist_ok=True)
@@ -218,7 +230,8 @@ class Shell:
         if unable := {name for each in repositories for name, path in each.filters() if not bounds.may_read(path)}:
             required = " ".join(f"'filter.{name}.required=true'" for name in unable)
             variables["GIT_CONFIG_PARAMETERS"] = f"{env.get('GIT_CONFIG_PARAMETERS', '')} {required}".lstrip()
-        return _Started(Sandbox.start(bounds, self._proxy, shared), access, variables, worktrees)
+        sandbox = Sandbox.start(bounds, self._proxy, shared if self._mounts else None, self._before_fallback)
+        return _Started(sandbox, access, variables, worktrees)
 
     def _next_launch(self, sandbox: Sandbox, access: Access, env: dict[str, str]) -> Launch:
         id = str(len(self._texts) + 1)
@@ -230,9 +243,11 @@ class Shell:
     def _judge(self, destination: Destination) -> str | None:
         """A process that does not say which command it is of counts as the newest's."""
         id = destination.command if destination.command in self._texts else str(len(self._texts))
-        if (refusal := self._decide(destination._replace(command=id), self._texts.get(id, ""))) is not None:
-            record.add(self._record, Refusal("network", str(destination)))
-        return refusal
+        return self._decide(destination._replace(command=id), self._texts.get(id, ""))
+
+    def _note_refusal(self, destination: Destination, reason: str) -> None:
+        self.reasons[str(destination)] = reason
+        record.add(self._record, Refusal("network", str(destination)))
 
     def _connect_inside(self, destination: Destination) -> socket.socket | None:
         connections = (each.sandbox.connect(destination) for each in self._started[::-1] if each.access)

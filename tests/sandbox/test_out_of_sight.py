@@ -20,8 +20,25 @@ def repository(box):
 
 
 def test_the_files_of_a_closed_folder_are_not_committed_as_deleted(box):
+    if os.geteuid() == 0:
+        os.chown(box.outside, 1000, 1000)  # to write here, root keeps its way past modes
+        box.access = box.access._replace(write=(str(box.work), str(box.outside)))
     box(f"git add -A; {COMMIT}", hidden=(str(box.work / "secrets"),))
     assert box("git log -1 --format=%s; git ls-tree -r --name-only HEAD") == "next\nsecrets/key\nsrc/a\n"
+
+
+def test_git_works_round_closed_files_that_it_tracks_and_no_archive_is_made_without_them(box):
+    (box.work / "src/.env").write_text("hush\n")
+    for name in ("src/.env", "secrets/key"):
+        os.utime(box.work / name, (1, 1))  # git reads a file that is as new as its index
+    box.git("add", "-A")
+    box.git("commit", "-qm", "Second")
+    box.access = box.access._replace(hidden=(str(box.work / "secrets"), str(box.work / "src/.env")))
+    git = "git -c user.name=t -c user.email=t@example.invalid"
+    steps = f"echo more >> src/a; {git} stash -q; {git} stash pop -q; git add -A; git status -s"
+    assert box(f"({steps}) 2>&1 | grep -v 'could not open directory'") == "M  src/a\n"
+    assert "hush" not in box("cat src/.env")
+    assert "src/.env: Cannot open" in box("tar cf $TMPDIR/a.tar src")
 
 
 def test_pruning_keeps_the_worktrees_of_an_inner_repository(box):

@@ -1,5 +1,6 @@
 """The probe tells the truth about each kind of system."""
 
+import shutil
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 
 from harness_core.sandbox import probe, running
 from harness_core.storage.roots import Roots
+from harness_core.testing.script import call
 from systems import on
 
 REPORT = "from harness_core.sandbox.probe import probe; p = probe(); print(p.back_end, *p.failed, bool(p.steps))"
@@ -43,3 +45,13 @@ def test_only_a_proof_that_held_is_remembered(tmp_path, monkeypatch):
     assert [probe.proven(roots) for _ in range(3)] == [proofs[0], proofs[1], proofs[1]]
     monkeypatch.setattr(probe, "_machine", lambda: "after a restart")
     assert probe.proven(roots) == proofs[2]
+
+
+@pytest.mark.parametrize("lost", [(), ("network",)])
+def test_where_bubblewrap_fails_a_command_runs_only_in_bounds_as_good_as_those_proven(home, monkeypatch, lost):
+    proofs = {True: probe.Proof("bubblewrap", (), True), False: probe.Proof("Landlock", lost, True)}
+    monkeypatch.setattr(probe, "probe", lambda mounts=True: proofs[mounts])
+    monkeypatch.setattr(running.bubblewrap, "program", lambda: shutil.which("false"))
+    result = home.result_of(call("bash", command="echo ran"), mode="auto")
+    told = [event.body.message for event in home.events if event.type == "sandbox.failed"]
+    assert (result.startswith("Cannot start"), result == "ran\n", len(told)) == (bool(lost), not lost, not lost)

@@ -46,11 +46,12 @@ def test_each_command_has_a_new_shell_as_if_given_to_bash(box, monkeypatch):
         box("ech\0o")
 
 
-def test_the_shell_that_waits_for_the_next_command_is_no_job_and_may_be_killed(box):
+def test_the_shell_that_waits_for_the_next_command_is_no_job_and_may_be_stopped_or_killed(box):
     sandbox = box.shell.sandbox(box.access, os.environ)
     assert box("true") == ""
     assert not sandbox.is_busy()
     others = "for p in $(cat /proc/$PPID/task/$PPID/children); do [ $p = $$ ] || echo $p; done"
+    assert box(f"until [ $({others}) ]; do :; done; kill -STOP $({others}) $PPID") == ""
     assert box(f"until [ $({others}) ]; do :; done; kill $({others}); while [ $({others}) ]; do :; done") == ""
     assert box("echo next; sleep 300 &") == "next\n"
     assert sandbox.is_busy()

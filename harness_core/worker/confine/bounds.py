@@ -33,6 +33,8 @@ class Bounds(NamedTuple):
     """The person's places. In these, nothing that git would run can be planted in any repository."""
     hidden: tuple[str, ...] = ()
     """Taken out of `read` and `write`."""
+    tracked: tuple[tuple[str, bytes], ...] = ()
+    """Where mounts do the hiding: the hidden paths that git tracks, each with its real `struct stat`."""
     frozen: tuple[str, ...] = ()
     """Taken out of `write`: these cannot be changed, made or moved aside."""
     append_only: tuple[str, ...] = ()

@@ -44,6 +44,12 @@ class SystemCall:
         finally:
             os.close(descriptor)
 
+    def fill(self, name: str, content: bytes) -> None:
+        """Write where an argument points."""
+        with open(f"/proc/{self.pid}/mem", "wb", buffering=0) as memory:
+            self.check_waiting()
+            os.pwrite(memory.fileno(), content, self.arguments[name])
+
     def text(self, name: str) -> str:
         return os.fsdecode(self.memory(name, _PATH_MAX).partition(b"\0")[0])
 

@@ -8,6 +8,7 @@ import os
 import select
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -48,7 +49,7 @@ def receive(channel: socket.socket) -> tuple[Any, list[int]]:
 
 
 class CommandServer:
-    """Obeys `("run", id, argv, env, cwd)` and `("kill", id)`.
+    """Obeys `("run", id, argv, env, cwd)`, `("resume", id)` and `("kill", id)`.
 
     The first brings what is to be the program's descriptor 3, and pipes for its output and its status.
     """
@@ -61,6 +62,7 @@ class CommandServer:
     def run(self) -> None:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
         signals = signal_pipe()  # so that `pkill python` ends the agent's server and not its sandbox
+        orders: dict[str, Callable[..., None]] = {"run": self._start, "resume": self._resume, "kill": self._kill}
         while True:
             ready = select.select([signals, self._channel.fileno()], [], [])[0]
             if signals in ready:
@@ -70,7 +72,7 @@ class CommandServer:
                 message, descriptors = receive(self._channel)
                 if message is None:
                     break
-                (self._start if message[0] == "run" else self._kill)(*message[1:], *descriptors)
+                orders[message[0]](*message[1:], *descriptors)
         for id in list(self._groups):
             self._kill(id)
 
@@ -101,6 +103,10 @@ class CommandServer:
             if pid in self._statuses:
                 _say_last(self._statuses.pop(pid), str(status))
         self._groups = {id: group for id, group in self._groups.items() if _signal_group(group, 0)}
+
+    def _resume(self, id: str) -> None:
+        if id in self._groups:
+            _signal_group(self._groups[id], signal.SIGCONT)
 
     def _kill(self, id: str) -> None:
         """A process that has left both the command's group and its tree is still known by its environment."""

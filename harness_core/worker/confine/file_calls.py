@@ -55,6 +55,8 @@ class FileCalls:
             *bounds.own_read,
             *(path for path in whole if not within(path, self._partly_readable)),
         )
+        self._statuses = dict(bounds.tracked)
+        self._masked_names = {os.path.basename(path) for path in bounds.hidden if path in self._statuses}
         self._shared_memory: set[str] = set()
         self._projects = [path for path in bounds.write if not (mounted and path in ("/tmp", _SHARED_MEMORY))]
         self._clones: set[str] = set()
@@ -72,6 +74,7 @@ class FileCalls:
             "rename renameat renameat2": self._rename,
             "rmdir unlink unlinkat": self._remove,
             " ".join(seccomp.METADATA): self._change_metadata,
+            " ".join(seccomp.STATUS): self._give_status,
         }
         self._handlers = {name: handler for names, handler in kinds.items() for name in names.split()}
 
@@ -267,6 +270,18 @@ class FileCalls:
             if libc.utimensat(_AT_FDCWD, handle.encode(), times, 0) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot set the times")
         call.finish()
+
+    def _give_status(self, call: SystemCall) -> None:
+        """git knows an unchanged file by its status. By that of a mask, it could neither stash, rebase nor add all."""
+        with suppress(OSError):
+            if not self._masked_names.isdisjoint((name := call.text("path")).split("/")):
+                folder, last = os.path.split(_as_seen_by(call, name, call.integer("folder", _AT_FDCWD)))
+                if status := self._statuses.get(path := os.path.join(os.path.realpath(folder), last)):
+                    call.fill("status", status)
+                    return call.finish()
+                if within(os.path.dirname(path), self._statuses):  # root would find nothing there, and git commit that
+                    return call.finish(errno.EACCES)
+        return call.proceed()
 
     def _is_in_history(self, entry: _Entry) -> bool:
         return within(entry.path, self._bounds.append_only)

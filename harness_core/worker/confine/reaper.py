@@ -84,6 +84,8 @@ class _Reaper:
         if ready.pop(self._signals, 0):
             self.is_signalled |= bool(set(os.read(self._signals, 256)) - {signal.SIGCHLD})
             self.status = ended_children().get(self._child, self.status)
+            if self.status is None:
+                os.kill(self._child, signal.SIGCONT)  # a command may have stopped it, as with `pkill -STOP python`
         for descriptor, events in ready.items():
             self.supervisor.serve(descriptor, events)
         self.supervisor.retry()

@@ -51,7 +51,8 @@ SIGNALLING = {
     "rt_tgsigqueueinfo": "process",
 }
 """Landlock sees these only since Linux 6.12."""
-SUPERVISED = OPENING | CHANGING | METADATA | SIGNALLING
+STATUS = {"lstat": "path status", "newfstatat": "folder path status flags"}
+SUPERVISED = OPENING | CHANGING | METADATA | SIGNALLING | STATUS
 SUPERVISED |= {"connect": "socket address size", "socket": "", "execve": ""}
 """The calls that can come to the supervisor, with the names of their arguments."""
 
@@ -78,6 +79,8 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
 _REFUSE = _ERRNO | errno.EPERM
 _NE, _EQ, _GT, _MASKED = 1, 4, 6, 7
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_SIZE_OF_STATUS = {"x86_64": 144, "aarch64": 128}
 _INT = 0xFFFFFFFF
 
 _Condition = tuple[int, int, int, int]
@@ -95,6 +98,7 @@ class _Needs(NamedTuple):
     best_effort: bool = False
     reads: bool = True
     mounted: bool = False
+    statuses: bool = False
     supervised: bool = True
 
 
@@ -115,6 +119,15 @@ def names() -> dict[int, str]:
     return {_number(name): name for name in SUPERVISED}
 
 
+def status(path: str) -> bytes:
+    """What `lstat` gives, as the kernel lays it out. Nothing if it fails, or that layout's size is not known."""
+    answer = ctypes.create_string_buffer(_SIZE_OF_STATUS.get(os.uname().machine, 0))
+    if not (len(answer) and library()):
+        return b""
+    failed = libc.syscall(_number("newfstatat"), _AT_FDCWD, os.fsencode(path), answer, _AT_SYMLINK_NOFOLLOW)
+    return b"" if failed else answer.raw
+
+
 def prepare() -> None:
     """Compile the usual filter of a plugin before forking, so that workers share the work and the memory."""
     if library() and landlock.abi():
@@ -128,7 +141,9 @@ def restrict(bounds: Bounds, *, mounted: bool) -> int | None:
     There is none if another program already listens, as on WSL2, or if no Landlock would back the supervisor up.
     """
     reads = bounds.record_reads or (not mounted and bool(landlock.partly_readable(bounds)))
-    needs = _Needs(bounds.network, bounds.exec, bounds.limited, bounds.best_effort, reads, mounted)
+    needs = _Needs(
+        bounds.network, bounds.exec, bounds.limited, bounds.best_effort, reads, mounted, bool(bounds.tracked)
+    )
     for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER) if landlock.abi() else ():
         with suppress(OSError):
             return _load(_compiled(needs), flags)
@@ -169,6 +184,8 @@ def _file_rules(needs: _Needs) -> Iterator[_Rule]:
             yield _REFUSE, "truncate"
         return
     yield from ((_NOTIFY, name) for name in CHANGING | (_MODES if needs.mounted else METADATA))
+    if needs.statuses:
+        yield from ((_NOTIFY, "lstat"), (_NOTIFY, "newfstatat", _has(3, _AT_SYMLINK_NOFOLLOW)))
     for name, arguments in OPENING.items():
         flags = arguments.split().index("flags")
         if needs.reads:
