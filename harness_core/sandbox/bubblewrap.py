@@ -18,6 +18,8 @@ _FOR_ROOT = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVIC
 _READ, _WRITE, _HIDE, _SHARED_TMP = "--ro-bind", "--bind", "hide", "tmp"
 _UNREADABLE = "/sys/bus/cpu/uevent"
 """A regular file that even root cannot open to read. It has a size, or npm would pack it unread, as an empty one."""
+_UNUSED_DEVICE = "/dev/full"
+"""Not `/dev/null`: a dev server that watches a `.env` would take each write to that for a change, and restart."""
 _MOST_STATUSES = 200
 """Each is looked at again before a command."""
 
@@ -108,7 +110,7 @@ def _mounts(bounds: Bounds, shared_tmp: str) -> Iterator[tuple[str, ...]]:
             sealed.append(path)
             yield ("--perms", "0", "--tmpfs", path) if path in tracked else ("--tmpfs", path)
         elif kind == _HIDE:
-            yield _READ, _UNREADABLE if path in tracked and os.path.isfile(_UNREADABLE) else os.devnull, path
+            yield _READ, _UNREADABLE if path in tracked and os.path.isfile(_UNREADABLE) else _UNUSED_DEVICE, path
         elif kind != outer or kind == _WRITE:
             yield from lead_to(path)
             yield kind, path, path

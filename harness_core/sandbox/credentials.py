@@ -61,6 +61,11 @@ def holds_secret(text: str) -> bool:
     return bool(has_value) or any(re.search(_SECRET_NAME, name.upper()) for name in assigned)
 
 
+def may_hold_secret(text: str) -> bool:
+    """For settings that a tool can do without, a doubt is enough."""
+    return holds_secret(text) or bool(re.search(r"(?i)token|passw|secret|auth|key", text))
+
+
 def without_secret_settings(text: str) -> str:
     """A file of settings, such as git's or npm's, without its tokens and passwords."""
     return re.sub(_SECRET_SETTING, "", re.sub(_USER_IN_URL, "", text))

@@ -104,7 +104,7 @@ class Proxy:
             was_unused = _is_unused(destination.port)  # first, or a server that starts now would pass for another's
             if inside := self._connect_inside(destination):
                 return inside, None
-            if was_unused:
+            if was_unused or _is_unused(destination.port):
                 raise Unreachable("nothing listens there")
         return self._connect_outside(destination, is_tunnel)
 

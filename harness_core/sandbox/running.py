@@ -266,6 +266,8 @@ class _Network:
     def connect(self, port: int) -> socket.socket | None:
         with self._lock:
             if port not in self._served():
+                if port in self._published:  # so what listens outside is no other program, as while a server restarts
+                    raise ConnectionRefusedError("the server in the sandbox has stopped")
                 return None
         for request, host in ((commands.IPV4, "127.0.0.1"), (commands.IPV6, "::1")):
             connection = self._socket_inside(request)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.sandbox import places
-from harness_core.sandbox.credentials import holds_secret, without_secret_settings
+from harness_core.sandbox.credentials import holds_secret, may_hold_secret, without_secret_settings
 from harness_core.worker.confine.bounds import within
 
 CERTIFICATE_VARIABLES = (
@@ -34,12 +34,18 @@ _SETTINGS = {
     "NPM_CONFIG_USERCONFIG": ("~/.npmrc",),
     "PIP_CONFIG_FILE": ("~/.pip/pip.conf", "{config}/pip/pip.conf"),
     "UV_CONFIG_FILE": ("{config}/uv/uv.toml",),
+    "GOENV": ("{config}/go/env", "~/Library/Application Support/go/env"),
 }
 """For each tool, the variable that names another file of settings, and where the person's are."""
+_OTHER_SETTINGS = """
+    .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pnpm/config.yaml .config/pypoetry/config.toml .gemrc
+    .condarc
+"""
+"""Without these a tool would turn to a public registry. They are read only if they hold no credential."""
 _CACHES = """
     XDG_CACHE_HOME XDG_STATE_HOME PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache pnpm_config_store_dir YARN_CACHE_FOLDER
-    YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GRADLE_USER_HOME CCACHE_DIR
-    UV_CREDENTIALS_DIR
+    YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GOPATH GRADLE_USER_HOME CCACHE_DIR
+    UV_CREDENTIALS_DIR UV_TOOL_DIR
 """
 _IN_CONDA = """
     .condarc condarc condarc.d/* .mambarc pip.conf conda-meta/state conda-meta/history pkgs/urls.txt
@@ -82,6 +88,8 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
         if copy := settings.cleaned(paths):
             variables |= {name: copy} | ({name.lower(): copy} if name.lower() in environment else {})
     named += [f"{config}/git/ignore", f"{config}/git/attributes"]
+    others = filter(os.path.isfile, (f"{home}/{name}" for name in _OTHER_SETTINGS.split()))
+    named += [path for path in others if not may_hold_secret(places.text_of(path))]
     with suppress(OSError):
         (cargo / "config.toml").unlink(missing_ok=True)
         theirs = f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml"

@@ -41,6 +41,11 @@ def test_git_works_round_closed_files_that_it_tracks_and_no_archive_is_made_with
     assert "src/.env: Cannot open" in box("tar cf $TMPDIR/a.tar src")
 
 
+def test_a_closed_file_does_not_seem_to_change_when_output_is_thrown_away(box):
+    (box.work / ".env").touch()
+    assert box("[ ! .env -ef /dev/null ]", hidden=(str(box.work / ".env"),)) == ""
+
+
 def test_pruning_keeps_the_worktrees_of_an_inner_repository(box):
     box.git("clone", "-q", ".", inner := "a/b/c/inner")
     box.git("-C", inner, "worktree", "add", box.outside / "kept")

@@ -54,6 +54,15 @@ def need(program):
 
 
 @both
+def test_a_tool_keeps_the_persons_registry_unless_a_credential_would_come_with_it(box):
+    put(box.home / ".config/go/env", "GOPROXY=https://me:hush@go.test\n")
+    put(box.home / ".yarnrc.yml", "npmRegistryServer: https://npm.test\n")
+    put(box.home / ".yarnrc", '"//npm.test/:_authToken" "hush"\n')
+    seen = box("cat $GOENV ~/.yarnrc.yml ~/.yarnrc")
+    assert "https://go.test" in seen and "https://npm.test" in seen and "hush" not in seen
+
+
+@both
 def test_a_toolchain_outside_the_system_has_its_settings(box, monkeypatch):
     for name in ("brew/bin/x", "brew/etc/gitconfig", "brew/etc/key", "env/bin/x", "env/conda-meta/x", "env/sysroot/x"):
         put(box.outside / name, f"{name}\n")

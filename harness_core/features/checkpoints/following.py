@@ -78,6 +78,8 @@ class Follower:
     def __init__(self, line: socket.socket, places: Places, prepare: Callable[[list[bytes] | None], None]) -> None:
         self.ignored: list[bytes] = []
         """What it has written of which no copy is kept."""
+        self.brought: set[int] = set()
+        """The inodes of the files that it has moved into the repository."""
         self.is_whole = True
         """Whether it has heard of all the command's writes."""
         self._line = line
@@ -117,6 +119,8 @@ class Follower:
         self._written |= {place.path.lower() for place in places if place.kind != "outside"}  # case may be ignored
         self.ignored += [place.path for place in places if place.kind == "ignored"]
         kinds = {place.kind for place in places}
+        if places[-1].kind == "outside" and (moved := statuses.get(source)):
+            self.brought.add(moved.st_ino)
         if kinds.isdisjoint(("plain", "tangled")):
             return places[0].path if places[0].kind != "outside" else _GO_ON
         is_simple = kinds == {"plain"} and all(map(_stands_alone, statuses.values()))

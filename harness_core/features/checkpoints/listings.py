@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
@@ -48,7 +49,8 @@ class TreeState(msgspec.Struct, kw_only=True):
 class Origins:
     """Tells whether a file that has appeared was there before, with no copy. A rewind must not take it for new."""
 
-    def __init__(self, seen: TreeState) -> None:
+    def __init__(self, seen: TreeState, made: Collection[int]) -> None:
+        self._made = made
         self._looked = seen.looked
         self._listings = list(seen.folders.values())
         self._unheld = {status.identity for status in seen.ignored.values()}
@@ -77,7 +79,7 @@ class Origins:
 
     @cached_property
     def _known(self) -> set[int]:
-        return {status.inode for listing in self._listings for status in listing.values()}
+        return {status.inode for listing in self._listings for status in listing.values()}.union(self._made)
 
 
 def _born(path: bytes) -> int | None:

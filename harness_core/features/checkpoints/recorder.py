@@ -214,10 +214,11 @@ class Recorder:
         tree, follower, outside = self._tree, self._follower, self._reaches_outside
         if not tree:
             return Step(1, ignored=list(follower.ignored) if follower else [])
+        made = follower.brought if follower and not outside else set()  # they can only come from its temporary folder
         if follower and follower.is_whole and "anything" not in self._calls.values():
-            step = tree.changes(from_outside=outside, is_written=follower.has_written)
+            step = tree.changes(from_outside=outside, made=made, is_written=follower.has_written)
             return step.replace(ignored=[*follower.ignored, *filter(follower.has_written, step.ignored)])
-        step = tree.changes(from_outside=outside)
+        step = tree.changes(from_outside=outside, made=made)
         if step.changes and time.monotonic() - self._began > _LONG_CALL:
             self._note(_ANYONES.format(listed([change.path for change in step.changes], str(self._cwd))))
         return step

@@ -85,12 +85,13 @@ class WorkTree:
         """Take in what has changed, and tell nobody."""
         self._look()
 
-    def changes(self, *, from_outside: bool, is_written: Callable[[bytes], bool] = bool) -> Step:
+    def changes(self, *, from_outside: bool, made: set[int], is_written: Callable[[bytes], bool] = bool) -> Step:
         """What has changed since the last look, of what `is_written`, with the contents of both sides in the cache.
 
         A file that was moved in may be the only copy. So it stays, or if it took another's place, the person decides.
+        That is not so for the inodes that the agent is known to have `made`.
         """
-        found, ignored = self._look()
+        found, ignored = self._look(made)
         found = [one for one in found if is_written(one.path) or self._is_linked(one)]
         lent = self._read_borrowed({one.path: one.was for one in found if one.was and not one.before})
         changes = []
@@ -160,13 +161,13 @@ class WorkTree:
         for borrowed, paths in differing:
             yield from borrowed.files if paths.exception() else paths.result()
 
-    def _begin_look(self) -> None:
-        self._origins = Origins(self._seen)
+    def _begin_look(self, made: Collection[int] = ()) -> None:
+        self._origins = Origins(self._seen, made)
         self._seen.looked, self._room, self._ignores = time.time_ns(), MAX_COPIED, Ignores(self.top)
 
-    def _look(self) -> tuple[list[_Found], list[bytes]]:
+    def _look(self, made: Collection[int] = ()) -> tuple[list[_Found], list[bytes]]:
         seen, found, ignored = self._seen, list[_Found](), list(self._changed_ignored_folders())
-        self._begin_look()
+        self._begin_look(made)
         changed = self._watcher.changed()
         self._compare(set(seen.folders) if changed is None else changed, found, ignored)
         if changed is not None and any(map(self._is_linked, found)):

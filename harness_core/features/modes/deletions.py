@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatch
 from itertools import takewhile
 from pathlib import Path
@@ -20,11 +21,13 @@ def loss_in(script: str, folders: Sequence[str], unheld: Callable[[list[str]], l
         for words in state.follow(script):
             operands, name = _deleted_by(words)
             paths = {_real(path) for word in operands for path in state.paths(word) if os.path.lexists(path)}
+            paths |= set(map(_real, _displaced_by(words, state, folders)))
             at_risk = unheld(reached) if (reached := _within_reach(paths, folders)) else []
             if lost := next((path for path in at_risk if any(_files_in(path, name))), None):
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
                 shown += "/" * os.path.isdir(lost)
-                return f"It deletes {shown if name == '*' else f'files in {shown}'}, which no checkpoint holds."
+                verb = "deletes" if operands else "would lose"
+                return f"It {verb} {shown if name == '*' else f'files in {shown}'}, which no checkpoint holds."
     except UnknownWord as word:
         return f"It deletes files that are named only as it runs ({word}), so no checkpoint may hold them."
     return None
@@ -44,6 +47,20 @@ def _deleted_by(words: list[str]) -> tuple[list[str], str]:
         if "x" in flags.lower() and "n" not in flags:
             return [word for word in words[plain.index("clean") + 2 :] if not word.startswith("-")] or ["."], "*"
     return [], "*"
+
+
+def _displaced_by(words: list[str], state: ShellState, folders: Sequence[str]) -> list[str]:
+    """The file that `cp` or `mv` puts another over, and what `mv` takes to a temporary folder, which will be gone."""
+    program, operands = program_of(words), [word for word in words[1:] if not word.startswith("-")]
+    is_careful = any(re.fullmatch(r"-[a-zA-Z]*[nibt].*|--(?:no-clobber|backup|target).*", word) for word in words)
+    if program in ("cp", "mv") and len(operands) > 1 and not is_careful:
+        with suppress(UnknownWord):
+            sources = [path for word in operands[:-1] for path in state.paths(word) if os.path.lexists(path)]
+            target = next(state.paths(operands[-1]), "/")
+            if program == "mv" and not any(inside(os.path.realpath(target), folder) for folder in folders):
+                return sources
+            return [target] if sources and os.path.isfile(target) else []
+    return []
 
 
 def _name_picked_by(words: list[str]) -> str:

@@ -75,14 +75,14 @@ class ShellState:
             self._variables.pop(name, None)
 
     def _expanded(self, word: str) -> list[str]:
-        spelt = re.sub(r"\$\(mktemp(?: -d)?\)", _SCRATCH, word).replace("$(pwd)", "${PWD}")
+        spelt = re.sub(r"\$\(mktemp(?: -d)?\)", _SCRATCH, word).replace("$(pwd)", "${PWD}").replace("$$", "0")
         done, pending = list[str](), [unquoted(spelt)]
         known = self._variables | ({"PWD": [self.cwd]} if self.cwd else {})
         for _ in range(_MOST_WORDS):
             if not pending:
                 return done
             text = pending.pop()
-            if not (found := re.search(r"\$\{(\w+)\}|\$(\w+)|\{([^{}]*,[^{}]*)\}|[$`]", text)):
+            if not (found := re.search(r"\$\{(\w+)(?::-[\w/.]*)?\}|\$(\w+)|\{([^{}]*,[^{}]*)\}|[$`]", text)):
                 done.append(text)
             elif values := found[3].split(",") if found[3] else known.get(found[1] or found[2]):
                 pending += [text[: found.start()] + value + text[found.end() :] for value in values]

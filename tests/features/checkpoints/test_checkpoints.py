@@ -7,8 +7,9 @@ import pytest
 
 from harness_core.agent.turn import RunningTurns
 from harness_core.errors import Conflict, Refused
-from harness_core.features.checkpoints import following, recorder, store, tree
+from harness_core.features.checkpoints import following, listings, recorder, store, tree
 from harness_core.features.checkpoints.recorder import Recorders
+from harness_core.sandbox import bubblewrap
 from harness_core.testing.script import call
 from support import eventually
 
@@ -102,6 +103,15 @@ def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project
     with pytest.raises(Conflict, match="changed a"):
         project.rewind(project.turn("mv data/c a"))
     assert project.read("a") == "data/c\n"
+
+
+def test_a_file_that_was_written_in_the_temporary_folder_is_the_agents(project, monkeypatch):
+    monkeypatch.setattr(bubblewrap, "program", lambda: None)  # without mounts, a move keeps the file's age
+    monkeypatch.setattr(listings, "is_settled", lambda time, looked: time < looked)
+    project.commit(FILES)
+    before = project.state()
+    project.rewind(project.turn("cd $TMPDIR; echo x | tee a new; cd -; mv $TMPDIR/a $TMPDIR/new ."))
+    assert project.state() == before
 
 
 @pytest.mark.parametrize("first", ["true", "echo >> .gitignore"], ids=["by notices", "after a look"])

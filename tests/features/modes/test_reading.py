@@ -83,6 +83,7 @@ def test_plain_deletions_of_what_is_not_held_are_found(home, git):
         *("bash <<EOF\nrm .env\nEOF", "timeout 5 rm .env", "find . -name '*.csv' -delete", "git clean -fdx"),
         *("find data -exec rm {} +", "ls | xargs rm", "rm $UNKNOWN", "cd $UNKNOWN; rm a", "git -C data clean -fX"),
         *("find . ! -name '*.py' -delete", "find . -delete -name '*.pyc'", "find . -name a -o -name .env -delete"),
+        *("cp README.md .env", "mv -f README.md .env", "mv .env /tmp", "mv data ${TMPDIR:-/tmp}/backup.$$"),
     ]
     assert [script for script in scripts if not loss(home, script)] == []
 
@@ -95,6 +96,7 @@ def test_other_deletions_are_not(home, git):
         *("rm README.md", "rm -rf shop", "rm -f absent", "rm link", "rm -rf $TMPDIR/x /tmp/absent", "git clean -fd"),
         *('d=$(mktemp -d); rm -rf "$d"', "find . -name '*.pyc' -delete", "echo rm .env", "git rm --cached .env"),
         *("cat > a.sh <<'EOF'\nrm .env\nEOF", "ls # rm .env", "rm README.md > .env", "git clean -nx"),
+        *("cp -n README.md .env", "cp .env $TMPDIR", "mv .env .env.old", "mv README.md /tmp", "cp $A $B"),
         "find . -name __pycache__ -not -path './.venv/*' -prune -exec rm -rf {} +",
     ]
     assert [script for script in scripts if loss(home, script)] == []
