@@ -14,7 +14,7 @@ from harness_core.agent.runs import Runs
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
-from harness_core.storage.files import locked, remove_half_written, remove_tree
+from harness_core.storage.files import locked, remove_files, remove_half_written, remove_tree
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -70,7 +70,7 @@ class Forgetting:
         for name in ids:
             remove_tree(markers(self._roots) / name)
         self._runs.erase(ids)
-        remove_tree(run_cache(self._roots).parent)
+        remove_files(run_cache(self._roots).parent)
         remove_half_written(self._roots.state, "", "*/")
         remove_half_written(self._roots.data, "*/")
         self._features.runs_forgotten()

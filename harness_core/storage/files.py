@@ -223,6 +223,13 @@ def staged(target: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def remove_files(folder: Path) -> None:
+    """Empty a cache that others may be writing to. Its folders stay, since removing one would then fail."""
+    for inner, _, names in folder.walk():
+        for name in names:
+            remove_tree(inner / name)
+
+
 def remove_tree(path: Path) -> None:
     """Whatever is there. Read-only folders go too, such as those of Go's module cache. Links are not followed."""
     import shutil

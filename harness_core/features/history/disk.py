@@ -18,7 +18,7 @@ from harness_core.features.history.runs import visible_runs
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
 from harness_core.search.index import Index
-from harness_core.storage.files import remove_tree
+from harness_core.storage.files import remove_files
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -72,7 +72,7 @@ class Pruning:
         if not dry_run:
             sessions = [id for id in sessions if self._remove_session(id, limit)]
             if runs := list(filter(Runs(roots.data).prune, runs)):
-                remove_tree(run_cache(roots))
+                remove_files(run_cache(roots))
                 Index(roots).drop("runs", {file_name(run.id) for run in runs})
         return Pruned([run.id for run in runs], sessions, size)
 

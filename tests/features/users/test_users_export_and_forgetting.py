@@ -1,6 +1,8 @@
 import json
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -182,3 +184,12 @@ def test_forgetting_takes_what_a_killed_writer_left(home, monkeypatch):
         home.harness.approvals.add("bash(echo zanzibar)", user_id=ALICE)
     home.harness.users.forget(ALICE)
     assert b"zanzibar" not in on_disk(home)
+
+
+def test_forgetting_is_not_thrown_by_a_turn_that_begins_meanwhile(home, monkeypatch):
+    turn(home, ALICE)
+    [cache], unlink = home.folder.glob("**/cache/runs/*"), os.unlink
+    names = (f"note-{number}" for number in count())
+    monkeypatch.setattr("os.unlink", lambda *args, **more: (unlink(*args, **more), (cache / next(names)).touch()))
+    assert home.harness.users.forget(ALICE).runs
+    monkeypatch.setattr("os.unlink", unlink)
