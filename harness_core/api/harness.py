@@ -29,7 +29,7 @@ from harness_core.ports.observers import (
     Notifier,
     Telemetry,
 )
-from harness_core.ports.partial import completed
+from harness_core.ports.partial import check_synchronous, completed
 from harness_core.ports.policy import DefaultPolicy, ToolPolicy
 from harness_core.ports.secrets import SecretStore, default_secret_store
 from harness_core.ports.transcripts import FileTranscriptStore, TranscriptStore
@@ -125,6 +125,15 @@ class Harness:
         task_mcp: TaskMcpProvider | None = None,
         secret_provider: SecretProvider | None = None,
     ) -> None:
+        check_synchronous(
+            (secrets, SecretStore),
+            (conversations, ConversationStore),
+            (transcripts, TranscriptStore),
+            (sink, EventSink),
+            (notifier, Notifier),
+            (telemetry, Telemetry),
+            (workspaces, WorkspaceProvider),
+        )
         self.product_name = product_name
         self.roots = roots = Roots.open(data_root, state_dir)
         self._has_features = self._closed_unused = False

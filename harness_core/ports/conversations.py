@@ -83,9 +83,9 @@ def _numbered(messages: Iterable[Message], after: int) -> list[StoredMessage]:
 class FileConversationStore:
     """`sessions/<id>/messages.jsonl`, one line for each `append`."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._open = lru_cache(32)(lambda id: _Messages(folder / f"{file_name(id)}/messages.jsonl"))
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = Path(folder)
+        self._open = lru_cache(32)(lambda id: _Messages(Path(folder, file_name(id), "messages.jsonl")))
 
     def get(self, session_id: str) -> list[StoredMessage]:
         return self._open(session_id).get()

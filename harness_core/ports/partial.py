@@ -1,6 +1,6 @@
 """Ports that are plain classes, and have only the methods that their authors need."""
 
-from inspect import getattr_static
+from inspect import getattr_static, iscoroutinefunction
 from typing import Any, cast
 
 from harness_core.errors import UsageError, nearest
@@ -31,6 +31,17 @@ def completed[P](port: P, protocol: type, *, needs: tuple[str, ...] = ()) -> P:
             raise UsageError(f"{title} is no {protocol.__name__}: it has no method {name}.", hint)
     own: dict[str, Any] = {name: staticmethod(getattr(port, name)) for name in names if name not in missing}
     return cast(P, type(title, (protocol,), own)())
+
+
+def check_synchronous(*ports: tuple[object, type]) -> None:
+    """Each comes with its protocol. Nothing would await an `async` method, so what it was to store would be lost."""
+    for port, protocol in ports:
+        for name in vars(protocol) if port is not None else ():
+            if iscoroutinefunction(getattr(type(port), name, None)):
+                raise UsageError(
+                    f"{type(port).__name__}.{name} is async, and a port's methods are called from a thread.",
+                    "Make it a plain method. To reach an event loop from it, use asyncio.run_coroutine_threadsafe.",
+                )
 
 
 def _is_method(attribute: object) -> bool:

@@ -175,8 +175,8 @@ class _Transcript:
 class FileTranscriptStore:
     """`sessions/<id>/transcript.jsonl`, one line for each batch."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = Path(folder)
         in_each_process(self._reset)
 
     def _reset(self) -> None:

@@ -5,7 +5,7 @@ from functools import partial, update_wrapper
 
 import pytest
 
-from harness_core import Attachment, Caller, Harness, HarnessError, PluginDescriptor
+from harness_core import Attachment, Caller, FileConversationStore, Harness, HarnessError, PluginDescriptor
 from harness_core.errors import UsageError
 from harness_core.testing.script import call
 from hookspecs import Deny, hookimpl
@@ -146,3 +146,11 @@ def test_a_text_parameter_that_the_harness_would_fill_in_is_refused(home):
 def test_a_number_in_the_caller_is_refused_before_it_is_stored(home):
     with pytest.raises(UsageError, match="actor must be a text"):
         home.run("Done.", caller=Caller(actor=7))
+
+
+def test_a_store_with_an_async_method_is_refused(home):
+    class Store(FileConversationStore):
+        async def append(self, session_id, messages): ...
+
+    with pytest.raises(UsageError, match=r"Store\.append is async"):
+        harness(home, conversations=Store(str(home.folder)))
