@@ -163,7 +163,7 @@ class Rule(Frozen, frozen=True):
         name = self.tool.lower()
         as_long = [tool for tool in HARNESS_TOOLS if abs(len(tool) - len(name)) <= 1]
         if meant := _ELSEWHERE.get(name) or self.meant(known) or nearest(name, as_long, 0.75):
-            later = self.tool.rpartition(":")[2]
+            later = self.tool.rpartition(":")[2] + "__*" * (name.startswith("mcp__") and name.count("__") == 1)
             escape = f"For a tool of that name that is not here yet, write '*:tool:{later}'."
             raise self._refusal(f"There is no tool {self.tool}. Write {self.replace(tool=meant)}", escape)
 

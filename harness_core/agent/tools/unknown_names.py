@@ -24,10 +24,10 @@ class UnknownNames:
 
     def check(self, notify: Callable[[str], object]) -> None:
         """Raise `UsageError` for a slip in the turn's own rules, and tell of any other that denies nothing."""
-        known = self._known() if self._rules.allow or self._rules.deny else []
-        for rule in (*self._rules.allow, *self._rules.deny):
-            rule.check_name(known)
+        for rule in self._rules.allow:  # one that misses shows it, since the call then asks
+            rule.check_name(self._plugins.tools)
         for rule in self._rules.deny:
+            rule.check_name(known := self._known())
             if rule.is_idle(known):
                 notify(f"The rule {rule} denies nothing, since this turn has no such tool.")
 
