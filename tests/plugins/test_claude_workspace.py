@@ -139,6 +139,7 @@ def test_its_ask_rules_beat_every_approval(home):
     write(home.work, {".claude/settings.json": {"permissions": {"ask": ["Bash(echo:*)", "Read(notes)"]}}, "notes": ""})
     for step in (ECHO, call("read", path="notes")):
         assert "settings.json asks about it" in home.result_of(step, allow=["*"])
+    assert "needs approval" in home.result_of(call("bash", command="$(printf ech)o ran"), allow=["*"])
     assert "notes" in home.result_of(call("ls"))
 
 

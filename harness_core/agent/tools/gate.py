@@ -183,7 +183,7 @@ class Gate(Frozen, frozen=True):
         return subject.allowed_by([rule for rule in rules if not rule.is_whole])
 
     def _has_deny_rule(self, tool: ToolName) -> bool:
-        return any(rule.denies_tool(tool) for rule in self.rules.denying())
+        return any(rule.denies_tool(tool) for rule in (*self.rules.denying(), *self.rules.of_repository.ask))
 
     def _is_free(self, tool: Tool, subject: Subject, by_mode: Permit | Ask | None) -> bool:
         if tool.gated:
