@@ -76,7 +76,7 @@ class TextFile:
 
     def _by_line(self, change: Change) -> Iterator[Change]:
         """The parts of a change that differ, so that the lines between them keep what they hide."""
-        if "\n" not in change.new:
+        if "\n" not in change.new and not self._undecoded:
             yield change
             return
         before, after = lines_of(self.plain[change.start : change.end]), lines_of(change.new)
