@@ -54,10 +54,10 @@ class Runs:
         """The session of the run in a folder, if any file there still says. An imported run is one by itself."""
         current = stamp(f"{self.folder}/{name}/run.json")
         with suppress(StorageError):
-            if name not in self._sessions or self._sessions[name][0] != current:
+            if (known := self._sessions.get(name)) is None or known[0] != current:
                 run = load(self.folder / name / "run.json", RunFile)
-                self._sessions[name] = current, run.session_id or run.id
-            return self._sessions[name][1]
+                known = self._sessions[name] = current, run.session_id or run.id
+            return known[1]
         with suppress(StorageError):
             for event in Journal(self.folder / name / "events.jsonl", RunEvent).readable():
                 return event.session_id or event.run_id
@@ -66,6 +66,7 @@ class Runs:
     def of_session(self, session_id: str, listed: Collection[str] = ()) -> list[str]:
         """A session's runs, child and pruned runs too. One that is `listed` counts even if it cannot be read."""
         names = self.names()
+        self._sessions = {name: known for name in names if (known := self._sessions.get(name))}
         own = [name for name in names if (self.session_of(name) or (name in listed and session_id)) == session_id]
         return [*own, *{file_name(run.run_id) for run in self.pruned() if run.session_id == session_id}]
 
@@ -107,3 +108,4 @@ class Runs:
                 if path.name != "run.json":
                     remove_tree(path)
         remove_tree(folder)
+        self._sessions.pop(name, None)
