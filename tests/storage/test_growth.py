@@ -1,6 +1,8 @@
 """What is stored stays in proportion to what was said."""
 
+import errno
 import json
+import os
 import random
 import re
 import shutil
@@ -188,6 +190,18 @@ def test_pruning_takes_a_run_whose_wait_a_new_message_has_ended(home):
     declined = home.run(call("bash", command="true"), session_id="s", defer=True)
     home.run("Done.", session_id="s")
     assert declined.run_id in home.harness.history.prune(0).runs
+
+
+def test_pruning_makes_room_before_it_writes(home, monkeypatch):
+    events, write = home.harness.roots.run_folder(home.run().run_id) / "events.jsonl", os.write
+
+    def when_full(descriptor, content):
+        if events.exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(descriptor, content)
+
+    monkeypatch.setattr("os.write", when_full)
+    assert home.harness.history.prune(0).runs and not events.parent.exists()
 
 
 def test_a_user_whose_runs_and_sessions_were_pruned_is_still_forgotten_whole(home):
