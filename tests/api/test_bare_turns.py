@@ -120,3 +120,9 @@ def test_the_command_works_in_its_folder_and_a_call_does_not(home):
     assert set(home.offered()) >= OUTWARD and str(home.work) in home.sent()
     home.cli("call", "sessions.run", '{"prompt": "go"}')
     assert not OUTWARD & set(home.offered())
+
+
+def test_a_closed_bare_session_can_be_rewound(home):
+    run = home.run(session_id="s", cwd=None)
+    home.reopen()
+    assert home.harness.sessions.rewind("s", run.run_id).turns == [run.run_id]

@@ -86,12 +86,12 @@ class Rewinder:
     def rewind(
         self, session: SessionFile, run_id: str, *, files: bool, conversation: bool, conflicts: Conflicts, preview: bool
     ) -> Rewound:
-        if files and not os.path.isdir(session.cwd):
-            raise Refused(f"The files cannot go back, because the working folder {session.cwd} is gone.", _NO_FILES)
         timeline = self._timelines.of(session.id)
         since, prompts = timeline.since(run_id), timeline.prompts()
         history = self._history(timeline, since if files else [])
         plan = restoring.plan(history, overwrite=conflicts == "overwrite")
+        if (plan.changes or plan.conflicts) and not os.path.isdir(session.cwd):  # an empty scratch folder is let go
+            raise Refused(f"The files cannot go back, because the working folder {session.cwd} is gone.", _NO_FILES)
         messages, turns = timeline.before(run_id) if conversation else (timeline.messages(), [])
         prompt = prompts[run_id].text if run_id in prompts else ""
         result = self._result(session, run_id, prompt, turns, history if files else None, plan)
