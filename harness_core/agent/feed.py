@@ -16,6 +16,8 @@ from harness_core.storage.roots import Roots
 
 _POLL = 0.25
 """Seconds between looks at the files, for the runs of other processes."""
+_AHEAD = 1000
+"""Events that are read at once, since each reading lists all of the session's runs."""
 
 
 class Feed:
@@ -105,6 +107,6 @@ class Feed:
                 self._catalog.check_user(self._session_id, self._user_id)
                 self._ready += (event for event in unpacked(events) if event.seq > self._seq)
                 self._seq = max(self._seq, events[-1].seq)
-            if len(self._ready) >= wanted:
+            if len(self._ready) >= max(wanted, _AHEAD):
                 break
         return bool(self._ready)
