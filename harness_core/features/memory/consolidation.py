@@ -27,6 +27,7 @@ from harness_core.host.plugin_host import PluginHost
 from harness_core.models.models import Models
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Plugin
+from harness_core.storage.damage import warn
 from harness_core.storage.files import locked_unless_busy
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
@@ -38,6 +39,8 @@ _PART = 12_000
 """Characters of a run in one request."""
 _ROUNDS = 3
 """Requests for one part, so that the model can mend a proposal that was refused."""
+_REFUSALS = 10
+"""Runs in a row that the model may refuse before the fault is taken to be the model's."""
 _ROOM = 100
 """Places in the Inbox that are left for agents at work."""
 
@@ -118,12 +121,30 @@ class Consolidation:
         ):
             progress = {line.run_id: line for line in self._journal.read()}
             new = self._unread({file_name(line.run_id) for line in progress.values() if line.finished})
-            read = 0
+            read, refused = 0, dict[str, ModelError]()
             for run in new[:limit]:
-                if self._inbox.count() > MAX_WAITING - _ROOM:
+                if self._inbox.count() > MAX_WAITING - _ROOM or len(refused) == _REFUSALS:
                     break
-                read += self._read(run, progress[run.id].parts if run.id in progress else 0)
+                requests = self._context.usage.requests
+                try:
+                    read += self._read(run, progress[run.id].parts if run.id in progress else 0)
+                except ModelError as error:
+                    refused[run.id] = error
+                    if error.kind != "other":
+                        break
+                else:
+                    if self._context.usage.requests > requests:
+                        self._pass_over(refused)
+                        read, refused = read + len(refused), {}
+        if refused:
+            raise HarnessError(str(refused.popitem()[1]), "To go on from here, run: harness memory consolidate")
         return Consolidated(read, len(new) - read, list(self._proposed), self._context.usage)
+
+    def _pass_over(self, refused: dict[str, ModelError]) -> None:
+        """The model has since read another run, so the fault was these runs' own, as with a content filter."""
+        for id, error in refused.items():
+            warn(f"The run {id} was passed over, since the model would not read it. {error}")
+        self._journal.append(_Progress(id, 0, True) for id in refused)
 
     def _unread(self, finished: set[str]) -> list[RunFile]:
         runs = self._runs.readable(set(self._runs.names()) - finished)
@@ -155,10 +176,7 @@ class Consolidation:
         requests = self._requests_for(run)
         for _ in range(_ROUNDS):
             self._context.cancel.check()
-            try:
-                _, reply = requests.send(requests.draft("consolidation", _SYSTEM, messages, [_PROPOSE]))
-            except ModelError as error:
-                raise HarnessError(str(error), "To go on from here, run: harness memory consolidate") from error
+            _, reply = requests.send(requests.draft("consolidation", _SYSTEM, messages, [_PROPOSE]))
             answers = [_answer(self._tools, gate, call) for call in reply.message.calls]
             self._proposed |= dict.fromkeys(item.id for item in gate.proposed)
             if not any(answer.is_error for answer in answers):

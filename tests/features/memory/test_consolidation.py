@@ -3,7 +3,7 @@ import pytest
 from harness_core.errors import HarnessError
 from harness_core.features.memory import consolidation
 from harness_core.testing.script import call
-from hookspecs import Caller
+from hookspecs import Caller, ModelError
 from support import eventually
 
 TEA = call("propose", text="Drinks green tea.", quote="I drink green tea")
@@ -59,3 +59,20 @@ def test_a_long_lived_host_consolidates_when_idle_if_switched_on(home):
     home.settings("[plugins.memory]\nconsolidate_after = 0.001")
     home.run("Noted.", TEA, prompt="I drink green tea.")
     assert eventually(home.harness.inbox.list)[0].title == "Drinks green tea."
+
+
+def test_a_run_that_the_model_refuses_holds_up_no_other(home, monkeypatch, caplog):
+    review = consolidation.Consolidation._review
+
+    def filtering(self, run, part):
+        if "rude" in part:
+            raise ModelError("The prompt was filtered.")
+        review(self, run, part)
+
+    monkeypatch.setattr(consolidation.Consolidation, "_review", filtering)
+    rude = home.run(prompt="Something rude.")
+    with pytest.raises(HarnessError, match="filtered"):
+        consolidate(home)
+    home.run(prompt="I drink green tea.")
+    assert len(consolidate(home, TEA).proposed) == 1 and rude.run_id in caplog.text
+    assert consolidate(home).left == 0
