@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from harness_core.errors import Stopped, StorageError
 from harness_core.host.call_context import CallContext
@@ -20,17 +21,15 @@ class Selection:
     def __init__(self, registry: PluginRegistry, context: CallContext, choice: RunPlugins | None) -> None:
         self._registry = registry
         self._context = context
-        found, policy = registry.catalog.discover(context.project), registry.policies.read()
+        for_caller = partial(registry.eligibility, context.caller, unattended=context.unattended, cwd=context.cwd)
+        eligibility, policy = for_caller(), registry.policies.read()
         policy.check()
-        policy.check_present(found)
+        needed = None if choice or policy.files else eligibility.is_wanted  # those two name plugins by their hashes
+        policy.check_present(found := registry.catalog.discover(context.project, needed=needed))
         named = registry.for_run(choice, found, self._tell) if choice else {}
-        self.eligibility = eligibility = registry.eligibility(
-            context.caller,
-            unattended=context.unattended,
-            cwd=context.cwd,
-            chosen={plugin.key for plugin in named.values()},
-            only_chosen=bool(choice and choice.lock),
-        )
+        if choice:
+            eligibility = for_caller(chosen={plugin.key for plugin in named.values()}, only_chosen=bool(choice.lock))
+        self.eligibility = eligibility
         with suppress(StorageError):
             registry.share_guards(eligibility, found.values())
         self.wanted = list(filter(eligibility.is_wanted, (found | named).values()))

@@ -53,7 +53,7 @@ class ProviderAccess:
 
     @cached_property
     def _built_in(self) -> Providers:
-        loaded = self._host.activate(self._host.registry.catalog.discover(None)[BUILT_IN], self._context)
+        loaded = self._host.activate(self._host.registry.catalog.discover(installed=())[BUILT_IN], self._context)
         return {info.name: (loaded, info) for info in loaded.registration.providers}
 
 

@@ -19,7 +19,7 @@ from harness_core.storage.walk import project_folders
 from hookspecs.text import well_formed
 
 if TYPE_CHECKING:
-    from harness_core.plugins.reader import PluginReader
+    from harness_core.plugins.reader import Needed, PluginReader
 
 
 class Catalog:
@@ -40,14 +40,17 @@ class Catalog:
 
         return PluginReader(self.roots.state)
 
-    def discover(self, cwd: Path | None = None, *, installed: Iterable[str] | None = None) -> dict[str, Plugin]:
+    def discover(
+        self, cwd: Path | None = None, *, installed: Iterable[str] | None = None, needed: Needed | None = None
+    ) -> dict[str, Plugin]:
         """Every plugin by id, as its files are now. Of two with one id, the first found wins and says so.
 
-        With `installed`, only the folders of those names are read in `state/installed/`.
+        With `installed`, only the folders of those names are read in `state/installed/`. One there that is not `needed`
+        has no hash if it has dependencies, since those may be a great many files.
         """
         found: dict[str, Plugin] = {}
         project = project_folders(cwd) if cwd else []
-        plugins = (*self._in_process, *self._folders(project), *self._third_party(project, installed))
+        plugins = (*self._in_process, *self._folders(project), *self._third_party(project, installed, needed))
         taken = {plugin.id for plugin in plugins if not gives_way(plugin)}
         for plugin in plugins:
             if gives_way(plugin) and plugin.id in taken:
@@ -103,7 +106,9 @@ class Catalog:
         names = (name for name in _names_in(self._extensions, folders=False) if name.endswith(".py") and name[0] != "_")
         return [_not_workspace(self.reader.loose(self._extensions / name)) for name in names]
 
-    def _third_party(self, project: list[Path], installed: Iterable[str] | None) -> Iterator[Plugin]:
+    def _third_party(
+        self, project: list[Path], installed: Iterable[str] | None, needed: Needed | None
+    ) -> Iterator[Plugin]:
         found = set()
         for id, place in workspace.find(project):
             if id not in found and place != self.roots.state:
@@ -112,7 +117,7 @@ class Catalog:
                     found.add(id)
                     yield plugin
         names = _names_in(self._installed, folders=True) if installed is None else installed
-        plugins = {name: _not_workspace(self.reader.installed(self._installed / name)) for name in names}
+        plugins = {name: _not_workspace(self.reader.installed(self._installed / name, needed)) for name in names}
         yield from (plugin for name, plugin in plugins.items() if name == plugin.id)
         yield from (plugin for name, plugin in plugins.items() if name != plugin.id)  # no stray copy hides an original
         for name in _names_in(self._synced, folders=True):

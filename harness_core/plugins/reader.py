@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +31,8 @@ _SEARCHED = ("project", "workspace", "pi-workspace")
 """The layouts that have findings: not libraries, and not the person's own loose files."""
 _THIS_ABI = f"cp{sys.version_info.major}{sys.version_info.minor}{sys.abiflags}"
 _EARLIER_PYTHONS = [f"cpython-3{minor}" for minor in range(11, sys.version_info.minor)]
+
+type Needed = Callable[[Plugin], bool]
 
 
 class Scan(Frozen, frozen=True, omit_defaults=True):
@@ -169,9 +171,11 @@ class PluginReader:
         self._state_dir = state_dir
         self.scanner = Scanner(state_dir)
 
-    def installed(self, path: Path) -> Plugin:
-        own = self.scanner.scan(path)
-        plugin = self._with_dependencies(_plugin(own, "installed", path), f"{path}/{tree.DEPENDENCIES}")
+    def installed(self, path: Path, needed: Needed | None = None) -> Plugin:
+        plugin = _plugin(own := self.scanner.scan(path), "installed", path)
+        if needed and own.description.has_dependencies and not needed(plugin):
+            return plugin.replace(hash=None)
+        plugin = self._with_dependencies(plugin, f"{path}/{tree.DEPENDENCIES}")
         folder = plugin.dependencies
         if plugin.error or (own.fits_this_python and (not folder or self._fits(plugin, folder))):
             return plugin

@@ -15,10 +15,13 @@ from hypothesis import strategies as st
 from packages import backend_table, commit, git, needing, tool, touching
 
 from harness_core.errors import Conflict, NotFound, PluginError, UsageError
+from harness_core.plugins.attachments import Scope
+from harness_core.plugins.reader import Scanner
 from harness_core.plugins.sources.archive import unpack
 from harness_core.plugins.staging import clear_abandoned
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
+from hookspecs import Caller
 from support import HARNESS
 
 USES_LIB = tool("t", "lib.VERSION", "import lib")
@@ -389,3 +392,18 @@ def test_removing_a_damaged_plugin_leaves_no_secret_for_the_next_with_its_id(hom
     (home.state / "installed/p" / lost).resolve().move(home.folder / "elsewhere")
     home.harness.plugins.remove("p")
     assert "the-first-token" not in (home.state / "secrets").read_text()
+
+
+def test_a_turn_looks_at_a_plugins_dependencies_only_while_it_is_attached(home, index, monkeypatch):
+    index.library("lib", "1.0")
+    home.activate(needing(home.project("p", USES_LIB), "lib"))
+    seen, scan = [], Scanner.scan
+    monkeypatch.setattr(
+        Scanner, "scan", lambda self, at, *rest, **more: seen.append(at) or scan(self, at, *rest, **more)
+    )
+    home.harness.plugins.attach("p", Scope(agent_id="other"))
+    home.harness.plugins.detach("p")
+    seen.clear()
+    home.run()
+    assert seen == [home.state / "installed/p"]
+    assert home.result_of(call("t"), allow=["t"], caller=Caller("other")) == "1.0"
