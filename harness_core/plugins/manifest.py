@@ -1,5 +1,6 @@
 """`harness.toml`: what a plugin says of itself, its settings and its permissions."""
 
+from collections.abc import Iterator
 from typing import Any, get_args
 
 from msgspec.structs import asdict
@@ -45,4 +46,14 @@ def with_manifest(description: Description, manifest: Manifest) -> Description:
         replaces=manifest.replaces,
         settings=settings,
         permissions=manifest.permissions,
+        problems=(*description.problems, *_idle_permissions(manifest.permissions)),
     )
+
+
+def _idle_permissions(permissions: Permissions) -> Iterator[str]:
+    for path in (*permissions.read, *permissions.write):
+        if not path or path.startswith(("$", "%")) or "*" in path:
+            yield f"In {MANIFEST}, the path {path!r} gives nothing. Name a file or a folder, as in '~/notes'."
+    for name in permissions.env:
+        if not name or not set(name).isdisjoint("$,= "):
+            yield f"In {MANIFEST}, env has {name!r}, which is no variable's name. Write them as in ['TOKEN', 'AWS_*']."

@@ -87,3 +87,15 @@ def test_the_fixture_fails_at_once_with_the_traceback_of_a_plugin_that_does_not_
 
     with pytest.raises(AssertionError, match=r"(?s)failing to load.*line 1.*ZeroDivisionError"):
         harness_kit.load(write_plugin(tmp_path, "broken", "1 / 0"))
+
+
+def test_check_names_a_manifest_or_a_permission_that_would_do_nothing(home):
+    idle = home.project(
+        "p",
+        "@hookimpl\ndef turn_ended(): ...",
+        '[permissions]\nread = ["$HOME/notes", "~/notes"]\nenv = ["A,B", "AWS_*"]',
+    )
+    path, name = home.harness.plugins.check(idle).problems[:2]
+    assert "'$HOME/notes' gives nothing" in path and "'A,B'" in name
+    (idle / "p/harness.toml").rename(idle / "p/Harness.toml")
+    assert home.harness.plugins.check(idle).problems[0] == "p/Harness.toml is not read. Name it harness.toml."

@@ -142,6 +142,8 @@ def _with_package(description: Description, bundle: Bundle, package: PurePosixPa
     path = str(package / MANIFEST)
     manifest = read_toml(bundle.folder / path, Manifest, PluginError, path) if path in bundle.files else Manifest()
     description = with_manifest(description, manifest).replace(contributions=tuple(_contributions(bundle, package)))
+    for stray in (name for name in bundle.files if name != path and name.lower() == path.lower()):
+        description = description.replace(problems=(*description.problems, f"{stray} is not read. Name it {MANIFEST}."))
     if (servers := str(package / "mcp.json")) not in bundle.files:
         return description
     from harness_core.plugins.formats.mcp import with_servers
