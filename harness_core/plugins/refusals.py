@@ -103,4 +103,4 @@ def _lacking(allowed: Permissions, kind: str, target: str) -> str | None:
     granted = (*allowed.write, *(allowed.read if kind == "read" else ()))
     if any(inside(target, os.path.realpath(os.path.expanduser(path))) for path in granted):
         return None
-    return next((path for path in (target, *map(str, Path(target).parents)) if os.path.exists(path)), None)
+    return record.to_grant(target)

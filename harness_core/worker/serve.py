@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -209,8 +210,26 @@ def _import_entries(load: wire.Load) -> list[object]:
         if find_spec(top):  # importing it would give the other module, and so no hooks
             raise ContractError(f"Python already has a module {top!r}. Give the plugin's module another name.")
     sys.path += load.import_paths
+    sys.meta_path.insert(0, _ForkByDefault())
     sys.meta_path.append(_OwnMetadata(load.plugin_id, load.version))
     return [carrier_of(resolve(entry), load.entry_arguments) for entry in load.entries]
+
+
+class _ForkByDefault:
+    """Has `multiprocessing` fork, if it is imported. Its other ways need a program and a socket, which are refused."""
+
+    def find_spec(self, name: str, *args: object) -> ModuleSpec | None:
+        if name != "multiprocessing" or not (spec := PathFinder.find_spec(name)):
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            execute(module)
+            module.context._default_context._default_context = module.get_context("fork")  # a plugin may set another
+
+        loader.exec_module = exec_module
+        return spec
 
 
 class _OwnMetadata:

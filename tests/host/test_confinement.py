@@ -344,3 +344,12 @@ def test_doctor_says_what_cannot_be_confined(home, monkeypatch):
     assert "Files are NOT confined" in str(home.harness.call("harness.doctor"))
     monkeypatch.setattr(sys, "platform", "darwin")
     assert "never been tested" in gaps.plugin_gaps()[0]
+
+
+def test_a_refusal_never_suggests_granting_the_whole_home_folder(home, monkeypatch):
+    (own := home.folder.resolve() / "own").mkdir()
+    monkeypatch.setenv("HOME", str(own))
+    home.plugin("p", "@hookimpl\ndef user_prompt():\n    os.mkdir(os.path.expanduser('~/.tool'))")
+    home.run()
+    plugin = home.harness.plugins.show("p")
+    assert {plugin.last_error.split()[-1], *(each.fix.split()[-1] for each in plugin.refused)} == {f"write={own}/.tool"}

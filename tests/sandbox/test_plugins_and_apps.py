@@ -273,7 +273,7 @@ def test_deny_rules_bind_an_app(home):
 
 def test_a_plugin_has_locks_between_processes_and_nobody_elses_shared_memory(home):
     home.plugin("p", PLUGIN)
-    assert attempt(home, "__import__('multiprocessing').get_context('fork').Lock().acquire()") == "True"
+    assert attempt(home, "__import__('multiprocessing').Pool(1).map(abs, [-1])") == "[1]"
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as theirs:
         assert all("failed" in attempt(home, f"open('{theirs.name}', '{mode}')") for mode in "rw")
 

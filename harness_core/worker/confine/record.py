@@ -45,3 +45,13 @@ def clear(record: str) -> None:
 
 def _open_plainly(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def to_grant(path: str) -> str:
+    """The path or, if it is yet to be made, the nearest folder above it. A folder that holds all of a person's files
+    or settings is too much to suggest, so there it is the first part that is missing."""
+    home, missing = os.path.realpath(os.path.expanduser("~")), path
+    while not os.path.exists(path) and (parent := os.path.dirname(path)) != path:
+        path, missing = parent, path
+    shared = (home, *(f"{home}/{name}" for name in (".cache", ".config", ".local", ".local/share")))
+    return missing if path in shared else path

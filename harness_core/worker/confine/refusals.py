@@ -10,7 +10,7 @@ from contextlib import suppress
 from shlex import quote
 from typing import Any
 
-from harness_core.worker.confine import git, landlock, seccomp, settings
+from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 
 _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo")
@@ -74,7 +74,7 @@ def _about_file(path: str, bounds: Bounds, plugin_id: str) -> str | None:
     if within(path, [os.getcwd()]) and not within(os.getcwd(), bounds.own_write):
         name, value = "workspace", "read" if only_reads else "write"
     else:
-        name, value = "read" if only_reads else "write", path if os.path.exists(path) else os.path.dirname(path)
+        name, value = "read" if only_reads else "write", record.to_grant(path)
     return _lacks(plugin_id, name, value) + (" (or write, to change it)" if only_reads else "")
 
 
