@@ -21,6 +21,7 @@ from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import Listener, RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
+from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.limits import Limits
 from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.turns import Submission
@@ -143,6 +144,8 @@ class Attempts:
             return
         if claim.reason == "cancelled" and result.status == "interrupted":
             result = result.replace(error="The turn was cancelled.")
+            if PostgresDeferralStore(self._database).has_questions(result.session_id, run_id):
+                result = result.replace(status="waiting")  # which, being cancelled, loses its approvals
         ending = "harness_wait" if result.status == "waiting" else "harness_end"
         self._database.write(claim, ending, claim.job, msgspec.json.encode(result))
         log.info("Turn %s: %s. %s", run_id, result.status, result.error or "")

@@ -150,11 +150,12 @@ class Client:
     def cancel(self, run_id: str, *, user_id: str | None = None) -> TurnView:
         """A queued turn ends now, and a running one when its runner has stopped it. An ended one stays as it is.
 
-        A waiting one loses its questions, and cannot be resumed.
+        One that waits, or whose approved call has not run yet, loses its questions and cannot be resumed.
         """
         self.status(run_id, user_id=user_id)
         self._database.read("SELECT harness_cancel(job) FROM harness_turns WHERE id = %s", file_name(run_id))
-        if (turn := self.status(run_id)).status == "waiting":
+        turn = self.status(run_id)
+        if turn.status == "waiting" or PostgresDeferralStore(self._database).has_questions(turn.session_id, run_id):
             self._database.write(None, "harness_withdraw", run_id, file_name(turn.session_id))
         return self.status(run_id)
 

@@ -30,6 +30,9 @@ class PostgresDeferralStore:
             return _questions(self._database.read(f"{_QUESTIONS} ORDER BY id"))
         return _questions(self._database.read_session(session_id, f"{_QUESTIONS} WHERE session = %s ORDER BY id"))
 
+    def has_questions(self, session_id: str, run_id: str) -> bool:
+        return any(stored.question.run_id == run_id for stored in self.questions(session_id))
+
     def find(self, id: str) -> StoredQuestion | None:
         rows = self._database.read(f"{_QUESTIONS} WHERE id = %s", id) if id.isprintable() else []
         return _questions(rows)[0] if rows else None

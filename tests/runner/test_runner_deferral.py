@@ -85,6 +85,22 @@ def test_a_new_message_or_a_cancellation_declines(fleet, tools, paid, is_cancell
             resume(fleet)
 
 
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_cancelling_a_turn_that_was_resumed_withdraws_its_approval(fleet, tools, paid, has_begun):
+    first, client = fleet.thread(tools), fleet.client
+    client.questions.answer(waiting(fleet, "@refund", gated=["refund"]).id, "once")
+
+    def cancel_and_wait(session):
+        client.cancel("t")
+        eventually(lambda: any(claim.cancel.cancelled for claim in first._jobs.claims.values()))
+        return []
+
+    first.harness.sessions.provide(cancel_and_wait) if has_begun else fleet.retire(first)
+    turn = client.submit(run_id="t", resume=True)
+    assert (fleet.wait(turn) if has_begun else client.cancel("t")).status == "interrupted"
+    assert not client.questions.list(answered=True) and resume(fleet).status == "interrupted" and not paid
+
+
 def test_an_approved_call_is_not_repeated_when_its_runner_is_killed(fleet, home):
     first = fleet.ready(fleet.process("a", "--folder", home.work))
     command = "$ echo ran >> ran; until [ -e go ]; do sleep 0.05; done"

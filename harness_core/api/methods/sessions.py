@@ -257,7 +257,7 @@ class SessionsMethods:
 
     @method
     def interrupt(self, session_id: str, *, user_id: str | None = None) -> bool:
-        """End the session's turn. The result says whether one was running."""
+        """End the session's turn. The result says whether one was running in this process."""
         self._catalog.check_user(session_id, user_id)
         return self._sessions.interrupt(session_id)
 
