@@ -16,7 +16,7 @@ from harness_core.host.features import FeatureHooks, ShellAccess, refusal_of
 from harness_core.host.long_results import folder_for
 from harness_core.network import Destination
 from harness_core.run_events import SandboxFailed
-from harness_core.sandbox import places, protected
+from harness_core.sandbox import places, probe, protected
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.credentials import shareable_environment, without_secret_variables
 from harness_core.sandbox.running import SandboxError
@@ -122,10 +122,8 @@ class SessionShell:
 
     def _check_fallback(self, error: SandboxError) -> None:
         """The gate and `doctor` go by the proof. If that was of bubblewrap, what takes its place must hold as much."""
-        from harness_core.sandbox.probe import probe, proven  # it takes as long to import as two commands to run
-
-        if (proof := proven(self._roots)).back_end == "bubblewrap":
-            if not {*probe(mounts=False).failed} <= {*proof.failed}:
+        if (proof := probe.proven(self._roots)).back_end == "bubblewrap":
+            if not {*probe.probe(mounts=False).failed} <= {*proof.failed}:
                 raise error
             told = "bubblewrap failed, so Landlock confines these commands, and their /tmp is closed."
             self._context.emit(SandboxFailed(f"{told} {error}"))

@@ -86,6 +86,12 @@ def links_on(paths: Iterable[StrPath]) -> tuple[tuple[str, str], ...]:
     return tuple(links.items())
 
 
+def obstacles(paths: Iterable[str]) -> list[tuple[str, str]]:
+    """Links that make each of these files a folder. Where it is out of sight, a program must not take it for gone."""
+    files = list(filter(os.path.isfile, paths))
+    return [*links_on(files), *((path, "/") for path in real(files))]
+
+
 def home() -> str:
     return os.path.realpath(os.path.expanduser("~"))
 
@@ -96,8 +102,9 @@ def find_program(name: str, folders: Iterable[str]) -> str | None:
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
-def new_private_folder(given: str) -> str:
-    """In the given folder or, if that cannot be written, in `/tmp`."""
+def new_private_folder(given: str = "") -> str:
+    """In the given folder, by default `TMPDIR`, or in `/tmp` if that cannot be written."""
+    given = given or os.environ.get("TMPDIR") or "/tmp"
     parent = given if os.access(f"{given}/", os.W_OK) else "/tmp"
     os.mkdir(folder := f"{os.path.realpath(parent)}/harness-{os.urandom(6).hex()}", 0o700)
     return folder

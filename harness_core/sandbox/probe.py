@@ -6,7 +6,6 @@ import shlex
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from harness_core.sandbox.shell import Access, Shell
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine import landlock, seccomp
+from harness_core.worker.confine.bounds import remove_folder
 
 BOUNDS = {
     "work": "Ordinary work in the working folder fails.",
@@ -113,8 +113,8 @@ def probe(*, mounts: bool = True) -> Proof:
     """Try every bound now, with bubblewrap's `mounts` if they work."""
     try:
         with ExitStack() as exits:
-            top = exits.enter_context(tempfile.TemporaryDirectory(prefix="harness-"))
-            return _try_bounds(Path(top).resolve(), exits, mounts)
+            exits.callback(remove_folder, top := places.new_private_folder())
+            return _try_bounds(Path(top), exits, mounts)
     except (OSError, SandboxError) as error:
         return Proof("none", tuple(BOUNDS), error=f"The sandbox could not be tried: {error}")
 

@@ -41,8 +41,9 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
         if ".git" not in folder.parts:
             named += [f"{top}/{name}" for top in project_folders(folder) for name in _IN_A_PROJECT.split()]
             named += _of_repository(folder)
-    passed = (link for link, _ in places.links_on(named))
-    return tuple(path for path in dict.fromkeys([*places.real(named), *passed]) if _overlaps(path, folders))
+    passed = dict(places.links_on(named))
+    resolved = places.real(named) if passed else map(os.path.normpath, named)
+    return tuple(path for path in dict.fromkeys([*resolved, *passed]) if _overlaps(path, folders))
 
 
 def is_protected(path: str, folders: Sequence[str]) -> bool:

@@ -58,7 +58,7 @@ class Proxy:
         """What points programs at this proxy. With `direct_loopback` they do not use it for this machine."""
         url = f"http://{command}:{self.token}@127.0.0.1:{self.port}"
         lower = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
-        lower["no_proxy"] = "localhost,127.0.0.1,::1" if direct_loopback else ""
+        lower["no_proxy"] = "localhost,127.0.0.1,::1,0.0.0.0" if direct_loopback else ""
         others = {"npm_config_proxy": url, "npm_config_https_proxy": url, "CARGO_HTTP_PROXY": url}
         others |= {"npm_config_noproxy": lower["no_proxy"], "NODE_USE_ENV_PROXY": "" if direct_loopback else "1"}
         others["RES_OPTIONS"] = "use-vc ndots:0"  # the supervisor answers lookups, over TCP

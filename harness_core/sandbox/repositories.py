@@ -10,14 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_core.sandbox.places import home, links_on, real, text_of
+from harness_core.sandbox.places import home, obstacles, real, text_of
 from harness_core.storage.files import regular
 from harness_core.storage.walk import repository_of
 
 _MOST_FOLDERS = 5000
 _MOST_INCLUDES = 200
 _LARGEST_INDEX = 1 << 28
-_VALUE = r'\s*=\s*"?([^"\r\n\0]+)'
 
 
 class Repository(NamedTuple):
@@ -29,7 +28,7 @@ class Repository(NamedTuple):
     def hook_folders(self) -> set[str]:
         """Its own, and each that its settings name."""
         texts = (text for _, text in git_settings(self.git_folder))
-        named = (name for text in texts for name in re.findall(rf"(?im)^\s*hooksPath{_VALUE}", text))
+        named = (name for text in texts for name in values("hooksPath", text))
         return {f"{self.git_folder}/hooks", *(_path(self.top, name) for name in named)}
 
     def stand_ins(self) -> Iterator[tuple[str, str]]:
@@ -40,14 +39,11 @@ class Repository(NamedTuple):
         for record in self.git_folder.glob("worktrees/*/gitdir"):
             pointers = real(filter(os.path.isfile, [os.path.join(record.parent, _first_line(record))]))
             yield from ((pointer, os.devnull) for pointer in pointers if pointer.endswith("/.git"))
-        config = text_of(self.git_folder / "config")
-        names = re.findall(rf"(?im)^\s*(?:path|excludesFile|attributesFile){_VALUE}", config)
+        names = values("path|excludesFile|attributesFile", text_of(self.git_folder / "config"))
         settings = [_path(start, name) for name in names for start in self]
         hooks = (f"{folder}/{name}" for folder in self.hook_folders() for name in glob("*-*", root_dir=folder))
         runnable = (hook for hook in hooks if not hook.endswith(".sample") and os.access(hook, os.X_OK))
-        files = list(filter(os.path.isfile, [*settings, *runnable]))
-        yield from links_on(files)
-        yield from ((path, "/") for path in real(files))
+        yield from obstacles([*settings, *runnable])
 
     def filters(self) -> Iterator[tuple[str, str]]:
         """Each filter's name, with a file that it runs or reads."""
@@ -92,12 +88,22 @@ def borrowed_objects(git_folder: str) -> list[str]:
     return stores[1:]
 
 
+def setting(keys: str) -> str:
+    """A pattern for a line of settings in git's form, with the groups `start`, `key` and `value`, less any comment."""
+    start = rf'\ufeff?[ \t]*(?:\[[^\]\n]*\][ \t]*)?(?P<key>{keys})[ \t]*=[ \t]*+"?'
+    return rf'(?im)^(?P<start>{start})(?P<value>(?<=")[^"\r\n\0]+|[^"\r\n\0#;]*[^"\s\0#;])'
+
+
+def values(keys: str, text: str) -> list[str]:
+    return [found["value"] for found in re.finditer(setting(keys), text)]
+
+
 def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
     """The files that configure git in a repository, with those that they include, and the text of each."""
     files = [git_folder / "config", Path(home(), ".gitconfig"), Path(home(), ".config/git/config")]
     for file in islice(files, _MOST_INCLUDES):  # it grows
         yield file, (text := text_of(file))
-        included = re.findall(rf"(?im)^\s*path{_VALUE}", text)
+        included = values("path", text)
         files += (Path(_path(file.parent, name)) for name in included)
 
 
@@ -140,7 +146,7 @@ def _checkouts_below(top: str) -> Iterator[str]:
 
 
 def _path(start: Path, setting: str) -> str:
-    return os.path.normpath(start / os.path.expanduser(setting.strip()))
+    return os.path.normpath(start / os.path.expanduser(setting))
 
 
 def _first_line(path: Path) -> str:

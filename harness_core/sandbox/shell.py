@@ -21,7 +21,7 @@ from harness_core.sandbox.repositories import Repository, borrowed_objects, git_
 from harness_core.sandbox.running import Launch, Sandbox, SandboxError
 from harness_core.sandbox.unsupervised import ProtectedFiles
 from harness_core.storage.files import Stamp, stamp
-from harness_core.storage.walk import repository_of
+from harness_core.storage.walk import project_folders, repository_of
 from harness_core.worker.confine import record
 from harness_core.worker.confine.bounds import Bounds, remove_folder, within
 from harness_core.worker.confine.record import Refusal
@@ -30,9 +30,10 @@ _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
 COMPLAINT = (
     r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy|"
-    r"unsupported file type|can only add regular files|as an exclude file|unable to access).*$"
+    r"unsupported file type|can only add regular files|as an exclude file|unable to access|Is a directory|"
+    r"Failed to query).*$"
 )
-"""The second line has git's words for what stands in for a hidden file."""
+"""From the second line on, these are git's, bash's and uv's words for what stands in for a hidden file."""
 _NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
@@ -206,7 +207,7 @@ class Shell:
                 self._started.remove(each)
 
     def _start(self, access: Access, env: Mapping[str, str]) -> _Started:
-        self._folder = self._folder or places.new_private_folder(os.environ.get("TMPDIR") or "/tmp")
+        self._folder = self._folder or places.new_private_folder()
         self._proxy = self._proxy or Proxy(self._judge, self._connect_inside, self._note_refusal)
         own, shared = self.temporary_folders()
         for folder in (own, shared):
@@ -269,7 +270,9 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
     named = [*tools.read, *places.installation()]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
     links = places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")])
-    stand_ins = (link for each in repositories for link in each.stand_ins())
+    stand_ins = [link for each in repositories for link in each.stand_ins()]
+    # uv deletes an environment whose Python is gone.
+    stand_ins += places.obstacles(f"{folder}/.venv/bin/python" for folder in (*project_folders(cwd), *write))
     frozen = (*protected.frozen(write), *access.frozen)
     return Bounds(
         own_read=places.outermost(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from harness_core.sandbox import places
 from harness_core.sandbox.credentials import holds_secret, may_hold_secret, without_secret_settings
+from harness_core.sandbox.repositories import setting, values
 from harness_core.worker.confine.bounds import within
 
 CERTIFICATE_VARIABLES = (
@@ -47,6 +48,7 @@ _CACHES = """
     YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GOPATH GRADLE_USER_HOME CCACHE_DIR
     UV_CREDENTIALS_DIR UV_TOOL_DIR
 """
+_NAMED_FILE = setting("path|excludesFile|attributesFile|template|sslCAInfo|cafile|cert|constraint")
 _IN_CONDA = """
     .condarc condarc condarc.d/* .mambarc pip.conf conda-meta/state conda-meta/history pkgs/urls.txt
     etc/conda/activate.d/*
@@ -167,7 +169,8 @@ class _Settings:
             return f"{match['start']}{self._seen[named]}" if self._seen.get(named) else match[0]
 
         if not within(os.path.realpath(path), self._writable):  # git commits without the hooks that it does not find
-            self.read += filter(os.path.isdir, (os.path.expanduser(name.strip()) for name in re.findall(_HOOKS, text)))
+            hooks = map(os.path.expanduser, values("hooksPath", text))
+            self.read += (folder for folder in hooks if os.path.isabs(folder) and os.path.isdir(folder))
         return re.sub(_NAMED_FILE, follow, text)
 
     def _anchored(self, text: str, path: str) -> str:
@@ -175,12 +178,5 @@ class _Settings:
         return re.sub(_NAMED_FILE, lambda match: f"{match['start']}{_named_by(match, path)}", text)
 
 
-_HOOKS = r'(?im)^[ \t]*hooksPath[ \t]*=[ \t]*"?([~/][^"\r\n]+)'
-_NAMED_FILE = (
-    r"(?im)^(?P<start>[ \t]*(?P<key>path|excludesFile|attributesFile|template|sslCAInfo|cafile|cert|constraint)"
-    r'[ \t]*=[ \t]*"?)(?P<file>[^"\r\n]+)'
-)
-
-
 def _named_by(match: re.Match[str], path: str) -> str:
-    return os.path.join(os.path.dirname(path), os.path.expanduser(match["file"].strip()))
+    return os.path.join(os.path.dirname(path), os.path.expanduser(match["value"]))

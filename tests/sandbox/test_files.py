@@ -34,6 +34,7 @@ def test_everyday_work_just_works(box):
         f"git init -q . && mkdir build && echo a > build/a && chmod +x build/a && git add . && {COMMIT} -m first",
         "git checkout -qb config && git remote add origin https://example.invalid/r && git gc -q",
         "git clone -q . clone && rm -rf clone",
+        "mkdir shared && chmod g+s shared && test -g shared && rmdir shared",
         "f=$(mktemp) && chmod +x $f && touch -d 2020-01-01 $f && mv $f here && cp here there && diff <(echo) <(echo)",
         "d=$(mktemp -d) && mkdir $d/a $d/b && touch $d/a/f && mv $d/a/f $d/b/ && mv $d moved && ln moved/b/f hard",
         "mkfifo pipe && { (sleep .1; cat pipe) & echo through > pipe; wait; }",

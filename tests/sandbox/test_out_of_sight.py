@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import uv
 
 pytestmark = pytest.mark.parametrize("box", ["bubblewrap", "Landlock"], indirect=True)
 
@@ -69,6 +70,16 @@ def test_no_commit_goes_without_a_hook_or_a_filter_that_is_out_of_sight(box):
     assert box(f"cd named && {COMMIT}", read=(str(program),)) == "Refused\n[1]"
 
 
+def test_uv_keeps_an_environment_whose_python_is_out_of_sight(box):
+    (box.home / "python").touch(0o755)
+    (box.work / ".venv/bin").mkdir(parents=True)
+    (box.work / ".venv/bin/python").symlink_to(box.home / "python")
+    (box.work / ".venv/pyvenv.cfg").write_text(f"home = {box.home}\n")
+    (box.work / "pyproject.toml").write_text('[project]\nname = "a"\nversion = "1"\n')
+    assert "Permission denied" in box(f"{uv.find_uv_bin()} sync --offline")
+    assert (box.work / ".venv/bin/python").readlink() == box.home / "python"
+
+
 def test_a_link_that_leads_out_of_sight_is_told_of(box):
     (box.home / "notes").touch()
     (box.work / "link").symlink_to(box.home / "notes")
@@ -86,15 +97,16 @@ def test_cleaning_stops_at_ignore_rules_that_are_out_of_sight(box):
 def test_the_persons_own_hooks_and_ignore_rules_hold(box, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(box.home / "settings"))
     for name, text in {
-        ".gitconfig": "[core]\n\thooksPath = ~/hooks\n",
+        ".gitconfig": "[core] hooksPath = ~/hooks ; shared\n\texcludesFile = ~/rules # mine\n",
+        "rules": "drafts\n",
         "hooks/pre-commit": "#!/bin/sh\necho Refused; exit 1\n",
-        "settings/git/ignore": "notes\n",
+        "settings/git/attributes": "drafts -diff\n",
     }.items():
         (box.home / name).parent.mkdir(parents=True, exist_ok=True)
         (box.home / name).write_text(text)
     (box.home / "hooks/pre-commit").chmod(0o755)
-    (box.work / "notes").touch()
-    assert box(f"git clean -f; {COMMIT}") == "Refused\n[1]"
+    (box.work / "drafts").touch()
+    assert box(f"git clean -f; git check-attr diff drafts; {COMMIT}") == "drafts: diff: unset\nRefused\n[1]"
 
 
 def test_half_a_checkout_from_a_subfolder_is_told_of(box):

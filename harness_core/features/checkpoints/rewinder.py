@@ -293,8 +293,9 @@ def _stop_at(conflicts: list[bytes], cwd: str) -> None:
 
 
 def _not_covered(history: NetChanges, cwd: str, fate: str) -> list[str]:
-    ignored = f"These {fate}, since they are ignored or were moved in: {listed(sorted(history.ignored), cwd)}."
-    return [*([ignored] if history.ignored else []), *history.gaps]
+    ignored = sorted(history.ignored - history.stretches.keys())
+    note = f"These {fate}, since they are ignored or were moved in: {listed(ignored, cwd)}."
+    return [*([note] if ignored else []), *history.gaps]
 
 
 def _told(prompt: str, plan: Plan, cwd: str) -> UserMessage:

@@ -7,27 +7,27 @@ and run no other program.
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from harness_core.agent.tools.shell_syntax import QUOTED, words_of
 from harness_core.features.modes.scripts import ShellState, program_of, unquoted
-from harness_core.sandbox import repositories
+from harness_core.sandbox import places, repositories
 from harness_core.storage.roots import inside
 from harness_core.storage.walk import repository_of
 
 _READING = (
     r"status|log|diff|show|blame|grep|shortlog|describe|clean|apply|archive|format-patch|help|version|--\w+|"
     r"rev-parse|rev-list|ls-\w+|cat-file|show-\w+|diff-\w+|merge-base|name-rev|for-each-ref|check-\w+|count-objects|"
-    r"range-diff|cherry|whatchanged|var|fsck|init|clone"
+    r"range-diff|cherry|whatchanged|var|fsck|bundle|init|clone"
 )
 """These write nothing in the git folder of a repository that exists."""
 _LISTING = (
     r"(?:branch|tag)(?: (?:-[avrn]+|--(?:all|remotes|show-current|verbose|no-color|sort=\S+|format=.*)))*"
     r"(?: (?:-l|--list|--contains|--merged|--no-merged|--points-at)(?: .*)?)?|"
     r"(?:stash|worktree) (?:list|show).*|remote(?: -v| show.*| get-url.*)?|submodule(?: status.*)?|"
+    r"lfs (?:ls-files|status|env|version)\b.*|"
     r"symbolic-ref(?: -q| --quiet| --short)* [\w/]+(?: --short)?|"
     r"reflog(?! (?:expire|delete|drop|write)).*|config(?: --\w+)? (?:(?:--get\S*|get|--list|list|-l)\b.*|\S+)"
 )
@@ -183,7 +183,7 @@ def _stays_in_repositories(cwd: Path, moves: set[str], git_folders: Sequence[str
 
 def _may_be_planted(program: str, folders: Sequence[str]) -> bool:
     searched = (os.path.join(folders[0], each) for each in os.environ.get("PATH", os.defpath).split(os.pathsep))
-    found = shutil.which(program, path=os.pathsep.join(searched))
+    found = places.find_program(program, searched)
     return found is not None and any(inside(os.path.realpath(os.path.dirname(found)), folder) for folder in folders)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from harness_core.agent.request import Mode
 from harness_core.agent.tools.gate import Permit
 from harness_core.agent.tools.rules import WRITERS
@@ -28,6 +30,14 @@ _Outcome = tuple[Permit | Ask | None, ShellAccess | None]
 _LONGEST_SCRIPT = 1_000_000
 
 
+class _Found(msgspec.Struct):
+    """What is looked for once in a turn."""
+
+    run_id: str | None = None
+    proof: Proof | None = None
+    git_folders: tuple[str, ...] | None = None
+
+
 class Verdicts:
     def __init__(self, roots: Roots, running: RunningTurns, registry: PluginRegistry, features: FeatureHooks) -> None:
         self._roots = roots
@@ -39,7 +49,7 @@ class Verdicts:
         """Only the harness's own tools are known to keep within the bounds."""
         if tool.name.is_own("bash") and isinstance(subject, ShellCommand):
             if mode == "plan":
-                return _if_bounded(proven(self._roots), subject.text), ShellAccess(read_only=True)
+                return _if_bounded(self._proof(context), subject.text), ShellAccess(read_only=True)
             return self._on_command(context, subject.text, _written(call))
         is_edit = mode == "auto" and tool.name.is_own(*WRITERS) and isinstance(subject, PathSubject)
         return Permit() if is_edit and self._is_ordinary_file(context, subject.text) else None, None
@@ -62,7 +72,7 @@ class Verdicts:
     def _on_command(self, context: CallContext, script: str, written: list[str]) -> _Outcome:
         if len(script) > _LONGEST_SCRIPT:
             return Ask("It is too long to be checked."), None
-        git_folders, proof = self._git_folders(context), proven(self._roots)
+        git_folders, proof = self._git_folders(context), self._proof(context)
         loss = deletions.loss_in(script, context.folders, partial(self._unheld, context))
         opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
         reasons = [reason for reason in (loss, risk) if reason]
@@ -70,7 +80,7 @@ class Verdicts:
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
-            _found_git_folders(context).clear()
+            _found_in_turn(context).git_folders = None
         verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
         if opens_git or (loss and ".git/" in loss):
             return verdict, None
@@ -81,21 +91,26 @@ class Verdicts:
         answer: list[str] | None = self._features.unheld_paths(turn=self._running.get(context.run_id), paths=paths)
         return paths if answer is None else answer
 
+    def _proof(self, context: CallContext) -> Proof:
+        found = _found_in_turn(context)
+        found.proof = found.proof or proven(self._roots)
+        return found.proof
+
     def _git_folders(self, context: CallContext) -> tuple[str, ...]:
-        """They are sought once in a turn."""
-        found = _found_git_folders(context)
-        if (id := context.root.run_id) not in found:
-            found.clear()
-            found[id] = tuple(dict.fromkeys(str(each.git_folder) for each in repositories_in(context.folders)))
-        return found[id]
+        if (found := _found_in_turn(context)).git_folders is None:
+            found.git_folders = tuple(dict.fromkeys(str(each.git_folder) for each in repositories_in(context.folders)))
+        return found.git_folders
 
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
         in_git = ".git" in Path(path.lower()).parts or any(inside(path, each) for each in self._git_folders(context))
         return is_writable(path, context.folders) and not in_git
 
 
-def _found_git_folders(context: CallContext) -> dict[object, tuple[str, ...]]:
-    return context.resources.keep("git folders", dict)
+def _found_in_turn(context: CallContext) -> _Found:
+    found = context.resources.keep(_Found, _Found)
+    if found.run_id != context.root.run_id:
+        found.run_id, found.proof, found.git_folders = context.root.run_id, None, None
+    return found
 
 
 def _use_of_git(

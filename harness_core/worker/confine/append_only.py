@@ -20,7 +20,7 @@ from typing import BinaryIO
 from harness_core.worker.confine.bounds import Bounds, within
 
 _ID = r"(?:[0-9a-f]{40}|[0-9a-f]{64})"
-_TEMPORARY = r".+\.lock|index\.stash\.\d+|objects/(?:\w\w/)?tmp_obj_\w+|lfs/tmp/\w+"
+_TEMPORARY = r".+\.lock|(?:index|[\w-]+\.lock)\.stash\.\d+|objects/(?:\w\w/)?tmp_obj_\w+|lfs/tmp/\w+"
 _NOTES = (
     r"(?:COMMIT|TAG)_EDITMSG|SQUASH_MSG|MERGE_(?:MSG|MODE|RR)|AUTO_MERGE|(?:ORIG|MERGE|REVERT|CHERRY_PICK)_HEAD|"
     r"rr-cache/\w+/[\w.]+"

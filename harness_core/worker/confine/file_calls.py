@@ -111,6 +111,8 @@ class FileCalls:
             self._check_reading(entry)
         elif not self._is_mounted and entry.path.startswith(_TERMINALS) and call.holds_terminal(entry.name):
             return self._open_terminal(call, entry, flags)
+        elif flags & os.O_TMPFILE == os.O_TMPFILE and not self._bounds.is_own(entry.path):
+            raise OSError(errno.EOPNOTSUPP, "Programs take this as the cue to give the file a name")
         elif entry.kind not in (0, stat.S_IFREG, stat.S_IFIFO) or (entry.kind and is_exclusive):
             raise _LeftToKernel
         elif self._is_in_history(entry):
@@ -256,13 +258,13 @@ class FileCalls:
             self._notices.give(path)
         if self._is_mounted and not within(path, self._bounds.append_only):
             raise _LeftToKernel
-        is_device = stat.S_IFMT(os.fstat(held).st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
-        if is_device or not (
+        kind = stat.S_IFMT(os.fstat(held).st_mode)
+        if kind in (stat.S_IFCHR, stat.S_IFBLK) or not (
             self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
         ):
             self._refuse(path)
         if "mode" in call.arguments:
-            os.chmod(handle, call.integer("mode") & 0o1777)
+            os.chmod(handle, call.integer("mode") & (0o3777 if kind == stat.S_IFDIR else 0o1777))  # no setuid program
         elif "user" in call.arguments:
             os.chown(handle, call.integer("user"), call.integer("group"))
         else:

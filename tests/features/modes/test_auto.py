@@ -229,6 +229,13 @@ def test_a_script_can_stash_and_come_back(home, git, has_stash):
     assert git("stash", "list") == before
 
 
+def test_a_hook_can_stash_as_lint_staged_does(home, git):
+    (hook := home.work / ".git/hooks/pre-commit").write_text("#!/bin/sh\ngit stash create\n")
+    hook.chmod(0o755)
+    home.run(bash("echo new > README.md; git commit -qam Third"), "Done.", mode="auto")
+    assert git("log", "-1", "--format=%s") == "Third\n"
+
+
 def test_a_checkout_leaves_protected_settings_whole_and_says_how_to_finish(home, git):
     (settings := home.work / "shop/.vscode/tasks.json").parent.mkdir()
     for branch in ("old", "new"):
