@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import webencodings
+
 from hookspecs import Host, ToolError
 
 MAX_PIECE = 50_000
@@ -47,11 +49,10 @@ def _page(host: Host, asked: str) -> str:
 
 
 def _decoded(body: bytes, declarations: str) -> str:
-    charset = _CHARSET.search(declarations)
-    try:
-        return body.decode(charset[1] if charset else "utf-8", "replace").removeprefix("\ufeff")
-    except LookupError, UnicodeError:
-        return body.decode("utf-8-sig", "replace")
+    """As a browser would, to which Latin-1 means Windows-1252."""
+    label = charset[1] if (charset := _CHARSET.search(declarations)) else ""
+    encoding = webencodings.lookup(label) or webencodings.lookup(label.replace("-", "")) or webencodings.UTF8
+    return webencodings.decode(body, encoding)[0]
 
 
 def _as_markdown(host: Host, html: str, url: str) -> str:

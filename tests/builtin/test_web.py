@@ -70,10 +70,10 @@ def test_fetching_asks_first(home, site):
 
 
 def test_a_page_becomes_markdown_with_whole_links(site, fetch):
-    body = '<meta charset="latin-1"><script>x()</script><h1>Café</h1><a href="b">B</a><img src="data:image/png,A">'
-    site.pages["/docs/a"] = page(gzip.compress(body.encode("latin-1")), **{"Content-Encoding": "gzip"})
+    body = '<meta charset="latin-1"><script>x()</script><h1>Café €</h1><a href="b">B</a><img src="data:image/png,A">'
+    site.pages["/docs/a"] = page(gzip.compress(body.encode("cp1252")), **{"Content-Encoding": "gzip"})
     site.pages["/old"] = 301, {"Location": "/docs/a"}, b""
-    assert fetch("/old") == f"[Redirected to {site.url}/docs/a]\n# Café\n\n[B]({site.url}/docs/b)"
+    assert fetch("/old") == f"[Redirected to {site.url}/docs/a]\n# Café €\n\n[B]({site.url}/docs/b)"
 
 
 @pytest.mark.parametrize(
