@@ -170,6 +170,8 @@ class Editor:
     def _keys(self) -> KeyBindings:
         keys = enter_keys(self.buffer, self._enter)
         keys.add(Keys.BracketedPaste)(self._paste)
+        for key in ("backspace", "c-w"):
+            keys.add(key, filter=Condition(lambda: bool(self._paste_before_cursor())))(self._delete_paste)
         keys.add("c-v")(lambda event: self._insert_images(self.images.from_clipboard))
         keys.add("tab", filter=Condition(self._tab_queues) & ~has_completions)(lambda event: self._submit(self._queue))
         keys.add("escape", filter=has_completions)(lambda event: self.buffer.cancel_completion())
@@ -219,6 +221,14 @@ class Editor:
             text = f" {text}"  # a log or a .gitignore, whose every line the shell would run
         is_long = len(text) > _LONG_PASTE[1] or len(text.splitlines()) > _LONG_PASTE[0]
         self.buffer.insert_text(self._folded(text) if is_long else text)
+
+    def _paste_before_cursor(self) -> str:
+        at = self.buffer.cursor_position
+        return next((word for word in self._pastes if self.buffer.text.endswith(word, 0, at)), "")
+
+    def _delete_paste(self, event: KeyPressEvent) -> None:
+        """All of its word, since a part would still look like the paste, and be sent in its place."""
+        self.buffer.delete_before_cursor(len(self._paste_before_cursor()))
 
     def _manageable(self, prompt: str) -> str:
         return self._folded(prompt) if len(prompt) > _LONG_PROMPT else prompt
