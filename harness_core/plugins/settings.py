@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from harness_core.errors import NotFound, PluginError, Refused, UsageError, slip_for
+from harness_core.errors import NotFound, PluginError, Refused, UsageError
 from harness_core.plugins.plugin import Description, Plugin, Setting, normalised
 from harness_core.ports.secrets import SecretStore
+from harness_core.spelling import slip_for
 from harness_core.storage.settings import SettingsFile
 
 _Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]

@@ -3,7 +3,8 @@
 from inspect import getattr_static, iscoroutinefunction
 from typing import Any, cast
 
-from harness_core.errors import UsageError, nearest
+from harness_core.errors import UsageError
+from harness_core.spelling import nearest
 
 
 def completed[P](port: P, protocol: type, *, needs: tuple[str, ...] = ()) -> P:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness_core.errors import StorageError, slip_for
+from harness_core.errors import StorageError
+from harness_core.spelling import slip_for
 from harness_core.storage.files import regular
 from hookspecs.frozen import Frozen
 from hookspecs.text import decoded, plain

@@ -8,7 +8,8 @@ from pathlib import Path
 from shlex import quote
 
 from harness_core.agent.slash_commands import is_path, split_command
-from harness_core.errors import HarnessError, Interrupted, NotFound, Stopped, nearest
+from harness_core.errors import HarnessError, Interrupted, NotFound, Stopped
+from harness_core.spelling import nearest
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.commands import COMMANDS, OwnCommand, looks, models, modes, plugins, sessions, shell
 from harness_core.terminal.messages import Closed

@@ -12,8 +12,9 @@ from fnmatch import translate
 from functools import lru_cache
 from typing import Self
 
-from harness_core.errors import UsageError, nearest, slip_for
+from harness_core.errors import UsageError
 from harness_core.network import HostPattern
+from harness_core.spelling import nearest, slip_for
 from hookspecs.frozen import Frozen
 
 NETWORK = "network"

@@ -9,8 +9,9 @@ from harness_core.agent.prompt.system import ContextFile
 from harness_core.agent.record import stored_run
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.api.table import method
-from harness_core.errors import NotFound, UsageError, slip_for
+from harness_core.errors import NotFound, UsageError
 from harness_core.plugins.attachments import EVERYWHERE, Scope
+from harness_core.spelling import slip_for
 from harness_core.storage.document import load
 from harness_core.storage.roots import Roots
 from hookspecs import Caller

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness_core.agent.tools.rules import Rule
-from harness_core.errors import Stopped, UsageError, slip_for
+from harness_core.errors import Stopped, UsageError
+from harness_core.spelling import slip_for
 from harness_core.testing.script import call
 from hookspecs import Deny, hookimpl
 
