@@ -41,6 +41,8 @@ def _settle(roots: Roots, bus: EventBus, marker: Path, folder: Path) -> None:
         if not marker.exists(follow_symlinks=False):
             return
         if not (folder / "run.json").exists():
+            if not writer.size:  # it died as its record opened, and what is there may name a user
+                remove_tree(folder)
             marker.unlink()
             return
         run, events = load(folder / "run.json", RunFile), journal.read()

@@ -47,7 +47,8 @@ def import_runs(roots: Roots, given: Sequence[ImportedRun], caller: Caller) -> I
         for run in given:
             events, known = _events(run), new.get(run.id)
             if stored := next(runs.readable([file_name(run.id)]), None):
-                known = runs.events(run.id) if stored.caller == caller else []
+                is_same = (stored.caller, stored.session_id) == (caller, "")
+                known = (runs.events(run.id) or known) if is_same else []
             elif known is None and (runs.folder / file_name(run.id) / "run.json").exists():
                 known = []
             if known is None:
@@ -85,7 +86,7 @@ def _events(run: ImportedRun) -> list[RunEvent]:
 
 
 def _store(roots: Roots, id: str, events: list[RunEvent], caller: Caller) -> None:
-    """`run.json` comes last, since a folder without one is no run."""
+    """`run.json` comes first, so that an import which is cut short leaves no text that forgetting cannot find."""
     folder, at = roots.run_folder(id), events[0].at
-    write_atomic(folder / "events.jsonl", msgspec.json.Encoder().encode_lines(events), durable=False)
     begin_run(roots, RunFile(id, "", at, caller=caller, status="done", ended_at=at))
+    write_atomic(folder / "events.jsonl", msgspec.json.Encoder().encode_lines(events), durable=False)

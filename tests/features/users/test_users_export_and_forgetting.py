@@ -193,3 +193,16 @@ def test_forgetting_is_not_thrown_by_a_turn_that_begins_meanwhile(home, monkeypa
     monkeypatch.setattr("os.unlink", lambda *args, **more: (unlink(*args, **more), (cache / next(names)).touch()))
     assert home.harness.users.forget(ALICE).runs
     monkeypatch.setattr("os.unlink", unlink)
+
+
+def test_an_import_that_is_cut_short_can_be_finished_or_forgotten(home, monkeypatch):
+    def cut_short(id):
+        with monkeypatch.context() as patched:  # as if it died before the messages were in place
+            patched.setattr("os.replace", lambda old, new: new.name == "events.jsonl" or os.rename(old, new))
+            imported(home, ALICE, id)
+
+    cut_short("a")
+    imported(home, ALICE, "a")
+    assert home.harness.history.search("zanzibar")
+    cut_short("b")
+    assert home.harness.users.forget(ALICE).runs == ["a", "b"] and b"zanzibar" not in on_disk(home)
