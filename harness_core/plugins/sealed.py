@@ -180,6 +180,8 @@ class Leases:
 
 _WORTHWHILE = 100_000
 """Less source than this, in bytes, compiles in about the time that checking its bytecode takes."""
+_INSTALLERS = ("pip/", "setuptools/")
+"""These are a third of the source that comes with `llm`, and a worker has no use for them."""
 
 
 def compile_all(folder: Path, files: Iterable[str]) -> bool:
@@ -188,7 +190,7 @@ def compile_all(folder: Path, files: Iterable[str]) -> bool:
     from harness_core.threads import in_thread
 
     sources = [path for path in files if path.endswith(".py") and "/tests/" not in path]
-    sources = [path for path in sources if not os.path.islink(f"{folder}/{path}")]
+    sources = [path for path in sources if not (path.startswith(_INSTALLERS) or os.path.islink(f"{folder}/{path}"))]
     shares = sum(os.path.getsize(f"{folder}/{path}") for path in sources) // _WORTHWHILE
     count = min(shares, os.process_cpu_count() or 1)
     command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "-i", "-"]

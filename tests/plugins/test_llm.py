@@ -16,6 +16,7 @@ import os
 import llm
 
 ALIAS = "weather"
+SLOPPY = "\\w"
 
 def forecast(city: str, days: int = 2):
     "The weather."

@@ -131,7 +131,7 @@ def _source_faults(
             continue
         source = (folder / path).read_bytes()
         try:
-            module = ast.parse(source)
+            module = ast.parse(source, path)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             yield f"{path}:{getattr(error, 'lineno', None) or 1}: {getattr(error, 'msg', error)}."
             continue

@@ -10,6 +10,7 @@ from typing import Any
 from harness_core.errors import PluginError
 from harness_core.plugins import requirements
 from harness_core.plugins.formats.bundle import ADAPTERS, Bundle
+from harness_core.plugins.formats.python_code import parsed
 from harness_core.plugins.plugin import Description, Permissions, Setting, SettingType, normalised
 from harness_core.redaction import names_credential
 from harness_core.worker.adapters.command_hooks.tools import KNOWN
@@ -29,20 +30,13 @@ class _Source:
             if path.endswith(".py") and not re.search(r"(?:^|/)(?:tests?/|docs/|examples/|\.|test_|setup\.py)", path):
                 with suppress(PluginError):
                     self._texts.append(bundle.read(path))
-        self._parsed = cache(_nodes)
+        self._parsed = cache(lambda text: list(ast.walk(parsed(text))))
 
-    def nodes(self, words: Collection[str]) -> Iterator[ast.AST]:
-        """Those of the files that have any of the words."""
+    def nodes(self, words: Collection[str], then: str = r"\b") -> Iterator[ast.AST]:
+        """Those of the files that have any of the words, with a match of `then` after it."""
         for text in self._texts:
-            if any(word in text for word in words):
+            if any(word in text and re.search(word + then, text) for word in words):
                 yield from self._parsed(text)
-
-
-def _nodes(text: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse(text)))
-    except SyntaxError, ValueError, RecursionError, MemoryError:
-        return []
 
 
 def with_adapter(description: Description, bundle: Bundle) -> Description:
@@ -80,7 +74,7 @@ def _keys(source: _Source) -> tuple[list[str], dict[str, str]]:
     def constant(name: str) -> ast.Constant | None:
         values = (
             node.value
-            for node in source.nodes([f"{name}{sign}" for sign in ("=", " =", ":")] if name else [])
+            for node in source.nodes([name] if name else [], then=r"(?::[^=\n]{1,200})? *= *\(?\s*[\"']")
             if isinstance(node, ast.Assign | ast.AnnAssign)
             and name in map(_last_name, node.targets if isinstance(node, ast.Assign) else [node.target])
         )

@@ -3,6 +3,7 @@
 import ast
 import os
 import posixpath
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +13,15 @@ from harness_core.plugins.plugin import ANY_TOOL, Description
 from harness_core.plugins.tree import steps
 
 OR_A_WHEEL = "Or install its wheel: run `uv build --wheel` there, and install the file in dist/."
+
+
+def parsed(source: str | bytes) -> ast.Module:
+    """Source that cannot be parsed counts as empty. It could not be imported either, and loading says why."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # those are for its author
+            return ast.parse(source)
+    except SyntaxError, ValueError, RecursionError, MemoryError:
+        return ast.Module([], [])
 
 
 def with_replacements(description: Description, bundle: Bundle) -> Description:
@@ -30,10 +40,7 @@ def _replaced_in(folder: Path, files: Collection[str]) -> set[str]:
 
 
 def _replaced(source: bytes) -> Iterator[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(source))) if b"replaces" in source and b"register" in source else []
-    except SyntaxError, ValueError, RecursionError, MemoryError:  # it could not be imported either
-        return
+    nodes = list(ast.walk(parsed(source))) if b"replaces" in source and b"register" in source else []
     functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         options = {option.arg: option.value for option in call.keywords}
@@ -94,11 +101,7 @@ def _missing(path: str, why: str) -> PluginError:
 
 def _imported(path: Path, package: list[str]) -> Iterator[tuple[list[str], bool]]:
     """What the top of a file imports, each with whether it must be a module. Other imports may be optional."""
-    try:
-        body = ast.parse(path.read_bytes()).body
-    except SyntaxError, ValueError, RecursionError, MemoryError:  # loading says so, with the line
-        return
-    for node in body:
+    for node in parsed(path.read_bytes()).body:
         if isinstance(node, ast.Import):
             yield from ((alias.name.split("."), True) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
