@@ -1,6 +1,7 @@
 """What the sandbox has refused a plugin or an app, each with the grant that would allow it."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,12 @@ class RefusalView(Frozen, frozen=True):
         verb = {"network": "connect to", "protected": "write"}.get(self.kind, self.kind)
         what = "run programs" if self.kind == "exec" else f"{verb} {self.target or 'the network'}"
         return f"{what}. " + (f"To allow it, run: {self.fix}" if self.fix else "No grant allows that.")
+
+    def is_named_in(self, text: str) -> bool:
+        """Whether a text has its file's name or its host, which a URL gives without the usual port."""
+        is_host = self.kind == "network"
+        name = self.target.rpartition(":")[0] if is_host else os.path.basename(self.target)
+        return bool(name and re.search(rf"(?<!\w){re.escape(name)}(?![\w{'' if is_host else '/'}])", text))
 
 
 class Refusals:

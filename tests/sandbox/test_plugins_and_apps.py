@@ -285,3 +285,14 @@ def test_a_plugin_that_runs_programs_gets_condas_but_not_its_tokens_or_saved_var
     monkeypatch.setenv("PATH", f"{conda}/bin", prepend=":")
     home.plugin("p", PLUGIN, "[permissions]\nexec = true")
     assert [name for name in private + needed if attempt(home, f"open('{conda}/{name}').read()") == "text"] == needed
+
+
+def test_a_plugins_server_that_fails_for_a_host_is_told_the_grant(home):
+    fetch = (
+        f"import sys, urllib.request as r\ntry: r.urlopen(url := '{home.server.url}')\nexcept OSError: sys.exit(url)"
+    )
+    servers = {"mcpServers": {"x": {"command": sys.executable, "args": ["-S", "-c", fetch]}}}
+    home.plugin("p", "", "[permissions]\nnetwork = ['api.invalid']", {"mcp.json": json.dumps(servers)})
+    assert "harness plugins grant p network=127.0.0.1:" in home.result_of(
+        call("mcp_list_tools", connection="plugin_p_x")
+    )

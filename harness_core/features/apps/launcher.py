@@ -120,14 +120,17 @@ class Launcher:
 
     def refusal_behind(self, grant: Grant, failure: str) -> str | None:
         """What the sandbox refused the server, if its failure names that. It would seem a fault of the file."""
-        if grant.source == "person":
-            key, allowed = grant.name, self._connections.permissions(grant.name)
+        roots = self._registry.roots
+        if grant.plugin:
+            refusals = Refusals.of_plugin(roots, grant.plugin.key).shown(self._registry.grants.effective(grant.plugin))
+        elif grant.source == "person":
+            refusals = Refusals.of_app(roots, grant.name).shown(self._connections.permissions(grant.name))
         elif grant.server and grant.permissions:
-            key, allowed = _lent_key(grant.name, grant.server), grant.permissions
+            refusals = Refusals.of_app(roots, _lent_key(grant.name, grant.server)).shown(grant.permissions)
         else:
             return None
-        for refusal in reversed(Refusals.of_app(self._registry.roots, key).shown(allowed)):
-            if (name := os.path.basename(refusal.target)) and re.search(rf"(?<!\w){re.escape(name)}(?![\w/])", failure):
+        for refusal in reversed(refusals):
+            if refusal.is_named_in(failure):
                 if refusal.fix and grant.source == "session":
                     refusal = refusal.replace(fix="harness apps add, since only an app that you add takes a grant")
                 return f"The sandbox did not allow it to {refusal}"

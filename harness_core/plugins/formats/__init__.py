@@ -138,6 +138,7 @@ def _format_by_layout(bundle: Bundle) -> str:
     if "setup.cfg" in files or "setup.py" in files:
         return "python"
     raise PluginError(
-        f"{bundle.folder} is not a plugin: it has no pyproject.toml, {CLAUDE_MANIFEST}, plugin.json, "
-        "package.json for Pi, or SKILL.md."
+        f"It is not a plugin: it has no pyproject.toml, {CLAUDE_MANIFEST}, plugin.json, package.json for Pi, "
+        "or SKILL.md.",
+        "If it is an MCP server, run: harness apps add NAME -- COMMAND" if "package.json" in files else None,
     )
