@@ -1,6 +1,7 @@
 """Making a checkout in an empty folder, and keeping snapshots in a backup repository."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,9 @@ _FETCH = ("fetch", "--quiet", "--no-recurse-submodules")
 def clone(url: str, ref: str | None, folder: Path) -> None:
     here = _started(url, folder)
     here(*_FETCH, "--tags", "origin", remote=True)
+    if not here("for-each-ref", "--count=1"):  # a new repository, with no commit yet
+        here("symbolic-ref", "HEAD", f"refs/heads/{ref or 'main'}")
+        return
     if ref is None:
         here("remote", "set-head", "origin", "--auto", remote=True)
         ref = here("symbolic-ref", "refs/remotes/origin/HEAD").removeprefix("refs/remotes/origin/")
@@ -46,7 +50,7 @@ class Backup(NamedTuple):
         here, tip = _started(origin, folder), "refs/restoring/snapshot"
         refs = (f"+{self.prefix}/refs/*:refs/*", f"{self.prefix}/snapshot:{tip}")
         here(*_FETCH, "--no-tags", "--update-head-ok", "--", self.url, *refs, remote=True)
-        id, branch = here("log", "-1", "--format=%H %s", tip).split(" ", 1)
+        id, parent, branch = here("log", "-1", "--format=%H %P %s", tip).split(" ", 2)
         here("update-ref", "-d", tip)
         attributes = folder / ".git/info/attributes"
         attributes.write_text(AS_COMMITTED)
@@ -54,9 +58,11 @@ class Backup(NamedTuple):
         attributes.unlink()
         if branch.startswith("refs/heads/"):
             here("symbolic-ref", "HEAD", branch)
+            with suppress(Refused):  # the origin may have no such branch
+                here("branch", "--quiet", f"--set-upstream-to=origin/{branch.removeprefix('refs/heads/')}")
         else:
-            here("update-ref", "--no-deref", "HEAD", f"{id}^")
-        here("read-tree", "HEAD")
+            here("update-ref", "--no-deref", "HEAD", parent)
+        here("read-tree", parent or "--empty")
         return id
 
     def delete(self) -> None:
@@ -76,7 +82,6 @@ def _started(origin: str, folder: Path) -> Callable[..., str]:
     here("init", "--quiet", "--template=")
     here("remote", "add", "origin", origin)
     (folder / ".git/info").mkdir()
-    (folder / ".git/info/exclude").write_text("/attachments/\n")
     return here
 
 

@@ -1,5 +1,7 @@
 """All that a checkout holds, as one commit. The agent wrote its git settings, so git is never run inside it."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -41,17 +43,19 @@ class CheckoutSnapshot:
         self._git = partial(git, repository, work_tree=checkout)
         (repository / "objects/info/alternates").write_bytes(bytes(checkout / ".git/objects") + b"\n")
         branch, refs = self._refs()
-        if "HEAD" not in refs:
-            raise Refused(f"{checkout} is not on any commit.")
-        self._head = refs.pop("HEAD")
+        head = refs.pop("HEAD", None)
+        self._base = head or self._git("mktree", input="")
         listing = "".join(f"create {name} {id}\n" for name, id in refs.items())
         self._git("update-ref", "--stdin", input=listing)
-        self._git("read-tree", self._head)
+        self._git("read-tree", self._base)
+        # What is deleted goes first, since git refuses to look at a path whose folder has become a link.
+        deleted = self._git("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules")
+        self._git("update-index", "--force-remove", "-z", "--stdin", input=deleted)
         paths = self._git("ls-files", "-z", "--cached").split("\0")[:-1] + self._others()
         self._has_nested = any(path.endswith("/") for path in paths)
         files = "".join(f"{path}\0" for path in paths if not path.endswith("/"))
         self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=files)
-        commit = ("commit-tree", "-p", self._head, self._git("write-tree"))
+        commit = ("commit-tree", *(("-p", head) if head else ()), self._git("write-tree"))
         self.id = self._git(*commit, input=f"{branch}\n\n{listing}", variables=_FIXED)
 
     def is_whole(self) -> bool:
@@ -61,7 +65,7 @@ class CheckoutSnapshot:
             return False
         entries = self._git("ls-files", "-z", "--stage").split("\0")
         submodules = (self._checkout / entry.partition("\t")[2] for entry in entries if entry.startswith("160000"))
-        staged = ("diff-index", "--cached", "--name-only", self._head)
+        staged = ("diff-index", "--cached", "--name-only", self._base)
         return not (
             any(any(folder.glob("*")) for folder in submodules)
             or self._others("--ignored", "--directory", "--no-empty-directory")
@@ -77,7 +81,15 @@ class CheckoutSnapshot:
                 branch = value.removeprefix("ref: ")
             elif name and name != "refs/stash" and not name.endswith(("^{}", "/HEAD")) and " " not in value:
                 refs[name] = value
-        return branch, refs
+        return branch if "HEAD" in refs else self._unborn_branch(), refs
+
+    def _unborn_branch(self) -> str:
+        """The branch that HEAD names, which has no commit yet. One that is only damaged must not pass for that."""
+        own = self._checkout / ".git"
+        named = (own / "HEAD").is_file() and re.fullmatch(rb"ref: (refs/heads/\S+)\s*", (own / "HEAD").read_bytes())
+        if not named or (own / os.fsdecode(named[1])).is_file():
+            raise Refused(f"{self._checkout} is not on any commit.")
+        return os.fsdecode(named[1])
 
     def _others(self, *options: str) -> list[str]:
         """Attachments are kept from the agent's commits, and still go with the workspace."""

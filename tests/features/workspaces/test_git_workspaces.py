@@ -144,3 +144,27 @@ def test_what_cannot_be_prepared_is_refused_with_the_reason(tmp_path, origin):
     assert (prepare(provider, origin, git(origin, "rev-parse", "--short", "v1^{}")) / "a.txt").read_text() == "one"
     with pytest.raises(Refused, match="holds"):
         prepare(provider, origin, "trunk")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "git switch -q --orphan pages; echo x > new.txt",
+        "mkdir d; echo x > d/f; git add d; git commit -qm d; mv d e; ln -s e d",
+        "mkdir attachments; echo x > attachments/model.py; git add attachments/model.py; git commit -qm own",
+    ],
+)
+def test_a_checkout_is_restored_as_it_stood(tmp_path, origin, backup, work):
+    first, second = (GitWorkspaces(tmp_path / name, backup=backup) for name in "ab")
+    path = prepare(first, origin)
+    subprocess.run(["sh", "-ec", work.replace("git ", "git -c user.name=t -c user.email=t@t ")], cwd=path, check=True)
+    first.preserve_at_turn_end("s")
+    assert git(prepare(second, origin), "status", "-sb") == git(path, "status", "-sb")
+
+
+def test_work_can_start_in_a_repository_with_no_commit(tmp_path, backup):
+    git(tmp_path, "init", "--bare", "new.git")
+    first, second = (GitWorkspaces(tmp_path / name, backup=backup) for name in "ab")
+    (prepare(first, tmp_path / "new.git") / "a.txt").write_text("one")
+    first.preserve_at_turn_end("s")
+    assert git(prepare(second, tmp_path / "new.git"), "status", "-sb") == "## No commits yet on main\n?? a.txt"
