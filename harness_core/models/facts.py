@@ -23,6 +23,7 @@ Rate = tuple[tuple[int, float], ...]
 """US dollars for a million tokens, each for requests with more than that many input tokens, from the smallest up."""
 
 FREE: Rate = ((0, 0.0),)
+_KINDS = "input", "output", "cache_read", "cache_write"
 
 
 class Published(Frozen, frozen=True, omit_defaults=True):
@@ -34,6 +35,15 @@ class Published(Frozen, frozen=True, omit_defaults=True):
     cache_read: Rate = ()
     cache_write: Rate = ()
     until: float | None = None
+
+    def with_input_price(self, price: float | None) -> Published:
+        """Cached tokens cost the same share of this price as they do of the published one."""
+        if price is None:
+            return self
+        base = self.input[0][1] if self.input else 0
+        rates = self.cache_read, self.cache_write
+        read, write = (((0, rate[0][1] * price / base),) if rate and base else () for rate in rates)
+        return self.replace(input=((0, price),), cache_read=read, cache_write=write)
 
     def cost(self, usage: Usage) -> float | None:
         if not (self.input and self.output):
@@ -102,7 +112,7 @@ def _look_up(service: str, url: str, name: str) -> Published:
     # Where the price depends on the hour, a budget is safe only with the highest.
     hourly = [vars(model.get_prices(today.replace(hour=hour))) for hour in range(24)]
     prices = max(hourly, key=lambda prices: _rate(prices.get("output_mtok")))
-    rates = [_rate(prices.get(f"{kind}_mtok")) for kind in ("input", "output", "cache_read", "cache_write")]
+    rates = [_rate(prices.get(f"{kind}_mtok")) for kind in _KINDS]
     if not any(prices.values()):
         rates = [FREE] * 4
     conditions = model.prices if isinstance(model.prices, list) else []
@@ -169,10 +179,11 @@ class ModelFacts:
 
     def cost(self, usage: Usage) -> float | None:
         """A price in the person's settings wins over what the server says that it charged."""
-        if (said := self._said).input_price is None and said.output_price is None:
-            return self._published.cost(usage) if usage.cost is None else usage.cost
-        kinds = {kind: getattr(said, f"{kind}_price") for kind in ("input", "output", "cache_read", "cache_write")}
-        return self._published.replace(**{k: ((0, p),) for k, p in kinds.items() if p is not None}).cost(usage)
+        said = {kind: ((0, price),) for kind in _KINDS if (price := getattr(self._said, f"{kind}_price")) is not None}
+        if not said and usage.cost is not None:
+            return usage.cost
+        prices = self._published.with_input_price(self._said.input_price).replace(**said) if said else self._published
+        return usage.cost if (cost := prices.cost(usage)) is None else cost
 
     @cached_property
     def _published(self) -> Published:

@@ -121,3 +121,16 @@ def test_one_refused_image_costs_no_other_and_is_not_sent_by_a_later_process(hom
     home.reopen()
     assert (play(picky, session_id="s").status, len(faults.seen)) == ("done", 1)
     assert PICTURE.data in faults.seen[0].text and good.data in faults.seen[0].text
+
+
+@pytest.mark.parametrize(
+    ("prices", "dollars"),
+    [
+        ("input_price = 0\noutput_price = 0", 0),
+        ("input_price = 1\noutput_price = 0", 60 + 40 / 2),
+        ("cache_read_price = 3", 60 * 2.5 + 10 * 10 + 40 * 3),
+    ],
+)
+def test_cached_tokens_follow_the_persons_prices(home, faults, play, prices, dollars):
+    home.settings(f'[models."openai-chat:gpt-4o"]\n{prices}')
+    assert play(DONE, model="openai-chat:gpt-4o").usage.cost == pytest.approx(dollars / 1e6)
