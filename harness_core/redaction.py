@@ -14,7 +14,7 @@ MIN_LENGTH = 4
 _PLACEHOLDER = r"(sk-)?(not?[-_ ]?(key[-_ ]?)?(needed|required|used)|lm-studio|placeholder|anything|whatever)"
 """What people give as the key of a server that wants none. A text may hold these words for other reasons."""
 
-_CREDENTIAL = r"key|token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|_pat$|dsn|database_ur"
+_CREDENTIAL = r"key|token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|[-_]pa(t|ss)$|_pwd$|dsn|database_ur"
 _MIN_KEY = 8
 _MIN_PIECE = 8
 _MIN_LINE = 16

@@ -1,11 +1,15 @@
-"""The variables in a plugin's MCP servers."""
+"""The variables and the credentials in the definition of an MCP server."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from harness_core.plugins.plugin import McpServer
+from harness_core.redaction import names_credential
 from harness_core.storage.text import as_text
 from harness_core.worker.adapters.command_hooks.quoting import with_places_in_script
 
@@ -14,6 +18,12 @@ _PLACEHOLDER = r"\$\{[^{}]{0,200}\}|\{(?:env|file):[^{}]{1,200}\}|(?:^|(?<= ))\$
 _OF_EDITORS = r"\$\{(?:(?:env|input|config|command):\w.*|workspace[A-Z].*|userHome|extensionPath|/)\}"
 _PLACES = {"PLUGIN_ROOT", "PLUGIN_DATA", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_PROJECT_DIR"}
 _SETTING = "user_config."
+_IN_TEXT = (
+    r"(?i)://[^/\s:@]*:(?P<password>[^/\s]+)@"
+    r"|(?:key|token|secret|password|\bsig|authorization)(?:=|: *)(?:(?:bearer|basic|token) )?(?P<key>[^\s&;#]+)"
+)
+_HARMLESS = r"(?i)[a-z]{0,7}|\d{0,7}|disabled|password|postgres|.*\$\{.*"
+"""Values such as those of `USE_AUTH=true` and `MAX_TOKENS=4096`. Redacting them would garble ordinary texts."""
 
 
 def expanded(
@@ -78,6 +88,23 @@ def placeholder_problems(server: McpServer) -> Iterator[str]:
             yield f"{word} is not filled in: this format has only ${{PLUGIN_ROOT}} and ${{PLUGIN_DATA}}."
         elif not (name.isidentifier() or name.startswith(_SETTING)):
             yield f"{word} is not filled in. Write ${{NAME}} for a variable or a secret, or ${{CLAUDE_PROJECT_DIR}}."
+
+
+def credentials_in(server: McpServer) -> Iterator[tuple[str, str]]:
+    """The credentials that are written into a definition, each with a name to show in its place."""
+    settings = server.env | server.headers
+    found = [(name, re.sub(r"(?i)^(?:bearer|basic|token) ", "", settings[name])) for name in settings]
+    found = [pair for pair in found if names_credential(pair[0])] + [("secret", server.oauth.client_secret or "")]
+    options = (f"{option}={value}" for option, value in pairwise(server.args) if option[:1] == "-" != value[:1])
+    for text in (server.url or "", *server.args, *options, *settings.values()):
+        for match in re.finditer(_IN_TEXT, text):
+            kind = match.lastgroup or ""
+            found += (kind, match[kind]), (kind, unquote(match[kind]))
+    return (pair for pair in found if not (re.fullmatch(_HARMLESS, pair[1]) or _is_path(pair[1])))
+
+
+def _is_path(value: str) -> bool:
+    return os.path.isabs(value) and os.path.exists(value)
 
 
 def _values(server: McpServer) -> Iterator[str]:

@@ -33,7 +33,10 @@ class Approval(Frozen, frozen=True, forbid_unknown_fields=True):
     project_id: str | None = None
     session_id: str | None = None
     plugin_id: str | None = None
-    """The plugin whose tool it allows. A rule that was saved before any had that tool goes to the first to use it."""
+    """The plugin whose tool it allows. A rule that was saved before any had that tool goes to the first to use it.
+
+    For an answer about a server's tool, this is the tool's `definition`.
+    """
     user_id: str | None = None
 
     def holds_for(self, session: Session) -> bool:
@@ -79,7 +82,7 @@ class Approvals:
             with self._document.edit() as stored:
                 saved = [one.replace(plugin_id=tool.plugin) if is_unclaimed(one) else one for one in stored.approvals]
                 stored.approvals = saved
-        own = (one for one in saved if one.effect == "allow" and one.plugin_id in (None, tool.plugin))
+        own = (one for one in saved if one.effect == "allow" and one.plugin_id in (None, tool.plugin, tool.definition))
         return [_parsed(one.rule) for one in own if one.holds_for(session)]
 
     def add(
@@ -107,6 +110,15 @@ class Approvals:
             removed = list(filter(chosen, saved.approvals))
             saved.approvals = [approval for approval in saved.approvals if not chosen(approval)]
         return removed
+
+    def forget_app(self, name: str) -> None:
+        """Drop what was allowed to an app, so that another server with its name does not inherit that."""
+
+        def is_its(one: Approval) -> bool:
+            return one.effect == "allow" and f"{_parsed(one.rule).tool.lower()}__".startswith(f"mcp__{name}__")
+
+        if any(map(is_its, self.all())):
+            self.remove(is_its)
 
     def forget(self, plugin: str) -> None:
         """Drop what was allowed to a plugin, so that another with its id does not inherit that."""

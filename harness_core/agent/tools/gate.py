@@ -48,7 +48,7 @@ class SessionRules(msgspec.Struct, frozen=True):
         return DenyRules(self.denying(), self.session.cwd, ToolName(tool) if tool else None)
 
     def settle(
-        self, answer: Answer | None, offered: Sequence[Rule], what: str = "", plugin: str | None = None
+        self, answer: Answer | None, offered: Sequence[Rule], what: str = "", tool: ToolName | None = None
     ) -> Deny | None:
         """Act on the answer to an approval: save the rules that it asks to, or say why `what` is refused."""
         if answer is None:
@@ -58,7 +58,8 @@ class SessionRules(msgspec.Struct, frozen=True):
             return answer.refusal or Deny(said + (answer.reason and f" They say: {answer.reason}"))
         session_id = self.session.id if answer.text == "session" else None
         for rule in (answer.rules or offered) if answer.text != "once" else ():
-            self.approvals.add(rule, "allow", self.session.caller, session_id, plugin)
+            holder = (tool.plugin or (tool.definition if rule.tool == tool.name else None)) if tool else None
+            self.approvals.add(rule, "allow", self.session.caller, session_id, holder)
         return None
 
 
@@ -211,7 +212,7 @@ class Gate(Frozen, frozen=True):
         pending = PendingCall(call.id, call.name, redactor.json(call.args), reason, None, self.session.caller, diff)
         if offered and redactor.text(offered) == offered:  # or it would keep a secret
             pending = pending.replace(rule=offered, covers=covers)
-        return self.rules.settle(self.ask(_question(pending)), rules, plugin=tool.name.plugin)
+        return self.rules.settle(self.ask(_question(pending)), rules, tool=tool.name)
 
     def _diff(self, tool: Tool, call: ToolCall) -> tuple[str | None, str]:
         """What a call would change, or else its size in words.

@@ -67,6 +67,8 @@ class ToolName(Frozen, frozen=True):
     replaces: bool = False
     built_in: str = ""
     """Which of the harness's own plugins has it, where that is known."""
+    definition: str | None = None
+    """For a server's tool, `apps:app:APP@DIGEST`. What a person answers about it holds while this stays the same."""
 
     def is_own(self, *names: str) -> bool:
         """Whether it is the harness's own tool of one of these names."""

@@ -28,6 +28,8 @@ class Tool(Frozen, frozen=True):
     """Whether it asks whatever its effect: it is a stranger's, or the application said so."""
     offered: bool = True
     """Whether the model is told of it. One that cannot work is not, and says why if it is called all the same."""
+    definition: str | None = None
+    """As in `ToolName`."""
 
     @property
     def schema(self) -> ToolSchema:
@@ -42,7 +44,8 @@ class Tool(Frozen, frozen=True):
 
     @property
     def name(self) -> ToolName:
-        return tool_name(self.owner.plugin, self.info)
+        name = tool_name(self.owner.plugin, self.info)
+        return name.replace(definition=self.definition) if self.definition else name
 
     def with_note(self, note: str) -> Tool:
         """The same tool, with a sentence added to its description."""

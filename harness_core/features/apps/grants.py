@@ -48,6 +48,12 @@ class Grant(Frozen, frozen=True):
     def call_name(self, tool: str) -> str:
         return f"mcp__{self.name}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
 
+    def definition_of(self, tool: AppTool) -> str | None:
+        """What an approval of the tool is bound to. The application's own tools may change freely."""
+        if self.source == "application":
+            return None
+        return f"{self.id}@{digest(tool.name, (tool.description, tool.schema))[:16]}"
+
 
 class AppTool(Frozen, frozen=True):
     name: str

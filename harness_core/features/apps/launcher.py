@@ -27,7 +27,7 @@ from harness_core.plugins import scripts
 from harness_core.plugins.plugin import McpServer, Permissions, Plugin, union
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.servers import expanded, variables_needed, variables_used
+from harness_core.plugins.servers import credentials_in, expanded, variables_needed, variables_used
 from harness_core.plugins.workspace import project_of
 from harness_core.redaction import names_credential
 from harness_core.sandbox import process
@@ -87,18 +87,16 @@ class Launcher:
     def prepare(self, grant: Grant, context: CallContext) -> ServerStart:
         assert grant.server
         if grant.source == "application":
-            self._check_host(grant.server)
-            return ServerStart(grant.server)
-        if grant.source == "session":
+            made = ServerStart(grant.server)
+        elif grant.source == "session":
             made = self._lent(context, grant.server, grant.name, grant.permissions)
         elif grant.plugin:
             made = self._brought_by_plugin(context, grant.server, grant.plugin)
         else:
             made = self._added_by_person(context, grant.name)
         self._check_host(made.server)
-        for name, value in (made.server.env | made.server.headers).items():
-            if names_credential(name):
-                context.redactor.add(name, re.sub(r"(?i)^(?:bearer|basic|token) ", "", value))
+        for name, value in credentials_in(made.server):
+            context.redactor.add(name, value)
         return made
 
     def check_managed(self, server: McpServer, *, unconfined: bool) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.agent.request import caller_in, working_folder
+from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.container import Container
 from harness_core.api.table import method
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
@@ -40,6 +41,7 @@ class AppsMethods:
         traces: Traces,
         launcher: Launcher,
         secrets: StoredSecrets,
+        approvals: Approvals,
         roots: Roots,
         container: Container,
     ) -> None:
@@ -49,6 +51,7 @@ class AppsMethods:
         self._traces = traces
         self._launcher = launcher
         self._secrets = secrets
+        self._approvals = approvals
         self._roots = roots
         self._container = container
 
@@ -113,9 +116,10 @@ class AppsMethods:
 
     @method
     def remove(self, name: str) -> None:
-        """Forget a connection that a person added, with its credentials, login, marks and trace."""
+        """Forget a connection that a person added, with its credentials, login, marks, allow rules and trace."""
         if (grant := self._find(name)).source != "person":
             raise Refused(f"{grant.name} is the {grant.source}'s.", f"Run: harness plugins detach {grant.id}")
+        self._approvals.forget_app(grant.name)
         self._connections.remove(grant.name)
         self._traces.forget(grant.name)
         Refusals.of_app(self._roots, grant.name).forget()
@@ -225,6 +229,9 @@ class AppsMethods:
             server = definition.connection.server
             if server and "${" not in (server.url or server.command or ""):  # or else as it starts
                 self._launcher.check_managed(server, unconfined=False)
+        for name, definition in defined.items():
+            if replace and self._connections.get(name).server not in (None, definition.connection.server):
+                self._approvals.forget_app(name)
         self._connections.add(defined, replace=replace)
         grants, views = self._catalog.own(), []
         for name, definition in defined.items():

@@ -76,7 +76,8 @@ class AppRouter(ToolRouter):
         is_named = any(Rule(each).denies_tool(ToolName(name)) for each in self._gated)
         gated = tool.gated or is_named or app.needs_approval(found)
         owner = tool.owner.replace(runtime=_AppRuntime(app, found))
-        return ToolCall(call.id, name, call.args.get("args") or {}), Tool(owner, info, gated)
+        routed = Tool(owner, info, gated, definition=app.grant.definition_of(found))
+        return ToolCall(call.id, name, call.args.get("args") or {}), routed
 
     def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:
         if call.id in self._routed:

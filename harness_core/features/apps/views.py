@@ -9,7 +9,8 @@ from harness_core.plugins.eligibility import BlockedReason, scope_option
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.redaction import names_credential
+from harness_core.plugins.servers import credentials_in
+from harness_core.redaction import Redactor
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
@@ -66,7 +67,7 @@ class AppViews:
         if grant.source == "person" and transport == "stdio" and not stored.unconfined:
             allowed, refusals = self._connections.permissions(grant.name), Refusals.of_app(registry.roots, grant.name)
             variables = self._connections.credentials(grant.name).env if refusals.size() else {}
-            secrets = {name: value for name, value in variables.items() if names_credential(name)}
+            secrets = dict(credentials_in(McpServer(env=variables)))
             return view.replace(permissions=allowed, refused=refusals.redacted(allowed, secrets))
         if grant.source == "plugin" and grant.plugin:
             refusals = Refusals.of_plugin(registry.roots, grant.plugin.key)
@@ -93,7 +94,10 @@ def _address(server: McpServer | None) -> tuple[Transport, str]:
     if server is None:
         return "in-process", ""
     if server.command:
-        return "stdio", shlex.join([server.command, *server.args])
+        redactor = Redactor()
+        for name, value in credentials_in(server):
+            redactor.add(name, value)
+        return "stdio", shlex.join(map(redactor.text, (server.command, *server.args)))
     scheme, slashes, rest = (server.url or "").partition("?")[0].partition("//")
     host, slash, path = rest.partition("/")
     return "sse" if server.sse else "http", scheme + slashes + host.rpartition("@")[2] + slash + path

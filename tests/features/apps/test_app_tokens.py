@@ -1,6 +1,8 @@
 import itertools
+import sys
 from urllib.request import urlopen
 
+import mcp_fake
 from app_calls import ANY, app_call
 
 
@@ -72,3 +74,25 @@ def test_a_header_can_name_a_stored_secret(home, remote):
     assert home.result_of(app_call("token"), **ANY).startswith("<[redacted ")
     remote.valid.clear()
     assert "HTTP 401" in home.result_of(app_call("token"), **ANY)
+
+
+def test_credentials_that_are_written_into_a_definition_are_redacted_and_settings_are_not(home):
+    env = {
+        "CONN": "postgres://u:p%40ss-one@127.0.0.1/x",
+        "DB_PASS": "hunter2",
+        "USE_AUTH": "true",
+        "MAX_TOKENS": "4096",
+    }
+    words = ["--api-key", "key-two", "--header", "Authorization: Bearer tok-three", "--auth-mode", "client_id"]
+    app = home.harness.apps.add("fake", command=[sys.executable, "-S", mcp_fake.__file__, *words], env=env)
+    said = home.result_of(app_call("echo", text="p@ss-one hunter2 key-two tok-three true 4096 client_id"), **ANY)
+    assert said == "echo: [redacted password] [redacted DB_PASS] [redacted key] [redacted key] true 4096 client_id"
+    assert "key-two" not in app.address
+
+
+def test_a_failure_does_not_repeat_the_url(home, remote):
+    home.harness.apps.add(
+        "fake", url=f"{remote.url}/path-secret?api_key=query-secret", sse=True, headers={"Authorization": "x"}
+    )
+    assert "answered with HTTP 40" in home.result_of(app_call("echo", text="a"), **ANY)
+    assert "-secret" not in home.sent()

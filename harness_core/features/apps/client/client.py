@@ -300,6 +300,8 @@ class McpClient:
             case MCPError():
                 status = f" (HTTP {self._status()})" if self._status() else ""
                 return f"answered with an error: {error}{status}", None
+            case httpx2.HTTPStatusError():  # its text has the whole URL, whose path may be a credential
+                return f"answered with HTTP {error.response.status_code}.", None
             case OSError() | httpx2.HTTPError():
                 return f"cannot be reached: {str(error) or type(error).__name__}.", None
             case RuntimeError():  # the SDK's word on an unknown version or kind of result
