@@ -11,10 +11,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.storage.forks import in_each_process
+
+if TYPE_CHECKING:
+    from harness_core.host.workers.slot import Slot
 
 PERSON_SECONDS = 5
 """A turn that has waited this long for a person gives way."""
@@ -28,23 +31,11 @@ _OUR_SHARE = 0.6
 """Of the process's descriptors. The rest are for the application, and one for each turn that waits."""
 
 
-class Place(Protocol):
-    """Where a session keeps one plugin's worker."""
-
-    def hold_if_spare(self) -> bool:
-        """Let no call begin until `release`. False if one is under way, or this is a guard's."""
-
-    def release(self) -> None: ...
-
-    def give_way(self) -> None:
-        """End the worker of a place that is held."""
-
-
 class _Share:
     """One session's part of the workers."""
 
     def __init__(self) -> None:
-        self.places: set[Place] = set()
+        self.slots: set[Slot] = set()
         self.reserved = 0
         self.close: Callable[[], object] | None = None
         """Closes the session. It is set while that is idle."""
@@ -58,7 +49,7 @@ class _Share:
 
     @property
     def workers(self) -> int:
-        return max(self.reserved, len(self.places))
+        return max(self.reserved, len(self.slots))
 
     @property
     def waits_for_person(self) -> bool:
@@ -72,11 +63,11 @@ class _Share:
     def is_waiting(self) -> bool:
         return self.waits_for_person or self.stalled_at == self.requests
 
-    def spare_places(self, held: ExitStack) -> set[Place]:
+    def spare_slots(self, held: ExitStack) -> set[Slot]:
         """Those that can give way. No call begins in them until `held` is closed."""
-        spare = {place for place in self.places if place.hold_if_spare()}
-        for place in spare:
-            held.callback(place.release)
+        spare = {slot for slot in self.slots if slot.hold_if_spare()}
+        for slot in spare:
+            held.callback(slot.release)
         return spare
 
 
@@ -97,7 +88,7 @@ class WorkerLimit:
         """Wait until a turn may have this many. `within` stands for the turns that the caller is in, its own last."""
         share = self._share(context)
         with self._changed:
-            has_room = share in self._shares and workers <= len(share.places)
+            has_room = share in self._shares and workers <= len(share.slots)
             self._use(share)
             share.close, share.expected, share.within = None, workers, within
             if has_room:
@@ -105,15 +96,15 @@ class WorkerLimit:
                 return
         self._take_room(share, context, is_awaited=len(within) > 1)
 
-    def occupy(self, context: CallContext, place: Place) -> None:
+    def occupy(self, context: CallContext, slot: Slot) -> None:
         """A worker is about to start. If its turn has given way, or needs more than it expected, wait for room."""
         share = self._share(context)
         while True:
             with self._changed:
-                if share.turn is None or place in share.places or len(share.places) < share.reserved:
-                    share.places.add(place)
+                if share.turn is None or slot in share.slots or len(share.slots) < share.reserved:
+                    share.slots.add(slot)
                     return
-                share.expected = max(share.expected, len(share.places) + 1)
+                share.expected = max(share.expected, len(share.slots) + 1)
             with context.clock.paused():
                 self._take_room(share, context, is_awaited=True)
 
@@ -166,13 +157,13 @@ class WorkerLimit:
         excess = sum(each.workers for each in others) + share.expected - room
         with ExitStack() as held:
             leaving, freed = _choose([*(each for each in others if each.close), *waiting], excess, held)
-            staying = sum(len(each.places - leaving.get(each, set())) for each in waiting)
+            staying = sum(len(each.slots - leaving.get(each, set())) for each in waiting)
             fits = excess - freed <= min(staying, math.ceil(room * _HEADROOM))
             if not fits and running and not stalled:  # with none that will make room, to wait would be a deadlock
                 return False
             in_the_way.push(held.pop_all())
-        for each, places in leaving.items():
-            self._evict(each, places, in_the_way)
+        for each, slots in leaving.items():
+            self._evict(each, slots, in_the_way)
         share.reserved = max(share.expected, freed)  # what is left over is not free until it has ended
         return True
 
@@ -188,14 +179,14 @@ class WorkerLimit:
             return most
         return min(most, int(limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS)
 
-    def _evict(self, share: _Share, places: set[Place], in_the_way: ExitStack) -> None:
+    def _evict(self, share: _Share, slots: set[Slot], in_the_way: ExitStack) -> None:
         if share.close:
             del self._shares[share]
             in_the_way.callback(share.close)
         else:
-            share.reserved, share.places = 0, share.places - places
-            for place in places:
-                in_the_way.callback(place.give_way)
+            share.reserved, share.slots = 0, share.slots - slots
+            for slot in slots:
+                in_the_way.callback(slot.give_way)
 
     def _forget(self, share: _Share) -> None:
         with self._changed:
@@ -206,11 +197,11 @@ class WorkerLimit:
             self._changed.notify_all()
 
 
-def _choose(shares: list[_Share], wanted: int, held: ExitStack) -> tuple[dict[_Share, set[Place]], int]:
+def _choose(shares: list[_Share], wanted: int, held: ExitStack) -> tuple[dict[_Share, set[Slot]], int]:
     """What the first of these can give up, until that frees so many workers, and how many it frees."""
     leaving, freed = {}, 0
     for share in shares:
         if freed < wanted and share.workers:
-            leaving[share] = set(share.places) if share.close else share.spare_places(held)
-            freed += share.workers - len(share.places - leaving[share])
+            leaving[share] = set(share.slots) if share.close else share.spare_slots(held)
+            freed += share.workers - len(share.slots - leaving[share])
     return leaving, freed

@@ -1,11 +1,10 @@
 """Running a third-party plugin, in a worker that is started when needed and killed when it misbehaves."""
 
 import re
-import threading
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -19,15 +18,16 @@ from harness_core.host.workers.connection import Channel, WorkerConnection
 from harness_core.host.workers.deadline import SERVED, Deadline
 from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.host.workers.limit import WorkerLimit
+from harness_core.host.workers.slot import Slot, StartedWorker
 from harness_core.plugins.plugin import Permissions, Plugin
-from harness_core.plugins.refusals import Refusals, RefusalView
+from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.tree import DEPENDENCIES
 from harness_core.redaction import Redactor
 from harness_core.run_events import PluginNotice
 from harness_core.worker import wire
 from harness_core.worker.mirror import Mirror
-from harness_core.worker.registration import Registration, ToolInfo
+from harness_core.worker.registration import Registration
 from hookspecs import Chunk, ModelError, Session, ToolError
 
 MAX_REGISTRATION = 4 << 20
@@ -37,83 +37,6 @@ _EXIT_SECONDS = 5
 _ONLY_IN_A_CALL = ("question", "call", "run", "hooks")
 """Services that need the time limit and the cancel token of a call."""
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
-
-
-class _Worker(msgspec.Struct):
-    """One process of a plugin, and what the host knows of it."""
-
-    connection: WorkerConnection
-    code: object
-    """The plugin's hash and settings."""
-    terms: object
-    """Its working folder and permissions."""
-    exit_deadline: Callable[[], Deadline]
-    end_session: Callable[[_Worker], None]
-    refusals: list[RefusalView]
-    """Those that were known at the last look, when their record had the size `refusals_size`."""
-    refusals_size: int = 0
-    registration: Registration | None = None
-    """None until it has loaded."""
-    late_tools: tuple[ToolInfo, ...] = ()
-    """Those that it has registered since."""
-    mirror: Mirror = msgspec.field(default_factory=Mirror)
-
-
-class _Slot:
-    """A plugin's place in a session. It holds at most one worker, which serves one thread at a time."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._holds = 0
-        self.is_guard = False
-        self.worker: _Worker | None = None
-        self.latest: CallContext | None = None
-        """That of the session's latest turn, in which the plugin's own threads are served."""
-        self.told: Literal["session_started", "session_ended"] | None = None
-        """What the plugin last heard of its session. It hears of the end early if its worker gives way."""
-
-    def take(self, context: CallContext, seconds: float) -> None:
-        """Acquire the lock. The wait is bounded, since two plugins that delegate may each wait for the other's."""
-        if not self._lock.acquire(blocking=False):
-            deadline = context.clock.now() + seconds
-            while not self._lock.acquire(timeout=0.1):
-                context.cancel.check()
-                if context.clock.now() > deadline:
-                    raise Unavailable(f"was busy with another call for {seconds:g} s")
-        self._holds += 1
-
-    def hold(self) -> bool:
-        """Acquire the lock, unless another thread has it."""
-        if has_it := self._lock.acquire(blocking=False):
-            self._holds += 1
-        return has_it
-
-    def hold_if_spare(self) -> bool:
-        return not (self._holds or self.is_guard) and self.hold()
-
-    def release(self) -> None:
-        self._holds -= 1
-        self._lock.release()
-
-    def give_way(self) -> None:
-        if (worker := self.worker) and worker.registration and worker.connection.is_ready():
-            worker.end_session(worker)
-            self.told = "session_ended"
-        self.vacate()
-
-    def vacate(self) -> None:
-        """Let the worker exit in good order or, if it is in a call, kill it."""
-        worker, self.worker = self.worker, None
-        if worker is None:
-            return
-        try:
-            if worker.registration and self.hold():
-                try:
-                    worker.connection.hang_up(worker.exit_deadline().check)
-                finally:
-                    self.release()
-        finally:
-            worker.connection.close()
 
 
 class WorkerRuntime:
@@ -174,7 +97,7 @@ class WorkerRuntime:
             slot.release()
         return _decoded(answer, call.returns)
 
-    def _tell(self, slot: _Slot, call: PluginCall, context: CallContext) -> None:
+    def _tell(self, slot: Slot, call: PluginCall, context: CallContext) -> None:
         """Call a `run_event` hook, beside whatever call the worker is in."""
         worker = slot.worker
         if not (worker and worker.registration and (events := worker.connection.events) and not events.closed):
@@ -196,24 +119,24 @@ class WorkerRuntime:
 
     # Starting a worker
 
-    def _slot(self, context: CallContext) -> _Slot:
-        return context.resources.keep(("worker", self._plugin.id), _Slot, _Slot.vacate)
+    def _slot(self, context: CallContext) -> Slot:
+        return context.resources.keep(("worker", self._plugin.id), Slot, Slot.vacate)
 
-    def _learn(self, slot: _Slot, context: CallContext) -> Registration:
+    def _learn(self, slot: Slot, context: CallContext) -> Registration:
         started = time.perf_counter()
         registration = self._started(slot, context, self._hook_timeout).registration
         self._registry.health.called(self._plugin.key, "load", time.perf_counter() - started)
         assert registration
         return registration
 
-    def _started(self, slot: _Slot, context: CallContext, seconds: float) -> _Worker:
+    def _started(self, slot: Slot, context: CallContext, seconds: float) -> StartedWorker:
         slot.take(context, seconds)
         try:
             return self._ready_worker(slot, context)
         finally:
             slot.release()
 
-    def _ready_worker(self, slot: _Slot, context: CallContext) -> _Worker:
+    def _ready_worker(self, slot: Slot, context: CallContext) -> StartedWorker:
         """The session's worker, which is replaced if it has died or anything that it was started with has changed."""
         worker, terms = slot.worker, (context.cwd, self._confiner.lasting_terms(self._plugin, context))
         is_current = worker and worker.registration and worker.code == self._code and worker.terms == terms
@@ -237,7 +160,7 @@ class WorkerRuntime:
             self._resume(slot, worker, context)
         return worker
 
-    def _resume(self, slot: _Slot, worker: _Worker, context: CallContext) -> None:
+    def _resume(self, slot: Slot, worker: StartedWorker, context: CallContext) -> None:
         """Let a new worker set up what the last one did. If the session never ended, `ctx.state` stays as it is."""
         told, slot.told = slot.told, None
         state = self._services.ask(context, self._plugin, "state.get", {})
@@ -248,7 +171,7 @@ class WorkerRuntime:
             self._services.ask(context, self._plugin, "state.set", {"state": state})
         slot.told = "session_started"
 
-    def _fork(self, slot: _Slot, context: CallContext, terms: object) -> _Worker:
+    def _fork(self, slot: Slot, context: CallContext, terms: object) -> StartedWorker:
         plugin, allowed = self._plugin, self._allowed
         self._check_trust()
         if reason := self._registry.breaker.reason(plugin):
@@ -262,9 +185,9 @@ class WorkerRuntime:
         end_session = partial(self._announce, "session_ended", _EXIT_SECONDS, context.after_run())
         serve = partial(self._serve_thread, slot, context) if allowed.session else None
         connection = WorkerConnection(self._fork_server, printed, serve)
-        return _Worker(connection, self._code, terms, exit_deadline, end_session, refusals)
+        return StartedWorker(connection, self._code, terms, exit_deadline, end_session, refusals)
 
-    def _load(self, worker: _Worker, context: CallContext) -> Registration:
+    def _load(self, worker: StartedWorker, context: CallContext) -> Registration:
         place = self._confiner.confinement(self._plugin, context)  # while the fresh worker gets ready
         context.redactor.add_environment(place.environment)
         load = wire.Load(
@@ -302,7 +225,7 @@ class WorkerRuntime:
 
     # Calling it
 
-    def _call(self, worker: _Worker, channel: Channel, call: PluginCall, context: CallContext) -> msgspec.Raw:
+    def _call(self, worker: StartedWorker, channel: Channel, call: PluginCall, context: CallContext) -> msgspec.Raw:
         """Only a failure that costs the worker counts towards a pause."""
         frame = _call_frame(call, context, worker.mirror)
         try:
@@ -316,7 +239,7 @@ class WorkerRuntime:
                 self._working.add(call.label)
                 self._registry.breaker.worked(self._plugin, call.label)
 
-    def _announce(self, hook: str, seconds: float, context: CallContext, worker: _Worker) -> None:
+    def _announce(self, hook: str, seconds: float, context: CallContext, worker: StartedWorker) -> None:
         """Call a session hook of this worker alone. What it returns is dropped, and a failure is only noted."""
         session = Session(context.session_id or "", str(context.cwd), context.caller, resumed=True)
         for info in worker.registration.hooks if worker.registration else ():
@@ -331,7 +254,7 @@ class WorkerRuntime:
 
     def _exchange(
         self,
-        worker: _Worker,
+        worker: StartedWorker,
         channel: Channel,
         frame: bytes,
         context: CallContext,
@@ -369,7 +292,7 @@ class WorkerRuntime:
             self._working.discard(what)
             self._registry.breaker.failed(self._plugin, what, error.message[:300])
 
-    def _tell_of_refusals(self, worker: _Worker, context: CallContext) -> None:
+    def _tell_of_refusals(self, worker: StartedWorker, context: CallContext) -> None:
         """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
         if (size := self._refusals.size()) != worker.refusals_size:
             shown = self._refusals.shown(self._allowed)
@@ -377,7 +300,7 @@ class WorkerRuntime:
                 context.emit(PluginNotice(context.redactor.text(f"{self._plugin.id} was not allowed to {refusal}")))
             worker.refusals, worker.refusals_size = shown, size
 
-    def _stack(self, worker: _Worker, context: CallContext) -> str:
+    def _stack(self, worker: StartedWorker, context: CallContext) -> str:
         return context.redactor.text(self._in_source(worker.connection.stack()))[:8000]
 
     def _in_source(self, trace: str) -> str:
@@ -390,7 +313,7 @@ class WorkerRuntime:
     # Answering what it asks
 
     def _serve_call(
-        self, worker: _Worker, channel: Channel, request: wire.ServiceRequest, context: CallContext
+        self, worker: StartedWorker, channel: Channel, request: wire.ServiceRequest, context: CallContext
     ) -> wire.Reply:
         if request.service == "late_tools":
             return _add_late_tools(worker, request.args)
@@ -398,7 +321,7 @@ class WorkerRuntime:
             return wire.Reply(error="ctx.hooks cannot be used while the plugin loads.")
         return self._serve(request, context, worker.mirror if channel is worker.connection else Mirror())
 
-    def _serve_thread(self, slot: _Slot, first: CallContext, request: wire.ServiceRequest) -> bytes:
+    def _serve_thread(self, slot: Slot, first: CallContext, request: wire.ServiceRequest) -> bytes:
         self._check_trust()
         if request.service in _ONLY_IN_A_CALL:
             return _frame(wire.Reply(error="That works only until the call that gave this ctx has ended."))
@@ -425,7 +348,7 @@ class WorkerRuntime:
             raise Unavailable(f"is {refusal or 'no longer trusted'}")
 
 
-def _add_late_tools(worker: _Worker, args: dict[str, Any]) -> wire.Reply:
+def _add_late_tools(worker: StartedWorker, args: dict[str, Any]) -> wire.Reply:
     try:
         tools = (*worker.late_tools, *msgspec.convert(args, Registration).tools)
     except msgspec.ValidationError as error:
