@@ -142,6 +142,8 @@ class SessionShell:
         if rule := denials.writing(path + "/" * os.path.isdir(path)):
             return f"The rule {rule} closes {path}."
         git = next((folder for folder in (*access.append_only, *access.frozen) if within(path, [folder])), None)
+        if kind == "protected" and not git:  # a folder that was to be moved
+            git = next((folder for folder in access.append_only if within(folder, [path])), None)
         if git and not protected.is_protected(path, access.write):
             return f'That change to {git} could lose history. To ask, run it again with needs=["write({git})"].'
         if kind == "protected":

@@ -100,7 +100,9 @@ def values(keys: str, text: str) -> list[str]:
 
 def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
     """The files that configure git in a repository, with those that they include, and the text of each."""
-    files = [git_folder / "config", Path(home(), ".gitconfig"), Path(home(), ".config/git/config")]
+    own = os.environ.get("GIT_CONFIG_GLOBAL") or f"{home()}/.gitconfig"
+    config = os.environ.get("XDG_CONFIG_HOME") or f"{home()}/.config"
+    files = [git_folder / "config", Path(own), Path(config, "git/config"), Path("/etc/gitconfig")]
     for file in islice(files, _MOST_INCLUDES):  # it grows
         yield file, (text := text_of(file))
         included = values("path", text)
@@ -108,7 +110,7 @@ def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
 
 
 def tracked(paths: Iterable[str]) -> Iterator[str]:
-    """Those of the files and folders that an index names, each folder with the files that it names there.
+    """Those of the files and folders that an index names, each folder with what it names there.
 
     An index of version 4 abbreviates its paths, so it counts as naming every folder and no file.
     """
@@ -121,7 +123,10 @@ def tracked(paths: Iterable[str]) -> Iterator[str]:
             if not os.path.isdir(path):
                 yield from [path] * (b"%c%s\0" % (len(name) % 256, name) in index)  # its length comes before it
             elif (inner := re.findall(re.escape(name) + rb"(/[^\0]+)", index)) or index.startswith(b"DIRC\0\0\0\4"):
-                yield from (path + os.fsdecode(rest) for rest in (b"", *inner))
+                for file in (path, *(path + os.fsdecode(rest) for rest in inner)):
+                    while len(file) >= len(path):
+                        yield file
+                        file = os.path.dirname(file)
 
 
 def _indexes(top: Path) -> list[bytes]:

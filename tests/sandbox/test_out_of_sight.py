@@ -29,14 +29,15 @@ def test_the_files_of_a_closed_folder_are_not_committed_as_deleted(box):
 
 
 def test_git_works_round_closed_files_that_it_tracks_and_no_archive_is_made_without_them(box):
-    (box.work / "src/.env").write_text("hush\n")
-    for name in ("src/.env", "secrets/key"):
+    (box.work / "secrets/old").mkdir()
+    for name in ("src/.env", "secrets/key", "secrets/old/key"):
+        (box.work / name).write_text("hush\n")
         os.utime(box.work / name, (1, 1))  # git reads a file that is as new as its index
     box.git("add", "-A")
     box.git("commit", "-qm", "Second")
     box.access = box.access._replace(hidden=(str(box.work / "secrets"), str(box.work / "src/.env")))
     git = "git -c user.name=t -c user.email=t@example.invalid"
-    steps = f"echo more >> src/a; {git} stash -q; {git} stash pop -q; git add -A; git status -s"
+    steps = f"echo more >> src/a; {git} stash -q; {git} stash pop -q; git add -A; git checkout -q .; git status -s"
     assert box(f"({steps}) 2>&1 | grep -v 'could not open directory'") == "M  src/a\n"
     assert "hush" not in box("cat src/.env")
     assert "src/.env: Cannot open" in box("tar cf $TMPDIR/a.tar src")
@@ -54,7 +55,7 @@ def test_pruning_keeps_the_worktrees_of_an_inner_repository(box):
     assert (box.work / inner / ".git/worktrees/kept/HEAD").exists()
 
 
-def test_no_commit_goes_without_a_hook_or_a_filter_that_is_out_of_sight(box):
+def test_no_commit_goes_without_a_hook_or_a_filter_that_is_out_of_sight(box, monkeypatch):
     (program := box.home / "pre-commit").write_text("#!/bin/sh\necho Refused; exit 1\n")
     program.chmod(0o755)
     for name in ("named", "linked", "filtered"):
@@ -62,7 +63,8 @@ def test_no_commit_goes_without_a_hook_or_a_filter_that_is_out_of_sight(box):
     box.git("-C", "named", "config", "core.hooksPath", "~")
     (box.work / "linked/.git/hooks/pre-commit").symlink_to(program)
     (box.home / "strip").write_text("tail -n +2\n")
-    box.git("-C", "filtered", "config", "filter.strip.clean", "sh ~/strip")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(box.home / "settings"))
+    box.git("config", "--global", "filter.strip.clean", "sh ~/strip")
     (box.work / "filtered/.gitattributes").write_text("* filter=strip\n")
     for name in ("named", "linked", "filtered"):
         output = box(f"cd {name} && git add -A && {COMMIT}")

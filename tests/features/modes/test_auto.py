@@ -229,6 +229,15 @@ def test_a_script_can_stash_and_come_back(home, git, has_stash):
     assert git("stash", "list") == before
 
 
+def test_an_inner_repository_moves_once_its_history_is_asked_for_and_its_hooks_stay_closed(home, git):
+    git("clone", "-q", ".", "inner")
+    need = f"write({home.work}/inner/.git)"
+    assert need in home.result_of(bash("mv inner moved"), mode="auto")
+    step = call("bash", command="echo > inner/.git/hooks/pre-commit || mv inner moved", needs=[need])
+    home.run(step, "Done.", mode="auto", allow=["bash"])
+    assert (home.work / "moved/.git/HEAD").exists() and not (home.work / "moved/.git/hooks/pre-commit").exists()
+
+
 def test_a_hook_can_stash_as_lint_staged_does(home, git):
     (hook := home.work / ".git/hooks/pre-commit").write_text("#!/bin/sh\ngit stash create\n")
     hook.chmod(0o755)
