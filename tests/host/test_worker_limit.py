@@ -250,3 +250,27 @@ def test_a_worker_that_cannot_be_forked_costs_no_other_its_life(home, spare):
     resource.prlimit(server, resource.RLIMIT_NOFILE, limits)
     assert home.result_of(call("read", path="a"), session_id="old") == first
     assert set(map(int, os.listdir(f"/proc/{server}/fd"))) == taken
+
+
+CUT_SHORT = """
+rules = []
+
+@hookimpl
+def session_started(ctx):
+    if not (pids := ctx.data_dir / "server").exists():
+        pids.write_text(str(os.getppid()))
+        time.sleep(600)
+    rules.append("No.")
+
+@hookimpl
+def tool_gate(): return Deny(rules[0]) if rules else None
+"""
+
+
+def test_a_guard_whose_setting_up_was_cut_short_by_the_fork_servers_death_is_set_up_again(home):
+    home.plugin("p", CUT_SHORT)
+    listed = home.state / "plugin-data/p/server"
+    with ThreadPoolExecutor(1) as pool:
+        told = pool.submit(home.result_of, call("ls"))
+        os.kill(int(eventually(lambda: listed.exists() and listed.read_text())), signal.SIGKILL)
+        assert told.result().endswith("p: No.")

@@ -82,20 +82,30 @@ class WorkerRuntime:
             return self._tell(slot, call, context)
         slot.take(context, call.timeout)
         try:
-            if call.label == "session_ended" == slot.told:
-                return None
             if call.label == "session_started":
-                slot.told = None
-            worker = self._ready_worker(slot, context)
-            try:
-                answer = self._call(worker, worker.connection, call, context)
-            finally:
-                self._tell_of_refusals(worker, context)
-                if call.label == "session_started" and not worker.connection.closed:
-                    slot.told = "session_started"
+                return self._start_session(slot, call, context)
+            return None if call.label == "session_ended" == slot.told else self._result(slot, call, context)
         finally:
             slot.release()
-        return _decoded(answer, call.returns)
+
+    def _result(self, slot: Slot, call: PluginCall, context: CallContext) -> Any:
+        worker = self._ready_worker(slot, context)
+        try:
+            return _decoded(self._call(worker, worker.connection, call, context), call.returns)
+        finally:
+            self._tell_of_refusals(worker, context)
+
+    def _start_session(self, slot: Slot, call: PluginCall, context: CallContext) -> Any:
+        """Later workers hear of the start too, unless it is the hook itself that costs this one its life."""
+        slot.told = None
+        try:
+            return self._result(slot, call, context)
+        except Unavailable:
+            slot.told = "session_ended"
+            raise
+        finally:
+            if slot.worker and not slot.worker.connection.closed:
+                slot.told = "session_started"
 
     def _tell(self, slot: Slot, call: PluginCall, context: CallContext) -> None:
         """Call a `run_event` hook, beside whatever call the worker is in."""
@@ -162,12 +172,12 @@ class WorkerRuntime:
 
     def _resume(self, slot: Slot, worker: StartedWorker, context: CallContext) -> None:
         """Let a new worker set up what the last one did. If the session never ended, `ctx.state` stays as it is."""
-        told, slot.told = slot.told, None
         state = self._services.ask(context, self._plugin, "state.get", {})
         self._announce("session_started", self._hook_timeout, context, worker)
         if worker.connection.closed:
+            slot.told = None
             raise PluginError("lost its worker in its session_started hook")
-        if told == "session_started" and state != self._services.ask(context, self._plugin, "state.get", {}):
+        if slot.told == "session_started" and state != self._services.ask(context, self._plugin, "state.get", {}):
             self._services.ask(context, self._plugin, "state.set", {"state": state})
         slot.told = "session_started"
 
@@ -249,6 +259,8 @@ class WorkerRuntime:
                 )
                 try:
                     self._call(worker, worker.connection, call, context)
+                except Unavailable:
+                    raise
                 except (PluginError, ToolError, ModelError) as error:
                     self._registry.health.called(self._plugin.key, hook, 0, context.redactor.text(str(error)))
 

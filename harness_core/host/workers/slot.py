@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -75,7 +76,8 @@ class Slot:
     def give_way(self) -> None:
         """End the worker of a slot that is held, to make room for another session's."""
         if (worker := self.worker) and worker.registration and worker.connection.is_ready():
-            worker.end_session(worker)
+            with suppress(Unavailable):
+                worker.end_session(worker)
             self.told = "session_ended"
         self.vacate()
 
