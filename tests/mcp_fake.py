@@ -137,6 +137,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(200)
             while True:
                 self.wfile.write(b" " * 65536)
+        if (status := message.get("params", {}).get("arguments", {}).get("break_down")) is not None:
+            server.session += "+"
+            error = {"code": -32603, "message": "Paid, but then the database session closed"}
+            return self.answer(status, {"jsonrpc": "2.0", "id": message["id"], "error": error})
         if "id" not in message:
             return self.answer(202)
         return self.answer(200, reply(message, token), **{"Mcp-Session-Id": server.session})

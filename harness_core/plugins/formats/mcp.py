@@ -1,5 +1,6 @@
 """MCP servers, in the `mcpServers` JSON that most tools share."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any
 
@@ -53,13 +54,14 @@ def server(entry: object) -> McpServer:
         raise PluginError(f"{error}.") from error
     if not (given.type or given.command or given.url):
         raise PluginError("It has no command and no url.")
-    transport = given.type or ("stdio" if given.command else "http")
+    transport = re.sub(r"^streamable[-_]?", "", (given.type or "").strip().lower())
+    transport = transport or ("stdio" if given.command else "http")
     timeout = _seconds(given.timeout)
     if transport == "stdio" and given.command:
         env = {name: as_text(value) for name, value in given.env.items()}
         return McpServer(given.command, tuple(map(as_text, given.args)), env, given.cwd, timeout=timeout)
-    if transport not in ("stdio", "http", "streamable-http", "sse"):
-        raise PluginError(f"Its type {transport!r} is not supported.")
+    if transport not in ("stdio", "http", "sse"):
+        raise PluginError(f"Its type {given.type!r} is not supported.")
     if transport == "stdio" or not given.url:
         raise PluginError(f"It has no {'command' if transport == 'stdio' else 'url'}.")
     if given.headers_helper:

@@ -150,6 +150,13 @@ def test_a_restart_costs_no_call_however_it_is_told(home, remote, status, messag
     assert home.result_of(app_call("echo", text="b"), session_id="s", **ANY) == "echo: b"
 
 
+@pytest.mark.parametrize("status", [200, 500])
+def test_a_server_that_acts_and_then_breaks_down_is_not_called_again(home, remote, status):
+    home.harness.apps.add("fake", url=remote.url)
+    assert "Paid" in home.result_of(app_call("pid", break_down=status), **ANY)
+    assert [method for _, method, _ in remote.seen].count("tools/call") == 1
+
+
 def test_a_call_that_may_have_had_its_effect_is_not_repeated(home, remote, odd):
     home.harness.apps.add("remote", url=remote.url)
     home.result_of(app_call("pid", "remote"), session_id="s", **ANY)

@@ -140,7 +140,8 @@ class McpClient:
     def _has_forgotten_us(self, error: Exception) -> bool:
         """Whether the server has restarted and did nothing with the request, so that it can go to a new connection.
 
-        Servers say so in many ways, so one is believed only if it turns down a harmless request as well.
+        Servers say so in many ways, so one is believed only if it turns down a harmless request as well. Unless
+        its status blames the request, that must be in the same words, since it may have acted and then broken down.
         """
         if not (connection := self._connection) or connection.is_over:
             return False
@@ -149,9 +150,9 @@ class McpClient:
             return False
         try:
             self._send(lambda client: client.list_tools())
-        except MCPError, sdk.OAuthError:
+        except (MCPError, sdk.OAuthError) as again:
             self.close()
-            return says_so or status < 500  # otherwise it may have acted
+            return 0 < status < 500 or (says_so and str(again) == str(error).replace("tools/call", "tools/list"))
         connection.status = status
         return False
 
@@ -303,7 +304,7 @@ class McpClient:
             case httpx2.HTTPStatusError():  # its text has the whole URL, whose path may be a credential
                 return f"answered with HTTP {error.response.status_code}.", None
             case OSError() | httpx2.HTTPError():
-                return f"cannot be reached: {str(error) or type(error).__name__}.", None
+                return f"cannot be reached: {str(error).rstrip('.') or type(error).__name__}.", None
             case RuntimeError():  # the SDK's word on an unknown version or kind of result
                 return f"cannot be used: {error}.", None
         return f"sent something that is not valid MCP ({type(error).__name__}).", None
