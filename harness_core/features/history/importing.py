@@ -8,6 +8,7 @@ import msgspec
 from harness_core.agent.record import RunFile, begin_run
 from harness_core.agent.runs import Runs
 from harness_core.errors import Conflict, UsageError
+from harness_core.redaction import Redactor
 from harness_core.run_events import AssistantSaid, RunEvent, RunStarted, UserSaid
 from harness_core.storage.files import locked, write_atomic
 from harness_core.storage.names import file_name
@@ -39,13 +40,13 @@ class Imported(Frozen, frozen=True):
     skipped: int
 
 
-def import_runs(roots: Roots, given: Sequence[ImportedRun], caller: Caller) -> Imported:
+def import_runs(roots: Roots, given: Sequence[ImportedRun], caller: Caller, redactor: Redactor) -> Imported:
     """Check every run, and only then store the new ones. After a failure half way, the same import finishes the job."""
     runs = Runs(roots.data)
     with locked(runs.folder):
         new: dict[str, list[RunEvent]] = {}
         for run in given:
-            events, known = _events(run), new.get(run.id)
+            events, known = [_redacted(event, redactor) for event in _events(run)], new.get(run.id)
             if stored := next(runs.readable([file_name(run.id)]), None):
                 is_same = (stored.caller, stored.session_id) == (caller, "")
                 known = (runs.events(run.id) or known) if is_same else []
@@ -53,7 +54,7 @@ def import_runs(roots: Roots, given: Sequence[ImportedRun], caller: Caller) -> I
                 known = []
             if known is None:
                 new[run.id] = events
-            elif known != events:
+            elif [_redacted(event, redactor) for event in known] != events:  # a secret may be newer than the run
                 raise Conflict(
                     f"There is already a different run {run.id!r}. Nothing was imported.", "Give it another id."
                 )
@@ -83,6 +84,10 @@ def _events(run: ImportedRun) -> list[RunEvent]:
         type = AssistantSaid.TYPE if role == "assistant" else UserSaid.TYPE
         events.append(RunEvent(len(events) + 1, at, type, run.id, "", data))
     return events
+
+
+def _redacted(event: RunEvent, redactor: Redactor) -> RunEvent:
+    return event.replace(data=event.data | {"text": redactor.text(text)}) if (text := event.data.get("text")) else event
 
 
 def _store(roots: Roots, id: str, events: list[RunEvent], caller: Caller) -> None:

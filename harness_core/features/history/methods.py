@@ -17,6 +17,8 @@ from harness_core.features.history.importing import Imported, ImportedRun, impor
 from harness_core.features.history.runs import Spoken, spoken, visible_run, visible_runs
 from harness_core.features.history.search import MessageHit, RunSearch
 from harness_core.host.features import FeatureHooks
+from harness_core.models.models import Models
+from harness_core.redaction import Redactor
 from harness_core.search.index import CORPORA, Index
 from harness_core.search.semantic import Semantic
 from harness_core.storage.roots import Roots
@@ -38,7 +40,7 @@ class HistoryMethods:
     """`harness.history`: listing, searching and importing past runs."""
 
     def __init__(
-        self, roots: Roots, index: Index, semantic: Semantic, pruning: Pruning, features: FeatureHooks
+        self, roots: Roots, index: Index, semantic: Semantic, pruning: Pruning, features: FeatureHooks, models: Models
     ) -> None:
         self._roots = roots
         self._index = index
@@ -46,6 +48,7 @@ class HistoryMethods:
         self._search = RunSearch(roots, index, semantic, CancelToken())
         self._pruning = pruning
         self._features = features
+        self._models = models
 
     @method
     def search(
@@ -61,7 +64,9 @@ class HistoryMethods:
         """Store conversations from elsewhere as runs. One that is there already is skipped."""
         given = msgspec.convert(runs, builtins.list[ImportedRun])
         caller = Caller(agent_id=agent_id, user_id=None if user_id is None else check_user_id(user_id))
-        result = import_runs(self._roots, given, caller)
+        self._models.hide_keys(redactor := Redactor())
+        self._features.hide_secrets(redactor=redactor)
+        result = import_runs(self._roots, given, caller, redactor)
         self._search.catch_up()
         self._semantic.wait("runs")
         return result

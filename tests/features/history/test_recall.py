@@ -124,6 +124,14 @@ def test_a_turn_is_recalled_once_it_has_ended(home):
     assert "> [0] user: Which egret" in home.cli("history", "search", "egret").stdout
 
 
+def test_an_import_stores_no_secret_and_can_be_repeated_after_another_is_set(home):
+    home.harness.secrets.set("ONE", "first-secret")
+    store(home.harness, run := run_of("a", "first-secret and second-secret"))
+    assert home.harness.history.show("a").messages[0].text == "[redacted ONE] and second-secret"
+    home.harness.secrets.set("TWO", "second-secret")
+    assert store(home.harness, run) == {"imported": 0, "skipped": 1}
+
+
 def test_an_import_is_checked_first_and_can_be_repeated(home):
     assert store(home.harness, run_of("a", "one")) == {"imported": 1, "skipped": 0}
     with pytest.raises(UsageError, match="ISO 8601"):
