@@ -9,12 +9,13 @@ from functools import partial
 from hashlib import sha256
 from http.client import HTTPException
 from pathlib import Path
+from string import punctuation
 from typing import NamedTuple
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 from urllib3 import HTTPHeaderDict
 from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.exceptions import HTTPError
+from urllib3.exceptions import HTTPError, ProtocolError
 from urllib3.util import Url, parse_url
 
 from harness_core.cancel import CancelToken
@@ -70,7 +71,8 @@ def download(
             kind, moved = answer.headers.get("Content-Type"), url != first
             return Download(url.url, moved, answer.status, kind, answer.body[:limit], len(answer.body) <= limit)
         try:
-            url = _web_address(urljoin(url.url, answer.headers["Location"]))
+            location = quote(answer.headers["Location"], punctuation, "latin-1")  # its bytes as they were sent
+            url = _web_address(urljoin(url.url, location))
         except ValueError as error:
             raise ToolError(f"{url.host} redirects to something that is not a web address.") from error
     raise ToolError(f"It redirects more than {MAX_REDIRECTS} times.")
@@ -152,6 +154,8 @@ class _Transfer:
             return outcome.result()
         except Forbidden as refusal:
             raise ToolError(str(refusal)) from refusal
+        except ProtocolError as error:
+            raise ToolError(f"{self._url.host} broke off its answer.") from error
         except (OSError, HTTPError, HTTPException, ValueError) as error:
             raise ToolError(f"The request to {self._url.host} failed: {error}") from error
 

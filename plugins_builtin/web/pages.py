@@ -17,7 +17,7 @@ _SECONDS_TO_CONVERT = 10
 
 _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"}
 _TEXT = re.compile(r"text/.*|application/(x-|.*\+)?(json|ndjson|xml|javascript|yaml|toml|sh|sql)|")
-_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+_CHARSET = re.compile(r"""(?:charset|<\?xml[^>]*encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 
 
 def piece_of(host: Host, url: str, offset: int) -> str:
@@ -40,7 +40,7 @@ def _page(host: Host, asked: str) -> str:
         raise ToolError(f"{url} answered {page.status}.")
     if not _TEXT.fullmatch(kind) or (not kind and b"\0" in page.body):
         raise ToolError(f"{url} is {kind[:100] or 'binary'}, and only text can be fetched.")
-    if is_html := "html" in kind:
+    if (is_html := "html" in kind) or "xml" in kind:
         content_type += page.body[:2048].decode("ascii", "ignore")
     text = _decoded(page.body, content_type)
     text = (_as_markdown(host, text, url) if is_html else text).strip() or "[The page has no text]"

@@ -76,6 +76,13 @@ def test_a_page_becomes_markdown_with_whole_links(site, fetch):
     assert fetch("/old") == f"[Redirected to {site.url}/docs/a]\n# Café €\n\n[B]({site.url}/docs/b)"
 
 
+def test_a_redirect_may_be_in_raw_utf_8_and_a_feed_names_its_own_encoding(site, fetch):
+    site.pages["/old"] = 301, {"Location": "/café x".encode().decode("latin-1")}, b""
+    feed = "<?xml version='1.0' encoding='ISO-8859-1'?><a>é</a>"
+    site.pages["/caf%C3%A9%20x"] = 200, {"Content-Type": "application/rss+xml"}, feed.encode("latin-1")
+    assert fetch("/old").endswith(feed)
+
+
 @pytest.mark.parametrize(
     ("location", "refusal"),
     [

@@ -108,6 +108,8 @@ def _decoded(file: SkillFile, skill: str) -> bytes:
         content = base64.b64decode("".join(file.content.split()), validate=True) if is_binary else file.content.encode()
         if file.path.lower() == "skill.md":
             content.decode()
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{file.path} of {skill} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:
         raise UsageError(f"{file.path} of {skill} cannot be decoded as {file.encoding[:20]!r}: {error}.") from error
     return content

@@ -90,7 +90,7 @@ def test_each_failure_fails_only_that_file(home, site):
     others = ["large", home.state / "secrets", home.folder, "file:///passwd", Attachment(name="nothing")]
     assert home.run(attachments=[*others, *urls]).status == "done"
     assert saved(home.work) == {"here": b"1,2"}
-    expected = {"bomb": "larger", "large": "larger", "slow": "more than 2 s", "gone": "404", "short": "failed"}
+    expected = {"bomb": "larger", "large": "larger", "slow": "more than 2 s", "gone": "404", "short": "broke off"}
     expected |= {"elsewhere": "not a public", "secrets": "private", "passwd": "web address", "nothing": "exactly one"}
     assert {name: why for name, why in expected.items() if why not in failures(home)[name]} == {}
     assert "/private" not in site.asked
