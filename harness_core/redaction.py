@@ -15,6 +15,7 @@ _PLACEHOLDER = r"(sk-)?(not?[-_ ]?(key[-_ ]?)?(needed|required|used)|lm-studio|p
 """What people give as the key of a server that wants none. A text may hold these words for other reasons."""
 
 _CREDENTIAL = r"key|token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|[-_]pa(t|ss)$|_pwd$|dsn|database_ur"
+_SPECIAL = " !\"$&'()*,;<>?[\\]^`{|}"
 _MIN_KEY = 8
 _MIN_PIECE = 8
 _MIN_LINE = 16
@@ -123,6 +124,9 @@ def _forms(value: str) -> Iterator[str]:
         from json import dumps
 
         yield from (repr(value)[1:-1], repr(raw)[2:-1], dumps(value)[1:-1], dumps(value, ensure_ascii=False)[1:-1])
+    if not set(value).isdisjoint(_SPECIAL):  # as bash prints it under `set -x`, and for `export` and `printf %q`
+        yield value.replace("'", r"'\''")
+        yield from (value.translate({ord(char): f"\\{char}" for char in chars}) for chars in ('"$`\\', _SPECIAL))
     yield from (quote(raw), quote(raw, safe=""), quote_plus(raw), raw.hex(), raw.hex().upper())
     yield quote(raw, safe="!#$%&'()*+,/:;=?@[]~")  # as an HTTP client writes a URL that it was given whole
     # `read` and `grep` put something before each line of a key.

@@ -1,5 +1,6 @@
 import base64
 import json
+import subprocess
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -131,6 +132,13 @@ def test_a_command_does_not_run_when_its_secret_cannot_be_had(home, vault):
 def test_what_cannot_be_given_or_redacted_is_refused(home, name, value):
     with pytest.raises(UsageError):
         home.harness.secrets.set(name, value)
+
+
+def test_a_secret_is_redacted_as_bash_quotes_it():
+    (redactor := Redactor()).add("S", secret := "hidden-\"'$x&<y> !`\\,;(*)=+/")
+    script = 'exec 2>&1; printf "%q\\n" "$S"; declare -p S; set -x; : "$S"'
+    printed = subprocess.run(["bash", "-c", script], env={"S": secret}, capture_output=True, text=True).stdout
+    assert redactor.text(printed).count("[redacted S]") == printed.count("hidden") == 3
 
 
 @given(st.text('abXY09+/=&%"\\é✓', min_size=12), st.text("xyz ", max_size=5))
