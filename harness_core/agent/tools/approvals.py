@@ -113,14 +113,13 @@ class Approvals:
 
     def forget_app(self, name: str) -> None:
         """Drop what was allowed to an app, so that another server with its name does not inherit that."""
-
-        def is_its(one: Approval) -> bool:
-            return one.effect == "allow" and f"{_parsed(one.rule).tool.lower()}__".startswith(f"mcp__{name}__")
-
-        if any(map(is_its, self.all())):
-            self.remove(is_its)
+        prefix = f"mcp__{name}__"
+        self._drop(lambda one: one.effect == "allow" and f"{_parsed(one.rule).tool.lower()}__".startswith(prefix))
 
     def forget(self, plugin: str) -> None:
         """Drop what was allowed to a plugin, so that another with its id does not inherit that."""
-        if any(approval.plugin_id == plugin for approval in self.all()):
-            self.remove(lambda approval: approval.plugin_id == plugin)
+        self._drop(lambda one: (one.plugin_id or "").partition(":app:")[0] == plugin)
+
+    def _drop(self, chosen: Callable[[Approval], bool]) -> None:
+        if any(map(chosen, self.all())):
+            self.remove(chosen)

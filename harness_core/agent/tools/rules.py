@@ -68,7 +68,7 @@ class ToolName(Frozen, frozen=True):
     built_in: str = ""
     """Which of the harness's own plugins has it, where that is known."""
     definition: str | None = None
-    """For a server's tool, `apps:app:APP@DIGEST`. What a person answers about it holds while this stays the same."""
+    """For a server's tool, `PLUGIN:app:APP@DIGEST`. What a person answers about it holds while this stays the same."""
 
     def is_own(self, *names: str) -> bool:
         """Whether it is the harness's own tool of one of these names."""

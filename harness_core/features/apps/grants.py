@@ -52,7 +52,8 @@ class Grant(Frozen, frozen=True):
         """What an approval of the tool is bound to. The application's own tools may change freely."""
         if self.source == "application":
             return None
-        return f"{self.id}@{digest(tool.name, (tool.description, tool.schema))[:16]}"
+        owner = self.plugin.key if self.plugin else "apps"
+        return f"{owner}:app:{self.name}@{digest(tool.name, (tool.description, tool.schema))[:16]}"
 
 
 class AppTool(Frozen, frozen=True):
