@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
@@ -11,7 +12,7 @@ from http.client import HTTPException
 from pathlib import Path
 from string import punctuation
 from typing import NamedTuple
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, unquote_to_bytes, urljoin
 
 from urllib3 import HTTPHeaderDict
 from urllib3.connection import HTTPConnection, HTTPSConnection
@@ -21,6 +22,7 @@ from urllib3.util import Url, parse_url
 from harness_core.cancel import CancelToken
 from harness_core.denials import Denials
 from harness_core.network import Decide, Destination, Forbidden, connect, plain_host
+from harness_core.redaction import without_credentials
 from harness_core.threads import in_thread
 from hookspecs import ToolError
 from hookspecs.host import Download, Reach
@@ -80,12 +82,15 @@ def download(
 
 def save(address: str, target: Path, limit: int, *, minutes: int) -> str:
     """Stream a file that the person asked for to disk, through their proxy if they have one, and give its SHA-256."""
-    from urllib.request import urlopen
+    from urllib.request import Request, urlopen
 
     digest, deadline = sha256(), time.monotonic() + minutes * 60
     try:
+        request = Request(without_credentials(address))
+        if login := parse_url(address).auth:  # urllib would look it up as part of the host's name
+            request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote_to_bytes(login)).decode()}")
         with (
-            urlopen(address, timeout=_SECONDS_OF_SILENCE, context=tls_context()) as response,
+            urlopen(request, timeout=_SECONDS_OF_SILENCE, context=tls_context()) as response,
             target.open("wb") as file,
         ):
             while piece := response.read1(1 << 18):

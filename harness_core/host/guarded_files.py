@@ -13,7 +13,7 @@ from typing import IO
 
 from harness_core.denials import Denials
 from harness_core.errors import UsageError
-from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots, inside, real_path
+from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, SOURCE_RECORD, Roots, inside, real_path
 from harness_core.storage.walk import repository_of, walk
 from hookspecs import ToolError
 
@@ -130,6 +130,8 @@ class GuardedFiles:
         return not (self._is_private(real) or self._denials.reading(real))
 
     def _is_private(self, real: str) -> bool:
+        if inside(real, self._roots.state / "installed"):  # the address that a plugin came from may hold a password
+            return os.path.basename(real).lower() == SOURCE_RECORD
         for root, readable in ((self._roots.state, READABLE_STATE), (self._roots.data, READABLE_DATA)):
             if inside(real, root):
                 return not (any(inside(real, root / name) for name in readable) or self._is_kept_output(real))

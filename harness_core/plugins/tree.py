@@ -10,13 +10,14 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from harness_core.errors import PluginError
+from harness_core.storage.roots import SOURCE_RECORD
 from harness_core.storage.walk import walk
 
 MAX_FILES = 100_000
 MAX_BYTES = 4 << 30
 
 DEPENDENCIES = ".harness-deps"
-RECORD = ".harness-source.json"
+RECORD = SOURCE_RECORD
 """Both are the harness's own, at the top of a plugin's folder. A source can never supply them."""
 
 PACKAGES = ".packages"

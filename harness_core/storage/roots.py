@@ -13,9 +13,10 @@ from harness_core.storage.names import file_name
 
 StrPath = str | os.PathLike[str]
 
-READABLE_STATE = ("sealed", "installed", "extensions")
+READABLE_STATE = ("sealed", "extensions")
 READABLE_DATA = ("registry", "plugins")
 """The folders in each root that tools may read."""
+SOURCE_RECORD = ".harness-source.json"
 
 SYSTEM_FOLDER = "/Library/Application Support/harness" if sys.platform == "darwin" else "/etc/harness"
 """No variable moves it, as `XDG_CONFIG_DIRS` would, since a person could then leave the policy behind."""

@@ -9,7 +9,8 @@ import pytest
 from bundles import held, page, write
 
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
-from harness_core.testing.loopback import LoopbackServer
+from harness_core.testing.loopback import LoopbackServer, QuietHandler
+from harness_core.testing.script import call
 
 LISTING = ".claude-plugin/marketplace.json"
 REVIEW = {".claude-plugin/plugin.json": {"name": "review"}, "commands/review.md": "Review it."}
@@ -134,6 +135,29 @@ def test_a_lock_file_works_where_the_marketplace_was_never_added(home):
     home.reopen(data_root=home.folder / "data2", state_dir=home.folder / "state2")
     home.harness.plugins.sync()
     assert home.harness.plugins.show("docs").hash == installed.hash
+
+
+def test_a_listing_may_lie_behind_a_login_or_a_token(home):
+    class Guarded(QuietHandler):
+        def do_GET(self):
+            seen.append((self.path, self.headers["Authorization"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"name": "web", "plugins": []}')
+
+    seen = []
+    with LoopbackServer(Guarded) as server:
+        home.harness.marketplaces.add(f"{server.origin.replace('//', '//bob:p%40ss@')}/m.json?token=t")
+    assert seen == [("/m.json?token=t", "Basic Ym9iOnBAc3M=")]
+
+
+def test_no_tool_reads_where_a_plugin_came_from(home):
+    home.harness.plugins.install(str(write(home.folder / "review", REVIEW)))
+    record = home.state / "installed/review/.harness-source.json"
+    assert "pinned" in record.read_text()
+    search = call("grep", pattern="pin+ed", path=str(record.parent))
+    home.run([call("read", path=str(record)), call("bash", command=f"cat {record}"), search], "Done.", allow=["*"])
+    assert ["pinned" in result for result in home.results()] == [False] * 3
 
 
 def test_an_archive_must_have_the_digest_that_is_listed(home, served):

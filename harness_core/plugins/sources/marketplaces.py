@@ -134,7 +134,7 @@ def fetch_marketplace(address: str, job: Job) -> Fetched:
     if (path := job.path(address.removesuffix(CLAUDE_MARKETPLACE) or ".")).is_dir():
         job.check_source(str(path))
         fetched = Fetched(path, SourceRef(str(path), str(path)))
-    elif re.fullmatch(r"https?://[^#]*\.json", address):
+    elif re.fullmatch(r"https?://[^#]*\.json(\?[^#]*)?", address):
         fetched = Fetched(job.scratch.folder(), SourceRef(address, address))
         download(address, fetched.folder / CLAUDE_MARKETPLACE, MAX_SIZE, job)
     elif re.fullmatch(r"\w[\w-]*/[\w.-]+(?:@[\w./-]+)?", address):
@@ -176,7 +176,7 @@ def download(url: str, target: Path, limit: int, job: Job) -> str:
     """Save at most `limit` bytes, and give their SHA-256."""
     from harness_core import http
 
-    shown = without_credentials(url)
+    shown = without_credentials(url).partition("?")[0]
     if not url.startswith(("https://", "http://")):
         raise PluginError(f"{shown} is not an https or http address.")
     job.check_source(url)
