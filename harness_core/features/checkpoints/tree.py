@@ -94,6 +94,11 @@ class WorkTree:
         found, ignored = self._look(made)
         found = [one for one in found if is_written(one.path) or self._is_linked(one)]
         lent = self._read_borrowed({one.path: one.was for one in found if one.was and not one.before})
+        # A repository that has been moved lends nothing, but its files are still there.
+        moved = {now.identity: one.after for one in found if (now := self._status(one.path)) and one.after}
+        for path, was, *_ in found:
+            if was and path in lent and lent[path].is_unread and was.identity in moved:
+                lent[path] = PathState(was.mode, moved[was.identity].content)
         changes = []
         for path, was, before, after in found:
             now = self._status(path)

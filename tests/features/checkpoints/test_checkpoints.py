@@ -11,7 +11,7 @@ from harness_core.features.checkpoints import following, listings, recorder, sto
 from harness_core.features.checkpoints.recorder import Recorders
 from harness_core.sandbox import bubblewrap
 from harness_core.testing.script import call
-from support import eventually
+from support import eventually, wait_until_settled
 
 FILES = "mkdir src && echo one > src/a && echo two > b"
 
@@ -103,6 +103,14 @@ def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project
     with pytest.raises(Conflict, match="changed a"):
         project.rewind(project.turn("mv data/c a"))
     assert project.read("a") == "data/c\n"
+
+
+def test_the_files_of_an_inner_repository_that_was_moved_come_back(project, home):
+    project.commit("echo one > a")
+    project.sh("git clone -q . inner && touch -d 2020-01-01 inner/a && git -C inner status")
+    wait_until_settled(home.work)
+    project.rewind(project.turn("mv inner moved"))
+    assert project.read("inner/a") == "one\n"
 
 
 def test_a_file_that_was_written_in_the_temporary_folder_is_the_agents(project, monkeypatch):
