@@ -198,9 +198,7 @@ def _failure(error: BaseException, reason: str) -> wire.Failed:
     while frames and frames.tb_frame.f_globals.get("__package__") in ours:  # its author knows nothing of these
         frames = frames.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames))
-    summary = f"{type(error).__name__}: {error}"
-    if isinstance(error, ContractError):  # it says all that its author needs
-        summary, trace = str(error), trace if frames else ""
+    summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
     return wire.Failed("crash", well_formed(summary[:_MAX_TEXT] + reason), well_formed(trace[-_MAX_TEXT:]))
 
 
