@@ -29,7 +29,6 @@ from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import credentials_in, expanded, variables_needed, variables_used
 from harness_core.plugins.workspace import project_of
-from harness_core.redaction import names_credential
 from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
 from harness_core.worker.confine.bounds import Bounds
@@ -82,7 +81,9 @@ class Launcher:
             return revision, context.cwd, terms, hosts, self._registry.settings.values(plugin)
         allowed = self._connections.permissions(grant.name)
         started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
-        return revision, context.cwd, started_with, closed_by_rules(allowed, context)
+        used = variables_used(self._whole(grant.name)) if grant.source == "person" else ()
+        secrets = {name: value for name, value in self._stored_secrets().items() if name in used} if used else {}
+        return revision, context.cwd, started_with, secrets, closed_by_rules(allowed, context)
 
     def prepare(self, grant: Grant, context: CallContext) -> ServerStart:
         assert grant.server
@@ -156,8 +157,8 @@ class Launcher:
             fix = f"Run: harness secrets set {unset[0]}"
             raise NotFound(f"The app {name} uses ${{{unset[0]}}}, which is not set.", fix)
         for variable in variables_used(server):
-            if variable in secrets or names_credential(variable):
-                context.redactor.add(variable, environ.get(variable, ""))
+            context.redactor.add(variable, secrets.get(variable))
+        context.redactor.add_environment({variable: environ.get(variable, "") for variable in variables_used(server)})
         folder = Path(server.cwd if server.cwd and os.path.isdir(server.cwd) else "/")
         declared = server.env
         server = expanded(server.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)

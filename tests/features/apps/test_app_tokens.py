@@ -96,3 +96,13 @@ def test_a_failure_does_not_repeat_the_url(home, remote):
     )
     assert "answered with HTTP 40" in home.result_of(app_call("echo", text="a"), **ANY)
     assert "-secret" not in home.sent()
+
+
+def test_a_running_app_gets_a_new_secret_and_loses_a_removed_one(home, remote):
+    home.harness.apps.add("fake", url=remote.url, headers={"Authorization": "Bearer ${KEY}"})
+    for value in ("first-value", "second-value"):
+        home.harness.secrets.set("KEY", value)
+        home.result_of(app_call("echo", text="a"), session_id="s", **ANY)
+        assert remote.seen[-1][2] == value
+    home.harness.secrets.remove("KEY")
+    assert "is not set" in home.result_of(app_call("echo", text="a"), session_id="s", **ANY)
