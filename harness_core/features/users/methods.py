@@ -9,7 +9,7 @@ import msgspec
 from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.deltas import unpacked
 from harness_core.agent.forgetting import Forgetting, has_field
-from harness_core.agent.record import RunFile
+from harness_core.agent.record import RunFile, run_cache
 from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
 from harness_core.agent.tools.approvals import Approvals
@@ -22,7 +22,7 @@ from harness_core.host.features import FeatureHooks
 from harness_core.host.shell import caches_of
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.transcripts import TranscriptStore
-from harness_core.storage.files import remove_tree, storing
+from harness_core.storage.files import remove_files, remove_tree, storing
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 from hookspecs.text import decoded
@@ -108,6 +108,7 @@ class UsersMethods:
         self._approvals.remove(lambda approval: approval.user_id == user_id)
         pages = [page for some in self._features.forget_user(user_id=user_id) for page in some]
         self._events.erase(has_field("userId", [user_id]), lambda page: page)
+        remove_files(run_cache(self._roots))  # it lists even a run that was killed before it had a record
         for cache in caches_of(self._roots, user_id):
             remove_tree(cache)
         self._features.runs_forgotten()
