@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -28,8 +29,17 @@ def package_paths() -> dict[str, Path]:
 
 def clean_python(role: str, *words: str) -> list[str]:
     folders = "\n".join(dict.fromkeys(os.path.realpath(path.parent) for path in package_paths().values()))
+    _leave_bytecode()
     boot = os.path.realpath(package_paths()["harness_core"] / "worker/boot.py")
     return [sys.executable, "-I", "-S", "-u", "-X", "utf8", boot, folders, role, *words]
+
+
+@cache
+def _leave_bytecode() -> None:
+    """uv installs none, and a sandbox cannot write its own, so it would compile its code again at every start."""
+    reaper = find_spec("harness_core.worker.confine.reaper")
+    if reaper and reaper.cached and not (sys.dont_write_bytecode or os.path.exists(reaper.cached)):
+        import_module(reaper.name)
 
 
 def kept_command(argv: Sequence[str], env: Mapping[str, str], bounds: Bounds | None = None) -> Program:
