@@ -14,8 +14,6 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-import msgspec
-
 from harness_core.agent import rewrites
 from harness_core.errors import HarnessError, Interrupted, PluginError, Stopped
 from harness_core.host.active import ActivePlugins
@@ -160,7 +158,7 @@ class ModelRequests:
             rewritten = rewrites.checked_request(loaded, request, result)
             return rewritten.replace(model=self._named(loaded, rewritten.model))
 
-        seen = _own_copy(loaded, request) if _may_read(loaded) else request.replace(system="", messages=(), tools=())
+        seen = request if _may_read(loaded) else request.replace(system="", messages=(), tools=())
         result: Request | AddContext | Stop | Deny | None = call_hook(loaded, info, check, request=seen)
         if isinstance(result, Stop | Deny):
             raise Stopped(f"{loaded.plugin.id} stopped the run: {result.reason}")
@@ -210,9 +208,7 @@ class ModelRequests:
 
     def _past_response_hooks(self, response: Response) -> str:
         for loaded, info in self._responding:
-            seen = (
-                _own_copy(loaded, response) if _may_read(loaded) else response.replace(text="", thinking="", calls=())
-            )
+            seen = response if _may_read(loaded) else response.replace(text="", thinking="", calls=())
             match call_hook(loaded, info, partial(rewrites.checked_response, loaded, response), response=seen):
                 case Deny(reason):
                     self._context.emit(ReplyRefused(loaded.plugin.id, response.usage))
@@ -267,13 +263,6 @@ def _reads(loaded: LoadedPlugin) -> bool:
 
 def _may_read(loaded: LoadedPlugin) -> bool:
     return loaded.permissions.conversation is not None
-
-
-def _own_copy(loaded: LoadedPlugin, payload: Request | Response) -> Any:
-    """What a plugin in the host changes in place must not reach the history, any more than a worker's changes do."""
-    if loaded.plugin.third_party:
-        return payload
-    return msgspec.json.decode(msgspec.json.encode(payload), type=type(payload))
 
 
 def _ends_with(request: Request, added: UserMessage) -> bool:

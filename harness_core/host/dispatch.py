@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
 from typing import Any
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import PluginError, Stopped
 from harness_core.host.loaded_plugin import Crash, LoadedPlugin, Unpermitted
 from harness_core.run_events import PluginFailed
+from harness_core.worker.copies import copy_of
 from harness_core.worker.registration import HookInfo
 from hookspecs import AddContext, Ask, Deny, Prompt, Session, Stop, ToolCall, ToolResult, UserMessage
 
@@ -114,12 +114,6 @@ class HookDispatcher:
         return self._by_tool[hook, tool]
 
 
-def copy_of(call: ToolCall) -> ToolCall:
-    """For code in this process, which could change the arguments in place."""
-    args = {name: value if type(value) in (str, int, bool) else deepcopy(value) for name, value in call.args.items()}
-    return call.replace(args=args)
-
-
 def _rewritten(prompt: Prompt, new: Prompt) -> Prompt:
     """What a hook has taken out of a command's text, such as a secret, is taken out of the typed line too."""
     typed = prompt.typed
@@ -141,8 +135,6 @@ def call_hook(loaded: LoadedPlugin, info: HookInfo, check: Callable[[Any], Any] 
 
     So has a hook that rewrites without the permission, since it may have been taking something out.
     """
-    if "call" in payloads and not loaded.plugin.third_party:  # like a worker, it can change only its own copy
-        payloads["call"] = copy_of(payloads["call"])
     try:
         result = loaded.call_hook(info, payloads, check)
     except PluginError as error:

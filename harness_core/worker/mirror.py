@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from hookspecs import AssistantMessage, Message, Request, ToolSchema
+from hookspecs import Message, Request, ToolSchema
 
 _MAX_LISTS = 40
 """Enough for the requests of a turn and of eight children that work side by side."""
@@ -45,16 +45,9 @@ class Mirror:
             tools=self.patch(f"tools {name}", request.tools),
         )
 
-    def restored(self, reduced: dict[str, Any], *, copy: bool) -> Request:
-        """A plugin that rewrites needs a `copy`: what it changed in place would come back with the next request."""
+    def restored(self, reduced: dict[str, Any]) -> Request:
         [system] = self.apply(reduced.pop("system"), str)
         messages, tools = self.apply(reduced.pop("messages"), Message), self.apply(reduced.pop("tools"), ToolSchema)
-        if copy:
-            replies = [each for each in messages if isinstance(each, AssistantMessage)]  # the rest cannot be changed
-            both = msgspec.json.encode((replies, tools))
-            replies, tools = msgspec.json.decode(both, type=tuple[list[AssistantMessage], list[ToolSchema]])
-            copies = iter(replies)
-            messages = [next(copies) if isinstance(each, AssistantMessage) else each for each in messages]
         return msgspec.convert(reduced, Request).replace(system=system, messages=messages, tools=tools)
 
     @contextmanager

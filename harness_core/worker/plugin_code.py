@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from harness_core.worker import copies
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.contract import (
     ContractError,
@@ -59,6 +60,7 @@ class PluginCode:
 
     Code that `is_known` has been described as it now is. That is not done again, so its `registration` is
     not whole, and its `register_…` hooks run only when something of their kind is called, and until that is found.
+    Without `copies_deep`, what a hook changes inside a request's messages stays there, and is not noticed.
     """
 
     def __init__(
@@ -69,13 +71,17 @@ class PluginCode:
         *,
         in_process: bool,
         is_known: bool = False,
+        copies_deep: bool = True,
     ) -> None:
+        self._copies_deep = copies_deep
         self._is_known = is_known
         self._postponed: dict[str | None, list[Callable[[], object]]] = {}
         self._lock = threading.Lock()
         self._supplied = ("ctx", "host") if in_process else ("ctx",)
         self._awaiter = awaiter
         self._functions: dict[tuple[Kind, str], tuple[Function, frozenset[str], _Bind | None]] = {}
+        self._copied: dict[str, str] = {}
+        """By a hook's key, the payload of which it gets a copy."""
         self._signatures: dict[object, Signature] = {}
         self._found: dict[str, list[Any]] = {field: [] for field in Registration.__struct_fields__}
         registrars = (self._add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
@@ -115,6 +121,8 @@ class PluginCode:
             self._register(kind, key)
         function, takes, bind = self._functions[kind, key]
         own = bind(args) if bind else {name: args[name] for name in args if name in takes}
+        if copied := kind == "hook" and self._copied.get(key):
+            own[copied] = copies.own_copy(args[copied], deep=self._copies_deep)
         ctx = make_ctx() if "ctx" in takes else None
         if ctx:
             own["ctx"] = ctx
@@ -127,6 +135,8 @@ class PluginCode:
         finally:
             if ctx:
                 ctx.save_state()
+        if copied and key.startswith(copies.REWRITING):
+            return copies.with_changes(value, args[copied], own[copied])
         if kind == "declared":
             return _as_json(value)
         return as_result(value) if kind == "tool" else value
@@ -226,6 +236,8 @@ class PluginCode:
         self, key: str, hook: str, function: Function, takes: frozenset[str], opts: Mapping[str, Any]
     ) -> None:
         self._add("hook", key, function, takes)
+        for name in takes.intersection(copies.PAYLOADS):
+            self._copied[key] = name
         tools = None if opts.get("tools") is None else tuple(opts["tools"])
         payloads = tuple(sorted(takes.difference(self._supplied)))
         lenient = opts.get("on_error") == "continue"

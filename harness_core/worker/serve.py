@@ -149,7 +149,7 @@ class Worker:
         carriers = _import_entries(load)
         if not load.is_checked:
             check_hooks(carriers, in_process=False)
-        self._plugin = PluginCode(carriers, call.ctx(), Awaiter(), in_process=False)
+        self._plugin = PluginCode(carriers, call.ctx(), Awaiter(), in_process=False, copies_deep=load.rewrites)
         if self._events:  # only now, since a thread that was started earlier would not be confined
             threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
         return self._plugin.registration
@@ -157,7 +157,7 @@ class Worker:
     def _invoke(self, message: wire.Call, call: _Call) -> object:
         kind, key, args = message.kind, message.key, message.args
         if kind == "hook" and "request" in args and args["request"]["messages"]:
-            args = {"request": call.channel.mirror.restored(args["request"], copy=self.load.rewrites)}
+            args = {"request": call.channel.mirror.restored(args["request"])}
         else:
             args = self._plugin.revive(kind, key, args)
         value = self._plugin.invoke(kind, key, args, call.ctx, emit=call.emit if kind == "model" else None)

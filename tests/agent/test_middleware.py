@@ -73,7 +73,7 @@ def test_a_worker_follows_the_conversation_through_turns_compaction_and_its_own_
         if request.purpose == "turn":
             assert request.messages == ctx.messages
             ctx.notify("|".join(message.text for message in request.messages))
-            request.messages.clear()
+            ctx.messages.clear()
     @hookimpl
     def turn_ended(turn):
         if turn.answer == "die":
@@ -174,6 +174,36 @@ def test_what_a_plugin_changes_in_place_is_not_there_at_the_next_request(home):
     home.plugin("p", code, WRITE)
     home.run(call("ls", path="."), call("ls", path="."), "Done.", tools=["ls"])
     assert str(home.server.requests[-1]).count("!") == 3
+
+
+@pytest.mark.parametrize("where", ["worker", "host"])
+def test_a_change_in_place_is_a_rewrite(home, where):
+    code = """
+@hookimpl
+def model_request(request):
+    request.messages[0] = request.messages[0].replace(text="Use ***.")
+    for message in request.messages[1:2]:
+        message.calls[0].args["content"] = "***"
+@hookimpl
+def tool_call(call):
+    call.args["path"] = "safe"
+"""
+    if where == "worker":
+        home.plugin("p", code, WRITE)
+    else:
+        exec(code, hooks := {"hookimpl": hookimpl})
+        home.reopen(plugins={"p": SimpleNamespace(**hooks, harness_permissions={"conversation": "write"})})
+    run = home.run(call("write", path="a", content="hunter2"), "Done.", prompt="Use hunter2.", allow=["write"])
+    assert run.status == "done" and "hunter2" not in str(home.server.requests)
+    assert (home.work / "safe").read_text() == "hunter2"
+    assert home.harness.sessions.get(run.session_id).messages[0].text == "Use hunter2."
+
+
+@pytest.mark.parametrize(("manifest", "result"), [(READ, "None"), (WRITE, "AddContext('More.')")])
+def test_a_change_in_place_that_cannot_take_effect_stops_the_run(home, manifest, result):
+    code = f"@hookimpl\ndef model_request(request):\n request.messages[0] = UserMessage('***')\n return {result}"
+    home.plugin("p", code, manifest)
+    assert (home.run().status, home.server.requests) == ("stopped", [])
 
 
 def test_a_hidden_tool_cannot_be_called(home):

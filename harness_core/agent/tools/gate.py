@@ -14,9 +14,10 @@ from harness_core.agent.tools.rules import WRITERS, RepositoryRules, Rule, ToolN
 from harness_core.agent.tools.subjects import PathSubject, Subject, subject_of, text_subject
 from harness_core.agent.tools.tool import Tool
 from harness_core.denials import Denials
-from harness_core.host.dispatch import HookDispatcher, copy_of
+from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import ShellAccess
 from harness_core.ports.policy import ToolPolicy
+from harness_core.worker.copies import copy_of
 from hookspecs import Ask, Deny, Question, Session, ToolCall, ToolResult
 from hookspecs.frozen import Frozen
 from hookspecs.payloads import PendingCall

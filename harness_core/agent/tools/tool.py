@@ -8,10 +8,10 @@ from harness_core.agent.tools.arguments import right_form
 from harness_core.agent.tools.rules import ToolName
 from harness_core.errors import HarnessError, NotFound, PluginError
 from harness_core.host.active import ActivePlugins
-from harness_core.host.dispatch import copy_of
 from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.plugins.in_process import tools_plugin
 from harness_core.plugins.plugin import Plugin
+from harness_core.worker.copies import copy_of
 from harness_core.worker.registration import ToolInfo
 from hookspecs import Session, ToolCall, ToolError, ToolResult, ToolSchema
 from hookspecs.frozen import Frozen
