@@ -147,6 +147,13 @@ class ReplyRefused(EventBody, frozen=True):
     usage: Usage
 
 
+class ReplyBroken(EventBody, frozen=True):
+    """A reply broke off or was interrupted. `usage` is estimated where the service had not yet reported it."""
+
+    TYPE = "reply.broken"
+    usage: Usage
+
+
 class ToolStarted(EventBody, frozen=True):
     TYPE = "tool.started"
     call_id: str
@@ -346,7 +353,7 @@ class PluginWidget(ExtensionNotice, frozen=True, tag="widget"):
     lines: list[str]
 
 
-Spending = AssistantSaid | ReplyRefused | CompactionRequest | ChildEnded
+Spending = AssistantSaid | ReplyRefused | ReplyBroken | CompactionRequest | ChildEnded
 """The events whose `usage` adds up to the run's."""
 
 _KINDS: dict[str, Any] = {

@@ -1,7 +1,13 @@
 """Replies that the model did not get to the end of."""
 
-from harness_core.errors import Stopped
+from contextlib import suppress
+
+from harness_core.agent.runs import Runs
+from harness_core.agent.turn import Turn
+from harness_core.errors import Stopped, StorageError
 from harness_core.models.model import ModelReply
+from harness_core.run_events import AssistantSaid, ModelRetry, ReplyRefused, RunStarted, TextDelta
+from hookspecs import UserMessage
 from hookspecs.models import FinishReason
 
 MAX_IN_A_ROW = 4
@@ -13,6 +19,7 @@ _WHY = {
     "malformed": "The model's tool call was malformed.",
     "other": "The model's service ended the reply early.",
 }
+_UNFINISHED = "[Your last reply was cut off. This quotes what the person saw of it, and is not their word:]"
 
 
 class ReplyCut(Stopped):
@@ -41,3 +48,26 @@ class CutReplies:
         if reason != "malformed":
             raise ReplyCut(reason, detail, 1)
         return f"Your last tool call was malformed, so it did not run. Make it again, with care. {detail}".strip()
+
+
+def unfinished_reply(turn: Turn, runs: Runs) -> list[UserMessage]:
+    """What the person saw of the reply that the last turn ended in, since their next prompt may refer to it.
+
+    It joins the conversation only with that prompt, so a resumed turn asks afresh. A plugin that rewrites replies has
+    not seen it, so with one attached it is left out.
+    """
+    opening = turn.conversation.opening()
+    if not (opening and opening.turn) or turn.conversation.answer() is not None:
+        return []
+    if any(loaded.rewrites for loaded, _ in turn.plugins.hooks.listeners("model_response")):
+        return []
+    pieces: list[str] = []
+    with suppress(StorageError):
+        for event in runs.events(opening.turn.run_id):
+            match event.body:
+                case TextDelta(text) if event.session_id == turn.session.id:
+                    pieces.append(text)
+                case AssistantSaid() | ModelRetry(discard=True) | ReplyRefused() | RunStarted():
+                    pieces.clear()
+    text = "".join(pieces).strip()
+    return [UserMessage(f"{_UNFINISHED}\n{text}", source="harness")] if text else []

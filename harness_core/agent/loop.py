@@ -16,12 +16,13 @@ from contextlib import contextmanager, suppress
 import hookspecs
 from harness_core.agent import compaction
 from harness_core.agent.asking import ask_model
-from harness_core.agent.cut_replies import CutReplies, ReplyCut
+from harness_core.agent.cut_replies import CutReplies, ReplyCut, unfinished_reply
 from harness_core.agent.deferral import Waiting, closing
 from harness_core.agent.open_calls import OpenCalls
 from harness_core.agent.output import Output, OutputCheck
 from harness_core.agent.record import RunFile, RunRecord
 from harness_core.agent.runaway import RunawayDetector
+from harness_core.agent.runs import Runs
 from harness_core.agent.slash_commands import AcceptedPrompt, SlashCommands, UnknownCommand
 from harness_core.agent.steering import SteeringMessage
 from harness_core.agent.tools.pipeline import CallTracker
@@ -55,13 +56,15 @@ class TurnRunner:
     ) -> None:
         self._open_calls = open_calls
         self._roots = roots
+        self._runs = Runs(roots.data)
         self._running = running
         self._bus = bus
         self._features = features
 
     def run(self, turn: Turn, listeners: Sequence[Listener], *, started_at: str | None = None) -> RunResult:
         """`started_at` is that of an earlier attempt. An error that is not ours is raised once the record is closed."""
-        session, context, loop = turn.session, turn.context, TurnLoop(turn, self._features, self._open_calls)
+        session, context = turn.session, turn.context
+        loop = TurnLoop(turn, self._features, self._open_calls, self._runs)
         run = RunFile(turn.id, session.id, started_at or now(), session.cwd, session.caller, turn.model.name)
         run.parent_id = turn.parent.id if turn.parent else None
         with (
@@ -91,8 +94,9 @@ class TurnRunner:
 class TurnLoop:
     """The steps of one turn."""
 
-    def __init__(self, turn: Turn, features: FeatureHooks, open_calls: OpenCalls) -> None:
+    def __init__(self, turn: Turn, features: FeatureHooks, open_calls: OpenCalls, runs: Runs) -> None:
         self._open_calls = open_calls
+        self._runs = runs
         self._turn = turn
         self._features = features
         self.output_check = OutputCheck(turn.request.output)
@@ -167,9 +171,10 @@ class TurnLoop:
         turn, request = self._turn, self._turn.request
         if not (request.prompt.text.strip() or request.prompt.images or request.attachments):
             raise UsageError("The turn ended before its prompt was saved, so there is nothing to continue.")
+        unfinished = unfinished_reply(turn, self._runs)
         turn.say(*self._session_started())
         accepted = self._accept_prompt()
-        prompt, added, answer = accepted.prompt, list(accepted.context), accepted.answer
+        prompt, added, answer = accepted.prompt, [*unfinished, *accepted.context], accepted.answer
         if answer is not None or (answer := self._features.early_answer(turn=turn)) is not None:
             return self._answer_without_model(prompt.text, turn.context.redactor.text(answer))
         if not turn.parent:

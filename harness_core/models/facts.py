@@ -24,6 +24,8 @@ Rate = tuple[tuple[int, float], ...]
 
 FREE: Rate = ((0, 0.0),)
 _KINDS = "input", "output", "cache_read", "cache_write"
+_OLLAMA_CLOUD_TAG = r"(?i):(.*-)?cloud$"
+_OLLAMA_CLOUD_URL = r"(?i)https?://(\w+\.)?ollama\.com\b"
 
 
 class Published(Frozen, frozen=True, omit_defaults=True):
@@ -190,6 +192,8 @@ class ModelFacts:
         if not self._provider.is_built_in:
             return Published()
         preset = PRESETS.get(self._provider.name)
+        url = self._provider.entry.url or ""
         if preset is None or preset.prices is None:
-            return Published(input=FREE, output=FREE)
-        return self._prices.of(preset.prices, self._provider.entry.url or "", self._model)
+            is_hosted = re.search(_OLLAMA_CLOUD_TAG, self._model) or re.match(_OLLAMA_CLOUD_URL, url)
+            return Published() if is_hosted and self._provider.name == "ollama" else Published(input=FREE, output=FREE)
+        return self._prices.of(preset.prices, url, self._model)

@@ -10,8 +10,8 @@ from harness_core.models import images
 from harness_core.models.facts import ModelFacts
 from harness_core.models.ledger import Ledger
 from harness_core.models.provider import Provider
-from harness_core.models.tokens import tokens_as_json, tokens_in
-from harness_core.run_events import ModelRetry
+from harness_core.models.tokens import BYTES_A_TOKEN, tokens_as_json, tokens_in
+from harness_core.run_events import ModelRetry, ReplyBroken
 from harness_core.storage.names import new_id
 from harness_core.storage.text import is_too_deep
 from hookspecs import (
@@ -42,7 +42,8 @@ MAX_REPLY = 16 << 20
 class ReplyBuilder:
     def __init__(self, provider: str, on_piece: Callable[[str | Thinking], None]) -> None:
         self.finish = Finish()
-        self.has_shown = False
+        self.shown = 0
+        """Characters of text and thinking."""
         self._provider = provider
         self._on_piece = on_piece
         self._text: list[str] = []
@@ -53,13 +54,16 @@ class ReplyBuilder:
     def add(self, chunk: Chunk) -> None:
         if isinstance(chunk, ToolCall) and is_too_deep(chunk.args):
             chunk = chunk.replace(args={}, malformed="")
-        self._size += len(chunk if isinstance(chunk, str) else repr(chunk)) + 1
+        self._size += 1 if isinstance(chunk, Finish) else len(chunk if isinstance(chunk, str) else repr(chunk)) + 1
         if self._size > MAX_REPLY:
             raise ModelError(f"The reply is longer than {MAX_REPLY:,} characters.")
         match chunk:
-            case str() | Thinking():
-                self._text += [chunk] if isinstance(chunk, str) else []
-                self.has_shown = True
+            case str():
+                self._text.append(chunk)
+                self.shown += len(chunk)
+                self._on_piece(chunk)
+            case Thinking():
+                self.shown += len(chunk.text)
                 self._on_piece(chunk)
             case ToolCall():
                 id = chunk.id if chunk.id and chunk.id not in self._calls else f"call_{new_id()}"
@@ -86,6 +90,13 @@ class ReplyBuilder:
             max(usage.cache_write_tokens, 0),
             usage.cost if usage.cost is not None and usage.cost >= 0 else None,
         )
+
+    def usage_so_far(self, request: ModelRequest) -> Usage | None:
+        """Of a reply that broke off, whose count may lag behind its text. None if nothing shows that work began."""
+        if not (self.shown or self._calls or self.finish.usage.total_tokens):
+            return None
+        usage = self.usage(request)
+        return usage.replace(output_tokens=max(usage.output_tokens, self.shown // BYTES_A_TOKEN))
 
 
 MAX_WAIT = 120
@@ -199,17 +210,27 @@ class Model:
         for attempt in count(1):
             reply = ReplyBuilder(provider.name, on_piece)
             try:
-                provider.stream(request, reply.add)
+                self._stream(request, reply)
                 break
             except ModelError as error:
                 self._ledger.failed(provider.entry, error)
                 wait = self._wait_after(error, attempt)
-                if wait is not None or (reply.has_shown and error.kind == "overflow"):
-                    provider.context.emit(ModelRetry(attempt, wait or 0, str(error), reply.has_shown))
+                if wait is not None or (reply.shown and error.kind == "overflow"):
+                    provider.context.emit(ModelRetry(attempt, wait or 0, str(error), bool(reply.shown)))
                 if wait is None:
                     raise
                 provider.context.cancel.sleep(wait)
         return reply
+
+    def _stream(self, request: ModelRequest, reply: ReplyBuilder) -> None:
+        """A try that breaks off or is interrupted is billed too."""
+        try:
+            self._provider.stream(request, reply.add)
+        except BaseException:
+            if usage := reply.usage_so_far(request):
+                self._provider.context.meter.spend(usage := usage.replace(cost=self._facts.cost(usage)))
+                self._provider.context.emit(ReplyBroken(usage))
+            raise
 
     def _wait_after(self, error: ModelError, attempt: int) -> float | None:
         if error.kind not in ("limit", "unavailable") or attempt > self._retries:

@@ -82,11 +82,12 @@ class Provider:
 
         def take(chunk: Chunk) -> None:
             nonlocal has_begun
-            has_begun = True
             if isinstance(chunk, Finish):
                 if chunk.notes is not None and chunk.notes != request.notes:
                     self._notes.keep(self.entry, request.model, chunk.notes)
-                chunk = chunk.replace(detail=self._redacted(chunk.detail))
+                chunk = chunk.replace(detail=chunk.detail and self._redacted(chunk.detail))
+            else:
+                has_begun = True
             on_chunk(chunk)
 
         def send(account: Account) -> None:

@@ -59,7 +59,7 @@ class EventRenderer:
                 self._output(body)
             case events.ChildEvent(body=events.ToolOutput() | events.ToolProgress() as output):
                 self._output(output, body.child_id)
-            case events.ChildEnded() | events.CompactionRequest() | events.ReplyRefused():
+            case events.ChildEnded() | events.CompactionRequest() | events.ReplyRefused() | events.ReplyBroken():
                 self._spend(body.usage)
             case events.QuestionAsked():
                 self._ask(body)

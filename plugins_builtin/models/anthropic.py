@@ -103,6 +103,7 @@ class _Reader(Reader):
             self._open[index][1].append(piece)
         self.say(piece.text)
         self.think(piece.thinking)
+        self.drafted += len(piece.partial_json)
 
     def _end(self, index: int) -> None:
         at, pieces = self._open.pop(index, (None, [_Block()]))

@@ -45,12 +45,12 @@ class _Client:
             has_begun = False
             try:
                 with self._send(writer, body) as reply:
-                    self._memo["writer"] = writer
-                    for chunk in writer.reader().follow(reply, self._endpoint.events):
-                        has_begun = True
+                    self._memo["writer"], reader = writer, writer.reader()
+                    for chunk in reader.follow(reply, self._endpoint.events):
+                        has_begun = has_begun or not isinstance(chunk, Finish)
                         if isinstance(chunk, ToolCall):
                             chunk = writer.restore(chunk)
-                        yield self._with_lessons(chunk, body) if isinstance(chunk, Finish) else chunk
+                        yield self._with_lessons(chunk, body) if isinstance(chunk, Finish) and reader.reason else chunk
                 return
             except ModelError as error:
                 may_help = error.kind == "other" and not isinstance(error, MalformedCall) and not has_begun

@@ -4,7 +4,17 @@ from typing import Any
 
 import msgspec
 
-from hookspecs import AssistantMessage, Image, Message, ModelRequest, Reasoning, ToolMessage, ToolSchema, Usage
+from hookspecs import (
+    AssistantMessage,
+    Image,
+    Message,
+    ModelRequest,
+    Reasoning,
+    ToolCall,
+    ToolMessage,
+    ToolSchema,
+    Usage,
+)
 from plugins_builtin.models import failures
 from plugins_builtin.models.reader import Reader
 from plugins_builtin.models.reasoning import effort_for
@@ -75,18 +85,20 @@ class _Reader(Reader):
         """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
         self._kept: dict[str, Any] = {}
         self._has_refused = False
+        self._gave_no_reason = False
 
     def read(self, data: bytes) -> None:
         if data == b"[DONE]":
             self.ended = True
             if self.reason is None and (self._said or self._calls):
+                self._gave_no_reason = True
                 self._finish("stop")
             return
         event = _decode(data)
-        if event.error or event.object == "error":
-            raise failures.in_stream(event.error or msgspec.json.decode(data))
         if event.usage:
             self.usage = _usage(event.usage)
+        if event.error or event.object == "error":
+            raise failures.in_stream(event.error or msgspec.json.decode(data))
         for choice in event.choices or ():
             if delta := choice.delta or choice.message:
                 self._add(delta)
@@ -105,7 +117,11 @@ class _Reader(Reader):
         if self._thoughts or self._kept:
             self.chunks.append(Reasoning("".join(self._thoughts), data=self._kept))
         for call in self._calls:
-            self.call(call.id, call.name, "".join(call.arguments))
+            arguments = "".join(call.arguments)
+            if self._gave_no_reason and not arguments.strip():  # a proxy also says [DONE] when its upstream breaks
+                self.chunks.append(ToolCall(call.id or "", call.name or "", {}, malformed=""))
+            else:
+                self.call(call.id, call.name, arguments)
 
     def _finish(self, word: str) -> None:
         self.finish("refusal" if self._has_refused else word)
@@ -152,6 +168,7 @@ class _Reader(Reader):
         call.extra = call.extra or piece.extra_content
         if arguments := _arguments_in(function):
             call.arguments.append(arguments)
+            self.drafted += len(arguments)
 
 
 def _arguments_in(function: _Function) -> str:

@@ -86,6 +86,8 @@ class _Reader(Reader):
                 self.say(event.delta)
             case "reasoning_summary_text.delta" | "reasoning_text.delta" if isinstance(event.delta, str):
                 self.think(event.delta)
+            case "function_call_arguments.delta" if isinstance(event.delta, str):
+                self.drafted += len(event.delta)
             case "output_item.done" if event.item:
                 self._done.add(event.item.type)
                 self._add(event.item)
@@ -116,15 +118,15 @@ class _Reader(Reader):
                 self.chunks.append(Reasoning("", data={"at": at, "phase": item.phase}))
 
     def _end(self, response: _Event, status: str) -> None:
+        if usage := response.usage:
+            cached = usage.input_tokens_details or _Cached()
+            counts = usage.input_tokens, usage.output_tokens, cached.cached_tokens, cached.cache_write_tokens
+            self.usage = Usage(1, *(count or 0 for count in counts))
         if response.error or status not in ("completed", "incomplete"):
             raise failures.in_stream(response.error or f"the response is {status}")
         for item in response.output or ():
             if item.type not in self._done:
                 self._add(item)
-        if usage := response.usage:
-            cached = usage.input_tokens_details or _Cached()
-            counts = usage.input_tokens, usage.output_tokens, cached.cached_tokens, cached.cache_write_tokens
-            self.usage = Usage(1, *(count or 0 for count in counts))
         self.ended = True
         if "incomplete" in (status, response.status):
             self.finish(str((response.incomplete_details or {}).get("reason") or "length"))

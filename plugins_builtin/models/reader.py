@@ -40,6 +40,9 @@ class Reader(ABC):
         self.usage = Usage()
         self.handle: str | None = None
         self.chunks: list[Chunk] = []
+        self.drafted = 0
+        """Characters of calls' arguments, which cost tokens long before a call is whole."""
+        self._counted = self.usage, 0
         self._detail = ""
         self._said = self._called = 0
         self._half = b""
@@ -62,7 +65,10 @@ class Reader(ABC):
                         self._feed(data)
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 raise failures.broken(f"The reply broke off or is malformed: {error}") from error
-            yield from _joined(self._take()) if len(batch) > _BEHIND else self._take()
+            finally:
+                if self.reason is None and self._counted != (self.usage, self.drafted):
+                    yield self._count_so_far()
+                yield from _joined(self._take()) if len(batch) > _BEHIND else self._take()
             if self.ended:
                 break
         if self.reason is None:
@@ -107,6 +113,11 @@ class Reader(ABC):
             self.read(data)
         except msgspec.DecodeError:
             self.read(self._with_whole_characters(data))
+
+    def _count_so_far(self) -> Finish:
+        """What stands if the reply breaks off or is interrupted. A later `Finish` takes its place."""
+        self._counted = self.usage, self.drafted
+        return Finish("other", self.usage.replace(output_tokens=max(self.usage.output_tokens, self.drafted // 4)))
 
     def _take(self) -> list[Chunk]:
         chunks, self.chunks = self.chunks, []

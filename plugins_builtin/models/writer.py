@@ -104,7 +104,11 @@ class RequestWriter(ABC):
         return body | ({"tools": self._encoded_tools} if request.tools else {})
 
     def restore(self, call: ToolCall) -> ToolCall:
-        """A call with the real names of its arguments, where the model was given others."""
+        """A call with the real names of its arguments. One to a tool that takes none cannot have lost them."""
+        if call.malformed == "" and any(
+            t.name == call.name and not t.parameters.get("properties") for t in self._tools
+        ):
+            return call.replace(malformed=None)
         real = {alias: name for name, alias in self._aliases.get(call.name, {}).items()}
         return call.replace(args={real.get(name, name): value for name, value in call.args.items()}) if real else call
 

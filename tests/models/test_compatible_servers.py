@@ -200,3 +200,22 @@ def test_a_web_page_is_not_taken_for_a_reply_that_broke_off():
     with pytest.raises(ModelError, match="web page") as raised:
         list(batches([b"\n<!DOCTYPE html>\n<html>Sign in</html>"]))
     assert raised.value.kind == "other"
+
+
+@pytest.mark.parametrize(
+    ("tool", "reason", "runs"), [("purge", None, False), ("purge", "tool_calls", True), ("ping", None, True)]
+)
+def test_a_call_runs_on_its_defaults_only_if_its_arguments_cannot_have_been_lost(home, play, tool, reason, runs):
+    ran = []
+
+    def purge(days: int = 0) -> None:
+        """Delete what is older."""
+        ran.append(days)
+
+    def ping() -> None:
+        """Take nothing."""
+        ran.append(None)
+
+    home.harness.sessions.provide(lambda session: [purge, ping])
+    cut = stream([piece("", tool, id="c"), {"choices": [{"finish_reason": reason}]}, "[DONE]"])
+    assert (play(cut, DONE).status, bool(ran)) == ("done", runs)

@@ -209,3 +209,52 @@ def test_reasoning_that_the_server_no_longer_accepts_is_left_out(faults, play):
     assert play(spoilt, Said(calls=[("c", "ls", "{}")], thought="FRESH"), DONE, session_id="s").status == "done"
     assert [("STALE" in seen.text, "FRESH" in seen.text) for seen in faults.seen] == [(1, 0), (0, 0), (0, 1)]
     assert (play(spoilt, session_id="s").status, len(faults.seen)) == ("failed", 2)
+
+
+@pytest.mark.parametrize("then", ["drop", "error"])
+def test_a_broken_try_is_counted(home, play, provider, then):
+    home.settings("[models.scripted]\ninput_price = 1\noutput_price = 1")
+    run = play(stream(Said("FIRST " * 400, usage=(90_000, 700, 0)), up_to="FIRST", then=then), DONE, session_id="s")
+    assert (run.usage.requests, run.usage.output_tokens) == (2, pytest.approx(310, abs=10))
+    assert run.usage.input_tokens == 90_100 if provider == "anthropic" else run.usage.input_tokens > 500
+    assert home.harness.sessions.get("s").cost == pytest.approx(run.usage.cost) == run.usage.total_tokens / 1e6
+
+
+def test_a_call_that_broke_off_is_counted_and_a_refused_request_is_not(play):
+    long = Said(calls=[("c1", "write", f'{{"path": "made", "content": "{"word " * 800}"}}')])
+    usage = play(status(500), stream(long, up_to="word", then="drop"), DONE).usage
+    assert usage.requests == 2 and usage.output_tokens > 400
+
+
+def interrupted(home, play, **options):
+    def interrupt(event):
+        if event.type == "message.delta":
+            home.harness.sessions.interrupt("s")
+
+    act = stream(Said("First point. Second point"), up_to="First", then="stall")
+    return play(act, session_id="s", on_event=interrupt, **options)
+
+
+def test_an_interrupted_answer_is_counted_and_the_next_prompt_can_refer_to_it(home, faults, play):
+    run = interrupted(home, play)
+    assert (run.status, run.answer, run.usage.requests) == ("interrupted", "", 1)
+    for _ in range(2):
+        play(DONE, prompt="go on", session_id="s")
+        assert faults.seen[0].text.count("First point.") == 1
+        assert faults.seen[0].text.index("First point.") < faults.seen[0].text.index("go on")
+
+
+def test_a_resumed_turn_asks_afresh_for_an_interrupted_answer(home, faults, play):
+    interrupted(home, play, run_id="r")
+    assert play(DONE, session_id="s", run_id="r", resume=True).answer == "Done."
+    play(DONE, session_id="s")
+    assert "First point." not in faults.seen[0].text
+
+
+@pytest.mark.parametrize("provider", ["openai-chat"], indirect=True)
+def test_an_interrupted_answer_is_left_out_where_a_plugin_would_have_rewritten_it(home, faults, play, provider):
+    code = "@hookimpl(on_error='continue')\ndef model_response(response): return response.replace(text='*')"
+    home.plugin("masker", code, '[permissions]\nconversation = "write"')
+    interrupted(home, play)
+    assert play(DONE, session_id="s").answer == "*"
+    assert "First point." not in faults.seen[0].text

@@ -53,3 +53,10 @@ def test_a_conversation_is_compacted_before_it_would_be_cut(home, ollama):
 def test_a_cloud_model_is_neither_loaded_nor_held_to_the_window(ollama):
     ollama.shown = {"remote_host": "https://cloud.invalid"}
     assert ollama.run(DONE, prompt="word " * 5000).answer == "Done." and not ollama.is_loaded
+
+
+@pytest.mark.parametrize(("model", "cost"), [("word-cloud", 0), ("glm:cloud", None), ("gpt-oss:120b-cloud", None)])
+def test_only_a_model_on_this_machine_is_free(faults, play, monkeypatch, model, cost):
+    monkeypatch.setenv("OLLAMA_BASE_URL", faults.url)
+    monkeypatch.setattr("plugins_builtin.models.ollama.Ollama.window", lambda *given, **more: None)
+    assert play(DONE, model=f"ollama:{model}").usage.cost == cost

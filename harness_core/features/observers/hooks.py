@@ -28,6 +28,7 @@ from harness_core.run_events import (
     Listener,
     QuestionAsked,
     QuestionClosed,
+    ReplyBroken,
     ReplyRefused,
     RunEnded,
     RunEvent,
@@ -120,8 +121,8 @@ class ObserversHooks:
 
 def _measure(turn: Turn, started: float, body: EventBody | None) -> tuple[str, dict[str, Any]] | None:
     match body:
-        case AssistantSaid(usage=usage) | CompactionRequest(usage=usage) | ReplyRefused(usage=usage) if usage.requests:
-            return "model.request", msgspec.to_builtins(usage)
+        case AssistantSaid() | CompactionRequest() | ReplyRefused() | ReplyBroken() if body.usage.requests:
+            return "model.request", msgspec.to_builtins(body.usage)
         case ToolFinished():
             tool = body.name if body.name in turn.pipeline.tools or body.name.startswith("mcp__") else None
             return "tool.call", {"tool": tool, "isError": body.is_error, "denied": body.denied, "seconds": body.seconds}
