@@ -119,14 +119,14 @@ class ForkServer:
 
     def _enforce_limits(self) -> None:
         """Stop the workers that have too many processes. There is nothing to count if none was started anywhere."""
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # with no descriptor to spare, the count waits for the next tick
             if (newest := Path("/proc/loadavg").read_bytes().split()[-1]) != self._newest:
-                self._newest = newest
                 for pid in [pid for pid, supervisor in self._workers.items() if supervisor.is_over_limit()]:
                     self._over_limit.add(pid)
                     _kill_group(pid)
                     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
                     kill_strays(self._workers)
+                self._newest = newest
 
     def _fork(self, output: int, *channels: int) -> int:
         ours, theirs = socket.socketpair()

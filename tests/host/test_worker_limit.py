@@ -6,6 +6,7 @@ import resource
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from types import SimpleNamespace
@@ -16,8 +17,10 @@ from harness_core import CancelToken
 from harness_core.errors import Interrupted
 from harness_core.host.plugin_host import PluginHost
 from harness_core.host.workers import limit
+from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.testing.chat_server import ChatServer
 from harness_core.testing.script import Script, call
+from harness_core.worker.confine.supervisor import TICK
 from support import eventually, is_alive
 
 COUNTER = """
@@ -246,10 +249,11 @@ def test_a_worker_that_cannot_be_forked_costs_no_other_its_life(home, spare):
     free = sorted(set(range(len(taken) + 3)) - taken)
     limits = resource.prlimit(server, resource.RLIMIT_NOFILE)
     resource.prlimit(server, resource.RLIMIT_NOFILE, (free[spare], limits[1]))
+    time.sleep(TICK)  # so that its count of processes falls due, which opens files too
     assert "Too many open files" in home.result_of(call("read", path="a"), session_id="new")
     resource.prlimit(server, resource.RLIMIT_NOFILE, limits)
     assert home.result_of(call("read", path="a"), session_id="old") == first
-    assert set(map(int, os.listdir(f"/proc/{server}/fd"))) == taken
+    eventually(lambda: set(map(int, os.listdir(f"/proc/{server}/fd"))) <= taken)
 
 
 CUT_SHORT = """
@@ -274,3 +278,17 @@ def test_a_guard_whose_setting_up_was_cut_short_by_the_fork_servers_death_is_set
         told = pool.submit(home.result_of, call("ls"))
         os.kill(int(eventually(lambda: listed.exists() and listed.read_text())), signal.SIGKILL)
         assert told.result().endswith("p: No.")
+
+
+def test_a_guard_whose_worker_could_not_start_for_session_started_is_set_up_in_the_next(home, monkeypatch):
+    def fail_once(*args):
+        monkeypatch.setattr(ForkServerClient, "_fork", fork)
+        raise OSError("Too many open files")
+
+    home.plugin("p", CUT_SHORT)
+    (home.state / "plugin-data/p").mkdir(parents=True, exist_ok=True)
+    (home.state / "plugin-data/p/server").touch()
+    assert home.result_of(call("ls"), session_id="first").endswith("p: No.")
+    fork = ForkServerClient._fork
+    monkeypatch.setattr(ForkServerClient, "_fork", fail_once)
+    assert home.result_of(call("ls"), session_id="second").endswith("p: No.")

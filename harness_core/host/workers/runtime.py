@@ -97,11 +97,13 @@ class WorkerRuntime:
 
     def _start_session(self, slot: Slot, call: PluginCall, context: CallContext) -> Any:
         """Later workers hear of the start too, unless it is the hook itself that costs this one its life."""
-        slot.told = None
+        slot.told, worker = None, None
         try:
+            worker = self._ready_worker(slot, context)
             return self._result(slot, call, context)
-        except Unavailable:
-            slot.told = "session_ended"
+        except PluginError as error:
+            if worker is None or isinstance(error, Unavailable):
+                slot.told = "session_ended"
             raise
         finally:
             if slot.worker and not slot.worker.connection.closed:
