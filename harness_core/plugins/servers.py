@@ -22,8 +22,8 @@ _IN_TEXT = (
     r"(?i)://[^/\s:@]*:(?P<password>[^/\s]+)@"
     r"|(?:key|token|secret|password|\bsig|authorization)(?:=|: *)(?:(?:bearer|basic|token) )?(?P<key>[^\s&;#]+)"
 )
-_HARMLESS = r"(?i)[a-z]{0,7}|\d{0,7}|disabled|password|postgres|.*\$\{.*"
-"""Values such as those of `USE_AUTH=true` and `MAX_TOKENS=4096`. Redacting them would garble ordinary texts."""
+_WELL_KNOWN = r"(?i)true|false|none|null|(en|dis)abled|password|secret|postgres|mysql|root|admin|guest|test|.*\$\{.*"
+"""Redacting these would garble ordinary texts."""
 
 
 def expanded(
@@ -98,13 +98,19 @@ def credentials_in(server: McpServer) -> Iterator[tuple[str, str]]:
     options = (f"{option}={value}" for option, value in pairwise(server.args) if option[:1] == "-" != value[:1])
     for text in (server.url or "", *server.args, *options, *settings.values()):
         for match in re.finditer(_IN_TEXT, text):
-            kind = match.lastgroup or ""
-            found += (kind, match[kind]), (kind, unquote(match[kind]))
-    return (pair for pair in found if not (re.fullmatch(_HARMLESS, pair[1]) or _is_path(pair[1])))
+            value = match["password"] or match["key"]
+            name = "key" if match["key"] and not match[0].lower().startswith("password") else "password"
+            found += (name, value), (name, unquote(value))
+    return (pair for pair in found if not _is_ordinary(*pair))
 
 
-def _is_path(value: str) -> bool:
-    return os.path.isabs(value) and os.path.exists(value)
+def _is_ordinary(name: str, value: str) -> bool:
+    """A short word or number is a setting, as in `MAX_TOKENS=4096`, unless it is called a password."""
+    is_setting = re.fullmatch(r"(?i)[a-z]{0,7}|\d{0,7}", value) and not re.search(
+        r"(?i)(pass(w\w*)?|pwd|secret)$", name
+    )
+    is_path = os.path.isabs(value) and os.path.exists(value)
+    return bool(not value or is_setting or is_path or re.fullmatch(_WELL_KNOWN, value))
 
 
 def _values(server: McpServer) -> Iterator[str]:

@@ -79,13 +79,13 @@ def test_a_header_can_name_a_stored_secret(home, remote):
 def test_credentials_that_are_written_into_a_definition_are_redacted_and_settings_are_not(home):
     env = {
         "CONN": "postgres://u:p%40ss-one@127.0.0.1/x",
-        "DB_PASS": "hunter2",
+        "DB_PASS": "sunrise",
         "USE_AUTH": "true",
         "MAX_TOKENS": "4096",
     }
     words = ["--api-key", "key-two", "--header", "Authorization: Bearer tok-three", "--auth-mode", "client_id"]
     app = home.harness.apps.add("fake", command=[sys.executable, "-S", mcp_fake.__file__, *words], env=env)
-    said = home.result_of(app_call("echo", text="p@ss-one hunter2 key-two tok-three true 4096 client_id"), **ANY)
+    said = home.result_of(app_call("echo", text="p@ss-one sunrise key-two tok-three true 4096 client_id"), **ANY)
     assert said == "echo: [redacted password] [redacted DB_PASS] [redacted key] [redacted key] true 4096 client_id"
     assert "key-two" not in app.address
 
