@@ -13,18 +13,32 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | Non
 
 
 def slip_for(name: str, known: Iterable[str], *, or_plural: bool = False) -> str | None:
-    """The one of `known` that `name` is surely meant to be: it has the same letters, or one more, fewer or wrong.
+    """The one of `known` that `name` is surely meant to be. Related names are close too, so few differences count."""
+    typed = re.split("[_-]", name.lower())
+    spellings = {"".join(typed), "".join(typed[::-1] if len(typed) == 2 else typed)}  # `usd_to_eur` has a twin
+    for each in known:
+        meant = each.lower()
+        if meant.replace("_", "").replace("-", "") in spellings or _is_one_key_off(name.lower(), meant, or_plural):
+            return each
+    return None
 
-    Related names are as close as that, so a word's first letter, a digit or a plural makes another name.
+
+def _is_one_key_off(typed: str, meant: str, or_plural: bool) -> bool:
+    """Whether two letters are swapped, or one is missing, added or wrong.
+
+    A word's first letter, a digit or an ending makes another name, as does a wrong letter in one as short as `edit`.
     """
-
-    def is_slip(typed: str, meant: str) -> bool:
-        if sorted(re.sub("[_-]", "", typed)) == sorted(re.sub("[_-]", "", meant)):
-            return True
-        at = next(at for at, pair in enumerate(zip_longest(typed, meant)) if pair[0] != pair[1])
-        shorter, longer = sorted((typed[at:], meant[at:]), key=len)
-        is_one_letter = longer[0].isalpha() and longer[1:] in (shorter, shorter[1:])
-        is_plural = not or_plural and longer[1:] == shorter and re.match("s(?![a-z])", longer)
-        return is_one_letter and meant[:at][-1:].isalpha() and not is_plural and len(meant) > 3
-
-    return next((each for each in known if is_slip(name.lower(), each.lower())), None)
+    if abs(len(typed) - len(meant)) > 1:
+        return False
+    at = next(at for at, pair in enumerate(zip_longest(typed, meant)) if pair[0] != pair[1])
+    same, given, wanted = typed[:at], typed[at:], meant[at:]
+    if wanted[:2].isalpha() and given == wanted[1::-1] + wanted[2:]:
+        return True
+    if len(meant) < 4 or not same[-1:].isalpha():
+        return False
+    if given[1:] == wanted:
+        is_ending = not wanted[:1].isalpha() and given[0] != same[-1]
+        return given[0].isalpha() and (or_plural or not is_ending)
+    if given == wanted[1:]:
+        return wanted[0].isalpha() and (or_plural or not re.match("s(?![a-z])", wanted))
+    return given[1:] == wanted[1:] and (given[0] + wanted[0]).isalpha() and len(meant) > 4

@@ -61,7 +61,7 @@ class PluginSettings:
             return {}
         chosen = self._file.read().plugins.get(plugin.key, {}) | plugin.pinned
         for name in chosen.keys() - plugin.description.settings.keys():
-            if meant := slip_for(name, plugin.description.settings, or_plural=True):
+            if meant := slip_for(name, plugin.description.settings.keys() - chosen.keys(), or_plural=True):
                 raise PluginError(f"In settings.toml, [plugins.{plugin.key}] has {name}. Write {meant}.")
         values = {}
         for name, setting in plugin.description.settings.items():

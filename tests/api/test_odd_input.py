@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from harness_core import AttachmentRules, Caller
 from harness_core.command_kit.options import resolve_project
 from harness_core.errors import HarnessError, Stopped, UsageError
+from harness_core.plugins.plugin import Permissions
+from harness_core.runner.limits import Limits
 from harness_core.storage.text import MAX_DEPTH
 from harness_core.testing.script import call
 from support import HARNESS
@@ -132,6 +134,8 @@ def test_a_guard_does_not_run_without_a_limit_that_is_misspelt(home):
     home.settings("[plugins.budget-guard]\nmax_token = 5")
     with pytest.raises(Stopped, match="Write max_tokens"):
         home.run()
+    home.settings("[plugins.budget-guard]\nmax_token = 5\nmax_tokens = 50000")
+    assert home.run().status == "done"
 
 
 def test_an_argument_that_would_restrict_nothing_is_refused(home):
@@ -144,9 +148,12 @@ def test_an_argument_that_would_restrict_nothing_is_refused(home):
         lambda: harness.prompt.set_section("instruction", enabled=False),
         lambda: home.run(caller=Caller(agent_id=7)),
         lambda: AttachmentRules(folders="/srv/uploads"),
+        lambda: Limits(folders="/srv/work").validate(),
     ):
         with pytest.raises(HarnessError):
             give()
+    with pytest.raises(ValueError, match="take lists"):
+        Permissions(read="/srv")
     assert harness.approvals.list() == harness.sessions.list() == []
     assert "needs approval" in home.result_of(call("ls"), gated=(name for name in ["ls"]))
 

@@ -55,6 +55,8 @@ _CLAUDE_ALONE = r"Todo(Read|Write)|Task[A-Z]\w+|(Enter|Exit)(PlanMode|Worktree)|
 
 _ESCAPED = r"\\([*\\])"
 _QUOTED = r"""['"`\u2018\u201c]([^'"`]+)['"`\u2019\u201d]"""
+_SEVERAL_RULES = r"[^(]*\)([,;] ?| )[A-Za-z][\w:-]+\("
+_SEVERAL_PATTERNS = r"""[^'"]*(?<!\\)\*, """
 _SYNTAX = r"(?s)([\w*./:-]+)(?:\((.+)\))?"
 
 
@@ -77,7 +79,8 @@ class ToolName(Frozen, frozen=True):
     @property
     def qualified(self) -> str:
         """`PLUGIN:tool:NAME`, as `plugins attach` takes it."""
-        return f"{(self.plugin or self.built_in).partition('@')[0]}:tool:{self.name}"
+        owner = re.split("[@:]", self.plugin or self.definition or self.built_in)[0]
+        return f"{owner}:tool:{self.name}"
 
     @property
     def is_lookalike(self) -> bool:
@@ -103,7 +106,7 @@ class Rule(Frozen, frozen=True):
     def parse(cls, text: str) -> Self:
         """A rule that someone has just given. One that could match nothing is refused, with what to write."""
         rule = cls.stored(text)
-        if advice := _fault_in_name(rule) or _fault_in_pattern(rule):
+        if advice := rule.fault:
             raise rule._refusal(advice)
         return rule
 
@@ -123,6 +126,11 @@ class Rule(Frozen, frozen=True):
     def __str__(self) -> str:
         text = self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
         return f"{text} of {self.source}" if self.source else text
+
+    @property
+    def fault(self) -> str | None:
+        """What to write in its place, if it can match nothing."""
+        return _fault_in_name(self) or _fault_in_pattern(self)
 
     @property
     def in_claude_form(self) -> bool:
@@ -182,7 +190,7 @@ class Rule(Frozen, frozen=True):
         """Read widely: whoever brings the tool, and in any letter case."""
         if ":" in self.tool:
             plugin, _, name = self.tool.lower().partition(":tool:")
-            is_owner = (tool.plugin is None and "*" not in name) or matches(tool.qualified.partition(":")[0], plugin)
+            is_owner = (tool.plugin is None and name != "*") or matches(tool.qualified.partition(":")[0], plugin)
             return is_owner and matches(tool.name.lower(), name)
         return self._names(tool.name) or (tool.name.startswith("mcp__") and self._names("mcp_call_tool"))
 
@@ -257,7 +265,7 @@ def _fault_in_pattern(rule: Rule) -> str | None:
         return None
     pattern, tool = rule.pattern.strip(), _CLAUDE_TOOLS.get(rule.tool, (rule.tool.lower(),))[0]
     field, colon, value = (part.strip() for part in pattern.partition(":"))
-    if re.match(r"[^(]*\)([,;] ?| )[A-Za-z][\w:-]+\(|.*(?<!\\)\*, ", pattern):
+    if re.match(_SEVERAL_RULES, pattern) or (tool in HARNESS_TOOLS and re.match(_SEVERAL_PATTERNS, pattern)):
         return "It holds several rules. Give each by itself."
     if tool not in HARNESS_TOOLS:
         return None
@@ -296,8 +304,9 @@ def _fault_in_path(pattern: str) -> str | None:
     """What a shell or another system would understand, and a path pattern does not."""
     if pattern.startswith("!"):
         return f"A rule makes no exception to another. Name what to deny, or for a file so named, write ./{pattern}"
-    if re.search(r"\{[^{}]*,[^{}]*\}|(\.\w+|\*) ?[,|]", pattern):
-        return "It holds several paths. Give each a rule, or write * for a comma that is part of a name."
+    next_path = " ?[/~.*]" if pattern.startswith("/") else ""
+    if re.search(rf"(?i)\{{[^{{}}]*,[^{{}}]*\}}|\* ?[,|]|\.\d*[a-z]\w* ?[,|]{next_path}", pattern):
+        return "It holds several paths. Give each a rule, or write the absolute path of a name that has a comma."
     if re.match(r"\$\{?[A-Z_]+\}?/", pattern):
         return "Variables are not filled in. Write the path itself, or ~ for your home folder."
     if re.search(r"\\\w", re.sub(_ESCAPED, "", pattern)):

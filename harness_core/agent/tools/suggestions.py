@@ -74,11 +74,12 @@ def patterns_for(subject: Subject, effect: str, known: Sequence[Rule]) -> list[s
 
 
 def _way_out(tool: str, subject: Subject | None) -> str:
-    """With nobody to judge a wider rule, it names the narrowest."""
-    text = subject.text if subject and len(subject.text) <= _LONGEST_RULE else None
-    if isinstance(subject, PathSubject) and subject.relative and not subject.relative.startswith(("~", "!")):
-        text = subject.relative
-    return f"To permit it, pass --allow {quote(str(Rule(tool, text and exactly(text))))}"
+    """With nobody to judge a wider rule, it names the narrowest that `--allow` takes."""
+    texts = [subject.text] if subject and len(subject.text) <= _LONGEST_RULE else []
+    if isinstance(subject, PathSubject) and subject.relative and not subject.relative.startswith("~"):
+        texts.insert(0, subject.relative)
+    rules = (Rule(tool, exactly(text)) for text in texts)
+    return f"To permit it, pass --allow {quote(str(next((rule for rule in rules if not rule.fault), tool)))}"
 
 
 def _for_part(words: list[str]) -> str:

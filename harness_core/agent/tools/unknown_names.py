@@ -32,8 +32,9 @@ class UnknownNames:
                 notify(f"The rule {rule} denies nothing, since this turn has no such tool.")
 
     def doubt(self, tool: ToolName) -> Ask | None:
+        known = self._known() if self._unknown else []
         for rule, hook, what in self._unknown:
-            meant = rule.meant(self._known())
+            meant = rule.meant(known)
             if meant and Rule(meant).denies_tool(tool) and not (hook and hook.covers(meant)):
                 return Ask(f"{what} names {rule.tool}, which is no tool and may be meant for {meant}.")
         return None

@@ -1,5 +1,6 @@
 """Restrictions that name a tool which the turn does not have."""
 
+import shlex
 from types import SimpleNamespace
 
 import pytest
@@ -26,10 +27,12 @@ def shop(home):
 
 
 def test_a_slip_is_told_from_a_related_name():
-    known = ["get_order", "lock", "step1", "ls"]
+    known = ["get_order", "lock", "step1", "ls", "edit", "write", "usd_to_eur", "stop", "port12"]
     for slip in ("get_ordr", "get_orrder", "get_odrer", "get_ordar", "Get-Order", "order_get"):
         assert slip_for(slip, known) == "get_order"
     for other in ("set_order", "get_orders", "get_border", "block", "step2", "ln", "get", ""):
+        assert slip_for(other, known) is None
+    for other in ("exit", "writer", "eur_to_usd", "post", "port21"):
         assert slip_for(other, known) is None
 
 
@@ -37,6 +40,21 @@ def test_a_slip_is_told_from_a_related_name():
 def test_several_rules_in_one_are_refused(rule):
     with pytest.raises(UsageError, match="holds several"):
         Rule.parse(rule)
+
+
+@pytest.mark.parametrize(
+    "rule", ['bash(psql -c "SELECT *, id FROM t")', "sql(SELECT *, id FROM *)", "read(v1.2, old/*)", "read(/a/b.c,v)"]
+)
+def test_a_comma_may_be_part_of_a_pattern(rule):
+    assert str(Rule.parse(rule)) == rule
+
+
+@pytest.mark.parametrize("name", ["main.c,v", "^notes", "$HOME/a", "'a'", "!a", "~", "path:a", "{a,b}", r"a\b"])
+def test_the_rule_in_a_hint_is_taken_and_permits_the_call(home, name):
+    write = call("write", path=f"./{name}", content="a")
+    [hinted] = shlex.split(home.result_of(write).partition("--allow ")[2])
+    home.result_of(write, allow=[hinted])
+    assert (home.work / name).read_text() == "a"
 
 
 def test_a_slip_in_a_turns_own_rule_is_refused_and_any_other_unknown_name_is_told(shop):

@@ -54,6 +54,21 @@ def test_a_plugins_server_waits_for_trust_and_runs_under_its_permissions(home):
     assert "mcp_call_tool" not in home.offered()
 
 
+def test_a_plugins_name_denies_its_servers_tools_and_its_removal_ends_what_they_were_allowed(home):
+    def agree(event):
+        if event.type == "question.asked":
+            home.harness.questions.answer(event.data["id"], "always")
+
+    home.activate(kit(home, {"command": sys.executable, "args": ["${PLUGIN_ROOT}/kit/server.py"]}))
+    echo = app_call("echo", text="a")
+    assert home.result_of(echo, interactive=True, on_event=agree, deny=["other:tool:*"]) == "echo: a"
+    for rule in ("kit:tool:*", "kit:tool:mcp__*"):
+        assert f"The rule {rule} denies it" in home.result_of(echo, deny=[rule])
+    assert home.harness.approvals.list()
+    home.harness.plugins.remove("kit")
+    assert home.harness.approvals.list() == []
+
+
 def test_untrusting_stops_a_plugins_server_in_the_middle_of_a_turn(home):
     home.activate(kit(home, {"command": sys.executable, "args": ["${PLUGIN_ROOT}/kit/server.py"]}))
 
