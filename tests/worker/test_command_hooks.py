@@ -190,3 +190,9 @@ def test_the_if_rule_skips_only_what_it_surely_does_not_cover(rule, command, run
 def test_an_input_that_a_hook_returns_unchanged_changes_nothing(name, args):
     made = call(name, **args)
     assert tools.our_args(made, tools.their_input(made, "/work"), "/work") == args
+
+
+def test_a_matcher_and_a_condition_name_a_tool_in_any_letter_case():
+    handler = Handler("PreToolUse", "x", matcher="BASH|edit", condition="bash(git *)")
+    assert handler.matches(["Bash"]) and not handler.matches(["Read"])
+    assert handler.wants(["Bash"], {"command": "git push"})

@@ -93,3 +93,11 @@ def test_of_an_applications_exceptions_only_a_tool_error_reaches_the_model(home,
     assert ("hunter2" in result + home.stored_text()) == (kind is ToolError)
     assert kind is ToolError or (kind.__name__ in result and "hunter2" in caplog.text)
     assert not [path for path in home.harness.roots.state.glob("*.json") if "hunter2" in path.read_text()]
+
+
+def test_the_instructions_for_a_summary_are_redacted(home):
+    home.harness.secrets.set("TOKEN", "open-sesame-1")
+    for _ in range(2):
+        home.run("Said. " * 2000, session_id="s")
+    home.harness.sessions.compact("s", "Leave out open-sesame-1")
+    assert "Leave out [redacted TOKEN]" in home.sent()

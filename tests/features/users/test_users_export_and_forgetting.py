@@ -206,3 +206,16 @@ def test_an_import_that_is_cut_short_can_be_finished_or_forgotten(home, monkeypa
     assert home.harness.history.search("zanzibar")
     cut_short("b")
     assert home.harness.users.forget(ALICE).runs == ["a", "b"] and b"zanzibar" not in on_disk(home)
+
+
+def test_a_user_whose_only_turn_died_as_its_record_opened_is_forgotten(home, monkeypatch):
+    def die(*args, **options):
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("harness_core.agent.record.save", die)
+        home.run(caller=Caller(user_id="zanzibar@example.com"))
+    assert "zanzibar" in home.stored_text()
+    home.reopen()
+    home.harness.users.forget("zanzibar@example.com")
+    assert "zanzibar" not in home.stored_text()
