@@ -77,9 +77,10 @@ class Runs:
     def prune(self, run: RunFile) -> bool:
         """Remove a run's record alone. The result is false if its turn has just been resumed."""
         name = file_name(run.id)
-        with suppress(BlockingIOError):
-            with Journal(self.folder / name / "events.jsonl", RunEvent).writing(wait=False):
-                self._empty(name)  # first, since on a full disk the note needs the room
+        events = self.folder / name / "events.jsonl"
+        with suppress(BlockingIOError), Journal(events, RunEvent).writing(wait=False):
+            with storing(events):
+                events.write_bytes(b"")  # on a full disk, the note needs the room
             self._pruned.append([_Pruned(1, run.id, run.session_id or run.id, run.caller.user_id)])
             self._remove(name)
             return True
@@ -104,13 +105,10 @@ class Runs:
             yield run
 
     def _remove(self, name: str) -> None:
-        self._empty(name)
-        remove_tree(self.folder / name)
-        self._sessions.pop(name, None)
-
-    def _empty(self, name: str) -> None:
         """`run.json` goes last, so that a removal which is cut short can be finished."""
         with storing(folder := self.folder / name):
             for path in folder.glob("*"):
                 if path.name != "run.json":
                     remove_tree(path)
+        remove_tree(folder)
+        self._sessions.pop(name, None)

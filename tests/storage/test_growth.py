@@ -17,6 +17,7 @@ from harness_core.agent.deltas import packed, unpacked
 from harness_core.errors import StorageError
 from harness_core.ports.transcripts import FileTranscriptStore, PartUpdate
 from harness_core.run_events import RunEvent
+from harness_core.storage.files import remove_half_written, write_atomic
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import iso_time
 from harness_core.testing.loopback import QuietHandler
@@ -192,12 +193,14 @@ def test_pruning_takes_a_run_whose_wait_a_new_message_has_ended(home):
     assert declined.run_id in home.harness.history.prune(0).runs
 
 
-def test_pruning_makes_room_before_it_writes(home, monkeypatch):
+def test_pruning_makes_room_before_it_writes_and_holds_the_run_meanwhile(home, monkeypatch):
     events, write = home.harness.roots.run_folder(home.run().run_id) / "events.jsonl", os.write
 
     def when_full(descriptor, content):
-        if events.exists():
+        if events.stat().st_size:
             raise OSError(errno.ENOSPC, "No space left on device")
+        with pytest.raises(BlockingIOError), Journal(events, dict).writing(wait=False):  # as a resumed turn would
+            pass
         return write(descriptor, content)
 
     monkeypatch.setattr("os.write", when_full)
@@ -231,3 +234,13 @@ def test_doctor_gives_the_sizes(home):
     home.run("x" * 2_000_000)
     sizes = {check["name"]: check["detail"] for check in home.harness.call("harness.doctor")}
     assert re.match(r"1\d\.\d MiB: runs \d\.\d MiB, sessions \d\.\d MiB", sizes["data size"])
+
+
+def test_a_write_survives_the_sweep_for_what_killed_writers_left(tmp_path, monkeypatch):
+    def sweep(descriptor):
+        monkeypatch.setattr("os.fsync", lambda descriptor: None)
+        remove_half_written(tmp_path, "")
+
+    monkeypatch.setattr("os.fsync", sweep)
+    write_atomic(tmp_path / "file", b"whole")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
