@@ -292,3 +292,18 @@ def test_a_guard_whose_worker_could_not_start_for_session_started_is_set_up_in_t
     fork = ForkServerClient._fork
     monkeypatch.setattr(ForkServerClient, "_fork", fail_once)
     assert home.result_of(call("ls"), session_id="second").endswith("p: No.")
+
+
+def test_a_failure_to_set_up_a_later_worker_is_told(home):
+    code = """
+@hookimpl
+def session_started(session): assert not session.resumed
+
+@hookimpl
+def tool_gate(call):
+    if call.name == "ls":
+        os._exit(1)
+"""
+    home.plugin("p", code)
+    home.run(call("ls"), call("read", path="a"), "Done.")
+    assert any("its session_started hook" in str(event.data) for event in home.events if event.type == "plugin.failed")

@@ -24,7 +24,7 @@ from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.tree import DEPENDENCIES
 from harness_core.redaction import Redactor
-from harness_core.run_events import PluginNotice
+from harness_core.run_events import PluginFailed, PluginNotice
 from harness_core.worker import wire
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration
@@ -252,7 +252,7 @@ class WorkerRuntime:
                 self._registry.breaker.worked(self._plugin, call.label)
 
     def _announce(self, hook: str, seconds: float, context: CallContext, worker: StartedWorker) -> None:
-        """Call a session hook of this worker alone. What it returns is dropped, and a failure is only noted."""
+        """Call a session hook of this worker alone. What it returns is dropped, and a failure is only told."""
         session = Session(context.session_id or "", str(context.cwd), context.caller, resumed=True)
         for info in worker.registration.hooks if worker.registration else ():
             if info.hook == hook and not worker.connection.closed:
@@ -264,7 +264,9 @@ class WorkerRuntime:
                 except Unavailable:
                     raise
                 except (PluginError, ToolError, ModelError) as error:
+                    id = self._plugin.id
                     self._registry.health.called(self._plugin.key, hook, 0, context.redactor.text(str(error)))
+                    context.emit(PluginFailed(f"{id}: its {hook} hook failed. Run: harness plugins show {id}", id))
 
     def _exchange(
         self,
