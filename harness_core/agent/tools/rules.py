@@ -55,8 +55,9 @@ _CLAUDE_ALONE = r"Todo(Read|Write)|Task[A-Z]\w+|(Enter|Exit)(PlanMode|Worktree)|
 
 _ESCAPED = r"\\([*\\])"
 _QUOTED = r"""['"`\u2018\u201c]([^'"`]+)['"`\u2019\u201d]"""
-_SEVERAL_RULES = r"[^(]*\)([,;] ?| )[A-Za-z][\w:-]+\("
-_SEVERAL_PATTERNS = r"""[^'"]*(?<!\\)\*, """
+_UNQUOTED = r"""(?:[^('"]|"[^"]*"|'[^']*')*"""
+_SEVERAL_RULES = rf"{_UNQUOTED}\)([,;] ?| )[A-Za-z][\w:-]+\("
+_SEVERAL_PATTERNS = rf"{_UNQUOTED}(?<!\\)\*, "
 _SYNTAX = r"(?s)([\w*./:-]+)(?:\((.+)\))?"
 
 

@@ -1,7 +1,6 @@
 """Restrictions that name a tool which a turn does not have. Tools come and go, so that need not be a mistake."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 
 from harness_core.agent.tools.gate import SessionRules
 from harness_core.agent.tools.pipeline import ToolRouter
@@ -21,6 +20,7 @@ class UnknownNames:
         self._plugins = plugins
         self._router = router
         self._gated = gated
+        self._slips: dict[frozenset[str], list[tuple[Rule, Ask]]] = {}
 
     def check(self, notify: Callable[[str], object]) -> None:
         """Raise `UsageError` for a slip in the turn's own rules, and tell of any other that denies nothing."""
@@ -32,27 +32,27 @@ class UnknownNames:
                 notify(f"The rule {rule} denies nothing, since this turn has no such tool.")
 
     def doubt(self, tool: ToolName) -> Ask | None:
-        known = self._known() if self._unknown else []
-        for rule, hook, what in self._unknown:
-            meant = rule.meant(known)
-            if meant and Rule(meant).denies_tool(tool) and not (hook and hook.covers(meant)):
-                return Ask(f"{what} names {rule.tool}, which is no tool and may be meant for {meant}.")
-        return None
+        """The slips are sought once, and again when an app has started and its tools are known."""
+        if (routed := frozenset(self._router.names())) not in self._slips:
+            self._slips[routed] = list(self._find_slips())
+        return next((ask for meant, ask in self._slips[routed] if meant.denies_tool(tool)), None)
 
-    @cached_property
-    def _unknown(self) -> list[tuple[Rule, HookInfo | None, str]]:
-        """Each such name as a rule, with the guard that has it if one does, and words for where it stands."""
-        plugins = self._plugins
-        named: list[tuple[Rule, HookInfo | None, str]] = [(Rule(name), None, "`gated`") for name in self._gated]
-        named += [(rule, None, f"The deny rule {rule}") for rule in self._rules.denying()]
-        named += [
-            (Rule(name), hook, f"The {event} hook of {loaded.plugin.id}")
-            for event in TOOL_HOOKS
-            for loaded, hook in plugins.hooks.listeners(event)
-            if hook.guards(rewrites=False)
-            for name in hook.tools or ()
-        ]
-        return [each for each in named if each[0].is_unknown(plugins.tools)]
+    def _find_slips(self) -> Iterator[tuple[Rule, Ask]]:
+        """For each, a rule with the name that was meant, and what to ask."""
+        unknown = [each for each in self._restrictions() if each[0].is_unknown(self._plugins.tools)]
+        known = self._known() if unknown else []
+        for rule, hook, where in unknown:
+            if (meant := rule.meant(known)) and not (hook and hook.covers(meant)):
+                yield Rule(meant), Ask(f"{where} names {rule.tool}, which is no tool and may be meant for {meant}.")
+
+    def _restrictions(self) -> Iterator[tuple[Rule, HookInfo | None, str]]:
+        """Each as a rule, with the guard's hook that has it if one does, and words for where it stands."""
+        yield from ((Rule(name), None, "`gated`") for name in self._gated)
+        yield from ((rule, None, f"The deny rule {rule}") for rule in self._rules.denying())
+        for event in TOOL_HOOKS:
+            for loaded, hook in self._plugins.hooks.listeners(event):
+                if hook.tools and hook.guards(rewrites=False):
+                    yield from ((Rule(name), hook, f"The {event} hook of {loaded.plugin.id}") for name in hook.tools)
 
     def _known(self) -> list[str]:
         tools = [tool_name(loaded.plugin, info) for loaded, info in self._plugins.tools.values()]

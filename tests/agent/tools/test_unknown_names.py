@@ -43,7 +43,14 @@ def test_several_rules_in_one_are_refused(rule):
 
 
 @pytest.mark.parametrize(
-    "rule", ['bash(psql -c "SELECT *, id FROM t")', "sql(SELECT *, id FROM *)", "read(v1.2, old/*)", "read(/a/b.c,v)"]
+    "rule",
+    [
+        'bash(psql -c "SELECT *, id FROM t")',
+        "sql(SELECT *, id FROM *)",
+        "read(v1.2, old/*)",
+        "read(/a/b.c,v)",
+        'bash(echo "1) run(2)")',
+    ],
 )
 def test_a_comma_may_be_part_of_a_pattern(rule):
     assert str(Rule.parse(rule)) == rule
