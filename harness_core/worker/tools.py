@@ -14,6 +14,7 @@ from harness_core.worker.signatures import Signature, inner, parameters_of
 from hookspecs import ToolError, ToolResult
 from hookspecs.text import well_formed
 
+_TEXT_TYPE = r"(<class '|typing\.)?(Annotated\[)?(str|Literal)\b"
 _INDENTED = r"(?:\n*[ \t]+\S.*\n)*"
 _DOCSTRING_STYLES = (
     # Google's, NumPy's and Sphinx's: a word that only this style has, a block of entries, and one entry.
@@ -64,7 +65,8 @@ class FunctionTool:
     def describe(self) -> tuple[str, dict[str, Any]]:
         """Its description and schema. What the docstring says of a parameter moves into a schema that we derive."""
         for name in self.signature.hidden:
-            if parameters_of(self.function)[name].annotation in (str, str | None, "str", "str | None"):
+            parameter = parameters_of(self.function)[name]
+            if isinstance(parameter.default, str) or re.match(_TEXT_TYPE, str(parameter.annotation)):
                 raise TypeError(f"the harness fills in the parameter {name}, so a text needs another name")
         if self._own_schema is not None:
             return described(self.function), self._own_schema

@@ -2,13 +2,14 @@
 
 import json
 from functools import partial, update_wrapper
+from typing import Annotated
 
 import pytest
 
 from harness_core import Attachment, Caller, FileConversationStore, Harness, HarnessError, PluginDescriptor
 from harness_core.errors import UsageError
 from harness_core.testing.script import call
-from hookspecs import Deny, hookimpl
+from hookspecs import Context, Deny, hookimpl
 
 
 def harness(home, **ports):
@@ -135,9 +136,13 @@ def test_a_tool_whose_result_is_not_json_is_said_to_have_run(home):
     assert "It ran to its end, and only its result is lost. A object has no JSON form" in home.result_of(call("pay"))
 
 
-def test_a_text_parameter_that_the_harness_would_fill_in_is_refused(home):
-    def ping(host: str): ...
+def typed_ping(host: str): ...
+def described_ping(host: Annotated[str, "A name"]): ...
+def untyped_ping(host="localhost"): ...
 
+
+@pytest.mark.parametrize("ping", [typed_ping, described_ping, untyped_ping])
+def test_a_text_parameter_that_the_harness_would_fill_in_is_refused(home, ping):
     home.harness.sessions.provide(lambda session: [ping])
     with pytest.raises(HarnessError, match="fills in the parameter host"):
         home.run("Done.")
@@ -154,3 +159,11 @@ def test_a_store_with_an_async_method_is_refused(home):
 
     with pytest.raises(UsageError, match=r"Store\.append is async"):
         harness(home, conversations=Store(str(home.folder)))
+
+
+def test_a_context_may_hold_texts(home):
+    def greet(ctx: Context[dict[str, str]]) -> str:
+        return ctx.deps["name"]
+
+    home.harness.sessions.provide(lambda session: [greet])
+    assert home.result_of(call("greet"), deps={"name": "Ann"}) == "Ann"
