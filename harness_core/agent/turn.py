@@ -215,10 +215,9 @@ class TurnBuilder:
         )
 
         pipeline = self._pipeline(request, rules, context, plugins, model, compiler, library)
-        deferral = (
-            Deferral(self._features.deferral_store(), request, context, plugins.hooks) if context.defers else None
-        )
-        if deferral:
+        deferral = None
+        if context.defers:
+            deferral = Deferral(self._features.deferral_store(), request, context, plugins.hooks)
             deferral.check_tools(pipeline.tools)
         requests = ModelRequests(model, self._models, plugins, context)
         usage = ContextUsage(model, conversation, context_tokens, rewrites=requests.rewrites)

@@ -51,12 +51,14 @@ class NestedInstructionsHooks:
             for folder in folders
             if (text := files.joined(files.of_folder(folder)))
         ]
-        known = turn.context.resources.keep("instructions' folders and notices", set[str])
-        for folder in folders.keys() - known:
+        visited = turn.context.resources.keep("instructions' folders", set[str])
+        told = turn.context.resources.keep("instructions' notices", set[str])
+        for folder in folders.keys() - visited:
             files.note_others(folder)
-        for notice in sorted(set(files.notices) - known):
+        for notice in sorted(set(files.notices) - told):
             turn.context.emit(ContextNotice(notice))
-        known.update(folders, files.notices)
+        visited.update(folders)
+        told.update(files.notices)
         history = (one.text for one in turn.conversation.messages if isinstance(one, UserMessage) and one.source)
         said = "".join(history) if texts else ""
         if new := [text for text in texts if text not in said]:
