@@ -37,7 +37,7 @@ def run_git(
     input: str = "",
     variables: Mapping[str, str] = {},
 ) -> str:
-    """What it printed. `repository` is a git folder whose settings are ours: those of anyone else's can run code."""
+    """What it printed. `repository`'s settings must be ours, unless the command runs nothing that settings name."""
     env = git_environment(repository, remote) | ({"GIT_WORK_TREE": str(work_tree)} if work_tree else {})
     done = run_program(
         git_command(*arguments), work_tree or repository, {**env, **variables}, error, minutes=15, input=input

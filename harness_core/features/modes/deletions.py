@@ -9,19 +9,29 @@ from itertools import takewhile
 from pathlib import Path
 
 from harness_core.features.modes.scripts import ShellState, UnknownWord, program_of, unquoted
+from harness_core.sandbox.repositories import tracked
 from harness_core.storage.roots import inside
 
 _REMOVERS = {"rm", "unlink", "shred"}
 
 
-def loss_in(script: str, folders: Sequence[str], unheld: Callable[[list[str]], list[str]]) -> str | None:
-    """Why the script should ask, if it should. `folders` are those that it can write, the working folder first."""
+def loss_in(
+    script: str, folders: Sequence[str], unheld: Callable[[list[str]], list[str]], outputs: set[str]
+) -> str | None:
+    """Why the script should ask, if it should. `folders` are those that it can write, the working folder first.
+
+    `outputs` are the files that earlier scripts made by redirection, which may be written again. This adds to it.
+    """
     state = ShellState(folders[0])
     try:
         for words in state.follow(script):
             operands, name = _deleted_by(words)
             paths = {_real(path) for word in operands for path in state.paths(word) if os.path.lexists(path)}
             paths |= set(map(_real, _displaced_by(words, state, folders)))
+            emptied = set(_emptied_by(words, state))
+            outputs.update(path for path in emptied if not os.path.exists(path))
+            full = {path for path in emptied - outputs if os.path.isfile(path) and os.path.getsize(path)}
+            paths |= full.difference(tracked(full))  # this spares most writes a look at the whole repository
             at_risk = unheld(reached) if (reached := _within_reach(paths, folders)) else []
             if lost := next((path for path in at_risk if any(_files_in(path, name))), None):
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
@@ -61,6 +71,16 @@ def _displaced_by(words: list[str], state: ShellState, folders: Sequence[str]) -
                 return sources
             return [target] if sources and os.path.isfile(target) else []
     return []
+
+
+def _emptied_by(words: list[str], state: ShellState) -> Iterator[str]:
+    """The files that a command writes from the start, through any link. The sandbox itself guards git's."""
+    program = program_of(words)
+    appends = program == "tee" and any(re.fullmatch(r"-\w*a\w*|--append", word) for word in words)
+    if program in (">", "tee", "truncate") and not appends:
+        for word in words[1:]:
+            with suppress(UnknownWord, ValueError):
+                yield from (path for path in map(os.path.realpath, state.paths(word)) if "/.git/" not in path)
 
 
 def _name_picked_by(words: list[str]) -> str:

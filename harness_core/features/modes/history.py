@@ -66,17 +66,17 @@ _MIXED = (
 
 def changes_repository(script: str, folders: Sequence[str]) -> bool:
     """Whether a script plainly runs git to change one of the person's repositories, here or on a server."""
-    return any(_changes(script, folders))
+    return any(changes_in(script, folders))
 
 
 def adds_worktree(script: str, folders: Sequence[str]) -> bool:
-    return any(words[:2] == ["worktree", "add"] for words in _changes(script, folders))
+    return any(words[:2] == ["worktree", "add"] for _, words in changes_in(script, folders))
 
 
 def only_commits(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> bool:
     """Whether all that it plainly does with git can be done where git's folders are append-only."""
     has_plain_references = not any(os.path.exists(f"{folder}/reftable") for folder in git_folders)
-    changes = list(_changes(script, folders))
+    changes = [words for _, words in changes_in(script, folders)]
     if "pop" in next((words for words in changes if words[0] == "stash"), ()):  # another sandbox may have made it
         return False
     return has_plain_references and all(name in _APPENDING and _only_adds(name, rest, []) for name, *rest in changes)
@@ -106,8 +106,8 @@ def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> 
     return None
 
 
-def _changes(script: str, folders: Sequence[str]) -> Iterator[list[str]]:
-    """Each git command that changes a repository, with the words after it."""
+def changes_in(script: str, folders: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
+    """Each git command that changes a repository: its folder, if that is known, and its name with the words after."""
     state = ShellState(folders[0])
     for words in state.follow(script):
         if program_of(words) == "git":
@@ -116,7 +116,7 @@ def _changes(script: str, folders: Sequence[str]) -> Iterator[list[str]]:
             is_here = where is None or any(inside(where, repository_of(Path(each)) or each) for each in folders)
             only_reads = re.fullmatch(_READING, command[0]) or re.fullmatch(_LISTING, " ".join(command))
             if command[0] == "push" or (is_here and not only_reads):
-                yield command
+                yield where, command
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:

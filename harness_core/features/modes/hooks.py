@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from harness_core.features.modes.verdicts import Verdicts
 
 TOOL = "present_plan"
+_CHECKOUTS = "worktree", "switch", "checkout", "merge", "rebase", "--hard"
+"""A command with none of these words need not be read for them."""
 
 _TOLD: dict[Mode, str] = {
     "ask": "The mode is ask. Reading in the working folder is free. Writing, commands and the network need "
@@ -109,8 +111,8 @@ class _TurnRules(ModeRules):
     def refusal(self, tool: Tool, call: ToolCall) -> Deny | None:
         if self._modes.of(self._context.session_id) == "plan" and self._verdicts.may_write(tool, call):
             return Deny("The mode is plan, in which nothing is changed. Put this step in your plan.")
-        if call.name == "bash" and "worktree" in str(call.args.get("command")):
-            return self._verdicts.on_worktrees(self._context, call)
+        if call.name == "bash" and any(word in str(call.args.get("command")) for word in _CHECKOUTS):
+            return self._verdicts.on_checkouts(self._context, call)
         return None
 
     def access_for(self, command: str) -> ShellAccess | None:

@@ -92,7 +92,10 @@ class ShellState:
 
 
 def _commands_in(script: str, depth: int = 0) -> Iterator[list[str]]:
-    """Each command's words as spelt, without keywords and wrappers such as `env`. Subshells are `(` and `)`."""
+    """Each command's words as spelt, without keywords and wrappers such as `env`.
+
+    Subshells are `(` and `)`. A redirection that empties a file is the command `>`, just before its own.
+    """
     words: list[str] = []
     for token in re.finditer(_TOKEN, _without_here_documents(script.replace("\\\n", "")) + "\n"):
         text = re.sub(r"""\\.|'[^']*+'|("(?:\\.|[^"])*+")""", r"\1", token["word"] or token["target"] or "")
@@ -100,6 +103,8 @@ def _commands_in(script: str, depth: int = 0) -> Iterator[list[str]]:
             yield from _in_subshell(inner[1 if inner[0] == "`" else 2 : -1], depth)
         if token["word"]:
             words.append(token["word"])
+        elif token["target"] and re.match(r"[\d&]?>(?![>&])", token[0]):
+            yield [">", token["target"]]
         elif end := token["end"]:
             yield from _unwrapped(words, depth)
             yield from [[end]] if end in "()" else ()

@@ -12,7 +12,7 @@ from harness_core.agent.tools.rules import WRITERS
 from harness_core.agent.tools.subjects import PathSubject, ShellCommand, Subject
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
-from harness_core.features.modes import deletions, history
+from harness_core.features.modes import checkouts, deletions, history
 from harness_core.features.modes.scripts import has_unknown_program
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks, ShellAccess
@@ -36,6 +36,8 @@ class _Found(msgspec.Struct):
     run_id: str | None = None
     proof: Proof | None = None
     git_folders: tuple[str, ...] | None = None
+    outputs: set[str] = set()
+    """What commands have made by redirection. Only logs carry over, since the person may have edited any other."""
 
 
 class Verdicts:
@@ -62,18 +64,23 @@ class Verdicts:
         has_folder = plugin.third_party and self._registry.grants.effective(plugin).workspace == "write"
         return tool.info.effect in ("write", "execute") or has_folder
 
-    def on_worktrees(self, context: CallContext, call: ToolCall) -> Deny | None:
-        """In the sandbox git would make the new branch, and only then fail."""
-        script = str(call.args["command"])[:_LONGEST_SCRIPT]
-        if call.args.get("unconfined") or not history.adds_worktree(script, context.folders):
+    def on_checkouts(self, context: CallContext, call: ToolCall) -> Deny | None:
+        """In the sandbox git would do these by half: make a branch with no worktree, or leave a file stale."""
+        script, fix = str(call.args["command"])[:_LONGEST_SCRIPT], "To ask, run it again with `unconfined`."
+        if call.args.get("unconfined"):
             return None
-        return Deny("git cannot make a worktree in the sandbox. To ask, run it again with `unconfined`.")
+        if history.adds_worktree(script, context.folders):
+            return Deny(f"git cannot make a worktree in the sandbox. {fix}")
+        if path := checkouts.protected_file_in(script, context.folders):
+            return Deny(f"git would have to change {path}, which is protected in the sandbox. {fix}")
+        return None
 
     def _on_command(self, context: CallContext, script: str, written: list[str]) -> _Outcome:
         if len(script) > _LONGEST_SCRIPT:
             return Ask("It is too long to be checked."), None
         git_folders, proof = self._git_folders(context), self._proof(context)
-        loss = deletions.loss_in(script, context.folders, partial(self._unheld, context))
+        outputs = _found_in_turn(context).outputs
+        loss = deletions.loss_in(script, context.folders, partial(self._unheld, context), outputs)
         opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
         reasons = [reason for reason in (loss, risk) if reason]
         if any(inside(resolve(path, Path(context.folders[0])), each) for path in written for each in git_folders):
@@ -110,6 +117,7 @@ def _found_in_turn(context: CallContext) -> _Found:
     found = context.resources.keep(_Found, _Found)
     if found.run_id != context.root.run_id:
         found.run_id, found.proof, found.git_folders = context.root.run_id, None, None
+        found.outputs = {path for path in found.outputs if path.endswith((".log", ".out", ".pid"))}
     return found
 
 

@@ -245,15 +245,29 @@ def test_a_hook_can_stash_as_lint_staged_does(home, git):
     assert git("log", "-1", "--format=%s") == "Third\n"
 
 
-def test_a_checkout_leaves_protected_settings_whole_and_says_how_to_finish(home, git):
+def test_a_checkout_that_would_leave_a_protected_file_stale_is_refused_whole(home, git):
     (settings := home.work / "shop/.vscode/tasks.json").parent.mkdir()
     for branch in ("old", "new"):
         settings.write_text(branch)
         git("switch", "-qc", branch)
         git("add", "-A")
         git("commit", "-qm", branch)
-    assert "git restore PATH" in home.result_of(bash("git switch old"), mode="auto")
+    for script in ("git switch old", "cd shop && git checkout -qb other old", "git checkout -", "git reset --hard @~"):
+        assert "shop/.vscode/tasks.json, which is protected" in home.result_of(bash(script), mode="auto")
+    assert (git("branch", "--show-current"), git("status", "--porcelain")) == ("new\n", "")
+    home.run(bash("git switch -c third && git merge old && git checkout new"), "Done.", mode="auto")
+    assert "third" in git("branch")
+    assert "git restore PATH" in home.result_of(bash("git switch $(echo old)"), mode="auto", allow=["bash"])
     assert settings.read_text() == "new"
+
+
+def test_a_command_may_write_again_over_its_own_output_but_not_over_the_persons(home, git):
+    (home.work / ".git/info/exclude").write_text("*.log\n*.key\n")
+    write = bash("echo 1 > test.log; echo 1 > my.key")
+    assert not home.run(write, write, "Done.", mode="auto", session_id="s").denied
+    (home.work / "my.key").write_text("filled in")
+    run = home.run(bash("echo 2 > test.log"), bash("echo 2 > my.key"), "Done.", mode="auto", session_id="s")
+    assert [denied.args["command"] for denied in run.denied] == ["echo 2 > my.key"]
 
 
 def test_a_large_file_is_stored_only_under_its_own_hash(home, git):

@@ -18,7 +18,7 @@ def loss(home, script):
     def unheld(paths):
         return [max(path, each, key=len) for path in paths for each in ignored if path in each or each in path]
 
-    return deletions.loss_in(script, [str(home.work)], unheld)
+    return deletions.loss_in(script, [str(home.work)], unheld, set())
 
 
 def test_git_that_only_reads_or_adds_does_not_ask(home, git):
@@ -84,6 +84,7 @@ def test_plain_deletions_of_what_is_not_held_are_found(home, git):
         *("find data -exec rm {} +", "ls | xargs rm", "rm $UNKNOWN", "cd $UNKNOWN; rm a", "git -C data clean -fX"),
         *("find . ! -name '*.py' -delete", "find . -delete -name '*.pyc'", "find . -name a -o -name .env -delete"),
         *("cp README.md .env", "mv -f README.md .env", "mv .env /tmp", "mv data ${TMPDIR:-/tmp}/backup.$$"),
+        *("> .env", "cat >.env <<EOF\nA=1\nEOF", "cd data; ls &> orders.csv", "ls | tee .env", "truncate -s 0 .env"),
     ]
     assert [script for script in scripts if not loss(home, script)] == []
 
@@ -95,8 +96,9 @@ def test_other_deletions_are_not(home, git):
     scripts = [
         *("rm README.md", "rm -rf shop", "rm -f absent", "rm link", "rm -rf $TMPDIR/x /tmp/absent", "git clean -fd"),
         *('d=$(mktemp -d); rm -rf "$d"', "find . -name '*.pyc' -delete", "echo rm .env", "git rm --cached .env"),
-        *("cat > a.sh <<'EOF'\nrm .env\nEOF", "ls # rm .env", "rm README.md > .env", "git clean -nx"),
+        *("cat > a.sh <<'EOF'\nrm .env\nEOF", "ls # rm .env", "rm README.md >> .env", "git clean -nx"),
         *("cp -n README.md .env", "cp .env $TMPDIR", "mv .env .env.old", "mv README.md /tmp", "cp $A $B"),
+        *("ls > README.md 2>&1", "ls > new.log", "ls | tee -a .env", "cat < .env > $OUT", "echo '> .env'"),
         "find . -name __pycache__ -not -path './.venv/*' -prune -exec rm -rf {} +",
     ]
     assert [script for script in scripts if loss(home, script)] == []
@@ -107,11 +109,11 @@ PIECES = ["rm", "git", "-C", "cd", "find", "-name", "clean", "$a", "a=$a$a", "$(
 
 @given(st.lists(st.sampled_from([*PIECES, *"'\"`()\\{},;&|<>*~#\n\0", *" " * 15]), max_size=14).map("".join))
 def test_any_text_is_read_without_failing(script):
-    assert isinstance(deletions.loss_in(script, ["/absent"], list), str | None)
+    assert isinstance(deletions.loss_in(script, ["/absent"], list, set()), str | None)
     assert history.changes_repository(script, ["/absent"]) in (True, False)
     assert isinstance(history.risk_in(script, ["/absent"], []), str | None)
 
 
 @pytest.mark.parametrize("piece", ["$(", '"', "'a' ", "`", "(", '"$(', "<<a\n", "{a,b}", "a="])
 def test_a_long_script_is_read_within_the_tests_time(piece):
-    assert isinstance(deletions.loss_in("rm " + piece * 20_000, ["/absent"], list), str | None)
+    assert isinstance(deletions.loss_in("rm " + piece * 20_000, ["/absent"], list, set()), str | None)
