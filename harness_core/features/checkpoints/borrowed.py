@@ -6,7 +6,7 @@ copy of the index, reads the repository's objects, and defines no hook, filter o
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,8 @@ from pathlib import Path
 from harness_core.errors import StorageError
 from harness_core.sandbox.git import run_git
 from harness_core.sandbox.places import text_of
-from harness_core.storage.files import storing
+from harness_core.sandbox.repositories import git_settings, values
+from harness_core.storage.files import regular, storing
 
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 _SHA256 = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
@@ -63,10 +64,24 @@ class Borrowed:
     def differing(self) -> list[bytes]:
         """The tracked paths whose bytes may not be those of their objects."""
         names = self._git("diff", "-z", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
-        if b".gitattributes\0" in self._listing or (self.own / "info/attributes").stat().st_size:
+        if self._has_attributes:
             names += self._git("ls-files", "-z", "--", _CONVERTED)
         unchecked = re.findall(rb"\0[^H][^\t]*\t([^\0]*)", b"\0" + self._listing)  # such as assume-unchanged
         return [self.top + b"/" + name for name in (*names.split(b"\0")[:-1], *unchecked)]
+
+    def mixed(self, size_of: Callable[[bytes], int]) -> Iterator[bytes]:
+        """The files with line ends of both kinds, which git may hold with line feeds alone."""
+        settings = (text for _, text in git_settings(index_and_objects(self.top)[1]))
+        if not (self._has_attributes or any(values("autocrlf", text) for text in settings)):
+            return
+        objects = b"\n".join(line.split()[2] for line in self.files.values()).decode()
+        with suppress(StorageError):
+            held = self._git("cat-file", "--buffer", "--batch-check=%(objectsize)", input=objects).splitlines()
+            for path, size_held in zip(self.files, held, strict=False):
+                if (size := size_of(path)) and size_held != b"%d" % size:
+                    with suppress(OSError), open(path, "rb", opener=regular) as file:
+                        content = file.read(size)
+                        yield from [path] * (content.count(b"\n") != content.count(b"\r\n"))
 
     def read(self, files: Sequence[tuple[bytes, int]]) -> list[bytes | None]:
         """The content of each path, as it was when it had that size. None if the repository no longer has it."""
@@ -85,6 +100,10 @@ class Borrowed:
                 content = content.replace(b"\n", b"\r\n")
             found.append(content if len(header) == 3 and len(content) == size else None)
         return found
+
+    @property
+    def _has_attributes(self) -> bool:
+        return b".gitattributes\0" in self._listing or bool((self.own / "info/attributes").stat().st_size)
 
     def _git(self, *arguments: str, input: str = "") -> bytes:
         top = Path(os.fsdecode(self.top))

@@ -183,20 +183,19 @@ class Rewinder:
             if isinstance(call, ToolStarted)
         )
 
-    def _failed_commands(self, run_ids: Sequence[str]) -> set[str]:
-        """The runs that failed with no prompt accepted and no answer. They go back too, but nobody saw a turn."""
+    def _is_turn(self, run_id: str) -> bool:
+        """A compaction or a command that failed has no prompt and no answer. It goes back too, but is not counted."""
 
         def is_said(body: object) -> bool:
             return isinstance(body, AssistantSaid) or (isinstance(body, UserSaid) and not body.source)
 
-        failed = (run.id for run in self._runs.readable(run_ids) if run.status == "failed")
-        return {id for id in failed if not any(is_said(event.body) for event in self._runs.events(id))}
+        events = self._runs.events(run_id)  # none if it was pruned, or ran elsewhere
+        return not events or any(is_said(event.body) for event in events)
 
     def _result(
         self, session: SessionFile, run_id: str, prompt: str, turns: list[str], history: NetChanges | None, plan: Plan
     ) -> Rewound:
-        cwd, failed = session.cwd, self._failed_commands(turns)
-        turns = [id for id in turns if id not in failed]
+        cwd, turns = session.cwd, list(filter(self._is_turn, turns))
         if history is None:
             return Rewound(run_id, prompt, [], [], ["The files stay as they are."], turns)
 

@@ -164,7 +164,12 @@ class WorkTree:
                 else:
                     yield path
         for borrowed, paths in differing:
+            yield from borrowed.mixed(self._size_if_held)
             yield from borrowed.files if paths.exception() else paths.result()
+
+    def _size_if_held(self, path: bytes) -> int:
+        status = self._status(path)
+        return status.size if status and stat.S_ISREG(status.mode) and status.size <= MAX_FILE else 0
 
     def _begin_look(self, made: Collection[int] = ()) -> None:
         self._origins = Origins(self._seen, made)

@@ -36,6 +36,8 @@ def test_the_repository_is_untouched_and_none_of_its_programs_runs(project, with
         ("--object-format=sha256", "", ""),
         ("", "git config core.autocrlf true && printf 'x\\r\\ny\\r\\n' > b", ""),
         ("", "echo '* text=auto' > .gitattributes && printf 'x\\r\\ny\\r\\n' > b", ""),
+        ("", "git config core.autocrlf input && printf 'x\\r\\ny\\n' > b && touch -d -1min b", ""),
+        ("", "echo '* text=auto' > .gitattributes && printf 'x\\ny\\r\\n' > b && touch -d -1min b", ""),
         ("", "", "git update-index --assume-unchanged b && echo TWO > b"),
         ("", "", "git update-index --skip-worktree b && echo TWO > b"),
         ("", "", "git update-index --split-index && git gc -q"),

@@ -125,9 +125,9 @@ def test_a_turn_that_was_compacted_away_can_be_gone_back_to(project, home, runs)
     compaction = project.sessions.compact("s").run_id
     assert "prompt 1" not in project.said() and len(project.sessions.turns("s")) == 3
     assert [message.text for message in project.sessions.fork("s", compaction).messages] == said
-    project.rewind(runs[1])
+    assert project.rewind(runs[1]).turns == runs[1:]
     assert project.said() == said[: said.index("prompt 2")]
-    project.sessions.undo_rewind("s")
+    assert project.sessions.undo_rewind("s").turns == runs[1:]
 
     for path in home.data.glob("sessions/s/earlier/compacted-*"):
         path.unlink()
