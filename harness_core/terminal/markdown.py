@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token as MarkdownToken
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
@@ -134,9 +135,21 @@ _ROLES = (
     (Token.Generic.Subheading, "accent"),
 )
 
+
+def _backslash(state: StateInline, silent: bool) -> bool:
+    """It still keeps the next character from being markup, but is shown: most are in paths and regular expressions."""
+    if state.src[state.pos] != "\\":
+        return False
+    text = state.src[state.pos : min(state.pos + 2, state.posMax)].removesuffix("\n")
+    state.pending += "" if silent else text
+    state.pos += len(text)
+    return True
+
+
 # rich drops HTML, which in an answer is more often `List<T>`. A reference may be defined in another piece.
 # rich would move an image to the start of its paragraph, so it is left as a link.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["reference", "image"])
+_PARSER.inline.ruler.at("escape", _backslash)
 _BLANK = markdown.Markdown("", hyperlinks=False)
 
 

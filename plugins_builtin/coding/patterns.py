@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
+from unicodedata import normalize
 
 from hookspecs import ToolError
 
@@ -19,6 +20,8 @@ _TELLING_LENGTH = 4
 
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}|@?\(([^()]*\|[^()]*)\)")
 _LIST_SEPARATOR = re.compile(r"\s*[,;|]\s*|\s+(?=!|\*)")
+_LETTER = r"\\.|\[\^?\]?(?:\\.|[^\]])*+\]?|(\w[\u0300-\u036f\u1160-\u11ff\u3099\u309a]*)"
+"""In an expression, a letter with its accents, or else an escape or a class, which must stay as it is."""
 _GAP = ".*"
 _CATEGORIES = {"CATEGORY_DIGIT": "0-9", "CATEGORY_WORD": "0-9A-Za-z_", "CATEGORY_SPACE": r"\x09-\x0d\x1c-\x20"}
 
@@ -37,7 +40,7 @@ class Glob:
         listed = (piece for one in _expanded(pattern) for piece in _LIST_SEPARATOR.split(one) if piece)
         # Taken as it stands, it may be the name of a file, such as `[id].tsx` or `a, b.txt`.
         as_it_stands = [re.sub(r"[\[\\]", r"[\g<0>]", pattern)] if pattern and pattern[0] != "!" else []
-        for one in dict.fromkeys((*listed, *as_it_stands)):
+        for one in dict.fromkeys(spelt for given in (*listed, *as_it_stands) for spelt in _spellings(given)):
             chosen = self._unwanted if one.startswith("!") else self._wanted
             for form in _forms(one.removeprefix("!"), folders, loose=loose and chosen is self._wanted):
                 chosen.append(_Path(form, re.IGNORECASE if loose else re.NOFLAG))
@@ -125,6 +128,8 @@ class Expression:
             raise ToolError("The pattern's counted repeats are too large.")
         pattern = pattern.replace("\r\n", "\n")
         self.source = re.escape(pattern) if literal else re.sub(r"\\.(?:\{[0-9a-fA-F]+\})?", _our_escape, pattern)
+        if not self.source.isascii():
+            self.source = re.sub(_LETTER, _in_any_spelling, self.source)
         self.spans_lines = bool(re.search(r"\n|(?<!\\)(?<!\[\^)(?:\\\\)*\\n|\(\?[a-z]*s|\[\\s\\S\]", self.source))
         self._flags = re.MULTILINE | (re.IGNORECASE if ignore_case else re.NOFLAG)
 
@@ -204,6 +209,16 @@ def _class(members: Any) -> str:
             listed += f"\\x{low:02x}-\\x{min(high, 127):02x}"
         is_wide |= high >= 128
     return f"[{listed}\\xc2-\\xf4][\\x80-\\xbf]{{0,3}}" if is_wide else f"[{listed}]"
+
+
+def _spellings(text: str) -> list[str]:
+    """An accent may be part of its letter or follow it, as macOS writes it, and both look the same."""
+    return [text] if text.isascii() else list(dict.fromkeys((text, normalize("NFC", text), normalize("NFD", text))))
+
+
+def _in_any_spelling(found: re.Match[str]) -> str:
+    spellings = _spellings(found[1] or "")
+    return f"(?:{'|'.join(spellings)})" if len(spellings) > 1 else found[0]
 
 
 def _our_escape(escape: re.Match[str]) -> str:

@@ -105,8 +105,10 @@ def test_a_repositorys_settings_run_nothing(home, plant, use):
         ("run(x)", "run(", "f:1:run(x)\n[The pattern matched only as plain text]"),
         ("a[0]", "a[0]", "f:1:a[0]\n[The pattern matched only as plain text]"),
         ("--force", "--force", "f:1:--force"),
+        ("cafe\u0301s\ncafés", "café+s", "f:1:cafe\u0301s\nf:2:cafés"),
+        ("ÉTÉ 한", "(?i)e\u0301t[éè] \u1112\u1161\u11ab", "f:1:ÉTÉ 한"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_match_is_found_and_visible(plant, use, content, pattern, shown):
     plant({"f": content})
@@ -132,6 +134,11 @@ def test_an_outline_never_rules_out_a_match(pattern, lines, ignore_case):
     expression = Expression(pattern, literal=False, ignore_case=ignore_case)
     for line in filter(expression.compile().search, lines):
         assert re.search((expression.outline() or "").encode(), line.encode())
+
+
+def test_a_name_is_found_in_either_normal_form(plant, use):
+    plant({"cafe\u0301.txt": ""})
+    assert use("find", pattern="café*") == "cafe\u0301.txt"
 
 
 def test_lines_around_matches_are_shown_once(plant, use):

@@ -122,6 +122,8 @@ def test_files_are_offered_by_name_then_by_path_then_by_letters(tmp_path, monkey
     [
         ("2*3*4 in __init__.py, src/*.py, lib/*.py", "2*3*4 in __init__.py, src/*.py, lib/*.py"),
         ("***a*** (*b*) **c**d 日**本**語 _e_", "a (b) cd 日本語 e"),
+        (r"\\nas\me\.ssh\*.pub, ^\[\d\]\.$", r"\\nas\me\.ssh\*.pub, ^\[\d\]\.$"),
+        ("in C:\\work\\\n*here* \\", "in C:\\work\\ here \\"),
         ("see ![a](b.png)", "see !a (b.png)"),
         ("| a | b |\n|-|-|\n| `x | y` | `z \\| w` |", "x | y z | w"),
     ],
