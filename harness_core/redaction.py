@@ -16,6 +16,12 @@ _PLACEHOLDER = r"(sk-)?(not?[-_ ]?(key[-_ ]?)?(needed|required|used)|lm-studio|p
 
 _CREDENTIAL = r"key|token|secret|passw|credential|auth(?!or(?!i[sz]))|cookie|[-_]pa(t|ss)$|_pwd$|dsn|database_ur"
 _SPECIAL = " !\"$&'()*,;<>?[\\]^`{|}"
+_QUOTES = ('"', "&quot;", "&#34;")
+_APOSTROPHES = ("'", "&apos;", "&#39;", "&#039;", "&#x27;")
+_LOOKS_SECRET = (
+    r"""(?i)(://[^/\s:@]*:)[^/\s]+(?=@)"""
+    r"""|(\bbearer |(?:key|token|secret|passw(?:or)?d|pwd)["']? ?[=:] ?)(?:"[^"]*"|'[^']*'|[^\s&;]+)"""
+)
 _MIN_KEY = 8
 _MIN_PIECE = 8
 _MIN_LINE = 16
@@ -110,6 +116,11 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
 
 
+def safe_to_record(error: BaseException) -> str:
+    """An application's exception in words. No redactor knows its secrets, so what looks like one is left out."""
+    return re.sub(_LOOKS_SECRET, r"\1\2[redacted]", f"{type(error).__name__}: {error}")
+
+
 def names_credential(name: str) -> bool:
     """Whether the name of a variable or a header suggests that its value is a secret."""
     return bool(re.search(_CREDENTIAL, name.lower()))
@@ -127,6 +138,10 @@ def _forms(value: str) -> Iterator[str]:
     if not set(value).isdisjoint(_SPECIAL):  # as bash prints it under `set -x`, and for `export` and `printf %q`
         yield value.replace("'", r"'\''")
         yield from (value.translate({ord(char): f"\\{char}" for char in chars}) for chars in ('"$`\\', _SPECIAL))
+        markup = value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")  # as in HTML and XML
+        yield from (markup.replace('"', one).replace("'", other) for one in _QUOTES for other in _APOSTROPHES)
+        yield value.translate({ord(char): f"\\u{ord(char):04x}" for char in "&<>"})  # Go's JSON
+    yield value.replace("/", r"\/")  # PHP's
     yield from (quote(raw), quote(raw, safe=""), quote_plus(raw), raw.hex(), raw.hex().upper())
     yield quote(raw, safe="!#$%&'()*+,/:;=?@[]~")  # as an HTTP client writes a URL that it was given whole
     # `read` and `grep` put something before each line of a key.

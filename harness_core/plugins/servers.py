@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from harness_core.plugins.plugin import McpServer
-from harness_core.redaction import names_credential
+from harness_core.redaction import Redactor, names_credential
 from harness_core.storage.text import as_text
 from harness_core.worker.adapters.command_hooks.quoting import with_places_in_script
 
@@ -24,6 +24,9 @@ _IN_TEXT = (
 )
 _WELL_KNOWN = r"(?i)true|false|none|null|(en|dis)abled|password|secret|postgres|mysql|root|admin|guest|test|.*\$\{.*"
 """Redacting these would garble ordinary texts."""
+_RANDOM = r"[A-Za-z\d]{20}|[a-f\d]{12}|\d[A-Za-z]+\d[A-Za-z\d]{4}"
+"""What tells a token in a URL's path from a name."""
+_MIN_IN_PATH = 16
 
 
 def expanded(
@@ -101,7 +104,18 @@ def credentials_in(server: McpServer) -> Iterator[tuple[str, str]]:
             value = match["password"] or match["key"]
             name = "key" if match["key"] and not match[0].lower().startswith("password") else "password"
             found += (name, value), (name, unquote(value))
+    for step in re.split("[?#]", server.url or "")[0].split("/")[3:]:
+        if len(step) >= _MIN_IN_PATH and re.search(_RANDOM, step):
+            found += ("token", step), ("token", unquote(step))
     return (pair for pair in found if not _is_ordinary(*pair))
+
+
+def hide_credentials(server: McpServer, environ: Mapping[str, str], redactor: Redactor) -> None:
+    """Those of a definition, once its variables are filled in from `environ`."""
+    used = {name: environ[name] for name in variables_used(server) if name in environ}
+    redactor.add_environment(used)
+    for name, value in credentials_in(expanded(server, Path("/"), Path("/"), Path("/"), {}, used) if used else server):
+        redactor.add(name, value)
 
 
 def _is_ordinary(name: str, value: str) -> bool:

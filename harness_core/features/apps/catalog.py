@@ -1,15 +1,21 @@
 """The apps of one harness, and which of them a caller is granted."""
 
+import os
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harness_core.errors import Conflict, Refused
+from msgspec import DecodeError
+
+from harness_core.errors import Conflict, HarnessError, Refused
 from harness_core.features.apps.connections import Connections, checked_name
 from harness_core.features.apps.grants import Grant, plugin_grants
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.in_process import tools_plugin
+from harness_core.plugins.servers import hide_credentials
 from harness_core.ports.policy import ToolPolicy
+from harness_core.redaction import Redactor
 from hookspecs import Caller, Session
 
 
@@ -52,6 +58,16 @@ class AppCatalog:
         plugins = self._host.registry.catalog.discover(cwd).values()
         brought = ((plugin, item) for plugin in plugins for item in plugin.description.contributions)
         return self.own() | {grant.name: grant for grant in plugin_grants(brought)}
+
+    def hide_keys(self, redactor: Redactor, others: Iterable[Grant] = ()) -> None:
+        """Those of the person's apps and of `others`. A file may hold one, though its app is off or has not started."""
+        for name in (name for name, stored in self._connections.all().items() if stored.server):
+            with suppress(HarnessError, DecodeError):  # then the app cannot start either, and says why
+                hide_credentials(self._connections.whole(name), os.environ, redactor)
+        for grant in others:
+            if grant.server:
+                permitted = grant.plugin.description.permissions.env if grant.plugin else ()
+                hide_credentials(grant.server, {name: os.environ.get(name, "") for name in permitted}, redactor)
 
     def narrowed(self, session: Session, grants: Iterable[Grant]) -> dict[str, Grant]:
         """Those that the policy lets a session see. It can add none, and if it raises, so does this."""

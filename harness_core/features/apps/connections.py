@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from harness_core.errors import Conflict, UsageError
+from harness_core.errors import Conflict, NotFound, UsageError
 from harness_core.features.apps import CONNECTIONS_FILE
 from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import McpServer, OAuth, Permissions, union
@@ -76,6 +76,13 @@ class Connections:
 
     def credentials(self, name: str) -> Credentials:
         return msgspec.json.decode(self._secrets.get(f"app:{name}/credentials") or "{}", type=Credentials)
+
+    def whole(self, name: str) -> McpServer:
+        """Its server, with the credentials."""
+        stored, credentials = self.get(name).server, self.credentials(name)
+        if stored is None:
+            raise NotFound(f"The app {name} has been removed.")
+        return stored.replace(env=credentials.env, headers=credentials.headers, oauth=credentials.oauth)
 
     def permissions(self, name: str) -> Permissions:
         stored = self.get(name)

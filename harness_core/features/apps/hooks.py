@@ -18,6 +18,7 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.apps import TaskMcpProvider
+from harness_core.redaction import Redactor
 from hookspecs import Context, RegisterTool, Session, hookimpl
 
 
@@ -46,6 +47,11 @@ class AppsHooks:
         from harness_core.features.apps.router import router_for
 
         return self._container.call(router_for, request=request, session=session, context=context, plugins=plugins)
+
+    @core_hookimpl
+    def hide_secrets(self, redactor: Redactor) -> None:
+        if self._own.may_exist():
+            self._own.catalog.hide_keys(redactor)
 
     @core_hookimpl
     def adjust_tools(self, router: ToolRouter, tools: dict[str, Tool]) -> None:

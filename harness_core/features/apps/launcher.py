@@ -27,7 +27,7 @@ from harness_core.plugins import scripts
 from harness_core.plugins.plugin import McpServer, Permissions, Plugin, union
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.servers import credentials_in, expanded, variables_needed, variables_used
+from harness_core.plugins.servers import expanded, hide_credentials, variables_needed, variables_used
 from harness_core.plugins.workspace import project_of
 from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
@@ -81,7 +81,7 @@ class Launcher:
             return revision, context.cwd, terms, hosts, self._registry.settings.values(plugin)
         allowed = self._connections.permissions(grant.name)
         started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
-        used = variables_used(self._whole(grant.name)) if grant.source == "person" else ()
+        used = variables_used(self._connections.whole(grant.name)) if grant.source == "person" else ()
         secrets = {name: value for name, value in self._stored_secrets().items() if name in used} if used else {}
         return revision, context.cwd, started_with, secrets, closed_by_rules(allowed, context)
 
@@ -96,8 +96,7 @@ class Launcher:
         else:
             made = self._added_by_person(context, grant.name)
         self._check_host(made.server)
-        for name, value in credentials_in(made.server):
-            context.redactor.add(name, value)
+        hide_credentials(made.server, {}, context.redactor)
         return made
 
     def check_managed(self, server: McpServer, *, unconfined: bool) -> None:
@@ -115,7 +114,7 @@ class Launcher:
 
     def unset(self, name: str) -> list[str]:
         """The variables without which an app that a person added cannot start, and that have no value."""
-        return sorted(variables_needed(self._whole(name)).difference(os.environ, self._stored_secrets()))
+        return sorted(variables_needed(self._connections.whole(name)).difference(os.environ, self._stored_secrets()))
 
     def refusal_behind(self, grant: Grant, failure: str) -> str | None:
         """What the sandbox refused the server, if its failure names that. It would seem a fault of the file."""
@@ -135,12 +134,6 @@ class Launcher:
                 return f"The sandbox did not allow it to {refusal}"
         return None
 
-    def _whole(self, name: str) -> McpServer:
-        stored, credentials = self._connections.get(name).server, self._connections.credentials(name)
-        if stored is None:
-            raise NotFound(f"The app {name} has been removed.")
-        return stored.replace(env=credentials.env, headers=credentials.headers, oauth=credentials.oauth)
-
     def _stored_secrets(self) -> dict[str, str]:
         return {prefix + id: value for id, value in self._secrets.values().items() for prefix in (PREFIX, "")}
 
@@ -151,7 +144,7 @@ class Launcher:
 
     def _added_by_person(self, context: CallContext, name: str) -> ServerStart:
         """It runs where it was added, since in the session's folder `npx` would run a repository's code."""
-        server, secrets = self._whole(name), self._stored_secrets()
+        server, secrets = self._connections.whole(name), self._stored_secrets()
         environ = os.environ | secrets
         if unset := self.unset(name):
             fix = f"Run: harness secrets set {unset[0]}"

@@ -123,12 +123,13 @@ def router_for(
     container: Container,
 ) -> AppRouter:
     """A turn's router, with the apps that its caller is granted."""
-    offered = [
-        *catalog.on_for(session.caller),
+    others = [
         *plugin_grants((plugin, item) for plugin, item, _ in plugins.files("app")),
         *_task_server(task_mcp, request, session, context),
         *catalog.lent.get(session.id, ()),
     ]
+    catalog.hide_keys(context.redactor, others)
+    offered = [*catalog.on_for(session.caller), *others]
     try:
         grants = catalog.narrowed(session, offered)
     except Exception as error:

@@ -9,7 +9,7 @@ from harness_core.plugins.eligibility import BlockedReason, scope_option
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.refusals import Refusals, RefusalView
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.servers import credentials_in
+from harness_core.plugins.servers import credentials_in, hide_credentials
 from harness_core.redaction import Redactor
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
@@ -93,11 +93,9 @@ class AppViews:
 def _address(server: McpServer | None) -> tuple[Transport, str]:
     if server is None:
         return "in-process", ""
+    hide_credentials(server, {}, redactor := Redactor())
     if server.command:
-        redactor = Redactor()
-        for name, value in credentials_in(server):
-            redactor.add(name, value)
         return "stdio", shlex.join(map(redactor.text, (server.command, *server.args)))
     scheme, slashes, rest = (server.url or "").partition("?")[0].partition("//")
     host, slash, path = rest.partition("/")
-    return "sse" if server.sse else "http", scheme + slashes + host.rpartition("@")[2] + slash + path
+    return "sse" if server.sse else "http", scheme + slashes + host.rpartition("@")[2] + slash + redactor.text(path)

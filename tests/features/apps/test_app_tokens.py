@@ -5,6 +5,8 @@ from urllib.request import urlopen
 import mcp_fake
 from app_calls import ANY, app_call
 
+from harness_core.testing.script import call
+
 
 def test_a_login_lasts_and_an_expired_token_is_replaced_with_no_failed_call(home, remote):
     remote.valid = set()
@@ -106,3 +108,15 @@ def test_a_running_app_gets_a_new_secret_and_loses_a_removed_one(home, remote):
         assert remote.seen[-1][2] == value
     home.harness.secrets.remove("KEY")
     assert "is not set" in home.result_of(app_call("echo", text="a"), session_id="s", **ANY)
+
+
+def test_an_apps_keys_are_redacted_though_it_has_never_started(home, remote, monkeypatch):
+    monkeypatch.setenv("MINE", "from-the-environment")
+    url = f"{remote.url}/my-long-project-name-v2/0c9f3e1a-77b2-4d0e-9a51-3fe2b8c41d07/mcp"
+    app = home.harness.apps.add("one", url=url, headers={"Authorization": "Bearer ${MINE}"})
+    home.harness.apps.add("two", command=["server"], env={"API_KEY": "written-key"})
+    home.harness.plugins.detach("apps:app:two")
+    (home.work / "notes").write_text(f"{url} from-the-environment written-key")
+    said = home.result_of(call("read", path="notes"))
+    assert "/my-long-project-name-v2/[redacted token]/mcp [redacted Authorization] [redacted API_KEY]" in said
+    assert "0c9f" not in app.address and not remote.seen
