@@ -31,6 +31,7 @@ from harness_core.errors import HarnessError, Interrupted, Stopped, UsageError
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.models.model import ModelReply
+from harness_core.redaction import safe_to_record
 from harness_core.run_events import (
     AssistantSaid,
     Listener,
@@ -328,4 +329,4 @@ def _outcome(failure: Exception | None) -> tuple[Status, str | None]:
             return "stopped", str(failure)
         case HarnessError() | ModelError():
             return "failed", str(failure)
-    return "failed", f"Unexpected error: {failure!r}"
+    return "failed", f"Unexpected error: {safe_to_record(failure)}"

@@ -207,7 +207,7 @@ class TurnBuilder:
         library = Library(plugins, roots, context, compiler.notify)
         system_prompt = SystemPrompt(
             compiler,
-            request.launch,
+            request.launch and request.launch.redacted(context.redactor.text),
             request.system and context.redactor.text(request.system),
             kept=None if parent else roots.session_folder(session.id) / "prompt.json",
             record=roots.run_folder(id) / "context.json",

@@ -16,10 +16,11 @@ from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.ctx_services import Services
 from harness_core.host.loaded_plugin import Crash, PluginCall, wrong_result
 from harness_core.plugins.plugin import Plugin
+from harness_core.redaction import safe_to_record
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.files import stamp
 from harness_core.worker.awaiting import Awaiter
-from harness_core.worker.contract import ContractError
+from harness_core.worker.contract import ContractError, hook_types
 from harness_core.worker.plugin_code import PluginCode
 from harness_core.worker.registration import Registration
 from hookspecs import Context, Host, ModelError, ToolError
@@ -96,8 +97,8 @@ class InProcessRuntime:
             code = self._loaded or self._code()
             value = code.invoke(kind, key, call.args, partial(self._ctx, context), host, call.on_chunk)
         except BaseException as error:
-            if kind in ("tool", "check") and self.plugin.origin == "application":
-                _report_privately(error, context, key)
+            if self.plugin.origin == "application":
+                _report_privately(error, context, call)
             _report(error, context, _EXPECTED)
         if not isinstance(value, call.returns):
             raise wrong_result(call.returns)
@@ -137,13 +138,21 @@ def _report(error: BaseException, context: CallContext, expected: tuple[type[Exc
     raise Crash(*map(context.redactor.text, (summary, traceback.format_exc()))) from error
 
 
-def _report_privately(error: BaseException, context: CallContext, tool: str) -> NoReturn:
-    """An application's exception may quote secrets that no redactor knows, so only its own log gets the text."""
+def _report_privately(error: BaseException, context: CallContext, call: PluginCall) -> NoReturn:
+    """An application's exception may quote secrets that no redactor knows, so only its own log gets the whole text.
+
+    An event that is parked must say why, to whoever may retry it.
+    """
+    is_tool = call.kind in ("tool", "check")
     try:
-        _report(error, context, (ToolError,))
+        _report(error, context, (ToolError,) if is_tool else _EXPECTED)
     except Crash as crash:
         import logging
 
-        logging.getLogger("harness").error("The tool %s failed.\n%s", tool, crash.trace.rstrip())
-        said = str(crash) if isinstance(error, ContractError) else f"an unexpected {type(error).__name__}."
-        raise Crash(said, "") from error
+        what = f"tool {call.key}" if is_tool else f"application's {call.label}"
+        logging.getLogger("harness").error("The %s failed.\n%s", what, crash.trace.rstrip())
+        if isinstance(error, ContractError):
+            raise Crash(str(crash), "") from error
+        if call.kind == "hook" and "event" in hook_types(call.label):
+            raise Crash(context.redactor.text(safe_to_record(error)), "") from error
+        raise Crash(f"an unexpected {type(error).__name__}.", "") from error

@@ -19,6 +19,7 @@ from harness_core.agent.turn import Turn
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.host.features import core_hookimpl
+from harness_core.redaction import safe_to_record
 from harness_core.run_events import Listener, RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
 from harness_core.runner.deferral import PostgresDeferralStore
@@ -115,7 +116,9 @@ class Attempts:
             return RunResult(run_id, session_id, _status(error), "", Usage(), [], str(error))
         except Exception as error:
             log.exception("Turn %s failed: %r", run_id, error)
-            return RunResult(run_id, session_id, "failed", "", Usage(), [], f"Unexpected error: {error!r}")
+            return RunResult(
+                run_id, session_id, "failed", "", Usage(), [], f"Unexpected error: {safe_to_record(error)}"
+            )
 
     def _run(self, claim: Claim, run_id: str, session_id: str, turn: Submission) -> RunResult:
         sync = self._syncs[session_id] = SessionSync(self._database, claim, self._catalog, session_id)

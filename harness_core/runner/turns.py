@@ -52,8 +52,8 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     source: str | None = None
 
     def to_resume(self) -> Submission:
-        """Without the prompt, which no redacting hook has seen, and which is in the conversation by then."""
-        return self.replace(prompt="", images=(), attachments=())
+        """Without the prompt and the launch, which are not redacted here, and which the session has by then."""
+        return self.replace(prompt="", images=(), attachments=(), launch=None)
 
     def resumed_with(self, given: Submission, names: Collection[str]) -> Submission:
         """As on one machine: what is left out is as it was, and `gated` and `deny` can only add."""
@@ -63,7 +63,7 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
             raise Conflict("A turn is resumed in the folder in which it began.", "Leave out cwd and workspace.")
         changed = {name: getattr(given, name) for name in names if name not in ("caller", "defer")}
         added = {name: tuple({*getattr(self, name), *getattr(given, name)}) for name in ("gated", "deny")}
-        return self.replace(**changed | added).to_resume()
+        return self.replace(**changed | added).to_resume().replace(launch=given.launch)
 
 
 class TurnView(Frozen, frozen=True):

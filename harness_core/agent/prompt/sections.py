@@ -1,7 +1,7 @@
 """The pieces of a system prompt, and what an application adds to it for one turn."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from harness_core.errors import UsageError
 from harness_core.models.tokens import BYTES_A_TOKEN, tokens
@@ -79,6 +79,13 @@ class Launch(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         for id, count in Counter(section.id for section in self.sections).items():
             if count > 1 or not id.strip():
                 raise UsageError(f"Each section of a launch needs an id of its own, and {id!r} is not one.")
+
+    def redacted(self, redact: Callable[[str], str]) -> Launch:
+        return Launch(
+            tuple(one.replace(text=redact(one.text), title=redact(one.title)) for one in self.sections),
+            tuple(Reference(redact(one.title), redact(one.text), redact(one.uri)) for one in self.references),
+            tuple(one.replace(notes=redact(one.notes), title=redact(one.title)) for one in self.tool_groups),
+        )
 
     def as_sections(self, offered: Collection[str]) -> Iterator[Section]:
         for section in self.sections:  # `system` opens the prompt, unless it is given an order of its own

@@ -11,6 +11,7 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.ports.observers import BackgroundSink, log_failure
 from harness_core.ports.workspaces import WorkspaceProvider
+from harness_core.redaction import safe_to_record
 from harness_core.run_events import RunResult, WorkspaceFailed, WorkspaceStatus
 from harness_core.storage.files import locked, locked_unless_busy
 from harness_core.storage.roots import Roots, inside
@@ -66,8 +67,8 @@ class WorkspacesHooks:
             if turn.request.workspace is not None:
                 self._provider.preserve_at_turn_end(turn.session.id)
         except Exception as error:
-            reason = str(error) if isinstance(error, HarnessError) else f"{type(error).__name__}: {error}"
-            turn.context.emit(WorkspaceFailed(f"The workspace was not backed up. {reason}"))
+            reason = str(error) if isinstance(error, HarnessError) else safe_to_record(error)
+            turn.context.emit(WorkspaceFailed(f"The workspace was not backed up. {turn.context.redactor.text(reason)}"))
 
     @core_hookimpl
     def session_discarded(self, session_id: str) -> None:

@@ -1,13 +1,17 @@
 """No secret that the harness hands out comes back to the model, the person's screen, a log or the data root."""
 
+import html
 import subprocess
+from functools import partial
 
 import pytest
 
+from harness_core.agent.prompt.sections import Launch, Reference, Section, ToolGroup
 from harness_core.errors import NotFound
+from harness_core.redaction import Redactor
 from harness_core.testing.script import call
-from hookspecs import ToolError
-from support import HARNESS
+from hookspecs import ToolError, hookimpl
+from support import HARNESS, eventually
 
 SECRET = "s3cr3t/Value+42"
 MANIFEST = '[settings.token]\ntype = "secret"\n'
@@ -101,3 +105,36 @@ def test_the_instructions_for_a_summary_are_redacted(home):
         home.run("Said. " * 2000, session_id="s")
     home.harness.sessions.compact("s", "Leave out open-sesame-1")
     assert "Leave out [redacted TOKEN]" in home.sent()
+
+
+@pytest.mark.parametrize(
+    "escape", [html.escape, partial(html.escape, quote=False), lambda text: html.escape(text).replace("x27", "39")]
+)
+def test_a_secret_is_redacted_in_html(escape):
+    (redactor := Redactor()).add("key", secret := "a&b<c>\"d'e")
+    assert redactor.text(f"<p>{escape(secret)}</p>") == "<p>[redacted key]</p>"
+
+
+def test_a_launch_is_stored_without_secrets(home):
+    home.harness.secrets.set("KEY", SECRET)
+    sections, references = (Section("s", SECRET, SECRET),), (Reference(SECRET, SECRET, SECRET),)
+    home.run(launch=Launch(sections, references, (ToolGroup("g", ("ls",), SECRET),)))
+    assert "[redacted KEY]" in home.sent() and "s3cr3t" not in home.sent() + home.stored_text()
+
+
+def test_only_the_log_gets_what_an_applications_hook_raises(home, caplog):
+    class Plugin:
+        @hookimpl
+        def turn_started(self):
+            raise OSError("cannot log in with hunter2")
+
+        @hookimpl
+        def history_run_ended(self):
+            raise OSError("cannot reach postgres://app:hunter2@db/x")
+
+    home.reopen(plugins={"p": Plugin()})
+    home.run()
+    eventually(lambda: "cannot reach" in str(home.harness.plugins.show("p").last_error))
+    home.harness.close()
+    assert "log in with hunter2" in caplog.text
+    assert not any(b"hunter2" in path.read_bytes() for path in home.folder.rglob("*") if path.is_file())
