@@ -119,6 +119,7 @@ class PluginRegistry:
     def update(
         self, plugin: Plugin, address: str | None, cwd: Path, progress: Progress | None
     ) -> tuple[FileChange, ...]:
+        self.settings.note_secrets(plugin)
         with self.installer(cwd, progress) as installer:
             changes = installer.update(plugin, address)
         self.sealed.release(plugin)

@@ -15,6 +15,8 @@ from harness_core.storage.settings import SettingsFile
 _Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 _TYPES = {"string": str, "secret": str, "integer": int, "number": _Finite, "boolean": bool, "list": list[Any]}
 _UNSET: tuple[object, ...] = (None, "", [])
+_LIST = ".names"
+"""A store cannot be searched, and an update may drop a setting, so this entry names a plugin's others."""
 _WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
@@ -80,10 +82,7 @@ class PluginSettings:
 
     def secrets(self, plugin: Plugin) -> dict[str, str | None]:
         """The values of its secret settings, by name."""
-        declared = plugin.description.settings.items()
-        return {
-            name: self._secrets.get(_key(plugin.key, name)) for name, setting in declared if setting.type == "secret"
-        }
+        return {name: self._secrets.get(_key(plugin.key, name)) for name in _secret_names(plugin.description)}
 
     def ignored(self, plugin: Plugin) -> list[str]:
         """What `settings.toml` seems to say to this plugin, to no effect. An update may drop a setting, so no error."""
@@ -112,24 +111,37 @@ class PluginSettings:
             name: None if value is None else checked(name, plugin.description.settings[name], value)
             for name, value in changes.items()
         }
+        secret = _secret_names(plugin.description)
+        self._list_secrets(plugin, [name for name in secret if values.get(name) is not None])
         with self._file.edit() as document:
             for name, value in values.items():
-                if plugin.description.settings[name].type == "secret":
+                if name in secret:
                     self._set_secret(_key(plugin.key, name), value)
                 elif value is None:
                     document.get("plugins", {}).get(plugin.key, {}).pop(name, None)
                 else:
                     document.setdefault("plugins", {plugin.key: {}}).setdefault(plugin.key, {})[name] = value
 
+    def note_secrets(self, plugin: Plugin) -> None:
+        """Before an update. An earlier release stored secrets and did not list them."""
+        self._list_secrets(plugin, [name for name, value in self.secrets(plugin).items() if value is not None])
+
     def forget_secrets(self, key: str, description: Description) -> None:
-        for name, setting in description.settings.items():
-            if setting.type == "secret":
-                self._secrets.delete(_key(key, name))
+        listed = self._listed(key)
+        for name in (*_secret_names(description), *(listed and [*listed, _LIST])):
+            self._secrets.delete(_key(key, name))
 
     def forget(self, key: str) -> None:
         if key in self._file.read().plugins:
             with self._file.edit() as document:
                 document["plugins"].pop(key, None)
+
+    def _listed(self, key: str) -> list[str]:
+        return msgspec.json.decode(self._secrets.get(_key(key, _LIST)) or "[]", type=list[str])
+
+    def _list_secrets(self, plugin: Plugin, names: list[str]) -> None:
+        if names and not set(names) <= set(listed := self._listed(plugin.key)):
+            self._secrets.set(_key(plugin.key, _LIST), msgspec.json.encode(sorted({*listed, *names})).decode())
 
     def _set_secret(self, key: str, value: str | None) -> None:
         if value is None:
@@ -140,6 +152,10 @@ class PluginSettings:
 
 def pinnable(plugin: Plugin) -> list[str]:
     return [name for name, setting in plugin.description.settings.items() if setting.type != "secret"]
+
+
+def _secret_names(description: Description) -> list[str]:
+    return [name for name, setting in description.settings.items() if setting.type == "secret"]
 
 
 def _check_pins(plugin: Plugin) -> None:

@@ -11,6 +11,7 @@ from packaging.tags import sys_tags
 from harness_core.errors import Conflict, PluginError
 from harness_core.plugins import tree
 from harness_core.plugins.registry import PluginRegistry
+from harness_core.ports.secrets import SecretStore
 from harness_core.testing.script import call
 from support import wait_until_settled
 
@@ -200,3 +201,17 @@ def test_compiled_dependencies_that_an_earlier_python_fetched_are_fetched_again(
     as_if_compiled_for_python_3_11(earlier)
     assert "Run: harness plugins update p" in home.harness.plugins.show("p").problems[0]
     assert works_once_updated_and_trusted(home)
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_secret_that_an_update_has_dropped_goes_with_the_plugin(home, is_listed):
+    plugins, source = home.harness.plugins, home.project("p", "", '[settings.token]\ntype = "secret"')
+    plugins.install(str(source))
+    if is_listed:
+        plugins.configure("p", {"token": "hunter2"})
+    else:  # as an earlier release stored it
+        home.part(SecretStore).set("plugin:p/token", "hunter2")
+    next(source.rglob("harness.toml")).write_text("")
+    plugins.update("p")
+    plugins.remove("p")
+    assert "plugin:p" not in (home.state / "secrets").read_text()
