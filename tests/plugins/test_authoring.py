@@ -99,3 +99,18 @@ def test_check_names_a_manifest_or_a_permission_that_would_do_nothing(home):
     assert "'$HOME/notes' gives nothing" in path and "'A,B'" in name
     (idle / "p/harness.toml").rename(idle / "p/Harness.toml")
     assert home.harness.plugins.check(idle).problems[0] == "p/Harness.toml is not read. Name it harness.toml."
+
+
+@pytest.mark.parametrize(
+    ("tools", "more", "told"),
+    [
+        (["shell"], "", "Write 'bash'"),
+        (["wirte"], "", "Write 'write'"),
+        (["shell", "Bash", "deploy"], "", None),
+        (["shell"], "def shell(): ...", None),
+    ],
+)
+def test_check_finds_a_hook_whose_tool_is_a_slip(home, tools, more, told):
+    folder = home.project("p", f"@hookimpl(tools={tools})\ndef tool_gate(call): ...\n{more}")
+    problems = home.harness.plugins.check(folder).problems
+    assert [told in problem for problem in problems] == [True] if told else not problems

@@ -72,11 +72,21 @@ class Approvals:
         return [_parsed(text).replace(source=f"the policy {file.path}") for file in policy.files for text in file.deny]
 
     def allowing(self, session: Session, tool: ToolName) -> list[Rule]:
-        """The rules that may allow a call of this tool. Those with its name that were nobody's become its plugin's."""
+        """The rules that may allow a call of this tool. Those with its name that were nobody's become its plugin's.
+
+        Answers about another definition of an app's tool are dropped.
+        """
 
         def is_unclaimed(one: Approval) -> bool:
             return (one.effect, one.plugin_id, _parsed(one.rule).tool) == ("allow", None, str(tool))
 
+        def has_lapsed(one: Approval) -> bool:
+            app = (one.plugin_id or "").rpartition("@")[0]
+            is_same = (tool.definition or "").startswith(f"{app}@") and _parsed(one.rule).tool == str(tool)
+            return is_same and one.plugin_id != tool.definition
+
+        if tool.definition:
+            self._drop(has_lapsed)
         saved = self.all()
         if tool.plugin and any(map(is_unclaimed, saved)):
             with self._document.edit() as stored:

@@ -9,6 +9,7 @@ from harness_core.agent.tools.rules import ToolName
 from harness_core.errors import HarnessError, NotFound, PluginError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.loaded_plugin import LoadedPlugin
+from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.in_process import tools_plugin
 from harness_core.plugins.plugin import Plugin
 from harness_core.worker.copies import copy_of
@@ -109,6 +110,15 @@ def tool_name(plugin: Plugin, info: ToolInfo) -> ToolName:
     if plugin.origin == "builtin":
         return ToolName(info.name, built_in=plugin.id)
     return ToolName(info.name, plugin.key, plugin.third_party, info.replaces)
+
+
+def known_tools(host: PluginHost) -> set[ToolName]:
+    """The tools of all plugins, as far as is known without running a stranger."""
+    tools: set[ToolName] = set()
+    for plugin in host.registry.catalog.discover().values():
+        with suppress(PluginError):  # its settings are wrong, which must not hold up the others
+            tools.update(tool_name(plugin, info) for info in host.known_registration(plugin).tools)
+    return tools
 
 
 def offered(

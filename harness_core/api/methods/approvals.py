@@ -1,17 +1,16 @@
 """`approvals.…`: the rules that are saved on this device."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from harness_core.agent.request import limited_to
 from harness_core.agent.tools.approvals import Approval, Approvals, RuleEffect
 from harness_core.agent.tools.deny_rules import DenyRules, repository_rules
 from harness_core.agent.tools.rules import Rule, ToolName
-from harness_core.agent.tools.tool import tool_name
+from harness_core.agent.tools.tool import known_tools
 from harness_core.api.table import method
 from harness_core.denials import Denials
-from harness_core.errors import NotFound, PluginError
+from harness_core.errors import NotFound
 from harness_core.host.plugin_host import PluginHost
 from hookspecs import Session
 
@@ -39,7 +38,7 @@ class ApprovalsMethods:
 
         One that allows a plugin's tool holds for that plugin alone. One that can match nothing is refused.
         """
-        parsed, tools = Rule.parse(rule), self._tools()
+        parsed, tools = Rule.parse(rule), known_tools(self._host)
         parsed.check_name(_names(tools))
         owners = {tool.plugin for tool in tools if tool.plugin and parsed.tool in (str(tool), tool.qualified)}
         plugin = owners.pop() if effect == "allow" and len(owners) == 1 else None
@@ -67,15 +66,7 @@ class ApprovalsMethods:
 
     def is_idle(self, rule: str, apps: Sequence[str]) -> bool:
         """Whether a rule names no tool of a plugin here, and none of these connected apps."""
-        return Rule.parse(rule).is_idle([*_names(self._tools()), *(f"mcp__{name}" for name in apps)])
-
-    def _tools(self) -> set[ToolName]:
-        """The tools of all plugins, as far as is known without running a stranger."""
-        tools: set[ToolName] = set()
-        for plugin in self._host.registry.catalog.discover().values():
-            with suppress(PluginError):  # its settings are wrong, which must not keep a rule from being saved
-                tools.update(tool_name(plugin, info) for info in self._host.known_registration(plugin).tools)
-        return tools
+        return Rule.parse(rule).is_idle([*_names(known_tools(self._host)), *(f"mcp__{name}" for name in apps)])
 
 
 def _names(tools: Collection[ToolName]) -> list[str]:

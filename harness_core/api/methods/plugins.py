@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.rules import Rule
+from harness_core.agent.tools.tool import known_tools
 from harness_core.api import discovery
 from harness_core.api.container import Container
 from harness_core.api.plugin_views import PluginView, descriptor_view, views
@@ -362,7 +364,8 @@ class PluginsMethods:
 
         if not (folder := given_path(path)).is_dir():
             raise NotFound(f"There is no folder {path}.")
-        return check(folder, self._own_ids(), self._host.compatibility.added_hooks())
+        added, tools = self._host.compatibility.added_hooks(), [tool.name for tool in known_tools(self._host)]
+        return check(folder, self._own_ids(), added, lambda name: Rule(name).meant(tools))
 
     def _switch(self, id: str, scope: Scope, on: bool | None, cwd: Path) -> PluginView | None:
         """The plugin as it now stands in that scope; None for a guard that is gone and is being let go."""

@@ -2,9 +2,10 @@
 
 import ast
 import posixpath
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -20,6 +21,7 @@ from harness_core.plugins.plugin import Description, fallback_id, normalised
 from harness_core.storage import frontmatter
 from harness_core.worker.contract import RESERVED, ContractError
 from harness_core.worker.hook_checks import HOOKS, check_hook, check_tools, is_slip
+from harness_core.worker.registration import HookInfo
 from hookspecs.frozen import Frozen
 
 
@@ -34,9 +36,11 @@ class Findings(Frozen, frozen=True):
 
 type AddedHooks = Mapping[str, Collection[str]]
 """The parameters of each hook that the application or a plugin on this device has added."""
+type Meant = Callable[[str], str | None]
+"""The tool that a name is a slip for."""
 
 
-def check(folder: Path, taken_ids: Collection[str], added: AddedHooks) -> Findings:
+def check(folder: Path, taken_ids: Collection[str], added: AddedHooks, meant: Meant) -> Findings:
     try:
         files = set(tree.select(folder).files)
         description = describe(folder, files)
@@ -51,7 +55,7 @@ def check(folder: Path, taken_ids: Collection[str], added: AddedHooks) -> Findin
             Version(description.version or "0")
         except InvalidVersion:
             problems.append(f"The version {description.version!r} is not one that a wheel can have.")
-        problems += _source_faults(folder, description, files, added, extends)
+        problems += _source_faults(folder, description, files, added, meant, extends)
     for package, paths in packages.items():
         project = Project(folder, package)
         if (remedy := project.remedy()) is None:
@@ -112,11 +116,17 @@ def _packages_of(description: Description, files: Collection[str]) -> dict[str, 
 
 
 def _source_faults(
-    folder: Path, description: Description, files: Collection[str], added: AddedHooks, extends: bool
+    folder: Path, description: Description, files: Collection[str], added: AddedHooks, meant: Meant, extends: bool
 ) -> Iterator[str]:
     """One that `extends` another plugin, or declares hooks itself, may implement some that are not known here."""
     sources = [path for paths in _packages_of(description, files).values() for path in paths if path.endswith(".py")]
-    is_open = extends or any(b"def register_hooks" in (folder / path).read_bytes() for path in sources)
+    code = b"\n".join((folder / path).read_bytes() for path in sources)
+    is_open = extends or b"def register_hooks" in code
+
+    def unless_own(tool: str) -> str | None:
+        is_own = re.search(rb"(?:def |name=.)%b\b" % re.escape(tool.encode()), code)
+        return None if is_own else meant(tool)
+
     skills = _skill_folders(description)
     roots = {f"{root}/" for root in description.import_paths}
     relative = (path.removeprefix(root) for root in roots for path in files)
@@ -137,12 +147,12 @@ def _source_faults(
             continue
         is_entry = path.removesuffix(".py").removesuffix("/__init__") in entries
         faults = list(_import_faults(module, own, bool(description.dependencies)))
-        faults += _hook_faults(module, added, is_open) if b"hookimpl" in source else []
+        faults += _hook_faults(module, added, unless_own, is_open) if b"hookimpl" in source else []
         faults += _unmarked(module) if is_entry else []
         yield from (f"{path}:{line}: {fault}" for line, fault in sorted(faults))
 
 
-def _hook_faults(module: ast.Module, added: AddedHooks, is_open: bool) -> Iterator[tuple[int, str]]:
+def _hook_faults(module: ast.Module, added: AddedHooks, meant: Meant, is_open: bool) -> Iterator[tuple[int, str]]:
     methods = {inner for node in ast.walk(module) if isinstance(node, ast.ClassDef) for inner in node.body}
     for function in (node for node in ast.walk(module) if isinstance(node, _Function)):
         marks = {getattr(mark, "id", None) for mark in function.decorator_list}
@@ -158,7 +168,10 @@ def _hook_faults(module: ast.Module, added: AddedHooks, is_open: bool) -> Iterat
                 check_hook(hook, required, has_tools="tools" in options, in_process=False, added={**assumed, **added})
                 with suppress(ValueError):  # it is not a literal
                     tools = ast.literal_eval(options.get("tools", "None"))
-                    check_tools(hook, [tools] if isinstance(tools, str) else tools)
+                    check_tools(hook, tools := [tools] if isinstance(tools, str) else tools)
+                    for tool in tools or ():
+                        if (right := meant(tool)) and not HookInfo("", hook, tools=tuple(tools)).covers(right):
+                            yield function.lineno, f"{hook} names {tool!r}, which is no tool. Write {right!r}."
             except ContractError as error:
                 yield function.lineno, str(error)
 
