@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Literal
 
+from harness_core.agent.conversation import Conversation
 from harness_core.agent.record import stored_run
 from harness_core.errors import NotFound, UsageError
+from harness_core.ports.conversations import ConversationStore, FileConversationStore
 from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import (
     AssistantSaid,
@@ -26,6 +28,7 @@ from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots, given_path
 from hookspecs import Caller, Message
 from hookspecs.frozen import Frozen
+from hookspecs.messages import TurnMark
 from hookspecs.payloads import Status
 from hookspecs.text import well_formed
 
@@ -86,8 +89,10 @@ class SessionView(Frozen, frozen=True):
 class SessionCatalog:
     """The sessions that are stored in the data root, whichever process or device ran them."""
 
-    def __init__(self, roots: Roots) -> None:
+    def __init__(self, roots: Roots, conversations: ConversationStore) -> None:
         self._roots = roots
+        is_own = isinstance(conversations, FileConversationStore) and conversations.folder == roots.sessions
+        self._shared = None if is_own else conversations
 
     def folder(self, session_id: str) -> Path:
         return self._roots.session_folder(session_id)
@@ -101,10 +106,25 @@ class SessionCatalog:
             raise NotFound.among("session", session_id, known, "Run: harness sessions list --all")
         return session
 
-    def check_user(self, session_id: str, user_id: str | None) -> None:
+    def check_user(self, session_id: str, user_id: str | None, *, ask_store: bool = True) -> None:
         """To a user, another's session is as one that does not exist. With no user, the application asks."""
-        if user_id is not None and not ((session := self.get(session_id)) and session.caller.user_id == user_id):
+        if user_id is None:
+            return
+        session = self.get(session_id)
+        if not session or session.caller.user_id != user_id or (ask_store and self.is_anothers(session_id, user_id)):
             raise NotFound(f"There is no session {session_id[:200]!r}.")
+
+    def is_anothers(self, session_id: str, user_id: str | None) -> bool:
+        """Another machine may have forgotten the user, and given the id to someone else. Only the store then says."""
+        return bool((turn := self._latest_shared(session_id)) and turn.user_id != user_id)
+
+    def went_on_elsewhere(self, session_id: str) -> bool:
+        return bool((turn := self._latest_shared(session_id)) and turn.run_id not in self.runs(session_id))
+
+    def _latest_shared(self, session_id: str) -> TurnMark | None:
+        """A session's latest turn by the application's store, which machines may share without their data roots."""
+        opening = Conversation(self._shared, session_id).opening()
+        return opening.turn if opening else None
 
     def save(self, session: SessionFile) -> None:
         """Whoever calls this holds the session."""

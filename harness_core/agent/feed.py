@@ -104,7 +104,7 @@ class Feed:
             journal = Journal(self._roots.run_folder(run_id) / "events.jsonl", RunEvent)
             events, self._place = journal.read_after(self._place)
             if events:  # the session may have begun, or become another's, only since the feed was opened
-                self._catalog.check_user(self._session_id, self._user_id)
+                self._catalog.check_user(self._session_id, self._user_id, ask_store=False)  # the events are here
                 self._ready += (event for event in unpacked(events) if event.seq > self._seq)
                 self._seq = max(self._seq, events[-1].seq)
             if len(self._ready) >= max(wanted, _AHEAD):

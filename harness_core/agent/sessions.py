@@ -193,8 +193,9 @@ class Sessions:
                 return self._runner.run(turn, listeners, started_at=started_at)
 
     @core_hookimpl
-    def forget_session(self, session_id: str) -> None:
-        self._conversations.forget(session_id)
+    def forget_session(self, session_id: str, keep_stores: bool) -> None:
+        if not keep_stores:
+            self._conversations.forget(session_id)
 
     def recover(self) -> None:
         """Settle as interrupted the runs whose process died."""

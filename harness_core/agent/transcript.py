@@ -1,10 +1,14 @@
 """Turning a run's events into the parts that a user interface shows."""
 
 import time
+from collections import Counter
+from collections.abc import Iterator
 
+from harness_core.agent.conversation import Conversation
+from harness_core.agent.turn import Turn
 from harness_core.host.features import core_hookimpl
 from harness_core.ports.observers import BackgroundSink
-from harness_core.ports.transcripts import PartUpdate, TranscriptStore
+from harness_core.ports.transcripts import Part, PartUpdate, TranscriptStore
 from harness_core.run_events import (
     ArtifactWritten,
     AssistantSaid,
@@ -13,18 +17,21 @@ from harness_core.run_events import (
     ModelRetry,
     RunEnded,
     RunEvent,
+    RunStarted,
     TextDelta,
     ToolFinished,
     ToolOutput,
     ToolStarted,
     UserSaid,
 )
-from harness_core.storage.names import new_id
+from harness_core.storage.names import file_name, new_id
+from hookspecs import AssistantMessage, ToolMessage
 
 _CHARACTERS_A_SECOND = 20_000
 """A growing part is rewritten whole, so the longer it is, the less often."""
 _LIVE_OUTPUT = 4000
 """Characters. The part of a running command holds the end of its output. It is cut by half, so that it mostly grows."""
+_CUT_SHORT = "[The turn ended before this call gave a result.]"
 
 
 class Transcripts:
@@ -35,21 +42,25 @@ class Transcripts:
         self._sink = sink
 
     @core_hookimpl(tryfirst=True)
-    def turn_listener(self) -> Listener:
-        return _Transcriber(self._store, self._sink)
+    def turn_listener(self, turn: Turn) -> Listener:
+        return _Transcriber(self._store, self._sink, turn.conversation)
 
     @core_hookimpl
-    def forget_session(self, session_id: str) -> None:
-        self._store.delete_parts(session_id)
-        self._sink.transcript_changed(session_id, 0)
+    def forget_session(self, session_id: str, keep_stores: bool) -> None:
+        if not keep_stores:
+            self._store.delete_parts(session_id)
+            self._sink.transcript_changed(session_id, 0)
 
 
 class _Transcriber:
     """A listener for one run."""
 
-    def __init__(self, store: TranscriptStore, sink: BackgroundSink) -> None:
+    def __init__(self, store: TranscriptStore, sink: BackgroundSink, conversation: Conversation) -> None:
         self._store = store
         self._sink = sink
+        self._conversation = conversation
+        self._has_failed = False
+        self._started_at = ""
         self._pieces: list[str] = []
         self._streaming: str | None = None
         self._due = 0.0
@@ -59,8 +70,20 @@ class _Transcriber:
         self._attempt = f"{new_id()[-8:]}."  # `seq` starts again when another machine resumes the run
 
     def __call__(self, event: RunEvent) -> None:
-        if update := self._update(event):
-            upserted = self._store.upsert_parts(event.session_id, [update])
+        updates = [update] if (update := self._update(event)) else []
+        self._started_at = self._started_at or event.at
+        conversation, has_ended = self._conversation, event.type == RunEnded.TYPE
+        follows_unfinished = event.type == RunStarted.TYPE and conversation.messages and conversation.answer() is None
+        if follows_unfinished or (has_ended and self._has_failed):
+            updates += _mended(conversation, self._store.get_parts(event.session_id), self._started_at)
+        if has_ended:
+            updates += (_cut_short(id, self._output.get(id, "")) for id in self._calls.values())
+        if updates:
+            try:
+                upserted = self._store.upsert_parts(event.session_id, updates)
+            except Exception:
+                self._has_failed = True
+                raise
             self._sink.transcript_changed(event.session_id, upserted.max_rev)
 
     def _update(self, event: RunEvent) -> PartUpdate | None:
@@ -83,7 +106,7 @@ class _Transcriber:
             case UserSaid() if not body.source:
                 return PartUpdate(id, "user", "text", body.text, created_at=event.at)
             case ToolStarted():
-                self._calls[body.call_id] = id
+                self._calls[body.call_id] = id = f"{id}:{file_name(body.call_id)}"
                 return PartUpdate(id, "assistant", "tool", tool=body.name, payload=body.args, created_at=event.at)
             case ToolOutput() if part := self._calls.get(body.call_id):
                 text = self._output.get(part, "") + body.text
@@ -97,3 +120,24 @@ class _Transcriber:
             case AttachmentSaved():
                 return PartUpdate(id, "user", "attachment", body.name, payload=event.data, created_at=event.at)
         return None
+
+
+def _mended(conversation: Conversation, parts: list[Part], at: str) -> Iterator[PartUpdate]:
+    """What the transcript lacks of the latest turn, which was cut short, perhaps by a kill or on another machine."""
+    if not ((opening := conversation.opening()) and opening.turn):
+        return
+    run_id = opening.turn.run_id
+    own = [part for part in parts if part.id.startswith(f"{run_id}:")]
+    if not (opening.source or any((part.role, part.type) == ("user", "text") for part in own)):
+        yield PartUpdate(f"{run_id}:prompt", "user", "text", opening.text, created_at=at)
+    later = conversation.messages[conversation.messages.index(opening) :]
+    answered = Counter(one.call_id for one in later if isinstance(one, ToolMessage) and not one.is_error)
+    replies = [one for one in later if isinstance(one, AssistantMessage)]
+    for call in replies[-1].calls if replies else ():
+        of_call = [part for part in own if part.type == "tool" and part.id.endswith(f":{file_name(call.id)}")]
+        if len(of_call) > answered[call.id]:  # some servers use one id again
+            yield _cut_short(of_call[-1].id, of_call[-1].content)
+
+
+def _cut_short(id: str, output: str) -> PartUpdate:
+    return PartUpdate(id, type="tool-error", content=f"{output}\n{_CUT_SHORT}".lstrip())

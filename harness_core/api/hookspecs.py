@@ -210,8 +210,11 @@ def session_discarded(session_id: str) -> None:
 
 
 @core_hookspec
-def forget_session(session_id: str) -> None:
-    """Delete what is stored of a session, which is held. `forget_runs` follows. A runner keeps its stores."""
+def forget_session(session_id: str, keep_stores: bool) -> None:
+    """Delete what is stored of a session, which is held. `forget_runs` follows.
+
+    With `keep_stores`, the conversation and the transcript under this id are another user's by now.
+    """
 
 
 @core_hookspec

@@ -84,7 +84,7 @@ class FileConversationStore:
     """`sessions/<id>/messages.jsonl`, one line for each `append`."""
 
     def __init__(self, folder: str | Path) -> None:
-        self._folder = Path(folder)
+        self.folder = Path(folder)
         self._open = lru_cache(32)(lambda id: _Messages(Path(folder, file_name(id), "messages.jsonl")))
 
     def get(self, session_id: str) -> list[StoredMessage]:
@@ -110,4 +110,4 @@ class FileConversationStore:
             saved.checkpoint = checkpoint
 
     def _saved(self, session_id: str) -> Document[_Saved]:
-        return Document(self._folder / f"{file_name(session_id)}/checkpoint.json", _Saved)
+        return Document(self.folder / f"{file_name(session_id)}/checkpoint.json", _Saved)

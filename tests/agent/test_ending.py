@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness_core import FileConversationStore
+from harness_core import FileConversationStore, FileTranscriptStore
+from harness_core.agent.record import RunRecord
 from harness_core.errors import Conflict, NotFound, Refused, Stopped, StorageError
 from harness_core.storage.files import locked
 from harness_core.testing.script import call
@@ -77,7 +78,7 @@ def test_a_stores_own_error_is_raised_after_the_run_is_recorded_as_failed(home):
     class Failing(FileConversationStore):
         def append(self, session_id, messages):
             if self.get(session_id):
-                raise ConnectionError("the database is down")
+                raise ConnectionError("the database is down: postgres://app:hunter2@db/x, password='hunter 2'")
             super().append(session_id, messages)
 
     home.reopen(conversations=Failing(home.folder / "elsewhere"))
@@ -85,7 +86,7 @@ def test_a_stores_own_error_is_raised_after_the_run_is_recorded_as_failed(home):
         home.run("Answered.")
     [run] = home.harness.history.list()
     assert (run.status, home.events[-1].type) == ("failed", "run.ended")
-    assert "the database is down" in run.error
+    assert "the database is down" in run.error and "hunter" not in home.stored_text()
 
 
 @pytest.mark.parametrize("error", [NotFound("gone"), Stopped("no"), StorageError("full"), SystemExit(1)], ids=repr)
@@ -124,3 +125,55 @@ def test_an_interrupt_does_not_wait_for_a_lock_that_another_holds(home):
         eventually(lambda: any(event.type == "tool.started" for event in home.events))
         eventually(lambda: not home.harness.sessions.interrupt("s"))
         assert turn.result().status == "interrupted"
+
+
+def shown(home):
+    return [(part.role, part.type, part.content) for part in home.harness.transcripts.get("s").parts]
+
+
+CUT_SHORT = ("assistant", "tool-error", "[The turn ended before this call gave a result.]")
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("at", ["message.user", "tool.finished"])
+def test_the_next_turn_mends_the_transcript_of_one_that_was_killed(home, monkeypatch, at):
+    def emit(record, body, real=RunRecord.emit):
+        if at == body.TYPE:
+            raise Killed
+        real(record, body)
+
+    with monkeypatch.context() as patched, pytest.raises(Killed):
+        patched.setattr(RunRecord, "emit", emit)
+        home.run(call("ls"), prompt="First.", session_id="s")
+    home.reopen()
+    home.run("Done.", prompt="Second.", session_id="s")
+    calls = [CUT_SHORT] if at == "tool.finished" else []
+    assert shown(home)[:-1] == [("user", "text", "First."), *calls, ("user", "text", "Second.")]
+
+
+def test_the_part_of_an_interrupted_call_says_so(home):
+    def interrupt(event):
+        if event.type == "tool.started":
+            home.harness.sessions.interrupt("s")
+
+    assert home.run(call("ls"), session_id="s", on_event=interrupt).status == "interrupted"
+    assert shown(home)[1:] == [CUT_SHORT]
+    home.run(session_id="s")
+    assert shown(home)[1] == CUT_SHORT
+
+
+def test_a_prompt_that_the_transcripts_store_refused_is_added_when_the_turn_ends(home):
+    class Flaky(FileTranscriptStore):
+        def upsert_parts(self, session_id, parts):
+            if not refused:
+                refused.append(parts)
+                raise OSError("No space left on device")
+            return super().upsert_parts(session_id, parts)
+
+    refused = []
+    home.reopen(transcripts=Flaky(home.folder / "elsewhere"))
+    home.run("Done.", prompt="First.", session_id="s")
+    assert shown(home) == [("user", "text", "First."), ("assistant", "text", "Done.")]

@@ -329,16 +329,20 @@ class SessionsMethods:
         What it saved to memory or the Wiki stays, without its quotations. An imported run's id deletes that run.
         """
         self._catalog.check_user(session_id, user_id)
-        listed = set(self._catalog.runs(session_id))
         if not (
             self._catalog.folder(session_id).exists()
             or self._conversations.get(session_id)
             or self._forgetting.has_runs(session_id)
         ):
             self._catalog.stored(session_id)
+        return self.erase(session_id)
+
+    def erase(self, session_id: str, *, keep_stores: bool = False) -> ForgottenSession:
+        """What `forget` does, with no check. With `keep_stores`, only what the two roots hold goes."""
+        listed = set(self._catalog.runs(session_id))
         with self._sessions.ended(session_id):
             self._features.session_discarded(session_id=session_id)
-            self._features.forget_session(session_id=session_id)
+            self._features.forget_session(session_id=session_id, keep_stores=keep_stores)
             self._approvals.remove(lambda approval: approval.session_id == session_id)
             self._catalog.forget(session_id)
             return self._forgetting.erase_runs(session_id, listed=listed)

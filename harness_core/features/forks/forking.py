@@ -13,6 +13,7 @@ from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import BackgroundSink
 from harness_core.ports.transcripts import PartUpdate, TranscriptStore
+from harness_core.storage.document import save
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.names import new_id, now
 from hookspecs import UserMessage
@@ -64,7 +65,7 @@ class Forker:
             bare=parent.bare,
             parent_id=parent.id,
         )
-        self._catalog.save(fork)
+        self._begin(fork, parent.id)
         self._approvals.copy_denials(parent.id, fork.id)
         conversation = Conversation(self._conversations, fork.id)
         conversation.add(*messages)
@@ -81,6 +82,12 @@ class Forker:
         self._inherit(source, self._timelines.of(fork.id), run_id, later, has_same_files=has_same_files)
         self._features.session_forked(parent_id=parent.id, fork_id=fork.id)
         return fork
+
+    def _begin(self, fork: SessionFile, parent_id: str) -> None:
+        """The file is written among the parent's, so that what a kill leaves of it is forgotten with them."""
+        save(staged := self._catalog.folder(parent_id) / "fork.tmp/session.json", fork, durable=False)
+        with storing(folder := self._catalog.folder(fork.id)):
+            staged.parent.rename(folder)
 
     def _copy_transcript(self, parent_id: str, fork_id: str, later: set[str]) -> None:
         parts = [

@@ -104,6 +104,8 @@ class ForksMethods:
         wanted = [pattern for pattern in patterns if not pattern.search(f"{session.id} {session.title}")]
         if not wanted:
             return ""
+        if self._catalog.is_anothers(session.id, session.caller.user_id):
+            return None
         text = ""
         with skipping_damage():
             text = "\n".join(part.content for part in self._transcripts.get_parts(session.id) if part.type == "text")

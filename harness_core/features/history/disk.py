@@ -86,13 +86,13 @@ class Pruning:
         """A workspace may hold work that is nowhere else, so its session stays."""
         if not session or session.workspace or not _is_before(session.updated_at, limit):
             return False
-        return self._catalog.view(session).status not in _OPEN
+        return self._catalog.view(session).status not in _OPEN and not self._catalog.went_on_elsewhere(session.id)
 
     def _remove_session(self, id: str, limit: datetime) -> bool:
         with suppress(Conflict), self._sessions.ended(id):
             if self._is_idle(self._catalog.get(id), limit):  # it may have had a turn since
                 self._features.session_discarded(session_id=id)
-                self._features.forget_session(session_id=id)
+                self._features.forget_session(session_id=id, keep_stores=False)
                 self._features.forget_runs(session_id=id, run_ids=set())  # what goes by session, such as checkpoints
                 self._approvals.remove(lambda approval: approval.session_id == id)
                 self._models.assignments.forget(id)

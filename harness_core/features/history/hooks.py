@@ -27,6 +27,12 @@ class HistoryHooks:
 
         self._container.get(Index).clear()
 
+    @core_hookimpl
+    def forget_user(self) -> None:
+        from harness_core.features.history.importing import remove_unfinished
+
+        self._container.call(remove_unfinished)
+
     def history_search(self, ctx: Context, query: str) -> str:
         """Search your past conversations by keywords, names or dates."""
         from harness_core.features.history.search import RunSearch

@@ -10,7 +10,7 @@ from harness_core.agent.runs import Runs
 from harness_core.errors import Conflict, UsageError
 from harness_core.redaction import Redactor
 from harness_core.run_events import AssistantSaid, RunEvent, RunStarted, UserSaid
-from harness_core.storage.files import locked, write_atomic
+from harness_core.storage.files import locked, remove_tree, write_atomic
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs import Caller
@@ -61,6 +61,18 @@ def import_runs(roots: Roots, given: Sequence[ImportedRun], caller: Caller, reda
         for id, events in new.items():
             _store(roots, id, events, caller)
     return Imported(len(new), len(given) - len(new))
+
+
+def remove_unfinished(roots: Roots) -> None:
+    """Delete what imports left that were killed before `run.json`, which may name a user. A turn begins with events."""
+    runs = Runs(roots.data)
+    with locked(runs.folder):
+        for folder in (runs.folder / name for name in runs.names()):
+            if not (folder / "run.json").exists():
+                found = {path.name for path in folder.glob("*")}
+                for name in found if found.isdisjoint(("run.json", "events.jsonl")) else ():
+                    if name == "caller.json" or name.endswith(".tmp"):
+                        remove_tree(folder / name)
 
 
 def _events(run: ImportedRun) -> list[RunEvent]:

@@ -1,6 +1,5 @@
 """`users.…`: all that is held of one of the application's users, with any agent."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.methods.questions import QuestionsMethods
 from harness_core.api.methods.sessions import SessionsMethods
 from harness_core.api.table import method, to_json
-from harness_core.errors import NotFound
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.host.shell import caches_of
@@ -71,7 +69,7 @@ class UsersMethods:
         runs = self._runs_of(check_user_id(user_id))
         held = {
             "userId": user_id,
-            "sessions": [self._session(id) for id in self._sessions_of(user_id, runs)],
+            "sessions": [self._session(id, user_id) for id in self._sessions_of(user_id, runs)],
             "runs": [self._run(run) for run in runs],
             "approvals": [approval for approval in self._approvals.all() if approval.user_id == user_id],
         }
@@ -95,8 +93,7 @@ class UsersMethods:
         ended = {run.id for run in runs if run.status != "running" and run.session_id in stored}
         written = set(self._forgetting.erase_loose_runs(ended))
         for id in sessions:
-            with suppress(NotFound):  # another process was first
-                written.update(self._sessions.forget(id).pages)
+            written.update(self._sessions.erase(id, keep_stores=self._catalog.is_anothers(id, user_id)).pages)
         pages = self.erase_rest(user_id)
         self._features.user_forgotten(user_id=user_id)
         return ForgottenUser(sessions, [run.id for run in runs], pages, sorted(written.difference(pages)))
@@ -126,11 +123,12 @@ class UsersMethods:
         theirs = (run for run in self._runs.listed() if run.caller.user_id == user_id)
         return sorted(theirs, key=lambda run: (run.started_at, run.id))
 
-    def _session(self, id: str) -> dict[str, Any]:
+    def _session(self, id: str, user_id: str) -> dict[str, Any]:
         session, state = self._catalog.get(id), self._catalog.folder(id) / "state.json"
+        is_theirs = not self._catalog.is_anothers(id, user_id)
         return (to_json(self._catalog.view(session)) if session else {"id": id}) | {
-            "messages": [stored.message for stored in self._conversations.get(id)],
-            "transcript": self._transcripts.get_parts(id),
+            "messages": [stored.message for stored in self._conversations.get(id)] if is_theirs else [],
+            "transcript": self._transcripts.get_parts(id) if is_theirs else [],
             "steering": self._features.steering_queue().waiting(id),
             "questions": self._questions.list(id) + self._questions.list(id, answered=True),
             "state": msgspec.json.decode(_text(state)) if state.exists() else None,

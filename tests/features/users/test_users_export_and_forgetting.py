@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_core import Attachment, Caller
+from harness_core import Attachment, Caller, FileConversationStore, FileTranscriptStore, Harness
 from harness_core.agent.runs import Runs
 from harness_core.errors import NotFound, Refused
 from harness_core.testing.script import call
@@ -219,3 +219,42 @@ def test_a_user_whose_only_turn_died_as_its_record_opened_is_forgotten(home, mon
     home.reopen()
     home.harness.users.forget("zanzibar@example.com")
     assert "zanzibar" not in home.stored_text()
+
+
+@pytest.mark.parametrize("work", ["fork", "import"])
+def test_work_that_is_killed_before_its_first_record_leaves_nothing(home, monkeypatch, work):
+    def die(old, new):
+        if new.name in ("run.json", "session.json"):
+            os.link(old, f"{old[:-5]}{'01'[old[-5] == '0']}.tmp")  # a kill would not have cleared it away
+            raise KeyboardInterrupt
+        os.rename(old, new)
+
+    turn(home, ALICE, session_id="s")
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr("os.replace", die)
+        home.harness.sessions.fork("s") if work == "fork" else imported(home, ALICE, "old")
+    home.harness.users.forget(ALICE)
+    assert b"zanzibar" not in on_disk(home) and b"alice" not in on_disk(home)
+
+
+def test_an_id_that_another_machine_has_given_to_someone_else_is_theirs(home, tmp_path_factory):
+    shared = tmp_path_factory.mktemp("stores")
+    stores = {"conversations": FileConversationStore(shared), "transcripts": FileTranscriptStore(shared)}
+    home.reopen(**stores)
+    here = home.harness
+    with Harness(shared / "data", shared / "state", **stores) as other:
+        turn(home, ALICE, session_id="s")
+        other.sessions.run("More.", session_id="s", caller=Caller("support", user_id=ALICE))
+        assert not here.history.prune(0, sessions=True, dry_run=True).sessions
+        other.users.forget(ALICE)
+        other.sessions.run("To timbuktu.", session_id="s", caller=Caller("support", user_id=BOB))
+
+        for read in (here.sessions.get, here.transcripts.get, here.sessions.fork, here.sessions.forget):
+            with pytest.raises(NotFound):
+                read("s", user_id=ALICE)
+        assert not here.sessions.search("timbuktu", user_id=ALICE)
+        assert "timbuktu" not in str(here.users.export(ALICE))
+        here.users.forget(ALICE)
+        assert b"zanzibar" not in on_disk(home)
+        turn(home, BOB, session_id="s")
+        assert home.sent().count("timbuktu") == 2 and len(here.transcripts.get("s", user_id=BOB).parts) == 4
