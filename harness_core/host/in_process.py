@@ -117,7 +117,8 @@ class InProcessRuntime:
             from harness_core.worker.hook_checks import check_hooks
 
             check_hooks(carriers, in_process=in_process)
-        return PluginCode(carriers, self._ctx(context), awaiter, in_process=in_process, is_known=is_known)
+        ctx, rewrites = self._ctx(context), self.plugin.description.rewrites
+        return PluginCode(carriers, ctx, awaiter, in_process=in_process, is_known=is_known, rewrites=rewrites)
 
     def _ctx(self, context: CallContext) -> Context:
         ask = partial(self._services.ask, context, self.plugin)

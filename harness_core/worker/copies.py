@@ -10,8 +10,6 @@ from hookspecs import AddContext, AssistantMessage, Request, Response, ToolCall,
 
 PAYLOADS = ("call", "request", "response")
 """The arguments that hold lists or dictionaries of the turn's. A hook has at most one."""
-REWRITING = ("tool_call", "model_request", "model_response")
-"""The hooks that may return that argument."""
 
 
 def copy_of(call: ToolCall) -> ToolCall:

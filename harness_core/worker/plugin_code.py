@@ -34,7 +34,7 @@ from harness_core.worker.registration import (
 from harness_core.worker.signatures import Signature, inner
 from harness_core.worker.tools import FunctionTool, as_result, described
 from hookspecs import Account, Context, Host, ModelRequest, SignIn
-from hookspecs.specs import REGISTRATION_HOOKS
+from hookspecs.specs import REGISTRATION_HOOKS, REWRITING_HOOKS
 
 Kind = Literal[
     "hook", "declared", "tool", "check", "available", "preview", "command", "section", "model", "describe", "models"
@@ -60,7 +60,7 @@ class PluginCode:
 
     Code that `is_known` has been described as it now is. That is not done again, so its `registration` is
     not whole, and its `register_…` hooks run only when something of their kind is called, and until that is found.
-    Without `copies_deep`, what a hook changes inside a request's messages stays there, and is not noticed.
+    Only in a plugin that `rewrites` the conversation does a request or a reply that is changed in place count.
     """
 
     def __init__(
@@ -71,9 +71,10 @@ class PluginCode:
         *,
         in_process: bool,
         is_known: bool = False,
-        copies_deep: bool = True,
+        rewrites: bool = False,
     ) -> None:
-        self._copies_deep = copies_deep
+        self._rewriting = ("tool_call", *REWRITING_HOOKS) if rewrites else ("tool_call",)
+        self._copies_deep = rewrites or in_process
         self._is_known = is_known
         self._postponed: dict[str | None, list[Callable[[], object]]] = {}
         self._lock = threading.Lock()
@@ -135,7 +136,7 @@ class PluginCode:
         finally:
             if ctx:
                 ctx.save_state()
-        if copied and key.startswith(copies.REWRITING):
+        if copied and key.startswith(self._rewriting):
             return copies.with_changes(value, args[copied], own[copied])
         if kind == "declared":
             return _as_json(value)

@@ -149,7 +149,7 @@ class Worker:
         carriers = _import_entries(load)
         if not load.is_checked:
             check_hooks(carriers, in_process=False)
-        self._plugin = PluginCode(carriers, call.ctx(), Awaiter(), in_process=False, copies_deep=load.rewrites)
+        self._plugin = PluginCode(carriers, call.ctx(), Awaiter(), in_process=False, rewrites=load.rewrites)
         if self._events:  # only now, since a thread that was started earlier would not be confined
             threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
         return self._plugin.registration

@@ -73,7 +73,7 @@ def test_a_worker_follows_the_conversation_through_turns_compaction_and_its_own_
         if request.purpose == "turn":
             assert request.messages == ctx.messages
             ctx.notify("|".join(message.text for message in request.messages))
-            ctx.messages.clear()
+            request.messages.clear()
     @hookimpl
     def turn_ended(turn):
         if turn.answer == "die":
@@ -199,10 +199,9 @@ def tool_call(call):
     assert home.harness.sessions.get(run.session_id).messages[0].text == "Use hunter2."
 
 
-@pytest.mark.parametrize(("manifest", "result"), [(READ, "None"), (WRITE, "AddContext('More.')")])
-def test_a_change_in_place_that_cannot_take_effect_stops_the_run(home, manifest, result):
-    code = f"@hookimpl\ndef model_request(request):\n request.messages[0] = UserMessage('***')\n return {result}"
-    home.plugin("p", code, manifest)
+def test_a_change_in_place_that_cannot_take_effect_stops_the_run(home):
+    code = "@hookimpl\ndef model_request(request):\n request.messages.pop()\n return AddContext('More.')"
+    home.plugin("p", code, WRITE)
     assert (home.run().status, home.server.requests) == ("stopped", [])
 
 
