@@ -22,7 +22,7 @@ from harness_core.run_events import (
 )
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, find, load, save
-from harness_core.storage.files import remove_tree, storing
+from harness_core.storage.files import Stamp, names_in, remove_tree, stamp, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots, given_path
@@ -93,6 +93,8 @@ class SessionCatalog:
         self._roots = roots
         is_own = isinstance(conversations, FileConversationStore) and conversations.folder == roots.sessions
         self._shared = None if is_own else conversations
+        self._users: dict[str, tuple[Stamp, str | None]] = {}
+        """Whose each session was when its file was last read, so that one user's listing need not read the rest."""
 
     def folder(self, session_id: str) -> Path:
         return self._roots.session_folder(session_id)
@@ -130,13 +132,21 @@ class SessionCatalog:
         """Whoever calls this holds the session."""
         save(self.folder(session.id) / "session.json", session, durable=False)
 
-    def all(self) -> list[SessionFile]:
-        """The latest first. One that is damaged hides no other, and a copy of a session's folder is no session."""
-        found = []
-        for path in self._roots.sessions.glob("*/session.json"):
-            with skipping_damage():
-                if file_name((session := load(path, SessionFile)).id) == path.parent.name:
-                    found.append(session)
+    def all(self, user_id: str | None = None) -> list[SessionFile]:
+        """The latest first: all, or one user's. One that is damaged hides no other, and a copy is no session."""
+        found, users, folder = [], {}, str(self._roots.sessions)
+        for name in names_in(self._roots.sessions):
+            with skipping_damage(), storing(path := f"{folder}/{name}/session.json"):
+                if (current := stamp(path)) is None:
+                    continue
+                known = self._users.get(name)
+                if not known or known[0] != current or user_id in (None, known[1]):
+                    session = load(Path(path), SessionFile)
+                    known = current, session.caller.user_id
+                    if file_name(session.id) == name and user_id in (None, known[1]):
+                        found.append(session)
+                users[name] = known
+        self._users = users
         return sorted(found, key=lambda session: (session.updated_at, session.last_run_id or ""), reverse=True)
 
     def matching(self, cwd: str | Path | None, agent_id: str | None, user_id: str | None) -> list[SessionFile]:
@@ -144,11 +154,8 @@ class SessionCatalog:
         folder = None if cwd is None else str(given_path(cwd))
         return [
             one
-            for one in self.all()
-            if folder in (None, one.cwd)
-            and agent_id in (None, one.caller.agent_id)
-            and user_id in (None, one.caller.user_id)
-            and not self._is_only_mistyped(one)
+            for one in self.all(user_id)
+            if folder in (None, one.cwd) and agent_id in (None, one.caller.agent_id) and not self._is_only_mistyped(one)
         ]
 
     def _is_only_mistyped(self, session: SessionFile) -> bool:

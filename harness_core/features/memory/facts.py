@@ -57,8 +57,8 @@ class FactStore:
     def all(self, viewer: Viewer) -> list[Fact]:
         """Newest first. One that cannot be read hides no other."""
         facts = []
-        for path, entry in self._store.pages("facts/"):
-            if viewer.sees_page(page_owner(path)) and not is_copy(path):
+        for path, entry in self._store.pages(viewer, "facts/"):
+            if not is_copy(path):
                 with skipping_damage(), suppress(FileNotFoundError):
                     page = frontmatter.parse(self._store.text(path) or "")
                     at = page.text("at") or iso_time(entry.stat().st_mtime)

@@ -115,7 +115,7 @@ class MemoryEraser:
 
     def _revisions(self, viewer: Viewer) -> dict[str, list[Revision]]:
         """By the path of each page that the user has, or had."""
-        found = {path: list[Revision]() for path, _ in self._store.pages() if viewer.owns(page_owner(path))}
+        found = {path: list[Revision]() for path, _ in self._store.pages(viewer) if viewer.owns(page_owner(path))}
         for revision in sorted(self._store.revisions.all(), key=lambda one: one.number):
             if viewer.owns(page_owner(revision.path)):
                 found.setdefault(revision.path, []).append(revision)

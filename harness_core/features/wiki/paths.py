@@ -107,9 +107,16 @@ def may_hold_pages(folder: str) -> bool:
 
 
 def pages_in(
-    root: str, folder: str = "", entering: Callable[[str], None] = lambda folder: None, *, deep: bool = True
+    root: str,
+    folder: str = "",
+    entering: Callable[[str], None] = lambda folder: None,
+    *,
+    sees: Callable[[str], bool] = lambda owner: True,
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each page below a folder, which is "" or ends in a slash. Hidden files and links are no pages."""
+    """Each page below a folder, which is "" or ends in a slash. Hidden files and links are no pages.
+
+    An owner's folder is entered only if the reader `sees` that owner. An application has one for each user.
+    """
     pending = [folder]
     while pending:
         folder = pending.pop()
@@ -125,8 +132,10 @@ def pages_in(
                 for entry in os.scandir(descriptor):
                     if is_page_name(entry.name) and entry.is_file(follow_symlinks=False):
                         yield folder + entry.name, entry
-                    elif deep and entry.is_dir(follow_symlinks=False) and may_hold_pages(folder + entry.name):
-                        pending.append(f"{folder}{entry.name}/")
+                    elif entry.is_dir(follow_symlinks=False):
+                        inner = f"{folder}{entry.name}/"
+                        if sees(page_owner(inner)) and may_hold_pages(folder + entry.name):
+                            pending.append(inner)
             finally:
                 os.close(descriptor)
 

@@ -105,7 +105,7 @@ class PageSearch:
                 if all(self._is_current(corpus, hit.passage.source) for hit in hits):
                     return hits
             root, own = str(self._root), f"facts/{viewer.owner}/"  # an application has a folder for each user
-            stamps = stamps_of(chain(pages_in(root, "facts/", deep=False), pages_in(root, own)), looked)
+            stamps = stamps_of(chain(pages_in(root, "facts/", sees=lambda owner: False), pages_in(root, own)), looked)
             if self._update(corpus, stamps, corpus.stamps("facts/", deep=False) | corpus.stamps(own), check):
                 corpus.mark(None)
             corpus.mark(mark, viewer.owner)

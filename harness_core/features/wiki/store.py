@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from harness_core.errors import HarnessError, Refused, StorageError, UsageError
-from harness_core.features.authors import Author
+from harness_core.features.authors import Author, Viewer
 from harness_core.features.wiki.paths import (
     FOLDERS,
     MAX_BLOCK,
@@ -16,6 +16,7 @@ from harness_core.features.wiki.paths import (
     PENDING,
     kind_of,
     page_file,
+    page_owner,
     page_path,
     pages_in,
 )
@@ -89,10 +90,12 @@ class PageStore:
             raise StorageError(f"{file} is larger than {_MAX_RAW >> 20} MiB.", "Move it out of the Wiki.")
         return content
 
-    def pages(self, folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    def pages(self, viewer: Viewer, folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Those below a folder that the viewer may see."""
         self.recover()
         self._file(f"{folder}_")  # refuses a folder that is a link
-        return pages_in(str(self.root), folder)
+        if viewer.sees_page(page_owner(folder)):
+            yield from pages_in(str(self.root), folder, sees=viewer.sees_page)
 
     def read(self, path: str) -> Revision:
         """A page as it is now. An edit that was made outside becomes a revision here, if there is room for one."""

@@ -51,7 +51,7 @@ class Wiki:
 
     def paths(self, viewer: Viewer, folder: str = "") -> list[str]:
         folder = page_path(f"{folder.strip('/')}/_").removesuffix("_.md") if folder.strip("/.") else ""
-        return sorted(path for path, _ in self._store.pages(folder) if viewer.sees_page(page_owner(path)))
+        return sorted(path for path, _ in self._store.pages(viewer, folder))
 
     def get(self, path: str, viewer: Viewer, revision: int | None = None) -> WikiPage:
         path = page_path(path)
