@@ -1,7 +1,7 @@
 """Every hook that a plugin can implement.
 
 A hook takes any of the arguments listed for it, by name, and may be `async def`. Each may also take `ctx`; plugins that
-run inside the host may take `host`. Where a hook may return its argument, changing that in place counts as doing so.
+run inside the host may take `host`. Where a hook may rewrite its argument, a change in place counts as a rewrite.
 
 A hook *fails* when it raises, returns something that is not listed for it, runs past its time limit (30 seconds unless
 `hook_timeout` says otherwise) or its process dies. Where a failure refuses or withholds, the plugin is a *guard*: a

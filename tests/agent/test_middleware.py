@@ -176,6 +176,14 @@ def test_what_a_plugin_changes_in_place_is_not_there_at_the_next_request(home):
     assert str(home.server.requests[-1]).count("!") == 3
 
 
+def plug_in(home, where, code, level):
+    if where == "worker":
+        home.plugin("p", code, f'[permissions]\nconversation = "{level}"')
+    else:
+        exec(code, hooks := {"hookimpl": hookimpl})
+        home.reopen(plugins={"p": SimpleNamespace(**hooks, harness_permissions={"conversation": level})})
+
+
 @pytest.mark.parametrize("where", ["worker", "host"])
 def test_a_change_in_place_is_a_rewrite(home, where):
     code = """
@@ -187,16 +195,28 @@ def model_request(request):
 @hookimpl
 def tool_call(call):
     call.args["path"] = "safe"
+@hookimpl
+def tool_gate(call):
+    assert call.args.pop("path") == "safe"
 """
-    if where == "worker":
-        home.plugin("p", code, WRITE)
-    else:
-        exec(code, hooks := {"hookimpl": hookimpl})
-        home.reopen(plugins={"p": SimpleNamespace(**hooks, harness_permissions={"conversation": "write"})})
+    plug_in(home, where, code, "write")
     run = home.run(call("write", path="a", content="hunter2"), "Done.", prompt="Use hunter2.", allow=["write"])
     assert run.status == "done" and "hunter2" not in str(home.server.requests)
     assert (home.work / "safe").read_text() == "hunter2"
     assert home.harness.sessions.get(run.session_id).messages[0].text == "Use hunter2."
+
+
+@pytest.mark.parametrize("where", ["worker", "host"])
+def test_a_reader_changes_only_its_own_copy(home, where):
+    code = """
+@hookimpl
+def model_request(request):
+    assert len(request.messages) == request.message_count and request.tools.pop()
+    request.messages.clear()
+"""
+    plug_in(home, where, code, "read")
+    assert home.run(call("ls"), "Done.", prompt="Look.", tools=["ls"]).status == "done"
+    assert "Look." in home.sent() and home.server.requests[-1]["tools"] and not failures(home)
 
 
 def test_a_change_in_place_that_cannot_take_effect_stops_the_run(home):

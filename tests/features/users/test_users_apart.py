@@ -320,3 +320,14 @@ def test_a_turn_and_a_search_do_not_walk_the_folders_of_other_users(home, monkey
     assert "Timbuktu" in home.sent()
     assert sys.platform != "linux" or len(memory.search("parcels")) == 2
     assert not [path for path in opened if path.endswith("@alice/")]
+
+
+def test_a_users_listing_follows_an_id_that_changes_hands(home):
+    def listed():
+        return [[one.id for one in home.harness.sessions.list(user_id=user)] for user in "ab"]
+
+    home.run(session_id="s", caller=Caller(user_id="a"))
+    assert listed() == [["s"], []]
+    home.harness.sessions.forget("s")
+    home.run(session_id="s", caller=Caller(user_id="b"))
+    assert listed()[::-1] == [["s"], []]
