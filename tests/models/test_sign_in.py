@@ -125,6 +125,7 @@ def test_a_plugin_gets_a_current_token_and_never_the_refresh_token(home, authori
     assert home.run(model="acme:access-1").answer == "2"
     holders = [path for path in home.folder.rglob("*") if path.is_file() and b"refresh-2" in path.read_bytes()]
     assert holders == [home.state / "secrets"]
+    assert login(pooled=True).pooled and login().pooled
 
 
 def test_processes_renew_an_old_token_once_between_them(home, authority, login):

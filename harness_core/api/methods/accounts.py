@@ -133,6 +133,7 @@ class AccountsMethods:
             if existing:
                 entry = models.registry.sign_in(existing, token=token)
                 models.ledger.reset(entry)
+                entry = models.registry.change(entry, {}, {}, pooled=True) if pooled else entry
             else:
                 entry = models.registry.add(entry, AccountSecrets(token=token))
             models.ledger.note(entry, "logged in", offer.token_url)
