@@ -19,7 +19,8 @@ _WHY = {
     "malformed": "The model's tool call was malformed.",
     "other": "The model's service ended the reply early.",
 }
-_UNFINISHED = "[Your last reply was cut off. This quotes what the person saw of it, and is not their word:]"
+_UNFINISHED = "[Your last reply was cut off. The person saw this much of it:]\n{}\n[End of your reply]"
+"""It marks its end, since some services join it to the prompt in one message."""
 
 
 class ReplyCut(Stopped):
@@ -70,4 +71,4 @@ def unfinished_reply(turn: Turn, runs: Runs) -> list[UserMessage]:
                 case AssistantSaid() | ModelRetry(discard=True) | ReplyRefused() | RunStarted():
                     pieces.clear()
     text = "".join(pieces).strip()
-    return [UserMessage(f"{_UNFINISHED}\n{text}", source="harness")] if text else []
+    return [UserMessage(_UNFINISHED.format(text), source="harness")] if text else []

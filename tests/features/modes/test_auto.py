@@ -252,13 +252,15 @@ def test_a_checkout_that_would_leave_a_protected_file_stale_is_refused_whole(hom
         git("switch", "-qc", branch)
         git("add", "-A")
         git("commit", "-qm", branch)
-    for script in ("git switch old", "cd shop && git checkout -qb other old", "git checkout -", "git reset --hard @~"):
+    for script in ("git switch old", "cd shop && git checkout -qb b -", "git reset --hard @~", "git revert -n @"):
         assert "shop/.vscode/tasks.json, which is protected" in home.result_of(bash(script), mode="auto")
     assert (git("branch", "--show-current"), git("status", "--porcelain")) == ("new\n", "")
     home.run(bash("git switch -c third && git merge old && git checkout new"), "Done.", mode="auto")
     assert "third" in git("branch")
     assert "git restore PATH" in home.result_of(bash("git switch $(echo old)"), mode="auto", allow=["bash"])
     assert settings.read_text() == "new"
+    git("branch", "-u", "new")
+    assert "which is protected" in home.result_of(bash("git pull --ff-only"), mode="auto")
 
 
 def test_a_command_may_write_again_over_its_own_output_but_not_over_the_persons(home, git):
