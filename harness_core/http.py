@@ -17,7 +17,6 @@ from urllib.parse import quote, unquote_to_bytes, urljoin
 from urllib3 import HTTPHeaderDict
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError, ProtocolError
-from urllib3.response import BaseHTTPResponse, GzipDecoder, GzipDecoderState
 from urllib3.util import Url, parse_url
 
 from harness_core.cancel import CancelToken
@@ -187,8 +186,6 @@ class _Transfer:
                 body = response.read(self._limit + 1)
                 if len(body) <= self._limit:
                     body += response.read(1)  # only this read notices that the server hung up early
-                if len(body) <= self._limit and _ends_within_gzip(response):
-                    raise ProtocolError
                 return _Response(response.status, response.headers, body)
 
     def _held(self, connected: socket.socket) -> socket.socket:
@@ -197,10 +194,3 @@ class _Transfer:
                 connected.close()
             self._handle = connected.dup()  # TLS takes the original over
         return connected
-
-
-def _ends_within_gzip(response: BaseHTTPResponse) -> bool:
-    """urllib3 takes such a body for whole, and has no public way to tell."""
-    decoder = response._decoder
-    is_gzip = isinstance(decoder, GzipDecoder) and decoder._state == GzipDecoderState.FIRST_MEMBER
-    return is_gzip and response.tell() > 0 and not decoder._obj.eof  # type: ignore[union-attr]

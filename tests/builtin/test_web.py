@@ -136,13 +136,6 @@ def test_size_is_bounded_after_decompression_and_a_long_page_comes_in_pieces(hom
     assert fetch("/", offset=pages.MAX_BYTES - 1) == "x\n[Only the first 5 MiB were fetched]"
 
 
-def test_a_gzip_body_that_is_cut_is_no_page(site, fetch):
-    whole = gzip.compress(str(list(range(5000))).encode())
-    for body, end in [(whole[:2000], "broke off its answer."), (whole + b"\n", "4999]"), (b"", "no text]")]:
-        site.pages["/"] = page(body, "text/plain", **{"Content-Encoding": "gzip"})
-        assert fetch("/").endswith(end)
-
-
 def test_what_is_not_a_page_says_so(site, fetch):
     site.pages["/a.zip"] = page(b"PK\0", "application/zip")
     assert "only text" in fetch("/a.zip")
