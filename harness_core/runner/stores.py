@@ -85,7 +85,7 @@ class PostgresTranscriptStore:
 
     def get_delta(self, session_id: str, since_rev: int) -> list[Part]:
         query = "SELECT body FROM harness_parts WHERE session = %s AND rev > %s"
-        return in_order(_parts(body for (body,) in self._database.read(query, file_name(session_id), since_rev)))
+        return in_order(_parts(body for (body,) in self._database.read_session(session_id, query, since_rev)))
 
     def get_parts(self, session_id: str) -> list[Part]:
         return self.get_delta(session_id, 0)
