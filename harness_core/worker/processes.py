@@ -59,6 +59,7 @@ def signal_pipe() -> int:
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
         signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)  # or a `kill` that waits for the supervisor could fail, and miss its process
     return reader
 
 
