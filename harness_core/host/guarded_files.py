@@ -13,14 +13,14 @@ from typing import IO
 
 from harness_core.denials import Denials
 from harness_core.errors import UsageError
-from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, SOURCE_RECORD, Roots, inside, real_path
+from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, SOURCE_RECORD, Roots, StrPath, inside, real_path
 from harness_core.storage.walk import repository_of, walk
 from hookspecs import ToolError
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def resolve(path: str, cwd: Path) -> str:
+def resolve(path: str, cwd: StrPath) -> str:
     """Where a path that the model gave really leads."""
     try:
         return real_path(path, cwd)
@@ -53,8 +53,8 @@ class GuardedFiles:
     ) -> None:
         self._denials = denials or Denials()
         self._roots = roots
-        self._cwd = cwd
-        self._folders = (str(cwd), *dirs)
+        self._cwd = str(cwd)
+        self._folders = (self._cwd, *dirs)
         self._is_kept_output = is_kept_output
 
     def resolve(self, path: str) -> str:
@@ -130,11 +130,11 @@ class GuardedFiles:
         return not (self._is_private(real) or self._denials.reading(real))
 
     def _is_private(self, real: str) -> bool:
-        if inside(real, self._roots.state / "installed"):  # the address that a plugin came from may hold a password
+        if inside(real, f"{self._roots.state}/installed"):  # the address that a plugin came from may hold a password
             return os.path.basename(real).lower() == SOURCE_RECORD
         for root, readable in ((self._roots.state, READABLE_STATE), (self._roots.data, READABLE_DATA)):
             if inside(real, root):
-                return not (any(inside(real, root / name) for name in readable) or self._is_kept_output(real))
+                return not (any(inside(real, f"{root}/{name}") for name in readable) or self._is_kept_output(real))
         # A process's environment and memory hold the model's key.
         return real.startswith("/proc/") and real.split("/")[2].isdecimal()
 

@@ -1,7 +1,6 @@
 """The gate: the host's own step, which sees a call last, as it will run."""
 
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING
 
@@ -117,7 +116,7 @@ class Gate(Frozen, frozen=True):
             named = _answer(self.policy.approval(self.session, copy_of(call)), "approval", str, NoneType)
         except Exception as error:
             return _policy_failed(error)
-        own = subject_of(tool.info, call, Path(self.session.cwd))
+        own = subject_of(tool.info, call, self.session.cwd)
         subject = text_subject(tool.info, named) if named else own
         subjects = [own, subject] if named else [own]
         if refusal := self._denied(tool, call, subjects):

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from pathlib import Path
 from urllib.parse import unquote
 
 import msgspec
@@ -97,11 +96,11 @@ class Address(Subject):
 class PathSubject(Subject):
     """Where a path leads. A relative pattern allows only what is in the working folder."""
 
-    def __init__(self, path: str, cwd: Path) -> None:
+    def __init__(self, path: str, cwd: str) -> None:
         self.text = resolve(path, cwd)
-        self.relative = (self.text[len(str(cwd).rstrip("/")) + 1 :] or ".") if inside(self.text, cwd) else None
+        self.relative = (self.text[len(cwd.rstrip("/")) + 1 :] or ".") if inside(self.text, cwd) else None
         self._spelt = os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))
-        self._cwd = str(cwd)
+        self._cwd = cwd
         self._end = "/" if os.path.isdir(self.text) else ""
 
     def allowed_by(self, rules: Sequence[Rule]) -> bool:
@@ -159,7 +158,7 @@ class ShellCommand(Subject):
         )
 
 
-def subject_of(info: ToolInfo, call: ToolCall, cwd: Path) -> Subject:
+def subject_of(info: ToolInfo, call: ToolCall, cwd: str) -> Subject:
     value = call.args.get(info.subject or "")
     if info.effect == "read":
         value = value or "."

@@ -65,7 +65,7 @@ class Permits:
                 refusal = self.connection(destination, asker)
                 ports.append(target.local_port)
             else:
-                paths[kind].append(path := PathSubject(target, Path(context.folders[0])).text)
+                paths[kind].append(path := PathSubject(target, context.folders[0]).text)
                 refusal = self._path(context, kind, path, asker)
             if refusal:
                 raise ToolError(f"The command did not run. {refusal.reason}")
@@ -179,7 +179,7 @@ class Permits:
         if is_closed and not any(Path(path) == each.git_folder for each in repositories_in(context.folders)):
             return Deny(f"{path} is protected, since it runs later outside the sandbox.")
         # A rule for the whole tool does not count, and one for a folder must cover whatever is in it.
-        subject = PathSubject(f"{path}/{new_id()}/{new_id()}" if is_folder else path, Path(context.folders[0]))
+        subject = PathSubject(f"{path}/{new_id()}/{new_id()}" if is_folder else path, context.folders[0])
         if within(path, context.folders) or subject.allowed_by([r for r in self._allowing(kind) if not r.is_whole]):
             return None
         rule = Rule(kind, exactly(path).rstrip("/") + "/*" * is_folder)
