@@ -23,12 +23,15 @@ class Completions(Completer):
     def __init__(self) -> None:
         self.commands: Mapping[str, str] = {}
         """Each one's description, by its name."""
+        self.last_asked = ""
+        """The text before the cursor, when completions were last sought."""
         self._files: _ProjectFiles | None = None
 
     def forget_files(self) -> None:
         self._files = None
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        self.last_asked = document.text_before_cursor
         if match := re.fullmatch(r"/([^\s/]*)", document.text_before_cursor):
             yield from self._commands(match[1].lower(), -len(match[0]))
         elif match := re.search(r"(?<!\S)@(\S*)$", document.current_line_before_cursor[-500:]):

@@ -138,6 +138,7 @@ class Editor:
             tempfile_suffix=".md",
         )
         self.buffer.on_text_changed += self._touched
+        self.buffer.on_completions_changed += self._catch_up
         self._send, self._queue, self._in_turn, self._warn = send, queue, in_turn, warn
         self._pastes: dict[str, str] = {}
         self._touched_at = 0.0
@@ -166,6 +167,12 @@ class Editor:
 
     def _touched(self, buffer: Buffer) -> None:
         self._touched_at = time.monotonic()
+
+    def _catch_up(self, buffer: Buffer) -> None:
+        """prompt_toolkit drops a search for completions that comes while one for other text is still running."""
+        is_outdated = buffer.document.text_before_cursor != self.completions.last_asked
+        if is_outdated and not buffer.complete_state and self._is_in_name():
+            buffer.start_completion()
 
     def _keys(self) -> KeyBindings:
         keys = enter_keys(self.buffer, self._enter)
