@@ -263,7 +263,9 @@ def test_three_runners_finish_every_turn_while_they_are_killed_and_the_database_
         assert [one.text for one in messages if isinstance(one, UserMessage) and one.turn] == asked
         results = [one.text for one in messages if isinstance(one, ToolMessage)]
         numbers = [int(n) for session, n in ran if session == id]
-        assert numbers == sorted(numbers) and len(results) == each
+        assert len(results) == each
+        known = [n for n in numbers if "may or may not" not in results[n]]  # a paused runner may begin the others late
+        assert known == sorted(known)
         for n, result in enumerate(results):
             assert "may or may not" in result or (n in numbers) != ("did not run" in result), result
     for request in home.server.requests:
