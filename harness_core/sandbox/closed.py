@@ -66,8 +66,6 @@ class ClosedPaths:
                 tested = entry.path + "/" * entry.is_dir()
                 if denials.writing(tested):
                     listing.closed.append(entry.path)
-                if tested.endswith("/.git/objects/"):  # hundreds of folders, and every name in them is a hash
-                    continue
                 if entry.is_dir(follow_symlinks=False) and not denials.reading(tested):
                     listing.folders.append(entry.path)
         if is_settled(changed, looked):
