@@ -1,6 +1,7 @@
 """A real program on a real pseudo-terminal, with an emulator to read its screen."""
 
 import os
+import re
 import time
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import pyte
 
 ENTER, ESCAPE, TAB, UP, DOWN, LEFT = "\r", "\x1b", "\t", "\x1b[A", "\x1b[B", "\x1b[D"
 CTRL_C, CTRL_D, CTRL_J, CTRL_O, CTRL_U = "\x03", "\x04", "\n", "\x0f", "\x15"
+AT_WORK = re.compile(r" · \d+ s\b")
 
 
 class Emulator(pyte.Screen):
@@ -78,6 +80,11 @@ class Terminal:
 
     def see(self, *texts, times=1):
         self.until(lambda shown: all(shown.count(text) >= times for text in texts))
+
+    def finish(self, *texts, times=1):
+        """See these, and the end of the work that shows them. An answer is on the screen before its turn is over."""
+        self.see(*texts, times=times)
+        self.until(lambda shown: not AT_WORK.search(shown))
 
     def lose(self, text):
         self.until(lambda shown: text not in shown)

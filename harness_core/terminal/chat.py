@@ -104,7 +104,7 @@ class Chat:
         self.screen.release()
         steerer, started = Steerer(self.harness, self.screen, self.session_id), time.monotonic()
         try:
-            with self.screen.turn(steerer.steer) as cancel, self.busy(activity):
+            with self.busy(activity), self.screen.turn(steerer.steer) as cancel:
                 result = start(on_event=partial(self._hear, steerer), cancel=cancel)
         finally:
             self._renderer.settle()
@@ -131,7 +131,7 @@ class Chat:
     @contextmanager
     def interruptible(self, activity: str) -> Iterator[CancelToken]:
         """Escape cancels the token. It also ends the block's wait for a lock or a program, and its next `progress`."""
-        with self.screen.turn() as cancel, self.busy(activity), interruptible(cancel.check), ended_by(cancel):
+        with self.busy(activity), self.screen.turn() as cancel, interruptible(cancel.check), ended_by(cancel):
             self._cancel = cancel
             yield cancel
 

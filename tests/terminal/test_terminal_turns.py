@@ -159,7 +159,7 @@ def test_input_has_lines_pastes_completion_and_history(home, start):
     terminal.press("\x7f", f"\x1b[200~{pasted}\x1b[201~")  # a backspace takes all of it
     terminal.see("[paste #2: 50 lines]")
     terminal.press(ENTER)
-    terminal.see("Got 2.")
+    terminal.finish("Got 2.")
     assert prompts(home) == ["one\ntwo\nthree\nand then see @src/parser.py " + pasted.replace("\r", "\n")]
     terminal.press(UP * 5)
     terminal.see("from last week")
