@@ -209,6 +209,7 @@ class Sessions:
 
     def wait_until_idle(self, session_id: str) -> None:
         with self._changed:
+            self._check_outside_turns([session_id])
             self._changed.wait_for(lambda: session_id not in self._busy)
 
     def end(self, session_id: str) -> None:

@@ -4,7 +4,8 @@ The message waits in the steering queue like any other, so if no turn can start,
 """
 
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -39,7 +40,7 @@ class Wakeups:
     """Starts such a turn in a thread, unless a face has asked to be told so that it can run and show it."""
 
     def __init__(self, sessions: Sessions, features: FeatureHooks) -> None:
-        self.on_due: Callable[[str], object] | None = None
+        self.on_due: Callable[[str], object] = self._wake_in_thread
         self._sessions = sessions
         self._features = features
         in_each_process(self._reset)
@@ -107,6 +108,8 @@ class Wakeups:
     ) -> RunResult | None:
         """Run the turn that is due, if one is. The latest such message is its prompt, and the others come first."""
         queue = self._features.steering_queue()
+        if self.due(session_id):  # it is announced just before the last turn lets go of the session
+            self._sessions.wait_until_idle(session_id)
         with self._lock:
             if (message := self.due(session_id)) is None:
                 return None
@@ -140,16 +143,18 @@ class Wakeups:
             return next((message for message in reversed(waiting) if message.id in session.waking), None)
 
     def _announce(self, session_id: str) -> None:
-        if self.due(session_id) is None:
-            return
-        if self.on_due:
-            self.on_due(session_id)
-        else:
-            threading.Thread(target=self._wake_when_idle, args=[session_id], name="wake", daemon=True).start()
+        if self.due(session_id):
+            with _logged(session_id):
+                self.on_due(session_id)
 
-    def _wake_when_idle(self, session_id: str) -> None:
-        self._sessions.wait_until_idle(session_id)
-        try:
-            self.wake(session_id, None, None, None)
-        except Exception:
-            log_current(f"A plugin's message waits for the next turn of {session_id}, since none could start")
+    def _wake_in_thread(self, session_id: str) -> None:
+        wake = _logged(session_id)(self.wake)
+        threading.Thread(target=wake, args=[session_id, None, None, None], name="wake", daemon=True).start()
+
+
+@contextmanager
+def _logged(session_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log_current(f"A plugin's message waits for the next turn of {session_id}, since none could start")

@@ -1,7 +1,10 @@
 """What `[permissions] session` allows."""
 
+import asyncio
+
 import pytest
 
+from harness_core import AsyncHarness
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 from support import eventually
@@ -215,3 +218,19 @@ def test_hearing_needs_the_permission_and_has_a_time_limit(home):
     home.run()
     eventually(lambda: "timed out" in (home.harness.plugins.show("p").last_error or ""))
     (home.work / "go").touch()
+
+
+def test_an_application_that_wakes_a_session_at_once_gets_the_turn(home, doer):
+    async def main():
+        woken = asyncio.get_running_loop().create_future()
+
+        async def on_due(session_id):
+            woken.set_result(await harness.sessions.wake(session_id))
+
+        async with AsyncHarness() as harness:
+            await harness.sessions.on_wake(on_due=on_due)
+            home.server.script.play("Heard.")
+            await harness.sessions.run("/do ctx.send('Then this.', deliver='follow_up') or 'Sent.'", cwd=".")
+            assert (await asyncio.wait_for(woken, 60)).answer == "Heard."
+
+    asyncio.run(main())
