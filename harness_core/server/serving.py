@@ -68,7 +68,7 @@ _URGENT = ("questions.", "sessions.interrupt", "sessions.steer", "tools.", "dire
 """These are quick, never wait for a thread or ask the host, and are done before the next request starts."""
 
 _TURNS = ("sessions.run", "sessions.compact")
-_LONG = (*_TURNS, "runs.events", "memory.consolidate", "apps.login", "shell.run")
+_LONG = (*_TURNS, "runs.events", "memory.consolidate", "apps.login", "accounts.login", "shell.run")
 _TICK = 0.5
 _GRACE = 5
 
@@ -135,7 +135,7 @@ class JsonLinesServer:
         self._all_read = threading.Event()
         self._budget = RequestBudget()
         self._long, self._others = ThreadPool("turn", MAX_LONG), ThreadPool("request", MAX_OTHERS)
-        self._turns: set[_Job] = set()
+        self._jobs: set[_Job] = set()
         self._ended = self._stopped = False
 
     def run(self, source: IO[bytes]) -> None:
@@ -193,8 +193,7 @@ class JsonLinesServer:
 
         if not self._budget.take(size):
             raise Busy("Too many requests are waiting.", "Send it again once some are answered.")
-        if job.request.method in _TURNS:
-            self._turns.add(job)
+        self._jobs.add(job)
         (self._long if job.request.method in _LONG else self._others).submit(work)
 
     def _answer(self, job: _Job) -> None:
@@ -213,7 +212,7 @@ class JsonLinesServer:
                 return True
             return table.perform(self._harness, method, self._held_to_lock(method, params), self._callbacks(job))
         finally:
-            self._turns.discard(job)
+            self._jobs.discard(job)
             self._changes.check(method)
 
     def _callbacks(self, job: _Job) -> dict[str, Any]:
@@ -221,7 +220,7 @@ class JsonLinesServer:
             "cancel": job.cancel,
             "on_event": partial(self._forward, job),
             "on_progress": lambda message: self._report(job, "request.progress", message=message),
-            "on_url": lambda url: self._report(job, "request.url", url=url),
+            "on_url": lambda url, code=None: self._report(job, "request.url", url=url, code=code),
             "on_call": self._calls.call_tool if self._offers.tools else None,
         }
 
@@ -234,7 +233,7 @@ class JsonLinesServer:
 
     def _cancel_turns(self, params: dict[str, Any]) -> bool:
         """Cancel a session's turns, queued or running. The result says whether the host had asked for any."""
-        jobs = [job for job in self._turns.copy() if job.is_named_by(params)]
+        jobs = [job for job in self._jobs.copy() if job.request.method in _TURNS and job.is_named_by(params)]
         for job in jobs:
             job.cancel.cancel()
         return bool(jobs)
@@ -245,7 +244,8 @@ class JsonLinesServer:
         if self._ended and isinstance(body := event.body, QuestionAsked):
             self._dismiss(body)
 
-    def _report(self, job: _Job, type: str, **data: str) -> None:
+    def _report(self, job: _Job, type: str, **fields: str | None) -> None:
+        data = {name: value for name, value in fields.items() if value is not None}
         self._writer.send({"v": 1, "event": {"type": type, "requestId": job.request.id, "data": data}})
 
     def _cancel_token(self, session_id: str) -> CancelToken | None:
@@ -266,6 +266,8 @@ class JsonLinesServer:
         self._stopped = True
         self._calls.end()
         self._end_input()
+        for job in self._jobs.copy():
+            job.cancel.cancel()
         self._harness.sessions.close()
         self._budget.wait_until_empty(_GRACE)
         self._writer.flush()

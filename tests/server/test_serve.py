@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from harness_core.server import lines
 from harness_core.server.lines import encode
 from harness_core.testing.script import call
-from support import HARNESS, eventually
+from support import HARNESS, eventually, is_alive
 
 PING = {
     "name": "ping",
@@ -352,3 +352,12 @@ def test_a_host_chooses_the_mode_of_a_turn_or_of_a_session(home, serve):
     assert host.ask("sessions.run", prompt="go", sessionId="s")["denied"] == []
     assert (home.work / "made").read_text() == "x\n"
     assert host.ask("sessions.run", prompt="go", mode="free")["code"] == "invalid"
+
+
+def test_a_command_does_not_outlive_the_server(home, start):
+    host, file = Host(start()), home.work / "pid"
+    host.send(1, "shell.run", command="echo $$ > pid; sleep 600")
+    pid = int(eventually(lambda: file.exists() and file.read_text()))
+    host.process.terminate()
+    host.process.wait(60)
+    assert not is_alive(pid)
