@@ -98,6 +98,8 @@ def save(address: str, target: Path, limit: int, *, minutes: int) -> str:
                 file.write(piece)
                 if file.tell() > limit or time.monotonic() > deadline:
                     raise ToolError(f"it is over {limit >> 20} MiB, or takes over {minutes} minutes")
+            if getattr(response, "length", None):
+                raise ToolError("the server broke off its answer")
     except (OSError, ValueError, HTTPException) as error:
         raise ToolError(str(error)) from error
     return digest.hexdigest()
