@@ -3,17 +3,17 @@
 import asyncio
 import inspect
 from annotationlib import Format
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import lru_cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from harness_core.api import discovery, table
 from harness_core.api.harness import Harness
 from harness_core.api.streams import TurnStream
 from harness_core.cancel import CancelToken
-from harness_core.run_events import Listener, RunEvent, RunResult
+from harness_core.run_events import Listener, RunEvent
 from harness_core.threads import in_thread
 from hookspecs import Session
 
@@ -23,6 +23,8 @@ else:
     Groups = object
 
 _KEPT_TOOLS = 128
+_ANSWERING = {"on_paste", "on_call"}
+"""The callbacks whose result a method waits for."""
 _CALLERS_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 
 
@@ -41,9 +43,8 @@ class AsyncHarness(Groups):
 
     async def call(self, method: str, params: dict[str, Any] | None = None) -> Any:
         """Run a method by name, with camelCase JSON in and out."""
-        cancel = CancelToken()
-        work = partial(table.call, self.sync, method, params or {}, cancel=cancel)
-        return await (_turn(work, cancel) if method == "sessions.run" else _in_thread(work))
+        work = partial(table.call, self.sync, method, params or {})
+        return await (_cancellable(work) if _takes_cancel(table.function_of(method)) else _in_thread(work))
 
     async def close(self) -> None:
         await _in_thread(self.sync.close)
@@ -57,7 +58,7 @@ class AsyncHarness(Groups):
     def __getattr__(self, name: str) -> Any:
         if name not in discovery.groups():
             raise AttributeError(f"'AsyncHarness' object has no attribute {name!r}")
-        return {"sessions": _Sessions, "runs": _Runs}.get(name, _Group)(self.sync, name)
+        return {"sessions": _Sessions, "runs": _Runs, "apps": _Apps}.get(name, _Group)(self.sync, name)
 
 
 class _Group:
@@ -66,20 +67,25 @@ class _Group:
         self._name = name
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        @wraps(getattr(discovery.class_with(self._name, name), name))
+        function = getattr(discovery.class_with(self._name, name), name)
+
+        @wraps(function)
         async def adapted(*args: Any, **options: Any) -> Any:
+            def work(**given: Any) -> Any:
+                return getattr(getattr(self._harness, self._name), name)(*args, **(bridged | given))
+
             async with _Callbacks(options) as bridged:
-                return await _in_thread(lambda: getattr(getattr(self._harness, self._name), name)(*args, **bridged))
+                return await (
+                    _cancellable(work, options.get("cancel")) if _takes_cancel(function) else _in_thread(work)
+                )
 
         return adapted
 
 
 class _Sessions(_Group):
-    async def run(self, prompt: str = "", **options: Any) -> RunResult:
-        """Cancelling this interrupts the turn, and waits until it has ended."""
-        with (options.pop("cancel", None) or CancelToken()).child() as cancel:
-            async with _Callbacks(options) as bridged:
-                return await _turn(lambda: self._harness.sessions.run(prompt, cancel=cancel, **bridged), cancel)
+    async def on_wake(self, on_due: Callable[[str], object]) -> None:
+        relay = _Relay(on_due)
+        await _in_thread(lambda: self._harness.sessions.on_wake(relay))
 
     def stream(self, prompt: str = "", *, on_event: Listener | None = None, **options: Any) -> TurnStream:
         with _CALLERS_LOOP.set(loop := asyncio.get_running_loop()):
@@ -97,6 +103,12 @@ class _Sessions(_Group):
             return [on_loop(loop, tool) for tool in on_loop(loop, provider)(session)]
 
         self._harness.sessions.provide(provided)
+
+
+class _Apps(_Group):
+    async def expose(self, name: str, tools: Iterable[Callable[..., Any]], **options: Any) -> Any:
+        on_loop = [_on(asyncio.get_running_loop(), tool) for tool in tools]
+        return await _in_thread(lambda: self._harness.apps.expose(name, on_loop, **options))
 
 
 class _Runs(_Group):
@@ -149,11 +161,13 @@ class _Relay:
 
 
 class _Callbacks:
-    """A call's options with each `on_…` relayed. The block ends once all that they were told is delivered."""
+    """A call's options with each `on_…` on the loop. The block ends once all that they were told is delivered."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self._relays = {name: _Relay(value) for name, value in options.items() if name.startswith("on_") and value}
-        self._options = options | self._relays
+        callbacks = {name: value for name, value in options.items() if name.startswith("on_") and value}
+        asked = {name: _on(asyncio.get_running_loop(), callbacks[name]) for name in callbacks.keys() & _ANSWERING}
+        self._relays = {name: _Relay(value) for name, value in callbacks.items() if name not in asked}
+        self._options = options | asked | self._relays
 
     async def __aenter__(self) -> dict[str, Any]:
         return self._options
@@ -167,15 +181,22 @@ class _Callbacks:
         await asyncio.gather(*(relay.task for relay in self._relays.values()), return_exceptions=True)
 
 
-async def _turn[T](run: Callable[[], T], cancel: CancelToken) -> T:
-    future = _in_thread(run)
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        cancel.cancel()
-        await asyncio.wait([future])
-        future.exception()
-        raise
+@cache
+def _takes_cancel(function: Callable[..., Any]) -> bool:
+    return "cancel" in inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
+async def _cancellable[T](work: Callable[..., T], given: CancelToken | None = None) -> T:
+    """Cancelling this interrupts the work, and waits until it has ended."""
+    with (given or CancelToken()).child() as cancel:
+        future = _in_thread(partial(work, cancel=cancel))
+        try:
+            return await asyncio.shield(future)
+        except asyncio.CancelledError:
+            cancel.cancel()
+            await asyncio.wait([future])
+            future.exception()
+            raise
 
 
 def _in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:

@@ -47,8 +47,15 @@ def _awaited[**P, R](
 
 class Sessions(SessionsMethods, Awaited):
     run = _awaited(SessionsMethods.run)  # type: ignore[assignment]
+    wake = _awaited(SessionsMethods.wake)  # type: ignore[assignment]
+    on_wake = _awaited(SessionsMethods.on_wake)  # type: ignore[assignment]
 
     def provide(self, provider: Callable[[Session], _Tools | Awaitable[_Tools]]) -> None: ...
+
+
+class Apps(AppsMethods, Awaited):
+    expose = _awaited(AppsMethods.expose)  # type: ignore[assignment]
+    lend = _awaited(AppsMethods.lend)  # type: ignore[assignment]
 
 
 class Runs(RunsMethods, Awaited):
@@ -61,7 +68,6 @@ class Runs(RunsMethods, Awaited):
 # fmt: off
 class Accounts(AccountsMethods, Awaited): ...
 class Approvals(ApprovalsMethods, Awaited): ...
-class Apps(AppsMethods, Awaited): ...
 class Commands(CommandsMethods, Awaited): ...
 class Directory(DirectoryMethods, Awaited): ...
 class Events(EventsMethods, Awaited): ...

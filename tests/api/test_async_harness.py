@@ -7,6 +7,7 @@ import pytest
 from harness_core import AsyncHarness
 from harness_core.errors import NotFound
 from harness_core.testing.script import call
+from support import is_alive
 
 
 def test_tools_and_callbacks_run_on_the_applications_loop(home):
@@ -95,3 +96,30 @@ def test_tools_that_were_provided_outside_a_loop_run_on_that_of_each_turn(home):
     with harness.sync:
         asyncio.run(main())
         asyncio.run(main())
+
+
+def test_cancelling_a_command_ends_it(home):
+    async def main():
+        async with AsyncHarness() as harness:
+            printed = asyncio.Queue()
+            command = asyncio.create_task(harness.shell.run("echo $$; sleep 600", on_output=printed.put_nowait))
+            pid = int(await printed.get())
+            command.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await command
+            assert not is_alive(pid)
+
+    asyncio.run(main())
+
+
+def test_an_exposed_tool_runs_on_the_applications_loop(home):
+    async def where() -> str:
+        return f"On {id(asyncio.get_running_loop())}."
+
+    async def main():
+        async with AsyncHarness() as harness:
+            await harness.apps.expose("shop", [where])
+            home.server.script.play(call("mcp_call_tool", connection="shop", tool="where"), lambda result: result)
+            assert await where() in (await harness.sessions.run("go", cwd=".")).answer
+
+    asyncio.run(main())

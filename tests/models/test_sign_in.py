@@ -1,5 +1,6 @@
 """Logins against a server that checks what RFC 6749, 7636 and 8628 and OpenRouter's guide to PKCE demand."""
 
+import asyncio
 import base64
 import hashlib
 import json
@@ -15,6 +16,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from fault_server import FaultServer, Handler, status
+from harness_core import AsyncHarness
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Interrupted, Refused, UsageError
 from hookspecs import ModelError
@@ -194,3 +196,25 @@ def test_the_terminals_first_start_offers_the_login(home, authority, login, monk
         browse(re.search(r"Open (\S+)", terminal.text)[1])
         terminal.see("Logged in to acme.")
     assert home.run(model="acme:any").answer == "1"
+
+
+def test_a_server_gives_its_host_the_address_and_the_device_code(home, login):
+    line = {"v": 1, "id": 1, "method": "accounts.login", "params": {"provider": "acme", "device": True}}
+    first, *_, last = map(json.loads, home.cli("serve", input=json.dumps(line)).stdout.splitlines())
+    assert first["event"]["data"]["code"] == "AB-CD" and last["result"]["loggedIn"]
+
+
+def test_an_async_application_pastes_the_address(home, authority, login):
+    async def main():
+        shown = asyncio.Queue()
+
+        async def paste():
+            await asyncio.to_thread(browse, await shown.get())
+            return authority.back
+
+        account = await harness.accounts.login("acme", on_url=lambda url, _: shown.put_nowait(url), on_paste=paste)
+        assert account.logged_in
+
+    authority.redirects, harness = False, AsyncHarness()
+    with harness.sync:
+        asyncio.run(main())
