@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from harness_core.host.workers.slot import Slot
+from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
+from harness_core.worker import wire
 from support import HARNESS, eventually, is_alive
 
 EXEC = "[permissions]\nexec = true"
@@ -229,3 +232,26 @@ def test_session_started_sets_up_a_guard_that_is_attached_late_or_has_lost_its_w
     home.plugin("p", SETS_UP)
     home.run(*(call("read", path=path) for path in ("secret", "crash", "secret")), "Done.", session_id="s")
     assert [result.endswith("started 1") for result in home.results()] == [True, False, True]
+
+
+def test_a_plugin_that_is_untrusted_in_a_turn_is_not_sent_the_next_call(home, monkeypatch):
+    monkeypatch.setattr(Slot, "end_if_disallowed", lambda slot: None)
+    home.plugin("p", "@hookimpl\ndef tool_gate(call): pass")
+
+    def untrust():
+        home.harness.plugins.untrust("p")
+        monkeypatch.setattr(wire, "ready_soon", lambda poll: pytest.fail("The host waits for an answer."))
+
+    home.harness.sessions.provide(lambda session: [untrust])
+    home.run(call("untrust"), call("ls"), "Done.", allow=["untrust"])
+    assert "no longer trusted" in home.results()[1]
+
+
+@pytest.mark.parametrize("step", [["untrust", "p"], ["revoke", "p", Permissions(exec=True)]])
+def test_an_idle_worker_is_ended_when_it_loses_its_trust_or_a_permission(home, monkeypatch, step):
+    monkeypatch.setattr("harness_core.host.workers.pool.WATCH_SECONDS", 0.01)
+    home.plugin("p", "@hookimpl\ndef tool_gate(): return Deny(str(os.getpid()))", EXEC)
+    pid = home.result_of(call("ls"), session_id="open").split()[-1]
+    assert is_alive(pid)
+    getattr(home.harness.plugins, step[0])(*step[1:])
+    eventually(lambda: not is_alive(pid))

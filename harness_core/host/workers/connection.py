@@ -47,14 +47,16 @@ class Channel:
         weakref.finalize(self, end.close).atexit = False
 
     def send(self, frame: bytes, check: Check) -> None:
+        check()
         rest = memoryview(frame)
         while rest:
             try:
                 rest = rest[self._socket.send(rest) :]
             except BlockingIOError:
                 self._poll.modify(self._socket, select.POLLOUT)
-                self._wait(check)
+                self._wait()
                 self._poll.modify(self._socket, select.POLLIN)
+                check()
             except ConnectionError:
                 raise self._death() from None
 
@@ -80,7 +82,7 @@ class Channel:
 
     def _fill(self, size: int, check: Check) -> None:
         while len(self._received) < size:
-            if self._wait(check):
+            if self._wait():
                 try:
                     data = self._socket.recv(_BLOCK)
                 except ConnectionError:
@@ -88,10 +90,11 @@ class Channel:
                 if not data:
                     raise self._death()
                 self._received += data
+            if len(self._received) < size:
+                check()
 
-    def _wait(self, check: Check) -> bool:
+    def _wait(self) -> bool:
         """Whether the socket became ready within a tick."""
-        check()
         return bool(self._poll.poll(self._tick_ms))
 
     def _death(self) -> PluginError:
@@ -151,8 +154,8 @@ class WorkerConnection(Channel):
             with suppress(HarnessError, OSError):
                 check()
                 self._socket.shutdown(socket.SHUT_WR)
-                while not self._wait(check):
-                    pass
+                while not self._wait():
+                    check()
 
     def close(self) -> None:
         if not self.closed:
@@ -167,8 +170,7 @@ class WorkerConnection(Channel):
     def _is_held(self) -> bool:
         return not self.closed and self._fork_server.holds(self._child)
 
-    def _wait(self, check: Check) -> bool:
-        check()
+    def _wait(self) -> bool:
         ready = False
         for descriptor, _ in wire.ready_soon(self._poll) or self._poll.poll(_TICK_MS):
             if descriptor != self._child.output:

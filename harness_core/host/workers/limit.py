@@ -11,13 +11,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.workers.slot import Slot
 from harness_core.storage.forks import in_each_process
-
-if TYPE_CHECKING:
-    from harness_core.host.workers.slot import Slot
 
 PERSON_SECONDS = 5
 """A turn that has waited this long for a person gives way."""
@@ -65,10 +62,7 @@ class _Share:
 
     def spare_slots(self, held: ExitStack) -> set[Slot]:
         """Those that can give way. No call begins in them until `held` is closed."""
-        spare = {slot for slot in self.slots if slot.hold_if_spare()}
-        for slot in spare:
-            held.callback(slot.release)
-        return spare
+        return {slot for slot in self.slots if held.enter_context(slot.if_idle()) and not slot.is_guard}
 
 
 class WorkerLimit:
@@ -186,7 +180,7 @@ class WorkerLimit:
         else:
             share.reserved, share.slots = 0, share.slots - slots
             for slot in slots:
-                in_the_way.callback(slot.give_way)
+                in_the_way.callback(slot.evict)
 
     def _forget(self, share: _Share) -> None:
         with self._changed:
