@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from itertools import accumulate, count
 from types import SimpleNamespace
 
 import pytest
@@ -61,6 +61,7 @@ class Crowd:
     def __init__(self, home, pool):
         self.home, self.pool = home, pool
         self.held, self.go = [], threading.Event()
+        numbers = count()
 
         def hold() -> str:
             self.held.append(1)
@@ -70,10 +71,14 @@ class Crowd:
             return "fine"
 
         def nest() -> str:
-            return self.run("inner", "count").answer
+            return self.run(f"inner{next(numbers)}", "count").answer
 
         home.plugin("counter", COUNTER, "[permissions]\nmodel = true")
         home.harness.sessions.provide(lambda session: [hold, nest, approved])
+
+    def guard(self):
+        self.home.harness.plugins.remove("counter")
+        self.home.plugin("counter", COUNTER + "@hookimpl\ndef tool_gate(): pass")
 
     def run(self, id, prompt, **options):
         allow = ["count", "delegate", "consult", "hold", "nest"]
@@ -172,23 +177,44 @@ def test_turns_that_wait_for_people_give_way_and_their_plugins_see_the_session_e
 
 
 @pytest.mark.parametrize(("asks", "answer", "result"), [("consult", "yes", "True"), ("approved", "once", "fine")])
-def test_a_guard_or_a_worker_in_a_call_keeps_its_memory_and_passes_the_bound_by_half_at_most(
-    crowd, monkeypatch, asks, answer, result
-):
+def test_a_guard_or_a_worker_in_a_call_keeps_its_memory_within_the_bound(crowd, monkeypatch, asks, answer, result):
     monkeypatch.setattr(limit, "PERSON_SECONDS", 0)
     monkeypatch.setattr(limit, "_TICK", 0.01)
     crowd.home.settings("max_workers = 2")
     if asks == "approved":
-        crowd.home.harness.plugins.remove("counter")
-        crowd.home.plugin("counter", COUNTER + "@hookimpl\ndef tool_gate(): pass")
+        crowd.guard()
     questions = crowd.home.harness.questions
     runs = [crowd.start(id, f"count {asks} count", interactive=True, gated=["approved"]) for id in "abcde"]
-    eventually(lambda: len(questions.list()) == 3)
-    crowd.wait_for_line(2)
+    eventually(lambda: len(questions.list()) == 2)
+    crowd.wait_for_line(3)
     for _ in runs:
         questions.answer(eventually(questions.list)[0].id, answer)
     assert [run.result().answer for run in runs] == [f"1 {result} 2"] * 5
-    assert crowd.most_at_once() == 3
+    assert crowd.most_at_once() == 2
+
+
+def test_the_last_eighth_of_the_bound_lets_guarded_turns_start_others(crowd):
+    crowd.home.settings("max_workers = 8")
+    crowd.guard()
+    runs = [crowd.start(f"s{number}", "count hold nest count") for number in range(9)]
+    eventually(lambda: len(crowd.held) == 7)
+    crowd.wait_for_line(2)
+    crowd.go.set()
+    assert [run.result(30).answer for run in runs] == ["1 True 1 2"] * 9
+    assert crowd.most_at_once() <= 8
+
+
+def test_a_turn_that_could_only_deadlock_is_refused_and_no_guard_forgets(crowd, monkeypatch):
+    crowd.guard()
+    answer = crowd.start("outer", "count nest count").result(30).answer
+    assert answer.startswith("1 ") and answer.endswith(" 2") and "Stopped" in answer
+
+    monkeypatch.setattr(limit, "DEADLOCK_SECONDS", 0)
+    stuck = crowd.start("stuck", "count hold count")
+    eventually(lambda: crowd.held)
+    assert "max_workers" in str(crowd.start("awaited", "count").exception(30))
+    crowd.go.set()
+    assert (stuck.result().answer, crowd.most_at_once()) == ("1 True 2", 1)
 
 
 def test_a_turn_that_waits_for_one_in_line_gives_way(crowd, monkeypatch):

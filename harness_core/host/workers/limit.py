@@ -1,8 +1,11 @@
-"""The bound on workers: turns wait for room, and workers that nobody is calling give way.
+"""The bound on workers: turns wait for room, and workers that nobody is calling are evicted.
 
 A turn reserves all that it expects to need before it begins, so one that is at work neither waits nor loses a worker.
 To make room, idle sessions are closed first. Then turns that are only waiting lose their spare workers, and go to the
 front of the line when they need one again. A guard's is never spare: without its memory it might let more through.
+
+Turns may wait for each other, as when an application's tool starts one. So the last eighth of the bound is used only
+when nothing else can move, and a turn that would then wait for ever is refused.
 """
 
 import math
@@ -12,20 +15,23 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from harness_core.errors import Stopped
 from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.loaded_plugin import Unavailable
 from harness_core.host.workers.slot import Slot
 from harness_core.storage.forks import in_each_process
 
 PERSON_SECONDS = 5
-"""A turn that has waited this long for a person gives way."""
+"""A turn that has waited this long for a person loses its spare workers."""
 STALL_SECONDS = 30
-"""If no turn gets a reply from its model for this long, they may be waiting for the line, and give way."""
-_HEADROOM = 0.5
-"""The part of the bound by which the workers that waiting turns keep may exceed it."""
+"""So do all turns if none gets a reply from its model for this long, since they may be waiting for the line."""
+DEADLOCK_SECONDS = 900
+"""After a stall of this length, the turns in line are refused."""
 _TICK = 0.25
 _TURN_DESCRIPTORS, _WORKER_DESCRIPTORS = 8, 4
 _OUR_SHARE = 0.6
 """Of the process's descriptors. The rest are for the application, and one for each turn that waits."""
+_RAISE_IT = "Raise max_workers in settings.toml."
 
 
 class _Share:
@@ -38,7 +44,7 @@ class _Share:
         """Closes the session. It is set while that is idle."""
         self.turn: CallContext | None = None
         self.expected = 0
-        """What its turn reserves as it begins, and again after it has given way."""
+        """What its turn reserves as it begins, and again after it has lost its spare workers."""
         self.within: tuple[object, ...] = ()
         """The turns that its turn was started inside, and last that turn itself."""
         self.stalled_at: int | None = None
@@ -49,19 +55,19 @@ class _Share:
         return max(self.reserved, len(self.slots))
 
     @property
-    def waits_for_person(self) -> bool:
-        return self.turn is not None and self.turn.clock.paused_for > PERSON_SECONDS
-
-    @property
     def requests(self) -> int:
         return self.turn.usage.requests if self.turn else 0
+
+    @property
+    def waits_for_person(self) -> bool:
+        return self.turn is not None and self.turn.clock.paused_for > PERSON_SECONDS
 
     @property
     def is_waiting(self) -> bool:
         return self.waits_for_person or self.stalled_at == self.requests
 
     def spare_slots(self, held: ExitStack) -> set[Slot]:
-        """Those that can give way. No call begins in them until `held` is closed."""
+        """Those that can be evicted. No call begins in them until `held` is closed."""
         return {slot for slot in self.slots if held.enter_context(slot.if_idle()) and not slot.is_guard}
 
 
@@ -76,6 +82,8 @@ class WorkerLimit:
         self._shares: dict[_Share, None] = {}
         """The one unused for longest comes first."""
         self._line: list[_Share] = []
+        self._progress = 0, 0.0
+        """How many replies all turns have had, and since when."""
         self._changed = threading.Condition()
 
     def reserve(self, context: CallContext, workers: int, within: tuple[object, ...]) -> None:
@@ -88,10 +96,11 @@ class WorkerLimit:
             if has_room:
                 share.turn, share.stalled_at = context, None
                 return
-        self._take_room(share, context, is_awaited=len(within) > 1)
+        if not self._take_room(share, context, is_awaited=len(within) > 1):
+            raise Stopped("The turn did not start: turns that cannot move hold all the plugin workers.", _RAISE_IT)
 
     def occupy(self, context: CallContext, slot: Slot) -> None:
-        """A worker is about to start. If its turn has given way, or needs more than it expected, wait for room."""
+        """A worker is about to start. If its turn has lost some, or needs more than it expected, wait for room."""
         share = self._share(context)
         while True:
             with self._changed:
@@ -100,7 +109,8 @@ class WorkerLimit:
                     return
                 share.expected = max(share.expected, len(share.slots) + 1)
             with context.clock.paused():
-                self._take_room(share, context, is_awaited=True)
+                if not self._take_room(share, context, is_awaited=True):
+                    raise Unavailable("has no worker, since turns that cannot move hold them all.", _RAISE_IT)
 
     def release(self, resources: SessionResources, close: Callable[[], object]) -> None:
         """A session has become idle. From now on, `close` may be called to make room."""
@@ -117,70 +127,70 @@ class WorkerLimit:
         self._shares.pop(share, None)
         self._shares[share] = None
 
-    def _take_room(self, share: _Share, context: CallContext, *, is_awaited: bool) -> None:
-        """Wait in line, at its front if a turn that has begun depends on this, and then end what is in the way."""
-        with ExitStack() as in_the_way, context.cancel.calling(self._wake), self._changed:
+    def _take_room(self, share: _Share, context: CallContext, *, is_awaited: bool) -> bool:
+        """Wait in line, at its front if a turn that has begun depends on this. False if that would be a deadlock."""
+        with ExitStack() as evictions, context.cancel.calling(self._wake), self._changed:
+            if not self._line:
+                self._progress = -1, 0
             self._line.insert(0 if is_awaited else len(self._line), share)
-            progress, deadline = -1, math.inf
             try:
                 while share.close is None:  # or else the turn is over, and this is a thread that it left behind
                     context.cancel.check()
                     if self._line[0] is share:
-                        if (replies := sum(each.requests for each in self._shares)) != progress:
-                            progress, deadline = replies, time.monotonic() + STALL_SECONDS
-                        if self._makes_room(share, in_the_way, is_stalled=time.monotonic() > deadline):
-                            share.turn, share.stalled_at = share.turn or context, None
+                        running, stall = self._running(), self._stall_seconds()
+                        if self._makes_room(share, running, evictions, is_stalled=stall > STALL_SECONDS):
+                            share.turn, share.stalled_at, self._progress = share.turn or context, None, (-1, 0)
                             break
+                        if not running or stall > DEADLOCK_SECONDS:
+                            return False
                     self._changed.wait(_TICK if self._line[0] is share else None)
             finally:
                 self._line.remove(share)
                 self._changed.notify_all()
         with self._changed:
             share.reserved = min(share.reserved, share.expected)
+        return True
 
-    def _makes_room(self, share: _Share, in_the_way: ExitStack, *, is_stalled: bool) -> bool:
-        """Whether a turn may go on. If so it has its room, and closing `in_the_way` ends the workers that gave way."""
-        others = [each for each in self._shares if each is not share]
-        running = self._running(others)
+    def _makes_room(self, share: _Share, running: set[_Share], evictions: ExitStack, *, is_stalled: bool) -> bool:
+        """Whether a turn may go on. If so it has its room, and closing `evictions` ends the workers in its way."""
         stalled = [each for each in running if is_stalled and not each.waits_for_person]
         for each in stalled:
             each.stalled_at = each.requests
+        others = [each for each in self._shares if each is not share]
+        idle = [each for each in others if each.close]
         waiting = [each for each in others if not each.close and (each.is_waiting or each not in running)]
 
-        room = self._room(share, others)
-        excess = sum(each.workers for each in others) + share.expected - room
+        most = max(self._most(), share.expected)
+        usual = min(most - most // 8, _room_in_descriptors(turns=1 + sum(each.turn is not None for each in others)))
+        needed = sum(each.workers for each in others) + share.expected
         with ExitStack() as held:
-            leaving, freed = _choose([*(each for each in others if each.close), *waiting], excess, held)
-            staying = sum(len(each.slots - leaving.get(each, set())) for each in waiting)
-            fits = excess - freed <= min(staying, math.ceil(room * _HEADROOM))
-            if not fits and running and not stalled:  # with none that will make room, to wait would be a deadlock
+            leaving, freed = _choose([*idle, *waiting], needed - usual, held)
+            if needed - freed > (usual if running and not stalled else most):
                 return False
-            in_the_way.push(held.pop_all())
+            evictions.push(held.pop_all())
         for each, slots in leaving.items():
-            self._evict(each, slots, in_the_way)
+            self._evict(each, slots, evictions)
         share.reserved = max(share.expected, freed)  # what is left over is not free until it has ended
         return True
 
-    def _running(self, shares: list[_Share]) -> set[_Share]:
+    def _running(self) -> set[_Share]:
         """Those with a turn that is not in line, and is not waiting for one in line that it started."""
         in_line = {turn for each in self._line for turn in each.within}
-        return {each for each in shares if each.turn and each.within[-1] not in in_line}
+        return {each for each in self._shares if each.turn and each.within[-1] not in in_line}
 
-    def _room(self, share: _Share, others: list[_Share]) -> int:
-        """For how many workers there is room, by the setting and by descriptors."""
-        most, turns = max(self._most(), share.expected), 1 + sum(each.turn is not None for each in others)
-        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < 0:
-            return most
-        return min(most, int(limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS)
+    def _stall_seconds(self) -> float:
+        if (replies := sum(each.requests for each in self._shares)) != self._progress[0]:
+            self._progress = replies, time.monotonic()
+        return time.monotonic() - self._progress[1]
 
-    def _evict(self, share: _Share, slots: set[Slot], in_the_way: ExitStack) -> None:
+    def _evict(self, share: _Share, slots: set[Slot], evictions: ExitStack) -> None:
         if share.close:
             del self._shares[share]
-            in_the_way.callback(share.close)
+            evictions.callback(share.close)
         else:
             share.reserved, share.slots = 0, share.slots - slots
             for slot in slots:
-                in_the_way.callback(slot.evict)
+                evictions.callback(slot.evict)
 
     def _forget(self, share: _Share) -> None:
         with self._changed:
@@ -191,7 +201,13 @@ class WorkerLimit:
             self._changed.notify_all()
 
 
-def _choose(shares: list[_Share], wanted: int, held: ExitStack) -> tuple[dict[_Share, set[Slot]], int]:
+def _room_in_descriptors(turns: int) -> float:
+    if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < 0:
+        return math.inf
+    return (limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS
+
+
+def _choose(shares: list[_Share], wanted: float, held: ExitStack) -> tuple[dict[_Share, set[Slot]], int]:
     """What the first of these can give up, until that frees so many workers, and how many it frees."""
     leaving, freed = {}, 0
     for share in shares:
