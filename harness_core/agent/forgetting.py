@@ -5,9 +5,12 @@ finished by calling it again.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Self
 
 import msgspec
+from blake3 import blake3
 
 from harness_core.agent.record import markers, run_cache
 from harness_core.agent.runs import Runs
@@ -27,6 +30,36 @@ class ForgottenSession(Frozen, frozen=True):
     pages: list[str]
 
 
+class Forgotten(Frozen, frozen=True):
+    """Users or sessions to forget: a time for the `digest_of` each id. What was stored for one since then stays."""
+
+    times: Mapping[str, str]
+
+    @classmethod
+    def wholly(cls, id: str) -> Self:
+        return cls({digest_of(id): "~"})  # which sorts after any time
+
+    def covers(self, id: str | None, stored_at: str = "") -> bool:
+        return id is not None and self.covers_name(file_name(id), stored_at)
+
+    def covers_name(self, name: str, stored_at: str = "") -> bool:
+        """The same for the `file_name` of an id."""
+        return stored_at < self.times.get(_digest(name), "")
+
+    def covers_json(self, content: bytes) -> bool:
+        """Whether it names one of these users, and says of no later time. That works on a damaged file too."""
+        stored_at = next(_values("(?:at|createdAt)", content), "")
+        return any(self.covers(id, stored_at) for id in _values("userId", content))
+
+
+def digest_of(id: str) -> str:
+    return _digest(file_name(id))
+
+
+def _digest(name: str) -> str:
+    return blake3(name.encode(errors="surrogatepass")).hexdigest(16)
+
+
 class Forgetting:
     """Erases runs: their records, and what they left with the features, the plugins and the models."""
 
@@ -40,23 +73,17 @@ class Forgetting:
     def has_runs(self, session_id: str) -> bool:
         return bool(self._runs.of_session(session_id))
 
-    def erase_runs(
-        self, session_id: str, *, listed: Collection[str] = (), kept: Collection[str] = ()
-    ) -> ForgottenSession:
-        """Remove a session's runs, and what they left elsewhere, but for the `kept` turns with their child runs.
+    def erase_runs(self, session_id: str, listed: Collection[str]) -> ForgottenSession:
+        """Remove a session's runs, and what they left elsewhere.
 
         A run that is `listed` as the session's goes even if it is too damaged to say whose it is.
         """
         with locked(self._roots.session_folder(session_id) / "forgetting"):
-            found, kept = self._runs.of_session(session_id, listed), set(kept)
-            for run in sorted(self._runs.readable(found), key=lambda run: (run.started_at, run.id)):
-                if run.parent_id in kept:
-                    kept.add(run.id)
-            in_session, in_kept = has_field("sessionId", [session_id]), has_field("runId", kept)
             self._models.assignments.forget(session_id)
             self._models.ledger.forget_session(session_id)
-            ids = {name: session_id if name == file_name(session_id) else name for name in found if name not in kept}
-            return self._erase(session_id, ids, lambda event: in_session(event) and not in_kept(event))
+            found = self._runs.of_session(session_id, listed)
+            ids = {name: session_id if name == file_name(session_id) else name for name in found}
+            return self._erase(session_id, ids, has_field("sessionId", [session_id]))
 
     def erase_loose_runs(self, ids: Collection[str]) -> list[str]:
         """Remove runs by themselves, and not the sessions that have the same ids. The pages that they wrote stay."""
@@ -79,6 +106,11 @@ class Forgetting:
 
 def has_field(key: str, values: Iterable[str]) -> Callable[[bytes], bool]:
     """A test of JSON for a field with one of the values, which works on a damaged file too. `key` is a pattern."""
-    wanted = {msgspec.json.encode(value) for value in values}
-    field = re.compile(rf'"{key}":\s*("(?:[^"\\]|\\.)*+")'.encode())
-    return lambda content: not wanted.isdisjoint(field.findall(content))
+    wanted = set(values)
+    return lambda content: not wanted.isdisjoint(_values(key, content))
+
+
+def _values(key: str, content: bytes) -> Iterator[str]:
+    for text in re.findall(rf'"{key}":\s*("(?:[^"\\]|\\.)*+")'.encode(), content):
+        with suppress(msgspec.DecodeError, UnicodeError):
+            yield msgspec.json.decode(text)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness_core.agent.deferral_store import DeferralStore
+from harness_core.agent.forgetting import Forgotten
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.steering import SteeringQueue
 from harness_core.agent.tools.gate import ModeRules
@@ -246,8 +247,11 @@ def export_user(user_id: str) -> Mapping[str, object]:
 
 
 @core_hookspec
-def forget_user(user_id: str) -> list[str] | None:
-    """Erase what `export_user` gives, and return the pages that went. Their sessions are gone. It may be repeated."""
+def forget_users(users: Forgotten) -> list[str] | None:
+    """Erase what `export_user` gives, as far as `users` covers it, and return the pages that went.
+
+    Their sessions are gone. It may be repeated.
+    """
 
 
 @core_hookspec

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -196,8 +196,9 @@ class ShellProcess:
         self._command.kill()
 
 
-def caches_of(roots: Roots, user_id: str) -> list[Path]:
-    return list(roots.state.glob(f"cache/shell/*.{file_name(user_id)}"))
+def caches_of(roots: Roots, is_user: Callable[[str], bool]) -> list[Path]:
+    """Those of some users, who are known by the `file_name` of their ids."""
+    return [cache for cache in roots.state.glob("cache/shell/*.*") if is_user(cache.suffix[1:])]
 
 
 def _cache_of(roots: Roots, context: CallContext) -> Path:

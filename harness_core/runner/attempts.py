@@ -13,7 +13,6 @@ from pathlib import Path
 import msgspec
 
 from harness_core.agent.catalog import SessionCatalog
-from harness_core.agent.forgetting import Forgetting
 from harness_core.agent.request import TurnRequest
 from harness_core.agent.turn import Turn
 from harness_core.api.harness import Harness
@@ -23,10 +22,10 @@ from harness_core.redaction import safe_to_record
 from harness_core.run_events import Listener, RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
 from harness_core.runner.deferral import PostgresDeferralStore
+from harness_core.runner.eraser import Eraser
 from harness_core.runner.limits import Limits
 from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.turns import Submission
-from harness_core.runner.users import Users
 from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.files import locked
 from hookspecs import Usage, UserMessage
@@ -48,7 +47,7 @@ class Attempts:
         limits: Limits,
         lock_file: Path | None,
         catalog: SessionCatalog,
-        forgetting: Forgetting,
+        eraser: Eraser,
         wakeups: QueuedWakeups,
     ) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}"
@@ -58,9 +57,8 @@ class Attempts:
         self._lock_file = lock_file
         self._syncs: dict[str, SessionSync] = {}
         self._entering = threading.Lock()
-        self._forgetting: str | None = None
         self._catalog = catalog
-        self._eraser = forgetting
+        self._eraser = eraser
         self._wakeups = wakeups
 
     def make(self, claim: Claim) -> None:
@@ -75,35 +73,6 @@ class Attempts:
                 self._end(claim, run_id, self._outcome(claim, run_id, session_id, request))
         except Lost:
             log.warning("Job %s is no longer this runner's.", claim.job)
-
-    def forget(self, session_id: str) -> None:
-        """Delete this runner's files of a session that the database has forgotten. Its id may be in use again."""
-        if not self._catalog.folder(session_id).exists():
-            return
-        with self._entering:
-            self._forgetting, is_idle = session_id, session_id not in self._database.claims
-        try:
-            if is_idle:  # if the session goes on, its next turn fetches its files from the database
-                stored = self._catalog.get(session_id)
-                is_private = stored and (stored.bare or stored.caller.user_id)  # not for the next to take its id
-                self._harness.sessions.end(session_id, keep_workspace=not is_private)
-                self._catalog.forget(session_id)
-            since = self._database.read("SELECT id FROM harness_turns WHERE session_id = %s", session_id)
-            self._eraser.erase_runs(session_id, kept=[id for (id,) in since])
-        except Exception as error:
-            log.error("The files of the forgotten session %s are not all deleted. %s", session_id, error)
-        finally:
-            self._forgetting = None
-
-    def erase_user(self, user_id: str) -> None:
-        """Delete what this runner holds of a user whose sessions the database has forgotten, even while it was away."""
-        try:
-            here = {session.id for session in self._catalog.all() if session.caller.user_id == user_id}
-            for session_id in here.difference(Users(self._database).taken(here)):
-                self.forget(session_id)
-            self._harness.users.erase_rest(user_id)
-        except Exception as error:
-            log.error("The files of a forgotten user are not all deleted. %s", error)
 
     def _outcome(self, claim: Claim, run_id: str, session_id: str, request: bytes) -> RunResult:
         try:
@@ -121,6 +90,7 @@ class Attempts:
             )
 
     def _run(self, claim: Claim, run_id: str, session_id: str, turn: Submission) -> RunResult:
+        self._eraser.before_turn(claim, session_id, turn.caller.user_id)
         sync = self._syncs[session_id] = SessionSync(self._database, claim, self._catalog, session_id)
         if session := sync.fetch():
             named = turn.workspace if turn.workspace and turn.workspace.repositories else None
@@ -188,8 +158,6 @@ class Attempts:
 
     def _enter(self, session_id: str, claim: Claim) -> bool:
         with self._entering, suppress(BlockingIOError):
-            if session_id == self._forgetting:
-                return False
             if (other := self._database.claims.get(session_id)) is None:
                 # Where runners share a data root, the one that lost the session may be another process.
                 with locked(self._catalog.folder(session_id) / "turn", wait=False):

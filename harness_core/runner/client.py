@@ -160,7 +160,7 @@ class Client:
         return self.status(run_id)
 
     def forget(self, session_id: str, *, user_id: str | None = None) -> None:
-        """Delete all that the database holds of a session, and have the runners at work delete their records of it."""
+        """Delete all that the database holds of a session, and have the runners delete their records of it."""
         self.users.check(session_id, user_id)
         forget_session(self._database, session_id)
 
@@ -188,8 +188,9 @@ class Client:
             return turn
         given = _decoded(encode_submission(turn.run_id, turn.session_id, "unused", options))
         names = [name for name in Submission.__struct_fields__ if options.get(name) is not None]
-        request = msgspec.json.encode(_decoded(rows[0][0]).resumed_with(given, names))
-        if self._database.write(None, "harness_resume", turn.run_id, file_name(turn.session_id), request) != [(True,)]:
+        resumed = _decoded(rows[0][0]).resumed_with(given, names)
+        bodies = map(msgspec.json.encode, (resumed, resumed.to_resume()))
+        if self._database.write(None, "harness_resume", turn.run_id, file_name(turn.session_id), *bodies) != [(True,)]:
             raise Conflict(f"The turn {turn.run_id} cannot be continued, because a later one has begun.")
         return self.status(turn.run_id)
 

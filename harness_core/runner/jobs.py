@@ -4,16 +4,15 @@ As it comes, a worker stops at the first failed query, and ends a job that anoth
 """
 
 import asyncio
-import json
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from procrastinate import PsycopgConnector
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job, Notification, Status
-from procrastinate.manager import JobManager, NotificationCallback, get_channel_for_queues
+from procrastinate.manager import JobManager, NotificationCallback
 from psycopg import AsyncConnection
 
 from harness_core.runner.database import Claim
@@ -38,14 +37,13 @@ async def _autocommit(connection: AsyncConnection) -> None:
 class Jobs(JobManager):
     """One worker's view of the queue. `claims` holds the jobs that it has fetched and not finished."""
 
-    def __init__(self, address: str, takeover: float, on_forgotten: Mapping[str, Callable[[str], object]]) -> None:
+    def __init__(self, address: str, takeover: float) -> None:
         pool = {"min_size": 1, "max_size": 2, "timeout": 1, "reconnect_timeout": 1, "configure": _autocommit}
         super().__init__(PsycopgConnector(conninfo=address, **pool))  # type: ignore[arg-type]
         self.claims: dict[tuple[int, int], Claim] = {}
         self.is_draining = False
         self.fetching = asyncio.Lock()
         self._takeover = takeover
-        self._on_forgotten = on_forgotten
         self._is_cut_off = False
         self._tell_worker: NotificationCallback | None = None
 
@@ -81,18 +79,10 @@ class Jobs(JobManager):
     async def listen_for_jobs(
         self, *, on_notification: NotificationCallback, queues: Iterable[str] | None = None
     ) -> None:
-        """The same connection hears of the sessions and users that are forgotten."""
-
-        async def hear(*, channel: str, payload: str) -> None:
-            if channel in self._on_forgotten:
-                self._on_forgotten[channel](payload)
-            else:
-                await self._hear(json.loads(payload))
-
         self._tell_worker = on_notification
         while True:
             with suppress(ConnectorException):
-                await self.connector.listen_notify(hear, [*get_channel_for_queues(queues), *self._on_forgotten])
+                await super().listen_for_jobs(on_notification=self._hear, queues=queues)
             await asyncio.sleep(0.5)
 
     async def update_heartbeat(self, worker_id: int) -> None:
@@ -135,7 +125,7 @@ class Jobs(JobManager):
             log.warning("Job %s had lost its runner, and went back to the queue.", job)
             await self._wake()
 
-    async def _hear(self, notification: Notification) -> None:
+    async def _hear(self, *, channel: str, notification: Notification) -> None:
         if notification["type"] == "abort_job_requested":
             for claim in self.claims.values():
                 if claim.job == notification["job_id"]:

@@ -20,12 +20,12 @@ from harness_core.ports.policy import DefaultPolicy, ToolPolicy
 from harness_core.ports.workspaces import WorkspaceProvider
 from harness_core.runner.attempts import Attempts
 from harness_core.runner.database import Database
+from harness_core.runner.eraser import Eraser
 from harness_core.runner.fence import FencedPolicy, FencedWorkspaces
 from harness_core.runner.hooks import RunnerHooks
 from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
-from harness_core.runner.stores import FORGOTTEN_CHANNEL, PostgresConversationStore, PostgresTranscriptStore
-from harness_core.runner.users import FORGOTTEN_USERS
+from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore
 from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.roots import StrPath
 
@@ -78,20 +78,26 @@ class Runner:
             self.harness.add_feature(RunnerHooks, database=database)
             wakeups = self.harness.add_feature(QueuedWakeups, database=database)
             self.harness.sessions.on_wake(wakeups.submit)
-            self._attempts = self.harness.add_feature(
-                Attempts, database=database, harness=self.harness, limits=limits, lock_file=lock_file, wakeups=wakeups
+            shares = shared_workspaces and workspaces is not None
+            self._eraser = self.harness.add_feature(
+                Eraser, database=database, harness=self.harness, shared_workspaces=shares
             )
-            eraser = exits.enter_context(ThreadPoolExecutor(1, "forgetting"))
-            on_forgotten = {
-                FORGOTTEN_CHANNEL: lambda id: eraser.submit(self._attempts.forget, id),
-                FORGOTTEN_USERS: lambda id: eraser.submit(self._attempts.erase_user, id),
-            }
-            self._jobs = Jobs(database.address, takeover, on_forgotten)
+            self._attempts = self.harness.add_feature(
+                Attempts,
+                database=database,
+                harness=self.harness,
+                limits=limits,
+                lock_file=lock_file,
+                eraser=self._eraser,
+                wakeups=wakeups,
+            )
+            self._jobs = Jobs(database.address, takeover)
             self._exits = exits.pop_all()
 
     def work(self) -> None:
         """Take turns until `stop` is called and those in hand are dealt with. A runner works once."""
-        asyncio.run(self._work())
+        with self._eraser.following():
+            asyncio.run(self._work())
 
     def stop(self) -> None:
         """Take no more turns. A second call gives back those in hand at once. A signal handler may call this."""

@@ -54,7 +54,7 @@ def failure(error: psycopg.Error) -> StorageError:
     return StorageError(f"Cannot use the database: {reason.rstrip('.')}.")
 
 
-VERSION = 5
+VERSION = 6
 """`migrations/N.sql` leads to version N."""
 _QUEUE_STEPS = {5: ("03.11.*", "03.12.*")}
 """Those of Procrastinate's own migrations that lead to a version. A new database has them already."""

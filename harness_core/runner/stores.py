@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from harness_core.agent.forgetting import digest_of
 from harness_core.errors import Conflict
 from harness_core.ports.conversations import Checkpoint, StoredMessage
 from harness_core.ports.transcripts import Part, PartUpdate, Upserted, as_stored, in_order, merge
@@ -11,16 +12,12 @@ from harness_core.runner.database import Database, from_json
 from harness_core.storage.names import file_name, new_id, now
 from hookspecs import Message
 
-FORGOTTEN_CHANNEL = "harness_forgotten"
-"""Its payload is the session's id."""
-
 
 def forget_session(database: Database, session_id: str) -> None:
-    """Delete a session's conversation, transcript, files and turns, and tell the runners, whose roots hold its runs."""
-    claim = database.claims.get(session_id)
-    if database.write(claim, "harness_forget", session_id, file_name(session_id)) != [(True,)]:
+    """Delete a session's conversation, transcript, files and turns. Each runner's `Eraser` sees to its own."""
+    values = session_id, file_name(session_id), digest_of(session_id)
+    if database.write(database.claims.get(session_id), "harness_forget", *values) != [(True,)]:
         raise Conflict(f"The session {session_id} has a turn that has not ended.", "Cancel it first.")
-    database.read("SELECT pg_notify(%s, %s)", FORGOTTEN_CHANNEL, session_id)
 
 
 class PostgresConversationStore:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from harness_core.agent.forgetting import digest_of
 from harness_core.agent.request import check_user_id
 from harness_core.api.table import to_json
 from harness_core.errors import NotFound
@@ -11,9 +12,6 @@ from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.steering import PostgresSteeringQueue
 from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore, forget_session
 from harness_core.storage.names import file_name
-
-FORGOTTEN_USERS = "harness_forgotten_users"
-"""The channel on which the runners hear of them."""
 
 _TURNS = "SELECT id, request, result FROM harness_turns WHERE session_id = %s ORDER BY job"
 
@@ -30,7 +28,7 @@ class Users:
         return exported
 
     def forget(self, user_id: str) -> list[str]:
-        """Delete a user's sessions, and have the runners at work delete all that they hold of the user."""
+        """Delete a user's sessions, and have the runners delete all that they hold of the user."""
         for id in (sessions := self.sessions(user_id)):
             forget_session(self._database, id)
         self.tell_runners(user_id)
@@ -54,7 +52,7 @@ class Users:
             raise NotFound(f"There is no session {session_id[:200]!r}.")
 
     def tell_runners(self, user_id: str) -> None:
-        self._database.read("SELECT pg_notify(%s, %s)", FORGOTTEN_USERS, user_id)
+        self._database.write(None, "harness_note_forgotten", "user", digest_of(user_id))
 
     def _held(self, id: str) -> dict[str, Any]:
         database = self._database

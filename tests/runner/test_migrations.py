@@ -23,7 +23,7 @@ def database_at(postgres, version):
     queue = sorted(Path(SchemaManager.get_migrations_path()).glob("*.sql"))
     ours = sorted(Path(schema.__file__).with_name("migrations").glob("*.sql"))
     with psycopg.connect(url := postgres.new_database(), autocommit=True) as connection:
-        for step in (*(step for step in queue if step.name < "03.11"), *ours[:version]):
+        for step in (*(step for step in queue if step.name < "03.11" or version >= 5), *ours[:version]):
             connection.execute(step.read_bytes())
         connection.execute("INSERT INTO harness_schema SELECT generate_series(1, %s::integer)", [version])
     return url
@@ -34,7 +34,7 @@ def shape_of(url):
         return set(connection.execute(SHAPE))
 
 
-@pytest.mark.parametrize("version", [1, 4])
+@pytest.mark.parametrize("version", range(1, schema.VERSION))
 def test_queued_turns_outlast_the_migration_and_it_gives_what_a_new_database_has(postgres, url, home, version):
     with psycopg.connect(old := database_at(postgres, version)) as connection:
         for id in ("one", "two"):

@@ -84,7 +84,7 @@ def test_migrating_from_many_places_at_once_happens_once(postgres):
     with pytest.raises(StorageError, match="harness runner migrate"):
         Client(url)
     with ThreadPoolExecutor(3) as pool:
-        assert sorted(done.before for done in pool.map(migrate, [url] * 3)) == [0, 5, 5]
+        assert sorted(done.before for done in pool.map(migrate, [url] * 3)) == [0, 6, 6]
 
 
 def test_a_newer_database_is_left_alone(fleet):

@@ -6,7 +6,7 @@ import sys
 def test_a_turn_from_migrate_to_its_answer(fleet, home, postgres):
     url = postgres.new_database()
     assert "harness runner migrate" in home.cli("runner", "status", "--database", url, expect=1).stderr
-    assert "now at version 5" in home.cli("runner", "migrate", "--database", url).stdout
+    assert "now at version 6" in home.cli("runner", "migrate", "--database", url).stdout
 
     (home.work / "note.txt").write_text("red \x1b[31m note")
     words = ("--session", "s", "--agent", "a", "--attach", "note.txt", "--allow", "bash")

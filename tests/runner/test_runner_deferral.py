@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness_core import Caller
+from harness_core import Caller, Launch, Reference
 from harness_core.errors import Conflict, NotFound, Refused, UsageError
 from harness_core.runner import Limits
 from support import eventually
@@ -67,6 +67,23 @@ def test_a_resumption_that_comes_before_the_turn_waits_is_kept(fleet, tools, pai
 
     fleet.thread(tools).harness.runs.subscribe(approve)
     assert fleet.run("@refund", **DESK, gated=["refund"]).status == "done" and paid == [7]
+
+
+@pytest.mark.parametrize("is_early", [False, True])
+def test_a_launch_that_comes_with_a_resumption_is_used_and_kept_only_redacted(fleet, tools, is_early):
+    def approve():
+        fleet.client.questions.answer(fleet.client.questions.list()[0].id, "once")
+        fleet.client.submit(run_id="t", resume=True, launch=Launch(references=(Reference("Ticket 7 hunter2hunter2"),)))
+
+    harness = fleet.thread(tools).harness
+    harness.secrets.set("DESK_KEY", "hunter2hunter2")
+    if is_early:
+        harness.runs.subscribe(lambda event: event.data.get("status") == "waiting" and approve())
+    turn = fleet.run("@refund", **DESK, gated=["refund"])
+    if not is_early:
+        approve()
+    assert fleet.wait(turn).status == "done" and "Ticket 7" in str(fleet.messages("s"))
+    assert "hunter2" not in repr(fleet.sql("SELECT * FROM harness_turns") + fleet.sql("SELECT * FROM harness_sessions"))
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])

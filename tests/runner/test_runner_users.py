@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from harness_core import Attachment, Caller
+from harness_core import Attachment, Caller, Harness
 from harness_core.errors import Conflict, NotFound, Refused
+from harness_core.ports.workspaces import ScratchWorkspaces
 from support import eventually
 
 ALICE, BOB = (Caller(agent_id="support", user_id=name) for name in ("alice", "bob"))
@@ -78,12 +79,10 @@ def test_forgetting_a_user_reaches_the_database_and_every_runner(fleet, through)
     assert json.dumps(users.export("bob")) == his and holds(first, "timbuktu")
 
 
-def test_forgetting_a_user_again_takes_the_sessions_that_a_runner_did_not_hear_of(fleet, monkeypatch):
+def test_forgetting_a_user_takes_the_sessions_that_the_database_has_no_note_of(fleet):
     runner = fleet.thread()
     fleet.run("zanzibar", session_id="s", caller=ALICE, workspace=None)
-    with monkeypatch.context() as patched:
-        patched.setattr("harness_core.runner.stores.FORGOTTEN_CHANNEL", "unheard")
-        fleet.client.forget("s")
+    fleet.sql("SELECT harness_forget('s', 's')")  # as version 5 did it
     fleet.client.users.forget("alice")
     eventually(lambda: not holds(runner, "zanzibar"))
 
@@ -93,3 +92,66 @@ def test_forgetting_a_bare_session_takes_its_attachments(fleet):
     fleet.run("See", session_id="s", attachments=[Attachment(data=b"zanzibar", name="a.txt")], workspace=None)
     fleet.client.forget("s")
     eventually(lambda: not holds(runner, "zanzibar"))
+
+
+def again(fleet, runner, **options):
+    data, state = runner.harness.roots
+    return fleet.thread(data_root=data, state_dir=state, **options)
+
+
+def test_a_runner_that_was_away_deletes_what_it_had_and_nothing_that_came_since(fleet):
+    def store(word, session_id):
+        harness.memory.save(f"Lives in {word}.", user_id="alice")
+        harness.memory.set_block("home", word, user_id="alice")
+        harness.approvals.add(f"bash(echo {word})", "allow", user_id="alice")
+        message = {"role": "user", "text": word}
+        harness.history.import_([{"id": word, "startedAt": "2020-01-01", "messages": [message]}], user_id="alice")
+        harness.sessions.run(word, session_id=session_id, caller=ALICE)
+
+    runner = fleet.thread()
+    fleet.run("zanzibar", session_id="Her Session", caller=ALICE, workspace=None)
+    fleet.run("zanzibar", session_id="single", workspace=None)
+    fleet.run("timbuktu", session_id="his", caller=BOB, workspace=None)
+    fleet.retire(runner)
+    with Harness(*runner.harness.roots) as harness:
+        store("zanzibar", "before")
+        harness.memory.save("Lives in zanzibar.", user_id="Carol@example.com")  # who never had a turn
+        for user_id in ("alice", "Carol@example.com"):
+            fleet.client.users.forget(user_id)
+        fleet.client.forget("single")
+        store("oslo", "since")
+        new = harness.users.export("alice")
+
+    runner = again(fleet, runner)
+    eventually(lambda: not holds(runner, "zanzibar"))
+    fleet.retire(runner)
+    left = runner.harness.users.export("alice")
+    for kind in ("runs", "approvals"):
+        assert left[kind] == [one for one in new[kind] if "oslo" in json.dumps(one)] != []
+    assert [page["text"].splitlines()[-1] for page in left["pages"]] == ["oslo", "Lives in oslo."]
+    assert runner.harness.sessions.find("since") and holds(runner, "timbuktu")
+    assert "alice" not in repr(fleet.sql("SELECT * FROM harness_forgotten"))
+
+
+def test_no_turn_finds_what_was_forgotten_while_its_runner_was_away(fleet, home, monkeypatch):
+    monkeypatch.setattr("harness_core.runner.eraser.Eraser._follow", lambda self: None)
+    runner = fleet.thread()
+    fleet.run("zanzibar", session_id="s", caller=ALICE, workspace=None)
+    runner.harness.memory.set_block("home", "zanzibar", "support", user_id="alice")
+    fleet.client.users.forget("alice")
+    assert fleet.run("Back again", session_id="s", caller=ALICE, workspace=None).status == "done"
+    assert "zanzibar" not in home.sent() and not holds(runner, "zanzibar")
+
+
+def test_a_shared_workspace_whose_id_is_in_use_again_stays(fleet, home):
+    workspaces = ScratchWorkspaces(home.folder / "shared")
+    away = fleet.thread(workspaces=workspaces)
+    fleet.run("zanzibar", session_id="s", caller=ALICE)
+    fleet.retire(away)
+    fleet.client.users.forget("alice")
+    fleet.thread(workspaces=workspaces)
+    fleet.run("Back again", session_id="s", caller=ALICE)
+    (work := workspaces.path("s") / "new.txt").touch()
+    again(fleet, away, workspaces=workspaces)
+    eventually(lambda: not holds(away, "zanzibar"))
+    assert work.exists()

@@ -337,15 +337,16 @@ class SessionsMethods:
             self._catalog.stored(session_id)
         return self.erase(session_id)
 
-    def erase(self, session_id: str, *, keep_stores: bool = False) -> ForgottenSession:
+    def erase(self, session_id: str, *, keep_stores: bool = False, keep_workspace: bool = False) -> ForgottenSession:
         """What `forget` does, with no check. With `keep_stores`, only what the two roots hold goes."""
         listed = set(self._catalog.runs(session_id))
         with self._sessions.ended(session_id):
-            self._features.session_discarded(session_id=session_id)
+            if not keep_workspace:
+                self._features.session_discarded(session_id=session_id)
             self._features.forget_session(session_id=session_id, keep_stores=keep_stores)
             self._approvals.remove(lambda approval: approval.session_id == session_id)
             self._catalog.forget(session_id)
-            return self._forgetting.erase_runs(session_id, listed=listed)
+            return self._forgetting.erase_runs(session_id, listed)
 
     def _deferred(self, session_id: str | None, run_id: str | None) -> tuple[str | None, str | None, Options | None]:
         """The ids of the turn to resume, and the options that it keeps. Either id is enough for one with `defer`."""

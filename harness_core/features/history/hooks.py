@@ -28,7 +28,7 @@ class HistoryHooks:
         self._container.get(Index).clear()
 
     @core_hookimpl
-    def forget_user(self) -> None:
+    def forget_users(self) -> None:
         from harness_core.features.history.importing import remove_unfinished
 
         self._container.call(remove_unfinished)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
-from harness_core.agent.forgetting import has_field
+from harness_core.agent.forgetting import Forgotten, has_field
 from harness_core.host.features import core_hookimpl
 from harness_core.storage.roots import Roots
 
@@ -27,8 +27,8 @@ class InboxHooks:
         return {"inbox": self._inbox().waiting(user_id)}
 
     @core_hookimpl
-    def forget_user(self, user_id: str) -> None:
-        self._inbox().erase(has_field("userId", [user_id]))
+    def forget_users(self, users: Forgotten) -> None:
+        self._inbox().erase(users.covers_json)
 
     def _inbox(self) -> Inbox:
         from harness_core.features.inbox.inbox import Inbox

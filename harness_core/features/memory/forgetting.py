@@ -4,13 +4,13 @@ Each step can be repeated, so a call that was cut short is finished by calling i
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import PurePosixPath
 
 import msgspec
 
-from harness_core.agent.forgetting import has_field
+from harness_core.agent.forgetting import Forgotten, has_field
 from harness_core.errors import NotFound
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Inbox
@@ -18,11 +18,12 @@ from harness_core.features.memory.facts import header_line, identity_of
 from harness_core.features.memory.mentions import Mentions, pages_with, sessions_with
 from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, pages_in
 from harness_core.features.wiki.revisions import Revision, WikiChange
-from harness_core.features.wiki.store import FORGET, PageStore
+from harness_core.features.wiki.store import FORGET, OUTSIDE, PageStore
 from harness_core.host.events import EventBus
 from harness_core.search.index import Index
 from harness_core.storage import frontmatter
-from harness_core.storage.files import remove_tree
+from harness_core.storage.files import locked, remove_tree, stamp
+from harness_core.storage.names import iso_time
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
@@ -78,21 +79,32 @@ class MemoryEraser:
             other_pages=pages_with(store, mentions),
         )
 
-    def forget_user(self, user_id: str) -> list[str]:
-        """Remove a user's facts and blocks with any agent, and return their paths."""
-        viewer = Viewer.person(user_id=user_id)
-        paths = set(self._revisions(viewer))
-        if paths:
-            self._delete(paths)
-            self._erase(paths)
-        for kind in ("facts", "blocks"):
-            for folder in self._store.root.glob(f"{kind}/{viewer.owner}"):
-                remove_tree(folder)
-        return sorted(paths)
+    def forget_users(self, users: Forgotten) -> list[str]:
+        """Remove their facts and blocks with any agent, and return the paths. One saved again since loses its past."""
+        store = self._store
+
+        def covers(owner: str, stored_at: str = "") -> bool:
+            return users.covers_name(owner.partition("@")[2], stored_at)
+
+        if not store.root.exists():
+            return []
+        with locked(store.revisions.folder / "forgetting"):  # runners that share the Wiki each do this
+            pages = self._revisions(covers)
+            kept = {path for path in pages if not covers(page_owner(path), self._saved_at(path, pages[path]))}
+            if gone := pages.keys() - kept:
+                self._delete(gone)
+                self._erase(gone)
+            if kept:
+                with store.writing():
+                    store.revisions.rewrite(lambda one: "" if covers(page_owner(one.path), one.at) else one.text)
+            for folder in (*store.root.glob("facts/*@*"), *store.root.glob("blocks/*@*")):
+                if covers(folder.name) and not any(folder in (store.root / path).parents for path in kept):
+                    remove_tree(folder)
+        return sorted(gone)
 
     def pages_of(self, user_id: str) -> list[UserPage]:
-        """What `forget_user` would remove."""
-        found = sorted(self._revisions(Viewer.person(user_id=user_id)).items())
+        """What forgetting them would remove."""
+        found = sorted(self._revisions(Viewer.person(user_id=user_id).owns).items())
         return [UserPage(path, self._store.read(path).text, revisions) for path, revisions in found]
 
     def drop_quotes(self, run_ids: Collection[str]) -> None:
@@ -113,13 +125,21 @@ class MemoryEraser:
             self._store.erase(paths)
         self._events.erase(has_field("path", paths), unlinked)
 
-    def _revisions(self, viewer: Viewer) -> dict[str, list[Revision]]:
-        """By the path of each page that the user has, or had."""
-        found = {path: list[Revision]() for path, _ in self._store.pages(viewer) if viewer.owns(page_owner(path))}
+    def _revisions(self, is_theirs: Callable[[str], bool]) -> dict[str, list[Revision]]:
+        """By the path of each page whose owner is one of some users, deleted ones too."""
+        self._store.recover()
+        pages = pages_in(str(self._store.root), sees=lambda owner: not owner or is_theirs(owner))
+        found = {path: list[Revision]() for path, _ in pages if is_theirs(page_owner(path))}
         for revision in sorted(self._store.revisions.all(), key=lambda one: one.number):
-            if viewer.owns(page_owner(revision.path)):
+            if is_theirs(page_owner(revision.path)):
                 found.setdefault(revision.path, []).append(revision)
         return found
+
+    def _saved_at(self, path: str, revisions: list[Revision]) -> str:
+        """When its latest text was. An editor's revision has the time at which it was noticed, so it cannot say."""
+        if saved := [one.at for one in revisions if one.text and one.by != OUTSIDE]:
+            return saved[-1]
+        return iso_time(file[2] / 1e9) if (file := stamp(self._store.root / path)) else ""
 
 
 def without_quote(text: str, run_ids: Collection[str]) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from harness_core.agent.forgetting import Forgotten
 from harness_core.agent.turn import RunningTurns
 from harness_core.api.container import Container
 from harness_core.host.features import core_hookimpl
@@ -61,8 +62,8 @@ class MemoryHooks:
         return {"pages": self._eraser().pages_of(user_id)}
 
     @core_hookimpl
-    def forget_user(self, user_id: str) -> list[str]:
-        return self._eraser().forget_user(user_id)
+    def forget_users(self, users: Forgotten) -> list[str]:
+        return self._eraser().forget_users(users)
 
     @hookimpl
     def register_tools(self, register: RegisterTool) -> None:

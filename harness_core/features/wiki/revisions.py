@@ -101,12 +101,12 @@ class Revisions:
     def all(self) -> Iterator[Revision]:
         return (revision for _, held in self._stored() for revision in held)
 
-    def rewrite(self, change: Callable[[str, str], str]) -> None:
-        """Give each revision the text that `change` makes of its page's path and its own."""
+    def rewrite(self, change: Callable[[Revision], str | None]) -> None:
+        """Give each revision that has a text the one that `change` makes of it."""
         for file, held in self._stored():
             changed = False
             for revision in held:
-                if revision.text and (text := change(revision.path, revision.text)) != revision.text:
+                if revision.text and (text := change(revision)) != revision.text:
                     revision.text, revision.raw, changed = text, None, True
             if changed:
                 _write(file, held)

@@ -144,7 +144,7 @@ class PageStore:
 
     def rewrite_facts(self, change: Callable[[str], str]) -> None:
         """While `writing`, change each fact and its revisions in place, so that none keeps the text as it was."""
-        self.revisions.rewrite(lambda path, text: change(text) if kind_of(path) == "fact" else text)
+        self.revisions.rewrite(lambda one: change(one.text or "") if kind_of(one.path) == "fact" else one.text)
         for path, _ in list(pages_in(str(self.root), "facts/")):
             old = self.content(path)
             if isinstance(old, str) and change(old) != old:

@@ -1,0 +1,133 @@
+"""Deleting a runner's own files of the sessions and users that the database has forgotten.
+
+The database keeps a hash of each id with the time, so a runner that was away catches up. It deletes only what was
+stored before that time, since the id may be in use again.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from harness_core.agent.catalog import SessionCatalog, SessionFile
+from harness_core.agent.forgetting import Forgotten, digest_of
+from harness_core.agent.runs import Runs
+from harness_core.api.harness import Harness
+from harness_core.errors import StorageError
+from harness_core.runner.database import Claim, Database
+from harness_core.runner.users import Users
+from harness_core.storage.damage import skipping_damage
+from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import names_in
+from harness_core.storage.names import file_name, iso_time
+
+_POLL = 0.25
+_RETRY = 15
+"""Seconds between two looks at the database, and after a failure."""
+_NEWS = "SELECT kind, digest, at, statement_timestamp() FROM harness_forgotten WHERE at > %s ORDER BY at"
+_IS_AMONG_NEWS = "SELECT 1 FROM harness_forgotten WHERE at > %s AND digest = ANY(%s)"
+
+log = logging.getLogger("harness.runner")
+
+
+class _Progress(Versioned):
+    done_until: datetime = datetime.fromtimestamp(0, UTC)
+
+
+class Eraser:
+    """Follows the table `harness_forgotten`. `forgotten.json` says how far it has come."""
+
+    def __init__(self, database: Database, harness: Harness, catalog: SessionCatalog, shared_workspaces: bool) -> None:
+        self._database = database
+        self._harness = harness
+        self._catalog = catalog
+        self._shared_workspaces = shared_workspaces
+        self._progress = Document(harness.roots.state / "forgotten.json", _Progress)
+        self._erasing = threading.Lock()
+        self._closed = threading.Event()
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Leaving the block waits for a deletion that is under way, and not for a database that does not answer."""
+        threading.Thread(target=self._follow, name="forgetting", daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._erasing:
+                self._closed.set()
+
+    def before_turn(self, claim: Claim, session_id: str, user_id: str | None) -> None:
+        """No turn may find what was forgotten of its session or its user. Other turns need not wait."""
+        digests = [digest_of(id) for id in (session_id, user_id) if id]
+        if self._database.read(_IS_AMONG_NEWS, self._progress.read().done_until, digests, claim=claim):
+            self._catch_up()
+
+    def _follow(self) -> None:
+        pause = 0.0
+        while not self._closed.wait(pause):
+            try:
+                self._catch_up()
+                pause = _POLL
+            except Exception as error:
+                if not self._closed.is_set():
+                    log.error("What was forgotten is not all deleted from this runner yet. %s", error)
+                pause = _RETRY
+
+    def _catch_up(self) -> None:
+        asked = time.time()
+        if not (rows := self._database.read(_NEWS, self._progress.read().done_until)):
+            return
+        *_, latest, answered = rows[-1]
+        # The database answered between the question and now. If its clock says otherwise, the two clocks differ.
+        skew = min(max(answered.timestamp(), asked), time.time()) - answered.timestamp()
+        with self._erasing, self._progress.edit() as progress:
+            if self._closed.is_set() or latest <= progress.done_until:
+                return
+            times: dict[str, dict[str, str]] = {"session": {}, "user": {}}
+            for kind, digest, at, _ in rows:
+                if at > progress.done_until:  # another thread may have been here meanwhile
+                    times[kind][digest] = iso_time(at.timestamp() + skew)
+            self._erase(Forgotten(times["session"]), Forgotten(times["user"]))
+            progress.done_until = latest
+
+    def _erase(self, sessions: Forgotten, users: Forgotten) -> None:
+        """Whatever fails, the rest goes."""
+        self._harness.sessions.recover()
+        failures = []
+        for id in self._named(sessions) | self._owned_by(users):
+            try:
+                self._erase_session(id, sessions, users)
+            except Exception as error:
+                failures.append(error)
+        if users.times:
+            self._harness.users.erase_rest(users)
+        if failures:
+            raise StorageError(f"A forgotten session's files cannot be deleted. {failures[0]}")
+
+    def _named(self, sessions: Forgotten) -> set[str]:
+        """Those that have a folder here. One that is named by a hash has its id in its file or its runs."""
+        roots = self._harness.roots
+        names = set(filter(sessions.covers_name, names_in(roots.sessions)))
+        if all(file_name(name) == name for name in names):
+            return names
+        runs = Runs(roots.data)
+        ids = {*names, *(one.id for one in self._catalog.all()), *filter(None, map(runs.session_of, runs.names()))}
+        return {id for id in ids if file_name(id) in names}
+
+    def _owned_by(self, users: Forgotten) -> set[str]:
+        """Those that the database does not hold, such as one that it forgot before it kept a note of that."""
+        theirs = {one.id for one in self._catalog.all() if users.covers(one.caller.user_id)} if users.times else set()
+        return theirs.difference(theirs and Users(self._database).taken(theirs))
+
+    def _erase_session(self, id: str, sessions: Forgotten, users: Forgotten) -> None:
+        stored = SessionFile(id)
+        with skipping_damage():
+            stored = self._catalog.get(id) or stored
+        if not (sessions.covers(id, stored.created_at) or users.covers(stored.caller.user_id, stored.created_at)):
+            return
+        is_private = stored.bare or stored.caller.user_id  # not for the next to take its id
+        is_in_use = self._shared_workspaces and Users(self._database).taken([id])
+        self._harness.sessions.end(id, keep_workspace=True)  # an attempt that was lost may still be in it
+        self._harness.sessions.erase(id, keep_stores=True, keep_workspace=bool(is_in_use or not is_private))
