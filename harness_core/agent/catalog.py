@@ -1,12 +1,15 @@
 """`sessions/ID/session.json`: whose a session is, where it works and how it stands."""
 
+import os
 from pathlib import Path
 from typing import Literal
+
+import msgspec
 
 from harness_core.agent.conversation import Conversation
 from harness_core.agent.record import stored_run
 from harness_core.errors import NotFound, UsageError
-from harness_core.ports.conversations import ConversationStore, FileConversationStore
+from harness_core.ports.conversations import Checkpoint, ConversationStore, FileConversationStore
 from harness_core.ports.workspaces import Workspace
 from harness_core.run_events import (
     AssistantSaid,
@@ -21,7 +24,7 @@ from harness_core.run_events import (
     UserSaid,
 )
 from harness_core.storage.damage import skipping_damage
-from harness_core.storage.document import Versioned, find, load, save
+from harness_core.storage.document import Versioned, find, save
 from harness_core.storage.files import Stamp, names_in, remove_tree, stamp, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
@@ -55,6 +58,10 @@ class SessionFile(Versioned):
     reasoning: str | int | None = None
     bare: bool = False
     """Its latest turn named no folder, so `cwd` is a scratch folder."""
+
+
+class _Whose(Frozen, frozen=True):
+    caller: Caller = Caller()
 
 
 class _Started(Frozen, frozen=True):
@@ -118,10 +125,24 @@ class SessionCatalog:
 
     def is_anothers(self, session_id: str, user_id: str | None) -> bool:
         """Another machine may have forgotten the user, and given the id to someone else. Only the store then says."""
+        if marked := self.marked_user(session_id):
+            return marked != user_id
         return bool((turn := self._latest_shared(session_id)) and turn.user_id != user_id)
 
     def went_on_elsewhere(self, session_id: str) -> bool:
         return bool((turn := self._latest_shared(session_id)) and turn.run_id not in self.runs(session_id))
+
+    def mark_user(self, session: SessionFile) -> None:
+        """Name a session's user in the application's store, by a checkpoint of no provider's.
+
+        Its messages say so too, but they can only be read whole, and a rewind may leave none.
+        """
+        if self._shared is not None and session.caller.user_id and not self._shared.get_checkpoint(session.id):
+            self._shared.set_checkpoint(session.id, Checkpoint("", "", session.caller.user_id, ""))
+
+    def marked_user(self, session_id: str) -> str | None:
+        mark = None if self._shared is None else self._shared.get_checkpoint(session_id)
+        return mark.owner if mark and not mark.provider else None
 
     def _latest_shared(self, session_id: str) -> TurnMark | None:
         """A session's latest turn by the application's store, which machines may share without their data roots."""
@@ -134,20 +155,26 @@ class SessionCatalog:
 
     def all(self, user_id: str | None = None) -> list[SessionFile]:
         """The latest first: all, or one user's. One that is damaged hides no other, and a copy is no session."""
-        found, users, folder = [], {}, str(self._roots.sessions)
-        for name in names_in(self._roots.sessions):
-            with skipping_damage(), storing(path := f"{folder}/{name}/session.json"):
-                if (current := stamp(path)) is None:
-                    continue
-                known = self._users.get(name)
-                if not known or known[0] != current or user_id in (None, known[1]):
-                    session = load(Path(path), SessionFile)
-                    known = current, session.caller.user_id
-                    if file_name(session.id) == name and user_id in (None, known[1]):
-                        found.append(session)
-                users[name] = known
-        self._users = users
+        found = []
+        for name in names_in(self._roots.sessions) if user_id is None else self._names_of(user_id):
+            with skipping_damage():
+                session = find(self._roots.sessions / name / "session.json", SessionFile)
+                if session and file_name(session.id) == name and user_id in (None, session.caller.user_id):
+                    found.append(session)
         return sorted(found, key=lambda session: (session.updated_at, session.last_run_id or ""), reverse=True)
+
+    def _names_of(self, user_id: str) -> list[str]:
+        """The folders that may be a user's sessions. One whose file cannot be read may be anyone's."""
+        users, anyones, folder = {}, [], str(self._roots.sessions)
+        for name in names_in(self._roots.sessions):
+            try:
+                if current := stamp(path := f"{folder}/{name}/session.json"):
+                    known = self._users.get(name)
+                    users[name] = known if known and known[0] == current else (current, _user_in(path))
+            except OSError, msgspec.DecodeError, UnicodeError, RecursionError:
+                anyones.append(name)
+        self._users = users
+        return [*anyones, *(name for name, (_, owner) in users.items() if owner == user_id)]
 
     def matching(self, cwd: str | Path | None, agent_id: str | None, user_id: str | None) -> list[SessionFile]:
         """Those of a working folder, an agent and a user, that have something to go on from. None is any."""
@@ -225,9 +252,20 @@ class SessionCatalog:
                 return
         session.updated_at = event.at
         self.save(session)
+        if isinstance(body, RunStarted | SessionCompacted):
+            self.mark_user(session)
 
     def _runs(self, session_id: str) -> Journal[_Started]:
         return Journal(self.folder(session_id) / "runs.jsonl", _Started)
+
+
+def _user_in(path: str) -> str | None:
+    """A process's first listing does this for every session, and `open` would take as long as all the rest."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return msgspec.json.decode(os.read(descriptor, 1 << 14), type=_Whose).caller.user_id
+    finally:
+        os.close(descriptor)
 
 
 def checked_title(title: str) -> str:

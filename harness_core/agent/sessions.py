@@ -250,6 +250,8 @@ class Sessions:
         session = self._catalog.get(request.session_id)
         if (latest := conversation.opening()) and latest.turn:
             check_owner(request.session_id, request.caller, latest.turn)
+        elif (user_id := self._catalog.marked_user(request.session_id)) is not None:
+            check_owner(request.session_id, request.caller, request.caller.replace(user_id=user_id))
         earlier = stored_run(self._roots, request.run_id) if request.run_id else None
         if request.run_id and ((opening := conversation.opening(request.run_id)) or earlier):
             if not request.resume or (earlier and earlier.session_id != request.session_id):

@@ -19,7 +19,10 @@ class StoredMessage(Frozen, frozen=True):
 
 
 class Checkpoint(Frozen, frozen=True):
-    """A provider's own handle on a conversation, good only for the same `owner` under the same `decision`."""
+    """A provider's own handle on a conversation, good only for the same `owner` under the same `decision`.
+
+    One with no `provider` only says whose the session is: its `owner` is the user's id.
+    """
 
     handle: str
     provider: str

@@ -258,6 +258,7 @@ class Rewinder:
             if before != talk.messages and [one.message for one in self._conversations.get(session_id)] == before:
                 self._pending(session_id).unlink()  # nothing has changed, so there is nothing to finish
             raise
+        self._catalog.mark_user(self._catalog.stored(session_id))
         self._open_calls.withdraw(session_id)
         if talk.parts:
             self._sink.transcript_changed(session_id, self._transcripts.upsert_parts(session_id, talk.parts).max_rev)

@@ -258,3 +258,26 @@ def test_an_id_that_another_machine_has_given_to_someone_else_is_theirs(home, tm
         assert b"zanzibar" not in on_disk(home)
         turn(home, BOB, session_id="s")
         assert home.sent().count("timbuktu") == 2 and len(here.transcripts.get("s", user_id=BOB).parts) == 4
+
+
+def test_a_shared_store_says_whose_a_session_is_without_its_messages(home, tmp_path_factory, monkeypatch):
+    shared = tmp_path_factory.mktemp("stores")
+    stores = {"conversations": FileConversationStore(shared), "transcripts": FileTranscriptStore(shared)}
+    home.reopen(**stores)
+    here = home.harness
+    with Harness(shared / "data", shared / "state", **stores) as other:
+        turn(home, ALICE, session_id="s")
+        with monkeypatch.context() as patched:
+            patched.delattr(FileConversationStore, "get")
+            assert here.transcripts.get("s", user_id=ALICE).parts
+        other.sessions.forget("s")
+        his = other.sessions.run("To timbuktu.", session_id="s", caller=Caller("support", user_id=BOB))
+        other.sessions.rewind("s", his.run_id)
+        assert not stores["conversations"].get("s")
+
+        with pytest.raises(NotFound):
+            here.transcripts.get("s", user_id=ALICE)
+        with pytest.raises(Refused, match="another user"):
+            turn(home, ALICE, session_id="s")
+        here.users.forget(ALICE)
+        assert other.transcripts.get("s", user_id=BOB).parts
