@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -224,7 +225,8 @@ class _ForkByDefault:
 
         def exec_module(module: Any) -> None:
             execute(module)
-            module.context._default_context._default_context = module.get_context("fork")  # a plugin may set another
+            module.set_start_method = partial(module.set_start_method, force=True)  # so that a plugin may set it again
+            module.set_start_method("fork")
 
         loader.exec_module = exec_module
         return spec

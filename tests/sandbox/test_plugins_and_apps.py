@@ -274,6 +274,7 @@ def test_deny_rules_bind_an_app(home):
 def test_a_plugin_has_locks_between_processes_and_nobody_elses_shared_memory(home):
     home.plugin("p", PLUGIN)
     assert attempt(home, "__import__('multiprocessing').Pool(1).map(abs, [-1])") == "[1]"
+    assert attempt(home, "__import__('multiprocessing').set_start_method('fork') or 'set'") == "set"
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as theirs:
         assert all("failed" in attempt(home, f"open('{theirs.name}', '{mode}')") for mode in "rw")
 
