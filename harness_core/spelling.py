@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import zip_longest
 
+_KEYS = "qwertyuiop asdfghjkl zxcvbnm"
+
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     """The one of `known` that `name` may be a slip for."""
@@ -26,7 +28,8 @@ def slip_for(name: str, known: Iterable[str], *, or_plural: bool = False) -> str
 def _is_one_key_off(typed: str, meant: str, or_plural: bool) -> bool:
     """Whether two letters are swapped, or one is missing, added or wrong.
 
-    A word's first letter, a digit or an ending makes another name, as does a wrong letter in one as short as `edit`.
+    A word's first letter, a digit or an ending makes another name. In one as short as `edit`, so does a wrong letter,
+    unless its key is beside the right one.
     """
     if abs(len(typed) - len(meant)) > 1:
         return False
@@ -41,4 +44,5 @@ def _is_one_key_off(typed: str, meant: str, or_plural: bool) -> bool:
         return given[0].isalpha() and (or_plural or not is_ending)
     if given == wanted[1:]:
         return wanted[0].isalpha() and (or_plural or not re.match("s(?![a-z])", wanted))
-    return given[1:] == wanted[1:] and (given[0] + wanted[0]).isalpha() and len(meant) > 4
+    keys = given[0] + wanted[0]
+    return given[1:] == wanted[1:] and keys.isalpha() and (len(meant) > 4 or keys in _KEYS or keys[::-1] in _KEYS)

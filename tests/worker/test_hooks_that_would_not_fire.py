@@ -74,5 +74,13 @@ def test_a_helper_may_have_a_hooks_name(home):
     assert "refused. p: no" in home.result_of(call("ls"))
 
 
-def test_a_misspelt_tool_is_a_problem(home):
-    assert "Did you mean 'bash'?" in home.plugin("p", f"@hookimpl(tools=['bsh'])\n{GATE}").problems[0]
+@pytest.mark.parametrize("name", ["bsh", "basj"])
+def test_a_misspelt_tool_is_a_problem_and_the_one_that_was_meant_asks(home, name):
+    assert "Did you mean 'bash'?" in home.plugin("p", f"@hookimpl(tools=[{name!r}])\n{GATE}").problems[0]
+    assert "may be meant for bash" in home.result_of(call("bash", command="echo ran"), allow=["bash"])
+
+
+def test_check_notes_each_name_that_matches_no_tool(home):
+    folder = home.project("p", f"@hookimpl(tools=['Bash', 'web_*', 'mcp__a__*', 'terminal', 'webb*'])\n{GATE}")
+    notes = [note.split("'")[1] for note in home.harness.plugins.check(folder).notes if "matches no tool" in note]
+    assert notes == ["terminal", "webb*"]

@@ -365,7 +365,7 @@ class PluginsMethods:
         if not (folder := given_path(path)).is_dir():
             raise NotFound(f"There is no folder {path}.")
         added, tools = self._host.compatibility.added_hooks(), [tool.name for tool in known_tools(self._host)]
-        return check(folder, self._own_ids(), added, lambda name: Rule(name).meant(tools))
+        return check(folder, self._own_ids(), added, tools, lambda name: Rule(name).meant(tools))
 
     def _switch(self, id: str, scope: Scope, on: bool | None, cwd: Path) -> PluginView | None:
         """The plugin as it now stands in that scope; None for a guard that is gone and is being let go."""

@@ -6,7 +6,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from packaging.version import InvalidVersion, Version
@@ -40,22 +40,28 @@ type Meant = Callable[[str], str | None]
 """The tool that a name is a slip for."""
 
 
-def check(folder: Path, taken_ids: Collection[str], added: AddedHooks, meant: Meant) -> Findings:
+def check(
+    folder: Path, taken_ids: Collection[str], added: AddedHooks, tools: Collection[str], meant: Meant
+) -> Findings:
+    """`tools` are those that are known on this device."""
     try:
         files = set(tree.select(folder).files)
         description = describe(folder, files)
     except (OSError, PluginError) as error:
         return Findings(fallback_id(folder.name), False, [str(error)], [])
-    problems, notes = [*description.problems, *_text_faults(folder, description)], []
+    problems, notes = [*description.problems, *_text_faults(folder, description)], list[str]()
     if description.id in taken_ids:
         problems.append(f"The harness has a plugin named {description.id}, so this one could not be installed.")
     if packages := _packages_of(description, files):
-        extends = any(normalised(id) not in taken_ids for id in description.extends)
         try:
             Version(description.version or "0")
         except InvalidVersion:
             problems.append(f"The version {description.version!r} is not one that a wheel can have.")
-        problems += _source_faults(folder, description, files, added, meant, extends)
+        sources = {path: (folder / path).read_bytes() for path in chain(*packages.values()) if path.endswith(".py")}
+        extends = any(normalised(id) not in taken_ids for id in description.extends)
+        hooks = _HookCheck(b"\n".join(sources.values()), added, tools, meant, extends=extends)
+        problems += _source_faults(sources, description, files, hooks)
+        notes += hooks.notes
     for package, paths in packages.items():
         project = Project(folder, package)
         if (remedy := project.remedy()) is None:
@@ -65,7 +71,7 @@ def check(folder: Path, taken_ids: Collection[str], added: AddedHooks, meant: Me
             problems += _wheel_faults(remedy, package, paths, description, files)
         except (TypeError, AttributeError, ValueError, NotImplementedError) as error:
             problems.append(f"The settings for {project.backend} are malformed: {error}.")
-    return Findings(description.id, not problems, list(dict.fromkeys(problems)), notes)
+    return Findings(description.id, not problems, list(dict.fromkeys(problems)), list(dict.fromkeys(notes)))
 
 
 def _text_faults(folder: Path, description: Description) -> Iterator[str]:
@@ -116,17 +122,8 @@ def _packages_of(description: Description, files: Collection[str]) -> dict[str, 
 
 
 def _source_faults(
-    folder: Path, description: Description, files: Collection[str], added: AddedHooks, meant: Meant, extends: bool
+    sources: Mapping[str, bytes], description: Description, files: Collection[str], hooks: _HookCheck
 ) -> Iterator[str]:
-    """One that `extends` another plugin, or declares hooks itself, may implement some that are not known here."""
-    sources = [path for paths in _packages_of(description, files).values() for path in paths if path.endswith(".py")]
-    code = b"\n".join((folder / path).read_bytes() for path in sources)
-    is_open = extends or b"def register_hooks" in code
-
-    def unless_own(tool: str) -> str | None:
-        is_own = re.search(rb"(?:def |name=.)%b\b" % re.escape(tool.encode()), code)
-        return None if is_own else meant(tool)
-
     skills = _skill_folders(description)
     roots = {f"{root}/" for root in description.import_paths}
     relative = (path.removeprefix(root) for root in roots for path in files)
@@ -136,10 +133,9 @@ def _source_faults(
         for root in description.import_paths
         for entry in description.entries
     }
-    for path in sources:
+    for path, source in sources.items():
         if not skills.isdisjoint(tree.steps(path)):  # a skill's scripts are not imported
             continue
-        source = (folder / path).read_bytes()
         try:
             module = ast.parse(source, path)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -147,33 +143,50 @@ def _source_faults(
             continue
         is_entry = path.removesuffix(".py").removesuffix("/__init__") in entries
         faults = list(_import_faults(module, own, bool(description.dependencies)))
-        faults += _hook_faults(module, added, unless_own, is_open) if b"hookimpl" in source else []
+        faults += hooks.faults(module) if b"hookimpl" in source else []
         faults += _unmarked(module) if is_entry else []
         yield from (f"{path}:{line}: {fault}" for line, fault in sorted(faults))
 
 
-def _hook_faults(module: ast.Module, added: AddedHooks, meant: Meant, is_open: bool) -> Iterator[tuple[int, str]]:
-    methods = {inner for node in ast.walk(module) if isinstance(node, ast.ClassDef) for inner in node.body}
-    for function in (node for node in ast.walk(module) if isinstance(node, _Function)):
-        marks = {getattr(mark, "id", None) for mark in function.decorator_list}
-        for options in _marks(function):
-            if not isinstance(name := options.get("specname", ast.Constant(function.name)), ast.Constant):
-                continue
+class _HookCheck:
+    """Checks the marked functions in a plugin's `code`. If it `extends` another, they may be for unknown hooks."""
+
+    def __init__(self, code: bytes, added: AddedHooks, tools: Collection[str], meant: Meant, *, extends: bool) -> None:
+        self._code = code
+        self._added = added
+        self._tools = tools
+        self._meant = meant
+        self._is_open = extends or b"def register_hooks" in code
+        self.notes: list[str] = []
+
+    def faults(self, module: ast.Module) -> Iterator[tuple[int, str]]:
+        methods = {inner for node in ast.walk(module) if isinstance(node, ast.ClassDef) for inner in node.body}
+        for function in (node for node in ast.walk(module) if isinstance(node, _Function)):
+            is_static = any(getattr(mark, "id", None) == "staticmethod" for mark in function.decorator_list)
             positional = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
-            required = positional[function in methods and "staticmethod" not in marks :]
-            required = required[: len(required) - len(function.args.defaults)]
-            hook = str(name.value).replace(".", "_")
-            assumed = {hook: required} if is_open and not is_slip(hook) else {}
-            try:
-                check_hook(hook, required, has_tools="tools" in options, in_process=False, added={**assumed, **added})
-                with suppress(ValueError):  # it is not a literal
-                    tools = ast.literal_eval(options.get("tools", "None"))
-                    check_tools(hook, tools := [tools] if isinstance(tools, str) else tools)
-                    for tool in tools or ():
-                        if (right := meant(tool)) and not HookInfo("", hook, tools=tuple(tools)).covers(right):
-                            yield function.lineno, f"{hook} names {tool!r}, which is no tool. Write {right!r}."
-            except ContractError as error:
-                yield function.lineno, str(error)
+            required = positional[function in methods and not is_static : len(positional) - len(function.args.defaults)]
+            for options in _marks(function):
+                if isinstance(name := options.get("specname", ast.Constant(function.name)), ast.Constant):
+                    try:
+                        self._check(str(name.value).replace(".", "_"), required, options.get("tools"))
+                    except ContractError as error:
+                        yield function.lineno, str(error)
+
+    def _check(self, hook: str, required: list[str], tools: ast.expr | None) -> None:
+        assumed = {hook: required} if self._is_open and not is_slip(hook) else {}
+        check_hook(hook, required, has_tools=tools is not None, in_process=False, added={**assumed, **self._added})
+        try:
+            names = ast.literal_eval(tools or "None")
+        except ValueError:
+            return
+        check_tools(hook, names := [names] if isinstance(names, str) else names)
+        for name in names or ():
+            if re.search(rb"(?:def |name=.)%b\b" % re.escape(name.encode()), self._code):  # the plugin's own tool
+                continue
+            if (right := self._meant(name)) and not HookInfo("", hook, tools=tuple(names)).covers(right):
+                raise ContractError(f"{hook} names {name!r}, which is no tool. Write {right!r}.")
+            if not (name.startswith("mcp__") or any(map(HookInfo("", hook, tools=(name,)).covers, self._tools))):
+                self.notes.append(f"{hook} names {name!r}, which matches no tool on this device. Check its spelling.")
 
 
 def _marks(function: _Function) -> Iterator[dict[str | None, ast.expr]]:
