@@ -196,6 +196,8 @@ class Harness:
     def __getattr__(self, name: str) -> Any:
         if name not in discovery.groups():
             raise AttributeError(f"'Harness' object has no attribute {name!r}")
+        if name == "sessions":
+            self._container.get(PluginHost).warm_up()
         if name != "plugins":  # settling a run wakes event hooks, and managing plugins runs none
             self._features().sessions.recover()
         return vars(self).setdefault(name, self._container.get(discovery.group_class(name)))

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
-from harness_core.errors import Conflict, PluginError, Stopped
+from harness_core.errors import Conflict, PluginError, Stopped, StorageError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.ctx_services import Services
@@ -69,6 +69,13 @@ class PluginHost:
     def run_turn(self) -> Generator[None, RunResult, RunResult]:
         with self.registry.policies.for_turn(), _within.set((*_within.get(), object())):
             return (yield)
+
+    def warm_up(self) -> None:
+        """If a guard is attached, start the fork server now, so that it loads while the agent does."""
+        with suppress(StorageError):  # a turn says what is wrong
+            guards = [key for key, is_guard in self.registry.trust_file.read().guards.items() if is_guard]
+            if guards and any(map(self.registry.attachments.read().everywhere.get, guards)):
+                self._workers().fork_server.warm()
 
     def hook_timeout(self) -> float:
         return self._settings.read().hook_timeout

@@ -7,10 +7,13 @@ import sys
 
 def keep_forkserver(standard: list[str], descriptor: int) -> int:
     """Run it as a child. If that is killed, its workers die with it, and what they had started is ended here."""
+    import signal
+
     from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, kill_strays, prctl
 
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     if pid := os.fork():
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         os.close(descriptor)
         os.waitpid(pid, 0)
         kill_strays()

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import socket
 import subprocess
 import threading
@@ -20,9 +21,10 @@ _DESCRIPTORS = 10_240
 """The most that macOS grants. A hundred sessions with workers need more than the usual 256 or 1,024."""
 
 
-class _ForkServerProcess(msgspec.Struct, frozen=True):
+class _ForkServerProcess(msgspec.Struct):
     process: subprocess.Popen[bytes]
     control: socket.socket
+    is_used: bool = False
 
 
 class Child(msgspec.Struct, frozen=True):
@@ -93,6 +95,7 @@ class ForkServerClient:
             return Child(pid, ends, output, server)
 
     def _order(self, server: _ForkServerProcess, pid: int, descriptors: list[int]) -> int:
+        server.is_used = True
         try:
             socket.send_fds(server.control, [b"%*d" % (ORDER_SIZE, pid)], descriptors)
             if not (answer := server.control.recv(ORDER_SIZE)):
@@ -113,6 +116,8 @@ class ForkServerClient:
         if server:
             forks.release(server.control.fileno())
             server.control.close()
+            if not server.is_used and server.process.poll() is None:  # it may still be loading
+                os.killpg(server.process.pid, signal.SIGTERM)
             try:
                 server.process.wait(5)
             except subprocess.TimeoutExpired:
