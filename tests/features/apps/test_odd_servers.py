@@ -84,6 +84,14 @@ def test_an_answer_is_used_as_far_as_it_can_be(home, odd, transport):
     assert [text.removeprefix("Error: ") for text in home.results()] == list(ANSWERS.values())
 
 
+def test_a_log_that_goes_on_after_an_answer_does_not_fail_the_next_call(home, odd, monkeypatch):
+    monkeypatch.setattr(f"{CLIENT}.connection.MAX_MESSAGES", 10)
+    odd()
+    log = '{"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "x"}}\n' * 50
+    home.run([app_call("say", raw=result('"hi"') + log), app_call("say", raw=log + result('"hi"'))], "Done.", **ANY)
+    assert home.results() == ["hi", "hi"]
+
+
 @pytest.mark.parametrize("transport", TRANSPORTS[:2])
 def test_an_answer_that_cannot_be_used_fails_its_call_alone_and_soon(home, odd, transport):
     odd(transport=transport)

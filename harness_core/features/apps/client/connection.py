@@ -11,7 +11,7 @@ import anyio
 from mcp import Client
 
 from harness_core.cancel import CancelToken
-from harness_core.features.apps.client.frames import Frames
+from harness_core.features.apps.client.frames import Frames, is_chatter
 from harness_core.threads import in_thread
 
 MAX_BYTES = 32 << 20
@@ -45,7 +45,7 @@ class McpConnection:
         """Whether the person is being asked, as about a host that the server wants."""
         self._may_run = may_run
         """Asked every second, so that a server which is idle still stops when its plugin loses trust."""
-        self._bytes = self._messages = 0
+        self._bytes = self._messages = self._chatter = 0
         self.reason: str | None = None
         """Why it ended, where that is known."""
         self.status = 0
@@ -69,7 +69,7 @@ class McpConnection:
 
     def request[T](self, send: Callable[[Client], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
         async def sending() -> T:
-            self._bytes = self._messages = self.status = 0
+            self._bytes = self._messages = self._chatter = self.status = 0
             return await send(self.started.result())
 
         self._doubt = None
@@ -106,14 +106,23 @@ class McpConnection:
                 cancel.check()
         return future.result()
 
-    def count(self, size: int, messages: int = 0) -> None:
-        """Add to what the server has sent for one request. Past the limit, the connection ends."""
+    def count(self, size: int) -> None:
+        """Add to what the server has sent for one request. Past a limit, the connection ends."""
         self._bytes += size
-        self._messages += messages
         if self._bytes > MAX_BYTES or self._messages > MAX_MESSAGES:
-            limit = f"{MAX_BYTES >> 20} MiB" if self._bytes > MAX_BYTES else f"{MAX_MESSAGES:,} messages"
+            is_many = self._messages + self._chatter > MAX_MESSAGES
+            limit = f"{MAX_MESSAGES:,} messages" if is_many else f"{MAX_BYTES >> 20} MiB"
             self.stop(f"sent more than {limit} for one request, and was stopped.")
             raise Ended(self.reason)
+
+    def wants(self, message: bytes | bytearray) -> bool:
+        """Chatter is dropped unread, and only its size counts, since it may be left over from an earlier request."""
+        if is_chatter(message):
+            self._chatter += 1
+            return False
+        self._messages += 1
+        self.count(0)
+        return True
 
     def stop(self, reason: str) -> None:
         self.reason = self.reason or reason

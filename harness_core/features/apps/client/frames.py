@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from mcp_types import (
     INTERNAL_ERROR,
     PARSE_ERROR,
@@ -15,6 +16,8 @@ from mcp_types import (
     jsonrpc_message_adapter,
 )
 
+from harness_core.features.apps.client.results import unstructured
+
 _HALF_PAIR = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
 """JavaScript servers write half a surrogate pair when they cut a text."""
 
@@ -22,6 +25,14 @@ _START = re.compile(r'(?:\[\s*)?\{\s*"')
 _ID = re.compile(r"""['"]id['"]: ?['"]?(\d+)""")
 _MAX_DEPTH = 100
 """The SDK's parser stops at 200."""
+_UNUSED = tuple(f"notifications/{kind}" for kind in ("message", "progress", "resources/", "prompts/"))
+
+
+class _Method(msgspec.Struct):
+    method: str = ""
+
+
+_read_method = msgspec.json.Decoder(_Method).decode
 
 
 class Frames:
@@ -45,7 +56,7 @@ class Frames:
         """The messages in a line, an event or a body. A banner or a log has none."""
         text = _HALF_PAIR.sub(lambda match: match[1] or "?", data.decode(errors="replace"))
         try:
-            messages = [jsonrpc_message_adapter.validate_json(text, by_name=False)]
+            messages = [jsonrpc_message_adapter.validate_json(_unstructured(text), by_name=False)]
         except ValueError:
             messages = self._mended(text)
         if not messages and "jsonrpc" in text and "method" not in text and not self._may_answer_notification(text):
@@ -75,6 +86,23 @@ class Frames:
 
     def _is_answer(self, item: Any) -> bool:
         return isinstance(item, dict) and str(item.get("id")) in self._ids and bool(item.keys() & {"result", "error"})
+
+
+def is_chatter(data: bytes | bytearray) -> bool:
+    """Whether it is a notification that nothing here uses, such as a line of the server's log."""
+    with suppress(ValueError, RecursionError):
+        return _read_method(data).method.startswith(_UNUSED)
+    return False
+
+
+def _unstructured(text: str) -> str:
+    """The SDK copies a structure several times, which takes fifty times the room of its JSON. A text it leaves be."""
+    if '"structuredContent"' in text:
+        with suppress(ValueError, RecursionError):
+            match msgspec.json.decode(text):
+                case {"result": dict(result)} as message:
+                    return msgspec.json.encode(message | {"result": unstructured(result)}).decode()
+    return text
 
 
 def _answer(given: dict[str, Any]) -> JSONRPCMessage:

@@ -15,7 +15,7 @@ from harness_core.plugins.plugin import McpServer
 
 _IS_MESSAGE = "harness.is_message"
 
-type _Mend = Callable[[AsyncIterator[bytes], Frames], AsyncIterator[bytes]]
+type _Mend = Callable[[AsyncIterator[bytes], McpConnection], AsyncIterator[bytes]]
 
 
 @asynccontextmanager
@@ -76,23 +76,23 @@ class _Metered(httpx2.AsyncByteStream):
         self._connection = connection
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for block in self._mend(self._counted(), self._connection.frames) if self._mend else self._counted():
+        async for block in self._mend(self._counted(), self._connection) if self._mend else self._counted():
             yield block
 
     async def _counted(self) -> AsyncIterator[bytes]:
         async for block in self._stream:
-            self._connection.count(len(block), block.count(b"\ndata:") + block.startswith(b"data:"))
+            self._connection.count(len(block))
             yield block
 
     async def aclose(self) -> None:
         await self._stream.aclose()
 
 
-async def _mended_body(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncIterator[bytes]:
-    yield _mended(b"".join([block async for block in blocks]), frames)
+async def _mended_body(blocks: AsyncIterator[bytes], connection: McpConnection) -> AsyncIterator[bytes]:
+    yield _mended(b"".join([block async for block in blocks]), connection.frames)
 
 
-async def _mended_events(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncIterator[bytes]:
+async def _mended_events(blocks: AsyncIterator[bytes], connection: McpConnection) -> AsyncIterator[bytes]:
     """An event's data lines become one, which holds its message."""
     pending, data = bytearray(), list[bytes]()
     async for block in blocks:
@@ -106,16 +106,17 @@ async def _mended_events(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncI
             elif line or not data:
                 yield line + b"\n"
             else:
-                yield _event(data, frames)
+                yield _event(data, connection)
                 data = []
     if pending.startswith(b"data:"):  # its last line was not ended
         data.append(bytes(pending[5:]))
     if data:
-        yield _event(data, frames)
+        yield _event(data, connection)
 
 
-def _event(data: list[bytes], frames: Frames) -> bytes:
-    return b"data: " + _mended(b" ".join(data), frames) + b"\n\n"
+def _event(data: list[bytes], connection: McpConnection) -> bytes:
+    message = b" ".join(data)
+    return b"data: " + _mended(message, connection.frames) + b"\n\n" if connection.wants(message) else b"\n"
 
 
 def _mended(data: bytes, frames: Frames) -> bytes:

@@ -37,10 +37,21 @@ def mended(method: str, version: str, result: Json) -> Json:
 
     if method == "initialize":
         return _introduction(result)
+    result = unstructured(result)
     if method not in ("tools/list", "tools/call") or is_valid(result):
         return result
     base = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
     return base | (_listing if method == "tools/list" else _outcome)(result, fits)
+
+
+def unstructured(result: Json) -> Json:
+    """A result whose structured content is one more text, unless a text says the same already."""
+    if (data := result.get("structuredContent")) is None:
+        return result
+    blocks = content if isinstance(content := result.get("content"), list) else _items(content)
+    texts = [block["text"] for block in blocks if isinstance(block, dict) and isinstance(block.get("text"), str)]
+    added = [] if _is_among(data, texts) else [{"type": "text", "text": _json(data)}]
+    return {key: value for key, value in result.items() if key != "structuredContent"} | {"content": blocks + added}
 
 
 def _introduction(given: Json) -> Json:
@@ -82,12 +93,9 @@ def _tool(given: Json, fits: Fits) -> Json:
 def _outcome(given: Json, fits: Fits) -> Json:
     """What is not a block of a known kind is passed on as text."""
     blocks = _items(given.get("content"))
-    if (data := given.get("structuredContent")) is not None:
-        blocks = blocks if isinstance(data, dict) else [*blocks, _json(data)]
-    elif "content" not in given:
+    if "content" not in given:
         blocks = _items({key: value for key, value in given.items() if key not in ("isError", "_meta")} or None)
-    outcome = {"content": [_block(block, fits) for block in blocks], "isError": given.get("isError") in (True, "true")}
-    return outcome | ({"structuredContent": data} if isinstance(data, dict) else {})
+    return {"content": [_block(block, fits) for block in blocks], "isError": given.get("isError") in (True, "true")}
 
 
 def _block(given: Any, fits: Fits) -> Any:
@@ -120,8 +128,6 @@ def as_tool_result(result: CallToolResult) -> ToolResult:
             images.append(image)
         else:
             texts.append(_text(block))
-    if (data := result.structured_content) is not None and not _is_among(data, texts):
-        texts.append(_json(data))
     return ToolResult("\n".join(texts) or ("" if images else "[No output]"), tuple(images), result.is_error)
 
 
@@ -133,7 +139,7 @@ def _is_among(data: Any, texts: list[str]) -> bool:
 
 
 def _decoded(text: str) -> object:
-    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+    with suppress(ValueError, RecursionError):
         return msgspec.json.decode(text)
     return text
 

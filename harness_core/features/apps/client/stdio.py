@@ -54,11 +54,10 @@ class _ServerProcess:
     async def read(self, incoming: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
         pending = bytearray()
         while block := await self._block(self._output):
-            self._connection.count(0, block.count(b"\n"))
             pending += block
             if b"\n" in block:
                 *lines, pending = pending.split(b"\n")
-                for line in lines:
+                for line in filter(self._connection.wants, lines):
                     await self._deliver(line, incoming)
             if pending.endswith(b"}") and await self._lacks_newline(pending):
                 await self._deliver(pending, incoming)
