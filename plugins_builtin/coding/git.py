@@ -8,14 +8,15 @@ from pathlib import Path
 
 from hookspecs import Host
 
-_GIT = ("git", "--literal-pathspecs", "--no-optional-locks", "-c", "core.fsmonitor=false")
+_GIT = ("git", "--literal-pathspecs", "--no-optional-locks")
+_SETTINGS = ("-c", "core.fsmonitor=false", "-c", "core.precomposeUnicode=false")
+"""Nothing is run, and names are printed as the file system has them."""
 _INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME")
 _VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",  # a partial clone fetches with a command that its own settings name
     "GIT_ALLOC_LIMIT": "256m",  # git holds each file whole, so it must give up on a huge one
     "LC_ALL": "C",
 }
-NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 class GitCommand:
@@ -30,7 +31,7 @@ class GitCommand:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._process = stack.enter_context(
             subprocess.Popen(
-                [*_GIT, *arguments],
+                [*_GIT, *_SETTINGS, *arguments],
                 cwd=top,
                 env={**inherited, **_VARIABLES, "GIT_WORK_TREE": top, "GIT_DIR": f"{top}.git", **variables},
                 stdin=subprocess.DEVNULL,
@@ -41,7 +42,7 @@ class GitCommand:
         stack.callback(self._process.kill)
 
     @property
-    def has_spoken(self) -> bool:
+    def is_ready(self) -> bool:
         """Whether it has printed something, or ended."""
         assert self._process.stdout
         (poll := select.poll()).register(self._process.stdout)
@@ -63,15 +64,14 @@ class GitCommand:
 
 
 @contextmanager
-def empty_repository(top: str) -> Iterator[str]:
-    """A git folder of ours for the work tree at `top`, with none of its settings and nothing tracked."""
+def empty_repository() -> Iterator[str]:
+    """A git folder with which git reads the ignore files of a folder that has none."""
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="harness-") as folder:
         Path(folder, "objects").mkdir()
         Path(folder, "refs").mkdir()
         Path(folder, "HEAD").write_text("ref: refs/heads/main\n")
-        Path(folder, "info").symlink_to(f"{top}.git/info")
         yield folder
 
 

@@ -6,16 +6,16 @@ says only narrows a search. What the model is shown is read again through the ho
 
 import os
 import re
-from bisect import bisect_left
 from collections import defaultdict, deque
 from contextlib import ExitStack
 
 import msgspec
 
 from hookspecs import Host
-from plugins_builtin.coding.git import NO_SETTINGS, GitCommand, empty_repository, top_of
+from plugins_builtin.coding.git import GitCommand, empty_repository, top_of
 from plugins_builtin.coding.reading import is_notebook
 
+_GREP = ("grep", "--no-index", "--no-recurse-submodules", "--no-color", "-lazPe")
 _FEW_FILES = 100
 """So many are read sooner than git starts."""
 _ESCAPED_IN_JSON = re.compile(r"\\x(?:09|22|5c|[89a-f])")
@@ -32,11 +32,11 @@ class _Entries(msgspec.Struct, frozen=True):
 class _Repository(msgspec.Struct, frozen=True):
     """What git knows of one work tree. Paths are absolute, and a folder's ends in a slash."""
 
-    ignored: set[str]
-    tracked: set[str]
-    """The files that are tracked although a rule ignores them, and the folders that lead to them."""
-    files: list[str]
-    """What the walk has found in it that the sieve has looked at."""
+    ignored: set[str] = set()
+    forced: set[str] = set()
+    """The files that are tracked although a rule ignores them."""
+    files: list[str] = []
+    """The files that the walk has found and no rule ignores. Only these does `git grep` look at."""
 
 
 class Tree:
@@ -54,86 +54,93 @@ class Tree:
         self._is_closed = host.files.closed_below(folder)
         self._outline = outline
         self._listed: dict[str, _Entries] = {}
-        self._sieves: list[tuple[str, GitCommand, _Repository]] = []
+        self._greps: list[tuple[str, GitCommand, _Repository]] = []
 
     def walk(self) -> None:
+        top = top_of(self._folder) or self._folder
         try:
-            repository = self._repository(top_of(self._folder) or self._folder, self._folder)
-            if any(self._folder.startswith(path) for path in repository.ignored if path.endswith("/")):
-                self._sieves.clear()
-                repository = self._repository(self._folder, self._folder)  # an ignored folder that was asked for
+            repository = self._repository(top, self._folder)
         except FileNotFoundError:  # git is not installed
             self.files = [path.removeprefix(self._folder) for path in self._host.files.walk(self._folder)]
             return
-        pending = [(self._folder, repository, False)]
-        while pending:
-            self._host.sleep(0)
-            pending += reversed(self._enter(*pending.pop()))
+        self._walk(repository)
+        if top != self._folder and self.skipped["ignored"] and not repository.files:  # an ignored folder was asked for
+            tracked, self.files, self.skipped, self._greps = self.files, [], defaultdict(list), []
+            self._walk(self._repository(self._folder, self._folder))
+            self.files = list(dict.fromkeys(self.files + tracked))
 
     def candidates(self, files: list[str]) -> list[str]:
         """Of these files, all that may hold a match."""
         ruled_out: set[str] = set()
-        for top, sieve, repository in self._sieves if len(files) > _FEW_FILES else ():
-            if (holding := sieve.records()) is not None and not sieve.has_complained:
+        for top, grep, repository in self._greps if len(files) > _FEW_FILES else ():
+            if (holding := grep.records()) is not None and not grep.has_complained:
                 ruled_out |= set(repository.files) - {(top + path)[len(self._folder) :] for path in holding}
         if _ESCAPED_IN_JSON.search(self._outline or ""):
             ruled_out = {file for file in ruled_out if not is_notebook(file)}
         return [file for file in files if file not in ruled_out]
 
-    def _enter(self, folder: str, repository: _Repository, is_ignored: bool) -> list[tuple[str, _Repository, bool]]:
+    def _walk(self, repository: _Repository) -> None:
+        pending = [(self._folder, repository)]
+        while pending:
+            self._host.sleep(0)
+            pending += reversed(self._enter(*pending.pop()))
+
+    def _enter(self, folder: str, repository: _Repository) -> list[tuple[str, _Repository]]:
         """Take in a folder's files, and return its folders."""
         start = len(self._folder)
         if (listing := self._listed.pop(folder, None) or _listing(folder)) is None:
             self.skipped["unreadable"].append(folder[start:] or "./")
             return []
         if listing.has_git and folder != self._folder:
-            repository, is_ignored = self._repository(folder, folder), False
+            repository = self._repository(folder, folder)
         files, folders, others = kinds = listing.files, listing.folders, listing.others
         paths = files + folders + others
-        ignored = set(paths) if is_ignored else repository.ignored.intersection(paths)
-        left_out = dict.fromkeys(ignored - repository.tracked, "ignored")
-        if left_out := left_out | dict.fromkeys(filter(self._is_closed, paths), "closed"):
+        ignored = paths if folder in repository.ignored else repository.ignored.intersection(paths)
+        if left_out := dict.fromkeys(ignored, "ignored") | dict.fromkeys(filter(self._is_closed, paths), "closed"):
             for path in sorted(left_out):
                 self.skipped[left_out[path]].append(path[start:])
             files, folders, others = ([path for path in some if path not in left_out] for some in kinds)
-        names = [path[start:] for path in files]
+        names, forced = [path[start:] for path in files], repository.forced
         self.files += names
-        repository.files.extend([path[start:] for path in files if path not in ignored] if ignored else names)
+        repository.files.extend([path[start:] for path in files if path not in forced] if forced else names)
         for path in others:
             self.skipped["link" if os.path.islink(path) else "special"].append(path[start:] + "/" * os.path.isdir(path))
-        return [(path, repository, path in ignored) for path in folders]
+        return [(path, repository) for path in folders]
 
     def _repository(self, top: str, folder: str) -> _Repository:
         """Ask git about a folder in the work tree at `top`, which need not be a repository."""
-        below = ("--", folder.removeprefix(top) or ".")
-        ours = self._stack.enter_context(empty_repository(top))
-        status = self._git(top, ours, "status", "--porcelain", "-z", "-unormal", "--ignored=matching", *below)
-        index = self._git(top, theirs, "ls-files", "-z", *below) if os.path.exists(theirs := f"{top}.git") else None
-        repository = _Repository(set(), set(), [])
-        if self._outline:
-            # A NUL picks out UTF-16 and UTF-32, which an outline cannot match.
-            search = ("-P", "-e", f"(*LF){self._outline}|\\x00")
-            sieve = self._git(top, ours, "grep", "--no-index", "--exclude-standard", "-laz", *search, *below)
-            self._sieves.append((top, sieve, repository))
-        self._list_ahead(folder, status)
-        ignored = [line[3:] for line in status.records() or () if line.startswith("!!")]
-        repository.ignored.update(top + path for path in ignored)
-        for path in _at_or_below(ignored, index.records() or []) if ignored and index else ():
-            leading = (path[: at + 1] for at, character in enumerate(path) if character == "/")
-            repository.tracked.update(top + one for one in (path, *leading))
+        found = self._ask_git(top, f"{top}.git", folder) if os.path.exists(f"{top}.git") else None
+        found = found or self._ask_git(top, self._stack.enter_context(empty_repository()), folder)
+        return found or _Repository(ignored={folder} - {top})  # git fails on a folder inside an ignored one
+
+    def _ask_git(self, top: str, git_folder: str, folder: str) -> _Repository | None:
+        """Neither command compares a file with the index, so no filter runs."""
+
+        def start(*arguments: str) -> GitCommand:
+            below = "--exclude-standard", "--", folder.removeprefix(top) or "."
+            return GitCommand(self._host, self._stack, top, *arguments, *below, variables={"GIT_DIR": git_folder})
+
+        grep = self._outline and start(*_GREP, f"(*LF){self._outline}|\\x00")  # an outline cannot match UTF-16
+        tracked = ["--cached"] if grep or folder != top else []
+        listing = start("ls-files", "-zt", "--ignored", "--others", "--directory", *tracked)
+        self._list_ahead(folder, listing)
+        if (lines := listing.records()) is None:
+            return None
+        repository = _Repository()
+        for line in lines:
+            (repository.ignored if line[0] == "?" else repository.forced).add(top + line[2:])
+        if grep:
+            self._greps.append((top, grep, repository))
         return repository
 
     def _list_ahead(self, folder: str, command: GitCommand) -> None:
         """While git works, list the nearest folders. Some may turn out to be ignored."""
         pending = deque([folder])
-        while pending and not command.has_spoken:
+        while pending and not command.is_ready:
             self._host.sleep(0)
             if listing := self._listed.get(folder := pending.popleft()) or _listing(folder):
                 self._listed[folder] = listing
                 pending += listing.folders
-
-    def _git(self, top: str, git_dir: str, *arguments: str) -> GitCommand:
-        return GitCommand(self._host, self._stack, top, *arguments, variables=NO_SETTINGS | {"GIT_DIR": git_dir})
 
 
 def _listing(folder: str) -> _Entries | None:
@@ -151,13 +158,3 @@ def _listing(folder: str) -> _Entries | None:
     except OSError:
         return None
     return _Entries(sorted(files), sorted(folders), sorted(others), has_git)
-
-
-def _at_or_below(places: list[str], paths: list[str]) -> list[str]:
-    """Of these paths. A place that is a folder ends in a slash."""
-    paths.sort()
-    ends = (place[:-1] + "0" if place.endswith("/") else place + "\0" for place in places)  # 0 follows the slash
-    spans = (
-        paths[bisect_left(paths, place) : bisect_left(paths, end)] for place, end in zip(places, ends, strict=True)
-    )
-    return [path for span in spans for path in span]

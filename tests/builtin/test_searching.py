@@ -77,12 +77,25 @@ def test_tracked_files_are_found_whatever_ignores_them(home, plant, use):
     assert use("find", pattern="kept.txt").split() == ["build/deep/kept.txt", "inner/out/kept.txt"]
 
 
+@pytest.mark.parametrize("folder", ["data", "data/raw", "data/old", "logs"])
+def test_an_ignored_folder_that_is_named_shows_tracked_and_untracked_files(home, plant, use, folder):
+    tracked = ["data/raw/kept", "logs/kept.log"]
+    names = [*tracked, "data/raw/made", "data/old/made", "logs/made.log"]
+    plant(dict.fromkeys(names, "needle") | {"mine": "data/\n*.log\n"})
+    git(home.work, "init")
+    git(home.work, "config", "core.excludesFile", "mine")
+    git(home.work, "add", "-f", *tracked)
+    assert use("grep", pattern="needle").split("\n")[:-1] == [f"{name}:1:needle" for name in tracked]
+    assert {*use("find", path=folder).split()} == {name for name in names if name.startswith(folder)}
+
+
 def test_a_repositorys_settings_run_nothing(home, plant, use):
     plant({".gitignore": "*.log", "a.log": "needle", ".gitattributes": "* filter=x diff=x"})
     git(home.work, "init")
     git(home.work, "add", "-f", ".")
     for setting in ("core.fsmonitor", "filter.x.clean", "diff.x.textconv", "core.pager"):
         git(home.work, "config", setting, f"touch {home.work}/ran")
+    git(home.work, "config", "color.ui", "always")
     (home.work / "a.log").write_text("needle!")
     assert use("grep", pattern="needle") == "a.log:1:needle!"
     assert not (home.work / "ran").exists()
