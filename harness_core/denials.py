@@ -24,6 +24,10 @@ class Denials:
     def writing(self, path: str) -> str | None:
         return None
 
+    def reaches_into(self, folder: str) -> bool:
+        """Whether `writing` can name a rule for anything below a folder."""
+        return False
+
     def fetching(self, url: str) -> str | None:
         return None
 

@@ -66,7 +66,7 @@ class ClosedPaths:
                 tested = entry.path + "/" * entry.is_dir()
                 if denials.writing(tested):
                     listing.closed.append(entry.path)
-                if entry.is_dir(follow_symlinks=False) and not denials.reading(tested):
+                if entry.is_dir(follow_symlinks=False) and denials.reaches_into(tested) and not denials.reading(tested):
                     listing.folders.append(entry.path)
         if is_settled(changed, looked):
             self._listings[folder] = listing

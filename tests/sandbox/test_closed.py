@@ -1,3 +1,6 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
 from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.agent.tools.rules import Rule
 from harness_core.sandbox.closed import ClosedPaths
@@ -11,3 +14,17 @@ def test_a_rule_closes_its_files_in_every_folder(tmp_path):
     rules = DenyRules([Rule.parse("Read(*.pack)")], str(tmp_path), None)
     hidden, frozen = ClosedPaths().find(rules, [str(tmp_path)])
     assert hidden == frozen == tuple(map(str, files))
+
+
+NAMES = st.lists(st.sampled_from(["a", "B", ".env", "w"]), min_size=1, max_size=3)
+PATTERNS = st.lists(st.sampled_from(["a", "b", ".env", "*", "**", "..", "?", ".e*"]), min_size=1, max_size=3)
+
+
+@given(st.sampled_from(["Read", "Edit", "read"]), st.sampled_from(["", "./", "/", "//", "//w/"]), PATTERNS, st.data())
+def test_no_folder_is_passed_over_in_which_a_rule_closes_something(tool, start, pattern, data):
+    rule = Rule(tool, start + "/".join(pattern) + data.draw(st.sampled_from(["", "/", "/**"])))
+    rules = DenyRules([rule], "/w", None)
+    for folder, rest in data.draw(st.lists(st.tuples(NAMES, NAMES), min_size=20, max_size=20)):
+        for top in ("/", "/w/"):
+            if not rules.reaches_into(inside := f"{top}{'/'.join(folder)}/"):
+                assert not any(rules.writing(inside + "/".join(rest) + end) for end in ("", "/"))

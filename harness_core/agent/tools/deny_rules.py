@@ -57,6 +57,9 @@ class DenyRules(Denials):
     def writing(self, path: str) -> str | None:
         return _first_to_close(path, self._unwritable)
 
+    def reaches_into(self, folder: str) -> bool:
+        return any(test.reaches_into(folder) for _, _, test in self._unwritable)
+
     def fetching(self, url: str) -> str | None:
         return next((str(rule) for rule in self._about("web_fetch") if Address(url).denied_by(rule)), None)
 

@@ -201,6 +201,14 @@ class PathTest(msgspec.Struct, frozen=True):
         relative = path[len(self.top) :] if is_inside else os.path.relpath(path or "/", self.top)
         return any(matches(name.rstrip("/") + end, self.plain) for name in (path, relative or ".") for end in ("", "/"))
 
+    def reaches_into(self, folder: str) -> bool:
+        """Whether it may close anything below a folder. `./.env` and `./secrets/**` leave most of a tree alone."""
+        folder = folder.lower()
+        if not (self.in_claude_form and folder.startswith(self.top)) or os.path.isabs(self.plain) or self(folder):
+            return True
+        anchors = [(start.rstrip("/") + "/", "/" in line.strip("/") or "**" in line) for start, line in self.anchors]
+        return any(start.startswith(folder) or (is_deep and folder.startswith(start)) for start, is_deep in anchors)
+
 
 def closed_by(rule: Rule, cwd: str) -> PathTest:
     """Links among the rule's own folders are followed as they now are."""
@@ -230,7 +238,7 @@ def _test_for(plain: str, anchors: _Anchors, cwd: str, in_claude_form: bool) -> 
 
 def _last_word(pattern: str) -> str:
     """Text that every path has which matches the pattern. It is empty where brackets or escapes leave a doubt."""
-    return "" if re.search(r"[\[\\]", pattern) else "".join(re.findall(r"\w+", pattern)[-1:])
+    return "" if re.search(r"[\[\\]", pattern) else "".join(re.findall(r"\.?\w+", pattern)[-1:])
 
 
 def _anchored(pattern: str, cwd: str, *, deny: bool) -> tuple[str, str]:
@@ -252,11 +260,13 @@ def _anchored(pattern: str, cwd: str, *, deny: bool) -> tuple[str, str]:
 @lru_cache(1024)
 def _gitignore(folder: str, line: str) -> Callable[[str], bool]:
     """The test of an absolute path against one `.gitignore` line in a folder. `name/**` includes `name` itself."""
+    top = folder.rstrip("/") + "/"
+    if line == "/**":
+        return lambda path: path.startswith(top)
     from harness_core.storage.globs import spec_of
 
-    top, whole = folder.rstrip("/") + "/", line == "/**"
-    spec = spec_of([line, line[:-2]] if line.endswith("/**") and not whole else [line], strict=False)
-    return lambda path: path.startswith(top) and (whole or (path != top and spec.match_file(path[len(top) :])))
+    spec = spec_of([line, line[:-2]] if line.endswith("/**") else [line], strict=False)
+    return lambda path: path.startswith(top) and path != top and spec.match_file(path[len(top) :])
 
 
 def _readings(rule: Rule) -> Iterator[str]:
