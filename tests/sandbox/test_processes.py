@@ -50,8 +50,7 @@ def test_the_shell_that_waits_for_the_next_command_is_no_job_and_may_be_stopped_
     sandbox = box.shell.sandbox(box.access, os.environ)
     assert box("true") == ""
     assert not sandbox.is_busy()
-    is_bash = "grep -qsx bash /proc/$p/comm"  # until then it is a vfork, and stopping it would stop its parent too
-    others = f"for p in $(cat /proc/$PPID/task/$PPID/children); do [ $p != $$ ] && {is_bash} && echo $p; done"
+    others = f"for p in $(cat /proc/$PPID/task/$PPID/children); do [ $p != $$ ] && echo $p; done"
     for _ in range(20):  # a signal may reach the server while the supervisor holds its own `kill`
         assert box(f"until [ $({others}) ]; do :; done; kill -STOP $({others}) $PPID") == ""
         assert box(f"until [ $({others}) ]; do :; done; kill $({others}); while [ $({others}) ]; do :; done") == ""

@@ -21,6 +21,8 @@ from harness_core.worker.confine.entering import enter
 from harness_core.worker.confine.supervisor import TICK, Supervisor
 from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, ended_children, kill_strays, prctl, signal_pipe
 
+_SECONDS_STOPPED = 0.5
+
 
 def keep_program(argv: list[str]) -> int:
     """Run a program until it ends, SIGTERM comes or the host dies, and give its exit status."""
@@ -40,10 +42,13 @@ def keep_commands(line_descriptor: int, channel_descriptor: int) -> int:
     (fields, mounted), _ = commands.receive(line)
     reaper = _Reaper(partial(_become_server, line, channel, fields and Bounds(*fields), mounted))
     channel.close()
-    request = None
+    request, due = None, 0.0
     while reaper.status is None and request not in (b"", STOP):
-        if reaper.watch(None, line.fileno()):
+        if reaper.watch(_SECONDS_STOPPED, line.fileno()):
             request = _answer_host(line, reaper.supervisor)
+        if time.monotonic() > due:
+            _resume_spawn(reaper.child)
+            due = time.monotonic() + _SECONDS_STOPPED
     if sys.platform != "linux":
         time.sleep(TICK)  # only the server knows the commands' groups there, and it is ending them
     reaper.finish(keep_tmp=request != b"")
@@ -59,8 +64,8 @@ class _Reaper:
         self.is_signalled = False
         self._signals = signal_pipe()
         ours, theirs = (end.detach() for end in socket.socketpair())
-        self._child = os.fork()
-        if self._child == 0:
+        self.child = os.fork()
+        if self.child == 0:
             try:
                 os.close(ours)
                 if sys.platform != "linux":
@@ -74,18 +79,17 @@ class _Reaper:
         _leave_streams()
         self.supervisor = Supervisor(os.getpid(), ours)
 
-    def watch(self, seconds: float | None, line: int | None = None) -> bool:
+    def watch(self, seconds: float, line: int | None = None) -> bool:
         """Serve the sandbox until something happens. True if that is input on `line`."""
         poll = select.poll()
         for descriptor in (self._signals, *self.supervisor.descriptors(), *(() if line is None else (line,))):
             poll.register(descriptor, select.POLLIN)
-        seconds = self.supervisor.patience(seconds)
-        ready = dict(poll.poll(None if seconds is None else seconds * 1000))
+        ready = dict(poll.poll(1000 * (self.supervisor.patience(seconds) or seconds)))
         if ready.pop(self._signals, 0):
             self.is_signalled |= bool(set(os.read(self._signals, 256)) - {signal.SIGCHLD})
-            self.status = ended_children().get(self._child, self.status)
+            self.status = ended_children().get(self.child, self.status)
             if self.status is None:
-                os.kill(self._child, signal.SIGCONT)  # a command may have stopped it, as with `pkill -STOP python`
+                os.kill(self.child, signal.SIGCONT)  # a command may have stopped it, as with `pkill -STOP python`
         for descriptor, events in ready.items():
             self.supervisor.serve(descriptor, events)
         self.supervisor.retry()
@@ -95,7 +99,7 @@ class _Reaper:
         kill_strays()
         if sys.platform != "linux":
             with suppress(OSError):
-                os.killpg(self._child, signal.SIGKILL)
+                os.killpg(self.child, signal.SIGKILL)
         self.supervisor.clear_up(keep_tmp=keep_tmp)
 
 
@@ -120,6 +124,18 @@ def _become_server(
     _leave_streams()
     channel.sendall(SUPERVISED if supervised else UNSUPERVISED)
     commands.CommandServer(channel).run()
+
+
+def _resume_spawn(server: int) -> None:
+    """`posix_spawn` waits for its child's `exec`, so stopping the child before that stops the server, with no signal.
+
+    Until then the child has the server's command line. Forking would avoid this, and slow each command by a quarter.
+    """
+    with suppress(OSError), open(f"/proc/{server}/task/{server}/children") as children:
+        for child in children.read().split():
+            with suppress(OSError), open(f"/proc/{child}/cmdline", "rb") as words:
+                if words.read().split(b"\0")[:-1] == list(map(os.fsencode, sys.orig_argv)):
+                    os.kill(int(child), signal.SIGCONT)
 
 
 def _answer_host(line: socket.socket, supervisor: Supervisor) -> bytes:
