@@ -60,6 +60,15 @@ class Places:
                     return _Place("ignored", so_far)
         return _Place("plain", path)
 
+    def are_few_plain_files(self, paths: Collection[bytes]) -> bool:
+        ignores = Ignores(self.top)
+        return len(paths) < FEW_FILES and all(
+            not os.path.isdir(path)
+            and _is_easy_to_copy(_status(path))
+            and self.of(path, False, ignores).kind == "plain"
+            for path in paths
+        )
+
     @cached_property
     def _index(self) -> Borrowed | None:
         remove_tree(self._scratch)
@@ -123,7 +132,7 @@ class Follower:
             self.brought.add(moved.st_ino)
         if kinds.isdisjoint(("plain", "tangled")):
             return places[0].path if places[0].kind != "outside" else _GO_ON
-        is_simple = kinds == {"plain"} and all(map(_stands_alone, statuses.values()))
+        is_simple = kinds == {"plain"} and all(map(_is_easy_to_copy, statuses.values()))
         inner = self._carried(source, path) if is_simple and source and is_folder else []
         self._prepare([*statuses, *inner] if is_simple and inner is not None else None)
         return _GO_ON
@@ -137,7 +146,7 @@ class Follower:
         for entry in entries:
             both = entry.path, target + entry.path[len(folder) :]
             kinds = {self._places.of(one, entry.is_dir(follow_symlinks=False), self._ignores).kind for one in both}
-            if kinds != {"plain"} or not _stands_alone(_status(entry.path)):
+            if kinds != {"plain"} or not _is_easy_to_copy(_status(entry.path)):
                 return None
             paths += both
         return paths
@@ -156,7 +165,7 @@ def _status(path: bytes) -> os.stat_result | None:
     return None
 
 
-def _stands_alone(status: os.stat_result | None) -> bool:
+def _is_easy_to_copy(status: os.stat_result | None) -> bool:
     """Whether a copy of it is quick, and is all that a write to it calls for."""
     if status is None or stat.S_ISDIR(status.st_mode):
         return True

@@ -37,12 +37,16 @@ class Ignores:
                 files += [index_and_objects(folder)[1] / "info/exclude", settings / "git/ignore"]
             else:
                 outer = self._in_force(os.path.dirname(folder))
-            self._rules[folder] = (*((folder, _parsed(text)) for text in map(text_of, files) if text), *outer)
+            parsed = (_parsed(text_of(file)) for file in files)
+            self._rules[folder] = (*((folder, file) for file in parsed if file), *outer)
         return self._rules[folder]
 
 
 @lru_cache(64)
-def _parsed(text: str) -> IgnoreFile:
+def _parsed(text: str) -> IgnoreFile | None:
+    """None if it has only comments, as git's own `info/exclude` does."""
+    if not (lines := [line for line in text.removeprefix("\ufeff").splitlines() if line and line[0] != "#"]):
+        return None
     from harness_core.storage.globs import IgnoreFile
 
-    return IgnoreFile(text.removeprefix("\ufeff").splitlines())
+    return IgnoreFile(lines)

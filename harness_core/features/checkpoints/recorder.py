@@ -141,6 +141,9 @@ class Recorder:
 
     def unheld(self, paths: list[bytes]) -> list[bytes]:
         with self._guarded():
+            if not self._has_looked and self._places and self._places.are_few_plain_files(paths):
+                copies = {path: read_entry(path, self._checkpoint) for path in paths}
+                return [path for path, copy in copies.items() if copy and copy.is_unread]
             self._collect()
             if self._tree and not self._is_watching:
                 self._tree.skip()

@@ -9,7 +9,6 @@ from itertools import takewhile
 from pathlib import Path
 
 from harness_core.features.modes.scripts import ShellState, UnknownWord, program_of, unquoted
-from harness_core.sandbox.repositories import tracked
 from harness_core.storage.roots import inside
 
 _REMOVERS = {"rm", "unlink", "shred"}
@@ -30,8 +29,7 @@ def loss_in(
             paths |= set(map(_real, _displaced_by(words, state, folders)))
             emptied = set(_emptied_by(words, state))
             outputs.update(path for path in emptied if not os.path.exists(path))
-            full = {path for path in emptied - outputs if os.path.isfile(path) and os.path.getsize(path)}
-            paths |= full.difference(tracked(full))  # this spares most writes a look at the whole repository
+            paths |= {path for path in emptied - outputs if os.path.isfile(path) and os.path.getsize(path)}
             at_risk = unheld(reached) if (reached := _within_reach(paths, folders)) else []
             if lost := next((path for path in at_risk if any(_files_in(path, name))), None):
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
