@@ -37,9 +37,10 @@ def clean_python(role: str, *words: str) -> list[str]:
 @cache
 def _leave_bytecode() -> None:
     """uv installs none, and a sandbox cannot write its own, so it would compile its code again at every start."""
-    reaper = find_spec("harness_core.worker.confine.reaper")
-    if reaper and reaper.cached and not (sys.dont_write_bytecode or os.path.exists(reaper.cached)):
-        import_module(reaper.name)
+    for name in ("reaper", "append_only"):
+        spec = find_spec(f"harness_core.worker.confine.{name}")
+        if spec and spec.cached and not (sys.dont_write_bytecode or os.path.exists(spec.cached)):
+            import_module(spec.name)
 
 
 def kept_command(argv: Sequence[str], env: Mapping[str, str], bounds: Bounds | None = None) -> Program:

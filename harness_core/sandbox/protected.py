@@ -80,12 +80,11 @@ def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:
 
 def _in_home(names: str, folders: tuple[str, ...]) -> Iterator[str]:
     """A folder that a person opens by its own name, such as `~/.config/nvim`, is theirs to work in."""
-    home = places.home()
+    home, inside = places.home(), tuple(f"{folder.rstrip('/')}/" for folder in folders)
     for name in names.split():
         path = f"{home}/{name}"
         may_lead_elsewhere = os.path.lexists(f"{home}/{name.partition('/')[0]}")
-        ways = [path, os.path.realpath(path)] if may_lead_elsewhere else [path]
-        if any(holds(folder, ways) for folder in folders):
+        if path.startswith(inside) or (may_lead_elsewhere and os.path.realpath(path).startswith(inside)):
             yield path
 
 
@@ -102,5 +101,5 @@ def _of_repository(folder: Path) -> Iterator[str]:
         for each in (str(main), *(os.path.dirname(head) for pattern in inner for head in glob(pattern))):
             yield from (f"{each}/{name}" for name in IN_A_GIT_FOLDER)
             yield from filter(os.path.islink, glob(f"{escape(each)}/hooks/*"))
-        yield from (str(file) for file, _ in git_settings(main))
-        yield from Repository(top, main).hook_folders() - {str(top)}
+        yield from (texts := git_settings(main))
+        yield from Repository(top, main).hook_folders(texts.values()) - {str(top)}

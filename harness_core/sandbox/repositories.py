@@ -25,10 +25,9 @@ class Repository(NamedTuple):
     top: Path
     git_folder: Path
 
-    def hook_folders(self) -> set[str]:
-        """Its own, and each that its settings name."""
-        texts = (text for _, text in git_settings(self.git_folder))
-        named = (name for text in texts for name in values("hooksPath", text))
+    def hook_folders(self, settings: Iterable[str]) -> set[str]:
+        """Its own, and each that the texts of its `settings` name."""
+        named = (name for text in settings for name in values("hooksPath", text))
         return {f"{self.git_folder}/hooks", *(_path(self.top, name) for name in named)}
 
     def stand_ins(self) -> Iterator[tuple[str, str]]:
@@ -41,13 +40,14 @@ class Repository(NamedTuple):
             yield from ((pointer, os.devnull) for pointer in pointers if pointer.endswith("/.git"))
         names = values("path|excludesFile|attributesFile", text_of(self.git_folder / "config"))
         settings = [_path(start, name) for name in names for start in self]
-        hooks = (f"{folder}/{name}" for folder in self.hook_folders() for name in glob("*-*", root_dir=folder))
+        folders = self.hook_folders(git_settings(self.git_folder).values())
+        hooks = (f"{folder}/{name}" for folder in folders for name in glob("*-*", root_dir=folder))
         runnable = (hook for hook in hooks if not hook.endswith(".sample") and os.access(hook, os.X_OK))
         yield from obstacles([*settings, *runnable])
 
     def filters(self) -> Iterator[tuple[str, str]]:
         """Each filter's name, with a file that it runs or reads."""
-        for _, text in git_settings(self.git_folder):
+        for text in git_settings(self.git_folder).values():
             for name, body in re.findall(r'(?im)^\s*\[filter "([\w.-]+)"\]((?:.*\n?(?!\s*\[))*+.*)', text):
                 words = re.findall(r"""(?<![^\s"'=])(?:~|\$HOME|\.\.)?/[^\s"'\\\0]+""", body)
                 paths = (_path(self.top, word.replace("$HOME", "~")) for word in words)
@@ -98,15 +98,16 @@ def values(keys: str, text: str) -> list[str]:
     return [found["value"] for found in re.finditer(setting(keys), text)]
 
 
-def git_settings(git_folder: Path) -> Iterator[tuple[Path, str]]:
-    """The files that configure git in a repository, with those that they include, and the text of each."""
-    own = os.environ.get("GIT_CONFIG_GLOBAL") or f"{home()}/.gitconfig"
-    config = os.environ.get("XDG_CONFIG_HOME") or f"{home()}/.config"
-    files = [git_folder / "config", Path(own), Path(config, "git/config"), Path("/etc/gitconfig")]
+def git_settings(git_folder: Path) -> dict[str, str]:
+    """The text of each file that configures git in a repository, and of those that they include."""
+    person = home()
+    own = os.environ.get("GIT_CONFIG_GLOBAL") or f"{person}/.gitconfig"
+    config = os.environ.get("XDG_CONFIG_HOME") or f"{person}/.config"
+    files, texts = [f"{git_folder}/config", own, f"{config}/git/config", "/etc/gitconfig"], {}
     for file in islice(files, _MOST_INCLUDES):  # it grows
-        yield file, (text := text_of(file))
-        included = values("path", text)
-        files += (Path(_path(file.parent, name)) for name in included)
+        texts[file] = text = text_of(file)
+        files += [_path(os.path.dirname(file), name) for name in values("path", text)]
+    return texts
 
 
 def tracked(paths: Iterable[str]) -> Iterator[str]:
@@ -150,8 +151,8 @@ def _checkouts_below(top: str) -> Iterator[str]:
                 pending += (f"{folder}/{name}" for name in sorted(names))
 
 
-def _path(start: Path, setting: str) -> str:
-    return os.path.normpath(start / os.path.expanduser(setting))
+def _path(start: Path | str, setting: str) -> str:
+    return os.path.normpath(os.path.join(start, os.path.expanduser(setting)))
 
 
 def _first_line(path: Path) -> str:

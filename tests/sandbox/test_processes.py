@@ -50,7 +50,7 @@ def test_the_shell_that_waits_for_the_next_command_is_no_job_and_may_be_stopped_
     sandbox = box.shell.sandbox(box.access, os.environ)
     assert box("true") == ""
     assert not sandbox.is_busy()
-    others = f"for p in $(cat /proc/$PPID/task/$PPID/children); do [ $p != $$ ] && echo $p; done"
+    others = "for p in $(cat /proc/$PPID/task/$PPID/children); do [ $p != $$ ] && echo $p; done"
     for _ in range(20):  # a signal may reach the server while the supervisor holds its own `kill`
         assert box(f"until [ $({others}) ]; do :; done; kill -STOP $({others}) $PPID") == ""
         assert box(f"until [ $({others}) ]; do :; done; kill $({others}); while [ $({others}) ]; do :; done") == ""

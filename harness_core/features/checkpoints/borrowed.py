@@ -71,7 +71,7 @@ class Borrowed:
 
     def mixed(self, size_of: Callable[[bytes], int]) -> Iterator[bytes]:
         """The files with line ends of both kinds, which git may hold with line feeds alone."""
-        settings = (text for _, text in git_settings(index_and_objects(self.top)[1]))
+        settings = git_settings(index_and_objects(self.top)[1]).values()
         if not (self._has_attributes or any(values("autocrlf", text) for text in settings)):
             return
         objects = b"\n".join(line.split()[2] for line in self.files.values()).decode()

@@ -190,7 +190,8 @@ def _may_be_planted(program: str, folders: Sequence[str]) -> bool:
 def _runs_programs(git_folder: Path, commands: set[str]) -> bool:
     """A hook is the person's, but what it starts, such as the tests, the agent may have written."""
     hooks = not commands <= {"add", "rm", "mv", "restore", "status", "diff", "log", "show"}
-    named = (found for _, text in repositories.git_settings(git_folder) for found in re.findall(_NAMES_A_PROGRAM, text))
+    texts = repositories.git_settings(git_folder).values()
+    named = (found for text in texts for found in re.findall(_NAMES_A_PROGRAM, text))
     if any(hooks or "hookspath" not in found.lower() for found in named):
         return True
     live = {hook.name for hook in git_folder.glob("hooks/*") if not re.fullmatch(_HOOKS_OF_OTHERS, hook.name)}

@@ -5,10 +5,8 @@ an object must have the content that its name stands for, and a branch may only 
 Of the stashes, a sandbox may drop only those that it made.
 """
 
-import hashlib
 import os
 import re
-import subprocess
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -118,6 +116,8 @@ class AppendOnly:
         if re.fullmatch(r"objects/[0-9a-f]{2}/[0-9a-f]+", name):
             return _is_object(file, name.removeprefix("objects/").replace("/", ""))
         if re.fullmatch(r"lfs/objects/\w\w/\w\w/\w+", name):
+            import hashlib
+
             return hashlib.file_digest(file, "sha256").hexdigest() == os.path.basename(name)
         if name == "logs/refs/stash":
             return _stashes(folder) <= _logged(file.read(_LONGEST_LOG)) | self._own_stashes
@@ -165,6 +165,8 @@ class AppendOnly:
 
 
 def _is_object(file: BinaryIO, id: str) -> bool:
+    import hashlib  # it loads OpenSSL, and `git status` comes here only to refresh the index
+
     digest, stream = hashlib.sha256() if len(id) == 64 else hashlib.sha1(), zlib.decompressobj()
     with suppress(zlib.error):
         while not stream.unused_data and (block := file.read(_BLOCK)):
@@ -196,6 +198,8 @@ def _descends(folder: str, new: str, old: str) -> bool:
     """A fast-forward may pass many commits, in packs, so the system's git is asked about one."""
     if old in _parents(folder, new):
         return True
+    import subprocess
+
     command = ["git", f"--git-dir={folder}", "--no-replace-objects", "merge-base", "--is-ancestor", old, new]
     variables = {"PATH": os.defpath, "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
     with suppress(OSError, subprocess.TimeoutExpired):

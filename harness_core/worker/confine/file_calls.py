@@ -296,7 +296,7 @@ class FileCalls:
 
     @cached_property
     def _history(self) -> AppendOnly:
-        from harness_core.worker.confine.append_only import AppendOnly  # it loads OpenSSL, and most never commit
+        from harness_core.worker.confine.append_only import AppendOnly  # most sandboxes never need it
 
         return AppendOnly(self._bounds)
 
