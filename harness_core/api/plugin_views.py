@@ -141,7 +141,7 @@ def _view(
         fault = fault or f"failing to load: {failure.message}"
         obstacle = obstacle or BlockedReason(fault, f"harness plugins show {id}")
     items, held = _contributions(plugin, registration, eligibility), registry.grants.of(plugin)
-    obstacle = obstacle or host.unconfigured(plugin) or _idle(host, plugin, items, eligibility)
+    obstacle = obstacle or registry.unconfigured(plugin) or _idle(host, plugin, items, eligibility)
     problems += [*_misspelt_tools(registration), *_untrusted_scripts(plugin, eligibility)]
     event_hooks = _event_hooks(host, registration) if registration.hooks else ()
     if plugin.origin == "workspace" and event_hooks:

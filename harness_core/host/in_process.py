@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,11 +14,17 @@ from blake3 import blake3
 from harness_core.errors import HarnessError, StorageError
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.ctx_services import Services
+from harness_core.host.features import FeatureHooks
+from harness_core.host.host_access import HostAccess
 from harness_core.host.loaded_plugin import Crash, PluginCall, wrong_result
+from harness_core.plugins.in_process import Objects
 from harness_core.plugins.plugin import Plugin
+from harness_core.ports.secrets import SecretStore
 from harness_core.redaction import safe_to_record
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.files import stamp
+from harness_core.storage.forks import in_each_process
+from harness_core.storage.roots import Roots
 from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.contract import ContractError, hook_types
 from harness_core.worker.plugin_code import PluginCode
@@ -32,31 +38,48 @@ class _Known(Versioned):
     plugins: dict[str, tuple[str, Registration]] = {}
 
 
-class OwnRegistrations:
-    """What the harness's own plugins registered, which holds while their files and settings are as they were."""
+class InProcessLoader:
+    """Keeps a runtime for each plugin in the host. What a built-in one registers is cached by its files."""
 
-    def __init__(self, state: Path) -> None:
-        self._document = Document(state / "cache/own-registrations.json", _Known, cache=True)
-        self._new: dict[str, tuple[str, Registration]] = {}
+    def __init__(self, roots: Roots, services: Services, secrets: SecretStore, features: FeatureHooks) -> None:
+        self._roots = roots
+        self._services = services
+        self._host_for = partial(HostAccess, roots, secrets, features)
+        self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
+        self._runtimes: dict[str, InProcessRuntime] = {}
+        self._cache = Document(roots.state / "cache/own-registrations.json", _Known, cache=True)
+        self._unsaved: dict[str, tuple[str, Registration]] = {}
+        in_each_process(self._reset)
 
-    def load(
-        self, plugin: Plugin, settings: dict[str, Any], make: Callable[[Registration | None], InProcessRuntime]
-    ) -> InProcessRuntime:
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+
+    def runtime(self, plugin: Plugin, settings: dict[str, Any]) -> InProcessRuntime:
+        with self._lock:
+            runtime = self._runtimes.get(plugin.key)
+            if runtime is None or runtime.plugin.objects is not plugin.objects or runtime.settings != settings:
+                assert plugin.objects
+                runtime = self._runtimes[plugin.key] = self.new_runtime(plugin, settings, plugin.objects)
+            return runtime
+
+    def new_runtime(self, plugin: Plugin, settings: dict[str, Any], objects: Objects) -> InProcessRuntime:
+        shared = self._roots.plugin_data(plugin.key), self._services, self._host_for, self._awaiter
         if plugin.origin != "builtin" or plugin.path is None:
-            return make(None)
+            return InProcessRuntime(plugin, objects, settings, *shared)
         files = [stamp(f"{plugin.path}/{name}") for name in sorted(os.listdir(plugin.path)) if name.endswith(".py")]
         digest = blake3(msgspec.json.encode([files, settings])).hexdigest(16)
-        if (known := self._document.read().plugins.get(plugin.key)) and known[0] == digest:
-            return make(known[1])
-        runtime = make(None)
-        self._new[plugin.key] = digest, runtime.registration
+        if (known := self._cache.read().plugins.get(plugin.key)) and known[0] == digest:
+            return InProcessRuntime(plugin, objects, settings, *shared, known=known[1])
+        runtime = InProcessRuntime(plugin, objects, settings, *shared)
+        self._unsaved[plugin.key] = digest, runtime.registration
         return runtime
 
-    def save(self) -> None:
-        new, self._new = self._new, {}
-        if new:
-            with suppress(StorageError), self._document.edit() as known:
-                known.plugins |= new
+    def close(self) -> None:
+        self._awaiter.close()
+        unsaved, self._unsaved = self._unsaved, {}
+        if unsaved:
+            with suppress(StorageError), self._cache.edit() as known:
+                known.plugins |= unsaved
 
 
 class InProcessRuntime:
@@ -65,7 +88,7 @@ class InProcessRuntime:
     def __init__(
         self,
         plugin: Plugin,
-        objects: Callable[[], Sequence[object]],
+        objects: Objects,
         settings: dict[str, Any],
         data_dir: Path,
         services: Services,
@@ -109,9 +132,7 @@ class InProcessRuntime:
             self._loaded = self._loaded or self._load()
             return self._loaded
 
-    def _import(
-        self, objects: Callable[[], Sequence[object]], context: CallContext, awaiter: Awaiter, *, is_known: bool
-    ) -> PluginCode:
+    def _import(self, objects: Objects, context: CallContext, awaiter: Awaiter, *, is_known: bool) -> PluginCode:
         carriers, in_process = objects(), not self.plugin.third_party
         if carriers and not is_known:
             from harness_core.worker.hook_checks import check_hooks

@@ -1,32 +1,28 @@
 """Loading plugins: the harness's and the application's in this process, and all others in workers."""
 
 import threading
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing, suppress
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from harness_core.errors import Conflict, PluginError, Stopped, StorageError
+from harness_core.errors import Conflict, PluginError, StorageError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.ctx_services import Services
 from harness_core.host.features import FeatureHooks, core_hookimpl
-from harness_core.host.host_access import HostAccess
-from harness_core.host.in_process import InProcessRuntime, OwnRegistrations
+from harness_core.host.in_process import InProcessLoader
 from harness_core.host.loaded_plugin import LoadedPlugin, NotRunning, Runtime, Unavailable, trace_of
 from harness_core.host.selection import Selection
 from harness_core.plugins.application_events import ApplicationEvents
-from harness_core.plugins.eligibility import BlockedReason, RunPlugins
+from harness_core.plugins.eligibility import RunPlugins
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.policy import lacking
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.settings import unset_required
 from harness_core.ports.secrets import SecretStore
 from harness_core.run_events import RunResult
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.settings import SettingsFile
-from harness_core.worker.awaiting import Awaiter
 from harness_core.worker.registration import Registration
 
 if TYPE_CHECKING:
@@ -49,15 +45,12 @@ class PluginHost:
         self._services = Services(registry, features)
         self._settings = settings
         self._features = features
-        self._host_access = partial(HostAccess, registry.roots, secrets, features)
-        self._awaiter = Awaiter()  # shared, since the application's tools are loaded afresh for each turn
-        self._runtimes: dict[str, InProcessRuntime] = {}
-        self._own = OwnRegistrations(registry.roots.state)
+        self.in_process = InProcessLoader(registry.roots, self._services, secrets, features)
         self._pool: WorkerPool | None = None
         in_each_process(self._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
     @cached_property
     def compatibility(self) -> Compatibility:
@@ -93,31 +86,26 @@ class PluginHost:
 
         A session's turn waits here until there is room for its workers.
         """
-        selection, timeout = Selection(self.registry, context, choice), self.hook_timeout()
+        selection, timeout = Selection(self.registry, context, choice, extra), self.hook_timeout()
         for plugin in (*extra, *selection.wanted, *selection.unwanted):
             self._hide_secrets(plugin, context)  # even an unused key may lie in a file that the agent reads
         wanted = list(filter(only, selection.wanted))
-        self._prepare_workers(wanted, context, is_turn=is_turn)
+        if in_workers := [plugin for plugin in wanted if plugin.third_party and plugin.description.entries]:
+            workers = self._workers().expect(in_workers)
+            if is_turn:
+                self._workers().limit.reserve(context, workers, _within.get())
 
-        def attempt(plugin: Plugin, step: Callable[..., LoadedPlugin], *args: Any) -> list[LoadedPlugin]:
+        candidates, plugins = list[LoadedPlugin](), list[LoadedPlugin]()
+        for plugin in filter(selection.admits, (*extra, *wanted)):
             try:
-                return [step(*args)]
+                candidates.append(self._load(plugin, context, timeout))
             except (PluginError, Conflict) as error:
-                if plugin in extra:  # the application's tools, which no command shows or detaches
-                    raise Stopped(f"The turn did not start. {error}") from error
-                fix = f"harness plugins show {plugin.id}"
-                selection.leave_out(plugin, BlockedReason(f"failing to load: {error}", fix))
-                return []
-
-        candidates: list[LoadedPlugin] = []
-        for plugin in (*extra, *wanted):
-            unconfigured = self.unconfigured(plugin)
-            if obstacle := selection.eligibility.obstacle(plugin) or unconfigured:
-                selection.leave_out(plugin, obstacle, lacks_settings=unconfigured is not None)
-            else:
-                candidates += attempt(plugin, self._load, plugin, context, timeout)
-        # Only now is it known which hooks they declare for each other.
-        plugins = [each for one in candidates for each in attempt(one.plugin, self._checked, one, candidates)]
+                selection.failed(plugin, error)
+        for loaded in candidates:  # only now is it known which hooks they declare for each other
+            try:
+                plugins.append(self._checked(loaded, candidates))
+            except PluginError as error:
+                selection.failed(loaded.plugin, error)
         selection.warn_of(plugins)
         return ActivePlugins(plugins, selection.eligibility, selection.notify)
 
@@ -128,28 +116,14 @@ class PluginHost:
 
     def check_required(self, plugins: ActivePlugins) -> None:
         """Raise `Stopped` if the policy, as it now is, would let no turn start with these plugins."""
-        policy = self.registry.policies.read()
-        policy.check()
-        present = {loaded.plugin.id: policy.applied(loaded.plugin) for loaded in plugins.plugins}
-        policy.check_present(present)
-        for id, plugin in present.items():
-            if plugin.managed.required_by and plugin.managed.refusal:
-                raise lacking(id, plugin.managed.required_by, plugin.managed.refusal, plugin.managed.fix)
+        self.registry.policies.read().check_required(loaded.plugin for loaded in plugins.plugins)
 
     def activate(self, plugin: Plugin, context: CallContext) -> LoadedPlugin:
         """Make a plugin callable. A worker starts now only if what the plugin registers is not yet known."""
         self._hide_secrets(plugin, context)
-        if obstacle := self.unconfigured(plugin):
+        if obstacle := self.registry.unconfigured(plugin):
             raise Unavailable(f"is {obstacle.reason}", f"Run: {obstacle.fix}")
         return self._checked(self._load(plugin, context, self.hook_timeout()), [])
-
-    def unconfigured(self, plugin: Plugin) -> BlockedReason | None:
-        """Whether it lacks a required setting. One whose settings are wrong fails to load, and says why then."""
-        if any(setting.required for setting in plugin.description.settings.values()):
-            with suppress(PluginError):
-                lack = unset_required(plugin, self.registry.settings.values(plugin))
-                return BlockedReason(*lack) if lack else None
-        return None
 
     def learn(self, plugin: Plugin) -> None:
         """Load a trusted plugin once, to record what it registers or why it cannot."""
@@ -167,19 +141,12 @@ class PluginHost:
         """What a plugin registers, as far as that is known without running a stranger's code."""
         if plugin.third_party:
             return self.registry.registrations.get(plugin, None) or Registration()
-        return self._in_process(plugin, self.registry.settings.values(plugin)).registration
-
-    def runtime_in_process(
-        self, plugin: Plugin, settings: dict[str, Any], objects: Callable[[], Sequence[object]]
-    ) -> InProcessRuntime:
-        needs = self.registry.roots.plugin_data(plugin.key), self._services, self._host_access, self._awaiter
-        return self._own.load(plugin, settings, partial(InProcessRuntime, plugin, objects, settings, *needs))
+        return self.in_process.runtime(plugin, self.registry.settings.values(plugin)).registration
 
     def close(self) -> None:
         if self._pool:
             self._pool.close()
-        self._awaiter.close()
-        self._own.save()
+        self.in_process.close()
         self.health.flush()
         self.registry.close()
 
@@ -191,13 +158,6 @@ class PluginHost:
                 needs = self.registry, self._services, self._features
                 self._pool = WorkerPool(*needs, most=lambda: self._settings.read().max_workers)
             return self._pool
-
-    def _prepare_workers(self, plugins: list[Plugin], context: CallContext, *, is_turn: bool) -> None:
-        if with_code := [plugin for plugin in plugins if plugin.third_party and plugin.description.entries]:
-            pool = self._workers()
-            workers = pool.expect(with_code)
-            if is_turn:
-                pool.limit.reserve(context, workers, _within.get())
 
     def _hide_secrets(self, plugin: Plugin, context: CallContext) -> None:
         for name, value in self.registry.settings.secrets(plugin).items():
@@ -236,17 +196,9 @@ class PluginHost:
         self, plugin: Plugin, settings: dict[str, Any], timeout: float, context: CallContext
     ) -> tuple[Runtime, Registration]:
         if not plugin.third_party:
-            in_process = self._in_process(plugin, settings)
+            in_process = self.in_process.runtime(plugin, settings)
             return in_process, in_process.registration
         if not plugin.description.entries:
             return NotRunning(), Registration()
         chosen = self._features.plugin_runtime(plugin=plugin, settings=settings)
         return cast("tuple[Runtime, Registration]", chosen) or self._workers().load(plugin, settings, timeout, context)
-
-    def _in_process(self, plugin: Plugin, settings: dict[str, Any]) -> InProcessRuntime:
-        with self._lock:
-            runtime = self._runtimes.get(plugin.key)
-            if runtime is None or runtime.plugin.objects is not plugin.objects or runtime.settings != settings:
-                assert plugin.objects
-                runtime = self._runtimes[plugin.key] = self.runtime_in_process(plugin, settings, plugin.objects)
-            return runtime

@@ -1,10 +1,10 @@
 """Which plugins a turn wants, and what it means when one of them cannot take part."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
-from harness_core.errors import Stopped, StorageError
+from harness_core.errors import HarnessError, Stopped, StorageError
 from harness_core.host.call_context import CallContext
 from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.plugins.eligibility import BlockedReason, RunPlugins
@@ -18,7 +18,10 @@ from hookspecs.specs import EVENT_HOOKS
 class Selection:
     """The plugins as their files and switches are now. If an attached guard is gone, making this raises `Stopped`."""
 
-    def __init__(self, registry: PluginRegistry, context: CallContext, choice: RunPlugins | None) -> None:
+    def __init__(
+        self, registry: PluginRegistry, context: CallContext, choice: RunPlugins | None, extra: Collection[Plugin]
+    ) -> None:
+        self._extra = extra
         self._registry = registry
         self._context = context
         for_caller = partial(registry.eligibility, context.caller, unattended=context.unattended, cwd=context.cwd)
@@ -38,17 +41,18 @@ class Selection:
         for key in eligibility.missing_guards(keys):
             raise self._no_guard(key, _absence(key))
 
-    def leave_out(self, plugin: Plugin, obstacle: BlockedReason, *, lacks_settings: bool = False) -> None:
-        """Tell the person that the turn goes on without a plugin or, if it may not, raise `Stopped`."""
-        if plugin.managed.required_by:
-            raise lacking(plugin.id, plugin.managed.required_by, obstacle.reason, obstacle.fix)
-        if plugin.vouched and plugin.origin != "loose":
-            fix = f"Install it, and run: {obstacle.fix}" if lacks_settings else None
-            raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}", fix)
-        if self.eligibility.is_needed(plugin):
-            raise self._no_guard(plugin.key, obstacle)
-        reason = obstacle.reason.rstrip(".")
-        self.notify(plugin.id, f"{plugin.id} is left out because it is {reason}. Run: {obstacle.fix}")
+    def admits(self, plugin: Plugin) -> bool:
+        """Whether it may be loaded. If not, it is left out."""
+        unconfigured = self._registry.unconfigured(plugin)
+        if obstacle := self.eligibility.obstacle(plugin) or unconfigured:
+            self._leave_out(plugin, obstacle, lacks_settings=unconfigured is not None)
+        return obstacle is None
+
+    def failed(self, plugin: Plugin, error: HarnessError) -> None:
+        """Leave out one that could not load."""
+        if plugin in self._extra:  # the application's tools, which no command shows or detaches
+            raise Stopped(f"The turn did not start. {error}") from error
+        self._leave_out(plugin, BlockedReason(f"failing to load: {error}", f"harness plugins show {plugin.id}"))
 
     def warn_of(self, plugins: Iterable[LoadedPlugin]) -> None:
         """Tell the person what is amiss with those that take part."""
@@ -62,6 +66,18 @@ class Selection:
     def notify(self, plugin_id: str, message: str) -> None:
         """Say that a plugin, or a part of one, is left out."""
         self._context.emit(PluginSkipped(message, plugin_id))
+
+    def _leave_out(self, plugin: Plugin, obstacle: BlockedReason, *, lacks_settings: bool = False) -> None:
+        """Tell the person that the turn goes on without a plugin or, if it may not, raise `Stopped`."""
+        if plugin.managed.required_by:
+            raise lacking(plugin.id, plugin.managed.required_by, obstacle.reason, obstacle.fix)
+        if plugin.vouched and plugin.origin != "loose":
+            fix = f"Install it, and run: {obstacle.fix}" if lacks_settings else None
+            raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}", fix)
+        if self.eligibility.is_needed(plugin):
+            raise self._no_guard(plugin.key, obstacle)
+        reason = obstacle.reason.rstrip(".")
+        self.notify(plugin.id, f"{plugin.id} is left out because it is {reason}. Run: {obstacle.fix}")
 
     def _tell(self, message: str) -> None:
         self._context.emit(PluginNotice(message))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -49,6 +49,15 @@ class Policy:
             for id in file.required:
                 if id not in found:
                     raise lacking(id, file.path, "not installed", file.fix_for(id, "harness plugins install SOURCE"))
+
+    def check_required(self, plugins: Iterable[Plugin]) -> None:
+        """Raise `Stopped` if no turn could start with these plugins."""
+        self.check()
+        present = {plugin.id: self.applied(plugin) for plugin in plugins}
+        self.check_present(present)
+        for id, plugin in present.items():
+            if plugin.managed.required_by and plugin.managed.refusal:
+                raise lacking(id, plugin.managed.required_by, plugin.managed.refusal, plugin.managed.fix)
 
     def check_optional(self, id: str, what: str) -> None:
         """Raise `Refused` if the plugin is required. `what` is what then cannot be done."""
@@ -101,11 +110,8 @@ class Policies:
     def for_turn(self) -> Iterator[None]:
         """A turn that starts with no policy does not look for one again."""
         (policy := self.read()).check()
-        token = _known_absent.set(policy is NO_POLICY)
-        try:
+        with _known_absent.set(policy is NO_POLICY):
             yield
-        finally:
-            _known_absent.reset(token)
 
     def _reader(self, path: str) -> PolicyReader:
         from harness_core.plugins.policy_file import PolicyReader

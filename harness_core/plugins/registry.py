@@ -10,7 +10,7 @@ from harness_core.errors import Conflict, NotFound, PluginError, Refused, UsageE
 from harness_core.plugins import workspace
 from harness_core.plugins.attachments import AttachmentsFile, GuardsFile, Scope
 from harness_core.plugins.catalog import Catalog
-from harness_core.plugins.eligibility import Eligibility, RunPlugins
+from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import FileChange, Permissions, Plugin, normalised
@@ -274,6 +274,13 @@ class PluginRegistry:
     def is_trusted(self, plugin: Plugin) -> bool:
         """Whether its code may run at this moment, whatever was so when it was found."""
         return self.trust_file.read().state(self.policies.read().applied(plugin)) == "trusted"
+
+    def unconfigured(self, plugin: Plugin) -> BlockedReason | None:
+        """Whether it lacks a required setting."""
+        if not (names := self.settings.unset_required(plugin)):
+            return None
+        fix = f"harness plugins configure {plugin.id} {' '.join(f'{name}=VALUE' for name in names)}"
+        return BlockedReason(f"without its required setting{'s' * (len(names) > 1)} {', '.join(names)}", fix)
 
     def warnings(self, plugin: Plugin) -> list[str]:
         """What the person is told in each turn that the plugin takes part in."""

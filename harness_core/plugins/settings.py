@@ -42,13 +42,6 @@ def _as_list(text: str) -> object:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def unset_required(plugin: Plugin, values: Mapping[str, Any]) -> tuple[str, str] | None:
-    """If required settings are unset or empty, words for that and the command that sets them."""
-    names = [name for name, each in plugin.description.settings.items() if each.required and values[name] in _UNSET]
-    fix = f"harness plugins configure {plugin.id} {' '.join(f'{name}=VALUE' for name in names)}"
-    return (f"without its required setting{'s' * (len(names) > 1)} {', '.join(names)}", fix) if names else None
-
-
 class PluginSettings:
     """Each plugin's settings, checked against the types that it declares."""
 
@@ -74,6 +67,15 @@ class PluginSettings:
             except UsageError as error:
                 raise PluginError(str(error), f"Run: harness plugins configure {plugin.id} {name}=VALUE") from error
         return values
+
+    def unset_required(self, plugin: Plugin) -> list[str]:
+        """The required settings that are unset or empty. A plugin with wrong ones fails to load, and says why then."""
+        required = [name for name, setting in plugin.description.settings.items() if setting.required]
+        try:
+            values = self.values(plugin) if required else {}
+        except PluginError:
+            return []
+        return [name for name in required if values[name] in _UNSET]
 
     def to_pin(self, plugin: Plugin) -> dict[str, Any] | None:
         """What a lock file keeps of them. None if the plugin has no settings but secrets."""

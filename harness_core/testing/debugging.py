@@ -35,7 +35,7 @@ class InProcessPlugins:
         if plugin.description.entry_arguments or not plugin.description.entries or plugin.origin == "loose":
             return None
         if (key := (plugin.hash, repr(settings))) not in self._runtimes:
-            self._runtimes[key] = self._host.runtime_in_process(plugin, settings, lambda: self._imported(plugin))
+            self._runtimes[key] = self._host.in_process.new_runtime(plugin, settings, lambda: self._imported(plugin))
             self._host.registry.note_registration(plugin, settings, self._runtimes[key].registration)
         return _Copying(self._runtimes[key]), self._runtimes[key].registration
 
