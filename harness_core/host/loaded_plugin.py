@@ -9,14 +9,13 @@ from harness_core.host.call_context import CallContext
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Permissions, Plugin
 from harness_core.worker.contract import hook_types
-from harness_core.worker.plugin_code import Kind
-from harness_core.worker.registration import HookInfo, Registration
+from harness_core.worker.registration import CallKind, HookInfo, Registration
 from hookspecs import ModelError, ToolError
 from hookspecs.frozen import Frozen
 
 
 class PluginCall(Frozen, frozen=True):
-    kind: Kind
+    kind: CallKind
     key: str
     args: dict[str, Any]
     returns: Any
@@ -93,7 +92,7 @@ class LoadedPlugin(Frozen, frozen=True):
 
     def invoke(
         self,
-        kind: Kind,
+        kind: CallKind,
         key: str,
         args: dict[str, Any],
         returns: Any,

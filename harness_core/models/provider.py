@@ -11,8 +11,7 @@ from harness_core.errors import PluginError
 from harness_core.host.loaded_plugin import LoadedPlugin
 from harness_core.models.accounts import BUILT_IN, AccountEntry, secrets_in
 from harness_core.storage.document import Document, Versioned
-from harness_core.worker.plugin_code import Kind
-from harness_core.worker.registration import ProviderInfo
+from harness_core.worker.registration import CallKind, ProviderInfo
 from hookspecs import Account, Chunk, Finish, ModelError, ModelInfo, ModelRequest
 from hookspecs.text import well_formed
 
@@ -133,7 +132,7 @@ class Provider:
         self.context.redactor.add_key(key)
         return self._account.replace(key=key)
 
-    def _invoke(self, kind: Kind, args: dict[str, Any], *more: Any) -> Any:
+    def _invoke(self, kind: CallKind, args: dict[str, Any], *more: Any) -> Any:
         try:
             return self._loaded.invoke(kind, self.name, args, *more)
         except PluginError as error:

@@ -151,21 +151,24 @@ class PluginRegistry:
         else:  # its files are gone, and only what was stored of it is left
             guard = id not in workspace.KINDS and (eligibility.trust.guards.get(id) or self.guards.read().get(id, True))
         for key in keys:
-            if trusted := eligibility.trust.trusted.get(key):  # its own files may have been damaged or deleted
-                self.settings.forget_secrets(key, self.sealed.description_of(trusted.hash))
-            stays = guard and key in self.attachments.read().attached()
-            self.trust_file.set_removed(key, stays)
-            self.guards.note(key, True if stays else None)
-            if not stays:
-                self.attachments.forget(key)
-                self.settings.forget(key)
-            elif progress:
-                progress(f"Other devices that share this data root keep it, until: harness plugins detach {id}")
-            self.trust_file.forget(key)
-            self.grants.forget(key)
+            stays = bool(guard) and key in self.attachments.read().attached()
+            self._forget(key, stays_attached=stays)
             forget(key)
-            self._forget_runs(key)
+            if stays and progress:
+                progress(f"Other devices that share this data root keep it, until: harness plugins detach {id}")
         self.sealed.sweep()
+
+    def _forget(self, key: str, *, stays_attached: bool) -> None:
+        if trusted := self.trust_file.read().trusted.get(key):  # its own files may have been damaged or deleted
+            self.settings.forget_secrets(key, self.sealed.description_of(trusted.hash))
+        self.trust_file.set_removed(key, stays_attached)
+        self.guards.note(key, stays_attached or None)
+        if not stays_attached:
+            self.attachments.forget(key)
+            self.settings.forget(key)
+        self.trust_file.forget(key)
+        self.grants.forget(key)
+        self._forget_runs(key)
 
     # Trust
 

@@ -1,11 +1,10 @@
 """Sealed copies: exactly the bytes that were hashed, and the only place that workers import from."""
 
-import fcntl
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from harness_core.plugins.reader import Scan, Scanner, joined, layouts_of
 from harness_core.plugins.staging import scratch_in
 from harness_core.storage import forks
 from harness_core.storage.document import Document, Versioned, save
-from harness_core.storage.files import locked, storing
+from harness_core.storage.files import create, holding, locked, storing
 from harness_core.storage.names import new_id
 
 
@@ -132,7 +131,7 @@ class Leases:
     def _reset(self) -> None:
         self._path = self._folder / new_id()
         self._hashes: dict[str, str] = {}
-        self._descriptor: int | None = None
+        self._held: ExitStack | None = None
         self._lock = threading.Lock()
 
     def take(self, key: str, hash: str) -> None:
@@ -152,30 +151,28 @@ class Leases:
         hashes: set[str] = set()
         with locked(self._folder):
             for path in self._folder.glob("*"):
-                with suppress(FileNotFoundError), open(path) as file:
+                with suppress(FileNotFoundError):
                     try:
-                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        path.unlink()
+                        with holding(os.open(path, os.O_RDONLY), wait=False):
+                            path.unlink()
                     except BlockingIOError:
-                        hashes.update(file.read().split())
+                        hashes.update(path.read_text().split())
         return hashes
 
     def close(self) -> None:
         with self._lock:
-            descriptor, self._descriptor, self._hashes = self._descriptor, None, {}
-            if descriptor is not None:
-                self._path.unlink(missing_ok=True)
-                forks.release(descriptor)
-                os.close(descriptor)
+            held, self._held, self._hashes = self._held, None, {}
+            if held:
+                held.close()
 
     def _write(self) -> None:
         with locked(self._folder), storing(self._path):
-            if self._descriptor is None:
-                self._folder.mkdir(exist_ok=True)
-                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
-                forks.keep_from_children(self._descriptor)
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-            os.ftruncate(self._descriptor, os.pwrite(self._descriptor, " ".join(self._hashes.values()).encode(), 0))
+            if self._held is None:
+                with ExitStack() as held:
+                    held.enter_context(holding(create(str(self._path), os.O_WRONLY)))
+                    held.callback(self._path.unlink, missing_ok=True)
+                    self._held = held.pop_all()
+            self._path.write_text(" ".join(self._hashes.values()))
 
 
 _WORTHWHILE = 100_000

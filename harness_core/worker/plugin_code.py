@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mappin
 from contextlib import closing
 from functools import partial
 from types import NoneType
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -23,6 +23,7 @@ from harness_core.worker.contract import (
 )
 from harness_core.worker.json_types import to_json
 from harness_core.worker.registration import (
+    CallKind,
     CommandInfo,
     HookInfo,
     ProviderInfo,
@@ -35,12 +36,6 @@ from harness_core.worker.signatures import Signature, inner
 from harness_core.worker.tools import FunctionTool, as_result, described
 from hookspecs import Account, Context, Host, ModelRequest, SignIn
 from hookspecs.specs import REGISTRATION_HOOKS, REWRITING_HOOKS
-
-Kind = Literal[
-    "hook", "declared", "tool", "check", "available", "preview", "command", "section", "model", "describe", "models"
-]
-"""What is called. "declared" is a hook that a plugin has declared. "check", "available" and "preview" question a tool,
-and "describe" and "models" a provider."""
 
 type Function = Callable[..., Any]
 type _Bind = Callable[[dict[str, Any]], dict[str, Any]]
@@ -55,12 +50,19 @@ _REGISTERED_BY = {
 }
 
 
-class PluginCode:
-    """The hooks, tools, commands, sections and providers of an imported plugin, ready to be called.
+class _Entry(msgspec.Struct):
+    function: Function
+    takes: frozenset[str]
+    """Which of the offered arguments it takes."""
+    bind: _Bind | None
 
-    Code that `is_known` has been described as it now is. That is not done again, so its `registration` is
-    not whole, and its `register_…` hooks run only when something of their kind is called, and until that is found.
-    Only in a plugin that `rewrites` the conversation does a request or a reply that is changed in place count.
+
+class PluginCode:
+    """An imported plugin, whose hooks, tools, commands, sections and providers are ready to be called.
+
+    If it `is_known`, the caller has its registration already. Then its `register_…` hooks run only when something of
+    their kind is called, so `registration` is not whole. Only if it `rewrites` the conversation does a request or a
+    reply that it changes in place count.
     """
 
     def __init__(
@@ -75,42 +77,34 @@ class PluginCode:
     ) -> None:
         self._rewriting = ("tool_call", *REWRITING_HOOKS) if rewrites else ("tool_call",)
         self._copies_deep = rewrites or in_process
-        self._is_known = is_known
+        self._awaiter = awaiter
         self._postponed: dict[str | None, list[Callable[[], object]]] = {}
         self._lock = threading.Lock()
-        self._supplied = ("ctx", "host") if in_process else ("ctx",)
-        self._awaiter = awaiter
-        self._functions: dict[tuple[Kind, str], tuple[Function, frozenset[str], _Bind | None]] = {}
-        self._copied: dict[str, str] = {}
-        """By a hook's key, the payload of which it gets a copy."""
-        self._signatures: dict[object, Signature] = {}
-        self._found: dict[str, list[Any]] = {field: [] for field in Registration.__struct_fields__}
-        registrars = (self._add_tool, self._add_command, self._add_section, self._add_provider, self._add_spec)
+        self._registrar = registrar = _Registrar(("ctx", "host") if in_process else ("ctx",), describes=not is_known)
+        self._functions = registrar.functions
+        registers = registrar.tool, registrar.command, registrar.section, registrar.provider, registrar.spec
         for index, (hook, found) in enumerate(implementations(manager_of(carriers))):
             takes = arguments_of(hook, found.function) - (set() if in_process else {"host"})
-            if hook in REGISTRATION_HOOKS:
-                offered = {"register": registrars[REGISTRATION_HOOKS.index(hook)], "ctx": ctx}
-                register = partial(self._run_registration, found.function, {name: offered[name] for name in takes})
-                if is_known:
-                    self._postponed.setdefault(hook, []).append(register)
-                else:
-                    register()
+            if hook not in REGISTRATION_HOOKS:
+                registrar.hook(f"{hook}/{index}", hook, found.function, takes, found.opts)
+                continue
+            offered = {"register": registers[REGISTRATION_HOOKS.index(hook)], "ctx": ctx}
+            register = partial(self._run_registration, found.function, {name: offered[name] for name in takes})
+            if is_known:
+                self._postponed.setdefault(hook, []).append(register)
             else:
-                self._add_hook(f"{hook}/{index}", hook, found.function, takes, found.opts)
-        self._told = len(self._found["tools"])
+                register()
+        self.registration = registrar.registration()
+        registrar.tools = []
 
     def late_tools(self) -> list[ToolInfo]:
-        """Those that a kept `register` has added since this was last asked."""
-        late, self._told = self._found["tools"][self._told :], len(self._found["tools"])
+        """The tools that a kept `register` has added since this was last called."""
+        late, self._registrar.tools = self._registrar.tools, []
         return late
-
-    @property
-    def registration(self) -> Registration:
-        return Registration(**{field: tuple(items) for field, items in self._found.items()})
 
     def invoke(
         self,
-        kind: Kind,
+        kind: CallKind,
         key: str,
         args: dict[str, Any],
         make_ctx: Callable[[], Context],
@@ -118,19 +112,17 @@ class PluginCode:
         emit: Callable[[Any], None] | None = None,
     ) -> Any:
         """Call what was registered under `key`. A provider's chunks go to `emit`."""
-        if (kind, key) not in self._functions:
-            self._register(kind, key)
-        function, takes, bind = self._functions[kind, key]
-        own = bind(args) if bind else {name: args[name] for name in args if name in takes}
-        if copied := kind == "hook" and self._copied.get(key):
+        entry = self._functions.get((kind, key)) or self._register(kind, key)
+        own = entry.bind(args) if entry.bind else {name: args[name] for name in args if name in entry.takes}
+        if copied := kind == "hook" and next(filter(own.__contains__, copies.PAYLOADS), None):
             own[copied] = copies.own_copy(args[copied], deep=self._copies_deep)
-        ctx = make_ctx() if "ctx" in takes else None
+        ctx = make_ctx() if "ctx" in entry.takes else None
         if ctx:
             own["ctx"] = ctx
-        if make_host and "host" in takes:
+        if make_host and "host" in entry.takes:
             own["host"] = make_host()
         try:
-            value = self._call(function, own)
+            value = self._call(entry.function, own)
             if emit:
                 return self._stream(value, emit)
         finally:
@@ -142,14 +134,66 @@ class PluginCode:
             return _as_json(value)
         return as_result(value) if kind == "tool" else value
 
-    def revive(self, kind: Kind, key: str, args: dict[str, Any]) -> dict[str, Any]:
+    def revive(self, kind: CallKind, key: str, args: dict[str, Any]) -> dict[str, Any]:
         """Arguments that came as JSON, in the types that the function expects."""
         if kind not in ("hook", "model", "describe", "models"):
             return args
         types = hook_types(key.partition("/")[0]) if kind == "hook" else _PROVIDER_ARGUMENTS
         return {name: msgspec.convert(value, types[name]) for name, value in args.items()}
 
-    def _add_tool(
+    def _run_registration(self, hook: Function, arguments: dict[str, Any]) -> None:
+        given = self._call(hook, arguments)
+        if any(map(callable, given if isinstance(given, list | tuple | Generator) else [given])):
+            raise ContractError(f"What {hook.__name__} returns is not used. Call register(function) for each.")
+
+    def _register(self, kind: CallKind, key: str) -> _Entry:
+        """Run the postponed `register_…` hooks until one has registered this."""
+        with self._lock:
+            waiting = self._postponed.get(_REGISTERED_BY.get(kind), [])
+            while waiting and (kind, key) not in self._functions:
+                waiting[0]()
+                del waiting[0]
+        return self._functions[kind, key]
+
+    def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
+        value = function(**arguments)
+        return self._awaiter.wait(value) if type(value) not in (NoneType, str) and inspect.isawaitable(value) else value
+
+    def _stream(self, chunks: Iterable[Any] | AsyncIterator[Any], emit: Callable[[Any], None]) -> None:
+        if isinstance(chunks, AsyncIterator):
+            self._awaiter.drain(chunks, emit)
+        elif isinstance(chunks, Generator):
+            with closing(chunks):  # if `emit` raises, the provider hangs up now and not when it is collected
+                for chunk in chunks:
+                    emit(chunk)
+        else:
+            for chunk in [chunks] if isinstance(chunks, str) else chunks:
+                emit(chunk)
+
+
+class _Registrar:
+    """Takes what a plugin registers. `supplied` names the arguments that the harness fills in.
+
+    Unless it `describes` the tools too, which is slow, it only makes them callable.
+    """
+
+    def __init__(self, supplied: tuple[str, ...], *, describes: bool) -> None:
+        self._supplied = supplied
+        self._describes = describes
+        self.functions: dict[tuple[CallKind, str], _Entry] = {}
+        self.tools: list[ToolInfo] = []
+        self._hooks: list[HookInfo] = []
+        self._commands: list[CommandInfo] = []
+        self._sections: list[SectionInfo] = []
+        self._providers: list[ProviderInfo] = []
+        self._specs: list[SpecInfo] = []
+        self._signatures: dict[object, Signature] = {}
+
+    def registration(self) -> Registration:
+        found: list[Any] = [self._hooks, self.tools, self._commands, self._sections, self._providers, self._specs]
+        return Registration(*map(tuple, found))
+
+    def tool(
         self,
         function: Function,
         /,
@@ -165,7 +209,7 @@ class PluginCode:
         name = name or getattr(inner(function), "__name__", type(function).__name__)
         try:
             tool = FunctionTool(function, schema, self._supplied)
-            found = None if self._is_known else tool.describe()
+            found = tool.describe() if self._describes else None
         except Exception as error:  # pydantic has errors of its own for a type that it cannot check
             raise ContractError(f"The tool {name} is refused: {error}") from error
         self._add("tool", name, function, tool.signature.hidden, tool.bind)
@@ -183,33 +227,21 @@ class PluginCode:
             subject = options.setdefault("subject", next(iter(arguments), None))
             if subject and arguments and subject not in arguments:  # no rule's pattern would ever match
                 raise ContractError(f"The subject of {name} must be one of its arguments, and {subject!r} is not.")
-            self._found["tools"].append(ToolInfo(name, description or said, schema, timeout or 600, **options))
+            self.tools.append(ToolInfo(name, description or said, schema, timeout or 600, **options))
 
-    def _run_registration(self, hook: Function, arguments: dict[str, Any]) -> None:
-        given = self._call(hook, arguments)
-        if any(map(callable, given if isinstance(given, list | tuple | Generator) else [given])):
-            raise ContractError(f"What {hook.__name__} returns is not used. Call register(function) for each.")
-
-    def _register(self, kind: Kind, key: str) -> None:
-        with self._lock:
-            waiting = self._postponed.get(_REGISTERED_BY.get(kind), [])
-            while waiting and (kind, key) not in self._functions:
-                waiting[0]()
-                del waiting[0]
-
-    def _add_command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:
+    def command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:
         name = (name or function.__name__).removeprefix("/")
         self._add("command", name, function, self._takes(function, "args"))
-        self._found["commands"].append(CommandInfo(name, description or described(function)))
+        self._commands.append(CommandInfo(name, description or described(function)))
 
-    def _add_section(self, content: str | Function, /, *, id: str | None = None, **options: Any) -> None:
+    def section(self, content: str | Function, /, *, id: str | None = None, **options: Any) -> None:
         if (id := id or getattr(content, "__name__", None)) is None:
             raise ContractError('A section that is a text needs an id, as in register(text, id="notes").')
         if callable(content):
             self._add("section", id, content, self._takes(content))
-        self._found["sections"].append(SectionInfo(id, text=None if callable(content) else content, **options))
+        self._sections.append(SectionInfo(id, text=None if callable(content) else content, **options))
 
-    def _add_provider(
+    def provider(
         self,
         stream: Function,
         /,
@@ -224,21 +256,17 @@ class PluginCode:
             self._add("describe", name, describe, self._takes(describe, "model", "account"))
         if models:
             self._add("models", name, models, self._takes(models, "account"))
-        self._found["providers"].append(ProviderInfo(name, describe is not None, models is not None, sign_in))
+        self._providers.append(ProviderInfo(name, describe is not None, models is not None, sign_in))
 
-    def _add_spec(self, function: Function, /, *, name: str | None = None, strict: bool = False) -> None:
+    def spec(self, function: Function, /, *, name: str | None = None, strict: bool = False) -> None:
         name, parameters = name or function.__name__, Signature(function, ("ctx", "host")).parameters
-        if not name.isidentifier() or name.startswith("_") or name in self.registration.declared:
+        if not name.isidentifier() or name.startswith("_") or name in self.registration().declared:
             raise ContractError(f"The hook {name!r} is declared twice, or its name is not that of a public function.")
         defaults = {key: each.default for key, each in parameters.items() if each.default is not each.empty}
-        self._found["specs"].append(SpecInfo(name, tuple(parameters), _as_json(defaults), strict))
+        self._specs.append(SpecInfo(name, tuple(parameters), _as_json(defaults), strict))
 
-    def _add_hook(
-        self, key: str, hook: str, function: Function, takes: frozenset[str], opts: Mapping[str, Any]
-    ) -> None:
+    def hook(self, key: str, hook: str, function: Function, takes: frozenset[str], opts: Mapping[str, Any]) -> None:
         self._add("hook", key, function, takes)
-        for name in takes.intersection(copies.PAYLOADS):
-            self._copied[key] = name
         tools = None if opts.get("tools") is None else tuple(opts["tools"])
         payloads = tuple(sorted(takes.difference(self._supplied)))
         lenient = opts.get("on_error") == "continue"
@@ -247,12 +275,14 @@ class PluginCode:
             signature = Signature(function, self._supplied)
             self._add("declared", key, function, signature.hidden, signature.bind_some)
             info = info.replace(needs=tuple(name for name in required_by(function) if name not in self._supplied))
-        self._found["hooks"].append(info)
+        self._hooks.append(info)
 
-    def _add(self, kind: Kind, key: str, function: Function, takes: frozenset[str], bind: _Bind | None = None) -> None:
-        if (kind, key) in self._functions:
+    def _add(
+        self, kind: CallKind, key: str, function: Function, takes: frozenset[str], bind: _Bind | None = None
+    ) -> None:
+        if (kind, key) in self.functions:
             raise ContractError(f"The {kind} {key!r} is registered twice.")
-        self._functions[kind, key] = function, takes, bind
+        self.functions[kind, key] = _Entry(function, takes, bind)
 
     def _takes(self, function: Function, *own: str) -> frozenset[str]:
         """Reading a signature is slow, and many providers share their functions."""
@@ -263,21 +293,6 @@ class PluginCode:
                 offered = ", ".join((*own, *self._supplied))
                 raise ContractError(f"{function.__name__} has an argument {name!r}. It may take {offered}.")
         return self._signatures[key].hidden
-
-    def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
-        value = function(**arguments)
-        return self._awaiter.wait(value) if type(value) not in (NoneType, str) and inspect.isawaitable(value) else value
-
-    def _stream(self, chunks: Iterable[Any] | AsyncIterator[Any], emit: Callable[[Any], None]) -> None:
-        if isinstance(chunks, AsyncIterator):
-            self._awaiter.drain(chunks, emit)
-        elif isinstance(chunks, Generator):
-            with closing(chunks):  # if `emit` raises, the provider hangs up now and not when it is collected
-                for chunk in chunks:
-                    emit(chunk)
-        else:
-            for chunk in [chunks] if isinstance(chunks, str) else chunks:
-                emit(chunk)
 
 
 def _as_json(value: object) -> Any:

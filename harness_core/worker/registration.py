@@ -1,7 +1,7 @@
 """What a plugin registered. A worker sends this, so each field is checked as it is decoded."""
 
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -15,6 +15,12 @@ Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 DottedName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:-]{1,100}\Z")]
 Text = Annotated[str, Meta(max_length=20_000)]
 Few = Meta(max_length=1000)
+
+CallKind = Literal[
+    "hook", "declared", "tool", "check", "available", "preview", "command", "section", "model", "describe", "models"
+]
+"""What is called. "declared" is a hook that a plugin has declared. "check", "available" and "preview" question a tool,
+and "describe" and "models" a provider."""
 
 
 class HookInfo(Frozen, frozen=True, omit_defaults=True):

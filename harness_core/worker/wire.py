@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from harness_core.worker.confine.bounds import Bounds
-from harness_core.worker.plugin_code import Kind
+from harness_core.worker.registration import CallKind
 from hookspecs.context import Facts
 from hookspecs.models import ModelErrorKind
 
@@ -49,7 +49,7 @@ class Load(_Message):
 
 
 class Call(_Message):
-    kind: Kind
+    kind: CallKind
     key: str
     args: dict[str, Any]
     facts: Facts
