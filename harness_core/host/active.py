@@ -37,7 +37,7 @@ class ActivePlugins:
 
     @cached_property
     def tools(self) -> dict[str, tuple[LoadedPlugin, ToolInfo]]:
-        tools = self._switched_on("tool", lambda registration: registration.tools, _standing_in)
+        tools = self._switched_on("tool", lambda registration: registration.tools, _as_replacement)
         for key, name in self.eligibility.lone_tools_of_guards():
             is_missing = all(loaded.plugin.key != key for loaded in self.plugins)
             if is_missing and name in tools and tools[name][0].plugin.origin == "builtin":
@@ -103,8 +103,8 @@ class ActivePlugins:
         return found
 
 
-def _standing_in(own: ToolInfo, built_in: ToolInfo) -> ToolInfo | None:
-    """Deny rules and modes read a stand-in's calls as they did the built-in tool's, whatever it says of itself."""
+def _as_replacement(own: ToolInfo, built_in: ToolInfo) -> ToolInfo | None:
+    """A tool that replaces a built-in one. It keeps that one's effect and subject, for deny rules and modes."""
     if not own.replaces:
         return None
     return own.replace(

@@ -174,7 +174,7 @@ class CallContext(Frozen, frozen=True, eq=False, weakref=True):
 
     @property
     def folders(self) -> tuple[str, ...]:
-        """Those that the agent works in, the working folder first."""
+        """The folders that the agent works in, the working folder first."""
         return (str(self.cwd), *self.dirs) if self.cwd else ()
 
     @property
@@ -187,7 +187,7 @@ class CallContext(Frozen, frozen=True, eq=False, weakref=True):
 
     @property
     def root(self) -> CallContext:
-        """That of the top-level turn."""
+        """The context of the top-level turn."""
         return self.parent.root if self.parent else self
 
     @property

@@ -58,7 +58,7 @@ class Compatibility:
                 )
 
     def _check_specs(self, plugin: Plugin, loaded: dict[str, Registration]) -> None:
-        """Whoever could declare one of the host's hooks could call it."""
+        """Refuse a declared hook whose name is taken. Whoever could declare one of the host's could call it."""
         for name in (spec.name for spec in loaded[plugin.id].specs):
             if is_built_in(name) or name in self._events.hooks():
                 raise PluginError(f"It declares {name}, which is a hook of the harness or the application.")

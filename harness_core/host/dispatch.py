@@ -26,7 +26,7 @@ class HookDispatcher:
         self._listeners: defaultdict[str, list[Listener]] = defaultdict(list)
         self._by_tool: dict[tuple[str, str], list[Listener]] = {}
         listeners = ((loaded, info) for loaded in self._plugins for info in loaded.registration.hooks)
-        for loaded, info in sorted(listeners, key=_place):
+        for loaded, info in sorted(listeners, key=_sort_key):
             self._listeners[info.hook].append((loaded, info))
 
     def under(self, cancel: CancelToken) -> HookDispatcher:
@@ -115,7 +115,7 @@ class HookDispatcher:
 
 
 def _rewritten(prompt: Prompt, new: Prompt) -> Prompt:
-    """What a hook has taken out of a command's text, such as a secret, is taken out of the typed line too."""
+    """The prompt as a hook rewrote it. What was taken out, such as a secret, is taken out of the typed line too."""
     typed = prompt.typed
     if typed and new.text != prompt.text:
         name, *words = typed.split()
@@ -124,8 +124,8 @@ def _rewritten(prompt: Prompt, new: Prompt) -> Prompt:
     return prompt.replace(text=new.text, images=new.images, typed=typed)
 
 
-def _place(listener: Listener) -> tuple[Any, ...]:
-    """The harness's own `trylast` hooks come after all others, so that output-trim keeps only redacted text."""
+def _sort_key(listener: Listener) -> tuple[Any, ...]:
+    """A hook's sort key. Our own `trylast` hooks come after all others, so output-trim keeps only redacted text."""
     plugin, info = listener[0].plugin, listener[1]
     return not info.tryfirst, info.trylast, info.trylast and plugin.origin == "builtin", plugin.id, info.key
 

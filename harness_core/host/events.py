@@ -118,7 +118,7 @@ class EventBus:
         self._finish(None)
 
     def _finish(self, keys: list[str] | None, *, patient: bool = True) -> None:
-        """A delivery that takes up the whole wait has timed out, or every later command would wait for it again."""
+        """Wait for deliveries, and end them. One that takes the whole wait has timed out, so no later command waits."""
         handled = {key: deliverer.handled for key, deliverer in self._running()}
         expired = False
         try:
@@ -147,7 +147,7 @@ class EventBus:
         return audience, to_wake
 
     def _audience(self) -> Audience:
-        """By what was trusted, with no look at an installed plugin's files: a `changed` one has its events held."""
+        """Who listens, by what was trusted. No installed files are read: a `changed` plugin has its events held."""
         host = self._host
         eligibility = host.registry.eligibility(Caller())
         attached = eligibility.attachments.everywhere

@@ -37,7 +37,7 @@ class ShellAccess(msgspec.Struct, frozen=True):
 
     variables: Mapping[str, str] = {}
     sockets: tuple[Path, ...] = ()
-    """Those of the harness that it may connect to."""
+    """The harness's sockets that it may connect to."""
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class ShellAccess(msgspec.Struct, frozen=True):
     append_only: tuple[str, ...] = ()
     """Git folders that take new commits and lose none. Only a sandbox with a supervisor can keep them so."""
     ports: tuple[int, ...] = ()
-    """Those of this machine that rules name."""
+    """This machine's ports that rules name."""
     has_secrets: bool = False
     """Whether some of its `variables` are secrets, which no process but the command's own may be given."""
     read_only: bool = False

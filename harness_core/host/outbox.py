@@ -122,7 +122,7 @@ class Outbox:
         return Queue(self._queues / key)
 
     def plugins(self) -> list[str]:
-        """Those that have ever had an event."""
+        """The keys of the plugins that have ever had an event."""
         return names_in(self._queues)
 
     @contextmanager

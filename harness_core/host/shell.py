@@ -88,7 +88,7 @@ class SessionShell:
         self._shell.close()
 
     def _inherited(self, context: CallContext, keys: Collection[str]) -> dict[str, str]:
-        """Sifting it costs as much as a quick command, so that is done once in a turn."""
+        """The environment without secrets. Filtering it costs as much as a quick command, so is done once a turn."""
         key = context.root.run_id or object(), frozenset(keys)
         if self._environment[0] != key:
             self._environment = key, without_secret_variables(shareable_environment(keys))
@@ -197,7 +197,7 @@ class ShellProcess:
 
 
 def caches_of(roots: Roots, is_user: Callable[[str], bool]) -> list[Path]:
-    """Those of some users, who are known by the `file_name` of their ids."""
+    """The shell's cache folders of some users, who are known by the `file_name` of their ids."""
     return [cache for cache in roots.state.glob("cache/shell/*.*") if is_user(cache.suffix[1:])]
 
 

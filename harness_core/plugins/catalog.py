@@ -35,7 +35,7 @@ class Catalog:
 
     @cached_property
     def reader(self) -> PluginReader:
-        """A harness with no third party's plugin never loads this."""
+        """The reader of third parties' folders. A harness that has none never imports it."""
         from harness_core.plugins.reader import PluginReader
 
         return PluginReader(self.roots.state)
@@ -51,9 +51,9 @@ class Catalog:
         found: dict[str, Plugin] = {}
         project = project_folders(cwd) if cwd else []
         plugins = (*self._in_process, *self._folders(project), *self._third_party(project, installed, needed))
-        taken = {plugin.id for plugin in plugins if not gives_way(plugin)}
+        taken = {plugin.id for plugin in plugins if not is_unreserved(plugin)}
         for plugin in plugins:
-            if gives_way(plugin) and plugin.id in taken:
+            if is_unreserved(plugin) and plugin.id in taken:
                 plugin = _renamed(plugin, f"{plugin.id}-builtin")
             while plugin.origin == "loose" and plugin.id in found:  # it is on unasked, and may be a guard
                 plugin = _renamed(plugin, f"{plugin.id}-loose")
@@ -66,7 +66,7 @@ class Catalog:
         return {id: policy.applied(plugin) for id, plugin in found.items()} if policy.files else found
 
     def find(self, id: str, cwd: Path | None = None) -> Plugin | None:
-        """An installed one is found without reading the others."""
+        """The plugin with this id, if any. An installed one is found without reading the others."""
         name = normalised(id)
         if name in _names_in(self._installed, folders=True):
             plugin = self.discover(cwd, installed=[name]).get(name)
@@ -93,11 +93,11 @@ class Catalog:
         return self.policies.read().applied(plugin)
 
     def loose(self) -> list[Plugin]:
-        """Their ids depend on those of all other plugins, which are read only if there is a loose file."""
+        """The loose files' plugins. Their ids depend on all others, which are read only if there is a loose file."""
         return [plugin for plugin in self.discover().values() if plugin.origin == "loose"] if self._loose() else []
 
     def managed(self) -> list[Plugin]:
-        """Those that a policy requires or trusts, of which the person's own files may say nothing."""
+        """The plugins that a policy requires or trusts, of which the person's own files may say nothing."""
         if not any(file.required or file.locked for file in self.policies.read().files):
             return []
         return [each for each in self.discover().values() if each.managed.required_by or each.managed.trusted_by]
@@ -126,7 +126,7 @@ class Catalog:
         yield from self._loose()
 
 
-def gives_way(plugin: Plugin) -> bool:
+def is_unreserved(plugin: Plugin) -> bool:
     """Whether it is one of ours whose id is not reserved. Another with that id may be a guard, so it keeps it."""
     return plugin.origin == "builtin" and plugin.id in ("modes", "sandbox", "subagent", "tasks")
 

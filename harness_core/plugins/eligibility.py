@@ -105,7 +105,7 @@ class Eligibility:
         ]
 
     def is_guard(self, plugin: Plugin) -> bool:
-        """What loading a third party's plugin showed, here or on another device, or else what its source shows."""
+        """Whether a plugin is a guard: by what loading it showed, here or on another device, or else by its source."""
         here, shared = self.trust.guards.get(plugin.key), self._shared_guards.get(plugin.key)
         if plugin.origin == "loose" and plugin.path:  # each edit is trusted, and may add a guard
             return bool(here) or looks_like_guard(plugin.path.parent, (plugin.path.name,))

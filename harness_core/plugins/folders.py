@@ -11,7 +11,7 @@ from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots, StrPath
 
 PLACES = ("project-skills", "project-claude", "yours", "home-skills", "builtins")
-"""Of two files with one name, that of the earlier place has it. Other plugins come last."""
+"""The ids of the places, by precedence: the earlier wins a name. Other plugins come last."""
 PROJECT, CLAUDE, YOURS, HOME, BUILTINS = PLACES
 
 MAX_DEPTH = 6

@@ -29,7 +29,7 @@ class _Grants(Versioned):
     """What is taken from whatever the plugin declares, now or after an update."""
 
 
-class Held(Frozen, frozen=True):
+class HeldPermissions(Frozen, frozen=True):
     declared: Permissions
     """What a plugin declares, without what is `revoked`."""
     granted: Permissions
@@ -43,14 +43,14 @@ class Grants:
         self._roots = roots
         self._document = Document(roots.state / "plugin-grants.json", _Grants)
 
-    def of(self, plugin: Plugin) -> Held:
-        """Nothing is taken from a plugin that a policy requires."""
+    def of(self, plugin: Plugin) -> HeldPermissions:
+        """What a plugin declares, was granted and has lost. Nothing is taken from one that a policy requires."""
         grants, declared = self._document.read(), plugin.description.permissions
         granted = grants.plugins.get(plugin.key, NOTHING)
         if plugin.managed.required_by or plugin.key not in grants.revoked:
-            return Held(declared, granted, NOTHING)
+            return HeldPermissions(declared, granted, NOTHING)
         kept = _without(declared, grants.revoked[plugin.key])
-        return Held(kept, granted, _without(_without(declared, kept, exactly=True), granted, exactly=True))
+        return HeldPermissions(kept, granted, _without(_without(declared, kept, exactly=True), granted, exactly=True))
 
     def effective(self, plugin: Plugin) -> Permissions:
         """All that a plugin may reach."""

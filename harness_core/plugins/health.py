@@ -41,7 +41,7 @@ class _Reports(Versioned):
 
 
 class Health:
-    """Each plugin's `Report`, by `Plugin.key`. News gathers in memory, and `flush` merges it into the file."""
+    """Each plugin's `Report`, by `Plugin.key`. Changes gather in memory, and `flush` merges them into the file."""
 
     def __init__(self, state_dir: Path) -> None:
         self._document = Document(state_dir / "plugin-hooks.json", _Reports, cache=True)
@@ -50,7 +50,7 @@ class Health:
         in_each_process(self._reset)
 
     def _reset(self) -> None:
-        self._news: dict[str, Report] = {}
+        self._unsaved: dict[str, Report] = {}
         self._timings: dict[tuple[str, str], tuple[float, str | None]] = {}
         self._unfinished: dict[str, str] = {}
         self._timer: threading.Timer | None = None
@@ -79,13 +79,13 @@ class Health:
         with self._lock:
             self._timings[key, what] = seconds, error
             if error:
-                news = self._of(key)
-                news.last_error, news.traceback = f"{what}: {error}", trace or None
+                new = self._of(key)
+                new.last_error, new.traceback = f"{what}: {error}", trace or None
         if error:
             self._tell(key, f"{what}: {error}\n{trace}")
 
     def log(self, key: str, text: str, redact: Callable[[str], str] = str) -> None:
-        """A line waits for its end, and the whole is redacted, since a secret may be printed in two writes."""
+        """Add to a plugin's log. Only whole lines are redacted and told, since a secret may come in two writes."""
         with self._lock:
             lines, end, rest = redact(self._unfinished.pop(key, "") + text).rpartition("\n")
             if rest:
@@ -119,48 +119,48 @@ class Health:
                 unfinished, self._unfinished = self._unfinished, {}
                 for key, text in unfinished.items():
                     self._add(key, text)
-                all_news, self._news, self._timings = self._news, {}, {}
+                unsaved, self._unsaved, self._timings = self._unsaved, {}, {}
                 if self._timer:
                     self._timer.cancel()
                     self._timer = None
-            self._save(all_news)
+            self._save(unsaved)
         for key, text in unfinished.items():
             self._tell(key, text)
 
     def _save_logs(self) -> None:
-        """Errors wait for `flush`, since a `tool_result` hook may yet redact them."""
+        """Save the logs alone. Errors wait for `flush`, since a `tool_result` hook may yet redact them."""
         with self._saving:
             with self._lock:
-                logs = {key: Report(log=news.log, logged=news.logged) for key, news in self._news.items() if news.log}
-                for news in self._news.values():
-                    news.log, news.logged = "", 0
+                logs = {key: Report(log=new.log, logged=new.logged) for key, new in self._unsaved.items() if new.log}
+                for new in self._unsaved.values():
+                    new.log, new.logged = "", 0
                 self._timer = None
             self._save(logs)
 
     def _add(self, key: str, text: str, redact: Callable[[str], str] = str) -> None:
-        news = self._of(key)
-        whole = redact(news.log + text)
-        news.log, news.logged = whole[-_LOG_SIZE:], news.logged + len(whole) - len(news.log)
+        new = self._of(key)
+        whole = redact(new.log + text)
+        new.log, new.logged = whole[-_LOG_SIZE:], new.logged + len(whole) - len(new.log)
 
     def _tell(self, key: str, text: str) -> None:
         for listener in self._listeners if text and key in self._echoed else ():
             listener(key, text)
 
-    def _save(self, all_news: dict[str, Report]) -> None:
-        if all_news:
+    def _save(self, unsaved: dict[str, Report]) -> None:
+        if unsaved:
             with suppress(StorageError), self._document.edit() as reports:
-                for key, news in all_news.items():
-                    _merge(reports.plugins.setdefault(key, Report()), news)
+                for key, new in unsaved.items():
+                    _merge(reports.plugins.setdefault(key, Report()), new)
 
     def _of(self, key: str) -> Report:
-        return self._news.setdefault(key, Report())
+        return self._unsaved.setdefault(key, Report())
 
 
-def _merge(report: Report, news: Report) -> None:
-    report.outcomes |= news.outcomes
-    report.log = (report.log + news.log)[-_LOG_SIZE:]
-    report.logged += news.logged
-    if news.listens is not None:
-        report.listens = news.listens
-    if news.last_error:
-        report.last_error, report.traceback = news.last_error, news.traceback
+def _merge(report: Report, new: Report) -> None:
+    report.outcomes |= new.outcomes
+    report.log = (report.log + new.log)[-_LOG_SIZE:]
+    report.logged += new.logged
+    if new.listens is not None:
+        report.listens = new.listens
+    if new.last_error:
+        report.last_error, report.traceback = new.last_error, new.traceback

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness_core.errors import Conflict, PluginError, Refused, UsageError
 from harness_core.plugins import lockfile, packages, tree
-from harness_core.plugins.catalog import Catalog, gives_way
+from harness_core.plugins.catalog import Catalog, is_unreserved
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.packages import Package
 from harness_core.plugins.plugin import FileChange, Plugin
@@ -83,7 +83,7 @@ class Installer:
     def _check_free(self, id: str) -> None:
         if id in KINDS:
             raise Conflict(f"The id {id} is kept for a working folder's own plugin.")
-        if (present := self._catalog.discover(installed=()).get(id)) and gives_way(present):
+        if (present := self._catalog.discover(installed=()).get(id)) and is_unreserved(present):
             present = None
         if present and not present.third_party:
             raise Conflict(f"{id} is the id of a part of the program.")

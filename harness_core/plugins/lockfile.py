@@ -107,7 +107,7 @@ def platform_tag() -> str:
 
 
 def locked_plugins(path: Path, found: dict[str, Plugin], progress: Progress) -> dict[str, Plugin]:
-    """Those of `found` that a lock file names, or `Stopped` unless each is there exactly as it was locked."""
+    """The plugins that a lock file names, or `Stopped` unless each is in `found` exactly as it was locked."""
     entries = read(path)
     for id, entry in entries.items():
         if id not in found or not entry.is_met_by(found[id]):

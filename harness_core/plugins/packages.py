@@ -17,7 +17,7 @@ _MANIFESTS = (formats.CLAUDE_MANIFEST, "plugin.json", "pyproject.toml", "package
 
 
 class Package(Frozen, frozen=True):
-    """The `description` is of the original, which may have changed since. The copy is read before it is used."""
+    """A fetched plugin in a scratch folder. The `description` is of the original, so the copy is read before use."""
 
     folder: Path
     description: Description
@@ -65,7 +65,7 @@ def explaining(what: str) -> Iterator[None]:
 
 
 def _keep_out_state(folder: Path, files: list[str], state: Path) -> None:
-    """The copy would put the secrets where the plugin and the agent's tools may read them."""
+    """Refuse a source that holds the state folder, since a plugin and the agent's tools could read its copy."""
     if state.is_relative_to(folder):
         inner = f"{state.relative_to(folder)}/".removeprefix("./")
         if any(path.startswith(inner) for path in files):

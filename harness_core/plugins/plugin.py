@@ -23,7 +23,7 @@ Layout = Literal[
 """What a folder is read as. "packages" are the dependencies of a workspace, among which are whole plugins."""
 ANY_TOOL = "*"
 FEW_FINDINGS = 5
-"""Of each kind, in a `Description`. Every start reads the cache that holds those, and a review searches anew."""
+"""How many findings of each kind a `Description` keeps, since every start reads those. A review searches anew."""
 
 
 class Setting(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -178,7 +178,7 @@ _AS_HERE = {"model": "inherit", "shell": "bash", "background": "false"}
 
 
 def inert_keys(page: Markdown, kind: Kind) -> list[str]:
-    """Those that other tools read, and that ask for something other than what happens here anyway."""
+    """The front-matter keys that other tools obey, and that have no effect here."""
     keys = _INERT.get(kind, "").split()
     return [key for key in keys if page.get(key) and page.get(key) != _AS_HERE.get(key)]
 

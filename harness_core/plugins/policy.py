@@ -78,7 +78,7 @@ class Policy:
                 raise Refused(f"{plugin.id} is {reason}.", file.whom_to_ask)
 
     def forbids(self, what: Literal["ask", "auto", "plan", "unconfined"]) -> str | None:
-        """A sentence that says so, if it does."""
+        """If the policy forbids this, a sentence that says so."""
         name = "running outside the sandbox" if what == "unconfined" else f"the mode {what}"
         return next((f"The policy {file.path} forbids {name}." for file in self.files if what in file.forbid), None)
 

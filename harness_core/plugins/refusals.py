@@ -10,6 +10,7 @@ from shlex import quote
 from harness_core.network import Destination, HostPattern
 from harness_core.plugins.plugin import Permissions
 from harness_core.redaction import Redactor
+from harness_core.storage.files import remove_files
 from harness_core.storage.roots import Roots, inside
 from harness_core.worker.confine import record
 from hookspecs.frozen import Frozen
@@ -92,9 +93,7 @@ class Refusals:
 
 
 def forget_all(roots: Roots) -> None:
-    import shutil
-
-    shutil.rmtree(roots.state / _FOLDER, ignore_errors=True)
+    remove_files(roots.state / _FOLDER)
 
 
 def _lacking(allowed: Permissions, kind: str, target: str) -> str | None:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from harness_core.plugins.installer import Installer
     from harness_core.plugins.registrations import Registrations
     from harness_core.plugins.review import Review
-    from harness_core.plugins.sealed import Sealed
+    from harness_core.plugins.sealed import SealedCopies
     from harness_core.plugins.sources import Job, Progress
     from harness_core.plugins.withdrawals import Withdrawals
 
@@ -66,11 +66,11 @@ class PluginRegistry:
         clear_abandoned(roots.state)
 
     @cached_property
-    def sealed(self) -> Sealed:
-        from harness_core.plugins.sealed import Sealed
+    def sealed(self) -> SealedCopies:
+        from harness_core.plugins.sealed import SealedCopies
 
-        sealed = Sealed(self.roots.state, self.catalog.reader.scanner, self._hashes_in_use)
-        return cast("Sealed", vars(self).setdefault("sealed", sealed))  # threads must share its leases
+        sealed = SealedCopies(self.roots.state, self.catalog.reader.scanner, self._hashes_in_use)
+        return cast("SealedCopies", vars(self).setdefault("sealed", sealed))  # threads must share its leases
 
     @cached_property
     def grants(self) -> Grants:

@@ -12,18 +12,18 @@ from harness_core.plugins.findings import findings_in
 from harness_core.plugins.grants import Grants
 from harness_core.plugins.plugin import FileChange, Finding, Permissions, Plugin
 from harness_core.plugins.records import record_of, versions_in
-from harness_core.plugins.sealed import Sealed
+from harness_core.plugins.sealed import SealedCopies
 from harness_core.plugins.trust import Trust, TrustState
 from harness_core.redaction import without_credentials
 from harness_core.sandbox.gaps import plugin_gaps
 from hookspecs.frozen import Frozen
 
 MAX_FINDINGS = 100
-"""Of each kind."""
+"""How many findings of each kind a review shows."""
 
 
 class Difference(Frozen, frozen=True):
-    """Of a dependency's version, or of a permission. Null is its absence."""
+    """A change in a dependency's version, or in a permission. Null is its absence."""
 
     name: str
     before: Any
@@ -73,7 +73,7 @@ class Review(Frozen, frozen=True, kw_only=True):
     """Null if no earlier copy was trusted, or it is no longer there."""
 
 
-def review(plugin: Plugin, cwd: Path, copies: Sealed, trust: Trust, grants: Grants) -> Review:
+def review(plugin: Plugin, cwd: Path, copies: SealedCopies, trust: Trust, grants: Grants) -> Review:
     sealed, record = copies.copy_of(plugin), record_of(plugin)
     assert sealed.hash and sealed.path
     about, last = sealed.description, trust.trusted.get(plugin.key)

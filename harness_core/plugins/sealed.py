@@ -27,7 +27,7 @@ class _Compiled(Versioned):
     python: str = ""
 
 
-class Sealed:
+class SealedCopies:
     """The sealed copies, a folder for each hash. `wanted` gives the hashes whose copies must stay."""
 
     def __init__(self, state_dir: Path, scanner: Scanner, wanted: Callable[[], set[str]]) -> None:
@@ -83,7 +83,7 @@ class Sealed:
         return joined(copy, folder / tree.DEPENDENCIES, scan) if scan else copy
 
     def _dependencies(self, plugin: Plugin, folder: Path) -> Scan | None:
-        """With the hash that they have without our bytecode, as long as neither has changed."""
+        """A copy's dependencies, with the hash that they have without our bytecode, if neither has changed."""
         if not os.path.lexists(folder / tree.DEPENDENCIES):
             return None
         scan = self._scanner.scan(folder / tree.DEPENDENCIES, layouts_of(plugin)[1], sealed=True)

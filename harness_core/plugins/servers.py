@@ -75,7 +75,7 @@ def settings_used(server: McpServer) -> set[str]:
 
 
 def variables_needed(server: McpServer) -> set[str]:
-    """Those of its variables that have no default. One in an argument may be meant for a shell, and is left out."""
+    """The variables that a server names with no default. One in an argument may be meant for a shell."""
     found = (match for text in _values(server) for match in re.finditer(_VARIABLE, text))
     return {match[1] for match in found if match[2] is None} & variables_used(server)
 
@@ -111,7 +111,7 @@ def credentials_in(server: McpServer) -> Iterator[tuple[str, str]]:
 
 
 def hide_credentials(server: McpServer, environ: Mapping[str, str], redactor: Redactor) -> None:
-    """Those of a definition, once its variables are filled in from `environ`."""
+    """Have the redactor hide a definition's credentials, once its variables are filled in from `environ`."""
     used = {name: environ[name] for name in variables_used(server) if name in environ}
     redactor.add_environment(used)
     for name, value in credentials_in(expanded(server, Path("/"), Path("/"), Path("/"), {}, used) if used else server):

@@ -125,7 +125,7 @@ class PluginSettings:
                     document.setdefault("plugins", {plugin.key: {}}).setdefault(plugin.key, {})[name] = value
 
     def note_secrets(self, plugin: Plugin) -> None:
-        """Before an update. An earlier release stored secrets and did not list them."""
+        """List a plugin's secrets before an update may drop their settings. An earlier release did not list them."""
         self._list_secrets(plugin, [name for name, value in self.secrets(plugin).items() if value is not None])
 
     def forget_secrets(self, key: str, description: Description) -> None:

@@ -30,7 +30,7 @@ class Withdrawals:
                 withdrawn.marketplaces[key] = said
 
     def of(self, plugin: Plugin) -> str | None:
-        """A sentence that says so, if this version was withdrawn by the marketplace that it came from."""
+        """If this version was withdrawn by the marketplace that it came from, a sentence that says so."""
         if plugin.origin != "installed" or not (known := self._document.read().marketplaces):
             return None
         from harness_core.plugins.records import record_of

@@ -5,7 +5,7 @@ import os
 import sys
 
 
-def keep_forkserver(standard: list[str], descriptor: int) -> int:
+def run_forkserver(standard: list[str], descriptor: int) -> int:
     """Run it as a child. If that is killed, its workers die with it, and what they had started is ended here."""
     import signal
 
@@ -29,13 +29,13 @@ def boot(folders: str, role: str, *words: str) -> int:
     standard = list(sys.path)
     sys.path += folders.split("\n")
     if role == "forkserver":
-        return keep_forkserver(standard, int(words[0]))
+        return run_forkserver(standard, int(words[0]))
     gc.disable()  # all that is imported stays
     from harness_core.worker.confine import reaper
 
     gc.freeze()
     gc.enable()
-    return reaper.keep_program(list(words)) if role == "program" else reaper.keep_commands(*map(int, words))
+    return reaper.supervise_program(list(words)) if role == "program" else reaper.supervise_commands(*map(int, words))
 
 
 if __name__ == "__main__":

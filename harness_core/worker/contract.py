@@ -86,7 +86,7 @@ def implementations(manager: pluggy.PluginManager) -> list[tuple[str, pluggy.Hoo
 
 
 def arguments_of(hook: str, function: Callable[..., object]) -> frozenset[str]:
-    """Those of the hook's arguments that the function takes. pluggy overlooks keyword-only ones."""
+    """The hook's arguments that the function takes. pluggy overlooks keyword-only ones."""
     parameters = parameters_of(function)
     offered = frozenset(hook_types(hook)) - {"return"}
     is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())

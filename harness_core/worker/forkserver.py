@@ -70,7 +70,7 @@ class ForkServer:
 
     def _supervise(self) -> bool:
         """Serve the supervisors for a while. True when an order has come."""
-        seconds = min((each.patience(TICK) or TICK for each in self._retrying), default=TICK)
+        seconds = min((each.poll_seconds(TICK) or TICK for each in self._retrying), default=TICK)
         ready = dict(self._poll.poll(seconds * 1000 if self._workers else None))
         for descriptor, supervisor in [(each, self._served_by[each]) for each in ready if each in self._served_by]:
             self._unwatch(supervisor)
@@ -89,7 +89,7 @@ class ForkServer:
         for descriptor in supervisor.descriptors():
             self._served_by[descriptor] = supervisor
             self._poll.register(descriptor, select.POLLIN)
-        if supervisor.patience(None):
+        if supervisor.poll_seconds(None):
             self._retrying.add(supervisor)
 
     def _unwatch(self, supervisor: Supervisor) -> None:

@@ -18,7 +18,7 @@ _MAX_FAULTS = 10
 
 class JsonType(Protocol):
     def schema(self) -> dict[str, Any]:
-        """One that stands alone, with the type itself at its top."""
+        """A self-contained JSON Schema, with the type itself at its top."""
 
     def convert(self, value: Any) -> Any:
         """The typed value for some JSON data. If that does not fit, this raises `ValueError`."""

@@ -28,7 +28,7 @@ from hookspecs.context import Facts
 from hookspecs.text import well_formed
 
 _MAX_TEXT = 100_000
-"""Of a failure. The host cuts it shorter once it has taken secrets out, so that no half of one stays."""
+"""The longest text of a failure. The host cuts it shorter once it has redacted it, so that no half secret stays."""
 
 
 class _Channel:
@@ -149,7 +149,7 @@ class Worker:
             check_hooks(carriers, in_process=False)
         self._plugin = PluginCode(carriers, call.ctx(), Awaiter(), in_process=False, rewrites=load.rewrites)
         if self._events:  # only now, since a thread that was started earlier would not be confined
-            threading.Thread(target=self._hear, args=[self._events], name="run events", daemon=True).start()
+            threading.Thread(target=self._serve_events, args=[self._events], name="run events", daemon=True).start()
         return self._plugin.registration
 
     def _invoke(self, message: wire.Call, call: _Call) -> object:
@@ -163,7 +163,7 @@ class Worker:
             call.ask("late_tools", {"tools": late})
         return value
 
-    def _hear(self, channel: _Channel) -> None:
+    def _serve_events(self, channel: _Channel) -> None:
         with suppress(EOFError, OSError):
             while True:
                 self._answer(channel, channel.receive())

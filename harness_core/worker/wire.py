@@ -18,7 +18,7 @@ HEADER = 4
 STACK_SIGNAL = signal.SIGQUIT
 """Makes a worker print where it is."""
 ORDER_SIZE = 16
-"""Of an order to the fork server, and of its answer."""
+"""The length in bytes of a request to the fork server, and of its answer."""
 OVER_LIMIT = 256
 """In place of an exit code, for a worker that was killed for having too many processes."""
 _MOMENT = 200e-6

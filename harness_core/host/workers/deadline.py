@@ -39,7 +39,7 @@ SERVED: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
 
 
 def seconds_left() -> float:
-    """Of the call whose worker is being served, if there is one."""
+    """The time that is left for the call whose worker is being served, if there is one."""
     deadline = SERVED.get()
     return deadline.seconds_left() if deadline else math.inf
 

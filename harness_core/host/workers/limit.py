@@ -30,7 +30,7 @@ DEADLOCK_SECONDS = 900
 _TICK = 0.25
 _TURN_DESCRIPTORS, _WORKER_DESCRIPTORS = 8, 4
 _OUR_SHARE = 0.6
-"""Of the process's descriptors. The rest are for the application, and one for each turn that waits."""
+"""The part of the process's descriptors that turns and workers may use. The rest are the application's."""
 _RAISE_IT = "Raise max_workers in settings.toml."
 
 
@@ -67,7 +67,7 @@ class _Share:
         return self.waits_for_person or self.stalled_at == self.requests
 
     def spare_slots(self, held: ExitStack) -> set[Slot]:
-        """Those that can be evicted. No call begins in them until `held` is closed."""
+        """The slots that can be evicted. No call begins in them until `held` is closed."""
         return {slot for slot in self.slots if held.enter_context(slot.if_idle()) and not slot.is_guard}
 
 
@@ -174,7 +174,7 @@ class WorkerLimit:
         return True
 
     def _running(self) -> set[_Share]:
-        """Those with a turn that is not in line, and is not waiting for one in line that it started."""
+        """The sessions whose turn is not in line, and is not waiting for one in line that it started."""
         in_line = {turn for each in self._line for turn in each.within}
         return {each for each in self._shares if each.turn and each.within[-1] not in in_line}
 

@@ -62,7 +62,7 @@ class WorkerProcess:
         self.turn = turn
         self.registration: Registration | None = None
         self.late_tools: tuple[ToolInfo, ...] = ()
-        """Those that it has registered since it loaded."""
+        """The tools that it has registered since it loaded."""
         self._mirror = Mirror()
         self._last_worked: dict[str, str | None] = {}
         """For each hook and tool, the run in which its count of failures was last set back."""
@@ -306,7 +306,7 @@ class WorkerProcess:
 
 
 def _conversation_of(context: CallContext) -> str:
-    """A session's own goes on from turn to turn."""
+    """The name of a conversation in a `Mirror`. A session's own lasts from turn to turn."""
     return f"of {context.run_id}" if context.parent else "of the session"
 
 

@@ -128,7 +128,7 @@ class Project:
 
     @cached_property
     def _kept_by_git(self) -> set[str]:
-        """Of the package's files, by the ignore rules of the whole repository."""
+        """The package's files that the repository's ignore rules leave."""
         package, top = str(self._folder / self._package), str(repository_of(self._folder) or self._folder)
 
         def verdict(entry: os.DirEntry[str]) -> bool | None:

@@ -22,7 +22,7 @@ CLAUDE_COMPONENTS = {
 PI_KINDS = ("extensions", "skills", "prompts", "themes")
 PI_INDEXES = ("index.ts", "index.js")
 MAX_PACKAGES = 100
-"""Of one workspace."""
+"""How many packages one workspace may list."""
 
 _READERS = {
     "skills": ("claude", "describe_skills"),
@@ -90,7 +90,7 @@ def _module(name: str) -> Any:
 
 
 def _declared_format(bundle: Bundle) -> str | None:
-    """That of the first manifest that the folder has, in a fixed order."""
+    """The format of the first manifest that the folder has, in a fixed order."""
     files = bundle.files
     if wheel_infos(files):
         return "python"
@@ -106,7 +106,7 @@ def _declared_format(bundle: Bundle) -> str | None:
 
 
 def _format_by_layout(bundle: Bundle) -> str:
-    """That of a folder with no manifest. Where its layout is another tool's, its skills may lie anywhere."""
+    """The format of a folder with no manifest. Where its layout is another tool's, its skills may lie anywhere."""
     files, has_skills = bundle.files, any(map(is_skill, bundle.files))
     has_claude_code = CLAUDE_HOOKS in files or ".mcp.json" in files
 

@@ -33,7 +33,7 @@ _OTHER_KEYS = {
     *("name", "displayName", "version", "description", "rules", "dependencies", "source", "strict"),
     *("$schema", "author", "homepage", "repository", "license", "keywords", "metadata", "category", "tags", "icon"),
 }
-"""Those that are read besides, and those that only describe."""
+"""The manifest's keys that are no components: some are read, and the rest only describe."""
 
 
 def describe(bundle: Bundle) -> Description:

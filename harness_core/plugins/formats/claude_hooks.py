@@ -31,7 +31,7 @@ def in_table(bundle: Bundle, table: dict[str, Any]) -> Iterator[Handler]:
 
 
 def in_front_matter(bundle: Bundle, item: Contribution) -> Iterator[Handler]:
-    """They run once the file has been used or, for an agent, while it works."""
+    """The hooks in a file's front matter. They run once it has been used or, for an agent, while it works."""
     assert item.path
     page = bundle.markdown(item.path)
     for handler in _by_event(bundle, page.meta.get("hooks") or {}) if page else ():
@@ -45,7 +45,7 @@ def in_front_matter(bundle: Bundle, item: Contribution) -> Iterator[Handler]:
 
 
 def in_pages(bundle: Bundle) -> Iterator[Handler]:
-    """Those of its skills and commands. As in Claude Code, the agent of a plugin has none."""
+    """The hooks in a bundle's skills and commands. As in Claude Code, the agent of a plugin has none."""
     for item in list(bundle.contributions.values()):
         if item.kind in ("skill", "prompt"):
             yield from in_front_matter(bundle, item)

@@ -82,7 +82,7 @@ def describe_packages(bundle: Bundle) -> Description:
 
 
 def _check_package(package: Description) -> None:
-    """These depend on having a folder, or a place in the secret store, of their own."""
+    """Refuse a package that needs a folder, or a place in the secret store, of its own."""
     has_secret = any(setting.type == "secret" for setting in package.settings.values())
     if has_secret or package.entry_arguments or any(item.kind == "app" for item in package.contributions):
         raise PluginError(

@@ -33,7 +33,7 @@ class _Source:
         self._parsed = cache(lambda text: list(ast.walk(parsed(text))))
 
     def nodes(self, words: Collection[str], then: str = r"\b") -> Iterator[ast.AST]:
-        """Those of the files that have any of the words, with a match of `then` after it."""
+        """The nodes of the files that have any of the words, with a match of `then` after it."""
         for text in self._texts:
             if any(word in text and re.search(word + then, text) for word in words):
                 yield from self._parsed(text)

@@ -132,7 +132,7 @@ def completed(fetched: Fetched, job: Job) -> Fetched:
 
 def _with_entry(folder: Path, entry: Entry, marketplace: Path, job: Job) -> Path:
     """The plugin's own folder if that says it all, or else a copy that does."""
-    kept = _news(folder, entry)
+    kept = _additions(folder, entry)
     if not kept:
         with suppress(PluginError):
             tree.select(folder)
@@ -145,7 +145,7 @@ def _with_entry(folder: Path, entry: Entry, marketplace: Path, job: Job) -> Path
     return copy
 
 
-def _news(folder: Path, entry: Entry) -> Entry:
+def _additions(folder: Path, entry: Entry) -> Entry:
     """What an entry adds to the plugin's own manifest."""
     kept = {"name": entry["name"], "strict": entry.get("strict") is not False}
     kept |= {key: value for key, value in entry.items() if key in CLAUDE_COMPONENTS}

@@ -63,14 +63,14 @@ def _install(job: Job, folder: Path, target: Path, *what: str) -> None:
     _uv(job, folder, "install", "--no-deps", "--link-mode", "copy", "--target", str(target), *what)
     (target / ".lock").unlink(missing_ok=True)
     for info in target.glob("*.dist-info"):
-        _settle(info)
+        _tidy_dist_info(info)
     for script in target.glob("bin/*"):
         _make_portable(script)
     for cache in [*target.rglob("__pycache__"), *target.rglob("*.py[co]")]:
         shutil.rmtree(cache, ignore_errors=True) if cache.is_dir() else cache.unlink(missing_ok=True)
 
 
-def _settle(info: Path) -> None:
+def _tidy_dist_info(info: Path) -> None:
     """Check what a distribution asks of the host, and drop what differs from one machine to the next."""
     from importlib_metadata import Distribution
 

@@ -70,7 +70,7 @@ class Bridge:
                 yield llm.Tool.function(item, name=name)
 
     def _toolbox(self, kind: Any) -> list[Any]:
-        """One that cannot be made yet still offers its methods, and each call tries again and says why it failed."""
+        """A toolbox's tools. If it cannot be made yet, each call tries again and says why it failed."""
         toolbox = _Toolbox(kind, self._settings, self._plugin, self._loop)
         try:
             return list(toolbox.tools.values())

@@ -209,7 +209,7 @@ def _descends(folder: str, new: str, old: str) -> bool:
 
 
 def _parents(folder: str, id: str) -> Iterator[str]:
-    """Of a commit that has just been made, and so is in no pack."""
+    """The parents of a commit that has just been made, and so is in no pack."""
     with suppress(OSError, zlib.error), open(f"{folder}/objects/{id[:2]}/{id[2:]}", "rb") as file:
         start = zlib.decompressobj().decompress(file.read(_BLOCK), _BLOCK).decode("latin-1")
         if head := re.match(rf"commit \d+\0tree {_ID}\n((?:parent {_ID}\n)*)", start):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 MAX_MEMORY = 4 << 30
-"""Of each process: its heap and its other private, writable memory."""
+"""The limit on each process's heap and other private, writable memory."""
 MAX_PROCESSES = 256
 MAX_THREADS = 2048
 

@@ -92,8 +92,8 @@ class CommandServer:
             )
             self._statuses[pid], self._groups[id] = status, pid
         except (OSError, ValueError) as error:
-            _say_last(output, f"Cannot start the command: {error}\n")
-            _say_last(status, "127")
+            _write_and_close(output, f"Cannot start the command: {error}\n")
+            _write_and_close(status, "127")
         else:
             os.close(output)
         os.close(line)
@@ -101,7 +101,7 @@ class CommandServer:
     def _report(self) -> None:
         for pid, status in ended_children().items():
             if pid in self._statuses:
-                _say_last(self._statuses.pop(pid), str(status))
+                _write_and_close(self._statuses.pop(pid), str(status))
         self._groups = {id: group for id, group in self._groups.items() if _signal_group(group, 0)}
 
     def _resume(self, id: str) -> None:
@@ -132,7 +132,7 @@ def _signal_group(group: int, number: int) -> bool:
     return False
 
 
-def _say_last(pipe: int, text: str) -> None:
+def _write_and_close(pipe: int, text: str) -> None:
     with suppress(OSError):
         os.write(pipe, text.encode(errors="replace"))
     os.close(pipe)

@@ -24,7 +24,7 @@ from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, ended_children
 _SECONDS_STOPPED = 0.5
 
 
-def keep_program(argv: list[str]) -> int:
+def supervise_program(argv: list[str]) -> int:
     """Run a program until it ends, SIGTERM comes or the host dies, and give its exit status."""
     host, fields = marshal.loads(bytes.fromhex(os.environ[ORDERS]))
     reaper = _Reaper(partial(_become_program, argv, fields and Bounds(*fields)))
@@ -36,7 +36,7 @@ def keep_program(argv: list[str]) -> int:
     return 128 + signal.SIGKILL if reaper.status is None else reaper.status
 
 
-def keep_commands(line_descriptor: int, channel_descriptor: int) -> int:
+def supervise_commands(line_descriptor: int, channel_descriptor: int) -> int:
     """Run a command server on `channel` for as long as the host holds its `line`."""
     line, channel = socket.socket(fileno=line_descriptor), socket.socket(fileno=channel_descriptor)
     (fields, mounted), _ = commands.receive(line)
@@ -84,7 +84,7 @@ class _Reaper:
         poll = select.poll()
         for descriptor in (self._signals, *self.supervisor.descriptors(), *(() if line is None else (line,))):
             poll.register(descriptor, select.POLLIN)
-        ready = dict(poll.poll(1000 * (self.supervisor.patience(seconds) or seconds)))
+        ready = dict(poll.poll(1000 * (self.supervisor.poll_seconds(seconds) or seconds)))
         if ready.pop(self._signals, 0):
             self.is_signalled |= bool(set(os.read(self._signals, 256)) - {signal.SIGCHLD})
             self.status = ended_children().get(self.child, self.status)

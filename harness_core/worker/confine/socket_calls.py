@@ -95,7 +95,7 @@ class SocketCalls:
         credentials = binascii.b2a_base64(f"{command_of(call.pid)}:{self._bounds.proxy_token}".encode(), newline=False)
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         proxy = _connected("127.0.0.1", self._bounds.proxy_port)
-        self.pending[proxy.fileno()] = proxy, partial(_hear_proxy, call)
+        self.pending[proxy.fileno()] = proxy, partial(_read_proxy_reply, call)
         proxy.sendall(b"CONNECT %s HTTP/1.1\r\nProxy-Authorization: Basic %s\r\n\r\n" % (target.encode(), credentials))
 
     def _connect_locally(self, call: SystemCall, name: bytes) -> None:
@@ -162,7 +162,7 @@ def _connected(host: str, port: int) -> socket.socket:
     return connection
 
 
-def _hear_proxy(call: SystemCall, proxy: socket.socket) -> bool:
+def _read_proxy_reply(call: SystemCall, proxy: socket.socket) -> bool:
     """Take the proxy's answer, and not a byte of what the server may already have sent after it."""
     try:
         head, end, _ = proxy.recv(1024, socket.MSG_PEEK).partition(b"\r\n\r\n")

@@ -44,7 +44,7 @@ class Supervisor:
 
     def serve(self, descriptor: int, events: int) -> None:
         if descriptor == self._line:
-            self._hear_bounds(descriptor)
+            self._read_bounds(descriptor)
         elif descriptor in self._sockets.pending:
             self._sockets.serve(descriptor)
         elif descriptor == self._listener and events & select.POLLIN:
@@ -53,7 +53,7 @@ class Supervisor:
         elif descriptor == self._listener:
             self.close()
 
-    def patience(self, seconds: float | None) -> float | None:
+    def poll_seconds(self, seconds: float | None) -> float | None:
         """How long the owner may wait before it calls `retry`, if it would otherwise wait `seconds`."""
         return _RETRY if self._files.waiting else seconds
 
@@ -78,14 +78,14 @@ class Supervisor:
     def clear_up(self, *, keep_tmp: bool = False) -> None:
         """Call this once the process and all that it started are dead."""
         if self._line is not None:
-            self._hear_bounds(self._line)
+            self._read_bounds(self._line)
         self.close()
         self._files.clear_up()
         if self._bounds.tmp and not keep_tmp:
             remove_folder(self._bounds.tmp)
 
-    def _hear_bounds(self, descriptor: int) -> None:
-        """They are sent before any confined code has run, so they can be believed."""
+    def _read_bounds(self, descriptor: int) -> None:
+        """Read the sandbox's bounds. They are sent before any confined code has run, so they can be believed."""
         self._line = None
         with suppress(OSError, EOFError), socket.socket(fileno=descriptor) as line, line.makefile("rb") as rest:
             self._listener = next(iter(socket.recv_fds(line, 1, 1)[1]), None)

@@ -43,7 +43,7 @@ class CallEvents:
         return refusal_in(self._said_of(call)) or (Ask(reasons) if reasons else None)
 
     def with_exports(self, call: ToolCall, ctx: Context) -> ToolCall | None:
-        """They become part of the command, so that the gate and the person see it as it will run."""
+        """Put the hooks' exports before a command, so that the gate and the person see it as it will run."""
         exports, command = ctx.settings.get(ENVIRONMENT) and ctx.state.get("exports"), call.args.get("command")
         if not (exports and isinstance(command, str)):
             return None

@@ -13,7 +13,7 @@ from hookspecs import Context, Message, ToolError, ToolMessage, UserMessage
 from .shapes import Json, their_message
 
 _ROOM = 900_000
-"""Of the 1 MiB that a state may have. Beyond it, the oldest records give way."""
+"""The bytes for records, of the 1 MiB that a state may have. Beyond it, the oldest are dropped."""
 
 
 def add(ctx: Context, entry: Json) -> None:

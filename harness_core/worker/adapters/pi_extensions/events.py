@@ -18,6 +18,6 @@ NEVER = frozenset(
     | {"session_before_fork", "session_before_switch"}
 )
 TOOLS = ("read", "write", "edit", "bash", "grep", "find", "ls")
-"""Those that Pi and the harness both have."""
+"""The tools that Pi and the harness both have."""
 OURS = ("memory.saved", "memory.block.changed", "wiki.page.saved", "history.run.ended")
 """For the file that `"harness": {"hooks": …}` names."""

@@ -32,14 +32,14 @@ class AgentEvents:
         self._extensions = extensions
         self._heard = heard
         self._prompt: str | None = None
-        """That of a turn which has yet to make its first request."""
+        """The prompt of a turn which has yet to make its first request."""
         self._system = ("", "")
         """Our system prompt, and what the extensions have made of it for this turn."""
         self._start: int | None = None
         """Where the messages of Pi's agent run start, while one is open."""
         self._index = 0
         self._reply: Json | None = None
-        """That of the request whose `turn_end` is still to come."""
+        """The reply to the request whose `turn_end` is still to come."""
         self._is_requesting = False
         self._is_unsettled = False
 
