@@ -5,11 +5,10 @@ import subprocess
 import sys
 import time
 
-from harness_core.host.in_process import OwnRegistrations
+from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.in_process import own_plugins
 from harness_core.plugins.plugin import Description, Plugin
 from harness_core.testing.script import call
-from harness_core.worker.registration import Registration, ToolInfo
 
 
 def test_a_later_process_offers_and_guards_the_same(home):
@@ -51,20 +50,15 @@ def test_manifests_are_parsed_again_when_one_changes_or_comes_or_goes(tmp_path):
     assert titles("two") == ["new"]
 
 
-def test_a_change_of_files_or_settings_describes_it_again(tmp_path):
+def test_a_change_of_files_or_settings_describes_it_again(home, tmp_path):
     (folder := tmp_path / "own").mkdir()
-    plugin = Plugin(Description("own"), "builtin", folder)
-
-    class Runtime:
-        def __init__(self, known):
-            self.was_known = known is not None
-            self.registration = known or Registration(tools=(ToolInfo("count", "Counts.", {}),))
+    plugin = Plugin(Description("own"), "builtin", folder, objects=list)
 
     def is_known(**settings):
-        own = OwnRegistrations(tmp_path)
-        runtime = own.load(plugin, settings, Runtime)
-        own.save()
-        return runtime.was_known
+        imports = []
+        home.reopen()
+        home.part(PluginHost).in_process.new_runtime(plugin, settings, lambda: imports.append(1) or [])
+        return not imports
 
     (folder / "tools.py").write_text("one")
     assert [is_known(), is_known()] == [False, True]
