@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from harness_core.worker import debugging
 from harness_core.worker.confine import entering
-from harness_core.worker.confine.supervisor import TICK, Supervisor
+from harness_core.worker.confine.supervisor import RETRY, TICK, Supervisor
 from harness_core.worker.contract import RESERVED, hook_types
 from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, PR_SET_PDEATHSIG, kill_strays, prctl
 from harness_core.worker.serve import Worker
@@ -70,7 +70,7 @@ class ForkServer:
 
     def _supervise(self) -> bool:
         """Serve the supervisors for a while. True when an order has come."""
-        seconds = min((each.poll_seconds(TICK) or TICK for each in self._retrying), default=TICK)
+        seconds = RETRY if self._retrying else TICK
         ready = dict(self._poll.poll(seconds * 1000 if self._workers else None))
         for descriptor, supervisor in [(each, self._served_by[each]) for each in ready if each in self._served_by]:
             self._unwatch(supervisor)
@@ -89,7 +89,7 @@ class ForkServer:
         for descriptor in supervisor.descriptors():
             self._served_by[descriptor] = supervisor
             self._poll.register(descriptor, select.POLLIN)
-        if supervisor.poll_seconds(None):
+        if supervisor.needs_retry:
             self._retrying.add(supervisor)
 
     def _unwatch(self, supervisor: Supervisor) -> None:

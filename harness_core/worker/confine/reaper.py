@@ -18,7 +18,7 @@ from harness_core.worker.confine import commands, listeners
 from harness_core.worker.confine.bounds import ORDERS, PREFIX, Bounds
 from harness_core.worker.confine.commands import IPV4, IPV6, MONITOR, NOTICES, STOP, SUPERVISED, UNSUPERVISED
 from harness_core.worker.confine.entering import enter
-from harness_core.worker.confine.supervisor import TICK, Supervisor
+from harness_core.worker.confine.supervisor import RETRY, TICK, Supervisor
 from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, ended_children, kill_strays, prctl, signal_pipe
 
 _SECONDS_STOPPED = 0.5
@@ -84,7 +84,7 @@ class _Reaper:
         poll = select.poll()
         for descriptor in (self._signals, *self.supervisor.descriptors(), *(() if line is None else (line,))):
             poll.register(descriptor, select.POLLIN)
-        ready = dict(poll.poll(1000 * (self.supervisor.poll_seconds(seconds) or seconds)))
+        ready = dict(poll.poll(1000 * (RETRY if self.supervisor.needs_retry else seconds)))
         if ready.pop(self._signals, 0):
             self.is_signalled |= bool(set(os.read(self._signals, 256)) - {signal.SIGCHLD})
             self.status = ended_children().get(self.child, self.status)

@@ -19,8 +19,8 @@ from harness_core.worker.processes import family
 
 TICK = 0.1
 """Seconds between counts of processes."""
+RETRY = 0.01
 
-_RETRY = 0.01
 _SET_FLAGS, _WAKE_ON_SAME_PROCESSOR = 0x40082104, 1
 
 
@@ -53,9 +53,10 @@ class Supervisor:
         elif descriptor == self._listener:
             self.close()
 
-    def poll_seconds(self, seconds: float | None) -> float | None:
-        """How long the owner may wait before it calls `retry`, if it would otherwise wait `seconds`."""
-        return _RETRY if self._files.waiting else seconds
+    @property
+    def needs_retry(self) -> bool:
+        """Whether the owner must call `retry` within `RETRY` seconds."""
+        return bool(self._files.waiting)
 
     def retry(self) -> None:
         self._files.retry()
