@@ -7,19 +7,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from harness_core.agent.catalog import SessionCatalog
-from harness_core.agent.request import TurnRequest
-from harness_core.agent.turn import Turn
 from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, Stopped
-from harness_core.host.features import core_hookimpl
 from harness_core.redaction import safe_to_record
-from harness_core.run_events import Listener, RunResult
+from harness_core.run_events import RunResult
 from harness_core.runner.database import Claim, Database, Lost, from_json
 from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.eraser import Eraser
@@ -28,7 +23,7 @@ from harness_core.runner.session_sync import SessionSync
 from harness_core.runner.turns import Submission
 from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.files import locked
-from hookspecs import Usage, UserMessage
+from hookspecs import Usage
 from hookspecs.payloads import Status
 
 MAX_ATTEMPTS = 10
@@ -41,25 +36,18 @@ class Attempts:
     """Runs each claimed job as a turn, and keeps the session's files in step meanwhile."""
 
     def __init__(
-        self,
-        database: Database,
-        harness: Harness,
-        limits: Limits,
-        lock_file: Path | None,
-        catalog: SessionCatalog,
-        eraser: Eraser,
-        wakeups: QueuedWakeups,
+        self, database: Database, harness: Harness, eraser: Eraser, limits: Limits, lock_file: Path | None
     ) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._database = database
         self._harness = harness
+        self._eraser = eraser
         self._limits = limits
         self._lock_file = lock_file
-        self._syncs: dict[str, SessionSync] = {}
         self._entering = threading.Lock()
-        self._catalog = catalog
-        self._eraser = eraser
-        self._wakeups = wakeups
+        self._wakeups = harness.add_feature(QueuedWakeups, database=database)
+        self._sync = harness.add_feature(SessionSync, database=database)
+        harness.sessions.on_wake(self._wakeups.submit)
 
     def make(self, claim: Claim) -> None:
         """End the turn or give it back. If this raises, the next heartbeat gives it back."""
@@ -91,24 +79,22 @@ class Attempts:
 
     def _run(self, claim: Claim, run_id: str, session_id: str, turn: Submission) -> RunResult:
         self._eraser.before_turn(claim, session_id, turn.caller.user_id)
-        sync = self._syncs[session_id] = SessionSync(self._database, claim, self._catalog, session_id)
-        if session := sync.fetch():
-            named = turn.workspace if turn.workspace and turn.workspace.repositories else None
-            workspace = named or session.workspace or turn.workspace
-            turn = turn.replace(model=turn.model or session.model, workspace=workspace)
-        claim.cancel.check()
-        self._wakeups.note(session_id, run_id, turn)
-        result = self._harness.sessions.run(
-            **msgspec.structs.asdict(self._limits.applied(turn, self._harness.models.get_default())),
-            session_id=session_id,
-            run_id=run_id,
-            resume=True,
-            unattended=True,
-            locked=self._lock_file,
-            cancel=claim.cancel,
-        )
-        sync.send()
-        return result
+        with self._sync.syncing(session_id) as session:
+            if session:
+                named = turn.workspace if turn.workspace and turn.workspace.repositories else None
+                workspace = named or session.workspace or turn.workspace
+                turn = turn.replace(model=turn.model or session.model, workspace=workspace)
+            claim.cancel.check()
+            self._wakeups.note(session_id, run_id, turn)
+            return self._harness.sessions.run(
+                **msgspec.structs.asdict(self._limits.applied(turn, self._harness.models.get_default())),
+                session_id=session_id,
+                run_id=run_id,
+                resume=True,
+                unattended=True,
+                locked=self._lock_file,
+                cancel=claim.cancel,
+            )
 
     def _end(self, claim: Claim, run_id: str, result: RunResult) -> None:
         if claim.is_given_up and result.status != "done":
@@ -123,26 +109,6 @@ class Attempts:
         self._database.write(claim, ending, claim.job, msgspec.json.encode(result))
         log.info("Turn %s: %s. %s", run_id, result.status, result.error or "")
 
-    @core_hookimpl
-    def earlier_usage(self, request: TurnRequest) -> Usage | None:
-        sync = self._syncs.get(request.session_id)
-        return sync.spent_on(request.run_id) if sync else None
-
-    @core_hookimpl
-    def turn_listener(self, turn: Turn) -> Listener | None:
-        sync = self._syncs.get(turn.session.id)
-        return partial(sync.follow, turn) if sync else None
-
-    @core_hookimpl
-    def turn_context(self, turn: Turn) -> list[UserMessage] | None:
-        sync = self._syncs.get(turn.session.id)
-        return sync.compare_files(turn) if sync else None
-
-    @core_hookimpl(trylast=True)
-    def turn_finishing(self, turn: Turn) -> None:
-        if sync := self._syncs.get(turn.session.id):
-            sync.note_files(turn)
-
     @contextmanager
     def _alone_in(self, session_id: str, claim: Claim) -> Iterator[None]:
         """An attempt that lost this session may still be ending here, and must never write under the new claim."""
@@ -153,14 +119,13 @@ class Attempts:
         try:
             yield
         finally:
-            self._syncs.pop(session_id, None)
             del self._database.claims[session_id]
 
     def _enter(self, session_id: str, claim: Claim) -> bool:
         with self._entering, suppress(BlockingIOError):
             if (other := self._database.claims.get(session_id)) is None:
                 # Where runners share a data root, the one that lost the session may be another process.
-                with locked(self._catalog.folder(session_id) / "turn", wait=False):
+                with locked(self._harness.roots.session_folder(session_id) / "turn", wait=False):
                     self._database.claims[session_id] = claim
                 return True
             if (other.job, other.attempt) < (claim.job, claim.attempt):

@@ -15,7 +15,6 @@ from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.forgetting import Forgotten, digest_of
 from harness_core.agent.runs import Runs
 from harness_core.api.harness import Harness
-from harness_core.errors import StorageError
 from harness_core.runner.database import Claim, Database
 from harness_core.runner.users import Users
 from harness_core.storage.damage import skipping_damage
@@ -37,13 +36,16 @@ class _Progress(Versioned):
 
 
 class Eraser:
-    """Follows the table `harness_forgotten`. `forgotten.json` says how far it has come."""
+    """Follows the table `harness_forgotten`. `forgotten.json` says how far it has come.
 
-    def __init__(self, database: Database, harness: Harness, catalog: SessionCatalog, shared_workspaces: bool) -> None:
+    `shares` is whether other runners use the same workspaces.
+    """
+
+    def __init__(self, database: Database, harness: Harness, catalog: SessionCatalog, shares: bool) -> None:
         self._database = database
         self._harness = harness
         self._catalog = catalog
-        self._shared_workspaces = shared_workspaces
+        self._shared_workspaces = shares
         self._progress = Document(harness.roots.state / "forgotten.json", _Progress)
         self._erasing = threading.Lock()
         self._closed = threading.Event()
@@ -93,33 +95,29 @@ class Eraser:
             progress.done_until = latest
 
     def _erase(self, sessions: Forgotten, users: Forgotten) -> None:
-        """Whatever fails, the rest goes."""
+        """A session that cannot be deleted does not keep the rest."""
         self._harness.sessions.recover()
-        failures = []
-        for id in self._named(sessions) | self._owned_by(users):
+        failure = None
+        for id in self._candidates(sessions, users):
             try:
                 self._erase_session(id, sessions, users)
             except Exception as error:
-                failures.append(error)
+                failure = error
         if users.times:
             self._harness.users.erase_rest(users)
-        if failures:
-            raise StorageError(f"A forgotten session's files cannot be deleted. {failures[0]}")
+        if failure:
+            raise failure
 
-    def _named(self, sessions: Forgotten) -> set[str]:
-        """Those that have a folder here. One that is named by a hash has its id in its file or its runs."""
-        roots = self._harness.roots
-        names = set(filter(sessions.covers_name, names_in(roots.sessions)))
-        if all(file_name(name) == name for name in names):
-            return names
-        runs = Runs(roots.data)
-        ids = {*names, *(one.id for one in self._catalog.all()), *filter(None, map(runs.session_of, runs.names()))}
-        return {id for id in ids if file_name(id) in names}
-
-    def _owned_by(self, users: Forgotten) -> set[str]:
-        """Those that the database does not hold, such as one that it forgot before it kept a note of that."""
-        theirs = {one.id for one in self._catalog.all() if users.covers(one.caller.user_id)} if users.times else set()
-        return theirs.difference(theirs and Users(self._database).taken(theirs))
+    def _candidates(self, sessions: Forgotten, users: Forgotten) -> set[str]:
+        """The sessions here that were forgotten, and those of forgotten users that the database does not hold."""
+        folders = set(filter(sessions.covers_name, names_in(self._harness.roots.sessions)))
+        if not (folders or users.times):
+            return set()
+        stored, runs = self._catalog.all(), Runs(self._harness.roots.data)
+        # A folder may be named by a hash, and its own file be damaged, and then only a run has its id.
+        ids = {*folders, *(one.id for one in stored), *filter(None, map(runs.session_of, runs.names()))}
+        theirs = {one.id for one in stored if users.covers(one.caller.user_id)}
+        return {id for id in ids if file_name(id) in folders} | theirs.difference(Users(self._database).taken(theirs))
 
     def _erase_session(self, id: str, sessions: Forgotten, users: Forgotten) -> None:
         stored = SessionFile(id)

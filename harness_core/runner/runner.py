@@ -15,7 +15,7 @@ from psycopg import Error
 from harness_core.api.harness import Harness
 from harness_core.errors import StorageError, UsageError
 from harness_core.ports.attachments import AttachmentRules
-from harness_core.ports.partial import completed
+from harness_core.ports.partial import check_synchronous, completed
 from harness_core.ports.policy import DefaultPolicy, ToolPolicy
 from harness_core.ports.workspaces import WorkspaceProvider
 from harness_core.runner.attempts import Attempts
@@ -26,7 +26,6 @@ from harness_core.runner.hooks import RunnerHooks
 from harness_core.runner.jobs import Jobs
 from harness_core.runner.limits import Limits
 from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore
-from harness_core.runner.waking import QueuedWakeups
 from harness_core.storage.roots import StrPath
 
 log = logging.getLogger("harness.runner")
@@ -62,8 +61,8 @@ class Runner:
         (limits := limits or Limits()).validate()
         self._concurrency, self._takeover, self._drain = concurrency, takeover, drain
         self._deadline: float | None = None
-        if workspaces is not None:
-            workspaces = completed(workspaces, WorkspaceProvider, needs=("prepare",))
+        check_synchronous((workspaces, WorkspaceProvider))
+        workspaces = completed(workspaces, WorkspaceProvider, needs=("prepare",))
         with ExitStack() as exits:
             database = exits.enter_context(Database(url, connections=min(concurrency, _MAX_CONNECTIONS), wait=10))
             self.harness = Harness(
@@ -76,21 +75,9 @@ class Runner:
             exits.enter_context(self.harness)
             lock_file = None if locked is None else exits.enter_context(self.harness.plugins.holding_lock(Path(locked)))
             self.harness.add_feature(RunnerHooks, database=database)
-            wakeups = self.harness.add_feature(QueuedWakeups, database=database)
-            self.harness.sessions.on_wake(wakeups.submit)
             shares = shared_workspaces and workspaces is not None
-            self._eraser = self.harness.add_feature(
-                Eraser, database=database, harness=self.harness, shared_workspaces=shares
-            )
-            self._attempts = self.harness.add_feature(
-                Attempts,
-                database=database,
-                harness=self.harness,
-                limits=limits,
-                lock_file=lock_file,
-                eraser=self._eraser,
-                wakeups=wakeups,
-            )
+            self._eraser = self.harness.add_feature(Eraser, database=database, harness=self.harness, shares=shares)
+            self._attempts = Attempts(database, self.harness, self._eraser, limits, lock_file)
             self._jobs = Jobs(database.address, takeover)
             self._exits = exits.pop_all()
 

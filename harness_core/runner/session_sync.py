@@ -4,19 +4,22 @@ Those that go are from the data root, so they grant nothing.
 """
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
+from harness_core.agent.request import TurnRequest
 from harness_core.agent.turn import Turn
-from harness_core.run_events import AssistantSaid, RunEvent, ToolFinished, ToolStarted, UserSaid
-from harness_core.runner.database import Claim, Database, from_json
+from harness_core.host.features import core_hookimpl
+from harness_core.run_events import AssistantSaid, Listener, RunEvent, ToolFinished, ToolStarted, UserSaid
+from harness_core.runner.database import Database, from_json
 from harness_core.storage.document import save
 from harness_core.storage.files import Stamp, stamp, storing, write_atomic
-from harness_core.storage.names import file_name
 from harness_core.storage.walk import walk
 from hookspecs import Usage, UserMessage
 from hookspecs.frozen import Frozen
@@ -36,73 +39,92 @@ class _Files(Frozen, frozen=True):
     spent: dict[str, Usage] = {}
 
 
+class _Held(msgspec.Struct):
+    """What an attempt knows of its session."""
+
+    sent: list[Stamp | None]
+    sizes: dict[str, int]
+    """Of the workspace's files, as the last turn left them."""
+    spent: dict[str, Usage]
+    """By the latest run, under its id."""
+
+
 class SessionSync:
-    """Keeps one session's files in step with the database for the length of an attempt.
+    """Keeps a session's files in step with the database for the length of an attempt.
 
     They are `session.json` (model, workspace, size), `state.json` (`ctx.state`) and `prompt.json` (sections, launch).
     """
 
-    def __init__(self, database: Database, claim: Claim, catalog: SessionCatalog, session_id: str) -> None:
+    def __init__(self, database: Database, catalog: SessionCatalog) -> None:
         self._database = database
-        self._claim = claim
         self._catalog = catalog
-        self._id = session_id
-        self._folder = catalog.folder(session_id)
-        self._paths = self._folder / "state.json", self._folder / "prompt.json"
-        self._sent: list[Stamp | None] = []
-        self._spent: dict[str, Usage] = {}
-        """By the latest run, under its id."""
-        self._sizes: dict[str, int] = {}
-        """Of the workspace's files, as the last turn left them."""
+        self._held: dict[str, _Held] = {}
 
-    def fetch(self) -> SessionFile | None:
+    @contextmanager
+    def syncing(self, id: str) -> Iterator[SessionFile | None]:
         """Put the database's copies in place of this runner's, which another runner may have outdated."""
-        query = "SELECT files FROM harness_sessions WHERE session = %s"
-        rows = self._database.read(query, file_name(self._id), claim=self._claim)
+        rows = self._database.read_session(id, "SELECT files FROM harness_sessions WHERE session = %s")
         files = from_json(rows[0][0], _Files, "A session") if rows else _Files()
-        for path, text in zip(self._paths, (files.state, files.prompt), strict=True):
+        for path, text in zip(self._paths(id), (files.state, files.prompt), strict=True):
             _put(path, text)
-        self._sent, self._sizes, self._spent = self._stamps(), files.sizes, files.spent
-        self._put_session(files.session)
-        return files.session
+        self._put_session(id, files.session)
+        self._held[id] = _Held(self._stamps(id), files.sizes, files.spent)
+        try:
+            yield files.session
+            self._send(id)
+        finally:
+            del self._held[id]
 
-    def spent_on(self, run_id: str | None) -> Usage | None:
-        return self._spent.get(run_id or "")
+    @core_hookimpl
+    def earlier_usage(self, request: TurnRequest) -> Usage | None:
+        held = self._held.get(request.session_id)
+        return held.spent.get(request.run_id or "") if held else None
 
-    def compare_files(self, turn: Turn) -> list[UserMessage]:
-        """What the model must be told of the workspace's files that did not come along."""
-        return [] if turn.request.workspace is None else _note_on(turn.session.cwd, self._sizes)
+    @core_hookimpl
+    def turn_listener(self, turn: Turn) -> Listener | None:
+        return partial(self._follow, turn) if turn.session.id in self._held else None
 
-    def note_files(self, turn: Turn) -> None:
+    @core_hookimpl
+    def turn_context(self, turn: Turn) -> list[UserMessage]:
+        held = self._held.get(turn.session.id)
+        return _note_on(turn.session.cwd, held.sizes) if held and turn.request.workspace is not None else []
+
+    @core_hookimpl(trylast=True)
+    def turn_finishing(self, turn: Turn) -> None:
         """Only once the prompt is stored, so that a refused one does not use the note up."""
-        if turn.request.workspace is not None and turn.conversation.opening(turn.id):
-            self._sizes = _sizes_in(turn.session.cwd)
+        held = self._held.get(turn.session.id)
+        if held and turn.request.workspace is not None and turn.conversation.opening(turn.id):
+            held.sizes = _sizes_in(turn.session.cwd)
 
-    def follow(self, turn: Turn, event: RunEvent) -> None:
-        """A listener, so that whoever continues the turn finds the state as it was at the last step."""
-        self._spent = {turn.id: turn.context.usage}
+    def _follow(self, turn: Turn, event: RunEvent) -> None:
+        """Whoever continues the turn must find the state as it was at the last step."""
+        held = self._held[id := turn.session.id]
+        held.spent = {turn.id: turn.context.usage}
         goes_on = isinstance(event.body, AssistantSaid) and event.body.calls
-        if goes_on or (isinstance(event.body, _STEPS) and self._stamps() != self._sent):
-            self.send()
+        if goes_on or (isinstance(event.body, _STEPS) and self._stamps(id) != held.sent):
+            self._send(id)
 
-    def send(self) -> None:
-        stamps, (state, prompt) = self._stamps(), map(_text, self._paths)
-        files = _Files(self._catalog.get(self._id), state, prompt, self._sizes, self._spent)
-        self._database.write(self._claim, "harness_keep_files", file_name(self._id), msgspec.json.encode(files))
-        self._sent = stamps
+    def _send(self, id: str) -> None:
+        held, stamps, (state, prompt) = self._held[id], self._stamps(id), map(_text, self._paths(id))
+        files = _Files(self._catalog.get(id), state, prompt, held.sizes, held.spent)
+        self._database.write_session(id, "harness_keep_files", msgspec.json.encode(files))
+        held.sent = stamps
 
-    def _put_session(self, theirs: SessionFile | None) -> None:
+    def _put_session(self, id: str, theirs: SessionFile | None) -> None:
         """The last run stays this runner's own, since it is what an earlier attempt's record here is judged by."""
-        ours, path = self._catalog.get(self._id), self._folder / "session.json"
+        ours, path = self._catalog.get(id), self._catalog.folder(id) / "session.json"
         if theirs is None:
             _put(path, None)
             return
-        theirs = msgspec.structs.replace(theirs, id=self._id, last_run_id=ours and ours.last_run_id)
+        theirs = msgspec.structs.replace(theirs, id=id, last_run_id=ours and ours.last_run_id)
         if theirs != ours:
             save(path, theirs, durable=False)
 
-    def _stamps(self) -> list[Stamp | None]:
-        return list(map(stamp, self._paths))
+    def _paths(self, id: str) -> list[Path]:
+        return [self._catalog.folder(id) / name for name in ("state.json", "prompt.json")]
+
+    def _stamps(self, id: str) -> list[Stamp | None]:
+        return list(map(stamp, self._paths(id)))
 
 
 def _text(path: Path) -> str | None:
