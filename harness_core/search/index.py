@@ -3,8 +3,9 @@
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
+from typing import Any
 
 from harness_core.errors import StorageError
 from harness_core.search.terms import terms
@@ -56,14 +57,6 @@ class Entry(Frozen, frozen=True):
     label: str
     """Words that it is found by besides its own: its speaker, its title and path, or its tags."""
     day: str = ""
-
-
-class IndexedSource(Frozen, frozen=True):
-    """A run, or a page. `owner` is whom it is private to, or ""."""
-
-    id: str
-    owner: str
-    entries: Sequence[Entry]
 
 
 class Passage(Frozen, frozen=True):
@@ -136,10 +129,11 @@ class Corpus:
         joined = self.db.execute(f"SELECT group_concat(key, char(10)) FROM {self.name}_sources").fetchone()[0]
         return set(joined.split("\n")) if joined else set()
 
-    def add(self, key: str, stamp: int | None, source: IndexedSource) -> None:
+    def add(self, key: str, stamp: int | None, source: str, owner: str, entries: Iterable[Entry]) -> None:
+        """Index a run or a page. `owner` is whom it is private to, or ""."""
         name, execute = self.name, self.db.execute
         first = (execute(f"SELECT max(id) FROM {name}").fetchone()[0] or 0) + _GAP
-        rows = [(id, *row) for id, row in enumerate(_rows(source), first)]
+        rows = [(id, *row) for id, row in enumerate(_rows(source, owner, entries), first)]
         self.db.executemany(f"INSERT INTO {name} VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
         # Replies are most of all text, and the start of one says what it is about.
         wanted = f"SELECT id, owner, kind, NULL FROM {name} WHERE id >= ? AND terms != '' AND (kind != ? OR part = 0)"
@@ -202,12 +196,12 @@ class Corpus:
         self.db.execute(query, [passages, size, self.name])
 
 
-def _rows(source: IndexedSource) -> Iterator[tuple[str, str, str, int, str, str, str, bool, str, str, str, int]]:
-    for place, entry in enumerate(source.entries):
+def _rows(source: str, owner: str, entries: Iterable[Entry]) -> Iterator[tuple[Any, ...]]:
+    for place, entry in enumerate(entries):
         label, day = " ".join(terms(entry.label)), " ".join(terms(entry.day))
         for part, text in enumerate(re.findall(_PASSAGE, entry.text) or [""]):
             found, asks = " ".join(terms(text)), text.rstrip().endswith(("?", "\uff1f", "\u061f"))
-            yield source.owner, entry.kind, source.id, place, found, label, day, asks, entry.name, entry.at, text, part
+            yield owner, entry.kind, source, place, found, label, day, asks, entry.name, entry.at, text, part
 
 
 class Index:

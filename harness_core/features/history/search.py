@@ -11,7 +11,7 @@ from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer, owner_of
 from harness_core.features.history.runs import Spoken, is_whole, spoken
 from harness_core.run_events import RunEvent
-from harness_core.search.index import Corpus, Entry, Filter, Index, IndexedSource, Passage
+from harness_core.search.index import Corpus, Entry, Filter, Index, Passage
 from harness_core.search.ranking import Weights, ranked
 from harness_core.search.semantic import Semantic
 from harness_core.search.terms import date_in_words
@@ -98,13 +98,11 @@ class RunSearch:
             if run.status != "running":
                 with suppress(StorageError, KeyError, ValueError):
                     if events := self._runs.events(run.id):
-                        source = IndexedSource(run.id, owner_of(run.caller), list(_entries(events)))
-                        name = file_name(run.id)
-                        size = sizes.pop(name)
+                        entries, size = list(_entries(events)), sizes.pop(name := file_name(run.id))
                         is_final = run.status == "done" and is_whole(events) and self._ends_a_line(name, size)
-                        corpus.add(name, 0 if is_final else size or -1, source)
+                        corpus.add(name, 0 if is_final else size or -1, run.id, owner_of(run.caller), entries)
         for name in sizes:
-            corpus.add(name, -1, IndexedSource(name, "", []))
+            corpus.add(name, -1, name, "", [])
 
     def _size(self, name: str) -> int:
         return (stamp(f"{self._runs.folder}/{name}/events.jsonl") or (0, 0))[1]

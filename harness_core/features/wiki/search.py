@@ -24,7 +24,7 @@ from harness_core.features.wiki.paths import (
     pages_in,
 )
 from harness_core.features.wiki.watcher import PageWatcher, Stamps, page_stamp, stamps_of
-from harness_core.search.index import Corpus, Entry, Filter, Index, IndexedSource
+from harness_core.search.index import Corpus, Entry, Filter, Index
 from harness_core.search.ranking import FACTS, MAX_LIMIT, Hit, Similarities, Weights, ranked
 from harness_core.search.semantic import Semantic
 from harness_core.search.terms import claimed_terms, date_in_words, topics_of
@@ -140,7 +140,7 @@ class PageSearch:
         corpus.remove([*gone, *(known.keys() & stale)])
         for path in sorted(stale, key=lambda path: (stamps[path] or math.inf, path)):
             check()
-            corpus.add(path, stamps[path], IndexedSource(path, page_owner(path), self._entries(path)))
+            corpus.add(path, stamps[path], path, page_owner(path), self._entries(path))
         return bool(stale or gone)
 
     def _is_current(self, corpus: Corpus, path: str) -> bool:
