@@ -47,12 +47,8 @@ class Descriptors:
     """The descriptors that a harness has been given, by id."""
 
     def __init__(self, descriptors: Iterable[PluginDescriptor]) -> None:
-        self.by_id = by_id(descriptors)
-
-
-def by_id(descriptors: Iterable[PluginDescriptor]) -> dict[str, PluginDescriptor]:
-    given = list(descriptors)
-    for (kind, name), count in Counter(item for one in given for item in [("id", one.id), *one.items]).items():
-        if count > 1:
-            raise UsageError(f"The descriptors name the {kind} {name!r} twice.")
-    return {descriptor.id: descriptor for descriptor in given}
+        given = list(descriptors)
+        for (kind, name), count in Counter(item for one in given for item in [("id", one.id), *one.items]).items():
+            if count > 1:
+                raise UsageError(f"The descriptors name the {kind} {name!r} twice.")
+        self.by_id = {descriptor.id: descriptor for descriptor in given}

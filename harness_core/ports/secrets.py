@@ -11,6 +11,39 @@ from harness_core.storage.document import Document, Versioned
 from harness_core.storage.text import means_off
 
 
+class SecretStore(Protocol):
+    """Keys are `<owner>/<name>`, where the owner is an account's id or `plugin:<id>`."""
+
+    def get(self, key: str) -> str | None: ...
+
+    def set(self, key: str, value: str) -> None: ...
+
+    def delete(self, key: str) -> None:
+        """Forget a key. One that is not there is no error."""
+
+
+class _Secrets(Versioned):
+    secrets: dict[str, str] = {}
+
+
+class FileSecretStore:
+    """A file that only its owner can read."""
+
+    def __init__(self, path: Path) -> None:
+        self._document = Document(path, _Secrets)
+
+    def get(self, key: str) -> str | None:
+        return self._document.read().secrets.get(key)
+
+    def set(self, key: str, value: str) -> None:
+        with self._document.edit() as stored:
+            stored.secrets[key] = value
+
+    def delete(self, key: str) -> None:
+        with self._document.edit() as stored:
+            stored.secrets.pop(key, None)
+
+
 class KeyringSecretStore:
     """A `SecretStore`. `service` keeps one harness's secrets apart from another's."""
 
@@ -43,39 +76,6 @@ def _keyring() -> Iterator[Any]:
         yield keyring
     except keyring.errors.KeyringError as error:
         raise StorageError(f"Cannot use the keyring: {error}", "To use a file, unset HARNESS_KEYRING.") from error
-
-
-class SecretStore(Protocol):
-    """Keys are `<owner>/<name>`, where the owner is an account's id or `plugin:<id>`."""
-
-    def get(self, key: str) -> str | None: ...
-
-    def set(self, key: str, value: str) -> None: ...
-
-    def delete(self, key: str) -> None:
-        """Forget a key. One that is not there is no error."""
-
-
-class _Secrets(Versioned):
-    secrets: dict[str, str] = {}
-
-
-class FileSecretStore:
-    """A file that only its owner can read."""
-
-    def __init__(self, path: Path) -> None:
-        self._document = Document(path, _Secrets)
-
-    def get(self, key: str) -> str | None:
-        return self._document.read().secrets.get(key)
-
-    def set(self, key: str, value: str) -> None:
-        with self._document.edit() as stored:
-            stored.secrets[key] = value
-
-    def delete(self, key: str) -> None:
-        with self._document.edit() as stored:
-            stored.secrets.pop(key, None)
 
 
 def default_secret_store(state: Path) -> SecretStore:

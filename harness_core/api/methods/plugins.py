@@ -23,7 +23,7 @@ from harness_core.plugins.attachments import EVERYWHERE, Scope
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.plugin import Permissions, Plugin, fallback_id
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName, by_id
+from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import given_path
 from hookspecs import Caller
@@ -173,7 +173,7 @@ class PluginsMethods:
     @method
     def describe(self, descriptors: builtins.list[PluginDescriptor]) -> None:
         """List the application's own features among the plugins, in place of those that it described before."""
-        described = by_id(descriptors)
+        described = Descriptors(descriptors).by_id
         if taken := described.keys() & self._registry.catalog.discover().keys():
             raise Conflict(f"There is already a plugin {min(taken)}.", "Give the descriptor another id.")
         self._descriptors.by_id = described

@@ -15,8 +15,6 @@ from harness_core.plugins.plugin import McpServer
 
 _IS_MESSAGE = "harness.is_message"
 
-type _Mend = Callable[[AsyncIterator[bytes], McpConnection], AsyncIterator[bytes]]
-
 
 @asynccontextmanager
 async def transport(
@@ -40,12 +38,12 @@ async def transport(
         if is_message and server.sse and response.is_error and response.status_code not in (401, 403):
             connection.stop(f"answered with HTTP {response.status_code}.")  # the SDK would only stop sending
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        kind, mend = response.headers.get("content-type", "").lower(), None
+        kind, blocks = response.headers.get("content-type", "").lower(), _counted(response.stream, connection)
         if kind.startswith("text/event-stream"):
-            mend = _mended_events
+            blocks = _mended_events(blocks, connection)
         elif is_message and not server.sse and not kind.startswith("text/html"):
-            response.headers["content-type"], mend = "application/json", _mended_body
-        response.stream = _Metered(response.stream, connection, mend)
+            response.headers["content-type"], blocks = "application/json", _mended_body(blocks, connection.frames)
+        response.stream = _Body(blocks, response.stream)
 
     client = httpx2.AsyncClient(
         headers=httpx2.Headers(server.headers),
@@ -69,27 +67,28 @@ async def transport(
             yield streams
 
 
-class _Metered(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, connection: McpConnection, mend: _Mend | None) -> None:
-        self._stream = stream
-        self._mend = mend
-        self._connection = connection
+class _Body(httpx2.AsyncByteStream):
+    """Blocks that take the place of a response's own."""
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for block in self._mend(self._counted(), self._connection) if self._mend else self._counted():
-            yield block
+    def __init__(self, blocks: AsyncIterator[bytes], original: httpx2.AsyncByteStream) -> None:
+        self._blocks = blocks
+        self._original = original
 
-    async def _counted(self) -> AsyncIterator[bytes]:
-        async for block in self._stream:
-            self._connection.count(len(block))
-            yield block
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._blocks
 
     async def aclose(self) -> None:
-        await self._stream.aclose()
+        await self._original.aclose()
 
 
-async def _mended_body(blocks: AsyncIterator[bytes], connection: McpConnection) -> AsyncIterator[bytes]:
-    yield _mended(b"".join([block async for block in blocks]), connection.frames)
+async def _counted(blocks: httpx2.AsyncByteStream, connection: McpConnection) -> AsyncIterator[bytes]:
+    async for block in blocks:
+        connection.count(len(block))
+        yield block
+
+
+async def _mended_body(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncIterator[bytes]:
+    yield _mended(b"".join([block async for block in blocks]), frames)
 
 
 async def _mended_events(blocks: AsyncIterator[bytes], connection: McpConnection) -> AsyncIterator[bytes]:
