@@ -4,7 +4,8 @@ import io
 import os
 import re
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from shlex import quote
@@ -54,7 +55,6 @@ class _Commands(click.Group):
 def _plugin_command(ctx: click.Context, words: list[str]) -> str | None:
     """`NAME WORD…` as the line `/NAME WORD…`, if a plugin that is switched on has that command."""
     invocation: Invocation = ctx.obj
-    invocation.data, invocation.state, invocation.debug = (ctx.params[name] for name in ("data", "state", "debug"))
     name, args = words[0].removeprefix("/"), words[1:]
     if invocation.in_session or " " in name:
         return None
@@ -63,17 +63,25 @@ def _plugin_command(ctx: click.Context, words: list[str]) -> str | None:
     return " ".join([f"/{name}", *(quote(word) if len(args) > 1 and word.split() != [word] else word for word in args)])
 
 
+def _keep(ctx: click.Context, option: click.Parameter, value: object) -> None:
+    """As soon as it is read, since finding a plugin's command and completing a word need the harness too."""
+    setattr(ctx.obj, option.name or "", value)
+
+
+_global_option = partial(click.option, expose_value=False, callback=_keep)
+
+
 @click.group(
     cls=_Commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "ignore_unknown_options": True},
 )
-@click.option("--data", metavar="DIR", help="The data root. [default: $HARNESS_HOME/data]")
-@click.option("--state", metavar="DIR", help="This device's state. [default: $HARNESS_HOME/state]")
-@click.option("--debug", is_flag=True, help="Show tracebacks.")
+@_global_option("--data", metavar="DIR", help="The data root. [default: $HARNESS_HOME/data]")
+@_global_option("--state", metavar="DIR", help="This device's state. [default: $HARNESS_HOME/state]")
+@_global_option("--debug", is_flag=True, help="Show tracebacks.")
 @click.version_option(package_name="harness-host")
 @click.pass_context
-def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) -> None:
+def cli(ctx: click.Context) -> None:
     """An agent harness where you can install a stranger's plugin without fear.
 
     With no command, it opens the interactive terminal, which takes a prompt and options:
@@ -84,31 +92,29 @@ def cli(ctx: click.Context, data: str | None, state: str | None, debug: bool) ->
       harness run "Summarise README.md"
       harness demo
     """
-    invocation: Invocation = ctx.obj
-    invocation.data, invocation.state, invocation.debug = data, state, debug
     if ctx.invoked_subcommand is None:
         if not at_terminal():
             raise click.exceptions.NoArgsIsHelpError(ctx)
         from harness_core.cli.commands.terminal import command
 
-        command.main([], "harness terminal", obj=invocation, standalone_mode=False)
+        command.main([], "harness terminal", obj=ctx.obj, standalone_mode=False)
 
 
 def main() -> int:
     _mend_streams()
     invocation = Invocation()
     try:
-        status = _run(invocation)
+        with closing(invocation):
+            return _dispatch(invocation, sys.argv[1:])
     except click.ClickException as error:
         error.show()
-        status = error.exit_code
+        return error.exit_code
     except click.Abort, KeyboardInterrupt:
-        status = 130
+        return 130
     except Exception as error:
         if invocation.debug:
             raise
-        status = _report(not_unicode(error) if isinstance(error, UnicodeEncodeError) else error)
-    return status
+        return _report(not_unicode(error) if isinstance(error, UnicodeEncodeError) else error)
 
 
 def _mend_streams() -> None:
@@ -125,13 +131,6 @@ def _report(error: Exception) -> int:
     with suppress(OSError):  # standard error may be what failed
         warn(f"Error: {error}" if expected else f"Unexpected error: {error!r}\nFor a traceback, run: harness --debug …")
     return error.exit_status if isinstance(error, HarnessError) else 1
-
-
-def _run(invocation: Invocation) -> int:
-    try:
-        return _dispatch(invocation, sys.argv[1:])
-    finally:
-        invocation.close()
 
 
 def _dispatch(invocation: Invocation, words: list[str]) -> int:

@@ -36,10 +36,8 @@ def names_from(lister: Lister) -> Callable[[click.Context, click.Parameter, str]
     """A `shell_complete` for click."""
 
     def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-        invocation, given = ctx.obj, ctx.find_root().params
-        invocation.data, invocation.state = given["data"], given["state"]
         try:
-            names = dict.fromkeys(lister(invocation.harness))
+            names = dict.fromkeys(lister(ctx.obj.harness))
         except HarnessError, OSError:
             return []
         return [name for name in names if name.startswith(typed) and re.fullmatch(_SAFE_UNQUOTED, name)]

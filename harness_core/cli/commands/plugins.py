@@ -12,8 +12,9 @@ from harness_core.cli import marketplaces
 from harness_core.command_kit.derived import MethodGroup, RendererDecorator
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
-from harness_core.command_kit.output import Output, Table, print_json, print_output, say, warn
+from harness_core.command_kit.output import Output, Table, print_json, report, say, warn
 from harness_core.display import plugin_text
+from harness_core.display.amounts import counted
 from harness_core.display.safe import one_line
 from harness_core.errors import PluginError, Refused, UsageError
 from harness_core.plugins.grants import parse_permissions
@@ -178,21 +179,15 @@ def update(invocation: Invocation, id: str | None, source: str | None, everythin
         raise UsageError("Name one plugin, or pass --all.")
     plugins = invocation.harness.plugins
     if id is None:
-        return _show_updates(plugins.update_all(on_progress=_progress), as_json)
+        updates = plugins.update_all(on_progress=_progress)
+        report(updates, map(_updated, updates) if updates else "No plugin is installed.", as_json)
+        return _raise_failures({each.plugin.id: each.error for each in updates})
     before, after = plugins.show(id), plugins.update(id, source, on_progress=_progress)
-    done = "Nothing is new for" if before.hash == after.hash else "Updated"
-    return print_json(after) if as_json else print_output(_outcome(done, after))
+    return report(after, _outcome("Nothing is new for" if before.hash == after.hash else "Updated", after), as_json)
 
 
-def _show_updates(updates: list[Updated], as_json: bool) -> None:
-    if as_json:
-        print_json(updates)
-    elif not updates:
-        say("No plugin is installed.")
-    for each in () if as_json else updates:
-        done = "Could not update" if each.error else "Updated" if each.changed else "Nothing is new for"
-        print_output(_outcome(done, each.plugin))
-    _raise_failures({each.plugin.id: each.error for each in updates})
+def _updated(one: Updated) -> Output:
+    return _outcome("Could not update" if one.error else "Updated" if one.changed else "Nothing is new for", one.plugin)
 
 
 def _raise_failures(errors: dict[str, str | None]) -> None:
@@ -280,7 +275,7 @@ def trust(invocation: Invocation, id: str, yes: bool, hash: str | None, as_json:
             raise Refused(f"{shown.id} was not trusted.", 'Type "yes" when asked, or pass --yes.')
     plugin = plugins.trust(id, shown.hash if hash is None else hash)
     _must_load(plugin, "Trusted")
-    print_json(plugin) if as_json else print_output(_outcome("Trusted", plugin))
+    report(plugin, _outcome("Trusted", plugin), as_json)
 
 
 @command.method("plugins.untrust", example="harness plugins untrust no-force-push")
@@ -401,8 +396,8 @@ def new(made: NewProject, name: str) -> Output:
 
 
 def _must_have_no_problems(findings: Findings) -> None:
-    if count := len(findings.problems):
-        raise PluginError(f"{findings.id} has {count} problem{'s' * (count > 1)}.")
+    if findings.problems:
+        raise PluginError(f"{findings.id} has {counted(len(findings.problems), 'problem')}.")
 
 
 @command.method(

@@ -12,7 +12,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import parse_object, read_object, read_secret, read_text
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
-from harness_core.command_kit.output import Output, Table, print_json, print_output, say, warn
+from harness_core.command_kit.output import Output, Table, print_json, report, say, warn
 from harness_core.display.plugin_text import permissions
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, UsageError
@@ -79,7 +79,7 @@ def login(invocation: Invocation, name: str, no_browser: bool, as_json: bool) ->
     """
     app = invocation.harness.apps.login(name, on_url=(lambda url: warn(f"Open {url}")) if no_browser else None)
     warn(f"Logged in to {app.name}.")
-    print_json(app) if as_json else print_output(_details(app))
+    report(app, _details(app), as_json)
     _must_start(app)
 
 

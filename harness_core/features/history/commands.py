@@ -11,7 +11,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import read_object
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, USER, file_names, json_option
-from harness_core.command_kit.output import Output, Table, at_terminal, print_json, say, warn
+from harness_core.command_kit.output import Output, Table, at_terminal, report, warn
 from harness_core.display.safe import one_line
 from harness_core.errors import UsageError
 
@@ -74,7 +74,7 @@ def import_(invocation: Invocation, file: str, agent_id: str | None, user_id: st
     params = read_object(file, limit=512 << 20)
     whose = {name: id for name, id in (("agentId", agent_id), ("userId", user_id)) if id is not None}
     done = invocation.harness.call("history.import", params | whose)
-    print_json(done) if as_json else say(f"Runs imported: {done['imported']}. Already there: {done['skipped']}.")
+    report(done, f"Runs imported: {done['imported']}. Already there: {done['skipped']}.", as_json)
 
 
 @command.command("prune")
@@ -101,7 +101,7 @@ def prune(invocation: Invocation, /, dry_run: bool, yes: bool, as_json: bool, **
         if not click.confirm(f"Delete {done.summary} for good?", err=True):
             return warn("Nothing was deleted.")
         done = pruning()
-    return print_json(done) if as_json else say(f"{'Would delete' if dry_run else 'Deleted'} {done.summary}.")
+    return report(done, f"{'Would delete' if dry_run else 'Deleted'} {done.summary}.", as_json)
 
 
 @command.method("history.reindex", example="harness history reindex")

@@ -12,6 +12,7 @@ from harness_core.agent.record import RunFile, run_cache
 from harness_core.agent.runs import Runs
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.tools.approvals import Approvals
+from harness_core.display.amounts import counted
 from harness_core.errors import Conflict, UsageError
 from harness_core.features.authors import Viewer
 from harness_core.features.history.runs import visible_runs
@@ -36,9 +37,8 @@ class Pruned(Frozen, frozen=True):
 
     @property
     def summary(self) -> str:
-        runs, sessions = len(self.runs), len(self.sessions)
-        also = f" and {sessions:,} session{'s' * (sessions != 1)}" * bool(sessions)
-        return f"{runs:,} run{'s' * (runs != 1)}{also} ({shown_size(self.size)})"
+        also = f" and {counted(len(self.sessions), 'session')}" if self.sessions else ""
+        return f"{counted(len(self.runs), 'run')}{also} ({shown_size(self.size)})"
 
 
 class Pruning:

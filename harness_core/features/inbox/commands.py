@@ -7,7 +7,7 @@ import click
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import json_option, names_from
-from harness_core.command_kit.output import Output, Table, print_json, say
+from harness_core.command_kit.output import Output, Table, report
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:
@@ -67,4 +67,4 @@ def reject(invocation: Invocation, id: str, as_json: bool) -> None:
       harness inbox reject ID
     """
     invocation.harness.inbox.reject(id)
-    print_json({"id": id}) if as_json else say(f"Rejected {id}.")
+    report({"id": id}, f"Rejected {id}.", as_json)

@@ -18,7 +18,7 @@ from harness_core.command_kit.options import (
     json_option,
     names_from,
 )
-from harness_core.command_kit.output import Output, Table, print_json, say, warn
+from harness_core.command_kit.output import Output, Table, report, say, warn
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, NotFound
 
@@ -99,7 +99,7 @@ def save(
     if cited["old"]:
         raise click.UsageError("--old is for an agent's shell. To change part of a page, run: harness wiki edit PATH")
     saved = invocation.harness.wiki.save(path, text_or_stdin(text), revision)
-    return print_json(saved) if as_json else say(_done("Saved", saved))
+    return report(saved, _done("Saved", saved), as_json)
 
 
 @command.command()
