@@ -1,13 +1,10 @@
-"""`harness run`: one turn, followed in plain text, with its questions put to the person."""
+"""`harness run`: one turn, followed in plain text."""
 
 import os
-import select
 import signal
 import stat
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,8 +17,8 @@ from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, r
 from harness_core.command_kit.output import print_json, show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable, revealed
-from harness_core.errors import NotFound, Stopped, UsageError
-from hookspecs import Question, Usage
+from harness_core.errors import Stopped, UsageError
+from hookspecs import Usage
 from hookspecs.text import decoded
 
 if TYPE_CHECKING:
@@ -175,123 +172,8 @@ class Reporter:
             case events.ModelRetry(discard=True) if self.streams:
                 warn(f"\nThe text above is dropped. {run_text.notice(body)}")
             case events.QuestionAsked():
-                self._ask(body)
+                from harness_core.cli.questions import ask  # most runs ask nothing
+
+                ask(self._harness, body)
             case _ if message := run_text.notice(body):
                 warn(message)
-
-    def _ask(self, question: Question) -> None:
-        questions = self._harness.questions
-        prompt = QuestionPrompt(question, lambda: any(one.id == question.id for one in questions.list()))
-        try:
-            questions.answer(question.id, prompt.answer(), rule=prompt.rule, reason=prompt.reason)
-        except QuestionGone, NotFound:
-            warn("\nThe question is no longer waiting.")
-        except click.ClickException as error:
-            warn(error.message)
-            questions.answer(question.id, None)
-
-
-class QuestionGone(Exception):
-    """The question expired, or was answered elsewhere."""
-
-
-class QuestionPrompt:
-    """One question, put to the person at a plain terminal. To an approval they may add a `rule` or a `reason`."""
-
-    def __init__(self, question: Question, is_waiting: Callable[[], bool]) -> None:
-        self._question = question
-        self._is_waiting = is_waiting
-        self.rule: str | None = None
-        self.reason: str | None = None
-
-    def answer(self) -> str | None:
-        import termios
-
-        with suppress(termios.error):  # what was typed before the question was shown is no answer to it
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        question = self._question
-        asker = "" if question.source in ("gate", "ask-user", "modes") else f"{question.source} asks: "
-        warn(f"{asker}{question.title}\n{question.detail}".strip())
-        try:
-            return getattr(self, f"_{question.kind}")()  # type: ignore[no-any-return]
-        except EOFError:
-            warn("")
-            return None
-
-    def _approval(self) -> str:
-        call = self._question.call
-        rule = call.rule if call else None
-        while call and rule:
-            scope = (("agent", call.caller.agent_id), ("project", call.caller.project_id))
-            where = " and ".join(f"the {kind} {id}" for kind, id in scope if id) or "every agent and folder"
-            warn(one_line(f"Session and always save the rule {rule} for {where}."))
-            if (choice := self._pick("Allow it?", "once", "reason", "edit")) != "edit":
-                break
-            rule = self._edited(rule)
-        else:
-            choice = self._pick("Allow it?", "once", "reason")
-        if choice == "reason":
-            self.reason = self._line("Why not? The agent reads this: ")
-            return "no"
-        self.rule = rule if choice in ("session", "always") else None
-        return choice
-
-    def _edited(self, rule: str) -> str:
-        from harness_core.agent.questions import rules_for
-
-        typed = self._line("The rule to save, in which * is any text: ") or rule
-        try:
-            rules_for(self._question, typed)
-        except UsageError as error:
-            warn(error.message)
-            return rule
-        return typed
-
-    def _confirm(self) -> str:
-        return self._pick("Your answer:", yes="yes")
-
-    def _select(self) -> str | None:
-        options = self._question.options
-        warn("\n".join(f"  {number}. {one_line(option)}" for number, option in enumerate(options, 1)))
-        choices = {option.lower(): option for option in options} | {str(n): one for n, one in enumerate(options, 1)}
-        while (
-            typed := self._line(f"Choose 1 to {len(options)}, or Enter for none: ").lower()
-        ) and typed not in choices:
-            pass
-        return choices[typed] if typed else None
-
-    def _input(self) -> str | None:
-        default = self._question.default
-        return self._line(f"[{one_line(default)}] > " if default else "> ") or default
-
-    def _editor(self) -> str | None:
-        text = self._question.default or ""
-        warn(text)
-        match self._line("[e]dit it, [k]eep it, or Enter to dismiss: ").lower()[:1]:
-            case "e":
-                return click.edit(text, require_save=False)
-            case "k":
-                return text
-        return None
-
-    def _pick(self, prompt: str, yes: str, *more: str) -> str:
-        options = (*self._question.options, *more)
-        choices = {name: option for option in options for name in (option, option[0])} | {
-            "": "no",
-            "y": yes,
-            "yes": yes,
-        }
-        menu = ", ".join(f"[{option[0]}]{option[1:]}" for option in options)
-        while (typed := self._line(f"{prompt} {menu} (default no): ").lower()) not in choices:
-            pass
-        return choices[typed]
-
-    def _line(self, prompt: str) -> str:
-        """Unlike `input`, this gives up when the question does."""
-        click.echo(prompt, nl=False, err=True)
-        while not select.select([sys.stdin], [], [], 0.1)[0]:
-            if not self._is_waiting():
-                raise QuestionGone
-        if not (line := os.read(sys.stdin.fileno(), 1 << 16)):
-            raise EOFError
-        return line.decode(errors="replace").strip()
