@@ -117,7 +117,7 @@ class Eraser:
         # A folder may be named by a hash, and its own file be damaged, and then only a run has its id.
         ids = {*folders, *(one.id for one in stored), *filter(None, map(runs.session_of, runs.names()))}
         theirs = {one.id for one in stored if users.covers(one.caller.user_id)}
-        return {id for id in ids if file_name(id) in folders} | theirs.difference(Users(self._database).taken(theirs))
+        return {id for id in ids if file_name(id) in folders} | Users(self._database).absent(theirs)
 
     def _erase_session(self, id: str, sessions: Forgotten, users: Forgotten) -> None:
         stored = SessionFile(id)
@@ -126,6 +126,6 @@ class Eraser:
         if not (sessions.covers(id, stored.created_at) or users.covers(stored.caller.user_id, stored.created_at)):
             return
         is_private = stored.bare or stored.caller.user_id  # not for the next to take its id
-        is_in_use = self._shared_workspaces and Users(self._database).taken([id])
+        is_in_use = self._shared_workspaces and not Users(self._database).absent([id])
         self._harness.sessions.end(id, keep_workspace=True)  # an attempt that was lost may still be in it
-        self._harness.sessions.erase(id, keep_stores=True, keep_workspace=bool(is_in_use or not is_private))
+        self._harness.sessions.erase(id, keep_stores=True, keep_workspace=is_in_use or not is_private)

@@ -28,7 +28,7 @@ class RunnerHooks:
     def user_sessions(self, user_id: str, local: Collection[str]) -> Collection[str]:
         """One of this runner's may have been forgotten while it was away, and be another user's by now."""
         users = Users(self._database)
-        return {*local}.difference(users.taken(local)).union(users.sessions(user_id))
+        return users.absent(local).union(users.sessions(user_id))
 
     @core_hookimpl
     def user_forgotten(self, user_id: str) -> None:

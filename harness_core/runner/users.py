@@ -38,10 +38,11 @@ class Users:
         query = "SELECT DISTINCT session_id FROM harness_turns WHERE user_id = %s ORDER BY 1"
         return [id for (id,) in self._database.read(query, check_user_id(user_id))]
 
-    def taken(self, session_ids: Collection[str]) -> list[str]:
-        """Those of these sessions that have a turn, whoever's they are."""
+    def absent(self, session_ids: Collection[str]) -> set[str]:
+        """Those of these sessions that have no turn, of any user's."""
         query = "SELECT DISTINCT session_id FROM harness_turns WHERE session_id = ANY(%s)"
-        return [id for (id,) in self._database.read(query, [id for id in session_ids if id.isprintable()])]
+        rows = self._database.read(query, [id for id in session_ids if id.isprintable()])
+        return set(session_ids).difference(id for (id,) in rows)
 
     def check(self, session_id: str, user_id: str | None) -> None:
         """To a user, another's session is as one that does not exist. With no user, the application asks."""

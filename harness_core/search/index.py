@@ -133,7 +133,7 @@ class Corpus:
         """Index a run or a page. `owner` is whom it is private to, or ""."""
         name, execute = self.name, self.db.execute
         first = (execute(f"SELECT max(id) FROM {name}").fetchone()[0] or 0) + _GAP
-        rows = [(id, *row) for id, row in enumerate(_rows(source, owner, entries), first)]
+        rows: list[tuple[Any, ...]] = [(id, *row) for id, row in enumerate(_rows(source, owner, entries), first)]
         self.db.executemany(f"INSERT INTO {name} VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
         # Replies are most of all text, and the start of one says what it is about.
         wanted = f"SELECT id, owner, kind, NULL FROM {name} WHERE id >= ? AND terms != '' AND (kind != ? OR part = 0)"

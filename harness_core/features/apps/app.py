@@ -42,7 +42,7 @@ class App:
 
         make, context = partial(self._container.call, McpClient, grant=self.grant), self.requester.context
         client = context.resources.keep(("app", self.grant.name), make, McpClient.close)
-        client.serve(self.grant, context)
+        client.update_grant(self.grant, context)
         return client
 
     def tools(self, *, fresh: bool = False) -> dict[str, AppTool]:

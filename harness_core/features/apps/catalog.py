@@ -63,7 +63,7 @@ class AppCatalog:
         """Those of the person's apps and of `others`. A file may hold one, though its app is off or has not started."""
         for name in (name for name, stored in self._connections.all().items() if stored.server):
             with suppress(HarnessError, DecodeError):  # then the app cannot start either, and says why
-                hide_credentials(self._connections.whole(name), os.environ, redactor)
+                hide_credentials(self._connections.server_with_credentials(name), os.environ, redactor)
         for grant in others:
             if grant.server:
                 permitted = grant.plugin.description.permissions.env if grant.plugin else ()

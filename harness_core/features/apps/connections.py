@@ -77,8 +77,7 @@ class Connections:
     def credentials(self, name: str) -> Credentials:
         return msgspec.json.decode(self._secrets.get(f"app:{name}/credentials") or "{}", type=Credentials)
 
-    def whole(self, name: str) -> McpServer:
-        """Its server, with the credentials."""
+    def server_with_credentials(self, name: str) -> McpServer:
         stored, credentials = self.get(name).server, self.credentials(name)
         if stored is None:
             raise NotFound(f"The app {name} has been removed.")

@@ -71,7 +71,7 @@ class Launcher:
     def is_trusted(self, grant: Grant) -> bool:
         return grant.plugin is None or self._registry.is_trusted(grant.plugin)
 
-    def terms(self, grant: Grant, context: CallContext) -> object:
+    def restart_key(self, grant: Grant, context: CallContext) -> object:
         """All that a running server depends on. If this changes, the server must start anew."""
         plugin, revision = grant.plugin, (grant.revision, self._registry.policies.read().files)
         if plugin:
@@ -81,7 +81,7 @@ class Launcher:
             return revision, context.cwd, terms, hosts, self._registry.settings.values(plugin)
         allowed = self._connections.permissions(grant.name)
         started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
-        used = variables_used(self._connections.whole(grant.name)) if grant.source == "person" else ()
+        used = variables_used(self._connections.server_with_credentials(grant.name)) if grant.source == "person" else ()
         secrets = {name: value for name, value in self._stored_secrets().items() if name in used} if used else {}
         return revision, context.cwd, started_with, secrets, closed_by_rules(allowed, context)
 
@@ -114,7 +114,8 @@ class Launcher:
 
     def unset(self, name: str) -> list[str]:
         """The variables without which an app that a person added cannot start, and that have no value."""
-        return sorted(variables_needed(self._connections.whole(name)).difference(os.environ, self._stored_secrets()))
+        needed = variables_needed(self._connections.server_with_credentials(name))
+        return sorted(needed.difference(os.environ, self._stored_secrets()))
 
     def refusal_behind(self, grant: Grant, failure: str) -> str | None:
         """What the sandbox refused the server, if its failure names that. It would seem a fault of the file."""
@@ -144,7 +145,7 @@ class Launcher:
 
     def _added_by_person(self, context: CallContext, name: str) -> ServerStart:
         """It runs where it was added, since in the session's folder `npx` would run a repository's code."""
-        server, secrets = self._connections.whole(name), self._stored_secrets()
+        server, secrets = self._connections.server_with_credentials(name), self._stored_secrets()
         environ = os.environ | secrets
         if unset := self.unset(name):
             fix = f"Run: harness secrets set {unset[0]}"

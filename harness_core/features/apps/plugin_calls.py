@@ -90,7 +90,7 @@ class PluginCalls:
         if not registry.eligibility(Caller()).is_on(plugin):
             raise Refused(f"{plugin.id} is not attached everywhere.", f"Run: harness plugins attach {plugin.id}")
         for whom, where in ((Caller(), "everywhere"), (caller, "for this caller")):
-            _, obstacle = self._views.standing(grant, whom)
+            _, obstacle = self._views.availability(grant, whom)
             if obstacle:
                 raise Refused(f"{grant.name} is {obstacle.reason} {where}.", f"Run: {obstacle.fix}")
         granted = grants_of(turn) if turn else self._catalog.narrowed(requester.session, [grant])

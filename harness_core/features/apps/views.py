@@ -59,7 +59,7 @@ class AppViews:
     def of(self, grant: Grant, caller: Caller) -> AppView:
         registry, stored = self._registry, self._connections.get(grant.name)
         transport, address = _address(grant.server)
-        enabled, obstacle = self.standing(grant, caller)
+        enabled, obstacle = self.availability(grant, caller)
         marked = sorted(stored.marks)
         view = AppView(
             grant.name, grant.id, grant.source, grant.description, transport, address, enabled, obstacle, marked
@@ -75,7 +75,7 @@ class AppViews:
             return view.replace(refused=refusals.redacted(allowed, settings))
         return view
 
-    def standing(self, grant: Grant, caller: Caller) -> tuple[bool, BlockedReason | None]:
+    def availability(self, grant: Grant, caller: Caller) -> tuple[bool, BlockedReason | None]:
         """Whether it is switched on for a caller, and what keeps it from them."""
         stored = self._connections.get(grant.name)
         enabled, obstacle = stored.is_on(caller), None

@@ -47,7 +47,7 @@ def safe_type(given: str) -> str:
     return kind if re.fullmatch(f"{_TOKEN}/{_TOKEN}", kind) else UNKNOWN_TYPE
 
 
-class Delivery:
+class AttachmentSaver:
     """Fetches and saves the attachments of one turn. One that fails does not stop the turn."""
 
     def __init__(self, roots: Roots, rules: AttachmentRules, turn: Turn) -> None:

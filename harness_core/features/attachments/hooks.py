@@ -19,9 +19,9 @@ class AttachmentsHooks:
         """Nothing is fetched until the guards have accepted the prompt."""
         if not turn.request.attachments:
             return []
-        from harness_core.features.attachments.delivery import Delivery
+        from harness_core.features.attachments.delivery import AttachmentSaver
 
-        return [Delivery(self._roots, self._rules, turn).deliver()]
+        return [AttachmentSaver(self._roots, self._rules, turn).deliver()]
 
     @core_hookimpl
     def turn_resumed(self, turn: Turn) -> None:

@@ -14,7 +14,7 @@ from harness_core.cancel import CancelToken
 from harness_core.features.authors import Viewer
 from harness_core.features.history.disk import Pruned, Pruning
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
-from harness_core.features.history.runs import Spoken, spoken, visible_run, visible_runs
+from harness_core.features.history.runs import RunMessage, messages_in, visible_run, visible_runs
 from harness_core.features.history.search import MessageHit, RunSearch
 from harness_core.host.features import FeatureHooks
 from harness_core.models.models import Models
@@ -28,7 +28,7 @@ from hookspecs.frozen import Frozen
 
 class RunView(Frozen, frozen=True):
     run: RunFile
-    messages: list[Spoken]
+    messages: list[RunMessage]
 
 
 class Indexed(Frozen, frozen=True):
@@ -55,7 +55,7 @@ class HistoryMethods:
         self, query: str, limit: int = 10, agent_id: str | None = None, *, user_id: str | None = None
     ) -> builtins.list[MessageHit]:
         """The messages that fit a query best, each with its date and neighbours. Any text is a valid query."""
-        return self._search.search(query, Viewer.person(agent_id, user_id), limit, patient=True)
+        return self._search.search(query, Viewer.person(agent_id, user_id), limit, waits=True)
 
     @method
     def import_(
@@ -75,7 +75,7 @@ class HistoryMethods:
     def show(self, id: str, agent_id: str | None = None, *, user_id: str | None = None) -> RunView:
         """A run, with what the person and the agent said."""
         runs = Runs(self._roots.data)
-        return RunView(visible_run(runs, id, Viewer.person(agent_id, user_id)), spoken(runs.events(id)))
+        return RunView(visible_run(runs, id, Viewer.person(agent_id, user_id)), messages_in(runs.events(id)))
 
     @method
     def reindex(self) -> Indexed:

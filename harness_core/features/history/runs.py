@@ -20,7 +20,7 @@ from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
 
-class Spoken(Frozen, frozen=True):
+class RunMessage(Frozen, frozen=True):
     """A message of a run. `index` is its place among them, from 0."""
 
     index: int
@@ -63,17 +63,17 @@ def newest_first(roots: Roots) -> list[Listed]:
     return sorted(found, key=attrgetter("started_at", "id"), reverse=True)
 
 
-def spoken(events: Iterable[RunEvent]) -> list[Spoken]:
+def messages_in(events: Iterable[RunEvent]) -> list[RunMessage]:
     """What the person and the agent said, without tool calls and added context. Of an imported run, all."""
-    found: list[Spoken] = []
+    found: list[RunMessage] = []
     for event in events:
         match event.body:
             case UserSaid(text, role=str(role), name=name) | AssistantSaid(text, role=str(role), name=name):
-                found.append(Spoken(len(found), role, None if name is UNSET else name, text, event.at))
+                found.append(RunMessage(len(found), role, None if name is UNSET else name, text, event.at))
             case UserSaid(text, source) if text and not source:
-                found.append(Spoken(len(found), "user", None, text, event.at))
+                found.append(RunMessage(len(found), "user", None, text, event.at))
             case AssistantSaid(text) if text:
-                found.append(Spoken(len(found), "assistant", None, text, event.at))
+                found.append(RunMessage(len(found), "assistant", None, text, event.at))
     return found
 
 

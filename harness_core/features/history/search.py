@@ -9,7 +9,7 @@ from harness_core.agent.runs import Runs
 from harness_core.cancel import CancelToken
 from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer, owner_of
-from harness_core.features.history.runs import Spoken, is_whole, spoken
+from harness_core.features.history.runs import RunMessage, is_whole, messages_in
 from harness_core.run_events import RunEvent
 from harness_core.search.index import Corpus, Entry, Filter, Index, Passage
 from harness_core.search.ranking import Weights, ranked
@@ -36,7 +36,7 @@ class MessageHit(Frozen, frozen=True):
     score: float
     passage: str
     """The part of a long message that fits best."""
-    neighbours: list[Spoken]
+    neighbours: list[RunMessage]
 
 
 class RunSearch:
@@ -48,9 +48,9 @@ class RunSearch:
         self._semantic = semantic
         self._cancel = cancel
 
-    def search(self, query: str, viewer: Viewer, limit: int, *, patient: bool = False) -> list[MessageHit]:
-        """A person's own search is `patient`: it waits a while for new runs to be indexed by meaning."""
-        if patient and self._semantic.is_on:
+    def search(self, query: str, viewer: Viewer, limit: int, *, waits: bool = False) -> list[MessageHit]:
+        """A person's own search `waits` a while for new runs to be indexed by meaning."""
+        if waits and self._semantic.is_on:
             self.catch_up()
             self._semantic.wait("runs", briefly=True)
         allowed, similarities = Filter([viewer.owner]), self._semantic.similarities()
@@ -116,14 +116,14 @@ class RunSearch:
 
 
 def _entries(events: list[RunEvent]) -> Iterator[Entry]:
-    for message in spoken(events):
+    for message in messages_in(events):
         name, day = message.name or "", date_in_words(date.fromisoformat(message.at[:10]))
         yield Entry(message.text, message.role, name, message.at, name, day)
 
 
 def _hit(corpus: Corpus, found: Passage, score: float) -> MessageHit:
     near = [
-        Spoken(one.place, one.kind, one.name or None, one.text, one.at) for one in corpus.around(found, _NEIGHBOURS)
+        RunMessage(one.place, one.kind, one.name or None, one.text, one.at) for one in corpus.around(found, _NEIGHBOURS)
     ]
     own = next(one for one in near if one.index == found.place)
     near.remove(own)

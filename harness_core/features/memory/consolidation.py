@@ -17,7 +17,7 @@ from harness_core.api.container import Container
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, Interrupted, StorageError
 from harness_core.features.authors import Author, Viewer
-from harness_core.features.history.runs import Spoken, is_whole, spoken
+from harness_core.features.history.runs import RunMessage, is_whole, messages_in
 from harness_core.features.inbox.inbox import MAX_WAITING, Inbox
 from harness_core.features.memory.tools import MemoryTools
 from harness_core.features.wiki.gate import EvidenceGate
@@ -156,7 +156,7 @@ class Consolidation:
         try:
             if not is_whole(events := self._runs.events(run.id)):
                 return False
-            parts = list(_parts(spoken(events)))
+            parts = list(_parts(messages_in(events)))
         except StorageError:
             parts = []  # a damaged record can bear out no quotation
         for number, part in enumerate(parts[done:], done + 1):
@@ -242,7 +242,7 @@ def _answer(tools: MemoryTools, gate: EvidenceGate, call: ToolCall) -> ToolMessa
         return ToolMessage(call.id, call.name, str(error), is_error=True)
 
 
-def _parts(messages: Sequence[Spoken]) -> Iterator[str]:
+def _parts(messages: Sequence[RunMessage]) -> Iterator[str]:
     """All that the person said, and the start of each reply, which is only context."""
     if not any(message.role == "user" for message in messages):
         return

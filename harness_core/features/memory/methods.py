@@ -55,7 +55,7 @@ class MemoryMethods:
     ) -> builtins.list[PageHit]:
         """The facts, blocks and pages that fit a query best. Any text is a valid query."""
         kinds = (*CURRENT, SUPERSEDED) if superseded else CURRENT
-        return self._pages.search(query, Viewer.person(agent_id, user_id), limit, kinds, patient=True)
+        return self._pages.search(query, Viewer.person(agent_id, user_id), limit, kinds, waits=True)
 
     @method
     def forget(self, path: str) -> ForgottenFact:

@@ -45,7 +45,7 @@ class MemoryTools:
         facts = self._facts
         tags = "" if has_credential(tags) else " ".join(tags[:200].replace(",", " ").split()[:_MAX_TAGS])
         fact = NewFact(text, facts.find(replaces, gate.viewer) if replaces else None, tags)
-        verdict = gate.weigh(text, quote, run, page_owner(fact.supersedes) if fact.supersedes else gate.viewer.owner)
+        verdict = gate.judge(text, quote, run, page_owner(fact.supersedes) if fact.supersedes else gate.viewer.owner)
         if verdict.doubt and not fact.supersedes and facts.is_known(fact, gate.viewer.owner):
             return "That is already in memory."
 
@@ -53,7 +53,7 @@ class MemoryTools:
             return facts.save(fact, gate.author, verdict.evidence).path
 
         title, same_as = without_credentials(text), [fact.identity, fact.supersedes]
-        told = gate.settle("memory", title, fact, verdict, save, same_as)
+        told = gate.save_or_propose("memory", title, fact, verdict, save, same_as)
         with suppress(StorageError):  # the fact is saved, even if the index cannot be written
             told += "" if fact.supersedes else self._older(fact, gate.viewer)
         return told

@@ -55,11 +55,11 @@ class EvidenceGate:
 
     def edit(self, edit: Edit, quote: str, run: str | None) -> str:
         self._wiki.outcome(edit)  # raises if it could not be made
-        verdict = self.weigh(edit.new, quote, run, page_owner(edit.path), edit.old)
+        verdict = self.judge(edit.new, quote, run, page_owner(edit.path), edit.old)
         title = f"{edit.path}: {edit.new or 'remove ' + edit.old}"
-        return self.settle("page", title, edit, verdict, lambda: self._wiki.apply(edit, self.author))
+        return self.save_or_propose("page", title, edit, verdict, lambda: self._wiki.apply(edit, self.author))
 
-    def settle(
+    def save_or_propose(
         self, kind: Kind, title: str, change: Frozen, verdict: Verdict, save: Callable[[], str], same_as: object = None
     ) -> str:
         """Save a change that is beyond doubt, or else propose it. The result is what the agent is told."""
@@ -69,7 +69,7 @@ class EvidenceGate:
         self.proposed.append(item)
         return f"Not saved yet. {verdict.doubt} It waits in the person's Inbox as {item.id}."
 
-    def weigh(self, claim: str, quote: str, run: str | None, owner: str, kept: str = "") -> Verdict:
+    def judge(self, claim: str, quote: str, run: str | None, owner: str, kept: str = "") -> Verdict:
         """Judge a claim for a page of `owner`'s, where it takes the place of `kept`."""
         verdict = judge(claim, quote, self._said(run), self._tool_results(), kept)
         caller, shared = self.author.caller, None

@@ -81,7 +81,7 @@ class WikiMethods:
         self, query: str, limit: int = 10, agent_id: str | None = None, *, user_id: str | None = None
     ) -> builtins.list[PageHit]:
         """The pages, facts and blocks that fit a query best. Any text is a valid query."""
-        return self._pages.search(query, Viewer.person(agent_id, user_id), limit, patient=True)
+        return self._pages.search(query, Viewer.person(agent_id, user_id), limit, waits=True)
 
     @method
     def backlinks(self, path: str) -> builtins.list[str]:

@@ -70,10 +70,10 @@ class PageSearch:
         self._watcher = PageWatcher(self._root)
 
     def search(
-        self, query: str, viewer: Viewer, limit: int, kinds: Collection[str] = CURRENT, *, patient: bool = False
+        self, query: str, viewer: Viewer, limit: int, kinds: Collection[str] = CURRENT, *, waits: bool = False
     ) -> list[PageHit]:
-        """A person's own search is `patient`: it waits a while for new pages to be indexed by meaning."""
-        if patient and self._semantic.is_on:
+        """A person's own search `waits` a while for new pages to be indexed by meaning."""
+        if waits and self._semantic.is_on:
             self.catch_up()
             self._semantic.wait("pages", briefly=True)
         allowed, similarities = Filter(("", viewer.owner), kinds), self._semantic.similarities()

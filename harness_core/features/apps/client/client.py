@@ -63,7 +63,7 @@ class McpClient:
         self._new_login = partial(Login, roots, secrets, product_name)
         self._product_name = product_name
         self._grant = grant
-        self._terms: object = None
+        self._restart_key: object = None
         self._connection: McpConnection | None = None
         self._login: Login | None = None
         self._tools: dict[str, AppTool] | None = None
@@ -74,15 +74,15 @@ class McpClient:
         self._lock = threading.Lock()
         self._requester: Requester
 
-    def serve(self, grant: Grant, context: CallContext) -> None:
+    def update_grant(self, grant: Grant, context: CallContext) -> None:
         """Go on under the grant as it is now. A server that was started on other terms is stopped."""
         if grant.plugin and not self._launcher.is_trusted(grant):
             self.close()
             raise Refused(f"{grant.name} waits for trust.", f"Run: harness plugins trust {grant.plugin.id}")
-        if (terms := self._launcher.terms(grant, context)) != self._terms:
+        if (key := self._launcher.restart_key(grant, context)) != self._restart_key:
             self.close()
             self._silent_in = None
-        self._grant, self._terms = grant, terms
+        self._grant, self._restart_key = grant, key
 
     def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]:
         tools = self._tools
@@ -211,11 +211,11 @@ class McpClient:
 
     def _client(self, launch: ServerStart, connection: McpConnection) -> Client:
         async def elicit(context: object, params: ElicitRequestParams) -> ElicitResult:
-            connection.person_waits += 1
+            connection.open_questions += 1
             try:
                 return await awaited(partial(forms.answer, self._grant.name, params, self._requester.ask))
             finally:
-                connection.person_waits -= 1
+                connection.open_questions -= 1
 
         async def hear(message: object) -> None:
             if isinstance(message, ToolListChangedNotification):
@@ -231,7 +231,7 @@ class McpClient:
             transport,
             # Many older programs die or fall silent at the newest protocol's first request, so it is their second.
             mode="legacy" if launch.server.sse or (launch.start and not self._is_modern) else "auto",
-            middleware=[_lenient],
+            middleware=[_mend_results],
             client_info=Implementation(name=self._product_name, version=version(DISTRIBUTION)),
             elicitation_callback=elicit,
             message_handler=hear,
@@ -310,7 +310,7 @@ class McpClient:
         return f"sent something that is not valid MCP ({type(error).__name__}).", None
 
 
-async def _lenient(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+async def _mend_results(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
     with anyio.move_on_after(_PROBE_SECONDS if message.method == "server/discover" else None):
         result = await send(message)
         return results.mended(message.method, message.context.protocol_version or "2025-11-25", result)

@@ -11,7 +11,7 @@ import anyio
 from mcp import Client
 
 from harness_core.cancel import CancelToken
-from harness_core.features.apps.client.frames import Frames, is_chatter
+from harness_core.features.apps.client.frames import MessageReader, is_chatter
 from harness_core.threads import in_thread
 
 MAX_BYTES = 32 << 20
@@ -50,11 +50,11 @@ class McpConnection:
         """Why it ended, where that is known."""
         self.status = 0
         """The HTTP status with which the server turned down the current request."""
-        self.frames = Frames(self._note_doubt)
+        self.reader = MessageReader(self._note_doubt)
         self._doubt: tuple[float, str] | None = None
         self.started: Future[Client] = Future()
-        self.person_waits = 0
-        """While the person is being asked, time does not count against the server."""
+        self.open_questions = 0
+        """The server's questions to the person. While there is one, time does not count against it."""
         self._ended: Future[None] = Future()
         self._wake = threading.Event()
         self._ended.add_done_callback(lambda _: self._wake.set())
@@ -96,11 +96,11 @@ class McpConnection:
                 if left <= 0:
                     self.stop(f"did not answer within {seconds:g} s, and was stopped.")
                     raise Unanswered(self.reason)
-                if (doubt := self._doubt) and time.monotonic() > doubt[0] and not self.person_waits:
+                if (doubt := self._doubt) and time.monotonic() > doubt[0] and not self.open_questions:
                     if future is self.started:
                         self.stop(doubt[1])
                     raise Ended(doubt[1])
-                if not self._wake.wait(step := min(left, 0.5)) and not (self.person_waits or self._is_paused()):
+                if not self._wake.wait(step := min(left, 0.5)) and not (self.open_questions or self._is_paused()):
                     left -= step
                 self._wake.clear()
                 cancel.check()

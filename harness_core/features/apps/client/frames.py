@@ -35,7 +35,7 @@ class _Method(msgspec.Struct):
 _read_method = msgspec.json.Decoder(_Method).decode
 
 
-class Frames:
+class MessageReader:
     """Reads one connection's messages. `doubt` is told of what looks like an answer and cannot be used as one."""
 
     def __init__(self, doubt: Callable[[str], None]) -> None:

@@ -10,7 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import jsonrpc_message_adapter
 
 from harness_core.features.apps.client.connection import MAX_BYTES, Ended, McpConnection
-from harness_core.features.apps.client.frames import Frames
+from harness_core.features.apps.client.frames import MessageReader
 from harness_core.plugins.plugin import McpServer
 
 _IS_MESSAGE = "harness.is_message"
@@ -25,7 +25,7 @@ async def transport(
 
     async def on_request(request: httpx2.Request) -> None:
         with suppress(ValueError, httpx2.RequestNotRead):  # a login's requests are not JSON-RPC
-            connection.frames.sent(jsonrpc_message_adapter.validate_json(request.content, by_name=False))
+            connection.reader.sent(jsonrpc_message_adapter.validate_json(request.content, by_name=False))
             request.extensions[_IS_MESSAGE] = True
 
     async def on_response(response: httpx2.Response) -> None:
@@ -42,7 +42,7 @@ async def transport(
         if kind.startswith("text/event-stream"):
             blocks = _mended_events(blocks, connection)
         elif is_message and not server.sse and not kind.startswith("text/html"):
-            response.headers["content-type"], blocks = "application/json", _mended_body(blocks, connection.frames)
+            response.headers["content-type"], blocks = "application/json", _mended_body(blocks, connection.reader)
         response.stream = _Body(blocks, response.stream)
 
     client = httpx2.AsyncClient(
@@ -87,8 +87,8 @@ async def _counted(blocks: httpx2.AsyncByteStream, connection: McpConnection) ->
         yield block
 
 
-async def _mended_body(blocks: AsyncIterator[bytes], frames: Frames) -> AsyncIterator[bytes]:
-    yield _mended(b"".join([block async for block in blocks]), frames)
+async def _mended_body(blocks: AsyncIterator[bytes], reader: MessageReader) -> AsyncIterator[bytes]:
+    yield _mended(b"".join([block async for block in blocks]), reader)
 
 
 async def _mended_events(blocks: AsyncIterator[bytes], connection: McpConnection) -> AsyncIterator[bytes]:
@@ -115,9 +115,9 @@ async def _mended_events(blocks: AsyncIterator[bytes], connection: McpConnection
 
 def _event(data: list[bytes], connection: McpConnection) -> bytes:
     message = b" ".join(data)
-    return b"data: " + _mended(message, connection.frames) + b"\n\n" if connection.wants(message) else b"\n"
+    return b"data: " + _mended(message, connection.reader) + b"\n\n" if connection.wants(message) else b"\n"
 
 
-def _mended(data: bytes, frames: Frames) -> bytes:
-    messages = frames.read(data)
+def _mended(data: bytes, reader: MessageReader) -> bytes:
+    messages = reader.read(data)
     return messages[-1].model_dump_json(by_alias=True, exclude_unset=True).encode() if messages else data

@@ -74,7 +74,7 @@ class _ServerProcess:
     async def write(self, outgoing: MemoryObjectReceiveStream[SessionMessage]) -> None:
         async for message in outgoing:
             rest = memoryview(message.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-            self._connection.frames.sent(message.message)
+            self._connection.reader.sent(message.message)
             try:
                 while rest:
                     await anyio.wait_writable(self._input.fileno())
@@ -115,7 +115,7 @@ class _ServerProcess:
         return False
 
     async def _deliver(self, line: bytearray, incoming: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
-        if not (messages := self._connection.frames.read(bytes(line))):  # many servers print a banner
+        if not (messages := self._connection.reader.read(bytes(line))):  # many servers print a banner
             self._note(bytes(line[:200]) + b"\n")
         with suppress(anyio.BrokenResourceError):
             for message in messages:
