@@ -1,17 +1,19 @@
-"""Whether a script plainly checks out a commit in which a protected file differs.
+"""Whether a script plainly has git change a protected file, which the sandbox would let it do by half.
 
-git would move the branch and leave that file as it was, for a later `git commit -a` to commit as a change.
+A checkout would move the branch and leave that file as it was, for a later `git commit -a` to commit as a change.
+A stash would take the other changes away, and could not be popped.
 """
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.features.modes.history import changes_in
 from harness_core.sandbox.git import run_git
+from harness_core.sandbox.places import text_of
 from harness_core.sandbox.protected import frozen
 from harness_core.sandbox.repositories import git_folders
 from harness_core.storage.walk import repository_of
@@ -27,26 +29,28 @@ _COMPARED_WITH: dict[str, list[str]] = {
 
 
 def protected_file_in(script: str, folders: Sequence[str]) -> str | None:
-    for where, (name, *words) in changes_in(script, folders):
-        commit = _commit_taken_by(name, words)
-        if commit and where and (top := repository_of(Path(where))) and git_folders(top):
-            paths = [f"{top}/{path}" for path in _differing(top, commit, name)]
-            closed = frozen(folders) if paths else ()
-            for path in paths:
-                if settings.is_setting(path, folders) or within(path, closed):
+    changes = list(changes_in(script, folders))
+    closed = frozen(folders) if changes else ()
+
+    def is_protected(path: str) -> bool:
+        return settings.is_setting(path, folders) or within(path, closed)
+
+    stashes = [words for _, words in changes if words[0] == "stash"]
+    for where, words in changes:
+        if where and (top := repository_of(Path(where))) and git_folders(top):
+            with suppress(StorageError, ValueError):
+                # A later `stash` of the script pops what the first has made.
+                paths = _stashed(top, words[1:], is_protected) if [words] == stashes[:1] else _checked_out(top, *words)
+                if path := next(filter(is_protected, paths), None):
                     return os.path.relpath(path, folders[0])
     return None
 
 
-def _commit_taken_by(name: str, words: list[str]) -> str | None:
+def _commit_taken_by(name: str, words: Sequence[str]) -> str | None:
     """The commit whose files a git command brings into the whole working tree."""
     if name not in _COMPARED_WITH or (name == "reset" and "--hard" not in words):
         return None
-    operands = [
-        word
-        for before, word in zip(["", *words], words, strict=False)
-        if not re.match("-.", word) and not re.fullmatch(r"-[qtf]*[bBcCmsX]|--(?:create|message|orphan)", before)
-    ]
+    operands = _operands(words)
     if name == "pull":  # as far as it has been fetched
         return "/".join(operands) if len(operands) == 2 else "@{upstream}"
     if len(operands) != 1 or "--" in words[:-1]:
@@ -54,13 +58,54 @@ def _commit_taken_by(name: str, words: list[str]) -> str | None:
     return "@{-1}" if operands == ["-"] else operands[0]
 
 
-def _differing(top: Path, commit: str, command: str) -> list[str]:
-    """Comparing two commits' names runs nothing that a repository's settings name, as long as git cannot fetch."""
-    for name in (commit, f"origin/{commit}"):
-        with suppress(StorageError, ValueError):
-            options = "-r", "-z", "--name-only", "--no-commit-id", "--ignore-submodules=all"
-            arguments = "diff-tree", *options, *_COMPARED_WITH[command], name, "--"
-            variables = {"GIT_ALLOW_PROTOCOL": ""}
-            names = run_git(top / ".git", *arguments, error=StorageError, work_tree=top, variables=variables)
-            return names.split("\0")[:-1]
-    return []
+def _checked_out(top: Path, name: str, *words: str) -> list[str]:
+    if not (commit := _commit_taken_by(name, words)):
+        return []
+    with suppress(StorageError):
+        return _differing(top, *_COMPARED_WITH[name], commit)
+    return _differing(top, *_COMPARED_WITH[name], f"origin/{commit}")
+
+
+def _stashed(top: Path, words: list[str], is_wanted: Callable[[str], bool]) -> list[str]:
+    """The files that `git stash` takes away or brings back. Nothing if it names its paths."""
+    action, *operands = _operands(words) or ["push"]
+    if action in ("pop", "apply"):
+        stash = re.sub(r"^\d+$", r"stash@{\g<0>}", operands[0] if operands else "0")
+        return _differing(top, f"{stash}^", stash)
+    if action != "save" and (action != "push" or operands):
+        return []
+    has_untracked = any(re.fullmatch(r"-\w*[ua]\w*|--include-untracked|--all", word) for word in words)
+    names = _git(top, "ls-files", "-z", "--cached", *["--others", "--exclude-standard"] * has_untracked)
+    entries = (entry.partition("\t") for entry in _git(top, "ls-tree", "-r", "-z", "HEAD"))
+    ids = dict.fromkeys(names, "") | {name: facts.split()[2] for facts, _, name in entries}
+    return [path for name, id in ids.items() if is_wanted(path := f"{top}/{name}") and not _has_content(path, id)]
+
+
+def _has_content(path: str, id: str) -> bool:
+    """`git status` would tell too, but it runs the repository's filters."""
+    import hashlib  # it loads OpenSSL
+
+    content = os.fsencode(os.readlink(path) if os.path.islink(path) else text_of(path))
+    blobs = (b"blob %d\0%s" % (len(form), form) for form in (content, content.replace(b"\r\n", b"\n")))
+    ids = (digest(blob).hexdigest() for blob in blobs for digest in (hashlib.sha1, hashlib.sha256))
+    return id in ids or (os.path.isdir(path) and not os.path.islink(path))  # a stash leaves a submodule alone
+
+
+def _differing(top: Path, *commits: str) -> list[str]:
+    options = "-r", "-z", "--name-only", "--no-commit-id", "--ignore-submodules=all"
+    return [f"{top}/{name}" for name in _git(top, "diff-tree", *options, *commits, "--")]
+
+
+def _operands(words: Sequence[str]) -> list[str]:
+    return [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if not re.match("-.", word) and not re.fullmatch(r"-[qtfuk]*[bBcCmsX]|--(?:create|message|orphan)", before)
+    ]
+
+
+def _git(top: Path, *arguments: str) -> list[str]:
+    """These commands run nothing that a repository's settings name, as long as git cannot fetch."""
+    variables = {"GIT_ALLOW_PROTOCOL": ""}
+    output = run_git(top / ".git", *arguments, error=StorageError, remote=True, work_tree=top, variables=variables)
+    return list(filter(None, output.split("\0")))

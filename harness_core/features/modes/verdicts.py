@@ -72,7 +72,8 @@ class Verdicts:
         if history.adds_worktree(script, context.folders):
             return Deny(f"git cannot make a worktree in the sandbox. {fix}")
         if path := checkouts.protected_file_in(script, context.folders):
-            return Deny(f"git would have to change {path}, which is protected in the sandbox. {fix}")
+            way = " A stash can name the other paths instead." * ("stash" in script)
+            return Deny(f"git would have to change {path}, which is protected in the sandbox. {fix}{way}")
         return None
 
     def _on_command(self, context: CallContext, script: str, written: list[str]) -> _Outcome:

@@ -263,6 +263,23 @@ def test_a_checkout_that_would_leave_a_protected_file_stale_is_refused_whole(hom
     assert "which is protected" in home.result_of(bash("git pull --ff-only"), mode="auto")
 
 
+def test_a_stash_that_would_be_made_by_half_is_refused_whole(home, git):
+    (settings := home.work / ".vscode/tasks.json").parent.mkdir()
+    settings.write_text("old")
+    (home.work / "README.md").write_text("mine")
+    assert "tasks.json, which is protected" in home.result_of(bash("git stash -um x"), mode="auto")
+    settings.with_name("link").symlink_to("..")
+    git("add", ".vscode")
+    git("commit", "-qm", "Settings")
+    assert not home.run(bash("git stash && git stash pop"), "Done.", mode="auto").denied
+    settings.write_text("new")
+    steps = bash("git stash"), bash("git stash push -- README.md && git stash pop")
+    assert [call.args for call in home.run(*steps, "Done.", mode="auto").denied] == [steps[0].args]
+    assert (home.work / "README.md").read_text() == "mine" and not git("stash", "list")
+    git("stash")
+    assert "tasks.json, which is protected" in home.result_of(bash("git stash pop"), mode="auto")
+
+
 def test_a_command_may_write_again_over_its_own_output_but_not_over_the_persons(home, git):
     (home.work / ".git/info/exclude").write_text("*.log\n*.key\n")
     write = bash("echo 1 > test.log; echo 1 > my.key")
