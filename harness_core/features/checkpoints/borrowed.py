@@ -6,7 +6,7 @@ copy of the index, reads the repository's objects, and defines no hook, filter o
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,8 @@ class Borrowed:
         start, prefix = self._listing.find(b"\t") + 1, top + b"/"
         self.files = {prefix + line[start:]: line for line in self._listing.split(b"\0")[:-1]}
         """Each tracked path's line: `TAG MODE OBJECT STAGE<tab>PATH`."""
+        self.differing: Collection[bytes] = self.files
+        """The tracked paths whose bytes may not be those of their objects: all, until `compare` has succeeded."""
 
     @classmethod
     def of(cls, top: bytes, own: Path) -> Borrowed | None:
@@ -61,13 +63,13 @@ class Borrowed:
             folders = {folder.rpartition(b"/")[0] for folder in folders} - found
         return found
 
-    def differing(self) -> list[bytes]:
-        """The tracked paths whose bytes may not be those of their objects."""
-        names = self._git("diff", "-z", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
-        if self._has_attributes:
-            names += self._git("ls-files", "-z", "--", _CONVERTED)
-        unchecked = re.findall(rb"\0[^H][^\t]*\t([^\0]*)", b"\0" + self._listing)  # such as assume-unchanged
-        return [self.top + b"/" + name for name in (*names.split(b"\0")[:-1], *unchecked)]
+    def compare(self) -> None:
+        with suppress(StorageError, OSError):
+            names = self._git("diff", "-z", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
+            if self._has_attributes:
+                names += self._git("ls-files", "-z", "--", _CONVERTED)
+            unchecked = re.findall(rb"\0[^H][^\t]*\t([^\0]*)", b"\0" + self._listing)  # such as assume-unchanged
+            self.differing = [self.top + b"/" + name for name in (*names.split(b"\0")[:-1], *unchecked)]
 
     def mixed(self, size_of: Callable[[bytes], int]) -> Iterator[bytes]:
         """The files with line ends of both kinds, which git may hold with line feeds alone."""

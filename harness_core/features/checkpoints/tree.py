@@ -6,9 +6,9 @@ the folders that have changed, and copies what is new in them.
 
 import os
 import stat
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from itertools import batched
 from pathlib import Path
@@ -24,7 +24,6 @@ from harness_core.features.checkpoints.store import MAX_FILE, Contents, PathChan
 from harness_core.features.checkpoints.watcher import Watcher
 from harness_core.storage.files import is_settled, remove_tree, storing, write_atomic
 from harness_core.storage.names import file_name
-from harness_core.threads import in_thread
 
 MAX_ENTRIES = 500_000
 MAX_COPIED = 256 << 20
@@ -137,7 +136,7 @@ class WorkTree:
     def _list_all(self, check: Callable[[], None]) -> Iterator[bytes]:
         """List every folder that is not ignored, and give the files whose bytes git may not hold."""
         seen, folders, count = self._seen, [self.top], 0
-        differing: list[tuple[Borrowed, Future[list[bytes]]]] = []
+        diffs: list[threading.Thread] = []
         tracked, recent = self._tracked, seen.looked - 2_000_000_000
         while folders:
             check()
@@ -150,7 +149,8 @@ class WorkTree:
             if b".git" in listing and (borrowed := Borrowed.of(folder, self._git_folder(folder))):
                 self._borrow(borrowed)
                 seen.repositories.append(folder)
-                differing.append((borrowed, in_thread(borrowed.differing, "git diff")))
+                diffs.append(threading.Thread(target=borrowed.compare, name="git diff", daemon=True))
+                diffs[-1].start()
             prefix = folder + b"/"
             for name, status in listing.items():
                 path = prefix + name
@@ -163,9 +163,10 @@ class WorkTree:
                     folders.append(path)
                 else:
                     yield path
-        for borrowed, paths in differing:
+        for borrowed, diff in zip(self._borrowed, diffs, strict=True):
             yield from borrowed.mixed(self._size_if_held)
-            yield from borrowed.files if paths.exception() else paths.result()
+            diff.join()
+            yield from borrowed.differing
 
     def _size_if_held(self, path: bytes) -> int:
         status = self._status(path)

@@ -2,10 +2,9 @@
 
 import re
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
-
-from harness_core.threads import in_thread
 
 _LOCAL = {b"ext2", b"ext3", b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"bcachefs", b"tmpfs", b"overlay"}
 """On any other, such as a share or a virtual machine's view of its host, a change may come with no event."""
@@ -41,8 +40,8 @@ class Watcher:
         return {self._folders[watch] for watch in watches} if watches <= self._folders.keys() else None  # -1: too many
 
     def close(self) -> None:
-        if self._notifier:
-            in_thread(self._notifier.close, "unwatch")  # the kernel takes its time over thousands of watches
+        if self._notifier:  # the kernel takes its time over thousands of watches
+            threading.Thread(target=self._notifier.close, name="unwatch", daemon=True).start()
         self._notifier = None
 
 
