@@ -174,6 +174,11 @@ class InstructionFiles:
         return result.text
 
 
+def files_in(folder: str) -> list[Path]:
+    """All that `of_folder` looks at, unless one of them imports another."""
+    return _present(folder, (*_OURS, *_CLAUDES))
+
+
 def _present(folder: StrPath, names: Iterable[str]) -> list[Path]:
     """It is asked at every step, and `lexists` is slow to say no."""
     return [Path(folder, name) for name in names if os.access(f"{folder}/{name}", os.F_OK, follow_symlinks=False)]

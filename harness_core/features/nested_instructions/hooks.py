@@ -3,16 +3,20 @@
 import os
 import re
 import stat
+import time
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import accumulate
 from weakref import WeakKeyDictionary
 
-from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles
+from harness_core.agent.prompt.instructions import BUDGET, InstructionFiles, files_in
 from harness_core.agent.prompt.sections import fit
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import Turn
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import ContextNotice
+from harness_core.storage.files import is_settled, stamp
 from harness_core.storage.roots import Roots
 from hookspecs import ToolCall, UserMessage
 
@@ -28,6 +32,8 @@ class NestedInstructionsHooks:
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
         self._worked_on: WeakKeyDictionary[CallContext, list[str]] = WeakKeyDictionary()
+        self._sent: WeakKeyDictionary[CallContext, dict[object, list[str]]] = WeakKeyDictionary()
+        """What each turn has made of a set of files, by their stamps. It is never sent from here."""
 
     @core_hookimpl
     def tool_succeeded(self, context: CallContext, tool: Tool, call: ToolCall) -> None:
@@ -46,11 +52,17 @@ class NestedInstructionsHooks:
         files = InstructionFiles(self._roots, turn.plugins.hooks, turn.context)
         covered = list(map(str, files.folders))
         folders = dict.fromkeys(folder for real in worked_in for folder in _folders_to(real, covered))
-        texts = [
-            f"[Instructions for your work in {folder}]\n{fit(text, BUDGET)}"
-            for folder in folders
-            if (text := files.joined(files.of_folder(folder)))
-        ]
+        stamps, sent = _stamps_in(folders), self._sent.setdefault(turn.context, {})
+        history = (one.text for one in turn.conversation.messages if isinstance(one, UserMessage) and one.source)
+        said = "".join(history) if stamps else ""
+        if (texts := sent.get(stamps)) is None or any(text not in said for text in texts):
+            texts = [
+                f"[Instructions for your work in {folder}]\n{fit(text, BUDGET)}"
+                for folder in folders
+                if (text := files.joined(files.of_folder(folder)))
+            ]
+            if not (files.notices or any("@" in text for text in files.read.values())):  # else more could change
+                sent[stamps] = texts
         visited = turn.context.resources.keep("instructions' folders", set[str])
         told = turn.context.resources.keep("instructions' notices", set[str])
         for folder in folders.keys() - visited:
@@ -59,8 +71,6 @@ class NestedInstructionsHooks:
             turn.context.emit(ContextNotice(notice))
         visited.update(folders)
         told.update(files.notices)
-        history = (one.text for one in turn.conversation.messages if isinstance(one, UserMessage) and one.source)
-        said = "".join(history) if texts else ""
         if new := [text for text in texts if text not in said]:
             turn.say(UserMessage("\n\n".join(new), source=_ID))
 
@@ -68,6 +78,15 @@ class NestedInstructionsHooks:
 def _is_wanted(turn: Turn) -> bool:
     is_on = any(loaded.plugin.id == _ID for loaded in turn.plugins.plugins)
     return is_on and not turn.request.bare and bool(turn.root.system_prompt.sections("instructions"))
+
+
+def _stamps_in(folders: Iterable[str]) -> object:
+    """Equal to an earlier result only if the folders' instructions are the same files, unchanged."""
+    with suppress(OSError):
+        now, stamps = time.time_ns(), {path: stamp(path) for folder in folders for path in files_in(folder)}
+        if all(one and is_settled(one[-1], now) for one in stamps.values()):
+            return tuple(stamps.items())
+    return object()
 
 
 def _folder_of(given: str, cwd: str) -> str:

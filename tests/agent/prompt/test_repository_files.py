@@ -98,6 +98,19 @@ def test_a_nested_files_instructions_come_once_when_the_agent_first_works_below_
     assert [repo.sent().count(word) for word in ("OUTER", "INNER", "NO\n")] == [1, 1, 0]
 
 
+@pytest.mark.parametrize("name", ["api/AGENTS.md", "api/more.md", "api/.harness/AGENTS.md"])
+def test_nested_instructions_that_change_in_a_turn_come_again(repo, monkeypatch, name):
+    monkeypatch.setattr("harness_core.features.nested_instructions.hooks.is_settled", lambda *_: True)
+    write(repo.work, {"api/AGENTS.md": "See @more.md" if "more" in name else "OUTER", "api/more.md": "x"})
+
+    def change(event):
+        if event.type == "tool.started" and event.body.name == "read":
+            write(repo.work, {name: "CHANGED SINCE"})
+
+    repo.run(call("ls", path="api"), call("read", path="api/AGENTS.md", offset=1, limit=1), "Done.", on_event=change)
+    assert "CHANGED SINCE" in last_said(repo) and "[Instructions for your work" in last_said(repo)
+
+
 def test_nested_instructions_follow_a_link_and_can_be_switched_off(repo):
     write(repo.work, {"api/AGENTS.md": "OUTER", "api/a.py": "x"})
     (repo.work / "link.py").symlink_to("api/a.py")
