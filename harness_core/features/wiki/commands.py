@@ -1,5 +1,7 @@
 """`harness wiki`."""
 
+import os
+import sys
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -111,6 +113,8 @@ def edit(invocation: Invocation, path: str) -> None:
     \b
       harness wiki edit deploys.md
     """
+    if not (sys.stdin.isatty() or os.environ.get("VISUAL") or os.environ.get("EDITOR")):  # vi would wait for ever
+        raise click.UsageError("There is no terminal for an editor. Run: harness wiki save PATH TEXT")
     wiki = invocation.harness.wiki
     try:
         page = wiki.get(path)
