@@ -134,10 +134,6 @@ class Model:
         self._retries = retries
         self._refused_images = refused_images
 
-    @property
-    def account_id(self) -> str:
-        return self._provider.entry.id
-
     def info(self) -> ModelInfo:
         return self._facts.info
 

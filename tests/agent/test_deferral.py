@@ -15,7 +15,7 @@ from harness_core import Caller, Workspace
 from harness_core.errors import Conflict, NotFound, Refused, UsageError
 from harness_core.storage.names import new_id
 from harness_core.testing.script import call
-from hookspecs import Ask, Context, hookimpl
+from hookspecs import Ask, Context, Deny, hookimpl
 from support import eventually, is_alive
 
 DESK = {"session_id": "s", "defer": True, "gated": ["refund"]}
@@ -428,3 +428,14 @@ def test_a_process_that_lacks_the_tool_does_not_use_up_the_approval(home):
     with pytest.raises(NotFound, match="waits to call refund"):
         resume(home, "Done.")
     assert resume(open_desk(home, policy=Careful()), "Done.").status == "done" and paid(home) == [7]
+
+
+def test_a_hook_refuses_an_approval_before_it_is_stored(home):
+    class Strict:
+        @hookimpl
+        def input_needed(self, question):
+            return Deny("Not today.")
+
+    open_desk(home, plugins={"strict": Strict()})
+    assert "Not today." in home.result_of(call("refund", order=7), **DESK)
+    assert (paid(home), home.harness.questions.list()) == ([], [])

@@ -203,3 +203,20 @@ def test_a_turn_that_died_as_its_record_opened_goes_on_unless_a_later_one_has_be
             home.run("Two.", session_id="s", run_id="cut", resume=True)
     else:
         assert home.run("Two.", session_id="s", run_id="cut", resume=True).answer == "Two."
+
+
+def test_a_run_that_died_after_saving_its_outcome_gets_its_last_event(home):
+    run = home.run(session_id="s")
+    events = home.data / f"runs/{run.run_id}/events.jsonl"
+    events.write_bytes(b"".join(events.read_bytes().splitlines(keepends=True)[:-1]))
+    (home.state / "running" / run.run_id).write_bytes(bytes(events.parent))
+    last = home.harness.runs.events("s").events[-1]
+    assert (last.type, last.data["status"], list((home.state / "running").iterdir())) == ("run.ended", "done", [])
+
+
+def test_the_mark_of_a_run_that_is_gone_is_dropped_unless_it_is_another_data_roots(home):
+    home.run()
+    for name, root in (("ours", home.data), ("theirs", home.folder / "other")):
+        (home.state / "running" / name).write_bytes(bytes(root / "runs" / name))
+    home.harness.sessions.list()
+    assert [mark.name for mark in (home.state / "running").iterdir()] == ["theirs"]

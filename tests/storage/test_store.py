@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -55,3 +57,17 @@ def test_a_stamp_is_believed_only_a_tick_after_the_change():
     assert not is_settled(5 * second + 123, 5 * second + 1000)
     assert is_settled(5 * second + 123, 6 * second)
     assert not is_settled(5 * second, 6 * second), "a round time suggests a clock that ticks in whole seconds"
+
+
+def test_a_record_that_does_not_fit_on_the_disk_leaves_no_half_line(tmp_path):
+    code = """
+import resource, signal, sys, pathlib
+from harness_core.storage.journal import Journal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+journal = Journal(pathlib.Path(sys.argv[1]), str)
+journal.append(["first"])
+journal.append(["x" * 200])
+"""
+    done = subprocess.run([sys.executable, "-Bc", code, tmp_path / "log"], capture_output=True, text=True)
+    assert "StorageError: Cannot write" in done.stderr and (tmp_path / "log").read_text() == '"first"\n'

@@ -232,3 +232,16 @@ def test_looking_for_a_rules_last_word_first_opens_no_path(tool, pattern, names)
     quick = subjects.closed_by(rule, "/w")
     thorough = msgspec.structs.replace(quick, words=frozenset([""]))
     assert list(map(quick, paths)) == list(map(thorough, paths))
+
+
+@pytest.mark.parametrize(
+    ("rule", "made"), [("read", call("grep", pattern="a")), ("Edit", call("stamp", path="new.txt"))]
+)
+def test_a_rule_for_all_reading_or_editing_covers_every_tool_that_does_it(home, rule, made):
+    code = """
+    def stamp(path: str): "Make a file."
+    @hookimpl
+    def register_tools(register): register(stamp, effect="write", subject="path")
+    """
+    home.plugin("p", code)
+    assert f"The rule {rule} denies it" in home.result_of(made, allow=["*"], deny=[rule])
