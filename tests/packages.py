@@ -112,3 +112,14 @@ def tool_gate(ctx, call):
     path = project / "pyproject.toml"
     path.write_text(re.sub(r"(?m)^version = .*", f'version = "{version}"', path.read_text()))
     return project
+
+
+FOLLOWING = """
+def more(ctx, args):
+    ctx.send("Then this.", deliver="follow_up")
+    return "Sent."
+
+@hookimpl
+def register_commands(register): register(more)
+"""
+"""A plugin whose command `/more` makes another turn due."""

@@ -16,7 +16,7 @@ import msgspec
 from harness_core.api import table
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
-from harness_core.errors import HarnessError, Interrupted, NotFound, Refused, UsageError
+from harness_core.errors import HarnessError, Interrupted, NotFound, Refused, UsageError, log_current
 from harness_core.run_events import QuestionAsked, RunEvent
 from harness_core.server.capacity import RequestBudget, ThreadPool
 from harness_core.server.changes import ChangeNotifier
@@ -142,6 +142,7 @@ class JsonLinesServer:
         """Until the input has ended and all that it asked is answered, or nobody reads the answers."""
         try:
             self._harness.sessions.recover()  # first, or a request would find a dead turn still running
+            self._harness.sessions.on_wake(self._wake)
             threading.Thread(target=self._read, args=[source], name="reader", daemon=True).start()
             while not self._all_read.wait(_TICK) and not self._writer.is_broken():
                 self._changes.check()
@@ -196,6 +197,20 @@ class JsonLinesServer:
         self._jobs.add(job)
         (self._long if job.request.method in _LONG else self._others).submit(work)
 
+    def _wake(self, session_id: str) -> None:
+        """Run the turn that a plugin has made due. It counts as a request, so the end of the input waits for it."""
+
+        def work() -> None:
+            try:
+                self._harness.sessions.wake(session_id, on_event=partial(self._send_event, None))
+            except Exception:
+                log_current(f"No turn could start for a plugin's message to {session_id}")
+            finally:
+                self._budget.give_back(0)
+
+        if self._budget.take(0):
+            threading.Thread(target=work, name="wake", daemon=True).start()
+
     def _answer(self, job: _Job) -> None:
         id = job.request.id
         try:
@@ -240,7 +255,10 @@ class JsonLinesServer:
 
     def _forward(self, job: _Job, event: RunEvent) -> None:
         job.session_id = event.session_id  # the request may have left it to the harness
-        self._writer.send({"v": 1, "event": msgspec.to_builtins(event) | {"requestId": job.request.id}})
+        self._send_event(job.request.id, event)
+
+    def _send_event(self, request_id: int | str | None, event: RunEvent) -> None:
+        self._writer.send({"v": 1, "event": msgspec.to_builtins(event) | {"requestId": request_id}})
         if self._ended and isinstance(body := event.body, QuestionAsked):
             self._dismiss(body)
 

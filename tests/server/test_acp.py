@@ -11,7 +11,7 @@ import acp
 import mcp_fake
 import pytest
 from acp import schema
-from packages import blocking
+from packages import FOLLOWING, blocking
 
 from fault_server import FaultServer
 from harness_core.server.acp.content import Block, Resource, prompt_of
@@ -335,3 +335,13 @@ async def test_a_lock_file_holds_for_every_turn_as_it_was_at_the_start(home):
         home.server.script.play(call("read", path="payroll.txt"), "Done.")
         await editor.say(await opened(editor, home), "go")
     assert "blocked by" in home.results()[0]
+
+
+@in_loop
+async def test_a_plugins_follow_up_is_shown_and_asks_within_the_prompt(home):
+    home.plugin("p", FOLLOWING, "[permissions]\nsession = true")
+    home.server.script.play(call("write", path="a.txt", content="one"), "Heard.")
+    async with editing() as editor:
+        editor.choices = ["once"]
+        assert await editor.say(await opened(editor, home), "/more") == "end_turn"
+        assert editor.said().endswith("Heard.") and (home.work / "a.txt").exists()

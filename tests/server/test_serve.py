@@ -10,6 +10,7 @@ from queue import SimpleQueue
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packages import FOLLOWING
 
 from harness_core.server import lines
 from harness_core.server.lines import encode
@@ -361,3 +362,11 @@ def test_a_command_does_not_outlive_the_server(home, start):
     host.process.terminate()
     host.process.wait(60)
     assert not is_alive(pid)
+
+
+def test_the_host_hears_a_turn_that_a_plugin_starts(home):
+    home.plugin("p", FOLLOWING, "[permissions]\nsession = true")
+    home.server.script.play("Heard.")
+    heard = map(json.loads, home.cli("serve", input=request(1, "sessions.run", prompt="/more")).stdout.splitlines())
+    ends = [line["event"] for line in heard if line.get("event", {}).get("type") == "run.ended"]
+    assert [(end["requestId"], end["data"]["answer"]) for end in ends] == [(1, "Sent."), (None, "Heard.")]

@@ -126,6 +126,7 @@ class EditorAgent:
             case {"elicitation": {"form": {}}}:
                 self._has_forms = True
         self._harness.sessions.recover()
+        self._harness.sessions.on_wake(lambda session_id: None)  # an editor shows no turn outside a prompt
         about = {"name": self._harness.product_name, "version": __version__}
         return {
             "protocolVersion": _PROTOCOL_VERSION,
@@ -179,11 +180,16 @@ class EditorAgent:
         with self._holding(session_id):
             said = self._said(given, cwd)
             turn = EditorTurn(self._harness, self._editor, session_id, cwd, self._has_forms)
+            sessions = self._harness.sessions
             options = {"session_id": session_id, "cwd": cwd, "caller": self._caller, **self._options}
             try:
-                result = self._harness.sessions.run(
+                result = sessions.run(
                     said.text, images=said.images, interactive=True, on_event=turn.hear, cancel=cancel, **options
                 )
+                while result.status == "done" and (
+                    later := sessions.wake(session_id, on_event=turn.hear, cancel=cancel)
+                ):
+                    result = later
                 if result.status == "failed":
                     raise HarnessError(result.error or "The turn failed.")
             except HarnessError:
