@@ -40,6 +40,8 @@ from hookspecs.specs import REGISTRATION_HOOKS, REWRITING_HOOKS
 type Function = Callable[..., Any]
 type _Bind = Callable[[dict[str, Any]], dict[str, Any]]
 """Checks JSON arguments, and gives a new dictionary of the function's."""
+type _Entry = tuple[Function, frozenset[str], _Bind | None]
+"""A registered function, with which of the offered arguments it takes."""
 
 _PROVIDER_ARGUMENTS = {"request": ModelRequest, "account": Account, "model": str}
 _REGISTERED_BY = {
@@ -48,13 +50,6 @@ _REGISTERED_BY = {
     "command": "register_commands",
     "section": "register_sections",
 }
-
-
-class _Entry(msgspec.Struct):
-    function: Function
-    takes: frozenset[str]
-    """Which of the offered arguments it takes."""
-    bind: _Bind | None
 
 
 class PluginCode:
@@ -112,17 +107,17 @@ class PluginCode:
         emit: Callable[[Any], None] | None = None,
     ) -> Any:
         """Call what was registered under `key`. A provider's chunks go to `emit`."""
-        entry = self._functions.get((kind, key)) or self._register(kind, key)
-        own = entry.bind(args) if entry.bind else {name: args[name] for name in args if name in entry.takes}
+        function, takes, bind = self._functions.get((kind, key)) or self._register(kind, key)
+        own = bind(args) if bind else {name: args[name] for name in args if name in takes}
         if copied := kind == "hook" and next(filter(own.__contains__, copies.PAYLOADS), None):
             own[copied] = copies.own_copy(args[copied], deep=self._copies_deep)
-        ctx = make_ctx() if "ctx" in entry.takes else None
+        ctx = make_ctx() if "ctx" in takes else None
         if ctx:
             own["ctx"] = ctx
-        if make_host and "host" in entry.takes:
+        if make_host and "host" in takes:
             own["host"] = make_host()
         try:
-            value = self._call(entry.function, own)
+            value = self._call(function, own)
             if emit:
                 return self._stream(value, emit)
         finally:
@@ -282,7 +277,7 @@ class _Registrar:
     ) -> None:
         if (kind, key) in self.functions:
             raise ContractError(f"The {kind} {key!r} is registered twice.")
-        self.functions[kind, key] = _Entry(function, takes, bind)
+        self.functions[kind, key] = function, takes, bind
 
     def _takes(self, function: Function, *own: str) -> frozenset[str]:
         """Reading a signature is slow, and many providers share their functions."""
