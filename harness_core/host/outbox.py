@@ -226,7 +226,7 @@ def _failure(path: Path) -> Parked:
         queued = load(path, QueuedEvent)
     except StorageError as error:
         return Parked(path.stem, "unknown", error.message)
-    return Parked(str(queued.event.get("id")), queued.hook, queued.error or "")
+    return Parked(str(queued.event.get("id", path.stem)), queued.hook, queued.error or "")
 
 
 def _files(folder: Path) -> list[Path]:

@@ -80,16 +80,14 @@ class Catalog:
         return plugin
 
     def again(self, plugin: Plugin) -> Plugin:
-        """That one plugin as its files are now. If they are gone, it has an `error`."""
+        """A plugin that needs no working folder, as its files are now. If they are gone, it has an `error`."""
         match plugin.origin, plugin.path:
             case "installed", Path() as path:
                 plugin = self.reader.installed(path)
-            case "folder" | "run", Path() as path:
-                plugin = self.reader.in_place(path, plugin.origin).replace(vouched=plugin.vouched)
+            case "folder", Path() as path:
+                plugin = self.reader.in_place(path, "folder")
             case "loose", Path() as path:
                 plugin = _renamed(self.reader.loose(path), plugin.id)
-            case "workspace", Path() as path:
-                plugin = self.reader.workspace(path, plugin.id)
         return self.policies.read().applied(plugin)
 
     def loose(self) -> list[Plugin]:

@@ -197,8 +197,6 @@ class PluginReader:
     def place_for(self, plugin: Plugin, python: str = sys.implementation.cache_tag) -> Path:
         """Where the dependencies that a plugin now asks for belong. Asking for others leads to another place."""
         assert plugin.path
-        if plugin.origin == "installed":
-            return plugin.path / tree.DEPENDENCIES
         asked = [python, *plugin.description.dependencies]
         asked += map("@".join, plugin.description.node_modules.items())
         if plugin.origin == "workspace":

@@ -177,7 +177,7 @@ class PluginRegistry:
         from harness_core.plugins.review import review
 
         _check_third_party(plugin, "trust does")
-        if plugin.unfetched:
+        if plugin.unfetched and plugin.origin != "installed":  # only an update can mend that one
             self._fetch_dependencies(plugin, cwd, progress)
             plugin = self.catalog.get(plugin.id, cwd)
         self._fetch_loader(plugin, cwd, progress)

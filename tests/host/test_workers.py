@@ -255,3 +255,26 @@ def test_an_idle_worker_is_ended_when_it_loses_its_trust_or_a_permission(home, m
     assert is_alive(pid)
     getattr(home.harness.plugins, step[0])(*step[1:])
     eventually(lambda: not is_alive(pid))
+
+
+LATE = """
+kept = []
+
+def add(name: str, replaces: bool = False) -> str:
+    kept[0](lambda: "here", name=name, replaces=replaces)
+    return "added"
+
+@hookimpl
+def register_tools(register):
+    kept.append(register)
+    register(add)
+"""
+
+
+def test_a_tool_that_is_registered_late_is_for_that_sessions_next_turns_and_replaces_none(home):
+    home.plugin("p", LATE)
+    options = {"session_id": "s", "allow": ["p:tool:*"]}
+    assert home.result_of(call("add", name="late"), **options) == "added"
+    assert "replaces none" in home.result_of(call("add", name="bash", replaces=True), **options)
+    assert home.result_of(call("late"), **options) == "here"
+    assert "no tool" in home.result_of(call("late"), session_id="other")

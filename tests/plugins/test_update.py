@@ -215,3 +215,30 @@ def test_a_secret_that_an_update_has_dropped_goes_with_the_plugin(home, is_liste
     plugins.update("p")
     plugins.remove("p")
     assert "plugin:p" not in (home.state / "secrets").read_text()
+
+
+def test_a_link_is_hashed_and_sealed_as_a_link(home):
+    source = home.project("p", tool("look", "target.NAME", "from . import target"), files={"a.py": "NAME = 'a'"})
+    (source / "p/b.py").write_text("NAME = 'b'")
+    (link := source / "p/target.py").symlink_to("a.py")
+    home.activate(source)
+    assert home.result_of(call("look"), allow=["look"]) == "a"
+    link.unlink()
+    link.symlink_to("b.py")
+    assert home.harness.plugins.update("p").trust == "changed"
+    [change] = home.harness.plugins.review("p").changes.files
+    assert (change.path, change.note) == ("p/target.py", "now a link to b.py")
+
+
+def test_a_dead_process_keeps_no_sealed_copy(home):
+    hash = home.plugin("p", "").hash
+    (home.state / "run/sealed/dead").write_text(hash)
+    home.harness.plugins.remove("p")
+    assert not sealed(home) and not (home.state / "run/sealed/dead").exists()
+
+
+def test_null_restores_a_settings_default_and_deletes_a_secret(home):
+    home.plugin("p", "", f"{SETTING}default = 1\n[settings.key]\ntype = 'secret'")
+    home.harness.plugins.configure("p", {"n": 2, "key": "hidden-value"})
+    settings = home.harness.plugins.configure("p", {"n": None, "key": None}).settings
+    assert (settings["n"].value, home.part(SecretStore).get("plugin:p/key")) == (1, None)
