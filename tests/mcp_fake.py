@@ -137,6 +137,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(200)
             while True:
                 self.wfile.write(b" " * 65536)
+        if message.get("params", {}).get("arguments", {}).get("compress"):
+            return self.answer(200, **{"Content-Encoding": "gzip"})
         if (status := message.get("params", {}).get("arguments", {}).get("break_down")) is not None:
             server.session += "+"
             error = {"code": -32603, "message": "Paid, but then the database session closed"}

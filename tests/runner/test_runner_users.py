@@ -143,6 +143,18 @@ def test_no_turn_finds_what_was_forgotten_while_its_runner_was_away(fleet, home,
     assert "zanzibar" not in home.sent() and not holds(runner, "zanzibar")
 
 
+def test_a_runner_that_cannot_forget_her_fails_her_turns_alone(fleet):
+    runner = fleet.thread()
+    runner.harness.memory.save("Lives in zanzibar.", user_id="alice")
+    log = runner.harness.roots.data / "wiki/.history/log.jsonl"
+    log.write_text("damaged\n" + (whole := log.read_text()))
+    fleet.client.users.forget("alice")
+    assert "log.jsonl is damaged" in fleet.run("Hello", caller=ALICE).error
+    assert fleet.run("Hello", caller=BOB).status == "done"
+    log.write_text(whole)
+    assert fleet.run("Hello", caller=ALICE).status == "done" and not holds(runner, "zanzibar")
+
+
 def test_a_shared_workspace_whose_id_is_in_use_again_stays(fleet, home):
     workspaces = ScratchWorkspaces(home.folder / "shared")
     away = fleet.thread(workspaces=workspaces)

@@ -56,6 +56,11 @@ def test_a_server_that_does_not_start_says_why(home, command, timeout, words):
     assert words in home.result_of(app_call("echo"), **ANY)
 
 
+def test_a_compressed_reply_is_refused(home, remote):
+    home.harness.apps.add("fake", url=remote.url)
+    assert "compressed its reply" in home.result_of(app_call("echo", text="a", compress=True), **ANY)
+
+
 def test_a_remote_flood_a_lost_session_and_a_dead_address(home, remote):
     home.harness.apps.add("fake", url=remote.url)
     home.run([app_call("long_line"), app_call("echo", text="a")], "Done.", session_id="s", **ANY)

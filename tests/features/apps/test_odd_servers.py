@@ -92,6 +92,12 @@ def test_a_log_that_goes_on_after_an_answer_does_not_fail_the_next_call(home, od
     assert home.results() == ["hi", "hi"]
 
 
+def test_a_log_among_events_is_dropped(home, odd):
+    odd(transport="text/event-stream")
+    log = '{"jsonrpc": "2.0", "method": "notifications/message"}\n\nevent: message\nid: 1\ndata: '
+    assert home.result_of(app_call("say", raw=log * 3 + result('"hi"')), **ANY) == "hi"
+
+
 @pytest.mark.parametrize("transport", TRANSPORTS[:2])
 def test_an_answer_that_cannot_be_used_fails_its_call_alone_and_soon(home, odd, transport):
     odd(transport=transport)

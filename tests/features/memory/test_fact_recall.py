@@ -164,3 +164,11 @@ def test_what_looks_like_a_credential(text):
 @given(st.sampled_from(list(SECRETS)), st.text(), st.text())
 def test_no_other_line_hides_a_credential(secret, before, after):
     assert has_credential(f"{before}\n{secret}\n{after}")
+
+
+def test_a_home_page_behind_a_link_stays_out_of_the_prompt(home):
+    (home.data / "wiki").mkdir()
+    (secret := home.work / "secret.md").write_text("zanzibar")
+    (home.data / "wiki/home.md").symlink_to(secret)
+    home.run("Done.")
+    assert "zanzibar" not in home.sent() and any("symbolic link" in str(event.data) for event in home.events)

@@ -131,3 +131,23 @@ def test_a_listener_hears_that_a_fact_is_gone(home):
     home.plugin("p", "@hookimpl\ndef wiki_page_saved(event, ctx): (ctx.data_dir / str(event.body)).touch()")
     home.harness.memory.forget(home.harness.memory.save(FACT).path)
     assert (home.state / "plugin-data/p/None").exists() and holding(home, "zanzibar") == []
+
+
+def test_a_forgotten_session_leaves_no_trace_of_its_calls_to_apps(home):
+    def note(text: str) -> str:
+        """Take a note."""
+        return text
+
+    home.harness.apps.expose("desk", [note])
+    for word in ("zanzibar", "timbuktu"):
+        home.run(call("mcp_call_tool", connection="desk", tool="note", args={"text": word}), "Done.", session_id=word)
+    home.harness.sessions.forget("zanzibar")
+    assert [traced.result for traced in home.harness.apps.trace()] == ["timbuktu"]
+
+
+def test_a_forgotten_fact_takes_the_proposals_that_quote_it(home):
+    fact = home.harness.memory.save("My rival is quetzal.")
+    home.run(call("memory_save", text="My rival is quetzal, who has 12 cats.", quote="rival"), "Done.", prompt="Rival?")
+    assert home.harness.inbox.list()
+    home.harness.memory.forget(fact.path)
+    assert not home.harness.inbox.list()
