@@ -263,6 +263,8 @@ def _gitignore(folder: str, line: str) -> Callable[[str], bool]:
     top = folder.rstrip("/") + "/"
     if line == "/**":
         return lambda path: path.startswith(top)
+    if re.fullmatch(r"/[\w.-]+", line):  # importing pathspec takes as long as four calls
+        return lambda path: f"{path}/".startswith(f"{top}{line[1:]}/")
     from harness_core.storage.globs import spec_of
 
     spec = spec_of([line, line[:-2]] if line.endswith("/**") else [line], strict=False)
