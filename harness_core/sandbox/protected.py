@@ -55,11 +55,6 @@ def is_protected(path: str, folders: Sequence[str]) -> bool:
     return within(path, frozen(folders))
 
 
-def is_writable(path: str, folders: Sequence[str]) -> bool:
-    """Whether a resolved path is within the bounds of one who works in these folders."""
-    return within(path, folders) and not within(path, keys(folders)) and not is_protected(path, folders)
-
-
 def keys(folders: Iterable[str]) -> tuple[str, ...]:
     """The person's keys that lie in these folders, as in the home folder, but for those that are named themselves."""
     found = places.outermost(places.real(_in_home(_KEYS, folders := tuple(folders))))

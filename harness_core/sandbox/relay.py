@@ -7,16 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 BLOCK = 1 << 16
-_AT_ONCE = 256
 
 
 class Acceptor:
     """Serves a listening socket, which it owns, until it is closed. That ends every connection too."""
 
-    def __init__(self, listener: socket.socket, serve: Callable[[socket.socket], object]) -> None:
+    def __init__(self, listener: socket.socket, serve: Callable[[socket.socket], object], at_once: int = 256) -> None:
         self._listener = listener
         self._serve = serve
-        self._slots = threading.Semaphore(_AT_ONCE)
+        self._slots = threading.Semaphore(at_once)
         self._open: set[socket.socket] = set()
         self._closing, self._closer = socket.socketpair()
         self._is_closed = False
@@ -54,7 +53,8 @@ class Acceptor:
         try:
             with suppress(OSError), connection:
                 connection.setblocking(True)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if connection.family != socket.AF_UNIX:
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if not self._is_closed:
                     self._serve(connection)
         finally:

@@ -118,9 +118,7 @@ def _condas_secrets(folders: Iterable[str]) -> Iterator[str]:
 
 
 def _children(folder: str) -> list[str]:
-    with suppress(OSError):
-        return [f"{folder}/{name}" for name in os.listdir(folder)]
-    return []
+    return glob(f"{escape(folder)}/*", include_hidden=True)
 
 
 def _safe(paths: Iterable[str], writable: tuple[str, ...]) -> Iterator[str]:

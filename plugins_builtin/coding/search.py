@@ -107,7 +107,7 @@ class _Scope:
         self.skipped: dict[str, list[str]] = defaultdict(list)
         is_folder = os.path.isdir(real := host.files.resolve(path))
         self.folder = os.path.join(real if is_folder else os.path.dirname(real), "")
-        self._tree = Tree(host, stack, self.folder, outline)
+        self.tree = Tree(host, stack, self.folder, outline)
         if not os.path.lexists(real) and re.search(r"[*?{]", path):
             raise ToolError("path is one file or folder. A pattern goes in grep's glob, or find's pattern.")
         if not is_folder:
@@ -119,18 +119,15 @@ class _Scope:
             raise ToolError("A pattern reaches only what is below path. Give that folder as path.")
         ways = [self.folder.rstrip("/"), self.shown("").rstrip("/")]
         fitting = Glob(glob, ways)
-        self._tree.walk()
-        self.files = fitting.select(self._tree.files)
-        if not (self.files or fitting.select(self._tree.skipped["link"])):
-            self.files = Glob(glob, ways, loose=True).select(self._tree.files)
+        self.tree.walk()
+        self.files = fitting.select(self.tree.files)
+        if not (self.files or fitting.select(self.tree.skipped["link"])):
+            self.files = Glob(glob, ways, loose=True).select(self.tree.files)
             self._is_loose = bool(self.files)
-        for reason, names in self._tree.skipped.items():
+        for reason, names in self.tree.skipped.items():
             folders = [name for name in names if name.endswith("/") and fitting.may_match_below(name[:-1])]
             files = fitting.select([name for name in names if not name.endswith("/")])
             self.skipped[reason] = names if reason == "closed" else folders + files
-
-    def candidates(self) -> list[str]:
-        return self._tree.candidates(self.files)
 
     def shown(self, name: str) -> str:
         return (self.folder + name).removeprefix(self._here)
@@ -161,7 +158,7 @@ class _Matcher:
         self._deadline = time.monotonic() + _SECONDS_IN_ALL
 
     def in_files(self, scope: _Scope) -> Iterator[str]:
-        pending = dict.fromkeys(scope.candidates())
+        pending = dict.fromkeys(scope.tree.candidates(scope.files))
         for path, file in self._host.files.open_each([scope.folder + name for name in pending]):
             name = path.removeprefix(scope.folder)
             try:

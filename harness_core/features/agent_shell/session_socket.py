@@ -7,7 +7,7 @@ trusted, attached, accepted or approved here.
 import os
 import socket
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from harness_core.errors import HarnessError, Refused
 from harness_core.host.features import FeatureHooks
 from harness_core.sandbox import places
 from harness_core.sandbox.credentials import is_same_secret
+from harness_core.sandbox.relay import Acceptor
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine.bounds import remove_folder
@@ -45,37 +46,22 @@ class SessionSocket:
         self._plugin_ids = set(features.shell_plugin())
         self._listings = {name: listing for each in features.shell_listings() for name, listing in each.items()}
         self._session_id = session_id
-        self._slots = threading.Semaphore(_AT_ONCE)
         self._one_call = threading.Lock()
-        self._closed = False
-        self._listener, self.path, self._exits = _listen(roots.state / "run")
-        threading.Thread(target=self._accept, name="session socket", daemon=True).start()
+        listener, self.path, self._exits = _listen(roots.state / "run")
+        self._exits.callback(Acceptor(listener, self._serve, _AT_ONCE).close)
 
     def close(self) -> None:
-        self._closed = True
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as waker:  # closing does not end `accept`
-            waker.setblocking(False)
-            waker.connect(str(self.path))
         self._exits.close()
 
-    def _accept(self) -> None:
-        with suppress(OSError):
-            while self._slots.acquire() and not self._closed:
-                connection = self._listener.accept()[0]
-                threading.Thread(target=self._serve, args=[connection], name="session call", daemon=True).start()
-
     def _serve(self, connection: socket.socket) -> None:
-        try:
-            with suppress(OSError), connection, connection.makefile("rb") as lines:
-                connection.settimeout(_READ_SECONDS)
-                connection.sendall(msgspec.json.encode(self._reply(lines.readline(_MAX_REQUEST))) + b"\n")
-        finally:
-            self._slots.release()
+        connection.settimeout(_READ_SECONDS)
+        with connection.makefile("rb") as lines:
+            connection.sendall(msgspec.json.encode(self._reply(lines.readline(_MAX_REQUEST))) + b"\n")
 
     def _reply(self, line: bytes) -> dict[str, Any]:
         try:
             request = msgspec.json.decode(line, type=_Request)
-            if self._closed or not is_same_secret(request.token, self.token):
+            if not is_same_secret(request.token, self.token):
                 raise Refused("That is not this session's token.")
             with self._one_call:
                 if (turn := self._running.in_session(self._session_id)) is None:
@@ -104,7 +90,7 @@ class SessionSocket:
 
 
 def _listen(folder: Path) -> tuple[socket.socket, Path, ExitStack]:
-    """A listening socket that is its owner's alone, its path, and what closes and removes it.
+    """A listening socket that is its owner's alone, its path, and what removes it.
 
     It lies in `folder` if it can. But a socket's path has room for only about 100 bytes, and some file systems hold no
     sockets, so the next choices are a new folder in `TMPDIR`, and one in `/tmp`.
@@ -120,12 +106,12 @@ def _listen(folder: Path) -> tuple[socket.socket, Path, ExitStack]:
                     own = places.new_private_folder(str(parent))
                     path = Path(own, "session.sock")
                     exits.callback(remove_folder, own)
-                listener = exits.enter_context(socket.socket(socket.AF_UNIX))
-                listener.bind(str(path))
-                exits.callback(path.unlink, missing_ok=True)
-                path.chmod(0o600)
-                listener.listen(128)
-                return listener, path, exits.pop_all()
+                with socket.socket(socket.AF_UNIX) as listener:
+                    listener.bind(str(path))
+                    exits.callback(path.unlink, missing_ok=True)
+                    path.chmod(0o600)
+                    listener.listen(128)
+                    return listener.dup(), path, exits.pop_all()
         except OSError as error:
             failures.append(f"in {parent}: {error}")
     raise ToolError(f"Cannot open the session's socket {'; '.join(failures)}.")

@@ -15,10 +15,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from harness_core.errors import HarnessError
-from harness_core.features.checkpoints.borrowed import Borrowed
+from harness_core.errors import HarnessError, StorageError
 from harness_core.features.checkpoints.ignoring import Ignores
-from harness_core.storage.files import remove_tree
+from harness_core.sandbox.git import run_git
 from harness_core.worker.confine.notices import MAX_MESSAGE, is_among
 
 FEW_FILES = 100
@@ -30,19 +29,18 @@ _MAX_NOTICES = 2000
 
 
 class _Place(NamedTuple):
-    """For one that is ignored or private, `path` is the outermost that is. Only a look can judge a `tangled` one."""
+    """For one that is ignored or private, `path` is the outermost that is. Only a look can judge a `complex` one."""
 
-    kind: Literal["plain", "ignored", "private", "outside", "tangled"]
+    kind: Literal["plain", "ignored", "private", "outside", "complex"]
     path: bytes
 
 
 class Places:
     """What each path is to a checkpoint of the repository at `top`."""
 
-    def __init__(self, top: bytes, private: Collection[bytes], scratch: Path) -> None:
+    def __init__(self, top: bytes, private: Collection[bytes]) -> None:
         self.top = top
         self._private = {*private, top + b"/.git"}
-        self._scratch = scratch
 
     def of(self, path: bytes, is_folder: bool, ignores: Ignores) -> _Place:
         if not path.startswith(self.top + b"/"):
@@ -52,11 +50,11 @@ class Places:
             if (so_far := so_far + b"/" + name) in self._private:
                 return _Place("private", so_far)
             if name in (b".git", b".gitignore") or os.path.lexists(so_far + b"/.git"):
-                return _Place("tangled", path)
+                return _Place("complex", path)
             if ignores.match(so_far, is_folder or so_far != path):
-                if self._index is None:
-                    return _Place("tangled", path)
-                if so_far not in self._index.files and so_far not in self._index.folders:
+                if (tracked := self._tracked) is None:
+                    return _Place("complex", path)
+                if not any(b"\0" + so_far[len(self.top) + 1 :] + end in tracked for end in (b"\0", b"/")):
                     return _Place("ignored", so_far)
         return _Place("plain", path)
 
@@ -70,12 +68,12 @@ class Places:
         )
 
     @cached_property
-    def _index(self) -> Borrowed | None:
-        remove_tree(self._scratch)
-        try:
-            return Borrowed.of(self.top, self._scratch)
-        finally:
-            remove_tree(self._scratch)
+    def _tracked(self) -> bytes | None:
+        """The names in the index, each between two NULs. Listing them runs nothing that git's settings name."""
+        top = Path(os.fsdecode(self.top))
+        with suppress(StorageError):
+            return b"\0" + os.fsencode(run_git(top / ".git", "ls-files", "-z", error=StorageError, work_tree=top))
+        return None
 
 
 class Follower:
@@ -130,7 +128,7 @@ class Follower:
         kinds = {place.kind for place in places}
         if places[-1].kind == "outside" and (moved := statuses.get(source)):
             self.brought.add(moved.st_ino)
-        if kinds.isdisjoint(("plain", "tangled")):
+        if kinds.isdisjoint(("plain", "complex")):
             return places[0].path if places[0].kind != "outside" else _GO_ON
         is_simple = kinds == {"plain"} and all(map(_is_easy_to_copy, statuses.values()))
         inner = self._carried(source, path) if is_simple and source and is_folder else []

@@ -75,7 +75,7 @@ class Recorder:
         self._began = time.monotonic()
         self._follower: following.Follower | None = None
         top = repository_of(cwd)
-        self._places = following.Places(bytes(top), self._private, store.folder(session_id) / "_index") if top else None
+        self._places = following.Places(bytes(top), self._private) if top else None
         self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
         self._tree: WorkTree | None = None

@@ -37,8 +37,8 @@ class NetChanges:
     def holds(self, entry: PathState | None) -> bool:
         return entry is None or entry.is_folder or entry.content in self.holders
 
-    def content(self, entry: PathState) -> bytes:
-        return self.holders[entry.content].get(entry.content)
+    def content(self, entry: PathState) -> bytes | None:
+        return holder.get(entry.content) if (holder := self.holders.get(entry.content)) else None
 
     def _add(self, change: PathChange) -> None:
         stretches = self.stretches.pop(change.path, [])

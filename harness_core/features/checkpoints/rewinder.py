@@ -139,11 +139,8 @@ class Rewinder:
         ids = timeline.ids() if run_id is None else timeline.since(run_id)[:1]
         missing = self._missing(timeline, ids)
         history = self._history(timeline, [id for id in ids if id not in missing])
-
-        def read(path: bytes, entry: PathState) -> bytes | None:
-            return history.content(entry) if history.holds(entry) else None
-
-        diffs = (file_diff(history.stretches[path], read, session.cwd) for path in sorted(history.stretches))
+        changed = sorted(history.stretches.items())
+        diffs = (file_diff(changes, lambda _, entry: history.content(entry), session.cwd) for _, changes in changed)
         notes = [f"This device has no checkpoint of the turns {', '.join(missing)}."] if missing else []
         return SessionDiff(
             [diff for diff in diffs if diff], [*notes, *_not_covered(history, session.cwd, "are not shown")]
@@ -200,11 +197,10 @@ class Rewinder:
             return Rewound(run_id, prompt, [], [], ["The files stay as they are."], turns)
 
         def read(path: bytes, entry: PathState) -> bytes | None:
-            with suppress(OSError):
-                if not history.holds(entry):  # so it is what the person has there now
+            if not history.holds(entry):  # so it is what the person has there now
+                with suppress(OSError):
                     return os.readlink(path) if os.path.islink(path) else Path(os.fsdecode(path)).read_bytes()
-                return history.content(entry)
-            return None
+            return history.content(entry)
 
         diffs: list[FileDiff] = [diff for change in plan.changes if (diff := file_diff([change], read, cwd))]
         notes = _not_covered(history, cwd, "stay")

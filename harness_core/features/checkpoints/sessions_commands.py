@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from shlex import quote
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -14,7 +14,7 @@ from harness_core.features.checkpoints.results import Conflicts
 if TYPE_CHECKING:
     from harness_core.features.checkpoints.results import RewindPoint, Rewound, SessionDiff
 
-_SHARED = {
+_SHARED: dict[str, Any] = {
     "conflicts": Option(
         type=click.Choice(get_args(Conflicts)),
         show_default=True,
@@ -33,16 +33,9 @@ def add_to(group: MethodGroup) -> None:
         files=Option("--files/--no-files", help="Whether the files go back."),
         conversation=Option("--conversation/--no-conversation", help="Whether the conversation goes back."),
         example=("harness sessions rewind fix RUN --preview", "harness sessions rewind fix RUN"),
-        conflicts=_SHARED["conflicts"],
-        preview=_SHARED["preview"],
+        **_SHARED,
     )(rewind)
-    group.method(
-        "sessions.undoRewind",
-        "undo-rewind",
-        example="harness sessions undo-rewind fix",
-        conflicts=_SHARED["conflicts"],
-        preview=_SHARED["preview"],
-    )(undo_rewind)
+    group.method("sessions.undoRewind", "undo-rewind", example="harness sessions undo-rewind fix", **_SHARED)(undo)
     one_run = Option("--run", help="Only this run's.")
     group.method("sessions.diff", run_id=one_run, example="harness sessions diff fix")(diff)
 
@@ -59,7 +52,7 @@ def rewind(rewound: Rewound, session_id: str, preview: bool) -> Iterator[Output]
         yield f"To undo this, run: harness sessions undo-rewind {quote(session_id)}"
 
 
-def undo_rewind(rewound: Rewound, preview: bool) -> Output:
+def undo(rewound: Rewound, preview: bool) -> Output:
     return _outcome(rewound, preview, "Turns back in the conversation")
 
 

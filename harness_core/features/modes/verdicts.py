@@ -19,9 +19,10 @@ from harness_core.host.features import FeatureHooks, ShellAccess
 from harness_core.host.guarded_files import resolve
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.sandbox.probe import Proof, proven
-from harness_core.sandbox.protected import is_writable
+from harness_core.sandbox.protected import is_protected, keys
 from harness_core.sandbox.repositories import repositories_in
 from harness_core.storage.roots import Roots, inside
+from harness_core.worker.confine.bounds import within
 from hookspecs import Ask, Deny, ToolCall
 
 _Outcome = tuple[Permit | Ask | None, ShellAccess | None]
@@ -110,8 +111,9 @@ class Verdicts:
         return found.git_folders
 
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
+        folders = context.folders
         in_git = ".git" in Path(path.lower()).parts or any(inside(path, each) for each in self._git_folders(context))
-        return is_writable(path, context.folders) and not in_git
+        return within(path, folders) and not (in_git or within(path, keys(folders)) or is_protected(path, folders))
 
 
 def _found_in_turn(context: CallContext) -> _Found:
