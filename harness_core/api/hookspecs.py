@@ -121,7 +121,7 @@ def adjust_request(turn: Turn, request: Request) -> Request | None:
 
 
 @core_hookspec(firstresult=True)
-def unheld_paths(turn: Turn, paths: list[str]) -> list[str] | None:
+def unrecoverable_paths(turn: Turn, paths: list[str]) -> list[str] | None:
     """What lies at or below these paths that could not be brought back if a command deleted it."""
 
 

@@ -20,7 +20,7 @@ from harness_core.sandbox import places, probe, protected
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.credentials import shareable_environment, without_secret_variables
 from harness_core.sandbox.running import SandboxError
-from harness_core.sandbox.shell import COMPLAINT, Access, Shell
+from harness_core.sandbox.shell import ACCESS_ERROR, Access, Shell
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots
 from harness_core.worker.confine.bounds import remove_folder, within
@@ -76,7 +76,7 @@ class SessionShell:
         if "index.lock" not in output:  # `git status` would refresh the index, and does without
             refusals = [refusal for refusal in refusals if not refusal.target.endswith("/index.lock")]
         named = [each for each in refusals if failed and os.path.basename(each.target) in output]
-        if refusals and not (re.search(COMPLAINT, output) or (failed and not output.strip())):
+        if refusals and not (re.search(ACCESS_ERROR, output) or (failed and not output.strip())):
             refusals = [each for each in refusals if each in named or each.kind in ("network", "protected")]
         refusals.sort(key=lambda each: (each.kind != "network", os.path.basename(each.target) not in output))
         lines = list(dict.fromkeys(self._explain(refusal, access) for refusal in refusals))
@@ -176,7 +176,7 @@ class ShellProcess:
         while True:
             status = self._command.wait(min(max(deadline - self._clock.now(), 0), PAUSE))
             if self._live.is_due(has_ended=status is not None):
-                self._live.show(*self._command.glance(), has_ended=status is not None)
+                self._live.show(*self._command.peek(), has_ended=status is not None)
             if status is not None or self._clock.now() >= deadline:
                 return status
 

@@ -21,7 +21,7 @@ _UNREADABLE = "/sys/bus/cpu/uevent"
 _UNUSED_DEVICE = "/dev/full"
 """Not `/dev/null`: a dev server that watches a `.env` would take each write to that for a change, and restart."""
 _MOST_STATUSES = 200
-"""Each is looked at again before a command."""
+"""Of tracked files in hidden folders. Each costs an `lstat` before every command."""
 
 
 @cache
@@ -46,11 +46,11 @@ def with_tracked(bounds: Bounds) -> Bounds:
 
 def command(bounds: Bounds, shared_tmp: str) -> list[str]:
     """The words that start a program inside the bounds, with the folder `shared_tmp` as its `/tmp`."""
-    powers = set(_FOR_ROOT if os.geteuid() == 0 else ())
+    capabilities = set(_FOR_ROOT if os.geteuid() == 0 else ())
     has_locked = any(os.path.isdir(path) for path, _ in bounds.tracked)
     if has_locked and all(os.stat(path).st_uid == 0 for path in bounds.write):
-        powers.discard("CAP_DAC_OVERRIDE")  # it would open them, and root does without it in its own folders
-    kept = [word for name in powers for word in ("--cap-add", name)]
+        capabilities.discard("CAP_DAC_OVERRIDE")  # it would open them, and root does without it in its own folders
+    kept = [word for name in capabilities for word in ("--cap-add", name)]
     network = [] if bounds.network == "all" else ["--unshare-net"]
     mounts = [word for mount in _mounts(bounds, shared_tmp) for word in mount]
     return [program() or "bwrap", *_NAMESPACES, *kept, *network, *mounts, "--chdir", "/", "--"]
@@ -145,5 +145,5 @@ def _wanted(bounds: Bounds) -> dict[str, str]:
 
 
 def _may_be_unsupervised() -> bool:
-    """Only under a filter of another program's can the one listener be taken."""
+    """A process has one seccomp listener, and another program can hold it only if a filter is loaded."""
     return not landlock.abi() or "\nSeccomp:\t0" not in places.text_of("/proc/self/status")

@@ -21,7 +21,7 @@ AWAIT_TEXT = 'IFS= read -rd "" -u 3 BASH_EXECUTION_STRING || exit; exec 3<&-; SE
 _KEPT = 4 << 20
 """Of what a command prints between two reads, this many bytes are kept from each end."""
 _UNSEEN = 1 << 16
-_LAST_WORDS = 0.05
+_SECONDS_TO_DRAIN = 0.05
 """Seconds to wait for the end of the output once the command has ended. A job that it left may hold the pipe open."""
 _KILLED = 128 + signal.SIGKILL
 
@@ -59,7 +59,7 @@ class Command:
             self._line.sendall(text + b"\0\0")  # after half a character of its locale, `read` passes over one
 
     def discard(self) -> None:
-        """In place of `begin`."""
+        """End a bash that was never given its text."""
         with self._line:
             hang_up(self._line)
 
@@ -75,8 +75,8 @@ class Command:
             output[_KEPT:_KEPT] = f"\n[{dropped:,} bytes were dropped here]\n".encode()
         return self._decoder.decode(output, final=self._exited.is_set())
 
-    def glance(self) -> tuple[bytes, int]:
-        """The end of what it has printed since the last `glance`, and the size of all so far. `read` loses nothing."""
+    def peek(self) -> tuple[bytes, int]:
+        """The end of what it has printed since the last `peek`, and the size of all so far. `read` loses nothing."""
         with self._lock:
             unseen, self._unseen = self._unseen, b""
             return unseen, self._printed
@@ -95,7 +95,7 @@ class Command:
             if (told := os.read(status, 8)).isdigit():
                 self._status = int(told)
             poll.unregister(status)
-            deadline = time.monotonic() + _LAST_WORDS
+            deadline = time.monotonic() + _SECONDS_TO_DRAIN
             while is_open and poll.poll(max(deadline - time.monotonic(), 0) * 1000):
                 is_open = self._collect(output)
                 if time.monotonic() > deadline:

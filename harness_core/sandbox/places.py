@@ -86,8 +86,8 @@ def links_on(paths: Iterable[StrPath]) -> tuple[tuple[str, str], ...]:
     return tuple(links.items())
 
 
-def obstacles(paths: Iterable[str]) -> list[tuple[str, str]]:
-    """Links that make each of these files a folder. Where it is out of sight, a program must not take it for gone."""
+def blocking_links(paths: Iterable[str]) -> list[tuple[str, str]]:
+    """Links from these files to `/`, so that a program fails on a hidden file and does not take it for deleted."""
     files = list(filter(os.path.isfile, paths))
     return [*links_on(files), *((path, "/") for path in real(files))]
 
@@ -204,7 +204,7 @@ def _out_of_reach(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:
 
 
 def _beside(folder: str) -> Iterator[str]:
-    """Not the whole parent: those of ~/bin, ~/.local/bin and ~/.cargo/bin hold a person's files and tokens."""
+    """The libraries next to a folder of programs. The parent of ~/.cargo/bin, say, also holds tokens."""
     parent, own_name = os.path.split(folder)
     is_apart = not within(home(), [parent])
     if is_apart and own_name in ("shims", ".bin"):

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_core.sandbox.places import home, obstacles, real, text_of
+from harness_core.sandbox.places import blocking_links, home, real, text_of
 from harness_core.storage.files import regular
 from harness_core.storage.walk import repository_of
 
@@ -30,7 +30,7 @@ class Repository(NamedTuple):
         named = (name for text in settings for name in values("hooksPath", text))
         return {f"{self.git_folder}/hooks", *(_path(self.top, name) for name in named)}
 
-    def stand_ins(self) -> Iterator[tuple[str, str]]:
+    def placeholders(self) -> Iterator[tuple[str, str]]:
         """Links to put where its files are out of sight, each with its target. git takes a missing file for none.
 
         It would drop a worktree, commit without a hook, and clean away what is ignored. At a folder it stops.
@@ -43,7 +43,7 @@ class Repository(NamedTuple):
         folders = self.hook_folders(git_settings(self.git_folder).values())
         hooks = (f"{folder}/{name}" for folder in folders for name in glob("*-*", root_dir=folder))
         runnable = (hook for hook in hooks if not hook.endswith(".sample") and os.access(hook, os.X_OK))
-        yield from obstacles([*settings, *runnable])
+        yield from blocking_links([*settings, *runnable])
 
     def filters(self) -> Iterator[tuple[str, str]]:
         """Each filter's name, with a file that it runs or reads."""

@@ -26,9 +26,9 @@ from harness_core.worker.confine.bounds import Bounds
 from harness_core.worker.confine.listeners import is_served_by, listeners
 from harness_core.worker.processes import family
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _SECONDS_TO_DIE = 5
-_SECONDS_BETWEEN_LOOKS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class SandboxError(HarnessError):
@@ -73,7 +73,7 @@ class Sandbox:
         for each in (self._line, self._channel):
             keep_from_children(each.fileno())
         try:
-            self.is_supervised = self._hear_start(bounds) == commands.SUPERVISED
+            self.is_supervised = self._await_start(bounds) == commands.SUPERVISED
             if bounds and bounds.append_only and not self.is_supervised:
                 raise SandboxError("Without a supervisor, the sandbox cannot keep the repository's history.")
             if bounds and self.is_mounted and proxy:
@@ -81,13 +81,13 @@ class Sandbox:
         except BaseException:
             self.stop()
             raise
-        self._made_on = self._footing()
+        self._first_fingerprint = self._fingerprint()
 
     @classmethod
     def start(
         cls, bounds: Bounds, proxy: Proxy, shared_tmp: str | None, before_fallback: Callable[[SandboxError], None]
     ) -> Self:
-        """With bubblewrap if that works here, which is as quick to try as to test. `before_fallback` may raise."""
+        """With bubblewrap, or without it if it fails to start. `before_fallback` may raise to prevent that."""
         if shared_tmp and bubblewrap.program():
             try:
                 return cls(bubblewrap.with_tracked(bounds), proxy, shared_tmp)
@@ -111,7 +111,7 @@ class Sandbox:
             spare[1].discard()
         return self._start(launch)
 
-    def expect(self, launch: Launch) -> None:
+    def prestart(self, launch: Launch) -> None:
         """Start the bash that the next command is likely to need."""
         with suppress(SandboxError):
             self._spare = launch, self._start(launch)
@@ -123,7 +123,7 @@ class Sandbox:
             self._network.publish()
 
     def notices(self) -> socket.socket | None:
-        """A line on which it tells of each write before that is made, if it can. It ends any earlier line."""
+        """A socket on which the supervisor reports each write before making it. It replaces any earlier one."""
         return self._socket_inside(commands.NOTICES) if self.is_supervised else None
 
     def is_alive(self) -> bool:
@@ -137,9 +137,9 @@ class Sandbox:
 
     def is_outdated(self) -> bool:
         """Whether files have changed so that it no longer enforces its bounds, or refuses more than they do."""
-        return self._footing() != self._made_on
+        return self._fingerprint() != self._first_fingerprint
 
-    def is_fit(self) -> bool:
+    def is_reusable(self) -> bool:
         """Whether it takes the next command. One without mounts does while it has jobs, so they can be signalled."""
         return self.is_alive() and (not self.is_outdated() or (not self.is_mounted and self.is_busy()))
 
@@ -148,7 +148,7 @@ class Sandbox:
         if self._network:
             return self._network.connect(destination.port)
         if sys.platform == "linux" and self.is_alive() and is_served_by(destination.port, self._pids()):
-            return socket.create_connection((destination.host, destination.port), _PATIENCE)
+            return socket.create_connection((destination.host, destination.port), _TIMEOUT)
         return None
 
     def stop(self) -> None:
@@ -175,11 +175,11 @@ class Sandbox:
                 each.close()
         threading.Thread(target=self._process.wait, name="sandbox exit", daemon=True).start()
 
-    def _hear_start(self, bounds: Bounds | None) -> bytes:
+    def _await_start(self, bounds: Bounds | None) -> bytes:
         assert self._process.stderr
         inside = bubblewrap.seen_inside(bounds) if bounds and self.is_mounted else bounds
         for each in (self._line, self._channel):
-            each.settimeout(_PATIENCE)
+            each.settimeout(_TIMEOUT)
         with self._process.stderr as errors:
             with suppress(OSError):
                 commands.send(self._line, (inside and tuple(inside), self.is_mounted))
@@ -195,7 +195,7 @@ class Sandbox:
 
     def _start(self, launch: Launch) -> Command:
         (line, their_line), (output, their_output), (status, their_status) = socket.socketpair(), os.pipe(), os.pipe()
-        line.settimeout(_PATIENCE)
+        line.settimeout(_TIMEOUT)
         try:
             message = "run", launch.id, [launch.bash, "-c", AWAIT_TEXT], launch.env, launch.cwd
             self._send(message, (their_line.fileno(), their_output, their_status))
@@ -238,13 +238,13 @@ class Sandbox:
     def _pids(self) -> list[int]:
         return [pid for pid, _ in family(self._process.pid)]
 
-    def _footing(self) -> object:
-        """What a back end's rules rest on, beside the bounds: the files under masks, or beside what is hidden."""
+    def _fingerprint(self) -> object:
+        """The inodes that the mounts or Landlock's rules are tied to. If they change, the sandbox is outdated."""
         if self.bounds is None:
             return None
         if self.is_mounted:
             return bubblewrap.masked(self.bounds, supervised=self.is_supervised)
-        return landlock.footing(self.bounds)
+        return landlock.fingerprint(self.bounds)
 
 
 class _Network:
@@ -297,7 +297,7 @@ class _Network:
             self._monitor.close()
 
     def _keep_publishing(self) -> None:
-        while not self._is_closed.wait(_SECONDS_BETWEEN_LOOKS):
+        while not self._is_closed.wait(_POLL_SECONDS):
             self.publish()
 
     def _served(self) -> set[int]:

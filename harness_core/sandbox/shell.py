@@ -28,7 +28,7 @@ from harness_core.worker.confine.record import Refusal
 
 _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
-COMPLAINT = (
+ACCESS_ERROR = (
     r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy|"
     r"unsupported file type|can only add regular files|as an exclude file|unable to access|Is a directory|"
     r"Failed to query).*$"
@@ -68,10 +68,10 @@ class _Started(msgspec.Struct, eq=False):
     worktrees: dict[str, Stamp | None] = {}
     """The folders where git lists them, as they were at the start."""
 
-    def is_fit(self) -> bool:
-        """Mounts hold stand-ins only for the worktrees that there were."""
+    def is_reusable(self) -> bool:
+        """Mounts hold placeholders only for the worktrees that there were."""
         has_changed = self.sandbox.is_mounted and any(stamp(path) != was for path, was in self.worktrees.items())
-        return self.sandbox.is_fit() and not has_changed
+        return self.sandbox.is_reusable() and not has_changed
 
     def is_for(self, access: Access | None) -> bool:
         """A supervisor relays each connection as the rules then are, so it needs to know of no ports."""
@@ -142,7 +142,7 @@ class Shell:
             command = sandbox.command(launch)
             command.begin(encoded, partial(self._finish, sandbox, snapshot))
             if confined and not has_secrets:
-                sandbox.expect(self._next_launch(sandbox, access, launch.env))
+                sandbox.prestart(self._next_launch(sandbox, access, launch.env))
             return command
 
     def sandbox(self, access: Access, env: Mapping[str, str]) -> Sandbox:
@@ -157,7 +157,7 @@ class Shell:
             record.clear(self._record)
         sandbox = next((each.sandbox for each in self._started[::-1] if each.is_for(access)), None)
         if sandbox and sandbox.bounds:
-            found = list(_complained_of(output, access.cwd, sandbox.bounds))
+            found = list(_refusals_in(output, access.cwd, sandbox.bounds))
             if "Permission denied" in output and sandbox.is_outdated():
                 found += [Refusal("exec", name) for name in re.findall(_NOT_RUN, output)]
             known = {refusal.target for refusal in refusals}
@@ -192,7 +192,7 @@ class Shell:
     def _started_for(self, access: Access | None, env: Mapping[str, str]) -> _Started:
         if self._is_closed:
             raise SandboxError("The session has ended.")
-        found = next((each for each in self._started[::-1] if each.is_for(access) and each.is_fit()), None)
+        found = next((each for each in self._started[::-1] if each.is_for(access) and each.is_reusable()), None)
         if found is None:
             self._stop_idle()
             found = self._start(access, env) if access else _Started(Sandbox(None))
@@ -200,7 +200,7 @@ class Shell:
         return found
 
     def _stop_idle(self) -> None:
-        recent = [each for each in self._started if each.is_fit()][-_KEPT_IDLE:]
+        recent = [each for each in self._started if each.is_reusable()][-_KEPT_IDLE:]
         for each in self._started[:]:
             if each not in recent and not each.sandbox.is_busy():
                 each.sandbox.stop()
@@ -270,9 +270,9 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
     named = [*tools.read, *places.installation()]
     searched = filter(os.path.isabs, search_path.split(os.pathsep))
     links = places.links_on([*named, *searched, sys.executable, os.path.expanduser("~"), os.environ.get("PWD", "/")])
-    stand_ins = [link for each in repositories for link in each.stand_ins()]
+    placeholders = [link for each in repositories for link in each.placeholders()]
     # uv deletes an environment whose Python is gone.
-    stand_ins += places.obstacles(f"{folder}/.venv/bin/python" for folder in (*project_folders(cwd), *write))
+    placeholders += places.blocking_links(f"{folder}/.venv/bin/python" for folder in (*project_folders(cwd), *write))
     frozen = (*protected.frozen(write), *access.frozen)
     return Bounds(
         own_read=places.outermost(
@@ -284,7 +284,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
         hidden=places.outermost((*access.hidden, *tools.hidden, *protected.keys((*read, *write)))),
         frozen=(*frozen, *access.append_only),
         append_only=tuple(path for path in access.append_only if not within(path, frozen)),
-        links=tuple(dict([*links, *stand_ins]).items()),
+        links=tuple(dict([*links, *placeholders]).items()),
         sockets=access.sockets,
         network="proxy",
         ports=access.ports,
@@ -295,20 +295,20 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
 
 @lru_cache(8)
 def _bash(search_path: str | None, writable: tuple[str, ...]) -> str:
-    """Not one that a command has left on PATH, for the next may be unconfined."""
+    """The bash on PATH, outside writable folders: a command could plant one there for an unconfined command."""
     folders = [
         each for each in (search_path or "").split(os.pathsep) if os.path.isabs(each) and not within(each, writable)
     ]
     return places.find_program("bash", [*folders, "/usr/bin"]) or "/bin/bash"
 
 
-def _complained_of(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
+def _refusals_in(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
     """A mount or Landlock refuses without a word to the host, so the paths in error messages are held to the bounds."""
     output = output[-20_000:]
     yield from (Refusal("protected", os.path.join(cwd, name)) for name in re.findall(_NO_POINTER, output))
     if re.search(_NOT_CHECKED_OUT, output) and (top := repository_of(Path(cwd))) and not bounds.may_write(str(top)):
         yield Refusal("write", str(top))
-    for line in re.findall(COMPLAINT, output)[-20:]:
+    for line in re.findall(ACCESS_ERROR, output)[-20:]:
         yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
         if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):
             yield Refusal("write", cwd)

@@ -25,7 +25,7 @@ class GitCommand:
     def __init__(self, host: Host, stack: ExitStack, top: str, *arguments: str, variables: Mapping[str, str]) -> None:
         import subprocess
 
-        self.has_complained = False
+        self.had_errors = False
         """Whether it went on after an error, such as a file that it could not read."""
         self._host = host
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -54,10 +54,10 @@ class GitCommand:
 
         try:
             with self._host.on_interrupt(self._process.kill):
-                output, complaints = self._process.communicate(timeout=seconds)
+                output, errors = self._process.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
             return None
-        self.has_complained = b"error:" in complaints
+        self.had_errors = b"error:" in errors
         if self._process.returncode not in (0, 1):
             return None
         return list(filter(None, os.fsdecode(output).split("\0")))

@@ -14,8 +14,8 @@ from hookspecs import ToolError
 MAX_PATTERN = 20_000
 _MAX_UNROLLED = 1_000_000
 _MAX_ALTERNATIVES = 256
-_MAX_OUTLINE = 20_000
-_TELLING_LENGTH = 4
+_MAX_PREFILTER = 20_000
+_SELECTIVE_LENGTH = 4
 """Bytes of literal text that rule out most files."""
 
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}|@?\(([^()]*\|[^()]*)\)")
@@ -142,7 +142,7 @@ class Expression:
         except (regex.error, RecursionError) as error:
             raise ValueError(str(error)) from error
 
-    def outline(self) -> str | None:
+    def prefilter(self) -> str | None:
         """A PCRE for bytes that matches some line of every UTF-8 file that this matches, and may match more.
 
         It has a gap for all on which two engines could disagree. Literal text is found fastest, so classes are kept
@@ -154,20 +154,20 @@ class Expression:
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = _parser.parse(self.source)
-            outline = _outline(tree, any_case, classes=False, leads=True)
-            if _parser.parse(outline).getwidth()[0] < _TELLING_LENGTH:
-                outline = _outline(tree, any_case, classes=True, leads=True)
+            prefilter = _prefilter(tree, any_case, classes=False, leads=True)
+            if _parser.parse(prefilter).getwidth()[0] < _SELECTIVE_LENGTH:
+                prefilter = _prefilter(tree, any_case, classes=True, leads=True)
         except re.error, RecursionError, OverflowError:
             return None
-        outline = outline.removesuffix(_GAP)
-        return "(?i)" * any_case + outline if 0 < len(outline) <= _MAX_OUTLINE else None
+        prefilter = prefilter.removesuffix(_GAP)
+        return "(?i)" * any_case + prefilter if 0 < len(prefilter) <= _MAX_PREFILTER else None
 
 
-def _outline(tree: Any, any_case: bool, *, classes: bool, leads: bool = False) -> str:
+def _prefilter(tree: Any, any_case: bool, *, classes: bool, leads: bool = False) -> str:
     """One that `leads` the whole pattern needs no gap at its start, where the engine would be slow over it."""
     pieces: list[str] = []
     for operator, operand in tree:
-        piece, inner = _GAP, partial(_outline, any_case=any_case, classes=classes)
+        piece, inner = _GAP, partial(_prefilter, any_case=any_case, classes=classes)
         match operator.name:
             case "LITERAL" if operand < 128 or not (operand == 0xFFFD or (any_case and _has_case(chr(operand)))):
                 piece = "".join(f"\\x{byte:02x}" for byte in chr(operand).encode(errors="surrogatepass"))

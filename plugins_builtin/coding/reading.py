@@ -1,4 +1,4 @@
-"""`read`."""
+"""The tool `read`."""
 
 import io
 import os
@@ -25,7 +25,7 @@ _BLOCK = 1 << 20
 """Characters that are passed over between two looks at the interrupt."""
 
 _MAX_FOLDERS = 100
-"""That are looked in for a file which is not where the model thought."""
+"""Folders that are searched for a file which is not where the model thought."""
 _OTHER_FORMATS = {
     b"%PDF-": "a PDF. Get its text with a command, such as pdftotext",
     b"PK\x03\x04": "a zip archive, as Office documents are too. Open it with a command, such as unzip",

@@ -55,10 +55,10 @@ def grep(
 ) -> str:
     """Search the files that git would not ignore. Each match is shown as path:line:text."""
     malformed = None
-    for source, is_literal, reading in _readings(pattern, literal):
+    for source, is_literal, reading in _interpretations(pattern, literal):
         expression = Expression(source, literal=is_literal, ignore_case=ignore_case)
         with ExitStack() as stack:
-            scope = _Scope(ctx, host, stack, path, glob, expression.outline())
+            scope = _Scope(ctx, host, stack, path, glob, expression.prefilter())
             try:
                 matches = _Matcher(host, expression, context).in_files(scope)
             except ValueError as error:
@@ -89,7 +89,7 @@ def ls(host: Host, path: str = ".", limit: Count = 1000) -> str:
     return _listing(host.files.list(path), limit) or "The folder is empty."
 
 
-def _readings(pattern: str, literal: bool) -> Iterator[tuple[str, bool, list[str]]]:
+def _interpretations(pattern: str, literal: bool) -> Iterator[tuple[str, bool, list[str]]]:
     """What a pattern may mean, likeliest first, with what to say if that is what matches."""
     yield pattern, literal, []
     if not literal and re.search(r"\\[|<>]|\\\{\d", pattern):
@@ -101,13 +101,13 @@ def _readings(pattern: str, literal: bool) -> Iterator[tuple[str, bool, list[str
 class _Scope:
     """The files that a search is about, and what it has left out. Names are from `folder`."""
 
-    def __init__(self, ctx: Context, host: Host, stack: ExitStack, path: str, glob: str, outline: str | None) -> None:
+    def __init__(self, ctx: Context, host: Host, stack: ExitStack, path: str, glob: str, prefilter: str | None) -> None:
         self._here = os.path.join(ctx.cwd, "")
         self._is_loose = False
         self.skipped: dict[str, list[str]] = defaultdict(list)
         is_folder = os.path.isdir(real := host.files.resolve(path))
         self.folder = os.path.join(real if is_folder else os.path.dirname(real), "")
-        self.tree = Tree(host, stack, self.folder, outline)
+        self.tree = Tree(host, stack, self.folder, prefilter)
         if not os.path.lexists(real) and re.search(r"[*?{]", path):
             raise ToolError("path is one file or folder. A pattern goes in grep's glob, or find's pattern.")
         if not is_folder:

@@ -20,7 +20,7 @@ _MAX_FILES = 2000
 _MAX_SPANS = 10
 
 
-class Sighting(msgspec.Struct, frozen=True, array_like=True):
+class SeenFile(msgspec.Struct, frozen=True, array_like=True):
     """The digest of a file as it was, and the stretches of it that the model was shown, in order."""
 
     digest: str
@@ -39,18 +39,18 @@ class Seen:
 
     def __init__(self, ctx: Context, host: Host) -> None:
         self._host = host
-        self._turns: dict[str | None, dict[str, Sighting]] = host.memo.setdefault("seen", {})
-        self._files: dict[str, Sighting] = self._turns.setdefault(ctx.run_id, {})
+        self._turns: dict[str | None, dict[str, SeenFile]] = host.memo.setdefault("seen", {})
+        self._files: dict[str, SeenFile] = self._turns.setdefault(ctx.run_id, {})
 
     def load(self, state: dict[str, Any]) -> None:
-        self._files.update(msgspec.convert(state.get("seen", {}), dict[str, Sighting]))
+        self._files.update(msgspec.convert(state.get("seen", {}), dict[str, SeenFile]))
 
     def save(self, state: dict[str, Any]) -> None:
         if self._files:
             state["seen"] = msgspec.to_builtins(dict(list(self._files.items())[-_MAX_FILES:]))
         self._turns.clear()
 
-    def of(self, path: str) -> Sighting | None:
+    def of(self, path: str) -> SeenFile | None:
         return self._files.get(self._key(path))
 
     def note(self, path: str, data: bytes, start: Position = START, end: Position = END) -> None:
@@ -63,12 +63,12 @@ class Seen:
                 spans[-1] = spans[-1][0], max(spans[-1][1], span[1])
             else:
                 spans.append(span)
-        self._files[key] = Sighting(current, tuple(spans[:_MAX_SPANS]))
+        self._files[key] = SeenFile(current, tuple(spans[:_MAX_SPANS]))
 
     def note_altered(self, path: str) -> None:
         """What the model was shown was not the file's text, so it knows no stretch of it."""
         if known := self.of(path):
-            self._files[self._key(path)] = Sighting(known.digest, ())
+            self._files[self._key(path)] = SeenFile(known.digest, ())
 
     def _key(self, path: str) -> str:
         return digest(self._host.files.resolve(path).encode(errors="surrogateescape"))

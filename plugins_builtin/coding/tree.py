@@ -1,6 +1,6 @@
 """The files below a folder that git would not ignore, and those of them that may hold a match.
 
-git does the slow parts, on every core: it says what is ignored and which files hold a pattern's outline. All that it
+git does the slow parts, on every core: it says what is ignored and which files hold a pattern's prefilter. All that it
 says only narrows a search. What the model is shown is read again through the host, which keeps closed files closed.
 """
 
@@ -17,9 +17,9 @@ from plugins_builtin.coding.reading import is_notebook
 
 _GREP = ("grep", "--no-index", "--no-recurse-submodules", "--no-color", "-lazPe")
 _FEW_FILES = 100
-"""So many are read sooner than git starts."""
+"""Up to this many, reading the files is faster than waiting for git."""
 _ESCAPED_IN_JSON = re.compile(r"\\x(?:09|22|5c|[89a-f])")
-"""In an outline: a tab, a quote, a backslash or what is not ASCII, which a notebook's bytes may not hold."""
+"""In a prefilter: a tab, a quote, a backslash or what is not ASCII, which a notebook's bytes may not hold."""
 
 
 class _Entries(msgspec.Struct, frozen=True):
@@ -42,17 +42,17 @@ class _Repository(msgspec.Struct, frozen=True):
 class Tree:
     """The files below `folder`. `skipped` has what was left out, by reason; all paths are from the folder.
 
-    `outline` is a PCRE that a file must hold to be among the `candidates`.
+    `prefilter` is a PCRE that a file must hold to be among the `candidates`.
     """
 
-    def __init__(self, host: Host, stack: ExitStack, folder: str, outline: str | None) -> None:
+    def __init__(self, host: Host, stack: ExitStack, folder: str, prefilter: str | None) -> None:
         self.files: list[str] = []
         self.skipped: dict[str, list[str]] = defaultdict(list)
         self._host = host
         self._stack = stack
         self._folder = folder
         self._is_closed = host.files.closed_below(folder)
-        self._outline = outline
+        self._prefilter = prefilter
         self._listed: dict[str, _Entries] = {}
         self._greps: list[tuple[str, GitCommand, _Repository]] = []
 
@@ -73,9 +73,9 @@ class Tree:
         """Of these files, all that may hold a match."""
         ruled_out: set[str] = set()
         for top, grep, repository in self._greps if len(files) > _FEW_FILES else ():
-            if (holding := grep.records()) is not None and not grep.has_complained:
+            if (holding := grep.records()) is not None and not grep.had_errors:
                 ruled_out |= set(repository.files) - {(top + path)[len(self._folder) :] for path in holding}
-        if _ESCAPED_IN_JSON.search(self._outline or ""):
+        if _ESCAPED_IN_JSON.search(self._prefilter or ""):
             ruled_out = {file for file in ruled_out if not is_notebook(file)}
         return [file for file in files if file not in ruled_out]
 
@@ -120,7 +120,7 @@ class Tree:
             below = "--exclude-standard", "--", folder.removeprefix(top) or "."
             return GitCommand(self._host, self._stack, top, *arguments, *below, variables={"GIT_DIR": git_folder})
 
-        grep = self._outline and start(*_GREP, f"(*LF){self._outline}|\\x00")  # an outline cannot match UTF-16
+        grep = self._prefilter and start(*_GREP, f"(*LF){self._prefilter}|\\x00")  # a prefilter cannot match UTF-16
         tracked = ["--cached"] if grep or folder != top else []
         listing = start("ls-files", "-zt", "--ignored", "--others", "--directory", *tracked)
         self._list_ahead(folder, listing)

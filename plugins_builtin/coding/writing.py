@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from plugins_builtin.coding.notebooks import Notebook
 
 _LISTED = 10
-_STAND_IN = r"(?m)^\[Lines \d+-\d+ of .*\]$|^\[\d+ of \d+ characters are left out here\.|\[redacted [^\]\n]*\]"
+_PLACEHOLDER = r"(?m)^\[Lines \d+-\d+ of .*\]$|^\[\d+ of \d+ characters are left out here\.|\[redacted [^\]\n]*\]"
 """What the harness puts in a result beside a file's text, or in place of some."""
 
 
@@ -49,7 +49,7 @@ def write(ctx: Context, host: Host, path: str, content: str) -> str:
     if old and old != data:
         _check_seen(seen, path, old)
         file = TextFile(path, old)
-        if added := set(re.findall(_STAND_IN, content)) - set(re.findall(_STAND_IN, file.plain)):
+        if added := set(re.findall(_PLACEHOLDER, content)) - set(re.findall(_PLACEHOLDER, file.plain)):
             raise ToolError(f"{min(added)!r} is a note of the harness's, not the text of {path}. Use edit.")
         data = file.rewritten(content)
         kept = f" It keeps its {' and '.join(file.hidden)}." if data != content.encode() else ""
@@ -75,8 +75,8 @@ def edit(
         raise ToolError(f"{path} has changed since this edit was shown for approval. Read it, and ask again.")
     after, done = _after_edit(path, before, replacements)
     lost, seen = _replace(host, path, after, identity), Seen(ctx, host)
-    if (sighting := seen.of(path)) and sighting.digest == digest(before):
-        seen.note(path, after, START, START if sighting.first_unseen else END)
+    if (known := seen.of(path)) and known.digest == digest(before):
+        seen.note(path, after, START, START if known.first_unseen else END)
     return f"{done}{lost}"
 
 
@@ -210,13 +210,13 @@ def _report(count: int, place: str) -> str:
 def _check_seen(seen: Seen, path: str, data: bytes) -> None:
     if is_binary(data):
         raise ToolError(f"{path} is a binary file. To put text in its place, remove it first.")
-    if (sighting := seen.of(path)) is None:
+    if (known := seen.of(path)) is None:
         raise ToolError(f"{path} already exists, and you have not read it. Read it first, or use edit.")
-    if sighting.digest != digest(data):
+    if known.digest != digest(data):
         raise ToolError(f"{path} has changed since you read it. Read it again and keep those changes, or use edit.")
-    if not sighting.spans:
+    if not known.spans:
         raise ToolError(f"You have not been shown all of {path} as it really is, so some would be lost. Use edit.")
-    if unseen := sighting.first_unseen:
+    if unseen := known.first_unseen:
         onward = f"offset={unseen[0]}" + f", column={unseen[1]}" * (unseen[1] > 1)
         raise ToolError(f"You have read only a part of {path}. Read the rest, from {onward}, or use edit.")
 

@@ -143,10 +143,10 @@ PATTERNS = st.recursive(
 
 @example("aa(b|[^a])a", ["aa a"], False)
 @given(PATTERNS, st.lists(st.text("abAéÉ ", max_size=5), min_size=30, max_size=30), st.booleans())
-def test_an_outline_never_rules_out_a_match(pattern, lines, ignore_case):
+def test_a_prefilter_never_rules_out_a_match(pattern, lines, ignore_case):
     expression = Expression(pattern, literal=False, ignore_case=ignore_case)
     for line in filter(expression.compile().search, lines):
-        assert re.search((expression.outline() or "").encode(), line.encode())
+        assert re.search((expression.prefilter() or "").encode(), line.encode())
 
 
 def test_a_name_is_found_in_either_normal_form(plant, use):

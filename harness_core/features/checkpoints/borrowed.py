@@ -21,7 +21,7 @@ _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 _SHA256 = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 
 
-class Borrowed:
+class IndexCopy:
     """A repository's index as it was when `own`, our git folder, was made from it."""
 
     def __init__(self, top: bytes, own: Path) -> None:
@@ -35,7 +35,7 @@ class Borrowed:
         """The tracked paths whose bytes may not be those of their objects: all, until `compare` has succeeded."""
 
     @classmethod
-    def of(cls, top: bytes, own: Path) -> Borrowed | None:
+    def of(cls, top: bytes, own: Path) -> IndexCopy | None:
         """None if the repository has no index that git can read, so that its files must be copied."""
         import shutil  # it brings three compression libraries
 

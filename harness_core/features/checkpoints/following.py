@@ -1,6 +1,6 @@
-"""Following a command's writes, of which the sandbox tells before each is made.
+"""Following a command's writes. The sandbox reports each one, and waits for our answer before making it.
 
-So a command that changes a few plain files needs no look at the whole repository, and what the person saves meanwhile
+So a command that changes a few plain files needs no scan of the whole repository, and what the person saves meanwhile
 is known not to be the command's.
 """
 
@@ -21,42 +21,42 @@ from harness_core.sandbox.git import run_git
 from harness_core.worker.confine.notices import MAX_MESSAGE, is_among
 
 FEW_FILES = 100
-"""So many are copied one by one, sooner than a large repository is listed."""
+"""Up to this many, copying files one by one is faster than scanning a large repository."""
 _SMALL = 1 << 20
 _GO_ON = b"\0"
 _MAX_NOTICES = 2000
 """Each holds the command up for a moment."""
 
 
-class _Place(NamedTuple):
-    """For one that is ignored or private, `path` is the outermost that is. Only a look can judge a `complex` one."""
+class _Classified(NamedTuple):
+    """`path` is the outermost ignored or private folder, if there is one. A `complex` path needs a full scan."""
 
     kind: Literal["plain", "ignored", "private", "outside", "complex"]
     path: bytes
 
 
-class Places:
+class PathClassifier:
     """What each path is to a checkpoint of the repository at `top`."""
 
     def __init__(self, top: bytes, private: Collection[bytes]) -> None:
         self.top = top
         self._private = {*private, top + b"/.git"}
 
-    def of(self, path: bytes, is_folder: bool, ignores: Ignores) -> _Place:
+    def of(self, path: bytes, is_folder: bool, ignores: Ignores) -> _Classified:
         if not path.startswith(self.top + b"/"):
-            return _Place("outside", path)
+            return _Classified("outside", path)
         so_far = self.top
         for name in path[len(self.top) + 1 :].split(b"/"):
             if (so_far := so_far + b"/" + name) in self._private:
-                return _Place("private", so_far)
+                return _Classified("private", so_far)
             if name in (b".git", b".gitignore") or os.path.lexists(so_far + b"/.git"):
-                return _Place("complex", path)
+                return _Classified("complex", path)
             if ignores.match(so_far, is_folder or so_far != path):
                 if (tracked := self._tracked) is None:
-                    return _Place("complex", path)
+                    return _Classified("complex", path)
                 if not any(b"\0" + so_far[len(self.top) + 1 :] + end in tracked for end in (b"\0", b"/")):
-                    return _Place("ignored", so_far)
-        return _Place("plain", path)
+                    return _Classified("ignored", so_far)
+        return _Classified("plain", path)
 
     def are_few_plain_files(self, paths: Collection[bytes]) -> bool:
         ignores = Ignores(self.top)
@@ -79,20 +79,22 @@ class Places:
 class Follower:
     """Answers one command's notices.
 
-    `prepare` is given the paths to copy before a write, or None if the whole repository must be looked at.
+    `prepare` is given the paths to copy before a write, or None if the whole repository must be scanned.
     """
 
-    def __init__(self, line: socket.socket, places: Places, prepare: Callable[[list[bytes] | None], None]) -> None:
+    def __init__(
+        self, line: socket.socket, classifier: PathClassifier, prepare: Callable[[list[bytes] | None], None]
+    ) -> None:
         self.ignored: list[bytes] = []
-        """What it has written of which no copy is kept."""
+        """The ignored paths that it has written. No copy of them is kept."""
         self.brought: set[int] = set()
         """The inodes of the files that it has moved into the repository."""
-        self.is_whole = True
+        self.is_complete = True
         """Whether it has heard of all the command's writes."""
         self._line = line
-        self._places = places
+        self._classifier = classifier
         self._prepare = prepare
-        self._ignores = Ignores(places.top)
+        self._ignores = Ignores(classifier.top)
         self._written: set[bytes] = set()
         self._serving = threading.Thread(target=self._serve, name="checkpoint", daemon=True)
         self._serving.start()
@@ -110,19 +112,19 @@ class Follower:
         with self._line, suppress(ConnectionError):
             for count, notice in enumerate(iter(lambda: self._line.recv(MAX_MESSAGE), b"")):
                 answer = None
-                if self.is_whole and count < _MAX_NOTICES:
-                    with suppress(HarnessError, OSError):  # a look will meet the same trouble, and record it
-                        answer = self._hear(*notice.split(b"\0"))
+                if self.is_complete and count < _MAX_NOTICES:
+                    with suppress(HarnessError, OSError):  # a scan will meet the same trouble, and record it
+                        answer = self._answer(*notice.split(b"\0"))
                 if answer is None:
-                    self.is_whole, answer = False, self._places.top
+                    self.is_complete, answer = False, self._classifier.top
                     self._prepare(None)
                 self._line.send(answer, socket.MSG_NOSIGNAL)
 
-    def _hear(self, path: bytes, source: bytes) -> bytes:
-        """The answer."""
+    def _answer(self, path: bytes, source: bytes) -> bytes:
+        """Prepare for one write. The answer names a folder whose notices are not needed, or is `_GO_ON`."""
         statuses = {one.rstrip(b"/"): _status(one) for one in (path, source) if one}
         is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
-        places = [self._places.of(one, is_folder, self._ignores) for one in statuses]
+        places = [self._classifier.of(one, is_folder, self._ignores) for one in statuses]
         self._written |= {place.path.lower() for place in places if place.kind != "outside"}  # case may be ignored
         self.ignored += [place.path for place in places if place.kind == "ignored"]
         kinds = {place.kind for place in places}
@@ -143,7 +145,7 @@ class Follower:
         paths: list[bytes] = []
         for entry in entries:
             both = entry.path, target + entry.path[len(folder) :]
-            kinds = {self._places.of(one, entry.is_dir(follow_symlinks=False), self._ignores).kind for one in both}
+            kinds = {self._classifier.of(one, entry.is_dir(follow_symlinks=False), self._ignores).kind for one in both}
             if kinds != {"plain"} or not _is_easy_to_copy(_status(entry.path)):
                 return None
             paths += both

@@ -83,8 +83,8 @@ class CheckpointsHooks:
             self._recorders.end_turn(turn)
 
     @core_hookimpl
-    def unheld_paths(self, turn: Turn, paths: list[str]) -> list[str]:
-        return self.recorders.unheld(turn, paths)
+    def unrecoverable_paths(self, turn: Turn, paths: list[str]) -> list[str]:
+        return self.recorders.unrecoverable(turn, paths)
 
     @core_hookimpl
     def forget_runs(self, session_id: str) -> None:

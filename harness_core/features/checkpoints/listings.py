@@ -1,4 +1,4 @@
-"""What a look at a repository has found, and what that tells of a file which appears later."""
+"""What a scan of a repository has found, and what that tells of a file which appears later."""
 
 import ctypes
 import os
@@ -29,7 +29,7 @@ class FileStatus(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def identity(self) -> tuple[int, int, int]:
-        """What a move leaves as it is."""
+        """The fields that a rename does not change."""
         return self.inode, self.size, self.modified
 
 
@@ -39,7 +39,7 @@ class TreeState(msgspec.Struct, kw_only=True):
     version: int = 1
     top: bytes
     looked: int = 0
-    """When the latest look began."""
+    """When the latest scan began."""
     folders: dict[bytes, dict[bytes, FileStatus]] = {}
     copies: dict[bytes, tuple[FileStatus, PathState]] = {}
     ignored: dict[bytes, FileStatus] = {}
@@ -51,26 +51,26 @@ class Origins:
 
     def __init__(self, seen: TreeState, made: Collection[int]) -> None:
         self._made = made
-        self._looked = seen.looked
+        self._scanned = seen.looked
         self._listings = list(seen.folders.values())
-        self._unheld = {status.identity for status in seen.ignored.values()}
-        self._unheld |= {status.identity for status, entry in seen.copies.values() if entry.is_unread}
+        self._unrecoverable = {status.identity for status in seen.ignored.values()}
+        self._unrecoverable |= {status.identity for status, entry in seen.copies.values() if entry.is_unread}
 
-    def is_unheld(self, status: FileStatus) -> bool:
-        """One that is older than the last look came with its folder, perhaps from where no look goes."""
-        return status.identity in self._unheld or (
-            is_settled(status.changed, self._looked) and status.inode not in self._known
+    def is_unrecoverable(self, status: FileStatus) -> bool:
+        """An unknown file that is older than the last scan came with its folder, perhaps from an ignored one."""
+        return status.identity in self._unrecoverable or (
+            is_settled(status.changed, self._scanned) and status.inode not in self._known
         )
 
     def is_moved_in(self, path: bytes, status: FileStatus, *, from_outside: bool) -> bool:
-        """Whether a file that has just got this name is older than that, and came from where no look goes.
+        """Whether a file that has just got this name is older than that, and was not in the last scan.
 
         A move `from_outside` may cross mounts, which makes a new file with the old one's time of modification.
         """
         made = _born(path)
-        if made is not None and is_settled(made, self._looked):
+        if made is not None and is_settled(made, self._scanned):
             return status.inode not in self._known
-        may_be_older = (from_outside or made is None) and is_settled(status.modified, self._looked)
+        may_be_older = (from_outside or made is None) and is_settled(status.modified, self._scanned)
         return may_be_older and (status.size, status.modified) not in self._stamps
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Telling the agent's changes from the person's.
+"""Recording a turn's checkpoint, and telling the agent's changes from the person's.
 
 What changes while a call runs is the agent's, unless the sandbox shows that its command did not write it.
 """
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from harness_core.features.checkpoints.tree import WorkTree
 
 _NO_REPOSITORY = "Outside a repository, only what the file tools change is recorded, and not what commands change."
-_ANYONES = (
+_AUTHOR_UNKNOWN = (
     "These changed during a long call, whose writes cannot be told from yours: {}. If you saved one meanwhile,"
     " undoing the rewind brings it back."
 )
@@ -69,17 +69,17 @@ class Recorder:
         self._cache = Contents(store.folder(session_id) / "_cache")
         self._running = store.folder(session_id) / "running.json"
         self._is_marked = False
-        """Whether that file is there."""
+        """Whether `running.json` exists."""
         self._calls: dict[object, Reach] = {}
         """Those that are running."""
         self._began = time.monotonic()
         self._follower: following.Follower | None = None
         top = repository_of(cwd)
-        self._places = following.Places(bytes(top), self._private) if top else None
+        self._classifier = following.PathClassifier(bytes(top), self._private) if top else None
         self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
         self._tree: WorkTree | None = None
-        self._has_looked = False
+        self._has_scanned = False
         self._reaches_outside = False
         self._lock = threading.RLock()
         self._gaps: set[str] = set()
@@ -101,7 +101,7 @@ class Recorder:
                     self._files[bytes(named)] = read_entry(bytes(named), self._checkpoint)
                     self._files |= {bytes(folder): None for folder in named.parents if not os.path.lexists(folder)}
             if reach != "its path":
-                if not self._places:
+                if not self._classifier:
                     self._note(_NO_REPOSITORY)
                 if self._is_watching:  # the sandbox tells of one command at a time
                     reach = "anything"
@@ -114,15 +114,15 @@ class Recorder:
 
     def awaits(self, call: object) -> bool:
         """Whether this call's command must be given to `follow`."""
-        return self._places is not None and self._calls.get(call) == "what its command writes"
+        return self._classifier is not None and self._calls.get(call) == "what its command writes"
 
     def follow(self, notices: socket.socket | None) -> None:
         """The command starts when this returns. With no notices, it may write anything."""
         if not notices or self._reaches_outside:
             with self._guarded():
                 self._take(self._check)
-        if notices and self._places:
-            self._follower = following.Follower(notices, self._places, self._prepare)
+        if notices and self._classifier:
+            self._follower = following.Follower(notices, self._classifier, self._prepare)
         self._check()
 
     def end(self, call: object) -> None:
@@ -139,9 +139,9 @@ class Recorder:
                     self._follower = None if follower else self._follower
                 self._mark_running()
 
-    def unheld(self, paths: list[bytes]) -> list[bytes]:
+    def unrecoverable(self, paths: list[bytes]) -> list[bytes]:
         with self._guarded():
-            if not self._has_looked and self._places and self._places.are_few_plain_files(paths):
+            if not self._has_scanned and self._classifier and self._classifier.are_few_plain_files(paths):
                 copies = {path: read_entry(path, self._checkpoint) for path in paths}
                 return [path for path, copy in copies.items() if copy and copy.is_unread]
             self._collect()
@@ -149,7 +149,7 @@ class Recorder:
                 self._tree.skip()
             self._take(self._check)
             if self._tree:
-                return [one for path in paths for one in self._tree.unheld(path)]
+                return [one for path in paths for one in self._tree.unrecoverable(path)]
         return paths
 
     def close(self, *, unsure: bool = False) -> None:
@@ -163,7 +163,7 @@ class Recorder:
             self._mark_running()
             if self._tree:
                 self._tree.close()
-            self._store.account([self._cache, self._checkpoint] if self._has_looked else [self._checkpoint])
+            self._store.account([self._cache, self._checkpoint] if self._has_scanned else [self._checkpoint])
 
     def resume(self, running: _Running) -> None:
         """Take up the calls of a process that died."""
@@ -177,7 +177,7 @@ class Recorder:
         return any(reach != "its path" for reach in self._calls.values())
 
     def _prepare(self, paths: list[bytes] | None) -> None:
-        """A command waits to write these. An interrupt would let it go on unrecorded, so none is heeded."""
+        """Copy what a command is waiting to write. An interrupt is ignored, since the write would go unrecorded."""
         with self._guarded():
             if paths is None or len(self._files) >= following.FEW_FILES:
                 self._take(lambda: None)
@@ -186,16 +186,16 @@ class Recorder:
                 self._mark_running()
 
     def _take(self, check: Callable[[], None]) -> None:
-        """The turn's one look at the whole repository. A failure is not met again."""
-        if self._places and not self._has_looked:
-            self._new_tree(self._places.top).take(check)
+        """Scan the whole repository, at most once in a turn, even if that fails."""
+        if self._classifier and not self._has_scanned:
+            self._new_tree(self._classifier.top).take(check)
             if self._is_watching:
                 self._mark_running()
 
     def _new_tree(self, top: bytes) -> WorkTree:
         from harness_core.features.checkpoints.tree import WorkTree  # most turns never list the repository
 
-        self._tree, self._has_looked = WorkTree(top, self._cache, self._private), True
+        self._tree, self._has_scanned = WorkTree(top, self._cache, self._private), True
         return self._tree
 
     def _collect(self, *, unsure: bool = False) -> None:
@@ -204,7 +204,7 @@ class Recorder:
         changes = {change.path: change for change in step.changes}
         for path, before in self._files.items():
             self._files[path] = after = read_entry(path, self._checkpoint)
-            later = changes.pop(path, None)  # the look came after the first write
+            later = changes.pop(path, None)  # the scan came after the first write
             is_moved_in = later.unsure if later else path in step.ignored and "its path" not in self._calls.values()
             if after != before:
                 changes[path] = PathChange(path, before, after, unsure=is_moved_in)
@@ -218,12 +218,12 @@ class Recorder:
         if not tree:
             return Step(1, ignored=list(follower.ignored) if follower else [])
         made = follower.brought if follower and not outside else set()  # they can only come from its temporary folder
-        if follower and follower.is_whole and "anything" not in self._calls.values():
+        if follower and follower.is_complete and "anything" not in self._calls.values():
             step = tree.changes(from_outside=outside, made=made, is_written=follower.has_written)
             return step.replace(ignored=[*follower.ignored, *filter(follower.has_written, step.ignored)])
         step = tree.changes(from_outside=outside, made=made)
         if step.changes and time.monotonic() - self._began > _LONG_CALL:
-            self._note(_ANYONES.format(listed([change.path for change in step.changes], str(self._cwd))))
+            self._note(_AUTHOR_UNKNOWN.format(listed([change.path for change in step.changes], str(self._cwd))))
         return step
 
     def _mark_running(self) -> None:
@@ -246,7 +246,7 @@ class Recorder:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """A look that was cut short leaves a tree that cannot be trusted."""
+        """A scan that was cut short leaves a tree that cannot be trusted."""
         with self._lock:
             try:
                 yield
@@ -293,11 +293,11 @@ class Recorders:
             if recorder.failure:
                 turn.context.emit(CheckpointFailed(recorder.failure))
 
-    def unheld(self, turn: Turn, paths: Iterable[str]) -> list[str]:
+    def unrecoverable(self, turn: Turn, paths: Iterable[str]) -> list[str]:
         """What is at or below these absolute paths, and no rewind could bring back if a command deleted it."""
         there = [os.fsencode(path) for path in paths if os.path.lexists(path)]
         recorder = self.of(turn) if there else None
-        return list(map(os.fsdecode, recorder.unheld(there) if recorder else there))
+        return list(map(os.fsdecode, recorder.unrecoverable(there) if recorder else there))
 
     def recover(self, session_id: str) -> None:
         """Finish the checkpoint of a call that outlived its process. The session is held."""

@@ -19,7 +19,7 @@ class NetChanges:
     """What some checkpoints hold, taken together."""
 
     def __init__(self, checkpoints: Sequence[FileCheckpoint]) -> None:
-        self.stretches: dict[bytes, list[PathChange]] = {}
+        self.by_path: dict[bytes, list[PathChange]] = {}
         """For each path, the agent's net changes. Between one and the next, someone else changed it."""
         self.ignored: set[bytes] = set()
         self.gaps: list[str] = []
@@ -41,33 +41,33 @@ class NetChanges:
         return holder.get(entry.content) if (holder := self.holders.get(entry.content)) else None
 
     def _add(self, change: PathChange) -> None:
-        stretches = self.stretches.pop(change.path, [])
-        if stretches and stretches[-1].after == change.before:
-            last = stretches.pop()
+        segments = self.by_path.pop(change.path, [])
+        if segments and segments[-1].after == change.before:
+            last = segments.pop()
             change = change.replace(before=last.before, unsure=last.unsure or change.unsure)
         if change.before != change.after:
-            stretches.append(change)
-        if stretches:
-            self.stretches[change.path] = stretches
+            segments.append(change)
+        if segments:
+            self.by_path[change.path] = segments
 
 
 class Plan(NamedTuple):
-    """Each of `changes` goes from what is there now. `unheld` have no copy on one side, so they stay as they are."""
+    """Each of `changes` goes from what is there now. The `unrecoverable` lack a copy, and are left alone."""
 
     changes: list[PathChange]
     conflicts: list[bytes]
-    unheld: list[bytes]
+    unrecoverable: list[bytes]
 
 
 def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     """With `overwrite`, a file that both have changed goes back too. What only the person has made never goes."""
     changes: dict[bytes, PathChange] = {}
-    conflicts, unheld = [], []
-    for path, (first, *others) in history.stretches.items():
+    conflicts, unrecoverable = [], []
+    for path, (first, *others) in history.by_path.items():
         if (now := read_entry(path)) == first.before:
             continue
         if not history.holds(first.before) or (now and now.is_unread):
-            unheld.append(path)
+            unrecoverable.append(path)
             continue
         if is_shared := bool(others) or first.unsure or now != first.after:
             conflicts.append(path)
@@ -82,7 +82,7 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
         if changes[path].after and _is_blocked(path, changes):
             del changes[path]
             conflicts.append(path)
-    return Plan([changes[path] for path in sorted(changes)], sorted(set(conflicts)), sorted(unheld))
+    return Plan([changes[path] for path in sorted(changes)], sorted(set(conflicts)), sorted(unrecoverable))
 
 
 def _is_occupied(change: PathChange, changes: dict[bytes, PathChange]) -> bool:

@@ -1,4 +1,4 @@
-"""What the methods give."""
+"""What `sessions.rewind`, `undo_rewind`, `turns` and `diff` return."""
 
 from typing import Literal
 

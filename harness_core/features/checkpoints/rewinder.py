@@ -36,13 +36,13 @@ from harness_core.storage.roots import Roots
 from hookspecs import Message, UserMessage
 
 _NO_FILES = "The conversation alone can go back: pass --no-files, or files=False."
-_NEVER = (
+_LIMITS = (
     "A rewind does not undo commits or other changes in .git, what commands did to ignored files, what background jobs"
     " wrote, or anything outside the repository, such as requests, installs, memory and plugins' state."
 )
 
 
-class _Talk(Versioned):
+class _Conversation(Versioned):
     """A session's conversation, and as much of its transcript and its file as a rewind changes."""
 
     messages: list[Message]
@@ -55,7 +55,7 @@ class _Pending(Versioned):
     """`rewinding.json`. What it does to files is in its checkpoint."""
 
     rewind: Rewind
-    talk: _Talk | None
+    talk: _Conversation | None
 
 
 class Rewinder:
@@ -107,11 +107,11 @@ class Rewinder:
         if turns:
             parts = [PartUpdate(id, type="rewound", content="", payload=None) for id in self._parts(session.id, turns)]
             kept = (id for id in reversed(timeline.runs()) if id not in turns and id in timeline.turns())
-            talk = _Talk(messages, parts, next(kept, None), tokens_in(messages))
+            talk = _Conversation(messages, parts, next(kept, None), tokens_in(messages))
         elif messages:
             closed = self._open_calls.results(session.id, Conversation(self._conversations, session.id))
-            told = [*messages, *closed, _told(prompt, plan, session.cwd)]
-            talk = _Talk(told, [], session.last_run_id, session.context_tokens)
+            told = [*messages, *closed, _notice(prompt, plan, session.cwd)]
+            talk = _Conversation(told, [], session.last_run_id, session.context_tokens)
         rewind = Rewind(new_id(), run_id, _latest(timeline), turns, len(talk.messages if talk else messages))
         return self._carry_out(session, _Pending(rewind, talk), history, plan, result)
 
@@ -125,12 +125,12 @@ class Rewinder:
         history = self._history(timeline, [last.id])
         plan = restoring.plan(history, overwrite=conflicts == "overwrite")
         result = self._result(session, last.run_id, "", last.turns, history, plan)
-        result.not_covered.remove(_NEVER)
+        result.not_covered.remove(_LIMITS)
         if preview:
             return result
 
         _stop_at(plan.conflicts if conflicts == "stop" else [], session.cwd)
-        talk = load(path, _Talk) if (path := _set_aside(timeline, last)).exists() else None
+        talk = load(path, _Conversation) if (path := _set_aside(timeline, last)).exists() else None
         undo = Rewind(new_id(), last.run_id, last.after, [], 0, undoes=last.id)
         return self._carry_out(session, _Pending(undo, talk), history, plan, result)
 
@@ -139,7 +139,7 @@ class Rewinder:
         ids = timeline.ids() if run_id is None else timeline.since(run_id)[:1]
         missing = self._missing(timeline, ids)
         history = self._history(timeline, [id for id in ids if id not in missing])
-        changed = sorted(history.stretches.items())
+        changed = sorted(history.by_path.items())
         diffs = (file_diff(changes, lambda _, entry: history.content(entry), session.cwd) for _, changes in changed)
         notes = [f"This device has no checkpoint of the turns {', '.join(missing)}."] if missing else []
         return SessionDiff(
@@ -204,9 +204,9 @@ class Rewinder:
 
         diffs: list[FileDiff] = [diff for change in plan.changes if (diff := file_diff([change], read, cwd))]
         notes = _not_covered(history, cwd, "stay")
-        if plan.unheld:
-            notes.insert(0, f"These stay as they are, since no copy could be kept: {listed(plan.unheld, cwd)}.")
-        return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], [*notes, _NEVER], turns)
+        if plan.unrecoverable:
+            notes.insert(0, f"These stay as they are, since no copy could be kept: {listed(plan.unrecoverable, cwd)}.")
+        return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], [*notes, _LIMITS], turns)
 
     def _carry_out(
         self, session: SessionFile, pending: _Pending, history: NetChanges, plan: Plan, result: Rewound
@@ -222,7 +222,7 @@ class Rewinder:
         checkpoint.journal.append([Step(1, plan.changes)])
         if pending.talk and not pending.rewind.undoes:
             parts = list(self._parts(session.id, pending.rewind.turns).values())
-            now = _Talk(timeline.messages(), parts, session.last_run_id, session.context_tokens)
+            now = _Conversation(timeline.messages(), parts, session.last_run_id, session.context_tokens)
             save(_set_aside(timeline, pending.rewind), now)
         save(self._pending(session.id), pending)
         if left := self._finish(session.id, pending):
@@ -246,7 +246,7 @@ class Rewinder:
         self._store.account([checkpoint])
         return left
 
-    def _put(self, session_id: str, talk: _Talk) -> None:
+    def _put(self, session_id: str, talk: _Conversation) -> None:
         before = [stored.message for stored in self._conversations.get(session_id)]
         try:
             self._conversations.replace(session_id, talk.messages)
@@ -289,12 +289,12 @@ def _stop_at(conflicts: list[bytes], cwd: str) -> None:
 
 
 def _not_covered(history: NetChanges, cwd: str, fate: str) -> list[str]:
-    ignored = sorted(history.ignored - history.stretches.keys())
+    ignored = sorted(history.ignored - history.by_path.keys())
     note = f"These {fate}, since they are ignored or were moved in: {listed(ignored, cwd)}."
     return [*([note] if ignored else []), *history.gaps]
 
 
-def _told(prompt: str, plan: Plan, cwd: str) -> UserMessage:
+def _notice(prompt: str, plan: Plan, cwd: str) -> UserMessage:
     """Word that the files are no longer as the conversation says."""
     turn = f"their prompt {prompt[:200]!r}" if prompt else "an earlier turn"
     names = listed([change.path for change in plan.changes], cwd)

@@ -1,4 +1,4 @@
-"""`sessions.rewind` and its kin."""
+"""`sessions.turns`, `rewind`, `undo_rewind` and `diff`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -114,5 +114,5 @@ class CheckpointsMethods:
 
     def _changed(self, session_id: str, run_id: str) -> int:
         checkpoint = self._store.checkpoint(session_id, run_id)
-        stretches = NetChanges([checkpoint] if checkpoint.folder.exists() else []).stretches.values()
-        return sum(any(not entry.is_folder for one in changes for entry in one.entries) for changes in stretches)
+        segments = NetChanges([checkpoint] if checkpoint.folder.exists() else []).by_path.values()
+        return sum(any(not entry.is_folder for one in changes for entry in one.entries) for changes in segments)

@@ -141,12 +141,12 @@ def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
 
 
 def shown(path: bytes, cwd: str) -> str:
-    """A path as a person is told it."""
+    """A path as it is shown to a person."""
     return path.removeprefix(os.fsencode(cwd.rstrip("/") + "/")).decode(errors="backslashreplace")
 
 
 def listed(paths: Sequence[bytes], cwd: str) -> str:
-    """For a sentence."""
+    """The first few paths, joined for a message."""
     names = ", ".join(shown(path, cwd) for path in paths[:_NAMED])
     return f"{names} and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else names
 

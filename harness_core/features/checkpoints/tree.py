@@ -1,6 +1,6 @@
 """A repository's files as they were last seen, and what has changed since.
 
-The first look takes each file's status, and copies only those whose bytes git does not already hold. A later look lists
+The first scan takes each file's status, and copies only those whose bytes git does not already hold. A later scan lists
 the folders that have changed, and copies what is new in them.
 """
 
@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from harness_core.errors import Refused, StorageError
-from harness_core.features.checkpoints.borrowed import Borrowed
+from harness_core.features.checkpoints.borrowed import IndexCopy
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.listings import FileStatus, Origins, TreeState
 from harness_core.features.checkpoints.store import MAX_FILE, Contents, PathChange, PathState, Step, read_entry
@@ -27,7 +27,7 @@ from harness_core.storage.names import file_name
 
 MAX_ENTRIES = 500_000
 MAX_COPIED = 256 << 20
-"""In one look."""
+"""Bytes that one scan copies."""
 
 
 class _Found(NamedTuple):
@@ -40,7 +40,7 @@ class _Found(NamedTuple):
 
 
 class WorkTree:
-    """`cache` keeps the copies from turn to turn. The folders in `private` are never looked into."""
+    """`cache` keeps the copies from turn to turn. The folders in `private` are never scanned."""
 
     def __init__(self, top: bytes, cache: Contents, private: Collection[bytes]) -> None:
         self.top = top
@@ -48,13 +48,13 @@ class WorkTree:
         self._private = private
         self._seen = TreeState(top=top)
         self._watcher = Watcher(top)
-        self._borrowed: list[Borrowed] = []
+        self._borrowed: list[IndexCopy] = []
         self._tracked: dict[bytes, bytes] = {}
         self._is_saved = False
-        self._begin_look()
+        self._begin_scan()
 
     def take(self, check: Callable[[], None]) -> None:
-        """The first look. `check` raises to give up."""
+        """The first scan. `check` raises to give up."""
         earlier = self._load("copies")
         remove_tree(self._cache.folder / "git")
         paths = set(self._list_all(check))
@@ -67,13 +67,13 @@ class WorkTree:
                 self._copy(path, size)
 
     def reload(self) -> None:
-        """In place of the first look: what a process that died had last saved."""
+        """In place of the first scan: what a process that died had last saved."""
         self._seen = self._load("seen")
         if not self._seen.folders:
             raise StorageError("What the repository held before the command is no longer known.")
         self._watcher.close()
         for top in self._seen.repositories:
-            self._borrow(Borrowed(top, self._git_folder(top)))
+            self._borrow(IndexCopy(top, self._git_folder(top)))
 
     def save(self) -> None:
         if not self._is_saved:
@@ -81,16 +81,16 @@ class WorkTree:
             self._is_saved = True
 
     def skip(self) -> None:
-        """Take in what has changed, and tell nobody."""
-        self._look()
+        """Accept what has changed as the person's, without recording it."""
+        self._scan()
 
     def changes(self, *, from_outside: bool, made: set[int], is_written: Callable[[bytes], bool] = bool) -> Step:
-        """What has changed since the last look, of what `is_written`, with the contents of both sides in the cache.
+        """What has changed since the last scan, of what `is_written`, with the contents of both sides in the cache.
 
         A file that was moved in may be the only copy. So it stays, or if it took another's place, the person decides.
         That is not so for the inodes that the agent is known to have `made`.
         """
-        found, ignored = self._look(made)
+        found, ignored = self._scan(made)
         found = [one for one in found if is_written(one.path) or self._is_linked(one)]
         lent = self._read_borrowed({one.path: one.was for one in found if one.was and not one.before})
         # A repository that has been moved lends nothing, but its files are still there.
@@ -109,7 +109,7 @@ class WorkTree:
                 changes.append(PathChange(path, before, after, unsure=is_moved))
         return Step(1, changes, ignored)
 
-    def unheld(self, path: bytes) -> Iterator[bytes]:
+    def unrecoverable(self, path: bytes) -> Iterator[bytes]:
         """What is at or below a path, and could not be brought back."""
         below, seen = path.rstrip(b"/") + b"/", self._seen
         if not below.startswith(self.top + b"/") or any(below.startswith(one + b"/") for one in seen.ignored):
@@ -146,7 +146,7 @@ class WorkTree:
             seen.folders[folder] = listing
             if (count := count + len(listing)) > MAX_ENTRIES:
                 raise Refused(f"The repository has more than {MAX_ENTRIES:,} files.")
-            if b".git" in listing and (borrowed := Borrowed.of(folder, self._git_folder(folder))):
+            if b".git" in listing and (borrowed := IndexCopy.of(folder, self._git_folder(folder))):
                 self._borrow(borrowed)
                 seen.repositories.append(folder)
                 diffs.append(threading.Thread(target=borrowed.compare, name="git diff", daemon=True))
@@ -172,13 +172,13 @@ class WorkTree:
         status = self._status(path)
         return status.size if status and stat.S_ISREG(status.mode) and status.size <= MAX_FILE else 0
 
-    def _begin_look(self, made: Collection[int] = ()) -> None:
+    def _begin_scan(self, made: Collection[int] = ()) -> None:
         self._origins = Origins(self._seen, made)
         self._seen.looked, self._room, self._ignores = time.time_ns(), MAX_COPIED, Ignores(self.top)
 
-    def _look(self, made: Collection[int] = ()) -> tuple[list[_Found], list[bytes]]:
+    def _scan(self, made: Collection[int] = ()) -> tuple[list[_Found], list[bytes]]:
         seen, found, ignored = self._seen, list[_Found](), list(self._changed_ignored_folders())
-        self._begin_look(made)
+        self._begin_scan(made)
         changed = self._watcher.changed()
         self._compare(set(seen.folders) if changed is None else changed, found, ignored)
         if changed is not None and any(map(self._is_linked, found)):
@@ -278,7 +278,7 @@ class WorkTree:
     def _is_ignored(self, path: bytes, status: FileStatus) -> bool:
         """Judged once, when a path appears, so that a change to the rules makes no file look new."""
         is_folder = stat.S_ISDIR(status.mode)
-        if self._is_private(path) or self._origins.is_unheld(status):
+        if self._is_private(path) or self._origins.is_unrecoverable(status):
             return True
         if path in self._tracked or (is_folder and any(path in one.folders for one in self._borrowed)):
             return False
@@ -294,7 +294,7 @@ class WorkTree:
     def _is_private(self, path: bytes) -> bool:
         return path.endswith(b"/.git") or path in self._private
 
-    def _borrow(self, borrowed: Borrowed) -> None:
+    def _borrow(self, borrowed: IndexCopy) -> None:
         self._borrowed.append(borrowed)
         self._tracked |= borrowed.files
 

@@ -1,4 +1,4 @@
-"""Hearing from the kernel which folders have changed, so that a look at a large repository need not list them all."""
+"""inotify says which folders have changed, so that a scan of a large repository need not list them all."""
 
 import re
 import sys

@@ -15,7 +15,7 @@ _REMOVERS = {"rm", "unlink", "shred"}
 
 
 def loss_in(
-    script: str, folders: Sequence[str], unheld: Callable[[list[str]], list[str]], outputs: set[str]
+    script: str, folders: Sequence[str], unrecoverable: Callable[[list[str]], list[str]], outputs: set[str]
 ) -> str | None:
     """Why the script should ask, if it should. `folders` are those that it can write, the working folder first.
 
@@ -30,7 +30,7 @@ def loss_in(
             emptied = set(_emptied_by(words, state))
             outputs.update(path for path in emptied if not os.path.exists(path))
             paths |= {path for path in emptied - outputs if os.path.isfile(path) and os.path.getsize(path)}
-            at_risk = unheld(reached) if (reached := _within_reach(paths, folders)) else []
+            at_risk = unrecoverable(reached) if (reached := _within_reach(paths, folders)) else []
             if lost := next((path for path in at_risk if any(_files_in(path, name))), None):
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
                 shown += "/" * os.path.isdir(lost)

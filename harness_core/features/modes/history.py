@@ -52,7 +52,7 @@ _ADDING = {
 """The options with which each of these leaves every commit where it can be found. Any other might not."""
 _APPENDING = {"add", "commit", "mv", "rm", "restore", "reset", "checkout", "switch", "branch", "tag", "stash", "merge"}
 _HARMLESS_SETTING = r"(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath)=.*|commit\.gpgsign=false"
-_BYSTANDERS = {"echo", "true", "pwd", "ls", "cat", "head", "tail", "wc", "grep"}
+_HARMLESS_PROGRAMS = {"echo", "true", "pwd", "ls", "cat", "head", "tail", "wc", "grep"}
 _NAMES_A_PROGRAM = (
     r"(?im)(?:^|\])\s*(?:hookspath|fsmonitor|clean|smudge|process|driver|textconv|external|command|cmd)\s*=\s*+"
     r"(?!git-lfs |true$|false$|/dev/null$)"
@@ -95,11 +95,11 @@ def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> 
             moves.update(to for flag, to in pairwise(options) if flag == "-C")
         elif program == "cd":
             moves.update(words or ["~"])
-        elif program not in _BYSTANDERS:
+        elif program not in _HARMLESS_PROGRAMS:
             return _MIXED
     if not _stays_in_repositories(Path(folders[0]), moves, git_folders):
         return _MIXED
-    if any(_may_be_planted(program, folders) for program in ("git", *_BYSTANDERS)):
+    if any(_may_be_planted(program, folders) for program in ("git", *_HARMLESS_PROGRAMS)):
         return "A program that it runs is found in the working folder, where the agent can change it."
     if any(_runs_programs(Path(folder), names) for folder in git_folders):
         return "git would run this repository's hooks or filters, and they could change its history."

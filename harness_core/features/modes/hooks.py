@@ -22,7 +22,7 @@ TOOL = "present_plan"
 _CHECKOUTS = "worktree", "switch", "checkout", "merge", "pull", "rebase", "cherry-pick", "revert", "stash", "--hard"
 """A command with none of these words need not be read for them."""
 
-_TOLD: dict[Mode, str] = {
+_DESCRIPTIONS: dict[Mode, str] = {
     "ask": "The mode is ask. Reading in the working folder is free. Writing, commands and the network need "
     "approval, unless a rule allows them.",
     "auto": "The mode is auto. Commands and edits within the sandbox need no approval. Deleting ignored files does, "
@@ -89,7 +89,7 @@ class ModesHooks:
         return self._container.get(Plans).present(turn, plan)
 
     def _section(self, ctx: Context) -> str:
-        return _TOLD[self._modes.of(ctx.session_id)]
+        return _DESCRIPTIONS[self._modes.of(ctx.session_id)]
 
 
 class _TurnRules(ModeRules):

@@ -82,7 +82,7 @@ class Verdicts:
             return Ask("It is too long to be checked."), None
         git_folders, proof = self._git_folders(context), self._proof(context)
         outputs = _found_in_turn(context).outputs
-        loss = deletions.loss_in(script, context.folders, partial(self._unheld, context), outputs)
+        loss = deletions.loss_in(script, context.folders, partial(self._unrecoverable, context), outputs)
         opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
         reasons = [reason for reason in (loss, risk) if reason]
         if any(inside(resolve(path, Path(context.folders[0])), each) for path in written for each in git_folders):
@@ -95,9 +95,10 @@ class Verdicts:
             return verdict, None
         return verdict, ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
 
-    def _unheld(self, context: CallContext, paths: list[str]) -> list[str]:
-        """With no feature that keeps checkpoints, none is held."""
-        answer: list[str] | None = self._features.unheld_paths(turn=self._running.get(context.run_id), paths=paths)
+    def _unrecoverable(self, context: CallContext, paths: list[str]) -> list[str]:
+        """All of them, if no feature keeps checkpoints."""
+        turn = self._running.get(context.run_id)
+        answer: list[str] | None = self._features.unrecoverable_paths(turn=turn, paths=paths)
         return paths if answer is None else answer
 
     def _proof(self, context: CallContext) -> Proof:

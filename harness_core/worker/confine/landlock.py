@@ -68,7 +68,7 @@ def partly_readable(bounds: Bounds) -> tuple[str, ...]:
     return (*written, *(path for path in bounds.read if holds(path, hidden)))
 
 
-def footing(bounds: Bounds) -> dict[str, int]:
+def fingerprint(bounds: Bounds) -> dict[str, int]:
     """The inodes that rules are tied to in folders that hold something hidden. A newer file there has no rule."""
     inodes = {}
     for path in _apart_from(partly_readable(bounds), bounds.hidden) if abi() else ():

@@ -298,7 +298,7 @@ def test_what_no_checkpoint_holds_can_be_asked(project, home):
             for names in (["b", "missing"], ["src"], [".git/HEAD", ".."]):
                 paths = [os.path.normpath(project.top / name) for name in names]
                 answers.append(
-                    [os.path.relpath(path, project.top) for path in home.part(Recorders).unheld(turn, paths)]
+                    [os.path.relpath(path, project.top) for path in home.part(Recorders).unrecoverable(turn, paths)]
                 )
 
     project.turn(on_event=ask)

@@ -15,10 +15,10 @@ def asks_about_git(home, script):
 def loss(home, script):
     ignored = [str(home.work / name) for name in (".env", "data", ".git", "shop/__pycache__")]
 
-    def unheld(paths):
+    def unrecoverable(paths):
         return [max(path, each, key=len) for path in paths for each in ignored if path in each or each in path]
 
-    return deletions.loss_in(script, [str(home.work)], unheld, set())
+    return deletions.loss_in(script, [str(home.work)], unrecoverable, set())
 
 
 def test_git_that_only_reads_or_adds_does_not_ask(home, git):
