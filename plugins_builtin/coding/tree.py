@@ -6,6 +6,7 @@ says only narrows a search. What the model is shown is read again through the ho
 
 import os
 import re
+from bisect import bisect_left
 from collections import defaultdict, deque
 from contextlib import ExitStack
 
@@ -33,8 +34,8 @@ class _Repository(msgspec.Struct, frozen=True):
     """What git knows of one work tree. Paths are absolute, and a folder's ends in a slash."""
 
     ignored: set[str] = set()
-    forced: set[str] = set()
-    """The files that are tracked although a rule ignores them."""
+    tracked: set[str] = set()
+    """The files that are tracked although a rule ignores them, and the folders that lead to them."""
     files: list[str] = []
     """The files that the walk has found and no rule ignores. Only these does `git grep` look at."""
 
@@ -95,14 +96,16 @@ class Tree:
             repository = self._repository(folder, folder)
         files, folders, others = kinds = listing.files, listing.folders, listing.others
         paths = files + folders + others
-        ignored = paths if folder in repository.ignored else repository.ignored.intersection(paths)
-        if left_out := dict.fromkeys(ignored, "ignored") | dict.fromkeys(filter(self._is_closed, paths), "closed"):
+        ignored = set(paths) if folder in repository.ignored else repository.ignored.intersection(paths)
+        repository.ignored.update(ignored)
+        left_out = dict.fromkeys(ignored - repository.tracked, "ignored")
+        if left_out := left_out | dict.fromkeys(filter(self._is_closed, paths), "closed"):
             for path in sorted(left_out):
                 self.skipped[left_out[path]].append(path[start:])
             files, folders, others = ([path for path in some if path not in left_out] for some in kinds)
-        names, forced = [path[start:] for path in files], repository.forced
+        names = [path[start:] for path in files]
         self.files += names
-        repository.files.extend([path[start:] for path in files if path not in forced] if forced else names)
+        repository.files.extend([path[start:] for path in files if path not in ignored] if ignored else names)
         for path in others:
             self.skipped["link" if os.path.islink(path) else "special"].append(path[start:] + "/" * os.path.isdir(path))
         return [(path, repository) for path in folders]
@@ -114,33 +117,34 @@ class Tree:
         return found or _Repository(ignored={folder} - {top})  # git fails on a folder inside an ignored one
 
     def _ask_git(self, top: str, git_folder: str, folder: str) -> _Repository | None:
-        """Neither command compares a file with the index, so no filter runs."""
+        """None of these commands compares a file with the index, so no filter runs."""
 
-        def start(*arguments: str) -> GitCommand:
+        def start(*arguments: str, **variables: str) -> GitCommand:
             below = "--exclude-standard", "--", folder.removeprefix(top) or "."
-            return GitCommand(self._host, self._stack, top, *arguments, *below, variables={"GIT_DIR": git_folder})
+            variables["GIT_DIR"] = git_folder
+            return GitCommand(self._host, self._stack, top, *arguments, *below, variables=variables)
 
         grep = self._prefilter and start(*_GREP, f"(*LF){self._prefilter}|\\x00")  # a prefilter cannot match UTF-16
-        tracked = ["--cached"] if grep or folder != top else []
-        listing = start("ls-files", "-zt", "--ignored", "--others", "--directory", *tracked)
-        self._list_ahead(folder, listing)
-        if (lines := listing.records()) is None:
+        listing = start("ls-files", "-z", "--ignored", "--others", "--directory", GIT_INDEX_FILE="")  # tracked ones too
+        if (ignored := self._list_ahead(folder, listing)) is None:
             return None
-        repository = _Repository()
-        for line in lines:
-            (repository.ignored if line[0] == "?" else repository.forced).add(top + line[2:])
+        repository = _Repository({top + path for path in ignored})
+        for path in _at_or_below(ignored, self._list_ahead(folder, start("ls-files", "-z")) or []) if ignored else ():
+            leading = (path[: at + 1] for at, character in enumerate(path) if character == "/")
+            repository.tracked.update(top + one for one in (path, *leading))
         if grep:
             self._greps.append((top, grep, repository))
         return repository
 
-    def _list_ahead(self, folder: str, command: GitCommand) -> None:
-        """While git works, list the nearest folders. Some may turn out to be ignored."""
+    def _list_ahead(self, folder: str, command: GitCommand) -> list[str] | None:
+        """The command's records. While it works, list the nearest folders, of which some may turn out to be ignored."""
         pending = deque([folder])
         while pending and not command.is_ready:
             self._host.sleep(0)
             if listing := self._listed.get(folder := pending.popleft()) or _listing(folder):
                 self._listed[folder] = listing
                 pending += listing.folders
+        return command.records()
 
 
 def _listing(folder: str) -> _Entries | None:
@@ -158,3 +162,10 @@ def _listing(folder: str) -> _Entries | None:
     except OSError:
         return None
     return _Entries(sorted(files), sorted(folders), sorted(others), has_git)
+
+
+def _at_or_below(places: list[str], paths: list[str]) -> list[str]:
+    """Those of the paths that are one of the places or lie below one. A folder ends in a slash."""
+    paths.sort()
+    spans = ((place, place[:-1] + "0" if place.endswith("/") else place + "\0") for place in places)  # 0 follows /
+    return [path for first, end in spans for path in paths[bisect_left(paths, first) : bisect_left(paths, end)]]
