@@ -130,8 +130,9 @@ MODERN = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
         ),
     ],
 )
-def test_a_server_is_met_with_the_handshake_that_it_knows(home, odd, transport, given):
-    odd(given, transport, timeout=8)
+def test_a_server_is_met_with_the_handshake_that_it_knows(home, odd, monkeypatch, transport, given):
+    monkeypatch.setattr(f"{CLIENT}.client._PROBE_SECONDS", 0.001)  # less than any program takes to start
+    odd(given, transport)
     assert home.result_of(app_call("say"), **ANY) == "called say"
 
 

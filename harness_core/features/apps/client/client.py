@@ -41,6 +41,7 @@ START_SECONDS = 30
 CALL_SECONDS = 60
 MAX_TOOLS = 5000
 _PROBE_SECONDS = 2
+"""For the newest handshake, while the older is still to be tried. A program may take longer than this to start."""
 _SPARE_PAGES = 20
 _FORGOTTEN = re.compile(r"(?i)not (?:been |yet )?initiali[sz]ed|before initiali[sz]ation|\bsession\b")
 
@@ -231,7 +232,7 @@ class McpClient:
             transport,
             # Many older programs die or fall silent at the newest protocol's first request, so it is their second.
             mode="legacy" if launch.server.sse or (launch.start and not self._is_modern) else "auto",
-            middleware=[_mend_results],
+            middleware=[partial(_mend_results, None if self._is_modern else _PROBE_SECONDS)],
             client_info=Implementation(name=self._product_name, version=version(DISTRIBUTION)),
             elicitation_callback=elicit,
             message_handler=hear,
@@ -310,8 +311,8 @@ class McpClient:
         return f"sent something that is not valid MCP ({type(error).__name__}).", None
 
 
-async def _mend_results(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    with anyio.move_on_after(_PROBE_SECONDS if message.method == "server/discover" else None):
+async def _mend_results(probe: float | None, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> Any:
+    with anyio.move_on_after(probe if message.method == "server/discover" else None):
         result = await send(message)
         return results.mended(message.method, message.context.protocol_version or "2025-11-25", result)
     raise MCPError(REQUEST_TIMEOUT, "Timed out")  # the SDK goes on to the older handshake
