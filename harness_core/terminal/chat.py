@@ -112,6 +112,8 @@ class Chat:
         if result is None:
             return result
         self.screen.notify_after(started, "the turn has ended")
+        if result.status != "done":
+            self.screen.give_back()  # before the note, since what is sent after that was not queued behind the turn
         if result.status == "interrupted":
             self.page.note("Interrupted.", "warning")
         elif result.error:

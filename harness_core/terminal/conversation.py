@@ -89,16 +89,16 @@ def _handle(chat: Chat, line: str | None) -> None:
 
 
 def _send(chat: Chat, line: str, name: str) -> None:
-    """A line that starts no turn goes back to the input, as does what was queued behind a turn that failed."""
-    status = None
+    """A line that starts no turn goes back to the input, with what was queued behind it."""
+    has_run = False
     try:
         if name and not is_path(name):
             _check_command(chat, name.lower())
         _choose_model(chat)
-        status = _turn(chat, line) if chat.status.model else None
+        has_run = bool(chat.status.model) and _turn(chat, line)
     finally:
-        if status != "done":
-            chat.screen.give_back([] if status else [line])
+        if not has_run:
+            chat.screen.give_back([line])
 
 
 def _own_command(chat: Chat, name: str) -> OwnCommand | None:
@@ -115,16 +115,17 @@ def _check_command(chat: Chat, name: str) -> None:
         raise NotFound.among("command", f"/{name}", ours)
 
 
-def _turn(chat: Chat, prompt: str) -> str | None:
-    """How the turn ended, or None if it never started."""
+def _turn(chat: Chat, prompt: str) -> bool:
+    """Whether it started."""
     while True:
         try:
-            return chat.send(prompt).status
+            chat.send(prompt)
+            return True
         except Stopped:
             if (guard := plugins.blocking_guard(chat)) is None:
                 raise
             if not plugins.offer_review(chat, guard):
-                return None
+                return False
 
 
 @contextmanager

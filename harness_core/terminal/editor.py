@@ -161,9 +161,11 @@ class Editor:
         self.buffer.document = Document("\n\n".join(filter(None, (*map(self._manageable, texts), self.buffer.text))))
 
     def recall(self, earlier: Sequence[str]) -> None:
-        """Put prompts of earlier sessions, oldest first, before this one's."""
-        self.buffer.history = InMemoryHistory([*map(self._manageable, earlier), *self.buffer.history.get_strings()])
-        self.buffer.reset(self.buffer.document)
+        """Put prompts of earlier sessions, oldest first, before this one's. The person may be typing a name by now."""
+        buffer, offered = self.buffer, self.buffer.complete_state
+        buffer.history = InMemoryHistory([*map(self._manageable, earlier), *buffer.history.get_strings()])
+        buffer.reset(buffer.document)
+        buffer.complete_state = offered
 
     def _touched(self, buffer: Buffer) -> None:
         self._touched_at = time.monotonic()
