@@ -2,15 +2,19 @@
 
 import os
 import re
+import select
+import subprocess
+import termios
 import time
 from contextlib import suppress
 
-import pexpect
 import pyte
 
 ENTER, ESCAPE, TAB, UP, DOWN, LEFT = "\r", "\x1b", "\t", "\x1b[A", "\x1b[B", "\x1b[D"
 CTRL_C, CTRL_D, CTRL_J, CTRL_O, CTRL_U = "\x03", "\x04", "\n", "\x0f", "\x15"
 AT_WORK = re.compile(r" · \d+ s\b")
+FRAME_START, FRAME_END = b"\x1b[?2026h", b"\x1b[?2026l"
+PATIENCE = 60
 
 
 class Emulator(pyte.Screen):
@@ -44,39 +48,49 @@ class Emulator(pyte.Screen):
 
 
 class Terminal:
+    """It reads one frame at a time, so a test that was held up still sees each state that the screen went through."""
+
     def __init__(self, words, columns=80, lines=24, cwd=None, **environment):
         inherited = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "COLUMNS", "LINES")}
         self.emulator = Emulator(columns, lines)
-        self.raw = b""
+        self.raw = self._unread = b""
         self._stream = pyte.ByteStream(self.emulator)
-        self.process = pexpect.spawn(
-            str(words[0]),
-            [str(word) for word in words[1:]],
+        ours, theirs = os.openpty()
+        self.device = os.fdopen(ours, "r+b", buffering=0)
+        self.resize(columns, lines)
+        self.process = subprocess.Popen(
+            ["/bin/sh", "-c", 'exec "$@" <> "$0"', os.ttyname(theirs), *words],  # opened, it controls the new session
+            stdout=theirs,
+            stderr=theirs,
             cwd=cwd,
             env=inherited | {"TERM": "xterm-256color"} | environment,
-            dimensions=(lines, columns),
+            start_new_session=True,
         )
-        self.process.delaybeforesend = None
+        os.close(theirs)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        self.process.close(force=True)
+        self.device.close()
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
 
     @property
     def text(self):
         return "\n".join("".join(cell.data for cell in row).rstrip() for row in self.emulator.rows())
 
     def press(self, *keys):
-        self.process.send("".join(keys))
+        self.device.write("".join(keys).encode())
 
     def say(self, line):
         self.press(line, ENTER)
 
     def resize(self, columns, lines):
         self.emulator.resize(lines, columns)
-        self.process.setwinsize(lines, columns)
+        termios.tcsetwinsize(self.device, (lines, columns))
 
     def see(self, *texts, times=1):
         self.until(lambda shown: all(shown.count(text) >= times for text in texts))
@@ -89,27 +103,27 @@ class Terminal:
     def lose(self, text):
         self.until(lambda shown: text not in shown)
 
-    def until(self, condition, seconds=60):
-        """Only whole frames count."""
-        deadline = time.monotonic() + seconds
-        while self.raw.rfind(b"\x1b[?2026h") > self.raw.rfind(b"\x1b[?2026l") or not condition(self.text):
-            assert self.read() or condition(self.text), f"It ended with:\n{self.text}"
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while self.raw.rfind(FRAME_START) > self.raw.rfind(FRAME_END) or not condition(self.text):
+            assert self._read() or condition(self.text), f"It ended with:\n{self.text}"
             assert time.monotonic() < deadline, f"It still shows:\n{self.text}"
 
-    def read(self):
-        """Whether there may be more."""
-        with suppress(pexpect.TIMEOUT):
-            try:
-                data = self.process.read_nonblocking(1 << 16, 0.05)
-            except pexpect.EOF:
-                return False
-            self.raw += data
-            self._stream.feed(data)
-        return True
-
-    def ended(self, seconds=60):
+    def ended(self):
         """The exit status."""
-        deadline = time.monotonic() + seconds
-        while self.read():
+        deadline = time.monotonic() + PATIENCE
+        while self._read():
             assert time.monotonic() < deadline, f"It still shows:\n{self.text}"
-        return self.process.wait()
+        return self.process.wait(PATIENCE)
+
+    def _read(self):
+        """Whether there may be more."""
+        if not self._unread and select.select([self.device], [], [], 0.05)[0]:
+            with suppress(OSError):  # how Linux says that the other end is closed
+                self._unread = self.device.read(1 << 16)
+            if not self._unread:
+                return False
+        frame, end, self._unread = self._unread.partition(FRAME_END)
+        self.raw += frame + end
+        self._stream.feed(frame + end)
+        return True

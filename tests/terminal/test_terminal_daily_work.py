@@ -36,7 +36,7 @@ def test_enter_steers_and_tab_queues(home, start):
     terminal.say("stop, do not touch that file")
     terminal.see("queued: afterwards", "steering: stop, do not touch")
     (home.work / "go").touch()
-    terminal.see("Skipped", "Then this.")
+    terminal.finish("Skipped", "Then this.")
     assert said(home)[-4:] == ["stop, do not touch that file", "Left alone.", "afterwards", "Then this."]
     assert not (home.work / "a").exists() and "steering:" not in terminal.text
 
@@ -62,7 +62,7 @@ def test_a_pasted_log_or_comment_is_no_command(home, start):
     for count, text in enumerate(texts, 1):
         paste(terminal, text)
         terminal.press(ENTER)
-        terminal.see("Done.", times=count)
+        terminal.finish("Done.", times=count)
     assert [text.strip() for text in said(home)[::2]] == list(texts)
     assert not (home.work / "made").exists()
 

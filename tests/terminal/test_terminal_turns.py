@@ -1,13 +1,11 @@
 """Turns, through a pseudo-terminal."""
 
 import os
-import signal
 import termios
 
 from harness_core.terminal.editor import PLACEHOLDER, PROMPT
 from harness_core.testing.script import call
 from pty_driver import CTRL_C, CTRL_D, CTRL_J, CTRL_O, CTRL_U, ENTER, ESCAPE, LEFT, TAB, UP
-from support import eventually, is_alive
 
 ANSWER = """# Plan
 
@@ -40,14 +38,14 @@ def test_a_turn_is_rendered_and_counted_and_the_terminal_is_left_as_it_was(home,
     home.server.script.play(ANSWER)
     terminal = start()
     terminal.say("plan it")
-    terminal.see("The end.", "openai-chat:scripted · 11% of 1k · $0.012")
+    terminal.finish("The end.", "openai-chat:scripted · 11% of 1k · $0.012")
     assert "Use bold, List<T> and a link (https://example.com)." in terminal.text
     assert '\ndef add(a, b):  # sums\n    return a + 1, "text"\n' in terminal.text
     assert "\n1. First\n2. Second\n   • nested\n" in terminal.text
     assert b"\x1b[?1049h" not in terminal.raw
     terminal.press(CTRL_D)
     terminal.see("To continue")
-    assert termios.tcgetattr(terminal.process.child_fd)[3] & termios.ECHO
+    assert termios.tcgetattr(terminal.device)[3] & termios.ECHO
     assert terminal.ended() == 0
     assert home.harness.sessions.list()[0].id in terminal.text
 
@@ -55,8 +53,8 @@ def test_a_turn_is_rendered_and_counted_and_the_terminal_is_left_as_it_was(home,
 def test_a_long_line_of_code_is_left_for_the_terminal_to_wrap_so_that_it_copies_whole(home, start):
     line = "run " + "--option value " * 12 + "last"
     home.server.script.play(f"Try:\n```\n{line}\n```\nThe end.")
-    terminal = start("go", ready="The end.")
-    terminal.lose("Working")
+    terminal = start("go")
+    terminal.finish("The end.")
     assert line.encode() in terminal.raw
 
 
@@ -125,8 +123,8 @@ def test_escape_at_an_approval_runs_nothing_and_a_signal_ends_all(home, start):
     terminal.press(ENTER)
     terminal.see("Yes, once")
     terminal.say("y")
-    eventually(lambda: terminal.read() and (home.work / "pid").exists())
-    terminal.process.kill(signal.SIGTERM)
+    terminal.until(lambda shown: (home.work / "pid").exists())
+    terminal.process.terminate()
     assert terminal.ended() == 0
     assert home.harness.sessions.list()[0].status == "interrupted"
 
@@ -134,8 +132,8 @@ def test_escape_at_an_approval_runs_nothing_and_a_signal_ends_all(home, start):
 def test_closing_the_window_ends_the_turn_and_the_program(home, start):
     home.server.script.play(WAIT)
     terminal = start("go", "--allow", "bash", ready="bash echo")
-    terminal.process.ptyproc.fileobj.close()
-    eventually(lambda: not is_alive(terminal.process.pid))
+    terminal.device.close()
+    terminal.process.wait(60)
     (run,) = home.data.glob("runs/*/run.json")
     assert '"status": "interrupted"' in run.read_text()
 
@@ -161,11 +159,10 @@ def test_input_has_lines_pastes_completion_and_history(home, start):
     terminal.press(ENTER)
     terminal.finish("Got 2.")
     assert prompts(home) == ["one\ntwo\nthree\nand then see @src/parser.py " + pasted.replace("\r", "\n")]
-    terminal.press(UP * 5)
-    terminal.see("from last week")
+    terminal.until(lambda shown: "from last week" in shown or terminal.press(UP))  # it is read in the background
     terminal.press(CTRL_C, CTRL_C)
     terminal.see("again to leave")
-    terminal.press(CTRL_C)
+    terminal.press(CTRL_C, CTRL_C)  # one will do, unless the hint has lapsed
     assert terminal.ended() == 0
 
 
@@ -194,13 +191,13 @@ def test_a_session_is_resumed_compacted_and_left(home, start):
     terminal.see("Resumed old.", "It is blue.", "✓ ls", "✗ ls later")
     assert "✓ ls later" not in terminal.text
     terminal.say("And now?")
-    terminal.see("Still blue.")
+    terminal.finish("Still blue.")
     assert prompts(home) == ["Which colour?", "go", "And now?"]
     terminal.say("/compact")
-    terminal.see("Compacted the conversation")
+    terminal.finish("Compacted the conversation")
     terminal.say("/new")
     terminal.say("Afresh")
-    terminal.see("Still blue.", times=2)
+    terminal.finish("Still blue.", times=2)
     assert prompts(home) == ["Afresh"]
     assert "Afresh" in start("--continue", ready="Still blue.").text
 
@@ -214,6 +211,7 @@ def test_a_resize_rewraps_what_comes_next_and_keeps_the_draft(home, start):
         terminal.resize(columns, 12)
         terminal.press("!", ENTER)
         terminal.until(lambda text, longest=longest: longest in map(len, text.split("\n")) and "end\n" in text)
+        terminal.finish()
     assert prompts(home)[0] == "a draft!"
     terminal.see(PLACEHOLDER)
     assert terminal.text.count(PLACEHOLDER) == 1
