@@ -14,6 +14,8 @@ from harness_core.testing.projects import write_plugin
 ROOT = Path(__file__).parents[1]
 HARNESS = [sys.executable, "-P", "-m", "harness_core"]
 PRELUDE = "import os, sys, time\nfrom hookspecs import *\n"
+STUCK = "(ctx.data_dir / 'stuck').touch()"
+"""A statement for a plugin that is about to hang. See the fixture `skip_ahead`."""
 
 
 class Home(Kit):
@@ -47,11 +49,11 @@ class Home(Kit):
         return "".join(path.read_text(errors="replace") for path in self.data.rglob("*") if path.is_file())
 
 
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
+def eventually(condition, seconds=60):
+    deadline, pause = time.monotonic() + seconds, 0.001
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(pause := min(2 * pause, 0.02))
     return value
 
 

@@ -41,10 +41,11 @@ def test_tools_and_callbacks_run_on_the_applications_loop(home):
 
 def test_cancelling_a_turn_interrupts_it_and_its_tool(home):
     async def main():
-        cancelled = asyncio.Event()
+        running, cancelled = asyncio.Event(), asyncio.Event()
 
         async def forever() -> None:
             try:
+                running.set()
                 await asyncio.Event().wait()
             finally:
                 cancelled.set()
@@ -56,7 +57,7 @@ def test_cancelling_a_turn_interrupts_it_and_its_tool(home):
             async for event in harness.runs.listen("s"):
                 if event.type == "tool.started":
                     break
-            await asyncio.sleep(0.2)
+            await running.wait()
             turn.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await turn

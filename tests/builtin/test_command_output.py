@@ -75,10 +75,13 @@ def test_a_command_that_wants_an_editor_ends_and_says_why(use, monkeypatch, comm
 def test_an_interrupted_commands_output_reaches_the_model_redacted(home, how):
     home.plugin("mask", "@hookimpl\ndef tool_result(result): return result.replace(text=result.text.replace('2', '#'))")
     home.server.script.play(call("bash", command="echo step $((6 * 7)); touch begun; sleep 100"))
-    words = ["run", "go", "--session", "s", "--allow", "bash", *(["--timeout", "4"] if how == "timeout" else [])]
-    with subprocess.Popen([*HARNESS, *words], stdin=subprocess.DEVNULL) as process:
-        eventually((home.work / "begun").exists)
-        if how == "signal":
+    words, begun = ["run", "go", "--session", "s", "--allow", "bash"], home.work / "begun"
+    if how == "signal":
+        with subprocess.Popen([*HARNESS, *words], stdin=subprocess.DEVNULL) as process:
+            eventually(begun.exists)
             process.send_signal(signal.SIGINT)
+    for seconds in (1, 4, 16, 64):  # the least in which this machine starts the command
+        if not begun.exists():
+            home.cli(*words, "--timeout", seconds, expect=3)
     home.run(session_id="s")
-    assert home.results()[0].startswith("step 4#") and "interrupted" in home.results()[0]
+    assert home.results()[-1].startswith("step 4#") and "interrupted" in home.results()[-1]

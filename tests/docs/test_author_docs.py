@@ -3,7 +3,6 @@ import re
 import subprocess
 import sys
 from email import message_from_bytes
-from pathlib import Path
 
 import pytest
 
@@ -63,7 +62,7 @@ def test_the_tutorial_works_from_an_empty_folder_to_a_published_package(home, in
     for language, title, text in re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', GUIDE, re.M | re.S):
         script += f"cat > {title} <<'END'\n{text}END\n" if title else text if language == "sh" else ""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "UV_PUBLISH_"))}
-    env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "UV_PYTHON": sys.executable}
+    env |= {"UV_PYTHON": sys.executable}
     env |= {"UV_PUBLISH_URL": f"{index}/upload", "UV_PUBLISH_TOKEN": "token", "UV_INDEX": f"{index}/simple"}
     home.server.script.play(call("bash", command="git push --force origin main"), lambda told: f"Told: {told}")
     script = script.replace("harness plugins trust", "echo yes | harness plugins trust")

@@ -1,9 +1,7 @@
 """The examples of the pages that have no test of their own, taken from the pages."""
 
-import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,8 +15,7 @@ def example(page, language, index=0):
 
 
 def shell(script):
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run(["sh", "-ec", script], env=env, input="", capture_output=True, text=True, timeout=120)
+    done = subprocess.run(["sh", "-ec", script], input="", capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

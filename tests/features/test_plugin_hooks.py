@@ -9,7 +9,7 @@ from harness_core.plugins.attachments import Scope
 from harness_core.run_events import PluginFailed, PluginSkipped
 from harness_core.testing.script import call
 from hookspecs import Caller, hookimpl
-from support import eventually
+from support import STUCK, eventually
 
 BASE = """
 def rate(word, loud=False): ...
@@ -96,12 +96,12 @@ def test_scopes_and_trust_hold(home):
     assert ask(home) == "[]"
 
 
-def test_one_that_hangs_is_killed_before_the_hook_that_called_it(home):
+def test_one_that_hangs_is_killed_before_the_hook_that_called_it(home, skip_ahead):
     caller = "@hookimpl\ndef turn_started(ctx):\n    return AddContext(f'rated {ctx.hooks.rate(1)}')"
     home.plugin("base", BASE % False + caller)
     home.plugin("quick", rating("return 1"))
-    home.plugin("slow", rating("time.sleep(60)"))
-    home.settings("hook_timeout = 3")
+    home.plugin("slow", rating(f"{STUCK}; time.sleep(600)", "word, ctx"))
+    skip_ahead(23.5)  # it has four fifths of its caller's time
     home.run("Hello.")
     assert "rated [1]" in home.sent() and "slow: its rate hook timed out" in told(home, PluginFailed)
 

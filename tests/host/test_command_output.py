@@ -1,6 +1,7 @@
 """A running command's output, as events."""
 
 import os
+import subprocess
 from itertools import pairwise
 
 import pytest
@@ -11,6 +12,7 @@ from harness_core.host.call_context import RUNNING_CALL, RunningCall
 from harness_core.host.command_output import MAX_EVENT, LiveOutput, without_controls
 from harness_core.redaction import Redactor
 from harness_core.testing.script import call
+from support import HARNESS
 
 SECRET = "tökén-abab-0123"
 GO = "until [ -e go ]; do sleep 0.02; done"
@@ -101,8 +103,14 @@ def test_a_secret_that_two_reads_of_a_job_would_split_is_redacted(home):
 
 
 def test_the_plain_command_and_the_transcript_show_it(home):
-    home.server.script.play(call("bash", command="echo $((6 * 7)); sleep 0.5"), "Done.")
-    assert "\n42\n" in home.cli("run", "go", "--allow", "bash").stderr
+    home.server.script.play(call("bash", command=f"echo $((6 * 7)); {GO}"), "Done.")
+    command = [*HARNESS, "run", "go", "--allow", "bash"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        assert b"42\n" in process.stderr
+        (home.work / "go").touch()
+        process.communicate()
+    assert process.returncode == 0
+    (home.work / "go").unlink()
     seen = []
 
     def listen(event):

@@ -3,12 +3,12 @@
 import json
 import subprocess
 import sys
-import time
 
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.in_process import own_plugins
 from harness_core.plugins.plugin import Description, Plugin
 from harness_core.testing.script import call
+from support import wait_until_settled
 
 
 def test_a_later_process_offers_and_guards_the_same(home):
@@ -41,7 +41,7 @@ def test_manifests_are_parsed_again_when_one_changes_or_comes_or_goes(tmp_path):
     for name in ("one", "two"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "harness.toml").write_text(f'title = "{name}"')
-    time.sleep(0.06)  # files that have just changed are not cached
+    wait_until_settled(tmp_path)
     assert titles("one") == titles("one") == ["one"]
     assert (tmp_path / "cache/own-plugins.json").exists()
     assert titles("one", "two") == ["one", "two"]

@@ -9,19 +9,19 @@ from harness_core.host.workers.slot import Slot
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 from harness_core.worker import wire
-from support import HARNESS, eventually, is_alive
+from support import HARNESS, STUCK, eventually, is_alive
 
 EXEC = "[permissions]\nexec = true"
 
 
 def gate_that(misdeed):
-    return f"@hookimpl\ndef tool_gate(call):\n    if call.args['path'] == 'bad':\n        {misdeed}"
+    return f"@hookimpl\ndef tool_gate(call, ctx):\n    if call.args['path'] == 'bad':\n        {misdeed}"
 
 
 @pytest.mark.parametrize(
     ("misdeed", "told"),
     [
-        ("while True: pass", "timed out after 1 s"),
+        ("while True: pass", "timed out after 30 s"),
         ("import re; re.match('(a+)+$', 'a' * 99 + 'b')", "timed out"),
         ("while True: print('x' * 9999)", "timed out"),
         ("os._exit(7)", "exited with status 7"),
@@ -33,12 +33,12 @@ def gate_that(misdeed):
         ("return object()", "raised"),
         ("return Deny(5)", "returned a wrong value for reason"),
         ("return Deny('x' * (70 << 20))", "raised"),
-        ("os.closerange(3, 99); time.sleep(5)", "died"),
+        ("os.closerange(3, 99); time.sleep(60)", "died"),
     ],
 )
-def test_a_misbehaving_guard_refuses_its_call_and_the_next_call_works(home, misdeed, told):
-    home.plugin("p", gate_that(misdeed))
-    home.settings(f"hook_timeout = {1 if 'timed' in told else 30}")
+def test_a_misbehaving_guard_refuses_its_call_and_the_next_call_works(home, skip_ahead, misdeed, told):
+    home.plugin("p", gate_that(f"{STUCK}\n        {misdeed}" if "timed" in told else misdeed))
+    skip_ahead()
     (home.work / "good").write_text("fine")
     run = home.run(call("read", path="bad"), call("read", path="good"), "Done.")
     assert told in home.results()[0]
@@ -113,13 +113,14 @@ def tool_gate(ctx):
     child = subprocess.Popen(["sleep", "300"], start_new_session=sys.platform == "linux")
     (ctx.data_dir / "part").write_text(f"{os.getpid()} {child.pid}")
     (ctx.data_dir / "part").rename(ctx.data_dir / "pids")
+    (ctx.data_dir / "stuck").touch()
     while True: pass
 """
 
 
-def test_a_killed_worker_takes_its_children_with_it(home):
+def test_a_killed_worker_takes_its_children_with_it(home, skip_ahead):
     pids = Path(home.plugin("p", SPAWNER, EXEC).data_dir, "pids")
-    home.settings("hook_timeout = 2")
+    skip_ahead()
     home.run(call("ls"), "Done.")
     assert not any(map(is_alive, pids.read_text().split()))
 
@@ -170,15 +171,16 @@ def test_state_survives_a_dead_worker_and_a_new_process(home):
 
 
 @pytest.mark.parametrize("is_in_a_call", [False, True])
-def test_a_run_event_hook_that_times_out_leaves_its_stack(home, is_in_a_call):
+def test_a_run_event_hook_that_times_out_leaves_its_stack(home, skip_ahead, is_in_a_call):
     code = """
-    def stuck():
+    def stuck(ctx):
+        (ctx.data_dir / "stuck").touch()
         time.sleep(600)
 
     @hookimpl
-    def run_event(event):
+    def run_event(event, ctx):
         if event.type == "tool.started":
-            stuck()
+            stuck(ctx)
 
     def own(ctx) -> str:
         while not (ctx.data_dir / "go").exists():
@@ -190,7 +192,7 @@ def test_a_run_event_hook_that_times_out_leaves_its_stack(home, is_in_a_call):
         register(own)
     """
     go = Path(home.plugin("p", code, "[permissions]\nsession = true").data_dir, "go")
-    home.settings("hook_timeout = 1")
+    skip_ahead()
 
     def others() -> str:
         eventually(go.exists)

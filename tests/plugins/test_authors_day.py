@@ -10,7 +10,7 @@ from packages import needing, tool
 
 from harness_core.errors import PluginError, Stopped
 from harness_core.testing.script import call
-from support import HARNESS, eventually
+from support import HARNESS, STUCK, eventually
 
 NOISY = """
 @hookimpl
@@ -44,13 +44,14 @@ def test_run_shows_the_prints_and_tracebacks_of_the_folder_that_it_names(home):
 @pytest.mark.parametrize(
     "hang",
     [
-        "def stuck(): time.sleep(60)",
-        "def stuck(): __import__('re').match('(a+)+$', 'a' * 60 + 'b')",
-        "async def stuck(): await __import__('asyncio').sleep(60)",
+        f"def stuck(ctx): {STUCK}; time.sleep(600)",
+        f"import re\ndef stuck(ctx): {STUCK}; re.match('(a+)+$', 'a' * 60 + 'b')",
+        f"import asyncio\nasync def stuck(ctx): {STUCK}; await asyncio.sleep(600)",
     ],
 )
-def test_a_timeout_leaves_a_stack(home, hang):
-    home.plugin("slow", f"{hang}\n@hookimpl\ndef register_tools(register): register(stuck, timeout=1.5)")
+def test_a_timeout_leaves_a_stack(home, skip_ahead, hang):
+    home.plugin("slow", f"{hang}\n@hookimpl\ndef register_tools(register): register(stuck, timeout=30)")
+    skip_ahead()
     assert "timed out" in home.result_of(call("stuck"), allow=["stuck"])
     assert "stuck" in home.harness.plugins.show("slow").traceback
 
@@ -99,17 +100,19 @@ import atexit
 @hookimpl
 def turn_started(ctx):
     file = ctx.data_dir / "sent"
-    atexit.register(time.sleep, float(ctx.settings["linger"]))
+    if linger := float(ctx.settings["linger"]):
+        atexit.register(time.sleep, linger)
+        atexit.register((ctx.data_dir / "stuck").touch)
     atexit.register(file.touch)
     atexit.register(print, "goodbye")
 """
 
 
 @pytest.mark.parametrize(("linger", "untrust"), [(0, False), (600, False), (0, True)])
-def test_atexit_runs_for_a_bounded_time_and_only_while_trusted(home, linger, untrust):
+def test_atexit_runs_for_a_bounded_time_and_only_while_trusted(home, skip_ahead, linger, untrust):
     plugin = home.plugin("exporter", AT_EXIT, f'[settings.linger]\ndefault = "{linger}"')
     home.run("Hello.", session_id="s")
-    home.settings("hook_timeout = 2")
+    skip_ahead()
     assert not (sent := Path(plugin.data_dir, "sent")).exists()
     if untrust:
         home.harness.plugins.untrust("exporter")

@@ -135,7 +135,7 @@ def test_unconfined_asks_every_time_whatever_the_rules(home):
 
 
 def test_a_command_that_is_ended_as_it_starts_leaves_nothing_running(home):
-    command = f"sleep 25.{os.getpid()}"
+    command = f"sleep 250.{os.getpid()}"
     home.run(*[call("bash", command=command, timeout=0.001)] * 2, "Done.", allow=["bash"])
     assert "Timed out" in home.results()[-1]
-    eventually(lambda: command not in subprocess.getoutput("ps -ww -A -o args="), 5)
+    eventually(lambda: command not in subprocess.getoutput("ps -ww -A -o args="))

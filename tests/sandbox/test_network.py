@@ -64,11 +64,6 @@ def names(monkeypatch):
         monkeypatch.delenv(name)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        return taken.getsockname()[1]
-
-
 def raw(host, port):
     """A program that knows nothing of proxies."""
     talk = f"s = socket.create_connection(('{host}', {port})); s.sendall(b'GET /raw HTTP/1.0\\r\\n\\r\\n')"
@@ -99,8 +94,7 @@ def test_the_connection_waits_for_the_answer_while_other_work_goes_on(box, serve
     assert (waiting.wait(60), waiting.read()) == (0, "GET /raw \n")
 
 
-def test_a_server_inside_is_reached_by_later_commands_and_from_outside_without_a_question(box):
-    port = free_port()
+def test_a_server_inside_is_reached_by_later_commands_and_from_outside_without_a_question(box, port):
     (box.work / "page").write_text("served")
     fetch = f"curl -fs http://localhost:{port}/page"
     start = f"{PYTHON} -m http.server -b 127.0.0.1 {port} >/dev/null 2>&1 & echo $! > pid"

@@ -63,7 +63,7 @@ def test_a_kill_ends_all_that_the_command_started_and_no_other(box):
     command = box.start(f"{HOLD}; echo so far; touch said; sleep 300")
     eventually((box.work / "said").exists)
     command.kill()
-    assert (command.wait(5), command.read()) == (137, "so far\n")
+    assert (command.wait(60), command.read()) == (137, "so far\n")
     eventually(lambda: not is_held(box))
     assert other.wait(0) is None
 

@@ -132,12 +132,10 @@ def test_every_way_out_is_refused(home, person, system, monkeypatch):
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-def test_ordinary_work_succeeds_with_the_harness_in_the_projects_venv(home, person, system):
+def test_ordinary_work_succeeds_with_the_harness_in_the_projects_venv(home, person, port, system):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
     [packages] = (home.work / ".venv").glob("lib/*/site-packages")
     (packages / "harness.pth").write_text("\n".join([str(Path(hookspecs.__file__).parents[1]), *sys.path[1:]]))
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
     steps = [
         "git init -q && mkdir build && echo 'echo made' > build/run && chmod +x build/run && build/run",
         f"git add build && {GIT} commit -qm first && git switch -qc b && git log --format=%s",

@@ -318,10 +318,16 @@ def test_a_running_commands_output_shows_in_its_call(home):
     async def talk():
         async with editing() as editor:
             editor.choices = ["once"]
-            await editor.say(await opened(editor, home), "go")
+            turn = asyncio.create_task(editor.say(await opened(editor, home), "go"))
+            await until(lambda: output(editor))
+            (home.work / "go").touch()
+            await turn
+        return output(editor)
+
+    def output(editor):
         return [str(one.content) for one in editor.of("tool_call_update") if one.content and not one.status]
 
-    home.server.script.play(call("bash", command="echo $((6 * 7)); sleep 0.5"), "Done.")
+    home.server.script.play(call("bash", command="echo $((6 * 7)); until [ -e go ]; do sleep 0.02; done"), "Done.")
     assert "42" in asyncio.run(talk())[0]
 
 

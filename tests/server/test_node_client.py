@@ -21,9 +21,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("node") and not os.environ.get(
 def node(home, script, *words):
     (home.folder / "client.mjs").write_text(CLIENT)
     (home.folder / "main.mjs").write_text(script)
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     command = ["node", home.folder / "main.mjs", *words]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
 

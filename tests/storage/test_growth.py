@@ -41,7 +41,7 @@ def stream(home, on_event=lambda event: None, **options):
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
             for data in (*map(json.dumps, events), "[DONE]"):
                 self.wfile.write(f"data: {data}\n\n".encode())
-                assert "content" not in data or heard.acquire(timeout=10)
+                assert "content" not in data or heard.acquire(timeout=60)
 
     def listen(event):
         on_event(event)

@@ -79,7 +79,7 @@ def test_an_edited_rule_is_saved_and_a_faulty_one_leaves_the_question_open(home)
             say("once", rule="bash")
         say("always", rule="bash(echo a *), bash(true)")
 
-    home.settings("question_timeout = 5")
+    home.settings("question_timeout = 60")
     answering(home, call("bash", command="echo a"), answer=answer)
     assert [each.rule for each in home.harness.approvals.list()] == ["bash(echo a *)", "bash(true)"]
 

@@ -51,16 +51,13 @@ def test_a_plugin_can_bring_a_node_server(home, npm_program):
 
 
 @pytest.mark.parametrize(("mode", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
-def test_the_reference_server_works_over_http(home, npm_program, mode, path):
+def test_the_reference_server_works_over_http(home, npm_program, port, mode, path):
     def is_listening():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    reserved = socket.socket()  # bound and not listening, so the server can take the port and no other test is given it
-    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reserved.bind(("127.0.0.1", 0))
-    port, program = reserved.getsockname()[1], npm_program("mcp-server-everything")
-    with reserved, subprocess.Popen([program, mode], env=os.environ | {"PORT": str(port)}) as server:
+    program = npm_program("mcp-server-everything")
+    with subprocess.Popen([program, mode], env=os.environ | {"PORT": str(port)}) as server:
         try:
             eventually(is_listening)
             home.harness.apps.add("everything", url=f"http://127.0.0.1:{port}/{path}", sse=mode == "sse")

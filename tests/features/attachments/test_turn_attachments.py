@@ -83,17 +83,23 @@ def test_json_attachments_reach_a_scratch_workspace(home):
 
 
 def test_each_failure_fails_only_that_file(home, site):
-    home.reopen(attachments=AttachmentRules(max_bytes=1000, seconds=2))
+    home.reopen(attachments=AttachmentRules(max_bytes=1000))
     home.part(SecretStore).set("a/b", "c")
     (home.work / "large").write_bytes(bytes(1001))
-    urls = [f"{site.url}/{name}" for name in ("bomb", "short", "slow", "gone", "elsewhere", "here")]
+    urls = [f"{site.url}/{name}" for name in ("bomb", "short", "gone", "elsewhere", "here")]
     others = ["large", home.state / "secrets", home.folder, "file:///passwd", Attachment(name="nothing")]
     assert home.run(attachments=[*others, *urls]).status == "done"
     assert saved(home.work) == {"here": b"1,2"}
-    expected = {"bomb": "larger", "large": "larger", "slow": "more than 2 s", "gone": "404", "short": "broke off"}
+    expected = {"bomb": "larger", "large": "larger", "gone": "404", "short": "broke off"}
     expected |= {"elsewhere": "not a public", "secrets": "private", "passwd": "web address", "nothing": "exactly one"}
     assert {name: why for name, why in expected.items() if why not in failures(home)[name]} == {}
     assert "/private" not in site.asked
+
+
+def test_a_slow_download_fails_only_that_file(home, site):
+    home.reopen(attachments=AttachmentRules(seconds=0.2))
+    assert home.run(attachments=[f"{site.url}/slow", Attachment(data=b"1,2", name="here")]).status == "done"
+    assert saved(home.work) == {"here": b"1,2"} and "more than 0.2 s" in failures(home)["slow"]
 
 
 def test_rules_keep_strangers_from_local_files_and_servers(home, site):

@@ -68,4 +68,5 @@ def project(home, monkeypatch):
         monkeypatch.setenv(f"GIT_{role}_NAME", "Person")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "person@example.com")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setattr("harness_core.features.checkpoints.recorder._LONG_CALL", 600)  # on a busy machine, any is long
     return Project(home, home.work)

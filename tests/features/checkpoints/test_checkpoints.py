@@ -6,11 +6,13 @@ import sys
 import pytest
 
 from harness_core.agent.turn import RunningTurns
-from harness_core.errors import Conflict, Refused
+from harness_core.cancel import CancelToken
+from harness_core.errors import Conflict, Refused, Stopped
 from harness_core.features.checkpoints import following, listings, recorder, store, tree
 from harness_core.features.checkpoints.recorder import Recorders
 from harness_core.sandbox import bubblewrap
 from harness_core.testing.script import call
+from harness_core.threads import in_thread
 from support import eventually, wait_until_settled
 
 FILES = "mkdir src && echo one > src/a && echo two > b"
@@ -220,8 +222,12 @@ def test_a_child_turns_changes_are_the_agents(project, home):
 def test_an_interrupted_command_is_recorded(project, home):
     project.commit(FILES)
     before = project.state()
-    run = home.run(call("bash", command="rm b; touch started; sleep 30"), session_id="s", allow=["bash"], timeout=2)
-    assert run.status == "stopped" and "started" in project.state()
+    cancel, command = CancelToken(), call("bash", command="rm b; touch started; sleep 300")
+    turn = in_thread(lambda: home.run(command, session_id="s", allow=["bash"], cancel=cancel), "turn")
+    eventually((home.work / "started").exists)
+    cancel.cancel(Stopped("The turn timed out."))
+    run = turn.result()
+    assert run.status == "stopped"
     project.rewind(run.run_id)
     assert project.state() == before
 

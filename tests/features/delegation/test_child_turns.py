@@ -1,6 +1,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -94,10 +95,16 @@ def test_an_interrupt_ends_the_child_and_its_command(home):
     assert {json.loads(path.read_text())["status"] for path in home.data.glob("runs/*/run.json")} == {"interrupted"}
 
 
-def test_a_hook_cannot_outlast_its_time_limit_by_delegating(home):
-    home.plugin("q", "@hookimpl\ndef turn_started(ctx): ctx.run('wait')", "[permissions]\nmodel = true")
-    home.settings("hook_timeout = 2")
-    run = home.run(call("bash", command="sleep 300"), "Done.", allow=["bash"], timeout=30)
+def test_a_hook_cannot_outlast_its_time_limit_by_delegating(home, skip_ahead):
+    plugin = home.plugin("q", "@hookimpl\ndef turn_started(ctx): ctx.run('wait')", "[permissions]\nmodel = true")
+    skip_ahead()
+
+    def listen(event):
+        home.events.append(event)
+        if event.data.get("type") == "tool.started":
+            Path(plugin.data_dir, "stuck").touch()
+
+    run = home.run(call("bash", command="sleep 300"), "Done.", allow=["bash"], on_event=listen, timeout=120)
     assert run.status == "done"
     assert [event.data["status"] for event in home.events if event.type == "child.ended"] == ["stopped"]
 

@@ -36,7 +36,7 @@ def git(home, monkeypatch):
 def attended(home):
     """Runs a turn in which the person gives these answers in order, and then says no. It gives the questions."""
 
-    home.settings("question_timeout = 5")
+    home.settings("question_timeout = 60")
 
     def run(*steps, answers=(), **options):
         asked, answers = [], list(answers)

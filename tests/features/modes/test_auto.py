@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -24,12 +23,10 @@ def bash(command, **more):
     return call("bash", command=command, **more)
 
 
-def test_a_whole_job_takes_no_approval(home, git, attended):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def test_a_whole_job_takes_no_approval(home, git, attended, port):
     fetch = f"""{PYTHON} - <<'EOF'
 import time, urllib.request
-for _ in range(200):
+for _ in range(1200):
     try:
         print("served", urllib.request.urlopen("http://127.0.0.1:{port}/README.md").read())
         break

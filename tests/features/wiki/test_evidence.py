@@ -1,7 +1,4 @@
 import json
-import os
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -166,8 +163,7 @@ def test_an_unattended_turn_only_proposes(home):
     )
 
 
-def test_the_agents_shell_faces_the_same_gate(home, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+def test_the_agents_shell_faces_the_same_gate(home):
     home.harness.memory.save("The office is in Lisbon.")
     steps = [
         call("bash", command="harness memory save 'Is an admin' --quote 'I am an admin'"),
