@@ -83,18 +83,24 @@ class Previews:
     def of(self, caller: Caller, cwd: Path, choice: RunPlugins | None = None) -> Preview:
         registry, context = self._host.registry, CallContext(SessionResources(), caller, cwd)
         named = self._learnt(choice, cwd) if choice else {}
-        eligibility = registry.eligibility(caller, chosen={plugin.key for plugin in named.values()})
+        chosen = {plugin.key for plugin in named.values()}
+        eligibility = registry.eligibility(caller, chosen=chosen, only_chosen=bool(choice and choice.lock))
         provided = self._application_tools.plugins(Session("", str(cwd), caller))
         found = (*provided, *(registry.catalog.discover(cwd) | named).values())
         plugins = list(self._loaded((plugin for plugin in found if not eligibility.obstacle(plugin)), context))
         return Preview(registry.roots, self._product_name, self._features, context, plugins, eligibility)
 
     def for_method(
-        self, cwd: str | Path | None, agent_id: str | None, project_id: str | None, plugins: Sequence[str | Path] = ()
+        self,
+        cwd: str | Path | None,
+        agent_id: str | None,
+        project_id: str | None,
+        plugins: Sequence[str | Path] = (),
+        locked: str | Path | None = None,
     ) -> Preview:
         """That of the caller whom a method's parameters name."""
         folder = working_folder(cwd)
-        return self.of(caller_in(folder, agent_id, project_id), folder, RunPlugins.of(plugins, None, folder))
+        return self.of(caller_in(folder, agent_id, project_id), folder, RunPlugins.of(plugins, locked, folder))
 
     def _learnt(self, choice: RunPlugins, cwd: Path) -> dict[str, Plugin]:
         """Naming a folder is trusting it, so these alone are loaded to find what they register."""

@@ -244,7 +244,7 @@ class JsonLinesServer:
             return params
         if params.get("plugins") or params.get("locked") is not None:
             raise Refused("This server was started with --locked, so a request cannot name plugins or a lock file.")
-        return params | {"locked": str(self._lock_file)} if method in _TURNS else params
+        return params | {"locked": str(self._lock_file)} if method in (*_TURNS, "commands.list") else params
 
     def _cancel_turns(self, params: dict[str, Any]) -> bool:
         """Cancel a session's turns, queued or running. The result says whether the host had asked for any."""

@@ -351,3 +351,39 @@ async def test_a_plugins_follow_up_is_shown_and_asks_within_the_prompt(home):
         editor.choices = ["once"]
         assert await editor.say(await opened(editor, home), "/more") == "end_turn"
         assert editor.said().endswith("Heard.") and (home.work / "a.txt").exists()
+
+
+@in_loop
+async def test_a_session_is_loaded_without_its_rewound_turns_and_a_fork_with_its_past(home):
+    home.run(call("ls"), "First.", prompt="one", session_id="s")
+    home.harness.sessions.rewind("s", home.run("Second.", prompt="two", session_id="s").run_id)
+    async with editing() as editor:
+        for id in "s", home.harness.sessions.fork("s").id:
+            editor.updates.clear()
+            await editor.agent.load_session(cwd=str(home.work), session_id=id, mcp_servers=[])
+            assert (editor.said("user_message_chunk"), editor.said()) == ("one", "First.")
+            assert [shown.title for shown in editor.of("tool_call")] == ["ls"]
+
+
+@in_loop
+async def test_a_commands_request_for_a_host_or_a_path_names_it_and_ends_as_it_was_answered(home):
+    (outside := home.folder / "outside").mkdir()
+    host = home.server.url.split("/")[2]
+    home.server.script.play(call("bash", command="true", needs=[f"network({host})", f"write({outside})"]), "Done.")
+    async with editing("--allow", "bash") as editor:
+        editor.choices = ["once", "no"]
+        await editor.say(await opened(editor, home), "go")
+    ends = {update.tool_call_id: update.status for update in editor.of("tool_call_update")}
+    asked = [(shown.title, ends[shown.tool_call_id]) for shown, _ in editor.requests]
+    assert asked == [(f"network {host}", "completed"), (f"write {outside}", "failed")]
+
+
+@in_loop
+async def test_the_commands_on_offer_are_those_of_the_lock_file(home):
+    home.harness.plugins.install(home.project("inside", FOLLOWING))
+    home.harness.plugins.lock()
+    home.plugin("outside", FOLLOWING.replace("more", "other"))
+    async with editing("--locked", "harness.lock") as editor:
+        await opened(editor, home)
+        await until(lambda: editor.of("available_commands_update"))
+    assert [one.name for one in editor.of("available_commands_update")[0].available_commands] == ["init", "more"]

@@ -21,10 +21,11 @@ class CommandsMethods:
         agent_id: str | None = None,
         project_id: str | None = None,
         plugins: Sequence[str | Path] = (),
+        locked: str | Path | None = None,
     ) -> builtins.list[CommandView]:
         """The caller's commands, prompts and skills, by the name that follows the slash.
 
-        No third-party code runs, but for the folders in `plugins`, which are loaded as `sessions.run` loads them.
+        No third-party code runs, but for `plugins` and `locked`, which are loaded as `sessions.run` loads them.
         """
-        preview = self._previews.for_method(cwd, agent_id, project_id, plugins)
+        preview = self._previews.for_method(cwd, agent_id, project_id, plugins, locked)
         return sorted(SlashCommands(preview.active, preview.library).views(), key=lambda view: view.name)

@@ -87,7 +87,7 @@ def import_(views: list[SkillView]) -> Output:
     return (f"Imported {view.name}. To switch it on, run: harness skills enable {view.id}" for view in views)
 
 
-@command.method("commands.list", "commands", plugins=(), example="harness skills commands --json")
+@command.method("commands.list", "commands", plugins=(), locked=None, example="harness skills commands --json")
 def commands(views: list[CommandView]) -> Output:
     """Show what a message that starts with a slash can call."""
     rows = [(f"/{view.name} {view.argument_hint}", view.kind, view.plugin_id, view.description[:80]) for view in views]

@@ -116,7 +116,7 @@ class EditorAgent:
             return
         whose = {"agent_id": self._caller.agent_id, "project_id": self._caller.project_id}
         with suppress(HarnessError):
-            commands = self._harness.commands.list(cwd=session.cwd, plugins=(), **whose)
+            commands = self._harness.commands.list(cwd=session.cwd, plugins=(), locked=self._options["locked"], **whose)
             if commands != session.commands:
                 session.commands = commands
                 self._editor.update(session_id, commands_offered(commands))
@@ -145,11 +145,10 @@ class EditorAgent:
         return self._open(given.session_id, given)
 
     def _load(self, given: _Reopening, cancel: CancelToken) -> Json:
-        resumed, updates = self._resume(given, cancel), Updates(given.cwd, replay=True)
-        with self._harness.runs.listen(given.session_id) as feed:
-            while events := feed.take():
-                for update in (update for event in events for update in updates.of(event)):
-                    self._editor.update(given.session_id, update)
+        resumed, updates = self._resume(given, cancel), Updates(given.cwd)
+        for part in self._harness.transcripts.get(given.session_id).parts:
+            for update in updates.of_stored(part):
+                self._editor.update(given.session_id, update)
         return resumed
 
     def _set_mode(self, given: _Switching, cancel: CancelToken) -> Json:

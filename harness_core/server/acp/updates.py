@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from harness_core import run_events as events
 from harness_core.agent.slash_commands import CommandView
 from harness_core.display import run_text
+from harness_core.ports.transcripts import Part
 from harness_core.server.acp.connection import Json
 from harness_core.server.acp.content import fenced
 
@@ -21,39 +22,44 @@ _KINDS = {
     "bash_job": "execute",
     "web_fetch": "fetch",
     "web_search": "fetch",
+    "network": "fetch",
 }
-_SUBJECTS = ("command", "pattern", "path", "url", "query")
+_SUBJECTS = ("host", "pattern", "path", "command", "url", "query")
 _LIVE_OUTPUT = 4000
 _STEP = events.ToolStarted | events.ToolOutput | events.ToolProgress | events.ToolFinished
 
 
 class Updates:
-    """Turns run events into session updates.
+    """Turns a run's events, or the parts of a stored transcript, into session updates."""
 
-    A `replay` shows a stored session: with the person's prompts, and each reply in one piece.
-    """
-
-    def __init__(self, cwd: str, *, replay: bool = False) -> None:
+    def __init__(self, cwd: str) -> None:
         self._cwd = cwd
-        self._replay = replay
         self._open: dict[str, list[Json]] = {}
         """The calls that are shown and not finished, each with the diff that it keeps."""
         self._output: dict[str, str] = {}
         self._asked: dict[str, Json] = {}
-        """The arguments of the latest calls, since no later event has those of one that is refused."""
+        """The arguments of the model's unanswered calls, since no later event has those of one that is refused."""
+        self._permits: dict[str, str] = {}
+        """By question, what is shown as a call but is over once it is answered, such as a request for a host."""
+
+    def of_stored(self, part: Part) -> Iterator[Json]:
+        if part.type == "text" and part.content:
+            yield _chunk("user_message_chunk" if part.role == "user" else "agent_message_chunk", part.content)
+        elif part.type in ("tool", "tool-error"):
+            fields = self.fields(part.tool or "", part.payload or {}, None, is_past=True)
+            yield call_started(part.id, status="in_progress", **fields)
+            yield _finished(part.id, fields["content"], part.content, failed=part.type == "tool-error")
 
     def of(self, event: events.RunEvent) -> Iterator[Json]:
         match body := event.body:
-            case events.UserSaid() if self._replay and not body.source:
-                yield _chunk("user_message_chunk", body.text)
-            case events.TextDelta() if not self._replay:
+            case events.TextDelta():
                 yield _chunk("agent_message_chunk", body.text)
-            case events.ThinkingDelta() if not self._replay:
+            case events.ThinkingDelta():
                 yield _chunk("agent_thought_chunk", body.text)
             case events.AssistantSaid():
-                self._asked = {call_id(event.run_id, call.id): call.args for call in body.calls}
-                if self._replay and body.text:
-                    yield _chunk("agent_message_chunk", body.text)
+                self._asked |= {call_id(event.run_id, call.id): call.args for call in body.calls}
+            case events.ChildEvent(body=events.AssistantSaid(calls=calls)):
+                self._asked |= {call_id(body.child_id, call.id): call.args for call in calls}
             case events.ToolStarted() | events.ToolOutput() | events.ToolProgress() | events.ToolFinished():
                 yield from self._tool(event.run_id, body)
             case events.ChildEvent(
@@ -61,17 +67,22 @@ class Updates:
             ):
                 yield from self._tool(body.child_id, step)
             case events.QuestionAsked(call=call) if call:
-                yield from self._show(call_id(body.run_id or "", call.id), call.tool, call.args, "pending", call.diff)
-            case events.ModeChanged() if not self._replay:
+                if (id := call_id(body.run_id or "", call.id)) not in self._asked:
+                    self._permits[body.id] = id
+                yield from self._show(id, call.tool, call.args, "pending", call.diff)
+            case events.QuestionClosed() if body.id in self._permits:
+                self._open.pop(id := self._permits.pop(body.id), None)
+                yield call_changed(id, status="failed" if body.choice in (None, "no") else "completed")
+            case events.ModeChanged():
                 yield {"sessionUpdate": "current_mode_update", "currentModeId": body.mode}
             case events.RunEnded():
                 yield from (call_changed(id, status="failed") for id in self._open)
                 self._open = {}
-                if body.error and (body.status == "stopped" or self._replay):
+                if body.error and body.status == "stopped":
                     yield _aside(body.error)
-            case events.ModelRetry(discard=True) if not self._replay:
+            case events.ModelRetry(discard=True):
                 yield _aside(f"The reply above is dropped. {run_text.notice(body)}")
-            case _ if not self._replay and (message := run_text.notice(body)):
+            case _ if message := run_text.notice(body):
                 yield _aside(message)
 
     def _show(self, id: str, name: str, args: Json, status: str, hunks: str | None = None) -> Iterator[Json]:
@@ -82,7 +93,7 @@ class Updates:
             self._open[id] = fields["content"]
             yield call_started(id, status=status, **fields)
 
-    def fields(self, name: str, args: Json, hunks: str | None) -> Json:
+    def fields(self, name: str, args: Json, hunks: str | None, *, is_past: bool = False) -> Json:
         """What is shown of a call, both in the thread and in a request for permission."""
         known = args if name in _KINDS else {}
         subject = next((str(known[key]) for key in _SUBJECTS if key in known), "")
@@ -92,14 +103,14 @@ class Updates:
             "kind": _KINDS.get(name, "other"),
             "rawInput": args,
             "locations": [{"path": path}] if path else [],
-            "content": list(_edits(path, hunks) if hunks else self._diff(name, path, args)) if path else [],
+            "content": list(_edits(path, hunks) if hunks else self._diff(name, path, args, is_past)) if path else [],
         }
 
-    def _diff(self, name: str, path: str, args: Json) -> Iterator[Json]:
+    def _diff(self, name: str, path: str, args: Json, is_past: bool) -> Iterator[Json]:
         if name == "edit" and isinstance(args.get("old"), str) and isinstance(args.get("new"), str):
             yield _change(path, args["old"], args["new"])
         elif name == "write" and isinstance(args.get("content"), str):
-            if self._replay or os.path.lexists(path):  # a diff with no old text would say that the file is new
+            if is_past or os.path.lexists(path):  # a diff with no old text would say that the file is new
                 yield verbatim(args["content"])
             else:
                 yield _change(path, None, args["content"])
@@ -111,9 +122,9 @@ class Updates:
                 yield from self._show(id, step.name, step.args, "in_progress")
             case events.ToolFinished():
                 yield from self._finish(id, step)
-            case events.ToolOutput() if not self._replay:
+            case events.ToolOutput():
                 yield self._show_output(id, self._output.get(id, "") + step.text)
-            case events.ToolProgress() if not self._replay:
+            case events.ToolProgress():
                 yield self._show_output(id, run_text.progress(step))
 
     def _show_output(self, id: str, so_far: str) -> Json:
@@ -123,11 +134,15 @@ class Updates:
 
     def _finish(self, id: str, step: events.ToolFinished) -> Iterator[Json]:
         self._output.pop(id, None)
+        args = self._asked.pop(id, {})
         if id not in self._open:
-            yield from self._show(id, step.name, self._asked.get(id, {}), "in_progress")
-        kept, failed = self._open.pop(id), step.is_error
-        content = [*([] if failed else kept), verbatim(step.text)]
-        yield call_changed(id, status="failed" if failed else "completed", content=content)
+            yield from self._show(id, step.name, args, "in_progress")
+        yield _finished(id, self._open.pop(id), step.text, failed=step.is_error)
+
+
+def _finished(id: str, diff: list[Json], result: str, *, failed: bool) -> Json:
+    content = [*([] if failed else diff), verbatim(result)]
+    return call_changed(id, status="failed" if failed else "completed", content=content)
 
 
 def _edits(path: str, hunks: str) -> Iterator[Json]:

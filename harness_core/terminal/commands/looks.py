@@ -29,7 +29,7 @@ _KEYS = {
 
 def brought(chat: Chat) -> dict[str, str]:
     """What each command of a plugin, prompt and skill does, by its name."""
-    views = chat.harness.commands.list(**chat.who, plugins=chat.options["plugins"])
+    views = chat.harness.commands.list(**chat.who, plugins=chat.options["plugins"], locked=chat.options.get("locked"))
     return {view.name: f"{view.argument_hint} {view.description}".strip() for view in views}
 
 
