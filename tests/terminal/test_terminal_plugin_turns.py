@@ -39,3 +39,13 @@ def test_a_question_can_time_out_and_a_plugin_can_have_the_terminal_exit(home, s
     """
     home.plugin("p", code, "[permissions]\nsession = true")
     start("/bye", ready="p asked to leave.").ended()
+
+
+def test_a_compaction_passes_the_plugins_that_the_terminal_was_started_with(home, start):
+    code = "@hookimpl\ndef model_request(request): return Stop(f'No {request.purpose} here.')"
+    guard = home.project("guard", code, "[permissions]\nconversation = 'write'")
+    for _ in range(2):
+        home.run("Done.", session_id="s")
+    terminal = start("--session", "s", "--plugin", str(guard))
+    terminal.say("/compact")
+    terminal.see("No compaction here.")

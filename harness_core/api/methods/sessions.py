@@ -301,6 +301,7 @@ class SessionsMethods:
         instructions: str = "",
         *,
         model: str | None = None,
+        plugins: Sequence[str | Path] = (),
         locked: str | Path | None = None,
         user_id: str | None = None,
         on_event: Listener | None = None,
@@ -308,12 +309,13 @@ class SessionsMethods:
     ) -> RunResult:
         """Replace the old part of a session with a summary, which is the answer. With none, there was no old part."""
         self._catalog.check_user(session_id, user_id)
+        _check_lists(plugins=plugins)
         session = self._catalog.stored(session_id)
         request = TurnRequest(
             prompt=Prompt(""),
             session_id=session_id,
             cwd=(folder := working_folder(None if session.workspace or session.bare else session.cwd)),
-            plugins=RunPlugins.of((), locked, folder),
+            plugins=RunPlugins.of(plugins, locked, folder),
             workspace=Workspace() if session.bare else session.workspace,
             bare=session.bare,
             caller=session.caller,
