@@ -50,6 +50,7 @@ def test_only_the_answer_goes_to_standard_output(home):
         (["plugins", "show", "output-trm"], 1, "Did you mean 'output-trim'"),
         (["plugins", "attach", "coding", "--agent", "a", "--project", "p"], 2, "one agent"),
         (["call", "plugins.list", "[]"], 2, "JSON object"),
+        (["call", "sessions.run", '{"prompt": "go", "interactive": true}'], 2, "cannot answer"),
     ],
 )
 def test_an_error_has_its_exit_status_and_no_traceback(home, words, status, told):

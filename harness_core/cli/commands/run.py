@@ -52,6 +52,7 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     prompt, harness = prompt_from(prompt), invocation.harness
     as_json, as_text = as_json and not as_events, not (as_json or as_events)
     stream = as_text and options["output_schema"] is None and sys.stdout.isatty()
+    prints_answers = as_text and options["output_schema"] is None and not stream
     reporter = Reporter(harness, stream=stream, as_lines=as_events)
     following: dict[str, Any] = {"on_event": reporter, "cancel": reporter.cancel}
     interactive = os.isatty(0) and sys.stderr.isatty()
@@ -62,8 +63,9 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     try:
         result = harness.sessions.run(prompt, interactive=interactive, **following, **arguments)
         while result.status == "done" and (later := harness.sessions.wake(result.session_id, **following)):
-            print_result("" if as_json or reporter.streams else result.answer, None)
-            result = later
+            print_result(result.answer if prints_answers else "", None)
+            usage, denied = result.usage + later.usage, result.denied + later.denied
+            result = later.replace(usage=usage, denied=denied, output=result.output)
     except Stopped as error:
         if as_json:  # a script reads the same fields after every status 3
             unstarted = {"runId": None, "sessionId": arguments.get("session_id"), "status": "stopped", "answer": ""}
@@ -72,7 +74,7 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
         raise
     if reporter.failure:
         raise reporter.failure
-    answer = result.answer if as_text and not stream else ""
+    answer = result.answer if prints_answers else ""
     if as_json:
         print_json(result)
     elif as_text and options["output_schema"] is not None:  # only what has passed the schema is printed
