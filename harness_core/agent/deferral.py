@@ -14,7 +14,7 @@ import msgspec
 
 from harness_core.agent.deferral_store import DeferralStore, DeferredTurn, Options, StoredQuestion, question_id
 from harness_core.agent.questions import DEFERRING, Answer, Deferring, announce, checked
-from harness_core.agent.request import TurnRequest
+from harness_core.agent.request import Mode, TurnRequest, stricter
 from harness_core.agent.tools.pipeline import CallTracker, Prepared
 from harness_core.agent.tools.tool import Tool
 from harness_core.errors import NotFound
@@ -75,6 +75,12 @@ class Deferral(CallTracker):
         """Call this before the reply is stored."""
         if calls:
             self._save(calls, hidden)
+
+    def keep_mode(self, mode: Mode) -> None:
+        """The turn waits. If it is by now in a stricter mode than it asked for, it is resumed in that."""
+        if (options := self._turn.options) and stricter(mode, asked := options.mode or "ask") != asked:
+            self._turn = msgspec.structs.replace(self._turn, options=options.replace(mode=mode))
+            self._store.save_turn(self._session_id, self._turn)
 
     def begin(self) -> None:
         self._is_waiting = False

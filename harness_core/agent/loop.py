@@ -10,7 +10,7 @@ Each message is stored before it is acted on, so a turn can be resumed from any 
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import hookspecs
@@ -43,7 +43,7 @@ from harness_core.run_events import (
 )
 from harness_core.storage.names import now
 from harness_core.storage.roots import Roots
-from hookspecs import ModelError, ToolCall, ToolMessage, UserMessage
+from hookspecs import ModelError, Prompt, ToolCall, ToolMessage, UserMessage
 from hookspecs.payloads import Status
 
 MAX_CONTINUATIONS = 8
@@ -200,7 +200,7 @@ class TurnLoop:
         self._turn_started(opening.text if (opening := conversation.opening()) else "")
         if (deferral := self._turn.deferral) and deferral.unstarted:
             self._turn.pipeline.hidden = deferral.hidden
-            self._answer_calls(deferral.unstarted)
+            self._answer_calls(deferral.unstarted, skip_if=self._turn.steering.waiting_from_person)
             if self._is_answered_early() and not self._goes_on():
                 return
         if (answer := conversation.answer()) is not None:
@@ -214,25 +214,25 @@ class TurnLoop:
         cut_replies, runaway = CutReplies(), RunawayDetector()
         while True:
             reply = self._ask_model()
-            results = self._answer_calls(reply.message.calls)
+            results = self._answer_calls(reply.message.calls, skip_if=self._turn.steering.waiting)
             if warning := cut_replies.after(reply) or runaway.after(reply.message, results):
                 self._turn.update_system_prompt()  # it looks for changes only straight after a step
                 self._turn.say(UserMessage(warning, source="harness"))
             elif (not results or self._is_answered_early()) and not self._goes_on():
                 return
 
-    def _answer_calls(self, calls: Sequence[ToolCall]) -> list[ToolMessage]:
+    def _answer_calls(self, calls: Sequence[ToolCall], skip_if: Callable[[], object]) -> list[ToolMessage]:
         """Only a turn with `defer` leaves any unanswered. It then waits, unless a message has come to skip them."""
         turn, tracker = self._turn, self._turn.deferral or CallTracker()
         results: list[ToolMessage] = []
         while True:
-            for result in turn.pipeline.answer(calls[len(results) :], turn.steering.waiting, tracker):
+            for result in turn.pipeline.answer(calls[len(results) :], skip_if, tracker):
                 turn.conversation.add(result)
                 tracker.settle(result.call_id)
                 results.append(result)
             if len(results) == len(calls):
                 return results
-            if turn.steering.close_if_empty():
+            if turn.steering.close_if_empty() or not skip_if():
                 raise Waiting
 
     def _accept_prompt(self) -> AcceptedPrompt:
@@ -288,7 +288,15 @@ class TurnLoop:
         return False
 
     def _steer(self, messages: Sequence[SteeringMessage]) -> bool:
-        return self._turn.steering.deliver(messages, self._hooks, self._turn.context, self._turn.say)
+        return self._turn.steering.deliver(messages, self._accept_steering, self._turn.context, self._turn.say)
+
+    def _accept_steering(self, prompt: Prompt) -> tuple[Prompt, list[UserMessage]]:
+        """A message that a `user_prompt` hook answers stays out of the conversation, and the turn goes on."""
+        self._features.early_answer(turn=self._turn)  # an earlier wish to end the turn gives way to steering
+        accepted = self._hooks.user_prompt(prompt)
+        if (answer := self._features.early_answer(turn=self._turn)) is not None:
+            raise Stopped(self._turn.context.redactor.text(answer) or "A plugin has taken the message.")
+        return accepted
 
     def _is_corrected(self) -> bool:
         if correction := self.output_check.correction(self.answer):

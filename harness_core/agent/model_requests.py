@@ -49,6 +49,8 @@ class ModelRequests:
     def __init__(self, model: Model, models: Models, plugins: ActivePlugins, context: CallContext) -> None:
         self._model = model
         self._models = models
+        self.default = model.name
+        """What is asked from the next request. A plugin may change it."""
         self._opened = {model.name: model}
         self._plugins = plugins
         self._context = context
@@ -63,7 +65,7 @@ class ModelRequests:
         self, purpose: Purpose, system: str, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()
     ) -> Request:
         usage = self._context.root.usage
-        return Request(self._model.name, usage, len(messages), system, messages, tools, purpose=purpose)
+        return Request(self.default, usage, len(messages), system, messages, tools, purpose=purpose)
 
     def announce(self, request: Request, say: Callable[[UserMessage], None]) -> None:
         """Call the `model_request` hooks that cannot read the conversation, which hear only of a turn's requests."""

@@ -113,6 +113,10 @@ def check_mode(mode: str) -> None:
         raise UsageError(f"There is no mode {mode!r}. The modes are ask, auto and plan.")
 
 
+def stricter(one: Mode, other: Mode) -> Mode:
+    return min(one, other, key=("plan", "ask", "auto").index)
+
+
 def check_user_id(id: object) -> str:
     if not (isinstance(id, str) and id.strip() and id.isprintable() and len(id) <= 256):
         raise UsageError("A user id is a text of 1 to 256 printable characters.")

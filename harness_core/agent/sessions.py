@@ -278,7 +278,8 @@ class Sessions:
         if not conversation.open_calls():
             return
         store, id = self._features.deferral_store(), request.session_id
-        if (request.compact is not None or request.source) and store.questions(id):
+        is_resumed = request.run_id and conversation.opening(request.run_id)
+        if (request.compact is not None or request.source) and not is_resumed and store.questions(id):
             raise Conflict(f"The session {id} is waiting for an answer.", "Resume its turn, or send a new message.")
         if earlier and earlier.status == "waiting" and not store.turn(id):
             raise Conflict(f"The turn {earlier.id} waits on another device.", "Resume it there, or send a new message.")

@@ -13,7 +13,6 @@ from typing import Protocol
 
 from harness_core.errors import NotFound, Refused, Stopped, UsageError
 from harness_core.host.call_context import CallContext
-from harness_core.host.dispatch import HookDispatcher
 from harness_core.host.features import core_hookimpl
 from harness_core.models.images import check_images
 from harness_core.run_events import SteeringDelivered, SteeringRefused
@@ -116,20 +115,25 @@ class Steering:
         messages = self._queue.waiting(self._session_id) if self._queue else []
         return [message for message in messages if message.id not in self._seen]
 
+    def waiting_from_person(self) -> list[SteeringMessage]:
+        return [message for message in self.waiting() if message.source is None]
+
     def close_if_empty(self) -> bool:
         """Take no more messages, unless one waits. The result says whether the turn may end."""
         return self._queue is None or self._shared or self._queue.close_if_empty(self._session_id)
 
     def deliver(
-        self, messages: Sequence[SteeringMessage], hooks: HookDispatcher, context: CallContext, say: Callable[..., None]
+        self,
+        messages: Sequence[SteeringMessage],
+        accept: Callable[[Prompt], tuple[Prompt, Sequence[UserMessage]]],
+        context: CallContext,
+        say: Callable[..., None],
     ) -> bool:
-        """Pass each through the `user_prompt` hooks to `say`. The result says whether any was accepted."""
+        """Pass each through `accept`, which may raise `Stopped`, to `say`. The result says whether any got there."""
         accepted = False
         for message in messages:
             try:
-                prompt, added = hooks.user_prompt(
-                    Prompt(context.redactor.text(message.text), message.images, message.source)
-                )
+                prompt, added = accept(Prompt(context.redactor.text(message.text), message.images, message.source))
             except Stopped as refusal:
                 context.cancel.check()
                 context.emit(SteeringRefused(str(refusal), message.id))

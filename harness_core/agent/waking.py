@@ -27,7 +27,7 @@ MAX_UNASKED = 100
 
 class _Open(msgspec.Struct):
     request: TurnRequest
-    """The latest, whose tools, rules and limits a plugin's turn has too."""
+    """The latest, whose tools, rules and limits a plugin's turn has too. A mere compaction has none to lend."""
     is_busy: bool = False
     unasked: int = 0
     later: list[SteeringMessage] = []
@@ -86,7 +86,7 @@ class Wakeups:
                 session.later.append(message)
             else:
                 enqueue(self._features.steering_queue(), session_id, message)
-            if session and deliver != "next_turn":
+            if session and deliver != "next_turn" and session.request.compact is None:
                 session.waking.add(message.id)
         self._announce(session_id)
 

@@ -95,11 +95,15 @@ class _Sessions(_Group):
         """Tools that are `async def` run on the event loop that calls this, where their connections live.
 
         With none, as at the top of a module, or once it has closed, they run on the loop that awaits their turn.
+        Nothing awaits a turn that a plugin starts, so that has the loop of the last.
         """
         own, on_loop = _running_loop(), lru_cache(_KEPT_TOOLS)(_on)  # the same tools stay loaded
+        last = None
 
         def provided(session: Session) -> list[Callable[..., Any]]:
-            loop = own if own and not own.is_closed() else _CALLERS_LOOP.get()
+            nonlocal last
+            last = _CALLERS_LOOP.get() or (last if last and last.is_running() and not _running_loop() else None)
+            loop = own if own and not own.is_closed() else last
             return [on_loop(loop, tool) for tool in on_loop(loop, provider)(session)]
 
         self._harness.sessions.provide(provided)

@@ -117,7 +117,7 @@ def before_request(turn: Turn) -> None:
 
 @core_hookspec(firstresult=True)
 def adjust_request(turn: Turn, request: Request) -> Request | None:
-    """The request with another model or fewer tools, before any plugin sees it. A tool left out cannot be called."""
+    """The request with fewer tools, before any plugin sees it. A tool left out cannot be called."""
 
 
 @core_hookspec(firstresult=True)

@@ -87,7 +87,8 @@ class ChildTurns:
             system=system,
             source=plugin.id,
             tools=tuple(parent.pipeline.tools if tools is None else tools),
-            model=model or parent.model.name,
+            model=model or parent.requests.default,
+            account_id=None,  # the session has it by now, and it is for one provider only
             run_id=None,
             resume=False,
             compact=None,

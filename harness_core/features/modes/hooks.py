@@ -7,7 +7,7 @@ from harness_core.agent.request import Mode, TurnRequest
 from harness_core.agent.tools.gate import ModeRules, Permit
 from harness_core.agent.tools.subjects import Subject
 from harness_core.agent.tools.tool import Tool
-from harness_core.agent.turn import RunningTurns
+from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.api.container import Container
 from harness_core.features.modes.state import Modes
 from harness_core.host.call_context import CallContext
@@ -71,6 +71,11 @@ class ModesHooks:
         if self._modes.of(context.session_id) == "plan":
             return ShellAccess(read_only=True)
         return turn.pipeline.gate.mode.access_for(command) if turn else None
+
+    @core_hookimpl
+    def turn_finishing(self, turn: Turn, status: str) -> None:
+        if turn.deferral and status == "waiting":
+            turn.deferral.keep_mode(self._modes.of(turn.session.id))
 
     @core_hookimpl
     def session_forked(self, parent_id: str, fork_id: str) -> None:

@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness_core.agent.request import Mode, TurnRequest, check_mode
+from harness_core.agent.request import Mode, TurnRequest, check_mode, stricter
 from harness_core.agent.turn import RunningTurns
 from harness_core.errors import Refused, Stopped
 from harness_core.plugins.policy import Policies
 from harness_core.run_events import ModeChanged
 
-_FREEDOM: tuple[Mode, ...] = ("plan", "ask", "auto")
-
 
 class Modes:
-    """A mode is never stored, so no later process works more freely than it was asked to.
+    """A session's mode is never stored, so no later process works more freely than it was asked to.
 
     A child turn has its parent's session, and so its mode at every moment.
     """
@@ -49,9 +47,9 @@ class Modes:
 
     def tighten(self, session_id: str, mode: Mode) -> None:
         """What a plugin may do: for the turn at work and for later ones, never make either freer."""
-        if _FREEDOM.index(mode) > _FREEDOM.index(now := self.of(session_id)):
+        if stricter(mode, now := self.of(session_id)) != mode:
             raise Refused(f"The mode is {now}, and a plugin can only make it stricter.")
-        later = _stricter(mode, self._chosen.get(session_id, "ask"))
+        later = stricter(mode, self._chosen.get(session_id, "ask"))
         self.switch(session_id, mode)
         self._chosen[session_id] = later
 
@@ -64,12 +62,8 @@ class Modes:
         if why := self.forbidden(mode := request.mode or self.of(id)):
             raise Stopped(f"The turn did not start. {why}")
         # A plugin's turn repeats the last request, which is older than any choice made since.
-        self._in_turn[id] = _stricter(mode, self._chosen.get(id, mode)) if request.source else mode
+        self._in_turn[id] = stricter(mode, self._chosen.get(id, mode)) if request.source else mode
         try:
             yield
         finally:
             del self._in_turn[id]
-
-
-def _stricter(one: Mode, other: Mode) -> Mode:
-    return min(one, other, key=_FREEDOM.index)

@@ -18,8 +18,6 @@ class ControlState(msgspec.Struct):
     """The latest in which a plugin had the permission."""
     tools: dict[str, frozenset[str]] = {}
     """By plugin, those that it leaves on."""
-    model: str | None = None
-    """For the rest of the turn. Later ones find it in the session's file."""
     compact: str | None = None
     answers: dict[str | None, str] = {}
     """By run, for those that are to end."""

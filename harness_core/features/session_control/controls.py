@@ -69,7 +69,7 @@ class Controls:
         stored, tools = self._catalog.stored(turn.session.id), [tool.name for tool in turn.pipeline.schemas]
         return SessionInfo(
             stored.title,
-            state.model or turn.model.name,
+            turn.requests.default,
             self._container.get(Modes).of(turn.session.id),
             tuple(tools),
             tuple(tool for tool in tools if state.allows(turn, tool)),
@@ -97,7 +97,7 @@ class Controls:
         loaded = next(each for each in turn.plugins.plugins if each.plugin.id == plugin.id)
         name = turn.requests.model_for(loaded, model).name
         self._change(turn, ModelChanged(name, plugin.id), model=name)
-        state_of(context.resources).model = name
+        turn.requests.default = name
         self._wakeups.use_model(turn.session.id, name)
 
     def set_mode(self, context: CallContext, plugin: Plugin, mode: Mode) -> None:

@@ -36,7 +36,7 @@ class SessionControlHooks:
     def turn_listener(self, turn: Turn) -> Listener | None:
         state = state_of(turn.context.resources)
         state.turn = turn if any(loaded.permissions.session for loaded in turn.plugins.plugins) else None
-        state.model, state.answers = None, {}
+        state.answers = {}
         if not turn.plugins.hooks.listeners("run_event"):
             return None
         from harness_core.features.session_control.subscriber import Subscriber
@@ -65,9 +65,9 @@ class SessionControlHooks:
     @core_hookimpl
     def adjust_request(self, turn: Turn, request: Request) -> Request | None:
         state = state_of(turn.context.resources)
-        if state.tools:
-            request = request.replace(tools=[tool for tool in request.tools if state.allows(turn, tool.name)])
-        return request.replace(model=state.model) if state.model and not turn.parent else request
+        if not state.tools:
+            return None
+        return request.replace(tools=[tool for tool in request.tools if state.allows(turn, tool.name)])
 
     @core_hookimpl
     def early_answer(self, turn: Turn) -> str | None:

@@ -1,6 +1,7 @@
 """What `[permissions] session` allows."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -233,4 +234,109 @@ def test_an_application_that_wakes_a_session_at_once_gets_the_turn(home, doer):
             await harness.sessions.run("/do ctx.send('Then this.', deliver='follow_up') or 'Sent.'", cwd=".")
             assert (await asyncio.wait_for(woken, 60)).answer == "Heard."
 
+    asyncio.run(main())
+
+
+def test_the_commands_result_takes_in_the_turns_that_a_plugin_starts(home, doer):
+    (home.work / "schema.json").write_text('{"type": "object"}')
+    steps = call("do", code="ctx.send('More.', deliver='follow_up')"), call("bash", command="true"), "{}", "Heard."
+
+    def printed(*options):
+        home.server.script.play(*steps)
+        return home.cli("run", "go", "--allow", "do", "--output-schema", "schema.json", *options).stdout
+
+    assert printed() == "{}\n"
+    assert all("seq" in json.loads(line) for line in printed("--events").splitlines())
+    result = json.loads(printed("--json"))
+    assert (result["output"], result["usage"]["requests"], len(result["denied"])) == ({}, 4, 1)
+
+
+def test_a_message_sent_while_a_closed_session_is_compacted_waits_for_its_next_turn(home):
+    code = "@hookimpl\ndef before_compact(ctx): return ctx.send('Carry on.') or 'In short.'"
+    home.plugin("p", code, f"{SESSION}\nconversation = 'read'")
+    for _ in range(2):
+        home.run("Done.", session_id="s")
+    home.reopen()
+    home.harness.sessions.on_wake(lambda session_id: None)
+    home.harness.sessions.compact("s")
+    assert home.harness.sessions.wake("s") is None
+    home.run("Done.", session_id="s")
+    assert "Carry on." in home.sent()
+
+
+def test_a_steering_message_that_a_plugin_answers_stays_out_of_the_conversation(home):
+    home.plugin(
+        "p", "@hookimpl\ndef user_prompt(ctx, prompt):\n  if '#' in prompt.text: ctx.end_turn('Noted.')", SESSION
+    )
+    home.run("Done.", session_id="s")
+    home.harness.sessions.steer("s", "#private")
+    assert home.run(call("ls"), "Listed.", session_id="s").answer == "Listed."
+    assert "#private" not in home.sent()
+    assert [event.data["message"] for event in home.events if event.type == "steering.refused"] == ["Noted."]
+
+
+def test_a_child_and_a_compaction_follow_a_change_of_model(home):
+    home.plugin("doer", DOER, f"{SESSION}\nmodel = true")
+    home.run("Done.", session_id="s")
+    code = "ctx.set_model('openai-chat:other'), ctx.run('Help.'), ctx.compact()"
+    do(home, code, "Helped.", "In short.", "Done.", session_id="s")
+    assert [request["model"] for request in home.server.requests[2:]] == ["other"] * 3
+
+
+def test_a_child_on_another_provider_does_not_get_its_parents_account(home):
+    provider = """
+def stream(request):
+    yield 'Helped.'
+    yield Finish('stop')
+@hookimpl
+def register_models(register): register(stream, name='own')
+"""
+    home.plugin("own", provider)
+    home.plugin("doer", DOER, "[permissions]\nmodel = true")
+    account = home.harness.accounts.add("openai-chat", key="x" * 12, url=home.server.url, check=False)
+    do(home, "ctx.run('Help.', model='own:any')", account_id=account.id)
+    assert home.results() == ["Helped."]
+
+
+def resumed(home, run, **options):
+    [question] = home.harness.questions.list()
+    home.harness.questions.answer(question.id, "once")
+    return home.harness.sessions.run(session_id=run.session_id, resume=True, **options)
+
+
+def test_a_plugins_message_does_not_take_the_place_of_a_call_that_waits_for_approval(home, doer):
+    writes = [call("write", path=name, content="") for name in "ab"]
+    run = do(home, "ctx.send('More.', deliver='follow_up')", writes, "Done.", defer=True)
+    home.harness.questions.answer(home.harness.questions.list()[0].id, "once")
+    assert home.harness.sessions.run(session_id=run.session_id, resume=True).status == "waiting"
+    assert resumed(home, run).status == "done"
+    assert (home.work / "a").exists() and (home.work / "b").exists() and "More." in home.sent()
+
+
+def test_a_turn_that_the_person_did_not_start_can_be_resumed(home):
+    run = home.run(call("write", path="a", content=""), "Done.", defer=True, source="cron")
+    assert resumed(home, run, source="cron").status == "done" and (home.work / "a").exists()
+
+
+@pytest.mark.parametrize("again", [{}, {"mode": "auto"}])
+def test_a_turn_is_resumed_in_the_mode_that_a_plugin_left_it_in(home, doer, again):
+    steps = call("ls"), call("write", path="a", content=""), "Done."
+    run = do(home, "ctx.set_mode('plan')", *steps, defer=True, mode="auto", gated=["ls"])
+    assert resumed(home, run, **again).status == "done"
+    assert "The mode is plan" in home.results()[-1]
+
+
+def test_a_plugins_turn_runs_async_tools_on_the_applications_loop(home, doer):
+    harness, loops = AsyncHarness(), asyncio.Queue()
+
+    async def where() -> None:
+        loops.put_nowait(asyncio.get_running_loop())
+
+    async def main():
+        async with harness:
+            await harness.sessions.run("/do ctx.send('Where?', deliver='follow_up')")
+            assert await asyncio.wait_for(loops.get(), 20) is asyncio.get_running_loop()
+
+    harness.sessions.provide(lambda session: [where])
+    home.server.script.play(call("where"), "Done.")
     asyncio.run(main())
