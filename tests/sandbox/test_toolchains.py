@@ -149,3 +149,9 @@ def test_the_environment_loses_what_looks_like_a_credential_and_no_more():
     kept["REMOTE"] = "ssh://git@example.invalid/r"
     given = dict.fromkeys(gone.split(), "x") | kept | {"INNOCENT": "ghp_" + "a" * 36, "DB": "postgres://me:pw@db/a"}
     assert credentials.without_secret_variables(given) == kept | {"DB": "postgres://db/a"}
+
+
+def test_a_credential_among_gits_variables_is_emptied():
+    given = {"GIT_CONFIG_KEY_0": "http.extraHeader", "GIT_CONFIG_VALUE_0": "Authorization: Basic eA=="}
+    given |= {"GIT_CONFIG_KEY_1": "user.name", "GIT_CONFIG_VALUE_1": "Me"}
+    assert credentials.without_secret_variables(given) == given | {"GIT_CONFIG_VALUE_0": ""}

@@ -117,3 +117,9 @@ def test_any_text_is_read_without_failing(script):
 @pytest.mark.parametrize("piece", ["$(", '"', "'a' ", "`", "(", '"$(', "<<a\n", "{a,b}", "a="])
 def test_a_long_script_is_read_within_the_tests_time(piece):
     assert isinstance(deletions.loss_in("rm " + piece * 20_000, ["/absent"], list, set()), str | None)
+
+
+def test_a_stash_that_another_sandbox_may_have_made_is_not_popped_unasked(home, git):
+    folders, git_folders = [str(home.work)], [f"{home.work}/.git"]
+    assert history.only_commits("git stash; pytest; git stash pop", folders, git_folders)
+    assert not history.only_commits("pytest; git stash pop", folders, git_folders)
