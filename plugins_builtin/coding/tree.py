@@ -126,25 +126,26 @@ class Tree:
 
         grep = self._prefilter and start(*_GREP, f"(*LF){self._prefilter}|\\x00")  # a prefilter cannot match UTF-16
         listing = start("ls-files", "-z", "--ignored", "--others", "--directory", GIT_INDEX_FILE="")  # tracked ones too
-        if (ignored := self._list_ahead(folder, listing)) is None:
+        index = start("ls-files", "-z") if os.path.exists(f"{top}.gitignore") else None  # it is likely to be needed
+        self._list_ahead(folder, listing)
+        if (ignored := listing.records()) is None:
             return None
         repository = _Repository({top + path for path in ignored})
-        for path in _at_or_below(ignored, self._list_ahead(folder, start("ls-files", "-z")) or []) if ignored else ():
+        for path in _at_or_below(ignored, (index or start("ls-files", "-z")).records() or []) if ignored else ():
             leading = (path[: at + 1] for at, character in enumerate(path) if character == "/")
             repository.tracked.update(top + one for one in (path, *leading))
         if grep:
             self._greps.append((top, grep, repository))
         return repository
 
-    def _list_ahead(self, folder: str, command: GitCommand) -> list[str] | None:
-        """The command's records. While it works, list the nearest folders, of which some may turn out to be ignored."""
+    def _list_ahead(self, folder: str, command: GitCommand) -> None:
+        """While git works, list the nearest folders. Some may turn out to be ignored."""
         pending = deque([folder])
         while pending and not command.is_ready:
             self._host.sleep(0)
             if listing := self._listed.get(folder := pending.popleft()) or _listing(folder):
                 self._listed[folder] = listing
                 pending += listing.folders
-        return command.records()
 
 
 def _listing(folder: str) -> _Entries | None:

@@ -46,20 +46,16 @@ def protected_file_in(script: str, folders: Sequence[str]) -> str | None:
     return None
 
 
-def _commit_taken_by(name: str, words: Sequence[str]) -> str | None:
-    """The commit whose files a git command brings into the whole working tree."""
-    if name not in _COMPARED_WITH or (name == "reset" and "--hard" not in words):
-        return None
-    operands = _operands(words)
-    if name == "pull":  # as far as it has been fetched
-        return "/".join(operands) if len(operands) == 2 else "@{upstream}"
-    if len(operands) != 1 or "--" in words[:-1]:
-        return None
-    return "@{-1}" if operands == ["-"] else operands[0]
-
-
 def _checked_out(top: Path, name: str, *words: str) -> list[str]:
-    if not (commit := _commit_taken_by(name, words)):
+    """The files that differ in the commit which a git command brings into the whole working tree."""
+    operands = _operands(words)
+    if name not in _COMPARED_WITH or (name == "reset" and "--hard" not in words):
+        return []
+    if name == "pull":  # as far as it has been fetched
+        commit = "/".join(operands) if len(operands) == 2 else "@{upstream}"
+    elif len(operands) == 1 and "--" not in words[:-1]:
+        commit = "@{-1}" if operands == ["-"] else operands[0]
+    else:
         return []
     with suppress(StorageError):
         return _differing(top, *_COMPARED_WITH[name], commit)

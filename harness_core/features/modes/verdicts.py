@@ -21,7 +21,7 @@ from harness_core.plugins.registry import PluginRegistry
 from harness_core.sandbox.probe import Proof, proven
 from harness_core.sandbox.protected import is_protected, keys
 from harness_core.sandbox.repositories import repositories_in
-from harness_core.storage.roots import Roots, inside
+from harness_core.storage.roots import Roots
 from harness_core.worker.confine.bounds import within
 from hookspecs import Ask, Deny, ToolCall
 
@@ -85,7 +85,7 @@ class Verdicts:
         loss = deletions.loss_in(script, context.folders, partial(self._unrecoverable, context), outputs)
         opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
         reasons = [reason for reason in (loss, risk) if reason]
-        if any(inside(resolve(path, Path(context.folders[0])), each) for path in written for each in git_folders):
+        if any(within(resolve(path, context.folders[0]), git_folders) for path in written):
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
@@ -112,9 +112,9 @@ class Verdicts:
         return found.git_folders
 
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
-        folders = context.folders
-        in_git = ".git" in Path(path.lower()).parts or any(inside(path, each) for each in self._git_folders(context))
-        return within(path, folders) and not (in_git or within(path, keys(folders)) or is_protected(path, folders))
+        in_git = ".git" in Path(path.lower()).parts or within(path, self._git_folders(context))
+        is_open = within(path, context.folders) and not within(path, keys(context.folders))
+        return is_open and not in_git and not is_protected(path, context.folders)
 
 
 def _found_in_turn(context: CallContext) -> _Found:
