@@ -8,7 +8,7 @@ from contextvars import ContextVar
 import msgspec
 
 from harness_core.agent.tools.rules import Rule
-from harness_core.errors import UsageError
+from harness_core.errors import Refused, UsageError
 from harness_core.host.call_context import CallContext
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.run_events import QuestionAsked, QuestionClosed
@@ -39,6 +39,8 @@ class Deferring(msgspec.Struct, frozen=True):
 
 
 DEFERRING: ContextVar[Deferring | None] = ContextVar("deferring", default=None)
+LOOP_THREAD: ContextVar[threading.Thread | None] = ContextVar("loop thread", default=None)
+"""Within a tool that runs on the application's event loop, that loop's thread. No answer could come while it waited."""
 
 
 class _Pending:
@@ -91,6 +93,8 @@ class Questions:
                 return deferring.ask(question)
         if not context.interactive:
             return None
+        if LOOP_THREAD.get() is threading.current_thread():
+            raise Refused("A question would stop the event loop.", "Call ctx's method with: await asyncio.to_thread(…)")
         seconds = self._settings.read().question_timeout
         seconds = min(seconds, timeout or seconds)
         expires_at = iso_time(time.time() + seconds)

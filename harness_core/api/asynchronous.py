@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 from annotationlib import Format
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -9,10 +10,12 @@ from contextvars import ContextVar
 from functools import cache, lru_cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Self
 
+from harness_core.agent.questions import LOOP_THREAD
 from harness_core.api import discovery, table
 from harness_core.api.harness import Harness
 from harness_core.api.streams import TurnStream
 from harness_core.cancel import CancelToken
+from harness_core.errors import Refused
 from harness_core.run_events import Listener, RunEvent
 from harness_core.threads import in_thread
 from hookspecs import Session
@@ -226,10 +229,16 @@ def _on(loop: asyncio.AbstractEventLoop | None, function: Callable[..., Any]) ->
     signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
     takes_host = "host" in signature.parameters
 
+    async def on_loop(*args: Any, **options: Any) -> Any:
+        with LOOP_THREAD.set(threading.current_thread()):
+            return await function(*args, **options)
+
     @wraps(function)
     def bridged(*args: Any, **options: Any) -> Any:
+        if _running_loop() is loop:
+            raise Refused("The event loop is waiting for this turn.", "Start it with: await asyncio.to_thread(…)")
         host = options.get("host") if takes_host else options.pop("host", None)
-        future = asyncio.run_coroutine_threadsafe(function(*args, **options), loop)
+        future = asyncio.run_coroutine_threadsafe(on_loop(*args, **options), loop)
         if host is None:
             return future.result()
         try:

@@ -124,3 +124,28 @@ def test_an_exposed_tool_runs_on_the_applications_loop(home):
             assert await where() in (await harness.sessions.run("go", cwd=".")).answer
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("name", ["confirm", "run"])
+def test_a_tool_is_told_when_its_wait_would_stop_the_event_loop(home, caplog, name):
+    async def wait(ctx, in_thread: bool) -> object:
+        method = getattr(ctx, name)
+        return await asyncio.to_thread(method, "Yes?") if in_thread else method("Yes?")
+
+    async def ping() -> str:
+        return "pong"
+
+    async def main(in_thread):
+        async def on_event(event):
+            if event.type == "question.asked":
+                await harness.questions.answer(event.data["id"], "yes")
+
+        async with AsyncHarness() as harness:
+            harness.sessions.provide(lambda session: [wait, ping])
+            child = [call("ping"), lambda result: result] if name == "run" else []
+            home.server.script.play(call("wait", in_thread=in_thread), *child, "Done.")
+            await harness.sessions.run("go", interactive=True, on_event=on_event)
+        return home.results()[-1]
+
+    assert "asyncio.to_thread" in asyncio.run(main(in_thread=False)) + caplog.text
+    assert asyncio.run(main(in_thread=True)) in ("true", "pong")
