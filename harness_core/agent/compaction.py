@@ -48,6 +48,9 @@ def compact(turn: Turn, reason: Reason, instructions: str | None = None) -> str 
         summary = _summary(turn, old, window, instructions and turn.context.redactor.text(instructions))
         kept: list[Message] = [UserMessage(f"{_HEADING}\n\n{summary}", source=SOURCE, turn=turn.mark)]
         kept += _lasting(turn, [message for message in old if message is not prompt], tail, window)
+        if prompt and turn.request.output and any(message is prompt for message in (*old, *tail[:1])):
+            told = turn.request.output.instruction().text  # it stood before the prompt, so it is among the old
+            kept.append(UserMessage(turn.context.redactor.text(told), source=SOURCE))
         if prompt and any(message is prompt for message in old):
             kept.append(prompt.replace(text=_clipped(prompt.text, window)))
     elif tail and tail != messages[cut:]:

@@ -98,6 +98,9 @@ class Wakeups:
                     raise Refused(f"Plugins have sent or forked {MAX_UNASKED} times since the person's last prompt.")
                 session.unasked += 1
 
+    def last_request(self, session_id: str) -> TurnRequest | None:
+        return session.request if (session := self._open.get(session_id)) else None
+
     def use_model(self, session_id: str, model: str) -> None:
         with self._lock:
             if session := self._open.get(session_id):

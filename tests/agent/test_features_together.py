@@ -107,3 +107,37 @@ def test_a_redacted_crash_is_redacted_on_the_plugin_too(home):
 def test_detaching_for_unattended_turns_says_so(home):
     home.plugin("redactor", REDACTOR)
     assert "for unattended turns" in home.cli("plugins", "detach", "redactor", "--unattended").stdout
+
+
+def test_a_compaction_keeps_the_plugins_of_an_open_session_within_its_last_turns_rules(home):
+    code = """
+    @hookimpl
+    def before_compact():
+        try:
+            return open(".env").read()
+        except OSError:
+            return "Closed."
+    """
+    project = home.project("p", code, "[permissions]\nworkspace = 'read'\nconversation = 'read'")
+    (home.work / ".env").write_text("kumquat")
+    for _ in range(2):
+        home.run("Done.", session_id="s", deny=["read(.env)"], plugins=[project])
+    assert home.harness.sessions.compact("s").answer == "Closed."
+
+
+def test_the_output_schema_outlasts_a_compaction_in_its_turn(home):
+    code = "@hookimpl\ndef tool_result(ctx): ctx.compact()\n@hookimpl\ndef before_compact(): return 'In short.'"
+    home.plugin("p", code, "[permissions]\nsession = true\nconversation = 'read'")
+    home.run(call("ls"), '{"zebra": 1}', output_schema={"type": "object", "required": ["zebra"]})
+    assert "In short." in home.sent() and home.sent().count("zebra") == 1
+
+
+def test_a_resumed_turn_can_ask_for_a_host(home):
+    def hear(event):
+        if event.type == "question.asked":
+            home.harness.questions.answer(event.data["id"], "once")
+
+    turn = {"session_id": "s", "run_id": "r", "resume": True, "allow": ["bash"], "interactive": True, "on_event": hear}
+    assert home.run(call("bash", command="true"), max_requests=1, **turn).status == "stopped"
+    needs = [f"network({home.server.url.split('/')[2]})"]
+    assert home.result_of(call("bash", command="echo ran", needs=needs), **turn).strip() == "ran"

@@ -322,6 +322,10 @@ class SessionsMethods:
             model=model,
             compact=instructions,
         )
+        if last := self._container.get(Wakeups).last_request(session_id):  # its workers and jobs keep their bounds
+            request = request.replace(
+                allow=last.allow, deny=last.deny, dirs=last.dirs, plugins=request.plugins or last.plugins
+            )
         return self._sessions.run(request, cancel, on_event)
 
     @method

@@ -43,7 +43,6 @@ class Permits:
         self._session_id = session_id or ""
         self._closed = ClosedPaths()
         self._last_rules: SessionRules | None = None
-        self._ended: str | None = None
         self._answers: dict[str, dict[Destination, Deny | None]] = {}
         """What the person has told each command. A program connects many times, and is asked about once."""
         self._plugin_answers: dict[tuple[str, Destination, str | None], bool] = {}
@@ -124,7 +123,7 @@ class Permits:
 
     def end_turn(self, turn: Turn) -> None:
         """A job's question is withdrawn while the record that shows it is still open."""
-        self._last_rules, self._ended = turn.pipeline.gate.rules, turn.id
+        self._last_rules = turn.pipeline.gate.rules
         self._dismiss.cancel()
         with self._asking:
             self._dismiss = CancelToken()
@@ -138,7 +137,8 @@ class Permits:
     def _attended(self) -> Turn | None:
         """The turn in which the person can now be asked."""
         turn = self._running.in_session(self._session_id)
-        return turn if turn and turn.context.interactive and turn.id != self._ended else None
+        is_open = turn and turn.context.interactive and turn.pipeline.gate.rules is not self._last_rules
+        return turn if is_open else None
 
     def _lets_plugin(self, owner: str, destination: Destination, grant: _Grant) -> bool:
         """Hooks are not told of the question, since this very plugin may have one that is waiting for the answer."""
