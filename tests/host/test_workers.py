@@ -1,4 +1,5 @@
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -280,3 +281,11 @@ def test_a_tool_that_is_registered_late_is_for_that_sessions_next_turns_and_repl
     assert "replaces none" in home.result_of(call("add", name="bash", replaces=True), **options)
     assert home.result_of(call("late"), **options) == "here"
     assert "no tool" in home.result_of(call("late"), session_id="other")
+
+
+def test_no_thread_outlives_a_harness_that_had_workers(home):
+    before = set(threading.enumerate())
+    home.plugin("p", "@hookimpl\ndef tool_gate(): pass")
+    home.run(call("ls"), "Done.", session_id="open")
+    home.harness.close()
+    assert "worker watchdog" not in {thread.name for thread in set(threading.enumerate()) - before}

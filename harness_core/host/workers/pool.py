@@ -81,28 +81,33 @@ class _Watchdog:
 
     def _reset(self) -> None:
         self._slots = WeakSet[Slot]()
-        self._is_running = False
-        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._changed = threading.Condition()
 
     def watch(self, slot: Slot) -> None:
-        with self._lock:
+        with self._changed:
             self._slots.add(slot)
-            if not self._is_running:
-                threading.Thread(target=self._run, name="worker watchdog", daemon=True).start()
-                self._is_running = True
+            if self._thread is None:
+                (thread := threading.Thread(target=self._run, name="worker watchdog", daemon=True)).start()
+                self._thread = thread
 
     def close(self) -> None:
-        with self._lock:
-            self._slots.clear()
+        with self._changed:
+            thread, self._thread = self._thread, None
+            self._changed.notify()
+        if thread:
+            thread.join()
 
     def _run(self) -> None:
         while self._sweep():
-            time.sleep(WATCH_SECONDS)
+            pass
 
     def _sweep(self) -> bool:
-        with self._lock:
-            slots = list(self._slots)
-            self._is_running = bool(slots)
+        with self._changed:
+            if self._changed.wait_for(lambda: self._thread is not threading.current_thread(), WATCH_SECONDS):
+                return False
+            if not (slots := list(self._slots)):
+                self._thread = None
         for slot in slots:
             slot.end_if_disallowed()
         return bool(slots)
