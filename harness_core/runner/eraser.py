@@ -120,10 +120,14 @@ class Eraser:
         return {id for id in ids if file_name(id) in folders} | Users(self._database).absent(theirs)
 
     def _erase_session(self, id: str, sessions: Forgotten, users: Forgotten) -> None:
-        stored = SessionFile(id)
+        stored, first = SessionFile(id), None
         with skipping_damage():
             stored = self._catalog.get(id) or stored
-        if not (sessions.covers(id, stored.created_at) or users.covers(stored.caller.user_id, stored.created_at)):
+            first = next(Runs(self._harness.roots.data).readable(self._catalog.runs(id)), None)
+        # The runner that created it may have had a fast clock.
+        began = min(stored.created_at, first.started_at if first else stored.created_at)
+        is_local = (self._catalog.folder(id) / "messages.jsonl").exists()  # it only has the same id as the database's
+        if not ((sessions.covers(id, began) and not is_local) or users.covers(stored.caller.user_id, began)):
             return
         is_private = stored.bare or stored.caller.user_id  # not for the next to take its id
         is_in_use = self._shared_workspaces and not Users(self._database).absent([id])

@@ -167,3 +167,20 @@ def test_a_shared_workspace_whose_id_is_in_use_again_stays(fleet, home):
     again(fleet, away, workspaces=workspaces)
     eventually(lambda: not holds(away, "zanzibar"))
     assert work.exists()
+
+
+def test_a_runner_keeps_a_local_session_that_has_the_id_of_a_forgotten_one(fleet, home):
+    home.harness.sessions.run("Mine", session_id="demo")
+    fleet.client.forget("demo")
+    fleet.thread(data_root=home.data, state_dir=home.state)
+    eventually((home.state / "forgotten.json").exists)
+    assert home.harness.sessions.find("demo")
+
+
+def test_a_session_that_began_on_a_runner_with_a_fast_clock_is_forgotten(fleet):
+    runner = fleet.thread()
+    fleet.sql("SELECT harness_keep_files('s', %s)", b'{"session": {"version": 1, "id": "s", "createdAt": "2999"}}')
+    fleet.run("zanzibar", session_id="s", workspace=None)
+    assert runner.harness.sessions.find("s").created_at == "2999"
+    fleet.client.forget("s")
+    eventually(lambda: not holds(runner, "zanzibar"))
