@@ -365,6 +365,12 @@ def test_modes_and_unconfined_can_be_forbidden(home, manage):
     assert not Path("ran").exists()
 
 
+def test_a_plugin_cannot_choose_a_forbidden_mode(home, manage):
+    home.plugin("p", "@hookimpl\ndef turn_started(ctx): ctx.set_mode('plan')", "[permissions]\nsession = true")
+    manage('forbid = ["plan"]')
+    assert "needs approval" in home.result_of(call("bash", command="true"))
+
+
 def test_the_agent_cannot_change_a_policy_in_its_working_folder(home, monkeypatch):
     files = {"policy.toml": 'lock = "team.lock"', "team.lock": "version = 1"}
     for name, text in files.items():

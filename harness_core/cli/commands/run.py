@@ -17,7 +17,7 @@ from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, r
 from harness_core.command_kit.output import print_json, show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable, revealed
-from harness_core.errors import Stopped, UsageError
+from harness_core.errors import HarnessError, Stopped, UsageError
 from hookspecs import Usage
 from hookspecs.text import decoded
 
@@ -62,7 +62,7 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     harness.sessions.on_wake(lambda session_id: None)  # this command waits for no plugin's thread
     try:
         result = harness.sessions.run(prompt, interactive=interactive, **following, **arguments)
-        while result.status == "done" and (later := harness.sessions.wake(result.session_id, **following)):
+        while result.status == "done" and (later := _plugins_turn(harness, result.session_id, following)):
             print_result(result.answer if prints_answers else "", None)
             usage, denied = result.usage + later.usage, result.denied + later.denied
             result = later.replace(usage=usage, denied=denied, output=result.output)
@@ -81,6 +81,15 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
         answer = msgspec.json.encode(result.output).decode() if result.status == "done" else ""
     print_result(answer, result.error)
     return EXIT_STATUS[result.status]
+
+
+def _plugins_turn(harness: Harness, session_id: str, following: dict[str, Any]) -> events.RunResult | None:
+    """One that cannot start must not cost the person the answer that they have."""
+    try:
+        return harness.sessions.wake(session_id, **following)
+    except HarnessError as error:
+        warn(f"A plugin's message waits for the session's next turn. {error.message}")
+        return None
 
 
 def _show_output(plugin_id: str, text: str) -> None:

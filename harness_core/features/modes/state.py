@@ -49,6 +49,8 @@ class Modes:
         """What a plugin may do: for the turn at work and for later ones, never make either freer."""
         if stricter(mode, now := self.of(session_id)) != mode:
             raise Refused(f"The mode is {now}, and a plugin can only make it stricter.")
+        if why := self.forbidden(mode):
+            raise Refused(why)
         later = stricter(mode, self._chosen.get(session_id, "ask"))
         self.switch(session_id, mode)
         self._chosen[session_id] = later

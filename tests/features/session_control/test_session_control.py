@@ -251,6 +251,15 @@ def test_the_commands_result_takes_in_the_turns_that_a_plugin_starts(home, doer)
     assert (result["output"], result["usage"]["requests"], len(result["denied"])) == ({}, 4, 1)
 
 
+def test_the_command_keeps_its_answer_when_a_plugins_turn_cannot_start(home, doer):
+    spoil = "open('harness.lock', 'w').close()"
+    home.harness.plugins.lock()
+    done = home.cli(
+        "run", f"/do {spoil} or ctx.send('More.', deliver='follow_up') or 'Sent.'", "--locked", "harness.lock"
+    )
+    assert done.stdout == "Sent.\n" and "message waits" in done.stderr
+
+
 def test_a_message_sent_while_a_closed_session_is_compacted_waits_for_its_next_turn(home):
     code = "@hookimpl\ndef before_compact(ctx): return ctx.send('Carry on.') or 'In short.'"
     home.plugin("p", code, f"{SESSION}\nconversation = 'read'")
