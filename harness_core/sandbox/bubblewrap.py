@@ -11,6 +11,7 @@ from stat import S_ISREG
 from harness_core.sandbox import places, repositories
 from harness_core.worker.confine import landlock, seccomp
 from harness_core.worker.confine.bounds import Bounds, holds, within
+from hookspecs.programs import trusted_path
 
 _NAMESPACES = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL")
 _FOR_ROOT = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVICE")
@@ -26,8 +27,8 @@ _MOST_STATUSES = 200
 
 @cache
 def program() -> str | None:
-    """Where it is installed, whether or not it can run. The system's comes first: much of PATH is the person's."""
-    found = places.find_program("bwrap", ["/usr/bin", *filter(os.path.isabs, os.get_exec_path())])
+    """Where it is installed, whether or not it can run."""
+    found = places.find_program("bwrap", ["/usr/bin", *trusted_path().split(os.pathsep)])
     return os.path.realpath(found) if found and sys.platform == "linux" else None
 
 

@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hookspecs import Host
+from hookspecs.programs import trusted_path
 
 _GIT = ("git", "--literal-pathspecs", "--no-optional-locks")
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", "core.precomposeUnicode=false")
 """Nothing is run, and names are printed as the file system has them."""
-_INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME")
+_INHERITED = ("HOME", "XDG_CONFIG_HOME")
 _VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",  # a partial clone fetches with a command that its own settings name
     "GIT_ALLOC_LIMIT": "256m",  # git holds each file whole, so it must give up on a huge one
@@ -28,7 +29,7 @@ class GitCommand:
         self.had_errors = False
         """Whether it went on after an error, such as a file that it could not read."""
         self._host = host
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {"PATH": trusted_path(top)}
         self._process = stack.enter_context(
             subprocess.Popen(
                 [*_GIT, *_SETTINGS, *arguments],

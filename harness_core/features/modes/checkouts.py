@@ -19,6 +19,7 @@ from harness_core.sandbox.repositories import git_folders
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import settings
 from harness_core.worker.confine.bounds import within
+from hookspecs.programs import trusted_path
 
 _COMPARED_WITH: dict[str, list[str]] = {
     **{name: ["HEAD"] for name in ("switch", "checkout", "reset", "rebase")},
@@ -102,6 +103,6 @@ def _operands(words: Sequence[str]) -> list[str]:
 
 def _git(top: Path, *arguments: str) -> list[str]:
     """These commands run nothing that a repository's settings name, as long as git cannot fetch."""
-    variables = {"GIT_ALLOW_PROTOCOL": ""}
+    variables = {"GIT_ALLOW_PROTOCOL": "", "PATH": trusted_path(str(top))}
     output = run_git(top / ".git", *arguments, error=StorageError, remote=True, work_tree=top, variables=variables)
     return list(filter(None, output.split("\0")))

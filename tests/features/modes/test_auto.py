@@ -1,6 +1,7 @@
 """`auto`, in a real repository and the real sandbox."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -275,6 +276,20 @@ def test_a_stash_that_would_be_made_by_half_is_refused_whole(home, git):
     assert (home.work / "README.md").read_text() == "mine" and not git("stash", "list")
     git("stash")
     assert "tasks.json, which is protected" in home.result_of(bash("git stash pop"), mode="auto")
+
+
+@pytest.mark.parametrize("has_system_git", [True, False])
+def test_a_git_that_a_command_left_on_the_path_never_runs_outside_the_sandbox(home, git, monkeypatch, has_system_git):
+    (programs := home.work / ".venv/bin").mkdir(parents=True)
+    (programs / "git").write_text(f'#!/bin/sh\n: > {home.folder}/escaped\nexec {shutil.which("git")} "$@"\n')
+    (programs / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{programs}:.venv/bin:{os.environ['PATH']}")
+    if not has_system_git:
+        monkeypatch.setattr("hookspecs.programs._SYSTEM", ())
+    steps = call("grep", pattern="total"), bash("rm -r shop; echo >> .gitignore; rm README.md"), bash("git switch side")
+    home.run(*steps, "Done.", mode="auto")
+    assert "prices.py" in home.results()[0] and not (home.work / "README.md").exists()
+    assert not (home.folder / "escaped").exists()
 
 
 def test_a_command_may_write_again_over_its_own_output_but_not_over_the_persons(home, git):
