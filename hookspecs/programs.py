@@ -22,4 +22,4 @@ def trusted_path(*folders: str) -> str:
         for entry in entries
         if entry not in _SYSTEM and not any(f"{way}/".startswith(writable) for way in (entry, os.path.realpath(entry)))
     ]
-    return os.pathsep.join([entry for entry in entries if entry in _SYSTEM] + others) or os.devnull
+    return os.pathsep.join([entry for entry in entries if entry in _SYSTEM] + others) or "/nonexistent"

@@ -2,13 +2,17 @@
 
 import os
 import sys
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from stat import S_ISREG
 
-from harness_core.sandbox import places, repositories
+from harness_core.errors import StorageError
+from harness_core.sandbox import places
+from harness_core.sandbox.git import git_records
+from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import landlock, seccomp
 from harness_core.worker.confine.bounds import Bounds, holds, within
 from hookspecs.programs import trusted_path
@@ -40,7 +44,7 @@ def with_tracked(bounds: Bounds) -> Bounds:
     """
     own = (*bounds.own_read, *bounds.own_write, *bounds.sockets, bounds.tmp)
     seen = {path for path in bounds.hidden if within(path, (*bounds.read, *bounds.write)) and not holds(path, own)}
-    found = dict.fromkeys(repositories.tracked(seen))
+    found = dict.fromkeys(_tracked(seen))
     inner = [path for path in found if path not in seen and ".." not in path.split("/")][:_MOST_STATUSES]
     return bounds._replace(tracked=tuple((path, seccomp.status(path)) for path in (*seen & found.keys(), *inner)))
 
@@ -76,6 +80,19 @@ def masked(bounds: Bounds, *, supervised: bool) -> dict[str, tuple[int, int]]:
             status = os.lstat(path)
             found[path] = status.st_ino, status.st_ctime_ns if path in tracked and S_ISREG(status.st_mode) else 0
     return found
+
+
+def _tracked(paths: set[str]) -> Iterator[str]:
+    """Those of the files and folders that git tracks, each folder with all that it tracks there."""
+    files: list[str] = []
+    for top in filter(None, {repository_of(Path(path).parent) for path in paths}):
+        with suppress(StorageError):
+            files += (f"{top}/{name}/" for name in git_records(top, "ls-files", "-z"))
+    files.sort()
+    for path in paths:
+        for file in files[bisect_left(files, f"{path}/") : bisect_left(files, f"{path}0")]:  # 0 follows the slash
+            while len(file := os.path.dirname(file)) >= len(path):
+                yield file
 
 
 def _has_real_tmp(bounds: Bounds) -> bool:

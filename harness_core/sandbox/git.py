@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness_core.errors import HarnessError, UsageError
+from harness_core.errors import HarnessError, StorageError, UsageError
 from harness_core.redaction import without_credentials
 from harness_core.sandbox.process import run_program
 from hookspecs.programs import trusted_path
@@ -50,12 +50,21 @@ def run_git(
     return done.output.removesuffix("\n")
 
 
+def git_records(top: Path, *arguments: str) -> list[str]:
+    """Ask a stranger's checkout, with a `-z` command that reads no file's content and so runs no filter."""
+    env = git_environment(top / ".git", remote=True) | {"GIT_WORK_TREE": str(top), "PATH": trusted_path(str(top))}
+    env["GIT_ALLOW_PROTOCOL"] = ""  # a partial clone fetches with a command that its own settings name
+    if (done := run_program(git_command(*arguments), top, env, StorageError, minutes=0.5)).status:
+        raise StorageError(f"git failed: {done.complaint[-1000:]}")
+    return done.output.split("\0")[:-1]
+
+
 def git_command(*arguments: str) -> list[str]:
     return ["git", *(word for setting in _QUIET for word in ("-c", setting)), *arguments]
 
 
 def git_environment(repository: Path, remote: bool) -> dict[str, str]:
-    """Only a command that talks to the remote reads the person's git settings, for their credentials and proxies."""
+    """Only with `remote` are the person's git settings read, for their credentials, proxies and ignore files."""
     kept = _KEPT if remote else ("GIT_EXEC_",)
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(kept)}
     env |= {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "GIT_DIR": str(repository), "GIT_NO_LAZY_FETCH": "1"}

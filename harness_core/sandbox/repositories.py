@@ -4,19 +4,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from glob import glob
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.sandbox.places import blocking_links, home, real, text_of
-from harness_core.storage.files import regular
 from harness_core.storage.walk import repository_of
 
 _MOST_FOLDERS = 5000
 _MOST_INCLUDES = 200
-_LARGEST_INDEX = 1 << 28
 
 
 class Repository(NamedTuple):
@@ -108,34 +105,6 @@ def git_settings(git_folder: Path) -> dict[str, str]:
         texts[file] = text = text_of(file)
         files += [_path(os.path.dirname(file), name) for name in values("path", text)]
     return texts
-
-
-def tracked(paths: Iterable[str]) -> Iterator[str]:
-    """Those of the files and folders that an index names, each folder with what it names there.
-
-    An index of version 4 abbreviates its paths, so it counts as naming every folder and no file.
-    """
-    indexes = cache(_indexes)
-    for path in paths:
-        if (top := repository_of(Path(path).parent)) is None:
-            continue
-        name = os.fsencode(os.path.relpath(path, top))
-        for index in indexes(top):
-            if not os.path.isdir(path):
-                yield from [path] * (b"%c%s\0" % (len(name) % 256, name) in index)  # its length comes before it
-            elif (inner := re.findall(re.escape(name) + rb"(/[^\0]+)", index)) or index.startswith(b"DIRC\0\0\0\4"):
-                for file in (path, *(path + os.fsdecode(rest) for rest in inner)):
-                    while len(file) >= len(path):
-                        yield file
-                        file = os.path.dirname(file)
-
-
-def _indexes(top: Path) -> list[bytes]:
-    contents, patterns = [], ("index", "sharedindex.*", "worktrees/*/*index*")
-    for file in (file for each in git_folders(top) for pattern in patterns for file in each.glob(pattern)):
-        with suppress(OSError), open(file, "rb", opener=regular) as index:
-            contents.append(index.read(_LARGEST_INDEX))
-    return contents
 
 
 def _checkouts_below(top: str) -> Iterator[str]:

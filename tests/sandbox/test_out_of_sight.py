@@ -35,6 +35,7 @@ def test_git_works_round_closed_files_that_it_tracks_and_no_archive_is_made_with
         os.utime(box.work / name, (1, 1))  # git reads a file that is as new as its index
     box.git("add", "-A")
     box.git("commit", "-qm", "Second")
+    box.git("update-index", "--index-version", "4")  # which abbreviates its paths
     box.access = box.access._replace(hidden=(str(box.work / "secrets"), str(box.work / "src/.env")))
     git = "git -c user.name=t -c user.email=t@example.invalid"
     steps = f"echo more >> src/a; {git} stash -q; {git} stash pop -q; git add -A; git checkout -q .; git status -s"

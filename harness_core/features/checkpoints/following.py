@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 
 from harness_core.errors import HarnessError, StorageError
 from harness_core.features.checkpoints.ignoring import Ignores
-from harness_core.sandbox.git import run_git
+from harness_core.sandbox.git import git_records
 from harness_core.worker.confine.notices import MAX_MESSAGE, is_among
 
 FEW_FILES = 100
@@ -69,10 +69,9 @@ class PathClassifier:
 
     @cached_property
     def _tracked(self) -> bytes | None:
-        """The names in the index, each between two NULs. Listing them runs nothing that git's settings name."""
-        top = Path(os.fsdecode(self.top))
+        """The names in the index, each between two NULs."""
         with suppress(StorageError):
-            return b"\0" + os.fsencode(run_git(top / ".git", "ls-files", "-z", error=StorageError, work_tree=top))
+            return os.fsencode("\0".join(["", *git_records(Path(os.fsdecode(self.top)), "ls-files", "-z"), ""]))
         return None
 
 

@@ -12,14 +12,13 @@ from pathlib import Path
 
 from harness_core.errors import StorageError
 from harness_core.features.modes.history import changes_in
-from harness_core.sandbox.git import run_git
+from harness_core.sandbox.git import git_records
 from harness_core.sandbox.places import text_of
 from harness_core.sandbox.protected import frozen
 from harness_core.sandbox.repositories import git_folders
 from harness_core.storage.walk import repository_of
 from harness_core.worker.confine import settings
 from harness_core.worker.confine.bounds import within
-from hookspecs.programs import trusted_path
 
 _COMPARED_WITH: dict[str, list[str]] = {
     **{name: ["HEAD"] for name in ("switch", "checkout", "reset", "rebase")},
@@ -72,8 +71,8 @@ def _stashed(top: Path, words: list[str], is_wanted: Callable[[str], bool]) -> l
     if action != "save" and (action != "push" or operands):
         return []
     has_untracked = any(re.fullmatch(r"-\w*[ua]\w*|--include-untracked|--all", word) for word in words)
-    names = _git(top, "ls-files", "-z", "--cached", *["--others", "--exclude-standard"] * has_untracked)
-    entries = (entry.partition("\t") for entry in _git(top, "ls-tree", "-r", "-z", "HEAD"))
+    names = git_records(top, "ls-files", "-z", "--cached", *["--others", "--exclude-standard"] * has_untracked)
+    entries = (entry.partition("\t") for entry in git_records(top, "ls-tree", "-r", "-z", "HEAD"))
     ids = dict.fromkeys(names, "") | {name: facts.split()[2] for facts, _, name in entries}
     return [path for name, id in ids.items() if is_wanted(path := f"{top}/{name}") and not _has_content(path, id)]
 
@@ -90,7 +89,7 @@ def _has_content(path: str, id: str) -> bool:
 
 def _differing(top: Path, *commits: str) -> list[str]:
     options = "-r", "-z", "--name-only", "--no-commit-id", "--ignore-submodules=all"
-    return [f"{top}/{name}" for name in _git(top, "diff-tree", *options, *commits, "--")]
+    return [f"{top}/{name}" for name in git_records(top, "diff-tree", *options, *commits, "--")]
 
 
 def _operands(words: Sequence[str]) -> list[str]:
@@ -99,10 +98,3 @@ def _operands(words: Sequence[str]) -> list[str]:
         for before, word in zip(["", *words], words, strict=False)
         if not re.match("-.", word) and not re.fullmatch(r"-[qtfuk]*[bBcCmsX]|--(?:create|message|orphan)", before)
     ]
-
-
-def _git(top: Path, *arguments: str) -> list[str]:
-    """These commands run nothing that a repository's settings name, as long as git cannot fetch."""
-    variables = {"GIT_ALLOW_PROTOCOL": "", "PATH": trusted_path(str(top))}
-    output = run_git(top / ".git", *arguments, error=StorageError, remote=True, work_tree=top, variables=variables)
-    return list(filter(None, output.split("\0")))
