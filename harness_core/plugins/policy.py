@@ -103,12 +103,12 @@ class Policies:
         self._readers: dict[str, PolicyReader] = {}
 
     def read(self) -> Policy:
-        paths = [] if _known_absent.get() else _paths()
+        paths = [] if _known_absent.get() and not self._readers else _paths()
         return Policy(tuple(self._reader(path).read() for path in paths)) if paths else NO_POLICY
 
     @contextmanager
     def for_turn(self) -> Iterator[None]:
-        """A turn that starts with no policy does not look for one again."""
+        """A turn that starts with no policy does not look for one again, unless another thread has found one."""
         (policy := self.read()).check()
         with _known_absent.set(policy is NO_POLICY):
             yield

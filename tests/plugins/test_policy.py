@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,7 +24,7 @@ from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 from hookspecs import Caller
-from support import HARNESS, ROOT
+from support import HARNESS, ROOT, eventually, is_alive
 
 READ = call("read", path="payroll.txt")
 REQUIRED = 'required = ["acme-guard"]\n'
@@ -309,6 +310,19 @@ def test_a_revoked_plugin_stops_in_the_middle_of_a_turn(home, manage):
             attempt()
 
 
+def test_a_guard_that_a_first_policy_ends_in_a_turn_does_not_start_afresh(home, manage, monkeypatch):
+    monkeypatch.setattr("harness_core.host.workers.pool.WATCH_SECONDS", 0.01)
+    home.plugin("p", "@hookimpl(tools=['ls'])\ndef tool_gate(): return Deny(str(os.getpid()))")
+
+    def revoke():
+        manage(f'revoked = ["{home.harness.plugins.show("p").hash}"]')
+        eventually(lambda: not is_alive(home.results()[0].split()[-1]))
+
+    home.harness.sessions.provide(lambda session: [revoke])
+    home.run(call("ls"), call("revoke"), call("ls"), "Done.", allow=["revoke"])
+    assert "revoked" in home.results()[2]
+
+
 def test_a_child_turn_is_bound_too(home, manage):
     plugin = home.plugin("acme-guard", tool("t", "1"))
     manage(REQUIRED + 'deny = ["read(payroll.txt)"]')
@@ -420,9 +434,9 @@ def test_a_policy_as_people_save_it(home, guard, manage):
 
 def test_with_no_policy_a_turn_looks_once(home, guard, monkeypatch):
     looks, paths = [], policy._paths
-    monkeypatch.setattr(policy, "_paths", lambda: looks.append(1) or paths())
+    monkeypatch.setattr(policy, "_paths", lambda: looks.append(threading.current_thread().name) or paths())
     home.run(READ, call("ls"), "Done.")
-    assert len(looks) == 1
+    assert len(looks) - looks.count("worker watchdog") == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs a mount namespace")
