@@ -238,6 +238,8 @@ def _on(loop: asyncio.AbstractEventLoop | None, function: Callable[..., Any]) ->
         if _running_loop() is loop:
             raise Refused("The event loop is waiting for this turn.", "Start it with: await asyncio.to_thread(…)")
         host = options.get("host") if takes_host else options.pop("host", None)
+        if loop.is_closed():  # the host awaits it on a loop of its own
+            return function(*args, **options)
         future = asyncio.run_coroutine_threadsafe(on_loop(*args, **options), loop)
         if host is None:
             return future.result()

@@ -149,3 +149,14 @@ def test_a_tool_is_told_when_its_wait_would_stop_the_event_loop(home, caplog, na
 
     assert "asyncio.to_thread" in asyncio.run(main(in_thread=False)) + caplog.text
     assert asyncio.run(main(in_thread=True)) in ("true", "pong")
+
+
+def test_an_exposed_tool_outlives_the_loop_that_exposed_it(home):
+    async def greet(name: str) -> str:
+        return f"Hello, {name}."
+
+    greeting = call("mcp_call_tool", connection="shop", tool="greet", args={"name": "Ann"})
+    home.server.script.play(greeting, lambda result: result)
+    with (harness := AsyncHarness()).sync:
+        asyncio.run(harness.apps.expose("shop", [greet]))
+        assert "Hello, Ann." in asyncio.run(harness.sessions.run("go", cwd=".")).answer
