@@ -10,6 +10,7 @@ def main() -> None:
     gc.set_threshold(200_000)  # start-up makes many objects and little garbage, from its first import on
     if not sys.flags.safe_path:  # every import would look there first, and under `-m` it is a stranger's checkout
         del sys.path[0]
+    sys.path[:] = [entry for entry in sys.path if not _is_in_project(entry)]
     status: list[int] = []
     if not atexit._ncallbacks():  # an earlier handler, such as a tracing agent's, would come after ours
         atexit.register(_leave, status)
@@ -19,6 +20,18 @@ def main() -> None:
         sys.exit(130)
     status.append(command.main())
     sys.exit(status[0])
+
+
+def _is_in_project(entry: str) -> bool:
+    """PYTHONPATH or an editable install may name it, and a sandboxed command could leave a module there for us."""
+    if f"{entry}/".startswith((f"{sys.prefix}/", f"{sys.base_prefix}/")) or __file__.startswith(f"{entry}/harness_"):
+        return False
+    try:
+        here = os.path.join(os.getcwd(), "")
+    except FileNotFoundError:
+        return False
+    holds_home = f"{os.path.realpath(os.path.expanduser('~'))}/".startswith(here)
+    return not holds_home and any(f"{way}/".startswith(here) for way in (entry, os.path.realpath(entry)))
 
 
 def _leave(status: list[int]) -> None:

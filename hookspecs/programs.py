@@ -1,6 +1,7 @@
 """Finding the programs that the host and its own plugins run outside the sandbox, unasked."""
 
 import os
+import sys
 from contextlib import suppress
 
 _SYSTEM = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin")
@@ -23,3 +24,9 @@ def trusted_path(*folders: str) -> str:
         if entry not in _SYSTEM and not any(f"{way}/".startswith(writable) for way in (entry, os.path.realpath(entry)))
     ]
     return os.pathsep.join([entry for entry in entries if entry in _SYSTEM] + others) or "/nonexistent"
+
+
+def python_environment() -> dict[str, str]:
+    """For a Python that runs our code: its PYTHONPATH has only what this process has kept on its own path."""
+    entries = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    return os.environ | {"PYTHONPATH": os.pathsep.join(entry for entry in entries if entry in sys.path)}

@@ -14,6 +14,7 @@ from typing import IO, Any, Self
 import msgspec
 
 from hookspecs import Context, Host, ModelError, ModelInfo
+from hookspecs.programs import python_environment
 
 _TICK = 0.1
 
@@ -62,8 +63,10 @@ class Server:
             raise ModelError("local: models need the local extra. In the harness's folder, run: pip install '.[local]'")
         command = [sys.executable, "-P", "-m", f"{__package__}.serve"]
         with tempfile.TemporaryFile() as log:
-            pipe = subprocess.PIPE
-            process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True)
+            pipe, env = subprocess.PIPE, python_environment()
+            process = subprocess.Popen(
+                command, bufsize=0, stdin=pipe, stdout=pipe, stderr=log, env=env, start_new_session=True
+            )
             end = weakref.finalize(self, _end, process, self._owner)  # a holder that is no session never lets go
             try:
                 assert process.stdin and process.stdout
