@@ -139,6 +139,7 @@ class Harness:
         self._has_features = self._closed_unused = False
 
         secrets = default_secret_store(roots.state) if secrets is None else secrets
+        conversations = completed(conversations, ConversationStore, needs=("get", "append", "replace", "forget"))
         workspaces = completed(workspaces, WorkspaceProvider, needs=("prepare",))
         ports = {
             ProductName: product_name,

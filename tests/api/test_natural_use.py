@@ -161,6 +161,13 @@ def test_a_store_with_an_async_method_is_refused(home):
         harness(home, conversations=Store(str(home.folder)))
 
 
+def test_a_conversation_store_needs_no_checkpoints(home):
+    files = FileConversationStore(home.folder)
+    methods = {name: getattr(files, name) for name in ("get", "append", "replace", "forget")}
+    home.reopen(conversations=type("Store", (), methods)())
+    assert home.run("Done.", caller=Caller(user_id="alice")).status == "done"
+
+
 def test_a_context_may_hold_texts(home):
     def greet(ctx: Context[dict[str, str]]) -> str:
         return ctx.deps["name"]
