@@ -10,6 +10,7 @@ from harness_core.models.accounts import AccountEntry, AccountRegistry, clean_ke
 from harness_core.sandbox import process
 from harness_core.storage.files import interruptible, locked
 from hookspecs import ModelError
+from hookspecs.programs import trusted_environment
 
 _COMMAND_SECONDS = 60
 _COMMAND_KEY_LIFE = 300
@@ -50,7 +51,7 @@ class FreshKeys:
 
 def _printed_by(command: str, cancel: CancelToken) -> str:
     """It runs as the person, so not in a working folder, where the agent may have left files for it to find."""
-    with process.start(["/bin/sh", "-c", command], cwd="/", env=None) as running:
+    with process.start(["/bin/sh", "-c", command], cwd="/", env=trusted_environment()) as running:
         try:
             with cancel.on_cancel(lambda: process.kill(running)):
                 output, complaint = running.communicate(timeout=_COMMAND_SECONDS)

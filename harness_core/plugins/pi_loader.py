@@ -15,6 +15,7 @@ from harness_core.plugins.sources.archive import unpack
 from harness_core.sandbox.process import run_program
 from harness_core.storage.files import locked, storing
 from harness_core.storage.roots import Roots
+from hookspecs.programs import trusted_environment
 
 NODE = 26
 PACKAGE, VERSION = "@earendil-works/pi-coding-agent", "1.12.0"
@@ -61,7 +62,7 @@ def places_for(plugin: Plugin, roots: Roots) -> tuple[Path, Path]:
 
 
 def _check_node(job: Job) -> None:
-    node = shutil.which("node")
+    node = shutil.which("node", path=trusted_environment()["PATH"])
     version = run_program([node, "--version"], job.scratch.path, None, PluginError, minutes=1).output if node else ""
     if not (major := re.match(r"v(\d+)", version)) or int(major[1]) < NODE:
         found = f"{node} is {version.strip()[:40] or 'broken'}" if node else "there is no node on PATH"

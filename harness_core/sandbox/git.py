@@ -8,7 +8,7 @@ from pathlib import Path
 from harness_core.errors import HarnessError, StorageError, UsageError
 from harness_core.redaction import without_credentials
 from harness_core.sandbox.process import run_program
-from hookspecs.programs import trusted_path
+from hookspecs.programs import trusted_environment, trusted_path
 
 AS_COMMITTED = "* -filter -text -ident -export-ignore -export-subst !eol !working-tree-encoding\n"
 """Attributes under which a file's bytes pass unchanged."""
@@ -40,8 +40,7 @@ def run_git(
 ) -> str:
     """What it printed. `repository`'s settings must be ours, unless the command runs nothing that settings name."""
     env = git_environment(repository, remote) | ({"GIT_WORK_TREE": str(work_tree)} if work_tree else {})
-    if not remote:
-        env["PATH"] = trusted_path(str(work_tree or repository))
+    env["PATH"] = trusted_environment()["PATH"] if remote else trusted_path(str(work_tree or repository))
     done = run_program(
         git_command(*arguments), work_tree or repository, {**env, **variables}, error, minutes=15, input=input
     )

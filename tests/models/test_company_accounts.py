@@ -126,3 +126,13 @@ def test_a_key_command_that_gives_no_key_is_not_saved(home, faults, command, sai
 def test_a_key_command_that_hangs_gives_way_to_the_turns_limit(home, faults, play):
     home.harness.accounts.add("openai-chat", name="slow", url=faults.url, key_command="sleep 600", check=False)
     assert (play(DONE, account_id="slow", timeout=0.3).status, faults.seen) == ("stopped", [])
+
+
+def test_a_key_command_finds_no_program_that_the_agent_could_have_left_on_the_path(home, faults, play, monkeypatch):
+    (programs := home.work / ".venv/bin").mkdir(parents=True)
+    (programs / "cat").write_text("#!/bin/sh\necho planted-key\n")
+    (programs / "cat").chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs), prepend=":")
+    home.harness.accounts.add("openai-chat", name="work", url=faults.url, key_command="echo the-real-key | cat")
+    play(DONE, account_id="work")
+    assert faults.seen[0].key == "the-real-key"

@@ -13,6 +13,7 @@ from harness_core.sandbox import process
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import MenuItem
 from hookspecs import AssistantMessage
+from hookspecs.programs import trusted_environment
 
 _COPIERS = {
     "HOME": ["pbcopy"],
@@ -39,10 +40,11 @@ def copy(chat: Chat, args: str) -> None:
 
 
 def _copy_here(content: bytes) -> bool:
+    env = trusted_environment()
     for variable, command in _COPIERS.items():
-        if variable in os.environ and shutil.which(command[0]):
+        if variable in os.environ and shutil.which(command[0], path=env["PATH"]):
             quiet = subprocess.DEVNULL  # some stay behind to serve the clipboard, and would hold a pipe open
-            copier = process.start(command, cwd="/", env=None, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+            copier = process.start(command, cwd="/", env=env, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
             with suppress(subprocess.TimeoutExpired):
                 copier.communicate(content, 2)
             process.kill(copier)

@@ -14,7 +14,7 @@ from typing import IO, Any, Self
 import msgspec
 
 from hookspecs import Context, Host, ModelError, ModelInfo
-from hookspecs.programs import python_environment
+from hookspecs.programs import trusted_environment
 
 _TICK = 0.1
 
@@ -63,7 +63,7 @@ class Server:
             raise ModelError("local: models need the local extra. In the harness's folder, run: pip install '.[local]'")
         command = [sys.executable, "-P", "-m", f"{__package__}.serve"]
         with tempfile.TemporaryFile() as log:
-            pipe, env = subprocess.PIPE, python_environment()
+            pipe, env = subprocess.PIPE, trusted_environment()
             process = subprocess.Popen(
                 command, bufsize=0, stdin=pipe, stdout=pipe, stderr=log, env=env, start_new_session=True
             )
