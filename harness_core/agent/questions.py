@@ -104,7 +104,8 @@ class Questions:
         if refused := announce(hooks, question):
             return refused
         pending = _Pending(question, seconds)
-        with context.clock.paused(), context.cancel.on_cancel(pending.settle):
+        # The turn's own token is reset as it clears up, and an asker on another thread could miss the interrupt.
+        with context.clock.paused(), context.cancel.child() as cancel, cancel.on_cancel(pending.settle):
             self._pending[question.id] = pending
             try:
                 context.emit(QuestionAsked(*msgspec.structs.astuple(question)))

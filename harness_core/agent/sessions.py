@@ -90,11 +90,17 @@ class _OpenSession:
             self.resources.close()
 
 
-class _Busy(msgspec.Struct, frozen=True):
+class _Busy(msgspec.Struct):
     thread: threading.Thread
     cancel: CancelToken
     given: CancelToken | None
     """The caller's token. Unlike the turn's own, it stays cancelled while the turn clears up."""
+    is_finishing: bool = False
+
+    def is_about_to_end(self) -> bool:
+        """Its caller has left it, as `async for` does without waiting, or a listener may have heard of its end."""
+        is_left = bool(self.given and self.given.cancelled)
+        return is_left or (self.is_finishing and self.thread is not threading.current_thread())
 
 
 class Sessions:
@@ -191,6 +197,10 @@ class Sessions:
             with self._bus.locked_to(locked, request.caller) if request.is_locked else nullcontext():
                 started_at = earlier.started_at if earlier else None
                 return self._runner.run(turn, listeners, started_at=started_at)
+
+    @core_hookimpl(trylast=True)
+    def turn_finishing(self, turn: Turn) -> None:
+        self._busy[turn.session.id].is_finishing = True
 
     @core_hookimpl
     def forget_session(self, session_id: str, keep_stores: bool) -> None:
@@ -308,8 +318,8 @@ class Sessions:
 
     @contextmanager
     def _holding(self, session_id: str, cancel: CancelToken, given: CancelToken | None = None) -> Iterator[None]:
-        with self._changed:  # a turn that its caller has left, as `async for` does without waiting, is about to end
-            if (busy := self._busy.get(session_id)) and busy.given and busy.given.cancelled:
+        with self._changed:
+            if (busy := self._busy.get(session_id)) and busy.is_about_to_end():
                 self._changed.wait_for(lambda: session_id not in self._busy, _LAST_HOOKS)
         with ExitStack() as exits:
             refusal = f"The session {session_id} is in the middle of another turn."

@@ -77,6 +77,9 @@ class _Group:
             def work(**given: Any) -> Any:
                 return getattr(getattr(self._harness, self._name), name)(*args, **(bridged | given))
 
+            if name.startswith("on_"):  # it keeps its one argument, a callback
+                args, bridged = (_Relay(*args, *options.values()),), dict[str, Any]()
+                return await _in_thread(work)
             async with _Callbacks(options) as bridged:
                 return await (
                     _cancellable(work, options.get("cancel")) if _takes_cancel(function) else _in_thread(work)
@@ -86,10 +89,6 @@ class _Group:
 
 
 class _Sessions(_Group):
-    async def on_wake(self, on_due: Callable[[str], object]) -> None:
-        relay = _Relay(on_due)
-        await _in_thread(lambda: self._harness.sessions.on_wake(relay))
-
     def stream(self, prompt: str = "", *, on_event: Listener | None = None, **options: Any) -> TurnStream:
         with _CALLERS_LOOP.set(loop := asyncio.get_running_loop()):
             return self._harness.sessions.stream(prompt, on_event=on_event and _on(loop, on_event), **options)

@@ -69,6 +69,7 @@ _URGENT = ("questions.", "sessions.interrupt", "sessions.steer", "tools.", "dire
 
 _TURNS = ("sessions.run", "sessions.compact")
 _LONG = (*_TURNS, "runs.events", "memory.consolidate", "apps.login", "accounts.login", "shell.run")
+_LOCKABLE = (*_TURNS, "commands.list", "memory.consolidate")
 _TICK = 0.5
 _GRACE = 5
 
@@ -244,7 +245,7 @@ class JsonLinesServer:
             return params
         if params.get("plugins") or params.get("locked") is not None:
             raise Refused("This server was started with --locked, so a request cannot name plugins or a lock file.")
-        return params | {"locked": str(self._lock_file)} if method in (*_TURNS, "commands.list") else params
+        return params | {"locked": str(self._lock_file)} if method in _LOCKABLE else params
 
     def _cancel_turns(self, params: dict[str, Any]) -> bool:
         """Cancel a session's turns, queued or running. The result says whether the host had asked for any."""

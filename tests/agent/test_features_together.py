@@ -1,9 +1,19 @@
 """Promises that hold only if several parts keep them at once."""
 
+import threading
+
 import pytest
 
-from harness_core.errors import UsageError
+from harness_core import CancelToken
+from harness_core.agent import sessions
+from harness_core.agent.questions import Questions
+from harness_core.errors import Interrupted, UsageError
+from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.dispatch import HookDispatcher
+from harness_core.run_events import QuestionAsked
 from harness_core.testing.script import call
+from harness_core.threads import in_thread
+from hookspecs import Question
 
 REDACTOR = """
 @hookimpl
@@ -141,3 +151,29 @@ def test_a_resumed_turn_can_ask_for_a_host(home):
     assert home.run(call("bash", command="true"), max_requests=1, **turn).status == "stopped"
     needs = [f"network({home.server.url.split('/')[2]})"]
     assert home.result_of(call("bash", command="echo ran", needs=needs), **turn).strip() == "ran"
+
+
+def test_whoever_has_heard_that_a_turn_ended_can_start_the_next(home, monkeypatch):
+    is_about_to_end, asked, later = sessions._Busy.is_about_to_end, threading.Event(), []
+    monkeypatch.setattr(sessions._Busy, "is_about_to_end", lambda busy: asked.set() or is_about_to_end(busy))
+
+    def hear(event):
+        if event.type == "run.ended":
+            later.append(in_thread(lambda: home.run("Second.", session_id="s"), "next"))
+            assert asked.wait(20)
+
+    home.run("First.", session_id="s", on_event=hear)
+    assert later[0].result(20).answer == "Second."
+
+
+def test_an_asker_on_another_thread_does_not_miss_an_interrupt(home):
+    cancel = CancelToken()
+
+    def emit(body):
+        if isinstance(body, QuestionAsked):
+            cancel.cancel()
+            cancel.reset()  # as a turn does, to clear up
+
+    context = CallContext(SessionResources(), interactive=True, cancel=cancel, emit=emit)
+    with pytest.raises(Interrupted):
+        home.part(Questions).ask(context, HookDispatcher(()), Question("", "input", "Size?"))

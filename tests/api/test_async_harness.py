@@ -160,3 +160,18 @@ def test_an_exposed_tool_outlives_the_loop_that_exposed_it(home):
     with (harness := AsyncHarness()).sync:
         asyncio.run(harness.apps.expose("shop", [greet]))
         assert "Hello, Ann." in asyncio.run(harness.sessions.run("go", cwd=".")).answer
+
+
+def test_a_lasting_callback_is_awaited(home):
+    async def main():
+        heard = asyncio.Queue()
+
+        async def on_output(id, text):
+            heard.put_nowait(text)
+
+        async with AsyncHarness() as harness:
+            await harness.plugins.on_output(on_output)
+            await harness.sessions.run("go", plugins=[home.project("p", "@hookimpl\ndef turn_started(): print('Hi.')")])
+            assert "Hi." in await asyncio.wait_for(heard.get(), 20)
+
+    asyncio.run(main())

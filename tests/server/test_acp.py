@@ -387,3 +387,11 @@ async def test_the_commands_on_offer_are_those_of_the_lock_file(home):
         await opened(editor, home)
         await until(lambda: editor.of("available_commands_update"))
     assert [one.name for one in editor.of("available_commands_update")[0].available_commands] == ["init", "more"]
+
+
+@in_loop
+async def test_an_editor_with_no_forms_is_told_of_the_question_that_it_cannot_show(home):
+    home.plugin("p", "@hookimpl\ndef turn_started(ctx): ctx.input('Which branch?')")
+    async with editing() as editor:
+        await editor.say(await opened(editor, home), "go")
+    assert "p asks: Which branch?" in editor.said() and "unanswered" in editor.said()

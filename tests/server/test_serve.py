@@ -370,3 +370,12 @@ def test_the_host_hears_a_turn_that_a_plugin_starts(home):
     heard = map(json.loads, home.cli("serve", input=request(1, "sessions.run", prompt="/more")).stdout.splitlines())
     ends = [line["event"] for line in heard if line.get("event", {}).get("type") == "run.ended"]
     assert [(end["requestId"], end["data"]["answer"]) for end in ends] == [(1, "Sent."), (None, "Heard.")]
+
+
+def test_a_lock_file_holds_for_consolidation(home):
+    code = "@hookimpl\ndef model_request(request): return Stop(f'No {request.purpose} here.')"
+    home.harness.plugins.install(home.project("guard", code, "[permissions]\nconversation = 'write'"))
+    home.harness.plugins.lock()
+    home.run("Noted.", prompt="I live in Oslo.")
+    [response] = piped(home, request(1, "memory.consolidate"), "--locked", "harness.lock")
+    assert "No consolidation here." in response["error"]["message"]

@@ -112,6 +112,7 @@ def block(change: WikiChange) -> Output:
     "memory.consolidate",
     model=Option("--model", "-m", metavar="PROVIDER:NAME", help="[default: the usual model]"),
     limit=Option("--limit", "-n", type=click.IntRange(1), metavar="N", help="Read at most this many runs."),
+    locked=Option(metavar="FILE", help="Run exactly the plugins of this lock file, or fail."),
     example="harness memory consolidate --limit 10",
 )
 def consolidate(done: Consolidated) -> Output:

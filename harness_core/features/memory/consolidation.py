@@ -25,6 +25,7 @@ from harness_core.features.wiki.search import PageSearch
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.plugin_host import PluginHost
 from harness_core.models.models import Models
+from harness_core.plugins.eligibility import RunPlugins
 from harness_core.plugins.health import Health
 from harness_core.plugins.plugin import Plugin
 from harness_core.storage.damage import warn
@@ -99,6 +100,7 @@ class Consolidation:
         pages: PageSearch,
         container: Container,
         model: str | None,
+        choice: RunPlugins | None,
         cancel: CancelToken,
     ) -> None:
         self._inbox = inbox
@@ -108,6 +110,7 @@ class Consolidation:
         self._pages = pages
         self._container = container
         self._model_name = model
+        self._choice = choice
         self._requests: dict[tuple[Caller, str], ModelRequests] = {}
         self._context = CallContext(SessionResources(), cancel=cancel)
         self._runs = Runs(roots.data)
@@ -189,7 +192,7 @@ class Consolidation:
         if key not in self._requests:
             cwd = Path(run.cwd) if run.cwd and os.path.isdir(run.cwd) else None
             context = self._context.replace(caller=run.caller, cwd=cwd)
-            plugins = self._host.active_plugins(context, only=self._takes_part)
+            plugins = self._host.active_plugins(context, choice=self._choice, only=self._takes_part)
             model = self._models.open(self._model_name, plugins, context)
             self._requests[key] = ModelRequests(model, self._models, plugins, context)
         return self._requests[key]
@@ -208,7 +211,7 @@ class IdleTimer:
     def __init__(self, health: Health, container: Container, minutes: float, model: str | None) -> None:
         self._health = health
         self._cancel = CancelToken()
-        self._consolidation = container.call(Consolidation, model=model, cancel=self._cancel)
+        self._consolidation = container.call(Consolidation, model=model, choice=None, cancel=self._cancel)
         self._timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), self._work)
         self._timer.daemon = True
         self._timer.start()

@@ -1,7 +1,9 @@
 """`memory.…`: facts and blocks, as the person sees them. They are `agent_id`'s and `user_id`'s, or else shared."""
 
 import builtins
+from pathlib import Path
 
+from harness_core.agent.request import working_folder
 from harness_core.api.container import Container
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
@@ -15,6 +17,7 @@ from harness_core.features.wiki.revisions import WikiChange
 from harness_core.features.wiki.search import PageHit, PageSearch
 from harness_core.features.wiki.store import PageStore
 from harness_core.features.wiki.wiki import Wiki
+from harness_core.plugins.eligibility import RunPlugins
 
 
 class MemoryMethods:
@@ -78,9 +81,17 @@ class MemoryMethods:
         return self._wiki.save(block_path(label, author.owner), body, author)
 
     @method
-    def consolidate(self, model: str | None = None, limit: int | None = None) -> Consolidated:
+    def consolidate(
+        self,
+        model: str | None = None,
+        limit: int | None = None,
+        *,
+        locked: str | Path | None = None,
+        cancel: CancelToken | None = None,
+    ) -> Consolidated:
         """Have a model read the runs that it has not read, or `limit` of them, and propose facts to the Inbox."""
-        consolidation = self._container.call(Consolidation, model=model, cancel=CancelToken())
+        choice = RunPlugins.of((), locked, working_folder(None))
+        consolidation = self._container.call(Consolidation, model=model, choice=choice, cancel=cancel or CancelToken())
         return consolidation.run(None if limit is None else max(limit, 0))
 
     @method

@@ -8,7 +8,7 @@ from harness_core.cancel import CancelToken
 from harness_core.errors import NotFound
 from harness_core.run_events import QuestionAsked, QuestionClosed, RunEvent
 from harness_core.server.acp.connection import Connection, Json
-from harness_core.server.acp.updates import Updates, call_changed, call_id, call_started, markdown, verbatim
+from harness_core.server.acp.updates import Updates, aside, call_changed, call_id, call_started, markdown, verbatim
 from hookspecs import Question
 from hookspecs.payloads import PendingCall
 
@@ -53,6 +53,9 @@ class EditorTurn:
                 answer = self._fill_in(question, closed)
             elif question.options:
                 answer = self._choose(question, closed)
+            else:
+                unasked = f"{_wording(question)}\nThis editor has no forms, so that goes unanswered."
+                self._editor.update(self._session_id, aside(unasked))
         finally:
             with suppress(NotFound):
                 is_valid = not question.options or answer in question.options

@@ -79,11 +79,11 @@ class Updates:
                 yield from (call_changed(id, status="failed") for id in self._open)
                 self._open = {}
                 if body.error and body.status == "stopped":
-                    yield _aside(body.error)
+                    yield aside(body.error)
             case events.ModelRetry(discard=True):
-                yield _aside(f"The reply above is dropped. {run_text.notice(body)}")
+                yield aside(f"The reply above is dropped. {run_text.notice(body)}")
             case _ if message := run_text.notice(body):
-                yield _aside(message)
+                yield aside(message)
 
     def _show(self, id: str, name: str, args: Json, status: str, hunks: str | None = None) -> Iterator[Json]:
         if id in self._open:
@@ -186,7 +186,7 @@ def _change(path: str, old: str | None, new: str) -> Json:
     return {"type": "diff", "path": path, "oldText": old, "newText": new}
 
 
-def _aside(message: str) -> Json:
+def aside(message: str) -> Json:
     """The harness's own words among the model's."""
     quoted = "".join(f"> {line}\n" for line in message.splitlines())
     return _chunk("agent_message_chunk", f"\n\n{quoted}\n")
