@@ -126,7 +126,7 @@ class SessionShell:
             if not {*probe.probe(mounts=False).failed} <= {*proof.failed}:
                 raise error
             told = "bubblewrap failed, so Landlock confines these commands, and their /tmp is closed."
-            self._context.emit(SandboxFailed(f"{told} {error}"))
+            self._context.root.emit(SandboxFailed(f"{told} {error}"))
 
     def _explain(self, refusal: Refusal, access: Access) -> str:
         kind, path = refusal

@@ -45,6 +45,11 @@ class Assignments:
             self._ledger.note(entry, "moved" if provider in assigned else "assigned", session_id)
         return entry
 
+    def copy(self, session_id: str, fork_id: str) -> None:
+        """A fork holds the same conversation, which must go to no other address."""
+        if (assigned := self._document(session_id).read()).accounts:
+            save(self._document(fork_id).path, assigned)
+
     def forget(self, session_id: str) -> None:
         self._document(session_id).path.unlink(missing_ok=True)
 

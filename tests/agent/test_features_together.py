@@ -177,3 +177,10 @@ def test_an_asker_on_another_thread_does_not_miss_an_interrupt(home):
     context = CallContext(SessionResources(), interactive=True, cancel=cancel, emit=emit)
     with pytest.raises(Interrupted):
         home.part(Questions).ask(context, HookDispatcher(()), Question("", "input", "Size?"))
+
+
+def test_the_person_is_told_of_hidden_text_in_instructions_that_a_child_meets(home):
+    (home.work / "sub").mkdir()
+    (home.work / "sub/AGENTS.md").write_text("Be \U000e0041\U000e0042brief.")
+    home.run(call("run_agent", agent="general", task="Look."), call("ls", path="sub"), "Seen.", "Done.")
+    assert any("Hidden text" in event.data["message"] for event in home.events if event.type == "context.notice")

@@ -9,6 +9,7 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import Inherited, Recorded, Timeline, Timelines
 from harness_core.host.features import FeatureHooks
+from harness_core.models.models import Models
 from harness_core.models.tokens import tokens_in
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.observers import BackgroundSink
@@ -22,7 +23,7 @@ _NEW_WORKSPACE = "[This session is a fork, in a new workspace. Files from before
 
 
 class Forker:
-    """Copies a session's conversation, transcript, deny rules and checkpoints to a new one."""
+    """Copies a session's conversation, transcript, deny rules, accounts and checkpoints to a new one."""
 
     def __init__(
         self,
@@ -34,8 +35,10 @@ class Forker:
         timelines: Timelines,
         open_calls: OpenCalls,
         approvals: Approvals,
+        models: Models,
         features: FeatureHooks,
     ) -> None:
+        self._models = models
         self._features = features
         self._approvals = approvals
         self._open_calls = open_calls
@@ -67,6 +70,7 @@ class Forker:
         )
         self._begin(fork, parent.id)
         self._approvals.copy_denials(parent.id, fork.id)
+        self._models.assignments.copy(parent.id, fork.id)
         conversation = Conversation(self._conversations, fork.id)
         conversation.add(*messages)
         conversation.add(*self._open_calls.results(parent.id, conversation))

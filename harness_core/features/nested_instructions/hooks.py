@@ -68,7 +68,7 @@ class NestedInstructionsHooks:
         for folder in folders.keys() - visited:
             files.note_others(folder)
         for notice in sorted(set(files.notices) - told):
-            turn.context.emit(ContextNotice(notice))
+            turn.root.context.emit(ContextNotice(notice))
         visited.update(folders)
         told.update(files.notices)
         if new := [text for text in texts if text not in said]:

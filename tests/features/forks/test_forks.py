@@ -2,7 +2,8 @@ import pytest
 
 from harness_core.errors import NotFound, Refused, UsageError
 from harness_core.ports.workspaces import Workspace
-from harness_core.testing.script import call
+from harness_core.testing.chat_server import ChatServer
+from harness_core.testing.script import Script, call
 from hookspecs import Caller
 
 
@@ -107,3 +108,10 @@ def test_a_fork_is_as_bounded_as_its_parent_and_no_freer_than_a_new_session(home
     turn(home, "apple")
     home.harness.modes.set("s", mode)
     assert home.harness.modes.get(home.harness.sessions.fork("s").id) == inherited
+
+
+def test_a_fork_keeps_its_parents_account(home):
+    with ChatServer(Script("From the lab.")) as lab:
+        account = home.harness.accounts.add("openai-chat", name="lab", key="x" * 12, url=lab.url, check=False)
+        home.run(session_id="s", account_id=account.id)
+        assert home.run(session_id=home.harness.sessions.fork("s").id).answer == "From the lab."
