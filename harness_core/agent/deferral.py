@@ -14,7 +14,7 @@ import msgspec
 
 from harness_core.agent.deferral_store import DeferralStore, DeferredTurn, Options, StoredQuestion, question_id
 from harness_core.agent.questions import DEFERRING, Answer, Deferring, announce, checked
-from harness_core.agent.request import Mode, TurnRequest, stricter
+from harness_core.agent.request import Mode, TurnRequest
 from harness_core.agent.tools.pipeline import CallTracker, Prepared
 from harness_core.agent.tools.tool import Tool
 from harness_core.errors import NotFound
@@ -58,10 +58,15 @@ class Deferral(CallTracker):
         """Of the calls that an earlier attempt left with no result, those that it never began, as it stored them."""
         earlier, ids = self._store.turn(self._session_id), {call.id for call in open_calls}
         if earlier and earlier.run_id == self._turn.run_id:
+            self._turn.mode = earlier.mode
             self._save([call for call in earlier.unstarted if call.id in ids], earlier.hidden)
         else:
             self._save((), ())
         return list(self._turn.unstarted)
+
+    @property
+    def mode(self) -> Mode | None:
+        return self._turn.mode
 
     @property
     def hidden(self) -> Collection[str]:
@@ -77,10 +82,8 @@ class Deferral(CallTracker):
             self._save(calls, hidden)
 
     def keep_mode(self, mode: Mode) -> None:
-        """The turn waits. If it is by now in a stricter mode than it asked for, it is resumed in that."""
-        if (options := self._turn.options) and stricter(mode, asked := options.mode or "ask") != asked:
-            self._turn = msgspec.structs.replace(self._turn, options=options.replace(mode=mode))
-            self._store.save_turn(self._session_id, self._turn)
+        self._turn.mode = mode
+        self._save(self.unstarted, self.hidden)
 
     def begin(self) -> None:
         self._is_waiting = False

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from harness_core.agent.output import OutputType
-from harness_core.agent.request import Mode, TurnRequest, stricter
+from harness_core.agent.request import Mode, TurnRequest
 from harness_core.agent.tools.rules import Rule
 from harness_core.errors import Conflict, Refused
 from harness_core.host.features import core_hookimpl
@@ -70,7 +70,7 @@ class Options(Frozen, frozen=True, kw_only=True, omit_defaults=True):
         )
 
     def restore(self, request: TurnRequest) -> TurnRequest:
-        """What a request to resume leaves out is as it was. Its `gated`, `deny` and `mode` can only tighten."""
+        """What a request to resume leaves out is as it was. Its `gated` and `deny` can only add."""
         check_same_caller(self.caller, request.caller)
         if Options.of(request).cwd != self.cwd or request.bare != self.bare:
             raise Conflict("A turn is resumed in the folder in which it began.", "Leave out cwd and workspace.")
@@ -83,7 +83,7 @@ class Options(Frozen, frozen=True, kw_only=True, omit_defaults=True):
             gated=tuple(dict.fromkeys((*self.gated, *request.gated))),
             allow=request.allow or tuple(map(Rule.stored, self.allow)),
             deny=tuple(dict.fromkeys((*map(Rule.stored, self.deny), *request.deny))),
-            mode=stricter(self.mode, request.mode or self.mode) if self.mode else request.mode,
+            mode=request.mode or self.mode,
             unattended=request.unattended or self.unattended,
             timeout=request.timeout or self.timeout,
             max_requests=request.max_requests or self.max_requests,
@@ -110,6 +110,8 @@ class DeferredTurn(Versioned):
     options: Options | None = None
     unstarted: tuple[ToolCall, ...] = ()
     hidden: tuple[str, ...] = ()
+    mode: Mode | None = None
+    """The one that it waits in, if that is stricter than it asked for."""
 
 
 class StoredAnswer(Frozen, frozen=True, omit_defaults=True):

@@ -69,3 +69,14 @@ def test_plugins_start_only_so_many_turns_in_a_row(fleet, start, monkeypatch):
     fleet.submit("@again", session_id="s", allow=["again"])
     list(fleet.client.follow("s"))
     assert [turn.status for turn in fleet.client.turns("s")] == ["done"] * 3
+
+
+def test_a_turn_is_resumed_in_the_mode_that_a_plugin_left_it_in(fleet, home):
+    home.plugin("p", "@hookimpl\ndef user_prompt(ctx): ctx.set_mode('plan')", "[permissions]\nsession = true")
+    home.cli("plugins", "attach", "p", "--unattended")
+    fleet.thread(data_root=home.data, state_dir=home.state)
+    turn = fleet.run("@ls", mode="auto", gated=["ls"], defer=True)
+    fleet.client.questions.answer(fleet.client.questions.list(turn.session_id)[0].id, "once")
+    assert fleet.wait(fleet.client.submit(run_id=turn.run_id, resume=True)).status == "done"
+    told = str(home.server.requests[-1]["messages"])
+    assert "The mode is plan" in told and "The mode is auto" not in told

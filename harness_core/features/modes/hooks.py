@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Annotated
 
-from harness_core.agent.request import Mode, TurnRequest
+from harness_core.agent.request import Mode, TurnRequest, stricter
 from harness_core.agent.tools.gate import ModeRules, Permit
 from harness_core.agent.tools.subjects import Subject
 from harness_core.agent.tools.tool import Tool
@@ -75,7 +75,14 @@ class ModesHooks:
     @core_hookimpl
     def turn_finishing(self, turn: Turn, status: str) -> None:
         if turn.deferral and status == "waiting":
-            turn.deferral.keep_mode(self._modes.of(turn.session.id))
+            mode, asked = self._modes.of(turn.session.id), turn.request.mode or "ask"
+            if stricter(mode, asked) != asked:
+                turn.deferral.keep_mode(mode)
+
+    @core_hookimpl
+    def turn_resumed(self, turn: Turn) -> None:
+        if turn.deferral and turn.deferral.mode:
+            self._modes.resume(turn, turn.deferral.mode)
 
     @core_hookimpl
     def session_forked(self, parent_id: str, fork_id: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from harness_core.agent.request import Mode, TurnRequest, check_mode, stricter
-from harness_core.agent.turn import RunningTurns
+from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.errors import Refused, Stopped
 from harness_core.plugins.policy import Policies
 from harness_core.run_events import ModeChanged
@@ -54,6 +54,13 @@ class Modes:
         later = stricter(mode, self._chosen.get(session_id, "ask"))
         self.switch(session_id, mode)
         self._chosen[session_id] = later
+
+    def resume(self, turn: Turn, mode: Mode) -> None:
+        """A turn goes on no more freely than it waited."""
+        if why := self.forbidden(mode):
+            raise Stopped(why)
+        self._in_turn[turn.session.id] = mode = stricter(mode, self.of(turn.session.id))
+        turn.context.emit(ModeChanged(mode))
 
     def forget(self, session_id: str) -> None:
         self._chosen.pop(session_id, None)
