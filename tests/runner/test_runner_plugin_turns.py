@@ -78,5 +78,4 @@ def test_a_turn_is_resumed_in_the_mode_that_a_plugin_left_it_in(fleet, home):
     turn = fleet.run("@ls", mode="auto", gated=["ls"], defer=True)
     fleet.client.questions.answer(fleet.client.questions.list(turn.session_id)[0].id, "once")
     assert fleet.wait(fleet.client.submit(run_id=turn.run_id, resume=True)).status == "done"
-    told = str(home.server.requests[-1]["messages"])
-    assert "The mode is plan" in told and "The mode is auto" not in told
+    assert "The mode is plan" in home.sent() and "The mode is auto" not in str(fleet.messages(turn.session_id))
