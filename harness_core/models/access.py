@@ -26,7 +26,10 @@ class ProviderAccess:
 
     @cached_property
     def providers(self) -> Providers:
-        return self._built_in | self._host.active_plugins(self._context).providers
+        """A guard that waits for trust stops turns, and this is none."""
+        registry = self._host.registry
+        active = self._host.active_plugins(self._context, only=lambda p: not p.third_party or registry.is_trusted(p))
+        return self._built_in | active.providers
 
     def find(self, name: str) -> tuple[LoadedPlugin, ProviderInfo]:
         """Our own providers are found without the other plugins, so none of those can keep a person from signing in."""
