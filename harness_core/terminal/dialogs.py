@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import AnyContainer, BufferControl, FormattedTextControl, HSplit, Window
@@ -122,8 +123,14 @@ class Menu(Dialog):
         for key, step in {"up": -1, "c-p": -1, "down": 1, "c-n": 1, "pageup": -10, "pagedown": 10}.items():
             keys.add(key)(lambda event, step=step: self._move(step))
         for key in {"enter", *own}:
-            keys.add(key)(lambda event, key=key: self._pick(key))
+            is_command = Condition(lambda: not self._is_in_label()) if key == "space" else True
+            keys.add(key, filter=is_command)(lambda event, key=key: self._pick(key))
         return keys
+
+    def _is_in_label(self) -> bool:
+        """Whether a space would go on with what is typed, as in "tool grep"."""
+        typed = self._buffer.text.lower()
+        return bool(typed) and any(f"{typed} " in option.label.lower() for option in self._shown)
 
     def _move(self, step: int) -> None:
         if total := len(self._shown):

@@ -55,12 +55,12 @@ def test_a_plugin_is_trusted_and_switched_with_no_restart(home, start):
 
     terminal.say("/plugins coding")
     terminal.see("tool bash")
-    terminal.press(TAB, "grep", ENTER)
+    terminal.press(TAB, "tool grep", " ")
     terminal.see("coding:tool:grep is off everywhere.")
     leave(terminal)
     terminal.say("again")
     terminal.see("Done.", times=2)
-    assert "grep" not in home.offered()
+    assert "grep" not in home.offered() and "bash" in home.offered()
     terminal.say("/context")
     terminal.see("About", "counter", "━")
 
@@ -82,6 +82,24 @@ def test_a_changed_guard_is_offered_for_review_and_the_turn_then_runs(home, star
     terminal.say("yes")
     terminal.see("Done.")
     assert "version two" in home.results()[0]
+
+
+def test_an_untrusted_guard_is_left_behind_in_a_project_and_never_hides_the_models(home, start):
+    (home.work / ".git").mkdir()
+    home.plugin("guard", GUARD)
+    terminal = start()
+    terminal.say("/plugins guard")
+    terminal.see("Untrust")
+    terminal.say("untrust")
+    terminal.see("Untrusted guard.", "Review and trust")
+    leave(terminal)
+    terminal.say("/model")
+    terminal.see("Another provider")
+    leave(terminal)
+    terminal.say("go")
+    terminal.see("What about guard?")
+    terminal.say("without")
+    terminal.see("guard is off in this project.", "Done.")
 
 
 def test_the_first_start_signs_in_and_chooses_a_model(home, start, monkeypatch):
