@@ -22,6 +22,14 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_spinning():
+    """llama.cpp's threads spin while they wait for each other, which is slow when other tests share the cores."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
+        yield
+
+
 @pytest.fixture(scope="module")
 def llama():
     command = [sys.executable, "-m", "plugins_builtin.models.local.serve"]

@@ -286,7 +286,7 @@ def test_a_new_runner_finishes_what_the_killed_one_left(busy, fleet):
         shutil.rmtree(busy.data / "sessions" / session_id)  # so that all comes from the database
     busy.cli("plugins", "attach", "counter", "--unattended")
     busy.server.script.play("Packed.")
-    fleet.thread(data_root=busy.data, state_dir=busy.state)
+    fleet.thread(data_root=busy.data, state_dir=busy.state, takeover=2)
     assert [fleet.client.watch(run_id, timeout=90).answer for run_id in ("order-8", "order-9")] == ["Packed."] * 2
     assert "may or may not have run" in busy.sent()
     (attachment,) = busy.data.parent.glob("state-workspaces/packing/attachments/*order.txt")

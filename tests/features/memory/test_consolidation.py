@@ -56,8 +56,9 @@ def test_a_guard_that_cannot_load_does_not_hold_it_up(home):
 
 
 def test_a_long_lived_host_consolidates_when_idle_if_switched_on(home):
+    home.run(prompt="I drink green tea.")
     home.settings("[plugins.memory]\nconsolidate_after = 0.001")
-    home.run("Noted.", TEA, prompt="I drink green tea.")
+    home.run("Noted.", TEA, prompt="Thanks.")  # this turn may not be over when so short a wait is
     assert eventually(home.harness.inbox.list)[0].title == "Drinks green tea."
 
 
