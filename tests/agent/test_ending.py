@@ -37,7 +37,8 @@ def test_an_interrupt_during_the_last_hooks_leaves_the_turn_done(home):
     assert (notes / "session ended").exists()
 
 
-def test_closing_in_the_middle_of_a_turn_lets_the_last_hooks_run(home):
+def test_closing_in_the_middle_of_a_turn_lets_the_last_hooks_run(home, monkeypatch):
+    monkeypatch.setattr("harness_core.agent.sessions._LAST_HOOKS", 60)
     notes = home.state / f"plugin-data/{home.plugin('slow', LAST_HOOKS.format(seconds=0.2)).id}"
     with ThreadPoolExecutor() as pool:
         turn = pool.submit(home.run, call("bash", command="sleep 600"), allow=["bash"])

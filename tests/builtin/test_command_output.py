@@ -73,7 +73,13 @@ def test_a_command_that_wants_an_editor_ends_and_says_why(use, monkeypatch, comm
 
 @pytest.mark.parametrize("how", ["signal", "timeout"])
 def test_an_interrupted_commands_output_reaches_the_model_redacted(home, how):
-    home.plugin("mask", "@hookimpl\ndef tool_result(result): return result.replace(text=result.text.replace('2', '#'))")
+    code = """
+    @hookimpl
+    def turn_started(): ...  # so that the worker is up: after an interrupt, its hook has only a second
+    @hookimpl
+    def tool_result(result): return result.replace(text=result.text.replace("2", "#"))
+    """
+    home.plugin("mask", code)
     home.server.script.play(call("bash", command="echo step $((6 * 7)); touch begun; sleep 100"))
     words, begun = ["run", "go", "--session", "s", "--allow", "bash"], home.work / "begun"
     if how == "signal":

@@ -184,12 +184,17 @@ def test_a_turn_that_outlasts_the_drain_goes_back(fleet):
 
 
 def test_a_turn_waits_out_a_restart_of_the_database(fleet, postgres):
+    def has_news():
+        """Whichever event comes first is saved here, and then waits for the database."""
+        events = "".join(path.read_text() for path in fleet.home.folder.rglob("events.jsonl"))
+        return "tool.output" in events or "tool.finished" in events
+
     fleet.thread(takeover=3600)
     held = Held(fleet)
     postgres.stop()
     try:
         held.release()
-        eventually(lambda: "tool.finished" in "".join(p.read_text() for p in fleet.home.folder.rglob("events.jsonl")))
+        eventually(has_news)
     finally:
         postgres.start()
     turn = fleet.wait(held.turn)
