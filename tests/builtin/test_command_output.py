@@ -85,6 +85,8 @@ def test_an_interrupted_commands_output_reaches_the_model_redacted(home, how):
     if how == "signal":
         with subprocess.Popen([*HARNESS, *words], stdin=subprocess.DEVNULL) as process:
             eventually(begun.exists)
+            [events] = home.data.glob("runs/*/events.jsonl")
+            eventually(lambda: "tool.progress" in events.read_text())  # the harness is waiting for the command by now
             process.send_signal(signal.SIGINT)
     for seconds in (1, 4, 16, 64):  # the least in which this machine starts the command
         if not begun.exists():
