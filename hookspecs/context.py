@@ -182,7 +182,7 @@ class Context[Deps = Any]:
         self._ask("send", {"text": text, "images": msgspec.to_builtins(images), "deliver": deliver})
 
     def set_tools(self, names: Sequence[str] | None) -> None:
-        """From the next request, offer only these of the turn's tools, to children too. None takes that back."""
+        """While the session is open, offer only these of the turn's tools, to children too. None takes that back."""
         self._ask("set_tools", {"names": names if names is None or isinstance(names, str) else list(names)})
 
     def set_model(self, model: str) -> None:

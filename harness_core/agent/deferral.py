@@ -42,15 +42,18 @@ class Deferral(CallTracker):
         self._is_waiting = self._call_waits = False
         self._lock = threading.Lock()
 
-    def check_tools(self, tools: Collection[str]) -> None:
+    def check_tools(self, tools: Collection[str], routes: Collection[str]) -> None:
         """A process that lacks the tool of a waiting call would use up its approval, and run nothing."""
         earlier = self._store.turn(self._session_id)
         if earlier and earlier.run_id == self._turn.run_id:
-            asked = {one.call_id for one in self._store.questions(self._session_id) if not _is_refused(one)}
-            for call in earlier.unstarted:
-                if call.id in asked and call.name not in tools:
+            unrefused = (one for one in self._store.questions(self._session_id) if not _is_refused(one))
+            asked = {one.call_id: one.question.call for one in unrefused}
+            for call in (call for call in earlier.unstarted if call.id in asked):
+                name = shown.tool if (shown := asked[call.id]) else call.name  # an app's tool, if it was routed
+                is_routable = name == call.name or any(f"{name}__".startswith(f"{route}__") for route in routes)
+                if call.name not in tools or not is_routable:
                     raise NotFound(
-                        f"The turn waits to call {call.name}, which is not among its tools here.",
+                        f"The turn waits to call {name}, which is not among its tools here.",
                         "Provide or register that tool, and resume again.",
                     )
 

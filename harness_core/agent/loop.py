@@ -62,11 +62,12 @@ class TurnRunner:
         self._bus = bus
         self._features = features
 
-    def run(self, turn: Turn, listeners: Sequence[Listener], *, started_at: str | None = None) -> RunResult:
-        """`started_at` is that of an earlier attempt. An error that is not ours is raised once the record is closed."""
+    def run(self, turn: Turn, listeners: Sequence[Listener], earlier: RunFile | None = None) -> RunResult:
+        """`earlier` is an earlier attempt. An error that is not ours is raised once the record is closed."""
         session, context = turn.session, turn.context
         loop = TurnLoop(turn, self._features, self._open_calls, self._runs)
-        run = RunFile(turn.id, session.id, started_at or now(), session.cwd, session.caller, turn.model.name)
+        started_at = earlier.started_at if earlier else now()
+        run = RunFile(turn.id, session.id, started_at, session.cwd, session.caller, turn.model.name)
         run.parent_id = turn.parent.id if turn.parent else None
         with (
             context.tracer.turn(turn.id, turn.model.name) as traced,
@@ -75,7 +76,7 @@ class TurnRunner:
         ):
             record.emit(RunStarted(turn.model.name, session.cwd))
             with turn.events.going_to(record):
-                failure = loop.run()
+                failure = loop.run(earlier)
                 run.status, run.error = _outcome(failure)
                 run.error = run.error and context.redactor.text(run.error)
                 run.finish_reason = failure.reason if isinstance(failure, ReplyCut) else None
@@ -115,7 +116,7 @@ class TurnLoop:
     def answer(self) -> str:
         return self._progress.answer
 
-    def run(self) -> Exception | None:
+    def run(self, earlier: RunFile | None) -> Exception | None:
         """Take the request through to its answer. The result is what ended it sooner, if anything did."""
         turn = self._turn
         try:
@@ -125,6 +126,9 @@ class TurnLoop:
                     self._progress = self._progress.replace(
                         answer=compaction.compact(turn, "request", turn.request.compact) or ""
                     )
+                elif earlier and earlier.status == "done" and not self._has_models_answer():
+                    self._progress = self._progress.replace(answer=earlier.answer)  # a command's or a plugin's
+                    self.output_check.correction(earlier.answer, may_retry=False)
                 elif turn.conversation.opening(turn.id):  # an earlier attempt stored this turn's prompt
                     self._resume()
                 else:
@@ -147,6 +151,10 @@ class TurnLoop:
             context.cancel.reset()
             with suppress(Interrupted, KeyboardInterrupt):
                 self._hooks.announce("turn_ended", turn=self._progress.replace(status=status, usage=context.usage))
+
+    def _has_models_answer(self) -> bool:
+        conversation = self._turn.conversation
+        return bool(conversation.opening(self._turn.id)) and conversation.answer() is not None
 
     def _close_earlier_calls(self) -> None:
         """Give an error to each call that was left with no result, and withdraw its questions.

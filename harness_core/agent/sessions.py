@@ -195,8 +195,7 @@ class Sessions:
                 held.remember(turn)
             locked = [loaded.plugin for loaded in turn.plugins.plugins]
             with self._bus.locked_to(locked, request.caller) if request.is_locked else nullcontext():
-                started_at = earlier.started_at if earlier else None
-                return self._runner.run(turn, listeners, started_at=started_at)
+                return self._runner.run(turn, listeners, earlier)
 
     @core_hookimpl(trylast=True)
     def turn_finishing(self, turn: Turn) -> None:

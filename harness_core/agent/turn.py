@@ -218,7 +218,7 @@ class TurnBuilder:
         deferral = None
         if context.defers:
             deferral = Deferral(self._features.deferral_store(), request, context, plugins.hooks)
-            deferral.check_tools(pipeline.tools)
+            deferral.check_tools(pipeline.tools, pipeline.router.names())
         requests = ModelRequests(model, self._models, plugins, context)
         usage = ContextUsage(model, conversation, context_tokens, rewrites=requests.rewrites)
         return Turn(

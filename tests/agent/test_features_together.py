@@ -7,7 +7,7 @@ import pytest
 from harness_core import CancelToken
 from harness_core.agent import sessions
 from harness_core.agent.questions import Questions
-from harness_core.errors import Interrupted, UsageError
+from harness_core.errors import Interrupted, NotFound, UsageError
 from harness_core.host.call_context import CallContext, SessionResources
 from harness_core.host.dispatch import HookDispatcher
 from harness_core.run_events import QuestionAsked
@@ -184,3 +184,19 @@ def test_the_person_is_told_of_hidden_text_in_instructions_that_a_child_meets(ho
     (home.work / "sub/AGENTS.md").write_text("Be \U000e0041\U000e0042brief.")
     home.run(call("run_agent", agent="general", task="Look."), call("ls", path="sub"), "Seen.", "Done.")
     assert any("Hidden text" in event.data["message"] for event in home.events if event.type == "context.notice")
+
+
+def test_an_approval_is_not_used_up_where_its_app_is_missing(home):
+    def refund():
+        return "Paid."
+
+    home.harness.apps.expose("shop", [refund], gated=["refund"])
+    home.run(call("mcp_call_tool", connection="shop", tool="refund", args={}), "Done.", defer=True, session_id="s")
+    home.harness.questions.answer(home.harness.questions.list()[0].id, "once")
+    home.reopen()
+    home.harness.apps.expose("other", [refund])
+    with pytest.raises(NotFound, match="mcp__shop__refund"):
+        home.harness.sessions.run(session_id="s", resume=True)
+    home.harness.apps.expose("shop", [refund], gated=["refund"])
+    home.harness.sessions.run(session_id="s", resume=True)
+    assert home.results() == ["Paid."]

@@ -349,3 +349,10 @@ def test_a_plugins_turn_runs_async_tools_on_the_applications_loop(home, doer):
     harness.sessions.provide(lambda session: [where])
     home.server.script.play(call("where"), "Done.")
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("prompt", ["go", "/do ctx.notify('Ran.') or 'Bye.'"])
+def test_a_finished_turn_that_no_model_answered_is_not_run_again(home, doer, prompt):
+    turn = {"prompt": prompt, "session_id": "s", "run_id": "r", "resume": True, "allow": ["do"]}
+    assert home.run(call("do", code="ctx.notify('Ran.'), ctx.end_turn('Bye.')"), **turn).answer == "Bye."
+    assert (home.run("Again.", **turn).answer, home.notices()) == ("Bye.", ["Ran."])
