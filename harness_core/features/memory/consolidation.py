@@ -208,10 +208,13 @@ class Consolidation:
 class IdleTimer:
     """Consolidates once the host has been idle for a while, unless it is cancelled before or during that."""
 
-    def __init__(self, health: Health, container: Container, minutes: float, model: str | None) -> None:
+    def __init__(
+        self, health: Health, container: Container, minutes: float, model: str | None, lock: Path | None
+    ) -> None:
         self._health = health
         self._cancel = CancelToken()
-        self._consolidation = container.call(Consolidation, model=model, choice=None, cancel=self._cancel)
+        choice = RunPlugins(lock=lock) if lock else None
+        self._consolidation = container.call(Consolidation, model=model, choice=choice, cancel=self._cancel)
         self._timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), self._work)
         self._timer.daemon = True
         self._timer.start()

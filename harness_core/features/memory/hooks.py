@@ -33,6 +33,7 @@ class MemoryHooks:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._turns: set[str | None] = set()
+        self._lock_files: set[Path | None] = set()
         self._idle: IdleTimer | None = None
 
     @core_hookimpl
@@ -92,12 +93,16 @@ class MemoryHooks:
         with self._lock:
             self._turns.discard(ctx.run_id)
             minutes = ctx.settings["consolidate_after"]
+            choice = self._running.get(ctx.run_id).request.plugins
+            self._lock_files.add(lock := choice.lock if choice else None)
             if minutes > 0 and not self._turns:
                 from harness_core.features.memory.consolidation import IdleTimer
 
                 if self._idle:
                     self._idle.cancel()
-                self._idle = self._container.call(IdleTimer, minutes=minutes, model=ctx.settings["consolidate_model"])
+                lock = lock if self._lock_files == {lock} else None  # one turn's plugins must not read the others
+                model = ctx.settings["consolidate_model"]
+                self._idle = self._container.call(IdleTimer, minutes=minutes, model=model, lock=lock)
 
     @core_hookimpl
     def harness_closing(self) -> None:

@@ -77,3 +77,14 @@ def test_a_run_that_the_model_refuses_holds_up_no_other(home, monkeypatch, caplo
     home.run(prompt="I drink green tea.")
     assert len(consolidate(home, TEA).proposed) == 1 and rude.run_id in caplog.text
     assert consolidate(home).left == 0
+
+
+def test_idle_consolidation_passes_the_plugins_of_the_turns_lock_file(home):
+    code = "@hookimpl\ndef model_request(request): return request.replace(system=f'Locked {request.purpose}.')"
+    home.harness.plugins.install(home.project("guard", code, "[permissions]\nconversation = 'write'"))
+    home.harness.plugins.lock()
+    home.run("Noted.", prompt="I live in Oslo.", locked="harness.lock")
+    home.settings("[plugins.memory]\nconsolidate_after = 0.001")
+    home.run("Noted.", prompt="Thanks.", locked="harness.lock")
+    eventually(lambda: "# Already known" in str(home.server.requests))
+    assert "Locked consolidation." in str(home.server.requests)
