@@ -49,3 +49,23 @@ def test_a_compaction_passes_the_plugins_that_the_terminal_was_started_with(home
     terminal = start("--session", "s", "--plugin", str(guard))
     terminal.say("/compact")
     terminal.see("No compaction here.")
+
+
+def test_a_compaction_before_any_prompt_keeps_the_terminals_deny_rules(home, start):
+    code = """
+@hookimpl
+def model_request(ctx, request):
+    if request.purpose == "compaction":
+        try:
+            return Stop(f"It has {(ctx.cwd / 'hidden').read_text()!r}.")
+        except OSError:
+            return Stop("It has ''.")
+"""
+    home.plugin("reader", code, "[permissions]\nconversation = 'write'\nworkspace = 'read'")
+    (home.work / "hidden").write_text("the secret")
+    for _ in range(2):
+        home.run("Done.", session_id="s")
+    terminal = start("--session", "s", "--deny", "read(hidden)")
+    terminal.say("/compact")
+    terminal.see("It has ")
+    assert "the secret" not in terminal.text

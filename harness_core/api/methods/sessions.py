@@ -301,6 +301,7 @@ class SessionsMethods:
         instructions: str = "",
         *,
         model: str | None = None,
+        deny: Sequence[str] = (),
         plugins: Sequence[str | Path] = (),
         locked: str | Path | None = None,
         user_id: str | None = None,
@@ -309,7 +310,7 @@ class SessionsMethods:
     ) -> RunResult:
         """Replace the old part of a session with a summary, which is the answer. With none, there was no old part."""
         self._catalog.check_user(session_id, user_id)
-        _check_lists(plugins=plugins)
+        _check_lists(deny=deny, plugins=plugins)
         session = self._catalog.stored(session_id)
         request = TurnRequest(
             prompt=Prompt(""),
@@ -320,12 +321,12 @@ class SessionsMethods:
             bare=session.bare,
             caller=session.caller,
             model=model,
+            deny=tuple(map(Rule.parse, deny)),
             compact=instructions,
         )
         if last := self._container.get(Wakeups).last_request(session_id):  # its workers and jobs keep their bounds
-            request = request.replace(
-                allow=last.allow, deny=last.deny, dirs=last.dirs, plugins=request.plugins or last.plugins
-            )
+            rules, choice = tuple(dict.fromkeys((*last.deny, *request.deny))), request.plugins or last.plugins
+            request = request.replace(allow=last.allow, deny=rules, dirs=last.dirs, plugins=choice)
         return self._sessions.run(request, cancel, on_event)
 
     @method

@@ -36,6 +36,7 @@ def compact(chat: Chat, instructions: str) -> None:
             chat.session_id,
             instructions,
             model=chat.options["model"],
+            deny=chat.options["deny"],
             plugins=chat.options["plugins"],
             locked=chat.options.get("locked"),
         )
