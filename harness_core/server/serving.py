@@ -68,7 +68,8 @@ _URGENT = ("questions.", "sessions.interrupt", "sessions.steer", "tools.", "dire
 """These are quick, never wait for a thread or ask the host, and are done before the next request starts."""
 
 _TURNS = ("sessions.run", "sessions.compact")
-_LONG = (*_TURNS, "runs.events", "memory.consolidate", "apps.login", "accounts.login", "shell.run")
+_INTERRUPTIBLE = (*_TURNS, "shell.run")
+_LONG = (*_INTERRUPTIBLE, "runs.events", "memory.consolidate", "apps.login", "accounts.login")
 _LOCKABLE = (*_TURNS, "commands.list", "memory.consolidate")
 _TICK = 0.5
 _GRACE = 5
@@ -248,11 +249,11 @@ class JsonLinesServer:
         return params | {"locked": str(self._lock_file)} if method in _LOCKABLE else params
 
     def _cancel_turns(self, params: dict[str, Any]) -> bool:
-        """Cancel a session's turns, queued or running. The result says whether the host had asked for any."""
-        jobs = [job for job in self._jobs.copy() if job.request.method in _TURNS and job.is_named_by(params)]
+        """Cancel a session's turns and commands, queued or running. The result says whether any was a turn."""
+        jobs = [job for job in self._jobs.copy() if job.request.method in _INTERRUPTIBLE and job.is_named_by(params)]
         for job in jobs:
             job.cancel.cancel()
-        return bool(jobs)
+        return any(job.request.method in _TURNS for job in jobs)
 
     def _forward(self, job: _Job, event: RunEvent) -> None:
         job.session_id = event.session_id  # the request may have left it to the harness

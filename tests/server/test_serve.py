@@ -379,3 +379,10 @@ def test_a_lock_file_holds_for_consolidation(home):
     home.run("Noted.", prompt="I live in Oslo.")
     [response] = piped(home, request(1, "memory.consolidate"), "--locked", "harness.lock")
     assert "No consolidation here." in response["error"]["message"]
+
+
+def test_an_interrupt_stops_the_persons_command_in_that_session(home, serve):
+    (host := serve()).send("command", "shell.run", command="touch started; sleep 600", sessionId="s")
+    eventually((home.work / "started").exists, 60)
+    host.ask("sessions.interrupt", sessionId="s")
+    assert host.response("command")["result"]["status"] > 128

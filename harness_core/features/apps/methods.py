@@ -11,6 +11,7 @@ from harness_core.agent.request import caller_in, working_folder
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.container import Container
 from harness_core.api.table import method
+from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
 from harness_core.features.apps.app import App
 from harness_core.features.apps.bounds import data_folder
@@ -106,9 +107,11 @@ class AppsMethods:
             return self._with_tools(app, caller_in(working_folder(cwd), agent_id, project_id))
 
     @method
-    def login(self, name: str, *, on_url: Callable[[str], object] | None = None) -> AppView:
+    def login(
+        self, name: str, *, on_url: Callable[[str], object] | None = None, cancel: CancelToken | None = None
+    ) -> AppView:
         """Log in with OAuth, in this machine's browser or at the address that `on_url` is given."""
-        with self._using(name) as app:
+        with self._using(name, cancel=cancel) as app:
             if not (app.grant.server and app.grant.server.url):
                 raise UsageError(f"{app.grant.name} is not at a URL, so it has no login.")
             app.client().log_in(app.requester, on_url)
@@ -241,10 +244,11 @@ class AppsMethods:
         return views
 
     @contextmanager
-    def _using(self, name: str, cwd: str | Path | None = None) -> Iterator[App]:
+    def _using(self, name: str, cwd: str | Path | None = None, cancel: CancelToken | None = None) -> Iterator[App]:
         """A server that is started inside the block ends with it."""
         with closing(SessionResources()) as resources:
-            requester = Requester.outside_turn("person", CallContext(resources, cwd=working_folder(cwd)))
+            context = CallContext(resources, cwd=working_folder(cwd), cancel=cancel or CancelToken())
+            requester = Requester.outside_turn("person", context)
             yield self._container.call(App, grant=self._find(name, cwd), requester=requester)
 
     def _with_tools(self, app: App, caller: Caller) -> AppView:

@@ -1,6 +1,5 @@
 """`/permissions` and `/apps`."""
 
-from functools import partial
 from typing import Any
 
 from harness_core.agent.tools.approvals import Approval, RuleEffect
@@ -108,8 +107,8 @@ def _open_app(chat: Chat, name: str) -> None:
             return
         at, tool = [one.value for one in options].index(picked.value), picked.value
         if tool is None:
-            log_in = partial(methods.login, name, on_url=lambda url: chat.page.note(f"Log in at {url}"))
-            app = chat.wait_for("Waiting for the login", log_in)
+            with chat.interruptible("Waiting for the login") as cancel:
+                app = methods.login(name, on_url=lambda url: chat.page.note(f"Log in at {url}"), cancel=cancel)
         elif picked.key == "space":
             (methods.allow if tool.needs_approval else methods.revoke)(name, [tool.name])
             app = methods.show(name, **chat.who)

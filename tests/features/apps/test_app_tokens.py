@@ -3,9 +3,13 @@ import sys
 from urllib.request import urlopen
 
 import mcp_fake
+import pytest
 from app_calls import ANY, app_call
 
+from harness_core.cancel import CancelToken
+from harness_core.errors import Interrupted
 from harness_core.testing.script import call
+from harness_core.threads import in_thread
 
 
 def test_a_login_lasts_and_an_expired_token_is_replaced_with_no_failed_call(home, remote):
@@ -120,3 +124,11 @@ def test_an_apps_keys_are_redacted_though_it_has_never_started(home, remote, mon
     said = home.result_of(call("read", path="notes"))
     assert "/my-long-project-name-v2/[redacted token]/mcp [redacted Authorization] [redacted API_KEY]" in said
     assert "0c9f" not in app.address and not remote.seen
+
+
+def test_a_login_that_is_cancelled_stops_waiting(home, remote):
+    remote.valid, cancel = set(), CancelToken()
+    home.harness.apps.add("fake", url=remote.url)
+    login = in_thread(lambda: home.harness.apps.login("fake", on_url=lambda url: cancel.cancel(), cancel=cancel), "it")
+    with pytest.raises(Interrupted):
+        login.result(60)

@@ -1,9 +1,10 @@
 """A session's client of one MCP server. The server starts on first use, and again after it has failed."""
 
+import asyncio
 import re
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -22,6 +23,7 @@ from mcp_types import (
     ToolListChangedNotification,
 )
 
+from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, Refused, UsageError
 from harness_core.features.apps.client import forms, http, results, schemas, stdio
 from harness_core.features.apps.client.connection import Ended, McpConnection, Unanswered, awaited
@@ -121,7 +123,7 @@ class McpClient:
             if self._login is None:
                 raise UsageError(f"{self._grant.name} does not log in with OAuth.")
             with closing(Awaiter()) as awaiter:
-                awaiter.wait(self._login.authorize(challenge, show))
+                awaiter.wait(_unless_cancelled(self._login.authorize(challenge, show), requester.context.cancel))
 
     def close(self) -> None:
         connection, self._connection, self._tools = self._connection, None, None
@@ -316,6 +318,13 @@ async def _mend_results(probe: float | None, message: Any, send: Callable[[Any],
         result = await send(message)
         return results.mended(message.method, message.context.protocol_version or "2025-11-25", result)
     raise MCPError(REQUEST_TIMEOUT, "Timed out")  # the SDK goes on to the older handshake
+
+
+async def _unless_cancelled(work: Awaitable[None], cancel: CancelToken) -> None:
+    task = asyncio.ensure_future(work)
+    with cancel.calling(lambda: task.get_loop().call_soon_threadsafe(task.cancel)), suppress(asyncio.CancelledError):
+        await task
+    cancel.check()
 
 
 def _innermost(error: BaseException) -> BaseException:
