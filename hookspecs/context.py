@@ -190,7 +190,7 @@ class Context[Deps = Any]:
         self._ask("set_model", {"model": model})
 
     def set_mode(self, mode: Literal["ask", "auto", "plan"]) -> None:
-        """Make the mode stricter: from "auto" to "ask", or from either to "plan"."""
+        """In this process, tighten the mode: "auto" to "ask", or either to "plan"."""
         self._ask("set_mode", {"mode": mode})
 
     def set_title(self, title: str) -> None:

@@ -14,7 +14,7 @@ import msgspec
 
 from harness_core.agent.deferral_store import DeferralStore, DeferredTurn, Options, StoredQuestion, question_id
 from harness_core.agent.questions import DEFERRING, Answer, Deferring, announce, checked
-from harness_core.agent.request import Mode, TurnRequest
+from harness_core.agent.request import TurnRequest
 from harness_core.agent.tools.pipeline import CallTracker, Prepared
 from harness_core.agent.tools.tool import Tool
 from harness_core.errors import NotFound
@@ -61,15 +61,15 @@ class Deferral(CallTracker):
         """Of the calls that an earlier attempt left with no result, those that it never began, as it stored them."""
         earlier, ids = self._store.turn(self._session_id), {call.id for call in open_calls}
         if earlier and earlier.run_id == self._turn.run_id:
-            self._turn.mode = earlier.mode
+            self._turn = msgspec.structs.replace(earlier, options=self._turn.options)
             self._save([call for call in earlier.unstarted if call.id in ids], earlier.hidden)
         else:
             self._save((), ())
         return list(self._turn.unstarted)
 
     @property
-    def mode(self) -> Mode | None:
-        return self._turn.mode
+    def stored(self) -> DeferredTurn:
+        return self._turn
 
     @property
     def hidden(self) -> Collection[str]:
@@ -84,9 +84,11 @@ class Deferral(CallTracker):
         if calls:
             self._save(calls, hidden)
 
-    def keep_mode(self, mode: Mode) -> None:
-        self._turn.mode = mode
-        self._save(self.unstarted, self.hidden)
+    def keep(self, **fields: object) -> None:
+        """Store what the turn is to have back when it is resumed."""
+        if (turn := msgspec.structs.replace(self._turn, **fields)) != self._turn:
+            self._store.save_turn(self._session_id, turn)
+            self._turn = turn
 
     def begin(self) -> None:
         self._is_waiting = False

@@ -112,6 +112,10 @@ class DeferredTurn(Versioned):
     hidden: tuple[str, ...] = ()
     mode: Mode | None = None
     """The one that it waits in, if that is stricter than it asked for."""
+    tools: dict[str, frozenset[str]] = {}
+    """With `compact` and `answer`, what plugins had asked of the session when the wait closed it."""
+    compact: str | None = None
+    answer: str | None = None
 
 
 class StoredAnswer(Frozen, frozen=True, omit_defaults=True):

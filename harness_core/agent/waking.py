@@ -101,10 +101,11 @@ class Wakeups:
     def last_request(self, session_id: str) -> TurnRequest | None:
         return session.request if (session := self._open.get(session_id)) else None
 
-    def use_model(self, session_id: str, model: str) -> None:
+    def amend(self, session_id: str, **options: object) -> None:
+        """Change the options that a plugin's turn takes from the last one."""
         with self._lock:
             if session := self._open.get(session_id):
-                session.request = session.request.replace(model=model, account_id=None)
+                session.request = session.request.replace(**options)
 
     def wake(
         self, session_id: str, model: str | None, cancel: CancelToken | None, on_event: Listener | None

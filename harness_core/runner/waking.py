@@ -31,7 +31,8 @@ class QueuedWakeups:
         try:
             if (latest := self._latest.get(session_id)) and (message := self._wakeups.due(session_id)):
                 after, options = latest
-                turn = options.replace(prompt=message.text, images=message.images, source=message.source)
+                mode = (self._wakeups.last_request(session_id) or options).mode
+                turn = options.replace(prompt=message.text, images=message.images, source=message.source, mode=mode)
                 bodies = msgspec.json.encode(turn), msgspec.json.encode(turn.to_resume()) if turn.defer else None
                 values = after, file_name(session_id), message.id, MAX_UNASKED, new_id(), *bodies
                 self._database.write(None, "harness_wake", *values)

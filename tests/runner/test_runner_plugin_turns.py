@@ -3,6 +3,7 @@
 import pytest
 
 from harness_core import Caller
+from harness_core.features.modes.state import Modes
 from hookspecs import UserMessage
 from support import eventually
 
@@ -79,3 +80,25 @@ def test_a_turn_is_resumed_in_the_mode_that_a_plugin_left_it_in(fleet, home):
     fleet.client.questions.answer(fleet.client.questions.list(turn.session_id)[0].id, "once")
     assert fleet.wait(fleet.client.submit(run_id=turn.run_id, resume=True)).status == "done"
     assert "The mode is plan" in home.sent() and "The mode is auto" not in str(fleet.messages(turn.session_id))
+
+
+def test_a_follow_up_on_another_runner_is_in_the_mode_that_a_plugin_set(fleet, home, monkeypatch):
+    def as_another_runner(modes, request):
+        modes.forget(request.session_id)
+        return during(modes, request)
+
+    during = Modes.during
+    monkeypatch.setattr(Modes, "during", as_another_runner)
+    code = """
+@hookimpl
+def turn_ended(turn, ctx):
+    if turn.prompt == "go":
+        ctx.set_mode("plan")
+        ctx.send("More.", deliver="follow_up")
+"""
+    home.plugin("p", code, "[permissions]\nsession = true")
+    home.cli("plugins", "attach", "p", "--unattended")
+    fleet.thread(data_root=home.data, state_dir=home.state)
+    fleet.run("go", session_id="s", mode="auto")
+    assert fleet.wait(fleet.client.turns("s")[0]).status == "done"
+    assert "The mode is plan" in str(fleet.messages("s"))

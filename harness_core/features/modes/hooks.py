@@ -76,13 +76,12 @@ class ModesHooks:
     def turn_finishing(self, turn: Turn, status: str) -> None:
         if turn.deferral and status == "waiting":
             mode, asked = self._modes.of(turn.session.id), turn.request.mode or "ask"
-            if stricter(mode, asked) != asked:
-                turn.deferral.keep_mode(mode)
+            turn.deferral.keep(mode=mode if stricter(mode, asked) != asked else None)
 
     @core_hookimpl
     def turn_resumed(self, turn: Turn) -> None:
-        if turn.deferral and turn.deferral.mode:
-            self._modes.resume(turn, turn.deferral.mode)
+        if turn.deferral and (mode := turn.deferral.stored.mode):
+            self._modes.resume(turn.session.id, mode)
 
     @core_hookimpl
     def session_forked(self, parent_id: str, fork_id: str) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from harness_core.agent.request import Mode, TurnRequest, check_mode, stricter
-from harness_core.agent.turn import RunningTurns, Turn
+from harness_core.agent.turn import RunningTurns
+from harness_core.agent.waking import Wakeups
 from harness_core.errors import Refused, Stopped
 from harness_core.plugins.policy import Policies
 from harness_core.run_events import ModeChanged
@@ -16,7 +17,8 @@ class Modes:
     A child turn has its parent's session, and so its mode at every moment.
     """
 
-    def __init__(self, running: RunningTurns, policies: Policies) -> None:
+    def __init__(self, running: RunningTurns, policies: Policies, wakeups: Wakeups) -> None:
+        self._wakeups = wakeups
         self._policies = policies
         self._running = running
         self._chosen: dict[str | None, Mode] = {}
@@ -37,7 +39,11 @@ class Modes:
         self.switch(session_id, mode)
 
     def switch(self, session_id: str, mode: Mode) -> None:
-        """For the turn at work. A mode that was chosen for the session follows it."""
+        """For the turn at work, and plugins' turns after it. A mode that was chosen for the session follows it."""
+        self._wakeups.amend(session_id, mode=mode)
+        self._apply(session_id, mode)
+
+    def _apply(self, session_id: str, mode: Mode) -> None:
         before = self._in_turn.get(session_id, mode)
         for table in (self._chosen, self._in_turn):
             if session_id in table:
@@ -52,15 +58,16 @@ class Modes:
         if why := self.forbidden(mode):
             raise Refused(why)
         later = stricter(mode, self._chosen.get(session_id, "ask"))
-        self.switch(session_id, mode)
+        self._apply(session_id, mode)
         self._chosen[session_id] = later
+        if last := self._wakeups.last_request(session_id):  # a plugin's turn may go to another runner
+            self._wakeups.amend(session_id, mode=stricter(later, last.mode or later))
 
-    def resume(self, turn: Turn, mode: Mode) -> None:
+    def resume(self, session_id: str, mode: Mode) -> None:
         """A turn goes on no more freely than it waited."""
         if why := self.forbidden(mode):
             raise Stopped(why)
-        self._in_turn[turn.session.id] = mode = stricter(mode, self.of(turn.session.id))
-        turn.context.emit(ModeChanged(mode))
+        self.tighten(session_id, stricter(mode, self.of(session_id)))
 
     def forget(self, session_id: str) -> None:
         self._chosen.pop(session_id, None)
@@ -70,7 +77,7 @@ class Modes:
         id = request.session_id
         if why := self.forbidden(mode := request.mode or self.of(id)):
             raise Stopped(f"The turn did not start. {why}")
-        # A plugin's turn repeats the last request, which is older than any choice made since.
+        # A plugin's turn is no freer than the session, whatever the last request named.
         self._in_turn[id] = stricter(mode, self._chosen.get(id, mode)) if request.source else mode
         try:
             yield

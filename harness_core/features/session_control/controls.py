@@ -98,7 +98,7 @@ class Controls:
         name = turn.requests.model_for(loaded, model).name
         self._change(turn, ModelChanged(name, plugin.id), model=name)
         turn.requests.default = name
-        self._wakeups.use_model(turn.session.id, name)
+        self._wakeups.amend(turn.session.id, model=name, account_id=None)
 
     def set_mode(self, context: CallContext, plugin: Plugin, mode: Mode) -> None:
         self._container.get(Modes).tighten(self._turn(context, plugin).session.id, mode)

@@ -77,6 +77,19 @@ class SessionControlHooks:
     def turn_finishing(self, turn: Turn, status: str) -> None:
         if status == "done":
             _compact_if_asked(turn, ModelError, HarnessError, KeyboardInterrupt)
+        elif status == "waiting" and turn.deferral:
+            state = state_of(turn.context.resources)
+            compact, answer = turn.context.redactor.json([state.compact, state.answers.get(turn.id)])
+            turn.deferral.keep(tools=dict(state.tools), compact=compact, answer=answer)
+
+    @core_hookimpl
+    def turn_resumed(self, turn: Turn) -> None:
+        if turn.deferral:
+            state, stored = state_of(turn.context.resources), turn.deferral.stored
+            state.tools |= stored.tools
+            if stored.unstarted:  # or else these two have been carried out
+                state.compact = stored.compact
+                state.answers = {} if stored.answer is None else {turn.id: stored.answer}
 
     @core_hookimpl
     def session_closing(self, resources: SessionResources) -> None:

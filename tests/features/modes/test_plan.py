@@ -84,3 +84,12 @@ def test_a_child_turn_has_its_parents_mode(home, mode):
     home.harness.sessions.provide(lambda session: [delegate])
     home.run(call("delegate"), MAKE, "Child done.", "Done.", mode=mode)
     assert (home.work / "made").exists() == (mode == "auto")
+
+
+def test_a_follow_up_is_in_the_mode_that_the_person_chose_for_the_plan(home, attended):
+    code = "@hookimpl\ndef turn_ended(ctx): ctx.send('More.', deliver='follow_up')"
+    home.plugin("more", code, "[permissions]\nsession = true")
+    home.harness.sessions.on_wake(lambda session_id: None)
+    attended(PLAN, answers=["Carry it out in auto mode"], mode="plan", session_id="s")
+    home.server.script.play(MAKE, "Done.")
+    assert home.harness.sessions.wake("s").status == "done" and (home.work / "made").exists()

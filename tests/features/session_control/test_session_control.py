@@ -11,6 +11,7 @@ from harness_core.testing.script import call
 from support import eventually
 
 SESSION = "[permissions]\nsession = true"
+WAITS_AT_LS = {"defer": True, "gated": ["ls"], "mode": "auto"}
 DOER = """
 import threading
 def do(ctx, code: str):
@@ -356,3 +357,27 @@ def test_a_finished_turn_that_no_model_answered_is_not_run_again(home, doer, pro
     turn = {"prompt": prompt, "session_id": "s", "run_id": "r", "resume": True, "allow": ["do"]}
     assert home.run(call("do", code="ctx.notify('Ran.'), ctx.end_turn('Bye.')"), **turn).answer == "Bye."
     assert (home.run("Again.", **turn).answer, home.notices()) == ("Bye.", ["Ran."])
+
+
+def test_what_a_plugin_asked_for_outlasts_a_deferred_wait(home, doer):
+    run = do(home, "ctx.set_tools(['ls'])", call("ls"), call("write", path="a", content=""), "Done.", **WAITS_AT_LS)
+    home.reopen()
+    assert resumed(home, run).status == "done" and not (home.work / "a").exists()
+
+    home.reopen()
+    ending = call("do", code="ctx.compact(), ctx.end_turn('Enough.')")
+    run = home.run([ending, call("ls")], "A summary.", allow=["do"], session_id=run.session_id, **WAITS_AT_LS)
+    events = []
+    assert resumed(home, run, on_event=events.append).answer == "Enough."
+    assert any("compact" in event.type for event in events)
+
+
+def test_a_follow_up_keeps_the_mode_that_its_turn_was_resumed_in(home, doer):
+    home.plugin("more", "@hookimpl\ndef turn_ended(turn, ctx): ctx.send('More.', deliver='follow_up')", SESSION)
+    home.harness.sessions.on_wake(lambda session_id: None)
+    steps = call("ls"), "Done.", call("write", path="a", content=""), "Done."
+    run = do(home, "ctx.set_mode('plan')", *steps, **WAITS_AT_LS)
+    home.reopen()
+    home.harness.sessions.on_wake(lambda session_id: None)
+    resumed(home, run)
+    assert home.harness.sessions.wake(run.session_id).status == "done" and not (home.work / "a").exists()
