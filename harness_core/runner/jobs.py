@@ -115,8 +115,9 @@ class Jobs(JobManager):
 
     async def _take_over(self) -> None:
         stalled = await self.get_stalled_jobs(seconds_since_heartbeat=self._takeover)
-        for job in stalled:
-            await self._requeue(*_key(job))
+        for key in map(_key, stalled):
+            if key not in self.claims:  # this runner looks stalled too, if it was held up since its heartbeat
+                await self._requeue(*key)
         if not stalled:  # deleting a worker waits for the locks on its jobs
             await super().prune_stalled_workers(self._takeover)
 

@@ -10,6 +10,7 @@ import pytest
 from harness_core.ports.policy import DefaultPolicy
 from harness_core.ports.workspaces import ScratchWorkspaces
 from harness_core.runner.attempts import MAX_ATTEMPTS
+from harness_core.runner.jobs import Jobs
 from hookspecs import ToolMessage, UserMessage, hookimpl
 from support import eventually
 
@@ -116,6 +117,21 @@ def test_a_runner_that_takes_back_its_own_lost_turn_first_ends_the_old_attempt(f
     fleet.sql(TAKE_AWAY)
     assert fleet.wait(held.turn).attempts == 2 and fleet.wait(held.next).status == "done"
     assert sum(isinstance(one, ToolMessage) for one in fleet.messages("s")) == 1
+
+
+def test_a_runner_whose_own_heartbeat_looks_old_keeps_its_turn(fleet, monkeypatch):
+    stalled, seen = Jobs.get_stalled_jobs, []
+
+    async def all_of_them(jobs, **limit):
+        seen.extend(found := await stalled(jobs, seconds_since_heartbeat=0))
+        return found
+
+    monkeypatch.setattr(Jobs, "get_stalled_jobs", all_of_them)
+    fleet.thread(takeover=1)
+    held = Held(fleet)
+    eventually(lambda: len(seen) > 1)
+    held.release()
+    assert fleet.wait(held.turn).attempts == 1
 
 
 def test_a_runner_that_lost_its_turn_leaves_the_backup_to_the_next(fleet, home):
