@@ -3,6 +3,7 @@
 import subprocess
 from base64 import b64encode
 
+import mcp_fake
 import pytest
 from PIL import Image
 
@@ -215,3 +216,15 @@ def test_a_running_command_shows_its_last_lines(home, start):
     (home.work / "go").touch()
     terminal.see("Over.")
     assert terminal.text.count("│ 119") == 1
+
+
+def test_escape_ends_an_apps_login(home, start):
+    with mcp_fake.Remote() as remote:
+        remote.valid = set()
+        home.harness.apps.add("fake", url=remote.url)
+        terminal = start()
+        terminal.say("/apps")
+        for shown, key in (("● fake", ENTER), ("Log in…", ENTER), ("Log in at", ESCAPE)):
+            terminal.see(shown)
+            terminal.press(key)
+        terminal.see("Interrupted.")

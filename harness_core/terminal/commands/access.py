@@ -107,6 +107,7 @@ def _open_app(chat: Chat, name: str) -> None:
             return
         at, tool = [one.value for one in options].index(picked.value), picked.value
         if tool is None:
+            chat.screen.release()
             with chat.interruptible("Waiting for the login") as cancel:
                 app = methods.login(name, on_url=lambda url: chat.page.note(f"Log in at {url}"), cancel=cancel)
         elif picked.key == "space":
