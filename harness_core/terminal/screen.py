@@ -278,7 +278,8 @@ class Screen:
 
     def _above(self) -> Rows:
         width, height = size()
-        work = [fitted(line, width) for line in self.status.above(self.messages.waiting, asking=bool(self._dialog))]
+        is_asking = self._dialog in self._dialogs  # one that is answered stays in view until the next
+        work = [fitted(line, width) for line in self.status.above(self.messages.waiting, asking=is_asking)]
         work = work[: max(height // 2, 1)]
         text = [] if self._dialog else rows_of(self._draft(width)[-max(height - len(work) - 8, 1) :])
         return [*text, [], *work, []] if work else [*text, []]
@@ -304,7 +305,7 @@ class Screen:
         if key == Keys.ControlC:
             self._leave_at_second_press()
         elif key == Keys.Escape and self.status.in_turn and since and time.monotonic() - since > _TYPED_AHEAD:
-            self._escape(event)
+            self._interrupt()
         elif self._held is not None:
             self._held += event.key_sequence
 
@@ -312,9 +313,12 @@ class Screen:
         if self._dialog and not self._dialog.escape_interrupts:
             self._dialog.close(None)
         elif self.status.in_turn:
-            self.give_back()
-            self.status.activity = "Interrupting"
-            in_thread(self._turn.cancel, "interrupt")  # it waits for what it ends
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        self.give_back()
+        self.status.activity = "Interrupting"
+        in_thread(self._turn.cancel, "interrupt")  # it waits for what it ends
 
     def _expand(self, event: KeyPressEvent) -> None:
         if kept := list(self._calls):

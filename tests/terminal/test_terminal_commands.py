@@ -1,5 +1,6 @@
 """The terminal's own commands and dialogs, through a pseudo-terminal."""
 
+import re
 import socket
 from pathlib import Path
 
@@ -235,6 +236,18 @@ def test_escape_stops_the_wait_for_a_list_of_models(start):
         terminal.lose("Asking for the models")
         terminal.say("/help")
         terminal.see("Keys")
+
+
+def test_escape_stops_a_wait_that_begins_straight_after_a_menu(home, start):
+    home.harness.apps.add("silent", command=["sleep", "600"], timeout=600)
+    terminal = start()
+    terminal.say("/apps")
+    terminal.see("● silent")
+    terminal.press(ENTER)
+    terminal.see("Asking silent for its tools")
+    terminal.until(lambda shown: re.search(r"· ([2-9]|\d\d) s", shown))  # an earlier Escape is kept for the next dialog
+    terminal.press(ESCAPE)
+    terminal.see("Interrupted.")
 
 
 def test_enter_finishes_a_name_that_is_half_typed_and_sends_one_that_is_whole(home, start):
