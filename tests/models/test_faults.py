@@ -3,6 +3,7 @@
 import gc
 import threading
 import time
+import warnings
 from email.utils import formatdate
 
 import pytest
@@ -178,7 +179,6 @@ def test_an_interrupt_ends_every_wait_and_hangs_up(home, faults, play, act):
     assert play(DONE, session_id="s").answer == "Done."
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_listener_can_interrupt_in_the_middle_of_a_stream(home, faults, play):
     def interrupt(event):
         if event.type == "message.delta":
@@ -187,10 +187,13 @@ def test_a_listener_can_interrupt_in_the_middle_of_a_stream(home, faults, play):
     def at_once(frames):
         return [b"".join(frames)]
 
+    gc.collect()  # what earlier tests have left
     act = stream(Said("Some text."), up_to="text.", then="stall", cut=at_once)
-    assert play(act, session_id="s", on_event=interrupt).status == "interrupted"
-    assert faults.hung_up.wait(20)
-    gc.collect()
+    with warnings.catch_warnings(record=True, action="always") as raised:
+        assert play(act, session_id="s", on_event=interrupt).status == "interrupted"
+        assert faults.hung_up.wait(20)
+        gc.collect()
+    assert raised == []
 
 
 def test_reasoning_goes_back_to_its_provider_alone(home, faults, play, provider):
