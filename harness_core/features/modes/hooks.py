@@ -117,7 +117,7 @@ class _TurnRules(ModeRules):
         verdict, access = (None, None) if mode == "ask" else self._verdicts.on(mode, self._context, tool, call, subject)
         if call.name == "bash":
             self._judged = {str(call.args.get("command")): access}
-        return verdict
+        return None if self._modes.still_asks(self._context.session_id) else verdict
 
     def refusal(self, tool: Tool, call: ToolCall) -> Deny | None:
         if self._modes.of(self._context.session_id) == "plan" and self._verdicts.may_write(tool, call):

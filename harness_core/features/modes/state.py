@@ -23,10 +23,17 @@ class Modes:
         self._running = running
         self._chosen: dict[str | None, Mode] = {}
         self._in_turn: dict[str | None, Mode] = {}
+        self._imposed: set[str | None] = set()
+        """The sessions that a plugin has moved from `ask` to `plan`."""
 
     def of(self, session_id: str | None) -> Mode:
         mode = self._in_turn.get(session_id) or self._chosen.get(session_id, "ask")
         return "ask" if mode == "auto" and self.forbidden(mode) else mode
+
+    def still_asks(self, session_id: str | None) -> bool:
+        """`plan` lets commands run unasked. A plugin that sets it must not free those that `ask` would have held."""
+        turn = self._running.in_session(session_id or "") if session_id in self._imposed else None
+        return turn is not None and (turn.request.mode in (None, "ask") or turn.request.source is not None)
 
     def forbidden(self, mode: Mode) -> str | None:
         """Why the managed policy does not allow a mode."""
@@ -40,6 +47,7 @@ class Modes:
 
     def switch(self, session_id: str, mode: Mode) -> None:
         """For the turn at work, and plugins' turns after it. A mode that was chosen for the session follows it."""
+        self._imposed.discard(session_id)
         self._wakeups.amend(session_id, mode=mode)
         self._apply(session_id, mode)
 
@@ -57,7 +65,9 @@ class Modes:
             raise Refused(f"The mode is {now}, and a plugin can only make it stricter.")
         if why := self.forbidden(mode):
             raise Refused(why)
-        later = stricter(mode, self._chosen.get(session_id, "ask"))
+        later = stricter(mode, chosen := self._chosen.get(session_id, "ask"))
+        if mode == "plan" and "ask" in (now, chosen):
+            self._imposed.add(session_id)
         self._apply(session_id, mode)
         self._chosen[session_id] = later
         if last := self._wakeups.last_request(session_id):  # a plugin's turn may go to another runner
@@ -71,6 +81,7 @@ class Modes:
 
     def forget(self, session_id: str) -> None:
         self._chosen.pop(session_id, None)
+        self._imposed.discard(session_id)
 
     @contextmanager
     def during(self, request: TurnRequest) -> Iterator[None]:

@@ -381,3 +381,12 @@ def test_a_follow_up_keeps_the_mode_that_its_turn_was_resumed_in(home, doer):
     home.harness.sessions.on_wake(lambda session_id: None)
     resumed(home, run)
     assert home.harness.sessions.wake(run.session_id).status == "done" and not (home.work / "a").exists()
+
+
+@pytest.mark.parametrize(("mode", "is_refused"), [(None, True), ("ask", True), ("auto", False)])
+def test_a_plugins_plan_mode_frees_no_command_that_would_have_asked(home, doer, mode, is_refused):
+    look = call("bash", command="ls")
+    run = do(home, "ctx.set_mode('plan')", look, "Done.", mode=mode)
+    assert bool(run.denied) == is_refused
+    assert home.run(look, "Done.", session_id=run.session_id).denied
+    assert not home.run(look, "Done.", session_id=run.session_id, mode="plan").denied
