@@ -85,6 +85,7 @@ def _raise_its_error(result: RunResult) -> None:
     instructions=Argument(),
     model=Option("--model", "-m", metavar="PROVIDER:NAME", help="[default: the session's]"),
     plugins=(),
+    deny=(),
     locked=Option(metavar="FILE", help="Run exactly the plugins of this lock file, or fail."),
     after=_raise_its_error,
     example='harness sessions compact fix "Keep the list of failing tests"',
