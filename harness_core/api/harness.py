@@ -197,7 +197,7 @@ class Harness:
     def __getattr__(self, name: str) -> Any:
         if name not in discovery.groups():
             raise AttributeError(f"'Harness' object has no attribute {name!r}")
-        if name == "sessions":
+        if name == "sessions" and not (self._has_features or self._closed_unused):
             self._container.get(PluginHost).warm_up()
         if name != "plugins":  # settling a run wakes event hooks, and managing plugins runs none
             self._features().sessions.recover()
