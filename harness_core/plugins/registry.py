@@ -237,10 +237,11 @@ class PluginRegistry:
         if plugin:
             _check_switch(plugin, plugin_id + suffix, on, contributions)
             keys = {plugin.key} if on or suffix else {plugin.key, *keys}
-            self.trust_file.set_removed(plugin.key, False)
         if scope.unattended and contribution:
             raise UsageError("Unattended turns are allowed for a whole plugin, not for one contribution.")
         for key in keys:
+            if on:  # a guard that was removed here has the shared switches again
+                self.trust_file.set_removed(key, False)
             if scope.unattended:
                 self.trust_file.set_unattended(key, on)
             else:

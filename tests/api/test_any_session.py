@@ -3,7 +3,7 @@
 import os
 import random
 import re
-from contextlib import suppress
+from contextlib import nullcontext
 from functools import partial
 from itertools import count, pairwise
 from typing import NamedTuple
@@ -149,7 +149,7 @@ class Life:
             assert word in self.files()
 
     def compact(self, id):
-        with pytest.raises(Conflict) if id in self.waiting else suppress():
+        with pytest.raises(Conflict) if id in self.waiting else nullcontext():
             before = self.seen(id)
             run = self.sessions.compact(id, model="life:one")
             assert (run.status, self.seen(id).shown) == ("done", before.shown), run.error
