@@ -178,7 +178,7 @@ class TurnLoop:
 
     def _begin(self) -> None:
         turn, request = self._turn, self._turn.request
-        if not (request.prompt.text.strip() or request.prompt.images or request.attachments):
+        if request.is_empty:
             raise UsageError("The turn ended before its prompt was saved, so there is nothing to continue.")
         unfinished = unfinished_reply(turn, self._runs)
         turn.say(*self._session_started())

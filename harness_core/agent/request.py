@@ -93,6 +93,11 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
         check_images(self.prompt.images)
 
     @property
+    def is_empty(self) -> bool:
+        """Only a turn that is resumed, or a request to compact, may be."""
+        return not (self.prompt.text.strip() or self.prompt.images or self.attachments)
+
+    @property
     def is_locked(self) -> bool:
         """Whether a lock file names its plugins."""
         return bool(self.plugins and self.plugins.lock)

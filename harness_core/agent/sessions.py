@@ -17,7 +17,7 @@ from harness_core.agent.request import TurnRequest
 from harness_core.agent.steering import Steering
 from harness_core.agent.turn import RunningTurns, Turn, TurnBuilder
 from harness_core.cancel import CancelToken
-from harness_core.errors import Conflict, Refused
+from harness_core.errors import Conflict, NotFound, Refused
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import SessionResources
 from harness_core.host.events import EventBus
@@ -267,6 +267,8 @@ class Sessions:
                 raise Conflict(f"The run id {request.run_id} is taken.")
             if opening is not latest and (opening or _is_overtaken(earlier, session)):
                 raise Conflict(f"The turn {request.run_id} cannot be continued, because a later one has begun.")
+        elif request.resume and request.is_empty:
+            raise NotFound(f"There is no turn {request.run_id} to go on from.", "Check its id, or give its prompt.")
         self._check_deferred(request, conversation, earlier)
         session = session or SessionFile(request.session_id)
         session.caller, session.bare = request.caller, request.bare

@@ -66,6 +66,8 @@ class Client:
         """
         if resume and (resumed := self._resume(session_id, run_id, options)):
             return resumed
+        if resume and not (prompt or options.get("images") or options.get("attachments")):
+            raise NotFound(f"There is no turn {run_id!r} to go on from.", _SEE_TURNS)
         run_id, session = run_id or new_id(), session_id or new_id()
         request = encode_submission(run_id, session, prompt, options)
         # A turn with no user keeps the digest that it has in a database of version 1.

@@ -439,3 +439,12 @@ def test_a_hook_refuses_an_approval_before_it_is_stored(home):
     open_desk(home, plugins={"strict": Strict()})
     assert "Not today." in home.result_of(call("refund", order=7), **DESK)
     assert (paid(home), home.harness.questions.list()) == ([], [])
+
+
+def test_resuming_a_mistyped_run_id_leaves_the_waiting_turn_as_it_is(desk):
+    questions = waiting(desk)
+    for session_id in "s", None:
+        with pytest.raises(NotFound, match="no turn nope"):
+            desk.harness.sessions.run(session_id=session_id, run_id="nope", resume=True)
+    assert desk.harness.questions.list("s") == questions
+    assert [session.status for session in desk.harness.sessions.list()] == ["waiting"]
