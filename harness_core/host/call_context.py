@@ -60,10 +60,19 @@ class Clock:
         self._waited = self._paused_at = 0.0
         self._pauses = 0
         self._lock = threading.Lock()
+        self._progress_at = time.monotonic()
 
     def now(self) -> float:
         with self._lock:
             return (self._paused_at if self._pauses else time.monotonic()) - self._waited
+
+    def note_progress(self) -> None:
+        """The turn is calling its model, a tool or a hook, or is running a command."""
+        self._progress_at = self.now()
+
+    @property
+    def stalled_for(self) -> float:
+        return self.now() - self._progress_at
 
     @property
     def is_paused(self) -> bool:

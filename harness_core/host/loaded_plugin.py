@@ -106,6 +106,7 @@ class LoadedPlugin(Frozen, frozen=True):
         """
         call = PluginCall(kind, key, args, returns, timeout or self.hook_timeout, on_chunk)
         started = time.perf_counter()
+        self.context.clock.note_progress()
         try:
             value = self._checked_result(call, check)
         except PluginError as error:

@@ -175,6 +175,7 @@ class ShellProcess:
         deadline = self._clock.now() + timeout
         while True:
             status = self._command.wait(min(max(deadline - self._clock.now(), 0), PAUSE))
+            self._clock.note_progress()
             if self._live.is_due(has_ended=status is not None):
                 self._live.show(*self._command.peek(), has_ended=status is not None)
             if status is not None or self._clock.now() >= deadline:

@@ -80,6 +80,10 @@ def union(first: Permissions, second: Permissions) -> Permissions:
     return both.replace(**higher)
 
 
+def has_lost(before: Permissions, now: Permissions) -> bool:
+    return before != now and union(now, before) != union(now, now)
+
+
 class OAuth(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """How to log in, for a server that does not register clients by itself."""
 

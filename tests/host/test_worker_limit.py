@@ -81,7 +81,7 @@ class Crowd:
         self.home.plugin("counter", COUNTER + "@hookimpl\ndef tool_gate(): pass")
 
     def run(self, id, prompt, **options):
-        allow = ["count", "delegate", "consult", "hold", "nest"]
+        allow = ["count", "delegate", "consult", "hold", "nest", "bash"]
         return self.home.harness.sessions.run(prompt, session_id=id, cwd=self.home.work, allow=allow, **options)
 
     def start(self, id, prompt, **options):
@@ -102,7 +102,8 @@ def obeying(body):
     start = max(index for index, message in enumerate(messages) if message["role"] == "user")
     results = [message["content"] for message in messages[start:] if message["role"] == "tool"]
     names = messages[start]["content"].split()[len(results) :]
-    script = Script(call(names[0]) if names else " ".join(results))
+    args = {"command": "touch started; until [ -e go ]; do sleep 0.02; done"} if names[:1] == ["bash"] else {}
+    script = Script(call(names[0], **args) if names else " ".join(results))
     return ChatServer.events(SimpleNamespace(script=script, remember=False), body)
 
 
@@ -215,6 +216,19 @@ def test_a_turn_that_could_only_deadlock_is_refused_and_no_guard_forgets(crowd, 
     assert "max_workers" in str(crowd.start("awaited", "count").exception(30))
     crowd.go.set()
     assert (stuck.result().answer, crowd.most_at_once()) == ("1 True 2", 1)
+
+
+def test_a_turn_that_runs_a_long_command_is_waited_for(crowd):
+    crowd.guard()
+    building = crowd.start("building", "bash count")
+    eventually((crowd.home.work / "started").exists)
+    [share] = crowd.home.part(PluginHost)._workers().limit._shares
+    share.turn.clock._progress_at -= 2 * limit.DEADLOCK_SECONDS
+    eventually(lambda: share.stalled_for < limit.STALL_SECONDS)
+    queued = crowd.start("queued", "count")
+    crowd.wait_for_line(1)
+    (crowd.home.work / "go").touch()
+    assert building.result(30).answer.endswith("1") and queued.result(30).answer == "1"
 
 
 def test_a_turn_that_waits_for_one_in_line_gives_way(crowd, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness_core.host.workers.slot import Slot
+from harness_core.host.workers.process import WorkerProcess
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 from harness_core.worker import wire
@@ -238,7 +238,7 @@ def test_session_started_sets_up_a_guard_that_is_attached_late_or_has_lost_its_w
 
 
 def test_a_plugin_that_is_untrusted_in_a_turn_is_not_sent_the_next_call(home, monkeypatch):
-    monkeypatch.setattr(Slot, "end_if_disallowed", lambda slot: None)
+    monkeypatch.setattr(WorkerProcess, "end_if_disallowed", lambda worker: None)
     home.plugin("p", "@hookimpl\ndef tool_gate(call): pass")
 
     def untrust():
@@ -258,6 +258,37 @@ def test_an_idle_worker_is_ended_when_it_loses_its_trust_or_a_permission(home, m
     assert is_alive(pid)
     getattr(home.harness.plugins, step[0])(*step[1:])
     eventually(lambda: not is_alive(pid))
+
+
+BUSY = """
+def busy(asks: bool, ctx) -> str:
+    (ctx.data_dir / str(os.getpid())).touch()
+    return str(ctx.confirm("May I?") if asks else time.sleep(600))
+
+@hookimpl
+def register_tools(register):
+    register(busy)
+"""
+
+
+@pytest.mark.parametrize(
+    ("asks", "step", "told"),
+    [
+        (False, ["revoke", "p", Permissions(exec=True)], "lost a permission"),
+        (True, ["revoke", "p", Permissions(network=("a.test",))], "lost a permission"),
+        (True, ["untrust", "p"], "no longer trusted"),
+    ],
+)
+def test_a_call_ends_when_its_plugin_loses_its_trust_or_a_permission(home, monkeypatch, asks, step, told):
+    monkeypatch.setattr("harness_core.host.workers.pool.WATCH_SECONDS", 0.01)
+    home.plugin("p", BUSY, '[permissions]\nexec = true\nnetwork = ["a.test"]')
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(home.result_of, call("busy", asks=asks), allow=["busy"], interactive=True)
+        [mark] = eventually(lambda: list(home.state.glob("plugin-data/p/[0-9]*")))
+        eventually(lambda: not asks or home.harness.questions.list())
+        getattr(home.harness.plugins, step[0])(*step[1:])
+        assert told in result.result(60)
+    assert not is_alive(mark.name) and not home.harness.questions.list()
 
 
 LATE = """

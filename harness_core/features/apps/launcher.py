@@ -24,7 +24,7 @@ from harness_core.host.workers.confinement import Confiner, closed_by_rules
 from harness_core.host.workers.host_list import HostList
 from harness_core.network import Destination, HostPattern, plain_host
 from harness_core.plugins import scripts
-from harness_core.plugins.plugin import McpServer, Permissions, Plugin, union
+from harness_core.plugins.plugin import McpServer, Permissions, Plugin, has_lost, union
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import expanded, hide_credentials, variables_needed, variables_used
@@ -70,6 +70,20 @@ class Launcher:
 
     def is_trusted(self, grant: Grant) -> bool:
         return grant.plugin is None or self._registry.is_trusted(grant.plugin)
+
+    def may_run(self, grant: Grant) -> Callable[[], bool] | None:
+        """For a plugin's server that starts now: whether it still has its trust and every permission."""
+        if (plugin := grant.plugin) is None:
+            return None
+        read = partial(self._registry.grants.effective, plugin)
+        held = read()
+
+        def check() -> bool:
+            nonlocal held
+            before, held = held, read()
+            return self.is_trusted(grant) and not has_lost(before, held)
+
+        return check
 
     def restart_key(self, grant: Grant, context: CallContext) -> object:
         """All that a running server depends on. If this changes, the server must start anew."""

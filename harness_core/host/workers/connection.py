@@ -112,6 +112,8 @@ class WorkerConnection(Channel):
         self._printed = printed
         self._child = fork_server.fork(channels=3 if serve else 1)
         self._exit_code: int | None = None
+        self._is_killed = False
+        self._killing = threading.Lock()
         calls, *sides = self._child.channels
         super().__init__(calls)
         os.set_blocking(self._child.output, False)
@@ -157,18 +159,25 @@ class WorkerConnection(Channel):
                 while not self._wait():
                     check()
 
+    def kill(self) -> None:
+        """End it with all that it started. Unlike `close`, this is safe while another thread is calling it."""
+        with self._killing:
+            if not self._is_killed:
+                self._is_killed = True
+                self._exit_code = self._fork_server.kill(self._child)
+
     def close(self) -> None:
         if not self.closed:
             self.closed = True
             for side in self._sides:
                 side.close()
-            self._exit_code = self._fork_server.kill(self._child)
+            self.kill()
             self._drain()
             self._socket.close()
             os.close(self._child.output)
 
     def _is_held(self) -> bool:
-        return not self.closed and self._fork_server.holds(self._child)
+        return not self._is_killed and self._fork_server.holds(self._child)
 
     def _wait(self) -> bool:
         ready = False

@@ -12,12 +12,12 @@ from harness_core.host.loaded_plugin import TimedOut
 
 
 class Deadline:
-    """Ends a wait at the time limit, on an interrupt, or when the plugin is no longer trusted."""
+    """Ends a wait at the time limit, on an interrupt, or when the plugin may no longer run."""
 
-    def __init__(self, context: CallContext, seconds: float, check_trust: Callable[[], None]) -> None:
+    def __init__(self, context: CallContext, seconds: float, check_allowed: Callable[[], None]) -> None:
         self._context = context
         self._seconds = seconds
-        self._check_trust = check_trust
+        self._check_allowed = check_allowed
         self.restart()
 
     def restart(self) -> None:
@@ -29,7 +29,7 @@ class Deadline:
 
     def check(self) -> None:
         self._context.cancel.check()
-        self._check_trust()
+        self._check_allowed()
         if self._context.clock.now() > self._end:
             raise TimedOut(f"timed out after {self._seconds:g} s and was killed")
 

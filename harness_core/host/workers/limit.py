@@ -11,7 +11,6 @@ when nothing else can move, and a turn that would then wait for ever is refused.
 import math
 import resource
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -24,7 +23,7 @@ from harness_core.storage.forks import in_each_process
 PERSON_SECONDS = 5
 """A turn that has waited this long for a person loses its spare workers."""
 STALL_SECONDS = 30
-"""So do all turns if none gets a reply from its model for this long, since they may be waiting for the line."""
+"""So do all turns if none makes progress for this long, since they may be waiting for the line."""
 DEADLOCK_SECONDS = 900
 """After a stall of this length, the turns in line are refused."""
 _TICK = 0.25
@@ -47,24 +46,18 @@ class _Share:
         """What its turn reserves as it begins, and again after it has lost its spare workers."""
         self.within: tuple[object, ...] = ()
         """The turns that its turn was started inside, and last that turn itself."""
-        self.stalled_at: int | None = None
-        """The turn's count of requests when it was found to be stalled."""
 
     @property
     def workers(self) -> int:
         return max(self.reserved, len(self.slots))
 
     @property
-    def requests(self) -> int:
-        return self.turn.usage.requests if self.turn else 0
+    def stalled_for(self) -> float:
+        return self.turn.clock.stalled_for if self.turn else 0
 
     @property
     def waits_for_person(self) -> bool:
         return self.turn is not None and self.turn.clock.paused_for > PERSON_SECONDS
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.waits_for_person or self.stalled_at == self.requests
 
     def spare_slots(self, held: ExitStack) -> set[Slot]:
         """The slots that can be evicted. No call begins in them until `held` is closed."""
@@ -82,8 +75,6 @@ class WorkerLimit:
         self._shares: dict[_Share, None] = {}
         """The one unused for longest comes first."""
         self._line: list[_Share] = []
-        self._progress = 0, 0.0
-        """How many replies all turns have had, and since when."""
         self._changed = threading.Condition()
 
     def reserve(self, context: CallContext, workers: int, within: tuple[object, ...]) -> None:
@@ -94,7 +85,7 @@ class WorkerLimit:
             self._use(share)
             share.close, share.expected, share.within = None, workers, within
             if has_room:
-                share.turn, share.stalled_at = context, None
+                share.turn = context
                 return
         if not self._take_room(share, context, is_awaited=len(within) > 1):
             raise Stopped("The turn did not start: turns that cannot move hold all the plugin workers.", _RAISE_IT)
@@ -130,18 +121,17 @@ class WorkerLimit:
     def _take_room(self, share: _Share, context: CallContext, *, is_awaited: bool) -> bool:
         """Wait in line, at its front if a turn that has begun depends on this. False if that would be a deadlock."""
         with ExitStack() as evictions, context.cancel.calling(self._wake), self._changed:
-            if not self._line:
-                self._progress = -1, 0
             self._line.insert(0 if is_awaited else len(self._line), share)
             try:
                 while share.close is None:  # or else the turn is over, and this is a thread that it left behind
                     context.cancel.check()
                     if self._line[0] is share:
-                        running, stall = self._running(), self._stall_seconds()
-                        if self._makes_room(share, running, evictions, is_stalled=stall > STALL_SECONDS):
-                            share.turn, share.stalled_at, self._progress = share.turn or context, None, (-1, 0)
+                        running = self._running()
+                        if self._makes_room(share, running, evictions):
+                            share.turn = share.turn or context
+                            context.clock.note_progress()
                             break
-                        if not running or stall > DEADLOCK_SECONDS:
+                        if all(each.stalled_for > DEADLOCK_SECONDS for each in running):
                             return False
                     self._changed.wait(_TICK if self._line[0] is share else None)
             finally:
@@ -151,21 +141,20 @@ class WorkerLimit:
             share.reserved = min(share.reserved, share.expected)
         return True
 
-    def _makes_room(self, share: _Share, running: set[_Share], evictions: ExitStack, *, is_stalled: bool) -> bool:
+    def _makes_room(self, share: _Share, running: set[_Share], evictions: ExitStack) -> bool:
         """Whether a turn may go on. If so it has its room, and closing `evictions` ends the workers in its way."""
-        stalled = [each for each in running if is_stalled and not each.waits_for_person]
-        for each in stalled:
-            each.stalled_at = each.requests
+        at_work = {each for each in running if not each.waits_for_person}
+        is_stalled = bool(at_work) and all(each.stalled_for > STALL_SECONDS for each in at_work)
         others = [each for each in self._shares if each is not share]
         idle = [each for each in others if each.close]
-        waiting = [each for each in others if not each.close and (each.is_waiting or each not in running)]
+        waiting = [each for each in others if not each.close and (is_stalled or each not in at_work)]
 
         most = max(self._most(), share.expected)
         usual = min(most - most // 8, _room_in_descriptors(turns=1 + sum(each.turn is not None for each in others)))
         needed = sum(each.workers for each in others) + share.expected
         with ExitStack() as held:
             leaving, freed = _choose([*idle, *waiting], needed - usual, held)
-            if needed - freed > (usual if running and not stalled else most):
+            if needed - freed > (usual if running and not is_stalled else most):
                 return False
             evictions.push(held.pop_all())
         for each, slots in leaving.items():
@@ -177,11 +166,6 @@ class WorkerLimit:
         """The sessions whose turn is not in line, and is not waiting for one in line that it started."""
         in_line = {turn for each in self._line for turn in each.within}
         return {each for each in self._shares if each.turn and each.within[-1] not in in_line}
-
-    def _stall_seconds(self) -> float:
-        if (replies := sum(each.requests for each in self._shares)) != self._progress[0]:
-            self._progress = replies, time.monotonic()
-        return time.monotonic() - self._progress[1]
 
     def _evict(self, share: _Share, slots: set[Slot], evictions: ExitStack) -> None:
         if share.close:

@@ -74,7 +74,7 @@ class WorkerPool:
 
 
 class _Watchdog:
-    """Ends the idle workers that have lost their trust or a permission. Its thread runs while a session has a slot."""
+    """Ends the workers that have lost their trust or a permission. Its thread runs while a session has a slot."""
 
     def __init__(self) -> None:
         in_each_process(self._reset)
@@ -109,5 +109,6 @@ class _Watchdog:
             if not (slots := list(self._slots)):
                 self._thread = None
         for slot in slots:
-            slot.end_if_disallowed()
+            if worker := slot.worker:
+                worker.end_if_disallowed()
         return bool(slots)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from harness_core.cancel import CancelToken
-from harness_core.errors import PluginError
+from harness_core.errors import HarnessError, PluginError
 from harness_core.host.call_context import CallContext
 from harness_core.host.ctx_services import Services
 from harness_core.host.loaded_plugin import Crash, PluginCall, TimedOut, Unavailable, wrong_result
@@ -17,7 +17,7 @@ from harness_core.host.workers.confinement import Confiner, closed_by_rules
 from harness_core.host.workers.connection import Channel, WorkerConnection
 from harness_core.host.workers.deadline import SERVED, Deadline
 from harness_core.host.workers.fork_server import ForkServerClient
-from harness_core.plugins.plugin import Permissions, Plugin
+from harness_core.plugins.plugin import Permissions, Plugin, has_lost
 from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.tree import DEPENDENCIES
@@ -70,7 +70,9 @@ class WorkerProcess:
         self._check_trust()
         if reason := registry.breaker.reason(plugin):
             raise Unavailable(f"is paused: {reason}", f"Run: harness plugins retry {plugin.id}")
-        allowed = self._allowed
+        self._held = allowed = self._allowed
+        """What it was permitted when that was last checked."""
+        self._ended = CancelToken()
         self._terms = confiner.terms(plugin, allowed)
         self._place = turn.cwd, closed_by_rules(allowed, turn)
         self._refusals = Refusals.of_plugin(registry.roots, plugin.key)
@@ -97,6 +99,7 @@ class WorkerProcess:
         allowed = self._allowed
         return (
             self.registration is not None
+            and not (self._ended.cancelled or has_lost(self._held, allowed))
             and self._terms == self._confiner.terms(self._plugin, allowed)
             and self._place == (context.cwd, closed_by_rules(allowed, context))
             and self.connection.is_ready()
@@ -107,11 +110,13 @@ class WorkerProcess:
         guards = self.registration and self.registration.guards(self._registry.grants.rewrites(self._plugin))
         return bool(guards or self._plugin.description.guard)
 
-    def check_allowed(self) -> None:
-        """Raise `Unavailable` if it has lost its trust, or its permissions have changed."""
-        self._check_trust()
-        if self._confiner.terms(self._plugin, self._allowed) != self._terms:
-            raise Unavailable("has other permissions now")
+    def end_if_disallowed(self) -> None:
+        """From any thread: kill it, and end any call that it is in, if it has lost its trust or a permission."""
+        try:
+            self._check_allowed()
+        except HarnessError as error:
+            self._ended.cancel(error)
+            self.connection.kill()
 
     def call(self, call: PluginCall, context: CallContext) -> Any:
         try:
@@ -138,7 +143,7 @@ class WorkerProcess:
 
     def hang_up(self) -> None:
         """Let an idle worker exit in good order. One that is no longer allowed gets no time at all."""
-        deadline = Deadline(self.turn.after_run(), min(_EXIT_SECONDS, self._hook_timeout), self.check_allowed)
+        deadline = Deadline(self.turn.after_run(), min(_EXIT_SECONDS, self._hook_timeout), self._check_allowed)
         self.connection.hang_up(deadline.check)
 
     def stack(self) -> str:
@@ -211,7 +216,7 @@ class WorkerProcess:
         on_chunk: Callable[[Any], None] | None = None,
     ) -> msgspec.Raw:
         """Send a message and serve the worker until it answers. If this ends any other way, the channel is closed."""
-        deadline = Deadline(context, timeout, self._check_trust)
+        deadline = Deadline(context, timeout, self._check_running)
         try:
             channel.send(frame, deadline.check)
             while not isinstance(answer := channel.receive(deadline.check), (wire.Done, wire.Failed)):
@@ -231,6 +236,7 @@ class WorkerProcess:
                     error.trace = self.stack()
             finally:
                 channel.close()
+            self._ended.check()
             raise
         if isinstance(answer, wire.Failed):
             answer.trace = self._in_source(answer.trace)
@@ -266,7 +272,11 @@ class WorkerProcess:
             return self._add_late_tools(request.args)
         if request.service == "hooks" and not self.registration:
             return wire.Reply(error="ctx.hooks cannot be used while the plugin loads.")
-        return self._serve(request, context, self._mirror if channel is self.connection else Mirror())
+        mirror = self._mirror if channel is self.connection else Mirror()
+        if request.service not in _ONLY_IN_A_CALL:
+            return self._serve(request, context, mirror)
+        with context.cancel.child() as cancel, self._ended.calling(cancel.cancel):
+            return self._serve(request, context.replace(cancel=cancel), mirror)
 
     def _serve_thread(self, request: wire.ServiceRequest) -> bytes:
         self._check_trust()
@@ -298,6 +308,18 @@ class WorkerProcess:
     @property
     def _allowed(self) -> Permissions:
         return self._registry.grants.effective(self._plugin)
+
+    def _check_allowed(self) -> None:
+        self._check_trust()
+        allowed = self._allowed
+        by_policy = self._terms[0], self._confiner.terms(self._plugin, allowed)[0]
+        if has_lost(self._held, allowed) or has_lost(*by_policy):
+            raise Unavailable("was ended, since it has lost a permission")
+        self._held = allowed
+
+    def _check_running(self) -> None:
+        self._ended.check()
+        self._check_trust()
 
     def _check_trust(self) -> None:
         if not self._registry.is_trusted(self._plugin):

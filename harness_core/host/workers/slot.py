@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Literal
 
-from harness_core.errors import HarnessError
 from harness_core.host.call_context import CallContext
 from harness_core.host.loaded_plugin import Unavailable
 
@@ -69,13 +68,3 @@ class Slot:
                     worker.hang_up()
                 finally:
                     self._lock.release()
-
-    def end_if_disallowed(self) -> None:
-        """A call makes this check itself, but a plugin's threads and programs run between calls too."""
-        if worker := self.worker:
-            try:
-                worker.check_allowed()
-            except HarnessError:
-                with self.if_idle() as is_idle:
-                    if is_idle:
-                        worker.connection.close()

@@ -94,6 +94,14 @@ def test_an_idle_server_follows_its_plugins_grants_and_trust(home):
     eventually(lambda: not is_alive(after))
 
 
+def test_an_idle_server_is_ended_when_its_plugin_loses_a_permission(home):
+    home.activate(kit(home, {"command": sys.executable, "args": ["${PLUGIN_ROOT}/kit/server.py"]}))
+    home.harness.plugins.grant("kit", Permissions(workspace="read"))
+    pid = home.result_of(app_call("pid"), session_id="s", **ANY)
+    home.harness.plugins.revoke("kit", Permissions(workspace="read"))
+    eventually(lambda: not is_alive(pid))
+
+
 @pytest.mark.parametrize("network", [True, False])
 def test_a_plugins_url_needs_the_network_and_never_gets_an_injected_token(home, remote, network):
     class Injector:

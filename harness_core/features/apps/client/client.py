@@ -176,7 +176,7 @@ class McpClient:
     def _started(self, seconds: float) -> McpConnection:
         if self._connection is None or self._connection.is_over:
             self.close()
-            may_run = partial(self._launcher.is_trusted, self._grant) if self._grant.plugin else None
+            may_run = self._launcher.may_run(self._grant)
             launch = self._launcher.prepare(self._grant, self._requester.context)
             self._connection = McpConnection(
                 partial(self._client, launch), may_run, lambda: self._requester.context.clock.is_paused

@@ -44,7 +44,7 @@ class McpConnection:
         self._is_paused = is_paused
         """Whether the person is being asked, as about a host that the server wants."""
         self._may_run = may_run
-        """Asked every second, so that a server which is idle still stops when its plugin loses trust."""
+        """Asked every second, so that a server which is idle still stops when it loses trust or a permission."""
         self._bytes = self._messages = self._chatter = 0
         self.reason: str | None = None
         """Why it ended, where that is known."""
@@ -161,7 +161,7 @@ class McpConnection:
     async def _watch(self, may_run: Callable[[], bool]) -> None:
         while may_run():
             await anyio.sleep(1)
-        self.stop("was stopped, because its plugin is no longer trusted.")
+        self.stop("was stopped, because its plugin is no longer trusted, or has lost a permission.")
 
 
 async def awaited[T](function: Callable[[], T]) -> T:
