@@ -26,12 +26,14 @@ def _is_in_project(entry: str) -> bool:
     """PYTHONPATH or an editable install may name it, and a sandboxed command could leave a module there for us."""
     if f"{entry}/".startswith((f"{sys.prefix}/", f"{sys.base_prefix}/")) or __file__.startswith(f"{entry}/harness_"):
         return False
+    named = (word.partition("=")[2] if word.startswith("--") else word for word in sys.argv[1:])  # as by `--dir`
     try:
-        here = os.path.join(os.getcwd(), "")
+        folders = [os.path.join(os.path.realpath(folder), "") for folder in (".", *named) if os.path.isdir(folder)]
     except FileNotFoundError:
         return False
-    holds_home = f"{os.path.realpath(os.path.expanduser('~'))}/".startswith(here)
-    return not holds_home and any(f"{way}/".startswith(here) for way in (entry, os.path.realpath(entry)))
+    home = os.path.join(os.path.realpath(os.path.expanduser("~")), "")
+    projects = tuple(folder for folder in folders if not home.startswith(folder))
+    return any(f"{way}/".startswith(projects) for way in (entry, os.path.realpath(entry)))
 
 
 def _leave(status: list[int]) -> None:

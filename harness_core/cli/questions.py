@@ -16,6 +16,7 @@ from harness_core.command_kit.output import warn
 from harness_core.display.safe import one_line
 from harness_core.errors import NotFound, UsageError
 from hookspecs import Question
+from hookspecs.programs import trusted_environment
 
 
 def ask(harness: Harness, question: Question) -> None:
@@ -95,7 +96,7 @@ class _Prompt:
         warn(text)
         match self._line("[e]dit it, [k]eep it, or Enter to dismiss: ").lower()[:1]:
             case "e":
-                return click.edit(text, require_save=False)
+                return click.edit(text, env=trusted_environment(), require_save=False)
             case "k":
                 return text
         return None

@@ -7,9 +7,7 @@ import base64
 import hashlib
 import re
 import secrets
-import threading
 import time
-import webbrowser
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,6 +21,7 @@ from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Refused, UsageError
 from harness_core.models.accounts import Token, clean_key
 from harness_core.redaction import Redactor
+from harness_core.sandbox import browser
 from hookspecs import ModelError, SignIn
 
 _WAIT = 600
@@ -65,11 +64,9 @@ def log_in(
 
 
 def _open_browser(url: str, code: str | None) -> None:
-    try:
-        browser = webbrowser.get()
-    except webbrowser.Error:
-        raise HarnessError("This machine has no browser.", "Pass on_url, or run: harness accounts login") from None
-    threading.Thread(target=browser.open, args=[url], daemon=True).start()  # it may wait for the browser to close
+    if not browser.is_installed():
+        raise HarnessError("This machine has no browser.", "Pass on_url, or run: harness accounts login")
+    browser.open_page(url)
 
 
 def _in_browser(offer: SignIn, show: Show, read: Callable[[], str] | None, cancel: CancelToken) -> Token:

@@ -62,8 +62,9 @@ def places_for(plugin: Plugin, roots: Roots) -> tuple[Path, Path]:
 
 
 def _check_node(job: Job) -> None:
-    node = shutil.which("node", path=trusted_environment()["PATH"])
-    version = run_program([node, "--version"], job.scratch.path, None, PluginError, minutes=1).output if node else ""
+    env = trusted_environment()
+    node = shutil.which("node", path=env["PATH"])
+    version = run_program([node, "--version"], job.scratch.path, env, PluginError, minutes=1).output if node else ""
     if not (major := re.match(r"v(\d+)", version)) or int(major[1]) < NODE:
         found = f"{node} is {version.strip()[:40] or 'broken'}" if node else "there is no node on PATH"
         raise PluginError(

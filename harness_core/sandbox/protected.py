@@ -1,9 +1,11 @@
 """What stays closed inside an open folder: the things that run later, outside the sandbox, and a person's keys."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from glob import escape, glob
+from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from harness_core.errors import StorageError
@@ -14,6 +16,7 @@ from harness_core.storage.text import read_toml
 from harness_core.storage.walk import project_folders
 from harness_core.worker.confine import git, settings
 from harness_core.worker.confine.bounds import holds, within
+from hookspecs.programs import trusted_modules, trusted_programs
 
 _IN_A_PROJECT = " ".join([*sorted(settings.NAMES), "HEAD"])
 """With a `HEAD`, git could be made to take the folder itself for a git folder, whose settings nobody has checked."""
@@ -24,6 +27,7 @@ _IN_THE_HOME = """
     .config .local/bin .local/lib .local/share/applications .local/share/systemd bin .cargo/bin .cargo/config.toml
     Library/LaunchAgents
 """
+_RUN_AT_START = [f"{who}customize{end}" for who in ("site", "user") for end in ("", *all_suffixes())]
 _KEYS = """
     .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .pypirc .npmrc .pgpass .vault-token .password-store
     .cargo/credentials .cargo/credentials.toml .config/gh .config/gcloud .config/git/credentials .local/share/keyrings
@@ -36,7 +40,7 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
     if not (folders := tuple(folders)):
         return ()
     named = [*places.installation(), *_in_home(_IN_THE_HOME, folders), *_in_home(_IN_A_PROJECT, folders)]
-    named += _of_policy(folders)
+    named += [*_of_policy(folders), *_looked_in_by_host()]
     for folder in map(Path, filter(os.path.isdir, folders)):
         if ".git" not in folder.parts:
             named += [f"{top}/{name}" for top in project_folders(folder) for name in _IN_A_PROJECT.split()]
@@ -59,6 +63,16 @@ def keys(folders: Iterable[str]) -> tuple[str, ...]:
     """The person's keys that lie in these folders, as in the home folder, but for those that are named themselves."""
     found = places.outermost(places.real(_in_home(_KEYS, folders := tuple(folders))))
     return tuple(path for path in found if not any(within(folder, [path]) for folder in folders))
+
+
+def _looked_in_by_host() -> Iterator[str]:
+    """Where it finds programs and modules outside the working folders, and what Python runs unasked as it starts."""
+    script = vars(sys.modules["__main__"]).get("__file__") or "/"
+    applications = (os.path.dirname(os.path.realpath(path)) for path in (places.installation()[0], script))
+    yield from trusted_programs()
+    yield from sorted(set(trusted_modules()) - {*applications, places.home(), "/"})  # those hold much besides modules
+    for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        yield from (os.path.abspath(f"{entry}/{name}") for name in _RUN_AT_START)
 
 
 def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:

@@ -188,7 +188,7 @@ class Field(Dialog):
 
     def __init__(self, title: str, text: str = "", *, secret: bool = False, multiline: bool = False) -> None:
         super().__init__()
-        buffer = Buffer(document=Document(text), multiline=multiline, tempfile_suffix=".md")
+        buffer = Buffer(document=Document(text), multiline=multiline)
         if multiline:
             keys = enter_keys(buffer, lambda: self.close(buffer.text))
             hint = "  enter answers · ctrl-j new line · ctrl-g your editor · esc cancels"

@@ -3,8 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import groupby
 
+import click
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.document import Document
@@ -21,6 +25,7 @@ from prompt_toolkit.widgets import SearchToolbar
 from harness_core.errors import UsageError
 from harness_core.terminal.completion import Completions, is_unfinished
 from harness_core.terminal.images import PastedImages
+from hookspecs.programs import trusted_environment
 from hookspecs.text import plain
 
 PROMPT = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT} "
@@ -111,8 +116,11 @@ def enter_keys(buffer: Buffer, send: Callable[[], None]) -> KeyBindings:
         buffer.insert_text("\n")
 
     @keys.add("c-g")
-    def open_editor(event: KeyPressEvent) -> None:
-        buffer.open_in_editor()
+    async def open_editor(event: KeyPressEvent) -> None:
+        edit = partial(click.edit, buffer.text, env=trusted_environment(), extension=".md")
+        with suppress(click.ClickException):  # as after vim's `:cq`
+            if isinstance(text := await run_in_terminal(edit, in_executor=True), str):
+                buffer.document = Document(text.removesuffix("\n"))
 
     return keys
 
@@ -135,7 +143,6 @@ class Editor:
         self.buffer = Buffer(
             completer=ThreadedCompleter(self.completions),
             complete_while_typing=Condition(self._is_in_name),
-            tempfile_suffix=".md",
         )
         self.buffer.on_text_changed += self._touched
         self.buffer.on_completions_changed += self._catch_up

@@ -1,6 +1,5 @@
 """Images that the person drags in or pastes. Each is a word in the input, and goes with a message that has it."""
 
-import io
 import os
 import shlex
 from contextlib import suppress
@@ -8,11 +7,25 @@ from urllib.parse import unquote
 
 from harness_core.display.safe import one_line
 from harness_core.errors import UsageError
+from harness_core.sandbox import process
 from hookspecs import Image, ToolError
 from hookspecs.images import is_image, shown_image
+from hookspecs.programs import trusted_python
 
 _LONGEST_PASTE = 10_000
 _LARGEST_FILE = 100 << 20
+_GRAB = """
+import sys
+from PIL import Image, ImageGrab
+
+try:
+    found = ImageGrab.grabclipboard()
+except (NotImplementedError, OSError) as error:
+    sys.exit(error)
+if isinstance(found, Image.Image):
+    found.save(sys.stdout.buffer, "PNG")
+"""
+"""Pillow runs what it finds on PATH, so it gets a process with the trusted one."""
 
 
 class PastedImages:
@@ -39,16 +52,14 @@ class PastedImages:
         return None
 
     def from_clipboard(self) -> str:
-        from PIL import ImageGrab
-
-        try:
-            found = ImageGrab.grabclipboard()
-        except (NotImplementedError, OSError) as error:
-            raise UsageError(f"Cannot read the clipboard: {error}.") from error
-        if found is None or isinstance(found, list):
+        command, env = trusted_python("-c", _GRAB)
+        with process.start(command, cwd="/", env=env) as grabbing:
+            content, complaint = grabbing.communicate()
+        if grabbing.returncode:
+            raise UsageError(f"Cannot read the clipboard: {complaint.decode(errors='replace').strip()}.")
+        if not content:
             raise UsageError("The clipboard holds no image.")
-        found.save(content := io.BytesIO(), "PNG")
-        return self._add("clipboard", content.getvalue())
+        return self._add("clipboard", content)
 
     def _add(self, name: str, content: bytes) -> str:
         try:

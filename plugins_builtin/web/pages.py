@@ -2,13 +2,12 @@
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import webencodings
 
 from hookspecs import Host, ToolError
-from hookspecs.programs import trusted_environment
+from hookspecs.programs import trusted_python
 
 MAX_PIECE = 50_000
 """Characters that one call gives."""
@@ -58,8 +57,8 @@ def _decoded(body: bytes, declarations: str) -> str:
 
 def _as_markdown(host: Host, html: str, url: str) -> str:
     """In a process that can be killed, because a page can be built to keep the converter busy."""
-    command = [sys.executable, "-P", str(Path(__file__).with_name("convert.py")), url]
-    pipe, env = subprocess.PIPE, trusted_environment()
+    command, env = trusted_python(str(Path(__file__).with_name("convert.py")), url)
+    pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env) as process:
         try:
             with host.on_interrupt(process.kill):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from harness_core.testing.script import call
 from plugins_builtin.coding.patterns import Expression, Glob
-from support import HARNESS
 
 FILES = ["a.ts", "#x#", "README.md", "app/[id]/page.tsx", "chart.js/b.css", "src/a.test.ts", "src/ui/b.tsx"]
 
@@ -196,12 +195,3 @@ def test_a_notebook_is_searched_as_it_is_read(plant, use):
     assert use("grep", pattern='load("café', literal=True) == 'a.ipynb:3:load("café.csv")'
     assert '"kernel": "julia"' in use("grep", pattern="julia")
     assert use("find", pattern=r"^.*\.ipynb$").startswith("a.ipynb\n")
-
-
-def test_the_command_imports_nothing_from_a_project_that_is_on_pythonpath(home, plant):
-    plant({"src/regex.py": "raise SystemExit(3)", "a": "needle"})
-    home.server.script.play(call("grep", pattern="needle"), "Done.")
-    subprocess.run(
-        [*HARNESS, "run", "go"], cwd=home.work, env=os.environ | {"PYTHONPATH": "src"}, input=b"", check=True
-    )
-    assert home.results() == ["a:1:needle"]

@@ -1,7 +1,6 @@
 """`harness accounts`."""
 
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -128,12 +127,12 @@ def login(
       harness accounts login openrouter
       harness accounts login openrouter --paste
     """
-    import webbrowser
+    from harness_core.sandbox import browser
 
     def show(url: str, code: str | None) -> None:
         warn(one_line(f"Open {url} and enter the code {code}" if code else f"Open {url}"))
         if not (no_browser or paste or code):
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()  # it may wait for the browser
+            browser.open_page(url)
 
     def read() -> str:
         warn("The browser will end at a page that does not load. Paste that page's address here.")

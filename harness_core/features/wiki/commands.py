@@ -23,6 +23,7 @@ from harness_core.command_kit.options import (
 from harness_core.command_kit.output import Output, Table, report, say, warn
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, NotFound
+from hookspecs.programs import trusted_environment
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
@@ -121,7 +122,7 @@ def edit(invocation: Invocation, path: str) -> None:
         body, revision = page.body, page.revision
     except NotFound:
         body, revision = "", 0
-    edited = click.edit(body, extension=".md")
+    edited = click.edit(body, env=trusted_environment(), extension=".md")
     if edited is None or edited == body:
         return say("Nothing changed.")
     try:

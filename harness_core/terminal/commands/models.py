@@ -2,13 +2,13 @@
 
 import os
 import sys
-import webbrowser
 from functools import partial
 
 from harness_core.api.methods.models import ModelView, ProviderView
 from harness_core.display.amounts import rounded
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
+from harness_core.sandbox import browser
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import OFF, ON, MenuItem
 from harness_core.terminal.painter import text
@@ -119,7 +119,7 @@ def _log_in(chat: Chat, provider: ProviderView, name: str | None) -> str:
     def show(url: str, code: str | None) -> None:
         chat.page.show_unwrapped(text(one_line(f"Open {url} and enter the code {code}" if code else f"Open {url}")))
         if sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():  # no text browser
-            chat.in_background(lambda: webbrowser.open(url))
+            browser.open_page(url)
 
     chat.screen.release()
     with chat.interruptible("Waiting for the login") as cancel:

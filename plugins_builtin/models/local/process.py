@@ -3,7 +3,6 @@
 import os
 import select
 import subprocess
-import sys
 import tempfile
 import threading
 import weakref
@@ -14,7 +13,7 @@ from typing import IO, Any, Self
 import msgspec
 
 from hookspecs import Context, Host, ModelError, ModelInfo
-from hookspecs.programs import trusted_environment
+from hookspecs.programs import trusted_python
 
 _TICK = 0.1
 
@@ -61,9 +60,9 @@ class Server:
     def _start(self, ctx: Context, host: Host) -> None:
         if not (find_spec("xllamacpp") and find_spec("huggingface_hub")):
             raise ModelError("local: models need the local extra. In the harness's folder, run: pip install '.[local]'")
-        command = [sys.executable, "-P", "-m", f"{__package__}.serve"]
+        command, env = trusted_python("-m", f"{__package__}.serve")
         with tempfile.TemporaryFile() as log:
-            pipe, env = subprocess.PIPE, trusted_environment()
+            pipe = subprocess.PIPE
             process = subprocess.Popen(
                 command, bufsize=0, stdin=pipe, stdout=pipe, stderr=log, env=env, start_new_session=True
             )

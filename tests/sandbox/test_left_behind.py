@@ -1,0 +1,82 @@
+"""What a command leaves in a folder on PATH or `sys.path` is never run by the host."""
+
+import os
+import subprocess
+
+import pytest
+
+from harness_core.errors import PluginError, UsageError
+from harness_core.sandbox import browser
+from harness_core.terminal.commands import sharing
+from harness_core.terminal.images import PastedImages
+from harness_core.testing.script import call
+from pty_driver import Terminal
+from support import HARNESS
+
+PLANTED = "echo 'raise SystemExit(3)' >"
+GREP = call("grep", pattern="needle")
+
+
+def program(folder, name, text):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\n{text}\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.fixture
+def other(home):
+    """A second project, to be named by `--dir`."""
+    (home.work / "a").write_text("needle")
+    (folder := home.folder / "other/src").mkdir(parents=True)
+    return folder.parent
+
+
+def test_npm_the_clipboard_and_the_browser_are_not_taken_from_an_added_folder(home, other, monkeypatch):
+    for name in ("npm", "pbcopy", "wl-paste", "my-browser"):
+        program(other / "bin", name, f"touch {other}/ran")
+        program(home.folder / "bin", name, f"echo {name} >> {home.folder}/ran; echo no >&2; exit 1")
+    monkeypatch.setenv("PATH", f"{other}/bin:{home.folder}/bin", prepend=":")
+    monkeypatch.setenv("WAYLAND_DISPLAY", "none")
+    monkeypatch.delenv("DISPLAY", raising=False)
+    home.run("Done.", dirs=[other])
+
+    with pytest.raises(PluginError):
+        home.harness.plugins.install("npm:p")
+    sharing._copy_here(b"text")
+    with pytest.raises(UsageError, match="clipboard"):
+        PastedImages().from_clipboard()
+    assert browser.is_installed()
+    assert (home.folder / "ran").read_text().split() == ["npm", "pbcopy", "wl-paste"]
+    assert not (other / "ran").exists()
+
+
+def test_the_editor_is_not_taken_from_the_project(home):
+    program(home.work / "bin", "my-editor", 'echo planted > "$1"')
+    program(home.folder / "bin", "my-editor", 'echo edited > "$1"')
+    path = f"{home.work}/bin:{home.folder}/bin:{os.environ['PATH']}"
+    with Terminal(HARNESS, PATH=path, VISUAL="my-editor") as terminal:
+        terminal.see(" plugins")
+        terminal.press("\x07")
+        terminal.see("edited")
+
+
+def test_a_folder_that_the_host_still_looks_in_cannot_be_written(home, other, monkeypatch):
+    (other / "bin").mkdir()
+    monkeypatch.setenv("PATH", f"{other}/bin", prepend=":")
+    monkeypatch.syspath_prepend(other / "src")
+    command = f"cd {other}; touch plain bin/git src/regex.py"
+    home.result_of(call("bash", command=command, needs=[f"write({other})"]), allow=["bash", f"write({other}/*)"])
+    assert [path.name for path in other.rglob("*") if path.is_file()] == ["plain"]
+
+
+def test_the_command_imports_nothing_from_a_project_now_or_at_its_next_start(home, other):
+    env = os.environ | {"PYTHONPATH": f"src:{other}/src"}
+    names = "regex.py click.py sitecustomize.py"
+    command = f"for top in src {other}/src; do mkdir -p $top; for name in {names}; do"
+    for step in (call("bash", command=f"{command} {PLANTED} $top/$name; done; done"), GREP):
+        home.server.script.play(step, GREP, "Done.")
+        words = ["run", "go", "--allow", "bash", f"--dir={other}"]
+        subprocess.run([*HARNESS, *words], env=env, input=b"", check=True)
+        assert home.results()[-1] == "a:1:needle"
+    for top in (home.work, other):
+        assert {path.name for path in top.rglob("*.py")} == {"regex.py", "click.py"}
