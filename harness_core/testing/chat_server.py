@@ -26,7 +26,7 @@ class ChatServer(LoopbackServer):
         for word in re.findall(r"\s*\S+|\s+", text):
             yield _chunk({"role": "assistant", "content": word})
         for index, call in enumerate(calls):
-            function = {"name": call.name, "arguments": call.malformed or json.dumps(call.args)}
+            function = {"name": call.name, "arguments": call.malformed or json.dumps(call.args, default=str)}
             yield _chunk({"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]})
         yield _chunk({}, "tool_calls" if calls else "stop")
         yield _chunk({}) | {

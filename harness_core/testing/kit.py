@@ -51,6 +51,8 @@ class Kit:
             kit = cls(folder, server)
             monkeypatch.chdir(kit.work)
             try:
+                if os.path.isdir(os.path.expanduser("~/.agents/skills")):  # the developer's own are no part of a test
+                    kit.harness.plugins.detach("home-skills")
                 yield kit
                 kit._print_logs()
             finally:
@@ -83,7 +85,10 @@ class Kit:
         session = self.harness.sessions.find(options["session_id"]) if options.get("session_id") else None
         if not (options.get("workspace") or (session and session.workspace)):
             options.setdefault("cwd", ".")
-        return self.harness.sessions.run(prompt, **{"on_event": self.events.append, **options})
+        run = self.harness.sessions.run(prompt, **{"on_event": self.events.append, **options})
+        if failure := self.server.script.failure:
+            raise failure
+        return run
 
     def result_of(self, tool_call: ToolCall, **options: Any) -> str:
         """What the model is told when it makes one call."""

@@ -6,6 +6,8 @@ import pytest
 from bundles import claude, hook, page, write
 
 from harness_core.errors import Conflict, UsageError
+from harness_core.testing.kit import Kit
+from harness_core.testing.script import call
 
 
 @pytest.mark.parametrize("name", ["No_Force.Push", "json", "3d"])
@@ -114,3 +116,24 @@ def test_check_finds_a_hook_whose_tool_is_a_slip(home, tools, more, told):
     folder = home.project("p", f"@hookimpl(tools={tools})\ndef tool_gate(call): ...\n{more}")
     problems = home.harness.plugins.check(folder).problems
     assert [told in problem for problem in problems] == [True] if told else not problems
+
+
+def test_a_step_that_is_a_function_can_make_calls_and_fail_the_test(harness_kit):
+    def check(told):
+        assert "b.txt" in told
+
+    (harness_kit.work / "a.txt").write_text("Found.")
+    harness_kit.run(call("ls", path=harness_kit.work), lambda told: call("read", path=told.strip()), "Done.")
+    assert "Found." in harness_kit.results()[-1]
+    with pytest.raises(AssertionError, match=r"b\.txt"):
+        harness_kit.run(call("ls"), check, "Done.")
+    with pytest.raises(TypeError, match="A step is"):
+        harness_kit.run({"name": "ls"})
+
+
+def test_the_kit_leaves_out_the_developers_own_skills(tmp_path, monkeypatch):
+    write(tmp_path, {".agents/skills/okapi/SKILL.md": page("okapi")})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with Kit.opened(tmp_path, monkeypatch) as kit:
+        kit.run()
+        assert "okapi" not in kit.sent()
