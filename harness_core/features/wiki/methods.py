@@ -6,7 +6,7 @@ from collections.abc import Callable
 from harness_core.api.table import method
 from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
-from harness_core.features.wiki.paths import links_in, page_path
+from harness_core.features.wiki.paths import folded, links_in, page_path
 from harness_core.features.wiki.revisions import Revision, WikiChange
 from harness_core.features.wiki.search import PageHit, PageSearch
 from harness_core.features.wiki.store import OUTSIDE, PageStore, Texts
@@ -86,10 +86,10 @@ class WikiMethods:
     @method
     def backlinks(self, path: str) -> builtins.list[str]:
         """The pages that link to this one."""
-        path, found = page_path(path), []
+        path, found = folded(page_path(path)), []
         for page in self.list():
             with skipping_damage():
-                if path in links_in(page, self._store.text(page) or ""):
+                if path in map(folded, links_in(page, self._store.text(page) or "")):
                     found.append(page)
         return found
 
@@ -102,7 +102,7 @@ class WikiMethods:
         """Newest first."""
         self._store.recover()
         if path is not None:
-            path = page_path(path)
+            path = self._store.path_of(path)
             self._store.read(path)  # logs an editor's change
         changes = reversed(self._store.revisions.log.readable())
         return [change for change in changes if path is None or path in change.pages]

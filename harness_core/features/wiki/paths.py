@@ -5,6 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
@@ -33,7 +34,7 @@ SUPERSEDED = "superseded"
 _KINDS: dict[str, Kind] = {"facts": "fact", "blocks": "block"}
 # A turn imports this module, so its patterns are compiled only when they are used.
 _CONTROL = r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]"
-_LINK = r"\[\[([^\[\]|#\n]{1,300}+)[^\[\]\n]{0,300}+\]\]|\]\((?![a-z]+:)<?([^()<>#\n]{1,300}\.md)[>#)]"
+_LINK = r"\[\[([^\[\]|#\n]{1,300}+)[^\[\]\n]{0,300}+\]\]|\]\((?![a-z]+:)<?([^()<>#\n]{1,300}\.md)[>#) ]"
 
 
 def page_path(given: str) -> str:
@@ -48,6 +49,26 @@ def page_path(given: str) -> str:
     if segments[0].casefold() in _KINDS:  # where the file system ignores case, `Facts/` is the same folder
         segments[0] = segments[0].casefold()
     return "/".join(segments)
+
+
+def stored_path(root: Path, given: str) -> str:
+    """The path of the page or the folders that exist, if they differ only in letter case or Unicode form.
+
+    A Mac would take them for the same, so a synced Wiki must not hold both.
+    """
+    found: list[str] = []
+    for name in page_path(given).split("/"):
+        folder = "/".join([str(root), *found])
+        if not os.path.lexists(f"{folder}/{name}"):
+            with suppress(OSError):
+                wanted = folded(name)
+                name = min((each for each in os.listdir(folder) if folded(each) == wanted), default=name)
+        found.append(name)
+    return "/".join(found)
+
+
+def folded(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
 
 
 def page_file(root: Path, path: str) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness_core.agent.turn import RunningTurns
 from harness_core.errors import StorageError
 from harness_core.features.authors import owner_of
-from harness_core.features.wiki.paths import HOME, MAX_BLOCK, MAX_BLOCKS, project_folder
+from harness_core.features.wiki.paths import HOME, MAX_BLOCK, MAX_BLOCKS, project_folder, stored_path
 from harness_core.run_events import ContextNotice
 from harness_core.storage.damage import warn
 from harness_core.storage.frontmatter import read_text
@@ -45,10 +45,10 @@ def notifier(running: RunningTurns, ctx: Context) -> Notify:
 
 def knowledge(root: Path, caller: Caller, notify: Notify) -> str:
     texts = ["Earlier sessions left notes. Search them before you ask the person for what they may have told you."]
-    homes = [HOME]
+    homes = [stored_path(root, HOME)]
     if caller.project_id:
         texts[0] += f" This project's pages go in {project_folder(caller.project_id)}/."
-        homes.append(f"{project_folder(caller.project_id)}/{HOME}")
+        homes.append(stored_path(root, f"{project_folder(caller.project_id)}/{HOME}"))
     return "\n\n".join(texts + [f"## {path}\n{text}" for path in homes if (text := _text(root, path, notify))])
 
 

@@ -19,6 +19,7 @@ from harness_core.features.wiki.paths import (
     page_owner,
     page_path,
     pages_in,
+    stored_path,
 )
 from harness_core.features.wiki.prompt import block_files
 from harness_core.features.wiki.revisions import Content, Revision, Revisions, WikiChange
@@ -68,6 +69,9 @@ class PageStore:
         self._events = events
         self._pending = self.root / PENDING
         self._seen = roots.state / "cache/wiki"
+
+    def path_of(self, given: str) -> str:
+        return stored_path(self.root, given)
 
     def text(self, path: str) -> str | None:
         """A page's text, or None if there is no page. One that cannot be read is an error that names it."""

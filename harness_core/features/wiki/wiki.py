@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Item
-from harness_core.features.wiki.paths import links_in, page_owner, page_path
+from harness_core.features.wiki.paths import links_in, page_owner
 from harness_core.features.wiki.revisions import Revision, WikiChange
 from harness_core.features.wiki.store import PageStore, Texts
 from hookspecs import Caller
@@ -50,11 +50,11 @@ class Wiki:
         self._store = store
 
     def paths(self, viewer: Viewer, folder: str = "") -> list[str]:
-        folder = page_path(f"{folder.strip('/')}/_").removesuffix("_.md") if folder.strip("/.") else ""
+        folder = self._store.path_of(f"{folder.strip('/')}/_")[: -len("_.md")] if folder.strip("/.") else ""
         return sorted(path for path, _ in self._store.pages(viewer, folder))
 
     def get(self, path: str, viewer: Viewer, revision: int | None = None) -> WikiPage:
-        path = page_path(path)
+        path = self._store.path_of(path)
         is_seen = viewer.sees_page(page_owner(path))
         found = self._store.read(path) if is_seen else Revision(path)
         if revision is None and found.raw is not None:
@@ -81,7 +81,7 @@ class Wiki:
 
     def save(self, path: str, body: str | None, author: Author, revision: int | None = None) -> WikiChange:
         """Write a page, or with None delete it. If `revision` is given, the page must still be at it."""
-        path = page_path(path)
+        path = self._store.path_of(path)
 
         def plan(current: Callable[[str], Revision]) -> Texts:
             page = current(path)
@@ -97,13 +97,13 @@ class Wiki:
         return self._store.write(plan, author, "delete" if body is None else "save")
 
     def apply(self, edit: Edit, author: Author) -> str:
-        path = page_path(edit.path)
+        path = self._store.path_of(edit.path)
         self._store.write(lambda _: {path: edit.applied(self._store.text(path))}, author, "edit")
         return path
 
     def outcome(self, edit: Edit) -> tuple[str, str | None, str]:
         """The page, with its text now and after the edit. This raises if the edit could not be made."""
-        path = page_path(edit.path)
+        path = self._store.path_of(edit.path)
         before = self._store.text(path)
         return path, before, self._store.checked(path, edit.applied(before))
 

@@ -202,3 +202,15 @@ def test_the_commands(home):
     home.cli("wiki", "delete", path)
     assert path in home.cli("wiki", "undo").stdout
     assert home.json("history", "reindex") == {"runs": 0, "pages": 2}
+
+
+def test_a_page_is_the_same_in_any_letter_case_or_unicode_form(home):
+    wiki = home.harness.wiki
+    wiki.save("library/café", "One")
+    assert wiki.save("Library/CAFE\u0301.MD", "Two").path == "library/café.md"
+    assert wiki.get("LIBRARY/Café").body == "Two" and len(wiki.log("library/CAFÉ")) == 2
+    wiki.save("Library/menu", '[Coffee](Café.md "a title")')
+    assert wiki.backlinks("library/café") == ["library/menu.md"] and len(wiki.list("Library")) == 2
+    (home.data / "wiki/Home.md").write_text("We sell okapis.")
+    home.run()
+    assert "We sell okapis." in home.sent()
