@@ -141,6 +141,11 @@ SECRETS = {
     "Staging takes q7Rt2LmX9vB4nK8sW3zY6pD1": "q7Rt",
     "-----BEGIN RSA PRIVATE" + " KEY-----\nMIIE": "MIIE",
     "Mein Passwort ist Sonnenschein": "Sonnen",
+    "The admin password for grafana has been set to blueberry": "blueberry",
+    "I changed my wifi password to blueberry today": "blueberry",
+    "The password's blueberry": "blueberry",
+    "AWS secret wJalrXUtnFEMI/K7MDENG/" + "bPxRfiCYEXAMPLEKEY": "bPx",
+    "My card number is 4111 2222 3333 4444": "4444",
 }
 HARMLESS = [
     "My passwords are kept in 1Password.",
@@ -148,6 +153,8 @@ HARMLESS = [
     "The API key is in the environment variable OPENAI_API_KEY.",
     "We pin dependencies, and the key idea is speed.",
     "The token limit is 128000.",
+    "The password is set by the installer.",
+    "The key is in /Users/dana/Documents/projects2/certificates/server",
     "Sign with an ed25519 key.",
     "The fix is commit 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b.",
     "Use AbstractSingletonProxyFactoryBean from sk-learn-examples.",
