@@ -130,7 +130,7 @@ def _forms(value: str) -> Iterator[str]:
     yield value
     value = value.strip()
     raw = value.encode(errors="replace")
-    yield value
+    yield from (value, " ".join(value.split()))  # as `echo $NAME` prints it
     if repr(raw)[2:-1] != value or '"' in value:  # few secrets have anything to escape
         from json import dumps
 

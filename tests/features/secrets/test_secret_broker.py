@@ -134,6 +134,11 @@ def test_what_cannot_be_given_or_redacted_is_refused(home, name, value):
         home.harness.secrets.set(name, value)
 
 
+def test_a_secret_of_several_lines_is_redacted_when_echo_joins_them():
+    (redactor := Redactor()).add("S", "first-line\nsecond  line\n")
+    assert redactor.text("first-line second line") == "[redacted S]"
+
+
 def test_a_secret_is_redacted_as_bash_quotes_it():
     (redactor := Redactor()).add("S", secret := "hidden-\"'$x&<y> !`\\,;(*)=+/")
     script = 'exec 2>&1; printf "%q\\n" "$S"; declare -p S; set -x; : "$S"'
