@@ -76,21 +76,23 @@ _global_option = partial(click.option, expose_value=False, callback=_keep)
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "ignore_unknown_options": True},
 )
-@_global_option("--data", metavar="DIR", help="The data root. [default: $HARNESS_HOME/data]")
-@_global_option("--state", metavar="DIR", help="This device's state. [default: $HARNESS_HOME/state]")
+@_global_option("--data", metavar="DIR", help="Where settings, sessions and memory are kept.")
+@_global_option("--state", metavar="DIR", help="Where trust, approvals and secrets are kept.")
 @_global_option("--debug", is_flag=True, help="Show tracebacks.")
 @click.version_option(package_name="harness-host")
 @click.pass_context
 def cli(ctx: click.Context) -> None:
     """An agent harness where you can install a stranger's plugin without fear.
 
-    With no command, it opens the interactive terminal, which takes a prompt and options:
-    `harness "Find the bug"`, `harness -c`. A plugin's command /NAME is `harness NAME`.
+    Run `harness` to work with the agent in this folder, `harness "Find the bug"` to start with a message, or
+    `harness -c` to continue the last session.
 
     \b
       harness
       harness run "Summarise README.md"
       harness demo
+
+    HARNESS_HOME moves --data and --state together. A command that a plugin adds as /NAME also works as `harness NAME`.
     """
     if ctx.invoked_subcommand is None:
         if not at_terminal():

@@ -25,6 +25,7 @@ from harness_core.command_kit.options import (
     COMPLETIONS,
     JSON,
     PROJECT,
+    SCOPE,
     USER,
     Argument,
     Lister,
@@ -37,8 +38,7 @@ from harness_core.plugins.attachments import Scope
 
 type RendererDecorator = Callable[[Callable[..., Output]], Callable[..., Output]]
 
-_USUAL: Mapping[str, Parameter] = {"agent_id": AGENT, "project_id": PROJECT}
-_CALLERS = {**_USUAL, "user_id": USER}
+_CALLERS = {"agent_id": AGENT, "project_id": PROJECT, "user_id": USER}
 _ONLY_IN_PYTHON = ("self", "cwd", "launch", "cancel", "on_")
 
 
@@ -177,7 +177,7 @@ class MethodCommand:
             else:
                 found[name] = Argument() if parameter.default is parameter.empty else _CALLERS.get(name, Option())
         if "scope" in taken:
-            found |= _USUAL
+            found |= SCOPE
         found |= self.differences
         if self.json and self._signature.return_annotation is not None:
             found["as_json"] = JSON

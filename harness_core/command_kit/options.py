@@ -105,19 +105,26 @@ def resolve_project(ctx: click.Context, parameter: click.Parameter, value: str |
 
 
 JSON = Option("--json", is_flag=True, help="Print JSON.")
-AGENT = Option("--agent", metavar="ID", help="The agent.")
+AGENT = Option("--agent", metavar="ID", help="As this agent. Each id has its own memory, sessions and plugins.")
 USER = Option("--user", metavar="ID", help="As this user of your application.")
 PROJECT = Option(
     "--project",
     metavar="ID",
     callback=resolve_project,
-    help="The project; '.' is the one here. [default: the working folder's repository]",
+    help="As in this project: an id, or a repository's path. [default: the repository here]",
 )
-MODEL = Option("--model", "-m", metavar="PROVIDER:NAME", help="[default: $HARNESS_MODEL, or model in settings.toml]")
+SCOPE = {
+    "agent_id": Option("--agent", metavar="ID", help="Only for this agent."),
+    "project_id": Option(
+        "--project", metavar="ID", callback=resolve_project, help="Only in this project; '.' is the repository here."
+    ),
+}
+"""Where a change applies. With neither, that is everywhere."""
+MODEL = Option("--model", "-m", metavar="PROVIDER:NAME", help="[default: see `harness models default`]")
 MODE = Option(
     "--mode",
     type=click.Choice(["ask", "auto", "plan"], case_sensitive=False),
-    help="auto edits and runs commands unasked, in the sandbox; plan only explores. [default: ask]",
+    help="auto edits and runs sandboxed commands without asking; plan changes nothing. [default: ask]",
 )
 QUERY = Argument(nargs=-1, required=True, read=" ".join)
 LIMIT = Option("--limit", "-n", type=click.IntRange(1), default=10, show_default=True, metavar="N")
@@ -128,7 +135,7 @@ OUTPUT_SCHEMA = Option(
     shell_complete=file_names,
     help="Have the answer be JSON that fits this JSON Schema.",
 )
-AS_AGENT = Option("--agent", metavar="ID", help="As this agent's, or as it sees things.")
+AS_AGENT = Option("--agent", metavar="ID", help="Use this agent's own memory and history.")
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -149,7 +156,7 @@ dirs_option = click.option(
 )
 caller_options = _together(AGENT.on("agent_id"), PROJECT.on("project_id"))
 product_options = _together(
-    click.option("--name", default="harness", help="What the model is told that it is."),
+    click.option("--name", default="harness", help="Your product's name, as the model is told it."),
     click.option(
         "--builtins",
         type=click.Path(exists=True, file_okay=False),
@@ -182,20 +189,18 @@ turn_options = _together(
     caller_options,
     dirs_option,
     MODE.on("mode"),
-    click.option("--system", metavar="TEXT", help="Open the system prompt with this, in place of the usual text."),
-    click.option("--tools", metavar="NAME,…", multiple=True, help="Offer only these tools; '' is none."),
+    click.option("--system", metavar="TEXT", help="Replace the opening of the system prompt."),
+    click.option("--tools", metavar="NAME,…", multiple=True, help="Give the model only these tools; '' gives none."),
     click.option("--allow", metavar="RULE", multiple=True, help="Approve TOOL or TOOL(PATTERN) for this run."),
-    click.option("--deny", metavar="RULE", multiple=True, help="Refuse it for this run, whatever allows it."),
-    click.option(
-        "--unattended", is_flag=True, help="Nobody is watching: never ask, and run only plugins allowed for that."
-    ),
+    click.option("--deny", metavar="RULE", multiple=True, help="Refuse TOOL or TOOL(PATTERN) for this run."),
+    click.option("--unattended", is_flag=True, help="Never ask, and skip plugins not attached with --unattended."),
     click.option(
         "--attach",
         "attachments",
         metavar="FILE",
         shell_complete=file_names,
         multiple=True,
-        help="Copy a file or URL to attachments/.",
+        help="Send a file, an image or a URL with the prompt.",
     ),
     click.option(
         "--plugin",
@@ -203,7 +208,7 @@ turn_options = _together(
         metavar="DIR",
         shell_complete=file_names,
         multiple=True,
-        help="Trust this plugin's folder for this run.",
+        help="Trust and use the plugin in this folder, for this run only.",
     ),
     locked_option,
     click.option("--timeout", type=float, metavar="S", help="Stop a turn after this many seconds."),

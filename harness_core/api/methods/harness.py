@@ -21,7 +21,7 @@ class HarnessMethods:
 
     @table.method
     def doctor(self) -> list[Check]:
-        """Check the set-up, and say what this system cannot confine."""
+        """Check the sandbox, the model and the plugins."""
         return list(run_checks(self._container))
 
     @table.method

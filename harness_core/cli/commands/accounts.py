@@ -11,6 +11,7 @@ from harness_core.command_kit.inputs import read_secret, read_text
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import COMPLETIONS, Argument, Option, json_option, names_from
 from harness_core.command_kit.output import Output, Table, report, warn
+from harness_core.display.amounts import local_time, shortened
 from harness_core.display.safe import one_line
 from harness_core.errors import UsageError
 from harness_core.models.accounts import headers_in
@@ -213,7 +214,7 @@ def check(accounts: list[AccountView]) -> Iterator[Output]:
 )
 def audit(lines: list[AuditLine]) -> Output:
     """Show what happened to the accounts."""
-    rows = [(line.at[:19], line.account_name, line.action, line.detail[:200]) for line in lines]
+    rows = [(local_time(line.at), line.account_name, line.action, shortened(line.detail, 200)) for line in lines]
     return Table(("TIME (UTC)", "ACCOUNT", "ACTION", "DETAIL"), rows)
 
 

@@ -29,7 +29,7 @@ def command(
     project_id: str | None,
     **options: Any,
 ) -> None:
-    """Be an editor's agent, speaking the Agent Client Protocol on standard input and output.
+    """Serve an editor, such as Zed. It speaks the Agent Client Protocol on standard input and output.
 
     \b
       harness acp

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 command = MethodGroup(
     "approvals",
-    "Standing rules for tool calls, on this device. Deny rules win.",
+    "Save rules that allow or deny tool calls. They apply on this device, and deny rules win.",
     example=(
         "harness approvals allow 'bash(git add *)' --project .",
         "harness approvals deny 'bash(git push *)'",

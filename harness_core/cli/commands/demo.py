@@ -27,7 +27,7 @@ def tool_gate(call):
 
 @click.command("demo")
 def command() -> None:
-    """Show a plugin's life on a throwaway home. It needs no key.
+    """See a plugin installed, trusted and at work. It needs no key, and changes nothing of yours.
 
     \b
       harness demo

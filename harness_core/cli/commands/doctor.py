@@ -12,7 +12,7 @@ from harness_core.display.safe import one_line
 @json_option
 @click.pass_obj
 def command(invocation: Invocation, as_json: bool) -> int:
-    """Check the set-up, and say what this system cannot confine. The exit status is 1 if a check failed.
+    """Check the sandbox, the model and the plugins. The exit status is 1 if a check failed.
 
     \b
       harness doctor

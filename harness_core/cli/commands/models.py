@@ -18,7 +18,7 @@ _YES_NO = {True: "yes", False: "no", None: ""}
 
 command = MethodGroup(
     "models",
-    "See the models that your accounts offer, and choose the default.",
+    "List your models, and choose the default.",
     example=("harness models", "harness models list ollama", "harness models default local:default"),
     default="list",
     json=True,

@@ -125,7 +125,7 @@ def logs(invocation: Invocation, id: str, follow: bool, as_json: bool) -> None:
 
 @command.method("plugins.inventory", example="harness plugins inventory --agent support")
 def inventory(found: Inventory) -> Iterator[Output]:
-    """Show what a caller's prompt is made of, whose each part is, and its estimated tokens."""
+    """List the parts of the prompt, with each one's plugin and estimated tokens."""
     rows = [
         (
             item.plugin_id or "unattributed",
@@ -247,7 +247,7 @@ def sync(plugins: list[PluginView]) -> Output:
 
 @command.method("plugins.review", on_progress=_progress, example="harness plugins review no-force-push")
 def review(shown: Review) -> str:
-    """Show what `trust` would show, and trust nothing."""
+    """Show what `trust` would show, without trusting it."""
     from harness_core.display import review_text
 
     return "\n".join(review_text.lines(shown))
@@ -318,7 +318,7 @@ def revoke(plugin: PluginView, permissions: Permissions | None) -> Output:
 def _switch(name: str, help: str, **more: Any) -> RendererDecorator:
     return command.method(
         f"plugins.{name}",
-        unattended=Option(is_flag=True, help="This device's unattended turns."),
+        unattended=Option(is_flag=True, help="For turns with --unattended, on this device."),
         help=f"{help}\n\nID is a plugin or PLUGIN:KIND:NAME. With no option, the scope is everywhere.",
         example=(f"harness plugins {name} no-force-push", f"harness plugins {name} coding:tool:bash --project ."),
         **more,
@@ -353,10 +353,11 @@ def attach(plugin: PluginView | None, id: str) -> Output:
 
 @_switch("detach", "Switch a plugin or a contribution off.")
 def detach(plugin: PluginView | None, id: str, unattended: bool) -> Output:
-    return _switched("Detached", plugin, id, unattended)
+    is_off = plugin is not None and plugin.obstacle is not None and not unattended  # so no advice to attach it
+    return _switched("Detached", None if is_off else plugin, id, unattended)
 
 
-@_switch("inherit", "Let a wider scope decide.")
+@_switch("inherit", "Undo attach or detach, so that the wider setting applies.")
 def inherit(plugin: PluginView | None, id: str, unattended: bool) -> Output:
     return _switched("Reset", plugin, id, unattended)
 

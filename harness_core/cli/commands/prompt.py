@@ -48,7 +48,7 @@ def show(invocation: Invocation, /, run_id: str | None, as_json: bool, **caller:
 
 
 @command.method(
-    "prompt.profile", help="Show a caller's context profile.", example="harness prompt profile --agent support"
+    "prompt.profile", help="Show the sections that `set` has changed.", example="harness prompt profile --agent support"
 )
 @command.method(
     "prompt.setSection",
@@ -57,14 +57,14 @@ def show(invocation: Invocation, /, run_id: str | None, as_json: bool, **caller:
     enabled=Option("--on/--off", help="Whether it is sent."),
     budget=Option(metavar="TOKENS", help="Cut it to this size."),
     order=Option(metavar="N", help="Its place; lower comes first."),
-    help="Change one section in a profile. With no option, the scope is everywhere.",
+    help="Switch, move or resize a section. With no option, the scope is everywhere.",
     example="harness prompt set skills --budget 500 --project .",
 )
 @command.method(
     "prompt.resetSection",
     "reset",
     id=Argument("section"),
-    help="Let a wider scope decide about a section.",
+    help="Undo `set` for a section, so that the wider setting applies.",
     example="harness prompt reset skills --project .",
 )
 def sections(profile: Profile) -> Output:

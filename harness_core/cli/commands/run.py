@@ -37,7 +37,7 @@ _MAX_INPUT = 16 << 20
 @json_option
 @click.pass_obj
 def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_events: bool, **options: Any) -> int:
-    """Run one turn. The answer goes to standard output, and all else to standard error.
+    """Send one prompt, and print the answer. It goes to standard output, and all else to standard error.
 
     Piped input follows the prompt, or is the prompt if there is none.
 

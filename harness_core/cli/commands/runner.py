@@ -14,6 +14,7 @@ from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, file_names, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import Output, Table, report, warn
 from harness_core.display import run_text
+from harness_core.display.amounts import local_time, shortened
 from harness_core.display.safe import one_line, printable
 from harness_core.errors import NotFound, Refused
 from harness_core.ports.workspaces import Repository, Workspace
@@ -90,7 +91,13 @@ def migrate(url: str, as_json: bool) -> None:
 @click.option("--model", "models", metavar="PATTERN", multiple=True, help="Let a turn name only these models.")
 @click.option("--deny", metavar="RULE", multiple=True, help="Refuse this, whatever a turn allows.")
 @click.option("--own-rules", is_flag=True, help="Refuse turns that bring --allow; only this runner's approvals count.")
-@click.option("--takeover", type=float, default=15, metavar="S", help="Take a silent runner's turns. [default: 15]")
+@click.option(
+    "--takeover",
+    type=float,
+    default=15,
+    metavar="S",
+    help="Take a silent runner's turns. [default: 15]",
+)
 @click.option("--drain", type=float, default=25, metavar="S", help="Time to finish after SIGTERM. [default: 25]")
 @click.pass_obj
 def work(
@@ -102,7 +109,7 @@ def work(
     repositories: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Take turns from the queue until SIGTERM or Ctrl-C. A second signal gives back those in hand at once.
+    """Take turns from the queue until SIGTERM or Ctrl-C. A second signal requeues running turns at once.
 
     \b
       harness runner work --locked harness.lock
@@ -279,8 +286,10 @@ def _turn_named(client: Client, id: str) -> TurnView | None:
 
 
 def _table(turns: list[TurnView]) -> Output:
-    rows = [(t.run_id, t.session_id, t.status, str(t.attempts), t.runner or "", t.submitted_at[:19]) for t in turns]
-    return Table(("TURN", "SESSION", "STATUS", "ATTEMPTS", "RUNNER", "SUBMITTED (UTC)"), rows) if rows else None
+    rows = [
+        (t.run_id, t.session_id, t.status, str(t.attempts), t.runner or "", local_time(t.submitted_at)) for t in turns
+    ]
+    return Table(("TURN", "SESSION", "STATUS", "ATTEMPTS", "RUNNER", "SUBMITTED"), rows) if rows else None
 
 
 def _print_line(value: object) -> None:
@@ -301,7 +310,7 @@ class _TranscriptPrinter:
         if part.tool:
             self._call(part)
         elif part.role == "user":
-            warn(f"# {one_line(part.content[:300])}")
+            warn(f"# {one_line(shortened(part.content, 300))}")
         elif part.type == "text":
             if self._streams:
                 click.echo(printable(part.content.removeprefix(self._text)), nl=False)

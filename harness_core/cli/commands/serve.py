@@ -28,7 +28,7 @@ from harness_core.command_kit.options import locked_option, product_options
 def command(
     invocation: Invocation, /, name: str, builtins: tuple[str, ...], locked: str | None, timeout: float, **offers: bool
 ) -> None:
-    """Serve every method to a host program, one JSON object a line on standard input and output.
+    """Let another program use the harness. They exchange JSON lines on standard input and output.
 
     \b
       echo '{"v": 1, "id": 1, "method": "harness.methods"}' | harness serve

@@ -1,7 +1,6 @@
 """`harness sessions`."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.options import Argument, Option
 from harness_core.command_kit.output import Output, Table
 from harness_core.display import run_text
+from harness_core.display.amounts import local_time, shortened
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from hookspecs import AssistantMessage, Message, ToolMessage
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 command = MethodGroup(
     "sessions",
-    "The conversations that can be continued.",
+    "List, rewind, fork and export conversations.",
     example=(
         "harness sessions",
         'harness run "And now the tests" --session ID',
@@ -51,9 +51,9 @@ command = MethodGroup(
 def list_(sessions: list[SessionView], cwd: str | None) -> Output:
     """List the sessions of this folder, the latest first."""
     if cwd is None:
-        rows = [[one.id, _time(one), one.status, one.cwd, one.title[:26]] for one in sessions]
+        rows = [[one.id, local_time(one.updated_at), one.status, one.cwd, shortened(one.title, 26)] for one in sessions]
         return Table(("ID", "UPDATED", "STATUS", "FOLDER", "TITLE"), rows, "There are no sessions.")
-    rows = [[one.id, _time(one), one.status, one.title[:26]] for one in sessions]
+    rows = [[one.id, local_time(one.updated_at), one.status, shortened(one.title, 26)] for one in sessions]
     return Table(("ID", "UPDATED", "STATUS", "TITLE"), rows, "There are none here. Run: harness sessions list --all")
 
 
@@ -106,14 +106,10 @@ for module in in_features("sessions_commands").values():
     import_module(module).add_to(command)
 
 
-def _time(session: SessionView) -> str:
-    return f"{datetime.fromisoformat(session.updated_at).astimezone():%Y-%m-%d %H:%M}"
-
-
 def _text(message: Message) -> str:
     if isinstance(message, AssistantMessage):
         calls = (f"> {call.name} {msgspec.json.encode(call.args).decode()[:200]}" for call in message.calls)
         return "\n".join(filter(None, [message.text and f"agent: {message.text}", *calls]))
     if isinstance(message, ToolMessage):
-        return f"{'!' if message.is_error else '<'} {one_line(message.text[:200])}"
+        return f"{'!' if message.is_error else '<'} {one_line(shortened(message.text, 200))}"
     return f"{message.source or 'you'}: {message.text}"

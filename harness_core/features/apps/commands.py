@@ -13,6 +13,7 @@ from harness_core.command_kit.inputs import parse_object, read_object, read_secr
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
 from harness_core.command_kit.output import Output, Table, print_json, report, say, warn
+from harness_core.display.amounts import local_time, shortened
 from harness_core.display.plugin_text import permissions
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, UsageError
@@ -32,7 +33,7 @@ def _names(harness: Harness) -> list[str]:
 
 command = MethodGroup(
     "apps",
-    "Connect apps (MCP servers), and see what was asked of them.",
+    "Connect MCP servers, and see their tools and calls.",
     example=(
         "harness apps add tracker https://tracker.example/mcp",
         "harness apps login tracker",
@@ -45,8 +46,8 @@ command = MethodGroup(
 
 @command.method("apps.list", listing="apps_list", example="harness apps list --project .")
 def list_(apps: list[AppView]) -> Output:
-    """Show every connection. Nothing is started."""
-    rows = [(app.name, app.source, app.address[:60] or app.description, _status(app)) for app in apps]
+    """List the apps, without starting them."""
+    rows = [(app.name, app.source, shortened(app.address, 60) or app.description, _status(app)) for app in apps]
     return Table(("APP", "FROM", "SERVER", "STATUS"), rows, "No apps. Run: harness apps add -h")
 
 
@@ -85,7 +86,7 @@ def login(invocation: Invocation, name: str, no_browser: bool, as_json: bool) ->
 
 @command.method("apps.remove", example="harness apps remove github")
 def remove(_: None, name: str) -> Output:
-    """Forget an app, with its credentials, login, marks and trace."""
+    """Remove an app, with its credentials, approvals and trace."""
     return f"Removed {name}."
 
 
@@ -93,9 +94,9 @@ def remove(_: None, name: str) -> Output:
     "apps.allow", tools=Argument(nargs=-1, required=True), example="harness apps allow github search_issues"
 )
 def allow(app: AppView, tools: tuple[str, ...]) -> Output:
-    """Mark tools as needing no approval, until their definitions change."""
+    """Let tools run without asking, until their definitions change."""
     marked = (tool for tool in app.tools or () if tool.name in tools)
-    return "\n".join(one_line(f"{tool.call} needs no approval: {tool.description[:200]}") for tool in marked)
+    return "\n".join(one_line(f"{tool.call} needs no approval: {shortened(tool.description, 200)}") for tool in marked)
 
 
 @command.method(
@@ -112,7 +113,7 @@ def revoke(_: AppView, tools: tuple[str, ...]) -> Output:
 @json_option
 @click.pass_obj
 def call(invocation: Invocation, name: str, tool: str, args: str, as_json: bool) -> None:
-    """Call one tool. From an agent's shell, the call faces the gate.
+    """Call one tool. In an agent's shell, it needs approval like any other call.
 
     \b
       harness apps call github search_issues '{"query": "crash"}'
@@ -133,7 +134,10 @@ def call(invocation: Invocation, name: str, tool: str, args: str, as_json: bool)
 )
 def trace(calls: list[Traced]) -> Output:
     """Show the latest calls and their results."""
-    rows = [(c.at[:19], c.connection, c.tool[:60], c.by, c.outcome, f"{c.seconds:.2f}", c.result[:60]) for c in calls]
+    rows = [
+        (local_time(c.at), c.connection, c.tool[:60], c.by, c.outcome, f"{c.seconds:.2f}", shortened(c.result, 60))
+        for c in calls
+    ]
     return Table(("AT", "APP", "TOOL", "BY", "OUTCOME", "S", "RESULT"), rows, "No calls yet.")
 
 
@@ -152,7 +156,7 @@ def trace(calls: list[Traced]) -> Output:
 @click.option("--private-key", metavar="FILE", shell_complete=file_names, help="OAuth: its signing key, as PEM.")
 @click.option("--algorithm", default="RS256", show_default=True, help="OAuth: the algorithm of that key.")
 @click.option("--client-credentials", is_flag=True, help="OAuth: log in as the client, with no browser.")
-@click.option("--issuer", metavar="URL", help="OAuth: the authorization server. [default: the app's word]")
+@click.option("--issuer", metavar="URL", help="OAuth: the authorization server. [default: the one that the app names]")
 @click.option("--skip-issuer-check", is_flag=True, help="OAuth: accept metadata that names another issuer.")
 @click.option("--client-metadata-url", metavar="URL", help="OAuth: your Client ID Metadata Document.")
 @click.option("--redirect-uri", metavar="URL", help="OAuth: the loopback address that you registered.")
@@ -206,7 +210,7 @@ def _permissions(assignments: tuple[str, ...], name: str) -> Permissions | None:
     example=("harness apps grant files write=~/notes network=api.example.com", "harness apps grant db --unconfined"),
 )
 def grant(app: AppView) -> Output:
-    """Let a command that you added reach more hosts or paths."""
+    """Let an app's server reach more hosts or paths."""
     return one_line(f"{app.name} now has {_reach(app)}.")
 
 
@@ -223,7 +227,7 @@ def _arguments(
     options["client_secret"] = read_secret("Client secret") if options["client_secret"] else None
     options |= {"private_key": private_key and read_text(private_key), "scopes": options["scopes"] or None}
     oauth = OAuth(**{field: options.pop(field) for field in OAuth.__struct_fields__})
-    is_url = len(target) == 1 and re.match(r"\w+://", target[0])
+    is_url = len(target) == 1 and re.match(r"\w+://|(localhost|[\w-]+(\.[\w-]+)+)(:\d+|/(mcp|sse)\b)", target[0])
     return options | {
         "url": target[0] if is_url else None,
         "command": () if is_url else target,
@@ -266,7 +270,7 @@ def _details(app: AppView) -> Iterator[str]:
         yield f"Tools ({len(app.tools)}), which rules name as mcp__{app.name}__TOOL:"
     for tool in app.tools or ():
         mark = "mark lapsed" if tool.lapsed else "asks" if tool.needs_approval else "no approval"
-        yield f"  {mark:13}{one_line(f'{tool.name[:100]}: {tool.description[:100]}')}"
+        yield f"  {mark:13}{one_line(f'{tool.name[:100]}: {shortened(tool.description, 100)}')}"
 
 
 def _status(app: AppView) -> str:

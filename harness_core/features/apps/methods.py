@@ -169,7 +169,7 @@ class AppsMethods:
 
     @method
     def revoke(self, name: str, tools: Sequence[str]) -> AppView:
-        """Take marks back, so that the tools ask again."""
+        """Undo `allow`, so that the tools ask again."""
         grant = self._find(name)
         marks = self._connections.get(grant.name).marks
         for tool in tools:

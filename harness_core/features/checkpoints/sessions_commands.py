@@ -9,6 +9,7 @@ import click
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.options import Argument, Option
 from harness_core.command_kit.output import Output, Table, warn
+from harness_core.display.amounts import shortened
 from harness_core.features.checkpoints.results import Conflicts
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def add_to(group: MethodGroup) -> None:
 
 
 def turns(found: list[RewindPoint]) -> Output:
-    rows = [[turn.run_id, str(turn.files), turn.prompt[:60]] for turn in found]
+    rows = [[turn.run_id, str(turn.files), shortened(turn.prompt, 60)] for turn in found]
     return Table(("RUN", "FILES", "PROMPT"), rows, "The session has no turns.")
 
 

@@ -7,6 +7,7 @@ import click
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.options import Argument, Option
 from harness_core.command_kit.output import Output, Table
+from harness_core.display.amounts import shortened
 
 if TYPE_CHECKING:
     from harness_core.agent.catalog import SessionView
@@ -42,5 +43,5 @@ def rename(session: SessionView) -> Output:
 
 def search(matches: list[SessionMatch]) -> Output:
     """Find the sessions of any folder by words of their titles and messages. Forks come under their parents."""
-    rows = [[one.session.id, "↳ " * one.depth + one.session.title[:40], one.excerpt] for one in matches]
+    rows = [[one.session.id, "↳ " * one.depth + shortened(one.session.title, 40), one.excerpt] for one in matches]
     return Table(("ID", "TITLE", "MATCH"), rows, "No session matches.")

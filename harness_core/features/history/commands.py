@@ -12,6 +12,7 @@ from harness_core.command_kit.inputs import read_object
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, USER, file_names, json_option
 from harness_core.command_kit.output import Output, Table, at_terminal, report, warn
+from harness_core.display.amounts import local_time, shortened
 from harness_core.display.safe import one_line
 from harness_core.errors import UsageError
 
@@ -48,7 +49,10 @@ def search(hits: list[MessageHit]) -> Output:
 @command.method("history.list", limit=LIMIT, agent_id=AS_AGENT, example="harness history list --limit 5")
 def list_(runs: list[RunFile]) -> Output:
     """List the runs, newest first."""
-    rows = [(run.id, run.started_at[:16], run.caller.agent_id or "", run.status, run.answer[:30]) for run in runs]
+    rows = [
+        (run.id, local_time(run.started_at), run.caller.agent_id or "", run.status, shortened(run.answer, 30))
+        for run in runs
+    ]
     return Table(("RUN", "STARTED", "AGENT", "STATUS", "ANSWER"), rows)
 
 
@@ -110,7 +114,9 @@ def reindex(done: Indexed) -> Output:
 
 
 def _lines(hit: MessageHit) -> Iterable[str]:
-    lines = {near.index: f"  [{near.index}] {near.name or near.role}: {near.text[:160]}" for near in hit.neighbours}
+    lines = {
+        near.index: f"  [{near.index}] {near.name or near.role}: {shortened(near.text, 160)}" for near in hit.neighbours
+    }
     lines[hit.index] = f"> [{hit.index}] {hit.name or hit.role}: {hit.passage}"
     yield one_line(f"{hit.run_id} {hit.at[:10]}")
     yield from (line[:2] + one_line(line[2:]) for _, line in sorted(lines.items()))

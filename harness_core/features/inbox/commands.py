@@ -8,6 +8,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import json_option, names_from
 from harness_core.command_kit.output import Output, Table, report
+from harness_core.display.amounts import local_time
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def _by(item: ItemView) -> str:
 
 command = MethodGroup(
     "inbox",
-    "Review what agents have proposed: things to remember, changes to pages, and plugins.",
+    "Accept or reject what agents propose. That may be a fact, a change to a page, or a plugin.",
     example=("harness inbox list", "harness inbox show ID", "harness inbox accept ID"),
     default="list",
     completions={"id": _item_ids},
@@ -42,7 +43,7 @@ def list_(items: list[ItemView]) -> Output:
 @command.method("inbox.show", example="harness inbox show ID")
 def show(item: ItemView) -> Output:
     """Show an item, its evidence, and a diff of what accepting it would change."""
-    lines = [item.title, f"Proposed by {_by(item)} at {item.created_at[:16]} UTC. {item.reason}"]
+    lines = [item.title, f"Proposed by {_by(item)} at {local_time(item.created_at)}. {item.reason}"]
     if evidence := item.evidence:
         lines.append(f'Evidence, from {evidence.source} in run {evidence.run_id}: "{evidence.quote}"')
     return "\n".join([*map(one_line, lines), "", item.diff or ""])

@@ -52,7 +52,7 @@ class InboxMethods:
 
     @method
     def accept(self, id: str) -> Accepted:
-        """Make the change. A plugin must then still be trusted and attached."""
+        """Accept an item, and make its change. A plugin must then still be trusted and attached."""
         return self._inbox.accept(id, lambda item: Accepted(id, item.kind, self._handler(item.kind).accept(item)))
 
     @method

@@ -10,6 +10,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import text_or_stdin
 from harness_core.command_kit.options import AS_AGENT, LIMIT, QUERY, Argument, Option
 from harness_core.command_kit.output import Output, Table
+from harness_core.display.amounts import shortened
 from harness_core.features.wiki import commands as wiki
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ _SUPERSEDED = Option("--all", help="Include facts that were corrected.")
 
 command = MethodGroup(
     "memory",
-    "Facts, and the blocks that are always in the prompt. Without --agent, what you save is shared by all agents.",
+    "Save and search what the agent remembers. A fact is sent with prompts that it is relevant to, and a block with "
+    "every prompt. Without --agent, what you save is shared by all agents.",
     example=(
         'harness memory save "Dana takes her tea without milk."',
         "harness memory search tea",
@@ -72,7 +74,10 @@ command.method(
 )
 def list_(facts: list[Fact]) -> Output:
     """List the facts, newest first."""
-    rows = [(fact.at[:10], fact.path, "(superseded) " * bool(fact.superseded_by) + fact.text[:200]) for fact in facts]
+    rows = [
+        (fact.at[:10], fact.path, "(superseded) " * bool(fact.superseded_by) + shortened(fact.text, 200))
+        for fact in facts
+    ]
     return Table(("DATE", "PATH", "FACT"), rows)
 
 

@@ -9,6 +9,7 @@ import click
 from harness_core.command_kit.derived import MethodGroup, RendererDecorator
 from harness_core.command_kit.options import Argument, Option
 from harness_core.command_kit.output import Output, Table, warn
+from harness_core.display.amounts import shortened
 from harness_core.display.safe import one_line
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def _warn_of_strays(_: list[SkillView], harness: Harness) -> None:
 )
 def list_(views: list[SkillView]) -> Iterator[Output]:
     """Show every skill, and what is wrong with any."""
-    rows = [(view.id, "left out" if view.error else _state(view), view.description[:80]) for view in views]
+    rows = [(view.id, "left out" if view.error else _state(view), shortened(view.description, 80)) for view in views]
     empty = "There are no skills. To add one, run: harness skills import FOLDER"
     yield Table(("ID", "STATUS", "DESCRIPTION"), rows, empty)
     for view in views:
@@ -90,7 +91,10 @@ def import_(views: list[SkillView]) -> Output:
 @command.method("commands.list", "commands", plugins=(), locked=None, example="harness skills commands --json")
 def commands(views: list[CommandView]) -> Output:
     """Show what a message that starts with a slash can call."""
-    rows = [(f"/{view.name} {view.argument_hint}", view.kind, view.plugin_id, view.description[:80]) for view in views]
+    rows = [
+        (f"/{view.name} {view.argument_hint}", view.kind, view.plugin_id, shortened(view.description, 80))
+        for view in views
+    ]
     return Table(("COMMAND", "KIND", "PLUGIN", "DESCRIPTION"), rows)
 
 
@@ -107,7 +111,7 @@ def _switch(name: str, enabled: bool | None, help: str) -> RendererDecorator:
 
 @_switch("enable", True, "Switch a skill, prompt or rule on.")
 @_switch("disable", False, "Switch a skill, prompt or rule off.")
-@_switch("inherit", None, "Let a wider scope decide.")
+@_switch("inherit", None, "Undo enable or disable, so that the wider setting applies.")
 def switched(view: SkillView) -> Output:
     return one_line(f"{view.id} is {_state(view)}. {view.error or ''}")
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 command = MethodGroup(
     "users",
-    "Export or forget all that is held of one of your application's users.",
+    "Export or delete the data of an application's user.",
     example=("harness users export alice > alice.json", "harness users forget alice"),
 )
 

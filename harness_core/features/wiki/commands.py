@@ -21,6 +21,7 @@ from harness_core.command_kit.options import (
     names_from,
 )
 from harness_core.command_kit.output import Output, Table, report, say, warn
+from harness_core.display.amounts import local_time
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError, NotFound
 from hookspecs.programs import trusted_environment
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from harness_core.features.wiki.search import PageHit
     from harness_core.features.wiki.wiki import WikiPage
 
-QUOTE = Option("--quote", metavar="TEXT", help="In an agent's shell: the words that it rests on.")
+QUOTE = Option("--quote", metavar="TEXT", help="In an agent's shell: the quotation that supports it.")
 QUOTED_RUN = Option("--run", metavar="ID", help="In an agent's shell: the run that is quoted.")
 
 
@@ -158,10 +159,16 @@ def search(hits: list[PageHit]) -> Output:
 def log(changes: list[WikiChange]) -> Output:
     """Show who changed what, newest first."""
     rows = [
-        (change.id, change.at[:16], change.by, change.action, ", ".join(f"{p} r{n}" for p, n in change.pages.items()))
+        (
+            change.id,
+            local_time(change.at),
+            change.by,
+            change.action,
+            ", ".join(f"{p} r{n}" for p, n in change.pages.items()),
+        )
         for change in changes
     ]
-    return Table(("CHANGE", "UTC", "BY", "ACTION", "PAGES"), rows)
+    return Table(("CHANGE", "WHEN", "BY", "ACTION", "PAGES"), rows)
 
 
 @command.method(
