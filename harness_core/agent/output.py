@@ -17,6 +17,7 @@ MAX_CORRECTIONS = 3
 """How often an answer that does not fit goes back to the model."""
 
 _MAX_FAULT = 2000
+_NOTES = {"$schema", "$id", "$comment", "title", "description"}
 _FENCED = r"(?s)[^`]*```(?i:json)?\s(.*)```[^`]*"
 
 
@@ -109,6 +110,8 @@ class _SchemaType:
 
         kind = validators.validator_for(schema, default=Draft202012Validator)
         kind.check_schema(schema)
+        if schema.keys() - _NOTES and schema.keys().isdisjoint(kind.VALIDATORS):  # an example, or a vendor's wrapper
+            raise ValueError("it has no keyword of JSON Schema, such as type, so any answer would fit")
         registry: Registry[Any] = Registry()
         root = Resource.from_contents(schema, DRAFT202012)
         waiting = [(root, registry.resolver_with_root(root))]

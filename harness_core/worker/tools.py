@@ -64,6 +64,10 @@ class FunctionTool:
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         """Its description and schema. What the docstring says of a parameter moves into a schema that we derive."""
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            raise TypeError("it yields, so it would never run. Return its result, and report with ctx.progress")
+        if any(one.kind is one.POSITIONAL_ONLY for one in self.signature.parameters.values()):
+            raise TypeError("its arguments are passed by name, so none can be positional-only")
         for name in self.signature.hidden:
             parameter = parameters_of(self.function)[name]
             if isinstance(parameter.default, str) or re.match(_TEXT_TYPE, str(parameter.annotation)):

@@ -87,6 +87,7 @@ def test_json_takes_a_schema_and_gives_output(home):
 def test_what_cannot_be_checked_is_refused_before_the_model_is_asked(home):
     for options, cause in [
         ({"output_schema": {"type": "strnig"}}, "strnig"),
+        ({"output_schema": {"name": "order", "schema": SCHEMA}}, "any answer would fit"),
         ({"output_schema": {"items": {"$ref": "#/$defs/gone"}}}, "gone is not a part"),
         ({"output_schema": {"$ref": f"{home.server.url}/schema"}}, "nothing is fetched"),
         ({"output": Annotated[int, range(3)]}, "would not be enforced"),

@@ -174,3 +174,19 @@ def test_a_context_may_hold_texts(home):
 
     home.harness.sessions.provide(lambda session: [greet])
     assert home.result_of(call("greet"), deps={"name": "Ann"}) == "Ann"
+
+
+def test_a_function_that_could_never_run_as_a_tool_is_refused(home):
+    async def yields(order: int):
+        """Pay."""
+        yield "paid"
+
+    def by_place(order: int, /):
+        """Pay."""
+
+    tools = []
+    home.harness.sessions.provide(lambda session: tools)
+    for function, cause in ((yields, "would never run"), (by_place, "positional-only")):
+        tools[:] = [function]
+        with pytest.raises(HarnessError, match=cause):
+            home.run()
