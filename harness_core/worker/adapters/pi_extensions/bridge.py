@@ -183,9 +183,10 @@ class Bridge:
 
     def _tool_result(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult | None:
         fields = _about(call) | self._outcome(call, result) | {"input": shapes.their_input(call)}
-        if not (changed := self._extensions.emit("tool_result", guards=True, **fields)):
+        left = self._extensions.emit("tool_result", guards=True, **fields)
+        if (left["content"], left["isError"]) == (fields["content"], result.is_error):
             return None
-        return ToolResult(text_of(changed["content"]), images_of(changed["content"]), bool(changed["isError"]))
+        return ToolResult(text_of(left["content"]), images_of(left["content"]), bool(left["isError"]))
 
     def _tool_ended(self, call: ToolCall, result: ToolResult, ctx: Context) -> None:
         outcome = self._outcome(call, result)

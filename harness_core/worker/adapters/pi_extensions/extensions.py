@@ -11,7 +11,7 @@ from hookspecs import Context
 from hookspecs.context import Facts
 
 from .entries import Patches
-from .node import ExtensionError, Node
+from .node import Node
 from .session import Requests
 from .shapes import Json
 
@@ -51,10 +51,8 @@ class Extensions:
 
     def emit(self, type: str, /, *, guards: bool = False, **fields: Any) -> Any:
         """Fire an event. What a handler throws is shown or, if the event `guards`, raised."""
-        outcome = self.call("emit", {"type": type, **fields})
+        outcome = self.call("emit", {"type": type, **fields}, guards)
         for error in outcome["errors"]:
-            if guards and error["event"] == type:
-                raise ExtensionError(error["error"], error.get("stack"))
             self.requests.ctx.log(error.get("stack") or error["error"])
             self.requests.notify(f"Its {error['event']} handler failed: {error['error']}", "error")
         return outcome.get("result")

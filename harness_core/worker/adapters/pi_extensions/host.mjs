@@ -1,5 +1,6 @@
 // Loads a plugin's files with Pi's own loader, and passes everything between them and `node.py`.
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { mkdtempSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { flushCompileCache } from "node:module";
 import { tmpdir } from "node:os";
@@ -149,10 +150,13 @@ const commandActions = {
   switchSession: unsupported("switchSession"),
 };
 
-function dialog(kind) {
-  return (title, detail, { timeout, signal } = {}) => {
-    const dismissed = new Promise((resolve) => signal?.addEventListener("abort", () => resolve(undefined)));
-    return signal?.aborted ? dismissed : Promise.race([askLater(kind, title, detail, timeout / 1000), dismissed]);
+/** The result is `dismissed` if the extension gives up on the question. */
+function dialog(kind, dismissed) {
+  return async (title, detail, options) => {
+    const { timeout, signal } = options ?? {};
+    if (signal?.aborted) return dismissed;
+    const aborted = new Promise((resolve) => signal?.addEventListener("abort", () => resolve(dismissed)));
+    return Promise.race([askLater(kind, title, detail, timeout / 1000), aborted]);
   };
 }
 
@@ -161,16 +165,17 @@ async function custom(factory) {
   if (runner.mode !== "tui") return undefined;
   const { promise, resolve } = Promise.withResolvers();
   let isDone = false;
-  const screen = { requestRender() {}, setFocus() {}, terminal: { rows: 40, columns: 100 } };
-  const component = await factory(screen, theme, tui.getKeybindings(), (result) => {
+  function done(result) {
     isDone = true;
     resolve(result);
-  });
+  }
+  const screen = { requestRender() {}, setFocus() {}, terminal: { rows: 40, columns: 100 } };
+  const component = await factory(screen, theme, tui.getKeybindings(), done);
   try {
     while (!isDone && component.handleInput && !(component instanceof agent.BorderedLoader)) {
       const keys = await askLater("press", component.render(100));
       component.handleInput(keys ?? "\x1b");
-      if (keys === undefined) resolve(undefined), (isDone = true);
+      if (keys === undefined) done(undefined);
     }
     return await promise;
   } finally {
@@ -180,7 +185,10 @@ async function custom(factory) {
 
 const ui = {
   custom,
-  ...Object.fromEntries(["select", "confirm", "input", "editor"].map((kind) => [kind, dialog(kind)])),
+  select: dialog("select"),
+  confirm: dialog("confirm", false),
+  input: dialog("input"),
+  editor: dialog("editor"),
   notify: (message, level) => ask("notify", message, level),
   setStatus: (key, text) => ask("status", key, text),
   setWidget: (key, lines) => typeof lines === "function" || ask("widget", key, lines),
@@ -191,6 +199,8 @@ const ui = {
 
 let runner, hooks, interactive, stream;
 const errors = [];
+/** Within an event that guards, its type and its failure. A child turn's events may come and go before it ends. */
+const guarding = new AsyncLocalStorage();
 /** The messages of the last request, each with its place. */
 let context = [];
 const routers = new Map();
@@ -204,8 +214,8 @@ async function loaded(paths) {
 }
 
 function describe() {
-  const pick = ({ definition: { name, description, parameters, promptGuidelines, exposure, executionMode } }) =>
-    ({ name, description, parameters, promptGuidelines, exposure, executionMode });
+  const pick = ({ definition: { name, description, parameters, promptGuidelines, exposure } }) =>
+    ({ name, description, parameters, promptGuidelines, exposure });
   return {
     events: runner.extensions.flatMap((extension) => [...extension.handlers.keys()]),
     hooks: [...hooks.keys()],
@@ -225,8 +235,9 @@ const emitters = {
     return messages.map((each) => (isDeepStrictEqual(each, given[each.place]) ? each.place : each));
   },
   tool_call: async (event) => ({ ...(await runner.emitToolCall(event)), input: event.input }),
-  tool_result: (event) => runner.emitToolResult(event),
-  message_end: (event) => runner.emitMessageEnd(event),
+  // A handler may also change these in place.
+  tool_result: async (event) => (await runner.emitToolResult(event)) ?? event,
+  message_end: async (event) => (await runner.emitMessageEnd(event)) ?? event.message,
   before_provider_request: async ({ payload }) => void (await runner.emitBeforeProviderRequest(payload)),
   before_agent_start: ({ options, ...trigger }) => runner.emitBeforeAgentStart(trigger, options),
   turn_end: (event) => runner.emitBoundary(event, () => event.context),
@@ -249,7 +260,11 @@ const methods = {
     hooks = (hookPaths.length && (await loaded(hookPaths)).extensions[0].handlers) || new Map();
     const { ExtensionRunner } = core("extensions/runner");
     runner = new ExtensionRunner(extensions, runtime, process.cwd(), sessionManager, modelRegistry);
-    runner.onError((error) => errors.push(error));
+    runner.onError((error) => {
+      const guard = guarding.getStore();
+      if (guard?.type === error.event) guard.failure ??= { message: error.error, stack: error.stack };
+      else errors.push(error);
+    });
     runner.setUIContext({ ...runner.getUIContext(), ...ui }, "rpc");
     runner.hasUI = () => interactive;
     runner.bindCommandContext(commandActions);
@@ -280,9 +295,11 @@ const methods = {
     runner.mode = hasPerson ? (screens ? "tui" : "rpc") : "print";
   },
 
-  /** Pi goes on after a handler has thrown. Whether we do is for Python to say. */
-  async emit(event) {
-    const result = await (emitters[event.type] ?? ((plain) => runner.emit(plain)))(event);
+  /** Pi goes on after a handler has thrown. We do too, unless the event `guards`. */
+  async emit(event, guards) {
+    const guard = guards ? { type: event.type } : undefined;
+    const result = await guarding.run(guard, emitters[event.type] ?? ((plain) => runner.emit(plain)), event);
+    if (guard?.failure) throw guard.failure;
     return { result, errors: errors.splice(0) };
   },
 

@@ -13,8 +13,6 @@ from typing import Any
 
 import msgspec
 
-from hookspecs import ToolError
-
 _CHILD_TURNS = ("complete", "run_command")
 """The requests that need a call of the host's to be under way, whose turn they belong to."""
 
@@ -52,7 +50,7 @@ class Node:
         )
         for descriptor in theirs:
             os.close(descriptor)
-        self._calls, self._replies = open(ours, "wb"), open(our_replies, "wb")  # noqa: SIM115
+        self._calls, self._replies = _Pipe(ours), _Pipe(our_replies)
         threading.Thread(target=self._read, args=[incoming], name="node", daemon=True).start()
 
     def call(self, method: str, *args: object) -> Any:
@@ -82,6 +80,8 @@ class Node:
         self.is_alive = False
         self._process.kill()
         self._process.wait()
+        self._calls.close()
+        self._replies.close()
 
     def _read(self, descriptor: int) -> None:
         with open(descriptor, "rb") as lines, suppress(msgspec.DecodeError):
@@ -113,16 +113,31 @@ class Node:
     def _answer(self, request: dict[str, Any]) -> None:
         try:
             reply = {"value": self._serve(request["ask"], request["args"])}
-        except (ToolError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
+        except Exception as error:  # the arguments may have any shape, and Node must get its answer
             reply = {"error": str(error)}
         self._send(reply | {"id": request.get("id")}, blocking="id" not in request)
 
     def _send(self, message: dict[str, Any], *, blocking: bool = False) -> None:
         """The reply to a question that Node blocks on has a pipe to itself."""
-        pipe = self._replies if blocking else self._calls
-        with suppress(BrokenPipeError):
-            pipe.write(msgspec.json.encode(message) + b"\n")
-            pipe.flush()
+        (self._replies if blocking else self._calls).send(msgspec.json.encode(message) + b"\n")
+
+
+class _Pipe:
+    """Sending never waits: Node reads no call while it blocks on a request, which the sender may have to answer."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._lines: SimpleQueue[bytes] = SimpleQueue()
+        self.send = self._lines.put
+        threading.Thread(target=self._write, args=[descriptor], name="to node", daemon=True).start()
+
+    def close(self) -> None:
+        self.send(b"")
+
+    def _write(self, descriptor: int) -> None:
+        with suppress(BrokenPipeError), open(descriptor, "wb") as pipe:
+            for line in iter(self._lines.get, b""):
+                pipe.write(line)
+                pipe.flush()
 
 
 def _environment(home: Path) -> dict[str, str]:
