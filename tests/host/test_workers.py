@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from harness_core import Harness
+from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.host.workers.process import WorkerProcess
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
@@ -320,3 +322,13 @@ def test_no_thread_outlives_a_harness_that_had_workers(home):
     home.run(call("ls"), "Done.", session_id="open")
     home.harness.close()
     assert "worker watchdog" not in {thread.name for thread in set(threading.enumerate()) - before}
+
+
+def test_a_closed_harness_starts_no_fork_server_for_its_guards(home, monkeypatch):
+    home.plugin("p", "@hookimpl\ndef tool_gate(): pass")
+    started = []
+    monkeypatch.setattr(ForkServerClient, "warm", lambda client: started.append(client))
+    (closed := Harness()).close()
+    assert closed.sessions and not started
+    with Harness() as opened:
+        assert opened.sessions and started

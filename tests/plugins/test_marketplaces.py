@@ -194,3 +194,16 @@ def test_an_npm_package_installs_and_none_of_its_scripts_runs(home, served, monk
 def test_npm_is_given_only_names_from_its_registry(home, spec):
     with pytest.raises(UsageError, match="not an npm package"):
         home.harness.plugins.install(f"npm:{spec}")
+
+
+def test_a_download_that_is_cut_short_adds_nothing_even_if_what_came_is_a_listing(home):
+    class Cut(QuietHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "1000")
+            self.end_headers()
+            self.wfile.write(b'{"name": "web", "plugins": []}')
+
+    with LoopbackServer(Cut) as server, pytest.raises(HarnessError, match="Cannot download"):
+        home.harness.marketplaces.add(f"{server.origin}/m.json")
+    assert home.harness.marketplaces.list() == []

@@ -55,3 +55,12 @@ def test_where_bubblewrap_fails_a_command_runs_only_in_bounds_as_good_as_those_p
     result = home.result_of(call("bash", command="echo ran"), mode="auto")
     told = [event.body.message for event in home.events if event.type == "sandbox.failed"]
     assert (result.startswith("Cannot start"), result == "ran\n", len(told)) == (bool(lost), not lost, not lost)
+
+
+def test_the_person_hears_that_bubblewrap_failed_in_a_child_turn(home, monkeypatch):
+    monkeypatch.setattr(probe, "probe", lambda mounts=True: probe.Proof("bubblewrap", (), True))
+    monkeypatch.setattr(running.bubblewrap, "program", lambda: shutil.which("false"))
+    home.run(
+        call("run_agent", agent="general", task="Echo."), call("bash", command="echo"), "Ran.", "Done.", mode="auto"
+    )
+    assert [event.type for event in home.events].count("sandbox.failed") == 1

@@ -1,6 +1,7 @@
 import pytest
 
-from harness_core.errors import HarnessError
+from harness_core import CancelToken
+from harness_core.errors import HarnessError, Interrupted
 from harness_core.features.memory import consolidation
 from harness_core.testing.script import call
 from hookspecs import Caller, ModelError
@@ -88,3 +89,12 @@ def test_idle_consolidation_passes_the_plugins_of_the_turns_lock_file(home):
     home.run("Noted.", prompt="Thanks.", locked="harness.lock")
     eventually(lambda: "# Already known" in str(home.server.requests))
     assert "Locked consolidation." in str(home.server.requests)
+
+
+def test_cancelling_ends_it_and_leaves_the_run_to_be_read_again(home):
+    home.run(prompt="I drink green tea.")
+    cancel = CancelToken()
+    with pytest.raises(Interrupted):
+        consolidate(home, lambda text: cancel.cancel() or TEA, cancel=cancel)
+    assert home.harness.inbox.list() == []
+    assert len(consolidate(home, TEA, "Nothing more.").proposed) == 1
