@@ -80,10 +80,11 @@ def _events(run: ImportedRun) -> list[RunEvent]:
     if not 0 < len(run.id) <= MAX_NAME:
         raise UsageError(f"A run's id has 1 to {MAX_NAME} characters.")
     try:
-        started = datetime.fromisoformat(run.started_at.strip())
-    except ValueError:
+        started = datetime.fromisoformat(run.started_at.strip().upper())
+        at = started.replace(tzinfo=started.tzinfo or UTC).isoformat(timespec="milliseconds")
+        _in_utc(at)
+    except ValueError, OverflowError:
         raise UsageError(f"The run {run.id!r} has a startedAt that is not ISO 8601: {run.started_at[:60]!r}.") from None
-    at = started.replace(tzinfo=started.tzinfo or UTC).isoformat(timespec="milliseconds")
     events = [RunEvent(1, at, RunStarted.TYPE, run.id, "", {"imported": True})]
     for index, message in enumerate(run.messages):
         if len(message.text) > MAX_MESSAGE or max(len(message.role), len(message.name or "")) > MAX_NAME:
@@ -98,12 +99,17 @@ def _events(run: ImportedRun) -> list[RunEvent]:
     return events
 
 
+def _in_utc(at: str) -> str:
+    """Runs are put in order by their times as text. A message keeps its own zone, since it is searched by its day."""
+    return datetime.fromisoformat(at).astimezone(UTC).isoformat(timespec="milliseconds")
+
+
 def _redacted(event: RunEvent, redactor: Redactor) -> RunEvent:
     return event.replace(data=event.data | {"text": redactor.text(text)}) if (text := event.data.get("text")) else event
 
 
 def _store(roots: Roots, id: str, events: list[RunEvent], caller: Caller) -> None:
     """`run.json` comes first, so that an import which is cut short leaves no text that forgetting cannot find."""
-    folder, at = roots.run_folder(id), events[0].at
+    folder, at = roots.run_folder(id), _in_utc(events[0].at)
     begin_run(roots, RunFile(id, "", at, caller=caller, status="done", ended_at=at))
     write_atomic(folder / "events.jsonl", msgspec.json.Encoder().encode_lines(events), durable=False)

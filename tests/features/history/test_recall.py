@@ -174,3 +174,8 @@ def test_one_long_page_does_not_crowd_out_the_rest(home):
     home.harness.wiki.save("long", "kelp kelp kelp\n" * 20_000)
     home.harness.wiki.save("short", "A page that mentions kelp once, " + "among other things, " * 40)
     assert [hit.path for hit in home.harness.wiki.search("kelp")] == ["long.md", "short.md"]
+
+
+def test_runs_from_several_time_zones_are_listed_in_order(home):
+    store(home.harness, run_of("late", "a", at="2024-01-01T23:30-08:00"), run_of("early", "b", at="2024-01-02t03:00z"))
+    assert [run.id for run in home.harness.history.list()] == ["late", "early"]
