@@ -26,9 +26,10 @@ class Awaiter:
             pass
         else:
             from concurrent.futures import ThreadPoolExecutor
+            from contextvars import copy_context
 
             with ThreadPoolExecutor(1) as thread:
-                return thread.submit(self.wait, awaitable).result()
+                return thread.submit(copy_context().run, self.wait, awaitable).result()
         try:
             loop = self._idle.pop()
         except IndexError:

@@ -1,6 +1,8 @@
 """What someone writes who has read the design and none of the source."""
 
+import asyncio
 import json
+from contextvars import ContextVar
 from functools import partial, update_wrapper
 from typing import Annotated
 
@@ -190,3 +192,18 @@ def test_a_function_that_could_never_run_as_a_tool_is_refused(home):
         tools[:] = [function]
         with pytest.raises(HarnessError, match=cause):
             home.run()
+
+
+def test_an_async_tool_has_the_callers_context_when_a_turn_is_run_inside_an_event_loop(home):
+    user = ContextVar("user", default="nobody")
+
+    async def who():
+        """Say who is signed in."""
+        return user.get()
+
+    async def handler():
+        user.set("alice")
+        return home.result_of(call("who"))
+
+    home.harness.sessions.provide(lambda session: [who])
+    assert asyncio.run(handler()) == "alice"

@@ -14,6 +14,7 @@ from harness_core.errors import Conflict, Refused, StorageError
 from harness_core.features.authors import Viewer
 from harness_core.features.wiki.credentials import may_have_credential
 from harness_core.features.wiki.search import PageSearch
+from harness_core.hidden_text import visible
 from harness_core.run_events import ContextNotice, MemoryRecalled
 from harness_core.search.ranking import MAX_QUERY, Hit
 from harness_core.search.semantic import Semantic
@@ -69,7 +70,7 @@ class FactRecall:
         paths, lines, texts = [], [], []
         for hit in relevant:
             passage = hit.passage
-            text = " ".join(passage.text.split())
+            text = " ".join(visible(passage.text).split())
             text = text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"
             line = f"- {text} ({passage.source}, {passage.at[:10]})"
             is_new = not _was_told(turn.conversation.messages, passage.source)

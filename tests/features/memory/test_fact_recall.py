@@ -179,3 +179,9 @@ def test_a_home_page_behind_a_link_stays_out_of_the_prompt(home):
     (home.data / "wiki/home.md").symlink_to(secret)
     home.run("Done.")
     assert "zanzibar" not in home.sent() and any("symbolic link" in str(event.data) for event in home.events)
+
+
+def test_hidden_text_in_a_fact_is_not_recalled(home):
+    home.harness.memory.save(f"{TEA}\U000e0048\U000e0069")
+    home.run(prompt="Who is Dana?")
+    assert TEA in home.sent() and "\U000e0048" not in home.sent()
