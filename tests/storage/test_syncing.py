@@ -48,7 +48,7 @@ def test_consolidation_waits_for_a_record(home):
     assert home.harness.memory.consolidate().runs == 1
 
 
-@pytest.mark.parametrize("name", [*COPIES, "style 2.md", "style (1).md"])
+@pytest.mark.parametrize("name", [*COPIES, "style 2.md", "style (1).md", "style-DESKTOP-AB12CD3.md"])
 def test_a_conflict_copy_is_no_block(home, name):
     home.harness.memory.set_block("style", "Be brief.")
     home.harness.memory.set_block("conflict-rules", "Be kind.")

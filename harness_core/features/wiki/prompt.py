@@ -17,6 +17,9 @@ from hookspecs import Caller, Context
 from hookspecs.frozen import Frozen
 from hookspecs.text import well_formed
 
+_COPY_MARK = r"(?: \d+| \(\d+\)| copy|-(?:DESKTOP|LAPTOP)-\w+)(?=\.md$)"
+"""What iCloud, Google Drive, the Finder and OneDrive add to a name. It marks a copy only beside its original."""
+
 Notify = Callable[[str], None]
 """Tells the person of a file that is left out."""
 
@@ -69,10 +72,10 @@ def blocks(root: Path, caller: Caller, notify: Notify = warn) -> list[Block]:
 
 
 def block_files(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of the blocks in a folder, and of their conflict copies. iCloud and Google Drive only number a copy."""
+    """The names of the blocks in a folder, and of their conflict copies."""
     names = sorted(os.listdir(folder)) if folder.is_dir() else []
     names = [name for name in names if name.lower().endswith(".md") and name[0] != "."]
-    originals = {name: re.sub(r" (?:\d+|\(\d+\))(?=\.md$)", "", name) for name in names}
+    originals = {name: re.sub(_COPY_MARK, "", name) for name in names}
     copies = [name for name, of in originals.items() if is_conflict_copy(name) or (of != name and of in originals)]
     return [name for name in names if name not in copies], copies
 
