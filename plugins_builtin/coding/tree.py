@@ -113,8 +113,7 @@ class Tree:
     def _repository(self, top: str, folder: str) -> _Repository:
         """Ask git about a folder in the work tree at `top`, which need not be a repository."""
         found = self._ask_git(top, f"{top}.git", folder) if os.path.exists(f"{top}.git") else None
-        found = found or self._ask_git(top, self._stack.enter_context(empty_repository()), folder)
-        return found or _Repository(ignored={folder} - {top})  # git fails on a folder inside an ignored one
+        return found or self._ask_git(top, self._stack.enter_context(empty_repository()), folder) or _Repository()
 
     def _ask_git(self, top: str, git_folder: str, folder: str) -> _Repository | None:
         """None of these commands compares a file with the index, so no filter runs."""
@@ -128,10 +127,14 @@ class Tree:
         listing = start("ls-files", "-z", "--ignored", "--others", "--directory", GIT_INDEX_FILE="")  # tracked ones too
         index = start("ls-files", "-z") if os.path.exists(f"{top}.gitignore") else None  # it is likely to be needed
         self._list_ahead(folder, listing)
-        if (ignored := listing.records()) is None:
-            return None
+        ignored = listing.records()
+        tracked = (index or start("ls-files", "-z")).records() if ignored != [] else []
+        if ignored is None:
+            if tracked is None or folder == top:
+                return None
+            ignored = [folder.removeprefix(top)]  # git fails on a folder inside an ignored one
         repository = _Repository({top + path for path in ignored})
-        for path in _at_or_below(ignored, (index or start("ls-files", "-z")).records() or []) if ignored else ():
+        for path in _at_or_below(ignored, tracked or []):
             leading = (path[: at + 1] for at, character in enumerate(path) if character == "/")
             repository.tracked.update(top + one for one in (path, *leading))
         if grep:

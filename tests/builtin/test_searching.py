@@ -79,14 +79,16 @@ def test_tracked_files_are_found_whatever_ignores_them(home, plant, use):
 
 @pytest.mark.parametrize("folder", ["data", "data/raw", "data/old", "logs"])
 def test_an_ignored_folder_that_is_named_shows_tracked_and_untracked_files(home, plant, use, folder):
-    tracked = ["data/raw/kept", "logs/kept.log"]
+    tracked = ["data/raw/kept", "data/raw/kept.tmp", "logs/kept.log"]
     names = [*tracked, "data/raw/made", "data/old/made", "logs/made.log"]
-    plant(dict.fromkeys(names, "needle") | {"mine": "data/\n*.log\n"})
+    plant(dict.fromkeys(names, "needle") | {"mine": "data/\n*.log\n", "data/raw/.gitignore": "*.tmp\n.*"})
     git(home.work, "init")
     git(home.work, "config", "core.excludesFile", "mine")
     git(home.work, "add", "-f", *tracked)
     assert use("grep", pattern="needle").split("\n")[:-1] == [f"{name}:1:needle" for name in tracked]
-    assert {*use("find", path=folder).split()} == {name for name in names if name.startswith(folder)}
+    assert set(use("find", path=folder).partition("[")[0].split()) == {
+        name for name in names if name.startswith(folder)
+    }
 
 
 def test_a_repositorys_settings_run_nothing(home, plant, use):
