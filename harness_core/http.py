@@ -3,10 +3,12 @@
 import socket
 import threading
 import time
+import zlib
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
+from gzip import BadGzipFile, GzipFile
 from hashlib import sha256
 from http.client import HTTPException
 from pathlib import Path
@@ -14,7 +16,7 @@ from string import punctuation
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urljoin
 
-from urllib3 import HTTPHeaderDict
+from urllib3 import BaseHTTPResponse, HTTPHeaderDict
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError, ProtocolError
 from urllib3.util import Url, parse_url
@@ -136,6 +138,20 @@ def _web_address(text: str) -> Url:
     return url
 
 
+def _body_of(response: BaseHTTPResponse, most: int) -> bytes:
+    """urllib3 takes a gzip stream that stops short for a whole one, so `gzip` unpacks it."""
+    is_packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
+    response.decode_content = not is_packed
+    source, body = GzipFile(fileobj=response) if is_packed else response, bytearray()
+    try:
+        while len(body) < most and (piece := source.read1(min(most - len(body), 1 << 18))):
+            body += piece
+    except BadGzipFile as error:
+        if not (body and "Not a gzipped" in str(error)):  # browsers pass over what a cache has put after the stream
+            raise
+    return bytes(body)
+
+
 class _Transfer:
     def __init__(self, url: Url, headers: Mapping[str, str], decide: Decide, limit: int, seconds: float) -> None:
         self._limit = limit
@@ -161,9 +177,9 @@ class _Transfer:
             return outcome.result()
         except Forbidden as refusal:
             raise ToolError(str(refusal)) from refusal
-        except ProtocolError as error:
+        except (ProtocolError, EOFError) as error:
             raise ToolError(f"{self._url.host} broke off its answer.") from error
-        except (OSError, HTTPError, HTTPException, ValueError) as error:
+        except (OSError, HTTPError, HTTPException, ValueError, zlib.error) as error:
             raise ToolError(f"The request to {self._url.host} failed: {error}") from error
 
     def close(self) -> None:
@@ -185,10 +201,7 @@ class _Transfer:
             headers = self._headers | (upstream.headers if upstream else {})
             connection.request("GET", target, headers=headers, preload_content=False)
             with connection.getresponse() as response:
-                body = response.read(self._limit + 1)
-                if len(body) <= self._limit:
-                    body += response.read(1)  # only this read notices that the server hung up early
-                return _Response(response.status, response.headers, body)
+                return _Response(response.status, response.headers, _body_of(response, self._limit + 1))
 
     def _held(self, connected: socket.socket) -> socket.socket:
         with self._lock:

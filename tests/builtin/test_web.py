@@ -52,6 +52,15 @@ def page(body, kind="text/html", **headers):
     return 200, {"Content-Type": kind, **headers}, body
 
 
+def test_a_packed_page_with_no_length_is_refused_unless_it_is_whole(site, fetch):
+    packed = gzip.compress(b"one two")
+    bodies = {packed[:-9]: "broke off", packed[:-1]: "broke off", packed[:-8] + bytes(8): "CRC"}
+    bodies |= {packed * 2: "one twoone two", packed + b"<!-- cached -->": "one two"}
+    for number, (body, told) in enumerate(bodies.items()):
+        site.pages[f"/{number}"] = page(body, "text/plain", **{"Content-Encoding": "gzip"})
+        assert told in fetch(f"/{number}")
+
+
 def test_addresses_are_told_apart_without_any_connection():
     inner = "127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.7.7 100.64.0.1 192.0.0.77 224.0.0.1 240.0.0.1"
     inner += " ::1 :: fe80::1%lo fd00::1 fec0::1 ff0e::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1:: 2001::1"
