@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec import UNSET
+
 from harness_core.agent.conversation import Conversation
 from harness_core.agent.turn import Turn
 from harness_core.host.features import core_hookimpl
@@ -43,7 +45,7 @@ class Transcripts:
 
     @core_hookimpl(tryfirst=True)
     def turn_listener(self, turn: Turn) -> Listener:
-        return _Transcriber(self._store, self._sink, turn.conversation)
+        return _Transcriber(self._store, self._sink, turn)
 
     @core_hookimpl
     def forget_session(self, session_id: str, keep_stores: bool) -> None:
@@ -55,10 +57,11 @@ class Transcripts:
 class _Transcriber:
     """A listener for one run."""
 
-    def __init__(self, store: TranscriptStore, sink: BackgroundSink, conversation: Conversation) -> None:
+    def __init__(self, store: TranscriptStore, sink: BackgroundSink, turn: Turn) -> None:
         self._store = store
         self._sink = sink
-        self._conversation = conversation
+        self._conversation = turn.conversation
+        self._redactor = turn.context.redactor
         self._has_failed = False
         self._started_at = ""
         self._pieces: list[str] = []
@@ -113,13 +116,20 @@ class _Transcriber:
                 self._output[part] = text if len(text) <= _LIVE_OUTPUT else text[-_LIVE_OUTPUT // 2 :]
                 return PartUpdate(part, content=self._output[part])
             case ToolFinished():
+                payload = UNSET if body.call_id in self._calls else self._arguments_of(body.call_id)
                 id, kind = self._calls.pop(body.call_id, id), "tool-error" if body.is_error else "tool"
-                return PartUpdate(id, "assistant", kind, body.text, body.name, created_at=event.at)
+                return PartUpdate(id, "assistant", kind, body.text, body.name, payload, event.at)
             case ArtifactWritten():
                 return PartUpdate(id, "assistant", "artifact", body.name, payload=event.data, created_at=event.at)
             case AttachmentSaved():
                 return PartUpdate(id, "user", "attachment", body.name, payload=event.data, created_at=event.at)
         return None
+
+    def _arguments_of(self, call_id: str) -> object:
+        """Those of a call that never started, as when it was refused."""
+        replies = (one for one in reversed(self._conversation.messages) if isinstance(one, AssistantMessage))
+        calls = next(replies, AssistantMessage("")).calls
+        return next((self._redactor.json(call.args) for call in calls if call.id == call_id), None)
 
 
 def _mended(conversation: Conversation, parts: list[Part], at: str) -> Iterator[PartUpdate]:

@@ -139,6 +139,7 @@ async def test_the_sdks_client_completes_a_turn_with_plugins_and_permission_requ
         await later.agent.load_session(cwd=str(home.work), session_id=id, mcp_servers=[])
         assert (later.said("user_message_chunk"), later.said()) == ("Write them.", "All done now.")
         assert [update.status for update in later.of("tool_call_update") if update.content] == ends
+        assert [shown.title for shown in later.of("tool_call")] == [shown.title for shown in editor.of("tool_call")]
         home.server.script.play("Yes.")
         assert await later.say(id, "Sure?") == "end_turn"
         assert "Write them." in home.sent()
