@@ -251,6 +251,8 @@ CLAUDES = {
     "claude-opus-4-7": (128_000, "adaptive disabled", "low medium high xhigh max"),
     "claude-sonnet-4-6": (128_000, "adaptive enabled disabled", "low medium high max"),
     "claude-haiku-4-5-20251001": (64_000, "enabled disabled", ""),
+    "claude-sonnet-5-5": (128_000, "adaptive between_tools", "low medium high xhigh max"),
+    "claude-opus-5-5": (128_000, "adaptive", "low medium high xhigh max"),
     "claude-next": (20_000, "adaptive", "low high"),
     "claude-plain": (4096, "disabled", ""),
 }
@@ -349,6 +351,7 @@ OPENAI = [
         {
             "gpt-5": "minimal low medium high",
             "gpt-5.1": "none low medium high",
+            "gpt-5.6-sol": "none low medium high xhigh max",
             "o3": "low medium high",
             "gpt-next": "medium high",
         },
@@ -613,7 +616,10 @@ SERVICES = {
         [
             *MISTRAL,
             reply_fields("mistralai 3.14, client/models/assistantmessage.py", ""),
-            only_fields("mistralai 3.14, client/models/chatcompletionstreamrequest.py", f"{CHAT_FIELDS} max_tokens"),
+            only_fields(
+                "mistralai 3.14, client/models/chatcompletionstreamrequest.py",
+                f"{CHAT_FIELDS} max_tokens prompt_cache_key",
+            ),
             efforts("litellm 1.116, llms/mistral/chat/transformation.py", {}),
         ],
         thinks_in=None,

@@ -44,6 +44,7 @@ class _Block(msgspec.Struct):
     input: Any = None
     partial_json: str = ""
     stop_reason: str | None = None
+    stop_details: dict[str, Any] | None = None
 
 
 class _Event(msgspec.Struct):
@@ -82,7 +83,8 @@ class _Reader(Reader):
         elif event.type == "content_block_stop":
             self._end(event.index)
         elif event.delta and event.delta.stop_reason:
-            self.finish(event.delta.stop_reason)
+            why = (event.delta.stop_details or {}).get("explanation")
+            self.finish(f"{event.delta.stop_reason}: {why}" if why else event.delta.stop_reason)
         elif event.type == "message_stop":
             self.ended = True
             self.reason = self.reason or ("stop" if self.position != (0, 0) and not self._open else None)
@@ -153,9 +155,7 @@ class _Writer(RequestWriter):
 
     def body(self, request: ModelRequest, limit: int | None) -> dict[str, Any]:
         limit = limit or self.dialect.max_output or _MAX_TOKENS
-        body: dict[str, Any] = {"model": request.model, "stream": True, "max_tokens": limit}
-        if request.reasoning is not None:
-            body |= self._thinking(request.reasoning, limit)
+        body = {"model": request.model, "stream": True, "max_tokens": limit} | self._thinking(request.reasoning, limit)
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system} | _CACHE]
         return body | {"messages": [*self.settled, *map(_marked, self.items)]}
@@ -166,13 +166,18 @@ class _Writer(RequestWriter):
         format = {"format": {"type": "json_schema", "schema": strict}}
         return body | {"output_config": body.get("output_config", {}) | format}
 
-    def _thinking(self, wish: Wish, limit: int) -> dict[str, Any]:
+    def _thinking(self, wish: Wish | None, limit: int) -> dict[str, Any]:
+        """A model that always thinks says there what it is doing between calls, so it is always asked to show that."""
         types, effort = self.dialect.thinking, effort_for(wish, self.dialect.efforts)
         with_effort = {"output_config": {"effort": effort}} if effort else {}
-        if wish == "none":
-            return {"thinking": {"type": "disabled"}} if "disabled" in types else with_effort
+        if wish is None and "disabled" in types:
+            return {}
+        if wish == "none" and (off := [type for type in ("disabled", "between_tools") if type in types]):
+            return {"thinking": {"type": off[0]}}
         if "adaptive" in types and not (isinstance(wish, int) and "enabled" in types):
             return {"thinking": {"type": "adaptive", "display": "summarized"}} | with_effort
+        if wish is None or wish == "none":
+            return with_effort
         # A budget cannot be switched on in the middle of a run of calls, and must leave room for the answer.
         if "enabled" in types and limit > _MIN_BUDGET and (self._began_with_thinking or not self._results):
             budget = budget_for(wish) if budget_for(wish) < limit else limit * 3 // 4

@@ -11,7 +11,7 @@ from plugins_builtin.models.failures import MalformedCall
 from plugins_builtin.models.lessons import Lessons, first_unrefused, is_about_past_reasoning, note_refused, remedy
 from plugins_builtin.models.reasoning import reasoning_in, wish_in
 from plugins_builtin.models.transport import HttpExchange
-from plugins_builtin.models.writer import RequestWriter
+from plugins_builtin.models.writer import RequestWriter, cache_key
 
 _MAX_REMEDIES = 8
 
@@ -71,7 +71,9 @@ class _Client:
 
     def _send(self, writer: RequestWriter, body: dict[str, Any]) -> AbstractContextManager[HttpExchange]:
         url, body = self._endpoint.route(writer.path, body)
-        return self._endpoint.send(url, writer.encoded(body), max(self._ctx.settings["stall_timeout"], 0.1))
+        patience = max(self._ctx.settings["stall_timeout"], 0.1)
+        headers = cache_key(self._request, writer.dialect.cache_key_header)
+        return self._endpoint.send(url, writer.encoded(body), patience, headers=headers)
 
     def _adapt(self, body: dict[str, Any], complaint: str) -> bool:
         """Do without what the service objects to. The result says whether there was such a thing."""

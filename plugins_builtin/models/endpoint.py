@@ -1,6 +1,6 @@
 """Where an account's requests go, and how they are signed. The wire format is another matter."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -17,6 +17,7 @@ from plugins_builtin.models.transport import Body, HttpExchange, exchange
 ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 """Anthropic keeps it unchanged, and gateways know it. Bedrock's older models refuse its successor, 2026-10-21."""
 
+_HEADERS = {"Content-Type": "application/json", "User-Agent": "harness"}
 _PATIENCE = 20
 """Seconds to wait for an answer that takes no thought."""
 
@@ -92,13 +93,18 @@ class Endpoint:
 
     @contextmanager
     def send(
-        self, url: str, body: Body, patience: float, query: dict[str, str] | None = None
+        self,
+        url: str,
+        body: Body,
+        patience: float,
+        query: dict[str, str] | None = None,
+        headers: Mapping[str, str] = {},
     ) -> Iterator[HttpExchange]:
         """Send a request. An answer that is not a success is raised."""
         if query := self.account.query | (query or {}):
             url = f"{url}?{urlencode(query)}"
         credentials = self.credentials(url, body)
-        headers = {"Content-Type": "application/json", "User-Agent": "harness"} | credentials | self.account.headers
+        headers = {**_HEADERS, **headers, **credentials, **self.account.headers}
         with exchange(self.host, url, headers, body, patience, on_device=self._dialect.on_device) as reply:
             if reply.response.status != 200:
                 complaint = self.redact(b"".join(reply.blocks()), credentials)

@@ -33,7 +33,10 @@ _NO_KEY = (
     r"(?m)^(authentication_error|api[ _]key[ _](not valid|invalid|expired)|(invalid|incorrect)[ _](x-)?api[ _-]key"
     r"|please pass a valid api key|the security token included in the request is)"
 )
-_LASTING = r"invalid_(request|prompt|image)|_policy|policy_|not supported|must alternate|unexpected role|validationexc"
+_LASTING = (
+    r"invalid_(request|prompt)|(?m:^\w*image\w*$)|_policy|policy_|data_residency|not supported|must alternate"
+    r"|unexpected role|validationexc"
+)
 _QUOTED = r"""(?s)(?<!\w)(['"`])(?=[^'"`]*\s).*?\1(?!\w)|(raw=|at pos \d+:|last read:|```).*"""
 _WAIT = r"(?:again|retry)\w* (?:in|after) ((?:[\d.]+ ?(?:ms|milli|s|m|h)[a-z]* ?)+)"
 _MARKUP = r"(?is)<(style|script)\b.*?(</\1>|\Z)|<[^>]*>?"
@@ -54,7 +57,13 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
         return ModelError(f"The server answered {status}, and redirects are not followed. Check the address.")
     text = body.decode(errors="replace").strip()
     detail = _words_of_page(text) if text[:15].lower().startswith(("<html", "<!doctype html")) else _parsed(text)
-    return _error(f"The server answered {status}", status, detail, _wait_in_headers(headers))
+    error = _error(f"The server answered {status}", status, detail, _wait_in_headers(headers))
+    match error.kind, headers.get("x-should-retry"):  # Anthropic's and OpenAI's own libraries go by it
+        case "unavailable", "false":
+            return ModelError(str(error))
+        case "other", "true":
+            return broken(str(error))
+    return error
 
 
 def in_stream(detail: Any) -> ModelError:

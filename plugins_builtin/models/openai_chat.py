@@ -137,13 +137,15 @@ class _Reader(Reader):
         if isinstance(delta.content, list):
             for part in delta.content:
                 self.say(_text_of(part))
-                self._add_thought(_text_of(part.get("thinking")), None)
+                self._add_thought(_text_of(part.get("thinking")), "content")
+                if signature := part.get("signature"):
+                    self._kept["signature"] = signature
         else:
             self.say(delta.content or delta.refusal or "")
         for piece in delta.tool_calls or ():
             self._add_to_call(piece, piece.function or _Function())
 
-    def _add_thought(self, text: str, field: str | None) -> None:
+    def _add_thought(self, text: str, field: str) -> None:
         if text:
             self._kept["field"] = field
             self._thoughts.append(text)
@@ -307,7 +309,9 @@ class _Writer(RequestWriter):
             extras = block.data.get("extras", extras)
             if details := block.data.get("details"):
                 reply["reasoning_details"] = details
-            elif name := block.data.get("field"):
+            elif (name := block.data.get("field")) == "content":
+                reply[name] = [_thinking_part(block), *(_parts(message.text, ()) if has_text else ())]
+            elif name:
                 reply[name] = block.text
         if self.dialect.past_reasoning == "always":
             reply.setdefault("reasoning_content", "")
@@ -318,6 +322,12 @@ class _Writer(RequestWriter):
 
 
 WRITER = _Writer
+
+
+def _thinking_part(block: Reasoning) -> dict[str, Any]:
+    """Mistral's reasoning comes as a part of the content, and goes back as one."""
+    signed = {"signature": block.data["signature"]} if "signature" in block.data else {}
+    return {"type": "thinking", "thinking": [{"type": "text", "text": block.text}], **signed}
 
 
 def _parts(text: str, images: tuple[Image, ...]) -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """OpenAI's Responses API. Unless the account says otherwise, the service is told to store nothing."""
 
 from collections.abc import Iterator
-from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -57,6 +56,7 @@ class _Event(msgspec.Struct):
 
     type: str = ""
     delta: Any = None
+    summary_index: int | None = None
     item: _Item | None = None
     response: _Event | None = None
     id: str | None = None
@@ -82,10 +82,11 @@ class _Reader(Reader):
         event = _Event() if data == b"[DONE]" else _decode(data)
         match event.type.removeprefix("response."):
             case "output_text.delta" | "refusal.delta" if isinstance(event.delta, str):
-                self._streamed += len(event.delta)
-                self.say(event.delta)
+                self._say(event.delta)
             case "reasoning_summary_text.delta" | "reasoning_text.delta" if isinstance(event.delta, str):
                 self.think(event.delta)
+            case "reasoning_summary_part.added" if event.summary_index:
+                self.think("\n\n")
             case "function_call_arguments.delta" if isinstance(event.delta, str):
                 self.drafted += len(event.delta)
             case "output_item.done" if event.item:
@@ -101,7 +102,16 @@ class _Reader(Reader):
     def close(self) -> None:
         """Items come whole."""
 
+    def _say(self, text: str) -> None:
+        """A reply may hold several messages, such as a comment and then the answer. Each starts a paragraph."""
+        if text and self._said and not self._streamed:
+            self.say("\n\n")
+        self._streamed += len(text)
+        self.say(text)
+
     def _add(self, item: _Item) -> None:
+        if item.type == "message" and not self._streamed:
+            self._say("".join(part.text or part.refusal for part in item.content or ()))
         at = self._said - self._streamed, self._called
         if item.type == "function_call":
             self.call(item.call_id or item.id, item.name, item.arguments or "")
@@ -110,8 +120,6 @@ class _Reader(Reader):
             text = "\n\n".join(part.text for part in item.summary or item.content or ())
             self.chunks.append(Reasoning(text, data=data | {"encrypted": item.encrypted_content}))
         elif item.type == "message":
-            if not self._streamed:
-                self.say("".join(part.text or part.refusal for part in item.content or ()))
             self._streamed = 0
             self._has_refused |= any(part.refusal for part in item.content or ())
             if item.phase:
@@ -158,8 +166,6 @@ class _Writer(RequestWriter):
         body: dict[str, Any] = {"model": request.model, "stream": True, "store": request.account.store}
         if request.handle:
             body["previous_response_id"] = request.handle
-        if request.session_id:
-            body["prompt_cache_key"] = sha256(request.session_id.encode(errors="replace")).hexdigest()[:32]
         if limit:
             body["max_output_tokens"] = limit
         if effort := effort_for(request.reasoning, self.dialect.efforts):

@@ -106,7 +106,7 @@ class Reader(ABC):
             raise failures.broken(f"The server gave up on the reply ({word}).")
         if self.reason in (None, "stop"):
             self.reason = _REASONS.get(first, "other")
-            self._detail = "" if first in ("length", "refusal") or self.reason == "stop" else word
+            self._detail = "" if self.reason == "stop" else re.sub(r"(?i)^(length|refusal)\b:? *", "", word)
 
     def _feed(self, data: bytes) -> None:
         try:

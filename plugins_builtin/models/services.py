@@ -59,6 +59,9 @@ class Dialect(Frozen, frozen=True, rename=None):
     stream_options: bool = True
     cache_control: bool = False
     """Whether a Chat Completions request must ask for caching."""
+    cache_key_field: str | None = None
+    cache_key_header: str | None = None
+    """Where a request names its session, so that it reaches the server that has cached the earlier ones."""
 
 
 _CLAUDE = Dialect(
@@ -69,9 +72,11 @@ _CLAUDE = Dialect(
     output_schemas="always",
     argument_name=r"[A-Za-z0-9_.-]{1,64}",
     efforts=(*_LOW_TO_HIGH, "xhigh", "max"),
-    thinking=("adaptive", "enabled", "disabled"),
+    thinking=("adaptive", "enabled", "disabled", "between_tools"),
 )
-_RESPONSES = Dialect("openai_responses", call_id=r"[A-Za-z0-9_-]{1,64}", output_schemas="always")
+_RESPONSES = Dialect(
+    "openai_responses", call_id=r"[A-Za-z0-9_-]{1,64}", output_schemas="always", cache_key_field="prompt_cache_key"
+)
 _CHAT = Dialect(limit_field="max_completion_tokens", output_schemas="always")
 _AZURE = {"endpoint": "clouds.Azure", "key_header": "api-key"}
 MISTRAL = {"call_id": r"[A-Za-z0-9]{9}", "alternates": True}
@@ -92,7 +97,7 @@ SERVICES = {
         efforts=("low", "high", "max"),
         thinking=("enabled", "disabled"),
     ),
-    "fireworks": Dialect(efforts=("none", *_LOW_TO_HIGH)),
+    "fireworks": Dialect(efforts=("none", *_LOW_TO_HIGH), cache_key_field="prompt_cache_key"),
     "gemini": Dialect(
         schemas="openapi",
         signs_calls=True,
@@ -101,7 +106,9 @@ SERVICES = {
     ),
     "groq": Dialect(efforts=("none", *_LOW_TO_HIGH)),
     "lmstudio": Dialect(on_device=True),
-    "mistral": Dialect(describes_models=True, stream_options=False).replace(**MISTRAL),
+    "mistral": Dialect(describes_models=True, stream_options=False, cache_key_field="prompt_cache_key").replace(
+        **MISTRAL
+    ),
     "ollama": Dialect(
         endpoint="ollama.Ollama",
         cuts_silently=True,
@@ -110,10 +117,17 @@ SERVICES = {
         schemas="openapi",
         efforts=("none", *_LOW_TO_HIGH, "max"),
     ),
-    "openrouter": Dialect(describes_models=True, sign_in=SignIn("auth/keys", "/auth", flow="key")),
+    "openrouter": Dialect(
+        describes_models=True, sign_in=SignIn("auth/keys", "/auth", flow="key"), cache_key_field="session_id"
+    ),
     "together": Dialect(efforts=_LOW_TO_HIGH),
     "vertex": _CLAUDE.replace(endpoint="clouds.Vertex", key_header="Authorization"),
-    "xai": Dialect(output_schemas="always", image_types=("image/png", "image/jpeg"), efforts=("none", *_LOW_TO_HIGH)),
+    "xai": Dialect(
+        output_schemas="always",
+        image_types=("image/png", "image/jpeg"),
+        efforts=("none", *_LOW_TO_HIGH),
+        cache_key_header="x-grok-conv-id",
+    ),
 }
 
 EMBEDDED = Dialect(on_device=True)
@@ -146,7 +160,11 @@ _FAMILIES = (
     _Family("deepseek", {"past_reasoning": "always"}, "openai-chat"),
     _Family("claude", {"call_id": _PLAIN_ID, "argument_name": _CLAUDE.argument_name}, _GATEWAYS),
     _Family(_NOT_OPENAIS, {"output_schemas": "without_tools"}, _OPENAI),
-    _Family("/openai/gpt-4o /openai/gpt-4.1 /openai/gpt-5 /openai/o", {"output_schemas": "always"}, "openrouter"),
+    _Family(
+        "/openai/gpt-4o /openai/gpt-4.1 /openai/gpt-5 /openai/gpt-6 /openai/o",
+        {"output_schemas": "always"},
+        "openrouter",
+    ),
     _Family("/gpt-3 /gpt-4/ /gpt-4-", {"output_schemas": "never"}, _OPENAI),
     _Family("claude-3 -4-0 -4-2025 -4@", {"output_schemas": "never"}, _ANTHROPIC),
     _Family("/anthropic/ /~anthropic/", {"cache_control": True}, "openrouter"),
@@ -156,14 +174,18 @@ _FAMILIES = (
     _Family("/gpt-5/ /gpt-5-2 /gpt-5-mini /gpt-5-nano", {"efforts": ("minimal", *_LOW_TO_HIGH)}, _OPENAI),
     _Family("/gpt-5.", {"efforts": ("none", *_LOW_TO_HIGH, "xhigh")}, _OPENAI),
     _Family("/gpt-5.1/ /gpt-5.1-", {"efforts": ("none", *_LOW_TO_HIGH)}, _OPENAI),
+    _Family("/gpt-5.6 /gpt-6", {"efforts": ("none", *_LOW_TO_HIGH, "xhigh", "max")}, _OPENAI),
     _Family("qwen3-32b", {"efforts": ("none", "default")}, "groq"),
     _Family("grok-3-mini", {"efforts": ("none", "low", "high")}, "xai"),
+    _Family("grok-4.5 grok-4.6 grok-4.7", {"efforts": (*_LOW_TO_HIGH, "xhigh")}, "xai"),
     _Family("/grok-4/ grok-4.20 grok-code", {"efforts": ()}, "xai"),
     _Family("claude-3 -4-0 -4-1 -4-2025 -4@ -4-5", {"thinking": ("enabled", "disabled"), "efforts": ()}, _ANTHROPIC),
     _Family("claude-3-5", {"thinking": (), "max_output": 8192}, _ANTHROPIC),
     _Family("claude-3-haiku claude-3-opus", {"thinking": (), "max_output": 4096}, _ANTHROPIC),
     _Family("-4-6", {"efforts": (*_LOW_TO_HIGH, "max")}, _ANTHROPIC),
-    _Family("-4-7", {"thinking": ("adaptive", "disabled")}, _ANTHROPIC),
+    _Family("-4-7 -4-8 opus-5 sonnet-5 haiku-5", {"thinking": ("adaptive", "disabled")}, _ANTHROPIC),
+    _Family("sonnet-5-5 sonnet-5-6", {"thinking": ("adaptive", "between_tools")}, _ANTHROPIC),
+    _Family("opus-5-5 opus-5-6 claude-fable claude-mythos", {"thinking": ("adaptive",)}, _ANTHROPIC),
 )
 
 

@@ -98,6 +98,7 @@ class RequestWriter(ABC):
         if request.tools != self._tools:
             self._declare(request.tools)
         body = self.body(request, min(limit, self.dialect.max_output or limit) or None)
+        body |= cache_key(request, self.dialect.cache_key_field)
         when = self.dialect.output_schemas
         if request.output_schema and (when == "always" or (when == "without_tools" and not request.tools)):
             body = self.with_output(body, request.output_schema)
@@ -188,6 +189,13 @@ def in_order(message: AssistantMessage) -> Iterator[Reasoning | str | ToolCall]:
         if block:
             waiting.append(block)
         said, called = max(said, characters), max(called, calls)
+
+
+def cache_key(request: ModelRequest, name: str | None) -> dict[str, str]:
+    """The field or header of that name. A session's id may say who the person is, so only its hash is sent."""
+    if not (name and request.session_id):
+        return {}
+    return {name: blake3(request.session_id.encode(errors="replace")).hexdigest(16)}
 
 
 def filled(text: str) -> str:

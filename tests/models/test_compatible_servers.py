@@ -99,6 +99,17 @@ def test_content_in_parts_and_the_servers_own_cost(play):
     assert (run.answer, run.usage.output_tokens, run.usage.cost) == ("Yes.", 4, 0.25)
 
 
+def test_thinking_that_came_in_the_content_goes_back_there(faults, play):
+    thinking = [{"type": "thinking", "thinking": [{"type": "text", "text": half}]} for half in ("H", "m.")]
+    pieces = [[thinking[0]], [thinking[1] | {"signature": "s"}], "Yes."]
+    play(stream([*(delta(content=piece) for piece in pieces), "[DONE]"]), session_id="s")
+    play(DONE, session_id="s")
+    assert faults.seen[-1].body["messages"][-2]["content"] == [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}], "signature": "s"},
+        {"type": "text", "text": "Yes."},
+    ]
+
+
 def test_a_character_may_be_cut_between_two_events(play):
     halves = [json.dumps(delta(content=text)) for text in ("a\ud83d", "\ude42b\ud83d", "\ude00")]
     assert play(stream([*halves, "[DONE]"])).answer == "a🙂b😀"

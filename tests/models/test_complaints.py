@@ -7,7 +7,7 @@ import pytest
 from fault_server import status, stream
 from harness_core.cancel import CancelToken
 from plugins_builtin.models import failures
-from wire_formats import Said
+from wire_formats import Responses, Said
 
 DONE = Said("Done.")
 CODE = 'if (!ok) throw new Error("Invalid API key: rate limit, context length or credit balance. Try again in 99s")'
@@ -131,3 +131,31 @@ def test_a_request_on_ones_own_upstream_key_costs_what_the_upstream_bills(play, 
 def test_a_web_page_is_cut_down_to_its_words():
     page = b"<!DOCTYPE html><head><style>a { b: c }</style></head><body>\n<h1>Bad gateway</h1><p>nginx</p></body>"
     assert str(failures.refusal(502, {}, page)) == "The server answered 502: Bad gateway nginx"
+
+
+@pytest.mark.parametrize(("code", "hint", "kind"), [(503, "false", "other"), (400, "true", "unavailable")])
+def test_a_service_may_say_whether_to_try_again(code, hint, kind):
+    assert failures.refusal(code, {"x-should-retry": hint}, b"No.").kind == kind
+
+
+@pytest.mark.parametrize("code", ["image_too_large", "invalid_base64_image", "data_residency_mismatch"])
+def test_a_failed_response_that_would_fail_again_is_not_tried_again(code):
+    assert failures.in_stream({"code": code, "message": "No."}).kind == "other"
+
+
+def test_anthropics_reason_for_a_refusal_is_told(play):
+    delta = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": "It looks like malware."}}
+    run = play(stream([{"type": "message_delta", "delta": delta}]), model="anthropic:scripted")
+    assert "(It looks like malware.)" in run.error
+
+
+def test_the_messages_of_one_response_are_kept_apart(faults, play):
+    [comment], [answer] = (Responses.whole(Said(text))["output"] for text in ("Looking.", "Found."))
+    items = [comment | {"phase": "commentary"}, answer]
+    events = [{"type": "response.output_item.done", "item": item} for item in items]
+    events.insert(1, {"type": "response.output_text.delta", "delta": "Found."})
+    run = play(stream([*events, {"type": "response.completed"}]), model="openai:scripted", session_id="s")
+    assert run.answer == "Looking.\n\nFound."
+    play(DONE, session_id="s")
+    sent = [(item["phase"], item["content"].strip()) for item in faults.seen[-1].body["input"] if "phase" in item]
+    assert sent == [("commentary", "Looking."), ("final_answer", "Found.")]

@@ -16,6 +16,7 @@ from wire_formats import Said
 DONE = Said("Done.")
 LIST = Said(calls=[("c1", "ls", "{}")], thought="Hm.")
 PNG = Image("iVBORw0KGgoAAAAA", "image/png")
+SHOWN = {"type": "adaptive", "display": "summarized"}
 KNOWN = [(name, service.model) for name, service in rules.SERVICES.items()]
 
 
@@ -64,6 +65,24 @@ def test_openrouter_is_asked_to_cache_for_anthropics_models(strict, model, cache
     server = strict("openrouter", model=model, rules=[])
     server.run(DONE)
     assert ("cache_control" in server.seen[0].body) == cached
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("openai", "prompt_cache_key"),
+        ("mistral", "prompt_cache_key"),
+        ("fireworks", "prompt_cache_key"),
+        ("openrouter", "session_id"),
+        ("xai", "x-grok-conv-id"),
+    ],
+)
+def test_a_sessions_requests_share_a_cache_key_that_does_not_name_it(strict, name, place):
+    server, keys = strict(name), []
+    for session_id in ("ann", "bob"):
+        server.run(LIST, DONE, session_id=session_id)
+        keys += {(seen.body | seen.headers)[place] for seen in server.seen}
+    assert len(keys) == len({*keys} - {"ann", "bob"}) == 2
 
 
 def test_an_argument_whose_name_is_refused_goes_by_another(home, strict):
@@ -122,6 +141,12 @@ def test_one_scale_of_reasoning_serves_every_model(home, strict, name, model):
         ("anthropic", "claude-sonnet-4-6", "5000", {"thinking": {"type": "enabled", "budget_tokens": 5000}}),
         ("anthropic", "claude-opus-4-7", "8000", {"output_config": {"effort": "medium"}}),
         ("anthropic", "claude-opus-4-7", "Off", {"thinking": {"type": "disabled"}, "output_config": None}),
+        ("anthropic", "claude-opus-4-7", "", {"thinking": None}),
+        ("anthropic", "claude-sonnet-5-5", "none", {"thinking": {"type": "between_tools"}, "output_config": None}),
+        ("anthropic", "claude-sonnet-5-5", "", {"thinking": SHOWN, "output_config": None}),
+        ("vertex", "claude-opus-5-5", "", {"thinking": SHOWN, "output_config": None}),
+        ("vertex", "claude-opus-5-5", "none", {"thinking": SHOWN, "output_config": {"effort": "low"}}),
+        ("openai", "gpt-5.6-sol", "max", {"reasoning": {"effort": "max", "summary": "auto"}}),
         ("anthropic", "claude-next", "max", {"max_tokens": 20_000, "output_config": {"effort": "high"}}),
         ("anthropic", "claude-plain", "high", {"max_tokens": 4096, "thinking": None}),
         ("openai", "gpt-5", "none", {"reasoning": {"effort": "minimal", "summary": "auto"}}),
