@@ -3,8 +3,12 @@
 import re
 from collections.abc import Iterable
 from itertools import zip_longest
+from typing import Any
 
 _KEYS = "qwertyuiop asdfghjkl zxcvbnm"
+_UNKNOWN = (
+    r"(?:(?P<is_key>Object contains unknown field)|Invalid enum value) .(?P<name>.*?).(?: - at `\$(?P<place>.*)`)?"
+)
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
@@ -12,6 +16,29 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | Non
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(name, list(known), 1, likeness)), None)
+
+
+def with_choices(complaint: str, schema: dict[str, Any]) -> str:
+    """msgspec's complaint as a sentence. Of an unknown key or value, it adds what the schema takes in that place."""
+    if not (wrong := re.fullmatch(_UNKNOWN, complaint)):
+        return f"{complaint}."
+
+    def forms(part: Any) -> list[dict[str, Any]]:
+        if not isinstance(part, dict):
+            return []
+        part = schema["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
+        return [form for each in part["anyOf"] for form in forms(each)] if "anyOf" in part else [part]
+
+    parts = forms(schema)
+    for key in re.findall(r"\.([\w-]+)|\[", wrong["place"] or ""):
+        inner = (
+            part.get("properties", {}).get(key, part.get("items", part.get("additionalProperties"))) for part in parts
+        )
+        parts = [form for each in inner for form in forms(each)]
+    known = [str(name) for part in parts for name in part.get("properties" if wrong["is_key"] else "enum", ())]
+    if meant := nearest(wrong["name"][:200], known):
+        return f"{complaint}. Did you mean {meant}?"
+    return f"{complaint}. Use one of: {', '.join(known)}." if known else f"{complaint}."
 
 
 def slip_for(name: str, known: Iterable[str], *, or_plural: bool = False) -> str | None:

@@ -12,6 +12,7 @@ import msgspec
 
 from harness_core.api.discovery import additions, group_class, groups
 from harness_core.errors import NotFound, UsageError, not_unicode
+from harness_core.spelling import with_choices
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
 from harness_core.worker.signatures import Signature
 
@@ -81,7 +82,7 @@ def perform(harness: object, name: str, params: Mapping[str, Any], callbacks: Ma
     try:
         arguments = signature.bind(_with_either_id(params, signature) if group == "plugins" else params)
     except msgspec.ValidationError as error:
-        raise UsageError(f"Wrong parameters for {name}: {error}.") from error
+        raise UsageError(f"Wrong parameters for {name}: {with_choices(str(error), signature.schema())}") from error
     for taken in signature.hidden.intersection(callbacks):
         arguments[taken] = callbacks[taken]
     try:

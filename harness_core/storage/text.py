@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import HarnessError
+from harness_core.spelling import with_choices
 from harness_core.storage.files import regular
 
 
@@ -69,5 +70,7 @@ def read_toml[T](
         return msgspec.convert(tomllib.loads(text), kind)
     except UnicodeError as cause:
         raise error(f"Cannot read {shown or path}: it is not UTF-8.") from cause
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as cause:
+    except msgspec.ValidationError as cause:
+        raise error(f"Cannot read {shown or path}: {with_choices(str(cause), msgspec.json.schema(kind))}") from cause
+    except (OSError, ValueError, RecursionError) as cause:
         raise error(f"Cannot read {shown or path}: {getattr(cause, 'strerror', None) or cause}.") from cause

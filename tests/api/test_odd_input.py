@@ -191,3 +191,33 @@ def test_edit_cannot_grow_a_file_past_its_limit(home):
     (home.work / "a").write_text("0" * 100_000)
     grow = call("edit", path="a", old="0", new="1" * 1000, replace_all=True)
     assert "would be larger than 64 MiB" in home.result_of(grow, allow=["edit"])
+
+
+@pytest.mark.parametrize(
+    ("params", "hint"),
+    [
+        ({"session_id": "s"}, "Did you mean sessionId?"),
+        ({"mode": "yolo"}, "Use one of: ask, auto, plan."),
+        ({"caller": {"zzz": 1}}, "Use one of: agentId, agentName, actor, projectId, userId."),
+        ({"launch": {"sections": [{"txt": "a"}]}}, "Did you mean text?"),
+        ({"prompt": 1}, "at `$.prompt`."),
+    ],
+)
+def test_an_unknown_parameter_or_value_comes_with_the_choices(home, params, hint):
+    with pytest.raises(HarnessError) as raised:
+        home.harness.call("sessions.run", params)
+    assert str(raised.value).endswith(hint)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "hint"),
+    [
+        ("[permissions]\nnetwrok = true", "Did you mean network?"),
+        ("[permissions]\nworkspace = 'rw'", "Use one of: read, write."),
+        ("[settings.token]\nsecret = true", "Use one of: type, default, description, required."),
+    ],
+)
+def test_so_does_one_in_a_file(home, manifest, hint):
+    with pytest.raises(HarnessError) as raised:
+        home.plugin("p", "", manifest)
+    assert str(raised.value).endswith(hint)
