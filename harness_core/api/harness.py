@@ -133,6 +133,9 @@ class Harness:
             (notifier, Notifier),
             (telemetry, Telemetry),
             (workspaces, WorkspaceProvider),
+            (token_injector, TokenInjector),
+            (task_mcp, TaskMcpProvider),
+            (secret_provider, SecretProvider),
         )
         self.product_name = product_name
         self.roots = roots = Roots.open(data_root, state_dir)
@@ -155,8 +158,8 @@ class Harness:
             ArtifactInspector: FileInspector() if artifacts is None else artifacts,
             WorkspaceProvider: ScratchWorkspaces(f"{roots.state}-workspaces") if workspaces is None else workspaces,
             AttachmentRules: attachments or AttachmentRules(),
-            TokenInjector | None: token_injector,
-            TaskMcpProvider | None: task_mcp,
+            TokenInjector | None: completed(token_injector, TokenInjector),
+            TaskMcpProvider | None: completed(task_mcp, TaskMcpProvider),
             SecretProvider | None: secret_provider,
         }
 

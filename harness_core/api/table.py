@@ -36,6 +36,13 @@ def method[**P, R](function: Callable[Concatenate[Any, P], R]) -> Method[P, R]:
     return cast("Method[P, R]", function)
 
 
+def check_lists(**given: object) -> None:
+    """A text is a sequence too, and `deny="bash"` would deny the tools b, a, s and h."""
+    for name, value in given.items():
+        if isinstance(value, str | os.PathLike):
+            raise UsageError(f"The argument {name} must be a list.")
+
+
 def methods_of(group: str) -> dict[str, Callable[..., Any]]:
     """A group's functions by their names in JSON: `skills.set_enabled` is "skills.setEnabled"."""
     return dict(item for kind in (group_class(group), *additions(group)) for item in _methods_in(kind, group).items())

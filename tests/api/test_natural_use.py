@@ -10,6 +10,7 @@ import pytest
 
 from harness_core import Attachment, Caller, FileConversationStore, Harness, HarnessError, PluginDescriptor
 from harness_core.errors import UsageError
+from harness_core.ports.apps import SecretProvider
 from harness_core.testing.script import call
 from hookspecs import Context, Deny, hookimpl
 
@@ -207,3 +208,18 @@ def test_an_async_tool_has_the_callers_context_when_a_turn_is_run_inside_an_even
 
     home.harness.sessions.provide(lambda session: [who])
     assert asyncio.run(handler()) == "alice"
+
+
+def test_an_apps_port_that_would_never_be_heard_is_refused(home):
+    class Secrets(SecretProvider):
+        async def unregister(self, token): ...
+
+    with pytest.raises(UsageError, match="it has no method token"):
+        harness(home, token_injector=lambda *given: "token")
+    with pytest.raises(UsageError, match="unregister is async"):
+        harness(home, secret_provider=Secrets())
+
+
+def test_an_apps_command_is_not_taken_a_letter_at_a_time(home):
+    with pytest.raises(UsageError, match="command must be a list"):
+        home.harness.apps.add("notes", command="python notes.py")

@@ -29,7 +29,7 @@ from harness_core.agent.turn import RunningTurns
 from harness_core.agent.waking import Wakeups
 from harness_core.api.container import Container
 from harness_core.api.discovery import class_with
-from harness_core.api.table import method
+from harness_core.api.table import check_lists, method
 from harness_core.cancel import CancelToken
 from harness_core.errors import UsageError
 from harness_core.host.features import FeatureHooks
@@ -156,7 +156,7 @@ class SessionsMethods:
         if not prompt.strip() and not images and not attachments and not resume:
             raise UsageError("The prompt is empty.")
         check_source(source)
-        _check_lists(
+        check_lists(
             attachments=attachments, tools=tools, gated=gated, allow=allow, deny=deny, plugins=plugins, dirs=dirs
         )
         tools, gated = None if tools is None else tuple(tools), tuple(gated)
@@ -310,7 +310,7 @@ class SessionsMethods:
     ) -> RunResult:
         """Replace the old part of a session with a summary, which is the answer. With none, there was no old part."""
         self._catalog.check_user(session_id, user_id)
-        _check_lists(deny=deny, plugins=plugins)
+        check_lists(deny=deny, plugins=plugins)
         session = self._catalog.stored(session_id)
         request = TurnRequest(
             prompt=Prompt(""),
@@ -393,10 +393,3 @@ class SessionsMethods:
     def close(self) -> None:
         """End every open session, and refuse new turns. `Harness.close` begins with this."""
         self._sessions.close()
-
-
-def _check_lists(**given: object) -> None:
-    """A text is a sequence too, and `deny="bash"` would deny the tools b, a, s and h."""
-    for name, value in given.items():
-        if isinstance(value, str | Path):
-            raise UsageError(f"The argument {name} must be a list.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import DecodeError
 
-from harness_core.errors import Conflict, HarnessError, Refused, UsageError
+from harness_core.errors import Conflict, HarnessError, Refused
 from harness_core.features.apps.connections import Connections, checked_name
 from harness_core.features.apps.grants import Grant, plugin_grants
 from harness_core.host.plugin_host import PluginHost
@@ -35,8 +35,6 @@ class AppCatalog:
         if self._connections.get(name).server:
             raise Conflict(f"A person has added an app named {name}.", f"Run: harness apps remove {name}")
         plugin = tools_plugin(f"app.{name}", list(tools))
-        if isinstance(gated, str):
-            raise UsageError("The argument gated must be a list.")
         if unknown := set(gated) - {tool.name for tool in self._host.known_registration(plugin).tools}:
             raise Refused(f"`gated` names what is not among the tools: {', '.join(sorted(unknown))}.")
         self.exposed[name] = grant = Grant(name, "application", description, None, plugin, gated=frozenset(gated))

@@ -10,7 +10,7 @@ from typing import Any
 from harness_core.agent.request import caller_in, working_folder
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.container import Container
-from harness_core.api.table import method
+from harness_core.api.table import check_lists, method
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, Refused, UsageError
 from harness_core.features.apps.app import App
@@ -73,6 +73,7 @@ class AppsMethods:
         replace: bool = False,
     ) -> AppView:
         """Add a server by its URL or its command, switched on for everyone. It is not started."""
+        check_lists(command=command)
         if bool(url) == bool(command) or (url and env) or (command and (headers or sse)):
             raise UsageError("Give either a URL, with any headers, or a command, with any variables.")
         entry: dict[str, Any] = {"type": "sse" if sse else "http", "url": url, "headers": headers or {}}
@@ -157,6 +158,7 @@ class AppsMethods:
     @method
     def allow(self, name: str, tools: Sequence[str]) -> AppView:
         """Mark tools as needing no approval, for as long as their definitions stay as they are now."""
+        check_lists(tools=tools)
         with self._using(name) as app:
             if app.grant.source == "application":
                 raise Refused(f"The application decides which tools of {app.grant.name} ask.")
@@ -170,6 +172,7 @@ class AppsMethods:
     @method
     def revoke(self, name: str, tools: Sequence[str]) -> AppView:
         """Undo `allow`, so that the tools ask again."""
+        check_lists(tools=tools)
         grant = self._find(name)
         marks = self._connections.get(grant.name).marks
         for tool in tools:
@@ -208,6 +211,7 @@ class AppsMethods:
         self, name: str, tools: Iterable[Callable[..., Any]], *, description: str = "", gated: Collection[str] = ()
     ) -> AppView:
         """Publish the application's functions as one more connection. Only those named in `gated` ask."""
+        check_lists(gated=gated)
         return self._views.of(self._catalog.expose(name, tools, description, gated), Caller())
 
     def lend(

@@ -11,6 +11,7 @@ from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
 from harness_core.api.table import method
 from harness_core.cancel import CancelToken
+from harness_core.errors import UsageError
 from harness_core.features.authors import Viewer
 from harness_core.features.history.disk import Pruned, Pruning
 from harness_core.features.history.importing import Imported, ImportedRun, import_runs
@@ -62,7 +63,10 @@ class HistoryMethods:
         self, runs: Sequence[ImportedRun], agent_id: str | None = None, *, user_id: str | None = None
     ) -> Imported:
         """Store conversations from elsewhere as runs. One that is there already is skipped."""
-        given = msgspec.convert(runs, builtins.list[ImportedRun])
+        try:
+            given = msgspec.convert(runs, builtins.list[ImportedRun])
+        except msgspec.ValidationError as error:
+            raise UsageError(f"The runs cannot be imported: {error}.") from error
         caller = Caller(agent_id=agent_id, user_id=None if user_id is None else check_user_id(user_id))
         self._models.hide_keys(redactor := Redactor())
         self._features.hide_secrets(redactor=redactor)
