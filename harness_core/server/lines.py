@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from harness_core.storage.text import MAX_DEPTH, is_too_deep
+from harness_core.storage.text import MAX_DEPTH, is_too_deep, without_half_pairs
 
 MAX_LINE = 64 << 20
 
@@ -62,7 +62,7 @@ def read_lines(source: IO[bytes]) -> Iterator[Line | BadLine]:
 
 def parse(line: bytes) -> Line | BadLine:
     try:
-        message = _DECODER.decode(line)
+        message = _DECODER.decode(without_half_pairs(line))
     except RecursionError:
         return _bad(_TOO_DEEP, line)
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -35,6 +35,13 @@ def _line_of(text: str, byte: int) -> int:
     return text.encode().count(b"\n", 0, byte) + 1
 
 
+def without_half_pairs(json: bytes) -> bytes:
+    """JavaScript writes half a surrogate pair when it has cut a text, and no decoder of ours takes that."""
+    return re.sub(_ESCAPES, lambda match: match[1] or b"?", json) if rb"\u" in json else json
+
+
+_ESCAPES = rb"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F].."
+
 MAX_DEPTH = 100
 
 

@@ -128,7 +128,7 @@ def test_each_bad_line_gets_an_error_and_the_server_lives_on(home):
         '{"v": 2, "id": 1, "method": "questions.list"}': (1, "invalid"),
         '{"v": 1, "id": true, "method": "questions.list"}': (None, "invalid"),
         '{"v": 1, "id": 2, "method": "questions.list", "params": []}': (2, "invalid"),
-        '{"v": 1, "id": 3, "method": "questions.list", "params": {"text": "\\ud83d"}}': (3, "invalid"),
+        '{"v": 1, "id": 3, "method": "questions.list", "params": {"text": "\\x"}}': (3, "invalid"),
         '{"v": 1, "id": "deep", "method": "x", "params": ' + '{"a":' * 200_000: ("deep", "invalid"),
         '{"v": 1, "id": 4, "method": "questions.list", "params": {"wrong": 1}}': (4, "invalid"),
         '{"v": 1, "id": 5, "method": "questions.lisst"}': (5, "not_found"),
@@ -188,7 +188,7 @@ def test_a_host_tool_is_checked_gated_and_may_fail(home, serve):
     for wrong in ({"type": "array"}, {"type": "object", "$ref": "other.json"}, {"type": "object", "required": 1}):
         assert host.ask("tools.register", tools=[PING | {"schema": wrong}])["code"] == "invalid"
     assert host.ask("tools.register", tools=[PING, PING | {"name": "mail", "effect": "network"}]) == ["ping", "mail"]
-    home.server.script.play([call("ping", host=[1, 2]), call("mail"), *[call("ping", host="a")] * 4], "Done.")
+    home.server.script.play([call("ping", host=[1, 2]), call("mail"), *[call("ping", host="a")] * 5], "Done.")
     host.send(1, "sessions.run", prompt="go")
     for reply in (
         {"result": {"ms": 3}},
@@ -198,10 +198,13 @@ def test_a_host_tool_is_checked_gated_and_may_fail(home, serve):
         asked = host.call("tools.call")
         assert asked["params"]["args"] == {"host": "a"}
         host.reply(asked["id"], **reply)
-    host.reply(host.call("tools.call")["id"], result="\ud83d")
+    host.reply(host.call("tools.call")["id"], result="😀 \\ud83d \ud83d")  # as JavaScript cuts a text
+    host.write(f'{{"v": 1, "id": "{host.call("tools.call")["id"]}", "result": "\\x"}}\n')
     assert host.response(1)["result"]["status"] == "done"
     for result, expected in zip(
-        home.results(), ("schema", "needs approval", '{"ms":3}', "Down.", "Oops.", "not a JSON"), strict=True
+        home.results(),
+        ("schema", "needs approval", '{"ms":3}', "Down.", "Oops.", "😀 \\ud83d ?", "not a JSON"),
+        strict=True,
     ):
         assert expected in result
     assert host.ask("tools.unregister", names=["ping"]) == ["mail"]

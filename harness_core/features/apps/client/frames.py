@@ -17,9 +17,7 @@ from mcp_types import (
 )
 
 from harness_core.features.apps.client.results import unstructured
-
-_HALF_PAIR = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
-"""JavaScript servers write half a surrogate pair when they cut a text."""
+from harness_core.storage.text import without_half_pairs
 
 _START = re.compile(r'(?:\[\s*)?\{\s*"')
 _ID = re.compile(r"""['"]id['"]: ?['"]?(\d+)""")
@@ -54,7 +52,7 @@ class MessageReader:
 
     def read(self, data: bytes) -> list[JSONRPCMessage]:
         """The messages in a line, an event or a body. A banner or a log has none."""
-        text = _HALF_PAIR.sub(lambda match: match[1] or "?", data.decode(errors="replace"))
+        text = without_half_pairs(data).decode(errors="replace")
         try:
             messages = [jsonrpc_message_adapter.validate_json(_unstructured(text), by_name=False)]
         except ValueError:
