@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Self
 
 from harness_core.errors import UsageError
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Contribution, Description, Kind, Plugin
@@ -46,7 +47,7 @@ class Folders:
     def __call__(self, project: list[Path]) -> Iterator[Plugin]:
         """`project` runs from the top of a repository down to the working folder."""
         yield from _of_project(project)
-        yield _Search(self._registry).plugin(YOURS, "Yours", [self._registry], _ALL)
+        yield _Search(self._registry).noting_strays().plugin(YOURS, "Yours", [self._registry], _ALL)
         if os.path.isdir(f"{(home := os.path.expanduser('~/.agents'))}/skills"):
             yield _Search(Path(home)).plugin(HOME, "Skills shared with other tools", [Path(home)], _SKILLS)
         if self._given or self._builtins is None:  # an application's may change while it runs, and ours do not
@@ -85,6 +86,14 @@ class _Search:
         self._top = top
         self._confined = confined
         self._problems: list[str] = []
+
+    def noting_strays(self) -> Self:
+        """Name the folders at the top that are not searched, such as Claude Code's `commands/`."""
+        _, _, inner = next(self._walk(str(self._top)), ("", [], []))
+        for entry in inner:
+            if (name := entry.name.lower()) not in _ALL.values() or not os.path.isdir(f"{self._top}/{name}"):
+                self._problems.append(f"{entry.path} is not used: only skills/, prompts/ and rules/ are read.")
+        return self
 
     def plugin(self, id: str, title: str, folders: list[Path], names: FolderNames) -> Plugin:
         found: dict[tuple[Kind, str], Contribution] = {}

@@ -240,3 +240,10 @@ def test_the_preview_is_what_a_new_session_gets(home, yours):
     preview = home.harness.prompt.preview()
     home.run()
     assert preview.system == system(home)
+
+
+def test_a_folder_of_the_registry_that_is_not_read_is_named(home):
+    for name in ("commands", "prompts", ".git"):
+        (home.data / "registry" / name).mkdir(parents=True)
+    [problem] = home.harness.plugins.show("yours").problems
+    assert "registry/commands is not used" in problem
