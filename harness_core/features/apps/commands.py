@@ -12,7 +12,7 @@ from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.inputs import parse_object, read_object, read_secret, read_text
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
-from harness_core.command_kit.output import Output, Table, print_json, report, say, warn
+from harness_core.command_kit.output import Output, Table, at_terminal, print_json, print_output, report, say, warn
 from harness_core.display.amounts import local_time, shortened
 from harness_core.display.plugin_text import permissions
 from harness_core.display.safe import one_line
@@ -56,10 +56,22 @@ def _must_start(app: AppView) -> None:
         raise HarnessError(app.error)
 
 
+def _ask_about_hosts(app: AppView, harness: Harness, as_json: bool) -> None:
+    """`npx` and `uvx` must download a server first, and outside a turn the sandbox has nobody to ask."""
+    while app.error and app.source == "person" and at_terminal() and not as_json:
+        hosts = tuple(each.target for each in app.refused if each.kind == "network" and each.target and each.fix)
+        if not (hosts and click.confirm(one_line(f"Always let {app.name} connect to {', '.join(hosts)}?"))):
+            break
+        harness.apps.grant(app.name, Permissions(network=hosts))
+        app = harness.apps.show(app.name)
+        print_output(_details(app))
+    _must_start(app)
+
+
 @command.method(
     "apps.show",
     tool=lambda name: (LIST_TOOLS, {"connection": name}),
-    after=_must_start,
+    after=_ask_about_hosts,
     example="harness apps show github",
 )
 def show(app: AppView) -> Output:

@@ -5,6 +5,8 @@ import mcp_fake
 import pytest
 
 from harness_core.errors import NotFound
+from pty_driver import ENTER, Terminal
+from support import HARNESS
 
 
 def test_an_app_from_add_to_remove(home):
@@ -38,3 +40,15 @@ def test_a_mark_can_be_taken_back(home, add):
     with pytest.raises(NotFound, match="no fake tool 'ecko'"):
         home.harness.apps.allow("fake", ["echo", "ecko"])
     assert home.harness.apps.list()[0].marked == ["hang"]
+
+
+def test_show_asks_about_the_host_that_a_server_needs_to_start(home):
+    (home.work / "start.py").write_text(
+        f"import os, socket, sys\nsocket.create_connection(('127.0.0.1', {home.server.server_port}))\n"
+        f"os.execv(sys.executable, [sys.executable, '-S', {mcp_fake.__file__!r}])"
+    )
+    home.harness.apps.add("late", command=[sys.executable, "-S", "start.py", mcp_fake.__file__])
+    with Terminal([*HARNESS, "apps", "show", "late"], columns=120) as terminal:
+        terminal.see(f"Always let late connect to 127.0.0.1:{home.server.server_port}?")
+        terminal.press("y", ENTER)
+        terminal.see("mcp__late__TOOL")
