@@ -49,7 +49,8 @@ class Invocation:
         if self.in_session:
             raise Refused(
                 "This command is for a person, and does not work from an agent's shell.",
-                "Here you can use: harness wiki, harness memory, harness apps list|show|call, harness plugins list",
+                "Here you can use: harness wiki list|show|search|save, harness memory list|search|save|block, "
+                "harness history search, harness apps list|show|call, harness plugins list",
             )
         from harness_core.api.harness import Harness
 

@@ -54,10 +54,13 @@ def page_path(given: str) -> str:
 def stored_path(root: Path, given: str) -> str:
     """The path of the page or the folders that exist, if they differ only in letter case or Unicode form.
 
-    A Mac would take them for the same, so a synced Wiki must not hold both.
+    A Mac would take them for the same, so a synced Wiki must not hold both. A private path stays as it is given, so
+    that its spelling tells nobody what another owner has.
     """
-    found: list[str] = []
-    for name in page_path(given).split("/"):
+    path, found = page_path(given), list[str]()
+    if page_owner(path):
+        return path
+    for name in path.split("/"):
         folder = "/".join([str(root), *found])
         if not os.path.lexists(f"{folder}/{name}"):
             with suppress(OSError):

@@ -10,6 +10,7 @@ from harness_core import Harness
 from harness_core.errors import Conflict, NotFound, Refused, StorageError, UsageError
 from harness_core.features.wiki import store
 from harness_core.features.wiki.paths import page_path
+from harness_core.testing.script import call
 from support import wait_until_settled
 
 
@@ -211,6 +212,8 @@ def test_a_page_is_the_same_in_any_letter_case_or_unicode_form(home):
     assert wiki.get("LIBRARY/Café").body == "Two" and len(wiki.log("library/CAFÉ")) == 2
     wiki.save("Library/menu", '[Coffee](Café.md "a title")')
     assert wiki.backlinks("library/café") == ["library/menu.md"] and len(wiki.list("Library")) == 2
+    wiki.save("facts/payroll/bonus", "Private")
+    assert "facts/PAYROLL/BONUS.md" in home.result_of(call("wiki_read", path="facts/PAYROLL/BONUS"))
     (home.data / "wiki/Home.md").write_text("We sell okapis.")
     home.run()
     assert "We sell okapis." in home.sent()
