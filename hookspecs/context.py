@@ -74,7 +74,7 @@ class Context[Deps = Any]:
         self._cwd = facts.cwd
         self._ask = ask
         self._state: dict[str, Any] | None = None
-        self._saved_state = b""
+        self._saved_state: dict[str, msgspec.Raw] = {}
 
     @property
     def data_dir(self) -> Path:
@@ -102,7 +102,7 @@ class Context[Deps = Any]:
         """JSON for this plugin and session. Change it in place; it is saved when the call ends."""
         if self._state is None:
             self._state = self._ask("state.get", {})
-            self._saved_state = msgspec.json.encode(self._state)
+            self._saved_state = _by_key(self._state)
         return self._state
 
     @state.setter
@@ -113,8 +113,10 @@ class Context[Deps = Any]:
 
     def save_state(self) -> None:
         """Save `state` now, without waiting for the call to end."""
-        if self._state is not None and (state := msgspec.json.encode(self._state)) != self._saved_state:
-            self._ask("state.set", {"state": msgspec.json.decode(state)})
+        if self._state is not None and (state := _by_key(self._state)) != (saved := self._saved_state):
+            # Only what has changed, since a thread or `run_event` may have saved other keys meanwhile.
+            changed = {key: msgspec.json.decode(value) for key, value in state.items() if value != saved.get(key)}
+            self._ask("state.update", {"changed": changed, "removed": list(saved.keys() - state)})
             self._saved_state = state
 
     def log(self, message: object) -> None:
@@ -230,4 +232,8 @@ class Context[Deps = Any]:
             if self._state is not None and (saved := self._ask("state.get", {})) != self._state:
                 self._state.clear()
                 self._state.update(saved)
-                self._saved_state = msgspec.json.encode(saved)
+                self._saved_state = _by_key(saved)
+
+
+def _by_key(state: dict[str, Any]) -> dict[str, msgspec.Raw]:
+    return msgspec.json.decode(msgspec.json.encode(state), type=dict[str, msgspec.Raw])

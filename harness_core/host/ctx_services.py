@@ -43,7 +43,7 @@ class Services:
             "refused": self._refused,
             "scripts.check": self._check_scripts,
             "state.get": self._get_state,
-            "state.set": self._set_state,
+            "state.update": self._update_state,
             "progress": _progress,
             "notify": _notify,
             "set_status": _set_status,
@@ -93,10 +93,13 @@ class Services:
     def _get_state(self, context: CallContext, plugin: Plugin) -> dict[str, Any]:
         return self._states(context).read().plugins.get(plugin.id, {})
 
-    def _set_state(self, context: CallContext, plugin: Plugin, state: dict[str, Any]) -> None:
-        if len(msgspec.json.encode(state)) > MAX_STATE:
-            raise Refused(f"The state may have at most {MAX_STATE >> 20} MiB. Keep more in ctx.data_dir.")
+    def _update_state(self, context: CallContext, plugin: Plugin, changed: dict[str, Any], removed: list[str]) -> None:
         with self._states(context).edit() as states:
+            state = states.plugins.get(plugin.id, {}) | changed
+            for key in removed:
+                state.pop(key, None)
+            if len(msgspec.json.encode(state)) > MAX_STATE:
+                raise Refused(f"The state may have at most {MAX_STATE >> 20} MiB. Keep more in ctx.data_dir.")
             states.plugins[plugin.id] = state
 
     def _states(self, context: CallContext) -> Document[_States]:

@@ -6,8 +6,8 @@ import select
 import socket
 import sys
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class _Channel:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self.turn = threading.RLock()
+        """That of the innermost call. The thread that waits for a nested call holds the one before."""
         self.mirror = Mirror()
         self.depth = 0
         """How many calls are under way on it, one inside the other."""
@@ -46,9 +47,16 @@ class _Channel:
         self._poll.register(descriptor, select.POLLIN)
         os.register_at_fork(after_in_child=self._leave)
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        while True:
+            with (turn := self.turn):
+                if turn is self.turn:  # or else a nested call has ended during the wait
+                    yield
+                    return
+
     def send(self, frame: bytes) -> None:
-        with self.turn:
-            self._socket.sendall(frame)
+        self._socket.sendall(frame)
 
     def receive(self) -> Any:
         """`EOFError` once the host has hung up."""
@@ -69,6 +77,7 @@ class _Call:
 
     def __init__(self, worker: Worker, channel: _Channel, facts: Facts) -> None:
         self.channel = channel
+        self.turn = threading.RLock() if channel.depth else channel.turn
         self.has_ended = False
         self._worker = worker
         self._facts = facts
@@ -77,13 +86,14 @@ class _Call:
         return Context(self._worker.load.settings, self._worker.data_dir, self._facts, self.ask)
 
     def emit(self, chunk: object) -> None:
-        self.channel.send(wire.frame(wire.Piece(_encoded(chunk))))
+        with self.turn:
+            self.channel.send(wire.frame(wire.Piece(_encoded(chunk))))
 
     def ask(self, service: str, args: dict[str, Any]) -> Any:
         """What a thread asks once the call has ended goes by the threads' channel, if there is one."""
         threads = self._worker.threads
         if not (self.has_ended and threads):
-            with self.channel.turn:  # the call may end during this wait
+            with self.turn, self.channel.held():  # the call may end during this wait
                 if self.channel.depth and not (self.has_ended and threads):
                     return self._worker.ask(self.channel, service, args)
         if threads is None:
@@ -124,6 +134,7 @@ class Worker:
 
     def _answer(self, channel: _Channel, message: wire.Load | wire.Call) -> None:
         call = _Call(self, channel, message.facts if isinstance(message, wire.Call) else Facts())
+        outer, channel.turn = channel.turn, call.turn
         channel.depth += 1
         try:
             value = self._invoke(message, call) if isinstance(message, wire.Call) else self._import(call)
@@ -132,10 +143,11 @@ class Worker:
             answer = wire.frame(_failure(error, refusals.explained(error, self.load.bounds, self.load.plugin_id)))
         if os.getpid() != self._pid:
             os._exit(0)  # the plugin forked, and this is its child
-        with channel.turn:
+        with call.turn:
             channel.depth -= 1
             call.has_ended = True
             channel.send(answer)
+            channel.turn = outer
 
     def _import(self, call: _Call) -> Registration:
         load = self.load

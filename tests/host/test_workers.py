@@ -332,3 +332,52 @@ def test_a_closed_harness_starts_no_fork_server_for_its_guards(home, monkeypatch
     assert closed.sessions and not started
     with Harness() as opened:
         assert opened.sessions and started
+
+
+ASYNC_NESTING = """
+async def consult(ctx) -> str:
+    return ctx.run("Look.", tools=["ls"])
+
+@hookimpl(tools=["ls"])
+async def tool_gate(ctx):
+    ctx.state["seen"] = True
+    return Deny(str(ctx.state))
+
+@hookimpl
+def register_tools(register):
+    register(consult)
+"""
+
+
+def test_an_async_hook_may_use_ctx_within_its_plugins_own_child_turn(home):
+    home.plugin("p", ASYNC_NESTING, "[permissions]\nmodel = true")
+    home.run(call("consult"), call("ls"), lambda refusal: refusal, "Done.", allow=["consult"])
+    assert "'seen': True" in home.results()[0]
+
+
+KEEPS_STATE = """
+kept = []
+
+def note(key: str, ctx) -> str:
+    kept.append(ctx)
+    ctx.state[key] = True
+    if key == "second":
+        del ctx.state["first"]
+    return ""
+
+def save_stale(ctx) -> str:
+    kept[0].state["late"] = True
+    kept[0].save_state()
+    return " ".join(sorted(ctx.state))
+
+@hookimpl
+def register_tools(register):
+    register(note)
+    register(save_stale)
+"""
+
+
+def test_saving_state_undoes_nothing_that_another_call_has_saved_meanwhile(home):
+    home.plugin("p", KEEPS_STATE, "[permissions]\nsession = true")
+    home.run(call("note", key="first"), call("note", key="second"), call("save_stale"), "Done.", allow=["p:tool:*"])
+    assert home.results()[-1] == "late second"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -132,11 +132,11 @@ class WorkerProcess:
 
     def replay_session_start(self, context: CallContext, *, keep_state: bool) -> None:
         """Let it set up what an earlier worker of the session did. With `keep_state`, `ctx.state` stays as it is."""
-        state = self._services.ask(context, self._plugin, "state.get", {})
+        ask = partial(self._services.ask, context, self._plugin)
+        before = ask("state.get", {})
         self._announce("session_started", self._hook_timeout, context)
-        keep_state = keep_state and not self.connection.closed
-        if keep_state and state != self._services.ask(context, self._plugin, "state.get", {}):
-            self._services.ask(context, self._plugin, "state.set", {"state": state})
+        if keep_state and not self.connection.closed and before != (after := ask("state.get", {})):
+            ask("state.update", {"changed": before, "removed": list(after.keys() - before)})
 
     def end_session(self) -> None:
         self._announce("session_ended", _EXIT_SECONDS, self.turn.after_run())
