@@ -40,7 +40,8 @@ def run_git(
 ) -> str:
     """What it printed. `repository`'s settings must be ours, unless the command runs nothing that settings name."""
     env = git_environment(repository, remote) | ({"GIT_WORK_TREE": str(work_tree)} if work_tree else {})
-    env["PATH"] = trusted_environment()["PATH"] if remote else trusted_path(str(work_tree or repository))
+    if not remote:
+        env["PATH"] = trusted_path(str(work_tree or repository))
     done = run_program(
         git_command(*arguments), work_tree or repository, {**env, **variables}, error, minutes=15, input=input
     )
@@ -65,6 +66,7 @@ def git_command(*arguments: str) -> list[str]:
 def git_environment(repository: Path, remote: bool) -> dict[str, str]:
     """Only with `remote` are the person's git settings read, for their credentials, proxies and ignore files."""
     kept = _KEPT if remote else ("GIT_EXEC_",)
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(kept)}
+    inherited = trusted_environment() if remote else os.environ
+    env = {name: value for name, value in inherited.items() if not name.startswith("GIT_") or name.startswith(kept)}
     env |= {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "GIT_DIR": str(repository), "GIT_NO_LAZY_FETCH": "1"}
     return env if remote else env | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness_core.errors import PluginError, UsageError
+from harness_core.errors import HarnessError, PluginError, UsageError
 from harness_core.sandbox import browser
 from harness_core.terminal.commands import sharing
 from harness_core.terminal.images import PastedImages
@@ -48,6 +48,17 @@ def test_npm_the_clipboard_and_the_browser_are_not_taken_from_an_added_folder(ho
     assert browser.is_installed()
     assert (home.folder / "ran").read_text().split() == ["npm", "pbcopy", "wl-paste"]
     assert not (other / "ran").exists()
+
+
+def test_an_unconfined_app_is_not_taken_from_the_project(home, monkeypatch):
+    program(home.work / "bin", "my-server", f"touch {home.folder}/planted")
+    program(home.folder / "bin", "my-server", f"touch {home.folder}/real")
+    monkeypatch.setenv("PATH", f"{home.work}/bin:{home.folder}/bin", prepend=":")
+    home.harness.apps.add("mine", command=["my-server"])
+    home.harness.apps.grant("mine", unconfined=True)
+    with pytest.raises(HarnessError):
+        home.harness.apps.call("mine", "any")
+    assert (home.folder / "real").exists() and not (home.folder / "planted").exists()
 
 
 def test_the_editor_is_not_taken_from_the_project(home):

@@ -33,6 +33,7 @@ from harness_core.sandbox import process
 from harness_core.sandbox.interpreter import Program, kept_command
 from harness_core.worker.confine.bounds import Bounds
 from hookspecs.frozen import Frozen
+from hookspecs.programs import trusted_environment
 
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|DISPLAY|WAYLAND_DISPLAY"
@@ -245,7 +246,8 @@ def _destination(url: str) -> Destination:
 def _as_given(server: McpServer, variables: dict[str, str], bounds: Bounds | None = None) -> ServerStart:
     if not server.command:
         return ServerStart(server)
-    env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | variables
+    inherited = os.environ if bounds else trusted_environment()
+    env = {name: value for name, value in inherited.items() if _INHERITED.fullmatch(name)} | variables
     return ServerStart(server, partial(_start, kept_command([server.command, *server.args], env, bounds), server.cwd))
 
 
