@@ -10,7 +10,7 @@ from harness_core.errors import StorageError
 from harness_core.run_events import RunEvent
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import find, load
-from harness_core.storage.files import Stamp, names_in, remove_tree, stamp, storing
+from harness_core.storage.files import Stamp, locked, names_in, remove_tree, stamp, storing
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from hookspecs.frozen import Frozen
@@ -75,23 +75,25 @@ class Runs:
         return [run for run in self._pruned.readable() if not (self.folder / file_name(run.run_id)).exists()]
 
     def prune(self, run: RunFile) -> bool:
-        """Remove a run's record alone. The result is false if its turn has just been resumed."""
+        """Remove a run's record alone. The result is false if it has just been resumed, or removed by another."""
         name = file_name(run.id)
         events = self.folder / name / "events.jsonl"
-        with suppress(BlockingIOError), Journal(events, RunEvent).writing(wait=False):
-            with storing(events):
-                events.write_bytes(b"")  # on a full disk, the note needs the room
-            self._pruned.append([_Pruned(1, run.id, run.session_id or run.id, run.caller.user_id)])
-            self._remove(name)
-            return True
+        with locked(self._pruned.path), suppress(BlockingIOError):
+            if events.parent.exists():
+                with Journal(events, RunEvent).writing(wait=False):
+                    with storing(events):
+                        events.write_bytes(b"")  # on a full disk, the note needs the room
+                    self._pruned.append([_Pruned(1, run.id, run.session_id or run.id, run.caller.user_id)])
+                    self._remove(name)
+                return True
         return False
 
     def erase(self, names: Collection[str]) -> None:
         """Remove runs, and the note of any that was pruned."""
-        for name in names:
-            self._remove(name)
-        if self._pruned.path.exists():
-            with self._pruned.writing():
+        with locked(self._pruned.path):
+            for name in names:
+                self._remove(name)
+            if self._pruned.path.exists():
                 self._pruned.replace(run for run in self._pruned.readable() if file_name(run.run_id) not in names)
 
     def events(self, id: str) -> list[RunEvent]:

@@ -244,3 +244,11 @@ def test_a_write_survives_the_sweep_for_what_killed_writers_left(tmp_path, monke
     monkeypatch.setattr("os.fsync", sweep)
     write_atomic(tmp_path / "file", b"whole")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
+
+
+def test_a_run_that_is_forgotten_while_it_is_being_pruned_leaves_no_trace(home):
+    home.run(session_id="s", caller=Caller(user_id="dana"))
+    [run] = home.harness.history.list()
+    home.harness.users.forget("dana")
+    assert not runs.Runs(home.data).prune(run)
+    assert "dana" not in home.stored_text()

@@ -138,7 +138,7 @@ class Rewinder:
         timeline = self._timelines.of(session.id)
         ids = timeline.ids() if run_id is None else timeline.since(run_id)[:1]
         missing = self._missing(timeline, ids)
-        history = self._history(timeline, [id for id in ids if id not in missing])
+        history = self._changes_of(timeline, [id for id in ids if id not in missing])
         changed = sorted(history.by_path.items())
         diffs = (file_diff(changes, lambda _, entry: history.content(entry), session.cwd) for _, changes in changed)
         notes = [f"This device has no checkpoint of the turns {', '.join(missing)}."] if missing else []
@@ -163,6 +163,9 @@ class Rewinder:
                 " with checkpoints off, or its checkpoint has made room for newer ones.",
                 _NO_FILES,
             )
+        return self._changes_of(timeline, ids)
+
+    def _changes_of(self, timeline: Timeline, ids: Sequence[str]) -> NetChanges:
         checkpoints = (self._store.checkpoint(timeline.session_id, id) for id in ids)
         return NetChanges([checkpoint for checkpoint in checkpoints if checkpoint.journal.path.exists()])
 
