@@ -66,9 +66,12 @@ class Tree:
             return
         self._walk(repository)
         if top != self._folder and self.skipped["ignored"] and not repository.files:  # an ignored folder was asked for
-            tracked, self.files, self.skipped, self._greps = self.files, [], defaultdict(list), []
+            tracked = self._start_over()
             self._walk(self._repository(self._folder, self._folder))
             self.files = list(dict.fromkeys(self.files + tracked))
+        if self.skipped["ignored"] and not self.files:  # its own rules ignore all of it, as a `.venv`'s do
+            self._start_over()
+            self._walk(_Repository())
 
     def candidates(self, files: list[str]) -> list[str]:
         """Of these files, all that may hold a match."""
@@ -79,6 +82,11 @@ class Tree:
         if _ESCAPED_IN_JSON.search(self._prefilter or ""):
             ruled_out = {file for file in ruled_out if not is_notebook(file)}
         return [file for file in files if file not in ruled_out]
+
+    def _start_over(self) -> list[str]:
+        """Forget the walk so far, and give its files."""
+        found, self.files, self.skipped, self._greps = self.files, [], defaultdict(list), []
+        return found
 
     def _walk(self, repository: _Repository) -> None:
         pending = [(self._folder, repository)]

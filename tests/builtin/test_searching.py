@@ -91,6 +91,15 @@ def test_an_ignored_folder_that_is_named_shows_tracked_and_untracked_files(home,
     }
 
 
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_a_folder_that_ignores_all_its_own_files_is_searched_when_it_is_named(home, plant, use, is_repository):
+    plant({"a.py": "", ".venv/.gitignore": "*", ".venv/lib/b.py": "needle"})
+    if is_repository:
+        git(home.work, "init")
+    assert use("grep", pattern="needle").startswith("No matches.")
+    assert use("grep", pattern="needle", path=".venv") == ".venv/lib/b.py:1:needle"
+
+
 def test_a_repositorys_settings_run_nothing(home, plant, use):
     plant({".gitignore": "*.log", "a.log": "needle", ".gitattributes": "* filter=x diff=x"})
     git(home.work, "init")
