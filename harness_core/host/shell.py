@@ -73,8 +73,8 @@ class SessionShell:
     def refusals(self, access: Access, output: str, *, failed: bool) -> str:
         """Programs try much that they can do without, so a path is told of only if it may be what went wrong."""
         refusals = self._shell.refusals(access, output)
-        if "index.lock" not in output:  # `git status` would refresh the index, and does without
-            refusals = [refusal for refusal in refusals if not refusal.target.endswith("/index.lock")]
+        if not re.search(r"index\.lock|write new.index", output):  # `git status` would refresh it, and does without
+            refusals = [refusal for refusal in refusals if not re.search(r"/index(\.lock)?$", refusal.target)]
         named = [each for each in refusals if failed and os.path.basename(each.target) in output]
         if refusals and not (re.search(ACCESS_ERROR, output) or (failed and not output.strip())):
             refusals = [each for each in refusals if each in named or each.kind in ("network", "protected")]

@@ -81,6 +81,7 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
         folder.mkdir(0o700, parents=True, exist_ok=True)
     variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
     variables["npm_config_update_notifier"] = "false"  # or even `npm test` would ask for the registry
+    variables["UV_LINK_MODE"] = "copy"  # no hard link leads out of the cache's mount, and uv would warn each time
     named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
     settings = _Settings(copies, writable)
     config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"

@@ -346,6 +346,8 @@ def test_a_commit_in_a_submodule_is_free(home, git):
     commit = "cd lib && git commit --allow-empty -m"
     assert not home.run(bash(f"{commit} Inner"), bash(f"date; {commit} Mixed"), "Done.", mode="auto").denied
     assert git("-C", "lib", "log", "-2", "--format=%s") == "Mixed\nInner\n"
+    os.utime(home.work / "lib/README.md", (0, 0))  # so that git tries to refresh an index that it may not change
+    assert "Sandbox" not in home.result_of(bash("git status"), mode="auto", cwd=str(home.work / "shop"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Landlock is Linux's")
