@@ -18,7 +18,7 @@ _MAX_MARKS = 20
 
 _REMEDIES: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"stream_options", {"stream_options": False}),
-    (r"prompt_cache_key|session_id", {"cache_key_field": None}),
+    (r"prompt_cache_key", {"cache_key_field": None}),
     (r"(use|instead of) .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
     (
         r"max_completion_tokens.*(unsupported|not permitted)|(unknown|unrecognized).*max_compl",

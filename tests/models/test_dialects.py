@@ -108,6 +108,11 @@ def test_a_server_with_an_unknown_name_is_learnt_from_once(home, strict, screens
     assert (server.run(LIST, DONE, session_id="s").answer, server.refusals) == ("Done.", [])
 
 
+def test_a_server_that_takes_no_cache_key_is_asked_without(faults, play):
+    assert play(status(400, "Unknown field: prompt_cache_key"), DONE, model="openai:scripted").answer == "Done."
+    assert ["prompt_cache_key" in seen.body for seen in faults.seen] == [True, False]
+
+
 def test_a_change_that_did_not_help_is_not_kept(faults, play):
     assert play(status(400, "stream_options is odd")).status == "failed"
     assert play(DONE).answer == "Done." and "stream_options" in faults.seen[0].body
