@@ -27,6 +27,16 @@ RECALLING_TOOLS = ("memory_search", "memory_save", "wiki_read", "wiki_write", "h
 _RECALLING_COMMAND = re.compile(r"\bharness\s+(?:memory|wiki|history)\b")
 _NEGATION = re.compile(r"\b(?:no|not|never|cannot|without|avoid\w*|dislike\w*|hate\w*)\b|n['\u2019]t\b", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[.,;:!?]\s|\n|\s(?:and|but|so)\s")
+_ASKING = r"(?:what|which|how|why|(?:am|are|is|do|does|did|can|could|shall|should|will|would) (?:i|we|you|it))\b"
+_SENTENCE_END = re.compile(rf"(?<=[.!?;])\s|(?<=[\u3002\uff1f])|\n|,\s(?={_ASKING})", re.IGNORECASE)
+_QUESTION = re.compile(rf"(?!.*\byou (?:please )?remember that)(?:\W*{_ASKING}|.*[?\uff1f](?!\w))", re.IGNORECASE)
+_HEDGE = re.compile(
+    r"\b(?:if|unless|whether|suppose|imagine|pretend|maybe|perhaps|might"
+    r"|wish(?:es)?|hopes?|wants? to|(?:would|(?<=['\u2019])d)(?! prefer| rather| like (?!to))"
+    r"|(?<!\bi )(?:said|says|told|wrote|thinks|claims)|according to)\b",
+    re.IGNORECASE,
+)
+"""What marks a condition, a wish or someone else's words."""
 
 
 class Said(Frozen, frozen=True):
@@ -84,6 +94,8 @@ def judge(claim: str, quote: str, said: list[Said], foreign: Iterable[str], kept
         return Verdict(evidence, "It says more than the person did.")
     if _reverses(claim, claimed, found.text):
         return Verdict(evidence, "It may say the opposite of what the person did.")
+    if not _is_stated(claim, claimed, found.text):
+        return Verdict(evidence, "It rests on a question, a condition, a wish or someone else's words.")
     return Verdict(evidence, None)
 
 
@@ -107,6 +119,17 @@ def _reverses(claim: str, claimed: set[str], message: str) -> bool:
         return not _NEGATION.search(message)
     closest = max(_CLAUSE_END.split(message), key=lambda clause: len(claimed.intersection(terms(clause))))
     return bool(_NEGATION.search(closest))
+
+
+def _is_stated(claim: str, claimed: set[str], message: str) -> bool:
+    """Whether all that the claim takes from the message is in plain statements, or in hedged ones if it hedges too."""
+    hedges = _HEDGE.search(claim)
+    stated = (
+        sentence
+        for sentence in _SENTENCE_END.split(message)
+        if not _QUESTION.match(sentence) and (hedges or not _HEDGE.search(sentence))
+    )
+    return claimed.intersection(terms(message)).issubset(terms(" ".join(stated)))
 
 
 def _locate(quote: str, said: list[Said]) -> Said:

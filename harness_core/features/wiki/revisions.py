@@ -16,6 +16,7 @@ from typing import Literal, Self
 import msgspec
 
 from harness_core.errors import StorageError
+from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, check_version, load, save
 from harness_core.storage.files import regular, storing, sync_folder, write_atomic
 from harness_core.storage.frontmatter import MAX_SIZE
@@ -80,7 +81,11 @@ class Revisions:
         self.log = Journal(folder / "log.jsonl", WikiChange)
 
     def latest(self, path: str) -> Revision:
-        return self.get(path, max((last for last, _, _ in self._files(path)), default=0))
+        """One that is damaged has no text, so that the page's own becomes the next."""
+        number = max((last for last, _, _ in self._files(path)), default=0)
+        with skipping_damage():
+            return self.get(path, number)
+        return Revision(path, number)
 
     def get(self, path: str, number: int) -> Revision:
         file = self.folder_of(path) / f"{number}.json"

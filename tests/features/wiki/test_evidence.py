@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from harness_core.features.wiki.evidence import PERSON, Said, judge
 from harness_core.testing.script import call
 from hookspecs import AddContext, Caller, hookimpl
 
@@ -155,6 +156,29 @@ def test_a_named_agents_change_to_what_is_shared_waits_for_the_person(home):
 )
 def test_the_text_must_mean_what_was_said(home, said, quote, text, saved):
     assert save(home, text, quote, prompt=said).startswith("Saved") == saved
+
+
+@pytest.mark.parametrize(
+    ("said", "text", "saved"),
+    [
+        ("Should I use Rust?", "I use Rust", False),
+        ("hmm, should i use Rust or Go", "Uses Rust.", False),
+        ("I live in Oslo. Is Rust good?", "Lives in Oslo and uses Rust.", False),
+        ("If I use Rust, builds get slow.", "Uses Rust.", False),
+        ("I'd use Rust.", "Uses Rust.", False),
+        ("I wish I lived in Oslo.", "Lives in Oslo.", False),
+        ("I want to live in Oslo.", "Lives in Oslo.", False),
+        ("Dana says I use Rust.", "Uses Rust.", False),
+        ("I use Rust. Should I learn Go?", "Uses Rust.", True),
+        ("I use Rust, which linter is best?", "Uses Rust.", True),
+        ("Can you remember that I use Rust?", "Uses Rust.", True),
+        ("As I said, I'd prefer tabs.", "Prefers tabs.", True),
+        ("If a test fails, run it again.", "If a test fails, run it again.", True),
+        ("I want to live in Oslo.", "Wants to live in Oslo.", True),
+    ],
+)
+def test_only_what_the_person_stated_is_beyond_doubt(said, text, saved):
+    assert (judge(text, said, [Said("run", PERSON, said)], [], "").doubt is None) == saved
 
 
 def test_an_unattended_turn_only_proposes(home):

@@ -217,3 +217,17 @@ def test_a_page_is_the_same_in_any_letter_case_or_unicode_form(home):
     (home.data / "wiki/Home.md").write_text("We sell okapis.")
     home.run()
     assert "We sell okapis." in home.sent()
+
+
+def test_a_page_outlives_its_damaged_revision(home, caplog):
+    wiki = home.harness.wiki
+    wiki.save("library/tea", "old")
+    wiki.save("library/tea", "new")
+    [damaged] = home.data.glob("wiki/.history/pages/*/2.json")
+    damaged.write_text("{")
+    assert (wiki.get("library/tea").body, wiki.get("library/tea", 1).body) == ("new", "old")
+    assert str(damaged) in caplog.text
+    with pytest.raises(StorageError, match="damaged"):
+        wiki.get("library/tea", 2)
+    wiki.undo(wiki.save("library/tea", "newer").change)
+    assert (wiki.get("library/tea").body, damaged.read_text()) == ("new", "{")
