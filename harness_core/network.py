@@ -19,6 +19,8 @@ _NAT64 = ("64:ff9b::/96",)
 _NOT_PUBLIC = ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "3fff::/20")
 """What some releases of Python call global, and Azure's address for the host of a virtual machine."""
 _LOCAL = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "::1", "fc00::/7")
+_NEVER_ROUTED = ("198.18.0.0/15", "192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24")
+"""VPN clients and gateways answer lookups with these, and then carry the connection. They count as private."""
 _METADATA = ("100.100.100.200", "fd00:ec2::/32", "fd20:ce::/32", "fd00:c1::/32")
 _block = cache(ip_network)
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
@@ -235,7 +237,7 @@ def is_local(text: str) -> bool:
     """Whether it is this machine's or a private network's. Where clouds serve a machine's credentials is neither."""
     address = ip_address(text)
     address = getattr(address, "ipv4_mapped", None) or address
-    return _within(address, _LOCAL) and not _within(address, _METADATA)
+    return _within(address, _LOCAL + _NEVER_ROUTED) and not _within(address, _METADATA)
 
 
 def is_loopback(host: str) -> bool:

@@ -113,7 +113,7 @@ def test_rules_keep_strangers_from_local_files_and_servers(home, site):
 
 
 def test_link_local_addresses_are_not_local_ones():
-    assert all(map(network.is_local, ["127.0.0.1", "::1", "10.1.2.3", "::ffff:192.168.0.2"]))
+    assert all(map(network.is_local, ["127.0.0.1", "::1", "10.1.2.3", "::ffff:192.168.0.2", "198.18.0.7"]))
     assert not any(map(network.is_local, ["169.254.1.1", "::ffff:169.254.1.1", "fe80::1", "0.0.0.0"]))
 
 
