@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from glob import escape, glob
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,13 +41,13 @@ _SETTINGS = {
 """For each tool, the variable that names another file of settings, and where the person's are."""
 _OTHER_SETTINGS = """
     .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pnpm/config.yaml .config/pypoetry/config.toml .gemrc
-    .condarc
+    .condarc .mambarc .m2/settings.xml
 """
 """Without these a tool would turn to a public registry. They are read only if they hold no credential."""
 _CACHES = """
     XDG_CACHE_HOME XDG_STATE_HOME PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache pnpm_config_store_dir YARN_CACHE_FOLDER
     YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GOPATH GRADLE_USER_HOME CCACHE_DIR
-    UV_CREDENTIALS_DIR UV_TOOL_DIR
+    UV_CREDENTIALS_DIR UV_TOOL_DIR CONDA_PKGS_DIRS
 """
 _NAMED_FILE = setting("path|excludesFile|attributesFile|template|sslCAInfo|cafile|cert|constraint")
 _IN_CONDA = """
@@ -82,6 +83,9 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
     variables["npm_config_update_notifier"] = "false"  # or even `npm test` would ask for the registry
     variables["UV_LINK_MODE"] = "copy"  # no hard link leads out of the cache's mount, and uv would warn each time
+    if " " not in str(files):  # Maven splits its options at spaces, and reads no quotes
+        options = filterfalse(may_hold_secret, environment.get("MAVEN_OPTS", "").split())
+        variables["MAVEN_OPTS"] = " ".join([*options, f"-Dmaven.repo.local={files}/maven"])
     named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
     settings = _Settings(copies, writable)
     config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"

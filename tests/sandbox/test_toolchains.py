@@ -134,6 +134,12 @@ def test_cargo(box, registry, monkeypatch):
     assert box("cargo new -q app && cd app && echo 'tiny = \"1\"' >> Cargo.toml && cargo run -q") == "Hello, world!\n"
 
 
+def test_maven_and_conda_have_caches_that_they_can_write(box, monkeypatch):
+    monkeypatch.setenv("MAVEN_OPTS", "-Xmx1g -Dhttps.proxyPassword=hush")
+    seen = box('mkdir -p "${MAVEN_OPTS##*repo.local=}" "$CONDA_PKGS_DIRS" && echo "$MAVEN_OPTS"')
+    assert seen.startswith("-Xmx1g -Dmaven.repo.local=/") and "hush" not in seen
+
+
 @both
 def test_git(box, registry):
     box.git("init", "source")
