@@ -214,7 +214,7 @@ class Shell:
             os.makedirs(folder, 0o700, exist_ok=True)
         Path(self._record).touch(0o600)
         settings = Path(self._folder, "settings")
-        tools = toolchains.prepare(os.environ, access.write, self._cache, settings)
+        tools = toolchains.prepare(os.environ, (*access.write, *access.read), self._cache, settings)
         repositories = repositories_in({access.cwd, *access.write})
         worktrees = {path: stamp(path) for path in (f"{each.git_folder}/worktrees" for each in repositories)}
         bounds = _bounds(access, tools, env.get("PATH", os.defpath), repositories)

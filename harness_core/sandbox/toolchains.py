@@ -74,6 +74,7 @@ def in_home() -> list[str]:
 def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Path, copies: Path) -> Toolchains:
     """Find the toolchains, and point them at caches below `cache` and at settings that are put in `copies`.
 
+    `writable` is all that this or an earlier command may have written, where no link is followed.
     A command must be able to write neither of those two folders itself, since the host writes there.
     """
     home = os.path.expanduser("~")

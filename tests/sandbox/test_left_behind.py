@@ -61,6 +61,35 @@ def test_an_unconfined_app_is_not_taken_from_the_project(home, monkeypatch):
     assert (home.folder / "real").exists() and not (home.folder / "planted").exists()
 
 
+@pytest.mark.parametrize(("on_error", "found"), [("refuse", "real"), ("continue", "project's")])
+def test_a_guard_takes_a_program_from_the_project_only_if_there_is_no_other(home, monkeypatch, on_error, found):
+    program(home.work / "bin", "judge", 'echo "project\'s"')
+    program(home.folder / "bin", "judge", "echo real")
+    monkeypatch.setenv("PATH", f"{home.work}/bin:{home.folder}/bin", prepend=":")
+    code = f"@hookimpl(on_error='{on_error}')\ndef tool_gate(): return Deny(os.popen('judge').read())"
+    home.plugin("p", code, "[permissions]\nexec = true\nworkspace = 'read'")
+    assert found in home.result_of(call("ls"))
+
+
+def test_a_link_on_the_projects_path_opens_nothing_to_a_plugin_but_a_python(home, other, monkeypatch):
+    program(other, "private", "echo private")
+    program(home.folder / "installed/bin", "python3", "echo interpreted")
+    (programs := home.work / "bin").mkdir()
+    (programs / "leak").symlink_to(other / "private")
+    (programs / "python").symlink_to(home.folder / "installed/bin/python3")
+    monkeypatch.setenv("PATH", str(programs), prepend=":")
+    code = "@hookimpl\ndef tool_gate(): return Deny(os.popen('cat bin/leak; bin/python').read())"
+    home.plugin("p", code, "[permissions]\nexec = true\nworkspace = 'read'")
+    assert home.result_of(call("ls")).split()[-2:] == ["p:", "interpreted"]
+
+
+def test_a_link_that_was_left_as_the_venv_opens_nothing_to_a_later_read_only_command(home, other, monkeypatch):
+    (other / "private").write_text("the secret")
+    (home.work / ".venv").symlink_to(other)
+    monkeypatch.setenv("VIRTUAL_ENV", str(home.work / ".venv"))
+    assert "the secret" not in home.result_of(call("bash", command="cat .venv/private"), mode="plan", allow=["bash"])
+
+
 def test_the_editor_is_not_taken_from_the_project(home):
     program(home.work / "bin", "my-editor", 'echo planted > "$1"')
     program(home.folder / "bin", "my-editor", 'echo edited > "$1"')

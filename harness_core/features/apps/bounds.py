@@ -14,6 +14,7 @@ from harness_core.plugins.refusals import Refusals
 from harness_core.sandbox import places, protected, toolchains
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine.bounds import Bounds, within
+from hookspecs.programs import trusted_environment
 
 _PROJECT_FILES = (".git", "package.json", "pyproject.toml", "pyvenv.cfg", "deno.json")
 _INSTALLERS = {
@@ -52,7 +53,8 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContex
     read, write = granted_paths(allowed, context.cwd)
     hidden, frozen = closed_by_rules(allowed, context)
     tmp, data = places.temporary_folder(roots), data_folder(roots, name)
-    tools = toolchains.prepare(os.environ, write, data, Path(tmp, "settings"))
+    projects = [folder for folder in context.folders if not within(places.home(), [folder])]
+    tools = toolchains.prepare(trusted_environment(), (*write, *projects), data, Path(tmp, "settings"))
     bounds = Bounds(
         tmp=tmp,
         own_write=tools.caches,

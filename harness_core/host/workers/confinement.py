@@ -26,6 +26,7 @@ from harness_core.sandbox.toolchains import CERTIFICATE_VARIABLES
 from harness_core.storage.files import storing
 from harness_core.storage.roots import inside
 from harness_core.worker.confine.bounds import Bounds
+from hookspecs.programs import trusted_programs
 
 _PROXIES = tuple(case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper))
 _OWN_FOLDERS = {
@@ -76,7 +77,9 @@ class Confiner:
         bounds = self._bounds(sealed, allowed, has_hosts, places.real(above.values()), context)._replace(
             own_read=places.real([*own_read.values(), *import_paths]), own_write=places.real(own_write.values())
         )
-        environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths])
+        environment = _environment(
+            allowed, bounds, data_dir, [str(sealed.path), *import_paths], self._search_path(sealed)
+        )
         environment |= own_read | own_write | above | {"TMPDIR": bounds.tmp}
         if has_hosts:
             bounds, proxied = self.host_list(sealed, context).around(bounds)
@@ -128,6 +131,13 @@ class Confiner:
             record_reads=True,
         )
 
+    def _search_path(self, plugin: Plugin) -> list[str]:
+        """A formatter should find the project's own programs. A guard, or Node, must not give way to the agent's."""
+        about, entries = plugin.description, os.get_exec_path()
+        if about.guard or about.needs_node or self._registry.trust_file.read().guards.get(plugin.key, True):
+            return list(dict.fromkeys([*trusted_programs(), *entries]))
+        return entries
+
     def _node_places(self, plugin: Plugin) -> tuple[dict[str, str], dict[str, str]]:
         """What a JavaScript plugin reads and writes besides, each under the variable that tells its adapter."""
         if not plugin.description.needs_node:
@@ -150,7 +160,18 @@ def _system(allowed: Permissions, has_hosts: bool) -> Iterator[str]:
         yield from places.network()
         yield from places.real(filter(os.path.isabs, (os.environ.get(name, "") for name in CERTIFICATE_VARIABLES)))
     if allowed.exec:
-        yield from places.programs(os.environ.get("PATH", os.defpath))
+        yield from places.programs(os.pathsep.join(trusted_programs()))
+    if allowed.exec and allowed.workspace:
+        yield from _pythons_of_projects()
+
+
+def _pythons_of_projects() -> Iterator[str]:
+    """A link in a project's `.venv/bin` may have been made to lead anywhere, so it opens only a Python's folders."""
+    for entry in sorted(set(os.get_exec_path()) - set(trusted_programs())):
+        python = Path(os.path.realpath(f"{entry}/python"))
+        if python.match("bin/python*") and python.is_file():
+            folders = python.parent, python.parent.with_name("lib")
+            yield from (str(folder) for folder in folders if folder.is_dir(follow_symlinks=False))
 
 
 def granted_paths(allowed: Permissions, cwd: Path | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -187,7 +208,9 @@ def _named(paths: Iterable[str], cwd: Path | None) -> Iterator[str]:
             yield real
 
 
-def _environment(allowed: Permissions, bounds: Bounds, data_dir: Path, own: list[str]) -> dict[str, str]:
+def _environment(
+    allowed: Permissions, bounds: Bounds, data_dir: Path, own: list[str], search_path: list[str]
+) -> dict[str, str]:
     home = os.path.expanduser("~")
     variables = {"LANG": "C.UTF-8", "HOME": home}
     if any("*" in name or "?" in name for name in allowed.env):
@@ -200,7 +223,7 @@ def _environment(allowed: Permissions, bounds: Bounds, data_dir: Path, own: list
     if allowed.network:
         variables |= _inherited((*CERTIFICATE_VARIABLES, *_PROXIES))
     bins = [folder for path in dict.fromkeys(own) if os.path.isdir(folder := os.path.join(path, "bin"))]
-    variables["PATH"] = os.pathsep.join([*bins, os.environ.get("PATH", os.defpath)])
+    variables["PATH"] = os.pathsep.join([*bins, *search_path])
     return {name: value for name, value in variables.items() if _is_text(name + value)}
 
 
