@@ -109,5 +109,5 @@ class RegisterHook(Protocol):
 
         Plugins implement it with `@hookimpl`, and `ctx.hooks.NAME(…)` calls them. One that fails is left out of the
         results, with a notice. If the hook is `strict`, the call raises `ToolError` instead, unless that
-        implementation has `on_error="continue"`.
+        implementation has `on_error="continue"`. It also raises if an attached plugin that `extends` yours cannot run.
         """

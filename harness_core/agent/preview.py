@@ -39,7 +39,7 @@ class Preview:
     ) -> None:
         self._features = features
         self._context = context
-        self.active = ActivePlugins(plugins, eligibility, lambda _, text: self._compiler.notify(text))
+        self.active = ActivePlugins(plugins, [], eligibility, lambda _, text: self._compiler.notify(text))
         self._compiler: Compiler = Compiler(roots, product_name, self.active, context)
         self.library = Library(self.active, roots, context, self._compiler.notify)
 

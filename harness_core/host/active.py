@@ -20,9 +20,15 @@ class ActivePlugins:
     """
 
     def __init__(
-        self, plugins: list[LoadedPlugin], eligibility: Eligibility, notify: Callable[[str, str], None]
+        self,
+        plugins: list[LoadedPlugin],
+        left_out: list[Plugin],
+        eligibility: Eligibility,
+        notify: Callable[[str, str], None],
     ) -> None:
         self.plugins = plugins
+        self.left_out = left_out
+        """Those that are switched on and cannot run."""
         self.eligibility = eligibility
         self._notify = notify
         # A built-in tool that is switched on alone still needs its plugin's gate, as `bash` does.
@@ -33,7 +39,7 @@ class ActivePlugins:
     def within(self, context: CallContext) -> ActivePlugins:
         """The very same plugins, even if files or attachments have changed since, to be called in another context."""
         plugins = [loaded.replace(context=context) for loaded in self.plugins]
-        return ActivePlugins(plugins, self.eligibility, lambda plugin_id, message: None)
+        return ActivePlugins(plugins, self.left_out, self.eligibility, lambda plugin_id, message: None)
 
     @cached_property
     def tools(self) -> dict[str, tuple[LoadedPlugin, ToolInfo]]:

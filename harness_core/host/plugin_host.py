@@ -107,7 +107,7 @@ class PluginHost:
             except PluginError as error:
                 selection.failed(loaded.plugin, error)
         selection.warn_of(plugins)
-        return ActivePlugins(plugins, selection.eligibility, selection.notify)
+        return ActivePlugins(plugins, selection.left_out, selection.eligibility, selection.notify)
 
     def session_idle(self, resources: SessionResources, close: Callable[[], object]) -> None:
         """A session's turn is over. From now on, `close` may be called to make room for another's workers."""

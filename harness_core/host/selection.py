@@ -21,6 +21,7 @@ class Selection:
     def __init__(
         self, registry: PluginRegistry, context: CallContext, choice: RunPlugins | None, extra: Collection[Plugin]
     ) -> None:
+        self.left_out: list[Plugin] = []
         self._extra = extra
         self._registry = registry
         self._context = context
@@ -76,6 +77,7 @@ class Selection:
             raise Stopped(f"The turn did not start: {plugin.id}, which this run names, is {obstacle.reason}", fix)
         if self.eligibility.is_needed(plugin):
             raise self._no_guard(plugin.key, obstacle)
+        self.left_out.append(plugin)
         reason = obstacle.reason.rstrip(".")
         self.notify(plugin.id, f"{plugin.id} is left out because it is {reason}. Run: {obstacle.fix}")
 

@@ -154,3 +154,13 @@ def test_two_folders_for_one_run_and_a_call_outside_any_turn(home):
     home.plugin("a", rating("return 'heard'"))
     home.run("Hello.")
     eventually(lambda: "['heard']" in home.harness.plugins.show("base").log)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_strict_hook_fails_while_a_plugin_that_extends_its_owner_cannot_run(home, strict):
+    home.plugin("base", BASE % strict)
+    home.plugin("judge", rating("return 'no'"), "extends = ['base']")
+    home.harness.plugins.untrust("judge")
+    assert ("judge extends base, and is not running" if strict else "[]") in ask(home)
+    home.harness.plugins.detach("judge")
+    assert ask(home) == "[]"

@@ -12,7 +12,7 @@ from harness_core.errors import NotFound, PluginError, Refused, UsageError
 from harness_core.host.active import ActivePlugins
 from harness_core.host.loaded_plugin import Crash, LoadedPlugin
 from harness_core.host.workers.deadline import seconds_left
-from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.plugin import Plugin, normalised
 from harness_core.run_events import PluginFailed
 from harness_core.storage.text import MAX_DEPTH, is_too_deep
 from harness_core.worker.registration import HookInfo, SpecInfo
@@ -54,10 +54,13 @@ def chained(caller: Plugin, hook: str) -> Iterator[Chain]:
 
 
 def results(plugins: ActivePlugins, hook: str, positional: list[Any], named: dict[str, Any], chain: Chain) -> list[Any]:
-    specs = {spec.name: spec for loaded in plugins.plugins for spec in loaded.registration.specs}
-    spec = specs.get(hook)
-    if spec is None:
+    specs = {spec.name: (spec, loaded.plugin.id) for loaded in plugins.plugins for spec in loaded.registration.specs}
+    if hook not in specs:
         raise NotFound.among("hook", hook, specs, "A plugin that is attached here must declare it in register_hooks.")
+    spec, owner = specs[hook]
+    for absent in plugins.left_out if spec.strict else ():
+        if owner in map(normalised, absent.description.extends):
+            raise PluginError(f"{absent.id} extends {owner}, and is not running. Run: harness plugins show {absent.id}")
     args, found = _bound(spec, positional, named), []
     for loaded, info in plugins.hooks.listeners(hook):
         try:

@@ -30,7 +30,8 @@ class PluginHooksHooks:
 
         def takes_part(other: Plugin) -> bool:
             known = self._host.known_registration(other)
-            return hook in (*(spec.name for spec in known.specs), *(info.hook for info in known.hooks))
+            names = *(spec.name for spec in known.specs), *(info.hook for info in known.hooks)
+            return hook in names or bool(other.description.extends)  # nothing is known of one that has changed
 
         with calls.chained(plugin, hook) as chain:
             turn = self._running.find(context.run_id)
