@@ -63,12 +63,12 @@ class Origins:
         )
 
     def is_moved_in(self, path: bytes, status: FileStatus, *, from_outside: bool) -> bool:
-        """Whether a file that has just got this name is older than that, and was not in the last scan.
+        """Whether a file that has just got this name is older than that, and has no copy.
 
         A move `from_outside` may cross mounts, which makes a new file with the old one's time of modification.
         """
         made = _born(path)
-        if made is not None and is_settled(made, self._scanned):
+        if status.identity in self._unrecoverable or (made is not None and is_settled(made, self._scanned)):
             return status.inode not in self._known
         may_be_older = (from_outside or made is None) and is_settled(status.modified, self._scanned)
         return may_be_older and (status.size, status.modified) not in self._stamps
@@ -79,7 +79,9 @@ class Origins:
 
     @cached_property
     def _known(self) -> set[int]:
-        return {status.inode for listing in self._listings for status in listing.values()}.union(self._made)
+        """The inodes that a rewind can bring back, or that the agent made."""
+        listed = {status.inode for listing in self._listings for status in listing.values()}
+        return listed.difference(inode for inode, _, _ in self._unrecoverable).union(self._made)
 
 
 def _born(path: bytes) -> int | None:

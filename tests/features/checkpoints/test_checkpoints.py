@@ -109,6 +109,15 @@ def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project
     assert project.read("a") == "data/c\n"
 
 
+@pytest.mark.parametrize("command", ["mv a.local a", "mv a.local a; echo more >> a", "mv a.local t; mv t a"])
+def test_an_ignored_file_that_took_anothers_place_is_not_overwritten_unasked(project, home, command):
+    project.commit("echo '*.local' > .gitignore; echo shared > a; echo mine > a.local")
+    wait_until_settled(home.work)
+    with pytest.raises(Conflict, match="changed a"):
+        project.rewind(project.turn(command))
+    assert project.read("a").startswith("mine\n")
+
+
 def test_the_files_of_an_inner_repository_that_was_moved_come_back(project, home):
     project.commit("echo one > a")
     project.sh("git clone -q . inner && touch -d 2020-01-01 inner/a && git -C inner status")
