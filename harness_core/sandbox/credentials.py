@@ -12,16 +12,20 @@ _SHORTEST_KEY = 12
 
 _SECRET_NAME = (
     r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
+    r"|_PWD?$|WEBHOOK(_URL)?$"
 )
 _SECRET_VALUE = (
-    r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|AKIA|npm_|hf_)[\w-]{16}"
+    r"-----BEGIN [A-Z ]*PRIVATE KEY"
+    r"|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|A[KS]IA|AIza|eyJhbGci|npm_|hf_)[\w-]{16}"
 )
+_SECRET_FIELD = r"(?i:(^|[;?& ])\w*(password|pwd|token|secret|(account|access|api)_?key)=[^\s;&$])"
+"""In a connection string or a URL's query."""
 _SECRET_SETTING = r"(?im)^[^=\n]*(token|passw|secret|_auth|extraheader|smtppass|helper)[^=\n]*=(.*\\\r?\n)*.*$"
 _USER_IN_URL = r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]+@"
 _SERVICES = """
     SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DOCKER_HOST CONTAINER_HOST DISPLAY WAYLAND_DISPLAY XAUTHORITY
     TMUX TMUX_PANE STY XDG_RUNTIME_DIR WSL_INTEROP VSCODE_IPC_HOOK_CLI VSCODE_GIT_IPC_HANDLE GIT_ASKPASS SSH_ASKPASS
-    BASH_ENV OP_SESSION BW_SESSION MYSQL_PWD
+    BASH_ENV OP_SESSION BW_SESSION
 """
 
 
@@ -38,7 +42,7 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     kept, services = {}, _SERVICES.split()
     for name, value in environment.items():
         has_secret_name = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
-        is_dropped = bool(has_secret_name or name in services or re.search(_SECRET_VALUE, value))
+        is_dropped = bool(has_secret_name or name in services or re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value))
         if name.startswith("GIT_CONFIG_VALUE_"):
             key = environment.get(name.replace("VALUE", "KEY"), "")
             if is_dropped or re.match(_SECRET_SETTING, f"{key}="):

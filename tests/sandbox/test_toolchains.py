@@ -157,6 +157,14 @@ def test_the_environment_loses_what_looks_like_a_credential_and_no_more():
     assert credentials.without_secret_variables(given) == kept | {"DB": "postgres://db/a"}
 
 
+def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
+    gone = {"DB_PWD": "x", "MYSQL_PWD": "x", "SLACK_WEBHOOK_URL": "x", "STRIPE": "sk_live_" + "a" * 24}
+    strings = "Server=a;Password=b", "AccountName=a;AccountKey=b==", "jdbc:mysql://db/a?password=b", "host=a password=b"
+    gone |= {f"DB{n}": value for n, value in enumerate(strings)}
+    kept = {"OLDPWD": "/", "DB": "host=a user=b", "JAVA_OPTS": "-Djavax.net.ssl.trustStorePassword=changeit"}
+    assert credentials.without_secret_variables(gone | kept) == kept
+
+
 def test_a_credential_among_gits_variables_is_emptied():
     given = {"GIT_CONFIG_KEY_0": "http.extraHeader", "GIT_CONFIG_VALUE_0": "Authorization: Basic eA=="}
     given |= {"GIT_CONFIG_KEY_1": "user.name", "GIT_CONFIG_VALUE_1": "Me"}
