@@ -13,8 +13,8 @@ from harness_core.storage.files import regular
 
 
 def as_text(value: object) -> str:
-    """A text as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    """A text as it is, and any other value as JSON. A whole number has no `.0`, since it may be a port."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode().removesuffix(".0")
 
 
 def means_off(value: str) -> bool:

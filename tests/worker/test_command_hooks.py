@@ -142,6 +142,15 @@ def test_settings_arrive_as_text_and_never_as_code(home):
     assert "$(touch bad)\n<$(touch bad)>" in home.sent() and not (home.work / "bad").exists()
 
 
+def test_a_whole_number_is_written_without_a_fraction(home):
+    options = {"port": {"type": "number", "default": 8080}, "share": {"type": "number", "default": 1.05}}
+    hooks = {"SessionStart": [hook('echo "<$CLAUDE_PLUGIN_OPTION_PORT $CLAUDE_PLUGIN_OPTION_SHARE>"')]}
+    files = {"commands/open.md": "Open :${user_config.port}/"}
+    home.load(claude(home, files=files, userConfig=options, hooks=hooks))
+    home.run(prompt="/open")
+    assert "<8080 1.05>" in home.sent() and "Open :8080/" in home.sent()
+
+
 def test_a_hook_is_confined(home):
     from harness_core.sandbox.gaps import plugin_gaps
 

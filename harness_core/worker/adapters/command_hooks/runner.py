@@ -143,7 +143,7 @@ def _lenient(outcome: HookAnswer | HookFailed) -> HookAnswer:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
 
 
 MAX_OUTPUT = 16 << 20
