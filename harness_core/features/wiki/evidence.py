@@ -27,14 +27,15 @@ RECALLING_TOOLS = ("memory_search", "memory_save", "wiki_read", "wiki_write", "h
 _RECALLING_COMMAND = re.compile(r"\bharness\s+(?:memory|wiki|history)\b")
 _NEGATION = re.compile(r"\b(?:no|not|never|cannot|without|avoid\w*|dislike\w*|hate\w*)\b|n['\u2019]t\b", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[.,;:!?]\s|\n|\s(?:and|but|so)\s")
-_ASKING = r"(?:what|which|how|why|(?:am|are|is|do|does|did|can|could|shall|should|will|would) (?:i|we|you|it))\b"
-_SENTENCE_END = re.compile(rf"(?<=[.!?;])\s|(?<=[\u3002\uff1f])|\n|,\s(?={_ASKING})", re.IGNORECASE)
-_QUESTION = re.compile(rf"(?!.*\byou (?:please )?remember that)(?:\W*{_ASKING}|.*[?\uff1f](?!\w))", re.IGNORECASE)
+_ASKING = r"(?:am|are|is|do|does|did|can|could|shall|should|will|would) (?:i|we|you|it)\b"
+_SENTENCE_END = re.compile(
+    rf"(?i)(?<=[.!?;])\s|(?<=[\u3002\uff1f])|\n|(?:[,\u2014]| -| so) (?=(?:what|which|how|any)\b|{_ASKING})"
+)
+_QUESTION = re.compile(rf"(?i)(?!\W*(?:can|could) you (?:please )?(?:remember|note))(?:\W*{_ASKING}|.*[?\uff1f](?!\w))")
 _HEDGE = re.compile(
-    r"\b(?:if|unless|whether|suppose|imagine|pretend|maybe|perhaps|might"
-    r"|wish(?:es)?|hopes?|wants? to|(?:would|(?<=['\u2019])d)(?! prefer| rather| like (?!to))"
-    r"|(?<!\bi )(?:said|says|told|wrote|thinks|claims)|according to)\b",
-    re.IGNORECASE,
+    r"(?i)\b(?:if|unless|whether|suppose|assuming|imagine|pretend|maybe|perhaps|might|i may|i could|thinking about"
+    r"|wish|hope|want to|(?:would|(?<=['\u2019])d)(?! never| prefer| rather| like (?!to))"
+    r"|(?<!\bi )(?:say|says|said|tells|told|wrote|thinks|claims)|heard|according to)\b"
 )
 """What marks a condition, a wish or someone else's words."""
 
@@ -122,12 +123,12 @@ def _reverses(claim: str, claimed: set[str], message: str) -> bool:
 
 
 def _is_stated(claim: str, claimed: set[str], message: str) -> bool:
-    """Whether all that the claim takes from the message is in plain statements, or in hedged ones if it hedges too."""
-    hedges = _HEDGE.search(claim)
+    """Whether the claim takes its words only from plain statements, or keeps their hedges and question marks."""
+    own = set(terms(claim))
     stated = (
         sentence
         for sentence in _SENTENCE_END.split(message)
-        if not _QUESTION.match(sentence) and (hedges or not _HEDGE.search(sentence))
+        if own.issuperset(terms(" ".join(_HEDGE.findall(sentence)))) and ("?" in claim or not _QUESTION.match(sentence))
     )
     return claimed.intersection(terms(message)).issubset(terms(" ".join(stated)))
 
