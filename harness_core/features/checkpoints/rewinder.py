@@ -206,7 +206,7 @@ class Rewinder:
             return history.content(entry)
 
         diffs: list[FileDiff] = [diff for change in plan.changes if (diff := file_diff([change], read, cwd))]
-        notes = _not_covered(history, cwd, "stay")
+        notes = _not_covered(history, cwd, "are not rewound")
         if plan.unrecoverable:
             notes.insert(0, f"These stay as they are, since no copy could be kept: {listed(plan.unrecoverable, cwd)}.")
         return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], [*notes, _LIMITS], turns)

@@ -12,6 +12,8 @@ from harness_core.features.modes.scripts import ShellState, UnknownWord, program
 from harness_core.storage.roots import inside
 
 _REMOVERS = {"rm", "unlink", "shred"}
+_COMPRESSORS = {"gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz"}
+"""They replace a file with a new one, which a rewind would then remove."""
 
 
 def loss_in(
@@ -44,7 +46,8 @@ def loss_in(
 def _deleted_by(words: list[str]) -> tuple[list[str], str]:
     """The words that name what a command deletes, and a pattern for the names that it picks below them."""
     program, plain = program_of(words), list(map(unquoted, words[1:]))
-    if program in _REMOVERS:
+    replaces = program in _COMPRESSORS and not any(re.match(r"-\w*[cklt]|--(keep|stdout)", word) for word in plain)
+    if program in _REMOVERS or replaces:
         options_end = plain.index("--") if "--" in plain else len(plain)
         return [word for at, word in enumerate(words[1:]) if at > options_end or not word.startswith("-")], "*"
     if program == "find" and ("-delete" in plain or any(program_of([word]) in _REMOVERS for word in plain)):
