@@ -19,7 +19,7 @@ from harness_core.host.features import FeatureHooks, ShellAccess
 from harness_core.host.guarded_files import resolve
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.sandbox.probe import Proof, proven
-from harness_core.sandbox.protected import keys
+from harness_core.sandbox.protected import is_protected, keys
 from harness_core.sandbox.repositories import repositories_in
 from harness_core.storage.roots import Roots
 from harness_core.worker.confine.bounds import within
@@ -112,9 +112,9 @@ class Verdicts:
         return found.git_folders
 
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
-        """A protected file counts as one: the tool itself refuses to write it, whoever has allowed the call."""
         in_git = ".git" in Path(path.lower()).parts or within(path, self._git_folders(context))
-        return within(path, context.folders) and not (in_git or within(path, keys(context.folders)))
+        is_open = within(path, context.folders) and not within(path, keys(context.folders))
+        return is_open and not in_git and not is_protected(path, context.folders)
 
 
 def _found_in_turn(context: CallContext) -> _Found:
