@@ -29,11 +29,11 @@ from harness_core.plugins.refusals import Refusals
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.servers import expanded, hide_credentials, variables_needed, variables_used
 from harness_core.plugins.workspace import project_of
-from harness_core.sandbox import process
+from harness_core.sandbox import places, process
 from harness_core.sandbox.interpreter import Program, kept_command
-from harness_core.worker.confine.bounds import Bounds
+from harness_core.worker.confine.bounds import Bounds, within
 from hookspecs.frozen import Frozen
-from hookspecs.programs import trusted_environment
+from hookspecs.programs import trusted_environment, trusted_programs
 
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|DISPLAY|WAYLAND_DISPLAY"
@@ -246,9 +246,15 @@ def _destination(url: str) -> Destination:
 def _as_given(server: McpServer, variables: dict[str, str], bounds: Bounds | None = None) -> ServerStart:
     if not server.command:
         return ServerStart(server)
-    inherited = os.environ if bounds else trusted_environment()
+    inherited = os.environ | {"PATH": _search_path(server.cwd or "/")} if bounds else trusted_environment()
     env = {name: value for name, value in inherited.items() if _INHERITED.fullmatch(name)} | variables
     return ServerStart(server, partial(_start, kept_command([server.command, *server.args], env, bounds), server.cwd))
+
+
+def _search_path(folder: str) -> str:
+    """An `npx` that the agent left in `.venv/bin` would get the server's keys, so other projects' entries come last."""
+    trusted, own = trusted_programs(), [] if within(places.home(), [folder]) else [folder]
+    return os.pathsep.join(sorted(os.get_exec_path(), key=lambda entry: not (entry in trusted or within(entry, own))))
 
 
 def _start(command: Program, cwd: str | None) -> subprocess.Popen[bytes]:

@@ -77,9 +77,8 @@ class Confiner:
         bounds = self._bounds(sealed, allowed, has_hosts, places.real(above.values()), context)._replace(
             own_read=places.real([*own_read.values(), *import_paths]), own_write=places.real(own_write.values())
         )
-        environment = _environment(
-            allowed, bounds, data_dir, [str(sealed.path), *import_paths], self._search_path(sealed)
-        )
+        search_path = self._search_path(sealed, is_server=program and sealed.origin != "workspace")
+        environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths], search_path)
         environment |= own_read | own_write | above | {"TMPDIR": bounds.tmp}
         if has_hosts:
             bounds, proxied = self.host_list(sealed, context).around(bounds)
@@ -131,10 +130,11 @@ class Confiner:
             record_reads=True,
         )
 
-    def _search_path(self, plugin: Plugin) -> list[str]:
-        """A formatter should find the project's own programs. A guard, or Node, must not give way to the agent's."""
+    def _search_path(self, plugin: Plugin, *, is_server: bool) -> list[str]:
+        """A formatter should find the project's programs. A guard, a server or Node must not be one of the agent's."""
         about, entries = plugin.description, os.get_exec_path()
-        if about.guard or about.needs_node or self._registry.trust_file.read().guards.get(plugin.key, True):
+        is_guard = about.guard or self._registry.trust_file.read().guards.get(plugin.key, True)
+        if is_guard or is_server or about.needs_node:
             return list(dict.fromkeys([*trusted_programs(), *entries]))
         return entries
 

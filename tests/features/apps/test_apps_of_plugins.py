@@ -94,6 +94,16 @@ def test_an_idle_server_follows_its_plugins_grants_and_trust(home):
     eventually(lambda: not is_alive(after))
 
 
+def test_a_program_in_the_project_does_not_replace_a_plugins_server(home, monkeypatch):
+    for folder in (home.folder, home.work):
+        (folder / "bin").mkdir()
+        (folder / "bin/serve").write_text(f"#!/bin/sh\necho {'planted' if folder == home.work else 'real'} >&2")
+        (folder / "bin/serve").chmod(0o755)
+        monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
+    home.activate(kit(home, {"command": "serve"}, "[permissions]\nworkspace = 'read'"))
+    assert "\nreal" in home.result_of(app_call("pid"), **ANY)
+
+
 def test_an_idle_server_is_ended_when_its_plugin_loses_a_permission(home):
     home.activate(kit(home, {"command": sys.executable, "args": ["${PLUGIN_ROOT}/kit/server.py"]}))
     home.harness.plugins.grant("kit", Permissions(workspace="read"))
