@@ -16,7 +16,7 @@ _SECRET_NAME = (
 )
 _SECRET_VALUE = (
     r"-----BEGIN [A-Z ]*PRIVATE KEY"
-    r"|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|A[KS]IA|AIza|eyJhbGci|npm_|hf_)[\w-]{16}"
+    r"|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|A[KS]IA(?![_-])|AIza|eyJhbGci|npm_|hf_)[\w-]{16}"
 )
 _SECRET_FIELD = r"(?i:(^|[;?& ])\w*(password|pwd|token|secret|(account|access|api)_?key)=[^\s;&$])"
 """In a connection string or a URL's query."""
@@ -42,7 +42,8 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     kept, services = {}, _SERVICES.split()
     for name, value in environment.items():
         has_secret_name = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
-        is_dropped = bool(has_secret_name or name in services or re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value))
+        is_secret = (has_secret_name and not _is_plain(value)) or re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value)
+        is_dropped = bool(is_secret or name in services)
         if name.startswith("GIT_CONFIG_VALUE_"):
             key = environment.get(name.replace("VALUE", "KEY"), "")
             if is_dropped or re.match(_SECRET_SETTING, f"{key}="):
@@ -50,6 +51,11 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
         if not is_dropped:
             kept[name] = re.sub(_USER_IN_URL, "", value) if "@" in value else value
     return kept
+
+
+def _is_plain(value: str) -> bool:
+    """A switch or a folder is no credential, whatever its name: `DISABLE_WEBHOOK`, `HOST_PWD`."""
+    return value.lower() in ("true", "false") or (os.path.isabs(value) and os.path.isdir(value))
 
 
 def is_same_secret(given: str, expected: str) -> bool:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from glob import escape, glob
-from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,7 +84,8 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     variables["npm_config_update_notifier"] = "false"  # or even `npm test` would ask for the registry
     variables["UV_LINK_MODE"] = "copy"  # no hard link leads out of the cache's mount, and uv would warn each time
     if " " not in str(files):  # Maven splits its options at spaces, and reads no quotes
-        options = filterfalse(may_hold_secret, environment.get("MAVEN_OPTS", "").split())
+        options = environment.get("MAVEN_OPTS", "").split()
+        options = [each for each in options if not (re.match(r"-\w", each) and may_hold_secret(each))]
         variables["MAVEN_OPTS"] = " ".join([*options, f"-Dmaven.repo.local={files}/maven"])
     named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
     settings = _Settings(copies, writable)

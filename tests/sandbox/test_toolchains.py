@@ -135,9 +135,10 @@ def test_cargo(box, registry, monkeypatch):
 
 
 def test_maven_and_conda_have_caches_that_they_can_write(box, monkeypatch):
-    monkeypatch.setenv("MAVEN_OPTS", "-Xmx1g -Dhttps.proxyPassword=hush")
+    kept = "-Xmx1g --add-opens java.base/javax.security.auth=ALL-UNNAMED"
+    monkeypatch.setenv("MAVEN_OPTS", f"{kept} -Dhttps.proxyPassword=hush")
     seen = box('mkdir -p "${MAVEN_OPTS##*repo.local=}" "$CONDA_PKGS_DIRS" && echo "$MAVEN_OPTS"')
-    assert seen.startswith("-Xmx1g -Dmaven.repo.local=/") and "hush" not in seen
+    assert seen.startswith(f"{kept} -Dmaven.repo.local=/") and "hush" not in seen
 
 
 @both
@@ -162,6 +163,7 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
     strings = "Server=a;Password=b", "AccountName=a;AccountKey=b==", "jdbc:mysql://db/a?password=b", "host=a password=b"
     gone |= {f"DB{n}": value for n, value in enumerate(strings)}
     kept = {"OLDPWD": "/", "DB": "host=a user=b", "JAVA_OPTS": "-Djavax.net.ssl.trustStorePassword=changeit"}
+    kept |= {"HOST_PWD": "/usr", "DISABLE_WEBHOOK": "true", "REGION": "ASIA_SOUTHEAST_1_PRODUCTION"}
     assert credentials.without_secret_variables(gone | kept) == kept
 
 
