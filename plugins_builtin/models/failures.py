@@ -58,12 +58,8 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     text = body.decode(errors="replace").strip()
     detail = _words_of_page(text) if text[:15].lower().startswith(("<html", "<!doctype html")) else _parsed(text)
     error = _error(f"The server answered {status}", status, detail, _wait_in_headers(headers))
-    match error.kind, headers.get("x-should-retry"):  # Anthropic's and OpenAI's own libraries go by it
-        case "unavailable", "false":
-            return ModelError(str(error))
-        case "other", "true":
-            return broken(str(error))
-    return error
+    # An outage stays one whatever this header says, since pools and fallbacks go by the kind.
+    return broken(str(error)) if error.kind == "other" and headers.get("x-should-retry") == "true" else error
 
 
 def in_stream(detail: Any) -> ModelError:

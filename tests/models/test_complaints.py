@@ -133,9 +133,9 @@ def test_a_web_page_is_cut_down_to_its_words():
     assert str(failures.refusal(502, {}, page)) == "The server answered 502: Bad gateway nginx"
 
 
-@pytest.mark.parametrize(("code", "hint", "kind"), [(503, "false", "other"), (400, "true", "unavailable")])
-def test_a_service_may_say_whether_to_try_again(code, hint, kind):
-    assert failures.refusal(code, {"x-should-retry": hint}, b"No.").kind == kind
+@pytest.mark.parametrize(("code", "hint"), [(503, "false"), (400, "true")])
+def test_a_service_may_ask_for_another_try_but_cannot_rule_out_a_fallback(code, hint):
+    assert failures.refusal(code, {"x-should-retry": hint}, b"No.").kind == "unavailable"
 
 
 @pytest.mark.parametrize("code", ["image_too_large", "invalid_base64_image", "data_residency_mismatch"])
