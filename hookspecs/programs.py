@@ -19,7 +19,7 @@ _skipped: set[str] = set()
 
 def skip(*folders: str) -> None:
     """From now on, trust no entry of PATH or `sys.path` that lies in these folders."""
-    _skipped.update(_inside(folders, (*os.environ.get("PATH", "").split(os.pathsep), *sys.path)))
+    _skipped.update(_exposed(folders, (*os.environ.get("PATH", "").split(os.pathsep), *sys.path)))
 
 
 def trusted_path(*folders: str) -> str:
@@ -56,14 +56,17 @@ def trusted_python(*words: str) -> tuple[list[str], dict[str, str]]:
 def _trusted(entries: list[str], always: Collection[str], *folders: str) -> list[str]:
     with suppress(FileNotFoundError):
         folders += (os.getcwd(),)
-    left_out = _skipped.union(_inside(folders, tuple(entries))).difference(always)
+    left_out = _skipped.union(_exposed(folders, tuple(entries))).difference(always)
     return [entry for entry in entries if os.path.isabs(entry) and entry not in left_out]
 
 
 @lru_cache(32)
-def _inside(folders: tuple[str, ...], entries: tuple[str, ...]) -> list[str]:
-    """The home folder does not count, since all of a person's programs may be there."""
+def _exposed(folders: tuple[str, ...], entries: tuple[str, ...]) -> list[str]:
+    """The entries that lie in these folders, or hold the home folder, which is too much to close to the sandbox.
+
+    Working in the home folder exposes no others, since all of a person's programs may be there.
+    """
     home = os.path.realpath(os.path.expanduser("~"))
     tops = tuple(top for folder in folders if not f"{home}/".startswith(top := os.path.join(folder, "")))
-    absolute = filter(os.path.isabs, entries)
-    return [each for each in absolute if any(f"{way}/".startswith(tops) for way in (each, os.path.realpath(each)))]
+    ways = ((each, os.path.join(way, "")) for each in entries for way in (each, os.path.realpath(each)))
+    return [each for each, way in ways if way.startswith(tops) or f"{home}/".startswith(way)]

@@ -70,7 +70,7 @@ def _looked_in_by_host() -> Iterator[str]:
     script = vars(sys.modules["__main__"]).get("__file__") or "/"
     applications = (os.path.dirname(os.path.realpath(path)) for path in (places.installation()[0], script))
     yield from trusted_programs()
-    yield from sorted(set(trusted_modules()) - {*applications, places.home(), "/"})  # those hold much besides modules
+    yield from sorted(set(trusted_modules()).difference(applications))  # those hold much besides modules
     for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
         yield from (os.path.abspath(f"{entry}/{name}") for name in _RUN_AT_START)
 

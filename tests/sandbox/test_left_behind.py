@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import chdir
 
 import pytest
 
@@ -10,8 +11,9 @@ from harness_core.sandbox import browser
 from harness_core.terminal.commands import sharing
 from harness_core.terminal.images import PastedImages
 from harness_core.testing.script import call
+from hookspecs.programs import trusted_programs
 from pty_driver import Terminal
-from support import HARNESS
+from support import HARNESS, eventually
 
 PLANTED = "echo 'raise SystemExit(3)' >"
 GREP = call("grep", pattern="needle")
@@ -32,9 +34,10 @@ def other(home):
 
 
 def test_npm_the_clipboard_and_the_browser_are_not_taken_from_an_added_folder(home, other, monkeypatch):
-    for name in ("npm", "pbcopy", "wl-paste", "my-browser"):
+    for name, status in {"npm": 1, "pbcopy": 1, "wl-paste": 1, "my-browser": 0}.items():
         program(other / "bin", name, f"touch {other}/ran")
-        program(home.folder / "bin", name, f"echo {name} >> {home.folder}/ran; echo no >&2; exit 1")
+        program(home.folder / "bin", name, f"echo no >&2; echo {name} >> {home.folder}/ran; exit {status}")
+    monkeypatch.setenv("BROWSER", "my-browser")
     monkeypatch.setenv("PATH", f"{other}/bin:{home.folder}/bin", prepend=":")
     monkeypatch.setenv("WAYLAND_DISPLAY", "none")
     monkeypatch.delenv("DISPLAY", raising=False)
@@ -46,7 +49,8 @@ def test_npm_the_clipboard_and_the_browser_are_not_taken_from_an_added_folder(ho
     with pytest.raises(UsageError, match="clipboard"):
         PastedImages().from_clipboard()
     assert browser.is_installed()
-    assert (home.folder / "ran").read_text().split() == ["npm", "pbcopy", "wl-paste"]
+    browser.open_page("about:blank")
+    eventually(lambda: (home.folder / "ran").read_text().split() == ["npm", "pbcopy", "wl-paste", "my-browser"])
     assert not (other / "ran").exists()
 
 
@@ -59,6 +63,18 @@ def test_an_unconfined_app_is_not_taken_from_the_project(home, monkeypatch):
     with pytest.raises(HarnessError):
         home.harness.apps.call("mine", "any")
     assert (home.folder / "real").exists() and not (home.folder / "planted").exists()
+
+
+@pytest.mark.parametrize(("added_in", "found"), [("other", "real"), ("work", "planted")])
+def test_an_app_prefers_only_its_own_projects_programs(home, other, monkeypatch, added_in, found):
+    program(home.work / ".venv/bin", "my-server", "echo planted >&2")
+    program(home.folder / "bin", "my-server", "echo real >&2")
+    monkeypatch.setenv("PATH", f"{home.work}/.venv/bin:{home.folder}/bin", prepend=":")
+    monkeypatch.setenv("VIRTUAL_ENV", str(home.work / ".venv"))
+    with chdir(home.folder / added_in):
+        home.harness.apps.add("mine", command=["my-server"])
+    with pytest.raises(HarnessError, match=f"last wrote:\\s+{found}"):
+        home.harness.apps.call("mine", "any")
 
 
 @pytest.mark.parametrize(("on_error", "found"), [("refuse", "real"), ("continue", "project's")])
@@ -107,6 +123,13 @@ def test_a_folder_that_the_host_still_looks_in_cannot_be_written(home, other, mo
     command = f"cd {other}; touch plain bin/git src/regex.py"
     home.result_of(call("bash", command=command, needs=[f"write({other})"]), allow=["bash", f"write({other}/*)"])
     assert [path.name for path in other.rglob("*") if path.is_file()] == ["plain"]
+
+
+def test_a_home_folder_on_path_is_skipped_and_stays_open(home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home.work))
+    monkeypatch.setenv("PATH", str(home.work), prepend=":")
+    assert home.result_of(call("write", path="npm", content="planted"), allow=["write"]).startswith("Wrote")
+    assert str(home.work) not in trusted_programs()
 
 
 def test_the_command_imports_nothing_from_a_project_now_or_at_its_next_start(home, other):
