@@ -113,10 +113,11 @@ class Context[Deps = Any]:
 
     def save_state(self) -> None:
         """Save `state` now, without waiting for the call to end."""
-        if self._state is not None and (state := _by_key(self._state)) != (saved := self._saved_state):
+        saved = self._saved_state
+        if self._state is not None and list((state := _by_key(self._state)).items()) != list(saved.items()):
             # Only what has changed, since a thread or `run_event` may have saved other keys meanwhile.
             changed = {key: msgspec.json.decode(value) for key, value in state.items() if value != saved.get(key)}
-            self._ask("state.update", {"changed": changed, "removed": list(saved.keys() - state)})
+            self._ask("state.update", {"changed": changed, "before": list(saved), "after": list(state)})
             self._saved_state = state
 
     def log(self, message: object) -> None:

@@ -93,11 +93,14 @@ class Services:
     def _get_state(self, context: CallContext, plugin: Plugin) -> dict[str, Any]:
         return self._states(context).read().plugins.get(plugin.id, {})
 
-    def _update_state(self, context: CallContext, plugin: Plugin, changed: dict[str, Any], removed: list[str]) -> None:
+    def _update_state(
+        self, context: CallContext, plugin: Plugin, changed: dict[str, Any], before: list[str], after: list[str]
+    ) -> None:
+        """`before` and `after` are the keys that the call saw, in order. Those that others have added follow them."""
         with self._states(context).edit() as states:
-            state = states.plugins.get(plugin.id, {}) | changed
-            for key in removed:
-                state.pop(key, None)
+            values, seen = states.plugins.get(plugin.id, {}) | changed, set(before)
+            state = {key: values[key] for key in after if key in values}
+            state |= {key: value for key, value in values.items() if key not in seen}
             if len(msgspec.json.encode(state)) > MAX_STATE:
                 raise Refused(f"The state may have at most {MAX_STATE >> 20} MiB. Keep more in ctx.data_dir.")
             states.plugins[plugin.id] = state

@@ -12,6 +12,7 @@ from harness_core.host.workers.process import WorkerProcess
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
 from harness_core.worker import wire
+from hookspecs import hookimpl
 from support import HARNESS, STUCK, eventually, is_alive
 
 EXEC = "[permissions]\nexec = true"
@@ -381,3 +382,16 @@ def test_saving_state_undoes_nothing_that_another_call_has_saved_meanwhile(home)
     home.plugin("p", KEEPS_STATE, "[permissions]\nsession = true")
     home.run(call("note", key="first"), call("note", key="second"), call("save_stale"), "Done.", allow=["p:tool:*"])
     assert home.results()[-1] == "late second"
+
+
+def test_state_keeps_the_order_of_its_keys(home):
+    class Recent:
+        @hookimpl
+        def tool_gate(self, call, ctx):
+            seen.append(list(ctx.state))
+            ctx.state[call.args["path"]] = ctx.state.pop(call.args["path"], True)
+
+    seen = []
+    home.reopen(plugins=[Recent()])
+    home.run(*(call("ls", path=path) for path in "abab"), "Done.")
+    assert seen[-1] == ["b", "a"]

@@ -133,10 +133,10 @@ class WorkerProcess:
     def replay_session_start(self, context: CallContext, *, keep_state: bool) -> None:
         """Let it set up what an earlier worker of the session did. With `keep_state`, `ctx.state` stays as it is."""
         ask = partial(self._services.ask, context, self._plugin)
-        before = ask("state.get", {})
+        kept = ask("state.get", {})
         self._announce("session_started", self._hook_timeout, context)
-        if keep_state and not self.connection.closed and before != (after := ask("state.get", {})):
-            ask("state.update", {"changed": before, "removed": list(after.keys() - before)})
+        if keep_state and not self.connection.closed and kept != (left := ask("state.get", {})):
+            ask("state.update", {"changed": kept, "before": list(left), "after": list(kept)})
 
     def end_session(self) -> None:
         self._announce("session_ended", _EXIT_SECONDS, self.turn.after_run())
