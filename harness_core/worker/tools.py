@@ -41,7 +41,18 @@ def schema_compiler() -> Callable[..., Callable[[Any], Any]]:
     """The fork server calls this before it hides the host's packages; the host, only when a tool brings a schema."""
     import fastjsonschema
 
-    return partial(fastjsonschema.compile, handlers=_NoFetching(), use_default=False, use_formats=False)
+    compile = partial(fastjsonschema.compile, handlers=_NoFetching(), use_default=False, use_formats=False)
+    return lambda schema: compile(_in_draft_2019(schema))
+
+
+def _in_draft_2019(schema: Any) -> Any:
+    """The latest that the library knows. Zod and Pydantic write a tuple in the next one's way."""
+    if not isinstance(schema, dict):
+        return list(map(_in_draft_2019, schema)) if isinstance(schema, list) else schema
+    schema = {key: _in_draft_2019(value) for key, value in schema.items()}
+    if isinstance(schema.get("prefixItems"), list):
+        schema["additionalItems"], schema["items"] = schema.get("items", True), schema.pop("prefixItems")
+    return schema
 
 
 class _NoFetching(dict[str, Any]):

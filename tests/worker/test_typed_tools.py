@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum
@@ -276,3 +277,11 @@ def test_what_a_docstring_says_of_other_arguments_is_kept():
     tool = tool_of(search)
     assert "colour: A filter." in tool.describe()[0]
     assert tool.describe()[1]["properties"]["query"]["description"] == "The words."
+
+
+@pytest.mark.parametrize(("point", "fits"), [([1, "a"], True), (["a", 1], False), ([1, "a", 2], False)])
+def test_a_tuple_in_a_tools_own_schema_is_checked(point, fits):
+    pair = {"type": "array", "prefixItems": [{"type": "integer"}, {"type": "string"}], "items": False}
+    tool = FunctionTool(lambda point: point, {"type": "object", "properties": {"point": pair}}, ())
+    with nullcontext() if fits else pytest.raises(ToolError, match="do not fit"):
+        assert tool.bind({"point": point}) == {"point": point}
