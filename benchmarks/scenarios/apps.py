@@ -22,12 +22,9 @@ for asked in map(json.loads, sys.stdin):
 """
 
 
-class AfterThinking(list):
-    """Calls that the scripted model takes its time over."""
-
-    def __iter__(self):
-        time.sleep(THINKING)
-        return super().__iter__()
+def after_thinking(step):
+    """A step that the scripted model takes its time over."""
+    return lambda last_text: time.sleep(THINKING) or step
 
 
 def measure(bench):
@@ -43,7 +40,7 @@ def measure(bench):
         harness.apps.add("app", command=[sys.executable, "-S", str(script)])
     command = bench.harness(home, "run", "go", "--allow", "mcp__app__hi", "--allow", "ls")
     costs = [
-        bench.compare(command, steps=(AfterThinking([step]), str), rounds=3, expect=expect)[0].seconds
+        bench.compare(command, steps=(after_thinking(step), str), rounds=3, expect=expect)[0].seconds
         for step, expect in ((call("mcp_call_tool", connection="app", tool="hi"), "hello"), (call("ls"), ""))
     ]
     yield Row(f"An app's first call, after the model has taken {THINKING} s", costs[0], "`ls`", costs[1], 1.25)
