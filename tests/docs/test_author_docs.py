@@ -61,7 +61,7 @@ def test_the_tutorial_works_from_an_empty_folder_to_a_published_package(home, in
     script = ""
     for language, title, text in re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', GUIDE, re.M | re.S):
         script += f"cat > {title} <<'END'\n{text}END\n" if title else text if language == "sh" else ""
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "UV_PUBLISH_"))}
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_XDIST", "UV_PUBLISH_"))}
     env |= {"UV_PYTHON": sys.executable}
     env |= {"UV_PUBLISH_URL": f"{index}/upload", "UV_PUBLISH_TOKEN": "token", "UV_INDEX": f"{index}/simple"}
     home.server.script.play(call("bash", command="git push --force origin main"), lambda told: f"Told: {told}")
