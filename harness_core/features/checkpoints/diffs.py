@@ -32,6 +32,8 @@ def _unified(name: str, change: PathChange, read: Reader) -> str:
     head = f"--- {f'a/{label}' if before else '/dev/null'}\n+++ {f'b/{label}' if after else '/dev/null'}\n"
     if before and after and before.mode != after.mode:
         head = f"old mode {before.mode:o}\nnew mode {after.mode:o}\n{head}"
+    if change.dated is not None:  # it may hold secrets
+        return f"{head}The contents are not shown.\n"
     old, new = (read(change.path, entry) if entry else b"" for entry in (before, after))
     if old is None or new is None:
         return f"{head}The contents are not kept.\n"

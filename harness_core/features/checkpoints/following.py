@@ -1,12 +1,15 @@
 """Following a command's writes. The sandbox reports each one, and waits for our answer before making it.
 
 So a command that changes a few plain files needs no scan of the whole repository, and what the person saves meanwhile
-is known not to be the command's.
+is known not to be the command's. What is reported after the command has ended is a background job's.
 """
 
+import fcntl
 import os
+import signal
 import socket
 import stat
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -17,6 +20,7 @@ from typing import Literal, NamedTuple
 
 from harness_core.errors import HarnessError, StorageError
 from harness_core.features.checkpoints.ignoring import Ignores
+from harness_core.features.checkpoints.store import status_of
 from harness_core.sandbox.git import git_records
 from harness_core.worker.confine.notices import MAX_MESSAGE, is_among
 
@@ -24,45 +28,58 @@ FEW_FILES = 100
 """Up to this many, copying files one by one is faster than scanning a large repository."""
 _SMALL = 1 << 20
 _GO_ON = b"\0"
-_MAX_NOTICES = 2000
-"""Each holds the command up for a moment."""
 
 
-class _Classified(NamedTuple):
-    """`path` is the outermost ignored or private folder, if there is one. A `complex` path needs a full scan."""
+class Classified(NamedTuple):
+    """`path` is the outermost ignored or private folder, if there is one. A `complex` path needs a full scan.
 
-    kind: Literal["plain", "ignored", "private", "outside", "complex"]
+    A `loose` one is in a working folder, outside the repository. One that is `outside` is in neither.
+    """
+
+    kind: Literal["plain", "ignored", "private", "loose", "outside", "complex"]
     path: bytes
 
 
-class PathClassifier:
-    """What each path is to a checkpoint of the repository at `top`."""
+class Write(NamedTuple):
+    """A path that is about to change. If it `is_moved`, all below it goes with it."""
 
-    def __init__(self, top: bytes, private: Collection[bytes]) -> None:
+    path: bytes
+    place: Classified
+    is_moved: bool
+    by_job: bool
+
+
+class PathClassifier:
+    """What each path is to a checkpoint of the repository at `top`, which is empty if there is none."""
+
+    def __init__(self, top: bytes, folders: Collection[bytes], private: Collection[bytes]) -> None:
         self.top = top
+        self._folders = [folder.rstrip(b"/") + b"/" for folder in folders]
         self._private = {*private, top + b"/.git"}
 
-    def of(self, path: bytes, is_folder: bool, ignores: Ignores) -> _Classified:
-        if not path.startswith(self.top + b"/"):
-            return _Classified("outside", path)
+    def of(self, path: bytes, is_folder: bool, ignores: Ignores) -> Classified:
+        if not (self.top and path.startswith(self.top + b"/")):
+            for folder in filter(path.startswith, self._folders):
+                return Classified("loose", folder + path.removeprefix(folder).partition(b"/")[0])
+            return Classified("outside", path)
         so_far = self.top
         for name in path[len(self.top) + 1 :].split(b"/"):
             if (so_far := so_far + b"/" + name) in self._private:
-                return _Classified("private", so_far)
-            if name in (b".git", b".gitignore") or os.path.lexists(so_far + b"/.git"):
-                return _Classified("complex", path)
+                return Classified("private", so_far)
             if ignores.match(so_far, is_folder or so_far != path):
                 if (tracked := self._tracked) is None:
-                    return _Classified("complex", path)
+                    return Classified("complex", path)
                 if not any(b"\0" + so_far[len(self.top) + 1 :] + end in tracked for end in (b"\0", b"/")):
-                    return _Classified("ignored", so_far)
-        return _Classified("plain", path)
+                    return Classified("ignored", so_far)
+            if name in (b".git", b".gitignore") or os.path.lexists(so_far + b"/.git"):
+                return Classified("complex", path)
+        return Classified("plain", path)
 
     def are_few_plain_files(self, paths: Collection[bytes]) -> bool:
         ignores = Ignores(self.top)
         return len(paths) < FEW_FILES and all(
             not os.path.isdir(path)
-            and _is_easy_to_copy(_status(path))
+            and _is_easy_to_copy(status_of(path))
             and self.of(path, False, ignores).kind == "plain"
             for path in paths
         )
@@ -76,16 +93,21 @@ class PathClassifier:
 
 
 class Follower:
-    """Answers one command's notices.
+    """Answers one command's notices, and then its sandbox's jobs', until the next command there takes the line.
 
-    `prepare` is given the paths to copy before a write, or None if the whole repository must be scanned.
+    `prepare` is given the paths to copy before a write, or None if the whole repository must be scanned. `back_up`
+    copies what that leaves out, and may name a path at and below which it needs no more notices.
     """
 
     def __init__(
-        self, line: socket.socket, classifier: PathClassifier, prepare: Callable[[list[bytes] | None], None]
+        self,
+        line: socket.socket,
+        classifier: PathClassifier,
+        prepare: Callable[[list[bytes] | None], None],
+        back_up: Callable[[Write], bytes | None],
     ) -> None:
-        self.ignored: list[bytes] = []
-        """The ignored paths that it has written. No copy of them is kept."""
+        self.ignored: set[bytes] = set()
+        """The outermost ignored paths that it has written."""
         self.brought: set[int] = set()
         """The inodes of the files that it has moved into the repository."""
         self.is_complete = True
@@ -93,48 +115,53 @@ class Follower:
         self._line = line
         self._classifier = classifier
         self._prepare = prepare
+        self._back_up = back_up
         self._ignores = Ignores(classifier.top)
         self._written: set[bytes] = set()
-        self._serving = threading.Thread(target=self._serve, name="checkpoint", daemon=True)
-        self._serving.start()
+        self._has_ended = False
+        self._answering = threading.Lock()
+        threading.Thread(target=self._serve, name="checkpoint", daemon=True).start()
 
     def has_written(self, path: bytes) -> bool:
         return is_among(path.lower(), self._written)
 
-    def stop(self) -> None:
-        """A notice that is on its way is still answered."""
-        with suppress(OSError):
-            self._line.shutdown(socket.SHUT_RD)
-        self._serving.join()
+    def end_command(self) -> None:
+        with self._answering:
+            self._has_ended = True
 
     def _serve(self) -> None:
         with self._line, suppress(ConnectionError):
-            for count, notice in enumerate(iter(lambda: self._line.recv(MAX_MESSAGE), b"")):
-                answer = None
-                if self.is_complete and count < _MAX_NOTICES:
-                    with suppress(HarnessError, OSError):  # a scan will meet the same trouble, and record it
+            for notice in iter(lambda: self._line.recv(MAX_MESSAGE), b""):
+                with self._answering:
+                    try:
                         answer = self._answer(*notice.split(b"\0"))
-                if answer is None:
-                    self.is_complete, answer = False, self._classifier.top
-                    self._prepare(None)
-                self._line.send(answer, socket.MSG_NOSIGNAL)
+                    except HarnessError, OSError:  # a scan will meet the same trouble, and record it
+                        self.is_complete, answer = False, None
+                        if not self._has_ended:
+                            self._prepare(None)
+                self._line.send(answer or _GO_ON, socket.MSG_NOSIGNAL)
 
-    def _answer(self, path: bytes, source: bytes) -> bytes:
-        """Prepare for one write. The answer names a folder whose notices are not needed, or is `_GO_ON`."""
-        statuses = {one.rstrip(b"/"): _status(one) for one in (path, source) if one}
+    def _answer(self, path: bytes, source: bytes) -> bytes | None:
+        """Prepare for one write. The answer names a path at and below which no notices are needed."""
+        statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
         is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
         places = [self._classifier.of(one, is_folder, self._ignores) for one in statuses]
-        self._written |= {place.path.lower() for place in places if place.kind != "outside"}  # case may be ignored
-        self.ignored += [place.path for place in places if place.kind == "ignored"]
         kinds = {place.kind for place in places}
-        if places[-1].kind == "outside" and (moved := statuses.get(source)):
-            self.brought.add(moved.st_ino)
-        if kinds.isdisjoint(("plain", "complex")):
-            return places[0].path if places[0].kind != "outside" else _GO_ON
-        is_simple = kinds == {"plain"} and all(map(_is_easy_to_copy, statuses.values()))
-        inner = self._carried(source, path) if is_simple and source and is_folder else []
-        self._prepare([*statuses, *inner] if is_simple and inner is not None else None)
-        return _GO_ON
+        if not self._has_ended:
+            self._written |= {place.path.lower() for place in places if place.kind != "outside"}  # case may be ignored
+            self.ignored |= {place.path for place in places if place.kind == "ignored"}
+            if places[-1].kind == "outside" and (moved := statuses.get(source)):
+                self.brought.add(moved.st_ino)
+            if not kinds.isdisjoint(("plain", "complex")):
+                is_simple = kinds == {"plain"} and all(map(_is_easy_to_copy, statuses.values()))
+                inner = self._carried(source, path) if is_simple and source and is_folder else []
+                self._prepare([*statuses, *inner] if is_simple and inner is not None else None)
+        answers = [
+            place.path if place.kind == "private" else self._back_up(Write(one, place, is_moved, self._has_ended))
+            for one, place, is_moved in zip(statuses, places, [is_folder and bool(source)] * 2, strict=False)
+            if place.kind != "outside"
+        ]
+        return next(iter(answers), None)
 
     def _carried(self, folder: bytes, target: bytes) -> list[bytes] | None:
         """The old and new paths of all that moves with a folder. None unless they are few and plain."""
@@ -145,7 +172,7 @@ class Follower:
         for entry in entries:
             both = entry.path, target + entry.path[len(folder) :]
             kinds = {self._classifier.of(one, entry.is_dir(follow_symlinks=False), self._ignores).kind for one in both}
-            if kinds != {"plain"} or not _is_easy_to_copy(_status(entry.path)):
+            if kinds != {"plain"} or not _is_easy_to_copy(status_of(entry.path)):
                 return None
             paths += both
         return paths
@@ -158,10 +185,17 @@ def _below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
             yield from _below(entry.path)
 
 
-def _status(path: bytes) -> os.stat_result | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return os.lstat(path)
-    return None
+def has_writer(path: bytes) -> bool:
+    """Whether a process has a file open for writing, in which case Linux gives no lease on it."""
+    if sys.platform == "linux":
+        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # if a writer comes meanwhile, SIGIO would end us
+            try:
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return True
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False
 
 
 def _is_easy_to_copy(status: os.stat_result | None) -> bool:

@@ -73,9 +73,8 @@ class CheckpointsHooks:
 
     @core_hookimpl
     def shell_access(self, context: CallContext) -> ShellAccess | None:
-        recorder = self._recorders and self._recorders.find(context.root.run_id)
         call = context.run_id, running.id if (running := RUNNING_CALL.get()) else None
-        return ShellAccess(follow=recorder.follow) if recorder and recorder.awaits(call) else None
+        return ShellAccess(follow=self._recorders.follow(context, call)) if self._recorders else None
 
     @core_hookimpl(tryfirst=True)
     def turn_finishing(self, turn: Turn) -> None:

@@ -7,14 +7,16 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, Interrupted, Stopped
 from harness_core.features.checkpoints import following
+from harness_core.features.checkpoints.backups import Backups
 from harness_core.features.checkpoints.calls import Reach
 from harness_core.features.checkpoints.store import (
     CheckpointStore,
@@ -26,6 +28,7 @@ from harness_core.features.checkpoints.store import (
     read_entry,
 )
 from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timelines
+from harness_core.host.call_context import CallContext
 from harness_core.host.guarded_files import resolve
 from harness_core.run_events import CheckpointFailed
 from harness_core.storage.document import Versioned, load, save
@@ -37,13 +40,16 @@ from hookspecs import ToolError
 if TYPE_CHECKING:
     from harness_core.features.checkpoints.tree import WorkTree
 
-_NO_REPOSITORY = "Outside a repository, only what the file tools change is recorded, and not what commands change."
+_NO_REPOSITORY = "Outside a repository, the files that commands make are not recorded."
 _AUTHOR_UNKNOWN = (
     "These changed during a long call, whose writes cannot be told from yours: {}. If you saved one meanwhile,"
     " undoing the rewind brings it back."
 )
 _LONG_CALL = 1
 """Seconds in which the person may well have saved a file."""
+
+
+type BackUp = Callable[[following.Write], bytes | None]
 
 
 class _Running(Versioned):
@@ -58,11 +64,17 @@ class Recorder:
     """One turn's checkpoint. Calls may overlap, as when one delegates."""
 
     def __init__(
-        self, roots: Roots, store: CheckpointStore, session_id: str, run_id: str, cwd: Path, check: Callable[[], None]
+        self,
+        roots: Roots,
+        store: CheckpointStore,
+        session_id: str,
+        run_id: str,
+        folders: Sequence[str],
+        check: Callable[[], None],
     ) -> None:
         self._store = store
         self._run_id = run_id
-        self._cwd = cwd
+        self._cwd = folders[0]
         self._check = check
         self._private = [bytes(root) for root in roots]
         self._checkpoint = store.checkpoint(session_id, run_id)
@@ -74,8 +86,11 @@ class Recorder:
         """Those that are running."""
         self._began = time.monotonic()
         self._follower: following.Follower | None = None
-        top = repository_of(cwd)
-        self._classifier = following.PathClassifier(bytes(top), self._private) if top else None
+        self._followed: object = None
+        """The call whose command that is."""
+        top = os.fsencode(repository_of(Path(self._cwd)) or "")
+        self._classifier = following.PathClassifier(top, list(map(os.fsencode, folders)), self._private)
+        self._backups = Backups(self._checkpoint, store.limit // 4, self._cwd)
         self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
         self._tree: WorkTree | None = None
@@ -84,6 +99,8 @@ class Recorder:
         self._lock = threading.RLock()
         self._gaps: set[str] = set()
         self.failure: str | None = None
+        self.has_grown = False
+        """Whether a job has written since `close` last measured the checkpoint."""
 
     def open(self, timeline: Timeline) -> None:
         with self._guarded():
@@ -101,7 +118,7 @@ class Recorder:
                     self._files[bytes(named)] = read_entry(bytes(named), self._checkpoint)
                     self._files |= {bytes(folder): None for folder in named.parents if not os.path.lexists(folder)}
             if reach != "its path":
-                if not self._classifier:
+                if not self._classifier.top:
                     self._note(_NO_REPOSITORY)
                 if self._is_watching:  # the sandbox tells of one command at a time
                     reach = "anything"
@@ -113,25 +130,45 @@ class Recorder:
             self._mark_running()
 
     def awaits(self, call: object) -> bool:
-        """Whether this call's command must be given to `follow`."""
-        return self._classifier is not None and self._calls.get(call) == "what its command writes"
+        """Whether this call's command must be given to `follow`. The sandbox tells of one command at a time."""
+        return call in self._calls and not self._follower
 
-    def follow(self, notices: socket.socket | None) -> None:
+    def follow(self, call: object, back_up: BackUp, notices: socket.socket | None) -> None:
         """The command starts when this returns. With no notices, it may write anything."""
-        if not notices or self._reaches_outside:
-            with self._guarded():
+        with self._guarded():
+            self._backups.begin()
+            if not notices or self._reaches_outside:
                 self._take(self._check)
-        if notices and self._classifier:
-            self._follower = following.Follower(notices, self._classifier, self._prepare)
+        if notices:
+            self._follower, self._followed = following.Follower(notices, self._classifier, self._prepare, back_up), call
         self._check()
 
+    def back_up(self, write: following.Write) -> bytes | None:
+        """Copy what a write would take, and no scan would see. A job's may come after the turn has ended."""
+        path, (kind, place), is_moved, by_job = write
+        is_plain = kind in ("plain", "complex")
+        with self._guarded():
+            if self._tree and self._is_watching and kind != "loose":  # it goes by the ignore rules that it first saw
+                for ignored, outermost in self._tree.ignored_at(path, below=is_moved).items():
+                    unwanted = self._backups.keep(ignored, outermost, is_moved=is_moved)
+                    if ignored == path:
+                        return None if is_plain else unwanted
+                if (is_plain or self._tree.has(path)) and not (by_job and self._follower):
+                    return None
+            if (by_job or not is_plain) and self._checkpoint.journal.path.exists():
+                self.has_grown |= by_job
+                return self._backups.keep(path, place, is_moved=is_moved, is_plain=is_plain)
+        return None
+
     def end(self, call: object) -> None:
-        if reach := self._calls.get(call):
-            follower = self._follower if reach == "what its command writes" else None
+        if call in self._calls:
+            follower = self._follower if call == self._followed else None
             if follower:
-                follower.stop()
+                follower.end_command()
             with self._guarded():
                 try:
+                    if follower:
+                        self._backups.settle()
                     self._collect()
                 finally:
                     del self._calls[call]
@@ -141,7 +178,7 @@ class Recorder:
 
     def unrecoverable(self, paths: list[bytes]) -> list[bytes]:
         with self._guarded():
-            if not self._has_scanned and self._classifier and self._classifier.are_few_plain_files(paths):
+            if not self._has_scanned and self._classifier.are_few_plain_files(paths):
                 copies = {path: read_entry(path, self._checkpoint) for path in paths}
                 return [path for path, copy in copies.items() if copy and copy.is_unread]
             self._collect()
@@ -155,14 +192,18 @@ class Recorder:
     def close(self, *, unsure: bool = False) -> None:
         """A call that was interrupted has had no `end`."""
         if self._follower:
-            self._follower.stop()
+            self._follower.end_command()
         with self._guarded():
+            if self._follower:
+                self._backups.settle()
             self._collect(unsure=unsure)
         with self._guarded():
             self._calls, self._files = {}, {}
             self._mark_running()
             if self._tree:
                 self._tree.close()
+            self._tree, self._follower, self.has_grown = None, None, False
+            self._backups.trim()
             self._store.account([self._cache, self._checkpoint] if self._has_scanned else [self._checkpoint])
 
     def resume(self, running: _Running) -> None:
@@ -187,7 +228,7 @@ class Recorder:
 
     def _take(self, check: Callable[[], None]) -> None:
         """Scan the whole repository, at most once in a turn, even if that fails."""
-        if self._classifier and not self._has_scanned:
+        if self._classifier.top and not self._has_scanned:
             self._new_tree(self._classifier.top).take(check)
             if self._is_watching:
                 self._mark_running()
@@ -209,7 +250,10 @@ class Recorder:
             if after != before:
                 changes[path] = PathChange(path, before, after, unsure=is_moved_in)
         if changes or step.ignored:
-            found = [change.replace(unsure=unsure or change.unsure) for change in changes.values()]
+            is_held = following.has_writer if self._follower else lambda _: False  # as a job holds its log
+            found = [
+                change.replace(unsure=unsure or change.unsure, soft=is_held(change.path)) for change in changes.values()
+            ]
             self._checkpoint.record(step.replace(changes=found), self._cache)
 
     def _found(self) -> Step:
@@ -223,7 +267,7 @@ class Recorder:
             return step.replace(ignored=[*follower.ignored, *filter(follower.has_written, step.ignored)])
         step = tree.changes(from_outside=outside, made=made)
         if step.changes and time.monotonic() - self._began > _LONG_CALL:
-            self._note(_AUTHOR_UNKNOWN.format(listed([change.path for change in step.changes], str(self._cwd))))
+            self._note(_AUTHOR_UNKNOWN.format(listed([change.path for change in step.changes], self._cwd)))
         return step
 
     def _mark_running(self) -> None:
@@ -279,13 +323,25 @@ class Recorders:
         assert context.run_id and context.cwd
         with self._lock:
             if context.run_id not in self._open and self._store.limit:
-                made = Recorder(self._roots, self._store, session_id, context.run_id, context.cwd, context.cancel.check)
+                made = Recorder(
+                    self._roots, self._store, session_id, context.run_id, context.folders, context.cancel.check
+                )
                 made.open(self._timelines.of(session_id))
                 self._open[context.run_id] = made
+                latest = _latest(context)
+                earlier, latest[:] = latest[:], [made]
+                _account_for_jobs(earlier)
             return self._open.get(context.run_id)
 
     def find(self, run_id: str | None) -> Recorder | None:
         return self._open.get(run_id)
+
+    def follow(self, context: CallContext, call: object) -> Callable[[socket.socket | None], None] | None:
+        """What a call's command gives its sandbox's notices to. What its jobs write later goes in the latest turn."""
+        recorder, latest = self.find(context.root.run_id), _latest(context)
+        if not (recorder and recorder.awaits(call)):
+            return None
+        return partial(recorder.follow, call, lambda write: latest[0].back_up(write))
 
     def end_turn(self, turn: Turn) -> None:
         if recorder := self._open.pop(turn.id, None):
@@ -303,6 +359,17 @@ class Recorders:
         """Finish the checkpoint of a call that outlived its process. The session is held."""
         if (path := self._store.folder(session_id) / "running.json").exists():
             running = load(path, _Running)
-            recorder = Recorder(self._roots, self._store, session_id, running.run_id, Path(), lambda: None)
+            recorder = Recorder(self._roots, self._store, session_id, running.run_id, ["/"], lambda: None)
             recorder.resume(running)
             recorder.close(unsure=True)
+
+
+def _latest(context: CallContext) -> list[Recorder]:
+    """Holds the recorder of a session's latest turn."""
+    return context.root.resources.keep(Recorder, list, _account_for_jobs)
+
+
+def _account_for_jobs(recorders: list[Recorder]) -> None:
+    for recorder in recorders:
+        if recorder.has_grown:
+            recorder.close()

@@ -44,7 +44,9 @@ class NetChanges:
         segments = self.by_path.pop(change.path, [])
         if segments and segments[-1].after == change.before:
             last = segments.pop()
-            change = change.replace(before=last.before, unsure=last.unsure or change.unsure)
+            change = last.replace(
+                after=change.after, unsure=last.unsure or change.unsure, soft=last.soft or change.soft
+            )
         if change.before != change.after:
             segments.append(change)
         if segments:
@@ -52,10 +54,14 @@ class NetChanges:
 
 
 class Plan(NamedTuple):
-    """Each of `changes` goes from what is there now. The `unrecoverable` lack a copy, and are left alone."""
+    """Each of `changes` goes from what is there now. The `unrecoverable` lack a copy, and are left alone.
+
+    So are the `busy`, which would be conflicts if their changes were not soft.
+    """
 
     changes: list[PathChange]
     conflicts: list[bytes]
+    busy: list[bytes]
     unrecoverable: list[bytes]
 
 
@@ -72,7 +78,7 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
         if is_shared := bool(others) or first.unsure or now != first.after:
             conflicts.append(path)
         if overwrite or not is_shared:
-            changes[path] = PathChange(path, now, first.before)
+            changes[path] = PathChange(path, now, first.before, dated=first.dated)
     for path in sorted(changes, reverse=True):  # what is in a folder comes before the folder
         if _is_occupied(change := changes[path], changes):
             del changes[path]
@@ -82,7 +88,9 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
         if changes[path].after and _is_blocked(path, changes):
             del changes[path]
             conflicts.append(path)
-    return Plan([changes[path] for path in sorted(changes)], sorted(set(conflicts)), sorted(unrecoverable))
+    soft = {path for path in conflicts if any(change.soft for change in history.by_path[path])}
+    ordered = [changes[path] for path in sorted(changes)]
+    return Plan(ordered, sorted(set(conflicts) - soft), sorted(soft - changes.keys()), sorted(unrecoverable))
 
 
 def _is_occupied(change: PathChange, changes: dict[bytes, PathChange]) -> bool:
@@ -164,6 +172,8 @@ def _put(contents: FileCheckpoint, folder: int, name: str, change: PathChange) -
                 file.write(content)
                 file.flush()  # a later write would clear the setuid bit
                 os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
+                if change.dated:
+                    os.utime(file.fileno(), ns=(change.dated, change.dated))
         os.replace(_TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         with suppress(FileNotFoundError):

@@ -37,8 +37,13 @@ from hookspecs import Message, UserMessage
 
 _NO_FILES = "The conversation alone can go back: pass --no-files, or files=False."
 _LIMITS = (
-    "A rewind does not undo commits or other changes in .git, what commands did to ignored files, what background jobs"
-    " wrote, or anything outside the repository, such as requests, installs, memory and plugins' state."
+    "A rewind does not undo commits or other changes in .git, new ignored files, what background jobs wrote, or"
+    " anything outside the working folders, such as requests, installs, memory and plugins' state."
+)
+_IGNORED = "These are not rewound, or only in part, since they are ignored or were moved in: {}."
+_BUSY = (
+    "These stay as they are, since a background job wrote them, or they are ignored and may have changed since: {}."
+    " To take them back too, rewind with --conflicts overwrite."
 )
 
 
@@ -139,12 +144,14 @@ class Rewinder:
         ids = timeline.ids() if run_id is None else timeline.since(run_id)[:1]
         missing = self._missing(timeline, ids)
         history = self._changes_of(timeline, [id for id in ids if id not in missing])
-        changed = sorted(history.by_path.items())
+        unseen = {path for path, changes in history.by_path.items() if all(one.is_backup for one in changes)}
+        changed = sorted(item for item in history.by_path.items() if item[0] not in unseen)
         diffs = (file_diff(changes, lambda _, entry: history.content(entry), session.cwd) for _, changes in changed)
         notes = [f"This device has no checkpoint of the turns {', '.join(missing)}."] if missing else []
-        return SessionDiff(
-            [diff for diff in diffs if diff], [*notes, *_not_covered(history, session.cwd, "are not shown")]
-        )
+        if hidden := sorted(unseen | (history.ignored - history.by_path.keys())):
+            names = listed(hidden, session.cwd)
+            notes.append(f"These are not shown, since they are ignored, a background job's or were moved in: {names}.")
+        return SessionDiff([diff for diff in diffs if diff], [*notes, *history.gaps])
 
     def recover(self, session_id: str) -> None:
         """Finish what a process that died has left half done."""
@@ -206,10 +213,13 @@ class Rewinder:
             return history.content(entry)
 
         diffs: list[FileDiff] = [diff for change in plan.changes if (diff := file_diff([change], read, cwd))]
-        notes = _not_covered(history, cwd, "are not rewound")
-        if plan.unrecoverable:
-            notes.insert(0, f"These stay as they are, since no copy could be kept: {listed(plan.unrecoverable, cwd)}.")
-        return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], [*notes, _LIMITS], turns)
+        staying = {
+            "These stay as they are, since no copy could be kept: {}.": plan.unrecoverable,
+            _BUSY: plan.busy,
+            _IGNORED: sorted(history.ignored - history.by_path.keys()),
+        }
+        notes = [*(note.format(listed(paths, cwd)) for note, paths in staying.items() if paths), *history.gaps, _LIMITS]
+        return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], notes, turns)
 
     def _carry_out(
         self, session: SessionFile, pending: _Pending, history: NetChanges, plan: Plan, result: Rewound
@@ -289,12 +299,6 @@ def _stop_at(conflicts: list[bytes], cwd: str) -> None:
             f"Nothing was changed, because both you and the agent have changed {listed(conflicts, cwd)}.",
             "To leave those as they are, pass --conflicts keep. To set your changes aside too, --conflicts overwrite.",
         )
-
-
-def _not_covered(history: NetChanges, cwd: str, fate: str) -> list[str]:
-    ignored = sorted(history.ignored - history.by_path.keys())
-    note = f"These {fate}, since they are ignored or were moved in: {listed(ignored, cwd)}."
-    return [*([note] if ignored else []), *history.gaps]
 
 
 def _notice(prompt: str, plan: Plan, cwd: str) -> UserMessage:

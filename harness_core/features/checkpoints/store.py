@@ -46,13 +46,27 @@ class PathState(Frozen, frozen=True):
         return self.content.startswith("?")
 
 
+UNKNOWN = PathState(0, "?")
+"""What a write that has begun will leave."""
+
+
 class PathChange(Frozen, frozen=True, omit_defaults=True):
-    """None is nothing there. It is `unsure` if `after` may be the person's: it was moved in, or the harness died."""
+    """None is nothing there. It is `unsure` if `after` may be the person's: it was moved in, or the harness died.
+
+    A `soft` change never stops a rewind: the file is ignored or a job's, so other programs may well have changed it.
+    An ignored file is `dated` with its old time of modification, lest a build take it for fresh when it comes back.
+    """
 
     path: bytes
     before: PathState | None
     after: PathState | None
     unsure: bool = False
+    soft: bool = False
+    dated: int | None = None
+
+    @property
+    def is_backup(self) -> bool:
+        return self.dated is not None or self.after == UNKNOWN
 
     @property
     def entries(self) -> list[PathState]:
@@ -137,6 +151,12 @@ def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with suppress(PermissionError), open(os.open(name, flags, dir_fd=folder), "rb") as file:
             return file.read(MAX_FILE * 2)
+    return None
+
+
+def status_of(path: bytes) -> os.stat_result | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.lstat(path)
     return None
 
 

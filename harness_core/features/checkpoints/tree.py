@@ -122,6 +122,18 @@ class WorkTree:
                 if not is_held:
                     yield one
 
+    def has(self, path: bytes) -> bool:
+        return self._status(path) is not None
+
+    def ignored_at(self, path: bytes, *, below: bool) -> dict[bytes, bytes]:
+        """The path if it is ignored, or else what is ignored `below` it. Each has its outermost ignored path."""
+        ignored, place = self._seen.ignored, path
+        while place and place not in ignored:
+            place = place.rpartition(b"/")[0]
+        inner = (one for one in (ignored if below else ()) if one.startswith(path + b"/"))
+        found = {path: place} if place else {one: one for one in inner}
+        return {one: place for one, place in found.items() if not self._is_private(place)}
+
     def close(self) -> None:
         """Keep only the copies that the next turn can use."""
         self._watcher.close()

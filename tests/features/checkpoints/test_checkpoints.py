@@ -8,7 +8,7 @@ import pytest
 from harness_core.agent.turn import RunningTurns
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, Refused, Stopped
-from harness_core.features.checkpoints import following, listings, recorder, store, tree
+from harness_core.features.checkpoints import listings, recorder, store, tree
 from harness_core.features.checkpoints.recorder import Recorders
 from harness_core.sandbox import bubblewrap
 from harness_core.testing.script import call
@@ -86,14 +86,14 @@ def test_ignored_files_are_named_and_never_deleted(project):
     project.commit(
         "printf '.env\\nkey\\nbuild/\\n' > .gitignore && echo s > .env && echo k > key && mkdir build && touch build/o"
     )
+    before = project.state()
     run_id = project.turn(
         "echo more >> .env; mv key shown; touch build/p; mv build out; echo > .gitignore", "touch new"
     )
     rewound = project.rewind(run_id)
-    assert sorted(project.state()) == [".env", ".gitignore", "out", "out/o", "shown"]
-    assert (
-        ".env" in rewound.not_covered[0] and "shown" in rewound.not_covered[0] and "commits" in rewound.not_covered[1]
-    )
+    assert project.state().keys() - before.keys() == {"out", "out/o", "shown"}
+    assert before.items() <= project.state().items()
+    assert "shown" in rewound.not_covered[0] and "commits" in rewound.not_covered[1]
 
 
 def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project, home):
@@ -102,7 +102,7 @@ def test_a_file_that_was_moved_in_stays_and_a_copy_with_an_old_date_goes(project
     first = project.turn("mkdir new; mv data/b new; echo more >> new/b; cp -p data/c copy; mv a renamed")
     project.turn("mv ../out/d d; cp -p renamed twin", dirs=[home.folder / "out"])
     assert "d, data, new/b" in project.rewind(first).not_covered[0]
-    assert sorted(project.state()) == [".gitignore", "a", "d", "data", "data/c", "new", "new/b"]
+    assert sorted(project.state()) == [".gitignore", "a", "d", "data", "data/b", "data/c", "new", "new/b"]
 
     with pytest.raises(Conflict, match="changed a"):
         project.rewind(project.turn("mv data/c a"))
@@ -183,14 +183,6 @@ def test_everyday_commands_need_no_look_at_the_whole_repository(project, monkeyp
     )
     assert {path: value for path, value in project.state().items() if not path.startswith("out")} == before
     assert len(rewound.not_covered) == 2 and rewound.not_covered[0].endswith(": out.")
-
-
-def test_a_command_with_more_writes_than_are_followed_is_recorded_whole(project, monkeypatch):
-    monkeypatch.setattr(following, "_MAX_NOTICES", 2)
-    project.commit(FILES)
-    before = project.state()
-    project.rewind(project.turn("touch x y z; rm -r b src"))
-    assert project.state() == before
 
 
 def test_the_file_tools_are_followed_in_ignored_files_and_outside_a_repository(project):

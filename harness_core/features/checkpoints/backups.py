@@ -1,0 +1,109 @@
+"""Copies of files that no scan covers, each made just before the sandbox lets it be changed.
+
+Those are ignored files, files outside a repository, and all that background jobs write. What stays untouched, such as
+most files of secrets, is never copied.
+"""
+
+import os
+import stat
+from collections import Counter
+
+from harness_core.features.checkpoints.restoring import NetChanges
+from harness_core.features.checkpoints.store import (
+    MAX_FILE,
+    UNKNOWN,
+    FileCheckpoint,
+    PathChange,
+    Step,
+    read_entry,
+    shown,
+    status_of,
+)
+from harness_core.worker.confine.notices import is_among
+
+MAX_FILES = 1000
+"""From one ignored folder, in a turn."""
+_SHARES = 4
+"""A turn has room for so many full folders, so that `node_modules` cannot take the place of `.env`."""
+_TOO_LARGE = "Some files in {} have no copy, since the turn's changes there were too large."
+
+
+class Backups:
+    """One turn's, within `room` bytes. A `place` is the outermost ignored path, whose contents share one limit."""
+
+    def __init__(self, checkpoint: FileCheckpoint, room: int, cwd: str) -> None:
+        self._checkpoint = checkpoint
+        self._room = room
+        self._cwd = cwd
+        self._used = Counter[bytes]()
+        self._total = 0
+        self._full: set[bytes] = set()
+        self._kept: set[bytes] = set()
+        self._made: set[bytes] = set()
+        self._unsettled: dict[bytes, bytes] = {}
+        """The paths that are being changed, each with its place."""
+
+    def keep(self, path: bytes, place: bytes, *, is_moved: bool = False, is_plain: bool = False) -> bytes | None:
+        """Prepare for a write. The result is a path at and below which no write needs a copy, if there is one.
+
+        A new path is left alone, unless it `is_plain`, and so neither ignored nor outside the repository.
+        """
+        if place in self._full:
+            return place
+        if cache := _remade(path, place):
+            return cache
+        status = status_of(path)
+        if is_among(path, self._made) or not (status or is_plain or path in self._kept):
+            self._made.add(path)
+            return path
+        if path not in self._unsettled and self._has_room(path, place, status):
+            self._unsettled[path] = place
+            before = read_entry(path, self._checkpoint)
+            dated = None if is_plain else status.st_mtime_ns if status else 0
+            self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
+        if is_moved and status and stat.S_ISDIR(status.st_mode):
+            for name in os.listdir(path):
+                self.keep(path + b"/" + name, place, is_moved=True, is_plain=is_plain)
+        return None
+
+    def begin(self) -> None:
+        """A command starts. What jobs have made of their files stays unknown."""
+        self._unsettled = {}
+
+    def settle(self) -> None:
+        """Record what the command has left. A folder that is kept only in part does not go back unasked."""
+        paths = [path for path, place in self._unsettled.items() if place not in self._full]
+        if changes := [PathChange(path, UNKNOWN, read_entry(path), soft=True) for path in paths]:
+            self._checkpoint.journal.append([Step(1, changes)])
+        self._unsettled = {}
+
+    def trim(self) -> None:
+        """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
+        if self._kept and self._checkpoint.folder.exists():
+            history = NetChanges([self._checkpoint])
+            changes = (change for changes in history.by_path.values() for change in changes)
+            wanted = {self._checkpoint.journal.path.name, *(one.content for each in changes for one in each.entries)}
+            for name in history.holders.keys() - wanted:
+                os.unlink(self._checkpoint.folder / name)
+
+    def _has_room(self, path: bytes, place: bytes, status: os.stat_result | None) -> bool:
+        if path not in self._kept:
+            size = status.st_size if status and status.st_size <= MAX_FILE else 0
+            cost = max(size, self._room // _SHARES // MAX_FILES)
+            if self._total + cost > self._room or self._used[place] + cost > self._room // _SHARES:
+                self._full.add(place)
+                self._checkpoint.journal.append([Step(1, gap=_TOO_LARGE.format(shown(place, self._cwd)))])
+                return False
+            self._kept.add(path)
+            self._used[place] += cost
+            self._total += cost
+        return True
+
+
+def _remade(path: bytes, place: bytes) -> bytes | None:
+    """The cache or git folder that holds a path. Tools such as pytest, uv and cargo mark those that they can remake."""
+    while len(path) >= len(place):
+        if path.endswith((b"/__pycache__", b"/.git")) or os.path.lexists(path + b"/CACHEDIR.TAG"):
+            return path
+        path = os.path.dirname(path)
+    return None

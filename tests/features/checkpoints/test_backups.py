@@ -1,0 +1,88 @@
+"""What no scan covers: ignored files, those outside a repository, and what background jobs write."""
+
+import os
+import sys
+
+import pytest
+
+from harness_core.features.checkpoints import backups
+from harness_core.testing.script import call
+from support import eventually
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only there does the sandbox tell of each write")
+
+IGNORED = """printf '.env\\n*.db\\ndata/\\n/app/key\\n' > .gitignore && mkdir -p data/deep app &&
+    echo code > app/main &&
+    for f in .env local.db data/a data/deep/b app/key; do echo "private $f" > $f; done && chmod 600 .env"""
+PYTHON = f"{sys.executable} -c"
+
+
+def test_whatever_takes_an_ignored_file_away_in_auto_a_rewind_brings_it_back(project):
+    project.commit(IGNORED)
+    project.sh("git switch -qc other && echo theirs > .env && git add -f .env && git commit -qm env && git switch -q -")
+    project.sh("echo mine > .env; touch -d 2020-01-01 local.db; git clone -q . inner; echo inner > inner/.env")
+    before, modified = project.state(), (project.top / "local.db").stat().st_mtime_ns
+    for commands in [
+        ["mv .env gone && rm gone"],
+        ["mv local.db other.db", "mv data $(echo $TMPDIR)/d"],
+        [f"""{PYTHON} 'import os, shutil; os.remove("local.db"); shutil.rmtree("data"); os.remove("inner/.env")'"""],
+        [f"""{PYTHON} 'open("data/a", "w"); open("local.db", "r+").write("x")'""", "echo more >> data/a"],
+        ["mv app old && rm -r old"],
+        ["echo > .gitignore", "sed -i d .env"],
+        ["d=$(echo data); mv $d $TMPDIR/e", "mkdir data; echo new > data/a"],
+        ["git checkout -q other"],
+    ]:
+        run_id = project.turn(*commands, mode="auto", allow=[])
+        assert not before.items() <= project.state().items(), commands
+        assert "private" not in str([project.sessions.diff("s"), project.rewind(run_id)])
+        assert before.items() <= project.state().items(), commands
+    assert (project.top / "local.db").stat().st_mtime_ns == modified
+
+
+def test_an_ignored_file_that_has_changed_since_stays_and_stops_nothing(project):
+    project.commit(IGNORED)
+    run_id = project.turn("echo agent | tee local.db app/main")
+    project.sh("echo person > local.db")
+    assert "local.db" in project.rewind(run_id).not_covered[0]
+    assert (project.read("local.db"), project.read("app/main")) == ("person\n", "code\n")
+    project.rewind(run_id, conflicts="overwrite")
+    assert project.read("local.db") == "private local.db\n"
+    project.sessions.undo_rewind("s")
+    assert project.read("local.db") == "person\n"
+
+
+def test_only_what_is_changed_is_kept_and_no_cache(project, home):
+    project.commit(f"{IGNORED} && touch data/CACHEDIR.TAG")
+    project.turn("cat .env > /dev/null; : <> local.db; rm -r data", "echo >> .gitignore; git status")
+    assert "private" not in "".join(path.read_text("latin") for path in home.state.glob("checkpoints/*/*/*"))
+
+
+def test_a_large_folder_leaves_room_for_other_files_and_does_not_go_back_by_half(project, monkeypatch):
+    monkeypatch.setattr(backups, "MAX_FILES", 3)
+    project.commit(f"{IGNORED} && touch data/1 data/2 data/3")
+    rewound = project.rewind(project.turn("rm -r data; rm .env"))
+    assert [file.path for file in rewound.files] == [".env"] and not (project.top / "data").exists()
+    assert any("too large" in note and "data" in note for note in rewound.not_covered)
+
+
+def test_outside_a_repository_and_in_an_added_folder_old_files_come_back(project, home):
+    project.sh("mkdir ../added; echo mine | tee a ../added/b")
+    project.rewind(project.turn("rm a; echo x > ../added/b; touch new", dirs=[home.folder / "added"]))
+    assert (project.read("a"), project.read("../added/b"), project.read("new")) == ("mine\n", "mine\n", "")
+
+
+def test_what_a_background_job_writes_is_not_the_persons(project, home):
+    project.commit(IGNORED)
+    os.mkfifo(go := home.folder / "work/go.db")
+    job = "{ read < go.db; echo served; rm .env; echo job >> app/main; touch finished; } > server.log 2>&1 &"
+    first = project.turn(job, call("write", path="made", content=""))
+    second = project.turn(call("edit", path="app/main", old="code", new="edited"))
+    go.write_text("\n")
+    eventually((project.top / "finished").exists)
+    assert ".env, app/main, finished" in project.rewind(second, preview=True).not_covered[0]
+    rewound = project.rewind(first)
+    assert [file.path for file in rewound.files] == ["made"] and not rewound.conflicts
+    assert "background job" in rewound.not_covered[0] and "server.log" in rewound.not_covered[0]
+    project.rewind(first, conflicts="overwrite")
+    assert (project.read(".env"), project.read("app/main")) == ("private .env\n", "code\n")
+    assert project.state().keys().isdisjoint(["server.log", "finished"])
