@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.deny_rules import standing_denials
 from harness_core.agent.tools.rules import Rule
 from harness_core.errors import PluginError
 from harness_core.host.active import contributions_of
@@ -21,7 +23,6 @@ from harness_core.plugins.plugin import (
     SettingType,
 )
 from harness_core.plugins.refusals import Refusals, RefusalView
-from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.registration import Registration
@@ -108,7 +109,11 @@ class PluginView(Frozen, frozen=True, kw_only=True):
 
 
 def views(
-    host: PluginHost, plugins: Iterable[Plugin], eligibility: Eligibility, switches: Mapping[str, bool]
+    host: PluginHost,
+    approvals: Approvals,
+    plugins: Iterable[Plugin],
+    eligibility: Eligibility,
+    switches: Mapping[str, bool],
 ) -> list[PluginView]:
     """`switches` are those of all features. A plugin shows its own among its contributions."""
     reports, outbox = host.health.reports(), Outbox(host.registry.roots)
@@ -116,7 +121,12 @@ def views(
 
     def view(plugin: Plugin) -> PluginView:
         events = outbox.queue(plugin.key).backlog() if plugin.key in with_events else Backlog()
-        return _view(host, plugin, reports.get(plugin.key) or Report(), events, eligibility, switches)
+        found = _view(host, plugin, reports.get(plugin.key) or Report(), events, eligibility, switches)
+        if not (refusals := Refusals.of_plugin(host.registry.roots, plugin.key)).size():
+            return found
+        allowed, secrets = host.registry.grants.effective(plugin), host.registry.settings.secrets(plugin)
+        denials = standing_denials(approvals, eligibility.caller, eligibility.cwd)
+        return found.replace(refused=refusals.redacted(allowed, denials, secrets))
 
     return list(map(view, plugins))
 
@@ -171,7 +181,6 @@ def _view(
         permissions=held.declared,
         revoked=held.revoked,
         grants=held.granted,
-        refused=_refused(registry, plugin),
         settings={name: _setting(setting, values.get(name)) for name, setting in description.settings.items()},
         contributions=[*items, *_switches(plugin, switches)],
         hooks=sorted({info.hook for info in registration.hooks}),
@@ -216,12 +225,6 @@ def _as_loaded(
     except PluginError as error:
         return values, registration, error
     return values, registration, None
-
-
-def _refused(registry: PluginRegistry, plugin: Plugin) -> tuple[RefusalView, ...]:
-    if not (refusals := Refusals.of_plugin(registry.roots, plugin.key)).size():
-        return ()
-    return refusals.redacted(registry.grants.effective(plugin), registry.settings.secrets(plugin))
 
 
 def _event_hooks(host: PluginHost, registration: Registration) -> tuple[str, ...]:

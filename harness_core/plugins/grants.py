@@ -15,6 +15,7 @@ from harness_core.plugins.plugin import LEVELS, WITH_LEVELS, Permissions, Plugin
 from harness_core.plugins.settings import checked, is_yes_or_no
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots, inside
+from harness_core.worker.confine.record import to_grant
 from hookspecs.frozen import Frozen
 
 NOTHING = Permissions()
@@ -184,13 +185,13 @@ def absolute_permissions(permissions: Permissions, cwd: Path) -> Permissions:
 
 
 def check_grantable(permissions: Permissions, roots: Roots) -> None:
-    """Refuse the paths that no grant reaches."""
+    """Refuse the paths that no grant reaches, and those that are missing, but for a program's own place in the home."""
     from harness_core.sandbox.places import installation
 
     for path in (*permissions.read, *permissions.write):
         if any(inside(os.path.realpath(path), root) for root in roots):
             raise Refused(f"{path} belongs to the harness, and no grant reaches it.")
-        if not os.path.exists(path):
+        if not (os.path.exists(path) or (path in permissions.write and to_grant(path) == path)):
             raise NotFound(f"There is no file or folder {path}, so nothing was granted.", "Make it first.")
         if inside(os.path.realpath(path), "/dev"):
             raise Refused(f"{path} is among the devices, and no grant reaches those.")

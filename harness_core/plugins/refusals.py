@@ -2,12 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from shlex import quote
 
-from harness_core.network import Destination, HostPattern
+from harness_core.denials import Denials
+from harness_core.errors import HarnessError
+from harness_core.network import Destination, HostPattern, is_local, is_public
+from harness_core.plugins.grants import check_grantable
 from harness_core.plugins.plugin import Permissions
 from harness_core.redaction import Redactor
 from harness_core.storage.files import remove_files
@@ -24,7 +27,7 @@ class RefusalView(Frozen, frozen=True):
     target: str
     """A path, or `HOST:PORT`. It is empty if the network or programs were refused as a whole."""
     fix: str | None
-    """The command that would allow it. There is none for what is protected or private."""
+    """The command that would allow it. There is none for what is protected, private or denied by a rule."""
 
     def __str__(self) -> str:
         verb = {"network": "connect to", "protected": "write"}.get(self.kind, self.kind)
@@ -67,29 +70,51 @@ class Refusals:
                 return os.stat(self.path).st_size
         return 0
 
-    def shown(self, allowed: Permissions) -> list[RefusalView]:
-        """The latest, without those that have been granted since."""
-        return list(dict.fromkeys(self._views(allowed)))[-_MOST_SHOWN:]
+    def recorded(self) -> list[record.Refusal]:
+        return record.read(self.path)
 
-    def redacted(self, allowed: Permissions, secrets: Mapping[str, str | None]) -> tuple[RefusalView, ...]:
+    def shown(self, allowed: Permissions, denials: Denials, *, after: int = 0) -> list[RefusalView]:
+        """The latest, without those that have been granted since. The first `after` of the record are left out."""
+        lacking = [(each, value) for each in self.recorded()[after:] if (value := _lacking(allowed, *each))]
+        views = []
+        for (kind, target), value in lacking[-_MOST_SHOWN:]:
+            fix = f"{self._command} {quote(f'{kind}={value}')}"
+            views.append(RefusalView(kind, target, fix if self._grant_helps(kind, target, value, denials) else None))
+        return views
+
+    def redacted(
+        self, allowed: Permissions, denials: Denials, secrets: Mapping[str, str | None]
+    ) -> tuple[RefusalView, ...]:
         """As `shown`, for outside a session. The supervisor knows no secret, so a path or a host may hold one."""
         redactor = Redactor()
         for name, value in secrets.items():
             redactor.add(name, value)
         return tuple(
             view.replace(target=redactor.text(view.target), fix=view.fix and redactor.text(view.fix))
-            for view in self.shown(allowed)
+            for view in self.shown(allowed, denials)
         )
 
     def forget(self) -> None:
         Path(self.path).unlink(missing_ok=True)
 
-    def _views(self, allowed: Permissions) -> Iterator[RefusalView]:
-        for kind, target in record.read(self.path):
-            if kind == "protected" or (kind != "network" and any(inside(target, root) for root in self._roots)):
-                yield RefusalView(kind, target, None)
-            elif value := _lacking(allowed, kind, target):
-                yield RefusalView(kind, target, f"{self._command} {quote(f'{kind}={value}')}")
+    def _grant_helps(self, kind: record.Kind, target: str, value: str, denials: Denials) -> bool:
+        if kind == "network" and (destination := _destination(target)):
+            with suppress(ValueError):
+                if not (is_public(destination.host) or is_local(destination.host)):
+                    return False
+            return not denials.connecting(destination)
+        if kind not in ("read", "write"):
+            return kind != "protected"
+        from harness_core.sandbox.protected import is_protected
+
+        try:
+            check_grantable(Permissions(write=(value,)) if kind == "write" else Permissions(read=(value,)), self._roots)
+        except HarnessError:
+            return False
+        tested = target + "/" * os.path.isdir(target)
+        return not (
+            denials.reading(tested) if kind == "read" else denials.writing(tested) or is_protected(target, [value])
+        )
 
 
 def forget_all(roots: Roots) -> None:
@@ -97,16 +122,23 @@ def forget_all(roots: Roots) -> None:
 
 
 def _lacking(allowed: Permissions, kind: str, target: str) -> str | None:
-    """The value of the permission that would allow it, unless it is allowed."""
+    """The value of the permission that it would take, unless it is allowed or there is no longer anything to read."""
+    if kind == "protected":
+        return target
     if kind == "exec":
         return None if allowed.exec else "true"
     if kind == "network":
-        with suppress(ValueError):
-            host = HostPattern.parse(target)
-            destination = Destination(host.host, host.port or 443)
+        if destination := _destination(target):
             return None if allowed.reaches(destination) else str(HostPattern.for_(destination.classified()))
         return None if allowed.network else "true"
     granted = (*allowed.write, *(allowed.read if kind == "read" else ()))
     if any(inside(target, os.path.realpath(os.path.expanduser(path))) for path in granted):
         return None
-    return record.to_grant(target)
+    return record.to_grant(target) if kind == "write" or os.path.exists(target) else None
+
+
+def _destination(target: str) -> Destination | None:
+    with suppress(ValueError):
+        host = HostPattern.parse(target)
+        return Destination(host.host, host.port or 443)
+    return None

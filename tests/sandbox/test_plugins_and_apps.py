@@ -116,6 +116,29 @@ def test_a_refused_host_is_shown_with_its_grant_which_needs_no_restart(home, sit
     assert "failed" in attempt(home, listed.get) and not listed.hits
 
 
+def test_a_grant_is_suggested_only_if_it_works(home, sites):
+    person, (site, _) = home.folder / "person", sites
+    for path in (home.work / "denied", home.work / "gone", person / "settings"):
+        path.write_text("x")
+    home.harness.approvals.add("read(denied)", "deny")
+    home.harness.approvals.add("network(127.0.0.1)", "deny")
+    home.plugin("p", PLUGIN)
+    paths = [(".mcp.json", "w"), ("denied", "r"), ("gone", "r"), (f"{sys.prefix}/new", "w")]
+    helpless = [site.get, *(f"open('{path}', '{mode}')" for path, mode in paths)]
+    helped = [f"open('{person}/settings').read()"]
+    helped += [
+        f"os.mkdir('{person}/.tool') or open('{person}/.tool/a', 'w').write('x') and open('{person}/.tool/a').read()"
+    ]
+    for code in (*helpless, *helped):
+        assert attempt(home, code).startswith("failed")
+    (home.work / "gone").unlink()
+    refused = home.harness.plugins.show("p").refused
+    assert [bool(refusal.fix) for refusal in refused] == [False] * 4 + [True] * 2
+    for refusal in refused[4:]:
+        run_fix(home, refusal)
+    assert [attempt(home, code) for code in helped] == ["x", "x"]
+
+
 def test_what_a_plugin_quietly_goes_without_is_told_once_and_shown(home, sites):
     (rules := home.folder / "person/rules.json").write_text("mine")
     home.plugin("p", PLUGIN)

@@ -4,17 +4,20 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.rules import NETWORK, RepositoryRules, Rule, ToolName, matches
 from harness_core.agent.tools.subjects import Address, PathSubject, PathTest, ShellCommand, Subject, closed_by
 from harness_core.denials import Denials
+from harness_core.errors import HarnessError
 from harness_core.network import Destination
 from harness_core.storage.walk import project_folders
 from harness_core.worker.registration import ToolInfo
-from hookspecs import ToolCall
+from hookspecs import Caller, Session, ToolCall
 
 _ARGUMENTS = {"run_in_background": "background", "dangerouslyDisableSandbox": "unconfined", "subagent_type": "agent"}
 """Claude Code's names for arguments, and ours."""
@@ -33,6 +36,14 @@ def repository_rules(cwd: Path | None) -> RepositoryRules:
 
         return claude_settings.read(folders, project[0])
     return RepositoryRules()
+
+
+def standing_denials(approvals: Approvals, caller: Caller, cwd: Path | None) -> Denials:
+    """What is closed to any new session there. It is only for display, so rules that cannot be read are left out."""
+    with suppress(HarnessError):
+        session = Session("", str(cwd or "/"), caller)
+        return DenyRules([*approvals.denying(session), *repository_rules(cwd).deny], session.cwd, None)
+    return Denials()
 
 
 class DenyRules(Denials):

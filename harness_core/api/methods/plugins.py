@@ -111,7 +111,7 @@ class PluginsMethods:
         found = self._registry.catalog.discover(folder)
         described = [descriptor for id, descriptor in self._descriptors.by_id.items() if id not in found]
         return [
-            *views(self._host, found.values(), eligibility, self._switches(eligibility.caller)),
+            *views(self._host, self._approvals, found.values(), eligibility, self._switches(eligibility.caller)),
             *(descriptor_view(self._host, descriptor, eligibility) for descriptor in described),
         ]
 
@@ -130,7 +130,7 @@ class PluginsMethods:
         if descriptor := self._descriptor(plugin_id, folder):
             return descriptor_view(self._host, descriptor, eligibility)
         plugin = self._registry.catalog.get(plugin_id, folder)
-        return views(self._host, [plugin], eligibility, self._switches(eligibility.caller))[0]
+        return views(self._host, self._approvals, [plugin], eligibility, self._switches(eligibility.caller))[0]
 
     @method
     def logs(self, plugin_id: str, *, after: int | None = None, cwd: str | Path | None = None) -> Logs:

@@ -13,6 +13,7 @@ from blake3 import blake3
 
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
+from harness_core.denials import Denials
 from harness_core.errors import NotFound, Refused
 from harness_core.features.apps.bounds import bounds_of
 from harness_core.features.apps.connections import Connections
@@ -132,18 +133,21 @@ class Launcher:
         needed = variables_needed(self._connections.server_with_credentials(name))
         return sorted(needed.difference(os.environ, self._stored_secrets()))
 
-    def refusal_behind(self, grant: Grant, failure: str) -> str | None:
+    def refusal_behind(self, grant: Grant, failure: str, denials: Denials) -> str | None:
         """What the sandbox refused the server, if its failure names that. It would seem a fault of the file."""
         roots = self._registry.roots
         if grant.plugin:
-            refusals = Refusals.of_plugin(roots, grant.plugin.key).shown(self._registry.grants.effective(grant.plugin))
+            refusals, allowed = (
+                Refusals.of_plugin(roots, grant.plugin.key),
+                self._registry.grants.effective(grant.plugin),
+            )
         elif grant.source == "person":
-            refusals = Refusals.of_app(roots, grant.name).shown(self._connections.permissions(grant.name))
+            refusals, allowed = Refusals.of_app(roots, grant.name), self._connections.permissions(grant.name)
         elif grant.server and grant.permissions:
-            refusals = Refusals.of_app(roots, _lent_key(grant.name, grant.server)).shown(grant.permissions)
+            refusals, allowed = Refusals.of_app(roots, _lent_key(grant.name, grant.server)), grant.permissions
         else:
             return None
-        for refusal in reversed(refusals):
+        for refusal in reversed(refusals.shown(allowed, denials)):
             if refusal.is_named_in(failure):
                 if refusal.fix and grant.source == "session":
                     refusal = refusal.replace(fix="harness apps add, since only an app that you add takes a grant")

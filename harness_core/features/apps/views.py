@@ -1,8 +1,12 @@
 """Connections as people and applications are shown them. No view holds a credential."""
 
 import shlex
+from collections.abc import Mapping
 from typing import Any, Literal
 
+from harness_core.agent.request import working_folder
+from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.tools.deny_rules import standing_denials
 from harness_core.features.apps.connections import Connections
 from harness_core.features.apps.grants import Grant, Source
 from harness_core.plugins.eligibility import BlockedReason, scope_option
@@ -52,9 +56,10 @@ class AppView(Frozen, frozen=True):
 class AppViews:
     """Describes connections, without starting any."""
 
-    def __init__(self, connections: Connections, registry: PluginRegistry) -> None:
+    def __init__(self, connections: Connections, registry: PluginRegistry, approvals: Approvals) -> None:
         self._connections = connections
         self._registry = registry
+        self._approvals = approvals
 
     def of(self, grant: Grant, caller: Caller) -> AppView:
         registry, stored = self._registry, self._connections.get(grant.name)
@@ -64,16 +69,23 @@ class AppViews:
         view = AppView(
             grant.name, grant.id, grant.source, grant.description, transport, address, enabled, obstacle, marked
         )
+        secrets: Mapping[str, str | None]
         if grant.source == "person" and transport == "stdio" and not stored.unconfined:
             allowed, refusals = self._connections.permissions(grant.name), Refusals.of_app(registry.roots, grant.name)
             variables = self._connections.credentials(grant.name).env if refusals.size() else {}
-            secrets = dict(credentials_in(McpServer(env=variables)))
-            return view.replace(permissions=allowed, refused=refusals.redacted(allowed, secrets))
-        if grant.source == "plugin" and grant.plugin:
-            refusals = Refusals.of_plugin(registry.roots, grant.plugin.key)
-            allowed, settings = registry.grants.effective(grant.plugin), registry.settings.secrets(grant.plugin)
-            return view.replace(refused=refusals.redacted(allowed, settings))
-        return view
+            view, secrets = view.replace(permissions=allowed), dict(credentials_in(McpServer(env=variables)))
+        elif grant.source == "plugin" and grant.plugin:
+            allowed, refusals = (
+                registry.grants.effective(grant.plugin),
+                Refusals.of_plugin(registry.roots, grant.plugin.key),
+            )
+            secrets = registry.settings.secrets(grant.plugin)
+        else:
+            return view
+        if not refusals.size():
+            return view
+        denials = standing_denials(self._approvals, caller, working_folder(None))
+        return view.replace(refused=refusals.redacted(allowed, denials, secrets))
 
     def availability(self, grant: Grant, caller: Caller) -> tuple[bool, BlockedReason | None]:
         """Whether it is switched on for a caller, and what keeps it from them."""

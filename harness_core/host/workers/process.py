@@ -76,7 +76,7 @@ class WorkerProcess:
         self._terms = confiner.terms(plugin, allowed)
         self._place = turn.cwd, closed_by_rules(allowed, turn)
         self._refusals = Refusals.of_plugin(registry.roots, plugin.key)
-        self._told_refusals, self._refusals_size = self._refusals.shown(allowed), 0
+        self._refusals_size, self._refusals_told = self._refusals.size(), len(self._refusals.recorded())
         self.connection = WorkerConnection(fork_server, self._log, self._serve_thread if allowed.session else None)
 
     def load(self, context: CallContext) -> None:
@@ -250,10 +250,9 @@ class WorkerProcess:
     def _tell_of_refusals(self, context: CallContext) -> None:
         """A plugin may go on quietly without what it was refused, so the person hears of each the first time."""
         if (size := self._refusals.size()) != self._refusals_size:
-            shown = self._refusals.shown(self._allowed)
-            for refusal in [each for each in shown if each not in self._told_refusals][:_MOST_NOTICES]:
+            told, self._refusals_told, self._refusals_size = self._refusals_told, len(self._refusals.recorded()), size
+            for refusal in self._refusals.shown(self._allowed, context.denials(None), after=told)[:_MOST_NOTICES]:
                 context.emit(PluginNotice(context.redactor.text(f"{self._plugin.id} was not allowed to {refusal}")))
-            self._told_refusals, self._refusals_size = shown, size
 
     def _in_source(self, trace: str) -> str:
         """A traceback with the paths of the files that an author edits, in place of their sealed copies."""

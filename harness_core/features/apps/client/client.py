@@ -278,7 +278,7 @@ class McpClient:
             raise HarnessError(message[:4000], fix or self._refusal_behind(what)) from raised
 
     def _refusal_behind(self, failure: str) -> str | None:
-        refusal = self._launcher.refusal_behind(self._grant, failure)
+        refusal = self._launcher.refusal_behind(self._grant, failure, self._requester.context.denials(None))
         return refusal and self._requester.context.redactor.text(refusal)
 
     def _explain(self, error: BaseException) -> tuple[str, str | None]:
