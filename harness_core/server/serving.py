@@ -64,7 +64,10 @@ def error_for(id: object, error: Exception, *, debug: bool = False) -> dict[str,
 MAX_LONG = 256
 MAX_OTHERS = 32
 
-_URGENT = ("questions.", "sessions.interrupt", "sessions.steer", "tools.", "directory.set", "plugins.describe")
+_CANCEL = "request.cancel"
+"""The one method that the library lacks, since a caller there has a `CancelToken`."""
+
+_URGENT = (_CANCEL, "questions.", "sessions.interrupt", "sessions.steer", "tools.", "directory.set", "plugins.describe")
 """These are quick, never wait for a thread or ask the host, and are done before the next request starts."""
 
 _TURNS = ("sessions.run", "sessions.compact")
@@ -227,6 +230,8 @@ class JsonLinesServer:
                 raise Interrupted("The request was interrupted before it began.")
             if method == "sessions.interrupt" and self._cancel_turns(params):
                 return True
+            if method == _CANCEL:
+                return self._cancel_request(params)
             return table.perform(self._harness, method, self._held_to_lock(method, params), self._callbacks(job))
         finally:
             self._jobs.discard(job)
@@ -254,6 +259,15 @@ class JsonLinesServer:
         for job in jobs:
             job.cancel.cancel()
         return any(job.request.method in _TURNS for job in jobs)
+
+    def _cancel_request(self, params: dict[str, Any]) -> bool:
+        """The result says whether it was still unanswered."""
+        if params.keys() != {"id"} or type(params["id"]) not in (int, str):
+            raise UsageError(f'The parameters of {_CANCEL} are {{"id": …}}, with the id of a request.')
+        jobs = [job for job in self._jobs.copy() if job.request.id == params["id"]]
+        for job in jobs:
+            job.cancel.cancel(Interrupted("The request was cancelled."))
+        return bool(jobs)
 
     def _forward(self, job: _Job, event: RunEvent) -> None:
         job.session_id = event.session_id  # the request may have left it to the harness

@@ -389,3 +389,14 @@ def test_an_interrupt_stops_the_persons_command_in_that_session(home, serve):
     eventually((home.work / "started").exists, 60)
     host.ask("sessions.interrupt", sessionId="s")
     assert host.response("command")["result"]["status"] > 128
+
+
+def test_one_login_can_be_cancelled_while_another_waits(home, serve):
+    host = serve()
+    for id in (1, 2):
+        host.send(id, "accounts.login", provider="openrouter", url=home.server.url)
+        host.event("request.url")
+    assert host.ask("request.cancel", id=1) is True
+    assert host.response(1)["error"]["code"] == "interrupted"
+    assert (host.ask("request.cancel", id=1), host.ask("request.cancel", id=2)) == (False, True)
+    assert host.ask("request.cancel")["code"] == "invalid"
