@@ -22,7 +22,12 @@ class PluginQuestions:
 
     @core_hookimpl
     def plugin_services(self) -> Mapping[str, Callable[..., Any]]:
-        return {"question": self._ask}
+        return {"question": self._ask, "question.withdraw": self._withdraw}
+
+    def _withdraw(self, context: CallContext, plugin: Plugin) -> None:
+        for question in self._questions.waiting():
+            if (question.session_id, question.source) == (context.session_id, plugin.id) and not question.call:
+                self._questions.answer(question.id, None)
 
     def _ask(
         self,

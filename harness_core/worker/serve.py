@@ -90,9 +90,12 @@ class _Call:
             self.channel.send(wire.frame(wire.Piece(_encoded(chunk))))
 
     def ask(self, service: str, args: dict[str, Any]) -> Any:
-        """What a thread asks once the call has ended goes by the threads' channel, if there is one."""
+        """What a thread asks once the call has ended goes by the threads' channel, if there is one.
+
+        So does the withdrawal of a question, for whose answer the call's own channel is waiting.
+        """
         threads = self._worker.threads
-        if not (self.has_ended and threads):
+        if not ((self.has_ended or service == "question.withdraw") and threads):
             with self.turn, self.channel.held():  # the call may end during this wait
                 if self.channel.depth and not (self.has_ended and threads):
                     return self._worker.ask(self.channel, service, args)

@@ -43,6 +43,8 @@ def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hoo
     named |= {event for call, event in _ANSWERED_BY.items() if call in source}
     if _STARTS_PI.search(source):  # one in the background waits for a call, and with this each step of a turn makes one
         named.add("agent_end")
+    if re.search(r"\bget(?:Branch|Entries)\(", source) and re.search(r"[.{,]\s*usage\b(?!:)", source):
+        named.add("agent_end")  # with this the adapter keeps each reply's usage
     replaces = about.replaces or _replaced(source)
     infers = bool(extensions) and about.permissions == Permissions()
     return about.replace(

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from hookspecs import Context, Message, ToolError, ToolMessage, UserMessage
+from hookspecs import AssistantMessage, Context, Message, ToolError, ToolMessage, UserMessage
 
 from .shapes import Json, their_message
 
@@ -24,22 +24,30 @@ def add(ctx: Context, entry: Json) -> None:
 
 
 def annotate(ctx: Context, key: str, fields: Json) -> None:
-    """Keep what a message of Pi's has and ours lacks. `key` is a tool call's id, or the text that was sent."""
+    """Keep what a message of Pi's has and ours lacks. `key` is a call's id, the text sent, or from `key_of`."""
     with suppress(ToolError):  # a message is sent even if these are too large
         _keep(ctx, {"of": _short(key), "fields": fields})
 
 
+def key_of(reply: AssistantMessage) -> str:
+    return f"reply {reply.calls[0].id if reply.calls else reply.text}"
+
+
 def messages(ctx: Context, ours: Sequence[Message], model: str = "") -> list[Json]:
-    notes: dict[str, Json] = {
-        record["of"]: record["fields"] for record in ctx.state.get("records", ()) if "of" in record
-    }
+    """Replies with the same text take their notes from the end, since `ours` may be only the latest messages."""
+    notes: dict[str, list[Json]] = {}
+    for record in ctx.state.get("records", ()):
+        if "of" in record:
+            notes.setdefault(record["of"], []).append(record["fields"])
 
     def noted(message: Message) -> Json:
-        if isinstance(message, ToolMessage):
-            return notes.get(_short(message.call_id), {})
-        return notes.get(_short(message.text), {}) if isinstance(message, UserMessage) and message.source else {}
+        if isinstance(message, AssistantMessage):
+            return (notes.get(_short(key_of(message))) or [{}]).pop()
+        if isinstance(message, UserMessage) and not message.source:
+            return {}
+        return notes.get(_short(message.call_id if isinstance(message, ToolMessage) else message.text), [{}])[-1]
 
-    return [their_message(message, model) | (noted(message) if notes else {}) for message in ours]
+    return [their_message(message, model) | (noted(message) if notes else {}) for message in reversed(ours)][::-1]
 
 
 class Patches:

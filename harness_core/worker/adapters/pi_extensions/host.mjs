@@ -9,7 +9,7 @@ import { isDeepStrictEqual } from "node:util";
 
 import { modelRegistry, providers, requestTo } from "./models.mjs";
 import { agent, core, prepare, theme, tui } from "./pi.mjs";
-import { ask, askLater, serve, state } from "./wire.mjs";
+import { ask, askLater, askUnless, serve, state } from "./wire.mjs";
 
 process.argv = [process.execPath, `${import.meta.dirname}/bin/pi`]; // extensions start Pi by this path
 
@@ -155,8 +155,8 @@ function dialog(kind, dismissed) {
   return async (title, detail, options) => {
     const { timeout, signal } = options ?? {};
     if (signal?.aborted) return dismissed;
-    const aborted = new Promise((resolve) => signal?.addEventListener("abort", () => resolve(dismissed)));
-    return Promise.race([askLater(kind, title, detail, timeout / 1000), aborted]);
+    const answer = await askUnless(signal, kind, title, detail, timeout / 1000);
+    return signal?.aborted ? dismissed : answer;
   };
 }
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,6 +37,9 @@ class Node:
         self._child_turns = deque[dict[str, Any]]()
         """They run one at a time, and one that is asked for between calls waits for the next."""
         self._is_in_child_turn = False
+        self._withdrawn = set[int]()
+        self._serving: int | None = None
+        self._withdrawing = threading.Lock()
         self._depth = 0
         self._idle = threading.RLock()
         self.is_alive = True
@@ -86,8 +90,23 @@ class Node:
     def _read(self, descriptor: int) -> None:
         with open(descriptor, "rb") as lines, suppress(msgspec.DecodeError):
             for line in lines:
-                self._arrive(msgspec.json.decode(line))
+                message = msgspec.json.decode(line)
+                if "withdraw" in message:
+                    self._withdraw(message["withdraw"])
+                else:
+                    self._arrive(message)
         self._arrive(None)
+
+    def _withdraw(self, id: int) -> None:
+        """The thread that serves a question waits for the person. The host may not have opened it yet."""
+        self._withdrawn.add(id)
+        while True:
+            with self._withdrawing:
+                if self._serving != id:
+                    return
+                with suppress(Exception):
+                    self._serve("withdraw", [])
+            time.sleep(0.02)
 
     def _arrive(self, message: dict[str, Any] | None) -> None:
         with self._idle:
@@ -111,11 +130,14 @@ class Node:
             self._is_in_child_turn = False
 
     def _answer(self, request: dict[str, Any]) -> None:
+        outer, self._serving = self._serving, (id := request.get("id"))
         try:
-            reply = {"value": self._serve(request["ask"], request["args"])}
+            reply = {"value": None if id in self._withdrawn else self._serve(request["ask"], request["args"])}
         except Exception as error:  # the arguments may have any shape, and Node must get its answer
             reply = {"error": str(error)}
-        self._send(reply | {"id": request.get("id")}, blocking="id" not in request)
+        with self._withdrawing:
+            self._serving = outer
+        self._send(reply | {"id": id}, blocking=id is None)
 
     def _send(self, message: dict[str, Any], *, blocking: bool = False) -> None:
         """The reply to a question that Node blocks on has a pipe to itself."""

@@ -88,6 +88,9 @@ class Requests:
     def input(self, title: str, placeholder: str | None, seconds: float | None) -> str | None:
         return self.ctx.input(plain(f"{title} ({placeholder})" if placeholder else title), timeout=seconds or None)
 
+    def withdraw(self) -> None:
+        self.ctx._ask("question.withdraw", {})
+
     def press(self, lines: list[str]) -> str | None:
         """Show a screen as text, and have the person give it a key, or type."""
         screen = "\n".join(plain(line).rstrip() for line in lines).strip("\n")[:10_000]

@@ -24,6 +24,9 @@ from . import entries, shapes
 from .extensions import Extensions
 from .shapes import Json, text_of
 
+_NOT_STORED = ("provider", "model", "usage")
+"""What Pi keeps with a reply, and our conversation does not."""
+
 
 class AgentEvents:
     """`heard` are the events that some extension listens to. The others are not worth building."""
@@ -38,8 +41,6 @@ class AgentEvents:
         self._start: int | None = None
         """Where the messages of Pi's agent run start, while one is open."""
         self._index = 0
-        self._replies: list[Json] = []
-        """Those of that run, with their usage and model, which the stored conversation lacks."""
         self._reply: Json | None = None
         """The reply to the request whose `turn_end` is still to come."""
         self._is_requesting = False
@@ -87,9 +88,11 @@ class AgentEvents:
         self._is_requesting = False
         self._emit("after_provider_response", status=200, headers={})
         said = AssistantMessage(response.text, tuple(response.calls))
-        self._replies.append(shapes.their_message(said, response.model, response.usage))
-        self._reply = self.message(self._replies[-1])
+        reply = shapes.their_message(said, response.model, response.usage)
+        self._reply = self.message(reply)
         text = text_of(self._reply["content"]) if self._reply else response.text
+        if "agent_end" in self._heard:
+            entries.annotate(ctx, entries.key_of(said.replace(text=text)), {key: reply[key] for key in _NOT_STORED})
         return None if text == response.text else response.replace(text=text)
 
     def turn_ending(self, ctx: Context) -> Continue | None:
@@ -190,13 +193,9 @@ class AgentEvents:
         return told or (["Continue."] if is_last and result.get("continue") else [])
 
     def _end_run(self, ctx: Context) -> None:
-        start, replies, self._start, self._replies = self._start, self._replies, None, []
+        start, self._start = self._start, None
         if start is not None and "agent_end" in self._heard:
-            messages = entries.messages(ctx, ctx.messages[max(start, 0) :])
-            stored = (message for message in reversed(messages) if message["role"] == "assistant")
-            for message, reply in zip(stored, reversed(replies), strict=False):
-                message.update({key: reply[key] for key in ("provider", "model", "usage")})
-            self._emit("agent_end", messages=messages)
+            self._emit("agent_end", messages=entries.messages(ctx, ctx.messages[max(start, 0) :]))
 
     def _emit(self, event: str, **fields: Any) -> Json | None:
         return self._extensions.emit(event, **fields) if event in self._heard else None

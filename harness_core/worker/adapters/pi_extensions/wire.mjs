@@ -36,6 +36,15 @@ export function askLater(name, ...args) {
   return new Promise((resolve) => waiting.set(lastId, resolve)).then(valueOf);
 }
 
+/** A question for the person, which is closed as unanswered once `signal` aborts. */
+export function askUnless(signal, name, ...args) {
+  const answer = askLater(name, ...args);
+  const id = lastId;
+  const withdraw = () => write({ withdraw: id });
+  signal?.addEventListener("abort", withdraw);
+  return answer.finally(() => signal?.removeEventListener("abort", withdraw));
+}
+
 export const state = () => ask("state");
 
 /** Answer Python's calls of these methods, until it leaves. */
