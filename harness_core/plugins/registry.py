@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from harness_core.plugins.grants import Grants
     from harness_core.plugins.installer import Installer
     from harness_core.plugins.registrations import Registrations
-    from harness_core.plugins.review import Review
+    from harness_core.plugins.results import Review
     from harness_core.plugins.sealed import SealedCopies
     from harness_core.plugins.sources import Job, Progress
     from harness_core.plugins.withdrawals import Withdrawals

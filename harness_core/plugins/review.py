@@ -10,67 +10,16 @@ from harness_core.plugins import node_modules, scripts, tree
 from harness_core.plugins.diffs import compare
 from harness_core.plugins.findings import findings_in
 from harness_core.plugins.grants import Grants
-from harness_core.plugins.plugin import FileChange, Finding, Permissions, Plugin
+from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.records import record_of, versions_in
+from harness_core.plugins.results import Changes, Difference, Review
 from harness_core.plugins.sealed import SealedCopies
-from harness_core.plugins.trust import Trust, TrustState
+from harness_core.plugins.trust import Trust
 from harness_core.redaction import without_credentials
 from harness_core.sandbox.gaps import plugin_gaps
-from hookspecs.frozen import Frozen
 
 MAX_FINDINGS = 100
 """How many findings of each kind a review shows."""
-
-
-class Difference(Frozen, frozen=True):
-    """A change in a dependency's version, or in a permission. Null is its absence."""
-
-    name: str
-    before: Any
-    after: Any
-
-
-class Changes(Frozen, frozen=True):
-    """Since the copy that was last trusted, which had this `version` and `hash`."""
-
-    version: str
-    hash: str
-    dependencies: tuple[Difference, ...]
-    permissions: tuple[Difference, ...]
-    files: tuple[FileChange, ...]
-    dependency_files: int
-    """How many files of the dependencies differ and are not among `files`, because their versions changed."""
-
-
-class Review(Frozen, frozen=True, kw_only=True):
-    """What trusting a plugin would let run. `path` is a sealed copy of exactly the bytes that `hash` stands for."""
-
-    id: str
-    version: str
-    trust: TrustState
-    hash: str
-    path: str
-    sources: tuple[str, ...]
-    files: tuple[str, ...]
-    dependencies: dict[str, str]
-    """The exact version of each, direct or not."""
-    permissions: Permissions
-    grants: Permissions
-    """What the person has granted besides. It stays through an update."""
-    revoked: Permissions
-    """What the person has taken back of `permissions`."""
-    replaces: tuple[str, ...] = ()
-    """The built-in tools that it stands in for. With "*", it may stand in for any."""
-    scripts: tuple[str, ...]
-    """The scripts in the working folder that its commands name. `hash` stands for them too, as they are now."""
-    cautions: tuple[str, ...]
-    findings: tuple[Finding, ...] = ()
-    """What a search of its files shows to deserve a look."""
-    problems: tuple[str, ...]
-    unconfined: tuple[str, ...] = ()
-    """What this system cannot keep a plugin from doing."""
-    changes: Changes | None
-    """Null if no earlier copy was trusted, or it is no longer there."""
 
 
 def review(plugin: Plugin, cwd: Path, copies: SealedCopies, trust: Trust, grants: Grants) -> Review:

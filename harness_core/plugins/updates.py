@@ -7,22 +7,10 @@ from harness_core.plugins import lockfile, packages
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.plugin import Plugin, fallback_id
 from harness_core.plugins.records import record_of
+from harness_core.plugins.results import Outdated
 from harness_core.plugins.sources import Job
 from harness_core.plugins.sources.marketplaces import Marketplaces
 from harness_core.plugins.withdrawals import Withdrawals
-from hookspecs.frozen import Frozen
-
-
-class Outdated(Frozen, frozen=True):
-    """A plugin that has a newer version, was withdrawn or revoked, or whose source cannot be asked."""
-
-    id: str
-    version: str
-    latest: str | None = None
-    """The version that `update` would give, if its files differ. It may have the same number, or none."""
-    warning: str | None = None
-    """Why this version should not be used."""
-    error: str | None = None
 
 
 def refreshed(catalog: Catalog, job: Job) -> list[tuple[Plugin, str | None]]:

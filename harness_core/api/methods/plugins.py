@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from harness_core.agent.prompt.sections import Launch
 from harness_core.agent.request import caller_in, working_folder
@@ -21,22 +21,15 @@ from harness_core.host.events import EventBus
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.attachments import EVERYWHERE, Scope
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
+from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.plugin import Permissions, Plugin, fallback_id
 from harness_core.plugins.registry import PluginRegistry
+from harness_core.plugins.results import Findings, Inventory, Offer, Outdated, Review
 from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import given_path
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
-
-if TYPE_CHECKING:
-    from harness_core.api.inventory import Inventory
-    from harness_core.plugins.authoring.check import Findings
-    from harness_core.plugins.lockfile import Locked
-    from harness_core.plugins.review import Review
-    from harness_core.plugins.sources.marketplaces import Offer
-    from harness_core.plugins.updates import Outdated
-
 
 LOCK_FILE = "harness.lock"
 

@@ -22,13 +22,10 @@ from harness_core.plugins.plugin import FEW_FINDINGS, Permissions, normalised
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
-    from harness_core.api.inventory import Inventory
     from harness_core.api.methods.plugins import NewProject, Updated
     from harness_core.api.plugin_views import PluginView
-    from harness_core.plugins.authoring.check import Findings
     from harness_core.plugins.lockfile import Locked
-    from harness_core.plugins.review import Review
-    from harness_core.plugins.updates import Outdated
+    from harness_core.plugins.results import Findings, Inventory, Outdated, Review
 
 
 def _plugin_ids(harness: Harness) -> list[str]:

@@ -18,21 +18,11 @@ from harness_core.plugins.authoring.wheel import Project, Remedy
 from harness_core.plugins.formats import describe
 from harness_core.plugins.manifest import MANIFEST
 from harness_core.plugins.plugin import Description, fallback_id, normalised
+from harness_core.plugins.results import Findings
 from harness_core.storage import frontmatter
 from harness_core.worker.contract import RESERVED, ContractError
 from harness_core.worker.hook_checks import HOOKS, check_hook, check_tools, is_slip
 from harness_core.worker.registration import HookInfo
-from hookspecs.frozen import Frozen
-
-
-class Findings(Frozen, frozen=True):
-    """`problems` must be mended. `notes` say what could not be checked."""
-
-    id: str
-    ok: bool
-    problems: list[str]
-    notes: list[str]
-
 
 type AddedHooks = Mapping[str, Collection[str]]
 """The parameters of each hook that the application or a plugin on this device has added."""

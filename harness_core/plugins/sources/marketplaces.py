@@ -12,6 +12,7 @@ from harness_core.plugins.formats import CLAUDE_MARKETPLACE
 from harness_core.plugins.formats.bundle import listed, text
 from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.records import SourceRef
+from harness_core.plugins.results import Offer
 from harness_core.plugins.sources import Fetched, Job, git
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.redaction import without_credentials
@@ -148,16 +149,6 @@ def fetch_marketplace(address: str, job: Job) -> Fetched:
 
 
 _SEARCHED = ("name", "displayName", "description", "category", "tags", "keywords")
-
-
-class Offer(Frozen, frozen=True):
-    """A plugin in a marketplace. `source` is what `plugins.install` takes."""
-
-    name: str
-    marketplace: str
-    source: str
-    version: str
-    description: str
 
 
 def search(roots: Roots, query: str) -> list[Offer]:

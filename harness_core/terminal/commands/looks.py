@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from rich.table import Table
 
-from harness_core.api.inventory import InventoryItem
 from harness_core.display.amounts import counted
 from harness_core.display.safe import one_line
+from harness_core.plugins.results import InventoryItem
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import text

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from annotationlib import Format
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from inspect import signature
@@ -156,7 +155,7 @@ def test_every_method_that_takes_a_session_or_a_run_can_be_held_to_a_user(home, 
     holds_no_text = {"sessions.run", "sessions.wake", "shell.run", "modes.get", "modes.set", "accounts.forSession"}
     before, tried = home.stored_text(), set()
     for name, function in all_methods().items():
-        parameters = signature(function, annotation_format=Format.FORWARDREF).parameters
+        parameters = signature(function).parameters
         required = {key for key, one in parameters.items() if one.default is one.empty} - {"self"}
         if required & {"session_id", "run_id"} and name not in holds_no_text:
             with pytest.raises(NotFound) as refusal:
