@@ -73,7 +73,7 @@ class TranscriptStore(Protocol):
 def as_stored(parts: Sequence[PartUpdate]) -> list[PartUpdate]:
     """The updates as a reader will find them, so that nothing is written which cannot be read."""
     try:
-        updates = msgspec.json.decode(msgspec.json.encode(list(parts)), type=list[PartUpdate])
+        updates = [msgspec.json.decode(msgspec.json.encode(part), type=PartUpdate) for part in parts]
         for update in updates:
             if update.created_at is not UNSET:
                 _moment(update.created_at)
