@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import signal
 import sys
 from contextlib import closing, suppress
 from functools import partial
@@ -103,6 +104,7 @@ def cli(ctx: click.Context) -> None:
 
 
 def main() -> int:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if its parent ignored that, no exit status could be read
     _mend_streams()
     invocation = Invocation()
     try:

@@ -105,7 +105,7 @@ class Command:
         finally:
             self._exited.set()
             os.close(status)
-        while is_open:
+        while is_open and poll.poll():
             is_open = self._collect(output)
         os.close(output)
 

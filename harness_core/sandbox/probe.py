@@ -147,7 +147,8 @@ def _try_bounds(top: Path, exits: ExitStack, mounts: bool) -> Proof:
     if "finished" not in (passed := set(output.split())):
         raise SandboxError(output.strip()[-300:] or "the trial did not finish")
     failed = {bound: bound in passed for bound in BOUNDS} | {"work": "work" not in passed}
-    failed["network"] |= bool(select.select([udp], [], [], 0)[0])
+    (arrived := select.poll()).register(udp, select.POLLIN)
+    failed["network"] |= bool(arrived.poll(0))
     failed["sockets"] |= not (outside / "socket").exists()  # so it was not tried
     failed["protected"] |= sys.platform == "linux" and not sandbox.is_supervised
     return Proof(sandbox.back_end, tuple(bound for bound in BOUNDS if failed[bound]), sandbox.is_supervised)

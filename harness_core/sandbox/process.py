@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -50,6 +51,13 @@ def start(
     )
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Our end and another process's. That one blocks, whatever default timeout the application has set."""
+    ours, theirs = socket.socketpair()
+    os.set_blocking(theirs.fileno(), True)
+    return ours, theirs
+
+
 def kill(process: subprocess.Popen[bytes], *, grace: float = 0) -> None:
     """End a process, and its group if it has its own. It is first asked to, if it has `grace` seconds for that."""
     if grace:
@@ -84,6 +92,8 @@ def run_program(
 ) -> Finished:
     """Run a program such as git, npm or uv to its end. `error` is raised if it cannot start, or takes too long."""
     name, given = Path(command[0]).name, _cancel.get()
+    if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # every status would read as 0
+        raise error(f"This program ignores SIGCHLD, so it cannot learn whether {name} has failed.")
     try:
         process = start(command, cwd=cwd, env=env, stdin=PIPE, own_group=bool(given))  # else it may ask for a password
     except FileNotFoundError as cause:

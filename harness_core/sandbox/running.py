@@ -58,8 +58,8 @@ class Sandbox:
         self._is_stopped = False
         self._network: _Network | None = None
         self._spare: tuple[Launch, Command] | None = None
-        self._line, their_line = socket.socketpair()
-        self._channel, their_channel = socket.socketpair()
+        self._line, their_line = process.socket_pair()
+        self._channel, their_channel = process.socket_pair()
         with their_line, their_channel:
             descriptors = [their_line.fileno(), their_channel.fileno()]
             argv = clean_python("commands", *map(str, descriptors))
@@ -194,7 +194,7 @@ class Sandbox:
             )
 
     def _start(self, launch: Launch) -> Command:
-        (line, their_line), (output, their_output), (status, their_status) = socket.socketpair(), os.pipe(), os.pipe()
+        (line, their_line), (output, their_output), (status, their_status) = process.socket_pair(), os.pipe(), os.pipe()
         line.settimeout(_TIMEOUT)
         try:
             message = "run", launch.id, [launch.bash, "-c", AWAIT_TEXT], launch.env, launch.cwd
@@ -232,7 +232,9 @@ class Sandbox:
             self._line.sendall(request)
             if descriptors := socket.recv_fds(self._line, 1, 1)[1]:
                 os.set_inheritable(descriptors[0], False)
-                return socket.socket(fileno=descriptors[0])
+                made = socket.socket(fileno=descriptors[0])
+                made.setblocking(True)
+                return made
         raise ConnectionError("the sandbox gave no socket")
 
     def _pids(self) -> list[int]:

@@ -2,13 +2,12 @@
 
 import gc
 import os
+import signal
 import sys
 
 
 def run_forkserver(standard: list[str], descriptor: int) -> int:
     """Run it as a child. If that is killed, its workers die with it, and what they had started is ended here."""
-    import signal
-
     from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, kill_strays, prctl
 
     prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -26,6 +25,8 @@ def run_forkserver(standard: list[str], descriptor: int) -> int:
 
 
 def boot(folders: str, role: str, *words: str) -> int:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore or block signals, and that is inherited
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     standard = list(sys.path)
     sys.path += folders.split("\n")
     if role == "forkserver":

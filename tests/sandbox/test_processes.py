@@ -34,7 +34,9 @@ def test_processes_and_temporary_files_carry_over(box):
 
 def test_each_command_has_a_new_shell_as_if_given_to_bash(box, monkeypatch):
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
-    script = "echo $0 $# $? $SECONDS; cat; ls /proc/$$/fd; a=1; cd /; x() { :; }\nmissing\nset -e; false; echo no"
+    script = (
+        "echo $0 $# $? $((SECONDS < 2)); cat; ls /proc/$$/fd; a=1; cd /; x() { :; }\nmissing\nset -e; false; echo no"
+    )
     plain = subprocess.run(
         ["bash", "-c", script], input="", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )

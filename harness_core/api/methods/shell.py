@@ -2,10 +2,10 @@
 
 import codecs
 import os
+import select
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from select import select
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.request import in_project, working_folder
@@ -25,7 +25,7 @@ from hookspecs.frozen import Frozen
 
 MAX_KEPT = 30_000
 """Characters, from the end of the output."""
-_POLL = 0.1
+_TICK_MS = 100
 
 
 class ShellResult(Frozen, frozen=True):
@@ -100,12 +100,14 @@ def _printed(running: subprocess.Popen[bytes], cancel: CancelToken) -> Iterator[
     """Until it has ended or is cancelled. A job that it leaves behind may hold the pipe open, and is not waited for."""
     assert running.stdout
     pipe, decoder = running.stdout.fileno(), codecs.getincrementaldecoder("utf-8")("replace")
-    pipes = [pipe]
+    poll, tick = select.poll(), _TICK_MS
+    poll.register(pipe, select.POLLIN)
     while not cancel.cancelled:
         has_ended = running.poll() is not None
-        if select(pipes, [], [], 0 if has_ended else _POLL if pipes else 0.005)[0]:
-            block = os.read(pipe, 1 << 20)
-            pipes = pipes if block else []
+        if poll.poll(0 if has_ended else tick):
+            if not (block := os.read(pipe, 1 << 20)):
+                poll.unregister(pipe)
+                tick = 5  # its end is near
             yield decoder.decode(block, final=not block)
         if has_ended:
             return

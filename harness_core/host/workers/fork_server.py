@@ -12,7 +12,7 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.sandbox.interpreter import clean_python
-from harness_core.sandbox.process import kill, start
+from harness_core.sandbox.process import kill, socket_pair, start
 from harness_core.storage import forks
 from harness_core.worker.wire import ORDER_SIZE
 
@@ -85,7 +85,7 @@ class ForkServerClient:
             theirs.callback(os.close, writer)
             ends, sent = [], [writer]
             for _ in range(channels):
-                near, far = socket.socketpair()
+                near, far = socket_pair()
                 ends.append(ours.enter_context(near))
                 sent.append(theirs.enter_context(far).fileno())
             server = self._running()
@@ -125,7 +125,7 @@ class ForkServerClient:
 
 
 def _start() -> _ForkServerProcess:
-    control, theirs = socket.socketpair()
+    control, theirs = socket_pair()
     with theirs:
         process = start(
             clean_python("forkserver", str(theirs.fileno())),

@@ -63,8 +63,11 @@ class CommandServer:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
         signals = signal_pipe()  # so that `pkill python` ends the agent's server and not its sandbox
         orders: dict[str, Callable[..., None]] = {"run": self._start, "resume": self._resume, "kill": self._kill}
+        poll = select.poll()
+        for each in (signals, self._channel):
+            poll.register(each, select.POLLIN)
         while True:
-            ready = select.select([signals, self._channel.fileno()], [], [])[0]
+            ready = dict(poll.poll())
             if signals in ready:
                 os.read(signals, 4096)
                 self._report()

@@ -1,4 +1,4 @@
-"""A harness in a program that forks."""
+"""A harness in a program that forks, or that has changed its own process."""
 
 import os
 import signal
@@ -106,3 +106,32 @@ def test_a_pool_that_outlives_its_killed_parent_holds_no_session(home):
         process.wait()
         assert home.harness.sessions.get("s").status == "interrupted"
         assert home.run("Again.", session_id="s").status == "done"
+
+
+ODD = """
+import os, resource, signal, socket
+from harness_core import Harness, HarnessError
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1024)]
+socket.setdefaulttimeout(0.001)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTERM])
+
+with Harness() as harness:
+    print(harness.shell.run("echo own").output, end="")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    print(harness.sessions.run("go", cwd=".", allow=["bash"]).answer)
+    try:
+        harness.plugins.install("git+file:///missing")
+    except HarnessError as error:
+        print(error)
+"""
+
+
+def test_many_descriptors_a_default_timeout_and_ignored_signals_break_no_command_or_plugin(home):
+    home.plugin("signing", "@hookimpl\ndef tool_result(result):\n    return result.replace(text=result.text + '!')")
+    home.server.script.play(call("bash", command="echo theirs; exit 3"), lambda result: result)
+    with program(ODD) as process:
+        own, *answer, refusal = process.communicate(timeout=60)[0].splitlines()
+    assert (own, answer) == ("own", ["theirs", "", "[Exit status 3]!"])
+    assert "ignores SIGCHLD" in refusal
