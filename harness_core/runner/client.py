@@ -1,5 +1,6 @@
 """Submitting turns, and following them."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -202,7 +203,7 @@ class Client:
 
     def _turns(self, condition: str, *values: object, limit: int = 1) -> list[TurnView]:
         query = f"{_TURNS} WHERE {condition} ORDER BY turn.job DESC LIMIT %s"
-        return [_view(row) for row in self._database.read(query, *values, max(limit, 0))]
+        return [_view(row) for row in self._database.read(query, *values, min(max(limit, 0), sys.maxsize))]
 
 
 def _anothers(session_id: str) -> Refused:

@@ -17,7 +17,18 @@ def forget_session(database: Database, session_id: str) -> None:
     """Delete a session's conversation, transcript, files and turns. Each runner's `Eraser` sees to its own."""
     values = session_id, file_name(session_id), digest_of(session_id)
     if database.write(database.claims.get(session_id), "harness_forget", *values) != [(True,)]:
-        raise Conflict(f"The session {session_id} has a turn that has not ended.", "Cancel it first.")
+        raise _not_ended(session_id)
+
+
+def check_ended(database: Database, session_ids: Iterable[str]) -> None:
+    """Raise what `forget_session` would for any of them, before the first is gone."""
+    query = "SELECT session_id FROM harness_turns WHERE session_id = ANY(%s) AND ended_at IS NULL LIMIT 1"
+    if rows := database.read(query, [id for id in session_ids if id.isprintable()]):
+        raise _not_ended(rows[0][0])
+
+
+def _not_ended(session_id: str) -> Conflict:
+    return Conflict(f"The session {session_id} has a turn that has not ended.", "Cancel it first.")
 
 
 class PostgresConversationStore:

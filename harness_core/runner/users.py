@@ -10,7 +10,7 @@ from harness_core.errors import NotFound
 from harness_core.runner.database import Database, from_json
 from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.steering import PostgresSteeringQueue
-from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore, forget_session
+from harness_core.runner.stores import PostgresConversationStore, PostgresTranscriptStore, check_ended, forget_session
 from harness_core.storage.names import file_name
 
 _TURNS = "SELECT id, request, result FROM harness_turns WHERE session_id = %s ORDER BY job"
@@ -29,7 +29,8 @@ class Users:
 
     def forget(self, user_id: str) -> list[str]:
         """Delete a user's sessions, and have the runners delete all that they hold of the user."""
-        for id in (sessions := self.sessions(user_id)):
+        check_ended(self._database, sessions := self.sessions(user_id))
+        for id in sessions:
             forget_session(self._database, id)
         self.tell_runners(user_id)
         return sessions

@@ -79,7 +79,7 @@ class Backups:
 
     def trim(self) -> None:
         """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
-        if self._kept and self._checkpoint.folder.exists():
+        if self._kept:
             history = NetChanges([self._checkpoint])
             changes = (change for changes in history.by_path.values() for change in changes)
             wanted = {self._checkpoint.journal.path.name, *(one.content for each in changes for one in each.entries)}

@@ -19,6 +19,7 @@ from harness_core.features.checkpoints import following
 from harness_core.features.checkpoints.backups import Backups
 from harness_core.features.checkpoints.calls import Reach
 from harness_core.features.checkpoints.store import (
+    CACHE,
     CheckpointStore,
     Contents,
     PathChange,
@@ -78,7 +79,7 @@ class Recorder:
         self._check = check
         self._private = [bytes(root) for root in roots]
         self._checkpoint = store.checkpoint(session_id, run_id)
-        self._cache = Contents(store.folder(session_id) / "_cache")
+        self._cache = Contents(store.folder(session_id) / CACHE)
         self._running = store.folder(session_id) / "running.json"
         self._is_marked = False
         """Whether `running.json` exists."""

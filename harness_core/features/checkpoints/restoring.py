@@ -26,7 +26,7 @@ class NetChanges:
         self.holders: dict[str, FileCheckpoint] = {}
         """Where each content is."""
         for checkpoint in checkpoints:
-            self.holders |= dict.fromkeys(os.listdir(checkpoint.folder), checkpoint)
+            self.holders |= dict.fromkeys(checkpoint.names(), checkpoint)
             for step in checkpoint.journal.read():
                 self.ignored.update(step.ignored)
                 if step.gap and step.gap not in self.gaps:
@@ -38,7 +38,9 @@ class NetChanges:
         return entry is None or entry.is_folder or entry.content in self.holders
 
     def content(self, entry: PathState) -> bytes | None:
-        return holder.get(entry.content) if (holder := self.holders.get(entry.content)) else None
+        with suppress(KeyError, StorageError):  # another process may have made room meanwhile
+            return self.holders[entry.content].get(entry.content)
+        return None
 
     def _add(self, change: PathChange) -> None:
         segments = self.by_path.pop(change.path, [])

@@ -173,8 +173,7 @@ class Rewinder:
         return self._changes_of(timeline, ids)
 
     def _changes_of(self, timeline: Timeline, ids: Sequence[str]) -> NetChanges:
-        checkpoints = (self._store.checkpoint(timeline.session_id, id) for id in ids)
-        return NetChanges([checkpoint for checkpoint in checkpoints if checkpoint.journal.path.exists()])
+        return NetChanges([self._store.checkpoint(timeline.session_id, id) for id in ids])
 
     def _missing(self, timeline: Timeline, ids: Sequence[str]) -> list[str]:
         """Those that may have changed files, and have no checkpoint."""

@@ -113,6 +113,5 @@ class CheckpointsMethods:
             yield self._catalog.stored(session_id)
 
     def _changed(self, session_id: str, run_id: str) -> int:
-        checkpoint = self._store.checkpoint(session_id, run_id)
-        segments = NetChanges([checkpoint] if checkpoint.folder.exists() else []).by_path.values()
+        segments = NetChanges([self._store.checkpoint(session_id, run_id)]).by_path.values()
         return sum(any(not entry.is_folder for one in changes for entry in one.entries) for changes in segments)

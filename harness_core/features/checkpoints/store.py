@@ -23,6 +23,8 @@ from hookspecs.frozen import Frozen
 
 MAX_FILE = 32 << 20
 MAX_CHECKPOINTS = 2000
+CACHE = "_cache"
+"""Among a session's checkpoints, the folder of the copies that its scans keep from turn to turn."""
 _NAMED = 20
 
 
@@ -108,6 +110,12 @@ class Contents:
             except OSError:
                 self.add(other.get(name))
 
+    def names(self) -> list[str]:
+        """There are none if another process has just deleted the folder."""
+        with storing(self.folder), suppress(FileNotFoundError):
+            return os.listdir(self.folder)
+        return []
+
     def size(self) -> int:
         return sum(os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(self.folder) for name in names)
 
@@ -176,6 +184,11 @@ class _Sizes(Versioned):
     """The bytes in each `SESSION/ID`, the least recently written first."""
 
 
+def _original(name: str) -> str:
+    """What a `SESSION/ID` has in common with its copies."""
+    return name if name.endswith(f"/{CACHE}") else name.partition("/")[2]
+
+
 class CheckpointStore:
     """Every session's checkpoints, within one limit of space."""
 
@@ -194,18 +207,40 @@ class CheckpointStore:
     def checkpoint(self, session_id: str, id: str) -> FileCheckpoint:
         return FileCheckpoint(self.folder(session_id) / file_name(id))
 
+    def copy(self, ids: Iterable[str], parent_id: str, fork_id: str) -> None:
+        """Give a fork those of these checkpoints that its parent has."""
+        copies = []
+        for id in ids:
+            if (theirs := self.checkpoint(parent_id, id)).journal.path.exists():
+                copies.append(copy := self.checkpoint(fork_id, id))
+                steps = theirs.journal.path.name
+                with storing(copy.folder):
+                    copy.folder.mkdir(parents=True)
+                    for name in set(theirs.names()) - {steps}:
+                        copy.share(theirs, name)
+                write_atomic(copy.journal.path, theirs.get(steps), durable=False)
+        if copies:
+            self.account(copies)
+
     def account(self, written: Iterable[Contents]) -> None:
-        """Note the size of folders that were just written, and delete the oldest others until all is within limits."""
+        """Note the size of folders that were just written, and delete the oldest others until all is within limits.
+
+        A checkpoint and its copies in forks share their files, so they count once, and go together.
+        """
         new = {str(one.folder.relative_to(self._root)): one.size() for one in written if one.folder.exists()}
         with self._sizes.edit() as sizes:
-            old = {name: size for name, size in (sizes.folders or self._measured()).items() if name not in new}
-            excess = sum(old.values()) + sum(new.values()) - self.limit
-            while old and (excess > 0 or len(old) + len(new) > MAX_CHECKPOINTS):
-                excess -= old.pop(name := next(iter(old)))
+            folders = {
+                name: size for name, size in (sizes.folders or self._measured()).items() if name not in new
+            } | new
+            counted = {_original(name): size for name, size in reversed(folders.items())}
+            excess, kept = sum(counted.values()) - self.limit, len(set(map(_original, new)))
+            while len(counted) > kept and (excess > 0 or len(counted) > MAX_CHECKPOINTS):
+                excess -= counted.popitem()[1]
+            sizes.folders = {name: size for name, size in folders.items() if _original(name) in counted}
+            for name in folders.keys() - sizes.folders.keys():
                 with storing(self._root / name):
                     (self._root / name / "steps.jsonl").unlink(missing_ok=True)  # no half of one is ever used
                 remove_tree(self._root / name)
-            sizes.folders = old | new
 
     def forget(self, session_id: str) -> None:
         if self.folder(session_id).exists():

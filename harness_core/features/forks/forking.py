@@ -1,7 +1,5 @@
 """Making a fork. It has its own copy of all that it needs, so it outlives its parent."""
 
-import os
-
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.conversation import Conversation
 from harness_core.agent.open_calls import OpenCalls
@@ -112,14 +110,5 @@ class Forker:
         own.add(Inherited(ids, turns), *(record for record in source.all(Recorded) if record.id not in after))
         for kept in source.compacted(turns):
             own.keep_compacted(kept.run_id, kept.messages)
-        copies = []
-        for id in ids if has_same_files else ():
-            if (theirs := self._store.checkpoint(source.session_id, id)).journal.path.exists():
-                copies.append(copy := self._store.checkpoint(own.session_id, id))
-                with storing(copy.folder):
-                    copy.folder.mkdir(parents=True)
-                    for name in set(os.listdir(theirs.folder)) - {theirs.journal.path.name}:
-                        copy.share(theirs, name)
-                copy.journal.replace(theirs.journal.read())
-        if copies:
-            self._store.account(copies)
+        if has_same_files:
+            self._store.copy(ids, source.session_id, own.session_id)

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView, checked_title
@@ -93,7 +92,7 @@ class ForksMethods:
         sessions = {one.id: one for one in self._catalog.matching(cwd, agent_id, user_id)}
         patterns = [re.compile(re.escape(word), re.IGNORECASE) for word in words]
         matches = ((id, text) for id, one in sessions.items() if (text := self._excerpt(one, patterns)) is not None)
-        excerpts = dict(islice(matches, max(limit, 0)))
+        excerpts = dict(match for _, match in zip(range(limit), matches, strict=False))
         return [
             SessionMatch(self._catalog.view(sessions[id]), depth, excerpts.get(id, ""))
             for id, depth in _as_tree(list(excerpts), sessions)

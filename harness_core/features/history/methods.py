@@ -2,7 +2,6 @@
 
 import builtins
 from collections.abc import Sequence
-from itertools import islice
 
 import msgspec
 
@@ -112,4 +111,5 @@ class HistoryMethods:
         self, limit: int = 20, agent_id: str | None = None, *, user_id: str | None = None
     ) -> builtins.list[RunFile]:
         """The runs, newest first."""
-        return builtins.list(islice(visible_runs(self._roots, Viewer.person(agent_id, user_id)), max(limit, 0)))
+        runs = visible_runs(self._roots, Viewer.person(agent_id, user_id))
+        return [run for _, run in zip(range(limit), runs, strict=False)]

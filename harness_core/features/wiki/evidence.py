@@ -29,9 +29,13 @@ _NEGATION = re.compile(r"\b(?:no|not|never|cannot|without|avoid\w*|dislike\w*|ha
 _CLAUSE_END = re.compile(r"[.,;:!?]\s|\n|\s(?:and|but|so)\s")
 _ASKING = r"(?:am|are|is|do|does|did|can|could|shall|should|will|would) (?:i|we|you|it)\b"
 _SENTENCE_END = re.compile(
-    rf"(?i)(?<=[.!?;])\s|(?<=[\u3002\uff1f])|\n|(?:[,\u2014]| -| so) (?=(?:what|which|how|any)\b|{_ASKING})"
+    rf"(?i)(?<=[.!?;])\s|(?<=[\u3002\uff1f\u061f])|\n|(?:[,\u2014]| -| so) (?=(?:what|which|how|any)\b|{_ASKING})"
 )
-_QUESTION = re.compile(rf"(?i)(?!\W*(?:can|could) you (?:please )?(?:remember|note))(?:\W*{_ASKING}|.*[?\uff1f](?!\w))")
+_QUESTION = re.compile(
+    r"(?i)(?!\W*(?:can|could) you (?:please )?(?:remember|note))"
+    rf"(?:\W*(?:{_ASKING}|(?:is|are|does|did|should)\s)|.*[?\uff1f\u061f](?!\w))"
+)
+_QUOTED_LINE = re.compile(r"(?m)^[ \t]*>.*")
 _HEDGE = re.compile(
     r"(?i)\b(?:if|unless|whether|suppose|assuming|imagine|pretend|maybe|perhaps|might|i may|i could|thinking about"
     r"|wish|hope|want to|(?:would|(?<=['\u2019])d)(?! never| prefer| rather| like (?!to))"
@@ -127,7 +131,7 @@ def _is_stated(claim: str, claimed: set[str], message: str) -> bool:
     own = set(terms(claim))
     stated = (
         sentence
-        for sentence in _SENTENCE_END.split(message)
+        for sentence in _SENTENCE_END.split(_QUOTED_LINE.sub("", message))
         if own.issuperset(terms(" ".join(_HEDGE.findall(sentence)))) and ("?" in claim or not _QUESTION.match(sentence))
     )
     return claimed.intersection(terms(message)).issubset(terms(" ".join(stated)))

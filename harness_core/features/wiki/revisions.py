@@ -10,13 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from compression import zstd
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal, Self
 
 import msgspec
 
 from harness_core.errors import StorageError
-from harness_core.storage.damage import skipping_damage
+from harness_core.storage.damage import warn
 from harness_core.storage.document import Versioned, check_version, load, save
 from harness_core.storage.files import regular, storing, sync_folder, write_atomic
 from harness_core.storage.frontmatter import MAX_SIZE
@@ -79,12 +80,15 @@ class Revisions:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log = Journal(folder / "log.jsonl", WikiChange)
+        self._warn_once = cache(warn)
 
     def latest(self, path: str) -> Revision:
         """One that is damaged has no text, so that the page's own becomes the next."""
         number = max((last for last, _, _ in self._files(path)), default=0)
-        with skipping_damage():
+        try:
             return self.get(path, number)
+        except StorageError as error:
+            self._warn_once(error.message)
         return Revision(path, number)
 
     def get(self, path: str, number: int) -> Revision:

@@ -7,7 +7,9 @@ import pytest
 
 from harness_core import AsyncHarness
 from harness_core.errors import Conflict, NotFound, Refused, UsageError
+from harness_core.features.checkpoints.store import Contents
 from harness_core.ports.conversations import FileConversationStore
+from harness_core.storage.files import remove_tree
 from harness_core.testing.script import call
 from hookspecs import AddContext, hookimpl
 
@@ -117,6 +119,19 @@ def test_the_diff_leaves_out_the_persons_changes(project):
     text, binary = project.sessions.diff("s").files
     assert "+person" not in text.diff and "+agent 1" in text.diff and "+agent 2\n\\ No newline" in text.diff
     assert "Binary" in binary.diff and "agent 1" not in project.sessions.diff("s", run_id).files[0].diff
+
+
+@pytest.mark.parametrize("read", ["names", "get"])
+def test_the_diff_outlasts_a_checkpoint_that_another_process_deletes_meanwhile(project, monkeypatch, read):
+    def after_pruning(contents, *arguments):
+        remove_tree(contents.folder)
+        return real(contents, *arguments)
+
+    project.turn(call("write", path="a", content="text"))
+    real = getattr(Contents, read)
+    monkeypatch.setattr(Contents, read, after_pruning)
+    assert all("not kept" in file.diff for file in project.sessions.diff("s").files)
+    assert "no checkpoint" in project.sessions.diff("s").not_covered[0]
 
 
 def test_a_turn_that_was_compacted_away_can_be_gone_back_to(project, home, runs):

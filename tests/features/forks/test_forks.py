@@ -48,6 +48,16 @@ def test_forgetting_a_fork_leaves_its_parent_whole(home):
     assert home.harness.sessions.rewind("s", run_id).files[0].path == "apple"
 
 
+def test_a_forks_checkpoints_take_no_room_and_go_with_its_parents(home, monkeypatch):
+    monkeypatch.setattr("harness_core.features.checkpoints.store.MAX_CHECKPOINTS", 2)
+    sessions, (first, second) = home.harness.sessions, [turn(home, name) for name in ("apple", "pear")]
+    both = "s", sessions.fork("s").id
+    assert [len(sessions.rewind(id, first, preview=True).files) for id in both] == [2, 2]
+    turn(home, "plum", "t")
+    assert [len(sessions.rewind(id, second, preview=True).files) for id in both] == [1, 1]
+    assert not list(home.state.glob(f"checkpoints/*/{first}"))
+
+
 def test_a_fork_belongs_to_the_same_agent(home):
     turn(home, "apple", caller=Caller(agent_id="ada"))
     with pytest.raises(Refused, match="belongs to the agent ada"):

@@ -226,7 +226,7 @@ def test_a_page_outlives_its_damaged_revision(home, caplog):
     [damaged] = home.data.glob("wiki/.history/pages/*/2.json")
     damaged.write_text("{")
     assert (wiki.get("library/tea").body, wiki.get("library/tea", 1).body) == ("new", "old")
-    assert str(damaged) in caplog.text
+    assert caplog.text.count(str(damaged)) == 1
     with pytest.raises(StorageError, match="damaged"):
         wiki.get("library/tea", 2)
     wiki.undo(wiki.save("library/tea", "newer").change)
