@@ -11,6 +11,8 @@ class CancelToken:
     """A request to stop. Pass one to `sessions.run` and call `cancel` from any thread, even before the turn begins."""
 
     def __init__(self) -> None:
+        self.exit: BaseException | None = None
+        """What `cancel_for` was given."""
         self._cause: HarnessError | None = None
         self._callbacks: list[Callable[[], object]] = []
 
@@ -24,6 +26,19 @@ class CancelToken:
         for callback in self._callbacks.copy():
             with suppress(Exception):
                 callback()
+
+    def cancel_for(self, exit: BaseException) -> None:
+        """The program is on its way out, as by `KeyboardInterrupt`. That is raised again once the turn has ended."""
+        self.exit = exit
+        self.cancel()
+
+    @contextmanager
+    def deferring_exit(self) -> Iterator[None]:
+        """Ctrl-C or `sys.exit` ends only the block, and the rest of the turn as an interrupt would."""
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit) as exit:
+            self.cancel_for(exit)
 
     def check(self) -> None:
         """Raise the cause, if there is one."""

@@ -133,23 +133,26 @@ class TurnLoop:
                     self._resume()
                 else:
                     self._begin()
-        except Interrupted, KeyboardInterrupt:
+        except Interrupted:
             turn.context.cancel.cancel()
-            return Interrupted("The turn was interrupted.")
         except Exception as error:
             return error
+        except BaseException as exit:
+            turn.root.context.cancel.cancel_for(exit)
+        else:
+            return None
         finally:
             with suppress(Exception):  # if this fails, the next turn does it
                 if not turn.deferral:  # its calls keep their answers until it is resumed
                     turn.conversation.add(*self._results_for_open_calls(own_run=turn.id))
-        return None
+        return Interrupted("The turn was interrupted.")
 
     def announce_end(self, status: Status) -> None:
         """The outcome stands, even if a second interrupt cuts these hooks short."""
         if self._fires_turn_hooks:
             context = self._turn.context
             context.cancel.reset()
-            with suppress(Interrupted, KeyboardInterrupt):
+            with suppress(Interrupted), context.cancel.deferring_exit():
                 self._hooks.announce("turn_ended", turn=self._progress.replace(status=status, usage=context.usage))
 
     def _has_models_answer(self) -> bool:

@@ -153,6 +153,8 @@ class Sessions:
                     check_owner(request.session_id, request.caller, stored.caller)
                 result: RunResult = self._features.run_turn(request=request, cancel=own, on_event=on_event)
                 is_waiting = result.status == "waiting"
+                if own.exit:
+                    raise own.exit
                 return result
         finally:
             self._host.health.flush()

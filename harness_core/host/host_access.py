@@ -93,11 +93,8 @@ class HostAccess:
             interrupted.set()
             callback()
 
-        with self._context.cancel.calling(interrupt):
-            try:
-                yield interrupted
-            except KeyboardInterrupt:
-                self._context.cancel.cancel()
+        with self._context.cancel.calling(interrupt), self._context.root.cancel.deferring_exit():
+            yield interrupted
 
     def sleep(self, seconds: float) -> None:
         self._context.cancel.sleep(seconds)

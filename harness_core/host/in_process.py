@@ -122,6 +122,8 @@ class InProcessRuntime:
         except BaseException as error:
             if self.plugin.origin == "application":
                 _report_privately(error, context, call)
+            if not isinstance(error, Exception):  # ours never exit, so it is the program's, as from a signal handler
+                raise
             _report(error, context, _EXPECTED)
         if not isinstance(value, call.returns):
             raise wrong_result(call.returns)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager, suppress
 from textwrap import dedent
 
@@ -135,3 +136,45 @@ def test_many_descriptors_a_default_timeout_and_ignored_signals_break_no_command
         own, *answer, refusal = process.communicate(timeout=60)[0].splitlines()
     assert (own, answer) == ("own", ["theirs", "", "[Exit status 3]!"])
     assert "ignores SIGCHLD" in refusal
+
+
+BATCH = """
+import signal, sys
+from harness_core import Harness
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+harness = Harness()
+try:
+    for name in ("first", "second"):
+        harness.sessions.run("go", session_id=name, cwd=".", allow=["bash"])
+except BaseException as error:
+    print(repr(error), [(one.id, one.status) for one in harness.sessions.list()])
+harness.close()
+"""
+
+
+@pytest.mark.parametrize("waits_for", ["the model", "a command", "a child turn"])
+@pytest.mark.parametrize(
+    ("number", "raised"), [(signal.SIGINT, "KeyboardInterrupt()"), (signal.SIGTERM, "SystemExit(7)")]
+)
+def test_a_signal_that_would_end_the_program_ends_the_turn_and_is_raised(home, waits_for, number, raised):
+    begun, is_over = home.work / "begun", threading.Event()
+
+    def think(last):
+        begun.touch()
+        is_over.wait(60)
+        return "Too late."
+
+    steps = {
+        "the model": [think],
+        "a command": [call("bash", command="touch begun; sleep 300")],
+        "a child turn": [call("run_agent", agent="general", task="Think."), think],
+    }
+    home.server.script.play(*steps[waits_for])
+    with program(BATCH) as process:
+        eventually(begun.exists)
+        process.send_signal(number)
+        assert process.communicate(timeout=60)[0] == f"{raised} [('first', 'interrupted')]\n"
+    is_over.set()
+    assert len(list(home.data.glob("runs/*/run.json"))) == 1 + (waits_for == "a child turn")

@@ -159,7 +159,7 @@ class ToolPipeline:
                 running = [pool.submit(copy_context().run, execute, prepared) for prepared in batch]
                 for prepared, executed in zip(batch, running, strict=True):
                     yield self._finish(prepared, *executed.result())
-            except KeyboardInterrupt:
+            except KeyboardInterrupt, SystemExit:
                 self._context.cancel.cancel()
                 raise
             finally:

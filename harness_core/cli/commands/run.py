@@ -66,6 +66,10 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
             print_result(result.answer if prints_answers else "", None)
             usage, denied = result.usage + later.usage, result.denied + later.denied
             result = later.replace(usage=usage, denied=denied, output=result.output)
+    except KeyboardInterrupt:
+        if reporter.result is None:
+            raise
+        result = reporter.result
     except Stopped as error:
         if as_json:  # a script reads the same fields after every status 3
             unstarted = {"runId": None, "sessionId": arguments.get("session_id"), "status": "stopped", "answer": ""}
@@ -140,10 +144,14 @@ class Reporter:
         self._is_in_line = False
         self._shown_live: set[str] = set()
         self.cancel = CancelToken()
+        self.result: events.RunResult | None = None
+        """That of the latest turn that has ended."""
         self.failure: OSError | None = None
         """Why nothing more can be shown, as when the reader of a pipe has left. It cancels the turn."""
 
     def __call__(self, event: events.RunEvent) -> None:
+        if isinstance(event.body, events.RunEnded):
+            self.result = event.body
         try:
             self._show(event)
         except OSError as error:

@@ -101,8 +101,6 @@ class ChildTurns:
             result = self._runner.run(child, [partial(_forward, parent)])
             parent.pipeline.denied.extend(result.denied)
             parent.context.emit(ChildEnded(child.id, result.status, result.usage))
-        if result.status == "interrupted":  # by Ctrl-C, which only the innermost turn sees
-            parent.context.cancel.cancel()
         if result.status != "done":
             raise HarnessError(f"The child turn ended as {result.status}. {result.error}")
         return result.answer

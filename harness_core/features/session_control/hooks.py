@@ -76,7 +76,8 @@ class SessionControlHooks:
     @core_hookimpl
     def turn_finishing(self, turn: Turn, status: str) -> None:
         if status == "done":
-            _compact_if_asked(turn, ModelError, HarnessError, KeyboardInterrupt)
+            with turn.context.cancel.deferring_exit():
+                _compact_if_asked(turn, ModelError, HarnessError)
         elif status == "waiting" and turn.deferral:
             state = state_of(turn.context.resources)
             compact, answer = turn.context.redactor.json([state.compact, state.answers.get(turn.id)])
@@ -98,7 +99,7 @@ class SessionControlHooks:
             subscriber.close(max(deadline - time.monotonic(), 0))
 
 
-def _compact_if_asked(turn: Turn, *tolerated: type[BaseException]) -> bool:
+def _compact_if_asked(turn: Turn, *tolerated: type[Exception]) -> bool:
     state = state_of(turn.context.resources)
     if state.compact is None:
         return False
