@@ -144,16 +144,6 @@ def test_a_silent_server_is_waited_for_once_in_a_turn(home, odd, method):
     assert "within 0.5 s" in home.result_of(app_call("say"), session_id="s", **ANY)
 
 
-@pytest.mark.parametrize("method", ["initialize", "tools/list"])
-def test_later_turns_hardly_wait_for_a_server_that_was_silent(home, odd, monkeypatch, method):
-    odd({method: "silence"})
-    monkeypatch.setattr(f"{CLIENT}.client.START_SECONDS", 0.5)
-    assert "within 0.5 s" in home.result_of(app_call("say"), session_id="s", **ANY)
-    monkeypatch.setattr(f"{CLIENT}.client.START_SECONDS", 3000)
-    monkeypatch.setattr(f"{CLIENT}.client._SECONDS_IF_DOUBTED", 0.3)
-    assert "did not answer" in home.result_of(app_call("say"), session_id="s", **ANY)
-
-
 def test_a_server_that_is_half_gone_is_noticed(home, odd):
     odd()
     acts = ["leave a child", "stop reading", None, None]

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import threading
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -45,9 +44,6 @@ CALL_SECONDS = 60
 MAX_TOOLS = 5000
 _PROBE_SECONDS = 2
 """For the newest handshake, while the older is still to be tried. A program may take longer than this to start."""
-_DOUBTED_FOR = 600
-_SECONDS_IF_DOUBTED = 3
-"""For a server that has lately let its time for starting or listing pass. It goes on starting in the background."""
 _SPARE_PAGES = 20
 _FORGOTTEN = re.compile(r"(?i)not (?:been |yet )?initiali[sz]ed|before initiali[sz]ation|\bsession\b")
 
@@ -78,7 +74,6 @@ class McpClient:
         """Whether it has turned down the handshake that the newest protocol does without."""
         self._silent_in: str | None = None
         """The turn in which it let the time for starting or listing pass. That turn does not wait for it again."""
-        self._doubted_until = 0.0
         self._lock = threading.Lock()
         self._requester: Requester
 
@@ -89,23 +84,19 @@ class McpClient:
             raise Refused(f"{grant.name} waits for trust.", f"Run: harness plugins trust {grant.plugin.id}")
         if (key := self._launcher.restart_key(grant, context)) != self._restart_key:
             self.close()
-            self._silent_in, self._doubted_until = None, 0
+            self._silent_in = None
         self._grant, self._restart_key = grant, key
 
     def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]:
         tools = self._tools
         if fresh or tools is None or not self._is_open():
-            has_started = self._is_open() and self._connection and self._connection.started.done()
-            if self._silent_in and self._silent_in == requester.context.run_id and not has_started:
+            if self._silent_in and self._silent_in == requester.context.run_id:
                 raise HarnessError(f"The app {self._grant.name} did not answer, and is not tried again in this turn.")
             try:
                 tools = self._tools = self._request(requester, self._list)
-                self._silent_in, self._doubted_until = None, 0
             except HarnessError as error:
                 if isinstance(error.__cause__, Unanswered):
                     self._silent_in = requester.context.run_id
-                    if not self._is_doubted():
-                        self._doubted_until = time.monotonic() + _DOUBTED_FOR
                 raise
         return tools
 
@@ -180,31 +171,18 @@ class McpClient:
                 raise
             self._is_modern = True
             connection = self._started(to_start)
-        seconds = self._patience(to_start) if send == self._list else to_call
-        return connection.request(send, seconds, self._requester.context.cancel)
-
-    def _patience(self, seconds: float) -> float:
-        return min(seconds, _SECONDS_IF_DOUBTED) if self._is_doubted() else seconds
-
-    def _is_doubted(self) -> bool:
-        return time.monotonic() < self._doubted_until
+        return connection.request(send, to_start if send == self._list else to_call, self._requester.context.cancel)
 
     def _started(self, seconds: float) -> McpConnection:
-        if (
-            self._connection is None
-            or self._connection.is_over
-            or (self._is_doubted() and self._connection.is_late(seconds))
-        ):
+        if self._connection is None or self._connection.is_over:
             self.close()
             may_run = self._launcher.may_run(self._grant)
             launch = self._launcher.prepare(self._grant, self._requester.context)
             self._connection = McpConnection(
                 partial(self._client, launch), may_run, lambda: self._requester.context.clock.is_paused
             )
-        connection, patience = self._connection, self._patience(seconds)
-        client = connection.wait(
-            connection.started, patience, self._requester.context.cancel, stops=patience == seconds
-        )
+        connection = self._connection
+        client = connection.wait(connection.started, seconds, self._requester.context.cancel)
         self.instructions = client.instructions or ""
         return connection
 

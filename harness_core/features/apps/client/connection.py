@@ -53,7 +53,6 @@ class McpConnection:
         self.reader = MessageReader(self._note_doubt)
         self._doubt: tuple[float, str] | None = None
         self.started: Future[Client] = Future()
-        self._began = time.monotonic()
         self.open_questions = 0
         """The server's questions to the person. While there is one, time does not count against it."""
         self._ended: Future[None] = Future()
@@ -86,11 +85,7 @@ class McpConnection:
             with suppress(RuntimeError):
                 future.cancel()
 
-    def is_late(self, seconds: float) -> bool:
-        """Whether it has been starting for that long."""
-        return not self.started.done() and time.monotonic() - self._began > seconds
-
-    def wait[T](self, future: Future[T], seconds: float, cancel: CancelToken, *, stops: bool = True) -> T:
+    def wait[T](self, future: Future[T], seconds: float, cancel: CancelToken) -> T:
         future.add_done_callback(lambda _: self._wake.set())
         left = seconds
         with cancel.on_cancel(self._wake.set):
@@ -98,8 +93,6 @@ class McpConnection:
                 if self._ended.done():
                     self._ended.result()
                     raise Ended(self.reason)
-                if left <= 0 and not stops:
-                    raise Unanswered("did not answer earlier, and has not yet started again. Try it later.")
                 if left <= 0:
                     self.stop(f"did not answer within {seconds:g} s, and was stopped.")
                     raise Unanswered(self.reason)
