@@ -209,6 +209,20 @@ def test_an_app_gets_what_its_definition_names_and_adding_it_says_so(home, sites
     assert ask(f"open('{private}', 'a').write('x')") == "1"
 
 
+def test_a_file_that_an_app_is_given_can_be_a_database_or_be_saved_by_renaming(home, sites):
+    (script := home.folder / "code/server.py").parent.mkdir()
+    script.write_text(ATTEMPT + SERVER)
+    (home.work / "notes.json").write_text("old")
+    home.cli("apps", "add", "s", "--", sys.executable, "-S", script, "./new.db", "notes.json")
+    saved = "open('notes.json.1f.tmp', 'w').write('new') and os.rename('notes.json.1f.tmp', 'notes.json')"
+    codes = ["__import__('sqlite3').connect('new.db').executescript('create table t(a); pragma journal_mode=wal')"]
+    codes += [f"{saved} or open('notes.json').read()", "open('notes.json.bak', 'w')"]
+    codes += ["os.symlink('/', 'notes.json.tmp') or os.rename('notes.json.tmp', 'notes.json')"]
+    home.run([app_call("attempt", "s", code=code) for code in codes], "Done.", **ANY)
+    database, notes, *refused = home.results()
+    assert "Cursor" in database and notes == "new" and all(result.startswith("failed") for result in refused)
+
+
 def test_a_server_that_an_editor_lends_is_confined_and_asks_for_other_hosts(home, sites):
     named, other = sites
     (home.work / "main.py").write_text(ATTEMPT + SERVER)

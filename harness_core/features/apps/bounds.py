@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from harness_core.host.call_context import CallContext
@@ -60,6 +61,7 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContex
         own_write=tools.caches,
         read=(*places.outermost(places.real(tools.read)), *read),
         write=write,
+        files=tuple(filterfalse(os.path.isdir, write)),
         hidden=(*places.private(roots), *tools.hidden, *protected.keys((*read, *write)), *hidden, "/dev"),
         frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
         network="all",
@@ -77,11 +79,11 @@ def data_folder(roots: Roots, name: str) -> Path:
 
 
 def _paths(words: list[str], folder: str) -> Iterator[str]:
-    """An absolute path may be that of a file which is still to be made."""
+    """A path that starts with `/` or `./` may be that of a file which is still to be made."""
     for word in map(os.path.expanduser, words):
         if re.search(r"^[.]|/|[.]\w+$", word) and "://" not in word and "\0" not in word:
             path = os.path.normpath(os.path.join(folder, word))
-            may_be_made = word.startswith("/") and word.count("/") > 1 and Path(path).parent.is_dir()
+            may_be_made = re.match(r"/.*/|\./", word) and Path(path).parent.is_dir()
             if (os.path.exists(path) or may_be_made) and not within(path, ["/dev"]):
                 yield path
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 import msgspec
@@ -121,6 +122,7 @@ class Confiner:
             tmp=places.temporary_folder(roots),
             read=(*_system(allowed, has_hosts), *read, *also_read),
             write=write,
+            files=tuple(filterfalse(os.path.isdir, write)),
             hidden=(*places.private(roots), *keys, *hidden, "/dev"),  # the disk is there
             frozen=(*protected.frozen(write), *frozen, "/proc", "/sys"),
             network="all" if allowed.network else "none",

@@ -16,6 +16,9 @@ ORDERS = "HARNESS_REAPER"
 PREFIX = "KEPT_"
 """A program's variables come under this prefix, so that one such as LD_PRELOAD does nothing to the reaper."""
 
+_COMPANIONS = ("-journal", "-wal", "-shm", ".wal", ".lock")
+"""What databases add to a file's name. Programs that save by renaming add `.tmp` or `.SOMETHING.tmp`."""
+
 
 class Bounds(NamedTuple):
     """What a process and all that it starts may reach. Paths are absolute and free of links.
@@ -31,6 +34,8 @@ class Bounds(NamedTuple):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     """The person's places. In these, nothing that git would run can be planted in any repository."""
+    files: tuple[str, ...] = ()
+    """Those of `write` that are no folder yet. The supervisor lets each have its companions, which may replace it."""
     hidden: tuple[str, ...] = ()
     """Taken out of `read` and `write`."""
     tracked: tuple[tuple[str, bytes], ...] = ()
@@ -61,12 +66,19 @@ class Bounds(NamedTuple):
     def is_own(self, path: str) -> bool:
         return within(path, (self.tmp, *self.own_write) if self.tmp else self.own_write)
 
+    def is_companion(self, path: str) -> bool:
+        if not self.files:
+            return False
+        endings = (path.removeprefix(file).partition("/")[0] for file in self.files if path.startswith(file))
+        return any(end in _COMPANIONS or (end.startswith(".") and end.endswith(".tmp")) for end in endings)
+
     def may_read(self, path: str) -> bool:
-        granted = within(path, (*self.write, *self.read)) and not within(path, self.hidden)
-        return granted or self.is_own(path) or within(path, self.own_read)
+        granted = within(path, (*self.write, *self.read)) or self.is_companion(path)
+        return (granted and not within(path, self.hidden)) or self.is_own(path) or within(path, self.own_read)
 
     def may_write(self, path: str) -> bool:
-        return self.is_own(path) or (within(path, self.write) and not within(path, (*self.hidden, *self.frozen)))
+        granted = within(path, self.write) or self.is_companion(path)
+        return self.is_own(path) or (granted and not within(path, (*self.hidden, *self.frozen)))
 
     def may_move(self, path: str) -> bool:
         """Whether the name may be taken away, or given to something else, with all that lies below it."""

@@ -201,11 +201,14 @@ class FileCalls:
         if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
             self._replace_config(new)
             return call.finish()
+        # No link may take a granted file's place. Only this thread changes a companion, so its kind is sure.
+        is_saving = old.kind == stat.S_IFREG and not flags and self._bounds.is_companion(old.path)
         for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
             self._check(source.path)
             self._check(target.path)
             self._check_arrival(source.path, source.kind)
-            self._check_arrival(target.path, source.kind)
+            if not (is_saving and target.path in self._bounds.files):
+                self._check_arrival(target.path, source.kind)
             if source.kind == stat.S_IFDIR:
                 self._check_contents(source, target.path)
         self._notices.give(new.path, old.path)
@@ -316,7 +319,7 @@ class FileCalls:
         if not self._bounds.may_read(entry.path):
             record.add(self._bounds.record, Refusal("read", entry.path))
             raise _LeftToKernel
-        if not within(entry.path, self._partly_readable):
+        if not (within(entry.path, self._partly_readable) or self._bounds.is_companion(entry.path)):
             raise _LeftToKernel
 
     def _check_writing(self, entry: _Entry, *, is_folder: bool = False) -> None:

@@ -61,9 +61,8 @@ def restrict(bounds: Bounds, *, mounted: bool, supervised: bool) -> None:
 
 
 def partly_readable(bounds: Bounds) -> tuple[str, ...]:
-    """The folders in which Landlock cannot allow all that may be read, being absent or holding something hidden."""
-    absent = [path for path in bounds.write if bounds.record_reads and not os.path.lexists(path)]
-    written = (*absent, *(path for path in bounds.write if holds(path, bounds.hidden)))
+    """Where Landlock cannot allow all that may be read: what is made or replaced later, or holds something hidden."""
+    written = (*bounds.files, *(path for path in bounds.write if holds(path, bounds.hidden)))
     # The files that are hidden in the system's folders are no reason to have every `open` wait for the supervisor.
     hidden = [path for path in bounds.hidden if bounds.record_reads or os.path.isdir(path)]
     return (*written, *(path for path in bounds.read if holds(path, hidden)))
