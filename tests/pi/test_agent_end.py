@@ -48,3 +48,12 @@ def test_a_dialog_closes_when_its_signal_aborts(pi):
 
     pi.home.run(prompt="/ask", on_event=hear, interactive=True)
     assert pi.home.notices() == ["false true"]
+
+
+def test_a_message_that_triggers_no_turn_costs_no_request(pi):
+    pi.load("""
+        let left = 2;
+        pi.on("agent_end", () => left-- > 0 && pi.sendMessage({ content: "a note" }, { triggerTurn: false }));
+    """)
+    assert pi.say("go").usage.requests == 1
+    assert pi.say("again").usage.requests == 1 and "a note" in pi.home.sent()

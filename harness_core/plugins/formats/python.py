@@ -133,7 +133,8 @@ def _describe(project: _ProjectTable, shown: str, bundle: Bundle) -> Description
         raise PluginError(f"{MANIFEST} must be in {package}/, beside the code, so that it ships in a wheel.")
     description = _with_package(description, bundle, package)
     if not description.entries and not description.contributions:
-        raise PluginError(f'{shown} has no [project.entry-points."{ENTRY_POINT_GROUP}"].')
+        fix = "If it is an MCP server, run: harness apps add NAME -- COMMAND" if "mcp" in description.id else None
+        raise PluginError(f'{shown} has no [project.entry-points."{ENTRY_POINT_GROUP}"].', fix)
     return description
 
 

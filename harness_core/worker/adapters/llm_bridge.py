@@ -75,7 +75,8 @@ class Bridge:
         try:
             return list(toolbox.tools.values())
         except Exception:
-            tools = kind.method_tools()
+            if not (tools := kind.method_tools()):  # it makes them all as it starts, so no call could say why
+                raise
         for tool in tools:
             tool.implementation = toolbox.deferred(tool.name)
         return list(tools)

@@ -27,6 +27,8 @@ class Requests:
         self.system = ""
         self.tool_listeners: list[Callable[[list[Json]], None]] = []
         self.is_completing = False
+        self.has_answered = False
+        """Whether the last reply called no tool, so that steering would cost another request."""
         self.wants_reload = False
         self._is_idle = False
         self._sent: list[str] | None = None
@@ -113,12 +115,13 @@ class Requests:
         """A message of the role `user` always starts a turn, and a `custom` one only if it asks to."""
         text, images, how = text_of(message["content"]), images_of(message["content"]), options.get("deliverAs")
         starts = (message["role"] == "user" or options.get("triggerTurn")) and how != "nextTurn"
+        waits = how == "nextTurn" or (options.get("triggerTurn") is False and self.has_answered)
         if not (text.strip() or images):
             return
         self._remember(message)
-        if self._sent is not None and not images and (starts or how == "followUp"):
+        if self._sent is not None and not images and (starts or (how == "followUp" and not waits)):
             self._sent.append(text)
-        elif starts or (how != "nextTurn" and not self.state()["idle"]):
+        elif starts or not (waits or self.state()["idle"]):
             self._follows_up = self.ctx.run_id if how == "followUp" else self._follows_up
             self.ctx.send(text, images=images, deliver="follow_up" if how == "followUp" else "steer")
         else:

@@ -54,6 +54,7 @@ class AgentEvents:
         if request.purpose != "turn" or self._is_requesting:
             return None
         self._is_requesting, self._extensions.requests.system = True, self._system[1] or request.system
+        self._extensions.requests.has_answered = False
         self._select_model(request.model, ctx)
         added = self._end_turn(ctx)
         if (prompt := self._prompt) is not None:
@@ -85,7 +86,7 @@ class AgentEvents:
     def model_response(self, response: Response, ctx: Context) -> Response | None:
         if response.purpose != "turn":
             return None
-        self._is_requesting = False
+        self._is_requesting, self._extensions.requests.has_answered = False, not response.calls
         self._emit("after_provider_response", status=200, headers={})
         said = AssistantMessage(response.text, tuple(response.calls))
         reply = shapes.their_message(said, response.model, response.usage)
