@@ -1,5 +1,6 @@
 """A session's shell: the sandbox that its commands run in, with the folders and the proxy that outlast each of them."""
 
+import atexit
 import os
 import re
 import socket
@@ -180,10 +181,16 @@ class Shell:
             if self._proxy:
                 self._proxy.close()
             if self._folder:
+                atexit.unregister(self._close_at_exit)
                 with suppress(OSError):
                     os.unlink(self._record)
                 for folder in (*self.temporary_folders(), f"{self._folder}/settings", self._folder):
                     remove_folder(folder)
+
+    def _close_at_exit(self, owner: int) -> None:
+        """A program may never close its harness. A child that it has forked must leave the folder alone."""
+        if os.getpid() == owner:
+            self.close()
 
     @property
     def _record(self) -> str:
@@ -207,7 +214,9 @@ class Shell:
                 self._started.remove(each)
 
     def _start(self, access: Access, env: Mapping[str, str]) -> _Started:
-        self._folder = self._folder or places.new_private_folder()
+        if not self._folder:
+            self._folder = places.new_private_folder()
+            atexit.register(self._close_at_exit, os.getpid())
         self._proxy = self._proxy or Proxy(self._judge, self._connect_inside, self._note_refusal)
         own, shared = self.temporary_folders()
         for folder in (own, shared):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -178,3 +179,24 @@ def test_a_signal_that_would_end_the_program_ends_the_turn_and_is_raised(home, w
         assert process.communicate(timeout=60)[0] == f"{raised} [('first', 'interrupted')]\n"
     is_over.set()
     assert len(list(home.data.glob("runs/*/run.json"))) == 1 + (waits_for == "a child turn")
+
+
+UNCLOSED = """
+import os, sys
+from harness_core import Harness
+
+harness = Harness()
+harness.sessions.run("go", session_id="s", cwd=".", allow=["bash"])
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+print(harness.sessions.run("go", session_id="s", cwd=".", allow=["bash"]).answer)
+"""
+
+
+def test_a_program_that_never_closes_its_harness_leaves_no_temporary_folder(home):
+    note, read = (call("bash", command=text) for text in ("echo $TMPDIR > $TMPDIR/note", "cat $TMPDIR/note"))
+    home.server.script.play(note, "Noted.", read, lambda result: result)
+    with program(UNCLOSED) as process:
+        folder = Path(process.communicate(timeout=60)[0].strip()).parent
+    assert folder.name.startswith("harness-") and not folder.exists()
