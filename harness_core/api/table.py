@@ -90,6 +90,8 @@ def perform(harness: object, name: str, params: Mapping[str, Any], callbacks: Ma
         arguments = signature.bind(_with_either_id(params, signature) if group == "plugins" else params)
     except msgspec.ValidationError as error:
         raise UsageError(f"Wrong parameters for {name}: {with_choices(str(error), signature.schema())}") from error
+    except UnicodeEncodeError as error:
+        raise not_unicode(error) from error
     for taken in signature.hidden.intersection(callbacks):
         arguments[taken] = callbacks[taken]
     try:

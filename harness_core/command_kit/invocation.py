@@ -1,6 +1,7 @@
 """What every subcommand is given."""
 
 import os
+import signal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -77,3 +78,10 @@ def ask_session(path: str, token: str, name: str, args: dict[str, Any]) -> Any:
     if "error" in reply:
         raise HarnessError(reply["error"])
     return reply["result"]
+
+
+def clean_up_on_signals() -> None:
+    """From here on, being told to end or losing the terminal acts as Ctrl-C does. `nohup` still holds."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)

@@ -57,12 +57,15 @@ def test_an_error_has_its_exit_status_and_no_traceback(home, words, status, told
     assert told in home.cli(*words, expect=status).stderr
 
 
-def test_control_c_ends_the_run_as_interrupted(home):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_control_c_or_a_hangup_ends_the_run_as_interrupted(home, number):
     home.server.script.play(call("bash", command="touch started; sleep 300"))
     command = [*HARNESS, "run", "go", "--allow", "bash", "--json"]
+    before = signal.signal(number, lambda *_: None)  # under nohup it is ignored, and the command would inherit that
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        signal.signal(number, before)
         eventually((home.work / "started").exists)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         assert b'"interrupted"' in process.stdout.read()
     assert process.returncode == 130
 

@@ -10,7 +10,7 @@ import click
 
 from harness_core.cli import marketplaces
 from harness_core.command_kit.derived import MethodGroup, RendererDecorator
-from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.invocation import Invocation, clean_up_on_signals
 from harness_core.command_kit.options import Argument, Option, file_names, json_option, names_from
 from harness_core.command_kit.output import Output, Table, print_json, report, say, warn
 from harness_core.display import plugin_text
@@ -51,9 +51,8 @@ command.add_command(marketplaces.marketplace)
 
 
 def _progress(step: str) -> None:
-    import signal
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # from here on there is something to clean up
+    clean_up_on_signals()
     warn(one_line(step))
 
 

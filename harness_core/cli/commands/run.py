@@ -1,7 +1,6 @@
 """`harness run`: one turn, followed in plain text."""
 
 import os
-import signal
 import stat
 import sys
 import threading
@@ -12,7 +11,7 @@ import msgspec
 
 from harness_core import run_events as events
 from harness_core.cancel import CancelToken
-from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.invocation import Invocation, clean_up_on_signals
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import print_json, show_progress, warn
 from harness_core.display import run_text
@@ -48,7 +47,7 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
       harness run "List the TODOs" --tools read,grep --max-requests 10 --output-schema todos.json
       git diff | harness run "Review this change"
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    clean_up_on_signals()
     prompt, harness = prompt_from(prompt), invocation.harness
     as_json, as_text = as_json and not as_events, not (as_json or as_events)
     stream = as_text and options["output_schema"] is None and sys.stdout.isatty()

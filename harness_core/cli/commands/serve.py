@@ -1,11 +1,10 @@
 """`harness serve`."""
 
-import signal
 from functools import partial
 
 import click
 
-from harness_core.command_kit.invocation import Invocation
+from harness_core.command_kit.invocation import Invocation, clean_up_on_signals
 from harness_core.command_kit.options import locked_option, product_options
 
 
@@ -36,6 +35,6 @@ def command(
     """
     from harness_core.server.serving import Offers, serve
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    clean_up_on_signals()
     open_harness = partial(invocation.open, product_name=name, builtins=builtins)
     serve(open_harness, Offers(**offers), timeout, invocation.debug, locked)
