@@ -12,11 +12,24 @@ _ROOT = Path(__file__).parents[1]
 
 
 @cache
+def _features() -> Mapping[str, list[str]]:
+    """The files of each feature, but for one whose `needs.txt` names a feature that has been deleted."""
+    names = [name for name in modules_in(_ROOT / "features") if os.path.isdir(f"{_ROOT}/features/{name}")]
+    files = {name: os.listdir(f"{_ROOT}/features/{name}") for name in names}
+
+    def is_whole(name: str) -> bool:
+        if "needs.txt" not in files.get(name, ()):
+            return "__init__.py" in files.get(name, ())
+        with open(f"{_ROOT}/features/{name}/needs.txt", "rb", 0) as needs:
+            return all(map(is_whole, needs.read().decode().split()))
+
+    return {name: files[name] for name in names if is_whole(name)}
+
+
+@cache
 def in_features(module: str) -> Mapping[str, str]:
     """The full name of the module of that name in each feature that has one, by the feature's name."""
-    features = (
-        name for name in modules_in(_ROOT / "features") if os.path.exists(f"{_ROOT}/features/{name}/{module}.py")
-    )
+    features = (name for name, files in _features().items() if f"{module}.py" in files)
     return {name: f"harness_core.features.{name}.{module}" for name in features}
 
 
@@ -31,8 +44,7 @@ def feature_class(feature: str, module: str) -> type:
 
 def feature_plugins() -> list[Path]:
     """The folders of the features that have public hooks too, and so are listed among the plugins."""
-    folders = (f"{_ROOT}/features/{name}" for name in in_features("hooks"))
-    return [Path(folder) for folder in folders if os.path.exists(f"{folder}/harness.toml")]
+    return [_ROOT / "features" / name for name in in_features("hooks") if "harness.toml" in _features()[name]]
 
 
 @cache

@@ -211,6 +211,11 @@ def session_discarded(session_id: str) -> None:
 
 
 @core_hookspec
+def before_forgetting(session_ids: Collection[str]) -> None:
+    """Fires before anything of these sessions is deleted. Raise to refuse."""
+
+
+@core_hookspec
 def forget_session(session_id: str, keep_stores: bool) -> None:
     """Delete what is stored of a session, which is held. `forget_runs` follows.
 

@@ -9,6 +9,7 @@ from harness_core.host.features import core_hookimpl
 from harness_core.runner.database import Database
 from harness_core.runner.deferral import PostgresDeferralStore
 from harness_core.runner.steering import PostgresSteeringQueue
+from harness_core.runner.stores import check_ended
 from harness_core.runner.users import Users
 
 
@@ -29,6 +30,10 @@ class RunnerHooks:
         """One of this runner's may have been forgotten while it was away, and be another user's by now."""
         users = Users(self._database)
         return users.absent(local).union(users.sessions(user_id))
+
+    @core_hookimpl
+    def before_forgetting(self, session_ids: Collection[str]) -> None:
+        check_ended(self._database, session_ids)
 
     @core_hookimpl
     def user_forgotten(self, user_id: str) -> None:

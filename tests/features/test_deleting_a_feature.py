@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def without(home, tmp_path_factory):
             shutil.rmtree(copy / "harness_core/features" / feature)
 
         def command(*words):
-            line = [sys.executable, "-P", "-m", "harness_core", *words, "--json"]
+            line = [sys.executable, "-P", "-m", "harness_core", *words, *["--json"] * (words[0] != "call")]
             done = subprocess.run(line, env=os.environ | {"PYTHONPATH": str(copy)}, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
             return json.loads(done.stdout)
@@ -34,10 +35,21 @@ def without(home, tmp_path_factory):
     return command_without
 
 
-def test_the_harness_works_without_features_that_no_other_imports(home, without):
-    command = without(features := {"delegation", "memory", "apps"})
-    everything = {plugin.id for plugin in home.harness.plugins.list()}
-    assert everything - {plugin["id"] for plugin in command("plugins", "list")} == features
+def test_each_feature_names_those_that_it_imports():
+    for folder in (file.parent for file in PACKAGE.glob("features/*/__init__.py")):
+        source = "".join(file.read_text() for file in folder.rglob("*.py"))
+        imported = set(re.findall(r"from harness_core\.features(?:\.| import )(\w+)", source))
+        named = {name for file in folder.glob("needs.txt") for name in file.read_text().split()}
+        assert imported - {folder.name, "authors"} == named, folder.name
+
+
+@pytest.mark.parametrize("everything", [False, True])
+def test_the_harness_works_without_features_and_those_that_need_them(home, without, everything):
+    features = [file.parent.name for file in PACKAGE.glob("features/*/__init__.py")]
+    command = without(features if everything else ["delegation", "checkpoints", "history", "secrets"])
+    gone = {plugin.id for plugin in home.harness.plugins.list()} - {one["id"] for one in command("plugins", "list")}
+    assert gone >= {"delegation", "memory", "apps"} and ("skills" in gone) == everything
+    assert "sessions.run" in (methods := str(command("call", "harness.methods"))) and "sessions.fork" not in methods
 
     (home.work / "a.txt").write_text("green tea")
     home.server.script.play(call("read", path="a.txt"), "It says green tea.")

@@ -79,6 +79,23 @@ def test_forgetting_a_user_reaches_the_database_and_every_runner(fleet, through)
     assert json.dumps(users.export("bob")) == his and holds(first, "timbuktu")
 
 
+def test_a_turn_that_has_not_ended_stops_forgetting_before_anything_goes(fleet):
+    runner = fleet.thread()
+    for id in ("a", "b"):
+        fleet.run("zanzibar", session_id=id, caller=ALICE, workspace=None)
+    fleet.sql("UPDATE harness_turns SET ended_at = NULL WHERE session_id = 'b'")
+    for users in (fleet.client.users, runner.harness.users):
+        with pytest.raises(Conflict, match="session b has a turn"):
+            users.forget("alice")
+    assert fleet.client.users.sessions("alice") == ["a", "b"] and len(runner.harness.history.list()) == 2
+
+
+def test_a_turn_that_does_not_exist_is_not_resumed(shared_client):
+    with pytest.raises(NotFound, match="no turn 'mistyped' to go on from"):
+        shared_client.submit(run_id="mistyped", resume=True)
+    assert shared_client.turns("none", limit=1 << 63) == []
+
+
 def test_forgetting_a_user_takes_the_sessions_that_the_database_has_no_note_of(fleet):
     runner = fleet.thread()
     fleet.run("zanzibar", session_id="s", caller=ALICE, workspace=None)

@@ -342,6 +342,7 @@ class SessionsMethods:
             or self._forgetting.has_runs(session_id)
         ):
             self._catalog.stored(session_id)
+        self._features.before_forgetting(session_ids=[session_id])
         return self.erase(session_id)
 
     def erase(self, session_id: str, *, keep_stores: bool = False, keep_workspace: bool = False) -> ForgottenSession:

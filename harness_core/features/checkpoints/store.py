@@ -229,9 +229,8 @@ class CheckpointStore:
         """
         new = {str(one.folder.relative_to(self._root)): one.size() for one in written if one.folder.exists()}
         with self._sizes.edit() as sizes:
-            folders = {
-                name: size for name, size in (sizes.folders or self._measured()).items() if name not in new
-            } | new
+            old = sizes.folders or self._measured()
+            folders = {name: size for name, size in old.items() if name not in new} | new
             counted = {_original(name): size for name, size in reversed(folders.items())}
             excess, kept = sum(counted.values()) - self.limit, len(set(map(_original, new)))
             while len(counted) > kept and (excess > 0 or len(counted) > MAX_CHECKPOINTS):

@@ -11,6 +11,7 @@ from harness_core.agent.forgetting import Forgetting, Forgotten
 from harness_core.agent.record import RunFile, run_cache
 from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
+from harness_core.agent.sessions import Sessions
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.methods.questions import QuestionsMethods
 from harness_core.api.methods.sessions import SessionsMethods
@@ -43,6 +44,7 @@ class UsersMethods:
         self,
         roots: Roots,
         catalog: SessionCatalog,
+        core: Sessions,
         sessions: SessionsMethods,
         questions: QuestionsMethods,
         conversations: ConversationStore,
@@ -55,6 +57,7 @@ class UsersMethods:
         self._roots = roots
         self._runs = Runs(roots.data)
         self._catalog = catalog
+        self._core = core
         self._sessions = sessions
         self._questions = questions
         self._conversations = conversations
@@ -89,6 +92,10 @@ class UsersMethods:
         sessions = self._sessions_of(user_id, runs)
         for id in sessions:
             self._sessions.end(id, keep_workspace=True)
+        self._features.before_forgetting(session_ids=sessions)
+        for id in sessions:
+            with self._core.ended(id):  # a conflict must come before anything has gone
+                pass
         # Erasing runs reads every fact, so it is done for all at once. Only a run may tell of a session with no file.
         stored = {session.id for session in self._catalog.all()}.intersection(sessions)
         ended = {run.id for run in runs if run.status != "running" and run.session_id in stored}

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from harness_core import Attachment, Caller, FileConversationStore, FileTranscriptStore, Harness
 from harness_core.agent.runs import Runs
-from harness_core.errors import NotFound, Refused
+from harness_core.errors import Conflict, NotFound, Refused
+from harness_core.storage.files import locked
 from harness_core.testing.script import call
 from hookspecs import hookimpl
 from support import Home, eventually
@@ -281,3 +282,11 @@ def test_a_shared_store_says_whose_a_session_is_without_its_messages(home, tmp_p
             turn(home, ALICE, session_id="s")
         here.users.forget(ALICE)
         assert other.transcripts.get("s", user_id=BOB).parts
+
+
+def test_a_turn_in_another_process_stops_forgetting_before_anything_goes(home):
+    for id in ("a", "b"):
+        turn(home, BOB, session_id=id)
+    with locked(home.harness.roots.sessions / "b/turn"), pytest.raises(Conflict):
+        home.harness.users.forget(BOB)
+    assert len(home.harness.sessions.list()) == len(home.harness.history.list()) == 2
