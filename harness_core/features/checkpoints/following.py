@@ -4,12 +4,9 @@ So a command that changes a few plain files needs no scan of the whole repositor
 is known not to be the command's. What is reported after the command has ended is a background job's.
 """
 
-import fcntl
 import os
-import signal
 import socket
 import stat
-import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -183,19 +180,6 @@ def _below(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
         yield entry
         if entry.is_dir(follow_symlinks=False):
             yield from _below(entry.path)
-
-
-def has_writer(path: bytes) -> bool:
-    """Whether a process has a file open for writing, in which case Linux gives no lease on it."""
-    if sys.platform == "linux":
-        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # if a writer comes meanwhile, SIGIO would end us
-            try:
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            except BlockingIOError:
-                return True
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return False
 
 
 def _is_easy_to_copy(status: os.stat_result | None) -> bool:

@@ -25,6 +25,7 @@ from harness_core.features.checkpoints.store import (
     PathChange,
     PathState,
     Step,
+    has_writer,
     listed,
     read_entry,
 )
@@ -251,7 +252,7 @@ class Recorder:
             if after != before:
                 changes[path] = PathChange(path, before, after, unsure=is_moved_in)
         if changes or step.ignored:
-            is_held = following.has_writer if self._follower else lambda _: False  # as a job holds its log
+            is_held = has_writer if self._follower else lambda _: False  # as a job holds its log
             found = [
                 change.replace(unsure=unsure or change.unsure, soft=is_held(change.path)) for change in changes.values()
             ]

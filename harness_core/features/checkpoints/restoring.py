@@ -1,14 +1,15 @@
 """Working out what a rewind does to each file, and doing it."""
 
 import os
+import re
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from harness_core.errors import StorageError
-from harness_core.features.checkpoints.store import FileCheckpoint, PathChange, PathState, read_entry
+from harness_core.features.checkpoints.store import FileCheckpoint, PathChange, PathState, has_writer, read_entry
 from harness_core.host.guarded_files import parent_of
 
 _TEMPORARY = ".harness-rewind.tmp"
@@ -81,6 +82,9 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
             conflicts.append(path)
         if overwrite or not is_shared:
             changes[path] = PathChange(path, now, first.before, dated=first.dated)
+    for path in () if overwrite else _in_use(changes, [*conflicts, *unrecoverable]):
+        del changes[path]
+        conflicts.append(path)
     for path in sorted(changes, reverse=True):  # what is in a folder comes before the folder
         if _is_occupied(change := changes[path], changes):
             del changes[path]
@@ -93,6 +97,18 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     soft = {path for path in conflicts if any(change.soft for change in history.by_path[path])}
     ordered = [changes[path] for path in sorted(changes)]
     return Plan(ordered, sorted(set(conflicts) - soft), sorted(soft - changes.keys()), sorted(unrecoverable))
+
+
+def _in_use(changes: dict[bytes, PathChange], staying: Collection[bytes]) -> list[bytes]:
+    """The ignored files that a program has open, and those of an SQLite database that would go back only in part."""
+
+    def database_of(path: bytes) -> bytes:
+        return re.sub(rb"-(?:wal|shm|journal)\Z", b"", path)
+
+    ignored = [path for path, change in changes.items() if change.dated is not None]
+    logs = (path + end for path in ignored for end in (b"-wal", b"-journal") if path + end not in changes)
+    held = set(map(database_of, (*staying, *filter(has_writer, ignored), *filter(os.path.lexists, logs))))
+    return [path for path in ignored if database_of(path) in held]
 
 
 def _is_occupied(change: PathChange, changes: dict[bytes, PathChange]) -> bool:

@@ -42,7 +42,7 @@ _LIMITS = (
 )
 _IGNORED = "These are not rewound, or only in part, since they are ignored or were moved in: {}."
 _BUSY = (
-    "These stay as they are, since a background job wrote them, or they are ignored and may have changed since: {}."
+    "These stay as they are, since a background job wrote them, or they are ignored and have been used since: {}."
     " To take them back too, rewind with --conflicts overwrite."
 )
 

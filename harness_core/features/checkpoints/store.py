@@ -3,8 +3,11 @@
 Paths are absolute and in bytes, since a file's name need not be text.
 """
 
+import fcntl
 import os
+import signal
 import stat
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -166,6 +169,19 @@ def status_of(path: bytes) -> os.stat_result | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         return os.lstat(path)
     return None
+
+
+def has_writer(path: bytes) -> bool:
+    """Whether a process has a file open for writing, in which case Linux gives no lease on it."""
+    if sys.platform == "linux":
+        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # if a writer comes meanwhile, SIGIO would end us
+            try:
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return True
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False
 
 
 def shown(path: bytes, cwd: str) -> str:

@@ -51,6 +51,15 @@ def test_an_ignored_file_that_has_changed_since_stays_and_stops_nothing(project)
     assert project.read("local.db") == "person\n"
 
 
+def test_a_database_goes_back_neither_under_a_program_nor_apart_from_its_log(project):
+    project.commit(f"{IGNORED} && echo '*-wal' >> .gitignore && echo old > local.db-wal")
+    checkpointed = project.turn("echo newer >> local.db; rm local.db-wal")
+    assert len(project.rewind(checkpointed, preview=True).files) == 2
+    with (project.top / "local.db").open("a"):
+        assert project.rewind(checkpointed, preview=True).files == []
+    assert project.rewind(project.turn("echo newest | tee -a local.db local.db-wal")).files == []
+
+
 def test_only_what_is_changed_is_kept_and_no_cache(project, home):
     project.commit(f"{IGNORED} && touch data/CACHEDIR.TAG")
     project.turn("cat .env > /dev/null; : <> local.db; rm -r data", "echo >> .gitignore; git status")
