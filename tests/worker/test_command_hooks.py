@@ -119,6 +119,15 @@ def test_a_stop_hook_keeps_the_turn_going_and_can_read_the_answer(home):
     assert "More than first" in home.sent()
 
 
+@pytest.mark.parametrize("others", [{}, {"Stop": hook("true")}])
+def test_a_tools_hook_finds_this_turns_prompt_last_in_the_transcript(home, others):
+    command = """tail -n 2 "$(sed 's/.*"transcript_path": *"\\([^"]*\\).*/\\1/')" >&2; exit 2"""
+    hooked(home, PreToolUse=hook(command), **others)
+    home.run("An answer.", prompt="Earlier", session_id="s")
+    answer, prompt = home.result_of(ECHO, prompt="Now", session_id="s").splitlines()
+    assert "An answer." in answer and "Now" in prompt
+
+
 def test_continue_false_stops_one_run(home):
     hooked(home, PostToolUse=hook(say(**{"continue": False, "stopReason": "Enough."})))
     run = home.run(ECHO, "Done.", allow=["bash"], session_id="s")

@@ -34,6 +34,7 @@ class Bridge:
         # Any hook may be told which agent it is working for, and that is learnt from the agent's task.
         of_agents = of("SubagentStart", "SubagentStop", "PreToolUse", "PostToolUse")
         self._listen("user_prompt", turns.user_prompt, prompts + in_files + of_agents, lenient=not prompts + in_files)
+        self._listen("turn_started", turns.record_prompt, found, lenient=True)
         self._listen("tool_call", calls.before, judges)
         self._listen("tool_call", calls.with_exports, of("SessionStart") if exports else [], only=["bash"])
         self._listen("tool_gate", calls.gate, judges)
@@ -50,6 +51,7 @@ class Bridge:
         self._listen("model_failed", turns.model_failed, of("StopFailure"))
         self._listen("before_compact", turns.before_compact, of("PreCompact", "PostCompact", "SessionStart"))
         self._listen("turn_ending", turns.turn_ending, of("Stop"))
+        self._listen("turn_ended", turns.record_answer, [] if of("Stop") else found, lenient=True)
         self._listen("child_ending", turns.child_ending, of("SubagentStop"))
         self._listen("turn_ended", turns.turn_ended, of(*EVENTS))
         self._listen("session_ended", turns.session_ended, of("SessionEnd"))

@@ -110,10 +110,14 @@ class TurnEvents:
         self._notify(kind, question.title, ctx)
         return None
 
-    def turn_ending(self, turn: Turn, ctx: Context) -> Continue | None:
-        if not turn.continuations:
-            self._events.runner.record("user", turn.prompt)
+    def record_prompt(self, turn: Turn) -> None:
+        self._events.runner.record("user", turn.prompt)
+
+    def record_answer(self, turn: Turn) -> None:
         self._events.runner.record("assistant", turn.answer)
+
+    def turn_ending(self, turn: Turn, ctx: Context) -> Continue | None:
+        self.record_answer(turn)
         answers = self._fire("Stop", ctx, stop_hook_active=turn.continuations > 0, last_assistant_message=turn.answer)
         return self._continuation(answers, ctx)
 
