@@ -591,7 +591,7 @@ SERVICES = {
             calls_are_signed,
             no_output_schema_beside_tools,
             image_types("Gemini's guide to image understanding", "png", "jpeg", "webp", "heic", "heif"),
-            efforts("Gemini's guide to OpenAI compatibility", {"gemini-3-flash": f"none minimal {LOW_TO_HIGH}"}),
+            efforts("Pi 1.12, providers/data/google.json", {"gemini-3-flash": f"minimal {LOW_TO_HIGH}"}),
         ],
         thinks_in=None,
     ),

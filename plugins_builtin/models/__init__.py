@@ -30,7 +30,7 @@ def _stream(request: ModelRequest, ctx: Context, host: Host) -> Iterator[Chunk]:
 def _describe(model: str, account: Account, host: Host) -> ModelInfo:
     from plugins_builtin.models.endpoint import endpoint_for
 
-    return ModelInfo(endpoint_for(account, host).window(model))
+    return endpoint_for(account, host).describe(model)
 
 
 def _models(account: Account, host: Host) -> list[ModelInfo]:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from hookspecs import Account, Context, Host, ModelError, ModelRequest
+from hookspecs import Account, Context, Host, ModelError, ModelInfo, ModelRequest
 from plugins_builtin.models import failures
 from plugins_builtin.models.events import batches
 from plugins_builtin.models.services import dialect_of
@@ -54,9 +54,9 @@ class Endpoint:
         """For each block of a streamed reply, the events that it completes."""
         return batches(blocks)
 
-    def window(self, model: str) -> int | None:
-        """The context window that the server gives a model just now, if it has a way to say."""
-        return None
+    def describe(self, model: str) -> ModelInfo:
+        """What the server gives a model just now, if it has a way to say."""
+        return ModelInfo()
 
     def check_fit(self, request: ModelRequest, ctx: Context) -> None:
         """Raise an overflow if the server would cut the request and not say so. Most servers do say."""

@@ -1,10 +1,13 @@
 """Ollama, which drops the start of a prompt that is too long for its window and does not say so."""
 
 import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
-from hookspecs import AssistantMessage, Context, ModelError, ModelRequest
+from hookspecs import Account, AssistantMessage, Context, Host, ModelError, ModelInfo, ModelRequest
 from plugins_builtin.models.endpoint import Endpoint
 
 _DEFAULT_WINDOW = 4096
@@ -38,9 +41,26 @@ class _Running(msgspec.Struct):
 class _Shown(msgspec.Struct):
     parameters: str = ""
     remote_host: str = ""
+    capabilities: list[str] | None = None
 
 
 class Ollama(Endpoint):
+    def __init__(self, account: Account, host: Host) -> None:
+        super().__init__(account, host)
+        if not urlsplit(self.base).path:  # as Ollama's own clients take it
+            self.base += "/v1"
+
+    def route(self, path: str, body: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """At this path, Ollama puts 1 in place of the model's own values unless the request repeats them."""
+        shown = self._shown(body["model"])
+        own = re.findall(r"(?m)^(temperature|top_p) +(\d+(?:\.\d+)?) *$", shown.parameters if shown else "")
+        return super().route(path, {name: float(value) for name, value in own} | body)
+
+    def describe(self, model: str) -> ModelInfo:
+        """It drops an image in silence if the model cannot see."""
+        able = shown.capabilities if (shown := self._shown(model)) else None
+        return ModelInfo(self.window(model), "vision" in able if able else None)
+
     def check_fit(self, request: ModelRequest, ctx: Context) -> None:
         if (window := self.window(request.model, load_within=ctx.settings["stall_timeout"])) is None:
             return
@@ -56,10 +76,9 @@ class Ollama(Endpoint):
             window = self._running_window(model)
             if window or load_within is None:
                 return window
-            shown = self.fetch(self._native("show"), _Shown, {"model": model})
         except ModelError:
             return None  # if something is wrong, the request itself will say what
-        if shown.remote_host:
+        if (shown := self._shown(model)) is None or shown.remote_host:
             return None
         try:
             self.fetch(self._native("generate"), dict, {"model": model, "stream": False}, patience=load_within)
@@ -68,6 +87,13 @@ class Ollama(Endpoint):
                 raise
         chosen = re.search(r"(?m)^num_ctx\s+(\d+)", shown.parameters)
         return self._running_window(model) or (int(chosen[1]) if chosen else _DEFAULT_WINDOW)
+
+    def _shown(self, model: str) -> _Shown | None:
+        memo, key = self.host.memo, f"show {self.base} {model}"
+        if key not in memo:
+            with suppress(ModelError):
+                memo[key] = self.fetch(self._native("show"), _Shown, {"model": model})
+        return memo.get(key)
 
     def _running_window(self, model: str) -> int | None:
         names = model.lower(), f"{model.lower()}:latest"

@@ -21,9 +21,10 @@ _USAGE_WAIT = 5
 
 _ENDINGS: dict[FinishReason, str] = {
     "stop": "stop end end_turn eos eos_token stop_sequence complete completed tool_calls tool_use function_call",
-    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded continuation",
     "refusal": "refusal content_filter content_filtered guardrail_intervened sensitive safety recitation blocklist "
-    "spii prohibited_content image_safety image_prohibited_content language model_armor",
+    "spii prohibited_content image_safety image_prohibited_content image_recitation language model_armor escalation "
+    "pup_limited_disabled",
     "malformed": "malformed_function_call malformed_response unexpected_tool_call too_many_tool_calls "
     "function_call_filter schema_enforcement_failed",
 }

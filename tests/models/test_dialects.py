@@ -10,7 +10,8 @@ from harness_core.errors import UsageError
 from harness_core.ports.presets import PRESETS
 from hookspecs import Image, ToolResult, hookimpl
 from hookspecs.models import REASONING_LEVELS
-from plugins_builtin.models.services import SERVICES
+from plugins_builtin.models.reasoning import effort_for
+from plugins_builtin.models.services import SERVICES, dialect_of
 from wire_formats import Said
 
 DONE = Said("Done.")
@@ -166,6 +167,27 @@ def test_reasoning_is_the_nearest_that_the_model_has(home, strict, name, model, 
     set_reasoning(home, setting)
     server.run(DONE)
     assert {field: server.seen[0].body.get(field) for field in sent} == sent
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "least", "most"),
+    [
+        ("xai", "grok-4.6", "low", "xhigh"),
+        ("xai", "grok-3-mini", "none", "high"),
+        ("xai", "grok-code-fast-1", None, None),
+        ("openai", "gpt-6-sol", "none", "max"),
+        ("openai", "gpt-5.2", "none", "xhigh"),
+        ("gemini", "gemini-2.5-flash-lite", "none", "high"),
+        ("gemini", "gemini-2.5-pro", "minimal", "high"),
+        ("gemini", "gemini-3.5-flash", "minimal", "high"),
+        ("gemini", "gemini-3.8-flash", "low", "high"),
+        ("gemini", "gemini-4-neon", "low", "xhigh"),
+        ("ollama", "qwen3", "none", "max"),
+        ("ollama", "gpt-oss:20b", "low", "high"),
+    ],
+)
+def test_the_ends_of_the_scale_become_the_models_own(name, model, least, most):
+    assert [effort_for(level, dialect_of(name, model).efforts) for level in ("none", "max")] == [least, most]
 
 
 @pytest.mark.parametrize(

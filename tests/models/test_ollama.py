@@ -5,6 +5,8 @@ import json
 import pytest
 
 from fault_server import status
+from harness_core.errors import HarnessError
+from hookspecs import Image
 from strict_services import StrictHandler
 from wire_formats import Said
 
@@ -60,3 +62,11 @@ def test_only_a_model_on_this_machine_is_free(faults, play, monkeypatch, model, 
     monkeypatch.setenv("OLLAMA_BASE_URL", faults.url)
     monkeypatch.setattr("plugins_builtin.models.ollama.Ollama.window", lambda *given, **more: None)
     assert play(DONE, model=f"ollama:{model}").usage.cost == cost
+
+
+def test_a_model_keeps_its_own_sampling_and_gets_no_image_that_it_would_drop(ollama):
+    ollama.shown = {"parameters": "top_k      20\ntemperature      0.6\ntop_p   0.95", "capabilities": ["completion"]}
+    assert ollama.run(DONE).answer == "Done."
+    assert (ollama.seen[0].body["temperature"], ollama.seen[0].body["top_p"]) == (0.6, 0.95)
+    with pytest.raises(HarnessError, match="images"):
+        ollama.run(DONE, images=[Image("iVBORw0KGgo=", "image/png")])
