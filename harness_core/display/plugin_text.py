@@ -6,6 +6,7 @@ from textwrap import indent
 import msgspec
 
 from harness_core.api.plugin_views import PluginView
+from harness_core.display.amounts import local_time
 from harness_core.display.safe import one_line
 from harness_core.plugins.plugin import ANY_TOOL, Finding, FindingKind, Permissions
 
@@ -57,7 +58,8 @@ def details(plugin: PluginView) -> Iterator[str]:
         "It was not allowed to": list(map(str, plugin.refused)),
         "Parked events": [f"{event.hook} {event.id}: {event.error}" for event in plugin.events.failures],
         "Last calls": [
-            f"{what}: {o.error or 'ok'}, {o.milliseconds:g} ms, {o.at}" for what, o in plugin.outcomes.items()
+            f"{what}: {o.error or 'ok'}, {o.milliseconds:g} ms, {local_time(o.at)}"
+            for what, o in plugin.outcomes.items()
         ],
     }
     for name, items in lists.items():

@@ -74,6 +74,9 @@ class Catalog:
                 return plugin
         return self.discover(cwd).get(name)
 
+    def has(self, id: str) -> bool:
+        return any(plugin.id == id for plugin in self._in_process) or id in self.discover(installed=[id])
+
     def get(self, id: str, cwd: Path | None = None) -> Plugin:
         if (plugin := self.find(id, cwd)) is None:
             raise NotFound.among("plugin", id, self.discover(cwd), "Run: harness plugins list")

@@ -290,7 +290,7 @@ class PluginRegistry:
         """What the person is told in each turn that the plugin takes part in."""
         told = plugin.third_party and self.withdrawals.of(plugin)
         withdrawn = [f"{told} Run: harness plugins update --all"] if told else []
-        return [*withdrawn, *self.settings.ignored(plugin)]
+        return [*withdrawn, *self.settings.ignored(plugin, self.catalog.has)]
 
     def eligibility(
         self,

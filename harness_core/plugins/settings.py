@@ -1,7 +1,7 @@
 """A plugin's typed settings. Secret ones go to the secret store, the rest to `settings.toml`."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -86,13 +86,13 @@ class PluginSettings:
         """The values of its secret settings, by name."""
         return {name: self._secrets.get(_key(plugin.key, name)) for name in _secret_names(plugin.description)}
 
-    def ignored(self, plugin: Plugin) -> list[str]:
+    def ignored(self, plugin: Plugin, is_plugin: Callable[[str], bool]) -> list[str]:
         """What `settings.toml` seems to say to this plugin, to no effect. An update may drop a setting, so no error."""
         tables, declared = self._file.read().plugins, plugin.description.settings
         faults = [
             f"[plugins.{id}] is ignored: write [plugins.{plugin.key}]."
             for id in tables
-            if id != plugin.key and slip_for(normalised(id), [plugin.key])
+            if id != plugin.key and slip_for(normalised(id), [plugin.key]) and not is_plugin(id)
         ]
         for name in tables.get(plugin.key, ()):
             if name not in declared:

@@ -129,6 +129,11 @@ def test_a_misspelt_plugin_setting_is_told(home, text, told):
     assert told in home.cli("run", "go").stderr
 
 
+def test_one_plugins_settings_are_no_slip_for_another(home):
+    home.harness.plugins.configure("models", {"max_output_tokens": 100})
+    assert not home.harness.plugins.show("modes").problems
+
+
 def test_a_guard_does_not_run_without_a_limit_that_is_misspelt(home):
     home.harness.plugins.attach("budget-guard")
     home.settings("[plugins.budget-guard]\nmax_token = 5")

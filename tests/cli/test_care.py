@@ -5,6 +5,7 @@ import select
 import shlex
 import subprocess
 import sys
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import click
@@ -97,3 +98,11 @@ def test_run_says_that_it_waits_for_an_open_standard_input(home, begun):
 def test_an_exit_handler_from_before_the_command_still_runs(home):
     code = "import atexit; atexit.register(print, 'last'); from harness_core.__main__ import main; main()"
     assert subprocess.check_output([sys.executable, "-c", code, "--version"], text=True).endswith("last\n")
+
+
+def test_tables_give_times_in_the_persons_time_zone(home, monkeypatch):
+    stored = home.harness.sessions.find(home.run().session_id).updated_at
+    monkeypatch.setenv("TZ", "EAST-5:45")
+    local = datetime.fromisoformat(stored) + timedelta(hours=5, minutes=45)
+    listed = subprocess.run([*HARNESS, "sessions", "list"], capture_output=True, text=True, check=True).stdout
+    assert f"{local:%Y-%m-%d %H:%M}" in listed
