@@ -40,6 +40,7 @@ _LIMITS = (
     "A rewind does not undo commits or other changes in .git, new ignored files, what background jobs wrote, or"
     " anything outside the working folders, such as requests, installs, memory and plugins' state."
 )
+_NOT_SHOWN = "These are not shown, being ignored, outside a repository, a background job's or moved in: {}."
 _IGNORED = "These are not rewound, or only in part, since they are ignored or were moved in: {}."
 _BUSY = (
     "These stay as they are, since a background job wrote them, or they are ignored and have been used since: {}."
@@ -149,8 +150,7 @@ class Rewinder:
         diffs = (file_diff(changes, lambda _, entry: history.content(entry), session.cwd) for _, changes in changed)
         notes = [f"This device has no checkpoint of the turns {', '.join(missing)}."] if missing else []
         if hidden := sorted(unseen | (history.ignored - history.by_path.keys())):
-            names = listed(hidden, session.cwd)
-            notes.append(f"These are not shown, since they are ignored, a background job's or were moved in: {names}.")
+            notes.append(_NOT_SHOWN.format(listed(hidden, session.cwd)))
         return SessionDiff([diff for diff in diffs if diff], [*notes, *history.gaps])
 
     def recover(self, session_id: str) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -63,6 +64,28 @@ def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, wa
             runs, log = play(project, turns)
         back_to %= len(runs)
         judge(project, runs[back_to], [entry[1:] for entry in log if entry[0] >= back_to])
+        project.sessions.end(project.id)
+
+    check()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there does the sandbox tell of each write")
+def test_no_commands_lose_a_file_whatever_is_ignored(project):
+    project.commit("mkdir -p d/e && for f in a b d/x d/y d/e/z; do echo one $f > $f; done")
+    template, numbers = project.top, itertools.count()
+    rules = st.lists(st.sampled_from(["loose", "new", "e/", "/d/x", "n", "d", "link"]), max_size=3).map("\n".join)
+    scripts = st.lists(shell | rules.map("echo '{}' > .gitignore".format), min_size=1, max_size=3)
+
+    @settings(max_examples=int(os.environ.get("HARNESS_SOAK", 0)) * 300 or 8, phases=[Phase.generate])
+    @given(rules, st.lists(scripts, min_size=1, max_size=2))
+    def check(ignored, turns):
+        project.id = f"s{next(numbers)}"
+        project.top = shutil.copytree(template, template.with_name(project.id))
+        project.sh(f"echo '{ignored}' > .gitignore; echo mine > loose; git rm -rq --cached d")
+        before = project.state()
+        first, *_ = [project.turn(*turn) for turn in turns]
+        project.rewind(first, conflicts="overwrite")
+        assert before.items() <= project.state().items()
         project.sessions.end(project.id)
 
     check()
