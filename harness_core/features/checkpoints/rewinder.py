@@ -8,6 +8,7 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from shlex import join
 
 import msgspec
 
@@ -42,10 +43,7 @@ _LIMITS = (
 )
 _NOT_SHOWN = "These are not shown, being ignored, outside a repository, a background job's or moved in: {}."
 _IGNORED = "These are not rewound, or only in part, since they are ignored or were moved in: {}."
-_BUSY = (
-    "These stay as they are, since a background job wrote them, or they are ignored and have been used since: {}."
-    " To take them back too, rewind with --conflicts overwrite."
-)
+_BUSY = "These stay as they are, since a background job wrote them, or they are ignored and have been used since: {}."
 
 
 class _Conversation(Versioned):
@@ -212,12 +210,15 @@ class Rewinder:
             return history.content(entry)
 
         diffs: list[FileDiff] = [diff for change in plan.changes if (diff := file_diff([change], read, cwd))]
-        staying = {
-            "These stay as they are, since no copy could be kept: {}.": plan.unrecoverable,
-            _BUSY: plan.busy,
-            _IGNORED: sorted(history.ignored - history.by_path.keys()),
-        }
-        notes = [*(note.format(listed(paths, cwd)) for note, paths in staying.items() if paths), *history.gaps, _LIMITS]
+        notes = []
+        if plan.unrecoverable:
+            notes.append(f"These stay as they are, since no copy could be kept: {listed(plan.unrecoverable, cwd)}.")
+        if plan.busy:
+            again = join(["harness", "sessions", "rewind", session.id, run_id, "--conflicts", "overwrite"])
+            notes.append(f"{_BUSY.format(listed(plan.busy, cwd))} To take them back too, run: {again}")
+        if ignored := sorted(history.ignored - history.by_path.keys()):
+            notes.append(_IGNORED.format(listed(ignored, cwd)))
+        notes += [*history.gaps, _LIMITS]
         return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], notes, turns)
 
     def _carry_out(

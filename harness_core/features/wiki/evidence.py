@@ -35,7 +35,9 @@ _QUESTION = re.compile(
     r"(?i)(?!\W*(?:can|could) you (?:please )?(?:remember|note))"
     rf"(?:\W*(?:{_ASKING}|(?:is|are|does|did|should)\s)|.*[?\uff1f\u061f](?!\w))"
 )
-_QUOTED_LINE = re.compile(r"(?m)^[ \t]*>.*")
+_QUOTED = re.compile(r"(?m)^[ \t]*+(?:>.*|(```|~~~)(?s:.*?)(?:\1|\Z))")
+_MAX_TYPED = 2000
+"""Characters. What follows the first paragraph of a longer message may well be pasted or piped in."""
 _HEDGE = re.compile(
     r"(?i)\b(?:if|unless|whether|suppose|assuming|imagine|pretend|maybe|perhaps|might|i may|i could|thinking about"
     r"|wish|hope|want to|(?:would|(?<=['\u2019])d)(?! never| prefer| rather| like (?!to))"
@@ -129,9 +131,10 @@ def _reverses(claim: str, claimed: set[str], message: str) -> bool:
 def _is_stated(claim: str, claimed: set[str], message: str) -> bool:
     """Whether the claim takes its words only from plain statements, or keeps their hedges and question marks."""
     own = set(terms(claim))
+    typed = message if len(message) <= _MAX_TYPED else message.partition("\n\n")[0]
     stated = (
         sentence
-        for sentence in _SENTENCE_END.split(_QUOTED_LINE.sub("", message))
+        for sentence in _SENTENCE_END.split(_QUOTED.sub("", typed))
         if own.issuperset(terms(" ".join(_HEDGE.findall(sentence)))) and ("?" in claim or not _QUESTION.match(sentence))
     )
     return claimed.intersection(terms(message)).issubset(terms(" ".join(stated)))
