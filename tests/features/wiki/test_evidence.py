@@ -188,7 +188,7 @@ def test_the_text_must_mean_what_was_said(home, said, quote, text, saved):
     ],
 )
 def test_only_what_the_person_stated_is_beyond_doubt(said, text, saved):
-    assert (judge(text, said, [Said("run", PERSON, said)], [], "").doubt is None) == saved
+    assert (judge(text, said.partition(" More.")[0], [Said("run", PERSON, said)], [], "").doubt is None) == saved
 
 
 def test_an_unattended_turn_only_proposes(home):
