@@ -42,7 +42,7 @@ from hookspecs import ToolError
 if TYPE_CHECKING:
     from harness_core.features.checkpoints.tree import WorkTree
 
-_NO_REPOSITORY = "Outside a repository, the files that commands make are not recorded."
+_NO_REPOSITORY = "Outside a repository, what commands do is recorded only in part: the files that they make stay."
 _AUTHOR_UNKNOWN = (
     "These changed during a long call, whose writes cannot be told from yours: {}. If you saved one meanwhile,"
     " undoing the rewind brings it back."
