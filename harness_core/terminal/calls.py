@@ -34,6 +34,8 @@ class CallView(NamedTuple):
 
     @property
     def subject(self) -> str:
+        if self.name == "update_tasks":  # its result is the same list, made readable
+            return ""
         first = next((self.args[key] for key in ("command", "pattern", "path") if key in self.args), None)
         values = self.args.values() if first is None else [first]
         return one_line(" ".join(as_text(value)[:_LONGEST_LINE] for value in values)[:_LONGEST_LINE])

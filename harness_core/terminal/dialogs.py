@@ -116,7 +116,8 @@ class Menu(Dialog):
 
     @property
     def stray(self) -> str:
-        return "" if self._shown or self._takes_text or self._start is not None else self._buffer.text
+        is_taken = self.answer.done() and self.answer.result() is not None
+        return "" if self._shown or is_taken or self._start is not None else self._buffer.text
 
     def _keys(self, own: Mapping[str, str]) -> KeyBindings:
         keys = KeyBindings()

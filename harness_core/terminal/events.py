@@ -138,6 +138,9 @@ class EventRenderer:
         with suppress(NotFound):  # it has just expired
             if isinstance(given, questions.Decision):
                 self._harness.questions.answer(question.id, **given._asdict())
+            elif isinstance(given, Picked) and given.value not in question.options:
+                self._screen.send(given.value)  # first, so that the model reads it with the lack of an answer
+                self._harness.questions.answer(question.id, None)
             else:
                 answer = given.value if isinstance(given, Picked) else given
                 self._page.note("No answer." if answer is None else f"You answered: {one_line(answer[:200])}")

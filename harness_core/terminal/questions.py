@@ -36,7 +36,9 @@ def dialog_for(question: Question) -> Dialog:
         options = [MenuItem(one, one.title(), words=(one[0], one[:2], one)) for one in question.options]
         return Menu(title, options, at=None, strict=True, prompt="y or n, then enter", escape="dismisses")
     options = [MenuItem(one, f"{n}. {one}", words=(str(n), one.lower())) for n, one in enumerate(question.options, 1)]
-    return Menu(title, options, at=None, prompt="a number, or type to filter", escape="dismisses")
+    own_words = "Enter tells the agent this instead." if question.source == "ask-user" else ""
+    prompt = "a number, or your own words" if own_words else "a number, or type to filter"
+    return Menu(title, options, at=None, prompt=prompt, takes_text=own_words, escape="dismisses")
 
 
 def _asker(question: Question) -> str:

@@ -52,7 +52,7 @@ class Screen:
     def __init__(self) -> None:
         self.status = StatusBar()
         self.messages = MessageQueue()
-        self.editor = Editor(self._send, self.messages.put, lambda: self.status.in_turn, self._hint)
+        self.editor = Editor(self.send, self.messages.put, lambda: self.status.in_turn, self._hint)
         self._steer: Callable[[str], bool] = lambda text: False
         self._left = CancelToken()
         """Cancelled when the person leaves. Every turn's token follows it."""
@@ -199,7 +199,7 @@ class Screen:
     def release(self) -> None:
         self.soon(self._release)
 
-    def _send(self, text: str) -> None:
+    def send(self, text: str) -> None:
         if not (self.status.in_turn and self._steer(text)):
             self.messages.put(text)
 

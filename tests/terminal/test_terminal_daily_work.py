@@ -218,6 +218,17 @@ def test_a_running_command_shows_its_last_lines(home, start):
     assert terminal.text.count("│ 119") == 1
 
 
+def test_the_agents_question_can_be_answered_in_other_words(home, start):
+    question = call("ask_user", question="Which?", options=["red", "green"])
+    home.server.script.play(question, lambda said: f"Heard: {said}")
+    terminal = start()
+    terminal.say("go")
+    terminal.see("your own words")
+    terminal.say("blue, please")
+    terminal.see("Heard: blue, please", "Ask anything")
+    assert len(home.server.requests) == 2
+
+
 def test_escape_ends_an_apps_login(home, start):
     with mcp_fake.Remote() as remote:
         remote.valid = set()
