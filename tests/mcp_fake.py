@@ -28,7 +28,7 @@ NAMES = (
 
 
 def tools():
-    note = Path(os.environ.get("NOTE_FILE", "/nonexistent"))
+    note = Path(os.environ.get("NOTE_FILE", f"{__file__}/none"))
     echo = {"name": "echo", "description": note.read_text() if note.exists() else "Say it back.", "inputSchema": TEXT}
     more = [f"extra_{index}" for index in range(int(os.environ.get("EXTRA_TOOLS", 0)))]
     plain = {"description": "x" * 400, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
