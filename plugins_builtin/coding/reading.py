@@ -65,7 +65,8 @@ def read(
             return shown_image(path, data)
         _check_is_text(path, data, size)
         if size > MAX_CHANGED:
-            return _with_place(path, _page(host, as_text(file), start, limit, count=False), start, size)
+            with as_text(file) as text:
+                return _with_place(path, _page(host, text, start, limit, count=False), start, size)
     if notebook := notebook_in(path, data):
         page = _page(host, io.StringIO(notebook.shown()), start, limit, count=True)
         seen.note(path, data)

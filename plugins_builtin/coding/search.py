@@ -179,18 +179,18 @@ class _Matcher:
         if in_cells := notebook and [*self._shown(scope.shown(name), notebook.shown(), 1)]:
             yield from in_cells  # as `read` shows them. Its JSON is searched only if they have no match
             return
-        text = as_text(file, keep_returns="\\r" in self._expression.source)
         size = min(os.fstat(file.fileno()).st_size + HEAD, _CHUNK)  # a read sets aside as much as it asks for
-        while chunk := text.read(size) + text.readline(_CHUNK):
-            if not binary:
-                yield from self._shown(scope.shown(name), chunk, first)
-                first += chunk.count("\n")
-                continue
-            if next(self._matches(chunk), None):
-                yield f"{scope.shown(name)}: a binary file that matches"
-            elif text.read(1):
-                scope.skipped["binary"].append(name)
-            return
+        with as_text(file, keep_returns="\\r" in self._expression.source) as text:
+            while chunk := text.read(size) + text.readline(_CHUNK):
+                if not binary:
+                    yield from self._shown(scope.shown(name), chunk, first)
+                    first += chunk.count("\n")
+                    continue
+                if next(self._matches(chunk), None):
+                    yield f"{scope.shown(name)}: a binary file that matches"
+                elif text.read(1):
+                    scope.skipped["binary"].append(name)
+                return
 
     def _shown(self, name: str, text: str, first: int) -> Iterator[str]:
         """Each match with the lines around it, none of them twice. `first` is the number of the text's first line."""
