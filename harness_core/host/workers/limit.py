@@ -147,13 +147,16 @@ class WorkerLimit:
         is_stalled = bool(at_work) and all(each.stalled_for > STALL_SECONDS for each in at_work)
         others = [each for each in self._shares if each is not share]
         idle = [each for each in others if each.close]
-        waiting = [each for each in others if not each.close and (is_stalled or each not in at_work)]
 
+        def is_waiting(each: _Share) -> bool:
+            return is_stalled or each not in running or each.waits_for_person
+
+        waiting = [each for each in others if not each.close and is_waiting(each)]
         most = max(self._most(), share.expected)
         usual = min(most - most // 8, _room_in_descriptors(turns=1 + sum(each.turn is not None for each in others)))
         needed = sum(each.workers for each in others) + share.expected
         with ExitStack() as held:
-            leaving, freed = _choose([*idle, *waiting], needed - usual, held)
+            leaving, freed = _choose([*idle, *waiting], needed - usual, held, is_waiting)
             if needed - freed > (usual if running and not is_stalled else most):
                 return False
             evictions.push(held.pop_all())
@@ -191,11 +194,15 @@ def _room_in_descriptors(turns: int) -> float:
     return (limit * _OUR_SHARE - turns * _TURN_DESCRIPTORS) // _WORKER_DESCRIPTORS
 
 
-def _choose(shares: list[_Share], wanted: float, held: ExitStack) -> tuple[dict[_Share, set[Slot]], int]:
+def _choose(
+    shares: list[_Share], wanted: float, held: ExitStack, is_waiting: Callable[[_Share], bool]
+) -> tuple[dict[_Share, set[Slot]], int]:
     """What the first of these can give up, until that frees so many workers, and how many it frees."""
     leaving, freed = {}, 0
     for share in shares:
         if freed < wanted and share.workers:
-            leaving[share] = set(share.slots) if share.close else share.spare_slots(held)
-            freed += share.workers - len(share.slots - leaving[share])
+            slots = set(share.slots) if share.close else share.spare_slots(held)
+            if share.close or is_waiting(share):  # its answer may have come before its slots were held
+                leaving[share] = slots
+                freed += share.workers - len(share.slots - slots)
     return leaving, freed
