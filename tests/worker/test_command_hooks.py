@@ -128,6 +128,12 @@ def test_a_tools_hook_finds_this_turns_prompt_last_in_the_transcript(home, other
     assert "An answer." in answer and "Now" in prompt
 
 
+@pytest.mark.parametrize("command", ["test -p /dev/stdin && wc -c >&2; exit 2", "echo 1000000 >&2; exit 2"])
+def test_a_hook_is_given_a_pipe_which_it_need_not_read(home, command):
+    hooked(home, PreToolUse=hook(command))
+    assert int(home.result_of(call("bash", command="#" * 200_000)).split()[-1]) > 200_000
+
+
 def test_continue_false_stops_one_run(home):
     hooked(home, PostToolUse=hook(say(**{"continue": False, "stopReason": "Enough."})))
     run = home.run(ECHO, "Done.", allow=["bash"], session_id="s")

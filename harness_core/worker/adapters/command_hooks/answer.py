@@ -1,6 +1,7 @@
 """What a command hook said, by its exit status and its JSON."""
 
 import json
+import signal
 from typing import Any
 
 from hookspecs.frozen import Frozen
@@ -35,7 +36,8 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
     said = _json(stdout)
     # With 126 and 127 the shell says that it could not start the command, and from 129 that a signal ended it.
     if not 0 <= status < 126 or (status not in (0, 2) and handler.on_failure == "block"):
-        raise HookFailed(f"ended with status {status}" + (f": {complaint}" if complaint else ""))
+        how = f"died ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
+        raise HookFailed(how + (f": {complaint}" if complaint else ""))
     if said is None:
         is_context = status == 0 and handler.event in ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
         answer = HookAnswer(context=_text(stdout) if is_context else "")

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryFile, mkdtemp
+from tempfile import mkdtemp
 from typing import Any
 
 from hookspecs import Context, ToolError
@@ -161,21 +161,23 @@ def run(
     payload = {**payload, "hook_event_name": handler.event}
     if handler.scope:
         places = {**places, "CLAUDE_SKILL_DIR": str(Path(os.environ["HARNESS_PLUGIN_ROOT"], handler.folder))}
-    with TemporaryFile() as stdin:
-        stdin.write(json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode() + b"\n")
-        stdin.seek(0)
-        try:
-            process = subprocess.Popen(
-                _words(handler, places, settings),
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=places["CLAUDE_PROJECT_DIR"],
-                env={**os.environ, **options, **places},
-                process_group=0 if _OWN_GROUP else None,
-            )
-        except (OSError, ValueError) as error:
-            raise HookFailed(f"could not start: {error}") from error
+    line = json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    stdin, feed = os.pipe()  # given a file, Node closes it once it is read, and may then abort
+    threading.Thread(target=_feed, args=(feed, line), daemon=True).start()
+    try:
+        process = subprocess.Popen(
+            _words(handler, places, settings),
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=places["CLAUDE_PROJECT_DIR"],
+            env={**os.environ, **options, **places},
+            process_group=0 if _OWN_GROUP else None,
+        )
+    except (OSError, ValueError) as error:
+        raise HookFailed(f"could not start: {error}") from error
+    finally:
+        os.close(stdin)
     deadline = time.monotonic() + handler.timeout
     with process:
         try:
@@ -187,6 +189,11 @@ def run(
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     (os.killpg if _OWN_GROUP else os.kill)(process.pid, signal.SIGKILL)
+
+
+def _feed(descriptor: int, line: bytes) -> None:
+    with suppress(BrokenPipeError), open(descriptor, "wb") as pipe:
+        pipe.write(line)
 
 
 def _words(handler: Handler, places: Mapping[str, str], settings: Mapping[str, str]) -> list[str]:
