@@ -223,7 +223,8 @@ class Launcher:
         server = expanded(declared, plugin.path, data, project_of(plugin.key, cwd) if cwd else data, settings, environ)
         if server.command:
             scripts.check(registry.trust_file.read(), plugin, scripts.command_of(declared), cwd)
-            command = self._confiner.command(plugin, [server.command, *server.args], server.env, context)
+            variables = {"CLAUDE_CONFIG_DIR": str(data)} | server.env  # as for its hooks, whose files it may share
+            command = self._confiner.command(plugin, [server.command, *server.args], variables, context)
             return ServerStart(server, partial(_start, command, server.cwd))
         if permissions.network is not True:
             destination = _destination(server.url or "")

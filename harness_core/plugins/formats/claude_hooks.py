@@ -19,7 +19,7 @@ from harness_core.worker.adapters.command_hooks.handler import ENVIRONMENT, EVEN
 
 _OURS = ("event", "scope", "folder")
 _KEYS = set(Handler.__struct_encode_fields__).difference(_OURS)
-_HARMLESS = {"prompt", "statusMessage", "description"}
+_HARMLESS = {"prompt", "statusMessage", "description", "id"}
 _SETTING = re.compile(r"\$\{user_config\.([\w-]+)\}")
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
 

@@ -49,6 +49,7 @@ def test_a_plugins_server_waits_for_trust_and_runs_under_its_permissions(home):
     home.run([app_call("echo", text="a"), app_call("cat", NAME, path=str(home.work / "private"))], "Done.", **ANY)
     assert home.results() == ["echo: a", "PermissionError" if sys.platform == "linux" else "private"]
     assert f"mcp__{NAME}__echo" in home.result_of(app_call("echo", text="a"), allow=["mcp__fake__*"])
+    assert json.loads(home.result_of(app_call("env", NAME), **ANY))["CLAUDE_CONFIG_DIR"] == installed.data_dir
     plugins.detach("kit:app:fake")
     home.run("Done.")
     assert "mcp_call_tool" not in home.offered()
