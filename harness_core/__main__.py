@@ -10,7 +10,7 @@ def main() -> None:
     gc.set_threshold(200_000)  # start-up makes many objects and little garbage, from its first import on
     if not sys.flags.safe_path:  # every import would look there first, and under `-m` it is a stranger's checkout
         del sys.path[0]
-    sys.path[:] = [entry for entry in sys.path if not _is_in_project(entry)]
+    sys.path[:] = filter(_is_installed, sys.path)
     status: list[int] = []
     if not atexit._ncallbacks():  # an earlier handler, such as a tracing agent's, would come after ours
         atexit.register(_leave, status)
@@ -22,18 +22,10 @@ def main() -> None:
     sys.exit(status[0])
 
 
-def _is_in_project(entry: str) -> bool:
-    """PYTHONPATH or an editable install may name it, and a sandboxed command could leave a module there for us."""
-    if f"{entry}/".startswith((f"{sys.prefix}/", f"{sys.base_prefix}/")) or __file__.startswith(f"{entry}/harness_"):
-        return False
-    named = (word.partition("=")[2] if word.startswith("--") else word for word in sys.argv[1:])  # as by `--dir`
-    try:
-        folders = [os.path.join(os.path.realpath(folder), "") for folder in (".", *named) if os.path.isdir(folder)]
-    except FileNotFoundError:
-        return False
-    home = os.path.join(os.path.realpath(os.path.expanduser("~")), "")
-    projects = tuple(folder for folder in folders if not home.startswith(folder))
-    return any(f"{way}/".startswith(projects) for way in (entry, os.path.realpath(entry)))
+def _is_installed(entry: str) -> bool:
+    """PYTHONPATH or an editable install may name a project, where a sandboxed command could leave a module for us."""
+    is_pythons = entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")) or entry.endswith("-packages")
+    return is_pythons or __file__.startswith(f"{entry}/harness_")
 
 
 def _leave(status: list[int]) -> None:

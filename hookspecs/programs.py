@@ -1,50 +1,54 @@
-"""Finding the programs that the host and its own plugins run outside the sandbox, unasked.
+"""Finding the programs and modules that the host and its own plugins run outside the sandbox, unasked.
 
-An activated `.venv` puts a folder of the project on PATH, where a sandboxed command could leave its own `git`. So the
-host skips the entries that lie in the current folder or in any turn's, and the sandbox cannot write the others.
+A search path may lead into a project, as an activated `.venv` does, and a sandboxed command could leave its own `git`
+there. So each entry is either a project's, and the host skips it, or trusted, and no sandbox can write it.
 """
 
 import os
 import sys
-from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
+from importlib import machinery
+from types import FrameType, ModuleType
+
+SEARCH_PATHS = (
+    *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"),
+    *("DYLD_INSERT_LIBRARIES", "NODE_PATH", "PERL5LIB", "RUBYLIB", "CLASSPATH", "GIT_EXEC_PATH", "BASH_ENV"),
+)
+"""The variables that tell programs where to load code from. PYTHONPATH follows `sys.path` instead."""
 
 _SYSTEM = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin")
+_ENVIRONMENTS = (".venv", "venv", "env", "node_modules", ".pixi", ".direnv")
 _OURS = os.path.dirname(os.path.dirname(__file__))
 
-_skipped: set[str] = set()
-"""It belongs to the process, as PATH does."""
+
+def trusted_entries(variable: str = "PATH") -> list[str]:
+    """The entries of a search path that are no project's."""
+    entries = os.get_exec_path() if variable == "PATH" else os.environ.get(variable, "").split(os.pathsep)
+    return list(filter(_is_trusted, entries))
 
 
-def skip(*folders: str) -> None:
-    """From now on, trust no entry of PATH or `sys.path` that lies in these folders."""
-    _skipped.update(_exposed(folders, (*os.environ.get("PATH", "").split(os.pathsep), *sys.path)))
-
-
-def trusted_path(*folders: str) -> str:
-    """PATH without what is skipped or lies in these folders, and with the system's part first."""
-    return os.pathsep.join(sorted(trusted_programs(*folders), key=lambda entry: entry not in _SYSTEM))
-
-
-def trusted_programs(*folders: str) -> list[str]:
-    return _trusted(os.get_exec_path(), _SYSTEM, *folders) or ["/nonexistent"]
+def trusted_path() -> str:
+    """The trusted entries of PATH, with the system's first."""
+    return os.pathsep.join(sorted(trusted_entries(), key=lambda entry: entry not in _SYSTEM)) or "/nonexistent"
 
 
 def trusted_modules() -> list[str]:
-    """The interpreter's own entries are kept even in a project, since no command can write them."""
-    installed = [entry for entry in sys.path if f"{entry}/".startswith((f"{sys.prefix}/", f"{sys.base_prefix}/"))]
-    return _trusted(sys.path, installed)
+    """The standard library and installed packages are kept even in a project, where no command can write them."""
+    others = (entry for entry in sys.path if not isinstance(sys.path_importer_cache.get(entry), _ApplicationsFinder))
+    return [entry for entry in others if _is_installed(entry) or _is_trusted(entry)]
 
 
 def trusted_environment() -> dict[str, str]:
-    """This process's variables, with only the trusted entries on PATH and PYTHONPATH.
+    """This process's variables, with only the trusted entries on each search path.
 
     PATH keeps its order, since the person's own `node` or `npm` is meant to come before the system's.
     """
     modules = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    kept = {"PATH": trusted_programs(), "PYTHONPATH": filter(trusted_modules().__contains__, modules)}
-    return os.environ | {name: os.pathsep.join(entries) for name, entries in kept.items()}
+    kept = {name: trusted_entries(name) for name in SEARCH_PATHS}
+    kept["PYTHONPATH"] = list(filter(trusted_modules().__contains__, modules))
+    others = {name: value for name, value in os.environ.items() if name not in kept}
+    return {"PATH": "/nonexistent"} | others | {name: os.pathsep.join(each) for name, each in kept.items() if each}
 
 
 def trusted_python(*words: str) -> tuple[list[str], dict[str, str]]:
@@ -53,20 +57,73 @@ def trusted_python(*words: str) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-P", "-S", *words], trusted_environment() | {"PYTHONPATH": modules}
 
 
-def _trusted(entries: list[str], always: Collection[str], *folders: str) -> list[str]:
+def import_nothing_from(*folders: str) -> None:
+    """Leave the entries of `sys.path` that lie in these folders to the application that embeds the harness."""
+    for entry in sys.path:
+        if not (_is_installed(entry) or entry == _OURS) and _lies_in(os.path.abspath(entry), folders):
+            sys.path_importer_cache[entry or os.getcwd()] = _ApplicationsFinder(entry)
+
+
+class _ApplicationsFinder(machinery.FileFinder):
+    """Finds no module for the harness, or for a library that the harness is calling."""
+
+    def __init__(self, entry: str) -> None:
+        super().__init__(
+            entry,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+        )
+
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
+        return None if _is_for_harness(sys._getframe(1)) else super().find_spec(fullname, target)
+
+
+def _is_for_harness(frame: FrameType | None) -> bool:
+    while frame:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in ("harness_core", "hookspecs", "plugins_builtin"):
+            return True
+        file = frame.f_code.co_filename
+        if not (file.startswith("<frozen ") or _is_installed(file)):
+            return False
+        frame = frame.f_back
+    return False
+
+
+def _is_installed(path: str) -> bool:
+    return path.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")) or "-packages/" in f"{path}/"
+
+
+def _is_trusted(entry: str) -> bool:
+    cwd = "/"
     with suppress(FileNotFoundError):
-        folders += (os.getcwd(),)
-    left_out = _skipped.union(_exposed(folders, tuple(entries))).difference(always)
-    return [entry for entry in entries if os.path.isabs(entry) and entry not in left_out]
+        cwd = os.getcwd()
+    return os.path.isabs(entry) and (entry in _SYSTEM or not _is_a_projects(entry, cwd, os.path.expanduser("~")))
 
 
-@lru_cache(32)
-def _exposed(folders: tuple[str, ...], entries: tuple[str, ...]) -> list[str]:
-    """The entries that lie in these folders, or hold the home folder, which is too much to close to the sandbox.
+@lru_cache(256)
+def _is_a_projects(entry: str, cwd: str, home: str) -> bool:
+    """Whether it lies in this process's folder or its repository, or in any project's environment.
 
-    Working in the home folder exposes no others, since all of a person's programs may be there.
+    One that holds the home folder counts too, since that is too much to close to the sandbox.
     """
-    home = os.path.realpath(os.path.expanduser("~"))
-    tops = tuple(top for folder in folders if not f"{home}/".startswith(top := os.path.join(folder, "")))
-    ways = ((each, os.path.join(way, "")) for each in entries for way in (each, os.path.realpath(each)))
-    return [each for each, way in ways if way.startswith(tops) or f"{home}/".startswith(way)]
+    projects = [cwd, *(folder for folder in _parents(cwd) if os.path.exists(f"{folder}/.git"))]
+    for folder in (entry, *_parents(entry), *_parents(os.path.realpath(entry))):
+        project, name = os.path.split(folder)
+        if name in _ENVIRONMENTS and not project.endswith(("/opt", "/lib")) and folder != sys.prefix:
+            projects.append(project)
+    return _lies_in(entry, tuple(projects)) or _holds(os.path.realpath(entry), os.path.realpath(home))
+
+
+def _lies_in(entry: str, folders: tuple[str, ...]) -> bool:
+    """Working in the home folder exposes no entry, since all of a person's programs may be there."""
+    home, ways = os.path.realpath(os.path.expanduser("~")), (entry, os.path.realpath(entry))
+    return any(_holds(top, way) and not _holds(os.path.realpath(top), home) for top in folders for way in ways)
+
+
+def _holds(folder: str, path: str) -> bool:
+    return f"{path}/".startswith(os.path.join(folder, ""))
+
+
+def _parents(path: str) -> list[str]:
+    return [path[:at] for at, character in enumerate(path) if character == "/" and at]

@@ -160,7 +160,7 @@ class TurnBuilder:
         of_repository = repository_rules(None if request.bare else request.cwd)
         rules = SessionRules(session, self._approvals, request.allow, request.deny, of_repository)
         context = context.replace(cwd=request.cwd, denials=rules.denials)
-        programs.skip(*context.folders)
+        programs.import_nothing_from(*context.folders)
         own = self._application_tools.plugins(session)
         plugins = self._host.active_plugins(context, own, request.plugins, is_turn=True)
         self._features.prepare_turn(session=session, context=context)

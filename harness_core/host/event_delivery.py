@@ -10,7 +10,7 @@ import msgspec
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, Interrupted, PluginError, StorageError
 from harness_core.host.call_context import CallContext, SessionResources
-from harness_core.host.loaded_plugin import LoadedPlugin, Unavailable
+from harness_core.host.loaded_plugin import LoadedPlugin, Revoked, Unavailable
 from harness_core.host.outbox import Queue, QueuedEvent
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.plugin import Plugin
@@ -78,7 +78,7 @@ class EventDeliverer:
         """One process at a time delivers to a plugin. While another does, this one waits for the queue to empty."""
         while self._queue.has_waiting() and self._runnable():
             try:
-                with locked(self._queue.folder, wait=False):
+                with suppress(Revoked), locked(self._queue.folder, wait=False):
                     if not all(map(self._deliver, self._queue.waiting())):
                         return
             except BlockingIOError:

@@ -55,6 +55,10 @@ class Unavailable(PluginError):
     """The plugin may not run now, through no fault of this call."""
 
 
+class Revoked(Unavailable):
+    """Its worker was ended for having lost a permission. A new one may run at once."""
+
+
 class Runtime(Protocol):
     def invoke(self, call: PluginCall, context: CallContext, /) -> Any:
         """The checked result. The plugin's `ToolError` and `ModelError` pass; any other failure is a `PluginError`."""

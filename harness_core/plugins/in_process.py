@@ -1,7 +1,6 @@
 """The plugins that run inside the host: the harness's own, and the application's."""
 
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -67,7 +66,9 @@ def _read_own(features: list[str]) -> _Own:
 
     from importlib_metadata import Distribution, distribution
 
-    places = [entry for entry in sys.path if os.path.isdir(entry or ".")]  # any other would be tried as a zip file
+    from hookspecs.programs import trusted_modules
+
+    places = list(filter(os.path.isdir, trusted_modules()))  # any other would be tried as a zip file
     ours = next(iter(Distribution.discover(name=DISTRIBUTION, path=places)), None) or distribution(DISTRIBUTION)
     points = {}
     for point in ours.entry_points.select(group=ENTRY_POINT_GROUP):

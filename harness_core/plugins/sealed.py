@@ -185,6 +185,7 @@ def compile_all(folder: Path, files: Iterable[str]) -> bool:
     """Compile in other processes, so that no source can exhaust this one. The result says whether it was tried."""
     from harness_core.sandbox.process import run_program
     from harness_core.threads import in_thread
+    from hookspecs.programs import trusted_environment
 
     sources = [path for path in files if path.endswith(".py") and "/tests/" not in path]
     sources = [path for path in sources if not (path.startswith(_INSTALLERS) or os.path.islink(f"{folder}/{path}"))]
@@ -194,7 +195,8 @@ def compile_all(folder: Path, files: Iterable[str]) -> bool:
 
     def compile_share(paths: list[str]) -> None:
         with suppress(PluginError):  # what is not compiled still runs, from its source
-            run_program(command, folder, None, PluginError, minutes=5, input="".join(f"./{path}\n" for path in paths))
+            names = "".join(f"./{path}\n" for path in paths)
+            run_program(command, folder, trusted_environment(), PluginError, minutes=5, input=names)
 
     for work in [in_thread(partial(compile_share, sources[at::count]), "compile") for at in range(count)]:
         work.result()

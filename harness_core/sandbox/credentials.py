@@ -18,8 +18,16 @@ _SECRET_VALUE = (
     r"-----BEGIN [A-Z ]*PRIVATE KEY"
     r"|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|A[KS]IA(?![_-])|AIza|eyJhbGci|npm_|hf_)[\w-]{16}"
 )
-_SECRET_FIELD = r"(?i:(^|[;?& ])\w*(password|pwd|token|secret|(account|access|api)_?key)=[^\s;&$])"
-"""In a connection string or a URL's query."""
+_SECRET_FIELD = (
+    r"(?i:(^|[;?&,\s])[\w-]*(password|passwd|pwd|token|secret|(account|access|api)[_-]?key)=[^\s;&$]|[?&](key|sig)=\w"
+    r"""|(password|token|secret|(access|api|private)[_-]?key|auth)["']\s*:\s*["'][^"'$]"""
+    r"""|authorization["']?\s*[:=]\s*["']?\w|bearer \w{8})"""
+)
+"""In a connection string, a URL's query, JSON or a header."""
+_OPTION = (
+    r"""(?<!\S)(?P<quote>["'])?(?:-D|--?)(?P<name>[\w.-]++)(?:=|\s++(?!["']?-))"""
+    r"""(?P<value>(?(quote)[^"']*+["']|(?:"[^"]*+"|'[^']*+'|\\.|\S)++))"""
+)
 _SECRET_SETTING = r"(?im)^[^=\n]*(token|passw|secret|_auth|extraheader|smtppass|helper)[^=\n]*=(.*\\\r?\n)*.*$"
 _USER_IN_URL = r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]+@"
 _SERVICES = """
@@ -38,9 +46,10 @@ def shareable_environment(more: Collection[str] = ()) -> dict[str, str]:
 
 
 def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without the variables that look like credentials or lead to services, and with no password left in a URL."""
+    """Without the variables that look like credentials or lead to services, and with none left in an option or URL."""
     kept, services = {}, _SERVICES.split()
-    for name, value in environment.items():
+    for name, whole in environment.items():
+        value = re.sub(_OPTION, _unless_secret, whole) if "-" in whole else whole
         has_secret_name = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
         is_secret = (has_secret_name and not _is_plain(value)) or re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value)
         is_dropped = bool(is_secret or name in services)
@@ -53,9 +62,18 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return kept
 
 
+def _unless_secret(option: re.Match[str]) -> str:
+    """The last word of its name tells. Java cannot read the certificates that it trusts without their password."""
+    name = re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", option["name"]).upper()
+    is_named = re.search(_SECRET_NAME, name.rpartition("_")[2]) or name == "SONAR_LOGIN"
+    is_harmless = re.search("^NO_|(^|_)MAX_|TRUST_STORE_PASSWORD", name) or os.path.isfile(option["value"])
+    return "" if is_named and not (is_harmless or _is_plain(option["value"])) else option[0]
+
+
 def _is_plain(value: str) -> bool:
     """A switch or a folder is no credential, whatever its name: `DISABLE_WEBHOOK`, `HOST_PWD`."""
-    return value.lower() in ("true", "false") or (os.path.isabs(value) and os.path.isdir(value))
+    is_switch = value.lower() in ("true", "false", "on", "off", "0", "1")
+    return is_switch or (os.path.isabs(value) and os.path.isdir(value))
 
 
 def is_same_secret(given: str, expected: str) -> bool:

@@ -41,7 +41,7 @@ def run_git(
     """What it printed. `repository`'s settings must be ours, unless the command runs nothing that settings name."""
     env = git_environment(repository, remote) | ({"GIT_WORK_TREE": str(work_tree)} if work_tree else {})
     if not remote:
-        env["PATH"] = trusted_path(str(work_tree or repository))
+        env["PATH"] = trusted_path()
     done = run_program(
         git_command(*arguments), work_tree or repository, {**env, **variables}, error, minutes=15, input=input
     )
@@ -52,7 +52,7 @@ def run_git(
 
 def git_records(top: Path, *arguments: str) -> list[str]:
     """Ask a stranger's checkout, with a `-z` command that reads no file's content and so runs no filter."""
-    env = git_environment(top / ".git", remote=True) | {"GIT_WORK_TREE": str(top), "PATH": trusted_path(str(top))}
+    env = git_environment(top / ".git", remote=True) | {"GIT_WORK_TREE": str(top), "PATH": trusted_path()}
     env["GIT_ALLOW_PROTOCOL"] = ""  # a partial clone fetches with a command that its own settings name
     if (done := run_program(git_command(*arguments), top, env, StorageError, minutes=0.5)).status:
         raise StorageError(f"git failed: {done.complaint[-1000:]}")
@@ -66,7 +66,7 @@ def git_command(*arguments: str) -> list[str]:
 def git_environment(repository: Path, remote: bool) -> dict[str, str]:
     """Only with `remote` are the person's git settings read, for their credentials, proxies and ignore files."""
     kept = _KEPT if remote else ("GIT_EXEC_",)
-    inherited = trusted_environment() if remote else os.environ
+    inherited = trusted_environment()
     env = {name: value for name, value in inherited.items() if not name.startswith("GIT_") or name.startswith(kept)}
     env |= {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "GIT_DIR": str(repository), "GIT_NO_LAZY_FETCH": "1"}
     return env if remote else env | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}

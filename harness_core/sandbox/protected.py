@@ -1,7 +1,9 @@
 """What stays closed inside an open folder: the things that run later, outside the sandbox, and a person's keys."""
 
 import os
+import re
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from glob import escape, glob
@@ -16,7 +18,7 @@ from harness_core.storage.text import read_toml
 from harness_core.storage.walk import project_folders
 from harness_core.worker.confine import git, settings
 from harness_core.worker.confine.bounds import holds, within
-from hookspecs.programs import trusted_modules, trusted_programs
+from hookspecs.programs import SEARCH_PATHS, trusted_entries, trusted_modules
 
 _IN_A_PROJECT = " ".join([*sorted(settings.NAMES), "HEAD"])
 """With a `HEAD`, git could be made to take the folder itself for a git folder, whose settings nobody has checked."""
@@ -27,7 +29,28 @@ _IN_THE_HOME = """
     .config .local/bin .local/lib .local/share/applications .local/share/systemd bin .cargo/bin .cargo/config.toml
     Library/LaunchAgents
 """
-_RUN_AT_START = [f"{who}customize{end}" for who in ("site", "user") for end in ("", *all_suffixes())]
+_IMPORTED_AT_START = """
+    sitecustomize usercustomize encodings _virtualenv _distutils_hack collections copyreg enum functools keyword
+    linecache operator re reprlib importlib threading types typing warnings harness_core
+"""
+"""What Python looks for before the command can drop a project from `sys.path`."""
+_LOADED_BY_PYTHON = """
+    c m dl rt util pthread resolv nss_\\w+ gcc_s stdc.. z bz2 lzma zstd ssl crypto sqlite3 ffi uuid expat mpdec readline
+    tinfo ncursesw
+"""
+"""A process cannot change where its libraries are sought."""
+_READ_BY_HOOKS = {
+    r"hook-impl|pre.commit run|\bprek\b": ".pre-commit-config.yaml .pre-commit-config.yml prek.toml",
+    "lefthook": " ".join(
+        f"{start}lefthook{local}{end}"
+        for start in ("", ".", ".config/")
+        for local in ("", "-local")
+        for end in (".yml", ".yaml", ".toml", ".json", ".jsonc")
+    )
+    + " .lefthook .lefthook-local",
+    "overcommit": ".overcommit.yml .local-overcommit.yml .git-hooks",
+}
+"""How the hook that a manager installs is known, and the files that say what it runs."""
 _KEYS = """
     .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .pypirc .npmrc .pgpass .vault-token .password-store
     .cargo/credentials .cargo/credentials.toml .config/gh .config/gcloud .config/git/credentials .local/share/keyrings
@@ -40,7 +63,7 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
     if not (folders := tuple(folders)):
         return ()
     named = [*places.installation(), *_in_home(_IN_THE_HOME, folders), *_in_home(_IN_A_PROJECT, folders)]
-    named += [*_of_policy(folders), *_looked_in_by_host()]
+    named += [*_of_policy(folders), *_looked_in_by_host(), *_loaded_unasked(folders)]
     for folder in map(Path, filter(os.path.isdir, folders)):
         if ".git" not in folder.parts:
             named += [f"{top}/{name}" for top in project_folders(folder) for name in _IN_A_PROJECT.split()]
@@ -56,7 +79,8 @@ def is_protected(path: str, folders: Sequence[str]) -> bool:
         return True
     if not within(path, folders):
         folders = [places.home(), *(str(parent) for parent in Path(path).parents if parent.is_dir())]
-    return within(path, frozen(folders))
+    closed = frozen(folders)
+    return within(path, closed) or (holds(path, closed) and not os.path.isdir(path))  # Python imports from an archive
 
 
 def keys(folders: Iterable[str]) -> tuple[str, ...]:
@@ -66,13 +90,32 @@ def keys(folders: Iterable[str]) -> tuple[str, ...]:
 
 
 def _looked_in_by_host() -> Iterator[str]:
-    """Where it finds programs and modules outside the working folders, and what Python runs unasked as it starts."""
+    """Where it finds programs, libraries and modules."""
     script = vars(sys.modules["__main__"]).get("__file__") or "/"
     applications = (os.path.dirname(os.path.realpath(path)) for path in (places.installation()[0], script))
-    yield from trusted_programs()
+    yield from (entry for variable in SEARCH_PATHS for entry in trusted_entries(variable))
     yield from sorted(set(trusted_modules()).difference(applications))  # those hold much besides modules
-    for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
-        yield from (os.path.abspath(f"{entry}/{name}") for name in _RUN_AT_START)
+
+
+def _loaded_unasked(folders: tuple[str, ...]) -> Iterator[str]:
+    """The names under which the host would load code even from a project's entry of a search path."""
+
+    def exposed(entries: Iterable[str]) -> list[str]:
+        ways = ((os.path.abspath(entry), os.path.realpath(entry)) for entry in entries)
+        return [spelt for spelt, real in ways if within(spelt, folders) or within(real, folders)]
+
+    def entries_of(variable: str) -> list[str]:
+        return value.split(os.pathsep) if (value := os.environ.get(variable)) else []
+
+    editable = glob(f"{escape(sysconfig.get_path('purelib'))}/*.pth")
+    lines = (line for path in editable for line in places.text_of(path).splitlines())
+    for entry in exposed([*entries_of("PYTHONPATH"), *filter(os.path.isabs, lines)]):
+        stems = (f"{entry}/{name}{inner}" for name in _IMPORTED_AT_START.split() for inner in ("", "/__init__"))
+        yield from (stem + end for stem in stems for end in all_suffixes())
+    for entry in exposed(entries_of("LD_LIBRARY_PATH")):
+        known = rf"\blib(?:{'|'.join(_LOADED_BY_PYTHON.split())})\.so\.[.\d]+"
+        own = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0", "glibc-hwcaps"
+        yield from (f"{entry}/{name}" for name in (*own, *re.findall(known, places.text_of("/etc/ld.so.cache"))))
 
 
 def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:
@@ -111,4 +154,8 @@ def _of_repository(folder: Path) -> Iterator[str]:
             yield from (f"{each}/{name}" for name in IN_A_GIT_FOLDER)
             yield from filter(os.path.islink, glob(f"{escape(each)}/hooks/*"))
         yield from (texts := git_settings(main))
-        yield from Repository(top, main).hook_folders(texts.values()) - {str(top)}
+        repository = Repository(top, main)
+        yield from repository.hook_folders(texts.values()) - {str(top)}
+        hooks = "\n".join([*map(places.text_of, repository.hooks(texts.values())), *texts.values()])
+        for sign, names in _READ_BY_HOOKS.items():
+            yield from (f"{top}/{name}" for name in names.split() if re.search(sign, hooks))

@@ -27,6 +27,11 @@ class Repository(NamedTuple):
         named = (name for text in settings for name in values("hooksPath", text))
         return {f"{self.git_folder}/hooks", *(_path(self.top, name) for name in named)}
 
+    def hooks(self, settings: Iterable[str]) -> list[str]:
+        """The files that git would run."""
+        found = (f"{folder}/{name}" for folder in self.hook_folders(settings) for name in glob("*-*", root_dir=folder))
+        return [hook for hook in found if not hook.endswith(".sample") and os.access(hook, os.X_OK)]
+
     def placeholders(self) -> Iterator[tuple[str, str]]:
         """Links to put where its files are out of sight, each with its target. git takes a missing file for none.
 
@@ -37,10 +42,7 @@ class Repository(NamedTuple):
             yield from ((pointer, os.devnull) for pointer in pointers if pointer.endswith("/.git"))
         names = values("path|excludesFile|attributesFile", text_of(self.git_folder / "config"))
         settings = [_path(start, name) for name in names for start in self]
-        folders = self.hook_folders(git_settings(self.git_folder).values())
-        hooks = (f"{folder}/{name}" for folder in folders for name in glob("*-*", root_dir=folder))
-        runnable = (hook for hook in hooks if not hook.endswith(".sample") and os.access(hook, os.X_OK))
-        yield from blocking_links([*settings, *runnable])
+        yield from blocking_links([*settings, *self.hooks(git_settings(self.git_folder).values())])
 
     def filters(self) -> Iterator[tuple[str, str]]:
         """Each filter's name, with a file that it runs or reads."""

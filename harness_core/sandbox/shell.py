@@ -38,7 +38,7 @@ ACCESS_ERROR = (
 _NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
-"""git's words when it makes a worktree or checks out a submodule. The supervisor keeps a new `.git` file empty."""
+"""git's words when it checks out a submodule. The supervisor keeps a new `.git` file empty."""
 _PATH_IN_TEXT = r"""[^\s'"\u2018\u2019`:,()=\[\]<>]+"""
 """Any word may be one, and lead out of sight through a link."""
 

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.sandbox import places
-from harness_core.sandbox.credentials import holds_secret, may_hold_secret, without_secret_settings
+from harness_core.sandbox.credentials import (
+    holds_secret,
+    may_hold_secret,
+    without_secret_settings,
+    without_secret_variables,
+)
 from harness_core.sandbox.repositories import setting, values
 from harness_core.worker.confine.bounds import within
 
@@ -84,9 +89,8 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     variables["npm_config_update_notifier"] = "false"  # or even `npm test` would ask for the registry
     variables["UV_LINK_MODE"] = "copy"  # no hard link leads out of the cache's mount, and uv would warn each time
     if " " not in str(files):  # Maven splits its options at spaces, and reads no quotes
-        options = environment.get("MAVEN_OPTS", "").split()
-        options = [each for each in options if not (re.match(r"-\w", each) and may_hold_secret(each))]
-        variables["MAVEN_OPTS"] = " ".join([*options, f"-Dmaven.repo.local={files}/maven"])
+        options = without_secret_variables({"MAVEN_OPTS": environment.get("MAVEN_OPTS", "")}).values()
+        variables["MAVEN_OPTS"] = " ".join([*options, f"-Dmaven.repo.local={files}/maven"]).lstrip()
     named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
     settings = _Settings(copies, writable)
     config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"

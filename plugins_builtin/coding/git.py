@@ -29,7 +29,7 @@ class GitCommand:
         self.had_errors = False
         """Whether it went on after an error, such as a file that it could not read."""
         self._host = host
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {"PATH": trusted_path(top)}
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {"PATH": trusted_path()}
         self._process = stack.enter_context(
             subprocess.Popen(
                 [*_GIT, *_SETTINGS, *arguments],

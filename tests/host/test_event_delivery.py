@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from harness_core.host.events import EventBus
+from harness_core.plugins.plugin import Permissions
+from support import eventually
 
 LISTENER = """
 @hookimpl
@@ -72,3 +74,13 @@ def test_held_events_keep_their_order_when_the_clock_is_set_back(home, monkeypat
     extra.unlink()
     home.harness.plugins.retry("p")
     assert heard(plugin) == ["a.md", "b.md", "c.md"]
+
+
+def test_an_event_that_a_revocation_cuts_short_is_delivered_again_at_once(home, monkeypatch):
+    monkeypatch.setenv("WAIT", "60")
+    plugin = home.plugin("p", LISTENER + "    time.sleep(int(os.getenv('WAIT', 0)))", "[permissions]\nenv = ['WAIT']")
+    home.harness.wiki.save("a.md", "text")
+    eventually(lambda: heard(plugin))
+    home.harness.plugins.revoke("p", Permissions(env=("WAIT",)))
+    home.part(EventBus).wait()
+    assert heard(plugin) == ["a.md", "a.md"]

@@ -5,7 +5,7 @@ import pytest
 
 from fault_server import KEY
 from harness_core.errors import UsageError
-from support import ROOT
+from support import ROOT, STUCK
 from wire_formats import Said
 
 MIRROR = """
@@ -77,3 +77,11 @@ def test_a_plugin_that_takes_a_built_in_name_gets_none_of_its_keys(home, faults)
     attachments.write_text(json.dumps(synced))
     answer = home.run(model="anthropic:scripted").answer
     assert KEY not in answer and "stored-anthropic-key" not in answer
+
+
+@pytest.mark.parametrize("chunk", ["''", "Thinking('')", "Reasoning('')", "Finish()"])
+def test_chunks_that_add_nothing_earn_a_provider_no_time(home, skip_ahead, chunk):
+    stream = f"def stream(request, ctx):\n    while True:\n        {STUCK}\n        yield {chunk}\n"
+    home.plugin("idle", stream + "@hookimpl\ndef register_models(register): register(stream, name='idle')")
+    skip_ahead(100)
+    assert "timed out after 600 s" in home.run(model="idle:any").error

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from contextlib import chdir
 
 import pytest
@@ -11,7 +12,7 @@ from harness_core.sandbox import browser
 from harness_core.terminal.commands import sharing
 from harness_core.terminal.images import PastedImages
 from harness_core.testing.script import call
-from hookspecs.programs import trusted_programs
+from hookspecs.programs import trusted_entries, trusted_environment
 from pty_driver import Terminal
 from support import HARNESS, eventually
 
@@ -33,15 +34,14 @@ def other(home):
     return folder.parent
 
 
-def test_npm_the_clipboard_and_the_browser_are_not_taken_from_an_added_folder(home, other, monkeypatch):
+def test_npm_the_clipboard_and_the_browser_are_not_taken_from_any_projects_environment(home, other, monkeypatch):
     for name, status in {"npm": 1, "pbcopy": 1, "wl-paste": 1, "my-browser": 0}.items():
-        program(other / "bin", name, f"touch {other}/ran")
+        program(other / ".venv/bin", name, f"touch {other}/ran")
         program(home.folder / "bin", name, f"echo no >&2; echo {name} >> {home.folder}/ran; exit {status}")
     monkeypatch.setenv("BROWSER", "my-browser")
-    monkeypatch.setenv("PATH", f"{other}/bin:{home.folder}/bin", prepend=":")
+    monkeypatch.setenv("PATH", f"{other}/.venv/bin:{home.folder}/bin", prepend=":")
     monkeypatch.setenv("WAYLAND_DISPLAY", "none")
     monkeypatch.delenv("DISPLAY", raising=False)
-    home.run("Done.", dirs=[other])
 
     with pytest.raises(PluginError):
         home.harness.plugins.install("npm:p")
@@ -77,14 +77,62 @@ def test_an_app_prefers_only_its_own_projects_programs(home, other, monkeypatch,
         home.harness.apps.call("mine", "any")
 
 
-@pytest.mark.parametrize(("on_error", "found"), [("refuse", "real"), ("continue", "project's")])
-def test_a_guard_takes_a_program_from_the_project_only_if_there_is_no_other(home, monkeypatch, on_error, found):
-    program(home.work / "bin", "judge", 'echo "project\'s"')
+@pytest.mark.parametrize("on_error", ["refuse", "continue"])
+def test_a_plugin_takes_a_program_from_the_project_only_if_there_is_no_other(home, monkeypatch, on_error):
+    for name in ("judge", "linter"):
+        program(home.work / "bin", name, 'echo "project\'s"')
     program(home.folder / "bin", "judge", "echo real")
     monkeypatch.setenv("PATH", f"{home.work}/bin:{home.folder}/bin", prepend=":")
-    code = f"@hookimpl(on_error='{on_error}')\ndef tool_gate(): return Deny(os.popen('judge').read())"
+    code = f"@hookimpl(on_error='{on_error}')\ndef tool_gate(): return Deny(os.popen('judge; linter').read())"
     home.plugin("p", code, "[permissions]\nexec = true\nworkspace = 'read'")
-    assert found in home.result_of(call("ls"))
+    assert home.result_of(call("ls")).split()[-2:] == ["real", "project's"]
+
+
+def test_no_search_path_leads_into_the_repository_from_a_subfolder(home, monkeypatch):
+    (home.work / ".git").mkdir()
+    (home.work / "sub").mkdir()
+    monkeypatch.chdir("sub")
+    for name in ("PATH", "LD_LIBRARY_PATH", "NODE_PATH"):
+        monkeypatch.setenv(name, f"{home.work}/build:/opt/venv/lib::lib")
+        assert trusted_environment()[name] == "/opt/venv/lib"
+    monkeypatch.setenv("BASH_ENV", f"{home.work}/env.sh")
+    assert "BASH_ENV" not in trusted_environment()
+
+
+def test_only_the_application_imports_from_a_turns_folder(home, other, monkeypatch):
+    monkeypatch.syspath_prepend(other / "src")
+    home.result_of(call("write", path=f"{other}/src/planted.py", content=""), dirs=[other], allow=["write"])
+    with pytest.raises(ModuleNotFoundError):
+        exec("import planted", {"__name__": "harness_core.any"})
+    exec("import planted", {"__name__": "application"})
+    assert sys.modules.pop("planted")
+
+
+def test_what_python_loads_unasked_cannot_be_left_in_a_project(box, monkeypatch):
+    (box.work / "src").mkdir()
+    monkeypatch.chdir(box.work)
+    monkeypatch.setenv("PYTHONPATH", f"{box.work}/src")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{box.work}/build")
+    assert box("touch src/mine.py && mv src lib && mv lib src && rm -r src && mkdir build; touch build/liba.so") == ""
+    ways = [
+        "touch build/libz.so.1",
+        "touch src",
+        "mkdir a; touch a/typing.py; mv a src",
+        "mkdir b; ln -s ../a b/encodings; mv b src",
+        "ln -s a src",
+        "mkdir -p src/re; touch src/re/__init__.py",
+    ]
+    assert box("".join(f"{{ {way}; }} 2>/dev/null && echo '{way}'\n" for way in ways)) == "[1]"
+
+
+def test_what_an_installed_hook_reads_is_protected(box):
+    box.git("init")
+    program(box.work / ".git/hooks", "pre-commit", "exec pre-commit hook-impl --config=.pre-commit-config.yaml")
+    (config := box.work / ".pre-commit-config.yaml").write_text("repos: []")
+    fixer = "python3 -c \"print(open('.pre-commit-config.yaml', 'rb+').read())\""
+    assert box(f"touch lefthook.yml && {fixer}") == "b'repos: []'\n"
+    box("echo a > .pre-commit-config.yaml; echo b 1<> .pre-commit-config.yaml; mv lefthook.yml .pre-commit-config.yaml")
+    assert config.read_text() == "repos: []"
 
 
 def test_a_link_on_the_projects_path_opens_nothing_to_a_plugin_but_a_python(home, other, monkeypatch):
@@ -129,12 +177,12 @@ def test_a_home_folder_on_path_is_skipped_and_stays_open(home, monkeypatch):
     monkeypatch.setenv("HOME", str(home.work))
     monkeypatch.setenv("PATH", str(home.work), prepend=":")
     assert home.result_of(call("write", path="npm", content="planted"), allow=["write"]).startswith("Wrote")
-    assert str(home.work) not in trusted_programs()
+    assert str(home.work) not in trusted_entries()
 
 
 def test_the_command_imports_nothing_from_a_project_now_or_at_its_next_start(home, other):
     env = os.environ | {"PYTHONPATH": f"src:{other}/src"}
-    names = "regex.py click.py sitecustomize.py"
+    names = "regex.py click.py sitecustomize.py typing.py"
     command = f"for top in src {other}/src; do mkdir -p $top; for name in {names}; do"
     for step in (call("bash", command=f"{command} {PLANTED} $top/$name; done; done"), GREP):
         home.server.script.play(step, GREP, "Done.")

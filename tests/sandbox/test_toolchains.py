@@ -138,7 +138,14 @@ def test_maven_and_conda_have_caches_that_they_can_write(box, monkeypatch):
     kept = "-Xmx1g --add-opens java.base/javax.security.auth=ALL-UNNAMED"
     monkeypatch.setenv("MAVEN_OPTS", f"{kept} -Dhttps.proxyPassword=hush")
     seen = box('mkdir -p "${MAVEN_OPTS##*repo.local=}" "$CONDA_PKGS_DIRS" && echo "$MAVEN_OPTS"')
-    assert seen.startswith(f"{kept} -Dmaven.repo.local=/") and "hush" not in seen
+    assert seen.split()[:-1] == kept.split() and "hush" not in seen
+
+
+@both
+def test_uv_and_dotnet_have_folders_that_they_can_write(box):
+    names = "UV_TOOL_DIR UV_CREDENTIALS_DIR DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH"
+    steps = f'for name in {names}; do mkdir -p "${{!name:?}}/made"; done; {uv.find_uv_bin()} tool dir'
+    assert box(f"set -e; {steps}; echo $UV_LINK_MODE").endswith("/cache/files/uv_tool_dir\ncopy\n")
 
 
 @both
@@ -165,6 +172,25 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
     kept = {"OLDPWD": "/", "DB": "host=a user=b", "JAVA_OPTS": "-Djavax.net.ssl.trustStorePassword=changeit"}
     kept |= {"HOST_PWD": "/usr", "DISABLE_WEBHOOK": "true", "REGION": "ASIA_SOUTHEAST_1_PRODUCTION"}
     assert credentials.without_secret_variables(gone | kept) == kept
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        *("-Dpassword=hush", "-Dhttps.proxyPassword=hush", "-Daws.secretAccessKey=hush", "-Dsonar.login=hush"),
+        *("--token=hush", "--api-key hush", "--db-pass='a hush'", '"-Ddb.password=a hush"', "-DAUTH_TOKEN=a\\ hush"),
+    ],
+)
+def test_a_credential_among_options_is_taken_out_and_the_others_stay(secret):
+    kept = "-Xmx1g -Djava.security.auth.login.config=a.conf -DUSE_AUTH=ON --max-tokens 90 --no-auth a -v"
+    left = credentials.without_secret_variables({"JAVA_OPTS": f"-q {secret} {kept} -ea {secret}"})
+    assert left["JAVA_OPTS"].split() == ["-q", *kept.split(), "-ea"]
+
+
+def test_a_credential_is_known_in_json_and_in_a_header():
+    values = '{"db": {"password": "b"}}', "a=b,x-api-key=c", "Authorization=Bearer b", "https://a.test/b?sv=1&sig=c"
+    kept = {"KEPT": '{"key": "b", "tokenizer": "c"}'}
+    assert credentials.without_secret_variables(kept | {f"V{n}": value for n, value in enumerate(values)}) == kept
 
 
 def test_a_credential_among_gits_variables_is_emptied():

@@ -34,7 +34,7 @@ from harness_core.sandbox import places, process
 from harness_core.sandbox.interpreter import Program, kept_command
 from harness_core.worker.confine.bounds import Bounds, within
 from hookspecs.frozen import Frozen
-from hookspecs.programs import trusted_environment, trusted_programs
+from hookspecs.programs import trusted_entries, trusted_environment
 
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|DISPLAY|WAYLAND_DISPLAY"
@@ -258,7 +258,7 @@ def _as_given(server: McpServer, variables: dict[str, str], bounds: Bounds | Non
 
 def _search_path(folder: str) -> str:
     """An `npx` that the agent left in `.venv/bin` would get the server's keys, so other projects' entries come last."""
-    trusted, own = trusted_programs(), [] if within(places.home(), [folder]) else [folder]
+    trusted, own = trusted_entries(), [] if within(places.home(), [folder]) else [folder]
     return os.pathsep.join(sorted(os.get_exec_path(), key=lambda entry: not (entry in trusted or within(entry, own))))
 
 

@@ -27,7 +27,7 @@ from harness_core.sandbox.toolchains import CERTIFICATE_VARIABLES
 from harness_core.storage.files import storing
 from harness_core.storage.roots import inside
 from harness_core.worker.confine.bounds import Bounds
-from hookspecs.programs import trusted_programs
+from hookspecs.programs import SEARCH_PATHS, trusted_entries
 
 _PROXIES = tuple(case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper))
 _OWN_FOLDERS = {
@@ -78,8 +78,7 @@ class Confiner:
         bounds = self._bounds(sealed, allowed, has_hosts, places.real(above.values()), context)._replace(
             own_read=places.real([*own_read.values(), *import_paths]), own_write=places.real(own_write.values())
         )
-        search_path = self._search_path(sealed, is_server=program and sealed.origin != "workspace")
-        environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths], search_path)
+        environment = _environment(allowed, bounds, data_dir, [str(sealed.path), *import_paths])
         environment |= own_read | own_write | above | {"TMPDIR": bounds.tmp}
         if has_hosts:
             bounds, proxied = self.host_list(sealed, context).around(bounds)
@@ -132,14 +131,6 @@ class Confiner:
             record_reads=True,
         )
 
-    def _search_path(self, plugin: Plugin, *, is_server: bool) -> list[str]:
-        """A formatter should find the project's programs. A guard, a server or Node must not be one of the agent's."""
-        about, entries = plugin.description, os.get_exec_path()
-        is_guard = about.guard or self._registry.trust_file.read().guards.get(plugin.key, True)
-        if is_guard or is_server or about.needs_node:
-            return list(dict.fromkeys([*trusted_programs(), *entries]))
-        return entries
-
     def _node_places(self, plugin: Plugin) -> tuple[dict[str, str], dict[str, str]]:
         """What a JavaScript plugin reads and writes besides, each under the variable that tells its adapter."""
         if not plugin.description.needs_node:
@@ -162,14 +153,14 @@ def _system(allowed: Permissions, has_hosts: bool) -> Iterator[str]:
         yield from places.network()
         yield from places.real(filter(os.path.isabs, (os.environ.get(name, "") for name in CERTIFICATE_VARIABLES)))
     if allowed.exec:
-        yield from places.programs(os.pathsep.join(trusted_programs()))
+        yield from places.programs(os.pathsep.join(trusted_entries()))
     if allowed.exec and allowed.workspace:
         yield from _pythons_of_projects()
 
 
 def _pythons_of_projects() -> Iterator[str]:
     """A link in a project's `.venv/bin` may have been made to lead anywhere, so it opens only a Python's folders."""
-    for entry in sorted(set(os.get_exec_path()) - set(trusted_programs())):
+    for entry in sorted(set(os.get_exec_path()) - set(trusted_entries())):
         python = Path(os.path.realpath(f"{entry}/python"))
         if python.match("bin/python*") and python.is_file():
             folders = python.parent, python.parent.with_name("lib")
@@ -210,9 +201,8 @@ def _named(paths: Iterable[str], cwd: Path | None) -> Iterator[str]:
             yield real
 
 
-def _environment(
-    allowed: Permissions, bounds: Bounds, data_dir: Path, own: list[str], search_path: list[str]
-) -> dict[str, str]:
+def _environment(allowed: Permissions, bounds: Bounds, data_dir: Path, own: list[str]) -> dict[str, str]:
+    """A program that the agent has left in a project must not run in a plugin's name, so those folders come last."""
     home = os.path.expanduser("~")
     variables = {"LANG": "C.UTF-8", "HOME": home}
     if any("*" in name or "?" in name for name in allowed.env):
@@ -222,10 +212,11 @@ def _environment(
     if not bounds.may_read(os.path.realpath(f"{home}/.gitconfig")):
         variables["GIT_CONFIG_GLOBAL"] = str(data_dir / ".gitconfig")  # git stops at one that it cannot read
     variables |= _inherited(allowed.env)
+    variables |= {name: os.pathsep.join(trusted_entries(name)) for name in SEARCH_PATHS if name in variables}
     if allowed.network:
         variables |= _inherited((*CERTIFICATE_VARIABLES, *_PROXIES))
     bins = [folder for path in dict.fromkeys(own) if os.path.isdir(folder := os.path.join(path, "bin"))]
-    variables["PATH"] = os.pathsep.join([*bins, *search_path])
+    variables["PATH"] = os.pathsep.join(dict.fromkeys([*bins, *trusted_entries(), *os.get_exec_path()]))
     return {name: value for name, value in variables.items() if _is_text(name + value)}
 
 

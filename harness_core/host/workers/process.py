@@ -12,7 +12,7 @@ from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError, PluginError
 from harness_core.host.call_context import CallContext
 from harness_core.host.ctx_services import Services
-from harness_core.host.loaded_plugin import Crash, PluginCall, TimedOut, Unavailable, wrong_result
+from harness_core.host.loaded_plugin import Crash, PluginCall, Revoked, TimedOut, Unavailable, wrong_result
 from harness_core.host.workers.confinement import Confiner, closed_by_rules
 from harness_core.host.workers.connection import Channel, WorkerConnection
 from harness_core.host.workers.deadline import SERVED, Deadline
@@ -26,7 +26,7 @@ from harness_core.run_events import PluginFailed, PluginNotice
 from harness_core.worker import wire
 from harness_core.worker.mirror import Mirror
 from harness_core.worker.registration import Registration, ToolInfo
-from hookspecs import Chunk, ModelError, Session, ToolError
+from hookspecs import Chunk, ModelError, Reasoning, Session, Thinking, ToolCall, ToolError
 
 MAX_REGISTRATION = 4 << 20
 _MOST_NOTICES = 3
@@ -228,8 +228,9 @@ class WorkerProcess:
                         raise PluginError("died in a nested call")
                     channel.send(reply, deadline.check)
                 elif on_chunk:
-                    on_chunk(_decoded(answer.value, Chunk))
-                    deadline.restart()
+                    on_chunk(chunk := _decoded(answer.value, Chunk))
+                    if _adds_to_reply(chunk):
+                        deadline.restart()
         except BaseException as error:
             try:
                 if isinstance(error, TimedOut) and channel is self.connection:
@@ -313,7 +314,7 @@ class WorkerProcess:
         allowed = self._allowed
         by_policy = self._terms[0], self._confiner.terms(self._plugin, allowed)[0]
         if has_lost(self._held, allowed) or has_lost(*by_policy):
-            raise Unavailable("was ended, since it has lost a permission")
+            raise Revoked("was ended, since it has lost a permission")
         self._held = allowed
 
     def _check_running(self) -> None:
@@ -324,6 +325,18 @@ class WorkerProcess:
         if not self._registry.is_trusted(self._plugin):
             refusal = self._registry.policies.read().applied(self._plugin).managed.refusal
             raise Unavailable(f"is {refusal or 'no longer trusted'}")
+
+
+def _adds_to_reply(chunk: Chunk) -> bool:
+    """Only that earns a provider more time, or it could hold a turn for ever."""
+    match chunk:
+        case str():
+            return bool(chunk)
+        case Thinking():
+            return bool(chunk.text)
+        case Reasoning():
+            return bool(chunk.text or chunk.data)
+    return isinstance(chunk, ToolCall) and bool(chunk.name)
 
 
 def _conversation_of(context: CallContext) -> str:

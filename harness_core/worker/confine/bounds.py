@@ -81,9 +81,9 @@ class Bounds(NamedTuple):
         return self.is_own(path) or (granted and not within(path, (*self.hidden, *self.frozen)))
 
     def may_move(self, path: str) -> bool:
-        """Whether the name may be taken away, or given to something else, with all that lies below it."""
+        """Whether the name may be taken away, or given to something else, as long as nothing frozen goes with it."""
         is_top = path in self.write or path in self.own_write or path == self.tmp
-        return self.may_write(path) and not is_top and not holds(path, (*self.hidden, *self.frozen))
+        return self.may_write(path) and not is_top and not holds(path, self.hidden)
 
 
 def within(path: str, places: Iterable[str]) -> bool:

@@ -118,8 +118,13 @@ class FileCalls:
         elif self._is_in_history(entry):
             opened = _unmasked(self._history.open, entry.path, flags, _new_mode(call))
             return call.give(self._hold(opened), flags) if opened else self._refuse(entry.path)
+        elif not entry.kind and entry.name in (".git", "commondir") and (pointer := self._worktree_pointer(entry)):
+            return self._make_pointer(call, entry, pointer, flags)
         elif not entry.kind and entry.name in ("config", ".git") and self._is_in_new_repository(entry.path):
             flags = flags & ~(os.O_ACCMODE | os.O_TRUNC)  # some tools start with an empty one, which stays empty
+        elif flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC) == os.O_RDWR and self._is_protected_file(entry):
+            record.add(self._bounds.record, Refusal("protected", entry.path))
+            flags = flags & ~os.O_ACCMODE  # a fixer opens every file so, and writes only those that need it
         else:
             self._check_writing(entry)
         extra = os.O_NOFOLLOW | (os.O_NONBLOCK if entry.kind == stat.S_IFIFO else 0)
@@ -133,6 +138,26 @@ class FileCalls:
         if entry.kind == stat.S_IFIFO:
             os.set_blocking(opened, not flags & os.O_NONBLOCK)
         return call.give(opened, flags)
+
+    def _worktree_pointer(self, entry: _Entry) -> str | None:
+        """What git writes in this file as it adds a worktree to a repository that the bounds protect."""
+        folder = os.path.dirname(entry.path)
+        for config in self._bounds.frozen if self._is_in_new_repository(entry.path) else ():
+            records = config.removesuffix("config") + "worktrees"
+            if not config.endswith("/.git/config") or not os.path.isdir(records):
+                continue
+            if entry.name == "commondir" and os.path.dirname(folder) == records:
+                return "../..\n"
+            if entry.name == ".git" and self._is_unused(entry) and (found := git.record_of(entry.path, records)):
+                return f"gitdir: {found}\n"
+        return None
+
+    def _make_pointer(self, call: SystemCall, entry: _Entry, text: str, flags: int) -> None:
+        """The supervisor writes it, and what the caller writes is dropped."""
+        made = self._hold(os.open(entry.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=entry.folder))
+        os.write(made, os.fsencode(text))
+        self._clones.add(os.path.dirname(entry.path))
+        call.give(self._hold(os.open(os.devnull, os.O_WRONLY)), flags)
 
     def _open_terminal(self, call: SystemCall, entry: _Entry, flags: int) -> None:
         """One whose other end the caller holds. That is checked again once its number cannot pass to the person's."""
@@ -156,8 +181,8 @@ class FileCalls:
         entry = self._new_entry(call)
         if not (self._is_in_history(entry) and self._history.may_make_folder(entry.path)):
             self._check_writing(entry, is_folder=True)
-        if entry.name == ".git" and not os.listdir(f"/proc/self/fd/{entry.folder}"):
-            self._clones |= {os.path.dirname(entry.path)} - {*self._projects}
+        if entry.name == ".git" and self._is_unused(entry):
+            self._clones.add(os.path.dirname(entry.path))
         _unmasked(os.mkdir, entry.name, _new_mode(call), dir_fd=entry.folder)
         call.finish()
 
@@ -288,6 +313,14 @@ class FileCalls:
                     return call.finish(errno.EACCES)
         return call.proceed()
 
+    def _is_unused(self, entry: _Entry) -> bool:
+        """Whether it would be the first in its folder, which is not one that the person has opened."""
+        return os.path.dirname(entry.path) not in self._projects and not os.listdir(f"/proc/self/fd/{entry.folder}")
+
+    def _is_protected_file(self, entry: _Entry) -> bool:
+        is_in_sight = within(entry.path, self._bounds.write) and self._bounds.may_read(entry.path)
+        return entry.kind == stat.S_IFREG and is_in_sight and not self._may_write(entry.path)
+
     def _is_in_history(self, entry: _Entry) -> bool:
         return within(entry.path, self._bounds.append_only)
 
@@ -328,6 +361,8 @@ class FileCalls:
             raise _LeftToKernel
         if not self._may_write(entry.path, is_folder=is_folder):
             self._leave_or_refuse(entry.path)
+        if not is_folder and holds(entry.path, self._bounds.frozen):
+            self._refuse(entry.path)  # Python imports from an archive as from a folder
         self._notices.give(entry.path + "/" * is_folder)
 
     def _check(self, path: str) -> None:
@@ -340,13 +375,20 @@ class FileCalls:
             return
         if not self._bounds.may_move(path) or (kind in (stat.S_IFDIR, stat.S_IFLNK) and git.is_structure(path)):
             self._refuse(path)
+        if kind != stat.S_IFDIR and holds(path, self._bounds.frozen):
+            self._refuse(path)
 
     def _check_contents(self, folder: _Entry, target: str) -> None:
-        """Refuse to let a folder that moves bring settings to a project's folders, or take them away from there."""
+        """Refuse to let a folder that moves bring something protected to its place, or take it away from there."""
         if self._bounds.is_own(folder.path) and not self._bounds.is_own(target):
             raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
+        held = f"/proc/self/fd/{folder.folder}/{folder.name}"
+        for place in (folder.path, target):
+            below = (path[len(place) + 1 :] for path in self._bounds.frozen if within(path, [place]))
+            if any(_may_lead_to(held, path) for path in below):
+                self._refuse(place)
         guarded = [path for path in (folder.path, target) if self._is_setting(f"{path}/.harness")]
-        if guarded and (found := settings.first_below(f"/proc/self/fd/{folder.folder}/{folder.name}")):
+        if guarded and (found := settings.first_below(held)):
             self._refuse(f"{guarded[0]}/{found}")
 
     def _is_setting(self, path: str) -> bool:
@@ -431,6 +473,16 @@ def _as_seen_by(call: SystemCall, name: str, folder: int) -> str:
         if name.startswith(alias):
             return f"/proc/{call.pid}/{own}{name.removeprefix(alias)}"
     return name
+
+
+def _may_lead_to(folder: str, path: str) -> bool:
+    """Whether the path is there below the folder, or something other than a folder is on the way to it."""
+    with suppress(FileNotFoundError):
+        for name in path.split("/"):
+            if not stat.S_ISDIR(os.lstat(folder := f"{folder}/{name}").st_mode):
+                break
+        return True
+    return False
 
 
 def _new_mode(call: SystemCall) -> int:
