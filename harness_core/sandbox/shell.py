@@ -293,7 +293,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
         hidden=places.outermost((*access.hidden, *tools.hidden, *protected.keys((*read, *write)))),
         frozen=(*frozen, *access.append_only),
         append_only=tuple(path for path in access.append_only if not within(path, frozen)),
-        links=tuple(dict([*links, *placeholders]).items()),
+        links=tuple((tools.links | dict([*links, *placeholders])).items()),
         sockets=access.sockets,
         network="proxy",
         ports=access.ports,

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from glob import escape, glob
 from pathlib import Path
 from typing import NamedTuple
@@ -29,7 +29,9 @@ _IN_THE_HOME = """
     .conda/envs .pixi/bin .pixi/envs .cargo/bin .rustup .nvm .volta .fnm .local/share/fnm .local/share/pnpm .bun/bin
     .deno/bin .asdf .local/share/mise .config/mise .tool-versions .python-version go/bin sdk .sdkman/candidates .jdks
     .rbenv .rvm .gem/ruby .local/share/gem/ruby .ghcup .opam .elan .juliaup .nix-profile .editorconfig .config/ruff
-    .config/git/ignore .config/git/attributes .gitignore .gitignore_global
+    .config/git/ignore .config/git/attributes .gitignore .gitignore_global .local/share/mamba .julia/juliaup
+    .julia/packages .julia/artifacts .julia/registries .julia/environments .julia/compiled R/x86_64-pc-linux-gnu-library
+    R/aarch64-unknown-linux-gnu-library
 """
 _HOME_VARIABLES = """
     RUSTUP_HOME PYENV_ROOT NVM_DIR VOLTA_HOME ASDF_DATA_DIR MISE_DATA_DIR SDKMAN_DIR JAVA_HOME GOROOT ANDROID_HOME
@@ -51,8 +53,14 @@ _OTHER_SETTINGS = """
 _CACHES = """
     XDG_CACHE_HOME XDG_STATE_HOME PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache pnpm_config_store_dir YARN_CACHE_FOLDER
     YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GOPATH GRADLE_USER_HOME CCACHE_DIR
-    UV_CREDENTIALS_DIR UV_TOOL_DIR CONDA_PKGS_DIRS DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH
+    UV_CREDENTIALS_DIR UV_TOOL_DIR CONDA_PKGS_DIRS DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH PIPX_HOME
+    IPYTHONDIR ANSIBLE_HOME GEM_HOME GEM_SPEC_CACHE BUNDLE_USER_HOME MIX_HOME HEX_HOME
 """
+_SWITCHES = {
+    "npm_config_update_notifier": "false",  # or even `npm test` would ask for the registry
+    "UV_LINK_MODE": "copy",  # no hard link leads out of the cache's mount, and uv would warn each time
+    "CONDA_REGISTER_ENVS": "false",  # the list is in the home folder
+}
 _NAMED_FILE = setting("path|excludesFile|attributesFile|template|sslCAInfo|cafile|cert|constraint")
 _IN_CONDA = """
     .condarc condarc condarc.d/* .mambarc pip.conf conda-meta/state conda-meta/history pkgs/urls.txt
@@ -68,6 +76,8 @@ class Toolchains(NamedTuple):
     """The files in those that hold credentials."""
     caches: tuple[str, ...]
     variables: dict[str, str]
+    links: dict[str, str]
+    """For what a tool writes in the home folder whatever its variables say. Only mounts can provide them."""
 
 
 def in_home() -> list[str]:
@@ -82,12 +92,11 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     A command must be able to write neither of those two folders itself, since the host writes there.
     """
     home = os.path.expanduser("~")
-    files, cargo = cache / "files", cache / "cargo"
-    for folder in (files, cargo, copies):
+    files, cargo, conda = cache / "files", cache / "cargo", cache / "conda"
+    for folder in (files, cargo, conda, copies):
         folder.mkdir(0o700, parents=True, exist_ok=True)
     variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
-    variables["npm_config_update_notifier"] = "false"  # or even `npm test` would ask for the registry
-    variables["UV_LINK_MODE"] = "copy"  # no hard link leads out of the cache's mount, and uv would warn each time
+    variables |= _SWITCHES | _search_paths(environment, files, conda)
     if " " not in str(files):  # Maven splits its options at spaces, and reads no quotes
         options = without_secret_variables({"MAVEN_OPTS": environment.get("MAVEN_OPTS", "")}).values()
         variables["MAVEN_OPTS"] = " ".join([*options, f"-Dmaven.repo.local={files}/maven"]).lstrip()
@@ -109,12 +118,47 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
             (cargo / "config.toml").symlink_to(settings.cleaned([theirs]) or theirs)
     folders = list(_safe([*in_home(), *filter(os.path.isabs, named)], writable))
     programs = places.programs(environment.get("PATH", os.defpath), writable)
+    read = (*folders, *_safe(settings.read, writable), *programs)
+    data = environment.get("XDG_DATA_HOME") or f"{home}/.local/share"
+    for name, theirs in {"XDG_CONFIG_HOME": config, "XDG_DATA_HOME": data}.items():
+        variables[name] = _stand_in(files / name.lower(), theirs, (*read, *writable))
     return Toolchains(
-        read=(*places.system(), *folders, *_safe(settings.read, writable), *programs),
+        read=(*places.system(), *read),
         hidden=(*places.system_secrets(), *places.real(_condas_secrets(folders))),
-        caches=places.real([files, cargo]),
+        caches=places.real([files, cargo, conda]),
         variables=variables,
+        links=_condas_links(f"{home}/.conda", conda),
     )
+
+
+def _search_paths(environment: Mapping[str, str], files: Path, conda: Path) -> dict[str, str]:
+    """These tools install in the sandbox's folder, and still find the person's. An empty entry is the default."""
+    depots = environment.get("JULIA_DEPOT_PATH") or os.path.expanduser("~/.julia:")
+    name = "CONDA_ENVS_DIRS" if "CONDA_ENVS_DIRS" in environment else "CONDA_ENVS_PATH"  # conda refuses to have both
+    return {
+        "JULIA_DEPOT_PATH": f"{files}/julia:{depots}",
+        name: f"{conda}:{environment.get(name, '')}".rstrip(":"),
+        "GEM_PATH": f"{environment.get('GEM_HOME', '')}:{environment.get('GEM_PATH', '')}".lstrip(":"),
+    }
+
+
+def _stand_in(own: Path, theirs: str, readable: tuple[str, ...]) -> str:
+    """Make a folder where tools can keep their files, with links to those of the person's that a command can read."""
+    if within(theirs, readable):
+        return theirs
+    tops = (path.removeprefix(f"{theirs}/").partition("/")[0] for path in readable if path.startswith(f"{theirs}/"))
+    with suppress(OSError), ExitStack() as stack:
+        own.mkdir(exist_ok=True)
+        stack.callback(os.close, folder := os.open(own, os.O_DIRECTORY | os.O_NOFOLLOW))  # a command may have been here
+        for name in set(tops):
+            with suppress(FileExistsError):
+                os.symlink(f"{theirs}/{name}", name, dir_fd=folder)
+    return str(own)
+
+
+def _condas_links(theirs: str, own: Path) -> dict[str, str]:
+    real = os.path.realpath(theirs)
+    return dict(places.links_on([theirs])) | {f"{real}/environments.txt": os.devnull, f"{real}/envs": str(own)}
 
 
 def _condas_secrets(folders: Iterable[str]) -> Iterator[str]:

@@ -21,6 +21,8 @@ def without(home, tmp_path_factory):
     def command_without(features):
         copy = tmp_path_factory.mktemp("copy")
         shutil.copytree(PACKAGE, copy / "harness_core")
+        for name in ("hookspecs", "plugins_builtin"):  # the command imports from one folder besides site-packages
+            (copy / name).symlink_to(PACKAGE.with_name(name))
         for feature in features:
             shutil.rmtree(copy / "harness_core/features" / feature)
 

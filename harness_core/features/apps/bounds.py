@@ -70,8 +70,7 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContex
         record=Refusals.of_app(roots, name).opened(),
         record_reads=True,
     )
-    own = {name: f"{tools.caches[0]}/{name.lower()}" for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME", "UV_TOOL_DIR")}
-    return bounds, tools.variables | own | {"TMPDIR": tmp}
+    return bounds, tools.variables | {"TMPDIR": tmp}
 
 
 def data_folder(roots: Roots, name: str) -> Path:

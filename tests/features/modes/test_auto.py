@@ -343,6 +343,7 @@ def test_a_worktree_can_be_added_and_its_pointers_lead_nowhere_else(home, git):
     assert git("-C", "inner", "status", "-s") == ""
     assert (home.work / "f/.git").read_text() == f"gitdir: {home.work}/.git/worktrees/f\n"
     assert (home.work / ".git/worktrees/f/commondir").read_text() == "../..\n"
+    assert home.result_of(bash("git worktree remove inner"), allow=["bash"]) == "[No output]"
 
 
 def test_a_commit_in_a_submodule_is_free(home, git):
