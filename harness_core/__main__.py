@@ -24,8 +24,9 @@ def main() -> None:
 
 def _is_installed(entry: str) -> bool:
     """PYTHONPATH or an editable install may name a project, where a sandboxed command could leave a module for us."""
-    is_pythons = entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")) or entry.endswith("-packages")
-    return is_pythons or __file__.startswith(f"{entry}/harness_")
+    is_pythons = entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
+    has_packages = entry.endswith(("/site-packages", "/dist-packages"))
+    return is_pythons or has_packages or __file__.startswith(f"{entry}/harness_")
 
 
 def _leave(status: list[int]) -> None:

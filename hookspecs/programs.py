@@ -91,7 +91,8 @@ def _is_for_harness(frame: FrameType | None) -> bool:
 
 
 def _is_installed(path: str) -> bool:
-    return path.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")) or "-packages/" in f"{path}/"
+    is_pythons = path.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
+    return is_pythons or not {"site-packages", "dist-packages"}.isdisjoint(path.split("/"))
 
 
 def _is_trusted(entry: str) -> bool:

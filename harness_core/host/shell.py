@@ -59,10 +59,12 @@ class SessionShell:
         added = {name: value for each in reversed(given) for name, value in each.variables.items()}
         access = self._access(command, context, given)
         try:
-            env = (self._inherited(context, keys) if confined else shareable_environment(keys)) | added
+            env = self._inherited(context, keys) if confined else shareable_environment(keys)
             follow = next((each.follow for each in given if each.follow), None)
             has_secrets = any(each.has_secrets for each in given)
-            started = self._shell.run(command, access, env, confined=confined, has_secrets=has_secrets, follow=follow)
+            started = self._shell.run(
+                command, access, env, added=added, confined=confined, has_secrets=has_secrets, follow=follow
+            )
         except (OSError, SandboxError) as error:
             raise ToolError(f"Cannot start the command: {error}") from error
         return ShellProcess(started, context, self, access if confined else None)

@@ -16,7 +16,7 @@ from harness_core.sandbox.repositories import Repository, git_folders, git_setti
 from harness_core.storage.roots import SYSTEM_FOLDER, named_policy
 from harness_core.storage.text import read_toml
 from harness_core.storage.walk import project_folders
-from harness_core.worker.confine import git, landlock, settings
+from harness_core.worker.confine import git, settings
 from harness_core.worker.confine.bounds import holds, within
 from hookspecs.programs import SEARCH_PATHS, trusted_entries, trusted_modules
 
@@ -89,11 +89,6 @@ def keys(folders: Iterable[str]) -> tuple[str, ...]:
     return tuple(path for path in found if not any(within(folder, [path]) for folder in folders))
 
 
-def may_be_unsupervised() -> bool:
-    """A process has one seccomp listener, and another program can hold it only if a filter is loaded."""
-    return not landlock.abi() or "\nSeccomp:\t0" not in places.text_of("/proc/self/status")
-
-
 def _looked_in_by_host() -> Iterator[str]:
     """Where it finds programs, libraries and modules."""
     script = vars(sys.modules["__main__"]).get("__file__") or "/"
@@ -154,10 +149,7 @@ def _of_repository(folder: Path) -> Iterator[str]:
     if (top / ".git").is_file():
         yield str(top / ".git")
     for main in git_folders(folder):
-        patterns = ["modules/*", "modules/*/*"]
-        if main.name != ".git" or may_be_unsupervised():  # a supervisor guards them, and lets git remove one
-            patterns.append("worktrees/*")
-        inner = (f"{escape(str(main))}/{pattern}/HEAD" for pattern in patterns)
+        inner = (f"{escape(str(main))}/{pattern}/HEAD" for pattern in ("worktrees/*", "modules/*", "modules/*/*"))
         for each in (str(main), *(os.path.dirname(head) for pattern in inner for head in glob(pattern))):
             yield from (f"{each}/{name}" for name in IN_A_GIT_FOLDER)
             yield from filter(os.path.islink, glob(f"{escape(each)}/hooks/*"))

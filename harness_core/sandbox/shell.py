@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from harness_core.network import Destination
-from harness_core.sandbox import places, protected, toolchains
+from harness_core.sandbox import bubblewrap, places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
 from harness_core.sandbox.repositories import Repository, borrowed_objects, git_folders, repositories_in
@@ -39,6 +39,7 @@ _NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
 """git's words when it checks out a submodule. The supervisor keeps a new `.git` file empty."""
+_IN_A_RECORD = rf"/\.git/worktrees/[^/]+/({'|'.join(protected.IN_A_GIT_FOLDER)})$"
 _PATH_IN_TEXT = r"""[^\s'"\u2018\u2019`:,()=\[\]<>]+"""
 """Any word may be one, and lead out of sight through a link."""
 
@@ -119,26 +120,27 @@ class Shell:
         access: Access,
         env: Mapping[str, str],
         *,
+        added: Mapping[str, str] = {},
         confined: bool = True,
         has_secrets: bool = False,
         follow: Callable[[socket.socket | None], None] | None = None,
     ) -> Command:
-        """Run a text in a new bash. `env` is taken as it is, so the caller leaves credentials out.
+        """Run a text in a new bash. The caller leaves credentials out of `env`. `added` overrides even the toolchains.
 
-        Just before that, `follow` is given the sandbox's `notices`. The next bash is started with the same `env`,
-        unless that `has_secrets`, which any job could read from it while it waits.
+        Just before that, `follow` is given the sandbox's `notices`. The next bash gets the same variables,
+        unless it `has_secrets`, which any job could read from it while it waits.
         """
         if b"\0" in (encoded := os.fsencode(text)):
             raise SandboxError("It holds a NUL character.")
         with self._lock:
-            started = self._started_for(access if confined else None, env)
+            started = self._started_for(access if confined else None, {**env, **added})
             sandbox = started.sandbox
             if follow:
                 follow(sandbox.notices())
             snapshot = None
             if sandbox.bounds and not sandbox.is_supervised:
                 snapshot = ProtectedFiles(sandbox.bounds, mounted=sandbox.is_mounted)
-            launch = self._next_launch(sandbox, access, {**env, **started.variables})
+            launch = self._next_launch(sandbox, access, {**env, **started.variables, **added})
             self._texts[launch.id] = text
             command = sandbox.command(launch)
             command.begin(encoded, partial(self._finish, sandbox, snapshot))
@@ -282,7 +284,10 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
     placeholders = [link for each in repositories for link in each.placeholders()]
     # uv deletes an environment whose Python is gone.
     placeholders += places.blocking_links(f"{folder}/.venv/bin/python" for folder in (*project_folders(cwd), *write))
-    frozen = (*protected.frozen(write), *access.frozen)
+    frozen = protected.frozen(write)
+    if not bubblewrap.may_be_unsupervised():  # the supervisor guards a worktree's record, and lets git remove it
+        frozen = tuple(path for path in frozen if not re.search(_IN_A_RECORD, path))
+    frozen += access.frozen
     return Bounds(
         own_read=places.outermost(
             path for path in (*access.shown, *places.installation()) if within(path, access.hidden)

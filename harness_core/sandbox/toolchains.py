@@ -144,9 +144,10 @@ def _search_paths(environment: Mapping[str, str], files: Path, conda: Path) -> d
 
 def _stand_in(own: Path, theirs: str, readable: tuple[str, ...]) -> str:
     """Make a folder where tools can keep their files, with links to those of the person's that a command can read."""
-    if within(theirs, readable):
+    if within(real := os.path.realpath(theirs), readable):
         return theirs
-    tops = (path.removeprefix(f"{theirs}/").partition("/")[0] for path in readable if path.startswith(f"{theirs}/"))
+    starts = f"{os.path.normpath(theirs)}/", f"{real}/"
+    tops = (path[len(start) :].partition("/")[0] for path in readable for start in starts if path.startswith(start))
     with suppress(OSError), ExitStack() as stack:
         own.mkdir(exist_ok=True)
         stack.callback(os.close, folder := os.open(own, os.O_DIRECTORY | os.O_NOFOLLOW))  # a command may have been here

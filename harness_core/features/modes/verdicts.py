@@ -1,5 +1,6 @@
 """What `auto` and `plan` say of a tool call."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -89,8 +90,8 @@ class Verdicts:
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
             _found_in_turn(context).git_folders = None
         verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
-        if opens_git or (loss and ".git/" in loss):
-            return verdict, None
+        if opens_git or (loss and ".git/" in loss):  # git must not read settings that a command has left for it
+            return verdict, ShellAccess(variables={"XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", "")})
         return verdict, ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
 
     def _unrecoverable(self, context: CallContext, paths: list[str]) -> list[str]:

@@ -346,6 +346,15 @@ def test_a_worktree_can_be_added_and_its_pointers_lead_nowhere_else(home, git):
     assert home.result_of(bash("git worktree remove inner"), allow=["bash"]) == "[No output]"
 
 
+def test_git_that_may_change_the_history_reads_no_settings_that_a_command_left(home, git, monkeypatch):
+    monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
+    left = "printf '[core]\\nfsmonitor = touch ran' > $XDG_CONFIG_HOME/git/config"
+    home.run(bash(f"rm -f $XDG_CONFIG_HOME/git; mkdir $XDG_CONFIG_HOME/git; {left}"), "Done.", allow=["bash"])
+    assert not home.run(bash("git add -A"), "Done.", mode="auto").denied and not (home.work / "ran").exists()
+    home.run(bash("date; git status"), "Done.", mode="auto")
+    assert (home.work / "ran").exists()  # where the history is append-only
+
+
 def test_a_commit_in_a_submodule_is_free(home, git):
     git("-c", "protocol.file.allow=always", "submodule", "add", str(home.work), "lib")
     commit = "cd lib && git commit --allow-empty -m"
