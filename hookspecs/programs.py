@@ -8,14 +8,12 @@ import os
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from importlib import machinery
-from types import FrameType, ModuleType
 
 SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"),
     *("DYLD_INSERT_LIBRARIES", "NODE_PATH", "PERL5LIB", "RUBYLIB", "CLASSPATH", "GIT_EXEC_PATH", "BASH_ENV"),
 )
-"""The variables that tell programs where to load code from. PYTHONPATH follows `sys.path` instead."""
+"""The variables that tell programs where to load code from. For PYTHONPATH there is `trusted_modules`."""
 
 _SYSTEM = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin")
 _ENVIRONMENTS = (".venv", "venv", "env", "node_modules", ".pixi", ".direnv")
@@ -34,9 +32,8 @@ def trusted_path() -> str:
 
 
 def trusted_modules() -> list[str]:
-    """The standard library and installed packages are kept even in a project, where no command can write them."""
-    others = (entry for entry in sys.path if not isinstance(sys.path_importer_cache.get(entry), _ApplicationsFinder))
-    return [entry for entry in others if _is_installed(entry) or _is_trusted(entry)]
+    """The standard library, installed packages and our own folder. Any other entry may be a project's."""
+    return [*filter(_is_installed, sys.path), _OURS]
 
 
 def trusted_environment() -> dict[str, str]:
@@ -53,46 +50,13 @@ def trusted_environment() -> dict[str, str]:
 
 def trusted_python(*words: str) -> tuple[list[str], dict[str, str]]:
     """The command and the variables for a Python that imports nothing from a project, even by an editable install."""
-    modules = os.pathsep.join([*trusted_modules(), _OURS])
+    modules = os.pathsep.join(trusted_modules())
     return [sys.executable, "-P", "-S", *words], trusted_environment() | {"PYTHONPATH": modules}
 
 
-def import_nothing_from(*folders: str) -> None:
-    """Leave the entries of `sys.path` that lie in these folders to the application that embeds the harness."""
-    for entry in sys.path:
-        if not (_is_installed(entry) or entry == _OURS) and _lies_in(os.path.abspath(entry), folders):
-            sys.path_importer_cache[entry or os.getcwd()] = _ApplicationsFinder(entry)
-
-
-class _ApplicationsFinder(machinery.FileFinder):
-    """Finds no module for the harness, or for a library that the harness is calling."""
-
-    def __init__(self, entry: str) -> None:
-        super().__init__(
-            entry,
-            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-            (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
-            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-        )
-
-    def find_spec(self, fullname: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
-        return None if _is_for_harness(sys._getframe(1)) else super().find_spec(fullname, target)
-
-
-def _is_for_harness(frame: FrameType | None) -> bool:
-    while frame:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in ("harness_core", "hookspecs", "plugins_builtin"):
-            return True
-        file = frame.f_code.co_filename
-        if not (file.startswith("<frozen ") or _is_installed(file)):
-            return False
-        frame = frame.f_back
-    return False
-
-
-def _is_installed(path: str) -> bool:
-    is_pythons = path.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
-    return is_pythons or not {"site-packages", "dist-packages"}.isdisjoint(path.split("/"))
+def _is_installed(entry: str) -> bool:
+    is_pythons = entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
+    return is_pythons or entry.endswith(("/site-packages", "/dist-packages"))
 
 
 def _is_trusted(entry: str) -> bool:
@@ -106,20 +70,17 @@ def _is_trusted(entry: str) -> bool:
 def _is_a_projects(entry: str, cwd: str, home: str) -> bool:
     """Whether it lies in this process's folder or its repository, or in any project's environment.
 
-    One that holds the home folder counts too, since that is too much to close to the sandbox.
+    The home folder is no project, since all of a person's programs may be there. An entry that holds it counts as a
+    project's all the same, since that is too much to close to the sandbox.
     """
+    home, real = os.path.realpath(home), os.path.realpath(entry)
     projects = [cwd, *(folder for folder in _parents(cwd) if os.path.exists(f"{folder}/.git"))]
-    for folder in (entry, *_parents(entry), *_parents(os.path.realpath(entry))):
+    for folder in (entry, *_parents(entry), *_parents(real)):
         project, name = os.path.split(folder)
         if name in _ENVIRONMENTS and not project.endswith(("/opt", "/lib")) and folder != sys.prefix:
             projects.append(project)
-    return _lies_in(entry, tuple(projects)) or _holds(os.path.realpath(entry), os.path.realpath(home))
-
-
-def _lies_in(entry: str, folders: tuple[str, ...]) -> bool:
-    """Working in the home folder exposes no entry, since all of a person's programs may be there."""
-    home, ways = os.path.realpath(os.path.expanduser("~")), (entry, os.path.realpath(entry))
-    return any(_holds(top, way) and not _holds(os.path.realpath(top), home) for top in folders for way in ways)
+    apart = [top for top in projects if not _holds(os.path.realpath(top), home)]
+    return _holds(real, home) or any(_holds(top, way) for top in apart for way in (entry, real))
 
 
 def _holds(folder: str, path: str) -> bool:

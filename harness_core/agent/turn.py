@@ -41,7 +41,7 @@ from harness_core.run_events import ContextNotice, UserSaid
 from harness_core.storage.forks import in_each_process
 from harness_core.storage.names import new_id
 from harness_core.storage.roots import Roots
-from hookspecs import Session, Usage, UserMessage, programs
+from hookspecs import Session, Usage, UserMessage
 from hookspecs.messages import TurnMark
 
 
@@ -160,7 +160,6 @@ class TurnBuilder:
         of_repository = repository_rules(None if request.bare else request.cwd)
         rules = SessionRules(session, self._approvals, request.allow, request.deny, of_repository)
         context = context.replace(cwd=request.cwd, denials=rules.denials)
-        programs.import_nothing_from(*context.folders)
         own = self._application_tools.plugins(session)
         plugins = self._host.active_plugins(context, own, request.plugins, is_turn=True)
         self._features.prepare_turn(session=session, context=context)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -91,10 +90,9 @@ def keys(folders: Iterable[str]) -> tuple[str, ...]:
 
 def _looked_in_by_host() -> Iterator[str]:
     """Where it finds programs, libraries and modules."""
-    script = vars(sys.modules["__main__"]).get("__file__") or "/"
-    applications = (os.path.dirname(os.path.realpath(path)) for path in (places.installation()[0], script))
     yield from (entry for variable in SEARCH_PATHS for entry in trusted_entries(variable))
-    yield from sorted(set(trusted_modules()).difference(applications))  # those hold much besides modules
+    ours = os.path.dirname(places.installation()[0])  # it may hold much besides modules
+    yield from (entry for entry in trusted_modules() if os.path.realpath(entry) != ours)
 
 
 def _loaded_unasked(folders: tuple[str, ...]) -> Iterator[str]:

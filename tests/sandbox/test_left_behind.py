@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from contextlib import chdir
 
 import pytest
@@ -99,13 +98,11 @@ def test_no_search_path_leads_into_the_repository_from_a_subfolder(home, monkeyp
     assert "BASH_ENV" not in trusted_environment()
 
 
-def test_only_the_application_imports_from_a_turns_folder(home, other, monkeypatch):
+def test_a_project_on_sys_path_stays_open_wherever_the_process_is(home, other, monkeypatch):
     monkeypatch.syspath_prepend(other / "src")
-    home.result_of(call("write", path=f"{other}/src/planted.py", content=""), dirs=[other], allow=["write"])
-    with pytest.raises(ModuleNotFoundError):
-        exec("import planted", {"__name__": "harness_core.any"})
-    exec("import planted", {"__name__": "application"})
-    assert sys.modules.pop("planted")
+    monkeypatch.setenv("PYTHONPATH", f"{other}/src")
+    assert home.result_of(call("bash", command="touch src/a.py && mv src lib"), cwd=other, allow=["bash"])
+    assert (other / "lib/a.py").exists() and "PYTHONPATH" not in trusted_environment()
 
 
 def test_what_python_loads_unasked_cannot_be_left_in_a_project(box, monkeypatch):
@@ -167,8 +164,9 @@ def test_the_editor_is_not_taken_from_the_project(home):
 def test_a_folder_that_the_host_still_looks_in_cannot_be_written(home, other, monkeypatch):
     (other / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{other}/bin", prepend=":")
-    monkeypatch.syspath_prepend(other / "src")
-    command = f"cd {other}; touch plain bin/git src/regex.py"
+    (other / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(other / "site-packages")
+    command = f"cd {other}; touch plain bin/git site-packages/regex.py"
     home.result_of(call("bash", command=command, needs=[f"write({other})"]), allow=["bash", f"write({other}/*)"])
     assert [path.name for path in other.rglob("*") if path.is_file()] == ["plain"]
 
