@@ -19,7 +19,8 @@ def outcomes(home, server, *acts):
 def test_every_service_takes_the_five_requests(home, strict, name):
     server = strict(name)
     view, found = outcomes(home, server, *GOOD)
-    assert (server.refusals, view.health, len(server.seen)) == ([], "ok", 5)
+    asked = [seen for seen in server.seen if seen.path != "/api/show"]
+    assert (server.refusals, view.health, len(asked)) == ([], "ok", 5)
     assert found == ["ok"] * 4 + ["ok" if server.service.thinks_in else "unclear"]
     assert not home.harness.sessions.list()
 

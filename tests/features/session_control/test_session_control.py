@@ -8,7 +8,7 @@ import pytest
 from harness_core import AsyncHarness
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
-from support import eventually
+from support import eventually, is_alive
 
 SESSION = "[permissions]\nsession = true"
 WAITS_AT_LS = {"defer": True, "gated": ["ls"], "mode": "auto"}
@@ -92,10 +92,12 @@ def test_a_thread_steers_while_its_plugin_is_not_being_called(home, doer):
 
 @pytest.mark.parametrize(("undo", "told"), [("detach", "attached"), ("untrust", "ended"), ("revoke", "may not")])
 def test_a_thread_loses_its_say_with_the_plugin(home, doer, undo, told):
-    do(home, "later(ctx.cwd / 'go', lambda: ctx.send('More.'))")
+    do(home, "later(ctx.cwd / 'go', lambda: ctx.send('More.')) or os.getpid()")
+    worker = int(home.results()[-1])
     getattr(home.harness.plugins, undo)("doer", *[Permissions(session=True)] * (undo == "revoke"))
     (home.work / "go").touch()
-    eventually(lambda: any(told in path.read_text() for path in home.work.glob("go.error")))
+    # The host's own look at its workers may come first, and end this one.
+    eventually(lambda: any(told in path.read_text() for path in home.work.glob("go.error")) or not is_alive(worker))
     assert len(home.server.requests) == 2
 
 
