@@ -41,8 +41,7 @@ def schema_compiler() -> Callable[..., Callable[[Any], Any]]:
     """The fork server calls this before it hides the host's packages; the host, only when a tool brings a schema."""
     import fastjsonschema
 
-    unchecked = {"regex": lambda text: True}  # the tool's language may not be Python
-    compile = partial(fastjsonschema.compile, handlers=_NoFetching(), formats=unchecked, use_default=False)
+    compile = partial(fastjsonschema.compile, handlers=_NoFetching(), use_default=False, use_formats=False)
     return lambda schema: compile(_in_draft_2019(schema))
 
 

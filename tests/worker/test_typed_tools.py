@@ -287,11 +287,6 @@ def test_a_tuple_in_a_tools_own_schema_is_checked(point, fits):
         assert tool.bind({"point": point}) == {"point": point}
 
 
-@pytest.mark.parametrize(
-    ("format", "text", "fits"),
-    [("date", "2026-01-02", True), ("date", "tomorrow", False), ("regex", r"\p{L}", True), ("our-own", "x", True)],
-)
-def test_a_standard_format_in_a_tools_own_schema_is_checked(format, text, fits):
-    tool = FunctionTool(lambda text: text, {"type": "object", "properties": {"text": {"format": format}}}, ())
-    with nullcontext() if fits else pytest.raises(ToolError, match="must be date"):
-        assert tool.bind({"text": text}) == {"text": text}
+def test_a_format_in_a_tools_own_schema_only_describes():
+    tool = FunctionTool(lambda at: at, {"type": "object", "properties": {"at": {"format": "date-time"}}}, ())
+    assert tool.bind({"at": "2026-01-02T10:00:00"}) == {"at": "2026-01-02T10:00:00"}
