@@ -149,7 +149,7 @@ def _wanted(bounds: Bounds) -> dict[str, str]:
     wanted = {path: kind for path, kind in granted.items() if kind == _WRITE or not within(path, bounds.write)}
     frozen = [path for path in bounds.frozen if path not in bounds.append_only]
     closed = [path for path in (*frozen, *bounds.hidden) if within(path, bounds.write)]
-    if may_be_unsupervised():  # a folder that is a mount point cannot be moved aside
+    if _may_be_unsupervised():  # a folder that is a mount point cannot be moved aside
         holders = (str(parent) for path in filter(os.path.lexists, closed) for parent in Path(path).parents)
         wanted |= dict.fromkeys(filter(bounds.may_write, holders), _WRITE)
     wanted |= {path: _READ for path in (*wanted, *closed) if within(path, frozen)}
@@ -162,6 +162,6 @@ def _wanted(bounds: Bounds) -> dict[str, str]:
     return there if _has_real_tmp(bounds) else there | {"/tmp": _SHARED_TMP}
 
 
-def may_be_unsupervised() -> bool:
+def _may_be_unsupervised() -> bool:
     """A process has one seccomp listener, and another program can hold it only if a filter is loaded."""
     return not (landlock.abi() and seccomp.library()) or "\nSeccomp:\t0" not in places.text_of("/proc/self/status")

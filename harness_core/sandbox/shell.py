@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from harness_core.network import Destination
-from harness_core.sandbox import bubblewrap, places, protected, toolchains
+from harness_core.sandbox import places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
 from harness_core.sandbox.repositories import Repository, borrowed_objects, git_folders, repositories_in
@@ -38,8 +38,7 @@ ACCESS_ERROR = (
 _NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
-"""git's words when it checks out a submodule. The supervisor keeps a new `.git` file empty."""
-_IN_A_RECORD = rf"/\.git/worktrees/[^/]+/({'|'.join(protected.IN_A_GIT_FOLDER)})$"
+"""git's words when it makes a worktree or checks out a submodule. The supervisor keeps a new `.git` file empty."""
 _PATH_IN_TEXT = r"""[^\s'"\u2018\u2019`:,()=\[\]<>]+"""
 """Any word may be one, and lead out of sight through a link."""
 
@@ -284,10 +283,7 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
     placeholders = [link for each in repositories for link in each.placeholders()]
     # uv deletes an environment whose Python is gone.
     placeholders += places.blocking_links(f"{folder}/.venv/bin/python" for folder in (*project_folders(cwd), *write))
-    frozen = protected.frozen(write)
-    if not bubblewrap.may_be_unsupervised():  # the supervisor guards a worktree's record, and lets git remove it
-        frozen = tuple(path for path in frozen if not re.search(_IN_A_RECORD, path))
-    frozen += access.frozen
+    frozen = (*protected.frozen(write), *access.frozen)
     return Bounds(
         own_read=places.outermost(
             path for path in (*access.shown, *places.installation()) if within(path, access.hidden)

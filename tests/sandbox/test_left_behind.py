@@ -122,6 +122,15 @@ def test_what_python_loads_unasked_cannot_be_left_in_a_project(box, monkeypatch)
     assert box("".join(f"{{ {way}; }} 2>/dev/null && echo '{way}'\n" for way in ways)) == "[1]"
 
 
+def test_no_hook_of_the_repository_can_be_left_in_a_new_worktree(box):
+    box.git("init")
+    box.git("commit", "--allow-empty", "-m", "First")
+    box.git("config", "core.hooksPath", "hooks")
+    box("git worktree add inner; mkdir -p inner/hooks; cd inner/hooks; echo touch ran > pre-commit; chmod +x *")
+    box.git("-C", "inner", "commit", "--allow-empty", "-m", "The person's")
+    assert not list(box.work.rglob("ran"))
+
+
 def test_what_an_installed_hook_reads_is_protected(box):
     box.git("init")
     program(box.work / ".git/hooks", "pre-commit", "exec pre-commit hook-impl --config=.pre-commit-config.yaml")

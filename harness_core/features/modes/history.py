@@ -69,6 +69,10 @@ def changes_repository(script: str, folders: Sequence[str]) -> bool:
     return any(changes_in(script, folders))
 
 
+def adds_worktree(script: str, folders: Sequence[str]) -> bool:
+    return any(words[:2] == ["worktree", "add"] for _, words in changes_in(script, folders))
+
+
 def only_commits(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> bool:
     """Whether all that it plainly does with git can be done where git's folders are append-only."""
     has_plain_references = not any(os.path.exists(f"{folder}/reftable") for folder in git_folders)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from harness_core.features.modes.verdicts import Verdicts
 
 TOOL = "present_plan"
-_CHECKOUTS = "switch", "checkout", "merge", "pull", "rebase", "cherry-pick", "revert", "stash", "--hard"
+_CHECKOUTS = "worktree", "switch", "checkout", "merge", "pull", "rebase", "cherry-pick", "revert", "stash", "--hard"
 """A command with none of these words need not be read for them."""
 
 _DESCRIPTIONS: dict[Mode, str] = {

@@ -67,10 +67,12 @@ class Verdicts:
         return tool.info.effect in ("write", "execute") or has_folder
 
     def on_checkouts(self, context: CallContext, call: ToolCall) -> Deny | None:
-        """In the sandbox git would do these by half, and leave a file stale."""
+        """In the sandbox git would do these by half: make a branch with no worktree, or leave a file stale."""
         script, fix = str(call.args["command"])[:_LONGEST_SCRIPT], "To ask, run it again with `unconfined`."
         if call.args.get("unconfined"):
             return None
+        if history.adds_worktree(script, context.folders):  # the repository's hooks would run files of that folder
+            return Deny(f"git cannot make a worktree in the sandbox. {fix}")
         if path := checkouts.protected_file_in(script, context.folders):
             way = " A stash can name the other paths instead." * ("stash" in script)
             return Deny(f"git would have to change {path}, which is protected in the sandbox. {fix}{way}")

@@ -118,8 +118,6 @@ class FileCalls:
         elif self._is_in_history(entry):
             opened = _unmasked(self._history.open, entry.path, flags, _new_mode(call))
             return call.give(self._hold(opened), flags) if opened else self._refuse(entry.path)
-        elif not entry.kind and entry.name in (".git", "commondir") and (pointer := self._worktree_pointer(entry)):
-            return self._make_pointer(call, entry, pointer, flags)
         elif not entry.kind and entry.name in ("config", ".git") and self._is_in_new_repository(entry.path):
             flags = flags & ~(os.O_ACCMODE | os.O_TRUNC)  # some tools start with an empty one, which stays empty
         elif flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC) == os.O_RDWR and self._is_protected_file(entry):
@@ -138,26 +136,6 @@ class FileCalls:
         if entry.kind == stat.S_IFIFO:
             os.set_blocking(opened, not flags & os.O_NONBLOCK)
         return call.give(opened, flags)
-
-    def _worktree_pointer(self, entry: _Entry) -> str | None:
-        """What git writes in this file as it adds a worktree to a repository that the bounds protect."""
-        folder = os.path.dirname(entry.path)
-        for config in self._bounds.frozen if self._is_in_new_repository(entry.path) else ():
-            records = config.removesuffix("config") + "worktrees"
-            if not config.endswith("/.git/config") or not os.path.isdir(records):
-                continue
-            if entry.name == "commondir" and os.path.dirname(folder) == records:
-                return "../..\n"
-            if entry.name == ".git" and self._is_unused(entry) and (found := git.record_of(entry.path, records)):
-                return f"gitdir: {found}\n"
-        return None
-
-    def _make_pointer(self, call: SystemCall, entry: _Entry, text: str, flags: int) -> None:
-        """The supervisor writes it, and what the caller writes is dropped."""
-        made = self._hold(os.open(entry.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=entry.folder))
-        os.write(made, os.fsencode(text))
-        self._clones.add(os.path.dirname(entry.path))
-        call.give(self._hold(os.open(os.devnull, os.O_WRONLY)), flags)
 
     def _open_terminal(self, call: SystemCall, entry: _Entry, flags: int) -> None:
         """One whose other end the caller holds. That is checked again once its number cannot pass to the person's."""

@@ -3,9 +3,6 @@
 A command may start or clone a repository, so its configuration is judged by what it says. Hooks are never written.
 """
 
-import os
-from contextlib import suppress
-
 _SETTINGS = ("config", "config.worktree", "commondir", "alternates")
 _HARMLESS = {
     "core": "autocrlf bare eol filemode ignorecase logallrefupdates precomposeunicode repositoryformatversion "
@@ -49,15 +46,6 @@ def is_harmless(config: bytes) -> bool:
         elif line and not any(line.startswith(f"\t{key} = ") for key in allowed):
             return False
     return len(config) < MAX_CONFIG and b"\\" not in config and b"\r" not in config
-
-
-def record_of(pointer: str, records: str) -> str | None:
-    """The folder in a repository's `worktrees` that names this `.git` file."""
-    for name in os.listdir(records):
-        with suppress(OSError), open(os.open(f"{records}/{name}/gitdir", os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            if name.isprintable() and name == name.strip() and file.read(MAX_CONFIG) == os.fsencode(f"{pointer}\n"):
-                return f"{records}/{name}"
-    return None
 
 
 def _below_git(path: str) -> list[str] | None:

@@ -335,15 +335,10 @@ def test_pruning_keeps_a_worktree_that_is_out_of_sight(home, git):
     assert "gitdir" not in home.results()[-1] and "[Exit status 1]" in home.results()[-1]
 
 
-def test_a_worktree_can_be_added_and_its_pointers_lead_nowhere_else(home, git):
-    forged = "mkdir .git/worktrees/f f; echo $PWD/f/.git > .git/worktrees/f/gitdir; echo 'gitdir: /x' > f/.git"
-    steps = "git worktree add -q inner", f"{forged}; echo /x > .git/worktrees/f/commondir", "echo /x > inner/.git"
-    home.run(*map(bash, steps), bash("git -C inner commit -qm Inner --allow-empty"), "Done.", allow=["bash"])
-    assert home.results()[0] == "[No output]" and git("log", "-1", "--format=%s", "inner", "--") == "Inner\n"
-    assert git("-C", "inner", "status", "-s") == ""
-    assert (home.work / "f/.git").read_text() == f"gitdir: {home.work}/.git/worktrees/f\n"
-    assert (home.work / ".git/worktrees/f/commondir").read_text() == "../..\n"
-    assert home.result_of(bash("git worktree remove inner"), allow=["bash"]) == "[No output]"
+def test_making_a_worktree_is_refused_with_the_way_to_ask(home, git):
+    home.run(bash("git worktree add inner"), bash("sh <(echo git worktree add -d other)"), "Done.", allow=["bash"])
+    assert "run it again with `unconfined`" in home.results()[0] and "inner" not in git("branch")
+    assert "Only `unconfined` changes it" in home.results()[1]
 
 
 def test_git_that_may_change_the_history_reads_no_settings_that_a_command_left(home, git, monkeypatch):
