@@ -25,6 +25,8 @@ MAX_FILES = 1000
 """From one ignored folder, in a turn."""
 _SHARES = 4
 """A turn has room for so many full folders, so that `node_modules` cannot take the place of `.env`."""
+_REMADE = b"/__pycache__", b"/.git", b"/node_modules"
+_REMADE_IF_HOLDING = b"/CACHEDIR.TAG", b"/pyvenv.cfg"
 _TOO_LARGE = "Some files in {} have no copy, since the turn's changes there were too large."
 
 
@@ -40,6 +42,8 @@ class Backups:
         self._full: set[bytes] = set()
         self._kept: set[bytes] = set()
         self._made: set[bytes] = set()
+        self._added: list[bytes] = []
+        """What the running command has made in folders that were there."""
         self._unsettled: dict[bytes, bytes] = {}
         """The paths that are being changed, each with its place."""
 
@@ -53,8 +57,11 @@ class Backups:
         if cache := _remade(path, place):
             return cache
         status = status_of(path)
-        if is_among(path, self._made) or not (status or is_plain or path in self._kept):
+        if is_among(path, self._made):
+            return path
+        if not (status or is_plain or path in self._kept):
             self._made.add(path)
+            self._added.append(path)
             return path
         if path not in self._unsettled and self._has_room(path, place, status):
             self._unsettled[path] = place
@@ -68,14 +75,19 @@ class Backups:
 
     def begin(self) -> None:
         """A command starts. What jobs have made of their files stays unknown."""
-        self._unsettled = {}
+        self._unsettled, self._added = {}, []
 
-    def settle(self) -> None:
-        """Record what the command has left. A folder that is kept only in part does not go back unasked."""
+    def settle(self, ignored: set[bytes]) -> None:
+        """Record what the command has left, and what it has added to these folders, which then cannot go back whole.
+
+        Nor does a folder that is kept only in part go back unasked.
+        """
+        added = [path for path in self._added if is_among(os.path.dirname(path), ignored) and os.path.lexists(path)]
         paths = [path for path, place in self._unsettled.items() if place not in self._full]
-        if changes := [PathChange(path, UNKNOWN, read_entry(path), soft=True) for path in paths]:
-            self._checkpoint.journal.append([Step(1, changes)])
-        self._unsettled = {}
+        if paths or added:
+            changes = [PathChange(path, UNKNOWN, read_entry(path), soft=True) for path in paths]
+            self._checkpoint.journal.append([Step(1, changes, added)])
+        self.begin()
 
     def trim(self) -> None:
         """Delete the copies that no rewind needs, as of a database that was opened and not changed."""
@@ -101,9 +113,9 @@ class Backups:
 
 
 def _remade(path: bytes, place: bytes) -> bytes | None:
-    """The cache or git folder that holds a path. Tools such as pytest, uv and cargo mark those that they can remake."""
+    """The cache, install or git folder that holds a path. Its own tool can make it again, and half of it is no use."""
     while len(path) >= len(place):
-        if path.endswith((b"/__pycache__", b"/.git")) or os.path.lexists(path + b"/CACHEDIR.TAG"):
+        if path.endswith(_REMADE) or any(os.path.lexists(path + mark) for mark in _REMADE_IF_HOLDING):
             return path
         path = os.path.dirname(path)
     return None

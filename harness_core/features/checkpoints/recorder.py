@@ -170,7 +170,7 @@ class Recorder:
             with self._guarded():
                 try:
                     if follower:
-                        self._backups.settle()
+                        self._backups.settle(follower.ignored)
                     self._collect()
                 finally:
                     del self._calls[call]
@@ -197,7 +197,7 @@ class Recorder:
             self._follower.end_command()
         with self._guarded():
             if self._follower:
-                self._backups.settle()
+                self._backups.settle(self._follower.ignored)
             self._collect(unsure=unsure)
         with self._guarded():
             self._calls, self._files = {}, {}

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from harness_core.errors import StorageError
@@ -42,6 +43,14 @@ class NetChanges:
         with suppress(KeyError, StorageError):  # another process may have made room meanwhile
             return self.holders[entry.content].get(entry.content)
         return None
+
+    def place_of(self, path: bytes) -> bytes:
+        """The outermost ignored folder that holds a path, or else the path."""
+        return next(filter(self.ignored.__contains__, accumulate(path.split(b"/"), lambda a, b: a + b"/" + b)), path)
+
+    def uncopied(self) -> set[bytes]:
+        """The outermost of the `ignored` that no change stands for."""
+        return set(map(self.place_of, self.ignored - self.by_path.keys()))
 
     def _add(self, change: PathChange) -> None:
         segments = self.by_path.pop(change.path, [])
@@ -82,7 +91,7 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
             conflicts.append(path)
         if overwrite or not is_shared:
             changes[path] = PathChange(path, now, first.before, dated=first.dated)
-    for path in () if overwrite else _in_use(changes, [*conflicts, *unrecoverable]):
+    for path in () if overwrite else _held_back(history, changes, [*conflicts, *unrecoverable]):
         del changes[path]
         conflicts.append(path)
     for path in sorted(changes, reverse=True):  # what is in a folder comes before the folder
@@ -99,16 +108,18 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     return Plan(ordered, sorted(set(conflicts) - soft), sorted(soft - changes.keys()), sorted(unrecoverable))
 
 
-def _in_use(changes: dict[bytes, PathChange], staying: Collection[bytes]) -> list[bytes]:
-    """The ignored files that a program has open, and those of an SQLite database that would go back only in part."""
+def _held_back(history: NetChanges, changes: dict[bytes, PathChange], staying: Collection[bytes]) -> list[bytes]:
+    """An ignored folder goes back whole or not at all, as does an SQLite database, and neither under a program."""
 
-    def database_of(path: bytes) -> bytes:
-        return re.sub(rb"-(?:wal|shm|journal)\Z", b"", path)
+    def whole_of(path: bytes) -> bytes:
+        return re.sub(rb"-(?:wal|shm|journal)\Z", b"", history.place_of(path))
 
     ignored = [path for path, change in changes.items() if change.dated is not None]
-    logs = (path + end for path in ignored for end in (b"-wal", b"-journal") if path + end not in changes)
-    held = set(map(database_of, (*staying, *filter(has_writer, ignored), *filter(os.path.lexists, logs))))
-    return [path for path in ignored if database_of(path) in held]
+    logs = {path + end for path in ignored for end in (b"-wal", b"-journal")}
+    added = {path for path in history.ignored if history.place_of(path) != path} - history.by_path.keys()
+    in_the_way = filter(os.path.lexists, (logs | added) - changes.keys())
+    held = set(map(whole_of, (*staying, *filter(has_writer, ignored), *in_the_way)))
+    return [path for path in ignored if whole_of(path) in held]
 
 
 def _is_occupied(change: PathChange, changes: dict[bytes, PathChange]) -> bool:

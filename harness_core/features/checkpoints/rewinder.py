@@ -38,12 +38,16 @@ from hookspecs import Message, UserMessage
 
 _NO_FILES = "The conversation alone can go back: pass --no-files, or files=False."
 _LIMITS = (
-    "A rewind does not undo commits or other changes in .git, new ignored files, what background jobs wrote, or"
-    " anything outside the working folders, such as requests, installs, memory and plugins' state."
+    "A rewind does not undo commits or other changes in .git, new ignored files, caches, installs, what background jobs"
+    " wrote, or anything outside the working folders, such as requests, memory and plugins' state."
 )
 _NOT_SHOWN = "These are not shown, being ignored, outside a repository, a background job's or moved in: {}."
 _IGNORED = "These are not rewound, or only in part, since they are ignored or were moved in: {}."
-_BUSY = "These stay as they are, since a background job wrote them, or they are ignored and have been used since: {}."
+_BUSY = (
+    "These stay as they are: {}. A background job wrote them, or they are ignored and are in use, have changed since,"
+    " or belong with files that stay. To take them back too, and any file that you both changed, stop what uses them"
+    " and run: harness sessions rewind {} --conflicts overwrite"
+)
 
 
 class _Conversation(Versioned):
@@ -99,6 +103,9 @@ class Rewinder:
         messages, turns = timeline.before(run_id) if conversation else (timeline.messages(), [])
         prompt = prompts[run_id].text if run_id in prompts else ""
         result = self._result(session, run_id, prompt, turns, history if files else None, plan)
+        if plan.busy:
+            again = join([session.id, run_id, *([] if conversation else ["--no-conversation"])])
+            result.not_covered.insert(0, _BUSY.format(listed(plan.busy, session.cwd), again))
         if files and set(turns) - set(timeline.ids()):
             result.not_covered.append("Some of these turns ran on another machine, and what they changed stays.")
         if preview:
@@ -147,7 +154,7 @@ class Rewinder:
         changed = sorted(item for item in history.by_path.items() if item[0] not in unseen)
         diffs = (file_diff(changes, lambda _, entry: history.content(entry), session.cwd) for _, changes in changed)
         notes = [f"This device has no checkpoint of the turns {', '.join(missing)}."] if missing else []
-        if hidden := sorted(unseen | (history.ignored - history.by_path.keys())):
+        if hidden := sorted(unseen | history.uncopied()):
             notes.append(_NOT_SHOWN.format(listed(hidden, session.cwd)))
         return SessionDiff([diff for diff in diffs if diff], [*notes, *history.gaps])
 
@@ -213,10 +220,7 @@ class Rewinder:
         notes = []
         if plan.unrecoverable:
             notes.append(f"These stay as they are, since no copy could be kept: {listed(plan.unrecoverable, cwd)}.")
-        if plan.busy:
-            again = join(["harness", "sessions", "rewind", session.id, run_id, "--conflicts", "overwrite"])
-            notes.append(f"{_BUSY.format(listed(plan.busy, cwd))} To take them back too, run: {again}")
-        if ignored := sorted(history.ignored - history.by_path.keys()):
+        if ignored := sorted(history.uncopied()):
             notes.append(_IGNORED.format(listed(ignored, cwd)))
         notes += [*history.gaps, _LIMITS]
         return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], notes, turns)

@@ -74,6 +74,19 @@ def test_a_large_folder_leaves_room_for_other_files_and_does_not_go_back_by_half
     assert any("too large" in note and "data" in note for note in rewound.not_covered)
 
 
+def test_an_upgrade_is_not_half_undone(project):
+    project.commit("""printf 'node_modules\nenv\nstore\n' > .gitignore && mkdir node_modules env store &&
+        touch env/pyvenv.cfg && echo 1 | tee node_modules/version env/version store/version store/one""")
+    first = project.turn("echo 2 | tee node_modules/version env/version store/version; rm store/one")
+    assert [file.path for file in project.rewind(first, preview=True).files] == ["store/one", "store/version"]
+    with (project.top / "store/version").open("a"):
+        assert project.rewind(first, preview=True).files == []
+    project.turn("touch store/two")
+    rewound = project.rewind(first, conversation=False)
+    assert rewound.files == [] and f"rewind s {first} --no-conversation --conflicts overwrite" in rewound.not_covered[0]
+    assert rewound.not_covered[1].endswith("ignored or were moved in: env, node_modules, store.")
+
+
 def test_outside_a_repository_and_in_an_added_folder_old_files_come_back(project, home):
     project.sh("mkdir ../added; echo mine | tee a ../added/b")
     project.rewind(project.turn("rm a; echo x > ../added/b; touch new", dirs=[home.folder / "added"]))
