@@ -23,10 +23,15 @@ def main() -> None:
 
 
 def _is_installed(entry: str) -> bool:
-    """PYTHONPATH or an editable install may name a project, where a sandboxed command could leave a module for us."""
-    is_pythons = entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
-    has_packages = entry.endswith(("/site-packages", "/dist-packages"))
-    return is_pythons or has_packages or __file__.startswith(f"{entry}/harness_")
+    """PYTHONPATH or an editable install may name a project, where a sandboxed command could leave a module for us.
+
+    Packages on PYTHONPATH count only if we were installed among them, as by Nix or Spack.
+    """
+    ours, standard = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(os.__file__)
+    if not entry.endswith(("/site-packages", "/dist-packages")):
+        return entry in (ours, standard) or entry.endswith("/lib-dynload")
+    given = list(map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    return entry not in given or entry.startswith(f"{sys.prefix}/lib") or (ours in given and "-packages" in ours)
 
 
 def _leave(status: list[int]) -> None:

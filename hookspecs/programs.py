@@ -55,8 +55,8 @@ def trusted_python(*words: str) -> tuple[list[str], dict[str, str]]:
 
 
 def _is_installed(entry: str) -> bool:
-    is_pythons = entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
-    return is_pythons or entry.endswith(("/site-packages", "/dist-packages"))
+    is_standard = entry == os.path.dirname(os.__file__)  # Homebrew's `sys.base_prefix` is another path
+    return is_standard or entry.endswith(("/lib-dynload", "/site-packages", "/dist-packages"))
 
 
 def _is_trusted(entry: str) -> bool:

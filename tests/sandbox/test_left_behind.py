@@ -198,3 +198,11 @@ def test_the_command_imports_nothing_from_a_project_now_or_at_its_next_start(hom
         assert home.results()[-1] == "a:1:needle"
     for top in (home.work, other):
         assert {path.name for path in top.rglob("*.py")} == {"regex.py", "click.py"}
+
+
+def test_the_command_keeps_homebrews_library_and_leaves_out_a_projects_packages(home, monkeypatch):
+    (packages := home.work / ".venv/lib/site-packages").mkdir(parents=True)
+    (packages / "sitecustomize.py").write_text("import sys; sys.base_prefix = '/opt/another-name'")
+    (packages / "pluggy.py").write_text("raise SystemExit(3)")
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    home.cli("plugins", "list")

@@ -18,7 +18,8 @@ CAR, JOB = "My car is a blue Volvo.", "I work at Acme."
 def home(home, monkeypatch):
     if packages := os.environ.get("SEMANTIC_PACKAGES"):
         monkeypatch.syspath_prepend(packages)
-        monkeypatch.setenv("PYTHONPATH", packages)
+        (home.folder / "sitecustomize.py").write_text(f"import sys; sys.path.append({packages!r})")
+        monkeypatch.setenv("PYTHONPATH", str(home.folder))
     if not find_spec("onnxruntime"):
         pytest.skip("needs the [semantic] extra")
     monkeypatch.delenv("HARNESS_SEMANTIC")
