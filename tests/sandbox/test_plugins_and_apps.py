@@ -217,7 +217,7 @@ def test_a_file_that_an_app_is_given_can_be_a_database_or_be_saved_by_renaming(h
     saved = "open('notes.json.1f.tmp', 'w').write('new') and os.rename('notes.json.1f.tmp', 'notes.json')"
     codes = ["__import__('sqlite3').connect('new.db').executescript('create table t(a); pragma journal_mode=wal')"]
     codes += [f"{saved} or open('notes.json').read()", "open('notes.json.bak', 'w')"]
-    codes += ["os.symlink('/', 'notes.json.tmp') or os.rename('notes.json.tmp', 'notes.json')"]
+    codes += ["os.symlink('/', 'notes.json.tmp')"]
     home.run([app_call("attempt", "s", code=code) for code in codes], "Done.", **ANY)
     database, notes, *refused = home.results()
     assert "Cursor" in database and notes == "new" and all(result.startswith("failed") for result in refused)

@@ -204,7 +204,6 @@ class FileCalls:
         if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
             self._replace_config(new)
             return call.finish()
-        # No link may take a granted file's place. Only this thread changes a companion, so its kind is sure.
         is_saving = old.kind == stat.S_IFREG and not flags and self._bounds.is_companion(old.path)
         for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
             self._check(source.path)
@@ -354,6 +353,8 @@ class FileCalls:
         if not self._bounds.may_move(path) or (kind in (stat.S_IFDIR, stat.S_IFLNK) and git.is_structure(path)):
             self._refuse(path)
         if kind != stat.S_IFDIR and holds(path, self._bounds.frozen):
+            self._refuse(path)
+        if kind == stat.S_IFLNK and self._bounds.is_companion(path):  # the person's program would write through it
             self._refuse(path)
 
     def _check_contents(self, folder: _Entry, target: str) -> None:
