@@ -19,7 +19,8 @@ _SECRET_VALUE = (
     r"|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|A[KS]IA(?![_-])|AIza|eyJhbGci|npm_|hf_)[\w-]{16}"
 )
 _SECRET_FIELD = (
-    r"(?i:(^|[;?&,\s])[\w-]*(password|passwd|pwd|token|secret|(account|access|api)[_-]?key)=[^\s;&$]|[?&](key|sig)=\w"
+    r"(?i:((^|\s)(?!-)|[;?&,])[\w-]*(password|passwd|pwd|token|secret|(account|access|api)[_-]?key)=[^\s;&$]"
+    r"|[?&](key|sig)=\w"
     r"""|(password|token|secret|(access|api|private)[_-]?key|auth)["']\s*:\s*["'][^"'$]"""
     r"""|authorization["']?\s*[:=]\s*["']?\w|bearer \w{8})"""
 )
@@ -65,9 +66,12 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
 def _unless_secret(option: re.Match[str]) -> str:
     """The last word of its name tells. Java cannot read the certificates that it trusts without their password."""
     name = re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", option["name"]).upper()
-    is_named = re.search(_SECRET_NAME, name.rpartition("_")[2]) or name == "SONAR_LOGIN"
+    last = f"_{name.rpartition('_')[2]}"
+    is_named = re.search(_SECRET_NAME, last) or re.search("(ACCESSKEY|ACCOUNTKEY|^SONAR_LOGIN)$", name)
     is_harmless = re.search("^NO_|(^|_)MAX_|TRUST_STORE_PASSWORD", name) or os.path.isfile(option["value"])
-    return "" if is_named and not (is_harmless or _is_plain(option["value"])) else option[0]
+    is_vague = re.search("(^|_)(KEYS?|AUTH|TOKENS)$", name) and not re.search("API|ACCESS|SECRET|PRIVATE", name)
+    is_choice = is_vague and option["value"].isalnum() and len(option["value"]) < _SHORTEST_KEY  # `-DSORT_KEY=name`
+    return "" if is_named and not (is_harmless or is_choice or _is_plain(option["value"])) else option[0]
 
 
 def _is_plain(value: str) -> bool:

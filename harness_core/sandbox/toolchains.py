@@ -122,6 +122,9 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     data = environment.get("XDG_DATA_HOME") or f"{home}/.local/share"
     for name, theirs in {"XDG_CONFIG_HOME": config, "XDG_DATA_HOME": data}.items():
         variables[name] = _stand_in(files / name.lower(), theirs, (*read, *writable))
+    for name, pythons in {"UV_PYTHON_INSTALL_DIR": f"{data}/uv/python", "MISE_DATA_DIR": f"{data}/mise"}.items():
+        if name not in environment and os.path.isdir(pythons):  # a project's `.venv` must not lead through a stand-in
+            variables[name] = pythons
     return Toolchains(
         read=(*places.system(), *read),
         hidden=(*places.system_secrets(), *places.real(_condas_secrets(folders))),
@@ -151,9 +154,10 @@ def _stand_in(own: Path, theirs: str, readable: tuple[str, ...]) -> str:
     with suppress(OSError), ExitStack() as stack:
         own.mkdir(exist_ok=True)
         stack.callback(os.close, folder := os.open(own, os.O_DIRECTORY | os.O_NOFOLLOW))  # a command may have been here
-        for name in set(tops):
-            with suppress(FileExistsError):
-                os.symlink(f"{theirs}/{name}", name, dir_fd=folder)
+        for name in set(tops) - {entry.name for entry in os.scandir(folder) if entry.is_symlink()}:
+            with suppress(FileNotFoundError):  # a tool may have made its own before it could see the person's
+                os.rename(name, f"{name}.{os.urandom(4).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
+            os.symlink(f"{theirs}/{name}", name, dir_fd=folder)
     return str(own)
 
 

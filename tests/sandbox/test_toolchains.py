@@ -149,13 +149,17 @@ def test_uv_and_dotnet_have_folders_that_they_can_write(box):
 
 
 @both
-def test_tools_keep_their_own_files_beside_those_that_the_person_has(box):
+def test_tools_keep_their_own_files_beside_those_that_the_person_has(box, monkeypatch):
+    monkeypatch.delenv("UV_PYTHON_INSTALL_DIR", raising=False)
     put(box.home / ".config/ruff/ruff.toml", "theirs\n")
     put(box.home / ".config/git/config", "[user]\nname = Me\n")
     put(box.home / ".config/other/token", "hush\n")
     writing = "mkdir $XDG_CONFIG_HOME/other $XDG_DATA_HOME/virtualenvs $GEM_HOME ${JULIA_DEPOT_PATH%%:*}"
     assert box(f"{writing} && cat $XDG_CONFIG_HOME/ruff/ruff.toml; ls $XDG_CONFIG_HOME/other") == "theirs\n"
     assert box("git config user.name") == "Me\n"
+    (box.home / ".local/share/uv/python").mkdir(parents=True)
+    shown = box(f"cat $XDG_CONFIG_HOME/other/*; {uv.find_uv_bin()} python dir", read=(f"{box.home}/.config/other",))
+    assert shown == f"hush\n{box.home}/.local/share/uv/python\n"
     assert box.shell.run("[ -z $XDG_CONFIG_HOME$XDG_DATA_HOME ]", box.access, os.environ, confined=False).wait(60) == 0
     if box.back_end == "bubblewrap":
         assert box("echo a >> ~/.conda/environments.txt && mkdir ~/.conda/envs/a") == ""
@@ -193,10 +197,12 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
     [
         *("-Dpassword=hush", "-Dhttps.proxyPassword=hush", "-Daws.secretAccessKey=hush", "-Dsonar.login=hush"),
         *("--token=hush", "--api-key hush", "--db-pass='a hush'", '"-Ddb.password=a hush"', "-DAUTH_TOKEN=a\\ hush"),
+        *("--key=0123456789abcdef", "--auth me:hush", "-Ddb.pwd=hush", "--accesskey=hush"),
     ],
 )
 def test_a_credential_among_options_is_taken_out_and_the_others_stay(secret):
     kept = "-Xmx1g -Djava.security.auth.login.config=a.conf -DUSE_AUTH=ON --max-tokens 90 --no-auth a -v"
+    kept += " -DUSE_TOKEN=1 -DMAX_TOKEN=64 -DNUM_TOKENS=512 -DSORT_KEY=name --auth basic"
     left = credentials.without_secret_variables({"JAVA_OPTS": f"-q {secret} {kept} -ea {secret}"})
     assert left["JAVA_OPTS"].split() == ["-q", *kept.split(), "-ea"]
 

@@ -93,7 +93,8 @@ class Verdicts:
             _found_in_turn(context).git_folders = None
         verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
         if opens_git or (loss and ".git/" in loss):  # git must not read settings that a command has left for it
-            return verdict, ShellAccess(variables={"XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", "")})
+            settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+            return verdict, ShellAccess(variables={"XDG_CONFIG_HOME": settings})
         return verdict, ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
 
     def _unrecoverable(self, context: CallContext, paths: list[str]) -> list[str]:
