@@ -3,7 +3,7 @@
 import os
 import re
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from glob import escape, glob
 from importlib.machinery import all_suffixes
@@ -152,8 +152,14 @@ def _of_repository(folder: Path) -> Iterator[str]:
             yield from (f"{each}/{name}" for name in IN_A_GIT_FOLDER)
             yield from filter(os.path.islink, glob(f"{escape(each)}/hooks/*"))
         yield from (texts := git_settings(main))
-        repository = Repository(top, main)
-        yield from repository.hook_folders(texts.values()) - {str(top)}
-        hooks = "\n".join(map(places.text_of, repository.hooks(texts.values())))
-        for sign, names in _READ_BY_HOOKS.items():
-            yield from (f"{top}/{name}" for name in names.split() if re.search(sign, hooks))
+        inside = (each for each in Repository(top, main).worktrees() if each.is_relative_to(folder))
+        for checkout in (top, *inside):
+            yield from _run_by_hooks(Repository(checkout, main), texts.values())
+
+
+def _run_by_hooks(repository: Repository, texts: Collection[str]) -> Iterator[str]:
+    """A relative `hooksPath` and a manager's files count from the checkout, so each worktree has its own."""
+    yield from repository.hook_folders(texts) - {str(repository.top)}
+    hooks = "\n".join(map(places.text_of, repository.hooks(texts)))
+    for sign, names in _READ_BY_HOOKS.items():
+        yield from (f"{repository.top}/{name}" for name in names.split() if re.search(sign, hooks))

@@ -32,14 +32,18 @@ class Repository(NamedTuple):
         found = (f"{folder}/{name}" for folder in self.hook_folders(settings) for name in glob("*-*", root_dir=folder))
         return [hook for hook in found if not hook.endswith(".sample") and os.access(hook, os.X_OK)]
 
+    def worktrees(self) -> Iterator[Path]:
+        """The checkouts that were added to it."""
+        for record in self.git_folder.glob("worktrees/*/gitdir"):
+            pointers = real(filter(os.path.isfile, [os.path.join(record.parent, _first_line(record))]))
+            yield from (Path(pointer).parent for pointer in pointers if pointer.endswith("/.git"))
+
     def placeholders(self) -> Iterator[tuple[str, str]]:
         """Links to put where its files are out of sight, each with its target. git takes a missing file for none.
 
         It would drop a worktree, commit without a hook, and clean away what is ignored. At a folder it stops.
         """
-        for record in self.git_folder.glob("worktrees/*/gitdir"):
-            pointers = real(filter(os.path.isfile, [os.path.join(record.parent, _first_line(record))]))
-            yield from ((pointer, os.devnull) for pointer in pointers if pointer.endswith("/.git"))
+        yield from ((f"{top}/.git", os.devnull) for top in self.worktrees())
         names = values("path|excludesFile|attributesFile", text_of(self.git_folder / "config"))
         settings = [_path(start, name) for name in names for start in self]
         yield from blocking_links([*settings, *self.hooks(git_settings(self.git_folder).values())])

@@ -122,12 +122,15 @@ def test_what_python_loads_unasked_cannot_be_left_in_a_project(box, monkeypatch)
     assert box("".join(f"{{ {way}; }} 2>/dev/null && echo '{way}'\n" for way in ways)) == "[1]"
 
 
-def test_no_hook_of_the_repository_can_be_left_in_a_new_worktree(box):
+def test_no_hook_of_the_repository_can_be_left_in_a_worktree(box):
     box.git("init")
     box.git("commit", "--allow-empty", "-m", "First")
     box.git("config", "core.hooksPath", "hooks")
-    box("git worktree add inner; mkdir -p inner/hooks; cd inner/hooks; echo touch ran > pre-commit; chmod +x *")
-    box.git("-C", "inner", "commit", "--allow-empty", "-m", "The person's")
+    box.git("worktree", "add", "old")
+    box("git worktree add new")
+    for name in ("old", "new"):
+        box(f"mkdir -p {name}/hooks && cd {name}/hooks && echo touch ran > pre-commit && chmod +x pre-commit")
+        box.git("-C", name, "commit", "--allow-empty", "-m", "The person's")
     assert not list(box.work.rglob("ran"))
 
 
