@@ -67,7 +67,10 @@ class PromptExpanded(EventBody, frozen=True):
 
 
 class UserSaid(EventBody, frozen=True):
-    """`source` is None for the person, and otherwise who added the text. `images` is a count."""
+    """`source` is None for the person, and otherwise who added the text. `images` is a count.
+
+    If it is `piped`, only its first paragraph is known to be the person's word.
+    """
 
     TYPE = "message.user"
     text: str
@@ -75,6 +78,7 @@ class UserSaid(EventBody, frozen=True):
     images: int = 0
     role: str | UnsetType = UNSET
     name: str | UnsetType | None = UNSET
+    piped: bool | UnsetType = UNSET
 
 
 class SteeringDelivered(EventBody, frozen=True):

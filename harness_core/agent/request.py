@@ -69,6 +69,8 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     """Only compact the conversation, with these further instructions for the summary."""
     source: str | None = None
     """The plugin whose prompt it is: one that delegates, or that has sent a message."""
+    piped: bool = False
+    """Whether another program's output follows the person's words in the prompt."""
     system: str | None = None
     """A child turn's own system prompt."""
 

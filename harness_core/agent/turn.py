@@ -92,7 +92,8 @@ class Turn(msgspec.Struct, frozen=True, eq=False, weakref=True):
         messages = tuple(message.replace(text=self.context.redactor.text(message.text)) for message in messages)
         self.conversation.add(*messages)
         for message in messages:
-            self.context.emit(UserSaid(message.text, message.source, len(message.images)))
+            said = UserSaid(message.text, message.source, len(message.images))
+            self.context.emit(said.replace(piped=True) if self.request.piped and message.turn else said)
 
     def update_system_prompt(self) -> None:
         """A session's system prompt never changes, so a section that has is told to the model as a message."""

@@ -143,8 +143,11 @@ def test_input_has_lines_pastes_completion_and_history(home, start):
     (home.work / "src/parser.py").touch()
     (home.work / "parser.log").touch()
     (home.work / ".gitignore").write_text("*.log\n")
-    home.run("Earlier.", prompt="from last week")
-    home.server.script.play(lambda text: f"Got {len(home.server.requests)}.")
+    for prompt in ("from last week", "from yesterday"):
+        home.run("Earlier.", prompt=prompt, session_id="old")
+    home.server.script.play("A summary.")
+    home.harness.sessions.compact("old")
+    home.server.script.play(lambda text: "Got it.")
     terminal = start()
     terminal.press("/co")
     terminal.see("/context", "/compact")
@@ -157,7 +160,7 @@ def test_input_has_lines_pastes_completion_and_history(home, start):
     terminal.press("\x7f", f"\x1b[200~{pasted}\x1b[201~")  # a backspace takes all of it
     terminal.see("[paste #2: 50 lines]")
     terminal.press(ENTER)
-    terminal.finish("Got 2.")
+    terminal.finish("Got it.")
     assert prompts(home) == ["one\ntwo\nthree\nand then see @src/parser.py " + pasted.replace("\r", "\n")]
     terminal.until(lambda shown: "from last week" in shown or terminal.press(UP))  # it is read in the background
     terminal.press(CTRL_C, CTRL_C)

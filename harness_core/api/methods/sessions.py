@@ -131,6 +131,7 @@ class SessionsMethods:
         run_id: str | None = None,
         resume: bool = False,
         source: str | None = None,
+        piped: bool = False,
         on_event: Listener | None = None,
         cancel: CancelToken | None = None,
     ) -> RunResult[Output]:
@@ -149,7 +150,7 @@ class SessionsMethods:
         `deps` reaches the application's own tools as `ctx.deps`. `max_requests` counts those of child turns too.
         With an `output` type or an `output_schema`, the result's `output` is the answer, parsed and checked.
         With `defer`, a turn that needs an answer ends as "waiting", and `resume` goes on with it under its options.
-        A prompt with a `source` is not the person's word.
+        A prompt with a `source` is not the person's word, and of one that is `piped` only the first paragraph is.
         """
         if not isinstance(prompt, str):
             raise UsageError("The prompt must be a text.", "To go on from earlier messages, pass their session_id.")
@@ -176,6 +177,7 @@ class SessionsMethods:
         request = TurnRequest(
             prompt=Prompt(well_formed(prompt), tuple(images), source),
             source=source,
+            piped=piped,
             session_id=session_id or new_id(),
             cwd=folder,
             dirs=tuple(map(added_folder, dirs)),

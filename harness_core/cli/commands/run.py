@@ -4,6 +4,8 @@ import os
 import stat
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -48,27 +50,24 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
       git diff | harness run "Review this change"
     """
     clean_up_on_signals()
-    prompt, harness = prompt_from(prompt), invocation.harness
+    whole, harness = prompt_from(prompt), invocation.harness
+    piped = prompt not in (None, "", "-", whole)
     as_json, as_text = as_json and not as_events, not (as_json or as_events)
     stream = as_text and options["output_schema"] is None and sys.stdout.isatty()
     prints_answers = as_text and options["output_schema"] is None and not stream
     reporter = Reporter(harness, stream=stream, as_lines=as_events)
-    following: dict[str, Any] = {"on_event": reporter, "cancel": reporter.cancel}
     interactive = os.isatty(0) and sys.stderr.isatty()
     arguments = run_arguments(invocation, **options)
     if options["plugins"]:
         harness.plugins.on_output(_show_output)
     harness.sessions.on_wake(lambda session_id: None)  # this command waits for no plugin's thread
     try:
-        result = harness.sessions.run(prompt, interactive=interactive, **following, **arguments)
-        while result.status == "done" and (later := _plugins_turn(harness, result.session_id, following)):
+        turn = partial(harness.sessions.run, whole, piped=piped, interactive=interactive, **arguments)
+        result = reporter.follow(turn)
+        while result.status == "done" and (later := _plugins_turn(harness, result.session_id, reporter)):
             print_result(result.answer if prints_answers else "", None)
             usage, denied = result.usage + later.usage, result.denied + later.denied
             result = later.replace(usage=usage, denied=denied, output=result.output)
-    except KeyboardInterrupt:
-        if reporter.result is None:
-            raise
-        result = reporter.result
     except Stopped as error:
         if as_json:  # a script reads the same fields after every status 3
             unstarted = {"runId": None, "sessionId": arguments.get("session_id"), "status": "stopped", "answer": ""}
@@ -86,10 +85,10 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     return EXIT_STATUS[result.status]
 
 
-def _plugins_turn(harness: Harness, session_id: str, following: dict[str, Any]) -> events.RunResult | None:
+def _plugins_turn(harness: Harness, session_id: str, reporter: Reporter) -> events.RunResult | None:
     """One that cannot start must not cost the person the answer that they have."""
     try:
-        return harness.sessions.wake(session_id, **following)
+        return reporter.follow(partial(harness.sessions.wake, session_id))
     except HarnessError as error:
         warn(f"A plugin's message waits for the session's next turn. {error.message}")
         return None
@@ -143,14 +142,23 @@ class Reporter:
         self._is_in_line = False
         self._shown_live: set[str] = set()
         self.cancel = CancelToken()
-        self.result: events.RunResult | None = None
-        """That of the latest turn that has ended."""
+        self._result: events.RunResult | None = None
         self.failure: OSError | None = None
         """Why nothing more can be shown, as when the reader of a pipe has left. It cancels the turn."""
 
+    def follow[T](self, turn: Callable[..., T]) -> T | events.RunResult:
+        """Run a turn. One that Ctrl-C has ended still gives its result."""
+        self._result = None
+        try:
+            return turn(on_event=self, cancel=self.cancel)
+        except KeyboardInterrupt:
+            if self._result is None:
+                raise
+            return self._result
+
     def __call__(self, event: events.RunEvent) -> None:
         if isinstance(event.body, events.RunEnded):
-            self.result = event.body
+            self._result = event.body
         try:
             self._show(event)
         except OSError as error:

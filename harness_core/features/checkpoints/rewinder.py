@@ -118,7 +118,8 @@ class Rewinder:
         if turns:
             parts = [PartUpdate(id, type="rewound", content="", payload=None) for id in self._parts(session.id, turns)]
             kept = (id for id in reversed(timeline.runs()) if id not in turns and id in timeline.turns())
-            talk = _Conversation(messages, parts, next(kept, None), tokens_in(messages))
+            tokens = timeline.tokens_without(turns) or tokens_in(messages)
+            talk = _Conversation(messages, parts, next(kept, None), tokens)
         elif messages:
             closed = self._open_calls.results(session.id, Conversation(self._conversations, session.id))
             told = [*messages, *closed, _notice(prompt, plan, session.cwd)]

@@ -1,13 +1,13 @@
 """A session's turns and rewinds in order, and its conversation as it was before any of those turns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.runs import Runs
 from harness_core.errors import NotFound, Refused
 from harness_core.ports.conversations import ConversationStore
-from harness_core.run_events import AssistantSaid
+from harness_core.run_events import AssistantSaid, SessionCompacted
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import remove_tree
 from harness_core.storage.journal import Journal
@@ -135,6 +135,17 @@ class Timeline:
                     " or is in another conversation store."
                 )
         return versions[-1].messages, later
+
+    def tokens_without(self, later: Collection[str]) -> int:
+        """The last count of the model's context before these turns. Unlike an estimate, it has the tools in it."""
+        earlier = (id for id in reversed(self.turns()) if id not in later)
+        for event in (event for id in earlier for event in reversed(self._runs.events(id))):
+            match event.body:
+                case AssistantSaid(usage=usage) if usage.requests:
+                    return usage.total_tokens
+                case SessionCompacted(tokens_after=tokens):
+                    return tokens
+        return 0
 
     def keep_compacted(self, run_id: str, messages: Sequence[Message]) -> None:
         save(self.earlier / f"compacted-{new_id()}.json", Compacted(run_id, list(messages)), durable=False)

@@ -61,7 +61,7 @@ class Forker:
             caller=parent.caller,
             model=parent.model,
             reasoning=parent.reasoning,
-            context_tokens=tokens_in(messages) if later else parent.context_tokens,
+            context_tokens=(source.tokens_without(later) or tokens_in(messages)) if later else parent.context_tokens,
             workspace=parent.workspace,
             bare=parent.bare,
             parent_id=parent.id,

@@ -37,7 +37,7 @@ _QUESTION = re.compile(
 )
 _QUOTED = re.compile(r"(?m)^[ \t]*+(?:>.*|(```|~~~)(?s:.*?)(?:\1|\Z))")
 _MAX_TYPED = 2000
-"""Characters. What follows the first paragraph of a longer message may well be pasted or piped in."""
+"""Characters. What follows the first paragraph of a longer message may well be pasted."""
 _HEDGE = re.compile(
     r"(?i)\b(?:if|unless|whether|suppose|assuming|imagine|pretend|maybe|perhaps|might|i may|i could|thinking about"
     r"|wish|hope|want to|(?:would|(?<=['\u2019])d)(?! never| prefer| rather| like (?!to))"
@@ -71,6 +71,10 @@ def statements(events: Iterable[RunEvent]) -> Iterator[Said]:
                 prompter = "tool a slash command"
             case UserSaid(text, added_by) if added_by:
                 source = _ADDED
+            case UserSaid(text, piped=True):
+                typed, _, text = text.partition("\n\n")
+                yield Said(event.run_id, prompter, typed)
+                source, prompter = "tool a pipe", PERSON
             case UserSaid(text):
                 source, prompter = prompter, PERSON  # what follows the prompt is steering, which is never expanded
             case AssistantSaid(text):

@@ -4,6 +4,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from harness_core.agent import compaction
 from harness_core.agent.catalog import SessionView
 from harness_core.agent.sessions import check_owner, is_own
 from harness_core.display.amounts import counted
@@ -134,10 +135,15 @@ def replay(chat: Chat, session: SessionView) -> None:
 
 def recall_prompts(chat: Chat) -> None:
     """The input's history is read from the sessions, so it holds nothing that a hook redacted or a person forgot."""
-    sessions = (chat.harness.sessions.get(one.id) for one in reversed(_here(chat)[:_RECALLED_SESSIONS]))
-    messages = (message for session in sessions for message in session.messages)
-    if prompts := [one.text for one in messages if isinstance(one, UserMessage) and not one.source]:
+    if prompts := [text for one in reversed(_here(chat)[:_RECALLED_SESSIONS]) for text in _typed_in(chat, one.id)]:
         chat.screen.soon(partial(chat.screen.editor.recall, prompts))
+
+
+def _typed_in(chat: Chat, session_id: str) -> list[str]:
+    said = [one for one in chat.harness.sessions.get(session_id).messages if isinstance(one, UserMessage)]
+    typed = [one.text for one in said if not one.source]
+    turns = chat.harness.sessions.turns(session_id) if any(one.source == compaction.SOURCE for one in said) else []
+    return [turn.prompt for turn in turns if turn.prompt not in typed] + typed
 
 
 def _here(chat: Chat) -> list[SessionView]:

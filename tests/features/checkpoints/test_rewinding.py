@@ -150,6 +150,14 @@ def test_a_turn_that_was_compacted_away_can_be_gone_back_to(project, home, runs)
         project.rewind(runs[0])
 
 
+def test_the_count_of_the_context_goes_back_to_what_the_provider_gave(project):
+    project.turn()
+    counted, second = project.sessions.get("s").context_tokens, project.turn(prompt="more " * 100)
+    assert project.sessions.fork("s", second).context_tokens == counted
+    project.rewind(second)
+    assert project.sessions.get("s").context_tokens == counted
+
+
 def test_the_context_of_a_turn_goes_with_it_and_a_sessions_is_given_again(project, home):
     class Greeter:
         @hookimpl

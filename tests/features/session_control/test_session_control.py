@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import subprocess
 
 import pytest
 
 from harness_core import AsyncHarness
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
-from support import eventually, is_alive
+from support import HARNESS, eventually, is_alive
 
 SESSION = "[permissions]\nsession = true"
 WAITS_AT_LS = {"defer": True, "gated": ["ls"], "mode": "auto"}
@@ -261,6 +262,15 @@ def test_the_command_keeps_its_answer_when_a_plugins_turn_cannot_start(home, doe
         "run", f"/do {spoil} or ctx.send('More.', deliver='follow_up') or 'Sent.'", "--locked", "harness.lock"
     )
     assert done.stdout == "Sent.\n" and "message waits" in done.stderr
+
+
+def test_the_command_keeps_its_answer_when_a_plugins_turn_is_interrupted(home, doer):
+    home.server.script.play(call("bash", command="touch begun; sleep 300"))
+    words = "run", "/do ctx.send('More.', deliver='follow_up') or 'Sent.'", "--allow", "bash"
+    with subprocess.Popen([*HARNESS, *words], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as process:
+        eventually((home.work / "begun").exists)
+        process.terminate()
+        assert (process.communicate(timeout=60)[0], process.returncode) == ("Sent.\n", 130)
 
 
 def test_a_message_sent_while_a_closed_session_is_compacted_waits_for_its_next_turn(home):

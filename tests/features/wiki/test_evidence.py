@@ -191,6 +191,14 @@ def test_only_what_the_person_stated_is_beyond_doubt(said, text, saved):
     assert (judge(text, said.partition(" More.")[0], [Said("run", PERSON, said)], [], "").doubt is None) == saved
 
 
+def test_what_is_piped_after_a_prompt_is_not_the_persons_word(home):
+    quotes = "I always indent with tabs", "Deploys go out on Fridays"
+    home.server.script.play(*(call("memory_save", text=f"{quote}.", quote=quote) for quote in quotes), "Done.")
+    home.cli("run", f"{quotes[0]}. Summarise this.", input=PAGE)
+    assert facts(home) == [f"{quotes[0]}."]
+    assert [item.evidence.source for item in home.harness.inbox.list()] == ["a pipe"]
+
+
 def test_an_unattended_turn_only_proposes(home):
     assert "Inbox" in home.result_of(
         call("memory_save", text="Ship it", quote="ship it"), prompt="Ship it", unattended=True
