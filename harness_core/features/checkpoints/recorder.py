@@ -296,7 +296,7 @@ class Recorder:
         with self._lock:
             try:
                 yield
-            except (HarnessError, OSError, KeyboardInterrupt) as error:
+            except (HarnessError, OSError, KeyboardInterrupt, SystemExit) as error:
                 tree, self._tree = self._tree, None
                 if tree:
                     with suppress(HarnessError):
@@ -305,7 +305,7 @@ class Recorder:
                     self.failure = f"A checkpoint failed, so some changes cannot be rewound. {error}".strip()
                     with suppress(HarnessError):
                         self._note(self.failure)
-                if isinstance(error, KeyboardInterrupt):
+                if not isinstance(error, Exception):
                     raise
 
 
