@@ -55,7 +55,8 @@ class NetChanges:
     def _add(self, change: PathChange) -> None:
         segments = self.by_path.pop(change.path, [])
         if segments and segments[-1].after == change.before:
-            last = segments.pop()
+            if (last := segments.pop()).dated is None and change.dated is not None:
+                last = last.replace(dated=0)  # what a command has added to it is not to be shown either
             change = last.replace(
                 after=change.after, unsure=last.unsure or change.unsure, soft=last.soft or change.soft
             )

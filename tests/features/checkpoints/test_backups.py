@@ -39,6 +39,12 @@ def test_whatever_takes_an_ignored_file_away_in_auto_a_rewind_brings_it_back(pro
     assert (project.top / "local.db").stat().st_mtime_ns == modified
 
 
+def test_what_a_command_adds_to_an_edited_ignored_file_is_not_shown(project):
+    project.commit(IGNORED)
+    run_id = project.turn(call("edit", path=".env", old="private", new="edited"), "cat app/key >> .env")
+    assert "app/key" not in str(project.rewind(run_id)) and project.read(".env") == "private .env\n"
+
+
 def test_an_ignored_file_that_has_changed_since_stays_and_stops_nothing(project):
     project.commit(IGNORED)
     run_id = project.turn("echo agent | tee local.db app/main")
