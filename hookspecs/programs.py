@@ -23,7 +23,7 @@ _OURS = os.path.dirname(os.path.dirname(__file__))
 def trusted_entries(variable: str = "PATH") -> list[str]:
     """The entries of a search path that are no project's."""
     entries = os.get_exec_path() if variable == "PATH" else os.environ.get(variable, "").split(os.pathsep)
-    return list(filter(_is_trusted, entries))
+    return list(filter(_is_trusted, filter(os.path.isabs, entries)))
 
 
 def trusted_path() -> str:
@@ -63,7 +63,7 @@ def _is_trusted(entry: str) -> bool:
     cwd = "/"
     with suppress(FileNotFoundError):
         cwd = os.getcwd()
-    return os.path.isabs(entry) and (entry in _SYSTEM or not _is_a_projects(entry, cwd, os.path.expanduser("~")))
+    return entry in _SYSTEM or not _is_a_projects(entry, cwd, os.path.expanduser("~"))
 
 
 @lru_cache(256)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import site
 import sysconfig
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -68,8 +69,9 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
             named += [f"{top}/{name}" for top in project_folders(folder) for name in _IN_A_PROJECT.split()]
             named += _of_repository(folder)
     passed = dict(places.links_on(named))
-    resolved = places.real(named) if passed else map(os.path.normpath, named)
-    return tuple(path for path in dict.fromkeys([*resolved, *passed]) if _overlaps(path, folders))
+    plain = {path for path in named if path == os.path.abspath(path) and not within(path, passed)}
+    resolved = [*sorted(plain), *places.real(path for path in named if path not in plain), *passed]
+    return tuple(path for path in dict.fromkeys(resolved) if _overlaps(path, folders))
 
 
 def is_protected(path: str, folders: Sequence[str]) -> bool:
@@ -105,7 +107,7 @@ def _loaded_unasked(folders: tuple[str, ...]) -> Iterator[str]:
     def entries_of(variable: str) -> list[str]:
         return value.split(os.pathsep) if (value := os.environ.get(variable)) else []
 
-    editable = glob(f"{escape(sysconfig.get_path('purelib'))}/*.pth")
+    editable = (path for folder in site.getsitepackages() for path in glob(f"{escape(folder)}/*.pth"))
     lines = (line for path in editable for line in places.text_of(path).splitlines())
     for entry in exposed([*entries_of("PYTHONPATH"), *filter(os.path.isabs, lines)]):
         stems = (f"{entry}/{name}{inner}" for name in _IMPORTED_AT_START.split() for inner in ("", "/__init__"))
