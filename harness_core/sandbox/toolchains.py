@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from glob import escape, glob
 from pathlib import Path
 from typing import NamedTuple
@@ -121,10 +121,10 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     read = (*folders, *_safe(settings.read, writable), *programs)
     data = environment.get("XDG_DATA_HOME") or f"{home}/.local/share"
     for name, theirs in {"XDG_CONFIG_HOME": config, "XDG_DATA_HOME": data}.items():
-        variables[name] = _stand_in(files / name.lower(), theirs, (*read, *writable))
-    for name, pythons in {"UV_PYTHON_INSTALL_DIR": f"{data}/uv/python", "MISE_DATA_DIR": f"{data}/mise"}.items():
-        if name not in environment and os.path.isdir(pythons):  # a project's `.venv` must not lead through a stand-in
-            variables[name] = pythons
+        if _is_out_of_sight(theirs, (*read, *writable)):  # then tools may as well have a folder that they can write
+            with suppress(FileExistsError):
+                os.mkdir(files / name.lower())
+            variables[name] = str(files / name.lower())
     return Toolchains(
         read=(*places.system(), *read),
         hidden=(*places.system_secrets(), *places.real(_condas_secrets(folders))),
@@ -145,20 +145,10 @@ def _search_paths(environment: Mapping[str, str], files: Path, conda: Path) -> d
     }
 
 
-def _stand_in(own: Path, theirs: str, readable: tuple[str, ...]) -> str:
-    """Make a folder where tools can keep their files, with links to those of the person's that a command can read."""
-    if within(real := os.path.realpath(theirs), readable):
-        return theirs
-    starts = f"{os.path.normpath(theirs)}/", f"{real}/"
-    tops = (path[len(start) :].partition("/")[0] for path in readable for start in starts if path.startswith(start))
-    with suppress(OSError), ExitStack() as stack:
-        own.mkdir(exist_ok=True)
-        stack.callback(os.close, folder := os.open(own, os.O_DIRECTORY | os.O_NOFOLLOW))  # a command may have been here
-        for name in set(tops) - {entry.name for entry in os.scandir(folder) if entry.is_symlink()}:
-            with suppress(FileNotFoundError):  # a tool may have made its own before it could see the person's
-                os.rename(name, f"{name}.{os.urandom(4).hex()}", src_dir_fd=folder, dst_dir_fd=folder)
-            os.symlink(f"{theirs}/{name}", name, dir_fd=folder)
-    return str(own)
+def _is_out_of_sight(folder: str, readable: tuple[str, ...]) -> bool:
+    spellings = os.path.normpath(folder), os.path.realpath(folder)
+    is_partly_seen = any(within(path, spellings) and os.path.exists(path) for path in readable)
+    return not (is_partly_seen or within(spellings[1], readable))
 
 
 def _condas_links(theirs: str, own: Path) -> dict[str, str]:

@@ -149,17 +149,14 @@ def test_uv_and_dotnet_have_folders_that_they_can_write(box):
 
 
 @both
-def test_tools_keep_their_own_files_beside_those_that_the_person_has(box, monkeypatch):
+def test_tools_have_folders_of_their_own_unless_they_can_see_into_the_persons(box, monkeypatch):
     monkeypatch.delenv("UV_PYTHON_INSTALL_DIR", raising=False)
-    put(box.home / ".config/ruff/ruff.toml", "theirs\n")
-    put(box.home / ".config/git/config", "[user]\nname = Me\n")
     put(box.home / ".config/other/token", "hush\n")
     writing = "mkdir $XDG_CONFIG_HOME/other $XDG_DATA_HOME/virtualenvs $GEM_HOME ${JULIA_DEPOT_PATH%%:*}"
-    assert box(f"{writing} && cat $XDG_CONFIG_HOME/ruff/ruff.toml; ls $XDG_CONFIG_HOME/other") == "theirs\n"
-    assert box("git config user.name") == "Me\n"
+    assert box(f"{writing} && ls $XDG_CONFIG_HOME/other") == ""
     (box.home / ".local/share/uv/python").mkdir(parents=True)
-    shown = box(f"cat $XDG_CONFIG_HOME/other/*; {uv.find_uv_bin()} python dir", read=(f"{box.home}/.config/other",))
-    assert shown == f"hush\n{box.home}/.local/share/uv/python\n"
+    reading = f"cat ${{XDG_CONFIG_HOME:-~/.config}}/other/*; {uv.find_uv_bin()} python dir"
+    assert box(reading, read=(f"{box.home}/.config/other",)) == f"hush\n{box.home}/.local/share/uv/python\n"
     assert box.shell.run("[ -z $XDG_CONFIG_HOME$XDG_DATA_HOME ]", box.access, os.environ, confined=False).wait(60) == 0
     if box.back_end == "bubblewrap":
         assert box("echo a >> ~/.conda/environments.txt && mkdir ~/.conda/envs/a") == ""

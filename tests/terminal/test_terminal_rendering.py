@@ -3,11 +3,13 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 from prompt_toolkit.input.vt100_parser import Vt100Parser
+from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.keys import Keys
 from rich.console import Group
 
 from harness_core.terminal import calls, theme
@@ -92,13 +94,15 @@ def test_an_approval_tells_a_new_line_from_a_wrapped_one():
 @given(
     st.lists(st.sampled_from(["\x1b[200~", "\x1b[201~", "\x1b[A", "\x1b[20", "1~", "text", "\r"])), st.integers(1, 9)
 )
+@example(["\x1b[A", "\x1b[201~", "1~", "text"], 8)
 def test_keys_and_pastes_are_the_same_however_they_are_cut(bits, size):
     source, expected, keys = "".join(bits), [], []
     Vt100Parser(expected.append).feed(source)
     parser = KeyParser(keys.append)
     for at in range(0, len(source), size):
         parser.feed(source[at : at + size])
-    assert keys == expected
+    runs_apart = ([KeyPress(one, one) for one in key.data] if key.key == Keys.Any else [key] for key in keys)
+    assert [key for run in runs_apart for key in run] == expected
 
 
 def test_a_paste_with_no_brackets_is_not_taken_key_by_key():

@@ -70,7 +70,8 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContex
         record=Refusals.of_app(roots, name).opened(),
         record_reads=True,
     )
-    return bounds, tools.variables | {"TMPDIR": tmp}
+    own = {name: f"{tools.caches[0]}/{name.lower()}" for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME")}
+    return bounds, tools.variables | own | {"TMPDIR": tmp}
 
 
 def data_folder(roots: Roots, name: str) -> Path:

@@ -343,6 +343,7 @@ def test_making_a_worktree_is_refused_with_the_way_to_ask(home, git):
 
 def test_git_that_may_change_the_history_reads_no_settings_that_a_command_left(home, git, monkeypatch):
     monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home.folder / "settings"))
     left = "printf '[core]\\nfsmonitor = touch ran' > $XDG_CONFIG_HOME/git/config"
     home.run(bash(f"rm -f $XDG_CONFIG_HOME/git; mkdir $XDG_CONFIG_HOME/git; {left}"), "Done.", allow=["bash"])
     assert not home.run(bash("git add -A"), "Done.", mode="auto").denied and not (home.work / "ran").exists()
