@@ -1,6 +1,7 @@
 """Running the harness's and the application's own plugins, inside the host."""
 
 import os
+import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -150,8 +151,8 @@ class InProcessRuntime:
 
 
 def _report(error: BaseException, context: CallContext, expected: tuple[type[Exception], ...]) -> NoReturn:
-    """Turn whatever else a plugin raises, even `SystemExit`, into a `Crash`."""
-    if isinstance(error, KeyboardInterrupt):
+    """Turn whatever else a plugin raises, even its own `SystemExit`, into a `Crash`."""
+    if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and _is_from_signal_handler(error)):
         raise error
     context.cancel.check()
     if isinstance(error, expected):
@@ -160,6 +161,14 @@ def _report(error: BaseException, context: CallContext, expected: tuple[type[Exc
 
     summary = str(error) if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
     raise Crash(*map(context.redactor.text, (summary, traceback.format_exc()))) from error
+
+
+def _is_from_signal_handler(error: SystemExit) -> bool:
+    """Then the program is being stopped. A tool that exits by itself, as `argparse` does, has only failed."""
+    from traceback import walk_tb
+
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in walk_tb(error.__traceback__))
 
 
 def _report_privately(error: BaseException, context: CallContext, call: PluginCall) -> NoReturn:

@@ -140,12 +140,18 @@ def test_many_descriptors_a_default_timeout_and_ignored_signals_break_no_command
 
 
 BATCH = """
-import signal, sys
+import signal, sys, time
 from harness_core import Harness
+
+def nap():
+    "Do nothing for long."
+    open("begun", "w").close()
+    time.sleep(300)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
 harness = Harness()
+harness.sessions.provide(lambda session: [nap])
 try:
     for name in ("first", "second"):
         harness.sessions.run("go", session_id=name, cwd=".", allow=["bash"])
@@ -155,7 +161,7 @@ harness.close()
 """
 
 
-@pytest.mark.parametrize("waits_for", ["the model", "a command", "a child turn"])
+@pytest.mark.parametrize("waits_for", ["the model", "a command", "a child turn", "its own tool"])
 @pytest.mark.parametrize(
     ("number", "raised"), [(signal.SIGINT, "KeyboardInterrupt()"), (signal.SIGTERM, "SystemExit(7)")]
 )
@@ -171,6 +177,7 @@ def test_a_signal_that_would_end_the_program_ends_the_turn_and_is_raised(home, w
         "the model": [think],
         "a command": [call("bash", command="touch begun; sleep 300")],
         "a child turn": [call("run_agent", agent="general", task="Think."), think],
+        "its own tool": [call("nap")],
     }
     home.server.script.play(*steps[waits_for])
     with program(BATCH) as process:
