@@ -14,7 +14,7 @@ from typing import IO
 from harness_core.denials import Denials
 from harness_core.errors import UsageError
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, SOURCE_RECORD, Roots, StrPath, inside, real_path
-from harness_core.storage.walk import repository_of, walk
+from harness_core.storage.walk import is_folder, repository_of, walk
 from hookspecs import ToolError
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -97,7 +97,7 @@ class GuardedFiles:
 
     def list(self, path: str) -> builtins.list[str]:
         with _explained(path), os.scandir(self._to_read(path)) as entries:
-            found = ((entry, "/" * entry.is_dir()) for entry in entries)
+            found = ((entry, "/" * is_folder(entry)) for entry in entries)
             return sorted(entry.name + end for entry, end in found if not self._denials.reading(entry.path + end))
 
     def walk(self, path: str) -> Iterator[str]:
@@ -108,7 +108,7 @@ class GuardedFiles:
             return
 
         def verdict(entry: os.DirEntry[str]) -> bool | None:
-            return False if entry.name == ".git" or (entry.is_dir() and self._is_private(entry.path)) else None
+            return False if entry.name == ".git" or (is_folder(entry) and self._is_private(entry.path)) else None
 
         top = str(repository_of(Path(real)) or real)
         files = (entry.path for entry in walk(real, verdict, top) if entry.is_file(follow_symlinks=False))

@@ -15,7 +15,7 @@ from harness_core.plugins.policy import Policies
 from harness_core.storage.files import storing
 from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots
-from harness_core.storage.walk import project_folders
+from harness_core.storage.walk import is_folder, project_folders
 from hookspecs.text import well_formed
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ def _not_workspace(plugin: Plugin) -> Plugin:
 def _names_in(place: Path, *, folders: bool) -> list[str]:
     names = []
     with storing(place), suppress(FileNotFoundError), os.scandir(place) as entries:
-        names = sorted(each.name for each in entries if each.is_dir() == folders and not each.name.startswith("."))
+        names = sorted(each.name for each in entries if is_folder(each) == folders and not each.name.startswith("."))
     for name in names:
         if well_formed(name) != name:  # it could be a guard, so it is not passed over
             raise StorageError(f"The name {name!r} in {place} is not UTF-8.", "Rename it.")

@@ -10,6 +10,7 @@ from harness_core.errors import UsageError
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Contribution, Description, Kind, Plugin
 from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots, StrPath
+from harness_core.storage.walk import is_folder
 
 PLACES = ("project-skills", "project-claude", "yours", "home-skills", "builtins")
 """The ids of the places, by precedence: the earlier wins a name. Other plugins come last."""
@@ -146,8 +147,8 @@ class _Search:
             copies = [entry for entry in entries if is_conflict_copy(entry.name)]
             self._problems += [f"{entry.path} is not used: it is a sync tool's conflict copy." for entry in copies]
             entries = [entry for entry in entries if entry not in copies]
-            inner = [entry for entry in entries if _is_folder(entry)]
-            yield folder, [entry.name for entry in entries if not _is_folder(entry)], inner
+            inner = [entry for entry in entries if is_folder(entry)]
+            yield folder, [entry.name for entry in entries if not is_folder(entry)], inner
             if inner and depth == MAX_DEPTH:
                 self._problems.append(f"{folder} is not searched further: it is {MAX_DEPTH} folders deep.")
             else:
@@ -160,8 +161,3 @@ class _Search:
             return True
         self._problems.append(f"{path} is not read: it is a link that leaves {self._top}.")
         return False
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    """`is_dir` alone raises for a link that leads to itself."""
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()

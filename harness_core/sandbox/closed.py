@@ -3,15 +3,14 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.denials import Denials
 from harness_core.sandbox import places, toolchains
 from harness_core.storage.files import is_settled
-from harness_core.storage.walk import repository_of
+from harness_core.storage.walk import is_folder, repository_of
 from harness_core.worker.confine.bounds import within
 
 type Closed = tuple[tuple[str, ...], tuple[str, ...]]
@@ -44,26 +43,35 @@ class ClosedPaths:
             tops += [start for start in outside if within(start, visible)]
         found = [start for start in starts if denials.writing(_as_tested(start)) and start != folders[0]]
         found += [path for path in folders[1:] if denials.writing(_as_tested(path))]
-        found += [path for top in places.outermost(tops) for path in self._below(top, denials)]
-        unreadable = [path for path in found if denials.reading(_as_tested(path))]
+        below, unlisted = self._below(places.outermost(tops), denials)
+        unreadable = [path for path in (*found, *below) if denials.reading(_as_tested(path))]
+        unreadable += unlisted if denials.closes_paths else []
+        found += below + unlisted
         return tuple(sorted(places.real(unreadable))), tuple(sorted({*found, *places.real(found)}))
 
-    def _below(self, top: str, denials: Denials) -> Iterator[str]:
-        pending = [top]
+    def _below(self, tops: Iterable[str], denials: Denials) -> tuple[list[str], list[str]]:
+        """What the rules close there, and the folders that cannot be listed, which may hold anything."""
+        pending, closed, unlisted = list(tops), list[str](), list[str]()
         while pending:
-            with suppress(OSError):
-                listing = self._listing(pending.pop(), denials)
-                yield from listing.closed
+            try:
+                listing = self._listing(folder := pending.pop(), denials)
+            except FileNotFoundError, NotADirectoryError:
+                continue
+            except OSError:
+                unlisted.append(folder)
+            else:
+                closed += listing.closed
                 pending += listing.folders
+        return closed, unlisted
 
     def _listing(self, folder: str, denials: Denials) -> _Listing:
-        looked, changed = time.time_ns(), os.stat(folder).st_ctime_ns
+        looked, changed = time.time_ns(), os.stat(f"{folder}/.").st_ctime_ns  # it raises unless we may go in
         if (known := self._listings.get(folder)) and known.changed == changed:
             return known
         listing = _Listing(changed, [], [])
         with os.scandir(folder) as entries:
             for entry in entries:
-                tested = entry.path + "/" * entry.is_dir()
+                tested = entry.path + "/" * is_folder(entry)
                 if denials.writing(tested):
                     listing.closed.append(entry.path)
                 if entry.is_dir(follow_symlinks=False) and denials.reaches_into(tested) and not denials.reading(tested):

@@ -41,6 +41,11 @@ def walk(
         pending += [(entry.path, rules) for entry in reversed(kept) if entry.is_dir(follow_symlinks=False)]
 
 
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """Whether it is one, or a link to one. `is_dir` raises for a link that loops, or leads where we may not look."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
 def repository_of(folder: Path) -> Path | None:
     """The top of the git repository that holds a folder. git is not asked: a repository can make it run code."""
     path = str(folder)
@@ -61,7 +66,7 @@ def _rules_of(folder: str) -> _Rules:
     from harness_core.storage.globs import IgnoreFile
 
     path = Path(folder, ".gitignore")
-    if path.is_symlink() or not path.is_file() or path.stat().st_size > _MAX_IGNORE_FILE:
+    if path.is_symlink() or not (path.is_file() and os.access(path, os.R_OK)) or path.stat().st_size > _MAX_IGNORE_FILE:
         return ()
     lines = path.read_text("utf-8-sig", "replace").splitlines()
     return ((len(folder.rstrip("/")) + 1, IgnoreFile(lines)),)

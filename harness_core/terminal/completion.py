@@ -11,7 +11,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from harness_core.display.safe import one_line, printable
-from harness_core.storage.walk import repository_of, walk
+from harness_core.storage.walk import is_folder, repository_of, walk
 
 _MAX_FILES = 500_000
 _MAX_SHOWN = 50
@@ -94,7 +94,7 @@ def _in_folder(typed: str) -> list[str]:
     folder, start = os.path.split(typed)
     try:
         with os.scandir(os.path.expanduser(folder)) as entries:
-            names = [entry.name + "/" * entry.is_dir() for entry in entries if entry.name.startswith(start)]
+            names = [entry.name + "/" * is_folder(entry) for entry in entries if entry.name.startswith(start)]
     except OSError, ValueError:
         return []
     return [os.path.join(folder, name) for name in nsmallest(_MAX_SHOWN, names)]

@@ -181,6 +181,14 @@ def test_what_is_skipped_is_counted(home, plant, use):
     ]
 
 
+@pytest.mark.parametrize("target", ["link", "a.txt/x", "x" * 300])
+def test_a_link_that_cannot_be_followed_hides_nothing_else(home, use, target):
+    (home.work / "a.txt").write_text("needle")
+    (home.work / "link").symlink_to(target)
+    assert use("ls").split() == ["a.txt", "link"]
+    assert "a.txt" in use("find", pattern="*.txt") and "a.txt:1:needle" in use("grep", pattern="needle")
+
+
 def test_search_works_without_git(plant, use, monkeypatch):
     plant({"a": "needle", "b.log": "needle", ".gitignore": "*.log"})
     monkeypatch.setenv("PATH", "")

@@ -1,9 +1,15 @@
+import subprocess
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.agent.tools.deny_rules import DenyRules
 from harness_core.agent.tools.rules import Rule
 from harness_core.sandbox.closed import ClosedPaths
+from harness_core.testing.script import call
+from support import HARNESS
+from systems import on
 
 
 def test_a_rule_closes_its_files_in_every_folder(tmp_path):
@@ -14,6 +20,19 @@ def test_a_rule_closes_its_files_in_every_folder(tmp_path):
     rules = DenyRules([Rule.parse("Read(*.pack)")], str(tmp_path), None)
     hidden, frozen = ClosedPaths().find(rules, [str(tmp_path)])
     assert hidden == frozen == tuple(map(str, files))
+
+
+@pytest.mark.parametrize("system", ["bubblewrap, not root", "no namespaces, not root"])
+@pytest.mark.parametrize("obstacle", ["ln -s loop api/loop", "chmod 300 api", "chmod 400 api"])
+def test_a_file_stays_closed_when_its_folder_is_hard_to_list(home, system, obstacle):
+    (home.work / "api").mkdir()
+    (home.work / "api/.env").write_text("hush")
+    subprocess.run(obstacle, shell=True, check=True)
+    home.server.script.play(call("bash", command="echo ran; chmod 700 api; dd if=api/.env"), lambda result: result)
+    words = [*on(system), *HARNESS, "run", "go", "--mode", "auto", "--deny", "read(.env)"]
+    answer = subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60).stdout
+    (home.work / "api").chmod(0o700)
+    assert answer.startswith("ran") and "hush" not in answer
 
 
 NAMES = st.lists(st.sampled_from(["a", "B", ".env", "w"]), min_size=1, max_size=3)
