@@ -1,103 +1,89 @@
-"""Calling the tools of an app, whether it is an MCP server or the application's own functions."""
+"""What an app is, whoever brought it, with its tools and who uses them."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Any
+import os
+import re
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
-from harness_core.agent.tools.tool import Tool
-from harness_core.api.container import Container
-from harness_core.errors import NotFound
-from harness_core.features.apps.connections import Connections
-from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
-from harness_core.features.apps.trace import Traced, Traces
-from harness_core.host.plugin_host import PluginHost
-from harness_core.storage.names import now
-from hookspecs import ToolCall, ToolResult
+import msgspec
+from blake3 import blake3
 
-if TYPE_CHECKING:
-    from harness_core.features.apps.client.client import McpClient
+from harness_core.features.apps import SWITCH_PREFIX
+from harness_core.host.call_context import CallContext
+from harness_core.plugins.plugin import McpServer, Permissions, Plugin
+from hookspecs import Question, Session
+from hookspecs.frozen import Frozen
+
+Source = Literal["person", "plugin", "application", "session"]
 
 
-class App:
-    """A granted app, as one requester uses it. It fails with a `HarnessError`, or a `ToolError` for wrong arguments."""
+class App(Frozen, frozen=True):
+    """An MCP server, or some of the application's functions, under the name that sessions know it by."""
 
-    def __init__(
-        self,
-        connections: Connections,
-        traces: Traces,
-        host: PluginHost,
-        container: Container,
-        grant: Grant,
-        requester: Requester,
-    ) -> None:
-        self.grant = grant
-        self.requester = requester
-        self._connections = connections
-        self._traces = traces
-        self._host = host
-        self._container = container
+    name: str
+    source: Source
+    description: str = ""
+    server: McpServer | None = None
+    """None for the tools that the application exposes."""
+    plugin: Plugin | None = None
+    """What brings the server, or holds the exposed tools."""
+    revision: str = ""
+    """When this changes it counts as another server: it restarts, and its tools need approval again."""
+    timeout: float | None = None
+    gated: frozenset[str] = frozenset()
+    """Those of the application's tools that ask."""
+    contribution: str | None = None
+    """A plugin's or an editor's own name for its server."""
+    permissions: Permissions | None = None
+    """What a lent command reaches, if it is confined."""
 
-    def client(self) -> McpClient:
-        """A server is the session's own, starts when it is first asked something, and ends with the session."""
-        from harness_core.features.apps.client.client import McpClient  # it loads the MCP SDK
+    @property
+    def id(self) -> str:
+        """What `plugins attach` and `detach` take."""
+        if self.plugin and self.contribution:
+            return f"{self.plugin.id}:app:{self.contribution}"
+        return SWITCH_PREFIX + self.name
 
-        make, context = partial(self._container.call, McpClient, grant=self.grant), self.requester.context
-        client = context.resources.keep(("app", self.grant.name), make, McpClient.close)
-        client.update_grant(self.grant, context)
-        return client
+    @property
+    def storage_key(self) -> str:
+        """What its caches and refusals are stored under. Two repositories may each lend a server of one name."""
+        if self.server and self.source == "session":
+            return f"{self.name}.{blake3(os.fsencode(self.server.cwd or '')).hexdigest(8)}"
+        return self.name
 
-    def tools(self, *, fresh: bool = False) -> dict[str, AppTool]:
-        if self.grant.server:
-            return self.client().tools(self.requester, fresh=fresh)
-        assert self.grant.plugin
-        infos = self._host.known_registration(self.grant.plugin).tools
-        return {info.name: AppTool(info.name, info.description, info.schema, digest("", info)) for info in infos}
+    def call_name(self, tool: str) -> str:
+        return f"mcp__{self.name}__{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
 
-    def tool(self, name: str) -> AppTool:
-        """A marked tool is looked up anew, since a server need not say that it has changed one."""
-        tools = self.tools(fresh=name in self._marks())
-        if name not in tools:
-            tools = self.tools(fresh=True)
-        if name not in tools:
-            raise NotFound.among(f"{self.grant.name} tool", name, tools)
-        return tools[name]
+    def definition_of(self, tool: AppTool) -> str | None:
+        """What an approval of the tool is bound to. The application's own tools may change freely."""
+        if self.source == "application":
+            return None
+        owner = self.plugin.key if self.plugin else "apps"
+        return f"{owner}:app:{self.name}@{digest(tool.name, (tool.description, tool.schema))[:16]}"
 
-    def needs_approval(self, tool: AppTool) -> bool:
-        """What a server says of its own tools, such as that they only read, counts for nothing."""
-        if self.grant.source == "application":
-            return tool.name in self.grant.gated
-        return self._marks().get(tool.name) != tool.digest
 
-    def check(self, tool: AppTool, args: dict[str, Any]) -> None:
-        if self.grant.server:
-            return self.client().check(tool, args)
-        return self._exposed(tool).check(ToolCall("", tool.name, args))
+class AppTool(Frozen, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+    digest: str
+    """A hash of all that the server says of the tool."""
 
-    def call(self, tool: AppTool, args: dict[str, Any]) -> ToolResult:
-        if self.grant.server:
-            return self.client().call(self.requester, tool, args)
-        return self._exposed(tool).run(ToolCall("", tool.name, args))
 
-    def trace(self, tool: str, args: dict[str, Any], result: ToolResult, seconds: float, denied: bool = False) -> None:
-        context = self.requester.context
-        traced = Traced(
-            at=now(),
-            connection=self.grant.name,
-            tool=tool,
-            args=context.redactor.json(args),
-            outcome="denied" if denied else "error" if result.is_error else "ok",
-            result=result.text,
-            seconds=round(seconds, 4),
-            by=self.requester.name,
-            session_id=context.session_id,
-            run_id=context.run_id,
-        )
-        self._traces.add(traced)
+class Requester(Frozen, frozen=True):
+    """Who is using an app: a turn, a plugin's call, or a person's command."""
 
-    def _marks(self) -> dict[str, str]:
-        return self._connections.get(self.grant.name).marks
+    name: str
+    """As the trace gives it: "agent", "person", or a plugin's id."""
+    context: CallContext
+    session: Session
+    ask: Callable[[Question], str | None] | None = None
+    """None when nobody is there to answer a server's questions."""
 
-    def _exposed(self, tool: AppTool) -> Tool:
-        """One of the application's own functions, which run in the host like those of `sessions.provide`."""
-        assert self.grant.plugin
-        loaded = self._host.activate(self.grant.plugin, self.requester.context)
-        return Tool(loaded, next(info for info in loaded.registration.tools if info.name == tool.name), False)
+    @classmethod
+    def outside_turn(cls, name: str, context: CallContext) -> Self:
+        return cls(name, context, Session(context.session_id or "", str(context.cwd or ""), context.caller))
+
+
+def digest(revision: str, definition: object) -> str:
+    return blake3(msgspec.json.encode((revision, definition), order="sorted")).hexdigest(16)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import filterfalse
 from pathlib import Path
@@ -26,12 +26,12 @@ _INSTALLERS = {
 _WORKSPACE = r"\$\{(CLAUDE_PROJECT_DIR|workspaceFolder)"
 
 
-def inferred(server: McpServer, variables: Mapping[str, str]) -> Permissions:
-    """It reads its folder and its own code, changes the other paths that it is given, and reaches the URLs."""
+def inferred(server: McpServer) -> Permissions:
+    """What a command is first allowed: to read its folder and code, write its other paths, and reach its URLs."""
     if not (server.command and server.cwd):
         return Permissions()
     words = [re.sub(r"^--?[\w-]+=", "", word) for word in server.args]
-    given = [*words, *variables.values()]
+    given = [*words, *server.env.values()]
     code = list(_paths([server.command], server.cwd))
     if script := next(filter(os.path.isfile, _paths(words[:3], server.cwd)), None):
         code.append(script)
@@ -50,7 +50,7 @@ def inferred(server: McpServer, variables: Mapping[str, str]) -> Permissions:
 
 
 def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContext) -> tuple[Bounds, dict[str, str]]:
-    """Beside its permissions it has the system and the toolchains, as a command does. The variables point at those."""
+    """A server's sandbox and its variables. It has the system and the toolchains too, as a shell command does."""
     read, write = granted_paths(allowed, context.cwd)
     hidden, frozen = closed_by_rules(allowed, context)
     tmp, data = places.temporary_folder(roots), data_folder(roots, name)
@@ -79,7 +79,7 @@ def data_folder(roots: Roots, name: str) -> Path:
 
 
 def _paths(words: list[str], folder: str) -> Iterator[str]:
-    """A path that starts with `/` or `./` may be that of a file which is still to be made."""
+    """The words that are paths. One that starts with `/` or `./` may name a file that is still to be made."""
     for word in map(os.path.expanduser, words):
         if re.search(r"^[.]|/|[.]\w+$", word) and "://" not in word and "\0" not in word:
             path = os.path.normpath(os.path.join(folder, word))
@@ -89,7 +89,7 @@ def _paths(words: list[str], folder: str) -> Iterator[str]:
 
 
 def _project_of(file: str) -> str:
-    """A program needs the modules around it, which for one in `node_modules` are the other packages too."""
+    """The folder of the modules that a program needs. For one in `node_modules`, that is all of `node_modules`."""
     if "/node_modules/" in file:
         return file.partition("/node_modules/")[0] + "/node_modules"
     parents = (parent for parent in Path(file).parents if not within(places.home(), [str(parent)]))

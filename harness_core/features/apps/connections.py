@@ -26,9 +26,12 @@ class Credentials(Frozen, frozen=True, omit_defaults=True):
     headers: dict[str, str] = {}
     oauth: OAuth = OAuth()
 
+    def added_to(self, server: McpServer) -> McpServer:
+        return server.replace(env=self.env, headers=self.headers, oauth=self.oauth)
+
 
 class Connection(Frozen, frozen=True, omit_defaults=True):
-    """One with no `server` is a plugin's or the application's, and holds only what the person said of it."""
+    """What is stored of an app. One with no `server` is a plugin's or the application's."""
 
     server: McpServer | None = None
     revision: str = ""
@@ -68,38 +71,38 @@ class Connections:
         self._document = Document(roots.state / CONNECTIONS_FILE, _Connections)
         self._secrets = secrets
 
-    def all(self) -> Mapping[str, Connection]:
-        return self._document.read().connections
+    def added(self) -> dict[str, Connection]:
+        """Those that a person added."""
+        return {name: stored for name, stored in self._document.read().connections.items() if stored.server}
 
     def get(self, name: str) -> Connection:
-        return self.all().get(name) or Connection()
-
-    def credentials(self, name: str) -> Credentials:
-        return msgspec.json.decode(self._secrets.get(f"app:{name}/credentials") or "{}", type=Credentials)
+        return self._document.read().connections.get(name) or Connection()
 
     def server_with_credentials(self, name: str) -> McpServer:
-        stored, credentials = self.get(name).server, self.credentials(name)
-        if stored is None:
+        if (server := self.get(name).server) is None:
             raise NotFound(f"The app {name} has been removed.")
-        return stored.replace(env=credentials.env, headers=credentials.headers, oauth=credentials.oauth)
+        stored = self._secrets.get(f"app:{name}/credentials") or "{}"
+        return msgspec.json.decode(stored, type=Credentials).added_to(server)
 
-    def permissions(self, name: str) -> Permissions:
+    def permissions(self, name: str) -> Permissions | None:
+        """What an app's command may reach. None if it is unconfined, or the app has no command."""
         stored = self.get(name)
-        if stored.permissions is None and stored.server:
+        if stored.unconfined or not (stored.server and stored.server.command):
+            return None
+        if stored.permissions is None:
             from harness_core.features.apps.bounds import inferred  # it loads the sandbox
 
-            return inferred(stored.server, self.credentials(name).env)
-        return stored.permissions or Permissions()
+            return inferred(self.server_with_credentials(name))
+        return stored.permissions
 
     def grant(self, name: str, more: Permissions, *, unconfined: bool = False) -> None:
         with self._document.edit() as stored:
-            if connection := stored.connections.get(name):
-                stored.connections[name] = connection.replace(
-                    permissions=union(self.permissions(name), more), unconfined=connection.unconfined or unconfined
-                )
+            if held := self.permissions(name):
+                connection = stored.connections[name]
+                stored.connections[name] = connection.replace(permissions=union(held, more), unconfined=unconfined)
 
     def add(self, added: Mapping[str, Definition], *, replace: bool) -> None:
-        """A connection that is replaced keeps its login and, unless it is now switched off, its scope."""
+        """Store new apps. One that is replaced keeps its login and, unless it is now off, whom it is on for."""
         with self._document.edit() as stored:
             for name in added:
                 if not replace and stored.connections.get(name, Connection()).server:
@@ -135,7 +138,7 @@ class Connections:
                 switches[id] = on
 
     def mark(self, name: str, digests: Mapping[str, str | None]) -> None:
-        """None takes a tool's mark back."""
+        """Approve each tool for as long as it has this digest. None takes the approval back."""
         with self._document.edit() as stored:
             old = stored.connections.get(name, Connection())
             marks = {tool: digest for tool, digest in {**old.marks, **digests}.items() if digest}
@@ -143,7 +146,7 @@ class Connections:
 
 
 def normalised(name: str) -> str:
-    """Rules ignore letter case, and `__` parts a connection from its tool, so a name has neither capitals nor that."""
+    """An app's name as it is stored: without capitals, which rules ignore, or `__`, which ends it in a rule."""
     return re.sub(r"[^a-z0-9-]+", "_", name.lower()).strip("_")
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.errors import PluginError, UsageError
+from harness_core.features.apps.app import App
 from harness_core.features.apps.bounds import inferred
 from harness_core.features.apps.connections import Connection, Credentials, Definition, checked_name
-from harness_core.features.apps.grants import Grant
 from harness_core.plugins.formats import mcp
 from harness_core.plugins.formats.bundle import text
 from harness_core.plugins.plugin import OAuth
@@ -44,8 +44,8 @@ def define(
     problems = [*mcp.problems(entry, server)]
     problems += (f"${{user_config.{key}}} is filled in only for a plugin." for key in sorted(settings_used(server)))
     cwd = str(folder / os.path.expanduser(server.cwd or ".")) if server.command else None
+    permissions = inferred(server.replace(cwd=cwd)) if server.command else None
     stored = server.replace(env={}, headers={}, cwd=cwd, oauth=OAuth())
-    permissions = inferred(stored, server.env) if server.command else None
     connection = Connection(stored, new_id(), " ".join(description.split())[:200], timeout, permissions=permissions)
     return Definition(connection, Credentials(server.env, server.headers, oauth), tuple(problems))
 
@@ -67,19 +67,18 @@ def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return entries
 
 
-def lent_grants(servers: Mapping[str, Any], folder: Path, *, confined: bool) -> list[Grant]:
-    """They may come from a repository, so their names inherit no approvals and no secret is filled in."""
-    grants = []
+def lent_apps(servers: Mapping[str, Any], folder: Path, *, confined: bool) -> list[App]:
+    """The apps for `apps.lend`. They may come from a repository, so their names inherit no approvals."""
+    apps = []
     for name, entry in entries_in({"mcpServers": servers}).items():
-        if mcp.is_off(entry):
-            continue
-        defined = define(name, entry, folder)
-        connection, credentials = defined.connection, defined.credentials
-        assert connection.server
-        server = connection.server.replace(env=credentials.env, headers=credentials.headers)
-        grant = Grant(f"session_{name}", "session", "", server, None, connection.revision, contribution=name)
-        grants.append(grant.replace(permissions=connection.permissions) if confined else grant)
-    return grants
+        if not mcp.is_off(entry):
+            defined = define(name, entry, folder)
+            connection = defined.connection
+            assert connection.server
+            server = defined.credentials.added_to(connection.server)
+            app = App(f"session_{name}", "session", server=server, revision=connection.revision, contribution=name)
+            apps.append(app.replace(permissions=connection.permissions) if confined else app)
+    return apps
 
 
 def _check(oauth: OAuth, has_url: bool) -> None:

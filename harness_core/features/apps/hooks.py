@@ -12,7 +12,7 @@ from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.api.container import Container
 from harness_core.errors import Refused
 from harness_core.features.apps import CALL_TOOL, LIST_TOOLS
-from harness_core.features.apps.switches import AppsSwitches
+from harness_core.features.apps.switches import AppsSwitches, SuppliedApps
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import core_hookimpl
@@ -26,9 +26,15 @@ class AppsHooks:
     """Connected apps as a plugin: its two tools, a turn's router and `ctx.call`."""
 
     def __init__(
-        self, own: AppsSwitches, running: RunningTurns, task_mcp: TaskMcpProvider | None, container: Container
+        self,
+        switches: AppsSwitches,
+        supplied: SuppliedApps,
+        running: RunningTurns,
+        task_mcp: TaskMcpProvider | None,
+        container: Container,
     ) -> None:
-        self._own = own
+        self._switches = switches
+        self._supplied = supplied
         self._running = running
         self._task_mcp = task_mcp
         self._container = container
@@ -42,7 +48,7 @@ class AppsHooks:
     def tool_router(
         self, request: TurnRequest, session: Session, context: CallContext, plugins: ActivePlugins
     ) -> ToolRouter | None:
-        if not (self._own.may_exist() or self._task_mcp is not None or any(plugins.files("app"))):
+        if not (self._switches.any_exist() or self._task_mcp is not None or any(plugins.files("app"))):
             return None
         from harness_core.features.apps.router import router_for
 
@@ -50,8 +56,10 @@ class AppsHooks:
 
     @core_hookimpl
     def hide_secrets(self, redactor: Redactor) -> None:
-        if self._own.may_exist():
-            self._own.catalog.hide_keys(redactor)
+        if self._switches.any_exist():
+            from harness_core.features.apps.catalog import AppCatalog
+
+            self._container.get(AppCatalog).hide_keys(redactor)
 
     @core_hookimpl
     def adjust_tools(self, router: ToolRouter, tools: dict[str, Tool]) -> None:
@@ -74,18 +82,22 @@ class AppsHooks:
         return {"apps_list": self._list_for_shell}
 
     @core_hookimpl
+    def forget_session(self, session_id: str) -> None:
+        self._supplied.lent.pop(session_id, None)
+
+    @core_hookimpl
     def forget_runs(self, session_id: str) -> None:
         from harness_core.features.apps.trace import Traces
 
         self._container.get(Traces).forget_session(session_id)
 
     def _list_for_shell(self, turn: Turn) -> object:
-        """Without commands and addresses, which may hold credentials."""
-        from harness_core.features.apps.router import grants_of
+        """The turn's apps, without their commands and addresses, which may hold credentials."""
+        from harness_core.features.apps.router import apps_of
         from harness_core.features.apps.views import AppViews
 
         views = self._container.get(AppViews)
-        shown = (views.of(grant, turn.session.caller) for grant in grants_of(turn).values())
+        shown = (views.of(app, turn.session.caller) for app in apps_of(turn).values())
         return [view.replace(address="", permissions=None, refused=()) for view in shown]
 
     def _list_tools(self, ctx: Context, connection: str | None = None, search: str = "") -> str:

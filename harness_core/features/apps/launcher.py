@@ -1,23 +1,21 @@
-"""From a grant to what is started or connected to: variables, credentials and, for a plugin's server, its limits."""
+"""From an app to what is started or connected to: its variables, its credentials and its sandbox."""
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from blake3 import blake3
-
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import DenyRules
-from harness_core.denials import Denials
 from harness_core.errors import NotFound, Refused
+from harness_core.features.apps.app import App
 from harness_core.features.apps.bounds import bounds_of
+from harness_core.features.apps.catalog import AppCatalog
 from harness_core.features.apps.connections import Connections
-from harness_core.features.apps.grants import Grant
 from harness_core.features.secrets.broker import PREFIX, StoredSecrets
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks
@@ -32,7 +30,7 @@ from harness_core.plugins.servers import expanded, hide_credentials, variables_n
 from harness_core.plugins.workspace import project_of
 from harness_core.sandbox import places, process
 from harness_core.sandbox.interpreter import Program, kept_command
-from harness_core.worker.confine.bounds import Bounds, within
+from harness_core.worker.confine.bounds import within
 from hookspecs.frozen import Frozen
 from hookspecs.programs import trusted_entries, trusted_environment
 
@@ -45,7 +43,7 @@ _INHERITED = re.compile(
 
 
 class ServerStart(Frozen, frozen=True):
-    """A server with its variables filled in, and what starts it or logs in to it."""
+    """A server with its variables filled in, and what starts it."""
 
     server: McpServer
     start: Callable[[], subprocess.Popen[bytes]] | None = None
@@ -53,11 +51,12 @@ class ServerStart(Frozen, frozen=True):
 
 
 class Launcher:
-    """Works out how a granted server is started or reached, and whether it may run at all."""
+    """Works out how an app's server is started or reached, and whether it may run at all."""
 
     def __init__(
         self,
         registry: PluginRegistry,
+        catalog: AppCatalog,
         connections: Connections,
         secrets: StoredSecrets,
         features: FeatureHooks,
@@ -67,15 +66,16 @@ class Launcher:
         self._features = features
         self._confiner = Confiner(registry, features)
         self._registry = registry
+        self._catalog = catalog
         self._connections = connections
         self._secrets = secrets
 
-    def is_trusted(self, grant: Grant) -> bool:
-        return grant.plugin is None or self._registry.is_trusted(grant.plugin)
+    def is_trusted(self, app: App) -> bool:
+        return app.plugin is None or self._registry.is_trusted(app.plugin)
 
-    def may_run(self, grant: Grant) -> Callable[[], bool] | None:
+    def may_run(self, app: App) -> Callable[[], bool] | None:
         """For a plugin's server that starts now: whether it still has its trust and every permission."""
-        if (plugin := grant.plugin) is None:
+        if (plugin := app.plugin) is None:
             return None
         read = partial(self._registry.grants.effective, plugin)
         held = read()
@@ -83,34 +83,34 @@ class Launcher:
         def check() -> bool:
             nonlocal held
             before, held = held, read()
-            return self.is_trusted(grant) and not has_lost(before, held)
+            return self.is_trusted(app) and not has_lost(before, held)
 
         return check
 
-    def restart_key(self, grant: Grant, context: CallContext) -> object:
+    def restart_key(self, app: App, context: CallContext) -> object:
         """All that a running server depends on. If this changes, the server must start anew."""
-        plugin, revision = grant.plugin, (grant.revision, self._registry.policies.read().files)
-        if plugin:
-            has_url = bool(grant.server and grant.server.url)  # its host is judged only as it is connected to
-            hosts = has_url and self._registry.grants.effective(plugin).network
-            terms = self._confiner.lasting_terms(plugin, context)
-            return revision, context.cwd, terms, hosts, self._registry.settings.values(plugin)
-        allowed = self._connections.permissions(grant.name)
-        started_with = allowed.replace(network=allowed.network is True), self._connections.get(grant.name).unconfined
-        used = variables_used(self._connections.server_with_credentials(grant.name)) if grant.source == "person" else ()
-        secrets = {name: value for name, value in self._stored_secrets().items() if name in used} if used else {}
-        return revision, context.cwd, started_with, secrets, closed_by_rules(allowed, context)
+        key: list[object] = [app.revision, self._registry.policies.read().files, context.cwd]
+        allowed = self._catalog.permissions(app)
+        if app.plugin:
+            key += self._confiner.lasting_terms(app.plugin, context), self._registry.settings.values(app.plugin)
+            if allowed and app.server and app.server.url:  # its host is judged only as it is connected to
+                key.append(allowed.network)
+        elif allowed:  # a host that is added to its list counts at once
+            key += allowed.replace(network=allowed.network is True), closed_by_rules(allowed, context)
+        if app.source == "person" and (used := variables_used(self._connections.server_with_credentials(app.name))):
+            key.append({name: value for name, value in self._stored_secrets().items() if name in used})
+        return key
 
-    def prepare(self, grant: Grant, context: CallContext) -> ServerStart:
-        assert grant.server
-        if grant.source == "application":
-            made = ServerStart(grant.server)
-        elif grant.source == "session":
-            made = self._lent(context, grant.server, grant.name, grant.permissions)
-        elif grant.plugin:
-            made = self._brought_by_plugin(context, grant.server, grant.plugin)
+    def prepare(self, app: App, context: CallContext) -> ServerStart:
+        assert app.server
+        if app.source == "application":
+            made = ServerStart(app.server)
+        elif app.plugin:
+            made = self._brought_by_plugin(context, app.server, app.plugin)
+        elif app.source == "session":  # it may come from a repository, so no secret is filled in
+            made = self._launch(context, app, app.server)
         else:
-            made = self._added_by_person(context, grant.name)
+            made = self._launch(context, app, self._filled_in(context, app.name))
         self._check_host(made.server)
         hide_credentials(made.server, {}, context.redactor)
         return made
@@ -133,27 +133,6 @@ class Launcher:
         needed = variables_needed(self._connections.server_with_credentials(name))
         return sorted(needed.difference(os.environ, self._stored_secrets()))
 
-    def refusal_behind(self, grant: Grant, failure: str, denials: Denials) -> str | None:
-        """What the sandbox refused the server, if its failure names that. It would seem a fault of the file."""
-        roots = self._registry.roots
-        if grant.plugin:
-            refusals, allowed = (
-                Refusals.of_plugin(roots, grant.plugin.key),
-                self._registry.grants.effective(grant.plugin),
-            )
-        elif grant.source == "person":
-            refusals, allowed = Refusals.of_app(roots, grant.name), self._connections.permissions(grant.name)
-        elif grant.server and grant.permissions:
-            refusals, allowed = Refusals.of_app(roots, _lent_key(grant.name, grant.server)), grant.permissions
-        else:
-            return None
-        for refusal in reversed(refusals.shown(allowed, denials)):
-            if refusal.is_named_in(failure):
-                if refusal.fix and grant.source == "session":
-                    refusal = refusal.replace(fix="harness apps add, since only an app that you add takes a grant")
-                return f"The sandbox did not allow it to {refusal}"
-        return None
-
     def _stored_secrets(self) -> dict[str, str]:
         return {prefix + id: value for id, value in self._secrets.values().items() for prefix in (PREFIX, "")}
 
@@ -162,52 +141,51 @@ class Launcher:
         if server.url and rules and (rule := DenyRules(rules, "/", None).connecting(_destination(server.url))):
             raise Refused(f"The rule {rule} denies {_destination(server.url)}.")
 
-    def _added_by_person(self, context: CallContext, name: str) -> ServerStart:
-        """It runs where it was added, since in the session's folder `npx` would run a repository's code."""
-        server, secrets = self._connections.server_with_credentials(name), self._stored_secrets()
-        environ = os.environ | secrets
+    def _filled_in(self, context: CallContext, name: str) -> McpServer:
+        """A person's server with its variables and secrets.
+
+        It runs where it was added, since in the session's folder `npx` would run a repository's code.
+        """
         if unset := self.unset(name):
             fix = f"Run: harness secrets set {unset[0]}"
             raise NotFound(f"The app {name} uses ${{{unset[0]}}}, which is not set.", fix)
-        for variable in variables_used(server):
+        declared, secrets = self._connections.server_with_credentials(name), self._stored_secrets()
+        environ, used = os.environ | secrets, variables_used(declared)
+        for variable in used:
             context.redactor.add(variable, secrets.get(variable))
-        context.redactor.add_environment({variable: environ.get(variable, "") for variable in variables_used(server)})
-        folder = Path(server.cwd if server.cwd and os.path.isdir(server.cwd) else "/")
-        declared = server.env
-        server = expanded(server.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)
-        variables = {variable: server.env[variable] for variable in declared}
-        unconfined = self._connections.get(name).unconfined
-        self.check_managed(server, unconfined=unconfined)
-        if not server.command or unconfined:
-            return _as_given(server, variables)
-        allowed, grant = partial(self._connections.permissions, name), partial(self._connections.grant, name)
-        bounds, own = self._bounds(context, name, name, allowed, grant)
-        return _as_given(server, own | variables, bounds)
+        context.redactor.add_environment({variable: environ.get(variable, "") for variable in used})
+        folder = Path(declared.cwd if declared.cwd and os.path.isdir(declared.cwd) else "/")
+        server = expanded(declared.replace(cwd=None), folder, folder, context.cwd or folder, {}, environ)
+        return server.replace(env={variable: server.env[variable] for variable in declared.env})
 
-    def _lent(self, context: CallContext, server: McpServer, name: str, allowed: Permissions | None) -> ServerStart:
+    def _launch(self, context: CallContext, app: App, server: McpServer) -> ServerStart:
+        """How to start or reach a server that no plugin brings."""
+        roots, allowed = self._registry.roots, self._catalog.permissions(app)
         self.check_managed(server, unconfined=allowed is None)
-        if allowed is None:
-            return _as_given(server, server.env)
-        key, granted = _lent_key(name, server), [allowed]
-        bounds, own = self._bounds(context, name, key, lambda: reduce(union, granted), granted.append)
-        return _as_given(server, own | server.env, bounds)
+        if not server.command:
+            return ServerStart(server)
+        bounds, variables = None, _inherited(trusted_environment())
+        if allowed:
+            bounds, own = bounds_of(roots, app.storage_key, allowed, context)
+            variables = _inherited(os.environ) | {"PATH": _search_path(server.cwd or "/")} | own
+            if allowed.network is not True or self._registry.policies.read().closes_hosts:
+                bounds, proxied = self._host_list(context, app, allowed).around(bounds)
+                variables |= proxied
+        command = kept_command([server.command, *server.args], variables | server.env, bounds)
+        return ServerStart(server, partial(_start, command, server.cwd))
 
-    def _bounds(
-        self,
-        context: CallContext,
-        name: str,
-        key: str,
-        allowed: Callable[[], Permissions],
-        grant: Callable[[Permissions], object],
-    ) -> tuple[Bounds, dict[str, str]]:
-        """With the variables that go with them. Its caches and its refusals are stored under `key`."""
-        roots = self._registry.roots
-        bounds, own = bounds_of(roots, key, allowed(), context)
-        if allowed().network is True and not self._registry.policies.read().closes_hosts:
-            return bounds, own
-        hosts = HostList(self._features, context, f"the app {name}", Refusals.of_app(roots, key), allowed, grant)
-        bounds, proxied = hosts.around(bounds)
-        return bounds, own | proxied
+    def _host_list(self, context: CallContext, app: App, allowed: Permissions) -> HostList:
+        """A host that the person allows is stored with their own app. A lent one keeps it only while it runs."""
+        granted = [allowed]
+
+        def current() -> Permissions:
+            return (
+                reduce(union, granted) if app.source == "session" else self._catalog.permissions(app) or Permissions()
+            )
+
+        grant = granted.append if app.source == "session" else partial(self._connections.grant, app.name)
+        refusals = Refusals.of_app(self._registry.roots, app.storage_key)
+        return HostList(self._features, context, f"the app {app.name}", refusals, current, grant)
 
     def _brought_by_plugin(self, context: CallContext, declared: McpServer, plugin: Plugin) -> ServerStart:
         registry, cwd = self._registry, context.cwd
@@ -234,11 +212,6 @@ class Launcher:
         return ServerStart(server)
 
 
-def _lent_key(name: str, server: McpServer) -> str:
-    """Another repository may lend a server of the same name, so the two share no cache and no host."""
-    return f"{name}.{blake3(os.fsencode(server.cwd or '')).hexdigest(8)}"
-
-
 def _destination(url: str) -> Destination:
     try:
         parts = urlsplit(url)
@@ -248,16 +221,12 @@ def _destination(url: str) -> Destination:
     return Destination(plain_host(parts.hostname or ""), port).classified()
 
 
-def _as_given(server: McpServer, variables: dict[str, str], bounds: Bounds | None = None) -> ServerStart:
-    if not server.command:
-        return ServerStart(server)
-    inherited = os.environ | {"PATH": _search_path(server.cwd or "/")} if bounds else trusted_environment()
-    env = {name: value for name, value in inherited.items() if _INHERITED.fullmatch(name)} | variables
-    return ServerStart(server, partial(_start, kept_command([server.command, *server.args], env, bounds), server.cwd))
+def _inherited(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if _INHERITED.fullmatch(name)}
 
 
 def _search_path(folder: str) -> str:
-    """An `npx` that the agent left in `.venv/bin` would get the server's keys, so other projects' entries come last."""
+    """`PATH`, with other projects' entries last: an `npx` left in a `.venv/bin` would get the server's keys."""
     trusted, own = trusted_entries(), [] if within(places.home(), [folder]) else [folder]
     return os.pathsep.join(sorted(os.get_exec_path(), key=lambda entry: not (entry in trusted or within(entry, own))))
 

@@ -11,11 +11,11 @@ from harness_core.agent.turn import Turn
 from harness_core.api.container import Container
 from harness_core.errors import Refused
 from harness_core.features.apps import CALL_TOOL
-from harness_core.features.apps.app import App
-from harness_core.features.apps.catalog import AppCatalog
+from harness_core.features.apps.app import App, Requester
+from harness_core.features.apps.catalog import AppCatalog, find
 from harness_core.features.apps.connections import normalised
-from harness_core.features.apps.grants import Grant, Requester, find
-from harness_core.features.apps.router import AppRouter, grants_of
+from harness_core.features.apps.handle import AppHandle
+from harness_core.features.apps.router import AppRouter, apps_of
 from harness_core.features.apps.views import AppViews
 from harness_core.features.secrets.broker import StoredSecrets
 from harness_core.host.call_context import CallContext
@@ -60,24 +60,24 @@ class PluginCalls:
         tool: str,
         args: dict[str, Any],
     ) -> ToolResult:
-        """No person is ever asked, so only what needs no approval can be called."""
+        """Call a tool for a plugin. No person is ever asked, so it must be one that needs no approval."""
         requester = Requester(plugin.id, context, turn.session) if turn else Requester.outside_turn(plugin.id, context)
-        grant = self._granted(requester, turn, plugin, connection)
-        app = self._container.call(App, grant=grant, requester=requester)
-        if app.needs_approval(app.tool(tool)):
-            fix = None if grant.source == "application" else f"Run: harness apps allow {grant.name} {tool}"
-            raise Refused(f"{grant.call_name(tool)} needs approval, which a plugin cannot ask for.", fix)
+        app = self._permitted(requester, turn, plugin, connection)
+        handle = self._container.call(AppHandle, app=app, requester=requester)
+        if handle.needs_approval(handle.tool(tool)):
+            fix = None if app.source == "application" else f"Run: harness apps allow {app.name} {tool}"
+            raise Refused(f"{app.call_name(tool)} needs approval, which a plugin cannot ask for.", fix)
         if _is_calling.get():
             raise Refused("A hook that hears of another plugin's ctx.call cannot make one of its own.")
         self._secrets.hide_from(context.redactor)
-        router = AppRouter(self._container, requester, {grant.name: grant}, turn.request.gated if turn else ())
+        router = AppRouter(self._container, requester, {app.name: app}, turn.request.gated if turn else ())
         pipeline = self._pipeline(requester, turn, plugin, router)
-        outer = ToolCall(f"{plugin.id}_{new_id()}", CALL_TOOL, {"connection": grant.name, "tool": tool, "args": args})
+        outer = ToolCall(f"{plugin.id}_{new_id()}", CALL_TOOL, {"connection": app.name, "tool": tool, "args": args})
         with _is_calling.set(True):
             [message] = pipeline.answer([outer])
         return ToolResult(message.text, message.images, message.is_error)
 
-    def _granted(self, requester: Requester, turn: Turn | None, plugin: Plugin, connection: str) -> Grant:
+    def _permitted(self, requester: Requester, turn: Turn | None, plugin: Plugin, connection: str) -> App:
         registry, caller = self._host.registry, requester.context.caller
         named = {normalised(name) for name in registry.grants.effective(plugin).connections}
         if plugin.third_party and normalised(connection) not in named:
@@ -85,21 +85,21 @@ class PluginCalls:
             raise Refused(f"The permissions of {plugin.id} do not name the connection {connection[:100]!r}.", fix)
         known = self._catalog.known(requester.context.project)
         # A bare name is the person's app or the plugin's own server, never another stranger's.
-        reachable = {name: g for name, g in known.items() if name in named or not g.plugin or g.plugin.id == plugin.id}
-        grant = find(self._catalog.own() | reachable, connection, "Run: harness apps list")
+        reachable = {name: a for name, a in known.items() if name in named or not a.plugin or a.plugin.id == plugin.id}
+        app = find(self._catalog.own() | reachable, connection, "Run: harness apps list")
         if not registry.eligibility(Caller()).is_on(plugin):
             raise Refused(f"{plugin.id} is not attached everywhere.", f"Run: harness plugins attach {plugin.id}")
         for whom, where in ((Caller(), "everywhere"), (caller, "for this caller")):
-            _, obstacle = self._views.availability(grant, whom)
+            _, obstacle = self._views.availability(app, whom)
             if obstacle:
-                raise Refused(f"{grant.name} is {obstacle.reason} {where}.", f"Run: {obstacle.fix}")
-        granted = grants_of(turn) if turn else self._catalog.narrowed(requester.session, [grant])
-        if grant.name not in granted:
-            raise Refused(f"This session has no grant for {grant.name}.")
-        return grant
+                raise Refused(f"{app.name} is {obstacle.reason} {where}.", f"Run: {obstacle.fix}")
+        granted = apps_of(turn) if turn else self._catalog.narrowed(requester.session, [app])
+        if app.name not in granted:
+            raise Refused(f"This session has no grant for {app.name}.")
+        return app
 
     def _pipeline(self, requester: Requester, turn: Turn | None, plugin: Plugin, router: AppRouter) -> ToolPipeline:
-        """Through the other plugins' hooks and the gate. The caller's own would wait for the call that woke them."""
+        """A pipeline with the gate and the other plugins' hooks. The caller's own would wait for this very call."""
         context = requester.context
         if turn is None:
             owner = self._host.activate(self._host.registry.catalog.get("apps"), context)

@@ -1,4 +1,4 @@
-"""Sending a turn's `mcp_call_tool` calls to the apps that it is granted."""
+"""Sending a turn's `mcp_call_tool` calls to the apps that it may use."""
 
 import sys
 import threading
@@ -19,10 +19,11 @@ from harness_core.agent.turn import RunningTurns, Turn
 from harness_core.api.container import Container
 from harness_core.errors import HarnessError, NotFound
 from harness_core.features.apps import CALL_TOOL
-from harness_core.features.apps.app import App
-from harness_core.features.apps.catalog import AppCatalog
+from harness_core.features.apps.app import App, AppTool, Requester
+from harness_core.features.apps.catalog import AppCatalog, find, plugin_apps
 from harness_core.features.apps.connections import TASKS
-from harness_core.features.apps.grants import AppTool, Grant, Requester, find, plugin_grants
+from harness_core.features.apps.handle import AppHandle
+from harness_core.features.apps.switches import SuppliedApps
 from harness_core.hidden_text import removal_notice, visible, visible_json
 from harness_core.host.active import ActivePlugins
 from harness_core.host.call_context import CallContext
@@ -46,18 +47,18 @@ class AppRouter(ToolRouter):
     """Puts the real call to an app in the place of each `mcp_call_tool`."""
 
     def __init__(
-        self, container: Container, requester: Requester, grants: dict[str, Grant], gated: tuple[str, ...]
+        self, container: Container, requester: Requester, apps: dict[str, App], gated: tuple[str, ...]
     ) -> None:
-        self.grants = grants
+        self.apps = apps
         self._container = container
         self._context = requester.context
         self._requester = requester
         self._gated = gated
-        self._names = {f"mcp__{name}" for name in grants}
-        self._routed: dict[str, tuple[App, str]] = {}
+        self._names = {f"mcp__{name}" for name in apps}
+        self._routed: dict[str, tuple[AppHandle, str]] = {}
 
     def destinations(self) -> list[str]:
-        return [_label(grant) for grant in self.grants.values()]
+        return [_label(app) for app in self.apps.values()]
 
     def names(self) -> list[str]:
         return [*self._names]
@@ -67,48 +68,48 @@ class AppRouter(ToolRouter):
             return call, tool
         tool.check(call)
         with _as_tool_error(self._context):
-            app = self._app(call.args["connection"])
-            self._routed[call.id] = app, call.args["tool"]
-            found = app.tool(call.args["tool"])
-            self._names.update([app.grant.call_name(each) for each in app.tools()])
-        name = app.grant.call_name(found.name)
+            handle = self._handle(call.args["connection"])
+            self._routed[call.id] = handle, call.args["tool"]
+            found = handle.tool(call.args["tool"])
+            self._names.update([handle.app.call_name(each) for each in handle.tools()])
+        name = handle.app.call_name(found.name)
         info = ToolInfo(name, found.description, found.schema, subject=_first_property(found.schema))
         is_named = any(Rule(each).denies_tool(ToolName(name)) for each in self._gated)
-        gated = tool.gated or is_named or app.needs_approval(found)
-        owner = tool.owner.replace(runtime=_AppRuntime(app, found))
-        routed = Tool(owner, info, gated, definition=app.grant.definition_of(found))
+        gated = tool.gated or is_named or handle.needs_approval(found)
+        owner = tool.owner.replace(runtime=_AppRuntime(handle, found))
+        routed = Tool(owner, info, gated, definition=handle.app.definition_of(found))
         return ToolCall(call.id, name, call.args.get("args") or {}), routed
 
     def finished(self, call: ToolCall, result: ToolResult, denied: bool, seconds: float) -> None:
         if call.id in self._routed:
-            app, tool = self._routed.pop(call.id)
+            handle, tool = self._routed.pop(call.id)
             args = (call.args.get("args") or {}) if call.name == CALL_TOOL else call.args
-            app.trace(tool, args, result, seconds, denied)
+            handle.trace(tool, args, result, seconds, denied)
 
     def listing(self, connection: str | None, search: str) -> str:
         """What `mcp_list_tools` answers."""
         if not connection:
             return "\n".join(self.destinations())
-        app = self._app(connection)
-        tools = app.tools(fresh=True)
+        handle = self._handle(connection)
+        tools = handle.tools(fresh=True)
         chosen = [tools[search]] if search in tools else _matching(tools, search)
         if search and not chosen:
-            raise NotFound.among(f"{app.grant.name} tool", search, map(visible, tools))
+            raise NotFound.among(f"{handle.app.name} tool", search, map(visible, tools))
         if not chosen:
             raise NotFound("It has no tools.")
-        instructions = app.client().instructions if app.grant.server and not search else ""
+        instructions = handle.client().instructions if handle.app.server and not search else ""
         written = [[tool.name, tool.description, tool.schema] for tool in chosen]
         shown = visible_json(written)
         if shown != written or visible(instructions) != instructions:
-            self._context.root.emit(ContextNotice(removal_notice(f"the tools of the app {app.grant.name}")))
+            self._context.root.emit(ContextNotice(removal_notice(f"the tools of the app {handle.app.name}")))
         entries = [f"{name}: {about}\nargs: {msgspec.json.encode(schema).decode()}" for name, about, schema in shown]
         if len(chosen) > 1 and sum(map(len, entries)) > _FULL_LISTING:
             names = "\n".join(f"{name}: {' '.join(about[:100].split())}" for name, about, _ in shown)
             entries = [names, "For a tool's arguments, pass its name as `search`."]
         return "\n\n".join([visible(instructions)[:4000], *entries] if instructions else entries)
 
-    def _app(self, name: str) -> App:
-        return self._container.call(App, grant=find(self.grants, name), requester=self._requester)
+    def _handle(self, name: str) -> AppHandle:
+        return self._container.call(AppHandle, app=find(self.apps, name), requester=self._requester)
 
 
 def router_for(
@@ -117,34 +118,35 @@ def router_for(
     context: CallContext,
     plugins: ActivePlugins,
     catalog: AppCatalog,
+    supplied: SuppliedApps,
     questions: Questions,
     task_mcp: TaskMcpProvider | None,
     running: RunningTurns,
     container: Container,
 ) -> AppRouter:
-    """A turn's router, with the apps that its caller is granted."""
+    """A turn's router, with the apps that its caller may use."""
     others = [
-        *plugin_grants((plugin, item) for plugin, item, _ in plugins.files("app")),
+        *plugin_apps((plugin, item) for plugin, item, _ in plugins.files("app")),
         *_task_server(task_mcp, request, session, context),
-        *catalog.lent.get(session.id, ()),
+        *supplied.lent.get(session.id, ()),
     ]
     catalog.hide_keys(context.redactor, others)
     offered = [*catalog.on_for(session.caller), *others]
     try:
-        grants = catalog.narrowed(session, offered)
+        apps = catalog.narrowed(session, offered)
     except Exception as error:
         _left_out(context, "connected apps", "policy", error)
-        grants = {}
-    if _CLIENT not in sys.modules and any(grant.server for grant in grants.values()):
+        apps = {}
+    if _CLIENT not in sys.modules and any(app.server for app in apps.values()):
         timer = threading.Timer(_HEAD_START, _import_client, [running, context.run_id])
         timer.daemon = True
         timer.start()
     ask = partial(questions.ask, context, plugins.hooks) if context.interactive else None
-    return AppRouter(container, Requester("agent", context, session, ask), grants, request.gated)
+    return AppRouter(container, Requester("agent", context, session, ask), apps, request.gated)
 
 
 def _import_client(running: RunningTurns, run_id: str | None) -> None:
-    """It takes long, so it is done while the model thinks. If it fails, the first call says why."""
+    """Import the MCP SDK, which is slow, while the model thinks. If that fails, the first call says why."""
     if run_id in running:
         with suppress(Exception):
             import_module(_CLIENT)
@@ -152,7 +154,7 @@ def _import_client(running: RunningTurns, run_id: str | None) -> None:
 
 def _task_server(
     provider: TaskMcpProvider | None, request: TurnRequest, session: Session, context: CallContext
-) -> list[Grant]:
+) -> list[App]:
     if provider is None or context.run_id is None:
         return []
     try:
@@ -160,22 +162,22 @@ def _task_server(
     except Exception as error:
         _left_out(context, "its task server", "TaskMcpProvider", error)
         return []
-    return [Grant(TASKS, "application", server=McpServer(url=url), revision=url)] if url else []
+    return [App(TASKS, "application", server=McpServer(url=url), revision=url)] if url else []
 
 
-def grants_of(turn: Turn) -> dict[str, Grant]:
+def apps_of(turn: Turn) -> dict[str, App]:
     router = turn.pipeline.router
-    return router.grants if isinstance(router, AppRouter) else {}
+    return router.apps if isinstance(router, AppRouter) else {}
 
 
 class _AppRuntime(Frozen, frozen=True):
     """Stands where a plugin's code would, so that an app's tool is a `Tool` like any other."""
 
-    app: App
+    handle: AppHandle
     tool: AppTool
 
     def invoke(self, invocation: PluginCall, context: CallContext) -> Any:
-        send = self.app.check if invocation.kind == "check" else self.app.call
+        send = self.handle.check if invocation.kind == "check" else self.handle.call
         with _as_tool_error(context):
             return send(self.tool, invocation.args)
 
@@ -195,8 +197,8 @@ def _left_out(context: CallContext, what: str, port: str, error: Exception) -> N
     context.emit(PluginSkipped(message, "apps"))
 
 
-def _label(grant: Grant) -> str:
-    return f"{grant.name} ({visible(grant.description)})" if grant.description else grant.name
+def _label(app: App) -> str:
+    return f"{app.name} ({visible(app.description)})" if app.description else app.name
 
 
 def _matching(tools: dict[str, AppTool], search: str) -> list[AppTool]:

@@ -40,18 +40,18 @@ class Traces:
         self._folder = roots.state / "app-traces"
 
     def add(self, traced: Traced) -> None:
-        """The call has happened, so a trace that cannot be written must not cost its result."""
+        """Record a call. It has happened, so a trace that cannot be written must not cost its result."""
         args = traced.args if len(msgspec.json.encode(traced.args)) <= _MAX_TEXT else None
         journal = self._journal(traced.connection)
         with suppress(StorageError), locked(journal.path):
             journal.append([traced.replace(args=args, result=traced.result[:_MAX_TEXT])])
             if journal.path.stat().st_size > _MAX_FILE:
-                kept = journal.read()
+                kept = journal.readable()
                 journal.replace(kept[len(kept) // 2 :])
 
     def latest(self, name: str | None, limit: int) -> list[Traced]:
         paths = self._folder.glob("*.jsonl") if name is None else [self._journal(name).path]
-        calls = (traced for path in paths for traced in Journal(path, Traced).read())
+        calls = (traced for path in paths for traced in Journal(path, Traced).readable())
         return sorted(calls, key=lambda traced: traced.at)[-limit:]
 
     def forget(self, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Connections as people and applications are shown them. No view holds a credential."""
+"""Apps as people and applications are shown them. No view holds a credential."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,8 +7,10 @@ from typing import Any, Literal
 from harness_core.agent.request import working_folder
 from harness_core.agent.tools.approvals import Approvals
 from harness_core.agent.tools.deny_rules import standing_denials
+from harness_core.denials import Denials
+from harness_core.features.apps.app import App, Source
+from harness_core.features.apps.catalog import AppCatalog
 from harness_core.features.apps.connections import Connections
-from harness_core.features.apps.grants import Grant, Source
 from harness_core.plugins.eligibility import BlockedReason, scope_option
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.refusals import Refusals, RefusalView
@@ -54,52 +56,60 @@ class AppView(Frozen, frozen=True):
 
 
 class AppViews:
-    """Describes connections, without starting any."""
+    """Describes apps, without starting any."""
 
-    def __init__(self, connections: Connections, registry: PluginRegistry, approvals: Approvals) -> None:
+    def __init__(
+        self, catalog: AppCatalog, connections: Connections, registry: PluginRegistry, approvals: Approvals
+    ) -> None:
+        self._catalog = catalog
         self._connections = connections
         self._registry = registry
         self._approvals = approvals
 
-    def of(self, grant: Grant, caller: Caller) -> AppView:
-        registry, stored = self._registry, self._connections.get(grant.name)
-        transport, address = _address(grant.server)
-        enabled, obstacle = self.availability(grant, caller)
-        marked = sorted(stored.marks)
-        view = AppView(
-            grant.name, grant.id, grant.source, grant.description, transport, address, enabled, obstacle, marked
-        )
-        secrets: Mapping[str, str | None]
-        if grant.source == "person" and transport == "stdio" and not stored.unconfined:
-            allowed, refusals = self._connections.permissions(grant.name), Refusals.of_app(registry.roots, grant.name)
-            variables = self._connections.credentials(grant.name).env if refusals.size() else {}
-            view, secrets = view.replace(permissions=allowed), dict(credentials_in(McpServer(env=variables)))
-        elif grant.source == "plugin" and grant.plugin:
-            allowed, refusals = (
-                registry.grants.effective(grant.plugin),
-                Refusals.of_plugin(registry.roots, grant.plugin.key),
-            )
-            secrets = registry.settings.secrets(grant.plugin)
-        else:
-            return view
-        if not refusals.size():
-            return view
-        denials = standing_denials(self._approvals, caller, working_folder(None))
-        return view.replace(refused=refusals.redacted(allowed, denials, secrets))
+    def of(self, app: App, caller: Caller) -> AppView:
+        transport, address = _address(app.server)
+        enabled, obstacle = self.availability(app, caller)
+        marked, allowed = sorted(self._connections.get(app.name).marks), self._catalog.permissions(app)
+        view = AppView(app.name, app.id, app.source, app.description, transport, address, enabled, obstacle, marked)
+        if app.source == "person":
+            view = view.replace(permissions=allowed)
+        if allowed and app.source != "session" and (refusals := self._refusals(app)).size():
+            denials = standing_denials(self._approvals, caller, working_folder(None))
+            view = view.replace(refused=refusals.redacted(allowed, denials, self._secrets(app)))
+        return view
 
-    def availability(self, grant: Grant, caller: Caller) -> tuple[bool, BlockedReason | None]:
+    def availability(self, app: App, caller: Caller) -> tuple[bool, BlockedReason | None]:
         """Whether it is switched on for a caller, and what keeps it from them."""
-        stored = self._connections.get(grant.name)
+        stored = self._connections.get(app.name)
         enabled, obstacle = stored.is_on(caller), None
-        if grant.source == "plugin" and grant.plugin:
+        if app.source == "plugin" and app.plugin:
             eligibility = self._registry.eligibility(caller)
-            enabled, obstacle = eligibility.is_on(grant.plugin, grant.id), eligibility.obstacle(grant.plugin)
+            enabled, obstacle = eligibility.is_on(app.plugin, app.id), eligibility.obstacle(app.plugin)
         if not enabled and not obstacle:
             option = scope_option(
                 caller, by_agent=caller.agent_id in stored.agents, by_project=caller.project_id in stored.projects
             )
-            obstacle = BlockedReason("not attached", f"harness plugins attach {grant.id}{option}")
+            obstacle = BlockedReason("not attached", f"harness plugins attach {app.id}{option}")
         return enabled, obstacle
+
+    def refusal_behind(self, app: App, failure: str, denials: Denials) -> str | None:
+        """What the sandbox refused a server, if its failure names that. Otherwise the file would seem at fault."""
+        allowed = self._catalog.permissions(app)
+        for refusal in reversed(self._refusals(app).shown(allowed, denials) if allowed else ()):
+            if refusal.is_named_in(failure):
+                if refusal.fix and app.source == "session":
+                    refusal = refusal.replace(fix="harness apps add, since only an app that you add takes a grant")
+                return f"The sandbox did not allow it to {refusal}"
+        return None
+
+    def _refusals(self, app: App) -> Refusals:
+        roots = self._registry.roots
+        return Refusals.of_plugin(roots, app.plugin.key) if app.plugin else Refusals.of_app(roots, app.storage_key)
+
+    def _secrets(self, app: App) -> Mapping[str, str | None]:
+        if app.plugin:
+            return self._registry.settings.secrets(app.plugin)
+        return dict(credentials_in(self._connections.server_with_credentials(app.name)))
 
 
 def _address(server: McpServer | None) -> tuple[Transport, str]:

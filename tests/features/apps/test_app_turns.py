@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import mcp_fake
 import pytest
 from app_calls import ANY, app_call
 
@@ -252,3 +253,14 @@ def test_the_task_server_follows_the_scope_of_the_turn(home, remote):
 def test_a_name_that_could_pass_for_another_is_refused(add, name):
     with pytest.raises(UsageError):
         add(name)
+
+
+def test_a_lent_server_keeps_to_a_new_deny_rule_and_goes_with_its_session(home):
+    (home.work / "a.txt").write_text("private")
+    home.harness.apps.lend("s", {"x": {"command": sys.executable, "args": ["-S", mcp_fake.__file__]}}, home.work)
+    cat = app_call("cat", "session_x", path=str(home.work / "a.txt"))
+    assert home.result_of(cat, session_id="s", **ANY) == "private"
+    assert home.result_of(cat, session_id="s", deny=["read(a.txt)"], **ANY) != "private"
+    home.harness.sessions.forget("s")
+    home.run("Done.", session_id="s")
+    assert "mcp_call_tool" not in home.offered()

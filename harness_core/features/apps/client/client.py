@@ -25,11 +25,12 @@ from mcp_types import (
 
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, Refused, UsageError
+from harness_core.features.apps.app import App, AppTool, Requester, digest
 from harness_core.features.apps.client import forms, http, results, schemas, stdio
 from harness_core.features.apps.client.connection import Ended, McpConnection, Unanswered, awaited
 from harness_core.features.apps.client.oauth import Login
-from harness_core.features.apps.grants import AppTool, Grant, Requester, digest
 from harness_core.features.apps.launcher import Launcher, ServerStart
+from harness_core.features.apps.views import AppViews
 from harness_core.host.call_context import CallContext
 from harness_core.plugins.in_process import DISTRIBUTION
 from harness_core.ports.apps import TokenInjector
@@ -54,18 +55,20 @@ class McpClient:
     def __init__(
         self,
         launcher: Launcher,
+        views: AppViews,
         injector: TokenInjector | None,
         roots: Roots,
         secrets: SecretStore,
         product_name: ProductName,
-        grant: Grant,
+        app: App,
     ) -> None:
         self.instructions = ""
         self._launcher = launcher
+        self._views = views
         self._injector = injector
         self._new_login = partial(Login, roots, secrets, product_name)
         self._product_name = product_name
-        self._grant = grant
+        self._app = app
         self._restart_key: object = None
         self._connection: McpConnection | None = None
         self._login: Login | None = None
@@ -77,21 +80,21 @@ class McpClient:
         self._lock = threading.Lock()
         self._requester: Requester
 
-    def update_grant(self, grant: Grant, context: CallContext) -> None:
-        """Go on under the grant as it is now. A server that was started on other terms is stopped."""
-        if grant.plugin and not self._launcher.is_trusted(grant):
+    def update(self, app: App, context: CallContext) -> None:
+        """Go on with the app as it is now. A server that was started on other terms is stopped."""
+        if app.plugin and not self._launcher.is_trusted(app):
             self.close()
-            raise Refused(f"{grant.name} waits for trust.", f"Run: harness plugins trust {grant.plugin.id}")
-        if (key := self._launcher.restart_key(grant, context)) != self._restart_key:
+            raise Refused(f"{app.name} waits for trust.", f"Run: harness plugins trust {app.plugin.id}")
+        if (key := self._launcher.restart_key(app, context)) != self._restart_key:
             self.close()
             self._silent_in = None
-        self._grant, self._restart_key = grant, key
+        self._app, self._restart_key = app, key
 
     def tools(self, requester: Requester, *, fresh: bool) -> dict[str, AppTool]:
         tools = self._tools
         if fresh or tools is None or not self._is_open():
             if self._silent_in and self._silent_in == requester.context.run_id:
-                raise HarnessError(f"The app {self._grant.name} did not answer, and is not tried again in this turn.")
+                raise HarnessError(f"The app {self._app.name} did not answer, and is not tried again in this turn.")
             try:
                 tools = self._tools = self._request(requester, self._list)
             except HarnessError as error:
@@ -121,7 +124,7 @@ class McpClient:
                 challenge = getattr(refusal, "challenge", None)
             self.close()
             if self._login is None:
-                raise UsageError(f"{self._grant.name} does not log in with OAuth.")
+                raise UsageError(f"{self._app.name} does not log in with OAuth.")
             with closing(Awaiter()) as awaiter:
                 awaiter.wait(_unless_cancelled(self._login.authorize(challenge, show), requester.context.cancel))
 
@@ -160,10 +163,10 @@ class McpClient:
         return False
 
     def _send[T](self, send: Callable[[Client], Awaitable[T]]) -> T:
-        server = self._grant.server
+        server = self._app.server
         assert server
-        to_start = self._grant.timeout or max(server.timeout or 0, START_SECONDS)
-        to_call = self._grant.timeout or server.timeout or CALL_SECONDS
+        to_start = self._app.timeout or max(server.timeout or 0, START_SECONDS)
+        to_call = self._app.timeout or server.timeout or CALL_SECONDS
         try:
             connection = self._started(to_start)
         except Exception as raised:
@@ -176,8 +179,8 @@ class McpClient:
     def _started(self, seconds: float) -> McpConnection:
         if self._connection is None or self._connection.is_over:
             self.close()
-            may_run = self._launcher.may_run(self._grant)
-            launch = self._launcher.prepare(self._grant, self._requester.context)
+            may_run = self._launcher.may_run(self._app)
+            launch = self._launcher.prepare(self._app, self._requester.context)
             self._connection = McpConnection(
                 partial(self._client, launch), may_run, lambda: self._requester.context.clock.is_paused
             )
@@ -198,7 +201,7 @@ class McpClient:
                     return tools
                 raise
             for tool in page.tools:
-                definition = digest(self._grant.revision, tool.model_dump(mode="json", exclude={"meta", "icons"}))
+                definition = digest(self._app.revision, tool.model_dump(mode="json", exclude={"meta", "icons"}))
                 tools[tool.name] = AppTool(tool.name, tool.description or "", tool.input_schema, definition)
             if len(tools) > MAX_TOOLS:
                 raise Ended(f"lists more than {MAX_TOOLS:,} tools.")
@@ -216,7 +219,7 @@ class McpClient:
         async def elicit(context: object, params: ElicitRequestParams) -> ElicitResult:
             connection.open_questions += 1
             try:
-                return await awaited(partial(forms.answer, self._grant.name, params, self._requester.ask))
+                return await awaited(partial(forms.answer, self._app.name, params, self._requester.ask))
             finally:
                 connection.open_questions -= 1
 
@@ -243,11 +246,11 @@ class McpClient:
         )
 
     def _auth(self, launch: ServerStart) -> httpx2.Auth | None:
-        name, url = self._grant.name, launch.server.url or ""
+        name, url = self._app.name, launch.server.url or ""
         self._login = None
-        if self._grant.source == "session" or "authorization" in map(str.lower, launch.server.headers):
+        if self._app.source == "session" or "authorization" in map(str.lower, launch.server.headers):
             return None
-        if (injector := self._injector) is not None and self._grant.source != "plugin":
+        if (injector := self._injector) is not None and self._app.source != "plugin":
             # The injector is told the URL, so it is the judge of plain HTTP.
             return sdk.BearerAuth(
                 lambda: awaited(partial(injector.token, self._requester.session, name, url)), allow_insecure_http=True
@@ -258,7 +261,7 @@ class McpClient:
     @contextmanager
     def _one_at_a_time(self) -> Iterator[None]:
         if not self._lock.acquire(timeout=CALL_SECONDS):
-            raise Conflict(f"The app {self._grant.name} is still busy with another call of this session.")
+            raise Conflict(f"The app {self._app.name} is still busy with another call of this session.")
         try:
             yield
         finally:
@@ -274,15 +277,15 @@ class McpClient:
             if isinstance(error := _innermost(raised), HarnessError):
                 raise error from None
             what, fix = self._explain(error)
-            message = requester.context.redactor.text(f"The app {self._grant.name} {what}")
+            message = requester.context.redactor.text(f"The app {self._app.name} {what}")
             raise HarnessError(message[:4000], fix or self._refusal_behind(what)) from raised
 
     def _refusal_behind(self, failure: str) -> str | None:
-        refusal = self._launcher.refusal_behind(self._grant, failure, self._requester.context.denials(None))
+        refusal = self._views.refusal_behind(self._app, failure, self._requester.context.denials(None))
         return refusal and self._requester.context.redactor.text(refusal)
 
     def _explain(self, error: BaseException) -> tuple[str, str | None]:
-        name, connection = self._grant.name, self._connection
+        name, connection = self._app.name, self._connection
         match error:
             case sdk.AuthorizationRequiredError() if self._login:
                 self._login.remember(error.challenge)
