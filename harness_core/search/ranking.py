@@ -17,9 +17,6 @@ MAX_LIMIT = 1000
 MAX_QUERY = 20_000
 """Characters of a query that are read."""
 
-FACTS = ("fact",)
-"""Each prompt waits for a search of these alone, which looks at fewer. No neighbour lifts a fact from far down."""
-
 _THOROUGH, _QUICK = Effort(4000, 60_000), Effort(300, 1000)
 _SHORT = 200
 """Characters of terms. A sentence or two leans on those round it, and is no better a match for its brevity."""
@@ -96,12 +93,17 @@ def ranked(
     limit: int,
     weights: Weights,
     similarities: Similarities | None = None,
+    *,
+    quick: bool = False,
 ) -> list[Hit]:
-    """The best passage of each of the best entries. Of two that are equal, the newer comes first."""
+    """The best passage of each of the best entries. Of two that are equal, the newer comes first.
+
+    A `quick` search reads less of the index. That suits short entries, which no neighbour can lift from far down.
+    """
     if not 1 <= limit <= MAX_LIMIT:
         raise UsageError(f"The limit must be between 1 and {MAX_LIMIT}.")
     query = query[:MAX_QUERY]
-    wanted, effort = (limit + 10, _QUICK) if allowed.kinds == FACTS else (50 + 3 * limit, _THOROUGH)
+    wanted, effort = (limit + 10, _QUICK) if quick else (50 + 3 * limit, _THOROUGH)
     counts = frequencies(corpus, asked := query_terms(query), effort.scanned)
     ids = candidates(corpus, counts, allowed, wanted, effort) if counts else []
     similar = similarities(corpus, _topic(corpus, query, weights), allowed) if similarities and asked else {}

@@ -4,6 +4,7 @@ A fact is a page under `facts/`, named after what it says. A block is a short la
 always in the prompt.
 """
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,9 +15,8 @@ from harness_core.errors import Conflict, HarnessError, NotFound, Refused, Usage
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Evidence, Item
 from harness_core.features.wiki.credentials import speaks_of_credential
-from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, slug
-from harness_core.features.wiki.revisions import Revision
-from harness_core.features.wiki.store import PageStore, Texts
+from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, slug
+from harness_core.features.wiki.store import PageStore
 from harness_core.storage import frontmatter
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.names import iso_time, now
@@ -55,9 +55,9 @@ class FactStore:
         self._store = store
 
     def all(self, viewer: Viewer) -> list[Fact]:
-        """Newest first. One that cannot be read hides no other."""
+        """The facts that the viewer may see, newest first. One that cannot be read is skipped with a warning."""
         facts = []
-        for path, entry in self._store.pages(viewer, "facts/"):
+        for path, entry in self._store.pages(viewer, "facts"):
             if not is_copy(path):
                 with skipping_damage(), suppress(FileNotFoundError):
                     page = frontmatter.parse(self._store.text(path) or "")
@@ -67,7 +67,7 @@ class FactStore:
 
     def find(self, given: str, viewer: Viewer) -> str:
         """The path of a fact that exists and that the viewer may see."""
-        path = page_path(given)
+        path = self._store.path_of(given)
         if kind_of(path) != "fact" or not viewer.sees_page(page_owner(path)) or self._store.content(path) is None:
             raise NotFound(f"There is no fact {given!r}. Give its path, as a search shows it.")
         return path
@@ -77,10 +77,9 @@ class FactStore:
         return any(self._store.content(self._path(fact, whose)) for whose in ("", owner))
 
     def save(self, fact: NewFact, author: Author, evidence: Evidence | None = None) -> Fact:
-        def plan(current: Callable[[str], Revision]) -> Texts:
-            return self._texts(fact, author, evidence, lambda path: current(path).text)
-
-        change = self._store.write(plan, author, "correct" if fact.supersedes else "remember")
+        with self._store.writing():
+            texts = self._texts(fact, author, evidence, lambda path: self._store.current(path).text)
+            change = self._store.write(texts, author, "correct" if fact.supersedes else "remember")
         return Fact(next(iter(change.pages)), fact.text.strip(), change.at)
 
     def preview(self, item: Item) -> Iterator[tuple[str, str | None, str | None]]:
@@ -98,6 +97,7 @@ class FactStore:
     def _texts(
         self, fact: NewFact, author: Author, evidence: Evidence | None, read: Callable[[str], str | None]
     ) -> dict[str, str | None]:
+        """The pages that saving a fact writes: its own first, and then the one that it supersedes."""
         owner, old = author.owner, None
         if fact.supersedes:
             old = self.find(fact.supersedes, Viewer.person(author.caller.agent_id or None, author.caller.user_id))
@@ -105,7 +105,7 @@ class FactStore:
             if not owner and author.caller.user_id and not author.run_id:
                 raise Refused(f"{old} is shared, so every user would read its correction.", "Leave out the user.")
         path = self._path(fact, owner)
-        while (taken := read(path)) and identity_of(frontmatter.parse(taken).body) != fact.identity:
+        while (taken := read(path)) and identity_in(taken) != fact.identity:
             path = f"{path.removesuffix('.md')}_.md"  # the person has since edited that page to say something else
         head = {"at": now(), "by": author.readable(), "supersedes": old if old != path else None, "tags": fact.tags}
         if evidence:
@@ -115,19 +115,23 @@ class FactStore:
         if old and old != path:
             texts[old] = _superseded(old, read(old) or "", path)
             own = self._path(fact, author.owner)
-            if own not in texts and identity_of(frontmatter.parse(read(own) or "").body) == fact.identity:
+            if own not in texts and identity_in(read(own) or "") == fact.identity:
                 texts[own] = None  # it was saved a moment ago, before the shared fact that it corrects was shown
         return texts
 
     def _path(self, fact: NewFact, owner: str) -> str:
-        """A name shows in listings, logs and commits, so it must not give a secret away."""
+        """Where a fact goes. The name shows in listings, logs and commits, so it must not give a secret away."""
         name = slug("private" if speaks_of_credential(fact.text) else fact.text, fact.identity)
-        return f"facts/{owner}/{name}.md".replace("//", "/")
+        return posixpath.join("facts", owner, f"{name}.md")
 
 
 def identity_of(text: str) -> str:
-    """What two wordings of one fact have in common."""
+    """A fact's text without what two spellings of it differ in: case, spacing and a final stop."""
     return " ".join(text.casefold().split()).rstrip(".!")
+
+
+def identity_in(page: str) -> str:
+    return identity_of(frontmatter.parse(page).body)
 
 
 def header_line(key: str, value: str) -> str:
@@ -152,4 +156,4 @@ def block_path(label: str, owner: str) -> str:
     name = label.strip().lower()
     if not re.fullmatch(r"\w[\w-]{0,39}", name):
         raise UsageError(f"{label[:100]!r} is not a block's label. Use up to 40 letters, digits, '-' and '_'.")
-    return f"blocks/{owner}/{name}.md".replace("//", "/")
+    return posixpath.join("blocks", owner, f"{name}.md")

@@ -14,11 +14,11 @@ from harness_core.agent.forgetting import Forgotten, has_field
 from harness_core.errors import NotFound
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Inbox
-from harness_core.features.memory.facts import header_line, identity_of
+from harness_core.features.memory.facts import header_line, identity_in
 from harness_core.features.memory.mentions import Mentions, pages_with, sessions_with
-from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, page_path, pages_in
+from harness_core.features.wiki.paths import is_copy, kind_of, page_owner, pages_in
 from harness_core.features.wiki.revisions import Revision, WikiChange
-from harness_core.features.wiki.store import FORGET, OUTSIDE, PageStore
+from harness_core.features.wiki.store import EDITOR, FORGET, PageStore
 from harness_core.host.events import EventBus
 from harness_core.search.index import Index
 from harness_core.storage import frontmatter
@@ -29,7 +29,7 @@ from hookspecs.frozen import Frozen
 
 
 class ForgottenFact(WikiChange, frozen=True):
-    """The deletion, and where the words still are. An imported run counts as a session."""
+    """The change that deleted a fact, and where its words still are. An imported run counts as a session."""
 
     sessions: list[str] = []
     other_pages: list[str] = []
@@ -37,7 +37,7 @@ class ForgottenFact(WikiChange, frozen=True):
 
 
 class UserPage(Frozen, frozen=True):
-    """`text` is None for one that is deleted, and is still in its `revisions`."""
+    """A user's fact or block. `text` is None if it is deleted, and then it is still in its `revisions`."""
 
     path: str
     text: str | None
@@ -56,19 +56,15 @@ class MemoryEraser:
 
     def forget_fact(self, given: str) -> ForgottenFact:
         """Remove a fact with all of its past, even one that is already deleted."""
-        store, path = self._store, page_path(given)
+        store, path = self._store, self._store.path_of(given)
         store.recover()
         if kind_of(path) != "fact" or (store.content(path) is None and not store.revisions.folder_of(path).exists()):
             raise NotFound(f"There is no fact {given!r}. Give its path, as a search shows it.")
         change = self._delete([path])
         paths, versions = _versions(store, path)
         bodies = {version.body.strip() for version in versions}
-        is_named, is_stated, stated = (
-            has_field("(?:path|supersedes)", paths),
-            has_field("text", bodies),
-            Mentions(bodies),
-        )
-        self._inbox.erase(lambda item: is_named(item) or is_stated(item) or stated.are_quoted_in(item))
+        tests = has_field("(?:path|supersedes)", paths), has_field("text", bodies), Mentions(bodies).are_quoted_in
+        self._inbox.erase(lambda item: any(test(item) for test in tests))
         self._erase(paths)
         self._index.clear()
         names = [page.removesuffix(".md") for page in paths if re.search(r"-[0-9a-f]{10}_*\.md$", page)]
@@ -103,7 +99,7 @@ class MemoryEraser:
         return sorted(gone)
 
     def pages_of(self, user_id: str) -> list[UserPage]:
-        """What forgetting them would remove."""
+        """A user's facts and blocks with their revisions, which is what forgetting the user removes."""
         found = sorted(self._revisions(Viewer.person(user_id=user_id).owns).items())
         return [UserPage(path, self._store.read(path).text, revisions) for path, revisions in found]
 
@@ -114,9 +110,10 @@ class MemoryEraser:
                 self._store.rewrite_facts(partial(without_quote, run_ids=run_ids))
 
     def _delete(self, paths: Collection[str]) -> WikiChange:
-        """An ordinary change comes first, so that plugins hear of it and a mirror can follow."""
+        """Delete pages as an ordinary change, so that plugins hear of it and a mirror can follow."""
         self._store.revisions.log.read()  # a damaged log cannot be rewritten, so nothing is begun
-        return self._store.write(lambda current: dict.fromkeys(paths), Author.person(), FORGET)
+        with self._store.writing():
+            return self._store.write(dict.fromkeys(paths), Author.person(), FORGET)
 
     def _erase(self, paths: Collection[str]) -> None:
         unlinked = partial(_without_links, paths=paths)
@@ -126,7 +123,7 @@ class MemoryEraser:
         self._events.erase(has_field("path", paths), unlinked)
 
     def _revisions(self, is_theirs: Callable[[str], bool]) -> dict[str, list[Revision]]:
-        """By the path of each page whose owner is one of some users, deleted ones too."""
+        """The revisions of each page whose owner passes the test, by its path. Deleted pages are among them."""
         self._store.recover()
         pages = pages_in(str(self._store.root), sees=lambda owner: not owner or is_theirs(owner))
         found = {path: list[Revision]() for path, _ in pages if is_theirs(page_owner(path))}
@@ -136,8 +133,8 @@ class MemoryEraser:
         return found
 
     def _saved_at(self, path: str, revisions: list[Revision]) -> str:
-        """When its latest text was. An editor's revision has the time at which it was noticed, so it cannot say."""
-        if saved := [one.at for one in revisions if one.text and one.by != OUTSIDE]:
+        """When a page's latest text was saved. An editor's revision says only when it was noticed."""
+        if saved := [one.at for one in revisions if one.text and one.by != EDITOR]:
             return saved[-1]
         return iso_time(file[2] / 1e9) if (file := stamp(self._store.root / path)) else ""
 
@@ -167,9 +164,9 @@ def _versions(store: PageStore, path: str) -> tuple[set[str], list[frontmatter.M
     copies = {
         page for page, _ in pages_in(str(store.root), f"{PurePosixPath(path).parent}/") if _is_copy_of(page, path)
     }
-    said = {identity_of(frontmatter.parse(text).body) for text in texts[path]}
+    said = set(map(identity_in, texts[path]))
     deleted = (page for page in texts if not (store.root / page).exists())
-    renamed = {page for page in deleted if any(identity_of(frontmatter.parse(one).body) in said for one in texts[page])}
+    renamed = {page for page in deleted if not said.isdisjoint(map(identity_in, texts[page]))}
     paths = {path, *copies, *renamed}
     return paths, [frontmatter.parse(text) for page in paths for text in texts.get(page, ())]
 

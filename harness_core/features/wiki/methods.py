@@ -1,15 +1,14 @@
 """`wiki.…`: the pages, as the person reads and writes them."""
 
 import builtins
-from collections.abc import Callable
 
 from harness_core.api.table import method
 from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.wiki.paths import folded, links_in, page_path
-from harness_core.features.wiki.revisions import Revision, WikiChange
+from harness_core.features.wiki.revisions import WikiChange
 from harness_core.features.wiki.search import PageHit, PageSearch
-from harness_core.features.wiki.store import OUTSIDE, PageStore, Texts
+from harness_core.features.wiki.store import EDITOR, PageStore
 from harness_core.features.wiki.wiki import Wiki, WikiPage
 from harness_core.storage.damage import skipping_damage
 from hookspecs.frozen import Frozen
@@ -51,25 +50,19 @@ class WikiMethods:
     @method
     def undo(self, change: str | None = None, path: str | None = None) -> WikiChange:
         """Take back a change of the log: by default the last that stands, in the whole Wiki or to one page."""
-        self._store.revisions.log.read()  # past a damaged line, the last change is not known
+        store, revisions = self._store, self._store.revisions
+        revisions.log.read()  # past a damaged line, the last change is not known
         changes = [one for one in self._changes(path) if one.pages]  # a forgotten fact has left nothing to undo
-        undone = {one.undoes for one in changes}
-        if change is None:  # an editor's is logged when it is noticed and not when it was made, so it needs its id
-            changes = [one for one in changes if not (one.undoes or one.id in undone or one.by == OUTSIDE)]
-        else:
-            changes = [one for one in changes if one.id == change]
-        if not changes:
+        chosen = _last_standing(changes) if change is None else next((one for one in changes if one.id == change), None)
+        if chosen is None:
             problem = f"There is no change {change!r}." if change else "There is nothing to undo."
             raise NotFound(problem, "Run: harness wiki log")
-        pages, revisions = changes[0].pages, self._store.revisions
-
-        def plan(current: Callable[[str], Revision]) -> Texts:
-            for page, number in pages.items():
-                if current(page_path(page)).content != revisions.get(page, number).content:
+        with store.writing():
+            for page, number in chosen.pages.items():
+                if store.current(page_path(page)).content != revisions.get(page, number).content:
                     raise Conflict(f"{page} has changed since then.", f"Run: harness wiki log {page}")
-            return {page: revisions.get(page, number - 1).content for page, number in pages.items()}
-
-        return self._store.write(plan, Author.person(), "undo", changes[0].id)
+            before = {page: revisions.get(page, number - 1).content for page, number in chosen.pages.items()}
+            return store.write(before, Author.person(), "undo", chosen.id)
 
     @method
     def log(self, path: str | None = None, limit: int = 50) -> builtins.list[WikiChange]:
@@ -99,13 +92,26 @@ class WikiMethods:
         return self._wiki.paths(Viewer.person(agent_id, user_id), folder)
 
     def _changes(self, path: str | None) -> builtins.list[WikiChange]:
-        """Newest first."""
+        """The changes to one page or to all, newest first."""
         self._store.recover()
         if path is not None:
             path = self._store.path_of(path)
             self._store.read(path)  # logs an editor's change
         changes = reversed(self._store.revisions.log.readable())
         return [change for change in changes if path is None or path in change.pages]
+
+
+def _last_standing(newest_first: list[WikiChange]) -> WikiChange | None:
+    """The last change that has not been undone. An editor's is passed over, since it is logged only when noticed."""
+    undone: set[str] = set()
+    for change in newest_first:
+        if change.id in undone:
+            continue
+        if change.undoes:
+            undone.add(change.undoes)
+        elif change.by != EDITOR:
+            return change
+    return None
 
 
 def _saved(change: WikiChange) -> Saved:

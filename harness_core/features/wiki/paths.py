@@ -75,6 +75,7 @@ def folded(path: str) -> str:
 
 
 def page_file(root: Path, path: str) -> Path:
+    """A page's file. This raises if the way to it has a symbolic link."""
     step = str(root)
     for segment in path.split("/"):
         step = f"{step}/{segment}"
@@ -93,13 +94,13 @@ def is_copy(path: str) -> bool:
 
 
 def page_owner(path: str) -> str:
-    """`facts/OWNER/…` and `blocks/OWNER/…` are private to that owner. All else is shared, which is ""."""
+    """Whom a page is private to: OWNER for `facts/OWNER/…` and `blocks/OWNER/…`, and "" for a shared one."""
     segments = path.split("/")
     return segments[1] if len(segments) > 2 and kind_of(path) != "page" else ""
 
 
 def project_folder(project_id: str) -> str:
-    """An id that is not a plain name, such as a repository's path, gives its last words and a hash."""
+    """The folder of a project's pages. An id that is no plain name, such as a path, gives its end and a hash."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", project_id):
         return f"projects/{project_id}"
     return f"projects/{slug(project_id.rstrip('/').rpartition('/')[2], project_id)}"
@@ -114,11 +115,10 @@ def slug(text: str, identity: str) -> str:
 def links_in(path: str, text: str) -> list[str]:
     """The pages that a page links to. `[[library/tea]]` starts at the top; `[Tea](tea.md)` at the page's folder."""
     found = []
-    for from_top, relative in re.findall(_LINK, text):
-        try:
-            found.append(page_path(from_top or posixpath.normpath(f"./{path}/../{unquote(relative)}")))
-        except UsageError:
-            continue
+    for from_top, url in re.findall(_LINK, text):
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(path), unquote(url))).removeprefix("/")
+        with suppress(UsageError):
+            found.append(page_path(from_top or target))
     return list(dict.fromkeys(found))
 
 

@@ -25,7 +25,7 @@ from harness_core.features.wiki.paths import (
 )
 from harness_core.features.wiki.watcher import PageWatcher, Stamps, page_stamp, stamps_of
 from harness_core.search.index import Corpus, Entry, Filter, Index
-from harness_core.search.ranking import FACTS, MAX_LIMIT, Hit, Similarities, Weights, ranked
+from harness_core.search.ranking import MAX_LIMIT, Hit, Similarities, Weights, ranked
 from harness_core.search.semantic import Semantic
 from harness_core.search.terms import claimed_terms, date_in_words, topics_of
 from harness_core.storage import frontmatter
@@ -35,16 +35,17 @@ from harness_core.storage.names import iso_time
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
+_FACTS = ("fact",)
 _WEIGHTS = Weights(label=1, named=0, asking=0, day=0.5)
 """A title says what a page is about, while its date is only when it was saved."""
-_FEW = 300
-"""So many facts are each looked at before a prompt. Of more, only their folders are, and those that are found."""
+_MANY_FACTS = 300
+"""With more, a prompt checks only the folders and its hits for changes, and not every fact."""
 _RIVALS = 10
-"""Hits past the limit, among which a newer fact may be."""
+"""Hits that are fetched past the limit, since one may be a newer fact that should take an older one's place."""
 
 
 class PageHit(Frozen, frozen=True):
-    """`text` is the passage that fits best, which for a short page is all of it, and `neighbours` those beside it."""
+    """A page that a search found. `text` is the passage that fits best, and `neighbours` are those beside it."""
 
     path: str
     kind: str
@@ -92,15 +93,15 @@ class PageSearch:
         similarities: Similarities | None,
         check: Callable[[], None] = lambda: None,
     ) -> list[Hit]:
-        """An agent's facts alone, fast enough for every prompt. `check` raises to give up a long indexing."""
-        allowed, looked = Filter(("", viewer.owner), FACTS), time.time_ns()
+        """Search an agent's facts alone, fast enough for every prompt. `check` raises to give up a long indexing."""
+        allowed, looked = Filter(("", viewer.owner), _FACTS), time.time_ns()
         folders = [stamp(self._root / "facts" / folder) or (0, 0, 0, 0) for folder in ("", viewer.owner)]
         mark = hash(tuple(folders)) if all(is_settled(folder[3], looked) for folder in folders) else None
         page_file(self._root, f"facts/{viewer.owner}")  # refuses a link
 
         def work(corpus: Corpus) -> list[Hit]:
             self._recover()
-            if corpus.is_marked(mark, viewer.owner) and corpus.has_more_than(_FEW, "facts/"):
+            if corpus.is_marked(mark, viewer.owner) and corpus.has_more_than(_MANY_FACTS, "facts/"):
                 hits = _ranked(corpus, query, allowed, limit, similarities)
                 if all(self._is_current(corpus, hit.passage.source) for hit in hits):
                     return hits
@@ -118,7 +119,7 @@ class PageSearch:
         return self._index.use("pages", self._catch_up)
 
     def _recover(self) -> None:
-        """A prompt has no time to load what writes pages, unless a change was cut short."""
+        """Finish a change that was cut short. Only then is the store imported, which would slow every prompt."""
         if (self._root / PENDING).exists():
             from harness_core.features.wiki.store import PageStore
 
@@ -168,7 +169,7 @@ class PageSearch:
 
 
 def _page_hit(corpus: Corpus, hit: Hit) -> PageHit:
-    """A fact or a block is given whole."""
+    """A hit as it is shown: a page's passage with its neighbours, or the whole of a fact or a block."""
     found = hit.passage
     if found.kind == "page":
         neighbours = (corpus.passage(found.id + step) for step in (-1, 1))
@@ -179,9 +180,9 @@ def _page_hit(corpus: Corpus, hit: Hit) -> PageHit:
 
 
 def _ranked(corpus: Corpus, query: str, allowed: Filter, limit: int, similarities: Similarities | None) -> list[Hit]:
-    """Where a newer fact may have replaced an older one, the two change places."""
+    """The best hits. A newer fact that may have replaced an older one is put in its place."""
     wanted = max(limit, min(limit + _RIVALS, MAX_LIMIT)) if limit > 0 else limit
-    hits = ranked(corpus, query, allowed, wanted, _WEIGHTS, similarities)
+    hits = ranked(corpus, query, allowed, wanted, _WEIGHTS, similarities, quick=allowed.kinds == _FACTS)
     for place in range(min(limit, len(hits))):
         for later in range(place + 1, min(place + 1 + _RIVALS, len(hits))):
             old, new = hits[place], hits[later]
@@ -191,7 +192,7 @@ def _ranked(corpus: Corpus, query: str, allowed: Filter, limit: int, similaritie
 
 
 def _may_replace(new: Hit, old: Hit) -> bool:
-    """They share a subject, and the query asks for nothing that only the older says."""
+    """Whether two facts share a subject, and the query asks for nothing that only the older one says."""
     return (
         new.passage.kind == old.passage.kind == "fact"
         and new.passage.at > old.passage.at

@@ -34,7 +34,8 @@ from harness_core.storage.roots import Roots
 from hookspecs import Caller, Event, MemoryBlockChanged, MemorySaved, WikiPageSaved
 from hookspecs.text import plain, well_formed
 
-OUTSIDE = "an editor"
+EDITOR = "an editor"
+"""The author of a change that was made to a file directly."""
 FORGET = "forget"
 """The action of a change that stays in the log, with no page, once its page is erased."""
 
@@ -48,9 +49,6 @@ _CLOCK_TICK = 2
 Texts = Mapping[str, Content]
 """The new content of each page, or None to delete it."""
 
-Plan = Callable[[Callable[[str], Revision]], Texts]
-"""Works out a change from the pages as they are, which it reads through its argument."""
-
 
 class _PendingChange(Versioned):
     change: WikiChange
@@ -60,7 +58,8 @@ class _PendingChange(Versioned):
 class PageStore:
     """The Wiki's files.
 
-    A change is staged in `pending.json` and counts once it is in the log. The next reader finishes a cut one.
+    A change is staged in `pending.json`, and counts once it is in the log. If its writer dies, the next reader
+    finishes it.
     """
 
     def __init__(self, roots: Roots, events: EventBus) -> None:
@@ -95,36 +94,50 @@ class PageStore:
         return content
 
     def pages(self, viewer: Viewer, folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """Those below a folder that the viewer may see."""
+        """The pages below a folder that the viewer may see."""
         self.recover()
-        self._file(f"{folder}_")  # refuses a folder that is a link
+        if folder.strip("/."):
+            child = self.path_of(f"{folder.strip('/')}/any.md")  # a folder is spelt and checked as a page in it is
+            self._file(folder := child.rpartition("/")[0] + "/")  # refuses a link
+        else:
+            folder = ""
         if viewer.sees_page(page_owner(folder)):
             yield from pages_in(str(self.root), folder, sees=viewer.sees_page)
 
     def read(self, path: str) -> Revision:
-        """A page as it is now. An edit that was made outside becomes a revision here, if there is room for one."""
+        """A page as it is now. An editor's change becomes a revision here, unless the disk is full."""
         self.recover()
         latest, content = self.revisions.latest(path), self.content(path)
         if latest.content == content:
             self._note_seen(latest)
             return latest
         with skipping_damage(), self.writing():
-            return self._current(path)
-        return Revision.of(path, latest.number, content, latest.at, OUTSIDE)
+            return self.current(path)
+        return Revision.of(path, latest.number, content, latest.at, EDITOR)
 
-    def write(self, plan: Plan, author: Author, action: str, undoes: str | None = None) -> WikiChange:
-        with self.writing():
-            texts = plan(self._current)
-            texts = {path: self.checked(path, text) if isinstance(text, str) else text for path, text in texts.items()}
-            for path in texts:
-                self._current(path)  # an editor's text is kept before it is replaced
-            numbers = {path: self.revisions.latest(path).number + 1 for path in texts}
-            change = WikiChange(new_id(), now(), author.readable(), action, numbers, author.run_id, undoes)
-            self._commit(change, texts, author.caller)
+    def current(self, path: str) -> Revision:
+        """While `writing`, a page's latest revision. If an editor has changed the file, that is recorded first."""
+        latest, content = self.revisions.latest(path), self.content(path)
+        if latest.content == content:
+            return latest
+        if self._may_be_ahead(latest) and (earlier := self._earlier_with(content, latest)):
+            return earlier
+        action = "delete" if content is None else "edit"
+        change = WikiChange(new_id(), now(), EDITOR, action, {path: latest.number + 1})
+        return self._commit(change, {path: content}, Caller())[0]
+
+    def write(self, texts: Texts, author: Author, action: str, undoes: str | None = None) -> WikiChange:
+        """While `writing`, change some pages: all of them, or none."""
+        texts = {path: self.checked(path, text) if isinstance(text, str) else text for path, text in texts.items()}
+        for path in texts:
+            self.current(path)  # an editor's text is kept before it is replaced
+        numbers = {path: self.revisions.latest(path).number + 1 for path in texts}
+        change = WikiChange(new_id(), now(), author.readable(), action, numbers, author.run_id, undoes)
+        self._commit(change, texts, author.caller)
         return change
 
     def checked(self, path: str, text: str) -> str:
-        """A text as it would be stored, if it may be."""
+        """A text in the form in which it is stored. This raises if it is too long, or one block too many."""
         text = well_formed(plain(text.lstrip("\ufeff")))
         if len(text.encode()) > frontmatter.MAX_SIZE:
             raise UsageError(f"A page holds at most {frontmatter.MAX_SIZE >> 20} MiB. Split {path} into several.")
@@ -188,17 +201,7 @@ class PageStore:
                 self._finish(pending.revisions if logged else [])
             yield
 
-    def _current(self, path: str) -> Revision:
-        latest, content = self.revisions.latest(path), self.content(path)
-        if latest.content == content:
-            return latest
-        if self._is_awaited(latest) and (earlier := self._earlier_with(content, latest)):
-            return earlier
-        action = "delete" if content is None else "edit"
-        change = WikiChange(new_id(), now(), OUTSIDE, action, {path: latest.number + 1})
-        return self._commit(change, {path: content}, Caller())[0]
-
-    def _is_awaited(self, latest: Revision) -> bool:
+    def _may_be_ahead(self, latest: Revision) -> bool:
         """Whether a sync may have brought this revision ahead of its page, so that an old text is nobody's edit.
 
         That is so if this device has never seen the page at it, or the page's file is from before it.
@@ -256,7 +259,7 @@ class PageStore:
             self._pending.unlink()
 
     def _put(self, revision: Revision) -> None:
-        """An edit that someone has made since the change was logged stays."""
+        """Write a revision to its page, unless someone has edited that since the change was logged."""
         path, new = page_path(revision.path), revision.content
         content = self.content(path)
         if content != new:

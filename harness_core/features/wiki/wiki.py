@@ -1,13 +1,13 @@
 """Reading, saving and editing, as methods and tools do it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
 from harness_core.features.inbox.inbox import Item
 from harness_core.features.wiki.paths import links_in, page_owner
 from harness_core.features.wiki.revisions import Revision, WikiChange
-from harness_core.features.wiki.store import PageStore, Texts
+from harness_core.features.wiki.store import PageStore
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
@@ -37,7 +37,7 @@ class Edit(Frozen, frozen=True):
             added = self.new.strip("\n")
             if f"\n{added}\n" in f"\n{text}\n":
                 return text
-            return text + "\n" * (text[-1:] not in ("", "\n")) + added + "\n"
+            return f"{text.removesuffix('\n')}\n{added}\n" if text else f"{added}\n"
         if (count := text.count(self.old)) != 1:
             raise Conflict(f"The text to replace is in {self.path} {count} times, not once. Read the page again.")
         return text.replace(self.old, self.new)
@@ -50,7 +50,6 @@ class Wiki:
         self._store = store
 
     def paths(self, viewer: Viewer, folder: str = "") -> list[str]:
-        folder = self._store.path_of(f"{folder.strip('/')}/_")[: -len("_.md")] if folder.strip("/.") else ""
         return sorted(path for path, _ in self._store.pages(viewer, folder))
 
     def get(self, path: str, viewer: Viewer, revision: int | None = None) -> WikiPage:
@@ -82,9 +81,8 @@ class Wiki:
     def save(self, path: str, body: str | None, author: Author, revision: int | None = None) -> WikiChange:
         """Write a page, or with None delete it. If `revision` is given, the page must still be at it."""
         path = self._store.path_of(path)
-
-        def plan(current: Callable[[str], Revision]) -> Texts:
-            page = current(path)
+        with self._store.writing():
+            page = self._store.current(path)
             if body is None and page.text is None:
                 raise NotFound(f"There is no page {path!r}.", "Run: harness wiki list")
             if revision is not None and revision != (0 if page.text is None else page.number):
@@ -92,13 +90,12 @@ class Wiki:
                     f"{path} is at revision {page.number}, by {page.by or 'nobody'}, and this edit is of {revision}.",
                     "Read the page again, and make the edit to that.",
                 )
-            return {path: body}
-
-        return self._store.write(plan, author, "delete" if body is None else "save")
+            return self._store.write({path: body}, author, "delete" if body is None else "save")
 
     def apply(self, edit: Edit, author: Author) -> str:
         path = self._store.path_of(edit.path)
-        self._store.write(lambda _: {path: edit.applied(self._store.text(path))}, author, "edit")
+        with self._store.writing():
+            self._store.write({path: edit.applied(self._store.text(path))}, author, "edit")
         return path
 
     def outcome(self, edit: Edit) -> tuple[str, str | None, str]:
@@ -119,5 +116,6 @@ class Wiki:
 
 
 def _listing(paths: list[str]) -> str:
-    more = [f"… and {len(paths) - _LISTED} more. Name a folder, or search."] * (len(paths) > _LISTED)
-    return "\n".join(paths[:_LISTED] + more) or "There are no pages."
+    if len(paths) > _LISTED:
+        paths = [*paths[:_LISTED], f"… and {len(paths) - _LISTED} more. Name a folder, or search."]
+    return "\n".join(paths) or "There are no pages."

@@ -81,7 +81,7 @@ def test_tags_find_a_fact_and_are_not_shown(home):
 
 
 def test_among_many_facts_a_change_is_still_noticed(home, monkeypatch):
-    monkeypatch.setattr(search, "_FEW", 0)
+    monkeypatch.setattr(search, "_MANY_FACTS", 0)
     file = home.data / "wiki" / home.harness.memory.save(TEA).path
     wait_until_settled(file.parent)
     assert recalled(home, "Dana") == [TEA]

@@ -231,3 +231,23 @@ def test_a_page_outlives_its_damaged_revision(home, caplog):
         wiki.get("library/tea", 2)
     wiki.undo(wiki.save("library/tea", "newer").change)
     assert (wiki.get("library/tea").body, damaged.read_text()) == ("new", "{")
+
+
+def test_a_change_that_was_undone_and_redone_is_the_next_to_be_undone(home):
+    wiki = home.harness.wiki
+    wiki.save("a", "first")
+    redone = wiki.save("b", "second")
+    wiki.undo(wiki.undo().id)
+    assert wiki.undo().undoes == redone.change and wiki.list() == ["a.md"]
+
+
+def test_a_link_may_start_at_the_top(home):
+    home.harness.wiki.save("library/a", "[B](/library/b.md), [C](../c.md), [D](../../d.md)")
+    assert home.harness.wiki.get("library/a").links == ["library/b.md", "c.md"]
+
+
+def test_the_path_of_a_shared_fact_ignores_letter_case(home):
+    memory = home.harness.memory
+    old = memory.save("Dana takes tea.")
+    new = memory.save("Dana takes coffee.", supersedes=old.path.upper())
+    assert list(memory.forget(new.path.upper()).pages) == [new.path] and memory.list() == []
