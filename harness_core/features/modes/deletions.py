@@ -35,7 +35,7 @@ def loss_in(
             at_risk = unrecoverable(reached) if (reached := _within_reach(paths, folders)) else []
             if lost := next((path for path in at_risk if any(_files_in(path, name))), None):
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
-                shown += "/" * os.path.isdir(lost)
+                shown += "/" if os.path.isdir(lost) else ""
                 verb = "deletes" if operands else "would lose"
                 return f"It {verb} {shown if name == '*' else f'files in {shown}'}, which no checkpoint holds."
     except UnknownWord as word:
@@ -80,7 +80,7 @@ def _emptied_by(words: list[str], state: ShellState) -> Iterator[str]:
     appends = program == "tee" and any(re.fullmatch(r"-\w*a\w*|--append", word) for word in words)
     if program in (">", "tee", "truncate") and not appends:
         for word in words[1:]:
-            with suppress(UnknownWord, ValueError):
+            with suppress(UnknownWord):
                 yield from (path for path in map(os.path.realpath, state.paths(word)) if "/.git/" not in path)
 
 
@@ -98,13 +98,13 @@ def _name_picked_by(words: list[str]) -> str:
 
 
 def _real(path: str) -> str:
-    """A link is deleted, and not what it leads to."""
+    """A path with the links in its folders resolved. If it is a link itself, that is what is deleted."""
     folder, name = os.path.split(path)
     return os.path.normpath(os.path.join(os.path.realpath(folder), name))
 
 
 def _within_reach(paths: set[str], folders: Sequence[str]) -> list[str]:
-    """Outside the folders, a command can delete only what is the sandbox's own."""
+    """What the paths cover of the folders. Outside those, a command can delete only the sandbox's own files."""
     reached = {path for path in paths if any(inside(path, folder) for folder in folders)}
     return sorted(reached | {folder for folder in folders if any(inside(folder, path) for path in paths)})
 
@@ -116,5 +116,5 @@ def _files_in(path: str, name: str) -> Iterator[str]:
 
 
 def _is_cache(file: Path) -> bool:
-    """Tools such as pytest, mypy and cargo mark the folders that they can make again."""
+    """Whether a file is in a cache. Tools such as pytest, mypy and cargo mark theirs with `CACHEDIR.TAG`."""
     return "__pycache__" in file.parts or any((folder / "CACHEDIR.TAG").exists() for folder in file.parents)

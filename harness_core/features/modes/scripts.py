@@ -112,7 +112,8 @@ def _commands_in(script: str, depth: int = 0) -> Iterator[list[str]]:
 
 
 def unquoted(word: str) -> str:
-    return re.sub(r"""(?s)\\(.)|'([^']*+)'|"((?:\\.|[^"])*+)\"""", r"\1\2\3", word)
+    """A word without its quotes and escapes, or a NUL, which no path can hold."""
+    return re.sub(r"""(?s)\\(.)|'([^']*+)'|"((?:\\.|[^"])*+)\"""", r"\1\2\3", word).replace("\0", "")
 
 
 def program_of(words: list[str]) -> str:
@@ -156,7 +157,7 @@ def _in_subshell(script: str, depth: int) -> Iterator[list[str]]:
 
 
 def _without_here_documents(script: str) -> str:
-    """Their text is data, unless a shell reads it."""
+    """A script without the text of its here-documents, which is data unless a shell reads it."""
     kept, ends = [], list[str]()
     for line in script.split("\n"):
         if ends:

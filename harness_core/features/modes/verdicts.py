@@ -13,7 +13,7 @@ from harness_core.agent.tools.rules import WRITERS
 from harness_core.agent.tools.subjects import PathSubject, ShellCommand, Subject
 from harness_core.agent.tools.tool import Tool
 from harness_core.agent.turn import RunningTurns
-from harness_core.features.modes import checkouts, deletions, history
+from harness_core.features.modes import deletions, git_checkouts, git_history
 from harness_core.features.modes.scripts import has_unknown_program
 from harness_core.host.call_context import CallContext
 from harness_core.host.features import FeatureHooks, ShellAccess
@@ -32,14 +32,14 @@ _Outcome = tuple[Permit | Ask | None, ShellAccess | None]
 _LONGEST_SCRIPT = 1_000_000
 
 
-class _Found(msgspec.Struct):
-    """What is looked for once in a turn."""
+class _TurnCache(msgspec.Struct):
+    """What is looked up once in a turn."""
 
     run_id: str | None = None
     proof: Proof | None = None
     git_folders: tuple[str, ...] | None = None
     outputs: set[str] = set()
-    """What commands have made by redirection. Only logs carry over, since the person may have edited any other."""
+    """Files that commands made by redirection. Only logs stay for the next turn, as the person may edit the rest."""
 
 
 class Verdicts:
@@ -50,7 +50,7 @@ class Verdicts:
         self._features = features
 
     def on(self, mode: Mode, context: CallContext, tool: Tool, call: ToolCall, subject: Subject) -> _Outcome:
-        """Only the harness's own tools are known to keep within the bounds."""
+        """What a mode says of a call. It permits only the harness's own tools, which are known to keep in bounds."""
         if tool.name.is_own("bash") and isinstance(subject, ShellCommand):
             if mode == "plan":
                 return _if_bounded(self._proof(context), subject.text), ShellAccess(read_only=True)
@@ -67,14 +67,15 @@ class Verdicts:
         return tool.info.effect in ("write", "execute") or has_folder
 
     def on_checkouts(self, context: CallContext, call: ToolCall) -> Deny | None:
-        """In the sandbox git would do these by half: make a branch with no worktree, or leave a file stale."""
+        """Refuse what git would do only half of in the sandbox: make a branch with no worktree, or skip a file."""
         script, fix = str(call.args["command"])[:_LONGEST_SCRIPT], "To ask, run it again with `unconfined`."
         if call.args.get("unconfined"):
             return None
-        if history.adds_worktree(script, context.folders):  # the repository's hooks would run files of that folder
+        changes = git_history.changes_in(script, context.folders)
+        if any(name == "worktree" and args[:1] == ["add"] for _, name, args in changes):  # hooks would run its files
             return Deny(f"git cannot make a worktree in the sandbox. {fix}")
-        if path := checkouts.protected_file_in(script, context.folders):
-            way = " A stash can name the other paths instead." * ("stash" in script)
+        if path := git_checkouts.protected_file_in(changes, context.folders):
+            way = " A stash can name the other paths instead." if "stash" in script else ""
             return Deny(f"git would have to change {path}, which is protected in the sandbox. {fix}{way}")
         return None
 
@@ -82,7 +83,7 @@ class Verdicts:
         if len(script) > _LONGEST_SCRIPT:
             return Ask("It is too long to be checked."), None
         git_folders, proof = self._git_folders(context), self._proof(context)
-        outputs = _found_in_turn(context).outputs
+        outputs = _turn_cache(context).outputs
         loss = deletions.loss_in(script, context.folders, partial(self._unrecoverable, context), outputs)
         opens_git, risk = _use_of_git(script, context.folders, git_folders, proof)
         reasons = [reason for reason in (loss, risk) if reason]
@@ -90,7 +91,7 @@ class Verdicts:
             reasons.append("It would be able to change the repository's history.")
             opens_git = True
         if "git" in script and ("init" in script or "clone" in script):  # it may make a repository
-            _found_in_turn(context).git_folders = None
+            _turn_cache(context).git_folders = None
         verdict = Ask(" ".join(reasons)) if reasons else _if_bounded(proof, script)
         if opens_git or (loss and ".git/" in loss):  # git must not read settings that a command has left for it
             settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
@@ -98,20 +99,20 @@ class Verdicts:
         return verdict, ShellAccess(append_only=git_folders) if proof.is_supervised else ShellAccess(frozen=git_folders)
 
     def _unrecoverable(self, context: CallContext, paths: list[str]) -> list[str]:
-        """All of them, if no feature keeps checkpoints."""
+        """The paths that no checkpoint could bring back, which is all of them if no feature keeps checkpoints."""
         turn = self._running.get(context.run_id)
         answer: list[str] | None = self._features.unrecoverable_paths(turn=turn, paths=paths)
         return paths if answer is None else answer
 
     def _proof(self, context: CallContext) -> Proof:
-        found = _found_in_turn(context)
-        found.proof = found.proof or proven(self._roots)
-        return found.proof
+        cache = _turn_cache(context)
+        cache.proof = cache.proof or proven(self._roots)
+        return cache.proof
 
     def _git_folders(self, context: CallContext) -> tuple[str, ...]:
-        if (found := _found_in_turn(context)).git_folders is None:
-            found.git_folders = tuple(dict.fromkeys(str(each.git_folder) for each in repositories_in(context.folders)))
-        return found.git_folders
+        if (cache := _turn_cache(context)).git_folders is None:
+            cache.git_folders = tuple(dict.fromkeys(str(each.git_folder) for each in repositories_in(context.folders)))
+        return cache.git_folders
 
     def _is_ordinary_file(self, context: CallContext, path: str) -> bool:
         in_git = ".git" in Path(path.lower()).parts or within(path, self._git_folders(context))
@@ -119,22 +120,22 @@ class Verdicts:
         return is_open and not in_git and not is_protected(path, context.folders)
 
 
-def _found_in_turn(context: CallContext) -> _Found:
-    found = context.resources.keep(_Found, _Found)
-    if found.run_id != context.root.run_id:
-        found.run_id, found.proof, found.git_folders = context.root.run_id, None, None
-        found.outputs = {path for path in found.outputs if path.endswith((".log", ".out", ".pid"))}
-    return found
+def _turn_cache(context: CallContext) -> _TurnCache:
+    cache = context.resources.keep(_TurnCache, _TurnCache)
+    if cache.run_id != context.root.run_id:
+        cache.run_id, cache.proof, cache.git_folders = context.root.run_id, None, None
+        cache.outputs = {path for path in cache.outputs if path.endswith((".log", ".out", ".pid"))}
+    return cache
 
 
 def _use_of_git(
     script: str, folders: Sequence[str], git_folders: Sequence[str], proof: Proof
 ) -> tuple[bool, str | None]:
     """Whether git's folders must be wholly open to a script, and why that should ask, if it should."""
-    if not (git_folders and history.changes_repository(script, folders)):
+    if not (git_folders and (changes := git_history.changes_in(script, folders))):
         return False, None
-    risk = history.risk_in(script, folders, git_folders)
-    if risk and proof.is_supervised and history.only_commits(script, folders, git_folders):
+    risk = git_history.risk_in(script, folders, git_folders)
+    if risk and proof.is_supervised and git_history.only_append(changes, git_folders):
         return False, None
     return True, risk
 

@@ -1,15 +1,15 @@
 """What `auto` reads out of a command's text."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from harness_core.features.modes import deletions, history
+from harness_core.features.modes import deletions, git_history
 
 
 def asks_about_git(home, script):
     folders = [str(home.work)]
-    return history.changes_repository(script, folders) and history.risk_in(script, folders, [f"{home.work}/.git"])
+    return git_history.changes_in(script, folders) and git_history.risk_in(script, folders, [f"{home.work}/.git"])
 
 
 def loss(home, script):
@@ -110,10 +110,12 @@ PIECES = ["rm", "git", "-C", "cd", "find", "-name", "clean", "$a", "a=$a$a", "$(
 
 
 @given(st.lists(st.sampled_from([*PIECES, *"'\"`()\\{},;&|<>*~#\n\0", *" " * 15]), max_size=14).map("".join))
+@example("cd \0")
+@example("cd \0; git -C \0 commit > \0")
 def test_any_text_is_read_without_failing(script):
     assert isinstance(deletions.loss_in(script, ["/absent"], list, set()), str | None)
-    assert history.changes_repository(script, ["/absent"]) in (True, False)
-    assert isinstance(history.risk_in(script, ["/absent"], []), str | None)
+    assert isinstance(git_history.changes_in(script, ["/absent"]), list)
+    assert isinstance(git_history.risk_in(script, ["/absent"], []), str | None)
 
 
 @pytest.mark.parametrize("piece", ["$(", '"', "'a' ", "`", "(", '"$(', "<<a\n", "{a,b}", "a="])
@@ -122,6 +124,8 @@ def test_a_long_script_is_read_within_the_tests_time(piece):
 
 
 def test_a_stash_that_another_sandbox_may_have_made_is_not_popped_unasked(home, git):
-    folders, git_folders = [str(home.work)], [f"{home.work}/.git"]
-    assert history.only_commits("git stash; pytest; git stash pop", folders, git_folders)
-    assert not history.only_commits("pytest; git stash pop", folders, git_folders)
+    def only_appends(script):
+        return git_history.only_append(git_history.changes_in(script, [str(home.work)]), [f"{home.work}/.git"])
+
+    assert only_appends("git stash; pytest; git stash pop")
+    assert not only_appends("pytest; git stash pop")

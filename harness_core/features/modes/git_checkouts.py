@@ -1,4 +1,4 @@
-"""Whether a script plainly has git change a protected file, which the sandbox would let it do by half.
+"""Whether a script's git commands would change a protected file, which the sandbox would stop them at half way.
 
 A checkout would move the branch and leave that file as it was, for a later `git commit -a` to commit as a change.
 A stash would take the other changes away, and could not be popped.
@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness_core.errors import StorageError
-from harness_core.features.modes.history import changes_in
+from harness_core.features.modes.git_history import GitCommand
 from harness_core.sandbox.git import git_records
 from harness_core.sandbox.places import text_of
 from harness_core.sandbox.protected import frozen
@@ -28,25 +28,24 @@ _COMPARED_WITH: dict[str, list[str]] = {
 """For each git command, what `diff-tree` compares its commit with. With nothing, that is the commit's parent."""
 
 
-def protected_file_in(script: str, folders: Sequence[str]) -> str | None:
-    changes = list(changes_in(script, folders))
+def protected_file_in(changes: Sequence[GitCommand], folders: Sequence[str]) -> str | None:
     closed = frozen(folders) if changes else ()
 
     def is_protected(path: str) -> bool:
         return settings.is_setting(path, folders) or within(path, closed)
 
-    stashes = [words for _, words in changes if words[0] == "stash"]
-    for where, words in changes:
+    first_stash = next((change for change in changes if change.name == "stash"), None)  # a later one pops this
+    for change in changes:
+        where, name, args = change
         if where and (top := repository_of(Path(where))) and git_folders(top):
             with suppress(StorageError, ValueError):
-                # A later `stash` of the script pops what the first has made.
-                paths = _stashed(top, words[1:], is_protected) if [words] == stashes[:1] else _checked_out(top, *words)
+                paths = _stashed(top, args, is_protected) if change is first_stash else _checked_out(top, name, args)
                 if path := next(filter(is_protected, paths), None):
                     return os.path.relpath(path, folders[0])
     return None
 
 
-def _checked_out(top: Path, name: str, *words: str) -> list[str]:
+def _checked_out(top: Path, name: str, words: list[str]) -> list[str]:
     """The files that differ in the commit which a git command brings into the whole working tree."""
     operands = _operands(words)
     if name not in _COMPARED_WITH or (name == "reset" and "--hard" not in words):
@@ -78,7 +77,7 @@ def _stashed(top: Path, words: list[str], is_wanted: Callable[[str], bool]) -> l
 
 
 def _has_content(path: str, id: str) -> bool:
-    """`git status` would tell too, but it runs the repository's filters."""
+    """Whether a file is the blob with this id. `git status` would tell too, but it runs the repository's filters."""
     import hashlib  # it loads OpenSSL
 
     content = os.fsencode(os.readlink(path) if os.path.islink(path) else text_of(path))

@@ -1,15 +1,15 @@
-"""Keeping committed history from what runs unasked.
+"""Whether a script's git commands could lose committed history.
 
-No reading of a command can tell what a script will do, so the sandbox lets git's folders take new commits and nothing
-else. They open wholly, without a question, only to a command that is nothing but git, in forms that add to the history
-and run no other program.
+No reading of a script can tell all that it will do, so the sandbox makes git's folders append-only. They are opened
+wholly, without a question, only to a script that runs nothing but git, in forms that add to the history.
 """
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from harness_core.agent.tools.shell_syntax import QUOTED, words_of
 from harness_core.features.modes.scripts import ShellState, program_of, unquoted
@@ -64,22 +64,35 @@ _MIXED = (
 )
 
 
-def changes_repository(script: str, folders: Sequence[str]) -> bool:
-    """Whether a script plainly runs git to change one of the person's repositories, here or on a server."""
-    return any(changes_in(script, folders))
+class GitCommand(NamedTuple):
+    """A git command that changes a repository. `folder` is None if it is known only as the script runs."""
+
+    folder: str | None
+    name: str
+    args: list[str]
 
 
-def adds_worktree(script: str, folders: Sequence[str]) -> bool:
-    return any(words[:2] == ["worktree", "add"] for _, words in changes_in(script, folders))
+def changes_in(script: str, folders: Sequence[str]) -> list[GitCommand]:
+    """The git commands that plainly change one of the person's repositories, here or on a server."""
+    state, changes = ShellState(folders[0]), []
+    for words in state.follow(script):
+        if program_of(words) == "git":
+            options, (name, *args) = _split(list(map(unquoted, words[1:])))
+            where = state.folder(options[options.index("-C") + 1]) if "-C" in options[:-1] else state.cwd
+            is_here = where is None or any(inside(where, repository_of(Path(each)) or each) for each in folders)
+            only_reads = re.fullmatch(_READING, name) or re.fullmatch(_LISTING, " ".join([name, *args]))
+            if name == "push" or (is_here and not only_reads):
+                changes.append(GitCommand(where, name, args))
+    return changes
 
 
-def only_commits(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> bool:
-    """Whether all that it plainly does with git can be done where git's folders are append-only."""
-    has_plain_references = not any(os.path.exists(f"{folder}/reftable") for folder in git_folders)
-    changes = [words for _, words in changes_in(script, folders)]
-    if "pop" in next((words for words in changes if words[0] == "stash"), ()):  # another sandbox may have made it
+def only_append(changes: Sequence[GitCommand], git_folders: Sequence[str]) -> bool:
+    """Whether these commands work while git's folders are append-only."""
+    if any(os.path.exists(f"{folder}/reftable") for folder in git_folders):
         return False
-    return has_plain_references and all(name in _APPENDING and _only_adds(name, rest, []) for name, *rest in changes)
+    if "pop" in next((args for _, name, args in changes if name == "stash"), ()):  # another sandbox may have made it
+        return False
+    return all(name in _APPENDING and _only_adds(name, args, []) for _, name, args in changes)
 
 
 def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> str | None:
@@ -106,19 +119,6 @@ def risk_in(script: str, folders: Sequence[str], git_folders: Sequence[str]) -> 
     return None
 
 
-def changes_in(script: str, folders: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
-    """Each git command that changes a repository: its folder, if that is known, and its name with the words after."""
-    state = ShellState(folders[0])
-    for words in state.follow(script):
-        if program_of(words) == "git":
-            options, command = _split(list(map(unquoted, words[1:])))
-            where = state.folder(options[options.index("-C") + 1]) if "-C" in options[:-1] else state.cwd
-            is_here = where is None or any(inside(where, repository_of(Path(each)) or each) for each in folders)
-            only_reads = re.fullmatch(_READING, command[0]) or re.fullmatch(_LISTING, " ".join(command))
-            if command[0] == "push" or (is_here and not only_reads):
-                yield where, command
-
-
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
     """git's own options, and its command with the words after that."""
     at = 0
@@ -137,7 +137,10 @@ def _are_harmless(options: list[str]) -> bool:
 
 
 def _only_adds(name: str, words: list[str], spelt: list[str]) -> bool:
-    """A pattern or a here-document could turn into an option, so they pass only where no option does harm."""
+    """Whether a git command keeps every commit. `spelt` is its words as typed, with their quotes.
+
+    A pattern or a here-document could turn into an option, so they pass only where no option does harm.
+    """
     own = _without_messages(words) if name in ("commit", "tag", "stash", "merge") else words
     has_pattern = any(re.search(r"[*?]", re.sub(QUOTED, "", word)) for word in spelt)
     if (has_pattern and name != "add") or any("<<" in word for word in own):
@@ -167,7 +170,10 @@ def _without_messages(words: list[str]) -> list[str]:
 
 
 def _stays_in_repositories(cwd: Path, moves: set[str], git_folders: Sequence[str]) -> bool:
-    """Anywhere else, git could meet settings that the agent wrote. Any of the moves may happen, in any order."""
+    """Whether git stays in the known repositories, whichever of the `cd` and `-C` moves happen, in any order.
+
+    Anywhere else, it could meet settings that the agent wrote.
+    """
     reached = [cwd]
     if len(moves) > 1 or any(re.search(r"^[-~]|[*?]|<<|\.\.", word) for word in moves):
         return False
@@ -188,7 +194,7 @@ def _may_be_planted(program: str, folders: Sequence[str]) -> bool:
 
 
 def _runs_programs(git_folder: Path, commands: set[str]) -> bool:
-    """A hook is the person's, but what it starts, such as the tests, the agent may have written."""
+    """Whether git would run a hook or a filter. It is the person's, but may start what the agent has written."""
     hooks = not commands <= {"add", "rm", "mv", "restore", "status", "diff", "log", "show"}
     texts = repositories.git_settings(git_folder).values()
     named = (found for text in texts for found in re.findall(_NAMES_A_PROGRAM, text))
