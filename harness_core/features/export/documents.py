@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from harness_core.agent.catalog import SessionFile
 from harness_core.ports.transcripts import Part
 
+_BLOCKS_ONLY = MarkdownIt().disable("inline")
 _STYLE = """
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
 body { max-width: 52rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -35,7 +36,7 @@ def as_markdown(session: SessionFile, parts: Sequence[Part]) -> str:
             case "heading":
                 pieces.append(f"## {text}")
             case "person" | "agent":
-                pieces.append(text)
+                pieces.append(_fenced(text) if _leaves_block_open(text) else text)
             case _:
                 pieces += [f"**{_plain(text)}**", *map(_fenced, details)]
     return "\n\n".join(pieces) + "\n"
@@ -74,7 +75,8 @@ def _blocks(parts: Sequence[Part]) -> Iterator[_Block]:
         was_person = is_person
         if part.tool:
             first = next(iter(part.payload.values()), "") if isinstance(part.payload, dict) else ""
-            label = f"{part.tool} {' '.join(str(first).split())[:100]}".strip() + " (failed)" * (part.type != "tool")
+            label = f"{part.tool} {' '.join(str(first).split())[:100]}".strip()
+            label += "" if part.type == "tool" else " (failed)"
             arguments = msgspec.json.format(msgspec.json.encode(part.payload)).decode() if part.payload else ""
             yield _Block("call", label, tuple(filter(None, (arguments, part.content))))
         elif part.type == "attachment":
@@ -89,6 +91,11 @@ def _about(session: SessionFile) -> str:
 
 def _plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&#|~]", r"\\\g<0>", text)
+
+
+def _leaves_block_open(text: str) -> bool:
+    """Whether a message ends inside a code fence or an HTML block, so that the fences after it would be misread."""
+    return bool(re.search("```|~~~|<", text)) and _BLOCKS_ONLY.parse(f"{text}\n\n---")[-1].type != "hr"
 
 
 def _fenced(text: str) -> str:

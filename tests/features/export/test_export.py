@@ -23,6 +23,14 @@ def test_markdown_keeps_a_result_inside_its_fence(home, sessions):
     assert home.cli("sessions", "export", "s").stdout == exported.text
 
 
+@pytest.mark.parametrize("opening", ["```py", "~~~", "<!--", "<pre>"])
+def test_a_message_that_leaves_a_block_open_does_not_free_the_results_after_it(home, opening):
+    (home.work / "a.md").write_text(f"~~~\n--></pre>\n{MARKUP}")
+    home.run(call("read", path="a.md"), "Done.", prompt=f"See this:\n{opening}\nx = 1", session_id="s")
+    page = LexborHTMLParser(MarkdownIt().render(home.harness.sessions.export("s").text))
+    assert [node.text() for node in page.css("h2")] == ["You", "Agent"] and not page.css("script")
+
+
 def test_html_runs_nothing_and_loads_nothing(sessions):
     page = LexborHTMLParser(sessions.export("s", "html").text)
     assert not page.css("script, img, b, link, [src], [href^=javascript]")
