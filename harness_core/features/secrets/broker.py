@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from harness_core.errors import NotFound, UsageError
+from harness_core.errors import Conflict, NotFound, UsageError
 from harness_core.plugins.attachments import Scope
 from harness_core.ports.apps import SecretProvider
 from harness_core.ports.secrets import SecretStore
@@ -39,7 +39,7 @@ class StoredSecrets:
         return {name: value for name in self.scopes() if (value := self._store.get(f"broker/{name}")) is not None}
 
     def hide_from(self, redactor: Redactor) -> None:
-        """Those that a caller is not given may still lie in a file that it reads."""
+        """Redact every secret. One that a caller is not given may still lie in a file that it reads."""
         for name, value in self.values().items():
             redactor.add(name, value)
 
@@ -51,6 +51,9 @@ class StoredSecrets:
         if scope.unattended:
             raise UsageError("A secret is for everyone, one agent or one project.")
         with self._index.edit() as index:
+            if index.secrets.get(name, scope) != scope and self._store.get(f"broker/{name}") not in (None, value):
+                fix = f"Choose another name, or first run: harness secrets remove {name}"
+                raise Conflict(f"{name} is already stored for another scope, and a name has only one value.", fix)
             self._store.set(f"broker/{name}", value)
             index.secrets[name] = scope
 
@@ -89,7 +92,7 @@ class Lease:
         self._values: set[str] = set()
 
     def renew(self, session: Session) -> None:
-        """At the start of a turn. If this raises, the session holds no token."""
+        """Register the secrets that the session may have now, as a turn starts. If this raises, it holds no token."""
         try:
             if (ids := tuple(sorted(self._provider.ids(session)))) != self.ids:
                 self.revoke()

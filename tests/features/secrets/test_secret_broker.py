@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core import Caller, Scope
-from harness_core.errors import HarnessError, UsageError
+from harness_core.errors import Conflict, HarnessError, UsageError
 from harness_core.redaction import Redactor
 from harness_core.testing.script import call
 from hookspecs import hookimpl
@@ -159,3 +159,14 @@ def test_a_secret_is_redacted_in_each_common_form(secret, before):
     ):
         assert "[redacted S]" in redactor.text(before + form)
         assert form not in redactor.text(before + form)
+
+
+def test_a_secret_for_one_scope_does_not_replace_that_for_another(home):
+    secrets, shop = home.harness.secrets, Scope(project_id="shop")
+    secrets.set("DEPLOY", "an-older-value", shop)
+    secrets.set("DEPLOY", VALUE, shop)
+    for scope in (Scope(project_id="blog"), Scope()):
+        with pytest.raises(Conflict, match="another scope"):
+            secrets.set("DEPLOY", "another-value", scope)
+    assert [secret.scope for secret in secrets.list()] == [shop]
+    assert secrets.set("DEPLOY", VALUE).scope == Scope()
