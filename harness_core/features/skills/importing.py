@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -58,7 +59,7 @@ def from_folder(folder: Path) -> SkillFolder:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Give the folder that holds SKILL.md.")
     with storing(folder):
-        return SkillFolder(folder.name, tuple(_files_in(folder)))
+        return SkillFolder(unicodedata.normalize("NFC", folder.name), tuple(_files_in(folder)))
 
 
 def _files_in(folder: Path) -> Iterator[SkillFile]:

@@ -16,6 +16,7 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.methods.questions import QuestionsMethods
 from harness_core.api.methods.sessions import SessionsMethods
 from harness_core.api.table import method, to_json
+from harness_core.errors import StorageError
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.host.shell import caches_of
@@ -29,7 +30,7 @@ from hookspecs.text import decoded
 
 
 class ForgottenUser(Frozen, frozen=True):
-    """What was deleted. `kept_pages` are shared ones that the person accepted from the user's turns, which stay."""
+    """What was deleted. `kept_pages` are the shared pages that the user's turns changed, which stay."""
 
     sessions: list[str]
     runs: list[str]
@@ -122,13 +123,13 @@ class UsersMethods:
         return pages
 
     def _stored_at(self, run: RunFile) -> str:
-        """An imported run has the time of its conversation."""
+        """When a run was stored. An imported one has its conversation's time, so its file must say."""
         if run.session_id or not (file := stamp(self._roots.run_folder(run.id) / "run.json")):
             return run.started_at
         return iso_time(file[2] / 1e9)
 
     def _sessions_of(self, user_id: str, runs: list[RunFile]) -> list[str]:
-        """A run still says whose a session is when its own file is damaged, or gone since forgetting was cut short."""
+        """A user's sessions. A run still says whose its session is when the session's own file is damaged or gone."""
         owners = {run.session_id: user_id for run in runs if run.session_id}
         known = owners | {session.id: session.caller.user_id for session in self._catalog.all()}
         local = [id for id, owner in known.items() if owner == user_id]
@@ -147,7 +148,7 @@ class UsersMethods:
             "transcript": self._transcripts.get_parts(id) if is_theirs else [],
             "steering": self._features.steering_queue().waiting(id),
             "questions": self._questions.list(id) + self._questions.list(id, answered=True),
-            "state": msgspec.json.decode(_text(state)) if state.exists() else None,
+            "state": _json(state) if state.exists() else None,
         }
 
     def _run(self, run: RunFile) -> dict[str, Any]:
@@ -162,3 +163,10 @@ class UsersMethods:
 def _text(path: Path) -> str:
     with storing(path):
         return decoded(path.read_bytes(), "replace")
+
+
+def _json(path: Path) -> Any:
+    try:
+        return msgspec.json.decode(_text(path))
+    except msgspec.DecodeError as error:
+        raise StorageError(f"{path} is damaged: {error}.") from error
