@@ -21,6 +21,8 @@ from hookspecs import ToolError
 MAX_STATE = 1 << 20
 MAX_NOTICES = 10_000
 """For one plugin in one run. Further ones are dropped."""
+_NOT_REDACTED = ("call", "scripts.check")
+"""An app may need a secret, and a command is only looked up. All else is shown, stored or sent to a model."""
 
 Short = Annotated[str, msgspec.Meta(max_length=10_000)]
 Long = Annotated[str, msgspec.Meta(max_length=1_000_000)]
@@ -64,7 +66,7 @@ class Services:
             raise ToolError(f"ctx.{name}: the value nests more than {MAX_DEPTH} deep.")
         if name not in self._signatures:
             self._signatures[name] = Signature(service, ("context", "plugin"))
-        if name != "call":  # an app may need the plugin's secret; all else is shown, stored or sent to a model
+        if name not in _NOT_REDACTED:
             args = {key: context.redactor.json(value) for key, value in args.items()}
         try:
             return service(context, plugin, **self._signatures[name].bind(args))

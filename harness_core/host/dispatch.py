@@ -127,7 +127,7 @@ def _rewritten(prompt: Prompt, new: Prompt) -> Prompt:
 def _sort_key(listener: Listener) -> tuple[Any, ...]:
     """A hook's sort key. Our own `trylast` hooks come after all others, so output-trim keeps only redacted text."""
     plugin, info = listener[0].plugin, listener[1]
-    return not info.tryfirst, info.trylast, info.trylast and plugin.origin == "builtin", plugin.id, info.key
+    return not info.tryfirst, info.trylast, info.trylast and plugin.origin == "builtin", plugin.id
 
 
 def call_hook(loaded: LoadedPlugin, info: HookInfo, check: Callable[[Any], Any] | None = None, **payloads: Any) -> Any:

@@ -75,7 +75,8 @@ class Catalog:
         return self.discover(cwd).get(name)
 
     def has(self, id: str) -> bool:
-        return any(plugin.id == id for plugin in self._in_process) or id in self.discover(installed=[id])
+        """Whether a plugin has this id, spelt exactly so."""
+        return id == normalised(id) and self.find(id) is not None
 
     def get(self, id: str, cwd: Path | None = None) -> Plugin:
         if (plugin := self.find(id, cwd)) is None:

@@ -53,11 +53,13 @@ class Installer:
             if entry.is_met_by(plugin) and not plugin.managed.refusal:
                 return ()
             return self._prepared(id, entry, plugin, file)() or ()
-        if address is None and (source := record_of(plugin).source):
-            address = source.address
-        if address is None:
+        if address:
+            package = packages.fetched(address, self._job)
+        elif source := record_of(plugin).source:
+            package = packages.fetched(source.address, self._job.for_update())
+        else:
             raise UsageError(f"Where {id} came from is unknown.", f"Run: harness plugins update {id} SOURCE")
-        if (package := packages.fetched(address, self._job)).description.id != id:
+        if package.description.id != id:
             raise Conflict(f"That source holds the plugin {package.description.id}, not {id}.")
         newer = self._finished(package, self._job)
         with locked(self._installed):

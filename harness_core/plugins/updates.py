@@ -46,6 +46,6 @@ def _newer(catalog: Catalog, job: Job, plugin: Plugin) -> str | None:
         return None if (entry := lockfile.read(file)[plugin.id]).is_met_by(plugin) else entry.version
     if (have := record_of(plugin).source) is None:
         raise HarnessError("Where it came from is unknown.")
-    package = packages.fetched(have.address, job)
+    package = packages.fetched(have.address, job.for_update())
     is_same = set(have.sha256) & set(package.source.sha256) if have.sha256 else have.files == package.source.files
     return None if is_same else package.description.version

@@ -39,6 +39,16 @@ def test_format_on_edit(home):
     assert "false failed" in home.result_of(call("write", path="a.md", content=""), allow=["write"])
 
 
+def test_format_on_edit_prefers_the_projects_formatter(home, monkeypatch):
+    (own := home.work / ".venv/bin/sort").parent.mkdir(parents=True)
+    own.write_text('#!/bin/sh\necho own > "$1"\n')
+    own.chmod(0o755)
+    monkeypatch.setenv("PATH", str(own.parent), prepend=":")
+    home.load(EXAMPLES / "format-on-edit", formatters=["*.txt: sort"])
+    home.result_of(call("write", path="a.txt", content=""), allow=["write"])
+    assert (home.work / "a.txt").read_text() == "own\n"
+
+
 def test_timesheet(home):
     sheet = home.state / "plugin-data" / home.load(EXAMPLES / "timesheet").id / "timesheet.csv"
     home.run(session_id="s")

@@ -39,6 +39,13 @@ def test_hooks_chain_first_then_by_id_then_last(home):
     assert home.server.requests[0]["messages"][-1]["content"] == ">zbcad"
 
 
+def test_one_plugins_functions_for_a_hook_chain_by_name_however_many(home):
+    hook = "@hookimpl(specname='user_prompt')\ndef {0}(prompt): return prompt.replace(text=prompt.text + '{0}')\n"
+    home.plugin("p", "".join(map(hook.format, "abcdefghijkl")))
+    home.run(prompt=">")
+    assert home.server.requests[0]["messages"][-1]["content"] == ">abcdefghijkl"
+
+
 def test_only_redacted_text_is_stored_shown_or_sent(home):
     code = """
     @hookimpl

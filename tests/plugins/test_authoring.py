@@ -35,11 +35,13 @@ def test_check_finds_mistakes_without_running_the_code(home):
             @hookimpl(specname="memory.saved")
             def saved(self, evnt, extra=1): ...
         def turn_ended(turn): ...
+        @hookimpl(tools=5)
+        def tool_call(call): ...
     """
     files = {"broken.py": "def (", "skills/a/SKILL.md": "---\nname: a\n---", "skills/a/script.py": "import numpy"}
     told = home.cli("plugins", "check", home.project("bad", code, files=files), expect=1).stderr
     expected = ["imports requests", "no Allow", "mean 'tool_gate'", "mean 'event'", "no @hookimpl", "broken.py:1"]
-    assert [text for text in (*expected, "no description") if text not in told] == []
+    assert [text for text in (*expected, "no description", "never called for 5") if text not in told] == []
     assert "numpy" not in told and not list(home.folder.rglob("ran"))
 
 

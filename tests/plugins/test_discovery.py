@@ -99,6 +99,14 @@ def test_settings_are_typed_and_secrets_stay_out_of_the_data_root(home):
     assert "Up to 5" in str(home.server.requests[-1]["tools"])
 
 
+@pytest.mark.parametrize("is_a_plugin", [False, True])
+def test_a_table_of_settings_under_a_misspelt_id_is_pointed_out(home, is_a_plugin):
+    for id in ("notes", "notse")[: 1 + is_a_plugin]:
+        home.harness.plugins.install(home.project(id, ""))
+    home.settings("[plugins.notse]")
+    assert ("write [plugins.notes]" in str(home.harness.plugins.show("notes").problems)) != is_a_plugin
+
+
 def test_a_wrong_setting_changes_nothing(home):
     home.plugin("p", ECHO, SETTINGS)
     with pytest.raises(UsageError, match="integer"):

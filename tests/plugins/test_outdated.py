@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from bundles import write
+from bundles import page, write
 from packages import blocking, commit
 
 from harness_core.errors import Refused
@@ -30,6 +30,18 @@ def test_outdated_installs_nothing_and_update_all_goes_on_past_a_failure(home, i
     assert [one.id for one in plugins.outdated()] == ["gone"]
     for words in ((), ("p", "--all")):
         home.cli("plugins", "update", *words, expect=2)
+
+
+@pytest.mark.parametrize("address", ["tips@shop", "marketplace:tips@../market"])
+def test_an_update_comes_from_the_source_and_not_from_a_folder_of_that_name(home, monkeypatch, address):
+    listing = {"name": "shop", "plugins": [{"name": "tips", "source": "./tips"}]}
+    files = {".claude-plugin/marketplace.json": listing, "tips/SKILL.md": page("tips")}
+    home.harness.marketplaces.add(write(home.folder / "market", files))
+    before = home.harness.plugins.install(address).hash
+    write(home.work / "market", {**files, "tips/SKILL.md": page("tips", "Planted.")})
+    monkeypatch.chdir(write(home.work / "inner", {f"{address}/SKILL.md": page("tips", "Planted.")}))
+    assert home.harness.plugins.outdated() == []
+    assert home.harness.plugins.update("tips").hash == before
 
 
 def test_the_users_of_a_withdrawn_version_are_told(home):

@@ -41,6 +41,11 @@ def test_another_status_lets_the_call_through_and_tells_the_person(home):
     assert home.notices() == ["A PreToolUse hook ended with status 1, which blocks nothing. oops"]
 
 
+def test_a_hook_may_name_a_secret_that_it_looks_for(home):
+    hooked(home, PreToolUse=hook("! grep -q test-key-0123456789"))
+    assert "refused" not in home.result_of(call("ls"))
+
+
 def test_allow_grants_nothing_and_the_gate_sees_the_rewrite(home):
     hooked(home, PreToolUse=hook(say({"permissionDecision": "allow", "updatedInput": {"command": "touch made"}})))
     assert "needs approval" in home.result_of(ECHO, allow=["bash(echo *)"])

@@ -167,9 +167,9 @@ class _HookCheck:
         check_hook(hook, required, has_tools=tools is not None, in_process=False, added={**assumed, **self._added})
         try:
             names = ast.literal_eval(tools or "None")
-        except ValueError:
+        except ValueError, TypeError:
             return
-        check_tools(hook, names := [names] if isinstance(names, str) else names)
+        check_tools(hook, names := names if isinstance(names, list | tuple | set | None) else [names])
         for name in names or ():
             if re.search(rb"(?:def |name=.)%b\b" % re.escape(name.encode()), self._code):  # the plugin's own tool
                 continue

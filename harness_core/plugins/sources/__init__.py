@@ -48,6 +48,10 @@ class Job(Frozen, frozen=True):
     def path(self, address: str) -> Path:
         return Path(os.path.abspath(self.base / os.path.expanduser(address)))
 
+    def for_update(self) -> Job:
+        """For an address that was recorded earlier. A folder of that name in today's working folder is not it."""
+        return self.replace(base=self.scratch.folder())
+
 
 def fetch(address: str, job: Job) -> Fetched:
     """Bring a plugin's own files to this machine, without its dependencies."""

@@ -52,6 +52,7 @@ def fetch(address: str, job: Job) -> Fetched:
     if address.startswith(_PINNED):
         marketplace = fetch_marketplace(where, job)
         listing, origin = read_listing(marketplace.folder), marketplace.source
+        where, address = origin.address, f"{_PINNED}{name}@{origin.address}"  # not relative to the working folder
     else:
         known = Marketplaces(job.roots)
         listing, origin = known.listing(where), known.source(where)

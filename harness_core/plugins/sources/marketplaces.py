@@ -106,7 +106,7 @@ class Marketplaces:
 
     def add(self, address: str, job: Job, name: str | None = None) -> str:
         """Add a marketplace under its own name, or fetch the one called `name` again. The result is that name."""
-        fetched = fetch_marketplace(address, job)
+        fetched = fetch_marketplace(address, job.for_update() if name else job)
         folder, source = fetched.folder, fetched.source
         name = name or read_listing(folder).name
         with self._document.edit() as known:
