@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
 
 from harness_core.errors import NotFound, Refused, UsageError
 from harness_core.network import HostPattern
-from harness_core.plugins.plugin import LEVELS, WITH_LEVELS, Permissions, Plugin, Setting, normalised, union
+from harness_core.plugins.plugin import WITH_LEVELS, Permission, Permissions, Plugin, Setting, normalised, union
 from harness_core.plugins.settings import checked, is_yes_or_no
 from harness_core.storage.document import Document, Versioned
 from harness_core.storage.roots import Roots, inside
@@ -51,7 +50,7 @@ class Grants:
         if plugin.managed.required_by or plugin.key not in grants.revoked:
             return HeldPermissions(declared, granted, NOTHING)
         kept = _without(declared, grants.revoked[plugin.key])
-        return HeldPermissions(kept, granted, _without(_without(declared, kept, exactly=True), granted, exactly=True))
+        return HeldPermissions(kept, granted, _difference(declared, kept, granted))
 
     def effective(self, plugin: Plugin) -> Permissions:
         """All that a plugin may reach."""
@@ -82,9 +81,8 @@ class Grants:
         key, declared, less = plugin.key, self.of(plugin).declared, absolute_permissions(less, cwd)
         with self._document.edit() as grants:
             granted = grants.plugins.get(key, NOTHING)
-            taken = _without(declared, kept := _without(declared, less, cwd), exactly=True)
-            grants.plugins[key] = _without(granted, less, cwd)
-            grants.revoked[key] = union(grants.revoked.get(key, NOTHING), taken)
+            kept, grants.plugins[key] = _without(declared, less, cwd), _without(granted, less, cwd)
+            grants.revoked[key] = union(grants.revoked.get(key, NOTHING), _difference(declared, kept))
             _check_gone(plugin.id, less, union(declared, granted), union(kept, grants.plugins[key]), cwd)
 
     def revoke_grants(self, key: str) -> None:
@@ -97,49 +95,46 @@ class Grants:
             grants.revoked.pop(key, None)
 
 
-def _without(held: Permissions, less: Permissions, cwd: Path | None = None, *, exactly: bool = False) -> Permissions:
-    """What `less` does not include or, with `exactly`, does not name."""
+def _without(held: Permissions, less: Permissions, cwd: Path | None = None) -> Permissions:
+    """What nothing in `less` includes."""
+    return Permissions.of(one for one in held.each() if not any(_includes(taken, one, cwd) for taken in less.each()))
 
-    def is_taken(name: str, item: Any) -> bool:
-        return any(item == taken if exactly else _includes(name, taken, item, cwd) for taken in _items(less, name))
 
-    rest = {name: tuple(item for item in _items(held, name) if not is_taken(name, item)) for name in asdict(held)}
-    values: dict[str, Any] = {
-        name: items if isinstance(getattr(held, name), tuple) else items[0] for name, items in rest.items() if items
-    }
-    return Permissions(**values)
+def _difference(held: Permissions, *others: Permissions) -> Permissions:
+    """What none of the others names."""
+    return Permissions.of(one for one in held.each() if not any(one in other.each() for other in others))
 
 
 def _check_gone(id: str, less: Permissions, before: Permissions, after: Permissions, cwd: Path) -> None:
     fix = f"Run: harness plugins show {id}"
-    named = [(name, item) for name in asdict(less) for item in _items(less, name)]
-    for name, item in named:
-        shown = f"{name}={'true' if item is True else item}"
-        for wider in _GIVEN_BY.get(name, ()):
-            for held in _items(after, wider):
-                if _includes(name, held, item, cwd):
-                    part_of = f"{wider}={'true' if held is True else held}"
-                    raise Refused(f"{id} would keep {shown}, as part of {part_of}. Revoke that too.", fix)
-        if not any(_includes(name, item, held, cwd) for held in _items(before, name)):
+    for name, value in less.each():
+        shown = _as_typed((name, value))
+        for held in after.each():
+            if held[0] in _GIVEN_BY.get(name, ()) and _includes(held, (held[0], value), cwd):
+                raise Refused(f"{id} would keep {shown}, as part of {_as_typed(held)}. Revoke that too.", fix)
+        if not any(_includes((name, value), held, cwd) for held in before.each()):
             raise NotFound(f"{id} does not have the permission {shown}, so nothing was revoked.", fix)
 
 
-def _items(permissions: Permissions, name: str) -> tuple[Any, ...]:
-    value = getattr(permissions, name)
-    return value if isinstance(value, tuple) else (value,) if value else ()
+def _as_typed(permission: Permission) -> str:
+    name, value = permission
+    return f"{name}={'true' if value is True else value}"
 
 
-def _includes(name: str, whole: Any, part: Any, cwd: Path | None) -> bool:
-    """Whether one value of a permission takes in another. To lose reading the workspace is to lose writing it too."""
+def _includes(wider: Permission, narrower: Permission, cwd: Path | None) -> bool:
+    """Whether to lose the first is to lose the second. To lose reading the workspace is to lose writing it too."""
+    (name, whole), (other, part) = wider, narrower
+    if name != other:
+        return False
     if name in ("read", "write"):
         return _place(part, cwd).is_relative_to(_place(whole, cwd))
     if name in WITH_LEVELS:
-        return LEVELS.index(whole) <= LEVELS.index(part)
+        return whole in ("read", part)
     if name == "connections":
         return normalised(whole) == normalised(part)
     if name == "network" and True not in (whole, part):
         return HostPattern.parse(whole).includes(HostPattern.parse(part))
-    return whole == part or (name == "network" and whole is True) or (name == "env" and fnmatchcase(part, whole))
+    return whole in (True, part) or (name == "env" and fnmatchcase(part, whole))
 
 
 def _place(path: str, cwd: Path | None) -> Path:

@@ -1,7 +1,7 @@
 """A plugin that was found, and what its files say about it. Every format is read into this, and no code runs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -33,6 +33,11 @@ class Setting(Frozen, frozen=True, forbid_unknown_fields=True):
     required: bool = False
 
 
+type Permission = tuple[str, Any]
+"""One thing that is allowed, such as `("read", "~/notes")` or `("exec", True)`."""
+WITH_LEVELS = ("workspace", "conversation")
+
+
 class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What a plugin may reach. All is off unless it is named."""
 
@@ -57,6 +62,20 @@ class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults
             except ValueError as error:
                 raise ValueError(f"{text[:100]!r} is not a host for network. Write {error}") from None
 
+    @classmethod
+    def of(cls, permissions: Iterable[Permission]) -> Permissions:
+        """All of these together. Writing takes in reading, and the whole network any host."""
+        values: dict[str, Any] = {}
+        for name, value in dict.fromkeys(permissions):
+            if (held := values.get(name, ())) not in (True, "write"):
+                values[name] = value if value is True or name in WITH_LEVELS else (*held, value)
+        return cls(**values)
+
+    def each(self) -> list[Permission]:
+        held = {name: value for name, value in asdict(self).items() if value}
+        lists = {name: value if isinstance(value, tuple | list) else [value] for name, value in held.items()}
+        return [(name, value) for name, values in lists.items() for value in values]
+
     @property
     def hosts(self) -> list[HostPattern]:
         return [] if isinstance(self.network, bool) else list(map(HostPattern.parse, self.network))
@@ -65,23 +84,12 @@ class Permissions(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults
         return self.network is True or any(host.allows_socket(destination) for host in self.hosts)
 
 
-LEVELS = (None, "read", "write")
-WITH_LEVELS = ("workspace", "conversation")
-
-
 def union(first: Permissions, second: Permissions) -> Permissions:
-    def joined(one: Any, other: Any) -> Any:
-        if isinstance(one, tuple) and isinstance(other, tuple):
-            return tuple(dict.fromkeys(one + other))
-        return one is True or other is True or one or other
-
-    both = Permissions(**{name: joined(value, getattr(second, name)) for name, value in asdict(first).items()})
-    higher = {name: max(getattr(first, name), getattr(second, name), key=LEVELS.index) for name in WITH_LEVELS}
-    return both.replace(**higher)
+    return Permissions.of([*first.each(), *second.each()])
 
 
 def has_lost(before: Permissions, now: Permissions) -> bool:
-    return before != now and union(now, before) != union(now, now)
+    return before != now and not {*union(now, before).each()} <= {*now.each()}
 
 
 class OAuth(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -104,3 +104,10 @@ def test_a_sync_conflict_copy_is_no_rule(home):
     yours = home.harness.plugins.show("yours")
     assert [item.name for item in yours.contributions] == ["style"]
     assert "conflict copy" in yours.problems[0]
+
+
+def test_permissions_may_be_given_as_lists(home):
+    plugins, id = home.harness.plugins, home.plugin("p", "").id
+    plugins.grant(id, Permissions(network=["a.example"], env=["A"]))
+    assert plugins.grant(id, Permissions(network=["b.example"], env=["B"])).grants.network == ("a.example", "b.example")
+    assert plugins.revoke(id, Permissions(env=["A"])).grants.env == ("B",)

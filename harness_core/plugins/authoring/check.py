@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -166,10 +167,11 @@ class _HookCheck:
         assumed = {hook: required} if self._is_open and not is_slip(hook) else {}
         check_hook(hook, required, has_tools=tools is not None, in_process=False, added={**assumed, **self._added})
         try:
-            names = ast.literal_eval(tools or "None")
+            given = ast.literal_eval(tools or "None")
         except ValueError, TypeError:
             return
-        check_tools(hook, names := names if isinstance(names, list | tuple | set | None) else [names])
+        names: Any = given if isinstance(given, list | tuple | set | None) else [given]
+        check_tools(hook, names)
         for name in names or ():
             if re.search(rb"(?:def |name=.)%b\b" % re.escape(name.encode()), self._code):  # the plugin's own tool
                 continue

@@ -49,10 +49,13 @@ def describe(folder: Path, files: Collection[str], layout: Layout = "project", n
     if layout == "dependencies":
         return Description("dependencies", import_paths=(".",))
     bundle = Bundle(folder, files, name)
-    format = (_declared_format(bundle) or _format_by_layout(bundle)) if layout == "project" else layout
+    format = _declared_format(bundle) if layout == "project" else layout
+    if format is None:
+        format = _format_by_layout(bundle)
+        if format in ("claude", "pi"):  # with no manifest to say where its skills are, they may lie anywhere
+            bundle.add_all_skills()
     module, function = _READERS.get(format, (format, "describe"))
-    description: Description = getattr(_module(module), function)(bundle)
-    return description
+    return bundle.completed(getattr(_module(module), function)(bundle))
 
 
 def packages_in(bundle: Bundle) -> Iterator[tuple[str, tuple[str, ...], Description]]:
@@ -106,20 +109,15 @@ def _declared_format(bundle: Bundle) -> str | None:
 
 
 def _format_by_layout(bundle: Bundle) -> str:
-    """The format of a folder with no manifest. Where its layout is another tool's, its skills may lie anywhere."""
+    """The format of a folder with no manifest."""
     files, has_skills = bundle.files, any(map(is_skill, bundle.files))
     has_claude_code = CLAUDE_HOOKS in files or ".mcp.json" in files
-
-    def with_all_skills(format: str) -> str:
-        bundle.add_all_skills()
-        return format
-
     if has_pi_index(bundle):
-        return with_all_skills("pi")
+        return "pi"
     if any(path.lower() == "skill.md" for path in files):  # its other folders are the skill's own
-        return with_all_skills("claude") if has_claude_code else "skills"
+        return "claude" if has_claude_code else "skills"
     if "strict" in bundle.entry:
-        return with_all_skills("claude")
+        return "claude"
     if CLAUDE_MARKETPLACE in files and not bundle.below("skills"):
         raise PluginError("It is a marketplace, not a plugin. Run: harness plugins marketplace add SOURCE")
     if "pyproject.toml" in files and (not has_skills or "[project]" in bundle.read("pyproject.toml")):
@@ -129,10 +127,10 @@ def _format_by_layout(bundle: Bundle) -> str:
     has_pages = any(path.startswith(("commands/", "agents/", "rules/")) and path.endswith(".md") for path in files)
     # Gemini's hooks have the same path as Claude Code's, and another meaning.
     if (has_claude_code or has_pages) and "gemini-extension.json" not in files:
-        return with_all_skills("claude")
+        return "claude"
     pi_folders = tuple(f"{top}/" for top in (PI_KINDS if "package.json" in files else ("extensions", "prompts")))
     if any(path.startswith(pi_folders) for path in files):
-        return with_all_skills("pi")
+        return "pi"
     if has_skills:
         return "skills"
     if "setup.cfg" in files or "setup.py" in files:

@@ -63,7 +63,7 @@ def describe(bundle: Bundle) -> Description:
         _add_servers(bundle)
     if others := [f"{folder}/" for folder in ("commands", "agents", "hooks", "rules") if bundle.below(folder)]:
         bundle.problems.append(f"Its format has only skills and servers, so these are not used: {', '.join(others)}.")
-    description = bundle.described(manifest.name, version=manifest.version, summary=manifest.description)
+    description = Description(bundle.id_for(manifest.name), version=manifest.version, summary=manifest.description)
     return with_inferred_permissions(description, bundle)
 
 

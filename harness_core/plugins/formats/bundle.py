@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from harness_core.errors import PluginError, StorageError
-from harness_core.plugins.plugin import Contribution, Description, Kind, fallback_id
+from harness_core.plugins.plugin import Contribution, Description, Kind, McpServer, fallback_id
 from harness_core.plugins.tree import steps
 from harness_core.storage import frontmatter
 from harness_core.storage.text import parse_json
@@ -27,7 +27,10 @@ NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
 class Bundle:
-    """Readers add contributions and problems here. Only `files`, the ones that are hashed, are ever read."""
+    """A plugin's files, with the contributions, cautions and problems that its format's reader finds in them.
+
+    Only `files`, the ones that are hashed, are ever read.
+    """
 
     def __init__(self, folder: Path, files: Collection[str], name: str = "") -> None:
         self.folder = folder
@@ -35,16 +38,27 @@ class Bundle:
         self._name = name or folder.name
         self._sorted = sorted(files)
         self.problems: list[str] = []
+        self.cautions: list[str] = []
         self.contributions: dict[tuple[Kind, str], Contribution] = {}
         self.entry = self.json(ENTRY) if ENTRY in self.files else {}
         self._added: set[tuple[Kind, str]] = set()
         self._pages: dict[str, frontmatter.Markdown] = {}
 
-    def described(self, name: object = None, **fields: Any) -> Description:
-        """What was gathered, under the name that the marketplace, the manifest or else the folder gives."""
-        id = fallback_id(text(self.entry.get("name")) or text(name) or self._name)
-        contributions, problems = tuple(self.contributions.values()), tuple(dict.fromkeys(self.problems))
-        return Description(id, contributions=contributions, problems=problems, **fields)
+    @property
+    def servers(self) -> dict[str, McpServer]:
+        return {item.name: item.server for item in self.contributions.values() if item.server}
+
+    def id_for(self, name: object) -> str:
+        """The plugin's id: from its marketplace's name for it, or else this one, or else the folder's."""
+        return fallback_id(text(self.entry.get("name")) or text(name) or self._name)
+
+    def completed(self, description: Description) -> Description:
+        """The description with all that was found."""
+        return description.replace(
+            contributions=(*description.contributions, *self.contributions.values()),
+            cautions=tuple(dict.fromkeys((*description.cautions, *self.cautions))),
+            problems=tuple(dict.fromkeys((*self.problems, *description.problems))),
+        )
 
     def read(self, path: str) -> str:
         if self._real(path) not in self.files:

@@ -46,8 +46,8 @@ def describe(bundle: Bundle) -> Description:
     handlers = [*_handlers(bundle, listed(manifest.get("hooks"))), *claude_hooks.in_pages(bundle)]
     settings = _settings(bundle, manifest.get("userConfig"))
     _note_the_rest(bundle, manifest)
-    description = bundle.described(
-        manifest.get("name"),
+    description = Description(
+        bundle.id_for(manifest.get("name")),
         title=text(manifest.get("displayName")),
         version=text(manifest.get("version")),
         summary=text(manifest.get("description")),
@@ -64,8 +64,8 @@ def describe_skills(bundle: Bundle) -> Description:
         bundle.problems.append(f"{others[0]} is in a format that is not supported, so only the skills are used.")
     page = bundle.markdown(shown[0]) if shown and "/" not in shown[0] else None
     name, summary = (page.text("name"), page.text("description")) if page else ("", "")
-    handlers = list(claude_hooks.in_pages(bundle))
-    return claude_hooks.with_hooks(bundle.described(name, summary=summary, dialect=CLAUDE_DIALECT), bundle, handlers)
+    description = Description(bundle.id_for(name), summary=summary, dialect=CLAUDE_DIALECT)
+    return claude_hooks.with_hooks(description, bundle, claude_hooks.in_pages(bundle))
 
 
 def _manifest(bundle: Bundle) -> dict[str, Any]:

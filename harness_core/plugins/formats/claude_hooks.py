@@ -6,7 +6,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -22,6 +22,7 @@ _KEYS = set(Handler.__struct_encode_fields__).difference(_OURS)
 _HARMLESS = {"prompt", "statusMessage", "description", "id"}
 _SETTING = re.compile(r"\$\{user_config\.([\w-]+)\}")
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
+_USES_EXPORTS = Setting("boolean", False, "Put what its hooks write to CLAUDE_ENV_FILE before each shell command")
 
 
 def in_table(bundle: Bundle, table: dict[str, Any]) -> Iterator[Handler]:
@@ -52,34 +53,31 @@ def in_pages(bundle: Bundle) -> Iterator[Handler]:
 
 
 def with_hooks(
-    description: Description, bundle: Bundle, handlers: Sequence[Handler], *, is_plugin: bool = True
+    description: Description, bundle: Bundle, found: Iterable[Handler], *, is_plugin: bool = True
 ) -> Description:
     """A bundle with its hooks, the permissions that they and its servers need, and what cannot work of them."""
-    handlers = list(dict.fromkeys(each.replace(once=each.once and bool(each.scope)) for each in handlers))
-    lost = dict.fromkeys((*_lost_in_pages(description, bundle), *_lost(description, bundle, handlers)))
-    description = description.replace(problems=(*description.problems, *lost))
+    handlers = list(dict.fromkeys(each.replace(once=each.once and bool(each.scope)) for each in found))
+    bundle.problems += (*_lost_in_pages(description, bundle), *_lost(description, bundle, handlers))
     commands, prompts = ([each for each in handlers if each.type == type] for type in ("command", "prompt"))
     description = with_inferred_permissions(description, bundle, [(_when(each), each.line) for each in commands])
+    bundle.cautions += (f"Asks the model on {_when(each)}: {each.line[:200]}" for each in prompts)
     if not handlers:
         return description
     arguments = {"handlers": msgspec.json.decode(msgspec.json.encode(handlers)), "is_plugin": is_plugin}
+    settings = description.settings
     if any("CLAUDE_ENV_FILE" in text for each in commands for text in texts_of(bundle, each.line)):
-        setting = Setting("boolean", False, "Put what its hooks write to CLAUDE_ENV_FILE before each shell command")
-        problem = (
+        arguments["exports"], settings = True, {ENVIRONMENT: _USES_EXPORTS} | settings
+        bundle.problems.append(
             "What a hook writes to CLAUDE_ENV_FILE changes each shell command, so it is used only after: "
             f"harness plugins configure {description.id} {ENVIRONMENT}=true"
-        )
-        arguments["exports"] = True
-        description = description.replace(
-            settings={ENVIRONMENT: setting} | description.settings, problems=(*description.problems, problem)
         )
     return description.replace(
         entries=("command_hooks.bridge:Bridge",),
         entry_arguments=arguments,
         import_paths=(ADAPTERS,),
+        settings=settings,
         guard=any(handler.guards and not handler.scope for handler in handlers),
         permissions=description.permissions.replace(model=bool(prompts)),
-        cautions=(*description.cautions, *(f"Asks the model on {_when(each)}: {each.line[:200]}" for each in prompts)),
     )
 
 
@@ -97,7 +95,7 @@ def _lost_in_pages(description: Description, bundle: Bundle) -> Iterator[str]:
     """One problem for each key or placeholder that cannot work, however many files have it."""
     files: defaultdict[str, list[str]] = defaultdict(list)
     secrets = [f"${{user_config.{name}}}" for name, each in description.settings.items() if each.type == "secret"]
-    for item in description.contributions:
+    for item in bundle.contributions.values():
         if item.kind in ("skill", "prompt", "agent") and item.path and (page := bundle.markdown(item.path)):
             keys = inert_keys(page, item.kind)
             if item.kind == "agent" and page.meta.get("hooks"):
@@ -111,10 +109,10 @@ def _lost_in_pages(description: Description, bundle: Bundle) -> Iterator[str]:
 
 
 def _lost(description: Description, bundle: Bundle, handlers: Sequence[Handler]) -> Iterator[str]:
-    for item in description.contributions:
-        for use in _SETTING.finditer(msgspec.json.encode(item.server).decode()):
+    for name, server in bundle.servers.items():
+        for use in _SETTING.finditer(msgspec.json.encode(server).decode()):
             if use[1] not in description.settings:
-                yield f"In the MCP server {item.name}, {use[0]} stands for nothing."
+                yield f"In the MCP server {name}, {use[0]} stands for nothing."
     for handler in handlers:
         for name in _unfilled(handler.line, description):
             if not name.startswith(("${CLAUDE_PLUGIN_OPTION_", "${CLAUDE_ENV_FILE", "${CLAUDE_CONFIG_DIR")):

@@ -52,9 +52,8 @@ def select(folder: Path) -> tree.Selection:
 def describe(bundle: Bundle) -> Description:
     if SERVERS in bundle.files:
         mcp.add_file(bundle, SERVERS, _server)
-    handlers = list(_handlers(bundle))
-    about = bundle.described(CLAUDE_WORKSPACE, title="This folder's .claude/ and .mcp.json", dialect=CLAUDE_DIALECT)
-    return claude_hooks.with_hooks(about, bundle, handlers, is_plugin=False)
+    about = Description(CLAUDE_WORKSPACE, "This folder's .claude/ and .mcp.json", dialect=CLAUDE_DIALECT)
+    return claude_hooks.with_hooks(about, bundle, _handlers(bundle), is_plugin=False)
 
 
 def _files_of_skill(folder: Path, skill: str) -> list[str]:

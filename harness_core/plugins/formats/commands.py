@@ -26,36 +26,28 @@ def with_inferred_permissions(
     description: Description, bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()
 ) -> Description:
     """Give a bundle the lesser of two fixed sets of permissions that lets it work."""
-    description = with_cautions(description, bundle, hooks)
-    servers = [item.server for item in description.contributions if item.server]
+    note_commands(bundle, hooks)
+    servers = bundle.servers.values()
     permissions = Permissions(env=tuple(sorted(set().union(*map(variables_used, servers)))))
-    if not hooks and not any(server.command for server in servers):
-        return description.replace(permissions=permissions, asks_for_hosts=True) if servers else description
-    note = "It declares no permissions, so it may run programs and change the working folder. Each host asks first."
-    return description.replace(
-        permissions=permissions.replace(workspace="write", exec=True),
-        asks_for_hosts=True,
-        cautions=(*description.cautions, note),
-    )
+    if hooks or any(server.command for server in servers):
+        permissions = permissions.replace(workspace="write", exec=True)
+        bundle.cautions.append(
+            "It declares no permissions, so it may run programs and change the working folder. Each host asks first."
+        )
+    return description.replace(permissions=permissions, asks_for_hosts=bool(hooks or servers))
 
 
-def with_cautions(description: Description, bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()) -> Description:
+def note_commands(bundle: Bundle, hooks: Sequence[tuple[str, str]] = ()) -> None:
     """Say what it runs and connects to. `hooks` holds each command line, after the event that it runs on."""
-    servers = {item.name: item.server for item in description.contributions if item.server}
+    servers = bundle.servers.items()
     runs = [(f"Runs on {event}", line) for event, line in hooks]
-    runs += [(f"Starts the server {name}", join((s.command, *s.args))) for name, s in servers.items() if s.command]
-    cautions = (
-        *(f"{when}: {line}" for when, line in runs),
-        *(f"Connects to the server {name}: {server.url}" for name, server in servers.items() if server.url),
-        *_downloads(bundle, [line for _, line in runs]),
-    )
-    named = {path for _, line in runs for path in _files_named(re.sub(_FILE_TEST, "", line))}
-    missing = [
-        f"A command names {path}, which is missing, or .gitignore hides it."
-        for path in sorted(named)
-        if path not in bundle.files and not bundle.below(path)
-    ]
-    return description.replace(cautions=tuple(dict.fromkeys(cautions)), problems=(*description.problems, *missing))
+    runs += [(f"Starts the server {name}", join((one.command, *one.args))) for name, one in servers if one.command]
+    bundle.cautions += (f"{when}: {line}" for when, line in runs)
+    bundle.cautions += (f"Connects to the server {name}: {server.url}" for name, server in servers if server.url)
+    bundle.cautions += _downloads(bundle, [line for _, line in runs])
+    for path in sorted({path for _, line in runs for path in _files_named(re.sub(_FILE_TEST, "", line))}):
+        if path not in bundle.files and not bundle.below(path):
+            bundle.problems.append(f"A command names {path}, which is missing, or .gitignore hides it.")
 
 
 def texts_of(bundle: Bundle, command: str) -> Iterator[str]:

@@ -52,14 +52,14 @@ def describe(bundle: Bundle) -> Description:
         raise PluginError(f"`packages` in {shown} must be a list of sources.") from error
     if len(packages) > MAX_PACKAGES:
         raise PluginError(f"{shown} may list at most {MAX_PACKAGES} packages.")
-    ignored = ", ".join(sorted(settings.keys() - {"version"}))
+    if ignored := ", ".join(sorted(settings.keys() - {"version"})):
+        bundle.problems.append(f"{shown} can only list packages, so this is ignored: {ignored[:200]}.")
     description = Description(
         WORKSPACE,
         "This folder's .harness/",
         entries=_entries(bundle.files),
         import_paths=(".", FOLDER),
         dependencies=tuple(dict.fromkeys(packages)),
-        problems=(f"{shown} can only list packages, so this is ignored: {ignored[:200]}.",) if ignored else (),
     )
     return with_replacements(description, bundle)
 
@@ -69,13 +69,14 @@ def describe_packages(bundle: Bundle) -> Description:
     whole = Description("packages", import_paths=(".",))
     for prefix, own, part in packages_in(bundle):
         if part.needs_node:
-            fault = f"The JavaScript of {part.id} is not run. Install it by itself, or list it in .pi/settings.json."
-            part, own = Description(part.id, contributions=part.contributions, problems=(fault,)), ()
+            fix = "Install it by itself, or list it in .pi/settings.json."
+            bundle.problems.append(f"The JavaScript of {part.id} is not run. {fix}")
+            part, own = Description(part.id, contributions=part.contributions), ()
         _check_package(part)
         if part.permissions != Permissions():
             asked = msgspec.json.encode(part.permissions).decode()
             fix = f"To allow that, run: harness plugins grant {WORKSPACE} PERMISSION=VALUE"
-            part = part.replace(problems=(*part.problems, f"{part.id} asks for {asked} and gets none of it. {fix}"))
+            bundle.problems.append(f"{part.id} asks for {asked} and gets none of it. {fix}")
         guard = part.guard or looks_like_guard(bundle.folder / prefix, own)
         whole = combined(whole, prefix, part.replace(guard=guard))
     return whole

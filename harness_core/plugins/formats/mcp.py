@@ -8,8 +8,7 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats.bundle import Bundle
-from harness_core.plugins.formats.commands import with_cautions
-from harness_core.plugins.plugin import Contribution, Description, McpServer, OAuth
+from harness_core.plugins.plugin import Contribution, McpServer, OAuth
 from harness_core.plugins.servers import placeholder_problems
 from harness_core.storage.text import as_text, means_off
 
@@ -94,16 +93,6 @@ def problems(entry: Mapping[str, Any], read: McpServer) -> Iterator[str]:
 def _seconds(timeout: object) -> float | None:
     """Most tools count milliseconds. Some count seconds, so a small number is ambiguous."""
     return timeout / 1000 if isinstance(timeout, int | float) and 1000 <= timeout <= 86_400_000 else None
-
-
-def with_servers(description: Description, bundle: Bundle, path: str) -> Description:
-    """Add the servers of a plugin that declares its own permissions."""
-    add_file(bundle, path)
-    description = description.replace(
-        contributions=(*description.contributions, *bundle.contributions.values()),
-        problems=(*description.problems, *bundle.problems),
-    )
-    return with_cautions(description, bundle)
 
 
 def add_file(bundle: Bundle, path: str, read: Callable[[object], McpServer] = server) -> None:

@@ -42,7 +42,7 @@ def describe(bundle: Bundle) -> Description:
     if themes:
         bundle.problems.append(f"Its themes are made for Pi's terminal, and are not used: {some(list(themes))}.")
     name, version, summary = (text(package.get(key)) for key in ("name", "version", "description"))
-    about, hooks = bundle.described(name, version=version, summary=summary), None
+    about, hooks = Description(bundle.id_for(name), version=version, summary=summary), None
     if "harness" in package:
         ours = _ours(bundle, package["harness"])
         about, hooks = with_manifest(about, ours), ours.hooks

@@ -39,7 +39,7 @@ def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hoo
     source = "\n".join(_sources(bundle)) if extensions else ""
     named = set(_EVENT.findall(source))
     if "resources_discover" in named:
-        about = _with_resources(about, bundle, source)
+        _add_resources(bundle, source)
     named |= {event for call, event in _ANSWERED_BY.items() if call in source}
     if _STARTS_PI.search(source):  # one in the background waits for a call, and with this each step of a turn makes one
         named.add("agent_end")
@@ -47,6 +47,8 @@ def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hoo
         named.add("agent_end")  # with this the adapter keeps each reply's usage
     replaces = about.replaces or _replaced(source)
     infers = bool(extensions) and about.permissions == Permissions()
+    bundle.cautions += _cautions(about.id, source) if infers else ()
+    bundle.problems += _problems(about.id, source, named)
     return about.replace(
         entries=(PI_ENTRY,),
         entry_arguments={
@@ -61,8 +63,6 @@ def with_code(about: Description, bundle: Bundle, extensions: Sequence[str], hoo
         settings=dict(_settings(source)) | about.settings,
         replaces=replaces,
         guard=bool(replaces or named & events.GUARDS),
-        cautions=(*about.cautions, *(_cautions(about.id, source) if infers else ())),
-        problems=(*about.problems, *_problems(about.id, source, named)),
     )
 
 
@@ -73,14 +73,13 @@ def _sources(bundle: Bundle) -> Iterator[str]:
                 yield bundle.read(path)
 
 
-def _with_resources(about: Description, bundle: Bundle, source: str) -> Description:
+def _add_resources(bundle: Bundle, source: str) -> None:
     """Skills and prompts are listed without running code, so these stand in for what its handler would name."""
     bundle.add_skills(bundle.skills_in("."))
     names = {name for line in _PROMPTS.findall(source) for name in re.findall(r"""["'`]([\w.-]+)["'`]""", line)}
     for path in sorted(bundle.files):
         if path.endswith(".md") and names.intersection(path.split("/")):
             bundle.add_markdown("prompt", path)
-    return about.replace(contributions=tuple(bundle.contributions.values()))
 
 
 def _permissions(source: str, named: set[str]) -> Permissions:

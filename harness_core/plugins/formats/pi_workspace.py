@@ -36,7 +36,7 @@ def describe(bundle: Bundle) -> Description:
         raise PluginError(f".pi/{SETTINGS} may list at most {MAX_PACKAGES} packages.")
     if settings.get("extensions"):
         bundle.problems.append(f"`extensions` in .pi/{SETTINGS} is not used. List them under `packages`.")
-    about = Description(PI_WORKSPACE, "This folder's .pi/", dependencies=packages, problems=tuple(bundle.problems))
+    about = Description(PI_WORKSPACE, "This folder's .pi/", dependencies=packages)
     about = with_code(about, bundle, pi.entries_in(bundle, FOLDER), None)
     return about.replace(node_modules=_node_modules(bundle)) if about.entries else about
 

@@ -1,7 +1,7 @@
 """A Python project with a `harness.plugins` or `llm` entry point, as its source or as an unpacked wheel."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -132,7 +132,7 @@ def _describe(project: _ProjectTable, shown: str, bundle: Bundle) -> Description
     if MANIFEST in bundle.files and package.parts and str(package / MANIFEST) not in bundle.files:
         raise PluginError(f"{MANIFEST} must be in {package}/, beside the code, so that it ships in a wheel.")
     description = _with_package(description, bundle, package)
-    if not description.entries and not description.contributions:
+    if not description.entries and not bundle.contributions:
         fix = "If it is an MCP server, run: harness apps add NAME -- COMMAND" if "mcp" in description.id else None
         raise PluginError(f'{shown} has no [project.entry-points."{ENTRY_POINT_GROUP}"].', fix)
     return description
@@ -142,21 +142,18 @@ def _with_package(description: Description, bundle: Bundle, package: PurePosixPa
     """Add what a plugin's package folder holds."""
     path = str(package / MANIFEST)
     manifest = read_toml(bundle.folder / path, Manifest, PluginError, path) if path in bundle.files else Manifest()
-    description = with_manifest(description, manifest).replace(contributions=tuple(_contributions(bundle, package)))
     for stray in (name for name in bundle.files if name != path and name.lower() == path.lower()):
-        description = description.replace(problems=(*description.problems, f"{stray} is not read. Name it {MANIFEST}."))
-    if (servers := str(package / "mcp.json")) not in bundle.files:
-        return description
-    from harness_core.plugins.formats.mcp import with_servers
-
-    return with_servers(description, bundle, servers)
-
-
-def _contributions(bundle: Bundle, package: PurePosixPath) -> Iterator[Contribution]:
+        bundle.problems.append(f"{stray} is not read. Name it {MANIFEST}.")
     prefix, files = re.escape(f"{package}/") if package.parts else "", sorted(bundle.files)
     for kind, pattern in _CONTRIBUTIONS.items():
         for match in filter(None, map(re.compile(prefix + pattern, re.IGNORECASE).fullmatch, files)):
-            yield Contribution(kind, match[1], match[0])
+            bundle.add(Contribution(kind, match[1], match[0]))
+    if (servers := str(package / "mcp.json")) in bundle.files:
+        from harness_core.plugins.formats import commands, mcp
+
+        mcp.add_file(bundle, servers)
+        commands.note_commands(bundle)
+    return with_manifest(description, manifest)
 
 
 def _entry(name: str, value: str) -> str:
