@@ -11,13 +11,15 @@ _SHORTEST_KEY = 12
 """A shorter value is a placeholder, such as "none", which other variables may hold by chance."""
 
 _SECRET_NAME = (
-    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
+    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|O?AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
     r"|_PWD?$|WEBHOOK(_URL)?$"
 )
+"""The name of a variable, an option or a setting, in upper case."""
 _SECRET_VALUE = (
     r"-----BEGIN [A-Z ]*PRIVATE KEY"
     r"|\b(gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|A[KS]IA(?![_-])|AIza|eyJhbGci|npm_|hf_)[\w-]{16}"
 )
+"""The keys of well-known services."""
 _SECRET_FIELD = (
     r"(?i:((^|\s)(?!-)|[;?&,])[\w-]*(password|passwd|pwd|token|secret|(account|access|api)[_-]?key)=[^\s;&$]"
     r"|[?&](key|sig)=\w"
@@ -25,11 +27,17 @@ _SECRET_FIELD = (
     r"""|authorization["']?\s*[:=]\s*["']?\w|bearer \w{8})"""
 )
 """In a connection string, a URL's query, JSON or a header."""
+_SECRET_SETTING = r"(?i)token|passw|secret|_auth|extraheader|smtppass|helper"
+"""Part of the name of a setting of git's or npm's that is a credential, or leads to one."""
+_WORD = r"""(?:"[^"]*+"|'[^']*+'|\\.|\S)++"""
 _OPTION = (
-    r"""(?<!\S)(?P<quote>["'])?(?:-D|--?)(?P<name>[\w.-]++)(?:=|\s++(?!["']?-))"""
-    r"""(?P<value>(?(quote)[^"']*+["']|(?:"[^"]*+"|'[^']*+'|\\.|\S)++))"""
+    r"""(?<!\S)(?P<quote>["'])?(?:-D|--?)(?P<name>[\w.:-]++)(?:=|\s++(?!["']?-))"""
+    rf"""(?P<value>(?(quote)[^"']*+["']|{_WORD}))"""
 )
-_SECRET_SETTING = r"(?im)^[^=\n]*(token|passw|secret|_auth|extraheader|smtppass|helper)[^=\n]*=(.*\\\r?\n)*.*$"
+_SHORT_PASSWORD = rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
+"""MySQL's `-pSECRET`. It follows the user's name, or else looks unlike `-pthread` and `-p8080`."""
+_CHOICE = r"[^\W_]{1,11}|[a-z_.-]*/[a-z\d_./:-]*"
+"""A word or a path, which after a vague name is no credential: `-DSORT_KEY=name`, `--with-auth tests/unit`."""
 _USER_IN_URL = r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]+@"
 _SERVICES = """
     SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DOCKER_HOST CONTAINER_HOST DISPLAY WAYLAND_DISPLAY XAUTHORITY
@@ -50,40 +58,20 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Without the variables that look like credentials or lead to services, and with none left in an option or URL."""
     kept, services = {}, _SERVICES.split()
     for name, whole in environment.items():
-        value = re.sub(_OPTION, _unless_secret, whole) if "-" in whole else whole
-        has_secret_name = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
-        is_secret = (has_secret_name and not _is_plain(value)) or re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value)
-        is_dropped = bool(is_secret or name in services)
-        if name.startswith("GIT_CONFIG_VALUE_"):
-            key = environment.get(name.replace("VALUE", "KEY"), "")
-            if is_dropped or re.match(_SECRET_SETTING, f"{key}="):
-                value, is_dropped = "", False  # git stops at a key with no value
-        if not is_dropped:
-            kept[name] = re.sub(_USER_IN_URL, "", value) if "@" in value else value
-    return kept
+        value = _without_secret_options(whole)
+        is_secret = re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value)
+        if name.startswith("GIT_CONFIG_VALUE_"):  # it is emptied, since git stops at a key with no value
+            setting = environment.get(name.replace("VALUE", "KEY"), "")
+            kept[name] = "" if is_secret or _is_secret_setting(f"{setting}={value}") else value
+        elif name.startswith("GIT_CONFIG_KEY_") or not (is_secret or name in services or _is_secret(name, value)):
+            kept[name] = value
+    return {name: re.sub(_USER_IN_URL, "", value) if "@" in value else value for name, value in kept.items()}
 
 
-def _unless_secret(option: re.Match[str]) -> str:
-    """The last word of its name tells. Java cannot read the certificates that it trusts without their password."""
-    name = re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", option["name"]).upper()
-    last = f"_{name.rpartition('_')[2]}"
-    is_named = re.search(_SECRET_NAME, last) or re.search("(ACCESSKEY|ACCOUNTKEY|^SONAR_LOGIN)$", name)
-    is_harmless = re.search("^NO_|(^|_)MAX_|TRUST_STORE_PASSWORD", name) or os.path.isfile(option["value"])
-    is_vague = re.search("(^|_)(KEYS?|AUTH|TOKENS)$", name) and not re.search("API|ACCESS|SECRET|PRIVATE", name)
-    is_choice = is_vague and option["value"].isalnum() and len(option["value"]) < _SHORTEST_KEY  # `-DSORT_KEY=name`
-    return "" if is_named and not (is_harmless or is_choice or _is_plain(option["value"])) else option[0]
-
-
-def _is_plain(value: str) -> bool:
-    """A switch or a folder is no credential, whatever its name: `DISABLE_WEBHOOK`, `HOST_PWD`."""
-    is_switch = value.lower() in ("true", "false", "on", "off", "0", "1")
-    return is_switch or (os.path.isabs(value) and os.path.isdir(value))
-
-
-def is_same_secret(given: str, expected: str) -> bool:
-    from hmac import compare_digest  # it loads OpenSSL
-
-    return compare_digest(given.encode(), expected.encode())
+def without_secret_settings(text: str) -> str:
+    """A file of settings, such as git's or npm's, without the lines that hold tokens and passwords."""
+    lines = r"(?:.*\\\r?\n)*.*"  # a backslash continues one
+    return re.sub(lines, lambda line: "" if _is_secret_setting(line[0]) else line[0], re.sub(_USER_IN_URL, "", text))
 
 
 def holds_secret(text: str) -> bool:
@@ -98,6 +86,43 @@ def may_hold_secret(text: str) -> bool:
     return holds_secret(text) or bool(re.search(r"(?i)token|passw|secret|auth|key", text))
 
 
-def without_secret_settings(text: str) -> str:
-    """A file of settings, such as git's or npm's, without its tokens and passwords."""
-    return re.sub(_SECRET_SETTING, "", re.sub(_USER_IN_URL, "", text))
+def is_same_secret(given: str, expected: str) -> bool:
+    from hmac import compare_digest  # it loads OpenSSL
+
+    return compare_digest(given.encode(), expected.encode())
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """Whether the name says so. A switch or a folder is none all the same: `DISABLE_WEBHOOK`, `HOST_PWD`."""
+    return bool(re.search(_SECRET_NAME, name.upper())) and not _is_switch_or_folder(value)
+
+
+def _is_switch_or_folder(value: str) -> bool:
+    is_switch = value.lower() in ("true", "false", "on", "off", "0", "1")
+    return is_switch or (os.path.isabs(value) and os.path.isdir(value))
+
+
+def _is_secret_setting(line: str) -> bool:
+    name, equals, value = map(str.strip, line.partition("="))
+    is_list = value.startswith("[")  # it may go on over more lines, as uv's `cache-keys` does
+    is_named = re.search(_SECRET_SETTING, name) or (_is_secret(re.sub(r"\W", "_", name), value) and not is_list)
+    return bool((equals and is_named) or re.search(_SECRET_VALUE, line))
+
+
+def _without_secret_options(words: str) -> str:
+    if "-" not in words:
+        return words
+    words = re.sub(
+        _OPTION, lambda option: "" if _is_secret_option(option["name"], option["value"]) else option[0], words
+    )
+    return re.sub(_SHORT_PASSWORD, r"\1\2", words) if "-p" in words else words
+
+
+def _is_secret_option(name: str, value: str) -> bool:
+    """The last word of its name tells. Java cannot read the certificates that it trusts without their password."""
+    name = re.sub(r"[.:-]|(?<=[a-z])(?=[A-Z])", "_", name).upper()
+    if re.search("^NO_|(^|_)MAX_|TRUST_STORE_PASSWORD", name) or os.path.isfile(value) or _is_switch_or_folder(value):
+        return False
+    if re.search("(^|_)(KEYS?|O?AUTH|TOKENS)$", name) and not re.search("API|ACCESS|SECRET|PRIVATE", name):
+        return not re.fullmatch(_CHOICE, value)
+    return _is_secret(f"_{name.rpartition('_')[2]}", value) or bool(re.search("AC(CESS|COUNT)KEY$|^SONAR_LOGIN$", name))
