@@ -43,6 +43,7 @@ _SETTINGS = {
     "PIP_CONFIG_FILE": ("~/.pip/pip.conf", "{config}/pip/pip.conf"),
     "UV_CONFIG_FILE": ("{config}/uv/uv.toml",),
     "GOENV": ("{config}/go/env", "~/Library/Application Support/go/env"),
+    "HATCH_CONFIG": ("{config}/hatch/config.toml",),
 }
 """For each tool, the variable that names another file of settings, and where the person's are."""
 _OTHER_SETTINGS = """
@@ -53,9 +54,13 @@ _OTHER_SETTINGS = """
 _CACHES = """
     XDG_CACHE_HOME XDG_STATE_HOME PIP_CACHE_DIR UV_CACHE_DIR npm_config_cache pnpm_config_store_dir YARN_CACHE_FOLDER
     YARN_GLOBAL_FOLDER BUN_INSTALL_CACHE_DIR DENO_DIR GOCACHE GOMODCACHE GOPATH GRADLE_USER_HOME CCACHE_DIR
-    UV_CREDENTIALS_DIR UV_TOOL_DIR CONDA_PKGS_DIRS DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH PIPX_HOME
-    IPYTHONDIR ANSIBLE_HOME GEM_HOME GEM_SPEC_CACHE BUNDLE_USER_HOME MIX_HOME HEX_HOME
+    UV_CREDENTIALS_DIR UV_TOOL_DIR UV_TOOL_BIN_DIR CONDA_PKGS_DIRS DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH
+    PIPX_HOME PIPX_BIN_DIR PIPX_MAN_DIR PIPX_COMPLETION_DIR HATCH_DATA_DIR HATCH_CACHE_DIR IPYTHONDIR ANSIBLE_HOME
+    GEM_HOME GEM_SPEC_CACHE BUNDLE_USER_HOME MIX_HOME HEX_HOME
 """
+"""The variables that name where a tool writes. Each gets a folder of the sandbox's own."""
+_STAND_INS = {"XDG_CONFIG_HOME": "{config}", "XDG_DATA_HOME": "{data}", "WORKON_HOME": "{data}/virtualenvs"}
+"""These get one only if a command can see nothing in the person's folder, since it would hide what is there."""
 _SWITCHES = {
     "npm_config_update_notifier": "false",  # or even `npm test` would ask for the registry
     "UV_LINK_MODE": "copy",  # no hard link leads out of the cache's mount, and uv would warn each time
@@ -92,36 +97,27 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     A command must be able to write neither of those two folders itself, since the host writes there.
     """
     home = os.path.expanduser("~")
+    xdg = {
+        "config": environment.get("XDG_CONFIG_HOME") or f"{home}/.config",
+        "data": environment.get("XDG_DATA_HOME") or f"{home}/.local/share",
+    }
     files, cargo, conda = cache / "files", cache / "cargo", cache / "conda"
     for folder in (files, cargo, conda, copies):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-    variables = {name: str(files / name.lower()) for name in _CACHES.split()} | {"CARGO_HOME": str(cargo)}
-    variables |= _SWITCHES | _search_paths(environment, files, conda)
-    if " " not in str(files):  # Maven splits its options at spaces, and reads no quotes
-        options = without_secret_variables({"MAVEN_OPTS": environment.get("MAVEN_OPTS", "")}).values()
-        variables["MAVEN_OPTS"] = " ".join([*options, f"-Dmaven.repo.local={files}/maven"]).lstrip()
-    named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
     settings = _Settings(copies, writable)
-    config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    for name, defaults in _SETTINGS.items():
-        given = environment.get(name) or environment.get(name.lower())
-        paths = [given] if given else [os.path.expanduser(path.format(config=config)) for path in defaults]
-        if copy := settings.cleaned(paths):
-            variables |= {name: copy} | ({name.lower(): copy} if name.lower() in environment else {})
-    named += [f"{config}/git/ignore", f"{config}/git/attributes"]
+    variables = _SWITCHES | _own_folders(environment, files, conda) | settings.variables(environment, xdg["config"])
+    variables["CARGO_HOME"] = str(cargo)
+    settings.link(f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml", cargo / "config.toml")
+
+    named = [environment.get(name, "") for name in (*_HOME_VARIABLES.split(), *CERTIFICATE_VARIABLES)]
+    named += [f"{xdg['config']}/git/ignore", f"{xdg['config']}/git/attributes"]
     others = filter(os.path.isfile, (f"{home}/{name}" for name in _OTHER_SETTINGS.split()))
     named += [path for path in others if not may_hold_secret(places.text_of(path))]
-    with suppress(OSError):
-        (cargo / "config.toml").unlink(missing_ok=True)
-        theirs = f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml"
-        if os.path.isfile(theirs):
-            (cargo / "config.toml").symlink_to(settings.cleaned([theirs]) or theirs)
     folders = list(_safe([*in_home(), *filter(os.path.isabs, named)], writable))
-    programs = places.programs(environment.get("PATH", os.defpath), writable)
-    read = (*folders, *_safe(settings.read, writable), *programs)
-    data = environment.get("XDG_DATA_HOME") or f"{home}/.local/share"
-    for name, theirs in {"XDG_CONFIG_HOME": config, "XDG_DATA_HOME": data}.items():
-        if _is_out_of_sight(theirs, (*read, *writable)):  # then tools may as well have a folder that they can write
+    read = (*folders, *_safe(settings.read, writable), *places.programs(environment.get("PATH", os.defpath), writable))
+
+    for name, default in _STAND_INS.items():
+        if _is_out_of_sight(environment.get(name) or default.format(**xdg), (*read, *writable)):
             with suppress(FileExistsError):
                 os.mkdir(files / name.lower())
             variables[name] = str(files / name.lower())
@@ -134,11 +130,15 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     )
 
 
-def _search_paths(environment: Mapping[str, str], files: Path, conda: Path) -> dict[str, str]:
-    """These tools install in the sandbox's folder, and still find the person's. An empty entry is the default."""
+def _own_folders(environment: Mapping[str, str], files: Path, conda: Path) -> dict[str, str]:
+    """The variables that have tools write in the sandbox's folders."""
+    variables = {name: str(files / name.lower()) for name in _CACHES.split()}
+    if " " not in str(files):  # Maven splits its options at spaces, and reads no quotes
+        options = without_secret_variables({"MAVEN_OPTS": environment.get("MAVEN_OPTS", "")}).values()
+        variables["MAVEN_OPTS"] = " ".join([*options, f"-Dmaven.repo.local={files}/maven"]).lstrip()
     depots = environment.get("JULIA_DEPOT_PATH") or os.path.expanduser("~/.julia:")
     name = "CONDA_ENVS_DIRS" if "CONDA_ENVS_DIRS" in environment else "CONDA_ENVS_PATH"  # conda refuses to have both
-    return {
+    return variables | {  # search paths, on which the person's folders follow. An empty entry is the default
         "JULIA_DEPOT_PATH": f"{files}/julia:{depots}",
         name: f"{conda}:{environment.get(name, '')}".rstrip(":"),
         "GEM_PATH": f"{environment.get('GEM_HOME', '')}:{environment.get('GEM_PATH', '')}".lstrip(":"),
@@ -187,11 +187,28 @@ class _Settings:
         self._seen: dict[str, str] = {}
         self.read: list[str] = []
 
-    def cleaned(self, paths: list[str]) -> str | None:
+    def variables(self, environment: Mapping[str, str], config: str) -> dict[str, str]:
+        """What points each tool at its copy, if it needs one."""
+        variables: dict[str, str] = {}
+        for name, defaults in _SETTINGS.items():
+            given = environment.get(name) or environment.get(name.lower())
+            paths = [given] if given else [os.path.expanduser(path.format(config=config)) for path in defaults]
+            if copy := self._cleaned(paths, always=name == "HATCH_CONFIG"):  # hatch stops if it cannot make its own
+                variables |= {name: copy} | ({name.lower(): copy} if name.lower() in environment else {})
+        return variables
+
+    def link(self, path: str, link: Path) -> None:
+        """For a tool that has no such variable, and reads its settings in the folder where it writes."""
+        with suppress(OSError):
+            link.unlink(missing_ok=True)
+            if os.path.isfile(path):
+                link.symlink_to(self._cleaned([path]) or path)
+
+    def _cleaned(self, paths: list[str], *, always: bool = False) -> str | None:
         """The path of one copy of all of these, if any needs one."""
         texts = dict(self._texts(paths))
         self.read += [path for path, text in texts.items() if text == places.text_of(path)]
-        if all(path in self.read for path in texts):
+        if not always and all(path in self.read for path in texts):
             return None
         copy = self._copies / f"{len(os.listdir(self._copies))}-{os.path.basename(paths[-1])}"
         copy.write_bytes(os.fsencode("\n".join(self._anchored(text, path) for path, text in texts.items())))
@@ -212,7 +229,7 @@ class _Settings:
                 self.read += [named] if os.path.isfile(named) else []
             elif named not in self._seen:
                 self._seen[named] = ""  # a file may include itself
-                self._seen[named] = self.cleaned([named]) or ""
+                self._seen[named] = self._cleaned([named]) or ""
             return f"{match['start']}{self._seen[named]}" if self._seen.get(named) else match[0]
 
         if not within(os.path.realpath(path), self._writable):  # git commits without the hooks that it does not find

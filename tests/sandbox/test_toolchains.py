@@ -142,9 +142,13 @@ def test_maven_and_conda_have_caches_that_they_can_write(box, monkeypatch):
 
 
 @both
-def test_uv_and_dotnet_have_folders_that_they_can_write(box):
-    names = "UV_TOOL_DIR UV_CREDENTIALS_DIR DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH"
-    steps = f'for name in {names}; do mkdir -p "${{!name:?}}/made"; done; {uv.find_uv_bin()} tool dir'
+def test_installers_have_folders_that_they_can_write_beside_the_persons_toolchains(box):
+    put(box.home / ".config/git/ignore", "")
+    put(box.home / ".local/share/uv/python/x", "")
+    names = "UV_TOOL_DIR UV_TOOL_BIN_DIR UV_CREDENTIALS_DIR DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH"
+    names += " WORKON_HOME HATCH_DATA_DIR PIPX_HOME PIPX_BIN_DIR PIPX_MAN_DIR"
+    steps = f'for name in {names}; do mkdir -p "${{!name:?}}/made"; done; cat $HATCH_CONFIG'
+    steps += f"; {uv.find_uv_bin()} tool dir"
     assert box(f"set -e; {steps}; echo $UV_LINK_MODE").endswith("/cache/files/uv_tool_dir\ncopy\n")
 
 
@@ -195,13 +199,26 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
         *("-Dpassword=hush", "-Dhttps.proxyPassword=hush", "-Daws.secretAccessKey=hush", "-Dsonar.login=hush"),
         *("--token=hush", "--api-key hush", "--db-pass='a hush'", '"-Ddb.password=a hush"', "-DAUTH_TOKEN=a\\ hush"),
         *("--key=0123456789abcdef", "--auth me:hush", "-Ddb.pwd=hush", "--accesskey=hush"),
+        *("-pHUSH", "-phush2", "-p'a hush'", "-p:Password=hush", "--key=abcd-1234-efgh", "--auth aB3/xY9+Qz"),
     ],
 )
 def test_a_credential_among_options_is_taken_out_and_the_others_stay(secret):
     kept = "-Xmx1g -Djava.security.auth.login.config=a.conf -DUSE_AUTH=ON --max-tokens 90 --no-auth a -v"
-    kept += " -DUSE_TOKEN=1 -DMAX_TOKEN=64 -DNUM_TOKENS=512 -DSORT_KEY=name --auth basic"
+    kept += " -DUSE_TOKEN=1 -DMAX_TOKEN=64 -DNUM_TOKENS=512 -DSORT_KEY=name --auth basic --with-auth tests/unit"
+    kept += " -pthread -p8080 -p no:xdist -p:Configuration=Release -u 1000 -p 80:80"
     left = credentials.without_secret_variables({"JAVA_OPTS": f"-q {secret} {kept} -ea {secret}"})
     assert left["JAVA_OPTS"].split() == ["-q", *kept.split(), "-ea"]
+
+
+def test_any_password_after_a_users_name_is_taken_out():
+    given = {"DB": "mysql -uroot -phush -h db", "COPY": "sshpass -p hush scp"}
+    assert credentials.without_secret_variables(given) == {"DB": "mysql -uroot  -h db", "COPY": "sshpass  scp"}
+
+
+def test_settings_lose_a_credential_under_any_name():
+    gone = "\tapikey = hush", "oauth=hush", 'STRIPE_KEY = "hush"', "key=a\\\nhush", f"# old: ghp_{'hush' * 9}"
+    kept = ["[user]", "\tsigningkey = ABC", "always-auth=true", "cache-keys = [", "]", "keyring-provider = import"]
+    assert credentials.without_secret_settings("\n".join([*gone, *kept])).lstrip() == "\n".join(kept)
 
 
 def test_a_credential_is_known_in_json_and_in_a_header():
