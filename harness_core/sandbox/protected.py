@@ -6,6 +6,7 @@ import site
 import sysconfig
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from glob import escape, glob
 from importlib.machinery import all_suffixes
 from pathlib import Path
@@ -34,11 +35,13 @@ _IMPORTED_AT_START = """
     linecache operator re reprlib importlib threading types typing warnings harness_core
 """
 """What Python looks for before the command can drop a project from `sys.path`."""
-_LOADED_BY_PYTHON = """
-    c m dl rt util pthread resolv nss_\\w+ gcc_s stdc.. z bz2 lzma zstd ssl crypto sqlite3 ffi uuid expat mpdec readline
-    tinfo ncursesw
+_LOADED_ON_DEMAND = r"""
+    c m dl rt util pthread resolv nss_\w+ cap gcc_s stdc.. z bz2 lzma zstd ssl crypto sqlite3 ffi uuid expat mpdec
+    readline tinfow? ncursesw seccomp
 """
-"""A process cannot change where its libraries are sought."""
+"""The libraries that the host may load later. To close all of the system's would keep people from developing one."""
+_SEARCHED_FOR_LIBRARIES = ("glibc-hwcaps", "tls", "x86_64", "haswell", "xeon_phi", "avx512_1", "aarch64", "atomics")
+"""The subfolders that the loader tries first in each entry of LD_LIBRARY_PATH."""
 _READ_BY_HOOKS = {
     r"hook-impl|pre.commit run|\bprek\b": ".pre-commit-config.yaml .pre-commit-config.yml prek.toml",
     "lefthook": " ".join(
@@ -63,7 +66,7 @@ def frozen(folders: Iterable[str]) -> tuple[str, ...]:
     if not (folders := tuple(folders)):
         return ()
     named = [*places.installation(), *_in_home(_IN_THE_HOME, folders), *_in_home(_IN_A_PROJECT, folders)]
-    named += [*_of_policy(folders), *_looked_in_by_host(), *_loaded_unasked(folders)]
+    named += [*_of_policy(folders), *_looked_in_by_host(), *_loaded_at_start(folders)]
     for folder in map(Path, filter(os.path.isdir, folders)):
         if ".git" not in folder.parts:
             named += [f"{top}/{name}" for top in project_folders(folder) for name in _IN_A_PROJECT.split()]
@@ -97,25 +100,44 @@ def _looked_in_by_host() -> Iterator[str]:
     yield from (entry for entry in trusted_modules() if os.path.realpath(entry) != ours)
 
 
-def _loaded_unasked(folders: tuple[str, ...]) -> Iterator[str]:
+def _loaded_at_start(folders: tuple[str, ...]) -> Iterator[str]:
     """The names under which the host would load code even from a project's entry of a search path."""
 
-    def exposed(entries: Iterable[str]) -> list[str]:
-        ways = ((os.path.abspath(entry), os.path.realpath(entry)) for entry in entries)
-        return [spelt for spelt, real in ways if within(spelt, folders) or within(real, folders)]
+    def exposed(variable: str, *more: str) -> set[str]:
+        """A relative entry counts from wherever the host is started next."""
+        entries = [*value.split(os.pathsep), *more] if (value := os.environ.get(variable)) else more
+        paths = {os.path.abspath(os.path.join(start, entry)) for entry in entries for start in ("", *folders)}
+        return {path for path in paths if within(path, folders) or within(os.path.realpath(path), folders)}
 
-    def entries_of(variable: str) -> list[str]:
-        return value.split(os.pathsep) if (value := os.environ.get(variable)) else []
-
-    editable = (path for folder in site.getsitepackages() for path in glob(f"{escape(folder)}/*.pth"))
-    lines = (line for path in editable for line in places.text_of(path).splitlines())
-    for entry in exposed([*entries_of("PYTHONPATH"), *filter(os.path.isabs, lines)]):
+    for entry in exposed("PYTHONPATH", *_editable_installs()):
         stems = (f"{entry}/{name}{inner}" for name in _IMPORTED_AT_START.split() for inner in ("", "/__init__"))
         yield from (stem + end for stem in stems for end in all_suffixes())
-    for entry in exposed(entries_of("LD_LIBRARY_PATH")):
-        known = rf"\blib(?:{'|'.join(_LOADED_BY_PYTHON.split())})\.so\.[.\d]+"
-        own = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0", "glibc-hwcaps"
-        yield from (f"{entry}/{name}" for name in (*own, *re.findall(known, places.text_of("/etc/ld.so.cache"))))
+    for entry in exposed("LD_LIBRARY_PATH"):
+        yield from _libraries_in(entry)
+
+
+@cache
+def _editable_installs() -> list[str]:
+    files = (path for folder in site.getsitepackages() for path in glob(f"{escape(folder)}/*.pth"))
+    return [line for path in files for line in places.text_of(path).splitlines() if os.path.isabs(line)]
+
+
+def _libraries_in(folder: str) -> Iterator[str]:
+    """A process cannot change where its libraries are sought. A subfolder that the project has stays open otherwise."""
+    yield from (f"{folder}/{name}" for name in _library_names())
+    for inner in (f"{folder}/{name}" for name in _SEARCHED_FOR_LIBRARIES):
+        is_projects = os.path.isdir(inner) and not (os.path.islink(inner) or inner.endswith("hwcaps"))
+        yield from _libraries_in(inner) if is_projects else [inner]
+
+
+@cache
+def _library_names() -> list[str]:
+    """Those that this process has loaded, and those that it may."""
+    loaded = re.findall(r"/(lib[\w+.-]+\.so\.\d+)", places.text_of("/proc/self/maps"))
+    known = re.findall(
+        rf"\blib(?:{'|'.join(_LOADED_ON_DEMAND.split())})\.so\.[.\d]+", places.text_of("/etc/ld.so.cache")
+    )
+    return sorted({*loaded, *known, f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"})
 
 
 def _of_policy(folders: tuple[str, ...]) -> Iterator[str]:
@@ -149,6 +171,8 @@ def _of_repository(folder: Path) -> Iterator[str]:
     if (top / ".git").is_file():
         yield str(top / ".git")
     for main in git_folders(folder):
+        if not os.access(main, os.R_OK | os.X_OK):  # so its settings could name any file, as after `chmod 0 .git`
+            yield str(top)
         inner = (f"{escape(str(main))}/{pattern}/HEAD" for pattern in ("worktrees/*", "modules/*", "modules/*/*"))
         for each in (str(main), *(os.path.dirname(head) for pattern in inner for head in glob(pattern))):
             yield from (f"{each}/{name}" for name in IN_A_GIT_FOLDER)

@@ -1,16 +1,20 @@
 """What a command leaves in a folder on PATH or `sys.path` is never run by the host."""
 
 import os
+import re
 import subprocess
+import sys
 from contextlib import chdir
+from importlib.machinery import FrozenImporter
 
 import pytest
 
 from harness_core.errors import HarnessError, PluginError, UsageError
-from harness_core.sandbox import browser
+from harness_core.sandbox import browser, protected
 from harness_core.terminal.commands import sharing
 from harness_core.terminal.images import PastedImages
 from harness_core.testing.script import call
+from harness_core.worker.confine.bounds import within
 from hookspecs.programs import trusted_entries, trusted_environment
 from pty_driver import Terminal
 from support import HARNESS, eventually
@@ -112,7 +116,7 @@ def test_what_python_loads_unasked_cannot_be_left_in_a_project(box, monkeypatch)
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{box.work}/build")
     assert box("touch src/mine.py && mv src lib && mv lib src && rm -r src && mkdir build; touch build/liba.so") == ""
     ways = [
-        "touch build/libz.so.1",
+        *("touch build/libz.so.1", "touch build/libseccomp.so.2", "mkdir build/tls", "ln -s .. build/x86_64"),
         "touch src",
         "mkdir a; touch a/typing.py; mv a src",
         "mkdir b; ln -s ../a b/encodings; mv b src",
@@ -120,6 +124,28 @@ def test_what_python_loads_unasked_cannot_be_left_in_a_project(box, monkeypatch)
         "mkdir -p src/re; touch src/re/__init__.py",
     ]
     assert box("".join(f"{{ {way}; }} 2>/dev/null && echo '{way}'\n" for way in ways)) == "[1]"
+
+
+def test_all_that_the_command_loads_from_a_search_path_is_protected(home, monkeypatch):
+    """The lists of names are held to what the interpreter and the loader say that they looked for."""
+    monkeypatch.setenv("PYTHONPATH", "src")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/usr/local/cuda/lib64:")
+    home.server.script.play(call("bash", command="touch a"), GREP, "Done.")
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1", "LD_DEBUG": "libs"}
+    told = subprocess.run([*HARNESS, "run", "go", "--allow", "bash"], env=env, input="", capture_output=True, text=True)
+    early = set(re.findall(r"\d \| +([a-z_]\w*)", told.stderr.partition("harness_core.cli")[0]))
+    sought = [f"src/{name}.py" for name in early - {*sys.builtin_module_names} if not FrozenImporter.find_spec(name)]
+    sought += set(re.findall(r"trying file=(\w\S*)", told.stderr))
+    assert {"src/typing.py", "libc.so.6"} <= set(sought)
+    closed = protected.frozen([str(home.work)])
+    assert [path for path in sought if not within(str(home.work / path), closed)] == []
+
+
+def test_a_checkout_is_closed_while_its_git_settings_cannot_be_read(home, monkeypatch):
+    (home.work / ".git").mkdir(0)
+    if os.geteuid() == 0:  # no mode keeps root out
+        monkeypatch.setattr(os, "access", lambda path, mode: bool(os.stat(path).st_mode & 0o400))
+    assert protected.is_protected(str(home.work / "scripts/pre-commit"), [str(home.work)])
 
 
 def test_no_hook_of_the_repository_can_be_left_in_a_worktree(box):
