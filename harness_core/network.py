@@ -134,12 +134,16 @@ class Upstream(msgspec.Struct, frozen=True):
         url = proxies.get(scheme) or proxies.get("all")
         if not url or is_loopback(destination.host) or proxy_bypass(str(destination)):
             return None
-        parts = urlsplit(url if "://" in url else f"http://{url}")
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            port = parts.port or 80
+        except ValueError:  # its text may be a part of the password
+            raise Unreachable(f"the {scheme}_proxy of this machine is no URL. Percent-encode its password") from None
         if parts.scheme != "http" or not parts.hostname:
             raise Unreachable(f"the {scheme}_proxy of this machine is not an http:// proxy, the only kind supported")
         pair = base64.b64encode(f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode())
         headers = {"Proxy-Authorization": f"Basic {pair.decode()}"} if parts.username else {}
-        return cls(parts.hostname, parts.port or 80, headers)
+        return cls(parts.hostname, port, headers)
 
     @property
     def authorization(self) -> bytes:

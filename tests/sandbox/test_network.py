@@ -145,6 +145,12 @@ def test_the_proxy_serves_only_those_with_its_token(proxy, server):
     assert not proxy.asked
 
 
+def test_a_companys_proxy_that_is_no_url_is_named_without_its_password(proxy, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://me:hush#@127.0.0.1:{server.port}")
+    answer = talk(proxy, f"GET http://a.test:{server.port}/ HTTP/1.1\r\n\r\n")
+    assert "http_proxy of this machine is no URL" in answer and "hush" not in answer
+
+
 def test_a_name_that_leads_to_a_private_address_is_decided_again_as_private(proxy, server):
     assert talk(proxy, f"GET http://A.Test.:{server.port}/ HTTP/1.1\r\n\r\n").endswith("GET / ")
     assert proxy.asked == [("a.test", server.port, False, "7"), ("a.test", server.port, True, "7")]
