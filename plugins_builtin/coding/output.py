@@ -74,7 +74,7 @@ class _Screen:
             case "H" | "f":
                 self._move(min(self._top + rows - 1, len(self.lines)), min(numbers[1], _COLUMNS) - 1)
             case "K":
-                self.lines[row] = (line[:column], " " * column + line[column + 1 :], "")[min(numbers[0], 2)]
+                self.lines[row] = (line[:column], " " * (column + 1) + line[column + 1 :], "")[min(numbers[0], 2)]
             case "J" if numbers[0] == 0:
                 self.lines[row:] = [line[:column]]
             case "J" | "\x1bc":

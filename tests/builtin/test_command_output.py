@@ -23,8 +23,9 @@ from support import HARNESS, eventually
         ("\x1b]0;title\x07\x1b[?25l\x1b]8;;http://a\x1b\\link\x1b]8;;\x1b\\\x1b(B\a", "link"),
         ("error\n\x1b[2J\x1b[Hagain\n", "error\nagain\n"),
         ("a\tb\0c", "a\tb\u2400c"),
+        ("ab\r\x1b[1K", " b"),
     ],
-    ids=["bar", "colour", "erase", "spinner", "bars", "links", "clear", "plain"],
+    ids=["bar", "colour", "erase", "spinner", "bars", "links", "clear", "plain", "erase to the cursor"],
 )
 def test_output_is_what_a_terminal_would_show(printed, shown):
     assert rendered(printed) == shown
