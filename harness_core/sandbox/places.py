@@ -96,6 +96,10 @@ def home() -> str:
     return os.path.realpath(os.path.expanduser("~"))
 
 
+def config_home() -> str:
+    return os.environ.get("XDG_CONFIG_HOME") or f"{home()}/.config"
+
+
 def find_program(name: str, folders: Iterable[str]) -> str | None:
     """`shutil` and `tempfile` are kept out of a sandbox's start: importing them takes as long as two commands."""
     paths = (os.path.join(folder, name) for folder in folders)

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_core.sandbox.places import blocking_links, home, real, text_of
+from harness_core.sandbox.places import blocking_links, config_home, home, real, text_of
 from harness_core.storage.walk import repository_of
 
 _MOST_FOLDERS = 5000
@@ -31,6 +31,11 @@ class Repository(NamedTuple):
         """The files that git would run."""
         found = (f"{folder}/{name}" for folder in self.hook_folders(settings) for name in glob("*-*", root_dir=folder))
         return [hook for hook in found if not hook.endswith(".sample") and os.access(hook, os.X_OK)]
+
+    def ignore_files(self) -> list[str]:
+        """Those that hold for the whole checkout, beside its `.gitignore` files."""
+        named = (name for text in git_settings(self.git_folder).values() for name in values("excludesFile", text)[-1:])
+        return [f"{self.git_folder}/info/exclude", _path(self.top, next(named, f"{config_home()}/git/ignore"))]
 
     def worktrees(self) -> Iterator[Path]:
         """The checkouts that were added to it."""
@@ -102,11 +107,9 @@ def values(keys: str, text: str) -> list[str]:
 
 
 def git_settings(git_folder: Path) -> dict[str, str]:
-    """The text of each file that configures git in a repository, and of those that they include."""
-    person = home()
-    own = os.environ.get("GIT_CONFIG_GLOBAL") or f"{person}/.gitconfig"
-    config = os.environ.get("XDG_CONFIG_HOME") or f"{person}/.config"
-    files, texts = [f"{git_folder}/config", own, f"{config}/git/config", "/etc/gitconfig"], {}
+    """The text of each file that configures git in a repository, the strongest first, then of those included."""
+    own = os.environ.get("GIT_CONFIG_GLOBAL") or f"{home()}/.gitconfig"
+    files, texts = [f"{git_folder}/config", own, f"{config_home()}/git/config", "/etc/gitconfig"], {}
     for file in islice(files, _MOST_INCLUDES):  # it grows
         texts[file] = text = text_of(file)
         files += [_path(os.path.dirname(file), name) for name in values("path", text)]

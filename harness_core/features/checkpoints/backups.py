@@ -7,6 +7,7 @@ most files of secrets, is never copied.
 import os
 import stat
 from collections import Counter
+from functools import cache
 
 from harness_core.features.checkpoints.restoring import NetChanges
 from harness_core.features.checkpoints.store import (
@@ -19,7 +20,7 @@ from harness_core.features.checkpoints.store import (
     shown,
     status_of,
 )
-from harness_core.worker.confine.notices import is_among
+from harness_core.worker.confine.notices import enclosing
 
 MAX_FILES = 1000
 """From one ignored folder, in a turn."""
@@ -46,6 +47,7 @@ class Backups:
         """What the running command has made in folders that were there."""
         self._unsettled: dict[bytes, bytes] = {}
         """The paths that are being changed, each with its place."""
+        self._is_cache = cache(_is_cache)
 
     def keep(self, path: bytes, place: bytes, *, is_moved: bool = False, is_plain: bool = False) -> bytes | None:
         """Prepare for a write. The result is a path at and below which no write needs a copy, if there is one.
@@ -54,11 +56,12 @@ class Backups:
         """
         if place in self._full:
             return place
-        if cache := _remade(path, place):
-            return cache
+        if made := enclosing(path, self._made):
+            return made
         status = status_of(path)
-        if is_among(path, self._made):
-            return path
+        is_folder = status is not None and stat.S_ISDIR(status.st_mode)
+        if remade := self._remade(path, place, is_folder):
+            return remade
         if not (status or is_plain or path in self._kept):
             self._made.add(path)
             self._added.append(path)
@@ -68,21 +71,21 @@ class Backups:
             before = read_entry(path, self._checkpoint)
             dated = None if is_plain else status.st_mtime_ns if status else 0
             self._checkpoint.journal.append([Step(1, [PathChange(path, before, UNKNOWN, soft=True, dated=dated)])])
-        if is_moved and status and stat.S_ISDIR(status.st_mode):
-            for name in os.listdir(path):
-                self.keep(path + b"/" + name, place, is_moved=True, is_plain=is_plain)
-        return None
+        for name in os.listdir(path) if is_moved and is_folder else ():
+            self.keep(path + b"/" + name, place, is_moved=True, is_plain=is_plain)
+        return path if status and stat.S_ISREG(status.st_mode) and not is_plain else None
 
     def begin(self) -> None:
         """A command starts. What jobs have made of their files stays unknown."""
         self._unsettled, self._added = {}, []
+        self._is_cache.cache_clear()
 
     def settle(self, ignored: set[bytes]) -> None:
         """Record what the command has left, and what it has added to these folders, which then cannot go back whole.
 
         Nor does a folder that is kept only in part go back unasked.
         """
-        added = [path for path in self._added if is_among(os.path.dirname(path), ignored) and os.path.lexists(path)]
+        added = [path for path in self._added if enclosing(os.path.dirname(path), ignored) and os.path.lexists(path)]
         paths = [path for path, place in self._unsettled.items() if place not in self._full]
         if paths or added:
             changes = [PathChange(path, UNKNOWN, read_entry(path), soft=True) for path in paths]
@@ -111,11 +114,14 @@ class Backups:
             self._total += cost
         return True
 
+    def _remade(self, path: bytes, place: bytes, is_folder: bool) -> bytes | None:
+        """The cache, install or git folder that holds a path. Its tool can make it again, and half of it is no use."""
+        while len(path) >= len(place):
+            if path.endswith(_REMADE) or (is_folder and self._is_cache(path)):
+                return path
+            path, is_folder = path.rpartition(b"/")[0], True
+        return None
 
-def _remade(path: bytes, place: bytes) -> bytes | None:
-    """The cache, install or git folder that holds a path. Its own tool can make it again, and half of it is no use."""
-    while len(path) >= len(place):
-        if path.endswith(_REMADE) or any(os.path.lexists(path + mark) for mark in _REMADE_IF_HOLDING):
-            return path
-        path = os.path.dirname(path)
-    return None
+
+def _is_cache(folder: bytes) -> bool:
+    return any(os.path.lexists(folder + mark) for mark in _REMADE_IF_HOLDING)

@@ -8,7 +8,8 @@ import os
 import socket
 import stat
 import threading
-from collections.abc import Callable, Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -19,7 +20,8 @@ from harness_core.errors import HarnessError, StorageError
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import status_of
 from harness_core.sandbox.git import git_records
-from harness_core.worker.confine.notices import MAX_MESSAGE, is_among
+from harness_core.storage.walk import repository_of
+from harness_core.worker.confine.notices import MAX_MESSAGE, enclosing
 
 FEW_FILES = 100
 """Up to this many, copying files one by one is faster than scanning a large repository."""
@@ -28,65 +30,85 @@ _GO_ON = b"\0"
 
 
 class Classified(NamedTuple):
-    """`path` is the outermost ignored or private folder, if there is one. A `complex` path needs a full scan.
+    """What a path is to a checkpoint.
 
-    A `loose` one is in a working folder, outside the repository. One that is `outside` is in neither.
+    - `plain`: a file of the repository, of which a copy is enough.
+    - `complex`: in an inner repository, or an ignore file, so that only a scan tells what a write does.
+    - `ignored`, or `private` to git or the harness: then `place` is the outermost path that is so.
+    - `loose`: in a working folder but in no repository. `place` is the entry of that folder which holds it.
+    - `outside`: in neither.
     """
 
-    kind: Literal["plain", "ignored", "private", "loose", "outside", "complex"]
-    path: bytes
+    kind: Literal["plain", "complex", "ignored", "private", "loose", "outside"]
+    place: bytes
 
 
 class Write(NamedTuple):
     """A path that is about to change. If it `is_moved`, all below it goes with it."""
 
     path: bytes
-    place: Classified
+    classified: Classified
     is_moved: bool
     by_job: bool
 
 
+class Checkout:
+    """A turn's working folders, and the top of their repository, which is empty if there is none."""
+
+    def __init__(self, folders: Sequence[str], private: Iterable[bytes]) -> None:
+        self.top = os.fsencode(repository_of(Path(folders[0])) or "")
+        self.folders = [os.fsencode(folder).rstrip(b"/") + b"/" for folder in folders]
+        self.private = {*private, self.top + b"/.git"}
+
+    def tracks(self, path: bytes) -> bool | None:
+        """Whether git's index has the path, or any below it. None if git cannot tell."""
+        if (names := self._index) is None:
+            return None
+        name = os.fsdecode(path[len(self.top) + 1 :]) + "/"
+        return (at := bisect_left(names, name)) < len(names) and names[at].startswith(name)
+
+    @cached_property
+    def _index(self) -> list[str] | None:
+        with suppress(StorageError):
+            return sorted(f"{name}/" for name in git_records(Path(os.fsdecode(self.top)), "ls-files", "-z"))
+        return None
+
+
 class PathClassifier:
-    """What each path is to a checkpoint of the repository at `top`, which is empty if there is none."""
+    """Classifies paths for the length of one command, since it judges each folder and reads each ignore file once."""
 
-    def __init__(self, top: bytes, folders: Collection[bytes], private: Collection[bytes]) -> None:
-        self.top = top
-        self._folders = [folder.rstrip(b"/") + b"/" for folder in folders]
-        self._private = {*private, top + b"/.git"}
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+        self._ignores = Ignores(checkout.top)
+        self._folders = {checkout.top: Classified("plain", checkout.top)}
 
-    def of(self, path: bytes, is_folder: bool, ignores: Ignores) -> Classified:
-        if not (self.top and path.startswith(self.top + b"/")):
-            for folder in filter(path.startswith, self._folders):
+    def of(self, path: bytes, is_folder: bool = False) -> Classified:
+        top = self._checkout.top
+        if not (top and path.startswith(top + b"/")):
+            for folder in filter(path.startswith, self._checkout.folders):
                 return Classified("loose", folder + path.removeprefix(folder).partition(b"/")[0])
             return Classified("outside", path)
-        so_far = self.top
-        for name in path[len(self.top) + 1 :].split(b"/"):
-            if (so_far := so_far + b"/" + name) in self._private:
-                return Classified("private", so_far)
-            if ignores.match(so_far, is_folder or so_far != path):
-                if (tracked := self._tracked) is None:
-                    return Classified("complex", path)
-                if not any(b"\0" + so_far[len(self.top) + 1 :] + end in tracked for end in (b"\0", b"/")):
-                    return Classified("ignored", so_far)
-            if name in (b".git", b".gitignore") or os.path.lexists(so_far + b"/.git"):
-                return Classified("complex", path)
-        return Classified("plain", path)
+        found, end = self._folders[top], len(top)
+        while found.kind == "plain" and (end := path.find(b"/", end + 1)) > 0:
+            found = self._folders.get(folder := path[:end]) or self._in_plain_folder(folder, True)
+            self._folders[folder] = found
+        if found.kind == "plain":
+            return self._in_plain_folder(path, is_folder)
+        return Classified("complex", path) if found.kind == "complex" else found
 
     def are_few_plain_files(self, paths: Collection[bytes]) -> bool:
-        ignores = Ignores(self.top)
         return len(paths) < FEW_FILES and all(
-            not os.path.isdir(path)
-            and _is_easy_to_copy(status_of(path))
-            and self.of(path, False, ignores).kind == "plain"
+            not os.path.isdir(path) and _is_easy_to_copy(status_of(path)) and self.of(path).kind == "plain"
             for path in paths
         )
 
-    @cached_property
-    def _tracked(self) -> bytes | None:
-        """The names in the index, each between two NULs."""
-        with suppress(StorageError):
-            return os.fsencode("\0".join(["", *git_records(Path(os.fsdecode(self.top)), "ls-files", "-z"), ""]))
-        return None
+    def _in_plain_folder(self, path: bytes, is_folder: bool) -> Classified:
+        if path in self._checkout.private:
+            return Classified("private", path)
+        if self._ignores.match(path, is_folder) and not (is_tracked := self._checkout.tracks(path)):
+            return Classified("complex" if is_tracked is None else "ignored", path)
+        is_complex = path.endswith((b"/.git", b"/.gitignore")) or os.path.lexists(path + b"/.git")
+        return Classified("complex" if is_complex else "plain", path)
 
 
 class Follower:
@@ -99,7 +121,7 @@ class Follower:
     def __init__(
         self,
         line: socket.socket,
-        classifier: PathClassifier,
+        checkout: Checkout,
         prepare: Callable[[list[bytes] | None], None],
         back_up: Callable[[Write], bytes | None],
     ) -> None:
@@ -110,17 +132,16 @@ class Follower:
         self.is_complete = True
         """Whether it has heard of all the command's writes."""
         self._line = line
-        self._classifier = classifier
+        self._classifier = PathClassifier(checkout)
         self._prepare = prepare
         self._back_up = back_up
-        self._ignores = Ignores(classifier.top)
         self._written: set[bytes] = set()
         self._has_ended = False
         self._answering = threading.Lock()
         threading.Thread(target=self._serve, name="checkpoint", daemon=True).start()
 
     def has_written(self, path: bytes) -> bool:
-        return is_among(path.lower(), self._written)
+        return bool(enclosing(path.lower(), self._written))
 
     def end_command(self) -> None:
         with self._answering:
@@ -142,23 +163,31 @@ class Follower:
         """Prepare for one write. The answer names a path at and below which no notices are needed."""
         statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
         is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
-        places = [self._classifier.of(one, is_folder, self._ignores) for one in statuses]
-        kinds = {place.kind for place in places}
+        is_moved = is_folder and bool(source)
+        writes = [Write(one, self._classifier.of(one, is_folder), is_moved, self._has_ended) for one in statuses]
         if not self._has_ended:
-            self._written |= {place.path.lower() for place in places if place.kind != "outside"}  # case may be ignored
-            self.ignored |= {place.path for place in places if place.kind == "ignored"}
-            if places[-1].kind == "outside" and (moved := statuses.get(source)):
-                self.brought.add(moved.st_ino)
-            if not kinds.isdisjoint(("plain", "complex")):
-                is_simple = kinds == {"plain"} and all(map(_is_easy_to_copy, statuses.values()))
-                inner = self._carried(source, path) if is_simple and source and is_folder else []
-                self._prepare([*statuses, *inner] if is_simple and inner is not None else None)
+            self._note(writes, statuses)
         answers = [
-            place.path if place.kind == "private" else self._back_up(Write(one, place, is_moved, self._has_ended))
-            for one, place, is_moved in zip(statuses, places, [is_folder and bool(source)] * 2, strict=False)
-            if place.kind != "outside"
+            write.classified.place if write.classified.kind == "private" else self._back_up(write)
+            for write in writes
+            if write.classified.kind != "outside"
         ]
         return next(iter(answers), None)
+
+    def _note(self, writes: list[Write], statuses: dict[bytes, os.stat_result | None]) -> None:
+        """Take in a write of the command's own. That of a move or a link has its source second."""
+        found = [write.classified for write in writes]
+        self._written |= {place.lower() for kind, place in found if kind != "outside"}  # case may be ignored
+        self.ignored |= {place for kind, place in found if kind == "ignored"}
+        target, source = writes[0], writes[-1]
+        if source is not target and source.classified.kind == "outside" and (moved := statuses[source.path]):
+            self.brought.add(moved.st_ino)
+        kinds = {kind for kind, _ in found}
+        if kinds == {"plain"} and all(map(_is_easy_to_copy, statuses.values())):
+            inner = self._carried(source.path, target.path) if target.is_moved else []
+            self._prepare(None if inner is None else [*statuses, *inner])
+        elif not kinds.isdisjoint(("plain", "complex")):
+            self._prepare(None)
 
     def _carried(self, folder: bytes, target: bytes) -> list[bytes] | None:
         """The old and new paths of all that moves with a folder. None unless they are few and plain."""
@@ -168,7 +197,7 @@ class Follower:
         paths: list[bytes] = []
         for entry in entries:
             both = entry.path, target + entry.path[len(folder) :]
-            kinds = {self._classifier.of(one, entry.is_dir(follow_symlinks=False), self._ignores).kind for one in both}
+            kinds = {self._classifier.of(one, entry.is_dir(follow_symlinks=False)).kind for one in both}
             if kinds != {"plain"} or not _is_easy_to_copy(status_of(entry.path)):
                 return None
             paths += both

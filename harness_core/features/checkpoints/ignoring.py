@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from harness_core.features.checkpoints.borrowed import index_and_objects
 from harness_core.sandbox.places import text_of
+from harness_core.sandbox.repositories import Repository
 
 if TYPE_CHECKING:
     from harness_core.storage.globs import IgnoreFile
@@ -30,11 +31,10 @@ class Ignores:
     def _in_force(self, folder: bytes) -> _Rules:
         """The nearest first."""
         if folder not in self._rules:
-            files = [Path(os.fsdecode(folder), ".gitignore")]
+            files = [os.fsdecode(folder + b"/.gitignore")]
             outer: _Rules = ()
             if folder == self._top or os.path.lexists(folder + b"/.git"):
-                settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-                files += [index_and_objects(folder)[1] / "info/exclude", settings / "git/ignore"]
+                files += Repository(Path(os.fsdecode(folder)), index_and_objects(folder)[1]).ignore_files()
             else:
                 outer = self._in_force(os.path.dirname(folder))
             parsed = (_parsed(text_of(file)) for file in files)

@@ -36,7 +36,6 @@ from harness_core.run_events import CheckpointFailed
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import storing
 from harness_core.storage.roots import Roots
-from harness_core.storage.walk import repository_of
 from hookspecs import ToolError
 
 if TYPE_CHECKING:
@@ -78,7 +77,6 @@ class Recorder:
         self._run_id = run_id
         self._cwd = folders[0]
         self._check = check
-        self._private = [bytes(root) for root in roots]
         self._checkpoint = store.checkpoint(session_id, run_id)
         self._cache = Contents(store.folder(session_id) / CACHE)
         self._running = store.folder(session_id) / "running.json"
@@ -90,8 +88,7 @@ class Recorder:
         self._follower: following.Follower | None = None
         self._followed: object = None
         """The call whose command that is."""
-        top = os.fsencode(repository_of(Path(self._cwd)) or "")
-        self._classifier = following.PathClassifier(top, list(map(os.fsencode, folders)), self._private)
+        self._checkout = following.Checkout(folders, map(bytes, roots))
         self._backups = Backups(self._checkpoint, store.limit // 4, self._cwd)
         self._files: dict[bytes, PathState | None] = {}
         """The paths that running calls have named, with their folders."""
@@ -120,7 +117,7 @@ class Recorder:
                     self._files[bytes(named)] = read_entry(bytes(named), self._checkpoint)
                     self._files |= {bytes(folder): None for folder in named.parents if not os.path.lexists(folder)}
             if reach != "its path":
-                if not self._classifier.top:
+                if not self._checkout.top:
                     self._note(_NO_REPOSITORY)
                 if self._is_watching:  # the sandbox tells of one command at a time
                     reach = "anything"
@@ -142,7 +139,7 @@ class Recorder:
             if not notices or self._reaches_outside:
                 self._take(self._check)
         if notices:
-            self._follower, self._followed = following.Follower(notices, self._classifier, self._prepare, back_up), call
+            self._follower, self._followed = following.Follower(notices, self._checkout, self._prepare, back_up), call
         self._check()
 
     def back_up(self, write: following.Write) -> bytes | None:
@@ -180,7 +177,7 @@ class Recorder:
 
     def unrecoverable(self, paths: list[bytes]) -> list[bytes]:
         with self._guarded():
-            if not self._has_scanned and self._classifier.are_few_plain_files(paths):
+            if not self._has_scanned and following.PathClassifier(self._checkout).are_few_plain_files(paths):
                 copies = {path: read_entry(path, self._checkpoint) for path in paths}
                 return [path for path, copy in copies.items() if copy and copy.is_unread]
             self._collect()
@@ -230,15 +227,15 @@ class Recorder:
 
     def _take(self, check: Callable[[], None]) -> None:
         """Scan the whole repository, at most once in a turn, even if that fails."""
-        if self._classifier.top and not self._has_scanned:
-            self._new_tree(self._classifier.top).take(check)
+        if self._checkout.top and not self._has_scanned:
+            self._new_tree(self._checkout.top).take(check)
             if self._is_watching:
                 self._mark_running()
 
     def _new_tree(self, top: bytes) -> WorkTree:
         from harness_core.features.checkpoints.tree import WorkTree  # most turns never list the repository
 
-        self._tree, self._has_scanned = WorkTree(top, self._cache, self._private), True
+        self._tree, self._has_scanned = WorkTree(top, self._cache, self._checkout.private), True
         return self._tree
 
     def _collect(self, *, unsure: bool = False) -> None:

@@ -10,6 +10,7 @@ import stat
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -126,7 +127,7 @@ class Contents:
 class FileCheckpoint(Contents):
     """The steps of one turn or rewind, with the contents that they name."""
 
-    @property
+    @cached_property
     def journal(self) -> Journal[Step]:
         return Journal(self.folder / "steps.jsonl", Step)
 

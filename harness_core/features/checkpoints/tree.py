@@ -24,6 +24,7 @@ from harness_core.features.checkpoints.store import MAX_FILE, Contents, PathChan
 from harness_core.features.checkpoints.watcher import Watcher
 from harness_core.storage.files import is_settled, remove_tree, storing, write_atomic
 from harness_core.storage.names import file_name
+from harness_core.worker.confine.notices import enclosing
 
 MAX_ENTRIES = 500_000
 MAX_COPIED = 256 << 20
@@ -112,7 +113,7 @@ class WorkTree:
     def unrecoverable(self, path: bytes) -> Iterator[bytes]:
         """What is at or below a path, and could not be brought back."""
         below, seen = path.rstrip(b"/") + b"/", self._seen
-        if not below.startswith(self.top + b"/") or any(below.startswith(one + b"/") for one in seen.ignored):
+        if not below.startswith(self.top + b"/") or enclosing(path, seen.ignored):
             yield from filter(os.path.lexists, [path])
             return
         yield from (one for one in seen.ignored if one.startswith(below))
@@ -127,10 +128,8 @@ class WorkTree:
 
     def ignored_at(self, path: bytes, *, below: bool) -> dict[bytes, bytes]:
         """The path if it is ignored, or else what is ignored `below` it. Each has its outermost ignored path."""
-        ignored, place = self._seen.ignored, path
-        while place and place not in ignored:
-            place = place.rpartition(b"/")[0]
-        inner = (one for one in (ignored if below else ()) if one.startswith(path + b"/"))
+        place = enclosing(path, self._seen.ignored)
+        inner = (one for one in (self._seen.ignored if below else ()) if one.startswith(path + b"/"))
         found = {path: place} if place else {one: one for one in inner}
         return {one: place for one, place in found.items() if not self._is_private(place)}
 

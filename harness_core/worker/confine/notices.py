@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+from collections.abc import Container
 
 MAX_MESSAGE = 16 << 10
 
@@ -27,7 +28,7 @@ class Notices:
     def give(self, path: str, source: str = "") -> None:
         """Wait until the host has seen what is there now."""
         paths = os.fsencode(path), os.fsencode(source)
-        if self._line is None or all(is_among(one, self._unwanted) for one in paths if one):
+        if self._line is None or all(enclosing(one, self._unwanted) for one in paths if one):
             return
         try:
             self._line.send(b"\0".join(paths), socket.MSG_NOSIGNAL)
@@ -44,8 +45,8 @@ class Notices:
         self._line, self._unwanted = None, set()
 
 
-def is_among(path: bytes, places: set[bytes]) -> bool:
-    """Whether it is one of them or lies below one, in a time that does not grow with their number."""
+def enclosing(path: bytes, places: Container[bytes]) -> bytes:
+    """The nearest of the places that is the path or holds it, or nothing. The time does not grow with their number."""
     while path and path not in places:
         path = path.rpartition(b"/")[0]
-    return bool(path)
+    return path

@@ -45,6 +45,16 @@ def test_what_a_command_adds_to_an_edited_ignored_file_is_not_shown(project):
     assert "app/key" not in str(project.rewind(run_id)) and project.read(".env") == "private .env\n"
 
 
+def test_the_persons_own_ignore_file_counts(project, home, monkeypatch):
+    (home.folder / "ignored").write_text(".env")
+    (home.folder / "gitconfig").write_text(f"[core]\n\texcludesfile = {home.folder}/ignored\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(home.folder / "gitconfig"))
+    project.commit("echo private > .env; touch a")
+    run_id = project.turn("echo more >> .env")
+    assert "private" not in str([project.sessions.diff("s"), project.rewind(run_id)])
+    assert project.read(".env") == "private\n"
+
+
 def test_an_ignored_file_that_has_changed_since_stays_and_stops_nothing(project):
     project.commit(IGNORED)
     run_id = project.turn("echo agent | tee local.db app/main")
