@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 
@@ -181,7 +182,12 @@ class AccountRegistry:
 
 def in_environment(provider: str) -> bool:
     preset = PRESETS.get(provider)
-    return bool(preset and any(os.environ.get(name, "").strip() for name in preset.account_variables))
+    return bool(preset and first_set(*preset.account_variables, *preset.fallback_variables))
+
+
+def first_set(*variables: str | None) -> str | None:
+    """The first of these environment variables that is not blank."""
+    return next((name for name in variables if name and os.environ.get(name, "").strip()), None)
 
 
 def default_entry(provider: str, plugin: str) -> AccountEntry:
@@ -189,17 +195,31 @@ def default_entry(provider: str, plugin: str) -> AccountEntry:
     entry = AccountEntry(f"default-{provider}", DEFAULT, provider, plugin)
     if plugin != BUILT_IN or (preset := PRESETS.get(provider)) is None:
         return entry
-    url = clean_url(os.environ.get(preset.url_variable), preset.url_variable) or preset.url
-    return entry.replace(url=url, bearer=_uses_token(preset))
+    url = clean_url(os.environ.get(preset.url_variable), preset.url_variable)
+    if not url and (variable := first_set(preset.host_variable)):
+        url = clean_url(_url_of_host(os.environ[variable], urlsplit(preset.url or "")), variable)
+    return entry.replace(url=url or preset.url, bearer=_uses_token(preset))
+
+
+def _url_of_host(given: str, usual: SplitResult) -> str:
+    """As Ollama's own clients read it. A server that listens on every address is reached on this machine's."""
+    scheme, _, rest = given.strip().strip("\"'").rpartition("://")
+    address, slash, path = rest.rstrip("/").removesuffix(usual.path).partition("/")
+    if address.count(":") > 1 and "[" not in address:
+        address = f"[{address}]"
+    address = re.sub(r"^(0\.0\.0\.0)?(?=:|$)", "127.0.0.1", address).replace("[::]", "[::1]")
+    port = "" if scheme or re.search(r":\d+$", address) else f":{usual.port}"
+    return f"{scheme or usual.scheme}://{address}{port}{slash}{path}{usual.path}"
 
 
 def _uses_token(preset: Preset) -> bool:
-    key, token = (os.environ.get(name or "", "").strip() for name in (preset.key_variable, preset.token_variable))
-    return bool(token) and (preset.prefers_token or not key)
+    return bool(first_set(preset.token_variable)) and (preset.prefers_token or not first_set(preset.key_variable))
 
 
 def _secrets_in_environment(preset: Preset) -> AccountSecrets:
-    holder = preset.token_variable if _uses_token(preset) else preset.key_variable
+    holder = (
+        preset.token_variable if _uses_token(preset) else first_set(preset.key_variable, preset.fallback_key_variable)
+    )
     headers: dict[str, str] = {}
     for variable, name in preset.header_variables.items():
         value = os.environ.get(variable, "")

@@ -10,6 +10,7 @@ from harness_core.models.accounts import (
     AccountEntry,
     AccountRegistry,
     default_entry,
+    first_set,
     in_environment,
 )
 from harness_core.models.ledger import Ledger
@@ -58,9 +59,10 @@ class Assignments:
         stored = [entry for entry in self._registry.stored() if (entry.provider, entry.plugin) == (provider, plugin)]
         pool, others = [entry for entry in stored if entry.pooled], [entry for entry in stored if not entry.pooled]
         preset = PRESETS.get(provider) if plugin == BUILT_IN else None
-        if preset and in_environment(provider):
+        if preset and first_set(*preset.account_variables):
             return [*pool, default_entry(provider, plugin), *others]
-        return [*pool, *others] + ([] if preset and preset.needs_key else [default_entry(provider, plugin)])
+        has_no_key = preset and preset.needs_key and not in_environment(provider)
+        return [*pool, *others] + ([] if has_no_key else [default_entry(provider, plugin)])
 
     def preferred(self, provider: str, plugin: str) -> AccountEntry:
         if not (candidates := self.candidates(provider, plugin)):

@@ -23,6 +23,10 @@ class Preset(Frozen, frozen=True):
     needs_url: bool = False
     prefers_token: bool = False
     """Whether the token is used, and not the key, when both variables are set."""
+    fallback_key_variable: str | None = None
+    """A key that the maker's other services share. It is used only if the person has given no other."""
+    host_variable: str | None = None
+    """It holds `[SCHEME://][HOST][:PORT][/PATH]`, which the service's server reads too. `url_variable` wins."""
 
     @property
     def needs_key(self) -> bool:
@@ -30,12 +34,17 @@ class Preset(Frozen, frozen=True):
 
     @property
     def account_variables(self) -> list[str]:
-        """Any of these makes the account Default."""
+        """Any of these makes the account Default, and puts it before the stored ones."""
         return [name for name in (self.key_variable, self.token_variable, self.url_variable) if name]
 
     @property
+    def fallback_variables(self) -> list[str]:
+        """These make it too, but it comes last, since they may have been set for another program."""
+        return [name for name in (self.fallback_key_variable, self.host_variable) if name]
+
+    @property
     def variables(self) -> list[str]:
-        return [*self.account_variables, *self.header_variables]
+        return [*self.account_variables, *self.fallback_variables, *self.header_variables]
 
 
 _OPENAI = Preset(
@@ -81,12 +90,16 @@ PRESETS = {
         "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", "FIREWORKS_BASE_URL", "fireworks"
     ),
     "gemini": Preset(
-        "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", "GEMINI_BASE_URL", "google"
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        "GEMINI_BASE_URL",
+        "google",
+        fallback_key_variable="GOOGLE_API_KEY",
     ),
     "groq": Preset("https://api.groq.com/openai/v1", "GROQ_API_KEY", "GROQ_BASE_URL", "groq"),
     "lmstudio": Preset("http://127.0.0.1:1234/v1", None, "LMSTUDIO_BASE_URL"),
     "mistral": Preset("https://api.mistral.ai/v1", "MISTRAL_API_KEY", "MISTRAL_BASE_URL", "mistral"),
-    "ollama": Preset("http://127.0.0.1:11434/v1", None, "OLLAMA_BASE_URL"),
+    "ollama": Preset("http://127.0.0.1:11434/v1", None, "OLLAMA_BASE_URL", host_variable="OLLAMA_HOST"),
     "openrouter": Preset("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "openrouter"),
     "together": Preset("https://api.together.xyz/v1", "TOGETHER_API_KEY", "TOGETHER_BASE_URL", "together"),
     "vertex": Preset(None, None, "ANTHROPIC_VERTEX_BASE_URL", "google", None, _CLAUDE_HEADERS, is_cloud=True),
@@ -94,6 +107,9 @@ PRESETS = {
 }
 
 KEY_VARIABLES = frozenset(
-    name for preset in PRESETS.values() for name in (preset.key_variable, preset.token_variable) if name
+    name
+    for preset in PRESETS.values()
+    for name in (preset.key_variable, preset.token_variable, preset.fallback_key_variable)
+    if name
 ) | {*_CLAUDE_HEADERS}
 """Every variable that a model's credentials are read from. The agent's shell gets none of them."""

@@ -40,6 +40,17 @@ def test_each_preset_uses_its_own_variables(faults, play, monkeypatch, name):
     assert faults.seen[0].key == (f"key-of-{name}" if preset.key_variable else "")
 
 
+def test_googles_general_key_serves_gemini_when_no_other_does(home, play, faults, monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "general-key")
+    assert home.harness.accounts.list()[-1].provider == "gemini"
+    home.harness.accounts.add("gemini", key="stored-key", url=faults.url, check=False)
+    assert play(DONE, model="gemini:scripted") and faults.seen[0].key == "stored-key"
+    monkeypatch.setenv("GEMINI_BASE_URL", faults.url)
+    assert play(DONE, model="gemini:scripted") and faults.seen[0].key == "general-key"
+    monkeypatch.setenv("GEMINI_API_KEY", "own-key")
+    assert play(DONE, model="gemini:scripted") and faults.seen[0].key == "own-key"
+
+
 def test_a_provider_with_no_key_says_how_to_get_one_and_sends_nothing(play):
     with pytest.raises(UsageError, match="Set GROQ_API_KEY, or run: harness accounts add groq"):
         play(DONE, model="groq:scripted")

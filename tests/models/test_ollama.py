@@ -70,3 +70,19 @@ def test_a_model_keeps_its_own_sampling_and_gets_no_image_that_it_would_drop(oll
     assert (ollama.seen[0].body["temperature"], ollama.seen[0].body["top_p"]) == (0.6, 0.95)
     with pytest.raises(HarnessError, match="images"):
         ollama.run(DONE, images=[Image("iVBORw0KGgo=", "image/png")])
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("gpu-box", "http://gpu-box:11434/v1"),
+        ("0.0.0.0", "http://127.0.0.1:11434/v1"),
+        (":8000", "http://127.0.0.1:8000/v1"),
+        ("::", "http://[::1]:11434/v1"),
+        ("[fd00::2]:8000", "http://[fd00::2]:8000/v1"),
+        (' "https://models.example/ollama/"\r', "https://models.example/ollama/v1"),
+    ],
+)
+def test_its_host_variable_is_read_as_its_own_clients_read_it(home, monkeypatch, host, url):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    assert [one.url for one in home.harness.accounts.list() if one.provider == "ollama"] == [url]
