@@ -43,6 +43,7 @@ type _Bind = Callable[[dict[str, Any]], dict[str, Any]]
 type _Entry = tuple[Function, frozenset[str], _Bind | None]
 """A registered function, with which of the offered arguments it takes."""
 
+_NAME_RULE = "give it a name of up to 64 letters, digits, '_' and '-'"
 _PROVIDER_ARGUMENTS = {"request": ModelRequest, "account": Account, "model": str}
 _REGISTERED_BY = {
     **dict.fromkeys(("tool", "check", "available", "preview"), "register_tools"),
@@ -77,25 +78,22 @@ class PluginCode:
         self._lock = threading.Lock()
         self._registrar = registrar = _Registrar(("ctx", "host") if in_process else ("ctx",), describes=not is_known)
         self._functions = registrar.functions
-        registers = registrar.tool, registrar.command, registrar.section, registrar.provider, registrar.spec
         for index, (hook, found) in enumerate(implementations(manager_of(carriers))):
             takes = arguments_of(hook, found.function) - (set() if in_process else {"host"})
             if hook not in REGISTRATION_HOOKS:
                 registrar.hook(f"{hook}/{index}", hook, found.function, takes, found.opts)
                 continue
-            offered = {"register": registers[REGISTRATION_HOOKS.index(hook)], "ctx": ctx}
+            offered = {"register": registrar.for_hook(hook), "ctx": ctx}
             register = partial(self._run_registration, found.function, {name: offered[name] for name in takes})
             if is_known:
                 self._postponed.setdefault(hook, []).append(register)
             else:
                 register()
-        self.registration = registrar.registration()
-        registrar.tools = []
+        self.registration = registrar.take()
 
-    def late_tools(self) -> list[ToolInfo]:
+    def late_tools(self) -> tuple[ToolInfo, ...]:
         """The tools that a kept `register` has added since this was last called."""
-        late, self._registrar.tools = self._registrar.tools, []
-        return late
+        return self._registrar.take().tools if self._registrar.infos else ()
 
     def invoke(
         self,
@@ -167,26 +165,32 @@ class PluginCode:
 
 
 class _Registrar:
-    """Takes what a plugin registers. `supplied` names the arguments that the harness fills in.
+    """The `register` functions, which keep what a plugin gives them. The harness fills in the `supplied` arguments.
 
-    Unless it `describes` the tools too, which is slow, it only makes them callable.
+    Unless it `describes` them too, which is slow, it only makes them callable.
     """
 
     def __init__(self, supplied: tuple[str, ...], *, describes: bool) -> None:
         self._supplied = supplied
         self._describes = describes
         self.functions: dict[tuple[CallKind, str], _Entry] = {}
-        self.tools: list[ToolInfo] = []
-        self._hooks: list[HookInfo] = []
-        self._commands: list[CommandInfo] = []
-        self._sections: list[SectionInfo] = []
-        self._providers: list[ProviderInfo] = []
-        self._specs: list[SpecInfo] = []
+        self.infos: dict[str, list[Any]] = {}
+        """What has been registered since the last `take`, by its field of a `Registration`."""
         self._signatures: dict[object, Signature] = {}
 
-    def registration(self) -> Registration:
-        found: list[Any] = [self._hooks, self.tools, self._commands, self._sections, self._providers, self._specs]
-        return Registration(*map(tuple, found))
+    def take(self) -> Registration:
+        infos, self.infos = self.infos, {}
+        return Registration(**{field: tuple(each) for field, each in infos.items()})
+
+    def for_hook(self, hook: str) -> Function:
+        registers: dict[str, Function] = {
+            "register_tools": self.tool,
+            "register_commands": self.command,
+            "register_sections": self.section,
+            "register_models": self.provider,
+            "register_hooks": self.spec,
+        }
+        return registers[hook]
 
     def tool(
         self,
@@ -201,7 +205,7 @@ class _Registrar:
         preview: Function | None = None,
         **options: Any,
     ) -> None:
-        name = name or getattr(inner(function), "__name__", type(function).__name__)
+        name = name or _name_of(function)
         try:
             tool = FunctionTool(function, schema, self._supplied)
             found = tool.describe() if self._describes else None
@@ -222,19 +226,19 @@ class _Registrar:
             subject = options.setdefault("subject", next(iter(arguments), None))
             if subject and arguments and subject not in arguments:  # no rule's pattern would ever match
                 raise ContractError(f"The subject of {name} must be one of its arguments, and {subject!r} is not.")
-            self.tools.append(ToolInfo(name, description or said, schema, timeout or 600, **options))
+            self._note("tool", ToolInfo, name, description or said, schema, timeout or 600, **options)
 
     def command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:
-        name = (name or function.__name__).removeprefix("/")
+        name = (name or _name_of(function)).removeprefix("/")
         self._add("command", name, function, self._takes(function, "args"))
-        self._commands.append(CommandInfo(name, description or described(function)))
+        self._note("command", CommandInfo, name, description or described(function))
 
     def section(self, content: str | Function, /, *, id: str | None = None, **options: Any) -> None:
-        if (id := id or getattr(content, "__name__", None)) is None:
-            raise ContractError('A section that is a text needs an id, as in register(text, id="notes").')
         if callable(content):
-            self._add("section", id, content, self._takes(content))
-        self._sections.append(SectionInfo(id, text=None if callable(content) else content, **options))
+            self._add("section", id := id or _name_of(content), content, self._takes(content))
+        elif not id:
+            raise ContractError('A section that is a text needs an id, as in register(text, id="notes").')
+        self._note("section", SectionInfo, id, text=None if callable(content) else content, **options)
 
     def provider(
         self,
@@ -251,14 +255,15 @@ class _Registrar:
             self._add("describe", name, describe, self._takes(describe, "model", "account"))
         if models:
             self._add("models", name, models, self._takes(models, "account"))
-        self._providers.append(ProviderInfo(name, describe is not None, models is not None, sign_in))
+        self._note("provider", ProviderInfo, name, describe is not None, models is not None, sign_in)
 
     def spec(self, function: Function, /, *, name: str | None = None, strict: bool = False) -> None:
         name, parameters = name or function.__name__, Signature(function, ("ctx", "host")).parameters
-        if not name.isidentifier() or name.startswith("_") or name in self.registration().declared:
+        is_taken = any(spec.name == name for spec in self.infos.get("specs", ()))
+        if is_taken or not name.isidentifier() or name.startswith("_"):
             raise ContractError(f"The hook {name!r} is declared twice, or its name is not that of a public function.")
         defaults = {key: each.default for key, each in parameters.items() if each.default is not each.empty}
-        self._specs.append(SpecInfo(name, tuple(parameters), _as_json(defaults), strict))
+        self._note("spec", SpecInfo, name, tuple(parameters), _as_json(defaults), strict)
 
     def hook(self, key: str, hook: str, function: Function, takes: frozenset[str], opts: Mapping[str, Any]) -> None:
         self._add("hook", key, function, takes)
@@ -270,7 +275,18 @@ class _Registrar:
             signature = Signature(function, self._supplied)
             self._add("declared", key, function, signature.hidden, signature.bind_some)
             info = info.replace(needs=tuple(name for name in required_by(function) if name not in self._supplied))
-        self._hooks.append(info)
+        self.infos.setdefault("hooks", []).append(info)
+
+    def _note(self, what: str, kind: type[msgspec.Struct], name: str, /, *fields: Any, **options: Any) -> None:
+        """Keep a description. It is checked here, where the error can say whose it is."""
+        if not self._describes:
+            return
+        try:
+            info = msgspec.convert(msgspec.to_builtins(kind(name, *fields, **options)), kind)
+        except (TypeError, msgspec.ValidationError) as error:
+            reason = _NAME_RULE if str(error).endswith("`$.name`") else error
+            raise ContractError(f"The {what} {name!r} is refused: {reason}.") from error
+        self.infos.setdefault(f"{what}s", []).append(info)
 
     def _add(
         self, kind: CallKind, key: str, function: Function, takes: frozenset[str], bind: _Bind | None = None
@@ -286,8 +302,12 @@ class _Registrar:
         for name, parameter in self._signatures[key].parameters.items():
             if parameter.default is parameter.empty:
                 offered = ", ".join((*own, *self._supplied))
-                raise ContractError(f"{function.__name__} has an argument {name!r}. It may take {offered}.")
+                raise ContractError(f"{_name_of(function)} has an argument {name!r}. It may take {offered}.")
         return self._signatures[key].hidden
+
+
+def _name_of(function: Function) -> str:
+    return getattr(inner(function), "__name__", type(function).__name__)
 
 
 def _as_json(value: object) -> Any:

@@ -154,6 +154,20 @@ def tool_result(result): return result.replace(text=b"Hello")
 """
 
 
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [({"name": "my tool"}, "letters, digits"), ({"effect": "wirte"}, "'wirte'"), ({"efect": "write"}, "'efect'")],
+)
+def test_a_wrong_option_of_a_tool_is_refused_with_its_name_in_the_host_too(home, options, told):
+    @hookimpl
+    def register_tools(register):
+        register(lambda: None, **{"name": "save", **options})
+
+    home.reopen(plugins=[register_tools])
+    with pytest.raises(Stopped, match=f"The tool '(save|my tool)' is refused.*{told}"):
+        home.run()
+
+
 def test_bytes_never_reach_the_model_as_base64_and_slips_are_named(home):
     home.plugin("p", SLIPS)
     home.run([call("raw"), call("ls")], "Done.", allow=["*"])
