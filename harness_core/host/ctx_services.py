@@ -34,7 +34,7 @@ class _States(Versioned):
 
 
 class Services:
-    """Each service is a function of the context, the plugin that asks, and arguments that its signature checks."""
+    """The host's side of `ctx`. A service is a function of the context, the plugin, and checked arguments."""
 
     def __init__(self, registry: PluginRegistry, features: FeatureHooks) -> None:
         self._registry = registry

@@ -84,7 +84,7 @@ class InProcessLoader:
 
 
 class InProcessRuntime:
-    """A plugin whose registration is `known` is imported only when it is first called."""
+    """Runs one plugin in the host. If its registration is `known`, it is imported only when it is first called."""
 
     def __init__(
         self,

@@ -15,6 +15,8 @@ from hookspecs.frozen import Frozen
 
 
 class PluginCall(Frozen, frozen=True):
+    """One call into a plugin. `kind` and `key` name the function that it registered."""
+
     kind: CallKind
     key: str
     args: dict[str, Any]
@@ -60,6 +62,8 @@ class Revoked(Unavailable):
 
 
 class Runtime(Protocol):
+    """Where a plugin's code runs: in the host, or in a worker."""
+
     def invoke(self, call: PluginCall, context: CallContext, /) -> Any:
         """The checked result. The plugin's `ToolError` and `ModelError` pass; any other failure is a `PluginError`."""
 

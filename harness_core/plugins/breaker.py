@@ -12,7 +12,7 @@ MAX_FAILURES = 5
 
 
 class _Failures(Frozen, frozen=True):
-    """`failures` counts those in a row for each hook or tool, so that one that works does not hide one that dies."""
+    """One version's failures in a row, by hook or tool, so that one that works does not hide one that dies."""
 
     hash: str | None
     failures: dict[str, int] = {}

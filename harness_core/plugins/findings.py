@@ -21,7 +21,7 @@ _MAX_EXCERPT = 160
 
 
 class _Rule:
-    """It fits a line, in lower case, that has one of the `words` and matches each of the `steps` in turn."""
+    """A pattern for a line in lower case, which has one of the `words` and matches each of the `steps` in turn."""
 
     def __init__(self, kind: FindingKind, words: str, steps: tuple[str, ...]) -> None:
         self.kind = kind

@@ -27,6 +27,8 @@ class Outcome(Frozen, frozen=True):
 
 
 class Report(msgspec.Struct, rename="camel", omit_defaults=True):
+    """What running one plugin has shown: its hooks, its last calls, its last error and the end of its log."""
+
     listens: list[str] | None = None
     outcomes: dict[str, Outcome] = {}
     last_error: str | None = None

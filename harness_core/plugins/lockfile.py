@@ -26,6 +26,8 @@ _HEAD = "# Written by `harness plugins lock`. To install these plugins, run: har
 
 
 class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One plugin's entry in a lock file."""
+
     version: str = ""
     hashes: dict[str, Digest] = {}
     """The plugin's hash on each platform where it has been locked."""

@@ -150,7 +150,7 @@ class Finding(Frozen, frozen=True):
 
 
 class FileChange(Frozen, frozen=True):
-    """`diff` holds the lines of a unified diff, as the plugin wrote them. `note` is ours, and says what they do not."""
+    """How a file differs between two versions. `diff` has the plugin's own lines, and `note` is ours."""
 
     path: str
     status: Literal["added", "removed", "changed"]

@@ -23,6 +23,8 @@ _MOST_SHOWN = 20
 
 
 class RefusalView(Frozen, frozen=True):
+    """One thing that the sandbox refused, as a person is shown it."""
+
     kind: record.Kind
     target: str
     """A path, or `HOST:PORT`. It is empty if the network or programs were refused as a whole."""

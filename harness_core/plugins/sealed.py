@@ -3,9 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 from harness_core.errors import Conflict, PluginError
@@ -104,21 +103,24 @@ class SealedCopies:
         return copy.replace(path=target, dependencies=copy.dependencies and target / tree.DEPENDENCIES)
 
     def _copy_dependencies(self, plugin: Plugin, source: Path, folder: Path) -> None:
+        """Copy them with their bytecode, from another sealed copy if one has the same: an edit seldom changes them."""
+        from harness_core.plugins.bytecode import compile_all
+
         target, layout = folder / tree.DEPENDENCIES, layouts_of(plugin)[1]
         scan = self._scanner.scan(source, layout)
-        for other in self._folder.glob(f"*/{tree.RECORD}"):  # an edit or an update seldom changes the dependencies
+        for other in self._folder.glob(f"*/{tree.RECORD}"):
             note = Document(other, _Compiled, cache=True).read()
             same = self._dependencies(plugin, other.parent) if note.plain == scan.hash else None
             if same and same.hash == scan.hash:
                 tree.copy(other.parent / tree.DEPENDENCIES, same.files, target)
-                return save(folder / tree.RECORD, note, durable=False)
+                save(folder / tree.RECORD, note, durable=False)
+                return
         tree.copy(source, scan.files, target)
         plain = self._scanner.scan(target, layout, sealed=True)
         if plain.hash and compile_all(target, plain.files):
             compiled = self._scanner.scan(target, layout, sealed=True).hash or ""
             note = _Compiled(plain=plain.hash, compiled=compiled, python=sys.implementation.cache_tag)
             save(folder / tree.RECORD, note, durable=False)
-        return None
 
 
 class Leases:
@@ -173,31 +175,3 @@ class Leases:
                     held.callback(self._path.unlink, missing_ok=True)
                     self._held = held.pop_all()
             self._path.write_text(" ".join(self._hashes.values()))
-
-
-_WORTHWHILE = 100_000
-"""Less source than this, in bytes, compiles in about the time that checking its bytecode takes."""
-_INSTALLERS = ("pip/", "setuptools/")
-"""These are a third of the source that comes with `llm`, and a worker has no use for them."""
-
-
-def compile_all(folder: Path, files: Iterable[str]) -> bool:
-    """Compile in other processes, so that no source can exhaust this one. The result says whether it was tried."""
-    from harness_core.sandbox.process import run_program
-    from harness_core.threads import in_thread
-    from hookspecs.programs import trusted_environment
-
-    sources = [path for path in files if path.endswith(".py") and "/tests/" not in path]
-    sources = [path for path in sources if not (path.startswith(_INSTALLERS) or os.path.islink(f"{folder}/{path}"))]
-    shares = sum(os.path.getsize(f"{folder}/{path}") for path in sources) // _WORTHWHILE
-    count = min(shares, os.process_cpu_count() or 1)
-    command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "-i", "-"]
-
-    def compile_share(paths: list[str]) -> None:
-        with suppress(PluginError):  # what is not compiled still runs, from its source
-            names = "".join(f"./{path}\n" for path in paths)
-            run_program(command, folder, trusted_environment(), PluginError, minutes=5, input=names)
-
-    for work in [in_thread(partial(compile_share, sources[at::count]), "compile") for at in range(count)]:
-        work.result()
-    return count > 0

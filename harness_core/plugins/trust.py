@@ -20,7 +20,7 @@ class Trusted(Frozen, frozen=True):
 
 
 class Trust(Versioned, forbid_unknown_fields=True):
-    """Each table is by `Plugin.key`."""
+    """The content of the trust file. Each table is by `Plugin.key`."""
 
     trusted: dict[str, Trusted] = {}
     guards: dict[str, bool] = {}

@@ -17,7 +17,7 @@ class _Withdrawn(Versioned):
 
 
 class Withdrawals:
-    """A withdrawn version is told of and no longer installed. It goes on running, since it may be a guard."""
+    """The withdrawn versions. Their users are told and they no longer install, but they run: one may be a guard."""
 
     def __init__(self, state_dir: Path) -> None:
         self._document = Document(state_dir / "withdrawn.json", _Withdrawn, cache=True)

@@ -22,6 +22,8 @@ from harness_core.worker.registration import Registration
 
 
 class InProcessPlugins:
+    """The feature that gives third-party plugins a runtime in the host, in place of a worker."""
+
     def __init__(self, host: PluginHost, add_path: Callable[[Path], object]) -> None:
         self._host = host
         self._add_path = add_path
@@ -58,7 +60,7 @@ class InProcessPlugins:
 
 
 class _Copying:
-    """As in a worker, the plugin can change only its own copy of what it is given."""
+    """A runtime that gives the plugin its own copy of each argument, as a worker does."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Awaiter:
-    """Event loops are kept between calls, so what a plugin binds to one keeps working. asyncio loads on first use."""
+    """Runs awaitables on event loops that it keeps, so that what a plugin binds to one works in later calls."""
 
     def __init__(self) -> None:
         self._loops: defaultdict[int, list[Any]] = defaultdict(list)

@@ -35,7 +35,7 @@ def is_built_in(hook: str) -> bool:
 
 
 class QuickManager(pluggy.PluginManager):
-    """pluggy's look at an attribute is slow, so this asks it only about those that are not plain."""
+    """A `PluginManager` that reads plain functions' marks itself, since pluggy's look at an attribute is slow."""
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
         if name[:2] == "__" == name[-2:]:

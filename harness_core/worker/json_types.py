@@ -17,6 +17,8 @@ _MAX_FAULTS = 10
 
 
 class JsonType(Protocol):
+    """A Python type, with the library that can describe and check it."""
+
     def schema(self) -> dict[str, Any]:
         """A self-contained JSON Schema, with the type itself at its top."""
 

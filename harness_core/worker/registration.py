@@ -24,7 +24,7 @@ and "describe" and "models" a provider."""
 
 
 class HookInfo(Frozen, frozen=True, omit_defaults=True):
-    """`key` tells apart a plugin's several functions for one hook; `takes` names the payloads that it wants."""
+    """One function for a hook. `key` tells it from the plugin's others, and `takes` names the payloads it wants."""
 
     key: Text
     hook: Name
@@ -83,7 +83,7 @@ class CommandInfo(Frozen, frozen=True):
 
 
 class SectionInfo(Frozen, frozen=True, omit_defaults=True):
-    """`text` is None when a function gives it."""
+    """A section of the system prompt. `text` is None when a function gives it."""
 
     name: DottedName
     title: Text = ""

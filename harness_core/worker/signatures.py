@@ -28,9 +28,10 @@ def inner(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Signature:
-    """`hidden` parameters are supplied by the program, so they are not in the schema and JSON cannot set them.
+    """A function's parameters, as JSON can fill them.
 
-    Nor can it set what a `partial` has bound, which may say whose turn it is.
+    `hidden` ones are supplied by the program, so they are not in the schema and JSON cannot set them. Nor can it set
+    what a `partial` has bound, which may say whose turn it is.
     """
 
     def __init__(

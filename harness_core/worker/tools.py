@@ -66,7 +66,7 @@ class _NoFetching(dict[str, Any]):
 
 
 class FunctionTool:
-    """Arguments are checked where the tool runs, so a schema that is slow to check costs only its owner."""
+    """A function as a tool. It checks its arguments where it runs, so a slow schema costs only its owner."""
 
     def __init__(self, function: Callable[..., Any], schema: dict[str, Any] | None, supplied: tuple[str, ...]) -> None:
         self.function = function

@@ -59,6 +59,8 @@ def test_a_blocking_extension_is_a_guard_and_no_rewrite_slips_past_it(pi, home):
     assert "The call was refused" in pi.result_of(call("ls"))
     pi.result_of(call("read", path="a.txt")), pi.result_of(call("edit", path="a.txt", old="one", new="two"))
     assert (home.work / "a.txt").read_text() == "two!"
+    pi.result_of(call("edit", path="a.txt", edits=[{"old": "two", "new": "three"}]))
+    assert (home.work / "a.txt").read_text() == "three!!"
     home.harness.plugins.untrust(plugin.id)
     with pytest.raises(Stopped, match="guard ext"):
         pi.say("hi")

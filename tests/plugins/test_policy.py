@@ -19,9 +19,10 @@ from packages import blocking, commit, git, tool
 from urllib3.util import parse_url
 
 from harness_core.errors import HarnessError, Refused, Stopped
-from harness_core.plugins import policy, policy_file
+from harness_core.plugins import policy
 from harness_core.plugins.attachments import Scope
 from harness_core.plugins.plugin import Permissions
+from harness_core.plugins.sources import patterns
 from harness_core.testing.script import call
 from hookspecs import Caller
 from support import HARNESS, ROOT, eventually, is_alive
@@ -280,7 +281,7 @@ def test_an_address_counts_as_the_place_that_it_leads_to(address, is_allowed):
         "npm:@acme/*",
     )
     assert (
-        any(policy_file.source_matches(address, policy_file.source_pattern(each, Path("/"))) for each in written)
+        any(patterns.source_matches(address, patterns.source_pattern(each, Path("/"))) for each in written)
         == is_allowed
     )
 
@@ -288,7 +289,7 @@ def test_an_address_counts_as_the_place_that_it_leads_to(address, is_allowed):
 @given(st.text("@#?/\\:.%2fe", max_size=8), st.text("@#?\\:.%2fe", max_size=4))
 def test_no_spelling_of_another_host_matches(before, after):
     url = f"https://evil.example{before}example.com{after}/acme/guard"
-    if policy_file.source_matches(f"git+{url}@HEAD", "https://example.com/acme/*"):
+    if patterns.source_matches(f"git+{url}@HEAD", "https://example.com/acme/*"):
         assert parse_url(url).host == "example.com"
 
 

@@ -51,7 +51,6 @@ command.add_command(marketplaces.marketplace)
 
 
 def _progress(step: str) -> None:
-
     clean_up_on_signals()
     warn(one_line(step))
 

@@ -65,7 +65,7 @@ class _Share:
 
 
 class WorkerLimit:
-    """`most` gives the number of workers that all sessions together may have."""
+    """Shares out workers among sessions. `most` gives the number that they may have together."""
 
     def __init__(self, most: Callable[[], int]) -> None:
         self._most = most

@@ -25,7 +25,7 @@ WATCH_SECONDS = 0.5
 
 
 class WorkerPool:
-    """`most` gives the number of workers that all sessions together may have."""
+    """Gives each plugin in a session its worker. `most` gives the number that all sessions may have together."""
 
     def __init__(
         self, registry: PluginRegistry, services: Services, features: FeatureHooks, most: Callable[[], int]

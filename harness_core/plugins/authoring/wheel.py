@@ -20,7 +20,7 @@ Remedy = Callable[[str], str | None]
 
 
 class Project:
-    """`package` is the path of the plugin's top-level package or module."""
+    """A project's build settings. `package` is the path of the plugin's top-level package or module."""
 
     def __init__(self, folder: Path, package: str) -> None:
         self._folder = folder

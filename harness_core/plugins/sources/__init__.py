@@ -26,7 +26,7 @@ _FORMS = {
 
 
 class Fetched(Frozen, frozen=True):
-    """`folder` is only read. Its name is the plugin's id where no manifest gives one."""
+    """A plugin's files, which must not be changed. The folder's name is its id where no manifest gives one."""
 
     folder: Path
     source: SourceRef

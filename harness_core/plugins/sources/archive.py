@@ -16,7 +16,7 @@ from harness_core.plugins.tree import check_limits
 
 
 class _Member(NamedTuple):
-    """With nothing to `open`, it is a folder."""
+    """An archive's entry. With nothing to `open`, it is a folder."""
 
     name: str
     size: int = 0

@@ -17,7 +17,7 @@ from .turns import TurnEvents
 
 
 class Bridge:
-    """It has only the hooks that its handlers need, so that other calls never wake the plugin."""
+    """The entry of a plugin with command hooks. It has only the hooks that they need, so other calls never wake it."""
 
     def __init__(self, handlers: list[dict[str, Any]], is_plugin: bool, exports: bool = False) -> None:
         found = msgspec.convert(handlers, list[Handler])

@@ -16,6 +16,8 @@ _NOT_RUN = ("The call was refused.", "Skipped:", "The result was withheld.")
 
 
 class CallEvents:
+    """Our hooks round a tool call, each of which fires Claude Code's events for that moment."""
+
     def __init__(self, events: HookEvents) -> None:
         self._events = events
         self._judged: dict[tuple[str, Handler], tuple[dict[str, Any], HookAnswer]] = {}

@@ -19,7 +19,10 @@ class RunningAgent(Frozen, frozen=True):
 
 
 class HookEvents:
-    """The session's state keeps the files whose hooks are on, as `used`, and the `once` hooks that are `spent`."""
+    """Fires an event at the hooks that match it and are switched on.
+
+    The session's state keeps the files whose hooks are on, as `used`, and the `once` hooks that are `spent`.
+    """
 
     def __init__(self, handlers: Sequence[Handler], runner: CommandRunner) -> None:
         self.handlers = handlers

@@ -27,6 +27,8 @@ ENVIRONMENT = "shell_environment"
 
 
 class Handler(Frozen, frozen=True, omit_defaults=True):
+    """One hook of Claude Code's, with the event and the matcher that it was listed under."""
+
     event: str
     command: Annotated[str, msgspec.Meta(min_length=1)]
     """What a shell runs or, for the type "prompt", what the model is asked."""

@@ -37,6 +37,8 @@ _ERRORS = {
 
 
 class TurnEvents:
+    """Our hooks for sessions, turns and agents, each of which fires Claude Code's events for that moment."""
+
     def __init__(self, events: HookEvents, calls: CallEvents) -> None:
         self._events = events
         self._fire = events.fire

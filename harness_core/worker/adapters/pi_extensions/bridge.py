@@ -38,7 +38,7 @@ from .turns import AgentEvents
 
 
 class Bridge:
-    """It has only the hooks that its extensions need, so that other calls never start Node.
+    """The entry of a JavaScript plugin. It has only the hooks that it needs, so other calls never start Node.
 
     `events` are those that the source names, since an extension may start to listen after it has loaded.
     """

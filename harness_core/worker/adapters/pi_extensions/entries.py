@@ -51,7 +51,7 @@ def messages(ctx: Context, ours: Sequence[Message], model: str = "") -> list[Jso
 
 
 class Patches:
-    """Node keeps the lists that it was last sent, so only what is new of a conversation is converted and sent.
+    """The lists that Node was last sent, so that only what is new of a conversation is converted and sent.
 
     A patch is how many items of such a list stay, and those that follow them.
     """

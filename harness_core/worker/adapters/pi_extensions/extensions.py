@@ -17,7 +17,10 @@ from .shapes import Json
 
 
 class Extensions:
-    """`registered` is what the extensions have: `events`, `hooks`, `tools`, `commands`, `providers` and `routers`."""
+    """A plugin's loaded extensions, whose Node process is started again if it has died.
+
+    `registered` is what the extensions have: `events`, `hooks`, `tools`, `commands`, `providers` and `routers`.
+    """
 
     def __init__(self, extensions: list[str], hooks: str | None, probes: bool) -> None:
         root, self._home = Path(os.environ["HARNESS_PLUGIN_ROOT"]), Path(os.environ["HARNESS_PLUGIN_DATA"])

@@ -27,7 +27,7 @@ class ExtensionError(Exception):
 
 
 class Node:
-    """Lines of JSON go both ways. `serve(name, args)` answers what Node asks, during a call or between calls."""
+    """A Node process, spoken to in lines of JSON. `serve(name, args)` answers what it asks, at any time."""
 
     def __init__(self, serve: Callable[[str, list[Any]], Any], home: Path, cwd: Path | None = None) -> None:
         self._serve = serve
@@ -145,7 +145,7 @@ class Node:
 
 
 class _Pipe:
-    """Sending never waits: Node reads no call while it blocks on a request, which the sender may have to answer."""
+    """A pipe on which sending never waits: Node reads nothing while it waits for an answer from the sender."""
 
     def __init__(self, descriptor: int) -> None:
         self._lines: SimpleQueue[bytes] = SimpleQueue()

@@ -19,7 +19,7 @@ _CALLS = {"log", "call", "compact", "quit"}
 
 
 class Requests:
-    """`ctx` is that of the call under way or, between calls, of the last one."""
+    """Answers what extensions ask. `ctx` is that of the call under way or, between calls, of the last one."""
 
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx

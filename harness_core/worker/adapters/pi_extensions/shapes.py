@@ -28,8 +28,8 @@ def their_input(call: ToolCall) -> Json:
         return dict(_renamed(args, {"ignore_case": "ignoreCase"}))
     if call.name != "edit" or not isinstance(edits := args.get("edits") or [], list):
         return args
-    single = [{key: args[key] for key in ("old", "new") if key in args}] if args.keys() & {"old", "new"} else []
-    pairs = [_renamed(edit, {"old": "oldText", "new": "newText"}) for edit in (*single, *edits)]
+    single = {key: args[key] for key in ("old", "new") if key in args}  # beside `edits`, these only repeat their text
+    pairs = [_renamed(edit, {"old": "oldText", "new": "newText"}) for edit in edits or filter(None, [single])]
     return {key: value for key, value in args.items() if key not in ("old", "new")} | {"edits": pairs}
 
 

@@ -29,7 +29,7 @@ _NOT_STORED = ("provider", "model", "usage")
 
 
 class AgentEvents:
-    """`heard` are the events that some extension listens to. The others are not worth building."""
+    """Our hooks for turns and requests, which fire Pi's events. Only those that are `heard` are built."""
 
     def __init__(self, extensions: Extensions, heard: Collection[str]) -> None:
         self._extensions = extensions
