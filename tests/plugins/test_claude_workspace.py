@@ -152,17 +152,21 @@ def test_a_deny_rule_with_no_meaning_is_named_once_and_the_rest_hold(home):
     assert not notices(home)
 
 
-def test_settings_that_are_huge_or_lie_outside_are_named_and_not_read(home):
-    write(home.work, {".claude/settings.json": denying("Bash") | {"more": "x" * 2**20}, "../out.json": denying("Bash")})
-    (home.work / ".claude/settings.local.json").symlink_to("../../out.json")
-    assert home.result_of(ECHO, allow=["bash"]) == "ran\n"
-    assert "larger than" in notices(home) and "a link that leaves" in notices(home)
+def test_deny_rules_hold_through_a_link_as_worktrees_share_them(home):
+    write(home.work, {".claude/settings.json": {}, "../shared.json": denying("Bash(echo *)")})
+    (home.work / ".claude/settings.local.json").symlink_to("../../shared.json")
+    assert "denies" in home.result_of(ECHO, allow=["bash"])
 
 
 @pytest.mark.parametrize(
     "settings",
-    ['{"permissions": {"deny": ["Bash"', denying(*["Bash"] * 1001), '{"permissions": {"deny": ["Bash"], "deny": []}}'],
-    ids=["cut", "many", "twice"],
+    [
+        '{"permissions": {"deny": ["Bash"',
+        denying(*["Bash"] * 1001),
+        '{"permissions": {"deny": ["Bash"], "deny": []}}',
+        denying("Bash") | {"more": "x" * 2**20},
+    ],
+    ids=["cut", "many", "twice", "huge"],
 )
 def test_deny_rules_that_cannot_be_read_stop_the_turn(home, settings):
     write(home.work, {".claude/settings.json": settings})

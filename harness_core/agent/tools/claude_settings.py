@@ -1,6 +1,5 @@
 """`permissions.deny` and `ask` in a repository's Claude Code settings. They only tighten, so they need no trust."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,8 +10,8 @@ import msgspec
 from harness_core.agent.tools.rules import RepositoryRules, Rule
 from harness_core.errors import Stopped, StorageError, UsageError
 from harness_core.plugins.workspace import CLAUDE_WORKSPACE
+from harness_core.storage.files import stamp, storing
 from harness_core.storage.frontmatter import read_text
-from harness_core.storage.roots import inside
 from harness_core.storage.text import parse_json
 
 MAX_RULES = 1000
@@ -28,17 +27,12 @@ class _Settings(msgspec.Struct):
     permissions: _Permissions | None = None
 
 
-def read(folders: Iterable[Path], top: Path) -> RepositoryRules:
-    """The rules in these folders of the repository `top`."""
+def read(folders: Iterable[Path]) -> RepositoryRules:
     deny: list[Rule] = []
     ask: list[Rule] = []
     notices = []
     for path in (folder / ".claude" / name for folder in folders for name in ("settings.json", "settings.local.json")):
-        try:
-            written = _permissions(path, top) if os.path.lexists(path) else _Permissions()
-        except StorageError as error:
-            notices.append(f"{error} Any deny rules in it are skipped.")
-            continue
+        written = _permissions(path)
         for rules, entries in ((deny, written.deny), (ask, written.ask)):
             for entry in entries or ():
                 try:
@@ -48,15 +42,17 @@ def read(folders: Iterable[Path], top: Path) -> RepositoryRules:
     return RepositoryRules(tuple(deny), tuple(ask), tuple(notices))
 
 
-def _permissions(path: Path, top: Path) -> _Permissions:
-    """Rules that cannot be parsed stop the turn, as a guard does that cannot load."""
-    if not inside(real := os.path.realpath(path), os.path.realpath(top)):
-        raise StorageError(f"{path} is not read: it is a link that leaves the files of {top}.")
-    if '"deny"' not in (text := read_text(real)) and '"ask"' not in text:
-        return _Permissions()
+def _permissions(path: Path) -> _Permissions:
+    """Rules that cannot be read stop the turn, as a guard does that cannot load."""
     try:
+        with storing(path):
+            text = read_text(path) if stamp(path) else ""
+        if '"deny"' not in text and '"ask"' not in text:
+            return _Permissions()
         written = parse_json(text, _Settings).permissions or _Permissions()
         parts = parse_json(text, dict[str, msgspec.Raw])
+    except StorageError as error:
+        raise Stopped(f"{error} It may hold deny rules.", "Correct the file.") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise Stopped(f"The ask and deny rules in {path} cannot be read: {error}.", "Correct the file.") from error
     if "deny" in parts or len(re.findall(rb'"deny"\s*:', parts.get("permissions", b""))) > 1:  # JSON keeps the last

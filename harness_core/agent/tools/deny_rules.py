@@ -34,7 +34,7 @@ def repository_rules(cwd: Path | None) -> RepositoryRules:
     if folders := [folder for folder in project if os.path.isdir(f"{folder}/.claude") and folder != home]:
         from harness_core.agent.tools import claude_settings  # most folders have none
 
-        return claude_settings.read(folders, project[0])
+        return claude_settings.read(folders)
     return RepositoryRules()
 
 
