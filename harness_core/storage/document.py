@@ -1,6 +1,5 @@
 """A versioned JSON file with a typed value."""
 
-import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from harness_core.errors import StorageError, UsageError
-from harness_core.storage.files import CachedFile, locked, regular, storing, write_atomic
+from harness_core.storage.files import CachedFile, locked, regular, stamp, storing, write_atomic
 
 FORMAT_VERSION = 1
 
@@ -46,7 +45,8 @@ def load[T: Versioned](path: Path, kind: type[T], *, ours: bool = True) -> T:
 def find[T: Versioned](path: Path, kind: type[T], *, ours: bool = True) -> T | None:
     """Read a file that may not be there, or may go at any moment."""
     try:
-        return load(path, kind, ours=ours) if os.path.exists(path) else None
+        with storing(path):  # `exists` would deny a file in a folder that is closed to us
+            return load(path, kind, ours=ours) if stamp(path) else None
     except StorageError as error:
         if isinstance(error.__cause__, FileNotFoundError):
             return None

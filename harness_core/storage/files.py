@@ -39,7 +39,10 @@ class CachedFile[T]:
 
     def read(self) -> T:
         """The value is shared, and must not be changed."""
-        known, current = self._known, stamp(self._path)
+        try:
+            known, current = self._known, stamp(self._path)
+        except OSError as error:
+            raise _unusable(self._path, error) from error
         if known is None or known[0] != current:
             known = self._known = current, self._load()
         return known[1]
@@ -72,9 +75,13 @@ class storing:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, OSError):
-            raise StorageError(f"Cannot use {self._path}: {error.strerror or error}.") from error
+            raise _unusable(self._path, error) from error
         if isinstance(error, MemoryError):
             raise StorageError(f"Cannot use {self._path}: it does not fit in memory.") from error
+
+
+def _unusable(path: str | Path, error: OSError) -> StorageError:
+    return StorageError(f"Cannot use {path}: {error.strerror or error}.")
 
 
 def create(path: str, flags: int) -> int:

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -22,6 +23,7 @@ def test_a_rule_closes_its_files_in_every_folder(tmp_path):
     assert hidden == frozen == tuple(map(str, files))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a user namespace")
 @pytest.mark.parametrize("system", ["bubblewrap, not root", "no namespaces, not root"])
 @pytest.mark.parametrize("obstacle", ["ln -s loop api/loop", "chmod 300 api", "chmod 400 api"])
 def test_a_file_stays_closed_when_its_folder_is_hard_to_list(home, system, obstacle):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from harness_core.errors import HarnessError, PluginError, StorageError
 from harness_core.storage.text import read_toml
 from harness_core.testing.script import call
+from systems import on
 
 GUARD = "@hookimpl\ndef tool_gate(call):\n    return Deny('No.') if call.args['path'] == 'guarded' else None"
 DAMAGES = (b"", b'{"version": 1, "', b"{}", b'{"version": 2}', b'{"version": 1, "misspelt": {}}', None)
@@ -134,3 +136,13 @@ def test_a_pipe_in_the_place_of_a_file_is_not_waited_on(home, name):
     os.mkfifo(home.data / name)
     with pytest.raises(StorageError, match=f"{name}: it is not a regular file"):
         home.run(session_id="s")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a user namespace")
+def test_a_folder_that_cannot_be_entered_is_named_and_not_taken_for_empty(home):
+    home.harness.plugins.detach("web")
+    (home.data / "config").chmod(0)
+    program = "from harness_core import Harness; Harness().plugins.list()"
+    done = subprocess.run([*on("bubblewrap, not root"), sys.executable, "-c", program], capture_output=True, text=True)
+    (home.data / "config").chmod(0o700)
+    assert f"StorageError: Cannot use {home.data}/config/" in done.stderr
