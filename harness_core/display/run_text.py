@@ -8,6 +8,11 @@ from harness_core import run_events as events
 from harness_core.display.safe import one_line
 
 
+def call_id(run_id: str | None, id: str) -> str:
+    """A call's id, made unique in its session. Some models number their calls afresh in each turn and child turn."""
+    return f"{run_id}:{id}"
+
+
 def call_line(tool: str, args: object) -> str:
     return one_line(f"> {tool} {msgspec.json.encode(args)[:200].decode(errors='ignore')}")
 

@@ -24,10 +24,9 @@ def open_terminal(
 
     def converse() -> None:
         try:
-            from harness_core.terminal.chat import Chat
             from harness_core.terminal.conversation import converse
 
-            converse(Chat(harness(), screen, options()), debug=debug)
+            converse(harness(), screen, options(), debug=debug)
         except Exception as error:
             screen.close(error)
 

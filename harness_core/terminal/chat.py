@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness_core import run_events as events
-from harness_core.agent.request import Mode, as_reasoning, in_project
+from harness_core.agent.request import as_reasoning, in_project
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError
@@ -26,20 +26,46 @@ from harness_core.threads import in_thread
 from hookspecs import Caller
 
 
+class Command(NamedTuple):
+    """A slash command of the terminal. `run` is given what was typed after its name."""
+
+    name: str
+    run: Callable[[Chat, str], None]
+    about: str
+    alias: str | None = None
+    """What other agents call it. Unlike the name, a plugin may take it."""
+
+
+class TerminalPart(NamedTuple):
+    """What a feature adds to the terminal, as `part` in its `terminal.py`. If a step fails, the others still run."""
+
+    commands: Sequence[Command]
+    keys: Mapping[str, str] = {}
+    """For `/help`: what each key that it binds does."""
+    on_open: Callable[[Chat], None] = lambda chat: None
+    """Before anything is printed."""
+    on_ready: Callable[[Chat], None] = lambda chat: None
+    """After the welcome, and before the first message is taken."""
+    on_idle: Callable[[Chat], None] = lambda chat: None
+    """Whenever no message waits, to show what a turn, a command or another process has changed."""
+    on_switch: Callable[[Chat, str], None] = lambda chat, session_id: None
+    """Just before the chat goes to that session."""
+
+
 class Chat:
     """The session in hand, the harness and the screen. `options` are those of `sessions.run`, for the next turn."""
 
-    def __init__(self, harness: Harness, screen: Screen, options: dict[str, Any]) -> None:
+    def __init__(self, harness: Harness, screen: Screen, options: dict[str, Any], parts: list[TerminalPart]) -> None:
         self.harness = harness
         self.screen = screen
         self.status = screen.status
         self.page = ChatPage(screen)
         self.options = options
+        self.parts = parts
+        self.commands = {command.name: command for part in parts for command in part.commands}
         self.caller: Caller = in_project(options["caller"], Path.cwd())
         self.has_begun = False
         """Whether the session has anything to come back to."""
-        self.has_mode = False
-        """Whether anyone has chosen the mode."""
         self._renderer = EventRenderer(harness, screen, self.page)
         self._cancel = CancelToken()
         options["session_id"] = options["session_id"] or new_id()
@@ -48,11 +74,6 @@ class Chat:
     @property
     def session_id(self) -> str:
         return str(self.options["session_id"])
-
-    @property
-    def sessions(self) -> Any:
-        """With the methods that features add to the group, whose types a face may not import."""
-        return self.harness.sessions
 
     @property
     def who(self) -> dict[str, Any]:
@@ -67,19 +88,23 @@ class Chat:
             scopes.append(("in this project", Scope(project_id=self.caller.project_id)))
         return [*scopes, ("everywhere", Scope())]
 
+    def plugin_commands(self) -> dict[str, str]:
+        """What each command of a plugin, prompt or skill does, by its name. None can stand in for one of ours."""
+        views = self.harness.commands.list(**self.who, plugins=self.options["plugins"], locked=self.options["locked"])
+        others = (view for view in views if view.name not in self.commands)
+        return {view.name: f"{view.argument_hint} {view.description}".strip() for view in others}
+
     def switch_to(self, session_id: str) -> None:
+        """The effort goes with the person."""
         if self.has_begun and self.harness.shell.has_jobs(self.session_id):
             self.page.note("Any job that the agent left running, such as a server, ends with the session you leave.")
         self.harness.sessions.end(self.session_id, keep_workspace=True)
-        self.harness.modes.set(session_id, self.harness.modes.get(self.session_id))
+        for part in self.parts:
+            part.on_switch(self, session_id)
         self.options["session_id"], self.has_begun = session_id, False
         self._renderer = EventRenderer(self.harness, self.screen, self.page)
         self.status.start_session()
-
-    def use_mode(self, mode: Mode) -> None:
-        self.harness.modes.set(self.session_id, mode)
-        self.status.mode, self.has_mode = mode, True
-        self.screen.refresh()
+        self.use_effort(self.status.effort)
 
     def use_model(self, model: str | None) -> None:
         """The session's last model, or else the default, is used where `options` names none."""
@@ -203,4 +228,4 @@ class Chat:
                 self.screen.messages.put("/quit")
             case events.SteeringDelivered() | events.SteeringRefused():
                 steerer.taken(body.id)
-        self._renderer.show(body)
+        self._renderer.show(event)

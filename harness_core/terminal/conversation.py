@@ -2,36 +2,52 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 from harness_core.agent.slash_commands import is_path, split_command
+from harness_core.api.discovery import in_features
+from harness_core.api.harness import Harness
 from harness_core.errors import HarnessError, Interrupted, NotFound, Stopped
 from harness_core.spelling import nearest
-from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands import COMMANDS, OwnCommand, looks, models, modes, plugins, sessions, shell
+from harness_core.terminal import commands
+from harness_core.terminal.chat import Chat, Command
+from harness_core.terminal.commands import models, plugins, sessions, shell
 from harness_core.terminal.messages import Closed
 from harness_core.terminal.painter import text
+from harness_core.terminal.screen import Screen
 
-_ALIASES = {"exit": "quit", "clear": "new", "login": "model", "undo": "rewind", "mcp": "apps"}
 _SHELL_LINE = re.compile(r"!!?\s*[^\s!\[]")
 """Not a Markdown image, which a paste may start with."""
 
 
-def converse(chat: Chat, *, debug: bool) -> None:
-    with suppress(Closed):
-        _greet(chat)
-        for step in (looks.apply_theme, modes.start, _take_stock, _choose_model, modes.offer_auto):
+def converse(harness: Harness, screen: Screen, options: dict[str, Any], *, debug: bool) -> None:
+    parts = [commands.part, *(import_module(module).part for module in in_features("terminal").values())]
+    chat = Chat(harness, screen, options, parts)
+
+    def attempt(*steps: Callable[[Chat], None]) -> None:
+        for step in steps:
             with _reporting(chat, debug):
                 step(chat)
+
+    def refresh() -> None:
+        screen.editor.completions.forget_files()
+        if not screen.messages.waiting:
+            attempt(*(part.on_idle for part in parts), _offer_commands)
+
+    screen.editor.completions.commands = _own_commands(chat)
+    with suppress(Closed):
+        attempt(*(part.on_open for part in parts))
+        _greet(chat)
+        refresh()
+        attempt(_choose_model, *(part.on_ready for part in parts))
         while True:
-            line = chat.screen.messages.take()
-            with _reporting(chat, debug):
-                _handle(chat, line)
-            with _reporting(chat, debug):
-                _take_stock(chat)
+            attempt(_take_message)
+            refresh()
     if chat.has_begun:
         agent = f" --agent {quote(chat.caller.agent_id)}" if chat.caller.agent_id else ""
         chat.page.note(f"To continue: harness terminal --session {quote(chat.session_id)}{agent}")
@@ -54,28 +70,16 @@ def _choose_model(chat: Chat) -> None:
         models.first_start(chat)
 
 
-def _take_stock(chat: Chat) -> None:
-    """Whatever a turn, a command or another process has changed shows from now on."""
-    completions, harness = chat.screen.editor.completions, chat.harness
-    completions.forget_files()
-    own = {name: command.about for name, command in COMMANDS.items()}
-    completions.commands = completions.commands or own
-    if chat.screen.messages.waiting:
-        return
-    found, status = harness.plugins.list(**chat.who), chat.status
-    wanted = [plugin for plugin in found if plugin.enabled and not plugin.required]
-    status.troubled = sum(plugin.obstacle is not None for plugin in wanted)
-    status.plugins, status.inbox = len(wanted), len(harness.inbox.list())
-    has_own_plugins = chat.options["plugins"] or chat.options["locked"]  # the list does not say which of those run
-    for plugin in found:
-        if plugin.obstacle and not has_own_plugins:
-            status.said.pop(plugin.id, None)
-            status.widgets.pop(plugin.id, None)
-    completions.commands = own | {name: about for name, about in looks.brought(chat).items() if name not in own}
+def _own_commands(chat: Chat) -> dict[str, str]:
+    return {name: command.about for name, command in chat.commands.items()}
 
 
-def _handle(chat: Chat, line: str | None) -> None:
-    if line is None:
+def _offer_commands(chat: Chat) -> None:
+    chat.screen.editor.completions.commands = _own_commands(chat) | chat.plugin_commands()
+
+
+def _take_message(chat: Chat) -> None:
+    if (line := chat.screen.messages.take()) is None:
         chat.wake()
         return
     name, args = split_command(line)
@@ -101,17 +105,17 @@ def _send(chat: Chat, line: str, name: str) -> None:
             chat.screen.give_back([line])
 
 
-def _own_command(chat: Chat, name: str) -> OwnCommand | None:
-    """Our names come before any plugin's, so that none can stand in for `/plugins`. The aliases come after."""
-    if name in _ALIASES and name not in looks.brought(chat):
-        name = _ALIASES[name]
-    return COMMANDS.get(name)
+def _own_command(chat: Chat, name: str) -> Command | None:
+    for command in chat.commands.values():
+        if name == command.name or (name == command.alias and name not in chat.plugin_commands()):
+            return command
+    return None
 
 
 def _check_command(chat: Chat, name: str) -> None:
     """A near miss of one of ours is caught here, since the session knows only the others."""
-    ours = [f"/{own}" for own in COMMANDS]
-    if nearest(f"/{name}", ours) and name not in map(str.lower, looks.brought(chat)):
+    ours = [f"/{own}" for own in chat.commands]
+    if nearest(f"/{name}", ours) and name not in map(str.lower, chat.plugin_commands()):
         raise NotFound.among("command", f"/{name}", ours)
 
 

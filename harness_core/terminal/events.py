@@ -37,8 +37,9 @@ class EventRenderer:
         self._streamed = False
         self._thought = ""
 
-    def show(self, body: events.EventBody | None) -> None:
+    def show(self, event: events.RunEvent) -> None:
         page, status = self._page, self._status
+        self._follow_calls(event.run_id, body := event.body)
         match body:
             case events.TextDelta():
                 self._streamed = True
@@ -51,14 +52,8 @@ class EventRenderer:
                 page.prompt(body.text, body.images)
             case events.AssistantSaid():
                 self._replied(body)
-            case events.ToolStarted() | events.ToolFinished():
-                self._tool(body)
-            case events.ChildEvent(body=events.ToolStarted() | events.ToolFinished() as step):
-                self._tool(step, body.child_id)
-            case events.ToolOutput() | events.ToolProgress():
-                self._output(body)
-            case events.ChildEvent(body=events.ToolOutput() | events.ToolProgress() as output):
-                self._output(output, body.child_id)
+            case events.ChildEvent():
+                self._follow_calls(body.child_id, body.body, indent="  ↳ ")
             case events.ChildEnded() | events.CompactionRequest() | events.ReplyRefused() | events.ReplyBroken():
                 self._spend(body.usage)
             case events.QuestionAsked():
@@ -97,7 +92,6 @@ class EventRenderer:
             self._page.stream(reply.text)
         self._page.end_stream()
         self._streamed, self._thought, self._status.activity = False, "", ""
-        self._calls |= {call.id: CallView(call.name, call.args) for call in reply.calls}
         if reply.usage.requests:
             self._status.tokens = reply.usage.input_tokens + reply.usage.output_tokens
             self._spend(reply.usage)
@@ -106,26 +100,30 @@ class EventRenderer:
         if usage.cost is not None:
             self._status.cost = (self._status.cost or 0) + usage.cost
 
-    def _tool(self, step: events.ToolStarted | events.ToolFinished, child_id: str = "") -> None:
-        key = child_id + step.call_id
-        call = self._calls.pop(key, CallView(step.name, {}))
-        if isinstance(step, events.ToolStarted):
-            call = self._calls[key] = call._replace(args=step.args)
-            self._status.calls[key] = f"{call.name} {call.subject}"
-        else:
-            self._status.end_call(key)
-            self._status.activity = ""
-            done = call._replace(result=step.text, is_error=step.is_error, seconds=step.seconds)
-            self._page.call(done, "  ↳ " if child_id else "")
-
-    def _output(self, event: events.ToolOutput | events.ToolProgress, child_id: str = "") -> None:
-        text = event.text if isinstance(event, events.ToolOutput) else f"\r{run_text.progress(event)}"
-        self._status.add_output(child_id + event.call_id, text)
+    def _follow_calls(self, run_id: str, body: events.EventBody | None, indent: str = "") -> None:
+        """Show the tool calls of the turn, or of a child turn."""
+        status, key = self._status, partial(run_text.call_id, run_id)
+        match body:
+            case events.AssistantSaid():
+                self._calls |= {key(call.id): CallView(call.name, call.args) for call in body.calls}
+            case events.ToolStarted(call_id=id):
+                call = self._calls.get(key(id), CallView(body.name, {}))._replace(args=body.args)
+                self._calls[key(id)], status.calls[key(id)] = call, f"{call.name} {call.subject}"
+            case events.ToolOutput(call_id=id):
+                status.add_output(key(id), body.text)
+            case events.ToolProgress(call_id=id):
+                status.add_output(key(id), f"\r{run_text.progress(body)}")
+            case events.ToolFinished(call_id=id):
+                status.end_call(key(id))
+                status.activity = ""
+                call = self._calls.pop(key(id), CallView(body.name, {}))
+                self._page.call(call._replace(result=body.text, is_error=body.is_error, seconds=body.seconds), indent)
 
     def _ask(self, question: Question) -> None:
         self._screen.notify("it needs your approval" if question.call else "it has a question")
         if call := question.call:
-            self._calls[call.id] = CallView(call.tool, call.args, was_shown=True, diff=call.diff)
+            key = run_text.call_id(question.run_id, call.id)
+            self._calls[key] = CallView(call.tool, call.args, was_shown=True, diff=call.diff)
         dialog = self._dialogs[question.id] = questions.dialog_for(question)
         dialog.answer.add_done_callback(partial(self._answer, question))
         if question.is_plan:

@@ -41,7 +41,10 @@ class StatusBar:
         self.model = self.activity = self.hint = ""
         self.mode = "ask"
         self.window: int | None = None
-        self.plugins = self.troubled = self.inbox = 0
+        self.effort: str | int | None = None
+        self.plugins = self.troubled = 0
+        self.badges: dict[str, str] = {}
+        """What each feature adds to the status line."""
         self.in_turn = False
         self.busy_since: float | None = None
         self.calls: dict[str, str] = {}
@@ -53,7 +56,6 @@ class StatusBar:
 
     def start_session(self) -> None:
         self.tokens = 0
-        self.effort: str | int | None = None
         self.cost: float | None = None
         self.said: dict[str, str] = {}
         self.widgets: dict[str, list[str]] = {}
@@ -114,5 +116,4 @@ class StatusBar:
             yield "warning", f"{self.troubled} left out: /plugins"
         elif self.plugins:
             yield "muted", f"{self.plugins} plugins"
-        if self.inbox:
-            yield "accent", f"{self.inbox} in /inbox"
+        yield from (("accent", badge) for badge in list(self.badges.values()) if badge)

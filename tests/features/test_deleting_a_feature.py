@@ -1,17 +1,19 @@
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import harness_core
 from harness_core.testing.script import call
+from pty_driver import Terminal
 
 PACKAGE = Path(harness_core.__file__).parent
+FEATURES = [file.parent.name for file in PACKAGE.glob("features/*/__init__.py")]
 
 
 @pytest.fixture
@@ -26,15 +28,15 @@ def without(home, tmp_path_factory):
         for feature in features:
             shutil.rmtree(copy / "harness_core/features" / feature)
 
-        def command(*words):
-            line = [sys.executable, "-P", "-m", "harness_core", *words, *["--json"] * (words[0] != "call")]
-            done = subprocess.run(line, env=os.environ | {"PYTHONPATH": str(copy)}, capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
-            return json.loads(done.stdout)
-
-        return command
+        return ["env", f"PYTHONPATH={copy}", sys.executable, "-P", "-m", "harness_core"]
 
     return command_without
+
+
+def printed(harness, *words):
+    done = subprocess.run([*harness, *words, *["--json"] * (words[0] != "call")], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)
 
 
 def test_each_feature_names_those_that_it_imports():
@@ -47,8 +49,7 @@ def test_each_feature_names_those_that_it_imports():
 
 @pytest.mark.parametrize("everything", [False, True])
 def test_the_harness_works_without_features_and_those_that_need_them(home, without, everything):
-    features = [file.parent.name for file in PACKAGE.glob("features/*/__init__.py")]
-    command = without(features if everything else ["delegation", "checkpoints", "history", "secrets"])
+    command = partial(printed, without(FEATURES if everything else ["delegation", "checkpoints", "history", "secrets"]))
     gone = {plugin.id for plugin in home.harness.plugins.list()} - {one["id"] for one in command("plugins", "list")}
     assert gone >= {"delegation", "memory", "apps"} and ("skills" in gone) == everything
     assert "sessions.run" in (methods := str(command("call", "harness.methods"))) and "sessions.fork" not in methods
@@ -62,3 +63,30 @@ def test_the_harness_works_without_features_and_those_that_need_them(home, witho
     [session] = home.harness.sessions.list()
     command("sessions", "forget", session.id)
     assert "green tea" not in home.stored_text()
+
+
+def test_the_terminal_and_an_editor_need_no_feature(home, without):
+    harness = without(FEATURES)
+    assert printed(harness, "approvals", "allow", "read")
+    with Terminal(harness) as terminal:
+        terminal.see(" plugins")
+        for line, shown in (("/help", "/compact"), ("hello", "Done."), ("/new", "a new session")):
+            terminal.say(line)
+            terminal.finish(shown)
+        assert "/mode " not in terminal.text and "error" not in terminal.text
+
+    with subprocess.Popen([*harness, "acp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as agent:
+
+        def ask(method, **params):
+            print(
+                json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}),
+                file=agent.stdin,
+                flush=True,
+            )
+            return next(message for message in map(json.loads, agent.stdout) if "id" in message)
+
+        session = ask("session/new", cwd=str(home.work))["result"]
+        assert ask("session/prompt", prompt=[{"type": "text", "text": "hi"}], **session)["result"]
+        assert ask("session/close", **session)["result"] == {}
+        lent = [{"name": "notes", "command": "true"}]
+        assert "MCP servers" in ask("session/new", cwd=str(home.work), mcpServers=lent)["error"]["message"]

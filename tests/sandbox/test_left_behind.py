@@ -11,7 +11,7 @@ import pytest
 
 from harness_core.errors import HarnessError, PluginError, UsageError
 from harness_core.sandbox import browser, protected
-from harness_core.terminal.commands import sharing
+from harness_core.terminal.commands import clipboard
 from harness_core.terminal.images import PastedImages
 from harness_core.testing.script import call
 from harness_core.worker.confine.bounds import within
@@ -48,7 +48,7 @@ def test_npm_the_clipboard_and_the_browser_are_not_taken_from_any_projects_envir
 
     with pytest.raises(PluginError):
         home.harness.plugins.install("npm:p")
-    sharing._copy_here(b"text")
+    clipboard._copy_here(b"text")
     with pytest.raises(UsageError, match="clipboard"):
         PastedImages().from_clipboard()
     assert browser.is_installed()

@@ -89,6 +89,17 @@ def test_an_approval_shows_what_a_write_would_replace(home, start):
     terminal.see("+1 -3", "All done.")
 
 
+def test_a_subagents_call_is_kept_apart_from_its_parents_with_the_same_id(home, start):
+    delegate = call("run_agent", agent="general-purpose", prompt="Make it").replace(id="call_0")
+    write, refused = (call("write", path=name, content="tea\n").replace(id="call_0") for name in ("made", "other"))
+    home.server.script.play(delegate, write, refused, "I made one.", "All done.")
+    terminal = start("go", "--deny", "write(other)", ready="Run write? made")
+    terminal.say("y")
+    terminal.finish("All done.")
+    assert "↳ ✓ write made" in terminal.text and "↳ ✗ write other" in terminal.text
+    assert "✓ run_agent" in terminal.text and terminal.text.count("+ tea") == 1
+
+
 def test_escape_interrupts_and_a_message_waits_for_its_turn(home, start):
     home.server.script.play(WAIT)
     terminal = start("--allow", "bash")

@@ -15,6 +15,7 @@ from harness_core import __version__
 from harness_core.agent.request import Mode, in_project, working_folder
 from harness_core.agent.sessions import check_owner, is_own
 from harness_core.agent.slash_commands import CommandView
+from harness_core.api.discovery import groups
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import Conflict, HarnessError, NotFound, UsageError
@@ -83,8 +84,18 @@ class _Session:
 
     cwd: str
     busy: threading.Lock = field(default_factory=threading.Lock)
+    has_servers: bool = False
     commands: list[CommandView] | None = None
     """Those that the editor was last told of."""
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if not self.busy.acquire(blocking=False):
+            raise Conflict("The session is in the middle of another turn.")
+        try:
+            yield
+        finally:
+            self.busy.release()
 
 
 class EditorAgent:
@@ -103,12 +114,13 @@ class EditorAgent:
             "session/new": (self._new, _Opening),
             "session/resume": (self._resume, _Reopening),
             "session/load": (self._load, _Reopening),
-            "session/set_mode": (self._set_mode, _Switching),
             "session/list": (self._list, _Listing),
             "session/close": (self._close, _OfSession),
             "session/prompt": (self._prompt, _Prompting),
             "_session/steering": (self._steer, _Steering),
         }
+        if "modes" in groups():
+            self.methods["session/set_mode"] = self._set_mode, _Switching
 
     def announce_commands(self, session_id: str) -> None:
         """What keeps the commands from being listed will keep a turn from starting, which says why."""
@@ -171,12 +183,13 @@ class EditorAgent:
     def _close(self, given: _OfSession, cancel: CancelToken) -> Json:
         if (session := self._sessions.pop(given.session_id, None)) is not None:
             self._harness.sessions.end(given.session_id, keep_workspace=True)
-            self._harness.apps.lend(given.session_id, {}, session.cwd)
+            self._lend(given.session_id, session, [], session.cwd)
         return {}
 
     def _prompt(self, given: _Prompting, cancel: CancelToken) -> Json:
-        session_id, cwd = given.session_id, self._opened(given.session_id).cwd
-        with self._holding(session_id):
+        session_id, session = given.session_id, self._opened(given.session_id)
+        with session.held():
+            cwd = session.cwd
             said = self._said(given, cwd)
             turn = EditorTurn(self._harness, self._editor, session_id, cwd, self._has_forms)
             sessions = self._harness.sessions
@@ -222,19 +235,27 @@ class EditorAgent:
     def _open(self, session_id: str, given: _Opening) -> Json:
         if not Path(given.cwd).is_absolute():
             raise UsageError("The working folder must be an absolute path.")
-        folder, is_open = working_folder(given.cwd), session_id in self._sessions
-        with self._holding(session_id):
-            if given.mcp_servers or is_open:
-                self._harness.apps.lend(session_id, servers_of(given.mcp_servers or ()), folder)
-            if not is_open:
+        folder = str(working_folder(given.cwd))
+        session = self._sessions.get(session_id) or _Session(folder)
+        with session.held():
+            self._lend(session_id, session, given.mcp_servers or [], folder)
+            if session_id not in self._sessions and "modes" in groups():
                 self._harness.modes.set(session_id, self._mode)
-            self._sessions[session_id] = _Session(str(folder))
-        modes = [
-            {"id": one.name, "name": one.name.title(), "description": one.description}
-            for one in self._harness.modes.list()
-            if one.obstacle is None
-        ]
-        return {"modes": {"currentModeId": self._harness.modes.get(session_id), "availableModes": modes}}
+            session.cwd, session.commands, self._sessions[session_id] = folder, None, session
+        return {"modes": self._modes_of(session_id)} if "modes" in groups() else {}
+
+    def _lend(self, session_id: str, session: _Session, servers: list[EditorServer], folder: str) -> None:
+        """Give a session the editor's MCP servers, in place of those that it had."""
+        if servers and "apps" not in groups():
+            raise UsageError("This agent takes no MCP servers.")
+        if servers or session.has_servers:
+            self._harness.apps.lend(session_id, servers_of(servers), folder)
+            session.has_servers = bool(servers)
+
+    def _modes_of(self, session_id: str) -> Json:
+        usable = (one for one in self._harness.modes.list() if one.obstacle is None)
+        offered = [{"id": one.name, "name": one.name.title(), "description": one.description} for one in usable]
+        return {"currentModeId": self._harness.modes.get(session_id), "availableModes": offered}
 
     def _check_stored(self, session_id: str) -> None:
         if session_id not in self._sessions:
@@ -252,13 +273,3 @@ class EditorAgent:
         if (session := self._sessions.get(session_id)) is None:
             raise NotFound(f"The session {session_id!r} is not open.", "Send session/new or session/load first.")
         return session
-
-    @contextmanager
-    def _holding(self, session_id: str) -> Iterator[None]:
-        busy = self._sessions.get(session_id, _Session("")).busy
-        if not busy.acquire(blocking=False):
-            raise Conflict(f"The session {session_id} is in the middle of another turn.")
-        try:
-            yield
-        finally:
-            busy.release()

@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
+from harness_core.display.run_text import call_id
 from harness_core.errors import NotFound
 from harness_core.run_events import QuestionAsked, QuestionClosed, RunEvent
 from harness_core.server.acp.connection import Connection, Json
-from harness_core.server.acp.updates import Updates, aside, call_changed, call_id, call_started, markdown, verbatim
+from harness_core.server.acp.updates import Updates, aside, call_changed, call_started, markdown, verbatim
 from hookspecs import Question
 from hookspecs.payloads import PendingCall
 
@@ -71,7 +72,7 @@ class EditorTurn:
             for id, (name, kind) in _APPROVALS.items()
             if id in question.options
         ]
-        return self._permission({"toolCallId": call_id(question.run_id or "", call.id), **fields}, options, closed)
+        return self._permission({"toolCallId": call_id(question.run_id, call.id), **fields}, options, closed)
 
     def _choose(self, question: Question, closed: CancelToken) -> str | None:
         """A request for permission is the only choice that every editor can show."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from harness_core import run_events as events
 from harness_core.agent.slash_commands import CommandView
 from harness_core.display import run_text
+from harness_core.display.run_text import call_id
 from harness_core.ports.transcripts import Part
 from harness_core.server.acp.connection import Json
 from harness_core.server.acp.content import fenced
@@ -26,7 +27,6 @@ _KINDS = {
 }
 _SUBJECTS = ("host", "pattern", "path", "command", "url", "query")
 _LIVE_OUTPUT = 4000
-_STEP = events.ToolStarted | events.ToolOutput | events.ToolProgress | events.ToolFinished
 
 
 class Updates:
@@ -51,23 +51,16 @@ class Updates:
             yield _finished(part.id, fields["content"], part.content, failed=part.type == "tool-error")
 
     def of(self, event: events.RunEvent) -> Iterator[Json]:
-        match body := event.body:
+        yield from self._of_calls(event.run_id, body := event.body)
+        match body:
             case events.TextDelta():
                 yield _chunk("agent_message_chunk", body.text)
             case events.ThinkingDelta():
                 yield _chunk("agent_thought_chunk", body.text)
-            case events.AssistantSaid():
-                self._asked |= {call_id(event.run_id, call.id): call.args for call in body.calls}
-            case events.ChildEvent(body=events.AssistantSaid(calls=calls)):
-                self._asked |= {call_id(body.child_id, call.id): call.args for call in calls}
-            case events.ToolStarted() | events.ToolOutput() | events.ToolProgress() | events.ToolFinished():
-                yield from self._tool(event.run_id, body)
-            case events.ChildEvent(
-                body=events.ToolStarted() | events.ToolOutput() | events.ToolProgress() | events.ToolFinished() as step
-            ):
-                yield from self._tool(body.child_id, step)
+            case events.ChildEvent():
+                yield from self._of_calls(body.child_id, body.body)
             case events.QuestionAsked(call=call) if call:
-                if (id := call_id(body.run_id or "", call.id)) not in self._asked:
+                if (id := call_id(body.run_id, call.id)) not in self._asked:
                     self._permits[body.id] = id
                 yield from self._show(id, call.tool, call.args, "pending", call.diff)
             case events.QuestionClosed() if body.id in self._permits:
@@ -115,17 +108,20 @@ class Updates:
             else:
                 yield _change(path, None, args["content"])
 
-    def _tool(self, run_id: str, step: _STEP) -> Iterator[Json]:
-        id = call_id(run_id, step.call_id)
-        match step:
+    def _of_calls(self, run_id: str, body: events.EventBody | None) -> Iterator[Json]:
+        """The tool calls of the turn, or of a child turn."""
+        match body:
+            case events.AssistantSaid():
+                self._asked |= {call_id(run_id, call.id): call.args for call in body.calls}
             case events.ToolStarted():
-                yield from self._show(id, step.name, step.args, "in_progress")
-            case events.ToolFinished():
-                yield from self._finish(id, step)
+                yield from self._show(call_id(run_id, body.call_id), body.name, body.args, "in_progress")
             case events.ToolOutput():
-                yield self._show_output(id, self._output.get(id, "") + step.text)
+                id = call_id(run_id, body.call_id)
+                yield self._show_output(id, self._output.get(id, "") + body.text)
             case events.ToolProgress():
-                yield self._show_output(id, run_text.progress(step))
+                yield self._show_output(call_id(run_id, body.call_id), run_text.progress(body))
+            case events.ToolFinished():
+                yield from self._finish(call_id(run_id, body.call_id), body)
 
     def _show_output(self, id: str, so_far: str) -> Json:
         """An update replaces the content, so each has the end of all so far."""
@@ -151,11 +147,6 @@ def _edits(path: str, hunks: str) -> Iterator[Json]:
         lines = re.findall(r"(?m)^([ +-])(.*)(?:\n\\.*|(\n))", hunk)
         old, new = ("".join(text + end for sign, text, end in lines if sign != other) for other in "+-")
         yield _change(path, old or None, new)
-
-
-def call_id(run_id: str, id: str) -> str:
-    """Some models number their calls afresh in each turn, and an editor needs them unique in the session."""
-    return f"{run_id}:{id}"
 
 
 def call_started(id: str, **fields: object) -> Json:

@@ -40,6 +40,17 @@ def _install(chat: Chat, source: str) -> str:
     return id
 
 
+def show_status(chat: Chat) -> None:
+    """Count the plugins in the status line, and clear what was shown by one that no longer runs."""
+    found, status = chat.harness.plugins.list(**chat.who), chat.status
+    if not (chat.options["plugins"] or chat.options["locked"]):  # the list does not say which of those run
+        for id in (plugin.id for plugin in found if plugin.obstacle):
+            status.said.pop(id, None)
+            status.widgets.pop(id, None)
+    wanted = [plugin for plugin in found if plugin.enabled and not plugin.required]
+    status.troubled, status.plugins = sum(plugin.obstacle is not None for plugin in wanted), len(wanted)
+
+
 def blocking_guard(chat: Chat) -> PluginView | None:
     plugins = chat.harness.plugins.list(**chat.who)
     return next((one for one in plugins if one.enabled and one.guard and one.trust in _UNTRUSTED), None)

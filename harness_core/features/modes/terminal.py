@@ -7,7 +7,7 @@ from typing import Any
 
 from harness_core.agent.request import Mode
 from harness_core.storage.walk import repository_of
-from harness_core.terminal.chat import Chat
+from harness_core.terminal.chat import Chat, Command, TerminalPart
 from harness_core.terminal.dialogs import MenuItem
 
 _OFFER = (
@@ -17,16 +17,16 @@ _OFFER = (
 
 
 def start(chat: Chat) -> None:
-    """From here on the session has the mode, and not each turn."""
     chat.screen.bind("s-tab", partial(_next, chat))
-    if mode := chat.options.pop("mode", None) or chat.harness.modes.remembered():
-        chat.use_mode(mode)
+    if mode := chat.options["mode"] or chat.harness.modes.remembered():
+        _use(chat, mode)
 
 
 def offer_auto(chat: Chat) -> None:
     """Once for a repository. Elsewhere no checkpoint could undo what a command did."""
     modes = chat.harness.modes
-    if chat.has_mode or not repository_of(Path.cwd()) or modes.remembered() or "auto" not in _available(chat):
+    is_chosen = chat.options.pop("mode") or chat.status.mode != "ask"  # from here on the session has it, not each turn
+    if is_chosen or not repository_of(Path.cwd()) or modes.remembered() or "auto" not in _available(chat):
         return
     if chat.screen.messages.waiting:  # they have begun, so the offer waits for another start
         return
@@ -42,23 +42,33 @@ def offer_auto(chat: Chat) -> None:
     if answer not in (None, "auto", "ask"):
         chat.screen.messages.put(answer)
     modes.remember(mode)
-    chat.use_mode(mode)
+    _use(chat, mode)
     chat.page.note(f"This repository starts in {mode} mode. /mode changes that.", "success")
 
 
 def choose(chat: Chat, name: str) -> None:
     mode: Any = name.strip().lower()
+    is_for_good = False
     if not mode:
         options = [MenuItem(one.name, one.name, one.obstacle or one.description) for one in chat.harness.modes.list()]
         at = [one.value for one in options].index(chat.status.mode)
         if (picked := chat.pick("Mode", options, at=at, keys={"tab": "picks for every start here"})) is None:
             return
-        if picked.key == "tab":
-            chat.use_mode(picked.value)  # it refuses a mode that cannot be used here
-            chat.harness.modes.remember(picked.value)
-        mode = picked.value
-    chat.use_mode(mode)
+        mode, is_for_good = picked.value, picked.key == "tab"
+    _use(chat, mode)  # first, since it refuses a mode that cannot be used here
+    if is_for_good:
+        chat.harness.modes.remember(mode)
     chat.page.note(f"The mode is {mode}.", "success")
+
+
+def _use(chat: Chat, mode: Mode) -> None:
+    chat.harness.modes.set(chat.session_id, mode)
+    chat.status.mode = mode
+    chat.screen.refresh()
+
+
+def _carry_over(chat: Chat, session_id: str) -> None:
+    chat.harness.modes.set(session_id, chat.harness.modes.get(chat.session_id))
 
 
 def _available(chat: Chat) -> list[Mode]:
@@ -68,4 +78,13 @@ def _available(chat: Chat) -> list[Mode]:
 def _next(chat: Chat) -> None:
     names = _available(chat)
     following = dict(pairwise([*names, names[0]]))
-    chat.use_mode(following.get(chat.harness.modes.get(chat.session_id), "ask"))
+    _use(chat, following.get(chat.harness.modes.get(chat.session_id), "ask"))
+
+
+part = TerminalPart(
+    [Command("mode", choose, "Choose what runs without asking: ask, auto or plan")],
+    keys={"shift-tab": "The next mode: ask, auto, plan"},
+    on_open=start,
+    on_ready=offer_auto,
+    on_switch=_carry_over,
+)

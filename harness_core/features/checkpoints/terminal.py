@@ -6,11 +6,12 @@ from typing import Any
 from rich.console import Group
 
 from harness_core.display.amounts import counted
-from harness_core.display.safe import escape_invisible
+from harness_core.display.safe import escape_invisible, one_line
 from harness_core.errors import UsageError
+from harness_core.features.checkpoints.results import FileDiff, Rewound
 from harness_core.terminal import calls
-from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands.sessions import choose_turn, replay
+from harness_core.terminal.chat import Chat, Command, TerminalPart
+from harness_core.terminal.commands.sessions import replay
 from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import text
 
@@ -23,7 +24,7 @@ _PARTS = {
 
 
 def show_diff(chat: Chat, args: str) -> None:
-    changed = chat.sessions.diff(chat.session_id) if chat.has_begun else None
+    changed = chat.harness.sessions.diff(chat.session_id) if chat.has_begun else None
     if changed and changed.files:
         _show_files(chat, changed.files)
     elif not (changed and changed.not_covered):
@@ -41,9 +42,21 @@ def rewind(chat: Chat, args: str) -> None:
         _rewind_to(chat, turn.run_id)
 
 
+def choose_turn(chat: Chat, title: str, *first: MenuItem) -> Any:
+    """One of the session's turns, which are offered the latest first, or None."""
+    if not (turns := chat.harness.sessions.turns(chat.session_id) if chat.has_begun else []):
+        chat.page.note("This session has no turn yet.")
+        return None
+    options = [
+        MenuItem(turn, one_line(turn.prompt[:200]), counted(turn.files, "file") if turn.files else "")
+        for turn in reversed(turns)
+    ]
+    return chat.choose(title, [*first, *options])
+
+
 def _rewind_to(chat: Chat, run_id: str) -> None:
     with chat.busy("Comparing"):
-        preview = chat.sessions.rewind(chat.session_id, run_id, preview=True)
+        preview = chat.harness.sessions.rewind(chat.session_id, run_id, preview=True)
     _show_files(chat, preview.files)
     for limit in preview.not_covered:
         chat.page.note(limit)
@@ -55,22 +68,22 @@ def _rewind_to(chat: Chat, run_id: str) -> None:
     if (conflicts := _about_conflicts(chat, preview.conflicts if files else [])) is None:
         return
     with chat.busy("Rewinding"):
-        done = chat.sessions.rewind(
+        done = chat.harness.sessions.rewind(
             chat.session_id, run_id, files=files, conversation=conversation, conflicts=conflicts
         )
     chat.page.note(f"Rewound {_extent(done)}. /rewind undo brings that back.", "success")
     if conversation:
-        chat.status.tokens = chat.sessions.get(chat.session_id).context_tokens
+        chat.status.tokens = chat.harness.sessions.get(chat.session_id).context_tokens
         chat.status.widgets.clear()  # such as a task list of the turns that are gone
         chat.screen.give_back([done.prompt])
 
 
 def _undo(chat: Chat) -> None:
-    preview = chat.sessions.undo_rewind(chat.session_id, preview=True)
+    preview = chat.harness.sessions.undo_rewind(chat.session_id, preview=True)
     if conflicts := _about_conflicts(chat, preview.conflicts):
-        done = chat.sessions.undo_rewind(chat.session_id, conflicts=conflicts)
+        done = chat.harness.sessions.undo_rewind(chat.session_id, conflicts=conflicts)
         if done.turns:
-            replay(chat, chat.sessions.get(chat.session_id))
+            replay(chat, chat.harness.sessions.get(chat.session_id))
         chat.page.note(f"Brought back {_extent(done)}.", "success")
 
 
@@ -87,7 +100,7 @@ def _about_conflicts(chat: Chat, paths: Sequence[str]) -> str | None:
     return choice
 
 
-def _show_files(chat: Chat, files: Sequence[Any]) -> None:
+def _show_files(chat: Chat, files: Sequence[FileDiff]) -> None:
     """A short diff is printed. A long one opens a file to a page."""
     if sum(file.diff.count("\n") for file in files) <= _PRINTED_LINES:
         for file in files:
@@ -96,7 +109,7 @@ def _show_files(chat: Chat, files: Sequence[Any]) -> None:
         chat.screen.ask(chat.page.viewer("File", len(files), lambda index: _file(files[index])))
 
 
-def _file(file: Any) -> Group:
+def _file(file: FileDiff) -> Group:
     lines = file.diff.removesuffix("\n").split("\n")
     start = next((index for index, line in enumerate(lines) if line.startswith("@@")), None)
     head = text(("title", escape_invisible(file.path)), ("muted", f"  {file.status}"))
@@ -106,5 +119,13 @@ def _file(file: Any) -> Group:
     return Group(head, calls.diff(lines[start:]))
 
 
-def _extent(rewound: Any) -> str:
+def _extent(rewound: Rewound) -> str:
     return f"{counted(len(rewound.files), 'file')} and {counted(len(rewound.turns), 'turn')}"
+
+
+part = TerminalPart(
+    [
+        Command("diff", show_diff, "See what the agent has changed in this session"),
+        Command("rewind", rewind, "Take files and conversation back to a turn, or: undo", alias="undo"),
+    ]
+)

@@ -1,17 +1,14 @@
-"""`/copy` and `/export`."""
+"""`/copy`."""
 
 import os
 import shutil
 import subprocess
 from base64 import b64encode
 from contextlib import suppress
-from pathlib import Path
 
 from harness_core.display.safe import printable
-from harness_core.errors import Conflict
 from harness_core.sandbox import process
 from harness_core.terminal.chat import Chat
-from harness_core.terminal.dialogs import MenuItem
 from hookspecs import AssistantMessage
 from hookspecs.programs import trusted_environment
 
@@ -21,12 +18,10 @@ _COPIERS = {
     "DISPLAY": ["xclip", "-selection", "clipboard"],
 }
 """Each by the variable without which it has no clipboard to reach."""
-_NAMED_FORMATS = {"md": "markdown", "markdown": "markdown", "html": "html"}
-_FORMATS = [MenuItem("markdown", "Markdown"), MenuItem("html", "HTML", "one file, which loads nothing")]
 
 
 def copy(chat: Chat, args: str) -> None:
-    messages = chat.sessions.get(chat.session_id).messages if chat.has_begun else ()
+    messages = chat.harness.sessions.get(chat.session_id).messages if chat.has_begun else ()
     answers = [one.text for one in messages if isinstance(one, AssistantMessage) and one.text]
     if not answers:
         chat.page.note("There is no answer to copy yet.")
@@ -51,28 +46,3 @@ def _copy_here(content: bytes) -> bool:
             if copier.returncode == 0:
                 return True
     return False
-
-
-def export(chat: Chat, args: str) -> None:
-    """A text is a format, or else a file or a folder."""
-    if not chat.has_begun:
-        chat.page.note("There is nothing to export yet.")
-    elif args.lower() in _NAMED_FORMATS:
-        _save(chat, _NAMED_FORMATS[args.lower()], Path())
-    elif args:
-        path = Path(os.path.expanduser(args.strip("\"'")))
-        _save(chat, "html" if path.suffix.lower() in (".html", ".htm") else "markdown", path)
-    elif format := chat.choose("Export as", _FORMATS):
-        _save(chat, format, Path())
-
-
-def _save(chat: Chat, format: str, path: Path) -> None:
-    exported = chat.sessions.export(chat.session_id, format)
-    if path.is_dir():
-        path /= exported.name
-    try:
-        with open(path, "x", encoding="utf-8") as file:
-            file.write(exported.text)
-    except FileExistsError:
-        raise Conflict(f"{path} is already there.", "Give another name: /export FILE") from None
-    chat.page.note(f"Wrote {path.absolute()}", "success")

@@ -1,40 +1,9 @@
-"""`/inbox` and `/memory`."""
+"""`/memory`."""
 
 from harness_core.display.safe import one_line
-from harness_core.terminal import calls
-from harness_core.terminal.chat import Chat
-from harness_core.terminal.commands.plugins import PluginMenu
+from harness_core.terminal.chat import Chat, Command, TerminalPart
 from harness_core.terminal.dialogs import MenuItem
 from harness_core.terminal.painter import quoted, text
-
-
-def inbox(chat: Chat, args: str) -> None:
-    while items := chat.harness.inbox.list():
-        options = [MenuItem(item.id, item.title, f"{item.kind} · by {item.by}") for item in items]
-        if (id := chat.choose("Inbox", options)) is None:
-            return
-        _decide(chat, id)
-    chat.page.note("The Inbox is empty.")
-
-
-def _decide(chat: Chat, id: str) -> None:
-    inbox, page = chat.harness.inbox, chat.page
-    item = inbox.show(id)
-    about = [f"Proposed by {item.by} at {item.created_at[:16].replace('T', ' ')} UTC. {item.reason}"]
-    about += [f'Evidence, from {item.evidence.source}: "{item.evidence.quote}"'] if item.evidence else []
-    head = [text(("title", one_line(item.title))), *(text(("muted", one_line(line))) for line in about)]
-    page.show(*head, quoted(calls.diff((item.diff or "").split("\n"))))
-    then = "you review it next, before it can run" if item.kind == "plugin" else ""
-    options = [MenuItem("accept", "Accept", then), MenuItem("reject", "Reject"), MenuItem(None, "Decide later")]
-    match chat.choose("Make this change?", options, at=None):
-        case "accept":
-            done = inbox.accept(id)
-            page.note(f"{'Added' if done.kind == 'plugin' else 'Saved'} {done.target}.", "success")
-            if done.kind == "plugin":
-                PluginMenu(chat).switch(done.target, on=True)
-        case "reject":
-            inbox.reject(id)
-            page.note("Rejected.")
 
 
 def memory(chat: Chat, query: str) -> None:
@@ -84,3 +53,6 @@ def _open(chat: Chat, kind: str, path: str, content: str) -> None:
                 chat.page.note(f"These sessions still hold its words: {ids}. Run: harness sessions forget ID")
             if forgotten.other_pages:
                 chat.page.note(f"These pages hold its words, now or in a revision: {', '.join(forgotten.other_pages)}")
+
+
+part = TerminalPart([Command("memory", memory, "See and change memory; add words to search")])
