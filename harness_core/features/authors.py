@@ -30,11 +30,12 @@ class Author(Frozen, frozen=True):
         return owner_of(self.caller) if is_private else ""
 
     def readable(self) -> str:
-        """As the log and the Inbox name them. This is the one place where ids become names."""
+        """The author's name, as the log and the Inbox show it."""
         if self.run_id is None:
             return self.caller.actor or "the person"
         name = self.caller.agent_name or self.caller.agent_id
-        return (f"agent {name}" if name else "the agent") + ", accepted by the person" * self.accepted
+        agent = f"agent {name}" if name else "the agent"
+        return f"{agent}, accepted by the person" if self.accepted else agent
 
 
 def owner_of(caller: Caller) -> str:

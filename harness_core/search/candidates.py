@@ -10,10 +10,12 @@ from harness_core.search.index import REPLY, Corpus, Filter
 from hookspecs.frozen import Frozen
 
 MAX_TERMS = 48
+"""Of a query's first `_LOOKED_UP` terms, the rarest that are searched for."""
 _LOOKED_UP = 256
-_OF_ONE_ENTRY = 3
+_PER_ENTRY = 3
 _NEWEST = 10
 _PASSED_OVER = 6
+"""How many times the wanted number of replies are read in search of the person's own passages."""
 
 
 class Effort(Frozen, frozen=True):
@@ -21,8 +23,8 @@ class Effort(Frozen, frozen=True):
 
     scanned: int
     """Matches that FTS5 scores. Beyond this, a word is too common to find anything by itself."""
-    telling: int
-    """To score a word, FTS5 counts all of its matches. Words beyond this many are left to the second step."""
+    counted: int
+    """Matches that FTS5 counts to weigh the words. Words that would take it past this are left to the second step."""
 
 
 def frequencies(corpus: Corpus, terms: Iterable[str], scanned: int) -> dict[str, int]:
@@ -38,7 +40,7 @@ def frequencies(corpus: Corpus, terms: Iterable[str], scanned: int) -> dict[str,
 
 
 def _frequency(corpus: Corpus, term: str, scanned: int) -> int:
-    """Exact for a rare term. For a common one, it is estimated from how far back its newest matches reach."""
+    """How many passages hold a term. For a common one, that is estimated from how far back its newest reach."""
     fts, execute = f"{corpus.name}_fts", corpus.db.execute
     newest = f"SELECT rowid FROM {fts} WHERE {fts} MATCH ? ORDER BY rowid DESC LIMIT {scanned + 1}"
     count, oldest = execute(f"SELECT count(*), min(rowid) FROM ({newest})", [_quoted([term], "OR")]).fetchone()
@@ -51,11 +53,11 @@ def _frequency(corpus: Corpus, term: str, scanned: int) -> int:
 def candidates(corpus: Corpus, counts: dict[str, int], allowed: Filter, wanted: int, effort: Effort) -> list[int]:
     """The best of the passages that hold a rare term, then the newest that hold all the others, then any of them."""
     matching = partial(_matching, corpus, allowed, effort.scanned)
-    terms, rare, telling = list(counts), _rarest(counts, effort.scanned), _rarest(counts, effort.telling)
+    terms, rare, counted = list(counts), _rarest(counts, effort.scanned), _rarest(counts, effort.counted)
     match = _quoted(rare or terms[:1], "OR")
-    if telling[1:] and telling != rare:  # this adds no condition, and makes more terms count towards the score
-        match += f" AND {_quoted(telling, 'OR')}"
-    found = matching(match, wanted, scored=bool(telling))
+    if counted[1:] and counted != rare:  # this adds no condition, and makes more terms count towards the score
+        match += f" AND {_quoted(counted, 'OR')}"
+    found = matching(match, wanted, scored=bool(counted))
     if len(found) >= wanted:  # FTS5 prefers the shortest, which must not hide what has replaced them
         found += matching(match, _NEWEST, scored=False)
     if rare != terms and (not rare or len(found) < wanted):
@@ -71,7 +73,7 @@ def _rarest(counts: dict[str, int], most: int) -> list[str]:
 
 
 def _quoted(terms: Sequence[str], operator: str) -> str:
-    """No term holds a quotation mark, so nothing that was typed is read as FTS5 syntax."""
+    """An FTS5 query. No term holds a quotation mark, so nothing that was typed is read as its syntax."""
     return "({})".format(f" {operator} ".join(f'"{term}"' for term in terms))
 
 
@@ -89,14 +91,14 @@ def _matching(corpus: Corpus, allowed: Filter, scanned: int, match: str, wanted:
 
 
 def _spread(corpus: Corpus, ids: Iterable[int], wanted: int) -> Iterator[int]:
-    """So many of the agent's passages and so many others, and few of each entry, so that none crowds out the rest."""
+    """Up to `wanted` replies and as many other passages, with few from each entry, so that none crowds the rest."""
     query = f"SELECT source, place, kind = ? FROM {corpus.name} WHERE id = ?"
     of_entry: Counter[tuple[str, int]] = Counter()
     of_side: Counter[bool] = Counter()
     for id in ids:
         source, place, is_reply = corpus.db.execute(query, [REPLY, id]).fetchone()
         of_entry[source, place] += 1
-        if of_entry[source, place] <= _OF_ONE_ENTRY:
+        if of_entry[source, place] <= _PER_ENTRY:
             of_side[is_reply] += 1
             if of_side[is_reply] <= wanted:
                 yield id

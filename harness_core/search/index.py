@@ -60,6 +60,8 @@ class Entry(Frozen, frozen=True):
 
 
 class Passage(Frozen, frozen=True):
+    """A piece of an entry, of at most 1,000 characters."""
+
     id: int
     owner: str
     kind: str
@@ -89,20 +91,24 @@ class Filter(Frozen, frozen=True):
 
 
 class Corpus:
-    """One searchable collection in the index: its sources, cut into passages whose ids are consecutive."""
+    """One searchable collection in the index.
+
+    A source is a run or a page, known by its key and by a stamp that changes with it. Its entries are cut into
+    passages, whose ids are consecutive.
+    """
 
     def __init__(self, db: sqlite3.Connection, name: str) -> None:
         self.db = db
         self.name = name
 
-    def is_marked(self, mark: int | None, part: str = "") -> bool:
-        """Whether the files, or a part of them, look as they did when the corpus last matched them."""
+    def has_fingerprint(self, fingerprint: int | None, part: str = "") -> bool:
+        """Whether the files, or a part of them, look as they did when they were last indexed. None matches nothing."""
         query = "SELECT 1 FROM marks WHERE name = ? AND mark = ?"
-        return self.db.execute(query, [self.name + part, mark]).fetchone() is not None
+        return self.db.execute(query, [self.name + part, fingerprint]).fetchone() is not None
 
-    def mark(self, mark: int | None, part: str = "") -> None:
+    def set_fingerprint(self, fingerprint: int | None, part: str = "") -> None:
         query = "INSERT INTO marks VALUES (:name, :mark) ON CONFLICT DO UPDATE SET mark = :mark WHERE mark IS NOT :mark"
-        self.db.execute(query, {"name": self.name + part, "mark": mark})
+        self.db.execute(query, {"name": self.name + part, "mark": fingerprint})
 
     def totals(self) -> tuple[int, int]:
         """How many passages there are, and how many characters their terms have."""
@@ -110,6 +116,7 @@ class Corpus:
         return count, size
 
     def stamps(self, folder: str = "", *, deep: bool = True) -> dict[str, int | None]:
+        """The stamp of each source in a folder, by its key. Unless `deep`, those in its subfolders are left out."""
         query = f"SELECT key, stamp FROM {self.name}_sources WHERE key GLOB ? AND key NOT GLOB ?"
         return dict(self.db.execute(query, [f"{folder}*", "" if deep else f"{folder}*/*"]))
 
@@ -182,7 +189,7 @@ class Corpus:
         return int(self.db.execute(f"SELECT count(*) FROM {self.name}_vectors WHERE vector IS NULL").fetchone()[0])
 
     def set_vectors(self, embedded: Iterable[tuple[int, str, bytes]]) -> None:
-        """Each is for an id and a text, since the id may meanwhile have gone to another passage."""
+        """Store vectors. Each comes with its passage's text, since the id may meanwhile have gone to another."""
         text = f"SELECT text FROM {self.name} WHERE id = :id"
         query = f"UPDATE {self.name}_vectors SET vector = :vector WHERE id = :id AND ({text}) = :text"
         self.db.executemany(query, ({"id": id, "text": text, "vector": vector} for id, text, vector in embedded))

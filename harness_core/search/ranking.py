@@ -25,6 +25,7 @@ _CHANCE = 0.1
 _RELATED = 0.25
 """The similarity at which a passage is found with no word of the query."""
 _COMPLETE = 3
+"""Replies with every word of the query that keep their whole score."""
 _ABOUT_THE_AGENT = (
     r"(?i)\b(?<!can )(?<!could )(?<!would )(?<!will )(?<!do )(?:your?|(?:the|my) (?:assistant|agent))\b"
     r"|\b(?:summari[sz]e|summary|recap|sum up)\b"
@@ -36,7 +37,7 @@ Similarities = Callable[[Corpus, str, Filter], Mapping[int, float]]
 
 
 class Weights(Frozen, frozen=True):
-    """These suit conversations. A word in a passage's own text counts for 1."""
+    """What each kind of match counts for, where a word in the passage itself is 1. The defaults suit conversations."""
 
     saturation: float = 1.2
     length: float = 0.5
@@ -73,6 +74,8 @@ class Hit(Frozen, frozen=True):
 
 
 class _Row(Frozen, frozen=True):
+    """What scoring needs to know of a passage."""
+
     entry: tuple[str, int]
     """Its source, and its place there."""
     is_reply: bool
@@ -113,7 +116,7 @@ def ranked(
     rarity = {term: math.log(1 + (total - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
     scores = _by_entry(rows, dict(_by_words(rows, rarity, weights)), similar, weights)
     repeating = _lesser_replies(rows, scores, set(asked))
-    scores = _shared(rows, scores, weights)
+    scores = _with_exchanges(rows, scores, weights)
     if repeating and not re.search(_ABOUT_THE_AGENT, query):
         scores |= {id: scores[id] * weights.reply for id in repeating}
     hits = [
@@ -160,19 +163,20 @@ def _rows(
 
 
 def _by_words(rows: dict[int, _Row], rarity: dict[str, float], w: Weights) -> Iterator[tuple[int, float]]:
+    """Each passage's BM25 score, with what its label, its date, pairs of words and the rest of its source add."""
     in_source: defaultdict[str, set[str]] = defaultdict(set)
     for row in rows.values():
         in_source[row.entry[0]].update(row.found)
     breadth = {source: sum(map(rarity.__getitem__, terms)) for source, terms in in_source.items()}
     for id, row in rows.items():
-        seen = _seen(rows, id, w)
+        seen = _with_neighbours(rows, id, w)
         score = sum(rarity[term] * n * (w.saturation + 1) / (n + w.saturation) for term, n in seen.items())
         score += w.label * sum(map(rarity.__getitem__, row.label)) + w.day * sum(map(rarity.__getitem__, row.day))
         score += w.pair * sum(min(rarity.get(first, 0), rarity.get(second, 0)) for first, second in row.pairs)
         yield id, score and score + w.source * breadth[row.entry[0]]
 
 
-def _seen(rows: dict[int, _Row], id: int, w: Weights) -> dict[str, float]:
+def _with_neighbours(rows: dict[int, _Row], id: int, w: Weights) -> dict[str, float]:
     """How much of each term there is in a passage and round it. A neighbour counts once, however long it is."""
     seen = dict(rows[id].found)
     for step in (-2, -1, 1, 2):
@@ -205,13 +209,13 @@ def _by_entry(
 
 
 def _lesser_replies(rows: dict[int, _Row], scores: dict[int, float], asked: set[str]) -> set[int]:
-    """All but the best reply, and the best few that have every word of the query."""
+    """The replies to play down: all but the best one, and the best few that have every word of the query."""
     replies = sorted((id for id in scores if rows[id].is_reply), key=scores.__getitem__, reverse=True)
     complete = [id for id in replies if rows[id].found.keys() >= asked]
     return set(replies[1:]).difference(complete[:_COMPLETE])
 
 
-def _shared(rows: dict[int, _Row], scores: dict[int, float], w: Weights) -> dict[int, float]:
+def _with_exchanges(rows: dict[int, _Row], scores: dict[int, float], w: Weights) -> dict[int, float]:
     """The scores, once each prompt and its reply have supported each other."""
     ids = {rows[id].entry: id for id in scores}
     shared = dict(scores)

@@ -92,7 +92,7 @@ class Semantic:
         return None
 
     def close(self) -> None:
-        """A download is not waited for, but the model is: Python must not end while another thread is inside it."""
+        """Stop the thread. It is waited for while it runs the model, since Python must not end then."""
         self._closed.set()
         with self._working:
             pass
@@ -107,7 +107,7 @@ class Semantic:
         return model.similarities(text, corpus.vectors(allowed))
 
     def _embed_batch(self, model: EmbeddingModel, corpus: str) -> bool:
-        """Whether there was anything to do. The index is free while the model works."""
+        """Embed some passages, and say whether there were any. The index is unlocked while the model works."""
         waiting = self._index.use(corpus, lambda opened: opened.unembedded(_BATCH))
         if embedded := [(id, text, model.embed(text)) for id, text in waiting if not self._closed.is_set()]:
             self._index.use(corpus, lambda opened: opened.set_vectors(embedded))
@@ -119,7 +119,7 @@ class Semantic:
             self._thread.start()
 
     def _work(self) -> None:
-        """It says nothing, since a turn has the screen. `harness doctor` shows how far it has come."""
+        """Fetch the model and embed the backlog. It says nothing, since a turn has the screen."""
         try:
             self.files(download=True)
             with self._working:

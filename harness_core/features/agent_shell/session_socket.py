@@ -83,7 +83,7 @@ class SessionSocket:
         return {"text": message.text, "isError": message.is_error}
 
     def _pass_gate(self, turn: Turn, call: ToolCall) -> None:
-        """A listing is no tool, so the gate sees it as one of the first plugin that the shell may call."""
+        """Raise unless the gate allows a listing. It is shown as a tool of the first plugin that the shell may call."""
         owner = next(loaded for loaded in turn.plugins.plugins if loaded.plugin.id == min(self._plugin_ids))
         if refusal := turn.pipeline.gate.judge(Tool(owner, ToolInfo(call.name, "", {}), False), call):
             raise Refused(f"The call was refused. {refusal.reason}")

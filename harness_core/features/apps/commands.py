@@ -57,7 +57,7 @@ def _must_start(app: AppView) -> None:
 
 
 def _ask_about_hosts(app: AppView, harness: Harness, as_json: bool) -> None:
-    """`npx` and `uvx` must download a server first, and outside a turn the sandbox has nobody to ask."""
+    """Offer to allow the hosts that a server failed on. `npx` must download it, and outside a turn nobody is asked."""
     while app.error and app.source == "person" and at_terminal() and not as_json:
         hosts = tuple(each.target for each in app.refused if each.kind == "network" and each.target and each.fix)
         if not (hosts and click.confirm(one_line(f"Always let {app.name} connect to {', '.join(hosts)}?"))):
@@ -230,7 +230,8 @@ def _reach(app: AppView) -> str:
     if app.permissions is None:
         return "no sandbox"
     granted = "" if (text := permissions(app.permissions)) == "none" else f", with {text}"
-    return f"the system and your toolchains{granted}" + "; any other host asks" * (app.permissions.network is not True)
+    others = "" if app.permissions.network is True else "; any other host asks"
+    return f"the system and your toolchains{granted}{others}"
 
 
 def _arguments(

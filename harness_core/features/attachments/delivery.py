@@ -66,7 +66,7 @@ class AttachmentSaver:
         return UserMessage(text, tuple(self._images), source="attachments")
 
     def _names(self) -> list[str]:
-        """A name is stored and shown like the prompt, so one that the prompt's hooks change or refuse is withheld."""
+        """The attachments' names. One that the prompt's hooks change or refuse is withheld, as a prompt would be."""
         given = [_last_segment(_name_of(attachment)) for attachment in self._turn.request.attachments]
         try:
             passed = self._as_prompt("\n".join(given)).text
@@ -75,7 +75,7 @@ class AttachmentSaver:
         return [safe_name(name) if name in passed else _nameless(name, passed) for name in given]
 
     def _deliver(self, attachment: Attachment, name: str, prefix: str) -> str:
-        """A line for the model. It holds nothing of a URL but the file's name, since the rest may be a credential."""
+        """Save one, and return its line for the model. Of a URL that has only the name, as the rest may be secret."""
         context = self._turn.context
         context.cancel.check()
         try:
@@ -86,13 +86,13 @@ class AttachmentSaver:
             reason = " ".join(self._turn.context.redactor.text(str(error)).split())[:300]
             context.emit(AttachmentFailed(f"{name} could not be attached. {reason}", name))
             return f"- {name} could not be attached. {reason}"
-        kind = safe_type(served or type_by_name(name) if attachment.mime_type is None else attachment.mime_type)
+        kind = safe_type((served or type_by_name(name)) if attachment.mime_type is None else attachment.mime_type)
         context.emit(AttachmentSaved(name, path, kind, size))
         return f"- {path} ({kind}, {size:,} bytes){note}"
 
     @cached_property
     def _folder(self) -> str:
-        """In a repository, one that git ignores. A `.gitignore` of the project's own is left as it is."""
+        """Where the files go. In a repository git ignores it, and the project's own `.gitignore` is left as it is."""
         cwd, folder = self._turn.request.cwd, FOLDER
         if repository_of(cwd):
             if os.path.lexists(cwd / folder / ".gitignore") and not self._is_ours(cwd / folder / ".gitignore"):
@@ -122,10 +122,10 @@ class AttachmentSaver:
             self._turn.context.cancel.check()
             return f", not shown: {error}"
         self._images += passed
-        return ", shown here" * bool(passed)
+        return ", shown here" if passed else ""
 
     def _quote(self, content: bytes) -> str:
-        """A model that cannot read files is given their text, if it passes the prompt's hooks."""
+        """A file's text, for a model that has no tool to read it, if it passes the prompt's hooks."""
         if b"\0" in content or len(content) > self._room:
             return ", which you have no tool to read"
         self._room -= len(content)
@@ -141,7 +141,7 @@ class AttachmentSaver:
         return self._turn.plugins.hooks.user_prompt(Prompt(self._turn.context.redactor.text(text), images))[0]
 
     def _store(self, attachment: Attachment, target: Path) -> tuple[str | None, int]:
-        """The type that a server gave, and the size. Writes are atomic, so what an earlier attempt left is whole."""
+        """Write the file, unless an earlier attempt has. The result is the type that a server gave, and the size."""
         if self._files.resolve(str(target)) != str(target):
             raise ToolError(f"{FOLDER}/ or the file in it is a link.")
         if target.is_file():
@@ -199,7 +199,7 @@ def _last_segment(given: str) -> str:
 
 def _nameless(name: str, passed: str) -> str:
     suffix = os.path.splitext(name)[1]
-    return safe_name("attachment" + suffix * (suffix in passed))
+    return safe_name(f"attachment{suffix}" if suffix in passed else "attachment")
 
 
 def _cut(text: str, size: int) -> str:

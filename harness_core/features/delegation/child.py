@@ -147,7 +147,7 @@ def _check(parent: Turn, prompt: str, tools: Sequence[str] | None) -> None:
 
 @contextmanager
 def _alone(parent: Turn, plugin: Plugin) -> Iterator[None]:
-    """Two workers that delegated side by side could each wait for the other's hooks for ever."""
+    """Let one third party's plugin delegate at a time. Two could each wait for the other's hooks for ever."""
     if not plugin.third_party:
         yield
         return
@@ -162,7 +162,7 @@ def _alone(parent: Turn, plugin: Plugin) -> Iterator[None]:
 
 @contextmanager
 def _bounded(parents: CancelToken) -> Iterator[CancelToken]:
-    """The child ends with its parent, and with the call that started it, or a plugin could keep a turn for ever."""
+    """The child's cancel token. It ends with the parent, and with the plugin's call that started it."""
     parents.check()
     with parents.child() as cancel:
 

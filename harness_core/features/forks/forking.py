@@ -48,7 +48,7 @@ class Forker:
         self._timelines = timelines
 
     def fork(self, parent: SessionFile, run_id: str | None, title: str) -> SessionFile:
-        """The parent is held. The fork's file comes first, so that a fork which is cut short can be forgotten."""
+        """Fork a session that the caller holds. The fork's file comes first, so that half a fork can be forgotten."""
         source = self._timelines.of(parent.id)
         messages, later = (source.messages(), []) if run_id is None else source.before(run_id)
         at = now()
@@ -86,7 +86,7 @@ class Forker:
         return fork
 
     def _begin(self, fork: SessionFile, parent_id: str) -> None:
-        """The file is written among the parent's, so that what a kill leaves of it is forgotten with them."""
+        """Make the fork's folder. It is staged in the parent's, so that what a kill leaves is forgotten with that."""
         save(staged := self._catalog.folder(parent_id) / "fork.tmp/session.json", fork, durable=False)
         with storing(folder := self._catalog.folder(fork.id)):
             staged.parent.rename(folder)
@@ -103,7 +103,7 @@ class Forker:
     def _inherit(
         self, source: Timeline, own: Timeline, run_id: str | None, later: list[str], *, has_same_files: bool
     ) -> None:
-        """So that the fork can be rewound to before it began."""
+        """Copy the parent's timeline and checkpoints, so that the fork can be rewound to before it began."""
         after = set(source.since(run_id) if run_id else ())
         ids = [id for id in source.ids() if id not in after]
         turns = [id for id in source.turns() if id not in later]

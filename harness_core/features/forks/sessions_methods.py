@@ -21,7 +21,7 @@ _AROUND = 40
 
 
 class SessionMatch(Frozen, frozen=True):
-    """`depth` is how many of its ancestors are listed above it. `excerpt` is from a message that matched, if any."""
+    """A session that was found, under `depth` ancestors. `excerpt` is from a message that matched, if any."""
 
     session: SessionView
     depth: int
@@ -99,7 +99,7 @@ class ForksMethods:
         ]
 
     def _excerpt(self, session: SessionFile, patterns: list[re.Pattern[str]]) -> str | None:
-        """None if the session does not match."""
+        """The text round a match, which is empty if the id and the title are enough. None if there is no match."""
         wanted = [pattern for pattern in patterns if not pattern.search(f"{session.id} {session.title}")]
         if not wanted:
             return ""
@@ -115,7 +115,7 @@ class ForksMethods:
 
 
 def _as_tree(ids: list[str], sessions: dict[str, SessionFile]) -> Iterator[tuple[str, int]]:
-    """Each with its ancestors and its depth. A family is as recent as its latest member."""
+    """The sessions and their ancestors as a tree, each with its depth. A family is as recent as its latest member."""
     children: defaultdict[str | None, list[str]] = defaultdict(list)
     placed = set()
     for latest in ids:

@@ -35,7 +35,7 @@ def _sizes(roots: Roots) -> Iterator[Check]:
         with storing(root):
             sizes = Counter({path.name: size_of([path]) for path in root.iterdir()})
         parts = ", ".join(f"{part} {shown_size(size)}" for part, size in sizes.most_common(_SHOWN) if size)
-        detail = shown_size(sizes.total()) + f": {parts}" * bool(parts)
+        detail = f"{shown_size(sizes.total())}: {parts}" if parts else shown_size(0)
         if sizes["runs"] + sizes["sessions"] > _LARGE:
             yield Check(name, "warning", detail, "Run: harness history prune --older-than 90")
         else:

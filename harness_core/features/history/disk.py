@@ -25,7 +25,6 @@ from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 
 _MAX_DAYS = 36_500
-_OPEN = ("running", "waiting")
 
 
 class Pruned(Frozen, frozen=True):
@@ -42,7 +41,7 @@ class Pruned(Frozen, frozen=True):
 
 
 class Pruning:
-    """Unlike forgetting, this leaves facts, their quotations and the Inbox as they are. What has not ended stays."""
+    """Deletes old runs and sessions that have ended. Unlike forgetting, it leaves quotations and the Inbox alone."""
 
     def __init__(
         self,
@@ -77,16 +76,17 @@ class Pruning:
         return Pruned([run.id for run in runs], sessions, size)
 
     def _is_open(self, run: RunFile) -> bool:
-        """One that waited stays `waiting` when a new message has declined its calls, and can then never go on."""
+        """Whether a run may still go on. One that is `waiting` never will, once its session has had a later turn."""
         if run.status == "waiting":
             return self._catalog.runs(run.session_id)[-1:] == [run.id]
         return run.status == "running"
 
     def _is_idle(self, session: SessionFile | None, limit: datetime) -> bool:
-        """A workspace may hold work that is nowhere else, so its session stays."""
+        """Whether a session may go. One with a workspace stays, since that may hold work that is nowhere else."""
         if not session or session.workspace or not _is_before(session.updated_at, limit):
             return False
-        return self._catalog.view(session).status not in _OPEN and not self._catalog.went_on_elsewhere(session.id)
+        is_open = self._catalog.view(session).status in ("running", "waiting")
+        return not is_open and not self._catalog.went_on_elsewhere(session.id)
 
     def _remove_session(self, id: str, limit: datetime) -> bool:
         with suppress(Conflict), self._sessions.ended(id):
@@ -102,7 +102,7 @@ class Pruning:
 
 
 def _is_before(time: str, limit: datetime) -> bool:
-    """An imported run's time may be in any zone."""
+    """Whether a time has come by the limit. It is parsed, since an imported run's may be in any zone."""
     with suppress(ValueError, TypeError):
         return datetime.fromisoformat(time) <= limit
     return False

@@ -46,25 +46,23 @@ def import_runs(roots: Roots, given: Sequence[ImportedRun], caller: Caller, reda
     with locked(runs.folder):
         new: dict[str, list[RunEvent]] = {}
         for run in given:
-            events, known = [_redacted(event, redactor) for event in _events(run)], new.get(run.id)
-            if stored := next(runs.readable([file_name(run.id)]), None):
-                is_same = (stored.caller, stored.session_id) == (caller, "")
-                known = (runs.events(run.id) or known) if is_same else []
-            elif known is None and (runs.folder / file_name(run.id) / "run.json").exists():
-                known = []
+            events = _redacted(_events(run), redactor)
+            known = new[run.id] if run.id in new else _stored_events(runs, run.id, caller)
             if known is None:
                 new[run.id] = events
-            elif [_redacted(event, redactor) for event in known] != events:  # a secret may be newer than the run
-                raise Conflict(
-                    f"There is already a different run {run.id!r}. Nothing was imported.", "Give it another id."
-                )
+            elif _redacted(known, redactor) != events:  # a secret may be newer than the stored run
+                fix = "Give it another id."
+                raise Conflict(f"There is already a different run {run.id!r}. Nothing was imported.", fix)
         for id, events in new.items():
             _store(roots, id, events, caller)
     return Imported(len(new), len(given) - len(new))
 
 
 def remove_unfinished(roots: Roots) -> None:
-    """Delete what imports left that were killed before `run.json`, which may name a user. A turn begins with events."""
+    """Delete what a killed import left before it wrote `run.json`, since that may name a user.
+
+    The folder of a turn that is just starting is told apart by its events, which come first.
+    """
     runs = Runs(roots.data)
     with locked(runs.folder):
         for folder in (runs.folder / name for name in runs.names()):
@@ -76,7 +74,7 @@ def remove_unfinished(roots: Roots) -> None:
 
 
 def _events(run: ImportedRun) -> list[RunEvent]:
-    """They hold these keys and no others, since a run is known again by comparing them with the stored ones."""
+    """A run's record. Its keys must stay as they are, since a second import compares it with the stored one."""
     if not 0 < len(run.id) <= MAX_NAME:
         raise UsageError(f"A run's id has 1 to {MAX_NAME} characters.")
     try:
@@ -100,16 +98,29 @@ def _events(run: ImportedRun) -> list[RunEvent]:
 
 
 def _in_utc(at: str) -> str:
-    """Runs are put in order by their times as text. A message keeps its own zone, since it is searched by its day."""
+    """A run's time in UTC, since runs are sorted by that text. A message keeps its zone, to be found by its day."""
     return datetime.fromisoformat(at).astimezone(UTC).isoformat(timespec="milliseconds")
 
 
-def _redacted(event: RunEvent, redactor: Redactor) -> RunEvent:
-    return event.replace(data=event.data | {"text": redactor.text(text)}) if (text := event.data.get("text")) else event
+def _stored_events(runs: Runs, id: str, caller: Caller) -> list[RunEvent] | None:
+    """What an earlier import stored under an id. None if the id is free, and empty if it is some other run's."""
+    if not (runs.folder / file_name(id) / "run.json").exists():
+        return None
+    stored = next(runs.readable([file_name(id)]), None)
+    if not stored or stored.caller != caller or stored.session_id:
+        return []
+    return runs.events(id) or None  # that import was cut short
+
+
+def _redacted(events: list[RunEvent], redactor: Redactor) -> list[RunEvent]:
+    return [
+        event.replace(data=event.data | {"text": redactor.text(event.data["text"])}) if "text" in event.data else event
+        for event in events
+    ]
 
 
 def _store(roots: Roots, id: str, events: list[RunEvent], caller: Caller) -> None:
-    """`run.json` comes first, so that an import which is cut short leaves no text that forgetting cannot find."""
+    """Write a run. `run.json` comes first, so that a killed import leaves no text that forgetting cannot find."""
     folder, at = roots.run_folder(id), _in_utc(events[0].at)
     begin_run(roots, RunFile(id, "", at, caller=caller, status="done", ended_at=at))
     write_atomic(folder / "events.jsonl", msgspec.json.Encoder().encode_lines(events), durable=False)

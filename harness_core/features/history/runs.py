@@ -42,14 +42,14 @@ def visible_run(runs: Runs, id: str, viewer: Viewer) -> RunFile:
 
 
 def visible_runs(roots: Roots, viewer: Viewer) -> Iterator[RunFile]:
-    """The newest first, each read only when it is asked for."""
+    """The runs that the viewer may see, newest first. Each is read only when it is asked for."""
     sees = cache(lambda agent_id, user_id: viewer.sees_run(Caller(agent_id=agent_id, user_id=user_id)))
     names = (file_name(run.id) for run in newest_first(roots) if sees(run.agent_id, run.user_id))
     return (run for run in Runs(roots.data).listed(names) if viewer.sees_run(run.caller))
 
 
 def newest_first(roots: Roots) -> list[Listed]:
-    """Only the runs that this device has not met are read, such as those that a sync has brought."""
+    """Every run, from a cached list. Only those that the list lacks are read, such as what a sync has brought."""
     runs, journal, known = Runs(roots.data), listing(roots), list[Listed]()
     with suppress(StorageError):
         known = journal.read()

@@ -21,6 +21,8 @@ from harness_core.storage.roots import Roots
 from hookspecs import Caller
 from hookspecs.frozen import Frozen
 
+_FINAL, _UNREAD = 0, -1
+"""The stamps of a run that can no longer change, and of one that cannot be read yet. Any other's is its size."""
 _NEIGHBOURS = 2
 _SHOWN = 300
 """Characters that the agent is shown of the message before a hit and of the one after."""
@@ -49,7 +51,7 @@ class RunSearch:
         self._cancel = cancel
 
     def search(self, query: str, viewer: Viewer, limit: int, *, waits: bool = False) -> list[MessageHit]:
-        """A person's own search `waits` a while for new runs to be indexed by meaning."""
+        """The best messages. With `waits`, new runs are first given a few seconds to be indexed by meaning."""
         if waits and self._semantic.is_on:
             self.catch_up()
             self._semantic.wait("runs", briefly=True)
@@ -73,25 +75,25 @@ class RunSearch:
 
         def work(corpus: Corpus) -> int:
             self._catch_up(corpus)
-            return sum(size != -1 for size in corpus.stamps().values())
+            return sum(stamp != _UNREAD for stamp in corpus.stamps().values())
 
         return self._index.use("runs", work)
 
     def _catch_up(self, corpus: Corpus) -> None:
-        """A run that is done and whole never changes, so only the list of folders and the other runs are looked at."""
+        """Index what has changed. Of the runs that are known, only those that are not final are looked at."""
         changed = {name for name, size in corpus.nonzero_stamps().items() if size != self._size(name)}
         corpus.remove(changed)
         self._add(corpus, {name for name in changed if (self._runs.folder / name).exists()})
         looked, folder = time.time_ns(), stamp(self._runs.folder)
-        mark = hash(folder) if folder and is_settled(folder[3], looked) else None
-        if not corpus.is_marked(mark):
+        fingerprint = hash(folder) if folder and is_settled(folder[3], looked) else None
+        if not corpus.has_fingerprint(fingerprint):
             names, known = set(self._runs.names()), corpus.keys()
             corpus.remove(known - names)
             self._add(corpus, names - known)
-            corpus.mark(mark)
+            corpus.set_fingerprint(fingerprint)
 
     def _add(self, corpus: Corpus, names: set[str]) -> None:
-        """A run that may grow is stamped with the size of its record, and one that cannot be read yet with -1."""
+        """Index the runs in these folders, oldest first."""
         sizes = {name: self._size(name) for name in names}
         for run in sorted(self._runs.readable(names), key=lambda run: (run.started_at, run.id)):
             self._cancel.check()
@@ -100,15 +102,15 @@ class RunSearch:
                     if events := self._runs.events(run.id):
                         entries, size = list(_entries(events)), sizes.pop(name := file_name(run.id))
                         is_final = run.status == "done" and is_whole(events) and self._ends_a_line(name, size)
-                        corpus.add(name, 0 if is_final else size or -1, run.id, owner_of(run.caller), entries)
+                        corpus.add(name, _FINAL if is_final else size or _UNREAD, run.id, owner_of(run.caller), entries)
         for name in sizes:
-            corpus.add(name, -1, name, "", [])
+            corpus.add(name, _UNREAD, name, "", [])
 
     def _size(self, name: str) -> int:
         return (stamp(f"{self._runs.folder}/{name}/events.jsonl") or (0, 0))[1]
 
     def _ends_a_line(self, name: str, size: int) -> bool:
-        """An imported record has no last event, so only this shows that it is still being copied."""
+        """Whether a record ends in a newline. An imported one has no last event to show that it is all there."""
         with suppress(OSError), open(f"{self._runs.folder}/{name}/events.jsonl", "rb") as file:
             file.seek(size - 1)
             return file.read(2) == b"\n"
@@ -136,5 +138,6 @@ def _lines(hit: MessageHit, shown: set[tuple[str, int]]) -> Iterator[str]:
     for near in hit.neighbours:
         if abs(near.index - hit.index) == 1 and (hit.run_id, near.index) not in shown:
             shown.add((hit.run_id, near.index))
-            lines[near.index] = f"{near.name or near.role}: {near.text[:_SHOWN]}" + "…" * (len(near.text) > _SHOWN)
+            text = near.text if len(near.text) <= _SHOWN else f"{near.text[:_SHOWN]}…"
+            lines[near.index] = f"{near.name or near.role}: {text}"
     yield from (f"[{index}] {line}" for index, line in sorted(lines.items()))

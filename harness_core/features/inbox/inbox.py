@@ -108,7 +108,7 @@ class Inbox:
         return item
 
     def waiting(self, user_id: str | None = None) -> list[Item]:
-        """Oldest first. One that is damaged hides no other."""
+        """The items, or one user's, oldest first. One that is damaged is skipped with a warning."""
         items = []
         for id in self._ids():
             with skipping_damage():
@@ -143,7 +143,7 @@ class Inbox:
                             path.unlink()
 
     def _remove(self, id: str) -> None:
-        """A damaged item can be removed too."""
+        """Delete an item unread, so that a damaged one can be rejected too."""
         if not (_ID.fullmatch(id) and self._path(id).exists()):
             raise self._missing(id)
         with storing(self._path(id)):

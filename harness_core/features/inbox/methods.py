@@ -13,7 +13,7 @@ from hookspecs.frozen import Frozen
 
 
 class ItemView(Frozen, frozen=True):
-    """`reason` says why it waits. `diff` is given by `inbox.show` alone."""
+    """An item that waits, for the `reason` given. Only `inbox.show` fills in `diff`."""
 
     id: str
     kind: Kind
@@ -29,7 +29,7 @@ class ItemView(Frozen, frozen=True):
 
 
 class Accepted(Frozen, frozen=True):
-    """`target` is the path of the page that was written, or the id of the new plugin."""
+    """An item that was accepted. `target` is the path of the page that was written, or the new plugin's id."""
 
     id: str
     kind: Kind
@@ -67,7 +67,7 @@ class InboxMethods:
         return [_view(item) for item in self._inbox.waiting(user_id)]
 
     def _check_user(self, id: str, user_id: str | None) -> None:
-        """Another user's item, a damaged one and none at all are refused in the same words."""
+        """Raise unless the item is this user's. Another's, a damaged one and none at all get the same words."""
         if user_id is None:
             return
         with skipping_damage():

@@ -75,7 +75,7 @@ command.method(
 def list_(facts: list[Fact]) -> Output:
     """List the facts, newest first."""
     rows = [
-        (fact.at[:10], fact.path, "(superseded) " * bool(fact.superseded_by) + shortened(fact.text, 200))
+        (fact.at[:10], fact.path, ("(superseded) " if fact.superseded_by else "") + shortened(fact.text, 200))
         for fact in facts
     ]
     return Table(("DATE", "PATH", "FACT"), rows)

@@ -128,7 +128,7 @@ class Consolidation:
             for run in new[:limit]:
                 if self._inbox.count() > MAX_WAITING - _ROOM or len(refused) == _REFUSALS:
                     break
-                requests = self._context.usage.requests
+                sent = self._context.usage.requests
                 try:
                     read += self._read(run, progress[run.id].parts if run.id in progress else 0)
                 except ModelError as error:
@@ -136,7 +136,7 @@ class Consolidation:
                     if error.kind != "other":
                         break
                 else:
-                    if self._context.usage.requests > requests:
+                    if self._context.usage.requests > sent:  # the model works, so the fault was those runs' own
                         self._pass_over(refused)
                         read, refused = read + len(refused), {}
         if refused:
@@ -144,7 +144,7 @@ class Consolidation:
         return Consolidated(read, len(new) - read, list(self._proposed), self._context.usage)
 
     def _pass_over(self, refused: dict[str, ModelError]) -> None:
-        """The model has since read another run, so the fault was these runs' own, as with a content filter."""
+        """Count as read the runs that the model refused, as a content filter may."""
         for id, error in refused.items():
             warn(f"The run {id} was passed over, since the model would not read it. {error}")
         self._journal.append(_Progress(id, 0, True) for id in refused)
@@ -155,7 +155,7 @@ class Consolidation:
         return sorted(ended, key=lambda run: (run.started_at, run.id))
 
     def _read(self, run: RunFile, done: int) -> bool:
-        """False for a run whose record has not all arrived, which is left for another time."""
+        """Review a run from part `done` on. The result is false if its record has not all arrived yet."""
         try:
             if not is_whole(events := self._runs.events(run.id)):
                 return False
@@ -187,7 +187,7 @@ class Consolidation:
             messages += [reply.message, *answers]
 
     def _requests_for(self, run: RunFile) -> ModelRequests:
-        """Past the plugins that would see a request of that run's now, such as a redactor."""
+        """The way to the model, past the plugins that would see a request of that run's now, such as a redactor."""
         key = run.caller, run.cwd
         if key not in self._requests:
             cwd = Path(run.cwd) if run.cwd and os.path.isdir(run.cwd) else None
@@ -198,7 +198,7 @@ class Consolidation:
         return self._requests[key]
 
     def _takes_part(self, plugin: Plugin) -> bool:
-        """A guard of something else cannot hold this up, unless its files no longer show what it was trusted for."""
+        """Whether a plugin could see or change a request. One that has changed since it was trusted might."""
         registry = self._host.registry
         if not plugin.third_party or plugin.error or registry.trust_file.read().state(plugin) == "changed":
             return True
@@ -249,7 +249,7 @@ def _answer(tools: MemoryTools, gate: EvidenceGate, call: ToolCall) -> ToolMessa
 
 
 def _parts(messages: Sequence[RunMessage]) -> Iterator[str]:
-    """All that the person said, and the start of each reply, which is only context."""
+    """A conversation in pieces that fit a request: all that the person said, and the start of each reply."""
     if not any(message.role == "user" for message in messages):
         return
     part = ""

@@ -34,6 +34,7 @@ class MemoryHooks:
         self._lock = threading.Lock()
         self._turns: set[str | None] = set()
         self._lock_files: set[Path | None] = set()
+        """The `harness.lock` of each turn so far. Consolidation keeps to it only if they all had the same."""
         self._idle: IdleTimer | None = None
 
     @core_hookimpl
@@ -100,7 +101,7 @@ class MemoryHooks:
 
                 if self._idle:
                     self._idle.cancel()
-                lock = lock if self._lock_files == {lock} else None  # one turn's plugins must not read the others
+                lock = lock if self._lock_files == {lock} else None
                 model = ctx.settings["consolidate_model"]
                 self._idle = self._container.call(IdleTimer, minutes=minutes, model=model, lock=lock)
 

@@ -11,7 +11,7 @@ from harness_core.agent.runs import Runs
 from harness_core.errors import StorageError
 from harness_core.features.wiki.paths import pages_in
 from harness_core.features.wiki.store import PageStore
-from harness_core.search.terms import key_terms, phrase, terms, words
+from harness_core.search.terms import key_terms, phrase, term_set, terms, words
 from harness_core.storage.document import load
 from harness_core.storage.roots import Roots
 
@@ -58,12 +58,12 @@ class Mentions:
         )
 
     def _are_among(self, text: str) -> bool:
-        found = set(terms(_ESCAPE.sub(" ", text)))
+        found = term_set(_ESCAPE.sub(" ", text))
         return any(len(keys & found) >= math.ceil(len(keys) * _SHARE) for keys in self._keys)
 
 
 def sessions_with(roots: Roots, mentions: Mentions, sources: set[str]) -> list[str]:
-    """`sources` are the runs that the fact quoted."""
+    """The sessions that mention a fact, and those of `sources`, the runs that it quoted."""
     runs, found = Runs(roots.data), set()
     for name in runs.names():
         session_id = runs.session_of(name) or name

@@ -85,9 +85,10 @@ class FactRecall:
         return AddContext("\n".join([_HEADING, *lines]))
 
     def _search(self, turn: Turn, prompt: str) -> list[Hit]:
-        """Loading the model takes longer than the rest of a turn. A person at a terminal waits for it, once.
+        """Search the facts, by meaning too if the embedding model is at hand.
 
-        Any other host has it loaded in the background, from its second prompt on, since its first may be its last.
+        Loading that takes longer than the rest of a turn. A person at a terminal waits for it, once. Any other host
+        has it loaded in the background from its second prompt on, since its first may be its last.
         """
         context, deadline = turn.context, time.monotonic() + _PATIENCE
         is_wanted = context.interactive or self._semantic.is_loaded or not self._is_first
@@ -105,15 +106,15 @@ class FactRecall:
 
 
 def _bears_on(hit: Hit, asked: set[str], is_personal: bool) -> bool:
-    """It is near in meaning, or has most of the prompt's words, or enough telling ones for the prompt's length.
+    """Whether a fact is near in meaning, has most of the prompt's words, or has enough uncommon ones.
 
     One everyday word counts only in a prompt that `is_personal`: in "Where do I work?", but not in "Does it work?".
     """
     shared = asked.intersection(hit.terms)
-    telling = sum(1 if hit.terms[term] <= _COMMON else 0.5 for term in shared if not _is_everyday(term))
+    uncommon = sum(1 if hit.terms[term] <= _COMMON else 0.5 for term in shared if not _is_everyday(term))
     needed = 1 if len(asked) <= 15 else 2 if len(asked) <= 100 else 3
-    has_most = len(shared) > len(asked) / 2 and (is_personal or telling > 0 or len(shared) > 1)
-    return hit.similarity >= _SIMILAR or has_most or telling >= needed
+    has_most = len(shared) > len(asked) / 2 and (is_personal or uncommon > 0 or len(shared) > 1)
+    return hit.similarity >= _SIMILAR or has_most or uncommon >= needed
 
 
 @lru_cache(1024)

@@ -104,7 +104,7 @@ class ModesHooks:
 
 
 class _TurnRules(ModeRules):
-    """A command keeps the bounds under which it was judged, though the mode changes before it starts."""
+    """What the gate asks of a turn's mode. A command keeps the bounds that it was judged under, if that changes."""
 
     def __init__(self, modes: Modes, context: CallContext, container: Container) -> None:
         self._modes = modes

@@ -21,7 +21,7 @@ _ABOUT: dict[Mode, str] = {
 
 
 class ModeView(Frozen, frozen=True):
-    """`obstacle` says why the mode cannot be chosen on this machine."""
+    """A mode. `obstacle` says why it cannot be chosen on this machine."""
 
     name: Mode
     description: str

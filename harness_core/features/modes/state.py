@@ -12,7 +12,7 @@ from harness_core.run_events import ModeChanged
 
 
 class Modes:
-    """A session's mode is never stored, so no later process works more freely than it was asked to.
+    """Each session's mode. It is never stored, so no later process works more freely than it was asked to.
 
     A child turn has its parent's session, and so its mode at every moment.
     """
@@ -22,7 +22,9 @@ class Modes:
         self._policies = policies
         self._running = running
         self._chosen: dict[str | None, Mode] = {}
+        """By session, the mode for turns that name none."""
         self._in_turn: dict[str | None, Mode] = {}
+        """By session, the mode of the turn that is running."""
         self._imposed: set[str | None] = set()
         """The sessions that a plugin has moved from `ask` to `plan`."""
 
@@ -31,7 +33,7 @@ class Modes:
         return "ask" if mode == "auto" and self.forbidden(mode) else mode
 
     def still_asks(self, session_id: str | None) -> bool:
-        """`plan` lets commands run unasked. A plugin that sets it must not free those that `ask` would have held."""
+        """Whether commands ask in `plan`, which they do if a plugin set it: it must not free what `ask` held back."""
         turn = self._running.in_session(session_id or "") if session_id in self._imposed else None
         return turn is not None and (turn.request.mode in (None, "ask") or turn.request.source is not None)
 
@@ -40,13 +42,13 @@ class Modes:
         return self._policies.read().forbids(mode)
 
     def choose(self, session_id: str, mode: Mode) -> None:
-        """For the turn at work, and for later ones that name no mode."""
+        """Set the mode of the running turn, and of later ones that name none."""
         check_mode(mode)
         self._chosen[session_id] = mode
         self.switch(session_id, mode)
 
     def switch(self, session_id: str, mode: Mode) -> None:
-        """For the turn at work, and plugins' turns after it. A mode that was chosen for the session follows it."""
+        """Set the mode of the running turn and of plugins' turns after it, and the session's if it has chosen one."""
         self._imposed.discard(session_id)
         self._wakeups.amend(session_id, mode=mode)
         self._apply(session_id, mode)
@@ -60,7 +62,7 @@ class Modes:
             turn.context.emit(ModeChanged(mode))
 
     def tighten(self, session_id: str, mode: Mode) -> None:
-        """What a plugin may do: for the turn at work and for later ones, never make either freer."""
+        """Set the mode for a plugin, which may make the running turn and later ones stricter but never freer."""
         if stricter(mode, now := self.of(session_id)) != mode:
             raise Refused(f"The mode is {now}, and a plugin can only make it stricter.")
         if why := self.forbidden(mode):
@@ -74,7 +76,7 @@ class Modes:
             self._wakeups.amend(session_id, mode=stricter(later, last.mode or later))
 
     def resume(self, session_id: str, mode: Mode) -> None:
-        """A turn goes on no more freely than it waited."""
+        """Give a deferred turn the mode that it waited in, unless its present one is stricter."""
         if why := self.forbidden(mode):
             raise Stopped(why)
         self.tighten(session_id, stricter(mode, self.of(session_id)))

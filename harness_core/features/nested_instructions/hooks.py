@@ -27,13 +27,13 @@ _OTHER_PEOPLES = {".git", "node_modules", "site-packages"}
 
 
 class NestedInstructionsHooks:
-    """It is listed as a plugin so that it can be switched off. Its hooks are private, which costs a step less."""
+    """Nested instructions, listed as a plugin so that they can be switched off. Private hooks cost a step less."""
 
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
         self._worked_on: WeakKeyDictionary[CallContext, list[str]] = WeakKeyDictionary()
-        self._sent: WeakKeyDictionary[CallContext, dict[object, list[str]]] = WeakKeyDictionary()
-        """What each turn has made of a set of files, by their stamps. It is never sent from here."""
+        self._texts: WeakKeyDictionary[CallContext, dict[object, list[str]]] = WeakKeyDictionary()
+        """By turn and by the stamps of some files, their texts. This only saves reading what the model already has."""
 
     @core_hookimpl
     def tool_succeeded(self, context: CallContext, tool: Tool, call: ToolCall) -> None:
@@ -45,34 +45,44 @@ class NestedInstructionsHooks:
 
     @core_hookimpl(trylast=True)  # after any compaction that a plugin has asked for
     def before_request(self, turn: Turn) -> None:
-        """What the model has is read from the history, so a file is sent again once it has changed or was compacted."""
         worked_in = dict.fromkeys(_folder_of(path, turn.session.cwd) for path in self._worked_on.pop(turn.context, ()))
         if worked_in.keys() <= {turn.session.cwd} or not _is_wanted(turn):
             return
         files = InstructionFiles(self._roots, turn.plugins.hooks, turn.context)
         covered = list(map(str, files.folders))
-        folders = dict.fromkeys(folder for real in worked_in for folder in _folders_to(real, covered))
-        stamps, sent = _stamps_in(folders), self._sent.setdefault(turn.context, {})
+        folders = list(dict.fromkeys(folder for real in worked_in for folder in _folders_to(real, covered)))
+        missing = self._missing(turn, files, folders)
+        _give_notices(turn, files, folders)
+        if missing:
+            turn.say(UserMessage("\n\n".join(missing), source=_ID))
+
+    def _missing(self, turn: Turn, files: InstructionFiles, folders: list[str]) -> list[str]:
+        """The folders' instructions that the conversation lacks: they are new, have changed, or were compacted away."""
+        stamps, known = _stamps_in(folders), self._texts.setdefault(turn.context, {})
         history = (one.text for one in turn.conversation.messages if isinstance(one, UserMessage) and one.source)
         said = "".join(history) if stamps else ""
-        if (texts := sent.get(stamps)) is None or any(text not in said for text in texts):
-            texts = [
-                f"[Instructions for your work in {folder}]\n{fit(text, BUDGET)}"
-                for folder in folders
-                if (text := files.joined(files.of_folder(folder)))
-            ]
-            if not (files.notices or any("@" in text for text in files.read.values())):  # else more could change
-                sent[stamps] = texts
-        visited = turn.context.resources.keep("instructions' folders", set[str])
-        told = turn.context.resources.keep("instructions' notices", set[str])
-        for folder in folders.keys() - visited:
-            files.note_others(folder)
-        for notice in sorted(set(files.notices) - told):
-            turn.root.context.emit(ContextNotice(notice))
-        visited.update(folders)
-        told.update(files.notices)
-        if new := [text for text in texts if text not in said]:
-            turn.say(UserMessage("\n\n".join(new), source=_ID))
+        if stamps in known and all(text in said for text in known[stamps]):
+            return []
+        texts = [
+            f"[Instructions for your work in {folder}]\n{fit(text, BUDGET)}"
+            for folder in folders
+            if (text := files.joined(files.of_folder(folder)))
+        ]
+        if not (files.notices or any("@" in text for text in files.read.values())):  # an import has no stamp here
+            known[stamps] = texts
+        return [text for text in texts if text not in said]
+
+
+def _give_notices(turn: Turn, files: InstructionFiles, folders: list[str]) -> None:
+    """Tell the person of the files that are left out, once in a session."""
+    visited = turn.context.resources.keep("instructions' folders", set[str])
+    told = turn.context.resources.keep("instructions' notices", set[str])
+    for folder in set(folders) - visited:
+        files.note_others(folder)
+    for notice in sorted(set(files.notices) - told):
+        turn.root.context.emit(ContextNotice(notice))
+    visited.update(folders)
+    told.update(files.notices)
 
 
 def _is_wanted(turn: Turn) -> bool:

@@ -74,7 +74,7 @@ class ObserversHooks:
 
     @core_hookimpl
     def tracer(self, request: TurnRequest, resources: SessionResources) -> Tracer | None:
-        """A program that has set a tracer provider has imported the library. No other pays for it."""
+        """Spans, if the program has imported OpenTelemetry, as it must have to set a provider. No other pays for it."""
         if "opentelemetry.trace" not in sys.modules:
             return None
         from harness_core.features.observers.spans import tracer_for
@@ -89,7 +89,7 @@ class ObserversHooks:
 
     @core_hookimpl
     def tool_succeeded(self, context: CallContext, tool: Tool, call: ToolCall) -> None:
-        """What a shell command or a third party's tool writes is not known."""
+        """Report a file that one of our own tools wrote. What a command or a third party's tool writes is not known."""
         written = call.args.get(tool.info.subject or "")
         if tool.info.effect != "write" or tool.owner.plugin.third_party or not isinstance(written, str):
             return

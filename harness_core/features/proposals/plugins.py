@@ -67,7 +67,7 @@ class ProposedPlugins:
         self._check_free(proposal.name)
         title, reason = f"{proposal.name}: {proposal.description}", "Only a person can add a plugin."
         item = self._inbox.propose("plugin", title, proposal, author, reason)
-        note = " Your pyproject.toml was left out: the harness writes its own." * (len(own) < len(files))
+        note = " Your pyproject.toml was left out: the harness writes its own." if len(own) < len(files) else ""
         return f"Proposed as {item.id}. Nothing runs until the person accepts, trusts and attaches it.{note}"
 
     def preview(self, item: Item) -> Iterator[tuple[str, None, str]]:

@@ -15,12 +15,13 @@ class ControlState(msgspec.Struct):
     """What plugins have asked of a session while it is open here. `controls.py` notes it, and `hooks.py` acts."""
 
     turn: Turn | None = None
-    """The latest in which a plugin had the permission."""
+    """The latest turn, if one of its plugins has the permission."""
     tools: dict[str, frozenset[str]] = {}
-    """By plugin, those that it leaves on."""
+    """By plugin, the tools that it leaves on."""
     compact: str | None = None
+    """The instructions for a compaction that a plugin has asked for."""
     answers: dict[str | None, str] = {}
-    """By run, for those that are to end."""
+    """By run, the answer with which a plugin has ended it."""
     subscribers: dict[str, Subscriber] = {}
 
     def allows(self, turn: Turn, tool: str) -> bool:

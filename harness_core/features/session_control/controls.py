@@ -29,7 +29,7 @@ from hookspecs.context import Delivery
 
 
 class Controls:
-    """Each may be asked for from a plugin's own thread, and so between turns."""
+    """The services behind `ctx`. A plugin may call them from its own thread, and so between turns."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class Controls:
         self._running.get(self._turn(context, plugin).id).context.emit(QuitRequested(plugin.id))
 
     def _turn(self, context: CallContext, plugin: Plugin) -> Turn:
-        """The session's latest, if the plugin may control it."""
+        """The session's latest turn, if the plugin may control the session."""
         self._registry.grants.require(plugin, "session", "true", "control the session")
         turn = state_of(context.resources).turn
         if turn is None:
@@ -149,7 +149,7 @@ class Controls:
         return plugin.vouched or eligibility.is_wanted(plugin)
 
     def _change(self, turn: Turn, event: EventBody, **fields: str) -> None:
-        """A running turn saves its session, by its events. Between turns that is done here."""
+        """Change the session: by an event while a turn runs, since that saves it, and otherwise in its file."""
         if turn.id in self._running:
             turn.context.emit(event)
         else:

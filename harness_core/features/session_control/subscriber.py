@@ -38,7 +38,7 @@ class Subscriber:
                 self._queue.put_nowait((listeners, event))
 
     def close(self, seconds: float) -> None:
-        """Give it so long for the events that still wait."""
+        """Stop, once the plugin has had so many seconds for the events that still wait."""
         self._queue.shutdown()
         self._thread.join(seconds)
         self._queue.shutdown(immediate=True)
@@ -56,7 +56,7 @@ class Subscriber:
 
 
 def _as_told(event: RunEvent, *, whole: bool) -> hookspecs.RunEvent:
-    """A copy, which other listeners do not share."""
+    """A plugin's own copy of an event. Unless it may read the conversation, that has no text."""
 
     def is_told(name: str, value: Any) -> bool:
         return whole or name in _NAMES or isinstance(value, int | float)

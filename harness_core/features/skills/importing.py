@@ -21,7 +21,7 @@ _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 
 
 class SkillFile(Frozen, frozen=True, forbid_unknown_fields=True):
-    """`path` starts at the skill's folder. `encoding` is "utf-8" or "base64"."""
+    """One file of a skill. `path` starts at the skill's folder, and `encoding` is "utf-8" or "base64"."""
 
     path: str
     content: str
@@ -43,7 +43,7 @@ def store(skills: Sequence[SkillFolder], home: Path, taken: set[str], switch_off
             taken = {name.casefold() for name in (*taken, *os.listdir(home))}
         for skill in skills:
             if skill.name.casefold() in taken:
-                raise Conflict(f"There is already a skill {skill.name!r}.", "Import it under another name.")
+                raise Conflict(f"There is already a skill {skill.name!r}.", "To keep both, rename its folder.")
             taken.add(skill.name.casefold())
         for skill, content in zip(skills, contents, strict=True):
             folder = stagings.enter_context(staged(home / skill.name))

@@ -24,7 +24,7 @@ TextKind = Literal["skill", "prompt", "rule"]
 
 
 class SkillView(Frozen, frozen=True):
-    """`enabled` is the switch for that caller. With an `error` it does not reach them even so."""
+    """A skill, prompt or rule. `enabled` is its switch for the caller, whom it does not reach if it has an `error`."""
 
     id: str
     kind: TextKind

@@ -150,9 +150,7 @@ def delete(saved: Saved) -> Output:
 )
 def search(hits: list[PageHit]) -> Output:
     """Search pages, facts and blocks."""
-    heads = (f"{one_line(hit.path)}  {hit.at[:10]}" + "  superseded" * (hit.kind == "superseded") for hit in hits)
-    shown = (f"{head}\n{indent(hit.text, '  ')}" for head, hit in zip(heads, hits, strict=True))
-    return "\n\n".join(shown) or "Nothing was found."
+    return "\n\n".join(map(_shown, hits)) or "Nothing was found."
 
 
 @command.method("wiki.log", path=Argument(), limit=LIMIT, example="harness wiki log deploys.md")
@@ -180,6 +178,11 @@ def log(changes: list[WikiChange]) -> Output:
 def undo(done: WikiChange) -> Output:
     """Take back a change of the log, by default the last. Each undo goes one step further back."""
     return f"Undid {done.undoes}: {', '.join(done.pages)}"
+
+
+def _shown(hit: PageHit) -> str:
+    state = "  superseded" if hit.kind == "superseded" else ""
+    return f"{one_line(hit.path)}  {hit.at[:10]}{state}\n{indent(hit.text, '  ')}"
 
 
 def _done(done: str, saved: Saved) -> str:

@@ -48,7 +48,7 @@ def has_credential(text: str) -> bool:
 
 
 def may_have_credential(text: str) -> bool:
-    """Also a code, which may be a locker's or a postal one. It is saved, but no model is shown it unasked."""
+    """Whether it has a credential or a code, such as a locker's. A code is saved, but never recalled unasked."""
     lower = text.lower()
     return has_credential(text) or any(
         name in lower and re.search(rf"{name}(?: is|:) \S{{0,40}}\d", lower) for name in ("code", "combination")
@@ -78,7 +78,7 @@ def _is_plain(word: str) -> bool:
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
-    """A prompt waits for this, and compiling the patterns is the slow part, so each has a quick test before it."""
+    """Where the credentials are. Compiling the patterns would slow a prompt, so each has a quick test before it."""
     if "-----" in text or any(len(word) >= _SHORTEST and not _is_plain(word) for word in text.split()):
         yield from (found.span() for found in re.finditer("|".join(_SHAPES), text))
     if _names_one(text):

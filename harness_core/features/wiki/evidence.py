@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from harness_core.errors import Refused
 from harness_core.features.inbox.inbox import Evidence
 from harness_core.run_events import AssistantSaid, PromptExpanded, RunEvent, ToolFinished, ToolStarted, UserSaid
-from harness_core.search.terms import claimed_terms, key_terms, phrase, terms
+from harness_core.search.terms import claimed_terms, key_terms, phrase, term_set, terms
 from hookspecs.frozen import Frozen
 
 PERSON = "person"
@@ -93,7 +93,7 @@ def judge(claim: str, quote: str, said: list[Said], foreign: Iterable[str], kept
     `foreign` is what else tools have shown the agent, and `kept` the text being replaced, whose words claim nothing.
     """
     found = _locate(quote, said)
-    claimed = (claimed_terms(claim) or set(terms(claim))) - set(terms(kept))
+    claimed = (claimed_terms(claim) or term_set(claim)) - term_set(kept)
     if claimed and claimed.isdisjoint(terms(quote)):
         raise Refused("The quotation does not support the text. Quote the words that say it, and keep close to them.")
     evidence = Evidence(found.run_id, " ".join(quote.split()), found.source.removeprefix("tool "))
@@ -111,16 +111,16 @@ def judge(claim: str, quote: str, said: list[Said], foreign: Iterable[str], kept
 
 
 def _adds_to(claimed: set[str], said: list[Said], foreign: Iterable[str]) -> bool:
-    """A true quotation must not carry in a guess, or what a page or a tool told the agent to save."""
-    unsaid = claimed.difference(*(terms(one.text) for one in said if one.source == PERSON))
+    """Whether a claim has much that the person never said, or anything unsaid that a tool or a page has shown."""
+    unsaid = claimed.difference(*(term_set(one.text) for one in said if one.source == PERSON))
     if len(unsaid) > min(len(claimed) / 2, _MAX_UNSAID) or any(map(_is_figure, unsaid)):
         return True
     shown = {*foreign, *(one.text for one in said if one.source.startswith("tool "))}
-    return bool(unsaid) and any(not unsaid.isdisjoint(terms(text)) for text in shown)
+    return bool(unsaid) and any(not unsaid.isdisjoint(term_set(text)) for text in shown)
 
 
 def _hides_text(claim: str, message: str) -> bool:
-    """Invisible characters are no words here, and yet a model can read them."""
+    """Whether a claim adds invisible characters, which are no words here and yet a model can read them."""
     return not all(character.isprintable() or character.isspace() for character in set(claim) - set(message))
 
 
@@ -134,7 +134,7 @@ def _reverses(claim: str, claimed: set[str], message: str) -> bool:
 
 def _is_stated(claim: str, claimed: set[str], message: str) -> bool:
     """Whether the claim takes its words only from plain statements, or keeps their hedges and question marks."""
-    own = set(terms(claim))
+    own = term_set(claim)
     typed = message if len(message) <= _MAX_TYPED else message.partition("\n\n")[0]
     stated = (
         sentence
@@ -145,7 +145,7 @@ def _is_stated(claim: str, claimed: set[str], message: str) -> bool:
 
 
 def _locate(quote: str, said: list[Said]) -> Said:
-    """Case, spacing and punctuation do not count. The person's word comes before a tool's."""
+    """The statement that holds a quotation, ignoring case and punctuation. The person's comes before a tool's."""
     if len(quote) > MAX_QUOTE:
         raise Refused(f"A quotation has at most {MAX_QUOTE} characters. Quote only the words that matter.")
     wanted = phrase(quote)

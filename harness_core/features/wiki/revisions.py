@@ -40,7 +40,7 @@ Content = str | bytes | None
 
 
 class Revision(Versioned):
-    """`text` is None where the page was deleted. Revision 0 is the page before it existed."""
+    """One version of a page. `text` is None where it was deleted. Revision 0 is the page before it existed."""
 
     path: str
     number: int = 0
@@ -83,7 +83,7 @@ class Revisions:
         self._warn_once = cache(warn)
 
     def latest(self, path: str) -> Revision:
-        """One that is damaged has no text, so that the page's own becomes the next."""
+        """A page's last revision. One that is damaged has no text, so that the page's own becomes the next."""
         number = max((last for last, _, _ in self._files(path)), default=0)
         try:
             return self.get(path, number)
@@ -100,7 +100,7 @@ class Revisions:
         return load(file, Revision) if number else Revision(path)
 
     def before(self, revision: Revision) -> Iterator[Revision]:
-        """Those that can be read, newest first, down to revision 0. A sync may not have brought them all yet."""
+        """The earlier revisions that can be read, newest first, down to 0. A sync may not have brought them all."""
         for _, first, name in reversed(self._files(revision.path)):
             with suppress(StorageError):
                 held = _read(self.folder_of(revision.path) / name) if first < revision.number else []
@@ -135,14 +135,14 @@ class Revisions:
                 yield file, _read(file)
 
     def _files(self, path: str) -> list[tuple[int, int, str]]:
-        """The last and first number and the name of each, oldest first."""
+        """The files of a page's revisions, oldest first, each as its last number, its first and its name."""
         with storing(folder := self.folder_of(path)):
             names = os.listdir(folder) if folder.exists() else []
         matches = filter(None, (re.fullmatch(r"(\d+)(?:\.json|-(\d+)\.zst)", name) for name in names))
         return sorted((int(match[2] or match[1]), int(match[1]), match[0]) for match in matches)
 
     def _pack(self, path: str, until: int) -> None:
-        """Files that cannot be read or packed stay as they are."""
+        """Pack a page's revisions up to number `until`. Files that cannot be read or packed stay as they are."""
         folder, packs = self.folder_of(path), defaultdict[str, list[Path]](list)
         for last, first, name in self._files(path):
             size = _LARGE_PACK if first <= until - until % _LARGE_PACK else _SMALL_PACK
@@ -155,7 +155,7 @@ class Revisions:
 
 
 def _merge(files: list[Path], pack: Path) -> None:
-    """A file goes only once its pack is on the disk."""
+    """Move the files' revisions into a pack. A file is deleted only once the pack is on the disk."""
     others = [file for file in files if file != pack and (file.suffix == ".zst" or file.stat().st_size <= _MAX_PACKED)]
     if not others:
         return

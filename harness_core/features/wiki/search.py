@@ -73,7 +73,7 @@ class PageSearch:
     def search(
         self, query: str, viewer: Viewer, limit: int, kinds: Collection[str] = CURRENT, *, waits: bool = False
     ) -> list[PageHit]:
-        """A person's own search `waits` a while for new pages to be indexed by meaning."""
+        """The best pages. With `waits`, new ones are first given a few seconds to be indexed by meaning."""
         if waits and self._semantic.is_on:
             self.catch_up()
             self._semantic.wait("pages", briefly=True)
@@ -96,20 +96,20 @@ class PageSearch:
         """Search an agent's facts alone, fast enough for every prompt. `check` raises to give up a long indexing."""
         allowed, looked = Filter(("", viewer.owner), _FACTS), time.time_ns()
         folders = [stamp(self._root / "facts" / folder) or (0, 0, 0, 0) for folder in ("", viewer.owner)]
-        mark = hash(tuple(folders)) if all(is_settled(folder[3], looked) for folder in folders) else None
+        fingerprint = hash(tuple(folders)) if all(is_settled(folder[3], looked) for folder in folders) else None
         page_file(self._root, f"facts/{viewer.owner}")  # refuses a link
 
         def work(corpus: Corpus) -> list[Hit]:
             self._recover()
-            if corpus.is_marked(mark, viewer.owner) and corpus.has_more_than(_MANY_FACTS, "facts/"):
+            if corpus.has_fingerprint(fingerprint, viewer.owner) and corpus.has_more_than(_MANY_FACTS, "facts/"):
                 hits = _ranked(corpus, query, allowed, limit, similarities)
                 if all(self._is_current(corpus, hit.passage.source) for hit in hits):
                     return hits
             root, own = str(self._root), f"facts/{viewer.owner}/"  # an application has a folder for each user
             stamps = stamps_of(chain(pages_in(root, "facts/", sees=lambda owner: False), pages_in(root, own)), looked)
             if self._update(corpus, stamps, corpus.stamps("facts/", deep=False) | corpus.stamps(own), check):
-                corpus.mark(None)
-            corpus.mark(mark, viewer.owner)
+                corpus.set_fingerprint(None)
+            corpus.set_fingerprint(fingerprint, viewer.owner)
             return _ranked(corpus, query, allowed, limit, similarities)
 
         return self._index.use("pages", work)
@@ -128,10 +128,11 @@ class PageSearch:
     def _catch_up(self, corpus: Corpus) -> int:
         self._recover()
         stamps = self._watcher.stamps()
-        mark = None if None in stamps.values() else hash((crc32("\0".join(stamps).encode()), *stamps.values()))
-        if not corpus.is_marked(mark):
+        paths = crc32("\0".join(stamps).encode())  # the hash of a string differs in each process
+        fingerprint = None if None in stamps.values() else hash((paths, *stamps.values()))
+        if not corpus.has_fingerprint(fingerprint):
             self._update(corpus, stamps, corpus.stamps(), lambda: None)
-            corpus.mark(mark)
+            corpus.set_fingerprint(fingerprint)
         return len(stamps)
 
     def _update(self, corpus: Corpus, stamps: Stamps, known: Stamps, check: Callable[[], None]) -> bool:

@@ -30,7 +30,7 @@ class PageWatcher:
         self._folders: dict[int, str] = {}
 
     def stamps(self) -> Stamps:
-        """One thread at a time may call this."""
+        """The stamp of each page, as of now. Only one thread at a time may call this."""
         looked = time.time_ns()
         if (changed := self._changed()) is None:
             self._walk(looked)

@@ -29,7 +29,7 @@ def clone(url: str, ref: str | None, folder: Path) -> None:
 
 
 class Backup(NamedTuple):
-    """Under `prefix`, a checkout has its latest `snapshot` and its `refs/`."""
+    """A checkout's place in the backup repository. Under `prefix` are its latest `snapshot` and its `refs/`."""
 
     url: str
     prefix: str
@@ -38,7 +38,7 @@ class Backup(NamedTuple):
         return next((id for id, name in self._listed() if name == f"{self.prefix}/snapshot"), None)
 
     def save(self, snapshot: CheckoutSnapshot, replacing: str | None) -> None:
-        """This fails, and changes nothing, if another machine has saved since."""
+        """Push a snapshot. This fails, and changes nothing, if another machine has saved since `replacing`."""
         tip = f"{self.prefix}/snapshot"
         push = ("push", "--quiet", "--atomic", "--prune", "--no-follow-tags", "--recurse-submodules=no")
         refs = (f"+refs/*:{self.prefix}/refs/*", f"{snapshot.id}:{tip}")
@@ -46,7 +46,7 @@ class Backup(NamedTuple):
         git(snapshot.repository, *push, lease, "--", self.url, *refs, remote=True)
 
     def restore(self, origin: str, folder: Path) -> str:
-        """The result is the id of the snapshot."""
+        """Make the checkout in an empty folder, and return the id of its snapshot."""
         here, tip = _started(origin, folder), "refs/restoring/snapshot"
         refs = (f"+{self.prefix}/refs/*:refs/*", f"{self.prefix}/snapshot:{tip}")
         here(*_FETCH, "--no-tags", "--update-head-ok", "--", self.url, *refs, remote=True)

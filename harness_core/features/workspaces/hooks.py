@@ -85,5 +85,5 @@ class WorkspacesHooks:
             log_failure(self._provider)
 
     def _lock(self, session_id: str) -> Path:
-        """Not the turn's own lock, so that a turn which meets a release waits for it and does not fail."""
+        """The workspace's lock. It is not the session's, so a turn that meets a release waits and does not fail."""
         return self._roots.session_folder(session_id) / "workspace"

@@ -32,8 +32,11 @@ class _WorkspaceRecord(Versioned):
 
 
 class GitWorkspaces(ScratchWorkspaces):
-    """Clones into `folder`, and never writes to an origin. After each turn the work is pushed to the repository
-    `backup`, from which any machine restores it. With `allowed`, an address must lie under one of those."""
+    """Workspaces that are clones under `folder`. It never writes to an origin.
+
+    After each turn the work is pushed to the repository `backup`, from which any machine restores it. With `allowed`,
+    an address must lie under one of those.
+    """
 
     def __init__(self, folder: StrPath, *, backup: StrPath | None = None, allowed: Iterable[str] | None = None) -> None:
         super().__init__(folder)
@@ -49,7 +52,7 @@ class GitWorkspaces(ScratchWorkspaces):
         path = super().prepare(session_id, Workspace(), report)
         for place, repository in wanted.items():
             with storing(path / place):
-                self._bring(session_id, place, repository, report)
+                self._update(session_id, place, repository, report)
         return path
 
     def environment(self, session_id: str) -> Mapping[str, str]:
@@ -80,12 +83,12 @@ class GitWorkspaces(ScratchWorkspaces):
                 Backup(self._backup_url, f"refs/harness/{file_name(session_id)}").delete()
             return
         for place, checkout in self._record(session_id).read().checkouts.items():
-            if _is_spare(self.path(session_id) / place, checkout):
+            if _is_replaceable(self.path(session_id) / place, checkout):
                 self._discard(session_id, place)
         super().release(session_id)
 
     def _placed(self, workspace: Workspace) -> dict[str, Repository]:
-        """By folder. One repository that names no folder is the workspace itself."""
+        """The repositories by their folders. A single one that names no folder is the workspace itself."""
         placed: dict[str, Repository] = {}
         for given in workspace.repositories:
             url = _address(given.url, given.ref)
@@ -99,7 +102,8 @@ class GitWorkspaces(ScratchWorkspaces):
             placed[place] = Repository(url, given.ref)
         return placed
 
-    def _bring(self, session_id: str, place: str, repository: Repository, report: Report) -> None:
+    def _update(self, session_id: str, place: str, repository: Repository, report: Report) -> None:
+        """See that a checkout is in its place, and is not behind its backup."""
         path, known = self.path(session_id) / place, self._record(session_id).read().checkouts.get(place)
         backup, present = self._backup(session_id, place), path.is_dir() and any(path.iterdir())
         if present and not known:
@@ -111,30 +115,33 @@ class GitWorkspaces(ScratchWorkspaces):
                 raise Refused(f"The workspace's backup cannot be read. {error.message}") from error
             report("The backup cannot be read, so the turn goes on with the files that are here.")
             return
-        if present and known and latest in (None, known.saved):
-            if backup and latest != known.saved:
-                self._write(session_id, place, _Checkout(repository, None))
-            return
-        report(f"Restoring {repository.url} from its backup" if latest else f"Cloning {repository.url}")
-        fresh = self._own(session_id) / "fresh"
-        remove_tree(fresh)
+        if not (present and known) or latest not in (None, known.saved):
+            report(f"Restoring {repository.url} from its backup" if latest else f"Cloning {repository.url}")
+            self._replace(session_id, place, repository, backup if latest else None)
+            report(f"{repository.url} is ready")
+        elif backup and latest != known.saved:  # the backup has lost it, so it must be saved again
+            self._write(session_id, place, _Checkout(repository, None))
+
+    def _replace(self, session_id: str, place: str, repository: Repository, backup: Backup | None) -> None:
+        """Make a checkout from its backup or its origin. Work that is there and nowhere else is moved aside."""
+        path, known = self.path(session_id) / place, self._record(session_id).read().checkouts.get(place)
+        remove_tree(fresh := self._own(session_id) / "fresh")
         fresh.mkdir(mode=0o700, parents=True)
-        saved = backup.restore(repository.url, fresh) if backup and latest else None
+        saved = backup.restore(repository.url, fresh) if backup else None
         if not saved:
             clone(repository.url, repository.ref, fresh)
         with snapshot_of(fresh) as snapshot:
             checkout = _Checkout(repository, snapshot.id, saved)
         how = "restored from its backup" if saved else "cloned again"
         notes = [f"{repository.url} was {how}."] if saved or known else []
-        if present and known and _is_spare(path, known):
-            self._discard(session_id, place)
-        elif present:
-            aside = self._own(session_id) / f"kept-{new_id()}"
-            path.rename(aside)
-            notes.append(f"The files that were here held more than the backup, and are now in {aside}.")
+        if known and path.is_dir() and any(path.iterdir()):
+            if _is_replaceable(path, known):
+                self._discard(session_id, place)
+            else:
+                path.rename(aside := self._own(session_id) / f"kept-{new_id()}")
+                notes.append(f"The files that were here held more than the backup, and are now in {aside}.")
         self._write(session_id, place, checkout, *notes)
         fresh.rename(path)
-        report(f"{repository.url} is ready")
 
     def _save(self, session_id: str, place: str, checkout: _Checkout) -> None:
         if backup := self._backup(session_id, place):
@@ -144,7 +151,7 @@ class GitWorkspaces(ScratchWorkspaces):
                     self._write(session_id, place, checkout.replace(safe=snapshot.id, saved=snapshot.id))
 
     def _discard(self, session_id: str, place: str) -> None:
-        """It is moved first, since half a checkout would pass for the agent's deletions."""
+        """Delete a checkout. It is moved first, since half of one would pass for the agent's deletions."""
         spare = self._own(session_id) / "spare"
         remove_tree(spare)
         with storing(spare):
@@ -167,7 +174,7 @@ class GitWorkspaces(ScratchWorkspaces):
         return self.folder / ".sessions" / file_name(session_id)
 
 
-def _is_spare(path: Path, checkout: _Checkout) -> bool:
+def _is_replaceable(path: Path, checkout: _Checkout) -> bool:
     """Whether deleting it would lose nothing. If that cannot be told, it would."""
     with suppress(Refused, OSError), snapshot_of(path) as snapshot:
         return snapshot.id == checkout.safe and snapshot.is_whole()

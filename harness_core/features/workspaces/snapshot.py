@@ -73,7 +73,7 @@ class CheckoutSnapshot:
         )
 
     def _refs(self) -> tuple[str, dict[str, str]]:
-        """git serves a repository's refs without trusting its settings."""
+        """The checkout's branch and refs, through `ls-remote`, which does not trust the repository's settings."""
         branch, refs = "HEAD", {}
         for line in self._git("ls-remote", "--symref", "--", str(self._checkout / ".git")).split("\n"):
             value, _, name = line.partition("\t")
@@ -92,7 +92,7 @@ class CheckoutSnapshot:
         return os.fsdecode(named[1])
 
     def _others(self, *options: str) -> list[str]:
-        """Attachments are kept from the agent's commits, and still go with the workspace."""
+        """The untracked files. Attachments are among them though git ignores them, to go with the workspace."""
         options = "--exclude-standard", "--exclude=!/attachments/**", *options
         return self._git("ls-files", "-z", "--others", *options).split("\0")[:-1]
 

@@ -12,7 +12,7 @@ TRANSPORTS = ["stdio", "application/json", "text/event-stream", "text/plain"]
 
 @pytest.fixture
 def odd(home, monkeypatch):
-    monkeypatch.setattr(f"{CLIENT}.connection._AFTER_DOUBT", 0.2)
+    monkeypatch.setattr(f"{CLIENT}.connection._AFTER_BAD_ANSWER", 0.2)
 
     def add(given=None, transport="stdio", **options):
         if transport == "stdio":

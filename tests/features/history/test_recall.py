@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from harness_core import Harness
 from harness_core.errors import Conflict, UsageError
 from harness_core.search import ranking
+from harness_core.search.terms import term_set, terms
 
 
 def run_of(id, *texts, at="2023-05-08T13:56:00Z", name=None):
@@ -179,3 +180,8 @@ def test_one_long_page_does_not_crowd_out_the_rest(home):
 def test_runs_from_several_time_zones_are_listed_in_order(home):
     store(home.harness, run_of("late", "a", at="2024-01-01T23:30-08:00"), run_of("early", "b", at="2024-01-02t03:00z"))
     assert [run.id for run in home.harness.history.list()] == ["late", "early"]
+
+
+@given(st.text(st.characters() | st.sampled_from("c+# é-1")))
+def test_the_set_of_a_texts_terms_is_found_either_way(text):
+    assert term_set(text) == set(terms(text))

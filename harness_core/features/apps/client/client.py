@@ -46,7 +46,7 @@ MAX_TOOLS = 5000
 _PROBE_SECONDS = 2
 """For the newest handshake, while the older is still to be tried. A program may take longer than this to start."""
 _SPARE_PAGES = 20
-_FORGOTTEN = re.compile(r"(?i)not (?:been |yet )?initiali[sz]ed|before initiali[sz]ation|\bsession\b")
+_NO_SESSION = re.compile(r"(?i)not (?:been |yet )?initiali[sz]ed|before initiali[sz]ation|\bsession\b")
 
 
 class McpClient:
@@ -139,11 +139,11 @@ class McpClient:
             try:
                 return self._send(send)
             except (MCPError, sdk.AuthorizationRequiredError) as error:
-                if not (was_open and self._has_forgotten_us(error)):
+                if not (was_open and self._has_lost_session(error)):
                     raise
             return self._send(send)
 
-    def _has_forgotten_us(self, error: Exception) -> bool:
+    def _has_lost_session(self, error: Exception) -> bool:
         """Whether the server has restarted and did nothing with the request, so that it can go to a new connection.
 
         Servers say so in many ways, so one is believed only if it turns down a harmless request as well. Unless
@@ -151,7 +151,7 @@ class McpClient:
         """
         if not (connection := self._connection) or connection.is_over:
             return False
-        status, says_so = connection.status, bool(_FORGOTTEN.search(str(error)))
+        status, says_so = connection.status, bool(_NO_SESSION.search(str(error)))
         if status in (403, 429) or not (status or says_so):
             return False
         try:
@@ -190,7 +190,7 @@ class McpClient:
         return connection
 
     async def _list(self, client: Client) -> dict[str, AppTool]:
-        """A page that fails, or that leads back to an earlier one, ends the list."""
+        """The server's tools. A page that fails, or that leads back to an earlier one, ends the list."""
         tools: dict[str, AppTool] = {}
         cursor, seen = None, set[str]()
         while True:

@@ -17,10 +17,10 @@ from harness_core.threads import in_thread
 MAX_BYTES = 32 << 20
 MAX_MESSAGES = 20_000
 
-_GOODBYE = 1.0
+_CLOSE_SECONDS = 1.0
 """Seconds that closing waits for a server."""
 
-_AFTER_DOUBT = 2
+_AFTER_BAD_ANSWER = 2
 """Seconds that a request still waits once something has come that looks like its answer and cannot be used."""
 
 
@@ -50,8 +50,9 @@ class McpConnection:
         """Why it ended, where that is known."""
         self.status = 0
         """The HTTP status with which the server turned down the current request."""
-        self.reader = MessageReader(self._note_doubt)
-        self._doubt: tuple[float, str] | None = None
+        self.reader = MessageReader(self._note_bad_answer)
+        self._bad_answer: tuple[float, str] | None = None
+        """When to give up on the current request, and what was wrong with its answer."""
         self.started: Future[Client] = Future()
         self.open_questions = 0
         """The server's questions to the person. While there is one, time does not count against it."""
@@ -60,7 +61,7 @@ class McpConnection:
         self._ended.add_done_callback(lambda _: self._wake.set())
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
-        self._thread = threading.Thread(target=self._live, args=[connect], name="connected app", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=[connect], name="connected app", daemon=True)
         self._thread.start()
 
     @property
@@ -72,7 +73,7 @@ class McpConnection:
             self._bytes = self._messages = self._chatter = self.status = 0
             return await send(self.started.result())
 
-        self._doubt = None
+        self._bad_answer = None
         coroutine = sending()
         try:
             future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
@@ -96,10 +97,10 @@ class McpConnection:
                 if left <= 0:
                     self.stop(f"did not answer within {seconds:g} s, and was stopped.")
                     raise Unanswered(self.reason)
-                if (doubt := self._doubt) and time.monotonic() > doubt[0] and not self.open_questions:
+                if (bad := self._bad_answer) and time.monotonic() > bad[0] and not self.open_questions:
                     if future is self.started:
-                        self.stop(doubt[1])
-                    raise Ended(doubt[1])
+                        self.stop(bad[1])
+                    raise Ended(bad[1])
                 if not self._wake.wait(step := min(left, 0.5)) and not (self.open_questions or self._is_paused()):
                     left -= step
                 self._wake.clear()
@@ -116,7 +117,7 @@ class McpConnection:
             raise Ended(self.reason)
 
     def wants(self, message: bytes | bytearray) -> bool:
-        """Chatter is dropped unread, and only its size counts, since it may be left over from an earlier request."""
+        """Count a message, and say whether to read it. Chatter may be an earlier call's, so only its size counts."""
         if is_chatter(message):
             self._chatter += 1
             return False
@@ -131,12 +132,12 @@ class McpConnection:
 
     def close(self) -> None:
         self.stop("was closed.")
-        self._thread.join(_GOODBYE)
+        self._thread.join(_CLOSE_SECONDS)
 
-    def _note_doubt(self, what: str) -> None:
-        self._doubt = self._doubt or (time.monotonic() + _AFTER_DOUBT, what)
+    def _note_bad_answer(self, what: str) -> None:
+        self._bad_answer = self._bad_answer or (time.monotonic() + _AFTER_BAD_ANSWER, what)
 
-    def _live(self, connect: Callable[[McpConnection], Client]) -> None:
+    def _run(self, connect: Callable[[McpConnection], Client]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             try:
                 runner.run(self._serve(connect))

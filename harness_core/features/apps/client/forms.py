@@ -17,7 +17,7 @@ Ask = Callable[[Question], str | None]
 
 
 def answer(app: str, request: ElicitRequestParams, ask: Ask | None) -> ElicitResult:
-    """With nobody there, the request is declined."""
+    """Put a request to the person. With nobody there, it is declined."""
     fields = request.requested_schema.get("properties", {}) if isinstance(request, ElicitRequestFormParams) else {}
     detail = request.message[:2000]
     if not isinstance(request, ElicitRequestFormParams):
@@ -37,7 +37,7 @@ def answer(app: str, request: ElicitRequestParams, ask: Ask | None) -> ElicitRes
 
 
 def _value(app: str, name: str, field: dict[str, Any], ask: Ask) -> Any:
-    """An empty answer is the default. One of the wrong type is asked for again."""
+    """Ask for one field. An empty answer is the default, and one of the wrong type is asked for again."""
     kind, default = field.get("type", "string"), field.get("default")
     choices = field.get("enum") or [choice.get("const") for choice in field.get("oneOf", ())]
     options = ("true", "false") if kind == "boolean" else tuple(map(str, choices[:100]))

@@ -34,10 +34,10 @@ _read_method = msgspec.json.Decoder(_Method).decode
 
 
 class MessageReader:
-    """Reads one connection's messages. `doubt` is told of what looks like an answer and cannot be used as one."""
+    """Reads one connection's messages, and reports what looks like an answer but cannot be used as one."""
 
-    def __init__(self, doubt: Callable[[str], None]) -> None:
-        self._doubt = doubt
+    def __init__(self, on_bad_answer: Callable[[str], None]) -> None:
+        self._on_bad_answer = on_bad_answer
         self._ids = set[str]()
         self._has_notified = False
         """Many servers answer a notification, with an error that has no id."""
@@ -58,16 +58,16 @@ class MessageReader:
         except ValueError:
             messages = self._mended(text)
         if not messages and "jsonrpc" in text and "method" not in text and not self._may_answer_notification(text):
-            self._doubt("sent an answer that is not valid JSON-RPC.")
+            self._on_bad_answer("sent an answer that is not valid JSON-RPC.")
         for message in messages:
             if not isinstance(message, JSONRPCResponse | JSONRPCError):
                 continue
             if str(message.id) in self._ids:
                 self._has_notified = False
             elif isinstance(message, JSONRPCResponse):
-                self._doubt("answered without the request's id.")
+                self._on_bad_answer("answered without the request's id.")
             elif not self._has_notified or message.error.code == PARSE_ERROR:
-                self._doubt(f"answered without the request's id: {message.error.message}")
+                self._on_bad_answer(f"answered without the request's id: {message.error.message}")
         return messages
 
     def _may_answer_notification(self, text: str) -> bool:
@@ -94,7 +94,7 @@ def is_chatter(data: bytes | bytearray) -> bool:
 
 
 def _unstructured(text: str) -> str:
-    """The SDK copies a structure several times, which takes fifty times the room of its JSON. A text it leaves be."""
+    """A message with its structured content as text. The SDK's copies of a structure take fifty times its size."""
     if '"structuredContent"' in text:
         with suppress(ValueError, RecursionError):
             match msgspec.json.decode(text):

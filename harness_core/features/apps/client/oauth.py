@@ -33,7 +33,7 @@ class Login:
         self._settings: sdk.ServerSettings | None = None
 
     def auth(self) -> sdk.UserAuth:
-        """It never opens a browser: a request that needs a login raises."""
+        """What signs the requests. It never opens a browser: a request that needs a login raises."""
         try:
             app = sdk.OAuthApp(
                 self._product_name,
@@ -86,7 +86,7 @@ class Login:
         )
 
     async def _pinned_issuer(self) -> str:
-        """The one that the server first named, so that it cannot later have the client's secret sent elsewhere."""
+        """The issuer that the server first named, so that it cannot later have the client's secret sent elsewhere."""
         key = sdk.StoreKey(kind="issuer", id=f"{self._url} {self._options.client_id}")
         if (issuer := await self._store.get(key)) is None:
             anonymous = sdk.OAuthApp(self._product_name, store=sdk.InMemoryOAuthStore())

@@ -55,7 +55,7 @@ def unstructured(result: Json) -> Json:
 
 
 def _introduction(given: Json) -> Json:
-    """Only what is used. A server that declares no tools is still asked for them."""
+    """What is used of an answer to `initialize`. A server that declares no tools is still asked for them."""
     instructions = given.get("instructions")
     return {
         "protocolVersion": str(given.get("protocolVersion") or "2024-11-05"),
@@ -66,7 +66,7 @@ def _introduction(given: Json) -> Json:
 
 
 def _listing(given: Json, fits: Fits) -> Json:
-    """A tool with no name cannot be called, and is the only kind that is left out."""
+    """A mended list of tools. Only one with no name is left out, since it cannot be called."""
     named = (
         tool for tool in _items(given.get("tools")) if isinstance(tool, dict) and isinstance(tool.get("name"), str)
     )
@@ -91,7 +91,7 @@ def _tool(given: Json, fits: Fits) -> Json:
 
 
 def _outcome(given: Json, fits: Fits) -> Json:
-    """What is not a block of a known kind is passed on as text."""
+    """A mended result of a call. What is not a block of a known kind is passed on as text."""
     blocks = _items(given.get("content"))
     if "content" not in given:
         blocks = _items({key: value for key, value in given.items() if key not in ("isError", "_meta")} or None)
@@ -132,7 +132,7 @@ def as_tool_result(result: CallToolResult) -> ToolResult:
 
 
 def _is_among(data: Any, texts: list[str]) -> bool:
-    """Servers are told to repeat structured content as text, and many wrap a plain value in an object of one key."""
+    """Whether a text repeats the structured content, or the plain value that it wraps in an object of one key."""
     forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
     decoded = [_decoded(text) for text in texts]
     return bool(texts) and any(form in texts or form in decoded or form in (texts, decoded) for form in forms)
@@ -155,7 +155,7 @@ def _text(block: ContentBlock) -> str:
 
 
 def _image(data: str) -> Image | None:
-    """A provider refuses every later request of a conversation that holds a bad image."""
+    """The image, if it is one. A provider refuses every later request of a conversation that holds a bad one."""
     try:
         raw = binascii.a2b_base64(data, strict_mode=True) if len(data) <= _MAX_IMAGE else b""
     except ValueError:

@@ -51,7 +51,7 @@ def _guarded(name: str, keyword: Callable[..., Any], deadline: float) -> Callabl
 
 
 def _pattern(pattern: str, instance: object) -> Iterator[ValidationError]:
-    """Rust's engine takes linear time, and refuses a pattern that it cannot match so."""
+    """Match with Rust's engine, which takes linear time and refuses a pattern that it cannot match so."""
     if not isinstance(instance, str):
         return
     if len(pattern) > _MAX_PATTERN:
@@ -62,7 +62,7 @@ def _pattern(pattern: str, instance: object) -> Iterator[ValidationError]:
 
 
 def _one_dialect(schema: Any) -> Any:
-    """Under a `$schema`, the library would go back to its own unguarded keywords."""
+    """A schema without any `$schema`, under which the library would go back to its own unguarded keywords."""
     if isinstance(schema, dict):
         return {
             key: _one_dialect(value) for key, value in schema.items() if key != "$schema" or isinstance(value, dict)

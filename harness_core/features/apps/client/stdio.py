@@ -65,7 +65,7 @@ class _ServerProcess:
         await self._give_up("closed its output")
 
     async def watch(self) -> None:
-        """A child of the server may hold its output open after it has died."""
+        """Notice that the server has died, even while a child of it holds its output open."""
         while self._process.poll() is None:
             await anyio.sleep(1)
         await anyio.sleep(_GRACE)
@@ -122,7 +122,7 @@ class _ServerProcess:
                 await incoming.send(SessionMessage(message))
 
     def _note(self, text: bytes) -> None:
-        """Only whole lines are kept, because part of a secret would not be recognised."""
+        """Keep the end of what it printed, in whole lines, because part of a secret would not be redacted."""
         self._last_words += text
         if len(self._last_words) > _LAST_WORDS:
             self._last_words = self._last_words[-_LAST_WORDS:].partition(b"\n")[2]
