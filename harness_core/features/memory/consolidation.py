@@ -20,9 +20,11 @@ from harness_core.features.authors import Author, Viewer
 from harness_core.features.history.runs import RunMessage, is_whole, messages_in
 from harness_core.features.inbox.inbox import MAX_WAITING, Inbox
 from harness_core.features.memory.tools import MemoryTools
+from harness_core.features.wiki.credentials import may_have_credential
 from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.search import PageSearch
 from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.features import FeatureHooks
 from harness_core.host.plugin_host import PluginHost
 from harness_core.models.models import Models
 from harness_core.plugins.eligibility import RunPlugins
@@ -98,6 +100,7 @@ class Consolidation:
         models: Models,
         tools: MemoryTools,
         pages: PageSearch,
+        features: FeatureHooks,
         container: Container,
         model: str | None,
         choice: RunPlugins | None,
@@ -108,6 +111,7 @@ class Consolidation:
         self._models = models
         self._tools = tools
         self._pages = pages
+        self._features = features
         self._container = container
         self._model_name = model
         self._choice = choice
@@ -122,6 +126,8 @@ class Consolidation:
             locked_unless_busy(self._journal.path, "Another process is consolidating."),
             closing(self._context.resources),
         ):
+            self._models.hide_keys(self._context.redactor)
+            self._features.hide_secrets(redactor=self._context.redactor)
             progress = {line.run_id: line for line in self._journal.read()}
             new = self._unread({file_name(line.run_id) for line in progress.values() if line.finished})
             read, refused = 0, dict[str, ModelError]()
@@ -171,9 +177,10 @@ class Consolidation:
 
     def _review(self, run: RunFile, part: str) -> None:
         known = self._pages.search(part, Viewer.agent(run.caller), 15, ["fact", "block"])
-        listed = "\n".join(f"{hit.path}: {hit.text[:500]}" for hit in known) or "Nothing."
+        lines = (f"{hit.path}: {hit.text[:500]}" for hit in known if not may_have_credential(hit.text))
+        listed = "\n".join(lines) or "Nothing."
         prompt = f"# Already known\n{listed}\n\n# The conversation, on {run.started_at[:10]}\n{part}"
-        messages: list[Message] = [UserMessage(prompt)]
+        messages: list[Message] = [UserMessage(self._context.redactor.text(prompt))]
         author = Author(run.caller, run.id)
         gate = self._container.call(EvidenceGate, author=author, seen=(), hold="It was found by consolidation.")
         requests = self._requests_for(run)

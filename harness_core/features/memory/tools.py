@@ -5,7 +5,7 @@ from contextlib import suppress
 from harness_core.errors import StorageError
 from harness_core.features.authors import Viewer
 from harness_core.features.memory.facts import FactStore, NewFact, block_path, identity_of
-from harness_core.features.wiki.credentials import has_credential, may_have_credential, without_credentials
+from harness_core.features.wiki.credentials import has_credential, may_have_credential
 from harness_core.features.wiki.gate import EvidenceGate
 from harness_core.features.wiki.paths import page_owner
 from harness_core.features.wiki.search import PageSearch
@@ -52,8 +52,7 @@ class MemoryTools:
         def save() -> str:
             return facts.save(fact, gate.author, verdict.evidence).path
 
-        title, same_as = without_credentials(text), [fact.identity, fact.supersedes]
-        told = gate.save_or_propose("memory", title, fact, verdict, save, same_as)
+        told = gate.save_or_propose("memory", text, fact, verdict, save, same_as=[fact.identity, fact.supersedes])
         with suppress(StorageError):  # the fact is saved, even if the index cannot be written
             told += "" if fact.supersedes else self._older(fact, gate.viewer)
         return told

@@ -65,6 +65,7 @@ class EvidenceGate:
         """Save a change that is beyond doubt, or else propose it. The result is what the agent is told."""
         if verdict.doubt is None:
             return f"Saved in {save()}."
+        title = without_credentials(title)
         item = self._inbox.propose(kind, title, change, self.author, verdict.doubt, verdict.evidence, same_as)
         self.proposed.append(item)
         return f"Not saved yet. {verdict.doubt} It waits in the person's Inbox as {item.id}."

@@ -98,3 +98,12 @@ def test_cancelling_ends_it_and_leaves_the_run_to_be_read_again(home):
         consolidate(home, lambda text: cancel.cancel() or TEA, cancel=cancel)
     assert home.harness.inbox.list() == []
     assert len(consolidate(home, TEA, "Nothing more.").proposed) == 1
+
+
+def test_the_model_is_shown_no_credential_of_a_known_fact_and_no_secret(home):
+    for fact in ("is in the hall", "password is zanzibar77", "is called quetzalcoatl"):
+        home.harness.memory.save(f"My router {fact}.")
+    home.run("Noted.", prompt="My router is slow.")
+    home.harness.secrets.set("NAME", "quetzalcoatl")
+    consolidate(home, "Nothing.")
+    assert "in the hall" in home.sent() and "called [redacted NAME]" in home.sent() and "zanzibar" not in home.sent()
