@@ -22,6 +22,7 @@ _LOOKS_SECRET = (
     r"""(?i)(://[^/\s:@]*:)[^/\s]+(?=@)"""
     r"""|(\bbearer |(?:key|token|secret|passw(?:or)?d|pwd)["']? ?[=:] ?)(?:"[^"]*"|'[^']*'|[^\s&;]+)"""
 )
+_USER_IN_URL = r"""(?:(?<=://)(?=[^/\s"@]*:)|(?i:(?<=http://)|(?<=https://)))[^/\s"]*@"""
 _MIN_KEY = 8
 _MIN_PIECE = 8
 _MIN_LINE = 16
@@ -112,8 +113,8 @@ def _start_of_unfinished(form: str, text: str) -> int:
 
 
 def without_credentials(text: str) -> str:
-    """The text without the user and the password of any URL in it."""
-    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+    """The text without the user and the password of any URL in it. A user alone stays, unless it may be a token."""
+    return re.sub(_USER_IN_URL, "", text) if "@" in text else text
 
 
 def safe_to_record(error: BaseException) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from harness_core.ports.presets import KEY_VARIABLES
+from harness_core.redaction import without_credentials
 
 _OWN = r"HARNESS_\w*(KEY|TOKEN|SECRET|PASSWORD|DATABASE)|BRAVE_API_KEY$"
 _SHORTEST_KEY = 12
@@ -38,7 +39,6 @@ _SHORT_PASSWORD = rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p|-p(?=[A-Z'\"]|[a-z
 """MySQL's `-pSECRET`. It follows the user's name, or else looks unlike `-pthread` and `-p8080`."""
 _CHOICE = r"[^\W_]{1,11}|[a-z_.-]*/[a-z\d_./:-]*"
 """A word or a path, which after a vague name is no credential: `-DSORT_KEY=name`, `--with-auth tests/unit`."""
-_USER_IN_URL = r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]+@"
 _SERVICES = """
     SSH_AGENT_PID GPG_AGENT_INFO DBUS_SESSION_BUS_ADDRESS DOCKER_HOST CONTAINER_HOST DISPLAY WAYLAND_DISPLAY XAUTHORITY
     TMUX TMUX_PANE STY XDG_RUNTIME_DIR WSL_INTEROP VSCODE_IPC_HOOK_CLI VSCODE_GIT_IPC_HANDLE GIT_ASKPASS SSH_ASKPASS
@@ -65,19 +65,19 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
             kept[name] = "" if is_secret or _is_secret_setting(f"{setting}={value}") else value
         elif name.startswith("GIT_CONFIG_KEY_") or not (is_secret or name in services or _is_secret(name, value)):
             kept[name] = value
-    return {name: re.sub(_USER_IN_URL, "", value) if "@" in value else value for name, value in kept.items()}
+    return {name: without_credentials(value) for name, value in kept.items()}
 
 
 def without_secret_settings(text: str) -> str:
     """A file of settings, such as git's or npm's, without the lines that hold tokens and passwords."""
     lines = r"(?:.*\\\r?\n)*.*"  # a backslash continues one
-    return re.sub(lines, lambda line: "" if _is_secret_setting(line[0]) else line[0], re.sub(_USER_IN_URL, "", text))
+    return re.sub(lines, lambda line: "" if _is_secret_setting(line[0]) else line[0], without_credentials(text))
 
 
 def holds_secret(text: str) -> bool:
     """Whether a script, or settings in any format, plainly have a credential in them."""
     assigned = re.findall(r"""\b(\w++)["']?[ \t]*+[=:][ \t]*+["']?[^\s"'$]""", text)
-    has_value = re.search(rf"{_SECRET_VALUE}|{_USER_IN_URL}|/t/[\w-]+/", text)  # the last is conda's form
+    has_value = re.search(rf"{_SECRET_VALUE}|/t/[\w-]+/", text) or without_credentials(text) != text  # conda has /t/
     return bool(has_value) or any(re.search(_SECRET_NAME, name.upper()) for name in assigned)
 
 
