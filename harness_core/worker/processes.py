@@ -10,6 +10,7 @@ from contextlib import suppress
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+AT_FDCWD, AT_SYMLINK_NOFOLLOW = -100, 0x100
 
 COMMAND_VARIABLE = "HARNESS_COMMAND"
 """Holds the id of the agent's command that a process descends from."""

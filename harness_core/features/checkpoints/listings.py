@@ -12,9 +12,9 @@ import msgspec
 
 from harness_core.features.checkpoints.store import PathState
 from harness_core.storage.files import is_settled
-from harness_core.worker.processes import libc
+from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, libc
 
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+_STATX_BTIME = 0x800
 
 
 class FileStatus(msgspec.Struct, array_like=True, gc=False):
@@ -90,7 +90,7 @@ def _born(path: bytes) -> int | None:
         if sys.platform != "linux":
             return int(os.lstat(path).st_birthtime * 1e9)
         answer = ctypes.create_string_buffer(256)
-        libc.statx(_AT_FDCWD, path, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer)
+        libc.statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer)
         given, seconds, nanoseconds = struct.unpack_from("I76xqI", answer)
         if given & _STATX_BTIME:
             return int(seconds * 1_000_000_000 + nanoseconds)

@@ -1,12 +1,16 @@
-"""A system call that waits for the supervisor."""
+"""A system call that waits for the supervisor: its arguments, the files that they name, and its answer."""
 
 import errno
 import fcntl
 import os
+import stat
 import struct
 from contextlib import suppress
+from typing import NamedTuple
 
 from harness_core.worker.confine import seccomp
+from harness_core.worker.confine.bounds import within
+from harness_core.worker.processes import AT_FDCWD
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTICE = struct.Struct("=QI4xi12x6Q")
@@ -14,6 +18,21 @@ _ANSWER = struct.Struct("=Q8xiI")
 _ADDITION = struct.Struct("=QIIII")
 _CONTINUE, _AT_NUMBER, _AS_RESULT = 1, 1, 2
 _PATH_MAX = 4096
+_MAX_LINKS = 40
+
+
+class LeftToKernel(Exception):
+    """The supervisor has nothing to add to a call: Landlock allows or refuses it."""
+
+
+class Entry(NamedTuple):
+    """A name in a folder that is held open, so that nothing on the way can be swapped once it is checked."""
+
+    folder: int
+    name: str
+    path: str
+    kind: int
+    """Its type as `stat` gives it; 0 if nothing has the name."""
 
 
 class SystemCall:
@@ -28,6 +47,7 @@ class SystemCall:
         self._id, self.pid, number, *values = _NOTICE.unpack(fcntl.ioctl(listener, _RECEIVE, bytes(_NOTICE.size)))
         self.name = seccomp.names()[number]
         self.arguments: dict[str, int] = dict(zip(seccomp.SUPERVISED[self.name].split(), values, strict=False))
+        self._held: list[int] = []
 
     def integer(self, name: str, default: int = 0) -> int:
         """An argument of C's type `int`."""
@@ -53,13 +73,55 @@ class SystemCall:
     def text(self, name: str) -> str:
         return os.fsdecode(self.memory(name, _PATH_MAX).partition(b"\0")[0])
 
-    def fact(self, file: str, name: bytes) -> int:
-        """An octal field of one of the process's files in /proc."""
-        descriptor = os.open(f"/proc/{self.pid}/{file}", os.O_RDONLY)
+    def new_mode(self) -> int:
+        """That of the file which the call would make."""
+        return self.integer("mode") & 0o1777 & ~self._fact("status", b"Umask")
+
+    def way_to(self, name: str, folder: str = "folder") -> str:
+        """A path that leads the supervisor where `name` leads the caller, from the argument `folder` if it has one."""
+        if not name.startswith("/"):
+            number = self.integer(folder, AT_FDCWD)
+            start = f"/proc/{self.pid}/cwd" if number == AT_FDCWD else f"/proc/{self.pid}/fd/{number}"
+            return f"{start}/{name}" if name else start
+        for alias, own in (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/")):
+            if name.startswith(alias):
+                return f"/proc/{self.pid}/{own}{name.removeprefix(alias)}"
+        return name
+
+    def look_up(self, prefix: str = "", *, follow: bool = False) -> Entry:
+        """What the arguments `path` and `folder` name. With `follow`, a link at the end is followed too."""
+        if name := self.text(f"{prefix}path"):
+            path = self.way_to(name, f"{prefix}folder")
+            for _ in range(_MAX_LINKS):
+                entry = self._entry_at(path, follow)
+                if not follow or entry.kind != stat.S_IFLNK:
+                    return entry
+                target = os.readlink(entry.name, dir_fd=entry.folder)
+                if within(entry.path, ["/proc"]) and not (target.startswith("/") and os.path.exists(target)):
+                    break  # a pipe, or a file that has lost its name
+                path = self.way_to(os.path.join(os.path.dirname(entry.path), target))
+        raise FileNotFoundError(errno.ENOENT, "No such file")
+
+    def entry(self, prefix: str = "", *, follow: bool = False) -> Entry:
+        """As `look_up`, but a failure is left to the kernel, which gives the right error."""
         try:
-            return int(os.read(descriptor, 256).partition(b"\n%s:" % name)[2].split(maxsplit=1)[0], 8)
-        finally:
-            os.close(descriptor)
+            return self.look_up(prefix, follow=follow)
+        except OSError as error:
+            raise LeftToKernel from error
+
+    def new_entry(self) -> Entry:
+        if (entry := self.entry()).kind:
+            raise FileExistsError(errno.EEXIST, "File exists")
+        return entry
+
+    def hold(self, descriptor: int) -> int:
+        """Keep a descriptor open until `release`."""
+        self._held.append(descriptor)
+        return descriptor
+
+    def release(self) -> None:
+        while self._held:
+            os.close(self._held.pop())
 
     def holds_terminal(self, number: str) -> bool:
         """Whether the process has the master of this pseudo-terminal open."""
@@ -86,9 +148,30 @@ class SystemCall:
 
     def replace(self, number: int, descriptor: int) -> None:
         """Put a copy of a descriptor in the place of one of the process's, with that one's flags."""
-        flags = self.fact(f"fdinfo/{number}", b"flags")
+        flags = self._fact(f"fdinfo/{number}", b"flags")
         os.set_blocking(descriptor, not flags & os.O_NONBLOCK)
         self._add(_AT_NUMBER, descriptor, number, flags)
+
+    def _entry_at(self, path: str, follow: bool) -> Entry:
+        parent, name = os.path.split(path.rstrip("/"))
+        if name in ("", ".", "..") or (follow and path.endswith("/")):
+            parent, name = path, "."
+        folder = self.hold(os.open(parent, os.O_PATH | os.O_DIRECTORY))
+        real = os.readlink(f"/proc/self/fd/{folder}")
+        try:
+            kind = stat.S_IFMT(os.lstat(name, dir_fd=folder).st_mode)
+        except FileNotFoundError:
+            kind = 0
+        slash = "/" if path.endswith("/") else ""  # the kernel must see it: it demands a folder
+        return Entry(folder, name + slash, real if name == "." else os.path.join(real, name), kind)
+
+    def _fact(self, file: str, name: bytes) -> int:
+        """An octal field of one of the process's files in /proc."""
+        descriptor = os.open(f"/proc/{self.pid}/{file}", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 256).partition(b"\n%s:" % name)[2].split(maxsplit=1)[0], 8)
+        finally:
+            os.close(descriptor)
 
     def _add(self, how: int, descriptor: int, number: int, flags: int) -> None:
         addition = _ADDITION.pack(self._id, how, descriptor, number, flags & os.O_CLOEXEC)

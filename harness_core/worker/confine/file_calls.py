@@ -7,39 +7,24 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
-from harness_core.worker.confine.calls import SystemCall
+from harness_core.worker.confine.calls import Entry, LeftToKernel, SystemCall
 from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
-from harness_core.worker.processes import libc
+from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, libc
 
 if TYPE_CHECKING:
     from harness_core.worker.confine.append_only import AppendOnly
 
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x200, 0x400
+_AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x200, 0x400
 _NO_REPLACE, _EXCHANGE = 1, 2
-_MAX_LINKS = 40
 _KERNEL = ("/dev", "/proc", "/sys")
 """What is opened here depends on who opens it, so the supervisor leaves it to the kernel."""
 _SHARED_MEMORY = "/dev/shm"
 _TERMINALS = "/dev/pts/"
-
-
-class _LeftToKernel(Exception):
-    """The supervisor has nothing to add to a call: Landlock allows or refuses it."""
-
-
-class _Entry(NamedTuple):
-    """A name in a folder that is held open, so that nothing on the way can be swapped once it is checked."""
-
-    folder: int
-    name: str
-    path: str
-    kind: int
-    """Its type as `stat` gives it; 0 if nothing has the name."""
 
 
 class FileCalls:
@@ -61,7 +46,6 @@ class FileCalls:
         self._projects = [path for path in bounds.write if not (mounted and path in ("/tmp", _SHARED_MEMORY))]
         self._clones: set[str] = set()
         """The folders in which a repository was started while they were empty. A clone brings its own settings."""
-        self._held: list[int] = []
         self.waiting: list[SystemCall] = []
         """Calls that open a named pipe which has no reader yet."""
         kinds: dict[str, Callable[[SystemCall], None]] = {
@@ -81,13 +65,12 @@ class FileCalls:
     def answer(self, call: SystemCall) -> None:
         try:
             self._handlers[call.name](call)
-        except _LeftToKernel:
+        except LeftToKernel:
             call.proceed()
         except OSError as error:
             call.finish(error.errno or errno.EPERM)
         finally:
-            while self._held:
-                os.close(self._held.pop())
+            call.release()
 
     def retry(self) -> None:
         waiting, self.waiting = self.waiting, []
@@ -102,11 +85,11 @@ class FileCalls:
     def _open(self, call: SystemCall) -> None:
         flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
         if self._is_routine(call, flags):
-            raise _LeftToKernel
+            raise LeftToKernel
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
-        entry = self._entry(call, follow=not (flags & os.O_NOFOLLOW or is_exclusive))
+        entry = call.entry(follow=not (flags & os.O_NOFOLLOW or is_exclusive))
         if flags & os.O_PATH or not (entry.kind or flags & os.O_CREAT):
-            raise _LeftToKernel
+            raise LeftToKernel
         if not flags & seccomp.WRITING:
             self._check_reading(entry)
         elif not self._is_mounted and entry.path.startswith(_TERMINALS) and call.holds_terminal(entry.name):
@@ -114,10 +97,10 @@ class FileCalls:
         elif flags & os.O_TMPFILE == os.O_TMPFILE and not self._bounds.is_own(entry.path):
             raise OSError(errno.EOPNOTSUPP, "Programs take this as the cue to give the file a name")
         elif entry.kind not in (0, stat.S_IFREG, stat.S_IFIFO) or (entry.kind and is_exclusive):
-            raise _LeftToKernel
+            raise LeftToKernel
         elif self._is_in_history(entry):
-            opened = _unmasked(self._history.open, entry.path, flags, _new_mode(call))
-            return call.give(self._hold(opened), flags) if opened else self._refuse(entry.path)
+            opened = _unmasked(self._history.open, entry.path, flags, call.new_mode())
+            return call.give(call.hold(opened), flags) if opened else self._refuse(entry.path)
         elif not entry.kind and entry.name in ("config", ".git") and self._is_in_new_repository(entry.path):
             flags = flags & ~(os.O_ACCMODE | os.O_TRUNC)  # some tools start with an empty one, which stays empty
         elif flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC) == os.O_RDWR and self._is_protected_file(entry):
@@ -127,8 +110,8 @@ class FileCalls:
             self._check_writing(entry)
         extra = os.O_NOFOLLOW | (os.O_NONBLOCK if entry.kind == stat.S_IFIFO else 0)
         try:
-            mode = 0 if entry.kind else _new_mode(call)
-            opened = self._hold(_unmasked(os.open, entry.name, flags | extra, mode, dir_fd=entry.folder))
+            mode = 0 if entry.kind else call.new_mode()
+            opened = call.hold(_unmasked(os.open, entry.name, flags | extra, mode, dir_fd=entry.folder))
         except OSError as error:
             if error.errno != errno.ENXIO or flags & os.O_NONBLOCK:
                 raise
@@ -137,53 +120,54 @@ class FileCalls:
             os.set_blocking(opened, not flags & os.O_NONBLOCK)
         return call.give(opened, flags)
 
-    def _open_terminal(self, call: SystemCall, entry: _Entry, flags: int) -> None:
-        """One whose other end the caller holds. That is checked again once its number cannot pass to the person's."""
-        opened = self._hold(os.open(entry.name, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK, dir_fd=entry.folder))
+    def _open_terminal(self, call: SystemCall, entry: Entry, flags: int) -> None:
+        """Open a pseudo-terminal whose master the caller holds. Its number could pass to another, so check again."""
+        opened = call.hold(os.open(entry.name, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK, dir_fd=entry.folder))
         if not call.holds_terminal(entry.name):
-            raise _LeftToKernel
+            raise LeftToKernel
         os.set_blocking(opened, not flags & os.O_NONBLOCK)
         call.give(opened, flags)
 
     def _truncate(self, call: SystemCall) -> None:
-        entry = self._entry(call, follow=True)
+        """Before Linux 6.2 Landlock would let it pass, so it is never left to the kernel."""
+        entry = call.look_up(follow=True)
         if entry.kind != stat.S_IFREG:
             raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
-        self._check(entry.path)  # before Linux 6.2, Landlock would let it pass
+        self._check(entry.path)
         self._notices.give(entry.path)
-        opened = self._hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
+        opened = call.hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
         call.finish()
 
     def _make_folder(self, call: SystemCall) -> None:
-        entry = self._new_entry(call)
+        entry = call.new_entry()
         if not (self._is_in_history(entry) and self._history.may_make_folder(entry.path)):
             self._check_writing(entry, is_folder=True)
         if entry.name == ".git" and self._is_unused(entry):
             self._clones.add(os.path.dirname(entry.path))
-        _unmasked(os.mkdir, entry.name, _new_mode(call), dir_fd=entry.folder)
+        _unmasked(os.mkdir, entry.name, call.new_mode(), dir_fd=entry.folder)
         call.finish()
 
     def _make_node(self, call: SystemCall) -> None:
-        entry, kind = self._new_entry(call), stat.S_IFMT(call.integer("mode") & 0xFFFF)
+        entry, kind = call.new_entry(), stat.S_IFMT(call.integer("mode") & 0xFFFF)
         if kind not in (0, stat.S_IFREG, stat.S_IFIFO):
-            raise _LeftToKernel
+            raise LeftToKernel
         self._check_writing(entry)
-        _unmasked(os.mknod, entry.name, kind | _new_mode(call), dir_fd=entry.folder)
+        _unmasked(os.mknod, entry.name, kind | call.new_mode(), dir_fd=entry.folder)
         call.finish()
 
     def _make_symlink(self, call: SystemCall) -> None:
-        entry = self._new_entry(call)
+        entry = call.new_entry()
         self._check_writing(entry)
         self._check_arrival(entry.path, stat.S_IFLNK)
         os.symlink(call.text("text"), entry.name, dir_fd=entry.folder)
         call.finish()
 
     def _link(self, call: SystemCall) -> None:
-        old = self._entry(call, "old_", follow=bool(call.integer("flags") & _AT_SYMLINK_FOLLOW))
-        new = self._new_entry(call)
+        old = call.entry("old_", follow=bool(call.integer("flags") & _AT_SYMLINK_FOLLOW))
+        new = call.new_entry()
         if not old.kind:
-            raise _LeftToKernel
+            raise LeftToKernel
         if not self._may_write(old.path):  # tools take this error as the cue to copy
             raise OSError(errno.EXDEV, "A second name would open the file to writing")
         self._check(new.path)
@@ -193,16 +177,16 @@ class FileCalls:
         call.finish()
 
     def _rename(self, call: SystemCall) -> None:
-        old, new, flags = self._entry(call, "old_"), self._entry(call), call.integer("flags")
+        old, new, flags = call.entry("old_"), call.entry(), call.integer("flags")
         if not old.kind or flags & ~(_NO_REPLACE | _EXCHANGE):
-            raise _LeftToKernel
+            raise LeftToKernel
         if self._is_in_history(old):
             if flags and new.kind:
                 raise FileExistsError(errno.EEXIST, "File exists")
             return call.finish() if self._history.rename(old.path, new.path) else self._refuse(new.path)
         is_config = old.kind == stat.S_IFREG and (old.name, new.name, flags) == ("config.lock", "config", 0)
         if is_config and old.path == f"{new.path}.lock" and self._is_in_new_repository(new.path):
-            self._replace_config(new)
+            self._replace_config(call, new)
             return call.finish()
         is_saving = old.kind == stat.S_IFREG and not flags and self._bounds.is_companion(old.path)
         for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
@@ -221,21 +205,21 @@ class FileCalls:
             os.rename(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder)
         return call.finish()
 
-    def _replace_config(self, config: _Entry) -> None:
+    def _replace_config(self, call: SystemCall, config: Entry) -> None:
         """It is copied, since whoever wrote it may still have it open."""
         reading = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        content = os.read(self._hold(os.open("config.lock", reading, dir_fd=config.folder)), git.MAX_CONFIG)
+        content = os.read(call.hold(os.open("config.lock", reading, dir_fd=config.folder)), git.MAX_CONFIG)
         if not git.is_harmless(content):
             self._refuse(config.path)
         os.unlink("config.lock", dir_fd=config.folder)
-        copy = self._hold(os.open("config.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=config.folder))
+        copy = call.hold(os.open("config.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=config.folder))
         os.write(copy, content)
         os.rename("config.lock", "config", src_dir_fd=config.folder, dst_dir_fd=config.folder)
 
     def _remove(self, call: SystemCall) -> None:
-        entry = self._entry(call)
+        entry = call.entry()
         if not entry.kind or self._bounds.is_own(entry.path):
-            raise _LeftToKernel
+            raise LeftToKernel
         is_folder = call.name == "rmdir" or call.integer("flags") & _AT_REMOVEDIR
         if self._is_in_history(entry) and not is_folder and self._history.may_remove(entry.path):
             self._history.remove(entry.path)
@@ -254,15 +238,15 @@ class FileCalls:
     def _change_metadata(self, call: SystemCall) -> None:
         """Landlock does not see these calls, so none is left to the kernel, unless mounts stand in its place."""
         name = call.text("path") if call.arguments.get("path") else ""
-        is_link = name and (call.name == "lchown" or call.integer("flags") & _AT_SYMLINK_NOFOLLOW)
+        is_link = name and (call.name == "lchown" or call.integer("flags") & AT_SYMLINK_NOFOLLOW)
         flags = os.O_PATH | (os.O_NOFOLLOW if is_link else 0)
-        held = self._hold(os.open(_as_seen_by(call, name, call.integer("folder", _AT_FDCWD)), flags))
+        held = call.hold(os.open(call.way_to(name), flags))
         handle = f"/proc/self/fd/{held}"
         path = os.readlink(handle)
         if "mode" in call.arguments and not self._bounds.is_own(path):
             self._notices.give(path)
         if self._is_mounted and not within(path, self._bounds.append_only):
-            raise _LeftToKernel
+            raise LeftToKernel
         kind = stat.S_IFMT(os.fstat(held).st_mode)
         if kind in (stat.S_IFCHR, stat.S_IFBLK) or not (
             self._bounds.may_write(path) or path in self._shared_memory or self._is_upkeep(call, path)
@@ -274,7 +258,7 @@ class FileCalls:
             os.chown(handle, call.integer("user"), call.integer("group"))
         else:
             times = call.memory("times", 32).ljust(32, b"\0") if call.arguments["times"] else None
-            if libc.utimensat(_AT_FDCWD, handle.encode(), times, 0) < 0:
+            if libc.utimensat(AT_FDCWD, handle.encode(), times, 0) < 0:
                 raise OSError(ctypes.get_errno(), "Cannot set the times")
         call.finish()
 
@@ -282,7 +266,7 @@ class FileCalls:
         """git knows an unchanged file by its status. By that of a mask, it could neither stash, rebase nor add all."""
         with suppress(OSError):
             if not self._masked_names.isdisjoint((name := call.text("path")).split("/")):
-                folder, last = os.path.split(_as_seen_by(call, name, call.integer("folder", _AT_FDCWD)))
+                folder, last = os.path.split(call.way_to(name))
                 if status := self._statuses.get(path := os.path.join(os.path.realpath(folder), last)):
                     call.fill("status", status)
                     return call.finish()
@@ -290,15 +274,15 @@ class FileCalls:
                     return call.finish(errno.EACCES)
         return call.proceed()
 
-    def _is_unused(self, entry: _Entry) -> bool:
+    def _is_unused(self, entry: Entry) -> bool:
         """Whether it would be the first in its folder, which is not one that the person has opened."""
         return os.path.dirname(entry.path) not in self._projects and not os.listdir(f"/proc/self/fd/{entry.folder}")
 
-    def _is_protected_file(self, entry: _Entry) -> bool:
+    def _is_protected_file(self, entry: Entry) -> bool:
         is_in_sight = within(entry.path, self._bounds.write) and self._bounds.may_read(entry.path)
         return entry.kind == stat.S_IFREG and is_in_sight and not self._may_write(entry.path)
 
-    def _is_in_history(self, entry: _Entry) -> bool:
+    def _is_in_history(self, entry: Entry) -> bool:
         return within(entry.path, self._bounds.append_only)
 
     def _is_upkeep(self, call: SystemCall, path: str) -> bool:
@@ -322,20 +306,20 @@ class FileCalls:
             return within(path, self._plainly_readable) and "/../" not in path
         return False
 
-    def _check_reading(self, entry: _Entry) -> None:
+    def _check_reading(self, entry: Entry) -> None:
         """Return only if the supervisor has to open it."""
         if entry.kind not in (stat.S_IFREG, stat.S_IFDIR) or self._is_kernels(entry.path):
-            raise _LeftToKernel
+            raise LeftToKernel
         if not self._bounds.may_read(entry.path):
             record.add(self._bounds.record, Refusal("read", entry.path))
-            raise _LeftToKernel
+            raise LeftToKernel
         if not (within(entry.path, self._partly_readable) or self._bounds.is_companion(entry.path)):
-            raise _LeftToKernel
+            raise LeftToKernel
 
-    def _check_writing(self, entry: _Entry, *, is_folder: bool = False) -> None:
+    def _check_writing(self, entry: Entry, *, is_folder: bool = False) -> None:
         """Return only if the supervisor has to make the change."""
         if self._bounds.is_own(entry.path):
-            raise _LeftToKernel
+            raise LeftToKernel
         if not self._may_write(entry.path, is_folder=is_folder):
             self._leave_or_refuse(entry.path)
         if not is_folder and holds(entry.path, self._bounds.frozen):
@@ -357,7 +341,7 @@ class FileCalls:
         if kind == stat.S_IFLNK and self._bounds.is_companion(path):  # the person's program would write through it
             self._refuse(path)
 
-    def _check_contents(self, folder: _Entry, target: str) -> None:
+    def _check_contents(self, folder: Entry, target: str) -> None:
         """Refuse to let a folder that moves bring something protected to its place, or take it away from there."""
         if self._bounds.is_own(folder.path) and not self._bounds.is_own(target):
             raise OSError(errno.EXDEV, "Nobody has checked what the folder holds")
@@ -391,67 +375,13 @@ class FileCalls:
 
     def _leave_or_refuse(self, path: str) -> NoReturn:
         if self._is_kernels(path):
-            raise _LeftToKernel
+            raise LeftToKernel
         self._refuse(path)
 
     def _refuse(self, path: str) -> NoReturn:
         if path.startswith("/") and "/__pycache__" not in path:  # Python tries that beside every module, and goes on
             record.add(self._bounds.record, Refusal("protected" if within(path, self._bounds.write) else "write", path))
         raise PermissionError(errno.EACCES, "Outside the bounds")
-
-    def _new_entry(self, call: SystemCall) -> _Entry:
-        if (entry := self._entry(call)).kind:
-            raise FileExistsError(errno.EEXIST, "File exists")
-        return entry
-
-    def _entry(self, call: SystemCall, prefix: str = "", *, follow: bool = False) -> _Entry:
-        """What a call's path names. Where it cannot be found, the kernel gives the right error."""
-        try:
-            if name := call.text(f"{prefix}path"):
-                path = _as_seen_by(call, name, call.integer(f"{prefix}folder", _AT_FDCWD))
-                for _ in range(_MAX_LINKS):
-                    entry = self._look_up(path, follow)
-                    if not follow or entry.kind != stat.S_IFLNK:
-                        return entry
-                    target = os.readlink(entry.name, dir_fd=entry.folder)
-                    if within(entry.path, ["/proc"]) and not (target.startswith("/") and os.path.exists(target)):
-                        break  # a pipe, or a file that has lost its name
-                    path = _as_seen_by(call, os.path.join(os.path.dirname(entry.path), target), _AT_FDCWD)
-        except OSError as error:
-            if call.name == "truncate":
-                raise
-            raise _LeftToKernel from error
-        if call.name == "truncate":
-            raise FileNotFoundError(errno.ENOENT, "No such file")
-        raise _LeftToKernel
-
-    def _look_up(self, path: str, follow: bool) -> _Entry:
-        parent, name = os.path.split(path.rstrip("/"))
-        if name in ("", ".", "..") or (follow and path.endswith("/")):
-            parent, name = path, "."
-        folder = self._hold(os.open(parent, os.O_PATH | os.O_DIRECTORY))
-        real = os.readlink(f"/proc/self/fd/{folder}")
-        try:
-            kind = stat.S_IFMT(os.lstat(name, dir_fd=folder).st_mode)
-        except FileNotFoundError:
-            kind = 0
-        slash = "/" if path.endswith("/") else ""  # the kernel must see it: it demands a folder
-        return _Entry(folder, name + slash, real if name == "." else os.path.join(real, name), kind)
-
-    def _hold(self, descriptor: int) -> int:
-        self._held.append(descriptor)
-        return descriptor
-
-
-def _as_seen_by(call: SystemCall, name: str, folder: int) -> str:
-    """A path that leads the supervisor where `name` leads the calling process."""
-    if not name.startswith("/"):
-        start = f"/proc/{call.pid}/cwd" if folder == _AT_FDCWD else f"/proc/{call.pid}/fd/{folder}"
-        return f"{start}/{name}" if name else start
-    for alias, own in (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/")):
-        if name.startswith(alias):
-            return f"/proc/{call.pid}/{own}{name.removeprefix(alias)}"
-    return name
 
 
 def _may_lead_to(folder: str, path: str) -> bool:
@@ -462,10 +392,6 @@ def _may_lead_to(folder: str, path: str) -> bool:
                 break
         return True
     return False
-
-
-def _new_mode(call: SystemCall) -> int:
-    return call.integer("mode") & 0o1777 & ~call.fact("status", b"Umask")
 
 
 def _unmasked(make: Callable[..., int | None], *arguments: object, **options: int) -> int:

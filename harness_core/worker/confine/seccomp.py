@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from harness_core.worker.confine import landlock
 from harness_core.worker.confine.bounds import MAX_MEMORY, Bounds
-from harness_core.worker.processes import PR_SET_CHILD_SUBREAPER, libc
+from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, PR_SET_CHILD_SUBREAPER, libc
 
 OPENING = {"open": "path flags mode", "openat": "folder path flags mode"}
 CHANGING = {
@@ -79,7 +79,6 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
 _REFUSE = _ERRNO | errno.EPERM
 _NE, _EQ, _GT, _MASKED = 1, 4, 6, 7
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _SIZE_OF_STATUS = {"x86_64": 144, "aarch64": 128}
 _INT = 0xFFFFFFFF
 
@@ -124,7 +123,7 @@ def status(path: str) -> bytes:
     answer = ctypes.create_string_buffer(_SIZE_OF_STATUS.get(os.uname().machine, 0))
     if not (len(answer) and library()):
         return b""
-    failed = libc.syscall(_number("newfstatat"), _AT_FDCWD, os.fsencode(path), answer, _AT_SYMLINK_NOFOLLOW)
+    failed = libc.syscall(_number("newfstatat"), AT_FDCWD, os.fsencode(path), answer, AT_SYMLINK_NOFOLLOW)
     return b"" if failed else answer.raw
 
 
@@ -185,7 +184,7 @@ def _file_rules(needs: _Needs) -> Iterator[_Rule]:
         return
     yield from ((_NOTIFY, name) for name in CHANGING | (_MODES if needs.mounted else METADATA))
     if needs.statuses:
-        yield from ((_NOTIFY, "lstat"), (_NOTIFY, "newfstatat", _has(3, _AT_SYMLINK_NOFOLLOW)))
+        yield from ((_NOTIFY, "lstat"), (_NOTIFY, "newfstatat", _has(3, AT_SYMLINK_NOFOLLOW)))
     for name, arguments in OPENING.items():
         flags = arguments.split().index("flags")
         if needs.reads:
