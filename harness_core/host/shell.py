@@ -19,8 +19,9 @@ from harness_core.run_events import SandboxFailed
 from harness_core.sandbox import places, probe, protected
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.credentials import shareable_environment, without_secret_variables
+from harness_core.sandbox.diagnosis import ACCESS_ERROR
 from harness_core.sandbox.running import SandboxError
-from harness_core.sandbox.shell import ACCESS_ERROR, Access, Shell
+from harness_core.sandbox.shell import Access, Shell
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots
 from harness_core.worker.confine.bounds import remove_folder, within

@@ -12,7 +12,7 @@ def is_installed() -> bool:
 
 
 def open_page(url: str) -> None:
-    """It does not wait, since a browser may not return until it is closed."""
+    """Open it without waiting, since a browser may not return until it is closed."""
     threading.Thread(target=_call(f"webbrowser.open({url!a})", None).wait, daemon=True).start()
 
 

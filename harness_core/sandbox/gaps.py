@@ -6,7 +6,7 @@ from harness_core.worker.confine import landlock, seccomp
 
 
 def plugin_gaps() -> list[str]:
-    """Nothing, where a plugin reaches only what it declared."""
+    """The ways in which a plugin can reach more than it declared. A system that confines it fully has none."""
     if sys.platform == "darwin":
         return ["Seatbelt confines plugins here, which has never been tested. To try its bounds, run: harness doctor"]
     if sys.platform != "linux":

@@ -38,7 +38,7 @@ def run_git(
     input: str = "",
     variables: Mapping[str, str] = {},
 ) -> str:
-    """What it printed. `repository`'s settings must be ours, unless the command runs nothing that settings name."""
+    """Run git and give its output. `repository`'s settings must be ours, or the command run nothing that they name."""
     env = git_environment(repository, remote) | ({"GIT_WORK_TREE": str(work_tree)} if work_tree else {})
     if not remote:
         env["PATH"] = trusted_path()

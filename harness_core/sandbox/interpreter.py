@@ -28,6 +28,7 @@ def package_paths() -> dict[str, Path]:
 
 
 def clean_python(role: str, *words: str) -> list[str]:
+    """The command that runs `worker/boot.py` in one of its roles."""
     folders = "\n".join(dict.fromkeys(os.path.realpath(path.parent) for path in package_paths().values()))
     _leave_bytecode()
     boot = os.path.realpath(package_paths()["harness_core"] / "worker/boot.py")

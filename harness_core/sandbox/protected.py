@@ -94,7 +94,7 @@ def keys(folders: Iterable[str]) -> tuple[str, ...]:
 
 
 def _looked_in_by_host() -> Iterator[str]:
-    """Where it finds programs, libraries and modules."""
+    """The folders where the host finds programs, libraries and modules."""
     yield from (entry for variable in SEARCH_PATHS for entry in trusted_entries(variable))
     ours = os.path.dirname(places.installation()[0])  # it may hold much besides modules
     yield from (entry for entry in trusted_modules() if os.path.realpath(entry) != ours)

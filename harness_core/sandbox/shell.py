@@ -2,11 +2,10 @@
 
 import atexit
 import os
-import re
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from harness_core.network import Destination
-from harness_core.sandbox import places, protected, toolchains
+from harness_core.sandbox import diagnosis, places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
 from harness_core.sandbox.repositories import Repository, borrowed_objects, git_folders, repositories_in
@@ -29,18 +28,6 @@ from harness_core.worker.confine.record import Refusal
 
 _KEPT_IDLE = 3
 """Commands may take turns between a few kinds of access, and should not start a sandbox each time."""
-ACCESS_ERROR = (
-    r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy|"
-    r"unsupported file type|can only add regular files|as an exclude file|unable to access|Is a directory|"
-    r"Failed to query).*$"
-)
-"""From the second line on, these are git's, bash's and uv's words for what stands in for a hidden file."""
-_NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
-_NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
-_NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
-"""git's words when it makes a worktree or checks out a submodule. The supervisor keeps a new `.git` file empty."""
-_PATH_IN_TEXT = r"""[^\s'"\u2018\u2019`:,()=\[\]<>]+"""
-"""Any word may be one, and lead out of sight through a link."""
 
 
 class Access(NamedTuple):
@@ -159,9 +146,9 @@ class Shell:
             record.clear(self._record)
         sandbox = next((each.sandbox for each in self._started[::-1] if each.is_for(access)), None)
         if sandbox and sandbox.bounds:
-            found = list(_refusals_in(output, access.cwd, sandbox.bounds))
+            found = list(diagnosis.refusals_in(output, access.cwd, sandbox.bounds))
             if "Permission denied" in output and sandbox.is_outdated():
-                found += [Refusal("exec", name) for name in re.findall(_NOT_RUN, output)]
+                found += diagnosis.programs_not_run(output)
             known = {refusal.target for refusal in refusals}
             refusals += [each for each in found if each.target not in known]
         return list(dict.fromkeys(refusals))
@@ -169,10 +156,6 @@ class Shell:
     def is_busy(self) -> bool:
         with self._lock:
             return any(each.sandbox.is_busy() for each in self._started)
-
-    def temporary_folders(self) -> tuple[str, ...]:
-        """Those that commands have as `TMPDIR` and, with bubblewrap, as `/tmp`."""
-        return (f"{self._folder}/own", f"{self._folder}/tmp") if self._folder else ()
 
     def close(self) -> None:
         with self._lock:
@@ -185,7 +168,7 @@ class Shell:
                 atexit.unregister(self._close_at_exit)
                 with suppress(OSError):
                     os.unlink(self._record)
-                for folder in (*self.temporary_folders(), f"{self._folder}/settings", self._folder):
+                for folder in (*self._subfolders, self._folder):
                     remove_folder(folder)
 
     def _close_at_exit(self, owner: int) -> None:
@@ -196,6 +179,11 @@ class Shell:
     @property
     def _record(self) -> str:
         return f"{self._folder}/refused"
+
+    @property
+    def _subfolders(self) -> list[str]:
+        """The commands' `TMPDIR`, what they have as `/tmp` with bubblewrap, and the copies of settings."""
+        return [f"{self._folder}/{name}" for name in ("own", "tmp", "settings")]
 
     def _started_for(self, access: Access | None, env: Mapping[str, str]) -> _Started:
         if self._is_closed:
@@ -219,18 +207,17 @@ class Shell:
             self._folder = places.new_private_folder()
             atexit.register(self._close_at_exit, os.getpid())
         self._proxy = self._proxy or Proxy(self._judge, self._connect_inside, self._note_refusal)
-        own, shared = self.temporary_folders()
+        own, shared, settings = self._subfolders
         for folder in (own, shared):
             os.makedirs(folder, 0o700, exist_ok=True)
         Path(self._record).touch(0o600)
-        settings = Path(self._folder, "settings")
-        tools = toolchains.prepare(os.environ, (*access.write, *access.read), self._cache, settings)
+        tools = toolchains.prepare(os.environ, (*access.write, *access.read), self._cache, Path(settings))
         repositories = repositories_in({access.cwd, *access.write})
         worktrees = {path: stamp(path) for path in (f"{each.git_folder}/worktrees" for each in repositories)}
         bounds = _bounds(access, tools, env.get("PATH", os.defpath), repositories)
         bounds = bounds._replace(
             tmp=own,
-            own_read=(*bounds.own_read, str(settings)),
+            own_read=(*bounds.own_read, settings),
             hidden=(*bounds.hidden, self._folder),
             proxy_port=self._proxy.port,
             proxy_token=self._proxy.token,
@@ -310,29 +297,3 @@ def _bash(search_path: str | None, writable: tuple[str, ...]) -> str:
         each for each in (search_path or "").split(os.pathsep) if os.path.isabs(each) and not within(each, writable)
     ]
     return places.find_program("bash", [*folders, "/usr/bin"]) or "/bin/bash"
-
-
-def _refusals_in(output: str, cwd: str, bounds: Bounds) -> Iterator[Refusal]:
-    """A mount or Landlock refuses without a word to the host, so the paths in error messages are held to the bounds."""
-    output = output[-20_000:]
-    yield from (Refusal("protected", os.path.join(cwd, name)) for name in re.findall(_NO_POINTER, output))
-    if re.search(_NOT_CHECKED_OUT, output) and (top := repository_of(Path(cwd))) and not bounds.may_write(str(top)):
-        yield Refusal("write", str(top))
-    for line in re.findall(ACCESS_ERROR, output)[-20:]:
-        yield from (Refusal("read", path) for path in bounds.hidden if os.path.relpath(path, cwd) in line)
-        if re.search("Read-only|EROFS", line) and not bounds.may_write(cwd):
-            yield Refusal("write", cwd)
-        words = re.findall(_PATH_IN_TEXT, line)[:40]
-        for text in [word for word in words if "/" in word or os.path.islink(os.path.join(cwd, word))][:4]:
-            with suppress(OSError, ValueError):
-                path = os.path.realpath(os.path.join(cwd, text))
-                if within(path, ["/dev", "/proc"]):
-                    continue
-                if not bounds.may_read(path) and os.path.exists(path):
-                    yield Refusal("read", path)
-                elif re.search("Read-only|EROFS", line) and not bounds.may_write(path) and not line.startswith(text):
-                    yield Refusal("protected" if within(path, bounds.write) else "write", path)
-                elif re.search("No such|ENOENT", line) and not bounds.may_read(path):
-                    folder = os.path.dirname(path)
-                    if os.path.isdir(folder) and folder not in ("/", "/tmp", places.home()):
-                        yield Refusal("read", folder)

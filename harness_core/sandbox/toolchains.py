@@ -179,7 +179,7 @@ def _safe(paths: Iterable[str], writable: tuple[str, ...]) -> Iterator[str]:
 
 
 class _Settings:
-    """A file of settings is read where it is, unless it holds a credential. Then a command gets a copy without it."""
+    """The person's files of settings. One that holds a credential is copied without it, and the others are `read`."""
 
     def __init__(self, copies: Path, writable: tuple[str, ...]) -> None:
         self._copies = copies

@@ -73,9 +73,9 @@ def test_a_kill_ends_all_that_the_command_started_and_no_other(box):
 def test_closing_ends_the_jobs_and_removes_the_temporary_folders(box):
     box(f"{HOLD}; mkdir -p $TMPDIR/a/b; chmod 0 $TMPDIR/a")
     assert is_held(box)
-    folders = box.shell.temporary_folders()
+    assert os.path.isdir(folder := box("dirname $TMPDIR").strip())
     box.shell.close()
-    assert not is_held(box) and not any(map(os.path.exists, folders))
+    assert not is_held(box) and not os.path.exists(folder)
 
 
 def test_a_job_goes_on_when_the_bounds_change(box):

@@ -34,7 +34,10 @@ type _Grant = Callable[[HostPattern], object]
 
 
 class Permits:
-    """One session's. Its jobs outlast its turns: between two, the last one's rules hold and nobody is asked."""
+    """Decides which hosts and paths one session's commands and plugins get beyond their bounds.
+
+    Its jobs outlast its turns: between two, the last one's rules hold and nobody is asked.
+    """
 
     def __init__(self, roots: Roots, running: RunningTurns, questions: Questions, session_id: str | None) -> None:
         self._roots = roots
@@ -46,10 +49,10 @@ class Permits:
         self._answers: dict[str, dict[Destination, Deny | None]] = {}
         """What the person has told each command. A program connects many times, and is asked about once."""
         self._plugin_answers: dict[tuple[str, Destination, str | None], bool] = {}
-        """By the turn that each holds for, or None for the session."""
+        """What the person has told each plugin, by the turn that it holds for, or None for the session."""
         self._asking = threading.RLock()
         self._asking_for_plugin = threading.Lock()
-        """Apart, since a plugin's hook may connect while it is told of another question."""
+        """A lock of its own, since a plugin's hook may connect while it is told of another question."""
         self._dismiss = CancelToken()
 
     def for_command(self, context: CallContext, command: str, needs: Sequence[str]) -> ShellAccess:
@@ -106,7 +109,7 @@ class Permits:
     def plugin_connection(
         self, context: CallContext, destination: Destination, owner: str, is_granted: bool, grant: _Grant | None
     ) -> Deny | None:
-        """No allow rule counts here: those are about the agent. `context` is that in which the plugin was started."""
+        """Judge a plugin's connection, in the `context` that started it. Allow rules are only for the agent."""
         denials = rules.denials(None) if (rules := self._rules) else context.denials(None)
         if rule := denials.connecting(destination):
             return Deny(f"The rule {rule} denies {destination}.")
@@ -115,7 +118,7 @@ class Permits:
             return None
         return Deny(f"{owner.capitalize()} was not granted {destination}.")
 
-    def _put(self, turn: Turn, question: Question, hooks: HookDispatcher) -> Answer | None:
+    def _reply_to(self, turn: Turn, question: Question, hooks: HookDispatcher) -> Answer | None:
         """Ask from any thread. There is no answer once the turn ends."""
         with suppress(HarnessError), self._dismiss.child() as cancel, turn.context.cancel.on_cancel(cancel.cancel):
             return self._questions.reply(turn.context.replace(cancel=cancel), hooks, question)
@@ -146,7 +149,7 @@ class Permits:
             turn, answers = self._attended, self._plugin_answers
             for_session, for_turn = (owner, destination, None), (owner, destination, turn.id if turn else None)
             if turn and for_session not in answers and for_turn not in answers:
-                answer = self._put(turn, _plugin_question(owner, destination), HookDispatcher(())) or Answer("no")
+                answer = self._reply_to(turn, _plugin_question(owner, destination), HookDispatcher(())) or Answer("no")
                 if answer.text == "always":
                     for host in [rule.host for rule in answer.rules if rule.host] or [HostPattern.for_(destination)]:
                         grant(host)
@@ -198,7 +201,7 @@ class Permits:
         detail = "\n".join([reason, *(f"{name}: {value}" for name, value in call.args.items())]).strip()
         options = (*_ALLOWING, "no") if saved else ("once", "no")
         question = Question("", "approval", redactor.text(title), detail, options, "no", "gate", call=call)
-        return turn.pipeline.gate.rules.settle(self._put(turn, question, turn.plugins.hooks), [rule], what)
+        return turn.pipeline.gate.rules.settle(self._reply_to(turn, question, turn.plugins.hooks), [rule], what)
 
 
 def _plugin_question(owner: str, destination: Destination) -> Question:
