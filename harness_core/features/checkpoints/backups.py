@@ -32,7 +32,10 @@ _TOO_LARGE = "Some files in {} have no copy, since the turn's changes there were
 
 
 class Backups:
-    """One turn's, within `room` bytes. A `place` is the outermost ignored path, whose contents share one limit."""
+    """The copies that one turn makes, within `room` bytes.
+
+    A path's `place` is the outermost ignored path that holds it. All that has one place shares one limit.
+    """
 
     def __init__(self, checkpoint: FileCheckpoint, room: int, cwd: str) -> None:
         self._checkpoint = checkpoint
@@ -41,8 +44,10 @@ class Backups:
         self._used = Counter[bytes]()
         self._total = 0
         self._full: set[bytes] = set()
+        """The places that have reached their limit."""
         self._kept: set[bytes] = set()
         self._made: set[bytes] = set()
+        """What this turn's commands have made, which needs no copy."""
         self._added: list[bytes] = []
         """What the running command has made in folders that were there."""
         self._unsettled: dict[bytes, bytes] = {}

@@ -62,7 +62,12 @@ class _Running(Versioned):
 
 
 class Recorder:
-    """One turn's checkpoint. Calls may overlap, as when one delegates."""
+    """Records one turn's checkpoint, from each call's `begin` to its `end`. Calls may overlap, as when one delegates.
+
+    It uses the cheapest of three ways that misses nothing. A few named files are copied before and after (`_files`).
+    If a call may write anything, or writes many files, the repository is scanned (`_tree`). What neither covers, such
+    as an ignored file, is copied when the sandbox reports a write to it (`_backups`).
+    """
 
     def __init__(
         self,
@@ -98,8 +103,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._gaps: set[str] = set()
         self.failure: str | None = None
-        self.has_grown = False
-        """Whether a job has written since `close` last measured the checkpoint."""
+        self._has_grown = False
 
     def open(self, timeline: Timeline) -> None:
         with self._guarded():
@@ -155,7 +159,7 @@ class Recorder:
                 if (is_plain or self._tree.has(path)) and not (by_job and self._follower):
                     return None
             if (by_job or not is_plain) and self._checkpoint.journal.path.exists():
-                self.has_grown |= by_job
+                self._has_grown |= by_job
                 return self._backups.keep(path, place, is_moved=is_moved, is_plain=is_plain)
         return None
 
@@ -189,7 +193,7 @@ class Recorder:
         return paths
 
     def close(self, *, unsure: bool = False) -> None:
-        """A call that was interrupted has had no `end`."""
+        """Finish the checkpoint, with any call that was interrupted and so has had no `end`."""
         if self._follower:
             self._follower.end_command()
         with self._guarded():
@@ -201,9 +205,14 @@ class Recorder:
             self._mark_running()
             if self._tree:
                 self._tree.close()
-            self._tree, self._follower, self.has_grown = None, None, False
+            self._tree, self._follower, self._has_grown = None, None, False
             self._backups.trim()
             self._store.account([self._cache, self._checkpoint] if self._has_scanned else [self._checkpoint])
+
+    def account_for_jobs(self) -> None:
+        """Measure the checkpoint again, if jobs have added to it since its turn ended."""
+        if self._has_grown:
+            self.close()
 
     def resume(self, running: _Running) -> None:
         """Take up the calls of a process that died."""
@@ -214,6 +223,7 @@ class Recorder:
 
     @property
     def _is_watching(self) -> bool:
+        """Whether a running call may change more than the file that it names."""
         return any(reach != "its path" for reach in self._calls.values())
 
     def _prepare(self, paths: list[bytes] | None) -> None:
@@ -289,7 +299,7 @@ class Recorder:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """A scan that was cut short leaves a tree that cannot be trusted."""
+        """Hold the lock, and note a failure rather than raise it. A scan that was cut short cannot be trusted."""
         with self._lock:
             try:
                 yield
@@ -327,9 +337,7 @@ class Recorders:
                 )
                 made.open(self._timelines.of(session_id))
                 self._open[context.run_id] = made
-                latest = _latest(context)
-                earlier, latest[:] = latest[:], [made]
-                _account_for_jobs(earlier)
+                _Latest.of(context).become(made)
             return self._open.get(context.run_id)
 
     def find(self, run_id: str | None) -> Recorder | None:
@@ -337,10 +345,10 @@ class Recorders:
 
     def follow(self, context: CallContext, call: object) -> Callable[[socket.socket | None], None] | None:
         """What a call's command gives its sandbox's notices to. What its jobs write later goes in the latest turn."""
-        recorder, latest = self.find(context.root.run_id), _latest(context)
+        recorder = self.find(context.root.run_id)
         if not (recorder and recorder.awaits(call)):
             return None
-        return partial(recorder.follow, call, lambda write: latest[0].back_up(write))
+        return partial(recorder.follow, call, _Latest.of(context).back_up)
 
     def end_turn(self, turn: Turn) -> None:
         if recorder := self._open.pop(turn.id, None):
@@ -363,12 +371,24 @@ class Recorders:
             recorder.close(unsure=True)
 
 
-def _latest(context: CallContext) -> list[Recorder]:
-    """Holds the recorder of a session's latest turn."""
-    return context.root.resources.keep(Recorder, list, _account_for_jobs)
+class _Latest:
+    """The recorder of a session's latest turn, which takes the writes of jobs that earlier turns have left running."""
 
+    def __init__(self) -> None:
+        self._recorder: Recorder | None = None
 
-def _account_for_jobs(recorders: list[Recorder]) -> None:
-    for recorder in recorders:
-        if recorder.has_grown:
-            recorder.close()
+    @classmethod
+    def of(cls, context: CallContext) -> _Latest:
+        return context.root.resources.keep(cls, cls, cls.close)
+
+    def become(self, recorder: Recorder) -> None:
+        earlier, self._recorder = self._recorder, recorder
+        if earlier:
+            earlier.account_for_jobs()
+
+    def back_up(self, write: following.Write) -> bytes | None:
+        return self._recorder.back_up(write) if self._recorder else None
+
+    def close(self) -> None:
+        if self._recorder:
+            self._recorder.account_for_jobs()

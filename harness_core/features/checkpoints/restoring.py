@@ -67,9 +67,10 @@ class NetChanges:
 
 
 class Plan(NamedTuple):
-    """Each of `changes` goes from what is there now. The `unrecoverable` lack a copy, and are left alone.
+    """What a rewind does to files. Each of `changes` starts from what is there now.
 
-    So are the `busy`, which would be conflicts if their changes were not soft.
+    The `unrecoverable` lack a copy, and are left alone. So are the `busy`, which would be `conflicts` if their
+    changes were not soft.
     """
 
     changes: list[PathChange]
@@ -187,9 +188,11 @@ def _remove(folder: int, name: str, change: PathChange) -> None:
 def _put(contents: FileCheckpoint, folder: int, name: str, change: PathChange) -> None:
     entry = change.after
     assert entry
+    owner = os.lstat(name, dir_fd=folder) if change.before and not _changes_kind(change) else os.fstat(folder)
     if entry.is_folder:
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=folder)
+            _give(folder, name, owner)
         return
     content = contents.get(entry.content)
     with suppress(FileNotFoundError):
@@ -197,10 +200,12 @@ def _put(contents: FileCheckpoint, folder: int, name: str, change: PathChange) -
     try:
         if stat.S_ISLNK(entry.mode):
             os.symlink(content, _TEMPORARY, dir_fd=folder)
+            _give(folder, _TEMPORARY, owner)
         else:
             with open(os.open(_TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
                 file.write(content)
-                file.flush()  # a later write would clear the setuid bit
+                file.flush()  # a later write, or a new owner, would clear the setuid bit
+                _give(folder, _TEMPORARY, owner)
                 os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
                 if change.dated:
                     os.utime(file.fileno(), ns=(change.dated, change.dated))
@@ -208,6 +213,12 @@ def _put(contents: FileCheckpoint, folder: int, name: str, change: PathChange) -
     finally:
         with suppress(FileNotFoundError):
             os.unlink(_TEMPORARY, dir_fd=folder)
+
+
+def _give(folder: int, name: str, owner: os.stat_result) -> None:
+    """What root restores, as in a container, must stay the person's: it is owned as what it replaces, or its folder."""
+    with suppress(OSError):
+        os.chown(name, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
 
 
 def _set_mode(folder: int, name: str, change: PathChange) -> None:

@@ -8,7 +8,7 @@ Conflicts = Literal["stop", "keep", "overwrite"]
 
 
 class RewindPoint(Frozen, frozen=True):
-    """`files` is how many its checkpoint shows it to have changed."""
+    """A turn that a session can go back to just before. `files` is how many it changed."""
 
     run_id: str
     prompt: str
@@ -17,7 +17,7 @@ class RewindPoint(Frozen, frozen=True):
 
 
 class FileDiff(Frozen, frozen=True):
-    """`path` is from the working folder, if it lies there. `diff` is in the unified form."""
+    """One file's changes, as a unified diff. `path` is from the working folder, if it lies there."""
 
     path: str
     status: Literal["added", "modified", "deleted"]
@@ -30,8 +30,9 @@ class SessionDiff(Frozen, frozen=True):
 
 
 class Rewound(Frozen, frozen=True):
-    """`files` shows what the rewind does to each, and `conflicts` are those that the agent and the person both changed.
+    """What a rewind, or its undoing, did or would do.
 
+    `files` shows the change to each, and `conflicts` are those that the agent and the person both changed.
     `turns` are those that left the conversation, or in an undo came back. `prompt` is that of the run.
     """
 

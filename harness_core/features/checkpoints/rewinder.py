@@ -67,7 +67,7 @@ class _Pending(Versioned):
 
 
 class Rewinder:
-    """Whoever calls this holds the session, but for `diff`."""
+    """Rewinds a session, undoes that, and shows its changes. But for `diff`, the caller holds the session."""
 
     def __init__(
         self,
@@ -102,10 +102,11 @@ class Rewinder:
             raise Refused(f"The files cannot go back, because the working folder {session.cwd} is gone.", _NO_FILES)
         messages, turns = timeline.before(run_id) if conversation else (timeline.messages(), [])
         prompt = prompts[run_id].text if run_id in prompts else ""
-        result = self._result(session, run_id, prompt, turns, history if files else None, plan)
+        result = self._result(session, run_id, prompt, turns, history, plan)
         if plan.busy:
             again = join([session.id, run_id, *([] if conversation else ["--no-conversation"])])
             result.not_covered.insert(0, _BUSY.format(listed(plan.busy, session.cwd), again))
+        result.not_covered.append(_LIMITS if files else "The files stay as they are.")
         if files and set(turns) - set(timeline.ids()):
             result.not_covered.append("Some of these turns ran on another machine, and what they changed stays.")
         if preview:
@@ -137,7 +138,6 @@ class Rewinder:
         history = self._history(timeline, [last.id])
         plan = restoring.plan(history, overwrite=conflicts == "overwrite")
         result = self._result(session, last.run_id, "", last.turns, history, plan)
-        result.not_covered.remove(_LIMITS)
         if preview:
             return result
 
@@ -205,11 +205,9 @@ class Rewinder:
         return not events or any(is_said(event.body) for event in events)
 
     def _result(
-        self, session: SessionFile, run_id: str, prompt: str, turns: list[str], history: NetChanges | None, plan: Plan
+        self, session: SessionFile, run_id: str, prompt: str, turns: list[str], history: NetChanges, plan: Plan
     ) -> Rewound:
         cwd, turns = session.cwd, list(filter(self._is_turn, turns))
-        if history is None:
-            return Rewound(run_id, prompt, [], [], ["The files stay as they are."], turns)
 
         def read(path: bytes, entry: PathState) -> bytes | None:
             if not history.holds(entry):  # so it is what the person has there now
@@ -223,7 +221,7 @@ class Rewinder:
             notes.append(f"These stay as they are, since no copy could be kept: {listed(plan.unrecoverable, cwd)}.")
         if ignored := sorted(history.uncopied()):
             notes.append(_IGNORED.format(listed(ignored, cwd)))
-        notes += [*history.gaps, _LIMITS]
+        notes += history.gaps
         return Rewound(run_id, prompt, diffs, [shown(path, cwd) for path in plan.conflicts], notes, turns)
 
     def _carry_out(

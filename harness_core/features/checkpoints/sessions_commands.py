@@ -61,7 +61,7 @@ def diff(changed: SessionDiff) -> Output:
     for note in changed.not_covered:
         warn(note)
     nothing = "There is no change to show." if changed.not_covered else "The agent has changed no file."
-    return "".join(file.diff for file in changed.files).removesuffix("\n") or nothing
+    return "".join(file.diff for file in changed.files).removesuffix("\n").removesuffix("\r") or nothing
 
 
 def _outcome(rewound: Rewound, preview: bool, turns: str) -> Iterator[Output]:

@@ -57,8 +57,9 @@ UNKNOWN = PathState(0, "?")
 
 
 class PathChange(Frozen, frozen=True, omit_defaults=True):
-    """None is nothing there. It is `unsure` if `after` may be the person's: it was moved in, or the harness died.
+    """What a path held before and after a change. None means that nothing was there.
 
+    It is `unsure` if `after` may be the person's: it was moved in, or the harness died.
     A `soft` change never stops a rewind: the file is ignored or a job's, so other programs may well have changed it.
     An ignored file is `dated` with its old time of modification, lest a build take it for fresh when it comes back.
     """

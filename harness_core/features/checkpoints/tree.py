@@ -41,7 +41,10 @@ class _Found(NamedTuple):
 
 
 class WorkTree:
-    """`cache` keeps the copies from turn to turn. The folders in `private` are never scanned."""
+    """The files of the repository at `top`, scanned once in full and then for changes.
+
+    `cache` keeps the copies from turn to turn. The folders in `private` are never scanned.
+    """
 
     def __init__(self, top: bytes, cache: Contents, private: Collection[bytes]) -> None:
         self.top = top
@@ -112,16 +115,15 @@ class WorkTree:
 
     def unrecoverable(self, path: bytes) -> Iterator[bytes]:
         """What is at or below a path, and could not be brought back."""
-        below, seen = path.rstrip(b"/") + b"/", self._seen
-        if not below.startswith(self.top + b"/") or enclosing(path, seen.ignored):
+        seen = self._seen
+        if not (path + b"/").startswith(self.top + b"/") or enclosing(path, seen.ignored):
             yield from filter(os.path.lexists, [path])
             return
-        yield from (one for one in seen.ignored if one.startswith(below))
-        for one in (*seen.copies, *self._tracked):
-            if (one + b"/").startswith(below) and (status := self._status(one)) and not stat.S_ISDIR(status.mode):
-                is_held = self._has(seen.copies[one][1]) if one in seen.copies else status.size <= MAX_FILE
-                if not is_held:
-                    yield one
+        pending = [path.rstrip(b"/")]
+        for one in pending:  # it grows
+            pending += (one + b"/" + name for name in seen.folders.get(one, ()))
+            if one in seen.ignored or not self._is_held(one):
+                yield one
 
     def has(self, path: bytes) -> bool:
         return self._status(path) is not None
@@ -178,6 +180,12 @@ class WorkTree:
             yield from borrowed.mixed(self._size_if_held)
             diff.join()
             yield from borrowed.differing
+
+    def _is_held(self, path: bytes) -> bool:
+        """Whether the cache or git has the content of a path that is not ignored, if it has any."""
+        if (status := self._status(path)) is None or stat.S_ISDIR(status.mode):
+            return True
+        return self._has(copy[1]) if (copy := self._seen.copies.get(path)) else status.size <= MAX_FILE
 
     def _size_if_held(self, path: bytes) -> int:
         status = self._status(path)

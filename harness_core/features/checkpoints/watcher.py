@@ -11,7 +11,10 @@ _LOCAL = {b"ext2", b"ext3", b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"bcache
 
 
 class Watcher:
-    """It may give up at any time, as at the system's limit of watches. Listing every folder gives the same answer."""
+    """Watches folders for changes.
+
+    It may give up at any time, as at the system's limit of watches. Listing every folder gives the same answer.
+    """
 
     def __init__(self, top: bytes) -> None:
         self._notifier = None

@@ -45,6 +45,14 @@ def test_what_a_command_adds_to_an_edited_ignored_file_is_not_shown(project):
     assert "app/key" not in str(project.rewind(run_id)) and project.read(".env") == "private .env\n"
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give a file away")
+def test_what_root_restores_stays_the_persons(project):
+    project.commit(IGNORED)
+    project.sh("ln -s app link; chown -hR 1234:1234 . && chown 5678 .env")
+    project.rewind(project.turn("rm -r app link; echo >> .env"))
+    assert project.sh("stat -c %u app app/main link .env").split() == ["1234", "1234", "1234", "5678"]
+
+
 def test_the_persons_own_ignore_file_counts(project, home, monkeypatch):
     (home.folder / "ignored").write_text(".env")
     (home.folder / "gitconfig").write_text(f"[core]\n\texcludesfile = {home.folder}/ignored\n")
