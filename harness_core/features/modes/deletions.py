@@ -61,7 +61,7 @@ def _deleted_by(words: list[str]) -> tuple[list[str], str]:
 
 
 def _displaced_by(words: list[str], state: ShellState, folders: Sequence[str]) -> list[str]:
-    """The file that `cp` or `mv` puts another over, and what `mv` takes to a temporary folder, which will be gone."""
+    """The files that `cp` or `mv` puts others over, and what `mv` takes to a temporary folder, which will be gone."""
     program, operands = program_of(words), [word for word in words[1:] if not word.startswith("-")]
     is_careful = any(re.fullmatch(r"-[a-zA-Z]*[nibt].*|--(?:no-clobber|backup|target).*", word) for word in words)
     if program in ("cp", "mv") and len(operands) > 1 and not is_careful:
@@ -70,7 +70,8 @@ def _displaced_by(words: list[str], state: ShellState, folders: Sequence[str]) -
             target = next(state.paths(operands[-1]), "/")
             if program == "mv" and not any(inside(os.path.realpath(target), folder) for folder in folders):
                 return sources
-            return [target] if sources and os.path.isfile(target) else []
+            targets = (f"{target}/{os.path.basename(path)}" if os.path.isdir(target) else target for path in sources)
+            return list(filter(os.path.isfile, targets))
     return []
 
 

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 _QUOTED = r"""\\.|'[^']*+'|`[^`]*+`"""
 _INNER = rf"""(?:{_QUOTED}|[^()])*+"""
@@ -35,7 +36,9 @@ class ShellState:
 
     def __init__(self, cwd: str) -> None:
         self.cwd: str | None = cwd
-        self._outer: list[str | None] = []
+        self._pushed: list[str | None] = []
+        self._outer: list[tuple[str | None, list[str | None]]] = []
+        """Those two, outside each subshell that is open."""
         self._variables = {"HOME": ["~"], "TMPDIR": [_SCRATCH]}
 
     def follow(self, script: str) -> Iterator[list[str]]:
@@ -43,10 +46,13 @@ class ShellState:
         for words in _commands_in(script):
             match words:
                 case ["("]:
-                    self._outer.append(self.cwd)
-                case [")"]:
-                    self.cwd = self._outer.pop() if self._outer else self.cwd
-                case ["cd" | "pushd", *rest]:
+                    self._outer.append((self.cwd, self._pushed))
+                case [")"] if self._outer:
+                    self.cwd, self._pushed = self._outer.pop()
+                case ["popd"] if self._pushed:
+                    *self._pushed, self.cwd = self._pushed
+                case ["cd" | "pushd" as program, *rest]:
+                    self._pushed = [*self._pushed, self.cwd] if program == "pushd" else self._pushed
                     self.cwd = self.folder(rest[-1] if rest else "~")
                 case ["for", name, "in", *values]:
                     self._assign(name, values)
@@ -147,8 +153,9 @@ def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
     yield [*own, _PIPED] if "xargs" in words[:start] else own
     if own[0] == "eval":
         yield from _in_subshell(" ".join(map(unquoted, own[1:])), depth)
-    elif re.fullmatch(_SHELLS, program_of(own)) and len(own) > 2 and re.fullmatch(r"-\w*c", own[1]):
-        yield from _in_subshell(unquoted(own[2]), depth)
+    elif re.fullmatch(_SHELLS, program_of(own)):
+        script = next((word for option, word in pairwise(own) if re.fullmatch(r"-\w*c", option)), "")
+        yield from _in_subshell(unquoted(script), depth)
 
 
 def _in_subshell(script: str, depth: int) -> Iterator[list[str]]:

@@ -76,6 +76,7 @@ def test_a_commit_asks_where_it_would_run_a_hook_a_filter_or_a_planted_program(h
 
 
 def test_plain_deletions_of_what_is_not_held_are_found(home, git):
+    (home.work / "shop/.env").touch()
     scripts = [
         *("rm .env", "rm -f -- '.env'", "/bin/rm .e*", "rm -rf .", "rm -r data/", "unlink .env", "rm -rf .git"),
         *("ls; (cd shop; ls); rm .env", "cd data && rm orders.csv", "rm {a,.env}", 'rm "$PWD/.env" 2>/dev/null'),
@@ -85,7 +86,8 @@ def test_plain_deletions_of_what_is_not_held_are_found(home, git):
         *("find . ! -name '*.py' -delete", "find . -delete -name '*.pyc'", "find . -name a -o -name .env -delete"),
         *("cp README.md .env", "mv -f README.md .env", "mv .env /tmp", "mv data ${TMPDIR:-/tmp}/backup.$$"),
         *("> .env", "cat >.env <<EOF\nA=1\nEOF", "cd data; ls &> orders.csv", "ls | tee .env", "truncate -s 0 .env"),
-        *("gzip .env", "xz -9 data/orders.csv"),
+        *("gzip .env", "xz -9 data/orders.csv", "cp shop/.env .", "mv README.md shop/.env ./"),
+        *("pushd shop; (pushd ..); popd; rm .env", "bash -euo pipefail -c 'rm .env'"),
     ]
     assert [script for script in scripts if not loss(home, script)] == []
 
@@ -100,7 +102,7 @@ def test_other_deletions_are_not(home, git):
         *("cat > a.sh <<'EOF'\nrm .env\nEOF", "ls # rm .env", "rm README.md >> .env", "git clean -nx"),
         *("cp -n README.md .env", "cp .env $TMPDIR", "mv .env .env.old", "mv README.md /tmp", "cp $A $B"),
         *("ls > README.md 2>&1", "ls > new.log", "ls | tee -a .env", "cat < .env > $OUT", "echo '> .env'"),
-        *("gzip -k .env", "gzip -9c .env", "xz README.md", "cat .env | gzip"),
+        *("gzip -k .env", "gzip -9c .env", "xz README.md", "cat .env | gzip", "cp README.md data/", "cp .env shop"),
         "find . -name __pycache__ -not -path './.venv/*' -prune -exec rm -rf {} +",
     ]
     assert [script for script in scripts if loss(home, script)] == []
