@@ -1,17 +1,46 @@
 """All that a caller's prompt is made of, by the plugin that it comes from."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Literal
 
-from harness_core.agent.preview import Preview
 from harness_core.agent.prompt.sections import Launch
-from harness_core.agent.prompt.system import ContextFile
 from harness_core.models.tokens import tokens, tokens_as_json
-from harness_core.plugins.results import Holding, Inventory, InventoryItem, ItemKind
+from hookspecs.frozen import Frozen
 
+if TYPE_CHECKING:
+    from harness_core.agent.preview import Preview
+    from harness_core.agent.prompt.system import ContextFile
+
+ItemKind = Literal["section", "toolGroup", "tool", "skill", "rule"]
 Claims = Mapping[tuple[ItemKind, str], str]
 """Who claims something that no plugin registered: an id, by the item's kind and name."""
 
 _NOBODY = (None, "application")
+
+
+class InventoryItem(Frozen, frozen=True):
+    """One part of a prompt. `tokens`, which count towards its `section`'s, are null if only running it could tell."""
+
+    kind: ItemKind
+    name: str
+    plugin_id: str | None
+    tokens: int | None
+    section: str | None = None
+    files: tuple[str, ...] = ()
+
+
+class Holding(Frozen, frozen=True):
+    id: str
+    items: list[InventoryItem]
+
+
+class Inventory(Frozen, frozen=True):
+    """The parts of a prompt. `tokens` is the sum of the sections and the tools."""
+
+    plugins: list[Holding]
+    unattributed: list[InventoryItem]
+    tokens: int
+    notices: list[str]
 
 
 def inventory(preview: Preview, launch: Launch, claims: Claims) -> Inventory:

@@ -14,7 +14,6 @@ from harness_core.plugins.eligibility import BlockedReason, Eligibility
 from harness_core.plugins.health import Outcome, Report
 from harness_core.plugins.plugin import (
     Description,
-    FileChange,
     Finding,
     Kind,
     Permissions,
@@ -23,6 +22,7 @@ from harness_core.plugins.plugin import (
     SettingType,
 )
 from harness_core.plugins.refusals import Refusals, RefusalView
+from harness_core.plugins.review import FileChange
 from harness_core.plugins.trust import TrustState
 from harness_core.ports.descriptors import PluginDescriptor
 from harness_core.worker.registration import Registration

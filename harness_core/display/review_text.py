@@ -10,9 +10,8 @@ import msgspec
 from harness_core.display.amounts import counted
 from harness_core.display.plugin_text import FINDING_KINDS, finding, permissions, replaced
 from harness_core.display.safe import escape_invisible
-from harness_core.plugins.plugin import FileChange, Finding
-from harness_core.plugins.results import Changes, Difference, Review
-from harness_core.plugins.review import MAX_FINDINGS
+from harness_core.plugins.plugin import Finding
+from harness_core.plugins.review import MAX_FINDINGS, Changes, Difference, FileChange, Review
 from harness_core.storage.text import as_text
 
 _MAX_FILES = 200

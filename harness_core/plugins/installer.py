@@ -8,8 +8,9 @@ from harness_core.plugins import lockfile, packages, tree
 from harness_core.plugins.catalog import Catalog, is_unreserved
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.packages import Package
-from harness_core.plugins.plugin import FileChange, Plugin
+from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.records import InstallRecord, record_of
+from harness_core.plugins.review import FileChange
 from harness_core.plugins.sources import Job
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.plugins.workspace import KINDS
@@ -115,7 +116,7 @@ class Installer:
         if replacing is None:
             self._job.scratch.publish(plugin.path, self._installed / plugin.id)
             return ()
-        from harness_core.plugins.diffs import instruction_changes
+        from harness_core.plugins.review.diffs import instruction_changes
 
         assert replacing.path
         changes, target = instruction_changes(replacing, plugin), replacing.path

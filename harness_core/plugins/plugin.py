@@ -149,17 +149,6 @@ class Finding(Frozen, frozen=True):
     text: str
 
 
-class FileChange(Frozen, frozen=True):
-    """How a file differs between two versions. `diff` has the plugin's own lines, and `note` is ours."""
-
-    path: str
-    status: Literal["added", "removed", "changed"]
-    diff: tuple[str, ...] = ()
-    note: str = ""
-    complete: bool = True
-    """Whether the diff and the note tell all of the change."""
-
-
 class TemplateDialect(Frozen, frozen=True, omit_defaults=True):
     """How a plugin's skills, prompts and rules are written, where formats differ."""
 

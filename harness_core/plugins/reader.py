@@ -137,11 +137,12 @@ def _select(folder: Path, layout: Layout, sealed: bool, only: str) -> tree.Selec
 
 
 def _described(folder: Path, layout: Layout, name: str, files: list[str], hash: str) -> Scan:
-    from harness_core.plugins import findings, formats
+    from harness_core.plugins import formats
+    from harness_core.plugins.review.findings import findings_in
 
     description = formats.describe(folder, files, layout, name)
     if layout in _SEARCHED:
-        description = description.replace(findings=findings.findings_in(folder, files, FEW_FINDINGS))
+        description = description.replace(findings=findings_in(folder, files, FEW_FINDINGS))
     return Scan(description, hash, tuple(files), abis=formats.abis_in(folder, files))
 
 

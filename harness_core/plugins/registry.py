@@ -13,7 +13,7 @@ from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.eligibility import BlockedReason, Eligibility, RunPlugins
 from harness_core.plugins.folders import Folders
 from harness_core.plugins.health import Health
-from harness_core.plugins.plugin import FileChange, Permissions, Plugin, normalised
+from harness_core.plugins.plugin import Permissions, Plugin, normalised
 from harness_core.plugins.policy import Policies
 from harness_core.plugins.settings import PluginSettings
 from harness_core.plugins.staging import clear_abandoned, scratch_in
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from harness_core.plugins.grants import Grants
     from harness_core.plugins.installer import Installer
     from harness_core.plugins.registrations import Registrations
-    from harness_core.plugins.results import Review
+    from harness_core.plugins.review import FileChange, Review
     from harness_core.plugins.sealed import SealedCopies
     from harness_core.plugins.sources import Job, Progress
     from harness_core.plugins.withdrawals import Withdrawals
@@ -174,7 +174,7 @@ class PluginRegistry:
 
     def review(self, plugin: Plugin, cwd: Path, progress: Progress | None) -> Review:
         """What trusting a plugin would let run. Dependencies that it lacks are fetched first."""
-        from harness_core.plugins.review import review
+        from harness_core.plugins.review.prepare import review
 
         _check_third_party(plugin, "trust does")
         if plugin.unfetched and plugin.origin != "installed":  # only an update can mend that one

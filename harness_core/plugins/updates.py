@@ -1,16 +1,12 @@
 """Which installed plugins have newer versions. Nothing is installed."""
 
-from collections.abc import Iterator
-
 from harness_core.errors import HarnessError
 from harness_core.plugins import lockfile, packages
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.plugin import Plugin, fallback_id
 from harness_core.plugins.records import record_of
-from harness_core.plugins.results import Outdated
 from harness_core.plugins.sources import Job
 from harness_core.plugins.sources.marketplaces import Marketplaces
-from harness_core.plugins.withdrawals import Withdrawals
 
 
 def refreshed(catalog: Catalog, job: Job) -> list[tuple[Plugin, str | None]]:
@@ -28,20 +24,8 @@ def refreshed(catalog: Catalog, job: Job) -> list[tuple[Plugin, str | None]]:
     return [(plugin, failures.get(plugin.id)) for plugin in plugins]
 
 
-def outdated(catalog: Catalog, job: Job) -> Iterator[Outdated]:
-    """Only a plugin's own files are fetched and compared, not its dependencies."""
-    withdrawals = Withdrawals(job.roots.state)
-    for plugin, error in refreshed(catalog, job):
-        try:
-            latest = None if error else _newer(catalog, job, plugin)
-        except HarnessError as cause:
-            latest, error = None, cause.message
-        warning = f"It is {refusal}." if (refusal := plugin.managed.refusal) else withdrawals.of(plugin)
-        if latest is not None or warning or error:
-            yield Outdated(plugin.id, plugin.description.version, latest, warning, error)
-
-
-def _newer(catalog: Catalog, job: Job, plugin: Plugin) -> str | None:
+def newer_version(catalog: Catalog, job: Job, plugin: Plugin) -> str | None:
+    """The version that an update would give, if its own files differ. Its dependencies are not compared."""
     if file := catalog.policies.read().lock_of(plugin.id):
         return None if (entry := lockfile.read(file)[plugin.id]).is_met_by(plugin) else entry.version
     if (have := record_of(plugin).source) is None:

@@ -4,8 +4,8 @@ import tarfile
 import pytest
 from bundles import claude, hook, page, write
 
-from harness_core.plugins import findings
-from harness_core.plugins.findings import findings_in
+from harness_core.plugins.review import findings
+from harness_core.plugins.review.findings import findings_in
 from support import wait_until_settled
 
 URL = "https://example.com/setup.sh"

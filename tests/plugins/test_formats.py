@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_core.errors import PluginError
-from harness_core.plugins import findings, tree
+from harness_core.plugins import tree
 from harness_core.plugins.formats import describe
 from harness_core.plugins.plugin import McpServer, Permissions
+from harness_core.plugins.review import findings
 from harness_core.plugins.servers import expanded
 from harness_core.testing.script import call
 

@@ -13,6 +13,7 @@ from harness_core.agent.tools.rules import Rule
 from harness_core.agent.tools.tool import known_tools
 from harness_core.api import discovery
 from harness_core.api.container import Container
+from harness_core.api.inventory import Inventory, inventory
 from harness_core.api.plugin_views import PluginView, descriptor_view, views
 from harness_core.api.table import method
 from harness_core.errors import Conflict, HarnessError, NotFound, PluginError, Refused
@@ -20,11 +21,13 @@ from harness_core.host.active import contributions_of
 from harness_core.host.events import EventBus
 from harness_core.host.plugin_host import PluginHost
 from harness_core.plugins.attachments import EVERYWHERE, Scope
+from harness_core.plugins.authoring import CheckResult
 from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.plugin import Permissions, Plugin, fallback_id
 from harness_core.plugins.registry import PluginRegistry
-from harness_core.plugins.results import Findings, Inventory, Offer, Outdated, Review
+from harness_core.plugins.review import Review
+from harness_core.plugins.sources import Offer
 from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import given_path
@@ -39,6 +42,18 @@ OnProgress = Callable[[str], object] | None
 class NewProject(Frozen, frozen=True):
     id: str
     path: str
+
+
+class Outdated(Frozen, frozen=True):
+    """A plugin that has a newer version, was withdrawn or revoked, or whose source cannot be asked."""
+
+    id: str
+    version: str
+    latest: str | None = None
+    """The version that `update` would give, if its files differ. It may have the same number, or none."""
+    warning: str | None = None
+    """Why this version should not be used."""
+    error: str | None = None
 
 
 class Updated(Frozen, frozen=True):
@@ -157,7 +172,6 @@ class PluginsMethods:
     ) -> Inventory:
         """Each section, tool group, tool, skill and rule that the caller gets. No third-party code runs."""
         from harness_core.agent.preview import Previews  # no other method here needs the agent
-        from harness_core.api.inventory import inventory
 
         preview = self._container.get(Previews).for_method(cwd, agent_id, project_id)
         claims = {item: id for id, descriptor in self._descriptors.by_id.items() for item in descriptor.items}
@@ -197,10 +211,20 @@ class PluginsMethods:
     @method
     def outdated(self, *, on_progress: OnProgress = None) -> builtins.list[Outdated]:
         """The installed plugins whose source has other files now, or that were withdrawn. Nothing is installed."""
-        from harness_core.plugins.updates import outdated
+        from harness_core.plugins.updates import newer_version, refreshed
 
-        with self._registry.job(working_folder(None), on_progress) as job:
-            return list(outdated(self._registry.catalog, job))
+        registry, found = self._registry, []
+        with registry.job(working_folder(None), on_progress) as job:
+            for plugin, failure in refreshed(registry.catalog, job):
+                try:
+                    latest = None if failure else newer_version(registry.catalog, job, plugin)
+                except HarnessError as error:
+                    latest, failure = None, error.message
+                refusal = plugin.managed.refusal
+                warning = f"It is {refusal}." if refusal else registry.withdrawals.of(plugin)
+                if latest is not None or warning or failure:
+                    found.append(Outdated(plugin.id, plugin.description.version, latest, warning, failure))
+        return found
 
     @method
     def update_all(self, *, on_progress: OnProgress = None) -> builtins.list[Updated]:
@@ -351,7 +375,7 @@ class PluginsMethods:
         return NewProject(scaffold(folder), str(folder))
 
     @method
-    def check(self, path: str | Path) -> Findings:
+    def check(self, path: str | Path) -> CheckResult:
         """Validate a plugin's folder, and that its wheel would be whole. None of its code runs."""
         from harness_core.plugins.authoring.check import check
 

@@ -22,10 +22,12 @@ from harness_core.plugins.plugin import FEW_FINDINGS, Permissions, normalised
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
-    from harness_core.api.methods.plugins import NewProject, Updated
+    from harness_core.api.inventory import Inventory
+    from harness_core.api.methods.plugins import NewProject, Outdated, Updated
     from harness_core.api.plugin_views import PluginView
+    from harness_core.plugins.authoring import CheckResult
     from harness_core.plugins.lockfile import Locked
-    from harness_core.plugins.results import Findings, Inventory, Outdated, Review
+    from harness_core.plugins.review import Review
 
 
 def _plugin_ids(harness: Harness) -> list[str]:
@@ -391,9 +393,9 @@ def new(made: NewProject, name: str) -> Output:
     return f"Made {made.id} in {made.path}. To test it, run: cd {quote(name)} && pytest"
 
 
-def _must_have_no_problems(findings: Findings) -> None:
-    if findings.problems:
-        raise PluginError(f"{findings.id} has {counted(len(findings.problems), 'problem')}.")
+def _must_have_no_problems(result: CheckResult) -> None:
+    if result.problems:
+        raise PluginError(f"{result.id} has {counted(len(result.problems), 'problem')}.")
 
 
 @command.method(
@@ -402,8 +404,8 @@ def _must_have_no_problems(findings: Findings) -> None:
     after=_must_have_no_problems,
     example="harness plugins check ./no-force-push",
 )
-def check(findings: Findings) -> Output:
-    for label, lines in (("Problem", findings.problems), ("Note", findings.notes)):
+def check(result: CheckResult) -> Output:
+    for label, lines in (("Problem", result.problems), ("Note", result.notes)):
         for line in lines:
             warn(f"{label}: {one_line(line)}")
-    return None if findings.problems else f"{findings.id} has no problems."
+    return None if result.problems else f"{result.id} has no problems."

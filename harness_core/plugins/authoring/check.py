@@ -15,11 +15,11 @@ from packaging.version import InvalidVersion, Version
 import hookspecs
 from harness_core.errors import HarnessError, PluginError
 from harness_core.plugins import tree
+from harness_core.plugins.authoring import CheckResult
 from harness_core.plugins.authoring.wheel import Project, Remedy
 from harness_core.plugins.formats import describe
 from harness_core.plugins.manifest import MANIFEST
 from harness_core.plugins.plugin import Description, fallback_id, normalised
-from harness_core.plugins.results import Findings
 from harness_core.storage import frontmatter
 from harness_core.worker.contract import RESERVED, ContractError
 from harness_core.worker.hook_checks import HOOKS, check_hook, check_tools, is_slip
@@ -33,13 +33,13 @@ type Meant = Callable[[str], str | None]
 
 def check(
     folder: Path, taken_ids: Collection[str], added: AddedHooks, tools: Collection[str], meant: Meant
-) -> Findings:
+) -> CheckResult:
     """`tools` are those that are known on this device."""
     try:
         files = set(tree.select(folder).files)
         description = describe(folder, files)
     except (OSError, PluginError) as error:
-        return Findings(fallback_id(folder.name), False, [str(error)], [])
+        return CheckResult(fallback_id(folder.name), False, [str(error)], [])
     problems, notes = [*description.problems, *_text_faults(folder, description)], list[str]()
     if description.id in taken_ids:
         problems.append(f"The harness has a plugin named {description.id}, so this one could not be installed.")
@@ -62,7 +62,7 @@ def check(
             problems += _wheel_faults(remedy, package, paths, description, files)
         except (TypeError, AttributeError, ValueError, NotImplementedError) as error:
             problems.append(f"The settings for {project.backend} are malformed: {error}.")
-    return Findings(description.id, not problems, list(dict.fromkeys(problems)), list(dict.fromkeys(notes)))
+    return CheckResult(description.id, not problems, list(dict.fromkeys(problems)), list(dict.fromkeys(notes)))
 
 
 def _text_faults(folder: Path, description: Description) -> Iterator[str]:

@@ -25,6 +25,16 @@ _FORMS = {
 """The module of each kind of source, with how its addresses start. The first that fits is imported."""
 
 
+class Offer(Frozen, frozen=True):
+    """A plugin in a marketplace. `source` is what `plugins.install` takes."""
+
+    name: str
+    marketplace: str
+    source: str
+    version: str
+    description: str
+
+
 class Fetched(Frozen, frozen=True):
     """A plugin's files, which must not be changed. The folder's name is its id where no manifest gives one."""
 

@@ -12,8 +12,7 @@ from harness_core.plugins.formats import CLAUDE_MARKETPLACE
 from harness_core.plugins.formats.bundle import listed, text
 from harness_core.plugins.plugin import fallback_id
 from harness_core.plugins.records import SourceRef
-from harness_core.plugins.results import Offer
-from harness_core.plugins.sources import Fetched, Job, git
+from harness_core.plugins.sources import Fetched, Job, Offer, git
 from harness_core.plugins.withdrawals import Withdrawals
 from harness_core.redaction import without_credentials
 from harness_core.storage.document import Document, Versioned

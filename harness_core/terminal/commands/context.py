@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rich.table import Table
 
+from harness_core.api.inventory import InventoryItem
 from harness_core.display.amounts import counted
-from harness_core.plugins.results import InventoryItem
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.painter import text
 

@@ -10,7 +10,7 @@ from harness_core.api.plugin_views import PluginView
 from harness_core.display import plugin_text, review_text
 from harness_core.display.safe import escape_invisible
 from harness_core.errors import UsageError
-from harness_core.plugins.results import Review
+from harness_core.plugins.review import Review
 from harness_core.terminal.chat import Chat
 from harness_core.terminal.dialogs import OFF, ON, MenuItem
 from harness_core.terminal.painter import Hanging, text

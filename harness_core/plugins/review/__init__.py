@@ -1,12 +1,24 @@
-"""What reviewing, checking, searching and taking stock of plugins give. The code that does so is slow to import."""
+"""What a person is shown before trusting a plugin. Its strings are the plugin's own, so show them as text."""
 
 from typing import Any, Literal
 
-from harness_core.plugins.plugin import FileChange, Finding, Permissions
+from harness_core.plugins.plugin import Finding, Permissions
 from harness_core.plugins.trust import TrustState
 from hookspecs.frozen import Frozen
 
-ItemKind = Literal["section", "toolGroup", "tool", "skill", "rule"]
+MAX_FINDINGS = 100
+"""How many findings of each kind a review shows."""
+
+
+class FileChange(Frozen, frozen=True):
+    """How a file differs between two versions. `diff` has the plugin's own lines, and `note` is ours."""
+
+    path: str
+    status: Literal["added", "removed", "changed"]
+    diff: tuple[str, ...] = ()
+    note: str = ""
+    complete: bool = True
+    """Whether the diff and the note tell all of the change."""
 
 
 class Difference(Frozen, frozen=True):
@@ -58,59 +70,3 @@ class Review(Frozen, frozen=True, kw_only=True):
     """What this system cannot keep a plugin from doing."""
     changes: Changes | None
     """Null if no earlier copy was trusted, or it is no longer there."""
-
-
-class Findings(Frozen, frozen=True):
-    """`problems` must be mended. `notes` say what could not be checked."""
-
-    id: str
-    ok: bool
-    problems: list[str]
-    notes: list[str]
-
-
-class Offer(Frozen, frozen=True):
-    """A plugin in a marketplace. `source` is what `plugins.install` takes."""
-
-    name: str
-    marketplace: str
-    source: str
-    version: str
-    description: str
-
-
-class Outdated(Frozen, frozen=True):
-    """A plugin that has a newer version, was withdrawn or revoked, or whose source cannot be asked."""
-
-    id: str
-    version: str
-    latest: str | None = None
-    """The version that `update` would give, if its files differ. It may have the same number, or none."""
-    warning: str | None = None
-    """Why this version should not be used."""
-    error: str | None = None
-
-
-class InventoryItem(Frozen, frozen=True):
-    """`tokens` is an estimate, or null if only a third party's code could tell. It is part of `section`'s, if any."""
-
-    kind: ItemKind
-    name: str
-    plugin_id: str | None
-    tokens: int | None
-    section: str | None = None
-    files: tuple[str, ...] = ()
-
-
-class Holding(Frozen, frozen=True):
-    id: str
-    items: list[InventoryItem]
-
-
-class Inventory(Frozen, frozen=True):
-    """`tokens` is the whole, of the sections and the tools."""
-
-    plugins: list[Holding]
-    unattributed: list[InventoryItem]
-    tokens: int
-    notices: list[str]

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from importlib.util import decode_source
 from pathlib import Path
 
-from harness_core.plugins.plugin import FileChange, Plugin
+from harness_core.plugins.plugin import Plugin
+from harness_core.plugins.review import FileChange
 from harness_core.plugins.tree import steps
 from hookspecs.diffs import unified_lines
 

@@ -1,4 +1,4 @@
-"""All that a person should see before trusting a plugin. Its strings are the plugin's own, so show them as text."""
+"""Preparing a review, from a plugin's sealed copy and the one that was last trusted."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,19 +7,16 @@ from typing import Any
 import msgspec
 
 from harness_core.plugins import node_modules, scripts, tree
-from harness_core.plugins.diffs import compare
-from harness_core.plugins.findings import findings_in
 from harness_core.plugins.grants import Grants
 from harness_core.plugins.plugin import Plugin
 from harness_core.plugins.records import record_of, versions_in
-from harness_core.plugins.results import Changes, Difference, Review
+from harness_core.plugins.review import MAX_FINDINGS, Changes, Difference, Review
+from harness_core.plugins.review.diffs import compare
+from harness_core.plugins.review.findings import findings_in
 from harness_core.plugins.sealed import SealedCopies
 from harness_core.plugins.trust import Trust
 from harness_core.redaction import without_credentials
 from harness_core.sandbox.gaps import plugin_gaps
-
-MAX_FINDINGS = 100
-"""How many findings of each kind a review shows."""
 
 
 def review(plugin: Plugin, cwd: Path, copies: SealedCopies, trust: Trust, grants: Grants) -> Review:
