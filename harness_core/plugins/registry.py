@@ -269,8 +269,9 @@ class PluginRegistry:
             self.grants.revoke(plugin, permissions, cwd)
 
     def retry(self, plugin: Plugin, load: Loader) -> None:
-        """End a plugin's pause, and see whether it loads now."""
+        """End a plugin's pause, and load it afresh: what it registers may depend on what it can reach."""
         self.breaker.resume(plugin.key)
+        self.registrations.forget(plugin.key)
         self._load_if_trusted(plugin, load)
 
     # What a turn needs

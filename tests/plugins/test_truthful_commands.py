@@ -106,6 +106,13 @@ def test_a_sync_conflict_copy_is_no_rule(home):
     assert "conflict copy" in yours.problems[0]
 
 
+def test_a_tool_that_waits_for_a_variable_is_offered_once_that_is_granted(home, monkeypatch):
+    monkeypatch.setenv("TRACKER", "1")
+    code = "@hookimpl\ndef register_tools(register):\n    if os.getenv('TRACKER'): register(lambda: 1, name='t')"
+    home.plugin("p", code)
+    assert [item.name for item in home.harness.plugins.grant("p", Permissions(env=("TRACKER",))).contributions] == ["t"]
+
+
 def test_permissions_may_be_given_as_lists(home):
     plugins, id = home.harness.plugins, home.plugin("p", "").id
     plugins.grant(id, Permissions(network=["a.example"], env=["A"]))
