@@ -28,6 +28,7 @@ def define(
     timeout: float | None = None,
     oauth: OAuth = AUTOMATIC,
 ) -> Definition:
+    """Check an entry of `mcpServers`. The other arguments take the place of what it says."""
     try:
         server = mcp.server(dict(entry))
     except PluginError as error:
@@ -46,14 +47,9 @@ def define(
     cwd = str(folder / os.path.expanduser(server.cwd or ".")) if server.command else None
     permissions = inferred(server.replace(cwd=cwd)) if server.command else None
     stored = server.replace(env={}, headers={}, cwd=cwd, oauth=OAuth())
-    connection = Connection(stored, new_id(), " ".join(description.split())[:200], timeout, permissions=permissions)
+    about = " ".join((description or text(entry.get("description"))).split())[:200]
+    connection = Connection(stored, new_id(), about, timeout, not mcp.is_off(entry), permissions=permissions)
     return Definition(connection, Credentials(server.env, server.headers, oauth), tuple(problems))
-
-
-def imported(name: str, entry: Mapping[str, Any], folder: Path) -> Definition:
-    """An entry of `mcpServers`, which may also describe its server and switch it off."""
-    defined = define(name, entry, folder, text(entry.get("description")))
-    return defined.replace(connection=defined.connection.replace(everywhere=not mcp.is_off(entry)))
 
 
 def entries_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

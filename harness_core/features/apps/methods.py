@@ -17,7 +17,7 @@ from harness_core.features.apps.app import App, Requester
 from harness_core.features.apps.bounds import data_folder
 from harness_core.features.apps.catalog import AppCatalog, find
 from harness_core.features.apps.connections import TASKS, Connections, Definition, checked_name, normalised
-from harness_core.features.apps.definitions import AUTOMATIC, define, entries_in, imported, lent_apps
+from harness_core.features.apps.definitions import AUTOMATIC, define, entries_in, lent_apps
 from harness_core.features.apps.handle import AppHandle
 from harness_core.features.apps.launcher import Launcher
 from harness_core.features.apps.switches import SuppliedApps
@@ -91,7 +91,7 @@ class AppsMethods:
     ) -> builtins.list[AppView]:
         """Add all the servers of an `mcpServers` object, or none if one is wrong."""
         folder, entries = working_folder(cwd), entries_in(config)
-        return self._add({name: imported(name, entry, folder) for name, entry in entries.items()}, replace)
+        return self._add({name: define(name, entry, folder) for name, entry in entries.items()}, replace)
 
     @method
     def list(

@@ -53,8 +53,8 @@ class AttachmentSaver:
     def __init__(self, roots: Roots, rules: AttachmentRules, turn: Turn) -> None:
         self._turn = turn
         self._rules = rules.closed() if turn.request.bare else rules
-        self._roots = roots
         self._files = GuardedFiles(roots, turn.request.cwd, lambda path: False)
+        self._sources = GuardedFiles(roots, turn.request.cwd, lambda path: False, turn.context.denials(None))
         self._images: list[Image] = []
         self._room = MAX_QUOTED
 
@@ -166,11 +166,8 @@ class AttachmentSaver:
         real, folders = self._files.resolve(path), self._rules.folders
         if folders is not None and not any(inside(real, Path(folder).expanduser().resolve()) for folder in folders):
             raise ToolError("It is outside the folders that attachments may come from.")
-        guarded = GuardedFiles(
-            self._roots, self._turn.request.cwd, lambda path: False, self._turn.context.denials(None)
-        )
         try:
-            with guarded.open(path) as file:
+            with self._sources.open(path) as file:
                 return file.read(self._rules.max_bytes + 1)
         except ToolError as error:  # its folders' names have passed no hook
             raise ToolError(str(error).replace(f"{path}: ", "").replace(path, "It")) from error

@@ -1,18 +1,16 @@
 """When a turn's attachments are fetched. Every turn imports this, so the rest loads when there is one."""
 
 from harness_core.agent.turn import Turn
+from harness_core.api.container import Container
 from harness_core.host.features import core_hookimpl
-from harness_core.ports.attachments import AttachmentRules
-from harness_core.storage.roots import Roots
 from hookspecs import UserMessage
 
 
 class AttachmentsHooks:
     """Saves a turn's attachments, and tells the model where they are."""
 
-    def __init__(self, roots: Roots, rules: AttachmentRules) -> None:
-        self._roots = roots
-        self._rules = rules
+    def __init__(self, container: Container) -> None:
+        self._container = container
 
     @core_hookimpl
     def turn_context(self, turn: Turn) -> list[UserMessage]:
@@ -21,7 +19,7 @@ class AttachmentsHooks:
             return []
         from harness_core.features.attachments.delivery import AttachmentSaver
 
-        return [AttachmentSaver(self._roots, self._rules, turn).deliver()]
+        return [self._container.call(AttachmentSaver, turn=turn).deliver()]
 
     @core_hookimpl
     def turn_resumed(self, turn: Turn) -> None:

@@ -94,10 +94,9 @@ class ModesHooks:
 
     def present_plan(self, ctx: Context, plan: Annotated[str, "In Markdown: the steps, and how to check them"]) -> str:
         """Show the person your finished plan. They choose whether you carry it out."""
-        from harness_core.features.modes.plans import Plans
+        from harness_core.features.modes.plans import present
 
-        turn = self._running.get(ctx.run_id)
-        return self._container.get(Plans).present(turn, plan)
+        return self._container.call(present, turn=self._running.get(ctx.run_id), plan=plan)
 
     def _section(self, ctx: Context) -> str:
         return _DESCRIPTIONS[self._modes.of(ctx.session_id)]

@@ -100,7 +100,7 @@ def stamps_of(pages: Iterable[tuple[str, os.DirEntry[str]]], looked: int) -> Sta
     for path, entry in pages:
         try:
             stamps[path] = page_stamp(entry.stat(), looked)
-        except FileNotFoundError:
+        except FileNotFoundError:  # `suppress` would slow a walk of thousands
             continue
     return stamps
 

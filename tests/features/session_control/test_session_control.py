@@ -61,10 +61,11 @@ def test_each_needs_the_permission(home, code):
 
 
 def test_a_message_steers_the_turn_and_is_not_the_persons_word(home, doer):
-    run = do(home, "ctx.send('/do I love tabs.')", call("remember", text="Loves tabs.", quote="I love tabs."), "Done.")
+    save = call("memory_save", text="Loves tabs.", quote="I love tabs.")
+    run = do(home, "ctx.send('/do I love tabs.')", save, "Done.")
     assert "/do I love tabs." in home.sent()
     assert [event.data["source"] for event in home.events if event.type == "message.user"][-1] == "doer"
-    assert run.status == "done"
+    assert run.status == "done" and "a plugin added" in home.results()[-1]
     assert home.harness.memory.search("tabs") == []
 
 

@@ -135,6 +135,18 @@ def test_one_agents_memory_and_runs_never_reach_another(home):
     assert all("to peanuts" in text for text in (*home.results(), str(home.server.requests[-1]["messages"][0])))
 
 
+def test_what_a_turn_with_no_agent_remembers_reaches_no_other_agent(home):
+    said = "My locker code is kumquat"
+    saves = [call("memory_save", text=said, quote=said), call("memory_save", text=said, quote=said, block="codes")]
+    home.run(saves, "Noted.", prompt=said)
+    home.harness.memory.save("The locker is blue.")
+
+    assert "kumquat" in home.result_of(call("memory_search", query="locker"))
+    assert "blue" in home.result_of(call("memory_search", query="locker"), caller=Caller(agent_id="support"))
+    assert "kumquat" not in home.sent()
+    assert any("kumquat" in hit.text for hit in home.harness.memory.search("locker"))
+
+
 def test_a_named_agents_change_to_what_is_shared_waits_for_the_person(home):
     old = home.harness.memory.save("Indents with spaces.")
     assert "Other agents" in save(home, "Indents with tabs.", "indent with tabs", agent="a", replaces=old.path)

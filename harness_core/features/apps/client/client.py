@@ -114,7 +114,7 @@ class McpClient:
 
     def log_in(self, requester: Requester, show: Callable[[str], object] | None) -> None:
         """Ask the server what it wants, then take the person through the browser."""
-        with self._one_at_a_time(), self._explaining(requester):
+        with self._serving(requester):
             challenge = None
             try:
                 self._send(self._list)
@@ -134,7 +134,7 @@ class McpClient:
             connection.close()
 
     def _request[T](self, requester: Requester, send: Callable[[Client], Awaitable[T]]) -> T:
-        with self._one_at_a_time(), self._explaining(requester):
+        with self._serving(requester):
             was_open = self._is_open()
             try:
                 return self._send(send)
@@ -259,16 +259,10 @@ class McpClient:
         return self._login.auth()
 
     @contextmanager
-    def _one_at_a_time(self) -> Iterator[None]:
+    def _serving(self, requester: Requester) -> Iterator[None]:
+        """Be this requester's alone for the length of the block, and explain any failure in it."""
         if not self._lock.acquire(timeout=CALL_SECONDS):
             raise Conflict(f"The app {self._app.name} is still busy with another call of this session.")
-        try:
-            yield
-        finally:
-            self._lock.release()
-
-    @contextmanager
-    def _explaining(self, requester: Requester) -> Iterator[None]:
         self._requester = requester
         try:
             yield
@@ -279,6 +273,8 @@ class McpClient:
             what, fix = self._explain(error)
             message = requester.context.redactor.text(f"The app {self._app.name} {what}")
             raise HarnessError(message[:4000], fix or self._refusal_behind(what)) from raised
+        finally:
+            self._lock.release()
 
     def _refusal_behind(self, failure: str) -> str | None:
         refusal = self._views.refusal_behind(self._app, failure, self._requester.context.denials(None))
