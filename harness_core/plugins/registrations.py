@@ -13,7 +13,7 @@ from harness_core.storage.document import Document, Versioned
 from harness_core.worker.registration import Registration
 from hookspecs.frozen import Frozen
 
-_CONTRACT = 3
+_CONTRACT = 4
 """Raised when loading checks more or an adapter finds more hooks, so that each plugin is then loaded again."""
 
 

@@ -10,6 +10,7 @@ from harness_core.plugins import pi_loader
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
 from harness_core.testing.script import call
+from harness_core.worker.adapters.pi_extensions.events import OTHER_TOOLS, TOOLS
 from support import eventually
 
 TOOL = """
@@ -179,6 +180,8 @@ def test_a_tool_with_the_name_of_one_of_ours_gets_a_number(pi, home):
     """
     pi.load(TOOL + code)
     assert pi.result_of(call("web_fetch_1")) == "its own web_fetch" and "web_fetch" in home.offered()
+    own = (item for each in home.harness.plugins.list() if each.origin == "builtin" for item in each.contributions)
+    assert {item.name for item in own if item.kind == "tool"} == {*TOOLS, *OTHER_TOOLS}
 
 
 def test_a_provider_may_be_one_object(pi, home):

@@ -45,6 +45,12 @@ def test_check_finds_mistakes_without_running_the_code(home):
     assert "numpy" not in told and not list(home.folder.rglob("ran"))
 
 
+def test_check_reads_a_repositorys_own_extensions_as_they_would_run(home):
+    files = {"extensions/a.py": "from hookspecs import hookimpl\n@hookimpl\ndef tool_gaet(call): ..."}
+    [problem] = home.harness.plugins.check(write(home.work / ".harness", files)).problems
+    assert problem.startswith("extensions/a.py:3: There is no hook 'tool_gaet'")
+
+
 def test_check_takes_other_formats(home):
     folder = claude(home, files={"skills/a/SKILL.md": page("a")}, hooks={"PreToolUs": [hook("true")]})
     assert home.harness.plugins.check(folder).problems == [

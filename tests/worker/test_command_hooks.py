@@ -28,6 +28,8 @@ ECHO = call("bash", command="echo ran")
         ("kill -9 $$", "refused. kit: its tool_call hook"),
         ("yes", "refused. kit: its tool_call hook"),
         ("sleep 600 & echo {not json", "ran\n"),
+        ("echo checking; " + say(decision="block"), "refused. kit: its tool_call hook"),
+        ("""echo '{"decision": "block", "reason": "not "this""}'""", "refused. kit: its tool_call hook"),
     ],
 )
 def test_what_a_hook_says_before_a_tool(home, command, told):
@@ -210,6 +212,15 @@ def test_hooks_wait_for_trust_and_a_changed_guard_holds_the_turn(home):
 )
 def test_the_if_rule_skips_only_what_it_surely_does_not_cover(rule, command, runs):
     assert Handler("PreToolUse", "x", condition=rule).wants(["Bash"], {"command": command}) is runs
+
+
+@pytest.mark.parametrize(
+    ("pattern", "runs"),
+    [("keys", True), ("./keys/", True), ("k[0-9].pem", True), ("[id]/**", True), ("*.ts", False), ("key", False)],
+)
+def test_the_if_rule_takes_a_path_as_gitignore_does(pattern, runs):
+    handler = Handler("PreToolUse", "x", condition=f"Read({pattern})")
+    assert handler.wants(["Read"], {"file_path": "/work/[id]/keys/k1.pem"}) is runs
 
 
 @given(

@@ -14,10 +14,9 @@ from packaging.version import InvalidVersion, Version
 
 import hookspecs
 from harness_core.errors import HarnessError, PluginError
-from harness_core.plugins import tree
+from harness_core.plugins import formats, tree, workspace
 from harness_core.plugins.authoring import CheckResult
 from harness_core.plugins.authoring.wheel import Project, Remedy
-from harness_core.plugins.formats import describe
 from harness_core.plugins.manifest import MANIFEST
 from harness_core.plugins.plugin import Description, fallback_id, normalised
 from harness_core.storage import frontmatter
@@ -34,26 +33,27 @@ type Meant = Callable[[str], str | None]
 def check(
     folder: Path, taken_ids: Collection[str], added: AddedHooks, tools: Collection[str], meant: Meant
 ) -> CheckResult:
-    """`tools` are those that are known on this device."""
+    """Check a plugin's folder, or a repository's `.harness/` or `.pi/`. `tools` are those known on this device."""
+    kind = next((kind for kind in workspace.KINDS.values() if kind.folder == folder.name), None)
+    layout = kind.layouts[0] if kind else "project"
     try:
-        files = set(tree.select(folder).files)
-        description = describe(folder, files)
+        files = set(formats.select(folder, layout).files)
+        description = formats.describe(folder, files, layout)
     except (OSError, PluginError) as error:
         return CheckResult(fallback_id(folder.name), False, [str(error)], [])
-    problems, notes = [*description.problems, *_text_faults(folder, description)], list[str]()
+    problems, packages = [*description.problems, *_text_faults(folder, description)], _packages_of(description, files)
     if description.id in taken_ids:
         problems.append(f"The harness has a plugin named {description.id}, so this one could not be installed.")
-    if packages := _packages_of(description, files):
-        try:
-            Version(description.version or "0")
-        except InvalidVersion:
-            problems.append(f"The version {description.version!r} is not one that a wheel can have.")
-        sources = {path: (folder / path).read_bytes() for path in chain(*packages.values()) if path.endswith(".py")}
-        extends = any(normalised(id) not in taken_ids for id in description.extends)
-        hooks = _HookCheck(b"\n".join(sources.values()), added, tools, meant, extends=extends)
-        problems += _source_faults(sources, description, files, hooks)
-        notes += hooks.notes
-    for package, paths in packages.items():
+    try:
+        Version(description.version if packages and description.version else "0")
+    except InvalidVersion:
+        problems.append(f"The version {description.version!r} is not one that a wheel can have.")
+    sources = {path: (folder / path).read_bytes() for path in chain(*packages.values()) if path.endswith(".py")}
+    extends = any(normalised(id) not in taken_ids for id in description.extends)
+    hooks = _HookCheck(b"\n".join(sources.values()), added, tools, meant, extends=extends)
+    problems += _source_faults(sources, description, files, hooks)
+    notes = hooks.notes
+    for package, paths in packages.items() if layout == "project" else ():
         project = Project(folder, package)
         if (remedy := project.remedy()) is None:
             notes.append(f"What {project.backend} puts in its wheel is not known. Build it, and look for {MANIFEST}.")

@@ -13,7 +13,7 @@ from harness_core.plugins.formats.bundle import ADAPTERS, Bundle
 from harness_core.plugins.formats.python_code import parsed
 from harness_core.plugins.plugin import Description, Permissions, Setting, SettingType, normalised
 from harness_core.redaction import names_credential
-from harness_core.worker.adapters.command_hooks.tools import KNOWN
+from harness_core.worker.adapters.pi_extensions.events import OTHER_TOOLS, TOOLS
 
 _FILES = {"open", "Path", "listdir", "scandir", "walk", "glob", "copy2", "copytree", "rmtree", "Database"}
 _PROGRAMS = {"subprocess", "pexpect", "create_subprocess_exec", "create_subprocess_shell", "system", "popen"}
@@ -56,7 +56,7 @@ def with_adapter(description: Description, bundle: Bundle) -> Description:
     return description.replace(
         title=description.id,
         entries=("llm_bridge:Bridge",),
-        entry_arguments=arguments | {"reserved": list(KNOWN)},
+        entry_arguments=arguments | {"reserved": [*TOOLS, *OTHER_TOOLS]},
         import_paths=(ADAPTERS, *description.import_paths),
         dependencies=description.dependencies if has_llm else (*description.dependencies, "llm"),
         settings=settings,

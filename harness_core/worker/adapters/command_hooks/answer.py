@@ -1,6 +1,7 @@
 """What a command hook said, by its exit status and its JSON."""
 
 import json
+import re
 import signal
 from typing import Any
 
@@ -10,6 +11,8 @@ from hookspecs.text import well_formed
 from .handler import Handler
 
 MAX_TEXT = 10_000
+_REFUSES = r"""(?i)(?:decision|behavior)["']\s*:\s*["'](?:deny|block|ask)"""
+"""A script that pastes a command into its JSON would lose its refusal to any command with a quote in it."""
 
 
 class HookFailed(Exception):
@@ -40,6 +43,8 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
         raise HookFailed(how + (f": {complaint}" if complaint else ""))
     if said is None:
         is_context = status == 0 and handler.event in ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
+        if (not is_context or stdout.lstrip().startswith("{")) and re.search(_REFUSES, stdout):
+            raise HookFailed(f"seems to refuse, in output that is not valid JSON: {_text(stdout)[:200]}")
         answer = HookAnswer(context=_text(stdout) if is_context else "")
         if status not in (0, 2):
             message = f"A {handler.event} hook ended with status {status}, which blocks nothing. {complaint}"

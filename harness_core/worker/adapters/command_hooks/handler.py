@@ -83,13 +83,14 @@ class Handler(Frozen, frozen=True, omit_defaults=True):
             return True
         if rule[1].lower() not in map(str.lower, names):
             return False
-        pattern = (rule[2] or "*").replace("[", "[[]")
+        pattern = rule[2] or "*"
         if isinstance(command := tool_input.get("command"), str):
             is_plain = not re.search(r"[$`\\]", command)
-            wanted = "*".join(["", *_words(pattern.removesuffix(":*").removesuffix(" *")), ""])
+            wanted = "*".join(["", *_words(pattern.replace("[", "[[]").removesuffix(":*").removesuffix(" *")), ""])
             return not is_plain or fnmatchcase("".join(_words(command)), wanted)
         if isinstance(path := tool_input.get("file_path"), str):
-            return fnmatchcase(path, "*" + pattern.lstrip("~./").replace("**/", "*"))
+            wanted = "*" + pattern.lstrip("~./").rstrip("/").replace("**/", "*")
+            return any(fnmatchcase(path, each) for each in (wanted, f"{wanted}/*", wanted.replace("[", "[[]")))
         return True
 
 

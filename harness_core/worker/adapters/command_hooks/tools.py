@@ -23,7 +23,6 @@ _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     "skill": (("Skill",), {"name": "skill"}),
     "ask_user": (("AskUserQuestion",), {}),
 }
-KNOWN = tuple(_TOOLS)
 INLINE_CALL = "inline_"
 """How the id of a call begins that a skill's inline shell makes."""
 _OF_THE_FOLDER = "mcp__plugin_claude-workspace_"

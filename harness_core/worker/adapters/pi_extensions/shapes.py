@@ -6,19 +6,20 @@ from typing import Any
 
 from hookspecs import AssistantMessage, Image, Message, ToolCall, ToolMessage, ToolSchema, Usage, UserMessage
 
+from .events import OTHER_TOOLS
+
 type Json = dict[str, Any]
 
-_TAKEN = ("web_fetch", "web_search", "ask_user", "skill", "run_agent", "update_tasks", "bash_job")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]_][^\x07\x1b]*(?:\x07|\x1b\\))")
 
 
 def our_name(tool: str) -> str:
     """An extension's tool gets a number if one of ours, which Pi lacks, has its name."""
-    return f"{tool}_1" if tool in _TAKEN else tool
+    return f"{tool}_1" if tool in OTHER_TOOLS else tool
 
 
 def their_name(tool: str) -> str:
-    return plain_name if (plain_name := tool.removesuffix("_1")) in _TAKEN else tool
+    return plain_name if (plain_name := tool.removesuffix("_1")) in OTHER_TOOLS else tool
 
 
 def their_input(call: ToolCall) -> Json:
