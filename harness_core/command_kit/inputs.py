@@ -14,13 +14,12 @@ MAX_SIZE = 64 << 20
 
 def read_text(file: str, limit: int = MAX_SIZE) -> str:
     """What a file holds, where `-` is standard input."""
-    shown, content = _shown(file), bytearray()
+    shown = _shown(file)
     try:
         with click.open_file(file, "rb") as opened:
-            while block := opened.read(1 << 20):
-                content += block
-                if len(content) > limit:
-                    raise UsageError(f"{shown} is larger than {limit >> 20} MiB.")
+            content: bytes = opened.read(limit + 1)
+        if len(content) > limit:
+            raise UsageError(f"{shown} is larger than {limit >> 20} MiB.")
         return content.decode("utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from error

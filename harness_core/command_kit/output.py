@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import click
 import msgspec
 
-from harness_core.display.safe import one_line, revealed
+from harness_core.display.safe import json_line, one_line, printable, revealed
 from harness_core.hidden_text import escaped_in_json
 
 
@@ -72,6 +72,17 @@ def print_json(value: object) -> None:
     text = msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=indent).decode()
     sys.stdout.buffer.write(f"{escaped_in_json(text)}\n".encode())
     sys.stdout.flush()
+
+
+def print_json_line(value: object) -> None:
+    click.echo(json_line(value), nl=False)
+
+
+def print_answer(answer: str) -> None:
+    """A model's answer. A pipe or a file gets it as it is."""
+    if answer:
+        shown = printable(answer) if sys.stdout.isatty() else answer
+        click.echo(shown.removesuffix("\n").encode())
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,11 +1,16 @@
 """Text from a model, a tool or a plugin never reaches a terminal as control sequences."""
 
+import os
 import re
 import unicodedata
+
+import msgspec
 
 from harness_core.hidden_text import spelt_out
 
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_UNSAFE_IN_JSON = rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]"
+"""Those of them that JSON leaves raw, in UTF-8."""
 _BLANK = "\u115f\u1160\u2800\u3164\uffa0"
 
 
@@ -21,6 +26,14 @@ def revealed(text: str) -> str:
 
 def one_line(text: str) -> str:
     return revealed(" ".join(text.split()))
+
+
+def json_line(value: object) -> bytes:
+    """One line of JSON, with an escape for whatever a terminal would obey, or a reader take for the line's end."""
+    line = msgspec.json.encode(value, enc_hook=os.fspath)
+    if not line.isascii():
+        line = re.sub(_UNSAFE_IN_JSON, lambda match: b"\\u%04x" % ord(match[0].decode()), line)
+    return line + b"\n"
 
 
 def escape_invisible(text: str) -> str:

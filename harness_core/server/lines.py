@@ -13,9 +13,11 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
+from harness_core.display.safe import json_line
 from harness_core.storage.text import MAX_DEPTH, is_too_deep, without_half_pairs
 
 MAX_LINE = 64 << 20
+MAX_BACKLOG = 32 << 20
 
 _BLOCK = 1 << 16
 _DECODER = msgspec.json.Decoder(dict[str, Any])
@@ -76,21 +78,6 @@ def _bad(problem: str, line: bytes) -> BadLine:
     return BadLine(problem, (head[1][1:-1].decode() if head[1].startswith(b'"') else int(head[1])) if head else None)
 
 
-MAX_BACKLOG = 32 << 20
-
-_ENCODER = msgspec.json.Encoder(enc_hook=os.fspath)
-_LINE_BREAKS = {mark.encode(): b"\\u%04x" % ord(mark) for mark in "\x85\u2028\u2029"}
-"""JSON allows them raw, and some readers end a line at them."""
-
-
-def encode(message: object) -> bytes:
-    line = _ENCODER.encode(message)
-    if not line.isascii():
-        for raw, escaped in _LINE_BREAKS.items():
-            line = line.replace(raw, escaped)
-    return line + b"\n"
-
-
 class LineWriter:
     """Writes one JSON object a line, from any thread, to a reader that may be slow or gone.
 
@@ -112,7 +99,7 @@ class LineWriter:
         threading.Thread(target=self._write, name="writer", daemon=True).start()
 
     def send(self, message: object) -> None:
-        line = encode(message)
+        line = json_line(message)
         with self._filled:
             self._wait_until_within(MAX_BACKLOG)
             if self.failure is None and (line := self._write_at_once(line)):

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -14,6 +15,8 @@ from hookspecs.programs import trusted_python
 
 _LONGEST_PASTE = 10_000
 _LARGEST_FILE = 100 << 20
+_CLIPBOARD_TIMEOUT = 5
+"""Seconds. The screen waits meanwhile, and the program that owns the clipboard may be stuck."""
 _GRAB = """
 import sys
 from PIL import Image, ImageGrab
@@ -29,6 +32,8 @@ if isinstance(found, Image.Image):
 
 
 class PastedImages:
+    """The images of one terminal, by the word that stands for each."""
+
     def __init__(self) -> None:
         self._by_word: dict[str, Image] = {}
 
@@ -54,7 +59,12 @@ class PastedImages:
     def from_clipboard(self) -> str:
         command, env = trusted_python("-c", _GRAB)
         with process.start(command, cwd="/", env=env) as grabbing:
-            content, complaint = grabbing.communicate()
+            try:
+                content, complaint = grabbing.communicate(timeout=_CLIPBOARD_TIMEOUT)
+            except subprocess.TimeoutExpired:
+                raise UsageError("The clipboard did not answer.") from None
+            finally:
+                process.kill(grabbing)
         if grabbing.returncode:
             raise UsageError(f"Cannot read the clipboard: {complaint.decode(errors='replace').strip()}.")
         if not content:

@@ -41,6 +41,7 @@ def test_an_account_is_changed_and_removed_and_the_log_keeps_both(home, says):
     says("accounts", "remove", "work")
     log = says("accounts", "audit", "work")
     assert all(action in log for action in ("signed in", "pooled=true", "removed")) and "-key" not in log
+    assert "UTC" not in log  # its times are local
 
 
 def test_a_secret_is_listed_without_its_value_and_removed(home, says):

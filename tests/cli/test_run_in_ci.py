@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from harness_core import Launch, Section
 from harness_core.testing.script import call
 from support import HARNESS
@@ -16,6 +18,14 @@ def test_events_are_lines_of_json_and_the_last_has_the_result(home):
     lines = [json.loads(line) for line in home.cli("run", "go", "--events", "--session", "s").stdout.splitlines()]
     assert lines == home.harness.call("runs.events", {"sessionId": "s"})["events"]
     assert (lines[-1]["type"], lines[-1]["data"]["answer"]) == ("run.ended", "Two\nlines.")
+
+
+@pytest.mark.parametrize("words", [["--events"], ["--output-schema", "schema.json"]])
+def test_a_line_of_json_holds_no_control_for_a_terminal_or_a_reader_of_lines(home, words):
+    (home.work / "schema.json").write_text('{"type": "string"}')
+    home.server.script.play(json.dumps("a\x9b8m\u2028b\x85c", ensure_ascii=False))
+    printed = home.cli("run", "go", *words).stdout
+    assert printed.isascii() and "a\\u009b8m\\u2028b" in printed and [*map(json.loads, printed.splitlines())]
 
 
 def test_a_turn_ends_quietly_once_nobody_reads_its_events(home):

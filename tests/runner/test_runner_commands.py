@@ -2,6 +2,9 @@ import json
 import subprocess
 import sys
 
+from pty_driver import Terminal
+from support import HARNESS
+
 
 def test_a_turn_from_migrate_to_its_answer(fleet, home, postgres):
     url = postgres.new_database()
@@ -25,6 +28,14 @@ def test_a_turn_from_migrate_to_its_answer(fleet, home, postgres):
     assert (last["runId"], last["status"]) == ("second", "interrupted")
     assert [turn["status"] for turn in home.json("runner", "status", "s")] == ["interrupted", "done"]
     assert "no turn or session" in home.cli("runner", "watch", "other", expect=1).stderr
+
+
+def test_an_answer_reaches_a_terminal_as_text_when_the_transcript_goes_elsewhere(fleet):
+    fleet.process("a", takeover=60)
+    id = fleet.client.submit("\x1b]0;title\x07").run_id
+    with Terminal(["sh", "-c", '"$@" 2>/dev/null', "-", *HARNESS, "runner", "watch", id]) as terminal:
+        assert terminal.ended() == 0
+    assert "title" in terminal.text and b"\x1b" not in terminal.raw
 
 
 def test_a_workspace_goes_with_its_session_through_the_backup(fleet, home):

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packages import FOLLOWING
 
+from harness_core.display.safe import json_line
 from harness_core.server import lines
-from harness_core.server.lines import encode
 from harness_core.testing.script import call
 from support import HARNESS, eventually, is_alive
 
@@ -151,7 +151,7 @@ def test_a_line_that_is_too_long_or_deep_is_skipped_whole(monkeypatch):
 
 @given(st.dictionaries(st.text(), st.text(st.sampled_from("a\\\n\r\x85\u2028\u2029\x1c😀"))))
 def test_a_message_is_one_line_to_any_reader(message):
-    [line] = encode(message).decode().splitlines()
+    [line] = json_line(message).decode().splitlines()
     assert lines.parse(line.encode()).message == message
 
 

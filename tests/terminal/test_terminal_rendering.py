@@ -12,7 +12,8 @@ from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
 from rich.console import Group
 
-from harness_core.terminal import calls, theme
+from harness_core.errors import UsageError
+from harness_core.terminal import calls, images, theme
 from harness_core.terminal.completion import Completions
 from harness_core.terminal.editor import KeyParser
 from harness_core.terminal.markdown import MAX_PIECE, CopyableMarkdown, MarkdownSplitter
@@ -134,3 +135,13 @@ def test_files_are_offered_by_name_then_by_path_then_by_letters(tmp_path, monkey
 )
 def test_code_in_an_answer_is_not_taken_for_markup(source, seen):
     assert " ".join(shown(CopyableMarkdown(source)).split()).endswith(seen)
+
+
+def test_a_clipboard_that_never_answers_does_not_hold_the_screen(tmp_path, monkeypatch):
+    (tmp_path / "wl-paste").write_text("#!/bin/sh\nexec sleep 20\n")
+    (tmp_path / "wl-paste").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("WAYLAND_DISPLAY", "none")
+    monkeypatch.setattr(images, "_CLIPBOARD_TIMEOUT", 0.5)
+    with pytest.raises(UsageError, match="did not answer"):
+        images.PastedImages().from_clipboard()

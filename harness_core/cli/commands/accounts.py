@@ -215,7 +215,7 @@ def check(accounts: list[AccountView]) -> Iterator[Output]:
 def audit(lines: list[AuditLine]) -> Output:
     """Show what happened to the accounts."""
     rows = [(local_time(line.at), line.account_name, line.action, shortened(line.detail, 200)) for line in lines]
-    return Table(("TIME (UTC)", "ACCOUNT", "ACTION", "DETAIL"), rows)
+    return Table(("TIME", "ACCOUNT", "ACTION", "DETAIL"), rows)
 
 
 def _report(account: AccountView, done: str, as_json: bool) -> None:

@@ -6,16 +6,15 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
-import msgspec
 
 from harness_core import run_events as events
 from harness_core.cancel import CancelToken
 from harness_core.command_kit.invocation import Invocation, clean_up_on_signals
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, run_arguments, turn_options
-from harness_core.command_kit.output import print_json, show_progress, warn
+from harness_core.command_kit.output import print_answer, print_json, print_json_line, show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable, revealed
 from harness_core.errors import HarnessError, Stopped, UsageError
@@ -27,6 +26,9 @@ if TYPE_CHECKING:
 
 EXIT_STATUS = {"done": 0, "failed": 1, "stopped": 3, "waiting": 4, "interrupted": 130}
 _MAX_INPUT = 16 << 20
+
+type Form = Literal["text", "output", "json", "events"]
+"""What standard output gets: the answer, the value that fits a schema, the whole result, or every event."""
 
 
 @click.command("run")
@@ -52,36 +54,29 @@ def command(invocation: Invocation, /, prompt: str | None, as_json: bool, as_eve
     clean_up_on_signals()
     whole, harness = prompt_from(prompt), invocation.harness
     piped = prompt not in (None, "", "-", whole)
-    as_json, as_text = as_json and not as_events, not (as_json or as_events)
-    stream = as_text and options["output_schema"] is None and sys.stdout.isatty()
-    prints_answers = as_text and options["output_schema"] is None and not stream
-    reporter = Reporter(harness, stream=stream, as_lines=as_events)
     interactive = os.isatty(0) and sys.stderr.isatty()
-    arguments = run_arguments(invocation, **options)
+    form: Form = (
+        "events" if as_events else "json" if as_json else "text" if options["output_schema"] is None else "output"
+    )
+    reporter, arguments = Reporter(harness, form), run_arguments(invocation, **options)
     if options["plugins"]:
         harness.plugins.on_output(_show_output)
     harness.sessions.on_wake(lambda session_id: None)  # this command waits for no plugin's thread
     try:
-        turn = partial(harness.sessions.run, whole, piped=piped, interactive=interactive, **arguments)
-        result = reporter.follow(turn)
-        while result.status == "done" and (later := _plugins_turn(harness, result.session_id, reporter)):
-            print_result(result.answer if prints_answers else "", None)
-            usage, denied = result.usage + later.usage, result.denied + later.denied
-            result = later.replace(usage=usage, denied=denied, output=result.output)
+        result = reporter.follow(
+            partial(harness.sessions.run, whole, piped=piped, interactive=interactive, **arguments)
+        )
     except Stopped as error:
-        if as_json:  # a script reads the same fields after every status 3
-            unstarted = {"runId": None, "sessionId": arguments.get("session_id"), "status": "stopped", "answer": ""}
+        if form == "json":  # a script reads the same fields after every status 3
+            unstarted = {"runId": None, "sessionId": arguments["session_id"], "status": "stopped", "answer": ""}
             rest = {"usage": Usage(), "denied": [], "error": str(error), "finishReason": None, "output": None}
             print_json(unstarted | rest)
         raise
-    if reporter.failure:
-        raise reporter.failure
-    answer = result.answer if prints_answers else ""
-    if as_json:
-        print_json(result)
-    elif as_text and options["output_schema"] is not None:  # only what has passed the schema is printed
-        answer = msgspec.json.encode(result.output).decode() if result.status == "done" else ""
-    print_result(answer, result.error)
+    while result.status == "done" and (later := _plugins_turn(harness, result.session_id, reporter)):
+        reporter.print_answer(result)
+        usage, denied = result.usage + later.usage, result.denied + later.denied
+        result = later.replace(usage=usage, denied=denied, output=result.output)
+    reporter.finish(result)
     return EXIT_STATUS[result.status]
 
 
@@ -106,14 +101,6 @@ def prompt_from(given: str | None) -> str:
     return prompt
 
 
-def print_result(answer: str, error: str | None) -> None:
-    if answer:
-        sys.stdout.buffer.write(answer.removesuffix("\n").encode() + b"\n")
-    sys.stdout.flush()
-    if error:
-        warn(error)
-
-
 def _piped(*, asked_for: bool) -> str:
     """A slow producer is waited for, since a turn on half its input would be a wrong one."""
     if sys.stdin is None or (stat.S_ISCHR(os.fstat(0).st_mode) and not asked_for):
@@ -133,28 +120,43 @@ def _piped(*, asked_for: bool) -> str:
 
 
 class Reporter:
-    """The listener of `harness run`. It tells what happens on standard error, and may stream the model's text."""
+    """The listener of `harness run`. It tells what happens on standard error, and prints the result in its `form`."""
 
-    def __init__(self, harness: Harness, *, stream: bool, as_lines: bool = False) -> None:
+    def __init__(self, harness: Harness, form: Form) -> None:
         self._harness = harness
-        self.streams = stream
-        self._as_lines = as_lines
+        self._form = form
+        self._streams = form == "text" and sys.stdout.isatty()
         self._is_in_line = False
         self._shown_live: set[str] = set()
-        self.cancel = CancelToken()
+        self._cancel = CancelToken()
         self._result: events.RunResult | None = None
-        self.failure: OSError | None = None
+        self._failure: OSError | None = None
         """Why nothing more can be shown, as when the reader of a pipe has left. It cancels the turn."""
 
     def follow[T](self, turn: Callable[..., T]) -> T | events.RunResult:
         """Run a turn. One that Ctrl-C has ended still gives its result."""
         self._result = None
         try:
-            return turn(on_event=self, cancel=self.cancel)
+            return turn(on_event=self, cancel=self._cancel)
         except KeyboardInterrupt:
             if self._result is None:
                 raise
             return self._result
+
+    def print_answer(self, result: events.RunResult) -> None:
+        if self._form == "text" and not self._streams:
+            print_answer(result.answer)
+
+    def finish(self, result: events.RunResult) -> None:
+        if self._failure:
+            raise self._failure
+        self.print_answer(result)
+        if self._form == "json":
+            print_json(result)
+        elif self._form == "output" and result.status == "done":  # only what has passed the schema is printed
+            print_json_line(result.output)
+        if result.error:
+            warn(result.error)
 
     def __call__(self, event: events.RunEvent) -> None:
         if isinstance(event.body, events.RunEnded):
@@ -162,13 +164,13 @@ class Reporter:
         try:
             self._show(event)
         except OSError as error:
-            if not self.failure:  # on a thread, since what it waits for may be waiting to report
-                threading.Thread(target=self.cancel.cancel, daemon=True).start()
-            self.failure = error
+            if not self._failure:  # on a thread, since what it waits for may be waiting to report
+                threading.Thread(target=self._cancel.cancel, daemon=True).start()
+            self._failure = error
 
     def _show(self, event: events.RunEvent) -> None:
-        if self._as_lines:
-            click.echo(msgspec.json.encode(event))
+        if self._form == "events":
+            print_json_line(event)
         body = event.body
         if isinstance(body, events.ToolOutput):
             click.echo(revealed(body.text.replace("\r", "\n")), nl=False, err=True)
@@ -178,9 +180,9 @@ class Reporter:
             click.echo(err=True)
             self._is_in_line = False
         match body:
-            case events.TextDelta() if self.streams:
+            case events.TextDelta() if self._streams:
                 click.echo(printable(body.text), nl=False)
-            case events.AssistantSaid() if body.text and self.streams:
+            case events.AssistantSaid() if body.text and self._streams:
                 click.echo()
             case events.AssistantSaid() if body.text and body.calls:
                 warn(body.text)
@@ -195,7 +197,7 @@ class Reporter:
                 warn(f"{body.plugin_id}: {one_line(body.message)}")
             case events.PluginProgress(plugin_id="models"):
                 show_progress(body.message, body.fraction)
-            case events.ModelRetry(discard=True) if self.streams:
+            case events.ModelRetry(discard=True) if self._streams:
                 warn(f"\nThe text above is dropped. {run_text.notice(body)}")
             case events.QuestionAsked():
                 from harness_core.cli.questions import ask  # most runs ask nothing

@@ -7,12 +7,11 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
-from harness_core.cli.commands.run import EXIT_STATUS, print_result, prompt_from
+from harness_core.cli.commands.run import EXIT_STATUS, prompt_from
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, file_names, json_option, run_arguments, turn_options
-from harness_core.command_kit.output import Output, Table, report, warn
+from harness_core.command_kit.output import Output, Table, print_answer, print_json_line, report, warn
 from harness_core.display import run_text
 from harness_core.display.amounts import local_time, shortened
 from harness_core.display.safe import one_line, printable
@@ -224,7 +223,7 @@ def watch(id: str, url: str, since_rev: int, as_json: bool) -> int:
       harness runner watch weekly-41
       harness runner watch weekly --json --since 120
     """
-    client, show = _connect(url), _print_line if as_json else _TranscriptPrinter()
+    client, show = _connect(url), print_json_line if as_json else _TranscriptPrinter()
     if (turn := _turn_named(client, id)) is not None:
         turn = client.watch(turn.run_id, show, since_rev=since_rev)
     else:
@@ -234,7 +233,7 @@ def watch(id: str, url: str, since_rev: int, as_json: bool) -> int:
     if isinstance(show, _TranscriptPrinter):
         show.end(turn)
     else:
-        _print_line(turn)
+        print_json_line(turn)
     return EXIT_STATUS.get(turn.status, 0)
 
 
@@ -292,10 +291,6 @@ def _table(turns: list[TurnView]) -> Output:
     return Table(("TURN", "SESSION", "STATUS", "ATTEMPTS", "RUNNER", "SUBMITTED"), rows) if rows else None
 
 
-def _print_line(value: object) -> None:
-    click.echo(msgspec.json.encode(value))
-
-
 class _TranscriptPrinter:
     """A turn's transcript. Text is shown as it grows at a terminal, and elsewhere once it is not the answer."""
 
@@ -320,7 +315,9 @@ class _TranscriptPrinter:
         is_answer = self._text == turn.answer
         if self._streams or not is_answer:
             self._end_text()
-        print_result("" if self._streams and is_answer else turn.answer, turn.error)
+        print_answer("" if self._streams and is_answer else turn.answer)
+        if turn.error:
+            warn(turn.error)
 
     def _end_text(self) -> None:
         if self._text and self._streams:

@@ -5,7 +5,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from harness_core.api.discovery import in_features
 from harness_core.command_kit.derived import MethodGroup
@@ -108,7 +107,7 @@ for module in in_features("sessions_commands").values():
 
 def _text(message: Message) -> str:
     if isinstance(message, AssistantMessage):
-        calls = (f"> {call.name} {msgspec.json.encode(call.args).decode()[:200]}" for call in message.calls)
+        calls = (run_text.call_line(call.name, call.args) for call in message.calls)
         return "\n".join(filter(None, [message.text and f"agent: {message.text}", *calls]))
     if isinstance(message, ToolMessage):
         return f"{'!' if message.is_error else '<'} {one_line(shortened(message.text, 200))}"
