@@ -14,6 +14,8 @@ from harness_core.runner.users import Users
 
 
 class RunnerHooks:
+    """Puts steering, deferred questions and users' sessions in the database."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

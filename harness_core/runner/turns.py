@@ -87,7 +87,7 @@ class TurnView(Frozen, frozen=True):
 
 
 class FleetView(Frozen, frozen=True):
-    """`heartbeats` holds the seconds since each runner was last heard from. `turns` are the latest first."""
+    """How the queue stands, with the seconds since each runner's last heartbeat, and the latest turns first."""
 
     queued: int
     running: int

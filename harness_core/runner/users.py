@@ -17,7 +17,7 @@ _TURNS = "SELECT id, request, result FROM harness_turns WHERE session_id = %s OR
 
 
 class Users:
-    """`client.users`. Memory and the records of runs are in the runners' data roots, and not here."""
+    """`client.users`: exporting and forgetting a user. Memory and runs' records are on the runners, and not here."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

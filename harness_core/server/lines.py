@@ -81,14 +81,14 @@ def _bad(problem: str, line: bytes) -> BadLine:
 class LineWriter:
     """Writes one JSON object a line, from any thread, to a reader that may be slow or gone.
 
-    Senders wait only behind a full backlog. A reader that then takes nothing for `patience` seconds is given up.
+    Senders wait only behind a full backlog. A reader that then takes nothing for `timeout` seconds is given up.
     """
 
-    def __init__(self, descriptor: int, patience: float) -> None:
+    def __init__(self, descriptor: int, timeout: float) -> None:
         self.failure: str | None = None
         """Why nothing more is written."""
         self._descriptor = descriptor
-        self._patience = patience
+        self._timeout = timeout
         self._lines: deque[bytes] = deque()
         self._size = 0
         self._moved_at = 0.0
@@ -130,10 +130,10 @@ class LineWriter:
 
     def _wait_until_within(self, size: int) -> None:
         while self._size > size and self.failure is None:
-            if (left := self._moved_at + self._patience - time.monotonic()) > 0:
+            if (left := self._moved_at + self._timeout - time.monotonic()) > 0:
                 self._drained.wait(left)
             else:
-                self._fail(f"The client has read nothing for {self._patience:g} s.")
+                self._fail(f"The client has read nothing for {self._timeout:g} s.")
 
     def _fail(self, reason: str) -> None:
         self.failure = self.failure or reason

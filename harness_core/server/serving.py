@@ -7,8 +7,9 @@ never waits for the host's word, so replies to the harness's calls always arrive
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 import msgspec
@@ -24,6 +25,22 @@ from harness_core.server.host import HostCalls, HostDirectory, HostPolicy, HostS
 from harness_core.server.lines import BadLine, Line, LineWriter, read_lines, take_standard_streams
 from hookspecs import Question
 from hookspecs.text import well_formed
+
+MAX_LONG = 256
+MAX_OTHERS = 32
+
+_CANCEL = "request.cancel"
+"""The one method that the library lacks, since a caller there has a `CancelToken`."""
+
+_URGENT = (_CANCEL, "questions.", "sessions.interrupt", "sessions.steer", "tools.", "directory.set", "plugins.describe")
+"""These are quick, never wait for a thread or ask the host, and are done before the next request starts."""
+
+_TURNS = ("sessions.run", "sessions.compact")
+_INTERRUPTIBLE = (*_TURNS, "shell.run")
+_LONG = (*_INTERRUPTIBLE, "runs.events", "memory.consolidate", "apps.login", "accounts.login")
+_LOCKABLE = (*_TURNS, "commands.list", "memory.consolidate")
+_TICK = 0.5
+_GRACE = 5
 
 
 class HostRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -61,23 +78,6 @@ def error_for(id: object, error: Exception, *, debug: bool = False) -> dict[str,
     return {"v": 1, "id": id if type(id) in (int, str) else None, "error": body}
 
 
-MAX_LONG = 256
-MAX_OTHERS = 32
-
-_CANCEL = "request.cancel"
-"""The one method that the library lacks, since a caller there has a `CancelToken`."""
-
-_URGENT = (_CANCEL, "questions.", "sessions.interrupt", "sessions.steer", "tools.", "directory.set", "plugins.describe")
-"""These are quick, never wait for a thread or ask the host, and are done before the next request starts."""
-
-_TURNS = ("sessions.run", "sessions.compact")
-_INTERRUPTIBLE = (*_TURNS, "shell.run")
-_LONG = (*_INTERRUPTIBLE, "runs.events", "memory.consolidate", "apps.login", "accounts.login")
-_LOCKABLE = (*_TURNS, "commands.list", "memory.consolidate")
-_TICK = 0.5
-_GRACE = 5
-
-
 class Offers(NamedTuple):
     """What the host has said that it supplies."""
 
@@ -90,7 +90,18 @@ class Offers(NamedTuple):
 def serve(open_harness: Callable[..., Harness], offers: Offers, timeout: float, debug: bool, lock: str | None) -> None:
     """Answer a host on standard input and output until it leaves. `open_harness` takes the ports that it offers."""
     source, sink = take_standard_streams()
-    JsonLinesServer(open_harness, LineWriter(sink, timeout), offers, timeout, debug, lock).run(source)
+    writer = LineWriter(sink, timeout)
+    calls = HostCalls(writer, timeout)
+    harness: Harness = open_harness(
+        secrets=HostSecrets(calls) if offers.secrets else None,
+        policy=HostPolicy(calls, lambda session_id: harness.sessions.cancel_token(session_id))
+        if offers.policy
+        else None,
+        directory=HostDirectory() if offers.directory else None,
+        sink=NoticeSink(writer),
+    )
+    with nullcontext() if lock is None else harness.plugins.holding_lock(lock, cwd=".") as lock_file:
+        JsonLinesServer(harness, writer, calls, offers, lock_file, debug).run(source)
 
 
 class _Job(msgspec.Struct, eq=False):
@@ -100,12 +111,16 @@ class _Job(msgspec.Struct, eq=False):
     session_id: object
     cancel: CancelToken
 
-    def is_named_by(self, params: dict[str, Any]) -> bool:
-        """By its session alone, or by that and its own user."""
+    def is_meant_by(self, interrupt: dict[str, Any]) -> bool:
+        """Whether the parameters of `sessions.interrupt` name its session, and no user but its own."""
         caller = (self.request.params or {}).get("caller")
-        users = None, caller.get("userId") if isinstance(caller, dict) else None
-        named = ({"sessionId": self.session_id, "userId": user} for user in users)
-        return bool(self.session_id) and {"userId": None} | params in named
+        user_id = caller.get("userId") if isinstance(caller, dict) else None
+        return (
+            bool(self.session_id)
+            and interrupt.keys() <= {"sessionId", "userId"}  # if they are wrong, the method says so
+            and interrupt.get("sessionId") == self.session_id
+            and interrupt.get("userId") in (None, user_id)
+        )
 
 
 class JsonLinesServer:
@@ -113,30 +128,20 @@ class JsonLinesServer:
 
     def __init__(
         self,
-        open_harness: Callable[..., Harness],
+        harness: Harness,
         writer: LineWriter,
+        calls: HostCalls,
         offers: Offers,
-        timeout: float,
+        lock_file: Path | None,
         debug: bool,
-        lock: str | None,
     ) -> None:
+        self._harness = harness
         self._writer = writer
+        self._calls = calls
         self._offers = offers
+        self._lock_file = lock_file
         self._debug = debug
-        self._calls = HostCalls(writer, timeout)
-        self._harness = open_harness(
-            secrets=HostSecrets(self._calls) if offers.secrets else None,
-            policy=HostPolicy(self._calls, self._cancel_token) if offers.policy else None,
-            directory=HostDirectory() if offers.directory else None,
-            sink=NoticeSink(writer),
-        )
-        self._exits = ExitStack()
-        self._lock_file = (
-            None if lock is None else self._exits.enter_context(self._harness.plugins.holding_lock(lock, cwd="."))
-        )
-        self._changes = ChangeNotifier(
-            self._harness.roots, lambda topic: writer.send({"v": 1, "notice": {"topic": topic}})
-        )
+        self._changes = ChangeNotifier(harness.roots, lambda topic: writer.send({"v": 1, "notice": {"topic": topic}}))
         self._all_read = threading.Event()
         self._budget = RequestBudget()
         self._long, self._others = ThreadPool("turn", MAX_LONG), ThreadPool("request", MAX_OTHERS)
@@ -255,7 +260,7 @@ class JsonLinesServer:
 
     def _cancel_turns(self, params: dict[str, Any]) -> bool:
         """Cancel a session's turns and commands, queued or running. The result says whether any was a turn."""
-        jobs = [job for job in self._jobs.copy() if job.request.method in _INTERRUPTIBLE and job.is_named_by(params)]
+        jobs = [job for job in self._jobs.copy() if job.request.method in _INTERRUPTIBLE and job.is_meant_by(params)]
         for job in jobs:
             job.cancel.cancel()
         return any(job.request.method in _TURNS for job in jobs)
@@ -282,9 +287,6 @@ class JsonLinesServer:
         data = {name: value for name, value in fields.items() if value is not None}
         self._writer.send({"v": 1, "event": {"type": type, "requestId": job.request.id, "data": data}})
 
-    def _cancel_token(self, session_id: str) -> CancelToken | None:
-        return self._harness.sessions.cancel_token(session_id)
-
     def _end_input(self) -> None:
         """Nobody can answer a question now."""
         self._ended = True
@@ -305,4 +307,3 @@ class JsonLinesServer:
         self._harness.sessions.close()
         self._budget.wait_until_empty(_GRACE)
         self._writer.flush()
-        self._exits.close()

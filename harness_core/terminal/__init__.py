@@ -9,7 +9,7 @@ from harness_core.terminal.screen import Screen
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
 
-_PATIENCE = 2
+_GRACE = 2
 """Seconds to wait at the end for work that no interrupt reaches, such as a slow list of models."""
 
 
@@ -37,5 +37,5 @@ def open_terminal(
         screen.run(when_shown=thread.start)
     finally:
         if thread.is_alive():
-            thread.join(_PATIENCE)
+            thread.join(_GRACE)
         screen.flush()

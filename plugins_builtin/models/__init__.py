@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hookspecs import Account, Chunk, Context, Host, ModelInfo, ModelRequest, RegisterModel, hookimpl
-from plugins_builtin.models.local import LocalModels, let_go
+from plugins_builtin.models.local import LocalModels, release
 from plugins_builtin.models.services import SERVICES
 
 
@@ -18,7 +18,7 @@ def register_models(register: RegisterModel) -> None:
 
 @hookimpl
 def session_ended(host: Host) -> None:
-    let_go(host)
+    release(host)
 
 
 def _stream(request: ModelRequest, ctx: Context, host: Host) -> Iterator[Chunk]:

@@ -17,7 +17,7 @@ from hookspecs import (
 )
 from plugins_builtin.models import failures
 from plugins_builtin.models.reader import Reader
-from plugins_builtin.models.reasoning import Wish, budget_for, effort_for
+from plugins_builtin.models.reasoning import Level, budget_for, effort_for
 from plugins_builtin.models.schemas import closed
 from plugins_builtin.models.services import Dialect
 from plugins_builtin.models.writer import RequestWriter, filled, in_order, name_of, raw
@@ -126,7 +126,9 @@ class _Reader(Reader):
         self.usage = Usage(1, fresh + read + written, output, read, written)
 
 
-class _Writer(RequestWriter):
+class Writer(RequestWriter):
+    """Writes requests for the Messages API."""
+
     path = "/messages"
     reader = _Reader
 
@@ -166,21 +168,21 @@ class _Writer(RequestWriter):
         format = {"format": {"type": "json_schema", "schema": strict}}
         return body | {"output_config": body.get("output_config", {}) | format}
 
-    def _thinking(self, wish: Wish | None, limit: int) -> dict[str, Any]:
+    def _thinking(self, level: Level | None, limit: int) -> dict[str, Any]:
         """A model that always thinks says there what it is doing between calls, so it is always asked to show that."""
-        types, effort = self.dialect.thinking, effort_for(wish, self.dialect.efforts)
+        types, effort = self.dialect.thinking, effort_for(level, self.dialect.efforts)
         with_effort = {"output_config": {"effort": effort}} if effort else {}
-        if wish is None and "disabled" in types:
+        if level is None and "disabled" in types:
             return {}
-        if wish == "none" and (off := [type for type in ("disabled", "between_tools") if type in types]):
+        if level == "none" and (off := [type for type in ("disabled", "between_tools") if type in types]):
             return {"thinking": {"type": off[0]}}
-        if "adaptive" in types and not (isinstance(wish, int) and "enabled" in types):
+        if "adaptive" in types and not (isinstance(level, int) and "enabled" in types):
             return {"thinking": {"type": "adaptive", "display": "summarized"}} | with_effort
-        if wish is None or wish == "none":
+        if level is None or level == "none":
             return with_effort
         # A budget cannot be switched on in the middle of a run of calls, and must leave room for the answer.
         if "enabled" in types and limit > _MIN_BUDGET and (self._began_with_thinking or not self._results):
-            budget = budget_for(wish) if budget_for(wish) < limit else limit * 3 // 4
+            budget = budget_for(level) if budget_for(level) < limit else limit * 3 // 4
             return {"thinking": {"type": "enabled", "budget_tokens": max(budget, _MIN_BUDGET)}}
         return with_effort
 
@@ -209,9 +211,6 @@ class _Writer(RequestWriter):
         if "redacted" in part.data:
             return {"type": "redacted_thinking", "data": part.data["redacted"]}
         return {"type": "thinking", "thinking": part.text, "signature": part.data.get("signature", "")}
-
-
-WRITER = _Writer
 
 
 def _marked(item: dict[str, Any]) -> dict[str, Any]:

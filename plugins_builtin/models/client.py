@@ -9,7 +9,7 @@ from hookspecs import AssistantMessage, Chunk, Context, Finish, Host, ModelError
 from plugins_builtin.models.endpoint import endpoint_for
 from plugins_builtin.models.failures import MalformedCall
 from plugins_builtin.models.lessons import Lessons, first_unrefused, is_about_past_reasoning, note_refused, remedy
-from plugins_builtin.models.reasoning import reasoning_in, wish_in
+from plugins_builtin.models.reasoning import parse_setting, reasoning_in
 from plugins_builtin.models.transport import HttpExchange
 from plugins_builtin.models.writer import RequestWriter, cache_key
 
@@ -25,14 +25,14 @@ def stream(request: ModelRequest, ctx: Context, host: Host) -> Iterator[Chunk]:
 
 class _Client:
     def __init__(self, request: ModelRequest, ctx: Context, host: Host) -> None:
-        wish = wish_in(ctx.settings["reasoning"] if request.reasoning is None else request.reasoning)
-        self._request = request.replace(reasoning=wish)
+        level = parse_setting(ctx.settings["reasoning"] if request.reasoning is None else request.reasoning)
+        self._request = request.replace(reasoning=level)
         self._limit = min(filter(None, (request.max_output_tokens, ctx.settings["max_output_tokens"])), default=0)
         self._ctx = ctx
         self._memo = host.memo
         self._endpoint = endpoint_for(request.account, host)
         self._lessons = Lessons(request)
-        if wish is not None or self._lessons.dialect.format == "anthropic":  # which needs to be told a limit
+        if level is not None or self._lessons.dialect.format == "anthropic":  # which needs to be told a limit
             self._lessons.consult_list(self._endpoint)
         self._has_learnt = False
         self._reasoning_is_refused = False
@@ -66,14 +66,14 @@ class _Client:
             return writer
         messages = request.messages[request.known :]
         reasons_from = len(messages) if self._reasoning_is_refused else first_unrefused(messages, self._ctx)
-        kind: type[RequestWriter] = import_module(f"{__package__}.{dialect.format}").WRITER
+        kind: type[RequestWriter] = import_module(f"{__package__}.{dialect.format}").Writer
         return kind(dialect, request.account.provider, reasons_from)
 
     def _send(self, writer: RequestWriter, body: dict[str, Any]) -> AbstractContextManager[HttpExchange]:
         url, body = self._endpoint.route(writer.path, body)
-        patience = max(self._ctx.settings["stall_timeout"], 0.1)
+        timeout = max(self._ctx.settings["stall_timeout"], 0.1)
         headers = cache_key(self._request, writer.dialect.cache_key_header)
-        return self._endpoint.send(url, writer.encoded(body), patience, headers=headers)
+        return self._endpoint.send(url, writer.encoded(body), timeout, headers=headers)
 
     def _adapt(self, body: dict[str, Any], complaint: str) -> bool:
         """Do without what the service objects to. The result says whether there was such a thing."""

@@ -18,7 +18,7 @@ ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 """Anthropic keeps it unchanged, and gateways know it. Bedrock's older models refuse its successor, 2026-10-21."""
 
 _HEADERS = {"Content-Type": "application/json", "User-Agent": "harness"}
-_PATIENCE = 20
+_QUICK_TIMEOUT = 20
 """Seconds to wait for an answer that takes no thought."""
 
 _MAX_PAGES = 50
@@ -81,10 +81,10 @@ class Endpoint:
         body: object = None,
         *,
         query: dict[str, str] | None = None,
-        patience: float = _PATIENCE,
+        timeout: float = _QUICK_TIMEOUT,
     ) -> Any:
         """The JSON answer to a GET, or to a POST of `body`."""
-        with self.send(url, () if body is None else [msgspec.json.encode(body)], patience, query) as reply:
+        with self.send(url, () if body is None else [msgspec.json.encode(body)], timeout, query) as reply:
             content = b"".join(reply.blocks())
         try:
             return msgspec.json.decode(content, type=shape)
@@ -96,7 +96,7 @@ class Endpoint:
         self,
         url: str,
         body: Body,
-        patience: float,
+        timeout: float,
         query: dict[str, str] | None = None,
         headers: Mapping[str, str] = {},
     ) -> Iterator[HttpExchange]:
@@ -105,7 +105,7 @@ class Endpoint:
             url = f"{url}?{urlencode(query)}"
         credentials = self.credentials(url, body)
         headers = {**_HEADERS, **headers, **credentials, **self.account.headers}
-        with exchange(self.host, url, headers, body, patience, on_device=self._dialect.on_device) as reply:
+        with exchange(self.host, url, headers, body, timeout, on_device=self._dialect.on_device) as reply:
             if reply.response.status != 200:
                 complaint = self.redact(b"".join(reply.blocks()), credentials)
                 reply.finish()
@@ -118,7 +118,7 @@ class Endpoint:
 
 
 class Anthropic(Endpoint):
-    """Its address is written with or without `/v1`."""
+    """Anthropic's API, or a gateway to it. The address is written with or without `/v1`."""
 
     def __init__(self, account: Account, host: Host) -> None:
         super().__init__(account, host)

@@ -45,6 +45,8 @@ class _Shown(msgspec.Struct):
 
 
 class Ollama(Endpoint):
+    """An Ollama server: its OpenAI-compatible paths for requests, and its own for a model's window."""
+
     def __init__(self, account: Account, host: Host) -> None:
         super().__init__(account, host)
         if not urlsplit(self.base).path:  # as Ollama's own clients take it
@@ -81,7 +83,7 @@ class Ollama(Endpoint):
         if (shown := self._shown(model)) is None or shown.remote_host:
             return None
         try:
-            self.fetch(self._native("generate"), dict, {"model": model, "stream": False}, patience=load_within)
+            self.fetch(self._native("generate"), dict, {"model": model, "stream": False}, timeout=load_within)
         except ModelError as error:
             if error.kind != "other":
                 raise

@@ -226,7 +226,9 @@ def _cost(usage: dict[str, Any]) -> float | None:
     return fee
 
 
-class _Writer(RequestWriter):
+class Writer(RequestWriter):
+    """Writes requests for the Chat Completions API."""
+
     path = "/chat/completions"
     reader = _Reader
 
@@ -319,9 +321,6 @@ class _Writer(RequestWriter):
             if extra:
                 call["extra_content"] = extra
         return reply | ({"tool_calls": calls} if calls else {})
-
-
-WRITER = _Writer
 
 
 def _thinking_part(block: Reasoning) -> dict[str, Any]:

@@ -143,7 +143,9 @@ class _Reader(Reader):
             self.finish("refusal" if self._has_refused else "stop")
 
 
-class _Writer(RequestWriter):
+class Writer(RequestWriter):
+    """Writes requests for the Responses API."""
+
     path = "/responses"
     reader = _Reader
 
@@ -190,9 +192,6 @@ class _Writer(RequestWriter):
             elif encrypted := part.data.get("encrypted"):
                 summary = [{"type": "summary_text", "text": text} for text in part.data["summary"]]
                 yield {"type": "reasoning", "id": part.data["id"], "summary": summary, "encrypted_content": encrypted}
-
-
-WRITER = _Writer
 
 
 def _content(text: str, images: tuple[Image, ...]) -> str | list[dict[str, str]]:

@@ -130,7 +130,7 @@ class Reader(ABC):
             for block in reply.blocks():
                 yield block
                 if self.reason:
-                    reply.patience = min(reply.patience, _USAGE_WAIT)
+                    reply.timeout = min(reply.timeout, _USAGE_WAIT)
         except ModelError:
             if self.reason is None:
                 raise

@@ -6,15 +6,15 @@ from typing import Any
 from hookspecs import ModelError
 from hookspecs.models import REASONING_LEVELS, parse_reasoning
 
-Wish = str | int
-"""A level, or a number of tokens."""
+type Level = str | int
+"""The name of a level, or a number of tokens."""
 
 _BUDGETS = dict(zip(REASONING_LEVELS, (0, 1024, 2048, 8192, 16_384, 24_576, 32_768), strict=True))
 _RANKS = {level: rank for rank, level in enumerate(REASONING_LEVELS)} | {"default": REASONING_LEVELS.index("medium")}
 """A model that can only be switched on calls that "default"."""
 
 
-def wish_in(setting: Wish) -> Wish | None:
+def parse_setting(setting: Level) -> Level | None:
     """What a setting asks for. None leaves it to the model."""
     try:
         return parse_reasoning(setting)
@@ -22,19 +22,19 @@ def wish_in(setting: Wish) -> Wish | None:
         raise ModelError(f"The setting {error}\nRun: harness plugins configure models reasoning=medium") from None
 
 
-def budget_for(wish: Wish) -> int:
-    return wish if isinstance(wish, int) else _BUDGETS[wish]
+def budget_for(level: Level) -> int:
+    return level if isinstance(level, int) else _BUDGETS[level]
 
 
-def effort_for(wish: Wish | None, efforts: Iterable[str]) -> str | None:
+def effort_for(level: Level | None, efforts: Iterable[str]) -> str | None:
     """The nearest of the `efforts`, and the higher of two. Thinking is switched off only for one who asks for that."""
-    if wish is None:
+    if level is None:
         return None
-    if isinstance(wish, int):
-        tokens = wish
-        wish = min(REASONING_LEVELS[1:], key=lambda level: abs(_BUDGETS[level] - tokens))
-    wanted = _RANKS[wish]
-    choices = [effort for effort in efforts if effort in _RANKS and (effort != "none" or wish == "none")]
+    if isinstance(level, int):
+        tokens = level
+        level = min(REASONING_LEVELS[1:], key=lambda named: abs(_BUDGETS[named] - tokens))
+    wanted = _RANKS[level]
+    choices = [effort for effort in efforts if effort in _RANKS and (effort != "none" or level == "none")]
     return min(choices, key=lambda effort: (abs(_RANKS[effort] - wanted), -_RANKS[effort]), default=None)
 
 

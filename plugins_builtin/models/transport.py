@@ -25,12 +25,12 @@ type Body = Sequence[bytes | bytearray]
 
 
 class HttpExchange:
-    """`patience` is how many seconds of silence end it, and may be changed along the way."""
+    """One request and its answer. `timeout` is how many seconds of silence end it, and may be changed on the way."""
 
     response: HttpResponse
 
-    def __init__(self, route: Route, patience: float) -> None:
-        self.patience = patience
+    def __init__(self, route: Route, timeout: float) -> None:
+        self.timeout = timeout
         self._route = weakref.proxy(route)  # this lasts until the collector runs, and must keep no connection open
         self._connection: socket.socket | None = None
         self._is_abandoned = False
@@ -54,7 +54,7 @@ class HttpExchange:
 
     def finish(self) -> None:
         """Keep the connection for the next request, if the server is done with this one."""
-        self.patience = _LINGER
+        self.timeout = _LINGER
         with suppress(OSError, ModelError):
             self.response.read()
         with self._lock:
@@ -89,8 +89,8 @@ class HttpExchange:
             self._may_go_on.set()
 
         threading.Thread(target=attempt, name="model connection", daemon=True).start()
-        if not self._may_go_on.wait(self.patience):
-            raise TimeoutError(f"it stalled for {self.patience:g} s")
+        if not self._may_go_on.wait(self.timeout):
+            raise TimeoutError(f"it stalled for {self.timeout:g} s")
         outcome = outcomes[0] if outcomes else ConnectionAbortedError()
         if isinstance(outcome, Exception):
             raise outcome
@@ -101,7 +101,7 @@ class HttpExchange:
             self._connection = connection
             if self._is_abandoned:
                 raise ConnectionAbortedError
-        connection.settimeout(self.patience)
+        connection.settimeout(self.timeout)
         with suppress(BrokenPipeError, ConnectionResetError):  # a server may answer before it has read all
             for piece in request:
                 connection.sendall(piece)
@@ -109,7 +109,7 @@ class HttpExchange:
 
     def _receive(self, connection: socket.socket) -> bytes:
         """Wait for data, and take all that has come. TLS gives one record at a time, which may be one token."""
-        connection.settimeout(self.patience)
+        connection.settimeout(self.timeout)
         data = connection.recv(_BLOCK)
         connection.settimeout(0)
         with suppress(OSError):  # nothing more is waiting, or else the next call finds the connection closed
@@ -125,7 +125,7 @@ class HttpExchange:
             yield
         except (OSError, ValueError) as error:
             has_stalled = isinstance(error, TimeoutError) and self._connection
-            why = f"it stalled for {self.patience:g} s" if has_stalled else error
+            why = f"it stalled for {self.timeout:g} s" if has_stalled else error
             message = f"The request to {self._route.name} failed: {why}"
             if isinstance(error, ConnectionRefusedError) and self._route.is_loopback:
                 raise ModelError(f"{message}\nIs the model server running?", "unavailable", _DOWN) from error
@@ -143,12 +143,12 @@ def _request(route: Route, headers: dict[str, str], body: Body) -> Body:
 
 @contextmanager
 def exchange(
-    host: Host, url: str, headers: dict[str, str], body: Body, patience: float, *, on_device: bool = False
+    host: Host, url: str, headers: dict[str, str], body: Body, timeout: float, *, on_device: bool = False
 ) -> Iterator[HttpExchange]:
     """Send a request over the session's connections, and wait for the headers of its answer."""
     key = f"route {os.getpid()} {on_device} {url}"
     route = host.memo[key] = host.memo.get(key) or Route(url, host.memo, on_device=on_device)
-    with closing(HttpExchange(route, patience)) as started, host.on_interrupt(started.abandon):
+    with closing(HttpExchange(route, timeout)) as started, host.on_interrupt(started.abandon):
         started.start(_request(route, headers, body))
         yield started
         started.finish()

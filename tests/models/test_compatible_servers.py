@@ -132,8 +132,8 @@ def test_a_server_that_refuses_stream_options_is_asked_without(faults, play):
 
 
 def test_each_message_is_encoded_once(play, monkeypatch):
-    added, add = [], openai_chat.WRITER.add
-    monkeypatch.setattr(openai_chat.WRITER, "add", lambda *given: added.append(given[1]) or add(*given))
+    added, add = [], openai_chat.Writer.add
+    monkeypatch.setattr(openai_chat.Writer, "add", lambda *given: added.append(given[1]) or add(*given))
     play(*[Said(calls=[("c", "ls", "{}")])] * 5, DONE)
     assert len(added) == len(set(map(id, added))) >= 11
 

@@ -11,7 +11,7 @@ type Json = dict[str, Any]
 
 
 class Connection:
-    """Any thread may use it."""
+    """The way to the editor, for any thread."""
 
     def __init__(self, writer: LineWriter) -> None:
         self._writer = writer

@@ -23,7 +23,7 @@ from harness_core.server.acp.connection import Connection, Json
 from harness_core.server.lines import BadLine, LineWriter, read_lines, take_standard_streams
 from hookspecs import Caller
 
-_PATIENCE = 30
+_WRITE_TIMEOUT = 30
 _GRACE = 10
 _THREADS = 64
 _UNREADABLE, _NO_METHOD, _INVALID, _INTERNAL = -32700, -32601, -32602, -32603
@@ -35,7 +35,7 @@ def serve(open_harness: Callable[[], Harness], caller: Caller, options: dict[str
     for rule in (*options["allow"], *options["deny"]):
         Rule.parse(rule)  # a mistake is told now, and not in each turn
     source, sink = take_standard_streams()
-    harness, writer = open_harness(), LineWriter(sink, _PATIENCE)
+    harness, writer = open_harness(), LineWriter(sink, _WRITE_TIMEOUT)
     lock, editor = options["locked"], Connection(writer)
     with nullcontext() if lock is None else harness.plugins.holding_lock(lock, cwd=".") as held:
         _Dispatcher(EditorAgent(harness, editor, caller, options | {"locked": held}), editor, writer).run(source)
@@ -50,7 +50,7 @@ class _Request(msgspec.Struct, frozen=True):
 
 
 class _Dispatcher:
-    """A request has its token from the moment that it is read, so a cancellation cannot overtake it."""
+    """Answers requests in threads. Each has its token once it is read, so a cancellation cannot overtake it."""
 
     def __init__(self, agent: EditorAgent, editor: Connection, writer: LineWriter) -> None:
         self._agent = agent

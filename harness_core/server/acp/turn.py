@@ -22,7 +22,7 @@ _APPROVALS = {
 
 
 class EditorTurn:
-    """`has_forms` says whether the editor takes `elicitation/create`."""
+    """The listener of one turn. `has_forms` says whether the editor takes `elicitation/create`."""
 
     def __init__(self, harness: Harness, editor: Connection, session_id: str, cwd: str, has_forms: bool) -> None:
         self._harness = harness

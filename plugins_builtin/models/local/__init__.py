@@ -32,7 +32,7 @@ class LocalModels:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             server = self._servers.setdefault((os.getpid(), *key), Server(*key))
             if host.memo.get(_HELD) is not server:
-                let_go(host)
+                release(host)
                 host.memo[_HELD] = server.hold()
         url = server.await_address(ctx, host)
         yield from stream(request.replace(account=request.account.replace(url=url, key=server.key)), ctx, host)
@@ -47,9 +47,9 @@ class LocalModels:
         return [ModelInfo(name="default")]
 
 
-def let_go(host: Host) -> None:
+def release(host: Host) -> None:
     if server := host.memo.pop(_HELD, None):
-        server.let_go()
+        server.release()
 
 
 def projector_of(model: Path) -> Path:

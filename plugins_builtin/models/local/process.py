@@ -25,7 +25,7 @@ class Server:
         self.key = os.urandom(16).hex()
         """Other users of this machine can reach the port."""
         self.info: ModelInfo | None = None
-        self._orders = {"source": source, "window": window, "key": self.key}
+        self._config = {"source": source, "window": window, "key": self.key}
         self._process: subprocess.Popen[bytes] | None = None
         self._url = ""
         self._owner = os.getpid()
@@ -38,7 +38,7 @@ class Server:
             self._holders += 1
         return self
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         if os.getpid() != self._owner:
             return
         with self._holding:
@@ -69,7 +69,7 @@ class Server:
             end = weakref.finalize(self, _end, process, self._owner)  # a holder that is no session never lets go
             try:
                 assert process.stdin and process.stdout
-                process.stdin.write(msgspec.json.encode(self._orders) + b"\n")
+                process.stdin.write(msgspec.json.encode(self._config) + b"\n")
                 self._follow(_reports(process.stdout, host), log, ctx)
             except BaseException:
                 end()
@@ -86,7 +86,7 @@ class Server:
             ctx.progress(report["progress"], report.get("fraction"))
         log.seek(0)
         ending = "\n".join(log.read().decode(errors="replace").splitlines()[-6:])
-        raise ModelError(f"llama.cpp could not load {self._orders['source']}:\n{ending}")
+        raise ModelError(f"llama.cpp could not load {self._config['source']}:\n{ending}")
 
 
 def _reports(pipe: IO[bytes], host: Host) -> Iterator[dict[str, Any]]:

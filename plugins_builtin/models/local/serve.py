@@ -1,4 +1,4 @@
-"""The server's process. It reads its orders as a line of JSON, reports in lines of JSON, and ends with its input."""
+"""The server's process. It reads its settings as a line of JSON, reports in lines of JSON, and ends with its input."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _ERRORS_ONLY = 1
 
 
 def main() -> None:
-    orders = json.loads(sys.stdin.readline())
+    config = json.loads(sys.stdin.readline())
     threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()
     channel = os.dup(1)
     os.dup2(2, 1)  # libraries print
@@ -25,11 +25,11 @@ def main() -> None:
         os.write(channel, json.dumps(news).encode() + b"\n")
 
     try:
-        model, projector = _files(orders["source"], report)
+        model, projector = _files(config["source"], report)
         report(progress=f"Loading {model.name}")
-        server = _serve(model, projector, orders["window"], orders["key"])
+        server = _serve(model, projector, config["window"], config["key"])
         address = server.listening_address
-        report(url=f"{address}/v1", window=_window(address, orders["key"]), sees=projector is not None)
+        report(url=f"{address}/v1", window=_window(address, config["key"]), sees=projector is not None)
         threading.Event().wait()
     except ModelError as error:
         report(error=str(error))
