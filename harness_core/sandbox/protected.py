@@ -89,7 +89,7 @@ def is_protected(path: str, folders: Sequence[str]) -> bool:
 
 def keys(folders: Iterable[str]) -> tuple[str, ...]:
     """The person's keys that lie in these folders, as in the home folder, but for those that are named themselves."""
-    found = places.outermost(places.real(_in_home(_KEYS, folders := tuple(folders))))
+    found = places.outermost(map(_or_locked_parent, places.real(_in_home(_KEYS, folders := tuple(folders)))))
     return tuple(path for path in found if not any(within(folder, [path]) for folder in folders))
 
 
@@ -160,6 +160,12 @@ def _in_home(names: str, folders: tuple[str, ...]) -> Iterator[str]:
         may_lead_elsewhere = os.path.lexists(f"{home}/{name.partition('/')[0]}")
         if path.startswith(inside) or (may_lead_elsewhere and os.path.realpath(path).startswith(inside)):
             yield path
+
+
+def _or_locked_parent(path: str) -> str:
+    """A folder that cannot be entered stands for what it may hold, since a command could change its mode back."""
+    locked = (str(each) for each in Path(path).parents if each.is_dir() and not os.access(each, os.X_OK))
+    return next(locked, path)
 
 
 def _overlaps(path: str, folders: tuple[str, ...]) -> bool:

@@ -141,11 +141,14 @@ def test_all_that_the_command_loads_from_a_search_path_is_protected(home, monkey
     assert [path for path in sought if not within(str(home.work / path), closed)] == []
 
 
-def test_a_checkout_is_closed_while_its_git_settings_cannot_be_read(home, monkeypatch):
-    (home.work / ".git").mkdir(0)
+def test_a_folder_that_a_command_has_locked_hides_nothing_from_the_guards(home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home.work))
+    for name in (".git", ".cargo"):
+        (home.work / name).mkdir(0)
     if os.geteuid() == 0:  # no mode keeps root out
         monkeypatch.setattr(os, "access", lambda path, mode: bool(os.stat(path).st_mode & 0o400))
     assert protected.is_protected(str(home.work / "scripts/pre-commit"), [str(home.work)])
+    assert protected.keys([str(home.work)]) == (str(home.work / ".cargo"),)
 
 
 def test_no_hook_of_the_repository_can_be_left_in_a_worktree(box):
