@@ -36,7 +36,7 @@ class Classified(NamedTuple):
     - `complex`: in an inner repository, or an ignore file, so that only a scan tells what a write does.
     - `ignored`, or `private` to git or the harness: then `place` is the outermost path that is so.
     - `loose`: in a working folder but in no repository. `place` is the entry of that folder which holds it.
-    - `outside`: in neither.
+    - `outside`: in neither. `place` is empty if it holds one of them.
     """
 
     kind: Literal["plain", "complex", "ignored", "private", "loose", "outside"]
@@ -87,7 +87,8 @@ class PathClassifier:
         if not (top and path.startswith(top + b"/")):
             for folder in filter(path.startswith, self._checkout.folders):
                 return Classified("loose", folder + path.removeprefix(folder).partition(b"/")[0])
-            return Classified("outside", path)
+            is_above = any(folder.startswith(path + b"/") for folder in self._checkout.folders)
+            return Classified("outside", b"" if is_above else path)
         found, end = self._folders[top], len(top)
         while found.kind == "plain" and (end := path.find(b"/", end + 1)) > 0:
             found = self._folders.get(folder := path[:end]) or self._in_plain_folder(folder, True)
@@ -168,11 +169,10 @@ class Follower:
         if not self._has_ended:
             self._note(writes, statuses)
         answers = [
-            write.classified.place if write.classified.kind == "private" else self._back_up(write)
+            write.classified.place if write.classified.kind in ("private", "outside") else self._back_up(write)
             for write in writes
-            if write.classified.kind != "outside"
         ]
-        return next(iter(answers), None)
+        return answers[0]
 
     def _note(self, writes: list[Write], statuses: dict[bytes, os.stat_result | None]) -> None:
         """Take in a write of the command's own. That of a move or a link has its source second."""
