@@ -21,7 +21,8 @@ TOOLS = ("read", "write", "edit", "bash", "grep", "find", "ls")
 """The tools that Pi and the harness both have."""
 OTHER_TOOLS = (
     *("bash_job", "web_fetch", "web_search", "ask_user", "skill", "run_agent", "update_tasks", "plugin_propose"),
-    *("memory_search", "memory_save", "wiki_read", "wiki_write", "history_search", "mcp_list_tools", "mcp_call_tool"),
+    *("memory_search", "memory_save", "wiki_read", "wiki_write", "history_search"),
+    *("present_plan", "mcp_list_tools", "mcp_call_tool"),
 )
 """The harness's other tools. Another tool's plugin that uses one of these names gets a number after it."""
 OURS = ("memory.saved", "memory.block.changed", "wiki.page.saved", "history.run.ended")
