@@ -25,7 +25,7 @@ from harness_core.run_events import (
 )
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, find, save
-from harness_core.storage.files import Stamp, names_in, remove_tree, stamp, storing
+from harness_core.storage.files import Stamp, names_in, remove_tree, stamp, strict_glob
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots, given_path
@@ -210,10 +210,9 @@ class SessionCatalog:
 
     def forget(self, session_id: str) -> None:
         """Delete all of a session's files but its locks, which another process may be about to take."""
-        with storing(folder := self.folder(session_id)):
-            for path in folder.glob("*"):
-                if path.suffix != ".lock":
-                    remove_tree(path)
+        for path in strict_glob(self.folder(session_id), "*"):
+            if path.suffix != ".lock":
+                remove_tree(path)
 
     def follower(self, session: SessionFile, model: str) -> Listener:
         """What keeps a session's file up to date through a turn, which holds the session's lock."""

@@ -10,7 +10,7 @@ from harness_core.errors import StorageError
 from harness_core.run_events import RunEvent
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import find, load
-from harness_core.storage.files import Stamp, locked, names_in, remove_tree, stamp, storing
+from harness_core.storage.files import Stamp, locked, names_in, remove_tree, stamp, storing, strict_glob
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from hookspecs.frozen import Frozen
@@ -108,9 +108,8 @@ class Runs:
 
     def _remove(self, name: str) -> None:
         """`run.json` goes last, so that a removal which is cut short can be finished."""
-        with storing(folder := self.folder / name):
-            for path in folder.glob("*"):
-                if path.name != "run.json":
-                    remove_tree(path)
+        for path in strict_glob(folder := self.folder / name, "*"):
+            if path.name != "run.json":
+                remove_tree(path)
         remove_tree(folder)
         self._sessions.pop(name, None)

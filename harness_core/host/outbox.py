@@ -12,7 +12,7 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.document import Document, Versioned, load, save
-from harness_core.storage.files import holding, locked, names_in, remove_tree, storing
+from harness_core.storage.files import holding, locked, names_in, remove_tree, storing, strict_glob
 from harness_core.storage.roots import Roots
 from hookspecs import Event
 from hookspecs.frozen import Frozen
@@ -158,7 +158,7 @@ class Outbox:
 
     def erase(self, is_about: Callable[[bytes], bool], rewrite: Callable[[str], str]) -> None:
         """Delete the queued events whose JSON `is_about` accepts, and `rewrite` the page in each of the others."""
-        for path in list(self._queues.glob("*/*/*")):
+        for path in strict_glob(self._queues, "*/*/*"):
             with storing(path), suppress(FileNotFoundError):
                 if is_about(path.read_bytes()):
                     path.unlink()

@@ -22,6 +22,7 @@ from harness_core.sandbox.credentials import shareable_environment, without_secr
 from harness_core.sandbox.diagnosis import ACCESS_ERROR
 from harness_core.sandbox.running import SandboxError
 from harness_core.sandbox.shell import Access, Shell
+from harness_core.storage.files import strict_glob
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, Roots
 from harness_core.worker.confine.bounds import remove_folder, within
@@ -202,7 +203,7 @@ class ShellProcess:
 
 def caches_of(roots: Roots, is_user: Callable[[str], bool]) -> list[Path]:
     """The shell's cache folders of some users, who are known by the `file_name` of their ids."""
-    return [cache for cache in roots.state.glob("cache/shell/*.*") if is_user(cache.suffix[1:])]
+    return [cache for cache in strict_glob(roots.state / "cache/shell", "*.*") if is_user(cache.suffix[1:])]
 
 
 def _cache_of(roots: Roots, context: CallContext) -> Path:

@@ -1,6 +1,7 @@
 """Atomic writes, whole folders, and locks that hold across processes."""
 
 import fcntl
+import fnmatch
 import os
 import stat
 import time
@@ -108,6 +109,15 @@ def names_in(folder: Path) -> list[str]:
         return []
     with storing(folder):
         return [name for name in os.listdir(folder) if name[0] != "."]
+
+
+def strict_glob(folder: Path, pattern: str) -> list[Path]:
+    """As `glob`, for one who must find every file: a folder that cannot be listed is an error, and not an empty one."""
+    first, _, rest = pattern.partition("/")
+    with storing(folder), suppress(FileNotFoundError, NotADirectoryError):
+        paths = [folder / name for name in fnmatch.filter(os.listdir(folder), first)]
+        return [inner for path in paths for inner in strict_glob(path, rest)] if rest else paths
+    return []
 
 
 def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:

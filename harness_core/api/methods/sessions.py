@@ -355,8 +355,9 @@ class SessionsMethods:
                 self._features.session_discarded(session_id=session_id)
             self._features.forget_session(session_id=session_id, keep_stores=keep_stores)
             self._approvals.remove(lambda approval: approval.session_id == session_id)
-            self._catalog.forget(session_id)
-            return self._forgetting.erase_runs(session_id, listed)
+            forgotten = self._forgetting.erase_runs(session_id, listed)
+            self._catalog.forget(session_id)  # last, since a call that was cut short finds the session by its file
+            return forgotten
 
     def _deferred(self, session_id: str | None, run_id: str | None) -> tuple[str | None, str | None, Options | None]:
         """The ids of the turn to resume, and the options that it keeps. Either id is enough for one with `defer`."""

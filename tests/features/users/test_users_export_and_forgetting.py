@@ -1,7 +1,9 @@
+import errno
 import json
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 
 from harness_core import Attachment, Caller, FileConversationStore, FileTranscriptStore, Harness
 from harness_core.agent.runs import Runs
-from harness_core.errors import Conflict, NotFound, Refused
+from harness_core.errors import Conflict, NotFound, Refused, StorageError
 from harness_core.storage.files import locked
 from harness_core.testing.script import call
 from hookspecs import hookimpl
@@ -207,6 +209,37 @@ def test_an_import_that_is_cut_short_can_be_finished_or_forgotten(home, monkeypa
     assert home.harness.history.search("zanzibar")
     cut_short("b")
     assert home.harness.users.forget(ALICE).runs == ["a", "b"] and b"zanzibar" not in on_disk(home)
+
+
+def test_forgetting_that_fails_at_every_step_once_is_finished_by_trying_again(home, monkeypatch):
+    (home.work / "notes").write_text("zanzibar")
+    home.run(
+        call("read", path="notes"),
+        call("write", path="notes", content=""),
+        "Done.",
+        allow=["write"],
+        caller=Caller(user_id=ALICE),
+    )
+    assert any(home.state.glob("checkpoints/*/*"))
+    failed = set()
+
+    def once(function):
+        def failing(path, **options):
+            if (function, path) in failed or not str(path).startswith(str(home.data.parent)):
+                return function(path, **options)
+            failed.add((function, path))
+            raise OSError(errno.EIO, "Input/output error")
+
+        return failing
+
+    with monkeypatch.context() as patch:
+        for name in ("listdir", "scandir", "unlink"):
+            patch.setattr(os, name, once(getattr(os, name)))
+        for _ in range(200):
+            with suppress(StorageError, OSError):
+                home.harness.users.forget(ALICE)
+                break
+    assert b"zanzibar" not in on_disk(home) and not any(home.state.glob("checkpoints/*/*"))
 
 
 def test_a_user_whose_only_turn_died_as_its_record_opened_is_forgotten(home, monkeypatch):
