@@ -29,7 +29,7 @@ Long = Annotated[str, msgspec.Meta(max_length=1_000_000)]
 Line = Annotated[str, msgspec.Meta(max_length=2000)]
 
 
-class _States(Versioned):
+class PluginStates(Versioned):
     plugins: dict[str, dict[str, Any]] = {}
 
 
@@ -107,10 +107,10 @@ class Services:
                 raise Refused(f"The state may have at most {MAX_STATE >> 20} MiB. Keep more in ctx.data_dir.")
             states.plugins[plugin.id] = state
 
-    def _states(self, context: CallContext) -> Document[_States]:
+    def _states(self, context: CallContext) -> Document[PluginStates]:
         if context.session_id is None:
             raise Refused("There is no session here. Use ctx.data_dir.")
-        return Document(self._registry.roots.session_folder(context.session_id) / "state.json", _States)
+        return Document(self._registry.roots.session_folder(context.session_id) / "state.json", PluginStates)
 
 
 def _notice(context: CallContext, notice: ExtensionNotice) -> None:

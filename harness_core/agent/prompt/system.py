@@ -77,6 +77,8 @@ class SystemPrompt:
         record: Path,
         save: Callable[[Path, Versioned], None],
     ) -> None:
+        self.notify = compiler.notify
+        """Tells the person of something that is left out, once in the turn."""
         self._compiler = compiler
         self._launch = launch
         self._kept = kept

@@ -148,7 +148,7 @@ class MemoryHooks:
             return None
         from harness_core.features.wiki.prompt import blocks, notifier
 
-        found = blocks(self._wiki, ctx.caller, notifier(self._running, ctx))
+        found = blocks(self._wiki, ctx.caller, notifier(self._running.find(ctx.run_id)))
         return "\n\n".join(f"## {block.label}\n{block.text}" for block in found if block.text) or None
 
 

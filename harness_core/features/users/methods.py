@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.deltas import unpacked
 from harness_core.agent.forgetting import Forgetting, Forgotten
@@ -16,12 +14,13 @@ from harness_core.agent.tools.approvals import Approvals
 from harness_core.api.methods.questions import QuestionsMethods
 from harness_core.api.methods.sessions import SessionsMethods
 from harness_core.api.table import method, to_json
-from harness_core.errors import StorageError
+from harness_core.host.ctx_services import PluginStates
 from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
 from harness_core.host.shell import caches_of
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.transcripts import TranscriptStore
+from harness_core.storage.document import find
 from harness_core.storage.files import remove_files, remove_tree, stamp, storing
 from harness_core.storage.names import iso_time
 from harness_core.storage.roots import Roots
@@ -141,14 +140,13 @@ class UsersMethods:
         return sorted(theirs, key=lambda run: (run.started_at, run.id))
 
     def _session(self, id: str, user_id: str) -> dict[str, Any]:
-        session, state = self._catalog.get(id), self._catalog.folder(id) / "state.json"
-        is_theirs = not self._catalog.is_anothers(id, user_id)
+        session, is_theirs = self._catalog.get(id), not self._catalog.is_anothers(id, user_id)
         return (to_json(self._catalog.view(session)) if session else {"id": id}) | {
             "messages": [stored.message for stored in self._conversations.get(id)] if is_theirs else [],
             "transcript": self._transcripts.get_parts(id) if is_theirs else [],
             "steering": self._features.steering_queue().waiting(id),
             "questions": self._questions.list(id) + self._questions.list(id, answered=True),
-            "state": _json(state) if state.exists() else None,
+            "state": find(self._catalog.folder(id) / "state.json", PluginStates),
         }
 
     def _run(self, run: RunFile) -> dict[str, Any]:
@@ -163,10 +161,3 @@ class UsersMethods:
 def _text(path: Path) -> str:
     with storing(path):
         return decoded(path.read_bytes(), "replace")
-
-
-def _json(path: Path) -> Any:
-    try:
-        return msgspec.json.decode(_text(path))
-    except msgspec.DecodeError as error:
-        raise StorageError(f"{path} is damaged: {error}.") from error

@@ -78,4 +78,4 @@ class WikiHooks:
             return None
         from harness_core.features.wiki.prompt import knowledge, notifier
 
-        return knowledge(self._root, ctx.caller, notifier(self._running, ctx))
+        return knowledge(self._root, ctx.caller, notifier(self._running.find(ctx.run_id)))

@@ -5,15 +5,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from harness_core.agent.turn import RunningTurns
+from harness_core.agent.turn import Turn
 from harness_core.errors import StorageError
 from harness_core.features.authors import owner_of
 from harness_core.features.wiki.paths import HOME, MAX_BLOCK, MAX_BLOCKS, project_folder, stored_path
-from harness_core.run_events import ContextNotice
 from harness_core.storage.damage import warn
 from harness_core.storage.frontmatter import read_text
 from harness_core.storage.names import is_conflict_copy
-from hookspecs import Caller, Context
+from hookspecs import Caller
 from hookspecs.frozen import Frozen
 from hookspecs.text import well_formed
 
@@ -30,20 +29,9 @@ class Block(Frozen, frozen=True):
     path: str
 
 
-def notifier(running: RunningTurns, ctx: Context) -> Notify:
-    """Gives a notice once in a turn, however often the section is computed. A preview has no turn, and warns."""
-
-    def notify(message: str) -> None:
-        if (turn := running.find(ctx.run_id)) is None:
-            return warn(message)
-        context = turn.context
-        last_told = context.resources.keep("wiki notices", dict[str, str | None])
-        if last_told.get(message) != ctx.run_id:
-            last_told[message] = ctx.run_id
-            context.emit(ContextNotice(message))
-        return None
-
-    return notify
+def notifier(turn: Turn | None) -> Notify:
+    """A preview has no turn, and warns."""
+    return turn.system_prompt.notify if turn else warn
 
 
 def knowledge(root: Path, caller: Caller, notify: Notify) -> str:
