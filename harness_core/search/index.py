@@ -9,7 +9,7 @@ from typing import Any
 
 from harness_core.errors import StorageError
 from harness_core.search.terms import terms
-from harness_core.storage.files import locked, storing
+from harness_core.storage.files import locked, storing, strict_glob
 from harness_core.storage.names import is_conflict_copy
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -259,6 +259,8 @@ class Index:
 
     def _delete(self) -> None:
         with storing(self._path):
-            for path in sorted(self._path.parent.glob("index*.sqlite*"), reverse=True):  # a journal before its file
+            for path in sorted(
+                strict_glob(self._path.parent, "index*.sqlite*"), reverse=True
+            ):  # a journal before its file
                 if path.name.startswith(self._path.name) or is_conflict_copy(path.name):
                     path.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from harness_core.errors import StorageError
-from harness_core.storage.files import locked
+from harness_core.storage.files import locked, strict_glob
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
@@ -50,7 +50,7 @@ class Traces:
                 journal.replace(kept[len(kept) // 2 :])
 
     def latest(self, name: str | None, limit: int) -> list[Traced]:
-        paths = self._folder.glob("*.jsonl") if name is None else [self._journal(name).path]
+        paths = strict_glob(self._folder, "*.jsonl") if name is None else [self._journal(name).path]
         calls = (traced for path in paths for traced in Journal(path, Traced).readable())
         return sorted(calls, key=lambda traced: traced.at)[-limit:]
 
@@ -58,7 +58,7 @@ class Traces:
         self._journal(name).path.unlink(missing_ok=True)
 
     def forget_session(self, session_id: str) -> None:
-        for path in self._folder.glob("*.jsonl"):
+        for path in strict_glob(self._folder, "*.jsonl"):
             with locked(path):
                 journal = Journal(path, Traced)
                 journal.replace([traced for traced in journal.readable() if traced.session_id != session_id])

@@ -10,7 +10,7 @@ from harness_core.agent.runs import Runs
 from harness_core.errors import Conflict, UsageError
 from harness_core.redaction import Redactor
 from harness_core.run_events import AssistantSaid, RunEvent, RunStarted, UserSaid
-from harness_core.storage.files import locked, remove_tree, write_atomic
+from harness_core.storage.files import locked, remove_tree, strict_glob, write_atomic
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
 from hookspecs import Caller
@@ -67,7 +67,7 @@ def remove_unfinished(roots: Roots) -> None:
     with locked(runs.folder):
         for folder in (runs.folder / name for name in runs.names()):
             if not (folder / "run.json").exists():
-                found = {path.name for path in folder.glob("*")}
+                found = {path.name for path in strict_glob(folder, "*")}
                 for name in found if found.isdisjoint(("run.json", "events.jsonl")) else ():
                     if name == "caller.json" or name.endswith(".tmp"):
                         remove_tree(folder / name)

@@ -13,7 +13,7 @@ from harness_core.errors import NotFound, Refused, StorageError
 from harness_core.features.authors import Author
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, find, save
-from harness_core.storage.files import locked, names_in, storing
+from harness_core.storage.files import locked, names_in, storing, strict_glob
 from harness_core.storage.names import now
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -137,7 +137,7 @@ class Inbox:
         """Delete each item whose bytes are chosen, be it whole, damaged, half written or a sync's copy."""
         if self._folder.exists():
             with locked(self._folder / "deciding"), storing(self._folder):
-                for path in (*self._folder.glob("*.json"), *self._folder.glob(".*.tmp")):
+                for path in (*strict_glob(self._folder, "*.json"), *strict_glob(self._folder, ".*.tmp")):
                     with suppress(FileNotFoundError, IsADirectoryError):
                         if chosen(path.read_bytes()):
                             path.unlink()

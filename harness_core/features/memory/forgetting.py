@@ -22,7 +22,7 @@ from harness_core.features.wiki.store import EDITOR, FORGET, PageStore
 from harness_core.host.events import EventBus
 from harness_core.search.index import Index
 from harness_core.storage import frontmatter
-from harness_core.storage.files import locked, remove_tree, stamp
+from harness_core.storage.files import locked, remove_tree, stamp, strict_glob
 from harness_core.storage.names import iso_time
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -93,7 +93,7 @@ class MemoryEraser:
             if kept:
                 with store.writing():
                     store.revisions.rewrite(lambda one: "" if covers(page_owner(one.path), one.at) else one.text)
-            for folder in (*store.root.glob("facts/*@*"), *store.root.glob("blocks/*@*")):
+            for folder in (*strict_glob(store.root, "facts/*@*"), *strict_glob(store.root, "blocks/*@*")):
                 if covers(folder.name) and not any(folder in (store.root / path).parents for path in kept):
                     remove_tree(folder)
         return sorted(gone)

@@ -33,7 +33,7 @@ def loss_in(
             outputs.update(path for path in emptied if not os.path.exists(path))
             paths |= {path for path in emptied - outputs if os.path.isfile(path) and os.path.getsize(path)}
             at_risk = unrecoverable(reached) if (reached := _within_reach(paths, folders)) else []
-            if lost := next((path for path in at_risk if any(_files_in(path, name))), None):
+            if lost := next((path for path in at_risk if _holds_files(path, name)), None):
                 shown = os.path.relpath(lost, folders[0]) if inside(lost, folders[0]) else lost
                 shown += "/" if os.path.isdir(lost) else ""
                 verb = "deletes" if operands else "would lose"
@@ -110,10 +110,13 @@ def _within_reach(paths: set[str], folders: Sequence[str]) -> list[str]:
     return sorted(reached | {folder for folder in folders if any(inside(folder, path) for path in paths)})
 
 
-def _files_in(path: str, name: str) -> Iterator[str]:
-    is_folder = os.path.isdir(path) and not os.path.islink(path)
-    files = (Path(folder, file) for folder, _, names in os.walk(path) for file in names) if is_folder else [Path(path)]
-    return (str(file) for file in files if any(fnmatch(part, name) for part in file.parts) and not _is_cache(file))
+def _holds_files(path: str, name: str) -> bool:
+    """Whether a file at or below a path fits a pattern and is no cache, or a folder there cannot be listed."""
+    unlisted: list[OSError] = []
+    below = (Path(folder, file) for folder, _, names in os.walk(path, onerror=unlisted.append) for file in names)
+    files = below if os.path.isdir(path) and not os.path.islink(path) else [Path(path)]
+    named = (file for file in files if any(fnmatch(part, name) for part in file.parts))
+    return not all(map(_is_cache, named)) or bool(unlisted)
 
 
 def _is_cache(file: Path) -> bool:

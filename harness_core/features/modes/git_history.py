@@ -14,6 +14,7 @@ from typing import NamedTuple
 from harness_core.agent.tools.shell_syntax import QUOTED, words_of
 from harness_core.features.modes.scripts import ShellState, program_of, unquoted
 from harness_core.sandbox import places, repositories
+from harness_core.storage.files import strict_glob
 from harness_core.storage.roots import inside
 from harness_core.storage.walk import repository_of
 
@@ -200,7 +201,7 @@ def _runs_programs(git_folder: Path, commands: set[str]) -> bool:
     named = (found for text in texts for found in re.findall(_NAMES_A_PROGRAM, text))
     if any(hooks or "hookspath" not in found.lower() for found in named):
         return True
-    live = {hook.name for hook in git_folder.glob("hooks/*") if not re.fullmatch(_HOOKS_OF_OTHERS, hook.name)}
+    live = {hook.name for hook in strict_glob(git_folder, "hooks/*") if not re.fullmatch(_HOOKS_OF_OTHERS, hook.name)}
     if commands.isdisjoint({"commit", "merge", "cherry-pick", "revert"}):
         live = {name for name in live if not re.fullmatch(_HOOKS_OF_COMMITS, name)}
     return bool(live if hooks else live & {"post-index-change", "post-checkout"})

@@ -21,7 +21,7 @@ from harness_core.host.shell import caches_of
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.transcripts import TranscriptStore
 from harness_core.storage.document import find
-from harness_core.storage.files import remove_files, remove_tree, stamp, storing
+from harness_core.storage.files import remove_files, remove_tree, stamp, storing, strict_glob
 from harness_core.storage.names import iso_time
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
@@ -150,7 +150,7 @@ class UsersMethods:
         }
 
     def _run(self, run: RunFile) -> dict[str, Any]:
-        outputs = sorted(self._roots.run_folder(run.id).glob("outputs/*.txt"))
+        outputs = sorted(strict_glob(self._roots.run_folder(run.id), "outputs/*.txt"))
         return {
             **to_json(run),
             "events": list(unpacked(self._runs.events(run.id))),

@@ -19,7 +19,7 @@ import msgspec
 from harness_core.errors import StorageError
 from harness_core.storage.damage import warn
 from harness_core.storage.document import Versioned, check_version, load, save
-from harness_core.storage.files import regular, storing, sync_folder, write_atomic
+from harness_core.storage.files import regular, storing, strict_glob, sync_folder, write_atomic
 from harness_core.storage.frontmatter import MAX_SIZE
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
@@ -129,10 +129,13 @@ class Revisions:
         return self.folder / "pages" / file_name(path)
 
     def _stored(self) -> Iterator[tuple[Path, list[Revision]]]:
-        """Each file of any page that can be read, a sync's copies too, with its revisions."""
-        for file in (*self.folder.glob("pages/*/*.json"), *self.folder.glob("pages/*/*.zst")):
-            with suppress(StorageError):
+        """Each file of any page with its revisions, a sync's copies too. A damaged one is skipped."""
+        for file in (*strict_glob(self.folder, "pages/*/*.json"), *strict_glob(self.folder, "pages/*/*.zst")):
+            try:
                 yield file, _read(file)
+            except StorageError as error:
+                if isinstance(error.__cause__, PermissionError):  # it is whole, so forgetting must not pass it by
+                    raise
 
     def _files(self, path: str) -> list[tuple[int, int, str]]:
         """The files of a page's revisions, oldest first, each as its last number, its first and its name."""

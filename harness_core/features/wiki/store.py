@@ -27,7 +27,16 @@ from harness_core.host.events import EventBus
 from harness_core.storage import frontmatter
 from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Versioned, load, save
-from harness_core.storage.files import locked, regular, remove_half_written, remove_tree, stamp, storing, write_atomic
+from harness_core.storage.files import (
+    locked,
+    regular,
+    remove_half_written,
+    remove_tree,
+    stamp,
+    storing,
+    strict_glob,
+    write_atomic,
+)
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name, iso_time, new_id, now
 from harness_core.storage.roots import Roots
@@ -167,12 +176,12 @@ class PageStore:
             if isinstance(old, str) and change(old) != old:
                 write_atomic(self.root / path, change(old).encode())
         remove_half_written(self.root, "**/")
-        for file in self.revisions.folder.glob("pending?*.json"):  # a sync's copies may hold any text
+        for file in strict_glob(self.revisions.folder, "pending?*.json"):  # a sync's copies may hold any text
             remove_tree(file)
 
     def erase(self, paths: Collection[str]) -> None:
         """While `writing`, remove pages from the log and the disk. Their revisions go last, for a second try."""
-        for file in self.revisions.folder.glob("log*.jsonl"):  # a sync's copies too
+        for file in strict_glob(self.revisions.folder, "log*.jsonl"):  # a sync's copies too
             log = Journal(file, WikiChange)
             kept = (one.replace(pages={p: n for p, n in one.pages.items() if p not in paths}) for one in log.read())
             log.replace([change for change in kept if change.pages or change.action == FORGET])

@@ -67,7 +67,7 @@ class CheckoutSnapshot:
         submodules = (self._checkout / entry.partition("\t")[2] for entry in entries if entry.startswith("160000"))
         staged = ("diff-index", "--cached", "--name-only", self._base)
         return not (
-            any(any(folder.glob("*")) for folder in submodules)
+            any(folder.is_dir() and any(folder.iterdir()) for folder in submodules)
             or self._others("--ignored", "--directory", "--no-empty-directory")
             or self._git(*staged, variables={"GIT_INDEX_FILE": str(own / "index")})
         )

@@ -1,11 +1,12 @@
 """What is forgotten is in no byte, and no name, of either root."""
 
+import os
 import shutil
 
 import pytest
 
 from harness_core.agent.catalog import SessionCatalog
-from harness_core.errors import NotFound
+from harness_core.errors import NotFound, StorageError
 from harness_core.host.events import EventBus
 from harness_core.testing.script import call
 
@@ -151,3 +152,17 @@ def test_a_forgotten_fact_takes_the_proposals_that_quote_it(home):
     assert home.harness.inbox.list()
     home.harness.memory.forget(fact.path)
     assert not home.harness.inbox.list()
+
+
+@pytest.mark.parametrize("folder", ["data/inbox", "data/wiki/.history/pages", "state/app-traces", "data"])
+def test_forgetting_does_not_take_a_folder_that_cannot_be_listed_for_an_empty_one(home, monkeypatch, folder):
+    def listdir(path, real=os.listdir):
+        if str(path) == str(home.data.parent / folder):
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    saves = [call("memory_save", text=text, quote=SAID) for text in (FACT, "Rival zanzibar77 has 12 cats.")]
+    home.run(saves, "Saved.", prompt=SAID, session_id="s")
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="Permission denied"):
+        patch.setattr(os, "listdir", listdir)
+        home.harness.sessions.forget("s")
