@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from harness_core import Harness
+from harness_core.host.call_context import CallContext, SessionResources
+from harness_core.host.plugin_host import PluginHost
 from harness_core.host.workers.fork_server import ForkServerClient
 from harness_core.host.workers.process import WorkerProcess
 from harness_core.plugins.plugin import Permissions
@@ -151,7 +153,10 @@ def test_a_tool_has_its_own_limit(home):
         ("@hookimpl\ndef turn_startd(turn): pass", "Did you mean 'turn_started'?"),
         ("@hookimpl\ndef turn_started(trun): pass", "Did you mean 'turn'?"),
         ("@hookimpl\ndef turn_started(host): pass", "no argument 'host'"),
-        ("@hookimpl\ndef register_tools(register): register(print, name='bad name', schema={})", "could not register"),
+        (
+            "@hookimpl\ndef register_tools(register): register(print, name='bad name', schema={})",
+            "'bad name' is refused",
+        ),
     ],
 )
 def test_a_mistake_against_the_contract_is_a_problem_on_that_plugin(home, code, problem):
@@ -315,6 +320,18 @@ def test_a_tool_that_is_registered_late_is_for_that_sessions_next_turns_and_repl
     assert "replaces none" in home.result_of(call("add", name="bash", replaces=True), **options)
     assert home.result_of(call("late"), **options) == "here"
     assert "no tool" in home.result_of(call("late"), session_id="other")
+
+
+def test_a_call_in_another_thread_ends_in_good_order_when_its_session_closes(home):
+    code = "def wait(ctx): (ctx.data_dir / 'in').touch(), time.sleep(600)\n"
+    mark = Path(home.plugin("p", code + "@hookimpl\ndef register_tools(register): register(wait)").data_dir, "in")
+    host, resources = home.part(PluginHost), SessionResources()
+    loaded = host.activate(host.registry.catalog.get("p"), CallContext(resources))
+    with ThreadPoolExecutor() as pool:
+        called = pool.submit(loaded.invoke, "tool", "wait", {}, object)
+        eventually(mark.exists)
+        resources.close()
+    assert str(called.exception()) == "was ended with its session"
 
 
 def test_no_thread_outlives_a_harness_that_had_workers(home):

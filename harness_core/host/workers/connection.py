@@ -116,6 +116,8 @@ class WorkerConnection(Channel):
         self._killing = threading.Lock()
         calls, *sides = self._child.channels
         super().__init__(calls)
+        self._close_output = weakref.finalize(self, os.close, self._child.output)
+        self._close_output.atexit = False
         os.set_blocking(self._child.output, False)
         self._poll.register(self._child.output, select.POLLIN)
         self._sides = [Channel(sides[0]), Channel(sides[1], tick_ms=None)] if serve else []
@@ -174,7 +176,7 @@ class WorkerConnection(Channel):
             self.kill()
             self._drain()
             self._socket.close()
-            os.close(self._child.output)
+            self._close_output()
 
     def _is_held(self) -> bool:
         return not self._is_killed and self._fork_server.holds(self._child)

@@ -111,12 +111,16 @@ class WorkerProcess:
         return bool(guards or self._plugin.description.guard)
 
     def end_if_disallowed(self) -> None:
-        """From any thread: kill it, and end any call that it is in, if it has lost its trust or a permission."""
+        """End it if it has lost its trust or a permission."""
         try:
             self._check_allowed()
         except HarnessError as error:
-            self._ended.cancel(error)
-            self.connection.kill()
+            self.end(error)
+
+    def end(self, reason: HarnessError) -> None:
+        """From any thread: kill it. A call that it is in raises `reason`, and closes the connection."""
+        self._ended.cancel(reason)
+        self.connection.kill()
 
     def call(self, call: PluginCall, context: CallContext) -> Any:
         try:

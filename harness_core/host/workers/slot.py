@@ -62,9 +62,12 @@ class Slot:
         worker, self.worker = self.worker, None
         if worker is None:
             return
-        with closing(worker.connection):
-            if worker.registration and self._lock.acquire(blocking=False):
-                try:
+        if not self._lock.acquire(blocking=False):
+            worker.end(Unavailable("was ended with its session"))
+            return
+        try:
+            with closing(worker.connection):
+                if worker.registration:
                     worker.hang_up()
-                finally:
-                    self._lock.release()
+        finally:
+            self._lock.release()
