@@ -2,13 +2,13 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from harness_core.errors import StorageError, UsageError
-from harness_core.storage.files import CachedFile, locked, regular, stamp, storing, write_atomic
+from harness_core.storage.files import CachedFile, locked, past_link, regular, stamp, storing, write_atomic
 
 FORMAT_VERSION = 1
 
@@ -79,11 +79,12 @@ class Document[T: Versioned]:
             before = msgspec.json.encode(value)
             yield value
             if (after := msgspec.json.encode(value)) != before:
-                if not self._cache:
+                if self._cache:
+                    with suppress(StorageError):
+                        write_atomic(self.path, after, durable=False)
+                else:
                     self._check(after)
-                content = after if self._cache else msgspec.json.format(after) + b"\n"
-                with suppress(StorageError) if self._cache else nullcontext():
-                    write_atomic(self.path, content, durable=not self._cache)
+                    write_atomic(past_link(self.path), msgspec.json.format(after) + b"\n")
                 self._cached.forget()
 
     def _check(self, content: bytes) -> None:

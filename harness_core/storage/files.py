@@ -140,6 +140,11 @@ def write_atomic(path: Path, content: bytes, *, durable: bool = True) -> None:
             raise
 
 
+def past_link(path: Path) -> Path:
+    """Where to save a file that people may keep with their dotfiles, since `write_atomic` would replace their link."""
+    return path.resolve() if path.is_symlink() and path.is_file() else path
+
+
 def remove_half_written(folder: Path, *depths: str) -> None:
     """Delete what killed writers left, which may hold any text. A depth is a pattern for folders, such as `*/`."""
     for depth in depths:

@@ -9,7 +9,7 @@ import msgspec
 
 from harness_core.errors import StorageError
 from harness_core.storage.document import FORMAT_VERSION, check_version
-from harness_core.storage.files import CachedFile, locked, write_atomic
+from harness_core.storage.files import CachedFile, locked, past_link, write_atomic
 from harness_core.storage.text import read_toml
 from hookspecs.models import ReasoningLevel
 
@@ -65,4 +65,4 @@ class SettingsFile:
             text = self.path.read_text("utf-8-sig") if self.path.exists() else f"version = {FORMAT_VERSION}\n"
             document = tomlkit.parse(text)
             yield document
-            write_atomic(self.path, tomlkit.dumps(document).encode())
+            write_atomic(past_link(self.path), tomlkit.dumps(document).encode())

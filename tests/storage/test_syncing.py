@@ -147,3 +147,15 @@ def test_an_interrupt_ends_the_wait_for_another_process(home, step, held):
         home.harness.sessions.interrupt("s")
         turn.join(20)
         assert [result.status for result in results] == ["interrupted"]
+
+
+def test_settings_that_are_kept_with_dotfiles_stay_there(home):
+    home.settings("# Mine\n")
+    home.harness.plugins.detach("web")
+    links = [home.data / "config/settings.toml", home.data / "config/plugin-attachments.json"]
+    for link in links:
+        link.symlink_to(link.rename(home.folder / link.name))
+    home.harness.models.set_default("openai:chosen")
+    home.harness.plugins.detach("tasks")
+    assert all(link.is_symlink() for link in links)
+    assert "chosen" in links[0].read_text() and "tasks" in links[1].read_text()
