@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from harness_core.denials import Denials
 from harness_core.sandbox import places, toolchains
+from harness_core.sandbox.repositories import checkout_of
 from harness_core.storage.files import is_settled
-from harness_core.storage.walk import is_folder, repository_of
+from harness_core.storage.walk import is_folder
 from harness_core.worker.confine.bounds import within
 
 type Closed = tuple[tuple[str, ...], tuple[str, ...]]
@@ -37,7 +38,7 @@ class ClosedPaths:
         if self._key != (key := (rules, folders[0])):
             self._key, self._listings = key, {}
         starts = [_start_of(pattern, folders[0]) for pattern in rules.values()]
-        tops = [*folders, str(repository_of(Path(folders[0])) or folders[0])]
+        tops = [*folders, str(checkout_of(Path(folders[0])) or folders[0])]
         if outside := [start for start in places.real(starts) if not within(start, tops)]:
             visible = places.real((*places.system(), *toolchains.in_home()))
             tops += [start for start in outside if within(start, visible)]

@@ -12,8 +12,8 @@ _SHORTEST_KEY = 12
 """A shorter value is a placeholder, such as "none", which other variables may hold by chance."""
 
 _SECRET_NAME = (
-    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|O?AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
-    r"|_PWD?$|WEBHOOK(_URL)?$"
+    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
+    r"|_PWD?$|(^|_)OAUTH$|WEBHOOK(_URL)?$"
 )
 """The name of a variable, an option or a setting, in upper case."""
 _SECRET_VALUE = (
@@ -35,7 +35,9 @@ _OPTION = (
     r"""(?<!\S)(?P<quote>["'])?(?:-D|--?)(?P<name>[\w.:-]++)(?:=|\s++(?!["']?-))"""
     rf"""(?P<value>(?(quote)[^"']*+["']|{_WORD}))"""
 )
-_SHORT_PASSWORD = rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
+_SHORT_PASSWORD = (
+    rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p(?!thread|ipe)|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
+)
 """MySQL's `-pSECRET`. It follows the user's name, or else looks unlike `-pthread` and `-p8080`."""
 _CHOICE = r"[^\W_]{1,11}|[a-z_.-]*/[a-z\d_./:-]*"
 """A word or a path, which after a vague name is no credential: `-DSORT_KEY=name`, `--with-auth tests/unit`."""
@@ -103,7 +105,7 @@ def _is_switch_or_folder(value: str) -> bool:
 
 
 def _is_secret_setting(line: str) -> bool:
-    name, equals, value = map(str.strip, line.partition("="))
+    name, equals, value = map(str.strip, re.sub(r"^@[\w.-]+:", "", line).partition("="))  # npm's scopes have any name
     is_list = value.startswith("[")  # it may go on over more lines, as uv's `cache-keys` does
     is_named = re.search(_SECRET_SETTING, name) or (_is_secret(re.sub(r"\W", "_", name), value) and not is_list)
     return bool((equals and is_named) or re.search(_SECRET_VALUE, line))

@@ -62,6 +62,12 @@ class Repository(NamedTuple):
                 yield from ((name, path) for path in real(filter(os.path.isfile, paths)))
 
 
+def checkout_of(cwd: Path) -> Path | None:
+    """The top of the project's repository. One of dotfiles, which holds the whole home folder, is not the project's."""
+    top = repository_of(cwd)
+    return None if top and top != cwd and Path(home()).is_relative_to(top) else top
+
+
 def repositories_in(folders: Iterable[str]) -> list[Repository]:
     """Those that the folders lie in or hold."""
     tops = dict.fromkeys(repository_of(Path(top)) for folder in folders for top in (folder, *_checkouts_below(folder)))

@@ -17,11 +17,11 @@ from harness_core.network import Destination
 from harness_core.sandbox import diagnosis, places, protected, toolchains
 from harness_core.sandbox.command import Command
 from harness_core.sandbox.proxy import Proxy
-from harness_core.sandbox.repositories import Repository, borrowed_objects, git_folders, repositories_in
+from harness_core.sandbox.repositories import Repository, borrowed_objects, checkout_of, git_folders, repositories_in
 from harness_core.sandbox.running import Launch, Sandbox, SandboxError
 from harness_core.sandbox.unsupervised import ProtectedFiles
 from harness_core.storage.files import Stamp, stamp
-from harness_core.storage.walk import project_folders, repository_of
+from harness_core.storage.walk import project_folders
 from harness_core.worker.confine import record
 from harness_core.worker.confine.bounds import Bounds, remove_folder, within
 from harness_core.worker.confine.record import Refusal
@@ -259,7 +259,7 @@ class Shell:
 
 def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repositories: list[Repository]) -> Bounds:
     cwd, write, read = Path(access.cwd), list(access.write), [access.cwd, *access.read]
-    if (top := repository_of(cwd)) and not within(places.home(), [str(top)]):
+    if top := checkout_of(cwd):
         git = list(map(str, git_folders(cwd)))
         read += [str(top), *git]  # a commit from a subfolder would otherwise take all the rest for deleted
         read += [store for folder in git for store in borrowed_objects(folder)]

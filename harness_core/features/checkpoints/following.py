@@ -20,7 +20,7 @@ from harness_core.errors import HarnessError, StorageError
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import status_of
 from harness_core.sandbox.git import git_records
-from harness_core.storage.walk import repository_of
+from harness_core.sandbox.repositories import checkout_of
 from harness_core.worker.confine.notices import MAX_MESSAGE, enclosing
 
 FEW_FILES = 100
@@ -56,7 +56,7 @@ class Checkout:
     """A turn's working folders, and the top of their repository, which is empty if there is none."""
 
     def __init__(self, folders: Sequence[str], private: Iterable[bytes]) -> None:
-        self.top = os.fsencode(repository_of(Path(folders[0])) or "")
+        self.top = os.fsencode(checkout_of(Path(folders[0])) or "")
         self.folders = [os.fsencode(folder).rstrip(b"/") + b"/" for folder in folders]
         self.private = {*private, self.top + b"/.git"}
 

@@ -53,6 +53,15 @@ def test_what_root_restores_stays_the_persons(project):
     assert project.sh("stat -c %u app app/main link .env").split() == ["1234", "1234", "1234", "5678"]
 
 
+def test_a_repository_of_dotfiles_does_not_have_the_home_folder_copied(project, home, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.top))
+    project.commit("touch .bashrc")
+    project.sh("mkdir .ssh notes; echo private > .ssh/key; echo mine > notes/a")
+    project.rewind(project.turn("echo > .gitignore; echo > a", cwd=project.top / "notes"))
+    assert project.read("notes/a") == "mine\n"
+    assert not any(b"private" in path.read_bytes() for path in home.state.glob("checkpoints/*/*/*"))
+
+
 def test_the_persons_own_ignore_file_counts(project, home, monkeypatch):
     (home.folder / "ignored").write_text(".env")
     (home.folder / "gitconfig").write_text(f"[core]\n\texcludesfile = {home.folder}/ignored\n")
