@@ -180,7 +180,7 @@ def _sources(module: ModuleType) -> Iterator[tuple[str, Path]]:
     if (file := getattr(module, "__file__", None)) and file.endswith(".py"):
         yield module.__name__, Path(file)
     for folder in getattr(module, "__path__", ()):
-        for path in sorted(Path(folder).rglob("*.py")):
+        for path in sorted(filter(Path.is_file, Path(folder).rglob("*.py"))):  # an editor's lock is a link to nothing
             parts = path.relative_to(folder).with_suffix("").parts
             if parts != ("__init__",) and not {"skills", "tests"}.intersection(parts[:-1]):
                 yield ".".join((module.__name__, *parts)).removesuffix(".__init__"), path

@@ -83,7 +83,7 @@ class PluginCode:
             if hook not in REGISTRATION_HOOKS:
                 registrar.hook(f"{hook}/{index}", hook, found.function, takes, found.opts)
                 continue
-            offered = {"register": registrar.for_hook(hook), "ctx": ctx}
+            offered = {"register": getattr(registrar, hook), "ctx": ctx}
             register = partial(self._run_registration, found.function, {name: offered[name] for name in takes})
             if is_known:
                 self._postponed.setdefault(hook, []).append(register)
@@ -165,9 +165,10 @@ class PluginCode:
 
 
 class _Registrar:
-    """The `register` functions, which keep what a plugin gives them. The harness fills in the `supplied` arguments.
+    """Keeps what a plugin registers. Each `register_…` hook is given the method of its name.
 
-    Unless it `describes` them too, which is slow, it only makes them callable.
+    The harness fills in the `supplied` arguments. Unless it `describes` the functions, which is slow, it only makes
+    them callable.
     """
 
     def __init__(self, supplied: tuple[str, ...], *, describes: bool) -> None:
@@ -182,17 +183,7 @@ class _Registrar:
         infos, self.infos = self.infos, {}
         return Registration(**{field: tuple(each) for field, each in infos.items()})
 
-    def for_hook(self, hook: str) -> Function:
-        registers: dict[str, Function] = {
-            "register_tools": self.tool,
-            "register_commands": self.command,
-            "register_sections": self.section,
-            "register_models": self.provider,
-            "register_hooks": self.spec,
-        }
-        return registers[hook]
-
-    def tool(
+    def register_tools(
         self,
         function: Function,
         /,
@@ -228,19 +219,21 @@ class _Registrar:
                 raise ContractError(f"The subject of {name} must be one of its arguments, and {subject!r} is not.")
             self._note("tool", ToolInfo, name, description or said, schema, timeout or 600, **options)
 
-    def command(self, function: Function, /, *, name: str | None = None, description: str | None = None) -> None:
+    def register_commands(
+        self, function: Function, /, *, name: str | None = None, description: str | None = None
+    ) -> None:
         name = (name or _name_of(function)).removeprefix("/")
         self._add("command", name, function, self._takes(function, "args"))
         self._note("command", CommandInfo, name, description or described(function))
 
-    def section(self, content: str | Function, /, *, id: str | None = None, **options: Any) -> None:
+    def register_sections(self, content: str | Function, /, *, id: str | None = None, **options: Any) -> None:
         if callable(content):
             self._add("section", id := id or _name_of(content), content, self._takes(content))
         elif not id:
             raise ContractError('A section that is a text needs an id, as in register(text, id="notes").')
         self._note("section", SectionInfo, id, text=None if callable(content) else content, **options)
 
-    def provider(
+    def register_models(
         self,
         stream: Function,
         /,
@@ -257,7 +250,7 @@ class _Registrar:
             self._add("models", name, models, self._takes(models, "account"))
         self._note("provider", ProviderInfo, name, describe is not None, models is not None, sign_in)
 
-    def spec(self, function: Function, /, *, name: str | None = None, strict: bool = False) -> None:
+    def register_hooks(self, function: Function, /, *, name: str | None = None, strict: bool = False) -> None:
         name, parameters = name or function.__name__, Signature(function, ("ctx", "host")).parameters
         is_taken = any(spec.name == name for spec in self.infos.get("specs", ()))
         if is_taken or not name.isidentifier() or name.startswith("_"):

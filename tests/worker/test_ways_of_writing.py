@@ -53,6 +53,13 @@ def test_a_guard_in_a_class_that_the_entry_point_misses_stops_the_turn(home):
         home.run("Hello.")
 
 
+def test_an_editors_lock_file_beside_the_code_is_no_fault(home):
+    project = home.project("p", "@hookimpl\ndef tool_gate(call): pass")
+    (project / "p/.#__init__.py").symlink_to("me@laptop.1234:5678")
+    assert home.harness.plugins.check(project).problems == []
+    assert home.run(plugins=[project]).status == "done"
+
+
 def test_a_forgotten_decorator_is_a_problem(home):
     home.plugin("p", "def tool_gate(call): return Deny('No.')")
     assert "Put @hookimpl above it" in home.harness.plugins.show("p").problems[0]

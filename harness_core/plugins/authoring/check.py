@@ -48,7 +48,8 @@ def check(
         Version(description.version if packages and description.version else "0")
     except InvalidVersion:
         problems.append(f"The version {description.version!r} is not one that a wheel can have.")
-    sources = {path: (folder / path).read_bytes() for path in chain(*packages.values()) if path.endswith(".py")}
+    modules = (path for path in chain(*packages.values()) if path.endswith(".py") and (folder / path).is_file())
+    sources = {path: (folder / path).read_bytes() for path in modules}
     extends = any(normalised(id) not in taken_ids for id in description.extends)
     hooks = _HookCheck(b"\n".join(sources.values()), added, tools, meant, extends=extends)
     problems += _source_faults(sources, description, files, hooks)
