@@ -30,10 +30,10 @@ def resolve(path: str, cwd: StrPath) -> str:
 
 def why_unwritable(roots: Roots, folders: Sequence[str], real: str) -> str | None:
     """What keeps the file tools from a resolved path whoever approves, as words to follow its name."""
-    from harness_core.sandbox.places import installation
+    from harness_core.sandbox.places import installation, private
     from harness_core.sandbox.protected import is_protected
 
-    if any(inside(real, place) for place in (*map(str, roots), *installation())):
+    if any(inside(real, place) for place in (*private(roots), *installation())):
         return "belongs to the harness, so no tool may change it."
     if is_protected(real, folders):
         return "is protected: it runs later outside the sandbox, so only the person changes it."

@@ -115,8 +115,8 @@ def new_private_folder(given: str = "") -> str:
 
 
 def private(roots: Roots) -> tuple[str, ...]:
-    """Both roots, and where the links at their tops lead, as when `config` is kept among a person's dotfiles."""
-    return real([*roots, *(link for root in roots for link in _links_in(os.fspath(root)))])
+    """Both roots, and where the links at their tops and in `config` lead, as to a person's repository of dotfiles."""
+    return real([*roots, *(link for folder in (*roots, roots.data / "config") for link in _links_in(str(folder)))])
 
 
 def temporary_folder(roots: Roots) -> str:

@@ -203,3 +203,15 @@ def test_a_session_has_one_sandbox_over_its_turns_and_a_turn_with_no_command_sta
     bash(home, "sleep 300 >/dev/null & echo $! > $TMPDIR/pid; seq 100000", session_id="s")
     assert bash(home, "kill $(cat $TMPDIR/pid)", session_id="s") == "[No output]"
     assert len(started) == 1
+
+
+@pytest.mark.parametrize("linked", ["config", "config/settings.toml"])
+def test_settings_that_are_linked_into_the_working_folder_cannot_be_changed(home, linked):
+    target = home.work / "dotfiles" / linked
+    (file := target if target.suffix else target / "settings.toml").parent.mkdir(parents=True)
+    file.write_text("# mine")
+    (home.data / linked).parent.mkdir(parents=True, exist_ok=True)
+    (home.data / linked).symlink_to(target)
+    bash(home, f"echo x >> {file}; mv dotfiles aside")
+    assert "belongs to the harness" in home.result_of(call("edit", path=str(file), old="mine", new="x"), allow=["edit"])
+    assert file.read_text() == "# mine"
