@@ -52,7 +52,7 @@ class ShellAccess(msgspec.Struct, frozen=True):
     read_only: bool = False
     """Whether it writes nothing but the sandbox's own temporary and cache folders."""
     follow: Callable[[Any], None] | None = None
-    """Given, just before it starts, the socket on which the sandbox tells of its writes, or None if that cannot."""
+    """Given, just before it starts, the way to subscribe to its writes, or None if the sandbox cannot tell of them."""
 
 
 def refusal_of(

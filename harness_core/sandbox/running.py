@@ -19,6 +19,7 @@ from harness_core.network import Destination
 from harness_core.sandbox import bubblewrap, process, relay
 from harness_core.sandbox.command import AWAIT_TEXT, Command
 from harness_core.sandbox.interpreter import clean_python
+from harness_core.sandbox.notices import Answer, NoticeReader, Subscribe
 from harness_core.sandbox.proxy import Proxy
 from harness_core.storage.forks import keep_from_children, release
 from harness_core.worker.confine import commands, landlock
@@ -57,6 +58,7 @@ class Sandbox:
         self._lock = threading.Lock()
         self._is_stopped = False
         self._network: _Network | None = None
+        self._notices: NoticeReader | None = None
         self._spare: tuple[Launch, Command] | None = None
         self._line, their_line = process.socket_pair()
         self._channel, their_channel = process.socket_pair()
@@ -122,9 +124,9 @@ class Sandbox:
         elif self._network:
             self._network.publish()
 
-    def notices(self) -> socket.socket | None:
-        """A socket on which the supervisor reports each write before making it. It replaces any earlier one."""
-        return self._socket_inside(commands.NOTICES) if self.is_supervised else None
+    def notices(self) -> Subscribe | None:
+        """The way to hear of each write before it is made, if there is a supervisor to tell."""
+        return self._subscribe if self.is_supervised else None
 
     def is_alive(self) -> bool:
         return not self._is_stopped and self._process.poll() is None
@@ -210,6 +212,10 @@ class Sandbox:
             os.close(their_output)
             os.close(their_status)
         return Command(line, output, status, partial(self._kill, launch.id))
+
+    def _subscribe(self, answer: Answer) -> None:
+        if not (self._notices and self._notices.hand_over(answer)):
+            self._notices = NoticeReader(self._socket_inside(commands.NOTICES), answer)
 
     def _take_spare(self) -> tuple[Launch, Command] | None:
         with self._lock:

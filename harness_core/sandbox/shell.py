@@ -16,6 +16,7 @@ import msgspec
 from harness_core.network import Destination
 from harness_core.sandbox import diagnosis, places, protected, toolchains
 from harness_core.sandbox.command import Command
+from harness_core.sandbox.notices import Subscribe
 from harness_core.sandbox.proxy import Proxy
 from harness_core.sandbox.repositories import Repository, borrowed_objects, checkout_of, git_folders, repositories_in
 from harness_core.sandbox.running import Launch, Sandbox, SandboxError
@@ -109,7 +110,7 @@ class Shell:
         added: Mapping[str, str] = {},
         confined: bool = True,
         has_secrets: bool = False,
-        follow: Callable[[socket.socket | None], None] | None = None,
+        follow: Callable[[Subscribe | None], None] | None = None,
     ) -> Command:
         """Run a text in a new bash. The caller leaves credentials out of `env`. `added` overrides even the toolchains.
 

@@ -5,7 +5,6 @@ is known not to be the command's. What is reported after the command has ended i
 """
 
 import os
-import socket
 import stat
 import threading
 from bisect import bisect_left
@@ -21,12 +20,11 @@ from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.store import status_of
 from harness_core.sandbox.git import git_records
 from harness_core.sandbox.repositories import checkout_of
-from harness_core.worker.confine.notices import MAX_MESSAGE, enclosing
+from harness_core.worker.confine.notices import enclosing
 
 FEW_FILES = 100
 """Up to this many, copying files one by one is faster than scanning a large repository."""
 _SMALL = 1 << 20
-_GO_ON = b"\0"
 
 
 class Classified(NamedTuple):
@@ -113,7 +111,7 @@ class PathClassifier:
 
 
 class Follower:
-    """Answers one command's notices, and then its sandbox's jobs', until the next command there takes the line.
+    """Answers one command's notices, and then its sandbox's jobs', until the next command there starts.
 
     `prepare` is given the paths to copy before a write, or None if the whole repository must be scanned. `back_up`
     copies what that leaves out, and may name a path at and below which it needs no more notices.
@@ -121,7 +119,6 @@ class Follower:
 
     def __init__(
         self,
-        line: socket.socket,
         checkout: Checkout,
         prepare: Callable[[list[bytes] | None], None],
         back_up: Callable[[Write], bytes | None],
@@ -132,14 +129,12 @@ class Follower:
         """The inodes of the files that it has moved into the repository."""
         self.is_complete = True
         """Whether it has heard of all the command's writes."""
-        self._line = line
         self._classifier = PathClassifier(checkout)
         self._prepare = prepare
         self._back_up = back_up
         self._written: set[bytes] = set()
         self._has_ended = False
         self._answering = threading.Lock()
-        threading.Thread(target=self._serve, name="checkpoint", daemon=True).start()
 
     def has_written(self, path: bytes) -> bool:
         return bool(enclosing(path.lower(), self._written))
@@ -148,20 +143,18 @@ class Follower:
         with self._answering:
             self._has_ended = True
 
-    def _serve(self) -> None:
-        with self._line, suppress(ConnectionError):
-            for notice in iter(lambda: self._line.recv(MAX_MESSAGE), b""):
-                with self._answering:
-                    try:
-                        answer = self._answer(*notice.split(b"\0"))
-                    except HarnessError, OSError:  # a scan will meet the same trouble, and record it
-                        self.is_complete, answer = False, None
-                        if not self._has_ended:
-                            self._prepare(None)
-                self._line.send(answer or _GO_ON, socket.MSG_NOSIGNAL)
+    def answer(self, path: bytes, source: bytes) -> bytes | None:
+        """Prepare for one write. The result is a path at and below which no notices are needed, if there is one."""
+        with self._answering:
+            try:
+                return self._answer(path, source)
+            except HarnessError, OSError:  # a scan will meet the same trouble, and record it
+                self.is_complete = False
+                if not self._has_ended:
+                    self._prepare(None)
+                return None
 
     def _answer(self, path: bytes, source: bytes) -> bytes | None:
-        """Prepare for one write. The answer names a path at and below which no notices are needed."""
         statuses = {one.rstrip(b"/"): status_of(one) for one in (path, source) if one}
         is_folder = path.endswith(b"/") or any(one and stat.S_ISDIR(one.st_mode) for one in statuses.values())
         is_moved = is_folder and bool(source)

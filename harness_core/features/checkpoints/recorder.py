@@ -4,7 +4,6 @@ What changes while a call runs is the agent's, unless the sandbox shows that its
 """
 
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -33,6 +32,7 @@ from harness_core.features.checkpoints.timeline import Recorded, Timeline, Timel
 from harness_core.host.call_context import CallContext
 from harness_core.host.guarded_files import resolve
 from harness_core.run_events import CheckpointFailed
+from harness_core.sandbox.notices import Subscribe
 from harness_core.storage.document import Versioned, load, save
 from harness_core.storage.files import storing
 from harness_core.storage.roots import Roots
@@ -136,14 +136,16 @@ class Recorder:
         """Whether this call's command must be given to `follow`. The sandbox tells of one command at a time."""
         return call in self._calls and not self._follower
 
-    def follow(self, call: object, back_up: BackUp, notices: socket.socket | None) -> None:
+    def follow(self, call: object, back_up: BackUp, subscribe: Subscribe | None) -> None:
         """The command starts when this returns. With no notices, it may write anything."""
         with self._guarded():
             self._backups.begin()
-            if not notices or self._reaches_outside:
+            if not subscribe or self._reaches_outside:
                 self._take(self._check)
-        if notices:
-            self._follower, self._followed = following.Follower(notices, self._checkout, self._prepare, back_up), call
+        if subscribe:
+            follower = following.Follower(self._checkout, self._prepare, back_up)
+            subscribe(follower.answer)
+            self._follower, self._followed = follower, call
         self._check()
 
     def back_up(self, write: following.Write) -> bytes | None:
@@ -343,7 +345,7 @@ class Recorders:
     def find(self, run_id: str | None) -> Recorder | None:
         return self._open.get(run_id)
 
-    def follow(self, context: CallContext, call: object) -> Callable[[socket.socket | None], None] | None:
+    def follow(self, context: CallContext, call: object) -> Callable[[Subscribe | None], None] | None:
         """What a call's command gives its sandbox's notices to. What its jobs write later goes in the latest turn."""
         recorder = self.find(context.root.run_id)
         if not (recorder and recorder.awaits(call)):

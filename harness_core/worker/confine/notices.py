@@ -6,13 +6,14 @@ import socket
 from collections.abc import Container
 
 MAX_MESSAGE = 16 << 10
+GO_ON = b"\0"
 
 
 class Notices:
     """The supervisor's end of a line that the host holds for as long as it wants to hear.
 
     A notice is `PATH<NUL>SOURCE`, with the source of a move or a link. A folder that is to be made ends in a slash.
-    The answer is a path at and below which the host wants no more notices, or a NUL.
+    The answer is a path at and below which the host wants no more notices, or `GO_ON`.
     """
 
     def __init__(self) -> None:

@@ -1,0 +1,38 @@
+"""The host's end of the line on which a supervisor reports each write, and waits for the answer before making it."""
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from harness_core.worker.confine.notices import GO_ON, MAX_MESSAGE
+
+type Answer = Callable[[bytes, bytes], bytes | None]
+"""Is given a notice's path and source. It may name a path at and below which it needs no more notices."""
+type Subscribe = Callable[[Answer], None]
+"""Has each of a sandbox's writes given to an `Answer`, in place of the one before."""
+
+
+class NoticeReader:
+    """Answers the notices on a line, which it owns, until the supervisor closes that."""
+
+    def __init__(self, line: socket.socket, answer: Answer) -> None:
+        self._answer = answer
+        self._lock = threading.Lock()
+        self._hears_all = True
+        threading.Thread(target=self._serve, args=[line], name="sandbox notices", daemon=True).start()
+
+    def hand_over(self, answer: Answer) -> bool:
+        """Save the next command a new line. False if this one no longer tells of every write."""
+        with self._lock:
+            self._answer = answer if self._hears_all else self._answer
+            return self._hears_all
+
+    def _serve(self, line: socket.socket) -> None:
+        with line, suppress(ConnectionError):
+            for notice in iter(lambda: line.recv(MAX_MESSAGE), b""):
+                with self._lock:
+                    heard_all, self._hears_all = self._hears_all, False  # a failure here ends the line
+                    unwanted = self._answer(*notice.split(b"\0"))
+                    self._hears_all = heard_all and not unwanted
+                line.send(unwanted or GO_ON, socket.MSG_NOSIGNAL)
