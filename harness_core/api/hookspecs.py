@@ -192,7 +192,7 @@ def session_changing(session_id: str) -> None:
 
 @core_hookspec
 def session_forked(parent_id: str, fork_id: str) -> None:
-    """Fires once a fork has its conversation. Carry over what bounds its parent, and nothing that frees it."""
+    """Fires before a fork gets its conversation. Carry over what bounds its parent, and nothing that frees it."""
 
 
 @core_hookspec

@@ -1,9 +1,13 @@
 """Making a fork. It has its own copy of all that it needs, so it outlives its parent."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.conversation import Conversation
 from harness_core.agent.open_calls import OpenCalls
 from harness_core.agent.tools.approvals import Approvals
+from harness_core.api.methods.sessions import SessionsMethods
 from harness_core.features.checkpoints.store import CheckpointStore
 from harness_core.features.checkpoints.timeline import Inherited, Recorded, Timeline, Timelines
 from harness_core.host.features import FeatureHooks
@@ -15,7 +19,7 @@ from harness_core.ports.transcripts import PartUpdate, TranscriptStore
 from harness_core.storage.document import save
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.names import new_id, now
-from hookspecs import UserMessage
+from hookspecs import Message, UserMessage
 
 _NEW_WORKSPACE = "[This session is a fork, in a new workspace. Files from before it may be missing or different.]"
 
@@ -35,7 +39,9 @@ class Forker:
         approvals: Approvals,
         models: Models,
         features: FeatureHooks,
+        sessions: SessionsMethods,
     ) -> None:
+        self._sessions = sessions
         self._models = models
         self._features = features
         self._approvals = approvals
@@ -48,7 +54,7 @@ class Forker:
         self._timelines = timelines
 
     def fork(self, parent: SessionFile, run_id: str | None, title: str) -> SessionFile:
-        """Fork a session that the caller holds. The fork's file comes first, so that half a fork can be forgotten."""
+        """Fork a session that the caller holds. If that fails, what was made of the fork is erased."""
         source = self._timelines.of(parent.id)
         messages, later = (source.messages(), []) if run_id is None else source.before(run_id)
         at = now()
@@ -66,27 +72,36 @@ class Forker:
             bare=parent.bare,
             parent_id=parent.id,
         )
-        self._begin(fork, parent.id)
+        try:
+            self._begin(fork, parent.id)
+            self._copy(parent, fork, messages, set(later))
+            has_same_files = not (parent.workspace or parent.bare)
+            self._inherit(source, self._timelines.of(fork.id), run_id, later, has_same_files=has_same_files)
+        except BaseException:
+            with suppress(Exception):  # whatever failed may fail again
+                self._sessions.erase(fork.id, keep_workspace=True)
+            raise
+        return fork
+
+    def _copy(self, parent: SessionFile, fork: SessionFile, messages: Sequence[Message], later: set[str]) -> None:
+        """Copy what bounds the parent, and only then its conversation, so that half a fork is never the freer."""
         self._approvals.copy_denials(parent.id, fork.id)
+        self._features.session_forked(parent_id=parent.id, fork_id=fork.id)
         self._models.assignments.copy(parent.id, fork.id)
         conversation = Conversation(self._conversations, fork.id)
         conversation.add(*messages)
         conversation.add(*self._open_calls.results(parent.id, conversation))
         if parent.workspace:
             conversation.add(UserMessage(_NEW_WORKSPACE, source="workspace"))
-        self._copy_transcript(parent.id, fork.id, set(later))
+        self._copy_transcript(parent.id, fork.id, later)
         for name in ("prompt.json", "state.json"):
             path = self._catalog.folder(parent.id) / name
             with storing(path):
                 if path.exists():
                     write_atomic(self._catalog.folder(fork.id) / name, path.read_bytes(), durable=False)
-        has_same_files = not (parent.workspace or parent.bare)
-        self._inherit(source, self._timelines.of(fork.id), run_id, later, has_same_files=has_same_files)
-        self._features.session_forked(parent_id=parent.id, fork_id=fork.id)
-        return fork
 
     def _begin(self, fork: SessionFile, parent_id: str) -> None:
-        """Make the fork's folder. It is staged in the parent's, so that what a kill leaves is forgotten with that."""
+        """Write the fork's file. It is staged in the parent's folder, so that what a kill leaves can be forgotten."""
         save(staged := self._catalog.folder(parent_id) / "fork.tmp/session.json", fork, durable=False)
         with storing(folder := self._catalog.folder(fork.id)):
             staged.parent.rename(folder)

@@ -125,3 +125,12 @@ def test_a_fork_keeps_its_parents_account(home):
         account = home.harness.accounts.add("openai-chat", name="lab", key="x" * 12, url=lab.url, check=False)
         home.run(session_id="s", account_id=account.id)
         assert home.run(session_id=home.harness.sessions.fork("s").id).answer == "From the lab."
+
+
+def test_a_fork_that_fails_leaves_no_session(home, monkeypatch):
+    turn(home, "apple")
+    monkeypatch.setattr("harness_core.features.forks.forking.Forker._inherit", lambda *args, **options: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        home.harness.sessions.fork("s")
+    assert [session.id for session in home.harness.sessions.list()] == ["s"]
+    assert [path.parent.name for path in home.data.glob("sessions/*/*.jsonl") if path.parent.name != "s"] == []
