@@ -66,7 +66,6 @@ class MemoryEraser:
         tests = has_field("(?:path|supersedes)", paths), has_field("text", bodies), Mentions(bodies).are_quoted_in
         self._inbox.erase(lambda item: any(test(item) for test in tests))
         self._erase(paths)
-        self._index.clear()
         names = [page.removesuffix(".md") for page in paths if re.search(r"-[0-9a-f]{10}_*\.md$", page)]
         mentions = Mentions(bodies | {version.text("quote") for version in versions}, names)
         return ForgottenFact(
@@ -116,11 +115,13 @@ class MemoryEraser:
             return self._store.write(dict.fromkeys(paths), Author.person(), FORGET)
 
     def _erase(self, paths: Collection[str]) -> None:
+        """Remove what is left of deleted pages. Their revisions go last, since a second try finds them by those."""
         unlinked = partial(_without_links, paths=paths)
+        self._events.erase(has_field("path", paths), unlinked)
+        self._index.clear()
         with self._store.writing():
             self._store.rewrite_facts(unlinked)
             self._store.erase(paths)
-        self._events.erase(has_field("path", paths), unlinked)
 
     def _revisions(self, is_theirs: Callable[[str], bool]) -> dict[str, list[Revision]]:
         """The revisions of each page whose owner passes the test, by its path. Deleted pages are among them."""

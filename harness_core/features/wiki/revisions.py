@@ -4,6 +4,7 @@ A revision starts as a file of its own, `N.json`. Older ones are packed, as JSON
 `FIRST-LAST.zst`, where each costs about as much as it changed.
 """
 
+import errno
 import os
 import re
 from collections import defaultdict
@@ -88,6 +89,7 @@ class Revisions:
         try:
             return self.get(path, number)
         except StorageError as error:
+            raise_unless_damage(error)
             self._warn_once(error.message)
         return Revision(path, number)
 
@@ -102,9 +104,8 @@ class Revisions:
     def before(self, revision: Revision) -> Iterator[Revision]:
         """The earlier revisions that can be read, newest first, down to 0. A sync may not have brought them all."""
         for _, first, name in reversed(self._files(revision.path)):
-            with suppress(StorageError):
-                held = _read(self.folder_of(revision.path) / name) if first < revision.number else []
-                yield from (one for one in reversed(held) if one.number < revision.number)
+            held = _readable(self.folder_of(revision.path) / name) if first < revision.number else []
+            yield from (one for one in reversed(held) if one.number < revision.number)
         yield Revision(revision.path)
 
     def all(self) -> Iterator[Revision]:
@@ -129,13 +130,9 @@ class Revisions:
         return self.folder / "pages" / file_name(path)
 
     def _stored(self) -> Iterator[tuple[Path, list[Revision]]]:
-        """Each file of any page with its revisions, a sync's copies too. A damaged one is skipped."""
-        for file in (*strict_glob(self.folder, "pages/*/*.json"), *strict_glob(self.folder, "pages/*/*.zst")):
-            try:
-                yield file, _read(file)
-            except StorageError as error:
-                if isinstance(error.__cause__, PermissionError):  # it is whole, so forgetting must not pass it by
-                    raise
+        """Each file of any page with its revisions, a sync's copies too."""
+        files = strict_glob(self.folder, "pages/*/*")
+        return ((file, _readable(file)) for file in files if file.suffix in (".json", ".zst"))
 
     def _files(self, path: str) -> list[tuple[int, int, str]]:
         """The files of a page's revisions, oldest first, each as its last number, its first and its name."""
@@ -167,6 +164,20 @@ def _merge(files: list[Path], pack: Path) -> None:
     sync_folder(pack.parent)
     for file in others:
         file.unlink()
+
+
+def raise_unless_damage(error: StorageError) -> None:
+    """A file that is damaged or gone can be passed over. One that the system will not read may be whole."""
+    if getattr(error.__cause__, "errno", None) not in (None, errno.ENOENT):
+        raise error
+
+
+def _readable(file: Path) -> list[Revision]:
+    try:
+        return _read(file)
+    except StorageError as error:
+        raise_unless_damage(error)
+    return []
 
 
 def _read(file: Path) -> list[Revision]:

@@ -22,7 +22,7 @@ from harness_core.features.wiki.paths import (
     stored_path,
 )
 from harness_core.features.wiki.prompt import block_files
-from harness_core.features.wiki.revisions import Content, Revision, Revisions, WikiChange
+from harness_core.features.wiki.revisions import Content, Revision, Revisions, WikiChange, raise_unless_damage
 from harness_core.host.events import EventBus
 from harness_core.storage import frontmatter
 from harness_core.storage.damage import skipping_damage
@@ -93,8 +93,10 @@ class PageStore:
 
     def content(self, path: str) -> Content:
         """What a page's file holds, so that one which is not UTF-8 or too large can still be replaced or deleted."""
-        with suppress(StorageError):
+        try:
             return self.text(path)
+        except StorageError as error:
+            raise_unless_damage(error)
         file = self._file(path)
         with storing(file), open(file, "rb", opener=regular) as opened:
             content = opened.read(_MAX_RAW + 1)

@@ -166,3 +166,13 @@ def test_forgetting_does_not_take_a_folder_that_cannot_be_listed_for_an_empty_on
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="Permission denied"):
         patch.setattr(os, "listdir", listdir)
         home.harness.sessions.forget("s")
+
+
+def test_forgetting_a_fact_is_finished_by_a_second_try(home, monkeypatch):
+    path = home.harness.memory.save(FACT).path
+    assert search(home)[1]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("harness_core.search.index.Index.clear", lambda self: 1 / 0)
+        home.harness.memory.forget(path)
+    home.harness.memory.forget(path)
+    assert holding(home, "zanzibar") == []

@@ -1,3 +1,4 @@
+import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -251,3 +252,17 @@ def test_the_path_of_a_shared_fact_ignores_letter_case(home):
     old = memory.save("Dana takes tea.")
     new = memory.save("Dana takes coffee.", supersedes=old.path.upper())
     assert list(memory.forget(new.path.upper()).pages) == [new.path] and memory.list() == []
+
+
+@pytest.mark.parametrize("opener", ["frontmatter", "document"])
+def test_a_save_that_cannot_read_the_old_text_is_not_taken_for_done(home, monkeypatch, opener):
+    def failing_once_logged(path, flags):
+        if path.endswith(("a.md", "1.json")) and len(log.read_text().splitlines()) == 2:
+            raise OSError(errno.EMFILE, "Too many open files")
+        return os.open(path, flags)
+
+    home.harness.wiki.save("a", "old")
+    log = home.data / "wiki/.history/log.jsonl"
+    monkeypatch.setattr(f"harness_core.storage.{opener}.regular", failing_once_logged)
+    with pytest.raises(StorageError, match="Too many open files"):
+        home.harness.wiki.save("a", "new")
