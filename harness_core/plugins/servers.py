@@ -107,7 +107,7 @@ def credentials_in(server: McpServer) -> Iterator[tuple[str, str]]:
     for step in re.split("[?#]", server.url or "")[0].split("/")[3:]:
         if len(step) >= _MIN_IN_PATH and re.search(_RANDOM, step):
             found += ("token", step), ("token", unquote(step))
-    return (pair for pair in found if not _is_ordinary(*pair))
+    return ((name, value) for name, value in found if value and not _is_ordinary(name, value))
 
 
 def hide_credentials(server: McpServer, environ: Mapping[str, str], redactor: Redactor) -> None:
@@ -124,7 +124,7 @@ def _is_ordinary(name: str, value: str) -> bool:
         r"(?i)(pass(w\w*)?|pwd|secret)$", name
     )
     is_path = os.path.isabs(value) and os.path.exists(value)
-    return bool(not value or is_setting or is_path or re.fullmatch(_WELL_KNOWN, value))
+    return bool(is_setting or is_path or re.fullmatch(_WELL_KNOWN, value))
 
 
 def _values(server: McpServer) -> Iterator[str]:
