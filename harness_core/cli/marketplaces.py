@@ -9,13 +9,15 @@ import click
 from harness_core.command_kit.derived import MethodGroup
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import Argument, file_names, json_option
-from harness_core.command_kit.output import Output, Table, print_json, report, say, warn
+from harness_core.command_kit.output import Output, Table, report, warn
 from harness_core.display.amounts import counted
 from harness_core.display.safe import one_line
+from harness_core.errors import HarnessError
 
 if TYPE_CHECKING:
     from harness_core.api.methods.marketplaces import MarketplaceView
 
+_NONE = "There is no marketplace. Run: harness plugins marketplace add SOURCE"
 
 marketplace = MethodGroup(
     "marketplace",
@@ -41,7 +43,8 @@ def add_marketplace(added: MarketplaceView) -> Iterator[Output]:
 @marketplace.method("marketplaces.list", example="harness plugins marketplace list --json")
 def list_marketplaces(known: list[MarketplaceView]) -> Iterator[Output]:
     """Show the marketplaces that you have added."""
-    yield Table(("MARKETPLACE", "PLUGINS", "SOURCE"), [(view.name, str(view.plugins), view.source) for view in known])
+    rows = [(view.name, str(view.plugins), view.source) for view in known]
+    yield Table(("MARKETPLACE", "PLUGINS", "SOURCE"), rows, _NONE)
     _warn_of_problems(known)
 
 
@@ -49,22 +52,25 @@ def list_marketplaces(known: list[MarketplaceView]) -> Iterator[Output]:
 @click.argument("names", metavar="[NAME]…", nargs=-1)
 @json_option
 @click.pass_obj
-def update_marketplaces(invocation: Invocation, names: tuple[str, ...], as_json: bool) -> None:
+def update_marketplaces(invocation: Invocation, names: tuple[str, ...], as_json: bool) -> int:
     """Fetch these marketplaces again, or all of them. Installed plugins wait for `plugins update`.
 
     \b
       harness plugins marketplace update NAME
     """
-    marketplaces = invocation.harness.marketplaces
-    updated = [marketplaces.update(name) for name in names or [view.name for view in marketplaces.list()]]
-    if as_json:
-        print_json(updated)
-        return
-    for view in updated:
-        say(f"Updated {view.name}, which offers {counted(view.plugins, 'plugin')}.")
+    marketplaces, updated = invocation.harness.marketplaces, []
+    for name in (names := names or tuple(view.name for view in marketplaces.list())):
+        try:
+            updated.append(marketplaces.update(name))
+        except HarnessError as error:  # the others may have withdrawn a plugin
+            warn(f"Error: {error}")
+    report(
+        updated, (f"Updated {view.name}, which offers {counted(view.plugins, 'plugin')}." for view in updated), as_json
+    )
     for told in (plugin.withdrawn for plugin in invocation.harness.plugins.list() if plugin.withdrawn):
         warn(one_line(told))
     _warn_of_problems(updated)
+    return int(len(updated) < len(names))
 
 
 @marketplace.method("marketplaces.remove", example="harness plugins marketplace remove NAME")
@@ -86,7 +92,7 @@ def search(invocation: Invocation, words: tuple[str, ...], as_json: bool) -> Non
     offers, known = invocation.harness.plugins.search(" ".join(words)), invocation.harness.marketplaces.list()
     _warn_of_problems(view for view in known if not view.plugins)
     rows = [(offer.source, offer.version[:16], shorten(offer.description, 90, placeholder="…")) for offer in offers]
-    empty = "No plugin matches." if known else "There is no marketplace. Run: harness plugins marketplace add SOURCE"
+    empty = "No plugin matches." if known else _NONE
     report(offers, Table(("INSTALL AS", "VERSION", "ABOUT"), rows, empty), as_json)
 
 

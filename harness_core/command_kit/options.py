@@ -237,6 +237,21 @@ def run_arguments(
     return options | {"cwd": ".", "caller": Caller(agent_id=agent_id, project_id=project_id, user_id=user_id)}
 
 
+def check_now(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Raise at the start of a face that stays open, for a mistake that would keep each of its turns from starting."""
+    from harness_core.agent.request import added_folder
+    from harness_core.agent.tools.rules import Rule
+
+    for rule in (*arguments["allow"], *arguments["deny"]):
+        Rule.parse(rule)
+    for folder in arguments["dirs"]:
+        added_folder(folder)
+    for path in (*arguments.get("plugins", ()), *filter(None, [arguments["locked"]])):
+        if not given_path(path).exists():
+            raise NotFound(f"There is no file or folder {path}.")
+    return arguments
+
+
 def _latest(invocation: Invocation, agent_id: str | None, user_id: str | None) -> str:
     for session in invocation.harness.sessions.list(".", agent_id=agent_id):
         if (session.caller.agent_id, session.caller.user_id) == (agent_id, user_id):

@@ -44,9 +44,12 @@ class Completions(Completer):
             yield Completion(f"/{name}", start, one_line(f"/{name}"), one_line(about[:200]))
 
     def _paths(self, typed: str) -> list[str]:
-        if typed.startswith(("/", "~", "./", "../")):
-            return _in_folder(typed)
-        files = self._files = self._files or _ProjectFiles()
+        try:
+            if typed.startswith(("/", "~", "./", "../")):
+                return _in_folder(typed)
+            files = self._files = self._files or _ProjectFiles()
+        except OSError, ValueError:
+            return []
         return files.best_for(typed.lower())
 
 
@@ -92,9 +95,6 @@ def _name_of(path: str) -> str:
 
 def _in_folder(typed: str) -> list[str]:
     folder, start = os.path.split(typed)
-    try:
-        with os.scandir(os.path.expanduser(folder)) as entries:
-            names = [entry.name + "/" * is_folder(entry) for entry in entries if entry.name.startswith(start)]
-    except OSError, ValueError:
-        return []
+    with os.scandir(os.path.expanduser(folder)) as entries:
+        names = [entry.name + "/" * is_folder(entry) for entry in entries if entry.name.startswith(start)]
     return [os.path.join(folder, name) for name in nsmallest(_MAX_SHOWN, names)]

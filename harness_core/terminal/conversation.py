@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from shlex import quote
@@ -28,29 +28,61 @@ _SHELL_LINE = re.compile(r"!!?\s*[^\s!\[]")
 def converse(harness: Harness, screen: Screen, options: dict[str, Any], *, debug: bool) -> None:
     parts = [commands.part, *(import_module(module).part for module in in_features("terminal").values())]
     chat = Chat(harness, screen, options, parts)
-
-    def attempt(*steps: Callable[[Chat], None]) -> None:
-        for step in steps:
-            with _reporting(chat, debug):
-                step(chat)
-
-    def refresh() -> None:
-        screen.editor.completions.forget_files()
-        if not screen.messages.waiting:
-            attempt(*(part.on_idle for part in parts), _offer_commands)
-
     screen.editor.completions.commands = _own_commands(chat)
+    steps = _Steps(chat, debug)
     with suppress(Closed):
-        attempt(*(part.on_open for part in parts))
+        steps.run(*(part.on_open for part in parts))
         _greet(chat)
-        refresh()
-        attempt(_choose_model, *(part.on_ready for part in parts))
+        steps.refresh()
+        steps.run(_choose_model, *(part.on_ready for part in parts))
         while True:
-            attempt(_take_message)
-            refresh()
+            steps.run(_take_message)
+            steps.refresh()
     if chat.has_begun:
         agent = f" --agent {quote(chat.caller.agent_id)}" if chat.caller.agent_id else ""
         chat.page.note(f"To continue: harness terminal --session {quote(chat.session_id)}{agent}")
+
+
+class _Steps:
+    """Runs the steps of the loop. One that fails is told as a note, and the loop goes on."""
+
+    def __init__(self, chat: Chat, debug: bool) -> None:
+        self._chat = chat
+        self._debug = debug
+        self._told: set[str] = set()
+        """The last errors. One that stands, such as a damaged file, is not told again after every line."""
+
+    def run(self, *steps: Callable[[Chat], None]) -> None:
+        for error in filter(None, map(self._error_of, steps)):
+            self._chat.page.note(error, "error")
+            self._told.add(error)
+
+    def refresh(self) -> None:
+        screen = self._chat.screen
+        screen.editor.completions.forget_files()
+        if not screen.messages.waiting:
+            steps = (*(part.on_idle for part in self._chat.parts), _offer_commands)
+            errors = set(filter(None, map(self._error_of, steps)))
+            for error in sorted(errors - self._told):
+                self._chat.page.note(error, "error")
+            self._told = errors
+
+    def _error_of(self, step: Callable[[Chat], None]) -> str | None:
+        try:
+            step(self._chat)
+        except Closed:
+            raise
+        except Interrupted:
+            self._chat.page.note("Interrupted.", "warning")
+        except (HarnessError, OSError) as error:
+            return str(error)
+        except Exception as error:
+            if self._debug:
+                raise
+            return f"Unexpected error: {error!r}\nFor a traceback, run: harness --debug"
+        finally:
+            self._chat.screen.release()
+        return None
 
 
 def _greet(chat: Chat) -> None:
@@ -130,21 +162,3 @@ def _turn(chat: Chat, prompt: str) -> bool:
                 raise
             if not plugins.offer_review(chat, guard):
                 return False
-
-
-@contextmanager
-def _reporting(chat: Chat, debug: bool) -> Iterator[None]:
-    try:
-        yield
-    except Closed:
-        raise
-    except Interrupted:
-        chat.page.note("Interrupted.", "warning")
-    except (HarnessError, OSError) as error:
-        chat.page.note(str(error), "error")
-    except Exception as error:
-        if debug:
-            raise
-        chat.page.note(f"Unexpected error: {error!r}\nFor a traceback, run: harness --debug", "error")
-    finally:
-        chat.screen.release()

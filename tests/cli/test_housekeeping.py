@@ -69,3 +69,13 @@ def test_with_no_terminal_and_no_editor_named_a_page_is_not_opened(home, monkeyp
 def test_the_doctor_finds_that_no_model_would_answer(home, monkeypatch, model, status):
     monkeypatch.setenv("HARNESS_MODEL", model)
     assert [check.status for check in home.harness.harness.doctor() if check.name == "model"] == [status]
+
+
+def test_a_marketplace_that_cannot_be_fetched_keeps_no_other_from_it(home):
+    for name in ("gone", "kept"):
+        (listing := home.folder / name / ".claude-plugin/marketplace.json").parent.mkdir(parents=True)
+        listing.write_text(f'{{"name": "{name}", "plugins": []}}')
+        home.harness.marketplaces.add(home.folder / name)
+    (home.folder / "gone").rename(home.folder / "moved")
+    done = home.cli("plugins", "marketplace", "update", expect=1)
+    assert "Updated kept" in done.stdout and "gone" in done.stderr

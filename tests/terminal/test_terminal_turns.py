@@ -3,6 +3,8 @@
 import os
 import termios
 
+import pytest
+
 from harness_core.terminal.editor import PLACEHOLDER, PROMPT
 from harness_core.testing.script import call
 from pty_driver import CTRL_C, CTRL_D, CTRL_J, CTRL_O, CTRL_U, ENTER, ESCAPE, LEFT, TAB, UP
@@ -260,6 +262,22 @@ def test_strangers_text_sends_no_control_sequences(home, start):
     terminal.see("Tool call 1")
     for sequence in ("\x1b]0", "\x1b[8m", "\x9b", "\u202e"):
         assert sequence.encode() not in terminal.raw
+
+
+@pytest.mark.parametrize("words", [("--deny", "bash("), ("--dir", "missing"), ("--plugin", "missing")])
+def test_an_option_that_would_stop_every_turn_is_refused_at_the_start(home, start, words):
+    assert start(*words, ready=words[1]).ended() != 0
+
+
+def test_a_working_folder_that_has_gone_is_not_told_after_every_line(home, start):
+    terminal = start()
+    home.work.rmdir()
+    terminal.say("@a")
+    terminal.see("does not exist", f"{PROMPT}@a")
+    for effort in ("low", "high", "max"):
+        terminal.press(CTRL_U, f"/effort {effort}", ENTER)
+        terminal.see(f"is {effort}")
+    assert "does not exist" not in terminal.text.partition("is low")[2] and b"Traceback" not in terminal.raw
 
 
 def test_no_color_is_respected_and_a_pipe_is_refused(home, start):

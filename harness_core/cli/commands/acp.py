@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import MODE, MODEL, caller_options, dirs_option, locked_option, product_options
+from harness_core.command_kit.options import (
+    MODE,
+    MODEL,
+    caller_options,
+    check_now,
+    dirs_option,
+    locked_option,
+    product_options,
+)
 from hookspecs import Caller
 
 
@@ -38,4 +46,4 @@ def command(
     from harness_core.server.acp.serving import serve
 
     open_harness = partial(invocation.open, product_name=name, builtins=builtins)
-    serve(open_harness, Caller(agent_id=agent_id, project_id=project_id), options)
+    serve(open_harness, Caller(agent_id=agent_id, project_id=project_id), check_now(options))

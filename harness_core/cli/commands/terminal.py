@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from harness_core.command_kit.invocation import Invocation
-from harness_core.command_kit.options import run_arguments, turn_options
+from harness_core.command_kit.options import check_now, run_arguments, turn_options
 from harness_core.command_kit.output import at_terminal
 from harness_core.errors import UsageError
 
@@ -28,5 +28,8 @@ def command(invocation: Invocation, /, prompt: str | None, **options: Any) -> No
     from harness_core.terminal import open_terminal
 
     open_terminal(
-        lambda: invocation.harness, lambda: run_arguments(invocation, **options), prompt, debug=invocation.debug
+        lambda: invocation.harness,
+        lambda: check_now(run_arguments(invocation, **options)),
+        prompt,
+        debug=invocation.debug,
     )

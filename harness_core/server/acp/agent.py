@@ -171,7 +171,7 @@ class EditorAgent:
     def _list(self, given: _Listing, cancel: CancelToken) -> Json:
         if not (cursor := given.cursor or "0").isdecimal() or len(cursor) > 9:
             raise UsageError("That is not a cursor of this agent's.")
-        folder, start = given.cwd and str(Path(given.cwd).resolve()), int(cursor)
+        folder, start = given.cwd and given_path(given.cwd), int(cursor)
         stored = self._harness.sessions.list(folder, agent_id=self._caller.agent_id, limit=sys.maxsize)
         found = [one for one in stored if is_own(self._caller, one.caller)]
         page = [

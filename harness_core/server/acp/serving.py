@@ -14,7 +14,6 @@ from typing import IO, Any
 
 import msgspec
 
-from harness_core.agent.tools.rules import Rule
 from harness_core.api.harness import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import HarnessError
@@ -32,8 +31,6 @@ _CODES = {"invalid": _INVALID, "not_found": -32002}
 
 def serve(open_harness: Callable[[], Harness], caller: Caller, options: dict[str, Any]) -> None:
     """Until the editor leaves. `options` are those of `sessions.run` that every turn gets."""
-    for rule in (*options["allow"], *options["deny"]):
-        Rule.parse(rule)  # a mistake is told now, and not in each turn
     source, sink = take_standard_streams()
     harness, writer = open_harness(), LineWriter(sink, _WRITE_TIMEOUT)
     lock, editor = options["locked"], Connection(writer)
@@ -62,7 +59,7 @@ class _Dispatcher:
         self._is_over = False
 
     def run(self, source: IO[bytes]) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: self._ends.put(None))
         threading.Thread(target=self._read, args=[source], name="reader", daemon=True).start()
         self._ends.get()

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from harness_core.api.methods.models import ModelView, ProviderView
-from harness_core.display.amounts import rounded
+from harness_core.display.amounts import rounded, shortened
 from harness_core.display.safe import one_line
 from harness_core.errors import HarnessError
 from harness_core.sandbox import browser
@@ -34,7 +34,7 @@ def choose(chat: Chat, model: str) -> None:
         return
     found = chat.wait_for("Asking for the models", chat.harness.models.list)
     for problem in found.problems:
-        chat.page.note(one_line(problem)[:_REASON], "warning")
+        chat.page.note(shortened(one_line(problem), _REASON), "warning")
     options = [*(_option(chat, view) for view in found.models), _ELSEWHERE]
     at = next((index for index, one in enumerate(options) if one.value == chat.status.model), 0)
     prompt = "type to filter, or PROVIDER:NAME"
@@ -133,7 +133,7 @@ def _model(chat: Chat, provider: ProviderView, account_id: str) -> str | None:
         listing = partial(chat.harness.models.list, provider.name, account_id or None)
         models = chat.wait_for("Asking for the models", listing).models
     except HarnessError as error:
-        chat.page.note(f"There is no list of its models. {one_line(str(error))[:_REASON]}", "warning")
+        chat.page.note(f"There is no list of its models. {shortened(one_line(str(error)), _REASON)}", "warning")
         models = []
     options, prompt = [_option(chat, view) for view in models], "type to filter, or a model's name"
     if (picked := chat.pick(f"Models of {provider.name}", options, prompt=prompt, takes_text=_TYPED)) is None:
