@@ -35,6 +35,7 @@ from harness_core.worker.registration import (
 from harness_core.worker.signatures import Signature, inner
 from harness_core.worker.tools import FunctionTool, as_result, described
 from hookspecs import Account, Context, Host, ModelRequest, SignIn
+from hookspecs.registrars import Effect
 from hookspecs.specs import REGISTRATION_HOOKS, REWRITING_HOOKS
 
 type Function = Callable[..., Any]
@@ -271,11 +272,14 @@ class _Registrar:
         self.infos.setdefault("hooks", []).append(info)
 
     def _note(self, what: str, kind: type[msgspec.Struct], name: str, /, *fields: Any, **options: Any) -> None:
-        """Keep a description. It is checked here, where the error can say whose it is."""
+        """Keep a description. A worker's must fit the host's limits, and here the error can say which does not."""
         if not self._describes:
             return
         try:
-            info = msgspec.convert(msgspec.to_builtins(kind(name, *fields, **options)), kind)
+            info = kind(name, *fields, **options)
+            msgspec.convert(options.get("effect", "none"), Effect)  # with a misspelt one, rules would miss the tool
+            if "host" not in self._supplied:
+                msgspec.convert(msgspec.to_builtins(info), kind)
         except (TypeError, msgspec.ValidationError) as error:
             reason = _NAME_RULE if str(error).endswith("`$.name`") else error
             raise ContractError(f"The {what} {name!r} is refused: {reason}.") from error

@@ -161,17 +161,14 @@ def tool_result(result): return result.replace(text=b"Hello")
 """
 
 
-@pytest.mark.parametrize(
-    ("options", "told"),
-    [({"name": "my tool"}, "letters, digits"), ({"effect": "wirte"}, "'wirte'"), ({"efect": "write"}, "'efect'")],
-)
-def test_a_wrong_option_of_a_tool_is_refused_with_its_name_in_the_host_too(home, options, told):
+@pytest.mark.parametrize(("option", "value", "told"), [("effect", "wirte", "wirte"), ("efect", "write", "efect")])
+def test_a_misspelt_effect_refuses_an_applications_tool(home, option, value, told):
     @hookimpl
     def register_tools(register):
-        register(lambda: None, **{"name": "save", **options})
+        register(lambda: None, name="save", **{option: value})
 
     home.reopen(plugins=[register_tools])
-    with pytest.raises(Stopped, match=f"The tool '(save|my tool)' is refused.*{told}"):
+    with pytest.raises(Stopped, match=f"The tool 'save' is refused.*'{told}'"):
         home.run()
 
 
