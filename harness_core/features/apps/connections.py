@@ -25,6 +25,8 @@ class Credentials(Frozen, frozen=True, omit_defaults=True):
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
     oauth: OAuth = OAuth()
+    revision: str = ""
+    """That of the connection they were given for. The two are saved one after the other, and must not be mixed."""
 
     def added_to(self, server: McpServer) -> McpServer:
         return server.replace(env=self.env, headers=self.headers, oauth=self.oauth)
@@ -79,10 +81,12 @@ class Connections:
         return self._document.read().connections.get(name) or Connection()
 
     def server_with_credentials(self, name: str) -> McpServer:
-        if (server := self.get(name).server) is None:
+        if (connection := self.get(name)).server is None:
             raise NotFound(f"The app {name} has been removed.")
-        stored = self._secrets.get(f"app:{name}/credentials") or "{}"
-        return msgspec.json.decode(stored, type=Credentials).added_to(server)
+        credentials = msgspec.json.decode(self._secrets.get(f"app:{name}/credentials") or "{}", type=Credentials)
+        if credentials.revision not in ("", connection.revision):
+            raise Conflict(f"The app {name} is only half replaced.", "Add it again, with --replace.")
+        return credentials.added_to(connection.server)
 
     def permissions(self, name: str) -> Permissions | None:
         """What an app's command may reach. None if it is unconfined, or the app has no command."""
@@ -112,6 +116,7 @@ class Connections:
                 if credentials == Credentials():
                     self._secrets.delete(f"app:{name}/credentials")
                 else:
+                    credentials = credentials.replace(revision=connection.revision)
                     self._secrets.set(f"app:{name}/credentials", msgspec.json.encode(credentials).decode())
                 old = stored.connections.get(name, connection) if connection.everywhere else connection
                 stored.connections[name] = connection.replace(

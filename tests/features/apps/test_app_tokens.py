@@ -1,4 +1,6 @@
+import errno
 import itertools
+import os
 import sys
 from urllib.request import urlopen
 
@@ -7,7 +9,7 @@ import pytest
 from app_calls import ANY, app_call
 
 from harness_core.cancel import CancelToken
-from harness_core.errors import Interrupted
+from harness_core.errors import Interrupted, StorageError
 from harness_core.testing.script import call
 from harness_core.threads import in_thread
 
@@ -25,6 +27,24 @@ def test_a_login_lasts_and_an_expired_token_is_replaced_with_no_failed_call(home
     assert "access-token" not in home.stored_text() + str(home.harness.apps.trace())
     home.harness.apps.remove("fake")
     assert "access-token" not in (home.state / "secrets").read_text()
+
+
+def test_a_replacement_that_fails_halfway_sends_no_new_key_to_the_old_address(home, remote, monkeypatch):
+    def replace(old, new):
+        if new.name == "connections.json":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        os.rename(old, new)
+
+    home.harness.apps.add("fake", url=remote.url)
+    new = {"url": f"{remote.url}/new", "headers": {"Authorization": "Bearer for-the-new-one"}, "replace": True}
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr(os, "replace", replace)
+        home.harness.apps.add("fake", **new)
+    assert "half replaced" in home.result_of(app_call("echo", text="a"), **ANY) and not remote.seen
+    assert "half replaced" in home.harness.apps.show("fake").error
+    assert [app.name for app in home.harness.apps.list()] == ["fake"]
+    home.harness.apps.add("fake", url=remote.url, replace=True)
+    assert home.result_of(app_call("echo", text="a"), **ANY) == "echo: a"
 
 
 def injecting(home, remote, token):
