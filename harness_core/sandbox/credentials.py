@@ -114,9 +114,7 @@ def _is_secret_setting(line: str) -> bool:
 def _without_secret_options(words: str) -> str:
     if "-" not in words:
         return words
-    words = re.sub(
-        _OPTION, lambda option: "" if _is_secret_option(option["name"], option["value"]) else option[0], words
-    )
+    words = re.sub(_OPTION, lambda found: "" if _is_secret_option(found["name"], found["value"]) else found[0], words)
     return re.sub(_SHORT_PASSWORD, r"\1\2", words) if "-p" in words else words
 
 

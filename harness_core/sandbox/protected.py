@@ -103,10 +103,11 @@ def _looked_in_by_host() -> Iterator[str]:
 def _loaded_at_start(folders: tuple[str, ...]) -> Iterator[str]:
     """The names under which the host would load code even from a project's entry of a search path."""
 
+    starts = ["", *filter(os.path.isdir, folders)]  # a relative entry counts from wherever the host is started next
+
     def exposed(variable: str, *more: str) -> set[str]:
-        """A relative entry counts from wherever the host is started next."""
         entries = [*value.split(os.pathsep), *more] if (value := os.environ.get(variable)) else more
-        paths = {os.path.abspath(os.path.join(start, entry)) for entry in entries for start in ("", *folders)}
+        paths = {os.path.abspath(os.path.join(start, entry)) for entry in entries for start in starts}
         return {path for path in paths if within(path, folders) or within(os.path.realpath(path), folders)}
 
     for entry in exposed("PYTHONPATH", *_editable_installs()):
@@ -134,9 +135,8 @@ def _libraries_in(folder: str) -> Iterator[str]:
 def _library_names() -> list[str]:
     """Those that this process has loaded, and those that it may."""
     loaded = re.findall(r"/(lib[\w+.-]+\.so\.\d+)", places.text_of("/proc/self/maps"))
-    known = re.findall(
-        rf"\blib(?:{'|'.join(_LOADED_ON_DEMAND.split())})\.so\.[.\d]+", places.text_of("/etc/ld.so.cache")
-    )
+    stems = "|".join(_LOADED_ON_DEMAND.split())
+    known = re.findall(rf"\blib(?:{stems})\.so\.[.\d]+", places.text_of("/etc/ld.so.cache"))
     return sorted({*loaded, *known, f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"})
 
 

@@ -139,6 +139,7 @@ def test_all_that_the_command_loads_from_a_search_path_is_protected(home, monkey
     assert {"src/typing.py", "libc.so.6"} <= set(sought)
     closed = protected.frozen([str(home.work)])
     assert [path for path in sought if not within(str(home.work / path), closed)] == []
+    assert protected.frozen([str(home.work / "a")]) == ()  # a plugin's writable file is no place to start in
 
 
 def test_a_folder_that_a_command_has_locked_hides_nothing_from_the_guards(home, monkeypatch):

@@ -76,6 +76,11 @@ def test_a_linked_worktree_borrows_and_a_command_in_a_subfolder_is_followed_upwa
     assert project.state() == before
 
 
+def test_a_diff_of_crlf_lines_ends_as_the_others_do(project, home):
+    project.turn(call("write", path="a", content="one\r\ntwo\r\n"))
+    assert home.cli("sessions", "diff", "s").stdout.endswith("+one\n+two\n")
+
+
 def test_a_turn_that_only_reads_records_nothing(project, home):
     project.commit(FILES)
     project.turn(call("read", path="b"), call("ls"), "git status && cat b | wc -l")
