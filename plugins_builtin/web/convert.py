@@ -17,9 +17,9 @@ _MAX_CHARACTERS = 5_000_000
 _MAX_DEPTH = 100_000
 _MAX_SPAN = 100
 
-_LEFT_OUT = """head, script, style, template, noscript, select, textarea, nav, annotation, annotation-xml,
-    body :is([hidden], [style*='display:none' i], [style*='display: none' i], [style*='visibility:hidden' i],
-    [style*='visibility: hidden' i])"""
+_LEFT_OUT = """head, script, style, template, noscript, select, textarea, nav, annotation-xml,
+    body :is([hidden]:not([hidden='until-found']), [style*='display:none' i], [style*='display: none' i],
+    [style*='visibility:hidden' i], [style*='visibility: hidden' i])"""
 _BLOCKS = frozenset(
     """address article aside caption center dd details dialog div dl dt fieldset figcaption figure footer form header
     hgroup legend li main p section summary td th tr""".split()  # noqa: SIM905
@@ -37,7 +37,8 @@ class _Page:
         self._base = url
         if base := self._tree.css_first("base[href]"):
             self._base = self._address(base, "href") or url
-        self._left_out = {node.mem_id for node in self._tree.css(_LEFT_OUT)}
+        for node in self._tree.css(_LEFT_OUT):
+            node.remove(recursive=False)  # only detached, since others of them may be inside it
 
     def markdown(self) -> str:
         return self._content(self._tree.root).strip() if self._tree.root else ""
@@ -48,8 +49,6 @@ class _Page:
     def _render(self, node: LexborNode) -> str:
         if (tag := node.tag) == "-text":
             return _SPACES.sub(" ", node.text_content or "")
-        if node.mem_id in self._left_out:
-            return ""
         match tag:
             case "a":
                 return self._link(node)
@@ -79,6 +78,8 @@ class _Page:
                 return address and _block(f"[{node.attrs.get('title') or tag}]({address})")
             case "input" if node.attrs.get("type") == "checkbox":
                 return "[x] " if "checked" in node.attrs else "[ ] "
+            case "math" if source := node.attrs.get("alttext") or _text_of(node.css_first("annotation")):
+                return f"${_one_line(source)}$"  # its elements' text would make `ab` of a fraction
             case "q":
                 return _between('"', self._content(node), '"')
             case "sup":
@@ -121,12 +122,12 @@ class _Page:
         """A grid, unless the table only lays the page out."""
         if len(node.css("table, pre, h1, h2, h3")) > 1:  # it matches itself
             return _block(self._content(node))
-        rows = [row for row in node.css("tr") if row.mem_id not in self._left_out]
+        rows = node.css("tr")
         grid: list[dict[int, str]] = [{} for _ in rows]
         for y, row in enumerate(rows):
             x = 0
             for cell in row.iter():
-                if cell.tag not in ("td", "th") or cell.mem_id in self._left_out:
+                if cell.tag not in ("td", "th"):
                     continue
                 while x in grid[y]:
                     x += 1
@@ -150,6 +151,10 @@ def _code_block(node: LexborNode) -> str:
     language = _LANGUAGE.search(" ".join(one.attrs.get("class") or "" for one in labelled))
     fence = _fence(code, 3)
     return code and _block(f"{fence}{language[1] if language else ''}\n{code}\n{fence}")
+
+
+def _text_of(node: LexborNode | None) -> str:
+    return node.text() if node else ""
 
 
 def _inline_code(code: str) -> str:

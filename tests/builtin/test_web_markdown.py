@@ -25,6 +25,15 @@ CASES = {
         "<p hidden>H<p style='color: red; DISPLAY: none'>D</p><template>T</template><form><p>Kept</form>",
         "Kept",
     ),
+    "what is hidden in code, and what is only folded away": (
+        "<pre>a<nav hidden><b hidden>H</b></nav><script>x()</script>b</pre><p hidden=until-found>Folded",
+        "```\nab\n```\n\nFolded",
+    ),
+    "formulas": (
+        "<math alttext='a/b'><mfrac><mi>a</mi><mi>b</mi></mfrac></math> "
+        "<math><mi>c</mi><annotation>\\sqrt c</annotation></math>",
+        "$a/b$ $\\sqrt c$",
+    ),
     "links": (
         "<base href='/v2/'><a href='a b'><div>One</div><div>line</div></a><a href='javascript:x()'>Run</a> "
         "<a href='http://[bad'>Bad</a> <a href=/ aria-label=Home></a> <code><a href=t>T</a></code>",
