@@ -1,15 +1,21 @@
 """Text and JSON that a command is given in a file, on standard input or as an argument."""
 
+import os
+import stat
 import sys
+import threading
 from typing import Any
 
 import click
 import msgspec
 
+from harness_core.command_kit.output import warn
 from harness_core.errors import UsageError
 from harness_core.storage.text import parse_json
+from hookspecs.text import decoded
 
 MAX_SIZE = 64 << 20
+_MAX_PIPED = 16 << 20
 
 
 def read_text(file: str, limit: int = MAX_SIZE) -> str:
@@ -30,6 +36,32 @@ def read_text(file: str, limit: int = MAX_SIZE) -> str:
 def text_or_stdin(argument: str) -> str:
     """An argument, where `-` is standard input."""
     return read_text("-") if argument == "-" else argument.encode().decode()
+
+
+def prompt_from(given: str | None) -> str:
+    """The argument, and then what is piped in."""
+    prompt = "\n\n".join(filter(None, (None if given == "-" else given, _piped(asked_for=given == "-"))))
+    if not prompt.strip():
+        raise UsageError("The prompt is empty.", "Give a PROMPT, or pipe one in.")
+    return prompt
+
+
+def _piped(*, asked_for: bool) -> str:
+    """A slow producer is waited for, since a turn on half its input would be a wrong one."""
+    if stat.S_ISCHR(os.fstat(0).st_mode) and not asked_for:
+        return ""
+    notice = threading.Timer(0.75, warn, ["Waiting for standard input to end. If none is meant, add: < /dev/null"])
+    if not os.isatty(0):
+        notice.start()
+    try:
+        data = sys.stdin.buffer.read(_MAX_PIPED + 1)
+    finally:
+        notice.cancel()
+    if len(data) > _MAX_PIPED:
+        raise UsageError(f"Standard input is larger than {_MAX_PIPED >> 20} MiB.", "Name the file in the prompt.")
+    if b"\0" in data:
+        raise UsageError("Standard input is not UTF-8 text.")
+    return decoded(data, "replace").strip("\n")
 
 
 def read_secret(prompt: str) -> str:

@@ -1,7 +1,6 @@
 """`harness run`: one turn, followed in plain text."""
 
 import os
-import stat
 import sys
 import threading
 from collections.abc import Callable
@@ -12,20 +11,19 @@ import click
 
 from harness_core import run_events as events
 from harness_core.cancel import CancelToken
+from harness_core.command_kit.inputs import prompt_from
 from harness_core.command_kit.invocation import Invocation, clean_up_on_signals
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import print_answer, print_json, print_json_line, show_progress, warn
 from harness_core.display import run_text
 from harness_core.display.safe import one_line, printable, revealed
-from harness_core.errors import HarnessError, Stopped, UsageError
+from harness_core.errors import HarnessError, Stopped
 from hookspecs import Usage
-from hookspecs.text import decoded
 
 if TYPE_CHECKING:
     from harness_core.api.harness import Harness
 
 EXIT_STATUS = {"done": 0, "failed": 1, "stopped": 3, "waiting": 4, "interrupted": 130}
-_MAX_INPUT = 16 << 20
 
 type Form = Literal["text", "output", "json", "events"]
 """What standard output gets: the answer, the value that fits a schema, the whole result, or every event."""
@@ -91,32 +89,6 @@ def _plugins_turn(harness: Harness, session_id: str, reporter: Reporter) -> even
 
 def _show_output(plugin_id: str, text: str) -> None:
     warn("\n".join(f"{plugin_id} | {line}" for line in text.splitlines()))
-
-
-def prompt_from(given: str | None) -> str:
-    """The argument, and then what is piped in."""
-    prompt = "\n\n".join(filter(None, (None if given == "-" else given, _piped(asked_for=given == "-"))))
-    if not prompt.strip():
-        raise UsageError("The prompt is empty.", "Give a PROMPT, or pipe one in.")
-    return prompt
-
-
-def _piped(*, asked_for: bool) -> str:
-    """A slow producer is waited for, since a turn on half its input would be a wrong one."""
-    if sys.stdin is None or (stat.S_ISCHR(os.fstat(0).st_mode) and not asked_for):
-        return ""
-    notice = threading.Timer(0.75, warn, ["Waiting for standard input to end. If none is meant, add: < /dev/null"])
-    if not os.isatty(0):
-        notice.start()
-    try:
-        data = sys.stdin.buffer.read(_MAX_INPUT + 1)
-    finally:
-        notice.cancel()
-    if len(data) > _MAX_INPUT:
-        raise UsageError(f"Standard input is larger than {_MAX_INPUT >> 20} MiB.", "Name the file in the prompt.")
-    if b"\0" in data:
-        raise UsageError("Standard input is not UTF-8 text.")
-    return decoded(data, "replace").strip("\n")
 
 
 class Reporter:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness_core.cli.commands.run import EXIT_STATUS, prompt_from
+from harness_core.cli.commands.run import EXIT_STATUS
+from harness_core.command_kit.inputs import prompt_from
 from harness_core.command_kit.invocation import Invocation
 from harness_core.command_kit.options import OUTPUT_SCHEMA, USER, file_names, json_option, run_arguments, turn_options
 from harness_core.command_kit.output import Output, Table, print_answer, print_json_line, report, warn
