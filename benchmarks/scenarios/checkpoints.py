@@ -34,6 +34,7 @@ def measure(bench):
         "two edits": edits,
         "one command": appends[:1],
         "ten commands": appends,
+        "a command that changes 500": [call("bash", command="for f in src/package_3/*/*; do echo '#' >> $f; done")],
         "a build into an ignored folder": [call("bash", command="cp -r src/package_2 build0 && rm -r build0/*")],
     }.items():
         recorded, plain = bench.compare(*commands, steps=[*steps, "Done."])
