@@ -29,6 +29,8 @@ ECHO = call("bash", command="echo ran")
         ("yes", "refused. kit: its tool_call hook"),
         ("sleep 600 & echo {not json", "ran\n"),
         ("echo checking; " + say(decision="block"), "refused. kit: its tool_call hook"),
+        ("""echo checking; echo '{"continue": false}'""", "refused. kit: its tool_call hook"),
+        ('echo "{"decision": "block"}"', "refused. kit: its tool_call hook"),
         ("""echo '{"decision": "block", "reason": "not "this""}'""", "refused. kit: its tool_call hook"),
     ],
 )
@@ -236,3 +238,9 @@ def test_a_matcher_and_a_condition_name_a_tool_in_any_letter_case():
     handler = Handler("PreToolUse", "x", matcher="BASH|edit", condition="bash(git *)")
     assert handler.matches(["Bash"]) and not handler.matches(["Read"])
     assert handler.wants(["Bash"], {"command": "git push"})
+
+
+def test_status_2_blocks_whatever_else_is_printed(home):
+    once = """grep -q '"stop_hook_active":true' && exit; echo '{"decision": "block",'; echo go on >&2; exit 2"""
+    hooked(home, Stop=hook(once))
+    assert home.run("first", "second").answer == "second"

@@ -11,7 +11,7 @@ from hookspecs.text import well_formed
 from .handler import Handler
 
 MAX_TEXT = 10_000
-_REFUSES = r"""(?i)(?:decision|behavior)["']\s*:\s*["'](?:deny|block|ask)"""
+_REFUSES = r"(?i)(?:decision|behavior)\W?\s*:\s*\W?(?:deny|block|ask|defer)|continue\W?\s*:\s*false"
 """A script that pastes a command into its JSON would lose its refusal to any command with a quote in it."""
 
 
@@ -41,9 +41,11 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
     if not 0 <= status < 126 or (status not in (0, 2) and handler.on_failure == "block"):
         how = f"died ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
         raise HookFailed(how + (f": {complaint}" if complaint else ""))
+    blocks = status == 2 and handler.event != "PermissionRequest"
     if said is None:
         is_context = status == 0 and handler.event in ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
-        if (not is_context or stdout.lstrip().startswith("{")) and re.search(_REFUSES, stdout):
+        may_be_json = stdout.lstrip().startswith("{") if is_context else "{" in stdout
+        if may_be_json and not blocks and re.search(_REFUSES, stdout):
             raise HookFailed(f"seems to refuse, in output that is not valid JSON: {_text(stdout)[:200]}")
         answer = HookAnswer(context=_text(stdout) if is_context else "")
         if status not in (0, 2):
@@ -51,9 +53,7 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
             return HookAnswer(message=message, failed=True)
     else:
         answer = _of_json(said)
-    if status == 2 and handler.event != "PermissionRequest":
-        return answer.replace(block=answer.block or complaint or "A hook blocked this.")
-    return answer
+    return answer.replace(block=answer.block or complaint or "A hook blocked this.") if blocks else answer
 
 
 def read_verdict(handler: Handler, reply: str) -> HookAnswer:
