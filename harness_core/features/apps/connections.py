@@ -25,8 +25,8 @@ class Credentials(Frozen, frozen=True, omit_defaults=True):
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
     oauth: OAuth = OAuth()
-    revision: str = ""
-    """That of the connection they were given for. The two are saved one after the other, and must not be mixed."""
+    address: tuple[str, ...] = ()
+    """The server that they are for. The two parts are saved one after the other, and must not be mixed."""
 
     def added_to(self, server: McpServer) -> McpServer:
         return server.replace(env=self.env, headers=self.headers, oauth=self.oauth)
@@ -80,29 +80,27 @@ class Connections:
     def get(self, name: str) -> Connection:
         return self._document.read().connections.get(name) or Connection()
 
-    def server_with_credentials(self, name: str) -> McpServer:
-        if (connection := self.get(name)).server is None:
+    def server_with_credentials(self, name: str, *, to_start: bool = False) -> McpServer:
+        if (server := self.get(name).server) is None:
             raise NotFound(f"The app {name} has been removed.")
         credentials = msgspec.json.decode(self._secrets.get(f"app:{name}/credentials") or "{}", type=Credentials)
-        if credentials.revision not in ("", connection.revision):
+        if to_start and credentials.address not in ((), _address_of(server)):
             raise Conflict(f"The app {name} is only half replaced.", "Add it again, with --replace.")
-        return credentials.added_to(connection.server)
+        return credentials.added_to(server)
 
     def permissions(self, name: str) -> Permissions | None:
-        """What an app's command may reach. None if it is unconfined, or the app has no command."""
-        stored = self.get(name)
-        if stored.unconfined or not (stored.server and stored.server.command):
+        """What an app's command may reach. None only if the person has said that it runs unconfined."""
+        if (stored := self.get(name)).unconfined:
             return None
-        if stored.permissions is None:
+        if stored.permissions is None and stored.server and stored.server.command:
             from harness_core.features.apps.bounds import inferred  # it loads the sandbox
 
             return inferred(self.server_with_credentials(name))
-        return stored.permissions
+        return stored.permissions or Permissions()
 
     def grant(self, name: str, more: Permissions, *, unconfined: bool = False) -> None:
         with self._document.edit() as stored:
-            if held := self.permissions(name):
-                connection = stored.connections[name]
+            if (connection := stored.connections.get(name)) and (held := self.permissions(name)):
                 stored.connections[name] = connection.replace(permissions=union(held, more), unconfined=unconfined)
 
     def add(self, added: Mapping[str, Definition], *, replace: bool) -> None:
@@ -116,7 +114,8 @@ class Connections:
                 if credentials == Credentials():
                     self._secrets.delete(f"app:{name}/credentials")
                 else:
-                    credentials = credentials.replace(revision=connection.revision)
+                    assert connection.server
+                    credentials = credentials.replace(address=_address_of(connection.server))
                     self._secrets.set(f"app:{name}/credentials", msgspec.json.encode(credentials).decode())
                 old = stored.connections.get(name, connection) if connection.everywhere else connection
                 stored.connections[name] = connection.replace(
@@ -148,6 +147,10 @@ class Connections:
             old = stored.connections.get(name, Connection())
             marks = {tool: digest for tool, digest in {**old.marks, **digests}.items() if digest}
             stored.connections[name] = old.replace(marks=marks)
+
+
+def _address_of(server: McpServer) -> tuple[str, ...]:
+    return server.url or server.command or "", *server.args
 
 
 def normalised(name: str) -> str:

@@ -95,7 +95,7 @@ class Launcher:
             key += self._confiner.lasting_terms(app.plugin, context), self._registry.settings.values(app.plugin)
             if allowed and app.server and app.server.url:  # its host is judged only as it is connected to
                 key.append(allowed.network)
-        elif allowed:  # a host that is added to its list counts at once
+        elif allowed and app.server and app.server.command:  # a host that is added to its list counts at once
             key += allowed.replace(network=allowed.network is True), closed_by_rules(allowed, context)
         if app.source == "person" and (used := variables_used(self._connections.server_with_credentials(app.name))):
             key.append({name: value for name, value in self._stored_secrets().items() if name in used})
@@ -149,7 +149,7 @@ class Launcher:
         if unset := self.unset(name):
             fix = f"Run: harness secrets set {unset[0]}"
             raise NotFound(f"The app {name} uses ${{{unset[0]}}}, which is not set.", fix)
-        declared, secrets = self._connections.server_with_credentials(name), self._stored_secrets()
+        declared, secrets = self._connections.server_with_credentials(name, to_start=True), self._stored_secrets()
         environ, used = os.environ | secrets, variables_used(declared)
         for variable in used:
             context.redactor.add(variable, secrets.get(variable))

@@ -71,7 +71,7 @@ class AppViews:
         enabled, obstacle = self.availability(app, caller)
         marked, allowed = sorted(self._connections.get(app.name).marks), self._catalog.permissions(app)
         view = AppView(app.name, app.id, app.source, app.description, transport, address, enabled, obstacle, marked)
-        if app.source == "person":
+        if app.source == "person" and transport == "stdio":
             view = view.replace(permissions=allowed)
         if allowed and app.source != "session" and (refusals := self._refusals(app)).size():
             denials = standing_denials(self._approvals, caller, working_folder(None))

@@ -8,8 +8,10 @@ import mcp_fake
 import pytest
 from app_calls import ANY, app_call
 
+from harness_core import Harness
 from harness_core.cancel import CancelToken
 from harness_core.errors import Interrupted, StorageError
+from harness_core.ports.secrets import FileSecretStore
 from harness_core.testing.script import call
 from harness_core.threads import in_thread
 
@@ -44,6 +46,14 @@ def test_a_replacement_that_fails_halfway_sends_no_new_key_to_the_old_address(ho
     assert "half replaced" in home.harness.apps.show("fake").error
     assert [app.name for app in home.harness.apps.list()] == ["fake"]
     home.harness.apps.add("fake", url=remote.url, replace=True)
+    assert home.result_of(app_call("echo", text="a"), **ANY) == "echo: a"
+
+
+def test_two_machines_may_add_the_same_app_to_one_secret_store(home, remote):
+    definition = {"url": remote.url, "headers": {"X-Key": "for-both-of-them"}}
+    home.harness.apps.add("fake", **definition)
+    with Harness(home.folder / "data", home.folder / "state", secrets=FileSecretStore(home.state / "secrets")) as other:
+        other.apps.add("fake", **definition)
     assert home.result_of(app_call("echo", text="a"), **ANY) == "echo: a"
 
 
