@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -21,6 +21,7 @@ from hookspecs.frozen import Frozen
 BUILT_IN = "models"
 """The plugin that the presets belong to."""
 
+_URL = r"(?i)https?://[^\s/@?#]+(/[^\s?#]*)?"
 DEFAULT = "Default"
 
 
@@ -181,8 +182,11 @@ class AccountRegistry:
 
 
 def in_environment(provider: str) -> bool:
-    preset = PRESETS.get(provider)
-    return bool(preset and first_set(*preset.account_variables, *preset.fallback_variables))
+    """Whether its variables make an account. Another program's address that we cannot use makes none."""
+    if (preset := PRESETS.get(provider)) is None:
+        return False
+    url = _url_of_host(preset)
+    return bool(first_set(*preset.account_variables, preset.fallback_key_variable) or (url and re.fullmatch(_URL, url)))
 
 
 def first_set(*variables: str | None) -> str | None:
@@ -196,14 +200,16 @@ def default_entry(provider: str, plugin: str) -> AccountEntry:
     if plugin != BUILT_IN or (preset := PRESETS.get(provider)) is None:
         return entry
     url = clean_url(os.environ.get(preset.url_variable), preset.url_variable)
-    if not url and (variable := first_set(preset.host_variable)):
-        url = clean_url(_url_of_host(os.environ[variable], urlsplit(preset.url or "")), variable)
+    url = url or clean_url(_url_of_host(preset), preset.host_variable or "")
     return entry.replace(url=url or preset.url, bearer=_uses_token(preset))
 
 
-def _url_of_host(given: str, usual: SplitResult) -> str:
+def _url_of_host(preset: Preset) -> str | None:
     """As Ollama's own clients read it. A server that listens on every address is reached on this machine's."""
-    scheme, _, rest = given.strip().strip("\"'").rpartition("://")
+    if not (variable := first_set(preset.host_variable)):
+        return None
+    usual = urlsplit(preset.url or "")
+    scheme, _, rest = os.environ[variable].strip().strip("\"'").rpartition("://")
     address, slash, path = rest.rstrip("/").removesuffix(usual.path).partition("/")
     if address.count(":") > 1 and "[" not in address:
         address = f"[{address}]"
@@ -269,7 +275,7 @@ def clean_key(key: str | None, what: str = "The key") -> str | None:
 
 def clean_url(url: str | None, what: str = "The address") -> str | None:
     url = (url or "").strip().rstrip("/")
-    if url and not re.fullmatch(r"(?i)https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+    if url and not re.fullmatch(_URL, url):
         raise UsageError(
             f"{what} must be like https://HOST/v1, with no password or query in it.",
             "An account takes a query as --query NAME=VALUE.",

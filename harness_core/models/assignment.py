@@ -61,8 +61,13 @@ class Assignments:
         preset = PRESETS.get(provider) if plugin == BUILT_IN else None
         if preset and first_set(*preset.account_variables):
             return [*pool, default_entry(provider, plugin), *others]
-        has_no_key = preset and preset.needs_key and not in_environment(provider)
-        return [*pool, *others] + ([] if has_no_key else [default_entry(provider, plugin)])
+        if (
+            preset
+            and not in_environment(provider)
+            and (preset.needs_key or (stored and first_set(preset.host_variable)))
+        ):
+            return [*pool, *others]
+        return [*pool, *others, default_entry(provider, plugin)]
 
     def preferred(self, provider: str, plugin: str) -> AccountEntry:
         if not (candidates := self.candidates(provider, plugin)):

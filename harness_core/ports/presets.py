@@ -38,13 +38,9 @@ class Preset(Frozen, frozen=True):
         return [name for name in (self.key_variable, self.token_variable, self.url_variable) if name]
 
     @property
-    def fallback_variables(self) -> list[str]:
-        """These make it too, but it comes last, since they may have been set for another program."""
-        return [name for name in (self.fallback_key_variable, self.host_variable) if name]
-
-    @property
     def variables(self) -> list[str]:
-        return [*self.account_variables, *self.fallback_variables, *self.header_variables]
+        fallbacks = filter(None, (self.fallback_key_variable, self.host_variable))
+        return [*self.account_variables, *fallbacks, *self.header_variables]
 
 
 _OPENAI = Preset(

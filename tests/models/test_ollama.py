@@ -86,3 +86,11 @@ def test_a_model_keeps_its_own_sampling_and_gets_no_image_that_it_would_drop(oll
 def test_its_host_variable_is_read_as_its_own_clients_read_it(home, monkeypatch, host, url):
     monkeypatch.setenv("OLLAMA_HOST", host)
     assert [one.url for one in home.harness.accounts.list() if one.provider == "ollama"] == [url]
+
+
+def test_a_host_variable_that_cannot_be_used_stops_only_what_needs_it(home, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", "http://me:hush@gpu-box")
+    with pytest.raises(HarnessError, match="OLLAMA_HOST must be"):
+        home.run(model="ollama:scripted")
+    added = home.harness.accounts.add("ollama", url=home.server.url, check=False)
+    assert added in home.harness.accounts.list() and home.run(model="ollama:scripted").status == "done"
