@@ -179,8 +179,8 @@ def test_git(box, registry):
 def test_the_environment_loses_what_looks_like_a_credential_and_no_more():
     gone = "GITHUB_TOKEN AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID PGPASSWORD npm_config__authToken SSH_AUTH_SOCK DB_PASS"
     kept = dict.fromkeys(("PATH", "PWD", "GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM", "KEYBOARD", "PYTHONPATH"), "x")
-    kept["REMOTE"] = "ssh://git@example.invalid/r"
-    given = dict.fromkeys(gone.split(), "x") | kept | {"INNOCENT": "ghp_" + "a" * 36, "DB": "postgres://me:p@w@db/a"}
+    kept |= {"REMOTE": "ssh://git@example.invalid/r", "SITE": '{"url":"http://a.test:80","by":"me@a.test"}'}
+    given = dict.fromkeys(gone.split(), "x") | kept | {"INNOCENT": "ghp_" + "a" * 36, "DB": 'postgres://me:p@w"d@db/a'}
     assert credentials.without_secret_variables(given) == kept | {"DB": "postgres://db/a"}
 
 
