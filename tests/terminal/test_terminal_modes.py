@@ -54,3 +54,14 @@ def test_the_rule_can_be_edited_and_a_no_can_say_why(home, start):
     terminal.see("All done.")
     assert [each.rule for each in home.harness.approvals.list()] == ["bash(touch m*)"]
     assert "They say: Use the tool." in home.results()[-1]
+
+
+def test_auto_is_not_offered_under_a_repository_of_dotfiles(home, start, monkeypatch):
+    subprocess.run(["git", "init", "-q"], check=True)
+    monkeypatch.setenv("HOME", str(home.work))
+    (home.work / "notes").mkdir()
+    monkeypatch.chdir("notes")
+    terminal = start(ready=" plugins")
+    terminal.say("/effort low")
+    terminal.see("is low")
+    assert "Use auto mode" not in terminal.text

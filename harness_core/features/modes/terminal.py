@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_core.agent.request import Mode
-from harness_core.storage.walk import repository_of
+from harness_core.sandbox.repositories import checkout_of
 from harness_core.terminal.chat import Chat, Command, TerminalPart
 from harness_core.terminal.dialogs import MenuItem
 
@@ -26,7 +26,7 @@ def offer_auto(chat: Chat) -> None:
     """Once for a repository. Elsewhere no checkpoint could undo what a command did."""
     modes = chat.harness.modes
     is_chosen = chat.options.pop("mode") or chat.status.mode != "ask"  # from here on the session has it, not each turn
-    if is_chosen or not repository_of(Path.cwd()) or modes.remembered() or "auto" not in _available(chat):
+    if is_chosen or not checkout_of(Path.cwd()) or modes.remembered() or "auto" not in _available(chat):
         return
     if chat.screen.messages.waiting:  # they have begun, so the offer waits for another start
         return

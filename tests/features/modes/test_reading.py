@@ -87,7 +87,7 @@ def test_plain_deletions_of_what_is_not_held_are_found(home, git):
         *("cp README.md .env", "mv -f README.md .env", "mv .env /tmp", "mv data ${TMPDIR:-/tmp}/backup.$$"),
         *("> .env", "cat >.env <<EOF\nA=1\nEOF", "cd data; ls &> orders.csv", "ls | tee .env", "truncate -s 0 .env"),
         *("gzip .env", "xz -9 data/orders.csv", "cp shop/.env .", "mv README.md shop/.env ./"),
-        *("pushd shop; (pushd ..); popd; rm .env", "bash -euo pipefail -c 'rm .env'"),
+        *("pushd shop; (pushd ..); popd; rm .env", "bash -euo pipefail -c 'rm .env'", "sh -ce 'rm .env'"),
     ]
     assert [script for script in scripts if not loss(home, script)] == []
 
