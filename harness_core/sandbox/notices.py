@@ -36,3 +36,4 @@ class NoticeReader:
                     unwanted = self._answer(*notice.split(b"\0"))
                     self._hears_all = heard_all and not unwanted
                 line.send(unwanted or GO_ON, socket.MSG_NOSIGNAL)
+        self._hears_all = False  # the supervisor drops a line that fails, and goes on

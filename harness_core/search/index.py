@@ -259,8 +259,7 @@ class Index:
 
     def _delete(self) -> None:
         with storing(self._path):
-            for path in sorted(
-                strict_glob(self._path.parent, "index*.sqlite*"), reverse=True
-            ):  # a journal before its file
+            paths = strict_glob(self._path.parent, "index*.sqlite*")
+            for path in sorted(paths, reverse=True):  # a journal before its file
                 if path.name.startswith(self._path.name) or is_conflict_copy(path.name):
                     path.unlink(missing_ok=True)
