@@ -36,7 +36,7 @@ _OPTION = (
     rf"""(?P<value>(?(quote)[^"']*+["']|{_WORD}))"""
 )
 _SHORT_PASSWORD = (
-    rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p(?!thread|ipe)|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
+    rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p(?!thread|ipe|ie\b|edantic)|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
 )
 """MySQL's `-pSECRET`. It follows the user's name, or else looks unlike `-pthread` and `-p8080`."""
 _CHOICE = r"[^\W_]{1,11}|[a-z_.-]*/[a-z\d_./:-]*"
@@ -61,11 +61,12 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     kept, services = {}, _SERVICES.split()
     for name, whole in environment.items():
         value = _without_secret_options(whole)
-        is_secret = re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value)
-        if name.startswith("GIT_CONFIG_VALUE_"):  # it is emptied, since git stops at a key with no value
-            setting = environment.get(name.replace("VALUE", "KEY"), "")
-            kept[name] = "" if is_secret or _is_secret_setting(f"{setting}={value}") else value
-        elif name.startswith("GIT_CONFIG_KEY_") or not (is_secret or name in services or _is_secret(name, value)):
+        if name.startswith("GIT_CONFIG_KEY_"):  # git stops if either half of a pair is missing
+            kept[name] = "removed.key" if _is_secret_value(without_credentials(value)) else value
+        elif name.startswith("GIT_CONFIG_VALUE_"):
+            setting = re.sub(r"\..*\.", ".", environment.get(name.replace("VALUE", "KEY"), ""))  # without its URL
+            kept[name] = "" if _is_secret_value(value) or _is_secret_setting(f"{setting}={value}") else value
+        elif not (_is_secret_value(value) or name in services or _is_secret(name, value)):
             kept[name] = value
     return {name: without_credentials(value) for name, value in kept.items()}
 
@@ -99,6 +100,10 @@ def _is_secret(name: str, value: str) -> bool:
     return bool(re.search(_SECRET_NAME, name.upper())) and not _is_switch_or_folder(value)
 
 
+def _is_secret_value(value: str) -> bool:
+    return bool(re.search(f"{_SECRET_VALUE}|{_SECRET_FIELD}", value))
+
+
 def _is_switch_or_folder(value: str) -> bool:
     is_switch = value.lower() in ("true", "false", "on", "off", "0", "1")
     return is_switch or (os.path.isabs(value) and os.path.isdir(value))
@@ -108,7 +113,8 @@ def _is_secret_setting(line: str) -> bool:
     name, equals, value = map(str.strip, re.sub(r"^@[\w.-]+:", "", line).partition("="))  # npm's scopes have any name
     is_list = value.startswith("[")  # it may go on over more lines, as uv's `cache-keys` does
     is_named = re.search(_SECRET_SETTING, name) or (_is_secret(re.sub(r"\W", "_", name), value) and not is_list)
-    return bool((equals and is_named) or re.search(_SECRET_VALUE, line))
+    is_heading = name.startswith("[")  # without it, its settings would join the section before
+    return bool((equals and is_named) or (re.search(_SECRET_VALUE, line) and not is_heading))
 
 
 def _without_secret_options(words: str) -> str:

@@ -205,7 +205,7 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
 def test_a_credential_among_options_is_taken_out_and_the_others_stay(secret):
     kept = "-Xmx1g -Djava.security.auth.login.config=a.conf -DUSE_AUTH=ON --max-tokens 90 --no-auth a -v"
     kept += " -DUSE_TOKEN=1 -DMAX_TOKEN=64 -DNUM_TOKENS=512 -DSORT_KEY=name --auth basic --with-auth tests/unit"
-    kept += " -pthread -p8080 -p no:xdist -p:Configuration=Release -u 1000 -p 80:80"
+    kept += " -pthread -p8080 -p no:xdist -p:Configuration=Release -u 1000 -p 80:80 -u start -pie"
     left = credentials.without_secret_variables({"JAVA_OPTS": f"-q {secret} {kept} -ea {secret}"})
     assert left["JAVA_OPTS"].split() == ["-q", *kept.split(), "-ea"]
 
@@ -218,8 +218,17 @@ def test_any_password_after_a_users_name_is_taken_out():
 def test_settings_lose_a_credential_under_any_name():
     gone = "\tapikey = hush", "oauth=hush", 'STRIPE_KEY = "hush"', "key=a\\\nhush", f"# old: ghp_{'hush' * 9}"
     kept = ["[user]", "\tsigningkey = ABC", "always-auth=true", "cache-keys = [", "]", "keyring-provider = import"]
-    kept += ["@tokenizer:registry=https://npm.test"]
+    kept += ["@tokenizer:registry=https://npm.test", '[includeIf "gitdir:~/sk-internal-platform-tools/"]']
     assert credentials.without_secret_settings("\n".join([*gone, *kept])).lstrip() == "\n".join(kept)
+
+
+def test_a_setting_of_gits_in_the_environment_loses_only_the_credential_in_its_url():
+    def left(url):
+        given = {"GIT_CONFIG_KEY_0": f"url.{url}.insteadOf", "GIT_CONFIG_VALUE_0": "work:"}
+        return list(credentials.without_secret_variables(given).values())
+
+    assert left(f"https://token:ghp_{'a' * 36}@auth.test/") == ["url.https://auth.test/.insteadOf", "work:"]
+    assert "hush" not in left("https://a.test/?token=hush")[0]
 
 
 def test_a_credential_is_known_in_json_and_in_a_header():
