@@ -52,7 +52,8 @@ class Runs:
 
     def session_of(self, name: str) -> str | None:
         """The session of the run in a folder, if any file there still says. An imported run is one by itself."""
-        current = stamp(f"{self.folder}/{name}/run.json")
+        with storing(path := f"{self.folder}/{name}/run.json"):
+            current = stamp(path)
         with suppress(StorageError):
             if (known := self._sessions.get(name)) is None or known[0] != current:
                 run = load(self.folder / name / "run.json", RunFile)

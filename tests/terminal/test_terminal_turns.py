@@ -272,12 +272,15 @@ def test_an_option_that_would_stop_every_turn_is_refused_at_the_start(home, star
 def test_a_working_folder_that_has_gone_is_not_told_after_every_line(home, start):
     terminal = start()
     home.work.rmdir()
-    terminal.say("@a")
-    terminal.see("does not exist", f"{PROMPT}@a")
     for effort in ("low", "high", "max"):
-        terminal.press(CTRL_U, f"/effort {effort}", ENTER)
-        terminal.see(f"is {effort}")
-    assert "does not exist" not in terminal.text.partition("is low")[2] and b"Traceback" not in terminal.raw
+        terminal.press(f"/effort {effort}", ENTER)
+        terminal.see(f"is {effort}", "does not exist")
+    assert terminal.text.count("does not exist") == 1
+    terminal.press("@a")
+    terminal.see(f"{PROMPT}@a")
+    terminal.press(CTRL_U, "/effort none", ENTER)
+    terminal.see("is none")
+    assert b"Traceback" not in terminal.raw
 
 
 def test_no_color_is_respected_and_a_pipe_is_refused(home, start):

@@ -1,5 +1,6 @@
 """Searching the messages of the runs that have ended, and telling the agent what was found."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -107,7 +108,10 @@ class RunSearch:
             corpus.add(name, _UNREAD, name, "", [])
 
     def _size(self, name: str) -> int:
-        return (stamp(f"{self._runs.folder}/{name}/events.jsonl") or (0, 0))[1]
+        try:
+            return os.path.getsize(f"{self._runs.folder}/{name}/events.jsonl")
+        except OSError:
+            return 0
 
     def _ends_a_line(self, name: str, size: int) -> bool:
         """Whether a record ends in a newline. An imported one has no last event to show that it is all there."""

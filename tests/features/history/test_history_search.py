@@ -185,3 +185,9 @@ def test_runs_from_several_time_zones_are_listed_in_order(home):
 @given(st.text(st.characters() | st.sampled_from("c+# é-1")))
 def test_the_set_of_a_texts_terms_is_found_either_way(text):
     assert term_set(text) == set(terms(text))
+
+
+def test_a_run_that_cannot_be_looked_at_hides_no_other(home):
+    store(home.harness, run_of("open", "green tea"))
+    (home.data / "runs/closed").symlink_to("closed")
+    assert [hit.run_id for hit in home.harness.history.search("tea")] == ["open"]
