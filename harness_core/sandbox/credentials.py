@@ -36,7 +36,8 @@ _OPTION = (
     rf"""(?P<value>(?(quote)[^"']*+["']|{_WORD}))"""
 )
 _SHORT_PASSWORD = (
-    rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p(?!thread|ipe|ie\b|edantic)|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
+    rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p(?!thread|ipe|ie\b|edantic)"
+    rf"|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
 )
 """MySQL's `-pSECRET`. It follows the user's name, or else looks unlike `-pthread` and `-p8080`."""
 _CHOICE = r"[^\W_]{1,11}|[a-z_.-]*/[a-z\d_./:-]*"
