@@ -22,7 +22,7 @@ _LOOKS_SECRET = (
     r"""(?i)(://[^/\s:@]*:)[^/\s]+(?=@)"""
     r"""|(\bbearer |(?:key|token|secret|passw(?:or)?d|pwd)["']? ?[=:] ?)(?:"[^"]*"|'[^']*'|[^\s&;]+)"""
 )
-_USER_IN_URL = r"""(?:(?<=://)(?=[^/\s"@]*:)|(?i:(?<=http://)|(?<=https://)))(?:[^/\s"]|"(?![,:\]}]))*@"""
+_USER_IN_URL = r"""(?:(?<=://)(?=[^/\s"@]*:)|(?i:(?<=http://)|(?<=https://)))[^/\s"]*(?:"(?![,:\]}])[^/\s"]*)*@"""
 """It does not reach past the end of a JSON string."""
 _MIN_KEY = 8
 _MIN_PIECE = 8

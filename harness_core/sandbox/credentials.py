@@ -12,7 +12,7 @@ _SHORTEST_KEY = 12
 """A shorter value is a placeholder, such as "none", which other variables may hold by chance."""
 
 _SECRET_NAME = (
-    r"(^|_)(\w*(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT)S?(_|$)"
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY|(^|_)(KEY|PASS|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|PAT|DSN|JWT))S?(_|$)"
     r"|_PWD?$|(^|_)OAUTH$|WEBHOOK(_URL)?$"
 )
 """The name of a variable, an option or a setting, in upper case."""

@@ -219,6 +219,7 @@ def test_settings_lose_a_credential_under_any_name():
     gone = "\tapikey = hush", "oauth=hush", 'STRIPE_KEY = "hush"', "key=a\\\nhush", f"# old: ghp_{'hush' * 9}"
     kept = ["[user]", "\tsigningkey = ABC", "always-auth=true", "cache-keys = [", "]", "keyring-provider = import"]
     kept += ["@tokenizer:registry=https://npm.test", '[includeIf "gitdir:~/sk-internal-platform-tools/"]']
+    kept += ["# " + "a long comment " * 20_000]
     assert credentials.without_secret_settings("\n".join([*gone, *kept])).lstrip() == "\n".join(kept)
 
 
