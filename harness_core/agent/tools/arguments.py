@@ -57,14 +57,14 @@ def repaired(call: ToolCall, schema: Schema) -> ToolCall:
     if not isinstance(args, dict):
         fault = "The arguments were cut short or are not a JSON object, so the tool did not run."
         raise ToolError(f"{fault}\n{right_form(call.name, schema)}".rstrip())
-    with suppress(AttributeError, TypeError):  # a malformed schema
+    with suppress(AttributeError, LookupError, TypeError):  # a malformed schema
         args = _Repair(schema).arguments(args)
     return ToolCall(call.id, call.name, args)
 
 
 def right_form(name: str, schema: Schema) -> str:
     """A sentence that says what a tool takes."""
-    with suppress(AttributeError, TypeError):
+    with suppress(AttributeError, LookupError, TypeError):
         return f"{name} takes {_Repair(schema).described(schema, 0)[:_MAX_FORM]}, where ? marks what is optional."
     return ""
 

@@ -39,7 +39,7 @@ _LINK = r"\[\[([^\[\]|#\n]{1,300}+)[^\[\]\n]{0,300}+\]\]|\]\((?![a-z]+:)<?([^()<
 
 def page_path(given: str) -> str:
     """A path as it is stored. `.md` may be left out."""
-    path = given.strip().removeprefix("./")
+    path = given.strip().removeprefix("./").lstrip()
     segments = (path if path.lower().endswith(".md") else f"{path}.md").split("/")
     if not _fits(segments):
         raise UsageError(

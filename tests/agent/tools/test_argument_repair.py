@@ -2,7 +2,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness_core.agent.tools.arguments import repaired
@@ -100,6 +100,7 @@ def test_repairing_twice_changes_nothing_more(args):
 
 
 @given(st.dictionaries(st.sampled_from(["path", "type", "file"]), JSON), JSON, JSON)
+@example({"path": []}, {"anyOf": {"path": None}}, None)
 def test_no_schema_makes_repair_fail(args, inner, required):
     schema = {"properties": {"path": inner}, "required": required}
     assert isinstance(repaired(ToolCall("1", "tool", args), schema).args, dict)

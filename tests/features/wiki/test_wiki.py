@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness_core import Harness
@@ -138,6 +138,7 @@ def test_a_bad_path_is_refused(home, path):
 
 
 @given(st.text("ab./\\ \n.md", max_size=12))
+@example("./ a")
 def test_no_path_leaves_the_wiki_or_reaches_its_history(text):
     with suppress(UsageError):
         path = page_path(text)
