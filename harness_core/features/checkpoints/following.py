@@ -1,6 +1,6 @@
 """Following a command's writes. The sandbox reports each one, and waits for our answer before making it.
 
-So a command that changes a few plain files needs no scan of the whole repository, and what the person saves meanwhile
+So a command that changes plain files needs no scan of the whole repository, and what the person saves meanwhile
 is known not to be the command's. What is reported after the command has ended is a background job's.
 """
 
@@ -23,7 +23,7 @@ from harness_core.sandbox.repositories import checkout_of
 from harness_core.worker.confine.notices import enclosing
 
 FEW_FILES = 100
-"""Up to this many, copying files one by one is faster than scanning a large repository."""
+"""Up to this many are copied in case they change, as when a folder moves. For more, the repository is scanned."""
 _SMALL = 1 << 20
 
 

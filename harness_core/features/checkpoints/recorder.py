@@ -19,6 +19,7 @@ from harness_core.features.checkpoints.backups import Backups
 from harness_core.features.checkpoints.calls import Reach
 from harness_core.features.checkpoints.store import (
     CACHE,
+    MAX_COPIED,
     CheckpointStore,
     Contents,
     PathChange,
@@ -33,8 +34,9 @@ from harness_core.host.call_context import CallContext
 from harness_core.host.guarded_files import resolve
 from harness_core.run_events import CheckpointFailed
 from harness_core.sandbox.notices import Subscribe
-from harness_core.storage.document import Versioned, load, save
+from harness_core.storage.document import Versioned, check_version
 from harness_core.storage.files import storing
+from harness_core.storage.journal import Journal
 from harness_core.storage.roots import Roots
 from hookspecs import ToolError
 
@@ -46,6 +48,8 @@ _AUTHOR_UNKNOWN = (
     "These changed during a long call, whose writes cannot be told from yours: {}. If you saved one meanwhile,"
     " undoing the rewind brings it back."
 )
+_SCAN_AFTER = MAX_COPIED // 4
+"""Bytes that a turn copies file by file. A scan knows which files git holds, and so what is worth the rest."""
 _LONG_CALL = 1
 """Seconds in which the person may well have saved a file."""
 
@@ -54,19 +58,26 @@ type BackUp = Callable[[following.Write], bytes | None]
 
 
 class _Running(Versioned):
-    """`running.json`, while a call runs: what the next process needs to finish the checkpoint, if this one dies."""
+    """A line of `running.json`: what the next process needs to finish the checkpoint, if this one dies in a call.
+
+    Its `files` add to those of the lines before.
+    """
 
     run_id: str
     files: list[tuple[bytes, PathState | None]]
     top: bytes | None
 
 
+def _running_calls(store: CheckpointStore, session_id: str) -> Journal[_Running]:
+    return Journal(store.folder(session_id) / "running.json", _Running)
+
+
 class Recorder:
     """Records one turn's checkpoint, from each call's `begin` to its `end`. Calls may overlap, as when one delegates.
 
-    It uses the cheapest of three ways that misses nothing. A few named files are copied before and after (`_files`).
-    If a call may write anything, or writes many files, the repository is scanned (`_tree`). What neither covers, such
-    as an ignored file, is copied when the sandbox reports a write to it (`_backups`).
+    It uses the cheapest of three ways that misses nothing. A file that a tool names, or that the sandbox reports a
+    write to, is copied before and after (`_files`). If a call may write anything, or writes what is hard to copy, the
+    repository is scanned (`_tree`). What neither covers, such as an ignored file, is backed up (`_backups`).
     """
 
     def __init__(
@@ -84,7 +95,7 @@ class Recorder:
         self._check = check
         self._checkpoint = store.checkpoint(session_id, run_id)
         self._cache = Contents(store.folder(session_id) / CACHE)
-        self._running = store.folder(session_id) / "running.json"
+        self._running = _running_calls(store, session_id)
         self._is_marked = False
         """Whether `running.json` exists."""
         self._calls: dict[object, Reach] = {}
@@ -216,12 +227,13 @@ class Recorder:
         if self._has_grown:
             self.close()
 
-    def resume(self, running: _Running) -> None:
+    def resume(self, lines: Sequence[_Running]) -> None:
         """Take up the calls of a process that died."""
-        self._files, self._calls, self._is_marked = dict(running.files), {"dead": "anything"}, True
+        self._files = {path: before for line in lines for path, before in line.files}
+        self._calls, self._is_marked = {"dead": "anything"}, True
         with self._guarded():
-            if running.top is not None:
-                self._new_tree(running.top).reload()
+            if (top := lines[-1].top) is not None:
+                self._new_tree(top).reload()
 
     @property
     def _is_watching(self) -> bool:
@@ -231,11 +243,12 @@ class Recorder:
     def _prepare(self, paths: list[bytes] | None) -> None:
         """Copy what a command is waiting to write. An interrupt is ignored, since the write would go unrecorded."""
         with self._guarded():
-            if paths is None or len(self._files) >= following.FEW_FILES:
+            if paths is None or self._checkpoint.added > _SCAN_AFTER:
                 self._take(lambda: None)
             elif not self._tree and (new := [path for path in paths if path not in self._files]):
-                self._files |= {path: read_entry(path, self._checkpoint) for path in new}
-                self._mark_running()
+                copies = {path: read_entry(path, self._checkpoint) for path in new}
+                self._files |= copies
+                self._mark_running(copies)
 
     def _take(self, check: Callable[[], None]) -> None:
         """Scan the whole repository, at most once in a turn, even if that fails."""
@@ -254,10 +267,12 @@ class Recorder:
         """Record what the running calls have changed so far."""
         step = self._found() if self._is_watching else Step(1)
         changes = {change.path: change for change in step.changes}
+        ignored, full = set(step.ignored), self._checkpoint.added + MAX_COPIED
         for path, before in self._files.items():
-            self._files[path] = after = read_entry(path, self._checkpoint)
+            keep = self._checkpoint if self._checkpoint.added < full else None  # a rewind needs only its hash
+            self._files[path] = after = read_entry(path, keep)
             later = changes.pop(path, None)  # the scan came after the first write
-            is_moved_in = later.unsure if later else path in step.ignored and "its path" not in self._calls.values()
+            is_moved_in = later.unsure if later else path in ignored and "its path" not in self._calls.values()
             if after != before:
                 changes[path] = PathChange(path, before, after, unsure=is_moved_in)
         if changes or step.ignored:
@@ -281,17 +296,18 @@ class Recorder:
             self._note(_AUTHOR_UNKNOWN.format(listed([change.path for change in step.changes], self._cwd)))
         return step
 
-    def _mark_running(self) -> None:
+    def _mark_running(self, new: dict[bytes, PathState | None] | None = None) -> None:
+        """Write down the running calls' files, or only those that are `new`."""
         tree = self._tree if self._is_watching else None
         if tree:
             tree.save()
         if tree or self._files:
             self._is_marked = True
-            running = _Running(self._run_id, list(self._files.items()), tree.top if tree else None)
-            save(self._running, running, durable=False)
+            files = list((new or self._files).items())
+            self._running.append([_Running(self._run_id, files, tree.top if tree else None)])
         elif self._is_marked:
-            with storing(self._running):
-                self._running.unlink(missing_ok=True)
+            with storing(self._running.path):
+                self._running.path.unlink(missing_ok=True)
             self._is_marked = False
 
     def _note(self, gap: str) -> None:
@@ -366,10 +382,12 @@ class Recorders:
 
     def recover(self, session_id: str) -> None:
         """Finish the checkpoint of a call that outlived its process. The session is held."""
-        if (path := self._store.folder(session_id) / "running.json").exists():
-            running = load(path, _Running)
-            recorder = Recorder(self._roots, self._store, session_id, running.run_id, ["/"], lambda: None)
-            recorder.resume(running)
+        running = _running_calls(self._store, session_id)
+        if lines := running.read():
+            check_version(lines[-1].version, running.path)
+            run_id = lines[-1].run_id
+            recorder = Recorder(self._roots, self._store, session_id, run_id, ["/"], lambda: None)
+            recorder.resume([line for line in lines if line.run_id == run_id])
             recorder.close(unsure=True)
 
 

@@ -16,9 +16,10 @@ from typing import Literal
 
 from blake3 import blake3
 
+from harness_core.errors import StorageError
 from harness_core.host.guarded_files import parent_of
 from harness_core.storage.document import Document, Versioned
-from harness_core.storage.files import remove_tree, storing, write_atomic
+from harness_core.storage.files import create, remove_tree, storing, write_atomic
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from harness_core.storage.roots import Roots
@@ -26,6 +27,8 @@ from harness_core.storage.settings import SettingsFile
 from hookspecs.frozen import Frozen
 
 MAX_FILE = 32 << 20
+MAX_COPIED = 256 << 20
+"""Bytes that are copied at one time: by a scan, or when a command ends."""
 MAX_CHECKPOINTS = 2000
 CACHE = "_cache"
 """Among a session's checkpoints, the folder of the copies that its scans keep from turn to turn."""
@@ -90,22 +93,33 @@ class Step(Frozen, frozen=True, omit_defaults=True):
 
 
 class Contents:
-    """A folder of files' contents, each named by its hash."""
+    """A folder of files' contents, each named by its hash.
+
+    A kill or a power cut may leave one short. It is then refused when it is read, and mended when it is added again.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.added = 0
+        """How many bytes this object has written."""
 
     def add(self, content: bytes) -> str:
-        if not self.has(name := blake3(content).hexdigest(20)):
-            write_atomic(self.folder / name, content, durable=False)
+        path = f"{self.folder}/{(name := _hash(content))}"
+        if not (found := status_of(path)) or found.st_size != len(content):
+            with storing(path), open(create(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+                file.write(content)
+            self.added += len(content)
         return name
 
     def has(self, name: str) -> bool:
         return os.path.exists(f"{self.folder}/{name}")
 
     def get(self, name: str) -> bytes:
-        with storing(self.folder / name):
-            return (self.folder / name).read_bytes()
+        with storing(path := self.folder / name):
+            content = path.read_bytes()
+        if _hash(content) != name:
+            raise StorageError(f"{path} is damaged.")
+        return content
 
     def share(self, other: Contents, name: str) -> None:
         """Take a content from another folder, if that has it, without a second copy where there are hard links."""
@@ -154,7 +168,11 @@ def read_entry(path: bytes, keep: Contents | None = None) -> PathState | None:
         return PathState.unread(0, 0, 0, 0)
     if content is None:
         return PathState.unread(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns)
-    return PathState(status.st_mode, keep.add(content) if keep else blake3(content).hexdigest(20))
+    return PathState(status.st_mode, keep.add(content) if keep else _hash(content))
+
+
+def _hash(content: bytes) -> str:
+    return blake3(content).hexdigest(20)
 
 
 def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
@@ -163,11 +181,12 @@ def _content(folder: int, name: str, status: os.stat_result) -> bytes | None:
     if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with suppress(PermissionError), open(os.open(name, flags, dir_fd=folder), "rb") as file:
-            return file.read(MAX_FILE * 2)
+            content = file.read(status.st_size + 1)  # room for the largest file is slow to allocate
+            return content + file.read(MAX_FILE) if len(content) > status.st_size else content
     return None
 
 
-def status_of(path: bytes) -> os.stat_result | None:
+def status_of(path: bytes | str) -> os.stat_result | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         return os.lstat(path)
     return None
@@ -231,12 +250,11 @@ class CheckpointStore:
         for id in ids:
             if (theirs := self.checkpoint(parent_id, id)).journal.path.exists():
                 copies.append(copy := self.checkpoint(fork_id, id))
-                steps = theirs.journal.path.name
                 with storing(copy.folder):
                     copy.folder.mkdir(parents=True)
-                    for name in set(theirs.names()) - {steps}:
+                    for name in set(theirs.names()) - {theirs.journal.path.name}:
                         copy.share(theirs, name)
-                write_atomic(copy.journal.path, theirs.get(steps), durable=False)
+                    write_atomic(copy.journal.path, theirs.journal.path.read_bytes(), durable=False)
         if copies:
             self.account(copies)
 

@@ -20,15 +20,21 @@ from harness_core.errors import Refused, StorageError
 from harness_core.features.checkpoints.borrowed import IndexCopy
 from harness_core.features.checkpoints.ignoring import Ignores
 from harness_core.features.checkpoints.listings import FileStatus, Origins, TreeState
-from harness_core.features.checkpoints.store import MAX_FILE, Contents, PathChange, PathState, Step, read_entry
+from harness_core.features.checkpoints.store import (
+    MAX_COPIED,
+    MAX_FILE,
+    Contents,
+    PathChange,
+    PathState,
+    Step,
+    read_entry,
+)
 from harness_core.features.checkpoints.watcher import Watcher
 from harness_core.storage.files import is_settled, remove_tree, storing, write_atomic
 from harness_core.storage.names import file_name
 from harness_core.worker.confine.notices import enclosing
 
 MAX_ENTRIES = 500_000
-MAX_COPIED = 256 << 20
-"""Bytes that one scan copies."""
 
 
 class _Found(NamedTuple):

@@ -10,7 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from harness_core.errors import Conflict
-from harness_core.features.checkpoints import following, listings, tree, watcher
+from harness_core.features.checkpoints import following, listings, recorder, tree, watcher
 from harness_core.sandbox.running import Sandbox
 from harness_core.testing.script import call
 
@@ -41,6 +41,7 @@ sessions = st.lists(st.tuples(st.lists(steps, min_size=2, max_size=4), st.none()
 def test_a_rewind_undoes_the_agent_and_keeps_the_person(project, monkeypatch, way):
     if way == "by a look after two files":
         monkeypatch.setattr(following, "FEW_FILES", 2)
+        monkeypatch.setattr(recorder, "_SCAN_AFTER", 8)
     if way == "by listing":
         monkeypatch.setattr(Sandbox, "notices", lambda self: None)
         monkeypatch.setattr(watcher, "_LOCAL", set())

@@ -263,6 +263,25 @@ def test_a_file_that_is_too_large_stays_and_is_named(project, monkeypatch):
     assert "big, moved" in rewound.not_covered[0]
 
 
+def test_a_copy_that_a_power_cut_left_empty_is_not_restored(project, home):
+    project.commit(FILES)
+    run_id = project.turn("echo changed > b")
+    [copy] = (path for path in home.state.glob("checkpoints/s/*/*") if path.read_bytes() == b"two\n")
+    copy.write_bytes(b"")
+    assert project.rewind(run_id).not_covered[0] == "These could not be changed: b."
+    assert project.read("b") == "changed\n"
+
+
+def test_a_command_that_writes_more_than_is_copied_still_goes_back(project, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_COPIED", 1000)
+    project.commit(FILES)
+    before = project.state()
+    run_id = project.turn("for n in $(seq 150); do seq $n 200 > made$n; done; echo last > b")
+    diffs = {file.path: file.diff for file in project.sessions.diff("s").files}
+    assert "+200" in diffs["made1"] and "not kept" in diffs["made150"]
+    assert project.rewind(run_id).conflicts == [] and project.state() == before
+
+
 def test_the_oldest_checkpoints_make_room(project, home):
     home.settings("checkpoint_megabytes = 1")
     runs = [project.turn(call("write", path=f"f{n}", content=str(n) * 400_000)) for n in range(4)]
