@@ -6,13 +6,14 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import IO
 
 from harness_core.denials import Denials
 from harness_core.errors import UsageError
+from harness_core.storage.files import stamp
 from harness_core.storage.roots import READABLE_DATA, READABLE_STATE, SOURCE_RECORD, Roots, StrPath, inside, real_path
 from harness_core.storage.walk import is_folder, repository_of, walk
 from hookspecs import ToolError
@@ -53,6 +54,7 @@ class GuardedFiles:
     ) -> None:
         self._denials = denials or Denials()
         self._roots = roots
+        self._links = _links_in(roots, tuple(map(stamp, roots)))
         self._cwd = str(cwd)
         self._folders = (self._cwd, *dirs)
         self._is_kept_output = is_kept_output
@@ -79,7 +81,7 @@ class GuardedFiles:
 
     def closed_below(self, folder: str) -> Callable[[str], bool]:
         real = self.resolve(folder)
-        if any(inside(real, place) or inside(place, real) for place in (*map(str, self._roots), "/proc")):
+        if any(inside(real, place) or inside(place, real) for place in (*map(str, self._roots), *self._links, "/proc")):
             return lambda path: not self._is_readable(path)
         if self._denials.closes_paths:
             return lambda path: self._denials.reading(path) is not None
@@ -130,11 +132,12 @@ class GuardedFiles:
         return not (self._is_private(real) or self._denials.reading(real))
 
     def _is_private(self, real: str) -> bool:
-        if inside(real, f"{self._roots.state}/installed"):  # the address that a plugin came from may hold a password
-            return os.path.basename(real).lower() == SOURCE_RECORD
+        own = next((link + real[len(target) :] for target, link in self._links.items() if inside(real, target)), real)
+        if inside(own, f"{self._roots.state}/installed"):  # the address that a plugin came from may hold a password
+            return os.path.basename(own).lower() == SOURCE_RECORD
         for root, readable in ((self._roots.state, READABLE_STATE), (self._roots.data, READABLE_DATA)):
-            if inside(real, root):
-                return not (any(inside(real, f"{root}/{name}") for name in readable) or self._is_kept_output(real))
+            if inside(own, root):
+                return not (any(inside(own, f"{root}/{name}") for name in readable) or self._is_kept_output(real))
         # A process's environment and memory hold the model's key.
         return real.startswith("/proc/") and real.split("/")[2].isdecimal()
 
@@ -145,6 +148,13 @@ class GuardedFiles:
             with suppress(FileNotFoundError):  # an atomic write's temporary file
                 statuses.append(path.lstat())
         return {(status.st_dev, status.st_ino) for status in statuses}
+
+
+@lru_cache(8)
+def _links_in(roots: Roots, stamps: object) -> dict[str, str]:
+    """The links at the top of the roots, by their targets. `config` holds no secret, and often leads to dotfiles."""
+    paths = (path for root in roots for path in root.glob("*") if path.name != "config")
+    return {os.path.realpath(path): str(path) for path in paths if path.is_symlink()}
 
 
 def _open_in(folder: int, name: str, path: str, barred: Callable[[], set[tuple[int, int]]]) -> IO[bytes]:

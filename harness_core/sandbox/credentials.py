@@ -35,11 +35,12 @@ _OPTION = (
     r"""(?<!\S)(?P<quote>["'])?(?:-D|--?)(?P<name>[\w.:-]++)(?:=|\s++(?!["']?-))"""
     rf"""(?P<value>(?(quote)[^"']*+["']|{_WORD}))"""
 )
+_P_OPTION = r"-p(?:threads?|ipe|ie|edantic|rint[0f]?|rune|ath|erm)(?![^\s-])"
+"""Those of compilers and `find`."""
 _SHORT_PASSWORD = (
-    rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )-p(?!thread|ipe|ie\b|edantic)"
-    rf"|-p(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z])){_WORD}"
+    rf"(?<!\S)(?:(sshpass )-p ?|(-u ?\w\S*+ )?(?!{_P_OPTION})-p(?(2)|(?=[A-Z'\"]|[a-z]++\d|\d++[A-Za-z]))){_WORD}"
 )
-"""MySQL's `-pSECRET`. It follows the user's name, or else looks unlike `-pthread` and `-p8080`."""
+"""MySQL's `-pSECRET`. It follows the user's name, or else looks unlike a word and unlike `-p8080`."""
 _CHOICE = r"[^\W_]{1,11}|[a-z_.-]*/[a-z\d_./:-]*"
 """A word or a path, which after a vague name is no credential: `-DSORT_KEY=name`, `--with-auth tests/unit`."""
 _SERVICES = """
@@ -114,6 +115,8 @@ def _is_secret_setting(line: str) -> bool:
     name, equals, value = map(str.strip, re.sub(r"^@[\w.-]+:", "", line).partition("="))  # npm's scopes have any name
     is_list = value.startswith("[")  # it may go on over more lines, as uv's `cache-keys` does
     is_named = re.search(_SECRET_SETTING, name) or (_is_secret(re.sub(r"\W", "_", name), value) and not is_list)
+    if value.startswith("{"):  # a table has settings of its own, and one with a source is named after a package
+        is_named = holds_secret(value) or (is_named and not re.search(r"\b(path|git|version)\s*=", value))
     is_heading = name.startswith("[")  # without it, its settings would join the section before
     return bool((equals and is_named) or (re.search(_SECRET_VALUE, line) and not is_heading))
 

@@ -12,12 +12,12 @@ from harness_core.worker.confine.bounds import Bounds, within
 from harness_core.worker.confine.record import Refusal
 
 ACCESS_ERROR = (
-    r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy|"
+    r"(?im)^.*(?:No such file|Permission denied|Read-only file|not permitted|ENOENT|EACCES|EROFS|busy|write permission|"
     r"unsupported file type|can only add regular files|as an exclude file|unable to access|Is a directory|"
     r"Failed to query).*$"
 )
 """From the second line on, these are git's, bash's and uv's words for what stands in for a hidden file."""
-_READ_ONLY = "Read-only|EROFS"
+_READ_ONLY = "Read-only|EROFS|write permission"
 _NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
 _NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"

@@ -86,6 +86,12 @@ def links_on(paths: Iterable[StrPath]) -> tuple[tuple[str, str], ...]:
     return tuple(links.items())
 
 
+def links_in(folder: str) -> list[str]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [entry.path for entry in entries if entry.is_symlink()]
+    return []
+
+
 def blocking_links(paths: Iterable[str]) -> list[tuple[str, str]]:
     """Links from these files to `/`, so that a program fails on a hidden file and does not take it for deleted."""
     files = list(filter(os.path.isfile, paths))
@@ -116,7 +122,7 @@ def new_private_folder(given: str = "") -> str:
 
 def private(roots: Roots) -> tuple[str, ...]:
     """Both roots, and where the links at their tops and in `config` lead, as to a person's repository of dotfiles."""
-    return real([*roots, *(link for folder in (*roots, roots.data / "config") for link in _links_in(str(folder)))])
+    return real([*roots, *(link for folder in (*roots, roots.data / "config") for link in links_in(str(folder)))])
 
 
 def temporary_folder(roots: Roots) -> str:
@@ -171,7 +177,7 @@ def programs(search_path: str, writable: tuple[str, ...] = ()) -> tuple[str, ...
     """
     folders = _out_of_reach(filter(os.path.isabs, search_path.split(os.pathsep)), writable)
     others = [folder for folder in folders if not within(folder, libraries()) and not within(home(), [folder])]
-    linked = real([sys.executable, *(link for folder in others for link in _links_in(folder))])
+    linked = real([sys.executable, *(link for folder in others for link in links_in(folder))])
     versions = _out_of_reach((f"{link}/bin" for folder in others for link in _linked_versions(folder)), writable)
     beside = (path for folder in {*others, *map(os.path.dirname, linked), *versions} for path in _beside(folder))
     python = [os.path.dirname(sys.executable), f"{sys.prefix}/pyvenv.cfg"]
@@ -190,15 +196,9 @@ def _program_folders() -> list[str]:
     return [f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS]
 
 
-def _links_in(folder: str) -> list[str]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        return [entry.path for entry in entries if entry.is_symlink()]
-    return []
-
-
 def _linked_versions(folder: str) -> list[str]:
     """What the shims of pyenv and its like run, where a version is a link to one that is installed elsewhere."""
-    return _links_in(f"{os.path.dirname(folder)}/versions") if os.path.basename(folder) == "shims" else []
+    return links_in(f"{os.path.dirname(folder)}/versions") if os.path.basename(folder) == "shims" else []
 
 
 def _out_of_reach(paths: Iterable[str], writable: tuple[str, ...]) -> list[str]:

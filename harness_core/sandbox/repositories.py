@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.sandbox.places import blocking_links, config_home, home, real, text_of
+from harness_core.storage.files import Stamp, stamp
 from harness_core.storage.walk import repository_of
 
 _MOST_FOLDERS = 5000
@@ -42,6 +43,12 @@ class Repository(NamedTuple):
         for record in self.git_folder.glob("worktrees/*/gitdir"):
             pointers = real(filter(os.path.isfile, [os.path.join(record.parent, _first_line(record))]))
             yield from (Path(pointer).parent for pointer in pointers if pointer.endswith("/.git"))
+
+    def worktrees_stamp(self) -> Stamp | None:
+        """Changes when one is added or removed."""
+        with suppress(OSError):
+            return stamp(f"{self.git_folder}/worktrees")
+        return None
 
     def placeholders(self) -> Iterator[tuple[str, str]]:
         """Links to put where its files are out of sight, each with its target. git takes a missing file for none.

@@ -54,13 +54,13 @@ class _Started(msgspec.Struct, eq=False):
     sandbox: Sandbox
     access: Access | None = None
     variables: dict[str, str] = {}
-    worktrees: dict[str, Stamp | None] = {}
-    """The folders where git lists them, as they were at the start."""
+    worktrees: dict[Repository, Stamp | None] = {}
+    """The stamp of each repository's list of them, as it was at the start."""
 
     def is_reusable(self) -> bool:
         """Mounts hold placeholders only for the worktrees that there were."""
-        has_changed = self.sandbox.is_mounted and any(stamp(path) != was for path, was in self.worktrees.items())
-        return self.sandbox.is_reusable() and not has_changed
+        changed = (each.worktrees_stamp() != was for each, was in self.worktrees.items())
+        return self.sandbox.is_reusable() and not (self.sandbox.is_mounted and any(changed))
 
     def is_for(self, access: Access | None) -> bool:
         """A supervisor relays each connection as the rules then are, so it needs to know of no ports."""
@@ -214,7 +214,7 @@ class Shell:
         Path(self._record).touch(0o600)
         tools = toolchains.prepare(os.environ, (*access.write, *access.read), self._cache, Path(settings))
         repositories = repositories_in({access.cwd, *access.write})
-        worktrees = {path: stamp(path) for path in (f"{each.git_folder}/worktrees" for each in repositories)}
+        worktrees = {each: each.worktrees_stamp() for each in repositories}
         bounds = _bounds(access, tools, env.get("PATH", os.defpath), repositories)
         bounds = bounds._replace(
             tmp=own,
@@ -271,7 +271,8 @@ def _bounds(access: Access, tools: toolchains.Toolchains, search_path: str, repo
     placeholders = [link for each in repositories for link in each.placeholders()]
     # uv deletes an environment whose Python is gone.
     placeholders += places.blocking_links(f"{folder}/.venv/bin/python" for folder in (*project_folders(cwd), *write))
-    frozen = (*protected.frozen(write), *access.frozen)
+    unmade = (path for path in access.hidden if not os.path.exists(path))  # only what is there can be hidden
+    frozen = (*protected.frozen(write), *access.frozen, *unmade)
     return Bounds(
         own_read=places.outermost(
             path for path in (*access.shown, *places.installation()) if within(path, access.hidden)

@@ -30,12 +30,13 @@ _IN_THE_HOME = """
     .deno/bin .asdf .local/share/mise .config/mise .tool-versions .python-version go/bin sdk .sdkman/candidates .jdks
     .rbenv .rvm .gem/ruby .local/share/gem/ruby .ghcup .opam .elan .juliaup .nix-profile .editorconfig .config/ruff
     .config/git/ignore .config/git/attributes .gitignore .gitignore_global .local/share/mamba .julia/juliaup
-    .julia/packages .julia/artifacts .julia/registries .julia/environments .julia/compiled R/x86_64-pc-linux-gnu-library
-    R/aarch64-unknown-linux-gnu-library
+    .julia/packages .julia/artifacts .julia/registries .julia/environments .julia/compiled .luarocks/bin .luarocks/lib
+    .luarocks/share
 """
 _HOME_VARIABLES = """
     RUSTUP_HOME PYENV_ROOT NVM_DIR VOLTA_HOME ASDF_DATA_DIR MISE_DATA_DIR SDKMAN_DIR JAVA_HOME GOROOT ANDROID_HOME
     DOTNET_ROOT CONDA_PREFIX VIRTUAL_ENV UV_PYTHON_INSTALL_DIR PLAYWRIGHT_BROWSERS_PATH PIP_CONSTRAINT
+    R_LIBS_USER
 """
 _SETTINGS = {
     "GIT_CONFIG_GLOBAL": ("{config}/git/config", "~/.gitconfig"),
@@ -87,7 +88,8 @@ class Toolchains(NamedTuple):
 
 def in_home() -> list[str]:
     """Where toolchains are in the home folder, if they are."""
-    return [os.path.expanduser(f"~/{name}") for name in _IN_THE_HOME.split()]
+    home = os.path.expanduser("~")
+    return [*(f"{home}/{name}" for name in _IN_THE_HOME.split()), *glob(f"{escape(home)}/R/*-library")]
 
 
 def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Path, copies: Path) -> Toolchains:
@@ -101,11 +103,11 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
         "config": environment.get("XDG_CONFIG_HOME") or f"{home}/.config",
         "data": environment.get("XDG_DATA_HOME") or f"{home}/.local/share",
     }
-    files, cargo, conda = cache / "files", cache / "cargo", cache / "conda"
-    for folder in (files, cargo, conda, copies):
+    files, cargo, conda, r, rocks = own = [cache / name for name in ("files", "cargo", "conda", "R", "luarocks")]
+    for folder in (*own, copies):
         folder.mkdir(0o700, parents=True, exist_ok=True)
     settings = _Settings(copies, writable)
-    variables = _SWITCHES | _own_folders(environment, files, conda) | settings.variables(environment, xdg["config"])
+    variables = _SWITCHES | _own_folders(environment, files, conda, r) | settings.variables(environment, xdg["config"])
     variables["CARGO_HOME"] = str(cargo)
     settings.link(f"{environment.get('CARGO_HOME') or f'{home}/.cargo'}/config.toml", cargo / "config.toml")
 
@@ -121,16 +123,19 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
             with suppress(FileExistsError):
                 os.mkdir(files / name.lower())
             variables[name] = str(files / name.lower())
+    links = _condas_links(f"{home}/.conda", conda)
+    if _is_out_of_sight(f"{home}/.luarocks", (*read, *writable)):
+        links[f"{places.home()}/.luarocks"] = str(rocks)
     return Toolchains(
         read=(*places.system(), *read),
         hidden=(*places.system_secrets(), *places.real(_condas_secrets(folders))),
-        caches=places.real([files, cargo, conda]),
+        caches=places.real(own),
         variables=variables,
-        links=_condas_links(f"{home}/.conda", conda),
+        links=links,
     )
 
 
-def _own_folders(environment: Mapping[str, str], files: Path, conda: Path) -> dict[str, str]:
+def _own_folders(environment: Mapping[str, str], files: Path, conda: Path, r: Path) -> dict[str, str]:
     """The variables that have tools write in the sandbox's folders."""
     variables = {name: str(files / name.lower()) for name in _CACHES.split()}
     if " " not in str(files):  # Maven splits its options at spaces, and reads no quotes
@@ -141,6 +146,7 @@ def _own_folders(environment: Mapping[str, str], files: Path, conda: Path) -> di
     return variables | {  # search paths, on which the person's folders follow. An empty entry is the default
         "JULIA_DEPOT_PATH": f"{files}/julia:{depots}",
         name: f"{conda}:{environment.get(name, '')}".rstrip(":"),
+        "R_LIBS": f"{r}:{environment.get('R_LIBS', '')}".rstrip(":"),
         "GEM_PATH": f"{environment.get('GEM_HOME', '')}:{environment.get('GEM_PATH', '')}".lstrip(":"),
     }
 

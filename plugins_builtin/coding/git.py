@@ -50,14 +50,14 @@ class GitCommand:
         return bool(poll.poll(0))
 
     def records(self, seconds: float = 30) -> list[str] | None:
-        """What it printed, cut at each NUL. None if it failed, or has not ended in time."""
+        """What it printed, cut at each NUL. None if it failed. Raises `TimeoutError` if it does not end in time."""
         import subprocess
 
         try:
             with self._host.on_interrupt(self._process.kill):
                 output, errors = self._process.communicate(timeout=seconds)
-        except subprocess.TimeoutExpired:
-            return None
+        except subprocess.TimeoutExpired as error:
+            raise TimeoutError from error
         self.had_errors = b"error:" in errors
         if self._process.returncode not in (0, 1):
             return None

@@ -8,7 +8,7 @@ import os
 import re
 from bisect import bisect_left
 from collections import defaultdict, deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import msgspec
 
@@ -19,6 +19,8 @@ from plugins_builtin.coding.reading import is_notebook
 _GREP = ("grep", "--no-index", "--no-recurse-submodules", "--no-color", "-lazPe")
 _FEW_FILES = 100
 """Up to this many, reading the files is faster than waiting for git."""
+_PATIENCE = 5
+"""Seconds that git gets once every folder has been listed here, which is more work than it has to do."""
 _ESCAPED_IN_JSON = re.compile(r"\\x(?:09|22|5c|[89a-f])")
 """In a prefilter: a tab, a quote, a backslash or what is not ASCII, which a notebook's bytes may not hold."""
 
@@ -58,13 +60,26 @@ class Tree:
         self._greps: list[tuple[str, GitCommand, _Repository]] = []
 
     def walk(self) -> None:
-        top = top_of(self._folder) or self._folder
         try:
-            repository = self._repository(top, self._folder)
-        except FileNotFoundError:  # git is not installed
+            self._walk_with_git()
+        except FileNotFoundError, TimeoutError:  # git is not installed, or waits on a pipe that it takes for a file
+            self._start_over()
             self.files = [path.removeprefix(self._folder) for path in self._host.files.walk(self._folder)]
-            return
-        self._walk(repository)
+
+    def candidates(self, files: list[str]) -> list[str]:
+        """Of these files, all that may hold a match."""
+        ruled_out: set[str] = set()
+        for top, grep, repository in self._greps if len(files) > _FEW_FILES else ():
+            with suppress(TimeoutError):
+                if (holding := grep.records()) is not None and not grep.had_errors:
+                    ruled_out |= set(repository.files) - {(top + path)[len(self._folder) :] for path in holding}
+        if _ESCAPED_IN_JSON.search(self._prefilter or ""):
+            ruled_out = {file for file in ruled_out if not is_notebook(file)}
+        return [file for file in files if file not in ruled_out]
+
+    def _walk_with_git(self) -> None:
+        top = top_of(self._folder) or self._folder
+        self._walk(repository := self._repository(top, self._folder))
         if top != self._folder and self.skipped["ignored"] and not repository.files:  # an ignored folder was asked for
             tracked = self._start_over()
             self._walk(self._repository(self._folder, self._folder))
@@ -72,16 +87,6 @@ class Tree:
         if self.skipped["ignored"] and not self.files:  # its own rules ignore all of it, as a `.venv`'s do
             self._start_over()
             self._walk(_Repository())
-
-    def candidates(self, files: list[str]) -> list[str]:
-        """Of these files, all that may hold a match."""
-        ruled_out: set[str] = set()
-        for top, grep, repository in self._greps if len(files) > _FEW_FILES else ():
-            if (holding := grep.records()) is not None and not grep.had_errors:
-                ruled_out |= set(repository.files) - {(top + path)[len(self._folder) :] for path in holding}
-        if _ESCAPED_IN_JSON.search(self._prefilter or ""):
-            ruled_out = {file for file in ruled_out if not is_notebook(file)}
-        return [file for file in files if file not in ruled_out]
 
     def _start_over(self) -> list[str]:
         """Forget the walk so far, and give its files."""
@@ -135,7 +140,7 @@ class Tree:
         listing = start("ls-files", "-z", "--ignored", "--others", "--directory", GIT_INDEX_FILE="")  # tracked ones too
         index = start("ls-files", "-z") if os.path.exists(f"{top}.gitignore") else None  # it is likely to be needed
         self._list_ahead(folder, listing)
-        ignored = listing.records()
+        ignored = listing.records(_PATIENCE)
         tracked = (index or start("ls-files", "-z")).records() if ignored != [] else []
         if ignored is None:
             if tracked is None or folder == top:

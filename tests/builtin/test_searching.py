@@ -214,3 +214,12 @@ def test_a_notebook_is_searched_as_it_is_read(plant, use):
     assert use("grep", pattern='load("café', literal=True) == 'a.ipynb:3:load("café.csv")'
     assert '"kernel": "julia"' in use("grep", pattern="julia")
     assert use("find", pattern=r"^.*\.ipynb$").startswith("a.ipynb\n")
+
+
+def test_a_search_goes_on_without_git_if_that_waits_on_a_pipe(home, monkeypatch):
+    monkeypatch.setattr("plugins_builtin.coding.tree._PATIENCE", 0.01)
+    (home.work / "sub").mkdir()
+    for name, text in {".gitignore": "*.log", "a.log": "hello", "sub/b": "hello"}.items():
+        (home.work / name).write_text(text)
+    os.mkfifo(home.work / "sub/.gitignore")
+    assert home.result_of(call("grep", pattern="hello")) == "sub/b:1:hello"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import chdir
@@ -150,6 +151,14 @@ def test_a_folder_that_a_command_has_locked_hides_nothing_from_the_guards(home, 
         monkeypatch.setattr(os, "access", lambda path, mode: bool(os.stat(path).st_mode & 0o400))
     assert protected.is_protected(str(home.work / "scripts/pre-commit"), [str(home.work)])
     assert protected.keys([str(home.work)]) == (str(home.work / ".cargo"),)
+
+
+def test_an_inner_repository_that_cannot_be_read_stops_no_command(home):
+    subprocess.run("git init -q && git init -q inner", shell=True, check=True)
+    for name in ("worktrees", "hooks"):  # unlike a mode, a link that loops keeps root out too
+        shutil.rmtree(path := home.work / "inner/.git" / name, ignore_errors=True)
+        path.symlink_to(name)
+    assert home.result_of(call("bash", command="git branch --no-track x; echo ran"), mode="auto").endswith("ran\n")
 
 
 def test_no_hook_of_the_repository_can_be_left_in_a_worktree(box):

@@ -215,3 +215,19 @@ def test_settings_that_are_linked_into_the_working_folder_cannot_be_changed(home
     bash(home, f"echo x >> {file}; mv dotfiles aside")
     assert "belongs to the harness" in home.result_of(call("edit", path=str(file), old="mine", new="x"), allow=["edit"])
     assert file.read_text() == "# mine"
+
+
+def test_the_target_of_a_linked_setting_cannot_be_made(home):
+    for link in (home.data / "config/settings.toml", home.work / ".claude/settings.local.json"):
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(home.work / link.name)
+    bash(home, "echo x > settings.toml; echo {} > settings.local.json; echo x > other")
+    assert sorted(os.listdir(home.work)) == [".claude", "other"]
+
+
+def test_what_a_link_in_the_state_folder_leads_to_is_private(home):
+    (home.work / "vault").mkdir()
+    (home.work / "vault/key").write_text("hush")
+    (home.state / "moved").symlink_to(home.work / "vault")
+    assert "private to the harness" in home.result_of(call("read", path="vault/key"))
+    assert "vault/key:" not in home.result_of(call("grep", pattern="hush"))

@@ -146,7 +146,7 @@ def test_installers_have_folders_that_they_can_write_beside_the_persons_toolchai
     put(box.home / ".config/git/ignore", "")
     put(box.home / ".local/share/uv/python/x", "")
     names = "UV_TOOL_DIR UV_TOOL_BIN_DIR UV_CREDENTIALS_DIR DOTNET_CLI_HOME NUGET_PACKAGES NUGET_HTTP_CACHE_PATH"
-    names += " WORKON_HOME HATCH_DATA_DIR PIPX_HOME PIPX_BIN_DIR PIPX_MAN_DIR"
+    names += " R_LIBS WORKON_HOME HATCH_DATA_DIR PIPX_HOME PIPX_BIN_DIR PIPX_MAN_DIR"
     steps = f'for name in {names}; do mkdir -p "${{!name:?}}/made"; done; cat $HATCH_CONFIG'
     steps += f"; {uv.find_uv_bin()} tool dir"
     assert box(f"set -e; {steps}; echo $UV_LINK_MODE").endswith("/cache/files/uv_tool_dir\ncopy\n")
@@ -163,8 +163,8 @@ def test_tools_have_folders_of_their_own_unless_they_can_see_into_the_persons(bo
     assert box(reading, read=(f"{box.home}/.config/other",)) == f"hush\n{box.home}/.local/share/uv/python\n"
     assert box.shell.run("[ -z $XDG_CONFIG_HOME$XDG_DATA_HOME ]", box.access, os.environ, confined=False).wait(60) == 0
     if box.back_end == "bubblewrap":
-        assert box("echo a >> ~/.conda/environments.txt && mkdir ~/.conda/envs/a") == ""
-    assert not (box.home / ".conda").exists()
+        assert box("echo a >> ~/.conda/environments.txt && mkdir ~/.conda/envs/a ~/.luarocks/lib") == ""
+    assert not (box.home / ".conda").exists() and not (box.home / ".luarocks").exists()
 
 
 @both
@@ -205,7 +205,7 @@ def test_a_credential_is_known_in_a_connection_string_and_under_any_name():
 def test_a_credential_among_options_is_taken_out_and_the_others_stay(secret):
     kept = "-Xmx1g -Djava.security.auth.login.config=a.conf -DUSE_AUTH=ON --max-tokens 90 --no-auth a -v"
     kept += " -DUSE_TOKEN=1 -DMAX_TOKEN=64 -DNUM_TOKENS=512 -DSORT_KEY=name --auth basic --with-auth tests/unit"
-    kept += " -pthread -p8080 -p no:xdist -p:Configuration=Release -u 1000 -p 80:80 -u start -pie"
+    kept += " -pthread -p8080 -p no:xdist -p:Configuration=Release -u 1000 -p 80:80 -u start -pie -print0 -u a -prune"
     left = credentials.without_secret_variables({"JAVA_OPTS": f"-q {secret} {kept} -ea {secret}"})
     assert left["JAVA_OPTS"].split() == ["-q", *kept.split(), "-ea"]
 
@@ -219,6 +219,8 @@ def test_settings_lose_a_credential_under_any_name():
     gone = "\tapikey = hush", "oauth=hush", 'STRIPE_KEY = "hush"', "key=a\\\nhush", f"# old: ghp_{'hush' * 9}"
     kept = ["[user]", "\tsigningkey = ABC", "always-auth=true", "cache-keys = [", "]", "keyring-provider = import"]
     kept += ["@tokenizer:registry=https://npm.test", '[includeIf "gitdir:~/sk-internal-platform-tools/"]']
+    gone += 'mine = { index = "a", token = "hush" }', "password={hush}", 'API_TOKEN = { value = "hush" }'
+    kept += ['auth-lib = { path = "../auth" }', 'tokenizers = { git = "https://a.test/t" }']
     kept += ["# " + "a long comment " * 20_000]
     assert credentials.without_secret_settings("\n".join([*gone, *kept])).lstrip() == "\n".join(kept)
 

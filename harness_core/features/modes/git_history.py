@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.agent.tools.shell_syntax import QUOTED, words_of
+from harness_core.errors import StorageError
 from harness_core.features.modes.scripts import ShellState, program_of, unquoted
 from harness_core.sandbox import places, repositories
 from harness_core.storage.files import strict_glob
@@ -58,7 +59,7 @@ _NAMES_A_PROGRAM = (
     r"(?im)(?:^|\])\s*(?:hookspath|fsmonitor|clean|smudge|process|driver|textconv|external|command|cmd)\s*=\s*+"
     r"(?!git-lfs |true$|false$|/dev/null$)"
 )
-_HOOKS_OF_OTHERS = r"pre-push|pre-rebase|.*\.sample"
+_NEVER_RUN = r"pre-push|pre-rebase|.*\.sample"
 _HOOKS_OF_COMMITS = r"(?:pre|post|pre-merge)-commit|(?:prepare-)?commit-msg|post-merge|post-rewrite"
 _MIXED = (
     "It runs git together with other programs, or in a form that hides what it does. Plain git alone would not ask."
@@ -201,7 +202,10 @@ def _runs_programs(git_folder: Path, commands: set[str]) -> bool:
     named = (found for text in texts for found in re.findall(_NAMES_A_PROGRAM, text))
     if any(hooks or "hookspath" not in found.lower() for found in named):
         return True
-    live = {hook.name for hook in strict_glob(git_folder, "hooks/*") if not re.fullmatch(_HOOKS_OF_OTHERS, hook.name)}
+    try:
+        live = {hook.name for hook in strict_glob(git_folder, "hooks/*") if not re.fullmatch(_NEVER_RUN, hook.name)}
+    except StorageError:
+        return True
     if commands.isdisjoint({"commit", "merge", "cherry-pick", "revert"}):
         live = {name for name in live if not re.fullmatch(_HOOKS_OF_COMMITS, name)}
     return bool(live if hooks else live & {"post-index-change", "post-checkout"})

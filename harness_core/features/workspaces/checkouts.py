@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_core.errors import Refused
-from harness_core.features.workspaces.snapshot import CheckoutSnapshot, git, scratch_repository
+from harness_core.features.workspaces.snapshot import IGNORES, CheckoutSnapshot, git, scratch_repository
 from harness_core.sandbox.git import AS_COMMITTED
 
 _FETCH = ("fetch", "--quiet", "--no-recurse-submodules")
@@ -62,7 +62,10 @@ class Backup(NamedTuple):
                 here("branch", "--quiet", f"--set-upstream-to=origin/{branch.removeprefix('refs/heads/')}")
         else:
             here("update-ref", "--no-deref", "HEAD", parent)
+        forced = here("ls-files", "-z", "--cached", "--ignored", *IGNORES)
         here("read-tree", parent or "--empty")
+        if forced:  # or the next snapshot would leave out those that no commit has
+            here("--literal-pathspecs", "add", "-fN", "--pathspec-from-file=-", "--pathspec-file-nul", input=forced)
         return id
 
     def delete(self) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +13,8 @@ from harness_core.sandbox.git import AS_COMMITTED, run_git
 
 git = partial(run_git, error=Refused)
 
+IGNORES = "--exclude-standard", "--exclude=!/attachments/**"
+"""What git ignores, but for attachments, which go with the workspace."""
 _FIXED = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -51,7 +53,10 @@ class CheckoutSnapshot:
         # What is deleted goes first, since git refuses to look at a path whose folder has become a link.
         deleted = self._git("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules")
         self._git("update-index", "--force-remove", "-z", "--stdin", input=deleted)
-        paths = self._git("ls-files", "-z", "--cached").split("\0")[:-1] + self._others()
+        paths = self._git("ls-files", "-z", "--cached").split("\0")[:-1]
+        if forced := self._forced().difference(paths):
+            paths += forced.intersection(self._git("ls-files", "-z", "--others").split("\0"))
+        paths += self._others()
         self._has_nested = any(path.endswith("/") for path in paths)
         files = "".join(f"{path}\0" for path in paths if not path.endswith("/"))
         self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=files)
@@ -92,9 +97,15 @@ class CheckoutSnapshot:
         return os.fsdecode(named[1])
 
     def _others(self, *options: str) -> list[str]:
-        """The untracked files. Attachments are among them though git ignores them, to go with the workspace."""
-        options = "--exclude-standard", "--exclude=!/attachments/**", *options
-        return self._git("ls-files", "-z", "--others", *options).split("\0")[:-1]
+        """The untracked files."""
+        return self._git("ls-files", "-z", "--others", *IGNORES, *options).split("\0")[:-1]
+
+    def _forced(self) -> set[str]:
+        """The ignored files in the checkout's own index, as after `git add -f`."""
+        with suppress(Refused):  # a damaged index must not stop the backup
+            index = {"GIT_INDEX_FILE": str(self._checkout / ".git/index")}
+            return set(self._git("ls-files", "-z", "--cached", "--ignored", *IGNORES, variables=index).split("\0")[:-1])
+        return set()
 
 
 @contextmanager

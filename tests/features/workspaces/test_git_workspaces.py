@@ -168,3 +168,13 @@ def test_work_can_start_in_a_repository_with_no_commit(tmp_path, backup):
     (prepare(first, tmp_path / "new.git") / "a.txt").write_text("one")
     first.preserve_at_turn_end("s")
     assert git(prepare(second, tmp_path / "new.git"), "status", "-sb") == "## No commits yet on main\n?? a.txt"
+
+
+def test_an_ignored_file_that_was_added_by_force_stays_in_the_backup(tmp_path, origin, backup):
+    first, second, third = (GitWorkspaces(tmp_path / name, backup=backup) for name in "abc")
+    (prepare(first, origin) / ".env").write_text("wanted")
+    git(first.path("s"), "add", "-f", ".env")
+    first.preserve_at_turn_end("s")
+    (prepare(second, origin) / "a.txt").write_text("more work")
+    second.preserve_at_turn_end("s")
+    assert (prepare(third, origin) / ".env").read_text() == "wanted"
