@@ -4,12 +4,14 @@ import io
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
-_MAX_PAIRS = 100_000
-"""Of lines that difflib is given to compare. It takes time that grows with their number, and faster."""
+_MAX_LINES = 10_000
+"""In a piece that is compared in full, which takes one bit for each pair of lines."""
 _CONTEXT = 3
+
+type _Pairs = list[tuple[int, int]]
+"""The places, in one text and the other, of lines that are the same."""
 
 
 class Stretch(NamedTuple):
@@ -33,22 +35,14 @@ def common_length(one: Sequence[str], other: Sequence[str]) -> int:
 
 def differences(before: list[str], after: list[str]) -> Iterator[Stretch]:
     """A patience diff: lines that each text has once cut both into pieces, which are then compared."""
-    start = new_start = 0
-    for end, new_end in (*_anchors(before, after), (len(before), len(after))):
+    for start, end, new_start, new_end in _between(_anchors(before, after), before, after):
         if (old := before[start:end]) != (new := after[new_start:new_end]):
             head = common_length(old, new)
             tail = common_length(old[head:][::-1], new[head:][::-1])
             old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-            steps = [("replace", 0, len(old), 0, len(new))]
-            if len(old) * len(new) <= _MAX_PAIRS:
-                steps = [*SequenceMatcher(None, old, new).get_opcodes()]
-            elif len(old) == len(new):
-                steps = [("replace", at, at + 1, at, at + 1) for at in range(len(old)) if old[at] != new[at]]
             at, new_at = start + head, new_start + head
-            yield from (
-                Stretch(at + a, at + b, new_at + c, new_at + d) for kind, a, b, c, d in steps if kind != "equal"
-            )
-        start, new_start = end + 1, new_end + 1
+            for a, b, c, d in _between(_shared(old, new), old, new):
+                yield Stretch(at + a, at + b, new_at + c, new_at + d)
 
 
 def unified(old: str, new: str) -> str:
@@ -82,7 +76,43 @@ def _range(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
-def _anchors(before: list[str], after: list[str]) -> list[tuple[int, int]]:
+def _between(pairs: _Pairs, before: list[str], after: list[str]) -> Iterator[Stretch]:
+    """What the pairs leave unmatched."""
+    start = new_start = 0
+    for end, new_end in (*pairs, (len(before), len(after))):
+        if start < end or new_start < new_end:
+            yield Stretch(start, end, new_start, new_end)
+        start, new_start = end + 1, new_end + 1
+
+
+def _shared(old: list[str], new: list[str]) -> _Pairs:
+    """A longest common subsequence, by the bit-parallel method of Allison and Dix. difflib can take cubic time.
+
+    A bit of `rows[n]` is clear if its line of `old` lengthens what the lines before it share with `new[:n]`.
+    """
+    if max(len(old), len(new)) > _MAX_LINES:
+        return [(at, at) for at, line in enumerate(old) if line == new[at]] if len(old) == len(new) else []
+    places = dict.fromkeys(new, 0)
+    for at, line in enumerate(old):
+        if line in places:
+            places[line] |= 1 << at
+    rows = [ones := (1 << len(old)) - 1]
+    for line in new:
+        matches = rows[-1] & places[line]
+        rows.append(((rows[-1] + matches) | (rows[-1] - matches)) & ones)
+    pairs, at, new_at = [], len(old) - 1, len(new) - 1
+    while at >= 0 and new_at >= 0:
+        if old[at] == new[new_at]:
+            pairs.append((at, new_at))
+            at, new_at = at - 1, new_at - 1
+        elif rows[new_at + 1] >> at & 1:
+            at -= 1
+        else:
+            new_at -= 1
+    return pairs[::-1]
+
+
+def _anchors(before: list[str], after: list[str]) -> _Pairs:
     """The longest run, in order in both, of lines that each has once."""
     in_before, in_after = Counter(before), Counter(after)
     places = {line: at for at, line in enumerate(after) if in_after[line] == in_before[line] == 1}

@@ -132,6 +132,13 @@ def test_the_differences_turn_one_text_into_the_other(before, after):
     assert patched == after
 
 
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("=+-")), max_size=40))
+def test_the_differences_of_lines_that_repeat_are_no_more_than_the_edit(edit):
+    before, after = ([*"aabbcc", *(line for line, sign in edit if sign != other)] for other in "+-")
+    changed = sum(end - start + new_end - new_start for start, end, new_start, new_end in differences(before, after))
+    assert changed <= sum(sign != "=" for _, sign in edit)
+
+
 def test_a_broken_hard_link_is_told(home, file, use):
     (home.work / "twin").hardlink_to(file)
     assert "Not kept: its hard links" in use("edit", path="f", old="one", new="1")
