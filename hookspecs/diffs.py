@@ -10,7 +10,7 @@ _MAX_LINES = 10_000
 """In a piece that is compared in full, which takes one bit for each pair of lines."""
 _CONTEXT = 3
 
-type _Pairs = list[tuple[int, int]]
+type Pairs = list[tuple[int, int]]
 """The places, in one text and the other, of lines that are the same."""
 
 
@@ -33,6 +33,33 @@ def common_length(one: Sequence[str], other: Sequence[str]) -> int:
     return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
+def common_subsequence(old: Sequence[str], new: Sequence[str]) -> Pairs:
+    """A longest one, by the bit-parallel method of Allison and Dix. difflib can take cubic time.
+
+    A bit of `rows[n]` is clear if its line of `old` lengthens what the lines before it share with `new[:n]`.
+    """
+    if max(len(old), len(new)) > _MAX_LINES:
+        return [(at, at) for at, line in enumerate(old) if line == new[at]] if len(old) == len(new) else []
+    places = dict.fromkeys(new, 0)
+    for at, line in enumerate(old):
+        if line in places:
+            places[line] |= 1 << at
+    rows = [ones := (1 << len(old)) - 1]
+    for line in new:
+        matches = rows[-1] & places[line]
+        rows.append(((rows[-1] + matches) | (rows[-1] - matches)) & ones)
+    pairs, at, new_at = [], len(old) - 1, len(new) - 1
+    while at >= 0 and new_at >= 0:
+        if old[at] == new[new_at]:
+            pairs.append((at, new_at))
+            at, new_at = at - 1, new_at - 1
+        elif rows[new_at + 1] >> at & 1:
+            at -= 1
+        else:
+            new_at -= 1
+    return pairs[::-1]
+
+
 def differences(before: list[str], after: list[str]) -> Iterator[Stretch]:
     """A patience diff: lines that each text has once cut both into pieces, which are then compared."""
     for start, end, new_start, new_end in _between(_anchors(before, after), before, after):
@@ -41,7 +68,7 @@ def differences(before: list[str], after: list[str]) -> Iterator[Stretch]:
             tail = common_length(old[head:][::-1], new[head:][::-1])
             old, new = old[head : len(old) - tail], new[head : len(new) - tail]
             at, new_at = start + head, new_start + head
-            for a, b, c, d in _between(_shared(old, new), old, new):
+            for a, b, c, d in _between(common_subsequence(old, new), old, new):
                 yield Stretch(at + a, at + b, new_at + c, new_at + d)
 
 
@@ -76,7 +103,7 @@ def _range(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
-def _between(pairs: _Pairs, before: list[str], after: list[str]) -> Iterator[Stretch]:
+def _between(pairs: Pairs, before: list[str], after: list[str]) -> Iterator[Stretch]:
     """What the pairs leave unmatched."""
     start = new_start = 0
     for end, new_end in (*pairs, (len(before), len(after))):
@@ -85,34 +112,7 @@ def _between(pairs: _Pairs, before: list[str], after: list[str]) -> Iterator[Str
         start, new_start = end + 1, new_end + 1
 
 
-def _shared(old: list[str], new: list[str]) -> _Pairs:
-    """A longest common subsequence, by the bit-parallel method of Allison and Dix. difflib can take cubic time.
-
-    A bit of `rows[n]` is clear if its line of `old` lengthens what the lines before it share with `new[:n]`.
-    """
-    if max(len(old), len(new)) > _MAX_LINES:
-        return [(at, at) for at, line in enumerate(old) if line == new[at]] if len(old) == len(new) else []
-    places = dict.fromkeys(new, 0)
-    for at, line in enumerate(old):
-        if line in places:
-            places[line] |= 1 << at
-    rows = [ones := (1 << len(old)) - 1]
-    for line in new:
-        matches = rows[-1] & places[line]
-        rows.append(((rows[-1] + matches) | (rows[-1] - matches)) & ones)
-    pairs, at, new_at = [], len(old) - 1, len(new) - 1
-    while at >= 0 and new_at >= 0:
-        if old[at] == new[new_at]:
-            pairs.append((at, new_at))
-            at, new_at = at - 1, new_at - 1
-        elif rows[new_at + 1] >> at & 1:
-            at -= 1
-        else:
-            new_at -= 1
-    return pairs[::-1]
-
-
-def _anchors(before: list[str], after: list[str]) -> _Pairs:
+def _anchors(before: list[str], after: list[str]) -> Pairs:
     """The longest run, in order in both, of lines that each has once."""
     in_before, in_after = Counter(before), Counter(after)
     places = {line: at for at, line in enumerate(after) if in_after[line] == in_before[line] == 1}

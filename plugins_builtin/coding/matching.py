@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from heapq import nlargest
 from itertools import islice
 
 from hookspecs import ToolError
-from hookspecs.diffs import common_length
+from hookspecs.diffs import common_length, common_subsequence
 from plugins_builtin.coding.text import Change
 
 _LISTED = 20
@@ -88,7 +87,7 @@ def _most_alike(lines: list[str], wanted: list[str]) -> int | None:
 
     def likeness(start: int) -> float:
         found, sought = ("\n".join(run)[:1000] for run in (lines[start : start + len(wanted)], wanted))
-        return SequenceMatcher(None, found, sought, autojunk=False).ratio()
+        return 2 * len(common_subsequence(found, sought)) / len(found + sought)
 
     best = max(sorted(starts)[: 2 * _LISTED], key=likeness, default=None)
     return best if best is not None and likeness(best) >= 0.6 else None
