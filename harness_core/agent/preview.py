@@ -10,7 +10,8 @@ from harness_core.agent.prompt.library import Library
 from harness_core.agent.prompt.sections import Launch, Section, joined
 from harness_core.agent.prompt.system import ContextFile, views
 from harness_core.agent.request import TurnRequest, caller_in, working_folder
-from harness_core.agent.tools.tool import ApplicationTools
+from harness_core.agent.tools.rules import Rule
+from harness_core.agent.tools.tool import ApplicationTools, offered, tool_name
 from harness_core.agent.turn import tools_for
 from harness_core.errors import PluginError
 from harness_core.host.active import ActivePlugins
@@ -22,6 +23,7 @@ from harness_core.plugins.eligibility import Eligibility, RunPlugins
 from harness_core.plugins.plugin import Plugin
 from harness_core.ports.descriptors import ProductName
 from harness_core.storage.roots import Roots
+from harness_core.worker.registration import Registration
 from hookspecs import Caller, Prompt, Session, ToolSchema
 
 
@@ -51,11 +53,19 @@ class Preview:
         _, tools = tools_for(self._features, request, Session("", str(cwd), caller), self._context, self.active)
         return [tool.schema for tool in tools.values() if tool.offered]
 
+    def check_names(self, tools: Sequence[str], rules: Iterable[Rule]) -> None:
+        """Raise what a turn would for a tool that it lacks, unless a plugin that has never been loaded may have it."""
+        if not any(one.plugin.third_party and one.registration == Registration() for one in self.active.plugins):
+            offered(self.active, tools, (), bare=False)
+            qualified = [tool_name(loaded.plugin, info).qualified for loaded, info in self.active.tools.values()]
+            for rule in rules:
+                rule.check_name([*self.active.tools, *qualified])
+
     def prompt(self, launch: Launch) -> ContextFile:
         """The prompt of a new session, less the sections that only a third party's code can give."""
-        offered = [tool.name for tool in self.tools]
+        names = [tool.name for tool in self.tools]
         try:
-            compiled = [(source, self._compiled(source)) for source in self._compiler.sources(launch, offered)]
+            compiled = [(source, self._compiled(source)) for source in self._compiler.sources(launch, names)]
         finally:
             self._context.resources.close()
         self.library.all("rule"), self.library.all("skill")  # to hear of those that are left out

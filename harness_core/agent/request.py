@@ -79,8 +79,7 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
             raise UsageError("A run id is up to 64 lower-case letters, digits, hyphens and underscores.")
         if self.resume and self.run_id is None:
             raise UsageError("To resume a turn, give its run id.")
-        if self.timeout is not None and not 0 < self.timeout < 1e7:
-            raise UsageError("The timeout must be a positive number of seconds.")
+        check_timeout(self.timeout)
         if self.max_requests is not None and self.max_requests < 1:
             raise UsageError("The limit of model requests must be at least 1.")
         if len(self.attachments) > MAX_ATTACHMENTS:
@@ -113,6 +112,11 @@ class TurnRequest(Frozen, frozen=True, kw_only=True):
     def permissions(self) -> object:
         """All in the request that decides what the turn may do."""
         return self.caller, self.cwd, self.dirs, self.tools, self.gated, self.allow, self.deny, self.unattended
+
+
+def check_timeout(seconds: float | None) -> None:
+    if seconds is not None and not 0 < seconds < 1e7:
+        raise UsageError("The timeout must be a positive number of seconds.")
 
 
 def check_mode(mode: str) -> None:

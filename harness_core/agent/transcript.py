@@ -63,6 +63,8 @@ class _Transcriber:
         self._conversation = turn.conversation
         self._redactor = turn.context.redactor
         self._has_failed = False
+        self._unsent: list[PartUpdate] = []
+        """What the store has just failed to take. It is offered once more, since the store may never take it."""
         self._started_at = ""
         self._pieces: list[str] = []
         self._streaming: str | None = None
@@ -81,11 +83,12 @@ class _Transcriber:
             updates += _mended(conversation, self._store.get_parts(event.session_id), self._started_at)
         if has_ended:
             updates += (_cut_short(id, self._output.get(id, "")) for id in self._calls.values())
-        if updates:
+        if updates or self._unsent:
+            batch, self._unsent = self._unsent + updates, []
             try:
-                upserted = self._store.upsert_parts(event.session_id, updates)
+                upserted = self._store.upsert_parts(event.session_id, batch)
             except Exception:
-                self._has_failed = True
+                self._has_failed, self._unsent = True, updates
                 raise
             self._sink.transcript_changed(event.session_id, upserted.max_rev)
 

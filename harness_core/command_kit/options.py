@@ -239,14 +239,17 @@ def run_arguments(
 
 def check_now(arguments: dict[str, Any]) -> dict[str, Any]:
     """Raise at the start of a face that stays open, for a mistake that would keep each of its turns from starting."""
-    from harness_core.agent.request import added_folder
+    from harness_core.agent.request import added_folder, as_attachment, as_reasoning, check_timeout
     from harness_core.agent.tools.rules import Rule
 
     for rule in (*arguments["allow"], *arguments["deny"]):
         Rule.parse(rule)
     for folder in arguments["dirs"]:
         added_folder(folder)
-    for path in (*arguments.get("plugins", ()), *filter(None, [arguments["locked"]])):
+    check_timeout(arguments.get("timeout"))
+    as_reasoning(arguments.get("reasoning"))
+    files = (as_attachment(given).path for given in arguments.get("attachments", ()))
+    for path in filter(None, (*arguments.get("plugins", ()), arguments["locked"], *files)):
         if not given_path(path).exists():
             raise NotFound(f"There is no file or folder {path}.")
     return arguments

@@ -16,6 +16,7 @@ from harness_core.models.accounts import (
 from harness_core.models.ledger import Ledger
 from harness_core.ports.presets import PRESETS
 from harness_core.storage.document import Document, Versioned, save
+from harness_core.storage.files import remove_tree
 from harness_core.storage.names import file_name
 
 
@@ -52,7 +53,7 @@ class Assignments:
             save(self._document(fork_id).path, assigned)
 
     def forget(self, session_id: str) -> None:
-        self._document(session_id).path.unlink(missing_ok=True)
+        remove_tree(self._document(session_id).path)
 
     def candidates(self, provider: str, plugin: str) -> list[AccountEntry]:
         """The provider's accounts, in the order of preference."""

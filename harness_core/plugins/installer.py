@@ -9,7 +9,7 @@ from harness_core.plugins.catalog import Catalog, is_unreserved
 from harness_core.plugins.lockfile import Locked
 from harness_core.plugins.packages import Package
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.records import InstallRecord, record_of
+from harness_core.plugins.records import InstallRecord, record_of, record_or_blank
 from harness_core.plugins.review import FileChange
 from harness_core.plugins.sources import Job
 from harness_core.plugins.withdrawals import Withdrawals
@@ -107,8 +107,8 @@ class Installer:
         record.hash, record.locked = plugin.hash, entry.identity if entry else None
         save(folder / tree.RECORD, record)
         self._catalog.policies.read().check_allowed(plugin)
-        if entry is None and (withdrawn := self._withdrawals.of(plugin)):
-            raise Refused(withdrawn, "To look for a later version, run: harness plugins marketplace update")
+        if entry is None:
+            self._withdrawals.check(plugin)
         return plugin
 
     def _put_in_place(self, plugin: Plugin, replacing: Plugin | None = None) -> tuple[FileChange, ...]:
@@ -120,7 +120,7 @@ class Installer:
 
         assert replacing.path
         changes, target = instruction_changes(replacing, plugin), replacing.path
-        if replacing.hash not in (record_of(replacing).hash, plugin.hash):
+        if replacing.hash not in (record_or_blank(replacing).hash, plugin.hash):
             kept = target.copy(self._place_in_trash(target), follow_symlinks=False, preserve_metadata=True)
             self._job.progress(f"The installed copy had been edited, and is kept in {kept}")
         self._job.scratch.publish(plugin.path, target)

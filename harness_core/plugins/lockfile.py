@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from harness_core.errors import NotFound, Stopped, StorageError
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.records import Digest, NpmPins, Pin, SourceRef, record_of
+from harness_core.plugins.records import Digest, NpmPins, Pin, SourceRef, record_or_blank
 from harness_core.plugins.settings import pinnable
 from harness_core.plugins.sources import Progress
 from harness_core.storage.document import FORMAT_VERSION
@@ -55,7 +55,7 @@ class Locked(Frozen, frozen=True, omit_defaults=True, forbid_unknown_fields=True
             return False
         if self.hash:
             return plugin.hash == self.hash
-        record = record_of(plugin)
+        record = record_or_blank(plugin)
         return (record.locked, record.hash) == (self.identity, plugin.hash)
 
     def pins(self, plugin: Plugin) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Where a plugin's files came from, in the record that lies beside them. It is not hashed, and grants nothing."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
+from harness_core.errors import StorageError
 from harness_core.plugins import tree
 from harness_core.plugins.plugin import Plugin, normalised
 from harness_core.storage.document import Document, Versioned
@@ -73,6 +75,13 @@ class InstallRecord(Versioned):
 def record_of(plugin: Plugin) -> InstallRecord:
     folder = plugin.path if plugin.origin == "installed" else plugin.dependencies
     return Document(folder / tree.RECORD, InstallRecord).read() if folder else InstallRecord()
+
+
+def record_or_blank(plugin: Plugin) -> InstallRecord:
+    """For work that a damaged record must not stop, such as on other plugins, or replacing this one."""
+    with suppress(StorageError):
+        return record_of(plugin)
+    return InstallRecord()
 
 
 def versions_in(folder: Path | None) -> dict[str, str]:

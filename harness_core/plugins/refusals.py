@@ -13,7 +13,7 @@ from harness_core.network import Destination, HostPattern, is_local, is_public
 from harness_core.plugins.grants import check_grantable
 from harness_core.plugins.plugin import Permissions
 from harness_core.redaction import Redactor
-from harness_core.storage.files import remove_files
+from harness_core.storage.files import remove_files, remove_tree
 from harness_core.storage.roots import Roots, inside
 from harness_core.worker.confine import record
 from hookspecs.frozen import Frozen
@@ -97,7 +97,7 @@ class Refusals:
         )
 
     def forget(self) -> None:
-        Path(self.path).unlink(missing_ok=True)
+        remove_tree(Path(self.path))
 
     def _grant_helps(self, kind: record.Kind, target: str, value: str, denials: Denials) -> bool:
         if kind == "network" and (destination := _destination(target)):

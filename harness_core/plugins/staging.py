@@ -39,9 +39,15 @@ class Scratch:
         folder.rename(self.path / new_id())
 
     def clear(self) -> None:
-        for note in self.path.glob(f"{_ASIDE}-*.target"):  # a `publish` that was cut short
-            with suppress(OSError):
-                note.with_suffix("").rename(self._state_dir / os.fsdecode(note.read_bytes()))
+        """Delete the folder, once what an unfinished `publish` set aside is back. Until then it is the only copy."""
+        try:
+            for aside in (self.path / name for name in os.listdir(self.path) if name.startswith(_ASIDE)):
+                if aside.is_dir() and (note := aside.with_suffix(".target")).exists():
+                    target = self._state_dir / os.fsdecode(note.read_bytes())
+                    if not target.exists():
+                        aside.rename(target)
+        except OSError:
+            return
         for folder, _, names in self.path.walk(top_down=False):  # importing shutil would be a fortieth of an install
             with suppress(OSError):
                 for name in names:

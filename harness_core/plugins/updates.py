@@ -1,10 +1,12 @@
 """Which installed plugins have newer versions. Nothing is installed."""
 
+from functools import cache
+
 from harness_core.errors import HarnessError
 from harness_core.plugins import lockfile, packages
 from harness_core.plugins.catalog import Catalog
 from harness_core.plugins.plugin import Plugin, fallback_id
-from harness_core.plugins.records import record_of
+from harness_core.plugins.records import record_of, record_or_blank
 from harness_core.plugins.sources import Job
 from harness_core.plugins.sources.marketplaces import Marketplaces
 
@@ -12,16 +14,20 @@ from harness_core.plugins.sources.marketplaces import Marketplaces
 def refreshed(catalog: Catalog, job: Job) -> list[tuple[Plugin, str | None]]:
     """The installed plugins, once their marketplaces are fetched again, each with why its own could not be."""
     plugins = [plugin for plugin in catalog.discover().values() if plugin.origin == "installed"]
-    sources = {plugin.id: source.address for plugin in plugins if (source := record_of(plugin).source)}
-    known, failures = Marketplaces(job.roots), dict[str, str]()
-    for name in known.names():
-        ids = [id for id, address in sources.items() if fallback_id(address.partition("@")[2]) == name]
+    known = Marketplaces(job.roots)
+
+    @cache
+    def failure_of(name: str) -> str | None:
         try:
-            if ids:
+            if name in known.names():
                 known.add(known.source(name).address, job, name)
         except HarnessError as error:
-            failures |= dict.fromkeys(ids, f"Cannot fetch the marketplace {name}. {error.message}")
-    return [(plugin, failures.get(plugin.id)) for plugin in plugins]
+            return f"Cannot fetch the marketplace {name}. {error.message}"
+        return None
+
+    sources = (record_or_blank(plugin).source for plugin in plugins)
+    names = (source and source.address.partition("@")[2] for source in sources)
+    return [(one, failure_of(fallback_id(name)) if name else None) for one, name in zip(plugins, names, strict=True)]
 
 
 def newer_version(catalog: Catalog, job: Job, plugin: Plugin) -> str | None:

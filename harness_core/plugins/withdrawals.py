@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from harness_core.errors import Refused
 from harness_core.plugins.plugin import Plugin, fallback_id
+from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import Document, Versioned
 
 _SHORTEST_HASH = 12
@@ -20,7 +22,7 @@ class Withdrawals:
     """The withdrawn versions. Their users are told and they no longer install, but they run: one may be a guard."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._document = Document(state_dir / "withdrawn.json", _Withdrawn, cache=True)
+        self._document = Document(state_dir / "withdrawn.json", _Withdrawn)
 
     def note(self, marketplace: str, entries: Mapping[str, dict[str, Any]]) -> None:
         """`marketplace` is as a source's address has it, after the `@`."""
@@ -31,11 +33,21 @@ class Withdrawals:
 
     def of(self, plugin: Plugin) -> str | None:
         """If this version was withdrawn by the marketplace that it came from, a sentence that says so."""
+        with skipping_damage():
+            return self._reason(plugin)
+        return None
+
+    def check(self, plugin: Plugin) -> None:
+        """Raise unless it is known that this version was not withdrawn."""
+        if withdrawn := self._reason(plugin):
+            raise Refused(withdrawn, "To look for a later version, run: harness plugins marketplace update")
+
+    def _reason(self, plugin: Plugin) -> str | None:
         if plugin.origin != "installed" or not (known := self._document.read().marketplaces):
             return None
-        from harness_core.plugins.records import record_of
+        from harness_core.plugins.records import record_or_blank
 
-        source = record_of(plugin).source
+        source = record_or_blank(plugin).source
         name, _, marketplace = (source.address if source else "").removeprefix("marketplace:").partition("@")
         version, hashes = plugin.description.version, (plugin.hash or "", source.files if source else "")
         for named, reason in known.get(fallback_id(marketplace), {}).get(fallback_id(name), {}).items():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from harness_core.storage.document import Document, Versioned
-from harness_core.storage.files import CachedFile
+from harness_core.storage.files import CachedFile, remove_tree
 from harness_core.storage.journal import Journal
 from harness_core.storage.names import file_name
 from hookspecs import Message
@@ -101,8 +101,8 @@ class FileConversationStore:
         self._open(session_id).journal.replace([_Batch(1, messages)])
 
     def forget(self, session_id: str) -> None:
-        self._saved(session_id).path.unlink(missing_ok=True)
-        self._open(session_id).journal.path.unlink(missing_ok=True)
+        remove_tree(self._saved(session_id).path)
+        remove_tree(self._open(session_id).journal.path)
         self._open.cache_clear()
 
     def get_checkpoint(self, session_id: str) -> Checkpoint | None:

@@ -53,6 +53,8 @@ class Claim:
 _NOT_HELD = "HR001"
 _PASSING = ("08", "25006", "40", "53", "57P")
 """The connection broke, the server is a standby, a deadlock, resources ran out, or the server is stopping."""
+_TIMED_OUT = ("55P03", "57014")
+"""`lock_timeout` and `statement_timeout`. The server may only be busy, or the statement may never fit in the time."""
 
 
 class Database:
@@ -92,9 +94,10 @@ class Database:
                 if claim and (error.sqlstate == _NOT_HELD or claim.is_given_up):
                     claim.stop("lost")
                     raise Lost from None
-                if not _is_passing(error):
+                is_late = time.monotonic() > deadline
+                if not _is_passing(error) and (is_late or error.sqlstate not in _TIMED_OUT):
                     raise failure(error) from error
-                if claim is None and time.monotonic() > deadline:
+                if claim is None and is_late:
                     raise StorageError(f"The database has not answered for {self._patience:g} s.") from error
             time.sleep(pause)
             pause = min(2 * pause + 0.001, 0.2)

@@ -18,6 +18,7 @@ from harness_core.agent.turn import Turn
 from harness_core.host.features import core_hookimpl
 from harness_core.run_events import AssistantSaid, Listener, RunEvent, ToolFinished, ToolStarted, UserSaid
 from harness_core.runner.database import Database, from_json
+from harness_core.storage.damage import skipping_damage
 from harness_core.storage.document import save
 from harness_core.storage.files import Stamp, stamp, storing, write_atomic
 from harness_core.storage.walk import walk
@@ -71,7 +72,8 @@ class SessionSync:
         self._held[id] = _Held(self._stamps(id), files.sizes, files.spent)
         try:
             yield files.session
-            self._send(id)
+            with skipping_damage():  # the turn has happened, and its result must say so
+                self._send(id)
         finally:
             del self._held[id]
 

@@ -67,21 +67,29 @@ _MAX_WORD = 64
 _UNSPACED = r"[[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]&&[\p{L}\p{M}]]"
 _ASCII_WORD = re.compile(r"[a-z0-9]+(?:\+\+|#\B)?")
 # Accents, Hebrew and Arabic vowel points and invisible characters are often left out. An Indic vowel sign never is.
-_OPTIONAL = "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\xad\u200c-\u200f\ufe00-\ufe0f]"
-_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"})
+_OPTIONAL = "\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\xad\u200c-\u200f\ufe00-\ufe0f"
+_PLAIN = {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"}
+_FOLDED = f"[{_OPTIONAL}{''.join(_PLAIN)}]"
 _LANGUAGES = {"LATIN": "english", "CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 _ISO_DATE = r"\b(\d{4})-(0[1-9]|1[0-2])(?:-(\d\d))?\b"
 
 
+def folded(text: str) -> str:
+    """The text without case or accents."""
+    if text.isascii():
+        return text.lower()
+    text = re.sub(_FOLDED, lambda found: _PLAIN.get(found[0], ""), unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", text)
+
+
 def words(text: str) -> list[str]:
     """The words, without case or accents. A script that has no spaces gives each character, and each pair of them."""
-    if not text.isascii():
-        text = re.sub(_OPTIONAL, "", unicodedata.normalize("NFKD", text).casefold()).translate(_PLAIN)
+    if not (text := folded(text)).isascii():
         text = re.sub("[\u2010-\u2027]", " ", text)  # dashes and curly quotes, which English has too
     if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
+        return _ASCII_WORD.findall(text)
     found = []
-    for unspaced, word in _any_script()(unicodedata.normalize("NFC", text)):
+    for unspaced, word in _any_script()(text):
         found += [unspaced[n // 2 : (n + 1) // 2 + 1] for n in range(2 * len(unspaced) - 1)] if unspaced else [word]
     return found
 

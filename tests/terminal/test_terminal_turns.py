@@ -264,9 +264,12 @@ def test_strangers_text_sends_no_control_sequences(home, start):
         assert sequence.encode() not in terminal.raw
 
 
-@pytest.mark.parametrize("words", [("--deny", "bash("), ("--dir", "missing"), ("--plugin", "missing")])
-def test_an_option_that_would_stop_every_turn_is_refused_at_the_start(home, start, words):
-    assert start(*words, ready=words[1]).ended() != 0
+@pytest.mark.parametrize(
+    ("option", "told"),
+    [("--deny=bash(", "bash("), ("--dir=missing", "missing"), ("--plugin=missing", "missing"), ("--timeout=-1", "positive"), ("--tools=raed", "'read'")],
+)
+def test_an_option_that_would_stop_every_turn_is_refused_at_the_start(home, start, option, told):
+    assert start(option, ready=told).ended() != 0
 
 
 def test_a_working_folder_that_has_gone_is_not_told_after_every_line(home, start):

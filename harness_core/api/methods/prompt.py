@@ -1,5 +1,6 @@
 """`prompt.…`: the system prompt, and the context profiles that shape it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness_core.agent.preview import Previews
@@ -8,6 +9,7 @@ from harness_core.agent.prompt.sections import SYSTEM, Launch
 from harness_core.agent.prompt.system import ContextFile
 from harness_core.agent.record import stored_run
 from harness_core.agent.request import caller_in, working_folder
+from harness_core.agent.tools.rules import Rule
 from harness_core.api.table import method
 from harness_core.errors import NotFound, UsageError
 from harness_core.plugins.attachments import EVERYWHERE, Scope
@@ -33,6 +35,18 @@ class PromptMethods:
     ) -> ContextFile:
         """What a new session would be told. No third-party code runs, so what it would compute is missing."""
         return self._previews.for_method(cwd, agent_id, project_id).prompt(launch or Launch())
+
+    def check_tools(
+        self,
+        tools: Sequence[str],
+        rules: Sequence[str],
+        caller: Caller,
+        plugins: Sequence[str | Path],
+        locked: str | Path | None,
+    ) -> None:
+        """Raise now if the tools or rules for a turn in this folder name a tool that it will not have."""
+        preview = self._previews.for_method(None, caller.agent_id, caller.project_id, plugins, locked)
+        preview.check_names(tools, map(Rule.parse, rules))
 
     @method
     def sent(self, run_id: str, *, user_id: str | None = None) -> ContextFile:

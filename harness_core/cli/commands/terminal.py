@@ -27,9 +27,12 @@ def command(invocation: Invocation, /, prompt: str | None, **options: Any) -> No
         raise UsageError(f"This needs a terminal, and {why}.", "For one turn, run: harness run PROMPT")
     from harness_core.terminal import open_terminal
 
-    open_terminal(
-        lambda: invocation.harness,
-        lambda: check_now(run_arguments(invocation, **options)),
-        prompt,
-        debug=invocation.debug,
-    )
+    open_terminal(lambda: invocation.harness, lambda: _checked(invocation, options), prompt, debug=invocation.debug)
+
+
+def _checked(invocation: Invocation, options: dict[str, Any]) -> dict[str, Any]:
+    given = check_now(run_arguments(invocation, **options))
+    tools, rules = given["tools"] or (), (*given["allow"], *given["deny"])
+    if tools or rules:
+        invocation.harness.prompt.check_tools(tools, rules, given["caller"], given["plugins"], given["locked"])
+    return given

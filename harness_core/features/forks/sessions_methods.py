@@ -1,8 +1,9 @@
 """`sessions.fork`, `rename` and `search`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from harness_core.agent.catalog import SessionCatalog, SessionFile, SessionView, checked_title
@@ -13,6 +14,7 @@ from harness_core.features.checkpoints.rewinder import Rewinder
 from harness_core.features.forks.forking import Forker
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.transcripts import TranscriptStore
+from harness_core.search.terms import folded
 from harness_core.storage.damage import skipping_damage
 from hookspecs.frozen import Frozen
 
@@ -81,26 +83,25 @@ class ForksMethods:
         user_id: str | None = None,
         limit: int = 100,
     ) -> list[SessionMatch]:
-        """The latest sessions that have each word of the query in their id, title or messages, in any letter case.
+        """The latest sessions that have each word of the query in their id, title or messages, in any case or accents.
 
         Forks come under their parents, which are listed for that even if they do not match.
         """
-        words = query.split()
+        words = folded(query).split()
         if len(words) > MAX_WORDS:
             raise UsageError(f"A query has at most {MAX_WORDS} words.")
         self._sessions.recover()
         sessions = {one.id: one for one in self._catalog.matching(cwd, agent_id, user_id)}
-        patterns = [re.compile(re.escape(word), re.IGNORECASE) for word in words]
-        matches = ((id, text) for id, one in sessions.items() if (text := self._excerpt(one, patterns)) is not None)
+        matches = ((id, text) for id, one in sessions.items() if (text := self._excerpt(one, words)) is not None)
         excerpts = dict(match for _, match in zip(range(limit), matches, strict=False))
         return [
             SessionMatch(self._catalog.view(sessions[id]), depth, excerpts.get(id, ""))
             for id, depth in _as_tree(list(excerpts), sessions)
         ]
 
-    def _excerpt(self, session: SessionFile, patterns: list[re.Pattern[str]]) -> str | None:
+    def _excerpt(self, session: SessionFile, words: list[str]) -> str | None:
         """The text round a match, which is empty if the id and the title are enough. None if there is no match."""
-        wanted = [pattern for pattern in patterns if not pattern.search(f"{session.id} {session.title}")]
+        wanted = [word for word in words if word not in folded(f"{session.id} {session.title}")]
         if not wanted:
             return ""
         if self._catalog.is_anothers(session.id, session.caller.user_id):
@@ -108,10 +109,12 @@ class ForksMethods:
         text = ""
         with skipping_damage():
             text = "\n".join(part.content for part in self._transcripts.get_parts(session.id) if part.type == "text")
-        hits = [pattern.search(text) for pattern in wanted]
-        if not (hits[0] and all(hits)):
+        hits = list(map(folded(text).find, wanted))
+        if -1 in hits:
             return None
-        return " ".join(text[max(hits[0].start() - _AROUND, 0) : hits[0].end() + _AROUND].split())
+        ends = accumulate(map(cache(lambda character: len(folded(character))), text))  # folding changes the length
+        start = next((index for index, end in enumerate(ends) if end > hits[0]), 0)
+        return " ".join(text[max(start - _AROUND, 0) : start + len(wanted[0]) + _AROUND].split())
 
 
 def _as_tree(ids: list[str], sessions: dict[str, SessionFile]) -> Iterator[tuple[str, int]]:

@@ -5,7 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 import tomlkit
 
@@ -76,15 +77,25 @@ class ProposedPlugins:
 
     def accept(self, item: Item) -> str:
         proposal = _proposal_in(item)
-        with locked(self._data_root / "plugins"), staged(self._data_root / "plugins" / proposal.name) as staging:
-            for path, text in proposal.contents().items():
-                write_atomic(staging / path, text.encode())
-            self._check_free(proposal.name)
+        folder = self._data_root / "plugins" / proposal.name
+        files = {path: text.encode() for path, text in proposal.contents().items()}
+        with locked(folder.parent):
+            if not _holds(folder, files):  # as it does after an attempt that was cut short
+                with staged(folder) as staging:
+                    for path, content in files.items():
+                        write_atomic(staging / path, content)
+                    self._check_free(proposal.name)
         return proposal.name
 
     def _check_free(self, id: str) -> None:
         if id in self._catalog.discover() or os.path.lexists(self._data_root / "plugins" / id):
             raise Conflict(f"There is already a plugin {id}, and a proposal never replaces one. It needs another name.")
+
+
+def _holds(folder: Path, files: dict[str, bytes]) -> bool:
+    with suppress(OSError):
+        return files == {str(one.relative_to(folder)): one.read_bytes() for one in folder.rglob("*") if one.is_file()}
+    return False
 
 
 def _proposal_in(item: Item) -> Proposal:

@@ -257,30 +257,43 @@ class PageStore:
         return revisions
 
     def _finish(self, revisions: list[Revision]) -> None:
+        """Write a logged change to its pages. If one cannot be written, the others get their old text back."""
         for revision in revisions:
             self.revisions.add(revision)
+        written: list[Revision] = []
+        try:
+            for revision in revisions:
+                if self._put(revision):
+                    written.append(revision)
+        except HarnessError as error:
+            for revision in written:
+                self._set(revision.path, next(self.revisions.before(revision)).content)
+            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                self._drop_pending()  # its text is safe in the history, and one page must not block the others
+            raise
+        for revision in written:
+            self._note_seen(revision)
+        self._drop_pending()
+
+    def _drop_pending(self) -> None:
         with storing(self._pending):
-            try:
-                for revision in revisions:
-                    self._put(revision)
-            except HarnessError as error:
-                if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
-                    self._pending.unlink()  # its text is safe in the history, and one page must not block the others
-                raise
             self._pending.unlink()
 
-    def _put(self, revision: Revision) -> None:
-        """Write a revision to its page, unless someone has edited that since the change was logged."""
-        path, new = page_path(revision.path), revision.content
-        content = self.content(path)
-        if content != new:
+    def _put(self, revision: Revision) -> bool:
+        """Write a revision to its page. False if someone has edited that since the change was logged."""
+        if (content := self.content(page_path(revision.path))) != revision.content:
             if not self._earlier_with(content, revision):
-                return
-            if new is None:
-                self._file(path).unlink(missing_ok=True)
-            else:
-                write_atomic(self._file(path), new.encode() if isinstance(new, str) else new)
-        self._note_seen(revision)
+                return False
+            self._set(revision.path, revision.content)
+        return True
+
+    def _set(self, path: str, content: Content) -> None:
+        file = self._file(page_path(path))
+        if content is None:
+            with storing(file):
+                file.unlink(missing_ok=True)
+        else:
+            write_atomic(file, content.encode() if isinstance(content, str) else content)
 
     def _file(self, path: str) -> Path:
         return page_file(self.root, path)

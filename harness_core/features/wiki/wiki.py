@@ -1,6 +1,7 @@
 """Reading, saving and editing, as methods and tools do it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from harness_core.errors import Conflict, NotFound
 from harness_core.features.authors import Author, Viewer
@@ -112,7 +113,13 @@ class Wiki:
             yield f"{edit.path} (has changed, so this no longer applies)", edit.old, edit.new
 
     def accept(self, item: Item) -> str:
-        return self.apply(item.change_as(Edit), item.author)
+        edit = item.change_as(Edit)
+        with self._store.writing(), suppress(Conflict):  # an attempt that was cut short may have made the edit
+            page = self._store.current(path := self._store.path_of(edit.path))
+            is_theirs = page.by == item.author.readable() and page.at >= item.created_at
+            if is_theirs and page.text == edit.applied(next(self._store.revisions.before(page)).text):
+                return path
+        return self.apply(edit, item.author)
 
 
 def _listing(paths: list[str]) -> str:

@@ -120,7 +120,8 @@ def _settings(bundle: Bundle, options: object) -> dict[str, Setting]:
         option = option if isinstance(option, dict) else {}
         kind: SettingType = option["type"] if option.get("type") in ("number", "boolean") else "string"
         kind = "secret" if option.get("sensitive") else "list" if option.get("multiple") else kind
-        settings[name] = setting = Setting(kind, None, text(option.get("description") or option.get("title")))
+        about = text(option.get("description") or option.get("title"))
+        settings[name] = setting = Setting(kind, None, about, required=option.get("required") is True)
         try:
             if option.get("default") is not None:
                 settings[name] = setting.replace(default=checked(name, setting, option["default"]))

@@ -124,8 +124,8 @@ class Marketplaces:
         self.source(name)
         with self._document.edit() as known:
             known.marketplaces.pop(name := fallback_id(name), None)
-        if (self._copies / name).exists():
-            job.scratch.discard(self._copies / name)
+            if (self._copies / name).exists():
+                job.scratch.discard(self._copies / name)
 
 
 def fetch_marketplace(address: str, job: Job) -> Fetched:

@@ -54,8 +54,8 @@ def prompt_of(blocks: Iterable[Block], rule_against: Callable[[str], str | None]
     """A mention stays where it was typed, and what it embeds follows the person's words, unless a rule denies it."""
     words, embedded, images = [], [], []
     for block in blocks:
-        uris = (uri for uri in (block.uri, block.resource and block.resource.uri) if uri and uri.startswith("file:"))
-        if denials := [(uri, rule) for uri in uris if (rule := rule_against(unquote(urlsplit(uri).path)))]:
+        uris = (uri for uri in (block.uri, block.resource and block.resource.uri) if uri and uri[:5].lower() == "file:")
+        if denials := [(uri, rule) for uri in uris if (rule := rule_against(_path_in(uri)))]:
             words += [f"@{_place(uri)} (left out: the rule {rule} denies it)" for uri, rule in denials]
             continue
         match block:
@@ -104,7 +104,14 @@ def _joined(pieces: list[str]) -> str:
 
 
 def _place(uri: str) -> str:
-    if not uri.startswith("file:///"):
+    if not uri.lower().startswith("file:///"):
         return uri
-    parts = urlsplit(uri)
-    return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
+    fragment = uri.partition("#")[2]
+    return _path_in(uri) + (f"#{fragment}" if fragment else "")
+
+
+def _path_in(uri: str) -> str:
+    try:
+        return unquote(urlsplit(uri).path)
+    except ValueError as error:
+        raise UsageError(f"{uri[:200]!r} is not the URI of a file: {error}.") from error
