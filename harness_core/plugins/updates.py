@@ -26,7 +26,7 @@ def refreshed(catalog: Catalog, job: Job) -> list[tuple[Plugin, str | None]]:
         return None
 
     sources = (record_or_blank(plugin).source for plugin in plugins)
-    names = (source and source.address.partition("@")[2] for source in sources)
+    names = (source.address.partition("@")[2] if source else "" for source in sources)
     return [(one, failure_of(fallback_id(name)) if name else None) for one, name in zip(plugins, names, strict=True)]
 
 

@@ -295,3 +295,10 @@ def test_a_slip_in_json_is_placed_by_its_line(home):
         claude(home, files={"hooks/hooks.json": '{\r\n"é": 1,\r\n"hooks": {,}\r\n}', "agents/a.md": "A."})
     )
     assert any("hooks/hooks.json" in problem and "(line 3)" in problem for problem in plugin.problems)
+
+
+def test_a_plugin_is_left_out_until_its_required_option_is_set(home):
+    options = {"team": {"type": "string", "required": True}}
+    plugin = home.activate(claude(home, files={"skills/pdf/SKILL.md": page("pdf")}, userConfig=options))
+    assert "required setting team" in str(plugin.obstacle)
+    assert home.harness.plugins.configure(plugin.id, {"team": "blue"}).obstacle is None

@@ -4,7 +4,8 @@ import pytest
 from bundles import page, write
 from packages import blocking, commit
 
-from harness_core.errors import Refused
+from harness_core.errors import Refused, StorageError
+from harness_core.plugins.tree import RECORD
 
 
 def publish(home, version, **entry):
@@ -62,3 +63,25 @@ def test_a_withdrawn_version_does_not_install(home, withdrawn):
     home.harness.marketplaces.add(publish(home, "1.0", withdrawn=withdrawn))
     with pytest.raises(Refused, match="was withdrawn"):
         home.harness.plugins.install("acme-guard@shop")
+
+
+def test_a_damaged_record_stops_no_other_plugin_and_an_update_from_a_source_mends_it(home):
+    plugins = home.harness.plugins
+    home.harness.marketplaces.add(publish(home, "1.0", withdrawn=["0.9"]))
+    plugins.install("acme-guard@shop"), home.load(source := home.project("a", ""))
+    (record := home.state / "installed/a" / RECORD).write_text("{")
+    publish(home, "1.1")
+    assert home.run().status == "done"
+    assert [(one.latest, str(record) in str(one.error)) for one in plugins.outdated()] == [(None, True), ("1.1", False)]
+    assert [one.changed for one in plugins.update_all()] == [False, True]
+    plugins.update("a", source)
+    assert plugins.outdated() == []
+
+
+def test_withdrawals_that_cannot_be_read_refuse_an_install_and_stop_no_listing(home):
+    home.harness.marketplaces.add(publish(home, "1.0", withdrawn=["1.0"]))
+    home.harness.plugins.install(home.project("a", ""))
+    (home.state / "withdrawn.json").write_text("{")
+    with pytest.raises(StorageError, match=r"withdrawn\.json"):
+        home.harness.plugins.install("acme-guard@shop")
+    assert home.harness.plugins.show("a").withdrawn is None

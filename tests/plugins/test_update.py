@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import subprocess
@@ -5,10 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from packages import commit, needing, tool
+from packages import blocking, commit, needing, tool
 from packaging.tags import sys_tags
 
-from harness_core.errors import Conflict, PluginError
+from harness_core.errors import Conflict, PluginError, StorageError
 from harness_core.plugins import tree
 from harness_core.plugins.registry import PluginRegistry
 from harness_core.ports.secrets import SecretStore
@@ -242,3 +243,20 @@ def test_null_restores_a_settings_default_and_deletes_a_secret(home):
     home.harness.plugins.configure("p", {"n": 2, "key": "hidden-value"})
     settings = home.harness.plugins.configure("p", {"n": None, "key": None}).settings
     assert (settings["n"].value, home.part(SecretStore).get("plugin:p/key")) == (1, None)
+
+
+def test_an_update_that_cannot_be_undone_at_once_keeps_the_installed_copy(home, monkeypatch):
+    before = home.load(blocking(home))
+    blocking(home, "2.0")
+    rename = os.rename
+
+    def full(source, target):
+        if Path(target).parent.name == "installed":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="No space"):
+        patch.setattr(os, "rename", full)
+        home.harness.plugins.update(before.id)
+    home.reopen()
+    assert home.harness.plugins.show(before.id).hash == before.hash
