@@ -242,3 +242,16 @@ def test_no_strangers_tool_speaks_as_the_person(home):
     home.run(call("ask_user"), "Done.", allow=["*"])
     assert "Tea." not in home.results()[0]
     assert any("would pass as your word" in event.data.get("message", "") for event in home.events)
+
+
+def test_accepting_again_after_a_crash_makes_no_change_twice(home, read_page):
+    home.harness.wiki.save("library/deploys", "Deploys go out.")
+    quote, code = "Deploys go out on Fridays", [{"path": "__init__.py", "content": "X = 1"}]
+    edit = call("wiki_write", path="library/deploys", old="go out", new="go out on Fridays", quote=quote)
+    home.run(read_page, edit, call("plugin_propose", name="tips", description="Tips.", files=code), "Done.")
+    files = {path: path.read_bytes() for path in home.data.glob("inbox/*.json")}
+    for path, content in files.items():
+        first = home.harness.inbox.accept(path.stem)
+        path.write_bytes(content)
+        assert home.harness.inbox.accept(path.stem) == first
+    assert (len(files), home.harness.wiki.get("library/deploys").body) == (2, f"{quote}.")

@@ -11,6 +11,7 @@ from harness_core import Harness
 from harness_core.errors import Conflict, NotFound, Refused, StorageError, UsageError
 from harness_core.features.wiki import store
 from harness_core.features.wiki.paths import page_path
+from harness_core.storage.files import storing
 from harness_core.testing.script import call
 from support import wait_until_settled
 
@@ -267,3 +268,23 @@ def test_a_save_that_cannot_read_the_old_text_is_not_taken_for_done(home, monkey
     monkeypatch.setattr(f"harness_core.storage.{opener}.regular", failing_once_logged)
     with pytest.raises(StorageError, match="Too many open files"):
         home.harness.wiki.save("a", "new")
+
+
+@pytest.mark.parametrize("code", [errno.EIO, errno.ENOSPC])
+def test_a_correction_that_fails_half_way_leaves_one_fact_current(home, monkeypatch, code):
+    memory, write = home.harness.memory, store.write_atomic
+    old = memory.save("The kettle is blue")
+
+    def failing(path, content, **options):
+        with storing(path):
+            if str(path).endswith(old.path):
+                raise OSError(code, os.strerror(code))
+        write(path, content, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "write_atomic", failing)
+        with pytest.raises(StorageError):
+            memory.save("The kettle is red", old.path)
+        assert [fact.text for fact in memory.list()] == [old.text]
+    memory.save("The kettle is red", old.path)
+    assert [fact.text for fact in memory.list()] == ["The kettle is red"]
