@@ -4,14 +4,18 @@ import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+
+from blake3 import blake3
 
 from harness_core.agent.catalog import SessionFile
 from harness_core.agent.runs import Runs
 from harness_core.errors import StorageError
 from harness_core.features.wiki.paths import pages_in
 from harness_core.features.wiki.store import PageStore
-from harness_core.search.terms import key_terms, phrase, term_set, terms, words
+from harness_core.search.terms import key_terms, phrase, terms, words
 from harness_core.storage.document import load
 from harness_core.storage.roots import Roots
 
@@ -22,9 +26,11 @@ _DISTINCT = 3
 _CODE = re.compile(r"(?=.*\d).{6,}")
 """A word such as a password or an account's number, which counts by itself."""
 
-_LINE_END = re.compile(r'\n|\\n|(?<!\\)"')
+_LINE_END = re.compile(rb'\n|\\n|"(?<!\\")')
 """In Markdown or JSON, so that neither the keys nor the other values of a record count as a line's words."""
-_ESCAPE = re.compile(r"\\[nrt]")
+_ESCAPE = re.compile(rb"\\[nrt]")
+_SPACED = bytes(byte if byte > 127 or chr(byte).isalnum() or byte in b"+#" else 32 for byte in range(256))
+"""Makes a space of each byte that no word has."""
 
 
 class Mentions:
@@ -35,6 +41,9 @@ class Mentions:
         lines = {line for text in texts for line in text.splitlines() if len(key_terms(line)) >= _DISTINCT}
         self._keys = [keys for text in texts | lines if (keys := set(key_terms(text) or terms(text)))]
         self._keys += [{key} for keys in self._keys for key in keys if _CODE.fullmatch(key)]
+        wanted = frozenset[str]().union(*self._keys)
+        # Stemming is slow, and all the files together have few distinct words.
+        self._keys_in = lru_cache(1 << 16)(lambda word: wanted.intersection(terms(word.decode(errors="replace"))))
         self._quotations = [phrase(text) for text in texts if len(words(text)) >= _DISTINCT]
         self._names = [name.encode() for name in names]
 
@@ -42,24 +51,22 @@ class Mentions:
         """Whether one of the names is there, or one of the longer texts word for word."""
         if any(name in content for name in self._names):
             return True
-        spaced = phrase(_ESCAPE.sub(" ", content.decode(errors="replace")))
+        spaced = phrase(_ESCAPE.sub(b" ", content).decode(errors="replace"))
         return any(quotation in spaced for quotation in self._quotations)
 
     def are_in(self, file: Path) -> bool:
-        with suppress(OSError):
-            return file.is_file() and self.are_said_in(file.read_bytes())
-        return False
+        return self.are_said_in(_content(file))
 
     def are_said_in(self, content: bytes) -> bool:
         """Whether a line says much the same, or a text is quoted."""
-        text = content.decode(errors="replace")
         return any(name in content for name in self._names) or (
-            self._are_among(text) and (any(map(self._are_among, _LINE_END.split(text))) or self.are_quoted_in(content))
+            self._are_among(content)
+            and (any(map(self._are_among, set(_LINE_END.split(content)))) or self.are_quoted_in(content))
         )
 
-    def _are_among(self, text: str) -> bool:
-        found = term_set(_ESCAPE.sub(" ", text))
-        return any(len(keys & found) >= math.ceil(len(keys) * _SHARE) for keys in self._keys)
+    def _are_among(self, content: bytes) -> bool:
+        found = set[str]().union(*map(self._keys_in, set(_ESCAPE.sub(b" ", content).translate(_SPACED).split())))
+        return bool(found) and any(len(keys & found) >= math.ceil(len(keys) * _SHARE) for keys in self._keys)
 
 
 def sessions_with(roots: Roots, mentions: Mentions, sources: set[str]) -> list[str]:
@@ -79,6 +86,18 @@ def sessions_with(roots: Roots, mentions: Mentions, sources: set[str]) -> list[s
 
 
 def pages_with(store: PageStore, mentions: Mentions) -> list[str]:
-    texts = ((one.path, one.text or "") for one in store.revisions.all())
-    past = {path for path, text in texts if mentions.are_said_in(text.encode(errors="replace"))}
-    return sorted(past.union(path for path, _ in pages_in(str(store.root)) if mentions.are_in(store.root / path)))
+    found, seen = set(), set()
+    past = ((one.path, (one.text or "").encode(errors="replace")) for one in store.revisions.all())
+    present = ((path, _content(store.root / path)) for path, _ in pages_in(str(store.root)))
+    for path, content in chain(past, present):
+        version = path, blake3(content).digest()  # a page is mostly the same as its last revision
+        if path not in found and version not in seen and mentions.are_said_in(content):
+            found.add(path)
+        seen.add(version)
+    return sorted(found)
+
+
+def _content(file: Path) -> bytes:
+    with suppress(OSError):
+        return file.read_bytes() if file.is_file() else b""
+    return b""

@@ -134,3 +134,10 @@ def test_a_fork_that_fails_leaves_no_session(home, monkeypatch):
         home.harness.sessions.fork("s")
     assert [session.id for session in home.harness.sessions.list()] == ["s"]
     assert [path.parent.name for path in home.data.glob("sessions/*/*.jsonl") if path.parent.name != "s"] == []
+
+
+@pytest.mark.parametrize("query", ["cafe", "CAFE\u0301", "strasse"])
+def test_a_search_minds_neither_case_nor_accents(home, query):
+    home.run("ß" * 200 + " The Café in the Straße. " + "x" * 200, session_id="s")
+    [match] = home.harness.sessions.search(query)
+    assert "The Café in the Straße." in match.excerpt
