@@ -14,6 +14,7 @@ from acp import schema
 from packages import FOLLOWING, blocking
 
 from fault_server import FaultServer
+from harness_core.errors import UsageError
 from harness_core.server.acp.content import Block, Resource, prompt_of
 from harness_core.testing.script import call
 from support import HARNESS
@@ -396,3 +397,10 @@ async def test_an_editor_with_no_forms_is_told_of_the_question_that_it_cannot_sh
     async with editing() as editor:
         await editor.say(await opened(editor, home), "go")
     assert "p asks: Which branch?" in editor.said() and "unanswered" in editor.said()
+
+
+def test_a_file_uri_is_checked_however_it_is_written():
+    with pytest.raises(UsageError, match="is not the URI of a file"):
+        prompt_of([Block("resource_link", uri="file://[a/b")])
+    secret = Block("resource", resource=Resource("FILE:///app/.env", "KEY=1"))
+    assert "KEY" not in prompt_of([secret], {"/app/.env": "read(.env)"}.get).text
