@@ -10,8 +10,9 @@ from harness_core.agent.prompt.library import Library
 from harness_core.agent.prompt.sections import Launch, Section, joined
 from harness_core.agent.prompt.system import ContextFile, views
 from harness_core.agent.request import TurnRequest, caller_in, working_folder
+from harness_core.agent.tools.pipeline import ToolRouter
 from harness_core.agent.tools.rules import Rule
-from harness_core.agent.tools.tool import ApplicationTools, offered, tool_name
+from harness_core.agent.tools.tool import ApplicationTools, Tool, offered, tool_name
 from harness_core.agent.turn import tools_for
 from harness_core.errors import PluginError
 from harness_core.host.active import ActivePlugins
@@ -47,11 +48,19 @@ class Preview:
 
     @cached_property
     def tools(self) -> list[ToolSchema]:
+        return [tool.schema for tool in self._router_and_tools[1].values() if tool.offered]
+
+    @property
+    def routed_names(self) -> list[str]:
+        """What rules may call the tools that are reached through others, such as a connected app's."""
+        return list(self._router_and_tools[0].names())
+
+    @cached_property
+    def _router_and_tools(self) -> tuple[ToolRouter, dict[str, Tool]]:
         caller, cwd = self._context.caller, self._context.cwd
         assert cwd
         request = TurnRequest(prompt=Prompt(""), session_id="", cwd=cwd, caller=caller)
-        _, tools = tools_for(self._features, request, Session("", str(cwd), caller), self._context, self.active)
-        return [tool.schema for tool in tools.values() if tool.offered]
+        return tools_for(self._features, request, Session("", str(cwd), caller), self._context, self.active)
 
     def check_names(self, tools: Sequence[str], rules: Iterable[Rule]) -> None:
         """Raise what a turn would for a tool that it lacks, unless a plugin that has never been loaded may have it."""
@@ -59,7 +68,7 @@ class Preview:
             offered(self.active, tools, (), bare=False)
             qualified = [tool_name(loaded.plugin, info).qualified for loaded, info in self.active.tools.values()]
             for rule in rules:
-                rule.check_name([*self.active.tools, *qualified])
+                rule.check_name([*self.active.tools, *qualified, *self.routed_names])
 
     def prompt(self, launch: Launch) -> ContextFile:
         """The prompt of a new session, less the sections that only a third party's code can give."""

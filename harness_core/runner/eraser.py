@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from harness_core.agent.catalog import SessionCatalog, SessionFile
 from harness_core.agent.forgetting import Forgotten, digest_of
 from harness_core.agent.runs import Runs
+from harness_core.agent.user_records import UserRecords
 from harness_core.api.harness import Harness
 from harness_core.runner.database import Claim, Database
 from harness_core.runner.users import Users
@@ -41,10 +42,13 @@ class Eraser:
     `shares` is whether other runners use the same workspaces.
     """
 
-    def __init__(self, database: Database, harness: Harness, catalog: SessionCatalog, shares: bool) -> None:
+    def __init__(
+        self, database: Database, harness: Harness, catalog: SessionCatalog, user_records: UserRecords, shares: bool
+    ) -> None:
         self._database = database
         self._harness = harness
         self._catalog = catalog
+        self._user_records = user_records
         self._shared_workspaces = shares
         self._progress = Document(harness.roots.state / "forgotten.json", _Progress)
         self._erasing = threading.Lock()
@@ -104,7 +108,7 @@ class Eraser:
             except Exception as error:
                 failure = error
         if users.times:
-            self._harness.users.erase_rest(users)
+            self._user_records.erase(users)
         if failure:
             raise failure
 

@@ -65,6 +65,13 @@ def test_the_harness_works_without_features_and_those_that_need_them(home, witho
     assert "green tea" not in home.stored_text()
 
 
+def test_no_face_uses_a_feature_without_asking_whether_it_is_there():
+    groups = "|".join(file.parent.name for file in PACKAGE.glob("features/*/methods.py"))
+    for file in (file for face in ("cli", "runner", "server", "terminal") for file in (PACKAGE / face).rglob("*.py")):
+        for group in re.findall(rf"harness\.({groups})\.", source := file.read_text()):
+            assert re.search(rf'"{group}" (not )?in groups', source), file
+
+
 def test_the_terminal_and_an_editor_need_no_feature(home, without):
     harness = without(FEATURES)
     assert printed(harness, "approvals", "allow", "read")

@@ -5,10 +5,12 @@ import threading
 import time
 from collections import Counter
 
+import psycopg
 import pytest
 
 from harness_core.ports.policy import DefaultPolicy
 from harness_core.ports.workspaces import ScratchWorkspaces
+from harness_core.runner import Database
 from harness_core.runner.attempts import MAX_ATTEMPTS
 from harness_core.runner.jobs import Jobs
 from hookspecs import ToolMessage, UserMessage, hookimpl
@@ -293,3 +295,27 @@ def test_three_runners_finish_every_turn_while_they_are_killed_and_the_database_
         heard = [one["content"] for one in request["messages"] if str(one.get("content")).startswith("$ ")]
         assert heard == prompts[heard[0].split()[2]][: len(heard)]
     print(f"{len(turns)} turns, {sum(turn.attempts > 1 for turn in turns)} taken over, {len(ran)} calls made")
+
+
+@pytest.mark.parametrize(
+    ("function", "part", "error"),
+    [
+        ("harness_append", "Heard", psycopg.errors.QueryCanceled),
+        ("harness_put_parts", "Heard: go", psycopg.errors.InsufficientPrivilege),
+        ("harness_keep_files", "", psycopg.errors.InsufficientPrivilege),
+    ],
+)
+def test_a_statement_that_fails_loses_no_answer(fleet, monkeypatch, function, part, error):
+    once, failed = Database._once, []
+
+    def failing(self, query, values):
+        if function in query and part in str(values) and not (part and failed):
+            failed.append(query)
+            raise error("It failed.")
+        return once(self, query, values)
+
+    monkeypatch.setattr(Database, "_once", failing)
+    fleet.thread()
+    turn = fleet.run("go", session_id="s")
+    assert failed and (turn.status, turn.answer) == ("done", "Heard: go")
+    assert fleet.client.transcripts.get_parts("s")[-1].content == "Heard: go"

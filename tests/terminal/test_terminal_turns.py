@@ -266,7 +266,13 @@ def test_strangers_text_sends_no_control_sequences(home, start):
 
 @pytest.mark.parametrize(
     ("option", "told"),
-    [("--deny=bash(", "bash("), ("--dir=missing", "missing"), ("--plugin=missing", "missing"), ("--timeout=-1", "positive"), ("--tools=raed", "'read'")],
+    [
+        ("--deny=bash(", "bash("),
+        ("--dir=missing", "missing"),
+        ("--plugin=missing", "missing"),
+        ("--timeout=-1", "positive"),
+        ("--tools=raed", "'read'"),
+    ],
 )
 def test_an_option_that_would_stop_every_turn_is_refused_at_the_start(home, start, option, told):
     assert start(option, ready=told).ended() != 0

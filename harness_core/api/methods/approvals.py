@@ -8,6 +8,7 @@ from harness_core.agent.tools.approvals import Approval, Approvals, RuleEffect
 from harness_core.agent.tools.deny_rules import DenyRules, repository_rules
 from harness_core.agent.tools.rules import Rule, ToolName
 from harness_core.agent.tools.tool import known_tools
+from harness_core.api.container import Container
 from harness_core.api.table import method
 from harness_core.denials import Denials
 from harness_core.errors import NotFound
@@ -18,9 +19,10 @@ _Approvals = list[Approval]
 
 
 class ApprovalsMethods:
-    def __init__(self, host: PluginHost, approvals: Approvals) -> None:
+    def __init__(self, host: PluginHost, approvals: Approvals, container: Container) -> None:
         self._host = host
         self._approvals = approvals
+        self._container = container
 
     @method
     def add(
@@ -64,9 +66,12 @@ class ApprovalsMethods:
         of_repository = repository_rules(Path(session.cwd)).deny
         return DenyRules([*map(Rule.parse, deny), *self._approvals.denying(session), *of_repository], session.cwd, None)
 
-    def is_idle(self, rule: str, apps: Sequence[str]) -> bool:
-        """Whether a rule names no tool of a plugin here, and none of these connected apps."""
-        return Rule.parse(rule).is_idle([*_names(known_tools(self._host)), *(f"mcp__{name}" for name in apps)])
+    def is_idle(self, rule: str, agent_id: str | None = None, project_id: str | None = None) -> bool:
+        """Whether a rule names no tool of a plugin here, and none of an app that this caller has."""
+        from harness_core.agent.preview import Previews  # no other method here needs the agent
+
+        routed = self._container.get(Previews).for_method(None, agent_id, project_id).routed_names
+        return Rule.parse(rule).is_idle([*_names(known_tools(self._host)), *routed])
 
 
 def _names(tools: Collection[ToolName]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from harness_core.api.discovery import groups
 from harness_core.command_kit.derived import MethodGroup, RendererDecorator
 from harness_core.command_kit.options import Argument, Option, resolve_project
 from harness_core.command_kit.output import Output, Table, warn
@@ -37,8 +36,7 @@ def list_(approvals: list[Approval]) -> Output:
 
 
 def _warn_if_idle(approval: Approval, harness: Harness) -> None:
-    apps = harness.apps.list() if "apps" in groups() else ()
-    if harness.approvals.is_idle(approval.rule, [app.name for app in apps]):
+    if harness.approvals.is_idle(approval.rule, approval.agent_id, approval.project_id):
         warn("No plugin or app here has that tool, so the rule does nothing yet. Run: harness plugins list")
 
 

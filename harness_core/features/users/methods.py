@@ -6,23 +6,21 @@ from typing import Any
 from harness_core.agent.catalog import SessionCatalog
 from harness_core.agent.deltas import unpacked
 from harness_core.agent.forgetting import Forgetting, Forgotten
-from harness_core.agent.record import RunFile, run_cache
+from harness_core.agent.record import RunFile
 from harness_core.agent.request import check_user_id
 from harness_core.agent.runs import Runs
 from harness_core.agent.sessions import Sessions
 from harness_core.agent.tools.approvals import Approvals
+from harness_core.agent.user_records import UserRecords
 from harness_core.api.methods.questions import QuestionsMethods
 from harness_core.api.methods.sessions import SessionsMethods
 from harness_core.api.table import method, to_json
 from harness_core.host.ctx_services import PluginStates
-from harness_core.host.events import EventBus
 from harness_core.host.features import FeatureHooks
-from harness_core.host.shell import caches_of
 from harness_core.ports.conversations import ConversationStore
 from harness_core.ports.transcripts import TranscriptStore
 from harness_core.storage.document import find
-from harness_core.storage.files import remove_files, remove_tree, stamp, storing, strict_glob
-from harness_core.storage.names import iso_time
+from harness_core.storage.files import storing, strict_glob
 from harness_core.storage.roots import Roots
 from hookspecs.frozen import Frozen
 from hookspecs.text import decoded
@@ -51,7 +49,7 @@ class UsersMethods:
         transcripts: TranscriptStore,
         approvals: Approvals,
         forgetting: Forgetting,
-        events: EventBus,
+        records: UserRecords,
         features: FeatureHooks,
     ) -> None:
         self._roots = roots
@@ -64,7 +62,7 @@ class UsersMethods:
         self._transcripts = transcripts
         self._approvals = approvals
         self._forgetting = forgetting
-        self._events = events
+        self._records = records
         self._features = features
 
     @method
@@ -102,30 +100,9 @@ class UsersMethods:
         written = set(self._forgetting.erase_loose_runs(ended))
         for id in sessions:
             written.update(self._sessions.erase(id, keep_stores=self._catalog.is_anothers(id, user_id)).pages)
-        pages = self.erase_rest(Forgotten.wholly(user_id))
+        pages = self._records.erase(Forgotten.wholly(user_id))
         self._features.user_forgotten(user_id=user_id)
         return ForgottenUser(sessions, [run.id for run in runs], pages, sorted(written.difference(pages)))
-
-    def erase_rest(self, users: Forgotten) -> list[str]:
-        """Delete what the two roots hold of users whose sessions are gone. The result is the pages that went."""
-        theirs = (run for run in self._runs.listed() if run.status != "running" and users.covers(run.caller.user_id))
-        ended = {run.id for run in theirs if users.covers(run.caller.user_id, self._stored_at(run))}
-        pruned = {run.run_id for run in self._runs.pruned() if users.covers(run.user_id)}
-        self._forgetting.erase_loose_runs(ended | pruned)
-        self._approvals.remove(lambda approval: users.covers(approval.user_id, approval.created_at))
-        pages = [page for some in self._features.forget_users(users=users) for page in some]
-        self._events.erase(users.covers_json, lambda page: page)
-        remove_files(run_cache(self._roots))  # it lists even a run that was killed before it had a record
-        for cache in caches_of(self._roots, users.covers_name):
-            remove_tree(cache)
-        self._features.runs_forgotten()
-        return pages
-
-    def _stored_at(self, run: RunFile) -> str:
-        """When a run was stored. An imported one has its conversation's time, so its file must say."""
-        if run.session_id or not (file := stamp(self._roots.run_folder(run.id) / "run.json")):
-            return run.started_at
-        return iso_time(file[2] / 1e9)
 
     def _sessions_of(self, user_id: str, runs: list[RunFile]) -> list[str]:
         """A user's sessions. A run still says whose its session is when the session's own file is damaged or gone."""

@@ -93,8 +93,10 @@ def test_a_guard_for_a_misspelt_tool_makes_that_tool_ask(home, tools, asks):
 
 def test_saving_a_rule_for_no_tool_says_so(home):
     assert "does nothing yet" in home.cli("approvals", "deny", "web").stderr
-    assert not home.harness.approvals.is_idle("mcp__shop__any", ["shop"])
-    assert not home.harness.approvals.is_idle("update_tasks", [])
+    assert home.harness.approvals.is_idle("mcp__shop__any")
+    home.harness.apps.add("shop", command=["true"])
+    assert not home.harness.approvals.is_idle("mcp__shop__any")
+    assert not home.harness.approvals.is_idle("update_tasks")
 
 
 def test_a_tools_subject_must_be_one_of_its_arguments(home):
