@@ -44,8 +44,8 @@ class Hooks:
 class Context[Deps = Any]:
     """Any hook, tool or command gets this by taking an argument named `ctx`. It lasts for that one call.
 
-    Its methods are plain functions, in an `async def` too. Those from `session` on need `[permissions] session`.
-    With it, a thread may keep `ctx` while the session is open, for all but questions, `call`, `run` and `hooks`.
+    Its methods are never awaited. `session` and the members after it need `[permissions] session`. With that, a thread
+    may keep `ctx` while the session is open, though it cannot ask questions or use `call`, `run` or `hooks`.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Context[Deps = Any]:
         self.usage = facts.usage
         """What the turn has consumed so far, with all its child turns."""
         self.deps = cast("Deps", deps)
-        """The `deps` of `sessions.run`, typed as `Context[Deps]`. It is None but in the application's own code."""
+        """The `deps` of `sessions.run`, typed as `Context[Deps]`. Only the application's own code gets it."""
         self._data_dir = data_dir
         self._cwd = facts.cwd
         self._ask = ask
@@ -185,7 +185,7 @@ class Context[Deps = Any]:
         self._ask("send", {"text": text, "images": msgspec.to_builtins(images), "deliver": deliver})
 
     def set_tools(self, names: Sequence[str] | None) -> None:
-        """While the session is open, offer only these of the turn's tools, to children too. None takes that back."""
+        """While the session is open, offer only these tools, in child turns too. None offers all again."""
         self._ask("set_tools", {"names": names if names is None or isinstance(names, str) else list(names)})
 
     def set_model(self, model: str) -> None:
@@ -217,7 +217,7 @@ class Context[Deps = Any]:
         self._ask("end_turn", {"answer": answer})
 
     def quit(self) -> None:
-        """Ask the terminal to exit once the running turn is over. Other faces get the event `quit.requested`."""
+        """Ask the terminal to exit once the running turn is over. An application gets the event `quit.requested`."""
         self._ask("quit", {})
 
     def _question(self, kind: str, title: str, **fields: Any) -> str | None:

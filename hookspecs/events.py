@@ -38,7 +38,7 @@ class MemoryBlockChanged(Event, frozen=True):
 
 
 class WikiPageSaved(Event, frozen=True):
-    """Any other write to the Wiki, a fact's end included. `body` is None for a page that was deleted."""
+    """Any other write to the Wiki, such as a fact being superseded. `body` is None for a page that was deleted."""
 
     name = "wiki.page.saved"
     path: str

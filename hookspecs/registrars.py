@@ -1,4 +1,9 @@
-"""The `register` argument of each registration hook. Any function given to one may take `ctx`, and be `async def`."""
+"""The `register` argument of each registration hook.
+
+These hooks fire when the plugin loads, and if one fails the plugin does not load. Call `register` once for each thing
+that you add. What is registered is cached until the plugin's code or settings change, so it should depend on nothing
+else. Any function that you register may take `ctx`, and be `async def`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
@@ -30,22 +35,21 @@ class RegisterTool(Protocol):
         """Offer a function to the model. It returns text, a `ToolResult`, or any value that has a JSON form.
 
         The name, description and schema come from the function unless given; describe a parameter in the
-        docstring or with `Annotated[str, "…"]`. Arguments and results may be dataclasses, TypedDicts and Pydantic
-        models. A constraint is enforced, or the tool is refused.
+        docstring or with `Annotated[str, "…"]`. A later hook or command may call `register` again, to add a tool
+        for that session's next turns.
 
         `timeout` is in seconds, ten minutes by default. `subject` is the argument that the pattern of a rule
         `TOOL(PATTERN)` is matched on, by default the first one. Neighbouring calls to `concurrent` tools run side by
         side.
 
         `effect` tells the gate what a tool of the harness or the application does: its subject is a path for "read"
-        and "write" and a shell command for "execute". A third-party tool asks whatever it declares.
+        and "write" and a shell command for "execute". A third-party tool needs approval in any case.
 
-        Of a result longer than `max_result` characters (1,000 to 200,000), the model gets both ends and the path of the
-        whole. It is cut after the `tool_result` hooks, so what is kept is redacted.
-        A result that starts with the text `keep` outlasts compaction: of those with the same first line, the latest.
+        If a result is longer than `max_result` characters (1,000 to 200,000) after the `tool_result` hooks, the model
+        gets both ends and the path of a file with all of it. A result that starts with the text given as `keep`
+        survives compaction, unless a later one has the same first line.
 
-        With `replaces`, it stands in for the built-in tool of its name. That is shown when trusting, and makes the
-        plugin a guard. Hooks and deny rules for the built-in tool hold for it, and allow rules do not.
+        With `replaces`, it stands in for the built-in tool of its name, and the plugin becomes a guard.
 
         Two options are only for the harness and the application. `available()` is asked as each turn starts, and if it
         says no the tool is not offered. `preview` takes the tool's arguments, changes nothing, and gives the hunks of

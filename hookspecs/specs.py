@@ -1,11 +1,12 @@
 """Every hook that a plugin can implement.
 
-A hook takes any of the arguments listed for it, by name, and may be `async def`. Each may also take `ctx`; plugins that
-run inside the host may take `host`. Where a hook may rewrite its argument, a change in place counts as a rewrite.
+A hook takes any of the arguments listed for it, by name, and may be `async def`. Each may also take `ctx`, and an
+application's own may take `host`. Rewrites chain: a hook sees its argument as the previous hook left it, and a change
+in place counts as a rewrite.
 
 A hook *fails* when it raises, returns something that is not listed for it, runs past its time limit (30 seconds unless
-`hook_timeout` says otherwise) or its process dies. Where a failure refuses or withholds, the plugin is a *guard*: a
-turn does not start without it. `@hookimpl(on_error="continue")` opts out of both.
+`hook_timeout` says otherwise) or its process dies. If a hook's failure refuses or withholds something, its plugin is a
+*guard*, and no turn starts without it.
 """
 
 from hookspecs.context import Context
@@ -27,12 +28,7 @@ EVENT_HOOKS = ("memory_saved", "memory_block_changed", "wiki_page_saved", "histo
 
 @hookspec
 def register_tools(register: RegisterTool, ctx: Context) -> None:
-    """Fires when the plugin loads. Call `register` for each tool.
-
-    What is registered is remembered until the plugin's code or settings change, so it should depend on nothing else.
-    A plugin may keep `register` and call it in a later hook or command, for that session's next turns.
-    On failure the plugin does not load.
-    """
+    """Fires when the plugin loads. Call `register` for each tool. On failure the plugin does not load."""
 
 
 @hookspec
@@ -57,7 +53,7 @@ def register_hooks(register: RegisterHook, ctx: Context) -> None:
 
 @hookspec
 def session_started(session: Session, ctx: Context, host: Host) -> AddContext | None:
-    """Fires before a plugin's first turn in a session, new or resumed, and in any worker that replaces its own.
+    """Fires before a plugin's first turn in a session, new or resumed, and again if its worker is replaced.
 
     May return `AddContext`. On failure the run goes on.
     """
@@ -65,7 +61,7 @@ def session_started(session: Session, ctx: Context, host: Host) -> AddContext | 
 
 @hookspec
 def user_prompt(prompt: Prompt, ctx: Context, host: Host) -> Prompt | AddContext | Deny | None:
-    """Fires before a prompt is stored or sent, and sees it as the hook before left it.
+    """Fires before a prompt is stored or sent.
 
     May return `prompt.replace(text=…)`, `AddContext`, or `Deny` to stop the run. On failure the prompt is refused.
     """
@@ -80,16 +76,16 @@ def turn_started(turn: Turn, ctx: Context, host: Host) -> AddContext | None:
 def model_request(request: Request, ctx: Context, host: Host) -> Request | AddContext | Stop | None:
     """Fires before each request to the model. May return `AddContext`, or `Stop` to end the run.
 
-    With `[permissions] conversation` it fires once all context is in, for compaction's and consolidation's requests
-    too, and sees the request as the hook before left it. With "write" it may return `request.replace(…)` of `system`,
-    `messages`, `tools`, `model` or `reasoning`, which changes that request and not the stored history.
+    With `[permissions] conversation` it sees the complete request, and fires for compaction and consolidation too.
+    With "write" it may return `request.replace(…)` of `system`, `messages`, `tools`, `model` or `reasoning`, which
+    changes that request and not the stored history.
     On failure the run goes on, but with "write" the request is not sent.
     """
 
 
 @hookspec
 def model_response(response: Response, ctx: Context, host: Host) -> Response | Deny | None:
-    """Fires for each whole reply before it is stored, and sees it as the hook before left it.
+    """Fires for each whole reply before it is stored.
 
     With `conversation = "write"` it may return `response.replace(text=…)`, or `Deny` to stop the run. While a guard
     has this hook, nothing of a reply is shown until it has passed.
@@ -107,7 +103,7 @@ def model_failed(failure: Failure, ctx: Context, host: Host) -> Retry | None:
 
 @hookspec
 def tool_call(call: ToolCall, ctx: Context, host: Host) -> ToolCall | Deny | None:
-    """Fires when the model calls a tool, and sees the call as the hook before left it, not yet checked.
+    """Fires when the model calls a tool, before the arguments are checked.
 
     May return `call.replace(args=…)` or `Deny`. On failure the call is refused.
     """
@@ -123,7 +119,7 @@ def tool_gate(call: ToolCall, ctx: Context, host: Host) -> Deny | Ask | None:
 
 @hookspec
 def tool_result(call: ToolCall, result: ToolResult, ctx: Context, host: Host) -> ToolResult | None:
-    """Fires before a result, error or refusal is stored, shown or sent, and sees it as the hook before left it.
+    """Fires before a result, error or refusal is stored, shown or sent.
 
     May return `result.replace(text=…)`. On failure the result is withheld.
     """

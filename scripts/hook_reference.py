@@ -28,7 +28,6 @@ def tool_result(result):
 Everything here is imported from `hookspecs`, which is typed, so your editor shows the type of each field and option."""
 
 KINDS = {
-    "Registration hooks": lambda name: name in specs.REGISTRATION_HOOKS,
     "Session hooks": lambda name: name not in specs.REGISTRATION_HOOKS + specs.EVENT_HOOKS,
     "Event hooks": lambda name: name in specs.EVENT_HOOKS,
 }
@@ -38,19 +37,28 @@ DATA = {"Results": [results], "Payloads": [payloads, messages], "Events": [event
 def blocks():
     yield from (HEAD, inspect.getdoc(specs).partition("\n\n")[2])
     yield from function("## `hookimpl`", nodes(markers, ast.FunctionDef)[-1], "@hookimpl", hidden=("function",))
+    yield from registration_hooks()
     for title, belongs in KINDS.items():
         yield f"## {title}"
         for node in nodes(specs, ast.FunctionDef):
             if belongs(node.name):
                 yield from function(f"### `{node.name}`", node, f"def {node.name}")
-    yield from ("## `register`", inspect.getdoc(registrars))
-    for node in nodes(registrars, ast.ClassDef):
-        yield from function(f"### `{node.name}`", node.body[0], "register")
     yield from ctx(nodes(context, ast.ClassDef)[-1])
     for title, modules in DATA.items():
         classes = [node for module in modules for node in nodes(module, ast.ClassDef) if node.name in hookspecs.__all__]
         yield f"## {title}"
         yield bullets((node.name + fields(node), doc(node)) for node in classes)
+
+
+def registration_hooks():
+    """Each is described by the `register` that it is given."""
+    yield from ("## Registration hooks", inspect.getdoc(registrars).partition("\n\n")[2])
+    calls = {node.name: node.body[0] for node in nodes(registrars, ast.ClassDef)}
+    for hook in nodes(specs, ast.FunctionDef):
+        if hook.name in specs.REGISTRATION_HOOKS:
+            register = hook.args.args[0]
+            heading = f"### `{hook.name}({ast.unparse(register)})`"
+            yield from function(heading, calls[ast.unparse(register.annotation)], "register")
 
 
 def function(heading, node, name, hidden=("self", "host", "ctx")):
