@@ -134,6 +134,9 @@ class Gate(Frozen, frozen=True):
 
             narrow = bool(named) or not (tool.info.effect == "none" or tool.owner.plugin.third_party)
             remedy = remedy_for(tool, subject if narrow else None, self.rules.allowing(tool.name), exact=bool(named))
+            may_hide = by_mode.may_hide if isinstance(by_mode, Permit) else own.opaque
+            if not why and may_hide and self._has_deny_rule(tool.name):
+                why = "It is too complex to check against the deny rules."
             refusal = self._futile(tool, own) or self._put_to_person(tool, call, why, remedy)
         # The person may have taken an hour.
         return refusal or self._unauthorized(call) or self._denied(tool, call, subjects)

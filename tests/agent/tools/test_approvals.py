@@ -87,7 +87,7 @@ def test_a_deny_rule_beats_every_approval_and_what_is_free(home):
 
 def test_with_a_deny_rule_an_opaque_command_goes_to_the_person(home):
     hidden = call("bash", command="a=tou; ${a}ch x")
-    assert is_denied(home, hidden, allow=["bash"], deny=["bash(touch *)"])
+    assert "too complex to check" in home.result_of(hidden, allow=["bash"], deny=["bash(touch *)"])
     assert not (home.work / "x").exists()
 
 
