@@ -48,7 +48,7 @@ def programs_not_run(output: str) -> list[Refusal]:
 
 def _refusal_of(path: str, word: str, line: str, bounds: Bounds) -> Refusal | None:
     """`word` is how the `line` spells the path. At its start, it is the name of the program that complains."""
-    if within(path, ["/dev", "/proc"]):
+    if path == "/" or within(path, ["/dev", "/proc"]):
         return None
     if not bounds.may_read(path) and os.path.exists(path):
         return Refusal("read", path)

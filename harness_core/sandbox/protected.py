@@ -21,14 +21,16 @@ from harness_core.worker.confine import git, settings
 from harness_core.worker.confine.bounds import holds, within
 from hookspecs.programs import SEARCH_PATHS, trusted_entries, trusted_modules
 
-_IN_A_PROJECT = " ".join([*sorted(settings.NAMES), "HEAD"])
+_OF_OTHER_REPOSITORIES = ".hg/hgrc .hg/hgrc-not-shared .hg/sharedpath .sl/config .jj/repo/config.toml"
+"""These name hooks and programs for Mercurial, Sapling and Jujutsu, which a shell's prompt may run at any time."""
+_IN_A_PROJECT = " ".join([*sorted(settings.NAMES), _OF_OTHER_REPOSITORIES, "HEAD"])
 """With a `HEAD`, git could be made to take the folder itself for a git folder, whose settings nobody has checked."""
 IN_A_GIT_FOLDER = ("config", "config.worktree", "commondir", "hooks", "objects/info/alternates")
 _IN_THE_HOME = """
     .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshrc .zshenv .zprofile .zlogin .zlogout
     .gitconfig .npmrc .vimrc .vim .emacs .emacs.d .tmux.conf .xprofile .xinitrc .pam_environment .claude.json .ssh
     .config .local/bin .local/lib .local/share/applications .local/share/systemd bin .cargo/bin .cargo/config.toml
-    Library/LaunchAgents
+    Library/LaunchAgents .hgrc .jjconfig.toml
 """
 _IMPORTED_AT_START = """
     sitecustomize usercustomize encodings _virtualenv _distutils_hack collections copyreg enum functools keyword

@@ -16,6 +16,7 @@ from harness_core.sandbox.credentials import (
     without_secret_variables,
 )
 from harness_core.sandbox.repositories import setting, values
+from harness_core.storage.names import new_id
 from harness_core.worker.confine.bounds import within
 
 CERTIFICATE_VARIABLES = (
@@ -40,6 +41,8 @@ _HOME_VARIABLES = """
 """
 _SETTINGS = {
     "GIT_CONFIG_GLOBAL": ("{config}/git/config", "~/.gitconfig"),
+    "HGRCPATH": ("~/.hgrc", "{config}/hg/hgrc"),
+    "JJ_CONFIG": ("~/.jjconfig.toml", "{config}/jj/config.toml"),
     "NPM_CONFIG_USERCONFIG": ("~/.npmrc",),
     "PIP_CONFIG_FILE": ("~/.pip/pip.conf", "{config}/pip/pip.conf"),
     "UV_CONFIG_FILE": ("{config}/uv/uv.toml",),
@@ -47,6 +50,8 @@ _SETTINGS = {
     "HATCH_CONFIG": ("{config}/hatch/config.toml",),
 }
 """For each tool, the variable that names another file of settings, and where the person's are."""
+_ALWAYS_COPIED = "HATCH_CONFIG", "JJ_CONFIG"
+"""These tools stop if they cannot write beside their settings."""
 _OTHER_SETTINGS = """
     .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pnpm/config.yaml .config/pypoetry/config.toml .gemrc
     .condarc .mambarc .m2/settings.xml
@@ -60,7 +65,7 @@ _CACHES = """
     GEM_HOME GEM_SPEC_CACHE BUNDLE_USER_HOME MIX_HOME HEX_HOME
 """
 """The variables that name where a tool writes. Each gets a folder of the sandbox's own."""
-_STAND_INS = {"XDG_CONFIG_HOME": "{config}", "XDG_DATA_HOME": "{data}", "WORKON_HOME": "{data}/virtualenvs"}
+_STAND_INS = {"XDG_DATA_HOME": "{data}", "WORKON_HOME": "{data}/virtualenvs"}
 """These get one only if a command can see nothing in the person's folder, since it would hide what is there."""
 _SWITCHES = {
     "npm_config_update_notifier": "false",  # or even `npm test` would ask for the registry
@@ -100,10 +105,11 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     """
     home = os.path.expanduser("~")
     xdg = {
-        "config": environment.get("XDG_CONFIG_HOME") or f"{home}/.config",
+        "config": os.path.normpath(environment.get("XDG_CONFIG_HOME") or f"{home}/.config"),
         "data": environment.get("XDG_DATA_HOME") or f"{home}/.local/share",
     }
-    files, cargo, conda, r, rocks = own = [cache / name for name in ("files", "cargo", "conda", "R", "luarocks")]
+    own = [cache / name for name in ("files", "config", "cargo", "conda", "R", "luarocks")]
+    files, config, cargo, conda, r, rocks = own
     for folder in (*own, copies):
         folder.mkdir(0o700, parents=True, exist_ok=True)
     settings = _Settings(copies, writable)
@@ -118,6 +124,9 @@ def prepare(environment: Mapping[str, str], writable: tuple[str, ...], cache: Pa
     folders = list(_safe([*in_home(), *filter(os.path.isabs, named)], writable))
     read = (*folders, *_safe(settings.read, writable), *places.programs(environment.get("PATH", os.defpath), writable))
 
+    if _is_out_of_sight(xdg["config"], writable):
+        _link_parts(xdg["config"], read, config)
+        variables["XDG_CONFIG_HOME"] = str(config)
     for name, default in _STAND_INS.items():
         if _is_out_of_sight(environment.get(name) or default.format(**xdg), (*read, *writable)):
             with suppress(FileExistsError):
@@ -155,6 +164,17 @@ def _is_out_of_sight(folder: str, readable: tuple[str, ...]) -> bool:
     spellings = os.path.normpath(folder), os.path.realpath(folder)
     is_partly_seen = any(within(path, spellings) and os.path.exists(path) for path in readable)
     return not (is_partly_seen or within(spellings[1], readable))
+
+
+def _link_parts(theirs: str, readable: Iterable[str], own: Path) -> None:
+    """Give the sandbox's own folder of settings a link to each entry of the person's in which something can be read."""
+    inside = (path.removeprefix(f"{theirs}/") for path in map(os.path.normpath, readable))
+    for name in {path.partition("/")[0] for path in inside if not os.path.isabs(path)}:
+        if os.path.realpath(own / name) != os.path.realpath(target := f"{theirs}/{name}"):
+            with suppress(OSError):
+                os.rename(own / name, own / f"{name}.{new_id()}")  # a command has made its own
+            with suppress(FileExistsError):
+                os.symlink(target, own / name)
 
 
 def _condas_links(theirs: str, own: Path) -> dict[str, str]:
@@ -199,7 +219,7 @@ class _Settings:
         for name, defaults in _SETTINGS.items():
             given = environment.get(name) or environment.get(name.lower())
             paths = [given] if given else [os.path.expanduser(path.format(config=config)) for path in defaults]
-            if copy := self._cleaned(paths, always=name == "HATCH_CONFIG"):  # hatch stops if it cannot make its own
+            if copy := self._cleaned(paths, always=name in _ALWAYS_COPIED):
                 variables |= {name: copy} | ({name.lower(): copy} if name.lower() in environment else {})
         return variables
 
@@ -213,7 +233,7 @@ class _Settings:
     def _cleaned(self, paths: list[str], *, always: bool = False) -> str | None:
         """The path of one copy of all of these, if any needs one."""
         texts = dict(self._texts(paths))
-        self.read += [path for path, text in texts.items() if text == places.text_of(path)]
+        self.read += [path for path, text in texts.items() if not always and text == places.text_of(path)]
         if not always and all(path in self.read for path in texts):
             return None
         copy = self._copies / f"{len(os.listdir(self._copies))}-{os.path.basename(paths[-1])}"

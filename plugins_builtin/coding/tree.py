@@ -17,6 +17,7 @@ from plugins_builtin.coding.git import GitCommand, empty_repository, top_of
 from plugins_builtin.coding.reading import is_notebook
 
 _GREP = ("grep", "--no-index", "--no-recurse-submodules", "--no-color", "-lazPe")
+_HISTORIES = {".git", ".hg", ".svn", ".jj", ".sl"}
 _FEW_FILES = 100
 """Up to this many, reading the files is faster than waiting for git."""
 _PATIENCE = 5
@@ -168,8 +169,8 @@ def _listing(folder: str) -> _Entries | None:
     files, folders, others, has_git = [], [], [], False
     try:
         for entry in os.scandir(folder):
-            if entry.name == ".git":
-                has_git = True
+            if entry.name in _HISTORIES:
+                has_git |= entry.name == ".git"
             elif entry.is_file(follow_symlinks=False):
                 files.append(entry.path)
             elif entry.is_dir(follow_symlinks=False):

@@ -161,6 +161,12 @@ def test_an_inner_repository_that_cannot_be_read_stops_no_command(home):
     assert home.result_of(call("bash", command="git branch --no-track x; echo ran"), mode="auto").endswith("ran\n")
 
 
+def test_no_hook_can_be_left_for_mercurial(home):
+    steps = "mkdir -p .hg/store new; echo x > .hg/hgrc; echo x > new/hgrc; mv .hg old; mv -T new .hg; ls .hg"
+    assert "Permission denied" in home.result_of(call("bash", command=steps), allow=["bash"])
+    assert not (home.work / ".hg/hgrc").exists()
+
+
 def test_no_hook_of_the_repository_can_be_left_in_a_worktree(box):
     box.git("init")
     box.git("commit", "--allow-empty", "-m", "First")

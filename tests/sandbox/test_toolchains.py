@@ -168,6 +168,14 @@ def test_tools_have_folders_of_their_own_unless_they_can_see_into_the_persons(bo
 
 
 @both
+def test_a_tool_can_save_its_settings_beside_those_of_the_person_that_it_reads(box):
+    put(box.home / ".config/git/ignore", "*.env\n")
+    box.git("init")
+    assert box("mkdir $XDG_CONFIG_HOME/new && git check-ignore a.env") == "a.env\n"
+    assert os.listdir(box.home / ".config") == ["git"]
+
+
+@both
 def test_git(box, registry):
     box.git("init", "source")
     box.git("-C", "source", "commit", "--allow-empty", "-m", "served")

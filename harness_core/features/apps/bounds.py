@@ -71,6 +71,9 @@ def bounds_of(roots: Roots, name: str, allowed: Permissions, context: CallContex
         record_reads=True,
     )
     own = {name: f"{tools.caches[0]}/{name.lower()}" for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME")}
+    for folder in own.values():
+        with suppress(FileExistsError):
+            os.mkdir(folder)
     return bounds, tools.variables | own | {"TMPDIR": tmp}
 
 

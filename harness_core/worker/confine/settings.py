@@ -7,7 +7,7 @@ from harness_core.worker.confine.bounds import within
 
 _NAMES = """
     .harness .agents .claude .codex .cursor .gemini .opencode .pi .windsurf .mcp.json opencode.json .crush.json
-    .vscode .idea .zed .devcontainer .nvim.lua .exrc .envrc .husky .githooks
+    opencode.jsonc crush.json .vscode .idea .zed .devcontainer .nvim.lua .nvimrc .exrc .envrc .husky .githooks
 """
 NAMES = frozenset(_NAMES.split())
 PACKAGES = frozenset(("node_modules", "site-packages"))
