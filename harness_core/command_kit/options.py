@@ -111,7 +111,7 @@ PROJECT = Option(
     "--project",
     metavar="ID",
     callback=resolve_project,
-    help="As in this project: an id, or a repository's path. [default: the repository here]",
+    help="The project: a repository's path, or your application's id for it. [default: the repository here]",
 )
 SCOPE = {
     "agent_id": Option("--agent", metavar="ID", help="Only for this agent."),
@@ -167,7 +167,9 @@ product_options = _together(
 turn_options = _together(
     MODEL.on("model"),
     click.option(
-        "--reasoning", metavar="LEVEL", help="How hard to think: none, minimal, low, medium, high, xhigh or max."
+        "--reasoning",
+        metavar="LEVEL",
+        help="How hard to think: none, minimal, low, medium, high, xhigh, max, or a number of tokens.",
     ),
     click.option(
         "--account",

@@ -78,8 +78,8 @@ class Selection:
         if self.eligibility.is_needed(plugin):
             raise self._no_guard(plugin.key, obstacle)
         self.left_out.append(plugin)
-        reason = obstacle.reason.rstrip(".")
-        self.notify(plugin.id, f"{plugin.id} is left out because it is {reason}. Run: {obstacle.fix}")
+        reason = obstacle.reason if obstacle.reason.endswith((".", "?")) else f"{obstacle.reason}."
+        self.notify(plugin.id, f"{plugin.id} is left out because it is {reason} Run: {obstacle.fix}")
 
     def _tell(self, message: str) -> None:
         self._context.emit(PluginNotice(message))

@@ -75,6 +75,6 @@ def test_an_unattended_turn_needs_a_word_on_each_guard(home):
     home.harness.plugins.detach("guard", Scope(unattended=True))
     assert home.run(unattended=True).status == "done"
     assert "one" not in home.offered()
-    home.harness.plugins.attach("p", Scope(unattended=True))
+    assert home.cli("plugins", "attach", "p", "--unattended").stdout == "Attached p for unattended turns.\n"
     home.run(unattended=True)
     assert "one" in home.offered()

@@ -64,7 +64,7 @@ def _outcome(done: str, plugin: PluginView) -> Iterator[str]:
 
         yield from review_text.file_changes(plugin.changes) if plugin.changes else ()
         yield from review_text.findings(plugin.findings, FEW_FINDINGS) if plugin.findings else ()
-    yield one_line(f"{done} {plugin.id}. It is {plugin_text.status(plugin)}")
+    yield one_line(f"{done} {plugin.id}. It is {plugin_text.status(plugin)}{'' if plugin.obstacle else '.'}")
     for problem in plugin.problems:
         warn(f"Problem: {one_line(problem)}")
 
@@ -296,7 +296,7 @@ def _permissions(assignments: tuple[str, ...], plugin_id: str) -> Permissions | 
 )
 def grant(plugin: PluginView) -> Output:
     """Let a plugin reach more than it declared."""
-    return _outcome("Granted that to", plugin)
+    return _outcome("Granted the permissions to", plugin)
 
 
 @command.method(
@@ -306,7 +306,7 @@ def grant(plugin: PluginView) -> Output:
 )
 def revoke(plugin: PluginView, permissions: Permissions | None) -> Output:
     """Take permissions away, granted or declared. With none named, take back all grants."""
-    return _outcome("Took back all grants from" if permissions is None else "Took that back from", plugin)
+    return _outcome("Took back all grants from" if permissions is None else "Took the permissions back from", plugin)
 
 
 # Switching
@@ -316,7 +316,7 @@ def _switch(name: str, help: str, **more: Any) -> RendererDecorator:
     return command.method(
         f"plugins.{name}",
         unattended=Option(is_flag=True, help="For turns with --unattended, on this device."),
-        help=f"{help}\n\nID is a plugin or PLUGIN:KIND:NAME. With no option, the scope is everywhere.",
+        help=f"{help}\n\nID is a plugin, or one part of it as PLUGIN:KIND:NAME. By default this applies everywhere.",
         example=(f"harness plugins {name} no-force-push", f"harness plugins {name} coding:tool:bash --project ."),
         **more,
     )
@@ -340,15 +340,16 @@ def _warn_of_silent_hooks(plugin: PluginView | None, id: str) -> None:
 
 @_switch(
     "attach",
-    "Switch a plugin or a contribution on.",
+    "Switch a plugin on.",
     before=lambda plugin: _must_load(plugin, "Attached"),
     after=_warn_of_silent_hooks,
 )
-def attach(plugin: PluginView | None, id: str) -> Output:
-    return _switched("Attached", plugin, id)
+def attach(plugin: PluginView | None, id: str, unattended: bool) -> Output:
+    can_run = plugin is not None and plugin.obstacle is None  # or else it needs the advice of `_outcome`
+    return _switched("Attached", plugin, id, unattended and can_run)
 
 
-@_switch("detach", "Switch a plugin or a contribution off.")
+@_switch("detach", "Switch a plugin off.")
 def detach(plugin: PluginView | None, id: str, unattended: bool) -> Output:
     is_off = plugin is not None and plugin.obstacle is not None and not unattended  # so no advice to attach it
     return _switched("Detached", None if is_off else plugin, id, unattended)

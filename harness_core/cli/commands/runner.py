@@ -85,9 +85,11 @@ def migrate(url: str, as_json: bool) -> None:
     metavar="DIR",
     shell_complete=file_names,
     multiple=True,
-    help="Let a turn name a working folder in here.",
+    help="Let a turn work in this folder, or one below it.",
 )
-@click.option("--repository", "repositories", metavar="URL", multiple=True, help="Let a turn clone what is under it.")
+@click.option(
+    "--repository", "repositories", metavar="URL", multiple=True, help="Let a turn clone repositories under this URL."
+)
 @click.option("--model", "models", metavar="PATTERN", multiple=True, help="Let a turn name only these models.")
 @click.option("--deny", metavar="RULE", multiple=True, help="Refuse this, whatever a turn allows.")
 @click.option("--own-rules", is_flag=True, help="Refuse turns that bring --allow; only this runner's approvals count.")
@@ -96,7 +98,7 @@ def migrate(url: str, as_json: bool) -> None:
     type=float,
     default=15,
     metavar="S",
-    help="Take a silent runner's turns. [default: 15]",
+    help="Take over a runner's turns once it has been silent this long. [default: 15]",
 )
 @click.option("--drain", type=float, default=25, metavar="S", help="Time to finish after SIGTERM. [default: 25]")
 @click.pass_obj

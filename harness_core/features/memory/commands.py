@@ -109,7 +109,10 @@ def blocks(found: list[Block]) -> Output:
     example='harness memory block style "Answer briefly."',
 )
 def block(change: WikiChange) -> Output:
-    """Write a block. TEXT may be - for standard input, or empty to remove it. In an agent's shell, TEXT is added."""
+    """Write a block, which is sent with every prompt.
+
+    TEXT may be - for standard input, or empty to remove the block. In an agent's shell, TEXT is added to it.
+    """
     return f"{'Removed' if change.action == 'delete' else 'Saved'} {', '.join(change.pages)}."
 
 
