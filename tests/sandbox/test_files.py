@@ -271,3 +271,16 @@ def test_settings_in_subfolders_cannot_be_planted_but_packages_and_clones_keep_t
     assert box("mkdir -p plain/node_modules/a/.claude && mv plain renamed") == ""
     assert (box.work / "pkg/.vscode/tasks.json").read_text() == "mine"
     assert protected.is_protected(f"{box.work}/pkg/.claude/settings.json", [str(box.work)])
+
+
+def test_a_write_reaches_a_files_other_names_only_if_all_of_them_may_be_written(box):
+    (cached := box.outside / "cached").write_text("old\n")
+    cached.chmod(0o750)
+    (box.work / "node_modules").mkdir()
+    for name in ("node_modules/a", "b", "c", "d", "e"):
+        (box.work / name).hardlink_to(cached)
+    steps = "echo new >> node_modules/a; echo new > b; perl -e 'truncate \"c\", 1'; ln d twin; echo new >> twin"
+    steps += "; ln d $TMPDIR/d 2>/dev/null; echo new >> $TMPDIR/d; mv e $TMPDIR; echo new >> $TMPDIR/e"
+    steps += "; ln b own; echo more >> own; cat node_modules/a b c; stat -c %a b"
+    assert box(steps) == "old\nnew\nnew\nmore\no750\n"
+    assert cached.read_text() == "old\n"

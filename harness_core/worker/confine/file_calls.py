@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
-from harness_core.worker.confine import git, landlock, record, seccomp, settings
+from harness_core.worker.confine import git, hard_links, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 from harness_core.worker.confine.calls import Entry, LeftToKernel, SystemCall
 from harness_core.worker.confine.notices import Notices
@@ -108,6 +108,8 @@ class FileCalls:
             flags = flags & ~os.O_ACCMODE  # a fixer opens every file so, and writes only those that need it
         else:
             self._check_writing(entry)
+            if entry.kind == stat.S_IFREG:
+                hard_links.unshare(entry, self._bounds)
         extra = os.O_NOFOLLOW | (os.O_NONBLOCK if entry.kind == stat.S_IFIFO else 0)
         try:
             mode = 0 if entry.kind else call.new_mode()
@@ -135,6 +137,7 @@ class FileCalls:
             raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
         self._check(entry.path)
         self._notices.give(entry.path)
+        hard_links.unshare(entry, self._bounds)
         opened = call.hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
         call.finish()
@@ -172,6 +175,7 @@ class FileCalls:
             raise OSError(errno.EXDEV, "A second name would open the file to writing")
         self._check(new.path)
         self._check_arrival(new.path, old.kind)
+        self._check_leaving(old, new.path)
         self._notices.give(new.path, old.path)
         os.link(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder, follow_symlinks=False)
         call.finish()
@@ -197,6 +201,7 @@ class FileCalls:
                 self._check_arrival(target.path, source.kind)
             if source.kind == stat.S_IFDIR:
                 self._check_contents(source, target.path)
+            self._check_leaving(source, target.path)
         self._notices.give(new.path, old.path)
         if flags:
             if libc.renameat2(old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name), flags) < 0:
@@ -340,6 +345,12 @@ class FileCalls:
             self._refuse(path)
         if kind == stat.S_IFLNK and self._bounds.is_companion(path):  # the person's program would write through it
             self._refuse(path)
+
+    def _check_leaving(self, source: Entry, target: str) -> None:
+        """Writes in the sandbox's own places are not checked, so what may have names outside must be copied there."""
+        is_leaving = self._bounds.is_own(target) and not self._bounds.is_own(source.path)
+        if is_leaving and (source.kind == stat.S_IFDIR or os.lstat(source.name, dir_fd=source.folder).st_nlink > 1):
+            raise OSError(errno.EXDEV, "Tools take this error as the cue to copy")
 
     def _check_contents(self, folder: Entry, target: str) -> None:
         """Refuse to let a folder that moves bring something protected to its place, or take it away from there."""
