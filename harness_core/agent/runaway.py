@@ -19,7 +19,7 @@ MAX_EMPTY = 3
 """Replies in a row with neither text nor a call."""
 
 _SLEEPS = r"\bsleep\b"
-_INCIDENTAL = r"\d+[.:]\d+|\d+ ?m?s\b|0x[0-9a-f]+|/outputs/\S+"
+_INCIDENTAL = r"(?<!\d)\d++(?:[.:]\d+| ?m?s\b)|0x[0-9a-f]+|/outputs/\S+"
 """What differs between two runs of a command that fails in the same way: times, addresses and a kept output's name."""
 _ADVICE = "Try another way, or stop and tell the person what is in the way. If you go on like this, the run is stopped."
 

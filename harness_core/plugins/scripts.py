@@ -27,8 +27,8 @@ from harness_core.worker.adapters.command_hooks.handler import Handler
 Scripts = dict[str, str]
 """Hashes by absolute path. What cannot be read has an empty one."""
 
-_HERE = re.compile(r"\$\{(?:CLAUDE_PROJECT_DIR|PWD)(?::[^}]*)?\}|\$(?:CLAUDE_PROJECT_DIR|PWD)\b")
-_ASKS_FOR_HERE = re.compile(r"(?:\$\(|`)\s*(?:pwd|git rev-parse --show-toplevel)[^)`]*[)`]")
+_HERE = re.compile(r"\$\{(?:CLAUDE_PROJECT_DIR|PWD)(?::[^}]{0,1000}+)?\}|\$(?:CLAUDE_PROJECT_DIR|PWD)\b")
+_ASKS_FOR_HERE = re.compile(r"(?:\$\(|`)\s*(?:pwd|git rev-parse --show-toplevel)[^)`]{0,1000}+[)`]")
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _INTERPRETER = re.compile(
     r"(?:ba|da|z|k|fi)?sh|source|eval|python[\d.]*|node|deno|bun|tsx|ruby|perl|php|lua|pwsh|Rscript|g?awk|run"

@@ -121,7 +121,7 @@ def hide_credentials(server: McpServer, environ: Mapping[str, str], redactor: Re
 def _is_ordinary(name: str, value: str) -> bool:
     """A short word or number is a setting, as in `MAX_TOKENS=4096`, unless it is called a password."""
     is_setting = re.fullmatch(r"(?i)[a-z]{0,7}|\d{0,7}", value) and not re.search(
-        r"(?i)(pass(w\w*)?|pwd|secret)$", name
+        r"(?i)(pass(w\w{0,30})?|pwd|secret)$", name
     )
     is_path = os.path.isabs(value) and os.path.exists(value)
     return bool(is_setting or is_path or re.fullmatch(_WELL_KNOWN, value))

@@ -23,7 +23,7 @@ class Repository(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=
     folder: str | None = None
 
     def __post_init__(self) -> None:
-        if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/]*@", self.url, re.IGNORECASE):
+        if re.match(r"https?://[^/]*@|\w+://[^/@:]*+:[^/]*@", self.url, re.IGNORECASE):
             raise UsageError("A repository's address is stored, so it cannot hold a login.", "Use a credential helper.")
 
 

@@ -84,7 +84,7 @@ class ClosedPaths:
 
 def _start_of(pattern: str, cwd: str) -> str:
     """The part of a pattern before its first wildcard, as an absolute path."""
-    plain = re.sub(r"[^/]*[*?\[].*", "", pattern.strip())
+    plain = re.sub(r"(?<![^/])[^/]*[*?\[].*", "", pattern.strip())
     return os.path.normpath(os.path.join(cwd, os.path.expanduser(re.sub("^//", "/", plain))))
 
 

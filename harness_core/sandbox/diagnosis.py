@@ -19,7 +19,7 @@ ACCESS_ERROR = (
 """From the second line on, these are git's, bash's and uv's words for what stands in for a hidden file."""
 _READ_ONLY = "Read-only|EROFS|write permission"
 _NOT_CHECKED_OUT = r"unable to (?:unlink old|create file) .*: Read-only"
-_NOT_RUN = r"bash: (?:line \d+: )?(\S*/\S+): (?:\S+: bad interpreter: )?Permission denied"
+_NOT_RUN = r"bash: (?:line \d+: )?([^\s/]*+/\S+): (?:\S+: bad interpreter: )?Permission denied"
 _NO_POINTER = r"could not write to '(.+/\.git)': Bad file descriptor"
 """git's words when it makes a worktree or checks out a submodule. The supervisor keeps a new `.git` file empty."""
 _PATH_IN_TEXT = r"""[^\s'"\u2018\u2019`:,()=\[\]<>]+"""

@@ -63,7 +63,7 @@ class Repository(NamedTuple):
     def filters(self) -> Iterator[tuple[str, str]]:
         """Each filter's name, with a file that it runs or reads."""
         for text in git_settings(self.git_folder).values():
-            for name, body in re.findall(r'(?im)^\s*\[filter "([\w.-]+)"\]((?:.*\n?(?!\s*\[))*+.*)', text):
+            for name, body in re.findall(r'(?im)^[ \t]*\[filter "([\w.-]+)"\](.*(?:\n(?![ \t]*\[).*)*+)', text):
                 words = re.findall(r"""(?<![^\s"'=])(?:~|\$HOME|\.\.)?/[^\s"'\\\0]+""", body)
                 paths = (_path(self.top, word.replace("$HOME", "~")) for word in words)
                 yield from ((name, path) for path in real(filter(os.path.isfile, paths)))

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from plugins_builtin.coding.notebooks import Notebook
 
 _LISTED = 10
-_PLACEHOLDER = r"(?m)^\[Lines \d+-\d+ of .*\]$|^\[\d+ of \d+ characters are left out here\.|\[redacted [^\]\n]*\]"
+_PLACEHOLDER = (
+    r"(?m)^\[Lines \d+-\d+ of .*\]$|^\[\d+ of \d+ characters are left out here\.|\[redacted [^\]\n]{0,300}+\]"
+)
 """What the harness puts in a result beside a file's text, or in place of some."""
 
 

@@ -46,8 +46,17 @@ def test_empty_replies_are_told_and_then_stop_the_run(home, reply):
         [(call("read", path=f"{n}.txt"), "no", True) for n in range(MAX_FAILING_STEPS)],
         [(call("ls"), "a", False)] * (MAX_IDLE_STEPS + 1),
         [(call("bash_job", job=1), "[Exit status 0]", False)] * (MAX_IDLE_STEPS + 1),
+        [(call("bash", command="./pi"), "3" * 100_000, True)] * 10,
     ],
-    ids=["in turns", "between others", "but for the time", "each another", "no news", "a job that has ended"],
+    ids=[
+        "in turns",
+        "between others",
+        "but for the time",
+        "each another",
+        "no news",
+        "a job that has ended",
+        "a huge number",
+    ],
 )
 def test_other_circles_are_stopped(steps):
     with pytest.raises(Stopped, match="circles"):

@@ -46,7 +46,7 @@ class IndexCopy:
             (own / "HEAD").write_text("ref: refs/heads/main\n")
             (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
             (own / "info/attributes").write_bytes(os.fsencode(text_of(common / "info/attributes")))
-            if re.search(r"(?im)^\s*objectformat\s*=\s*sha256", text_of(common / "config")):
+            if re.search(r"(?im)^[ \t]*objectformat\s*=\s*sha256", text_of(common / "config")):
                 (own / "config").write_text(_SHA256)
         with suppress(OSError, StorageError):
             for index in (private / "index", *private.glob("sharedindex.*")):

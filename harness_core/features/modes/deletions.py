@@ -78,7 +78,7 @@ def _displaced_by(words: list[str], state: ShellState, folders: Sequence[str]) -
 def _emptied_by(words: list[str], state: ShellState) -> Iterator[str]:
     """The files that a command writes from the start, through any link. The sandbox itself guards git's."""
     program = program_of(words)
-    appends = program == "tee" and any(re.fullmatch(r"-\w*a\w*|--append", word) for word in words)
+    appends = program == "tee" and any(re.fullmatch(r"-(?=\w*a)\w*+|--append", word) for word in words)
     if program in (">", "tee", "truncate") and not appends:
         for word in words[1:]:
             with suppress(UnknownWord):

@@ -69,7 +69,7 @@ def _stashed(top: Path, words: list[str], is_wanted: Callable[[str], bool]) -> l
         return _differing(top, f"{stash}^", stash)
     if action != "save" and (action != "push" or operands):
         return []
-    has_untracked = any(re.fullmatch(r"-\w*[ua]\w*|--include-untracked|--all", word) for word in words)
+    has_untracked = any(re.fullmatch(r"-(?=\w*[ua])\w*+|--include-untracked|--all", word) for word in words)
     names = git_records(top, "ls-files", "-z", "--cached", *["--others", "--exclude-standard"] * has_untracked)
     entries = (entry.partition("\t") for entry in git_records(top, "ls-tree", "-r", "-z", "HEAD"))
     ids = dict.fromkeys(names, "") | {name: facts.split()[2] for facts, _, name in entries}

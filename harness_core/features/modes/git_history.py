@@ -56,7 +56,7 @@ _APPENDING = {"add", "commit", "mv", "rm", "restore", "reset", "checkout", "swit
 _HARMLESS_SETTING = r"(?i)(?:user\.(?:name|email)|color\.\w+|core\.quotepath)=.*|commit\.gpgsign=false"
 _HARMLESS_PROGRAMS = {"echo", "true", "pwd", "ls", "cat", "head", "tail", "wc", "grep"}
 _NAMES_A_PROGRAM = (
-    r"(?im)(?:^|\])\s*(?:hookspath|fsmonitor|clean|smudge|process|driver|textconv|external|command|cmd)\s*=\s*+"
+    r"(?im)(?:^|\])[^\S\n]*(?:hookspath|fsmonitor|clean|smudge|process|driver|textconv|external|command|cmd)\s*=\s*+"
     r"(?!git-lfs |true$|false$|/dev/null$)"
 )
 _NEVER_RUN = r"pre-push|pre-rebase|.*\.sample"

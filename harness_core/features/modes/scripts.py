@@ -154,7 +154,7 @@ def _unwrapped(words: list[str], depth: int) -> Iterator[list[str]]:
     if own[0] == "eval":
         yield from _in_subshell(" ".join(map(unquoted, own[1:])), depth)
     elif re.fullmatch(_SHELLS, program_of(own)):
-        script = next((word for option, word in pairwise(own) if re.fullmatch(r"-\w*c\w*", option)), "")
+        script = next((word for option, word in pairwise(own) if re.fullmatch(r"-(?=\w*c)\w*+", option)), "")
         yield from _in_subshell(unquoted(script), depth)
 
 

@@ -16,7 +16,7 @@ from harness_core.storage.files import storing
 from harness_core.worker.contract import RESERVED
 
 _SCRIPTS = re.compile(r"^\[(?:console|gui)_scripts\]\s*$((?:\n(?!\[).*)*)", re.MULTILINE)
-_ENTRY = re.compile(r"^\s*(\w[\w.+-]*)\s*=\s*([\w.]+)\s*:\s*([\w.]+)", re.MULTILINE)
+_ENTRY = re.compile(r"^[ \t]*(\w[\w.+-]*)\s*=\s*([\w.]+)\s*:\s*([\w.]+)", re.MULTILINE)
 _CALL = "import pkgutil, sys; sys.argv[0] = {!r}; sys.exit(pkgutil.resolve_name({!r})())"
 
 

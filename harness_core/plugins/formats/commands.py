@@ -17,7 +17,7 @@ _DOWNLOAD = (
     rf"|(?:pip3?|pipx|uv|cargo|gem|brew){_GAP}(?:install|sync|tool)|(?:uv|pipx|bun|deno|docker|podman|go){_GAP}run"
     rf"|git{_GAP}clone)(?![\w-])"
 )
-_OWN_FILE = r"""PLUGIN_ROOT(?::-\.)?\}?"?/([\w./-]+\.\w+)(?=["'\s;]|$)"""
+_OWN_FILE = r"""PLUGIN_ROOT(?::-\.)?\}?"?/([\w./-]{1,1000}\.\w++)(?=["'\s;]|$)"""
 _FILE_TEST = r"\[ (?:! )?-[efrx] [^\]]{1,300}\]"
 _NOT_SCRIPTS = (".md", ".txt", ".json", ".lock")
 

@@ -66,5 +66,5 @@ def _as_url(address: str) -> str:
 
 def _misleads(address: str) -> bool:
     """Whether it may lead elsewhere than it seems to. git decodes an ssh address before it looks for the host."""
-    hides_host = re.search(r"(?i)(?<!http)(?<!https)://[^/]*[%\[][^/]*@", address)
+    hides_host = re.search(r"(?i)(?<!http)(?<!https)://[^/%\[]*+[%\[][^/]*@", address)
     return bool(hides_host or re.search(r"\\|[/:]\.\.(?:[/;?#@]|$)", unquote(address)))
