@@ -257,7 +257,7 @@ def _fault_in_name(rule: Rule) -> str | None:
     if server := re.fullmatch(r"(?i)mcp(?:__|[:./])([\w*-]*?)(?:__|[:./]([\w*-]*))?", name):
         return f"Write mcp__{server[1] or 'SERVER'}__{server[2] or '*'}"
     if not re.fullmatch(r"[\w*-]+", name, re.ASCII):
-        return "A tool's name has only letters, digits, '_' and '-'. For one plugin's tool, write PLUGIN:tool:NAME."
+        return "It is no tool's name. For a host, write network(HOST), and for one plugin's tool, PLUGIN:tool:NAME."
     return None
 
 

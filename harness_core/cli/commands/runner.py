@@ -30,8 +30,9 @@ database_option = click.option(
     "url",
     metavar="URL",
     envvar="HARNESS_DATABASE",
+    show_envvar=True,
     required=True,
-    help="PostgreSQL's address. Keep a password out of the command line. [default: $HARNESS_DATABASE]",
+    help="PostgreSQL's address. Keep a password out of the command line.",
 )
 
 

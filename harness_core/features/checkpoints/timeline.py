@@ -1,6 +1,7 @@
 """A session's turns and rewinds in order, and its conversation as it was before any of those turns."""
 
 from collections.abc import Collection, Iterable, Sequence
+from shlex import quote
 from typing import Literal
 
 from harness_core.agent.catalog import SessionCatalog
@@ -117,7 +118,7 @@ class Timeline:
         for ids in (self.ids(), list(self.prompts())):
             if run_id in ids and run_id not in (rewind.id for rewind in self.all(Rewind)):
                 return ids[ids.index(run_id) :]
-        fix = f"Run: harness sessions turns {self.session_id}"
+        fix = f"Run: harness sessions turns {quote(self.session_id)}"
         raise NotFound(f"The session {self.session_id} has no turn {run_id[:100]!r}.", fix)
 
     def before(self, run_id: str) -> tuple[list[Message], list[str]]:
