@@ -185,7 +185,9 @@ class Installer:
         return publish
 
     def _prepared_in_place(self, entry: Locked, plugin: Plugin, job: Job) -> Callable[[], None]:
-        if self._reader.own(plugin).hash != (entry.source.files if entry.source else entry.files):
+        if (own := self._reader.own(plugin)).error:
+            raise PluginError(f"Cannot check {plugin.id} against the lock file. {own.error}")
+        if own.hash != (entry.source.files if entry.source else entry.files):
             raise Conflict(f"{plugin.path} is not as it was locked.", "Restore it, or run: harness plugins lock")
         if plugin.description.has_dependencies:
             return self._prepared_dependencies(plugin, job, entry)

@@ -10,6 +10,7 @@ from harness_core.errors import StorageError
 from harness_core.plugins import tree
 from harness_core.plugins.plugin import Plugin, normalised
 from harness_core.storage.document import Document, Versioned
+from harness_core.storage.files import strict_glob
 from hookspecs.frozen import Frozen
 
 NODE_MODULES = "node_modules"
@@ -86,5 +87,5 @@ def record_or_blank(plugin: Plugin) -> InstallRecord:
 
 def versions_in(folder: Path | None) -> dict[str, str]:
     """The distributions in a folder of dependencies, by name."""
-    names = sorted(path.stem.rpartition("-") for path in folder.glob("*.dist-info")) if folder else ()
+    names = sorted(path.stem.rpartition("-") for path in strict_glob(folder, "*.dist-info")) if folder else ()
     return {normalised(name): version for name, _, version in names}

@@ -45,9 +45,9 @@ class Withdrawals:
     def _reason(self, plugin: Plugin) -> str | None:
         if plugin.origin != "installed" or not (known := self._document.read().marketplaces):
             return None
-        from harness_core.plugins.records import record_or_blank
+        from harness_core.plugins.records import record_of
 
-        source = record_or_blank(plugin).source
+        source = record_of(plugin).source
         name, _, marketplace = (source.address if source else "").removeprefix("marketplace:").partition("@")
         version, hashes = plugin.description.version, (plugin.hash or "", source.files if source else "")
         for named, reason in known.get(fallback_id(marketplace), {}).get(fallback_id(name), {}).items():

@@ -1,3 +1,5 @@
+import errno
+import os
 import re
 import shutil
 from pathlib import Path
@@ -6,7 +8,7 @@ import pytest
 from packages import GUARD, commit, needing, tool
 
 from harness_core.errors import Conflict, HarnessError, Stopped, StorageError
-from harness_core.plugins import lockfile
+from harness_core.plugins import lockfile, locking
 from harness_core.testing.script import call
 
 LOCK = Path("harness.lock")
@@ -150,3 +152,23 @@ def test_lock_does_not_overwrite_another_file(home):
     with pytest.raises(StorageError):
         home.harness.plugins.lock("notes.txt")
     assert Path("notes.txt").read_text() == "mine"
+
+
+def test_dependencies_that_cannot_be_listed_are_not_locked_at_other_versions(home, index, monkeypatch):
+    index.library("lib", "1.0")
+    needing(project := home.project("d", "import lib"), "lib")
+    home.harness.plugins.install(project)
+    versions_in = locking.versions_in
+
+    def unreadable(path):
+        raise OSError(errno.EIO, "Input/output error")
+
+    def failing(folder):
+        with monkeypatch.context() as patch:
+            for name in ("listdir", "scandir"):
+                patch.setattr(os, name, unreadable)
+            return versions_in(folder)
+
+    monkeypatch.setattr(locking, "versions_in", failing)
+    with pytest.raises(StorageError):
+        home.harness.plugins.lock()

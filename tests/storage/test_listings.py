@@ -68,3 +68,9 @@ def test_a_page_that_cannot_be_read_is_replaced_or_deleted_and_comes_back_whole(
         assert file.read_bytes() == content
     home.harness.memory.forget("facts/old")
     assert wiki.list() == []
+
+
+def test_damaged_connections_keep_no_plugin_from_being_listed_or_detached(home):
+    (path := home.state / "connections.json").write_text("{")
+    assert listed(home, "plugins", "list", naming=path)
+    assert home.harness.plugins.detach("web").obstacle

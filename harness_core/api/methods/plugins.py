@@ -29,6 +29,7 @@ from harness_core.plugins.registry import PluginRegistry
 from harness_core.plugins.review import Review
 from harness_core.plugins.sources import Offer
 from harness_core.ports.descriptors import Descriptors, PluginDescriptor, ProductName
+from harness_core.storage.damage import skipping_damage
 from harness_core.storage.files import storing, write_atomic
 from harness_core.storage.roots import given_path
 from hookspecs import Caller
@@ -400,13 +401,13 @@ class PluginsMethods:
     def _feature_switch(self, id: str) -> tuple[Switches, str] | None:
         """The switch of a feature's that an id stands for: `PLUGIN:KIND:NAME`, or a bare name that no plugin has."""
         for feature in self._of_features:
-            for switch in feature.states(Caller()):
+            for switch in _states(feature, Caller()):
                 if id.lower() in (switch, switch.split(":", 2)[2]) and not self._registry.is_taken(id):
                     return feature, switch
         return None
 
     def _switches(self, caller: Caller) -> dict[str, bool]:
-        return {id: on for feature in self._of_features for id, on in feature.states(caller).items()}
+        return {id: on for feature in self._of_features for id, on in _states(feature, caller).items()}
 
     def _contribution_ids(self, plugin: Plugin) -> builtins.list[str]:
         return [item.id(plugin.id) for item in contributions_of(plugin, self._host.known_registration(plugin))]
@@ -430,6 +431,13 @@ class PluginsMethods:
 
     def _own_ids(self) -> set[str]:
         return {id for id, plugin in self._registry.catalog.discover().items() if not plugin.third_party}
+
+
+def _states(feature: Switches, caller: Caller) -> dict[str, bool]:
+    """A feature's damaged file must not keep any plugin from being listed, updated or switched off."""
+    with skipping_damage():
+        return feature.states(caller)
+    return {}
 
 
 def _address(source: str | Path) -> str:
