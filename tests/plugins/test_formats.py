@@ -1,3 +1,4 @@
+import errno
 import json
 from pathlib import Path
 
@@ -6,12 +7,13 @@ from bundles import claude, held, hook, page, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness_core.errors import PluginError
+from harness_core.errors import PluginError, Stopped
 from harness_core.plugins import tree
 from harness_core.plugins.formats import describe
 from harness_core.plugins.plugin import McpServer, Permissions
 from harness_core.plugins.review import findings
 from harness_core.plugins.servers import expanded
+from harness_core.storage import frontmatter
 from harness_core.testing.script import call
 
 SCHEMA = "https://agent-plugins.org/schemas/1.0.0/{}.schema.json"
@@ -302,3 +304,20 @@ def test_a_plugin_is_left_out_until_its_required_option_is_set(home):
     plugin = home.activate(claude(home, files={"skills/pdf/SKILL.md": page("pdf")}, userConfig=options))
     assert "required setting team" in str(plugin.obstacle)
     assert home.harness.plugins.configure(plugin.id, {"team": "blue"}).obstacle is None
+
+
+def test_a_guard_does_not_lose_its_hooks_to_a_failed_read(home, monkeypatch):
+    home.load(claude(home, files={"hooks/hooks.json": {"hooks": {"PreToolUse": [hook("exit 2")]}}}))
+    (home.state / "cache/plugin-scans.json").unlink()
+    home.reopen()
+    regular = frontmatter.regular
+
+    def crowded(path, flags):
+        if str(path).endswith("hooks.json"):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return regular(path, flags)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped, match="Too many open files"):
+        patch.setattr(frontmatter, "regular", crowded)
+        home.run()
+    assert "refused" in home.result_of(call("ls"))

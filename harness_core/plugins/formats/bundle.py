@@ -61,11 +61,14 @@ class Bundle:
         )
 
     def read(self, path: str) -> str:
+        """`PluginError` is a fault of the file's, which a reader may pass over. The system's own stays an `OSError`."""
         if self._real(path) not in self.files:
             raise PluginError(f"There is no file {path}, or .gitignore hides it.")
         try:
             return frontmatter.read_text(self.folder / path)
         except StorageError as error:
+            if isinstance(cause := error.__cause__, OSError) and cause.errno:  # or a guard could lose its hooks
+                raise cause from None
             raise PluginError(error.message.replace(f"{self.folder}/", "")) from error
 
     def json(self, path: str) -> dict[str, Any]:
