@@ -53,6 +53,9 @@ def _deleted_by(words: list[str]) -> tuple[list[str], str]:
     if program == "find" and ("-delete" in plain or any(program_of([word]) in _REMOVERS for word in plain)):
         starts = list(takewhile(lambda word: unquoted(word)[:1] not in "-(!", words[1:]))
         return starts or ["."], _name_picked_by(plain)
+    if program == "rsync" and any(word.startswith("--del") for word in plain):
+        is_dry = any(re.match(r"-[a-zA-Z]*n|--dry-run", word) for word in plain)
+        return [word for word in words[1:] if not (is_dry or word.startswith("-"))][-1:], "*"
     if program == "git" and "clean" in plain[:3]:
         flags = "".join(word for word in plain if re.fullmatch(r"-\w+", word))
         if "x" in flags.lower() and "n" not in flags:
@@ -79,8 +82,8 @@ def _emptied_by(words: list[str], state: ShellState) -> Iterator[str]:
     """The files that a command writes from the start, through any link. The sandbox itself guards git's."""
     program = program_of(words)
     appends = program == "tee" and any(re.fullmatch(r"-(?=\w*a)\w*+|--append", word) for word in words)
-    if program in (">", "tee", "truncate") and not appends:
-        for word in words[1:]:
+    if program in (">", "tee", "truncate", "dd") and not appends:
+        for word in [word[3:] for word in words if word.startswith("of=")] if program == "dd" else words[1:]:
             with suppress(UnknownWord):
                 yield from (path for path in map(os.path.realpath, state.paths(word)) if "/.git/" not in path)
 

@@ -86,6 +86,7 @@ def test_plain_deletions_of_what_is_not_held_are_found(home, git):
         *("find . ! -name '*.py' -delete", "find . -delete -name '*.pyc'", "find . -name a -o -name .env -delete"),
         *("cp README.md .env", "mv -f README.md .env", "mv .env /tmp", "mv data ${TMPDIR:-/tmp}/backup.$$"),
         *("> .env", "cat >.env <<EOF\nA=1\nEOF", "cd data; ls &> orders.csv", "ls | tee .env", "truncate -s 0 .env"),
+        *("dd if=/dev/zero of=.env count=1", "rsync -a --delete src/ data/"),
         *("gzip .env", "xz -9 data/orders.csv", "cp shop/.env .", "mv README.md shop/.env ./"),
         *("pushd shop; (pushd ..); popd; rm .env", "bash -euo pipefail -c 'rm .env'", "sh -ce 'rm .env'"),
     ]
@@ -103,6 +104,7 @@ def test_other_deletions_are_not(home, git):
         *("cp -n README.md .env", "cp .env $TMPDIR", "mv .env .env.old", "mv README.md /tmp", "cp $A $B"),
         *("ls > README.md 2>&1", "ls > new.log", "ls | tee -a .env", "cat < .env > $OUT", "echo '> .env'"),
         *("gzip -k .env", "gzip -9c .env", "xz README.md", "cat .env | gzip", "cp README.md data/", "cp .env shop"),
+        *("dd if=.env of=copy", "rsync -an --delete shop/ data/", "rsync -a --delete data/ shop/", "rsync a data"),
         "find . -name __pycache__ -not -path './.venv/*' -prune -exec rm -rf {} +",
     ]
     assert [script for script in scripts if loss(home, script)] == []
