@@ -28,7 +28,7 @@ _IN_THE_HOME = """
     .local/bin .local/lib .pyenv .local/share/uv/python .local/share/uv/tools .local/share/pipx .local/pipx
     .local/share/pypoetry .local/share/virtualenvs .virtualenvs miniconda3 anaconda3 miniforge3 mambaforge micromamba
     .conda/envs .pixi/bin .pixi/envs .cargo/bin .rustup .nvm .volta .fnm .local/share/fnm .local/share/pnpm .bun/bin
-    .deno/bin .asdf .local/share/mise .config/mise .tool-versions .python-version go/bin sdk .sdkman/candidates .jdks
+    .deno/bin .asdf .local/share/mise .tool-versions .python-version go/bin sdk .sdkman/candidates .jdks
     .rbenv .rvm .gem/ruby .local/share/gem/ruby .ghcup .opam .elan .juliaup .nix-profile .editorconfig .config/ruff
     .config/git/ignore .config/git/attributes .gitignore .gitignore_global .local/share/mamba .julia/juliaup
     .julia/packages .julia/artifacts .julia/registries .julia/environments .julia/compiled .luarocks/bin .luarocks/lib
@@ -47,11 +47,12 @@ _SETTINGS = {
     "PIP_CONFIG_FILE": ("~/.pip/pip.conf", "{config}/pip/pip.conf"),
     "UV_CONFIG_FILE": ("{config}/uv/uv.toml",),
     "GOENV": ("{config}/go/env", "~/Library/Application Support/go/env"),
+    "MISE_GLOBAL_CONFIG_FILE": ("{config}/mise/config.toml",),
     "HATCH_CONFIG": ("{config}/hatch/config.toml",),
 }
 """For each tool, the variable that names another file of settings, and where the person's are."""
-_ALWAYS_COPIED = "HATCH_CONFIG", "JJ_CONFIG"
-"""These tools stop if they cannot write beside their settings."""
+_ALWAYS_COPIED = "HATCH_CONFIG", "JJ_CONFIG", "MISE_GLOBAL_CONFIG_FILE"
+"""hatch and jj stop if they cannot write beside their settings, and mise distrusts any that it finds by a link."""
 _OTHER_SETTINGS = """
     .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pnpm/config.yaml .config/pypoetry/config.toml .gemrc
     .condarc .mambarc .m2/settings.xml

@@ -176,6 +176,14 @@ def test_a_tool_can_save_its_settings_beside_those_of_the_person_that_it_reads(b
 
 
 @both
+def test_the_variables_in_mises_settings_lose_their_credentials(box):
+    put(box.home / ".config/mise/config.toml", '[tools]\nnode = "26"\n[env]\nGITHUB_TOKEN = "hush"\n')
+    put(box.home / ".config/mise/.env", "KEY=hush\n")
+    shown = box("cat $MISE_GLOBAL_CONFIG_FILE ~/.config/mise/{config.toml,.env}")
+    assert 'node = "26"' in shown and "hush" not in shown
+
+
+@both
 def test_git(box, registry):
     box.git("init", "source")
     box.git("-C", "source", "commit", "--allow-empty", "-m", "served")
