@@ -1,5 +1,6 @@
 """`harness plugins`: a plugin's life, from install to removal."""
 
+import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -229,7 +230,7 @@ def lock(entries: dict[str, Locked], file: str) -> Iterator[Output]:
     ]
     if rows:
         yield Table(("PLUGIN", "VERSION", "SOURCE"), rows)
-    yield f"Wrote {file}. To run exactly these plugins: harness run --locked {file} PROMPT"
+    yield f"Wrote {file}. To run exactly these plugins: harness run --locked {shlex.quote(str(file))} PROMPT"
 
 
 @command.method("plugins.sync", file=_LOCK_FILE, on_progress=_progress, example="harness plugins sync harness.lock")

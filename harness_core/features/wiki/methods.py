@@ -1,6 +1,7 @@
 """`wiki.…`: the pages, as the person reads and writes them."""
 
 import builtins
+import shlex
 
 from harness_core.api.table import method
 from harness_core.errors import Conflict, NotFound
@@ -60,7 +61,7 @@ class WikiMethods:
         with store.writing():
             for page, number in chosen.pages.items():
                 if store.current(page_path(page)).content != revisions.get(page, number).content:
-                    raise Conflict(f"{page} has changed since then.", f"Run: harness wiki log {page}")
+                    raise Conflict(f"{page} has changed since then.", f"Run: harness wiki log {shlex.quote(page)}")
             before = {page: revisions.get(page, number - 1).content for page, number in chosen.pages.items()}
             return store.write(before, Author.person(), "undo", chosen.id)
 
