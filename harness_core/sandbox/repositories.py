@@ -8,13 +8,17 @@ from glob import glob
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from harness_core.redaction import names_credential
 from harness_core.sandbox.places import blocking_links, config_home, home, real, text_of
 from harness_core.storage.files import Stamp, stamp
 from harness_core.storage.walk import repository_of
 
 _MOST_FOLDERS = 5000
 _MOST_INCLUDES = 200
+_TOKEN_LENGTH = 32
+"""A user's name in an address that is this long is taken for a token."""
 
 
 class Repository(NamedTuple):
@@ -127,6 +131,16 @@ def git_settings(git_folder: Path) -> dict[str, str]:
         texts[file] = text = text_of(file)
         files += [_path(os.path.dirname(file), name) for name in values("path", text)]
     return texts
+
+
+def git_credentials(cwd: Path) -> Iterator[str]:
+    """The tokens in a repository's own settings, which `git remote -v` or `git config --list` would print."""
+    for text in (text_of(folder / "config") for folder in git_folders(cwd)):
+        for user, password in re.findall(r"(?i)https?://([^\s/:@]*+):?([^\s/]*)@", text) if "@" in text else ():
+            yield from (password, unquote(password), *[user] * (len(user) >= _TOKEN_LENGTH and "%40" not in user))
+        if "extraheader" in text.lower():
+            headers = (header.partition(":") for header in values("extraheader", text))
+            yield from (word for name, _, value in headers if names_credential(name) for word in value.split()[-1:])
 
 
 def _checkouts_below(top: str) -> Iterator[str]:

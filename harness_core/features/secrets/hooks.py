@@ -9,6 +9,7 @@ from harness_core.host.features import ShellAccess, core_hookimpl
 from harness_core.ports.apps import SecretProvider
 from harness_core.redaction import Redactor
 from harness_core.run_events import PluginSkipped
+from harness_core.storage.walk import repository_of
 from hookspecs import Session
 
 
@@ -22,6 +23,11 @@ class SecretsHooks:
     @core_hookimpl
     def prepare_turn(self, session: Session, context: CallContext) -> None:
         self._stored.hide_from(context.redactor)
+        if context.cwd and repository_of(context.cwd):
+            from harness_core.sandbox.repositories import git_credentials  # it loads part of the sandbox
+
+            for credential in git_credentials(context.cwd):
+                context.redactor.add_key(credential, "git credential")
         try:
             self._lease(context).renew(session)
         except Exception as error:

@@ -70,6 +70,20 @@ def test_a_secret_of_another_agent_is_not_given_but_is_redacted(home):
         assert result == f"{length}\n[redacted DEPLOY]"
 
 
+def test_the_tokens_in_a_repositorys_settings_are_redacted(home):
+    subprocess.run(["git", "init", "-q"], cwd=home.work, check=True)
+    with open(home.work / ".git/config", "a") as config:
+        config.write(
+            '[remote "a"]\nurl = https://maintainer:pass%40word-1@example.com/a\n'
+            f'[remote "b"]\nurl = https://{"t0" * 20}@example.com/b\n'
+            '[remote "c"]\nurl = https://maintainer@example.com:8443/c\n'
+            '[http "https://example.com/"]\n\textraHeader = AUTHORIZATION: basic eC1hY2Nlc3M6dG9rZW4=\n'
+        )
+    for step in (bash("git config --local --list"), call("read", path=".git/config")):
+        said = home.result_of(step, **BASH).replace("[redacted git credential]", "*")
+        assert all(part in said for part in ("/maintainer:*@", "//*@", "/maintainer@example.com:8443", "basic *"))
+
+
 class Vault:
     def __init__(self):
         self.tokens, self.granted, self.broken = {}, ["DEPLOY"], False
