@@ -64,7 +64,8 @@ class Preview:
 
     def check_names(self, tools: Sequence[str], rules: Iterable[Rule]) -> None:
         """Raise what a turn would for a tool that it lacks, unless a plugin that has never been loaded may have it."""
-        if not any(one.plugin.third_party and one.registration == Registration() for one in self.active.plugins):
+        strangers = (one for one in self.active.plugins if one.plugin.third_party and one.plugin.description.entries)
+        if all(one.registration != Registration() for one in strangers):
             offered(self.active, tools, (), bare=False)
             qualified = [tool_name(loaded.plugin, info).qualified for loaded, info in self.active.tools.values()]
             for rule in rules:

@@ -1,15 +1,18 @@
 """Restrictions that name a tool which the turn does not have."""
 
 import shlex
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from bundles import page, write
+from packages import tool
 
 from harness_core.agent.tools.rules import Rule
-from harness_core.errors import Stopped, UsageError
+from harness_core.errors import NotFound, Stopped, UsageError
 from harness_core.spelling import slip_for
 from harness_core.testing.script import call
-from hookspecs import Deny, hookimpl
+from hookspecs import Caller, Deny, hookimpl
 
 REFUND = call("refund", order=7)
 IN_APP = call("mcp_call_tool", connection="shop", tool="refund", args={"order": 7})
@@ -106,3 +109,14 @@ def test_a_tools_subject_must_be_one_of_its_arguments(home):
     home.harness.sessions.provide(lambda session: [save])
     with pytest.raises(Stopped, match="subject of save"):
         home.run()
+
+
+def test_tools_are_checked_ahead_of_a_turn_unless_a_plugin_has_never_loaded(home):
+    home.load(write(home.folder / "tips", {"SKILL.md": page("tips")}))
+    home.plugin("p", tool("tea", "'green'"))
+    check = partial(home.harness.prompt.check_tools, rules=(), caller=Caller(), plugins=(), locked=None)
+    check(["tea", "read"])
+    with pytest.raises(NotFound, match="'read'"):
+        check(["raed"])
+    (home.state / "plugin-registered.json").unlink()
+    check(["tea"])
