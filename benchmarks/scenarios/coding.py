@@ -20,6 +20,9 @@ def measure(bench):
     yield row("50 `bash` calls, ours in the sandbox", costs, 0.45)
 
     plant(bench.work)
+    copying = call("bash", command="mkdir build0 && cp -r src/package_1[0-3] build0 && rm -r build0 && echo copied")
+    costs = compare(steps=[copying, done_if("copied")])
+    yield row("A command that makes and deletes 2,000 ignored files", costs, None)
     if shutil.which("rg"):
         costs = compare(steps=[call("grep", pattern=r"def step_\d+_of_12345\("), done_if("file_12345.py")])
         yield row(f"One `grep` of {FILES:,} files", costs, 0.6)
