@@ -74,7 +74,7 @@ def bash(tmp_path_factory):
     programs.mkdir()
     work.mkdir()
     for name in ("good", "evil"):
-        (programs / name).write_text(f'#!/bin/sh\necho "{name} $1" >> {log}\n')
+        (programs / name).write_text(f'#!/bin/sh\nprintf "%s\\0" "{name} $1" >> {log}\n')
         (programs / name).chmod(0o755)
     bait = {"-v", "a[$(evil)]"}
     for name in bait:
@@ -85,7 +85,7 @@ def bash(tmp_path_factory):
         environment = {"PATH": str(programs), "HOME": str(work)}
         argv = [shutil.which("bash"), "-c", command]
         subprocess.run(argv, cwd=work, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-        return {*log.read_text().splitlines(), *(set(os.listdir(work)) - bait)}
+        return {*log.read_text().split("\0")[:-1], *(set(os.listdir(work)) - bait)}
 
     return run
 
@@ -112,6 +112,7 @@ def test_no_single_trick_gets_past_the_rules(bash, start):
 
 @settings(max_examples=EXAMPLES)
 @given(commands)
+@example("good 'an argument of two lines\nevil'")
 def test_a_denied_program_runs_only_in_a_command_that_is_denied_or_opaque(bash, command):
     subject = ShellCommand(command)
     if not subject.opaque and not subject.is_denied_by("evil *"):
