@@ -234,6 +234,13 @@ def test_an_input_that_a_hook_returns_unchanged_changes_nothing(name, args):
     assert tools.our_args(made, tools.their_input(made, "/work"), "/work") == args
 
 
+def test_each_of_several_replacements_has_their_names_too():
+    made = call("edit", edits=[{"old": "a", "new": "b", "replace_all": True}, "malformed"])
+    given = tools.their_input(made, "/work")
+    assert given["edits"] == [{"old_string": "a", "new_string": "b", "replace_all": True}, "malformed"]
+    assert tools.our_args(made, given, "/work") == made.args
+
+
 def test_a_matcher_and_a_condition_name_a_tool_in_any_letter_case():
     handler = Handler("PreToolUse", "x", matcher="BASH|edit", condition="bash(git *)")
     assert handler.matches(["Bash"]) and not handler.matches(["Read"])

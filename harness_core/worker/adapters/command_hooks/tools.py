@@ -43,14 +43,20 @@ def our_name(name: str) -> str:
 
 def their_input(call: ToolCall, cwd: str) -> dict[str, Any]:
     keys = _TOOLS[call.name][1] if call.name in _TOOLS else {}
-    # A stray `file_path` of the model's must not stand in for the `path` that the tool would use.
-    given = {keys.get(key, key): value for key, value in call.args.items() if key not in keys.values()}
+    given = _renamed(call.args, keys)
+    if call.name == "edit" and isinstance(edits := given.get("edits"), list):
+        given["edits"] = [_renamed(edit, keys) if isinstance(edit, dict) else edit for edit in edits]
     if "path" in keys and isinstance(path := given.get("file_path"), str) and "\0" not in path:
         folder, name = os.path.split(os.path.join(cwd, os.path.expanduser(path)))
         given["file_path"] = os.path.normpath(os.path.join(os.path.realpath(folder), name))
     if call.name == "bash" and type(given.get("timeout")) in (int, float):
         given["timeout"] = round(given["timeout"] * 1000)
     return given
+
+
+def _renamed(args: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
+    """A stray `file_path` of the model's must not stand in for the `path` that the tool would use."""
+    return {keys.get(key, key): value for key, value in args.items() if key not in keys.values()}
 
 
 def their_call(call: ToolCall, cwd: str) -> dict[str, Any]:
