@@ -1,4 +1,7 @@
 import os
+import sys
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from bundles import write
@@ -7,6 +10,8 @@ from harness_core.errors import PluginError
 from harness_core.plugins import formats
 from harness_core.plugins.plugin import Permissions
 from harness_core.testing.script import call
+from harness_core.worker.adapters.llm_bridge import Bridge
+from hookspecs import ToolError
 
 ALL = {"allow": ["forecast", "later", "refuse", "peek", "bash_1", "Counter_up", "total"]}
 PYPROJECT = '[project]\nname = "llm-tools-kit"\nversion = "1"\n[project.entry-points.llm]\nkit = "llm_tools_kit"\n'
@@ -84,6 +89,26 @@ def test_it_gets_only_the_permissions_that_its_source_shows_a_use_for(tmp_path, 
 def test_one_with_no_tools_is_refused(tmp_path):
     with pytest.raises(PluginError, match="only register_models"):
         described(tmp_path, "import llm\n@llm.hookimpl\ndef register_models(register): pass")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("import absent_library", "absent_library"),
+        (
+            "import pluggy\nclass Api:\n  def __init__(self, url): pass\n  def method_tools(self): pass\n"
+            "@pluggy.HookimplMarker('llm')\ndef register_tools(register): register(Api)",
+            "configure kit Api_url=VALUE",
+        ),
+    ],
+)
+def test_one_that_cannot_load_says_why(tmp_path, monkeypatch, code, cause):
+    write(tmp_path, {"llm.py": "", "llm_kit/__init__.py": "", "llm_kit/tools.py": code})
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("LLM_USER_PATH", "")
+    bridge = Bridge("kit", ["llm_kit.tools"], [], {}, [])
+    with patch.dict(sys.modules), pytest.raises((ImportError, ToolError), match=cause):
+        bridge.register_tools(None, SimpleNamespace(settings={}, data_dir=tmp_path))
 
 
 @pytest.mark.skipif(os.environ.get("CI") != "true", reason="it fetches llm from the package index: set CI=true")

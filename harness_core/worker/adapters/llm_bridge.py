@@ -58,7 +58,7 @@ class Bridge:
         llm, found = self._llm, list[tuple[Any, str | None]]()
         manager = pluggy.PluginManager("llm")
         for entry in self._entries:
-            manager.register(resolve_name(entry))
+            manager.register(resolve_name(entry if ":" in entry else f"{entry}:"))  # or it hides an ImportError
         if hook := getattr(manager.hook, "register_tools", None):
             hook(register=lambda tool_or_function, name=None: found.append((tool_or_function, name)))
         for item, name in found:
@@ -75,8 +75,8 @@ class Bridge:
         try:
             return list(toolbox.tools.values())
         except Exception:
-            if not (tools := kind.method_tools()):  # it makes them all as it starts, so no call could say why
-                raise
+            if not (inspect.ismethod(kind.method_tools) and (tools := kind.method_tools())):
+                raise  # only an instance knows its tools, so no call could say why
         for tool in tools:
             tool.implementation = toolbox.deferred(tool.name)
         return list(tools)
