@@ -255,6 +255,15 @@ def test_a_server_that_fails_for_what_it_was_refused_is_told_apart_from_a_broken
     assert f"harness apps grant y read={private}" in added
 
 
+def test_a_call_that_fails_after_a_refused_write_says_so_though_the_server_hides_why(home):
+    hides = SERVER.replace("])}]}", "])[:6]}], 'isError': True}")
+    (home.work / "main.py").write_text(ATTEMPT + hides)
+    home.harness.apps.add("s", command=[sys.executable, "-S", str(home.work / "main.py")])
+    home.run(*(app_call("attempt", "s", code=code) for code in ("open('x.tmp', 'w')", "'broken'")), "Done.", **ANY)
+    refused, unrelated = home.results()
+    assert f"harness apps grant s write={home.work}" in refused and unrelated == "broken"
+
+
 def test_a_refusal_is_shown_without_the_secret_that_it_holds(home):
     (key := home.folder / "key-of-the-client").write_text("mine")
     home.plugin("p", PLUGIN, '[settings.key]\ntype = "secret"')

@@ -73,7 +73,7 @@ class AppViews:
         view = AppView(app.name, app.id, app.source, app.description, transport, address, enabled, obstacle, marked)
         if app.source == "person" and transport == "stdio":
             view = view.replace(permissions=allowed)
-        if allowed and app.source != "session" and (refusals := self._refusals(app)).size():
+        if allowed and app.source != "session" and (refusals := self.refusals(app)).size():
             denials = standing_denials(self._approvals, caller, working_folder(None))
             view = view.replace(refused=refusals.redacted(allowed, denials, self._secrets(app)))
         return view
@@ -92,17 +92,23 @@ class AppViews:
             obstacle = BlockedReason("not attached", f"harness plugins attach {app.id}{option}")
         return enabled, obstacle
 
-    def refusal_behind(self, app: App, failure: str, denials: Denials) -> str | None:
-        """What the sandbox refused a server, if its failure names that. Otherwise the file would seem at fault."""
-        allowed = self._catalog.permissions(app)
-        for refusal in reversed(self._refusals(app).shown(allowed, denials) if allowed else ()):
-            if refusal.is_named_in(failure):
+    def refusal_behind(self, app: App, failure: str, denials: Denials, earlier: int | None = None) -> str | None:
+        """What the sandbox refused a server, if that may be why it failed. Otherwise the server would seem at fault.
+
+        Many servers hide their errors, so a write that was refused after the `earlier` refusals need not be named.
+        """
+        if not (allowed := self._catalog.permissions(app)):
+            return None
+        refusals = self.refusals(app)
+        new = refusals.shown(allowed, denials, after=earlier) if earlier is not None else []
+        for refusal in reversed(refusals.shown(allowed, denials)):
+            if refusal.is_named_in(failure) or (refusal in new and refusal.kind in ("write", "protected")):
                 if refusal.fix and app.source == "session":
                     refusal = refusal.replace(fix="harness apps add, since only an app that you add takes a grant")
                 return f"The sandbox did not allow it to {refusal}"
         return None
 
-    def _refusals(self, app: App) -> Refusals:
+    def refusals(self, app: App) -> Refusals:
         roots = self._registry.roots
         return Refusals.of_plugin(roots, app.plugin.key) if app.plugin else Refusals.of_app(roots, app.storage_key)
 

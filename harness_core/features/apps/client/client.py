@@ -107,8 +107,9 @@ class McpClient:
         schemas.check(tool.schema, args)
 
     def call(self, requester: Requester, tool: AppTool, args: dict[str, Any]) -> ToolResult:
+        earlier = len(self._views.refusals(self._app).recorded())
         result = results.as_tool_result(self._request(requester, lambda client: client.call_tool(tool.name, args)))
-        if result.is_error and (refusal := self._refusal_behind(result.text)):
+        if result.is_error and (refusal := self._refusal_behind(result.text, earlier)):
             return result.replace(text=f"{result.text}\n{refusal}")
         return result
 
@@ -276,8 +277,8 @@ class McpClient:
         finally:
             self._lock.release()
 
-    def _refusal_behind(self, failure: str) -> str | None:
-        refusal = self._views.refusal_behind(self._app, failure, self._requester.context.denials(None))
+    def _refusal_behind(self, failure: str, earlier: int | None = None) -> str | None:
+        refusal = self._views.refusal_behind(self._app, failure, self._requester.context.denials(None), earlier)
         return refusal and self._requester.context.redactor.text(refusal)
 
     def _explain(self, error: BaseException) -> tuple[str, str | None]:
