@@ -149,6 +149,12 @@ def test_ignore_rules_cannot_hide_a_manifest(tmp_path):
     assert (found.id, found.guard, held(found)) == ("a", True, {"app:s"})
 
 
+def test_npm_packages_that_claude_code_would_install_for_a_hook_are_reported(tmp_path):
+    files = {MANIFEST: {"name": "a"}, "package.json": {"dependencies": {"js-yaml": "4"}}, "package-lock.json": {}}
+    assert not read(tmp_path, files).problems
+    assert reported(read(tmp_path, {"hooks/hooks.json": {"Stop": [hook("true")]}}), "js-yaml")
+
+
 def test_a_script_that_ignore_rules_hide_is_reported(tmp_path):
     hooks = {"Stop": [hook('node "${CLAUDE_PLUGIN_ROOT}/dist/a.js"'), hook("${CLAUDE_PLUGIN_ROOT}/b.sh")]}
     found = read(tmp_path, {"hooks/hooks.json": hooks, ".gitignore": "dist", "dist/a.js": "", "b.sh": ""})
