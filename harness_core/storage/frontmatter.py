@@ -18,7 +18,8 @@ _MAX_DEPTH = 20
 _FENCED = r"(?sm)\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?"
 _KEY = r"([\w-]++)[ \t]*+:"
 _UNCLOSED = r"\s*+---[ \t]*+\n([\w-]++:.*+(?:\n.++)*+)"
-_ENTRY = r"(?m)^([\w-]+):[ \t\xa0]+(\S.*(?:\n[ \t]+\S.*)*)"
+_ENTRY = r"(?m)^([\w-]+):[ \t\xa0]+(\S.*(?:\n+(?![\w-]++[ \t]*+:)[ \t<A-Z].*)*)"
+"""A key and its value. People let that run on in sentences and `<example>` tags, which they do not indent."""
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 

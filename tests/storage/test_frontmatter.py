@@ -31,6 +31,13 @@ def test_a_value_that_yaml_cannot_read_is_taken_as_it_stands(value):
     assert (parsed.text("key"), parsed.words("tools")) == (" ".join(value.split()), ["Read"])
 
 
+def test_a_description_may_run_on_without_indentation():
+    head = 'description: Use it.\n\nExamples follow.\n<example>\nuser: "Hi"\n</example>\nTools : Read'
+    parsed = parse(f"---\n{head}\n---\n")
+    assert (parsed.text("description"), parsed.words("tools")) == ("Use it. Examples follow. <example>", ["Read"])
+    assert parse("---\ndescription: Use it.\ntools Read\n---\n").problem
+
+
 def test_a_space_pasted_from_a_web_page_is_a_space():
     assert parse("---\nname:\xa0pdf\ndescription:\xa0Forms\n---\n").meta == {"name": "pdf", "description": "Forms"}
 
