@@ -284,3 +284,10 @@ def test_a_write_reaches_a_files_other_names_only_if_all_of_them_may_be_written(
     steps += "; ln b own; echo more >> own; cat node_modules/a b c; stat -c %a b"
     assert box(steps) == "old\nnew\nnew\nmore\no750\n"
     assert cached.read_text() == "old\n"
+
+
+def test_a_files_names_are_counted_as_they_are_at_each_write(box):
+    steps = "mkdir d; echo 1 > a; ln a d/a; echo 2 >> a; mv d e; echo 3 >> a; cat e/a; rm -r e; ln -s . e"
+    assert box(steps) == "1\n2\n3\n"
+    (cached := box.outside / "cached").hardlink_to(box.work / "a")  # `e/a` is now no second name
+    assert box("echo 4 >> a; cat a") == "1\n2\n3\n4\n" and cached.read_text() == "1\n2\n3\n"

@@ -9,9 +9,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
-from harness_core.worker.confine import git, hard_links, landlock, record, seccomp, settings
+from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 from harness_core.worker.confine.calls import Entry, LeftToKernel, SystemCall
+from harness_core.worker.confine.hard_links import HardLinks
 from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, libc
@@ -33,6 +34,7 @@ class FileCalls:
     def __init__(self, bounds: Bounds, notices: Notices, *, mounted: bool) -> None:
         self._bounds = bounds
         self._notices = notices
+        self._hard_links = HardLinks(bounds)
         self._is_mounted = mounted
         self._partly_readable = () if mounted else landlock.partly_readable(bounds)
         whole = (path for path in bounds.read if not holds(path, bounds.hidden))
@@ -108,8 +110,8 @@ class FileCalls:
             flags = flags & ~os.O_ACCMODE  # a fixer opens every file so, and writes only those that need it
         else:
             self._check_writing(entry)
-            if entry.kind == stat.S_IFREG:
-                hard_links.unshare(entry, self._bounds)
+            if entry.kind == stat.S_IFREG and flags & (os.O_ACCMODE | os.O_TRUNC):  # `flock` passes O_CREAT alone
+                self._hard_links.unshare(entry, keep_content=not flags & os.O_TRUNC)
         extra = os.O_NOFOLLOW | (os.O_NONBLOCK if entry.kind == stat.S_IFIFO else 0)
         try:
             mode = 0 if entry.kind else call.new_mode()
@@ -137,7 +139,7 @@ class FileCalls:
             raise OSError(errno.EINVAL if entry.kind else errno.ENOENT, "Not a file")
         self._check(entry.path)
         self._notices.give(entry.path)
-        hard_links.unshare(entry, self._bounds)
+        self._hard_links.unshare(entry)
         opened = call.hold(os.open(entry.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=entry.folder))
         os.ftruncate(opened, ctypes.c_long(call.arguments["size"]).value)
         call.finish()

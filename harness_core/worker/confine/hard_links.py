@@ -6,6 +6,7 @@ uv, pnpm and conda install a package as hard links to their caches, which all th
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -16,23 +17,50 @@ from harness_core.worker.confine.settings import PACKAGES
 
 _MOST_FILES = 50_000
 """That are looked through for a file's other names."""
+_CLOCK_TICK = 0.02
+"""Seconds by which a file's times may lag behind the clock."""
 
 
-def unshare(entry: Entry, bounds: Bounds) -> None:
-    """Put a copy in the place of a file that is about to be written, unless each of its names may be written."""
-    status = os.lstat(entry.name, dir_fd=entry.folder)
-    if status.st_nlink == 1 or bounds.is_own(entry.path):
-        return
-    if entry.path in bounds.write or not bounds.may_write(entry.path):  # it was granted by name, or is shared memory
-        return
-    if PACKAGES.isdisjoint(entry.path.split("/")):
-        files = (file for file in islice(_files(bounds.write), _MOST_FILES) if file.inode() == status.st_ino)
-        names = {file.path for file in files if os.path.samestat(file.stat(), status) and bounds.may_write(file.path)}
-        if len(names) >= status.st_nlink:
+class HardLinks:
+    """Finds a file's other names in the writable folders. One listing of those serves many writes."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self._bounds = bounds
+        self._paths: dict[int, set[str]] = {}
+        """By inode."""
+        self._listed_at = 0.0
+
+    def unshare(self, entry: Entry, *, keep_content: bool = True) -> None:
+        """Put a copy in the place of a file that is about to be written, unless each of its names may be written."""
+        status, bounds = os.lstat(entry.name, dir_fd=entry.folder), self._bounds
+        if status.st_nlink < 2 or bounds.is_own(entry.path):
             return
-    if not os.access(entry.name, os.W_OK, dir_fd=entry.folder):
-        raise PermissionError(errno.EACCES, "The file is read-only")
-    _replace_by_copy(f"/proc/self/fd/{entry.folder}", entry.name, status)
+        if entry.path in bounds.write or not bounds.may_write(entry.path):  # granted by name, or shared memory
+            return
+        if PACKAGES.isdisjoint(entry.path.split("/")) and self._may_write_all_names(status):
+            return
+        if not os.access(entry.name, os.W_OK, dir_fd=entry.folder):
+            raise PermissionError(errno.EACCES, "The file is read-only")
+        _replace_by_copy(f"/proc/self/fd/{entry.folder}", entry.name, status, keep_content)
+
+    def _may_write_all_names(self, status: os.stat_result) -> bool:
+        may_have_new_names = status.st_ctime > self._listed_at - _CLOCK_TICK
+        if len(self._paths.get(status.st_ino, ())) < status.st_nlink and not may_have_new_names:
+            return False
+        if len(self._writable_names(status)) < status.st_nlink:
+            self._paths, self._listed_at = {}, time.time()
+            for file in islice(_files(self._bounds.write), _MOST_FILES):
+                self._paths.setdefault(file.inode(), set()).add(file.path)
+        return len(self._writable_names(status)) >= status.st_nlink
+
+    def _writable_names(self, status: os.stat_result) -> set[str]:
+        """Those in the listing that still lead to the file. A folder on the way may have become a link since."""
+        names = set()
+        for path in map(os.path.realpath, self._paths.get(status.st_ino, ())):
+            with suppress(OSError):
+                if os.path.samestat(os.lstat(path), status) and self._bounds.may_write(path):
+                    names.add(path)
+        return names
 
 
 def _files(folders: tuple[str, ...]) -> Iterator[os.DirEntry[str]]:
@@ -46,14 +74,14 @@ def _files(folders: tuple[str, ...]) -> Iterator[os.DirEntry[str]]:
                     pending.append(entry.path)
 
 
-def _replace_by_copy(folder: str, name: str, status: os.stat_result) -> None:
+def _replace_by_copy(folder: str, name: str, status: os.stat_result, keep_content: bool) -> None:
     temporary = f"{folder}/.{os.urandom(8).hex()}.tmp"
     with open(f"{folder}/{name}", "rb", 0) as old, open(temporary, "xb", 0) as new:
         try:
             with suppress(OSError):
                 os.fchown(new.fileno(), status.st_uid, status.st_gid)
             os.fchmod(new.fileno(), stat.S_IMODE(status.st_mode) & 0o777)
-            while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
+            while keep_content and os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
                 pass
             os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
             os.rename(temporary, f"{folder}/{name}")
