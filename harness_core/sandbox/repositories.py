@@ -8,7 +8,6 @@ from glob import glob
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
 
 from harness_core.redaction import names_credential
 from harness_core.sandbox.places import blocking_links, config_home, home, real, text_of
@@ -17,8 +16,8 @@ from harness_core.storage.walk import repository_of
 
 _MOST_FOLDERS = 5000
 _MOST_INCLUDES = 200
-_TOKEN_LENGTH = 32
-"""A user's name in an address that is this long is taken for a token."""
+_TOKEN = r"(?=\D*\d)[\w.=-]{20,}"
+"""Any other part of a login may be an ordinary word, such as `password`, so it is redacted only beside the rest."""
 
 
 class Repository(NamedTuple):
@@ -136,8 +135,11 @@ def git_settings(git_folder: Path) -> dict[str, str]:
 def git_credentials(cwd: Path) -> Iterator[str]:
     """The tokens in a repository's own settings, which `git remote -v` or `git config --list` would print."""
     for text in (text_of(folder / "config") for folder in git_folders(cwd)):
-        for user, password in re.findall(r"(?i)https?://([^\s/:@]*+):?([^\s/]*)@", text) if "@" in text else ():
-            yield from (password, unquote(password), *[user] * (len(user) >= _TOKEN_LENGTH and "%40" not in user))
+        for login in re.findall(r"(?i)https?://([^\s/]+)@", text) if "@" in text else ():
+            user, _, password = login.partition(":")
+            yield from filter(re.compile(_TOKEN).fullmatch, (user, password))
+            if password:
+                yield login
         if "extraheader" in text.lower():
             headers = (header.partition(":") for header in values("extraheader", text))
             yield from (word for name, _, value in headers if names_credential(name) for word in value.split()[-1:])

@@ -76,12 +76,14 @@ def test_the_tokens_in_a_repositorys_settings_are_redacted(home):
         config.write(
             '[remote "a"]\nurl = https://maintainer:pass%40word-1@example.com/a\n'
             f'[remote "b"]\nurl = https://{"t0" * 20}@example.com/b\n'
+            '[remote "d"]\nurl = http://admin:password@example.com/d\n[note]\n\ttext = my password\n'
             '[remote "c"]\nurl = https://maintainer@example.com:8443/c\n'
             '[http "https://example.com/"]\n\textraHeader = AUTHORIZATION: basic eC1hY2Nlc3M6dG9rZW4=\n'
         )
     for step in (bash("git config --local --list"), call("read", path=".git/config")):
         said = home.result_of(step, **BASH).replace("[redacted git credential]", "*")
-        assert all(part in said for part in ("/maintainer:*@", "//*@", "/maintainer@example.com:8443", "basic *"))
+        assert all(f"//*@example.com/{remote}" in said for remote in "abd") and "basic *" in said
+        assert "/maintainer@example.com:8443" in said and "my password" in said
 
 
 class Vault:
