@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from harness_core.features.modes.scripts import ShellState, UnknownWord, program_of, unquoted
@@ -14,6 +14,8 @@ from harness_core.storage.roots import inside
 _REMOVERS = {"rm", "unlink", "shred"}
 _COMPRESSORS = {"gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz"}
 """They replace a file with a new one, which a rewind would then remove."""
+_RSYNC_VALUES = {"--exclude", "--include", "--exclude-from", "--include-from", "--filter", "-f", "-e"}
+"""The options whose value often follows the destination."""
 
 
 def loss_in(
@@ -55,7 +57,8 @@ def _deleted_by(words: list[str]) -> tuple[list[str], str]:
         return starts or ["."], _name_picked_by(plain)
     if program == "rsync" and any(word.startswith("--del") for word in plain):
         is_dry = any(re.match(r"-[a-zA-Z]*n|--dry-run", word) for word in plain)
-        return [word for word in words[1:] if not (is_dry or word.startswith("-"))][-1:], "*"
+        operands = [word for before, word in pairwise(words) if not (word.startswith("-") or before in _RSYNC_VALUES)]
+        return [] if is_dry else operands[-1:], "*"
     if program == "git" and "clean" in plain[:3]:
         flags = "".join(word for word in plain if re.fullmatch(r"-\w+", word))
         if "x" in flags.lower() and "n" not in flags:

@@ -86,7 +86,7 @@ def test_plain_deletions_of_what_is_not_held_are_found(home, git):
         *("find . ! -name '*.py' -delete", "find . -delete -name '*.pyc'", "find . -name a -o -name .env -delete"),
         *("cp README.md .env", "mv -f README.md .env", "mv .env /tmp", "mv data ${TMPDIR:-/tmp}/backup.$$"),
         *("> .env", "cat >.env <<EOF\nA=1\nEOF", "cd data; ls &> orders.csv", "ls | tee .env", "truncate -s 0 .env"),
-        *("dd if=/dev/zero of=.env count=1", "rsync -a --delete src/ data/"),
+        *("dd if=/dev/zero of=.env count=1", "rsync -a --delete src/ data/", "rsync -a --delete src/ data --exclude x"),
         *("gzip .env", "xz -9 data/orders.csv", "cp shop/.env .", "mv README.md shop/.env ./"),
         *("pushd shop; (pushd ..); popd; rm .env", "bash -euo pipefail -c 'rm .env'", "sh -ce 'rm .env'"),
     ]
