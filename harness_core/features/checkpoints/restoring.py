@@ -26,9 +26,11 @@ class NetChanges:
         self.ignored: set[bytes] = set()
         self.gaps: list[str] = []
         self.holders: dict[str, FileCheckpoint] = {}
-        """Where each content is."""
+        """Where each content is. Of two copies it is the longer, since a kill or a full disk may leave one short."""
         for checkpoint in checkpoints:
-            self.holders |= dict.fromkeys(checkpoint.names(), checkpoint)
+            for name in checkpoint.names():
+                if name not in self.holders or checkpoint.length(name) >= self.holders[name].length(name):
+                    self.holders[name] = checkpoint
             for step in checkpoint.journal.read():
                 self.ignored.update(step.ignored)
                 if step.gap and step.gap not in self.gaps:

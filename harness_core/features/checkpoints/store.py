@@ -104,15 +104,18 @@ class Contents:
         """How many bytes this object has written."""
 
     def add(self, content: bytes) -> str:
-        path = f"{self.folder}/{(name := _hash(content))}"
-        if not (found := status_of(path)) or found.st_size != len(content):
-            with storing(path), open(create(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+        if self.length(name := _hash(content)) != len(content):
+            with storing(path := f"{self.folder}/{name}"), open(create(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
                 file.write(content)
             self.added += len(content)
         return name
 
     def has(self, name: str) -> bool:
         return os.path.exists(f"{self.folder}/{name}")
+
+    def length(self, name: str) -> int:
+        """Of a content's copy, or -1 if there is none."""
+        return found.st_size if (found := status_of(f"{self.folder}/{name}")) else -1
 
     def get(self, name: str) -> bytes:
         with storing(path := self.folder / name):
@@ -123,7 +126,7 @@ class Contents:
 
     def share(self, other: Contents, name: str) -> None:
         """Take a content from another folder, if that has it, without a second copy where there are hard links."""
-        if other.has(name) and not self.has(name):
+        if other.length(name) > self.length(name):
             try:
                 os.link(other.folder / name, self.folder / name)
             except OSError:

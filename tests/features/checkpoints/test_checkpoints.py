@@ -272,6 +272,15 @@ def test_a_copy_that_a_power_cut_left_empty_is_not_restored(project, home):
     assert project.read("b") == "changed\n"
 
 
+def test_a_copy_that_a_full_disk_left_short_hides_no_whole_one(project, home):
+    project.commit(f"{FILES} && cp b twin")
+    first, second = project.turn("echo changed > b"), project.turn("echo changed > twin")
+    [copy] = (path for path in home.state.glob(f"checkpoints/s/{second}/*") if path.read_bytes() == b"two\n")
+    copy.write_bytes(b"t")
+    project.rewind(first)
+    assert project.read("b") == project.read("twin") == "two\n"
+
+
 def test_a_command_that_writes_more_than_is_copied_still_goes_back(project, monkeypatch):
     monkeypatch.setattr(recorder, "MAX_COPIED", 1000)
     project.commit(FILES)
