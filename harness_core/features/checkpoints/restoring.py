@@ -10,7 +10,14 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from harness_core.errors import StorageError
-from harness_core.features.checkpoints.store import FileCheckpoint, PathChange, PathState, has_writer, read_entry
+from harness_core.features.checkpoints.store import (
+    FileCheckpoint,
+    PathChange,
+    PathState,
+    has_writer,
+    read_entry,
+    status_of,
+)
 from harness_core.host.guarded_files import parent_of
 
 _TEMPORARY = ".harness-rewind.tmp"
@@ -91,7 +98,7 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
         if not history.holds(first.before) or (now and now.is_unread):
             unrecoverable.append(path)
             continue
-        if is_shared := bool(others) or first.unsure or now != first.after:
+        if is_shared := bool(others) or first.unsure or (now != first.after and not _has_status(path, first.after)):
             conflicts.append(path)
         if overwrite or not is_shared:
             changes[path] = PathChange(path, now, first.before, dated=first.dated)
@@ -110,6 +117,12 @@ def plan(history: NetChanges, *, overwrite: bool) -> Plan:
     soft = {path for path in conflicts if any(change.soft for change in history.by_path[path])}
     ordered = [changes[path] for path in sorted(changes)]
     return Plan(ordered, sorted(set(conflicts) - soft), sorted(soft - changes.keys()), sorted(unrecoverable))
+
+
+def _has_status(path: bytes, state: PathState | None) -> bool:
+    """Whether a file that a scan had no room to read is still as the scan found it."""
+    now = status_of(path)
+    return now is not None and state == PathState.unread(now.st_mode, now.st_ino, now.st_size, now.st_mtime_ns)
 
 
 def _held_back(history: NetChanges, changes: dict[bytes, PathChange], staying: Collection[bytes]) -> list[bytes]:

@@ -291,6 +291,15 @@ def test_a_command_that_writes_more_than_is_copied_still_goes_back(project, monk
     assert project.rewind(run_id).conflicts == [] and project.state() == before
 
 
+def test_what_a_scan_had_no_room_for_is_a_conflict_only_if_it_has_changed_since(project, without_notices, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_COPIED", 100)
+    project.commit(FILES)
+    run_id = project.turn("seq 200 | tee b made shared")
+    project.sh("echo mine >> shared")
+    assert project.rewind(run_id, conflicts="keep").conflicts == ["shared"]
+    assert project.read("b") == "two\n" and not (project.top / "made").exists()
+
+
 def test_the_oldest_checkpoints_make_room(project, home):
     home.settings("checkpoint_megabytes = 1")
     runs = [project.turn(call("write", path=f"f{n}", content=str(n) * 400_000)) for n in range(4)]
