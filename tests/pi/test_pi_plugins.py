@@ -100,6 +100,13 @@ def test_a_command_may_wait_for_the_turn_that_it_starts(pi, home):
     eventually(lambda: "After One." in home.sent())
 
 
+def test_a_message_may_start_a_skill(pi, home):
+    send = 'pi.sendUserMessage("/skill:setup fast", { expandPromptTemplates: true })'
+    pi.load(f'pi.registerCommand("begin", {{ handler: () => {send} }})')
+    pi.say("/begin")
+    assert "Load the skill setup, and follow it.\n\nfast" in home.sent()
+
+
 def test_pis_bundle_is_loaded_only_for_what_needs_it(pi):
     imports = """
     export { Type, StringEnum } from "@mariozechner/pi-ai";

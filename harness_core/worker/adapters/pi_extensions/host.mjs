@@ -65,6 +65,7 @@ const actions = {
   },
   sendUserMessage(content, options = {}) {
     const [, name, args] = (options.expandPromptTemplates && /^\/(\S+)\s*(.*)$/s.exec(content)) || [];
+    if (name?.startsWith("skill:")) content = `Load the skill ${name.slice(6)}, and follow it.\n\n${args}`.trim();
     if (runner.getCommand(name)) void methods.command(name, args);
     else ask("send", { role: "user", content }, options);
   },
