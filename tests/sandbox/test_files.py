@@ -291,3 +291,12 @@ def test_a_files_names_are_counted_as_they_are_at_each_write(box):
     assert box(steps) == "1\n2\n3\n"
     (cached := box.outside / "cached").hardlink_to(box.work / "a")  # `e/a` is now no second name
     assert box("echo 4 >> a; cat a") == "1\n2\n3\n4\n" and cached.read_text() == "1\n2\n3\n"
+
+
+@pytest.mark.parametrize("box", ["Landlock"], indirect=True)
+def test_a_folder_is_copied_to_the_temporary_folder_only_if_it_holds_a_hard_link(box):
+    (cached := box.outside / "cached").write_text("old\n")
+    (box.work / "a/b").mkdir(parents=True)
+    (box.work / "a/b/c").hardlink_to(cached)
+    assert box("git init -q new && mv a new $TMPDIR && echo new >> $TMPDIR/a/b/c && ls -A") == ""
+    assert cached.read_text() == "old\n"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from harness_core.worker.confine import git, landlock, record, seccomp, settings
 from harness_core.worker.confine.bounds import Bounds, holds, within
 from harness_core.worker.confine.calls import Entry, LeftToKernel, SystemCall
-from harness_core.worker.confine.hard_links import HardLinks
+from harness_core.worker.confine.hard_links import HardLinks, may_hold_hard_links
 from harness_core.worker.confine.notices import Notices
 from harness_core.worker.confine.record import Refusal
 from harness_core.worker.processes import AT_FDCWD, AT_SYMLINK_NOFOLLOW, libc
@@ -351,7 +351,7 @@ class FileCalls:
     def _check_leaving(self, source: Entry, target: str) -> None:
         """Writes in the sandbox's own places are not checked, so what may have names outside must be copied there."""
         is_leaving = self._bounds.is_own(target) and not self._bounds.is_own(source.path)
-        if is_leaving and (source.kind == stat.S_IFDIR or os.lstat(source.name, dir_fd=source.folder).st_nlink > 1):
+        if is_leaving and may_hold_hard_links(source):
             raise OSError(errno.EXDEV, "Tools take this error as the cue to copy")
 
     def _check_contents(self, folder: Entry, target: str) -> None:

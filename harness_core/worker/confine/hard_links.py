@@ -63,6 +63,19 @@ class HardLinks:
         return names
 
 
+def may_hold_hard_links(entry: Entry) -> bool:
+    """Whether it, or a file below it, has another name. So it may be if a part cannot be read."""
+    pending = [f"/proc/self/fd/{entry.folder}/{entry.name}"]
+    with suppress(OSError):
+        for path in pending:  # it grows
+            if stat.S_ISDIR((status := os.lstat(path)).st_mode):
+                pending += (f"{path}/{name}" for name in os.listdir(path))
+            elif status.st_nlink > 1:
+                return True
+        return False
+    return True
+
+
 def _files(folders: tuple[str, ...]) -> Iterator[os.DirEntry[str]]:
     pending = list(folders)
     for folder in pending:  # it grows
