@@ -239,6 +239,8 @@ def test_each_of_several_replacements_has_their_names_too():
     given = tools.their_input(made, "/work")
     assert given["edits"] == [{"old_string": "a", "new_string": "b", "replace_all": True}, "malformed"]
     assert tools.our_args(made, given, "/work") == made.args
+    changed = {"edits": [{"old_string": "a", "new_string": "c"}]}
+    assert tools.our_args(made, changed, "/work") == {"edits": [{"old": "a", "new": "c"}]}
 
 
 def test_a_matcher_and_a_condition_name_a_tool_in_any_letter_case():

@@ -77,6 +77,8 @@ def our_args(call: ToolCall, updated: dict[str, Any], cwd: str) -> dict[str, Any
             continue
         elif (call.name, key) == ("bash", "timeout") and type(value) in (int, float):
             value /= 1000
+        elif (call.name, key) == ("edit", "edits") and isinstance(value, list):
+            value = [_renamed(edit, ours) if isinstance(edit, dict) else edit for edit in value]
         args[ours.get(key, key)] = value
     return args
 
