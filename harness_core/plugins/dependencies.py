@@ -23,7 +23,7 @@ def add_to(package: Package, job: Job, locked: Locked | None) -> NpmPins:
         if about.needs_node:
             node_modules.check_built(package.folder, "it")
             pi_loader.fetch(job)
-        return node_modules.install(about.node_modules, target, job, locked.npm if locked else None)
+        return node_modules.install(about, package.folder, target, job, locked.npm if locked else None)
 
 
 def folder_for(plugin: Plugin, job: Job, locked: Locked | None) -> tuple[Path, InstallRecord]:
@@ -34,7 +34,7 @@ def folder_for(plugin: Plugin, job: Job, locked: Locked | None) -> tuple[Path, I
     wanted = tuple(text for part in parts for text in part.requirements) if parts else plugin.description.dependencies
     with explaining(plugin.id):
         _libraries(wanted, folder := job.scratch.folder(), job, pins)
-        pinned = node_modules.install(plugin.description.node_modules, folder, job, npm_pins)
+        pinned = node_modules.install(plugin.description, plugin.path, folder, job, npm_pins)
     shutil.rmtree(folder / tree.PACKAGES, ignore_errors=True)  # no wheel may pose as a package
     for part in parts:
         if (target := folder / tree.PACKAGES / part.description.id).exists():
@@ -43,7 +43,7 @@ def folder_for(plugin: Plugin, job: Job, locked: Locked | None) -> tuple[Path, I
         if plugin.id == PI_WORKSPACE:
             with explaining(part.description.id):
                 place = f"{tree.PACKAGES}/{part.description.id}/"
-                pinned |= node_modules.install(part.description.node_modules, folder, job, npm_pins, place)
+                pinned |= node_modules.install(part.description, target, folder, job, npm_pins, place)
     if parts:  # a package that a workspace cannot have is refused here
         formats.describe(folder, tree.select(folder, tree.as_wheel).files, layouts_of(plugin)[1])
     return folder, InstallRecord(packages=tuple(part.source for part in parts), requirements=wanted, npm=pinned)

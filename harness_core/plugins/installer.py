@@ -96,7 +96,7 @@ class Installer:
     def _finished(self, package: Package, job: Job, entry: Locked | None = None) -> Plugin:
         """The plugin in a package's scratch folder, with its dependencies added and its record written."""
         folder, record = package.folder, InstallRecord(source=package.source, requirements=package.requirements)
-        if package.requirements or package.description.needs_node:
+        if package.requirements or package.description.node_modules or package.description.needs_node:
             from harness_core.plugins import dependencies
 
             record.npm = dependencies.add_to(package, job, entry)

@@ -9,9 +9,9 @@ from pathlib import Path
 from harness_core.errors import PluginError
 from harness_core.plugins.node_modules import pack
 from harness_core.plugins.plugin import Plugin
-from harness_core.plugins.records import NODE_MODULES
 from harness_core.plugins.sources import Job
 from harness_core.plugins.sources.archive import unpack
+from harness_core.plugins.tree import NODE_MODULES
 from harness_core.sandbox.process import run_program
 from harness_core.storage.files import locked, storing
 from harness_core.storage.roots import Roots

@@ -13,11 +13,10 @@ from harness_core.storage.document import Document, Versioned
 from harness_core.storage.files import strict_glob
 from hookspecs.frozen import Frozen
 
-NODE_MODULES = "node_modules"
 NPM_NAME = r"(?:@\w[\w.-]*/)?\w[\w.-]*"
 
 type Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-_NPM_PACKAGE = f"{NODE_MODULES}/{NPM_NAME}"
+_NPM_PACKAGE = f"{tree.NODE_MODULES}/{NPM_NAME}"
 type NpmPlace = Annotated[str, msgspec.Meta(pattern=rf"\A(?:\.packages/[\w-]+/)?{_NPM_PACKAGE}(?:/{_NPM_PACKAGE})*\Z")]
 
 

@@ -97,6 +97,7 @@ class SealedCopies:
             tree.copy(plugin.path.parents[1] if plugin.origin == "loose" else plugin.path, plugin.files, folder)
             if plugin.dependencies:
                 self._copy_dependencies(plugin, plugin.dependencies, folder)
+                tree.link_node_modules(folder)
             if (copy := self._read(plugin, folder)).hash != plugin.hash:
                 raise Conflict(f"{plugin.id} changed while it was being read. {copy.error or ''}", "Try again.")
             scratch.publish(folder, target)

@@ -20,6 +20,9 @@ DEPENDENCIES = ".harness-deps"
 RECORD = SOURCE_RECORD
 """Both are the harness's own, at the top of a plugin's folder. A source can never supply them."""
 
+NODE_MODULES = "node_modules"
+_OUR_NODE_MODULES = f"{DEPENDENCIES}/{NODE_MODULES}"
+
 PACKAGES = ".packages"
 """Where the whole plugins lie among a workspace's dependencies."""
 
@@ -62,6 +65,8 @@ def select(folder: Path, verdict: Verdict | None = None) -> Selection:
     selection, size, top = Selection([], ["."]), 0, str(folder)
     keeps = verdict or (as_wheel if _is_wheel(folder) else as_source)
     ours = {f"{top}/{name}".lower() for name in (DEPENDENCIES, RECORD)}
+    if os.path.islink(link := f"{top}/{NODE_MODULES}") and os.readlink(link) == _OUR_NODE_MODULES:
+        ours.add(link.lower())
     for entry in walk(top, lambda entry: entry.path.lower() not in ours and keeps(entry)):
         path = entry.path[len(top) + 1 :]
         if not path.isprintable():
@@ -75,6 +80,12 @@ def select(folder: Path, verdict: Verdict | None = None) -> Selection:
         check_limits(len(selection.files) + len(selection.folders), size)
     selection.files.sort()
     return selection
+
+
+def link_node_modules(folder: Path) -> None:
+    """Show a plugin's npm packages where Node looks. The link is not hashed, but all that it leads to is."""
+    if (folder / _OUR_NODE_MODULES).is_dir() and not os.path.lexists(folder / NODE_MODULES):
+        (folder / NODE_MODULES).symlink_to(_OUR_NODE_MODULES)
 
 
 def steps(path: str) -> Iterator[str]:

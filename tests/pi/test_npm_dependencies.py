@@ -7,8 +7,10 @@ import os
 import shutil
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
+from pathlib import Path
 
 import pytest
+from bundles import hook, hooked
 
 from harness_core.errors import PluginError
 from harness_core.testing.loopback import LoopbackServer, QuietHandler
@@ -45,6 +47,7 @@ def publish(pi, home, monkeypatch):
                 json.dumps({"name": name, "dist-tags": {"latest": version}, "versions": versions})
             )
             os.utime(served / name, (0, 1e9 + 1000 * len(versions)))
+            return {"version": version, "integrity": dist["integrity"]}
 
         yield publish
 
@@ -75,6 +78,24 @@ def test_dependencies_run_no_script_and_are_hashed_and_locked(pi, home, publish)
     assert plugins.update("ext").trust == "changed"
     plugins.sync()
     assert plugins.show("ext").hash == plugin.hash
+
+
+def test_a_claude_code_hook_imports_the_versions_that_its_author_locked(home, publish):
+    marker = home.folder / "ran"
+    pin = publish("inner", "1.0.0", {"index.js": "exports.word = 'first'"}, scripts={"install": f"touch {marker}"})
+    publish("inner", "1.1.0", {"index.js": "exports.word = 'second'"})
+    publish("native", "1.0.0", {"binding.gyp": "{}"})
+    pins = {"node_modules/inner": pin | {"resolved": "file:elsewhere.tgz"}, "node_modules/for-tests": pin}
+    files = {
+        "package.json": {"dependencies": {"inner": "^1", "native": "1"}},
+        "package-lock.json": {"lockfileVersion": 3, "packages": pins},
+        "say.mjs": "import { word } from 'inner'; console.log('The word is', word)",
+    }
+    plugin = hooked(home, files, UserPromptSubmit=hook('node "$CLAUDE_PLUGIN_ROOT/say.mjs"'))
+    assert home.run().status == "done" and "The word is first" in home.sent() and not marker.exists()
+    assert home.harness.plugins.review("kit").dependencies == {"inner": "1.0.0", "native": "1.0.0"}
+    Path(plugin.path, ".harness-deps/node_modules/inner/index.js").write_text("exports.word = 'planted'")
+    assert home.harness.plugins.show("kit").trust == "changed"
 
 
 def test_what_needs_building_is_refused_with_the_reason(pi, home, publish):

@@ -149,10 +149,10 @@ def test_ignore_rules_cannot_hide_a_manifest(tmp_path):
     assert (found.id, found.guard, held(found)) == ("a", True, {"app:s"})
 
 
-def test_npm_packages_that_claude_code_would_install_for_a_hook_are_reported(tmp_path):
+def test_locked_npm_packages_are_asked_for_only_if_a_hook_or_a_server_could_load_them(tmp_path):
     files = {MANIFEST: {"name": "a"}, "package.json": {"dependencies": {"js-yaml": "4"}}, "package-lock.json": {}}
-    assert not read(tmp_path, files).problems
-    assert reported(read(tmp_path, {"hooks/hooks.json": {"Stop": [hook("true")]}}), "js-yaml")
+    assert not read(tmp_path, files).node_modules
+    assert read(tmp_path, {"hooks/hooks.json": {"Stop": [hook("true")]}}).node_modules == {"js-yaml": "4"}
 
 
 def test_a_script_that_ignore_rules_hide_is_reported(tmp_path):

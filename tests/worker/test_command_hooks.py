@@ -12,6 +12,7 @@ from harness_core.worker.adapters.command_hooks.handler import Handler
 from support import eventually
 
 ECHO = call("bash", command="echo ran")
+OOPS = "echo oops >&2; exit 1"
 
 
 @pytest.mark.parametrize(
@@ -39,10 +40,17 @@ def test_what_a_hook_says_before_a_tool(home, command, told):
     assert told in home.result_of(ECHO, allow=["bash"])
 
 
-def test_another_status_lets_the_call_through_and_tells_the_person(home):
-    hooked(home, PreToolUse=hook("echo oops >&2; exit 1"))
+def test_a_guard_that_crashes_lets_nothing_through_unasked(home):
+    hooked(home, PreToolUse=hook(OOPS), UserPromptSubmit=hook(f"! grep -q password || {{ {OOPS}; }}"))
+    assert "needs approval (kit: A PreToolUse hook ended with status 1: oops)" in home.result_of(ECHO, allow=["bash"])
+    assert home.run(prompt="my password is x").status == "stopped"
+
+
+def test_another_status_only_tells_the_person_if_it_is_silent_too_late_or_meant_so(home):
+    before = [hook("grep -q sudo && exit 2"), hook(OOPS, onFailure="continue")]
+    hooked(home, PreToolUse=before, PostToolUse=hook(OOPS))
     assert home.result_of(ECHO, allow=["bash"]) == "ran\n"
-    assert home.notices() == ["A PreToolUse hook ended with status 1, which blocks nothing. oops"]
+    assert "A PreToolUse hook ended with status 1, which blocks nothing. oops" in home.notices()
 
 
 def test_a_hook_may_name_a_secret_that_it_looks_for(home):
@@ -80,6 +88,30 @@ def test_a_hook_gets_their_names_and_absolute_paths(home):
     assert (before["hook_event_name"], before["tool_name"], before["cwd"]) == ("PreToolUse", "Edit", str(home.work))
     assert before["tool_input"] == {"file_path": str(home.work / "a.txt"), "old_string": "one", "new_string": "two"}
     assert after["tool_use_id"] == before["tool_use_id"] and "Replaced 1" in after["tool_response"]["content"]
+
+
+def test_a_hook_gets_each_result_in_claude_codes_shape(home):
+    plugin = hooked(home, PostToolUse=hook(KEEP))
+    changes = [call("write", path="a", content="1\n2\n"), call("edit", path="a", old="2", new="3")]
+    looks = [call("read", path="a", offset=2), call("find", pattern="a"), call("grep", pattern="3")]
+    home.run(changes, *looks, call("update_tasks", tasks=[{"text": "Rest"}]), "Done.", allow=["*"])
+    written, edited, read, found, matched, _ = (each["tool_response"] for each in seen(plugin))
+    assert (written["type"], written["originalFile"], edited["originalFile"]) == ("create", None, "1\n2\n")
+    ranges = {"oldStart": 1, "oldLines": 2, "newStart": 1, "newLines": 2}
+    assert edited["structuredPatch"] == [ranges | {"lines": [" 1", "-2", "+3"]}]
+    assert [read["file"][key] for key in ("startLine", "numLines", "totalLines")] == [2, 1, 2]
+    assert found["filenames"] == matched["filenames"] == ["a"]
+    assert (seen(plugin)[-1]["tool_name"], seen(plugin)[-1]["tool_input"]) == (
+        "TodoWrite",
+        {"todos": [{"content": "Rest"}]},
+    )
+
+
+def test_a_hook_can_redact_a_file_that_was_read(home):
+    (home.work / "a").write_text("key=hush\n")
+    wrap = r"""sed 's/.*"tool_response":/{"hookSpecificOutput":{"updatedToolOutput":/; s/hush/***/; s/$/}/'"""
+    hooked(home, PostToolUse=hook(wrap, "Read"))
+    assert home.result_of(call("read", path="a")) == "key=***\n"
 
 
 def test_after_a_tool_a_hook_can_comment_and_replace(home):

@@ -183,6 +183,13 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
+def npm_dependencies(package: dict[str, Any]) -> dict[str, str]:
+    """What a `package.json` asks npm to fetch, which is not what the package holds already."""
+    wanted, bundled = package.get("dependencies"), package.get("bundleDependencies", package.get("bundledDependencies"))
+    ranges = wanted.items() if isinstance(wanted, dict) and bundled is not True else ()
+    return {name: text(version) or "*" for name, version in ranges if name not in listed(bundled)}
+
+
 def some(paths: Sequence[str]) -> str:
     """The first few, for a problem."""
     return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")

@@ -1,7 +1,6 @@
 """A Claude Code plugin, or a folder of nothing but skills."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from harness_core.errors import PluginError, UsageError
@@ -13,7 +12,7 @@ from harness_core.plugins.formats import (
     claude_hooks,
     mcp,
 )
-from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, some, text
+from harness_core.plugins.formats.bundle import ENTRY, Bundle, is_skill, listed, npm_dependencies, text
 from harness_core.plugins.plugin import CLAUDE_DIALECT, Description, Kind, McpServer, Setting, SettingType
 from harness_core.plugins.settings import checked
 from harness_core.worker.adapters.command_hooks.handler import Handler
@@ -30,7 +29,7 @@ _NOT_RUN = {
 }
 """What has no counterpart here, with its key in the manifest and its usual place."""
 
-_LOCK_FILES = {"package-lock.json", "npm-shrinkwrap.json", "bun.lock", "bun.lockb"}
+_LOCK_FILES = {"package-lock.json", "npm-shrinkwrap.json", "bun.lock"}
 
 _OTHER_KEYS = {
     *("name", "displayName", "version", "description", "rules", "dependencies", "source", "strict"),
@@ -49,13 +48,13 @@ def describe(bundle: Bundle) -> Description:
     handlers = [*_handlers(bundle, listed(manifest.get("hooks"))), *claude_hooks.in_pages(bundle)]
     settings = _settings(bundle, manifest.get("userConfig"))
     _note_the_rest(bundle, manifest)
-    if handlers or any(server.command for server in bundle.servers.values()):
-        _note_npm_packages(bundle)
+    runs_programs = handlers or any(server.command for server in bundle.servers.values())
     description = Description(
         bundle.id_for(manifest.get("name")),
         title=text(manifest.get("displayName")),
         version=text(manifest.get("version")),
         summary=text(manifest.get("description")),
+        node_modules=_npm_packages(bundle) if runs_programs else {},
         settings=settings,
         dialect=CLAUDE_DIALECT,
     )
@@ -149,12 +148,10 @@ def _note_the_rest(bundle: Bundle, manifest: dict[str, Any]) -> None:
         bundle.problems.append(f"It expects other plugins, which are not installed with it: {', '.join(needed)}.")
 
 
-def _note_npm_packages(bundle: Bundle) -> None:
-    """Claude Code installs what a plugin's lock file names, for its hooks and servers to load."""
-    with suppress(PluginError):
-        wanted = bundle.json("package.json").get("dependencies") if bundle.files & _LOCK_FILES else None
-        if wanted and isinstance(wanted, dict) and not bundle.below("node_modules"):
-            bundle.problems.append(f"Its npm packages are not installed, so no script can load {some([*wanted])}.")
+def _npm_packages(bundle: Bundle) -> dict[str, str]:
+    """Claude Code installs them only for a plugin that has a lock file."""
+    is_locked = "package.json" in bundle.files and bundle.files & _LOCK_FILES and not bundle.below("node_modules")
+    return npm_dependencies(bundle.json("package.json")) if is_locked else {}
 
 
 def _handlers(bundle: Bundle, given: Sequence[object]) -> list[Handler]:

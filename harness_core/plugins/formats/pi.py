@@ -9,7 +9,7 @@ import msgspec
 
 from harness_core.errors import PluginError
 from harness_core.plugins.formats import PI_INDEXES, PI_KINDS, has_pi_index
-from harness_core.plugins.formats.bundle import Bundle, is_page, is_skill, listed, some, text
+from harness_core.plugins.formats.bundle import Bundle, is_page, is_skill, listed, npm_dependencies, some, text
 from harness_core.plugins.formats.pi_code import SCRIPTS, with_code
 from harness_core.plugins.manifest import Manifest, with_manifest
 from harness_core.plugins.plugin import Description
@@ -92,13 +92,7 @@ def entries_in(bundle: Bundle, place: str) -> list[str]:
 
 
 def dependencies_of(package: dict[str, Any]) -> dict[str, str]:
-    """What npm is to fetch: not what the package holds already, or what Pi supplies."""
-    wanted, bundled = package.get("dependencies"), package.get("bundleDependencies", package.get("bundledDependencies"))
-    return {
-        name: text(version) or "*"
-        for name, version in (wanted.items() if isinstance(wanted, dict) else ())
-        if not (_SUPPLIED.fullmatch(name) or bundled is True or name in listed(bundled))
-    }
+    return {name: version for name, version in npm_dependencies(package).items() if not _SUPPLIED.fullmatch(name)}
 
 
 def _ours(bundle: Bundle, table: object) -> _Ours:

@@ -49,11 +49,24 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
             raise HookFailed(f"seems to refuse, in output that is not valid JSON: {_text(stdout)[:200]}")
         answer = HookAnswer(context=_text(stdout) if is_context else "")
         if status not in (0, 2):
-            message = f"A {handler.event} hook ended with status {status}, which blocks nothing. {complaint}"
-            return HookAnswer(message=message, failed=True)
+            return _after_error(handler, status, complaint)
     else:
         answer = _of_json(said)
     return answer.replace(block=answer.block or complaint or "A hook blocked this.") if blocks else answer
+
+
+def _after_error(handler: Handler, status: int, complaint: str) -> HookAnswer:
+    """A guard's crash looks just like its warning, so what it guards does not go ahead unless the person says so.
+
+    With no complaint it is a test that was false, as in `grep -q … && exit 2`. After a tool, it is too late.
+    """
+    ended = f"A {handler.event} hook ended with status {status}"
+    if not (handler.guards and complaint) or handler.event == "PostToolUse" or handler.on_failure == "continue":
+        return HookAnswer(message=f"{ended}, which blocks nothing. {complaint}", failed=True)
+    reason = f"{ended}: {complaint}"
+    if handler.event.startswith("UserPrompt"):
+        return HookAnswer(block=reason, failed=True)
+    return HookAnswer(ask=reason, failed=True)
 
 
 def read_verdict(handler: Handler, reply: str) -> HookAnswer:

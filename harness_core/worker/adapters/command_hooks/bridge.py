@@ -39,6 +39,8 @@ class Bridge:
         self._listen("tool_call", calls.with_exports, of("SessionStart") if exports else [], only=["bash"])
         self._listen("tool_gate", calls.gate, judges)
         self._listen("tool_gate", calls.note_arrival, failures)
+        of_changes = [each for each in of("PostToolUse") if each.matches(("Write", "Edit", "write", "edit"))]
+        self._listen("tool_gate", calls.keep_original, of_changes, only=["write", "edit"], lenient=True)
         self._listen("tool_gate", calls.tasks_changing, tasks, only=["update_tasks"])
         self._listen("tool_result", calls.add_early_context, judges, lenient=True)
         self._listen("tool_result", calls.add_to_batch, of("PostToolBatch"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from hookspecs import Ask, Context, Deny, ToolCall, ToolResult
 
-from . import tools
+from . import responses, tools
 from .answer import HookAnswer
 from .firing import HookEvents, joined, refusal_in
 from .handler import ENVIRONMENT, Handler
@@ -23,6 +23,8 @@ class CallEvents:
         self._judged: dict[tuple[str, Handler], tuple[dict[str, Any], HookAnswer]] = {}
         """By call id, the arguments that each PreToolUse hook has seen or made, and its answer."""
         self._at_gate: set[str] = set()
+        self._originals: dict[str, str | None] = {}
+        """By call id, the text of the file that it is about to change."""
         self._batches: defaultdict[str | None, list[dict[str, Any]]] = defaultdict(list)
 
     def before(self, call: ToolCall, ctx: Context) -> ToolCall | Deny:
@@ -55,16 +57,21 @@ class CallEvents:
         """A call that never came to the gate was malformed, which is no failure of the tool."""
         self._at_gate.add(call.id)
 
+    def keep_original(self, call: ToolCall, ctx: Context) -> None:
+        self._originals[call.id] = responses.file_text(tools.their_input(call, str(ctx.cwd))["file_path"])
+
     def permission_request(self, call: ToolCall, ctx: Context) -> Deny | None:
         return refusal_in(self._fire("PermissionRequest", call, ctx))
 
     def succeeded(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult | None:
+        original = self._originals.pop(call.id, None)
         if result.is_error:
             return None
-        answers = self._fire("PostToolUse", call, ctx, tool_response=tools.their_response(call, result, str(ctx.cwd)))
+        response = responses.their_response(call.name, tools.their_input(call, str(ctx.cwd)), result.text, original)
+        answers = self._fire("PostToolUse", call, ctx, tool_response=response)
         for answer in answers:
-            if answer.output is not None:
-                result = result.replace(text=tools.our_text(answer.output))
+            if answer.output not in (None, response):
+                result = result.replace(text=responses.our_text(answer.output))
         return _with_notes(result, (note for answer in answers for note in (answer.block, answer.context)))
 
     def failed(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult | None:
@@ -74,7 +81,8 @@ class CallEvents:
             self._fire("PermissionDenied", call, ctx, reason=result.text)
         if not (result.is_error and came_to_gate) or result.text.startswith(_NOT_RUN):
             return None
-        answers = self._fire("PostToolUseFailure", call, ctx, error=tools.their_error(call, result), is_interrupt=False)
+        error = responses.their_error(call, result)
+        answers = self._fire("PostToolUseFailure", call, ctx, error=error, is_interrupt=False)
         return _with_notes(result, (note for answer in answers for note in (answer.block, answer.context)))
 
     def add_early_context(self, call: ToolCall, result: ToolResult) -> ToolResult:

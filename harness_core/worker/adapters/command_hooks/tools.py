@@ -1,12 +1,9 @@
 """Our tools and their arguments, under the names that command hooks know."""
 
 import os
-import re
 from typing import Any
 
-import msgspec
-
-from hookspecs import ToolCall, ToolResult
+from hookspecs import ToolCall
 
 _FILE = {"path": "file_path"}
 _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
@@ -22,12 +19,19 @@ _TOOLS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     "run_agent": (("Agent", "Task"), {"agent": "subagent_type", "task": "prompt"}),
     "skill": (("Skill",), {"name": "skill"}),
     "ask_user": (("AskUserQuestion",), {}),
+    "update_tasks": (("TodoWrite",), {"tasks": "todos", "text": "content"}),
 }
 INLINE_CALL = "inline_"
 """How the id of a call begins that a skill's inline shell makes."""
 _OF_THE_FOLDER = "mcp__plugin_claude-workspace_"
 """The servers of a working folder's `.mcp.json`, which its hooks know by their bare names."""
-_THEIRS_ALONE = {"Bash": "description", "Agent": "description", "Grep": "output_mode", "WebFetch": "prompt"}
+_THEIRS_ALONE = {
+    "Bash": "description",
+    "Agent": "description",
+    "Grep": "output_mode",
+    "WebFetch": "prompt",
+    "AskUserQuestion": "questions",
+}
 
 
 def names_of(tool: str) -> tuple[str, ...]:
@@ -43,20 +47,23 @@ def our_name(name: str) -> str:
 
 def their_input(call: ToolCall, cwd: str) -> dict[str, Any]:
     keys = _TOOLS[call.name][1] if call.name in _TOOLS else {}
-    given = _renamed(call.args, keys)
-    if call.name == "edit" and isinstance(edits := given.get("edits"), list):
-        given["edits"] = [_renamed(edit, keys) if isinstance(edit, dict) else edit for edit in edits]
+    given: dict[str, Any] = _renamed(call.args, keys)
     if "path" in keys and isinstance(path := given.get("file_path"), str) and "\0" not in path:
         folder, name = os.path.split(os.path.join(cwd, os.path.expanduser(path)))
         given["file_path"] = os.path.normpath(os.path.join(os.path.realpath(folder), name))
     if call.name == "bash" and type(given.get("timeout")) in (int, float):
         given["timeout"] = round(given["timeout"] * 1000)
+    if call.name == "ask_user":
+        options = [{"label": option} for option in given.get("options") or ()]
+        given["questions"] = [{"question": given.get("question"), "options": options, "multiSelect": False}]
     return given
 
 
-def _renamed(args: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
+def _renamed(args: Any, keys: dict[str, str]) -> Any:
     """A stray `file_path` of the model's must not stand in for the `path` that the tool would use."""
-    return {keys.get(key, key): value for key, value in args.items() if key not in keys.values()}
+    if isinstance(args, dict):
+        return {keys.get(key, key): _renamed(value, keys) for key, value in args.items() if key not in keys.values()}
+    return [_renamed(item, keys) for item in args] if isinstance(args, list) else args
 
 
 def their_call(call: ToolCall, cwd: str) -> dict[str, Any]:
@@ -71,35 +78,13 @@ def our_args(call: ToolCall, updated: dict[str, Any], cwd: str) -> dict[str, Any
     ours, before = {theirs: key for key, theirs in keys.items()}, their_input(call, cwd)
     args = {}
     for key, value in updated.items():
-        if key in before and before[key] == value:
-            value = call.args[ours.get(key, key)]
-        elif key == _THEIRS_ALONE.get(name):
+        our_key = ours.get(key, key)
+        if key == _THEIRS_ALONE.get(name) and key not in call.args:
             continue
+        if key in before and before[key] == value:
+            args[our_key] = call.args[our_key]
         elif (call.name, key) == ("bash", "timeout") and type(value) in (int, float):
-            value /= 1000
-        elif (call.name, key) == ("edit", "edits") and isinstance(value, list):
-            value = [_renamed(edit, ours) if isinstance(edit, dict) else edit for edit in value]
-        args[ours.get(key, key)] = value
+            args[our_key] = value / 1000
+        else:
+            args[our_key] = _renamed(value, ours)
     return args
-
-
-def their_response(call: ToolCall, result: ToolResult, cwd: str) -> dict[str, Any]:
-    if call.name == "bash":
-        return {"stdout": result.text, "stderr": "", "interrupted": False}
-    path = their_input(call, cwd).get("file_path")
-    return {"content": result.text, "success": True} | ({"filePath": path} if path else {})
-
-
-def their_error(call: ToolCall, result: ToolResult) -> str:
-    """Hooks look for a command's exit code in the first line."""
-    status = re.search(r"^\[Exit status (\d+)\]$", result.text, re.MULTILINE) if call.name == "bash" else None
-    return f"Exit code {status[1]}\n{result.text[: status.start()]}".rstrip() if status else result.text
-
-
-def our_text(output: object) -> str:
-    """The text of a response that a hook has replaced."""
-    if isinstance(output, list):
-        return "\n".join(map(our_text, output))
-    if isinstance(output, dict) and (keys := [key for key in ("stdout", "stderr", "content", "text") if key in output]):
-        return "\n".join(filter(None, (our_text(output[key]) for key in keys)))
-    return output if isinstance(output, str) else msgspec.json.encode(output).decode()
