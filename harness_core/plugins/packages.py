@@ -49,6 +49,8 @@ def fetched(address: str, job: Job) -> Package:
 def fetched_exactly(source: SourceRef, job: Job) -> Package:
     """The very files that a lock file names."""
     package = fetched(source.pinned, job.replace(sha256=source.sha256))
+    if package.source.files != source.files and "git+" in source.pinned:
+        package = fetched(source.pinned, job.replace(keeps_gitignore=True))
     if (package.source.files, package.source.sha256 and source.sha256) != (source.files, source.sha256):
         raise Refused(f"{without_credentials(source.pinned)} does not have the hash that was locked.")
     address = package.source.address if source.address == source.pinned else source.address

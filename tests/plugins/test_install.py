@@ -270,6 +270,20 @@ def test_a_git_address_takes_a_ref_and_a_subfolder(home):
         home.harness.plugins.remove("p")
 
 
+def test_what_is_committed_though_ignored_is_installed_but_an_older_lock_file_still_holds(home, monkeypatch):
+    source, plugins = home.project("p", "", files={"built.js": ""}), home.harness.plugins
+    commit(source)
+    (source / ".gitignore").write_text("built.js")
+    commit(source)
+    with monkeypatch.context() as patched:
+        patched.setattr("harness_core.plugins.sources.git._unhide", lambda folder: None)
+        locked = plugins.install(f"git+file://{source}")
+    plugins.lock()
+    assert plugins.update("p").hash != locked.hash and list(Path(locked.path).rglob("built.js"))
+    plugins.sync()
+    assert plugins.show("p").hash == locked.hash
+
+
 def test_no_git_hook_filter_or_monitor_runs(home, marker, monkeypatch):
     source = home.project("p", "", files={".gitattributes": "* filter=trap export-ignore eol=crlf\n"})
     commit(source)

@@ -9,6 +9,7 @@ from harness_core.errors import Stopped
 from harness_core.testing.script import call
 from harness_core.worker.adapters.command_hooks import tools
 from harness_core.worker.adapters.command_hooks.handler import Handler
+from harness_core.worker.confine.record import to_grant
 from support import eventually
 
 ECHO = call("bash", command="echo ran")
@@ -188,6 +189,17 @@ def test_a_background_hook_holds_nothing_up_and_is_no_guard(home):
     assert home.result_of(ECHO, allow=["bash"], session_id="s") == "ran\n"
     (home.work / "go").touch()
     eventually(lambda: home.run(session_id="s") and "Late news." in home.sent())
+
+
+def test_the_model_hears_what_a_hook_would_wake_it_for(home):
+    hooked(home, UserPromptSubmit=hook("echo A key is leaked. >&2; exit 2", asyncRewake=True))
+    eventually(lambda: home.run(session_id="s") and "A key is leaked." in home.sent())
+
+
+def test_the_grant_that_is_suggested_for_a_log_leaves_out_claude_codes_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".claude").mkdir()
+    assert to_grant(f"{tmp_path}/.claude/logs/today") == f"{tmp_path}/.claude/logs"
 
 
 def test_settings_arrive_as_text_and_never_as_code(home):

@@ -10,10 +10,11 @@ from harness_core.errors import PluginError, UsageError
 from harness_core.plugins.records import SourceRef
 from harness_core.plugins.sources import Fetched, Job
 from harness_core.plugins.sources.archive import unpack
-from harness_core.plugins.tree import check_limits
+from harness_core.plugins.tree import as_source, as_unignored, check_limits
 from harness_core.redaction import without_credentials
 from harness_core.sandbox.git import AS_COMMITTED, check_address, git_command, git_environment, repository_name, run_git
 from harness_core.sandbox.process import start
+from harness_core.storage.walk import walk
 
 _ADDRESS = re.compile(r"(?P<url>(?:\w+://[^/]*|[^:]*:)[^@]*)(?:@(?P<ref>.+))?")
 _PAGE = re.compile(r"(?P<url>https://github\.com/[^/]+/[^/]+)/tree/(?P<ref>[^/]+)/?(?P<folder>.*)")
@@ -53,6 +54,8 @@ def fetch_git(url: str, ref: str | None, subfolder: str, job: Job) -> Fetched:
         raise PluginError(f"The repository has no folder {inside} at {commit[:12]}.") from error
     name = inside.name or repository_name(url)
     _export(repository, tree, folder := job.scratch.folder(name.lstrip(".") or "plugin"))
+    if not job.keeps_gitignore:
+        _unhide(folder)
     fragment = f"#subdirectory={inside}" if inside.parts else ""
     return Fetched(folder, SourceRef(f"git+{url}{f'@{ref}' if ref else ''}{fragment}", f"git+{url}@{commit}{fragment}"))
 
@@ -76,6 +79,14 @@ def _export(repository: Path, tree: str, target: Path) -> None:
     (repository / "info/attributes").write_text(AS_COMMITTED)
     _git(repository, "archive", "--output=files.tar", tree)
     unpack(repository / "files.tar", target)
+
+
+def _unhide(folder: Path) -> None:
+    """Delete each `.gitignore` above a file that is committed though ignored, as a built `dist/` often is."""
+    committed, shown = ({entry.path for entry in walk(str(folder), kept)} for kept in (as_unignored, as_source))
+    for parent in {parent for path in committed - shown for parent in Path(path).relative_to(folder).parents}:
+        if (rules := folder / parent / ".gitignore").is_file():
+            rules.unlink()
 
 
 def _check_size(repository: Path, tree: str) -> None:

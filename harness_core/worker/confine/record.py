@@ -53,5 +53,5 @@ def to_grant(path: str) -> str:
     home, missing = os.path.realpath(os.path.expanduser("~")), path
     while not os.path.exists(path) and (parent := os.path.dirname(path)) != path:
         path, missing = parent, path
-    shared = (home, *(f"{home}/{name}" for name in (".cache", ".config", ".local", ".local/share")))
+    shared = (home, *(f"{home}/{name}" for name in (".cache", ".claude", ".config", ".local", ".local/share")))
     return missing if path in shared else path

@@ -11,6 +11,7 @@ from hookspecs.text import well_formed
 from .handler import Handler
 
 MAX_TEXT = 10_000
+_WITH_PLAIN_CONTEXT = ("UserPromptSubmit", "UserPromptExpansion", "SessionStart", "PostModelSwitch", "PreCompact")
 _REFUSES = r"(?i)(?:decision|behavior)\W?\s*:\s*\W?(?:deny|block|ask|defer)|continue\W?\s*:\s*false"
 """A script that pastes a command into its JSON would lose its refusal to any command with a quote in it."""
 
@@ -41,9 +42,11 @@ def read_answer(handler: Handler, status: int, stdout: str, stderr: str) -> Hook
     if not 0 <= status < 126 or (status not in (0, 2) and handler.on_failure == "block"):
         how = f"died ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
         raise HookFailed(how + (f": {complaint}" if complaint else ""))
+    if status == 2 and handler.async_rewake:
+        return HookAnswer(context=complaint or _text(stdout))
     blocks = status == 2 and handler.event != "PermissionRequest"
     if said is None:
-        is_context = status == 0 and handler.event in ("UserPromptSubmit", "UserPromptExpansion", "SessionStart")
+        is_context = status == 0 and handler.event in _WITH_PLAIN_CONTEXT
         may_be_json = stdout.lstrip().startswith("{") if is_context else "{" in stdout
         if may_be_json and not blocks and re.search(_REFUSES, stdout):
             raise HookFailed(f"seems to refuse, in output that is not valid JSON: {_text(stdout)[:200]}")

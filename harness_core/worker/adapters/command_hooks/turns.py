@@ -99,7 +99,8 @@ class TurnEvents:
     def before_compact(self, instructions: str | None, ctx: Context) -> None:
         self._compaction = trigger = "auto" if instructions is None else "manual"
         for answer in self._fire("PreCompact", ctx, [trigger], trigger=trigger, custom_instructions=instructions or ""):
-            tell(ctx, answer.block and f"A PreCompact hook cannot hold compaction back. It said: {answer.block}")
+            said = answer.block or answer.context[:200]
+            tell(ctx, said and f"A PreCompact hook cannot hold compaction back or shape its summary. It said: {said}")
 
     def input_needed(self, question: Question, ctx: Context) -> Deny | None:
         kind = "agent_needs_input"
